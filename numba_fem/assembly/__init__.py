@@ -1,0 +1,1 @@
+"""From a mesh and a material to operators and load vectors."""

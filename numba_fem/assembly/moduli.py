@@ -1,0 +1,89 @@
+"""A material's numbers, checked against a mesh and put on a device."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.elements.materials import Material, Scaling
+from numba_fem.mesh.grid import Ints
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.access import load
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.jit import Array, Real, jitable
+from numba_fem.runtime.lanes import load_run
+
+_COPIES_OF_A_CONSTANT = 16  # the most lanes that a CPU kernel loads at once
+
+
+class Moduli(NamedTuple):
+    """A cell's modulus is modulus[cell * modulus_step], so a step of 0 makes it a constant. Likewise `ratio`."""
+
+    modulus: Array
+    modulus_step: int
+    ratio: Array
+    ratio_step: int
+    table: Array
+
+
+def upload_moduli(
+    device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material, scaling: Scaling, order: Ints | None = None
+) -> Moduli:
+    """With `order`, entry i belongs to cell order[i]."""
+    modulus, ratio = material.moduli({name: _flat(mesh, name, value) for name, value in material.cell_properties().items()})
+    with np.errstate(over="ignore"):
+        modulus = np.asarray(modulus * scaling.factor)
+    _require_in_range(modulus, dtype)
+
+    def on_device(values: NDArray[Any]) -> tuple[Array, int]:
+        if values.ndim == 0:
+            return device.upload(np.full(_COPIES_OF_A_CONSTANT, values, dtype)), 0
+        return device.upload((values if order is None else values[order]).astype(dtype)), 1
+
+    return Moduli(*on_device(modulus), *on_device(np.asarray(ratio)), device.upload(scaling.table.astype(dtype)))
+
+
+def moduli_bytes(mesh: Mesh, material: Material, dtype: np.dtype[Any]) -> int:
+    varies = any(np.ndim(value) for value in material.cell_properties().values())
+    return 2 * mesh.cell_count * dtype.itemsize * varies
+
+
+def _flat(mesh: Mesh, name: str, value: Any) -> Any:
+    if np.shape(value) in ((), (mesh.cell_count,)):
+        return value
+    if mesh.grid and value.shape == mesh.grid.shape:
+        return value.ravel(order="F")
+    on_grid = f" or {mesh.grid.shape}" if mesh.grid else ""
+    raise InputError(
+        f"{name} must be a number or one value a cell, shape ({mesh.cell_count},){on_grid}, not {value.shape}"
+    )
+
+
+def _require_in_range(modulus: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    largest, limits = np.abs(modulus).max(), np.finfo(dtype)
+    if largest and not limits.tiny * 1e6 < largest < limits.max / 1e6:
+        raise InputError(
+            f"the stiffness of a cell is about {largest:.0e}, out of the range of {dtype}: "
+            f"use other units{' or float64' if dtype == np.float32 else ''}"
+        )
+
+
+@jitable
+def moduli_of(moduli: Moduli, cell: int) -> tuple[Real, Real]:
+    modulus = load(moduli.modulus, cell * moduli.modulus_step, 1)
+    return modulus[0], load(moduli.ratio, cell * moduli.ratio_step, 1)[0]
+
+
+@cache
+def lane_moduli(lanes: int) -> Callable[..., tuple[Real, Real]]:
+    """`moduli_of` for the lanes of a CPU kernel. Lanes from `count` on get zero, so their cells add nothing."""
+
+    @jitable
+    def moduli_from(moduli: Moduli, cell: int, count: int) -> tuple[Real, Real]:
+        modulus = load_run(moduli.modulus, cell * moduli.modulus_step, count, 1, lanes)
+        return modulus[0], load_run(moduli.ratio, cell * moduli.ratio_step, count, 1, lanes)[0]
+
+    return moduli_from

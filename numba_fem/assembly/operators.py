@@ -1,0 +1,136 @@
+"""The three ways to K x: `assemble`, `matrix_free`, and `assemble_matvec` for both steps in one call."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from numba_fem.assembly import general_cpu, general_gpu, rows, voxel
+from numba_fem.assembly.moduli import moduli_bytes, upload_moduli
+from numba_fem.assembly.sparsity import build_pattern
+from numba_fem.elements.materials import Material
+from numba_fem.linalg.block_csr import BlockCsr
+from numba_fem.linalg.operator import Operator, Product
+from numba_fem.mesh.mesh import Mesh, require_mesh
+from numba_fem.runtime.array import DeviceArray
+from numba_fem.runtime.choice import DeviceLike, get_device, gpu
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import borrow, float_type
+from numba_fem.runtime.jit import Array
+
+_PRODUCTS_KEPT = 4
+
+
+def assemble(mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype: DTypeLike | None = None) -> BlockCsr:
+    """The stored matrix, built on the device, with the same bits on every run. The mesh keeps its pattern.
+
+    It offers `K @ x`, `K.apply(x, out)`, `K.diagonal()` and `K.to_scipy()`.
+
+    >>> from numba_fem import Elastic, box
+    >>> assemble(box((2, 2, 2)), Elastic(1000, 0.3)).to_scipy().shape
+    (81, 81)
+    """
+    require_model(mesh, material)
+    on, real = get_device(device), float_type(dtype)
+    purpose, block_bytes = f"the matrix of {mesh.node_count:,} nodes", material.physics.components**2 * real.itemsize
+    if not mesh.has_kept(("pattern", on)):
+        # A cell adds 13 pairs of neighbours in a large regular mesh and more in any other, so this is no overestimate.
+        least_blocks = 27 * mesh.cell_count
+        on.require(least_blocks * (block_bytes + 4) + 64 * mesh.cell_count + 40 * mesh.node_count, purpose)
+    pattern = mesh.kept(("pattern", on), lambda: build_pattern(on, mesh))
+    on.require(pattern.columns.size * block_bytes + moduli_bytes(mesh, material, real), purpose)
+    return BlockCsr(on, pattern, rows.block_values(on, real, mesh, material, pattern), material.physics.components)
+
+
+def matrix_free(mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype: DTypeLike | None = None) -> Operator:
+    """K without its matrix: several times faster than the stored one. A uniform grid gets the voxel kernel.
+
+    It offers `K @ x`, `K.apply(x, out)` and `K.diagonal()`.
+
+    >>> from numba_fem import Conductive, box
+    >>> matrix_free(box((2, 2, 2)), Conductive(1), device="cpu")
+    <voxel operator: 27 unknowns, float64, on cpu>
+    """
+    require_model(mesh, material)
+    on, real = get_device(device), float_type(dtype)
+    purpose = f"the product on {mesh.node_count:,} nodes"
+    own_bytes = matrix_free_bytes(on, real, mesh, material)
+    with_vectors = own_bytes + 2 * mesh.node_count * material.physics.components * real.itemsize
+    on.require(own_bytes, purpose)
+    on.require(with_vectors, purpose, may_exist=True)
+    return (Voxel if mesh.grid else General)(on, real, mesh, material)
+
+
+def matrix_free_bytes(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> int:
+    """About what `matrix_free` allocates."""
+    per_cell = 0 if mesh.grid else device.pick(cpu=general_cpu.BYTES_A_CELL, gpu=general_gpu.BYTES_A_CELL)
+    return moduli_bytes(mesh, material, dtype) + per_cell * mesh.cell_count
+
+
+def assemble_matvec(
+    mesh: Mesh, material: Material, x: Any, *, device: DeviceLike = None, dtype: DTypeLike | None = None
+) -> Any:
+    """K x without storing K. The mesh keeps the set-up, so only the first call pays for it.
+
+    `x` is (nodes, components), or flat with a node's components together. The result has its shape and precision, and
+    lives where it does. Lists and integers count as float64. A device array also chooses the device.
+
+    >>> from numba_fem import Elastic, box
+    >>> mesh = box((1, 1, 1))
+    >>> forces = assemble_matvec(mesh, Elastic(young=1000, poisson=0), mesh.points * [0.1, 0, 0])
+    >>> forces[mesh.nodes(x=1), 0].round(9).tolist()
+    [25.0, 25.0, 25.0, 25.0]
+    """
+    require_model(mesh, material)
+    view = borrow(x)
+    on_device = type(view) is DeviceArray
+    on = gpu(view.ordinal) if on_device and device is None else get_device(device)  # type: ignore[union-attr]
+    if dtype is None:
+        dtype = view.dtype if on_device else _host_precision(view.dtype)
+    recent: OrderedDict[Hashable, Product] = mesh.kept("products", OrderedDict)
+    key = material.identity, on, dtype
+    product = recent.pop(key, None) or matrix_free(mesh, material, device=on, dtype=dtype).bare()
+    recent[key] = product
+    if len(recent) > _PRODUCTS_KEPT:
+        recent.popitem(last=False)
+    return product.times(x, view)
+
+
+def _host_precision(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.float64) if dtype.kind in "iu" else dtype.newbyteorder("=")
+
+
+def require_model(mesh: object, material: object) -> None:
+    require_mesh(mesh)
+    if not isinstance(material, Material):
+        raise InputError(f"material must be an Elastic, Conductive or ElementMatrix, but is a {type(material).__name__}")
+
+
+class General(Operator):
+    kind = "matrix-free"
+
+    def __init__(self, device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> None:
+        self._mesh, self._material = mesh, material
+        launches = device.pick(cpu=general_cpu.launches, gpu=general_gpu.launches)(device, dtype, mesh, material)
+        super().__init__(device, dtype, mesh.node_count, material.physics.components, launches)
+
+    def device_diagonal(self) -> Array:
+        return rows.diagonal(self.device, self.dtype, self._mesh, self._material)
+
+
+class Voxel(Operator):
+    kind = "voxel"
+
+    def __init__(self, device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> None:
+        grid = mesh.grid
+        assert grid is not None
+        moduli = upload_moduli(device, dtype, mesh, material, material.brick_scaling(grid.spacing))
+        self._model = grid, material.physics, moduli
+        launches = voxel.launches(device, *self._model)
+        super().__init__(device, dtype, mesh.node_count, material.physics.components, launches)
+
+    def device_diagonal(self) -> Array:
+        return voxel.diagonal(self.device, *self._model)

@@ -1,0 +1,183 @@
+"""Entries of the matrix, a row at a time.
+
+A row sums its node's cells in a fixed order with no atomics, so every run gives the same bits. A row of an element
+matrix is the matrix-free product with a unit vector, so the physics is not written a second time.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.assembly.moduli import Moduli, moduli_of, upload_moduli
+from numba_fem.elements.hex8 import Eight
+from numba_fem.elements.materials import Material
+from numba_fem.elements.physics import Physics
+from numba_fem.linalg.block_csr import Pattern
+from numba_fem.mesh.adjacency import Adjacency
+from numba_fem.mesh.corners import at_corners, corner_points, relative_corners
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime import cuda
+from numba_fem.runtime.access import load, store
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.jit import Array, Vec, jitable
+from numba_fem.runtime.kernel import Blocks, ForEach
+from numba_fem.runtime.vec import unit
+
+
+class Model(NamedTuple):
+    points: Array
+    cells: Array
+    per_unit: float  # 1 / length unit
+    adjacency: Adjacency
+    moduli: Moduli
+
+
+def _model(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> Model:
+    scaling = material.cell_scaling(mesh.length_unit, transposed=True)
+    moduli = upload_moduli(device, dtype, mesh, material, scaling)
+    per_unit = np.float64(1 / mesh.length_unit)
+    return Model(mesh.points_on(device), mesh.cells_on(device), per_unit, mesh.adjacency_on(device), moduli)
+
+
+def block_values(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material, pattern: Pattern) -> Array:
+    model = _model(device, dtype, mesh, material)
+    values = device.empty(pattern.columns.size * material.physics.components**2, dtype)
+    device.pick(cpu=_fill_on_cpu, gpu=_fill_on_gpu)(device, material.physics, model, pattern, values)
+    return values
+
+
+def diagonal(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> Array:
+    model = _model(device, dtype, mesh, material)
+    result = device.empty(mesh.node_count * material.physics.components, dtype)
+    device.run(_diagonal_entry(material.physics, dtype.type), result.size, result, model)
+    return result
+
+
+@cache
+def unit_values(components: int, real: Any) -> Callable[..., Eight]:
+    """A function of (corner, component) that gives corner values of 0, with 1 there."""
+
+    @jitable
+    def value(corner: int, chosen: tuple[int, int]) -> Vec:
+        return unit(real(1), components, chosen[1] if corner == chosen[0] else -1)
+
+    return at_corners(value)
+
+
+@cache
+def _element_row(physics: Physics, real: Any) -> Callable[..., Eight]:
+    action, one_at = physics.on_cell, unit_values(physics.components, real)
+
+    @jitable
+    def element_row(use: int, component: int, model: Model) -> Eight:
+        points, cells, per_unit, _, moduli = model
+        corners = relative_corners((corner_points((points, cells, use >> 3)), per_unit, moduli.modulus))
+        modulus, ratio = moduli_of(moduli, use >> 3)
+        return action(corners, one_at((use & 7, component)), modulus, ratio, moduli.table)
+
+    return element_row
+
+
+@cache
+def _diagonal_entry(physics: Physics, real: Any) -> ForEach:
+    components, element_row = physics.components, _element_row(physics, real)
+
+    def diagonal_entry(index: int, out: Array, model: Model) -> None:
+        node, component = index // components, index % components
+        cells, (use_starts, uses) = model.cells, model.adjacency
+        entry = real(0)
+        for place in range(use_starts[node], use_starts[node + 1]):
+            use = np.int64(uses[place])
+            row, nodes = element_row(use, component, model), load(cells, use >> 3, 8)
+            for corner in range(8):  # a degenerate cell has the node at more than one
+                entry += row[corner][component] if nodes[corner] == node else real(0)
+        out[index] = entry
+
+    return ForEach(diagonal_entry)
+
+
+@cache
+def _row_adder(physics: Physics, real: Any) -> Callable[..., None]:
+    components, element_row = physics.components, _element_row(physics, real)
+
+    @jitable
+    def step(corner: int, search: tuple[Any, ...]) -> int:
+        columns, places, half, nodes = search
+        return places[corner] + (half if load(columns, places[corner] + half, 1)[0] <= nodes[corner] else 0)
+
+    bisect_all = at_corners(step)
+
+    @jitable
+    def add_row(node: int, component: int, starts: Array, columns: Array, model: Model, window: tuple[Any, ...]) -> None:
+        """Adds one scalar row to `values`, which holds the blocks from `low` up to `high`."""
+        values, low, high = window
+        cells, (use_starts, uses) = model.cells, model.adjacency
+        start = starts[node]
+        for place in range(use_starts[node], use_starts[node + 1]):
+            use = np.int64(uses[place])
+            row, nodes = element_row(use, component, model), load(cells, use >> 3, 8)
+            blocks, length = (start, start, start, start, start, start, start, start), starts[node + 1] - start
+            while length > 1:  # eight searches in step, so that their loads overlap
+                blocks = bisect_all((columns, blocks, length >> 1, nodes))
+                length -= length >> 1
+            for corner in range(8):
+                if low <= blocks[corner] < high:
+                    slot = (blocks[corner] - low) * components + component
+                    store(values, slot, load(values, slot, components) + row[corner])
+
+    return add_row
+
+
+def _fill_on_cpu(device: Device, physics: Physics, model: Model, pattern: Pattern, values: Array) -> None:
+    device.run(_fill_node(physics, values.dtype.type), pattern.starts.size - 1, *pattern, values, model)
+
+
+@cache
+def _fill_node(physics: Physics, real: Any) -> ForEach:
+    components, add_row = physics.components, _row_adder(physics, real)
+
+    def fill_node(node: int, starts: Array, columns: Array, values: Array, model: Model) -> None:
+        for index in range(starts[node] * components**2, starts[node + 1] * components**2):
+            values[index] = 0
+        for component in range(components):
+            add_row(node, component, starts, columns, model, (values, 0, columns.size))
+
+    return ForEach(fill_node)
+
+
+_THREADS = 64
+_BLOCKS_A_ROW = 32  # room in shared memory, on average; longer rows take further passes
+
+
+def _fill_on_gpu(device: Device, physics: Physics, model: Model, pattern: Pattern, values: Array) -> None:
+    blocks = -(-(pattern.starts.size - 1) // (_THREADS // physics.components))
+    device.run(_fill_nodes(physics, values.dtype.type, _THREADS), blocks, *pattern, values, model)
+
+
+@cache
+def _fill_nodes(physics: Physics, real: Any, threads: int) -> Blocks:
+    components, add_row = physics.components, _row_adder(physics, real)
+    entries, nodes = components**2, threads // components
+    capacity = min(nodes * _BLOCKS_A_ROW, 48 * 1024 // (entries * 8))
+    room = capacity * entries
+
+    @cuda.jit
+    def fill_nodes(starts: Array, columns: Array, values: Array, model: Model) -> None:
+        """A thread sums one scalar row in shared memory. The block then writes its rows out in one piece."""
+        staged = cuda.shared.array(room, real)
+        thread, first = cuda.threadIdx.x, cuda.blockIdx.x * nodes
+        node, last = first + thread // components, min(first + nodes, starts.size - 1)
+        for low in range(starts[first], starts[last], capacity):
+            high = min(low + capacity, starts[last])
+            for index in range(thread, (high - low) * entries, threads):
+                staged[np.uint64(index)] = 0
+            cuda.syncthreads()
+            if node < last and starts[node] < high and starts[node + 1] > low:
+                add_row(node, thread % components, starts, columns, model, (staged, low, high))
+            cuda.syncthreads()
+            for index in range(thread, (high - low) * entries, threads):
+                store(values, low * entries + index, load(staged, index, 1))
+
+    return Blocks(fill_nodes, (threads,))

@@ -1,0 +1,61 @@
+"""The block pattern of the matrix: the nodes that share a cell with each node."""
+
+import numpy as np
+
+from numba_fem.linalg.block_csr import Pattern
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.access import load, scratch
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.jit import Array, jitable
+from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.ordering import counts_to_offsets
+
+_BATCH = 32  # neighbours found in one sweep over a node's cells; a regular mesh has 27
+
+
+def build_pattern(device: Device, mesh: Mesh) -> Pattern:
+    cells, adjacency = mesh.cells_on(device), mesh.adjacency_on(device)
+    starts = device.zeros(mesh.node_count + 1, np.int64)
+    device.run(_count_neighbours, mesh.node_count, cells, *adjacency, starts)
+    columns = device.empty(counts_to_offsets(device, starts), np.uint32)
+    device.run(_list_neighbours, mesh.node_count, cells, *adjacency, starts, columns)
+    return Pattern(starts, columns)
+
+
+@jitable
+def _lowest_neighbours(node: int, above: int, cells: Array, use_starts: Array, uses: Array, found: Array) -> int:
+    """Fills `found` with the node's lowest neighbours beyond `above`, sorted, and returns how many."""
+    count = 0
+    for use in range(use_starts[node], use_starts[node + 1]):
+        for corner in range(8):
+            other = load(cells, (uses[use] >> 3 << 3) + corner, 1)[0]
+            place = count
+            while place > 0 and found[place - 1] > other:
+                place -= 1
+            if other > above and place < _BATCH and (place == 0 or found[place - 1] != other):
+                count = min(count + 1, _BATCH)
+                for later in range(count - 1, place, -1):
+                    found[later] = found[later - 1]
+                found[place] = other
+    return count
+
+
+@ForEach
+def _count_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, counts: Array) -> None:
+    found = scratch(_BATCH, cells)
+    total = count = _lowest_neighbours(node, -1, cells, use_starts, uses, found)
+    while count == _BATCH:
+        count = _lowest_neighbours(node, np.int64(found[_BATCH - 1]), cells, use_starts, uses, found)
+        total += count
+    counts[node] = total
+
+
+@ForEach
+def _list_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, starts: Array, columns: Array) -> None:
+    found = scratch(_BATCH, cells)
+    place, above = starts[node], np.int64(-1)
+    while place < starts[node + 1]:
+        count = _lowest_neighbours(node, above, cells, use_starts, uses, found)
+        for index in range(count):
+            columns[place + index] = found[index]
+        place, above = place + count, np.int64(found[count - 1])

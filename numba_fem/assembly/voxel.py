@@ -1,0 +1,206 @@
+"""The matrix-free product on a uniform grid. It stores no mesh: only the moduli."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy import int32, uint32
+
+from numba_fem.assembly.moduli import Moduli, lane_moduli, moduli_of
+from numba_fem.assembly.rows import unit_values
+from numba_fem.elements.brick import add_faces, face_forces, face_modes, join_faces, split_faces
+from numba_fem.elements.hex8 import Four
+from numba_fem.elements.physics import Physics
+from numba_fem.mesh.grid import Grid
+from numba_fem.runtime import cuda
+from numba_fem.runtime.access import load, load_padded, padded_width, store, store_padded, tail
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.jit import Array, jitable
+from numba_fem.runtime.kernel import Blocks, ForEach, Late
+from numba_fem.runtime.lanes import add_run, lane_count, load_run
+from numba_fem.runtime.vec import filled
+
+Triple = tuple[int, int, int]
+
+
+def launches(device: Device, grid: Grid, physics: Physics, moduli: Moduli) -> list[Launch]:
+    vector = Late(int(np.prod(grid.node_shape)) * physics.components, moduli.modulus.dtype)
+    return device.pick(cpu=_on_cpu, gpu=_on_gpu)(device, grid, physics, moduli, vector)
+
+
+def diagonal(device: Device, grid: Grid, physics: Physics, moduli: Moduli) -> Array:
+    dtype = moduli.modulus.dtype
+    result = device.empty(int(np.prod(grid.node_shape)) * physics.components, dtype)
+    device.run(_diagonal_entry(physics, dtype.type), result.size, result, grid.shape, moduli)
+    return result
+
+
+@cache
+def _diagonal_entry(physics: Physics, real: Any) -> ForEach:
+    components, action, one_at = physics.components, physics.on_brick, unit_values(physics.components, real)
+
+    def diagonal_entry(index: int, out: Array, shape: Triple, moduli: Moduli) -> None:
+        nx, ny, nz = shape
+        node, component = index // components, index % components
+        row = node // (nx + 1)
+        entry = real(0)
+        for corner in range(8):
+            i, j, k = node % (nx + 1) - (corner & 1), row % (ny + 1) - (corner >> 1 & 1), row // (ny + 1) - (corner >> 2)
+            if 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
+                modulus, ratio = moduli_of(moduli, i + nx * (j + ny * k))
+                values = one_at((corner, component))
+                modes = join_faces(face_modes(values[:4]), face_modes(values[4:]))
+                forces = action(modes, modulus, ratio, moduli.table)
+                for mode in range(8):
+                    entry += modes[mode][component] * forces[mode][component]
+        out[index] = entry
+
+    return ForEach(diagonal_entry)
+
+
+_STRIP_ROWS = 16
+
+
+def _on_cpu(device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Late) -> list[Launch]:
+    """A thread takes a strip of rows in one layer of cells. Strips of the same parity in y and z share no node."""
+    kernel, strips = _strip_product(physics, lane_count(vector.dtype)), -(-grid.shape[1] // _STRIP_ROWS)
+    result = [device.zeroing(vector, vector)]
+    for odd_y, odd_z in np.ndindex(2, 2):
+        across, layers = (strips + 1 - odd_y) // 2, (grid.shape[2] + 1 - odd_z) // 2
+        result.append(device.bind(kernel, across * layers, (odd_y, odd_z, across), grid.shape, moduli, vector, vector))
+    return result
+
+
+@cache
+def _strip_product(physics: Physics, lanes: int) -> ForEach:
+    components, action, moduli_from = physics.components, physics.on_brick, lane_moduli(lanes)
+
+    @jitable
+    def read_face(x: Array, node: int, row: int, count: int) -> Four:
+        near = load_run(x, node, count, components, lanes), load_run(x, node + 1, count, components, lanes)
+        far = load_run(x, node + row, count, components, lanes), load_run(x, node + row + 1, count, components, lanes)
+        return face_modes(near + far)
+
+    @jitable
+    def add_faces_to(out: Array, node: int, row: int, layer: int, count: int, low: Four, high: Four) -> None:
+        for side in range(2):  # overlapping runs far apart in time, so that a load need not wait for a store
+            add_run(out, node + side, count, low[side])
+            add_run(out, node + side + row, count, low[side + 2])
+            add_run(out, node + side + layer, count, high[side])
+            add_run(out, node + side + layer + row, count, high[side + 2])
+
+    def strip_product(item: int, colour: Triple, shape: Triple, moduli: Moduli, x: Array, out: Array) -> None:
+        (odd_y, odd_z, across), (nx, ny, _) = colour, shape
+        first, k = (item % across * 2 + odd_y) * _STRIP_ROWS, item // across * 2 + odd_z
+        row, layer = nx + 1, (nx + 1) * (ny + 1)
+        for j in range(first, min(first + _STRIP_ROWS, ny)):
+            for i in range(0, nx, lanes):
+                node, count = i + j * row + k * layer, nx - i
+                modulus, ratio = moduli_from(moduli, i + nx * (j + ny * k), count)
+                modes = join_faces(read_face(x, node, row, count), read_face(x, node + layer, row, count))
+                low, high = split_faces(action(modes, modulus, ratio, moduli.table))
+                add_faces_to(out, node, row, layer, count, face_forces(low), face_forces(high))
+
+    return ForEach(strip_product)
+
+
+_THREADS = 256
+_RESIDENT_BLOCKS = {4: 3, 8: 2}  # by the size of a real
+_DEPTH = 0
+_PREFETCH = True
+
+
+def _on_gpu(device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Late) -> list[Launch]:
+    dtype = vector.dtype
+    resident = _RESIDENT_BLOCKS[dtype.itemsize]
+    tile, counts = _tiling(grid, resident * device.multiprocessors)
+    shared_bytes = 6 * _THREADS * padded_width(physics.components, dtype.itemsize) * dtype.itemsize
+    kernel = _column_product(physics, dtype, _THREADS, resident, _PREFETCH)
+    args = *(tuple(map(int32, triple)) for triple in (grid.shape, tile, counts)), moduli, vector, vector
+    return [device.bind(kernel, counts[0] * counts[1] * counts[2], *args, shared_bytes=shared_bytes)]
+
+
+def _tiling(grid: Grid, blocks_at_once: int) -> tuple[Triple, Triple]:
+    """The nodes that a block owns along each axis, and the blocks along each, for the least repeated work."""
+    nx, ny, nz = grid.node_shape
+
+    def tiles(width: int) -> tuple[int, int]:
+        return -(-nx // width), -(-ny // (_THREADS // (width + 1) - 1))
+
+    def duration(depth: int) -> int:
+        return -(-across * along * -(-nz // depth) // blocks_at_once) * (depth + 2)
+
+    width = min(range(_THREADS // 3 - 1, min(nx, 15) - 1, -1), key=lambda width: np.prod(tiles(width)))
+    across, along = tiles(width)
+    depth = _DEPTH or min(range(1, min(nz, 64) + 1), key=duration)
+    return (width, _THREADS // (width + 1) - 1, depth), (across, along, -(-nz // depth))
+
+
+@jitable
+def _divide(a: int, b: int) -> tuple[int, int]:
+    """`divmod` in 32 bits without a sign, a tenth of the work on a GPU."""
+    quotient = int32(uint32(a) // uint32(b))
+    return quotient, int32(a - quotient * b)
+
+
+@cache
+def _column_product(physics: Physics, dtype: np.dtype[Any], threads: int, resident: int, prefetch: bool) -> Blocks:
+    components, action, real = physics.components, physics.on_brick, dtype.type
+
+    padded = padded_width(components, dtype.itemsize)
+
+    @jitable
+    def read_face(x: Array, node: int, row: int) -> Four:
+        x = tail(x, node * components)
+        return load(x, 0, components), load(x, 1, components), load(x, row, components), load(x, row + 1, components)
+
+    @cuda.jit
+    def column_product(shape: Triple, tile: Triple, counts: Triple, moduli: Moduli, x: Array, out: Array) -> None:
+        """A thread climbs a column of cells and writes the nodes on its far edge, so no atomics are needed.
+
+        The face between two cells stays in registers. Forces from the three columns beside it come through shared
+        memory; a tile has one more row and column of threads than of nodes to supply them.
+        """
+        shared = cuda.shared.array(0, dtype)
+        (nx, ny, nz), (width, height, depth) = shape, tile
+        thread = cuda.threadIdx.x
+        ty, tx = _divide(thread, width + 1)
+        rest, tile_x = _divide(cuda.blockIdx.x, counts[0])
+        tile_z, tile_y = _divide(rest, counts[1])
+        i, j, bottom = int32(tile_x * width + tx - 1), int32(tile_y * height + ty - 1), int32(tile_z * depth)
+        is_cell, writes = 0 <= i < nx and 0 <= j < ny, tx < width and ty < height and i < nx and j < ny
+        k, top = max(int32(bottom - 1), int32(0)), min(int32(bottom + depth), int32(nz + 1))
+        row, layer = nx + 1, (nx + 1) * (ny + 1)
+        owned = i + 1 + (j + 1) * row + k * layer
+        i, j = min(max(i, 0), nx - 1), min(max(j, 0), ny - 1)  # off the grid: read a real cell, with modulus 0
+        node, cell = i + j * row + k * layer, i + nx * (j + ny * k)
+
+        low = face_modes(read_face(x, node, row))
+        node += layer
+        ahead = read_face(x, node, row)
+        zero = filled(low[0], 0)
+        from_below = zero, zero, zero, zero
+        while k < top:
+            modulus, ratio = moduli_of(moduli, cell)
+            modulus = modulus if is_cell and k < nz else real(0)
+            high = face_modes(ahead if prefetch else read_face(x, node, row))
+            if k < int32(nz - 1):
+                node, cell = node + layer, cell + nx * ny
+            if prefetch:
+                ahead = read_face(x, node, row)
+            on_low, on_high = split_faces(action(join_faces(low, high), modulus, ratio, moduli.table))
+            forces = face_forces(add_faces(on_low, from_below))
+            low, from_below = high, on_high
+
+            mine = tail(shared, int32((thread + (k & 1) * 3 * threads) * padded))  # two buffers in turn save a barrier
+            store_padded(mine, 0, forces[0])
+            store_padded(mine, threads, forces[1])
+            store_padded(mine, 2 * threads, forces[2])
+            cuda.syncthreads()
+            if writes and k >= bottom:
+                beside = load_padded(mine, 2 * threads + 1, components)
+                behind = load_padded(mine, threads + width + 1, components)
+                store(out, owned, forces[3] + beside + (behind + load_padded(mine, width + 2, components)))
+            owned, k = owned + layer, int32(k + 1)
+
+    return Blocks(column_product, (threads, resident))

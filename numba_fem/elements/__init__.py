@@ -1,0 +1,1 @@
+"""Shape functions, quadrature, faces and materials: pure maths."""

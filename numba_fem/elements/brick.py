@@ -1,0 +1,88 @@
+"""The hex8 element of a uniform grid, in the basis 1, x, y, xy, z, xz, yz, xyz of its corner values.
+
+Those modes are sums and differences of the corners, and orthogonal over a brick. An isotropic element matrix is
+sparse in them, which takes a third of the arithmetic of the dense 24 x 24 product, for any moduli.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from numba_fem.elements.hex8 import CORNERS, Eight, Flux, Four
+from numba_fem.runtime.access import load
+from numba_fem.runtime.jit import Array, Real, jitable
+from numba_fem.runtime.vec import filled, vec
+
+# modes = MODES @ corner values in VTK order, and MODES.T @ MODES is 8 times the identity.
+MODES = np.array([[np.prod((2 * corner - 1)[[bool(m & 1), bool(m & 2), bool(m & 4)]]) for corner in CORNERS] for m in range(8)])
+
+
+@jitable
+def face_modes(v: Four) -> Four:
+    """From the four corners of a face of constant z, x fastest, to its modes 1, x, y, xy."""
+    a, b, c, d = v[1] + v[0], v[1] - v[0], v[3] + v[2], v[3] - v[2]
+    return c + a, d + b, c - a, d - b
+
+
+@jitable
+def face_forces(f: Four) -> Four:
+    """The transpose of `face_modes`."""
+    a, b, c, d = f[0] - f[2], f[1] - f[3], f[0] + f[2], f[1] + f[3]
+    return a - b, a + b, c - d, c + d
+
+
+@jitable
+def add_faces(a: Four, b: Four) -> Four:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+
+
+@jitable
+def _subtract_faces(a: Four, b: Four) -> Four:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
+
+
+@jitable
+def join_faces(low: Four, high: Four) -> Eight:
+    """The modes of a brick from those of its bottom and top."""
+    return add_faces(high, low) + _subtract_faces(high, low)
+
+
+@jitable
+def split_faces(f: Eight) -> tuple[Four, Four]:
+    """The transpose of `join_faces`."""
+    mean, change = (f[0], f[1], f[2], f[3]), (f[4], f[5], f[6], f[7])
+    return _subtract_faces(mean, change), add_faces(mean, change)
+
+
+@cache
+def brick_action(flux: Flux) -> Callable[..., Eight]:
+    """The element matrix of `flux` in modes, times 16 / volume. `table` holds one over each edge length."""
+
+    @jitable
+    def action(m: Eight, modulus: Real, ratio: Real, table: Array) -> Eight:
+        per_edge = load(table, 0, 3)
+        dx, dy, dz = per_edge[0], per_edge[1], per_edge[2]
+        none = filled(m[0], -0.0)  # adding -0.0 is exact, so the compiler drops it
+        third = vec(modulus) * (1 / 3)  # the mean of x^2
+        linear, bilinear = third[0], (third * (1 / 3))[0]
+        # The gradient's coefficient of each basis function gives the flux's coefficient of the same one.
+        of_1 = flux(m[1] * dx, m[2] * dy, m[4] * dz, modulus, ratio)
+        of_x = flux(none, m[3] * dy, m[5] * dz, linear, ratio)
+        of_y = flux(m[3] * dx, none, m[6] * dz, linear, ratio)
+        of_z = flux(m[5] * dx, m[6] * dy, none, linear, ratio)
+        of_yz = flux(m[7] * dx, none, none, bilinear, ratio)
+        of_xz = flux(none, m[7] * dy, none, bilinear, ratio)
+        of_xy = flux(none, none, m[7] * dz, bilinear, ratio)
+        return (
+            none,
+            of_1[0] * dx,
+            of_1[1] * dy,
+            of_y[0] * dx + of_x[1] * dy,
+            of_1[2] * dz,
+            of_z[0] * dx + of_x[2] * dz,
+            of_z[1] * dy + of_y[2] * dz,
+            of_yz[0] * dx + of_xz[1] * dy + of_xy[2] * dz,
+        )
+
+    return action

@@ -1,0 +1,19 @@
+"""Constitutive laws: from the derivatives of the field by x, y and z to the flux through those three planes."""
+
+from numba_fem.runtime.jit import Real, Vec, jitable
+from numba_fem.runtime.vec import vec
+
+
+@jitable
+def hooke(dx: Vec, dy: Vec, dz: Vec, shear: Real, ratio: Real) -> tuple[Vec, Vec, Vec]:
+    """Isotropic stress. `ratio` is Lamé's first parameter over the shear modulus."""
+    pressure = (shear * ratio) * (dx[0] + dy[1] + dz[2])
+    normal = vec(dx[0], dy[1], dz[2]) * (shear + shear) + pressure
+    xy, yz, xz = (dx[1] + dy[0]) * shear, (dy[2] + dz[1]) * shear, (dx[2] + dz[0]) * shear
+    return vec(normal[0], xy, xz), vec(xy, normal[1], yz), vec(xz, yz, normal[2])
+
+
+@jitable
+def fourier(dx: Vec, dy: Vec, dz: Vec, conductivity: Real, ratio: Real) -> tuple[Vec, Vec, Vec]:
+    """Isotropic conduction, with the sign that makes the matrix positive."""
+    return dx * conductivity, dy * conductivity, dz * conductivity

@@ -1,0 +1,121 @@
+"""The trilinear hexahedron with 2 x 2 x 2 Gauss points, as formulas that every kernel shares.
+
+Values at the corners are 8-tuples of Vecs in VTK order. Corner a lies at `CORNERS[a]` of the unit cube.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.vec import cross, reciprocal, total
+
+CORNERS = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]])
+
+# The sides at x = 0, x = 1, y = 0, y = 1, z = 0 and z = 1, each anticlockwise as seen from outside.
+SIDES = np.array([[0, 4, 7, 3], [1, 2, 6, 5], [0, 1, 5, 4], [3, 7, 6, 2], [0, 3, 2, 1], [4, 5, 6, 7]])
+
+# A linear function is NEAR * (a + FAR * b) at the Gauss point next to the end where it is a. Leaving NEAR out makes
+# each interpolation one multiply-add; SLOPE, the factor that `slopes` then lacks, is applied once to the modulus.
+_NEAR = (1 + 3**-0.5) / 2
+_FAR = (1 - _NEAR) / _NEAR
+SLOPE = _NEAR**2 / 2
+
+Four = tuple[Vec, ...]
+Eight = tuple[Vec, ...]
+Flux = Callable[[Vec, Vec, Vec, Real, Real], tuple[Vec, Vec, Vec]]
+
+
+@jitable
+def edges(v: Eight) -> tuple[Four, Four, Four]:
+    """The change along the four edges in each direction; the other two directions count in binary, lower first."""
+    return (
+        (v[1] - v[0], v[2] - v[3], v[5] - v[4], v[6] - v[7]),
+        (v[3] - v[0], v[2] - v[1], v[7] - v[4], v[6] - v[5]),
+        (v[4] - v[0], v[5] - v[1], v[7] - v[3], v[6] - v[2]),
+    )
+
+
+@jitable
+def _blend(e: Four) -> Four:
+    """From four parallel edges to the four Gauss lines beside them. The map is its own transpose."""
+    a, b, c, d = e[0] + e[1] * _FAR, e[1] + e[0] * _FAR, e[2] + e[3] * _FAR, e[3] + e[2] * _FAR
+    return a + c * _FAR, b + d * _FAR, c + a * _FAR, d + b * _FAR
+
+
+@jitable
+def slopes(v: Eight) -> tuple[Four, Four, Four]:
+    """Derivatives by each reference coordinate, over SLOPE. Each is constant along its own direction."""
+    along = edges(v)
+    return _blend(along[0]), _blend(along[1]), _blend(along[2])
+
+
+@jitable
+def _slopes_transposed(along_x: Four, along_y: Four, along_z: Four) -> Eight:
+    x, y, z = _blend(along_x), _blend(along_y), _blend(along_z)
+    return (
+        (x[0] + y[0] + z[0]) * -1,
+        x[0] - y[1] - z[1],
+        x[1] + y[1] - z[3],
+        y[0] - x[1] - z[2],
+        z[0] - x[2] - y[2],
+        x[2] - y[3] + z[1],
+        x[3] + y[3] + z[3],
+        y[2] - x[3] + z[2],
+    )
+
+
+@jitable
+def determinants(tangents: tuple[Four, Four, Four]) -> tuple[Real, ...]:
+    """det J at the Gauss points (from `slopes`) or at the corners (from `edges`), x fastest, up to a factor."""
+    a, b, c = tangents
+    return (
+        total(a[0] * cross(b[0], c[0])),
+        total(a[0] * cross(b[1], c[1])),
+        total(a[1] * cross(b[0], c[2])),
+        total(a[1] * cross(b[1], c[3])),
+        total(a[2] * cross(b[2], c[0])),
+        total(a[2] * cross(b[3], c[1])),
+        total(a[3] * cross(b[2], c[2])),
+        total(a[3] * cross(b[3], c[3])),
+    )
+
+
+@cache
+def isoparametric_action(flux: Flux) -> Callable[..., Eight]:
+    """The element matrix of `flux` times corner values, over SLOPE^3, without forming the matrix."""
+
+    @jitable
+    def at_point(a: Vec, b: Vec, c: Vec, ua: Vec, ub: Vec, uc: Vec, modulus: Real, ratio: Real) -> Four:
+        # The rows of det J times its inverse.
+        p, q, r = cross(b, c), cross(c, a), cross(a, b)
+        fx, fy, fz = flux(
+            ua * p[0] + ub * q[0] + uc * r[0],
+            ua * p[1] + ub * q[1] + uc * r[1],
+            ua * p[2] + ub * q[2] + uc * r[2],
+            modulus * reciprocal(total(a * p)),
+            ratio,
+        )
+        return fx * p[0] + fy * p[1] + fz * p[2], fx * q[0] + fy * q[1] + fz * q[2], fx * r[0] + fy * r[1] + fz * r[2]
+
+    @jitable
+    def action(corners: Eight, values: Eight, modulus: Real, ratio: Real, table: Array) -> Any:
+        a, b, c = slopes(corners)
+        u, v, w = slopes(values)
+        f0 = at_point(a[0], b[0], c[0], u[0], v[0], w[0], modulus, ratio)
+        f1 = at_point(a[0], b[1], c[1], u[0], v[1], w[1], modulus, ratio)
+        f2 = at_point(a[1], b[0], c[2], u[1], v[0], w[2], modulus, ratio)
+        f3 = at_point(a[1], b[1], c[3], u[1], v[1], w[3], modulus, ratio)
+        f4 = at_point(a[2], b[2], c[0], u[2], v[2], w[0], modulus, ratio)
+        f5 = at_point(a[2], b[3], c[1], u[2], v[3], w[1], modulus, ratio)
+        f6 = at_point(a[3], b[2], c[2], u[3], v[2], w[2], modulus, ratio)
+        f7 = at_point(a[3], b[3], c[3], u[3], v[3], w[3], modulus, ratio)
+        return _slopes_transposed(
+            (f0[0] + f1[0], f2[0] + f3[0], f4[0] + f5[0], f6[0] + f7[0]),
+            (f0[1] + f2[1], f1[1] + f3[1], f4[1] + f6[1], f5[1] + f7[1]),
+            (f0[2] + f4[2], f1[2] + f5[2], f2[2] + f6[2], f3[2] + f7[2]),
+        )
+
+    return action

@@ -1,0 +1,159 @@
+"""Materials. Each is immutable, and each property is a number or an array with one value a cell."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from numba_fem.elements import brick, hex8
+from numba_fem.elements.physics import CONDUCTION, ELASTICITY, Physics, as_table, given_matrix
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import finite_numbers
+
+Floats = NDArray[np.float64]
+
+
+class Scaling(NamedTuple):
+    """What makes a `Physics` function give the true forces: a factor on the modulus, and its table."""
+
+    factor: float
+    table: Floats
+
+
+class Material(ABC):
+    physics: Physics
+    identity: Hashable  # equal only for materials that give the same operator
+
+    def _keep(self, **properties: Floats | None) -> None:
+        shown = {name: value if value is None or value.ndim else float(value) for name, value in properties.items()}
+        constant = all(np.ndim(value) == 0 for value in shown.values())
+        identity = (type(self), *shown.values()) if constant else object()
+        self.__dict__.update(shown, identity=identity, _properties=shown)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a material is immutable: make a new {type(self).__name__} to change {name}")
+
+    def __repr__(self) -> str:
+        texts = [f"{name}={f'<{np.shape(v)} array>' if np.ndim(v) else v}" for name, v in self.properties().items()]
+        return f"{type(self).__name__}({', '.join(texts)})"
+
+    def properties(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__["_properties"].items() if value is not None}
+
+    def cell_properties(self) -> dict[str, Any]:
+        """The properties that may have a value a cell."""
+        return self.properties()
+
+    @abstractmethod
+    def moduli(self, flat: dict[str, Any]) -> tuple[Any, Any]:
+        """`modulus` and `ratio` of the `Physics` functions, from `cell_properties` with its arrays flattened."""
+
+    def cell_scaling(self, length_unit: float, transposed: bool = False) -> Scaling:
+        """For corners measured in `length_unit`."""
+        return Scaling(hex8.SLOPE**3 * length_unit, np.zeros(1))
+
+    def brick_scaling(self, spacing: Floats) -> Scaling:
+        mean_edge = float(np.prod(np.cbrt(spacing)))
+        return Scaling(mean_edge / 16, mean_edge / spacing)
+
+
+def _checked(values: ArrayLike, name: str, low: float, high: float = np.inf, rule: str = "positive") -> Floats:
+    array = finite_numbers(values, name)
+    outside = ~((array > low) & (array < high))
+    if outside.any():
+        where = np.argwhere(outside)[0].tolist()
+        place = f" in cell {where[0] if len(where) == 1 else where}" if where else ""
+        raise InputError(f"{name} must be {rule}, but is {array[tuple(where)]:g}{place}")
+    return array
+
+
+class Elastic(Material):
+    """Isotropic linear elasticity, in any consistent units. `density` and `expansion` do not affect the stiffness.
+
+    Each argument is a number, an array of one value a cell or, on a grid, an array indexed [x, y, z].
+
+    >>> Elastic(young=210e9, poisson=0.3)
+    Elastic(young=210000000000.0, poisson=0.3)
+    """
+
+    physics = ELASTICITY
+    young: float | Floats
+    poisson: float | Floats
+    density: float | Floats | None
+    expansion: float | Floats | None
+
+    def __init__(
+        self, young: ArrayLike, poisson: ArrayLike, density: ArrayLike | None = None, expansion: ArrayLike | None = None
+    ) -> None:
+        self._keep(
+            young=_checked(young, "young (Young's modulus)", 0),
+            poisson=_checked(poisson, "poisson (Poisson's ratio)", -1, 0.5, "above -1 and below 0.5"),
+            density=None if density is None else _checked(density, "density", -5e-324, rule="zero or positive"),
+            expansion=None if expansion is None else finite_numbers(expansion, "expansion"),
+        )
+
+    def moduli(self, flat: dict[str, Any]) -> tuple[Any, Any]:
+        young, poisson = flat["young"], flat["poisson"]
+        return young / (2 + 2 * poisson), 2 * poisson / (1 - 2 * poisson)
+
+
+class Conductive(Material):
+    """Isotropic conduction, with one unknown a node. `conductivity` takes the same forms as `Elastic`'s arguments.
+
+    >>> Conductive(50).conductivity
+    50.0
+    """
+
+    physics = CONDUCTION
+    conductivity: float | Floats
+
+    def __init__(self, conductivity: ArrayLike) -> None:
+        self._keep(conductivity=_checked(conductivity, "conductivity", 0))
+
+    def moduli(self, flat: dict[str, Any]) -> tuple[Any, Any]:
+        return flat["conductivity"], 0.0
+
+
+class ElementMatrix(Material):
+    """The same matrix on every cell, whatever its shape, times `scale`: a number or a value a cell.
+
+    `matrix` is 8 x 8, 16 x 16 or 24 x 24, for 1, 2 or 3 unknowns a node. Its rows and columns follow the cell's
+    corners, with a corner's components together. It need not be symmetric.
+
+    >>> ElementMatrix(np.eye(24))
+    ElementMatrix(matrix=<(24, 24) array>)
+    """
+
+    matrix: Floats
+    scale: float | Floats | None
+
+    def __init__(self, matrix: ArrayLike, scale: ArrayLike | None = None) -> None:
+        entries = finite_numbers(matrix, "matrix")
+        if entries.shape not in ((8, 8), (16, 16), (24, 24)):
+            raise InputError(f"matrix must have shape (8, 8), (16, 16) or (24, 24), not {entries.shape}")
+        self._keep(matrix=entries, scale=None if scale is None else finite_numbers(scale, "scale"))
+
+    @property
+    def physics(self) -> Physics:  # type: ignore[override]
+        return given_matrix(len(self.matrix) // 8)
+
+    def cell_properties(self) -> dict[str, Any]:
+        return {"scale": 1.0 if self.scale is None else self.scale}
+
+    def moduli(self, flat: dict[str, Any]) -> tuple[Any, Any]:
+        return flat["scale"], 0.0
+
+    def cell_scaling(self, length_unit: float, transposed: bool = False) -> Scaling:
+        return _normalised(self.matrix.T if transposed else self.matrix)
+
+    def brick_scaling(self, spacing: Floats) -> Scaling:
+        modes = np.kron(brick.MODES, np.eye(self.physics.components))
+        return _normalised(modes @ self.matrix @ modes.T / 64)
+
+
+def _normalised(matrix: Floats) -> Scaling:
+    """Moves the magnitude into the factor, whose range is checked against the precision."""
+    factor = 2.0 ** int(np.frexp(np.abs(matrix).max())[1])
+    return Scaling(factor, as_table(matrix / factor))

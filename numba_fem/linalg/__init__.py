@@ -1,0 +1,1 @@
+"""Operators, vectors and iterative solvers. Knows no mesh."""

@@ -1,0 +1,98 @@
+"""The interface that stored and matrix-free operators share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.runtime.array import DeviceArray
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import Borrowed, borrow, empty_like, overlap, require_finite
+from numba_fem.runtime.jit import Array
+
+
+class Product:
+    """A square linear map on vectors with `components` values a node, as launches that take (x, out)."""
+
+    def __init__(self, device: Device, dtype: np.dtype[Any], nodes: int, components: int, launches: Sequence[Launch]) -> None:
+        self.device, self.dtype, self.components = device, dtype, components
+        size = nodes * components
+        self.shape = size, size
+        self._vector_shapes = dict.fromkeys([(nodes, components), (size,), (size, 1)])
+        self._launches = launches
+        device.synchronize()  # a caller's stream does not wait for the set-up
+
+    def apply(self, x: Any, out: Any) -> Any:
+        """Sets `out` to K x and returns it. Each is (nodes, components), or flat with a node's components together.
+
+        On contiguous device arrays this allocates nothing, and queues the work on their stream without waiting.
+        """
+        source, target = self._checked_input(borrow(x)), borrow(out)
+        if target.shape not in self._vector_shapes:
+            raise self._wrong_shape("out", target)
+        if target.dtype != self.dtype:
+            raise InputError(f"out has dtype {target.dtype}, but the operator is {self.dtype}")
+        if not (target.writeable if type(target) is DeviceArray else _writes_through(out, target)):
+            raise InputError("out must be a writeable array")
+        if overlap(source, target):
+            raise InputError("out overlaps x: the product cannot be formed in place")
+        self.device.call(self._launches, source, target)
+        return out
+
+    def __matmul__(self, x: Any) -> Any:
+        return self.times(x, borrow(x))
+
+    matvec = __matmul__  # the name that SciPy looks for
+
+    def times(self, x: Any, view: Borrowed) -> Any:
+        """K x in a new array like `x`, which has been borrowed as `view`."""
+        source = self._checked_input(view)
+        result = empty_like(x, source)
+        self.device.call(self._launches, source, borrow(result))
+        return result
+
+    def _checked_input(self, x: Borrowed) -> Borrowed:
+        if x.shape not in self._vector_shapes:
+            raise self._wrong_shape("x", x)
+        if type(x) is DeviceArray:
+            if x.dtype != self.dtype:
+                raise InputError(f"x has dtype {x.dtype}, but the operator is {self.dtype}")
+            return x
+        assert isinstance(x, np.ndarray)
+        if x.dtype.kind not in "fiu":
+            raise InputError(f"x must be real numbers, not of dtype {x.dtype}")
+        with np.errstate(over="ignore"):
+            x = x.astype(self.dtype, copy=False)
+        require_finite(x, "x")
+        return x
+
+    def _wrong_shape(self, name: str, array: Borrowed) -> InputError:
+        by_node, flat, *_ = self._vector_shapes
+        return InputError(f"{name} must have shape {by_node} or {flat}, not {tuple(array.shape)}")
+
+
+def _writes_through(out: Any, view: Any) -> bool:
+    """False for a list, whose `borrow` is a copy, and for read-only memory."""
+    return bool(view.flags.writeable) and (view is out or not view.flags.owndata)
+
+
+class Operator(Product):
+    """K as users see it: `K @ x`, `K.apply(x, out)`, `K.diagonal()`, `shape`, `dtype` and `device`."""
+
+    kind: str
+
+    def diagonal(self) -> NDArray[Any]:
+        """The diagonal as a flat NumPy array."""
+        return self.device.download(self.device_diagonal())
+
+    def device_diagonal(self) -> Array:
+        raise NotImplementedError
+
+    def bare(self) -> Product:
+        """The product alone. It does not refer to the mesh, so the mesh can keep it and still be freed at once."""
+        return Product(self.device, self.dtype, self.shape[0] // self.components, self.components, self._launches)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} operator: {self.shape[0]:,} unknowns, {self.dtype}, on {self.device}>"

@@ -1,0 +1,1 @@
+"""Meshes, their generators, selections and files."""

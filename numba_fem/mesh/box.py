@@ -1,0 +1,118 @@
+"""A box of equal cells, which lists its points and cells only when someone asks for them."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from numba_fem.mesh.faces import Faces, Mask, grid_side, joined
+from numba_fem.mesh.grid import Floats, Grid, Ints
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.validity import require_numberable
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import finite_numbers, to_host
+from numba_fem.runtime.jit import Array
+
+_SIDE_NAMES = ("xmin", "xmax", "ymin", "ymax", "zmin", "zmax")
+
+
+def box(shape: ArrayLike, size: ArrayLike = (1.0, 1.0, 1.0), origin: ArrayLike = (0.0, 0.0, 0.0)) -> Mesh:
+    """A box with `shape` cells along x, y and z, that reaches from `origin` to `origin + size`.
+
+    Nodes and cells are numbered x fastest. Its sides are the face sets "xmin", "xmax", ... "zmax".
+
+    >>> box((80, 8, 8), size=(1.0, 0.1, 0.1))
+    <Mesh: 6,561 nodes, 5,120 hex8 cells>
+    """
+    counts = to_host(shape)
+    if counts.shape != (3,) or counts.dtype.kind not in "iu" or counts.min() < 1:
+        raise InputError(f"shape must be three positive integers, the cells along x, y and z, not {shape!r}")
+    lengths, corner = _three_numbers(size, "size"), _three_numbers(origin, "origin")
+    if min(lengths) <= 0:
+        raise InputError(f"size must be positive, not {size!r}")
+    return Box(Grid(tuple(counts.tolist()), lengths, corner))
+
+
+def _three_numbers(values: ArrayLike, name: str) -> tuple[float, ...]:
+    array = finite_numbers(values, name)
+    if array.shape not in ((), (3,)):
+        raise InputError(f"{name} must be one number or three, not {values!r}")
+    return tuple(np.broadcast_to(array, 3).tolist())
+
+
+class Box(Mesh):
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self._volume = math.prod(grid.size)
+        self._shortest_edge = float(grid.spacing.min())
+        self._node_sets = {}
+        self._kept = {}
+
+    @property
+    def points(self) -> Floats:
+        points: Floats = self.points_on(CPU).reshape(-1, 3)
+        points.flags.writeable = False
+        return points
+
+    @property
+    def cells(self) -> NDArray[np.int32]:
+        cells: NDArray[np.int32] = self.cells_on(CPU).view(np.int32).reshape(-1, 8)
+        cells.flags.writeable = False
+        return cells
+
+    @property
+    def node_count(self) -> int:
+        return math.prod(self._grid.node_shape)
+
+    @property
+    def cell_count(self) -> int:
+        return math.prod(self._grid.shape)
+
+    @property
+    def face_sets(self) -> dict[str, Ints]:
+        return {name: side.corners.copy() for name, side in zip(_SIDE_NAMES, self._sides, strict=True)}
+
+    @property
+    def grid(self) -> Grid:
+        return self._grid
+
+    @property
+    def bounds(self) -> Floats:  # type: ignore[override]
+        return np.array([self._grid.origin, np.add(self._grid.origin, self._grid.size)])
+
+    @property
+    def used(self) -> Mask:  # type: ignore[override]
+        return np.broadcast_to(True, self.node_count)
+
+    @cached_property
+    def _sides(self) -> list[Faces]:
+        return [grid_side(self._grid, side) for side in range(6)]
+
+    def coordinates(self, nodes: Ints) -> Floats:
+        return self._grid.coordinates(nodes)
+
+    def corner_nodes(self, cells: Ints) -> Ints:
+        return self._grid.corner_nodes(cells)
+
+    def near_plane(self, axis: int, position: float, tolerance: float) -> Mask:
+        near = np.abs(self._grid.ticks(axis) - position) <= tolerance
+        return np.broadcast_to(near.reshape((-1,) + (1,) * axis), self._grid.node_shape[::-1]).reshape(-1)
+
+    def boundary_within(self, selected: Mask) -> Faces:
+        return joined([side[selected[side.corners].all(axis=1)] for side in self._sides])
+
+    def sides_within(self, selected: Mask) -> Faces:
+        return self.boundary_within(selected)  # its sets name no inner face
+
+    def points_on(self, device: Device) -> Array:
+        return self.kept(("points", device), lambda: self._grid.points_on(device))
+
+    def cells_on(self, device: Device) -> Array:
+        def build() -> Array:
+            require_numberable(self.node_count, self.cell_count)
+            return self._grid.cells_on(device)
+
+        return self.kept(("cells", device), build)

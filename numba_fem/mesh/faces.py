@@ -1,0 +1,103 @@
+"""Sides of cells, and finding those on the boundary."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.elements.hex8 import SIDES
+from numba_fem.mesh.adjacency import build_adjacency
+from numba_fem.mesh.grid import Grid, Ints
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import ForEach
+
+Mask = NDArray[np.bool_]
+
+_SIDE_BITS = (1 << SIDES).sum(axis=1).astype(np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class Faces:
+    """What `mesh.faces` gives. Face i is side `sides[i]` of cell `cells[i]`.
+
+    `corners` (faces, 4) holds its nodes, anticlockwise as seen from outside that cell.
+    """
+
+    cells: Ints
+    sides: Ints
+    corners: Ints
+
+    @property
+    def nodes(self) -> Ints:
+        """The distinct nodes, in increasing order."""
+        return np.unique(self.corners)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __getitem__(self, chosen: Any) -> "Faces":
+        return Faces(self.cells[chosen].reshape(-1), self.sides[chosen].reshape(-1), self.corners[chosen].reshape(-1, 4))
+
+    def __repr__(self) -> str:
+        return f"<Faces: {len(self):,} faces on {len(self.nodes):,} nodes>"
+
+
+def sides_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
+    """Every side whose four corners are selected. An inner face appears twice."""
+    corner_bits = np.packbits(selected[cells].reshape(-1), bitorder="little")
+    touched = np.flatnonzero(corner_bits)
+    rows, sides = np.nonzero(corner_bits[touched, None] & _SIDE_BITS == _SIDE_BITS)
+    owners = touched[rows]
+    return Faces(owners, sides, cells[owners[:, None], SIDES[sides]])
+
+
+def boundary_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
+    candidates = sides_within(cells, selected)
+    owners, rows = np.unique(candidates.cells, return_inverse=True)
+    nearby = cells[owners].reshape(-1).view(np.uint32)  # a cell that shares a candidate has that candidate too
+    unshared = np.empty(len(candidates), np.bool_)
+    adjacency = build_adjacency(CPU, nearby, len(selected))
+    CPU.run(_is_unshared, len(candidates), candidates.corners.reshape(-1), rows, nearby, *adjacency, unshared)
+    return candidates[unshared]
+
+
+@ForEach
+def _is_unshared(face: int, corners: Array, owners: Array, cells: Array, starts: Array, uses: Array, out: Array) -> None:
+    first = corners[4 * face]
+    out[face] = True
+    for use in range(starts[first], starts[first + 1]):
+        cell = uses[use] // 8
+        shared = 0
+        for mine in range(1, 4):
+            for theirs in range(8):
+                if cells[8 * cell + theirs] == corners[4 * face + mine]:
+                    shared += 1
+                    break
+        if shared == 3 and cell != owners[face]:
+            out[face] = False
+
+
+def grid_side(grid: Grid, side: int) -> Faces:
+    """One of the six sides of a grid, numbered as a cell's are."""
+    ranges = [np.arange(count) for count in grid.shape]
+    ranges[side // 2] = ranges[side // 2][[-(side % 2)]]
+    x, y, z = ranges
+    cells = (x + grid.shape[0] * (y[:, None] + grid.shape[1] * z[:, None, None])).reshape(-1)
+    return Faces(cells, np.full(len(cells), side), grid.corner_nodes(cells)[:, SIDES[side]])
+
+
+def joined(parts: list[Faces]) -> Faces:
+    """In order of cell, then side."""
+    cells, sides, corners = (np.concatenate([getattr(part, name) for part in parts]) for name in ("cells", "sides", "corners"))
+    return Faces(cells, sides, corners)[np.argsort(6 * cells + sides)]
+
+
+def matching(candidates: Faces, quads: Ints) -> tuple[Faces, int]:
+    """A candidate for each distinct quadrilateral, and how many quadrilaterals have none."""
+    keys = np.sort(np.concatenate([candidates.corners, quads]), axis=1)
+    _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    wanted = np.unique(firsts[groups.reshape(-1)[len(candidates) :]])
+    found = wanted[wanted < len(candidates)]
+    return candidates[found], len(wanted) - len(found)

@@ -1,0 +1,96 @@
+"""A uniform grid, described by nine numbers. Nodes and cells are numbered x fastest."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.elements.hex8 import CORNERS
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import ForEach
+
+Ints = NDArray[np.integer[Any]]
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Grid:
+    shape: tuple[int, ...]  # cells along x, y and z
+    size: tuple[float, ...]
+    origin: tuple[float, ...]
+
+    @property
+    def node_shape(self) -> tuple[int, ...]:
+        return tuple(count + 1 for count in self.shape)
+
+    @property
+    def spacing(self) -> Floats:
+        return np.array(self.size) / self.shape
+
+    def ticks(self, axis: int) -> Floats:
+        return self.origin[axis] + np.linspace(0, self.size[axis], self.shape[axis] + 1)
+
+    def coordinates(self, nodes: Ints) -> Floats:
+        indices = np.unravel_index(nodes, self.node_shape, order="F")
+        return np.stack([self.ticks(axis)[indices[axis]] for axis in range(3)], axis=-1)
+
+    def corner_nodes(self, cells: Ints) -> Ints:
+        first = np.ravel_multi_index(np.unravel_index(cells, self.shape, order="F"), self.node_shape, order="F")
+        return np.asarray(first)[..., None] + self._corner_offsets()
+
+    def _corner_offsets(self) -> Ints:
+        return np.asarray(np.ravel_multi_index(tuple(CORNERS.T), self.node_shape, order="F"))
+
+    def points_on(self, device: Device) -> Array:
+        count = math.prod(self.node_shape)
+        device.require(24 * count, f"the coordinates of {count:,} nodes")
+        points = device.empty(3 * count, np.float64)
+        device.run(_fill_points, count, *(device.upload(self.ticks(axis)) for axis in range(3)), points)
+        return points
+
+    def cells_on(self, device: Device) -> Array:
+        count = math.prod(self.shape)
+        device.require(32 * count, f"the corners of {count:,} cells")
+        cells = device.empty(8 * count, np.uint32)
+        device.run(_fill_cells, count, self.shape, tuple(self._corner_offsets().tolist()), cells)
+        return cells
+
+
+@ForEach
+def _fill_points(node: int, along_x: Array, along_y: Array, along_z: Array, points: Array) -> None:
+    row = node // along_x.size
+    points[3 * node] = along_x[node - row * along_x.size]
+    points[3 * node + 1] = along_y[row % along_y.size]
+    points[3 * node + 2] = along_z[row // along_y.size]
+
+
+@ForEach
+def _fill_cells(cell: int, shape: tuple[int, ...], offsets: tuple[int, ...], cells: Array) -> None:
+    row = cell // shape[0]
+    first = cell + row + row // shape[1] * (shape[0] + 1)
+    for corner in range(8):
+        cells[8 * cell + corner] = first + offsets[corner]
+
+
+def find_grid(points: Floats, cells: Ints) -> Grid | None:
+    """The grid that these arrays spell out, to rounding and with the same numbering, if there is one."""
+    row, layer = int(cells[0, 3]), int(cells[0, 4])
+    if cells[0, 0] != 0 or row < 2 or layer < 2 * row or layer % row or len(points) % layer:
+        return None
+    shape = row - 1, layer // row - 1, len(points) // layer - 1
+    size = points[-1] - points[0]
+    if math.prod(shape) != len(cells) or not (size > 0).all():
+        return None
+    grid = Grid(shape, tuple(size.tolist()), tuple(points[0].tolist()))
+    rounding = 4 * np.finfo(float).eps * np.abs(points[[0, -1]]).max(axis=0)
+    tolerance = np.minimum(rounding, 1e-12 * grid.spacing.min())
+    for step in (997, 1):  # a sample first: it turns most meshes away for nothing
+        nodes, some = np.arange(0, len(points), step), np.arange(0, len(cells), step)
+        if (np.abs(grid.coordinates(nodes) - points[::step]) > tolerance).any():
+            return None
+        if not np.array_equal(grid.corner_nodes(some), cells[::step]):
+            return None
+    return grid

@@ -1,0 +1,214 @@
+"""The mesh: immutable, checked when it is made, and keeper of the set-up that operators build from it."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from numba_fem.mesh import selection, validity, writing
+from numba_fem.mesh.adjacency import Adjacency, build_adjacency
+from numba_fem.mesh.faces import Faces, Mask, boundary_within, sides_within
+from numba_fem.mesh.grid import Floats, Grid, Ints, find_grid
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.jit import Array
+
+T = TypeVar("T")
+
+_building = threading.RLock()
+
+
+class Mesh:
+    """Eight-node hexahedra: `points` is (nodes, 3), and `cells` is (cells, 8) node indices from 0, in VTK order.
+
+    Both are copied. `node_sets` names arrays of nodes, and `face_sets` names (faces, 4) arrays of corner nodes.
+
+    >>> square = [[0, 0], [2, 0], [2, 1], [0, 1]]
+    >>> mesh = Mesh([[x, y, z] for z in (0, 1) for x, y in square], [range(8)])
+    >>> round(mesh.volume(), 12)
+    2.0
+    """
+
+    def __init__(
+        self,
+        points: ArrayLike,
+        cells: ArrayLike,
+        *,
+        node_sets: Mapping[str, ArrayLike] | None = None,
+        face_sets: Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        self._points = validity.checked_points(points)
+        self._cells = validity.checked_cells(cells, len(self._points))
+        states, self._volume, self._shortest_edge = validity.survey(self._points, self._cells)
+        validity.require_sound(states)
+        self._node_sets = selection.checked_sets(node_sets, len(self._points), ())
+        self._face_sets = selection.checked_sets(face_sets, len(self._points), (4,))
+        self._kept: dict[Hashable, Any] = {}
+
+    @property
+    def points(self) -> Floats:
+        return self._points
+
+    @property
+    def cells(self) -> NDArray[np.int32]:
+        return self._cells
+
+    @property
+    def node_count(self) -> int:
+        return len(self._points)
+
+    @property
+    def cell_count(self) -> int:
+        return len(self._cells)
+
+    @property
+    def node_sets(self) -> dict[str, Ints]:
+        return dict(self._node_sets)
+
+    @property
+    def face_sets(self) -> dict[str, Ints]:
+        return dict(self._face_sets)
+
+    def volume(self) -> float:
+        return self._volume
+
+    def nodes(
+        self,
+        where: selection.Where = None,
+        *,
+        x: float | None = None,
+        y: float | None = None,
+        z: float | None = None,
+        tolerance: float | None = None,
+    ) -> Ints:
+        """The indices, in increasing order, of the nodes that meet every condition given.
+
+        `where` is the name of a set, or a function from all points (nodes, 3) to a boolean a node. `x`, `y` and `z`
+        are planes; `tolerance` is the distance allowed from them. Nodes in no cell are never selected.
+
+        >>> from numba_fem import box
+        >>> box((1, 1, 1)).nodes(x=0, z=1).tolist()
+        [4, 6]
+        """
+        return selection.select_nodes(self, where, (x, y, z), tolerance)
+
+    def faces(
+        self,
+        where: selection.Where = None,
+        *,
+        x: float | None = None,
+        y: float | None = None,
+        z: float | None = None,
+        tolerance: float | None = None,
+    ) -> Faces:
+        """The boundary faces whose four corners meet every condition given. The arguments are those of `nodes`.
+
+        >>> from numba_fem import box
+        >>> box((4, 2, 2)).faces(x=0)
+        <Faces: 4 faces on 9 nodes>
+        """
+        return selection.select_faces(self, where, (x, y, z), tolerance)
+
+    def mapped(self, mapping: Callable[[Floats], ArrayLike]) -> "Mesh":
+        """A mesh with the same cells and sets, whose points are `mapping(points)`: (nodes, 3) in and out.
+
+        >>> from numba_fem import box
+        >>> def bend(p):  # x becomes the radius and y the angle
+        ...     return np.column_stack([p[:, 0] * np.cos(p[:, 1]), p[:, 0] * np.sin(p[:, 1]), p[:, 2]])
+        >>> quarter_ring = box((4, 64, 1), size=(1, np.pi / 2, 1), origin=(1, 0, 0)).mapped(bend)
+        >>> round(quarter_ring.volume() / np.pi, 3)
+        0.75
+        """
+        moved = validity.checked_points(mapping(self.points.copy()))
+        if len(moved) != self.node_count:
+            raise InputError(f"the mapping gave {len(moved):,} points for {self.node_count:,} nodes")
+        return Mesh(moved, self.cells, node_sets=self.node_sets, face_sets=self.face_sets)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the points and cells in the format that the suffix names. A failure leaves an old file whole."""
+        writing.write(path, self.points, self.cells)
+
+    def __repr__(self) -> str:
+        return f"<Mesh: {self.node_count:,} nodes, {self.cell_count:,} hex8 cells>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_kept": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        for name in state.keys() & {"_points", "_cells"}:
+            state[name].flags.writeable = False
+
+    # What follows is for the rest of the library.
+
+    @property
+    def grid(self) -> Grid | None:
+        """The uniform grid that this mesh is, if it is one."""
+        return self.kept("grid", lambda: find_grid(self._points, self._cells))
+
+    @property
+    def length_unit(self) -> float:
+        """A power of two near the size of a cell. Measured in it, no power of a length overflows float32."""
+        return float(2.0 ** round(np.log2(self._volume / self.cell_count) / 3))
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """The lowest and the highest coordinates of the nodes in cells, (2, 3)."""
+        columns = (column[self.used] for column in self._points.T)
+        return np.array([(column.min(), column.max()) for column in columns]).T
+
+    @cached_property
+    def used(self) -> Mask:
+        """Whether each node is in a cell."""
+        used = np.zeros(self.node_count, np.bool_)
+        used[self._cells] = True
+        return used
+
+    @property
+    def shortest_edge(self) -> float:
+        return self._shortest_edge
+
+    def coordinates(self, nodes: Ints) -> Floats:
+        return self._points[nodes]
+
+    def corner_nodes(self, cells: Ints) -> Ints:
+        return self._cells[cells]
+
+    def near_plane(self, axis: int, position: float, tolerance: float) -> Mask:
+        return np.asarray(np.abs(self._points[:, axis] - position) <= tolerance)
+
+    def boundary_within(self, selected: Mask) -> Faces:
+        return boundary_within(self._cells, selected)
+
+    def sides_within(self, selected: Mask) -> Faces:
+        return sides_within(self._cells, selected)
+
+    def kept(self, key: Hashable, build: Callable[[], T]) -> T:
+        """`build()`, made once and kept for as long as the mesh lives."""
+        if key not in self._kept:
+            with _building:
+                if key not in self._kept:
+                    self._kept[key] = build()
+        kept: T = self._kept[key]
+        return kept
+
+    def has_kept(self, key: Hashable) -> bool:
+        return key in self._kept
+
+    def points_on(self, device: Device) -> Array:
+        return self.kept(("points", device), lambda: device.upload(self._points))
+
+    def cells_on(self, device: Device) -> Array:
+        return self.kept(("cells", device), lambda: device.upload(self._cells.view(np.uint32)))
+
+    def adjacency_on(self, device: Device) -> Adjacency:
+        return self.kept(("adjacency", device), lambda: build_adjacency(device, self.cells_on(device), self.node_count))
+
+
+def require_mesh(mesh: object) -> None:
+    if not isinstance(mesh, Mesh):
+        raise InputError(f"mesh must come from Mesh, box or read_mesh, but is a {type(mesh).__name__}")

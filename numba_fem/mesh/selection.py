@@ -1,0 +1,106 @@
+"""Choosing nodes and faces by name, by plane or by a function of the points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from numba_fem.mesh.faces import Faces, Mask, matching
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.validity import checked_indices
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import finite_numbers, to_host
+
+if TYPE_CHECKING:
+    from numba_fem.mesh.mesh import Mesh
+
+Where = str | Callable[[Floats], ArrayLike] | None
+Planes = tuple[float | None, ...]
+
+
+def checked_sets(sets: Mapping[str, ArrayLike] | None, node_count: int, row_shape: tuple[int, ...]) -> dict[str, Ints]:
+    checked = {}
+    for name, members in (sets or {}).items():
+        indices = to_host(members)
+        if indices.ndim != 1 + len(row_shape) or indices.shape[1:] != row_shape:
+            raise InputError(f"set {name!r} must have shape {'(faces, 4)' if row_shape else '(nodes,)'}, not {indices.shape}")
+        checked[name] = checked_indices(indices, node_count, f"set {name!r}, entry").astype(np.int64)
+        checked[name].flags.writeable = False
+    return checked
+
+
+def select_nodes(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Ints:
+    nodes = np.flatnonzero(_selected(mesh, where, planes, tolerance))
+    if not len(nodes):
+        raise _empty(mesh, "node", where, planes)
+    return nodes
+
+
+def select_faces(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Faces:
+    selected = _selected(mesh, where, planes, tolerance)
+    quads = mesh.face_sets.get(where) if isinstance(where, str) else None
+    if quads is None:
+        faces = mesh.boundary_within(selected)
+    else:  # only the listed faces, though others may have all their corners on them
+        faces, strays = matching(mesh.sides_within(selected), quads[selected[quads].all(axis=1)])
+        if strays:
+            raise InputError(f"{strays:,} faces of set {where!r} are not the side of any cell")
+    if not len(faces):
+        raise _empty(mesh, "boundary face", where, planes)
+    return faces
+
+
+def _selected(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Mask:
+    CPU.require(2 * mesh.node_count, f"selecting among {mesh.node_count:,} nodes")
+    selected = mesh.used.copy()
+    if isinstance(where, str):
+        selected &= _named(mesh, where)
+    elif callable(where):
+        answer = to_host(where(mesh.points))
+        if answer.shape != selected.shape or answer.dtype != np.bool_:
+            raise InputError(
+                f"the function must give one boolean a node, shape {selected.shape}, "
+                f"but gave {answer.dtype} of shape {answer.shape}"
+            )
+        selected &= answer
+    elif where is not None:
+        raise InputError(f"select by a set name, a function of the points or x=, y=, z=, not by {type(where).__name__}")
+    for axis, position in enumerate(planes):
+        if position is not None:
+            allowed = _default_tolerance(mesh, axis) if tolerance is None else _number(tolerance, "tolerance")
+            selected &= mesh.near_plane(axis, _number(position, "xyz"[axis]), allowed)
+    return selected
+
+
+def _number(value: float, name: str) -> float:
+    array = finite_numbers(value, name)
+    if array.ndim:
+        raise InputError(f"{name} must be one number, not {value!r}")
+    return float(array)
+
+
+def _default_tolerance(mesh: Mesh, axis: int) -> float:
+    """Enough for coordinates written with seven digits, and never enough to reach the next layer of nodes."""
+    return min(1e-6 * float(np.abs(mesh.bounds[:, axis]).max()), 0.01 * mesh.shortest_edge)
+
+
+def _named(mesh: Mesh, name: str) -> Mask:
+    node_sets, face_sets = mesh.node_sets, mesh.face_sets
+    if name not in node_sets and name not in face_sets:
+        known = ", ".join(map(repr, {**node_sets, **face_sets})) or "none"
+        raise InputError(f"the mesh has no set named {name!r}; its sets: {known}")
+    members = np.zeros(mesh.node_count, np.bool_)
+    members[node_sets[name] if name in node_sets else face_sets[name]] = True
+    return members
+
+
+def _empty(mesh: Mesh, kind: str, where: Where, planes: Planes) -> InputError:
+    conditions = [f"{axis}={position}" for axis, position in zip("xyz", planes, strict=True) if position is not None]
+    if where is not None:
+        conditions.insert(0, f"set {where!r}" if isinstance(where, str) else "the function")
+    spans = ", ".join(f"{axis} {low:.9g} to {high:.9g}" for axis, (low, high) in zip("xyz", mesh.bounds.T, strict=True))
+    return InputError(f"empty selection: no {kind} matches {' and '.join(conditions)}; the mesh spans {spans}")

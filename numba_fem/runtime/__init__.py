@@ -1,0 +1,8 @@
+"""Devices, arrays, kernels, launches and graphs. Knows nothing of finite elements or neural networks."""
+
+from numba import cuda
+
+from numba_fem.runtime.choice import get_device
+from numba_fem.runtime.errors import ConvergenceError, InputError
+
+__all__ = ["ConvergenceError", "InputError", "cuda", "get_device"]

@@ -1,0 +1,63 @@
+"""An array in a GPU's memory, ours or borrowed."""
+
+from typing import Any
+
+import numpy as np
+
+
+class DeviceArray:
+    """`strides` is in bytes, or None if the array is C-contiguous. Work on it is queued on `stream`."""
+
+    __slots__ = ("dtype", "ordinal", "owner", "pointer", "shape", "size", "stream", "strides", "writeable")
+
+    def __init__(
+        self,
+        pointer: int,
+        shape: tuple[int, ...],
+        size: int,
+        dtype: np.dtype[Any],
+        ordinal: int,
+        owner: object,
+        stream: int = 0,
+        strides: tuple[int, ...] | None = None,
+        writeable: bool = True,
+    ) -> None:
+        self.pointer = pointer
+        self.shape = shape
+        self.size = size
+        self.dtype = dtype
+        self.ordinal = ordinal
+        self.owner = owner
+        self.stream = stream
+        self.strides = strides
+        self.writeable = writeable
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __getitem__(self, part: slice) -> "DeviceArray":
+        """A view of consecutive entries of a flat array."""
+        start, stop, _ = part.indices(self.size)
+        size = max(stop - start, 0)
+        pointer = self.pointer + start * self.dtype.itemsize
+        return DeviceArray(pointer, (size,), size, self.dtype, self.ordinal, self.owner, self.stream)
+
+    def byte_bounds(self) -> tuple[int, int]:
+        """The first address that it touches, and the one after the last."""
+        if self.strides is None:
+            return self.pointer, self.pointer + self.size * self.dtype.itemsize
+        reaches = [(count - 1) * stride for count, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return self.pointer + low, self.pointer + high + self.dtype.itemsize
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "data": (self.pointer, not self.writeable),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self.dtype.str,
+            "stream": self.stream or 1,  # the interface's name for the default stream
+        }

@@ -1,0 +1,82 @@
+"""The disk cache of compiled kernels.
+
+An entry's name is a digest of all that went into it, the whole source of its package included, so an entry is right
+or absent. There is no index for processes to race on, and any failure to read or write only costs a compile.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import numba
+import numba_cuda
+import numpy as np
+
+from numba_fem.runtime.files import replacing
+
+_PACKAGES = ("numba_fem", "numba_nn")
+_GENERATIONS_KEPT = 8
+_NO_EFFECT_ON_CODE = ("NUMBA_FEM_", "NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER", "NUMBA_CACHE_DIR")
+
+
+def _digest_of_sources() -> str:
+    root = Path(__file__).parents[2]
+    digest = hashlib.sha256()
+    files = sorted(file for package in _PACKAGES for file in (root / package).rglob("*.py*") if _is_source(file))
+    for file in files:
+        digest.update(file.relative_to(root).as_posix().encode() + hashlib.sha256(file.read_bytes()).digest())
+    settings = sorted(i for i in os.environ.items() if i[0].startswith("NUMBA_") and not i[0].startswith(_NO_EFFECT_ON_CODE))
+    tools = (sys.version, np.__version__, numba.__version__, llvmlite.__version__, numba_cuda.__version__)
+    digest.update(repr((tools, settings)).encode())
+    return digest.hexdigest()[:32] if files else ""
+
+
+def _is_source(file: Path) -> bool:
+    return file.suffix in (".py", ".pyc") and file.parent.name != "__pycache__" and file.is_file()
+
+
+# Taken at import: if the files change under a running process, its old code must not be stored as the new.
+_GENERATION = _digest_of_sources()
+
+
+def folder() -> Path:
+    chosen = os.environ.get("NUMBA_FEM_CACHE")
+    return Path(chosen or os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "numba-fem"))
+
+
+def _path(module: str, key: object) -> Path | None:
+    if not _GENERATION or module.partition(".")[0] not in _PACKAGES:  # its source is not in the digest
+        return None
+    return folder() / f"kernels-{_GENERATION}" / hashlib.sha256(repr((module, key)).encode()).hexdigest()
+
+
+def read(module: str, key: object) -> bytes | None:
+    path = _path(module, key)
+    with suppress(OSError):
+        stored = path.read_bytes() if path else b""
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    return None
+
+
+def write(module: str, key: object, content: bytes) -> None:
+    path = _path(module, key)
+    if path:
+        with suppress(OSError):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with replacing(path) as staged:
+                staged.write_bytes(hashlib.sha256(content).digest() + content)
+            _drop_old_generations(folder())
+
+
+@cache
+def _drop_old_generations(root: Path) -> None:
+    ours = [entry for entry in root.iterdir() if re.fullmatch("kernels-[0-9a-f]{32}", entry.name)]
+    for old in sorted(ours, key=lambda entry: entry.stat().st_mtime)[:-_GENERATIONS_KEPT]:
+        shutil.rmtree(old, ignore_errors=True)

@@ -1,0 +1,95 @@
+"""Which device a call runs on, and why a GPU cannot be used."""
+
+import os
+import re
+import threading
+import warnings
+from functools import cache
+
+from numba_fem.runtime import toolchain
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.driver import DriverError, api, check, device_count
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.gpu import Gpu, capability_of
+
+DeviceLike = str | Device | None
+
+_gpus: dict[int, Gpu] = {}
+_opening = threading.Lock()
+
+
+def get_device(device: DeviceLike = None) -> Device:
+    """The device named "cpu", "cuda" or "cuda:1". None means NUMBA_FEM_DEVICE, else the GPU if there is one.
+
+    >>> get_device("cpu")
+    cpu
+    """
+    if isinstance(device, Device):
+        return device
+    source = "device" if device is not None else "NUMBA_FEM_DEVICE"
+    name = str(device) if device is not None else os.environ.get(source) or _default_name()
+    if name == "cpu":
+        return CPU
+    match = re.fullmatch(r"cuda(?::([0-9]+))?", name)
+    if not match:
+        raise InputError(f'{source} must be "cpu", "cuda" or "cuda:N", not {name!r}')
+    return gpu(int(match[1] or 0))
+
+
+def gpu(ordinal: int) -> Gpu:
+    if ordinal not in _gpus:
+        with _opening:
+            problem = why_no_gpu(ordinal)
+            if problem:
+                raise InputError(f"cuda:{ordinal} cannot be used: {problem}")
+            if ordinal not in _gpus:
+                _gpus[ordinal] = Gpu(ordinal)
+    return _gpus[ordinal]
+
+
+@cache
+def _default_name() -> str:
+    problem = why_no_gpu(0)
+    if problem and not _why_no_card():
+        warnings.warn(f"running on the CPU, because the GPU cannot be used: {problem}", stacklevel=4)
+    return "cpu" if problem else "cuda"
+
+
+@cache
+def _why_no_card() -> str | None:
+    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0":
+        return "NUMBA_ENABLE_CUDASIM is set, so Numba only simulates a GPU"
+    try:
+        return None if device_count() else "the NVIDIA driver finds no GPU"
+    except DriverError as error:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        hint = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"
+        return f"the NVIDIA driver did not start: {error}{hint}"
+    except Exception:  # the loader's error type differs between versions of cuda-bindings
+        return "no NVIDIA driver was found (libcuda could not be loaded)"
+
+
+@cache
+def why_no_gpu(ordinal: int = 0) -> str | None:
+    """What keeps this card from being used, or None if nothing does."""
+    problem = _why_no_card()
+    if problem:
+        return problem
+    if ordinal >= device_count():
+        return f"this machine has {device_count()} GPU(s), numbered from 0"
+    driver_major = check(api.cuDriverGetVersion()) // 1000
+    capability = capability_of(check(api.cuDeviceGet(ordinal)))
+    if driver_major < 12:
+        return f"the driver supports CUDA {driver_major}, and 12 or later is needed"
+    fitting = 13 if driver_major >= 13 and capability >= (7, 5) else 12
+    remedy = f'run pip install ".[cuda{fitting}]" in the numba-fem source folder'
+    try:
+        compiler_major, supported = toolchain.versions()["nvJitLink"][0], toolchain.capabilities()
+    except Exception as error:  # as above
+        return f"the CUDA compiler libraries did not load ({str(error).splitlines()[0]}); {remedy}"
+    if compiler_major > driver_major:
+        return f"the compiler is CUDA {compiler_major}, but the driver supports only CUDA {driver_major}; {remedy}"
+    if capability not in supported:
+        return "the installed CUDA compiler does not support compute capability {}.{}; {}".format(*capability, remedy)
+    return None

@@ -1,0 +1,104 @@
+"""What the CPU and a GPU have in common. Code above the runtime is written against this alone."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import ForEach, Kernel, Late
+
+T = TypeVar("T")
+
+
+class Launch(Protocol):
+    """A kernel with its arguments bound. A call supplies the `Late` ones, and does not wait for a GPU."""
+
+    def __call__(self, late: tuple[Array, ...] = ()) -> None: ...
+
+
+class Device(ABC):
+    """Its arrays are flat and contiguous, and have `size`, `dtype` and slices."""
+
+    name: str
+    multiprocessors = 1  # of a GPU
+
+    @abstractmethod
+    def pick(self, cpu: T, gpu: T) -> T:
+        """Chooses between two forms of one operation."""
+
+    @abstractmethod
+    def empty(self, size: int, dtype: DTypeLike) -> Array: ...
+
+    @abstractmethod
+    def upload(self, array: NDArray[Any]) -> Array:
+        """A flat array on this device. On the CPU it may be `array` itself."""
+
+    @abstractmethod
+    def download(self, array: Array) -> NDArray[Any]:
+        """Waits for the work so far and gives a NumPy array. On the CPU it is `array` itself."""
+
+    @abstractmethod
+    def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
+        """Compiles `kernel`, or loads it from the cache, and packs its arguments for `count` items."""
+
+    @abstractmethod
+    def call(self, launches: Sequence[Launch], x: Array, out: Array) -> None:
+        """Runs launches whose late arguments are (x, out) on a user's arrays, as `interop.borrow` gave them."""
+
+    @abstractmethod
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        """A function that repeats the launches of `work`, on a GPU as one graph. Capturing runs nothing.
+
+        `work` must not allocate, copy or synchronise, and the arrays that it uses must outlive the result.
+        """
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def memory(self) -> tuple[int, int]:
+        """Bytes free for us, and bytes in all."""
+
+    def run(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> None:
+        self.bind(kernel, count, *args, shared_bytes=shared_bytes)()
+
+    def zeroing(self, *late: Late) -> Launch:
+        """A launch that zeroes the last of its late arguments."""
+        count = -(-late[-1].size // _ZEROS_AN_ITEM)
+        return self.bind(_zero_last, count, count, *late)
+
+    def zeros(self, size: int, dtype: DTypeLike) -> Array:
+        array = self.empty(size, dtype)
+        self.zeroing(*[Late(size, array.dtype)] * 2)((array, array))
+        return array
+
+    def require(self, needed: int, purpose: str, may_exist: bool = False) -> None:
+        """Refuses work that cannot fit, before any of it is done. `may_exist`: the user may have allocated it already."""
+        if needed > _NOT_WORTH_ASKING and needed > self.memory()[1 if may_exist else 0]:
+            raise self.too_large(needed, purpose)
+
+    def too_large(self, needed: int, purpose: str) -> InputError:
+        free = self.memory()[0]
+        return InputError(
+            f"not enough memory on {self.name}: {purpose} needs {needed:,} bytes ({needed / 1e9:.3g} GB), "
+            f"and {free:,} bytes ({free / 1e9:.3g} GB) are free"
+        )
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+_NOT_WORTH_ASKING = 1 << 24  # asking takes longer than a small problem does
+_ZEROS_AN_ITEM = 8  # with one, a GPU cannot start blocks fast enough to fill its memory bus
+
+
+@ForEach
+def _zero_last(item: int, count: int, x: Array, out: Array) -> None:
+    for part in range(_ZEROS_AN_ITEM):
+        index = item + part * count
+        if index < out.size:
+            out[np.uint64(index)] = 0

@@ -1,0 +1,60 @@
+"""Checked calls into the CUDA driver."""
+
+from functools import cache
+from typing import Any
+
+from cuda.bindings import driver as api
+
+__all__ = ["Context", "DriverError", "api", "attribute", "check", "device_count", "order_streams"]
+
+
+class DriverError(RuntimeError):
+    def __init__(self, status: Any) -> None:
+        text = api.cuGetErrorString(status)[1]
+        super().__init__(f"{status.name}: {text.decode() if text else 'no description'}")
+        self.status = status
+
+
+def check(answer: tuple[Any, ...]) -> Any:
+    """The value or values that a driver call gave after its status."""
+    if answer[0]:
+        raise DriverError(answer[0])
+    return answer[1] if len(answer) == 2 else answer[1:]
+
+
+@cache
+def device_count() -> int:
+    check(api.cuInit(0))
+    return int(check(api.cuDeviceGetCount()))
+
+
+def attribute(card: Any, name: str) -> int:
+    return int(check(api.cuDeviceGetAttribute(getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), card)))
+
+
+class Context:
+    """A card's primary context, the one that Numba, CuPy and PyTorch use. `with` makes it current, then restores."""
+
+    def __init__(self, card: Any) -> None:
+        self.handle = check(api.cuDevicePrimaryCtxRetain(card))
+        self._address = int(self.handle)
+
+    def is_current(self) -> bool:
+        return int(api.cuCtxGetCurrent()[1]) == self._address
+
+    def __enter__(self) -> None:
+        check(api.cuCtxPushCurrent(self.handle))
+
+    def __exit__(self, *_: object) -> None:
+        api.cuCtxPopCurrent()
+
+
+def order_streams(first: int, then: int) -> None:
+    """Makes later work on `then` wait for the work queued so far on `first`. The host does not wait."""
+    if first != then:
+        event = check(api.cuEventCreate(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            check(api.cuEventRecord(event, first))
+            check(api.cuStreamWaitEvent(then, event, 0))
+        finally:
+            api.cuEventDestroy(event)

@@ -1,0 +1,175 @@
+"""Users' arrays: NumPy, and CuPy, PyTorch and Numba device arrays, which are borrowed without a copy.
+
+`__cuda_array_interface__` takes several microseconds to build, and PyTorch's names no stream. So the libraries that we
+know are asked directly, and it serves the rest.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import cuda
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import DTypeLike, NDArray
+
+from numba_fem.runtime.array import DeviceArray
+from numba_fem.runtime.choice import gpu
+from numba_fem.runtime.driver import api, check, device_count, order_streams
+from numba_fem.runtime.errors import InputError
+
+Borrowed = DeviceArray | NDArray[Any]
+
+
+def borrow(array: Any) -> Borrowed:
+    """A view of a device array, or else a NumPy array (a view if `array` is already an array in host memory)."""
+    kind = type(array)
+    if kind not in _borrowers:
+        _borrowers[kind] = _borrower_for(kind)
+    return _borrowers[kind](array)
+
+
+def to_host(array: Any) -> NDArray[Any]:
+    view = borrow(array)
+    return gpu(view.ordinal).download(view) if isinstance(view, DeviceArray) else view
+
+
+def empty_like(array: Any, view: Borrowed) -> Any:
+    """A contiguous array of the library, place, shape and dtype of `array`, whose `borrow` is `view`."""
+    if isinstance(view, np.ndarray):
+        result = np.empty(view.shape, view.dtype)
+        return sys.modules["torch"].from_numpy(result) if _borrowers[type(array)] is _borrow_torch else result
+    borrower = _borrowers[type(array)]
+    if borrower is _borrow_torch:
+        return array.new_empty(view.shape)
+    if borrower is _borrow_cupy:
+        with array.device:
+            return sys.modules["cupy"].empty(view.shape, view.dtype)
+    device = gpu(view.ordinal)
+    ours = device.empty(view.size, view.dtype)
+    if isinstance(array, DeviceArray) and not view.stream:
+        ours.shape = view.shape
+        return ours
+    with device.context:
+        order_streams(0, view.stream)
+        result = cuda.from_cuda_array_interface({**ours.__cuda_array_interface__, "shape": view.shape, "stream": None}, ours)
+        if view.stream:
+            result.stream = array.stream if borrower is _borrow_numba else cuda.external_stream(view.stream)
+    return result
+
+
+def overlap(a: Borrowed, b: Borrowed) -> bool:
+    """Whether any byte belongs to both."""
+    if isinstance(a, DeviceArray) and isinstance(b, DeviceArray):
+        (low, high), (other_low, other_high) = a.byte_bounds(), b.byte_bounds()
+        if low >= other_high or other_low >= high:
+            return False
+        # Two columns of one matrix interleave but do not overlap. NumPy can tell, and reads no memory to do so.
+        return bool(np.shares_memory(_same_addresses(a), _same_addresses(b)))
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and bool(np.shares_memory(a, b))
+
+
+def _same_addresses(view: DeviceArray) -> NDArray[Any]:
+    return np.asarray(type("Addresses", (), {"__array_interface__": view.__cuda_array_interface__})())
+
+
+def float_type(dtype: DTypeLike | None) -> np.dtype[Any]:
+    """The NumPy dtype that a `dtype=` argument means. None is float64."""
+    try:
+        chosen = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
+    except TypeError:
+        chosen = None
+    if chosen is None or chosen not in (np.float32, np.float64):
+        raise InputError(f"dtype must be float32 or float64, not {dtype if chosen is None else chosen}")
+    return chosen
+
+
+def finite_numbers(values: Any, name: str) -> NDArray[np.float64]:
+    """A read-only float64 copy of numbers that a user gave, wherever they are."""
+    try:
+        array = to_host(values)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"{name} must be real numbers, not of dtype {array.dtype}")
+    array = np.array(array, np.float64, order="C")
+    require_finite(array, name)
+    array.flags.writeable = False
+    return array
+
+
+def require_finite(array: NDArray[Any], name: str) -> None:
+    if not np.isfinite(array).all():
+        where = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise InputError(f"{name}{where or ''} is {array[tuple(where)]}; it must be finite, not NaN or infinity")
+
+
+_borrowers: dict[type, Callable[[Any], Borrowed]] = {DeviceArray: lambda array: array}
+_torch_dtypes: dict[Any, np.dtype[Any]] = {}
+
+
+def _borrower_for(kind: type) -> Callable[[Any], Borrowed]:
+    for library, class_name, borrower in (("torch", "Tensor", _borrow_torch), ("cupy", "ndarray", _borrow_cupy)):
+        if issubclass(kind, getattr(sys.modules.get(library), class_name, ())):
+            return borrower
+    return _borrow_numba if hasattr(kind, "__cuda_ndarray__") else _borrow_other
+
+
+def _borrow_torch(tensor: Any) -> Borrowed:
+    if tensor.requires_grad:
+        raise InputError("the tensor requires gradients, which would be lost: pass tensor.detach()")
+    if tensor.dtype not in _torch_dtypes:
+        try:
+            _torch_dtypes[tensor.dtype] = np.dtype(str(tensor.dtype).removeprefix("torch."))
+        except TypeError:
+            raise InputError(f"tensors of dtype {tensor.dtype} are not supported") from None
+    if not tensor.is_cuda:
+        return _borrow_other(tensor)
+    dtype, ordinal, strides = _torch_dtypes[tensor.dtype], tensor.get_device(), None
+    if not tensor.is_contiguous():
+        if tensor.is_neg():
+            raise InputError("the tensor is a lazily negated view: pass tensor.resolve_neg()")
+        strides = tuple(step * dtype.itemsize for step in tensor.stride())
+    stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal)
+    return DeviceArray(tensor.data_ptr(), tensor.shape, tensor.numel(), dtype, ordinal, tensor, stream, strides)
+
+
+def _borrow_cupy(array: Any) -> Borrowed:
+    data = array.data
+    stream = sys.modules["cupy"].cuda.get_current_stream(data.device_id).ptr
+    strides = None if array.flags.c_contiguous else array.strides
+    return DeviceArray(data.ptr, array.shape, array.size, array.dtype, data.device_id, array, stream, strides)
+
+
+def _borrow_numba(array: Any) -> Borrowed:
+    if isinstance(array, np.ndarray) or not hasattr(array, "gpu_data"):  # mapped memory, or the simulator's
+        return _borrow_other(array)
+    pointer = array.device_ctypes_pointer.value or 0
+    stream = int(array.stream.handle) if array.stream else 0
+    strides = None if array.flags["C_CONTIGUOUS"] else array.strides
+    return DeviceArray(pointer, array.shape, int(array.size), array.dtype, _ordinal_of(pointer), array, stream, strides)
+
+
+def _borrow_other(array: Any) -> Borrowed:
+    interface = None if isinstance(array, np.ndarray) else getattr(array, "__cuda_array_interface__", None)
+    if interface is None:
+        if np.ma.is_masked(array):
+            raise InputError("the array has masked entries: fill them first")
+        try:
+            return np.asarray(array)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"not an array of numbers with rows of one length ({error})") from None
+    (pointer, read_only), shape = interface["data"], tuple(interface["shape"])
+    dtype, strides = np.dtype(interface["typestr"]), interface.get("strides")
+    if strides is not None and as_strided(np.empty(0, dtype), shape, strides).flags.c_contiguous:
+        strides = None
+    stream = 0 if interface.get("stream") in (None, 1) else interface["stream"]
+    ordinal = _ordinal_of(pointer)
+    return DeviceArray(pointer, shape, math.prod(shape), dtype, ordinal, array, stream, strides, not read_only)
+
+
+def _ordinal_of(pointer: int) -> int:
+    if device_count() == 1 or not pointer:
+        return 0
+    return int(check(api.cuPointerGetAttribute(api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)))

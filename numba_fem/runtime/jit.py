@@ -1,0 +1,78 @@
+"""Functions that compile into CPU and GPU kernels alike, and stay callable from Python for the simulator."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from numba import extending, types
+from numba.core.typing import templates
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Inside a kernel a value's Numba type depends on the machine and the precision, so these names only document.
+Array = Any
+Real = Any  # float32, float64, or SIMD lanes of either
+Vec = Any  # a few Reals: see vec.py
+
+# Takes the argument types. Gives the result's type and emit(context, builder, *values), or None if they do not fit.
+Definition = Callable[..., tuple[Any, Callable[..., Any]] | None]
+
+
+def jitable(function: F) -> F:
+    """Like Numba's `register_jitable`, but always inlined and without reference counting.
+
+    A call or a count left in a hot loop would keep values out of registers.
+    """
+    name_by_closure(function)
+
+    def implementation(*args: Any) -> F:
+        return function
+
+    on_cpu = {"forceinline": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+    extending.overload(function, jit_options=on_cpu, strict=False, target="cpu")(implementation)
+    extending.overload(function, jit_options={"forceinline": True}, strict=False, target="cuda")(implementation)
+    return function
+
+
+def name_by_closure(function: Callable[..., Any]) -> None:
+    """Gives each specialisation of a nested function its own name.
+
+    Cache keys and linker symbols both come from the name, so two closures must never share one.
+    """
+    captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    if captured:
+        names = [f"{item.__module__}.{item.__qualname__}" if callable(item) else repr(item) for item in captured]
+        if any(" at 0x" in name for name in names):
+            raise TypeError(f"{function.__qualname__} captures a value with no stable name: {names}")
+        function.__qualname__ += "_" + hashlib.sha256(repr(names).encode()).hexdigest()[:16]
+
+
+def emitted(definition: Definition, *patterns: tuple[Any, ...]) -> Callable[[F], F]:
+    """Makes compiled calls of the decorated function emit LLVM IR in place. Its own body is the Python twin.
+
+    `patterns` restricts the argument types, for operators that Numba also implements.
+    """
+
+    def generic(self: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        found = definition(*args)
+        return found and templates.signature(found[0], *args)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        found = definition(*signature.args)
+        assert found is not None
+        result = found[1](context, builder, *values)
+        return context.get_dummy_value() if result is None else result
+
+    def register(function: F) -> F:
+        members = {"key": staticmethod(function), "generic": generic, "prefer_literal": True, "__module__": __name__}
+        template = type("Emitted", (templates.AbstractTemplate,), members)
+        templates.infer_global(function, types.Function(template))
+        for pattern in patterns or [(types.VarArg(types.Any),)]:
+            extending.lower_builtin(function, *pattern)(lower)
+        return function
+
+    return register
+
+
+def targets_gpu(context: Any) -> bool:
+    return type(context).__name__.startswith("CUDA")

@@ -1,0 +1,74 @@
+"""The two kinds of kernel. A device compiles them for the types of the arguments that they are bound to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import cuda, from_dtype, types
+
+from numba_fem.runtime.jit import jitable, name_by_closure
+
+
+class ForEach:
+    """Work on independent items: `body(item, *args)` runs under `prange` on the CPU, and a thread an item on a GPU."""
+
+    def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (128,)) -> None:
+        self.source = jitable(body)
+        self.bounds = bounds
+
+        def a_thread_an_item(count: int, args: tuple[Any, ...]) -> None:
+            item = cuda.grid(1)
+            if item < count:
+                body(item, *args)
+
+        a_thread_an_item.__qualname__ = body.__qualname__  # the name that profilers show
+        self.on_gpu = cuda.jit(a_thread_an_item)
+
+    def configure(self, count: int, args: tuple[Any, ...]) -> tuple[int, tuple[Any, ...]]:
+        """The number of blocks, and the arguments of `on_gpu`."""
+        return -(-count // self.bounds[0]), (count, args)
+
+
+class Blocks:
+    """A `@cuda.jit` kernel whose threads cooperate, launched with one block an item. It has no CPU form.
+
+    `bounds` is the threads of a block and, optionally, how many blocks a multiprocessor must have registers for.
+    """
+
+    def __init__(self, kernel: Any, bounds: tuple[int, ...]) -> None:
+        self.source = kernel.py_func
+        self.bounds = bounds
+        self.on_gpu = kernel
+        name_by_closure(self.source)
+
+    def configure(self, count: int, args: tuple[Any, ...]) -> tuple[int, tuple[Any, ...]]:
+        return count, args
+
+
+Kernel = ForEach | Blocks
+
+
+@dataclass(frozen=True)
+class Late:
+    """Stands for a flat array that each call of a launch supplies. Late arguments come last."""
+
+    size: int
+    dtype: np.dtype[Any]
+
+
+def flattened(args: tuple[Any, ...]) -> list[Any]:
+    return [leaf for arg in args for leaf in (flattened(arg) if isinstance(arg, tuple) else [arg])]
+
+
+def type_of(argument: Any) -> Any:
+    """The Numba type of a kernel argument: an int, a NumPy scalar, a flat contiguous array, or a (named) tuple of these."""
+    if isinstance(argument, tuple):
+        return types.BaseTuple.from_types([type_of(item) for item in argument], type(argument))
+    if isinstance(argument, np.generic):
+        return from_dtype(argument.dtype)
+    if isinstance(argument, int):
+        return types.int64
+    if isinstance(argument, np.ndarray) and not (argument.ndim == 1 and argument.flags.c_contiguous):
+        raise TypeError("kernels take flat contiguous arrays")
+    return from_dtype(argument.dtype)[::1]

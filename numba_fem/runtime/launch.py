@@ -1,0 +1,111 @@
+"""GPU launches with their arguments packed once, and graphs of them. Numba's dispatcher costs eight times as much."""
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.driver import Context, DriverError, api, check
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import Late, flattened
+
+_DATA_WORD = 4  # of the seven that Numba passes for a flat array
+
+
+class _Recording(threading.local):
+    graph: "Graph | None" = None
+
+
+_recording = _Recording()
+
+
+def _pack(args: tuple[Any, ...]) -> tuple[list[int], list[int]]:
+    """A word for each kernel parameter, and the words where the late pointers go."""
+    words: list[int] = []
+    late: list[int] = []
+    for arg in flattened(args):
+        if isinstance(arg, int | np.generic):
+            words.append(int.from_bytes((np.int64(arg) if isinstance(arg, int) else arg).tobytes(), "little"))
+            continue
+        if isinstance(arg, Late):
+            late.append(len(words) + _DATA_WORD)
+        pointer = 0 if isinstance(arg, Late) else arg.pointer
+        words += [0, 0, arg.size, arg.dtype.itemsize, pointer, arg.size, arg.dtype.itemsize]
+    return words, late
+
+
+class GpuLaunch:
+    def __init__(
+        self, context: Context, function: Any, blocks: int, threads: int, shared_bytes: int, args: tuple[Any, ...]
+    ) -> None:
+        words, self._late = _pack(args)
+        self._args = args  # keeps the arrays alive
+        self._words = (ctypes.c_uint64 * len(words))(*words)
+        first = ctypes.addressof(self._words)
+        self._addresses = (ctypes.c_void_p * len(words))(*range(first, first + 8 * len(words), 8))
+        self._parameters = ctypes.addressof(self._addresses)
+        self._context, self._function = context, function
+        self._blocks, self._threads, self._shared_bytes = blocks, threads, shared_bytes
+        self._patching = threading.Lock()
+
+    def __call__(self, late: tuple[Array, ...] = ()) -> None:
+        with self._context:
+            self.enqueue(late, 0)
+
+    def enqueue(self, late: tuple[Array, ...], stream: int) -> None:
+        """The context must be current."""
+        if not self._blocks:
+            return
+        with self._patching:
+            for word, array in zip(self._late, late, strict=True):
+                self._words[word] = array.pointer
+            if _recording.graph is not None:
+                _recording.graph.append(self._as_node(), (self, late))
+                return
+            (status,) = api.cuLaunchKernel(
+                self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, self._parameters, 0
+            )
+        if status:
+            raise DriverError(status)
+
+    def _as_node(self) -> Any:
+        node = api.CUDA_KERNEL_NODE_PARAMS()
+        node.func = self._function
+        node.gridDimX, node.gridDimY, node.gridDimZ = self._blocks, 1, 1
+        node.blockDimX, node.blockDimY, node.blockDimZ = self._threads, 1, 1
+        node.sharedMemBytes = self._shared_bytes
+        node.kernelParams = self._parameters
+        return node
+
+
+class Graph:
+    """The launches that `work` makes in this thread, chained into a CUDA graph that a call replays.
+
+    Nodes are added directly. The driver's stream capture would break whenever another thread synchronised.
+    """
+
+    def __init__(self, context: Context, work: Callable[[], None]) -> None:
+        self._context = context
+        self._last: list[Any] = []
+        self._kept_alive: list[object] = []
+        with context:
+            self._graph = check(api.cuGraphCreate(0))
+            _recording.graph = self
+            try:
+                work()
+                self._executable = check(api.cuGraphInstantiate(self._graph, 0))
+            finally:
+                _recording.graph = None
+                api.cuGraphDestroy(self._graph)
+        weakref.finalize(self, api.cuGraphExecDestroy, self._executable).atexit = False
+
+    def append(self, node: Any, uses: object) -> None:
+        self._last = [check(api.cuGraphAddKernelNode(self._graph, self._last or None, len(self._last), node))]
+        self._kept_alive.append(uses)
+
+    def __call__(self) -> None:
+        with self._context:
+            check(api.cuGraphLaunch(self._executable, 0))

@@ -1,0 +1,63 @@
+"""GPU memory from the driver's stream-ordered pool, which makes a repeated allocation a matter of microseconds."""
+
+import threading
+import weakref
+from typing import Any
+
+from numba_fem.runtime.driver import Context, api, attribute, check
+
+_Attribute = api.CUmemPool_attribute
+
+
+class Block:
+    """Owns an allocation, which returns to the pool with the last reference."""
+
+    def __init__(self, pointer: int) -> None:
+        self.pointer = pointer
+
+
+class Pool:
+    """Allocates and frees in the order of the default stream. Cards without pools (some virtual ones) do without."""
+
+    def __init__(self, card: Any, context: Context) -> None:
+        self._context = context
+        self._handle = None
+        self._freeing = threading.RLock()
+        self.used_on_other_streams = False
+        if attribute(card, "MEMORY_POOLS_SUPPORTED"):
+            properties = api.CUmemPoolProps()
+            properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+            properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+            properties.location.id = int(card)
+            with context:
+                self._handle = check(api.cuMemPoolCreate(properties))
+                # The pool may hold this much after a synchronisation; the rest goes back for other libraries.
+                kept = api.cuuint64_t(check(api.cuDeviceTotalMem(card)) // 8)
+                check(api.cuMemPoolSetAttribute(self._handle, _Attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, kept))
+
+    def allocate(self, nbytes: int) -> Block:
+        nbytes = max(nbytes, 1)
+        with self._context:
+            answer = api.cuMemAlloc(nbytes) if self._handle is None else api.cuMemAllocFromPoolAsync(nbytes, self._handle, 0)
+        block = Block(int(check(answer)))
+        weakref.finalize(block, self._free, block.pointer).atexit = False
+        return block
+
+    def _free(self, pointer: int) -> None:
+        with self._context, self._freeing:
+            if self.used_on_other_streams:  # a kernel there may still be reading the block
+                self.used_on_other_streams = False
+                api.cuCtxSynchronize()
+            if self._handle is None:
+                api.cuMemFree(pointer)
+            else:
+                api.cuMemFreeAsync(pointer, 0)
+
+    def _read(self, quantity: Any) -> int:
+        return 0 if self._handle is None else int(check(api.cuMemPoolGetAttribute(self._handle, quantity)))
+
+    def bytes_in_use(self) -> int:
+        return self._read(_Attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
+
+    def bytes_idle(self) -> int:
+        return self._read(_Attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) - self.bytes_in_use()

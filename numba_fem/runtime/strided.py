@@ -1,0 +1,49 @@
+"""Copies between a strided device array of one or two dimensions and a flat one."""
+
+from typing import Any
+
+from numba_fem.runtime.array import DeviceArray
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.jit import Array, jitable
+from numba_fem.runtime.kernel import ForEach
+
+Layout = tuple[int, int, int, int]  # the first entry's place, columns, row step and column step, in entries
+
+
+def contiguous(device: Device, array: DeviceArray) -> Array:
+    if array.strides is None:
+        return array
+    flat = device.empty(array.size, array.dtype)
+    device.run(_gather, array.size, *_span_and_layout(array), flat)
+    return flat
+
+
+def copy_into(device: Device, flat: Array, array: DeviceArray) -> None:
+    device.run(_scatter, array.size, *_span_and_layout(array), flat)
+
+
+def _span_and_layout(array: DeviceArray) -> tuple[Any, ...]:
+    assert array.strides is not None
+    itemsize = array.dtype.itemsize
+    low, high = array.byte_bounds()
+    size = (high - low) // itemsize
+    span = DeviceArray(low, (size,), size, array.dtype, array.ordinal, array.owner)
+    columns = array.shape[1] if len(array.shape) == 2 else 1
+    steps = array.strides[0] // itemsize, array.strides[-1] // itemsize
+    return span, ((array.pointer - low) // itemsize, columns, *steps)
+
+
+@jitable
+def _place(index: int, layout: Layout) -> int:
+    first, columns, row_step, column_step = layout
+    return first + index // columns * row_step + index % columns * column_step
+
+
+@ForEach
+def _gather(index: int, span: Array, layout: Layout, flat: Array) -> None:
+    flat[index] = span[_place(index, layout)]
+
+
+@ForEach
+def _scatter(index: int, span: Array, layout: Layout, flat: Array) -> None:
+    span[_place(index, layout)] = flat[index]

@@ -1,0 +1,81 @@
+"""Python to PTX to machine code. Needs the CUDA compiler libraries, but no GPU."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numba import cuda
+from numba.core.compiler_lock import global_compiler_lock
+
+if not hasattr(np, "row_stack"):  # numba-cuda 0.30 refers to it at its first compile; NumPy 2.5 removed it
+    np.row_stack = np.vstack  # type: ignore[attr-defined, unused-ignore]
+
+Capability = tuple[int, int]
+
+
+@contextmanager
+def _compiling_for(capability: Capability) -> Iterator[None]:
+    """numba-cuda compiles a kernel's helpers for its own current device, which may be another card or none."""
+    from numba.cuda import dispatcher
+
+    with global_compiler_lock:
+        original = dispatcher.get_current_device
+        dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
+        try:
+            yield
+        finally:
+            dispatcher.get_current_device = original
+
+
+def to_ptx(
+    function: Callable[..., None], signature: tuple[Any, ...], capability: Capability, bounds: tuple[int, ...]
+) -> str:
+    """`bounds` is the most threads of a block and, optionally, the fewest blocks that a multiprocessor must fit."""
+    with _compiling_for(capability):
+        ptx, _ = cuda.compile_ptx(function, signature, cc=capability, launch_bounds=bounds)
+    return str(ptx)
+
+
+def entry_name(ptx: str) -> str:
+    (name,) = re.findall(r"\.entry\s+([\w$]+)", ptx)
+    return str(name)
+
+
+def to_cubin(ptx: str, capability: Capability) -> bytes:
+    """Assembles here, since a driver older than the compiler refuses its PTX but runs its machine code."""
+    from cuda.bindings import nvjitlink
+
+    linker = nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)])
+    try:
+        text = ptx.encode() + b"\0"
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        raise RuntimeError(f"could not assemble {entry_name(ptx)}: {log.decode(errors='replace')}") from error
+    finally:
+        nvjitlink.destroy(linker)
+    return bytes(cubin)
+
+
+@cache
+def versions() -> dict[str, tuple[int, ...]]:
+    """The versions of the compiler libraries. Raises whatever their loaders raise if one is missing."""
+    from cuda.bindings import nvjitlink
+    from numba.cuda.cudadrv import nvrtc, nvvm
+
+    nvvm.NVVM()
+    return {"NVRTC": tuple(nvrtc._get_nvrtc_version()), "nvJitLink": tuple(nvjitlink.version())}
+
+
+def capabilities() -> list[Capability]:
+    from numba.cuda.cudadrv import nvrtc
+
+    return list(nvrtc.get_supported_ccs())

@@ -1,0 +1,1 @@
+"""Independent answers in float64, from NumPy and SciPy alone."""

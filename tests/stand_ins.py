@@ -1,0 +1,59 @@
+"""Two devices that take the GPU's side of every choice on a machine that has none."""
+
+import numpy as np
+
+from numba_fem.runtime import toolchain
+from numba_fem.runtime.cpu import Cpu
+from numba_fem.runtime.kernel import Blocks, Late, type_of
+
+
+class StandIn(Cpu):
+    multiprocessors = 2
+
+    def __init__(self):
+        self.kernels = set()
+
+    def pick(self, cpu, gpu):
+        return gpu
+
+    def empty(self, size, dtype):
+        """Poisoned, so that an entry that no kernel writes shows."""
+        return np.full(size, np.nan if np.dtype(dtype).kind == "f" else 77, dtype)
+
+
+class Simulator(StandIn):
+    """Runs each `@cuda.jit` kernel in Numba's simulator. Needs NUMBA_ENABLE_CUDASIM=1 before Numba is imported."""
+
+    name = "simulator"
+
+    def bind(self, kernel, count, *args, shared_bytes=0):
+        early = tuple(arg for arg in args if not isinstance(arg, Late))
+        # A Python thread stands for each GPU thread, so small blocks are used where the kernel allows.
+        threads = kernel.bounds[0] if isinstance(kernel, Blocks) else 8
+
+        def launch(late=()):
+            blocks, arguments = kernel.configure(count, early + late)
+            if not isinstance(kernel, Blocks):
+                blocks = -(-count // threads)
+            self.kernels.add(kernel)
+            kernel.on_gpu[blocks, threads, 0, shared_bytes](*arguments)
+
+        return launch
+
+
+class Compiler(StandIn):
+    """Compiles each kernel for a card. Those with a CPU form also run, so that set-up gets its sizes."""
+
+    name = "compiler"
+
+    def __init__(self, capability):
+        super().__init__()
+        self.capability = capability
+        self.ptx = {}
+
+    def bind(self, kernel, count, *args, shared_bytes=0):
+        key = kernel, tuple(map(type_of, kernel.configure(count, args)[1]))
+        if key not in self.ptx:
+            self.ptx[key] = toolchain.to_ptx(kernel.on_gpu.py_func, key[1], self.capability, kernel.bounds)
+            self.kernels.add(kernel)
+        return (lambda late=(): None) if isinstance(kernel, Blocks) else super().bind(kernel, count, *args)
