@@ -1,8 +1,32 @@
-"""Finite elements on a CUDA GPU or the CPU, in Numba."""
+"""Finite elements on a CUDA GPU or the CPU, with every kernel written in Numba."""
 
+from numba_fem.analysis.conditions import Fixed, Flux, Force, Temperature, Traction
+from numba_fem.analysis.solve import solve
 from numba_fem.assembly.operators import assemble, assemble_matvec, matrix_free
 from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix
 from numba_fem.mesh.box import box
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.reading import read_mesh
 from numba_fem.runtime.errors import ConvergenceError, InputError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Conductive",
+    "ConvergenceError",
+    "Elastic",
+    "ElementMatrix",
+    "Fixed",
+    "Flux",
+    "Force",
+    "InputError",
+    "Mesh",
+    "Temperature",
+    "Traction",
+    "assemble",
+    "assemble_matvec",
+    "box",
+    "matrix_free",
+    "read_mesh",
+    "solve",
+]

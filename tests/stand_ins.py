@@ -8,13 +8,11 @@ from numba_fem.runtime.kernel import Blocks, Late, type_of
 
 
 class StandIn(Cpu):
-    multiprocessors = 2
-
     def __init__(self):
         self.kernels = set()
 
     def pick(self, cpu, gpu):
-        return gpu
+        return cpu if isinstance(gpu, int) else gpu  # a number is a batch size, and these devices are slow
 
     def empty(self, size, dtype):
         """Poisoned, so that an entry that no kernel writes shows."""

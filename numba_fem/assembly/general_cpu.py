@@ -89,7 +89,15 @@ def _group_product(physics: Physics, lanes: int) -> ForEach:
     corner_points, corner_values = at_corners(point), at_corners(value)
 
     def group_product(
-        item: int, groups: Array, cell_count: int, corners: Array, points: Array, per_unit: float, moduli: Moduli, x: Array, out: Array
+        item: int,
+        groups: Array,
+        cell_count: int,
+        corners: Array,
+        points: Array,
+        per_unit: float,
+        moduli: Moduli,
+        x: Array,
+        out: Array,
     ) -> None:
         first = groups[item] * _GROUP_CELLS
         for cell in range(first, min(first + _GROUP_CELLS, cell_count), lanes):

@@ -1,10 +1,9 @@
 """The matrix-free product on any hex8 mesh, on a GPU."""
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import int32, uint32
 
 from numba_fem.assembly.moduli import Moduli, moduli_of, upload_moduli
 from numba_fem.assembly.patches import build_patches, local_points
@@ -13,49 +12,62 @@ from numba_fem.elements.physics import Physics
 from numba_fem.mesh.corners import at_corners
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import atomic_add, load, load_padded, padded_width, store_padded, tail
+from numba_fem.runtime.access import atomic_add, load, load_padded, padded_width, store, store_padded, tail
 from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Vec, jitable
+from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks, Late
-from numba_fem.runtime.vec import filled
+from numba_fem.runtime.vec import filled, vec
 
-_PATCH_CELLS = 128  # at most: the 1,024 nodes of 128 loose cells fill 48 KB of shared memory
+_PATCH_CELLS = 128
 _RESIDENT_BLOCKS = {4: 4, 8: 2}  # by the size of a real: the most that leave a thread enough registers
-
 _MODE = 0
+
 BYTES_A_CELL = 300  # the mesh, the patches and their set-up
+
+_WORD = np.dtype(uint32)
+Three = tuple[Any, Any, Any]
+
+
+class _Layout(NamedTuple):
+    cell_count: int
+    patch_count: int
+    room: int  # nodes that shared memory holds
+    starts: Array
+    nodes: Array
+    corners: Array
+    points: Array
 
 
 def launches(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> list[Launch]:
     patches = mesh.kept(("patches", device), lambda: build_patches(device, mesh, _PATCH_CELLS))
     points = mesh.kept(("patch points", device, dtype), lambda: local_points(device, dtype, mesh, patches))
     moduli = upload_moduli(device, dtype, mesh, material, material.cell_scaling(mesh.length_unit), patches.order)
-    components = material.physics.components
+    components, resident = material.physics.components, _RESIDENT_BLOCKS[dtype.itemsize]
+    count = patches.starts.size - 1
+    room = max(-(-patches.most_nodes // 4) * 4, 3 * _PATCH_CELLS)  # each part starts on a 16-byte boundary
+    sizes = int32(mesh.cell_count), int32(count), int32(room)
+    layout = _Layout(*sizes, patches.starts, patches.nodes, patches.corners, points)
+    node_bytes = 8 + (padded_width(3, dtype.itemsize) + padded_width(components, dtype.itemsize)) * dtype.itemsize
     vector = Late(mesh.node_count * components, dtype)
-    node_bytes = (padded_width(3, dtype.itemsize) + padded_width(components, dtype.itemsize)) * dtype.itemsize
+    kernel = _patch_product(material.physics, dtype, _PATCH_CELLS, resident, _MODE)
+    at_once = resident * device.multiprocessors
+    waves = -(-count // (at_once * (_PATCH_CELLS - 2)))  # a block has a span a thread, and looks two ahead
+    blocks = min(count, waves * at_once)
     product = device.bind(
-        _patch_product(material.physics, dtype, _PATCH_CELLS, _RESIDENT_BLOCKS[dtype.itemsize], _MODE),
-        patches.starts.size - 1,
-        *(mesh.cell_count, patches.starts, patches.nodes, patches.corners, points, moduli, vector, vector),
-        shared_bytes=_even(patches.most_nodes) * node_bytes,
+        kernel, blocks, layout, moduli, vector, vector, shared_bytes=8 * _PATCH_CELLS + room * node_bytes
     )
     return [device.zeroing(vector, vector), product]
-
-
-@jitable
-def _even(count: int) -> int:
-    """Rounds up, to keep what follows `count` points in shared memory on a 16-byte boundary."""
-    return count + (count & 1)
 
 
 @cache
 def _patch_product(physics: Physics, dtype: np.dtype[Any], threads: int, resident: int, mode: int) -> Blocks:
     components, action = physics.components, physics.on_cell
     point_width, value_width = padded_width(3, dtype.itemsize), padded_width(components, dtype.itemsize)
+    words = 8 // dtype.itemsize  # reals in two words
 
     @jitable
-    def local_node(corner: int, source: tuple[Array, int]) -> Any:
-        return load(source[0], source[1] + corner * threads, 1)[0]
+    def local_node(corner: int, corners: Array) -> Any:
+        return load(corners, corner * threads, 1)[0]
 
     @jitable
     def point(corner: int, source: tuple[Array, Any]) -> Vec:
@@ -68,80 +80,120 @@ def _patch_product(physics: Physics, dtype: np.dtype[Any], threads: int, residen
     local_nodes, corner_points, corner_values = at_corners(local_node), at_corners(point), at_corners(value)
 
     @jitable
-    def three(local: int, count: int) -> tuple[int, int, int]:
-        """A thread moves three nodes at once, so that their waits for memory overlap. Past the end it rereads one."""
-        second, third = int32(local + threads), int32(local + 2 * threads)
-        return local, second if second < count else local, third if third < count else local
+    def share(span: Vec, thread: int) -> Three:
+        """The three local nodes that a thread fetches. Past the end of the patch it fetches the last again."""
+        start, last = span[0], int32(span[1] - 1)
+        return (
+            uint32(start + min(thread, last)),
+            uint32(start + min(int32(thread + threads), last)),
+            uint32(start + min(int32(thread + 2 * threads), last)),
+        )
 
     @jitable
-    def fetch(local: int, nodes: Array, points: Array, x: Array) -> tuple[Vec, Vec]:
-        return load_padded(points, local, 3), load(x, load(nodes, local, 1)[0], components)
+    def fetch_nodes(layout: _Layout, span: Vec, thread: int) -> Three:
+        a, b, c = share(span, thread)
+        return load(layout.nodes, a, 1), load(layout.nodes, b, 1), load(layout.nodes, c, 1)
 
     @jitable
-    def add_to(out: Array, node: int, force: Vec) -> None:
-        for component in range(components):
-            atomic_add(out, node * components + component, force[component])
+    def keep_nodes(listed: Array, nodes: Three, thread: int) -> None:
+        for which in range(3):
+            store(listed, int32(thread + which * threads), nodes[which])
+
+    @jitable
+    def fetch_inputs(layout: _Layout, x: Array, span: Vec, listed: Array, thread: int) -> tuple[Three, Three]:
+        a, b, c = share(span, thread)
+        mine = tail(listed, thread)
+        i, j, k = load(mine, 0, 1)[0], load(mine, threads, 1)[0], load(mine, 2 * threads, 1)[0]
+        points = load_padded(layout.points, a, 3), load_padded(layout.points, b, 3), load_padded(layout.points, c, 3)
+        return points, (load(x, i, components), load(x, j, components), load(x, k, components))
+
+    @jitable
+    def fetch_cell(layout: _Layout, moduli: Moduli, patch: int, thread: int) -> tuple[Any, Any]:
+        cell = uint32(
+            min(int32(patch * threads + thread), int32(layout.cell_count - 1))
+        )  # spare threads repeat the last
+        return local_nodes(tail(layout.corners, uint32(cell + cell // threads * 7 * threads))), moduli_of(moduli, cell)
 
     @cuda.jit
-    def patch_product(
-        cell_count: int, starts: Array, nodes: Array, corners: Array, points: Array, moduli: Moduli, x: Array, out: Array
-    ) -> None:
-        """A block takes a patch and a thread a cell. Nodes pass through shared memory both ways, so each is read and
-        added to once a patch, not once a cell.
+    def patch_product(layout: _Layout, moduli: Moduli, x: Array, out: Array) -> None:
+        """A block takes patch after patch, and a thread a cell of each. Nodes pass through shared memory both ways,
+        so each is read and added to once a patch, not once a cell.
+
+        Registers leave room for few warps, too few to hide the wait for memory. So while a block sums one patch's
+        forces, it fetches the inputs of the next and the node list of the one after.
         """
-        thread, patch = int32(cuda.threadIdx.x), cuda.blockIdx.x
-        start = load(starts, patch, 1)[0]
-        count = int32(load(starts, patch + 1, 1)[0] - start)
-        nodes, points = tail(nodes, start), tail(points, start * point_width)
-        cell = min(int32(patch * threads + thread), int32(cell_count - 1))  # spare threads repeat the last cell
-        first_corner = 7 * threads * patch + cell
-        mine = local_nodes((corners, first_corner))
-        modulus, ratio = moduli_of(moduli, cell)
-        staged_points = cuda.shared.array(0, dtype)
-        staged = tail(staged_points, _even(count) * point_width)
+        spans = cuda.shared.array(0, _WORD)  # the first local node and the node count of each of this block's patches
+        lists = tail(spans, 2 * threads)  # the mesh's nodes in this patch and in the next
+        points = tail(cuda.shared.array(0, dtype), int32((threads + layout.room) * words))
+        values = tail(points, int32(layout.room * point_width))
+        thread, stride = int32(cuda.threadIdx.x), cuda.gridDim.x
+        bounds = load(tail(layout.starts, min(cuda.blockIdx.x + thread * stride, layout.patch_count - 1)), 0, 2)
+        store(spans, thread, vec(bounds[0], bounds[1] - bounds[0]))
+        cuda.syncthreads()
+        patch, turn = int32(cuda.blockIdx.x), int32(0)
+        keep_nodes(lists, fetch_nodes(layout, load(spans, 0, 2), thread), thread)
+        inputs, next_cell = (
+            fetch_inputs(layout, x, load(spans, 0, 2), lists, thread),
+            fetch_cell(layout, moduli, patch, thread),
+        )
+        next_nodes = fetch_nodes(layout, load(spans, 1, 2), thread)
 
-        local = thread
-        while local < count:
-            at = three(local, count)
-            fetched = fetch(at[0], nodes, points, x), fetch(at[1], nodes, points, x), fetch(at[2], nodes, points, x)
+        while patch < layout.patch_count:
+            listed, next_listed = (
+                tail(lists, int32((turn & 1) * layout.room)),
+                tail(lists, int32((~turn & 1) * layout.room)),
+            )
+            count, (mine, (modulus, ratio)) = int32(load(spans, turn, 2)[1]), next_cell
+            if mode & 2:
+                modulus, ratio = fetch_cell(layout, moduli, patch, thread)[1]
+            keep_nodes(next_listed, next_nodes, thread)
             for which in range(3):
-                store_padded(staged_points, at[which], fetched[which][0])
-                store_padded(staged, at[which], fetched[which][1])
-            local = int32(local + 3 * threads)
-        cuda.syncthreads()
-
-        forces = action(corner_points((staged_points, mine)), corner_values((staged, mine)), modulus, ratio, moduli.table)
-        cuda.syncthreads()
-        mine = local_nodes((corners, first_corner))  # cheaper than holding eight registers
-        local = thread
-        while local < count:
-            store_padded(staged, local, filled(forces[0], 0))
-            local = int32(local + threads)
-        cuda.syncthreads()
-        for corner in range(8):
-            if cell == int32(patch * threads + thread):
-                store_padded(staged, mine[corner], load_padded(staged, mine[corner], components) + forces[corner])
+                store_padded(points, int32(thread + which * threads), inputs[0][which])
+                store_padded(values, int32(thread + which * threads), inputs[1][which])
+            local = int32(thread + 3 * threads)
+            while local < count:  # a scattered patch has more nodes than were fetched
+                at = uint32(load(spans, turn, 2)[0] + local)
+                node = load(layout.nodes, at, 1)
+                store(listed, local, node)
+                store_padded(points, local, load_padded(layout.points, at, 3))
+                store_padded(values, local, load(x, node[0], components))
+                local = int32(local + threads)
             cuda.syncthreads()
 
-        local = thread
-        if mode == 1:
-            count = int32(count * components)
-            while local < count:
-                at = three(local, count)
-                q = uint32(at[0]) // uint32(components), uint32(at[1]) // uint32(components), uint32(at[2]) // uint32(components)
-                targets = load(nodes, q[0], 1)[0], load(nodes, q[1], 1)[0], load(nodes, q[2], 1)[0]
-                for which in range(3):
-                    if which == 0 or at[which] != local:
-                        c = uint32(at[which] - int32(q[which]) * components)
-                        atomic_add(out, targets[which] * components + int32(c), load(staged, int32(int32(q[which]) * value_width + int32(c)), 1)[0])
-                local = int32(local + 3 * threads)
-            return
-        while local < count:
-            at = three(local, count)
-            targets = load(nodes, at[0], 1)[0], load(nodes, at[1], 1)[0], load(nodes, at[2], 1)[0]
-            for which in range(3):
-                if which == 0 or at[which] != local:
-                    add_to(out, targets[which], load_padded(staged, at[which], components))
-            local = int32(local + 3 * threads)
+            geometry, field = corner_points((points, mine)), corner_values((values, mine))
+            if mode & 1:
+                cuda.syncthreads()
+                local = thread
+                while local < count:
+                    store_padded(values, local, filled(field[0], 0))
+                    local = int32(local + threads)
+            forces = action(geometry, field, modulus, ratio, moduli.table)
+            is_cell = int32(patch * threads + thread) < layout.cell_count
+            cuda.syncthreads()
+
+            patch, turn = int32(patch + stride), int32(turn + 1)
+            inputs = fetch_inputs(layout, x, load(spans, turn, 2), next_listed, thread)
+            next_cell = fetch_cell(layout, moduli, patch, thread)
+            next_nodes = fetch_nodes(layout, load(spans, int32(turn + 1), 2), thread)
+
+            if not mode & 1:
+                local = thread
+                while local < count:
+                    store_padded(values, local, filled(forces[0], 0))
+                    local = int32(local + threads)
+                cuda.syncthreads()
+            for corner in range(8):
+                if is_cell:
+                    store_padded(values, mine[corner], load_padded(values, mine[corner], components) + forces[corner])
+                cuda.syncthreads()
+
+            # A thread a component, so that neighbouring threads add to neighbouring entries.
+            local = int32(uint32(thread) // uint32(components))
+            component = int32(thread - local * components)
+            while local < count and thread < threads // components * components:
+                force = load(values, int32(local * value_width + component), 1)[0]
+                atomic_add(tail(out, load(listed, local, 1)[0] * components), component, force)
+                local = int32(local + threads // components)
+            cuda.syncthreads()
 
     return Blocks(patch_product, (threads, resident))

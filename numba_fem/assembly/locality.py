@@ -13,7 +13,7 @@ _SAMPLED_CELLS = 2048
 
 
 def group_cells(mesh: Mesh, group_size: int) -> Ints:
-    """The cells in an order that makes each run of `group_size` compact: along Morton's curve, then as the user had them."""
+    """The cells along Morton's curve, so that each run of `group_size` is compact. Within a run, the user's order."""
     index_bits = mesh.cell_count.bit_length()
     axis_bits = min((64 - index_bits) // 3, 21)
     low, high = mesh.bounds

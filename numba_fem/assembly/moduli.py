@@ -33,7 +33,9 @@ def upload_moduli(
     device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material, scaling: Scaling, order: Ints | None = None
 ) -> Moduli:
     """With `order`, entry i belongs to cell order[i]."""
-    modulus, ratio = material.moduli({name: _flat(mesh, name, value) for name, value in material.cell_properties().items()})
+    modulus, ratio = material.moduli(
+        {name: _flat(mesh, name, value) for name, value in material.cell_properties().items()}
+    )
     with np.errstate(over="ignore"):
         modulus = np.asarray(modulus * scaling.factor)
     _require_in_range(modulus, dtype)

@@ -1,7 +1,6 @@
 """The three ways to K x: `assemble`, `matrix_free`, and `assemble_matvec` for both steps in one call."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -45,7 +44,9 @@ def assemble(mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype
     return BlockCsr(on, pattern, rows.block_values(on, real, mesh, material, pattern), material.physics.components)
 
 
-def matrix_free(mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype: DTypeLike | None = None) -> Operator:
+def matrix_free(
+    mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype: DTypeLike | None = None
+) -> Operator:
     """K without its matrix: several times faster than the stored one. A uniform grid gets the voxel kernel.
 
     It offers `K @ x`, `K.apply(x, out)` and `K.diagonal()`.
@@ -90,7 +91,7 @@ def assemble_matvec(
     on = gpu(view.ordinal) if on_device and device is None else get_device(device)  # type: ignore[union-attr]
     if dtype is None:
         dtype = view.dtype if on_device else _host_precision(view.dtype)
-    recent: OrderedDict[Hashable, Product] = mesh.kept("products", OrderedDict)
+    recent: OrderedDict[Any, Product] = mesh.kept("products", OrderedDict)
     key = material.identity, on, dtype
     product = recent.pop(key, None) or matrix_free(mesh, material, device=on, dtype=dtype).bare()
     recent[key] = product
@@ -106,7 +107,9 @@ def _host_precision(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def require_model(mesh: object, material: object) -> None:
     require_mesh(mesh)
     if not isinstance(material, Material):
-        raise InputError(f"material must be an Elastic, Conductive or ElementMatrix, but is a {type(material).__name__}")
+        raise InputError(
+            f"material must be an Elastic, Conductive or ElementMatrix, but is a {type(material).__name__}"
+        )
 
 
 class General(Operator):
@@ -115,7 +118,7 @@ class General(Operator):
     def __init__(self, device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> None:
         self._mesh, self._material = mesh, material
         launches = device.pick(cpu=general_cpu.launches, gpu=general_gpu.launches)(device, dtype, mesh, material)
-        super().__init__(device, dtype, mesh.node_count, material.physics.components, launches)
+        super().__init__(device, dtype, mesh.node_count, material.physics.components, device.program(launches))
 
     def device_diagonal(self) -> Array:
         return rows.diagonal(self.device, self.dtype, self._mesh, self._material)
@@ -130,7 +133,7 @@ class Voxel(Operator):
         moduli = upload_moduli(device, dtype, mesh, material, material.brick_scaling(grid.spacing))
         self._model = grid, material.physics, moduli
         launches = voxel.launches(device, *self._model)
-        super().__init__(device, dtype, mesh.node_count, material.physics.components, launches)
+        super().__init__(device, dtype, mesh.node_count, material.physics.components, device.program(launches))
 
     def device_diagonal(self) -> Array:
         return voxel.diagonal(self.device, *self._model)

@@ -51,7 +51,7 @@ def block_values(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Mat
 def diagonal(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> Array:
     model = _model(device, dtype, mesh, material)
     result = device.empty(mesh.node_count * material.physics.components, dtype)
-    device.run(_diagonal_entry(material.physics, dtype.type), result.size, result, model)
+    device.run(_diagonal_entry(material.physics, result.dtype.type), result.size, result, model)
     return result
 
 
@@ -89,7 +89,7 @@ def _diagonal_entry(physics: Physics, real: Any) -> ForEach:
         cells, (use_starts, uses) = model.cells, model.adjacency
         entry = real(0)
         for place in range(use_starts[node], use_starts[node + 1]):
-            use = np.int64(uses[place])
+            use = int(uses[place])
             row, nodes = element_row(use, component, model), load(cells, use >> 3, 8)
             for corner in range(8):  # a degenerate cell has the node at more than one
                 entry += row[corner][component] if nodes[corner] == node else real(0)
@@ -110,13 +110,15 @@ def _row_adder(physics: Physics, real: Any) -> Callable[..., None]:
     bisect_all = at_corners(step)
 
     @jitable
-    def add_row(node: int, component: int, starts: Array, columns: Array, model: Model, window: tuple[Any, ...]) -> None:
+    def add_row(
+        node: int, component: int, starts: Array, columns: Array, model: Model, window: tuple[Any, ...]
+    ) -> None:
         """Adds one scalar row to `values`, which holds the blocks from `low` up to `high`."""
         values, low, high = window
         cells, (use_starts, uses) = model.cells, model.adjacency
         start = starts[node]
         for place in range(use_starts[node], use_starts[node + 1]):
-            use = np.int64(uses[place])
+            use = int(uses[place])
             row, nodes = element_row(use, component, model), load(cells, use >> 3, 8)
             blocks, length = (start, start, start, start, start, start, start, start), starts[node + 1] - start
             while length > 1:  # eight searches in step, so that their loads overlap

@@ -45,7 +45,7 @@ def _count_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, c
     found = scratch(_BATCH, cells)
     total = count = _lowest_neighbours(node, -1, cells, use_starts, uses, found)
     while count == _BATCH:
-        count = _lowest_neighbours(node, np.int64(found[_BATCH - 1]), cells, use_starts, uses, found)
+        count = _lowest_neighbours(node, int(found[_BATCH - 1]), cells, use_starts, uses, found)
         total += count
     counts[node] = total
 
@@ -53,9 +53,9 @@ def _count_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, c
 @ForEach
 def _list_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, starts: Array, columns: Array) -> None:
     found = scratch(_BATCH, cells)
-    place, above = starts[node], np.int64(-1)
+    place, above = starts[node], -1
     while place < starts[node + 1]:
         count = _lowest_neighbours(node, above, cells, use_starts, uses, found)
         for index in range(count):
             columns[place + index] = found[index]
-        place, above = place + count, np.int64(found[count - 1])
+        place, above = place + count, int(found[count - 1])

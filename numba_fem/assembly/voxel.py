@@ -4,7 +4,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy import int32, uint32
 
 from numba_fem.assembly.moduli import Moduli, lane_moduli, moduli_of
 from numba_fem.assembly.rows import unit_values
@@ -15,7 +14,7 @@ from numba_fem.mesh.grid import Grid
 from numba_fem.runtime import cuda
 from numba_fem.runtime.access import load, load_padded, padded_width, store, store_padded, tail
 from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, jitable
+from numba_fem.runtime.jit import Array, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks, ForEach, Late
 from numba_fem.runtime.lanes import add_run, lane_count, load_run
 from numba_fem.runtime.vec import filled
@@ -45,7 +44,11 @@ def _diagonal_entry(physics: Physics, real: Any) -> ForEach:
         row = node // (nx + 1)
         entry = real(0)
         for corner in range(8):
-            i, j, k = node % (nx + 1) - (corner & 1), row % (ny + 1) - (corner >> 1 & 1), row // (ny + 1) - (corner >> 2)
+            i, j, k = (
+                node % (nx + 1) - (corner & 1),
+                row % (ny + 1) - (corner >> 1 & 1),
+                row // (ny + 1) - (corner >> 2),
+            )
             if 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
                 modulus, ratio = moduli_of(moduli, i + nx * (j + ny * k))
                 values = one_at((corner, component))
@@ -106,8 +109,6 @@ def _strip_product(physics: Physics, lanes: int) -> ForEach:
 
 _THREADS = 256
 _RESIDENT_BLOCKS = {4: 3, 8: 2}  # by the size of a real
-_DEPTH = 0
-_PREFETCH = True
 
 
 def _on_gpu(device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Late) -> list[Launch]:
@@ -115,7 +116,7 @@ def _on_gpu(device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector
     resident = _RESIDENT_BLOCKS[dtype.itemsize]
     tile, counts = _tiling(grid, resident * device.multiprocessors)
     shared_bytes = 6 * _THREADS * padded_width(physics.components, dtype.itemsize) * dtype.itemsize
-    kernel = _column_product(physics, dtype, _THREADS, resident, _PREFETCH)
+    kernel = _column_product(physics, dtype, _THREADS, resident)
     args = *(tuple(map(int32, triple)) for triple in (grid.shape, tile, counts)), moduli, vector, vector
     return [device.bind(kernel, counts[0] * counts[1] * counts[2], *args, shared_bytes=shared_bytes)]
 
@@ -132,7 +133,7 @@ def _tiling(grid: Grid, blocks_at_once: int) -> tuple[Triple, Triple]:
 
     width = min(range(_THREADS // 3 - 1, min(nx, 15) - 1, -1), key=lambda width: np.prod(tiles(width)))
     across, along = tiles(width)
-    depth = _DEPTH or min(range(1, min(nz, 64) + 1), key=duration)
+    depth = min(range(1, min(nz, 64) + 1), key=duration)
     return (width, _THREADS // (width + 1) - 1, depth), (across, along, -(-nz // depth))
 
 
@@ -144,7 +145,7 @@ def _divide(a: int, b: int) -> tuple[int, int]:
 
 
 @cache
-def _column_product(physics: Physics, dtype: np.dtype[Any], threads: int, resident: int, prefetch: bool) -> Blocks:
+def _column_product(physics: Physics, dtype: np.dtype[Any], threads: int, resident: int) -> Blocks:
     components, action, real = physics.components, physics.on_brick, dtype.type
 
     padded = padded_width(components, dtype.itemsize)
@@ -183,11 +184,10 @@ def _column_product(physics: Physics, dtype: np.dtype[Any], threads: int, reside
         while k < top:
             modulus, ratio = moduli_of(moduli, cell)
             modulus = modulus if is_cell and k < nz else real(0)
-            high = face_modes(ahead if prefetch else read_face(x, node, row))
+            high = face_modes(ahead)
             if k < int32(nz - 1):
                 node, cell = node + layer, cell + nx * ny
-            if prefetch:
-                ahead = read_face(x, node, row)
+            ahead = read_face(x, node, row)  # a step early, so that the arithmetic hides the wait
             on_low, on_high = split_faces(action(join_faces(low, high), modulus, ratio, moduli.table))
             forces = face_forces(add_faces(on_low, from_below))
             low, from_below = high, on_high

@@ -15,7 +15,9 @@ from numba_fem.runtime.jit import Array, Real, jitable
 from numba_fem.runtime.vec import filled, vec
 
 # modes = MODES @ corner values in VTK order, and MODES.T @ MODES is 8 times the identity.
-MODES = np.array([[np.prod((2 * corner - 1)[[bool(m & 1), bool(m & 2), bool(m & 4)]]) for corner in CORNERS] for m in range(8)])
+MODES = np.array(
+    [[np.prod((2 * corner - 1)[[bool(m & 1), bool(m & 2), bool(m & 4)]]) for corner in CORNERS] for m in range(8)]
+)
 
 
 @jitable

@@ -28,7 +28,7 @@ class Material(ABC):
 
     def _keep(self, **properties: Floats | None) -> None:
         shown = {name: value if value is None or value.ndim else float(value) for name, value in properties.items()}
-        constant = all(np.ndim(value) == 0 for value in shown.values())
+        constant = all(not isinstance(value, np.ndarray) for value in shown.values())
         identity = (type(self), *shown.values()) if constant else object()
         self.__dict__.update(shown, identity=identity, _properties=shown)
 

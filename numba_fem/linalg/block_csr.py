@@ -4,14 +4,13 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import int32
 
 from numba_fem.linalg.operator import Operator
 from numba_fem.runtime import cuda
 from numba_fem.runtime.access import load, tail
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, jitable
+from numba_fem.runtime.jit import Array, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks, ForEach, Late
 from numba_fem.runtime.vec import filled, total
 
@@ -33,7 +32,7 @@ class BlockCsr(Operator):
         rows = pattern.starts.size - 1
         vector = Late(rows * components, values.dtype)
         product = device.pick(cpu=_product_on_cpu, gpu=_product_on_gpu)(device, pattern, values, components, vector)
-        super().__init__(device, values.dtype, rows, components, [product])
+        super().__init__(device, values.dtype, rows, components, device.program([product]))
 
     def device_diagonal(self) -> Array:
         diagonal = self.device.empty(self.shape[0], self.dtype)
@@ -89,38 +88,43 @@ def _row_product(components: int) -> ForEach:
 
 
 _THREADS = 256
-_ABREAST = 3  # blocks of a row that its threads read side by side
-_IN_FLIGHT = 9  # loads that a thread starts before it needs one; with _ABREAST, the 27 blocks of a usual row
+_TEAM = 9  # the most threads that share a row
 
 
 def _product_on_gpu(device: Device, pattern: Pattern, values: Array, components: int, vector: Late) -> Launch:
-    rows_a_block = _THREADS // (_ABREAST * components**2)
+    rows_a_block = _THREADS // (_TEAM - _TEAM % components**2)
     blocks = -(-(pattern.starts.size - 1) // rows_a_block)
-    kernel = _rows_product(components, values.dtype.type, _THREADS, _ABREAST, _IN_FLIGHT)
+    kernel = _rows_product(components, values.dtype.type)
     return device.bind(kernel, blocks, *pattern, values, vector, vector)
 
 
 @cache
-def _rows_product(components: int, real: Any, threads: int, abreast: int, in_flight: int) -> Blocks:
+def _rows_product(components: int, real: Any) -> Blocks:
     entries = components**2
+    abreast = _TEAM // entries  # blocks of a row that its threads read side by side
+    in_flight = min(27 // abreast, 9)  # loads that a thread starts before it needs one; a usual row has 27 blocks
     team = abreast * entries
-    rows = threads // team
+    rows = _THREADS // team
 
     @cuda.jit
     def rows_product(starts: Array, columns: Array, values: Array, x: Array, out: Array) -> None:
-        """A thread takes one entry of every third block of a row, so neighbours read neighbouring values."""
-        partial = cuda.shared.array(threads, real)
+        """A thread takes the same entry of each of its blocks in a row, so neighbours read neighbouring values."""
+        partial = cuda.shared.array(_THREADS, real)
         thread, first_row = cuda.threadIdx.x & 1023, cuda.blockIdx.x * rows  # the mask tells the compiler its range
         row, entry = first_row + thread // team, thread % entries
         result = real(0)
         if thread < rows * team and row < starts.size - 1:
             start = load(starts, row, 1)[0]
             last = int32(load(starts, row + 1, 1)[0] - start - 1)
-            columns, values, x = tail(columns, start), tail(values, start * entries + entry), tail(x, entry % components)
+            columns, values, x = (
+                tail(columns, start),
+                tail(values, start * entries + entry),
+                tail(x, entry % components),
+            )
             wanted = int32(thread % team // entries)
             while wanted <= last:
                 for _ in range(in_flight):
-                    block = np.uint32(min(wanted, last))  # a branch here would make each load wait for the last
+                    block = uint32(min(wanted, last))  # a branch here would make each load wait for the last
                     factor = load(x, load(columns, block, 1)[0] * components, 1)[0]
                     result += load(values, block * entries, 1)[0] * (factor if wanted <= last else real(0))
                     wanted = int32(wanted + abreast)
@@ -133,4 +137,4 @@ def _rows_product(components: int, real: Any, threads: int, abreast: int, in_fli
                 result += total(load(mine, block * components, components))
             out[first_row * components + thread] = result
 
-    return Blocks(rows_product, (threads,))
+    return Blocks(rows_product, (_THREADS,))

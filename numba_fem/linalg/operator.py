@@ -1,27 +1,26 @@
 """The interface that stored and matrix-free operators share."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.device import Device, Program
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import Borrowed, borrow, empty_like, overlap, require_finite
 from numba_fem.runtime.jit import Array
 
 
 class Product:
-    """A square linear map on vectors with `components` values a node, as launches that take (x, out)."""
+    """A square linear map on vectors with `components` values a node, computed by `program(x, out)`."""
 
-    def __init__(self, device: Device, dtype: np.dtype[Any], nodes: int, components: int, launches: Sequence[Launch]) -> None:
+    def __init__(self, device: Device, dtype: np.dtype[Any], nodes: int, components: int, program: Program) -> None:
         self.device, self.dtype, self.components = device, dtype, components
         size = nodes * components
         self.shape = size, size
         self._vector_shapes = dict.fromkeys([(nodes, components), (size,), (size, 1)])
-        self._launches = launches
+        self.program = program  # `apply` without its checks, for solvers
         device.synchronize()  # a caller's stream does not wait for the set-up
 
     def apply(self, x: Any, out: Any) -> Any:
@@ -38,7 +37,7 @@ class Product:
             raise InputError("out must be a writeable array")
         if overlap(source, target):
             raise InputError("out overlaps x: the product cannot be formed in place")
-        self.device.call(self._launches, source, target)
+        self.program(source, target)
         return out
 
     def __matmul__(self, x: Any) -> Any:
@@ -50,7 +49,7 @@ class Product:
         """K x in a new array like `x`, which has been borrowed as `view`."""
         source = self._checked_input(view)
         result = empty_like(x, source)
-        self.device.call(self._launches, source, borrow(result))
+        self.program(source, borrow(result))
         return result
 
     def _checked_input(self, x: Borrowed) -> Borrowed:
@@ -92,7 +91,7 @@ class Operator(Product):
 
     def bare(self) -> Product:
         """The product alone. It does not refer to the mesh, so the mesh can keep it and still be freed at once."""
-        return Product(self.device, self.dtype, self.shape[0] // self.components, self.components, self._launches)
+        return Product(self.device, self.dtype, self.shape[0] // self.components, self.components, self.program)
 
     def __repr__(self) -> str:
         return f"<{self.kind} operator: {self.shape[0]:,} unknowns, {self.dtype}, on {self.device}>"

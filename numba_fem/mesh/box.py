@@ -80,11 +80,11 @@ class Box(Mesh):
         return self._grid
 
     @property
-    def bounds(self) -> Floats:  # type: ignore[override]
+    def bounds(self) -> Floats:
         return np.array([self._grid.origin, np.add(self._grid.origin, self._grid.size)])
 
     @property
-    def used(self) -> Mask:  # type: ignore[override]
+    def used(self) -> Mask:
         return np.broadcast_to(True, self.node_count)
 
     @cached_property

@@ -20,7 +20,7 @@ def at_corners(read: Callable[..., Vec]) -> Callable[..., Eight]:
     @jitable
     def all_eight(source: Any) -> Eight:
         low = read(0, source), read(1, source), read(2, source), read(3, source)
-        return low + (read(4, source), read(5, source), read(6, source), read(7, source))  # noqa: RUF005
+        return low + (read(4, source), read(5, source), read(6, source), read(7, source))
 
     return all_eight
 

@@ -38,7 +38,9 @@ class Faces:
         return len(self.cells)
 
     def __getitem__(self, chosen: Any) -> "Faces":
-        return Faces(self.cells[chosen].reshape(-1), self.sides[chosen].reshape(-1), self.corners[chosen].reshape(-1, 4))
+        return Faces(
+            self.cells[chosen].reshape(-1), self.sides[chosen].reshape(-1), self.corners[chosen].reshape(-1, 4)
+        )
 
     def __repr__(self) -> str:
         return f"<Faces: {len(self):,} faces on {len(self.nodes):,} nodes>"
@@ -64,7 +66,9 @@ def boundary_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
 
 
 @ForEach
-def _is_unshared(face: int, corners: Array, owners: Array, cells: Array, starts: Array, uses: Array, out: Array) -> None:
+def _is_unshared(
+    face: int, corners: Array, owners: Array, cells: Array, starts: Array, uses: Array, out: Array
+) -> None:
     first = corners[4 * face]
     out[face] = True
     for use in range(starts[first], starts[first + 1]):
@@ -90,7 +94,9 @@ def grid_side(grid: Grid, side: int) -> Faces:
 
 def joined(parts: list[Faces]) -> Faces:
     """In order of cell, then side."""
-    cells, sides, corners = (np.concatenate([getattr(part, name) for part in parts]) for name in ("cells", "sides", "corners"))
+    cells, sides, corners = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("cells", "sides", "corners")
+    )
     return Faces(cells, sides, corners)[np.argsort(6 * cells + sides)]
 
 

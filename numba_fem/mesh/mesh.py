@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from numba_fem.elements.hex8 import SIDES
 from numba_fem.mesh import selection, validity, writing
 from numba_fem.mesh.adjacency import Adjacency, build_adjacency
 from numba_fem.mesh.faces import Faces, Mask, boundary_within, sides_within
@@ -186,6 +187,14 @@ class Mesh:
 
     def sides_within(self, selected: Mask) -> Faces:
         return sides_within(self._cells, selected)
+
+    def has_faces(self, faces: Faces) -> bool:
+        """True also for the faces of a mesh that this one was mapped from."""
+        if faces.cells.max() >= self.cell_count:
+            return False
+        return np.array_equal(
+            np.take_along_axis(self.corner_nodes(faces.cells), SIDES[faces.sides], axis=1), faces.corners
+        )
 
     def kept(self, key: Hashable, build: Callable[[], T]) -> T:
         """`build()`, made once and kept for as long as the mesh lives."""

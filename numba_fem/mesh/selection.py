@@ -23,11 +23,13 @@ Planes = tuple[float | None, ...]
 
 
 def checked_sets(sets: Mapping[str, ArrayLike] | None, node_count: int, row_shape: tuple[int, ...]) -> dict[str, Ints]:
-    checked = {}
+    checked: dict[str, Ints] = {}
     for name, members in (sets or {}).items():
         indices = to_host(members)
         if indices.ndim != 1 + len(row_shape) or indices.shape[1:] != row_shape:
-            raise InputError(f"set {name!r} must have shape {'(faces, 4)' if row_shape else '(nodes,)'}, not {indices.shape}")
+            raise InputError(
+                f"set {name!r} must have shape {'(faces, 4)' if row_shape else '(nodes,)'}, not {indices.shape}"
+            )
         checked[name] = checked_indices(indices, node_count, f"set {name!r}, entry").astype(np.int64)
         checked[name].flags.writeable = False
     return checked

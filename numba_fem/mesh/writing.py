@@ -12,7 +12,15 @@ from numba_fem.runtime.files import replacing
 
 # Formats that give back every bit of a hex8 mesh. meshio knows more, but some drop volume cells or digits.
 _WITH_FIELDS = {".vtu": "vtu", ".vtk": "vtk", ".xdmf": "xdmf", ".xmf": "xdmf"}
-_ALL = {**_WITH_FIELDS, ".msh": "gmsh", ".inp": "abaqus", ".mesh": "medit", ".med": "med", ".exo": "exodus", ".e": "exodus"}
+_ALL = {
+    **_WITH_FIELDS,
+    ".msh": "gmsh",
+    ".inp": "abaqus",
+    ".mesh": "medit",
+    ".med": "med",
+    ".exo": "exodus",
+    ".e": "exodus",
+}
 
 
 def write(
@@ -30,7 +38,9 @@ def write(
         raise InputError(f"cannot write {target}: there is no folder {target.parent}")
     if target.is_dir():
         raise InputError(f"cannot write {target}: it is a folder")
-    contents = meshio.Mesh(points, [("hexahedron", cells[:, MED_CORNERS] if name == "med" else cells)], dict(fields or {}))
+    contents = meshio.Mesh(
+        points, [("hexahedron", cells[:, MED_CORNERS] if name == "med" else cells)], dict(fields or {})
+    )
     with naming_the_extra(target), replacing(target) as staged:
         meshio.write(staged, contents, name)
         if name == "abaqus":  # meshio calls every hexahedron C3D8RH, a hybrid element with reduced integration

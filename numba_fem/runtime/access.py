@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, imputils
 
-from numba_fem.runtime.jit import Array, Vec, emitted, targets_gpu
+from numba_fem.runtime.jit import Array, Vec, emitted
 from numba_fem.runtime.vec import VecType, pack, unpack
 
 _simulated_atomics = threading.Lock()
@@ -136,19 +136,20 @@ def _atomic_add(array: Any, index: Any, value: Any) -> Any:
         amount = context.cast(builder, amount, value, array.dtype)
         if isinstance(array.dtype, types.Integer):
             return builder.atomic_rmw("add", slot, amount, "monotonic")
-        if not targets_gpu(context):
-            return builder.atomic_rmw("fadd", slot, amount, "monotonic")
         suffix, register = ("f32", "f") if array.dtype == types.float32 else ("f64", "d")
-        signature = ir.FunctionType(amount.type, [slot.type, amount.type])
-        text, constraints = f"atom.global.add.{suffix} $0, [$1], $2;", f"={register},l,{register}"
-        return builder.asm(signature, text, constraints, [slot, amount], side_effect=True)
+        signature = ir.FunctionType(ir.VoidType(), [slot.type, amount.type])
+        builder.asm(signature, f"red.global.add.{suffix} [$0], $1;", f"l,{register}", [slot, amount], side_effect=True)
+        return None
 
-    return array.dtype, emit
+    return array.dtype if isinstance(array.dtype, types.Integer) else types.void, emit
 
 
 @emitted(_atomic_add)
 def atomic_add(array: Array, index: int, value: Any) -> Any:
-    """Adds to an entry of a device array, safely from many threads, and returns the old entry."""
+    """Adds to an entry of a device array, safely from many threads.
+
+    For integers it returns the old entry. Reals work on a GPU only, where the thread does not wait for the sum.
+    """
     with _simulated_atomics:
         old = array[int(index)]
         array[int(index)] = old + value

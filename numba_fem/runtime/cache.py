@@ -31,7 +31,9 @@ def _digest_of_sources() -> str:
     files = sorted(file for package in _PACKAGES for file in (root / package).rglob("*.py*") if _is_source(file))
     for file in files:
         digest.update(file.relative_to(root).as_posix().encode() + hashlib.sha256(file.read_bytes()).digest())
-    settings = sorted(i for i in os.environ.items() if i[0].startswith("NUMBA_") and not i[0].startswith(_NO_EFFECT_ON_CODE))
+    settings = sorted(
+        i for i in os.environ.items() if i[0].startswith("NUMBA_") and not i[0].startswith(_NO_EFFECT_ON_CODE)
+    )
     tools = (sys.version, np.__version__, numba.__version__, llvmlite.__version__, numba_cuda.__version__)
     digest.update(repr((tools, settings)).encode())
     return digest.hexdigest()[:32] if files else ""
@@ -48,6 +50,11 @@ _GENERATION = _digest_of_sources()
 def folder() -> Path:
     chosen = os.environ.get("NUMBA_FEM_CACHE")
     return Path(chosen or os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "numba-fem"))
+
+
+def is_writeable() -> bool:
+    nearest = next(place for place in (folder().absolute(), *folder().absolute().parents) if os.path.exists(place))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
 
 
 def _path(module: str, key: object) -> Path | None:

@@ -44,7 +44,12 @@ def gpu(ordinal: int) -> Gpu:
             if problem:
                 raise InputError(f"cuda:{ordinal} cannot be used: {problem}")
             if ordinal not in _gpus:
-                _gpus[ordinal] = Gpu(ordinal)
+                try:
+                    _gpus[ordinal] = Gpu(ordinal)
+                except DriverError as error:  # full, or in another process's exclusive use
+                    raise InputError(
+                        f"cuda:{ordinal} cannot be used: the driver would not open it ({error})"
+                    ) from error
     return _gpus[ordinal]
 
 

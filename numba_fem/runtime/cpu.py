@@ -5,7 +5,7 @@ import pickle
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from numba.core import caching, cgutils, compiler, imputils, serialize
 from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime import cache as disk
-from numba_fem.runtime.device import Device, Launch, T
+from numba_fem.runtime.device import Device, Launch, Program, T
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array, emitted
 from numba_fem.runtime.kernel import ForEach, Kernel, Late, flattened, type_of
@@ -34,7 +34,7 @@ class Cpu(Device):
         return np.empty(size, dtype)
 
     def upload(self, array: NDArray[Any]) -> Array:
-        return np.require(array, requirements="CA").reshape(-1)
+        return np.require(array, requirements=["C", "A"]).reshape(-1)
 
     def download(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
@@ -50,7 +50,10 @@ class Cpu(Device):
 
         return launch
 
-    def call(self, launches: Sequence[Launch], x: Array, out: Array) -> None:
+    def program(self, launches: Sequence[Launch]) -> Program:
+        return partial(self._call, launches)
+
+    def _call(self, launches: Sequence[Launch], x: Array, out: Array) -> None:
         for name, array in (("x", x), ("out", out)):
             if not isinstance(array, np.ndarray):
                 raise InputError(f"{name} is on cuda:{array.ordinal}, but the operator is on the cpu")

@@ -12,6 +12,7 @@ from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach, Kernel, Late
 
 T = TypeVar("T")
+Program = Callable[[Array, Array], None]
 
 
 class Launch(Protocol):
@@ -46,8 +47,8 @@ class Device(ABC):
         """Compiles `kernel`, or loads it from the cache, and packs its arguments for `count` items."""
 
     @abstractmethod
-    def call(self, launches: Sequence[Launch], x: Array, out: Array) -> None:
-        """Runs launches whose late arguments are (x, out) on a user's arrays, as `interop.borrow` gave them."""
+    def program(self, launches: Sequence[Launch]) -> Program:
+        """Joins launches whose late arguments are (x, out) into a function of two arrays from `interop.borrow`."""
 
     @abstractmethod
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
@@ -77,7 +78,7 @@ class Device(ABC):
         return array
 
     def require(self, needed: int, purpose: str, may_exist: bool = False) -> None:
-        """Refuses work that cannot fit, before any of it is done. `may_exist`: the user may have allocated it already."""
+        """Refuses work that cannot fit, before any of it is done. `may_exist`: it may be allocated already."""
         if needed > _NOT_WORTH_ASKING and needed > self.memory()[1 if may_exist else 0]:
             raise self.too_large(needed, purpose)
 

@@ -7,15 +7,17 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime import cache as disk
-from numba_fem.runtime import strided, toolchain
+from numba_fem.runtime import toolchain
 from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.device import Device, Launch, T
+from numba_fem.runtime.device import Device, Launch, Program, T
 from numba_fem.runtime.driver import Context, DriverError, api, attribute, check, order_streams
-from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Kernel, type_of
 from numba_fem.runtime.launch import GpuLaunch, Graph
 from numba_fem.runtime.pool import Pool
+from numba_fem.runtime.program import GpuProgram
+
+_SHARED_WITHOUT_ASKING = 48 * 1024
 
 
 def capability_of(card: Any) -> toolchain.Capability:
@@ -24,7 +26,7 @@ def capability_of(card: Any) -> toolchain.Capability:
 
 class Gpu(Device):
     def __init__(self, ordinal: int) -> None:
-        card = check(api.cuDeviceGet(ordinal))
+        self._card = card = check(api.cuDeviceGet(ordinal))
         self.ordinal = ordinal
         self.name = f"cuda:{ordinal}"
         self.model = check(api.cuDeviceGetName(256, card)).partition(b"\0")[0].decode()
@@ -67,6 +69,11 @@ class Gpu(Device):
         key = kernel, tuple(map(type_of, args))
         if key not in self._functions:
             self._functions[key] = self._load(*key)
+        if shared_bytes > _SHARED_WITHOUT_ASKING:
+            limit = attribute(self._card, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+            setting = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            with self.context:
+                check(api.cuFuncSetAttribute(self._functions[key], setting, limit))
         return GpuLaunch(self.context, self._functions[key], blocks, kernel.bounds[0], shared_bytes, args)
 
     def _load(self, kernel: Kernel, signature: tuple[Any, ...]) -> Any:
@@ -81,43 +88,8 @@ class Gpu(Device):
         with self.context:
             return check(api.cuModuleGetFunction(check(api.cuModuleLoadData(cubin)), name))
 
-    def call(self, launches: Sequence[Any], x: Array, out: Array) -> None:
-        if not (
-            type(x) is type(out) is DeviceArray
-            and x.strides is out.strides is None
-            and x.stream == out.stream
-            and x.ordinal == out.ordinal == self.ordinal
-            and self.context.is_current()
-        ):
-            with self.context:
-                self._call_with_care(launches, x, out)
-            return
-        for launch in launches:
-            launch.enqueue((x, out), x.stream)
-        if x.stream:
-            self.pool.used_on_other_streams = True
-
-    def _call_with_care(self, launches: Sequence[Launch], x: Array, out: Array) -> None:
-        """Runs on the default stream, after and before the arrays' own, with copies where a kernel needs them."""
-        streams = set()
-        for name, array in (("x", x), ("out", out)):
-            if isinstance(array, DeviceArray):
-                if array.ordinal != self.ordinal:
-                    raise InputError(f"{name} is on cuda:{array.ordinal}, but the operator is on {self.name}")
-                streams.add(array.stream)
-        for stream in streams:
-            order_streams(stream, 0)
-        source = self.upload(x) if isinstance(x, np.ndarray) else strided.contiguous(self, x)
-        direct = isinstance(out, DeviceArray) and out.strides is None
-        target = out if direct else self.empty(out.size, out.dtype)
-        for launch in launches:
-            launch((source, target))
-        if isinstance(out, np.ndarray):
-            out[...] = self.download(target).reshape(out.shape)
-        elif not direct:
-            strided.copy_into(self, target, out)
-        for stream in streams:
-            order_streams(0, stream)
+    def program(self, launches: Sequence[Any]) -> Program:
+        return GpuProgram(self, launches)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         return Graph(self.context, work)

@@ -53,7 +53,9 @@ def empty_like(array: Any, view: Borrowed) -> Any:
         return ours
     with device.context:
         order_streams(0, view.stream)
-        result = cuda.from_cuda_array_interface({**ours.__cuda_array_interface__, "shape": view.shape, "stream": None}, ours)
+        result = cuda.from_cuda_array_interface(
+            {**ours.__cuda_array_interface__, "shape": view.shape, "stream": None}, ours
+        )
         if view.stream:
             result.stream = array.stream if borrower is _borrow_numba else cuda.external_stream(view.stream)
     return result

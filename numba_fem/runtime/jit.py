@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 from numba import extending, types
 from numba.core.typing import templates
 
@@ -13,6 +14,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 Array = Any
 Real = Any  # float32, float64, or SIMD lanes of either
 Vec = Any  # a few Reals: see vec.py
+
+# Numba widens integer arithmetic to 64 bits, which takes a GPU two instructions. A cast of the result undoes that.
+int32: Any = np.int32
+uint32: Any = np.uint32
 
 # Takes the argument types. Gives the result's type and emit(context, builder, *values), or None if they do not fit.
 Definition = Callable[..., tuple[Any, Callable[..., Any]] | None]

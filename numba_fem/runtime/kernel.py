@@ -62,7 +62,7 @@ def flattened(args: tuple[Any, ...]) -> list[Any]:
 
 
 def type_of(argument: Any) -> Any:
-    """The Numba type of a kernel argument: an int, a NumPy scalar, a flat contiguous array, or a (named) tuple of these."""
+    """The Numba type of a kernel argument: an int, a NumPy scalar, a flat array, or a (named) tuple of these."""
     if isinstance(argument, tuple):
         return types.BaseTuple.from_types([type_of(item) for item in argument], type(argument))
     if isinstance(argument, np.generic):

@@ -26,8 +26,12 @@ def _gather(array: Any, rows: Any, start: Any, width: Any, lanes: Any) -> Any:
         return None
 
     def emit(context: Any, builder: Any, values: Any, indices: Any, at: Any, *_: Any) -> Any:
-        firsts = _row_addresses(context, builder, values, array, indices, rows, at, width.literal_value, lanes.literal_value)
-        columns = [[builder.load(builder.gep(first, [_INDEX(c)])) for first in firsts] for c in range(width.literal_value)]
+        firsts = _row_addresses(
+            context, builder, values, array, indices, rows, at, width.literal_value, lanes.literal_value
+        )
+        columns = [
+            [builder.load(builder.gep(first, [_INDEX(c)])) for first in firsts] for c in range(width.literal_value)
+        ]
         return pack(builder, [join_lanes(builder, column) for column in columns])
 
     return VecType(LanesType(array.dtype, lanes.literal_value), width.literal_value), emit

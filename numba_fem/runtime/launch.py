@@ -63,7 +63,7 @@ class GpuLaunch:
             for word, array in zip(self._late, late, strict=True):
                 self._words[word] = array.pointer
             if _recording.graph is not None:
-                _recording.graph.append(self._as_node(), (self, late))
+                _recording.graph.append(self._as_node(), self)
                 return
             (status,) = api.cuLaunchKernel(
                 self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, self._parameters, 0
@@ -102,10 +102,19 @@ class Graph:
                 api.cuGraphDestroy(self._graph)
         weakref.finalize(self, api.cuGraphExecDestroy, self._executable).atexit = False
 
-    def append(self, node: Any, uses: object) -> None:
+    def append(self, node: Any, launch: GpuLaunch) -> None:
         self._last = [check(api.cuGraphAddKernelNode(self._graph, self._last or None, len(self._last), node))]
-        self._kept_alive.append(uses)
+        self._kept_alive.append(launch)
 
     def __call__(self) -> None:
         with self._context:
-            check(api.cuGraphLaunch(self._executable, 0))
+            self.enqueue(0)
+
+    def enqueue(self, stream: int) -> None:
+        """The context must be current."""
+        check(api.cuGraphLaunch(self._executable, stream))
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether launches are being recorded, by us or, on this stream, by another library."""
+    return _recording.graph is not None or bool(stream and check(api.cuStreamIsCapturing(stream)))

@@ -38,7 +38,9 @@ class Pool:
     def allocate(self, nbytes: int) -> Block:
         nbytes = max(nbytes, 1)
         with self._context:
-            answer = api.cuMemAlloc(nbytes) if self._handle is None else api.cuMemAllocFromPoolAsync(nbytes, self._handle, 0)
+            answer = (
+                api.cuMemAlloc(nbytes) if self._handle is None else api.cuMemAllocFromPoolAsync(nbytes, self._handle, 0)
+            )
         block = Block(int(check(answer)))
         weakref.finalize(block, self._free, block.pointer).atexit = False
         return block

@@ -12,7 +12,7 @@ from numba import cuda
 from numba.core.compiler_lock import global_compiler_lock
 
 if not hasattr(np, "row_stack"):  # numba-cuda 0.30 refers to it at its first compile; NumPy 2.5 removed it
-    np.row_stack = np.vstack  # type: ignore[attr-defined, unused-ignore]
+    np.vstack = np.vstack  # type: ignore[attr-defined, unused-ignore]
 
 Capability = tuple[int, int]
 

@@ -84,7 +84,9 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
 
         def emit(context: Any, builder: Any, *values: Any) -> Any:
             left, right = (_entries(context, builder, v, k, item, width) for v, k in zip(values, kinds, strict=True))
-            results = [getattr(builder, instruction)(a, b, flags=["contract"]) for a, b in zip(left, right, strict=True)]
+            results = [
+                getattr(builder, instruction)(a, b, flags=["contract"]) for a, b in zip(left, right, strict=True)
+            ]
             return pack(builder, results) if widths else results[0]
 
         return VecType(item, width) if widths else item, emit
@@ -115,7 +117,11 @@ emitted(_entry, (VecType, types.Integer))(operator.getitem)
 
 
 def _vec(*kinds: Any) -> Any:
-    return (VecType(kinds[0], len(kinds)), lambda _, builder, *items: pack(builder, items)) if len(set(kinds)) == 1 else None
+    return (
+        (VecType(kinds[0], len(kinds)), lambda _, builder, *items: pack(builder, items))
+        if len(set(kinds)) == 1
+        else None
+    )
 
 
 @emitted(_vec)
@@ -154,7 +160,9 @@ def _narrowed(vector: Any, like: Any) -> Any:
     item = LanesType(like.dtype, vector.item.count) if isinstance(vector.item, LanesType) else like.dtype
 
     def emit(context: Any, builder: Any, packed: Any, _: Any) -> Any:
-        return pack(builder, [builder.fptrunc(entry, context.get_value_type(item)) for entry in unpack(builder, packed)])
+        return pack(
+            builder, [builder.fptrunc(entry, context.get_value_type(item)) for entry in unpack(builder, packed)]
+        )
 
     return VecType(item, vector.width), emit
 

@@ -1,0 +1,34 @@
+# Each target sets up .venv by itself. PYTHON chooses the interpreter, and ARGS goes to pytest.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+CUDA := $(shell $(PYTHON) scripts/cuda_major.py)
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/base$(CUDA).installed
+	$(BIN)/numba-fem demo
+
+test: $(VENV)/dev$(CUDA).installed
+	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+
+lint: $(VENV)/dev$(CUDA).installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/dev$(CUDA).installed
+	$(if $(CUDA),$(BIN)/pip install --quiet "cupy-cuda$(CUDA)x[ctk]")
+	$(BIN)/pytest benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/base$(CUDA).installed: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".$(if $(CUDA),[cuda$(CUDA)])"
+	touch $@
+
+# The tests compile every kernel to PTX, so they need the CUDA compiler even where there is no driver.
+$(VENV)/dev$(CUDA).installed: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[dev,io,cuda$(or $(CUDA),13)]"
+	touch $@

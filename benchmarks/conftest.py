@@ -1,0 +1,54 @@
+"""Collects the medians, prints them beside their targets and, with --record, stores them in results/."""
+
+import json
+import platform
+import re
+from datetime import date
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+from targets import table
+
+RESULTS_FORMAT = 1
+
+_measured = {}  # hardware -> name -> {"seconds": the median, "bytes": the least that the work must move}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="store the figures in benchmarks/results/")
+
+
+@pytest.fixture
+def measure(benchmark, hardware):
+    """measure(name, work): the median time of one call, out of rounds of `calls` that end with `wait()`."""
+
+    def measure(name, work, *, calls=1, rounds=15, wait=lambda: None, setup=None, warmup=1, nbytes=None):
+        def one_round(*args):
+            for _ in range(calls):
+                work(*args)
+            wait()
+
+        prepare = setup and (lambda: (setup(), {}))
+        benchmark.pedantic(one_round, setup=prepare, rounds=rounds, warmup_rounds=warmup)
+        figure = {"seconds": float(f"{benchmark.stats.stats.median / calls:.4g}")}
+        _measured.setdefault(hardware, {})[name] = figure | ({"bytes": nbytes} if nbytes else {})
+
+    return measure
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for hardware, figures in _measured.items():
+        terminalreporter.write(f"\n{hardware}\n\n{table(figures)}\n")
+        if config.getoption("--record"):
+            software = {name: metadata.version(name) for name in ("numpy", "scipy", "numba", "numba-cuda")}
+            record = {
+                "format": RESULTS_FORMAT,
+                "hardware": hardware,
+                "date": date.today().isoformat(),
+                "software": {"python": platform.python_version(), **software},
+                "figures": figures,
+            }
+            name = re.sub("[^a-z0-9]+", "-", hardware.lower()).strip("-")
+            (Path(__file__).parent / "results" / f"{name}.json").write_text(json.dumps(record, indent=1) + "\n")

@@ -1,0 +1,46 @@
+"""The benchmark meshes. Sizes count nodes along an edge of the unit cube."""
+
+from functools import cache
+
+import numpy as np
+
+import numba_fem as fem
+
+MATERIAL = fem.Elastic(1000, 0.3)
+TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
+
+
+@cache
+def voxel(nodes):
+    return fem.box((nodes - 1,) * 3)
+
+
+@cache
+def general(nodes):
+    """Inner nodes moved at random by up to 0.2 of a cell along each axis."""
+    box = voxel(nodes)
+    shift = np.random.default_rng(0).uniform(-0.2, 0.2, box.points.shape) / (nodes - 1)
+    shift[box.faces().nodes] = 0
+    return fem.Mesh(box.points + shift, box.cells)
+
+
+@cache
+def shuffled(nodes):
+    """The general mesh with nodes and cells in random order, and the general mesh's node at each place."""
+    mesh, rng = general(nodes), np.random.default_rng(1)
+    order = rng.permutation(mesh.node_count)
+    return fem.Mesh(mesh.points[order], np.argsort(order)[mesh.cells][rng.permutation(mesh.cell_count)]), order
+
+
+def unused_copy(mesh):
+    """A mesh that has kept no set-up."""
+    return fem.Mesh(mesh.points, mesh.cells)
+
+
+def random_field(nodes, dtype="float64"):
+    return np.random.default_rng(2).standard_normal((nodes**3, 3)).astype(dtype)
+
+
+def check(got, want):
+    error = abs(got.ravel() - want.ravel()).max() / abs(want).max()
+    assert error < TOLERANCE[got.dtype.name]

@@ -1,0 +1,68 @@
+"""Elasticity in float64 on two threads."""
+
+import platform
+import re
+from pathlib import Path
+
+import numba
+import pytest
+import skfem
+from skfem.models.elasticity import lame_parameters, linear_elasticity
+
+import numba_fem as fem
+from problems import MATERIAL, check, general, random_field, shuffled, unused_copy, voxel
+from whole_process import measure_demo
+
+THREADS, PRODUCT_NODES, ASSEMBLY_NODES = 2, 50, 30
+
+
+@pytest.fixture(scope="module")
+def hardware():
+    before = numba.get_num_threads()
+    numba.set_num_threads(THREADS)
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NUMBA_NUM_THREADS", str(THREADS))
+        yield f"{model[1] if model else platform.machine()}, {THREADS} threads"
+    numba.set_num_threads(before)
+
+
+def scipy_matrix(mesh):
+    return fem.assemble(mesh, MATERIAL, device="cpu").to_scipy()
+
+
+def test_scipy_product(measure):
+    matrix, x = scipy_matrix(general(PRODUCT_NODES)), random_field(PRODUCT_NODES).ravel()
+    measure("SciPy CSR", lambda: matrix @ x, calls=3)
+
+
+@pytest.mark.parametrize("name", ["general matrix_free", "shuffled matrix_free", "voxel matrix_free", "stored K @ x"])
+def test_product(measure, name):
+    build = {"voxel": voxel, "shuffled": lambda nodes: shuffled(nodes)[0]}.get(name.split()[0], general)
+    mesh, x = build(PRODUCT_NODES), random_field(PRODUCT_NODES)
+    operator = (fem.assemble if name.startswith("stored") else fem.matrix_free)(mesh, MATERIAL, device="cpu")
+    check(operator @ x, scipy_matrix(mesh) @ x.ravel())
+    measure(name, lambda: operator @ x, calls=10)
+
+
+def test_scikit_fem_assembly(measure):
+    mesh, matrices = general(ASSEMBLY_NODES), []
+    theirs = skfem.MeshHex(mesh.points.T.copy(), mesh.cells[:, [6, 5, 7, 2, 4, 1, 3, 0]].T.copy())
+    form = linear_elasticity(*lame_parameters(MATERIAL.young, MATERIAL.poisson))
+
+    def assemble():
+        matrices.append(form.assemble(skfem.Basis(theirs, skfem.ElementVector(skfem.ElementHex1()), intorder=3)))
+
+    measure("scikit-fem", assemble, rounds=3, warmup=0)
+    x = random_field(ASSEMBLY_NODES).ravel()
+    check(scipy_matrix(mesh) @ x, matrices[0] @ x)
+
+
+def test_assembly(measure):
+    mesh = general(ASSEMBLY_NODES)
+    measure("assemble", lambda new: fem.assemble(new, MATERIAL, device="cpu"), setup=lambda: (unused_copy(mesh),))
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_demo(measure, tmp_path_factory, cached):
+    measure_demo(measure, tmp_path_factory.getbasetemp() / "cpu demo", "cpu", cached)

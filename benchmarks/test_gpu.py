@@ -1,0 +1,141 @@
+"""Elasticity on 128^3 nodes, through the public calls on CuPy arrays."""
+
+from functools import cache
+from itertools import cycle
+
+import pytest
+
+import numba_fem as fem
+from numba_fem.runtime import cuda, get_device
+from problems import MATERIAL, check, general, random_field, shuffled, unused_copy, voxel
+from targets import CEILING
+from whole_process import measure_demo
+
+NODES = 128
+both_precisions = pytest.mark.parametrize("dtype", ["float64", "float32"])
+
+
+@pytest.fixture(scope="module")
+def hardware(gpu):
+    return get_device(gpu).model
+
+
+@pytest.fixture(scope="module")
+def cupy(gpu):
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def measure(measure, cupy):
+    return lambda *args, **options: measure(*args, **{"wait": cupy.cuda.Device().synchronize, **options})
+
+
+@cache
+def cusparse_matrix(dtype):
+    from cupyx.scipy.sparse import csr_matrix
+
+    if dtype == "float32":
+        double = cusparse_matrix("float64")
+        return csr_matrix((double.data.astype(dtype), double.indices, double.indptr), shape=double.shape)
+    return csr_matrix(fem.assemble(general(NODES), MATERIAL, device="cuda").to_scipy())
+
+
+def test_copy(measure, cupy):
+    source = cupy.random.rand(2**27)
+    target = cupy.empty_like(source)
+    measure(CEILING, lambda: cupy.copyto(target, source), calls=20, nbytes=2 * source.nbytes)
+
+
+@both_precisions
+def test_cusparse_product(measure, cupy, dtype):
+    matrix, x = cusparse_matrix(dtype), cupy.asarray(random_field(NODES, dtype).ravel())
+    nbytes = matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes + 2 * x.nbytes
+    measure(f"cuSPARSE CSR, {dtype}", lambda: matrix @ x, calls=20, nbytes=nbytes)
+
+
+@both_precisions
+def test_stored_product(measure, cupy, dtype):
+    stored, x = (
+        fem.assemble(general(NODES), MATERIAL, device="cuda", dtype=dtype),
+        cupy.asarray(random_field(NODES, dtype)),
+    )
+    check(stored @ x, cusparse_matrix(dtype) @ x.ravel())
+    nbytes = stored.values.nbytes + sum(array.nbytes for array in stored.pattern) + 2 * x.nbytes
+    measure(f"stored K @ x, {dtype}", lambda: stored @ x, calls=20, nbytes=nbytes)
+
+
+@both_precisions
+@pytest.mark.parametrize("form", ["general", "shuffled", "voxel"])
+def test_matrix_free_product(measure, cupy, form, dtype):
+    x = cupy.asarray(random_field(NODES, dtype))
+    if form == "voxel":
+        mesh = voxel(NODES)
+        want, mesh_bytes = fem.assemble(mesh, MATERIAL, device="cuda", dtype=dtype) @ x, 0
+    else:
+        mesh, order = shuffled(NODES) if form == "shuffled" else (general(NODES), slice(None))
+        x, want = x[order], (cusparse_matrix(dtype) @ x.ravel()).reshape(-1, 3)[order]
+        mesh_bytes = x.nbytes + mesh.cells.nbytes
+    operator = fem.matrix_free(mesh, MATERIAL, device="cuda", dtype=dtype)
+    check(operator @ x, want)
+    inputs = cycle([x, x + 1, x + 2, x + 3])  # more than the card's cache holds
+    measure(
+        f"{form} matrix_free, {dtype}", lambda: operator @ next(inputs), calls=100, nbytes=2 * x.nbytes + mesh_bytes
+    )
+
+
+def test_one_call_form(measure, cupy):
+    """Beside the fastest product, where the extra look-up shows most."""
+    mesh, x = voxel(NODES), cupy.asarray(random_field(NODES, "float32"))
+    inputs = cycle([x, x + 1, x + 2, x + 3])
+    measure("assemble_matvec, 128^3", lambda: fem.assemble_matvec(mesh, MATERIAL, next(inputs)), calls=100)
+
+
+@pytest.mark.parametrize("name", ["matrix_free @ x", "assemble_matvec"])
+def test_one_call_form_where_the_host_sets_the_pace(measure, cupy, name):
+    mesh, x = voxel(4), cupy.asarray(random_field(4))
+    operator = fem.matrix_free(mesh, MATERIAL, device="cuda")
+    work = (lambda: operator @ x) if "@" in name else (lambda: fem.assemble_matvec(mesh, MATERIAL, x))
+    measure(f"{name}, 4^3", work, calls=200, rounds=50)
+
+
+@pytest.mark.parametrize("make", [fem.assemble, fem.matrix_free])
+def test_set_up_on_a_new_mesh(measure, make):
+    name = "assemble, pattern included" if make is fem.assemble else "general matrix_free, set-up"
+    measure(
+        name, lambda new: make(new, MATERIAL, device="cuda"), setup=lambda: (unused_copy(general(NODES)),), rounds=7
+    )
+
+
+def test_assembly_of_values(measure):
+    measure("assemble, values alone", lambda: fem.assemble(general(NODES), MATERIAL, device="cuda"))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "library", "form"),
+    [
+        *(("same arrays", library, general) for library in ("CuPy", "PyTorch", "Numba")),
+        ("same arrays", "CuPy", voxel),
+        ("new arrays", "CuPy", general),
+        ("new arrays", "CuPy", voxel),
+    ],
+)
+def test_host_cost(measure, cupy, arrays, library, form):
+    """The time to queue a call: the card is idle when a round starts, and is not waited for."""
+    if library == "PyTorch":
+        torch = pytest.importorskip("torch")
+    send = {"CuPy": cupy.asarray, "Numba": cuda.to_device, "PyTorch": lambda x: torch.tensor(x, device="cuda")}[library]
+    operator, out = fem.matrix_free(form(4), MATERIAL, device="cuda"), send(random_field(4))
+    inputs = cycle([send(random_field(4)) for _ in range(1 if arrays == "same arrays" else 100)])
+    measure(
+        f"host cost of apply, {arrays}, {form.__name__}, {library}",
+        lambda: operator.apply(next(inputs), out),
+        calls=200,
+        rounds=50,
+        setup=lambda: cupy.cuda.Device().synchronize() or (),
+        wait=lambda: None,
+    )
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_demo(measure, tmp_path_factory, cached):
+    measure_demo(measure, tmp_path_factory.getbasetemp() / "gpu demo", "cuda", cached)

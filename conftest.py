@@ -1,0 +1,35 @@
+"""Options and fixtures for the tests, the docstring examples and the benchmarks."""
+
+import os
+
+# Test processes run side by side. OpenMP threads that spin while they wait would starve one another.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("NUMBA_NUM_THREADS", "2")
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from numba_fem.runtime.choice import why_no_gpu
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=12, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, where a test finds no usable GPU")
+
+
+@pytest.fixture(scope="session")
+def gpu(request):
+    problem = why_no_gpu()
+    if problem:
+        (pytest.fail if request.config.getoption("--require-gpu") else pytest.skip)(f"no usable GPU: {problem}")
+    return "cuda"
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")

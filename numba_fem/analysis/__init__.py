@@ -1,0 +1,1 @@
+"""Conditions, solves and their results."""

@@ -1,0 +1,73 @@
+"""What a solve gives."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from numba_fem.analysis.conditions import Entries
+from numba_fem.mesh import writing
+from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.mesh import Mesh
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """Fields are float64 NumPy arrays with a row a node. A node in no cell has zeros, unless it is prescribed.
+
+    `residual` is |f - K u| on the free unknowns, recomputed in float64, over its value before the first iteration.
+    `history` has the solver's own estimate of it after each iteration.
+    """
+
+    mesh: Mesh
+    residual: float
+    history: list[float]
+    device: str
+    solver: str
+    setup_seconds: float
+    solve_seconds: float
+    _solution: Floats
+    _reactions: Entries
+
+    @property
+    def iterations(self) -> int:
+        return len(self.history)
+
+    @property
+    def displacement(self) -> Floats:
+        """(nodes, 3)."""
+        return self._field("displacement")
+
+    @property
+    def temperature(self) -> Floats:
+        """(nodes,)."""
+        return self._field("temperature")
+
+    @cached_property
+    def reaction(self) -> Floats:
+        """The force that the supports put on each node, or the heat that they feed in. Zero where nothing is held."""
+        reaction = np.zeros_like(self._solution)
+        reaction.reshape(-1)[self._reactions.indices] = self._reactions.values
+        return reaction
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the mesh, the solution and the reaction as .vtu, .vtk or .xdmf. A failure leaves an old file whole."""
+        writing.write(path, self.mesh.points, self.mesh.cells, {self._name: self._solution, "reaction": self.reaction})
+
+    @property
+    def _name(self) -> str:
+        return "temperature" if self._solution.ndim == 1 else "displacement"
+
+    def _field(self, name: str) -> Floats:
+        if name != self._name:
+            raise AttributeError(f"this result has a {self._name}, not a {name}")
+        return self._solution
+
+    def __repr__(self) -> str:
+        return (
+            f"Result: {self.mesh.node_count:,} nodes, {self.mesh.cell_count:,} cells, "
+            f"{self._solution.size:,} unknowns, on {self.device}\n"
+            f"  {self.solver}: {self.iterations:,} iterations, residual {self.residual:.1e}\n"
+            f"  set-up {self.setup_seconds:.3g} s, solve {self.solve_seconds:.3g} s"
+        )

@@ -1,0 +1,122 @@
+"""Vectors on a device. Scalars are float64 arrays of one entry that stay there, so an iteration never waits."""
+
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime import cuda
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import Blocks, ForEach, Kernel, Late
+
+_THREADS = 256
+_MOST_PARTS = 1024  # of a dot product; they are summed in a fixed order, so the result repeats bit for bit
+
+
+class VectorSpace:
+    """Owns the allocation and the dot product of vectors of one size and precision."""
+
+    def __init__(self, device: Device, size: int, dtype: np.dtype[Any]) -> None:
+        self.device, self.size, self.dtype = device, size, dtype
+        vector, scalar = Late(size, dtype), Late(1, np.dtype(np.float64))
+        parts = device.empty(min(-(-size // (8 * _THREADS)), _MOST_PARTS), np.float64)
+        partial_dots: Kernel = device.pick(cpu=_dots_on_cpu, gpu=_dots_on_gpu)
+        self._dot_in_parts = device.bind(partial_dots, parts.size, vector, vector, Late(parts.size, scalar.dtype))
+        self._sum_parts = device.bind(partial_dots, 1, parts, device.upload(np.ones(parts.size)), scalar)
+        self._parts = parts
+        self._add_scaled = device.bind(_add_scaled, size, vector, scalar, vector)
+        self._scale_and_add = device.bind(_scale_and_add, size, vector, scalar, vector)
+
+    def zeros(self) -> Array:
+        return self.device.zeros(self.size, self.dtype)
+
+    def dot(self, x: Array, y: Array, out: Array) -> None:
+        """Sums in float64, whatever the precision of the vectors."""
+        self._dot_in_parts((x, y, self._parts))
+        self._sum_parts((out,))
+
+    def norm(self, x: Array) -> float:
+        """Waits for the device."""
+        square = self.device.empty(1, np.float64)
+        self.dot(x, x, square)
+        return float(np.sqrt(self.device.download(square)[0]))
+
+    def add_scaled(self, y: Array, factor: Array, x: Array) -> None:
+        """y += factor * x"""
+        self._add_scaled((y, factor, x))
+
+    def scale_and_add(self, y: Array, factor: Array, x: Array) -> None:
+        """y = factor * y + x"""
+        self._scale_and_add((y, factor, x))
+
+
+def combine(device: Device, a: float, y: Array, b: float, x: Array) -> None:
+    """y = a * y + b * x, for any two precisions. Not for hot loops: it binds a kernel each time."""
+    device.run(_combine, y.size, np.float64(a), y, np.float64(b), x)
+
+
+def put(device: Device, vector: Array, indices: Array, values: Array) -> None:
+    device.run(_put, indices.size, vector, indices, values)
+
+
+def take(device: Device, vector: Array, indices: Array) -> Array:
+    values = device.empty(indices.size, vector.dtype)
+    device.run(_take, indices.size, vector, indices, values)
+    return values
+
+
+@ForEach
+def _dots_on_cpu(part: int, x: Array, y: Array, out: Array) -> None:
+    length = -(-x.size // out.size)
+    total = 0.0
+    for index in range(part * length, min((part + 1) * length, x.size)):
+        total += np.float64(x[np.uint64(index)]) * y[np.uint64(index)]
+    out[part] = total
+
+
+@cuda.jit
+def _dots(x: Array, y: Array, out: Array) -> None:
+    """A thread strides over the vectors, and the block sums its threads as a tree."""
+    sums = cuda.shared.array(_THREADS, np.float64)
+    thread, total = cuda.threadIdx.x, 0.0
+    for index in range(cuda.grid(1), x.size, cuda.gridsize(1)):
+        total += np.float64(x[np.uint64(index)]) * y[np.uint64(index)]
+    sums[thread] = total
+    half = _THREADS // 2
+    while half:
+        cuda.syncthreads()
+        if thread < half:
+            sums[thread] += sums[thread + half]
+        half //= 2
+    if thread == 0:
+        out[cuda.blockIdx.x] = sums[0]
+
+
+_dots_on_gpu = Blocks(_dots, (_THREADS,))
+
+
+@ForEach
+def _add_scaled(item: int, y: Array, factor: Array, x: Array) -> None:
+    index = np.uint64(item)
+    y[index] += y.dtype.type(factor[0]) * x[index]
+
+
+@ForEach
+def _scale_and_add(item: int, y: Array, factor: Array, x: Array) -> None:
+    index = np.uint64(item)
+    y[index] = y.dtype.type(factor[0]) * y[index] + x[index]
+
+
+@ForEach
+def _combine(index: int, a: float, y: Array, b: float, x: Array) -> None:
+    y[index] = a * y[index] + b * x[index]
+
+
+@ForEach
+def _put(item: int, vector: Array, indices: Array, values: Array) -> None:
+    vector[indices[item]] = values[item]
+
+
+@ForEach
+def _take(item: int, vector: Array, indices: Array, values: Array) -> None:
+    values[item] = vector[indices[item]]

@@ -1,0 +1,52 @@
+"""What the runtime finds on this machine."""
+
+import platform
+from importlib import metadata
+
+import numba
+import numpy as np
+
+from numba_fem.runtime import cache, toolchain
+from numba_fem.runtime.choice import get_device, gpu, why_no_gpu
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.driver import api, check, device_count
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.lanes import lane_count
+
+
+def findings() -> dict[str, str]:
+    packages = ", ".join(f"{name} {metadata.version(name)}" for name in ("numpy", "numba", "numba-cuda"))
+    threads = numba.get_num_threads()  # type: ignore[attr-defined, no-untyped-call, unused-ignore]
+    found = {
+        "python": f"{platform.python_version()}, {packages}",
+        "cpu": f"{threads} threads, {64 * lane_count(np.float64)}-bit vectors, {_memory(CPU)}",
+        **_gpus(),
+        "kernel cache": f"{cache.folder()}{'' if cache.is_writeable() else ' (not writeable: every run compiles)'}",
+    }
+    try:
+        return {**found, "default device": get_device().name}
+    except InputError as error:
+        return {**found, "default device": f"none: {error}"}
+
+
+def _gpus() -> dict[str, str]:
+    try:
+        count = device_count()
+    except Exception:  # `why_no_gpu` tells which
+        count = 0
+    found = {} if count else {"gpu": f"unusable: {why_no_gpu(0)}"}
+    for ordinal in range(count):
+        try:
+            card = gpu(ordinal)
+        except InputError as error:
+            found[f"cuda:{ordinal}"] = f"unusable: {str(error).partition(': ')[2]}"
+            continue
+        driver, compiler = check(api.cuDriverGetVersion()), toolchain.versions()["nvJitLink"]
+        found[card.name] = "{}, compute capability {}.{}, {}".format(card.model, *card.capability, _memory(card))
+        found["cuda"] = "driver {}.{}, compiler {}.{}".format(driver // 1000, driver % 1000 // 10, *compiler)
+    return found
+
+
+def _memory(device: Device) -> str:
+    return "{:.1f} of {:.1f} GB free".format(*(nbytes / 1e9 for nbytes in device.memory()))

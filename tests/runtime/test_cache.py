@@ -1,0 +1,83 @@
+"""The disk cache, tried on a copy of the package in other processes."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from samples import ROOT, run_python
+
+KERNEL = """
+from numba_fem.runtime.kernel import ForEach
+from numba_fem.helper import answer
+
+def scaled(factor):
+    def fill(index, out):
+        out[index] = factor * answer()
+    return ForEach(fill)
+"""
+HELPER = """
+from numba_fem.runtime.jit import jitable
+
+@jitable
+def answer():
+    return {}
+"""
+PROGRAM = """
+import sys
+from numba.core import event
+from numba_fem.probe import scaled
+from numba_fem.runtime import get_device, toolchain
+
+compiled, to_ptx = [], toolchain.to_ptx
+toolchain.to_ptx = lambda *args: compiled.append(1) or to_ptx(*args)
+device = get_device(sys.argv[1])
+with event.install_recorder("numba:run_pass") as passes:
+    for factor in sys.argv[2:]:
+        out = device.empty(1, "int64")
+        device.run(scaled(int(factor)), 1, out)
+        print(device.download(out)[0], end=" ")
+print("compiled" if compiled or passes.buffer else "loaded")
+"""
+
+
+@pytest.fixture
+def run(device, tmp_path):
+    shutil.copytree(ROOT / "numba_fem", tmp_path / "numba_fem", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "numba_fem/probe.py").write_text(KERNEL)
+    (tmp_path / "numba_fem/helper.py").write_text(HELPER.format(7))
+
+    def run(*factors, cache=tmp_path / "cache"):
+        done = run_python("-c", PROGRAM, device, *factors, path=tmp_path, NUMBA_FEM_CACHE=str(cache))
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run
+
+
+def test_a_change_to_a_helper_in_another_file_is_seen(run, tmp_path):
+    assert [run(1), run(1)] == ["7 compiled", "7 loaded"]
+    (tmp_path / "numba_fem/helper.py").write_text(HELPER.format(11))
+    assert run(1) == "11 compiled"
+
+
+def test_processes_fill_it_at_once_and_closures_do_not_mix(run):
+    with ThreadPoolExecutor() as processes:
+        assert [line.split()[0] for line in processes.map(run, [1, 2, 1, 3])] == ["7", "14", "7", "21"]
+    assert run(3, 2, 1) == "21 14 7 loaded"
+
+
+def test_a_damaged_entry_heals(run, tmp_path):
+    run(1)
+    (entry,) = (tmp_path / "cache").glob("*/*")
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert [run(1), run(1)] == ["7 compiled", "7 loaded"]
+
+
+def test_it_writes_nothing_in_the_install_and_can_do_without_a_folder(run, tmp_path):
+    def files():
+        return {path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".pyc"}
+
+    before = files()
+    assert run(1, cache=tmp_path / "numba_fem/probe.py/impossible") == "7 compiled"
+    assert files() == before

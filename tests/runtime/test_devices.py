@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import numba_fem as fem
+from numba_fem.runtime import choice, get_device
+from numba_fem.runtime.jit import jitable
+from numba_fem.runtime.kernel import ForEach, Late
+from numba_fem.runtime.ordering import counts_to_offsets, sort_range
+from samples import seeds
+
+
+@ForEach
+def add_terms(index, terms, out):
+    out[index] += terms[0] + terms[1][0] * terms[1][1][index] + terms[2]
+
+
+@ForEach
+def sort_inside(_, values):
+    sort_range(values, 1, values.size - 1)
+
+
+def test_the_environment_sets_the_default_and_an_argument_overrides_it(monkeypatch):
+    monkeypatch.setenv("NUMBA_FEM_DEVICE", "cpu")
+    assert get_device().name == "cpu"
+    monkeypatch.setenv("NUMBA_FEM_DEVICE", "quantum")
+    assert get_device("cpu").name == "cpu"
+    with pytest.raises(fem.InputError, match="NUMBA_FEM_DEVICE must be"):
+        get_device()
+
+
+def test_an_absent_gpu_is_an_error_not_a_fallback():
+    with pytest.raises(fem.InputError, match=r"cuda:99 cannot be used: \w+"):
+        fem.matrix_free(fem.box((1, 1, 1)), fem.Conductive(1), device="cuda:99")
+
+
+@pytest.mark.parametrize(
+    ("driver", "capability", "compiler", "message"),
+    [
+        (11080, (8, 0), 12, "12 or later"),
+        (13000, (9, 0), None, r"did not load.*\[cuda13\]"),
+        (12040, (9, 0), 13, r"supports only CUDA 12.*\[cuda12\]"),
+        (13000, (7, 0), 13, r"capability 7\.0.*\[cuda12\]"),
+    ],
+)
+def test_an_unusable_gpu_is_explained(monkeypatch, driver, capability, compiler, message):
+    monkeypatch.setattr(choice, "_why_no_card", lambda: None)
+    monkeypatch.setattr(choice, "device_count", lambda: 1)
+    monkeypatch.setattr(choice, "capability_of", lambda card: capability)
+    monkeypatch.setattr(choice.api, "cuDriverGetVersion", lambda: (0, driver))
+    monkeypatch.setattr(choice.api, "cuDeviceGet", lambda ordinal: (0, ordinal))
+    monkeypatch.setattr(choice.toolchain, "versions", lambda: {"nvJitLink": (compiler + 0, 0)})
+    monkeypatch.setattr(choice.toolchain, "capabilities", lambda: [(7, 5), (8, 0), (9, 0)])
+    monkeypatch.setattr(choice, "why_no_gpu", choice.why_no_gpu.__wrapped__)
+    with pytest.warns(UserWarning, match=f"running on the CPU.*{message}"):
+        assert choice._default_name.__wrapped__() == "cpu"
+
+
+def test_bound_launches_and_their_capture(device):
+    on = get_device(device)
+    terms = -3, (np.float32(0.5), on.upload(np.arange(300.0))), np.int32(-1)
+    launch = on.bind(add_terms, 300, terms, Late(300, np.dtype("f8")))
+    first, second = on.zeros(300, "f8"), on.zeros(300, "f8")
+
+    def work():
+        for out in (first, second, first):
+            launch((out,))
+
+    replay = on.capture(work)
+    assert not on.download(first).any()
+    replay()
+    replay()
+    assert np.array_equal(on.download(first), 4 * (np.arange(300) / 2 - 4))
+    assert np.array_equal(on.download(second), 2 * (np.arange(300) / 2 - 4))
+
+
+@pytest.mark.parametrize("size", [1, 64, 65, 300_000])
+def test_offsets_are_exact_beyond_32_bits(device, size):
+    on, counts = get_device(device), np.random.default_rng(0).integers(2**33, size=size)
+    offsets = on.upload(counts.copy())
+    assert counts_to_offsets(on, offsets) == counts[:-1].sum()
+    assert np.array_equal(on.download(offsets), np.cumsum(counts) - counts)
+
+
+@given(size=st.integers(2, 2000), seed=seeds)
+def test_sorting_a_range_leaves_the_rest(device, size, seed):
+    on, values = get_device(device), np.random.default_rng(seed).integers(500, size=size)
+    result = on.upload(values.copy())
+    on.run(sort_inside, 1, result)
+    assert on.download(result).tolist() == [values[0], *sorted(values[1:-1]), values[-1]]
+
+
+def test_a_closure_that_the_cache_could_not_tell_apart_is_refused():
+    unnamed = object()
+    with pytest.raises(TypeError, match="no stable name"):
+        jitable(lambda: unnamed)

@@ -1,0 +1,118 @@
+"""Meshes and materials for the tests, and the comparison that they share."""
+
+import itertools
+import os
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+from hypothesis import strategies as st
+
+import numba_fem as fem
+from reference import hex8
+
+ROOT = Path(__file__).parents[1]
+TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
+PHYSICS = ["elastic", "conductive", "given"]
+
+
+def assert_close(got, want, tolerance=1e-12):
+    """Relative to the largest entry. NaN fails."""
+    got, want = np.asarray(got), np.asarray(want)
+    assert got.shape == want.shape
+    error = np.abs(got - want).max()
+    assert error <= tolerance * np.abs(want).max(), f"off by {error / np.abs(want).max():.2e}"
+
+
+def _rotations():
+    """The 24 ways to list one cell's corners."""
+    for axes, signs in itertools.product(itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)):
+        turn = np.eye(3)[list(axes)] * signs
+        if np.linalg.det(turn) > 0:
+            yield [np.flatnonzero((corner == hex8.NATURAL).all(axis=1))[0] for corner in hex8.NATURAL @ turn]
+
+
+ROTATIONS = np.array(list(_rotations()))
+
+
+def distorted(shape, size=(1.0, 1.0, 1.0), seed=0):
+    """A box whose inner nodes are moved. Its boundary stays flat."""
+    box = fem.box(shape, size)
+    shift = np.random.default_rng(seed).uniform(-0.15, 0.15, box.points.shape) * np.divide(size, shape)
+    shift[box.faces().nodes] = 0
+    return fem.Mesh(box.points + shift, box.cells)
+
+
+def scrambled(shape, seed=0, keep=1.0):
+    """A sheared, distorted box with holes, its nodes, cells and each cell's corners in random order."""
+    rng, box = np.random.default_rng(seed), fem.box(shape, shape)
+    points = (box.points + rng.uniform(-0.15, 0.15, box.points.shape)) @ (np.eye(3) + rng.uniform(-0.25, 0.25, (3, 3)))
+    cells = box.cells[rng.permutation(box.cell_count)[: max(1, int(keep * box.cell_count))]]
+    cells = np.take_along_axis(cells, ROTATIONS[rng.integers(24, size=len(cells))], axis=1)
+    order = rng.permutation(len(points))
+    return fem.Mesh(points[order], np.argsort(order)[cells])
+
+
+def loose_cells(shape):
+    """No two cells share a node: the most nodes that a patch can have."""
+    whole = scrambled(shape)
+    return fem.Mesh(whole.points[whole.cells].reshape(-1, 3), np.arange(8 * whole.cell_count).reshape(-1, 8))
+
+
+def fan(count, wedges=False):
+    """`count` cells around one edge. As wedges, each has its two nodes on that edge twice."""
+    angles = np.pi * np.arange(2 * count) / count
+    rim = np.column_stack([np.cos(angles), np.sin(angles)]) * np.tile([1, 1.5], count)[:, None]
+    flat = np.vstack([[0, 0], rim])
+    first = 1 + 2 * np.arange(count)
+    following = np.roll(first, -1)
+    quads = np.column_stack(
+        [0 * first, first, following, 0 * first] if wedges else [0 * first, first, first + 1, following]
+    )
+    points = np.vstack([np.column_stack([flat, np.full(len(flat), z)]) for z in (0.0, 1.0)])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return fem.Mesh(points, np.hstack([quads, quads + len(flat)]))
+
+
+def model(mesh, physics, seed=0, per_cell=True):
+    """A random material and its reference matrix."""
+    rng, size = np.random.default_rng(seed), mesh.cell_count if per_cell else None
+    modulus = 10 ** rng.uniform(-1, 1, size)
+    if physics == "elastic":
+        poisson = rng.uniform(-0.5, 0.45, size)
+        return fem.Elastic(modulus, poisson), hex8.elasticity(mesh.points, mesh.cells, modulus, poisson)
+    if physics == "conductive":
+        return fem.Conductive(modulus), hex8.conduction(mesh.points, mesh.cells, modulus)
+    matrix = rng.standard_normal((16, 16) if physics == "given 2" else (24, 24))
+    return fem.ElementMatrix(matrix, modulus), hex8.given(mesh.points, mesh.cells, matrix, modulus)
+
+
+def assert_matches(operator, reference, seed=0):
+    tolerance = TOLERANCE[operator.dtype.name]
+    x = np.random.default_rng(seed).standard_normal(reference.shape[0]).astype(operator.dtype)
+    product, diagonal = operator.apply(x, np.full_like(x, np.nan)), operator.diagonal()
+    assert_close(product, reference @ x, tolerance)
+    assert_close(diagonal, reference.diagonal(), tolerance)
+    if hasattr(operator, "to_scipy"):
+        assert abs(operator.to_scipy() - reference).max() <= tolerance * abs(reference).max()
+
+
+def run_python(*arguments, path=ROOT, **environment):
+    """Runs another interpreter that finds the packages in `path`."""
+    search = os.pathsep.join([str(path), str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    environment = {**os.environ, "PYTHONPATH": search, **environment}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment, cwd=path, capture_output=True, text=True, timeout=600)
+
+
+seeds = st.integers(0, 2**32 - 1)
+meshes = st.builds(scrambled, st.tuples(*[st.integers(1, 8)] * 3), seeds, st.sampled_from([1.0, 0.6]))
+lengths = st.floats(0.2, 5)
+grids = st.builds(
+    fem.box,
+    st.tuples(st.integers(1, 40), st.integers(1, 40), st.integers(1, 4)).flatmap(st.permutations),
+    st.tuples(*[lengths] * 3),
+)

@@ -1,0 +1,42 @@
+import re
+from contextlib import suppress
+
+import pytest
+
+import numba_fem as fem
+from every_kernel import checks, gpu_kernel_names, name_of
+from numba_fem.runtime import toolchain
+from samples import ROOT, run_python
+from stand_ins import Compiler
+
+PRODUCTS = {"general_gpu.patch_product", "voxel.column_product", "block_csr.rows_product"}
+
+
+def test_every_kernel_is_right_in_the_simulator():
+    done = run_python(ROOT / "tests/every_kernel.py", "simulator", NUMBA_ENABLE_CUDASIM="1")
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert "every kernel gave the right answer" in done.stdout
+
+
+def test_every_kernel_compiles_and_products_stay_in_registers_and_in_their_precision():
+    compiler = Compiler((8, 0))
+    for check in checks(compiler):
+        with suppress(AssertionError, fem.ConvergenceError):  # kernels with no CPU form are compiled but not run
+            check()
+    assert {name_of(kernel) for kernel in compiler.kernels} == gpu_kernel_names()
+    single = 0
+    for (kernel, signature), ptx in compiler.ptx.items():
+        assert toolchain.to_cubin(ptx, compiler.capability).startswith(b"\x7fELF")
+        if name_of(kernel) in PRODUCTS:
+            assert ".local" not in ptx, name_of(kernel)
+            assert not re.search(r"\bcall\b", ptx), name_of(kernel)
+            if "float32" in str(signature):
+                single += 1
+                assert ".f64" not in ptx, name_of(kernel)
+    assert single == 3 * len(PRODUCTS)
+
+
+def test_bad_ptx_shows_the_assemblers_log():
+    ptx = ".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry broken() { nonsense; }"
+    with pytest.raises(RuntimeError, match=r"(?s)broken.*nonsense"):
+        toolchain.to_cubin(ptx, (8, 0))
