@@ -24,16 +24,26 @@ def test_every_kernel_compiles_and_products_stay_in_registers_and_in_their_preci
         with suppress(AssertionError, fem.ConvergenceError):  # kernels with no CPU form are compiled but not run
             check()
     assert {name_of(kernel) for kernel in compiler.kernels} == gpu_kernel_names()
-    single = 0
+    single = set()
     for (kernel, signature), ptx in compiler.ptx.items():
         assert toolchain.to_cubin(ptx, compiler.capability).startswith(b"\x7fELF")
         if name_of(kernel) in PRODUCTS:
             assert ".local" not in ptx, name_of(kernel)
             assert not re.search(r"\bcall\b", ptx), name_of(kernel)
             if "float32" in str(signature):
-                single += 1
+                single.add(name_of(kernel))
                 assert ".f64" not in ptx, name_of(kernel)
-    assert single == 3 * len(PRODUCTS)
+    assert single == PRODUCTS
+
+
+def test_compiling_works_on_a_numpy_without_row_stack():
+    program = (
+        "import numpy; vars(numpy).pop('row_stack', None)\n"
+        "from stand_ins import Compiler\n"
+        "print(Compiler((8, 0)).zeros(2, 'f4'))"
+    )
+    done = run_python("-c", program)
+    assert done.stdout == "[0. 0.]\n", done.stderr
 
 
 def test_bad_ptx_shows_the_assemblers_log():

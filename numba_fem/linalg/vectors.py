@@ -7,7 +7,7 @@ import numpy as np
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import Blocks, ForEach, Kernel, Late
+from numba_fem.runtime.kernel import Blocks, ForEach, Late
 
 _THREADS = 256
 _MOST_PARTS = 1024  # of a dot product; they are summed in a fixed order, so the result repeats bit for bit
@@ -20,7 +20,7 @@ class VectorSpace:
         self.device, self.size, self.dtype = device, size, dtype
         vector, scalar = Late(size, dtype), Late(1, np.dtype(np.float64))
         parts = device.empty(min(-(-size // (8 * _THREADS)), _MOST_PARTS), np.float64)
-        partial_dots: Kernel = device.pick(cpu=_dots_on_cpu, gpu=_dots_on_gpu)
+        partial_dots: Any = device.pick(cpu=_dots_on_cpu, gpu=_dots_on_gpu)
         self._dot_in_parts = device.bind(partial_dots, parts.size, vector, vector, Late(parts.size, scalar.dtype))
         self._sum_parts = device.bind(partial_dots, 1, parts, device.upload(np.ones(parts.size)), scalar)
         self._parts = parts

@@ -11,8 +11,8 @@ import numpy as np
 from numba import cuda
 from numba.core.compiler_lock import global_compiler_lock
 
-if not hasattr(np, "row_stack"):  # numba-cuda 0.30 refers to it at its first compile; NumPy 2.5 removed it
-    np.vstack = np.vstack  # type: ignore[attr-defined, unused-ignore]
+# numba-cuda 0.30 refers to this name at its first compile, and NumPy 2.5 removed it.
+vars(np).setdefault("row_stack", np.vstack)
 
 Capability = tuple[int, int]
 
