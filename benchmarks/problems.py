@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 
 import numba_fem as fem
+from samples import ROTATIONS, TOLERANCE
 
 MATERIAL = fem.Elastic(1000, 0.3)
-TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
 
 
 @cache
@@ -30,6 +30,14 @@ def shuffled(nodes):
     mesh, rng = general(nodes), np.random.default_rng(1)
     order = rng.permutation(mesh.node_count)
     return fem.Mesh(mesh.points[order], np.argsort(order)[mesh.cells][rng.permutation(mesh.cell_count)]), order
+
+
+@cache
+def turned(nodes):
+    """The general mesh with each cell's corners listed from a random one of its 24 orientations."""
+    mesh = general(nodes)
+    orientations = ROTATIONS[np.random.default_rng(1).integers(24, size=mesh.cell_count)]
+    return fem.Mesh(mesh.points, np.take_along_axis(mesh.cells, orientations, axis=1))
 
 
 def unused_copy(mesh):

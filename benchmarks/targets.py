@@ -6,6 +6,8 @@ RATIOS = [
     ("general matrix_free, float32", "cuSPARSE CSR, float32", 7),
     ("shuffled matrix_free, float64", "cuSPARSE CSR, float64", 4),
     ("shuffled matrix_free, float32", "cuSPARSE CSR, float32", 4),
+    ("turned matrix_free, float64", "cuSPARSE CSR, float64", None),
+    ("turned matrix_free, float32", "cuSPARSE CSR, float32", None),
     ("voxel matrix_free, float64", "cuSPARSE CSR, float64", 16),
     ("voxel matrix_free, float32", "cuSPARSE CSR, float32", 18),
     ("stored K @ x, float64", "cuSPARSE CSR, float64", 1.35),

@@ -7,7 +7,7 @@ import pytest
 
 import numba_fem as fem
 from numba_fem.runtime import cuda, get_device
-from problems import MATERIAL, check, general, random_field, shuffled, unused_copy, voxel
+from problems import MATERIAL, check, general, random_field, shuffled, turned, unused_copy, voxel
 from targets import CEILING
 from whole_process import measure_demo
 
@@ -65,14 +65,15 @@ def test_stored_product(measure, cupy, dtype):
 
 
 @both_precisions
-@pytest.mark.parametrize("form", ["general", "shuffled", "voxel"])
+@pytest.mark.parametrize("form", ["general", "shuffled", "turned", "voxel"])
 def test_matrix_free_product(measure, cupy, form, dtype):
     x = cupy.asarray(random_field(NODES, dtype))
     if form == "voxel":
         mesh = voxel(NODES)
         want, mesh_bytes = fem.assemble(mesh, MATERIAL, device="cuda", dtype=dtype) @ x, 0
     else:
-        mesh, order = shuffled(NODES) if form == "shuffled" else (general(NODES), slice(None))
+        build = turned if form == "turned" else general
+        mesh, order = shuffled(NODES) if form == "shuffled" else (build(NODES), slice(None))
         x, want = x[order], (cusparse_matrix(dtype) @ x.ravel()).reshape(-1, 3)[order]
         mesh_bytes = x.nbytes + mesh.cells.nbytes
     operator = fem.matrix_free(mesh, MATERIAL, device="cuda", dtype=dtype)

@@ -38,11 +38,15 @@ def test_references_use_only_numpy_and_scipy():
     assert {name[0] for _, name in imports("tests/reference")} <= {"numpy", "scipy", "itertools"}
 
 
-def test_importing_loads_no_driver_mpi_meshio_or_matplotlib():
+def test_importing_starts_no_driver_and_loads_no_mpi_meshio_or_matplotlib():
     done = run_python(
         "-c",
-        "import sys, numba_fem, numba_nn\n"
+        "import ctypes, sys, numba_fem, numba_nn\n"
         "print({'meshio', 'matplotlib', 'mpi4py', 'torch', 'cupy'} & set(sys.modules))\n"
-        "print('libcuda.so' in open('/proc/self/maps').read())",
+        "from contextlib import suppress\n"
+        "started = False\n"
+        "with suppress(OSError):\n"
+        "    started = ctypes.CDLL('libcuda.so.1').cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0\n"
+        "print(started)",
     )
     assert done.stdout.split() == ["set()", "False"], done.stderr

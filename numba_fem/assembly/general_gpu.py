@@ -7,6 +7,7 @@ import numpy as np
 
 from numba_fem.assembly.moduli import Moduli, moduli_of, upload_moduli
 from numba_fem.assembly.patches import build_patches, local_points
+from numba_fem.elements.hex8 import Eight
 from numba_fem.elements.materials import Material
 from numba_fem.elements.physics import Physics
 from numba_fem.mesh.corners import at_corners
@@ -18,13 +19,13 @@ from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks, Late
 from numba_fem.runtime.vec import filled, vec
 
-_PATCH_CELLS = 128
-_RESIDENT_BLOCKS = {4: 4, 8: 2}  # by the size of a real: the most that leave a thread enough registers
-_MODE = 0
+BYTES_A_CELL = 260  # the mesh, the patches and their set-up
 
-BYTES_A_CELL = 300  # the mesh, the patches and their set-up
+_THREADS = 64  # and cells in a patch: larger patches repeat fewer nodes, but wait longer at barriers
+_FETCHED = 3 * _THREADS  # nodes of a patch that are fetched ahead; a compact one has about 155
+_RESIDENT_BLOCKS = {4: 8, 8: 4}  # by the size of a real: the most that leave a thread enough registers
+_WORD = np.dtype(np.uint32)
 
-_WORD = np.dtype(uint32)
 Three = tuple[Any, Any, Any]
 
 
@@ -39,80 +40,115 @@ class _Layout(NamedTuple):
 
 
 def launches(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> list[Launch]:
-    patches = mesh.kept(("patches", device), lambda: build_patches(device, mesh, _PATCH_CELLS))
+    patches = mesh.kept(("patches", device), lambda: build_patches(device, mesh, _THREADS))
     points = mesh.kept(("patch points", device, dtype), lambda: local_points(device, dtype, mesh, patches))
     moduli = upload_moduli(device, dtype, mesh, material, material.cell_scaling(mesh.length_unit), patches.order)
-    components, resident = material.physics.components, _RESIDENT_BLOCKS[dtype.itemsize]
-    count = patches.starts.size - 1
-    room = max(-(-patches.most_nodes // 4) * 4, 3 * _PATCH_CELLS)  # each part starts on a 16-byte boundary
+    count, components = patches.starts.size - 1, material.physics.components
+    room = max(patches.most_nodes + -patches.most_nodes % 4, _FETCHED)  # each part starts on a 16-byte boundary
     sizes = int32(mesh.cell_count), int32(count), int32(room)
     layout = _Layout(*sizes, patches.starts, patches.nodes, patches.corners, points)
-    node_bytes = 8 + (padded_width(3, dtype.itemsize) + padded_width(components, dtype.itemsize)) * dtype.itemsize
-    vector = Late(mesh.node_count * components, dtype)
-    kernel = _patch_product(material.physics, dtype, _PATCH_CELLS, resident, _MODE)
-    at_once = resident * device.multiprocessors
-    waves = -(-count // (at_once * (_PATCH_CELLS - 2)))  # a block has a span a thread, and looks two ahead
+    reals_a_node = padded_width(3, dtype.itemsize) + padded_width(components, dtype.itemsize)
+    shared_bytes = 2 * _WORD.itemsize * (_THREADS + room) + room * reals_a_node * dtype.itemsize
+    at_once = _RESIDENT_BLOCKS[dtype.itemsize] * device.multiprocessors
+    waves = -(-count // (at_once * (_THREADS - 2)))  # a block holds a span for each thread, and looks two ahead
+    kernel, vector = _patch_product(material.physics, dtype), Late(mesh.node_count * components, dtype)
     blocks = min(count, waves * at_once)
-    product = device.bind(
-        kernel, blocks, layout, moduli, vector, vector, shared_bytes=8 * _PATCH_CELLS + room * node_bytes
-    )
+    product = device.bind(kernel, blocks, layout, moduli, vector, vector, shared_bytes=shared_bytes)
     return [device.zeroing(vector, vector), product]
 
 
+@jitable
+def _share(span: Vec, thread: int) -> Three:
+    """The three local nodes that a thread fetches. Past the end of the patch it fetches the last again."""
+    start, last = span[0], int32(span[1] - 1)
+    return (
+        uint32(start + min(thread, last)),
+        uint32(start + min(int32(thread + _THREADS), last)),
+        uint32(start + min(int32(thread + 2 * _THREADS), last)),
+    )
+
+
+@jitable
+def _fetch_nodes(layout: _Layout, span: Vec, thread: int) -> Three:
+    a, b, c = _share(span, thread)
+    return load(layout.nodes, a, 1), load(layout.nodes, b, 1), load(layout.nodes, c, 1)
+
+
+@jitable
+def _list_nodes(listed: Array, nodes: Three, thread: int) -> None:
+    for which in range(3):
+        store(listed, int32(thread + which * _THREADS), nodes[which])
+
+
+@jitable
+def _cell_of(layout: _Layout, patch: int, thread: int) -> int:
+    """Threads with no cell repeat the last one."""
+    return uint32(min(int32(patch * _THREADS + thread), int32(layout.cell_count - 1)))
+
+
+@jitable
+def _local_node(corner: int, corners: Array) -> int:
+    return load(corners, corner * _THREADS, 1)[0]
+
+
+_local_nodes = at_corners(_local_node)
+
+
+@jitable
+def _fetch_corners(layout: _Layout, cell: int) -> Eight:
+    return _local_nodes(tail(layout.corners, uint32(cell + cell // _THREADS * 7 * _THREADS)))
+
+
+@jitable
+def _point(corner: int, source: tuple[Array, Eight]) -> Vec:
+    return load_padded(source[0], source[1][corner], 3)
+
+
+_corner_points = at_corners(_point)
+
+
 @cache
-def _patch_product(physics: Physics, dtype: np.dtype[Any], threads: int, resident: int, mode: int) -> Blocks:
+def _patch_product(physics: Physics, dtype: np.dtype[Any]) -> Blocks:
     components, action = physics.components, physics.on_cell
     point_width, value_width = padded_width(3, dtype.itemsize), padded_width(components, dtype.itemsize)
-    words = 8 // dtype.itemsize  # reals in two words
+    reals_in_two_words = 2 * _WORD.itemsize // dtype.itemsize
 
     @jitable
-    def local_node(corner: int, corners: Array) -> Any:
-        return load(corners, corner * threads, 1)[0]
-
-    @jitable
-    def point(corner: int, source: tuple[Array, Any]) -> Vec:
-        return load_padded(source[0], source[1][corner], 3)
-
-    @jitable
-    def value(corner: int, source: tuple[Array, Any]) -> Vec:
+    def value(corner: int, source: tuple[Array, Eight]) -> Vec:
         return load_padded(source[0], source[1][corner], components)
 
-    local_nodes, corner_points, corner_values = at_corners(local_node), at_corners(point), at_corners(value)
-
-    @jitable
-    def share(span: Vec, thread: int) -> Three:
-        """The three local nodes that a thread fetches. Past the end of the patch it fetches the last again."""
-        start, last = span[0], int32(span[1] - 1)
-        return (
-            uint32(start + min(thread, last)),
-            uint32(start + min(int32(thread + threads), last)),
-            uint32(start + min(int32(thread + 2 * threads), last)),
-        )
-
-    @jitable
-    def fetch_nodes(layout: _Layout, span: Vec, thread: int) -> Three:
-        a, b, c = share(span, thread)
-        return load(layout.nodes, a, 1), load(layout.nodes, b, 1), load(layout.nodes, c, 1)
-
-    @jitable
-    def keep_nodes(listed: Array, nodes: Three, thread: int) -> None:
-        for which in range(3):
-            store(listed, int32(thread + which * threads), nodes[which])
+    corner_values = at_corners(value)
 
     @jitable
     def fetch_inputs(layout: _Layout, x: Array, span: Vec, listed: Array, thread: int) -> tuple[Three, Three]:
-        a, b, c = share(span, thread)
-        mine = tail(listed, thread)
-        i, j, k = load(mine, 0, 1)[0], load(mine, threads, 1)[0], load(mine, 2 * threads, 1)[0]
+        (a, b, c), mine = _share(span, thread), tail(listed, thread)
+        i, j, k = load(mine, 0, 1)[0], load(mine, _THREADS, 1)[0], load(mine, 2 * _THREADS, 1)[0]
         points = load_padded(layout.points, a, 3), load_padded(layout.points, b, 3), load_padded(layout.points, c, 3)
         return points, (load(x, i, components), load(x, j, components), load(x, k, components))
 
     @jitable
-    def fetch_cell(layout: _Layout, moduli: Moduli, patch: int, thread: int) -> tuple[Any, Any]:
-        cell = uint32(
-            min(int32(patch * threads + thread), int32(layout.cell_count - 1))
-        )  # spare threads repeat the last
-        return local_nodes(tail(layout.corners, uint32(cell + cell // threads * 7 * threads))), moduli_of(moduli, cell)
+    def stage(layout: _Layout, x: Array, span: Vec, inputs: tuple[Three, Three], shared: Three, thread: int) -> None:
+        listed, points, values = shared
+        for which in range(3):
+            store_padded(points, int32(thread + which * _THREADS), inputs[0][which])
+            store_padded(values, int32(thread + which * _THREADS), inputs[1][which])
+        local = int32(thread + _FETCHED)
+        while local < int32(span[1]):  # a scattered patch has more nodes than were fetched
+            node = load(layout.nodes, uint32(span[0] + local), 1)
+            store(listed, local, node)
+            store_padded(points, local, load_padded(layout.points, uint32(span[0] + local), 3))
+            store_padded(values, local, load(x, node[0], components))
+            local = int32(local + _THREADS)
+
+    @jitable
+    def add_out(out: Array, listed: Array, sums: Array, count: int, thread: int) -> None:
+        """A thread a component, so that neighbouring threads add to neighbouring entries."""
+        local, abreast = int32(uint32(thread) // uint32(components)), _THREADS // components
+        component = int32(thread - local * components)
+        while local < count and thread < abreast * components:
+            force = load(sums, int32(local * value_width + component), 1)[0]
+            atomic_add(tail(out, load(listed, local, 1)[0] * components), component, force)
+            local = int32(local + abreast)
 
     @cuda.jit
     def patch_product(layout: _Layout, moduli: Moduli, x: Array, out: Array) -> None:
@@ -123,77 +159,48 @@ def _patch_product(physics: Physics, dtype: np.dtype[Any], threads: int, residen
         forces, it fetches the inputs of the next and the node list of the one after.
         """
         spans = cuda.shared.array(0, _WORD)  # the first local node and the node count of each of this block's patches
-        lists = tail(spans, 2 * threads)  # the mesh's nodes in this patch and in the next
-        points = tail(cuda.shared.array(0, dtype), int32((threads + layout.room) * words))
-        values = tail(points, int32(layout.room * point_width))
-        thread, stride = int32(cuda.threadIdx.x), cuda.gridDim.x
-        bounds = load(tail(layout.starts, min(cuda.blockIdx.x + thread * stride, layout.patch_count - 1)), 0, 2)
+        lists = tail(spans, 2 * _THREADS)  # the mesh's nodes in this patch and in the next
+        points = tail(cuda.shared.array(0, dtype), int32((_THREADS + layout.room) * reals_in_two_words))
+        values = tail(points, int32(layout.room * point_width))  # x, and then the forces
+        thread, patch, turn = int32(cuda.threadIdx.x), int32(cuda.blockIdx.x), int32(0)
+        bounds = load(tail(layout.starts, min(patch + thread * cuda.gridDim.x, layout.patch_count - 1)), 0, 2)
         store(spans, thread, vec(bounds[0], bounds[1] - bounds[0]))
         cuda.syncthreads()
-        patch, turn = int32(cuda.blockIdx.x), int32(0)
-        keep_nodes(lists, fetch_nodes(layout, load(spans, 0, 2), thread), thread)
-        inputs, next_cell = (
-            fetch_inputs(layout, x, load(spans, 0, 2), lists, thread),
-            fetch_cell(layout, moduli, patch, thread),
-        )
-        next_nodes = fetch_nodes(layout, load(spans, 1, 2), thread)
+        _list_nodes(lists, _fetch_nodes(layout, load(spans, 0, 2), thread), thread)
+        inputs = fetch_inputs(layout, x, load(spans, 0, 2), lists, thread)
+        next_corners = _fetch_corners(layout, _cell_of(layout, patch, thread))
+        next_nodes = _fetch_nodes(layout, load(spans, 1, 2), thread)
 
         while patch < layout.patch_count:
-            listed, next_listed = (
-                tail(lists, int32((turn & 1) * layout.room)),
-                tail(lists, int32((~turn & 1) * layout.room)),
-            )
-            count, (mine, (modulus, ratio)) = int32(load(spans, turn, 2)[1]), next_cell
-            if mode & 2:
-                modulus, ratio = fetch_cell(layout, moduli, patch, thread)[1]
-            keep_nodes(next_listed, next_nodes, thread)
-            for which in range(3):
-                store_padded(points, int32(thread + which * threads), inputs[0][which])
-                store_padded(values, int32(thread + which * threads), inputs[1][which])
-            local = int32(thread + 3 * threads)
-            while local < count:  # a scattered patch has more nodes than were fetched
-                at = uint32(load(spans, turn, 2)[0] + local)
-                node = load(layout.nodes, at, 1)
-                store(listed, local, node)
-                store_padded(points, local, load_padded(layout.points, at, 3))
-                store_padded(values, local, load(x, node[0], components))
-                local = int32(local + threads)
+            listed = tail(lists, int32((turn & 1) * layout.room))
+            next_listed = tail(lists, int32((~turn & 1) * layout.room))
+            count, corners = int32(load(spans, turn, 2)[1]), next_corners
+            modulus, ratio = moduli_of(moduli, _cell_of(layout, patch, thread))
+            _list_nodes(next_listed, next_nodes, thread)
+            stage(layout, x, load(spans, turn, 2), inputs, (listed, points, values), thread)
             cuda.syncthreads()
 
-            geometry, field = corner_points((points, mine)), corner_values((values, mine))
-            if mode & 1:
-                cuda.syncthreads()
-                local = thread
-                while local < count:
-                    store_padded(values, local, filled(field[0], 0))
-                    local = int32(local + threads)
+            geometry, field = _corner_points((points, corners)), corner_values((values, corners))
             forces = action(geometry, field, modulus, ratio, moduli.table)
-            is_cell = int32(patch * threads + thread) < layout.cell_count
+            has_cell = int32(patch * _THREADS + thread) < layout.cell_count
             cuda.syncthreads()
 
-            patch, turn = int32(patch + stride), int32(turn + 1)
+            patch, turn = int32(patch + cuda.gridDim.x), int32(turn + 1)
             inputs = fetch_inputs(layout, x, load(spans, turn, 2), next_listed, thread)
-            next_cell = fetch_cell(layout, moduli, patch, thread)
-            next_nodes = fetch_nodes(layout, load(spans, int32(turn + 1), 2), thread)
+            next_corners = _fetch_corners(layout, _cell_of(layout, patch, thread))
+            next_nodes = _fetch_nodes(layout, load(spans, int32(turn + 1), 2), thread)
 
-            if not mode & 1:
-                local = thread
-                while local < count:
-                    store_padded(values, local, filled(forces[0], 0))
-                    local = int32(local + threads)
-                cuda.syncthreads()
+            local = thread
+            while local < count:
+                store_padded(values, local, filled(forces[0], 0))
+                local = int32(local + _THREADS)
+            cuda.syncthreads()
             for corner in range(8):
-                if is_cell:
-                    store_padded(values, mine[corner], load_padded(values, mine[corner], components) + forces[corner])
+                if has_cell:
+                    node = corners[corner]
+                    store_padded(values, node, load_padded(values, node, components) + forces[corner])
                 cuda.syncthreads()
-
-            # A thread a component, so that neighbouring threads add to neighbouring entries.
-            local = int32(uint32(thread) // uint32(components))
-            component = int32(thread - local * components)
-            while local < count and thread < threads // components * components:
-                force = load(values, int32(local * value_width + component), 1)[0]
-                atomic_add(tail(out, load(listed, local, 1)[0] * components), component, force)
-                local = int32(local + threads // components)
+            add_out(out, listed, values, count, thread)
             cuda.syncthreads()
 
-    return Blocks(patch_product, (threads, resident))
+    return Blocks(patch_product, (_THREADS, _RESIDENT_BLOCKS[dtype.itemsize]))

@@ -155,13 +155,13 @@ _BLOCKS_A_ROW = 32  # room in shared memory, on average; longer rows take furthe
 
 def _fill_on_gpu(device: Device, physics: Physics, model: Model, pattern: Pattern, values: Array) -> None:
     blocks = -(-(pattern.starts.size - 1) // (_THREADS // physics.components))
-    device.run(_fill_nodes(physics, values.dtype.type, _THREADS), blocks, *pattern, values, model)
+    device.run(_fill_nodes(physics, values.dtype.type), blocks, *pattern, values, model)
 
 
 @cache
-def _fill_nodes(physics: Physics, real: Any, threads: int) -> Blocks:
+def _fill_nodes(physics: Physics, real: Any) -> Blocks:
     components, add_row = physics.components, _row_adder(physics, real)
-    entries, nodes = components**2, threads // components
+    entries, nodes = components**2, _THREADS // components
     capacity = min(nodes * _BLOCKS_A_ROW, 48 * 1024 // (entries * 8))
     room = capacity * entries
 
@@ -173,13 +173,13 @@ def _fill_nodes(physics: Physics, real: Any, threads: int) -> Blocks:
         node, last = first + thread // components, min(first + nodes, starts.size - 1)
         for low in range(starts[first], starts[last], capacity):
             high = min(low + capacity, starts[last])
-            for index in range(thread, (high - low) * entries, threads):
+            for index in range(thread, (high - low) * entries, _THREADS):
                 staged[np.uint64(index)] = 0
             cuda.syncthreads()
             if node < last and starts[node] < high and starts[node + 1] > low:
                 add_row(node, thread % components, starts, columns, model, (staged, low, high))
             cuda.syncthreads()
-            for index in range(thread, (high - low) * entries, threads):
+            for index in range(thread, (high - low) * entries, _THREADS):
                 store(values, low * entries + index, load(staged, index, 1))
 
-    return Blocks(fill_nodes, (threads,))
+    return Blocks(fill_nodes, (_THREADS,))

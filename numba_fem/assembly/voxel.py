@@ -113,10 +113,9 @@ _RESIDENT_BLOCKS = {4: 3, 8: 2}  # by the size of a real
 
 def _on_gpu(device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Late) -> list[Launch]:
     dtype = vector.dtype
-    resident = _RESIDENT_BLOCKS[dtype.itemsize]
-    tile, counts = _tiling(grid, resident * device.multiprocessors)
+    tile, counts = _tiling(grid, _RESIDENT_BLOCKS[dtype.itemsize] * device.multiprocessors)
     shared_bytes = 6 * _THREADS * padded_width(physics.components, dtype.itemsize) * dtype.itemsize
-    kernel = _column_product(physics, dtype, _THREADS, resident)
+    kernel = _column_product(physics, dtype)
     args = *(tuple(map(int32, triple)) for triple in (grid.shape, tile, counts)), moduli, vector, vector
     return [device.bind(kernel, counts[0] * counts[1] * counts[2], *args, shared_bytes=shared_bytes)]
 
@@ -145,7 +144,7 @@ def _divide(a: int, b: int) -> tuple[int, int]:
 
 
 @cache
-def _column_product(physics: Physics, dtype: np.dtype[Any], threads: int, resident: int) -> Blocks:
+def _column_product(physics: Physics, dtype: np.dtype[Any]) -> Blocks:
     components, action, real = physics.components, physics.on_brick, dtype.type
 
     padded = padded_width(components, dtype.itemsize)
@@ -192,15 +191,15 @@ def _column_product(physics: Physics, dtype: np.dtype[Any], threads: int, reside
             forces = face_forces(add_faces(on_low, from_below))
             low, from_below = high, on_high
 
-            mine = tail(shared, int32((thread + (k & 1) * 3 * threads) * padded))  # two buffers in turn save a barrier
+            mine = tail(shared, int32((thread + (k & 1) * 3 * _THREADS) * padded))  # two buffers in turn save a barrier
             store_padded(mine, 0, forces[0])
-            store_padded(mine, threads, forces[1])
-            store_padded(mine, 2 * threads, forces[2])
+            store_padded(mine, _THREADS, forces[1])
+            store_padded(mine, 2 * _THREADS, forces[2])
             cuda.syncthreads()
             if writes and k >= bottom:
-                beside = load_padded(mine, 2 * threads + 1, components)
-                behind = load_padded(mine, threads + width + 1, components)
+                beside = load_padded(mine, 2 * _THREADS + 1, components)
+                behind = load_padded(mine, _THREADS + width + 1, components)
                 store(out, owned, forces[3] + beside + (behind + load_padded(mine, width + 2, components)))
             owned, k = owned + layer, int32(k + 1)
 
-    return Blocks(column_product, (threads, resident))
+    return Blocks(column_product, (_THREADS, _RESIDENT_BLOCKS[dtype.itemsize]))

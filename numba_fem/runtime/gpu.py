@@ -17,8 +17,6 @@ from numba_fem.runtime.launch import GpuLaunch, Graph
 from numba_fem.runtime.pool import Pool
 from numba_fem.runtime.program import GpuProgram
 
-_SHARED_WITHOUT_ASKING = 48 * 1024
-
 
 def capability_of(card: Any) -> toolchain.Capability:
     return attribute(card, "COMPUTE_CAPABILITY_MAJOR"), attribute(card, "COMPUTE_CAPABILITY_MINOR")
@@ -26,7 +24,7 @@ def capability_of(card: Any) -> toolchain.Capability:
 
 class Gpu(Device):
     def __init__(self, ordinal: int) -> None:
-        self._card = card = check(api.cuDeviceGet(ordinal))
+        card = check(api.cuDeviceGet(ordinal))
         self.ordinal = ordinal
         self.name = f"cuda:{ordinal}"
         self.model = check(api.cuDeviceGetName(256, card)).partition(b"\0")[0].decode()
@@ -69,11 +67,6 @@ class Gpu(Device):
         key = kernel, tuple(map(type_of, args))
         if key not in self._functions:
             self._functions[key] = self._load(*key)
-        if shared_bytes > _SHARED_WITHOUT_ASKING:
-            limit = attribute(self._card, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-            setting = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            with self.context:
-                check(api.cuFuncSetAttribute(self._functions[key], setting, limit))
         return GpuLaunch(self.context, self._functions[key], blocks, kernel.bounds[0], shared_bytes, args)
 
     def _load(self, kernel: Kernel, signature: tuple[Any, ...]) -> Any:
