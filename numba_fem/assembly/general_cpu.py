@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from numba_fem.assembly.locality import group_cells
 from numba_fem.assembly.moduli import Moduli, lane_moduli, upload_moduli
+from numba_fem.elements.hex8 import at_corners
 from numba_fem.elements.materials import Material
 from numba_fem.elements.physics import Physics
-from numba_fem.mesh.corners import at_corners, relative_corners
+from numba_fem.mesh.corners import relative_corners
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.cpu import CPU

@@ -7,10 +7,9 @@ import numpy as np
 
 from numba_fem.assembly.moduli import Moduli, moduli_of, upload_moduli
 from numba_fem.assembly.patches import build_patches, local_points
-from numba_fem.elements.hex8 import Eight
+from numba_fem.elements.hex8 import Eight, at_corners
 from numba_fem.elements.materials import Material
 from numba_fem.elements.physics import Physics
-from numba_fem.mesh.corners import at_corners
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime import cuda
 from numba_fem.runtime.access import atomic_add, load, load_padded, padded_width, store, store_padded, tail

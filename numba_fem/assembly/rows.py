@@ -1,7 +1,6 @@
 """Entries of the matrix, a row at a time.
 
-A row sums its node's cells in a fixed order with no atomics, so every run gives the same bits. A row of an element
-matrix is the matrix-free product with a unit vector, so the physics is not written a second time.
+A row sums its node's cells in a fixed order with no atomics, so every run gives the same bits.
 """
 
 from collections.abc import Callable
@@ -11,19 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.assembly.moduli import Moduli, moduli_of, upload_moduli
-from numba_fem.elements.hex8 import Eight
+from numba_fem.elements.hex8 import Eight, at_corners
 from numba_fem.elements.materials import Material
 from numba_fem.elements.physics import Physics
 from numba_fem.linalg.block_csr import Pattern
 from numba_fem.mesh.adjacency import Adjacency
-from numba_fem.mesh.corners import at_corners, corner_points, relative_corners
+from numba_fem.mesh.corners import corner_points, relative_corners
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime import cuda
 from numba_fem.runtime.access import load, store
 from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, Vec, jitable
+from numba_fem.runtime.jit import Array, jitable
 from numba_fem.runtime.kernel import Blocks, ForEach
-from numba_fem.runtime.vec import unit
 
 
 class Model(NamedTuple):
@@ -56,33 +54,22 @@ def diagonal(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Materia
 
 
 @cache
-def unit_values(components: int, real: Any) -> Callable[..., Eight]:
-    """A function of (corner, component) that gives corner values of 0, with 1 there."""
-
-    @jitable
-    def value(corner: int, chosen: tuple[int, int]) -> Vec:
-        return unit(real(1), components, chosen[1] if corner == chosen[0] else -1)
-
-    return at_corners(value)
-
-
-@cache
-def _element_row(physics: Physics, real: Any) -> Callable[..., Eight]:
-    action, one_at = physics.on_cell, unit_values(physics.components, real)
+def _element_row(physics: Physics) -> Callable[..., Eight]:
+    column = physics.column  # of the transpose: `_model` asks for that
 
     @jitable
     def element_row(use: int, component: int, model: Model) -> Eight:
         points, cells, per_unit, _, moduli = model
         corners = relative_corners((corner_points((points, cells, use >> 3)), per_unit, moduli.modulus))
         modulus, ratio = moduli_of(moduli, use >> 3)
-        return action(corners, one_at((use & 7, component)), modulus, ratio, moduli.table)
+        return column(corners, (use & 7, component), modulus, ratio, moduli.table)
 
     return element_row
 
 
 @cache
 def _diagonal_entry(physics: Physics, real: Any) -> ForEach:
-    components, element_row = physics.components, _element_row(physics, real)
+    components, element_row = physics.components, _element_row(physics)
 
     def diagonal_entry(index: int, out: Array, model: Model) -> None:
         node, component = index // components, index % components
@@ -99,8 +86,8 @@ def _diagonal_entry(physics: Physics, real: Any) -> ForEach:
 
 
 @cache
-def _row_adder(physics: Physics, real: Any) -> Callable[..., None]:
-    components, element_row = physics.components, _element_row(physics, real)
+def _row_adder(physics: Physics) -> Callable[..., None]:
+    components, element_row = physics.components, _element_row(physics)
 
     @jitable
     def step(corner: int, search: tuple[Any, ...]) -> int:
@@ -133,12 +120,12 @@ def _row_adder(physics: Physics, real: Any) -> Callable[..., None]:
 
 
 def _fill_on_cpu(device: Device, physics: Physics, model: Model, pattern: Pattern, values: Array) -> None:
-    device.run(_fill_node(physics, values.dtype.type), pattern.starts.size - 1, *pattern, values, model)
+    device.run(_fill_node(physics), pattern.starts.size - 1, *pattern, values, model)
 
 
 @cache
-def _fill_node(physics: Physics, real: Any) -> ForEach:
-    components, add_row = physics.components, _row_adder(physics, real)
+def _fill_node(physics: Physics) -> ForEach:
+    components, add_row = physics.components, _row_adder(physics)
 
     def fill_node(node: int, starts: Array, columns: Array, values: Array, model: Model) -> None:
         for index in range(starts[node] * components**2, starts[node + 1] * components**2):
@@ -160,7 +147,7 @@ def _fill_on_gpu(device: Device, physics: Physics, model: Model, pattern: Patter
 
 @cache
 def _fill_nodes(physics: Physics, real: Any) -> Blocks:
-    components, add_row = physics.components, _row_adder(physics, real)
+    components, add_row = physics.components, _row_adder(physics)
     entries, nodes = components**2, _THREADS // components
     capacity = min(nodes * _BLOCKS_A_ROW, 48 * 1024 // (entries * 8))
     room = capacity * entries

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from numba_fem.assembly.moduli import Moduli, lane_moduli, moduli_of
-from numba_fem.assembly.rows import unit_values
 from numba_fem.elements.brick import add_faces, face_forces, face_modes, join_faces, split_faces
 from numba_fem.elements.hex8 import Four
-from numba_fem.elements.physics import Physics
+from numba_fem.elements.physics import Physics, unit_values
 from numba_fem.mesh.grid import Grid
 from numba_fem.runtime import cuda
 from numba_fem.runtime.access import load, load_padded, padded_width, store, store_padded, tail
@@ -36,7 +35,7 @@ def diagonal(device: Device, grid: Grid, physics: Physics, moduli: Moduli) -> Ar
 
 @cache
 def _diagonal_entry(physics: Physics, real: Any) -> ForEach:
-    components, action, one_at = physics.components, physics.on_brick, unit_values(physics.components, real)
+    components, action, one_at = physics.components, physics.on_brick, unit_values(physics.components)
 
     def diagonal_entry(index: int, out: Array, shape: Triple, moduli: Moduli) -> None:
         nx, ny, nz = shape
@@ -51,7 +50,7 @@ def _diagonal_entry(physics: Physics, real: Any) -> ForEach:
             )
             if 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
                 modulus, ratio = moduli_of(moduli, i + nx * (j + ny * k))
-                values = one_at((corner, component))
+                values = one_at(((corner, component), modulus))
                 modes = join_faces(face_modes(values[:4]), face_modes(values[4:]))
                 forces = action(modes, modulus, ratio, moduli.table)
                 for mode in range(8):

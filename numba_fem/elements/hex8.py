@@ -28,6 +28,21 @@ Eight = tuple[Vec, ...]
 Flux = Callable[[Vec, Vec, Vec, Real, Real], tuple[Vec, Vec, Vec]]
 
 
+@cache
+def at_corners(read: Callable[..., Vec]) -> Callable[..., Eight]:
+    """Turns read(corner, source) into a function of `source` that gives all eight.
+
+    Spelled out, because values stay in registers only if no loop indexes them.
+    """
+
+    @jitable
+    def all_eight(source: Any) -> Eight:
+        low = read(0, source), read(1, source), read(2, source), read(3, source)
+        return low + (read(4, source), read(5, source), read(6, source), read(7, source))
+
+    return all_eight
+
+
 @jitable
 def edges(v: Eight) -> tuple[Four, Four, Four]:
     """The change along the four edges in each direction; the other two directions count in binary, lower first."""

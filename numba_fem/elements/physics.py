@@ -10,23 +10,47 @@ from numpy.typing import NDArray
 
 from numba_fem.elements import flux
 from numba_fem.elements.brick import brick_action
-from numba_fem.elements.hex8 import Eight, isoparametric_action
-from numba_fem.runtime.access import load
+from numba_fem.elements.hex8 import Eight, Flux, at_corners, isoparametric_action
+from numba_fem.runtime.access import load, tail
 from numba_fem.runtime.jit import Array, Real, Vec, jitable
-from numba_fem.runtime.vec import filled
+from numba_fem.runtime.vec import filled, unit, vec
 
 
 @dataclass(frozen=True)
 class Physics:
-    """Every operator, stored or not, is built from these two functions."""
+    """Every operator, stored or not, is built from these functions."""
 
     components: int
     on_cell: Callable[..., Eight]  # (corners, values, modulus, ratio, table)
     on_brick: Callable[..., Eight]  # (modes, modulus, ratio, table)
+    column: Callable[..., Eight]  # of the element matrix: (corners, (corner, component), modulus, ratio, table)
 
 
-ELASTICITY = Physics(3, isoparametric_action(flux.hooke), brick_action(flux.hooke))
-CONDUCTION = Physics(1, isoparametric_action(flux.fourier), brick_action(flux.fourier))
+@cache
+def unit_values(components: int) -> Callable[..., Eight]:
+    """A function of ((corner, component), like) that gives corner values of 0, with 1 there, typed as `like` is."""
+
+    @jitable
+    def value(corner: int, source: tuple[tuple[int, int], Real]) -> Vec:
+        chosen, like = source
+        return unit(filled(vec(like), 1)[0], components, chosen[1] if corner == chosen[0] else -1)
+
+    return at_corners(value)
+
+
+def _from_flux(components: int, law: Flux) -> Physics:
+    on_cell, one_at = isoparametric_action(law), unit_values(components)
+
+    @jitable
+    def column(corners: Eight, chosen: tuple[int, int], modulus: Real, ratio: Real, table: Array) -> Eight:
+        """The product with a unit vector, so that the physics is not written a second time."""
+        return on_cell(corners, one_at((chosen, modulus)), modulus, ratio, table)
+
+    return Physics(components, on_cell, brick_action(law), column)
+
+
+ELASTICITY = _from_flux(3, flux.hooke)
+CONDUCTION = _from_flux(1, flux.fourier)
 
 
 @cache
@@ -34,31 +58,42 @@ def given_matrix(components: int) -> Physics:
     """A matrix that `table` holds, as `as_table` lays it out."""
 
     @jitable
-    def rows(a: int, values: Eight, table: Array) -> Vec:
-        result = filled(values[0], -0.0)
-        for b in range(8):
-            for c in range(components):
-                result = result + load(table, (a * 8 + b) * components + c, components) * values[b][c]
+    def block_times(b: int, source: tuple[Array, Eight]) -> Vec:
+        blocks, value = source[0], source[1][b]
+        result = load(blocks, b * components, components) * value[0]
+        for c in range(1, components):
+            result = result + load(blocks, b * components + c, components) * value[c]
         return result
 
+    terms_of_row = at_corners(block_times)
+
     @jitable
-    def on_brick(v: Eight, scale: Real, ratio: Real, table: Array) -> Eight:
-        return (
-            rows(0, v, table) * scale,
-            rows(1, v, table) * scale,
-            rows(2, v, table) * scale,
-            rows(3, v, table) * scale,
-            rows(4, v, table) * scale,
-            rows(5, v, table) * scale,
-            rows(6, v, table) * scale,
-            rows(7, v, table) * scale,
-        )
+    def force(a: int, source: tuple[Array, Eight, Real]) -> Vec:
+        t = terms_of_row((tail(source[0], a * 8 * components * components), source[1]))
+        return ((t[0] + t[1] + (t[2] + t[3])) + (t[4] + t[5] + (t[6] + t[7]))) * source[2]
+
+    forces = at_corners(force)
+
+    @jitable
+    def on_brick(values: Eight, scale: Real, ratio: Real, table: Array) -> Eight:
+        return forces((table, values, scale))
 
     @jitable
     def on_cell(corners: Eight, values: Eight, scale: Real, ratio: Real, table: Array) -> Eight:
         return on_brick(values, scale, ratio, table)
 
-    return Physics(components, on_cell, on_brick)
+    @jitable
+    def entries(a: int, source: tuple[Array, tuple[int, int], Real]) -> Vec:
+        table, (b, c), scale = source
+        return load(table, (a * 8 + b) * components + c, components) * scale
+
+    all_entries = at_corners(entries)
+
+    @jitable
+    def column(corners: Eight, chosen: tuple[int, int], scale: Real, ratio: Real, table: Array) -> Eight:
+        return all_entries((table, chosen, scale))
+
+    return Physics(components, on_cell, on_brick, column)
 
 
 def as_table(matrix: NDArray[Any]) -> NDArray[Any]:
