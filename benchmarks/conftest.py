@@ -11,6 +11,7 @@ import pytest
 
 from targets import table
 
+RESULTS = Path(__file__).parent / "results"
 RESULTS_FORMAT = 1
 
 _measured = {}  # hardware -> name -> {"seconds": the median, "bytes": the least that the work must move}
@@ -51,4 +52,5 @@ def pytest_terminal_summary(terminalreporter, config):
                 "figures": figures,
             }
             name = re.sub("[^a-z0-9]+", "-", hardware.lower()).strip("-")
-            (Path(__file__).parent / "results" / f"{name}.json").write_text(json.dumps(record, indent=1) + "\n")
+            RESULTS.mkdir(exist_ok=True)
+            (RESULTS / f"{name}.json").write_text(json.dumps(record, indent=1) + "\n")

@@ -1,5 +1,6 @@
 """The matrix-free product on a uniform grid. It stores no mesh: only the moduli."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -22,13 +23,13 @@ Triple = tuple[int, int, int]
 
 
 def launches(device: Device, grid: Grid, physics: Physics, moduli: Moduli) -> list[Launch]:
-    vector = Late(int(np.prod(grid.node_shape)) * physics.components, moduli.modulus.dtype)
+    vector = Late(math.prod(grid.node_shape) * physics.components, moduli.modulus.dtype)
     return device.pick(cpu=_on_cpu, gpu=_on_gpu)(device, grid, physics, moduli, vector)
 
 
 def diagonal(device: Device, grid: Grid, physics: Physics, moduli: Moduli) -> Array:
     dtype = moduli.modulus.dtype
-    result = device.empty(int(np.prod(grid.node_shape)) * physics.components, dtype)
+    result = device.empty(math.prod(grid.node_shape) * physics.components, dtype)
     device.run(_diagonal_entry(physics, dtype.type), result.size, result, grid.shape, moduli)
     return result
 
@@ -129,7 +130,7 @@ def _tiling(grid: Grid, blocks_at_once: int) -> tuple[Triple, Triple]:
     def duration(depth: int) -> int:
         return -(-across * along * -(-nz // depth) // blocks_at_once) * (depth + 2)
 
-    width = min(range(_THREADS // 3 - 1, min(nx, 15) - 1, -1), key=lambda width: np.prod(tiles(width)))
+    width = min(range(_THREADS // 3 - 1, min(nx, 15) - 1, -1), key=lambda width: math.prod(tiles(width)))
     across, along = tiles(width)
     depth = min(range(1, min(nz, 64) + 1), key=duration)
     return (width, _THREADS // (width + 1) - 1, depth), (across, along, -(-nz // depth))

@@ -20,8 +20,21 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array, emitted
 from numba_fem.runtime.kernel import ForEach, Kernel, Late, flattened, type_of
 
-# Numba's fallback thread pool aborts the process when two threads enter it. Each launch uses every core anyway.
-_one_launch_at_a_time = threading.Lock()
+
+class _Threads:
+    # Numba's fallback thread pool aborts the process when two threads enter it. Each launch uses every core anyway.
+    one_launch_at_a_time = threading.Lock()
+    usable = True
+
+    @classmethod
+    def after_fork(cls) -> None:
+        """OpenMP kills a forked child that uses its parent's threads, which hangs a `multiprocessing.Pool`."""
+        cls.one_launch_at_a_time = threading.Lock()
+        with suppress(ValueError):  # no threads were started
+            cls.usable = numba.threading_layer() != "omp"
+
+
+os.register_at_fork(after_in_child=_Threads.after_fork)
 
 
 class Cpu(Device):
@@ -41,12 +54,14 @@ class Cpu(Device):
 
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         flat = tuple(flattened(args))
-        compiled = _compile(kernel, type_of(args), type_of(flat))
+        compiled = partial(_compile, kernel, type_of(args), type_of(flat))
+        entries = {_Threads.usable: compiled(_Threads.usable)}
         early = tuple(arg for arg in flat if not isinstance(arg, Late))
 
         def launch(late: tuple[Array, ...] = ()) -> None:
-            with _one_launch_at_a_time:
-                compiled(count, early + late)
+            entry = entries.get(_Threads.usable) or compiled(_Threads.usable)
+            with _Threads.one_launch_at_a_time:
+                entry(count, early + late)
 
         return launch
 
@@ -87,16 +102,16 @@ def _numbers_in(path: str) -> dict[str, int]:
 
 
 @cache
-def _compile(kernel: ForEach, nested: Any, flat: Any) -> Callable[..., None]:
+def _compile(kernel: ForEach, nested: Any, flat: Any, parallel: bool) -> Callable[..., None]:
     body, regrouped = kernel.source, _regrouping(nested)
 
     def over_items(count: int, args: tuple[Any, ...]) -> None:
         for item in numba.prange(count):  # type: ignore[attr-defined, unused-ignore]
             body(np.int64(item), *regrouped(args))
 
-    over_items.__qualname__ = f"{body.__module__}.{body.__qualname__}.over_items"
-    dispatcher: Any = numba.njit(over_items, parallel=True, nogil=True, no_cfunc_wrapper=True)
-    dispatcher._cache = _DiskCache(body, nested)
+    over_items.__qualname__ = f"{body.__module__}.{body.__qualname__}.{'in_parallel' if parallel else 'in_turn'}"
+    dispatcher: Any = numba.njit(over_items, parallel=parallel, nogil=True, no_cfunc_wrapper=True)
+    dispatcher._cache = _DiskCache(body.__module__, f"{over_items.__qualname__}{nested}")
     entry: Callable[..., None] = dispatcher.compile((numba.int64, flat))
     _dispatchers.append(dispatcher)
     return entry
@@ -123,8 +138,8 @@ def _regrouping(nested: Any) -> Callable[..., Any]:
 class _DiskCache(caching.NullCache):
     """Puts our cache behind a Numba dispatcher."""
 
-    def __init__(self, body: Callable[..., None], nested: Any) -> None:
-        self.module, self.name = body.__module__, f"{body.__qualname__}{nested}"
+    def __init__(self, module: str, name: str) -> None:
+        self.module, self.name = module, name
 
     def _key(self, signature: Any, context: Any) -> object:
         return self.name, str(signature), context.codegen().magic_tuple()

@@ -1,7 +1,7 @@
 """A CUDA card as a device. Our own work runs on the default stream; a call on a user's arrays runs on theirs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,8 +12,8 @@ from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.device import Device, Launch, Program, T
 from numba_fem.runtime.driver import Context, DriverError, api, attribute, check, order_streams
 from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import Kernel, type_of
-from numba_fem.runtime.launch import GpuLaunch, Graph
+from numba_fem.runtime.kernel import Kernel, Late, type_of
+from numba_fem.runtime.launch import GpuLaunch, GpuZeroing, Graph
 from numba_fem.runtime.pool import Pool
 from numba_fem.runtime.program import GpuProgram
 
@@ -80,6 +80,9 @@ class Gpu(Device):
         name, _, cubin = stored.partition(b"\0")
         with self.context:
             return check(api.cuModuleGetFunction(check(api.cuModuleLoadData(cubin)), name))
+
+    def zeroing(self, *late: Late) -> Launch:
+        return GpuZeroing(cast(GpuLaunch, super().zeroing(*late)), late[-1].size * late[-1].dtype.itemsize)
 
     def program(self, launches: Sequence[Any]) -> Program:
         return GpuProgram(self, launches)

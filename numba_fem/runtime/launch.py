@@ -81,6 +81,22 @@ class GpuLaunch:
         return node
 
 
+class GpuZeroing:
+    """Zeroes the last late array with the driver's memset, a third of a launch's cost. A graph gets `kernel`."""
+
+    def __init__(self, kernel: GpuLaunch, nbytes: int) -> None:
+        self._kernel, self._nbytes = kernel, nbytes
+
+    def __call__(self, late: tuple[Array, ...] = ()) -> None:
+        self._kernel(late)
+
+    def enqueue(self, late: tuple[Array, ...], stream: int) -> None:
+        if _recording.graph is not None:
+            self._kernel.enqueue(late, stream)
+        else:
+            check(api.cuMemsetD8Async(late[-1].pointer, 0, self._nbytes, stream))
+
+
 class Graph:
     """The launches that `work` makes in this thread, chained into a CUDA graph that a call replays.
 

@@ -13,7 +13,7 @@ from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.driver import order_streams
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array
-from numba_fem.runtime.launch import GpuLaunch, Graph, is_capturing
+from numba_fem.runtime.launch import GpuLaunch, GpuZeroing, Graph, is_capturing
 
 if TYPE_CHECKING:
     from numba_fem.runtime.gpu import Gpu
@@ -26,7 +26,7 @@ _ADDRESS_PAIRS_KEPT = 16
 class GpuProgram:
     """Calls that keep coming with the same two addresses, as an iterative solver's do, replay a graph."""
 
-    def __init__(self, device: Gpu, launches: Sequence[GpuLaunch]) -> None:
+    def __init__(self, device: Gpu, launches: Sequence[GpuLaunch | GpuZeroing]) -> None:
         self._device, self._launches = device, launches
         self._by_addresses: dict[tuple[int, int], Graph | int] = {}  # a graph, or the calls so far
         self._lock = threading.Lock()

@@ -8,7 +8,7 @@ from numba_fem.runtime import choice, get_device
 from numba_fem.runtime.jit import jitable
 from numba_fem.runtime.kernel import ForEach, Late
 from numba_fem.runtime.ordering import counts_to_offsets, sort_range
-from samples import seeds
+from samples import run_python, seeds
 
 
 @ForEach
@@ -89,6 +89,19 @@ def test_sorting_a_range_leaves_the_rest(device, size, seed):
     result = on.upload(values.copy())
     on.run(sort_inside, 1, result)
     assert on.download(result).tolist() == [values[0], *sorted(values[1:-1]), values[-1]]
+
+
+def test_a_forked_worker_can_compute():
+    program = """
+import multiprocessing, numba_fem as fem
+operator = fem.matrix_free(fem.box((1, 1, 1)), fem.Conductive(1), device="cpu")
+def total_flow(slope):
+    mesh = fem.box((1, 1, 1)).mapped(lambda points: points)
+    return round((operator @ (slope * mesh.points[:, 0]))[1::2].sum())
+print(total_flow(1), multiprocessing.get_context("fork").Pool(1).map_async(total_flow, [2, 3]).get(200))
+"""
+    done = run_python("-c", program)
+    assert done.stdout == "1 [2, 3]\n", done.stderr
 
 
 def test_a_closure_that_the_cache_could_not_tell_apart_is_refused():
