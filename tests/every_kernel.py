@@ -12,7 +12,7 @@ import numpy as np
 
 import numba_fem as fem
 from numba_fem.runtime import get_device, strided
-from samples import PHYSICS, ROOT, assert_close, assert_matches, fan, loose_cells, model, scrambled
+from samples import PHYSICS, ROOT, assert_close, assert_matches, fan, far_apart, loose_cells, model, scrambled
 from stand_ins import Simulator
 
 # Kernels that no GPU runs: set-up on the host, and the CPU's side of an operation that has two forms.
@@ -82,6 +82,7 @@ def checks(device):
     yield operator(fem.matrix_free, fem.box((17, 16, 1)), "conductive")  # several tiles
     yield operator(fem.matrix_free, scrambled((7, 7, 6)), "conductive")  # several patches a block
     yield operator(fem.matrix_free, loose_cells((5, 5, 2)), "elastic")  # more nodes than a block fetches ahead
+    yield operator(fem.matrix_free, far_apart((2, 1, 1)), "elastic", "float32")  # float64 points
     yield operator(fem.assemble, fan(40), "elastic")  # rows longer than shared memory holds
     yield partial(check_solve, device, "float64")
     yield partial(check_solve, device, "float32")

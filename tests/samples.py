@@ -61,6 +61,12 @@ def loose_cells(shape):
     return fem.Mesh(whole.points[whole.cells].reshape(-1, 3), np.arange(8 * whole.cell_count).reshape(-1, 8))
 
 
+def far_apart(shape):
+    """Two small bodies, so far from each other that float32 could not place a cell's corners."""
+    body = scrambled(shape)
+    return fem.Mesh(np.vstack([body.points, body.points + 1e6]), np.vstack([body.cells, body.cells + body.node_count]))
+
+
 def fan(count, wedges=False):
     """`count` cells around one edge. As wedges, each has its two nodes on that edge twice."""
     angles = np.pi * np.arange(2 * count) / count

@@ -30,7 +30,7 @@ def test_every_kernel_compiles_and_products_stay_in_registers_and_in_their_preci
         if name_of(kernel) in PRODUCTS:
             assert ".local" not in ptx, name_of(kernel)
             assert not re.search(r"\bcall\b", ptx), name_of(kernel)
-            if "float32" in str(signature):
+            if "float32" in str(signature) and "float64" not in str(signature):
                 single.add(name_of(kernel))
                 assert ".f64" not in ptx, name_of(kernel)
     assert single == PRODUCTS

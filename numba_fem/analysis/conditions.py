@@ -34,6 +34,12 @@ class Condition:
 
     def __init__(self, where: Place) -> None:
         self.name = type(self).__name__
+        parts = where if isinstance(where, list | tuple) else []
+        if callable(where) or isinstance(where, set | dict) or any(isinstance(part, Faces | str) for part in parts):
+            raise InputError(
+                f"{self.name}: where must be one selection from mesh.faces or mesh.nodes, one set name, or an array "
+                "of nodes; for several places, give a condition for each"
+            )
         self.where = where if isinstance(where, Faces | str) else np.array(to_host(where), ndmin=1)
         if not isinstance(self.where, str) and not len(self.where):
             raise InputError(f"{self.name}: empty selection")
@@ -68,7 +74,9 @@ class Condition:
 
     def _nodes(self, mesh: Mesh) -> Ints:
         if isinstance(self.where, str):
-            return mesh.nodes(self.where)
+            selected = mesh.nodes(self.where)
+            listed = mesh.node_sets.get(self.where, selected)  # in the set's order, which values a node follow
+            return listed[mesh.used[listed]]
         if isinstance(self.where, Faces):
             return self._faces(mesh).nodes
         is_mask = self.where.dtype == np.bool_
@@ -77,6 +85,8 @@ class Condition:
                 f"{self.name}: nodes must be a flat array of indices, or {mesh.node_count} booleans, "
                 f"not {self.where.dtype} of shape {self.where.shape}"
             )
+        if not is_mask and len(self.where) == mesh.node_count and np.isin(self.where, (0, 1)).all():
+            raise InputError(f"{self.name}: a mask of nodes must have dtype bool, not {self.where.dtype}")
         nodes = np.flatnonzero(self.where & mesh.used) if is_mask else self.where
         if not len(nodes):
             raise InputError(f"{self.name}: empty selection")
@@ -108,7 +118,7 @@ class Fixed(_Prescribed):
     >>> roller, pulled = Fixed("zmin", z=0), Fixed("xmax", x=0.1)
     """
 
-    def __init__(self, where: Place, x: Value | None = None, y: Value | None = None, z: Value | None = None) -> None:
+    def __init__(self, where: Place, *, x: Value | None = None, y: Value | None = None, z: Value | None = None) -> None:
         super().__init__(where)
         named = {axis: value for axis, value in enumerate((x, y, z)) if value is not None} or dict.fromkeys(range(3), 0)
         for axis, value in named.items():

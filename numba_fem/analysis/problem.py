@@ -29,6 +29,10 @@ def supports_and_loads(
     supports = _agreed(_joined([item.entries(mesh) for item in listed if item.prescribes]), components)
     _require_one_answer(mesh, material, supports)
     loads = _joined([item.entries(mesh) for item in listed if not item.prescribes])
+    for name, values in ("prescribed value", supports.values), ("load", loads.values):
+        largest = np.abs(values).max(initial=0)
+        if largest and not 1e-100 < largest < 1e100:  # a norm would square it to zero or to infinity
+            raise InputError(f"the largest {name} is {largest:.0e}, which is out of range: use other units")
     indices, groups = np.unique(loads.indices, return_inverse=True)
     return supports, Entries(indices, np.bincount(groups, loads.values).astype(np.float64))
 

@@ -67,8 +67,9 @@ def solve(
     forces, u = _vector(space, loads), _vector(space, supports)
     on.synchronize()
 
+    limit = min(int(max_iterations), 2**53) if max_iterations else min(1000 + 10 * size, 200_000)
     ready = time.perf_counter()
-    solved = refine(space, exact, inner, forces, u, float(rtol), int(max_iterations or min(1000 + 10 * size, 200_000)))
+    solved = refine(space, exact, inner, forces, u, float(rtol), limit)
     solution = on.download(u).reshape((-1, components) if components > 1 else -1)
     reactions = Entries(supports.indices, on.download(solved.reaction))
     method = f"{inverse.name}-CG on the {exact.whole.kind} operator in {real}"

@@ -10,6 +10,7 @@ from numba_fem.assembly.patches import build_patches, local_points
 from numba_fem.elements.hex8 import Eight, at_corners
 from numba_fem.elements.materials import Material
 from numba_fem.elements.physics import Physics
+from numba_fem.mesh.corners import relative_corners
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime import cuda
 from numba_fem.runtime.access import atomic_add, load, load_padded, padded_width, store, store_padded, tail
@@ -23,7 +24,9 @@ BYTES_A_CELL = 260  # the mesh, the patches and their set-up
 _THREADS = 64  # and cells in a patch: larger patches repeat fewer nodes, but wait longer at barriers
 _FETCHED = 3 * _THREADS  # nodes of a patch that are fetched ahead; a compact one has about 155
 _RESIDENT_BLOCKS = {4: 8, 8: 4}  # by the size of a real: the most that leave a thread enough registers
+_SPREAD = 500  # a mesh's extent over its shortest edge, past which float32 points would blur the small cells
 _WORD = np.dtype(np.uint32)
+_PAIR_BYTES = 2 * _WORD.itemsize
 
 Three = tuple[Any, Any, Any]
 
@@ -40,20 +43,25 @@ class _Layout(NamedTuple):
 
 def launches(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> list[Launch]:
     patches = mesh.kept(("patches", device), lambda: build_patches(device, mesh, _THREADS))
-    points = mesh.kept(("patch points", device, dtype), lambda: local_points(device, dtype, mesh, patches))
+    point_type = dtype if np.ptp(mesh.bounds, axis=0).max() < _SPREAD * mesh.shortest_edge else np.dtype(np.float64)
+    points = mesh.kept(("patch points", device, point_type), lambda: local_points(device, point_type, mesh, patches))
     moduli = upload_moduli(device, dtype, mesh, material, material.cell_scaling(mesh.length_unit), patches.order)
     count, components = patches.starts.size - 1, material.physics.components
     room = max(patches.most_nodes + -patches.most_nodes % 4, _FETCHED)  # each part starts on a 16-byte boundary
     sizes = int32(mesh.cell_count), int32(count), int32(room)
     layout = _Layout(*sizes, patches.starts, patches.nodes, patches.corners, points)
-    reals_a_node = padded_width(3, dtype.itemsize) + padded_width(components, dtype.itemsize)
-    shared_bytes = 2 * _WORD.itemsize * (_THREADS + room) + room * reals_a_node * dtype.itemsize
+    node_bytes = _row_bytes(3, point_type) + _row_bytes(components, dtype)
+    shared_bytes = _PAIR_BYTES * (_THREADS + room) + room * node_bytes
     at_once = _RESIDENT_BLOCKS[dtype.itemsize] * device.multiprocessors
     waves = -(-count // (at_once * (_THREADS - 2)))  # a block holds a span for each thread, and looks two ahead
-    kernel, vector = _patch_product(material.physics, dtype), Late(mesh.node_count * components, dtype)
+    kernel, vector = _patch_product(material.physics, dtype, point_type), Late(mesh.node_count * components, dtype)
     blocks = min(count, waves * at_once)
     product = device.bind(kernel, blocks, layout, moduli, vector, vector, shared_bytes=shared_bytes)
     return [device.zeroing(vector, vector), product]
+
+
+def _row_bytes(width: int, dtype: np.dtype[Any]) -> int:
+    return padded_width(width, dtype.itemsize) * dtype.itemsize
 
 
 @jitable
@@ -106,11 +114,22 @@ def _point(corner: int, source: tuple[Array, Eight]) -> Vec:
 _corner_points = at_corners(_point)
 
 
+@jitable
+def _narrowed_points(source: tuple[Array, Eight], like: Array) -> Eight:
+    return relative_corners((_corner_points(source), 1.0, like))
+
+
+@jitable
+def _points_as_they_are(source: tuple[Array, Eight], like: Array) -> Eight:
+    return _corner_points(source)
+
+
 @cache
-def _patch_product(physics: Physics, dtype: np.dtype[Any]) -> Blocks:
+def _patch_product(physics: Physics, dtype: np.dtype[Any], point_type: np.dtype[Any]) -> Blocks:
     components, action = physics.components, physics.on_cell
-    point_width, value_width = padded_width(3, dtype.itemsize), padded_width(components, dtype.itemsize)
-    reals_in_two_words = 2 * _WORD.itemsize // dtype.itemsize
+    value_width, point_bytes = padded_width(components, dtype.itemsize), _row_bytes(3, point_type)
+    value_size, point_size = dtype.itemsize, point_type.itemsize
+    corner_points = _points_as_they_are if point_type == dtype else _narrowed_points
 
     @jitable
     def value(corner: int, source: tuple[Array, Eight]) -> Vec:
@@ -159,8 +178,10 @@ def _patch_product(physics: Physics, dtype: np.dtype[Any]) -> Blocks:
         """
         spans = cuda.shared.array(0, _WORD)  # the first local node and the node count of each of this block's patches
         lists = tail(spans, 2 * _THREADS)  # the mesh's nodes in this patch and in the next
-        points = tail(cuda.shared.array(0, dtype), int32((_THREADS + layout.room) * reals_in_two_words))
-        values = tail(points, int32(layout.room * point_width))  # x, and then the forces
+        taken = uint32((_THREADS + layout.room) * _PAIR_BYTES)
+        points = tail(cuda.shared.array(0, point_type), uint32(taken // point_size))
+        taken = uint32(taken + layout.room * point_bytes)
+        values = tail(cuda.shared.array(0, dtype), uint32(taken // value_size))  # x, and then the forces
         thread, patch, turn = int32(cuda.threadIdx.x), int32(cuda.blockIdx.x), int32(0)
         bounds = load(tail(layout.starts, min(patch + thread * cuda.gridDim.x, layout.patch_count - 1)), 0, 2)
         store(spans, thread, vec(bounds[0], bounds[1] - bounds[0]))
@@ -179,7 +200,7 @@ def _patch_product(physics: Physics, dtype: np.dtype[Any]) -> Blocks:
             stage(layout, x, load(spans, turn, 2), inputs, (listed, points, values), thread)
             cuda.syncthreads()
 
-            geometry, field = _corner_points((points, corners)), corner_values((values, corners))
+            geometry, field = corner_points((points, corners), x), corner_values((values, corners))
             forces = action(geometry, field, modulus, ratio, moduli.table)
             has_cell = int32(patch * _THREADS + thread) < layout.cell_count
             cuda.syncthreads()

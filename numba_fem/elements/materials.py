@@ -35,6 +35,12 @@ class Material(ABC):
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a material is immutable: make a new {type(self).__name__} to change {name}")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        for value in self.properties().values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False  # copying and pickling drop the flag
+
     def __repr__(self) -> str:
         texts = [f"{name}={f'<{np.shape(v)} array>' if np.ndim(v) else v}" for name, v in self.properties().items()]
         return f"{type(self).__name__}({', '.join(texts)})"

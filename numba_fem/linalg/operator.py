@@ -93,5 +93,8 @@ class Operator(Product):
         """The product alone. It does not refer to the mesh, so the mesh can keep it and still be freed at once."""
         return Product(self.device, self.dtype, self.shape[0] // self.components, self.components, self.program)
 
+    def __reduce__(self) -> Any:
+        raise TypeError("an operator holds compiled kernels and cannot be pickled: send its mesh and material instead")
+
     def __repr__(self) -> str:
         return f"<{self.kind} operator: {self.shape[0]:,} unknowns, {self.dtype}, on {self.device}>"

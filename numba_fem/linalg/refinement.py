@@ -9,6 +9,8 @@ from numba_fem.runtime.errors import ConvergenceError
 from numba_fem.runtime.jit import Array
 
 _FRUITLESS_PASSES = 3  # not one: rounding a good correction to float32 can raise the residual for a pass
+_BALANCE_SLACK = 1000  # leaves an even mesh alone: its first residual is about cells-across times its forces
+_ROUNDING = 1e-14  # the goal for a body that carries no force, such as one moved rigidly
 
 
 class Solved(NamedTuple):
@@ -32,39 +34,47 @@ def refine(
     """
     device, residual = space.device, space.zeros()
 
-    def recompute() -> tuple[Array, float]:
+    def recompute() -> tuple[Array, float, float]:
+        """The reactions, the norm of the residual, and the norm of all forces on the body."""
         exact.whole.program(u, residual)
+        carried = space.norm(residual)
         combine(device, 1, residual, -1, forces)
         reaction = take(device, residual, exact.held)
         exact.clear_held(residual)
-        return reaction, space.norm(residual)
+        return reaction, space.norm(residual), carried
 
-    reaction, first = recompute()
+    reaction, first, _ = recompute()
     if first == 0:
         return Solved(reaction, 0.0, [])
     history: list[float] = []
     relative = best = 1.0
-    fruitless = 0
+    goal, fruitless = rtol, 0
     while True:
-        target = max(min(0.9 * rtol / relative, 0.25), inner.attainable)
+        target = max(min(0.9 * goal / relative, 0.25), inner.attainable)
         correction, norms, status = inner.solve(residual, -1 / (relative * first), target, limit - len(history))
         history += [relative * norm for norm in norms]
         combine(device, 1, u, relative * first, correction)
-        reaction, norm = recompute()
+        reaction, norm, carried = recompute()
         relative = norm / first
-        if relative <= rtol:
-            return Solved(reaction, relative, history)
         best, fruitless = (relative, 0) if relative < best / 2 else (best, fruitless + 1)
+        # A value prescribed beside a stiff cell makes `first` dwarf the forces that the body ends up carrying, and
+        # `rtol` alone would then be met with the rest of the body unsolved.
+        balanced = min(_BALANCE_SLACK * rtol, rtol**0.5) * carried / first
+        goal = min(rtol, max(balanced, _ROUNDING))
+        if relative <= (rtol if fruitless == _FRUITLESS_PASSES and inner.dtype == space.dtype else goal):
+            return Solved(reaction, relative, history)
         if status == cg.BROKE_DOWN or not relative < float("inf"):
             cause = "the matrix is singular or not positive definite; is a part of the model free to move?"
         elif len(history) >= limit:
             cause = "it reached max_iterations"
         elif fruitless == _FRUITLESS_PASSES:
-            cause = f"rounding in {inner.dtype} allows no smaller residual for this model"
+            remedy = "a larger rtol" if inner.dtype == space.dtype else "float64"
+            cause = f"rounding in {inner.dtype} allows no smaller residual for this model; use {remedy}"
         else:
             continue
+        needed = f"rtol is {rtol:.2g}" if goal == rtol else f"the forces balance only at {goal:.1e}"
         raise ConvergenceError(
             f"no convergence: the relative residual is {relative:.2e} after {len(history):,} iterations, "
-            f"and rtol is {rtol:.2g}: {cause}",
+            f"and {needed}: {cause}",
             history,
         )

@@ -33,7 +33,11 @@ def box(shape: ArrayLike, size: ArrayLike = (1.0, 1.0, 1.0), origin: ArrayLike =
     lengths, corner = _three_numbers(size, "size"), _three_numbers(origin, "origin")
     if min(lengths) <= 0:
         raise InputError(f"size must be positive, not {size!r}")
-    return Box(Grid(tuple(counts.tolist()), lengths, corner))
+    grid = Grid(tuple(counts.tolist()), lengths, corner)
+    reach = np.abs(corner) + lengths
+    if reach.max() > 1e60 or (grid.spacing < np.maximum(1e-14 * reach, 1e-60)).any():
+        raise InputError(f"cells of size {grid.spacing.tolist()} at origin {corner} are out of the range of float64")
+    return Box(grid)
 
 
 def _three_numbers(values: ArrayLike, name: str) -> tuple[float, ...]:

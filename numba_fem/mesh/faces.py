@@ -101,9 +101,10 @@ def joined(parts: list[Faces]) -> Faces:
 
 
 def matching(candidates: Faces, quads: Ints) -> tuple[Faces, int]:
-    """A candidate for each distinct quadrilateral, and how many quadrilaterals have none."""
+    """A candidate for each distinct quadrilateral, in their order, and how many quadrilaterals have none."""
     keys = np.sort(np.concatenate([candidates.corners, quads]), axis=1)
     _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    wanted = np.unique(firsts[groups.reshape(-1)[len(candidates) :]])
+    matches = firsts[groups.reshape(-1)[len(candidates) :]]
+    wanted = matches[np.sort(np.unique(matches, return_index=True)[1])]
     found = wanted[wanted < len(candidates)]
     return candidates[found], len(wanted) - len(found)

@@ -124,6 +124,8 @@ class Mesh:
         >>> round(quarter_ring.volume() / np.pi, 3)
         0.75
         """
+        if not callable(mapping):
+            raise InputError("mapped takes a function of the points; to give the points, use Mesh(points, mesh.cells)")
         moved = validity.checked_points(mapping(self.points.copy()))
         if len(moved) != self.node_count:
             raise InputError(f"the mapping gave {len(moved):,} points for {self.node_count:,} nodes")

@@ -1,8 +1,9 @@
-"""Reading mesh files through meshio, with guards for what it would lose without a word."""
+"""Reading mesh files through meshio."""
 
 import io
 import os
 import re
+import threading
 from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,14 @@ from numpy.typing import NDArray
 
 from numba_fem.mesh.formats import MED_CORNERS, as_path, naming_the_extra
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.screening import screen
 from numba_fem.runtime.errors import InputError
+
+_one_reader_at_a_time = threading.Lock()  # meshio reports dropped cells on stderr, which all threads share
 
 
 def read_mesh(path: str | os.PathLike[str]) -> Mesh:
-    """The hex8 mesh in a file that meshio reads, with its node sets and its named Gmsh surfaces.
+    """The hex8 mesh in a file that meshio reads, with its named Gmsh surfaces and Exodus node sets.
 
     Nodes and hexahedra keep the file's order. A file with other volume cells is refused, not thinned out.
 
@@ -30,6 +34,8 @@ def read_mesh(path: str | os.PathLike[str]) -> Mesh:
     source = as_path(path)
     if not source.is_file():
         raise InputError(f"cannot read {source}: {'it is a folder' if source.is_dir() else 'there is no such file'}")
+    if not source.stat().st_size:
+        raise InputError(f"cannot read {source}: it is empty")
     with naming_the_extra(source):
         try:
             name, contents = _parse(source)
@@ -54,44 +60,19 @@ def _parse(source: Path) -> tuple[str, Any]:
     failures = []
     for name in names:
         try:
-            if name in _UNSAFE:
-                _refuse_unsafe(source, *_UNSAFE[name])
-            with redirect_stderr(io.StringIO()) as remarks:
-                contents = reader_map[name](str(source))
+            screened = screen(name, source)
+            with _one_reader_at_a_time, redirect_stderr(io.StringIO()) as remarks:
+                contents = reader_map[name](screened)
         except (InputError, ImportError):
             raise
         except (Exception, SystemExit) as error:  # a damaged file can fail anywhere inside a reader
-            failures.append(f"as {name} ({type(error).__name__}: {error})")
+            failures.append(f"as {name} ({str(error) or 'it is damaged, or in another format'})")
             continue
         remark = " ".join(remarks.getvalue().split())
         if re.search("cannot handle|not closed", remark):
             raise InputError(f"meshio would leave out part of it ({remark})")
         return name, contents
     raise InputError("it could not be parsed " + " or ".join(failures))
-
-
-# Cards that place or generate nodes and cells, which meshio skips.
-_UNSAFE = {
-    "abaqus": (
-        rb"^[ \t]*\*instance\b[^\n]*\n(?:\s*\*\*[^\n]*\n)*\s*[-+.\d]"
-        rb"|^[ \t]*\*(?:system|ngen|nfill|ncopy|nmap|elgen|elcopy)\b"
-        rb"|^[ \t]*\*node[ \t]*,[^\n]*(?:system[ \t]*=[ \t]*[cs]|input[ \t]*=)",
-        (rb"^[ \t]*\*instance\b", rb"^[ \t]*\*node[ \t]*(?:,|\r?$)"),
-    ),
-    "nastran": (rb"^(?:cord[12][rcs]|include)\b", ()),
-}
-
-
-def _refuse_unsafe(source: Path, never: bytes, at_most_once: tuple[bytes, ...]) -> None:
-    text = source.read_bytes()
-    for pattern, allowed in [(never, 0), *((pattern, 1) for pattern in at_most_once)]:
-        for found in list(re.finditer(pattern, text, re.IGNORECASE | re.MULTILINE))[allowed:]:
-            line = text.count(b"\n", 0, found.start()) + 1
-            card = text[found.start() : found.start() + 80].splitlines()[0].decode(errors="replace").strip()
-            raise InputError(
-                f"line {line} ({card}) moves or adds nodes in a way that is not supported; "
-                "export the mesh as one part in global coordinates"
-            )
 
 
 def _hexahedra(contents: Any) -> NDArray[Any]:

@@ -24,8 +24,10 @@ Planes = tuple[float | None, ...]
 
 def checked_sets(sets: Mapping[str, ArrayLike] | None, node_count: int, row_shape: tuple[int, ...]) -> dict[str, Ints]:
     checked: dict[str, Ints] = {}
+    if not isinstance(sets, Mapping | None):
+        raise InputError(f"sets must be a dict from names to arrays, not a {type(sets).__name__}")
     for name, members in (sets or {}).items():
-        indices = to_host(members)
+        indices = (members.corners if row_shape else members.nodes) if isinstance(members, Faces) else to_host(members)
         if indices.ndim != 1 + len(row_shape) or indices.shape[1:] != row_shape:
             raise InputError(
                 f"set {name!r} must have shape {'(faces, 4)' if row_shape else '(nodes,)'}, not {indices.shape}"
@@ -43,12 +45,15 @@ def select_nodes(mesh: Mesh, where: Where, planes: Planes, tolerance: float | No
 
 
 def select_faces(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Faces:
-    selected = _selected(mesh, where, planes, tolerance)
     quads = mesh.face_sets.get(where) if isinstance(where, str) else None
+    selected = _selected(mesh, where if quads is None else None, planes, tolerance)
     if quads is None:
         faces = mesh.boundary_within(selected)
     else:  # only the listed faces, though others may have all their corners on them
-        faces, strays = matching(mesh.sides_within(selected), quads[selected[quads].all(axis=1)])
+        quads = quads[selected[quads].all(axis=1)]
+        selected[:] = False
+        selected[quads] = True
+        faces, strays = matching(mesh.sides_within(selected), quads)
         if strays:
             raise InputError(f"{strays:,} faces of set {where!r} are not the side of any cell")
     if not len(faces):

@@ -36,6 +36,8 @@ def write(
         raise InputError(f"cannot write {target}: the suffix must be one of {', '.join(formats)}")
     if not target.parent.is_dir():
         raise InputError(f"cannot write {target}: there is no folder {target.parent}")
+    if not os.access(target.parent, os.W_OK):
+        raise InputError(f"cannot write {target}: the folder {target.parent} is read-only")
     if target.is_dir():
         raise InputError(f"cannot write {target}: it is a folder")
     contents = meshio.Mesh(

@@ -34,6 +34,13 @@ def test_forces_by_node_keep_their_order_and_loads_add_up():
     assert_close(loads[[5, 2]], [[1, 0, 3], [0, 3, 0]])
 
 
+def test_values_follow_the_order_of_a_named_set():
+    pair = fem.box((2, 1, 1), size=(2, 1, 1))
+    mesh = fem.Mesh(pair.points, pair.cells, node_sets={"floor": [2, 0]}, face_sets={"floor": pair.faces("zmin")[::-1]})
+    assert_close(load_vector(mesh, fem.Force("floor", [[7, 0, 0], [1, 0, 0]]))[:3, 0], [1, 0, 7])
+    assert_close(load_vector(mesh, fem.Traction("floor", [[4, 0, 0], [8, 0, 0]]))[:3, 0], [2, 3, 1])
+
+
 def test_faces_of_a_box_serve_its_mapped_mesh():
     wide = CUBE.mapped(lambda p: p * [1, 3, 1])
     assert_close(load_vector(wide, fem.Traction(CUBE.faces(x=1), (1, 0, 0))).sum(axis=0), [3, 0, 0])
@@ -45,6 +52,9 @@ def test_faces_of_a_box_serve_its_mapped_mesh():
         (lambda: fem.Fixed([]), "empty selection"),
         (lambda: fem.Fixed(np.zeros(9, bool)), "empty selection"),
         (lambda: fem.Fixed(np.ones(5, bool)), "9 booleans"),
+        (lambda: fem.Fixed(np.arange(9) % 2), "must have dtype bool"),
+        (lambda: fem.Fixed([CUBE.faces(x=0), CUBE.faces(x=1)]), "a condition for each"),
+        (lambda: fem.Fixed(lambda p: p[:, 0] == 0), "one selection"),
         (lambda: fem.Fixed([0, 9]), "node 9, which is out of range"),
         (lambda: fem.Fixed([-1]), "node -1"),
         (lambda: fem.Fixed([0.5]), "integer"),

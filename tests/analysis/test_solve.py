@@ -12,6 +12,10 @@ STEEL = fem.Elastic(210e9, 0.3)
 CLAMP, TIP = fem.Fixed("xmin"), fem.Force("xmax", (0, 0, -1000))
 
 
+def held_at(where, components):
+    return fem.Fixed(where, **dict(zip("xyz", components, strict=True)))
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @given(seed=seeds)
 def test_agrees_with_a_direct_solve_and_reports_the_true_residual(device, dtype, seed):
@@ -19,7 +23,7 @@ def test_agrees_with_a_direct_solve_and_reports_the_true_residual(device, dtype,
     material, matrix = model(mesh, "elastic", seed)
     nodes, forces = rng.permutation(mesh.node_count)[:9], rng.standard_normal((mesh.node_count, 3))
     moved = rng.standard_normal((9, 3))
-    conditions = [fem.Fixed(nodes, *moved.T), fem.Force(np.arange(mesh.node_count), forces)]
+    conditions = [held_at(nodes, moved.T), fem.Force(np.arange(mesh.node_count), forces)]
     result = fem.solve(mesh, material, conditions, rtol=1e-10, device=device, dtype=dtype)
 
     held = (3 * nodes[:, None] + np.arange(3)).ravel()
@@ -36,7 +40,7 @@ def test_agrees_with_a_direct_solve_and_reports_the_true_residual(device, dtype,
 
 def test_the_patch_test(device):
     mesh, gradient = distorted((4, 3, 3)), np.random.default_rng(0).standard_normal((3, 3))
-    boundary = fem.Fixed(mesh.faces(), *(lambda p, column=column: p @ column for column in gradient.T))
+    boundary = held_at(mesh.faces(), [lambda p, column=column: p @ column for column in gradient.T])
     assert_close(fem.solve(mesh, STEEL, [boundary], 1e-13, device=device).displacement, mesh.points @ gradient, 1e-11)
 
 
@@ -67,7 +71,7 @@ def test_second_order_convergence_on_a_curved_mesh(device, physics):
     for cells in (4, 8, 16):
         mesh = fem.box((cells,) * 3).mapped(lambda p: p + 0.15 * np.sin(2 * p[:, [1, 2, 0]]))
         if physics == "elastic":
-            held = fem.Fixed(mesh.faces(), *harmonic_gradient(mesh.points[mesh.faces().nodes]).T)
+            held = held_at(mesh.faces(), harmonic_gradient(mesh.points[mesh.faces().nodes]).T)
             field, exact = fem.solve(mesh, STEEL, held, 1e-11, device=device).displacement, harmonic_gradient
         else:
             held = fem.Temperature(mesh.faces(), harmonic)
@@ -89,6 +93,41 @@ def test_heat_through_two_layers(device):
     assert result.reaction.sum() == pytest.approx(-24)
     with pytest.raises(AttributeError, match="has a temperature"):
         _ = result.displacement
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_stiff_platen_does_not_end_the_solve_early(device, dtype):
+    column, young = fem.box((4, 4, 12)), np.ones((4, 4, 12))
+    young[:, :, -1] = 1e8
+    conditions = [fem.Fixed("zmin"), fem.Fixed("zmax", x=0, y=0, z=-0.011)]
+    result = fem.solve(column, fem.Elastic(young, 0), conditions, device=device, dtype=dtype)
+    assert_close(result.displacement[:, 2], np.maximum(-0.012 * column.points[:, 2], -0.011), 1e-4)
+    assert result.reaction[column.nodes("zmin"), 2].sum() == pytest.approx(0.012, rel=1e-4)
+
+
+def test_the_heat_flow_does_not_depend_on_the_zero_of_the_temperature_scale(device):
+    block, material = fem.box((20, 10, 10)), fem.Conductive(np.exp(np.random.default_rng(0).normal(0, 3, 2000)))
+    flows = []
+    for cold in (0, 300, 1e6):
+        ends = [fem.Temperature("xmin", cold), fem.Temperature("xmax", cold + 1)]
+        flows.append(fem.solve(block, material, ends, device=device).reaction[block.nodes("xmax")].sum())
+    assert flows == pytest.approx([flows[0]] * 3, rel=1e-4)
+
+
+def test_the_force_that_bends_a_slender_beam_to_a_given_tip(device):
+    rod = fem.box((300, 2, 2), size=(300, 1, 1))
+    result = fem.solve(rod, STEEL, [CLAMP, fem.Fixed("xmax", z=1)], device=device)
+    force = result.reaction[rod.nodes("xmax"), 2].sum()
+    back = fem.solve(rod, STEEL, [CLAMP, fem.Force("xmax", (0, 0, force))], 1e-5, device=device)
+    assert back.displacement[rod.nodes("xmax"), 2].mean() == pytest.approx(1, rel=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("build", [fem.box, distorted])
+def test_a_rigid_move_converges_though_no_force_is_left_to_balance(device, build, dtype):
+    mesh = build((12, 5, 4), (3, 1, 1))
+    result = fem.solve(mesh, STEEL, held_at(mesh.faces(x=0), [1, 2, 3]), device=device, dtype=dtype)
+    assert_close(result.displacement, np.tile([1, 2, 3], (mesh.node_count, 1)), 1e-9)
 
 
 def test_no_load_gives_zeros_and_so_does_a_node_in_no_cell(device):
@@ -142,6 +181,7 @@ def test_an_indefinite_matrix_gives_no_result(device):
         ({"material": fem.Conductive(1)}, "Fixed is for 3 unknown"),
         ({"material": fem.Conductive(1), "conditions": [fem.Flux("xmin", 1)]}, "no Temperature"),
         ({"material": fem.ElementMatrix(np.tri(24))}, "symmetric"),
+        ({"conditions": [CLAMP, fem.Force("xmax", (1e-170, 0, 0))]}, "largest load .* out of range"),
         ({"rtol": 0}, "rtol"),
         ({"rtol": np.nan}, "rtol"),
         ({"max_iterations": 0}, "max_iterations"),

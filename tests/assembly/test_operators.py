@@ -12,6 +12,7 @@ from samples import (
     assert_close,
     assert_matches,
     fan,
+    far_apart,
     grids,
     loose_cells,
     meshes,
@@ -60,6 +61,14 @@ def test_awkward_connectivity(device, make, build):
     mesh = build()
     material, reference = model(mesh, "elastic")
     assert_matches(make(mesh, material, device=device), reference)
+
+
+@both_operators
+@pytest.mark.parametrize("physics", ["elastic", "conductive"])
+def test_float32_holds_for_small_bodies_far_apart(device, make, physics):
+    mesh = far_apart((5, 5, 5))
+    material, reference = model(mesh, physics)
+    assert_matches(make(mesh, material, device=device, dtype="float32"), reference)
 
 
 def test_more_groups_around_a_node_than_there_are_colours(device):

@@ -42,5 +42,6 @@ def test_a_material_cannot_change_under_a_kept_operator():
 
 
 def test_materials_survive_pickling():
-    assert pickle.loads(pickle.dumps(fem.Elastic([1, 2], 0.3))).young.tolist() == [1, 2]
+    young = pickle.loads(pickle.dumps(fem.Elastic([1, 2], 0.3))).young
+    assert (young.tolist(), young.flags.writeable) == ([1, 2], False)
     assert pickle.loads(pickle.dumps(fem.ElementMatrix(np.eye(8)))).physics.components == 1

@@ -40,15 +40,36 @@ def test_named_gmsh_surfaces_survive_and_a_cell_in_two_groups_counts_once(tmp_pa
     assert np.array_equal(mesh.faces("left").corners, CUBE.faces(x=0).corners)
 
 
-def test_abaqus_node_sets_survive(tmp_path):
-    mesh = fem.read_mesh(written(tmp_path / "cube.inp", PART + "*Nset, nset=top\n5, 6, 7, 8\n*Node Print\nU\n"))
-    assert mesh.nodes("top").tolist() == [4, 5, 6, 7]
+def test_abaqus_comments_end_no_block_whatever_their_encoding(tmp_path):
+    fem.box((3, 1, 1)).save(tmp_path / "bar.inp")
+    lines = (tmp_path / "bar.inp").read_bytes().splitlines()
+    (tmp_path / "bar.inp").write_bytes(b"\r\n** L\xe4nge\r\n\r\n".join([*lines, b"*Node Print", b"U"]))
+    assert np.array_equal(fem.read_mesh(tmp_path / "bar.inp").cells, fem.box((3, 1, 1)).cells)
+
+
+def test_nastran_with_trailing_spaces(tmp_path):
+    meshio.write(tmp_path / "cube.bdf", meshio.Mesh(CUBE.points, [("hexahedron", CUBE.cells)]))
+    padded = (tmp_path / "cube.bdf").read_text().replace("\n", "  \n")
+    assert np.array_equal(fem.read_mesh(written(tmp_path / "cube.bdf", padded)).points, CUBE.points)
+
+
+def test_saving_over_a_file_keeps_its_permissions_and_links(tmp_path):
+    written(tmp_path / "cube.vtu", "old").chmod(0o600)
+    (tmp_path / "link.vtu").symlink_to("cube.vtu")
+    CUBE.save(tmp_path / "link.vtu")
+    assert (tmp_path / "cube.vtu").stat().st_mode & 0o777 == 0o600
+    assert fem.read_mesh(tmp_path / "cube.vtu").cell_count == 1
 
 
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.vtu", "", "could not be parsed as vtu"),
+        ("a.vtu", "", "it is empty"),
+        ("a.vtu", "<VTKFile", "could not be parsed as vtu"),
+        ("a.vtu", "<Piece a>\n</Piece>\n<Piece b>", "line 3 .* several pieces"),
+        ("a.bdf", "BEGIN BULK\nCORD2C,1\nENDDATA", "line 2"),
+        ("a.inp", PART + "*Element, type=C3D8, input=more.txt\n", "line 12"),
+        ("a.inp", PART + "*INCLUDE, INPUT=more.inp\n", "line 12"),
         ("a.msh", "$MeshFormat\n4.1 0 8\n$EndMeshFormat\n$Nodes\n1 8", "could not be parsed as gmsh"),
         ("a.step", "x", "not a known mesh format"),
         ("a.inp", f"*Node\n{NODES}*Element, type=S4\n1, 1, 2, 4, 3\n", "no 8-node hexahedra .* quad"),

@@ -111,6 +111,8 @@ def test_a_bad_corner_alone_only_warns(corner):
         (((2.5, 2, 2),), "three positive integers"),
         (((2, 2, 2), (1, -1, 1)), "size must be positive"),
         (((2, 2, 2), (1, 1)), "one number or three"),
+        (((2, 2, 2), 1e-3, 1e15), "range of float64"),
+        (((2, 2, 2), 1e-120), "range of float64"),
         (((2, 2, 2), 1, (0, np.nan, 0)), "origin"),
     ],
 )
