@@ -10,7 +10,7 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.access import load, tail
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, int32, jitable, uint32
+from numba_fem.runtime.jit import Array, int32, uint32
 from numba_fem.runtime.kernel import Blocks, ForEach, Late
 from numba_fem.runtime.vec import filled, total
 
@@ -50,22 +50,11 @@ class BlockCsr(Operator):
         return sparse.bsr_array((blocks, columns.astype(index), starts.astype(index)), shape=self.shape).tocsr()
 
 
-@jitable
-def find_block(columns: Array, start: int, length: int, column: int) -> int:
-    """Where `column` is, or would go, in a row that is not empty. Every search of a row takes the same steps."""
-    while length > 1:
-        half = length >> 1
-        start += half * (load(columns, start + half, 1)[0] <= column)
-        length -= half
-    return start
-
-
 @ForEach
 def _diagonal_entry(index: int, starts: Array, columns: Array, values: Array, components: int, out: Array) -> None:
     row, component = index // components, index % components
     out[index] = 0
-    if starts[row + 1] > starts[row]:
-        block = find_block(columns, starts[row], starts[row + 1] - starts[row], row)
+    for block in range(starts[row], starts[row + 1]):
         if columns[block] == row:
             out[index] = values[(block * components + component) * components + component]
 

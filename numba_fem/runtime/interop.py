@@ -24,10 +24,7 @@ Borrowed = DeviceArray | NDArray[Any]
 
 def borrow(array: Any) -> Borrowed:
     """A view of a device array, or else a NumPy array (a view if `array` is already an array in host memory)."""
-    kind = type(array)
-    if kind not in _borrowers:
-        _borrowers[kind] = _borrower_for(kind)
-    return _borrowers[kind](array)
+    return _borrowers[type(array)](array)
 
 
 def to_host(array: Any) -> NDArray[Any]:
@@ -63,10 +60,9 @@ def empty_like(array: Any, view: Borrowed) -> Any:
 
 def overlap(a: Borrowed, b: Borrowed) -> bool:
     """Whether any byte belongs to both."""
-    if isinstance(a, DeviceArray) and isinstance(b, DeviceArray):
-        (low, high), (other_low, other_high) = a.byte_bounds(), b.byte_bounds()
-        if low >= other_high or other_low >= high:
-            return False
+    if type(a) is DeviceArray and type(b) is DeviceArray:
+        if a.strides is b.strides is None:
+            return -a.size * a.dtype.itemsize < a.pointer - b.pointer < b.size * b.dtype.itemsize
         # Two columns of one matrix interleave but do not overlap. NumPy can tell, and reads no memory to do so.
         return bool(np.shares_memory(_same_addresses(a), _same_addresses(b)))
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and bool(np.shares_memory(a, b))
@@ -107,7 +103,12 @@ def require_finite(array: NDArray[Any], name: str) -> None:
         raise InputError(f"{name}{where or ''} is {array[tuple(where)]}; it must be finite, not NaN or infinity")
 
 
-_borrowers: dict[type, Callable[[Any], Borrowed]] = {DeviceArray: lambda array: array}
+class _Borrowers(dict[type, Callable[[Any], Borrowed]]):
+    def __missing__(self, kind: type) -> Callable[[Any], Borrowed]:
+        return self.setdefault(kind, _borrower_for(kind))
+
+
+_borrowers = _Borrowers({DeviceArray: lambda array: array})
 _torch_dtypes: dict[Any, np.dtype[Any]] = {}
 
 
@@ -121,14 +122,15 @@ def _borrower_for(kind: type) -> Callable[[Any], Borrowed]:
 def _borrow_torch(tensor: Any) -> Borrowed:
     if tensor.requires_grad:
         raise InputError("the tensor requires gradients, which would be lost: pass tensor.detach()")
-    if tensor.dtype not in _torch_dtypes:
+    dtype = _torch_dtypes.get(tensor.dtype)
+    if dtype is None:
         try:
-            _torch_dtypes[tensor.dtype] = np.dtype(str(tensor.dtype).removeprefix("torch."))
+            dtype = _torch_dtypes[tensor.dtype] = np.dtype(str(tensor.dtype).removeprefix("torch."))
         except TypeError:
             raise InputError(f"tensors of dtype {tensor.dtype} are not supported") from None
     if not tensor.is_cuda:
         return _borrow_other(tensor)
-    dtype, ordinal, strides = _torch_dtypes[tensor.dtype], tensor.get_device(), None
+    ordinal, strides = tensor.get_device(), None
     if not tensor.is_contiguous():
         if tensor.is_neg():
             raise InputError("the tensor is a lazily negated view: pass tensor.resolve_neg()")
@@ -139,9 +141,10 @@ def _borrow_torch(tensor: Any) -> Borrowed:
 
 def _borrow_cupy(array: Any) -> Borrowed:
     data = array.data
-    stream = sys.modules["cupy"].cuda.get_current_stream(data.device_id).ptr
+    ordinal = data.device_id
+    stream = sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
     strides = None if array.flags.c_contiguous else array.strides
-    return DeviceArray(data.ptr, array.shape, array.size, array.dtype, data.device_id, array, stream, strides)
+    return DeviceArray(data.ptr, array.shape, array.size, array.dtype, ordinal, array, stream, strides)
 
 
 def _borrow_numba(array: Any) -> Borrowed:

@@ -22,31 +22,33 @@ class _Recording(threading.local):
 _recording = _Recording()
 
 
-def _pack(args: tuple[Any, ...]) -> tuple[list[int], list[int]]:
-    """A word for each kernel parameter, and the words where the late pointers go."""
-    words: list[int] = []
-    late: list[int] = []
+def _pack(args: tuple[Any, ...]) -> tuple[bytes, list[int]]:
+    """The kernel's parameters, each aligned to its size, and the 8-byte words where the late pointers go."""
+    block, late = b"", []
     for arg in flattened(args):
         if isinstance(arg, int | np.generic):
-            words.append(int.from_bytes((np.int64(arg) if isinstance(arg, int) else arg).tobytes(), "little"))
-            continue
+            values = np.array([arg], np.int64 if isinstance(arg, int) else arg.dtype)
+        else:
+            pointer = 0 if isinstance(arg, Late) else arg.pointer
+            values = np.array([0, 0, arg.size, arg.dtype.itemsize, pointer, arg.size, arg.dtype.itemsize], np.uint64)
+        block += bytes(-len(block) % values.itemsize)
         if isinstance(arg, Late):
-            late.append(len(words) + _DATA_WORD)
-        pointer = 0 if isinstance(arg, Late) else arg.pointer
-        words += [0, 0, arg.size, arg.dtype.itemsize, pointer, arg.size, arg.dtype.itemsize]
-    return words, late
+            late.append(len(block) // 8 + _DATA_WORD)
+        block += values.tobytes()
+    return block, late
 
 
 class GpuLaunch:
     def __init__(
         self, context: Context, function: Any, blocks: int, threads: int, shared_bytes: int, args: tuple[Any, ...]
     ) -> None:
-        words, self._late = _pack(args)
+        block, self._late = _pack(args)
         self._args = args  # keeps the arrays alive
-        self._words = (ctypes.c_uint64 * len(words))(*words)
-        first = ctypes.addressof(self._words)
-        self._addresses = (ctypes.c_void_p * len(words))(*range(first, first + 8 * len(words), 8))
-        self._parameters = ctypes.addressof(self._addresses)
+        self._size = ctypes.c_size_t(len(block))
+        self._words = (ctypes.c_uint64 * (len(block) // 8 + 1)).from_buffer_copy(block + bytes(8))
+        # The driver's "extra" list: 1 marks the parameter block, 2 its size, and 0 the end.
+        self._entries = (ctypes.c_void_p * 5)(1, ctypes.addressof(self._words), 2, ctypes.addressof(self._size), 0)
+        self._extra = ctypes.addressof(self._entries)
         self._context, self._function = context, function
         self._blocks, self._threads, self._shared_bytes = blocks, threads, shared_bytes
         self._patching = threading.Lock()
@@ -66,7 +68,7 @@ class GpuLaunch:
                 _recording.graph.append(self._as_node(), self)
                 return
             (status,) = api.cuLaunchKernel(
-                self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, self._parameters, 0
+                self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, 0, self._extra
             )
         if status:
             raise DriverError(status)
@@ -77,7 +79,7 @@ class GpuLaunch:
         node.gridDimX, node.gridDimY, node.gridDimZ = self._blocks, 1, 1
         node.blockDimX, node.blockDimY, node.blockDimZ = self._threads, 1, 1
         node.sharedMemBytes = self._shared_bytes
-        node.kernelParams = self._parameters
+        node.extra = self._extra
         return node
 
 
@@ -128,7 +130,9 @@ class Graph:
 
     def enqueue(self, stream: int) -> None:
         """The context must be current."""
-        check(api.cuGraphLaunch(self._executable, stream))
+        (status,) = api.cuGraphLaunch(self._executable, stream)
+        if status:
+            raise DriverError(status)
 
 
 def is_capturing(stream: int) -> bool:

@@ -50,11 +50,13 @@ class GpuProgram:
     def _in_place(self, x: DeviceArray, out: DeviceArray) -> None:
         stream = x.stream
         with self._lock:
-            graph = None if is_capturing(stream) else self._graph_for(x, out)
-            if graph is None:
-                self._enqueue(x, out, stream)
+            known = None if is_capturing(stream) else self._by_addresses.get((x.pointer, out.pointer), 0)
+            if type(known) is Graph:
+                known.enqueue(stream)
             else:
-                graph.enqueue(stream)
+                self._enqueue(x, out, stream)
+                if type(known) is int:
+                    self._count_call(x, out, known)
         if stream:
             self._device.pool.used_on_other_streams = True
 
@@ -62,18 +64,13 @@ class GpuProgram:
         for launch in self._launches:
             launch.enqueue((x, out), stream)
 
-    def _graph_for(self, x: DeviceArray, out: DeviceArray) -> Graph | None:
+    def _count_call(self, x: DeviceArray, out: DeviceArray, earlier: int) -> None:
         key = x.pointer, out.pointer
-        known = self._by_addresses.get(key, 0)
-        if isinstance(known, Graph):
-            return known
-        if known < _CALLS_BEFORE_A_GRAPH:
-            self._by_addresses[key] = known + 1
-        else:
+        self._by_addresses[key] = earlier + 1
+        if earlier == _CALLS_BEFORE_A_GRAPH:
             self._by_addresses[key] = Graph(self._device.context, lambda: self._enqueue(x, out, 0))
         if len(self._by_addresses) > _ADDRESS_PAIRS_KEPT:
             del self._by_addresses[next(iter(self._by_addresses))]
-        return None
 
     def _with_copies(self, x: Array, out: Array) -> None:
         """Runs on the default stream, after and before the arrays' own, with copies where a kernel needs them."""
