@@ -1,5 +1,8 @@
 """Two devices that take the GPU's side of every choice on a machine that has none."""
 
+import os
+import sys
+
 import numpy as np
 
 from numba_fem.runtime import toolchain
@@ -23,6 +26,22 @@ class Simulator(StandIn):
     """Runs each `@cuda.jit` kernel in Numba's simulator. Needs NUMBA_ENABLE_CUDASIM=1 before Numba is imported."""
 
     name = "simulator"
+
+    def __init__(self):
+        from numba.cuda.simulator.kernelapi import FakeCUDAShared
+
+        super().__init__()
+        dynamic = FakeCUDAShared.array
+
+        def one_array_a_block(shared, shape, dtype):
+            """The simulator's own lets two threads that ask at once each get an array of their own."""
+            if shape == 0:
+                return dynamic(shared, shape, dtype)
+            return shared._allocations.setdefault(sys._getframe(1).f_lineno, self.empty(shape, dtype))
+
+        FakeCUDAShared.array = one_array_a_block
+        # Its threads take turns with the interpreter lock, and passing that between cores takes most of the time.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
     def bind(self, kernel, count, *args, shared_bytes=0):
         early = tuple(arg for arg in args if not isinstance(arg, Late))

@@ -47,6 +47,13 @@ def test_abaqus_comments_end_no_block_whatever_their_encoding(tmp_path):
     assert np.array_equal(fem.read_mesh(tmp_path / "bar.inp").cells, fem.box((3, 1, 1)).cells)
 
 
+def test_exodus_node_sets_survive(tmp_path):
+    pytest.importorskip("netCDF4")
+    contents = meshio.Mesh(CUBE.points, [("hexahedron", CUBE.cells)], point_sets={"top": np.arange(4, 8)})
+    meshio.write(tmp_path / "cube.exo", contents)
+    assert fem.read_mesh(tmp_path / "cube.exo").nodes("top").tolist() == [4, 5, 6, 7]
+
+
 def test_nastran_with_trailing_spaces(tmp_path):
     meshio.write(tmp_path / "cube.bdf", meshio.Mesh(CUBE.points, [("hexahedron", CUBE.cells)]))
     padded = (tmp_path / "cube.bdf").read_text().replace("\n", "  \n")
