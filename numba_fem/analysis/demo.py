@@ -39,16 +39,14 @@ def run_demo(folder: Path, device: DeviceLike = None) -> bool:
 
     exact = _lame(_radius(mesh.points))[:, None] * _outward(mesh.points)
     error = np.abs(result.displacement - exact).max() / np.abs(exact).max()
-    widening = _radius(result.displacement[bore.nodes]).mean()
+    passed = bool(error < TOLERANCE)
+    grown, expected = 1e6 * _radius(result.displacement[bore.nodes]).mean(), 1e6 * _lame(np.array(INNER))
     print(
-        f"At {PRESSURE / 1e6:g} MPa the bore's radius grows by {1e6 * widening:.2f} um; Lame's closed form gives ",
-        end="",
+        f"At {PRESSURE / 1e6:g} MPa the bore's radius grows by {grown:.2f} um; "
+        f"Lame's closed form gives {expected:.2f} um.\n"
+        f"Largest error at any node: {error:.3%} (allowed {TOLERANCE:.1%}): {'PASS' if passed else 'FAIL'}"
     )
-    print(f"{1e6 * _lame(np.array(INNER)):.2f} um.")
-    print(
-        f"Largest error at any node: {error:.3%} (allowed {TOLERANCE:.1%}): {'PASS' if error < TOLERANCE else 'FAIL'}"
-    )
-    return bool(error < TOLERANCE)
+    return passed
 
 
 def _bend(points: Floats) -> Floats:
@@ -57,14 +55,14 @@ def _bend(points: Floats) -> Floats:
 
 
 def _radius(points: Floats) -> Floats:
-    return np.asarray(np.hypot(points[:, 0], points[:, 1]))
+    return np.hypot(points[:, 0], points[:, 1])
 
 
 def _outward(points: Floats) -> Floats:
-    return np.asarray(points * [1, 1, 0] / _radius(points)[:, None])
+    return points * [1, 1, 0] / _radius(points)[:, None]
 
 
 def _lame(radius: Floats) -> Floats:
     """The radial displacement in plane strain."""
     stress = PRESSURE * INNER**2 / (OUTER**2 - INNER**2)
-    return np.asarray((1 + POISSON) / YOUNG * stress * ((1 - 2 * POISSON) * radius + OUTER**2 / radius))
+    return (1 + POISSON) / YOUNG * stress * ((1 - 2 * POISSON) * radius + OUTER**2 / radius)

@@ -61,14 +61,15 @@ def refine(
         # `rtol` alone would then be met with the rest of the body unsolved.
         balanced = min(_BALANCE_SLACK * rtol, rtol**0.5) * carried / first
         goal = min(rtol, max(balanced, _ROUNDING))
-        if relative <= (rtol if fruitless == _FRUITLESS_PASSES and inner.dtype == space.dtype else goal):
+        stalled, in_float64 = fruitless == _FRUITLESS_PASSES, inner.dtype == space.dtype
+        if relative <= goal or (stalled and in_float64 and relative <= rtol):
             return Solved(reaction, relative, history)
         if status == cg.BROKE_DOWN or not relative < float("inf"):
             cause = "the matrix is singular or not positive definite; is a part of the model free to move?"
         elif len(history) >= limit:
             cause = "it reached max_iterations"
-        elif fruitless == _FRUITLESS_PASSES:
-            remedy = "a larger rtol" if inner.dtype == space.dtype else "float64"
+        elif stalled:
+            remedy = "a larger rtol" if in_float64 else "float64"
             cause = f"rounding in {inner.dtype} allows no smaller residual for this model; use {remedy}"
         else:
             continue

@@ -55,11 +55,12 @@ class Cpu(Device):
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         flat = tuple(flattened(args))
         compiled = partial(_compile, kernel, type_of(args), type_of(flat))
-        entries = {_Threads.usable: compiled(_Threads.usable)}
+        parallel = _Threads.usable
+        bound = compiled(parallel)
         early = tuple(arg for arg in flat if not isinstance(arg, Late))
 
         def launch(late: tuple[Array, ...] = ()) -> None:
-            entry = entries.get(_Threads.usable) or compiled(_Threads.usable)
+            entry = bound if parallel == _Threads.usable else compiled(False)  # bound before a fork
             with _Threads.one_launch_at_a_time:
                 entry(count, early + late)
 
