@@ -6,13 +6,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from numba_fem.runtime.driver import Context, DriverError, api, check
 from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import Late, flattened
-
-_DATA_WORD = 4  # of the seven that Numba passes for a flat array
+from numba_fem.runtime.packing import Packed
 
 
 class _Recording(threading.local):
@@ -22,32 +18,14 @@ class _Recording(threading.local):
 _recording = _Recording()
 
 
-def _pack(args: tuple[Any, ...]) -> tuple[bytes, list[int]]:
-    """The kernel's parameters, each aligned to its size, and the 8-byte words where the late pointers go."""
-    block, late = b"", []
-    for arg in flattened(args):
-        if isinstance(arg, int | np.generic):
-            values = np.array([arg], np.int64 if isinstance(arg, int) else arg.dtype)
-        else:
-            pointer = 0 if isinstance(arg, Late) else arg.pointer
-            values = np.array([0, 0, arg.size, arg.dtype.itemsize, pointer, arg.size, arg.dtype.itemsize], np.uint64)
-        block += bytes(-len(block) % values.itemsize)
-        if isinstance(arg, Late):
-            late.append(len(block) // 8 + _DATA_WORD)
-        block += values.tobytes()
-    return block, late
-
-
 class GpuLaunch:
     def __init__(
         self, context: Context, function: Any, blocks: int, threads: int, shared_bytes: int, args: tuple[Any, ...]
     ) -> None:
-        block, self._late = _pack(args)
-        self._args = args  # keeps the arrays alive
-        self._size = ctypes.c_size_t(len(block))
-        self._words = (ctypes.c_uint64 * (len(block) // 8 + 1)).from_buffer_copy(block + bytes(8))
+        self._packed = Packed(args)
+        self._size = ctypes.c_size_t(self._packed.nbytes)
         # The driver's "extra" list: 1 marks the parameter block, 2 its size, and 0 the end.
-        self._entries = (ctypes.c_void_p * 5)(1, ctypes.addressof(self._words), 2, ctypes.addressof(self._size), 0)
+        self._entries = (ctypes.c_void_p * 5)(1, self._packed.address, 2, ctypes.addressof(self._size), 0)
         self._extra = ctypes.addressof(self._entries)
         self._context, self._function = context, function
         self._blocks, self._threads, self._shared_bytes = blocks, threads, shared_bytes
@@ -62,8 +40,7 @@ class GpuLaunch:
         if not self._blocks:
             return
         with self._patching:
-            for word, array in zip(self._late, late, strict=True):
-                self._words[word] = array.pointer
+            self._packed.supply(late)
             if _recording.graph is not None:
                 _recording.graph.append(self._as_node(), self)
                 return

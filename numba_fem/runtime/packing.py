@@ -1,0 +1,43 @@
+"""A kernel's arguments as one block of bytes, laid out as a CUDA kernel's parameters are. CPU kernels read it too."""
+
+import ctypes
+import struct
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.array import DeviceArray
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import Late, flattened
+
+_ARRAY = struct.Struct("7Q")  # Numba's flat array: two unused words, size, item size, data, shape and stride
+_DATA_WORD = 4
+
+
+class Packed:
+    """Keeps the early arrays alive. Each value is aligned to its size."""
+
+    def __init__(self, args: tuple[Any, ...]) -> None:
+        block = b""
+        self._args, self._late = args, []
+        for arg in flattened(args):
+            if isinstance(arg, int | np.generic):
+                value = (np.int64(arg) if isinstance(arg, int) else arg).tobytes()
+                block += bytes(-len(block) % len(value)) + value
+                continue
+            block += bytes(-len(block) % 8)
+            if isinstance(arg, Late):
+                self._late.append(len(block) // 8 + _DATA_WORD)
+            pointer, itemsize = 0 if isinstance(arg, Late) else _pointer(arg), arg.dtype.itemsize
+            block += _ARRAY.pack(0, 0, arg.size, itemsize, pointer, arg.size, itemsize)
+        self.nbytes = len(block)
+        self._words = (ctypes.c_uint64 * (len(block) // 8 + 1)).from_buffer_copy(block + bytes(8))
+        self.address = ctypes.addressof(self._words)
+
+    def supply(self, late: tuple[Array, ...]) -> None:
+        for word, array in zip(self._late, late, strict=True):
+            self._words[word] = _pointer(array)
+
+
+def _pointer(array: Array) -> int:
+    return array.pointer if type(array) is DeviceArray else array.ctypes.data
