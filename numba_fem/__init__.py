@@ -2,11 +2,13 @@
 
 from numba_fem.analysis.conditions import Fixed, Flux, Force, Temperature, Traction
 from numba_fem.analysis.solve import solve
+from numba_fem.analysis.solver import Solver
 from numba_fem.assembly.operators import assemble, assemble_matvec, matrix_free
 from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix
 from numba_fem.mesh.box import box
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.reading import read_mesh
+from numba_fem.mesh.voxels import voxels
 from numba_fem.runtime.errors import ConvergenceError, InputError
 
 __version__ = "0.1.0"
@@ -21,6 +23,7 @@ __all__ = [
     "Force",
     "InputError",
     "Mesh",
+    "Solver",
     "Temperature",
     "Traction",
     "assemble",
@@ -29,4 +32,5 @@ __all__ = [
     "matrix_free",
     "read_mesh",
     "solve",
+    "voxels",
 ]

@@ -17,16 +17,19 @@ class Result:
     """Fields are float64 NumPy arrays with a row a node. A node in no cell has zeros, unless it is prescribed.
 
     `residual` is |f - K u| on the free unknowns, recomputed in float64, over its value before the first iteration.
+    `at_rounding_level` says that this missed `rtol` because float64 allows no smaller one for this model.
     `history` has the solver's own estimate of it after each iteration.
     """
 
     mesh: Mesh
     residual: float
+    at_rounding_level: bool
     history: list[float]
     device: str
     solver: str
     setup_seconds: float
     solve_seconds: float
+    copy_seconds: float
     _solution: Floats
     _reactions: Entries
 
@@ -65,9 +68,11 @@ class Result:
         return self._solution
 
     def __repr__(self) -> str:
+        rounding = " (rounding level: float64 cannot meet rtol for this model)" if self.at_rounding_level else ""
         return (
             f"Result: {self.mesh.node_count:,} nodes, {self.mesh.cell_count:,} cells, "
             f"{self._solution.size:,} unknowns, on {self.device}\n"
-            f"  {self.solver}: {self.iterations:,} iterations, residual {self.residual:.1e}\n"
-            f"  set-up {self.setup_seconds:.3g} s, solve {self.solve_seconds:.3g} s"
+            f"  {self.solver}: {self.iterations:,} iteration{'' if self.iterations == 1 else 's'}, "
+            f"residual {self.residual:.1e}{rounding}\n"
+            f"  set-up {self.setup_seconds:.3g} s, solve {self.solve_seconds:.3g} s, copy {self.copy_seconds:.3g} s"
         )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.materials import Material, Scaling
+from numba_fem.elements.materials import ZERO_ONLY_IN_VOIDS, Material, Scaling
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.access import load
@@ -33,9 +33,7 @@ def upload_moduli(
     device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material, scaling: Scaling, order: Ints | None = None
 ) -> Moduli:
     """With `order`, entry i belongs to cell order[i]."""
-    modulus, ratio = material.moduli(
-        {name: _flat(mesh, name, value) for name, value in material.cell_properties().items()}
-    )
+    modulus, ratio = flat_moduli(mesh, material)
     with np.errstate(over="ignore"):
         modulus = np.asarray(modulus * scaling.factor)
     _require_in_range(modulus, dtype)
@@ -43,9 +41,14 @@ def upload_moduli(
     def on_device(values: NDArray[Any]) -> tuple[Array, int]:
         if values.ndim == 0:
             return device.upload(np.full(_COPIES_OF_A_CONSTANT, values, dtype)), 0
-        return device.upload((values if order is None else values[order]).astype(dtype)), 1
+        return device.upload((values if order is None else values[order]).astype(dtype, copy=False)), 1
 
     return Moduli(*on_device(modulus), *on_device(np.asarray(ratio)), device.upload(scaling.table.astype(dtype)))
+
+
+def flat_moduli(mesh: Mesh, material: Material) -> tuple[Any, Any]:
+    """The modulus and the ratio, each a number or one value a cell."""
+    return material.moduli({name: _flat(mesh, name, value) for name, value in material.cell_properties().items()})
 
 
 def moduli_bytes(mesh: Mesh, material: Material, dtype: np.dtype[Any]) -> int:
@@ -56,9 +59,18 @@ def moduli_bytes(mesh: Mesh, material: Material, dtype: np.dtype[Any]) -> int:
 def _flat(mesh: Mesh, name: str, value: Any) -> Any:
     if np.shape(value) in ((), (mesh.cell_count,)):
         return value
-    if mesh.grid and value.shape == mesh.grid.shape:
-        return value.ravel(order="F")
-    on_grid = f" or {mesh.grid.shape}" if mesh.grid else ""
+    grid = (mesh.filling.box if mesh.filling else mesh).grid
+    if grid and value.shape == grid.shape:
+        cells: Any = mesh.filling.cells if mesh.filling else slice(None)
+        flat = value.ravel(order="F")[cells]
+        if name in ZERO_ONLY_IN_VOIDS and not flat.all():
+            where = np.unravel_index(np.arange(value.size)[cells][flat.argmin()], grid.shape, order="F")
+            raise InputError(
+                f"{name} must be positive, but is 0 in cell {np.array(where).tolist()}; "
+                "to leave a cell out, give it the label 0 in voxels"
+            )
+        return flat
+    on_grid = f" or {grid.shape}" if grid else ""
     raise InputError(
         f"{name} must be a number or one value a cell, shape ({mesh.cell_count},){on_grid}, not {value.shape}"
     )

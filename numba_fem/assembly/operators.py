@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numba_fem.assembly import general_cpu, general_gpu, rows, voxel
+from numba_fem.assembly import general_cpu, general_gpu, rows, voxel, voxel_entries
 from numba_fem.assembly.moduli import moduli_bytes, upload_moduli
 from numba_fem.assembly.sparsity import build_pattern
 from numba_fem.elements.materials import Material
 from numba_fem.linalg.block_csr import BlockCsr
 from numba_fem.linalg.operator import Operator, Product
+from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.choice import DeviceLike, get_device, gpu
@@ -33,7 +34,10 @@ def assemble(mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype
     (81, 81)
     """
     require_model(mesh, material)
-    on, real = get_device(device), float_type(dtype)
+    return BlockCsr(stored_matrix(get_device(device), float_type(dtype), mesh, material))
+
+
+def stored_matrix(on: Device, real: np.dtype[Any], mesh: Mesh, material: Material) -> BlockMatrix:
     purpose, block_bytes = f"the matrix of {mesh.node_count:,} nodes", material.physics.components**2 * real.itemsize
     if not mesh.has_kept(("pattern", on)):
         # A cell adds 13 pairs of neighbours in a large regular mesh and more in any other, so this is no overestimate.
@@ -41,7 +45,8 @@ def assemble(mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype
         on.require(least_blocks * (block_bytes + 4) + 64 * mesh.cell_count + 40 * mesh.node_count, purpose)
     pattern = mesh.kept(("pattern", on), lambda: build_pattern(on, mesh))
     on.require(pattern.columns.size * block_bytes + moduli_bytes(mesh, material, real), purpose)
-    return BlockCsr(on, pattern, rows.block_values(on, real, mesh, material, pattern), material.physics.components)
+    values, width = rows.block_values(on, real, mesh, material, pattern), material.physics.components
+    return BlockMatrix(on, pattern, values, width, width, mesh.node_count)
 
 
 def matrix_free(
@@ -130,10 +135,15 @@ class Voxel(Operator):
     def __init__(self, device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> None:
         grid = mesh.grid
         assert grid is not None
-        moduli = upload_moduli(device, dtype, mesh, material, material.brick_scaling(grid.spacing))
-        self._model = grid, material.physics, moduli
-        launches = voxel.launches(device, *self._model)
+        scaling = material.brick_scaling(grid.spacing)
+        moduli = upload_moduli(device, dtype, mesh, material, scaling)
+        self._model = grid.shape, moduli, material.physics, scaling.table
+        launches = voxel.launches(device, grid, material.physics, moduli)
         super().__init__(device, dtype, mesh.node_count, material.physics.components, device.program(launches))
 
     def device_diagonal(self) -> Array:
-        return voxel.diagonal(self.device, *self._model)
+        return voxel_entries.diagonal(self.device, self.cells())
+
+    def cells(self) -> voxel_entries.Cells:
+        shape, moduli, physics, table = self._model
+        return voxel_entries.Cells(shape, moduli, voxel_entries.element_matrix(physics, table))

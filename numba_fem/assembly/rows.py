@@ -13,7 +13,7 @@ from numba_fem.assembly.moduli import Moduli, moduli_of, upload_moduli
 from numba_fem.elements.hex8 import Eight, at_corners
 from numba_fem.elements.materials import Material
 from numba_fem.elements.physics import Physics
-from numba_fem.linalg.block_csr import Pattern
+from numba_fem.linalg.sparse import Pattern
 from numba_fem.mesh.adjacency import Adjacency
 from numba_fem.mesh.corners import corner_points, relative_corners
 from numba_fem.mesh.mesh import Mesh

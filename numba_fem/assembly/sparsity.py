@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from numba_fem.linalg.block_csr import Pattern
+from numba_fem.linalg.sparse import Pattern
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.access import load, scratch
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.jit import Array, jitable
 from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import counts_to_offsets
+from numba_fem.runtime.ordering import counts_to_offsets, keep_lowest
 
 _BATCH = 32  # neighbours found in one sweep over a node's cells; a regular mesh has 27
 
@@ -29,14 +29,8 @@ def _lowest_neighbours(node: int, above: int, cells: Array, use_starts: Array, u
     for use in range(use_starts[node], use_starts[node + 1]):
         for corner in range(8):
             other = load(cells, (uses[use] >> 3 << 3) + corner, 1)[0]
-            place = count
-            while place > 0 and found[place - 1] > other:
-                place -= 1
-            if other > above and place < _BATCH and (place == 0 or found[place - 1] != other):
-                count = min(count + 1, _BATCH)
-                for later in range(count - 1, place, -1):
-                    found[later] = found[later - 1]
-                found[place] = other
+            if other > above:
+                count = keep_lowest(found, count, _BATCH, other)
     return count
 
 

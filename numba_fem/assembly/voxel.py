@@ -9,12 +9,12 @@ import numpy as np
 from numba_fem.assembly.moduli import Moduli, lane_moduli, moduli_of
 from numba_fem.elements.brick import add_faces, face_forces, face_modes, join_faces, split_faces
 from numba_fem.elements.hex8 import Four
-from numba_fem.elements.physics import Physics, unit_values
+from numba_fem.elements.physics import Physics
 from numba_fem.mesh.grid import Grid
 from numba_fem.runtime import cuda
 from numba_fem.runtime.access import load, load_padded, padded_width, store, store_padded, tail
 from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, int32, jitable, uint32
+from numba_fem.runtime.jit import Array, divide, int32, jitable
 from numba_fem.runtime.kernel import Blocks, ForEach, Late
 from numba_fem.runtime.lanes import add_run, lane_count, load_run
 from numba_fem.runtime.vec import filled
@@ -25,40 +25,6 @@ Triple = tuple[int, int, int]
 def launches(device: Device, grid: Grid, physics: Physics, moduli: Moduli) -> list[Launch]:
     vector = Late(math.prod(grid.node_shape) * physics.components, moduli.modulus.dtype)
     return device.pick(cpu=_on_cpu, gpu=_on_gpu)(device, grid, physics, moduli, vector)
-
-
-def diagonal(device: Device, grid: Grid, physics: Physics, moduli: Moduli) -> Array:
-    dtype = moduli.modulus.dtype
-    result = device.empty(math.prod(grid.node_shape) * physics.components, dtype)
-    device.run(_diagonal_entry(physics, dtype.type), result.size, result, grid.shape, moduli)
-    return result
-
-
-@cache
-def _diagonal_entry(physics: Physics, real: Any) -> ForEach:
-    components, action, one_at = physics.components, physics.on_brick, unit_values(physics.components)
-
-    def diagonal_entry(index: int, out: Array, shape: Triple, moduli: Moduli) -> None:
-        nx, ny, nz = shape
-        node, component = index // components, index % components
-        row = node // (nx + 1)
-        entry = real(0)
-        for corner in range(8):
-            i, j, k = (
-                node % (nx + 1) - (corner & 1),
-                row % (ny + 1) - (corner >> 1 & 1),
-                row // (ny + 1) - (corner >> 2),
-            )
-            if 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
-                modulus, ratio = moduli_of(moduli, i + nx * (j + ny * k))
-                values = one_at(((corner, component), modulus))
-                modes = join_faces(face_modes(values[:4]), face_modes(values[4:]))
-                forces = action(modes, modulus, ratio, moduli.table)
-                for mode in range(8):
-                    entry += modes[mode][component] * forces[mode][component]
-        out[index] = entry
-
-    return ForEach(diagonal_entry)
 
 
 _STRIP_ROWS = 16
@@ -136,13 +102,6 @@ def _tiling(grid: Grid, blocks_at_once: int) -> tuple[Triple, Triple]:
     return (width, _THREADS // (width + 1) - 1, depth), (across, along, -(-nz // depth))
 
 
-@jitable
-def _divide(a: int, b: int) -> tuple[int, int]:
-    """`divmod` in 32 bits without a sign, a tenth of the work on a GPU."""
-    quotient = int32(uint32(a) // uint32(b))
-    return quotient, int32(a - quotient * b)
-
-
 @cache
 def _column_product(physics: Physics, dtype: np.dtype[Any]) -> Blocks:
     components, action, real = physics.components, physics.on_brick, dtype.type
@@ -164,9 +123,9 @@ def _column_product(physics: Physics, dtype: np.dtype[Any]) -> Blocks:
         shared = cuda.shared.array(0, dtype)
         (nx, ny, nz), (width, height, depth) = shape, tile
         thread = cuda.threadIdx.x
-        ty, tx = _divide(thread, width + 1)
-        rest, tile_x = _divide(cuda.blockIdx.x, counts[0])
-        tile_z, tile_y = _divide(rest, counts[1])
+        ty, tx = divide(thread, width + 1)
+        rest, tile_x = divide(cuda.blockIdx.x, counts[0])
+        tile_z, tile_y = divide(rest, counts[1])
         i, j, bottom = int32(tile_x * width + tx - 1), int32(tile_y * height + ty - 1), int32(tile_z * depth)
         is_cell, writes = 0 <= i < nx and 0 <= j < ny, tx < width and ty < height and i < nx and j < ny
         k, top = max(int32(bottom - 1), int32(0)), min(int32(bottom + depth), int32(nz + 1))

@@ -14,6 +14,8 @@ from numba_fem.runtime.interop import finite_numbers
 
 Floats = NDArray[np.float64]
 
+ZERO_ONLY_IN_VOIDS = "young", "conductivity"  # in an array indexed [x, y, z]
+
 
 class Scaling(NamedTuple):
     """What makes a `Physics` function give the true forces: a factor on the modulus, and its table."""
@@ -68,6 +70,8 @@ class Material(ABC):
 def _checked(values: ArrayLike, name: str, low: float, high: float = np.inf, rule: str = "positive") -> Floats:
     array = finite_numbers(values, name)
     outside = ~((array > low) & (array < high))
+    if array.ndim == 3 and low == 0:  # an image may have zeros in its voids; the mesh will tell where those are
+        outside &= array != 0
     if outside.any():
         where = np.argwhere(outside)[0].tolist()
         place = f" in cell {where[0] if len(where) == 1 else where}" if where else ""
@@ -157,6 +161,19 @@ class ElementMatrix(Material):
     def brick_scaling(self, spacing: Floats) -> Scaling:
         modes = np.kron(brick.MODES, np.eye(self.physics.components))
         return _normalised(modes @ self.matrix @ modes.T / 64)
+
+
+class Derived(Material):
+    """Another material's physics with moduli that are already worked out, for the solver's own use."""
+
+    def __init__(self, original: Material, modulus: Any, ratio: Any) -> None:
+        self._keep(modulus=np.asarray(modulus), ratio=np.asarray(ratio))
+        self.__dict__.update(
+            physics=original.physics, cell_scaling=original.cell_scaling, brick_scaling=original.brick_scaling
+        )
+
+    def moduli(self, flat: dict[str, Any]) -> tuple[Any, Any]:
+        return flat["modulus"], flat["ratio"]
 
 
 def _normalised(matrix: Floats) -> Scaling:

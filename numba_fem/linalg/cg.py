@@ -1,51 +1,62 @@
 """Preconditioned conjugate gradients (Hestenes and Stiefel, 1952), resident on the device."""
 
 import math
-from typing import Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from numba_fem.linalg.vectors import VectorSpace, combine
+from numba_fem.linalg.vectors import VectorSpace, copying
+from numba_fem.runtime.device import Program
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach
 
 
-class LinearMap(Protocol):
-    """An operator or a preconditioner: symmetric, positive definite, and fit to be captured in a graph."""
+class Outcome(NamedTuple):
+    x: Array  # the next solve overwrites it
+    status: int
+    steps: NDArray[np.float64]  # a row an iteration: the norm of the residual after it, its alpha and its beta
 
-    def apply(self, x: Array, out: Array) -> None: ...
 
+Watcher = Callable[[int, float], None]  # takes the iterations so far and the norm of the residual
 
-# The entries of the state array. The norms of the residuals since the host last looked follow them.
-_RZ, _NEXT_RZ, _PQ, _RR, _ALPHA, _MINUS_ALPHA, _BETA, _TARGET, _LIMIT, _COUNT, _STATUS, _NORMS = range(12)
+# The entries of the state array. The steps since the host last looked follow them.
+_RZ, _NEXT_RZ, _PQ, _RR, _ALPHA, _MINUS_ALPHA, _BETA, _TARGET, _LIMIT, _COUNT, _STATUS, _STEPS = range(12)
 RUNNING, REACHED_TARGET, REACHED_LIMIT, BROKE_DOWN = range(4)
 
 _DIVERGED = 1e12
 
 
 class ConjugateGradients:
-    """Keeps its work vectors and the graph of one iteration for any number of right-hand sides."""
+    """Keeps its work vectors and the graph of one iteration for any number of right-hand sides.
 
-    VECTORS = 5
+    The operator and the preconditioner must be symmetric, positive definite, and fit to be captured in a graph.
+    The host looks at the state every `batch` iterations. Looking makes a GPU wait; not looking wastes the rest of
+    the last batch.
+    """
 
-    def __init__(self, space: VectorSpace, operator: LinearMap, preconditioner: LinearMap) -> None:
+    VECTORS = 4
+
+    def __init__(self, space: VectorSpace, operator: Program, preconditioner: Program, batch: int = 1) -> None:
         device = space.device
-        self._space, self.dtype = space, space.dtype
+        self._space, self.dtype, self._batch = space, space.dtype, batch
         self.attainable = 1e-4 if space.dtype == np.float32 else 1e-14  # past this, only the recurrence gains
-        self._batch = device.pick(cpu=1, gpu=16)  # iterations between looks at the state, which make a GPU wait
-        self._state = state = device.empty(_NORMS + self._batch, np.float64)
-        self._vectors = x, r, z, p, q = [space.zeros() for _ in range(self.VECTORS)]
+        self._state = state = device.empty(_STEPS + 3 * batch, np.float64)
+        self._vectors = x, r, p, q = [space.empty() for _ in range(self.VECTORS)]
+        self.spare = r, q  # free between solves; the first may hold the next right-hand side
+        z = q  # one is dead before the other is born
         next_rz, pq, rr, alpha, minus_alpha, beta = (state[entry : entry + 1] for entry in range(_NEXT_RZ, _TARGET))
         choose_direction, choose_step, judge = (
             device.bind(k, 1, state) for k in (_choose_direction, _choose_step, _judge)
         )
 
         def iterate() -> None:
-            preconditioner.apply(r, z)
+            preconditioner(r, z)
             space.dot(r, z, next_rz)
             choose_direction()
             space.scale_and_add(p, beta, z)
-            operator.apply(p, q)
+            operator(p, q)
             space.dot(p, q, pq)
             choose_step()
             space.add_scaled(x, alpha, p)
@@ -55,23 +66,23 @@ class ConjugateGradients:
 
         self._iterate = device.capture(iterate)
 
-    def solve(self, b: Array, scale: float, target: float, limit: int) -> tuple[Array, list[float], int]:
-        """Solves A x = scale * b, which should have norm 1, until the recurrence says that the residual is `target`.
-
-        Returns x, which the next call overwrites; the residual after each iteration; and why it stopped.
-        """
-        device, (x, r, *_) = self._space.device, self._vectors
-        combine(device, 0, x, 0, b)
-        combine(device, 0, r, scale, b)
+    def solve(self, b: Array, scale: float, target: float, limit: int, watch: Watcher | None = None) -> Outcome:
+        """Solves A x = scale * b, which should have norm 1, until the recurrence says that the residual is `target`."""
+        device, (x, r, p, _) = self._space.device, self._vectors
+        device.clear(x)
+        device.clear(p)
+        copying(device, b, r, scale)()
         device.run(_start, 1, self._state, np.float64(target), limit)
-        norms: list[float] = []
+        steps: list[list[float]] = []
         while True:
             for _ in range(self._batch):
                 self._iterate()
             state = device.download(self._state)
-            norms += state[_NORMS : _NORMS + int(state[_COUNT]) - len(norms)].tolist()
+            steps += state[_STEPS:].reshape(-1, 3)[: int(state[_COUNT]) - len(steps)].tolist()
             if state[_STATUS] != RUNNING:
-                return x, norms, int(state[_STATUS])
+                return Outcome(x, int(state[_STATUS]), np.reshape(steps, (-1, 3)))
+            if watch:
+                watch(len(steps), steps[-1][0])
 
 
 @ForEach
@@ -100,7 +111,8 @@ def _choose_step(_: int, state: Array) -> None:
 def _judge(_: int, state: Array) -> None:
     if state[_STATUS] == RUNNING:
         norm = math.sqrt(state[_RR])
-        state[_NORMS + int(state[_COUNT]) % (state.size - _NORMS)] = norm
+        step = _STEPS + 3 * int(state[_COUNT]) % (state.size - _STEPS)
+        state[step], state[step + 1], state[step + 2] = norm, state[_ALPHA], state[_BETA]
         state[_COUNT] += 1
         if norm <= state[_TARGET]:
             state[_STATUS] = REACHED_TARGET

@@ -1,6 +1,7 @@
 """Eliminating prescribed unknowns, symmetrically and without renumbering."""
 
 from numba_fem.linalg.operator import Operator
+from numba_fem.runtime.device import Device
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach, Late
 
@@ -18,6 +19,10 @@ class Constrained:
 
     def clear_held(self, vector: Array) -> None:
         self._clear((vector,))
+
+
+def clear_at(device: Device, indices: Array, vector: Array) -> None:
+    device.run(_clear, indices.size, indices, vector)
 
 
 @ForEach

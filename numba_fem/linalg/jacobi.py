@@ -1,24 +1,52 @@
-"""The diagonal preconditioner."""
+"""The inverse of a matrix's diagonal, or of its diagonal blocks: a preconditioner, and the heart of the smoother."""
+
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from numba_fem.linalg.operator import Operator
-from numba_fem.runtime.jit import Array
+from numba_fem.runtime.access import load, store
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.jit import Array, Real
 from numba_fem.runtime.kernel import ForEach, Late
+from numba_fem.runtime.small_matrices import product
 
 
 class Jacobi:
-    name = "Jacobi"
+    """`inverse` holds blocks of `width` x `width`. It is zero at unknowns that are held or in no cell."""
 
-    def __init__(self, operator: Operator) -> None:
-        vector = Late(operator.shape[0], operator.dtype)
-        self._divide = operator.device.bind(_divide, vector.size, operator.device_diagonal(), vector, vector)
+    def __init__(self, device: Device, inverse: Array, width: int = 1) -> None:
+        self.device, self.inverse, self.width = device, inverse, width
+        self.size, self.dtype = inverse.size // width, inverse.dtype
+        self._plain = self.relaxing(1, from_zero=True)
+
+    @classmethod
+    def from_diagonal(cls, device: Device, diagonal: Array, dtype: np.dtype[Any]) -> "Jacobi":
+        inverse = device.empty(diagonal.size, dtype)
+        device.run(_invert, diagonal.size, diagonal, inverse)
+        return cls(device, inverse)
 
     def apply(self, x: Array, out: Array) -> None:
-        self._divide((x, out))
+        self._plain((x, x, out))
+
+    def relaxing(self, weight: float, from_zero: bool) -> Launch:
+        """A launch of (b, A x, x) that adds weight * inverse * (b - A x) to x. From zero, it reads only b."""
+        vector, kernel = Late(self.size, self.dtype), _relax(self.width, from_zero)
+        return self.device.bind(kernel, self.size // self.width, self.inverse, self.dtype.type(weight), *[vector] * 3)
 
 
 @ForEach
-def _divide(item: int, diagonal: Array, x: Array, out: Array) -> None:
-    index = np.uint64(item)
-    out[index] = x[index] / diagonal[index] if diagonal[index] else diagonal[index]  # 0 at a node in no cell
+def _invert(index: int, diagonal: Array, inverse: Array) -> None:
+    inverse[index] = 1 / diagonal[index] if diagonal[index] else 0
+
+
+@cache
+def _relax(width: int, from_zero: bool) -> ForEach:
+    entries = width * width
+
+    def relax(row: int, inverse: Array, weight: Real, b: Array, applied: Array, x: Array) -> None:
+        residual = load(b, row, width) if from_zero else load(b, row, width) - load(applied, row, width)
+        step = product(load(inverse, row, entries), residual, width) * weight
+        store(x, row, step if from_zero else load(x, row, width) + step)
+
+    return ForEach(relax)

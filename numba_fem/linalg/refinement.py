@@ -1,81 +1,146 @@
 """Solving to a residual that is recomputed in float64. CG's own recurrence can read 1e-14 while the truth is 1e-3."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from numba_fem.linalg import cg
 from numba_fem.linalg.constrained import Constrained
-from numba_fem.linalg.vectors import VectorSpace, combine, take
+from numba_fem.linalg.vectors import VectorSpace, add_at, add_multiple, copying, take
 from numba_fem.runtime.errors import ConvergenceError
 from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import ForEach
 
 _FRUITLESS_PASSES = 3  # not one: rounding a good correction to float32 can raise the residual for a pass
 _BALANCE_SLACK = 1000  # leaves an even mesh alone: its first residual is about cells-across times its forces
+_LOCAL_SLACK = 10
 _ROUNDING = 1e-14  # the goal for a body that carries no force, such as one moved rigidly
+_NOISE = 10 * 2.0**-53  # of |diag(K) u|: rounding u alone leaves a residual of about a tenth of this
+_SETTLED = 1e-7  # of |u|: the largest last correction of an answer at rounding level
+
+
+class Inner(Protocol):
+    """What solves for each correction: CG, or a factorisation."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def attainable(self) -> float: ...
+
+    @property
+    def spare(self) -> tuple[Array, ...]: ...
+
+    def solve(
+        self, b: Array, scale: float, target: float, limit: int, watch: cg.Watcher | None = None
+    ) -> cg.Outcome: ...
+
+
+class Equations(NamedTuple):
+    exact: Constrained  # K, in float64
+    inner: Inner
+    inverse_diagonal: Array  # of K / scale, in any precision; zero at unknowns that are held or in no cell
+    scale: float
 
 
 class Solved(NamedTuple):
     reaction: Array  # K u - f at the held unknowns
     residual: float
-    history: list[float]
+    at_rounding_level: bool
 
 
-def refine(
-    space: VectorSpace,
-    exact: Constrained,
-    inner: cg.ConjugateGradients,
-    forces: Array,
-    u: Array,
-    rtol: float,
-    limit: int,
-) -> Solved:
-    """Corrects `u`, which starts as the prescribed values, until |f - K u| on the free unknowns has fallen by `rtol`.
+class Refinement:
+    """Corrects `u`, which starts as the prescribed values. `loads` is the distinct indices of f, and its values.
 
-    `space` and `exact` are float64. `inner` may be float32: each pass then gains what that precision allows.
+    The inner solver may be float32: each pass then gains what that precision allows. `history` is extended.
     """
-    device, residual = space.device, space.zeros()
 
-    def recompute() -> tuple[Array, float, float]:
+    def __init__(self, equations: Equations, loads: tuple[Array, Array], u: Array, history: list[float]) -> None:
+        whole, inner = equations.exact.whole, equations.inner
+        self._equations, self._loads, self._u, self._history = equations, loads, u, history
+        self._space = space = VectorSpace(whole.device, u.size, whole.dtype)
+        self._residual, self._work = inner.spare if inner.dtype == space.dtype else (space.empty(), space.empty())
+
+    def run(self, rtol: float, limit: int, watch: cg.Watcher) -> Solved:
+        space, inner, history = self._space, self._equations.inner, self._history
+        reaction, first, _ = self._recompute()
+        if first == 0:
+            return Solved(reaction, 0.0, False)
+        relative = least = least_change = 1.0
+        shortfall, fruitless = rtol, 0  # the factor that the residual has yet to fall by
+        while True:
+            target = max(min(0.9 * shortfall, 1e-3 if fruitless else 0.25), inner.attainable)
+            status, change = self._correct(relative, first, target, limit, watch)
+            reaction, norm, carried = self._recompute()
+            relative, size = norm / first, space.norm(self._u) or math.nan
+            if math.isnan(history[-1] if history else 0):
+                history[-1] = relative
+            # A value prescribed beside a stiff cell makes `first` dwarf the forces that the body ends up carrying, and
+            # a soft region adds next to nothing to the residual. `rtol` alone would leave either unsolved.
+            goal = min(rtol, max(min(_BALANCE_SLACK * rtol, rtol**0.5) * carried / first, _ROUNDING))
+            local = self._weighted_norm(self._residual, -1) / size / max(_LOCAL_SLACK * rtol, _ROUNDING)
+            if relative <= goal and local <= 1:
+                return Solved(reaction, relative, False)
+            change /= size
+            is_settled = status == cg.REACHED_TARGET and change <= _SETTLED and local <= 1
+            if is_settled and relative > least / 2 and norm <= _NOISE * self._weighted_norm(self._u, 1):
+                return Solved(reaction, relative, relative > rtol)
+            fruitless = 0 if relative < least / 2 or change < least_change / 2 else fruitless + 1
+            least, least_change = min(least, relative), min(least_change, change)
+            shortfall = 1 / max(relative / goal, local)
+            cause = self._cause_to_stop(status, relative, limit, fruitless)
+            if cause:
+                needed = f"rtol is {rtol:.2g}" if relative > rtol else "a soft region is not yet in balance"
+                raise ConvergenceError(
+                    f"no convergence: the relative residual is {relative:.2e} after {len(history):,} iterations, "
+                    f"and {needed}: {cause}",
+                    history,
+                )
+
+    def _recompute(self) -> tuple[Array, float, float]:
         """The reactions, the norm of the residual, and the norm of all forces on the body."""
-        exact.whole.program(u, residual)
+        space, exact, residual = self._space, self._equations.exact, self._residual
+        exact.whole.program(self._u, residual)
         carried = space.norm(residual)
-        combine(device, 1, residual, -1, forces)
-        reaction = take(device, residual, exact.held)
+        add_at(space.device, residual, self._loads[0], -1, self._loads[1])
+        reaction = take(space.device, residual, exact.held)
         exact.clear_held(residual)
         return reaction, space.norm(residual), carried
 
-    reaction, first, _ = recompute()
-    if first == 0:
-        return Solved(reaction, 0.0, [])
-    history: list[float] = []
-    relative = best = 1.0
-    goal, fruitless = rtol, 0
-    while True:
-        target = max(min(0.9 * goal / relative, 0.25), inner.attainable)
-        correction, norms, status = inner.solve(residual, -1 / (relative * first), target, limit - len(history))
-        history += [relative * norm for norm in norms]
-        combine(device, 1, u, relative * first, correction)
-        reaction, norm, carried = recompute()
-        relative = norm / first
-        best, fruitless = (relative, 0) if relative < best / 2 else (best, fruitless + 1)
-        # A value prescribed beside a stiff cell makes `first` dwarf the forces that the body ends up carrying, and
-        # `rtol` alone would then be met with the rest of the body unsolved.
-        balanced = min(_BALANCE_SLACK * rtol, rtol**0.5) * carried / first
-        goal = min(rtol, max(balanced, _ROUNDING))
-        stalled, in_float64 = fruitless == _FRUITLESS_PASSES, inner.dtype == space.dtype
-        if relative <= goal or (stalled and in_float64 and relative <= rtol):
-            return Solved(reaction, relative, history)
-        if status == cg.BROKE_DOWN or not relative < float("inf"):
-            cause = "the matrix is singular or not positive definite; is a part of the model free to move?"
-        elif len(history) >= limit:
-            cause = "it reached max_iterations"
-        elif stalled:
-            remedy = "a larger rtol" if in_float64 else "float64"
-            cause = f"rounding in {inner.dtype} allows no smaller residual for this model; use {remedy}"
-        else:
-            continue
-        needed = f"rtol is {rtol:.2g}" if goal == rtol else f"the forces balance only at {goal:.1e}"
-        raise ConvergenceError(
-            f"no convergence: the relative residual is {relative:.2e} after {len(history):,} iterations, "
-            f"and {needed}: {cause}",
-            history,
+    def _correct(
+        self, relative: float, first: float, target: float, limit: int, watch: cg.Watcher
+    ) -> tuple[int, float]:
+        """Why the inner solver stopped, and the norm of its correction."""
+        space, norm, done = self._space, relative * first, len(self._history)
+        correction, status, steps = self._equations.inner.solve(
+            self._residual, -1 / norm, target, limit - done, lambda count, left: watch(done + count, relative * left)
         )
+        self._history += (relative * steps[:, 0]).tolist()
+        add_multiple(space.device, self._u, norm, correction)
+        copying(space.device, correction, self._work, norm)()
+        return status, space.norm(self._work)
+
+    def _weighted_norm(self, vector: Array, power: int) -> float:
+        """Of diag(K) ** power * vector, on the free unknowns."""
+        _, _, inverse, scale = self._equations
+        self._space.device.run(_weigh, vector.size, vector, inverse, np.float64(scale), power, self._work)
+        return self._space.norm(self._work)
+
+    def _cause_to_stop(self, status: int, relative: float, limit: int, fruitless: int) -> str | None:
+        if status == cg.BROKE_DOWN or not relative < math.inf:
+            return "the matrix is not positive definite, or is singular as far as rounding can tell"
+        if len(self._history) >= limit:
+            return "it reached max_iterations"
+        if fruitless < _FRUITLESS_PASSES:
+            return None
+        if self._equations.inner.dtype == np.float32:
+            return "rounding in float32 allows no smaller residual for this model; use float64"
+        return "the model is too badly conditioned for float64; lower the contrast of its moduli or its slenderness"
+
+
+@ForEach
+def _weigh(item: int, vector: Array, inverse: Array, scale: float, power: int, out: Array) -> None:
+    index = np.uint64(item)
+    factor = inverse[index] / scale
+    out[index] = vector[index] / factor if power > 0 and factor else vector[index] * factor

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Blocks, ForEach, Late
 
@@ -26,6 +26,9 @@ class VectorSpace:
         self._parts = parts
         self._add_scaled = device.bind(_add_scaled, size, vector, scalar, vector)
         self._scale_and_add = device.bind(_scale_and_add, size, vector, scalar, vector)
+
+    def empty(self) -> Array:
+        return self.device.empty(self.size, self.dtype)
 
     def zeros(self) -> Array:
         return self.device.zeros(self.size, self.dtype)
@@ -50,13 +53,28 @@ class VectorSpace:
         self._scale_and_add((y, factor, x))
 
 
-def combine(device: Device, a: float, y: Array, b: float, x: Array) -> None:
-    """y = a * y + b * x, for any two precisions. Not for hot loops: it binds a kernel each time."""
-    device.run(_combine, y.size, np.float64(a), y, np.float64(b), x)
+def copying(device: Device, source: Array | Late, target: Array | Late, factor: float = 1) -> Launch:
+    """A launch that sets target = factor * source, for any two precisions."""
+    return device.bind(_copy, source.size, np.float64(factor), source, target)
 
 
-def put(device: Device, vector: Array, indices: Array, values: Array) -> None:
-    device.run(_put, indices.size, vector, indices, values)
+def converted(device: Device, array: Array, dtype: np.dtype[Any]) -> Array:
+    """`array` itself, if it has that precision."""
+    if array.dtype == dtype:
+        return array
+    result = device.empty(array.size, dtype)
+    copying(device, array, result)()
+    return result
+
+
+def add_multiple(device: Device, y: Array, factor: float, x: Array) -> None:
+    """y += factor * x, for any two precisions. Not for hot loops: it binds a kernel each time."""
+    device.run(_add_multiple, y.size, y, np.float64(factor), x)
+
+
+def add_at(device: Device, vector: Array, indices: Array, factor: float, values: Array) -> None:
+    """vector[indices] += factor * values, for distinct indices."""
+    device.run(_add_at, indices.size, vector, indices, np.float64(factor), values)
 
 
 def take(device: Device, vector: Array, indices: Array) -> Array:
@@ -108,13 +126,18 @@ def _scale_and_add(item: int, y: Array, factor: Array, x: Array) -> None:
 
 
 @ForEach
-def _combine(index: int, a: float, y: Array, b: float, x: Array) -> None:
-    y[index] = a * y[index] + b * x[index]
+def _copy(item: int, factor: float, source: Array, target: Array) -> None:
+    target[np.uint64(item)] = factor * source[np.uint64(item)]
 
 
 @ForEach
-def _put(item: int, vector: Array, indices: Array, values: Array) -> None:
-    vector[indices[item]] = values[item]
+def _add_multiple(item: int, y: Array, factor: float, x: Array) -> None:
+    y[np.uint64(item)] += factor * x[np.uint64(item)]
+
+
+@ForEach
+def _add_at(item: int, vector: Array, indices: Array, factor: float, values: Array) -> None:
+    vector[indices[item]] += factor * values[item]
 
 
 @ForEach

@@ -1,7 +1,6 @@
 """A box of equal cells, which lists its points and cells only when someone asks for them."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,7 +15,7 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import finite_numbers, to_host
 from numba_fem.runtime.jit import Array
 
-_SIDE_NAMES = ("xmin", "xmax", "ymin", "ymax", "zmin", "zmax")
+SIDE_NAMES = ("xmin", "xmax", "ymin", "ymax", "zmin", "zmax")
 
 
 def box(shape: ArrayLike, size: ArrayLike = (1.0, 1.0, 1.0), origin: ArrayLike = (0.0, 0.0, 0.0)) -> Mesh:
@@ -30,7 +29,7 @@ def box(shape: ArrayLike, size: ArrayLike = (1.0, 1.0, 1.0), origin: ArrayLike =
     counts = to_host(shape)
     if counts.shape != (3,) or counts.dtype.kind not in "iu" or counts.min() < 1:
         raise InputError(f"shape must be three positive integers, the cells along x, y and z, not {shape!r}")
-    lengths, corner = _three_numbers(size, "size"), _three_numbers(origin, "origin")
+    lengths, corner = three_numbers(size, "size"), three_numbers(origin, "origin")
     if min(lengths) <= 0:
         raise InputError(f"size must be positive, not {size!r}")
     grid = Grid(tuple(counts.tolist()), lengths, corner)
@@ -40,7 +39,7 @@ def box(shape: ArrayLike, size: ArrayLike = (1.0, 1.0, 1.0), origin: ArrayLike =
     return Box(grid)
 
 
-def _three_numbers(values: ArrayLike, name: str) -> tuple[float, ...]:
+def three_numbers(values: ArrayLike, name: str) -> tuple[float, ...]:
     array = finite_numbers(values, name)
     if array.shape not in ((), (3,)):
         raise InputError(f"{name} must be one number or three, not {values!r}")
@@ -77,7 +76,7 @@ class Box(Mesh):
 
     @property
     def face_sets(self) -> dict[str, Ints]:
-        return {name: side.corners.copy() for name, side in zip(_SIDE_NAMES, self._sides, strict=True)}
+        return {name: grid_side(self._grid, side).corners for side, name in enumerate(SIDE_NAMES)}
 
     @property
     def grid(self) -> Grid:
@@ -91,9 +90,8 @@ class Box(Mesh):
     def used(self) -> Mask:
         return np.broadcast_to(True, self.node_count)
 
-    @cached_property
-    def _sides(self) -> list[Faces]:
-        return [grid_side(self._grid, side) for side in range(6)]
+    def side(self, name: str) -> Faces | None:
+        return grid_side(self._grid, SIDE_NAMES.index(name)) if name in SIDE_NAMES else None
 
     def coordinates(self, nodes: Ints) -> Floats:
         return self._grid.coordinates(nodes)
@@ -106,10 +104,7 @@ class Box(Mesh):
         return np.broadcast_to(near.reshape((-1,) + (1,) * axis), self._grid.node_shape[::-1]).reshape(-1)
 
     def boundary_within(self, selected: Mask) -> Faces:
-        return joined([side[selected[side.corners].all(axis=1)] for side in self._sides])
-
-    def sides_within(self, selected: Mask) -> Faces:
-        return self.boundary_within(selected)  # its sets name no inner face
+        return joined([grid_side(self._grid, side, selected.reshape(self._grid.node_shape[::-1])) for side in range(6)])
 
     def points_on(self, device: Device) -> Array:
         return self.kept(("points", device), lambda: self._grid.points_on(device))

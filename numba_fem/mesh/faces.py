@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.hex8 import SIDES
+from numba_fem.elements.hex8 import CORNERS, SIDES
 from numba_fem.mesh.adjacency import build_adjacency
 from numba_fem.mesh.grid import Grid, Ints
 from numba_fem.runtime.cpu import CPU
@@ -48,11 +48,26 @@ class Faces:
 
 def sides_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
     """Every side whose four corners are selected. An inner face appears twice."""
-    corner_bits = np.packbits(selected[cells].reshape(-1), bitorder="little")
+    corner_bits = np.empty(len(cells), np.uint8)
+    CPU.run(
+        _selected_corners,
+        len(cells),
+        cells.reshape(-1).view(np.uint32),
+        CPU.upload(selected).view(np.uint8),
+        corner_bits,
+    )
     touched = np.flatnonzero(corner_bits)
     rows, sides = np.nonzero(corner_bits[touched, None] & _SIDE_BITS == _SIDE_BITS)
     owners = touched[rows]
     return Faces(owners, sides, cells[owners[:, None], SIDES[sides]])
+
+
+@ForEach
+def _selected_corners(cell: int, cells: Array, selected: Array, corner_bits: Array) -> None:
+    bits = 0
+    for corner in range(8):
+        bits |= selected[cells[8 * cell + corner]] << corner
+    corner_bits[cell] = bits
 
 
 def boundary_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
@@ -83,12 +98,33 @@ def _is_unshared(
             out[face] = False
 
 
-def grid_side(grid: Grid, side: int) -> Faces:
-    """One of the six sides of a grid, numbered as a cell's are."""
-    ranges = [np.arange(count) for count in grid.shape]
-    ranges[side // 2] = ranges[side // 2][[-(side % 2)]]
-    x, y, z = ranges
-    cells = (x + grid.shape[0] * (y[:, None] + grid.shape[1] * z[:, None, None])).reshape(-1)
+def at_corner(on_nodes: NDArray[Any], corner: int) -> NDArray[Any]:
+    """From values at a grid's nodes, indexed [z, y, x], a view of those at one corner of each cell."""
+    return on_nodes[tuple(slice(1, None) if far else slice(-1) for far in CORNERS[corner, ::-1])]
+
+
+def grid_side(grid: Grid, side: int, selected: Mask | None = None) -> Faces:
+    """One of the six sides of a grid, numbered as a cell's are. `selected` is for its nodes, indexed [z, y, x]."""
+    layer = [slice(None)] * 3
+    layer[2 - side // 2] = slice(-1, None) if side % 2 else slice(1)
+    z, y, x = (np.arange(count)[part] for count, part in zip(grid.shape[::-1], layer, strict=True))
+    cells = x + grid.shape[0] * (y[:, None] + grid.shape[1] * z[:, None, None])
+    if selected is not None:
+        cells = cells[np.all([at_corner(selected, corner)[tuple(layer)] for corner in SIDES[side]], axis=0)]
+    return _sides_of(grid, cells.reshape(-1), side)
+
+
+def exposed_sides(grid: Grid, side: int, selected: Mask, solid: Mask) -> Faces:
+    """That side of each solid cell, where no solid cell lies against it. The masks are indexed [z, y, x]."""
+    exposed = solid.copy()
+    ours, theirs = (np.moveaxis(mask, 2 - side // 2, 0)[:: 1 if side % 2 else -1] for mask in (exposed, solid))
+    ours[:-1] &= ~theirs[1:]
+    for corner in SIDES[side]:
+        exposed &= at_corner(selected, corner)
+    return _sides_of(grid, np.flatnonzero(exposed), side)
+
+
+def _sides_of(grid: Grid, cells: Ints, side: int) -> Faces:
     return Faces(cells, np.full(len(cells), side), grid.corner_nodes(cells)[:, SIDES[side]])
 
 

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from numba_fem.elements.hex8 import SIDES
 from numba_fem.mesh import selection, validity, writing
 from numba_fem.mesh.adjacency import Adjacency, build_adjacency
+from numba_fem.mesh.bodies import find_bodies
+from numba_fem.mesh.extent import bounds_of, nodes_in
 from numba_fem.mesh.faces import Faces, Mask, boundary_within, sides_within
 from numba_fem.mesh.grid import Floats, Grid, Ints, find_grid
 from numba_fem.runtime.device import Device
@@ -21,6 +23,14 @@ from numba_fem.runtime.jit import Array
 T = TypeVar("T")
 
 _building = threading.RLock()
+
+
+class Filling(NamedTuple):
+    """Where a mesh lies in a box that it fills in part: the box's cell and node for each of its own."""
+
+    box: "Mesh"
+    cells: Ints
+    nodes: Ints
 
 
 class Mesh:
@@ -154,6 +164,10 @@ class Mesh:
         return self.kept("grid", lambda: find_grid(self._points, self._cells))
 
     @property
+    def filling(self) -> Filling | None:
+        return None
+
+    @property
     def length_unit(self) -> float:
         """A power of two near the size of a cell. Measured in it, no power of a length overflows float32."""
         return float(2.0 ** round(np.log2(self._volume / self.cell_count) / 3))
@@ -161,15 +175,12 @@ class Mesh:
     @cached_property
     def bounds(self) -> Floats:
         """The lowest and the highest coordinates of the nodes in cells, (2, 3)."""
-        columns = (column[self.used] for column in self._points.T)
-        return np.array([(column.min(), column.max()) for column in columns]).T
+        return bounds_of(self._points, self.used)
 
     @cached_property
     def used(self) -> Mask:
         """Whether each node is in a cell."""
-        used = np.zeros(self.node_count, np.bool_)
-        used[self._cells] = True
-        return used
+        return nodes_in(self._cells, self.node_count)
 
     @property
     def shortest_edge(self) -> float:
@@ -184,6 +195,10 @@ class Mesh:
     def near_plane(self, axis: int, position: float, tolerance: float) -> Mask:
         return np.asarray(np.abs(self._points[:, axis] - position) <= tolerance)
 
+    def side(self, name: str) -> Faces | None:
+        """A face set that is known without a search."""
+        return None
+
     def boundary_within(self, selected: Mask) -> Faces:
         return boundary_within(self._cells, selected)
 
@@ -197,6 +212,12 @@ class Mesh:
         return np.array_equal(
             np.take_along_axis(self.corner_nodes(faces.cells), SIDES[faces.sides], axis=1), faces.corners
         )
+
+    def bodies(self, device: Device) -> Ints | None:
+        """The body of each cell, or None if all are joined face to face."""
+        if self.grid:
+            return None
+        return self.kept("bodies", lambda: find_bodies(device, self.cells_on(device), self.adjacency_on(device)))
 
     def kept(self, key: Hashable, build: Callable[[], T]) -> T:
         """`build()`, made once and kept for as long as the mesh lives."""
@@ -222,4 +243,4 @@ class Mesh:
 
 def require_mesh(mesh: object) -> None:
     if not isinstance(mesh, Mesh):
-        raise InputError(f"mesh must come from Mesh, box or read_mesh, but is a {type(mesh).__name__}")
+        raise InputError(f"mesh must come from Mesh, box, voxels or read_mesh, but is a {type(mesh).__name__}")

@@ -22,6 +22,10 @@ Where = str | Callable[[Floats], ArrayLike] | None
 Planes = tuple[float | None, ...]
 
 
+def _any_given(planes: Planes) -> bool:
+    return any(position is not None for position in planes)
+
+
 def checked_sets(sets: Mapping[str, ArrayLike] | None, node_count: int, row_shape: tuple[int, ...]) -> dict[str, Ints]:
     checked: dict[str, Ints] = {}
     if not isinstance(sets, Mapping | None):
@@ -38,26 +42,34 @@ def checked_sets(sets: Mapping[str, ArrayLike] | None, node_count: int, row_shap
 
 
 def select_nodes(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Ints:
-    nodes = np.flatnonzero(_selected(mesh, where, planes, tolerance))
+    side = mesh.side(where) if isinstance(where, str) else None
+    nodes = side.nodes if side and not _any_given(planes) else np.flatnonzero(_selected(mesh, where, planes, tolerance))
     if not len(nodes):
         raise _empty(mesh, "node", where, planes)
     return nodes
 
 
 def select_faces(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Faces:
-    quads = mesh.face_sets.get(where) if isinstance(where, str) else None
-    selected = _selected(mesh, where if quads is None else None, planes, tolerance)
-    if quads is None:
-        faces = mesh.boundary_within(selected)
-    else:  # only the listed faces, though others may have all their corners on them
-        quads = quads[selected[quads].all(axis=1)]
-        selected[:] = False
-        selected[quads] = True
-        faces, strays = matching(mesh.sides_within(selected), quads)
-        if strays:
-            raise InputError(f"{strays:,} faces of set {where!r} are not the side of any cell")
+    faces = (mesh.side(where) or _face_set(mesh, where)) if isinstance(where, str) else None
+    if faces is None:
+        faces = mesh.boundary_within(_selected(mesh, where, planes, tolerance))
+    elif _any_given(planes):
+        faces = faces[_selected(mesh, None, planes, tolerance)[faces.corners].all(axis=1)]
     if not len(faces):
         raise _empty(mesh, "boundary face", where, planes)
+    return faces
+
+
+def _face_set(mesh: Mesh, name: str) -> Faces | None:
+    """Only the listed faces, though others may have all their corners on them."""
+    quads = mesh.face_sets.get(name)
+    if quads is None:
+        return None
+    selected = np.zeros(mesh.node_count, np.bool_)
+    selected[quads] = True
+    faces, strays = matching(mesh.sides_within(selected), quads)
+    if strays:
+        raise InputError(f"{strays:,} faces of set {name!r} are not the side of any cell")
     return faces
 
 

@@ -17,7 +17,7 @@ _simulated_atomics = threading.Lock()
 def address(context: Any, builder: Any, array: Any, kind: Any, index: Any, width: int = 1) -> Any:
     """A pointer to array[index * width]. A 32-bit index counts as unsigned."""
     wide = builder.zext(index, ir.IntType(64))
-    data = context.make_array(kind)(context, builder, array).data
+    data = array if isinstance(kind, types.CPointer) else context.make_array(kind)(context, builder, array).data
     return builder.gep(data, [builder.mul(wide, wide.type(width))], inbounds=True)
 
 

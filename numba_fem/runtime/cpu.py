@@ -45,6 +45,9 @@ class Cpu(Device):
     def empty(self, size: int, dtype: DTypeLike) -> Array:
         return np.empty(size, dtype)
 
+    def clear(self, array: Array) -> None:
+        array.fill(0)
+
     def upload(self, array: NDArray[Any]) -> Array:
         return np.require(array, requirements=["C", "A"]).reshape(-1)
 

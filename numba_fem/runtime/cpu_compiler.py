@@ -52,7 +52,8 @@ def in_parallel() -> Callable[[int, int, int], None]:
     def share_out(loop: int, count: int, packed: int) -> None:
         ranges = min(count, _RANGES)
         for part in numba.prange(ranges):  # type: ignore[attr-defined, unused-ignore]
-            _call(loop, count * np.int64(part) // ranges, count * (np.int64(part) + 1) // ranges, packed)
+            start: Any = count * np.int64(part)
+            _call(loop, start // ranges, (start + count) // ranges, packed)
 
     return _compiled(share_out, __name__, parallel=True, nogil=True, no_cfunc_wrapper=True).entry_point
 

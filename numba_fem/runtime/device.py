@@ -74,8 +74,12 @@ class Device(ABC):
 
     def zeros(self, size: int, dtype: DTypeLike) -> Array:
         array = self.empty(size, dtype)
-        self.zeroing(*[Late(size, array.dtype)] * 2)((array, array))
+        self.clear(array)
         return array
+
+    @abstractmethod
+    def clear(self, array: Array) -> None:
+        """Zeroes an array, in set-up: a graph cannot capture this."""
 
     def require(self, needed: int, purpose: str, may_exist: bool = False) -> None:
         """Refuses work that cannot fit, before any of it is done. `may_exist`: it may be allocated already."""

@@ -47,6 +47,10 @@ class Gpu(Device):
             raise
         return DeviceArray(block.pointer, (size,), size, dtype, self.ordinal, block)
 
+    def clear(self, array: Array) -> None:
+        with self.context:
+            check(api.cuMemsetD8Async(array.pointer, 0, array.nbytes, 0))
+
     def upload(self, array: NDArray[Any]) -> Array:
         array = np.ascontiguousarray(array)
         copy = self.empty(array.size, array.dtype)

@@ -18,6 +18,7 @@ Vec = Any  # a few Reals: see vec.py
 # Numba widens integer arithmetic to 64 bits, which takes a GPU two instructions. A cast of the result undoes that.
 int32: Any = np.int32
 uint32: Any = np.uint32
+int64: Any = np.int64  # of an unsigned index: Numba adds unsigned and signed 64-bit integers as floats
 
 # Takes the argument types. Gives the result's type and emit(context, builder, *values), or None if they do not fit.
 Definition = Callable[..., tuple[Any, Callable[..., Any]] | None]
@@ -81,3 +82,19 @@ def emitted(definition: Definition, *patterns: tuple[Any, ...]) -> Callable[[F],
 
 def targets_gpu(context: Any) -> bool:
     return type(context).__name__.startswith("CUDA")
+
+
+@jitable
+def divide(a: int, b: int) -> tuple[int, int]:
+    """`divmod` in 32 bits without a sign, a tenth of the work on a GPU."""
+    quotient = int32(uint32(a) // uint32(b))
+    return quotient, int32(a - quotient * b)
+
+
+@jitable
+def scrambled(index: int) -> int:
+    """A fixed pseudo-random number below 2^30, the same on every machine."""
+    bits = (int64(index) & 0x7FFFFFFF) * 0x45D9F3B + 1 & 0xFFFFFFFF
+    bits = (bits ^ bits >> 16) * 0x45D9F3B & 0xFFFFFFFF
+    bits = (bits ^ bits >> 16) * 0x45D9F3B & 0xFFFFFFFF
+    return (bits ^ bits >> 16) >> 2

@@ -1,7 +1,8 @@
-"""Prefix sums and small sorts on a device: what it takes to build compressed rows there."""
+"""Prefix sums, small sorts and searches on a device: what it takes to build compressed rows there."""
 
 import numpy as np
 
+from numba_fem.runtime.access import atomic_add, load
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.jit import Array, jitable
 from numba_fem.runtime.kernel import ForEach
@@ -37,6 +38,59 @@ def _offsets_in_chunk(chunk: int, counts: Array, sums: Array) -> None:
     total = sums[chunk]
     for index in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, counts.size)):
         counts[index], total = total, total + counts[index]
+
+
+def places_by_value(device: Device, values: Array, value_count: int) -> tuple[Array, Array]:
+    """`starts` and `places`: places[starts[v]:starts[v + 1]] says where `values` holds v, in increasing order."""
+    starts = device.zeros(value_count + 1, np.int64)
+    device.run(_count_value, values.size, values, starts)
+    _exclusive_sums(device, starts)
+    places = device.empty(values.size, np.uint32)
+    device.run(_list_place, values.size, values, starts, device.zeros(value_count, np.int32), places)
+    device.run(_sort_places, value_count, starts, places)
+    return starts, places
+
+
+@ForEach
+def _count_value(place: int, values: Array, counts: Array) -> None:
+    atomic_add(counts, values[place], 1)
+
+
+@ForEach
+def _list_place(place: int, values: Array, starts: Array, listed: Array, places: Array) -> None:
+    value = values[place]
+    places[starts[value] + atomic_add(listed, value, 1)] = place
+
+
+@ForEach
+def _sort_places(value: int, starts: Array, places: Array) -> None:
+    """Atomics list the places in any order. Sorting makes every sum over them the same from run to run."""
+    sort_range(places, starts[value], starts[value + 1])
+
+
+@jitable
+def find(values: Array, start: int, stop: int, wanted: int) -> int:
+    """Where the sorted values[start:stop] holds `wanted`, or -1."""
+    length = stop - start
+    while length > 1:
+        half = length >> 1
+        start += half if load(values, start + half, 1)[0] <= wanted else 0
+        length -= half
+    return start if length > 0 and load(values, start, 1)[0] == wanted else -1
+
+
+@jitable
+def keep_lowest(found: Array, count: int, room: int, value: int) -> int:
+    """Adds `value` to the sorted and distinct found[:count], which keeps its lowest `room`. Returns the new count."""
+    place = count
+    while place > 0 and found[place - 1] > value:
+        place -= 1
+    if place < room and (place == 0 or found[place - 1] != value):
+        count = min(count + 1, room)
+        for later in range(count - 1, place, -1):
+            found[later] = found[later - 1]
+        found[place] = value
+    return count
 
 
 @jitable

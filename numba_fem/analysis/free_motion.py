@@ -1,0 +1,177 @@
+"""Refusing a model in which some part can move without strain, or has no temperature to refer to.
+
+Cells joined face to face form rigid bodies, which are pinned to each other at the nodes that they share. So this is a
+question of geometry alone, and its answer does not depend on the moduli or on the loads.
+"""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+
+# The square of a lever arm over the extent of a body's supports. Nodes that a file puts in line to seven digits are in
+# line.
+_NO_LEVERAGE = 1e-12
+
+# [component, (1, x, y, z), motion]: a body's motion at a point, by the number of components.
+_TURNS = np.cross(np.eye(3), np.eye(3)[:, None]).transpose(2, 0, 1)
+_MOTIONS = {
+    1: np.eye(4, 1)[None],
+    3: np.block([[np.eye(3)[:, None], np.zeros((3, 1, 3))], [np.zeros((3, 3, 3)), _TURNS]]),
+}
+
+
+def require_held(mesh: Mesh, device: Device, held: Ints, components: int) -> None:
+    """`held` is the indices of the prescribed unknowns."""
+    held = held[mesh.used[held // components]]
+    _Linkage(mesh, None, held, components).require_rigid()
+    bodies = mesh.bodies(device)
+    if bodies is not None:
+        _Linkage(mesh, bodies, held, components).require_rigid()
+
+
+class _Linkage:
+    """A pin is one component at one node of one body, where the node is held or belongs to another body too."""
+
+    def __init__(self, mesh: Mesh, bodies: Ints | None, held: Ints, components: int) -> None:
+        self._mesh, self._bodies, self._motions = mesh, bodies, _MOTIONS[components]
+        self._body: Ints = np.zeros(len(held), np.int64)
+        if bodies is None:
+            self._count, self._joints, unknowns = 1, np.empty(0, np.int64), held
+            self._is_held = np.ones(len(held), np.bool_)
+        else:
+            self._count = int(bodies.max()) + 1
+            unknowns, self._body = self._pins(bodies, held, components)
+            self._is_held = np.isin(unknowns, held)
+        self._unknown = np.cumsum(np.diff(unknowns, prepend=unknowns[:1]) > 0)  # numbered anew; `unknowns` is sorted
+        self._node, self._component = np.divmod(unknowns, components)
+        points = mesh.coordinates(self._node)
+        pins = np.maximum(self._sum_by_body(np.ones(len(points))), 1)
+        self._centre = np.column_stack([self._sum_by_body(column) / pins for column in points.T])
+        arms = points - self._centre[self._body]
+        self._radius = np.sqrt(self._sum_by_body(np.einsum("ij,ij->i", arms, arms)) / pins)
+        self._radius[self._radius < 1e-6 * mesh.shortest_edge] = mesh.shortest_edge  # one node, but for rounding
+        self._place = np.vstack([np.ones(len(points)), arms.T / self._radius[self._body]])
+
+    def _pins(self, bodies: Ints, held: Ints, components: int) -> tuple[Ints, Ints]:
+        cells, owner = self._mesh.cells, np.empty(self._mesh.node_count, np.int32)
+        owner[cells] = bodies[:, None]
+        rows, corners = np.nonzero(owner[cells] != bodies[:, None])
+        shared = cells[rows, corners].astype(np.int64)
+        self._joints = np.unique(shared)
+        nodes, their_bodies = np.append(shared, self._joints), np.append(bodies[rows], owner[self._joints])
+        keys = (nodes[:, None] * components + np.arange(components)) * self._count + their_bodies[:, None]
+        return np.divmod(np.union1d(keys, held * self._count + owner[held // components]), self._count)
+
+    def _sum_by_body(self, values: Floats) -> Floats:
+        return np.bincount(self._body, values, self._count).astype(np.float64)
+
+    def _resistance(self, pins: Any) -> Floats:
+        """For each body, C'C, where C takes its motion to that of the chosen pins."""
+        components, place = len(self._motions), self._place[:, pins]
+        groups, moments = (
+            self._body[pins] * components + self._component[pins],
+            np.empty((4, 4, self._count * components)),
+        )
+        for row, column in zip(*np.triu_indices(4), strict=True):
+            moments[row, column] = moments[column, row] = np.bincount(
+                groups, place[row] * place[column], moments.shape[2]
+            )
+        by_component = moments.T.reshape(self._count, components, 4, 4)
+        return (self._motions.mT @ by_component @ self._motions).sum(axis=1)
+
+    def require_rigid(self) -> None:
+        resistance = self._resistance(slice(None))
+        loose = np.flatnonzero(~_resists_all(resistance))  # even if every other body stands still
+        if len(loose):
+            self._refuse(loose[0], resistance[loose[0]], len(loose) - 1)
+        if self._count > 1:
+            is_fixed, is_grounded = self._spread_from_supports()
+            if not is_grounded.all():
+                self._require_no_mechanism(is_fixed, is_grounded)
+
+    def _spread_from_supports(self) -> tuple[Any, Any]:
+        """Which pins and which bodies cannot move, as far as that shows one body at a time."""
+        is_fixed, is_grounded = np.zeros_like(self._is_held), np.zeros(self._count, np.bool_)
+        resistance, fresh = self._resistance(is_fixed), self._is_held
+        while fresh.any():
+            is_fixed |= fresh
+            resistance += self._resistance(fresh)
+            touched = np.unique(self._body[fresh])
+            is_grounded[touched] |= _resists_all(resistance[touched])
+            stands = np.zeros(self._unknown[-1] + 1, np.bool_)
+            stands[self._unknown[is_grounded[self._body]]] = True
+            fresh = stands[self._unknown] & ~is_fixed
+        return is_fixed, is_grounded
+
+    def _require_no_mechanism(self, is_fixed: Any, is_grounded: Any) -> None:
+        """The remaining bodies may brace each other, as a three-hinged arch does. Inverse iteration tells."""
+        from scipy import sparse
+        from scipy.sparse.linalg import splu
+
+        pins, bodies = np.flatnonzero(~is_grounded[self._body]), np.flatnonzero(~is_grounded)
+        entries = np.einsum("ip,pim->pm", self._place[:, pins], self._motions[self._component[pins]])
+        blocks = entries[:, None], np.searchsorted(bodies, self._body[pins]), np.arange(len(pins) + 1)
+        moves = sparse.bsr_array(blocks, shape=(len(pins), len(bodies) * entries.shape[1])).tocsr()
+        pairs = np.flatnonzero((np.diff(self._unknown[pins]) == 0) & ~is_fixed[pins[1:]])
+        gaps = sparse.vstack([moves[np.flatnonzero(is_fixed[pins])], moves[pairs + 1] - moves[pairs]])
+        shifted = (gaps.T @ gaps + _NO_LEVERAGE * sparse.eye_array(gaps.shape[1])).tocsc()
+        factor = splu(shifted, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        motion = np.random.default_rng(0).standard_normal(gaps.shape[1])
+        for _ in range(4):
+            motion = factor.solve(motion)
+            motion /= np.linalg.norm(motion)
+        if np.linalg.norm(gaps @ motion) ** 2 < _NO_LEVERAGE:
+            by_body = motion.reshape(len(bodies), -1)
+            most = np.linalg.norm(by_body, axis=1).argmax()
+            direction = by_body[most] / np.linalg.norm(by_body[most])
+            self._refuse(bodies[most], np.eye(len(direction)) - np.outer(direction, direction), 0, alone=False)
+
+    def _refuse(self, body: int, resistance: Floats, others: int, alone: bool = True) -> NoReturn:
+        more = f" ({others:,} more part{'s are' if others > 1 else ' is'} loose too)" if others else ""
+        if len(resistance) == 1:
+            where = "" if self._bodies is None else f" on {self._name(body, alone)}"
+            raise InputError(f"no Temperature is prescribed{where}, so the temperature is not determined{more}")
+        remedy = "add Fixed supports that prevent it" + (
+            "" if self._bodies is None else ", join it by a face or remove it"
+        )
+        raise InputError(f"{self._name(body, alone)} is free to {self._motion(body, resistance)}: {remedy}{more}")
+
+    def _name(self, body: int, alone: bool) -> str:
+        if self._bodies is None:
+            return "the body"
+        cells = np.flatnonzero(self._bodies == body)
+        points = self._mesh.coordinates(np.unique(self._mesh.corner_nodes(cells)))
+        spans = ", ".join(
+            f"{axis} {along.min():.7g} to {along.max():.7g}" for axis, along in zip("xyz", points.T, strict=True)
+        )
+        joints = np.intersect1d(self._node[self._body == body], self._joints).tolist()
+        listed = ", ".join(map(str, joints[:4])) + (", ..." if len(joints) > 4 else "")
+        link = f"hangs on node{'s' if len(joints) > 1 else ''} {listed}" if joints else "touches no other"
+        size = f"{len(cells):,} cell{'s' if len(cells) > 1 else ''}"
+        return f"the part that has cell {cells[0]} ({size}; {spans}; it {link}{'' if alone else ' of parts as loose'})"
+
+    def _motion(self, body: int, resistance: Floats) -> str:
+        axes = [name for name, stiffness in zip("xyz", resistance.diagonal(), strict=False) if stiffness < _NO_LEVERAGE]
+        if axes:
+            return f"move along {', '.join(axes)}"
+        shift, spin = np.linalg.eigh(resistance)[1][:, 0].reshape(2, 3)
+        if np.linalg.norm(spin) < 1e-6:
+            return f"move along {_direction(shift)}"
+        centre, radius = self._centre[body], self._radius[body]
+        point = centre + radius * (np.cross(spin, shift) / (spin @ spin)).round(9)
+        point[np.abs(point) < 1e-8 * radius] = 0
+        return "rotate about an axis along {} through ({:.7g}, {:.7g}, {:.7g})".format(_direction(spin), *point)
+
+
+def _resists_all(resistance: Floats) -> Any:
+    strengths = np.linalg.eigvalsh(resistance)
+    return strengths[:, 0] > _NO_LEVERAGE * strengths[:, -1]
+
+
+def _direction(vector: Floats) -> str:
+    return "({:g}, {:g}, {:g})".format(*(vector / vector[np.abs(vector).argmax()]).round(3) + 0.0)

@@ -1,0 +1,200 @@
+"""Entries of the matrix of a uniform grid, from its one element matrix: the diagonal, and the first coarse level."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.assembly.moduli import Moduli, moduli_of
+from numba_fem.elements.brick import face_forces, face_modes, join_faces, split_faces
+from numba_fem.elements.physics import Physics, unit_values
+from numba_fem.linalg.multigrid import stencil
+from numba_fem.linalg.multigrid.geometric import Rows
+from numba_fem.linalg.multigrid.lattice import Axes, Axis, Lattice, Triple, position, support, weight
+from numba_fem.mesh.grid import Floats
+from numba_fem.runtime.access import load, store
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.jit import Array, Vec, jitable
+from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.small_matrices import product
+from numba_fem.runtime.vec import unit
+
+# Along an axis, a fine cell is all of a coarse one, its lower half or its upper half. Weights [kind, fine, coarse]:
+_CHILDREN = np.array([[[1, 0], [0, 1]], [[1, 0], [0.5, 0.5]], [[0.5, 0.5], [0, 1]]])
+
+
+class Cells(NamedTuple):
+    """A cell's matrix is modulus * (element[..., 0, :, :] + ratio * element[..., 1, :, :])."""
+
+    shape: tuple[int, ...]
+    moduli: Moduli
+    element: Floats  # [row's corner, column's corner, 2, row's component, column's component]; corners x fastest
+
+
+def element_matrix(physics: Physics, table: Floats) -> Floats:
+    """As `Cells.element`."""
+    width = physics.components
+    columns = np.empty((2, 8, width, 8, width))
+    CPU.run(_element_column(physics), 16 * width, np.array(table), columns.reshape(-1))
+    columns[1] -= columns[0]
+    return columns.transpose(3, 1, 0, 4, 2)
+
+
+@cache
+def _element_column(physics: Physics) -> ForEach:
+    width, action, one_at = physics.components, physics.on_brick, unit_values(physics.components)
+
+    def element_column(item: int, table: Array, out: Array) -> None:
+        values = one_at(((item // width % 8, item % width), 1.0))
+        modes = join_faces(face_modes(values[:4]), face_modes(values[4:]))
+        low, high = split_faces(action(modes, 1.0, float(item // (8 * width)), table))
+        forces = face_forces(low) + face_forces(high)
+        for corner in range(8):
+            store(out, 8 * item + corner, forces[corner])
+
+    return ForEach(element_column)
+
+
+def diagonal(device: Device, cells: Cells) -> Array:
+    width, nodes = cells.element.shape[-1], int(np.prod(np.add(cells.shape, 1)))
+    result = device.empty(nodes * width, cells.moduli.modulus.dtype)
+    entries = device.upload(np.einsum("aakcc->akc", cells.element).astype(result.dtype))
+    device.run(_node_diagonal(width, result.dtype.type), nodes, cells.shape, cells.moduli, entries, result)
+    return result
+
+
+@cache
+def _node_diagonal(width: int, real: Any) -> ForEach:
+    def node_diagonal(node: int, shape: Triple, moduli: Moduli, entries: Array, out: Array) -> None:
+        (nx, ny, nz), sums = shape, unit(real(0), width, 0)
+        line = node // (nx + 1)
+        x, y, z = node - line * (nx + 1), line % (ny + 1), line // (ny + 1)
+        for corner in range(8):
+            i, j, k = x - (corner & 1), y - (corner >> 1 & 1), z - (corner >> 2)
+            if 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
+                modulus, ratio = moduli_of(moduli, i + nx * (j + ny * k))
+                sums = (
+                    sums + (load(entries, 2 * corner, width) + load(entries, 2 * corner + 1, width) * ratio) * modulus
+                )
+        store(out, node, sums)
+
+    return ForEach(node_diagonal)
+
+
+def coarse_rows(device: Device, cells: Cells, held: Array, coarse: Lattice, axes: Axes) -> Rows:
+    """P'A P, where A has zero rows and columns at the indices `held`. The moduli must be float64."""
+    width = cells.element.shape[-1]
+    weights = np.einsum("zkr,yjq,xip->zyxrqpkji", *[_CHILDREN] * 3).reshape(27, 1, 8, 8)
+    by_rows = (weights[:, 0] @ cells.element.reshape(8, -1)).reshape(27, 8, 8, -1)
+    tables = device.upload(weights @ by_rows)  # like `element`, for each kind of child: the first is `element` itself
+    is_held = device.zeros(int(np.prod(np.add(cells.shape, 1))) * width, np.uint8)
+    touches_held = device.zeros(int(np.prod(cells.shape)), np.uint8)
+    device.run(_mark_held, held.size, held, width, cells.shape, is_held, touches_held)
+
+    def rows(layers: tuple[int, int]) -> Array:
+        first, stop = (stencil.blocks_before(coarse, layer) for layer in layers)
+        out, (items, nodes) = device.empty((stop - first) * width**2, np.float64), stencil.block_items(coarse, layers)
+        device.run(
+            _block_from_cells(width), items, nodes, axes, cells.moduli, tables, is_held, touches_held, first, out
+        )
+        return out
+
+    return rows
+
+
+@ForEach
+def _mark_held(item: int, held: Array, width: int, shape: Triple, is_held: Array, touches_held: Array) -> None:
+    nx, ny, nz = shape
+    is_held[held[item]] = 1
+    x, y, z = position(held[item] // width, nx + 1, ny + 1)
+    for corner in range(8):
+        i, j, k = x - (corner & 1), y - (corner >> 1 & 1), z - (corner >> 2)
+        if 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
+            touches_held[i + nx * (j + ny * k)] = 1
+
+
+@jitable
+def _cells_under(axis: Axis, row: int, column: int) -> tuple[int, int]:
+    """The range of the fine cells in which both coarse planes have weight."""
+    return max(support(axis, max(row, column))[0] - 1, 0), min(support(axis, min(row, column))[1], axis.below.size - 1)
+
+
+@jitable
+def _child(axis: Axis, cell: int, row: int, column: int) -> tuple[int, int]:
+    """What kind of child a cell is along an axis, and the row's and the column's corner of its parent, in base 8."""
+    parent = load(axis.below, cell, 1)[0]
+    kind = 2 if load(axis.share, cell, 1)[0] else 1 if load(axis.share, cell + 1, 1)[0] else 0
+    return kind, 8 * (row - parent) + column - parent
+
+
+@jitable
+def _at_corner(axes: Axes, cell: Triple, corner: int, coarse: Triple) -> tuple[int, float]:
+    """The fine node at a corner of a cell, and a coarse node's weight there."""
+    (x, y, z), i, j, k = axes, cell[0] + (corner & 1), cell[1] + (corner >> 1 & 1), cell[2] + (corner >> 2)
+    node = i + x.below.size * (j + y.below.size * k)
+    return node, weight(x, i, coarse[0]) * weight(y, j, coarse[1]) * weight(z, k, coarse[2])
+
+
+@cache
+def _block_from_cells(width: int) -> ForEach:
+    entries = width * width
+
+    @jitable
+    def from_table(tables: Array, index: int, ratio: float) -> Vec:
+        return load(tables, 2 * index, entries) + load(tables, 2 * index + 1, entries) * ratio
+
+    @jitable
+    def weights(is_held: Array, node: int, share: float) -> Vec:
+        result = unit(0.0, width, 0)
+        for component in range(width):
+            result = result + unit(0.0 if load(is_held, node * width + component, 1)[0] else share, width, component)
+        return result
+
+    @jitable
+    def corner_by_corner(axes: Axes, cell: Triple, link: Any, tables: Array, ratio: float, is_held: Array) -> Vec:
+        sums = unit(0.0, entries, 0)
+        for a in range(8):
+            node, share = _at_corner(axes, cell, a, link[0])
+            if share:
+                left = weights(is_held, node, share)
+                for b in range(8):
+                    node, share = _at_corner(axes, cell, b, link[1])
+                    if share:
+                        factors = product(left, weights(is_held, node, share), 1)
+                        sums = sums + from_table(tables, 8 * a + b, ratio) * factors
+        return sums
+
+    def block_from_cells(
+        item: int,
+        nodes: tuple[int, int],
+        axes: Axes,
+        moduli: Moduli,
+        tables: Array,
+        is_held: Array,
+        touches_held: Array,
+        first_block: int,
+        out: Array,
+    ) -> None:
+        x, y, z = axes
+        shape = x.kept.size, y.kept.size, z.kept.size
+        exists, row, column = stencil.link_of(item, nodes, shape)
+        if not exists:
+            return
+        sums = unit(0.0, entries, 0)
+        for k in range(*_cells_under(z, row[2], column[2])):
+            kind_z, corners_z = _child(z, k, row[2], column[2])
+            for j in range(*_cells_under(y, row[1], column[1])):
+                kind_y, corners_y = _child(y, j, row[1], column[1])
+                for i in range(*_cells_under(x, row[0], column[0])):
+                    cell = i + (x.below.size - 1) * (j + (y.below.size - 1) * k)
+                    modulus, ratio = moduli_of(moduli, cell)
+                    if load(touches_held, cell, 1)[0]:
+                        sums = sums + corner_by_corner(axes, (i, j, k), (row, column), tables, ratio, is_held) * modulus
+                    elif modulus:
+                        kind_x, corners_x = _child(x, i, row[0], column[0])
+                        index = 64 * (9 * kind_z + 3 * kind_y + kind_x) + 4 * corners_z + 2 * corners_y + corners_x
+                        sums = sums + from_table(tables, index, ratio) * modulus
+        store(out, stencil.block_at(row, column, shape) - first_block, sums)
+
+    return ForEach(block_from_cells)

@@ -1,0 +1,1 @@
+"""Multigrid: one V-cycle, and two ways to build its levels."""

@@ -1,0 +1,172 @@
+"""Grouping a matrix's nodes into aggregates around a distance-2 independent set (Bell, Dalton and Olson, 2012)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from numba_fem.linalg.sparse import BlockMatrix, Pattern
+from numba_fem.linalg.sparse_products import NO_COLUMN
+from numba_fem.runtime.access import load, store
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.jit import Array, int64, jitable, scrambled
+from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.ordering import counts_to_offsets
+from numba_fem.runtime.vec import total
+
+# A link is strong if it is short and stiff. Lengths find flat cells, which the entries of a hex8 matrix hide, and
+# stiffness finds jumps of the modulus.
+_LONGEST = 2.9  # over the shortest link at its ends
+_SOFTEST = 0.01  # over the geometric mean of the diagonal at its ends
+_LEAST_SHRINKING = 1.5
+
+_OUT, _ROOT = 0, 2**62  # an undecided node has a standing between these
+
+
+class Aggregates(NamedTuple):
+    of_node: Pattern  # one column a node: its aggregate, or NO_COLUMN if it is linked to no other
+    points: Array  # of each aggregate's root
+    strong: Pattern  # the matrix's, with each weak column replaced by its row
+
+    @property
+    def size(self) -> int:
+        return self.points.size // 3
+
+
+def aggregate(matrix: BlockMatrix, points: Array) -> Aggregates:
+    device, nodes = matrix.device, matrix.rows
+    entries = matrix.pattern, matrix.values, matrix.width, points
+    measures = device.empty(2 * nodes, np.float64)
+    device.run(_measure_node, nodes, *entries, measures)
+    strong = Pattern(matrix.pattern.starts, device.empty(matrix.pattern.columns.size, np.uint32))
+    standing, numbers = device.empty(nodes, np.int64), device.empty(nodes + 1, np.int64)
+    for limits in (_LONGEST, _SOFTEST), (math.inf, 0.0):  # the second leaves no node alone, so it always shrinks
+        device.run(_keep_strong, nodes, *entries, measures, tuple(map(np.float64, limits)), strong.columns, standing)
+        _choose_roots(device, strong, standing)
+        device.run(_count_root, nodes + 1, standing, numbers)
+        count = counts_to_offsets(device, numbers)
+        if count * _LEAST_SHRINKING <= nodes:
+            break
+    roots, joined, nearby = device.empty(3 * count, np.float64), *(device.empty(nodes, np.uint32) for _ in range(2))
+    device.run(_found_aggregate, nodes + 1, standing, points, numbers, joined, roots)
+    device.run(_join_nearest, nodes, strong, points, roots, joined, nearby)
+    device.run(_join_nearest, nodes, strong, points, roots, nearby, joined)
+    return Aggregates(Pattern(numbers, joined), roots, strong)
+
+
+@jitable
+def _stiffness(values: Array, block: int, width: int) -> float:
+    """The norm of a block's translations. Its rotations have other units."""
+    squares = 0.0
+    for row in range(min(width, 3)):
+        for column in range(min(width, 3)):
+            squares += load(values, (block * width + row) * width + column, 1)[0] ** 2
+    return math.sqrt(squares)
+
+
+@jitable
+def _distance(points: Array, node: int, other_points: Array, other: int) -> float:
+    step = load(points, node, 3) - load(other_points, other, 3)
+    return math.sqrt(total(step * step))
+
+
+@ForEach
+def _measure_node(node: int, pattern: Pattern, values: Array, width: int, points: Array, measures: Array) -> None:
+    """Its stiffness, and the length of its shortest link: infinite if it has none."""
+    own, shortest = 0.0, math.inf
+    for block in range(pattern.starts[node], pattern.starts[node + 1]):
+        other, stiffness = pattern.columns[block], _stiffness(values, block, width)
+        if other == node:
+            own = stiffness
+        elif stiffness > 0:
+            shortest = min(shortest, _distance(points, node, points, other))
+    measures[2 * node], measures[2 * node + 1] = math.sqrt(own), shortest
+
+
+@ForEach
+def _keep_strong(
+    node: int,
+    pattern: Pattern,
+    values: Array,
+    width: int,
+    points: Array,
+    measures: Array,
+    limits: tuple[float, float],
+    strong: Array,
+    standing: Array,
+) -> None:
+    mine, (longest, softest) = load(measures, node, 2), limits
+    for block in range(pattern.starts[node], pattern.starts[node + 1]):
+        other = int64(pattern.columns[block])
+        theirs = load(measures, other, 2)
+        is_long = _distance(points, node, points, other) > longest * max(mine[1], theirs[1])
+        is_stiff = _stiffness(values, block, width) > softest * mine[0] * theirs[0]
+        strong[block] = other if is_stiff and not is_long else node
+    standing[node] = 1 + (scrambled(node) << 31 | node) if mine[1] < math.inf else _OUT
+
+
+def _choose_roots(device: Device, strong: Pattern, standing: Array) -> None:
+    """In each round, a node becomes a root if it stands highest within two links, and drops out if a root is there."""
+    nodes, near, undecided = standing.size, device.empty(standing.size, np.int64), device.empty(1, np.int64)
+    look = device.bind(_look_around, nodes, strong, standing, near)
+    decide = device.bind(_decide, nodes, strong, near, standing, undecided)
+    while True:
+        device.clear(undecided)
+        look()
+        decide()
+        if not device.download(undecided)[0]:
+            return
+
+
+@jitable
+def _highest(node: int, strong: Pattern, values: Array) -> int:
+    highest = values[node]
+    for link in range(strong.starts[node], strong.starts[node + 1]):
+        highest = max(highest, load(values, load(strong.columns, link, 1)[0], 1)[0])
+    return highest
+
+
+@ForEach
+def _look_around(node: int, strong: Pattern, standing: Array, near: Array) -> None:
+    near[node] = _highest(node, strong, standing)
+
+
+@ForEach
+def _decide(node: int, strong: Pattern, near: Array, standing: Array, undecided: Array) -> None:
+    if _OUT < standing[node] < _ROOT:
+        highest = _highest(node, strong, near)
+        if highest == standing[node]:
+            standing[node] = _ROOT
+        elif highest == _ROOT:
+            standing[node] = _OUT
+        else:
+            undecided[0] = 1
+
+
+@ForEach
+def _count_root(node: int, standing: Array, counts: Array) -> None:
+    counts[node] = node < standing.size and standing[node] == _ROOT
+
+
+@ForEach
+def _found_aggregate(node: int, standing: Array, points: Array, numbers: Array, joined: Array, roots: Array) -> None:
+    """`numbers` then serves as the row starts of `joined`."""
+    if node < standing.size:
+        joined[node] = NO_COLUMN
+        if standing[node] == _ROOT:
+            joined[node] = numbers[node]
+            store(roots, numbers[node], load(points, node, 3))
+    numbers[node] = node
+
+
+@ForEach
+def _join_nearest(node: int, strong: Pattern, points: Array, roots: Array, before: Array, after: Array) -> None:
+    chosen, nearest = before[node], math.inf
+    if chosen == NO_COLUMN:
+        for link in range(strong.starts[node], strong.starts[node + 1]):
+            offered = before[strong.columns[link]]
+            if offered != NO_COLUMN:
+                distance = _distance(points, node, roots, offered)
+                if distance < 0.9999 * nearest:  # on a regular mesh, rounding must not break the ties
+                    chosen, nearest = offered, distance
+    after[node] = chosen

@@ -1,0 +1,64 @@
+"""Smoothed-aggregation levels for any matrix whose nodes have positions, built on the device."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.linalg.multigrid.aggregation import Aggregates, aggregate
+from numba_fem.linalg.multigrid.coarsest import DenseInverse
+from numba_fem.linalg.multigrid.cycle import Level
+from numba_fem.linalg.multigrid.prolongator import jacobi_for, prolongator
+from numba_fem.linalg.multigrid.smoother import Smoother
+from numba_fem.linalg.sparse import BlockMatrix
+from numba_fem.linalg.sparse_products import Layout, Transposition, multiplied, product_layout, transpose, transposition
+from numba_fem.runtime.device import Program
+from numba_fem.runtime.jit import Array
+
+_DEGREE = 3
+
+
+class Plan(NamedTuple):
+    """What takes a matrix A to the next level's P'A P, apart from the values."""
+
+    aggregates: Aggregates
+    prolongator: Layout
+    restrictor: Transposition
+    half_product: Layout
+    coarse: Layout
+
+
+def algebraic_levels(
+    matrix: BlockMatrix,
+    points: Array,
+    dtype: np.dtype[Any],
+    dense_limit: int,
+    plans: list[Plan],
+    operator: Program | None = None,
+) -> tuple[list[Level], DenseInverse]:
+    """`matrix` is float64, with zero rows and columns where unknowns are held. `points` is in units of about a cell.
+
+    `plans` is used as far as it goes, and extended. `operator` stands in for the matrix on the first level, which
+    then always exists.
+    """
+    levels: list[Level] = []
+    while operator or matrix.shape[0] > dense_limit:
+        form = "matrix-free" if operator else f"{matrix.pattern.columns.size / matrix.rows:.0f} blocks a row"
+        operator = operator or matrix.astype(dtype).program()
+        smoother = Smoother(operator, jacobi_for(matrix, dtype), _DEGREE)
+        if len(plans) == len(levels):
+            plans.append(_plan(matrix, points))
+        plan, description = plans[len(levels)], f"{matrix.rows:,} nodes, {form}"
+        up = prolongator(matrix, points, smoother, plan.aggregates, plan.prolongator)
+        matrix = multiplied(matrix, up, plan.half_product)
+        down = transpose(up, plan.restrictor)
+        matrix, points, operator = multiplied(down, matrix, plan.coarse), plan.aggregates.points, None
+        transfers = down.astype(dtype).multiplying(), up.astype(dtype).multiplying(adding=True)
+        levels.append(Level(smoother, *transfers, description))
+    return levels, DenseInverse(matrix, dtype)
+
+
+def _plan(matrix: BlockMatrix, points: Array) -> Plan:
+    device, aggregates = matrix.device, aggregate(matrix, points)
+    up = product_layout(device, aggregates.strong, aggregates.of_node)
+    down, half = transposition(device, up, aggregates.size), product_layout(device, matrix.pattern, up.pattern)
+    return Plan(aggregates, up, down, half, product_layout(device, down.pattern, half.pattern))

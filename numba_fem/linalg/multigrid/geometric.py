@@ -1,0 +1,87 @@
+"""Galerkin levels on a lattice. Where it is too flat to coarsen further, smoothed aggregation takes over."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numba_fem.linalg.jacobi import Jacobi
+from numba_fem.linalg.multigrid import stencil
+from numba_fem.linalg.multigrid.algebraic import Plan, algebraic_levels
+from numba_fem.linalg.multigrid.coarsest import DenseInverse
+from numba_fem.linalg.multigrid.cycle import Level
+from numba_fem.linalg.multigrid.lattice import Axes, Lattice, interpolation, transfers
+from numba_fem.linalg.multigrid.smoother import Smoother
+from numba_fem.linalg.sparse import BlockMatrix
+from numba_fem.linalg.vectors import copying
+from numba_fem.runtime.device import Device, Program
+from numba_fem.runtime.jit import Array
+
+# Gives the float64 blocks in the rows of a range of a lattice's layers.
+Rows = Callable[[tuple[int, int]], Array]
+
+_DEGREE = 2
+_SLAB_NODES = 1 << 19  # the second level in float64 would double the memory of a solve, so it passes in slabs
+
+
+def geometric_levels(
+    operator: Program,
+    jacobi: Jacobi,
+    lattice: Lattice,
+    second_level: Callable[[Lattice, Axes], Rows],
+    dense_limit: int,
+    plans: list[Plan],
+) -> tuple[list[Level], DenseInverse]:
+    """`operator` is matrix-free, on a lattice that can be coarsened. `second_level` knows its Galerkin product."""
+    device, dtype, width, kept = jacobi.device, jacobi.dtype, jacobi.size // lattice.nodes, lattice.kept_planes()
+    assert kept is not None
+    coarse, axes = interpolation(device, lattice, kept)
+    levels = [_level(operator, jacobi, axes, width, f"{lattice}, matrix-free")]
+    lattice, rows = coarse, second_level(coarse, axes)
+    while lattice.nodes * width > dense_limit and (kept := lattice.kept_planes()):
+        coarse, axes = interpolation(device, lattice, kept)
+        values, rows = _round_and_coarsen(device, rows, lattice, coarse, axes, kept[2], width, dtype)
+        matrix = _matrix(device, lattice, values, width)
+        jacobi = Jacobi.from_diagonal(device, matrix.diagonal(), dtype)
+        levels.append(_level(matrix.program(), jacobi, axes, width, f"{lattice}, stored"))
+        lattice = coarse
+    matrix, points = _matrix(device, lattice, rows((0, lattice.shape[2])), width), device.upload(lattice.points())
+    below, last = algebraic_levels(matrix, points, dtype, dense_limit, plans)
+    return levels + below, last
+
+
+def _level(operator: Program, jacobi: Jacobi, axes: Axes, width: int, description: str) -> Level:
+    restrict, prolong = transfers(jacobi.device, axes, width, jacobi.inverse)
+    return Level(Smoother(operator, jacobi, _DEGREE), restrict, prolong, description)
+
+
+def _matrix(device: Device, lattice: Lattice, values: Array, width: int) -> BlockMatrix:
+    return BlockMatrix(device, stencil.stencil_pattern(device, lattice), values, width, width, lattice.nodes)
+
+
+def _round_and_coarsen(
+    device: Device,
+    rows: Rows,
+    fine: Lattice,
+    coarse: Lattice,
+    axes: Axes,
+    kept: Array,
+    width: int,
+    dtype: np.dtype[Any],
+) -> tuple[Array, Rows]:
+    """The fine matrix's values in `dtype`, and the rows of the coarse one. `kept` is the planes of constant z."""
+
+    def span(lattice: Lattice, layers: tuple[int, int]) -> slice:
+        return slice(*(stencil.blocks_before(lattice, layer) * width**2 for layer in layers))
+
+    layers, coarse_layers = fine.shape[2], coarse.shape[2]
+    rounded = device.empty(span(fine, (0, layers)).stop, dtype)
+    exact = device.empty(span(coarse, (0, coarse_layers)).stop, np.float64)
+    step = max(_SLAB_NODES * coarse_layers // fine.nodes, 1)
+    for low in range(0, coarse_layers, step):
+        high = min(low + step, coarse_layers)
+        needed = int(kept[low - 1]) + 1 if low else 0, int(kept[high]) if high < coarse_layers else layers
+        window = rows(needed), stencil.blocks_before(fine, needed[0])
+        copying(device, window[0], rounded[span(fine, needed)])()
+        stencil.coarsen(device, axes, coarse, (low, high), window, width, exact)
+    return rounded, lambda layers: exact[span(coarse, layers)]

@@ -1,0 +1,159 @@
+"""A box of nodes, numbered x fastest, and trilinear interpolation from a coarser one that keeps some of its planes."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.runtime.access import load, store
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.jit import Array, divide, int64, jitable
+from numba_fem.runtime.kernel import ForEach, Late
+from numba_fem.runtime.vec import unit
+
+Floats = NDArray[np.float64]
+Triple = tuple[int, int, int]
+
+_LONGEST_COARSENED = 1.5  # over the shortest spacing. Point smoothers do not smooth along a cell's long edges.
+
+
+@dataclass(frozen=True)
+class Lattice:
+    ticks: tuple[Floats, ...]  # the positions of its planes along each axis
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(ticks) for ticks in self.ticks)
+
+    @property
+    def nodes(self) -> int:
+        return math.prod(self.shape)
+
+    def points(self) -> Floats:
+        return np.stack(np.meshgrid(*self.ticks[::-1], indexing="ij")[::-1], axis=-1)
+
+    def kept_planes(self) -> list[NDArray[np.int64]] | None:
+        """Those of the next lattice along each axis, or None if that would only make flat cells flatter."""
+        spacings = [np.ptp(ticks) / (len(ticks) - 1) for ticks in self.ticks]
+        halved = [
+            spacing < 0.9999 * _LONGEST_COARSENED * min(spacings) and count > 2
+            for spacing, count in zip(spacings, self.shape, strict=True)
+        ]
+        if not any(halved):
+            return None
+        return [_every_other(t) if halve else np.arange(len(t)) for t, halve in zip(self.ticks, halved, strict=True)]
+
+    def __str__(self) -> str:
+        return " x ".join(str(count - 1) for count in self.shape) + " cells"
+
+
+def _every_other(ticks: Floats) -> NDArray[np.int64]:
+    """Pairs up the cells. Of an odd number, the widest that can stay single does, so that no sliver grows."""
+    kept = np.arange(0, len(ticks), 2)
+    if len(ticks) % 2:
+        return kept
+    widths = np.diff(ticks)[::2]
+    candidates = np.flatnonzero(widths > 0.9999 * widths.max())
+    single = candidates[len(candidates) // 2]
+    return np.append(kept[: single + 1], kept[single:] + 1)
+
+
+class Axis(NamedTuple):
+    """Linear interpolation along one axis."""
+
+    below: Array  # of each fine plane: the coarse plane at or below it
+    share: Array  # of each fine plane: the weight of the coarse plane above that one
+    kept: Array  # of each coarse plane: the fine plane that it is
+
+
+Axes = tuple[Axis, Axis, Axis]
+
+
+def interpolation(device: Device, fine: Lattice, kept_planes: list[NDArray[np.int64]]) -> tuple[Lattice, Axes]:
+    axes = []
+    for ticks, kept in zip(fine.ticks, kept_planes, strict=True):
+        below = np.searchsorted(kept, np.arange(len(ticks)), side="right") - 1
+        share = (ticks - ticks[kept[below]]) / np.append(np.diff(ticks[kept]), 1)[below]
+        axes.append(Axis(*map(device.upload, (below.astype(np.int32), share, kept.astype(np.int32)))))
+    coarse = Lattice(tuple(ticks[kept] for ticks, kept in zip(fine.ticks, kept_planes, strict=True)))
+    return coarse, (axes[0], axes[1], axes[2])
+
+
+@jitable
+def position(node: int, nx: int, ny: int) -> Triple:
+    rest, i = divide(node, nx)
+    k, j = divide(rest, ny)
+    return i, j, k
+
+
+@jitable
+def weight(axis: Axis, fine: int, coarse: int) -> float:
+    """Of a coarse plane at a fine one."""
+    below, share = load(axis.below, fine, 1)[0], load(axis.share, fine, 1)[0]
+    return 1 - share if coarse == below else share if coarse == below + 1 else 0.0
+
+
+@jitable
+def support(axis: Axis, coarse: int) -> tuple[int, int]:
+    """The range of the fine planes at which a coarse one has weight."""
+    first = load(axis.kept, coarse - 1, 1)[0] + 1 if coarse > 0 else 0
+    return first, int64(load(axis.kept, coarse + 1, 1)[0]) if coarse + 1 < axis.kept.size else axis.below.size
+
+
+def transfers(device: Device, axes: Axes, components: int, inverse_diagonal: Array) -> tuple[Launch, Launch]:
+    """Restriction, and a prolongation that leaves the fine unknowns alone where `inverse_diagonal` is zero."""
+    dtype, nodes = inverse_diagonal.dtype, math.prod(axis.kept.size for axis in axes)
+    fine, coarse = Late(inverse_diagonal.size, dtype), Late(nodes * components, dtype)
+    restrict, prolong = _transfer_kernels(components, dtype.type)
+    return (
+        device.bind(restrict, nodes, axes, fine, coarse),
+        device.bind(prolong, fine.size // components, axes, inverse_diagonal, coarse, fine),
+    )
+
+
+@cache
+def _transfer_kernels(components: int, real: Any) -> tuple[ForEach, ForEach]:
+    @jitable
+    def three_planes(axis: Axis, coarse: int) -> tuple[Triple, tuple[Any, ...]]:
+        """With their weights. At an end, a plane repeats with weight zero, so that loops have a fixed length."""
+        middle = int64(load(axis.kept, coarse, 1)[0])
+        low, high = max(middle - 1, 0), min(middle + 1, axis.below.size - 1)
+        low_share, high_share = real(load(axis.share, low, 1)[0]), real(load(axis.share, high, 1)[0])
+        return (low, middle, high), (low_share, real(1), real(1) - high_share if high_share else real(0))
+
+    def restrict(node: int, axes: Axes, fine: Array, coarse: Array) -> None:
+        x, y, z = axes
+        i, j, k = position(node, x.kept.size, y.kept.size)
+        (xs, wx), (ys, wy), (zs, wz) = three_planes(x, i), three_planes(y, j), three_planes(z, k)
+        sums = unit(real(0), components, 0)
+        for c in range(3):
+            for b in range(3):
+                row = (zs[c] * y.below.size + ys[b]) * x.below.size
+                ends = load(fine, row + xs[0], components) * wx[0] + load(fine, row + xs[2], components) * wx[2]
+                sums = sums + (load(fine, row + xs[1], components) + ends) * (wy[b] * wz[c])
+        store(coarse, node, sums)
+
+    @jitable
+    def two_planes(axis: Axis, fine: int) -> tuple[tuple[int, int], tuple[Any, ...]]:
+        below, share = int64(load(axis.below, fine, 1)[0]), real(load(axis.share, fine, 1)[0])
+        return (below, below + (share > real(0))), (real(1) - share, share)
+
+    def prolong(node: int, axes: Axes, inverse_diagonal: Array, coarse: Array, fine: Array) -> None:
+        x, y, z = axes
+        free, before = load(inverse_diagonal, node, components), load(fine, node, components)
+        i, j, k = position(node, x.below.size, y.below.size)
+        (xs, wx), (ys, wy), (zs, wz) = two_planes(x, i), two_planes(y, j), two_planes(z, k)
+        sums = before
+        for c in range(2):
+            for b in range(2):
+                row = (zs[c] * y.kept.size + ys[b]) * x.kept.size
+                along = load(coarse, row + xs[0], components) * wx[0] + load(coarse, row + xs[1], components) * wx[1]
+                sums = sums + along * (wy[b] * wz[c])
+        for component in range(components):
+            if free[component]:
+                fine[np.uint64(node * components + component)] = sums[component]
+
+    return ForEach(restrict), ForEach(prolong)

@@ -1,0 +1,62 @@
+"""Chebyshev smoothing (Adams, Brezina, Hu and Tuminaro, 2003): Jacobi steps whose weights come from its roots."""
+
+import math
+
+import numpy as np
+
+from numba_fem.linalg.cg import ConjugateGradients
+from numba_fem.linalg.jacobi import Jacobi
+from numba_fem.linalg.vectors import VectorSpace
+from numba_fem.runtime.device import Launch, Program
+from numba_fem.runtime.jit import Array, scrambled
+from numba_fem.runtime.kernel import ForEach
+
+_LANCZOS_STEPS = 12
+_MARGIN = 1.1  # Lanczos estimates the largest eigenvalue from below, and a smoother diverges beyond its range
+_RANGE = 10  # the largest eigenvalue that is damped, over the smallest
+
+
+class Smoother:
+    def __init__(self, operator: Program, jacobi: Jacobi, degree: int) -> None:
+        self.operator, self.jacobi = operator, jacobi
+        self.largest_eigenvalue = _largest_eigenvalue(operator, jacobi)
+        high = _MARGIN * self.largest_eigenvalue
+        low = high / _RANGE
+        roots = (high + low) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(degree) + 0.5) / degree)
+        self._first = jacobi.relaxing(1 / roots[0], from_zero=True)
+        self._steps = [jacobi.relaxing(1 / root, from_zero=False) for root in roots]
+
+    def start(self, b: Array, work: Array, x: Array) -> None:
+        """Sets x to the result of smoothing from zero."""
+        self._first((b, work, x))
+        self._relax(self._steps[1:], b, work, x)
+
+    def improve(self, b: Array, work: Array, x: Array) -> None:
+        self._relax(self._steps, b, work, x)
+
+    def _relax(self, steps: list[Launch], b: Array, work: Array, x: Array) -> None:
+        for step in steps:
+            self.operator(x, work)
+            step((b, work, x))
+
+
+def _largest_eigenvalue(operator: Program, jacobi: Jacobi) -> float:
+    """Of the Jacobi-scaled operator, from the Lanczos matrix that CG's coefficients spell out."""
+    device = jacobi.device
+    lanczos = ConjugateGradients(VectorSpace(device, jacobi.size, jacobi.dtype), operator, jacobi.apply, _LANCZOS_STEPS)
+    b, noise = lanczos.spare
+    device.run(_scaled_noise, jacobi.size, jacobi.inverse, jacobi.width, noise)
+    operator(noise, b)
+    steps = lanczos.solve(b, jacobi.size**-0.5, 0, _LANCZOS_STEPS).steps
+    # Once the residual is rounding noise, the coefficients are too. r'z falls by beta at each step.
+    _, alpha, beta = steps[np.minimum.accumulate(np.cumprod([1, *steps[1:, 2]])[: len(steps)]) > 1e-8].T
+    if not (len(alpha) and np.isfinite(alpha).all()):  # the matrix is zero or indefinite, and CG will say so
+        return 1.0
+    diagonal = 1 / alpha + np.append(0, beta[1:] / alpha[:-1])
+    return float(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(np.sqrt(beta[1:]) / alpha[:-1], -1))[-1])
+
+
+@ForEach
+def _scaled_noise(index: int, inverse: Array, width: int, noise: Array) -> None:
+    """Stiff and soft regions get the same energy, so that the estimate sees both."""
+    noise[index] = (scrambled(index) / 2**30 - 0.5) * math.sqrt(abs(inverse[index * width + index % width]))

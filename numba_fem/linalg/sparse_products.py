@@ -1,0 +1,128 @@
+"""Products and transposes of block matrices. Patterns are found apart from values, so that they can be kept.
+
+Every sum has a fixed order, so the results repeat bit for bit.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from numba_fem.linalg.sparse import BlockMatrix, Pattern
+from numba_fem.linalg.vectors import take
+from numba_fem.runtime.access import load, scratch, store
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.jit import Array, int64, jitable
+from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.ordering import counts_to_offsets, find, keep_lowest, places_by_value
+from numba_fem.runtime.small_matrices import product, transposed
+from numba_fem.runtime.vec import unit
+
+NO_COLUMN = 2**32 - 1  # an entry of a right factor's pattern that `product_layout` skips
+
+_BATCH = 128  # columns of a row that are found in one sweep
+
+
+class Layout(NamedTuple):
+    pattern: Pattern
+    rows: Array  # uint32: of each block
+
+
+class Transposition(NamedTuple):
+    pattern: Pattern
+    sources: Array  # uint32: the block of the original that each block comes from
+
+
+def product_layout(device: Device, left: Pattern, right: Pattern) -> Layout:
+    """The rows of the factors need not be sorted or distinct."""
+    rows, nothing = left.starts.size - 1, device.empty(0, np.uint32)
+    starts = device.zeros(rows + 1, np.int64)
+    device.run(_list_columns, rows, left, right, Layout(Pattern(starts, nothing), nothing))
+    blocks = counts_to_offsets(device, starts)
+    layout = Layout(Pattern(starts, device.empty(blocks, np.uint32)), device.empty(blocks, np.uint32))
+    if blocks:
+        device.run(_list_columns, rows, left, right, layout)
+    return layout
+
+
+@jitable
+def _lowest_columns(row: int, above: int, left: Pattern, right: Pattern, found: Array) -> int:
+    count, previous = 0, -1
+    for block in range(left.starts[row], left.starts[row + 1]):
+        middle = int64(load(left.columns, block, 1)[0])
+        if middle != previous:
+            for other in range(load(right.starts, middle, 1)[0], load(right.starts, middle + 1, 1)[0]):
+                column = load(right.columns, other, 1)[0]
+                if above < column < NO_COLUMN and find(found, 0, count, column) < 0:
+                    count = keep_lowest(found, count, _BATCH, column)
+        previous = middle
+    return count
+
+
+@ForEach
+def _list_columns(row: int, left: Pattern, right: Pattern, layout: Layout) -> None:
+    """If the layout has no room for them yet, it counts them."""
+    (starts, columns), rows = layout
+    found = scratch(_BATCH, columns)
+    place, count, above = starts[row], _BATCH, -1
+    while count == _BATCH:
+        count = _lowest_columns(row, above, left, right, found)
+        for index in range(count):
+            above = int64(found[index])
+            if columns.size:
+                columns[place + index], rows[place + index] = above, row
+        place += count
+    if not columns.size:
+        starts[row] = place
+
+
+def multiplied(left: BlockMatrix, right: BlockMatrix, layout: Layout) -> BlockMatrix:
+    """In float64."""
+    device, kernel = left.device, _block_of_product(left.height, left.width, right.width)
+    values = device.empty(layout.rows.size * left.height * right.width, np.float64)
+    device.run(kernel, layout.rows.size, left.pattern, left.values, right.pattern, right.values, layout, values)
+    return BlockMatrix(device, layout.pattern, values, left.height, right.width, right.columns)
+
+
+@cache
+def _block_of_product(height: int, inner: int, width: int) -> ForEach:
+    left_entries, right_entries, entries = height * inner, inner * width, height * width
+
+    def block_of_product(
+        block: int, left: Pattern, left_values: Array, right: Pattern, right_values: Array, layout: Layout, out: Array
+    ) -> None:
+        row, column = int64(layout.rows[block]), layout.pattern.columns[block]
+        sums = unit(0.0, entries, 0)
+        for first in range(left.starts[row], left.starts[row + 1]):
+            middle = load(left.columns, first, 1)[0]
+            second = find(right.columns, load(right.starts, middle, 1)[0], load(right.starts, middle + 1, 1)[0], column)
+            if second >= 0:
+                factors = load(left_values, first, left_entries), load(right_values, second, right_entries)
+                sums = sums + product(factors[0], factors[1], inner)
+        store(out, block, sums)
+
+    return ForEach(block_of_product)
+
+
+def transposition(device: Device, layout: Layout, columns: int) -> Transposition:
+    if layout.rows.size >= 2**32:
+        raise InputError(f"a matrix of {layout.rows.size:,} blocks is too large to transpose: the limit is 2^32")
+    starts, sources = places_by_value(device, layout.pattern.columns, columns)
+    return Transposition(Pattern(starts, take(device, layout.rows, sources)), sources)
+
+
+def transpose(matrix: BlockMatrix, plan: Transposition) -> BlockMatrix:
+    device, values = matrix.device, matrix.device.empty(matrix.values.size, matrix.values.dtype)
+    device.run(_block_of_transpose(matrix.height, matrix.width), plan.sources.size, plan.sources, matrix.values, values)
+    return BlockMatrix(device, plan.pattern, values, matrix.width, matrix.height, matrix.rows)
+
+
+@cache
+def _block_of_transpose(height: int, width: int) -> ForEach:
+    entries = height * width
+
+    def block_of_transpose(block: int, sources: Array, values: Array, out: Array) -> None:
+        store(out, block, transposed(load(values, sources[block], entries), width))
+
+    return ForEach(block_of_transpose)

@@ -1,0 +1,41 @@
+"""Which nodes the cells use, and how far those reach."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.mesh.faces import Mask
+from numba_fem.mesh.grid import Floats
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import ForEach
+
+_CHUNK = 4096
+
+
+def nodes_in(cells: NDArray[np.int32], node_count: int) -> Mask:
+    used = np.zeros(node_count, np.uint8)
+    CPU.run(_mark_used, cells.size, cells.reshape(-1).view(np.uint32), used)
+    return used.view(np.bool_)
+
+
+def bounds_of(points: Floats, used: Mask) -> Floats:
+    lows, highs = np.empty((2, -(-len(points) // _CHUNK), 3))
+    CPU.run(_bound_chunk, lows.size, points.reshape(-1), used.view(np.uint8), lows.reshape(-1), highs.reshape(-1))
+    return np.array([lows.min(axis=0), highs.max(axis=0)])
+
+
+@ForEach
+def _mark_used(use: int, cells: Array, used: Array) -> None:
+    if not used[cells[use]]:  # a write would take the line from the other cores' caches
+        used[cells[use]] = 1
+
+
+@ForEach
+def _bound_chunk(item: int, points: Array, used: Array, lows: Array, highs: Array) -> None:
+    chunk, axis, low, high = item // 3, item % 3, math.inf, -math.inf
+    for node in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, used.size)):
+        if used[node]:
+            low, high = min(low, points[3 * node + axis]), max(high, points[3 * node + axis])
+    lows[item], highs[item] = low, high

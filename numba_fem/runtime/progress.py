@@ -1,0 +1,41 @@
+"""One line on a terminal or in Jupyter that says how long work is going. Short work shows nothing."""
+
+import sys
+import threading
+import time
+
+_DELAY, _INTERVAL = 1.0, 0.2  # seconds
+
+
+class Progress:
+    """A context in which `text` is shown on stderr, and then erased. With `wanted=None`, only where someone looks."""
+
+    def __init__(self, wanted: bool | None, text: str) -> None:
+        self.text = text
+        self._wanted = _is_watched() if wanted is None else wanted
+        self._ended = threading.Event()
+        self._drawing = threading.Thread(target=self._draw, daemon=True)  # compiling gives the caller no turn
+
+    def __enter__(self) -> "Progress":
+        if self._wanted:
+            self._drawing.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        if self._wanted:
+            self._drawing.join()
+
+    def _draw(self) -> None:
+        started, wait, width = time.perf_counter(), _DELAY, 0
+        while not self._ended.wait(wait):
+            line = f"{self.text} ({time.perf_counter() - started:.0f} s)"
+            print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
+            wait, width = _INTERVAL, max(width, len(line))
+        if width:
+            print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
+
+
+def _is_watched() -> bool:
+    in_jupyter = type(sys.stderr).__module__.startswith("ipykernel")
+    return in_jupyter or bool(getattr(sys.stderr, "isatty", bool)())

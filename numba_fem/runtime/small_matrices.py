@@ -1,0 +1,54 @@
+"""Products of Vecs that are read as small matrices, row by row. Sizes must be constants."""
+
+from typing import Any
+
+from numba import types
+
+from numba_fem.runtime.jit import Vec, emitted
+from numba_fem.runtime.vec import VecType, pack, unpack
+
+
+def _product(left: Any, right: Any, inner: Any) -> Any:
+    if not isinstance(inner, types.IntegerLiteral):
+        return None
+    depth, item = inner.literal_value, max(left.item, right.item)
+    height, width = left.width // depth, right.width // depth
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        a, b = (
+            [context.cast(builder, entry, kind.item, item) for entry in unpack(builder, value)]
+            for value, kind in zip(values, (left, right), strict=False)
+        )
+
+        def entry(row: int, column: int) -> Any:
+            terms = [builder.fmul(a[row * depth + k], b[k * width + column], flags=["contract"]) for k in range(depth)]
+            for term in terms[1:]:
+                terms[0] = builder.fadd(terms[0], term, flags=["contract"])
+            return terms[0]
+
+        return pack(builder, [entry(row, column) for row in range(height) for column in range(width)])
+
+    return VecType(item, height * width), emit
+
+
+@emitted(_product)
+def product(left: Vec, right: Vec, inner: int) -> Vec:
+    """`left` has `inner` columns and `right` as many rows. The result has the higher of their precisions."""
+    return (left.reshape(-1, inner) @ right.reshape(inner, -1)).reshape(-1)
+
+
+def _transposed(matrix: Any, columns: Any) -> Any:
+    if not isinstance(columns, types.IntegerLiteral):
+        return None
+    width = columns.literal_value
+
+    def emit(context: Any, builder: Any, packed: Any, _: Any) -> Any:
+        entries = unpack(builder, packed)
+        return pack(builder, [entry for column in range(width) for entry in entries[column::width]])
+
+    return matrix, emit
+
+
+@emitted(_transposed)
+def transposed(matrix: Vec, columns: int) -> Vec:
+    return matrix.reshape(-1, columns).T.reshape(-1)
