@@ -15,13 +15,16 @@ def voxel(nodes):
     return fem.box((nodes - 1,) * 3)
 
 
-@cache
-def general(nodes):
+def distorted(box):
     """Inner nodes moved at random by up to 0.2 of a cell along each axis."""
-    box = voxel(nodes)
-    shift = np.random.default_rng(0).uniform(-0.2, 0.2, box.points.shape) / (nodes - 1)
+    shift = np.random.default_rng(0).uniform(-0.2, 0.2, box.points.shape) * box.grid.spacing
     shift[box.faces().nodes] = 0
     return fem.Mesh(box.points + shift, box.cells)
+
+
+@cache
+def general(nodes):
+    return distorted(voxel(nodes))
 
 
 @cache

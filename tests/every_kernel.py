@@ -6,31 +6,29 @@ compute-sanitizer.
 
 import ast
 import sys
+from copy import copy
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
+import pytest
 
 import numba_fem as fem
+from numba_fem.analysis import system
+from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.runtime import get_device, strided
-from samples import PHYSICS, ROOT, assert_close, assert_matches, fan, far_apart, loose_cells, model, scrambled
-from stand_ins import Simulator
-
-# Kernels that no GPU runs: set-up on the host, and the CPU's side of an operation that has two forms.
-CPU_ONLY = {
-    "faces._is_unshared",
-    "locality._morton_key",
-    "validity._survey_chunk",
-    "block_csr.row_product",
-    "general_cpu._colour_groups",
-    "general_cpu.group_product",
-    "rows.fill_node",
-    "vectors._dots_on_cpu",
-    "voxel.strip_product",
-}
-
-
-def name_of(kernel):
-    return f"{kernel.source.__module__.rpartition('.')[2]}.{kernel.source.__name__}"
+from samples import (
+    PHYSICS,
+    ROOT,
+    assert_close,
+    assert_matches,
+    fan,
+    far_apart,
+    loose_cells,
+    model,
+    scrambled,
+)
+from stand_ins import CPU_ONLY, Simulator, name_of
 
 
 def gpu_kernel_names():
@@ -53,8 +51,31 @@ def check_operator(device, make, mesh, physics, dtype="float64"):
 def check_solve(device, dtype):
     cube = fem.box((1, 1, 1))
     conditions = [fem.Temperature("xmin", 1), fem.Flux("xmax", 6)]
-    result = fem.solve(cube, fem.Conductive(2), conditions, 1e-3, device=device, dtype=dtype)
+    result = fem.solve(cube, fem.Conductive(2), conditions, 1e-3, preconditioner="jacobi", device=device, dtype=dtype)
     assert_close(result.temperature, 1 + 3 * cube.points[:, 0], 1e-3)
+
+
+def check_multigrid(device, mesh):
+    """Down to the smallest levels. One iteration is all that the simulator has time for."""
+    material, conditions = (
+        fem.Elastic(1 + np.arange(mesh.cell_count), 0.3),
+        [fem.Fixed([0, 1, 2, 5, 9]), fem.Force([7], (1, 2, 3))],
+    )
+    histories = []
+    for on in "cpu", device:
+        with patch.object(system, "dense_limit", lambda _: 5), pytest.raises(fem.ConvergenceError) as stopped:
+            fem.solve(copy(mesh), material, conditions, preconditioner="multigrid", max_iterations=1, device=on)
+        histories.append(stopped.value.history)
+    assert_close(*histories, 1e-3)
+
+
+def check_block_product(device, height, width):
+    rng, pattern = np.random.default_rng(0), Pattern(np.array([0, 11, 11, 12]), np.arange(12, dtype=np.uint32))
+    values, x, before = (rng.standard_normal(n).astype("f4") for n in (12 * height * width, 12 * width, 3 * height))
+    matrix = BlockMatrix(device, Pattern(*map(device.upload, pattern)), device.upload(values), height, width, 12)
+    out = device.upload(before.copy())
+    matrix.multiplying(adding=True)((device.upload(x), out))
+    assert_close(device.download(out), before + matrix.to_scipy() @ x, 1e-5)
 
 
 def check_strided_copies(device):
@@ -87,11 +108,18 @@ def checks(device):
     yield partial(check_solve, device, "float64")
     yield partial(check_solve, device, "float32")
     yield partial(check_strided_copies, device)
+    for height, width in (3, 6), (6, 3), (6, 6):
+        yield partial(check_block_product, device, height, width)
+
+
+def multigrid_checks(device):
+    yield partial(check_multigrid, device, fem.box((3, 2, 1), (3, 2, 4)))
+    yield partial(check_multigrid, device, scrambled((7, 1, 1)))
 
 
 if __name__ == "__main__":
     chosen = Simulator() if sys.argv[1] == "simulator" else get_device(sys.argv[1])
-    for check in checks(chosen):
+    for check in [*checks(chosen), *multigrid_checks(chosen)]:
         check()
     if isinstance(chosen, Simulator):
         assert {name_of(kernel) for kernel in chosen.kernels} == gpu_kernel_names()

@@ -7,7 +7,28 @@ import numpy as np
 
 from numba_fem.runtime import toolchain
 from numba_fem.runtime.cpu import Cpu
-from numba_fem.runtime.kernel import Blocks, Late, type_of
+from numba_fem.runtime.kernel import Blocks, Late, kinds_of, numba_type
+
+# Kernels that no GPU runs: set-up on the host, and the CPU's side of an operation that has two forms.
+CPU_ONLY = {
+    "extent._bound_chunk",
+    "extent._mark_used",
+    "faces._is_unshared",
+    "faces._selected_corners",
+    "locality._morton_key",
+    "validity._survey_chunk",
+    "sparse.row_product",
+    "general_cpu._colour_groups",
+    "general_cpu.group_product",
+    "rows.fill_node",
+    "vectors._dots_on_cpu",
+    "voxel.strip_product",
+    "voxel_entries.element_column",
+}
+
+
+def name_of(kernel):
+    return f"{kernel.source.__module__.rpartition('.')[2]}.{kernel.source.__name__}"
 
 
 class StandIn(Cpu):
@@ -67,10 +88,14 @@ class Compiler(StandIn):
         super().__init__()
         self.capability = capability
         self.ptx = {}
+        self.takes_cpu_forms = False  # then every kernel runs, as multigrid's set-up needs
+
+    def pick(self, cpu, gpu):
+        return cpu if self.takes_cpu_forms else super().pick(cpu, gpu)
 
     def bind(self, kernel, count, *args, shared_bytes=0):
-        key = kernel, tuple(map(type_of, kernel.configure(count, args)[1]))
-        if key not in self.ptx:
+        key = kernel, tuple(numba_type(kinds_of(arg)) for arg in kernel.configure(count, args)[1])
+        if key not in self.ptx and name_of(kernel) not in CPU_ONLY:
             self.ptx[key] = toolchain.to_ptx(kernel.on_gpu.py_func, key[1], self.capability, kernel.bounds)
             self.kernels.add(kernel)
         return (lambda late=(): None) if isinstance(kernel, Blocks) else super().bind(kernel, count, *args)

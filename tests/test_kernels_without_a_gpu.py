@@ -4,12 +4,12 @@ from contextlib import suppress
 import pytest
 
 import numba_fem as fem
-from every_kernel import checks, gpu_kernel_names, name_of
+from every_kernel import checks, gpu_kernel_names, multigrid_checks
 from numba_fem.runtime import toolchain
 from samples import ROOT, run_python
-from stand_ins import Compiler
+from stand_ins import Compiler, name_of
 
-PRODUCTS = {"general_gpu.patch_product", "voxel.column_product", "block_csr.rows_product"}
+PRODUCTS = {"general_gpu.patch_product", "voxel.column_product", "sparse.rows_product"}
 
 
 def test_every_kernel_is_right_in_the_simulator():
@@ -23,6 +23,9 @@ def test_every_kernel_compiles_and_products_stay_in_registers_and_in_their_preci
     for check in checks(compiler):
         with suppress(AssertionError, fem.ConvergenceError):  # kernels with no CPU form are compiled but not run
             check()
+    compiler.takes_cpu_forms = True
+    for check in multigrid_checks(compiler):
+        check()
     assert {name_of(kernel) for kernel in compiler.kernels} == gpu_kernel_names()
     single = set()
     for (kernel, signature), ptx in compiler.ptx.items():
@@ -40,7 +43,8 @@ def test_compiling_works_on_a_numpy_without_row_stack():
     program = (
         "import numpy; vars(numpy).pop('row_stack', None)\n"
         "from stand_ins import Compiler\n"
-        "print(Compiler((8, 0)).zeros(2, 'f4'))"
+        "from numba_fem.linalg.vectors import converted\n"
+        "print(converted(Compiler((8, 0)), numpy.zeros(2), 'f4'))"
     )
     done = run_python("-c", program)
     assert done.stdout == "[0. 0.]\n", done.stderr

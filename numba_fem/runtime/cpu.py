@@ -16,7 +16,7 @@ from numba_fem.runtime.cpu_compiler import Loop, in_parallel, loop_address
 from numba_fem.runtime.device import Device, Launch, Program, T
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach, Kernel, type_of
+from numba_fem.runtime.kernel import ForEach, Kernel, kinds_of
 from numba_fem.runtime.packing import Packed
 
 
@@ -56,7 +56,7 @@ class Cpu(Device):
 
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         assert isinstance(kernel, ForEach)
-        loop, packed = loop_address(kernel, type_of(args)), Packed(args)
+        loop, packed = loop_address(kernel, kinds_of(args)), Packed(args)
 
         def launch(late: tuple[Array, ...] = ()) -> None:
             with _Threads.one_launch_at_a_time:

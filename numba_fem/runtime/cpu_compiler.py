@@ -7,7 +7,7 @@ Each becomes a plain loop over a range of items, and one `prange` loop hands suc
 import ctypes
 import hashlib
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
 
@@ -19,7 +19,7 @@ from numba.core import caching, compiler, serialize
 
 from numba_fem.runtime import cache as disk
 from numba_fem.runtime.jit import emitted
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.kernel import ForEach, numba_type
 
 # (first item, the item after the last, the address of a `Packed`)
 Loop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
@@ -29,7 +29,8 @@ _dispatchers: list[Any] = []  # each owns its machine code
 
 
 @cache
-def loop_address(kernel: ForEach, signature: Any) -> int:
+def loop_address(kernel: ForEach, kinds: Hashable) -> int:
+    signature = numba_type(kinds)
     body, unpacked = kernel.source, _unpacking(signature)
 
     def over_items(start: int, stop: int, packed: int) -> None:

@@ -12,7 +12,7 @@ from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.device import Device, Launch, Program, T
 from numba_fem.runtime.driver import Context, DriverError, api, attribute, check, order_streams
 from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import Kernel, Late, type_of
+from numba_fem.runtime.kernel import Kernel, Late, kinds_of, numba_type
 from numba_fem.runtime.launch import GpuLaunch, GpuZeroing, Graph
 from numba_fem.runtime.pool import Pool
 from numba_fem.runtime.program import GpuProgram
@@ -68,9 +68,9 @@ class Gpu(Device):
 
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         blocks, args = kernel.configure(count, args)
-        key = kernel, tuple(map(type_of, args))
+        key = kernel, tuple(map(kinds_of, args))
         if key not in self._functions:
-            self._functions[key] = self._load(*key)
+            self._functions[key] = self._load(kernel, tuple(map(numba_type, key[1])))
         return GpuLaunch(self.context, self._functions[key], blocks, kernel.bounds[0], shared_bytes, args)
 
     def _load(self, kernel: Kernel, signature: tuple[Any, ...]) -> Any:

@@ -1,6 +1,6 @@
 """The two kinds of kernel. A device compiles them for the types of the arguments that they are bound to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,14 +61,24 @@ def flattened(args: tuple[Any, ...]) -> list[Any]:
     return [leaf for arg in args for leaf in (flattened(arg) if isinstance(arg, tuple) else [arg])]
 
 
-def type_of(argument: Any) -> Any:
-    """The Numba type of a kernel argument: an int, a NumPy scalar, a flat array, or a (named) tuple of these."""
+def kinds_of(argument: Any) -> Hashable:
+    """What the code of a kernel depends on in an argument: an int, a NumPy scalar, a flat array, or a tuple of these.
+
+    Making and hashing Numba's own types would take most of a small set-up's time.
+    """
     if isinstance(argument, tuple):
-        return types.BaseTuple.from_types([type_of(item) for item in argument], type(argument))
-    if isinstance(argument, np.generic):
-        return from_dtype(argument.dtype)
-    if isinstance(argument, int):
-        return types.int64
+        return type(argument), tuple(map(kinds_of, argument))
+    if isinstance(argument, int | np.generic):
+        return np.int64 if isinstance(argument, int) else type(argument)
     if isinstance(argument, np.ndarray) and not (argument.ndim == 1 and argument.flags.c_contiguous):
         raise TypeError("kernels take flat contiguous arrays")
-    return from_dtype(argument.dtype)[::1]
+    return Late, argument.dtype
+
+
+def numba_type(kinds: Any) -> Any:
+    if not isinstance(kinds, tuple):
+        return from_dtype(np.dtype(kinds))
+    container, content = kinds
+    if container is Late:
+        return from_dtype(content)[::1]
+    return types.BaseTuple.from_types([numba_type(item) for item in content], container)

@@ -61,5 +61,12 @@ class Pool:
     def bytes_in_use(self) -> int:
         return self._read(_Attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
 
+    def take_peak(self) -> int:
+        """The most bytes that were in use since the last call."""
+        peak = self._read(_Attribute.CU_MEMPOOL_ATTR_USED_MEM_HIGH)
+        if self._handle is not None:
+            check(api.cuMemPoolSetAttribute(self._handle, _Attribute.CU_MEMPOOL_ATTR_USED_MEM_HIGH, api.cuuint64_t(0)))
+        return peak
+
     def bytes_idle(self) -> int:
         return self._read(_Attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) - self.bytes_in_use()

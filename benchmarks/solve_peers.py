@@ -1,0 +1,61 @@
+"""The same problems in torch-fem and pyamg."""
+
+import sys
+from importlib.util import find_spec
+from unittest.mock import MagicMock
+
+import numpy as np
+
+import numba_fem as fem
+
+
+def torch_fem(problem):
+    """A function that solves on the GPU, from a mesh that is already there. Jacobi is its only choice without AmgX."""
+    import torch
+
+    if "pyvista" not in sys.modules and not find_spec("pyvista"):  # it is imported for plots only
+        sys.modules["pyvista"] = sys.modules["pyvista.plotting"] = MagicMock()
+    from torchfem import Solid
+    from torchfem.materials import IsotropicElasticity3D
+
+    torch.set_default_dtype(torch.float64)
+    nodes = torch.tensor(problem.mesh.points, device="cuda")
+    cells = torch.tensor(problem.mesh.cells, dtype=torch.int64, device="cuda")
+    young = torch.tensor(problem.young, device="cuda")
+
+    def solve():
+        with torch.device("cuda"):
+            material = IsotropicElasticity3D(E=1.0 if young.ndim else problem.young, nu=problem.poisson)
+            if young.ndim:
+                material = material.vectorize(len(cells))
+                material.C = young[:, None, None, None, None] * material.C
+            model, end = Solid(nodes, cells, material), nodes[:, 0] == problem.length
+            model.constraints[nodes[:, 0] == 0, :] = True
+            if problem.stretch is None:
+                model.forces[end, 2] = -1 / int(end.sum())
+            else:
+                model.constraints[end, 0], model.displacements[end, 0] = True, problem.stretch
+            return model.solve(stol=1e-8, method="cg", preconditioner="jacobi", rtol=1e-6)[0].cpu().numpy()
+
+    return solve
+
+
+def pyamg_with_rigid_motions(problem):
+    """A function that sets up and solves, from a block matrix that is already assembled and constrained."""
+    import pyamg
+    from scipy import sparse
+
+    mesh, (x, y, z) = problem.mesh, problem.mesh.points.T
+    matrix = fem.assemble(mesh, fem.Elastic(problem.young, problem.poisson), device="cpu").to_scipy()
+    free, start = np.ones((mesh.node_count, 3)), np.zeros((mesh.node_count, 3))
+    free[x == 0], free[x == problem.length, 0], start[x == problem.length, 0] = 0, 0, problem.stretch
+    keep, forces = sparse.diags_array(free.ravel()), -free.ravel() * (matrix @ start.ravel())
+    matrix = (keep @ matrix @ keep + sparse.diags_array((1 - free.ravel()) * matrix.diagonal())).tobsr((3, 3))
+    turns = [np.cross(axis, np.column_stack([x, y, z])).ravel() for axis in np.eye(3)]
+    motions = np.column_stack([np.tile(np.eye(3), (mesh.node_count, 1)), *turns])
+
+    def solve():
+        hierarchy = pyamg.smoothed_aggregation_solver(matrix.copy(), B=motions)
+        return start + hierarchy.solve(forces, tol=1e-8, accel="cg").reshape(-1, 3)
+
+    return solve
