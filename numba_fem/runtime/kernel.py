@@ -1,6 +1,6 @@
 """The two kinds of kernel. A device compiles them for the types of the arguments that they are bound to."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,7 +61,7 @@ def flattened(args: tuple[Any, ...]) -> list[Any]:
     return [leaf for arg in args for leaf in (flattened(arg) if isinstance(arg, tuple) else [arg])]
 
 
-def kinds_of(argument: Any) -> Hashable:
+def kinds_of(argument: Any) -> Any:
     """What the code of a kernel depends on in an argument: an int, a NumPy scalar, a flat array, or a tuple of these.
 
     Making and hashing Numba's own types would take most of a small set-up's time.
