@@ -54,7 +54,7 @@ class Device(ABC):
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """A function that repeats the launches of `work`, on a GPU as one graph. Capturing runs nothing.
 
-        `work` must not allocate, copy or synchronise, and the arrays that it uses must outlive the result.
+        `work` must not allocate, copy or synchronise. The result keeps it alive, and so the arrays that it uses.
         """
 
     @abstractmethod

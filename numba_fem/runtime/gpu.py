@@ -92,7 +92,9 @@ class Gpu(Device):
         return GpuProgram(self, launches)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        return Graph(self.context, work)
+        graph = Graph(self.context, work)
+        graph.kept_alive.append(work)  # the graph has only the addresses of its late arrays
+        return graph
 
     def synchronize(self) -> None:
         with self.context:

@@ -85,7 +85,7 @@ class Graph:
     def __init__(self, context: Context, work: Callable[[], None]) -> None:
         self._context = context
         self._last: list[Any] = []
-        self._kept_alive: list[object] = []
+        self.kept_alive: list[object] = []
         with context:
             self._graph = check(api.cuGraphCreate(0))
             _recording.graph = self
@@ -99,7 +99,7 @@ class Graph:
 
     def append(self, node: Any, launch: GpuLaunch) -> None:
         self._last = [check(api.cuGraphAddKernelNode(self._graph, self._last or None, len(self._last), node))]
-        self._kept_alive.append(launch)
+        self.kept_alive.append(launch)
 
     def __call__(self) -> None:
         with self._context:
