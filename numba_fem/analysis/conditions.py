@@ -16,6 +16,7 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.validity import checked_indices
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import finite_numbers, to_host
+from numba_fem.runtime.ordering import distinct
 
 Place = Faces | str | ArrayLike
 Value = ArrayLike | Callable[[Floats], ArrayLike]
@@ -155,7 +156,7 @@ class Force(Condition):
     def entries(self, mesh: Mesh) -> Entries:
         nodes, force = self._nodes(mesh), self._force
         if force.ndim == 1:
-            nodes = np.unique(nodes)
+            nodes = distinct(nodes)
             force = force / len(nodes)
         rows = self._rows(force, lambda: mesh.coordinates(nodes), len(nodes), (3,), "a node")
         loose = nodes[~mesh.used[nodes] & rows.any(axis=1)]

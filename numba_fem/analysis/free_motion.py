@@ -12,10 +12,12 @@ from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.ordering import distinct
 
 # The square of a lever arm over the extent of a body's supports. Nodes that a file puts in line to seven digits are in
 # line.
 _NO_LEVERAGE = 1e-12
+_SAMPLE = 3000
 
 # [component, (1, x, y, z), motion]: a body's motion at a point, by the number of components.
 _TURNS = np.cross(np.eye(3), np.eye(3)[:, None]).transpose(2, 0, 1)
@@ -28,7 +30,9 @@ _MOTIONS = {
 def require_held(mesh: Mesh, device: Device, held: Ints, components: int) -> None:
     """`held` is the indices of the prescribed unknowns."""
     held = held[mesh.used[held // components]]
-    _Linkage(mesh, None, held, components).require_rigid()
+    sample = held[:: len(held) // _SAMPLE * components + 1]  # which settles most models
+    if not _Linkage(mesh, None, sample, components).pins_each_body():
+        _Linkage(mesh, None, held, components).require_rigid()
     bodies = mesh.bodies(device)
     if bodies is not None:
         _Linkage(mesh, bodies, held, components).require_rigid()
@@ -62,10 +66,10 @@ class _Linkage:
         owner[cells] = bodies[:, None]
         rows, corners = np.nonzero(owner[cells] != bodies[:, None])
         shared = cells[rows, corners].astype(np.int64)
-        self._joints = np.unique(shared)
+        self._joints = distinct(shared)
         nodes, their_bodies = np.append(shared, self._joints), np.append(bodies[rows], owner[self._joints])
         keys = (nodes[:, None] * components + np.arange(components)) * self._count + their_bodies[:, None]
-        return np.divmod(np.union1d(keys, held * self._count + owner[held // components]), self._count)
+        return np.divmod(distinct(np.append(keys, held * self._count + owner[held // components])), self._count)
 
     def _sum_by_body(self, values: Floats) -> Floats:
         return np.bincount(self._body, values, self._count).astype(np.float64)
@@ -84,6 +88,9 @@ class _Linkage:
         by_component = moments.T.reshape(self._count, components, 4, 4)
         return (self._motions.mT @ by_component @ self._motions).sum(axis=1)
 
+    def pins_each_body(self) -> bool:
+        return bool(_resists_all(self._resistance(slice(None))).all())
+
     def require_rigid(self) -> None:
         resistance = self._resistance(slice(None))
         loose = np.flatnonzero(~_resists_all(resistance))  # even if every other body stands still
@@ -101,7 +108,7 @@ class _Linkage:
         while fresh.any():
             is_fixed |= fresh
             resistance += self._resistance(fresh)
-            touched = np.unique(self._body[fresh])
+            touched = distinct(self._body[fresh])
             is_grounded[touched] |= _resists_all(resistance[touched])
             stands = np.zeros(self._unknown[-1] + 1, np.bool_)
             stands[self._unknown[is_grounded[self._body]]] = True
@@ -145,7 +152,7 @@ class _Linkage:
         if self._bodies is None:
             return "the body"
         cells = np.flatnonzero(self._bodies == body)
-        points = self._mesh.coordinates(np.unique(self._mesh.corner_nodes(cells)))
+        points = self._mesh.coordinates(distinct(self._mesh.corner_nodes(cells)))
         spans = ", ".join(
             f"{axis} {along.min():.7g} to {along.max():.7g}" for axis, along in zip("xyz", points.T, strict=True)
         )

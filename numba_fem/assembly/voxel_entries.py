@@ -82,36 +82,50 @@ def _node_diagonal(width: int, real: Any) -> ForEach:
     return ForEach(node_diagonal)
 
 
+class _Marks(NamedTuple):
+    is_held: Array  # a fine unknown
+    touches_held: Array  # a fine cell
+    near_held: Array  # a coarse node, whose rows such a cell adds to
+
+
 def coarse_rows(device: Device, cells: Cells, held: Array, coarse: Lattice, axes: Axes) -> Rows:
     """P'A P, where A has zero rows and columns at the indices `held`. The moduli must be float64."""
     width = cells.element.shape[-1]
     weights = np.einsum("zkr,yjq,xip->zyxrqpkji", *[_CHILDREN] * 3).reshape(27, 1, 8, 8)
     by_rows = (weights[:, 0] @ cells.element.reshape(8, -1)).reshape(27, 8, 8, -1)
     tables = device.upload(weights @ by_rows)  # like `element`, for each kind of child: the first is `element` itself
-    is_held = device.zeros(int(np.prod(np.add(cells.shape, 1))) * width, np.uint8)
-    touches_held = device.zeros(int(np.prod(cells.shape)), np.uint8)
-    device.run(_mark_held, held.size, held, width, cells.shape, is_held, touches_held)
+    counts = int(np.prod(np.add(cells.shape, 1))) * width, int(np.prod(cells.shape)), coarse.nodes
+    marks = _Marks(*(device.zeros(count, np.uint8) for count in counts))
+    device.run(_mark_held, held.size, held, width, axes, marks)
 
     def rows(layers: tuple[int, int]) -> Array:
         first, stop = (stencil.blocks_before(coarse, layer) for layer in layers)
         out, (items, nodes) = device.empty((stop - first) * width**2, np.float64), stencil.block_items(coarse, layers)
-        device.run(
-            _block_from_cells(width), items, nodes, axes, cells.moduli, tables, is_held, touches_held, first, out
-        )
+        for near_held in 0, 1:
+            device.run(_block_from_cells(width), items, nodes, near_held, axes, cells.moduli, tables, marks, first, out)
         return out
 
     return rows
 
 
 @ForEach
-def _mark_held(item: int, held: Array, width: int, shape: Triple, is_held: Array, touches_held: Array) -> None:
-    nx, ny, nz = shape
-    is_held[held[item]] = 1
+def _mark_held(item: int, held: Array, width: int, axes: Axes, marks: _Marks) -> None:
+    nx, ny, nz = axes[0].below.size - 1, axes[1].below.size - 1, axes[2].below.size - 1
+    marks.is_held[held[item]] = 1
     x, y, z = position(held[item] // width, nx + 1, ny + 1)
     for corner in range(8):
         i, j, k = x - (corner & 1), y - (corner >> 1 & 1), z - (corner >> 2)
         if 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
-            touches_held[i + nx * (j + ny * k)] = 1
+            marks.touches_held[i + nx * (j + ny * k)] = 1
+            parent = axes[0].below[i], axes[1].below[j], axes[2].below[k]
+            for far in range(8):
+                node = parent[0] + (far & 1), parent[1] + (far >> 1 & 1), parent[2] + (far >> 2)
+                marks.near_held[_coarse_number(axes, node)] = 1
+
+
+@jitable
+def _coarse_number(axes: Axes, node: Triple) -> int:
+    return node[0] + axes[0].kept.size * (node[1] + axes[1].kept.size * node[2])
 
 
 @jitable
@@ -168,18 +182,19 @@ def _block_from_cells(width: int) -> ForEach:
     def block_from_cells(
         item: int,
         nodes: tuple[int, int],
+        near_held: int,
         axes: Axes,
         moduli: Moduli,
         tables: Array,
-        is_held: Array,
-        touches_held: Array,
+        marks: _Marks,
         first_block: int,
         out: Array,
     ) -> None:
-        x, y, z = axes
+        """Rows near a support take ten times as long. They get a launch of their own, with a warp for each."""
+        (x, y, z), (is_held, touches_held, _) = axes, marks
         shape = x.kept.size, y.kept.size, z.kept.size
-        exists, row, column = stencil.link_of(item, nodes, shape)
-        if not exists:
+        exists, row, column = stencil.link_of(item, nodes, shape, 1 if near_held else stencil.ABREAST)
+        if not exists or marks.near_held[_coarse_number(axes, row)] != near_held:
             return
         sums = unit(0.0, entries, 0)
         for k in range(*_cells_under(z, row[2], column[2])):

@@ -19,11 +19,13 @@ class VectorSpace:
     def __init__(self, device: Device, size: int, dtype: np.dtype[Any]) -> None:
         self.device, self.size, self.dtype = device, size, dtype
         vector, scalar = Late(size, dtype), Late(1, np.dtype(np.float64))
-        parts = device.empty(min(-(-size // (8 * _THREADS)), _MOST_PARTS), np.float64)
+        count = min(-(-size // (16 * _THREADS)), _MOST_PARTS)
         partial_dots: Any = device.pick(cpu=_dots_on_cpu, gpu=_dots_on_gpu)
-        self._dot_in_parts = device.bind(partial_dots, parts.size, vector, vector, Late(parts.size, scalar.dtype))
-        self._sum_parts = device.bind(partial_dots, 1, parts, device.upload(np.ones(parts.size)), scalar)
-        self._parts = parts
+        self._dot_in_parts = device.bind(partial_dots, count, vector, vector, Late(count, scalar.dtype))
+        self._parts = None
+        if count > 1:
+            self._parts = device.empty(count, np.float64)
+            self._sum_parts = device.bind(partial_dots, 1, self._parts, device.upload(np.ones(count)), scalar)
         self._add_scaled = device.bind(_add_scaled, size, vector, scalar, vector)
         self._scale_and_add = device.bind(_scale_and_add, size, vector, scalar, vector)
 
@@ -35,8 +37,9 @@ class VectorSpace:
 
     def dot(self, x: Array, y: Array, out: Array) -> None:
         """Sums in float64, whatever the precision of the vectors."""
-        self._dot_in_parts((x, y, self._parts))
-        self._sum_parts((out,))
+        self._dot_in_parts((x, y, out if self._parts is None else self._parts))
+        if self._parts is not None:
+            self._sum_parts((out,))
 
     def norm(self, x: Array) -> float:
         """Waits for the device."""

@@ -12,6 +12,7 @@ from numba_fem.mesh.grid import Grid, Ints
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.ordering import distinct
 
 Mask = NDArray[np.bool_]
 
@@ -32,7 +33,7 @@ class Faces:
     @property
     def nodes(self) -> Ints:
         """The distinct nodes, in increasing order."""
-        return np.unique(self.corners)
+        return distinct(self.corners)
 
     def __len__(self) -> int:
         return len(self.cells)

@@ -156,6 +156,21 @@ def atomic_add(array: Array, index: int, value: Any) -> Any:
     return old
 
 
+def _atomic_max(array: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any, at: Any, offer: Any) -> None:
+        slot = address(context, builder, values, array, at)
+        builder.atomic_rmw("max", slot, context.cast(builder, offer, value, array.dtype), "monotonic")
+
+    return types.void, emit
+
+
+@emitted(_atomic_max)
+def atomic_max(array: Array, index: int, value: int) -> None:
+    """Raises an entry of an array of signed integers to `value`, safely from many threads."""
+    with _simulated_atomics:
+        array[int(index)] = max(array[int(index)], value)
+
+
 def _scratch(length: Any, like: Any) -> Any:
     if not isinstance(length, types.IntegerLiteral):
         return None

@@ -17,6 +17,9 @@ from numba_fem.runtime.launch import GpuLaunch, GpuZeroing, Graph
 from numba_fem.runtime.pool import Pool
 from numba_fem.runtime.program import GpuProgram
 
+# The driver stages this much of unpinned memory before it returns, so the host need not wait for queued kernels.
+_STAGED_BYTES = 1 << 16
+
 
 def capability_of(card: Any) -> toolchain.Capability:
     return attribute(card, "COMPUTE_CAPABILITY_MAJOR"), attribute(card, "COMPUTE_CAPABILITY_MINOR")
@@ -52,10 +55,12 @@ class Gpu(Device):
             check(api.cuMemsetD8Async(array.pointer, 0, array.nbytes, 0))
 
     def upload(self, array: NDArray[Any]) -> Array:
-        array = np.ascontiguousarray(array)
+        is_small = array.nbytes <= _STAGED_BYTES
+        array = array.copy() if is_small else np.ascontiguousarray(array)  # the copy is not pinned
         copy = self.empty(array.size, array.dtype)
+        transfer = copy.pointer, array.ctypes.data, array.nbytes
         with self.context:
-            check(api.cuMemcpyHtoD(copy.pointer, array.ctypes.data, array.nbytes))
+            check(api.cuMemcpyHtoDAsync(*transfer, 0) if is_small else api.cuMemcpyHtoD(*transfer))
         return copy
 
     def download(self, array: Array) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from numba_fem.runtime.jit import jitable, name_by_closure
 class ForEach:
     """Work on independent items: `body(item, *args)` runs under `prange` on the CPU, and a thread an item on a GPU."""
 
-    def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (128,)) -> None:
+    def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (256,)) -> None:
         self.source = jitable(body)
         self.bounds = bounds
 

@@ -1,30 +1,35 @@
-"""The dense solve on the last level."""
+"""The dense solve on the last level.
+
+The inverse is built on the device by Gauss-Jordan sweeps, largest pivot first. LAPACK is not used: its threads go on
+spinning after a call, and slow down everything else on the host for longer than a whole solve takes.
+"""
 
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from numba_fem.linalg.sparse import BlockMatrix
-from numba_fem.runtime.jit import Array
+from numba_fem.linalg.sparse import BlockMatrix, Pattern
+from numba_fem.runtime.access import atomic_max
+from numba_fem.runtime.jit import Array, divide, int64, jitable
 from numba_fem.runtime.kernel import ForEach, Late
 
 # Of a unit diagonal. Coarse functions can depend on one another where supports or a thin part leave few fine unknowns
 # under them. A pivot below this is taken for such a dependence: inverting it would magnify the cycle's rounding.
 _SMALLEST_PIVOT = {4: 1e-12, 8: 2e-15}  # by the size of a real
+_INDEX_BITS = 11  # a pivot is packed in an integer: its value above its index
 
 
 def dense_limit(unknowns: int) -> int:
     """The most unknowns of the last level, so that inverting it is a small part of the set-up."""
-    return int(np.clip(0.3 * unknowns**0.5, 400, 2000))
+    return int(np.clip(0.3 * unknowns**0.5, 400, 1 << _INDEX_BITS))
 
 
 class DenseInverse:
-    """Inverted on the host and applied on the device, in float64, to vectors of type `dtype`."""
+    """In float64, for vectors of type `dtype`. It is zero on the unknowns that depend on others."""
 
     def __init__(self, matrix: BlockMatrix, dtype: np.dtype[Any]) -> None:
         device, self.size = matrix.device, matrix.shape[0]
-        inverse = device.upload(_inverse(_dense(matrix), _SMALLEST_PIVOT[dtype.itemsize]))
+        inverse = _inverse(matrix, np.float64(_SMALLEST_PIVOT[dtype.itemsize]))
         hands, vector = device.pick(cpu=1, gpu=32), Late(self.size, dtype)
         parts = device.empty(self.size * hands, np.float64)
         self._multiply = device.bind(_part_of_row, parts.size, inverse, hands, parts, vector)
@@ -35,27 +40,68 @@ class DenseInverse:
         self._sum((out,))
 
 
-def _dense(matrix: BlockMatrix) -> NDArray[np.float64]:
-    starts, columns, values = (matrix.device.download(array) for array in (*matrix.pattern, matrix.values))
-    dense = np.zeros((matrix.rows, matrix.height, matrix.rows, matrix.height))
-    rows = np.repeat(np.arange(matrix.rows), np.diff(starts))
-    dense[rows, :, columns, :] = values.reshape(-1, matrix.height, matrix.height)
-    return dense.reshape(matrix.shape)
+def _inverse(matrix: BlockMatrix, smallest: float) -> Array:
+    device, size, diagonal = matrix.device, matrix.shape[0], matrix.diagonal()
+    before, after = device.zeros(size * size, np.float64), device.empty(size * size, np.float64)
+    pivots, square = device.zeros(size + 1, np.int64), Late(after.size, after.dtype)
+    device.run(_scale_row, size, matrix.pattern, matrix.values, matrix.width, diagonal, before, pivots)
+    pieces = device.pick(cpu=1, gpu=max(size // 2, 1))  # of a row
+    sweep = device.bind(_sweep, size * pieces, size, pieces, smallest, square, square, Late(2, pivots.dtype))
+    for step in range(size):
+        sweep((before, after, pivots[step:]))
+        before, after = after, before
+    device.run(_unscale_entry, after.size, before, diagonal, after)
+    return after
 
 
-def _inverse(matrix: NDArray[np.float64], smallest_pivot: float) -> NDArray[np.float64]:
-    """On the independent unknowns that a pivoted Cholesky factorisation finds, and zero on the rest."""
-    from scipy.linalg import lapack
+@jitable
+def _offer(pivots: Array, step: int, value: float, index: int) -> None:
+    atomic_max(pivots, step, int64(min(value, 1.5) * 2.0**51) << _INDEX_BITS | index)
 
-    inverse, diagonal = np.zeros_like(matrix), matrix.diagonal()
-    live = np.flatnonzero(diagonal > 1e-50 * np.abs(diagonal).max(initial=0))
-    if len(live):
-        scale = diagonal[live] ** -0.5
-        scaled = matrix[np.ix_(live, live)] * scale * scale[:, None]
-        factor, pivots, rank, _ = lapack.dpstrf(scaled, tol=smallest_pivot)
-        upper, kept = np.triu(lapack.dpotri(factor[:rank, :rank])[0]), pivots[:rank] - 1
-        inverse[np.ix_(live[kept], live[kept])] = (upper + np.triu(upper, 1).T) * scale[kept] * scale[kept, None]
-    return inverse
+
+@jitable
+def _scale(diagonal: Array, index: int) -> float:
+    return diagonal[index] ** -0.5 if diagonal[index] > 1e-100 else 0.0
+
+
+@ForEach
+def _scale_row(
+    row: int, pattern: Pattern, values: Array, width: int, diagonal: Array, dense: Array, pivots: Array
+) -> None:
+    node, scale = row // width, _scale(diagonal, row)
+    for block in range(pattern.starts[node], pattern.starts[node + 1]):
+        for component in range(width):
+            column = int64(pattern.columns[block]) * width + component
+            value = values[(block * width + row % width) * width + component]
+            dense[row * diagonal.size + column] = value * scale * _scale(diagonal, column)
+    if scale:
+        _offer(pivots, 0, 1.0, row)
+
+
+@ForEach
+def _sweep(item: int, size: int, pieces: int, smallest: float, before: Array, after: Array, pivots: Array) -> None:
+    """Turns the pivot's row and column into those of minus the inverse, whose diagonal is then at most -1."""
+    (row, piece), pivot = divide(item, pieces), pivots[0] & (1 << _INDEX_BITS) - 1
+    first, stop, mine, theirs = piece * size // pieces, (piece + 1) * size // pieces, row * size, pivot * size
+    inverse, link = 1 / before[theirs + pivot] if pivots[0] else 0.0, before[theirs + row]
+    for column in range(first, stop):  # the order of the products keeps the result symmetric
+        after[np.uint64(mine + column)] = (
+            before[np.uint64(mine + column)] - link * before[np.uint64(theirs + column)] * inverse
+        )
+    if pivots[0] and row == pivot:
+        for column in range(first, stop):
+            after[mine + column] = before[mine + column] * inverse
+    if pivots[0] and first <= pivot < stop:
+        after[mine + pivot] = -inverse if row == pivot else link * inverse
+    if first <= row < stop and after[mine + row] > smallest:
+        _offer(pivots, 1, after[mine + row], row)
+
+
+@ForEach
+def _unscale_entry(entry: int, swept: Array, diagonal: Array, inverse: Array) -> None:
+    row, column = divide(entry, diagonal.size)
+    is_kept = max(swept[row * (diagonal.size + 1)], swept[column * (diagonal.size + 1)]) < -0.5
+    inverse[entry] = -swept[entry] * (_scale(diagonal, row) * _scale(diagonal, column)) if is_kept else 0.0
 
 
 @ForEach

@@ -9,11 +9,11 @@ from numba_fem.linalg.multigrid.lattice import Axes, Lattice, Triple, position, 
 from numba_fem.linalg.sparse import Pattern
 from numba_fem.runtime.access import load, store
 from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, int64, jitable
+from numba_fem.runtime.jit import Array, divide, int64, jitable
 from numba_fem.runtime.kernel import ForEach
 from numba_fem.runtime.vec import unit
 
-_ABREAST = 32  # consecutive items take the same neighbour of this many nodes, so that a warp's loops have one length
+ABREAST = 32  # consecutive items take the same neighbour of this many nodes, so that a warp's loops have one length
 
 
 def blocks_before(lattice: Lattice, layer: int) -> int:
@@ -32,13 +32,15 @@ def stencil_pattern(device: Device, lattice: Lattice) -> Pattern:
 def block_items(lattice: Lattice, layers: tuple[int, int]) -> tuple[int, tuple[int, int]]:
     """For a kernel that calls `link_of`: its count of items, and the range of the nodes in these layers."""
     first, stop = (layer * lattice.shape[0] * lattice.shape[1] for layer in layers)
-    return -(-(stop - first) // _ABREAST) * _ABREAST * 27, (first, stop)
+    return -(-(stop - first) // ABREAST) * ABREAST * 27, (first, stop)
 
 
 @jitable
-def link_of(item: int, nodes: tuple[int, int], shape: Triple) -> tuple[bool, Triple, Triple]:
-    """Whether the item stands for a block, and the positions of its row and its column."""
-    node, neighbour = nodes[0] + item // (27 * _ABREAST) * _ABREAST + item % _ABREAST, item // _ABREAST % 27
+def link_of(item: int, nodes: tuple[int, int], shape: Triple, abreast: int) -> tuple[bool, Triple, Triple]:
+    """Whether the item stands for a block, and the positions of its row and its column. `abreast` divides `ABREAST`."""
+    group, member = divide(item, abreast)
+    group, neighbour = divide(group, 27)
+    node = nodes[0] + group * abreast + member
     exists, row, column = _link(node, neighbour, shape)
     return exists and node < nodes[1], row, column
 
@@ -110,7 +112,7 @@ def _coarse_block(width: int) -> ForEach:
     def coarse_block(item: int, nodes: tuple[int, int], axes: Axes, window: tuple[Array, int], out: Array) -> None:
         (x, y, z), (values, first_block) = axes, window
         shape, fine = (x.kept.size, y.kept.size, z.kept.size), (x.below.size, y.below.size, z.below.size)
-        exists, row, column = link_of(item, nodes, shape)
+        exists, row, column = link_of(item, nodes, shape, ABREAST)
         if not exists:
             return
         sums = unit(0.0, entries, 0)
