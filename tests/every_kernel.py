@@ -16,6 +16,7 @@ import pytest
 import numba_fem as fem
 from numba_fem.analysis import system
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
+from numba_fem.linalg.sparse_products import multiplied, product_layout
 from numba_fem.runtime import get_device, strided
 from samples import (
     PHYSICS,
@@ -78,6 +79,16 @@ def check_block_product(device, height, width):
     assert_close(device.download(out), before + matrix.to_scipy() @ x, 1e-5)
 
 
+def check_matrix_product(device):
+    rng, pattern = np.random.default_rng(0), Pattern(np.array([0, 2, 2, 4]), np.array([0, 2, 1, 2], np.uint32))
+    left, right = (
+        BlockMatrix(device, Pattern(*map(device.upload, pattern)), device.upload(rng.random(12 * width)), 3, width, 3)
+        for width in (3, 6)
+    )
+    product = multiplied(left, right, product_layout(device, left.pattern, right.pattern))
+    assert_close(product.to_scipy().toarray(), (left.to_scipy() @ right.to_scipy()).toarray())
+
+
 def check_strided_copies(device):
     layout = (5, 2, -4, 2)
     span, flat = device.upload(np.arange(8.0)), device.empty(4, np.float64)
@@ -108,6 +119,7 @@ def checks(device):
     yield partial(check_solve, device, "float64")
     yield partial(check_solve, device, "float32")
     yield partial(check_strided_copies, device)
+    yield partial(check_matrix_product, device)
     for height, width in (3, 6), (6, 3), (6, 6):
         yield partial(check_block_product, device, height, width)
 
@@ -119,7 +131,10 @@ def multigrid_checks(device):
 
 if __name__ == "__main__":
     chosen = Simulator() if sys.argv[1] == "simulator" else get_device(sys.argv[1])
-    for check in [*checks(chosen), *multigrid_checks(chosen)]:
+    for check in checks(chosen):
+        check()
+    chosen.takes_cpu_forms = True
+    for check in multigrid_checks(chosen):
         check()
     if isinstance(chosen, Simulator):
         assert {name_of(kernel) for kernel in chosen.kernels} == gpu_kernel_names()

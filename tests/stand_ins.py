@@ -18,6 +18,7 @@ CPU_ONLY = {
     "locality._morton_key",
     "validity._survey_chunk",
     "sparse.row_product",
+    "sparse_products.row_of_product",
     "general_cpu._colour_groups",
     "general_cpu.group_product",
     "rows.fill_node",
@@ -34,9 +35,10 @@ def name_of(kernel):
 class StandIn(Cpu):
     def __init__(self):
         self.kernels = set()
+        self.takes_cpu_forms = False  # then every kernel can run, and quickly, as a whole multigrid set-up needs
 
     def pick(self, cpu, gpu):
-        return cpu if isinstance(gpu, int) else gpu  # a number is a batch size, and these devices are slow
+        return cpu if self.takes_cpu_forms or isinstance(gpu, int) else gpu  # a number is a batch size
 
     def empty(self, size, dtype):
         """Poisoned, so that an entry that no kernel writes shows."""
@@ -65,15 +67,21 @@ class Simulator(StandIn):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
     def bind(self, kernel, count, *args, shared_bytes=0):
+        if name_of(kernel) in CPU_ONLY:
+            return super().bind(kernel, count, *args)
         early = tuple(arg for arg in args if not isinstance(arg, Late))
         # A Python thread stands for each GPU thread, so small blocks are used where the kernel allows.
         threads = kernel.bounds[0] if isinstance(kernel, Blocks) else 8
 
         def launch(late=()):
+            self.kernels.add(kernel)
+            if self.takes_cpu_forms:  # starting the threads would take a hundred times as long as their work
+                for item in range(count):
+                    kernel.source(item, *early, *late)
+                return
             blocks, arguments = kernel.configure(count, early + late)
             if not isinstance(kernel, Blocks):
                 blocks = -(-count // threads)
-            self.kernels.add(kernel)
             kernel.on_gpu[blocks, threads, 0, shared_bytes](*arguments)
 
         return launch
@@ -88,10 +96,6 @@ class Compiler(StandIn):
         super().__init__()
         self.capability = capability
         self.ptx = {}
-        self.takes_cpu_forms = False  # then every kernel runs, as multigrid's set-up needs
-
-    def pick(self, cpu, gpu):
-        return cpu if self.takes_cpu_forms else super().pick(cpu, gpu)
 
     def bind(self, kernel, count, *args, shared_bytes=0):
         key = kernel, tuple(numba_type(kinds_of(arg)) for arg in kernel.configure(count, args)[1])

@@ -26,9 +26,9 @@ def solve(
     """Solves K u = f by multigrid-preconditioned CG on the device or, for a small model, directly.
 
     A result meets `rtol` on the residual recomputed in float64, or says that it is at rounding level; anything else is
-    a `ConvergenceError`. `preconditioner` is "auto", "multigrid", "jacobi" or "direct". `dtype` is the precision of
-    CG; the result is float64 all the same. `progress` shows a long solve on stderr: by default, if that is a terminal
-    or Jupyter.
+    a `ConvergenceError`. `preconditioner` is "auto", "multigrid" (or, to pin its kind, "geometric" or "algebraic"),
+    "jacobi" or "direct". `dtype` is the precision of CG; the result is float64 all the same. `progress` shows a long
+    solve on stderr: by default, if that is a terminal or Jupyter.
 
     >>> from numba_fem import Elastic, Fixed, Traction, box
     >>> bar = box((4, 1, 1), size=(2, 1, 1))

@@ -3,15 +3,16 @@
 import numbers
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numba_fem.analysis import problem
+from numba_fem.analysis import method, problem
 from numba_fem.analysis.conditions import Entries
 from numba_fem.analysis.free_motion import require_held
 from numba_fem.analysis.result import Result
-from numba_fem.analysis.system import DOUBLE, Setting, System, choose_method
+from numba_fem.analysis.system import DOUBLE, Setting, System
 from numba_fem.assembly.moduli import flat_moduli
 from numba_fem.assembly.operators import require_model
 from numba_fem.elements.materials import ElementMatrix, Material
@@ -25,7 +26,6 @@ from numba_fem.runtime.interop import float_type
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.progress import Progress
 
-_PRECONDITIONERS = "auto", "multigrid", "jacobi", "direct"
 _DRIFT = 100  # the most by which moduli may change against each other before the aggregates are chosen again
 
 
@@ -55,11 +55,8 @@ class Solver:
     ) -> None:
         started = time.perf_counter()
         require_model(mesh, material)
-        if not (isinstance(preconditioner, str) and preconditioner in _PRECONDITIONERS):
-            raise InputError(
-                f"preconditioner must be one of {', '.join(map(repr, _PRECONDITIONERS))}, not {preconditioner!r}"
-            )
         on, real, components = get_device(device), float_type(dtype), material.physics.components
+        chosen = method.choose_method(mesh, components, preconditioner)
         holding, loads = problem.split(material, supports)
         if loads:
             raise InputError(f"{loads[0].name} is a load, not a support: pass it to the Solver's solve")
@@ -68,12 +65,12 @@ class Solver:
         self._mesh, self._material, self._planned_for, self._progress = mesh, material, material, progress
         self._lock, self._setup_seconds = threading.RLock(), 0.0
         self._built: System | None = None
+        self._may_switch = chosen == method.GEOMETRIC and preconditioner != "geometric"
         with self._setting_up():
             self._supports = problem.prescribed(mesh, holding, components)
             if not isinstance(material, ElementMatrix):  # whose free motions are unknown
                 require_held(mesh, on, self._supports.indices, components)
-            method = choose_method(mesh, components, preconditioner)
-            self._setting = Setting(mesh, self._supports.indices, on, method, real)
+            self._setting = Setting(mesh, self._supports.indices, on, chosen, real)
             self._system()
         self._setup_seconds = time.perf_counter() - started
 
@@ -117,7 +114,9 @@ class Solver:
             forces, history = problem.summed(mesh, loading), list[float]()
             limit = min(int(max_iterations or min(1000 + 10 * mesh.node_count * components, 200_000)), 2**53)
             with Progress(self._progress, "numba-fem: solving") as progress:
-                u, solved = self._solved(values, forces, float(rtol), limit, history, progress)
+                while not (found := self._solved(values, forces, float(rtol), limit, history, progress)):
+                    self._switch_to_algebraic()
+            u, solved = found
             system, ended = self._system(), time.perf_counter()
             solution, reactions = system.by_node(device.download(u)), device.download(solved.reaction)
             setup, self._setup_seconds = self._setup_seconds, 0.0
@@ -127,15 +126,32 @@ class Solver:
 
     def _solved(
         self, values: Floats, forces: Entries, rtol: float, limit: int, history: list[float], progress: Progress
-    ) -> tuple[Array, Solved]:
-        def watch(iterations: int, residual: float) -> None:
-            progress.text = f"numba-fem: iteration {iterations:,}, residual {residual:.1e}, aiming for {rtol:.1e}"
+    ) -> tuple[Array, Solved] | None:
+        """None if geometric multigrid is given up."""
+        device, system, least = self._setting.device, self._system(), 1.0
 
-        device, system = self._setting.device, self._system()
+        def watch(iterations: int, residual: float) -> bool:
+            nonlocal least
+            progress.text = f"numba-fem: iteration {iterations:,}, residual {residual:.1e}, aiming for {rtol:.1e}"
+            least = min(least, residual)
+            if not (self._may_switch and method.is_slow(iterations, least, rtol)):
+                return False
+            self._may_switch = False
+            return method.has_room_for_algebraic(self._mesh, system.components, device)
+
         u = device.zeros(system.size, DOUBLE)
         add_at(device, u, system.equations.exact.held, 1, device.upload(values))
         loads = device.upload(system.indices(forces.indices)), device.upload(forces.values)
-        return u, Refinement(system.equations, loads, u, history).run(rtol, limit, watch)
+        solved = Refinement(system.equations, loads, u, history).run(rtol, limit, watch)
+        return solved and (u, solved)
+
+    def _switch_to_algebraic(self) -> None:
+        geometric, self._built = self._setting, None
+        self._setting = replace(geometric, method=method.ALGEBRAIC, plans=[])
+        try:
+            self._system()
+        except InputError:  # it did not fit after all
+            self._setting = geometric
 
     def _system(self) -> System:
         """Built when it is missing, so an interrupted update leaves the Solver usable."""

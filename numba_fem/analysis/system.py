@@ -1,4 +1,4 @@
-"""Choosing a method for a model, and building its operators and its preconditioner."""
+"""Building a model's operators and its preconditioner."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numba_fem.analysis.method import ALGEBRAIC, DIRECT, GEOMETRIC, JACOBI, lattice_of
 from numba_fem.assembly import voxel_entries
 from numba_fem.assembly.moduli import flat_moduli
 from numba_fem.assembly.operators import Voxel, matrix_free, matrix_free_bytes, stored_matrix
@@ -18,35 +19,17 @@ from numba_fem.linalg.multigrid.algebraic import Plan, algebraic_levels
 from numba_fem.linalg.multigrid.coarsest import DenseInverse, dense_limit
 from numba_fem.linalg.multigrid.cycle import Cycle, Level
 from numba_fem.linalg.multigrid.geometric import geometric_levels
-from numba_fem.linalg.multigrid.lattice import Lattice
 from numba_fem.linalg.operator import Operator
 from numba_fem.linalg.refinement import Equations, Inner
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import VectorSpace, copying
-from numba_fem.mesh.grid import Grid, Ints
+from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device import Device
 
-DIRECT, JACOBI, GEOMETRIC, ALGEBRAIC = "direct", "Jacobi", "geometric multigrid", "algebraic multigrid"
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
-_MOST_FOR_DIRECT = 5000  # unknowns
-_LEAST_FILLED = 0.05  # of its box; an emptier image takes less time and memory as a plain mesh
-
-
-def choose_method(mesh: Mesh, components: int, preconditioner: str) -> str:
-    if preconditioner == "direct" or (preconditioner == "auto" and mesh.node_count * components <= _MOST_FOR_DIRECT):
-        return DIRECT
-    if preconditioner == "jacobi":
-        return JACOBI
-    box = mesh.filling.box if mesh.filling else mesh
-    fits_a_grid = box.grid and mesh.cell_count >= _LEAST_FILLED * box.cell_count and box.node_count < 2**31
-    return GEOMETRIC if fits_a_grid and box.grid and _lattice(box.grid).kept_planes() else ALGEBRAIC
-
-
-def _lattice(grid: Grid) -> Lattice:
-    steps = grid.spacing / grid.spacing.min()
-    return Lattice(tuple(step * np.arange(count) for step, count in zip(steps, grid.node_shape, strict=True)))
+_MOST_CONTRAST_FOR_SINGLE = 1e10  # beyond it, a float32 cycle loses the soft cells in the rounding of the stiff ones
 
 
 @dataclass
@@ -58,7 +41,6 @@ class Setting:
     device: Device
     method: str
     dtype: np.dtype[Any]  # of CG
-    cycle_dtype: np.dtype[Any] = SINGLE
     plans: list[Plan] = field(default_factory=list)
 
 
@@ -70,13 +52,17 @@ class System:
         self._filling = setting.mesh.filling if setting.method == GEOMETRIC else None
         self._mesh = mesh = self._filling.box if self._filling else setting.mesh
         self.size = mesh.node_count * self.components
-        modulus, ratio = map(self._on_all_cells, flat_moduli(setting.mesh, material))
+        modulus, ratio = flat_moduli(setting.mesh, material)
+        largest = float(np.abs(modulus).max())
+        least = np.min(modulus, where=modulus > 0, initial=largest)
+        self._cycle_dtype = SINGLE if largest <= _MOST_CONTRAST_FOR_SINGLE * least else DOUBLE
+        modulus, ratio = self._on_all_cells(modulus), self._on_all_cells(ratio)
         true = Derived(material, modulus, ratio)
         self._device.require(self._bytes_needed(true), f"solving for {self.size:,} unknowns by {setting.method}")
         self._held = self._device.upload(self.indices(setting.held))
         exact = Constrained(matrix_free(mesh, true, device=self._device), self._held)
         # The preconditioner sees a matrix of size about 1, so that neither units nor the range of float32 matter.
-        self._scale = float(np.abs(modulus).max() * material.cell_scaling(mesh.length_unit).factor) or 1.0
+        self._scale = float(largest * material.cell_scaling(mesh.length_unit).factor) or 1.0
         self._scaled = Derived(material, modulus / self._scale, ratio)
         inner, jacobi = self._direct() if setting.method == DIRECT else self._iterative(exact, true)
         self.equations = Equations(exact, inner, jacobi.inverse, self._scale)
@@ -103,7 +89,7 @@ class System:
         """A little under the peak, so that nothing that fits is refused."""
         setting, width = self._setting, self.components
         vectors = 8 + ConjugateGradients.VECTORS * setting.dtype.itemsize + 16 * (setting.dtype == SINGLE)
-        real = setting.cycle_dtype.itemsize
+        real = self._cycle_dtype.itemsize
         an_unknown = {
             DIRECT: 27 * 8 * width,
             JACOBI: vectors + setting.dtype.itemsize,
@@ -126,9 +112,9 @@ class System:
             self.description, self.levels = f"Jacobi-CG in {dtype}", []
         else:
             levels, last = self._geometric(exact.whole) if setting.method == GEOMETRIC else self._algebraic()
-            cycle, jacobi = Cycle(device, levels, last, setting.cycle_dtype, dtype), levels[0].smoother.jacobi
+            cycle, jacobi = Cycle(device, levels, last, self._cycle_dtype, dtype), levels[0].smoother.jacobi
             precondition, self.levels = cycle.apply, cycle.table()
-            self.description = f"CG in {dtype} with {setting.method} ({len(self.levels)} levels, {setting.cycle_dtype})"
+            self.description = f"CG in {dtype} with {setting.method} ({len(self.levels)} levels, {self._cycle_dtype})"
         if dtype != DOUBLE:
             exact = Constrained(matrix_free(self._mesh, true, device=device, dtype=dtype), self._held)
         batch = device.pick(cpu=1, gpu=16 if setting.method == JACOBI else 1)
@@ -136,19 +122,19 @@ class System:
 
     def _geometric(self, exact: Operator) -> tuple[list[Level], DenseInverse]:
         assert isinstance(exact, Voxel) and self._mesh.grid
-        operator, cells = self._scaled_operator(self._setting.cycle_dtype), exact.cells()
+        operator, cells = self._scaled_operator(self._cycle_dtype), exact.cells()
         cells = cells._replace(element=cells.element / self._scale)
         second_level = partial(voxel_entries.coarse_rows, self._device, cells, self._held)
-        first_level = operator.program, self._jacobi(operator), _lattice(self._mesh.grid)
+        first_level = operator.program, self._jacobi(operator), lattice_of(self._mesh.grid)
         return geometric_levels(*first_level, second_level, dense_limit(self.size), self._setting.plans)
 
     def _algebraic(self) -> tuple[list[Level], DenseInverse]:
-        setting, mesh = self._setting, self._mesh
-        operator = self._scaled_operator(setting.cycle_dtype).program
+        mesh, dtype = self._mesh, self._cycle_dtype
+        operator = self._scaled_operator(dtype).program
         points = self._device.empty(3 * mesh.node_count, DOUBLE)
         copying(self._device, mesh.points_on(self._device), points, 1 / mesh.length_unit)()
         limit = dense_limit(self.size)
-        return algebraic_levels(self._eliminated_matrix(), points, setting.cycle_dtype, limit, setting.plans, operator)
+        return algebraic_levels(self._eliminated_matrix(), points, dtype, limit, self._setting.plans, operator)
 
     def _scaled_operator(self, dtype: np.dtype[Any]) -> Operator:
         return matrix_free(self._mesh, self._scaled, device=self._device, dtype=dtype)

@@ -19,11 +19,11 @@ class Outcome(NamedTuple):
     steps: NDArray[np.float64]  # a row an iteration: the norm of the residual after it, its alpha and its beta
 
 
-Watcher = Callable[[int, float], None]  # takes the iterations so far and the norm of the residual
+Watcher = Callable[[int, float], bool]  # from the iterations so far and the norm of the residual: whether to give up
 
 # The entries of the state array. The steps since the host last looked follow them.
 _RZ, _NEXT_RZ, _PQ, _RR, _ALPHA, _MINUS_ALPHA, _BETA, _TARGET, _LIMIT, _COUNT, _STATUS, _STEPS = range(12)
-RUNNING, REACHED_TARGET, REACHED_LIMIT, BROKE_DOWN = range(4)
+RUNNING, REACHED_TARGET, REACHED_LIMIT, BROKE_DOWN, GIVEN_UP = range(5)
 
 _DIVERGED = 1e12
 
@@ -79,10 +79,11 @@ class ConjugateGradients:
                 self._iterate()
             state = device.download(self._state)
             steps += state[_STEPS:].reshape(-1, 3)[: int(state[_COUNT]) - len(steps)].tolist()
-            if state[_STATUS] != RUNNING:
-                return Outcome(x, int(state[_STATUS]), np.reshape(steps, (-1, 3)))
-            if watch:
-                watch(len(steps), steps[-1][0])
+            status = int(state[_STATUS])
+            if status == RUNNING and watch and watch(len(steps), steps[-1][0]):
+                status = GIVEN_UP
+            if status != RUNNING:
+                return Outcome(x, status, np.reshape(steps, (-1, 3)))
 
 
 @ForEach

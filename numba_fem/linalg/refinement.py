@@ -62,7 +62,8 @@ class Refinement:
         self._space = space = VectorSpace(whole.device, u.size, whole.dtype)
         self._residual, self._work = inner.spare if inner.dtype == space.dtype else (space.empty(), space.empty())
 
-    def run(self, rtol: float, limit: int, watch: cg.Watcher) -> Solved:
+    def run(self, rtol: float, limit: int, watch: cg.Watcher) -> Solved | None:
+        """None if `watch` gives up."""
         space, inner, history = self._space, self._equations.inner, self._history
         reaction, first, _ = self._recompute()
         if first == 0:
@@ -72,6 +73,8 @@ class Refinement:
         while True:
             target = max(min(0.9 * shortfall, 1e-3 if fruitless else 0.25), inner.attainable)
             status, change = self._correct(relative, first, target, limit, watch)
+            if status == cg.GIVEN_UP:
+                return None
             reaction, norm, carried = self._recompute()
             relative, size = norm / first, space.norm(self._u) or math.nan
             if math.isnan(history[-1] if history else 0):

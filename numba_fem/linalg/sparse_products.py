@@ -79,10 +79,32 @@ def _list_columns(row: int, left: Pattern, right: Pattern, layout: Layout) -> No
 
 def multiplied(left: BlockMatrix, right: BlockMatrix, layout: Layout) -> BlockMatrix:
     """In float64."""
-    device, kernel = left.device, _block_of_product(left.height, left.width, right.width)
+    device, factors = left.device, (left.pattern, left.values, right.pattern, right.values)
+    kernel, items = device.pick(cpu=(_row_of_product, left.rows), gpu=(_block_of_product, layout.rows.size))
     values = device.empty(layout.rows.size * left.height * right.width, np.float64)
-    device.run(kernel, layout.rows.size, left.pattern, left.values, right.pattern, right.values, layout, values)
+    device.run(kernel(left.height, left.width, right.width), items, *factors, layout, values)
     return BlockMatrix(device, layout.pattern, values, left.height, right.width, right.columns)
+
+
+@cache
+def _row_of_product(height: int, inner: int, width: int) -> ForEach:
+    left_entries, right_entries, entries = height * inner, inner * width, height * width
+
+    def row_of_product(
+        row: int, left: Pattern, left_values: Array, right: Pattern, right_values: Array, layout: Layout, out: Array
+    ) -> None:
+        starts, columns = layout.pattern
+        start, stop = starts[row], starts[row + 1]
+        for block in range(start, stop):
+            store(out, block, unit(0.0, entries, 0))
+        for first in range(left.starts[row], left.starts[row + 1]):
+            middle, factor = load(left.columns, first, 1)[0], load(left_values, first, left_entries)
+            for second in range(load(right.starts, middle, 1)[0], load(right.starts, middle + 1, 1)[0]):
+                block = find(columns, start, stop, load(right.columns, second, 1)[0])
+                term = product(factor, load(right_values, second, right_entries), inner)
+                store(out, block, load(out, block, entries) + term)
+
+    return ForEach(row_of_product)
 
 
 @cache

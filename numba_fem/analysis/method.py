@@ -1,0 +1,54 @@
+"""Which method solves a model."""
+
+import numpy as np
+
+from numba_fem.linalg.multigrid.lattice import Lattice
+from numba_fem.mesh.grid import Grid
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+
+DIRECT, JACOBI, GEOMETRIC, ALGEBRAIC = "direct", "Jacobi", "geometric multigrid", "algebraic multigrid"
+
+_NAMED = {"geometric": GEOMETRIC, "algebraic": ALGEBRAIC, "jacobi": JACOBI, "direct": DIRECT}
+_CHOICES = "auto", "multigrid", *_NAMED
+_MOST_FOR_DIRECT = 5000  # unknowns
+_LEAST_FILLED = 0.05  # of its box; an emptier image takes less time and memory as a plain mesh
+
+# Geometric multigrid cannot see pores or stiff grains that are smaller than its coarse cells. Starting again with the
+# algebraic one costs about 300 of its iterations.
+_FIRST_JUDGED, _MOST_FORESEEN = 100, 400
+_ALGEBRAIC_BYTES = {1: 1500, 2: 1500, 3: 1700}  # an unknown, by the components
+
+
+def choose_method(mesh: Mesh, components: int, preconditioner: str) -> str:
+    if not (isinstance(preconditioner, str) and preconditioner in _CHOICES):
+        raise InputError(f"preconditioner must be one of {', '.join(map(repr, _CHOICES))}, not {preconditioner!r}")
+    if preconditioner == "auto" and mesh.node_count * components <= _MOST_FOR_DIRECT:
+        return DIRECT
+    box = mesh.filling.box if mesh.filling else mesh
+    is_grid = box.grid is not None and box.node_count < 2**31
+    if preconditioner == "geometric" and not is_grid:
+        raise InputError(
+            "preconditioner='geometric' needs a uniform grid of fewer than 2^31 nodes, as box and voxels make: "
+            "use 'multigrid'"
+        )
+    is_filled = mesh.cell_count >= _LEAST_FILLED * box.cell_count
+    method = _NAMED.get(preconditioner, GEOMETRIC if is_grid and is_filled else ALGEBRAIC)
+    # The algebraic levels continue any lattice that is too flat to coarsen, the first one too.
+    return ALGEBRAIC if method == GEOMETRIC and box.grid and not lattice_of(box.grid).kept_planes() else method
+
+
+def lattice_of(grid: Grid) -> Lattice:
+    steps = grid.spacing / grid.spacing.min()
+    return Lattice(tuple(step * np.arange(count) for step, count in zip(steps, grid.node_shape, strict=True)))
+
+
+def is_slow(iterations: int, least_residual: float, rtol: float) -> bool:
+    """Whether, at the pace so far, algebraic multigrid would still finish before the geometric one."""
+    return iterations >= _FIRST_JUDGED and least_residual > rtol ** (iterations / _MOST_FORESEEN)
+
+
+def has_room_for_algebraic(mesh: Mesh, components: int, device: Device) -> bool:
+    """It takes ten times the memory, and was not asked for, so half of what is free stays free."""
+    return 2 * _ALGEBRAIC_BYTES[components] * components * mesh.node_count < device.memory()[0]
