@@ -64,7 +64,7 @@ def check_multigrid(device, mesh):
     )
     histories = []
     for on in "cpu", device:
-        with patch.object(system, "dense_limit", lambda _: 5), pytest.raises(fem.ConvergenceError) as stopped:
+        with patch.object(system, "dense_limit", lambda _: 6), pytest.raises(fem.ConvergenceError) as stopped:
             fem.solve(copy(mesh), material, conditions, preconditioner="multigrid", max_iterations=1, device=on)
         histories.append(stopped.value.history)
     assert_close(*histories, 1e-3)
@@ -137,5 +137,5 @@ if __name__ == "__main__":
     for check in multigrid_checks(chosen):
         check()
     if isinstance(chosen, Simulator):
-        assert {name_of(kernel) for kernel in chosen.kernels} == gpu_kernel_names()
+        assert not (untested := {name_of(kernel) for kernel in chosen.kernels} ^ gpu_kernel_names()), untested
     print("every kernel gave the right answer")

@@ -25,7 +25,7 @@ from numba_fem.runtime.vec import unit, vec
 RIGID_MOTIONS = 6
 
 # Nodes in a row cannot tell a rotation about it, so a diagonal block may be singular. It is stiffened by this share.
-_STIFFENING = {4: 1e-5, 8: 1e-11}  # by the size of a real
+_STIFFENING = 1e-5
 
 
 def modes_of(width: int) -> int:
@@ -38,20 +38,20 @@ def jacobi_for(matrix: BlockMatrix, dtype: np.dtype[Any]) -> Jacobi:
     device = matrix.device
     if matrix.width != RIGID_MOTIONS:
         return Jacobi.from_diagonal(device, matrix.diagonal(), dtype)
-    inverse, share = device.empty(matrix.rows * RIGID_MOTIONS**2, dtype), np.float64(_STIFFENING[dtype.itemsize])
-    device.run(_invert_block, matrix.rows, matrix.pattern, matrix.values, share, inverse)
+    inverse = device.empty(matrix.rows * RIGID_MOTIONS**2, dtype)
+    device.run(_invert_block, matrix.rows, matrix.pattern, matrix.values, inverse)
     return Jacobi(device, inverse, RIGID_MOTIONS)
 
 
 @ForEach
-def _invert_block(row: int, pattern: Pattern, values: Array, share: float, inverse: Array) -> None:
+def _invert_block(row: int, pattern: Pattern, values: Array, inverse: Array) -> None:
     """Gauss-Jordan elimination in place."""
     first, a = 36 * find(pattern.columns, pattern.starts[row], pattern.starts[row + 1], row), scratch(36, values)
     for entry in range(36):
         a[entry] = values[first + entry]
     floor = 1e-6 * (a[0] + a[7] + a[14])
     for k in range(6):
-        a[7 * k] += share * (a[7 * k] + floor)
+        a[7 * k] += _STIFFENING * (a[7 * k] + floor)
     for k in range(6):
         factor = 1 / a[7 * k] if a[7 * k] > 0 else 0.0
         a[7 * k] = 1

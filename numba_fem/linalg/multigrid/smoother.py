@@ -11,7 +11,6 @@ from numba_fem.runtime.device import Launch, Program
 from numba_fem.runtime.jit import Array, scrambled
 from numba_fem.runtime.kernel import ForEach
 
-_LANCZOS_STEPS = 12
 _MARGIN = 1.1  # Lanczos estimates the largest eigenvalue from below, and a smoother diverges beyond its range
 _RANGE = 10  # the largest eigenvalue that is damped, over the smallest
 
@@ -42,12 +41,12 @@ class Smoother:
 
 def _largest_eigenvalue(operator: Program, jacobi: Jacobi) -> float:
     """Of the Jacobi-scaled operator, from the Lanczos matrix that CG's coefficients spell out."""
-    device = jacobi.device
-    lanczos = ConjugateGradients(VectorSpace(device, jacobi.size, jacobi.dtype), operator, jacobi.apply, _LANCZOS_STEPS)
+    device, count = jacobi.device, max(12, 7 + int(math.log10(jacobi.size)))  # one stiff cell must show among all
+    lanczos = ConjugateGradients(VectorSpace(device, jacobi.size, jacobi.dtype), operator, jacobi.apply, count)
     b, noise = lanczos.spare
     device.run(_scaled_noise, jacobi.size, jacobi.inverse, jacobi.width, noise)
     operator(noise, b)
-    steps = lanczos.solve(b, jacobi.size**-0.5, 0, _LANCZOS_STEPS).steps
+    steps = lanczos.solve(b, jacobi.size**-0.5, 0, count).steps
     # Once the residual is rounding noise, the coefficients are too. r'z falls by beta at each step.
     _, alpha, beta = steps[np.minimum.accumulate(np.cumprod([1, *steps[1:, 2]])[: len(steps)]) > 1e-8].T
     if not (len(alpha) and np.isfinite(alpha).all()):  # the matrix is zero or indefinite, and CG will say so
