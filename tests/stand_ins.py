@@ -70,8 +70,6 @@ class Simulator(StandIn):
         if name_of(kernel) in CPU_ONLY:
             return super().bind(kernel, count, *args)
         early = tuple(arg for arg in args if not isinstance(arg, Late))
-        # A Python thread stands for each GPU thread, so small blocks are used where the kernel allows.
-        threads = kernel.bounds[0] if isinstance(kernel, Blocks) else 8
 
         def launch(late=()):
             self.kernels.add(kernel)
@@ -79,9 +77,8 @@ class Simulator(StandIn):
                 for item in range(count):
                     kernel.source(item, *early, *late)
                 return
-            blocks, arguments = kernel.configure(count, early + late)
-            if not isinstance(kernel, Blocks):
-                blocks = -(-count // threads)
+            # A Python thread stands for each GPU thread, so a ForEach gets blocks of at most 8.
+            blocks, threads, arguments = kernel.configure(count, early + late, count // 28 + 1)
             kernel.on_gpu[blocks, threads, 0, shared_bytes](*arguments)
 
         return launch
@@ -98,7 +95,7 @@ class Compiler(StandIn):
         self.ptx = {}
 
     def bind(self, kernel, count, *args, shared_bytes=0):
-        key = kernel, tuple(numba_type(kinds_of(arg)) for arg in kernel.configure(count, args)[1])
+        key = kernel, tuple(numba_type(kinds_of(arg)) for arg in kernel.configure(count, args).args)
         if key not in self.ptx and name_of(kernel) not in CPU_ONLY:
             self.ptx[key] = toolchain.to_ptx(kernel.on_gpu.py_func, key[1], self.capability, kernel.bounds)
             self.kernels.add(kernel)

@@ -44,9 +44,18 @@ def lattice_of(grid: Grid) -> Lattice:
     return Lattice(tuple(step * np.arange(count) for step, count in zip(steps, grid.node_shape, strict=True)))
 
 
-def is_slow(iterations: int, least_residual: float, rtol: float) -> bool:
-    """Whether, at the pace so far, algebraic multigrid would still finish before the geometric one."""
-    return iterations >= _FIRST_JUDGED and least_residual > rtol ** (iterations / _MOST_FORESEEN)
+class Pace:
+    """Follows the residual from its peak: in bending it rises a thousandfold before it falls."""
+
+    def __init__(self, rtol: float) -> None:
+        self._rtol, self._peak, self._least = rtol, 1.0, 1.0
+
+    def is_slow(self, iterations: int, residual: float) -> bool:
+        """Whether algebraic multigrid, started now, is likely to finish before the geometric one."""
+        self._least = residual if residual > self._peak else min(self._least, residual)
+        self._peak = max(self._peak, residual)
+        on_time = self._peak * (self._rtol / self._peak) ** (iterations / _MOST_FORESEEN)
+        return iterations >= _FIRST_JUDGED and self._least > on_time
 
 
 def has_room_for_algebraic(mesh: Mesh, components: int, device: Device) -> bool:

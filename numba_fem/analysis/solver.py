@@ -128,13 +128,11 @@ class Solver:
         self, values: Floats, forces: Entries, rtol: float, limit: int, history: list[float], progress: Progress
     ) -> tuple[Array, Solved] | None:
         """None if geometric multigrid is given up."""
-        device, system, least = self._setting.device, self._system(), 1.0
+        device, system, pace = self._setting.device, self._system(), method.Pace(rtol)
 
         def watch(iterations: int, residual: float) -> bool:
-            nonlocal least
             progress.text = f"numba-fem: iteration {iterations:,}, residual {residual:.1e}, aiming for {rtol:.1e}"
-            least = min(least, residual)
-            if not (self._may_switch and method.is_slow(iterations, least, rtol)):
+            if not (self._may_switch and pace.is_slow(iterations, residual)):
                 return False
             self._may_switch = False
             return method.has_room_for_algebraic(self._mesh, system.components, device)

@@ -72,11 +72,11 @@ class Gpu(Device):
         return np.ndarray(array.shape, array.dtype, copy, array.pointer - low, array.strides)
 
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
-        blocks, args = kernel.configure(count, args)
+        blocks, threads, args = kernel.configure(count, args, self.multiprocessors)
         key = kernel, tuple(map(kinds_of, args))
         if key not in self._functions:
             self._functions[key] = self._load(kernel, tuple(map(numba_type, key[1])))
-        return GpuLaunch(self.context, self._functions[key], blocks, kernel.bounds[0], shared_bytes, args)
+        return GpuLaunch(self.context, self._functions[key], blocks, threads, shared_bytes, args)
 
     def _load(self, kernel: Kernel, signature: tuple[Any, ...]) -> Any:
         module = kernel.source.__module__

@@ -2,18 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda, from_dtype, types
 
 from numba_fem.runtime.jit import jitable, name_by_closure
 
+_SCHEDULERS = 4  # of a multiprocessor
+
+
+class Configuration(NamedTuple):
+    blocks: int
+    threads: int
+    args: tuple[Any, ...]  # of `on_gpu`
+
 
 class ForEach:
     """Work on independent items: `body(item, *args)` runs under `prange` on the CPU, and a thread an item on a GPU."""
 
-    def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (256,)) -> None:
+    def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (128,)) -> None:
         self.source = jitable(body)
         self.bounds = bounds
 
@@ -25,9 +33,10 @@ class ForEach:
         a_thread_an_item.__qualname__ = body.__qualname__  # the name that profilers show
         self.on_gpu = cuda.jit(a_thread_an_item)
 
-    def configure(self, count: int, args: tuple[Any, ...]) -> tuple[int, tuple[Any, ...]]:
-        """The number of blocks, and the arguments of `on_gpu`."""
-        return -(-count // self.bounds[0]), (count, args)
+    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> Configuration:
+        """A few items are spread thinly, so that those with long loops do not wait for each other in one warp."""
+        threads = min(count // (_SCHEDULERS * multiprocessors) + 1, self.bounds[0])
+        return Configuration(-(-count // threads), threads, (count, args))
 
 
 class Blocks:
@@ -42,8 +51,8 @@ class Blocks:
         self.on_gpu = kernel
         name_by_closure(self.source)
 
-    def configure(self, count: int, args: tuple[Any, ...]) -> tuple[int, tuple[Any, ...]]:
-        return count, args
+    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> Configuration:
+        return Configuration(count, self.bounds[0], args)
 
 
 Kernel = ForEach | Blocks
