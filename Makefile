@@ -18,7 +18,7 @@ lint: $(VENV)/dev$(CUDA).installed
 	$(BIN)/mypy
 
 bench: $(VENV)/dev$(CUDA).installed
-	$(if $(CUDA),$(BIN)/pip install --quiet "cupy-cuda$(CUDA)x[ctk]")
+	$(if $(CUDA),$(BIN)/pip install --quiet "cupy-cuda$(CUDA)x[ctk]" torch-fem==0.14.0)
 	$(BIN)/pytest benchmarks $(ARGS)
 
 $(BIN)/pip:

@@ -9,12 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from targets import table
+import solve_targets
+import targets
 
 RESULTS = Path(__file__).parent / "results"
 RESULTS_FORMAT = 1
 
-_measured = {}  # hardware -> name -> {"seconds": the median, "bytes": the least that the work must move}
+# hardware -> name -> {"seconds": the median, "bytes": the least that the work must move}. A solve has "unknowns",
+# and may have "iterations", "peak_bytes" and "copy_seconds".
+_measured = {}
 
 
 def pytest_addoption(parser):
@@ -23,7 +26,10 @@ def pytest_addoption(parser):
 
 @pytest.fixture
 def measure(benchmark, hardware):
-    """measure(name, work): the median time of one call, out of rounds of `calls` that end with `wait()`."""
+    """measure(name, work): the median time of one call, out of rounds of `calls` that end with `wait()`.
+
+    It returns the figure, which the caller may add to.
+    """
 
     def measure(name, work, *, calls=1, rounds=15, wait=lambda: None, setup=None, warmup=1, nbytes=None):
         def one_round(*args):
@@ -34,14 +40,18 @@ def measure(benchmark, hardware):
         prepare = setup and (lambda: (setup(), {}))
         benchmark.pedantic(one_round, setup=prepare, rounds=rounds, warmup_rounds=warmup)
         figure = {"seconds": float(f"{benchmark.stats.stats.median / calls:.4g}")}
-        _measured.setdefault(hardware, {})[name] = figure | ({"bytes": nbytes} if nbytes else {})
+        figure |= {"bytes": nbytes} if nbytes else {}
+        _measured.setdefault(hardware, {})[name] = figure
+        return figure
 
     return measure
 
 
 def pytest_terminal_summary(terminalreporter, config):
     for hardware, figures in _measured.items():
-        terminalreporter.write(f"\n{hardware}\n\n{table(figures)}\n")
+        solves = {name: figure for name, figure in figures.items() if "unknowns" in figure}
+        others = {name: figure for name, figure in figures.items() if name not in solves}
+        terminalreporter.write(f"\n{hardware}\n\n{targets.table(others)}\n\n{solve_targets.table(solves)}\n")
         if config.getoption("--record"):
             software = {name: metadata.version(name) for name in ("numpy", "scipy", "numba", "numba-cuda")}
             record = {

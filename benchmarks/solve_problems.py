@@ -79,8 +79,27 @@ def porous(cells=128):
 
 
 def inclusions(cells=80):
-    """Stiff grains that fill 10% of a matrix 1e9 times softer."""
+    """Stiff grains, some of which touch at an edge or a corner, that fill 10% of a matrix 1e9 times softer."""
     return Problem(fem.box((cells,) * 3), np.where(_blobs(cells, 2, 0.1), YOUNG, 1e-9 * YOUNG).ravel("F"))
+
+
+def measure_solve(measure, name, problem, rounds, warmup=1, **options):
+    """Each round starts from a mesh that has kept no set-up. Gives the figure and the last result."""
+    copies, last = [], []
+
+    def new_mesh():
+        last.clear()
+        return (problem.unused_mesh(),)
+
+    def solve(mesh):
+        last.append(problem.solve(mesh, **options))
+        copies.append(last[0].copy_seconds)
+
+    figure = measure(name, solve, setup=new_mesh, rounds=rounds, warmup=warmup)
+    (result,) = last
+    figure |= {"unknowns": result.displacement.size, "iterations": result.iterations}
+    figure["copy_seconds"] = round(float(np.median(copies[warmup:])), 4)
+    return figure, result
 
 
 @cache

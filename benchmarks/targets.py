@@ -1,4 +1,4 @@
-"""The targets, and the Markdown table of measurements against them."""
+"""The targets for operators, and the Markdown table of measurements against them."""
 
 # Our figure, the figure that it is compared with, and the least ratio of their time to ours.
 RATIOS = [
@@ -33,7 +33,7 @@ LIMITS = [
 CEILING = "device copy"
 
 
-def _time(seconds):
+def duration(seconds):
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
     return f"{seconds * scale:.3g} {unit}"
 
@@ -46,7 +46,7 @@ def _bandwidth(figure, figures):
 
 
 def table(figures):
-    rows = [["Work", "Time", "Against", "Ratio", "Target", "Bandwidth"], ["---"] * 6]
+    rows = []
     for name, figure in figures.items():
         seconds, against, ratio, target = figure["seconds"], "", "", ""
         for ours, peer, least in RATIOS:
@@ -56,7 +56,12 @@ def table(figures):
                 target = f"{least:.3g}x{'' if gain >= least else ', MISSED'}" if least else ""
         for start, most in LIMITS:
             if name.startswith(start):
-                target = f"{_time(most)}{'' if seconds < most else ', MISSED'}"
-        rows.append([name, _time(seconds), against, ratio, target, _bandwidth(figure, figures)])
-    columns = [column for column in zip(*rows, strict=True) if any(column[2:])]
+                target = f"{duration(most)}{'' if seconds < most else ', MISSED'}"
+        rows.append([name, duration(seconds), against, ratio, target, _bandwidth(figure, figures)])
+    return markdown(["Work", "Time", "Against", "Ratio", "Target", "Bandwidth"], rows)
+
+
+def markdown(heads, rows):
+    """Without the columns that are empty."""
+    columns = [column for column in zip(heads, ["---"] * len(heads), *rows, strict=True) if any(column[2:])]
     return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))

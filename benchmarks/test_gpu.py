@@ -22,7 +22,10 @@ def hardware(gpu):
 
 @pytest.fixture(scope="module")
 def cupy(gpu):
-    return pytest.importorskip("cupy")
+    cupy = pytest.importorskip("cupy")
+    yield cupy
+    cusparse_matrix.cache_clear()
+    cupy.get_default_memory_pool().free_all_blocks()
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 import numba_fem as fem
@@ -16,6 +17,16 @@ from reference import hex8
 ROOT = Path(__file__).parents[1]
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
 PHYSICS = ["elastic", "conductive", "given"]
+
+BEAM, STEEL = fem.box((12, 3, 2), size=(4, 1, 0.5)), fem.Elastic(210e9, 0.3)
+CLAMP, TIP = fem.Fixed("xmin"), fem.Force("xmax", (0, 0, -1000))
+
+every_method = pytest.mark.parametrize("method", ["multigrid", "jacobi", "direct"])
+both_multigrids = pytest.mark.parametrize("method", ["geometric", "algebraic"])
+
+
+def held_at(where, components):
+    return fem.Fixed(where, **dict(zip("xyz", components, strict=True)))
 
 
 def assert_close(got, want, tolerance=1e-12):

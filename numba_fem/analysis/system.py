@@ -55,7 +55,7 @@ class System:
         modulus, ratio = flat_moduli(setting.mesh, material)
         largest = float(np.abs(modulus).max())
         least = np.min(modulus, where=modulus > 0, initial=largest)
-        self._cycle_dtype = SINGLE if largest <= _MOST_CONTRAST_FOR_SINGLE * least else DOUBLE
+        self._cycle_dtype = SINGLE if largest / _MOST_CONTRAST_FOR_SINGLE <= least else DOUBLE
         modulus, ratio = self._on_all_cells(modulus), self._on_all_cells(ratio)
         true = Derived(material, modulus, ratio)
         self._device.require(self._bytes_needed(true), f"solving for {self.size:,} unknowns by {setting.method}")

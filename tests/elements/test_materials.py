@@ -11,7 +11,7 @@ import numba_fem as fem
     [
         (lambda: fem.Elastic(0, 0.3), "young .* positive, but is 0"),
         (lambda: fem.Elastic([1, 2, -3], 0.3), "is -3 in cell 2"),
-        (lambda: fem.Elastic([[[1, 0]]], 0.3), r"in cell \[0, 0, 1\]"),
+        (lambda: fem.Elastic([[[1, -1]]], 0.3), r"in cell \[0, 0, 1\]"),
         (lambda: fem.Elastic([1, np.nan], 0.3), r"young.*\[1\] is nan"),
         (lambda: fem.Elastic(np.inf, 0.3), "finite"),
         (lambda: fem.Elastic("210e9", 0.3), "real numbers"),

@@ -75,6 +75,29 @@ def test_bound_launches_and_their_capture(device):
     assert np.array_equal(on.download(second), 2 * (np.arange(300) / 2 - 4))
 
 
+def test_a_capture_keeps_its_arrays(device):
+    on = get_device(device)
+
+    def capture():
+        out = on.zeros(300, "f8")
+        launch = on.bind(add_terms, 300, (1, (np.float32(0), on.zeros(300, "f8")), np.int32(0)), Late(300, out.dtype))
+        return on.capture(lambda: launch((out,)))
+
+    replay = capture()
+    later = on.zeros(300, "f8")  # would take the place of `out`
+    replay()
+    assert not on.download(later).any()
+
+
+def test_an_upload_is_over_when_it_returns(gpu):
+    on, source = get_device(gpu), np.arange(100.0)
+    busy = on.zeros(1 << 28, "f4")
+    copy = on.upload(source)
+    source[:] = 0
+    assert on.download(copy).tolist() == list(range(100))
+    assert not on.download(busy[-1:])[0]
+
+
 @pytest.mark.parametrize("size", [1, 64, 65, 300_000])
 def test_offsets_are_exact_beyond_32_bits(device, size):
     on, counts = get_device(device), np.random.default_rng(0).integers(2**33, size=size)

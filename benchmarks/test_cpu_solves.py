@@ -1,0 +1,28 @@
+"""Whole solves on two threads. Sizes count nodes along an edge."""
+
+import tracemalloc
+
+import pytest
+
+from samples import assert_close
+from solve_peers import pyamg_with_rigid_motions
+from solve_problems import cube, in_form, measure_solve
+from test_cpu import hardware  # noqa: F401
+
+
+@pytest.mark.parametrize(("form", "nodes"), [("general", 30), ("general", 65), ("voxel", 80)])
+def test_solve(measure, form, nodes):
+    problem = in_form(cube, form, nodes - 1)
+    figure, _ = measure_solve(measure, f"{nodes}^3 cube, {form}", problem, 21 if nodes == 30 else 5, device="cpu")
+    mesh = problem.unused_mesh()
+    tracemalloc.start()
+    problem.solve(mesh, device="cpu")
+    figure["peak_bytes"] = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+
+def test_pyamg(measure):
+    problem = in_form(cube, "general", 29)
+    solve = pyamg_with_rigid_motions(problem)
+    assert_close(problem.solve(device="cpu").displacement, solve(), 1e-6)
+    measure("pyamg: 30^3 cube, general", solve, rounds=5, warmup=0)["unknowns"] = 3 * problem.mesh.node_count

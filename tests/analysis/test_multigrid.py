@@ -1,0 +1,166 @@
+"""Both multigrids through `solve`: their answers, and their iteration counts."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import numba_fem as fem
+from numba_fem.analysis import method as methods
+from numba_fem.analysis import system
+from reference import hex8
+from samples import assert_close, both_multigrids, distorted, fan, model, scrambled, seeds
+
+
+def cantilever(mesh, material, **options):
+    low, high = mesh.bounds[:, 0]
+    if isinstance(material, fem.Conductive):
+        return fem.solve(
+            mesh, material, [fem.Temperature(mesh.faces(x=low), 0), fem.Flux(mesh.faces(x=high), 1)], **options
+        )
+    return fem.solve(
+        mesh, material, [fem.Fixed(mesh.faces(x=low)), fem.Force(mesh.nodes(x=high), (0, 0, -1))], **options
+    )
+
+
+def largest_body(solid):
+    bodies = ndimage.label(solid)[0]
+    return bodies == np.bincount(bodies[solid]).argmax()
+
+
+def blobs(cells, share):
+    field = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((cells,) * 3), 1.5)
+    return field > np.quantile(field, 1 - share)
+
+
+@both_multigrids
+@pytest.mark.parametrize("physics", ["elastic", "conductive"])
+@given(shape=st.tuples(*[st.sampled_from([1, 2, 3, 5, 7, 8, 11, 13])] * 3), solid=st.sampled_from([1, 0.6]), seed=seeds)
+def test_any_grid_with_any_voids_and_any_supports(device, method, physics, shape, solid, seed):
+    rng, image = np.random.default_rng(seed), np.random.default_rng(seed).random(shape) < solid
+    image[0, 0, 0] = True
+    mesh = fem.voxels(largest_body(image), rng.uniform(0.5, 2, 3))
+    (material, matrix), width = model(mesh, physics, seed), 3 if physics == "elastic" else 1
+    is_held, values = rng.random((mesh.node_count, width)) < rng.choice([0, 0.02, 0.5]), rng.random(mesh.node_count)
+    is_held[mesh.cells[0, :4]] = True
+    if width == 3:
+        forces = rng.standard_normal((mesh.node_count, 3))
+        conditions = [fem.Fixed(at, **{axis: values[at]}) for axis, at in zip("xyz", is_held.T, strict=True)]
+        conditions.append(fem.Force(mesh.nodes(), forces))
+    else:
+        forces, conditions = np.zeros(mesh.node_count), fem.Temperature(is_held[:, 0], values[is_held[:, 0]])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(system, "dense_limit", lambda _: 30)  # so that small grids have several levels
+        result = fem.solve(mesh, material, conditions, 1e-11, preconditioner=method, device=device)
+    held = np.flatnonzero(is_held)
+    field = result.displacement if width == 3 else result.temperature
+    assert_close(field.ravel(), hex8.solved(matrix, forces, held, values[held // width]), 1e-7)
+
+
+@pytest.mark.parametrize(
+    "mesh", [scrambled((9, 8, 7)), fan(300), fan(200, wedges=True)], ids=["scrambled", "fan", "wedges"]
+)
+def test_irregular_meshes(device, mesh):
+    (material, matrix), held = model(mesh, "elastic"), mesh.cells[: mesh.cell_count // 20].ravel()
+    forces = np.random.default_rng(0).standard_normal(mesh.points.shape) * mesh.used[:, None]
+    conditions = [fem.Fixed(held), fem.Force(np.arange(mesh.node_count), forces)]
+    result = fem.solve(mesh, material, conditions, 1e-10, preconditioner="multigrid", device=device)
+    assert_close(result.displacement.ravel(), hex8.solved(matrix, forces, 3 * held[:, None] + np.arange(3), 0), 1e-6)
+
+
+@both_multigrids
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_a_given_element_matrix(device, method, width):
+    mesh, root = fem.box((9, 8, 7)), np.random.default_rng(0).standard_normal((8 * width, 8 * width))
+    solver = fem.Solver(mesh, fem.ElementMatrix(root @ root.T), [], preconditioner=method, device=device)
+    assert method in repr(solver)
+    if width != 2:  # no condition has two components
+        result = solver.solve(fem.Flux("xmax", 1) if width == 1 else fem.Force("xmax", (1, 2, 3)))
+        forces = hex8.given(mesh.points, mesh.cells, root @ root.T, 1) @ result._solution.ravel()
+        assert forces.sum() == pytest.approx(1 if width == 1 else 6, rel=1e-6)
+
+
+@pytest.mark.parametrize(("build", "most"), [(fem.box, 20), (distorted, 35)])
+@pytest.mark.parametrize(("small", "large"), [((11, 11, 11), (37, 37, 37)), ((50, 5, 5), (160, 16, 16))])
+def test_iterations_hardly_grow_with_the_mesh(device, build, most, small, large):
+    options = {"preconditioner": "multigrid", "device": device}
+    few, more = (cantilever(build(n, np.divide(n, n[1])), fem.Elastic(1000, 0.3), **options) for n in (small, large))
+    assert more.iterations <= min(most, 1.5 * few.iterations)
+    assert_close(more.reaction.sum(axis=0), [0, 0, 1], 1e-6)
+
+
+@pytest.mark.parametrize("build", [fem.box, distorted])
+@pytest.mark.parametrize("material", [lambda modulus: fem.Elastic(modulus, 0.3), fem.Conductive])
+def test_iterations_do_not_depend_on_units_or_on_the_origin(device, build, material):
+    counts = []
+    for modulus, length, origin in (1, 1, 0), (1e-6, 1e3, 0), (2e11, 1e-6, 0), (1e-6, 1e-6, 0), (2e11, 1, 1e6):
+        if build is fem.box:
+            mesh = fem.box((24, 11, 10), (2 * length, length, length), origin)
+        else:
+            mesh = distorted((24, 11, 10), (2, 1, 1)).mapped(lambda p, a=length, b=origin: a * p + b)
+        counts.append(cantilever(mesh, material(modulus), preconditioner="multigrid", device=device).iterations)
+    assert max(counts) - min(counts) <= 1
+
+
+@both_multigrids
+@pytest.mark.parametrize("pattern", ["layers", "grains", "pores", "random"])
+def test_a_contrast_of_1e9(device, method, pattern):
+    mesh, exponents = (
+        fem.box((11, 11, 11)),
+        {
+            "layers": np.indices((11,) * 3)[0] // 2 % 2,
+            "grains": ~blobs(11, 0.1),
+            "pores": blobs(11, 0.3),
+            "random": np.random.default_rng(0).random((11,) * 3),
+        },
+    )
+    material = fem.Elastic(1e-9 ** exponents[pattern], 0.3)
+    result = cantilever(mesh, material, preconditioner=method, device=device)
+    forces = np.zeros(mesh.points.shape)
+    forces[mesh.nodes("xmax"), 2] = -1 / 144
+    matrix = hex8.elasticity(mesh.points, mesh.cells, material.young.ravel("F"), 0.3)
+    exact = hex8.solved(matrix, forces, 3 * mesh.nodes("xmin")[:, None] + np.arange(3), 0)
+    assert_close(result.displacement.ravel(), exact, 1e-4)
+
+
+@pytest.mark.parametrize("contrast", [1e11, 1e12])
+def test_a_contrast_too_high_for_a_float32_cycle(device, contrast):
+    young = contrast ** np.random.default_rng(0).random(24**3)
+    result = cantilever(fem.box((24,) * 3), fem.Elastic(young, 0.3), preconditioner="algebraic", device=device)
+    assert result.residual <= 1e-8
+    assert "float32" not in result.solver
+
+
+@pytest.mark.parametrize(("method", "most"), [("geometric", 80), ("algebraic", 300)])
+@pytest.mark.parametrize(("size", "poisson"), [((1, 1, 0.01), 0.3), ((1, 1, 0.2), 0.49)])
+def test_flat_cells_and_nearly_incompressible_ones(device, method, most, size, poisson):
+    mesh, material = fem.box((20, 20, 4), size), fem.Elastic(1, poisson)
+    result = cantilever(mesh, material, preconditioner=method, device=device)
+    assert result.iterations <= most
+    assert_close(result.displacement, cantilever(mesh, material, preconditioner="direct").displacement, 1e-5)
+
+
+def test_a_foam_changes_to_the_algebraic_method_if_that_fits(device, monkeypatch):
+    foam, material = fem.voxels(largest_body(blobs(36, 0.3))), fem.Elastic(1, 0.3)
+    pinned = cantilever(foam, material, preconditioner="geometric", device=device)
+    chosen = cantilever(foam, material, device=device)
+    assert ("geometric" in pinned.solver, "algebraic" in chosen.solver) == (True, True)
+    assert 100 < chosen.iterations < pinned.iterations / 1.5
+    assert_close(chosen.displacement, pinned.displacement, 1e-6)
+
+    def too_large(*_):
+        raise fem.InputError("not enough memory")
+
+    for failure in (system, "stored_matrix", too_large), (methods, "has_room_for_algebraic", lambda *_: False):
+        monkeypatch.setattr(*failure)
+        cramped = cantilever(foam, material, device=device)
+        assert "geometric" in cramped.solver
+        assert_close(cramped.displacement, pinned.displacement, 1e-6)
+
+
+@pytest.mark.parametrize(("decades", "is_slow"), [(1, True), (5, False)])
+def test_pace_counts_from_the_peak_of_the_residual(decades, is_slow):
+    pace = methods.Pace(1e-8)
+    verdicts = [pace.is_slow(step + 1, residual) for step, residual in enumerate(np.logspace(4, 4 - decades, 100))]
+    assert verdicts == [False] * 99 + [is_slow]
