@@ -24,12 +24,14 @@ from numba_fem.runtime.jit import Array, Vec, jitable
 from numba_fem.runtime.kernel import ForEach, Late
 from numba_fem.runtime.lanes import gather, lane_count, scatter_add
 
-_GROUP_CELLS = 256
+# Larger groups miss the cache less often, but there must be enough of them for every thread in every colour.
+_GROUP_CELLS, _ENOUGH_GROUPS = (256, 512, 1024, 2048), 128
 
 BYTES_A_CELL = 100
 
 
 class _Groups(NamedTuple):
+    size: int
     order: Ints
     corners: NDArray[np.uint32]  # indexed [group, corner, cell of the group]; the last cell fills the last group
     by_colour: list[Ints]
@@ -40,38 +42,40 @@ def launches(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Materia
     moduli = upload_moduli(device, dtype, mesh, material, material.cell_scaling(mesh.length_unit), groups.order)
     vector = Late(mesh.node_count * material.physics.components, dtype)
     kernel = _group_product(material.physics, lane_count(dtype))
-    shared = mesh.cell_count, groups.corners, mesh.points_on(device), np.float64(1 / mesh.length_unit), moduli
+    sizes = groups.size, mesh.cell_count
+    shared = sizes, groups.corners, mesh.points_on(device), np.float64(1 / mesh.length_unit), moduli
     products = [device.bind(kernel, len(same), same, *shared, vector, vector) for same in groups.by_colour]
     return [device.zeroing(vector, vector), *products]
 
 
 def _build_groups(mesh: Mesh) -> _Groups:
-    order = group_cells(mesh, _GROUP_CELLS)
-    padded = np.pad(order, (0, -len(order) % _GROUP_CELLS), mode="edge")
-    corners = mesh.cells[padded].view(np.uint32).reshape(-1, _GROUP_CELLS, 8).transpose(0, 2, 1).ravel()
-    by_colour, waiting = [], np.arange(len(padded) // _GROUP_CELLS)
+    size = max((size for size in _GROUP_CELLS if size * _ENOUGH_GROUPS <= mesh.cell_count), default=_GROUP_CELLS[0])
+    order = group_cells(mesh, size)
+    padded = np.pad(order, (0, -len(order) % size), mode="edge")
+    corners = mesh.cells[padded].view(np.uint32).reshape(-1, size, 8).transpose(0, 2, 1).ravel()
+    by_colour, waiting = [], np.arange(len(padded) // size)
     while len(waiting):
         colours = np.empty(len(waiting), np.int64)
-        CPU.run(_colour_groups, 1, waiting, corners, np.zeros(mesh.node_count, np.int64), colours)
+        CPU.run(_colour_groups, 1, size, waiting, corners, np.zeros(mesh.node_count, np.int64), colours)
         by_colour += [waiting[colours == colour] for colour in np.unique(colours[colours < _COLOURS])]
         waiting = waiting[colours == _COLOURS]
-    return _Groups(order, corners, by_colour)
+    return _Groups(size, order, corners, by_colour)
 
 
 _COLOURS = 62  # the bits of a node's mask; groups that find them all taken wait for another round
 
 
 @ForEach
-def _colour_groups(_: int, groups: Array, corners: Array, masks: Array, colours: Array) -> None:
+def _colour_groups(_: int, size: int, groups: Array, corners: Array, masks: Array, colours: Array) -> None:
     for index in range(groups.size):
-        start = 8 * _GROUP_CELLS * groups[index]
+        start = 8 * size * groups[index]
         taken = colour = 0
-        for use in range(start, start + 8 * _GROUP_CELLS):
+        for use in range(start, start + 8 * size):
             taken |= masks[corners[use]]
         while colour < _COLOURS and taken >> colour & 1:
             colour += 1
         colours[index] = colour
-        for use in range(start, start + 8 * _GROUP_CELLS):
+        for use in range(start, start + 8 * size):
             masks[corners[use]] |= 1 << colour
 
 
@@ -80,19 +84,19 @@ def _group_product(physics: Physics, lanes: int) -> ForEach:
     components, action, moduli_of = physics.components, physics.on_cell, lane_moduli(lanes)
 
     @jitable
-    def point(corner: int, source: tuple[Array, Array, int]) -> Vec:
-        return gather(source[0], source[1], source[2] + corner * _GROUP_CELLS, 3, lanes)
+    def point(corner: int, source: tuple[Array, Array, int, int]) -> Vec:
+        return gather(source[0], source[1], source[2] + corner * source[3], 3, lanes)
 
     @jitable
-    def value(corner: int, source: tuple[Array, Array, int]) -> Vec:
-        return gather(source[0], source[1], source[2] + corner * _GROUP_CELLS, components, lanes)
+    def value(corner: int, source: tuple[Array, Array, int, int]) -> Vec:
+        return gather(source[0], source[1], source[2] + corner * source[3], components, lanes)
 
     corner_points, corner_values = at_corners(point), at_corners(value)
 
     def group_product(
         item: int,
         groups: Array,
-        cell_count: int,
+        sizes: tuple[int, int],
         corners: Array,
         points: Array,
         per_unit: float,
@@ -100,13 +104,14 @@ def _group_product(physics: Physics, lanes: int) -> ForEach:
         x: Array,
         out: Array,
     ) -> None:
-        first = groups[item] * _GROUP_CELLS
-        for cell in range(first, min(first + _GROUP_CELLS, cell_count), lanes):
+        size, cell_count = sizes
+        first = groups[item] * size
+        for cell in range(first, min(first + size, cell_count), lanes):
             start = 7 * first + cell
             modulus, ratio = moduli_of(moduli, cell, cell_count - cell)
-            geometry = relative_corners((corner_points((points, corners, start)), per_unit, x))
-            forces = action(geometry, corner_values((x, corners, start)), modulus, ratio, moduli.table)
+            geometry = relative_corners((corner_points((points, corners, start, size)), per_unit, x))
+            forces = action(geometry, corner_values((x, corners, start, size)), modulus, ratio, moduli.table)
             for corner in range(8):
-                scatter_add(out, corners, start + corner * _GROUP_CELLS, forces[corner])
+                scatter_add(out, corners, start + corner * size, forces[corner])
 
     return ForEach(group_product)

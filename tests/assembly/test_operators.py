@@ -154,3 +154,9 @@ def test_offsets_pass_2_to_the_31(gpu):
     assert_close(stored.diagonal(), voxel.diagonal(), 2e-5)
     flipped = fem.Mesh(box.points, box.cells[::-1])  # enough patches for several waves of blocks
     assert_close(fem.assemble_matvec(flipped, material, x, device=gpu), want, 2e-5)
+
+
+def test_a_mesh_large_enough_for_larger_groups_of_cells(device):
+    grid, material = fem.box((53, 51, 50)), fem.Elastic(1, 0.3)
+    listed, x = fem.Mesh(grid.points, grid.cells[::-1]), np.random.default_rng(0).standard_normal(grid.points.shape)
+    assert_close(*(fem.assemble_matvec(mesh, material, x, device=device) for mesh in (listed, grid)))
