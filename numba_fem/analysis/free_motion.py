@@ -14,9 +14,7 @@ from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.ordering import distinct
 
-# The square of a lever arm over the extent of a body's supports. Nodes that a file puts in line to seven digits are in
-# line.
-_NO_LEVERAGE = 1e-12
+_NO_LEVERAGE = 1e-12  # the square of a lever arm over the extent of a body's supports
 _SAMPLE = 3000
 
 # [component, (1, x, y, z), motion]: a body's motion at a point, by the number of components.
@@ -59,6 +57,9 @@ class _Linkage:
         arms = points - self._centre[self._body]
         self._radius = np.sqrt(self._sum_by_body(np.einsum("ij,ij->i", arms, arms)) / pins)
         self._radius[self._radius < 1e-6 * mesh.shortest_edge] = mesh.shortest_edge  # one node, but for rounding
+        # Nodes that a file puts in line to seven digits are in line, however far they are from the origin.
+        blur = np.minimum(1e-6 * np.abs(self._centre).max(axis=1), 0.01 * mesh.shortest_edge)
+        self._no_leverage = np.maximum((blur / self._radius) ** 2, _NO_LEVERAGE)
         self._place = np.vstack([np.ones(len(points)), arms.T / self._radius[self._body]])
 
     def _pins(self, bodies: Ints, held: Ints, components: int) -> tuple[Ints, Ints]:
@@ -89,11 +90,11 @@ class _Linkage:
         return (self._motions.mT @ by_component @ self._motions).sum(axis=1)
 
     def pins_each_body(self) -> bool:
-        return bool(_resists_all(self._resistance(slice(None))).all())
+        return bool(_resists_all(self._resistance(slice(None)), self._no_leverage).all())
 
     def require_rigid(self) -> None:
         resistance = self._resistance(slice(None))
-        loose = np.flatnonzero(~_resists_all(resistance))  # even if every other body stands still
+        loose = np.flatnonzero(~_resists_all(resistance, self._no_leverage))  # even if every other body stands still
         if len(loose):
             self._refuse(loose[0], resistance[loose[0]], len(loose) - 1)
         if self._count > 1:
@@ -109,7 +110,7 @@ class _Linkage:
             is_fixed |= fresh
             resistance += self._resistance(fresh)
             touched = distinct(self._body[fresh])
-            is_grounded[touched] |= _resists_all(resistance[touched])
+            is_grounded[touched] |= _resists_all(resistance[touched], self._no_leverage[touched])
             stands = np.zeros(self._unknown[-1] + 1, np.bool_)
             stands[self._unknown[is_grounded[self._body]]] = True
             fresh = stands[self._unknown] & ~is_fixed
@@ -175,9 +176,9 @@ class _Linkage:
         return "rotate about an axis along {} through ({:.7g}, {:.7g}, {:.7g})".format(_direction(spin), *point)
 
 
-def _resists_all(resistance: Floats) -> Any:
+def _resists_all(resistance: Floats, no_leverage: Floats) -> Any:
     strengths = np.linalg.eigvalsh(resistance)
-    return strengths[:, 0] > _NO_LEVERAGE * strengths[:, -1]
+    return strengths[:, 0] > no_leverage * strengths[:, -1]
 
 
 def _direction(vector: Floats) -> str:

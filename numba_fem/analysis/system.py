@@ -29,6 +29,7 @@ from numba_fem.runtime.device import Device
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
+_DIAGONAL = 50  # roughly, of a grid of cubes with modulus 1, over their `Scaling.factor`
 _MOST_CONTRAST_FOR_SINGLE = 1e10  # beyond it, a float32 cycle loses the soft cells in the rounding of the stiff ones
 
 
@@ -65,7 +66,8 @@ class System:
         self._scale = float(largest * material.cell_scaling(mesh.length_unit).factor) or 1.0
         self._scaled = Derived(material, modulus / self._scale, ratio)
         inner, jacobi = self._direct() if setting.method == DIRECT else self._iterative(exact, true)
-        self.equations = Equations(exact, inner, jacobi.inverse, self._scale)
+        softest = float(least * _DIAGONAL * material.brick_scaling(np.full(3, mesh.length_unit)).factor)
+        self.equations = Equations(exact, inner, jacobi.inverse, self._scale, softest)
 
     def indices(self, of_mesh: Ints) -> Ints:
         if not self._filling:

@@ -42,6 +42,7 @@ class Equations(NamedTuple):
     inner: Inner
     inverse_diagonal: Array  # of K / scale, in any precision; zero at unknowns that are held or in no cell
     scale: float
+    softest: float  # about the diagonal that K would have if every cell were the softest one
 
 
 class Solved(NamedTuple):
@@ -69,32 +70,42 @@ class Refinement:
         if first == 0:
             return Solved(reaction, 0.0, False)
         relative = least = least_change = 1.0
-        shortfall, fruitless = rtol, 0  # the factor that the residual has yet to fall by
+        shortfall, fruitless, deepest = (
+            rtol,
+            0,
+            math.inf,
+        )  # the first is the factor that the residual has yet to fall by
         while True:
             target = max(min(0.9 * shortfall, 1e-3 if fruitless else 0.25), inner.attainable)
             status, change = self._correct(relative, first, target, limit, watch)
             if status == cg.GIVEN_UP:
                 return None
+            if status == cg.REACHED_TARGET:
+                deepest = min(deepest, target * relative * first)  # by the recurrence, which passes below rounding
             reaction, norm, carried = self._recompute()
             relative, size = norm / first, space.norm(self._u) or math.nan
             if math.isnan(history[-1] if history else 0):
                 history[-1] = relative
-            # A value prescribed beside a stiff cell makes `first` dwarf the forces that the body ends up carrying, and
-            # a soft region adds next to nothing to the residual. `rtol` alone would leave either unsolved.
+            # `rtol` alone can leave three things unsolved. A value prescribed beside a stiff cell makes `first` dwarf
+            # the forces that the body ends up carrying. A soft region adds next to nothing to the residual. And so
+            # does a stiff part that is out of place, if only soft cells hold it.
             goal = min(rtol, max(min(_BALANCE_SLACK * rtol, rtol**0.5) * carried / first, _ROUNDING))
-            local = self._weighted_norm(self._residual, -1) / size / max(_LOCAL_SLACK * rtol, _ROUNDING)
-            if relative <= goal and local <= 1:
+            allowed_move = size * max(_LOCAL_SLACK * rtol, _ROUNDING)
+            local = self._weighted_norm(self._residual, -1) / allowed_move
+            harmless = allowed_move * self._equations.softest
+            if relative <= goal and local <= 1 and norm <= harmless:
                 return Solved(reaction, relative, False)
-            change /= size
-            is_settled = status == cg.REACHED_TARGET and change <= _SETTLED and local <= 1
-            if is_settled and relative > least / 2 and norm <= _NOISE * self._weighted_norm(self._u, 1):
+            change, noise = change / size, _NOISE * self._weighted_norm(self._u, 1)
+            is_settled = status == cg.REACHED_TARGET and change <= _SETTLED and local <= 1 and deepest <= harmless
+            if is_settled and relative > least / 2 and norm <= noise:
                 return Solved(reaction, relative, relative > rtol)
             fruitless = 0 if relative < least / 2 or change < least_change / 2 else fruitless + 1
             least, least_change = min(least, relative), min(least_change, change)
-            shortfall = 1 / max(relative / goal, local)
-            cause = self._cause_to_stop(status, relative, limit, fruitless)
-            if cause:
-                needed = f"rtol is {rtol:.2g}" if relative > rtol else "a soft region is not yet in balance"
+            shortfall = 1 / max(
+                relative / goal, local, norm / (max(harmless, noise) if deepest <= harmless else harmless)
+            )
+            if cause := self._cause_to_stop(status, relative, limit, fruitless):
+                needed = "a soft region is not yet in balance" if relative <= rtol else f"rtol is {rtol:.2g}"
                 raise ConvergenceError(
                     f"no convergence: the relative residual is {relative:.2e} after {len(history):,} iterations, "
                     f"and {needed}: {cause}",
@@ -126,7 +137,7 @@ class Refinement:
 
     def _weighted_norm(self, vector: Array, power: int) -> float:
         """Of diag(K) ** power * vector, on the free unknowns."""
-        _, _, inverse, scale = self._equations
+        inverse, scale = self._equations.inverse_diagonal, self._equations.scale
         self._space.device.run(_weigh, vector.size, vector, inverse, np.float64(scale), power, self._work)
         return self._space.norm(self._work)
 

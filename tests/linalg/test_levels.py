@@ -45,7 +45,7 @@ def test_products_and_transposes(device, blocks, density):
 @pytest.mark.parametrize(("size", "rank"), [(3, 3), (90, 90), (90, 61), (603, 600)])
 def test_the_dense_inverse_solves_a_singular_system_in_any_scaling(device, size, rank):
     on, rng = get_device(device), np.random.default_rng(0)
-    scale, root = 10 ** rng.uniform(-8, 8, size), rng.standard_normal((size, rank))
+    scale, root = np.repeat(10 ** rng.uniform(-8, 8, size // 3), 3), rng.standard_normal((size, rank))
     root[1] = 0
     matrix = root @ root.T
     inverse = DenseInverse(on_device(on, matrix * scale * scale[:, None], (3, 3)), np.dtype(np.float32))

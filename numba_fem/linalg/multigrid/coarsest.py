@@ -13,7 +13,7 @@ from numba_fem.runtime.access import atomic_max
 from numba_fem.runtime.jit import Array, divide, int64, jitable
 from numba_fem.runtime.kernel import ForEach, Late
 
-# Of a unit diagonal. Coarse functions can depend on one another where supports or a thin part leave few fine unknowns
+# Of a scaled diagonal. Coarse functions can depend on one another where supports or a thin part leave few fine unknowns
 # under them. A pivot below this is taken for such a dependence: inverting it would magnify the cycle's rounding.
 _SMALLEST_PIVOT = {4: 1e-12, 8: 2e-15}  # by the size of a real
 _INDEX_BITS = 11  # a pivot is packed in an integer: its value above its index
@@ -41,16 +41,18 @@ class DenseInverse:
 
 
 def _inverse(matrix: BlockMatrix, smallest: float) -> Array:
-    device, size, diagonal = matrix.device, matrix.shape[0], matrix.diagonal()
+    device, size = matrix.device, matrix.shape[0]
+    scales = device.empty(size, np.float64)
+    device.run(_choose_scale, size, matrix.diagonal(), matrix.width, scales)
     before, after = device.zeros(size * size, np.float64), device.empty(size * size, np.float64)
     pivots, square = device.zeros(size + 1, np.int64), Late(after.size, after.dtype)
-    device.run(_scale_row, size, matrix.pattern, matrix.values, matrix.width, diagonal, before, pivots)
+    device.run(_scale_row, size, matrix.pattern, matrix.values, matrix.width, scales, smallest, before, pivots)
     pieces = device.pick(cpu=1, gpu=max(size // 2, 1))  # of a row
     sweep = device.bind(_sweep, size * pieces, size, pieces, smallest, square, square, Late(2, pivots.dtype))
     for step in range(size):
         sweep((before, after, pivots[step:]))
         before, after = after, before
-    device.run(_unscale_entry, after.size, before, diagonal, after)
+    device.run(_unscale_entry, after.size, before, scales, after)
     return after
 
 
@@ -59,23 +61,29 @@ def _offer(pivots: Array, step: int, value: float, index: int) -> None:
     atomic_max(pivots, step, int64(min(value, 1.5) * 2.0**51) << _INDEX_BITS | index)
 
 
-@jitable
-def _scale(diagonal: Array, index: int) -> float:
-    return diagonal[index] ** -0.5 if diagonal[index] > 1e-100 else 0.0
+@ForEach
+def _choose_scale(row: int, diagonal: Array, width: int, scales: Array) -> None:
+    """By the stiffest of its node's unknowns, since its own diagonal may be mere rounding. Rotations come last, and
+    have other units, so translations do not count them.
+    """
+    first, largest = row - row % width, 0.0
+    for other in range(first, first + (min(width, 3) if row < first + 3 else width)):
+        largest = max(largest, diagonal[other])
+    scales[row] = largest**-0.5 if largest > 1e-60 else 0.0
 
 
 @ForEach
 def _scale_row(
-    row: int, pattern: Pattern, values: Array, width: int, diagonal: Array, dense: Array, pivots: Array
+    row: int, pattern: Pattern, values: Array, width: int, scales: Array, smallest: float, dense: Array, pivots: Array
 ) -> None:
-    node, scale = row // width, _scale(diagonal, row)
+    node, size = row // width, scales.size
     for block in range(pattern.starts[node], pattern.starts[node + 1]):
         for component in range(width):
             column = int64(pattern.columns[block]) * width + component
             value = values[(block * width + row % width) * width + component]
-            dense[row * diagonal.size + column] = value * scale * _scale(diagonal, column)
-    if scale:
-        _offer(pivots, 0, 1.0, row)
+            dense[row * size + column] = value * scales[row] * scales[column]
+    if dense[row * size + row] > smallest:
+        _offer(pivots, 0, dense[row * size + row], row)
 
 
 @ForEach
@@ -98,10 +106,10 @@ def _sweep(item: int, size: int, pieces: int, smallest: float, before: Array, af
 
 
 @ForEach
-def _unscale_entry(entry: int, swept: Array, diagonal: Array, inverse: Array) -> None:
-    row, column = divide(entry, diagonal.size)
-    is_kept = max(swept[row * (diagonal.size + 1)], swept[column * (diagonal.size + 1)]) < -0.5
-    inverse[entry] = -swept[entry] * (_scale(diagonal, row) * _scale(diagonal, column)) if is_kept else 0.0
+def _unscale_entry(entry: int, swept: Array, scales: Array, inverse: Array) -> None:
+    row, column = divide(entry, scales.size)
+    is_kept = max(swept[row * (scales.size + 1)], swept[column * (scales.size + 1)]) < -0.5
+    inverse[entry] = -swept[entry] * (scales[row] * scales[column]) if is_kept else 0.0
 
 
 @ForEach
