@@ -99,12 +99,14 @@ class Refinement:
             is_settled = status == cg.REACHED_TARGET and change <= _SETTLED and local <= 1 and deepest <= harmless
             if is_settled and relative > least / 2 and norm <= noise:
                 return Solved(reaction, relative, relative > rtol)
+            # Rounding can break CG down after it has gained much. Another pass then goes on from there.
+            has_broken_down = not relative < (least / 2 if status == cg.BROKE_DOWN else math.inf)
             fruitless = 0 if relative < least / 2 or change < least_change / 2 else fruitless + 1
             least, least_change = min(least, relative), min(least_change, change)
             shortfall = 1 / max(
                 relative / goal, local, norm / (max(harmless, noise) if deepest <= harmless else harmless)
             )
-            if cause := self._cause_to_stop(status, relative, limit, fruitless):
+            if cause := self._cause_to_stop(has_broken_down, limit, fruitless):
                 needed = "a soft region is not yet in balance" if relative <= rtol else f"rtol is {rtol:.2g}"
                 raise ConvergenceError(
                     f"no convergence: the relative residual is {relative:.2e} after {len(history):,} iterations, "
@@ -141,14 +143,16 @@ class Refinement:
         self._space.device.run(_weigh, vector.size, vector, inverse, np.float64(scale), power, self._work)
         return self._space.norm(self._work)
 
-    def _cause_to_stop(self, status: int, relative: float, limit: int, fruitless: int) -> str | None:
-        if status == cg.BROKE_DOWN or not relative < math.inf:
-            return "the matrix is not positive definite, or is singular as far as rounding can tell"
+    def _cause_to_stop(self, has_broken_down: bool, limit: int, fruitless: int) -> str | None:
+        is_single = self._equations.inner.dtype == np.float32
+        remedy = "; float64 may help" if is_single else ""
+        if has_broken_down:
+            return "the matrix is not positive definite, or is singular as far as rounding can tell" + remedy
         if len(self._history) >= limit:
-            return "it reached max_iterations"
+            return "it reached max_iterations" + remedy
         if fruitless < _FRUITLESS_PASSES:
             return None
-        if self._equations.inner.dtype == np.float32:
+        if is_single:
             return "rounding in float32 allows no smaller residual for this model; use float64"
         return "the model is too badly conditioned for float64; lower the contrast of its moduli or its slenderness"
 

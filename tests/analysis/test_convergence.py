@@ -23,6 +23,22 @@ def test_a_stiff_platen_does_not_end_the_solve_early(device, method, stiffer, dt
     assert result.reaction[column.nodes("zmin"), 2].sum() == pytest.approx(0.012, rel=1e-4)
 
 
+@pytest.mark.parametrize("method", ["geometric", "algebraic", "jacobi", "direct"])
+@pytest.mark.parametrize(("stiffer", "dtype"), [(1e6, "float32"), (1e6, "float64"), (1e9, "float64")])
+def test_a_stiff_layer_between_soft_ones_is_put_in_its_place(device, method, stiffer, dtype):
+    """The strained end's forces are a million times those that it takes to move the layer."""
+    laminate, young = fem.box((25, 5, 5), (25, 5, 5)), np.full((25, 5, 5), stiffer)
+    young[5:10] = young[15:20] = 1
+    end = laminate.nodes("xmax")
+    moved = np.column_stack([0.01 * laminate.points[end, 1] ** 2, 0 * end, 1 + 0 * end])
+    options = {"preconditioner": method, "device": device, "dtype": dtype}
+    result = fem.solve(laminate, fem.Elastic(young, 0.3), [CLAMP, held_at(end, moved.T)], **options)
+    matrix, held = hex8.elasticity(laminate.points, laminate.cells, young.ravel("F"), 0.3), np.append(end, end - 25)
+    values = np.vstack([moved, 0 * moved])
+    exact = hex8.solved(matrix, np.zeros(matrix.shape[0]), 3 * held[:, None] + np.arange(3), values)
+    assert_close(result.displacement.ravel(), exact, 1e-4)
+
+
 @every_method
 def test_the_heat_flow_does_not_depend_on_the_zero_of_the_temperature_scale(device, method):
     block, material = fem.box((20, 10, 10)), fem.Conductive(np.exp(np.random.default_rng(0).normal(0, 3, 2000)))

@@ -115,3 +115,13 @@ def test_the_check_does_not_depend_on_units_or_on_the_origin():
         assert fem.solve(mesh, STEEL, CLAMP).residual == 0
         with pytest.raises(fem.InputError, match="rotate"):
             fem.solve(mesh, STEEL, fem.Fixed([0, 13, 26]))
+
+
+@pytest.mark.parametrize("origin", [0, 10, 1000])
+def test_supports_that_are_in_line_but_for_a_files_rounding(origin):
+    block, turn = fem.box((4, 12, 3)), np.linalg.qr(np.random.default_rng(1).standard_normal((3, 3)))[0]
+    mesh = block.mapped(lambda points: (points @ turn * np.linalg.det(turn) + origin).astype("f4"))
+    hinge = fem.Fixed(block.nodes(x=0, z=0))
+    with pytest.raises(fem.InputError, match="free to rotate"):
+        fem.solve(mesh, STEEL, [hinge, TIP])
+    assert fem.solve(mesh, STEEL, [hinge, fem.Fixed([1]), TIP]).residual <= 1e-8

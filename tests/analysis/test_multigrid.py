@@ -69,6 +69,15 @@ def test_irregular_meshes(device, mesh):
     assert_close(result.displacement.ravel(), hex8.solved(matrix, forces, 3 * held[:, None] + np.arange(3), 0), 1e-6)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_supports_that_leave_an_aggregate_fewer_unknowns_than_it_has_motions(device, seed):
+    mesh = fem.box((14, 14, 14)).mapped(lambda points: points**1.2)
+    is_held = np.random.default_rng(seed).random((mesh.node_count, 3)) < 0.95
+    conditions = [fem.Fixed(at, **{axis: 0}) for axis, at in zip("xyz", is_held.T, strict=True)]
+    result = fem.solve(mesh, fem.Elastic(1, 0.3), [*conditions, fem.Force(mesh.nodes(), (1, 1, 1))], device=device)
+    assert result.iterations <= 10
+
+
 @both_multigrids
 @pytest.mark.parametrize("width", [1, 2, 3])
 def test_a_given_element_matrix(device, method, width):
