@@ -1,9 +1,11 @@
 """Whole solves, from a mesh in host memory to the displacement there."""
 
+from functools import partial
 from importlib.util import find_spec
 
 import pytest
 
+import numba_fem as fem
 import solve_problems
 from numba_fem.runtime import get_device
 from samples import assert_close
@@ -67,3 +69,13 @@ def test_cantilever(measure, name):
     cells, rounds = (256, {"rounds": 3}) if name == "cantilever" else (most_cells, {"rounds": 1, "warmup": 0})
     result = measure_on_gpu(measure, name, cantilever(cells), rtol=1e-6, **rounds)
     assert result.displacement[-1, 2] == pytest.approx(-0.2644, rel=2e-3)  # Timoshenko's beam gives 0.268
+
+
+@pytest.mark.parametrize("form", ["voxel", "general"])
+@pytest.mark.parametrize("step", ["update", "load case"])
+def test_kept_solver(measure, form, step):
+    problem = in_form(solve_problems.contrast, form)
+    mesh, material = problem.unused_mesh(), fem.Elastic(problem.young, problem.poisson)
+    solver, tip = fem.Solver(mesh, material, fem.Fixed(mesh.faces(x=0)), device="cuda"), mesh.nodes(x=2)
+    work = partial(solver.update, material) if step == "update" else partial(solver.solve, fem.Force(tip, (0, 0, -1)))
+    measure(f"contrast, {form}: {step}", work)["unknowns"] = 3 * mesh.node_count

@@ -27,7 +27,7 @@ def test_a_stiff_platen_does_not_end_the_solve_early(device, method, stiffer, dt
 @pytest.mark.parametrize(("stiffer", "dtype"), [(1e6, "float32"), (1e6, "float64"), (1e9, "float64")])
 def test_a_stiff_layer_between_soft_ones_is_put_in_its_place(device, method, stiffer, dtype):
     """The strained end's forces are a million times those that it takes to move the layer."""
-    laminate, young = fem.box((25, 5, 5), (25, 5, 5)), np.full((25, 5, 5), stiffer)
+    laminate, young = fem.box((25, 9, 9), (25, 9, 9)), np.full((25, 9, 9), stiffer)
     young[5:10] = young[15:20] = 1
     end = laminate.nodes("xmax")
     moved = np.column_stack([0.01 * laminate.points[end, 1] ** 2, 0 * end, 1 + 0 * end])
