@@ -10,7 +10,7 @@ demo: $(VENV)/base$(CUDA).installed
 	$(BIN)/numba-fem demo
 
 test: $(VENV)/dev$(CUDA).installed
-	$(BIN)/pytest -p no:benchmark -n auto --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest -p no:benchmark -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(VENV)/dev$(CUDA).installed
 	$(BIN)/ruff check .

@@ -2,10 +2,11 @@
 
 import os
 
-# Test processes run side by side. OpenMP threads that spin while they wait would starve one another.
+# Test processes run side by side. Threads that spin while they wait would starve one another.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     os.environ.setdefault("NUMBA_NUM_THREADS", "2")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
 from hypothesis import HealthCheck, settings

@@ -1,11 +1,16 @@
 """A direct solve on the host: LAPACK's banded Cholesky factorisation, through SciPy."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from numba_fem.linalg import cg
 from numba_fem.linalg.sparse import BlockMatrix
+from numba_fem.runtime.blas import one_blas_thread
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.jit import Array
+
+_WORTH_THREADS = 5e10  # floating-point operations
 
 
 class Direct:
@@ -34,7 +39,8 @@ class Direct:
         band[(rows - columns)[lower], columns[lower]] = entries.data[lower]
         self._factor, self._failed = band, True
         if len(live):
-            self._factor, self._failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
+            with one_blas_thread() if band.size * self.bandwidth < _WORTH_THREADS else nullcontext():
+                self._factor, self._failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
 
     def solve(self, b: Array, scale: float, target: float, limit: int, watch: cg.Watcher | None = None) -> cg.Outcome:
         """As CG's, in one step whose residual is not known."""

@@ -2,8 +2,10 @@ import meshio
 import numpy as np
 import pytest
 from hypothesis import given
+from scipy.linalg import lapack
 
 import numba_fem as fem
+from numba_fem.runtime import blas
 from reference import hex8
 from samples import BEAM, CLAMP, STEEL, TIP, assert_close, distorted, every_method, held_at, model, scrambled, seeds
 
@@ -151,3 +153,12 @@ def test_the_saved_file_holds_the_mesh_and_the_fields(tmp_path):
     assert f"{result.iterations} iterations" in repr(result)
     with pytest.raises(fem.InputError, match="suffix"):
         result.save(tmp_path / "beam.inp")
+
+
+def test_a_small_direct_solve_uses_one_blas_thread_and_gives_the_others_back(monkeypatch):
+    (get, put), factorise, seen = blas.thread_controls(), lapack.dpbtrf, []
+    monkeypatch.setattr(lapack, "dpbtrf", lambda *args, **options: seen.append(get()) or factorise(*args, **options))
+    with blas.one_blas_thread():  # to put the count back afterwards
+        put(2)
+        fem.solve(BEAM, STEEL, [CLAMP, TIP])
+        assert (seen, get()) == ([1], 2)
