@@ -12,11 +12,13 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import numba_fem as fem
 from numba_fem.analysis import system
+from numba_fem.linalg.multigrid import galerkin
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
-from numba_fem.linalg.sparse_products import multiplied, product_layout
+from numba_fem.linalg.sparse_products import Layout, transpose
 from numba_fem.runtime import get_device, strided
 from samples import (
     PHYSICS,
@@ -27,6 +29,7 @@ from samples import (
     far_apart,
     loose_cells,
     model,
+    on_device,
     scrambled,
 )
 from stand_ins import CPU_ONLY, Simulator, name_of
@@ -79,14 +82,18 @@ def check_block_product(device, height, width):
     assert_close(device.download(out), before + matrix.to_scipy() @ x, 1e-5)
 
 
-def check_matrix_product(device):
-    rng, pattern = np.random.default_rng(0), Pattern(np.array([0, 2, 2, 4]), np.array([0, 2, 1, 2], np.uint32))
-    left, right = (
-        BlockMatrix(device, Pattern(*map(device.upload, pattern)), device.upload(rng.random(12 * width)), 3, width, 3)
-        for width in (3, 6)
+def check_galerkin_product(device, width=3, modes=6, nodes=5, coarse_nodes=3, density=0.5, slab_blocks=4):
+    rng = np.random.default_rng(0)
+    a, p = (
+        sparse.kron(sparse.random_array((nodes, columns), density=density, rng=rng), rng.random((width, block)))
+        for columns, block in ((nodes, width), (coarse_nodes, modes))
     )
-    product = multiplied(left, right, product_layout(device, left.pattern, right.pattern))
-    assert_close(product.to_scipy().toarray(), (left.to_scipy() @ right.to_scipy()).toarray())
+    matrix, up = on_device(device, a, (width, width)), on_device(device, p, (width, modes))
+    rows = np.repeat(np.arange(nodes, dtype=np.uint32), np.diff(device.download(up.pattern.starts)))
+    layouts = galerkin.galerkin_layouts(device, matrix.pattern, Layout(up.pattern, device.upload(rows)), coarse_nodes)
+    with patch.object(galerkin, "slab_blocks", lambda _: slab_blocks):
+        assert_close(galerkin.galerkin(matrix, up, layouts).to_scipy().toarray(), (p.T @ a @ p).toarray())
+    assert_close(transpose(up, layouts.down).to_scipy().toarray(), p.T.toarray())
 
 
 def check_strided_copies(device):
@@ -119,7 +126,7 @@ def checks(device):
     yield partial(check_solve, device, "float64")
     yield partial(check_solve, device, "float32")
     yield partial(check_strided_copies, device)
-    yield partial(check_matrix_product, device)
+    yield partial(check_galerkin_product, device)
     for height, width in (3, 6), (6, 3), (6, 6):
         yield partial(check_block_product, device, height, width)
 

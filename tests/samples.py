@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import strategies as st
+from scipy import sparse
 
 import numba_fem as fem
+from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from reference import hex8
 
 ROOT = Path(__file__).parents[1]
@@ -105,6 +107,13 @@ def model(mesh, physics, seed=0, per_cell=True):
         return fem.Conductive(modulus), hex8.conduction(mesh.points, mesh.cells, modulus)
     matrix = rng.standard_normal((16, 16) if physics == "given 2" else (24, 24))
     return fem.ElementMatrix(matrix, modulus), hex8.given(mesh.points, mesh.cells, matrix, modulus)
+
+
+def on_device(on, matrix, block):
+    blocks = sparse.bsr_array(matrix, blocksize=block)
+    blocks.sort_indices()
+    pattern = Pattern(on.upload(blocks.indptr.astype(np.int64)), on.upload(blocks.indices.astype(np.uint32)))
+    return BlockMatrix(on, pattern, on.upload(blocks.data), *block, blocks.shape[1] // block[1])
 
 
 def assert_matches(operator, reference, seed=0):

@@ -1,7 +1,4 @@
-"""Products and transposes of block matrices. Patterns are found apart from values, so that they can be kept.
-
-Every sum has a fixed order, so the results repeat bit for bit.
-"""
+"""The patterns of products of block matrices, and transposes. Patterns come apart from values, so they can be kept."""
 
 from functools import cache
 from typing import NamedTuple
@@ -16,8 +13,7 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array, int64, jitable
 from numba_fem.runtime.kernel import ForEach
 from numba_fem.runtime.ordering import counts_to_offsets, find, keep_lowest, places_by_value
-from numba_fem.runtime.small_matrices import product, transposed
-from numba_fem.runtime.vec import unit
+from numba_fem.runtime.small_matrices import transposed
 
 NO_COLUMN = 2**32 - 1  # an entry of a right factor's pattern that `product_layout` skips
 
@@ -75,56 +71,6 @@ def _list_columns(row: int, left: Pattern, right: Pattern, layout: Layout) -> No
         place += count
     if not columns.size:
         starts[row] = place
-
-
-def multiplied(left: BlockMatrix, right: BlockMatrix, layout: Layout) -> BlockMatrix:
-    """In float64."""
-    device, factors = left.device, (left.pattern, left.values, right.pattern, right.values)
-    kernel, items = device.pick(cpu=(_row_of_product, left.rows), gpu=(_block_of_product, layout.rows.size))
-    values = device.empty(layout.rows.size * left.height * right.width, np.float64)
-    device.run(kernel(left.height, left.width, right.width), items, *factors, layout, values)
-    return BlockMatrix(device, layout.pattern, values, left.height, right.width, right.columns)
-
-
-@cache
-def _row_of_product(height: int, inner: int, width: int) -> ForEach:
-    left_entries, right_entries, entries = height * inner, inner * width, height * width
-
-    def row_of_product(
-        row: int, left: Pattern, left_values: Array, right: Pattern, right_values: Array, layout: Layout, out: Array
-    ) -> None:
-        starts, columns = layout.pattern
-        start, stop = starts[row], starts[row + 1]
-        for block in range(start, stop):
-            store(out, block, unit(0.0, entries, 0))
-        for first in range(left.starts[row], left.starts[row + 1]):
-            middle, factor = load(left.columns, first, 1)[0], load(left_values, first, left_entries)
-            for second in range(load(right.starts, middle, 1)[0], load(right.starts, middle + 1, 1)[0]):
-                block = find(columns, start, stop, load(right.columns, second, 1)[0])
-                term = product(factor, load(right_values, second, right_entries), inner)
-                store(out, block, load(out, block, entries) + term)
-
-    return ForEach(row_of_product)
-
-
-@cache
-def _block_of_product(height: int, inner: int, width: int) -> ForEach:
-    left_entries, right_entries, entries = height * inner, inner * width, height * width
-
-    def block_of_product(
-        block: int, left: Pattern, left_values: Array, right: Pattern, right_values: Array, layout: Layout, out: Array
-    ) -> None:
-        row, column = int64(layout.rows[block]), layout.pattern.columns[block]
-        sums = unit(0.0, entries, 0)
-        for first in range(left.starts[row], left.starts[row + 1]):
-            middle = load(left.columns, first, 1)[0]
-            second = find(right.columns, load(right.starts, middle, 1)[0], load(right.starts, middle + 1, 1)[0], column)
-            if second >= 0:
-                factors = load(left_values, first, left_entries), load(right_values, second, right_entries)
-                sums = sums + product(factors[0], factors[1], inner)
-        store(out, block, sums)
-
-    return ForEach(block_of_product)
 
 
 def transposition(device: Device, layout: Layout, columns: int) -> Transposition:

@@ -91,6 +91,15 @@ def find(values: Array, start: int, stop: int, wanted: int) -> int:
 
 
 @jitable
+def first_at_least(values: Array, start: int, stop: int, wanted: int) -> int:
+    """The first place in the sorted values[start:stop] that holds `wanted` or more, or `stop`."""
+    while start < stop:
+        middle = (start + stop) >> 1
+        start, stop = (middle + 1, stop) if load(values, middle, 1)[0] < wanted else (start, middle)
+    return start
+
+
+@jitable
 def keep_lowest(found: Array, count: int, room: int, value: int) -> int:
     """Adds `value` to the sorted and distinct found[:count], which keeps its lowest `room`. Returns the new count."""
     place = count

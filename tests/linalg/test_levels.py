@@ -7,20 +7,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import numba_fem as fem
+from every_kernel import check_galerkin_product
 from numba_fem.analysis import system
 from numba_fem.linalg.multigrid import algebraic, geometric
 from numba_fem.linalg.multigrid.coarsest import DenseInverse
-from numba_fem.linalg.sparse import BlockMatrix, Pattern
-from numba_fem.linalg.sparse_products import multiplied, product_layout, transpose, transposition
 from numba_fem.runtime import get_device
-from samples import CLAMP, assert_close, both_multigrids, distorted, model, seeds
-
-
-def on_device(on, matrix, block):
-    blocks = sparse.bsr_array(matrix, blocksize=block)
-    blocks.sort_indices()
-    pattern = Pattern(on.upload(blocks.indptr.astype(np.int64)), on.upload(blocks.indices.astype(np.uint32)))
-    return BlockMatrix(on, pattern, on.upload(blocks.data), *block, blocks.shape[1] // block[1])
+from samples import CLAMP, assert_close, both_multigrids, distorted, model, on_device, seeds
 
 
 def applied(on, launch, x, size):
@@ -29,17 +21,11 @@ def applied(on, launch, x, size):
     return on.download(out)
 
 
-@pytest.mark.parametrize("blocks", [(1, 1, 1), (3, 3, 6), (6, 3, 6)])
-@pytest.mark.parametrize("density", [0.002, 0.3])  # empty rows, and rows longer than one sweep finds
-def test_products_and_transposes(device, blocks, density):
-    on, (height, inner, width), rng = get_device(device), blocks, np.random.default_rng(0)
-    left = sparse.random_array((20 * height, 30 * inner), density=density + 0.01, rng=rng)
-    right = sparse.random_array((30 * inner, 300 * width), density=density, rng=rng)
-    factors = on_device(on, left, (height, inner)), on_device(on, right, (inner, width))
-    layout = product_layout(on, *(factor.pattern for factor in factors))
-    product, exact = multiplied(*factors, layout), (left @ right).toarray()
-    assert_close(product.to_scipy().toarray(), exact)
-    assert_close(transpose(product, transposition(on, layout, 300)).to_scipy().toarray(), exact.T)
+@pytest.mark.parametrize("blocks", [(1, 1), (3, 6), (6, 6)])
+@pytest.mark.parametrize("density", [0.01, 0.3])  # empty rows, and rows longer than one sweep finds
+@pytest.mark.parametrize("slab_blocks", [1, 10**6])
+def test_galerkin_products_and_transposes(device, blocks, density, slab_blocks):
+    check_galerkin_product(get_device(device), *blocks, 70, 150, density, slab_blocks)
 
 
 @pytest.mark.parametrize(("size", "rank"), [(3, 3), (90, 90), (90, 61), (603, 600)])

@@ -7,10 +7,11 @@ import numpy as np
 from numba_fem.linalg.multigrid.aggregation import Aggregates, aggregate
 from numba_fem.linalg.multigrid.coarsest import DenseInverse
 from numba_fem.linalg.multigrid.cycle import Level
+from numba_fem.linalg.multigrid.galerkin import Layouts, galerkin, galerkin_layouts
 from numba_fem.linalg.multigrid.prolongator import jacobi_for, prolongator
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.sparse import BlockMatrix
-from numba_fem.linalg.sparse_products import Layout, Transposition, multiplied, product_layout, transpose, transposition
+from numba_fem.linalg.sparse_products import product_layout, transpose
 from numba_fem.runtime.device import Program
 from numba_fem.runtime.jit import Array
 
@@ -21,10 +22,7 @@ class Plan(NamedTuple):
     """What takes a matrix A to the next level's P'A P, apart from the values."""
 
     aggregates: Aggregates
-    prolongator: Layout
-    restrictor: Transposition
-    half_product: Layout
-    coarse: Layout
+    layouts: Layouts
 
 
 def algebraic_levels(
@@ -48,11 +46,10 @@ def algebraic_levels(
         if len(plans) == len(levels):
             plans.append(_plan(matrix, points))
         plan, description = plans[len(levels)], f"{matrix.rows:,} nodes, {form}"
-        up = prolongator(matrix, points, smoother, plan.aggregates, plan.prolongator)
-        matrix = multiplied(matrix, up, plan.half_product)
-        down = transpose(up, plan.restrictor)
-        matrix, points, operator = multiplied(down, matrix, plan.coarse), plan.aggregates.points, None
-        transfers = down.astype(dtype).multiplying(), up.astype(dtype).multiplying(adding=True)
+        up = prolongator(matrix, points, smoother, plan.aggregates, plan.layouts.up)
+        matrix, points, operator = galerkin(matrix, up, plan.layouts), plan.aggregates.points, None
+        up = up.astype(dtype)
+        transfers = transpose(up, plan.layouts.down).multiplying(), up.multiplying(adding=True)
         levels.append(Level(smoother, *transfers, description))
     return levels, DenseInverse(matrix, dtype)
 
@@ -60,5 +57,4 @@ def algebraic_levels(
 def _plan(matrix: BlockMatrix, points: Array) -> Plan:
     device, aggregates = matrix.device, aggregate(matrix, points)
     up = product_layout(device, aggregates.strong, aggregates.of_node)
-    down, half = transposition(device, up, aggregates.size), product_layout(device, matrix.pattern, up.pattern)
-    return Plan(aggregates, up, down, half, product_layout(device, down.pattern, half.pattern))
+    return Plan(aggregates, galerkin_layouts(device, matrix.pattern, up, aggregates.size))
