@@ -70,18 +70,15 @@ class Refinement:
         if first == 0:
             return Solved(reaction, 0.0, False)
         relative = least = least_change = 1.0
-        shortfall, fruitless, deepest = (
-            rtol,
-            0,
-            math.inf,
-        )  # the first is the factor that the residual has yet to fall by
+        shortfall, fruitless = rtol, 0  # the factor that the residual has yet to fall by
+        deepest = math.inf  # of the residual by CG's recurrence, which goes on below rounding level
         while True:
             target = max(min(0.9 * shortfall, 1e-3 if fruitless else 0.25), inner.attainable)
             status, change = self._correct(relative, first, target, limit, watch)
             if status == cg.GIVEN_UP:
                 return None
             if status == cg.REACHED_TARGET:
-                deepest = min(deepest, target * relative * first)  # by the recurrence, which passes below rounding
+                deepest = min(deepest, target * relative * first)
             reaction, norm, carried = self._recompute()
             relative, size = norm / first, space.norm(self._u) or math.nan
             if math.isnan(history[-1] if history else 0):
@@ -103,9 +100,8 @@ class Refinement:
             has_broken_down = not relative < (least / 2 if status == cg.BROKE_DOWN else math.inf)
             fruitless = 0 if relative < least / 2 or change < least_change / 2 else fruitless + 1
             least, least_change = min(least, relative), min(least_change, change)
-            shortfall = 1 / max(
-                relative / goal, local, norm / (max(harmless, noise) if deepest <= harmless else harmless)
-            )
+            wanted = max(harmless, noise) if deepest <= harmless else harmless
+            shortfall = 1 / max(relative / goal, local, norm / (wanted or math.nan))
             if cause := self._cause_to_stop(has_broken_down, limit, fruitless):
                 needed = "a soft region is not yet in balance" if relative <= rtol else f"rtol is {rtol:.2g}"
                 raise ConvergenceError(

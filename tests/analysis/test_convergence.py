@@ -101,3 +101,10 @@ def test_an_indefinite_matrix_gives_no_result(device, method):
 def test_a_singular_matrix_that_no_geometry_explains_gives_no_result(device, method):
     with pytest.raises(fem.ConvergenceError):
         fem.solve(BEAM, fem.ElementMatrix(8 * np.eye(8) - 1), fem.Flux("xmax", 1), preconditioner=method, device=device)
+
+
+@every_method
+def test_a_matrix_of_zeros_gives_no_result(method):
+    conditions = [fem.Temperature("xmin", 1), fem.Flux("xmax", 1)]
+    with pytest.raises(fem.ConvergenceError):
+        fem.solve(BEAM, fem.ElementMatrix(np.eye(8), scale=0), conditions, preconditioner=method, device="cpu")
