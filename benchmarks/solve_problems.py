@@ -4,10 +4,10 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 import numba_fem as fem
 from problems import distorted
+from samples import blobs, largest_body
 
 YOUNG, POISSON = 1000.0, 0.3
 
@@ -67,20 +67,14 @@ def rubber():
     return cube()._replace(poisson=0.49)
 
 
-def _blobs(cells, width, share):
-    field = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((cells,) * 3), width)
-    return field > np.quantile(field, 1 - share)
-
-
 def porous(cells=128):
     """The largest body of a random foam that fills 30%, with struts down to one voxel."""
-    bodies, _ = ndimage.label(_blobs(cells, 1.5, 0.3))
-    return Problem(fem.voxels(bodies == np.bincount(bodies[bodies > 0]).argmax(), 1 / cells))
+    return Problem(fem.voxels(largest_body(blobs(cells, 0.3)), 1 / cells))
 
 
 def inclusions(cells=80):
     """Stiff grains, some of which touch at an edge or a corner, that fill 10% of a matrix 1e9 times softer."""
-    return Problem(fem.box((cells,) * 3), np.where(_blobs(cells, 2, 0.1), YOUNG, 1e-9 * YOUNG).ravel("F"))
+    return Problem(fem.box((cells,) * 3), np.where(blobs(cells, 0.1, width=2), YOUNG, 1e-9 * YOUNG).ravel("F"))
 
 
 def measure_solve(measure, name, problem, rounds, warmup=1, **options):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import ndimage, sparse
 
 import numba_fem as fem
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
@@ -94,6 +94,17 @@ def fan(count, wedges=False):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return fem.Mesh(points, np.hstack([quads, quads + len(flat)]))
+
+
+def blobs(cells, share, width=1.5):
+    """A random cubic image whose true voxels fill `share` of it, in lumps that grow with `width`."""
+    field = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((cells,) * 3), width)
+    return field > np.quantile(field, 1 - share)
+
+
+def largest_body(solid):
+    bodies = ndimage.label(solid)[0]
+    return bodies == np.bincount(bodies[solid]).argmax()
 
 
 def model(mesh, physics, seed=0, per_cell=True):

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
 
 import numba_fem as fem
 from numba_fem.analysis import method as methods
 from numba_fem.analysis import system
 from reference import hex8
-from samples import assert_close, both_multigrids, distorted, fan, model, scrambled, seeds
+from samples import assert_close, blobs, both_multigrids, distorted, fan, largest_body, model, scrambled, seeds
 
 
 def cantilever(mesh, material, **options):
@@ -22,16 +21,6 @@ def cantilever(mesh, material, **options):
     return fem.solve(
         mesh, material, [fem.Fixed(mesh.faces(x=low)), fem.Force(mesh.nodes(x=high), (0, 0, -1))], **options
     )
-
-
-def largest_body(solid):
-    bodies = ndimage.label(solid)[0]
-    return bodies == np.bincount(bodies[solid]).argmax()
-
-
-def blobs(cells, share):
-    field = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((cells,) * 3), 1.5)
-    return field > np.quantile(field, 1 - share)
 
 
 @both_multigrids

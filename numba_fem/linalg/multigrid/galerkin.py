@@ -135,10 +135,8 @@ def _by_blocks(width: int, modes: int) -> tuple[ForEach, ForEach]:
     def add_to_block(
         block: int, down: Transposition, p_values: Array, half: Pattern, slab: _Slab, coarse: Layout, out: Array
     ) -> None:
-        column, (start, stop) = (
-            coarse.pattern.columns[block],
-            _row_within(down.pattern, int64(coarse.rows[block]), slab.rows),
-        )
+        column = coarse.pattern.columns[block]
+        start, stop = _row_within(down.pattern, int64(coarse.rows[block]), slab.rows)
         if start == stop:
             return
         sums = load(out, block, coarse_entries)
