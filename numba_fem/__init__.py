@@ -5,10 +5,12 @@ from numba_fem.analysis.solve import solve
 from numba_fem.analysis.solver import Solver
 from numba_fem.assembly.operators import assemble, assemble_matvec, matrix_free
 from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix
-from numba_fem.mesh.box import box
+from numba_fem.generators import box
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.reading import read_mesh
 from numba_fem.mesh.voxels import voxels
+from numba_fem.parallel.distribute import distribute
+from numba_fem.parallel.partition import partition
 from numba_fem.runtime.errors import ConvergenceError, InputError
 
 __version__ = "0.1.0"
@@ -29,7 +31,9 @@ __all__ = [
     "assemble",
     "assemble_matvec",
     "box",
+    "distribute",
     "matrix_free",
+    "partition",
     "read_mesh",
     "solve",
     "voxels",

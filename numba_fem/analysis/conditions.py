@@ -13,6 +13,7 @@ from numba_fem.assembly.loads import face_loads
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.selection import is_of_a_whole_mesh
 from numba_fem.mesh.validity import checked_indices
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import finite_numbers, to_host
@@ -42,8 +43,7 @@ class Condition:
                 "of nodes; for several places, give a condition for each"
             )
         self.where = where if isinstance(where, Faces | str) else np.array(to_host(where), ndmin=1)
-        if not isinstance(self.where, str) and not len(self.where):
-            raise InputError(f"{self.name}: empty selection")
+        self._may_be_global = isinstance(where, list | tuple | range | int) or is_of_a_whole_mesh(where)
 
     def entries(self, mesh: Mesh) -> Entries:
         raise NotImplementedError
@@ -57,6 +57,8 @@ class Condition:
 
     def _rows(self, value: Any, points: Callable[[], Floats], count: int, row: tuple[int, ...], each: str) -> Floats:
         """`value` with a row for each of `count` places."""
+        if callable(value) and not count:  # a rank with none of the places
+            return np.empty((0, *row))
         array = finite_numbers(value(points()), f"{self.name}: the function's result") if callable(value) else value
         if array.shape not in (row, (count, *row)):
             one = f"{row[0]} numbers" if row else "a number"
@@ -71,9 +73,15 @@ class Condition:
             raise InputError(f"{self.name} acts on faces, not nodes: select them with mesh.faces(...)")
         if not mesh.has_faces(faces):
             raise InputError(f"{self.name}: these faces were selected on a mesh with other cells")
+        self._require_some(mesh, len(faces))
         return faces
 
+    def _require_some(self, mesh: Mesh, count: int) -> None:
+        if not any(mesh.team.each(count)):
+            raise InputError(f"{self.name}: empty selection")
+
     def _nodes(self, mesh: Mesh) -> Ints:
+        mesh.team.require_same(f"the kind of place of {self.name}", type(self.where).__name__)
         if isinstance(self.where, str):
             selected = mesh.nodes(self.where)
             listed = mesh.node_sets.get(self.where, selected)  # in the set's order, which values a node follow
@@ -81,16 +89,23 @@ class Condition:
         if isinstance(self.where, Faces):
             return self._faces(mesh).nodes
         is_mask = self.where.dtype == np.bool_
+        lists = mesh.team.each(self.where.tobytes() if self._may_be_global and not is_mask else b"")
+        if len(lists) > 1 and lists[0] and len(set(lists)) == 1:
+            raise InputError(
+                f"{self.name}: every rank lists the same nodes, but on a part an index counts the rank's own nodes: "
+                "select with part.nodes(...), or by the whole mesh's numbers with np.isin(part.global_nodes, numbers)"
+            )
         if self.where.ndim != 1 or (is_mask and len(self.where) != mesh.node_count):
             raise InputError(
                 f"{self.name}: nodes must be a flat array of indices, or {mesh.node_count} booleans, "
                 f"not {self.where.dtype} of shape {self.where.shape}"
             )
-        if not is_mask and len(self.where) == mesh.node_count and np.isin(self.where, (0, 1)).all():
+        if not is_mask and len(self.where) == mesh.node_count > 2 and np.isin(self.where, (0, 1)).all():
             raise InputError(f"{self.name}: a mask of nodes must have dtype bool, not {self.where.dtype}")
         nodes = np.flatnonzero(self.where & mesh.used) if is_mask else self.where
+        self._require_some(mesh, len(nodes))
         if not len(nodes):
-            raise InputError(f"{self.name}: empty selection")
+            return np.empty(0, np.int64)
         return checked_indices(nodes, mesh.node_count, f"{self.name}: entry").astype(np.int64)
 
     def _on_all_components(self, nodes: Ints, rows: Floats) -> Entries:
@@ -155,13 +170,14 @@ class Force(Condition):
 
     def entries(self, mesh: Mesh) -> Entries:
         nodes, force = self._nodes(mesh), self._force
+        mesh.team.require_same("a total Force", force.tolist() if force.ndim == 1 else "a row a node")
         if force.ndim == 1:
             nodes = distinct(nodes)
-            force = force / len(nodes)
+            force = force / sum(mesh.team.each(len(nodes)))
         rows = self._rows(force, lambda: mesh.coordinates(nodes), len(nodes), (3,), "a node")
         loose = nodes[~mesh.used[nodes] & rows.any(axis=1)]
         if len(loose):
-            raise InputError(f"Force: node {loose[0]} is in no cell, so nothing can carry its load")
+            raise InputError(f"Force: node {mesh.node_numbers(loose)[0]} is in no cell, so nothing can carry its load")
         return self._on_all_components(nodes, rows)
 
 
@@ -174,9 +190,10 @@ class _OnFaces(Condition):
         def intensity(points: Floats) -> Floats:
             count, each = (4 * len(faces), "a point") if callable(self._intensity) else (len(faces), "a face")
             rows = self._rows(self._intensity, lambda: points.reshape(-1, 3), count, row, each)
-            return rows.reshape(len(faces), -1, self.components)
+            return rows.reshape(len(faces), 4 if callable(self._intensity) else 1, self.components)
 
-        return self._on_all_components(faces.corners, face_loads(mesh, faces, intensity))
+        is_owned = faces.corners < mesh.node_count  # the owner of a ghost has the face too
+        return self._on_all_components(faces.corners[is_owned], face_loads(mesh, faces, intensity)[is_owned])
 
 
 class Traction(_OnFaces):

@@ -10,6 +10,7 @@ import numpy as np
 
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.ordering import distinct
@@ -26,7 +27,12 @@ _MOTIONS = {
 
 
 def require_held(mesh: Mesh, device: Device, held: Ints, components: int) -> None:
-    """`held` is the indices of the prescribed unknowns."""
+    """`held` is the indices of the prescribed unknowns. Of a part, rank 0 checks the whole mesh."""
+    if isinstance(mesh, Part):
+        shares = mesh.team.to_root(mesh.node_numbers(held // components) * components + held % components)
+        if not mesh.whole:
+            return
+        mesh, held = mesh.whole, np.sort(np.concatenate(shares))
     held = held[mesh.used[held // components]]
     sample = held[:: len(held) // _SAMPLE * components + 1]  # which settles most models
     if not _Linkage(mesh, None, sample, components).pins_each_body():

@@ -24,16 +24,16 @@ _ALGEBRAIC_BYTES = {1: 1500, 2: 1500, 3: 1700}  # an unknown, by the components
 def choose_method(mesh: Mesh, components: int, preconditioner: str) -> str:
     if not (isinstance(preconditioner, str) and preconditioner in _CHOICES):
         raise InputError(f"preconditioner must be one of {', '.join(map(repr, _CHOICES))}, not {preconditioner!r}")
-    if preconditioner == "auto" and mesh.node_count * components <= _MOST_FOR_DIRECT:
+    if preconditioner == "auto" and mesh.total_nodes * components <= _MOST_FOR_DIRECT:
         return DIRECT
     box = mesh.filling.box if mesh.filling else mesh
-    is_grid = box.grid is not None and box.node_count < 2**31
+    is_grid = box.grid is not None and max(mesh.team.each(box.node_count)) < 2**31
     if preconditioner == "geometric" and not is_grid:
         raise InputError(
             "preconditioner='geometric' needs a uniform grid of fewer than 2^31 nodes, as box and voxels make: "
             "use 'multigrid'"
         )
-    is_filled = mesh.cell_count >= _LEAST_FILLED * box.cell_count
+    is_filled = mesh.total_cells >= _LEAST_FILLED * box.total_cells
     method = _NAMED.get(preconditioner, GEOMETRIC if is_grid and is_filled else ALGEBRAIC)
     # The algebraic levels continue any lattice that is too flat to coarsen, the first one too.
     return ALGEBRAIC if method == GEOMETRIC and box.grid and not lattice_of(box.grid).kept_planes() else method
@@ -60,4 +60,5 @@ class Pace:
 
 def has_room_for_algebraic(mesh: Mesh, components: int, device: Device) -> bool:
     """It takes ten times the memory, and was not asked for, so half of what is free stays free."""
-    return 2 * _ALGEBRAIC_BYTES[components] * components * mesh.node_count < device.memory()[0]
+    needed = _ALGEBRAIC_BYTES[components] * components * mesh.node_count * mesh.team.ranks_on_host
+    return all(mesh.team.each(2 * needed < device.memory()[0]))

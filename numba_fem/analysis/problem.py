@@ -35,20 +35,21 @@ def prescribed(mesh: Mesh, supports: list[Condition], components: int) -> Entrie
     held = _joined(mesh, supports, "prescribed value")
     indices, firsts, groups = np.unique(held.indices, return_index=True, return_inverse=True)
     values = held.values[firsts]
-    clashes = np.flatnonzero(np.abs(held.values - values[groups]) > 1e-12 * np.abs(values).max(initial=0))
+    largest = max(mesh.team.each(np.abs(values).max(initial=0)))
+    clashes = np.flatnonzero(np.abs(held.values - values[groups]) > 1e-12 * largest)
     if len(clashes):
-        what = _unknown(held.indices[clashes[0]], components)
+        what = _unknown(mesh, held.indices[clashes[0]], components)
         first, second = values[groups[clashes[0]]], held.values[clashes[0]]
         raise InputError(f"{what} is prescribed as both {first:.15g} and {second:.15g}")
     return Entries(indices, values)
 
 
-def with_new_values(held: Entries, changes: Entries, components: int) -> Floats:
+def with_new_values(mesh: Mesh, held: Entries, changes: Entries, components: int) -> Floats:
     """The values of `held`, with those that `changes` names replaced."""
     is_held = np.isin(changes.indices, held.indices)
     if not is_held.all():
         raise InputError(
-            f"{_unknown(changes.indices[is_held.argmin()], components)} is not held by this Solver's supports: "
+            f"{_unknown(mesh, changes.indices[is_held.argmin()], components)} is not held by this Solver's supports: "
             "a load case can change their values, but holding more takes a new Solver"
         )
     values = held.values.copy()
@@ -64,15 +65,17 @@ def summed(mesh: Mesh, loads: list[Condition]) -> Entries:
 
 
 def _joined(mesh: Mesh, conditions: list[Condition], name: str) -> Entries:
+    mesh.team.require_same("the list of conditions", [condition.name for condition in conditions])
     parts = [condition.entries(mesh) for condition in conditions]
     indices = np.concatenate([np.empty(0, np.int64), *(part.indices for part in parts)])
     values = np.concatenate([np.empty(0), *(part.values for part in parts)])
-    largest = np.abs(values).max(initial=0)
+    largest = max(mesh.team.each(np.abs(values).max(initial=0)))
     if largest and not 1e-100 < largest < 1e100:  # a norm would square it to zero or to infinity
         raise InputError(f"the largest {name} is {largest:.0e}, which is out of range: use other units")
     return Entries(indices, values)
 
 
-def _unknown(index: int, components: int) -> str:
+def _unknown(mesh: Mesh, index: int, components: int) -> str:
     node, axis = divmod(index, components)
-    return f"the {'xyz'[axis] + ' displacement' if components == 3 else 'temperature'} of node {node}"
+    number = mesh.node_numbers(np.array([node]))[0]
+    return f"the {'xyz'[axis] + ' displacement' if components == 3 else 'temperature'} of node {number}"

@@ -1,15 +1,16 @@
 """What a solve gives."""
 
+import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from numba_fem.analysis.conditions import Entries
-from numba_fem.mesh import writing
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,8 +56,23 @@ class Result:
         return reaction
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the mesh, the solution and the reaction as .vtu, .vtk or .xdmf. A failure leaves an old file whole."""
-        writing.write(path, self.mesh.points, self.mesh.cells, {self._name: self._solution, "reaction": self.reaction})
+        """Writes the mesh, the solution and the reaction as .vtu, .vtk or .xdmf. A failure leaves an old file whole.
+
+        On a part, every rank must call it. Rank 0 writes those formats, and all ranks write a .pvtu side by side.
+        """
+        self.mesh.save_fields(path, {self._name: self._solution, "reaction": self.reaction})
+
+    def gather(self) -> "Result | None":
+        """On rank 0, the result on the whole mesh, in its order. None on the other ranks, which must call it too."""
+        mesh = self.mesh
+        if not isinstance(mesh, Part):
+            return self
+        with mesh.team.together("gather"):
+            solution, reaction = mesh.gather(self._solution), mesh.gather(self.reaction.reshape(-1))
+            if mesh.whole is None or solution is None or reaction is None:
+                return None
+            held = np.flatnonzero(reaction)
+            return replace(self, mesh=mesh.whole, _solution=solution, _reactions=Entries(held, reaction[held]))
 
     @property
     def _name(self) -> str:
@@ -69,9 +85,10 @@ class Result:
 
     def __repr__(self) -> str:
         rounding = " (rounding level: float64 cannot meet rtol for this model)" if self.at_rounding_level else ""
+        mesh = self.mesh
         return (
-            f"Result: {self.mesh.node_count:,} nodes, {self.mesh.cell_count:,} cells, "
-            f"{self._solution.size:,} unknowns, on {self.device}\n"
+            f"Result: {mesh.total_nodes:,} nodes, {mesh.total_cells:,} cells, "
+            f"{mesh.total_nodes * math.prod(self._solution.shape[1:]):,} unknowns, on {self.device}{mesh.team.place}\n"
             f"  {self.solver}: {self.iterations:,} iteration{'' if self.iterations == 1 else 's'}, "
             f"residual {self.residual:.1e}{rounding}\n"
             f"  set-up {self.setup_seconds:.3g} s, solve {self.solve_seconds:.3g} s, copy {self.copy_seconds:.3g} s"

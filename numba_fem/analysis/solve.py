@@ -5,7 +5,7 @@ from numpy.typing import DTypeLike
 from numba_fem.analysis import problem
 from numba_fem.analysis.result import Result
 from numba_fem.analysis.solver import Solver, check_stopping
-from numba_fem.assembly.operators import require_model
+from numba_fem.assembly.operators import checked_model
 from numba_fem.elements.materials import Material
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.choice import DeviceLike
@@ -36,10 +36,10 @@ def solve(
     >>> round(float(result.displacement[:, 0].max()), 6)
     0.1
     """
-    require_model(mesh, material)
-    check_stopping(rtol, max_iterations)
-    supports, loads = problem.split(material, conditions)
-    solver = Solver(
-        mesh, material, supports, preconditioner=preconditioner, device=device, dtype=dtype, progress=progress
-    )
-    return solver.solve(loads, rtol, max_iterations=max_iterations)
+    with checked_model(mesh, material, "solve"):
+        check_stopping(rtol, max_iterations)
+        supports, loads = problem.split(material, conditions)
+        solver = Solver(
+            mesh, material, supports, preconditioner=preconditioner, device=device, dtype=dtype, progress=progress
+        )
+        return solver.solve(loads, rtol, max_iterations=max_iterations)

@@ -11,16 +11,18 @@ from numpy.typing import DTypeLike
 from numba_fem.analysis import method, problem
 from numba_fem.analysis.conditions import Entries
 from numba_fem.analysis.free_motion import require_held
+from numba_fem.analysis.part_system import PartSystem
 from numba_fem.analysis.result import Result
 from numba_fem.analysis.system import DOUBLE, Setting, System
 from numba_fem.assembly.moduli import flat_moduli
-from numba_fem.assembly.operators import require_model
+from numba_fem.assembly.operators import checked_model
 from numba_fem.elements.materials import ElementMatrix, Material
 from numba_fem.linalg.refinement import Refinement, Solved
 from numba_fem.linalg.vectors import add_at
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.choice import DeviceLike, get_device
+from numba_fem.mesh.part import Part
+from numba_fem.runtime.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import float_type
 from numba_fem.runtime.jit import Array
@@ -54,24 +56,32 @@ class Solver:
         progress: bool | None = None,
     ) -> None:
         started = time.perf_counter()
-        require_model(mesh, material)
-        on, real, components = get_device(device), float_type(dtype), material.physics.components
-        chosen = method.choose_method(mesh, components, preconditioner)
-        holding, loads = problem.split(material, supports)
-        if loads:
-            raise InputError(f"{loads[0].name} is a load, not a support: pass it to the Solver's solve")
-        _require_symmetric(material)
-        on.require(16 * mesh.node_count * components, f"solving for {mesh.node_count * components:,} unknowns")
-        self._mesh, self._material, self._planned_for, self._progress = mesh, material, material, progress
+        self._mesh, self._material, self._planned_for = mesh, material, material
         self._lock, self._setup_seconds = threading.RLock(), 0.0
         self._built: System | None = None
-        self._may_switch = chosen == method.GEOMETRIC and preconditioner != "geometric"
-        with self._setting_up():
-            self._supports = problem.prescribed(mesh, holding, components)
-            if not isinstance(material, ElementMatrix):  # whose free motions are unknown
-                require_held(mesh, on, self._supports.indices, components)
-            self._setting = Setting(mesh, self._supports.indices, on, chosen, real)
-            self._system()
+        with checked_model(mesh, material, "Solver"):
+            on, real, components = mesh.team.device(device), float_type(dtype), material.physics.components
+            mesh.team.require_same(
+                "the preconditioner, the dtype and the kind of material",
+                (repr(preconditioner), real.name, type(material).__name__, components),
+            )
+            chosen = method.choose_method(mesh, components, preconditioner)
+            holding, loads = problem.split(material, supports)
+            if loads:
+                raise InputError(f"{loads[0].name} is a load, not a support: pass it to the Solver's solve")
+            _require_symmetric(material)
+            on.require(16 * mesh.node_count * components, f"solving for {mesh.node_count * components:,} unknowns")
+            self._progress = progress if mesh.team.rank == 0 else False
+            self._may_switch = chosen == method.GEOMETRIC and preconditioner != "geometric"
+            with self._setting_up():
+                self._supports = problem.prescribed(mesh, holding, components)
+                if not isinstance(material, ElementMatrix):  # whose free motions are unknown
+                    require_held(mesh, on, self._supports.indices, components)
+                alone = (
+                    mesh.whole if isinstance(mesh, Part) and mesh.team.size == 1 else None
+                )  # which has the same numbers
+                self._setting = Setting(alone or mesh, self._supports.indices, on, chosen, real)
+                self._system()
         self._setup_seconds = time.perf_counter() - started
 
     @property
@@ -84,11 +94,11 @@ class Solver:
 
     def update(self, material: Material) -> None:
         """Changes to a material of the same kind, and keeps all that depends only on the mesh and the supports."""
-        require_model(self._mesh, material)
-        if type(material) is not type(self._material) or material.physics != self._material.physics:
-            raise InputError(f"this Solver was made for {self._material}, and cannot change to {material}")
-        _require_symmetric(material)
-        modulus = flat_moduli(self._mesh, material)[0]
+        with checked_model(self._mesh, material, "update"):
+            if type(material) is not type(self._material) or material.physics != self._material.physics:
+                raise InputError(f"this Solver was made for {self._material}, and cannot change to {material}")
+            _require_symmetric(material)
+            modulus = flat_moduli(self._mesh, material)[0]
         with self._lock, self._setting_up():
             if self._setting.plans and not _in_proportion(modulus, flat_moduli(self._mesh, self._planned_for)[0]):
                 self._setting.plans.clear()
@@ -101,18 +111,21 @@ class Solver:
 
     def solve(self, loads: problem.Conditions = (), rtol: float = 1e-8, *, max_iterations: int | None = None) -> Result:
         """One load case. A `Fixed` or `Temperature` among the loads changes, for this case, a value that is held."""
-        check_stopping(rtol, max_iterations)
-        with self._lock:
+        with self._lock, self._mesh.team.together("solve"):
+            check_stopping(rtol, max_iterations)
             started, earlier_setup = time.perf_counter(), self._setup_seconds
             mesh, device, components = self._mesh, self._setting.device, self._material.physics.components
             changes, loading = problem.split(self._material, loads)
+            mesh.team.require_same(
+                "rtol, max_iterations and the supports changed", (rtol, max_iterations, len(changes))
+            )
             values = self._supports.values
             if changes:
                 values = problem.with_new_values(
-                    self._supports, problem.prescribed(mesh, changes, components), components
+                    mesh, self._supports, problem.prescribed(mesh, changes, components), components
                 )
             forces, history = problem.summed(mesh, loading), list[float]()
-            limit = min(int(max_iterations or min(1000 + 10 * mesh.node_count * components, 200_000)), 2**53)
+            limit = min(int(max_iterations or min(1000 + 10 * mesh.total_nodes * components, 200_000)), 2**53)
             with Progress(self._progress, "numba-fem: solving") as progress:
                 while not (found := self._solved(values, forces, float(rtol), limit, history, progress)):
                     self._switch_to_algebraic()
@@ -157,8 +170,10 @@ class Solver:
             started = time.perf_counter()
             if not self._setting.plans:
                 self._planned_for = self._material
-            self._built = System(self._setting, self._material)
-            self._setting.device.synchronize()
+            with self._mesh.team.together("Solver"):
+                built = (PartSystem if isinstance(self._setting.mesh, Part) else System)(self._setting, self._material)
+                self._setting.device.synchronize()
+            self._built = built
             self._setup_seconds += time.perf_counter() - started
         return self._built
 
@@ -171,8 +186,8 @@ class Solver:
     def __repr__(self) -> str:
         with self._lock:
             system = self._system()
-        unknowns = self._mesh.node_count * system.components
-        head = f"Solver: {unknowns:,} unknowns, {len(self._supports.indices):,} held, on {self._setting.device}"
+        unknowns, place = self._mesh.node_count * system.components, self._mesh.team.place
+        head = f"Solver: {unknowns:,} unknowns, {len(self._supports.indices):,} held, on {self._setting.device}{place}"
         return "\n  ".join([head, system.description, *system.levels])
 
 

@@ -26,6 +26,7 @@ from numba_fem.linalg.vectors import VectorSpace, copying
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device import Device
+from numba_fem.runtime.jit import Array
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -52,10 +53,10 @@ class System:
         self._setting, self._device, self.components = setting, setting.device, material.physics.components
         self._filling = setting.mesh.filling if setting.method == GEOMETRIC else None
         self._mesh = mesh = self._filling.box if self._filling else setting.mesh
-        self.size = mesh.node_count * self.components
+        self.size, self.total_size = mesh.node_count * self.components, mesh.total_nodes * self.components
         modulus, ratio = flat_moduli(setting.mesh, material)
-        largest = float(np.abs(modulus).max())
-        least = np.min(modulus, where=modulus > 0, initial=largest)
+        largest = max(mesh.team.each(float(np.abs(modulus).max(initial=0))))
+        least = min(mesh.team.each(np.min(modulus, where=modulus > 0, initial=largest)))
         self._cycle_dtype = SINGLE if largest / _MOST_CONTRAST_FOR_SINGLE <= least else DOUBLE
         modulus, ratio = self._on_all_cells(modulus), self._on_all_cells(ratio)
         true = Derived(material, modulus, ratio)
@@ -102,7 +103,7 @@ class System:
 
     def _direct(self) -> tuple[Inner, Jacobi]:
         matrix = self._eliminated_matrix()
-        direct = Direct(matrix, self._scale)
+        direct = Direct(self._with_shared_columns(matrix), self._scale, self._mesh.team)
         self.description, self.levels = "direct solve (banded Cholesky)", [f"bandwidth {direct.bandwidth:,}"]
         return direct, Jacobi.from_diagonal(self._device, matrix.diagonal(), DOUBLE)
 
@@ -119,8 +120,10 @@ class System:
             self.description = f"CG in {dtype} with {setting.method} ({len(self.levels)} levels, {self._cycle_dtype})"
         if dtype != DOUBLE:
             exact = Constrained(matrix_free(self._mesh, true, device=device, dtype=dtype), self._held)
-        batch = device.pick(cpu=1, gpu=16 if setting.method == JACOBI else 1)
-        return ConjugateGradients(VectorSpace(device, self.size, dtype), exact.apply, precondition, batch), jacobi
+        batch = device.pick(cpu=1, gpu=16 if setting.method == JACOBI and self._mesh.team.size == 1 else 1)
+        return ConjugateGradients(
+            VectorSpace(device, self.size, dtype, self._mesh.team), exact.apply, precondition, batch
+        ), jacobi
 
     def _geometric(self, exact: Operator) -> tuple[list[Level], DenseInverse]:
         assert isinstance(exact, Voxel) and self._mesh.grid
@@ -131,12 +134,14 @@ class System:
         return geometric_levels(*first_level, second_level, dense_limit(self.size), self._setting.plans)
 
     def _algebraic(self) -> tuple[list[Level], DenseInverse]:
-        mesh, dtype = self._mesh, self._cycle_dtype
-        operator = self._scaled_operator(dtype).program
+        dtype, limit = self._cycle_dtype, dense_limit(self.size)
+        operator, points = self._scaled_operator(dtype).program, self._points_in_cells(self._mesh)
+        return algebraic_levels(self._eliminated_matrix(), points, dtype, limit, self._setting.plans, operator)
+
+    def _points_in_cells(self, mesh: Mesh) -> Array:
         points = self._device.empty(3 * mesh.node_count, DOUBLE)
         copying(self._device, mesh.points_on(self._device), points, 1 / mesh.length_unit)()
-        limit = dense_limit(self.size)
-        return algebraic_levels(self._eliminated_matrix(), points, dtype, limit, self._setting.plans, operator)
+        return points
 
     def _scaled_operator(self, dtype: np.dtype[Any]) -> Operator:
         return matrix_free(self._mesh, self._scaled, device=self._device, dtype=dtype)
@@ -149,4 +154,8 @@ class System:
     def _eliminated_matrix(self) -> BlockMatrix:
         matrix = stored_matrix(self._device, DOUBLE, self._mesh, self._scaled)
         matrix.eliminate(self._held)
+        return matrix
+
+    def _with_shared_columns(self, matrix: BlockMatrix) -> BlockMatrix:
+        """Numbered alike on every rank."""
         return matrix

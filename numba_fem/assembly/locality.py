@@ -9,8 +9,6 @@ from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach
 
-_SAMPLED_CELLS = 2048
-
 
 def group_cells(mesh: Mesh, group_size: int) -> Ints:
     """The cells along Morton's curve, so that each run of `group_size` is compact. Within a run, the user's order."""
@@ -18,9 +16,7 @@ def group_cells(mesh: Mesh, group_size: int) -> Ints:
     axis_bits = min((64 - index_bits) // 3, 21)
     low, high = mesh.bounds
     # Counting in cells, not lengths, keeps groups compact when the cells are flat or long.
-    sample = mesh.coordinates(mesh.corner_nodes(np.arange(0, mesh.cell_count, -(-mesh.cell_count // _SAMPLED_CELLS))))
-    spans = np.abs(sample[:, [1, 3, 4]] - sample[:, :1]).max(axis=1).mean(axis=0)
-    cells_across = np.maximum(np.round((high - low) / np.maximum(spans, 1e-9 * (high - low))), 1)
+    cells_across = np.maximum(np.round((high - low) / mesh.typical_spans()), 1)
     steps = cells_across * 2.0 ** np.floor(axis_bits - np.log2(cells_across.max() + 1)) / (high - low)
     keys = np.empty(mesh.cell_count, np.uint64)
     CPU.run(_morton_key, keys.size, mesh.points_on(CPU), mesh.cells_on(CPU), low.copy(), steps, index_bits, keys)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from numba_fem.elements.materials import ZERO_ONLY_IN_VOIDS, Material, Scaling
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
 from numba_fem.runtime.access import load
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
@@ -59,25 +60,29 @@ def moduli_bytes(mesh: Mesh, material: Material, dtype: np.dtype[Any]) -> int:
 def _flat(mesh: Mesh, name: str, value: Any) -> Any:
     if np.shape(value) in ((), (mesh.cell_count,)):
         return value
-    grid = (mesh.filling.box if mesh.filling else mesh).grid
-    if grid and value.shape == grid.shape:
-        cells: Any = mesh.filling.cells if mesh.filling else slice(None)
-        flat = value.ravel(order="F")[cells]
+    if isinstance(mesh, Part) and value.shape == (mesh.total_cells,):
+        return value[mesh.global_cells]
+    if value.shape == mesh.image_shape:
+        cells = mesh.image_cells()
+        flat = (
+            value[np.unravel_index(cells, value.shape, order="F")]
+            if isinstance(mesh, Part)
+            else value.ravel(order="F")[cells]
+        )
         if name in ZERO_ONLY_IN_VOIDS and not flat.all():
-            where = np.unravel_index(np.arange(value.size)[cells][flat.argmin()], grid.shape, order="F")
+            where = np.unravel_index(np.arange(value.size)[cells][flat.argmin()], value.shape, order="F")
             raise InputError(
                 f"{name} must be positive, but is 0 in cell {np.array(where).tolist()}; "
                 "to leave a cell out, give it the label 0 in voxels"
             )
         return flat
-    on_grid = f" or {grid.shape}" if grid else ""
-    raise InputError(
-        f"{name} must be a number or one value a cell, shape ({mesh.cell_count},){on_grid}, not {value.shape}"
-    )
+    shapes = dict.fromkeys([(mesh.cell_count,), (mesh.total_cells,), mesh.image_shape])
+    listed = " or ".join(str(shape) for shape in shapes if shape)
+    raise InputError(f"{name} must be a number or one value a cell, shape {listed}, not {value.shape}")
 
 
 def _require_in_range(modulus: NDArray[Any], dtype: np.dtype[Any]) -> None:
-    largest, limits = np.abs(modulus).max(), np.finfo(dtype)
+    largest, limits = np.abs(modulus).max(initial=0), np.finfo(dtype)
     if largest and not limits.tiny * 1e6 < largest < limits.max / 1e6:
         raise InputError(
             f"the stiffness of a cell is about {largest:.0e}, out of the range of {dtype}: "

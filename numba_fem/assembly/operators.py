@@ -1,12 +1,15 @@
 """The three ways to K x: `assemble`, `matrix_free`, and `assemble_matvec` for both steps in one call."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from numba_fem.assembly import general_cpu, general_gpu, rows, voxel, voxel_entries
+from numba_fem.assembly.distributed import Distributed, DistributedCsr
 from numba_fem.assembly.moduli import moduli_bytes, upload_moduli
 from numba_fem.assembly.sparsity import build_pattern
 from numba_fem.elements.materials import Material
@@ -14,8 +17,9 @@ from numba_fem.linalg.block_csr import BlockCsr
 from numba_fem.linalg.operator import Operator, Product
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.mesh.mesh import Mesh, require_mesh
+from numba_fem.mesh.part import Part
 from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.choice import DeviceLike, get_device, gpu
+from numba_fem.runtime.choice import DeviceLike, gpu
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import borrow, float_type
@@ -24,7 +28,9 @@ from numba_fem.runtime.jit import Array
 _PRODUCTS_KEPT = 4
 
 
-def assemble(mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype: DTypeLike | None = None) -> BlockCsr:
+def assemble(
+    mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype: DTypeLike | None = None
+) -> BlockCsr | DistributedCsr:
     """The stored matrix, built on the device, with the same bits on every run. The mesh keeps its pattern.
 
     It offers `K @ x`, `K.apply(x, out)`, `K.diagonal()` and `K.to_scipy()`.
@@ -33,8 +39,17 @@ def assemble(mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype
     >>> assemble(box((2, 2, 2)), Elastic(1000, 0.3)).to_scipy().shape
     (81, 81)
     """
-    require_model(mesh, material)
-    return BlockCsr(stored_matrix(get_device(device), float_type(dtype), mesh, material))
+    with checked_model(mesh, material, "assemble"):
+        on, real = mesh.team.device(device), float_type(dtype)
+        return (
+            DistributedCsr(_stored, on, real, mesh, material)
+            if isinstance(mesh, Part)
+            else _stored(on, real, mesh, material)
+        )
+
+
+def _stored(on: Device, real: np.dtype[Any], mesh: Mesh, material: Material) -> BlockCsr:
+    return BlockCsr(stored_matrix(on, real, mesh, material))
 
 
 def stored_matrix(on: Device, real: np.dtype[Any], mesh: Mesh, material: Material) -> BlockMatrix:
@@ -60,8 +75,16 @@ def matrix_free(
     >>> matrix_free(box((2, 2, 2)), Conductive(1), device="cpu")
     <voxel operator: 27 unknowns, float64, on cpu>
     """
-    require_model(mesh, material)
-    on, real = get_device(device), float_type(dtype)
+    with checked_model(mesh, material, "matrix_free"):
+        on, real = mesh.team.device(device), float_type(dtype)
+        return (
+            Distributed(_unstored, on, real, mesh, material)
+            if isinstance(mesh, Part)
+            else _unstored(on, real, mesh, material)
+        )
+
+
+def _unstored(on: Device, real: np.dtype[Any], mesh: Mesh, material: Material) -> Operator:
     purpose = f"the product on {mesh.node_count:,} nodes"
     own_bytes = matrix_free_bytes(on, real, mesh, material)
     with_vectors = own_bytes + 2 * mesh.node_count * material.physics.components * real.itemsize
@@ -90,15 +113,24 @@ def assemble_matvec(
     >>> forces[mesh.nodes(x=1), 0].round(9).tolist()
     [25.0, 25.0, 25.0, 25.0]
     """
-    require_model(mesh, material)
+    if isinstance(mesh, Part):
+        with checked_model(mesh, material, "assemble_matvec"):
+            return _matvec(mesh, material, x, device, dtype)
+    require_model(mesh, material)  # a context would add a tenth to a small call
+    return _matvec(mesh, material, x, device, dtype)
+
+
+def _matvec(mesh: Mesh, material: Material, x: Any, device: DeviceLike, dtype: DTypeLike | None) -> Any:
     view = borrow(x)
     on_device = type(view) is DeviceArray
-    on = gpu(view.ordinal) if on_device and device is None else get_device(device)  # type: ignore[union-attr]
+    on = gpu(view.ordinal) if on_device and device is None else mesh.team.device(device)  # type: ignore[union-attr]
     if dtype is None:
         dtype = view.dtype if on_device else _host_precision(view.dtype)
     recent: OrderedDict[Any, Product] = mesh.kept("products", OrderedDict)
     key = material.identity, on, dtype
-    product = recent.pop(key, None) or matrix_free(mesh, material, device=on, dtype=dtype).bare()
+    product = recent.pop(key, None)
+    if any(mesh.team.each(product is None)) or not product:
+        product = matrix_free(mesh, material, device=on, dtype=dtype).bare()
     recent[key] = product
     if len(recent) > _PRODUCTS_KEPT:
         recent.popitem(last=False)
@@ -107,6 +139,15 @@ def assemble_matvec(
 
 def _host_precision(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float64) if dtype.kind in "iu" else dtype.newbyteorder("=")
+
+
+@contextmanager
+def checked_model(mesh: Mesh, material: object, call: str) -> Iterator[None]:
+    """The start of a public call. On a part, an error inside is raised on every rank."""
+    require_mesh(mesh)
+    with mesh.team.together(call):
+        require_model(mesh, material)
+        yield
 
 
 def require_model(mesh: object, material: object) -> None:

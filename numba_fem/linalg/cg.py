@@ -64,7 +64,7 @@ class ConjugateGradients:
             space.dot(r, r, rr)
             judge()
 
-        self._iterate = device.capture(iterate)
+        self._iterate = space.team.capture(device, iterate)
 
     def solve(self, b: Array, scale: float, target: float, limit: int, watch: Watcher | None = None) -> Outcome:
         """Solves A x = scale * b, which should have norm 1, until the recurrence says that the residual is `target`."""

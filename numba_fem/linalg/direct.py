@@ -1,6 +1,7 @@
 """A direct solve on the host: LAPACK's banded Cholesky factorisation, through SciPy."""
 
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.runtime.blas import one_blas_thread
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.jit import Array
+from numba_fem.runtime.team import ALONE, Team
 
 _WORTH_THREADS = 5e10  # floating-point operations
 
@@ -18,13 +20,21 @@ class Direct:
 
     dtype, attainable = np.dtype(np.float64), 0.0
 
-    def __init__(self, matrix: BlockMatrix, scale: float) -> None:
-        """The system's matrix is `scale` times `matrix`."""
+    def __init__(self, matrix: BlockMatrix, scale: float, team: Team = ALONE) -> None:
+        """The system's matrix is `scale` times `matrix`. Rank 0 takes every rank's rows, and does the work."""
+        from scipy import sparse
+
+        self._device, self._scale, self._team = matrix.device, scale, team
+        self.spare = tuple(matrix.device.empty(matrix.shape[0], self.dtype) for _ in range(2))
+        rows = team.to_root(matrix.to_scipy())
+        found = self._factorise(rows[0] if len(rows) == 1 else sparse.vstack(rows, "csr")) if rows else (0, False)
+        self.bandwidth, self._failed = team.each(found)[0]
+
+    def _factorise(self, whole: Any) -> tuple[int, bool]:
+        """The bandwidth, and whether it failed."""
         from scipy.linalg import lapack
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-        self._device, self._scale, whole = matrix.device, scale, matrix.to_scipy()
-        self.spare = tuple(matrix.device.empty(matrix.shape[0], self.dtype) for _ in range(2))
         live = np.flatnonzero(whole.diagonal())
         part = whole[live][:, live]
         entries = part.tocoo()
@@ -32,23 +42,27 @@ class Direct:
         places = [np.argsort(order) for order in orders]
         widths = [int((place[entries.row] - place[entries.col]).max(initial=0)) + 1 for place in places]
         best = int(np.argmin(widths))
-        self._unknowns, self.bandwidth = live[orders[best]], widths[best]
-        CPU.require(8 * self.bandwidth * len(live), f"a direct solve for {len(live):,} unknowns")
+        self._unknowns, bandwidth = live[orders[best]], widths[best]
+        CPU.require(8 * bandwidth * len(live), f"a direct solve for {len(live):,} unknowns")
         rows, columns = places[best][entries.row], places[best][entries.col]
-        band, lower = np.zeros((self.bandwidth, len(live)), order="F"), rows >= columns
+        band, lower = np.zeros((bandwidth, len(live)), order="F"), rows >= columns
         band[(rows - columns)[lower], columns[lower]] = entries.data[lower]
-        self._factor, self._failed = band, True
-        if len(live):
-            with one_blas_thread() if band.size * self.bandwidth < _WORTH_THREADS else nullcontext():
-                self._factor, self._failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
+        if not len(live):
+            return bandwidth, True
+        with one_blas_thread() if band.size * bandwidth < _WORTH_THREADS else nullcontext():
+            self._factor, failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
+        return bandwidth, bool(failed)
 
     def solve(self, b: Array, scale: float, target: float, limit: int, watch: cg.Watcher | None = None) -> cg.Outcome:
         """As CG's, in one step whose residual is not known."""
         from scipy.linalg import lapack
 
-        x = np.zeros(b.size)
         if self._failed:
-            return cg.Outcome(self._device.upload(x), cg.BROKE_DOWN, np.empty((0, 3)))
-        right = self._device.download(b)[self._unknowns] * scale
-        x[self._unknowns] = lapack.dpbtrs(self._factor, right, lower=True)[0] / self._scale
-        return cg.Outcome(self._device.upload(x), cg.REACHED_TARGET, np.full((1, 3), np.nan))
+            return cg.Outcome(self._device.zeros(b.size, self.dtype), cg.BROKE_DOWN, np.empty((0, 3)))
+        shares = self._team.to_root(self._device.download(b))
+        if shares:
+            right = np.concatenate(shares)
+            x = np.zeros_like(right)
+            x[self._unknowns] = lapack.dpbtrs(self._factor, right[self._unknowns] * scale, lower=True)[0] / self._scale
+            shares = np.split(x, np.cumsum([len(share) for share in shares[:-1]], dtype=int))
+        return cg.Outcome(self._device.upload(self._team.from_root(shares)), cg.REACHED_TARGET, np.full((1, 3), np.nan))

@@ -10,10 +10,13 @@ from numba_fem.runtime.device import Device, Program
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import Borrowed, borrow, empty_like, overlap, require_finite
 from numba_fem.runtime.jit import Array
+from numba_fem.runtime.team import ALONE, Team
 
 
 class Product:
     """A square linear map on vectors with `components` values a node, computed by `program(x, out)`."""
+
+    team: Team = ALONE
 
     def __init__(self, device: Device, dtype: np.dtype[Any], nodes: int, components: int, program: Program) -> None:
         self.device, self.dtype, self.components = device, dtype, components

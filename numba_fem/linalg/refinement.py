@@ -60,7 +60,7 @@ class Refinement:
     def __init__(self, equations: Equations, loads: tuple[Array, Array], u: Array, history: list[float]) -> None:
         whole, inner = equations.exact.whole, equations.inner
         self._equations, self._loads, self._u, self._history = equations, loads, u, history
-        self._space = space = VectorSpace(whole.device, u.size, whole.dtype)
+        self._space = space = VectorSpace(whole.device, u.size, whole.dtype, whole.team)
         self._residual, self._work = inner.spare if inner.dtype == space.dtype else (space.empty(), space.empty())
 
     def run(self, rtol: float, limit: int, watch: cg.Watcher) -> Solved | None:

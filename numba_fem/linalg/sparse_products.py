@@ -1,5 +1,6 @@
 """The patterns of products of block matrices, and transposes. Patterns come apart from values, so they can be kept."""
 
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -71,6 +72,25 @@ def _list_columns(row: int, left: Pattern, right: Pattern, layout: Layout) -> No
         place += count
     if not columns.size:
         starts[row] = place
+
+
+def summed_rows(matrix: BlockMatrix, chosen: Pattern) -> BlockMatrix:
+    """Each of its rows is the sum of the rows of `matrix` that `chosen` lists there. Those need not be sorted."""
+    device, entries = matrix.device, matrix.height * matrix.width
+    pattern = product_layout(device, chosen, matrix.pattern).pattern
+    values = device.zeros(pattern.columns.size * entries, matrix.values.dtype)
+    device.run(_sum_rows, pattern.starts.size - 1, chosen, matrix.pattern, matrix.values, entries, pattern, values)
+    return replace(matrix, pattern=pattern, values=values)
+
+
+@ForEach
+def _sum_rows(row: int, chosen: Pattern, old: Pattern, values: Array, entries: int, new: Pattern, out: Array) -> None:
+    for link in range(chosen.starts[row], chosen.starts[row + 1]):
+        source = int64(chosen.columns[link])
+        for block in range(old.starts[source], old.starts[source + 1]):
+            target = find(new.columns, new.starts[row], new.starts[row + 1], old.columns[block])
+            for entry in range(entries):
+                out[np.uint64(target * entries + entry)] += values[np.uint64(block * entries + entry)]
 
 
 def transposition(device: Device, layout: Layout, columns: int) -> Transposition:

@@ -8,18 +8,20 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Blocks, ForEach, Late
+from numba_fem.runtime.team import ALONE, Team
 
 _THREADS = 256
 _MOST_PARTS = 1024  # of a dot product; they are summed in a fixed order, so the result repeats bit for bit
 
 
 class VectorSpace:
-    """Owns the allocation and the dot product of vectors of one size and precision."""
+    """Owns the allocation and the dot product of vectors of one size and precision. Each rank has its own entries."""
 
-    def __init__(self, device: Device, size: int, dtype: np.dtype[Any]) -> None:
-        self.device, self.size, self.dtype = device, size, dtype
+    def __init__(self, device: Device, size: int, dtype: np.dtype[Any], team: Team = ALONE) -> None:
+        self.device, self.size, self.dtype, self.team = device, size, dtype, team
         vector, scalar = Late(size, dtype), Late(1, np.dtype(np.float64))
-        count = min(-(-size // (16 * _THREADS)), _MOST_PARTS)
+        count = min(max(-(-size // (16 * _THREADS)), 1), _MOST_PARTS)
+        self._sum_ranks = team.summing(device, 1, scalar.dtype)
         partial_dots: Any = device.pick(cpu=_dots_on_cpu, gpu=_dots_on_gpu)
         self._dot_in_parts = device.bind(partial_dots, count, vector, vector, Late(count, scalar.dtype))
         self._parts = None
@@ -40,6 +42,7 @@ class VectorSpace:
         self._dot_in_parts((x, y, out if self._parts is None else self._parts))
         if self._parts is not None:
             self._sum_parts((out,))
+        self._sum_ranks(out)
 
     def norm(self, x: Array) -> float:
         """Waits for the device."""

@@ -19,13 +19,7 @@ SIDE_NAMES = ("xmin", "xmax", "ymin", "ymax", "zmin", "zmax")
 
 
 def box(shape: ArrayLike, size: ArrayLike = (1.0, 1.0, 1.0), origin: ArrayLike = (0.0, 0.0, 0.0)) -> Mesh:
-    """A box with `shape` cells along x, y and z, that reaches from `origin` to `origin + size`.
-
-    Nodes and cells are numbered x fastest. Its sides are the face sets "xmin", "xmax", ... "zmax".
-
-    >>> box((80, 8, 8), size=(1.0, 0.1, 0.1))
-    <Mesh: 6,561 nodes, 5,120 hex8 cells>
-    """
+    """The public `box`, without a communicator."""
     counts = to_host(shape)
     if counts.shape != (3,) or counts.dtype.kind not in "iu" or counts.min() < 1:
         raise InputError(f"shape must be three positive integers, the cells along x, y and z, not {shape!r}")

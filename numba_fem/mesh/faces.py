@@ -29,19 +29,19 @@ class Faces:
     cells: Ints
     sides: Ints
     corners: Ints
+    owned: int | None = None  # on a rank's part, the nodes from this one on are ghosts
 
     @property
     def nodes(self) -> Ints:
-        """The distinct nodes, in increasing order."""
-        return distinct(self.corners)
+        """The distinct nodes, in increasing order. On a rank's part, only those that it owns."""
+        return distinct(self.corners if self.owned is None else self.corners[self.corners < self.owned])
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def __getitem__(self, chosen: Any) -> "Faces":
-        return Faces(
-            self.cells[chosen].reshape(-1), self.sides[chosen].reshape(-1), self.corners[chosen].reshape(-1, 4)
-        )
+        cells, sides = self.cells[chosen].reshape(-1), self.sides[chosen].reshape(-1)
+        return Faces(cells, sides, self.corners[chosen].reshape(-1, 4), self.owned)
 
     def __repr__(self) -> str:
         return f"<Faces: {len(self):,} faces on {len(self.nodes):,} nodes>"

@@ -16,6 +16,11 @@ Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.float64]
 
 
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array
+
+
 @dataclass(frozen=True)
 class Grid:
     shape: tuple[int, ...]  # cells along x, y and z

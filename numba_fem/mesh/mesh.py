@@ -19,9 +19,11 @@ from numba_fem.mesh.grid import Floats, Grid, Ints, find_grid
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array
+from numba_fem.runtime.team import ALONE, Team
 
 T = TypeVar("T")
 
+_SAMPLED_CELLS = 2048
 _building = threading.RLock()
 
 
@@ -143,7 +145,7 @@ class Mesh:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the points and cells in the format that the suffix names. A failure leaves an old file whole."""
-        writing.write(path, self.points, self.cells)
+        self.save_fields(path, {})
 
     def __repr__(self) -> str:
         return f"<Mesh: {self.node_count:,} nodes, {self.cell_count:,} hex8 cells>"
@@ -158,6 +160,30 @@ class Mesh:
 
     # What follows is for the rest of the library.
 
+    team: Team = ALONE
+
+    @property
+    def total_nodes(self) -> int:
+        """Over all ranks."""
+        return self.node_count
+
+    @property
+    def total_cells(self) -> int:
+        return self.cell_count
+
+    def node_numbers(self, nodes: Ints) -> Ints:
+        """In the whole mesh, for messages."""
+        return nodes
+
+    def find_nodes(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Ints:
+        return selection.find_nodes(self, where, planes, tolerance)
+
+    def find_faces(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Faces:
+        return selection.find_faces(self, where, planes, tolerance)
+
+    def save_fields(self, path: str | os.PathLike[str], fields: Mapping[str, Floats]) -> None:
+        writing.write(path, self.points, self.cells, fields)
+
     @property
     def grid(self) -> Grid | None:
         """The uniform grid that this mesh is, if it is one."""
@@ -166,6 +192,16 @@ class Mesh:
     @property
     def filling(self) -> Filling | None:
         return None
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """Of arrays that give its cells a value by [x, y, z], if it lies on a grid."""
+        grid = (self.filling.box if self.filling else self).grid
+        return grid.shape if grid else None
+
+    def image_cells(self) -> Any:
+        """An index that takes its cells from such an array's entries, x fastest."""
+        return self.filling.cells if self.filling else slice(None)
 
     @property
     def length_unit(self) -> float:
@@ -185,6 +221,14 @@ class Mesh:
     @property
     def shortest_edge(self) -> float:
         return self._shortest_edge
+
+    def typical_spans(self) -> Floats:
+        """About how far a cell reaches along each axis."""
+        sample = self.coordinates(
+            self.corner_nodes(np.arange(0, self.cell_count, -(-self.cell_count // _SAMPLED_CELLS)))
+        )
+        spans = np.abs(sample[:, [1, 3, 4]] - sample[:, :1]).max(axis=1).mean(axis=0)
+        return np.maximum(spans, 1e-9 * np.ptp(self.bounds, axis=0))
 
     def coordinates(self, nodes: Ints) -> Floats:
         return self._points[nodes]
@@ -207,7 +251,7 @@ class Mesh:
 
     def has_faces(self, faces: Faces) -> bool:
         """True also for the faces of a mesh that this one was mapped from."""
-        if faces.cells.max() >= self.cell_count:
+        if faces.cells.max(initial=-1) >= self.cell_count:
             return False
         return np.array_equal(
             np.take_along_axis(self.corner_nodes(faces.cells), SIDES[faces.sides], axis=1), faces.corners

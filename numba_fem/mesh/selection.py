@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 Where = str | Callable[[Floats], ArrayLike] | None
 Planes = tuple[float | None, ...]
+
+_of_whole_meshes: WeakValueDictionary[int, Ints] = WeakValueDictionary()
 
 
 def _any_given(planes: Planes) -> bool:
@@ -42,22 +45,38 @@ def checked_sets(sets: Mapping[str, ArrayLike] | None, node_count: int, row_shap
 
 
 def select_nodes(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Ints:
-    side = mesh.side(where) if isinstance(where, str) else None
-    nodes = side.nodes if side and not _any_given(planes) else np.flatnonzero(_selected(mesh, where, planes, tolerance))
-    if not len(nodes):
-        raise _empty(mesh, "node", where, planes)
+    with mesh.team.together("nodes"):
+        nodes = mesh.find_nodes(where, planes, tolerance)
+        if not any(mesh.team.each(len(nodes))):
+            raise _empty(mesh, "node", where, planes)
+    if mesh.team.size == 1:
+        _of_whole_meshes[id(nodes)] = nodes
     return nodes
 
 
+def is_of_a_whole_mesh(nodes: object) -> bool:
+    """Whether `select_nodes` gave this very array, on a mesh that is not spread over ranks."""
+    return id(nodes) in _of_whole_meshes
+
+
 def select_faces(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Faces:
+    with mesh.team.together("faces"):
+        faces = mesh.find_faces(where, planes, tolerance)
+        if not any(mesh.team.each(len(faces))):
+            raise _empty(mesh, "boundary face", where, planes)
+        return faces
+
+
+def find_nodes(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Ints:
+    side = mesh.side(where) if isinstance(where, str) else None
+    return side.nodes if side and not _any_given(planes) else np.flatnonzero(_selected(mesh, where, planes, tolerance))
+
+
+def find_faces(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Faces:
     faces = (mesh.side(where) or _face_set(mesh, where)) if isinstance(where, str) else None
     if faces is None:
-        faces = mesh.boundary_within(_selected(mesh, where, planes, tolerance))
-    elif _any_given(planes):
-        faces = faces[_selected(mesh, None, planes, tolerance)[faces.corners].all(axis=1)]
-    if not len(faces):
-        raise _empty(mesh, "boundary face", where, planes)
-    return faces
+        return mesh.boundary_within(_selected(mesh, where, planes, tolerance))
+    return faces[_selected(mesh, None, planes, tolerance)[faces.corners].all(axis=1)] if _any_given(planes) else faces
 
 
 def _face_set(mesh: Mesh, name: str) -> Faces | None:
@@ -79,13 +98,7 @@ def _selected(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None)
     if isinstance(where, str):
         selected &= _named(mesh, where)
     elif callable(where):
-        answer = to_host(where(mesh.points))
-        if answer.shape != selected.shape or answer.dtype != np.bool_:
-            raise InputError(
-                f"the function must give one boolean a node, shape {selected.shape}, "
-                f"but gave {answer.dtype} of shape {answer.shape}"
-            )
-        selected &= answer
+        selected &= answer_of(where, mesh.points)
     elif where is not None:
         raise InputError(f"select by a set name, a function of the points or x=, y=, z=, not by {type(where).__name__}")
     for axis, position in enumerate(planes):
@@ -93,6 +106,16 @@ def _selected(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None)
             allowed = _default_tolerance(mesh, axis) if tolerance is None else _number(tolerance, "tolerance")
             selected &= mesh.near_plane(axis, _number(position, "xyz"[axis]), allowed)
     return selected
+
+
+def answer_of(function: Callable[[Floats], ArrayLike], points: Floats) -> Mask:
+    answer = to_host(function(points))
+    if answer.shape != (len(points),) or answer.dtype != np.bool_:
+        raise InputError(
+            f"the function must give one boolean a node, shape {(len(points),)}, "
+            f"but gave {answer.dtype} of shape {answer.shape}"
+        )
+    return answer
 
 
 def _number(value: float, name: str) -> float:

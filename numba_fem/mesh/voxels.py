@@ -1,14 +1,13 @@
 """A mesh from an image: the cells of a grid whose label is not zero."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.mesh.box import SIDE_NAMES, box, three_numbers
 from numba_fem.mesh.faces import Faces, Mask, at_corner, exposed_sides, joined
-from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.grid import Floats, Ints, read_only
 from numba_fem.mesh.mesh import Filling, Mesh
 from numba_fem.mesh.validity import require_numberable
 from numba_fem.runtime.cpu import CPU
@@ -66,14 +65,14 @@ class Voxels(Mesh):
     @cached_property
     def _points(self) -> Floats:  # type: ignore[override]
         CPU.require(72 * self.node_count, f"the coordinates of {self.node_count:,} nodes")
-        return _read_only(self.coordinates(np.arange(self.node_count)))
+        return read_only(self.coordinates(np.arange(self.node_count)))
 
     @cached_property
     def _cells(self) -> NDArray[np.int32]:  # type: ignore[override]
         require_numberable(self.node_count, self.cell_count)
         CPU.require(64 * self.cell_count, f"the corners of {self.cell_count:,} cells")
         numbers = self._node_numbers.reshape(self._in_a_cell.shape)
-        return _read_only(np.stack([at_corner(numbers, corner)[self._solid] for corner in range(8)], axis=1))
+        return read_only(np.stack([at_corner(numbers, corner)[self._solid] for corner in range(8)], axis=1))
 
     @cached_property
     def _node_numbers(self) -> NDArray[np.int32]:
@@ -138,8 +137,3 @@ class Voxels(Mesh):
             return labels[self._solid] - 1 if count > 1 else None
 
         return self.kept("bodies", label)
-
-
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
-    array.flags.writeable = False
-    return array

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -34,12 +35,7 @@ def write(
     name = formats.get(target.suffix.lower())
     if name is None:
         raise InputError(f"cannot write {target}: the suffix must be one of {', '.join(formats)}")
-    if not target.parent.is_dir():
-        raise InputError(f"cannot write {target}: there is no folder {target.parent}")
-    if not os.access(target.parent, os.W_OK):
-        raise InputError(f"cannot write {target}: the folder {target.parent} is read-only")
-    if target.is_dir():
-        raise InputError(f"cannot write {target}: it is a folder")
+    require_writeable(target)
     contents = meshio.Mesh(
         points, [("hexahedron", cells[:, MED_CORNERS] if name == "med" else cells)], dict(fields or {})
     )
@@ -47,3 +43,12 @@ def write(
         meshio.write(staged, contents, name)
         if name == "abaqus":  # meshio calls every hexahedron C3D8RH, a hybrid element with reduced integration
             staged.write_bytes(staged.read_bytes().replace(b"TYPE=C3D8RH", b"TYPE=C3D8", 1))
+
+
+def require_writeable(target: Path) -> None:
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {target}: there is no folder {target.parent}")
+    if not os.access(target.parent, os.W_OK):
+        raise InputError(f"cannot write {target}: the folder {target.parent} is read-only")
+    if target.is_dir():
+        raise InputError(f"cannot write {target}: it is a folder")

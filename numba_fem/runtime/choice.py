@@ -19,8 +19,10 @@ _gpus: dict[int, Gpu] = {}
 _opening = threading.Lock()
 
 
-def get_device(device: DeviceLike = None) -> Device:
+def get_device(device: DeviceLike = None, turn: int = 0) -> Device:
     """The device named "cpu", "cuda" or "cuda:1". None means NUMBA_FEM_DEVICE, else the GPU if there is one.
+
+    Processes that share a machine take its GPUs in turn: with no number, `turn` chooses.
 
     >>> get_device("cpu")
     cpu
@@ -34,7 +36,7 @@ def get_device(device: DeviceLike = None) -> Device:
     match = re.fullmatch(r"cuda(?::([0-9]+))?", name)
     if not match:
         raise InputError(f'{source} must be "cpu", "cuda" or "cuda:N", not {name!r}')
-    return gpu(int(match[1] or 0))
+    return gpu(int(match[1] or (turn % device_count() if turn and not _why_no_card() else 0)))
 
 
 def gpu(ordinal: int) -> Gpu:

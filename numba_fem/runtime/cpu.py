@@ -54,6 +54,9 @@ class Cpu(Device):
     def download(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
+    def registered(self, array: NDArray[Any]) -> Array:
+        return array
+
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         assert isinstance(kernel, ForEach)
         loop, packed = loop_address(kernel, kinds_of(args)), Packed(args)
@@ -85,7 +88,7 @@ class Cpu(Device):
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         return work
 
-    def synchronize(self) -> None:
+    def synchronize(self, every_stream: bool = False) -> None:
         """A launch on the CPU has ended when it returns."""
 
     def memory(self) -> tuple[int, int]:

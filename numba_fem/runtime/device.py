@@ -21,6 +21,17 @@ class Launch(Protocol):
     def __call__(self, late: tuple[Array, ...] = ()) -> None: ...
 
 
+class Marker:
+    """A point in a device's queue of work. The CPU has no queue."""
+
+    def set(self) -> bool:
+        """Moves it behind the work queued so far. True if that is known to be done."""
+        return True
+
+    def wait(self) -> None:
+        """Until the work before it is done."""
+
+
 class Device(ABC):
     """Its arrays are flat and contiguous, and have `size`, `dtype` and slices."""
 
@@ -43,6 +54,10 @@ class Device(ABC):
         """Waits for the work so far and gives a NumPy array. On the CPU it is `array` itself."""
 
     @abstractmethod
+    def registered(self, array: NDArray[Any]) -> Array:
+        """The same bytes as a contiguous host array, for kernels. They stay in reach while the result lives."""
+
+    @abstractmethod
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         """Compiles `kernel`, or loads it from the cache, and packs its arguments for `count` items."""
 
@@ -50,15 +65,26 @@ class Device(ABC):
     def program(self, launches: Sequence[Launch]) -> Program:
         """Joins launches whose late arguments are (x, out) into a function of two arrays from `interop.borrow`."""
 
+    def adapted(self, run: Program) -> Program:
+        """Like `program`, from a function of two flat arrays of ours that may have steps `on_host`."""
+        return self.program([lambda late=(): run(*late)])
+
+    def on_host(self, step: Callable[[], None]) -> None:
+        """Calls `step`, which launches nothing, between launches. Unlike other host code, a capture repeats it."""
+        step()
+
+    def marker(self) -> Marker:
+        return Marker()
+
     @abstractmethod
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        """A function that repeats the launches of `work`, on a GPU as one graph. Capturing runs nothing.
+        """A function that repeats the launches of `work`, on a GPU as a graph. Capturing runs nothing.
 
         `work` must not allocate, copy or synchronise. The result keeps it alive, and so the arrays that it uses.
         """
 
     @abstractmethod
-    def synchronize(self) -> None: ...
+    def synchronize(self, every_stream: bool = False) -> None: ...
 
     @abstractmethod
     def memory(self) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """A CUDA card as a device. Our own work runs on the default stream; a call on a user's arrays runs on theirs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -9,13 +10,14 @@ from numpy.typing import DTypeLike, NDArray
 from numba_fem.runtime import cache as disk
 from numba_fem.runtime import toolchain
 from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.device import Device, Launch, Program, T
+from numba_fem.runtime.device import Device, Launch, Marker, Program, T
 from numba_fem.runtime.driver import Context, DriverError, api, attribute, check, order_streams
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Kernel, Late, kinds_of, numba_type
-from numba_fem.runtime.launch import GpuLaunch, GpuZeroing, Graph
+from numba_fem.runtime.launch import Event, GpuLaunch, GpuZeroing, Graph, between_launches
 from numba_fem.runtime.pool import Pool
-from numba_fem.runtime.program import GpuProgram
+from numba_fem.runtime.program import GpuProgram, on_default_stream
+from numba_fem.runtime.registration import Registration
 
 # The driver stages this much of unpinned memory before it returns, so the host need not wait for queued kernels.
 _STAGED_BYTES = 1 << 16
@@ -71,6 +73,10 @@ class Gpu(Device):
             check(api.cuMemcpyDtoH(copy.ctypes.data, low, copy.size))
         return np.ndarray(array.shape, array.dtype, copy, array.pointer - low, array.strides)
 
+    def registered(self, array: NDArray[Any]) -> Array:
+        registration = Registration(self.context, array)
+        return DeviceArray(registration.pointer, array.shape, array.size, array.dtype, self.ordinal, registration)
+
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         blocks, threads, args = kernel.configure(count, args, self.multiprocessors)
         key = kernel, tuple(map(kinds_of, args))
@@ -96,14 +102,23 @@ class Gpu(Device):
     def program(self, launches: Sequence[Any]) -> Program:
         return GpuProgram(self, launches)
 
+    def adapted(self, run: Program) -> Program:
+        return partial(on_default_stream, self, run)
+
+    def on_host(self, step: Callable[[], None]) -> None:
+        between_launches(self.context, step)
+
+    def marker(self) -> Marker:
+        return Event(self.context)
+
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         graph = Graph(self.context, work)
         graph.kept_alive.append(work)  # the graph has only the addresses of its late arrays
         return graph
 
-    def synchronize(self) -> None:
+    def synchronize(self, every_stream: bool = False) -> None:
         with self.context:
-            check(api.cuStreamSynchronize(0))
+            check(api.cuCtxSynchronize() if every_stream else api.cuStreamSynchronize(0))
 
     def memory(self) -> tuple[int, int]:
         with self.context:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from numba_fem.runtime.device import Marker
 from numba_fem.runtime.driver import Context, DriverError, api, check
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.packing import Packed
@@ -79,27 +80,42 @@ class GpuZeroing:
 class Graph:
     """The launches that `work` makes in this thread, chained into a CUDA graph that a call replays.
 
-    Nodes are added directly. The driver's stream capture would break whenever another thread synchronised.
+    Nodes are added directly. The driver's stream capture would break whenever another thread synchronised. A step on
+    the host, such as a message, ends one graph and starts the next.
     """
 
     def __init__(self, context: Context, work: Callable[[], None]) -> None:
         self._context = context
+        self._graph: Any = None
         self._last: list[Any] = []
+        self._steps: list[Any] = []  # executable graphs, and functions
         self.kept_alive: list[object] = []
         with context:
-            self._graph = check(api.cuGraphCreate(0))
             _recording.graph = self
             try:
                 work()
-                self._executable = check(api.cuGraphInstantiate(self._graph, 0))
+                self._end_graph()
             finally:
                 _recording.graph = None
-                api.cuGraphDestroy(self._graph)
-        weakref.finalize(self, api.cuGraphExecDestroy, self._executable).atexit = False
+                if self._graph is not None:
+                    api.cuGraphDestroy(self._graph)
 
     def append(self, node: Any, launch: GpuLaunch) -> None:
+        if self._graph is None:
+            self._graph, self._last = check(api.cuGraphCreate(0)), []
         self._last = [check(api.cuGraphAddKernelNode(self._graph, self._last or None, len(self._last), node))]
         self.kept_alive.append(launch)
+
+    def append_step(self, step: Callable[[], None]) -> None:
+        self._end_graph()
+        self._steps.append(step)
+
+    def _end_graph(self) -> None:
+        if self._graph is not None:
+            self._steps.append(check(api.cuGraphInstantiate(self._graph, 0)))
+            weakref.finalize(self, api.cuGraphExecDestroy, self._steps[-1]).atexit = False
+            api.cuGraphDestroy(self._graph)
+            self._graph = None
 
     def __call__(self) -> None:
         with self._context:
@@ -107,9 +123,35 @@ class Graph:
 
     def enqueue(self, stream: int) -> None:
         """The context must be current."""
-        (status,) = api.cuGraphLaunch(self._executable, stream)
-        if status:
-            raise DriverError(status)
+        for step in self._steps:
+            if callable(step):
+                step()
+            elif status := api.cuGraphLaunch(step, stream)[0]:
+                raise DriverError(status)
+
+
+class Event(Marker):
+    """On the default stream. Its methods need the context to be current, as it is in `Device.on_host`."""
+
+    def __init__(self, context: Context) -> None:
+        with context:
+            self._handle = check(api.cuEventCreate(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        weakref.finalize(self, api.cuEventDestroy, self._handle).atexit = False
+
+    def set(self) -> bool:
+        check(api.cuEventRecord(self._handle, 0))
+        return False
+
+    def wait(self) -> None:
+        check(api.cuEventSynchronize(self._handle))
+
+
+def between_launches(context: Context, step: Callable[[], None]) -> None:
+    if _recording.graph is not None:
+        _recording.graph.append_step(step)
+    else:
+        with context:
+            step()
 
 
 def is_capturing(stream: int) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from numba_fem.runtime import strided
 from numba_fem.runtime.array import DeviceArray
+from numba_fem.runtime.device import Program
 from numba_fem.runtime.driver import order_streams
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array
@@ -39,8 +40,7 @@ class GpuProgram:
             and x.stream == out.stream
             and x.ordinal == out.ordinal == device.ordinal
         ):
-            with device.context:
-                self._with_copies(x, out)
+            on_default_stream(device, self._enqueue, x, out)
         elif device.context.is_current():
             self._in_place(x, out)
         else:
@@ -60,7 +60,7 @@ class GpuProgram:
         if stream:
             self._device.pool.used_on_other_streams = True
 
-    def _enqueue(self, x: DeviceArray, out: DeviceArray, stream: int) -> None:
+    def _enqueue(self, x: DeviceArray, out: DeviceArray, stream: int = 0) -> None:
         for launch in self._launches:
             launch.enqueue((x, out), stream)
 
@@ -68,24 +68,26 @@ class GpuProgram:
         key = x.pointer, out.pointer
         self._by_addresses[key] = earlier + 1
         if earlier == _CALLS_BEFORE_A_GRAPH:
-            self._by_addresses[key] = Graph(self._device.context, lambda: self._enqueue(x, out, 0))
+            self._by_addresses[key] = Graph(self._device.context, lambda: self._enqueue(x, out))
         if len(self._by_addresses) > _ADDRESS_PAIRS_KEPT:
             del self._by_addresses[next(iter(self._by_addresses))]
 
-    def _with_copies(self, x: Array, out: Array) -> None:
-        """Runs on the default stream, after and before the arrays' own, with copies where a kernel needs them."""
-        device, streams = self._device, set()
-        for name, array in (("x", x), ("out", out)):
-            if isinstance(array, DeviceArray):
-                if array.ordinal != device.ordinal:
-                    raise InputError(f"{name} is on cuda:{array.ordinal}, but the operator is on {device}")
-                streams.add(array.stream)
+
+def on_default_stream(device: Gpu, run: Program, x: Array, out: Array) -> None:
+    """Runs after and before the arrays' own streams, with copies where a kernel needs them."""
+    streams = set()
+    for name, array in (("x", x), ("out", out)):
+        if isinstance(array, DeviceArray):
+            if array.ordinal != device.ordinal:
+                raise InputError(f"{name} is on cuda:{array.ordinal}, but the operator is on {device}")
+            streams.add(array.stream)
+    with device.context:
         for stream in streams:
             order_streams(stream, 0)
         source = device.upload(x) if isinstance(x, np.ndarray) else strided.contiguous(device, x)
         direct = isinstance(out, DeviceArray) and out.strides is None
         target = out if direct else device.empty(out.size, out.dtype)
-        self._enqueue(source, target, 0)
+        run(*(DeviceArray(a.pointer, (a.size,), a.size, a.dtype, a.ordinal, a) for a in (source, target)))
         if isinstance(out, np.ndarray):
             out[...] = device.download(target).reshape(out.shape)
         elif not direct:

@@ -12,6 +12,7 @@ from numba_fem.runtime.device import Device
 from numba_fem.runtime.jit import Array, int64, jitable, scrambled
 from numba_fem.runtime.kernel import ForEach
 from numba_fem.runtime.ordering import counts_to_offsets
+from numba_fem.runtime.team import Halo
 from numba_fem.runtime.vec import total
 
 # A link is strong if it is short and stiff. Lengths find flat cells, which the entries of a hex8 matrix hide, and
@@ -27,31 +28,48 @@ class Aggregates(NamedTuple):
     of_node: Pattern  # one column a node: its aggregate, or NO_COLUMN if it is linked to no other
     points: Array  # of each aggregate's root
     strong: Pattern  # the matrix's, with each weak column replaced by its row
+    owned: int  # by this rank
 
     @property
     def size(self) -> int:
         return self.points.size // 3
 
 
-def aggregate(matrix: BlockMatrix, points: Array) -> Aggregates:
-    device, nodes = matrix.device, matrix.rows
+def aggregate(matrix: BlockMatrix, points: Array, halo: Halo | None = None) -> Aggregates:
+    """With a halo, aggregates cross ranks. Each is its root's, and they are numbered rank after rank."""
+    halo = halo or Halo(matrix.rows)
+    device, nodes, team = matrix.device, matrix.rows, halo.team
     entries = matrix.pattern, matrix.values, matrix.width, points
-    measures = device.empty(2 * nodes, np.float64)
+    measures = device.empty(2 * halo.size, np.float64)
     device.run(_measure_node, nodes, *entries, measures)
+    halo.fill(device, measures, 2)
     strong = Pattern(matrix.pattern.starts, device.empty(matrix.pattern.columns.size, np.uint32))
-    standing, numbers = device.empty(nodes, np.int64), device.empty(nodes + 1, np.int64)
+    standing, numbers = device.empty(halo.size, np.int64), device.empty(halo.size + 1, np.int64)
     for limits in (_LONGEST, _SOFTEST), (math.inf, 0.0):  # the second leaves no node alone, so it always shrinks
-        device.run(_keep_strong, nodes, *entries, measures, tuple(map(np.float64, limits)), strong.columns, standing)
-        _choose_roots(device, strong, standing)
-        device.run(_count_root, nodes + 1, standing, numbers)
-        count = counts_to_offsets(device, numbers)
-        if count * _LEAST_SHRINKING <= nodes:
+        device.run(
+            _keep_strong,
+            nodes,
+            *entries,
+            measures,
+            tuple(map(np.float64, limits)),
+            strong.columns,
+            halo.first,
+            standing,
+        )
+        _choose_roots(device, strong, standing, halo)
+        device.run(_count_root, numbers.size, standing[:nodes], numbers)
+        counts = team.each(counts_to_offsets(device, numbers))
+        if sum(counts) * _LEAST_SHRINKING <= halo.offsets[-1]:
             break
-    roots, joined, nearby = device.empty(3 * count, np.float64), *(device.empty(nodes, np.uint32) for _ in range(2))
-    device.run(_found_aggregate, nodes + 1, standing, points, numbers, joined, roots)
-    device.run(_join_nearest, nodes, strong, points, roots, joined, nearby)
-    device.run(_join_nearest, nodes, strong, points, roots, nearby, joined)
-    return Aggregates(Pattern(numbers, joined), roots, strong)
+    roots, first = device.zeros(3 * sum(counts), np.float64), sum(counts[: team.rank])
+    joined, nearby = (device.empty(halo.size, np.uint32) for _ in range(2))
+    device.run(_found_aggregate, numbers.size, standing[:nodes], points, first, numbers, joined, roots)
+    team.summing(device, roots.size, roots.dtype)(roots)
+    for before, after in (joined, nearby), (nearby, joined):
+        halo.fill(device, before)
+        device.run(_join_nearest, nodes, strong, points, roots, before, after)
+    halo.fill(device, joined)
+    return Aggregates(Pattern(numbers, joined), roots, strong, counts[team.rank])
 
 
 @jitable
@@ -93,6 +111,7 @@ def _keep_strong(
     measures: Array,
     limits: tuple[float, float],
     strong: Array,
+    first: int,
     standing: Array,
 ) -> None:
     mine, (longest, softest) = load(measures, node, 2), limits
@@ -102,19 +121,21 @@ def _keep_strong(
         is_long = _distance(points, node, points, other) > longest * max(mine[1], theirs[1])
         is_stiff = _stiffness(values, block, width) > softest * mine[0] * theirs[0]
         strong[block] = other if is_stiff and not is_long else node
-    standing[node] = 1 + (scrambled(node) << 31 | node) if mine[1] < math.inf else _OUT
+    standing[node] = 1 + (scrambled(first + node) << 31 | (first + node) & 0x7FFFFFFF) if mine[1] < math.inf else _OUT
 
 
-def _choose_roots(device: Device, strong: Pattern, standing: Array) -> None:
+def _choose_roots(device: Device, strong: Pattern, standing: Array, halo: Halo) -> None:
     """In each round, a node becomes a root if it stands highest within two links, and drops out if a root is there."""
-    nodes, near, undecided = standing.size, device.empty(standing.size, np.int64), device.empty(1, np.int64)
-    look = device.bind(_look_around, nodes, strong, standing, near)
-    decide = device.bind(_decide, nodes, strong, near, standing, undecided)
+    near, undecided = device.empty(standing.size, np.int64), device.empty(1, np.int64)
+    look = device.bind(_look_around, halo.owned, strong, standing, near)
+    decide = device.bind(_decide, halo.owned, strong, near, standing, undecided)
     while True:
         device.clear(undecided)
+        halo.fill(device, standing)
         look()
+        halo.fill(device, near)
         decide()
-        if not device.download(undecided)[0]:
+        if not any(halo.team.each(int(device.download(undecided)[0]))):
             return
 
 
@@ -149,13 +170,15 @@ def _count_root(node: int, standing: Array, counts: Array) -> None:
 
 
 @ForEach
-def _found_aggregate(node: int, standing: Array, points: Array, numbers: Array, joined: Array, roots: Array) -> None:
+def _found_aggregate(
+    node: int, standing: Array, points: Array, first: int, numbers: Array, joined: Array, roots: Array
+) -> None:
     """`numbers` then serves as the row starts of `joined`."""
     if node < standing.size:
         joined[node] = NO_COLUMN
         if standing[node] == _ROOT:
-            joined[node] = numbers[node]
-            store(roots, numbers[node], load(points, node, 3))
+            joined[node] = first + numbers[node]
+            store(roots, first + numbers[node], load(points, node, 3))
     numbers[node] = node
 
 

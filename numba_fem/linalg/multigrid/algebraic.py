@@ -15,7 +15,7 @@ from numba_fem.linalg.sparse_products import product_layout, transpose
 from numba_fem.runtime.device import Program
 from numba_fem.runtime.jit import Array
 
-_DEGREE = 3
+DEGREE = 3
 
 
 class Plan(NamedTuple):
@@ -42,7 +42,7 @@ def algebraic_levels(
     while operator or matrix.shape[0] > dense_limit:
         form = "matrix-free" if operator else f"{matrix.pattern.columns.size / matrix.rows:.0f} blocks a row"
         operator = operator or matrix.astype(dtype).program()
-        smoother = Smoother(operator, jacobi_for(matrix, dtype), _DEGREE)
+        smoother = Smoother(operator, jacobi_for(matrix, dtype), DEGREE)
         if len(plans) == len(levels):
             plans.append(_plan(matrix, points))
         plan, description = plans[len(levels)], f"{matrix.rows:,} nodes, {form}"

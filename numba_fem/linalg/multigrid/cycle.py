@@ -32,7 +32,7 @@ class Cycle:
         self, device: Device, levels: list[Level], last: DenseInverse, dtype: np.dtype[Any], outer: np.dtype[Any]
     ) -> None:
         self._levels, self._last = levels, last
-        self._sizes = sizes = [level.smoother.jacobi.size for level in levels] + [last.size]
+        sizes = [level.smoother.jacobi.size for level in levels] + [last.size]
         self._vectors = [[device.empty(size, dtype) for _ in range(3)] for size in sizes]
         self._residuals = [
             device.bind(_residual, b.size, level.smoother.jacobi.inverse, b, work)
@@ -63,10 +63,11 @@ class Cycle:
     def table(self) -> list[str]:
         """A line a level."""
         descriptions = [level.description for level in self._levels] + ["dense inverse"]
-        width = len(f"{self._sizes[0]:,}")
+        sizes = [level.smoother.unknowns for level in self._levels] + [self._last.size]
+        width = len(f"{sizes[0]:,}")
         return [
             f"level {depth}: {size:>{width},} unknowns, {description}"
-            for depth, (size, description) in enumerate(zip(self._sizes, descriptions, strict=True))
+            for depth, (size, description) in enumerate(zip(sizes, descriptions, strict=True))
             if size
         ]
 

@@ -35,8 +35,11 @@ class _Slab(NamedTuple):
     values: Array
 
 
-def galerkin_layouts(device: Device, matrix: Pattern, up: Layout, columns: int) -> Layouts:
-    down, half = transposition(device, up, columns), product_layout(device, matrix, up.pattern)
+def galerkin_layouts(
+    device: Device, matrix: Pattern, up: Layout, columns: int, right: Pattern | None = None
+) -> Layouts:
+    """If the matrix has columns for ghosts, `right` is P with their rows after those of `up`."""
+    down, half = transposition(device, up, columns), product_layout(device, matrix, right or up.pattern)
     return Layouts(up, down, half, product_layout(device, down.pattern, half.pattern))
 
 
@@ -49,7 +52,7 @@ def galerkin(matrix: BlockMatrix, up: BlockMatrix, layouts: Layouts) -> BlockMat
     device, width, modes, (_, down, half, coarse) = matrix.device, up.height, up.width, layouts
     fill_slab, add_slab = device.pick(cpu=_by_rows, gpu=_by_blocks)(width, modes)
     values = device.zeros(coarse.rows.size * modes**2, np.float64)
-    step = -(-matrix.rows // min(half.rows.size // slab_blocks(device) + 1, _MOST_SLABS))
+    step = -(-matrix.rows // min(half.rows.size // slab_blocks(device) + 1, _MOST_SLABS)) or 1
     stop, factors = 0, (matrix.pattern, matrix.values, up.pattern, up.values)
     for low in range(0, matrix.rows, step):
         high = min(low + step, matrix.rows)

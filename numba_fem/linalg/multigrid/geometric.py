@@ -20,7 +20,7 @@ from numba_fem.runtime.jit import Array
 # Gives the float64 blocks in the rows of a range of a lattice's layers.
 Rows = Callable[[tuple[int, int]], Array]
 
-_DEGREE = 2
+DEGREE = 2
 _SLAB_NODES = 1 << 19  # the second level in float64 would double the memory of a solve, so it passes in slabs
 
 
@@ -35,31 +35,44 @@ def geometric_levels(
     """`operator` is matrix-free, on a lattice that can be coarsened. `second_level` knows its Galerkin product."""
     device, dtype, width, kept = jacobi.device, jacobi.dtype, jacobi.size // lattice.nodes, lattice.kept_planes()
     assert kept is not None
-    coarse, axes = interpolation(device, lattice, kept)
-    levels = [_level(operator, jacobi, axes, width, f"{lattice}, matrix-free")]
-    lattice, rows = coarse, second_level(coarse, axes)
+    coarse, axes = lattice.keeping(kept), interpolation(device, lattice, kept)
+    first = _level(operator, jacobi, axes, width, f"{lattice}, matrix-free")
+    below, last = stored_levels(device, coarse, second_level(coarse, axes), width, dtype, dense_limit, plans)
+    return [first, *below], last
+
+
+def stored_levels(
+    device: Device, lattice: Lattice, rows: Rows, width: int, dtype: np.dtype[Any], dense_limit: int, plans: list[Plan]
+) -> tuple[list[Level], DenseInverse]:
+    levels = []
     while lattice.nodes * width > dense_limit and (kept := lattice.kept_planes()):
-        coarse, axes = interpolation(device, lattice, kept)
-        values, rows = _round_and_coarsen(device, rows, lattice, coarse, axes, kept[2], width, dtype)
-        matrix = _matrix(device, lattice, values, width)
+        coarse, axes = lattice.keeping(kept), interpolation(device, lattice, kept)
+        matrix, rows = round_and_coarsen(device, rows, lattice, coarse, axes, kept[2], width, dtype)
         jacobi = Jacobi.from_diagonal(device, matrix.diagonal(), dtype)
         levels.append(_level(matrix.program(), jacobi, axes, width, f"{lattice}, stored"))
         lattice = coarse
-    matrix, points = _matrix(device, lattice, rows((0, lattice.shape[2])), width), device.upload(lattice.points())
+    matrix, points = (
+        stencil_matrix(device, lattice, rows((0, lattice.shape[2])), width),
+        device.upload(lattice.points()),
+    )
     below, last = algebraic_levels(matrix, points, dtype, dense_limit, plans)
     return levels + below, last
 
 
 def _level(operator: Program, jacobi: Jacobi, axes: Axes, width: int, description: str) -> Level:
     restrict, prolong = transfers(jacobi.device, axes, width, jacobi.inverse)
-    return Level(Smoother(operator, jacobi, _DEGREE), restrict, prolong, description)
+    return Level(Smoother(operator, jacobi, DEGREE), restrict, prolong, description)
 
 
-def _matrix(device: Device, lattice: Lattice, values: Array, width: int) -> BlockMatrix:
+def stencil_matrix(device: Device, lattice: Lattice, values: Array, width: int) -> BlockMatrix:
     return BlockMatrix(device, stencil.stencil_pattern(device, lattice), values, width, width, lattice.nodes)
 
 
-def _round_and_coarsen(
+def rows_in(values: Array, lattice: Lattice, width: int) -> Rows:
+    return lambda layers: values[slice(*(stencil.blocks_before(lattice, layer) * width**2 for layer in layers))]
+
+
+def round_and_coarsen(
     device: Device,
     rows: Rows,
     fine: Lattice,
@@ -68,20 +81,18 @@ def _round_and_coarsen(
     kept: Array,
     width: int,
     dtype: np.dtype[Any],
-) -> tuple[Array, Rows]:
-    """The fine matrix's values in `dtype`, and the rows of the coarse one. `kept` is the planes of constant z."""
-
-    def span(lattice: Lattice, layers: tuple[int, int]) -> slice:
-        return slice(*(stencil.blocks_before(lattice, layer) * width**2 for layer in layers))
-
+) -> tuple[BlockMatrix, Rows]:
+    """The fine matrix in `dtype`, and the rows of the coarse one. `kept` is `axes[2].kept` on the host."""
     layers, coarse_layers = fine.shape[2], coarse.shape[2]
-    rounded = device.empty(span(fine, (0, layers)).stop, dtype)
-    exact = device.empty(span(coarse, (0, coarse_layers)).stop, np.float64)
-    step = max(_SLAB_NODES * coarse_layers // fine.nodes, 1)
+    rounded = device.empty(stencil.blocks_before(fine, layers) * width**2, dtype)
+    exact = device.empty(stencil.blocks_before(coarse, coarse_layers) * width**2, np.float64)
+    step, kept = max(_SLAB_NODES * coarse_layers // fine.nodes, 1), np.clip(kept, -1, layers)
     for low in range(0, coarse_layers, step):
         high = min(low + step, coarse_layers)
-        needed = int(kept[low - 1]) + 1 if low else 0, int(kept[high]) if high < coarse_layers else layers
-        window = rows(needed), stencil.blocks_before(fine, needed[0])
-        copying(device, window[0], rounded[span(fine, needed)])()
+        first = min(int(kept[low - 1]) + 1, layers) if low else 0
+        needed = first, max(int(kept[high]), first) if high < coarse_layers else layers
+        window = rows(needed), stencil.blocks_before(fine, first)
+        copying(device, window[0], rows_in(rounded, fine, width)(needed))()
         stencil.coarsen(device, axes, coarse, (low, high), window, width, exact)
-    return rounded, lambda layers: exact[span(coarse, layers)]
+    del window  # before the pattern is allocated
+    return stencil_matrix(device, fine, rounded, width), rows_in(exact, coarse, width)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.linalg.tiling import Tile
 from numba_fem.runtime.access import load, store
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.jit import Array, divide, int64, jitable
@@ -46,6 +47,12 @@ class Lattice:
             return None
         return [_every_other(t) if halve else np.arange(len(t)) for t, halve in zip(self.ticks, halved, strict=True)]
 
+    def keeping(self, kept_planes: list[NDArray[np.int64]]) -> "Lattice":
+        return Lattice(tuple(ticks[kept] for ticks, kept in zip(self.ticks, kept_planes, strict=True)))
+
+    def within(self, tile: Tile) -> "Lattice":
+        return Lattice(tuple(ticks[low:high] for ticks, low, high in zip(self.ticks, tile.low, tile.high, strict=True)))
+
     def __str__(self) -> str:
         return " x ".join(str(count - 1) for count in self.shape) + " cells"
 
@@ -66,20 +73,29 @@ class Axis(NamedTuple):
 
     below: Array  # of each fine plane: the coarse plane at or below it
     share: Array  # of each fine plane: the weight of the coarse plane above that one
-    kept: Array  # of each coarse plane: the fine plane that it is
+    kept: Array  # of each coarse plane: the fine plane that it is, which may lie beyond either end
 
 
 Axes = tuple[Axis, Axis, Axis]
 
 
-def interpolation(device: Device, fine: Lattice, kept_planes: list[NDArray[np.int64]]) -> tuple[Lattice, Axes]:
+def interpolation(
+    device: Device,
+    fine: Lattice,
+    kept_planes: list[NDArray[np.int64]],
+    window: Tile | None = None,
+    cover: Tile | None = None,
+) -> Axes:
+    """To the nodes of `window` from those of `cover`, which must reach around it. By default, both are all nodes."""
+    window, cover = window or Tile.of(0, fine.shape), cover or Tile.of(0, [len(kept) for kept in kept_planes])
     axes = []
-    for ticks, kept in zip(fine.ticks, kept_planes, strict=True):
-        below = np.searchsorted(kept, np.arange(len(ticks)), side="right") - 1
-        share = (ticks - ticks[kept[below]]) / np.append(np.diff(ticks[kept]), 1)[below]
-        axes.append(Axis(*map(device.upload, (below.astype(np.int32), share, kept.astype(np.int32)))))
-    coarse = Lattice(tuple(ticks[kept] for ticks, kept in zip(fine.ticks, kept_planes, strict=True)))
-    return coarse, (axes[0], axes[1], axes[2])
+    for axis, (ticks, kept) in enumerate(zip(fine.ticks, kept_planes, strict=True)):
+        planes, (first, stop) = np.arange(window.low[axis], window.high[axis]), (cover.low[axis], cover.high[axis])
+        below = np.searchsorted(kept, planes, side="right") - 1
+        share = (ticks[planes] - ticks[kept[below]]) / np.append(np.diff(ticks[kept]), 1)[below]
+        lists = (below - first).astype(np.int32), share, (kept[first:stop] - window.low[axis]).astype(np.int32)
+        axes.append(Axis(*map(device.upload, lists)))
+    return axes[0], axes[1], axes[2]
 
 
 @jitable
@@ -99,8 +115,10 @@ def weight(axis: Axis, fine: int, coarse: int) -> float:
 @jitable
 def support(axis: Axis, coarse: int) -> tuple[int, int]:
     """The range of the fine planes at which a coarse one has weight."""
-    first = load(axis.kept, coarse - 1, 1)[0] + 1 if coarse > 0 else 0
-    return first, int64(load(axis.kept, coarse + 1, 1)[0]) if coarse + 1 < axis.kept.size else axis.below.size
+    first = max(load(axis.kept, coarse - 1, 1)[0] + 1, 0) if coarse > 0 else 0
+    return first, min(
+        load(axis.kept, coarse + 1, 1)[0], axis.below.size
+    ) if coarse + 1 < axis.kept.size else axis.below.size
 
 
 def transfers(device: Device, axes: Axes, components: int, inverse_diagonal: Array) -> tuple[Launch, Launch]:
@@ -109,7 +127,7 @@ def transfers(device: Device, axes: Axes, components: int, inverse_diagonal: Arr
     fine, coarse = Late(inverse_diagonal.size, dtype), Late(nodes * components, dtype)
     restrict, prolong = _transfer_kernels(components, dtype.type)
     return (
-        device.bind(restrict, nodes, axes, fine, coarse),
+        device.bind(restrict, nodes, axes, fine, coarse) if fine.size else device.zeroing(fine, coarse),
         device.bind(prolong, fine.size // components, axes, inverse_diagonal, coarse, fine),
     )
 
@@ -118,11 +136,13 @@ def transfers(device: Device, axes: Axes, components: int, inverse_diagonal: Arr
 def _transfer_kernels(components: int, real: Any) -> tuple[ForEach, ForEach]:
     @jitable
     def three_planes(axis: Axis, coarse: int) -> tuple[Triple, tuple[Any, ...]]:
-        """With their weights. At an end, a plane repeats with weight zero, so that loops have a fixed length."""
-        middle = int64(load(axis.kept, coarse, 1)[0])
-        low, high = max(middle - 1, 0), min(middle + 1, axis.below.size - 1)
-        low_share, high_share = real(load(axis.share, low, 1)[0]), real(load(axis.share, high, 1)[0])
-        return (low, middle, high), (low_share, real(1), real(1) - high_share if high_share else real(0))
+        """With their weights. Past an end, a plane repeats with weight zero, so that loops have a fixed length."""
+        kept, last = int64(load(axis.kept, coarse, 1)[0]), axis.below.size - 1
+        low, middle, high = min(max(kept - 1, 0), last), min(max(kept, 0), last), min(max(kept + 1, 0), last)
+        low_share = real(load(axis.share, low, 1)[0]) if low == kept - 1 else real(0)
+        high_share = real(load(axis.share, high, 1)[0]) if high == kept + 1 else real(0)
+        weights = low_share, real(1) if middle == kept else real(0), real(1) - high_share if high_share else real(0)
+        return (low, middle, high), weights
 
     def restrict(node: int, axes: Axes, fine: Array, coarse: Array) -> None:
         x, y, z = axes
@@ -133,7 +153,7 @@ def _transfer_kernels(components: int, real: Any) -> tuple[ForEach, ForEach]:
             for b in range(3):
                 row = (zs[c] * y.below.size + ys[b]) * x.below.size
                 ends = load(fine, row + xs[0], components) * wx[0] + load(fine, row + xs[2], components) * wx[2]
-                sums = sums + (load(fine, row + xs[1], components) + ends) * (wy[b] * wz[c])
+                sums = sums + (load(fine, row + xs[1], components) * wx[1] + ends) * (wy[b] * wz[c])
         store(coarse, node, sums)
 
     @jitable

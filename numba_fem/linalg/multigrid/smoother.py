@@ -10,15 +10,17 @@ from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.runtime.device import Launch, Program
 from numba_fem.runtime.jit import Array, scrambled
 from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.team import ALONE, Team
 
 _MARGIN = 1.1  # Lanczos estimates the largest eigenvalue from below, and a smoother diverges beyond its range
 _RANGE = 10  # the largest eigenvalue that is damped, over the smallest
 
 
 class Smoother:
-    def __init__(self, operator: Program, jacobi: Jacobi, degree: int) -> None:
+    def __init__(self, operator: Program, jacobi: Jacobi, degree: int, team: Team = ALONE) -> None:
         self.operator, self.jacobi = operator, jacobi
-        self.largest_eigenvalue = _largest_eigenvalue(operator, jacobi)
+        self.unknowns = sum(team.each(jacobi.size))
+        self.largest_eigenvalue = _largest_eigenvalue(operator, jacobi, team, self.unknowns)
         high = _MARGIN * self.largest_eigenvalue
         low = high / _RANGE
         roots = (high + low) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(degree) + 0.5) / degree)
@@ -39,14 +41,14 @@ class Smoother:
             step((b, work, x))
 
 
-def _largest_eigenvalue(operator: Program, jacobi: Jacobi) -> float:
+def _largest_eigenvalue(operator: Program, jacobi: Jacobi, team: Team, unknowns: int) -> float:
     """Of the Jacobi-scaled operator, from the Lanczos matrix that CG's coefficients spell out."""
-    device, count = jacobi.device, max(12, 7 + int(math.log10(jacobi.size)))  # one stiff cell must show among all
-    lanczos = ConjugateGradients(VectorSpace(device, jacobi.size, jacobi.dtype), operator, jacobi.apply, count)
+    device, count = jacobi.device, max(12, 7 + int(math.log10(unknowns)))  # one stiff cell must show among all
+    lanczos = ConjugateGradients(VectorSpace(device, jacobi.size, jacobi.dtype, team), operator, jacobi.apply, count)
     b, noise = lanczos.spare
-    device.run(_scaled_noise, jacobi.size, jacobi.inverse, jacobi.width, noise)
+    device.run(_scaled_noise, jacobi.size, jacobi.inverse, jacobi.width, team.rank * 1_000_003, noise)
     operator(noise, b)
-    steps = lanczos.solve(b, jacobi.size**-0.5, 0, count).steps
+    steps = lanczos.solve(b, unknowns**-0.5, 0, count).steps
     # Once the residual is rounding noise, the coefficients are too. r'z falls by beta at each step.
     _, alpha, beta = steps[np.minimum.accumulate(np.cumprod([1, *steps[1:, 2]])[: len(steps)]) > 1e-8].T
     if not (len(alpha) and np.isfinite(alpha).all()):  # the matrix is zero or indefinite, and CG will say so
@@ -56,6 +58,6 @@ def _largest_eigenvalue(operator: Program, jacobi: Jacobi) -> float:
 
 
 @ForEach
-def _scaled_noise(index: int, inverse: Array, width: int, noise: Array) -> None:
+def _scaled_noise(index: int, inverse: Array, width: int, shift: int, noise: Array) -> None:
     """Stiff and soft regions get the same energy, so that the estimate sees both."""
-    noise[index] = (scrambled(index) / 2**30 - 0.5) * math.sqrt(abs(inverse[index * width + index % width]))
+    noise[index] = (scrambled(index + shift) / 2**30 - 0.5) * math.sqrt(abs(inverse[index * width + index % width]))

@@ -1,0 +1,70 @@
+"""A `System` on a rank's part of a mesh."""
+
+from functools import partial
+
+import numpy as np
+
+from numba_fem.analysis.method import lattice_of
+from numba_fem.analysis.system import DOUBLE, Setting, System
+from numba_fem.assembly import voxel_entries
+from numba_fem.assembly.distributed import on_piece
+from numba_fem.assembly.moduli import flat_moduli
+from numba_fem.assembly.operators import Voxel, stored_matrix
+from numba_fem.elements.materials import Derived, Material
+from numba_fem.linalg.distributed import first_rows, with_columns
+from numba_fem.linalg.multigrid import distributed
+from numba_fem.linalg.multigrid.coarsest import dense_limit
+from numba_fem.linalg.operator import Operator
+from numba_fem.linalg.sparse import BlockMatrix
+from numba_fem.linalg.tiling import Tile, bisected
+from numba_fem.mesh.grid import Ints
+from numba_fem.mesh.part import Part
+from numba_fem.parallel.block import Block, box_of
+
+
+class PartSystem(System):
+    def __init__(self, setting: Setting, material: Material) -> None:
+        assert isinstance(setting.mesh, Part)
+        self._part = setting.mesh
+        super().__init__(setting, material)
+
+    def _geometric(self, exact: Operator) -> distributed.Hierarchy:
+        """A rank's share of the matrix comes from the cells whose first corner it owns."""
+        part, grid, width = self._part, self._part.grid, self.components
+        assert grid
+        nodes, components = np.divmod(self._held_locally(), width)
+        if isinstance(part.local, Block):
+            cells = part.local.tile & part.local.cell_tile
+            material = on_piece(part.local.piece(cells), self._scaled, flat_moduli(part, self._scaled))
+            nodes = cells.grown(0, 1).places(part.local.positions(nodes))
+        else:  # an empty rank adds a cell without stiffness
+            cells, material = Tile.of(0, (1, 1, 1)), Derived(self._scaled, 0.0, 0.0)
+        held = self._device.upload((width * nodes + components)[nodes >= 0])
+        share = Voxel(self._device, DOUBLE, box_of(grid, cells), material).cells()
+        second_level = partial(voxel_entries.coarse_rows, self._device, share, held)
+        operator = self._scaled_operator(self._cycle_dtype)
+        first_level = operator.program, self._jacobi(operator), lattice_of(grid)
+        sharing = part.team, bisected(grid.shape, part.team.size), cells.grown(0, 1)
+        return distributed.geometric_levels(*first_level, second_level, dense_limit(self.total_size), *sharing)
+
+    def _algebraic(self) -> distributed.Hierarchy:
+        part, dtype, limit = self._part, self._cycle_dtype, dense_limit(self.total_size)
+        operator, points = self._scaled_operator(dtype).program, self._points_in_cells(part.local)
+        return distributed.algebraic_levels(self._eliminated_matrix(), points, part.halo, dtype, limit, operator)
+
+    def _eliminated_matrix(self) -> BlockMatrix:
+        """The rows of the owned nodes, with a column for each local node."""
+        held = self._device.upload(self._held_locally())
+        matrix = stored_matrix(self._device, DOUBLE, self._part.local, self._scaled)
+        matrix.eliminate(held)
+        return first_rows(matrix, self._part.node_count)
+
+    def _with_shared_columns(self, matrix: BlockMatrix) -> BlockMatrix:
+        numbers = self._part.halo.numbers()[self._device.download(matrix.pattern.columns)]
+        return with_columns(matrix, numbers, self._part.total_nodes)
+
+    def _held_locally(self) -> Ints:
+        """The held unknowns of the ghosts too."""
+        halo, held, width = self._part.halo, self._setting.held, self.components
+        at_ghosts = halo.ghost_rows(np.isin(width * halo.sent[:, None] + np.arange(width), held))
+        return np.append(held, width * halo.owned + np.flatnonzero(at_ghosts))

@@ -1,0 +1,137 @@
+"""K on a rank's part: an operator on each of its pieces. The interior's runs while the ghosts' values travel."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from numba_fem.assembly.moduli import flat_moduli
+from numba_fem.elements.materials import Derived, Material
+from numba_fem.linalg.operator import Operator, Product
+from numba_fem.linalg.vectors import copying
+from numba_fem.mesh.local import Piece
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import Late
+
+Build = Callable[[Device, np.dtype[Any], Mesh, Material], Operator]
+
+
+class Distributed(Operator):
+    """Its vectors, and so its `shape`, hold the owned nodes. Every rank must apply it at the same time."""
+
+    def __init__(self, build: Build, device: Device, dtype: np.dtype[Any], part: Part, material: Material) -> None:
+        moduli, (interior, rim), width = flat_moduli(part, material), part.pieces, material.physics.components
+        part.team.require_same("the precision and the unknowns a node", (dtype.name, width))
+        _require_agreement(part, moduli)
+        self._local, self._pieces, self.team = part.local, part.pieces, part.team
+        self._inner = interior and build(device, dtype, interior.mesh, on_piece(interior, material, moduli))
+        self._outer = [build(device, dtype, piece.mesh, on_piece(piece, material, moduli)) for piece in rim]
+        self.kind = "distributed " + next((piece.kind for piece in (self._inner, *self._outer) if piece), "empty")
+        nodes = np.concatenate([np.empty(0, np.int64), *(piece.nodes() for piece in rim)])
+        self._window = window = part.halo.window(device, nodes, width, dtype)
+        forces, ends = (
+            device.empty(window.values.size, dtype),
+            np.cumsum([0, *(piece.shape[0] for piece in self._outer)]),
+        )
+        self._forces = [forces[start:stop] for start, stop in zip(ends.tolist(), ends[1:].tolist(), strict=False)]
+        values = [window.values[start:stop] for start, stop in zip(ends.tolist(), ends[1:].tolist(), strict=False)]
+        on_rim = [
+            partial(piece.program, *arrays) for piece, *arrays in zip(self._outer, values, self._forces, strict=True)
+        ]
+        vector = Late(part.node_count * width, dtype)
+        inside = self._inner.program if self._inner else device.program([device.zeroing(vector, vector)])
+        self._add_rim = add_rim = window.adding_owned(forces)
+        team = part.team
+
+        def communicate(x: Array, meanwhile: Callable[[], None] = lambda: None) -> None:
+            with team.in_step():
+                window.start(x)
+                meanwhile()
+                window.finish(x)
+
+        def finish(out: Array) -> None:
+            for product in on_rim:
+                product()
+            add_rim((out,))
+
+        def run(x: Array, out: Array) -> None:
+            communicate(x, partial(inside, x, out))
+            finish(out)
+
+        self.steps = communicate, inside, finish  # for timing them apart
+        super().__init__(device, dtype, part.node_count, width, device.adapted(run))
+
+    def apply(self, x: Any, out: Any) -> Any:
+        with self.team.together("apply"):
+            return super().apply(x, out)
+
+    def __matmul__(self, x: Any) -> Any:
+        with self.team.together("apply"):
+            return super().__matmul__(x)
+
+    matvec = __matmul__
+
+    def bare(self) -> Product:
+        return self
+
+    def device_diagonal(self) -> Array:
+        diagonal = self._inner.device_diagonal() if self._inner else self.device.zeros(self.shape[0], self.dtype)
+        for piece, forces in zip(self._outer, self._forces, strict=True):
+            copying(self.device, piece.device_diagonal(), forces)()
+        self._add_rim((diagonal,))
+        return diagonal
+
+
+class DistributedCsr(Distributed):
+    def to_scipy(self) -> Any:
+        """The rows of the owned nodes as a `scipy.sparse.csr_array`, with the columns of the whole mesh."""
+        from scipy import sparse
+
+        width, (interior, rim) = self.components, self._pieces
+        rows = sparse.csr_array((self.shape[0], self._local.outline.node_count * width), dtype=self.dtype)
+        stored: Any
+        for piece, stored in zip([interior, *rim], [self._inner, *self._outer], strict=True):
+            if piece:
+                entries, nodes = stored.to_scipy().tocoo(), piece.nodes().astype(np.int64)
+                local, whole = (
+                    (width * n[:, None] + np.arange(width)).ravel() for n in (nodes, self._local.node_numbers(nodes))
+                )
+                is_owned = local[entries.row] < self.shape[0]
+                places = local[entries.row[is_owned]], whole[entries.col[is_owned]]
+                rows += sparse.csr_array((entries.data[is_owned], places), shape=rows.shape)
+        return rows
+
+
+def on_piece(piece: Piece, material: Material, moduli: tuple[Any, Any]) -> Material:
+    """`moduli` is `flat_moduli` on the part."""
+    return Derived(material, *(values[piece.cells()] if np.ndim(values) else values for values in moduli))
+
+
+def _require_agreement(part: Part, moduli: tuple[Any, Any]) -> None:
+    """Ranks that differ on a cell that they share would make K unsymmetric. One checksum over those cells tells."""
+    cells, weights = part.kept("shared cells", lambda: _shared_cells(part))
+    modulus, ratio = (np.broadcast_to(values, part.cell_count)[cells] for values in moduli)
+    terms = weights * (np.log(np.abs(modulus) + 1e-300) + np.pi * np.arcsinh(ratio))
+    total, size = np.sum(part.team.each((terms.sum(), np.abs(terms).sum() + len(terms))), axis=0)
+    if abs(total) > 1e-13 * size:
+        raise InputError(
+            "the ranks give different materials to cells that they share: take the values from one array for the "
+            "whole mesh, as values[part.global_cells], or pass that array itself"
+        )
+
+
+def _shared_cells(part: Part) -> tuple[Any, Any]:
+    """The rim's cells, and weights that add up to zero over the ranks that have a cell."""
+    halo, cells = part.halo, np.concatenate([np.empty(0, np.int64), *(piece.cells() for piece in part.pieces.rim)])
+    ghost_owners = np.searchsorted(halo.offsets, halo.ghosts, side="right") - 1
+    owners = np.sort(
+        np.append(ghost_owners, part.team.rank)[np.maximum(part.corner_nodes(cells) - halo.owned, -1)], axis=1
+    )
+    others = np.count_nonzero(np.diff(owners, axis=1), axis=1)
+    scattered = 1 + part.local.cell_numbers(cells) * 0.6180339887 % 1
+    return cells, scattered * np.where(owners[:, 0] == part.team.rank, others, -1)

@@ -1,0 +1,201 @@
+"""A rank's part of a mesh, as users see it."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from numba_fem.mesh import pvtu, selection, writing
+from numba_fem.mesh.faces import Faces, Mask
+from numba_fem.mesh.formats import as_path
+from numba_fem.mesh.grid import Floats, Grid, Ints, read_only
+from numba_fem.mesh.local import Listed, Local, Outline, Pieces
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import to_host
+from numba_fem.runtime.team import Halo
+
+
+class Part(Mesh):
+    """What `distribute` and `box(comm=)` give. Every rank must call its methods, and in the same order.
+
+    `points`, `node_count`, selections, vectors and results hold the nodes that this rank owns. `cells` is every cell
+    that has such a node, and its indices go on past them, into `ghost_points`. `global_nodes`, `global_ghosts` and
+    `global_cells` give the numbers in the whole mesh.
+    """
+
+    def __init__(self, local: Local, halo: Halo, whole: Mesh | None, grid: Grid | None = None) -> None:
+        """`whole` is given on rank 0. With a `grid`, each rank owns a box of its nodes."""
+        self.local, self.halo, self.team, self.whole, self._grid = local, halo, halo.team, whole, grid
+        self._volume, self._shortest_edge = local.outline.volume, local.shortest_edge
+        self._kept = {}
+
+    @property
+    def points(self) -> Floats:
+        return self.local.points[: self.node_count]
+
+    @cached_property
+    def ghost_points(self) -> Floats:
+        return read_only(self.local.coordinates(np.arange(self.node_count, self.local.node_count)))
+
+    @property
+    def cells(self) -> NDArray[np.int32]:
+        return self.local.cells
+
+    @property
+    def node_count(self) -> int:
+        return self.local.owned
+
+    @property
+    def cell_count(self) -> int:
+        return self.local.cell_count
+
+    @cached_property
+    def global_nodes(self) -> Ints:
+        return read_only(self.node_numbers(np.arange(self.node_count)))
+
+    @cached_property
+    def global_ghosts(self) -> Ints:
+        return read_only(self.node_numbers(np.arange(self.node_count, self.local.node_count)))
+
+    @cached_property
+    def global_cells(self) -> Ints:
+        return read_only(self.local.cell_numbers(np.arange(self.cell_count)))
+
+    @property
+    def node_sets(self) -> dict[str, Ints]:
+        return self.local.node_sets
+
+    @property
+    def face_sets(self) -> dict[str, Ints]:
+        return {name: quads[quads.min(axis=1) < self.node_count] for name, quads in self.local.face_sets.items()}
+
+    def gather(self, values: ArrayLike) -> NDArray[Any] | None:
+        """On rank 0, the rows of every rank's `values` in the order of the whole mesh's nodes. None on the others.
+
+        `values` has a row for each owned node, or is flat with a node's components together.
+        """
+        with self.team.together("gather"):
+            mine = to_host(values)
+            shares = self.team.to_root((self.node_numbers(np.arange(self.node_count)), mine))
+            return _in_order(shares, self.total_nodes) if shares else None
+
+    def mapped(self, mapping: Callable[[Floats], ArrayLike]) -> "Part":
+        """As a mesh's, with the same partition. Rank 0 maps and checks all points."""
+        with self.team.together("mapped"):
+            wanted = self.team.to_root(self.node_numbers(np.arange(self.local.node_count)))
+            whole = self.whole and self.whole.mapped(mapping)
+            shares = [(whole.points[nodes], Outline.of(whole)) for nodes in wanted] if whole else []
+            return Part(Listed.moved(self.local, *self.team.from_root(shares)), self.halo, whole)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Part {self.team.rank} of {self.team.size}: {self.node_count:,} of {self.total_nodes:,} nodes, "
+            f"{len(self.halo.ghosts):,} ghosts, {self.cell_count:,} hex8 cells>"
+        )
+
+    def __reduce__(self) -> str:
+        raise TypeError("a part belongs to its rank and cannot be copied or pickled: gather what you need")
+
+    # What follows is for the rest of the library.
+
+    @property
+    def grid(self) -> Grid | None:
+        return self._grid
+
+    @property
+    def total_nodes(self) -> int:
+        return self.local.outline.node_count
+
+    @property
+    def total_cells(self) -> int:
+        return self.local.outline.cell_count
+
+    @property
+    def length_unit(self) -> float:
+        return self.local.length_unit
+
+    @property
+    def bounds(self) -> Floats:
+        return self.local.bounds
+
+    @property
+    def used(self) -> Mask:
+        return self.local.used[: self.node_count]
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        return self.local.pieces()
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        return self.local.outline.image_shape
+
+    def image_cells(self) -> Any:
+        return self.local.image_cells()
+
+    def node_numbers(self, nodes: Ints) -> Ints:
+        return self.local.node_numbers(nodes)
+
+    def coordinates(self, nodes: Ints) -> Floats:
+        return self.local.coordinates(nodes)
+
+    def corner_nodes(self, cells: Ints) -> Ints:
+        return self.local.corner_nodes(cells)
+
+    def find_nodes(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Ints:
+        nodes = self.local.find_nodes(self._checking(where, planes), planes, tolerance)
+        return nodes[nodes < self.node_count]
+
+    def find_faces(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Faces:
+        """All cells around an owned node are here, so a face that has one is on the boundary if it seems to be."""
+        faces = self.local.find_faces(self._checking(where, planes), planes, tolerance)
+        return replace(faces[faces.corners.min(axis=1) < self.node_count], owned=self.node_count)
+
+    def _checking(self, where: selection.Where, planes: selection.Planes) -> selection.Where:
+        self.team.require_same("a selection", f"{'a function' if callable(where) else where} at {planes}")
+        if not callable(where):
+            return where
+
+        def agreed(points: Floats) -> Mask:
+            answer = selection.answer_of(where, points) if len(points) else np.zeros(0, np.bool_)
+            if not np.array_equal(self.halo.ghost_rows(answer[self.halo.sent]), answer[self.node_count :]):
+                raise InputError(
+                    "the function gives a node different answers on different ranks: on a part it sees only some of "
+                    "the points, so it cannot use their maximum or their order"
+                )
+            return answer
+
+        return agreed
+
+    def save_fields(self, path: str | os.PathLike[str], fields: Mapping[str, Floats]) -> None:
+        with self.team.together("save"):
+            target = as_path(path)
+            self.team.require_same("the path", str(target))
+            if target.suffix.lower() == ".pvtu":
+                pvtu.write(target, self.local, self.halo, fields)
+                return
+            gathered = {name: self.gather(values) for name, values in fields.items()}
+            if self.whole:
+                writing.write(target, self.whole.points, self.whole.cells, gathered)
+
+
+def _in_order(shares: list[tuple[Ints, NDArray[Any]]], node_count: int) -> NDArray[Any]:
+    nodes, first = next(share for share in shares if len(share[0]))
+    width = max(first.size // len(nodes), 1)
+
+    def shape_for(count: int) -> tuple[int, ...]:
+        return (count, *first.shape[1:]) if first.ndim > 1 else (count * width,)
+
+    whole = np.empty((node_count, width), np.result_type(*(values for _, values in shares if values.size), first))
+    for rank, (nodes, values) in enumerate(shares):
+        if values.shape != shape_for(len(nodes)):
+            raise InputError(
+                f"gather takes a row a node, but rank {rank} owns {len(nodes):,} and gave shape {values.shape}"
+            )
+        whole[nodes] = values.reshape(-1, width)
+    return whole.reshape(shape_for(node_count))

@@ -1,0 +1,1 @@
+"""Partitions, halo exchange and distributed meshes. Importing it does not start MPI."""

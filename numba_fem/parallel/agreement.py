@@ -1,0 +1,120 @@
+"""Making an error on one rank an error on all.
+
+Before it communicates, each rank joins a roll call: one small reduction, always of the same form. A rank that has
+failed joins it too, on its way out. So the others learn of the failure at the point where they would have waited.
+"""
+
+import atexit
+import pickle
+import traceback
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from numba_fem.parallel import mpi
+from numba_fem.runtime.errors import InputError
+
+_WELL, _FAILED, _LEAVING = range(3)
+_SAME_CALLS = "every rank must make the same calls on a part, in the same order"
+
+_open: list["Agreement"] = []
+
+
+class Agreement:
+    def __init__(self, comm: Any) -> None:
+        self._comm, self._call, self._is_in_step = comm, "", False
+        self._answers = np.zeros(3, np.int64)
+        if not _open:
+            atexit.register(_leave)
+        _open.append(self)
+
+    @contextmanager
+    def together(self, call: str) -> Iterator[None]:
+        outer, self._call = self._call, self._call or call
+        try:
+            yield
+        except Exception as error:
+            if getattr(error, mpi.SHARED, None) != id(self):
+                self._roll_call(error)
+            raise
+        else:
+            self._roll_call()
+        finally:
+            self._call = outer
+
+    @contextmanager
+    def in_step(self) -> Iterator[None]:
+        if self._is_in_step:
+            yield
+            return
+        self._roll_call()
+        try:
+            with self.without_roll_calls():
+                yield
+        except Exception:  # messages are under way, so the other ranks cannot be told
+            traceback.print_exc()
+            mpi.abort()
+
+    @contextmanager
+    def without_roll_calls(self) -> Iterator[None]:
+        before, self._is_in_step = self._is_in_step, True
+        try:
+            yield
+        finally:
+            self._is_in_step = before
+
+    def answer(self, state: int) -> Any:
+        call = zlib.crc32(self._call.encode())
+        self._answers[:] = state, call, -call
+        return self._comm.Iallreduce(mpi.library().IN_PLACE, self._answers, mpi.library().MAX)
+
+    def _roll_call(self, error: Exception | None = None) -> None:
+        """Raises on every rank, unless all are well or all have this same error."""
+        if not mpi.is_running():
+            raise InputError(f"{self._call} was called on a part after MPI was finalised")
+        if self in _open:
+            mpi.wait([self.answer(_WELL if error is None else _FAILED)])
+        state, highest, lowest = self._answers.tolist()
+        if state == _WELL and highest == -lowest:
+            return
+        if state == _FAILED:
+            shared = _first(self._comm.allgather(error and _portable(error)), error)
+        elif state == _WELL:
+            calls = ", ".join(dict.fromkeys(self._comm.allgather(self._call)))
+            shared = InputError(f"the ranks are in different calls ({calls}): {_SAME_CALLS}")
+        else:
+            _open[:] = [other for other in _open if other is not self]
+            shared = InputError(f"another rank ended without calling {self._call}: {_SAME_CALLS}")
+        setattr(shared, mpi.SHARED, id(self))
+        if shared is not error:
+            raise shared from error
+
+
+def _portable(error: Exception) -> Exception:
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")
+    return copy
+
+
+def _first(errors: list[Exception | None], own: Exception | None) -> Exception:
+    """The lowest rank's, so that the same `except` clause runs everywhere."""
+    rank, first = next((rank, error) for rank, error in enumerate(errors) if error is not None)
+    if own is not None and all(repr(error) == repr(first) for error in errors):
+        return own
+    if type(first) is InputError:
+        return InputError(f"on rank {rank}: {first}")
+    first.add_note(f"raised on rank {rank}")
+    return first
+
+
+def _leave() -> None:
+    """Answers a last roll call, so that a rank that is still in a call gets an error and not an endless wait."""
+    mpi.abort_after_uncaught_error()
+    if mpi.is_running():
+        mpi.wait([agreement.answer(_LEAVING) for agreement in _open])
+        _open.clear()

@@ -1,0 +1,84 @@
+"""Giving each rank its part of a mesh."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numba_fem.linalg.tiling import bisected
+from numba_fem.mesh.box import SIDE_NAMES, Box
+from numba_fem.mesh.grid import Grid, Ints
+from numba_fem.mesh.local import Listed, Local, Numbering, Outline
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
+from numba_fem.mesh.reading import read_mesh
+from numba_fem.parallel.block import Block
+from numba_fem.parallel.halo import MpiHalo
+from numba_fem.parallel.partition import partition, require_whole
+from numba_fem.parallel.ranks import Ranks, ranks_of
+
+Source = Mesh | str | os.PathLike[str] | Callable[[], Mesh] | None
+
+_NONE = np.empty(0, np.int64)
+
+
+def distribute(mesh: Source, comm: Any, method: str | None = None) -> Part:
+    """This rank's part of rank 0's `mesh`, which every call accepts as a mesh. The other ranks may pass None.
+
+    `mesh` may also be a file to read or a function that makes the mesh. Rank 0 then does that here, so that a fault
+    in it is raised on every rank. `method` is that of `partition`. By default it is "rcb", but a uniform grid is cut
+    into boxes, which keep the voxel kernel.
+
+    >>> from mpi4py import MPI  # doctest: +SKIP
+    >>> part = distribute("bracket.msh", MPI.COMM_WORLD)  # doctest: +SKIP
+    """
+    team = ranks_of(comm)
+    with team.together("distribute"):
+        whole = _made(mesh) if team.rank == 0 else None
+        plan = (Outline.of(whole), None if method else whole.grid, isinstance(whole, Box)) if whole else None
+        outline, grid, is_box = team.each(plan)[0]  # type: ignore[misc]
+        if grid:
+            part = _in_blocks(team, whole, grid, outline, is_box)
+        else:
+            shares = _shares(whole, team.size, "rcb" if method is None else method) if whole else []
+            points, cells, owned, numbering, *lists = team.from_root(shares)
+            part = Part(Listed(points, cells, outline, owned, numbering), MpiHalo(team, *lists), whole)
+        if not (grid and is_box):
+            part.local.take_sets(*team.each((whole.node_sets, whole.face_sets) if whole else ({}, {}))[0])
+        return part
+
+
+def _made(source: Source) -> Mesh:
+    mesh: Any = read_mesh(source) if isinstance(source, str | os.PathLike) else source() if callable(source) else source
+    require_whole(mesh)
+    return mesh
+
+
+def _shares(mesh: Mesh, count: int, method: str) -> list[Any]:
+    parts = partition(mesh, count, method)
+    offsets, numbers = np.cumsum([0, *(len(part.owned) for part in parts)]), np.empty(mesh.node_count, np.int64)
+    numbers[np.concatenate([part.owned for part in parts])] = np.arange(mesh.node_count)
+    shares = []
+    for part in parts:
+        nodes, cells = np.append(part.owned, part.ghosts), part.global_cells
+        numbering = Numbering(nodes, cells, mesh.filling.cells[cells] if mesh.filling else cells)
+        sent = [part.send.get(rank, _NONE) for rank in range(count)]
+        shares.append((mesh.points[nodes], part.cells, len(part.owned), numbering, offsets, numbers[part.ghosts], sent))
+    return shares
+
+
+def _in_blocks(team: Ranks, whole: Mesh | None, grid: Grid, outline: Outline, has_sides: bool) -> Part:
+    tiles, wanted = bisected(grid.shape, team.size), _NONE
+    local: Local
+    if tiles[team.rank].size:
+        local = block = Block(grid, tiles, team.rank, outline, has_sides)
+        firsts = np.cumsum([0, *(tile.size for tile in tiles)])
+        wanted = np.concatenate(
+            [first + near.places_in(tile) for first, near, tile in zip(firsts, block.borrowed, tiles, strict=False)]
+        )
+    else:
+        local = Listed(np.empty((0, 3)), _NONE.reshape(0, 8), outline, 0, Numbering(_NONE, _NONE, _NONE))
+        sides: dict[str, Ints] = dict.fromkeys(SIDE_NAMES if has_sides else (), _NONE.reshape(0, 4))
+        local.take_sets({}, sides)
+    return Part(local, team.halo(local.owned, wanted), whole, grid)

@@ -1,0 +1,165 @@
+"""Exchanging the values at the nodes that ranks share. Nothing else leaves the device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from numba_fem.parallel import mpi
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.host_buffer import HostBuffer
+from numba_fem.runtime.jit import Array, divide, int64
+from numba_fem.runtime.kernel import ForEach, Late
+from numba_fem.runtime.team import Halo, Numbers, Window
+
+if TYPE_CHECKING:
+    from numba_fem.parallel.ranks import Ranks
+
+
+class MpiHalo(Halo):
+    team: Ranks
+
+    def __init__(self, team: Ranks, offsets: Numbers, ghosts: Numbers, sent: list[Numbers]) -> None:
+        """`sent` has a list for each rank."""
+        self.team, self.offsets, self.ghosts = team, offsets, ghosts
+        self.owned = int(offsets[team.rank + 1] - offsets[team.rank])
+        self.sent, self.sent_offsets = np.concatenate(sent), np.cumsum([0, *map(len, sent)])
+
+    def fill(self, device: Device, array: Array, width: int = 1) -> None:
+        packed = device.empty(len(self.sent) * width, array.dtype)
+        _packing(device, self.sent, width, array, packed)()
+        received = device.upload(self.ghost_rows(device.download(packed).reshape(-1, width)))
+        _packing(device, np.arange(len(self.ghosts)), width, received, array[self.owned * width :])()
+
+    def window(self, device: Device, nodes: Numbers, width: int, dtype: np.dtype[Any]) -> Window:
+        return _Window(self, device, nodes, width, dtype)
+
+
+class _Mailbox:
+    """Room for the rows that go to or come from each rank: on the GPU if MPI can reach it there, else pinned."""
+
+    def __init__(self, device: Device, offsets: Numbers, width: int, dtype: np.dtype[Any]) -> None:
+        size = int(offsets[-1]) * width
+        if device.pick(cpu=False, gpu=mpi.is_cuda_aware()):
+            self.array = device.empty(size, dtype)
+            address = self.array.pointer
+        else:
+            staging = HostBuffer(size, dtype, device=device)
+            self.array, address = staging.device_array, staging.array.ctypes.data
+        bounds, library = (offsets * width * dtype.itemsize).tolist(), mpi.library()
+        self.by_rank = [
+            ([library.buffer.fromaddress(address + start, stop - start), library.BYTE], rank)
+            for rank, (start, stop) in enumerate(pairwise(bounds))
+            if stop > start
+        ]
+
+
+class _Messages:
+    """Between `start` and `finish`, the device is free for other work."""
+
+    def __init__(self, device: Device, comm: Any, outgoing: _Mailbox, incoming: _Mailbox) -> None:
+        self._device, self._comm, self._outgoing, self._incoming = device, comm, outgoing, incoming
+        self._packed = device.marker()
+        self._requests: list[Any] = []
+
+    def start(self) -> None:
+        if self._outgoing.by_rank or self._incoming.by_rank:
+            self._device.on_host(self._post_if_packed)
+
+    def finish(self) -> None:
+        if self._outgoing.by_rank or self._incoming.by_rank:
+            self._device.on_host(self._complete)
+
+    def _post_if_packed(self) -> None:
+        """A GPU is not waited for yet, so that it has its next kernel before the host turns to MPI."""
+        self._requests = self._posted() if self._packed.set() else []
+
+    def _complete(self) -> None:
+        self._packed.wait()  # by then the kernel that read the last messages has ended too
+        mpi.wait(self._requests or self._posted())
+
+    def _posted(self) -> list[Any]:
+        receiving = [self._comm.Irecv(*message, 0) for message in self._incoming.by_rank]
+        return receiving + [self._comm.Isend(*message, 0) for message in self._outgoing.by_rank]
+
+
+class _Window:
+    def __init__(self, halo: MpiHalo, device: Device, nodes: Numbers, width: int, dtype: np.dtype[Any]) -> None:
+        self._halo, self._device, self._nodes, self._width = halo, device, nodes.astype(np.uint32), width
+        self.values = device.empty(len(nodes) * width, dtype)
+        self._vector = vector = Late(halo.owned * width, dtype)
+        self._sent = _Mailbox(device, halo.sent_offsets, width, dtype)
+        self._ghosts = _Mailbox(device, np.searchsorted(halo.ghosts, halo.offsets), width, dtype)
+        self._messages = _Messages(device, halo.team.comm, self._sent, self._ghosts)
+        self._pack = _packing(device, halo.sent, width, vector, Late(self._sent.array.size, dtype))
+        places = device.upload(self._nodes)
+        self._unpack = device.bind(_unpack, self.values.size, places, width, self._ghosts.array, self.values, vector)
+
+    def start(self, x: Array) -> None:
+        self._pack((x, self._sent.array))
+        self._messages.start()
+
+    def finish(self, x: Array) -> None:
+        self._messages.finish()
+        self._unpack((x,))
+
+    def adding_owned(self, forces: Array) -> Launch:
+        return _adding(self._device, self._nodes, self._width, forces, self._vector)
+
+    def collecting(self, forces: Array) -> Callable[[Array], None]:
+        halo, device, width = self._halo, self._device, self._width
+        rows = np.empty(halo.size, np.uint32)
+        rows[self._nodes] = np.arange(halo.size, dtype=np.uint32)
+        pack = _packing(device, rows[halo.owned :], width, forces, self._ghosts.array)
+        keep = _packing(device, rows[: halo.owned], width, forces, self._vector)
+        add = _adding(device, halo.sent, width, self._sent.array, self._vector)
+        messages = _Messages(device, halo.team.comm, self._ghosts, self._sent)
+
+        def collect(out: Array) -> None:
+            with halo.team.in_step():
+                pack()
+                messages.start()
+                keep((out,))
+                messages.finish()
+                add((out,))
+
+        return collect
+
+
+def _packing(device: Device, rows: Any, width: int, source: Array, target: Array) -> Launch:
+    return device.bind(_pack, len(rows) * width, device.upload(rows.astype(np.uint32)), width, source, target)
+
+
+def _adding(device: Device, targets: Any, width: int, source: Array, out: Late) -> Launch:
+    """Adds row i of `source` to row targets[i] of `out`, if it has one. Repeats are summed in a fixed order."""
+    rows = np.flatnonzero(targets < out.size // width)
+    rows = rows[np.argsort(targets[rows], kind="stable")]
+    starts = np.flatnonzero(np.diff(targets[rows].astype(np.int64), prepend=-1, append=-1))
+    lists = (device.upload(array.astype(np.uint32)) for array in (targets[rows[starts[:-1]]], starts, rows))
+    return device.bind(_add_rows, len(starts[:-1]) * width, *lists, width, source, out)
+
+
+@ForEach
+def _pack(item: int, rows: Array, width: int, source: Array, target: Array) -> None:
+    row, component = divide(item, width)
+    target[item] = source[int64(rows[row]) * width + component]
+
+
+@ForEach
+def _unpack(item: int, nodes: Array, width: int, ghosts: Array, values: Array, x: Array) -> None:
+    row, component = divide(item, width)
+    index = int64(nodes[row]) * width + component
+    values[item] = x[index] if index < x.size else ghosts[index - x.size]
+
+
+@ForEach
+def _add_rows(item: int, targets: Array, starts: Array, rows: Array, width: int, source: Array, out: Array) -> None:
+    which, component = divide(item, width)
+    index = int64(targets[which]) * width + component
+    total = out[index]
+    for place in range(starts[which], starts[which + 1]):
+        total += source[int64(rows[place]) * width + component]
+    out[index] = total

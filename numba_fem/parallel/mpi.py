@@ -1,0 +1,60 @@
+"""The MPI library: loading it, waiting for it, what it can do, and what happens to it when a process ends."""
+
+import atexit
+import ctypes
+import os
+import sys
+from functools import cache
+from typing import Any
+
+from numba_fem.runtime.errors import InputError
+
+INSTALL = 'run pip install ".[mpi]" in the numba-fem source folder'
+SHARED = "raised_on_every_rank"  # an attribute of such errors
+
+
+@cache
+def library() -> Any:
+    """`mpi4py.MPI`. The first call starts MPI."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:  # the second if it finds no MPI to load
+        raise InputError(f"this needs mpi4py and an MPI ({str(error).splitlines()[0]}); {INSTALL}") from error
+    return MPI
+
+
+def wait(requests: list[Any]) -> None:
+    """MPI's own wait spins, which starves the rank that it waits for if they share a core."""
+    have_ended = library().Request.Testall
+    while not have_ended(requests):
+        os.sched_yield()
+
+
+@cache
+def is_cuda_aware() -> bool:
+    """Whether the library says that it takes device pointers, as Open MPI and MPICH can."""
+    query = getattr(ctypes.CDLL(library().__file__), "MPIX_Query_cuda_support", None)
+    return os.environ.get("NUMBA_FEM_CUDA_AWARE") != "0" and query is not None and query() == 1
+
+
+def is_running() -> bool:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
+
+
+@atexit.register
+def abort_after_uncaught_error() -> None:
+    """Otherwise this rank would wait in MPI_Finalize for ranks that are waiting for it.
+
+    Registered at import, since a mesh can be refused on rank 0 before that rank has made any call on a communicator.
+    """
+    error = getattr(sys, "last_value", None)
+    is_alone_with_it = error is not None and not hasattr(error, SHARED) and not hasattr(sys, "ps1")
+    if is_alone_with_it and is_running() and library().COMM_WORLD.size > 1:
+        abort()
+
+
+def abort() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    library().COMM_WORLD.Abort(1)

@@ -1,0 +1,65 @@
+"""Three ways to choose the part that owns each node."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from numba_fem.linalg.sparse import Pattern
+from numba_fem.linalg.sparse_products import product_layout
+from numba_fem.mesh.faces import Mask
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.parallel.mpi import INSTALL
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.errors import InputError
+
+
+def by_ranges(mesh: Mesh, parts: int) -> Ints:
+    """Equal ranges of node numbers. The last ones are shorter, or empty."""
+    return np.arange(mesh.node_count, dtype=np.int32) // -(-mesh.node_count // parts)
+
+
+def by_bisection(mesh: Mesh, parts: int) -> Ints:
+    """Cuts each piece across the axis along which it has most cells (Berger and Bokhari, 1987)."""
+    owners, spans = np.empty(mesh.node_count, np.int32), mesh.typical_spans()
+    pieces = [(np.arange(mesh.node_count), np.ascontiguousarray(np.clip(mesh.points, *mesh.bounds).T), 0, parts)]
+    while pieces:
+        nodes, points, first, count = pieces.pop()
+        if count == 1 or len(nodes) < 2:
+            owners[nodes] = first
+            continue
+        half = count // 2
+        axes = np.argsort(np.ptp(points, axis=1) / spans, kind="stable")
+        is_low = _lowest(points, axes, max(round(len(nodes) * half / count), 1))
+        pieces.append((nodes[is_low], points.compress(is_low, axis=1), first, half))
+        pieces.append((nodes[~is_low], points.compress(~is_low, axis=1), first + half, count - half))
+    return owners
+
+
+def _lowest(points: Floats, axes: Ints, count: int) -> Mask:
+    """Along the last of `axes`. The others break ties, so that a cut through a plane of nodes has one clean step."""
+    along = points[axes[-1]]
+    cut = np.partition(along, count)[count]
+    is_low, tied = along < cut, np.flatnonzero(along == cut)
+    is_low[tied[np.lexsort(points[:, tied][axes])[: count - np.count_nonzero(is_low)]]] = True
+    return is_low
+
+
+def by_metis(mesh: Mesh, parts: int) -> Ints:
+    """On the graph that links the nodes of each cell."""
+    try:
+        import pymetis
+    except ImportError as error:
+        raise InputError(f'method="metis" needs pymetis; {INSTALL}') from error
+    if parts == 1 or mesh.node_count < 8 * parts:  # METIS prints complaints when a piece runs out of nodes
+        return by_bisection(mesh, parts)
+    starts, uses = mesh.adjacency_on(CPU)
+    corners = Pattern(8 * np.arange(mesh.cell_count + 1), mesh.cells_on(CPU))
+    (starts, columns), rows = product_layout(CPU, Pattern(starts, uses >> 3), corners)
+    index = pymetis.zero_copy_dtype()
+    starts = starts - np.append(0, np.cumsum(mesh.used))  # METIS takes no link from a node to itself
+    graph = pymetis.CSRAdjacency(starts.astype(index), columns[columns != rows].astype(index))
+    return np.asarray(pymetis.part_graph(parts, graph).vertex_part, np.int32)
+
+
+METHODS: dict[str, Callable[[Mesh, int], Ints]] = {"rcb": by_bisection, "metis": by_metis, "ranges": by_ranges}

@@ -1,0 +1,115 @@
+"""The ranks of an MPI communicator as a `Team`."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from numba_fem.linalg.vectors import copying
+from numba_fem.parallel import mpi
+from numba_fem.parallel.agreement import Agreement
+from numba_fem.parallel.halo import MpiHalo
+from numba_fem.parallel.host import share_host
+from numba_fem.runtime.choice import DeviceLike, get_device
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.host_buffer import HostBuffer
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import Late
+from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.team import Halo, Numbers, Team
+
+T = TypeVar("T")
+
+
+def ranks_of(comm: Any) -> "Ranks":
+    """Made once for each communicator, and kept on it."""
+    if not isinstance(comm, mpi.library().Intracomm) or not comm:
+        raise InputError(f"comm must be an mpi4py communicator, such as MPI.COMM_WORLD, not {comm!r}")
+    if not mpi.is_running():
+        raise InputError("MPI has not been started, or has been finalised")
+    if comm.Get_attr(_key()) is None:
+        comm.Set_attr(_key(), Ranks(comm))
+    ranks: Ranks = comm.Get_attr(_key())
+    return ranks
+
+
+@cache
+def _key() -> int:
+    return int(mpi.library().Comm.Create_keyval())
+
+
+class Ranks(Team):
+    """It talks on a duplicate of the user's communicator, so their messages and ours never meet."""
+
+    def __init__(self, comm: Any) -> None:
+        from mpi4py.util import pkl5
+
+        self.comm = comm.Dup()
+        self.rank, self.size = comm.rank, comm.size
+        self._objects: Any = pkl5.Intracomm(self.comm)  # which has no limit of 2 GB
+        self._agreement = Agreement(self.comm)
+        self._rank_on_host, self.ranks_on_host = share_host(self.comm)
+
+    def device(self, device: DeviceLike) -> Device:
+        return get_device(device, self._rank_on_host)
+
+    def together(self, call: str) -> AbstractContextManager[None]:
+        return self._agreement.together(call)
+
+    def in_step(self) -> AbstractContextManager[None]:
+        return self._agreement.in_step()
+
+    def capture(self, device: Device, work: Callable[[], None]) -> Callable[[], None]:
+        with self._agreement.without_roll_calls():
+            captured = device.capture(work)
+
+        def repeat() -> None:
+            with self.in_step():
+                captured()
+
+        return repeat
+
+    def each(self, value: T) -> list[T]:
+        with self.in_step():
+            return self._objects.allgather(value)
+
+    def to_root(self, value: T) -> list[T]:
+        with self.in_step():
+            return self._objects.gather(value) or []
+
+    def from_root(self, values: Sequence[T]) -> T:
+        with self.in_step():
+            return self._objects.scatter(values if self.rank == 0 else None)
+
+    def trade(self, values: Sequence[T]) -> list[T]:
+        with self.in_step():
+            return self._objects.alltoall(values)
+
+    def summing(self, device: Device, size: int, dtype: np.dtype[Any]) -> Callable[[Array], None]:
+        if self.size == 1:
+            return super().summing(device, size, dtype)
+        staging, marker, late = HostBuffer(size, dtype, device=device), device.marker(), Late(size, dtype)
+        copy_out, copy_in = copying(device, late, late), copying(device, staging.device_array, late)
+
+        def reduce() -> None:
+            marker.set()
+            marker.wait()
+            mpi.wait([self.comm.Iallreduce(mpi.library().IN_PLACE, staging.array)])
+
+        def add_up(array: Array) -> None:
+            with self.in_step():
+                copy_out((array, staging.device_array))
+                device.on_host(reduce)
+                copy_in((array,))
+
+        return add_up
+
+    def halo(self, owned: int, wanted: Numbers) -> Halo:
+        offsets = np.cumsum([0, *self.each(owned)])
+        first = offsets[self.rank]
+        ghosts = distinct(wanted[(wanted < first) | (wanted >= first + owned)]).astype(np.int64)
+        asked = self.trade(np.split(ghosts, np.searchsorted(ghosts, offsets[1:-1])))
+        return MpiHalo(self, offsets, ghosts, [numbers - first for numbers in asked])

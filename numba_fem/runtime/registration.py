@@ -1,0 +1,42 @@
+"""Registering host memory with the driver."""
+
+import weakref
+from typing import Any
+
+from numpy.typing import NDArray
+
+from numba_fem.runtime.driver import Context, DriverError, api, check
+from numba_fem.runtime.errors import InputError
+
+_CAUSES = {
+    "CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED": (
+        "it overlaps memory that is registered already, by another library or by a HostBuffer that is open or whose "
+        "device_array is still held"
+    ),
+    "CUDA_ERROR_OUT_OF_MEMORY": "there is not enough memory to lock it in place",
+}
+_USUAL_CAUSE = "the driver refuses read-only pages, most mappings of files, and memory that it allocated itself"
+
+
+class Registration:
+    """Keeps an array alive, and in reach of kernels at `pointer`, for as long as it lives."""
+
+    def __init__(self, context: Context, array: NDArray[Any]) -> None:
+        self.pointer = 0
+        if not array.size:
+            return
+        flags = api.CU_MEMHOSTREGISTER_PORTABLE | api.CU_MEMHOSTREGISTER_DEVICEMAP
+        with context:
+            try:
+                check(api.cuMemHostRegister(array.ctypes.data, array.nbytes, flags))
+            except DriverError as error:
+                cause = _CAUSES.get(error.status.name, _USUAL_CAUSE)
+                raise InputError(f"cannot register {array.nbytes:,} bytes of host memory: {cause} ({error})") from None
+            weakref.finalize(self, _unregister, context, array).atexit = False
+            self.pointer = int(check(api.cuMemHostGetDevicePointer(array.ctypes.data, 0)))
+
+
+def _unregister(context: Context, array: NDArray[Any]) -> None:
+    with context:
+        api.cuCtxSynchronize()  # a kernel on any stream may still be using it
+        api.cuMemHostUnregister(array.ctypes.data)

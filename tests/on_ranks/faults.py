@@ -1,0 +1,126 @@
+from contextlib import nullcontext
+from itertools import count
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import numba_fem as fem
+from numba_fem.runtime import get_device
+from on_ranks import COMM, spread
+from on_ranks.meshes import shared_folder
+from on_ranks.solves import deep_levels
+from samples import CLAMP, STEEL, TIP, assert_close
+
+IS_LAST = COMM.rank == COMM.size - 1
+SHAPE = 8, 3, 3
+
+
+def refused(message):
+    return pytest.raises(fem.InputError, match=message)
+
+
+def check_a_bad_mesh_on_rank_zero():
+    cube = fem.box((1, 1, 1))
+    with refused("on rank 0: cell 0 is inverted"):
+        fem.distribute(lambda: fem.Mesh(-cube.points, cube.cells), COMM)
+    with refused("cannot read missing.msh"):
+        fem.distribute("missing.msh", COMM)
+    with refused("is a NoneType"):
+        fem.distribute(cube if COMM.rank else None, COMM)
+    with refused("method must be one of"):
+        spread(cube, "spectral")
+    with refused("already a rank's part"):
+        spread(spread(cube))
+    with refused("inverted"):
+        spread(cube).mapped(np.negative)
+    with refused("comm must be"):
+        fem.distribute(cube, "world")
+
+
+def check_bad_input_on_one_rank():
+    part = fem.box(SHAPE, comm=COMM)
+    operator, x = fem.matrix_free(part, STEEL), part.points
+    with refused(f"on rank {COMM.size - 1}: x.* is nan"):
+        operator @ (x * np.nan if IS_LAST else x)
+    with refused("out must have shape"):
+        operator.apply(x, np.empty((1, 3) if IS_LAST else x.shape))
+    with refused("material must be"):
+        fem.assemble_matvec(part, "steel" if IS_LAST else STEEL, x)
+    with pytest.raises(ZeroDivisionError):
+        fem.solve(part, STEEL, [CLAMP, fem.Traction(part.faces(), lambda points: 1 / (not IS_LAST) * points)])
+    with refused("gather takes a row a node"):
+        part.gather(x[1:] if IS_LAST else x)
+    assert_close(COMM.allreduce(np.vdot(operator @ x, x)), 3 * 210e9 / 0.4)
+
+
+def check_faults_of_the_model_name_the_whole_meshs_nodes():
+    part = fem.box(SHAPE, comm=COMM)
+    with refused("the body is free to move along y, z"):
+        fem.solve(part, STEEL, [fem.Fixed("xmin", x=0), TIP])
+    with refused("x displacement of node 143 is prescribed as both"):
+        fem.solve(part, STEEL, [fem.Fixed("xmax"), fem.Fixed(part.global_nodes == 143, x=1)])
+    with refused("Force: empty selection"):
+        fem.solve(part, STEEL, [CLAMP, fem.Force(part.global_nodes < 0, (1, 0, 0))])
+    with pytest.raises(fem.ConvergenceError) as stopped:
+        fem.solve(part, STEEL, [CLAMP, TIP], preconditioner="jacobi", max_iterations=3)
+    assert len(stopped.value.history) == 3
+
+
+def check_ranks_that_disagree_are_refused():
+    part = fem.box(SHAPE, comm=COMM)
+    with refused("the box must be the same on every rank"):
+        fem.box((2, 2, 2 + IS_LAST), comm=COMM)
+    with refused("different materials to cells that they share"):
+        fem.matrix_free(part, fem.Elastic(np.random.default_rng(COMM.rank).uniform(1, 2, part.cell_count), 0.3))
+    with refused("the list of conditions must be the same"):
+        fem.solve(part, STEEL, [CLAMP, TIP][: 1 + IS_LAST])
+    with refused("rtol.* must be the same"):
+        fem.solve(part, STEEL, [CLAMP, TIP], 1e-3 if IS_LAST else 1e-8)
+    with refused("a selection must be the same"):
+        part.nodes(x=float(IS_LAST))
+    with refused("different answers on different ranks"):
+        part.nodes(lambda points: points[:, 0] == points[:, 0].max())
+    for nodes in [0, 1, 9], fem.box(SHAPE).nodes(x=0, z=0):
+        with refused("an index counts the rank's own nodes"):
+            fem.solve(part, STEEL, [CLAMP, fem.Force(nodes, (1, 0, 0))])
+    with refused("the ranks are in different calls"):
+        part.faces() if IS_LAST else part.gather(part.points)
+
+
+def check_a_failed_save_leaves_every_old_file():
+    part = fem.box(SHAPE, comm=COMM)
+    with shared_folder() as folder:
+        part.save(folder / "beam.pvtu")
+        before = {file.name: file.read_bytes() for file in folder.iterdir()}
+        result = fem.solve(part, STEEL, [CLAMP, TIP])
+        full_disk = patch("meshio.write", side_effect=OSError("disk full")) if IS_LAST else nullcontext()
+        with full_disk, pytest.raises(OSError, match="disk full"):
+            result.save(folder / "beam.pvtu")
+        COMM.Barrier()
+        assert {file.name: file.read_bytes() for file in folder.iterdir()} == before
+
+
+def check_no_memory_at_any_allocation():
+    device = get_device()
+    allocate = device.empty
+
+    def solve(part, failing):
+        calls = count()
+
+        def empty(size, dtype):
+            if next(calls) == failing and IS_LAST:
+                raise MemoryError("no memory")
+            return allocate(size, dtype)
+
+        with deep_levels(), patch.object(device, "empty", empty):
+            result = fem.solve(part, STEEL, [CLAMP, TIP], preconditioner="multigrid")
+        return result, COMM.bcast(next(calls), COMM.size - 1)
+
+    for part in fem.box(SHAPE, comm=COMM), spread(fem.box(SHAPE), "rcb"):
+        solve(part, None)
+        first, allocations = solve(part, None)
+        for failing in {*range(0, allocations, 7), allocations - 1}:
+            with pytest.raises(MemoryError, match="no memory"):
+                solve(part, failing)
+        assert_close(solve(part, None)[0].displacement, first.displacement, 1e-6)
