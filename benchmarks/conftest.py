@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import mpi_targets
 import solve_targets
 import targets
 
@@ -25,7 +26,12 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture
-def measure(benchmark, hardware):
+def figures(hardware):
+    return _measured.setdefault(hardware, {})
+
+
+@pytest.fixture
+def measure(benchmark, figures):
     """measure(name, work): the median time of one call, out of rounds of `calls` that end with `wait()`.
 
     It returns the figure, which the caller may add to.
@@ -41,7 +47,7 @@ def measure(benchmark, hardware):
         benchmark.pedantic(one_round, setup=prepare, rounds=rounds, warmup_rounds=warmup)
         figure = {"seconds": float(f"{benchmark.stats.stats.median / calls:.4g}")}
         figure |= {"bytes": nbytes} if nbytes else {}
-        _measured.setdefault(hardware, {})[name] = figure
+        figures[name] = figure
         return figure
 
     return measure
@@ -51,7 +57,12 @@ def pytest_terminal_summary(terminalreporter, config):
     for hardware, figures in _measured.items():
         solves = {name: figure for name, figure in figures.items() if "unknowns" in figure}
         others = {name: figure for name, figure in figures.items() if name not in solves}
-        terminalreporter.write(f"\n{hardware}\n\n{targets.table(others)}\n\n{solve_targets.table(solves)}\n")
+        tables = (
+            [mpi_targets.table(figures)]
+            if hardware.endswith("MPI")
+            else [targets.table(others), solve_targets.table(solves)]
+        )
+        terminalreporter.write("\n\n".join(["", hardware, *tables, ""]))
         if config.getoption("--record"):
             software = {name: metadata.version(name) for name in ("numpy", "scipy", "numba", "numba-cuda")}
             record = {

@@ -16,14 +16,18 @@ from whole_process import measure_demo
 THREADS, PRODUCT_NODES, ASSEMBLY_NODES = 2, 50, 30
 
 
+def processor():
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return model[1] if model else platform.machine()
+
+
 @pytest.fixture(scope="module")
 def hardware():
     before = numba.get_num_threads()
     numba.set_num_threads(THREADS)
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NUMBA_NUM_THREADS", str(THREADS))
-        yield f"{model[1] if model else platform.machine()}, {THREADS} threads"
+        yield f"{processor()}, {THREADS} threads"
     numba.set_num_threads(before)
 
 

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from numba_fem import __version__
+from numba_fem.analysis.bench import SIZES, run_bench
 from numba_fem.analysis.demo import run_demo
+from numba_fem.parallel.mpi import is_anothers_to_report
+from numba_fem.parallel.owners import METHODS
 from numba_fem.runtime.errors import ConvergenceError, InputError
 from numba_fem.runtime.report import findings
 
@@ -24,11 +27,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     demo.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     demo.set_defaults(run=lambda options: run_demo(options.folder, options.device))
 
+    bench = commands.add_parser("bench", help="time the distributed product on every rank; run it under mpiexec")
+    bench.add_argument(
+        "--sizes", nargs="+", type=int, default=SIZES, metavar="N", help="nodes along an edge (default: 30 50 70)"
+    )
+    bench.add_argument("--partition", choices=METHODS, default="rcb", help="how to share the nodes (default: rcb)")
+    bench.add_argument("--device", help="cpu, cuda or cuda:N (default: each rank's GPU if there is one)")
+    bench.add_argument("--json", action="store_true", help="print JSON, not tables")
+    bench.set_defaults(run=lambda options: run_bench(options.sizes, options.partition, options.device, options.json))
+
     options = parser.parse_args(arguments)
     try:
         return 0 if options.run(options) else 1
     except (InputError, ConvergenceError, OSError) as error:
-        print(f"numba-fem: {error}", file=sys.stderr)
+        if not is_anothers_to_report(error):
+            print(f"numba-fem: {error}", file=sys.stderr)
         return 1
 
 

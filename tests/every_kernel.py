@@ -18,7 +18,10 @@ import numba_fem as fem
 from numba_fem.analysis import system
 from numba_fem.linalg.multigrid import galerkin
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
-from numba_fem.linalg.sparse_products import Layout, transpose
+from numba_fem.linalg.sparse_products import Layout, summed_rows, transpose
+from numba_fem.parallel import mpi
+from numba_fem.parallel.halo import MpiHalo
+from numba_fem.parallel.ranks import ranks_of
 from numba_fem.runtime import get_device, strided
 from samples import (
     PHYSICS,
@@ -96,6 +99,25 @@ def check_galerkin_product(device, width=3, modes=6, nodes=5, coarse_nodes=3, de
     assert_close(transpose(up, layouts.down).to_scipy().toarray(), p.T.toarray())
 
 
+def check_halo(device):
+    """A rank that is its own neighbour: its ghosts are its nodes 3, 0 and 3 again."""
+    team = ranks_of(mpi.library().COMM_SELF)
+    halo = MpiHalo(team, np.array([0, 4]), np.arange(3), [np.array([3, 0, 3])])
+    nodes, x = np.array([6, 1, 0, 4, 2, 5, 3]), np.arange(8.0).reshape(4, 2)
+    window, out = halo.window(device, nodes, 2, x.dtype), device.empty(8, x.dtype)
+    window.fill(device.upload(x))
+    assert_close(device.download(window.values).reshape(-1, 2), x[[3, 1, 0, 3, 2, 0, 3]])
+    window.collecting(window.values)(out)
+    assert_close(device.download(out).reshape(-1, 2), x * [[2], [1], [1], [3]])
+
+
+def check_summed_rows(device):
+    matrix = sparse.kron(sparse.random_array((4, 5), density=0.5, rng=0), np.arange(1.0, 7).reshape(2, 3))
+    chosen = Pattern(device.upload(np.array([0, 3, 3, 4])), device.upload(np.array([3, 0, 1, 2], np.uint32)))
+    wanted = np.kron([[1, 1, 0, 1], [0, 0, 0, 0], [0, 0, 1, 0]], np.eye(2)) @ matrix
+    assert_close(summed_rows(on_device(device, matrix, (2, 3)), chosen).to_scipy().toarray(), wanted)
+
+
 def check_strided_copies(device):
     layout = (5, 2, -4, 2)
     span, flat = device.upload(np.arange(8.0)), device.empty(4, np.float64)
@@ -127,6 +149,8 @@ def checks(device):
     yield partial(check_solve, device, "float32")
     yield partial(check_strided_copies, device)
     yield partial(check_galerkin_product, device)
+    yield partial(check_summed_rows, device)
+    yield partial(check_halo, device)
     for height, width in (3, 6), (6, 3), (6, 6):
         yield partial(check_block_product, device, height, width)
 

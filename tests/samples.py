@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import warnings
@@ -18,6 +19,16 @@ from reference import hex8
 
 ROOT = Path(__file__).parents[1]
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
+# MPICH's and Open MPI's mpiexec end all ranks after this many seconds. Open MPI must be told to run in a container.
+MPIEXEC = {
+    "MPIEXEC_TIMEOUT": "400",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
 PHYSICS = ["elastic", "conductive", "given"]
 
 BEAM, STEEL = fem.box((12, 3, 2), size=(4, 1, 0.5)), fem.Elastic(210e9, 0.3)
@@ -137,11 +148,15 @@ def assert_matches(operator, reference, seed=0):
         assert abs(operator.to_scipy() - reference).max() <= tolerance * abs(reference).max()
 
 
-def run_python(*arguments, path=ROOT, **environment):
-    """Runs another interpreter that finds the packages in `path`."""
+def run_python(*arguments, path=ROOT, ranks=None, **environment):
+    """Runs another interpreter that finds the packages in `path`, or that many under mpiexec."""
     search = os.pathsep.join([str(path), str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
     environment = {**os.environ, "PYTHONPATH": search, **environment}
     command = [sys.executable, *map(str, arguments)]
+    if ranks:
+        mpiexec = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+        assert mpiexec, 'these tests need the "mpi" extra'
+        command, environment = [mpiexec, "-n", str(ranks), *command], {**MPIEXEC, **environment}
     return subprocess.run(command, env=environment, cwd=path, capture_output=True, text=True, timeout=600)
 
 

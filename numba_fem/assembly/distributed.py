@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,42 @@ from numba_fem.runtime.kernel import Late
 Build = Callable[[Device, np.dtype[Any], Mesh, Material], Operator]
 
 
+class Overlapped:
+    """The product. `exchange` and `compute` are its two halves, for timing them apart."""
+
+    def __init__(
+        self, part: Part, device: Device, vector: Late, width: int, inner: Operator | None, outer: list[Operator]
+    ) -> None:
+        nodes = np.concatenate([np.empty(0, np.int64), *(piece.nodes() for piece in part.pieces.rim)])
+        self._team, self._window = part.team, part.halo.window(device, nodes, width, vector.dtype)
+        self._interior = inner.program if inner else device.program([device.zeroing(vector, vector)])
+        values, forces = self._window.values, device.empty(len(nodes) * width, vector.dtype)
+        spans = [slice(*ends) for ends in pairwise(accumulate((piece.shape[0] for piece in outer), initial=0))]
+        self._rim = [
+            partial(piece.program, values[span], forces[span]) for piece, span in zip(outer, spans, strict=True)
+        ]
+        self.forces, self.add_forces = [forces[span] for span in spans], self._window.adding_owned(forces)
+
+    def __call__(self, x: Array, out: Array) -> None:
+        with self._team.in_step():
+            self._window.start(x)
+            self._interior(x, out)
+            self._window.finish(x)
+        self._add_rim(out)
+
+    def exchange(self, x: Array) -> None:
+        self._window.fill(x)
+
+    def compute(self, x: Array, out: Array) -> None:
+        self._interior(x, out)
+        self._add_rim(out)
+
+    def _add_rim(self, out: Array) -> None:
+        for product in self._rim:
+            product()
+        self.add_forces((out,))
+
+
 class Distributed(Operator):
     """Its vectors, and so its `shape`, hold the owned nodes. Every rank must apply it at the same time."""
 
@@ -32,39 +69,8 @@ class Distributed(Operator):
         self._inner = interior and build(device, dtype, interior.mesh, on_piece(interior, material, moduli))
         self._outer = [build(device, dtype, piece.mesh, on_piece(piece, material, moduli)) for piece in rim]
         self.kind = "distributed " + next((piece.kind for piece in (self._inner, *self._outer) if piece), "empty")
-        nodes = np.concatenate([np.empty(0, np.int64), *(piece.nodes() for piece in rim)])
-        self._window = window = part.halo.window(device, nodes, width, dtype)
-        forces, ends = (
-            device.empty(window.values.size, dtype),
-            np.cumsum([0, *(piece.shape[0] for piece in self._outer)]),
-        )
-        self._forces = [forces[start:stop] for start, stop in zip(ends.tolist(), ends[1:].tolist(), strict=False)]
-        values = [window.values[start:stop] for start, stop in zip(ends.tolist(), ends[1:].tolist(), strict=False)]
-        on_rim = [
-            partial(piece.program, *arrays) for piece, *arrays in zip(self._outer, values, self._forces, strict=True)
-        ]
-        vector = Late(part.node_count * width, dtype)
-        inside = self._inner.program if self._inner else device.program([device.zeroing(vector, vector)])
-        self._add_rim = add_rim = window.adding_owned(forces)
-        team = part.team
-
-        def communicate(x: Array, meanwhile: Callable[[], None] = lambda: None) -> None:
-            with team.in_step():
-                window.start(x)
-                meanwhile()
-                window.finish(x)
-
-        def finish(out: Array) -> None:
-            for product in on_rim:
-                product()
-            add_rim((out,))
-
-        def run(x: Array, out: Array) -> None:
-            communicate(x, partial(inside, x, out))
-            finish(out)
-
-        self.steps = communicate, inside, finish  # for timing them apart
-        super().__init__(device, dtype, part.node_count, width, device.adapted(run))
+        self.product = Overlapped(part, device, Late(part.node_count * width, dtype), width, self._inner, self._outer)
+        super().__init__(device, dtype, part.node_count, width, device.adapted(self.product))
 
     def apply(self, x: Any, out: Any) -> Any:
         with self.team.together("apply"):
@@ -81,9 +87,9 @@ class Distributed(Operator):
 
     def device_diagonal(self) -> Array:
         diagonal = self._inner.device_diagonal() if self._inner else self.device.zeros(self.shape[0], self.dtype)
-        for piece, forces in zip(self._outer, self._forces, strict=True):
+        for piece, forces in zip(self._outer, self.product.forces, strict=True):
             copying(self.device, piece.device_diagonal(), forces)()
-        self._add_rim((diagonal,))
+        self.product.add_forces((diagonal,))
         return diagonal
 
 

@@ -98,6 +98,11 @@ class _Window:
         places = device.upload(self._nodes)
         self._unpack = device.bind(_unpack, self.values.size, places, width, self._ghosts.array, self.values, vector)
 
+    def fill(self, x: Array) -> None:
+        with self._halo.team.in_step():
+            self.start(x)
+            self.finish(x)
+
     def start(self, x: Array) -> None:
         self._pack((x, self._sent.array))
         self._messages.start()

@@ -42,6 +42,10 @@ def is_running() -> bool:
     return mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
 
 
+def is_anothers_to_report(error: Exception) -> bool:
+    return hasattr(error, SHARED) and library().COMM_WORLD.rank > 0
+
+
 @atexit.register
 def abort_after_uncaught_error() -> None:
     """Otherwise this rank would wait in MPI_Finalize for ranks that are waiting for it.

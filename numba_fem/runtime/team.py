@@ -83,6 +83,9 @@ class Window(Protocol):
 
     values: Array
 
+    def fill(self, x: Array) -> None:
+        """`start`, then `finish`."""
+
     def start(self, x: Array) -> None:
         """Sends what other ranks' windows need of x. Up to `finish`, the team must stay in step."""
 

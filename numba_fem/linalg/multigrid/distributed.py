@@ -44,14 +44,12 @@ class _Overlap:
         self, team: Team, device: Device, owned: int, numbers: Numbers, width: int, dtype: np.dtype[Any]
     ) -> None:
         halo = team.halo(owned, numbers)
-        self._team, self._window = team, halo.window(device, halo.places(numbers), width, dtype)
+        self._window = halo.window(device, halo.places(numbers), width, dtype)
         self.forces = device.empty(len(numbers) * width, dtype)
         self.collect = self._window.collecting(self.forces)
 
     def spread(self, x: Array) -> Array:
-        with self._team.in_step():
-            self._window.start(x)
-            self._window.finish(x)
+        self._window.fill(x)
         return self._window.values
 
     def product(self, share: Launch) -> Program:
@@ -84,9 +82,7 @@ def _row_product(matrix: BlockMatrix, halo: Halo) -> Program:
     )
 
     def product(x: Array, out: Array) -> None:
-        with halo.team.in_step():
-            window.start(x)
-            window.finish(x)
+        window.fill(x)
         multiply((window.values, out))
 
     return product

@@ -1,0 +1,92 @@
+"""What test_mpi.py runs under mpiexec: `python mpi_cases.py CASE ARGUMENTS`. Rank 0 prints a figure as JSON."""
+
+import json
+import sys
+import time
+import tracemalloc
+
+import numpy as np
+from mpi4py import MPI
+
+import numba_fem as fem
+from numba_fem.analysis.bench import OPERATORS
+from problems import check, random_field
+from solve_problems import beam, cube, in_form
+
+COMM = MPI.COMM_WORLD
+PROBLEMS = {"cube": (cube, 69), "beam": (beam, 32)}
+
+
+def median_seconds(work, rounds, warmup, wait=lambda: None, setup=tuple):
+    """Of the slowest rank in each round."""
+    times = []
+    for _ in range(warmup + rounds):
+        arguments = setup()
+        COMM.Barrier()
+        started = time.perf_counter()
+        work(*arguments)
+        wait()
+        times.append(COMM.allreduce(time.perf_counter() - started, MPI.MAX))
+    return float(f"{np.median(times[warmup:]):.4g}")
+
+
+def whole_vector_through_the_host(part, material, device, dtype):
+    """The simple way: download the vector, trade its interface, upload it, and run the same kernel on all cells."""
+    operator, halo = fem.matrix_free(part.local, material, device=device, dtype=dtype), part.halo
+    sent = np.split(halo.sent, halo.sent_offsets[1:-1])
+    ghosts = halo.owned + np.searchsorted(halo.ghosts, halo.offsets)
+
+    def multiply(x, out):
+        rows = device.download(x).reshape(-1, 3)
+        parcels = {rank: rows[nodes] for rank, nodes in enumerate(sent) if len(nodes)}
+        requests = [COMM.Irecv(rows[ghosts[rank] : ghosts[rank + 1]], rank) for rank in parcels]
+        MPI.Request.Waitall(requests + [COMM.Isend(parcel, rank) for rank, parcel in parcels.items()])
+        operator.program(device.upload(rows), out)
+
+    return multiply
+
+
+def matvec(device, form, operator="elasticity", way="halo"):
+    mesh, (material, dtype, _) = in_form(cube, form, 69).mesh, OPERATORS[operator]
+    part, field = fem.distribute(mesh, COMM), random_field(70, dtype)
+    ours = fem.matrix_free(part, material, device=device, dtype=dtype)
+    device, x, multiply = ours.device, field[part.global_nodes], ours.apply
+    if way == "host":
+        x = np.vstack([x, np.zeros_like(part.ghost_points, dtype)])
+        multiply = whole_vector_through_the_host(part, material, device, dtype)
+    x, out = device.upload(x), device.empty(x.size, dtype)
+    seconds = median_seconds(lambda: multiply(x, out), 101, 20, device.synchronize)
+    serial = fem.assemble_matvec(mesh, material, field, device=device)[part.global_nodes]
+    check(device.download(out)[: serial.size], serial)
+    return {"seconds": seconds}
+
+
+def solve(device, name, form):
+    """From having the part, which has kept no set-up, to having its displacements."""
+    problem, results, sharing = in_form(PROBLEMS[name][0], form, PROBLEMS[name][1]), [], []
+
+    def new_part():
+        mesh = problem.unused_mesh() if COMM.rank == 0 else None
+        results.clear()
+        started = time.perf_counter()
+        part = fem.distribute(mesh, COMM)
+        sharing.append(time.perf_counter() - started)
+        return (part,)
+
+    seconds = median_seconds(lambda part: results.append(problem.solve(part, device=device)), 3, 1, setup=new_part)
+    assert results[0].residual < 1e-8 or results[0].at_rounding_level
+    return {"seconds": seconds, "iterations": results[0].iterations, "distribute_seconds": round(np.median(sharing), 4)}
+
+
+def memory(cells):
+    """The peak of the greediest rank, from making the box to having its displacements."""
+    cube(20).solve(fem.box((20,) * 3, comm=COMM), device="cpu")
+    tracemalloc.start()
+    cube(1).solve(fem.box((int(cells),) * 3, comm=COMM), device="cpu")
+    return {"peak_bytes": COMM.allreduce(tracemalloc.get_traced_memory()[1], MPI.MAX)}
+
+
+if __name__ == "__main__":
+    figure = {"matvec": matvec, "solve": solve, "memory": memory}[sys.argv[1]](*sys.argv[2:])
+    if COMM.rank == 0:
+        print(json.dumps(figure))

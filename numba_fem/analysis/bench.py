@@ -1,0 +1,87 @@
+"""`numba-fem bench`: the distributed product on cubes, checked against one rank's and timed on each rank."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from numba_fem.assembly.distributed import Distributed
+from numba_fem.assembly.operators import assemble_matvec, matrix_free
+from numba_fem.elements.materials import Elastic, ElementMatrix, Material
+from numba_fem.mesh.box import box
+from numba_fem.mesh.part import Part
+from numba_fem.parallel import mpi
+from numba_fem.parallel.distribute import distribute
+from numba_fem.runtime.choice import DeviceLike
+
+FORMAT = 1
+SIZES = 30, 50, 70
+
+# The mock gives each corner a tenth of the sum of its cell's corner values. With each, its precision and tolerance.
+OPERATORS: dict[str, tuple[Material, str, float]] = {
+    "mock": (ElementMatrix(np.kron(np.full((8, 8), 0.1), np.eye(3))), "float32", 2e-5),
+    "elasticity": (Elastic(1000, 0.3), "float64", 1e-12),
+}
+_WARM_UP, _TIMED = 10, 31
+
+
+def run_bench(sizes: Sequence[int], method: str, device: DeviceLike, as_json: bool) -> bool:
+    """Rank 0 prints. Returns whether every product agreed with the serial one."""
+    comm, cases = mpi.library().COMM_WORLD, []
+    library = "{} {}.{}.{}".format(*(vendor := mpi.library().get_vendor())[:1], *vendor[1])
+    for size in sizes:
+        part = distribute(partial(box, (size - 1,) * 3, size - 1), comm, method)
+        for operator in OPERATORS:
+            with part.team.together("bench"):
+                cases.append({"size": size, "nodes": size**3, "operator": operator, **_case(part, operator, device)})
+            if comm.rank == 0 and not as_json:
+                heading = f"{comm.size} rank(s) on {library}, nodes shared by {method}\n" if len(cases) == 1 else ""
+                print(heading + _table(cases[-1]), flush=True)
+    if comm.rank == 0 and as_json:
+        setting = {"format": FORMAT, "ranks": comm.size, "mpi": library, "cuda_aware": mpi.is_cuda_aware()}
+        print(json.dumps({**setting, "partition": method, "cases": cases}, indent=1))
+    return all(case["passed"] for case in cases)
+
+
+def _case(part: Part, name: str, device: DeviceLike) -> dict[str, Any]:
+    material, dtype, tolerance = OPERATORS[name]
+    operator, team = matrix_free(part, material, device=device, dtype=dtype), part.team
+    assert isinstance(operator, Distributed)
+    on, field = operator.device, np.random.default_rng(0).standard_normal((part.total_nodes, 3)).astype(dtype)
+    x, out = on.upload(field[part.global_nodes]), on.empty(3 * part.node_count, dtype)
+
+    def milliseconds(work: Callable[..., object], *args: Any) -> float:
+        times = []
+        for _ in range(_WARM_UP + _TIMED):
+            with team.in_step():  # so that all ranks start together
+                started = time.perf_counter()
+            work(*args)
+            on.synchronize()
+            times.append(time.perf_counter() - started)
+        return 1e3 * float(np.median(times[_WARM_UP:]))
+
+    communication, compute = milliseconds(operator.product.exchange, x), milliseconds(operator.product.compute, x, out)
+    times = {"total_ms": milliseconds(operator.apply, x, out), "communication_ms": communication, "compute_ms": compute}
+    nodes = {"owned_nodes": part.node_count, "ghost_nodes": len(part.global_ghosts)}
+    share = communication / (communication + compute)
+    ranks: Any = team.each({"rank": team.rank, "device": on.name, **nodes, **times, "communication_share": share})
+    product, error = part.gather(on.download(out).reshape(-1, 3)), 0.0
+    if part.whole:
+        serial = assemble_matvec(part.whole, material, field.astype(np.float64), device=on)
+        error = float(np.abs(product - serial).max() / np.abs(serial).max())
+    error, rate = team.each(error)[0], part.total_nodes / max(rank["total_ms"] for rank in ranks) / 1e3
+    return {"dtype": dtype, "ranks": ranks, "mnodes_per_s": rate, "error": error, "passed": error <= tolerance}
+
+
+def _table(case: dict[str, Any]) -> str:
+    lines = [
+        "\n{size}^3 = {nodes:,} nodes, {operator}, {dtype}".format(**case),
+        "  rank  device      owned    ghosts   total ms    comm ms  compute ms  comm share",
+    ]
+    row = "  {rank:>4}  {device:<7}{owned_nodes:>10,}{ghost_nodes:>10,}{total_ms:>11.3f}{communication_ms:>11.3f}"
+    lines += [(row + "{compute_ms:>12.3f}{communication_share:>12.1%}").format(**rank) for rank in case["ranks"]]
+    verdict = "PASS" if case["passed"] else "FAIL"
+    return "\n".join([*lines, f"  {case['mnodes_per_s']:,.1f} Mnodes/s; off serial by {case['error']:.1e}: {verdict}"])

@@ -1,0 +1,98 @@
+"""Real runs under mpiexec, which ends them at a time limit."""
+
+import json
+import os
+
+import pytest
+
+from samples import run_python
+
+START = "import numba, numba_fem as fem\nfrom mpi4py import MPI\ncomm = MPI.COMM_WORLD\n"
+
+
+def run_checks(module, device, ranks, *chosen):
+    done = run_python("-m", "on_ranks", module, device, *chosen, ranks=ranks)
+    assert done.returncode == 0, done.stdout[-1000:] + done.stderr[-4000:]
+    assert f"checks passed on {ranks} ranks" in done.stdout
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
+@pytest.mark.parametrize("module", ["meshes", "products", "solves"])
+def test_on_the_cpu(module, ranks):
+    run_checks(module, "cpu", ranks)
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("module", ["products", "solves"])
+def test_on_a_shared_gpu(gpu, module, ranks):
+    run_checks(module, gpu, ranks)
+
+
+def test_more_ranks_than_nodes():
+    run_checks("solves", "cpu", 9, "check_empty_ranks_and_separate_bodies")
+
+
+def test_a_fault_on_one_rank_is_raised_on_all(device):
+    run_checks("faults", device, 3 if device == "cpu" else 2)
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        ("fem.distribute(None if comm.rank else fem.read_mesh('missing.msh'), comm)", "there is no such file"),
+        ("part = fem.box((4, 4, 4), comm=comm)\n1 / comm.rank\ncomm.Barrier()", "ZeroDivisionError"),
+        ("part = fem.box((4, 4, 4), comm=comm)\ncomm.rank or part.gather(part.points)", "ended without calling gather"),
+    ],
+)
+def test_a_rank_that_ends_early_leaves_none_waiting(program, message):
+    done = run_python("-c", START + program, ranks=2, MPIEXEC_TIMEOUT="100")
+    assert done.returncode != 0
+    assert message in done.stderr
+    assert "time" not in done.stdout.lower().replace("runtime", "")  # as in mpiexec's report of its limit
+
+
+def test_a_program_may_finalise_mpi_itself():
+    done = run_python("-c", START + "part = fem.box((4, 4, 4), comm=comm)\nMPI.Finalize()", ranks=2)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_ranks_share_the_threads_and_take_the_gpus_in_turn():
+    program = (
+        "import os\nos.environ.pop('NUMBA_NUM_THREADS', None)\n" + START + "from numba_fem.runtime import choice\n"
+        "choice.device_count, choice._why_no_card, choice.gpu = (lambda: 2), (lambda: None), str\n"
+        "team = fem.box((4, 4, 4), comm=comm).team\n"
+        "found = comm.gather([numba.get_num_threads(), team.device('cuda'), team.device('cuda:0')])\n"
+        "comm.rank or print(found)"
+    )
+    done, threads = run_python("-c", program, ranks=3), max(len(os.sched_getaffinity(0)) // 3, 1)
+    assert done.stdout.strip() == str([[threads, "0", "0"], [threads, "1", "0"], [threads, "0", "0"]]), done.stderr
+
+
+def test_bench_gives_each_ranks_own_counts(device):
+    command = "-m", "numba_fem", "bench", "--sizes", "3", "6", "--partition", "ranges", "--device", device
+    done = run_python(*command, "--json", ranks=2)
+    assert done.returncode == 0, done.stderr
+    cases = json.loads(done.stdout)["cases"]
+    assert [(case["nodes"], case["operator"], case["passed"]) for case in cases] == [
+        (nodes, operator, True) for nodes in (27, 216) for operator in ("mock", "elasticity")
+    ]
+    assert [(rank["owned_nodes"], rank["ghost_nodes"]) for rank in cases[0]["ranks"]] == [(14, 13), (13, 13)]
+    assert run_python(*command, ranks=2).stdout.count("Mnodes/s; off serial by") == 4
+
+
+def test_bench_fails_on_a_wrong_product_and_reports_an_error_once():
+    program = (
+        "import sys\nfrom numba_fem.cli import main\nfrom numba_fem.assembly.distributed import Overlapped\n"
+        "Overlapped._add_rim = lambda *_: None\nsys.exit(main(['bench', '--sizes', '4']))"
+    )
+    done = run_python("-c", program, ranks=2)
+    assert (done.returncode, done.stdout.count("FAIL")) == (1, 2)
+    done = run_python("-m", "numba_fem", "bench", "--device", "tpu", ranks=2)
+    assert (done.returncode, done.stderr.count("numba-fem: device must be")) == (1, 1)
+
+
+def test_without_mpi4py_the_message_names_the_extra():
+    program = "import sys\nsys.modules['mpi4py'] = None\nfrom numba_fem.cli import main\nsys.exit(main(['bench']))"
+    done = run_python("-c", program)
+    assert done.returncode == 1
+    assert 'pip install ".[mpi]"' in done.stderr

@@ -1,0 +1,112 @@
+import gc
+import mmap
+import weakref
+
+import numpy as np
+import pytest
+
+from numba_fem.linalg.vectors import copying
+from numba_fem.runtime import HostBuffer, InputError, get_device
+
+
+def double(device, buffer):
+    copying(get_device(device), buffer.device_array, buffer.device_array, 2)()
+
+
+def test_new_memory_is_zeroed_page_aligned_and_shared_with_kernels(device):
+    with HostBuffer(1000, np.float32, device=device) as buffer:
+        view = buffer.array
+        assert (view.dtype, view.any(), view.ctypes.data % mmap.PAGESIZE) == (np.float32, False, 0)
+        view[:] = np.arange(1000)
+        double(device, buffer)
+    assert np.array_equal(view, 2 * np.arange(1000))  # closing waited for the kernel, and left the view usable
+
+
+def test_an_array_is_registered_in_place_and_again_after_closing(device):
+    values = np.arange(5000.0)
+    for _ in range(2):
+        with HostBuffer(values[1:], device=device) as buffer:
+            double(device, buffer)
+    assert np.array_equal(values, 4 * np.arange(5000))
+
+
+def test_the_memory_goes_with_its_last_view(device):
+    buffer = HostBuffer(8, device=device)
+    kept, memory = buffer.device_array, weakref.ref(buffer.array.base)
+    buffer.array[:] = 3
+    buffer.close()
+    buffer.close()
+    with pytest.raises(InputError, match="closed"):
+        _ = buffer.array
+    copy = get_device(device).empty(8, np.float64)
+    copying(get_device(device), kept, copy)()
+    assert get_device(device).download(copy).tolist() == [3] * 8
+    del kept
+    gc.collect()
+    assert memory() is None
+
+
+def test_no_bytes(device):
+    with HostBuffer((0, 3), device=device) as buffer:
+        assert buffer.device_array.shape == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((np.frombuffer(bytes(8)),), "read-only"),
+        ((np.zeros(8)[::2],), "contiguous"),
+        ((np.zeros(8), np.int32), "shares its bytes"),
+        ((np.zeros(8, object),), "holds numbers"),
+        ((8, "nonsense"), "not a dtype"),
+        ((-1,), "a shape or a NumPy array"),
+        ((2.5,), "a shape or a NumPy array"),
+        ((10**16,), "not enough memory"),
+    ],
+)
+def test_bad_sources(device, arguments, message):
+    with pytest.raises(InputError, match=message):
+        HostBuffer(*arguments, device=device)
+
+
+def test_an_overlap_is_refused_and_a_neighbour_is_not(gpu):
+    values = np.ones(4000)
+    with HostBuffer(values[:1001], device=gpu) as first:
+        with pytest.raises(InputError, match="overlaps"):
+            HostBuffer(values[1000:], device=gpu)
+        with HostBuffer(values[1001:], device=gpu) as second:
+            double(gpu, second)
+        double(gpu, first)
+    assert (values == 2).all()
+
+
+def test_a_mapped_file_works_or_is_refused_by_name(gpu, tmp_path):
+    values = np.memmap(tmp_path / "values", np.float64, "w+", shape=4096)
+    values[:] = 1
+    try:
+        with HostBuffer(values, device=gpu) as buffer:
+            double(gpu, buffer)
+        outcome = f"sum {values.sum():.0f}"
+    except InputError as error:
+        outcome = str(error)
+    assert outcome == "sum 8192" or "mappings of files" in outcome
+
+
+def test_a_captured_step_on_the_host_runs_between_its_launches(device):
+    on, buffer, seen = get_device(device), HostBuffer(1, device=device), []
+    marker, launch = on.marker(), copying(on, buffer.device_array, buffer.device_array, 2)
+
+    def look():
+        marker.set()
+        marker.wait()
+        seen.append(buffer.array[0])
+
+    def work():
+        launch()
+        on.on_host(look)
+        launch()
+
+    buffer.array[0], captured = 1, on.capture(work)
+    captured()
+    captured()
+    assert seen == [2, 8]
