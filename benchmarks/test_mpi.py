@@ -27,7 +27,7 @@ def on_ranks(ranks, *case):
     script = Path(__file__).parent / "mpi_cases.py"
     done = run_python(script, *case, ranks=ranks, NUMBA_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return json.loads(done.stdout.splitlines()[0])
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

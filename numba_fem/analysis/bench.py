@@ -31,6 +31,7 @@ _WARM_UP, _TIMED = 10, 31
 def run_bench(sizes: Sequence[int], method: str, device: DeviceLike, as_json: bool) -> bool:
     """Rank 0 prints. Returns whether every product agreed with the serial one."""
     comm, cases = mpi.library().COMM_WORLD, []
+    mpi.keep_output_clean()
     library = "{} {}.{}.{}".format(*(vendor := mpi.library().get_vendor())[:1], *vendor[1])
     for size in sizes:
         part = distribute(partial(box, (size - 1,) * 3, size - 1), comm, method)

@@ -56,13 +56,13 @@ def test_geometric_levels_are_galerkin_products(device, slab_nodes, shape, seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(system, "dense_limit", lambda _: 30)
         patch.setattr(geometric, "_SLAB_NODES", slab_nodes)
-        steps, levels = recorded(patch, geometric, "interpolation"), recorded(patch, geometric, "_matrix")
+        steps, levels = recorded(patch, geometric, "interpolation"), recorded(patch, geometric, "stencil_matrix")
         fem.Solver(mesh, material, supports, preconditioner="geometric", device=device)
     assert levels or shape[1] == 1
     free = sparse.diags_array(~is_held.ravel() * 1.0)
     matrix = free @ matrix @ free
-    for ((_, fine, _), (coarse, _)), (_, level) in zip(steps, levels, strict=True):
-        up = sparse.eye_array(3)
+    for ((_, fine, planes), _), (_, level) in zip(steps, levels, strict=True):
+        up, coarse = sparse.eye_array(3), fine.keeping(planes)
         for ticks, kept in zip(fine.ticks, coarse.ticks, strict=True):
             up = sparse.kron(np.column_stack([np.interp(ticks, kept, hat) for hat in np.eye(len(kept))]), up, "csr")
         matrix, got = up.T @ matrix @ up, level.to_scipy().toarray().astype(float)
