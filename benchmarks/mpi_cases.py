@@ -14,7 +14,7 @@ from problems import check, random_field
 from solve_problems import beam, cube, in_form
 
 COMM = MPI.COMM_WORLD
-PROBLEMS = {"cube": (cube, 69), "beam": (beam, 32)}
+PROBLEMS = {"cube": (cube, 69), "beam": (beam, 20)}
 
 
 def median_seconds(work, rounds, warmup, wait=lambda: None, setup=tuple):
@@ -55,7 +55,9 @@ def matvec(device, form, operator="elasticity", way="halo"):
         x = np.vstack([x, np.zeros_like(part.ghost_points, dtype)])
         multiply = whole_vector_through_the_host(part, material, device, dtype)
     x, out = device.upload(x), device.empty(x.size, dtype)
-    seconds = median_seconds(lambda: multiply(x, out), 101, 20, device.synchronize)
+    seconds = median_seconds(
+        lambda: multiply(x, out), 401 if form == "voxel" or device.name != "cpu" else 51, 20, device.synchronize
+    )
     serial = fem.assemble_matvec(mesh, material, field, device=device)[part.global_nodes]
     check(device.download(out)[: serial.size], serial)
     return {"seconds": seconds}
@@ -73,7 +75,10 @@ def solve(device, name, form):
         sharing.append(time.perf_counter() - started)
         return (part,)
 
-    seconds = median_seconds(lambda part: results.append(problem.solve(part, device=device)), 3, 1, setup=new_part)
+    small = in_form(cube, form, 31)
+    small.solve(fem.distribute(small.mesh, COMM), device=device)  # loads the kernels
+    warmup = 0 if device == "cpu" else 2
+    seconds = median_seconds(lambda part: results.append(problem.solve(part, device=device)), 3, warmup, setup=new_part)
     assert results[0].residual < 1e-8 or results[0].at_rounding_level
     return {"seconds": seconds, "iterations": results[0].iterations, "distribute_seconds": round(np.median(sharing), 4)}
 

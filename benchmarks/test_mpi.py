@@ -2,6 +2,7 @@
 
 import json
 import os
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -30,10 +31,15 @@ def on_ranks(ranks, *case):
     return json.loads(done.stdout.splitlines()[0])
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+def in_turns(figures, cases):
+    """A short run sees one state of a shared host. So each case runs three times, in turns, and its median counts."""
+    runs = [{name: on_ranks(*case) for name, case in cases.items()} for _ in range(3)]
+    figures |= {name: sorted((run[name] for run in runs), key=itemgetter("seconds"))[1] for name in cases}
+
+
 @pytest.mark.parametrize("form", ["general", "voxel"])
-def test_cpu_matvec(figures, form, ranks):
-    figures[f"CPU matvec, {form}: {ranks}"] = on_ranks(ranks, "matvec", "cpu", form)
+def test_cpu_matvec(figures, form):
+    in_turns(figures, {f"CPU matvec, {form}: {ranks}": (ranks, "matvec", "cpu", form) for ranks in (1, 2)})
 
 
 @pytest.mark.parametrize("ranks", [1, 4, 8])
@@ -47,11 +53,11 @@ def test_memory_of_a_box(figures, ranks):
     figures[f"solve on box(comm=), 128^3 cells: {ranks}"] = on_ranks(ranks, "memory", 128)
 
 
-@pytest.mark.parametrize(("ranks", "way"), [(1, "halo"), (2, "halo"), (2, "host")])
 @pytest.mark.parametrize("operator", ["mock", "elasticity"])
-def test_gpu_matvec(gpu, figures, operator, ranks, way):
-    name = f"GPU matvec, {operator}{', whole vector through the host' if way == 'host' else ''}: {ranks}"
-    figures[name] = on_ranks(ranks, "matvec", gpu, "general", operator, way)
+def test_gpu_matvec(gpu, figures, operator):
+    name, case = f"GPU matvec, {operator}", ("matvec", gpu, "general", operator)
+    figures[f"{name}: 1"] = on_ranks(1, *case)
+    in_turns(figures, {f"{name}: 2": (2, *case), f"{name}, whole vector through the host: 2": (2, *case, "host")})
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4])

@@ -34,6 +34,10 @@ def test_only_the_runtime_imports_cuda_or_llvm():
             assert file.parent.name == "runtime", file
 
 
+def test_only_parallel_imports_mpi():
+    assert {file.parent.name for file, name in imports("numba_fem") if name[0] == "mpi4py"} == {"parallel"}
+
+
 def test_references_use_only_numpy_and_scipy():
     assert {name[0] for _, name in imports("tests/reference")} <= {"numpy", "scipy", "itertools"}
 

@@ -28,6 +28,7 @@ _MOTIONS = {
 
 def require_held(mesh: Mesh, device: Device, held: Ints, components: int) -> None:
     """`held` is the indices of the prescribed unknowns. Of a part, rank 0 checks the whole mesh."""
+    is_one_body = isinstance(mesh, Part) and mesh.is_surely_one_body(device)
     if isinstance(mesh, Part):
         shares = mesh.team.to_root(mesh.node_numbers(held // components) * components + held % components)
         if not mesh.whole:
@@ -37,7 +38,7 @@ def require_held(mesh: Mesh, device: Device, held: Ints, components: int) -> Non
     sample = held[:: len(held) // _SAMPLE * components + 1]  # which settles most models
     if not _Linkage(mesh, None, sample, components).pins_each_body():
         _Linkage(mesh, None, held, components).require_rigid()
-    bodies = mesh.bodies(device)
+    bodies = None if is_one_body else mesh.bodies(device)
     if bodies is not None:
         _Linkage(mesh, bodies, held, components).require_rigid()
 

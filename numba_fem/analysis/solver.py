@@ -75,12 +75,11 @@ class Solver:
             self._may_switch = chosen == method.GEOMETRIC and preconditioner != "geometric"
             with self._setting_up():
                 self._supports = problem.prescribed(mesh, holding, components)
+                if isinstance(mesh, Part) and mesh.whole and mesh.team.size == 1:  # it has the same numbers
+                    mesh = mesh.whole
                 if not isinstance(material, ElementMatrix):  # whose free motions are unknown
                     require_held(mesh, on, self._supports.indices, components)
-                alone = (
-                    mesh.whole if isinstance(mesh, Part) and mesh.team.size == 1 else None
-                )  # which has the same numbers
-                self._setting = Setting(alone or mesh, self._supports.indices, on, chosen, real)
+                self._setting = Setting(mesh, self._supports.indices, on, chosen, real)
                 self._system()
         self._setup_seconds = time.perf_counter() - started
 

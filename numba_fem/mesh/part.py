@@ -15,6 +15,7 @@ from numba_fem.mesh.formats import as_path
 from numba_fem.mesh.grid import Floats, Grid, Ints, read_only
 from numba_fem.mesh.local import Listed, Local, Outline, Pieces
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import to_host
 from numba_fem.runtime.team import Halo
@@ -146,6 +147,18 @@ class Part(Mesh):
 
     def corner_nodes(self, cells: Ints) -> Ints:
         return self.local.corner_nodes(cells)
+
+    def is_surely_one_body(self, device: Device) -> bool:
+        """If each rank's cells are, and shared cells link all ranks. It spares rank 0 a search of the whole mesh."""
+        if self.grid:
+            return True
+        neighbours = np.flatnonzero(np.diff(self.halo.sent_offsets)).tolist()
+        ranks = self.team.each((neighbours, self.local.bodies(device) is None) if self.cell_count else None)
+        unreached = {rank: found for rank, found in enumerate(ranks) if found}
+        reached = [unreached.popitem()[1]]
+        for others, _ in reached:
+            reached += [unreached.pop(rank) for rank in others if rank in unreached]
+        return not unreached and all(is_whole for _, is_whole in reached)
 
     def find_nodes(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Ints:
         nodes = self.local.find_nodes(self._checking(where, planes), planes, tolerance)

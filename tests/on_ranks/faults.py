@@ -67,6 +67,21 @@ def check_faults_of_the_model_name_the_whole_meshs_nodes():
     assert len(stopped.value.history) == 3
 
 
+def check_a_loose_part_is_found_wherever_the_cuts_fall():
+    """A block that hangs on an edge of the held one, or lies apart from it."""
+    for gap in 0, 1:
+        labels = np.zeros((9, 4 + gap, 2), int)
+        labels[:4, :2] = labels[4:, 2 + gap :] = 1
+        for method in "rcb", "ranges", "metis":
+            with refused("hangs on nodes" if gap == 0 else "touches no other"):
+                fem.solve(spread(fem.voxels(labels), method), STEEL, [CLAMP, TIP])
+    rods = np.zeros((4, 2 * COMM.size - 1, 1), int)
+    rods[:, ::2] = 1
+    part = spread(fem.voxels(rods).mapped(lambda points: points[:, [0, 2, 1]] * [1, -1, 1]), "ranges")
+    with refused("touches no other"):
+        fem.solve(part, STEEL, [fem.Fixed(part.faces(z=0)), TIP])
+
+
 def check_ranks_that_disagree_are_refused():
     part = fem.box(SHAPE, comm=COMM)
     with refused("the box must be the same on every rank"):
