@@ -39,7 +39,8 @@ class StandIn(Cpu):
         self.takes_cpu_forms = False  # then every kernel can run, and quickly, as a whole multigrid set-up needs
 
     def pick(self, cpu, gpu):
-        return cpu if self.takes_cpu_forms or isinstance(gpu, int) else gpu  # a number is a batch size
+        is_batch = isinstance(gpu, int) and gpu > cpu
+        return cpu if self.takes_cpu_forms or is_batch else gpu
 
     def empty(self, size, dtype):
         """Poisoned, so that an entry that no kernel writes shows."""

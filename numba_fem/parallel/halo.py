@@ -11,7 +11,7 @@ import numpy as np
 from numba_fem.parallel import mpi
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.host_buffer import HostBuffer
-from numba_fem.runtime.jit import Array, divide, int64
+from numba_fem.runtime.jit import Array, int64, jitable
 from numba_fem.runtime.kernel import ForEach, Late
 from numba_fem.runtime.team import Halo, Numbers, Window
 
@@ -96,7 +96,7 @@ class _Window:
         self._messages = _Messages(device, halo.team.comm, self._sent, self._ghosts)
         self._pack = _packing(device, halo.sent, width, vector, Late(self._sent.array.size, dtype))
         places = device.upload(self._nodes)
-        self._unpack = device.bind(_unpack, self.values.size, places, width, self._ghosts.array, self.values, vector)
+        self._unpack = _on_rows(device, _unpack, len(nodes), width, places, self._ghosts.array, self.values, vector)
 
     def fill(self, x: Array) -> None:
         with self._halo.team.in_step():
@@ -134,8 +134,14 @@ class _Window:
         return collect
 
 
+def _on_rows(device: Device, kernel: ForEach, rows: int, width: int, *args: Any) -> Launch:
+    """A GPU's thread takes one value, so that a warp crosses the bus in whole lines. The CPU takes a row at a time."""
+    abreast = device.pick(cpu=width, gpu=1)
+    return device.bind(kernel, rows * width // abreast, (width, abreast), *args)
+
+
 def _packing(device: Device, rows: Any, width: int, source: Array, target: Array) -> Launch:
-    return device.bind(_pack, len(rows) * width, device.upload(rows.astype(np.uint32)), width, source, target)
+    return _on_rows(device, _pack, len(rows), width, device.upload(rows.astype(np.uint32)), source, target)
 
 
 def _adding(device: Device, targets: Any, width: int, source: Array, out: Late) -> Launch:
@@ -144,27 +150,40 @@ def _adding(device: Device, targets: Any, width: int, source: Array, out: Late) 
     rows = rows[np.argsort(targets[rows], kind="stable")]
     starts = np.flatnonzero(np.diff(targets[rows].astype(np.int64), prepend=-1, append=-1))
     lists = (device.upload(array.astype(np.uint32)) for array in (targets[rows[starts[:-1]]], starts, rows))
-    return device.bind(_add_rows, len(starts[:-1]) * width, *lists, width, source, out)
+    return _on_rows(device, _add_rows, len(starts[:-1]), width, *lists, source, out)
+
+
+@jitable
+def _values_of(item: int, shape: tuple[int, int]) -> tuple[Any, int]:
+    """An item's row, and its first component there."""
+    width, abreast = shape
+    row = item if abreast == width else item // width
+    return np.uint64(row), item * abreast - row * width
 
 
 @ForEach
-def _pack(item: int, rows: Array, width: int, source: Array, target: Array) -> None:
-    row, component = divide(item, width)
-    target[item] = source[int64(rows[row]) * width + component]
+def _pack(item: int, shape: tuple[int, int], rows: Array, source: Array, target: Array) -> None:
+    (row, first), (width, abreast) = _values_of(item, shape), shape
+    for step in range(abreast):
+        target[np.uint64(item * abreast + step)] = source[np.uint64(int64(rows[row]) * width + first + step)]
 
 
 @ForEach
-def _unpack(item: int, nodes: Array, width: int, ghosts: Array, values: Array, x: Array) -> None:
-    row, component = divide(item, width)
-    index = int64(nodes[row]) * width + component
-    values[item] = x[index] if index < x.size else ghosts[index - x.size]
+def _unpack(item: int, shape: tuple[int, int], nodes: Array, ghosts: Array, values: Array, x: Array) -> None:
+    (row, first), (width, abreast) = _values_of(item, shape), shape
+    for step in range(abreast):
+        index = int64(nodes[row]) * width + first + step
+        value = x[np.uint64(index)] if index < x.size else ghosts[np.uint64(index - x.size)]
+        values[np.uint64(item * abreast + step)] = value
 
 
 @ForEach
-def _add_rows(item: int, targets: Array, starts: Array, rows: Array, width: int, source: Array, out: Array) -> None:
-    which, component = divide(item, width)
-    index = int64(targets[which]) * width + component
-    total = out[index]
-    for place in range(starts[which], starts[which + 1]):
-        total += source[int64(rows[place]) * width + component]
-    out[index] = total
+def _add_rows(
+    item: int, shape: tuple[int, int], targets: Array, starts: Array, rows: Array, source: Array, out: Array
+) -> None:
+    (row, first), (width, abreast) = _values_of(item, shape), shape
+    for place in range(int64(starts[row]), int64(starts[int64(row) + 1])):
+        for component in range(first, first + abreast):
+            out[np.uint64(int64(targets[row]) * width + component)] += source[
+                np.uint64(int64(rows[place]) * width + component)
+            ]
