@@ -12,8 +12,10 @@ from numba_fem.assembly.moduli import flat_moduli
 from numba_fem.assembly.operators import Voxel, stored_matrix
 from numba_fem.elements.materials import Derived, Material
 from numba_fem.linalg.distributed import first_rows, with_columns
-from numba_fem.linalg.multigrid import distributed
 from numba_fem.linalg.multigrid.coarsest import dense_limit
+from numba_fem.linalg.multigrid.cycle import Hierarchy
+from numba_fem.linalg.multigrid.distributed_algebraic import distributed_algebraic_levels
+from numba_fem.linalg.multigrid.distributed_geometric import Sharing, distributed_geometric_levels
 from numba_fem.linalg.operator import Operator
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.tiling import Tile, bisected
@@ -28,7 +30,7 @@ class PartSystem(System):
         self._part = setting.mesh
         super().__init__(setting, material)
 
-    def _geometric(self, exact: Operator) -> distributed.Hierarchy:
+    def _geometric(self, exact: Operator) -> Hierarchy:
         """A rank's share of the matrix comes from the cells whose first corner it owns."""
         part, grid, width = self._part, self._part.grid, self.components
         assert grid
@@ -44,13 +46,13 @@ class PartSystem(System):
         second_level = partial(voxel_entries.coarse_rows, self._device, share, held)
         operator = self._scaled_operator(self._cycle_dtype)
         first_level = operator.program, self._jacobi(operator), lattice_of(grid)
-        sharing = part.team, bisected(grid.shape, part.team.size), cells.grown(0, 1)
-        return distributed.geometric_levels(*first_level, second_level, dense_limit(self.total_size), *sharing)
+        sharing = Sharing(part.team, bisected(grid.shape, part.team.size), cells.grown(0, 1))
+        return distributed_geometric_levels(*first_level, second_level, dense_limit(self.total_size), sharing)
 
-    def _algebraic(self) -> distributed.Hierarchy:
+    def _algebraic(self) -> Hierarchy:
         part, dtype, limit = self._part, self._cycle_dtype, dense_limit(self.total_size)
         operator, points = self._scaled_operator(dtype).program, self._points_in_cells(part.local)
-        return distributed.algebraic_levels(self._eliminated_matrix(), points, part.halo, dtype, limit, operator)
+        return distributed_algebraic_levels(self._eliminated_matrix(), points, part.halo, dtype, limit, operator)
 
     def _eliminated_matrix(self) -> BlockMatrix:
         """The rows of the owned nodes, with a column for each local node."""

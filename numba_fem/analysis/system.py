@@ -16,8 +16,8 @@ from numba_fem.linalg.constrained import Constrained, clear_at
 from numba_fem.linalg.direct import Direct
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid.algebraic import Plan, algebraic_levels
-from numba_fem.linalg.multigrid.coarsest import DenseInverse, dense_limit
-from numba_fem.linalg.multigrid.cycle import Cycle, Level
+from numba_fem.linalg.multigrid.coarsest import dense_limit
+from numba_fem.linalg.multigrid.cycle import Cycle, Hierarchy
 from numba_fem.linalg.multigrid.geometric import geometric_levels
 from numba_fem.linalg.operator import Operator
 from numba_fem.linalg.refinement import Equations, Inner
@@ -125,7 +125,7 @@ class System:
             VectorSpace(device, self.size, dtype, self._mesh.team), exact.apply, precondition, batch
         ), jacobi
 
-    def _geometric(self, exact: Operator) -> tuple[list[Level], DenseInverse]:
+    def _geometric(self, exact: Operator) -> Hierarchy:
         assert isinstance(exact, Voxel) and self._mesh.grid
         operator, cells = self._scaled_operator(self._cycle_dtype), exact.cells()
         cells = cells._replace(element=cells.element / self._scale)
@@ -133,7 +133,7 @@ class System:
         first_level = operator.program, self._jacobi(operator), lattice_of(self._mesh.grid)
         return geometric_levels(*first_level, second_level, dense_limit(self.size), self._setting.plans)
 
-    def _algebraic(self) -> tuple[list[Level], DenseInverse]:
+    def _algebraic(self) -> Hierarchy:
         dtype, limit = self._cycle_dtype, dense_limit(self.size)
         operator, points = self._scaled_operator(dtype).program, self._points_in_cells(self._mesh)
         return algebraic_levels(self._eliminated_matrix(), points, dtype, limit, self._setting.plans, operator)

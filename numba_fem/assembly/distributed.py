@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
@@ -63,7 +64,10 @@ class Distributed(Operator):
 
     def __init__(self, build: Build, device: Device, dtype: np.dtype[Any], part: Part, material: Material) -> None:
         moduli, (interior, rim), width = flat_moduli(part, material), part.pieces, material.physics.components
-        part.team.require_same("the precision and the unknowns a node", (dtype.name, width))
+        factor, table = material.cell_scaling(1.0)
+        part.team.require_same(
+            "the precision and the kind of material", (dtype.name, width, factor, crc32(table.tobytes()))
+        )
         _require_agreement(part, moduli)
         self._local, self._pieces, self.team = part.local, part.pieces, part.team
         self._inner = interior and build(device, dtype, interior.mesh, on_piece(interior, material, moduli))
@@ -120,6 +124,9 @@ def on_piece(piece: Piece, material: Material, moduli: tuple[Any, Any]) -> Mater
 
 def _require_agreement(part: Part, moduli: tuple[Any, Any]) -> None:
     """Ranks that differ on a cell that they share would make K unsymmetric. One checksum over those cells tells."""
+    constants = part.team.each(None if any(map(np.ndim, moduli)) else tuple(map(float, moduli)))
+    if constants[0] and len(set(constants)) == 1:
+        return
     cells, weights = part.kept("shared cells", lambda: _shared_cells(part))
     modulus, ratio = (np.broadcast_to(values, part.cell_count)[cells] for values in moduli)
     terms = weights * (np.log(np.abs(modulus) + 1e-300) + np.pi * np.arcsinh(ratio))

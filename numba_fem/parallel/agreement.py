@@ -26,6 +26,7 @@ _open: list["Agreement"] = []
 class Agreement:
     def __init__(self, comm: Any) -> None:
         self._comm, self._call, self._is_in_step = comm, "", False
+        self._mark = id(self), comm.size
         self._answers = np.zeros(3, np.int64)
         if not _open:
             atexit.register(_leave)
@@ -37,7 +38,7 @@ class Agreement:
         try:
             yield
         except Exception as error:
-            if getattr(error, mpi.SHARED, None) != id(self):
+            if getattr(error, mpi.SHARED, None) != self._mark:
                 self._roll_call(error)
             raise
         else:
@@ -88,7 +89,7 @@ class Agreement:
         else:
             _open[:] = [other for other in _open if other is not self]
             shared = InputError(f"another rank ended without calling {self._call}: {_SAME_CALLS}")
-        setattr(shared, mpi.SHARED, id(self))
+        setattr(shared, mpi.SHARED, self._mark)
         if shared is not error:
             raise shared from error
 

@@ -10,7 +10,7 @@ from typing import Any
 from numba_fem.runtime.errors import InputError
 
 INSTALL = 'run pip install ".[mpi]" in the numba-fem source folder'
-SHARED = "raised_on_every_rank"  # an attribute of such errors
+SHARED = "raised_on_ranks"  # an attribute of an error that a whole team raises: the team's identity and its size
 
 
 @cache
@@ -43,7 +43,11 @@ def is_running() -> bool:
 
 
 def is_anothers_to_report(error: Exception) -> bool:
-    return hasattr(error, SHARED) and library().COMM_WORLD.rank > 0
+    return _is_raised_everywhere(error) and library().COMM_WORLD.rank > 0
+
+
+def _is_raised_everywhere(error: object) -> bool:
+    return hasattr(error, SHARED) and getattr(error, SHARED)[1] == library().COMM_WORLD.size
 
 
 @atexit.register
@@ -53,8 +57,8 @@ def abort_after_uncaught_error() -> None:
     Registered at import, since a mesh can be refused on rank 0 before that rank has made any call on a communicator.
     """
     error = getattr(sys, "last_value", None)
-    is_alone_with_it = error is not None and not hasattr(error, SHARED) and not hasattr(sys, "ps1")
-    if is_alone_with_it and is_running() and library().COMM_WORLD.size > 1:
+    is_uncaught = error is not None and not hasattr(sys, "ps1")  # a prompt keeps its last error too
+    if is_uncaught and is_running() and library().COMM_WORLD.size > 1 and not _is_raised_everywhere(error):
         abort()
 
 

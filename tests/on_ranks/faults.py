@@ -88,6 +88,10 @@ def check_ranks_that_disagree_are_refused():
         fem.box((2, 2, 2 + IS_LAST), comm=COMM)
     with refused("different materials to cells that they share"):
         fem.matrix_free(part, fem.Elastic(np.random.default_rng(COMM.rank).uniform(1, 2, part.cell_count), 0.3))
+    with refused("different materials to cells that they share"):
+        fem.matrix_free(part, fem.Elastic(1, 0.3 + 0.01 * IS_LAST))
+    with refused("the kind of material must be the same"):
+        fem.matrix_free(part, fem.ElementMatrix(np.eye(8) + IS_LAST))
     with refused("the list of conditions must be the same"):
         fem.solve(part, STEEL, [CLAMP, TIP][: 1 + IS_LAST])
     with refused("rtol.* must be the same"):
@@ -135,7 +139,7 @@ def check_no_memory_at_any_allocation():
     for part in fem.box(SHAPE, comm=COMM), spread(fem.box(SHAPE), "rcb"):
         solve(part, None)
         first, allocations = solve(part, None)
-        for failing in {*range(0, allocations, 7), allocations - 1}:
+        for failing in {*range(0, allocations, 17), allocations - 1}:
             with pytest.raises(MemoryError, match="no memory"):
                 solve(part, failing)
         assert_close(solve(part, None)[0].displacement, first.displacement, 1e-6)

@@ -5,7 +5,7 @@ import numpy as np
 
 import numba_fem as fem
 from numba_fem.analysis import method, part_system, system
-from numba_fem.linalg.multigrid import distributed
+from numba_fem.linalg.multigrid import geometric, overlap
 from on_ranks import COMM, spread
 from samples import CLAMP, STEEL, TIP, assert_close, distorted
 
@@ -20,7 +20,8 @@ def shuffled(shape, size=(1, 1, 1)):
 def deep_levels():
     """So that a small mesh has several levels that are distributed."""
     with (
-        patch.object(distributed, "replication_limit", return_value=0),
+        patch.dict(overlap.REPLICATED, cpu=0, gpu=0),
+        patch.object(geometric, "_SLAB_NODES", 100),
         patch.object(part_system, "dense_limit", return_value=30),
         patch.object(system, "dense_limit", return_value=30),
     ):

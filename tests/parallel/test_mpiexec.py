@@ -40,6 +40,7 @@ def test_a_fault_on_one_rank_is_raised_on_all(device):
     ("program", "message"),
     [
         ("fem.distribute(None if comm.rank else fem.read_mesh('missing.msh'), comm)", "there is no such file"),
+        ("fem.box((comm.rank, 1, 1), comm=MPI.COMM_SELF)\ncomm.Barrier()", "shape must be"),
         ("part = fem.box((4, 4, 4), comm=comm)\n1 / comm.rank\ncomm.Barrier()", "ZeroDivisionError"),
         ("part = fem.box((4, 4, 4), comm=comm)\ncomm.rank or part.gather(part.points)", "ended without calling gather"),
     ],

@@ -6,7 +6,7 @@ import numpy as np
 
 from numba_fem.linalg.multigrid.aggregation import Aggregates, aggregate
 from numba_fem.linalg.multigrid.coarsest import DenseInverse
-from numba_fem.linalg.multigrid.cycle import Level
+from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
 from numba_fem.linalg.multigrid.galerkin import Layouts, galerkin, galerkin_layouts
 from numba_fem.linalg.multigrid.prolongator import jacobi_for, prolongator
 from numba_fem.linalg.multigrid.smoother import Smoother
@@ -32,7 +32,7 @@ def algebraic_levels(
     dense_limit: int,
     plans: list[Plan],
     operator: Program | None = None,
-) -> tuple[list[Level], DenseInverse]:
+) -> Hierarchy:
     """`matrix` is float64, with zero rows and columns where unknowns are held. `points` is in units of about a cell.
 
     `plans` is used as far as it goes, and extended. `operator` stands in for the matrix on the first level, which

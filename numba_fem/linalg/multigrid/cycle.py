@@ -25,6 +25,9 @@ class Level(NamedTuple):
     description: str
 
 
+Hierarchy = tuple[list[Level], DenseInverse]
+
+
 class Cycle:
     """Works in `dtype`, on vectors of type `outer`. They must be zero where an unknown is held or in no cell."""
 

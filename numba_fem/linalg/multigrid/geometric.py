@@ -8,8 +8,7 @@ import numpy as np
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid import stencil
 from numba_fem.linalg.multigrid.algebraic import Plan, algebraic_levels
-from numba_fem.linalg.multigrid.coarsest import DenseInverse
-from numba_fem.linalg.multigrid.cycle import Level
+from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice, interpolation, transfers
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.sparse import BlockMatrix
@@ -31,7 +30,7 @@ def geometric_levels(
     second_level: Callable[[Lattice, Axes], Rows],
     dense_limit: int,
     plans: list[Plan],
-) -> tuple[list[Level], DenseInverse]:
+) -> Hierarchy:
     """`operator` is matrix-free, on a lattice that can be coarsened. `second_level` knows its Galerkin product."""
     device, dtype, width, kept = jacobi.device, jacobi.dtype, jacobi.size // lattice.nodes, lattice.kept_planes()
     assert kept is not None
@@ -43,7 +42,7 @@ def geometric_levels(
 
 def stored_levels(
     device: Device, lattice: Lattice, rows: Rows, width: int, dtype: np.dtype[Any], dense_limit: int, plans: list[Plan]
-) -> tuple[list[Level], DenseInverse]:
+) -> Hierarchy:
     levels = []
     while lattice.nodes * width > dense_limit and (kept := lattice.kept_planes()):
         coarse, axes = lattice.keeping(kept), interpolation(device, lattice, kept)

@@ -1,0 +1,77 @@
+"""Smoothed-aggregation levels over several ranks."""
+
+from typing import Any
+
+import numpy as np
+
+from numba_fem.linalg.distributed import summed_at_owners, summed_everywhere, with_columns, with_ghost_rows
+from numba_fem.linalg.multigrid.aggregation import aggregate
+from numba_fem.linalg.multigrid.algebraic import DEGREE, algebraic_levels
+from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
+from numba_fem.linalg.multigrid.galerkin import galerkin, galerkin_layouts
+from numba_fem.linalg.multigrid.overlap import Overlap, Transfers, into_replica, replication_limit
+from numba_fem.linalg.multigrid.prolongator import jacobi_for, prolongator
+from numba_fem.linalg.multigrid.smoother import Smoother
+from numba_fem.linalg.sparse import BlockMatrix, Pattern
+from numba_fem.linalg.sparse_products import Transposition, product_layout, transpose
+from numba_fem.linalg.vectors import take
+from numba_fem.runtime.device import Program
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.team import Halo, Team
+
+
+def distributed_algebraic_levels(
+    matrix: BlockMatrix,
+    points: Array,
+    halo: Halo,
+    dtype: np.dtype[Any],
+    dense_limit: int,
+    operator: Program | None = None,
+) -> Hierarchy:
+    """As `algebraic_levels`. `matrix` has a row for each owned node, and a column and a point for each local one."""
+    device, team, levels = matrix.device, halo.team, []
+    limit = replication_limit(team, device, dense_limit)
+    while True:
+        description = f"{halo.offsets[-1]:,} nodes, {'matrix-free' if operator else 'stored'}, distributed"
+        operator = operator or _product(matrix.astype(dtype), halo)
+        smoother = Smoother(operator, jacobi_for(matrix, dtype), DEGREE, team)
+        aggregates = aggregate(matrix, points, halo)
+        layout = product_layout(device, aggregates.strong, aggregates.of_node)
+        up = prolongator(matrix, points, smoother, aggregates, layout)
+        local_up = with_ghost_rows(up, halo)
+        up = up.astype(dtype)
+        layouts = galerkin_layouts(device, matrix.pattern, layout, aggregates.size, local_up.pattern)
+        matrix, operator, down = galerkin(matrix, local_up, layouts), None, layouts.down
+        del local_up, layouts  # before the next level is allocated
+        if matrix.shape[0] <= limit:
+            break
+        levels.append(Level(smoother, *_transfers(up, down, team, aggregates.owned), description))
+        matrix, halo = summed_at_owners(matrix, np.arange(matrix.rows), team, aggregates.owned)
+        points = take(device, aggregates.points, device.upload(3 * halo.numbers()[:, None] + np.arange(3)))
+    transfers = transpose(up, down).multiplying(), up.multiplying(adding=True)
+    levels.append(Level(smoother, *into_replica(team, device, up.shape[1], dtype, transfers), description))
+    below, last = algebraic_levels(summed_everywhere(matrix, team), aggregates.points, dtype, dense_limit, [])
+    return levels + below, last
+
+
+def _product(matrix: BlockMatrix, halo: Halo) -> Program:
+    window = halo.window(matrix.device, np.arange(halo.size), matrix.width, matrix.values.dtype)
+    multiply = matrix.multiplying()
+
+    def product(x: Array, out: Array) -> None:
+        window.fill(x)
+        multiply((window.values, out))
+
+    return product
+
+
+def _transfers(up: BlockMatrix, down: Transposition, team: Team, owned: int) -> Transfers:
+    """`up` has a column for each of the team's aggregates. Only those that it uses stay."""
+    device, columns = up.device, up.device.download(up.pattern.columns)
+    used = distinct(columns).astype(np.int64)
+    starts = take(device, down.pattern.starts, device.upload(np.append(used, up.columns)))
+    up = with_columns(up, np.searchsorted(used, columns), len(used))
+    restrict = transpose(up, Transposition(Pattern(starts, down.pattern.columns), down.sources)).multiplying()
+    overlap = Overlap(team, device, owned, used, up.width, up.values.dtype)
+    return overlap.transfers(restrict, up.multiplying(adding=True))

@@ -1,0 +1,69 @@
+"""What the distributed levels of both kinds share.
+
+They are the levels that one rank would build, so iterations do not grow. A rank's vectors hold the nodes that it owns.
+It forms the Galerkin product of its own rows or cells, and the ranks add those up. From the first level that is small,
+every rank has a replica of all of it, and no more messages are needed.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.device import Device, Launch, Program
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.team import Numbers, Team
+
+Transfers = tuple[Launch, Launch]  # a level's `restrict` and `prolong`
+
+# The most unknowns of a level that takes each rank less time to repeat than to exchange.
+REPLICATED = {"cpu": 1000, "gpu": 30_000}
+
+
+def replication_limit(team: Team, device: Device, dense_limit: int) -> int:
+    return max(dense_limit, min(team.each(device.pick(**REPLICATED))))
+
+
+def into_replica(team: Team, device: Device, size: int, dtype: np.dtype[Any], transfers: Transfers) -> Transfers:
+    """From transfers between a rank's nodes and a whole level of `size` unknowns."""
+    add_up, (restrict, prolong) = team.summing(device, size, dtype), transfers
+
+    def restrict_all(late: tuple[Array, ...] = ()) -> None:
+        restrict(late)
+        add_up(late[1])
+
+    return restrict_all, prolong
+
+
+class Overlap:
+    """The nodes of a level that have these team `numbers`, among them all that this rank owns."""
+
+    def __init__(
+        self, team: Team, device: Device, owned: int, numbers: Numbers, width: int, dtype: np.dtype[Any]
+    ) -> None:
+        halo = team.halo(owned, numbers)
+        self._window = halo.window(device, halo.places(numbers), width, dtype)
+        self.forces = device.empty(len(numbers) * width, dtype)
+        self.collect = self._window.collecting(self.forces)
+
+    def product(self, share: Launch) -> Program:
+        """With the sum of the matrices that the ranks have on their overlaps."""
+
+        def multiply(x: Array, out: Array) -> None:
+            self._window.fill(x)
+            share((self._window.values, self.forces))
+            self.collect(out)
+
+        return multiply
+
+    def transfers(self, restrict: Launch, prolong: Launch) -> Transfers:
+        """From transfers between a rank's finer nodes and this overlap."""
+
+        def restrict_to_owners(late: tuple[Array, ...] = ()) -> None:
+            restrict((late[0], self.forces))
+            self.collect(late[1])
+
+        def prolong_from_owners(late: tuple[Array, ...] = ()) -> None:
+            self._window.fill(late[0])
+            prolong((self._window.values, late[1]))
+
+        return restrict_to_owners, prolong_from_owners
