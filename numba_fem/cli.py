@@ -39,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         return 0 if options.run(options) else 1
-    except (InputError, ConvergenceError, OSError) as error:
+    except (InputError, ConvergenceError, MemoryError, OSError) as error:
         if not is_anothers_to_report(error):
             print(f"numba-fem: {error}", file=sys.stderr)
         return 1

@@ -16,6 +16,7 @@ from numba_fem.mesh.part import Part
 from numba_fem.parallel import mpi
 from numba_fem.parallel.distribute import distribute
 from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.errors import InputError
 
 FORMAT = 1
 SIZES = 30, 50, 70
@@ -30,6 +31,8 @@ _WARM_UP, _TIMED = 10, 31
 
 def run_bench(sizes: Sequence[int], method: str, device: DeviceLike, as_json: bool) -> bool:
     """Rank 0 prints. Returns whether every product agreed with the serial one."""
+    if min(sizes) < 2:
+        raise InputError(f"a size counts the nodes along an edge, so it must be at least 2, not {min(sizes)}")
     comm, cases = mpi.library().COMM_WORLD, []
     mpi.keep_output_clean()
     library = "{} {}.{}.{}".format(*(vendor := mpi.library().get_vendor())[:1], *vendor[1])

@@ -5,6 +5,7 @@ import numpy as np
 from numba_fem.linalg.multigrid.lattice import Lattice
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
 
@@ -28,6 +29,10 @@ def choose_method(mesh: Mesh, components: int, preconditioner: str) -> str:
         return DIRECT
     box = mesh.filling.box if mesh.filling else mesh
     is_grid = box.grid is not None and max(mesh.team.each(box.node_count)) < 2**31
+    if preconditioner == "geometric" and isinstance(mesh, Part) and not mesh.grid:
+        raise InputError(
+            "preconditioner='geometric' needs a part of a grid with no voids, made with no method=: use 'multigrid'"
+        )
     if preconditioner == "geometric" and not is_grid:
         raise InputError(
             "preconditioner='geometric' needs a uniform grid of fewer than 2^31 nodes, as box and voxels make: "

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from numba_fem.analysis.conditions import Condition, Entries
+from numba_fem.analysis.condition import Condition, Entries
 from numba_fem.elements.materials import Material
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh

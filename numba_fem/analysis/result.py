@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from numba_fem.analysis.conditions import Entries
+from numba_fem.analysis.condition import Entries
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
@@ -67,7 +67,7 @@ class Result:
         mesh = self.mesh
         if not isinstance(mesh, Part):
             return self
-        with mesh.team.together("gather"):
+        with mesh.calling("gather"):
             solution, reaction = mesh.gather(self._solution), mesh.gather(self.reaction.reshape(-1))
             if mesh.whole is None or solution is None or reaction is None:
                 return None

@@ -3,19 +3,20 @@
 import numbers
 import threading
 import time
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from numba_fem.analysis import method, problem
-from numba_fem.analysis.conditions import Entries
+from numba_fem.analysis.condition import Entries
 from numba_fem.analysis.free_motion import require_held
 from numba_fem.analysis.part_system import PartSystem
 from numba_fem.analysis.result import Result
 from numba_fem.analysis.system import DOUBLE, Setting, System
 from numba_fem.assembly.moduli import flat_moduli
-from numba_fem.assembly.operators import checked_model
+from numba_fem.assembly.operators import checked_model, require_model
 from numba_fem.elements.materials import ElementMatrix, Material
 from numba_fem.linalg.refinement import Refinement, Solved
 from numba_fem.linalg.vectors import add_at
@@ -71,10 +72,12 @@ class Solver:
                 raise InputError(f"{loads[0].name} is a load, not a support: pass it to the Solver's solve")
             _require_symmetric(material)
             on.require(16 * mesh.node_count * components, f"solving for {mesh.node_count * components:,} unknowns")
+            self._serial = mesh.team.next_serial()
             self._progress = progress if mesh.team.rank == 0 else False
             self._may_switch = chosen == method.GEOMETRIC and preconditioner != "geometric"
             with self._setting_up():
                 self._supports = problem.prescribed(mesh, holding, components)
+                self._held_count = sum(mesh.team.each(len(self._supports.indices)))
                 if isinstance(mesh, Part) and mesh.whole and mesh.team.size == 1:  # it has the same numbers
                     mesh = mesh.whole
                 if not isinstance(material, ElementMatrix):  # whose free motions are unknown
@@ -93,7 +96,8 @@ class Solver:
 
     def update(self, material: Material) -> None:
         """Changes to a material of the same kind, and keeps all that depends only on the mesh and the supports."""
-        with checked_model(self._mesh, material, "update"):
+        with self._calling("update"):
+            require_model(self._mesh, material)
             if type(material) is not type(self._material) or material.physics != self._material.physics:
                 raise InputError(f"this Solver was made for {self._material}, and cannot change to {material}")
             _require_symmetric(material)
@@ -110,7 +114,7 @@ class Solver:
 
     def solve(self, loads: problem.Conditions = (), rtol: float = 1e-8, *, max_iterations: int | None = None) -> Result:
         """One load case. A `Fixed` or `Temperature` among the loads changes, for this case, a value that is held."""
-        with self._lock, self._mesh.team.together("solve"):
+        with self._lock, self._calling("solve"):
             check_stopping(rtol, max_iterations)
             started, earlier_setup = time.perf_counter(), self._setup_seconds
             mesh, device, components = self._mesh, self._setting.device, self._material.physics.components
@@ -169,12 +173,15 @@ class Solver:
             started = time.perf_counter()
             if not self._setting.plans:
                 self._planned_for = self._material
-            with self._mesh.team.together("Solver"):
+            with self._calling("set-up"):
                 built = (PartSystem if isinstance(self._setting.mesh, Part) else System)(self._setting, self._material)
                 self._setting.device.synchronize()
             self._built = built
             self._setup_seconds += time.perf_counter() - started
         return self._built
+
+    def _calling(self, name: str) -> AbstractContextManager[None]:
+        return self._mesh.team.together(f"{name} of Solver #{self._serial}")
 
     def _setting_up(self) -> Progress:
         return Progress(self._progress, "numba-fem: setting up; a first run also compiles the kernels")
@@ -185,8 +192,8 @@ class Solver:
     def __repr__(self) -> str:
         with self._lock:
             system = self._system()
-        unknowns, place = self._mesh.node_count * system.components, self._mesh.team.place
-        head = f"Solver: {unknowns:,} unknowns, {len(self._supports.indices):,} held, on {self._setting.device}{place}"
+        unknowns, place = self._mesh.total_nodes * system.components, self._mesh.team.place
+        head = f"Solver: {unknowns:,} unknowns, {self._held_count:,} held, on {self._setting.device}{place}"
         return "\n  ".join([head, system.description, *system.levels])
 
 

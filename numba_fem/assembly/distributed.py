@@ -12,6 +12,7 @@ from numba_fem.assembly.moduli import flat_moduli
 from numba_fem.elements.materials import Derived, Material
 from numba_fem.linalg.operator import Operator, Product
 from numba_fem.linalg.vectors import copying
+from numba_fem.mesh.consistency import cancels, checksum_weights
 from numba_fem.mesh.local import Piece
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
@@ -70,6 +71,7 @@ class Distributed(Operator):
         )
         _require_agreement(part, moduli)
         self._local, self._pieces, self.team = part.local, part.pieces, part.team
+        self.serial = part.team.next_serial()
         self._inner = interior and build(device, dtype, interior.mesh, on_piece(interior, material, moduli))
         self._outer = [build(device, dtype, piece.mesh, on_piece(piece, material, moduli)) for piece in rim]
         self.kind = "distributed " + next((piece.kind for piece in (self._inner, *self._outer) if piece), "empty")
@@ -77,11 +79,11 @@ class Distributed(Operator):
         super().__init__(device, dtype, part.node_count, width, device.adapted(self.product))
 
     def apply(self, x: Any, out: Any) -> Any:
-        with self.team.together("apply"):
+        with self.team.together(f"the product of operator #{self.serial}"):
             return super().apply(x, out)
 
     def __matmul__(self, x: Any) -> Any:
-        with self.team.together("apply"):
+        with self.team.together(f"the product of operator #{self.serial}"):
             return super().__matmul__(x)
 
     matvec = __matmul__
@@ -130,8 +132,7 @@ def _require_agreement(part: Part, moduli: tuple[Any, Any]) -> None:
     cells, weights = part.kept("shared cells", lambda: _shared_cells(part))
     modulus, ratio = (np.broadcast_to(values, part.cell_count)[cells] for values in moduli)
     terms = weights * (np.log(np.abs(modulus) + 1e-300) + np.pi * np.arcsinh(ratio))
-    total, size = np.sum(part.team.each((terms.sum(), np.abs(terms).sum() + len(terms))), axis=0)
-    if abs(total) > 1e-13 * size:
+    if not cancels(part, terms, noise=len(terms)):
         raise InputError(
             "the ranks give different materials to cells that they share: take the values from one array for the "
             "whole mesh, as values[part.global_cells], or pass that array itself"
@@ -139,12 +140,5 @@ def _require_agreement(part: Part, moduli: tuple[Any, Any]) -> None:
 
 
 def _shared_cells(part: Part) -> tuple[Any, Any]:
-    """The rim's cells, and weights that add up to zero over the ranks that have a cell."""
-    halo, cells = part.halo, np.concatenate([np.empty(0, np.int64), *(piece.cells() for piece in part.pieces.rim)])
-    ghost_owners = np.searchsorted(halo.offsets, halo.ghosts, side="right") - 1
-    owners = np.sort(
-        np.append(ghost_owners, part.team.rank)[np.maximum(part.corner_nodes(cells) - halo.owned, -1)], axis=1
-    )
-    others = np.count_nonzero(np.diff(owners, axis=1), axis=1)
-    scattered = 1 + part.local.cell_numbers(cells) * 0.6180339887 % 1
-    return cells, scattered * np.where(owners[:, 0] == part.team.rank, others, -1)
+    cells = np.concatenate([np.empty(0, np.int64), *(piece.cells() for piece in part.pieces.rim)])
+    return cells, checksum_weights(part, part.corner_nodes(cells), part.local.cell_numbers(cells))

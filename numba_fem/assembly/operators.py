@@ -129,7 +129,7 @@ def _matvec(mesh: Mesh, material: Material, x: Any, device: DeviceLike, dtype: D
     recent: OrderedDict[Any, Product] = mesh.kept("products", OrderedDict)
     key = material.identity, on, dtype
     product = recent.pop(key, None)
-    if any(mesh.team.each(product is None)) or not product:
+    if len(set(mesh.team.each(product and product.serial))) > 1 or not product:
         product = matrix_free(mesh, material, device=on, dtype=dtype).bare()
     recent[key] = product
     if len(recent) > _PRODUCTS_KEPT:
@@ -143,9 +143,9 @@ def _host_precision(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 @contextmanager
 def checked_model(mesh: Mesh, material: object, call: str) -> Iterator[None]:
-    """The start of a public call. On a part, an error inside is raised on every rank."""
+    """The start of a public call."""
     require_mesh(mesh)
-    with mesh.team.together(call):
+    with mesh.calling(call):
         require_model(mesh, material)
         yield
 

@@ -17,6 +17,7 @@ class Product:
     """A square linear map on vectors with `components` values a node, computed by `program(x, out)`."""
 
     team: Team = ALONE
+    serial = 0  # from `Team.next_serial`
 
     def __init__(self, device: Device, dtype: np.dtype[Any], nodes: int, components: int, program: Program) -> None:
         self.device, self.dtype, self.components = device, dtype, components

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -170,6 +171,10 @@ class Mesh:
     @property
     def total_cells(self) -> int:
         return self.cell_count
+
+    def calling(self, name: str) -> AbstractContextManager[None]:
+        """Around a public call. On a part, an error inside is raised on every rank."""
+        return nullcontext()
 
     def node_numbers(self, nodes: Ints) -> Ints:
         """In the whole mesh, for messages."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.mesh import pvtu, selection, writing
+from numba_fem.mesh.consistency import fingerprint
 from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.formats import as_path
 from numba_fem.mesh.grid import Floats, Grid, Ints, read_only
@@ -33,7 +35,8 @@ class Part(Mesh):
         """`whole` is given on rank 0. With a `grid`, each rank owns a box of its nodes."""
         self.local, self.halo, self.team, self.whole, self._grid = local, halo, halo.team, whole, grid
         self._volume, self._shortest_edge = local.outline.volume, local.shortest_edge
-        self._kept = {}
+        self._kept, self._serial = {}, self.team.next_serial()
+        self.selections: set[int] = set()  # the fingerprints of the arrays of nodes that it gave out
 
     @property
     def points(self) -> Floats:
@@ -80,18 +83,22 @@ class Part(Mesh):
 
         `values` has a row for each owned node, or is flat with a node's components together.
         """
-        with self.team.together("gather"):
+        with self.calling("gather"):
             mine = to_host(values)
             shares = self.team.to_root((self.node_numbers(np.arange(self.node_count)), mine))
             return _in_order(shares, self.total_nodes) if shares else None
 
     def mapped(self, mapping: Callable[[Floats], ArrayLike]) -> "Part":
         """As a mesh's, with the same partition. Rank 0 maps and checks all points."""
-        with self.team.together("mapped"):
+        with self.calling("mapped"):
             wanted = self.team.to_root(self.node_numbers(np.arange(self.local.node_count)))
             whole = self.whole and self.whole.mapped(mapping)
             shares = [(whole.points[nodes], Outline.of(whole)) for nodes in wanted] if whole else []
             return Part(Listed.moved(self.local, *self.team.from_root(shares)), self.halo, whole)
+
+    def together(self) -> AbstractContextManager[None]:
+        """A context for your own code: an error inside it, on any rank, is raised on every rank."""
+        return self.team.together("")
 
     def __repr__(self) -> str:
         return (
@@ -139,6 +146,9 @@ class Part(Mesh):
     def image_cells(self) -> Any:
         return self.local.image_cells()
 
+    def calling(self, name: str) -> AbstractContextManager[None]:
+        return self.team.together(f"{name} on part #{self._serial}")
+
     def node_numbers(self, nodes: Ints) -> Ints:
         return self.local.node_numbers(nodes)
 
@@ -161,16 +171,27 @@ class Part(Mesh):
         return not unreached and all(is_whole for _, is_whole in reached)
 
     def find_nodes(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Ints:
-        nodes = self.local.find_nodes(self._checking(where, planes), planes, tolerance)
-        return nodes[nodes < self.node_count]
+        nodes = self.local.find_nodes(self._checking(where, planes, tolerance), planes, tolerance)
+        nodes = nodes[nodes < self.node_count]
+        self.selections.add(fingerprint(nodes))
+        return nodes
 
     def find_faces(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Faces:
         """All cells around an owned node are here, so a face that has one is on the boundary if it seems to be."""
-        faces = self.local.find_faces(self._checking(where, planes), planes, tolerance)
-        return replace(faces[faces.corners.min(axis=1) < self.node_count], owned=self.node_count)
+        faces = self.local.find_faces(self._checking(where, planes, tolerance), planes, tolerance)
+        faces = replace(faces[faces.corners.min(axis=1) < self.node_count], owned=self.node_count)
+        self.selections.add(fingerprint(faces.nodes))
+        return faces
 
-    def _checking(self, where: selection.Where, planes: selection.Planes) -> selection.Where:
-        self.team.require_same("a selection", f"{'a function' if callable(where) else where} at {planes}")
+    def _checking(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> selection.Where:
+        given = {
+            "where": "a function" if callable(where) else where,
+            **dict(zip("xyz", planes, strict=True)),
+            "tolerance": tolerance,
+        }
+        self.team.require_same(
+            "a selection", " ".join(f"{name}={value}" for name, value in given.items() if value is not None)
+        )
         if not callable(where):
             return where
 
@@ -186,7 +207,7 @@ class Part(Mesh):
         return agreed
 
     def save_fields(self, path: str | os.PathLike[str], fields: Mapping[str, Floats]) -> None:
-        with self.team.together("save"):
+        with self.calling("save"):
             target = as_path(path)
             self.team.require_same("the path", str(target))
             if target.suffix.lower() == ".pvtu":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
 
 Where = str | Callable[[Floats], ArrayLike] | None
 Planes = tuple[float | None, ...]
-
-_of_whole_meshes: WeakValueDictionary[int, Ints] = WeakValueDictionary()
 
 
 def _any_given(planes: Planes) -> bool:
@@ -45,22 +42,15 @@ def checked_sets(sets: Mapping[str, ArrayLike] | None, node_count: int, row_shap
 
 
 def select_nodes(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Ints:
-    with mesh.team.together("nodes"):
+    with mesh.calling("nodes"):
         nodes = mesh.find_nodes(where, planes, tolerance)
         if not any(mesh.team.each(len(nodes))):
             raise _empty(mesh, "node", where, planes)
-    if mesh.team.size == 1:
-        _of_whole_meshes[id(nodes)] = nodes
-    return nodes
-
-
-def is_of_a_whole_mesh(nodes: object) -> bool:
-    """Whether `select_nodes` gave this very array, on a mesh that is not spread over ranks."""
-    return id(nodes) in _of_whole_meshes
+        return nodes
 
 
 def select_faces(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Faces:
-    with mesh.team.together("faces"):
+    with mesh.calling("faces"):
         faces = mesh.find_faces(where, planes, tolerance)
         if not any(mesh.team.each(len(faces))):
             raise _empty(mesh, "boundary face", where, planes)

@@ -6,10 +6,12 @@ failed joins it too, on its way out. So the others learn of the failure at the p
 
 import atexit
 import pickle
+import threading
 import traceback
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,19 +23,31 @@ _WELL, _FAILED, _LEAVING = range(3)
 _SAME_CALLS = "every rank must make the same calls on a part, in the same order"
 
 _open: list["Agreement"] = []
+_leaving: list[tuple["Agreement", Any]] = []  # each with its last roll call, which the others have yet to join
 
 
 class Agreement:
+    """It frees `comm` once every rank has dropped it."""
+
     def __init__(self, comm: Any) -> None:
-        self._comm, self._call, self._is_in_step = comm, "", False
-        self._mark = id(self), comm.size
+        self._comm, self._call, self._is_in_step, self.is_dropped = comm, "", False, False
+        self._mark, self._thread = (id(self), comm.size), threading.get_ident() if comm.size > 1 else None
         self._answers = np.zeros(3, np.int64)
-        if not _open:
-            atexit.register(_leave)
+        _leave_at_the_end()
+        _leave([agreement for agreement in _open if agreement.is_dropped])
         _open.append(self)
+
+    def drop(self) -> None:
+        """It makes no MPI call, so the garbage collector may call it at any time."""
+        self.is_dropped = True
+
+    def free(self) -> None:
+        self._comm.Free()
 
     @contextmanager
     def together(self, call: str) -> Iterator[None]:
+        if self._thread not in (None, threading.get_ident()):
+            raise InputError(f"{call} comes from another thread than the one that made the part: {_SAME_CALLS}")
         outer, self._call = self._call, self._call or call
         try:
             yield
@@ -113,9 +127,29 @@ def _first(errors: list[Exception | None], own: Exception | None) -> Exception:
     return first
 
 
-def _leave() -> None:
+def _leave(agreements: list[Agreement]) -> None:
     """Answers a last roll call, so that a rank that is still in a call gets an error and not an endless wait."""
-    mpi.abort_after_uncaught_error()
-    if mpi.is_running():
-        mpi.wait([agreement.answer(_LEAVING) for agreement in _open])
-        _open.clear()
+    for agreement in agreements:
+        _open.remove(agreement)
+        _leaving.append((agreement, agreement.answer(_LEAVING)))
+    for entry in [entry for entry in _leaving if entry[1].Test()]:
+        _leaving.remove(entry)
+        entry[0].free()
+
+
+def _leave_all(*_: object) -> None:
+    _leave(list(_open))
+    mpi.wait([request for _, request in _leaving])
+
+
+@cache
+def _leave_at_the_end() -> None:
+    """MPI_Finalize begins by deleting this attribute, but mpi4py's own call of it comes too late to run Python."""
+    library = mpi.library()
+    library.COMM_SELF.Set_attr(library.Comm.Create_keyval(delete_fn=_leave_all), True)
+
+    @atexit.register
+    def at_exit() -> None:
+        mpi.abort_after_uncaught_error()
+        if mpi.is_running():
+            _leave_all()

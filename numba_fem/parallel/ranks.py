@@ -1,5 +1,6 @@
 """The ranks of an MPI communicator as a `Team`."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -50,7 +51,8 @@ class Ranks(Team):
         self.comm = comm.Dup()
         self.rank, self.size = comm.rank, comm.size
         self._objects: Any = pkl5.Intracomm(self.comm)  # which has no limit of 2 GB
-        self._agreement = Agreement(self.comm)
+        self._agreement, self._serial = Agreement(self.comm), 0
+        weakref.finalize(self, self._agreement.drop).atexit = False
         self._rank_on_host, self.ranks_on_host = share_host(self.comm)
 
     def device(self, device: DeviceLike) -> Device:
@@ -87,6 +89,10 @@ class Ranks(Team):
     def trade(self, values: Sequence[T]) -> list[T]:
         with self.in_step():
             return self._objects.alltoall(values)
+
+    def next_serial(self) -> int:
+        self._serial = max(self.each(self._serial)) + 1
+        return self._serial
 
     def summing(self, device: Device, size: int, dtype: np.dtype[Any]) -> Callable[[Array], None]:
         if self.size == 1:

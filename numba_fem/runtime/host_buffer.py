@@ -99,7 +99,7 @@ def _checked(array: NDArray[Any], dtype: DTypeLike | None) -> NDArray[Any]:
 
 def _mapped(shape: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     try:
-        counts = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+        counts = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else [shape]))
     except TypeError:
         counts = (-1,)
     if min(counts, default=0) < 0:

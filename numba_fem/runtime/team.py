@@ -66,6 +66,10 @@ class Team:
         """For nodes of which this rank has `owned`, with a ghost for each number in `wanted` that is another's."""
         return Halo(owned)
 
+    def next_serial(self) -> int:
+        """A number for a new object, the same on every rank. In a call's name, it shows ranks that mix objects up."""
+        return 0
+
     def require_same(self, name: str, value: object) -> None:
         values = self.each(value)
         for rank, other in enumerate(values):

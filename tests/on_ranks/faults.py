@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import count
 from unittest.mock import patch
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
+from numba_fem.parallel import agreement
 from numba_fem.runtime import get_device
 from on_ranks import COMM, spread
 from on_ranks.meshes import shared_folder
@@ -100,11 +102,64 @@ def check_ranks_that_disagree_are_refused():
         part.nodes(x=float(IS_LAST))
     with refused("different answers on different ranks"):
         part.nodes(lambda points: points[:, 0] == points[:, 0].max())
-    for nodes in [0, 1, 9], fem.box(SHAPE).nodes(x=0, z=0):
-        with refused("an index counts the rank's own nodes"):
-            fem.solve(part, STEEL, [CLAMP, fem.Force(nodes, (1, 0, 0))])
     with refused("the ranks are in different calls"):
         part.faces() if IS_LAST else part.gather(part.points)
+    operators, solvers = (
+        [make(part, STEEL, *more) for _ in range(2)] for make, *more in ([fem.matrix_free], [fem.Solver, CLAMP])
+    )
+    with refused("different calls.*operator #"):
+        operators[IS_LAST] @ part.points
+    with refused("different calls.*Solver #"):
+        solvers[IS_LAST].solve(TIP)
+    with ThreadPoolExecutor(1) as pool, refused("from another thread"):
+        pool.submit(solvers[0].solve, TIP).result()
+
+
+def check_conditions_that_are_only_right_on_a_whole_mesh_are_refused():
+    part = fem.box(SHAPE, comm=COMM)
+    top, whole = part.faces("zmax"), fem.box(SHAPE)
+    for condition, message in [
+        (fem.Traction(top, (0, 0, 1 + IS_LAST)), "value of Traction must be the same"),
+        (fem.Traction(top, np.full((len(top), 3), COMM.rank)), "different values to faces"),
+        (fem.Traction(top, lambda points: points / points[:, 0].max()), "different values to faces"),
+        (fem.Fixed(top, z=lambda points: points[:, 0] - points[:, 0].min()), "different values to nodes"),
+        (fem.Fixed(top, **{"xy"[IS_LAST]: 0}), "components of Fixed must be the same"),
+        *(
+            (fem.Force(nodes, (1, 0, 0)), "an index counts")
+            for nodes in ([0, 1], np.int64(12), whole.nodes(x=0, z=0)[:2])
+        ),
+    ]:
+        with refused(message):
+            fem.solve(part, STEEL, [CLAMP, condition])
+
+
+def check_the_same_local_nodes_on_every_rank_can_be_right():
+    mesh = fem.box((2, 2, 4 * COMM.size - 1), (1, 1, 4))
+    part, wanted = (
+        spread(mesh),
+        fem.solve(mesh, STEEL, [CLAMP, fem.Force(mesh.nodes(x=1, y=0), (0, 1, 0))]).displacement,
+    )
+    conditions = [
+        fem.Fixed(np.flatnonzero(part.points[:, 0] == 0)),
+        fem.Force(part.nodes(x=1, y=0).tolist(), (0, 1, 0)),
+    ]
+    assert_close(COMM.bcast(part.gather(fem.solve(part, STEEL, conditions).displacement)), wanted, 1e-9)
+
+
+def check_the_users_own_code_can_fail_together():
+    part = fem.box(SHAPE, comm=COMM)
+    with refused(f"on rank {COMM.size - 1}: Force"), part.together():
+        fem.solve(part, STEEL, [CLAMP, fem.Force("xmax", (0, 0, np.nan if IS_LAST else 1))])
+
+
+def check_communicators_are_freed():
+    sizes = []
+    for _ in range(40):
+        own = COMM.Dup()
+        sizes.append(own.allreduce(fem.box(SHAPE, comm=own).node_count))
+        own.Free()
+    assert set(sizes) == {144}
+    assert len(agreement._open) + len(agreement._leaving) < 10
 
 
 def check_a_failed_save_leaves_every_old_file():

@@ -43,6 +43,7 @@ def test_a_fault_on_one_rank_is_raised_on_all(device):
         ("fem.box((comm.rank, 1, 1), comm=MPI.COMM_SELF)\ncomm.Barrier()", "shape must be"),
         ("part = fem.box((4, 4, 4), comm=comm)\n1 / comm.rank\ncomm.Barrier()", "ZeroDivisionError"),
         ("part = fem.box((4, 4, 4), comm=comm)\ncomm.rank or part.gather(part.points)", "ended without calling gather"),
+        ("part = fem.box((4, 4, 4), comm=comm)\ncomm.rank or part.nodes()\nMPI.Finalize()", "ended without calling"),
     ],
 )
 def test_a_rank_that_ends_early_leaves_none_waiting(program, message):

@@ -60,6 +60,7 @@ def test_no_bytes(device):
         ((np.zeros(8, object),), "holds numbers"),
         ((8, "nonsense"), "not a dtype"),
         ((-1,), "a shape or a NumPy array"),
+        ((b"ab",), "a shape or a NumPy array"),
         ((2.5,), "a shape or a NumPy array"),
         ((10**16,), "not enough memory"),
     ],

@@ -1,0 +1,118 @@
+"""What supports and loads share: finding their places on a mesh, and a value for each place."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from numba_fem.mesh.consistency import seems_global
+from numba_fem.mesh.faces import Faces
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
+from numba_fem.mesh.validity import checked_indices
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import finite_numbers, to_host
+
+Place = Faces | str | ArrayLike
+Value = ArrayLike | Callable[[Floats], ArrayLike]
+
+
+class Entries(NamedTuple):
+    """Values at indices of the flat vector of unknowns."""
+
+    indices: Ints
+    values: Floats
+
+
+class Condition:
+    prescribes = False  # whether its entries are values of the unknowns, and not loads on them
+    components = 3  # the unknowns a node that it is made for
+
+    def __init__(self, where: Place) -> None:
+        self.name = type(self).__name__
+        parts = where if isinstance(where, list | tuple) else []
+        if callable(where) or isinstance(where, set | dict) or any(isinstance(part, Faces | str) for part in parts):
+            raise InputError(
+                f"{self.name}: where must be one selection from mesh.faces or mesh.nodes, one set name, or an array "
+                "of nodes; for several places, give a condition for each"
+            )
+        self.where = where if isinstance(where, Faces | str) else np.array(to_host(where), ndmin=1)
+
+    def entries(self, mesh: Mesh) -> Entries:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        where = f"<{len(self.where):,} entries>" if isinstance(self.where, np.ndarray) else repr(self.where)
+        return f"{self.name}({where}, ...)"
+
+    def _value(self, value: Value, name: str) -> Any:
+        return value if callable(value) else finite_numbers(value, f"{self.name}: {name}")
+
+    def _rows(
+        self, mesh: Mesh, value: Any, points: Callable[[], Floats], count: int, row: tuple[int, ...], each: str
+    ) -> Floats:
+        """`value` with a row for each of `count` places."""
+        form = "a function" if callable(value) else value.tolist() if value.shape == row else "an array"
+        mesh.team.require_same(f"the value of {self.name}", form)
+        if callable(value) and not count:  # a rank with none of the places
+            return np.empty((0, *row))
+        array = finite_numbers(value(points()), f"{self.name}: the function's result") if callable(value) else value
+        if array.shape not in (row, (count, *row)):
+            one = f"{row[0]} numbers" if row else "a number"
+            raise InputError(
+                f"{self.name} takes {one}, or shape {(count, *row)} for one {each}{mesh.team.place}, "
+                f"not shape {array.shape}"
+            )
+        return np.broadcast_to(array, (count, *row))
+
+    def _faces(self, mesh: Mesh) -> Faces:
+        faces = mesh.faces(self.where) if isinstance(self.where, str) else self.where
+        if not isinstance(faces, Faces):
+            raise InputError(f"{self.name} acts on faces, not nodes: select them with mesh.faces(...)")
+        if not mesh.has_faces(faces):
+            raise InputError(f"{self.name}: these faces were selected on a mesh with other cells")
+        self._require_some(mesh, len(faces))
+        return faces
+
+    def _require_some(self, mesh: Mesh, count: int) -> None:
+        if not any(mesh.team.each(count)):
+            raise InputError(f"{self.name}: empty selection")
+
+    def _nodes(self, mesh: Mesh) -> Ints:
+        mesh.team.require_same(f"the kind of place of {self.name}", type(self.where).__name__)
+        if isinstance(self.where, str):
+            selected = mesh.nodes(self.where)
+            listed = mesh.node_sets.get(self.where, selected)  # in the set's order, which values a node follow
+            return listed[mesh.used[listed]]
+        if isinstance(self.where, Faces):
+            return self._faces(mesh).nodes
+        is_mask = self.where.dtype == np.bool_
+        if self.where.ndim != 1 or (is_mask and len(self.where) != mesh.node_count):
+            raise InputError(
+                f"{self.name}: nodes must be a flat array of indices, or {mesh.node_count} booleans, "
+                f"not {self.where.dtype} of shape {self.where.shape}"
+            )
+        if not is_mask and len(self.where) == mesh.node_count > 2 and np.isin(self.where, (0, 1)).all():
+            raise InputError(f"{self.name}: a mask of nodes must have dtype bool, not {self.where.dtype}")
+        nodes = np.flatnonzero(self.where & mesh.used) if is_mask else self.where
+        self._require_some(mesh, len(nodes))
+        if isinstance(mesh, Part) and seems_global(mesh, nodes if self.where.dtype.kind in "iu" else nodes[:0]):
+            raise InputError(
+                f"{self.name}: every rank lists the same nodes, but on a part an index counts the rank's own nodes. "
+                "For the whole mesh's numbers pass np.isin(part.global_nodes, numbers); otherwise pass a mask"
+            )
+        if not len(nodes):
+            return np.empty(0, np.int64)
+        return checked_indices(nodes, mesh.node_count, f"{self.name}: entry").astype(np.int64)
+
+    def _disagreement(self, places: str) -> InputError:
+        return InputError(
+            f"{self.name}: the ranks give different values to {places} that they share. On a part, a function sees "
+            "only some of the points, and an array lists only the rank's own places"
+        )
+
+    def _on_all_components(self, nodes: Ints, rows: Floats) -> Entries:
+        indices = self.components * nodes.astype(np.int64).reshape(-1, 1) + np.arange(self.components)
+        return Entries(indices.reshape(-1), rows.reshape(-1))
