@@ -46,21 +46,30 @@ def whole_vector_through_the_host(part, material, device, dtype):
     return multiply
 
 
-def matvec(device, form, operator="elasticity", way="halo"):
+def matvec(device, form, operator="elasticity"):
+    """On a GPU, the two ways take turns."""
     mesh, (material, dtype, _) = in_form(cube, form, 69).mesh, OPERATORS[operator]
     part, field = fem.distribute(mesh, COMM), random_field(70, dtype)
     ours = fem.matrix_free(part, material, device=device, dtype=dtype)
-    device, x, multiply = ours.device, field[part.global_nodes], ours.apply
-    if way == "host":
-        x = np.vstack([x, np.zeros_like(part.ghost_points, dtype)])
-        multiply = whole_vector_through_the_host(part, material, device, dtype)
-    x, out = device.upload(x), device.empty(x.size, dtype)
-    seconds = median_seconds(
-        lambda: multiply(x, out), 401 if form == "voxel" or device.name != "cpu" else 51, 20, device.synchronize
+    on, x = ours.device, field[part.global_nodes]
+    serial = fem.assemble_matvec(mesh, material, field, device=on)[part.global_nodes]
+
+    def seconds(multiply, x):
+        x, out = on.upload(x), on.empty(x.size, dtype)
+        median = median_seconds(
+            lambda: multiply(x, out), 51 if (device, form) == ("cpu", "general") else 201, 10, on.synchronize
+        )
+        check(on.download(out)[: serial.size], serial)
+        return median
+
+    if device == "cpu" or COMM.size == 1:
+        return {"seconds": seconds(ours.apply, x)}
+    simple = (
+        whole_vector_through_the_host(part, material, on, dtype),
+        np.vstack([x, np.zeros_like(part.ghost_points, dtype)]),
     )
-    serial = fem.assemble_matvec(mesh, material, field, device=device)[part.global_nodes]
-    check(device.download(out)[: serial.size], serial)
-    return {"seconds": seconds}
+    medians = np.median([[seconds(ours.apply, x), seconds(*simple)] for _ in range(3)], axis=0)
+    return {"seconds": medians[0], "through_the_host_seconds": medians[1]}
 
 
 def solve(device, name, form):

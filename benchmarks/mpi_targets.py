@@ -17,8 +17,8 @@ def _row(name, figure, figures):
     work, _, ranks = name.rpartition(": ")
     alone, against, targets = figures.get(f"{work}: 1", figure), "1 rank", []
     quantity, peer = "seconds" if "seconds" in figure else "peak_bytes", alone
-    if f"{work}, whole vector through the host: {ranks}" in figures:
-        peer, against = figures[f"{work}, whole vector through the host: {ranks}"], "through the host"
+    if seconds := figure.get("through_the_host_seconds"):
+        peer, against = {"seconds": seconds}, f"through the host ({duration(seconds)})"
     gain = peer[quantity] / figure[quantity]
     if name in LEAST_GAINS:
         targets.append((f"{LEAST_GAINS[name]}x", gain >= LEAST_GAINS[name]))
@@ -43,7 +43,7 @@ def _row(name, figure, figures):
         work,
         ranks,
         duration(figure["seconds"]) if quantity == "seconds" else f"{figure['peak_bytes'] / 1e6:,.0f} MB",
-        "" if peer is figure else f"{gain:.3g}x {against}",
+        "" if peer is figure else f"{gain:.3g}x over {against}",
         "; ".join(text + ("" if is_met else ", MISSED") for text, is_met in targets),
         ", ".join(note(figure[key]) for key, note in notes.items() if key in figure),
     ]

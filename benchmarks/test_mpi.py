@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from operator import itemgetter
 from pathlib import Path
 
@@ -23,12 +24,12 @@ def hardware():
 
 
 def on_ranks(ranks, *case):
-    if ranks > CORES:
+    if ranks > CORES and case[0] != "memory":
         pytest.skip(f"needs {ranks} cores")
     script = Path(__file__).parent / "mpi_cases.py"
     done = run_python(script, *case, ranks=ranks, NUMBA_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout.splitlines()[0])
+    return json.loads(re.search("{.*}", done.stdout)[0])
 
 
 def in_turns(figures, cases):
@@ -53,11 +54,10 @@ def test_memory_of_a_box(figures, ranks):
     figures[f"solve on box(comm=), 128^3 cells: {ranks}"] = on_ranks(ranks, "memory", 128)
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize("operator", ["mock", "elasticity"])
-def test_gpu_matvec(gpu, figures, operator):
-    name, case = f"GPU matvec, {operator}", ("matvec", gpu, "general", operator)
-    figures[f"{name}: 1"] = on_ranks(1, *case)
-    in_turns(figures, {f"{name}: 2": (2, *case), f"{name}, whole vector through the host: 2": (2, *case, "host")})
+def test_gpu_matvec(gpu, figures, operator, ranks):
+    figures[f"GPU matvec, {operator}: {ranks}"] = on_ranks(ranks, "matvec", gpu, "general", operator)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4])

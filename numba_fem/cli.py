@@ -1,6 +1,7 @@
 """The numba-fem command."""
 
 import argparse
+import atexit
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,6 +44,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not is_anothers_to_report(error):
             print(f"numba-fem: {error}", file=sys.stderr)
         return 1
+    finally:
+        _keep_output_clean()
+
+
+def _keep_output_clean() -> None:
+    """Once Numba has used colorama, that adds an escape code at exit. Under Open MPI it reaches files and pipes too."""
+    if "colorama.initialise" in sys.modules:
+        atexit.unregister(sys.modules["colorama.initialise"].reset_all)
 
 
 def _info(options: argparse.Namespace) -> bool:

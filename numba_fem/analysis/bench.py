@@ -34,8 +34,8 @@ def run_bench(sizes: Sequence[int], method: str, device: DeviceLike, as_json: bo
     if min(sizes) < 2:
         raise InputError(f"a size counts the nodes along an edge, so it must be at least 2, not {min(sizes)}")
     comm, cases = mpi.library().COMM_WORLD, []
-    mpi.keep_output_clean()
-    library = "{} {}.{}.{}".format(*(vendor := mpi.library().get_vendor())[:1], *vendor[1])
+    vendor, version = mpi.library().get_vendor()
+    library = f"{vendor} {'.'.join(map(str, version))}"
     for size in sizes:
         part = distribute(partial(box, (size - 1,) * 3, size - 1), comm, method)
         for operator in OPERATORS:

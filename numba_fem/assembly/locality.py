@@ -4,6 +4,7 @@ import numpy as np
 
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.spans import typical_spans
 from numba_fem.runtime.access import load
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.jit import Array
@@ -16,7 +17,7 @@ def group_cells(mesh: Mesh, group_size: int) -> Ints:
     axis_bits = min((64 - index_bits) // 3, 21)
     low, high = mesh.bounds
     # Counting in cells, not lengths, keeps groups compact when the cells are flat or long.
-    cells_across = np.maximum(np.round((high - low) / mesh.typical_spans()), 1)
+    cells_across = np.maximum(np.round((high - low) / typical_spans(mesh)), 1)
     steps = cells_across * 2.0 ** np.floor(axis_bits - np.log2(cells_across.max() + 1)) / (high - low)
     keys = np.empty(mesh.cell_count, np.uint64)
     CPU.run(_morton_key, keys.size, mesh.points_on(CPU), mesh.cells_on(CPU), low.copy(), steps, index_bits, keys)

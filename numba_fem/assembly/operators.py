@@ -129,7 +129,7 @@ def _matvec(mesh: Mesh, material: Material, x: Any, device: DeviceLike, dtype: D
     recent: OrderedDict[Any, Product] = mesh.kept("products", OrderedDict)
     key = material.identity, on, dtype
     product = recent.pop(key, None)
-    if len(set(mesh.team.each(product and product.serial))) > 1 or not product:
+    if (mesh.team.size > 1 and len(set(mesh.team.each(product and product.serial))) > 1) or not product:
         product = matrix_free(mesh, material, device=on, dtype=dtype).bare()
     recent[key] = product
     if len(recent) > _PRODUCTS_KEPT:

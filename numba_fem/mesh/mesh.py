@@ -24,7 +24,6 @@ from numba_fem.runtime.team import ALONE, Team
 
 T = TypeVar("T")
 
-_SAMPLED_CELLS = 2048
 _building = threading.RLock()
 
 
@@ -226,14 +225,6 @@ class Mesh:
     @property
     def shortest_edge(self) -> float:
         return self._shortest_edge
-
-    def typical_spans(self) -> Floats:
-        """About how far a cell reaches along each axis."""
-        sample = self.coordinates(
-            self.corner_nodes(np.arange(0, self.cell_count, -(-self.cell_count // _SAMPLED_CELLS)))
-        )
-        spans = np.abs(sample[:, [1, 3, 4]] - sample[:, :1]).max(axis=1).mean(axis=0)
-        return np.maximum(spans, 1e-9 * np.ptp(self.bounds, axis=0))
 
     def coordinates(self, nodes: Ints) -> Floats:
         return self._points[nodes]

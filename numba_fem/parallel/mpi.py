@@ -66,8 +66,3 @@ def abort() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     library().COMM_WORLD.Abort(1)
-
-
-def keep_output_clean() -> None:
-    """Open MPI gives each rank a terminal, to which Numba's colorama would add an escape code at exit."""
-    atexit.unregister(getattr(sys.modules.get("colorama.initialise"), "reset_all", keep_output_clean))

@@ -9,6 +9,7 @@ from numba_fem.linalg.sparse_products import product_layout
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.spans import typical_spans
 from numba_fem.parallel.mpi import INSTALL
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.errors import InputError
@@ -21,7 +22,7 @@ def by_ranges(mesh: Mesh, parts: int) -> Ints:
 
 def by_bisection(mesh: Mesh, parts: int) -> Ints:
     """Cuts each piece across the axis along which it has most cells (Berger and Bokhari, 1987)."""
-    owners, spans = np.empty(mesh.node_count, np.int32), mesh.typical_spans()
+    owners, spans = np.empty(mesh.node_count, np.int32), typical_spans(mesh)
     pieces = [(np.arange(mesh.node_count), np.ascontiguousarray(np.clip(mesh.points, *mesh.bounds).T), 0, parts)]
     while pieces:
         nodes, points, first, count = pieces.pop()
