@@ -50,5 +50,5 @@ def _row(name, figure, figures):
 
 
 def table(figures):
-    rows = [_row(name, figure, figures) for name, figure in figures.items()]
+    rows = [_row(name, figure, figures) for name, figure in sorted(figures.items())]
     return markdown(["Work", "Ranks", "Measured", "Gain", "Target", "Notes"], rows)
