@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -50,7 +51,7 @@ def test_a_rank_that_ends_early_leaves_none_waiting(program, message):
     done = run_python("-c", START + program, ranks=2, MPIEXEC_TIMEOUT="100")
     assert done.returncode != 0
     assert message in done.stderr
-    assert "time" not in done.stdout.lower().replace("runtime", "")  # as in mpiexec's report of its limit
+    assert not re.search("TIMED OUT|time limit", done.stdout + done.stderr)
 
 
 def test_a_program_may_finalise_mpi_itself():
