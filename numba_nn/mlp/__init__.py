@@ -1,0 +1,1 @@
+"""Multilayer perceptrons: the model, its files, and its forms for each machine."""

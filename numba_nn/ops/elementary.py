@@ -1,0 +1,82 @@
+"""exp, expm1 and the normal distribution's tail, without calls or branches, so that loops over them vectorise."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.jit import Real, jitable
+from numba_fem.runtime.reals import polynomial, power_of_two
+
+Function = Callable[[Real], Real]
+
+# ln 2 in two parts. The first is so short that its product with any exponent is exact.
+_LN2_HIGH, _LN2_LOW = 355 / 512, -2.1219444005469058e-4
+_TAYLOR_TERMS = {4: 7, 8: 13}  # by the size of a real
+
+
+@cache
+def exponentials(dtype: np.dtype[Any]) -> tuple[Function, Function]:
+    """exp and expm1, each within a few units in the last place."""
+    real, info = dtype.type, np.finfo(dtype)
+    series = tuple(real(1 / math.factorial(n)) for n in range(1, _TAYLOR_TERMS[dtype.itemsize] + 1))
+    reach = real((info.maxexp + info.nmant + 2) * math.log(2))  # past this, the result is zero or infinite
+    rounder, one = real(1.5 * 2.0**info.nmant), real(1)
+
+    @jitable
+    def split(z: Real) -> tuple[Real, Real, Real]:
+        """exp(z) = a b (1 + c). Two powers of two cover the subnormal numbers and infinity too."""
+        z = reach if z > reach else -reach if z < -reach else z
+        whole = (z * real(1 / math.log(2)) + rounder) - rounder
+        half = (whole * real(0.5) + rounder) - rounder
+        rest = z - whole * real(_LN2_HIGH) - whole * real(_LN2_LOW)
+        return power_of_two(half), power_of_two(whole - half), rest * polynomial(series, rest)
+
+    @jitable
+    def exp(z: Real) -> Real:
+        a, b, c = split(z)
+        return (one + c) * a * b
+
+    @jitable
+    def expm1(z: Real) -> Real:
+        a, b, c = split(z)
+        return c * (a * b) + (a * b - one) if z < one else (one + c) * a * b - one
+
+    return exp, expm1
+
+
+@cache
+def normal_tail(dtype: np.dtype[Any]) -> Function:
+    """The chance that a standard normal number exceeds z, for z >= 0."""
+    real, exp = dtype.type, exponentials(dtype)[0]
+
+    def exact(z: Real) -> Real:
+        return real(0.5) * math.erfc(z * math.sqrt(0.5))
+
+    def fitted(z: Real) -> Real:
+        t = real(4) / (real(4) + z)
+        return t * polynomial(_TAIL_SERIES, t) * exp(real(-0.5) * z * z)
+
+    return jitable(exact if dtype.itemsize == 8 else fitted)
+
+
+# A least-squares fit in t = 4 / (4 + z) to the tail over t exp(-z^2 / 2), with a relative error of 1e-8.
+_TAIL_SERIES = tuple(
+    np.array(
+        [
+            0.0997440601,
+            0.0995648292,
+            0.0949326849,
+            0.0746497714,
+            0.0791662201,
+            0.0263829295,
+            0.0122958038,
+            0.063560048,
+            -0.0677830978,
+            0.0174867558,
+        ],
+        np.float32,
+    )
+)
