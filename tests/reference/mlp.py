@@ -1,0 +1,42 @@
+"""Dense networks in float64, with SciPy's special functions. Derivatives are taken with a complex step."""
+
+import numpy as np
+from scipy import special
+
+
+def _sigmoid(z):
+    return (1 + np.tanh(z / 2)) / 2 if np.iscomplexobj(z) else special.expit(z)
+
+
+def _softmax(z):
+    powers = np.exp(z - z.real.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
+ACTIVATIONS = {
+    "identity": lambda z: z,
+    "relu": lambda z: np.where(z.real <= 0, 0, z),
+    "tanh": np.tanh,
+    "sigmoid": _sigmoid,
+    "elu": lambda z: np.where(z.real > 0, z, np.expm1(np.where(z.real > 0, 0, z))),
+    "gelu": lambda z: z * special.erfc(-z / np.sqrt(2)) / 2,
+    "gelu_tanh": lambda z: z * (1 + np.tanh(np.sqrt(2 / np.pi) * (z + 0.044715 * z**3))) / 2,
+    "silu": lambda z: z * _sigmoid(z),
+    "exp": np.exp,
+    "softmax": _softmax,
+}
+
+
+def forward(weights, biases, activations, x):
+    """One activation's name for each layer."""
+    x = np.asarray(x, np.result_type(x, np.float64))
+    for weight, bias, name in zip(weights, biases, activations, strict=True):
+        x = ACTIVATIONS[name](np.inner(x, np.asarray(weight, np.float64)) + np.asarray(bias, np.float64))
+    return x
+
+
+def jacobian(weights, biases, activations, x):
+    """(..., out, in)."""
+    step = 1e-30
+    moved = np.asarray(x, np.float64)[..., None, :] + 1j * step * np.eye(np.shape(x)[-1])
+    return forward(weights, biases, activations, moved).imag.swapaxes(-1, -2) / step
