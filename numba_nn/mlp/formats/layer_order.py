@@ -1,0 +1,53 @@
+"""The order of a state dict's layers. The order in the file says nothing, since safetensors sorts by name."""
+
+import re
+from collections import defaultdict
+
+from numba_fem.runtime.errors import InputError
+from numba_nn.mlp.formats.opening import listing
+
+Shapes = dict[str, tuple[int, ...]]
+_MOST_STEPS = 20_000  # the search is exponential in the number of series
+
+
+def layer_order(shapes: Shapes) -> list[str]:
+    """Names that differ only in numbers are in numeric order. The shapes, (out, in), must settle the rest."""
+    series = _series(list(shapes))
+    if len(series) == 1:
+        return series[0]
+    chains = _chains(series, shapes)
+    if chains is not None and len(chains) == 1:
+        return chains[0]
+    if chains:
+        cause = f"their shapes chain in several ways, such as {chains[0]} and {chains[1]}"
+    else:
+        sizes = [f"{name} ({shapes[name][1]} to {shapes[name][0]})" for names in series for name in names]
+        cause = f"{'nor do their shapes' if chains is None else 'their shapes do not chain'}: {listing(sizes)}"
+    raise InputError(f"the names do not give the layers' order, and {cause}; list those to run, in order, as layers=")
+
+
+def _series(names: list[str]) -> list[list[str]]:
+    numbered: dict[tuple[str, ...], dict[tuple[int, ...], str]] = defaultdict(dict)
+    for name in sorted(names):
+        # Keras counts dense, dense_1, dense_2. Elsewhere a bare name may as well be the last.
+        spelled = re.sub(r"\bdense$", "dense_0", name) if f"{name}_1" in names else name
+        parts = re.split("([0-9]+)", spelled)
+        words, numbers = tuple(parts[::2]), tuple(map(int, parts[1::2]))
+        numbered[(name,) if numbers in numbered[words] else words][numbers] = name  # fc1 and fc01 have no order
+    return [[members[numbers] for numbers in sorted(members)] for members in numbered.values()]
+
+
+def _chains(series: list[list[str]], shapes: Shapes) -> list[list[str]] | None:
+    """Up to two orders in which the shapes fit and each series keeps its own order. None if the search gives up."""
+    chains: list[list[str]] = []
+    pending: list[tuple[list[str], tuple[int, ...]]] = [([], (0,) * len(series))]
+    for _ in range(_MOST_STEPS):
+        if not pending or len(chains) == 2:
+            return chains
+        chain, used = pending.pop()
+        if len(chain) == len(shapes):
+            chains.append(chain)
+        for index, (names, count) in enumerate(zip(series, used, strict=True)):
+            if count < len(names) and (not chain or shapes[names[count]][1] == shapes[chain[-1]][0]):
+                pending.append(([*chain, names[count]], (*used[:index], count + 1, *used[index + 1 :])))
+    return None

@@ -1,0 +1,116 @@
+"""An ONNX file as plain nodes and NumPy arrays. Nothing else here touches the onnx library."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.runtime.errors import InputError
+from numba_nn.mlp.formats.opening import first_line, library
+
+# Axis i, if its size is left open, gets the size OPEN + i. Reshapes are then plain arithmetic.
+OPEN = 10_000_000
+_GRAPH, _INITIALIZER, _NAME = 7, 5, 8  # field numbers in a model, a graph and a tensor
+
+
+class Node(NamedTuple):
+    operator: str  # with its domain, if that is not the standard one
+    name: str
+    inputs: list[str]
+    output: str
+    attributes: dict[str, Any]
+
+
+class Graph(NamedTuple):
+    nodes: list[Node]
+    constants: dict[str, NDArray[Any]]
+    inputs: dict[str, tuple[int, ...]]
+    outputs: list[str]
+    opset: int
+
+
+def parse_graph(content: bytes, folder: Path) -> Graph:
+    """`folder` is where external data lies."""
+    onnx = library("onnx")
+    try:
+        model = onnx.load_model_from_string(content)
+    except (library("google.protobuf.message").DecodeError, UnicodeError):
+        raise InputError(_damage(content) or "it is not a valid ONNX file") from None
+    if not model.HasField("graph") or not model.opset_import:
+        raise InputError("it is cut short, or not an ONNX model: it lacks a graph or an opset")
+    graph = model.graph
+    constants = {tensor.name: _array(tensor, tensor.name, folder) for tensor in graph.initializer}
+    return Graph(
+        [_node(node, folder) for node in graph.node],
+        constants,
+        {value.name: _shape(value.type.tensor_type) for value in graph.input if value.name not in constants},
+        [value.name for value in graph.output],
+        max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0),
+    )
+
+
+def _array(tensor: Any, name: str, folder: Path) -> NDArray[Any]:
+    try:
+        return np.asarray(library("onnx.numpy_helper").to_array(tensor, str(folder)))
+    except Exception as error:  # onnx raises its own kinds, and NumPy's
+        location = next((folder / entry.value for entry in tensor.external_data if entry.key == "location"), None)
+        if location and not location.exists():
+            raise InputError(f"tensor {name} is stored in {location}, but there is no such file") from None
+        source = f" from {location}" if location else ""
+        raise InputError(
+            f"tensor {name} of shape {tuple(tensor.dims)} cannot be read{source} ({first_line(error)})"
+        ) from error
+
+
+def _node(node: Any, folder: Path) -> Node:
+    helper = library("onnx.helper")
+    operator = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    output = next(iter(node.output), "")
+    try:
+        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        if operator == "Cast":
+            attributes["to"] = np.dtype(helper.tensor_dtype_to_np_dtype(attributes["to"]))
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{operator} node {node.name or output} has a malformed attribute") from error
+    if operator == "Constant" and "value" in attributes:
+        attributes["value"] = _array(attributes["value"], output, folder)
+    return Node(str(operator), node.name or output, list(node.input), output, attributes)
+
+
+def _shape(tensor_type: Any) -> tuple[int, ...]:
+    sizes = [dim.dim_value for dim in tensor_type.shape.dim] or [0, 0]
+    return tuple(size if size > 0 else OPEN + axis for axis, size in enumerate(sizes))
+
+
+def _damage(content: bytes) -> str | None:
+    """Protobuf's own message names no place."""
+    for number, graph, whole in _fields(memoryview(content)):
+        if number == _GRAPH and not whole:
+            names = [
+                bytes(name).decode(errors="replace")
+                for part, tensor, _ in _fields(graph)
+                if part == _INITIALIZER
+                for field, name, complete in _fields(tensor)
+                if field == _NAME and complete
+            ]
+            return "the file is cut short" + (f"; the last tensor that it names is {names[-1]}" if names else "")
+    return None
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, bool]]:
+    """Of each field that has a length: its number, what there is of its bytes, and whether that is all."""
+    while message:
+        tag, message = _varint(message)
+        if tag & 7 not in (0, 2):  # the only kinds on the way to a name
+            return
+        length, message = _varint(message)
+        if tag & 7 == 2:
+            yield tag >> 3, message[:length], length <= len(message)
+            message = message[length:]
+
+
+def _varint(message: memoryview) -> tuple[int, memoryview]:
+    length = next((index + 1 for index, byte in enumerate(message[:10]) if byte < 128), 10)
+    return sum((byte & 127) << 7 * index for index, byte in enumerate(message[:length])), message[length:]

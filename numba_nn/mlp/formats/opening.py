@@ -1,0 +1,57 @@
+"""Opening a file, and the library that reads it, so that each failure is an InputError with its cause."""
+
+import importlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+from numba_fem.runtime.errors import InputError
+
+INSTALL = 'run pip install ".[nn]" in the numba-fem source folder'
+FileName = str | os.PathLike[str]
+
+
+def library(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"this needs {module.partition('.')[0]} ({first_line(error)}); {INSTALL}") from error
+
+
+def as_path(path: FileName) -> Path:
+    try:
+        return Path(path)
+    except TypeError:
+        raise InputError(f"path must be a file's name, not {type(path).__name__}") from None
+
+
+@contextmanager
+def opened(path: FileName) -> Iterator[BufferedReader]:
+    """Puts the file's name before the message of any InputError from the block."""
+    path = as_path(path)
+    try:
+        with path.open("rb") as file:
+            if not file.peek():
+                raise InputError("the file is empty")
+            if file.peek().startswith(b"version https://git-lfs"):
+                raise InputError("it is a Git LFS pointer, not the file itself; run git lfs pull")
+            yield file
+    except FileNotFoundError:
+        raise InputError(f"cannot read {path}: there is no such file") from None
+    except IsADirectoryError:
+        raise InputError(f"cannot read {path}: it is a folder") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    except InputError as error:
+        raise InputError(f"cannot read {path}: {error}") from error.__cause__
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def listing(names: list[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

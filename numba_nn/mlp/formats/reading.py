@@ -1,0 +1,84 @@
+"""Choosing the reader for a file."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.errors import InputError
+from numba_nn.mlp.formats import pickles
+from numba_nn.mlp.formats.npz import Archive
+from numba_nn.mlp.formats.onnx_chain import onnx_network
+from numba_nn.mlp.formats.onnx_file import parse_graph
+from numba_nn.mlp.formats.opening import FileName, as_path, opened
+from numba_nn.mlp.formats.payload import parse_payload, payload_network
+from numba_nn.mlp.formats.saved import is_saved, saved_network
+from numba_nn.mlp.formats.state_dict import network_of_tensors
+from numba_nn.mlp.formats.tensor_file import is_safetensors, parse_tensors
+from numba_nn.mlp.network import Activations, Network, checked_network
+
+SUFFIXES = (".json", ".safetensors", ".npz", ".onnx")
+_STARTS = {
+    ".npz": rb"PK\x03\x04.{26}[^\x00-\x1f]+\.npy",
+    ".json": rb"[\xef\xbb\xbf\xff\xfe\0\s]*\{",  # in UTF-8, 16 or 32, with or without a byte order mark
+    ".onnx": rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]",  # the IR version, then a field up to the graph
+}
+
+
+def read_network(
+    path: FileName, activation: Activations = None, output: str | None = None, layers: Sequence[str] | None = None
+) -> tuple[Network, np.dtype[Any] | None]:
+    """The network and, if `write_network` wrote it, its precision.
+
+    None for `activation` or `output` means the file's own or, if it records none, relu and identity. `layers` picks
+    and orders the layers of a state dict or an npz file.
+    """
+    path = as_path(path)
+    with opened(path) as file:
+        kind = _kind(path.suffix.lower(), file.peek())
+        if kind == ".npz":
+            return network_of_tensors(Archive(file.read()), activation, output, layers), None
+        if kind == ".safetensors":
+            stored = parse_tensors(file.read())
+            if not is_saved(stored):
+                return network_of_tensors(stored.tensors, activation, output, layers), None
+        if layers is not None:
+            raise InputError("layers= is for state dicts and npz files, but this file gives the layers' order itself")
+        if kind == ".json":
+            return payload_network(parse_payload(file.read()), activation, output), None
+        if kind == ".onnx":
+            network, precision = onnx_network(parse_graph(file.read(), path.parent)), None
+        else:
+            network, precision = saved_network(stored)
+        _require_agreement(network, activation, output)
+        return network, precision
+
+
+def _kind(suffix: str, start: bytes) -> str:
+    recognised = next((kind for kind, pattern in _STARTS.items() if re.match(pattern, start, re.DOTALL)), None)
+    if is_safetensors(start):  # first, since the length that it starts with may look like anything
+        recognised = ".safetensors"
+    elif suffix in pickles.SUFFIXES or pickles.is_pickle(start):
+        raise InputError(pickles.REFUSAL)
+    if suffix in SUFFIXES:
+        if recognised not in (suffix, None):
+            raise InputError(f"its content is that of a {recognised} file, not {suffix}; rename it")
+        return suffix
+    if recognised is None:
+        raise InputError(f"neither its suffix nor its content is that of a {', '.join(SUFFIXES[:-1])} or .onnx file")
+    return recognised
+
+
+def _require_agreement(network: Network, activation: Activations, output: str | None) -> None:
+    hidden, last = list(network.activations[:-1]), network.activations[-1]
+    asked = checked_network(
+        network.weights,
+        network.biases,
+        hidden if activation is None else activation,
+        last if output is None else output,
+    ).activations
+    for index, (name, recorded) in enumerate(zip(network.names, network.activations, strict=True)):
+        if asked[index] != recorded:
+            argument = f"activation={activation!r}" if index < len(hidden) else f"output={output!r}"
+            raise InputError(f"it records {recorded} after layer {name}, which contradicts {argument}; leave that out")

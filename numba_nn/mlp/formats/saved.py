@@ -1,0 +1,73 @@
+"""Our own files: the state dict of a `torch.nn.Sequential` in safetensors, with the activations in its metadata."""
+
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files import replacing
+from numba_nn.mlp.formats.opening import FileName, as_path, library, listing
+from numba_nn.mlp.formats.tensor_file import TensorFile
+from numba_nn.mlp.network import Network, checked_network
+
+FORMAT = "numba_nn.mlp"
+VERSION = 1
+_PRECISIONS = (np.float16, np.float32, np.float64)
+
+
+def write_network(path: FileName, network: Network) -> None:
+    path = as_path(path)
+    if path.suffix.lower() in (".json", ".npz", ".onnx"):
+        raise InputError(
+            f"cannot write {path}: networks are saved as safetensors, but {path.suffix} stands for another format; "
+            f"name it {path.stem}.safetensors"
+        )
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    common = np.result_type(*{array.dtype for array in network.weights + network.biases})
+    tensors = {
+        f"{name}.{kind}": np.ascontiguousarray(array, common if common in _PRECISIONS else np.float64)
+        for kind, arrays in (("weight", network.weights), ("bias", network.biases))
+        for name, array in zip(_layer_names(len(arrays)), arrays, strict=True)
+    }
+    metadata = {"format": FORMAT, "format_version": str(VERSION), "activations": ",".join(network.activations)}
+    content = library("safetensors.numpy").save(tensors, metadata)  # save_file would let only the owner read it
+    try:
+        with replacing(path) as staged:
+            staged.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def is_saved(file: TensorFile) -> bool:
+    return file.metadata.get("format") == FORMAT
+
+
+def saved_network(file: TensorFile) -> tuple[Network, np.dtype[Any]]:
+    tensors, metadata = file
+    version = metadata.get("format_version", "")
+    if version.isdecimal() and int(version) > VERSION:
+        raise InputError(f"it has format version {version}, but this numba_nn reads up to {VERSION}; upgrade numba-fem")
+    if version != str(VERSION):
+        raise InputError(f"its metadata is damaged: format_version is {version!r}")
+    if "activations" not in metadata:
+        raise InputError("its metadata is damaged: it has no activations")
+    *hidden, output = metadata["activations"].split(",")
+    names = _layer_names(len(hidden) + 1)
+    expected = {f"{name}.{kind}" for name in names for kind in ("weight", "bias")}
+    for verb, keys in (("lacks", expected - tensors.keys()), ("also holds", tensors.keys() - expected)):
+        if keys:
+            raise InputError(f"its metadata describes {len(names)} layers, but it {verb} {listing(sorted(keys))}")
+    weights, biases = ([tensors[f"{name}.{kind}"] for name in names] for kind in ("weight", "bias"))
+    network = checked_network(weights, biases, hidden, output, names)
+    precision = np.result_type(*{array.dtype for array in tensors.values()})
+    if precision not in _PRECISIONS:
+        raise InputError(f"its tensors must be float16, float32 or float64, not {precision}")
+    return network, precision
+
+
+def _layer_names(count: int) -> list[str]:
+    """In a Sequential, the activations take the odd numbers."""
+    return [str(2 * index) for index in range(count)]

@@ -1,0 +1,83 @@
+"""Any safetensors file as NumPy arrays."""
+
+import json
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.runtime.errors import InputError
+from numba_nn.mlp.formats.opening import FileName, first_line, library, opened
+
+_STORED_AS = {
+    "BOOL": np.dtype(bool),
+    "BF16": np.dtype("<u2"),
+    "C64": np.dtype("<c8"),
+    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    **{f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+}
+
+
+class TensorFile(NamedTuple):
+    """The arrays are aligned and writeable. bfloat16 is widened to float32, which is exact."""
+
+    tensors: dict[str, NDArray[Any]]
+    metadata: dict[str, str]
+
+
+def read_tensors(path: FileName) -> TensorFile:
+    with opened(path) as file:
+        return parse_tensors(file.read())
+
+
+def parse_tensors(content: bytes) -> TensorFile:
+    safetensors = library("safetensors")
+    try:
+        entries = dict(safetensors.deserialize(content))  # its NumPy loader has no bfloat16
+    except safetensors.SafetensorError as error:
+        raise InputError(_damage(content) or f"it is not a valid safetensors file ({first_line(error)})") from None
+    tensors = {name: _array(name, entries.pop(name)) for name in sorted(entries)}
+    return TensorFile(tensors, _header(content).get("__metadata__") or {})
+
+
+def is_safetensors(start: bytes) -> bool:
+    """By the length of the header, whose upper half is zero, and its opening brace."""
+    return start[4:9] == b"\0\0\0\0{"
+
+
+def _array(name: str, entry: dict[str, Any]) -> NDArray[Any]:
+    if entry["dtype"] not in _STORED_AS:
+        raise InputError(f"tensor {name} has dtype {entry['dtype']}, which NumPy lacks; export it as float32")
+    array = np.frombuffer(entry["data"], _STORED_AS[entry["dtype"]])
+    if entry["dtype"] == "BF16":
+        array = (array.astype(np.uint32) << 16).view(np.float32)
+    return np.require(array, requirements=["ALIGNED", "WRITEABLE"]).reshape(entry["shape"])
+
+
+def _data_start(content: bytes) -> int:
+    return 8 + int.from_bytes(content[:8], "little")
+
+
+def _header(content: bytes) -> dict[str, Any]:
+    return json.loads(content[8 : _data_start(content)])
+
+
+def _damage(content: bytes) -> str | None:
+    """The library's own messages name no tensor."""
+    if not is_safetensors(content):
+        return None
+    present = len(content) - _data_start(content)
+    if present < 0:
+        return "the file is cut short in its header, before any tensor"
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        entries = {name: entry for name, entry in _header(content).items() if name != "__metadata__"}
+        for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
+            start, end = entry["data_offsets"]
+            needed = math.prod(entry["shape"]) * _STORED_AS[entry["dtype"]].itemsize
+            if needed != end - start:
+                return f"tensor {name} has {end - start} bytes, but its shape {tuple(entry['shape'])} takes {needed}"
+            if end > present:
+                return f"the file is cut short in tensor {name}, which has {present - start} of its {needed} bytes"
+    return None
