@@ -191,3 +191,13 @@ def test_a_tensor_with_too_few_bytes_is_named(load):
     model.graph.initializer[0].raw_data = bytes(64)
     with pytest.raises(InputError, match=re.escape("tensor A of shape (3, 3) cannot be read")):
         load(model)
+
+
+def test_a_constant_that_is_no_tensor_and_a_location_that_is_no_text(load, tmp_path):
+    with pytest.raises(InputError, match=re.escape("tensor w of shape () cannot be read")):
+        load(model_of("w = Constant<value=1>() y = MatMul(x, w)"))
+    model = model_of("y = MatMul(x, A)")
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "elsewhere")
+    (tmp_path / "a.onnx").write_bytes(model.SerializeToString().replace(b"elsewhere", b"else\xffhere"))
+    with pytest.raises(InputError, match=r"tensor A is stored in .* but there is no such file"):
+        read_network(tmp_path / "a.onnx")

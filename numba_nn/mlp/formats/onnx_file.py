@@ -55,7 +55,8 @@ def _array(tensor: Any, name: str, folder: Path) -> NDArray[Any]:
     try:
         return np.asarray(library("onnx.numpy_helper").to_array(tensor, str(folder)))
     except Exception as error:  # onnx raises its own kinds, and NumPy's
-        location = next((folder / entry.value for entry in tensor.external_data if entry.key == "location"), None)
+        # Protobuf gives bytes for a string that is not UTF-8.
+        location = next((folder / str(entry.value) for entry in tensor.external_data if entry.key == "location"), None)
         if location and not location.exists():
             raise InputError(f"tensor {name} is stored in {location}, but there is no such file") from None
         source = f" from {location}" if location else ""
@@ -75,7 +76,7 @@ def _node(node: Any, folder: Path) -> Node:
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{operator} node {node.name or output} has a malformed attribute") from error
     if operator == "Constant" and "value" in attributes:
-        attributes["value"] = _array(attributes["value"], output, folder)
+        attributes["value"] = _array(node.attribute[0].t, output, folder)
     return Node(str(operator), node.name or output, list(node.input), output, attributes)
 
 
