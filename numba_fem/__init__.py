@@ -12,8 +12,7 @@ from numba_fem.mesh.voxels import voxels
 from numba_fem.parallel.distribute import distribute
 from numba_fem.parallel.partition import partition
 from numba_fem.runtime.errors import ConvergenceError, InputError
-
-__version__ = "0.1.0"
+from numba_fem.runtime.version import __version__ as __version__
 
 __all__ = [
     "Conductive",

@@ -1,7 +1,6 @@
 """The numba-fem command."""
 
 import argparse
-import atexit
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from numba_fem.parallel.mpi import is_anothers_to_report
 from numba_fem.parallel.owners import METHODS
 from numba_fem.runtime.errors import ConvergenceError, InputError
 from numba_fem.runtime.report import findings
+from numba_fem.runtime.terminal import keep_output_clean
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -45,13 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(f"numba-fem: {error}", file=sys.stderr)
         return 1
     finally:
-        _keep_output_clean()
-
-
-def _keep_output_clean() -> None:
-    """Once Numba has used colorama, that adds an escape code at exit. Under Open MPI it reaches files and pipes too."""
-    if "colorama.initialise" in sys.modules:
-        atexit.unregister(sys.modules["colorama.initialise"].reset_all)
+        keep_output_clean()
 
 
 def _info(options: argparse.Namespace) -> bool:

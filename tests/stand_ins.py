@@ -1,13 +1,18 @@
-"""Two devices that take the GPU's side of every choice on a machine that has none."""
+"""Devices that take the GPU's side of every choice on a machine that has none."""
 
 import os
 import sys
+from ctypes import string_at
+from functools import cache
 
 import numpy as np
 
+from emulator.machine import Machine
+from emulator.source import Source
 from numba_fem.runtime import toolchain
 from numba_fem.runtime.cpu import Cpu
-from numba_fem.runtime.kernel import Blocks, Late, kinds_of, numba_type
+from numba_fem.runtime.kernel import Blocks, Late, flattened, kinds_of, numba_type
+from numba_fem.runtime.packing import Packed
 
 # Kernels that no GPU runs: set-up on the host, and the CPU's side of an operation that has two forms.
 CPU_ONLY = {
@@ -102,3 +107,45 @@ class Compiler(StandIn):
             self.ptx[key] = toolchain.to_ptx(kernel.on_gpu.py_func, key[1], self.capability, kernel.bounds)
             self.kernels.add(kernel)
         return (lambda late=(): None) if isinstance(kernel, Blocks) else super().bind(kernel, count, *args)
+
+
+@cache
+def compiled(kernel, kinds, capability):
+    ptx = toolchain.to_ptx(kernel.on_gpu.py_func, tuple(map(numba_type, kinds)), capability, kernel.bounds)
+    assert toolchain.to_cubin(ptx, capability).startswith(b"\x7fELF")
+    return ptx, Source(ptx)
+
+
+class Emulator(StandIn):
+    """Compiles each kernel for a card, and runs its PTX. With few multiprocessors, small problems get large tiles."""
+
+    name = "emulator"
+
+    def __init__(self, capability=(8, 0), multiprocessors=4):
+        super().__init__()
+        self.capability, self.multiprocessors = capability, multiprocessors
+        self.launched = []  # each launch's kernel and PTX
+
+    def pick(self, cpu, gpu):
+        return gpu
+
+    def upload(self, array):
+        """Aligned, as a GPU's copy of a host array is."""
+        return super().upload(array if array.ctypes.data % 16 == 0 else array.copy())
+
+    def bind(self, kernel, count, *args, shared_bytes=0):
+        blocks, threads, args = kernel.configure(count, args, self.multiprocessors)
+        (ptx, source), packed = compiled(kernel, tuple(map(kinds_of, args)), self.capability), Packed(args)
+        assert shared_bytes <= 48 * 1024 and blocks > 0
+
+        def launch(late=()):
+            self.launched.append((kernel, ptx))
+            packed.supply(late)
+            arrays = [
+                late[arg.which][arg.start :][: arg.size] if isinstance(arg, Late) else arg
+                for arg in flattened(args)
+                if isinstance(arg, Late | np.ndarray)
+            ]
+            Machine(source, blocks, threads, shared_bytes, string_at(packed.address, packed.nbytes), arrays).run()
+
+        return launch

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.device import Device, Program
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import Borrowed, borrow, empty_like, overlap, require_finite
+from numba_fem.runtime.interop import Borrowed, borrow, empty_like, require_finite, require_writeable
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.team import ALONE, Team
 
@@ -37,10 +37,7 @@ class Product:
             raise self._wrong_shape("out", target)
         if target.dtype != self.dtype:
             raise InputError(f"out has dtype {target.dtype}, but the operator is {self.dtype}")
-        if not (target.writeable if type(target) is DeviceArray else _writes_through(out, target)):
-            raise InputError("out must be a writeable array")
-        if overlap(source, target):
-            raise InputError("out overlaps x: the product cannot be formed in place")
+        require_writeable(out, target, source)
         self.program(source, target)
         return out
 
@@ -52,7 +49,7 @@ class Product:
     def times(self, x: Any, view: Borrowed) -> Any:
         """K x in a new array like `x`, which has been borrowed as `view`."""
         source = self._checked_input(view)
-        result = empty_like(x, source)
+        result = empty_like(x, source, source.shape, source.dtype)
         self.program(source, borrow(result))
         return result
 
@@ -74,11 +71,6 @@ class Product:
     def _wrong_shape(self, name: str, array: Borrowed) -> InputError:
         by_node, flat, *_ = self._vector_shapes
         return InputError(f"{name} must have shape {by_node} or {flat}, not {tuple(array.shape)}")
-
-
-def _writes_through(out: Any, view: Any) -> bool:
-    """False for a list, whose `borrow` is a copy, and for read-only memory."""
-    return bool(view.flags.writeable) and (view is out or not view.flags.owndata)
 
 
 class Operator(Product):

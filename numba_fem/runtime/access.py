@@ -8,10 +8,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, imputils
 
-from numba_fem.runtime.jit import Array, Vec, emitted
+from numba_fem.runtime.jit import Array, Vec, emitted, targets_gpu
 from numba_fem.runtime.vec import VecType, pack, unpack
 
 _simulated_atomics = threading.Lock()
+_ZERO = ir.IntType(64)(0)
 
 
 def address(context: Any, builder: Any, array: Any, kind: Any, index: Any, width: int = 1) -> Any:
@@ -27,6 +28,8 @@ def _slots(builder: Any, first: Any, count: int) -> list[Any]:
 
 def _tail(array: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, values: Any, at: Any) -> Any:
+        if isinstance(array, types.CPointer):
+            return address(context, builder, values, array, at)
         view = context.make_array(array)(context, builder, values)
         view.data = address(context, builder, values, array, at)
         return imputils.impl_ret_borrowed(context, builder, array, view._getvalue())
@@ -38,6 +41,16 @@ def _tail(array: Any, start: Any) -> Any:
 def tail(array: Array, start: int) -> Array:
     """array[start:] for the functions here, which never look at a size. Past one wide offset, 32-bit indices do."""
     return array[int(start) :]
+
+
+def _pointer_to(array: Any) -> Any:
+    return types.CPointer(array.dtype), lambda context, builder, values: address(context, builder, values, array, _ZERO)
+
+
+@emitted(_pointer_to)
+def pointer_to(array: Array) -> Array:
+    """The start of a contiguous array, as `scratch` gives it: it has no size, and no index wraps around."""
+    return array
 
 
 def _load(array: Any, row: Any, width: Any) -> Any:
@@ -174,16 +187,19 @@ def atomic_max(array: Array, index: int, value: int) -> None:
 def _scratch(length: Any, like: Any) -> Any:
     if not isinstance(length, types.IntegerLiteral):
         return None
+    kind = getattr(like, "dtype", like)
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
-        item = context.get_data_type(like.dtype)
+        item = context.get_data_type(kind)
         room = cgutils.alloca_once(builder, ir.ArrayType(item, length.literal_value), zfill=False)
+        if not targets_gpu(context):
+            room.align = 64  # so that no vector spans two cache lines
         return builder.bitcast(room, item.as_pointer())
 
-    return types.CPointer(like.dtype), emit
+    return types.CPointer(kind), emit
 
 
 @emitted(_scratch)
 def scratch(length: int, like: Array) -> Array:
-    """Uninitialised room on this thread's stack for `length` items of the type that `like` holds."""
-    return np.empty(length, like.dtype)
+    """Uninitialised room on this thread's stack for `length` items of the type that `like` has or holds."""
+    return np.empty(length, getattr(like, "dtype", type(like)))

@@ -43,6 +43,10 @@ class DeviceArray:
         pointer = self.pointer + start * self.dtype.itemsize
         return DeviceArray(pointer, (size,), size, self.dtype, self.ordinal, self.owner, self.stream)
 
+    def reshape(self, shape: tuple[int, ...]) -> "DeviceArray":
+        """A view of a contiguous array."""
+        return DeviceArray(self.pointer, shape, self.size, self.dtype, self.ordinal, self.owner, self.stream)
+
     def byte_bounds(self) -> tuple[int, int]:
         """The first address that it touches, and the one after the last."""
         if self.strides is None:

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime.cpu_compiler import Loop, in_parallel, loop_address
-from numba_fem.runtime.device import Device, Launch, Program, T
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.device import Device, Launch, Program, T, Turns
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach, Kernel, kinds_of
 from numba_fem.runtime.packing import Packed
@@ -37,7 +36,7 @@ os.register_at_fork(after_in_child=_Threads.after_fork)
 
 
 class Cpu(Device):
-    name = "cpu"
+    name = model = "cpu"
 
     def pick(self, cpu: T, gpu: T) -> T:
         return cpu
@@ -49,7 +48,8 @@ class Cpu(Device):
         array.fill(0)
 
     def upload(self, array: NDArray[Any]) -> Array:
-        return np.require(array, requirements=["C", "A"]).reshape(-1)
+        flags = array.flags
+        return (array if flags.c_contiguous and flags.aligned else array.copy()).reshape(-1)
 
     def download(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
@@ -60,25 +60,33 @@ class Cpu(Device):
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         assert isinstance(kernel, ForEach)
         loop, packed = loop_address(kernel, kinds_of(args)), Packed(args)
+        threaded = count > 1 and kernel.threaded
 
         def launch(late: tuple[Array, ...] = ()) -> None:
             with _Threads.one_launch_at_a_time:
                 packed.supply(late)
-                if count > 1 and _Threads.usable:
+                if threaded and _Threads.usable:
                     in_parallel()(loop, count, packed.address)
                 else:
                     Loop(loop)(0, count, packed.address)
 
         return launch
 
-    def program(self, launches: Sequence[Launch]) -> Program:
-        return partial(self._call, launches)
+    def program(self, launches: Sequence[Launch], turns: Turns | None = None) -> Program:
+        if turns is None:
+            return partial(self._call, launches)
+
+        def in_turn(x: Array, out: Array) -> None:
+            with turns.lock:
+                self._call(launches, x, out)
+
+        return in_turn
 
     def _call(self, launches: Sequence[Launch], x: Array, out: Array) -> None:
-        for name, array in (("x", x), ("out", out)):
-            if not isinstance(array, np.ndarray):
-                raise InputError(f"{name} is on cuda:{array.ordinal}, but the operator is on the cpu")
-        direct = out.flags.c_contiguous and out.flags.aligned
+        if not (isinstance(x, np.ndarray) and isinstance(out, np.ndarray)):
+            raise self.elsewhere("out", out) if isinstance(x, np.ndarray) else self.elsewhere("x", x)
+        flags = out.flags
+        direct = flags.c_contiguous and flags.aligned
         late = self.upload(x), out.reshape(-1) if direct else self.empty(out.size, out.dtype)
         for launch in launches:
             launch(late)

@@ -18,7 +18,7 @@ from numba import types
 from numba.core import caching, compiler, serialize
 
 from numba_fem.runtime import cache as disk
-from numba_fem.runtime.jit import emitted
+from numba_fem.runtime.jit import emitted, name_by_closure
 from numba_fem.runtime.kernel import ForEach, numba_type
 
 # (first item, the item after the last, the address of a `Packed`)
@@ -57,6 +57,18 @@ def in_parallel() -> Callable[[int, int, int], None]:
             _call(loop, start // ranges, (start + count) // ranges, packed)
 
     return _compiled(share_out, __name__, parallel=True, nogil=True, no_cfunc_wrapper=True).entry_point
+
+
+def on_this_thread(function: Callable[..., None]) -> Callable[..., None]:
+    """`function` compiled for the arrays of each call, and cached on disk. For work that takes microseconds.
+
+    A call takes no lock and frees the interpreter's, so threads run side by side.
+    """
+    name_by_closure(function)
+    options = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    dispatcher: Any = numba.njit(function, **options)
+    dispatcher._cache = _DiskCache(function.__module__, function.__qualname__)
+    return dispatcher
 
 
 def _compiled(function: Callable[..., None], module: str, **options: Any) -> Any:
@@ -108,11 +120,11 @@ class _DiskCache(caching.NullCache):
     def __init__(self, module: str, name: str) -> None:
         self.module, self.name = module, name
 
-    def _key(self, context: Any) -> object:
-        return self.name, context.codegen().magic_tuple()
+    def _key(self, signature: Any, context: Any) -> object:
+        return self.name, str(signature), context.codegen().magic_tuple()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        stored = disk.read(self.module, self._key(context))
+        stored = disk.read(self.module, self._key(signature, context))
         if stored is None:
             return None
         context.refresh()
@@ -120,4 +132,4 @@ class _DiskCache(caching.NullCache):
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:
-            disk.write(self.module, self._key(result.target_context), serialize.dumps(result._reduce()))
+            disk.write(self.module, self._key(signature, result.target_context), serialize.dumps(result._reduce()))

@@ -1,7 +1,9 @@
 """What the CPU and a GPU have in common. Code above the runtime is written against this alone."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -32,11 +34,26 @@ class Marker:
         """Until the work before it is done."""
 
 
+class Turns:
+    """Lets programs that share scratch arrays run one after another, whatever thread or stream calls them."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+
+    def begin(self, stream: int) -> None:
+        """Under the lock: makes `stream` wait for the last turn."""
+
+    def end(self, stream: int) -> None:
+        """Under the lock, after a turn's launches."""
+
+
 class Device(ABC):
     """Its arrays are flat and contiguous, and have `size`, `dtype` and slices."""
 
     name: str
+    model: str
     multiprocessors = 1  # of a GPU
+    capability = (0, 0)  # of a GPU
 
     @abstractmethod
     def pick(self, cpu: T, gpu: T) -> T:
@@ -62,7 +79,7 @@ class Device(ABC):
         """Compiles `kernel`, or loads it from the cache, and packs its arguments for `count` items."""
 
     @abstractmethod
-    def program(self, launches: Sequence[Launch]) -> Program:
+    def program(self, launches: Sequence[Launch], turns: Turns | None = None) -> Program:
         """Joins launches whose late arguments are (x, out) into a function of two arrays from `interop.borrow`."""
 
     def adapted(self, run: Program) -> Program:
@@ -72,6 +89,20 @@ class Device(ABC):
     def on_host(self, step: Callable[[], None]) -> None:
         """Calls `step`, which launches nothing, between launches. Unlike other host code, a capture repeats it."""
         step()
+
+    def turns(self) -> Turns:
+        return Turns()
+
+    @contextmanager
+    def holding(self, **arrays: Any) -> Iterator[list[Array]]:
+        """Arrays from `interop.borrow` as flat ones of this device, which launches inside may read in stream order."""
+        for name, array in arrays.items():
+            if not isinstance(array, np.ndarray):
+                raise self.elsewhere(name, array)
+        yield [self.upload(array) for array in arrays.values()]
+
+    def elsewhere(self, name: str, array: Array) -> InputError:
+        return InputError(f"{name} is on cuda:{array.ordinal}, but the work is on {self.name}")
 
     def marker(self) -> Marker:
         return Marker()

@@ -1,6 +1,7 @@
 """A CUDA card as a device. Our own work runs on the default stream; a call on a user's arrays runs on theirs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, cast
 
@@ -10,13 +11,13 @@ from numpy.typing import DTypeLike, NDArray
 from numba_fem.runtime import cache as disk
 from numba_fem.runtime import toolchain
 from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.device import Device, Launch, Marker, Program, T
+from numba_fem.runtime.device import Device, Launch, Marker, Program, T, Turns
 from numba_fem.runtime.driver import Context, DriverError, api, attribute, check, order_streams
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Kernel, Late, kinds_of, numba_type
 from numba_fem.runtime.launch import Event, GpuLaunch, GpuZeroing, Graph, between_launches
 from numba_fem.runtime.pool import Pool
-from numba_fem.runtime.program import GpuProgram, on_default_stream
+from numba_fem.runtime.program import GpuProgram, StreamTurns, after_and_before, flat, on_default_stream
 from numba_fem.runtime.registration import Registration
 
 # The driver stages this much of unpinned memory before it returns, so the host need not wait for queued kernels.
@@ -99,8 +100,16 @@ class Gpu(Device):
     def zeroing(self, *late: Late) -> Launch:
         return GpuZeroing(cast(GpuLaunch, super().zeroing(*late)), late[-1].size * late[-1].dtype.itemsize)
 
-    def program(self, launches: Sequence[Any]) -> Program:
-        return GpuProgram(self, launches)
+    def program(self, launches: Sequence[Any], turns: Turns | None = None) -> Program:
+        return GpuProgram(self, launches, turns or Turns())
+
+    def turns(self) -> Turns:
+        return StreamTurns(self.context)
+
+    @contextmanager
+    def holding(self, **arrays: Any) -> Iterator[list[Array]]:
+        with after_and_before(self, arrays):
+            yield [flat(self, array) for array in arrays.values()]
 
     def adapted(self, run: Program) -> Program:
         return partial(on_default_stream, self, run)

@@ -32,30 +32,39 @@ def to_host(array: Any) -> NDArray[Any]:
     return gpu(view.ordinal).download(view) if isinstance(view, DeviceArray) else view
 
 
-def empty_like(array: Any, view: Borrowed) -> Any:
-    """A contiguous array of the library, place, shape and dtype of `array`, whose `borrow` is `view`."""
+def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """A contiguous array of the library and place of `array`, whose `borrow` is `view`."""
     if isinstance(view, np.ndarray):
-        result = np.empty(view.shape, view.dtype)
+        result = np.empty(shape, dtype)
         return sys.modules["torch"].from_numpy(result) if _borrowers[type(array)] is _borrow_torch else result
     borrower = _borrowers[type(array)]
     if borrower is _borrow_torch:
-        return array.new_empty(view.shape)
+        return array.new_empty(shape, dtype=None if dtype == view.dtype else getattr(sys.modules["torch"], dtype.name))
     if borrower is _borrow_cupy:
         with array.device:
-            return sys.modules["cupy"].empty(view.shape, view.dtype)
+            return sys.modules["cupy"].empty(shape, dtype)
     device = gpu(view.ordinal)
-    ours = device.empty(view.size, view.dtype)
+    ours = device.empty(math.prod(shape), dtype)
     if isinstance(array, DeviceArray) and not view.stream:
-        ours.shape = view.shape
-        return ours
+        return ours.reshape(shape)
     with device.context:
         order_streams(0, view.stream)
-        result = cuda.from_cuda_array_interface(
-            {**ours.__cuda_array_interface__, "shape": view.shape, "stream": None}, ours
-        )
+        result = cuda.from_cuda_array_interface({**ours.__cuda_array_interface__, "shape": shape, "stream": None}, ours)
         if view.stream:
             result.stream = array.stream if borrower is _borrow_numba else cuda.external_stream(view.stream)
     return result
+
+
+def require_writeable(out: Any, view: Borrowed, x: Borrowed) -> None:
+    """Refuses an `out`, borrowed as `view`, that is read-only, a list (whose `borrow` is a copy), or a part of `x`."""
+    if not (view.writeable if isinstance(view, DeviceArray) else _writes_through(out, view)):
+        raise InputError("out must be a writeable array")
+    if overlap(x, view):
+        raise InputError("out overlaps x: the result cannot be formed in place")
+
+
+def _writes_through(out: Any, view: NDArray[Any]) -> bool:
+    return view.flags.writeable and (view is out or not view.flags.owndata)
 
 
 def overlap(a: Borrowed, b: Borrowed) -> bool:
@@ -72,14 +81,14 @@ def _same_addresses(view: DeviceArray) -> NDArray[Any]:
     return np.asarray(type("Addresses", (), {"__array_interface__": view.__cuda_array_interface__})())
 
 
-def float_type(dtype: DTypeLike | None) -> np.dtype[Any]:
+def float_type(dtype: DTypeLike | None, allowed: tuple[str, ...] = ("float32", "float64")) -> np.dtype[Any]:
     """The NumPy dtype that a `dtype=` argument means. None is float64."""
     try:
         chosen = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
     except TypeError:
         chosen = None
-    if chosen is None or chosen not in (np.float32, np.float64):
-        raise InputError(f"dtype must be float32 or float64, not {dtype if chosen is None else chosen}")
+    if chosen is None or chosen not in allowed:
+        raise InputError(f"dtype must be {' or '.join(allowed)}, not {dtype if chosen is None else chosen}")
     return chosen
 
 

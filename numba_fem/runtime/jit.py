@@ -92,6 +92,13 @@ def divide(a: int, b: int) -> tuple[int, int]:
 
 
 @jitable
+def wide_divide(a: int, b: int) -> tuple[int, int]:
+    """`divmod` in 64 bits without a sign."""
+    quotient = int64(np.uint64(a) // np.uint64(b))
+    return quotient, a - quotient * b
+
+
+@jitable
 def scrambled(index: int) -> int:
     """A fixed pseudo-random number below 2^30, the same on every machine."""
     bits = (int64(index) & 0x7FFFFFFF) * 0x45D9F3B + 1 & 0xFFFFFFFF

@@ -19,11 +19,14 @@ class Configuration(NamedTuple):
 
 
 class ForEach:
-    """Work on independent items: `body(item, *args)` runs under `prange` on the CPU, and a thread an item on a GPU."""
+    """Work on independent items: `body(item, *args)` runs under `prange` on the CPU, and a thread an item on a GPU.
 
-    def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (128,)) -> None:
+    Work between calls of BLAS is not `threaded` on the CPU: the threads of BLAS spin, and would stall Numba's.
+    """
+
+    def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (128,), threaded: bool = True) -> None:
         self.source = jitable(body)
-        self.bounds = bounds
+        self.bounds, self.threaded = bounds, threaded
 
         def a_thread_an_item(count: int, args: tuple[Any, ...]) -> None:
             item = cuda.grid(1)
@@ -60,10 +63,15 @@ Kernel = ForEach | Blocks
 
 @dataclass(frozen=True)
 class Late:
-    """Stands for a flat array that each call of a launch supplies. Late arguments come last."""
+    """Stands for a flat array that each call of a launch supplies.
+
+    Late arguments come last and take the call's arrays in turn, or each says `which` it takes, from entry `start` on.
+    """
 
     size: int
     dtype: np.dtype[Any]
+    which: int | None = None
+    start: int = 0
 
 
 def flattened(args: tuple[Any, ...]) -> list[Any]:
@@ -89,5 +97,5 @@ def numba_type(kinds: Any) -> Any:
         return from_dtype(np.dtype(kinds))
     container, content = kinds
     if container is Late:
-        return from_dtype(content)[::1]
+        return from_dtype(np.dtype(np.uint16) if content == np.float16 else content)[::1]
     return types.BaseTuple.from_types([numba_type(item) for item in content], container)

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 
 from numba_fem.runtime.access import address
-from numba_fem.runtime.jit import Array, Vec, emitted
+from numba_fem.runtime.jit import Array, Real, Vec, emitted
 from numba_fem.runtime.vec import LanesType, VecType, join_lanes, pack, unpack
 
 _INDEX = ir.IntType(32)
@@ -132,4 +132,19 @@ def _add_run(array: Any, row: Any, count: Any, vector: Any) -> Any:
 @emitted(_add_run)
 def add_run(array: Array, row: int, count: int, vector: Vec) -> None:
     """Adds lane l to row `row + l`, for l < count."""
+    raise TypeError("lanes exist only in compiled CPU kernels")
+
+
+def _lanes_total(lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        while (half := value.type.count // 2) > 0:
+            low, high = (_shuffle(builder, value, value, list(range(first, first + half))) for first in (0, half))
+            value = builder.fadd(low, high)
+        return builder.extract_element(value, _INDEX(0))
+
+    return lanes.real, emit
+
+
+@emitted(_lanes_total)
+def lanes_total(lanes: Real) -> Real:
     raise TypeError("lanes exist only in compiled CPU kernels")

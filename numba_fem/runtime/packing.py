@@ -19,7 +19,8 @@ class Packed:
 
     def __init__(self, args: tuple[Any, ...]) -> None:
         block = b""
-        self._args, self._late = args, []
+        self._args = args
+        self._late: list[tuple[int, int, int]] = []
         for arg in flattened(args):
             if isinstance(arg, int | np.generic):
                 value = (np.int64(arg) if isinstance(arg, int) else arg).tobytes()
@@ -27,7 +28,8 @@ class Packed:
                 continue
             block += bytes(-len(block) % 8)
             if isinstance(arg, Late):
-                self._late.append(len(block) // 8 + _DATA_WORD)
+                which = len(self._late) if arg.which is None else arg.which
+                self._late.append((len(block) // 8 + _DATA_WORD, which, arg.start * arg.dtype.itemsize))
             pointer, itemsize = 0 if isinstance(arg, Late) else _pointer(arg), arg.dtype.itemsize
             block += _ARRAY.pack(0, 0, arg.size, itemsize, pointer, arg.size, itemsize)
         self.nbytes = len(block)
@@ -35,8 +37,8 @@ class Packed:
         self.address = ctypes.addressof(self._words)
 
     def supply(self, late: tuple[Array, ...]) -> None:
-        for word, array in zip(self._late, late, strict=True):
-            self._words[word] = _pointer(array)
+        for word, which, offset in self._late:
+            self._words[word] = _pointer(late[which]) + offset
 
 
 def _pointer(array: Array) -> int:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from numba_fem.runtime import strided
 from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.device import Program
-from numba_fem.runtime.driver import order_streams
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.device import Program, Turns
+from numba_fem.runtime.driver import Context, api, check, order_streams
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.launch import GpuLaunch, GpuZeroing, Graph, is_capturing
 
@@ -24,13 +24,34 @@ _CALLS_BEFORE_A_GRAPH = 8
 _ADDRESS_PAIRS_KEPT = 16
 
 
+class StreamTurns(Turns):
+    """A user's stream may be gone by the next turn, so an event marks its end. The default stream pays nothing."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        with context:
+            self._ended = check(api.cuEventCreate(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        weakref.finalize(self, api.cuEventDestroy, self._ended).atexit = False
+        self._last = 0
+
+    def begin(self, stream: int) -> None:
+        if self._last:
+            check(api.cuStreamWaitEvent(stream, self._ended, 0))
+        elif stream:
+            order_streams(0, stream)
+
+    def end(self, stream: int) -> None:
+        self._last = stream
+        if stream:
+            check(api.cuEventRecord(self._ended, stream))
+
+
 class GpuProgram:
     """Calls that keep coming with the same two addresses, as an iterative solver's do, replay a graph."""
 
-    def __init__(self, device: Gpu, launches: Sequence[GpuLaunch | GpuZeroing]) -> None:
-        self._device, self._launches = device, launches
+    def __init__(self, device: Gpu, launches: Sequence[GpuLaunch | GpuZeroing], turns: Turns) -> None:
+        self._device, self._launches, self._turns = device, launches, turns
         self._by_addresses: dict[tuple[int, int], Graph | int] = {}  # a graph, or the calls so far
-        self._lock = threading.Lock()
 
     def __call__(self, x: Array, out: Array) -> None:
         device = self._device
@@ -40,7 +61,7 @@ class GpuProgram:
             and x.stream == out.stream
             and x.ordinal == out.ordinal == device.ordinal
         ):
-            on_default_stream(device, self._enqueue, x, out)
+            on_default_stream(device, self._in_place, x, out)
         elif device.context.is_current():
             self._in_place(x, out)
         else:
@@ -48,15 +69,19 @@ class GpuProgram:
                 self._in_place(x, out)
 
     def _in_place(self, x: DeviceArray, out: DeviceArray) -> None:
-        stream = x.stream
-        with self._lock:
-            known = None if is_capturing(stream) else self._by_addresses.get((x.pointer, out.pointer), 0)
-            if type(known) is Graph:
-                known.enqueue(stream)
-            else:
+        stream, turns = x.stream, self._turns
+        with turns.lock:
+            if is_capturing(stream):
                 self._enqueue(x, out, stream)
-                if type(known) is int:
+            else:
+                turns.begin(stream)
+                known = self._by_addresses.get((x.pointer, out.pointer), 0)
+                if isinstance(known, Graph):
+                    known.enqueue(stream)
+                else:
+                    self._enqueue(x, out, stream)
                     self._count_call(x, out, known)
+                turns.end(stream)
         if stream:
             self._device.pool.used_on_other_streams = True
 
@@ -73,24 +98,35 @@ class GpuProgram:
             del self._by_addresses[next(iter(self._by_addresses))]
 
 
-def on_default_stream(device: Gpu, run: Program, x: Array, out: Array) -> None:
-    """Runs after and before the arrays' own streams, with copies where a kernel needs them."""
+@contextmanager
+def after_and_before(device: Gpu, arrays: dict[str, Array]) -> Iterator[None]:
+    """Work inside, on the default stream, runs after and before that on the named arrays' own streams."""
     streams = set()
-    for name, array in (("x", x), ("out", out)):
+    for name, array in arrays.items():
         if isinstance(array, DeviceArray):
             if array.ordinal != device.ordinal:
-                raise InputError(f"{name} is on cuda:{array.ordinal}, but the operator is on {device}")
+                raise device.elsewhere(name, array)
             streams.add(array.stream)
     with device.context:
         for stream in streams:
             order_streams(stream, 0)
-        source = device.upload(x) if isinstance(x, np.ndarray) else strided.contiguous(device, x)
+        yield
+        for stream in streams:
+            order_streams(0, stream)
+
+
+def flat(device: Gpu, array: Array) -> DeviceArray:
+    """On the default stream, and copied if a kernel could not read it where it is."""
+    a = device.upload(array) if isinstance(array, np.ndarray) else strided.contiguous(device, array)
+    return DeviceArray(a.pointer, (a.size,), a.size, a.dtype, a.ordinal, a)
+
+
+def on_default_stream(device: Gpu, run: Program, x: Array, out: Array) -> None:
+    with after_and_before(device, {"x": x, "out": out}):
         direct = isinstance(out, DeviceArray) and out.strides is None
-        target = out if direct else device.empty(out.size, out.dtype)
-        run(*(DeviceArray(a.pointer, (a.size,), a.size, a.dtype, a.ordinal, a) for a in (source, target)))
+        target = flat(device, out) if direct else device.empty(out.size, out.dtype)
+        run(flat(device, x), target)
         if isinstance(out, np.ndarray):
             out[...] = device.download(target).reshape(out.shape)
         elif not direct:
             strided.copy_into(device, target, out)
-        for stream in streams:
-            order_streams(0, stream)

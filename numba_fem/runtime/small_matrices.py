@@ -1,7 +1,10 @@
 """Products of Vecs that are read as small matrices, row by row. Sizes must be constants."""
 
+import itertools
+import math
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from numba_fem.runtime.jit import Vec, emitted
@@ -35,6 +38,27 @@ def _product(left: Any, right: Any, inner: Any) -> Any:
 def product(left: Vec, right: Vec, inner: int) -> Vec:
     """`left` has `inner` columns and `right` as many rows. The result has the higher of their precisions."""
     return (left.reshape(-1, inner) @ right.reshape(inner, -1)).reshape(-1)
+
+
+def _add_dots(sums: Any, left: Any, right: Any) -> Any:
+    depth = math.isqrt(left.width * right.width // sums.width)
+    width = right.width // depth
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        totals, a, b = (unpack(builder, value) for value in values)
+        for column, k, row in itertools.product(range(width), range(depth), range(left.width // depth)):
+            term = builder.fmul(a[row * depth + k], b[column * depth + k], flags=["contract"])
+            totals[row * width + column] = builder.fadd(totals[row * width + column], term, flags=["contract"])
+        return pack(builder, totals)
+
+    return sums, emit
+
+
+@emitted(_add_dots)
+def add_dots(sums: Vec, left: Vec, right: Vec) -> Vec:
+    """`sums` plus the dot product of each row of `left` with each row of `right`. The sizes tell the rows' length."""
+    depth = math.isqrt(left.size * right.size // sums.size)
+    return sums + np.inner(left.reshape(-1, depth), right.reshape(-1, depth)).reshape(-1)
 
 
 def _transposed(matrix: Any, columns: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array, jitable
 from numba_fem.runtime.kernel import ForEach
 
@@ -24,6 +25,8 @@ def copy_into(device: Device, flat: Array, array: DeviceArray) -> None:
 
 def _span_and_layout(array: DeviceArray) -> tuple[Any, ...]:
     assert array.strides is not None
+    if len(array.shape) > 2:
+        raise InputError(f"a device array of shape {tuple(array.shape)} must be contiguous: pass a contiguous copy")
     itemsize = array.dtype.itemsize
     low, high = array.byte_bounds()
     size = (high - low) // itemsize

@@ -129,6 +129,40 @@ def vec(*items: Real) -> Vec:
     return np.array(items)
 
 
+def _joined(first: Any, second: Any) -> Any:
+    def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
+        return pack(builder, unpack(builder, a) + unpack(builder, b))
+
+    return VecType(first.item, first.width + second.width), emit
+
+
+@emitted(_joined)
+def joined(first: Vec, second: Vec) -> Vec:
+    return np.concatenate([first, second])
+
+
+def _part(vector: Any, index: Any, width: Any) -> Any:
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    count = width.literal_value
+
+    def emit(context: Any, builder: Any, packed: Any, at: Any, _: Any) -> Any:
+        entries = unpack(builder, packed)
+        chosen = entries[:count]
+        for position in range(1, vector.width // count):
+            hit = builder.icmp_unsigned("==", at, at.type(position))
+            chosen = [builder.select(hit, entries[position * count + k], chosen[k]) for k in range(count)]
+        return pack(builder, chosen)
+
+    return VecType(vector.item, count), emit
+
+
+@emitted(_part)
+def part(vector: Vec, index: int, width: int) -> Vec:
+    """Row `index` of a Vec that is read as rows of `width`, which must be a constant."""
+    return vector[index * width : (index + 1) * width]
+
+
 def _filled(like: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, number: Any) -> Any:
         return pack(builder, _entries(context, builder, number, value, like.item, like.width))

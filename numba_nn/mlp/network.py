@@ -49,7 +49,7 @@ def checked_network(
     matrices = _listed(weights, "weights")
     if not matrices:
         raise InputError("an MLP needs at least one layer, but there are no weights")
-    vectors = [None] * len(matrices) if biases is None else _listed(biases, "biases")
+    vectors: list[Any] = [None] * len(matrices) if biases is None else _listed(biases, "biases")
     if len(vectors) != len(matrices):
         raise InputError(f"there are {len(matrices)} weights but {len(vectors)} biases; None stands for no bias")
     names = tuple(map(str, range(len(matrices)) if names is None else names))

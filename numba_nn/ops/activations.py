@@ -34,6 +34,7 @@ def activations(dtype: np.dtype[Any]) -> dict[str, Activation]:
     real, (exp, expm1), tail = dtype.type, exponentials(dtype), normal_tail(dtype)
     zero, one, two = real(0), real(1), real(2)
     saturated = real(20)  # past this, tanh is 1 in any precision
+    normal_peak = real(1 / math.sqrt(2 * math.pi))
     linear, cubic = real(2 * math.sqrt(2 / math.pi)), real(2 * math.sqrt(2 / math.pi) * 0.044715)
 
     def identity(z: Real) -> Real:
@@ -76,7 +77,7 @@ def activations(dtype: np.dtype[Any]) -> dict[str, Activation]:
 
     def gelu_slope(z: Real) -> Real:
         beyond = tail(abs(z))
-        return (beyond if z < zero else one - beyond) + z * real(1 / math.sqrt(2 * math.pi)) * exp(-z * z / two)
+        return (beyond if z < zero else one - beyond) + z * normal_peak * exp(-z * z / two)
 
     def gelu_tanh(z: Real) -> Real:
         return z * sigmoid(z * (linear + cubic * z * z))

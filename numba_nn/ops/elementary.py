@@ -23,13 +23,13 @@ def exponentials(dtype: np.dtype[Any]) -> tuple[Function, Function]:
     real, info = dtype.type, np.finfo(dtype)
     series = tuple(real(1 / math.factorial(n)) for n in range(1, _TAYLOR_TERMS[dtype.itemsize] + 1))
     reach = real((info.maxexp + info.nmant + 2) * math.log(2))  # past this, the result is zero or infinite
-    rounder, one = real(1.5 * 2.0**info.nmant), real(1)
+    rounder, one, log2_e = real(1.5 * 2.0**info.nmant), real(1), real(1 / math.log(2))
 
     @jitable
     def split(z: Real) -> tuple[Real, Real, Real]:
         """exp(z) = a b (1 + c). Two powers of two cover the subnormal numbers and infinity too."""
         z = reach if z > reach else -reach if z < -reach else z
-        whole = (z * real(1 / math.log(2)) + rounder) - rounder
+        whole = (z * log2_e + rounder) - rounder
         half = (whole * real(0.5) + rounder) - rounder
         rest = z - whole * real(_LN2_HIGH) - whole * real(_LN2_LOW)
         return power_of_two(half), power_of_two(whole - half), rest * polynomial(series, rest)

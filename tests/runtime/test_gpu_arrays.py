@@ -189,7 +189,7 @@ def test_bad_device_arrays(library, operator):
         (lambda: operator @ memory, "shape"),
         (lambda: operator @ library.send(X.astype("f4")), "dtype float32"),
         (lambda: fem.assemble_matvec(MESH, STEEL, library.send(X.astype("i4"))), "float32 or float64"),
-        (lambda: fem.assemble_matvec(MESH, STEEL, x, device="cpu"), "x is on cuda:0, but the operator is on the cpu"),
+        (lambda: fem.assemble_matvec(MESH, STEEL, x, device="cpu"), "x is on cuda:0, but the work is on cpu"),
     ]:
         with pytest.raises(fem.InputError, match=message):
             call()

@@ -1,0 +1,200 @@
+"""How a GPU's kernels move 16 bytes at a time. A chunk is a Vec of four uint32 words, whatever reals they hold.
+
+Indices count chunks from the start of an array, which must lie on a 16-byte boundary. The ragged forms count items and
+need no alignment.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from numba_fem.runtime.access import address
+from numba_fem.runtime.jit import Array, Vec, emitted
+from numba_fem.runtime.reals import HALF, ptx
+from numba_fem.runtime.vec import VecType, pack, unpack
+
+CHUNK_BYTES, WORDS = 16, 4
+ASYNC_COPIES = (8, 0)  # the least compute capability for `copy_chunk`
+
+_WORD, _LONG = ir.IntType(32), ir.IntType(64)
+_CHUNK = ir.VectorType(_WORD, WORDS)
+_ONLY_COMPILED = "chunks exist only in compiled GPU kernels"
+
+
+def _items_a_chunk(array: Any) -> int:
+    return 8 * CHUNK_BYTES // array.dtype.bitwidth
+
+
+def _chunk_address(context: Any, builder: Any, values: Any, array: Any, at: Any) -> Any:
+    return builder.bitcast(address(context, builder, values, array, at, _items_a_chunk(array)), _CHUNK.as_pointer())
+
+
+def _load_chunks(array: Any, first: Any, step: Any, count: Any) -> Any:
+    if not (isinstance(step, types.IntegerLiteral) and isinstance(count, types.IntegerLiteral)):
+        return None
+
+    def emit(context: Any, builder: Any, values: Any, at: Any, *_: Any) -> Any:
+        start = _chunk_address(context, builder, values, array, at)
+        places = [
+            builder.gep(start, [_LONG(i * step.literal_value)], inbounds=True) for i in range(count.literal_value)
+        ]
+        chunks = [builder.load(place, align=CHUNK_BYTES) for place in places]
+        return pack(builder, [builder.extract_element(chunk, _WORD(k)) for chunk in chunks for k in range(WORDS)])
+
+    return VecType(types.uint32, WORDS * count.literal_value), emit
+
+
+@emitted(_load_chunks)
+def load_chunks(array: Array, first: int, step: int, count: int) -> Vec:
+    """The chunks first, first + step, and so on. `step` and `count` must be constants."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _store_chunks(array: Any, first: Any, words: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any, at: Any, packed: Any) -> None:
+        start, entries = _chunk_address(context, builder, values, array, at), unpack(builder, packed)
+        for index in range(words.width // WORDS):
+            chunk = _CHUNK(ir.Undefined)
+            for k in range(WORDS):
+                chunk = builder.insert_element(chunk, entries[WORDS * index + k], _WORD(k))
+            builder.store(chunk, builder.gep(start, [_LONG(index)], inbounds=True), align=CHUNK_BYTES)
+
+    return types.void, emit
+
+
+@emitted(_store_chunks)
+def store_chunks(array: Array, first: int, words: Vec) -> None:
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _words_of(builder: Any, items: list[Any], bits: int) -> list[Any]:
+    if bits == 16:
+        return [
+            ptx(builder, _WORD, "mov.b32 $0, {$1, $2};", "=r,h,h", *items[i : i + 2]) for i in range(0, len(items), 2)
+        ]
+    whole = [builder.bitcast(item, ir.IntType(bits)) for item in items]
+    if bits == 32:
+        return whole
+    return [builder.trunc(builder.lshr(item, _LONG(shift)), _WORD) for item in whole for shift in (0, 32)]
+
+
+def _items_of(builder: Any, words: list[Any], item: Any) -> list[Any]:
+    if item == HALF:
+        return [builder.trunc(builder.lshr(word, _WORD(shift)), ir.IntType(16)) for word in words for shift in (0, 16)]
+    if item == types.float32:
+        return [builder.bitcast(word, ir.FloatType()) for word in words]
+    pairs = [words[i : i + 2] for i in range(0, len(words), 2)]
+    return [ptx(builder, ir.DoubleType(), "mov.b64 $0, {$1, $2};", "=d,r,r", *pair) for pair in pairs]
+
+
+def _load_ragged(array: Any, first: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any, at: Any, used: Any) -> Any:
+        items = []
+        for index in range(_items_a_chunk(array)):  # with no branch, all loads are under way at once
+            wanted = builder.icmp_signed(">", used, used.type(index))
+            place = builder.select(wanted, builder.add(at, at.type(index)), at.type(0))
+            item = builder.load(address(context, builder, values, array, place))
+            items.append(builder.select(wanted, item, item.type(0)))
+        return pack(builder, _words_of(builder, items, array.dtype.bitwidth))
+
+    return VecType(types.uint32, WORDS), emit
+
+
+@emitted(_load_ragged)
+def load_ragged(array: Array, first: int, count: int) -> Vec:
+    """A chunk of the items from `first` on, with zeros after `count` of them. The array must not be empty."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _store_ragged(array: Any, first: Any, count: Any, words: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any, at: Any, used: Any, packed: Any) -> None:
+        start = address(context, builder, values, array, at)
+        for index, item in enumerate(_items_of(builder, unpack(builder, packed), array.dtype)):
+            with builder.if_then(builder.icmp_signed(">", used, used.type(index))):
+                builder.store(item, builder.gep(start, [_LONG(index)]))
+
+    return types.void, emit
+
+
+@emitted(_store_ragged)
+def store_ragged(array: Array, first: int, count: int, words: Vec) -> None:
+    """Stores at most `count` items."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _to_reals(words: Any, like: Any) -> Any:
+    item = getattr(like, "dtype", like)
+
+    def emit(context: Any, builder: Any, packed: Any, _: Any) -> Any:
+        items = _items_of(builder, unpack(builder, packed), item)
+        if item == HALF:
+            items = [ptx(builder, ir.FloatType(), "cvt.f32.f16 $0, $1;", "=f,h", half) for half in items]
+        return pack(builder, items)
+
+    return VecType(types.float32 if item == HALF else item, 32 * words.width // item.bitwidth), emit
+
+
+@emitted(_to_reals)
+def to_reals(words: Vec, like: Any) -> Vec:
+    """What words hold that come from an array like `like`, or from such a real. float16 is widened to float32."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _to_words(reals: Any, like: Any) -> Any:
+    item = getattr(like, "dtype", like)
+
+    def emit(context: Any, builder: Any, packed: Any, _: Any) -> Any:
+        items = unpack(builder, packed)
+        if item == HALF:
+            items = [ptx(builder, ir.IntType(16), "cvt.rn.f16.f32 $0, $1;", "=h,f", real) for real in items]
+        return pack(builder, _words_of(builder, items, item.bitwidth))
+
+    return VecType(types.uint32, reals.width * item.bitwidth // 32), emit
+
+
+@emitted(_to_words)
+def to_words(reals: Vec, like: Any) -> Vec:
+    """The inverse of `to_reals`."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _copy_chunk(shared: Any, place: Any, array: Any, source: Any, wanted: Any) -> Any:
+    def emit(context: Any, builder: Any, room: Any, to: Any, values: Any, at: Any, is_wanted: Any) -> None:
+        target = builder.addrspacecast(_chunk_address(context, builder, room, shared, to), _CHUNK.as_pointer(3))
+        origin = builder.addrspacecast(_chunk_address(context, builder, values, array, at), _CHUNK.as_pointer(1))
+        size = builder.select(is_wanted, _WORD(CHUNK_BYTES), _WORD(0))
+        operands = builder.ptrtoint(target, _WORD), builder.ptrtoint(origin, _LONG), size
+        text = "cp.async.cg.shared.global [$0], [$1], 16, $2;"
+        ptx(builder, ir.VoidType(), text, "r,l,r,~{memory}", *operands, side_effect=True)
+
+    return types.void, emit
+
+
+@emitted(_copy_chunk)
+def copy_chunk(shared: Array, place: int, array: Array, source: int, wanted: bool) -> None:
+    """Starts to copy a chunk to shared memory, or zeros if it is not `wanted`. `source` must be valid either way."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _statement(text: str) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> None:
+        ptx(builder, ir.VoidType(), text, "~{memory}", side_effect=True)
+
+    return types.void, emit
+
+
+@emitted(lambda: _statement("cp.async.commit_group;"))
+def close_copies() -> None:
+    """Makes a group of this thread's copies since the last group."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _await_copies(left: Any) -> Any:
+    return _statement(f"cp.async.wait_group {left.literal_value};") if isinstance(left, types.IntegerLiteral) else None
+
+
+@emitted(_await_copies)
+def await_copies(left: int) -> None:
+    """Waits for all but this thread's last `left` groups, a constant. Other threads see them after a barrier."""
+    raise TypeError(_ONLY_COMPILED)

@@ -1,0 +1,72 @@
+"""Checking and timing an MLP on batches whose outputs are known."""
+
+import itertools
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.choice import DeviceLike
+from numba_nn.mlp.formats.payload import Batch, read_payload
+from numba_nn.mlp.model import MLP
+from numba_nn.mlp.network import Network, checked_network
+
+WARMUP_CALLS, TIMED_CALLS = 10, 100
+EXAMPLE_WIDTHS, EXAMPLE_BATCHES = (365, 512, 512, 512, 22), (1, 64, 256)
+
+
+def run_bench(path: Path | None, dtype: str, device: DeviceLike) -> dict[str, Any]:
+    """The figures for a payload, or for the example. One that is not a finite number is None, which JSON can hold."""
+    network, batches = _example() if path is None else read_payload(path)
+    mlp = MLP(network.weights, network.biases, dtype=dtype, device=device)
+    figures = [(len(batch.input), *_measured(mlp, batch)) for batch in batches]
+    return {
+        "lang": "Python/Numba",
+        "device": mlp.device.model,
+        "timed_iters": TIMED_CALLS,
+        "warmup_iters": WARMUP_CALLS,
+        "max_abs_diff": _finite(np.max([error for *_, error in figures], initial=0)),
+        "batches": {
+            str(rows): {
+                "forward_ms": 1e3 * seconds,
+                "us_per_state": 1e6 * seconds / rows if rows else None,
+                "max_abs_diff": _finite(np.max([error for size, _, error in figures if size == rows])),
+            }
+            for rows, seconds, _ in figures
+        },
+    }
+
+
+def _measured(mlp: MLP, batch: Batch) -> tuple[float, float]:
+    """The mean time of a call on arrays that are on the model's device, and the largest error."""
+    device, shape = mlp.device, batch.expected.shape
+    x = device.upload(batch.input.astype(mlp.dtype)).reshape(batch.input.shape)
+    out = device.empty(batch.expected.size, mlp.dtype).reshape(shape)
+    for calls in WARMUP_CALLS, TIMED_CALLS:
+        started = time.perf_counter()
+        for _ in range(calls):
+            mlp(x, out)
+        device.synchronize()
+    seconds = (time.perf_counter() - started) / TIMED_CALLS
+    return seconds, np.abs(device.download(out) - batch.expected).max() if out.size else 0.0
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _example() -> tuple[Network, list[Batch]]:
+    """Random weights and inputs, with the outputs that NumPy gives in float64."""
+    rng = np.random.default_rng(0)
+    weights = [rng.normal(0, math.sqrt(2 / a), (b, a)) for a, b in itertools.pairwise(EXAMPLE_WIDTHS)]
+    biases = [rng.normal(0, 0.1, len(weight)) for weight in weights]
+    batches = []
+    for rows in EXAMPLE_BATCHES:
+        x = rng.standard_normal((rows, EXAMPLE_WIDTHS[0]))
+        y = np.einsum("ri,oi->ro", x, weights[0]) + biases[0]  # the threads of BLAS would still spin in the timing
+        for weight, bias in zip(weights[1:], biases[1:], strict=True):
+            y = np.einsum("ri,oi->ro", np.maximum(y, 0), weight) + bias
+        batches.append(Batch(x, y))
+    return checked_network(weights, biases, "relu", None), batches

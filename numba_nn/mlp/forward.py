@@ -1,0 +1,63 @@
+"""The launches that take a batch through a network."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.device import Device, Launch, Program
+from numba_nn.mlp.fused import fused
+from numba_nn.mlp.network import Network
+from numba_nn.mlp.scratch import Scratch, band_of
+from numba_nn.ops import softmax
+from numba_nn.ops.linear import layer_launch, needs_alignment, prepared, stored_in
+from numba_nn.ops.matrix import Matrix, copying, uploaded
+
+
+class Forward:
+    def __init__(self, device: Device, network: Network, scratch: Scratch, tf32: bool) -> None:
+        self._device, self._network, self._scratch, self._tf32 = device, network, scratch, tf32
+        self._dtype, self._fused = network.weights[0].dtype, fused(device, network)
+        self._stored = stored_in(device, self._dtype)
+
+    def program(self, rows: int, x_type: np.dtype[Any], on_boundary: bool) -> Program:
+        device, widths, is_fused = self._device, self._network.widths, self._fused.suits(rows)
+        needs_scratch = not (is_fused and x_type == self._stored == self._dtype)
+        launches: list[Launch] = []
+        for band in self._scratch.bands(rows, max(widths)) if needs_scratch else [range(rows)]:
+            given, final = (
+                band_of(0, band, widths[0], x_type, on_boundary),
+                band_of(1, band, widths[-1], self._dtype, on_boundary),
+            )
+            aligning = not is_fused and needs_alignment(device, len(band), widths[1])
+            x = prepared(device, launches, given, self._stored, aligning, lambda like: self._room(1, *like[1:3]))
+            out = final if self._stored == self._dtype else self._room(2, len(band), widths[-1])
+            launches += self._fused.launches(x, out) if is_fused else self._layer_by_layer(x, out)
+            launches += [] if out is final else [copying(device, out, final)]
+        return device.program(launches, self._scratch.turns if needs_scratch else None)
+
+    def _room(self, index: int, rows: int, columns: int) -> Matrix:
+        return self._scratch.matrix(index, rows, columns, self._stored, max(self._network.widths))
+
+    def _layer_by_layer(self, x: Matrix, out: Matrix) -> list[Launch]:
+        launches, last = [], len(self._layers) - 1
+        for index, ((weight, bias), name) in enumerate(zip(self._layers, self._network.activations, strict=True)):
+            result = out if index == last else self._room(index % 2, x.rows, weight.rows)
+            elementwise = "identity" if name == "softmax" else name
+            launches.append(layer_launch(self._device, x, weight, bias, result, elementwise, self._tf32))
+            launches += [softmax.launch(self._device, result)] if name == "softmax" else []
+            x = result
+        return launches
+
+    @cached_property
+    def _layers(self) -> list[tuple[Matrix, Matrix]]:
+        return uploaded_layers(self._device, self._network, self._stored)
+
+
+def uploaded_layers(device: Device, network: Network, dtype: np.dtype[Any]) -> list[tuple[Matrix, Matrix]]:
+    layers = [
+        (uploaded(device, weight.astype(dtype, copy=False)), uploaded(device, bias.astype(dtype, copy=False)[None]))
+        for weight, bias in zip(network.weights, network.biases, strict=True)
+    ]
+    device.synchronize()  # a caller's stream does not wait for the copies
+    return layers

@@ -1,0 +1,97 @@
+"""A whole network in one launch, where that is the faster way."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.reals import computed_in
+from numba_fem.runtime.tensor_cores import TENSOR_CORES
+from numba_nn.mlp import fused_plain, fused_tensor
+from numba_nn.mlp.network import Network
+from numba_nn.mlp.sample import STACK_BYTES, Flattened, cpu_batch, flattened
+from numba_nn.ops import softmax
+from numba_nn.ops.linear_cpu import FEW_ROWS
+from numba_nn.ops.matrix import Matrix, items_a_chunk
+from numba_nn.ops.warps import Warp
+
+_LITTLE_WORK = 200_000  # products that take about as long as the calls to BLAS for a few layers
+_LEAST_ROOM = 1024  # so that most networks share one compiled function
+_WIDTHS = 32, 64, 128
+
+
+class Fused(Protocol):
+    def suits(self, rows: int) -> bool: ...
+
+    def launches(self, x: Matrix, out: Matrix) -> list[Launch]: ...
+
+
+class OnCpu(Fused):
+    """One sample after another, on the calling thread."""
+
+    def __init__(self, device: Device, network: Network) -> None:
+        self._network, self._products = network, sum(weight.size for weight in network.weights)
+
+    @cached_property
+    def _flat(self) -> Flattened:
+        return flattened(self._network)
+
+    def suits(self, rows: int) -> bool:
+        is_small = rows <= FEW_ROWS or rows * self._products <= _LITTLE_WORK
+        return is_small and 4 * self._flat.room * self._flat.parameters.itemsize <= STACK_BYTES
+
+    def launches(self, x: Matrix, out: Matrix) -> list[Launch]:
+        parameters, layout, kinds, room = self._flat
+        run = cpu_batch(parameters.dtype, kinds, max(1 << (room - 1).bit_length(), _LEAST_ROOM))
+        source, target = x.finder(), out.finder()
+        return [lambda late=(): run(parameters, layout, source(late), target(late))]
+
+
+class OnGpu(Fused):
+    """Narrow networks whose hidden layers share an activation. Nothing but x and the result touches memory."""
+
+    def __init__(self, device: Device, network: Network) -> None:
+        self._device, self._network, self._dtype = device, network, network.weights[0].dtype
+        self._width = next((width for width in _WIDTHS if width >= max(network.widths)), 0)
+        self._form = fused_tensor if self._dtype == np.float16 else fused_plain
+
+    def suits(self, rows: int) -> bool:
+        can_run = self._form is fused_plain or self._device.capability >= TENSOR_CORES
+        return can_run and self._width > 0 and len(set(self._network.activations[:-1])) == 1
+
+    def launches(self, x: Matrix, out: Matrix) -> list[Launch]:
+        hidden, *_, last = self._network.activations
+        is_softmax = last == "softmax"
+        names = hidden, "identity" if is_softmax else last
+        whole = self._form.launch(self._device, self._width, names, self._parameters, x, out)
+        return [whole, softmax.launch(self._device, out)] if is_softmax else [whole]
+
+    @cached_property
+    def _parameters(self) -> tuple[Array, Array, Array]:
+        """Weights, biases and widths. Each layer is padded to a square."""
+        network, width, count = self._network, self._width, len(self._network.weights)
+        weights, biases = (
+            np.zeros((count, width, width), self._dtype),
+            np.zeros((count, width), computed_in(self._dtype)),
+        )
+        for index, (weight, bias) in enumerate(zip(network.weights, network.biases, strict=True)):
+            weights[index, : len(weight), : weight.shape[1]], biases[index, : len(bias)] = weight, bias
+        arrays = _in_reading_order(weights, self._form.WARP), biases, np.array(network.widths, np.int32)
+        a, b, c = map(self._device.upload, arrays)
+        self._device.synchronize()  # a caller's stream does not wait for the copies
+        return a, b, c
+
+
+def _in_reading_order(weights: Any, warp: Warp) -> Any:
+    """(layer, step, row, the step's part of that row), so that each read of a warp takes consecutive chunks."""
+    count, width, _ = weights.shape
+    ordered = weights[:, [warp.column_of(row) for row in range(width)]]
+    return ordered.reshape(count, width, -1, warp.deep * items_a_chunk(weights.dtype)).swapaxes(1, 2).copy()
+
+
+def fused(device: Device, network: Network) -> Fused:
+    forms: tuple[Callable[[Device, Network], Fused], ...] = OnCpu, OnGpu
+    return device.pick(*forms)(device, network)

@@ -1,0 +1,60 @@
+"""A network as a function that users call inside their own `@njit` and `@cuda.jit` code."""
+
+import numpy as np
+
+from numba_fem.runtime.access import scratch
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.inlining import Function, embedded, for_users_kernels
+from numba_fem.runtime.jit import Array
+from numba_nn.mlp.network import Network
+from numba_nn.mlp.sample import STACK_BYTES, cpu_layer, flattened, forward_pass, gpu_layer
+
+# A GPU sets aside a layer's activations for every thread that it can hold, and the weights are part of the kernel.
+GPU_WIDTH, GPU_PARAMETERS = 512, 1 << 20
+
+
+def inline_function(network: Network) -> Function:
+    flat = flattened(network)
+    dtype, inputs, outputs = flat.parameters.dtype, network.widths[0], network.widths[-1]
+    parameters, layout, room = embedded(flat.parameters), embedded(flat.layout), 2 * flat.room
+    on_heap, nan = room * dtype.itemsize > STACK_BYTES, dtype.type("nan")
+    wrong_sizes = f"this network takes x of {inputs} entries and out of {outputs}"
+
+    def on_cpu() -> Function:
+        run = forward_pass(cpu_layer(dtype), dtype, flat.kinds)
+
+        def forward(x: Array, out: Array) -> None:
+            if len(x) != inputs or len(out) != outputs:
+                out[:] = nan  # `prange` can lose an exception
+                raise InputError(wrong_sizes)
+            if on_heap:
+                held = np.empty(room, dtype)
+                run(parameters(), layout(), x, out, held)
+            else:
+                run(parameters(), layout(), x, out, scratch(room, parameters()))
+
+        return forward
+
+    def on_gpu() -> Function:
+        _require_small(network)
+        run = forward_pass(gpu_layer(dtype), dtype, flat.kinds)
+
+        def forward(x: Array, out: Array) -> None:
+            if len(x) != inputs or len(out) != outputs:
+                for index in range(len(out)):  # a kernel cannot raise
+                    out[index] = nan
+            else:
+                run(parameters(), layout(), x, out, scratch(room, parameters()))
+
+        return forward
+
+    return for_users_kernels(on_cpu, on_gpu)
+
+
+def _require_small(network: Network) -> None:
+    widest, count = max(network.widths[1:]), sum(array.size for array in network.weights + network.biases)
+    if widest > GPU_WIDTH or count > GPU_PARAMETERS:
+        raise InputError(
+            f"inside a GPU kernel, layers may have up to {GPU_WIDTH} outputs and the network {GPU_PARAMETERS:,} "
+            f"parameters, but this one has {widest} and {count:,}: call the MLP on a batch instead"
+        )

@@ -1,0 +1,189 @@
+"""The MLP that users hold."""
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from numba_fem.runtime.array import DeviceArray
+from numba_fem.runtime.choice import DeviceLike, get_device
+from numba_fem.runtime.chunks import CHUNK_BYTES
+from numba_fem.runtime.device import Device, Program
+from numba_fem.runtime.inlining import Function
+from numba_fem.runtime.interop import Borrowed, borrow
+from numba_nn.mlp.formats import network_of_sklearn, read_network, write_network
+from numba_nn.mlp.forward import Forward
+from numba_nn.mlp.inline import inline_function
+from numba_nn.mlp.jacobian import Jacobian
+from numba_nn.mlp.network import Activations, Network, checked_network
+from numba_nn.mlp.scratch import Scratch
+from numba_nn.ops.arguments import precision, reals, result_for, samples_in
+
+_PROGRAMS_KEPT = 1024  # a search sends batches of many sizes
+
+
+class MLP:
+    """A chain of dense layers. weights[i] is (out, in) and biases[i] is (out,) or None. Both are copied.
+
+    `activation` comes after each layer but the last: relu, tanh, sigmoid, elu, gelu, gelu_tanh, silu, exp or None, or a
+    list of these. `output` comes after the last, and may also be softmax. `dtype` is float32, float16 or float64.
+    `tf32` lets a GPU round the factors of float32 products to 11 bits, which is faster.
+
+    >>> absolute = MLP([[[1], [-1]], [[1, 1]]], [[0, 0], [0]])
+    >>> absolute([[-3], [2]]).tolist()
+    [[3.0], [2.0]]
+    """
+
+    def __init__(
+        self,
+        weights: Sequence[Any],
+        biases: Sequence[Any] | None = None,
+        activation: Activations = "relu",
+        *,
+        output: str | None = None,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike = None,
+        tf32: bool = False,
+    ) -> None:
+        self._set_up(checked_network(weights, biases, activation, output), dtype, device, tf32)
+
+    @classmethod
+    def _of(cls, network: Network, dtype: DTypeLike | None, device: DeviceLike, tf32: bool) -> "MLP":
+        model = cls.__new__(cls)
+        model._set_up(network, dtype, device, tf32)
+        return model
+
+    def _set_up(self, network: Network, dtype: DTypeLike | None, device: DeviceLike, tf32: bool) -> None:
+        self._dtype, self._device, self._tf32 = precision(dtype), get_device(device), tf32
+        self._network = network.astype(self._dtype)
+        self._inputs, *_, self._outputs = network.widths
+        self._scratch, self._planning = Scratch(self._device), threading.Lock()
+        self._forward = Forward(self._device, self._network, self._scratch, tf32)
+        self._programs: dict[tuple[bool, int, np.dtype[Any], bool], Program] = {}
+
+    @classmethod
+    def load(
+        cls,
+        path: str | PathLike[str],
+        activation: Activations = None,
+        *,
+        output: str | None = None,
+        layers: Sequence[str] | None = None,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike = None,
+        tf32: bool = False,
+    ) -> "MLP":
+        """From a .safetensors, .npz, .onnx or .json file. Where it records no activation, the default is relu.
+
+        `layers` names the layers to take from a state dict, in their order.
+        """
+        network, saved = read_network(path, activation, output, layers)
+        return cls._of(network, saved if dtype is None else dtype, device, tf32)
+
+    @classmethod
+    def from_sklearn(
+        cls, model: Any, *, dtype: DTypeLike | None = None, device: DeviceLike = None, tf32: bool = False
+    ) -> "MLP":
+        """Gives what a fitted MLPRegressor's `predict` does, or an MLPClassifier's `predict_proba`."""
+        return cls._of(network_of_sklearn(model), dtype, device, tf32)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes a safetensors file, which also records the activations and the precision."""
+        write_network(path, self._network)
+
+    def __call__(self, x: Any, out: Any = None) -> Any:
+        """From (batch, in) to (batch, out), or from one sample (in,) to (out,). Further leading axes are kept.
+
+        The result is `out`, or a new array of the kind of x. On device arrays the call queues the work on their stream.
+        """
+        return self._run(False, x, out, (self._outputs,))
+
+    def jacobian(self, x: Any, out: Any = None) -> Any:
+        """The derivative of each output by each input, (batch, out, in). ReLU's slope at 0 is 0.
+
+        >>> MLP([[[1], [-1]], [[1, 1]]]).jacobian([-3]).tolist()
+        [[-1.0]]
+        """
+        return self._run(True, x, out, (self._outputs, self._inputs))
+
+    def inline(self) -> Function:
+        """A function `forward(x, out)` for one sample, to call inside your own `@njit` or `@cuda.jit` code.
+
+        >>> forward, out = MLP([[[1], [-1]], [[1, 1]]]).inline(), np.empty(1, np.float32)
+        >>> forward(np.array([-3], np.float32), out)
+        >>> out.tolist()
+        [3.0]
+        """
+        return self._inline
+
+    def _run(self, is_jacobian: bool, x: Any, out: Any, shape: tuple[int, ...]) -> Any:
+        view = borrow(x)
+        rows, source = samples_in(view, self._inputs), reals(view, "x", self._dtype)
+        out, target = result_for(x, view, out, view.shape[:-1] + shape, self._dtype)
+        if rows:
+            key = is_jacobian, rows, source.dtype, _on_boundary(source) and _on_boundary(target)
+            (self._programs.get(key) or self._planned(*key))(source, target)
+        return out
+
+    def _planned(self, is_jacobian: bool, rows: int, x_type: np.dtype[Any], on_boundary: bool) -> Program:
+        with self._planning:
+            program = (self._jacobian if is_jacobian else self._forward).program(rows, x_type, on_boundary)
+            self._programs[is_jacobian, rows, x_type, on_boundary] = program
+            if len(self._programs) > _PROGRAMS_KEPT:
+                del self._programs[next(iter(self._programs))]
+        return program
+
+    @cached_property
+    def _jacobian(self) -> Jacobian:
+        return Jacobian(self._device, self._network, self._scratch, self._tf32)
+
+    @cached_property
+    def _inline(self) -> Function:
+        return inline_function(self._network)
+
+    @property
+    def weights(self) -> tuple[NDArray[Any], ...]:
+        """Read-only, as `biases` are."""
+        return self._network.weights
+
+    @property
+    def biases(self) -> tuple[NDArray[Any], ...]:
+        return self._network.biases
+
+    @property
+    def activations(self) -> tuple[str, ...]:
+        """The name of what follows each layer, the last one included."""
+        return self._network.activations
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The input's, then each layer's output's."""
+        return self._network.widths
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """What a worker process needs to set the model up for itself."""
+        return self._network, self._dtype, self._device.name, self._tf32
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._set_up(*state)
+
+    def __repr__(self) -> str:
+        names = ", ".join(dict.fromkeys(name for name in self.activations if name != "identity")) or "linear"
+        return f"<MLP {'-'.join(map(str, self.widths))}, {names}, {self._dtype}, on {self._device}>"
+
+
+def _on_boundary(view: Borrowed) -> bool:
+    """A GPU works on its own aligned copy of a host array."""
+    return type(view) is not DeviceArray or not view.pointer % CHUNK_BYTES

@@ -1,0 +1,172 @@
+"""A whole network for one sample in one thread: the CPU's form for small batches, and both forms of `inline`."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.runtime.access import load, pointer_to, scratch, store, tail
+from numba_fem.runtime.chunks import CHUNK_BYTES, load_chunks, to_reals
+from numba_fem.runtime.cpu_compiler import on_this_thread
+from numba_fem.runtime.jit import Array, Vec, jitable
+from numba_fem.runtime.lanes import add_run, lane_count, load_run
+from numba_fem.runtime.reals import computed_in
+from numba_fem.runtime.unrolling import repeated
+from numba_nn.mlp.network import Network
+from numba_nn.ops.activations import activations
+from numba_nn.ops.softmax import softmax_of_row
+
+STACK_BYTES = 1 << 20  # the most that a sample's activations take of a thread's stack
+
+_LINE_BYTES = 64
+_GROUP = 4  # rows of weights that the CPU adds in one pass over the sums
+_LISTED = 256  # inputs that it looks through at a time
+_LIST_ROOM = _LISTED + _GROUP
+_FIELDS = 5
+
+Layer = Callable[[Array, Array, int, int, Array], None]  # (the layer's parameters, x, its length, the stride, sums)
+Forward = Callable[[Array, Array, Array, Array, Array], None]  # (parameters, layout, x, out, room for two layers)
+
+
+class Flattened(NamedTuple):
+    """Each layer has its bias, then a row of weights for each input. Rows fill whole cache lines."""
+
+    parameters: NDArray[Any]
+    layout: NDArray[np.int64]  # layers, room; then for each: inputs, outputs, stride, start, activation
+    kinds: tuple[str, ...]  # the activations, each once
+    room: int  # the longest row
+
+
+def flattened(network: Network) -> Flattened:
+    dtype, kinds = computed_in(network.weights[0].dtype), tuple(sorted(set(network.activations)))
+    inputs, outputs, line = np.array(network.widths[:-1]), np.array(network.widths[1:]), _LINE_BYTES // dtype.itemsize
+    strides = outputs + -outputs % line
+    starts = np.cumsum([0, *(inputs + 1) * strides])
+    spare = np.zeros(starts[-1] + line, dtype)
+    parameters = spare[-spare.ctypes.data % _LINE_BYTES // dtype.itemsize :][: starts[-1]]
+    for weight, bias, stride, rows in zip(
+        network.weights, network.biases, strides, np.split(parameters, starts[1:-1]), strict=True
+    ):
+        rows.reshape(-1, stride)[:, : len(bias)] = np.vstack([bias, weight.T])
+    codes = [kinds.index(name) for name in network.activations]
+    table = np.column_stack([inputs, outputs, strides, starts[:-1], codes])
+    return Flattened(parameters, np.append([len(table), strides.max()], table), kinds, int(strides.max()))
+
+
+@cache
+def cpu_layer(dtype: np.dtype[Any]) -> Layer:
+    """Skips the weights of inputs that are zero, as half are after a ReLU. Weights are finite, so that is exact."""
+    lanes, real = lane_count(dtype), dtype.type
+
+    @jitable
+    def add_row(index: int, sums: Vec, args: tuple[Array, Vec, Vec]) -> Vec:
+        weights, places, factors = args
+        return sums + load_run(weights, places[index], lanes, 1, lanes) * factors[index]
+
+    add_rows = repeated(add_row, _GROUP)
+
+    @jitable
+    def layer(parameters: Array, x: Array, count: int, stride: int, sums: Array) -> None:
+        places, factors = scratch(_LIST_ROOM, stride), scratch(_LIST_ROOM, parameters)
+        for column in range(stride):
+            sums[column] = parameters[column]
+        for first in range(0, count, _LISTED):
+            listed = 0
+            for index in range(first, min(first + _LISTED, count)):  # with no branch to mispredict
+                factor = real(x[index])
+                places[listed], factors[listed] = (index + 1) * stride, factor
+                listed += factor != 0
+            for spare in range(listed, listed + _GROUP):
+                places[spare], factors[spare] = 0, 0
+            for start in range(0, listed, _GROUP):
+                rows, scales = load(tail(places, start), 0, _GROUP), load(tail(factors, start), 0, _GROUP)
+                for column in range(0, stride, lanes):
+                    nothing = load_run(sums, column, 0, 1, lanes)
+                    add_run(sums, column, lanes, add_rows(0, nothing, (tail(parameters, column), rows, scales)))
+
+    return layer
+
+
+@cache
+def gpu_layer(dtype: np.dtype[Any]) -> Layer:
+    """The threads of a warp read the same weights at the same time, so each read serves them all."""
+    real, items, chunks = dtype.type, CHUNK_BYTES // dtype.itemsize, _LINE_BYTES // CHUNK_BYTES
+
+    @jitable
+    def layer(parameters: Array, x: Array, count: int, stride: int, sums: Array) -> None:
+        for line in range(stride // (items * chunks)):
+            totals = to_reals(load_chunks(parameters, line * chunks, 1, chunks), parameters)
+            for index in range(count):
+                weights = load_chunks(parameters, (index + 1) * (stride // items) + line * chunks, 1, chunks)
+                totals = totals + to_reals(weights, parameters) * real(x[index])
+            store(sums, line, totals)
+
+    return layer
+
+
+@cache
+def _activating(dtype: np.dtype[Any], kinds: tuple[str, ...]) -> Callable[[int, Array, int], None]:
+    """A function of (an index into `kinds`, values, their count)."""
+    first = softmax_of_row(dtype) if kinds[0] == "softmax" else _on_each(activations(dtype)[kinds[0]].value)
+    others = _activating(dtype, kinds[1:]) if kinds[1:] else _none_left
+
+    @jitable
+    def activate(kind: int, values: Array, count: int) -> None:
+        if kind:
+            others(kind - 1, values, count)
+        else:
+            first(values, count)
+
+    return activate
+
+
+@jitable
+def _none_left(kind: int, values: Array, count: int) -> None:
+    pass
+
+
+@cache
+def _on_each(function: Callable[[Any], Any]) -> Callable[[Array, int], None]:
+    @jitable
+    def on_each(values: Array, count: int) -> None:
+        for index in range(count):
+            values[index] = function(values[index])
+
+    return on_each
+
+
+@cache
+def forward_pass(layer: Layer, dtype: np.dtype[Any], kinds: tuple[str, ...]) -> Forward:
+    """It has read all of x before it writes `out`."""
+    activate = _activating(dtype, kinds)
+
+    @jitable
+    def forward(parameters: Array, layout: Array, x: Array, out: Array, room: Array) -> None:
+        weights, values, spare = pointer_to(parameters), pointer_to(room), tail(pointer_to(room), layout[1])
+        for index in range(layout[0]):
+            fields = load(tail(layout, 2), index, _FIELDS)
+            if index:
+                values, spare = spare, values
+                layer(tail(weights, fields[3]), spare, fields[0], fields[2], values)
+            else:
+                layer(weights, x, fields[0], fields[2], values)
+            activate(fields[4], values, fields[1])
+        for index in range(len(out)):
+            out[index] = values[index]
+
+    return forward
+
+
+@cache
+def cpu_batch(dtype: np.dtype[Any], kinds: tuple[str, ...], room: int) -> Callable[[Array, Array, Array, Array], None]:
+    """A function of (parameters, layout, x, out), for flat arrays with any number of samples."""
+    forward, both = forward_pass(cpu_layer(dtype), dtype, kinds), 2 * room
+
+    def each_sample(parameters: Array, layout: Array, x: Array, out: Array) -> None:
+        inputs, outputs, stack = layout[2], layout[-_FIELDS + 1], scratch(both, parameters)
+        for row in range(len(x) // inputs):
+            forward(parameters, layout, tail(pointer_to(x), row * inputs), out[row * outputs :][:outputs], stack)
+
+    return on_this_thread(each_sample)

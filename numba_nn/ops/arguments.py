@@ -1,0 +1,58 @@
+"""Checks on what users pass to an operation or a model."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from numba_fem.runtime.array import DeviceArray
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import Borrowed, borrow, empty_like, float_type, require_writeable
+
+PRECISIONS = ("float16", "float32", "float64")
+
+
+def precision(dtype: DTypeLike | None) -> np.dtype[Any]:
+    return float_type(np.float32 if dtype is None else dtype, PRECISIONS)
+
+
+def borrowed(array: Any, name: str) -> Borrowed:
+    try:
+        return borrow(array)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def reals(view: Borrowed, name: str, dtype: np.dtype[Any]) -> Borrowed:
+    """A host array is converted to `dtype` here. One on a GPU may have any precision, for a kernel to convert."""
+    if view.dtype == dtype:
+        return view
+    if isinstance(view, DeviceArray):
+        if view.dtype not in PRECISIONS:
+            raise InputError(f"{name} has dtype {view.dtype}, but a device array must be {' or '.join(PRECISIONS)}")
+        return view
+    if view.dtype.kind not in "fiub":
+        raise InputError(f"{name} must be real numbers, not of dtype {view.dtype}")
+    return view.astype(dtype)
+
+
+def samples_in(x: Borrowed, width: int) -> int:
+    if not x.shape or x.shape[-1] != width:
+        raise InputError(f"x must have shape (batch, {width}) or ({width},), not {tuple(x.shape)}")
+    return x.size // width
+
+
+def result_for(
+    x: Any, source: Borrowed, out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> tuple[Any, Borrowed]:
+    """`out` once it is checked, or else a new array of the kind of x; and its `borrow`."""
+    if out is None:
+        out = empty_like(x, source, shape, dtype)
+        return out, borrow(out)
+    target = borrow(out)
+    if target.shape != shape:
+        raise InputError(f"out must have shape {shape}, not {tuple(target.shape)}")
+    if target.dtype != dtype:
+        raise InputError(f"out must have dtype {dtype}, not {target.dtype}")
+    require_writeable(out, target, source)
+    return out, target

@@ -1,0 +1,79 @@
+"""activation(x W^T + b) on the CPU: BLAS for many rows of x, and our own loop for a few."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.access import tail
+from numba_fem.runtime.cpu_compiler import on_this_thread
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.jit import Array, Vec, jitable
+from numba_fem.runtime.lanes import lane_count, lanes_total, load_run
+from numba_fem.runtime.unrolling import gathered
+from numba_nn.ops.activations import activations
+from numba_nn.ops.matrix import Matrix
+
+FEW_ROWS = 5  # BLAS first copies the weights into its own order, which costs about as much as this many rows
+_COLUMNS_AT_ONCE = 4
+
+
+def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:
+    dtype, weights, biases = weight.values.dtype, weight.on_host(), bias.on_host()[0]
+    multiply, finish = _few_products(dtype) if x.rows <= FEW_ROWS else _blas_product, _finishing(dtype, activation)
+
+    def run(late: tuple[Array, ...] = ()) -> None:
+        result = out.on_host(late)
+        multiply(x.on_host(late), weights, result)
+        if biases.size or activation != "identity":
+            finish(biases, result)
+
+    return run
+
+
+def _blas_product(x: Array, weights: Array, out: Array) -> None:
+    with np.errstate(all="ignore"):  # as on a GPU, infinity and NaN pass without a word
+        np.matmul(x, weights.T, out=out)
+
+
+@cache
+def _few_products(dtype: np.dtype[Any]) -> Callable[[Array, Array, Array], None]:
+    lanes = lane_count(dtype)
+
+    @jitable
+    def piece(column: int, args: tuple[Array, int, int]) -> Vec:
+        weights, start, count = args
+        return load_run(weights, min(column, len(weights) - 1) * weights.shape[1] + start, count, 1, lanes)
+
+    pieces = gathered(piece, _COLUMNS_AT_ONCE)
+
+    def few_products(x: Array, weights: Array, out: Array) -> None:
+        columns, depth = weights.shape
+        whole = depth - depth % lanes
+        for first in range(0, columns, _COLUMNS_AT_ONCE):
+            for row in range(len(x)):
+                inputs = tail(x, row * depth)
+                sums = (
+                    pieces(first, (weights, whole, depth - whole)) * load_run(inputs, whole, depth - whole, 1, lanes)[0]
+                )
+                for start in range(0, whole, lanes):
+                    sums = sums + pieces(first, (weights, start, lanes)) * load_run(inputs, start, lanes, 1, lanes)[0]
+                for offset in range(min(_COLUMNS_AT_ONCE, columns - first)):
+                    out[row, first + offset] = lanes_total(sums[offset])
+
+    return on_this_thread(few_products)
+
+
+@cache
+def _finishing(dtype: np.dtype[Any], activation: str) -> Callable[[Array, Array], None]:
+    function = activations(dtype)[activation].value
+
+    def finish(biases: Array, out: Array) -> None:
+        for row in range(len(out)):
+            for column in range(len(biases)):
+                out[row, column] += biases[column]
+            for column in range(out.shape[1]):
+                out[row, column] = function(out[row, column])
+
+    return on_this_thread(finish)

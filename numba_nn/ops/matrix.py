@@ -1,0 +1,173 @@
+"""A matrix as kernels see it, and how they read and write its rows in chunks of 16 bytes."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.runtime.chunks import (
+    CHUNK_BYTES,
+    WORDS,
+    load_chunks,
+    load_ragged,
+    store_chunks,
+    store_ragged,
+    to_words,
+)
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.jit import Array, Vec, jitable, wide_divide
+from numba_fem.runtime.kernel import ForEach, Late
+from numba_fem.runtime.reals import load_real, store_real
+from numba_fem.runtime.unrolling import gathered, repeated
+from numba_fem.runtime.vec import filled, part, vec
+
+
+class Matrix(NamedTuple):
+    """Row r starts at values[r * stride], and has zeros from `columns` up to the next row."""
+
+    values: Array  # or a Late
+    rows: int
+    columns: int
+    stride: int
+    aligned: int  # 1 if every row starts on a chunk's boundary
+
+    def finder(self) -> Callable[[tuple[Array, ...]], NDArray[Any]]:
+        """On the CPU, where there is no padding: a function from a call's late arrays to these entries, flat."""
+        values, size = self.values, self.rows * self.columns
+        if isinstance(values, Late):
+            which, entries = values.which or 0, slice(values.start, values.start + size)
+            return lambda late: late[which][entries]
+        return lambda late: values[:size]
+
+    def on_host(self, late: tuple[Array, ...] = ()) -> NDArray[Any]:
+        return self.finder()(late).reshape(self.rows, self.columns)
+
+
+def items_a_chunk(dtype: np.dtype[Any]) -> int:
+    return CHUNK_BYTES // dtype.itemsize
+
+
+def is_on_boundary(array: Array) -> bool:
+    return not (array.ctypes.data if isinstance(array, np.ndarray) else array.pointer) % CHUNK_BYTES
+
+
+def tight(values: Array, rows: int, columns: int, on_boundary: bool) -> Matrix:
+    """A user's contiguous array."""
+    return Matrix(values, rows, columns, columns, int(on_boundary and not columns % items_a_chunk(values.dtype)))
+
+
+def padded_stride(device: Device, columns: int, dtype: np.dtype[Any]) -> int:
+    return device.pick(columns, columns + -columns % items_a_chunk(dtype))
+
+
+def padded(device: Device, values: Array, rows: int, columns: int) -> Matrix:
+    """An aligned matrix at the start of an array of ours. Whatever writes it also zeroes the padding."""
+    return Matrix(values, rows, columns, padded_stride(device, columns, values.dtype), 1)
+
+
+def uploaded(device: Device, array: NDArray[Any]) -> Matrix:
+    rows, columns = array.shape
+    padding = padded_stride(device, columns, array.dtype) - columns
+    return padded(device, device.upload(np.pad(array, [(0, 0), (0, padding)]) if padding else array), rows, columns)
+
+
+def copying(device: Device, source: Matrix, target: Matrix) -> Launch:
+    """A launch that copies a matrix into another precision, or to where its rows are aligned."""
+    return device.pick(_copying_on_cpu, _copying_on_gpu)(device, source, target)
+
+
+def _copying_on_cpu(device: Device, source: Matrix, target: Matrix) -> Launch:
+    def launch(late: tuple[Array, ...] = ()) -> None:
+        with np.errstate(over="ignore"):
+            np.copyto(target.on_host(late), source.on_host(late), casting="unsafe")
+
+    return launch
+
+
+def _copying_on_gpu(device: Device, source: Matrix, target: Matrix) -> Launch:
+    return device.bind(_copy_column, -(-target.rows // _ROWS_AN_ITEM) * target.stride, source, target)
+
+
+_ROWS_AN_ITEM = 8  # they share one division, and their loads overlap
+
+
+@ForEach
+def _copy_column(item: int, source: Matrix, target: Matrix) -> None:
+    band, column = wide_divide(item, target.stride)
+    entries = _column_piece(band * _ROWS_AN_ITEM, (source, min(column, source.columns - 1)))
+    entries = entries if column < source.columns else filled(entries, 0)
+    for offset in range(_ROWS_AN_ITEM):
+        row = band * _ROWS_AN_ITEM + offset
+        if row < target.rows:
+            store_real(target.values, row * target.stride + column, entries[offset])
+
+
+@jitable
+def _entry(row: int, place: tuple[Matrix, int]) -> Vec:
+    matrix, column = place
+    return vec(load_real(matrix.values, min(row, matrix.rows - 1) * matrix.stride + column))
+
+
+_column_piece = gathered(_entry, _ROWS_AN_ITEM)
+
+
+@cache
+def chunk_reader(dtype: np.dtype[Any], count: int, row_step: int, chunk_step: int) -> Callable[[Matrix, int, int], Vec]:
+    """A function of (matrix, row, chunk) that reads `count` chunks, these steps apart.
+
+    Past the end of a row it gives zeros, and past the last row that one again.
+    """
+    items = items_a_chunk(dtype)
+
+    @jitable
+    def located(index: int, place: tuple[Matrix, int, int]) -> tuple[int, int]:
+        matrix, row, chunk = place
+        column = (chunk + index * chunk_step) * items
+        return min(row + index * row_step, matrix.rows - 1) * matrix.stride + column, matrix.columns - column
+
+    @jitable
+    def whole(index: int, place: tuple[Matrix, int, int]) -> Vec:
+        first, left = located(index, place)
+        words = load_chunks(place[0].values, first // items if left > 0 else 0, 1, 1)
+        return words if left > 0 else filled(words, 0)
+
+    @jitable
+    def ragged(index: int, place: tuple[Matrix, int, int]) -> Vec:
+        first, left = located(index, place)
+        return load_ragged(place[0].values, first, left)
+
+    all_whole, all_ragged = gathered(whole, count), gathered(ragged, count)
+
+    @jitable
+    def read(matrix: Matrix, row: int, chunk: int) -> Vec:
+        return all_whole(0, (matrix, row, chunk)) if matrix.aligned else all_ragged(0, (matrix, row, chunk))
+
+    return read
+
+
+@cache
+def row_writer(dtype: np.dtype[Any], width: int) -> Callable[[Matrix, int, int, Vec], None]:
+    """A function of (matrix, row, column, reals) that stores `width` reals, as far as they are inside the matrix."""
+    items = items_a_chunk(dtype)
+
+    @jitable
+    def write_chunk(index: int, words: Vec, place: tuple[Matrix, int, int]) -> Vec:
+        matrix, row, column = place
+        column += index * items
+        first, chunk = row * matrix.stride + column, part(words, index, WORDS)
+        if not matrix.aligned:
+            store_ragged(matrix.values, first, matrix.stride - column, chunk)
+        elif column < matrix.stride:
+            store_chunks(matrix.values, first // items, chunk)
+        return words
+
+    write_chunks = repeated(write_chunk, width // items)
+
+    @jitable
+    def write(matrix: Matrix, row: int, column: int, reals: Vec) -> None:
+        if row < matrix.rows:
+            write_chunks(0, to_words(reals, matrix.values), (matrix, row, column))
+
+    return write

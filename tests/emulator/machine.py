@@ -1,0 +1,191 @@
+"""One launch. The threads that are furthest behind run first, so that those of a warp meet again after a branch."""
+
+import numpy as np
+
+from emulator.arithmetic import UNIFORM, compared, dtype_of, matrix_product, to_tf32
+from emulator.memory import Fault, Global, Local, Shared
+
+_WINDOWS = {"shared": 1 << 60, "local": 2 << 60, "global": 0}  # where each space lies among generic addresses
+_ENDED = 1 << 30
+
+
+class Machine:
+    def __init__(self, source, blocks, threads, shared_bytes, arguments, arrays):
+        assert len(arguments) == source.argument_bytes
+        count, constants = blocks * threads, {n: np.frombuffer(c, np.uint8).copy() for n, c in source.constants.items()}
+        self.source, self.arguments, self.block_size = source, arguments, threads
+        self.active = everyone = np.arange(count)
+        self.registers = {"%tid.x": everyone % threads, "%ctaid.x": everyone // threads}
+        self.symbols = {"%ntid.x": threads, "%nctaid.x": blocks, "%dynamic_smem_size": shared_bytes}
+        self.symbols |= dict.fromkeys([*source.shared, *source.local], 0)
+        self.symbols |= {name: array.ctypes.data for name, array in constants.items()}
+        self.spaces = {
+            "global": Global([*arrays, *constants.values()]),
+            "shared": Shared(count, shared_bytes, threads),
+            "local": Local(count, sum(source.local.values())),
+        }
+        self.counters, self.copies = np.zeros(count, int), [[]]
+
+    def run(self):
+        stops = set(self.source.labels.values())
+        while (at := self.counters.min()) < _ENDED:
+            together = np.flatnonzero(self.counters == at)
+            while True:
+                guard, name, modifiers, operands = self.source.instructions[at]
+                at, self.active = at + 1, together
+                if guard:
+                    self.active = together[self.read(guard.lstrip("!"), "pred") != guard.startswith("!")]
+                if name in ("bra", "ret"):
+                    self.counters[together] = at
+                    self.counters[self.active] = self.source.labels[operands[0]] if operands else _ENDED
+                    break
+                if self.active.size:
+                    with np.errstate(all="ignore"):
+                        getattr(self, f"_{name}", self._uniform)(name, modifiers, *operands)
+                if at in stops:
+                    self.counters[together] = at
+                    break
+        assert not any(self.copies), "the kernel ended with copies under way"
+
+    def read(self, operand, kind):
+        dtype = dtype_of(kind)
+        if operand in self.registers:
+            bits = self.registers[operand][self.active]
+        else:
+            number = int(operand[2:], 16) if operand[:2] in ("0f", "0d") else self.symbols.get(operand)
+            number = int(operand.rstrip("U"), 0) if number is None else number
+            bits = np.full(self.active.size, number % 2**64, np.uint64)
+        return (bits & 1 if kind == "pred" else bits).astype(f"u{dtype.itemsize}").view(dtype)
+
+    def write(self, register, values, kind):
+        values = values.astype(dtype_of(kind))
+        bits = values.astype(np.int64) if kind[0] == "s" else values.view(f"u{values.itemsize}")
+        if register not in self.registers:
+            self.registers[register] = np.full(self.counters.size, 2**64 - 1, np.uint64)
+        self.registers[register][self.active] = bits
+
+    def _uniform(self, name, modifiers, target, *sources):
+        assert name in UNIFORM and not {"sat", "cc"} & set(modifiers), f"cannot emulate {name}.{'.'.join(modifiers)}"
+        kind = result = modifiers[-1]
+        if "wide" in modifiers:
+            result = f"{kind[0]}{2 * int(kind[1:])}"
+        values = [self.read(source, result if index == 2 else kind) for index, source in enumerate(sources)]
+        if "hi" in modifiers:
+            self.write(target, values[0].astype(object) * values[1].astype(object) >> int(kind[1:]), kind)
+        else:
+            self.write(target, UNIFORM[name](*(value.astype(dtype_of(result)) for value in values)), result)
+
+    def _mov(self, name, modifiers, target, source):
+        kind = modifiers[-1]
+        if isinstance(source, list):
+            parts = [self.read(part, f"b{int(kind[1:]) // len(source)}") for part in source]
+            self.write(target, np.column_stack(parts).view(dtype_of(kind))[:, 0], kind)
+        elif isinstance(target, list):
+            self._spread(target, self.read(source, kind)[:, None], f"b{int(kind[1:]) // len(target)}")
+        else:
+            self.write(target, self.read(source, kind), kind)
+
+    def _spread(self, targets, rows, kind):
+        for target, values in zip(targets, np.ascontiguousarray(rows).view(dtype_of(kind)).T, strict=True):
+            self.write(target, values, kind)
+
+    def _shl(self, name, modifiers, target, source, amount):
+        values, kind = self.read(source, modifiers[-1]), modifiers[-1]
+        shift = np.left_shift if name == "shl" else np.right_shift
+        self.write(target, shift(values, self.read(amount, "u32").astype(values.dtype)), kind)
+
+    _shr = _shl
+
+    def _bfi(self, name, modifiers, target, field, base, start, length):
+        kind, mask = modifiers[-1], (1 << int(length)) - 1 << int(start)
+        base = self.read(base, kind)
+        self.write(target, self.read(field, kind) << int(start) & mask | base ^ base & mask, kind)
+
+    def _bfe(self, name, modifiers, target, source, start, length):
+        kind = modifiers[-1]
+        spare = int(kind[1:]) - int(length)
+        self.write(target, self.read(source, kind) << spare - int(start) >> spare, kind)
+
+    def _setp(self, name, modifiers, target, a, b):
+        test, kind = modifiers
+        self.write(target, compared(test, self.read(a, kind), self.read(b, kind)), "pred")
+
+    def _selp(self, name, modifiers, target, a, b, choice):
+        (kind,) = modifiers
+        self.write(target, np.where(self.read(choice, "pred"), self.read(a, kind), self.read(b, kind)), kind)
+
+    def _cvt(self, name, modifiers, target, source):
+        *rounding, result, kind = modifiers
+        values = self.read(source, kind)
+        assert rounding in ([], ["rn"], ["rna"]), f"cannot emulate cvt.{'.'.join(modifiers)}"
+        self.write(target, *((to_tf32(values), "b32") if result == "tf32" else (values, result)))
+
+    def _cvta(self, name, modifiers, target, source):
+        window = _WINDOWS[modifiers[-2]]
+        self.write(target, self.read(source, "s64") + (-window if "to" in modifiers else window), "s64")
+
+    def _located(self, modifiers, operand):
+        base, _, offset = operand.strip("[]").partition("+")
+        is_short = base.startswith("%r") and not base.startswith("%rd")
+        addresses = self.read(base, "s32" if is_short else "s64").astype(np.int64) + int(offset or 0)
+        for space in _WINDOWS:
+            if space in modifiers:
+                return self.spaces[space], addresses
+        space = next(name for name, window in _WINDOWS.items() if window == addresses[0] >> 60 << 60)
+        return self.spaces[space], addresses - _WINDOWS[space]
+
+    def _ld(self, name, modifiers, target, address):
+        targets, kind = target if isinstance(target, list) else [target], modifiers[-1]
+        size = len(targets) * dtype_of(kind).itemsize
+        if "param" in modifiers:
+            start = self.source.parameters[address.strip("[]")]
+            data = np.tile(np.frombuffer(self.arguments, np.uint8, size, start), (self.active.size, 1))
+        else:
+            space, addresses = self._located(modifiers, address)
+            data = space.load(self.active, addresses, size)
+        self._spread(targets, data, kind)
+
+    def _st(self, name, modifiers, address, source):
+        space, addresses = self._located(modifiers, address)
+        values = [self.read(part, modifiers[-1]) for part in (source if isinstance(source, list) else [source])]
+        space.store(self.active, addresses, np.column_stack(values).view(np.uint8))
+
+    def _cp(self, name, modifiers, *operands):
+        if modifiers[1] != "cg":
+            assert self.active.size == self.counters.size, "groups of copies are emulated for all threads at once"
+        if modifiers[1] == "commit_group":
+            self.copies.append([])
+        elif modifiers[1] == "wait_group":
+            while len(self.copies) > int(operands[0]) + 1:
+                for end in self.copies.pop(0):
+                    end()
+        else:
+            target, source, size, used = operands
+            data = self.spaces["global"].load(self.active, self._located(["global"], source)[1], int(size))
+            data[np.arange(int(size)) >= self.read(used, "u32")[:, None]] = 0
+            self.copies[-1].append(
+                self.spaces["shared"].start_copy(self.active, self._located(["shared"], target)[1], data)
+            )
+
+    def _whole(self, size, name):
+        """The warps or blocks that are running, each of which must be whole."""
+        groups, counts = np.unique(self.active // size, return_counts=True)
+        if (counts != size).any() or self.block_size % size:
+            raise Fault(f"only some threads reached {name}")
+        return groups
+
+    def _bar(self, name, modifiers, number):
+        self.spaces["shared"].barrier(self._whole(self.block_size, name))
+
+    def _shfl(self, name, modifiers, targets, source, mask, clamp, members):
+        assert "bfly" in modifiers
+        self._whole(32, name)
+        partners = np.arange(self.active.size) ^ self.read(mask, "s32")
+        self.write(targets.partition("|")[0], self.read(source, "b32")[partners], "b32")
+
+    def _mma(self, name, modifiers, targets, a, b, c):
+        is_half = {("m16n8k16", "f16"): True, ("m16n8k8", "tf32"): False}[modifiers[2], modifiers[-2]]
+        self._whole(32, name)
+        operands = ([self.read(part, kind) for part in parts] for parts, kind in ((a, "b32"), (b, "b32"), (c, "f32")))
+        for target, values in zip(targets, matrix_product(*operands, is_half), strict=True):
+            self.write(target, values, "f32")
