@@ -1,4 +1,4 @@
-"""Small problems that between them launch every GPU kernel, with their answers checked.
+"""Small problems that between them launch every GPU kernel of numba_fem, with their answers checked.
 
 `python tests/every_kernel.py DEVICE` runs them: `simulator` with NUMBA_ENABLE_CUDASIM=1, or `cuda` under
 compute-sanitizer.
@@ -38,10 +38,10 @@ from samples import (
 from stand_ins import CPU_ONLY, Simulator, name_of
 
 
-def gpu_kernel_names():
+def gpu_kernel_names(package="numba_fem"):
     """Found in the source, so that a new kernel cannot go untested."""
     names = set()
-    for file in (ROOT / "numba_fem").rglob("*.py"):
+    for file in (ROOT / package).rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             if isinstance(node, ast.FunctionDef) and "ForEach" in map(ast.unparse, node.decorator_list):
                 names.add(f"{file.stem}.{node.name}")

@@ -8,6 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from numba_fem.runtime.access import address
 from numba_fem.runtime.jit import Array, Vec, emitted
@@ -90,12 +91,13 @@ def _items_of(builder: Any, words: list[Any], item: Any) -> list[Any]:
 
 def _load_ragged(array: Any, first: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, values: Any, at: Any, used: Any) -> Any:
-        items = []
-        for index in range(_items_a_chunk(array)):  # with no branch, all loads are under way at once
-            wanted = builder.icmp_signed(">", used, used.type(index))
-            place = builder.select(wanted, builder.add(at, at.type(index)), at.type(0))
-            item = builder.load(address(context, builder, values, array, place))
-            items.append(builder.select(wanted, item, item.type(0)))
+        start, items = address(context, builder, values, array, at), []
+        for index in range(_items_a_chunk(array)):
+            item = cgutils.alloca_once(builder, start.type.pointee)
+            builder.store(start.type.pointee(0), item)
+            with builder.if_then(builder.icmp_signed(">", used, used.type(index))):
+                builder.store(builder.load(builder.gep(start, [_LONG(index)])), item)
+            items.append(builder.load(item))
         return pack(builder, _words_of(builder, items, array.dtype.bitwidth))
 
     return VecType(types.uint32, WORDS), emit
@@ -103,7 +105,7 @@ def _load_ragged(array: Any, first: Any, count: Any) -> Any:
 
 @emitted(_load_ragged)
 def load_ragged(array: Array, first: int, count: int) -> Vec:
-    """A chunk of the items from `first` on, with zeros after `count` of them. The array must not be empty."""
+    """A chunk of the items from `first` on, with zeros after `count` of them."""
     raise TypeError(_ONLY_COMPILED)
 
 

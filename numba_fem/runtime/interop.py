@@ -117,7 +117,7 @@ class _Borrowers(dict[type, Callable[[Any], Borrowed]]):
         return self.setdefault(kind, _borrower_for(kind))
 
 
-_borrowers = _Borrowers({DeviceArray: lambda array: array})
+_borrowers = _Borrowers(dict.fromkeys([DeviceArray, np.ndarray], lambda array: array))
 _torch_dtypes: dict[Any, np.dtype[Any]] = {}
 
 

@@ -18,7 +18,8 @@ from numba_nn.ops.linear_cpu import FEW_ROWS
 from numba_nn.ops.matrix import Matrix, items_a_chunk
 from numba_nn.ops.warps import Warp
 
-_LITTLE_WORK = 200_000  # products that take about as long as the calls to BLAS for a few layers
+_LITTLE_WORK = 300_000  # products that take about as long as the calls to BLAS for a few layers
+_A_LAYERS_START = 1500  # and as long as it takes to start a layer for one sample
 _LEAST_ROOM = 1024  # so that most networks share one compiled function
 _WIDTHS = 32, 64, 128
 
@@ -33,7 +34,7 @@ class OnCpu(Fused):
     """One sample after another, on the calling thread."""
 
     def __init__(self, device: Device, network: Network) -> None:
-        self._network, self._products = network, sum(weight.size for weight in network.weights)
+        self._network, self._products = network, sum(weight.size + _A_LAYERS_START for weight in network.weights)
 
     @cached_property
     def _flat(self) -> Flattened:
@@ -46,7 +47,7 @@ class OnCpu(Fused):
     def launches(self, x: Matrix, out: Matrix) -> list[Launch]:
         parameters, layout, kinds, room = self._flat
         run = cpu_batch(parameters.dtype, kinds, max(1 << (room - 1).bit_length(), _LEAST_ROOM))
-        source, target = x.finder(), out.finder()
+        source, target = x.on_host(), out.on_host()
         return [lambda late=(): run(parameters, layout, source(late), target(late))]
 
 

@@ -21,7 +21,7 @@ from numba_nn.ops.softmax import softmax_of_row
 STACK_BYTES = 1 << 20  # the most that a sample's activations take of a thread's stack
 
 _LINE_BYTES = 64
-_GROUP = 4  # rows of weights that the CPU adds in one pass over the sums
+_GROUP = 8  # rows of weights that the CPU adds in one pass over the sums
 _LISTED = 256  # inputs that it looks through at a time
 _LIST_ROOM = _LISTED + _GROUP
 _FIELDS = 5
@@ -161,12 +161,12 @@ def forward_pass(layer: Layer, dtype: np.dtype[Any], kinds: tuple[str, ...]) -> 
 
 @cache
 def cpu_batch(dtype: np.dtype[Any], kinds: tuple[str, ...], room: int) -> Callable[[Array, Array, Array, Array], None]:
-    """A function of (parameters, layout, x, out), for flat arrays with any number of samples."""
+    """A function of (parameters, layout, x, out), with a row of x and of `out` for each sample."""
     forward, both = forward_pass(cpu_layer(dtype), dtype, kinds), 2 * room
 
     def each_sample(parameters: Array, layout: Array, x: Array, out: Array) -> None:
-        inputs, outputs, stack = layout[2], layout[-_FIELDS + 1], scratch(both, parameters)
-        for row in range(len(x) // inputs):
-            forward(parameters, layout, tail(pointer_to(x), row * inputs), out[row * outputs :][:outputs], stack)
+        stack = scratch(both, parameters)
+        for row in range(len(x)):
+            forward(parameters, layout, x[row], out[row], stack)
 
     return on_this_thread(each_sample)

@@ -10,6 +10,7 @@ from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Late
 from numba_nn.ops.matrix import Matrix, padded, padded_stride, tight
 
+_BAND_ENTRIES = 1 << 20, 1 << 25  # on the CPU and on a GPU
 _ALIGNED_ROWS = 8  # this many rows of any length are a whole number of chunks
 
 
@@ -30,7 +31,7 @@ class Scratch:
 
     def bands(self, rows: int, entries_a_row: int) -> Iterator[range]:
         """Parts of a batch that bound the memory. On the CPU they stay in its cache."""
-        most = self._device.pick(1 << 20, 1 << 25) // entries_a_row
+        most = self._device.pick(*_BAND_ENTRIES) // entries_a_row
         step = max(most - most % _ALIGNED_ROWS, _ALIGNED_ROWS)
         return (range(start, min(start + step, rows)) for start in range(0, rows, step))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.access import tail
+from numba_fem.runtime.access import pointer_to, tail
 from numba_fem.runtime.cpu_compiler import on_this_thread
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.jit import Array, Vec, jitable
@@ -20,12 +20,13 @@ _COLUMNS_AT_ONCE = 4
 
 
 def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:
-    dtype, weights, biases = weight.values.dtype, weight.on_host(), bias.on_host()[0]
+    dtype, weights, biases = weight.values.dtype, weight.on_host()(()), bias.on_host()(())[0]
+    find_x, find_out = x.on_host(), out.on_host()
     multiply, finish = _few_products(dtype) if x.rows <= FEW_ROWS else _blas_product, _finishing(dtype, activation)
 
     def run(late: tuple[Array, ...] = ()) -> None:
-        result = out.on_host(late)
-        multiply(x.on_host(late), weights, result)
+        result = find_out(late)
+        multiply(find_x(late), weights, result)
         if biases.size or activation != "identity":
             finish(biases, result)
 
@@ -70,10 +71,13 @@ def _finishing(dtype: np.dtype[Any], activation: str) -> Callable[[Array, Array]
     function = activations(dtype)[activation].value
 
     def finish(biases: Array, out: Array) -> None:
-        for row in range(len(out)):
-            for column in range(len(biases)):
-                out[row, column] += biases[column]
-            for column in range(out.shape[1]):
-                out[row, column] = function(out[row, column])
+        if len(biases):
+            for row in range(len(out)):
+                for column in range(len(biases)):
+                    out[row, column] = function(out[row, column] + biases[column])
+        else:
+            entries = pointer_to(out)
+            for index in range(out.size):
+                entries[index] = function(entries[index])
 
     return on_this_thread(finish)

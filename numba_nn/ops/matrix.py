@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.runtime.access import tail
 from numba_fem.runtime.chunks import (
     CHUNK_BYTES,
     WORDS,
@@ -17,11 +18,11 @@ from numba_fem.runtime.chunks import (
     to_words,
 )
 from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Vec, jitable, wide_divide
+from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32, wide_divide
 from numba_fem.runtime.kernel import ForEach, Late
 from numba_fem.runtime.reals import load_real, store_real
 from numba_fem.runtime.unrolling import gathered, repeated
-from numba_fem.runtime.vec import filled, part, vec
+from numba_fem.runtime.vec import filled, part, unit, vec
 
 
 class Matrix(NamedTuple):
@@ -33,16 +34,14 @@ class Matrix(NamedTuple):
     stride: int
     aligned: int  # 1 if every row starts on a chunk's boundary
 
-    def finder(self) -> Callable[[tuple[Array, ...]], NDArray[Any]]:
-        """On the CPU, where there is no padding: a function from a call's late arrays to these entries, flat."""
-        values, size = self.values, self.rows * self.columns
+    def on_host(self) -> Callable[[tuple[Array, ...]], NDArray[Any]]:
+        """On the CPU, where there is no padding: a function from a call's late arrays to this as a NumPy matrix."""
+        values, size, shape = self.values, self.rows * self.columns, (self.rows, self.columns)
         if isinstance(values, Late):
             which, entries = values.which or 0, slice(values.start, values.start + size)
-            return lambda late: late[which][entries]
-        return lambda late: values[:size]
-
-    def on_host(self, late: tuple[Array, ...] = ()) -> NDArray[Any]:
-        return self.finder()(late).reshape(self.rows, self.columns)
+            return lambda late: late[which][entries].reshape(shape)
+        view = values[:size].reshape(shape)
+        return lambda late: view
 
 
 def items_a_chunk(dtype: np.dtype[Any]) -> int:
@@ -79,9 +78,10 @@ def copying(device: Device, source: Matrix, target: Matrix) -> Launch:
 
 
 def _copying_on_cpu(device: Device, source: Matrix, target: Matrix) -> Launch:
+    find_source, find_target = source.on_host(), target.on_host()
+
     def launch(late: tuple[Array, ...] = ()) -> None:
-        with np.errstate(over="ignore"):
-            np.copyto(target.on_host(late), source.on_host(late), casting="unsafe")
+        np.copyto(find_target(late), find_source(late))
 
     return launch
 
@@ -124,14 +124,13 @@ def chunk_reader(dtype: np.dtype[Any], count: int, row_step: int, chunk_step: in
     @jitable
     def located(index: int, place: tuple[Matrix, int, int]) -> tuple[int, int]:
         matrix, row, chunk = place
-        column = (chunk + index * chunk_step) * items
-        return min(row + index * row_step, matrix.rows - 1) * matrix.stride + column, matrix.columns - column
+        start = min(row + index * row_step, matrix.rows - 1) * matrix.stride + chunk * items
+        return start + index * chunk_step * items, int32(matrix.columns - (chunk + index * chunk_step) * items)
 
     @jitable
     def whole(index: int, place: tuple[Matrix, int, int]) -> Vec:
         first, left = located(index, place)
-        words = load_chunks(place[0].values, first // items if left > 0 else 0, 1, 1)
-        return words if left > 0 else filled(words, 0)
+        return load_chunks(tail(place[0].values, first), 0, 1, 1) if left > 0 else unit(uint32(0), WORDS, -1)
 
     @jitable
     def ragged(index: int, place: tuple[Matrix, int, int]) -> Vec:
@@ -158,9 +157,9 @@ def row_writer(dtype: np.dtype[Any], width: int) -> Callable[[Matrix, int, int, 
         column += index * items
         first, chunk = row * matrix.stride + column, part(words, index, WORDS)
         if not matrix.aligned:
-            store_ragged(matrix.values, first, matrix.stride - column, chunk)
+            store_ragged(matrix.values, first, int32(matrix.stride - column), chunk)
         elif column < matrix.stride:
-            store_chunks(matrix.values, first // items, chunk)
+            store_chunks(tail(matrix.values, first), 0, chunk)
         return words
 
     write_chunks = repeated(write_chunk, width // items)

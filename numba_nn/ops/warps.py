@@ -82,12 +82,12 @@ def activating(activation: str, dtype: np.dtype[Any], width: int) -> Callable[[V
     @jitable
     def one(index: int, row: tuple[Vec, int]) -> Vec:
         value: Real = function(row[0][index])
-        return vec(value if row[1] > index else zero)
+        return vec(value if row[1] > int32(index) else zero)
 
     each = gathered(one, width)
 
     @jitable
     def activate(sums: Vec, count: int) -> Vec:
-        return each(0, (sums, count))
+        return each(0, (sums, int32(count)))
 
     return activate

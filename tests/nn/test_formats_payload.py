@@ -83,7 +83,7 @@ def test_a_key_that_names_another_activation_is_not_passed_over(written):
         ("[0, 0, -20]", "0", 'layer 1: "bias" must be a list of numbers, not 0'),
         ("[0, 0, -20]", "[0, 0, -20,]", 'not valid JSON in layer 1, at "bias"…line 3'),
         ('"bias": [0, 0', '"biases": [0, 0', """layer 1 has no "bias"; its keys are…'biases'"""),
-        ('"out_dim": 3', '"out_dim": 2.5', 'layer 1: "out_dim" must be a whole number above 0, not 2.5'),
+        ('"out_dim": 3', '"out_dim": 2.5', 'layer 1: "out_dim" must be a whole number, at least 1, not 2.5'),
         ('"in_dim": 2, "out_dim": 3', '"out_dim": 3', 'layer 1 has no "in_dim"'),
         ('2, "out_dim": 2, "weight": [1, 2, -3, 0.5], "bias": [0.5, 1]', '1, "out_dim": 1, "weight": [1]', "0 gives 1"),
         ('"layers": [', '"layers": [7, ', "layer 0 must be an object, not 7"),

@@ -1,14 +1,13 @@
 """CuPy, PyTorch and Numba arrays: no copies, and the order of their streams."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.runtime import cuda, get_device
+from numba_fem.runtime import get_device
 from numba_fem.runtime.interop import to_host
 from reference import hex8
 from samples import assert_close, scrambled
@@ -21,48 +20,6 @@ WANT = (hex8.elasticity(MESH.points, MESH.cells, 210, 0.3) @ X.ravel()).reshape(
 @pytest.fixture
 def operator(gpu):
     return fem.matrix_free(MESH, STEEL, device=gpu)
-
-
-@pytest.fixture
-def cupy(gpu):
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
-def torch(gpu):
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture(params=["cupy", "torch", "numba"])
-def library(request, gpu):
-    """`send` and `fetch` copy. Inside `side_stream` they, and the library's own work, use a new stream."""
-    if request.param == "cupy":
-        cupy = request.getfixturevalue("cupy")
-        return SimpleNamespace(
-            send=cupy.asarray, fetch=cupy.asnumpy, side_stream=lambda: cupy.cuda.Stream(non_blocking=True)
-        )
-    if request.param == "torch":
-        torch = request.getfixturevalue("torch")
-        return SimpleNamespace(
-            send=lambda array: torch.tensor(array, device="cuda"),
-            fetch=lambda tensor: tensor.cpu().numpy(),
-            side_stream=lambda: torch.cuda.stream(torch.cuda.Stream()),
-        )
-    streams = [0]
-
-    @contextmanager
-    def side_stream():
-        streams.append(cuda.stream())
-        yield
-
-    def fetch(array):
-        host = array.copy_to_host()
-        cuda.synchronize()
-        return host
-
-    return SimpleNamespace(
-        send=lambda array: cuda.to_device(array, stream=streams[-1]), fetch=fetch, side_stream=side_stream
-    )
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

@@ -73,7 +73,7 @@ def _require_no_other_activation(entry: dict[str, Any], where: str, argument: st
 
 
 def _batch(entry: dict[str, Any], where: str, network: Network) -> Batch:
-    rows, inputs = _size(entry, "batch_size", where), _size(entry, "input_dim", where)
+    rows, inputs = _size(entry, "batch_size", where, least=0), _size(entry, "input_dim", where)
     if inputs != network.widths[0]:
         raise InputError(f'{where}: "input_dim" is {inputs}, but layer 0 takes {network.widths[0]} inputs')
     return Batch(
@@ -100,10 +100,10 @@ def _value(entry: dict[str, Any], key: str, where: str) -> Any:
     return entry[key]
 
 
-def _size(entry: dict[str, Any], key: str, where: str) -> int:
+def _size(entry: dict[str, Any], key: str, where: str, least: int = 1) -> int:
     size = _value(entry, key, where)
-    if type(size) not in (int, float) or size < 1 or size % 1 != 0:
-        raise InputError(f'{where}: "{key}" must be a whole number above 0, not {brief(size)}')
+    if type(size) not in (int, float) or size < least or size % 1 != 0:
+        raise InputError(f'{where}: "{key}" must be a whole number, at least {least}, not {brief(size)}')
     return int(size)
 
 

@@ -1,0 +1,45 @@
+"""Random networks for the tests and benchmarks, and the comparison with the reference that they share."""
+
+import itertools
+
+import numpy as np
+
+import numba_nn as nn
+from reference import mlp as reference
+
+TOLERANCE = {"float16": 3e-3, "float32": 3e-6, "float64": 1e-14}
+PRECISIONS = list(TOLERANCE)
+
+
+def parameters(widths, seed=0):
+    rng = np.random.default_rng(seed)
+    weights = [rng.normal(0, np.sqrt(2 / a), (b, a)) for a, b in itertools.pairwise(widths)]
+    return weights, [rng.normal(0, 0.3, len(weight)) for weight in weights]
+
+
+def random_mlp(widths, activation="relu", *, seed=0, **options):
+    return nn.MLP(*parameters(widths, seed), activation, **options)
+
+
+def inputs(mlp, *batch, seed=1):
+    return np.random.default_rng(seed).standard_normal((*batch, mlp.widths[0])).astype(mlp.dtype)
+
+
+def expected(mlp, x):
+    return reference.forward(mlp.weights, mlp.biases, mlp.activations, x)
+
+
+def expected_jacobian(mlp, x):
+    return reference.jacobian(mlp.weights, mlp.biases, mlp.activations, x)
+
+
+def assert_right(mlp, x):
+    want = expected(mlp, x)
+    assert_near(mlp(x, np.full(want.shape, np.nan, mlp.dtype)), want)
+
+
+def assert_near(got, want):
+    """To the precision of `got`. Terms are about 1, so a result that cancels to less is no more exact than that."""
+    assert got.shape == want.shape
+    error = np.abs(got - want).max() / max(np.abs(want).max(), 1)
+    assert error <= TOLERANCE[got.dtype.name], f"off by {error:.2e}"

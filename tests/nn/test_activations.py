@@ -1,0 +1,51 @@
+"""Each activation and its slope over the whole range of a precision, through a layer that changes nothing."""
+
+import numpy as np
+import pytest
+
+import numba_nn as nn
+from numba_nn.ops.activations import NAMES
+from reference.mlp import ACTIVATIONS
+from stand_ins import Emulator
+
+SIZES = np.concatenate([[0], np.geomspace(1e-30, 1e30, 300), np.linspace(0.01, 12, 600), np.linspace(12, 760, 300)])
+LIMITS = {"relu": (0, np.inf), "tanh": (-1, 1), "sigmoid": (0, 1), "elu": (-1, np.inf), "exp": (0, np.inf)}
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request, machine):
+    if isinstance(machine, Emulator) and request.param == "float64":
+        pytest.skip("the formulas are the same, and compiling them takes time")
+    return np.dtype(request.param)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_values_and_slopes_are_right_to_a_few_units_in_the_last_place(machine, dtype, name):
+    z, info = np.concatenate([-SIZES, SIZES]).astype(dtype)[:, None], np.finfo(dtype)
+    with np.errstate(all="ignore"):
+        want = ACTIVATIONS[name](z.astype(float)).astype(dtype)
+        near = z[np.abs(z[:, 0]) < 80]
+        slope = ACTIVATIONS[name](near + np.complex128(1e-100j)).imag * 1e100
+    # Where GELU and SiLU vanish, the reference cancels or the rounding of z^2 shows.
+    floor = 4 * info.eps if name in ("gelu", "gelu_tanh", "silu") else info.tiny
+    got = nn.linear(z, [[1]], activation=name, device=machine)
+    np.testing.assert_allclose(got, want, rtol=4 * info.eps, atol=floor)
+    mlp = nn.MLP([[[1]]], output=name, dtype=dtype, device=machine)
+    np.testing.assert_allclose(mlp.jacobian(near)[:, 0], slope, rtol=8 * info.eps, atol=8 * info.eps)
+    assert name == "exp" or np.isfinite(mlp.jacobian(z)).all()
+
+    special = np.array([[np.nan], [-np.inf], [np.inf]] * 3, dtype)
+    assert np.isnan(mlp.jacobian(special)[0])
+    got = nn.linear(special, [[1]], activation=name, device=machine)[:3, 0]
+    assert np.isnan(got[0])
+    assert name not in LIMITS or tuple(got[1:]) == LIMITS[name]
+
+
+def test_an_unknown_activation_is_refused_with_the_known_ones():
+    with pytest.raises(nn.InputError, match=r"activation must be None or one of .*relu.*, not 'swish'"):
+        nn.MLP([[[1]], [[1]]], activation="swish")
+    with pytest.raises(nn.InputError, match="not 'softmax'"):
+        nn.MLP([[[1]], [[1]]], activation="softmax")
+    with pytest.raises(nn.InputError, match=r"output must be .*softmax, not <ufunc 'tanh'>"):
+        nn.MLP([[[1]]], output=np.tanh)
+    assert nn.MLP([[[1]], [[1]]], activation="ReLU").activations == ("relu", "identity")

@@ -1,0 +1,56 @@
+"""The compiled kernels, and the emulator that the other tests trust to run them."""
+
+import re
+
+import numpy as np
+import pytest
+
+from emulator.memory import Fault
+from every_kernel import gpu_kernel_names
+from networks import assert_near, assert_right, expected_jacobian, inputs, random_mlp
+from numba_fem.runtime import cuda
+from numba_fem.runtime.access import tail
+from numba_fem.runtime.chunks import await_copies, close_copies, copy_chunk, load_chunks, store_chunks
+from numba_fem.runtime.kernel import Blocks
+from stand_ins import Emulator, name_of
+
+
+def test_every_kernel_runs_and_stays_in_registers_and_in_its_precision():
+    card = Emulator()
+    for dtype, widths in ("float16", (7, 20, 5)), ("float32", (7, 20, 5)), ("float32", (37, 150, 5)):
+        mlp = random_mlp(widths, "gelu", output="softmax", dtype=dtype, device=card)
+        x = inputs(mlp, 70)
+        assert_right(mlp, x)
+    assert_near(mlp.jacobian(x[:2]), expected_jacobian(mlp, x[:2]))
+    assert {name_of(kernel) for kernel, _ in card.launched} == gpu_kernel_names("numba_nn")
+    for kernel, ptx in set(card.launched):
+        assert not re.search(r"\.local|\.f64|\bcall\b", ptx), name_of(kernel)
+
+
+@cuda.jit
+def _reverse(mistake, x, out):
+    """Reverses 64 chunks through shared memory, unless `mistake` is from 1 to 6."""
+    shared, thread = cuda.shared.array(0, np.uint32), cuda.threadIdx.x
+    copy_chunk(shared, thread, tail(x, int(mistake == 1)), thread + (mistake == 2), True)
+    close_copies()
+    if mistake != 3:
+        await_copies(0)
+    if mistake != 4 and (mistake != 5 or thread < 40):
+        cuda.syncthreads()
+    words = load_chunks(shared, 63 - thread, 1, 1)
+    if mistake == 6:
+        store_chunks(shared, thread, words)
+    store_chunks(out, thread, words)
+
+
+REVERSE = Blocks(_reverse, (64,))
+MISTAKES = ["misaligned", "outside", "a copy is writing", "another thread", "only some threads", "is reading"]
+
+
+@pytest.mark.parametrize(("mistake", "message"), list(enumerate(MISTAKES, 1)))
+def test_the_emulator_stops_at_a_mistake(mistake, message):
+    x, out = np.arange(256, dtype="f4"), np.zeros(256, "f4")
+    Emulator().run(REVERSE, 1, 0, x, out, shared_bytes=1024)
+    assert np.array_equal(out.reshape(64, 4), x.reshape(64, 4)[::-1])
+    with pytest.raises(Fault, match=message):
+        Emulator().run(REVERSE, 1, mistake, x, out, shared_bytes=1024)
