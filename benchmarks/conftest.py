@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import mpi_targets
+import nn_targets
 import solve_targets
 import targets
 
@@ -53,16 +54,19 @@ def measure(benchmark, figures):
     return measure
 
 
+def _tables(hardware, figures):
+    if hardware.endswith("MPI"):
+        return [mpi_targets.table(figures)]
+    if hardware.endswith(nn_targets.SUFFIX):
+        return [nn_targets.table(figures)]
+    solves = {name: figure for name, figure in figures.items() if "unknowns" in figure}
+    others = {name: figure for name, figure in figures.items() if name not in solves}
+    return [targets.table(others), solve_targets.table(solves)]
+
+
 def pytest_terminal_summary(terminalreporter, config):
     for hardware, figures in _measured.items():
-        solves = {name: figure for name, figure in figures.items() if "unknowns" in figure}
-        others = {name: figure for name, figure in figures.items() if name not in solves}
-        tables = (
-            [mpi_targets.table(figures)]
-            if hardware.endswith("MPI")
-            else [targets.table(others), solve_targets.table(solves)]
-        )
-        terminalreporter.write("\n\n".join(["", hardware, *tables, ""]))
+        terminalreporter.write("\n\n".join(["", hardware, *_tables(hardware, figures), ""]))
         if config.getoption("--record"):
             software = {name: metadata.version(name) for name in ("numpy", "scipy", "numba", "numba-cuda")}
             record = {

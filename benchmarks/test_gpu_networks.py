@@ -1,0 +1,62 @@
+"""MLPs against PyTorch, both on its tensors. Neither uses TF32."""
+
+import pytest
+
+from networks import expected, random_mlp
+from nn_targets import NARROW, SUFFIX, WIDE, case
+from numba_fem.runtime import get_device
+
+CASES = [
+    *[(WIDE, "float32", rows) for rows in (1, 64, 256, 2**16)],
+    (WIDE, "float16", 2**16),
+    (NARROW, "float16", 2**20),
+    (NARROW, "float32", 2**20),
+    (NARROW, "float32", 1),
+]
+MOST_ERROR = {"float32": 1e-4, "float16": 3e-2}
+
+
+@pytest.fixture(scope="module")
+def hardware(gpu):
+    return get_device(gpu).model + SUFFIX
+
+
+@pytest.fixture
+def torch(gpu):
+    torch = pytest.importorskip("torch")
+    with torch.inference_mode():
+        yield torch
+
+
+def in_pytorch(torch, mlp):
+    layers = []
+    for weight, bias in zip(mlp.weights, mlp.biases, strict=True):
+        layer = torch.nn.Linear(*weight.shape[::-1], device="cuda", dtype=getattr(torch, mlp.dtype.name))
+        layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
+        layers += [layer, torch.nn.ReLU(inplace=True)]
+    return torch.nn.Sequential(*layers[:-1])
+
+
+def replaying(torch, model, x):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        model(x)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        out = model(x)
+    return lambda: graph.replay() or out
+
+
+@pytest.mark.parametrize("call", ["PyTorch eager", "mlp(x)", "PyTorch in a graph", "mlp(x, out)"])
+@pytest.mark.parametrize(("widths", "dtype", "rows"), CASES)
+def test_batch(measure, torch, gpu, widths, dtype, rows, call):
+    mlp = random_mlp(widths, dtype=dtype, device=gpu)
+    model, x = in_pytorch(torch, mlp), torch.randn(rows, widths[0], device="cuda", dtype=getattr(torch, dtype))
+    out = x.new_empty(rows, widths[-1])
+    torch.cuda.synchronize()
+    calls = {"PyTorch eager": lambda: model(x), "mlp(x)": lambda: mlp(x), "mlp(x, out)": lambda: mlp(x, out)}
+    work = calls.get(call) or replaying(torch, model, x)
+    sampled = slice(None, None, rows // 1000 | 1)
+    assert abs(work()[sampled].cpu().numpy() - expected(mlp, x[sampled].cpu().numpy())).max() < MOST_ERROR[dtype]
+    name = f"{case(widths, dtype, rows)}: {call}"
+    measure(name, work, calls=200 if rows < 1000 else 20, wait=torch.cuda.synchronize)
