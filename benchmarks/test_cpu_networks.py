@@ -1,7 +1,7 @@
 """MLPs in float32 against NumPy, whose BLAS has the same threads as ours."""
 
 import os
-from itertools import cycle
+import time
 
 import numba
 import numpy as np
@@ -33,17 +33,28 @@ def in_numpy(mlp):
     return forward
 
 
-@pytest.mark.parametrize("call", ["NumPy", "mlp(x)"])
 @pytest.mark.parametrize(
     ("widths", "rows"), [(WIDE, 1), (WIDE, 4), (WIDE, 16), (WIDE, 64), (WIDE, 256), (SMALL, 1), (SMALL, 2**16)]
 )
-def test_batch(measure, widths, rows, call):
+def test_batch(benchmark, figures, widths, rows):
+    """The two take turns, so that a change in the machine's load reaches both."""
     mlp = random_mlp(widths, device="cpu")
-    forward, calls = in_numpy(mlp) if call == "NumPy" else mlp, max(min(64, 2048 // rows), 1)
-    batches = cycle(list(inputs(mlp, calls, rows)))  # with one, the same weights would be skipped in every call
-    x = next(batches)
-    assert_near(forward(x), expected(mlp, x))
-    measure(f"{case(widths, 'float32', rows)}: {call}", lambda: forward(next(batches)), calls=calls, rounds=101)
+    batches = list(inputs(mlp, max(min(64, 2048 // rows), 1), rows))  # with one, every call would skip the same weights
+    times = {"NumPy": (in_numpy(mlp), []), "mlp(x)": (mlp, [])}
+    for forward, _ in times.values():
+        assert_near(forward(batches[0]), expected(mlp, batches[0]))
+
+    def one_round():
+        for forward, seconds in times.values():
+            forward(batches[-1])
+            started = time.perf_counter()
+            for x in batches:
+                forward(x)
+            seconds.append((time.perf_counter() - started) / len(batches))
+
+    benchmark.pedantic(one_round, rounds=101)
+    for call, (_, seconds) in times.items():
+        figures[f"{case(widths, 'float32', rows)}: {call}"] = {"seconds": float(f"{np.median(seconds):.4g}")}
 
 
 def test_inline(measure):

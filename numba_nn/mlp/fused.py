@@ -14,7 +14,7 @@ from numba_nn.mlp import fused_plain, fused_tensor
 from numba_nn.mlp.network import Network
 from numba_nn.mlp.sample import STACK_BYTES, Flattened, cpu_batch, flattened
 from numba_nn.ops import softmax
-from numba_nn.ops.linear_cpu import FEW_ROWS
+from numba_nn.ops.linear_cpu import FEW_ROWS, MANY_WEIGHTS
 from numba_nn.ops.matrix import Matrix, items_a_chunk
 from numba_nn.ops.warps import Warp
 
@@ -41,7 +41,7 @@ class OnCpu(Fused):
         return flattened(self._network)
 
     def suits(self, rows: int) -> bool:
-        is_small = rows <= FEW_ROWS or rows * self._products <= _LITTLE_WORK
+        is_small = (rows <= FEW_ROWS and self._products <= MANY_WEIGHTS) or rows * self._products <= _LITTLE_WORK
         return is_small and 4 * self._flat.room * self._flat.parameters.itemsize <= STACK_BYTES
 
     def launches(self, x: Matrix, out: Matrix) -> list[Launch]:

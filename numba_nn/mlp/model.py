@@ -4,17 +4,16 @@ import threading
 from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.choice import DeviceLike, get_device
 from numba_fem.runtime.chunks import CHUNK_BYTES
 from numba_fem.runtime.device import Device, Program
 from numba_fem.runtime.inlining import Function
-from numba_fem.runtime.interop import Borrowed, borrow
+from numba_fem.runtime.interop import borrow
 from numba_nn.mlp.formats import network_of_sklearn, read_network, write_network
 from numba_nn.mlp.forward import Forward
 from numba_nn.mlp.inline import inline_function
@@ -23,7 +22,15 @@ from numba_nn.mlp.network import Activations, Network, checked_network
 from numba_nn.mlp.scratch import Scratch
 from numba_nn.ops.arguments import precision, reals, result_for, samples_in
 
-_PROGRAMS_KEPT = 1024  # a search sends batches of many sizes
+_PLANS_KEPT = 1024  # a search sends batches of many sizes
+
+
+class _Plan(NamedTuple):
+    """What calls with one shape and dtype of x have in common."""
+
+    rows: int
+    shape: tuple[int, ...]  # of the result
+    programs: dict[bool, Program]  # by whether both arrays start on a chunk's boundary
 
 
 class MLP:
@@ -60,10 +67,9 @@ class MLP:
     def _set_up(self, network: Network, dtype: DTypeLike | None, device: DeviceLike, tf32: bool) -> None:
         self._dtype, self._device, self._tf32 = precision(dtype), get_device(device), tf32
         self._network = network.astype(self._dtype)
-        self._inputs, *_, self._outputs = network.widths
         self._scratch, self._planning = Scratch(self._device), threading.Lock()
         self._forward = Forward(self._device, self._network, self._scratch, tf32)
-        self._programs: dict[tuple[bool, int, np.dtype[Any], bool], Program] = {}
+        self._plans: dict[tuple[bool, tuple[int, ...], np.dtype[Any]], _Plan] = {}
 
     @classmethod
     def load(
@@ -100,7 +106,7 @@ class MLP:
 
         The result is `out`, or a new array of the kind of x. On device arrays the call queues the work on their stream.
         """
-        return self._run(False, x, out, (self._outputs,))
+        return self._run(False, x, out)
 
     def jacobian(self, x: Any, out: Any = None) -> Any:
         """The derivative of each output by each input, (batch, out, in). ReLU's slope at 0 is 0.
@@ -108,7 +114,7 @@ class MLP:
         >>> MLP([[[1], [-1]], [[1, 1]]]).jacobian([-3]).tolist()
         [[-1.0]]
         """
-        return self._run(True, x, out, (self._outputs, self._inputs))
+        return self._run(True, x, out)
 
     def inline(self) -> Function:
         """A function `forward(x, out)` for one sample, to call inside your own `@njit` or `@cuda.jit` code.
@@ -120,22 +126,30 @@ class MLP:
         """
         return self._inline
 
-    def _run(self, is_jacobian: bool, x: Any, out: Any, shape: tuple[int, ...]) -> Any:
+    def _run(self, is_jacobian: bool, x: Any, out: Any) -> Any:
         view = borrow(x)
-        rows, source = samples_in(view, self._inputs), reals(view, "x", self._dtype)
-        out, target = result_for(x, view, out, view.shape[:-1] + shape, self._dtype)
+        source = view if view.dtype == self._dtype else reals(view, "x", self._dtype)
+        key = is_jacobian, source.shape, source.dtype
+        rows, shape, programs = self._plans.get(key) or self._new_plan(*key)
+        out, target = result_for(x, view, out, shape, self._dtype)
         if rows:
-            key = is_jacobian, rows, source.dtype, _on_boundary(source) and _on_boundary(target)
-            (self._programs.get(key) or self._planned(*key))(source, target)
+            # A host array has no pointer, and a GPU's copy of it is aligned.
+            on_boundary = not (getattr(source, "pointer", 0) | getattr(target, "pointer", 0)) % CHUNK_BYTES
+            if on_boundary not in programs:
+                with self._planning:
+                    planner = self._jacobian if is_jacobian else self._forward
+                    programs[on_boundary] = planner.program(rows, source.dtype, on_boundary)
+            programs[on_boundary](source, target)
         return out
 
-    def _planned(self, is_jacobian: bool, rows: int, x_type: np.dtype[Any], on_boundary: bool) -> Program:
+    def _new_plan(self, is_jacobian: bool, shape: tuple[int, ...], x_type: np.dtype[Any]) -> _Plan:
+        inputs, *_, outputs = self.widths
+        plan = _Plan(samples_in(shape, inputs), (*shape[:-1], outputs, *[inputs] * is_jacobian), {})
         with self._planning:
-            program = (self._jacobian if is_jacobian else self._forward).program(rows, x_type, on_boundary)
-            self._programs[is_jacobian, rows, x_type, on_boundary] = program
-            if len(self._programs) > _PROGRAMS_KEPT:
-                del self._programs[next(iter(self._programs))]
-        return program
+            self._plans[is_jacobian, shape, x_type] = plan
+            if len(self._plans) > _PLANS_KEPT:
+                del self._plans[next(iter(self._plans))]
+        return plan
 
     @cached_property
     def _jacobian(self) -> Jacobian:
@@ -182,8 +196,3 @@ class MLP:
     def __repr__(self) -> str:
         names = ", ".join(dict.fromkeys(name for name in self.activations if name != "identity")) or "linear"
         return f"<MLP {'-'.join(map(str, self.widths))}, {names}, {self._dtype}, on {self._device}>"
-
-
-def _on_boundary(view: Borrowed) -> bool:
-    """A GPU works on its own aligned copy of a host array."""
-    return type(view) is not DeviceArray or not view.pointer % CHUNK_BYTES

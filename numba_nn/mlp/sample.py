@@ -11,7 +11,7 @@ from numba_fem.runtime.access import load, pointer_to, scratch, store, tail
 from numba_fem.runtime.chunks import CHUNK_BYTES, load_chunks, to_reals
 from numba_fem.runtime.cpu_compiler import on_this_thread
 from numba_fem.runtime.jit import Array, Vec, jitable
-from numba_fem.runtime.lanes import add_run, lane_count, load_run
+from numba_fem.runtime.lanes import add_run, load_run, prefetch
 from numba_fem.runtime.reals import computed_in
 from numba_fem.runtime.unrolling import repeated
 from numba_nn.mlp.network import Network
@@ -21,9 +21,10 @@ from numba_nn.ops.softmax import softmax_of_row
 STACK_BYTES = 1 << 20  # the most that a sample's activations take of a thread's stack
 
 _LINE_BYTES = 64
-_GROUP = 8  # rows of weights that the CPU adds in one pass over the sums
+_GROUP = 4  # rows of weights that the CPU adds in one pass over the sums
 _LISTED = 256  # inputs that it looks through at a time
-_LIST_ROOM = _LISTED + _GROUP
+_AHEAD = 2 * _GROUP  # rows between those that it adds and those that it prefetches
+_LIST_ROOM = _LISTED + _AHEAD + _GROUP
 _FIELDS = 5
 
 Layer = Callable[[Array, Array, int, int, Array], None]  # (the layer's parameters, x, its length, the stride, sums)
@@ -58,11 +59,12 @@ def flattened(network: Network) -> Flattened:
 @cache
 def cpu_layer(dtype: np.dtype[Any]) -> Layer:
     """Skips the weights of inputs that are zero, as half are after a ReLU. Weights are finite, so that is exact."""
-    lanes, real = lane_count(dtype), dtype.type
+    lanes, real = _LINE_BYTES // dtype.itemsize, dtype.type
 
     @jitable
-    def add_row(index: int, sums: Vec, args: tuple[Array, Vec, Vec]) -> Vec:
-        weights, places, factors = args
+    def add_row(index: int, sums: Vec, args: tuple[Array, Vec, Vec, Vec]) -> Vec:
+        weights, places, factors, later = args
+        prefetch(weights, later[index])
         return sums + load_run(weights, places[index], lanes, 1, lanes) * factors[index]
 
     add_rows = repeated(add_row, _GROUP)
@@ -78,13 +80,14 @@ def cpu_layer(dtype: np.dtype[Any]) -> Layer:
                 factor = real(x[index])
                 places[listed], factors[listed] = (index + 1) * stride, factor
                 listed += factor != 0
-            for spare in range(listed, listed + _GROUP):
+            for spare in range(listed, listed + _AHEAD + _GROUP):
                 places[spare], factors[spare] = 0, 0
             for start in range(0, listed, _GROUP):
                 rows, scales = load(tail(places, start), 0, _GROUP), load(tail(factors, start), 0, _GROUP)
+                later = load(tail(places, start + _AHEAD), 0, _GROUP)
                 for column in range(0, stride, lanes):
-                    nothing = load_run(sums, column, 0, 1, lanes)
-                    add_run(sums, column, lanes, add_rows(0, nothing, (tail(parameters, column), rows, scales)))
+                    nothing, weights = load_run(sums, column, 0, 1, lanes), tail(parameters, column)
+                    add_run(sums, column, lanes, add_rows(0, nothing, (weights, rows, scales, later)))
 
     return layer
 

@@ -1,5 +1,6 @@
 """Checks on what users pass to an operation or a model."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -36,10 +37,10 @@ def reals(view: Borrowed, name: str, dtype: np.dtype[Any]) -> Borrowed:
     return view.astype(dtype)
 
 
-def samples_in(x: Borrowed, width: int) -> int:
-    if not x.shape or x.shape[-1] != width:
-        raise InputError(f"x must have shape (batch, {width}) or ({width},), not {tuple(x.shape)}")
-    return x.size // width
+def samples_in(shape: tuple[int, ...], width: int) -> int:
+    if not shape or shape[-1] != width:
+        raise InputError(f"x must have shape (batch, {width}) or ({width},), not {tuple(shape)}")
+    return math.prod(shape[:-1])
 
 
 def result_for(

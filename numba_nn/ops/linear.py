@@ -44,7 +44,10 @@ def linear(
     is_typed = hasattr(x, "dtype") and views["x"].dtype in PRECISIONS
     chosen = views["x"].dtype if dtype is None and is_typed else precision(dtype)
     columns, depth = _checked_shape(views["weight"], views.get("bias"))
-    rows, converted = samples_in(views["x"], depth), {name: reals(view, name, chosen) for name, view in views.items()}
+    rows, converted = (
+        samples_in(views["x"].shape, depth),
+        {name: reals(view, name, chosen) for name, view in views.items()},
+    )
     out, target = result_for(x, views["x"], out, (*views["x"].shape[:-1], columns), chosen)
     for name, view in views.items():
         if overlap(view, target):

@@ -16,13 +16,15 @@ from numba_nn.ops.activations import activations
 from numba_nn.ops.matrix import Matrix
 
 FEW_ROWS = 5  # BLAS first copies the weights into its own order, which costs about as much as this many rows
+MANY_WEIGHTS = 1 << 22  # more come from main memory, which takes the threads of BLAS to read at full speed
 _COLUMNS_AT_ONCE = 4
 
 
 def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:
     dtype, weights, biases = weight.values.dtype, weight.on_host()(()), bias.on_host()(())[0]
     find_x, find_out = x.on_host(), out.on_host()
-    multiply, finish = _few_products(dtype) if x.rows <= FEW_ROWS else _blas_product, _finishing(dtype, activation)
+    is_small = x.rows <= FEW_ROWS and weights.size <= MANY_WEIGHTS
+    multiply, finish = _few_products(dtype) if is_small else _blas_product, _finishing(dtype, activation)
 
     def run(late: tuple[Array, ...] = ()) -> None:
         result = find_out(late)

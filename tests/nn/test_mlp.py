@@ -173,7 +173,7 @@ def test_a_warm_call_with_out_allocates_no_array(widths, dtype):
 
 @both_forms
 def test_threads_share_a_model(device, widths, monkeypatch):
-    monkeypatch.setattr(model, "_PROGRAMS_KEPT", 5)
+    monkeypatch.setattr(model, "_PLANS_KEPT", 5)
     mlp = random_mlp(widths, device=device)
 
     def work(seed):
