@@ -92,16 +92,21 @@ def float_type(dtype: DTypeLike | None, allowed: tuple[str, ...] = ("float32", "
     return chosen
 
 
-def finite_numbers(values: Any, name: str) -> NDArray[np.float64]:
-    """A read-only float64 copy of numbers that a user gave, wherever they are."""
+def finite_on_host(values: Any, name: str) -> NDArray[Any]:
+    """Real numbers that a user gave, wherever they are."""
     try:
         array = to_host(values)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name} must be real numbers, not of dtype {array.dtype}")
-    array = np.array(array, np.float64, order="C")
     require_finite(array, name)
+    return array
+
+
+def finite_numbers(values: Any, name: str) -> NDArray[np.float64]:
+    """A read-only float64 copy of them."""
+    array = np.array(finite_on_host(values, name), np.float64, order="C")
     array.flags.writeable = False
     return array
 

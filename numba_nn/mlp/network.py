@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import require_finite, to_host
+from numba_fem.runtime.interop import finite_on_host
 from numba_nn.ops.activations import activation_name
 
 Activations = str | Sequence[str | None] | None
@@ -54,7 +54,7 @@ def checked_network(
         raise InputError(f"there are {len(matrices)} weights but {len(vectors)} biases; None stands for no bias")
     names = tuple(map(str, range(len(matrices)) if names is None else names))
     for index, name in enumerate(names):
-        matrices[index] = weight = _numbers(matrices[index], f"layer {name}: weight")
+        matrices[index] = weight = finite_on_host(matrices[index], f"layer {name}: weight")
         if weight.ndim != 2 or not weight.size:
             raise InputError(f"layer {name}: weight must be a matrix (out, in), but its shape is {weight.shape}")
         if index and weight.shape[1] != len(matrices[index - 1]):
@@ -63,7 +63,7 @@ def checked_network(
                 f"{names[index - 1]} gives {len(matrices[index - 1])}; weights are (out, in)"
             )
         given = np.zeros(len(weight), weight.dtype) if vectors[index] is None else vectors[index]
-        vectors[index] = bias = _numbers(given, f"layer {name}: bias")
+        vectors[index] = bias = finite_on_host(given, f"layer {name}: bias")
         if bias.shape != weight.shape[:1]:
             raise InputError(
                 f"layer {name}: bias has shape {bias.shape}, but weight has shape {weight.shape}, so it must be "
@@ -87,17 +87,6 @@ def _hidden(activation: Activations, count: int) -> list[str]:
             f"activation lists {len(activation)} names, but {count} layers come before the last, which `output` is for"
         )
     return [activation_name(name) for name in activation]
-
-
-def _numbers(values: Any, name: str) -> NDArray[Any]:
-    try:
-        array = to_host(values)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-    if array.dtype.kind not in "fiu":
-        raise InputError(f"{name} must be real numbers, not of dtype {array.dtype}")
-    require_finite(array, name)
-    return array
 
 
 def _rounded(array: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
