@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, imputils
+from numba.core import imputils
 
 from numba_fem.runtime.jit import Array, Vec, emitted, targets_gpu
 from numba_fem.runtime.vec import VecType, pack, unpack
@@ -191,7 +191,8 @@ def _scratch(length: Any, like: Any) -> Any:
 
     def emit(context: Any, builder: Any, *_: Any) -> Any:
         item = context.get_data_type(kind)
-        room = cgutils.alloca_once(builder, ir.ArrayType(item, length.literal_value), zfill=False)
+        with builder.goto_entry_block():  # Numba's own helper stores zeros, and LLVM takes minutes over many
+            room = builder.alloca(ir.ArrayType(item, length.literal_value))
         if not targets_gpu(context):
             room.align = 64  # so that no vector spans two cache lines
         return builder.bitcast(room, item.as_pointer())

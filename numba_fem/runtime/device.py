@@ -1,6 +1,8 @@
 """What the CPU and a GPU have in common. Code above the runtime is written against this alone."""
 
+import os
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,12 +41,24 @@ class Turns:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
+        _all_turns.add(self)
 
     def begin(self, stream: int) -> None:
         """Under the lock: makes `stream` wait for the last turn."""
 
     def end(self, stream: int) -> None:
         """Under the lock, after a turn's launches."""
+
+
+_all_turns: weakref.WeakSet[Turns] = weakref.WeakSet()
+
+
+def _end_turns_of_lost_threads() -> None:
+    for turns in _all_turns:
+        turns.lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_end_turns_of_lost_threads)
 
 
 class Device(ABC):

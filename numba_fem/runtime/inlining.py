@@ -15,11 +15,17 @@ from numba_fem.runtime.jit import Array, emitted, targets_gpu
 
 Function = Callable[[Any, Any], None]
 
+_STRICT: dict[str, Any] = {"fastmath": False}  # or it is inherited from the first caller, and NaN is lost for all
 _GLOBAL_MEMORY = 1  # constant memory holds only 64 KB
 
 
-def for_users_kernels(on_cpu: Callable[[], Function], on_gpu: Callable[[], Function]) -> Function:
-    """One function of (x, out) from its two forms. Each is asked for when a caller compiles."""
+def for_users_kernels(
+    on_cpu: Callable[[], Function], on_gpu: Callable[[], Function], remake: tuple[Any, tuple[Any, ...]]
+) -> Function:
+    """One function of (x, out) from its two forms. Each is asked for when a caller compiles.
+
+    `remake` is a function and its arguments that give the same in another process.
+    """
 
     def either(x: Any, out: Any) -> None:
         """Runs only in Numba's simulator, whose kernels are Python and have arrays that Numba cannot type."""
@@ -28,25 +34,42 @@ def for_users_kernels(on_cpu: Callable[[], Function], on_gpu: Callable[[], Funct
         for index, value in enumerate(result):
             out[index] = value
 
-    @numba.njit(nogil=True)  # unlike a plain function, a dispatcher can be an argument
+    @numba.njit(nogil=True, **_STRICT)  # unlike a plain function, a dispatcher can be an argument
     def forward(x: Any, out: Any) -> None:
         either(x, out)
 
     for target, make in ("cpu", on_cpu), ("cuda", on_gpu):
-        extending.overload(either, strict=False, target=target)(_implementation(make))
+        extending.overload(either, jit_options=_STRICT, strict=False, target=target)(_implementation(either, make))
+    vars(forward)["__reduce_ex__"] = lambda protocol: remake  # Numba would send its code without the overloads
     return either if numba.config.ENABLE_CUDASIM else forward  # type: ignore[attr-defined, unused-ignore]
 
 
-def _implementation(make: Callable[[], Function]) -> Callable[..., Function]:
+def _implementation(either: Function, make: Callable[[], Function]) -> Callable[..., Function]:
     def implementation(x: Any, out: Any) -> Function:
-        for name, kind in ("x", x), ("out", out):
-            if getattr(kind, "ndim", 1) != 1 or not hasattr(kind, "dtype"):
-                raise InputError(f"{name} must be one sample, an array of one dimension, not {kind}")
-        if not str(out.dtype).startswith("float"):
-            raise InputError(f"out must be an array of reals, not {out}")
+        if isinstance(x, types.Tuple) and len(x) and all(map(_is_real, x)):
+            return lambda x, out: either(_as_float64(x), out)
+        if not ((isinstance(x, types.UniTuple) or getattr(x, "ndim", 0) == 1) and _is_real(x.dtype)):
+            raise InputError(f"x must be one sample, a tuple or an array of real numbers with one dimension, not {x}")
+        if not (getattr(out, "ndim", 0) == 1 and out.mutable and str(out.dtype).startswith("float")):
+            raise InputError(f"out must be a writeable array of floats with one dimension, not {out}")
         return make()
 
     return implementation
+
+
+def _is_real(kind: Any) -> bool:
+    """By name, since numba-cuda has a float16 of its own."""
+    return str(types.unliteral(kind)).startswith(("float", "int", "uint", "bool"))
+
+
+def _converting(mixed: Any) -> Any:
+    uniform = types.UniTuple(types.float64, len(mixed))
+    return uniform, lambda context, builder, items: context.cast(builder, items, mixed, uniform)
+
+
+@emitted(_converting)
+def _as_float64(mixed: tuple[Any, ...]) -> tuple[float, ...]:
+    return tuple(map(float, mixed))
 
 
 def embedded(array: NDArray[Any]) -> Callable[[], Array]:

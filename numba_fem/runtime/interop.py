@@ -57,6 +57,14 @@ def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dty
 
 def require_writeable(out: Any, view: Borrowed, x: Borrowed) -> None:
     """Refuses an `out`, borrowed as `view`, that is read-only, a list (whose `borrow` is a copy), or a part of `x`."""
+    strides = view.strides
+    if (
+        strides
+        and 0 in strides
+        and view.size
+        and any(n > 1 and not s for n, s in zip(view.shape, strides, strict=True))
+    ):
+        raise InputError("out must be a writeable array, but it is broadcast, so its entries share their memory")
     if not (view.writeable if isinstance(view, DeviceArray) else _writes_through(out, view)):
         raise InputError("out must be a writeable array")
     if overlap(x, view):
@@ -138,10 +146,10 @@ def _borrow_torch(tensor: Any) -> Borrowed:
         raise InputError("the tensor requires gradients, which would be lost: pass tensor.detach()")
     dtype = _torch_dtypes.get(tensor.dtype)
     if dtype is None:
-        try:
-            dtype = _torch_dtypes[tensor.dtype] = np.dtype(str(tensor.dtype).removeprefix("torch."))
-        except TypeError:
-            raise InputError(f"tensors of dtype {tensor.dtype} are not supported") from None
+        name = str(tensor.dtype).removeprefix("torch.")
+        if not hasattr(np, name):  # `np.dtype` would also know the types that other libraries have registered
+            raise InputError(f"tensors of dtype {tensor.dtype} are not supported: pass tensor.float()")
+        dtype = _torch_dtypes[tensor.dtype] = np.dtype(name)
     if not tensor.is_cuda:
         return _borrow_other(tensor)
     ordinal, strides = tensor.get_device(), None

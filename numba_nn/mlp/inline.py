@@ -48,7 +48,7 @@ def inline_function(network: Network) -> Function:
 
         return forward
 
-    return for_users_kernels(on_cpu, on_gpu)
+    return for_users_kernels(on_cpu, on_gpu, (inline_function, (network,)))
 
 
 def _require_small(network: Network) -> None:

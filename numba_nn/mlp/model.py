@@ -1,6 +1,5 @@
 """The MLP that users hold."""
 
-import threading
 from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
@@ -11,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime.choice import DeviceLike, get_device
 from numba_fem.runtime.chunks import CHUNK_BYTES
-from numba_fem.runtime.device import Device, Program
+from numba_fem.runtime.device import Device, Program, Turns
 from numba_fem.runtime.inlining import Function
 from numba_fem.runtime.interop import borrow
 from numba_nn.mlp.formats import network_of_sklearn, read_network, write_network
@@ -67,7 +66,7 @@ class MLP:
     def _set_up(self, network: Network, dtype: DTypeLike | None, device: DeviceLike, tf32: bool) -> None:
         self._dtype, self._device, self._tf32 = precision(dtype), get_device(device), tf32
         self._network = network.astype(self._dtype)
-        self._scratch, self._planning = Scratch(self._device), threading.Lock()
+        self._scratch, self._planning = Scratch(self._device), Turns()
         self._forward = Forward(self._device, self._network, self._scratch, tf32)
         self._plans: dict[tuple[bool, tuple[int, ...], np.dtype[Any]], _Plan] = {}
 
@@ -136,7 +135,7 @@ class MLP:
             # A host array has no pointer, and a GPU's copy of it is aligned.
             on_boundary = not (getattr(source, "pointer", 0) | getattr(target, "pointer", 0)) % CHUNK_BYTES
             if on_boundary not in programs:
-                with self._planning:
+                with self._planning.lock:
                     planner = self._jacobian if is_jacobian else self._forward
                     programs[on_boundary] = planner.program(rows, source.dtype, on_boundary)
             programs[on_boundary](source, target)
@@ -145,7 +144,7 @@ class MLP:
     def _new_plan(self, is_jacobian: bool, shape: tuple[int, ...], x_type: np.dtype[Any]) -> _Plan:
         inputs, *_, outputs = self.widths
         plan = _Plan(samples_in(shape, inputs), (*shape[:-1], outputs, *[inputs] * is_jacobian), {})
-        with self._planning:
+        with self._planning.lock:
             self._plans[is_jacobian, shape, x_type] = plan
             if len(self._plans) > _PLANS_KEPT:
                 del self._plans[next(iter(self._plans))]

@@ -74,9 +74,11 @@ def checked_network(
 
 
 def _listed(arrays: Any, name: str) -> list[Any]:
+    if hasattr(arrays, "state_dict"):
+        raise InputError(f"{name} must be a list of arrays: pass those of the model's layers, or export and load it")
     if hasattr(arrays, "keys") or isinstance(arrays, str) or not hasattr(arrays, "__iter__"):
         raise InputError(f"{name} must be a list with an array for each layer, not {type(arrays).__name__}")
-    return list(arrays)
+    return [array.detach() if getattr(array, "requires_grad", False) else array for array in arrays]
 
 
 def _hidden(activation: Activations, count: int) -> list[str]:

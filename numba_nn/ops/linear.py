@@ -41,8 +41,8 @@ def linear(
     activation = activation_name(activation)
     given = {"x": x, "weight": weight} | ({} if bias is None else {"bias": bias})
     views = {name: borrowed(array, name) for name, array in given.items()}
-    is_typed = hasattr(x, "dtype") and views["x"].dtype in PRECISIONS
-    chosen = views["x"].dtype if dtype is None and is_typed else precision(dtype)
+    is_typed = hasattr(x, "dtype") and views["x"].dtype.name in PRECISIONS
+    chosen = precision(views["x"].dtype.name if dtype is None and is_typed else dtype)
     columns, depth = _checked_shape(views["weight"], views.get("bias"))
     rows, converted = (
         samples_in(views["x"].shape, depth),

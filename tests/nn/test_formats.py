@@ -280,6 +280,7 @@ def test_arguments_may_repeat_what_a_file_records_but_not_contradict_it(saved):
         read_network(saved, output="identity")
     with refused("records relu after layer 0, which contradicts activation='elu'"):
         read_network(FIXTURES / "dynamo_external.onnx", "elu")
+    assert read_network(FIXTURES / "dynamo_external.onnx", output="softmax")[0].activations[-1] == "softmax"
     with refused("layers= is for state dicts and npz files"):
         read_network(saved, layers=["0"])
 

@@ -122,6 +122,8 @@ def test_an_order_that_names_and_shapes_settle(names, widths, load):
         (["encoder.0", "encoder.2", "decoder.0", "decoder.2"], [5, 4, 2, 3, 5], "chain in several ways"),
         (["input", "left", "right", "output"], [3, 4, 4, 4, 2], "chain in several ways"),
         (["fc1", "fc2", "fc"], [3, 3, 3, 3], "chain in several ways"),
+        (["body", "policy", "value"], [3, 4, 4, 1], "policy keeps the width, so it may as well be a second head"),
+        (["body", "pi.0", "pi.2", "value"], [3, 4, 5, 4, 1], "pi.0 keeps the width"),
         (["fc1", "fc01"], [3, 3, 3], "chain in several ways"),
         (["fc2", "fc1", "head"], [3, 4, 5, 2], "do not chain: fc1 (4 to 5), fc2 (3 to 4), head (5 to 2)"),
     ],
@@ -130,6 +132,13 @@ def test_an_open_order_needs_layers(names, widths, cause, load):
     with refused(f"{cause}…layers="):
         load(state_dict(names, widths))
     assert_is(load(state_dict(names, widths), layers=names), widths)
+
+
+def test_shapes_that_do_not_fit_come_with_the_likely_cause(load):
+    with refused("layer q2.0…several networks, pick one with layers="):
+        load(state_dict(["q1.0", "q1.2"], [3, 4, 1]) | state_dict(["q2.0", "q2.2"], [3, 4, 1]))
+    with refused("bias has shape (2, 4)…read in pairs"):
+        load({"arr_0": np.ones((4, 3)), "arr_1": np.ones((2, 4))})
 
 
 def test_the_search_for_an_order_gives_up(load):

@@ -44,6 +44,15 @@ def assert_as_onnx(network, model, columns_in=False, columns_out=False):
     np.testing.assert_allclose(got, y.T if columns_out else y, rtol=1e-6, atol=1e-6)
 
 
+def test_a_value_head_may_end_in_squeeze(load):
+    head, signature = "m = MatMul(x, column) axis = Constant<value_ints=[-1]>()", "(double[N, 3] x) => (double[N] y)"
+    network = load(model_of(f"{head} t = Tanh(m) y = Squeeze(t, axis)", signature=signature))
+    got = forward(network.weights, network.biases, network.activations, X)
+    np.testing.assert_allclose(got, np.tanh(X @ CONSTANTS["column"]))
+    with pytest.raises(InputError, match="must be the last node"):
+        load(model_of(f"{head} s = Squeeze(m, axis) y = Softmax(s)", signature=signature))
+
+
 @pytest.mark.parametrize(("data_first", "flip_a", "flip_b"), list(itertools.product([True, False], [0, 1], [0, 1])))
 def test_every_form_of_gemm(data_first, flip_a, flip_b, load):
     operands = "x, A, a" if data_first else "A, x, column"

@@ -66,6 +66,9 @@ def test_a_key_that_names_another_activation_is_not_passed_over(written):
     assert read_network(path, "tanh")[0].activations == ("tanh", "identity")
     with refused("""layer 1 has "activation": 'sigmoid'…output="""):
         read_network(written(TEXT.replace('"out_dim": 3,', '"out_dim": 3, "activation": "sigmoid",')))
+    for entry, argument in ('"activations": ["tanh", "identity"]', "activation="), ('"output": "softmax"', "output="):
+        with refused(f"the payload has…{argument}"):
+            read_network(written(TEXT.replace('{"layers"', f'{{{entry}, "layers"')))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def each_row(forward, x, out):
         forward(x[row], out[row])
 
 
-@pytest.mark.parametrize("widths", [(365, 512, 512, 512, 22), (600, 1), (2, 140_000, 2)])
+@pytest.mark.parametrize("widths", [(365, 512, 512, 512, 22), (600, 1), (2, 100_000, 2), (2, 140_000, 2)])
 def test_any_size_on_the_cpu(widths):
     mlp = random_mlp(widths)
     x, out = inputs(mlp, 3), np.full((3, widths[-1]), np.nan, "f4")
@@ -54,12 +54,30 @@ def test_wrong_arguments_on_the_cpu():
     assert np.isnan(out).all()
     with pytest.raises(nn.InputError, match="x must be one sample"):
         forward(np.ones((3, 3)), out)
-    with pytest.raises(nn.InputError, match="out must be an array of reals"):
+    with pytest.raises(nn.InputError, match="out must be a writeable array of floats"):
         forward(np.ones(3), np.zeros(2, int))
     forward((1.0, 2.0, np.nan), out)
     assert np.isnan(out).all()
-    forward((1, 2, 3), out)
-    assert out.tolist() == [6, 6]
+    forward((1, np.float32(2), 3.5), out)
+    assert out.tolist() == [6.5, 6.5]
+
+
+def test_a_callers_fastmath_changes_nothing():
+    mlp = random_mlp((3, 8, 8, 2), ["relu", "tanh"])
+    forward, x, out = mlp.inline(), inputs(mlp, 9), np.zeros((9, 2), "f4")
+    x[0, 1] = np.nan
+    numba.njit(each_row.py_func, fastmath=True)(forward, x, out)
+    assert np.isnan(out[0]).all()
+    assert_near(out[1:], expected(mlp, x[1:]))
+
+
+def test_the_function_can_be_sent_to_a_worker():
+    sent = pickle.dumps(nn.MLP([[[2, 3]]]).inline()).hex()
+    program = (
+        f"import pickle, numpy; out = numpy.zeros(1); pickle.loads(bytes.fromhex({sent!r}))((1, 10), out); print(out)"
+    )
+    done = run_python("-c", program)
+    assert done.stdout == "[32.]\n", done.stderr
 
 
 def test_a_cached_function_never_keeps_old_weights(tmp_path):

@@ -96,6 +96,7 @@ def test_shapes_and_precisions_follow_x():
     assert_near(nn.linear(x.reshape(2, 3, 3), weight, bias), want.reshape(2, 3, 4))
     assert_near(nn.linear(x[0], weight, bias), want[0])
     assert_near(nn.linear(np.asfortranarray(x)[::-1], np.asfortranarray(weight), bias), want[::-1])
+    assert nn.linear(x.astype(">f8"), weight).dtype == np.float64
     assert nn.linear(x[:0], weight).shape == (0, 4)
     assert nn.linear(x.astype("f4"), weight).dtype == nn.linear(x.tolist(), weight).dtype == np.float32
     assert nn.linear(x.astype(int), weight).dtype == nn.linear(x, weight, dtype="float32").dtype == np.float32

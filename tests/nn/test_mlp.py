@@ -1,3 +1,4 @@
+import multiprocessing
 import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -186,6 +187,23 @@ def test_threads_share_a_model(device, widths, monkeypatch):
             assert_near(jacobian, expected_jacobian(mlp, x[:2]))
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_does_not_wait_for_threads_that_it_lacks():
+    mlp = random_mlp(WIDE, device="cpu")
+    x = inputs(mlp, 50)
+    mlp(x)
+    with mlp._scratch.turns.lock, mlp._planning.lock:  # as another thread would hold them
+        child = multiprocessing.get_context("fork").Process(target=assert_right, args=(mlp, x[:40]), daemon=True)
+        child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_one_sample_through_a_very_wide_layer():
+    mlp = nn.MLP([np.ones((40_000, 2)), np.ones((1, 40_000))], device="cpu")
+    assert mlp([1, 2]).tolist() == [120_000]
+
+
 @pytest.mark.parametrize("dtype", PRECISIONS)
 def test_a_saved_model_comes_back_whole(tmp_path, dtype):
     mlp = random_mlp(NARROW, ["tanh", None], output="sigmoid", dtype=dtype)
@@ -245,6 +263,7 @@ def test_bad_calls():
         (lambda: mlp(x, x), "overlaps"),
         (lambda: mlp(x, np.ones((2, 3))), "out must have dtype float32"),
         (lambda: mlp(x, np.broadcast_to(np.float32(0), (2, 3))), "writeable"),
+        (lambda: mlp(x, np.lib.stride_tricks.as_strided(x.copy(), strides=(0, 4))), "share their memory"),
         (lambda: mlp.jacobian(x, x.copy()), r"out must have shape \(2, 3, 3\)"),
     ]:
         with pytest.raises(nn.InputError, match=message):

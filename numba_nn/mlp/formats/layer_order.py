@@ -17,13 +17,25 @@ def layer_order(shapes: Shapes) -> list[str]:
         return series[0]
     chains = _chains(series, shapes)
     if chains is not None and len(chains) == 1:
-        return chains[0]
-    if chains:
+        head = _possible_head(series, chains[0], shapes)
+        if head is None:
+            return chains[0]
+        cause = f"{head} keeps the width, so it may as well be a second head as a link in {chains[0]}"
+    elif chains:
         cause = f"their shapes chain in several ways, such as {chains[0]} and {chains[1]}"
     else:
         sizes = [f"{name} ({shapes[name][1]} to {shapes[name][0]})" for names in series for name in names]
         cause = f"{'nor do their shapes' if chains is None else 'their shapes do not chain'}: {listing(sizes)}"
     raise InputError(f"the names do not give the layers' order, and {cause}; list those to run, in order, as layers=")
+
+
+def _possible_head(series: list[list[str]], chain: list[str], shapes: Shapes) -> str | None:
+    """A series inside the chain that the shapes would let the rest pass by, unless it calls itself hidden."""
+    for names in series:
+        is_inside = chain[0] not in names and chain[-1] not in names
+        if is_inside and shapes[names[0]][1] == shapes[names[-1]][0] and not re.search("hid|mid", names[0].lower()):
+            return names[0]
+    return None
 
 
 def _series(names: list[str]) -> list[list[str]]:

@@ -16,7 +16,7 @@ from numba_nn.mlp.network import Network, checked_network
 _FIRST_OPSET = 7  # broadcasting had other rules before
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _ON_DATA = (
-    *("Gemm", "MatMul", "Identity", "Dropout", "Cast", "Transpose", "Flatten", "Reshape", "Shape"),
+    *("Gemm", "MatMul", "Identity", "Dropout", "Cast", "Transpose", "Flatten", "Reshape", "Shape", "Squeeze"),
     *FUNCTIONS,
     *ARITHMETIC,
 )
@@ -74,6 +74,8 @@ def _result(node: Node, operands: list[Any], graph: Graph) -> Any:
         return np.asarray(_ON_CONSTANTS[node.operator](node.attributes, *operands))
     if node.operator not in _ON_DATA:
         raise InputError("it is not supported on the data, which must pass through one chain without branches")
+    if node.operator == "Squeeze" and any(node.output in later.inputs for later in graph.nodes):
+        raise InputError("it must be the last node, since what follows may mix the samples")
     if node.operator in ("Gemm", "MatMul"):
         return _dense(node, *operands)
     if node.operator in FUNCTIONS + ARITHMETIC:

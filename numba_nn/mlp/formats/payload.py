@@ -14,6 +14,7 @@ from numba_fem.runtime.interop import require_finite
 from numba_nn.mlp.formats.opening import FileName, first_line, opened
 from numba_nn.mlp.network import Activations, Network, checked_network
 
+_NO_ACTIVATION = "identity", "linear", "none"
 _SINGULAR = {"layers": "layer", "batches": "batch"}
 
 
@@ -55,21 +56,24 @@ def payload_network(payload: dict[str, Any], activation: Activations, output: st
         misspelt = any(isinstance(value, list) for key, value in layer.items() if key != "weight")
         has_bias = misspelt or layer.get("bias") is not None
         biases.append(_numbers(layer, "bias", where, {"out_dim": outputs}) if has_bias else None)
+    *hidden, last = layers.items()
     if activation is None:
-        for where, entry in [("the payload", payload), *list(layers.items())[:-1]]:
-            _require_no_other_activation(entry, where, "activation", "relu")
+        for where, entry in [("the payload", payload), *hidden]:
+            _require_default(entry, where, ("activation", "activations"), "activation", "relu")
     if output is None:
-        where, entry = list(layers.items())[-1]
-        _require_no_other_activation(entry, where, "output", "identity", "linear", "none")
+        _require_default(last[1], last[0], ("activation",), "output", *_NO_ACTIVATION)
+        if isinstance(payload.get("output"), str):
+            _require_default(payload, "the payload", ("output",), "output", *_NO_ACTIVATION)
     return checked_network(weights, biases, "relu" if activation is None else activation, output)
 
 
-def _require_no_other_activation(entry: dict[str, Any], where: str, argument: str, *defaults: str) -> None:
-    if "activation" in entry and str(entry["activation"]).lower() not in defaults:
-        raise InputError(
-            f'{where} has "activation": {brief(entry["activation"])}, but the format has no such key and means '
-            f"{defaults[0]} there; remove the key, or load the network with {argument}="
-        )
+def _require_default(entry: dict[str, Any], where: str, keys: tuple[str, ...], argument: str, *defaults: str) -> None:
+    for key in keys:
+        if key in entry and str(entry[key]).lower() not in defaults:
+            raise InputError(
+                f'{where} has "{key}": {brief(entry[key])}, but the format has no such key and means '
+                f"{defaults[0]} there; remove the key, or load the network with {argument}="
+            )
 
 
 def _batch(entry: dict[str, Any], where: str, network: Network) -> Batch:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,7 @@ def read_network(
             network, precision = onnx_network(parse_graph(file.read(), path.parent)), None
         else:
             network, precision = saved_network(stored)
-        _require_agreement(network, activation, output)
-        return network, precision
+        return _as_asked(network, activation, output), precision
 
 
 def _kind(suffix: str, start: bytes) -> str:
@@ -70,7 +70,8 @@ def _kind(suffix: str, start: bytes) -> str:
     return recognised
 
 
-def _require_agreement(network: Network, activation: Activations, output: str | None) -> None:
+def _as_asked(network: Network, activation: Activations, output: str | None) -> Network:
+    """The arguments may repeat what the file records, or add an output to a network that has none."""
     hidden, last = list(network.activations[:-1]), network.activations[-1]
     asked = checked_network(
         network.weights,
@@ -79,6 +80,7 @@ def _require_agreement(network: Network, activation: Activations, output: str | 
         last if output is None else output,
     ).activations
     for index, (name, recorded) in enumerate(zip(network.names, network.activations, strict=True)):
-        if asked[index] != recorded:
+        if asked[index] != recorded and (index, recorded) != (len(hidden), "identity"):
             argument = f"activation={activation!r}" if index < len(hidden) else f"output={output!r}"
             raise InputError(f"it records {recorded} after layer {name}, which contradicts {argument}; leave that out")
+    return replace(network, activations=asked)

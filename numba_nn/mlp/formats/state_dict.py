@@ -34,7 +34,20 @@ def network_of_tensors(
         if _fit([weight.shape for weight in weights], biases):
             raise InputError(f"neither the names nor the shapes of {keys} say which axis is the input: {_RENAME}")
         raise InputError(f"{keys} are read as (out, in), but their shapes fit only as (in, out): {_RENAME}")
+    if layers is None and not _fit([weight.shape for weight in weights], biases):
+        _explain_misfit([found[name] for name in names], weights, biases, names)
     return checked_network(weights, biases, "relu" if activation is None else activation, output, names)
+
+
+def _explain_misfit(
+    keys: list[LayerKeys], weights: list[NDArray[Any]], biases: list[NDArray[Any] | None], names: list[str]
+) -> None:
+    try:
+        checked_network(weights, biases, None, None, names)
+    except InputError as error:
+        if keys[0].role == "arr":
+            raise InputError(f"{error}. Arrays with no names are read in pairs, a weight and then its bias") from None
+        raise InputError(f"{error}. If the file holds several networks, pick one with layers=") from None
 
 
 def _require_only_dense(tensors: Tensors, found: dict[str, LayerKeys]) -> None:
