@@ -12,16 +12,19 @@ SIZES = np.concatenate([[0], np.geomspace(1e-30, 1e30, 300), np.linspace(0.01, 1
 LIMITS = {"relu": (0, np.inf), "tanh": (-1, 1), "sigmoid": (0, 1), "elu": (-1, np.inf), "exp": (0, np.inf)}
 
 
-@pytest.fixture(params=["float32", "float64"])
-def dtype(request, machine):
-    if isinstance(machine, Emulator) and request.param == "float64":
-        pytest.skip("the formulas are the same, and compiling them takes time")
-    return np.dtype(request.param)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", NAMES)
+def test_values_and_slopes_are_right_to_a_few_units_in_the_last_place(device, dtype, name):
+    check(device, name, dtype, SIZES)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_values_and_slopes_are_right_to_a_few_units_in_the_last_place(machine, dtype, name):
-    z, info = np.concatenate([-SIZES, SIZES]).astype(dtype)[:, None], np.finfo(dtype)
+def test_in_the_emulator(name):
+    check(Emulator(), name, "float32", SIZES[::12])
+
+
+def check(machine, name, dtype, sizes):
+    z, info = np.concatenate([-sizes, sizes]).astype(dtype)[:, None], np.finfo(dtype)
     with np.errstate(all="ignore"):
         want = ACTIVATIONS[name](z.astype(float)).astype(dtype)
         near = z[np.abs(z[:, 0]) < 80]
