@@ -1,8 +1,10 @@
-"""Random networks for the tests and benchmarks, and the comparison with the reference that they share."""
+"""Random networks for the tests and benchmarks, and the checks that they share."""
 
 import itertools
+import re
 
 import numpy as np
+import pytest
 
 import numba_nn as nn
 from reference import mlp as reference
@@ -43,3 +45,7 @@ def assert_near(got, want):
     assert got.shape == want.shape
     error = np.abs(got - want).max() / max(np.abs(want).max(), 1)
     assert error <= TOLERANCE[got.dtype.name], f"off by {error:.2e}"
+
+
+def refused(message):
+    return pytest.raises(nn.InputError, match=".*".join(map(re.escape, message.split("…"))))

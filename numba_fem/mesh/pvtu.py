@@ -10,14 +10,14 @@ import numpy as np
 from numba_fem.mesh import writing
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.local import Local
-from numba_fem.runtime.files import replacing
+from numba_fem.runtime.files import replacing, require_place_for
 from numba_fem.runtime.ordering import distinct
 from numba_fem.runtime.team import Halo
 
 
 def write(target: Path, local: Local, halo: Halo, fields: Mapping[str, Floats]) -> None:
     """A cell goes with the owner of its first corner. No old file is replaced until every new one is written."""
-    writing.require_writeable(target)
+    require_place_for(target)
     team, cells = halo.team, local.cells[local.cells[:, 0] < local.owned]
     nodes = distinct(cells)
     data = {name: np.concatenate([rows, halo.ghost_rows(rows[halo.sent])])[nodes] for name, rows in fields.items()}
@@ -28,7 +28,7 @@ def write(target: Path, local: Local, halo: Halo, fields: Mapping[str, Floats]) 
         if team.rank == 0:
             _index(names, data).write(staging.enter_context(replacing(target)), "utf-8", xml_declaration=True)
         if len(cells):
-            writing.require_writeable(piece)
+            require_place_for(piece)
             staged = staging.enter_context(replacing(piece))
             writing.write(staged, local.coordinates(nodes), np.searchsorted(nodes, cells), data)
 

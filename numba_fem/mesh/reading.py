@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.mesh.formats import MED_CORNERS, as_path, naming_the_extra
+from numba_fem.mesh.formats import MED_CORNERS, naming_the_extra
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.screening import screen
 from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files import as_path
 
 _one_reader_at_a_time = threading.Lock()  # meshio reports dropped cells on stderr, which all threads share
 

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from numba_fem.mesh.formats import MED_CORNERS, as_path, naming_the_extra
+from numba_fem.mesh.formats import MED_CORNERS, naming_the_extra
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import replacing
+from numba_fem.runtime.files import as_path, replacing, require_place_for
 
 # Formats that give back every bit of a hex8 mesh. meshio knows more, but some drop volume cells or digits.
 _WITH_FIELDS = {".vtu": "vtu", ".vtk": "vtk", ".xdmf": "xdmf", ".xmf": "xdmf"}
@@ -35,7 +34,7 @@ def write(
     name = formats.get(target.suffix.lower())
     if name is None:
         raise InputError(f"cannot write {target}: the suffix must be one of {', '.join(formats)}")
-    require_writeable(target)
+    require_place_for(target)
     contents = meshio.Mesh(
         points, [("hexahedron", cells[:, MED_CORNERS] if name == "med" else cells)], dict(fields or {})
     )
@@ -43,12 +42,3 @@ def write(
         meshio.write(staged, contents, name)
         if name == "abaqus":  # meshio calls every hexahedron C3D8RH, a hybrid element with reduced integration
             staged.write_bytes(staged.read_bytes().replace(b"TYPE=C3D8RH", b"TYPE=C3D8", 1))
-
-
-def require_writeable(target: Path) -> None:
-    if not target.parent.is_dir():
-        raise InputError(f"cannot write {target}: there is no folder {target.parent}")
-    if not os.access(target.parent, os.W_OK):
-        raise InputError(f"cannot write {target}: the folder {target.parent} is read-only")
-    if target.is_dir():
-        raise InputError(f"cannot write {target}: it is a folder")

@@ -7,9 +7,9 @@ import sys
 from functools import cache
 from typing import Any
 
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, first_line, how_to_install
 
-INSTALL = 'run pip install ".[mpi]" in the numba-fem source folder'
+INSTALL = how_to_install("mpi")
 SHARED = "raised_on_ranks"  # an attribute of an error that a whole team raises: the team's identity and its size
 
 
@@ -19,7 +19,7 @@ def library() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # the second if it finds no MPI to load
-        raise InputError(f"this needs mpi4py and an MPI ({str(error).splitlines()[0]}); {INSTALL}") from error
+        raise InputError(f"this needs mpi4py and an MPI ({first_line(error)}); {INSTALL}") from error
     return MPI
 
 

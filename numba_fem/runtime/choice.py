@@ -10,7 +10,7 @@ from numba_fem.runtime import toolchain
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.driver import DriverError, api, check, device_count
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, first_line, how_to_install
 from numba_fem.runtime.gpu import Gpu, capability_of
 
 DeviceLike = str | Device | None
@@ -90,11 +90,11 @@ def why_no_gpu(ordinal: int = 0) -> str | None:
     if driver_major < 12:
         return f"the driver supports CUDA {driver_major}, and 12 or later is needed"
     fitting = 13 if driver_major >= 13 and capability >= (7, 5) else 12
-    remedy = f'run pip install ".[cuda{fitting}]" in the numba-fem source folder'
+    remedy = how_to_install(f"cuda{fitting}")
     try:
         compiler_major, supported = toolchain.versions()["nvJitLink"][0], toolchain.capabilities()
     except Exception as error:  # as above
-        return f"the CUDA compiler libraries did not load ({str(error).splitlines()[0]}); {remedy}"
+        return f"the CUDA compiler libraries did not load ({first_line(error)}); {remedy}"
     if compiler_major > driver_major:
         return f"the compiler is CUDA {compiler_major}, but the driver supports only CUDA {driver_major}; {remedy}"
     if capability not in supported:

@@ -12,7 +12,7 @@ from numba.core import cgutils
 
 from numba_fem.runtime.access import address
 from numba_fem.runtime.jit import Array, Vec, emitted
-from numba_fem.runtime.reals import HALF, ptx
+from numba_fem.runtime.reals import HALF, from_half, ptx, to_half
 from numba_fem.runtime.vec import VecType, pack, unpack
 
 CHUNK_BYTES, WORDS = 16, 4
@@ -131,7 +131,7 @@ def _to_reals(words: Any, like: Any) -> Any:
     def emit(context: Any, builder: Any, packed: Any, _: Any) -> Any:
         items = _items_of(builder, unpack(builder, packed), item)
         if item == HALF:
-            items = [ptx(builder, ir.FloatType(), "cvt.f32.f16 $0, $1;", "=f,h", half) for half in items]
+            items = [from_half(builder, half) for half in items]
         return pack(builder, items)
 
     return VecType(types.float32 if item == HALF else item, 32 * words.width // item.bitwidth), emit
@@ -149,7 +149,7 @@ def _to_words(reals: Any, like: Any) -> Any:
     def emit(context: Any, builder: Any, packed: Any, _: Any) -> Any:
         items = unpack(builder, packed)
         if item == HALF:
-            items = [ptx(builder, ir.IntType(16), "cvt.rn.f16.f32 $0, $1;", "=h,f", real) for real in items]
+            items = [to_half(builder, real) for real in items]
         return pack(builder, _words_of(builder, items, item.bitwidth))
 
     return VecType(types.uint32, reals.width * item.bitwidth // 32), emit

@@ -1,4 +1,4 @@
-"""The two errors that the library raises on purpose."""
+"""The two errors that the library raises on purpose, and parts of their messages."""
 
 from collections.abc import Sequence
 
@@ -13,3 +13,11 @@ class ConvergenceError(RuntimeError):
     def __init__(self, message: str, history: Sequence[float] = ()) -> None:
         super().__init__(message)
         self.history = list(history)
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def how_to_install(extra: str) -> str:
+    return f'run pip install ".[{extra}]" in the numba-fem source folder'

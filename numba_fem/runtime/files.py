@@ -1,4 +1,4 @@
-"""Writing a file so that readers see the old one or the new one, never a part."""
+"""The names of files, and writing one so that readers see the old one or the new one, never a part."""
 
 import os
 import shutil
@@ -6,6 +6,25 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from numba_fem.runtime.errors import InputError
+
+FileName = str | os.PathLike[str]
+
+
+def as_path(path: FileName) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be a file's name, not {type(path).__name__}")
+    return Path(path).expanduser()
+
+
+def require_place_for(target: Path) -> None:
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {target}: there is no folder {target.parent}")
+    if not os.access(target.parent, os.W_OK):
+        raise InputError(f"cannot write {target}: the folder {target.parent} is read-only")
+    if target.is_dir():
+        raise InputError(f"cannot write {target}: it is a folder")
 
 
 @contextmanager

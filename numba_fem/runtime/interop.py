@@ -27,6 +27,13 @@ def borrow(array: Any) -> Borrowed:
     return _borrowers[type(array)](array)
 
 
+def borrowed(array: Any, name: str) -> Borrowed:
+    try:
+        return borrow(array)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
 def to_host(array: Any) -> NDArray[Any]:
     view = borrow(array)
     return gpu(view.ordinal).download(view) if isinstance(view, DeviceArray) else view
@@ -102,10 +109,7 @@ def float_type(dtype: DTypeLike | None, allowed: tuple[str, ...] = ("float32", "
 
 def finite_on_host(values: Any, name: str) -> NDArray[Any]:
     """Real numbers that a user gave, wherever they are."""
-    try:
-        array = to_host(values)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+    array = to_host(borrowed(values, name))
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name} must be real numbers, not of dtype {array.dtype}")
     require_finite(array, name)

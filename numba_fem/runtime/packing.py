@@ -19,7 +19,7 @@ class Packed:
 
     def __init__(self, args: tuple[Any, ...]) -> None:
         block = b""
-        self._args = args
+        self._args, self._taken_in_turn = args, 0
         self._late: list[tuple[int, int, int]] = []
         for arg in flattened(args):
             if isinstance(arg, int | np.generic):
@@ -28,7 +28,8 @@ class Packed:
                 continue
             block += bytes(-len(block) % 8)
             if isinstance(arg, Late):
-                which = len(self._late) if arg.which is None else arg.which
+                which = self._taken_in_turn if arg.which is None else arg.which
+                self._taken_in_turn += arg.which is None
                 self._late.append((len(block) // 8 + _DATA_WORD, which, arg.start * arg.dtype.itemsize))
             pointer, itemsize = 0 if isinstance(arg, Late) else _pointer(arg), arg.dtype.itemsize
             block += _ARRAY.pack(0, 0, arg.size, itemsize, pointer, arg.size, itemsize)
@@ -37,6 +38,8 @@ class Packed:
         self.address = ctypes.addressof(self._words)
 
     def supply(self, late: tuple[Array, ...]) -> None:
+        if self._taken_in_turn and len(late) != self._taken_in_turn:
+            raise ValueError(f"this launch takes {self._taken_in_turn} late arrays, not {len(late)}")
         for word, which, offset in self._late:
             self._words[word] = _pointer(late[which]) + offset
 

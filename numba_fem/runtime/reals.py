@@ -17,22 +17,26 @@ def computed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.promote_types(dtype, np.float32)
 
 
-def real_type(array: Any) -> Any:
-    """`computed_in`, for Numba's type of an array."""
-    return types.float32 if array.dtype == HALF else array.dtype
-
-
 def ptx(builder: Any, result: Any, text: str, constraints: str, *values: Any, side_effect: bool = False) -> Any:
     signature = ir.FunctionType(result, [value.type for value in values])
     return builder.asm(signature, text, constraints, values, side_effect=side_effect)
 
 
+def from_half(builder: Any, half: Any) -> Any:
+    return ptx(builder, ir.FloatType(), "cvt.f32.f16 $0, $1;", "=f,h", half)
+
+
+def to_half(builder: Any, real: Any) -> Any:
+    source, register = ("f32", "f") if real.type == ir.FloatType() else ("f64", "d")
+    return ptx(builder, ir.IntType(16), f"cvt.rn.f16.{source} $0, $1;", f"=h,{register}", real)
+
+
 def _load_real(array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, values: Any, at: Any) -> Any:
         item = builder.load(address(context, builder, values, array, at))
-        return ptx(builder, ir.FloatType(), "cvt.f32.f16 $0, $1;", "=f,h", item) if array.dtype == HALF else item
+        return from_half(builder, item) if array.dtype == HALF else item
 
-    return real_type(array), emit
+    return types.float32 if array.dtype == HALF else array.dtype, emit
 
 
 @emitted(_load_real)
@@ -43,11 +47,7 @@ def load_real(array: Array, index: int) -> Real:
 
 def _store_real(array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, values: Any, at: Any, item: Any) -> None:
-        if array.dtype != HALF:
-            item = context.cast(builder, item, value, array.dtype)
-        else:
-            register = "f" if value == types.float32 else "d"
-            item = ptx(builder, ir.IntType(16), f"cvt.rn.f16.f{value.bitwidth} $0, $1;", f"=h,{register}", item)
+        item = to_half(builder, item) if array.dtype == HALF else context.cast(builder, item, value, array.dtype)
         builder.store(item, address(context, builder, values, array, at))
 
     return types.void, emit

@@ -13,8 +13,8 @@ from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks
 from numba_fem.runtime.unrolling import repeated
 from numba_fem.runtime.vec import part, unit
-from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk, row_writer
-from numba_nn.ops.warps import LANES, WEIGHT_STEP, activating, plain
+from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
+from numba_nn.ops.warps import LANES, WEIGHT_STEP, activating, finishing, plain
 
 WARP = plain(4)
 
@@ -46,8 +46,8 @@ def _kernel(dtype: np.dtype[Any], width: int, height: int, hidden: str, last: st
     items, rows, across, warp_columns = items_a_chunk(dtype), _rows(width, height), width // WARP.columns, WARP.columns
     row_chunks, own_chunks, sum_count, zero = width // items, own // items, height * own, dtype.type(0)
     pitch, at_once = row_chunks + 1, _THREADS // row_chunks  # the extra chunk keeps a warp's rows in different banks
-    row_step, read, write = lanes_down * pitch, chunk_reader(dtype, rows // at_once, at_once, 0), row_writer(dtype, own)
-    activate_hidden, activate_last = activating(hidden, dtype, own), activating(last, dtype, own)
+    row_step, read = lanes_down * pitch, chunk_reader(dtype, rows // at_once, at_once, 0)
+    activate_hidden = activating(hidden, dtype, own)
 
     @jitable
     def keep_input(index: int, words: Vec, args: tuple[Array, int]) -> Vec:
@@ -61,14 +61,8 @@ def _kernel(dtype: np.dtype[Any], width: int, height: int, hidden: str, last: st
         store_chunks(shared, uint32(place + index * row_step), to_words(values, zero))
         return sums
 
-    @jitable
-    def write_row(index: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
-        out, row, column, bias, count = args
-        write(out, row + index * lanes_down, column, activate_last(part(sums, index, own) + bias, count))
-        return sums
-
     keep_inputs = repeated(keep_input, rows // at_once)
-    keep_rows, write_rows = repeated(keep_row, height), repeated(write_row, height)
+    keep_rows, write_rows = repeated(keep_row, height), finishing(WARP, last, dtype, height)
 
     @cuda.jit
     def plain_network(weights: Array, biases: Array, widths: Array, x: Matrix, out: Matrix) -> None:
@@ -93,6 +87,6 @@ def _kernel(dtype: np.dtype[Any], width: int, height: int, hidden: str, last: st
                 cuda.syncthreads()
                 keep_rows(0, sums, (shared, row * pitch + column // items, bias, outputs - column))
             else:
-                write_rows(0, sums, (out, first + row, column, bias, outputs - column))
+                write_rows(0, sums, (out, first + row, column, bias))
 
     return Blocks(plain_network, (_THREADS, 4))

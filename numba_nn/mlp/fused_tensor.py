@@ -16,8 +16,8 @@ from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks
 from numba_fem.runtime.unrolling import gathered, repeated
 from numba_fem.runtime.vec import filled, part, unit
-from numba_nn.ops.matrix import Matrix, chunk_reader, row_writer
-from numba_nn.ops.warps import LANES, TENSOR, WEIGHT_STEP, activating
+from numba_nn.ops.matrix import Matrix, chunk_reader
+from numba_nn.ops.warps import LANES, TENSOR, WEIGHT_STEP, activating, finishing
 
 WARP = TENSOR
 
@@ -39,8 +39,7 @@ def _kernel(width: int, hidden: str, last: str) -> Blocks:
     lanes_down, own, deep, place_of, _, multiply = WARP
     height, span, zero = _HEIGHTS[width], WARP.columns, np.float32(0)
     groups, group_words, sum_count, weight_rows = width // span, height * WORDS, height * own, span // WEIGHT_STEP
-    read, write = chunk_reader(_HALF, height, lanes_down, 0), row_writer(_HALF, own)
-    activate_hidden, activate_last = activating(hidden, _HALF, own), activating(last, _HALF, own)
+    read, activate_hidden = chunk_reader(_HALF, height, lanes_down, 0), activating(hidden, _HALF, own)
 
     @jitable
     def read_group(group: int, args: tuple[Matrix, int, int]) -> Vec:
@@ -76,14 +75,8 @@ def _kernel(width: int, hidden: str, last: str) -> Blocks:
         sums, bias = sums_and_bias(group, args)
         return hidden_rows(0, (sums, bias, outputs - group * span - column, weights))
 
-    @jitable
-    def write_row(index: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
-        out, row, column, bias = args
-        write(out, row + index * lanes_down, column, activate_last(part(sums, index, own) + bias, out.columns - column))
-        return sums
-
     read_groups, hidden_layer = gathered(read_group, groups), gathered(hidden_group, groups)
-    write_rows = repeated(write_row, height)
+    write_rows = finishing(WARP, last, _HALF, height)
 
     @cuda.jit
     def tensor_network(weights: Array, biases: Array, widths: Array, x: Matrix, out: Matrix) -> None:

@@ -30,9 +30,11 @@ class Jacobian:
         self._dtype, widths = network.weights[0].dtype, network.widths
         self._real, self._is_reversed = computed_in(self._dtype), widths[-1] <= widths[0]
         self._passes = min(widths[0], widths[-1])
-        first, *others = [weight.T for weight in network.weights[::-1]] if self._is_reversed else network.weights
-        self._factors = [uploaded(device, np.ascontiguousarray(factor, self._real)) for factor in (first.T, *others)]
+        turned = network.weights[-2::-1] if self._is_reversed else network.weights[:1]
+        transposes = [uploaded(device, np.ascontiguousarray(weight.T, self._real)) for weight in turned]
         self._layers = uploaded_layers(device, network, self._real)
+        weights = [weight for weight, _ in self._layers]
+        self._factors = weights[-1:] + transposes if self._is_reversed else transposes + weights[1:]
 
     def program(self, rows: int, x_type: np.dtype[Any], on_boundary: bool) -> Program:
         device, widths = self._device, self._network.widths

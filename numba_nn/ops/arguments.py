@@ -17,13 +17,6 @@ def precision(dtype: DTypeLike | None) -> np.dtype[Any]:
     return float_type(np.float32 if dtype is None else dtype, PRECISIONS)
 
 
-def borrowed(array: Any, name: str) -> Borrowed:
-    try:
-        return borrow(array)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-
-
 def reals(view: Borrowed, name: str, dtype: np.dtype[Any]) -> Borrowed:
     """A host array is converted to `dtype` here. One on a GPU may have any precision, for a kernel to convert."""
     if view.dtype == dtype:

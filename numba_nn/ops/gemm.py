@@ -24,9 +24,9 @@ from numba_fem.runtime.kernel import Blocks
 from numba_fem.runtime.reals import computed_in
 from numba_fem.runtime.tensor_cores import TENSOR_CORES
 from numba_fem.runtime.unrolling import repeated
-from numba_fem.runtime.vec import filled, part, unit
-from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk, row_writer
-from numba_nn.ops.warps import LANES, TENSOR, WEIGHT_STEP, Warp, activating, plain
+from numba_fem.runtime.vec import filled, unit
+from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
+from numba_nn.ops.warps import LANES, TENSOR, WEIGHT_STEP, Warp, finishing, plain
 
 _WORD = np.dtype(np.uint32)
 
@@ -127,7 +127,6 @@ def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: boo
     zero, sum_count, pending = computed_in(dtype).type(0), height * width, stages - 2
     row_chunks = width // items_a_chunk(computed_in(dtype))
     fetch, read_bias = _fetching(tile, dtype, asynchronous), chunk_reader(dtype, width // items, 0, 1)
-    activate, write = activating(activation, dtype, width), row_writer(dtype, width)
 
     @jitable
     def add_step(step: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
@@ -136,13 +135,8 @@ def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: boo
         weights = load_chunks(shared, uint32(weight_place + step * slices * deep), weight_step, weight_rows)
         return multiply(sums, x, weights, like)
 
-    @jitable
-    def finish(index: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
-        out, row, column, bias = args
-        write(out, row + index * lanes_down, column, activate(part(sums, index, width) + bias, out.columns - column))
-        return sums
-
-    add_stage, finish_rows = repeated(add_step, depth // (slices * deep)), repeated(finish, height // slices)
+    add_stage = repeated(add_step, depth // (slices * deep))
+    finish_rows = finishing(warp, activation, dtype, height // slices)
     own_sums = _summing_slices(height, row_chunks, threads // slices) if slices > 1 else _all_sums
 
     @cuda.jit

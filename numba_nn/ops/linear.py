@@ -10,12 +10,12 @@ from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.choice import DeviceLike, get_device, gpu
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import Borrowed, overlap
+from numba_fem.runtime.interop import Borrowed, borrowed, overlap
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.reals import computed_in
 from numba_nn.ops import gemm, gemv, linear_cpu
 from numba_nn.ops.activations import activation_name
-from numba_nn.ops.arguments import PRECISIONS, borrowed, precision, reals, result_for, samples_in
+from numba_nn.ops.arguments import PRECISIONS, precision, reals, result_for, samples_in
 from numba_nn.ops.matrix import Matrix, copying, is_on_boundary, padded, padded_stride, tight
 
 
@@ -50,7 +50,7 @@ def linear(
     )
     out, target = result_for(x, views["x"], out, (*views["x"].shape[:-1], columns), chosen)
     for name, view in views.items():
-        if overlap(view, target):
+        if name != "x" and overlap(view, target):
             raise InputError(f"out overlaps {name}: the result cannot be formed in place")
     on = _device_for(device, *views.values(), target)
     source, stored = converted.pop("x"), stored_in(on, chosen)

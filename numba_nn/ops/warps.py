@@ -15,9 +15,10 @@ from numba_fem.runtime.jit import Array, Real, Vec, int32, jitable
 from numba_fem.runtime.reals import computed_in
 from numba_fem.runtime.small_matrices import add_dots
 from numba_fem.runtime.tensor_cores import add_warp_dots
-from numba_fem.runtime.unrolling import gathered
-from numba_fem.runtime.vec import vec
+from numba_fem.runtime.unrolling import gathered, repeated
+from numba_fem.runtime.vec import part, vec
 from numba_nn.ops.activations import activations
+from numba_nn.ops.matrix import row_writer
 
 LANES = 32
 WEIGHT_STEP = 8  # between the rows of weights that a lane reads
@@ -91,3 +92,18 @@ def activating(activation: str, dtype: np.dtype[Any], width: int) -> Callable[[V
         return each(0, (sums, int32(count)))
 
     return activate
+
+
+@cache
+def finishing(warp: Warp, activation: str, dtype: np.dtype[Any], height: int) -> Callable[..., Vec]:
+    """A function of (0, a lane's sums, (out, its first row, its column, its biases)) that writes `height` rows."""
+    down, width = warp.down, warp.width
+    activate, write = activating(activation, dtype, width), row_writer(dtype, width)
+
+    @jitable
+    def finish(index: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
+        out, row, column, bias = args
+        write(out, row + index * down, column, activate(part(sums, index, width) + bias, out.columns - column))
+        return sums
+
+    return repeated(finish, height)

@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -15,7 +14,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from numba_fem.runtime.errors import InputError
+from networks import refused
 from numba_nn.mlp.formats import network_of_sklearn, read_network, write_network
 from numba_nn.mlp.formats.tensor_file import read_tensors
 from numba_nn.mlp.network import checked_network
@@ -23,10 +22,6 @@ from reference.mlp import forward
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MIXED = ("gelu", "silu", "gelu_tanh", "elu", "tanh", "relu", "sigmoid", "softmax")
-
-
-def refused(message):
-    return pytest.raises(InputError, match=".*".join(map(re.escape, message.split("…"))))
 
 
 def run(network, x):

@@ -1,17 +1,12 @@
 """What the names and shapes in a state dict or an npz file settle, and what they leave open."""
 
-import re
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
-from numba_fem.runtime.errors import InputError
+from networks import refused
 from numba_nn.mlp.formats import read_network
-
-
-def refused(message):
-    return pytest.raises(InputError, match=".*".join(map(re.escape, message.split("…"))))
 
 
 @pytest.fixture

@@ -1,10 +1,9 @@
 import json
-import re
 
 import numpy as np
 import pytest
 
-from numba_fem.runtime.errors import InputError
+from networks import refused
 from numba_nn.mlp.formats import read_network
 from numba_nn.mlp.formats.payload import read_payload
 from reference.mlp import forward
@@ -15,10 +14,6 @@ TEXT = """{"layers": [
  "batches": [
   {"batch_size": 1, "input_dim": 2, "input": [0, 0], "expected_output": [0.5, 1, -20]},
   {"batch_size": 2, "input_dim": 2, "input": [1, 2, -1, 4], "expected_output": [5.5, 0, -9, 7.5, 6, -11]}]}"""
-
-
-def refused(message):
-    return pytest.raises(InputError, match=".*".join(map(re.escape, message.split("…"))))
 
 
 @pytest.fixture

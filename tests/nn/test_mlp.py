@@ -215,6 +215,13 @@ def test_a_saved_model_comes_back_whole(tmp_path, dtype):
     assert nn.MLP.load(tmp_path / "model.safetensors", dtype="float64").dtype == np.float64
 
 
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    random_mlp(NARROW).save("~/model.safetensors")
+    assert (tmp_path / "model.safetensors").exists()
+    assert nn.MLP.load("~/model.safetensors").widths == NARROW
+
+
 def test_a_file_of_format_version_1():
     mlp = nn.MLP.load(FIXTURES / "saved_version_1.safetensors")
     assert (mlp.dtype, mlp.activations) == (np.float16, ("relu", "identity"))

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.errors import InputError
-from numba_nn.mlp.formats.opening import first_line
+from numba_fem.runtime.errors import InputError, first_line
 
 _MEMBER = re.compile(rb"PK\x03\x04.{26}([^\x00-\x1f]+?)\.npy", re.DOTALL)
 

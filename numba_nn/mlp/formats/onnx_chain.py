@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, first_line
 from numba_nn.mlp.formats.onnx_elementwise import ARITHMETIC, FUNCTIONS, elementwise
 from numba_nn.mlp.formats.onnx_file import Graph, Node
 from numba_nn.mlp.formats.onnx_signal import Signal, real
-from numba_nn.mlp.formats.opening import first_line, listing
+from numba_nn.mlp.formats.opening import listing
 from numba_nn.mlp.network import Network, checked_network
 
 _FIRST_OPSET = 7  # broadcasting had other rules before

@@ -1,31 +1,22 @@
 """Opening a file, and the library that reads it, so that each failure is an InputError with its cause."""
 
 import importlib
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
-from pathlib import Path
 from typing import Any
 
-from numba_fem.runtime.errors import InputError
-
-INSTALL = 'run pip install ".[nn]" in the numba-fem source folder'
-FileName = str | os.PathLike[str]
+from numba_fem.runtime.errors import InputError, first_line, how_to_install
+from numba_fem.runtime.files import FileName, as_path
 
 
 def library(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(f"this needs {module.partition('.')[0]} ({first_line(error)}); {INSTALL}") from error
-
-
-def as_path(path: FileName) -> Path:
-    try:
-        return Path(path)
-    except TypeError:
-        raise InputError(f"path must be a file's name, not {type(path).__name__}") from None
+        raise InputError(
+            f"this needs {module.partition('.')[0]} ({first_line(error)}); {how_to_install('nn')}"
+        ) from error
 
 
 @contextmanager
@@ -47,10 +38,6 @@ def opened(path: FileName) -> Iterator[BufferedReader]:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
     except InputError as error:
         raise InputError(f"cannot read {path}: {error}") from error.__cause__
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def listing(names: list[str], most: int = 12) -> str:

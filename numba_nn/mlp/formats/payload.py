@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, first_line
+from numba_fem.runtime.files import FileName
 from numba_fem.runtime.interop import require_finite
-from numba_nn.mlp.formats.opening import FileName, first_line, opened
+from numba_nn.mlp.formats.opening import opened
 from numba_nn.mlp.network import Activations, Network, checked_network
 
 _NO_ACTIVATION = "identity", "linear", "none"

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files import FileName, as_path
 from numba_nn.mlp.formats import pickles
 from numba_nn.mlp.formats.npz import Archive
 from numba_nn.mlp.formats.onnx_chain import onnx_network
 from numba_nn.mlp.formats.onnx_file import parse_graph
-from numba_nn.mlp.formats.opening import FileName, as_path, opened
+from numba_nn.mlp.formats.opening import opened
 from numba_nn.mlp.formats.payload import parse_payload, payload_network
 from numba_nn.mlp.formats.saved import is_saved, saved_network
 from numba_nn.mlp.formats.state_dict import network_of_tensors

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import replacing
-from numba_nn.mlp.formats.opening import FileName, as_path, library, listing
+from numba_fem.runtime.files import FileName, as_path, replacing, require_place_for
+from numba_nn.mlp.formats.opening import library, listing
 from numba_nn.mlp.formats.tensor_file import TensorFile
 from numba_nn.mlp.network import Network, checked_network
 
@@ -22,10 +22,7 @@ def write_network(path: FileName, network: Network) -> None:
             f"cannot write {path}: networks are saved as safetensors, but {path.suffix} stands for another format; "
             f"name it {path.stem}.safetensors"
         )
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
+    require_place_for(path)
     common = np.result_type(*{array.dtype for array in network.weights + network.biases})
     tensors = {
         f"{name}.{kind}": np.ascontiguousarray(array, common if common in _PRECISIONS else np.float64)

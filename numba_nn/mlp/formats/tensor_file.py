@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.errors import InputError
-from numba_nn.mlp.formats.opening import FileName, first_line, library, opened
+from numba_fem.runtime.errors import InputError, first_line
+from numba_fem.runtime.files import FileName
+from numba_nn.mlp.formats.opening import library, opened
 
 _STORED_AS = {
     "BOOL": np.dtype(bool),
