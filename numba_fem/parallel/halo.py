@@ -18,6 +18,8 @@ from numba_fem.runtime.team import Halo, Numbers, Window
 if TYPE_CHECKING:
     from numba_fem.parallel.ranks import Ranks
 
+_MOST_COPIES = 2  # a slab's two faces
+
 
 class MpiHalo(Halo):
     team: Ranks
@@ -94,7 +96,7 @@ class _Window:
         self._sent = _Mailbox(device, halo.sent_offsets, width, dtype)
         self._ghosts = _Mailbox(device, np.searchsorted(halo.ghosts, halo.offsets), width, dtype)
         self._messages = _Messages(device, halo.team.comm, self._sent, self._ghosts)
-        self._pack = _packing(device, halo.sent, width, vector, Late(self._sent.array.size, dtype))
+        self._pack = _sending(device, halo.sent, width, vector)
         places = device.upload(self._nodes)
         self._unpack = _on_rows(device, _unpack, len(nodes), width, places, self._ghosts.array, self.values, vector)
 
@@ -142,6 +144,16 @@ def _on_rows(device: Device, kernel: ForEach, rows: int, width: int, *args: Any)
 
 def _packing(device: Device, rows: Any, width: int, source: Array, target: Array) -> Launch:
     return _on_rows(device, _pack, len(rows), width, device.upload(rows.astype(np.uint32)), source, target)
+
+
+def _sending(device: Device, rows: Numbers, width: int, vector: Late) -> Launch:
+    """A few runs of rows go by copy engine, which unlike a kernel need not wait while another rank has the GPU."""
+    kernel = _packing(device, rows, width, vector, Late(len(rows) * width, vector.dtype))
+    firsts, row_bytes = np.flatnonzero(np.diff(rows.astype(np.int64), prepend=-2) != 1), width * vector.dtype.itemsize
+    if len(firsts) > _MOST_COPIES:
+        return kernel
+    runs = zip(rows[firsts].tolist(), np.diff(firsts, append=len(rows)).tolist(), strict=True)
+    return device.copying_spans(kernel, [(first * row_bytes, count * row_bytes) for first, count in runs])
 
 
 def _adding(device: Device, targets: Any, width: int, source: Array, out: Late) -> Launch:

@@ -68,6 +68,7 @@ class Device(ABC):
     model: str
     multiprocessors = 1  # of a GPU
     capability = (0, 0)  # of a GPU
+    shared_bytes = 48 << 10  # the most that a GPU's block may have
 
     @abstractmethod
     def pick(self, cpu: T, gpu: T) -> T:
@@ -142,6 +143,10 @@ class Device(ABC):
         """A launch that zeroes the last of its late arguments."""
         count = -(-late[-1].size // _ZEROS_AN_ITEM)
         return self.bind(_zero_last, count, count, *late)
+
+    def copying_spans(self, kernel: Launch, spans: Sequence[tuple[int, int]]) -> Launch:
+        """`kernel` joins these (start, length) of its first late array's bytes in the second. So can a copy engine."""
+        return kernel
 
     def zeros(self, size: int, dtype: DTypeLike) -> Array:
         array = self.empty(size, dtype)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,13 +15,14 @@ from numba_fem.runtime.device import Device, Launch, Marker, Program, T, Turns
 from numba_fem.runtime.driver import Context, DriverError, api, attribute, check, order_streams
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Kernel, Late, kinds_of, numba_type
-from numba_fem.runtime.launch import Event, GpuLaunch, GpuZeroing, Graph, between_launches
+from numba_fem.runtime.launch import ByDriver, Event, GpuLaunch, Graph, between_launches
 from numba_fem.runtime.pool import Pool
 from numba_fem.runtime.program import GpuProgram, StreamTurns, after_and_before, flat, on_default_stream
 from numba_fem.runtime.registration import Registration
 
 # The driver stages this much of unpinned memory before it returns, so the host need not wait for queued kernels.
 _STAGED_BYTES = 1 << 16
+_OF_FUNCTION = api.CUfunction_attribute
 
 
 def capability_of(card: Any) -> toolchain.Capability:
@@ -36,6 +37,7 @@ class Gpu(Device):
         self.model = check(api.cuDeviceGetName(256, card)).partition(b"\0")[0].decode()
         self.capability = capability_of(card)
         self.multiprocessors = attribute(card, "MULTIPROCESSOR_COUNT")
+        self.shared_bytes = attribute(card, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.context = Context(card)
         self.pool = Pool(card, self.context)
         self._functions: dict[object, Any] = {}
@@ -95,10 +97,29 @@ class Gpu(Device):
             disk.write(module, key, stored)
         name, _, cubin = stored.partition(b"\0")
         with self.context:
-            return check(api.cuModuleGetFunction(check(api.cuModuleLoadData(cubin)), name))
+            function = check(api.cuModuleGetFunction(check(api.cuModuleLoadData(cubin)), name))
+            fixed = check(api.cuFuncGetAttribute(_OF_FUNCTION.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
+            most_dynamic = _OF_FUNCTION.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            check(api.cuFuncSetAttribute(function, most_dynamic, self.shared_bytes - fixed))
+        return function
 
     def zeroing(self, *late: Late) -> Launch:
-        return GpuZeroing(cast(GpuLaunch, super().zeroing(*late)), late[-1].size * late[-1].dtype.itemsize)
+        """The driver's memset takes a third of a launch's time."""
+        nbytes = late[-1].size * late[-1].dtype.itemsize
+
+        def fill(arrays: tuple[Array, ...], stream: int) -> None:
+            check(api.cuMemsetD8Async(arrays[-1].pointer, 0, nbytes, stream))
+
+        return ByDriver(self.context, super().zeroing(*late), fill)
+
+    def copying_spans(self, kernel: Launch, spans: Sequence[tuple[int, int]]) -> Launch:
+        def copy(arrays: tuple[Array, ...], stream: int) -> None:
+            source, target = (array.pointer for array in arrays)
+            for start, nbytes in spans:
+                check(api.cuMemcpyAsync(target, source + start, nbytes, stream))
+                target += nbytes
+
+        return ByDriver(self.context, kernel, copy)
 
     def program(self, launches: Sequence[Any], turns: Turns | None = None) -> Program:
         return GpuProgram(self, launches, turns or Turns())

@@ -61,20 +61,21 @@ class GpuLaunch:
         return node
 
 
-class GpuZeroing:
-    """Zeroes the last late array with the driver's memset, a third of a launch's cost. A graph gets `kernel`."""
+class ByDriver:
+    """Does what `kernel` does with `calls(late, stream)` of the driver. A graph gets the kernel."""
 
-    def __init__(self, kernel: GpuLaunch, nbytes: int) -> None:
-        self._kernel, self._nbytes = kernel, nbytes
+    def __init__(self, context: Context, kernel: Any, calls: Callable[[tuple[Array, ...], int], None]) -> None:
+        self._context, self._kernel, self._calls = context, kernel, calls
 
     def __call__(self, late: tuple[Array, ...] = ()) -> None:
-        self._kernel(late)
+        with self._context:
+            self.enqueue(late, 0)
 
     def enqueue(self, late: tuple[Array, ...], stream: int) -> None:
         if _recording.graph is not None:
             self._kernel.enqueue(late, stream)
         else:
-            check(api.cuMemsetD8Async(late[-1].pointer, 0, self._nbytes, stream))
+            self._calls(late, stream)
 
 
 class Graph:

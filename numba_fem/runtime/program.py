@@ -14,7 +14,7 @@ from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.device import Program, Turns
 from numba_fem.runtime.driver import Context, api, check, order_streams
 from numba_fem.runtime.jit import Array
-from numba_fem.runtime.launch import GpuLaunch, GpuZeroing, Graph, is_capturing
+from numba_fem.runtime.launch import ByDriver, GpuLaunch, Graph, is_capturing
 
 if TYPE_CHECKING:
     from numba_fem.runtime.gpu import Gpu
@@ -49,7 +49,7 @@ class StreamTurns(Turns):
 class GpuProgram:
     """Calls that keep coming with the same two addresses, as an iterative solver's do, replay a graph."""
 
-    def __init__(self, device: Gpu, launches: Sequence[GpuLaunch | GpuZeroing], turns: Turns) -> None:
+    def __init__(self, device: Gpu, launches: Sequence[GpuLaunch | ByDriver], turns: Turns) -> None:
         self._device, self._launches, self._turns = device, launches, turns
         self._by_addresses: dict[tuple[int, int], Graph | int] = {}  # a graph, or the calls so far
 

@@ -40,6 +40,7 @@ class Tile(NamedTuple):
     depth: int  # chunks of each row in a stage
     pitch: int  # chunks from row to row in shared memory, such that a warp's reads meet in no bank
     stages: int
+    resident: int = 2  # blocks that a multiprocessor must have registers for
 
     @property
     def rows(self) -> int:
@@ -119,7 +120,7 @@ def _fetching(tile: Tile, dtype: np.dtype[Any], asynchronous: bool) -> Callable[
 
 @cache
 def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: bool) -> Blocks:
-    warp, height, down, across, slices, depth, pitch, stages = tile
+    warp, height, down, across, slices, depth, pitch, stages, resident = tile
     rows, columns, threads, items = tile.rows, tile.columns, tile.threads, items_a_chunk(dtype)
     lanes_down, width, deep, place_of, _, multiply = warp
     warp_rows, warp_columns, weight_rows = lanes_down * height, warp.columns, warp.columns // WEIGHT_STEP
@@ -183,7 +184,7 @@ def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: boo
         biases = to_reals(read_bias(bias, 0, column // items), bias.values)
         finish_rows(0, own_sums(sums, shared, int32(thread)), (out, row, column, biases))
 
-    return Blocks(tile_product, (threads, 2))
+    return Blocks(tile_product, (threads, resident))
 
 
 @jitable

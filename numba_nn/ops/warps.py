@@ -57,14 +57,17 @@ def _add_plain_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
     return add_dots(sums, to_reals(rows, like), to_reals(weights, like))
 
 
-@jitable
-def _tensor_place(lane: int) -> tuple[int, int, int, int]:
-    return int32(lane >> 2), int32((lane & 3) * 8), int32(lane >> 2), int32(lane & 3)
+@cache
+def tensor(width: int) -> Warp:
+    @jitable
+    def place(lane: int) -> tuple[int, int, int, int]:
+        return int32(lane >> 2), int32((lane & 3) * width), int32(lane >> 2), int32(lane & 3)
 
+    @jitable
+    def column_of(row: int) -> int:
+        return int32(row & -4 * width | (row >> 1 & 3) * width | row >> 2 & width - 2 | row & 1)
 
-@jitable
-def _tensor_column(row: int) -> int:
-    return int32(row & -32 | (row & 6) << 2 | row >> 2 & 6 | row & 1)
+    return Warp(8, width, 4, place, column_of, _add_tensor_dots)
 
 
 @jitable
@@ -72,7 +75,7 @@ def _add_tensor_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
     return add_warp_dots(sums, rows, weights, like)
 
 
-TENSOR = Warp(8, 8, 4, _tensor_place, _tensor_column, _add_tensor_dots)
+TENSOR = tensor(8)
 
 
 @cache
