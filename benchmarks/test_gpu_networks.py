@@ -1,5 +1,7 @@
 """MLPs against PyTorch, both on its tensors. Neither uses TF32."""
 
+from itertools import cycle
+
 import pytest
 
 from networks import expected, random_mlp
@@ -60,3 +62,13 @@ def test_batch(measure, torch, gpu, widths, dtype, rows, call):
     assert abs(work()[sampled].cpu().numpy() - expected(mlp, x[sampled].cpu().numpy())).max() < MOST_ERROR[dtype]
     name = f"{case(widths, dtype, rows)}: {call}"
     measure(name, work, calls=200 if rows < 1000 else 20, wait=torch.cuda.synchronize)
+
+
+@pytest.mark.parametrize("call", ["PyTorch eager", "mlp(x)"])
+def test_a_new_address_each_call(measure, torch, gpu, call):
+    mlp, inputs = random_mlp(WIDE, device=gpu), torch.randn(200, 1, WIDE[0], device="cuda")
+    model, turns = mlp if call == "mlp(x)" else in_pytorch(torch, mlp), cycle(inputs.unbind())
+    results = torch.stack([model(x) for x in inputs]).cpu().numpy()
+    assert abs(results - expected(mlp, inputs.cpu().numpy())).max() < MOST_ERROR["float32"]
+    name = f"{case(WIDE, 'float32', 1)}, at a new address each call: {call}"
+    measure(name, lambda: model(next(turns)), calls=200, wait=torch.cuda.synchronize)

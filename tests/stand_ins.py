@@ -124,6 +124,7 @@ class Emulator(StandIn):
     def __init__(self, capability=(8, 0), multiprocessors=4):
         super().__init__()
         self.capability, self.multiprocessors = capability, multiprocessors
+        self.shared_bytes = (99 if capability >= (8, 0) else 64) << 10  # the least of any such card
         self.launched = []  # each launch's kernel and PTX
 
     def pick(self, cpu, gpu):
@@ -136,7 +137,7 @@ class Emulator(StandIn):
     def bind(self, kernel, count, *args, shared_bytes=0):
         blocks, threads, args = kernel.configure(count, args, self.multiprocessors)
         (ptx, source), packed = compiled(kernel, tuple(map(kinds_of, args)), self.capability), Packed(args)
-        assert shared_bytes <= 48 * 1024 and blocks > 0
+        assert shared_bytes <= self.shared_bytes and blocks > 0
 
         def launch(late=()):
             self.launched.append((kernel, ptx))

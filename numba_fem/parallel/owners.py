@@ -14,6 +14,9 @@ from numba_fem.parallel.mpi import INSTALL
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.errors import InputError
 
+# Near ties go to z, along which most meshes are numbered last, so that an interface is a run of nodes.
+_PREFERENCE = 1, 1.02, 1.04
+
 
 def by_ranges(mesh: Mesh, parts: int) -> Ints:
     """Equal ranges of node numbers. The last ones are shorter, or empty."""
@@ -30,7 +33,7 @@ def by_bisection(mesh: Mesh, parts: int) -> Ints:
             owners[nodes] = first
             continue
         half = count // 2
-        axes = np.argsort(np.ptp(points, axis=1) / spans, kind="stable")
+        axes = np.argsort(np.ptp(points, axis=1) / spans * _PREFERENCE, kind="stable")
         is_low = _lowest(points, axes, max(round(len(nodes) * half / count), 1))
         pieces.append((nodes[is_low], points.compress(is_low, axis=1), first, half))
         pieces.append((nodes[~is_low], points.compress(~is_low, axis=1), first + half, count - half))

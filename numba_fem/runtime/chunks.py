@@ -31,6 +31,12 @@ def _chunk_address(context: Any, builder: Any, values: Any, array: Any, at: Any)
     return builder.bitcast(address(context, builder, values, array, at, _items_a_chunk(array)), _CHUNK.as_pointer())
 
 
+def shared_address(context: Any, builder: Any, values: Any, array: Any, at: Any) -> Any:
+    """A chunk's, as PTX takes it."""
+    pointer = _chunk_address(context, builder, values, array, at)
+    return builder.ptrtoint(builder.addrspacecast(pointer, _CHUNK.as_pointer(3)), _WORD)
+
+
 def _load_chunks(array: Any, first: Any, step: Any, count: Any) -> Any:
     if not (isinstance(step, types.IntegerLiteral) and isinstance(count, types.IntegerLiteral)):
         return None
@@ -161,12 +167,30 @@ def to_words(reals: Vec, like: Any) -> Vec:
     raise TypeError(_ONLY_COMPILED)
 
 
+def _first_items(words: Any, count: Any, like: Any) -> Any:
+    bits = like.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, packed: Any, used: Any, _: Any) -> Any:
+        def kept(bit: int, pattern: int) -> Any:
+            return builder.select(builder.icmp_signed(">", used, used.type(bit // bits)), _WORD(pattern), _WORD(0))
+
+        masks = [builder.or_(kept(32 * i, 0xFFFF), kept(32 * i + 16, 0xFFFF0000)) for i in range(words.width)]
+        return pack(builder, list(map(builder.and_, unpack(builder, packed), masks)))
+
+    return words, emit
+
+
+@emitted(_first_items)
+def first_items(words: Vec, count: int, like: Array) -> Vec:
+    """Words for an array like `like`, with zeros after `count` items."""
+    raise TypeError(_ONLY_COMPILED)
+
+
 def _copy_chunk(shared: Any, place: Any, array: Any, source: Any, wanted: Any) -> Any:
     def emit(context: Any, builder: Any, room: Any, to: Any, values: Any, at: Any, is_wanted: Any) -> None:
-        target = builder.addrspacecast(_chunk_address(context, builder, room, shared, to), _CHUNK.as_pointer(3))
         origin = builder.addrspacecast(_chunk_address(context, builder, values, array, at), _CHUNK.as_pointer(1))
         size = builder.select(is_wanted, _WORD(CHUNK_BYTES), _WORD(0))
-        operands = builder.ptrtoint(target, _WORD), builder.ptrtoint(origin, _LONG), size
+        operands = shared_address(context, builder, room, shared, to), builder.ptrtoint(origin, _LONG), size
         text = "cp.async.cg.shared.global [$0], [$1], 16, $2;"
         ptx(builder, ir.VoidType(), text, "r,l,r,~{memory}", *operands, side_effect=True)
 
@@ -175,7 +199,7 @@ def _copy_chunk(shared: Any, place: Any, array: Any, source: Any, wanted: Any) -
 
 @emitted(_copy_chunk)
 def copy_chunk(shared: Array, place: int, array: Array, source: int, wanted: bool) -> None:
-    """Starts to copy a chunk to shared memory, or zeros if it is not `wanted`. `source` must be valid either way."""
+    """Starts to copy a chunk to shared memory, or zeros if it is not `wanted`, and then `source` is not read."""
     raise TypeError(_ONLY_COMPILED)
 
 

@@ -13,9 +13,10 @@ from numba_fem.runtime import toolchain
 from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.device import Device, Launch, Marker, Program, T, Turns
 from numba_fem.runtime.driver import Context, DriverError, api, attribute, check, order_streams
+from numba_fem.runtime.graph import Graph, between_launches
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Kernel, Late, kinds_of, numba_type
-from numba_fem.runtime.launch import ByDriver, Event, GpuLaunch, Graph, between_launches
+from numba_fem.runtime.launch import ByDriver, Event, GpuLaunch
 from numba_fem.runtime.pool import Pool
 from numba_fem.runtime.program import GpuProgram, StreamTurns, after_and_before, flat, on_default_stream
 from numba_fem.runtime.registration import Registration

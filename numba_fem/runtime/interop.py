@@ -46,7 +46,9 @@ def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dty
         return sys.modules["torch"].from_numpy(result) if _borrowers[type(array)] is _borrow_torch else result
     borrower = _borrowers[type(array)]
     if borrower is _borrow_torch:
-        return array.new_empty(shape, dtype=None if dtype == view.dtype else getattr(sys.modules["torch"], dtype.name))
+        if dtype is view.dtype:
+            return array.new_empty(shape)
+        return array.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
     if borrower is _borrow_cupy:
         with array.device:
             return sys.modules["cupy"].empty(shape, dtype)
@@ -139,10 +141,15 @@ _torch_dtypes: dict[Any, np.dtype[Any]] = {}
 
 
 def _borrower_for(kind: type) -> Callable[[Any], Borrowed]:
-    for library, class_name, borrower in (("torch", "Tensor", _borrow_torch), ("cupy", "ndarray", _borrow_cupy)):
+    return {"torch": _borrow_torch, "cupy": _borrow_cupy, "numba": _borrow_numba}.get(library_of(kind), _borrow_other)
+
+
+def library_of(kind: type) -> str:
+    """The name of the library that a class of arrays is from, if it is one that we ask directly."""
+    for library, class_name in ("torch", "Tensor"), ("cupy", "ndarray"):
         if issubclass(kind, getattr(sys.modules.get(library), class_name, ())):
-            return borrower
-    return _borrow_numba if hasattr(kind, "__cuda_ndarray__") else _borrow_other
+            return library
+    return "numba" if hasattr(kind, "__cuda_ndarray__") and not issubclass(kind, np.ndarray) else ""
 
 
 def _borrow_torch(tensor: Any) -> Borrowed:
@@ -174,7 +181,7 @@ def _borrow_cupy(array: Any) -> Borrowed:
 
 
 def _borrow_numba(array: Any) -> Borrowed:
-    if isinstance(array, np.ndarray) or not hasattr(array, "gpu_data"):  # mapped memory, or the simulator's
+    if not hasattr(array, "gpu_data"):  # the simulator's
         return _borrow_other(array)
     pointer = array.device_ctypes_pointer.value or 0
     stream = int(array.stream.handle) if array.stream else 0

@@ -1,22 +1,17 @@
-"""GPU launches with their arguments packed once, and graphs of them. Numba's dispatcher costs eight times as much."""
+"""GPU launches with their arguments packed once. Numba's dispatcher costs eight times as much."""
 
 import ctypes
 import threading
 import weakref
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from numba_fem.runtime.device import Marker
 from numba_fem.runtime.driver import Context, DriverError, api, check
+from numba_fem.runtime.graph import recording
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.packing import Packed
-
-
-class _Recording(threading.local):
-    graph: "Graph | None" = None
-
-
-_recording = _Recording()
 
 
 class GpuLaunch:
@@ -31,6 +26,7 @@ class GpuLaunch:
         self._context, self._function = context, function
         self._blocks, self._threads, self._shared_bytes = blocks, threads, shared_bytes
         self._patching = threading.Lock()
+        self.late_indices = self._packed.late_indices if blocks else set()
 
     def __call__(self, late: tuple[Array, ...] = ()) -> None:
         with self._context:
@@ -42,8 +38,8 @@ class GpuLaunch:
             return
         with self._patching:
             self._packed.supply(late)
-            if _recording.graph is not None:
-                _recording.graph.append(self._as_node(), self)
+            if recording.graph is not None:
+                recording.graph.append(self._as_node, self)
                 return
             (status,) = api.cuLaunchKernel(
                 self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, 0, self._extra
@@ -51,6 +47,13 @@ class GpuLaunch:
         if status:
             raise DriverError(status)
 
+    def repoint(self, graph: Any, node: Any, late: tuple[Array, ...]) -> None:
+        """Gives its node in an executable graph other late arrays, from the next replay on."""
+        with self._patching:
+            self._packed.supply(late)
+            check(api.cuGraphExecKernelNodeSetParams(graph, node, self._as_node))
+
+    @cached_property
     def _as_node(self) -> Any:
         node = api.CUDA_KERNEL_NODE_PARAMS()
         node.func = self._function
@@ -72,63 +75,10 @@ class ByDriver:
             self.enqueue(late, 0)
 
     def enqueue(self, late: tuple[Array, ...], stream: int) -> None:
-        if _recording.graph is not None:
+        if recording.graph is not None:
             self._kernel.enqueue(late, stream)
         else:
             self._calls(late, stream)
-
-
-class Graph:
-    """The launches that `work` makes in this thread, chained into a CUDA graph that a call replays.
-
-    Nodes are added directly. The driver's stream capture would break whenever another thread synchronised. A step on
-    the host, such as a message, ends one graph and starts the next.
-    """
-
-    def __init__(self, context: Context, work: Callable[[], None]) -> None:
-        self._context = context
-        self._graph: Any = None
-        self._last: list[Any] = []
-        self._steps: list[Any] = []  # executable graphs, and functions
-        self.kept_alive: list[object] = []
-        with context:
-            _recording.graph = self
-            try:
-                work()
-                self._end_graph()
-            finally:
-                _recording.graph = None
-                if self._graph is not None:
-                    api.cuGraphDestroy(self._graph)
-
-    def append(self, node: Any, launch: GpuLaunch) -> None:
-        if self._graph is None:
-            self._graph, self._last = check(api.cuGraphCreate(0)), []
-        self._last = [check(api.cuGraphAddKernelNode(self._graph, self._last or None, len(self._last), node))]
-        self.kept_alive.append(launch)
-
-    def append_step(self, step: Callable[[], None]) -> None:
-        self._end_graph()
-        self._steps.append(step)
-
-    def _end_graph(self) -> None:
-        if self._graph is not None:
-            self._steps.append(check(api.cuGraphInstantiate(self._graph, 0)))
-            weakref.finalize(self, api.cuGraphExecDestroy, self._steps[-1]).atexit = False
-            api.cuGraphDestroy(self._graph)
-            self._graph = None
-
-    def __call__(self) -> None:
-        with self._context:
-            self.enqueue(0)
-
-    def enqueue(self, stream: int) -> None:
-        """The context must be current."""
-        for step in self._steps:
-            if callable(step):
-                step()
-            elif status := api.cuGraphLaunch(step, stream)[0]:
-                raise DriverError(status)
 
 
 class Event(Marker):
@@ -145,16 +95,3 @@ class Event(Marker):
 
     def wait(self) -> None:
         check(api.cuEventSynchronize(self._handle))
-
-
-def between_launches(context: Context, step: Callable[[], None]) -> None:
-    if _recording.graph is not None:
-        _recording.graph.append_step(step)
-    else:
-        with context:
-            step()
-
-
-def is_capturing(stream: int) -> bool:
-    """Whether launches are being recorded, by us or, on this stream, by another library."""
-    return _recording.graph is not None or bool(stream and check(api.cuStreamIsCapturing(stream)))

@@ -37,6 +37,10 @@ class Packed:
         self._words = (ctypes.c_uint64 * (len(block) // 8 + 1)).from_buffer_copy(block + bytes(8))
         self.address = ctypes.addressof(self._words)
 
+    @property
+    def late_indices(self) -> set[int]:
+        return {which for _, which, _ in self._late}
+
     def supply(self, late: tuple[Array, ...]) -> None:
         if self._taken_in_turn and len(late) != self._taken_in_turn:
             raise ValueError(f"this launch takes {self._taken_in_turn} late arrays, not {len(late)}")

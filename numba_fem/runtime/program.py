@@ -13,8 +13,9 @@ from numba_fem.runtime import strided
 from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.device import Program, Turns
 from numba_fem.runtime.driver import Context, api, check, order_streams
+from numba_fem.runtime.graph import Graph, MovableGraph, is_capturing
 from numba_fem.runtime.jit import Array
-from numba_fem.runtime.launch import ByDriver, GpuLaunch, Graph, is_capturing
+from numba_fem.runtime.launch import ByDriver, GpuLaunch
 
 if TYPE_CHECKING:
     from numba_fem.runtime.gpu import Gpu
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 # Replaying a graph costs the host half of what one launch does, and building it about ten launches.
 _CALLS_BEFORE_A_GRAPH = 8
 _ADDRESS_PAIRS_KEPT = 16
+_CALLS_BEFORE_MOVING, _LAUNCHES_WORTH_MOVING = 32, 3
 
 
 class StreamTurns(Turns):
@@ -47,11 +49,16 @@ class StreamTurns(Turns):
 
 
 class GpuProgram:
-    """Calls that keep coming with the same two addresses, as an iterative solver's do, replay a graph."""
+    """Calls that keep coming with the same two addresses, as an iterative solver's do, replay a graph of their own.
+
+    Those with ever new addresses share one that is moved to them.
+    """
 
     def __init__(self, device: Gpu, launches: Sequence[GpuLaunch | ByDriver], turns: Turns) -> None:
         self._device, self._launches, self._turns = device, launches, turns
         self._by_addresses: dict[tuple[int, int], Graph | int] = {}  # a graph, or the calls so far
+        self._movable: MovableGraph | None = None
+        self._calls_without_a_graph = 0
 
     def __call__(self, x: Array, out: Array) -> None:
         device = self._device
@@ -79,7 +86,7 @@ class GpuProgram:
                 if isinstance(known, Graph):
                     known.enqueue(stream)
                 else:
-                    self._enqueue(x, out, stream)
+                    self._enqueue_anywhere(x, out, stream)
                     self._count_call(x, out, known)
                 turns.end(stream)
         if stream:
@@ -88,6 +95,16 @@ class GpuProgram:
     def _enqueue(self, x: DeviceArray, out: DeviceArray, stream: int = 0) -> None:
         for launch in self._launches:
             launch.enqueue((x, out), stream)
+
+    def _enqueue_anywhere(self, x: DeviceArray, out: DeviceArray, stream: int) -> None:
+        self._calls_without_a_graph += 1
+        if self._calls_without_a_graph == _CALLS_BEFORE_MOVING and len(self._launches) >= _LAUNCHES_WORTH_MOVING:
+            self._movable = MovableGraph(self._device.context, self._launches, (x, out))
+        if self._movable is None:
+            self._enqueue(x, out, stream)
+        else:
+            self._movable.move_to((x, out))
+            self._movable.enqueue(stream)
 
     def _count_call(self, x: DeviceArray, out: DeviceArray, earlier: int) -> None:
         key = x.pointer, out.pointer

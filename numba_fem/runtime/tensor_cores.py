@@ -1,25 +1,55 @@
-"""Products on tensor cores: `mma.sync` in float16 or TF32, summed in float32."""
+"""Products on tensor cores: `mma.sync` in float16 or TF32, summed in float32.
+
+A warp holds its operands as squares of eight rows of one chunk. Lane 4 g + t has word t of row g of each square.
+"""
 
 import itertools
+import math
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 
-from numba_fem.runtime.chunks import WORDS
+from numba_fem.runtime.chunks import CHUNK_BYTES, WORDS, shared_address
 from numba_fem.runtime.jit import Array, Vec, emitted
 from numba_fem.runtime.reals import HALF, ptx
-from numba_fem.runtime.vec import pack, unpack
+from numba_fem.runtime.vec import VecType, pack, unpack
 
 TENSOR_CORES = (8, 0)  # the least compute capability for these shapes
 
 _OPERANDS = "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
 _REGISTERS = "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f"
-_FOUR_SUMS = ir.LiteralStructType([ir.FloatType()] * 4)
+_WORD = ir.IntType(32)
+_FOUR_SUMS, _FOUR_WORDS = (ir.LiteralStructType([item] * 4) for item in (ir.FloatType(), _WORD))
+_ONLY_COMPILED = "tensor cores exist only in compiled GPU kernels"
+
+
+def _load_squares(shared: Any, first: Any, step: Any, count: Any) -> Any:
+    if not (isinstance(step, types.IntegerLiteral) and isinstance(count, types.IntegerLiteral)):
+        return None
+
+    def emit(context: Any, builder: Any, room: Any, at: Any, *_: Any) -> Any:
+        start, words = shared_address(context, builder, room, shared, at), []
+        for index in range(count.literal_value):
+            offset = index * step.literal_value * CHUNK_BYTES
+            text = f"ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{$0, $1, $2, $3}}, [$4+{offset}];"
+            four = ptx(builder, _FOUR_WORDS, text, "=r,=r,=r,=r,r,~{memory}", start, side_effect=True)
+            words += [builder.extract_value(four, square) for square in range(4)]
+        return pack(builder, words)
+
+    return VecType(types.uint32, WORDS * count.literal_value), emit
+
+
+@emitted(_load_squares)
+def load_squares(shared: Array, first: int, step: int, count: int) -> Vec:
+    """The warp's `load_chunks` from shared memory, with the chunk of lane 8 s + g dealt out as row g of square s."""
+    raise TypeError(_ONLY_COMPILED)
 
 
 def _add_warp_dots(sums: Any, left: Any, right: Any, like: Any) -> Any:
     shape = "m16n8k16.row.col.f32.f16.f16.f32" if like.dtype == HALF else "m16n8k8.row.col.f32.tf32.tf32.f32"
-    height, tiles = left.width // WORDS, right.width // WORDS
+    steps = math.isqrt(left.width * right.width // (2 * sums.width))
+    down, across = left.width // (4 * steps), right.width // (2 * steps)
 
     def rounded(builder: Any, word: Any) -> Any:
         if like.dtype == HALF:
@@ -29,12 +59,11 @@ def _add_warp_dots(sums: Any, left: Any, right: Any, like: Any) -> Any:
     def emit(context: Any, builder: Any, packed: Any, rows: Any, columns: Any, _: Any) -> Any:
         totals = unpack(builder, packed)
         a, b = ([rounded(builder, word) for word in unpack(builder, words)] for words in (rows, columns))
-        for k, row, tile in itertools.product((0, 2), range(0, height, 2), range(tiles)):
-            places = [2 * (tiles * r + tile) + c for r in (row, row + 1) for c in (0, 1)]
-            operands = [a[WORDS * r + word] for word in (k, k + 1) for r in (row, row + 1)]
-            operands += [b[WORDS * tile + k], b[WORDS * tile + k + 1], *(totals[place] for place in places)]
-            text = f"mma.sync.aligned.{shape} {_OPERANDS}"
-            result = ptx(builder, _FOUR_SUMS, text, _REGISTERS, *operands, side_effect=True)
+        for step, row, column in itertools.product(range(steps), range(down), range(across)):
+            places = [2 * (across * r + column) + c for r in (2 * row, 2 * row + 1) for c in (0, 1)]
+            factors = a[4 * (row * steps + step) :][:4] + b[2 * (column * steps + step) :][:2]
+            text, before = f"mma.sync.aligned.{shape} {_OPERANDS}", [totals[place] for place in places]
+            result = ptx(builder, _FOUR_SUMS, text, _REGISTERS, *factors, *before, side_effect=True)
             for index, place in enumerate(places):
                 totals[place] = builder.extract_value(result, index)
         return pack(builder, totals)
@@ -44,10 +73,23 @@ def _add_warp_dots(sums: Any, left: Any, right: Any, like: Any) -> Any:
 
 @emitted(_add_warp_dots)
 def add_warp_dots(sums: Vec, left: Vec, right: Vec, like: Array) -> Vec:
-    """Adds the dot products of rows of 64 bytes that a whole warp holds. They come from arrays like `like`.
+    """Adds the dot product of each left row with each right one. They come from arrays like `like`.
 
-    Lane 4 g + t has chunk t of the rows g, g + 8, ... of both operands, an even number of them on the left. Its `sums`
-    has a row for each of those on the left, with the right rows 2 t, 2 t + 1, 2 t + 8, 2 t + 9, ... as columns. The
-    hardware pairs the entries of a row in another order, but in the same one on both sides.
+    `left` has bands of 16 rows, with the upper and the lower square of each chunk in turn. `right` has bands of 8.
+    The `sums` of lane 4 g + t are the left rows g, g + 8, ... by the right rows 2 t, 2 t + 1, 2 t + 8, 2 t + 9, ...
     """
-    raise TypeError("tensor cores exist only in compiled GPU kernels")
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _rectified_halves(reals: Any) -> Any:
+    def emit(context: Any, builder: Any, packed: Any) -> Any:
+        items, text = unpack(builder, packed), "cvt.rn.relu.f16x2.f32 $0, $2, $1;"
+        return pack(builder, [ptx(builder, _WORD, text, "=r,f,f", *items[i : i + 2]) for i in range(0, len(items), 2)])
+
+    return VecType(types.uint32, reals.width // 2), emit
+
+
+@emitted(_rectified_halves)
+def rectified_halves(reals: Vec) -> Vec:
+    """Words of float16, with zero for what is negative and NaN for NaN: one instruction for two reals, not five."""
+    raise TypeError(_ONLY_COMPILED)

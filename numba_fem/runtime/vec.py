@@ -141,6 +141,19 @@ def joined(first: Vec, second: Vec) -> Vec:
     return np.concatenate([first, second])
 
 
+def _tiled(vector: Any, times: Any) -> Any:
+    if not isinstance(times, types.IntegerLiteral):
+        return None
+    count = times.literal_value
+    return VecType(vector.item, vector.width * count), lambda _, b, packed, __: pack(b, unpack(b, packed) * count)
+
+
+@emitted(_tiled)
+def tiled(vector: Vec, times: int) -> Vec:
+    """`times` must be a constant."""
+    return np.tile(vector, times)
+
+
 def _part(vector: Any, index: Any, width: Any) -> Any:
     if not isinstance(width, types.IntegerLiteral):
         return None

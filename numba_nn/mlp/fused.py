@@ -80,17 +80,21 @@ class OnGpu(Fused):
         )
         for index, (weight, bias) in enumerate(zip(network.weights, network.biases, strict=True)):
             weights[index, : len(weight), : weight.shape[1]], biases[index, : len(bias)] = weight, bias
-        arrays = _in_reading_order(weights, self._form.WARP), biases, np.array(network.widths, np.int32)
+        arrays = (
+            _in_reading_order(weights, self._form.WARP, self._form.STEP_CHUNKS),
+            biases,
+            np.array(network.widths, np.int32),
+        )
         a, b, c = map(self._device.upload, arrays)
         self._device.synchronize()  # a caller's stream does not wait for the copies
         return a, b, c
 
 
-def _in_reading_order(weights: Any, warp: Warp) -> Any:
+def _in_reading_order(weights: Any, warp: Warp, step_chunks: int) -> Any:
     """(layer, step, row, the step's part of that row), so that each read of a warp takes consecutive chunks."""
     count, width, _ = weights.shape
     ordered = weights[:, [warp.column_of(row) for row in range(width)]]
-    return ordered.reshape(count, width, -1, warp.deep * items_a_chunk(weights.dtype)).swapaxes(1, 2).copy()
+    return ordered.reshape(count, width, -1, step_chunks * items_a_chunk(weights.dtype)).swapaxes(1, 2).copy()
 
 
 def fused(device: Device, network: Network) -> Fused:

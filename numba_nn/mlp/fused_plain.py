@@ -1,24 +1,27 @@
 """A narrow float32 or float64 network as one GPU kernel. A block keeps its samples' activations in shared memory."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load
-from numba_fem.runtime.chunks import CHUNK_BYTES, WORDS, load_chunks, store_chunks, to_reals, to_words
+from numba_fem.runtime.access import load, tail
+from numba_fem.runtime.chunks import CHUNK_BYTES, WORDS, load_chunks, store_chunks, to_reals
 from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32
+from numba_fem.runtime.jit import Array, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks
 from numba_fem.runtime.unrolling import repeated
-from numba_fem.runtime.vec import part, unit
+from numba_fem.runtime.vec import part, tiled, unit
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
-from numba_nn.ops.warps import LANES, WEIGHT_STEP, activating, finishing, plain
+from numba_nn.ops.warps import LANES, activating, finishing, plain
 
 WARP = plain(4)
+STEP_CHUNKS = 1  # of a row, that a warp reads at once
 
 _THREADS = 128
+_STEPS = 4, 2
 _HEIGHTS = {4: 8, 8: 4}  # rows of a lane in a large batch, by the size of a real
 _WORD = np.dtype(np.uint32)
 
@@ -42,51 +45,61 @@ def _rows(width: int, height: int) -> int:
 
 @cache
 def _kernel(dtype: np.dtype[Any], width: int, height: int, hidden: str, last: str) -> Blocks:
-    lanes_down, own, _, place_of, _, multiply = WARP
+    lanes_down, own, corner_of, multiply = WARP.down, WARP.width, WARP.corner, WARP.multiply
     items, rows, across, warp_columns = items_a_chunk(dtype), _rows(width, height), width // WARP.columns, WARP.columns
     row_chunks, own_chunks, sum_count, zero = width // items, own // items, height * own, dtype.type(0)
     pitch, at_once = row_chunks + 1, _THREADS // row_chunks  # the extra chunk keeps a warp's rows in different banks
     row_step, read = lanes_down * pitch, chunk_reader(dtype, rows // at_once, at_once, 0)
-    activate_hidden = activating(hidden, dtype, own)
+    weight_place, weight_step = WARP.weights
+    together = _STEPS[height > 1]  # steps whose reads are under way at once
 
     @jitable
-    def keep_input(index: int, words: Vec, args: tuple[Array, int]) -> Vec:
-        store_chunks(args[0], uint32(args[1] + index * at_once * pitch), part(words, index, WORDS))
-        return words
+    def add_step(step: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
+        shared, place, weights = args
+        activations = load_chunks(shared, uint32(place + step), row_step, height)
+        return multiply(sums, activations, load_chunks(weights, step * width, weight_step, own), weights)
 
-    @jitable
-    def keep_row(index: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
-        shared, place, bias, count = args
-        values = activate_hidden(part(sums, index, own) + bias, count)
-        store_chunks(shared, uint32(place + index * row_step), to_words(values, zero))
-        return sums
-
-    keep_inputs = repeated(keep_input, rows // at_once)
-    keep_rows, write_rows = repeated(keep_row, height), finishing(WARP, last, dtype, height)
+    add_steps = repeated(add_step, together)
+    keep_inputs, keep_rows = _keeping(rows // at_once, 1, at_once * pitch), _keeping(height, own_chunks, row_step)
+    activate, finish = activating(WARP, hidden, dtype, height), finishing(WARP, last, dtype, height)
 
     @cuda.jit
     def plain_network(weights: Array, biases: Array, widths: Array, x: Matrix, out: Matrix) -> None:
         """A thread computes a few columns of a few samples in each layer. The weights come through the cache."""
-        shared, thread, first = cuda.shared.array(0, _WORD), uint32(cuda.threadIdx.x), cuda.blockIdx.x * rows
-        line, chunk = thread // row_chunks, thread % row_chunks
+        shared, thread, first = cuda.shared.array(0, _WORD), cuda.threadIdx.x, cuda.blockIdx.x * rows
+        line, chunk = divide(thread, row_chunks)
         keep_inputs(0, read(x, first + line, chunk), (shared, line * pitch + chunk))
 
-        lane_row, lane_column, weight_row, _ = place_of(int32(thread % LANES))
-        row = int32(thread // LANES // across * lanes_down * height + lane_row)
-        warp_column = int32(thread // LANES % across * warp_columns)
-        column = int32(warp_column + lane_column)
+        warp, lane = divide(thread, LANES)
+        (warp_row, warp_column), (lane_row, lane_column) = divide(warp, across), corner_of(lane)
+        row, column = int32(warp_row * lanes_down * height + lane_row), int32(warp_column * warp_columns + lane_column)
+        weights = tail(weights, (warp_column * warp_columns + weight_place(lane)[0]) * items)
         for layer in range(widths.size - 1):
             inputs, outputs = load(widths, layer, 1)[0], load(widths, layer + 1, 1)[0]
-            bias = to_reals(load_chunks(biases, layer * row_chunks + column // items, 1, own_chunks), biases)
-            sums, start = unit(zero, sum_count, -1), layer * row_chunks * width + warp_column + weight_row
+            bias = to_reals(load_chunks(tail(biases, layer * width + column), 0, 1, own_chunks), biases)
+            sums, step = unit(zero, sum_count, -1), int32(0)
+            steps = divide(inputs + items - 1, items)[0] if warp_column * warp_columns < outputs else int32(0)
             cuda.syncthreads()
-            for step in range((inputs + items - 1) // items if warp_column < outputs else 0):
-                activations = load_chunks(shared, uint32(row * pitch + step), row_step, height)
-                sums = multiply(sums, activations, load_chunks(weights, start + step * width, WEIGHT_STEP, own), biases)
+            while step < steps:
+                own_weights = tail(weights, (layer * width + step * items) * width)
+                sums, step = add_steps(0, sums, (shared, row * pitch + step, own_weights)), int32(step + together)
+            sums = sums + tiled(bias, height)
             if layer < widths.size - 2:
                 cuda.syncthreads()
-                keep_rows(0, sums, (shared, row * pitch + column // items, bias, outputs - column))
+                keep_rows(0, activate(sums, outputs - column, biases), (shared, row * pitch + divide(column, items)[0]))
             else:
-                write_rows(0, sums, (out, first + row, column, bias))
+                finish(sums, out, first + row, column)
 
     return Blocks(plain_network, (_THREADS, 4))
+
+
+def _keeping(count: int, chunks: int, step: int) -> Callable[[int, Vec, tuple[Array, int]], Vec]:
+    """A function of (0, words, (shared, place)) that stores `count` runs of chunks, `step` apart."""
+    run_words = chunks * WORDS
+
+    @jitable
+    def keep(index: int, words: Vec, args: tuple[Array, int]) -> Vec:
+        store_chunks(args[0], uint32(args[1] + index * step), part(words, index, run_words))
+        return words
+
+    return repeated(keep, count)

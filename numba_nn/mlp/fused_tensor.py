@@ -1,6 +1,7 @@
 """A narrow float16 network as one kernel on tensor cores. A warp keeps its samples' activations in registers.
 
 A lane ends a layer with eight consecutive columns in each group of 32, which is the chunk that it needs for the next.
+Tensor cores then pair the entries of a row in another order, but in the same one on both sides.
 """
 
 from functools import cache
@@ -9,87 +10,92 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load
-from numba_fem.runtime.chunks import WORDS, load_chunks, to_reals, to_words
+from numba_fem.runtime.access import load, tail
+from numba_fem.runtime.chunks import WORDS, load_chunks, to_reals
 from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32
+from numba_fem.runtime.jit import Array, Vec, int32, jitable
 from numba_fem.runtime.kernel import Blocks
+from numba_fem.runtime.small_matrices import transposed
 from numba_fem.runtime.unrolling import gathered, repeated
-from numba_fem.runtime.vec import filled, part, unit
-from numba_nn.ops.matrix import Matrix, chunk_reader
-from numba_nn.ops.warps import LANES, TENSOR, WEIGHT_STEP, activating, finishing
+from numba_fem.runtime.vec import filled, part, tiled
+from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
+from numba_nn.ops.warps import LANES, activating, finishing, tensor
 
-WARP = TENSOR
+WARP = tensor(8)
+STEP_CHUNKS = 4  # of a row, that a warp reads at once
 
 _WARPS = 4  # of a block
-_HEIGHTS = {32: 4, 64: 4, 128: 2}  # rows of a lane, by the width: two layers' activations must fit its registers
+# By the width: rows of a lane, whose registers must hold two layers' activations, and blocks on a multiprocessor.
+_SHAPES = {32: (4, 4), 64: (4, 4), 128: (4, 2)}
 _HALF = np.dtype(np.float16)
+_ITEMS, _BAND_WORDS = items_a_chunk(_HALF), 2 * WORDS
 
 
 def launch(
     device: Device, width: int, names: tuple[str, str], parameters: tuple[Array, ...], x: Matrix, out: Matrix
 ) -> Launch:
     """`names` are the hidden layers' activation and the last one's."""
-    rows = _WARPS * WARP.down * _HEIGHTS[width]
+    rows = _WARPS * WARP.down * _SHAPES[width][0]
     return device.bind(_kernel(width, *names), -(-x.rows // rows), *parameters, x, out)
 
 
 @cache
 def _kernel(width: int, hidden: str, last: str) -> Blocks:
-    lanes_down, own, deep, place_of, _, multiply = WARP
-    height, span, zero = _HEIGHTS[width], WARP.columns, np.float32(0)
-    groups, group_words, sum_count, weight_rows = width // span, height * WORDS, height * own, span // WEIGHT_STEP
-    read, activate_hidden = chunk_reader(_HALF, height, lanes_down, 0), activating(hidden, _HALF, own)
+    lanes_down, corner_of, multiply, span = WARP.down, WARP.corner, WARP.multiply, WARP.columns
+    height, resident = _SHAPES[width]
+    groups, group_words, weight_reads = width // span, height * WORDS, span // lanes_down
+    read, activate = chunk_reader(_HALF, height, lanes_down, 0), activating(WARP, hidden, _HALF, height)
+    finish = finishing(WARP, last, _HALF, height)
+
+    @jitable
+    def band(index: int, rows: Vec) -> Vec:
+        return transposed(part(rows, index, _BAND_WORDS), WORDS)
+
+    as_bands = gathered(band, height // 2)
 
     @jitable
     def read_group(group: int, args: tuple[Matrix, int, int]) -> Vec:
-        return read(args[0], args[1], group * deep + args[2])
+        return as_bands(0, read(args[0], args[1], group * STEP_CHUNKS + args[2]))
 
     @jitable
-    def add_group(group: int, sums: Vec, args: tuple[Vec, Array, int]) -> Vec:
-        activations, weights, start = args
-        chunks = load_chunks(weights, uint32(start + group * width * deep), LANES, weight_rows)
+    def add_group(group: int, sums: Vec, args: tuple[Vec, Array]) -> Vec:
+        activations, weights = args
+        chunks = load_chunks(weights, group * width * STEP_CHUNKS, LANES, weight_reads)
         return multiply(sums, part(activations, group, group_words), chunks, weights)
 
     add_groups = repeated(add_group, groups)
 
     @jitable
-    def sums_and_bias(group: int, args: tuple[Any, ...]) -> tuple[Vec, Vec]:
-        activations, weights, biases, layer, lane, column, _ = args
-        bias = to_reals(load_chunks(biases, uint32((layer * width + group * span + column) // 4), 1, 2), biases)
-        start = (layer * groups * width + group * span) * deep + lane
-        return add_groups(0, unit(zero, sum_count, -1), (activations, weights, start)), bias
-
-    @jitable
-    def hidden_row(index: int, args: tuple[Any, ...]) -> Vec:
-        sums, bias, count, like = args
-        return to_words(activate_hidden(part(sums, index, own) + bias, count), like)
-
-    hidden_rows = gathered(hidden_row, height)
+    def group_sums(group: int, activations: Vec, weights: Array, biases: Array, layer: int) -> Vec:
+        first = layer * width
+        bias = to_reals(load_chunks(tail(biases, first + group * span), 0, 1, 2), biases)
+        return add_groups(0, tiled(bias, height), (activations, tail(weights, first * width + group * span * span)))
 
     @jitable
     def hidden_group(group: int, args: tuple[Any, ...]) -> Vec:
-        activations, weights, _, _, _, column, outputs = args
-        if group * span >= outputs:
+        activations, weights, biases, layer, column, outputs = args
+        if group > 0 and group * span >= outputs:
             return filled(part(activations, 0, group_words), 0)
-        sums, bias = sums_and_bias(group, args)
-        return hidden_rows(0, (sums, bias, outputs - group * span - column, weights))
+        sums = group_sums(group, activations, weights, biases, layer)
+        return as_bands(0, activate(sums, outputs - group * span - column, weights))
 
     read_groups, hidden_layer = gathered(read_group, groups), gathered(hidden_group, groups)
-    write_rows = finishing(WARP, last, _HALF, height)
 
     @cuda.jit
     def tensor_network(weights: Array, biases: Array, widths: Array, x: Matrix, out: Matrix) -> None:
         """Warps share nothing but the weights, which come through the cache."""
         lane, warp = int32(cuda.threadIdx.x & 31), cuda.blockIdx.x * _WARPS + (cuda.threadIdx.x >> 5)
-        lane_row, column, _, chunk = place_of(lane)
-        row, last_layer = warp * lanes_down * height + lane_row, widths.size - 2
-        activations = read_groups(0, (x, row, chunk))
-        for layer in range(last_layer):
+        lane_row, column = corner_of(lane)
+        row = warp * lanes_down * height + lane_row
+        activations = read_groups(0, (x, row, lane & 3))
+        weights, biases, layer = tail(weights, lane * _ITEMS), tail(biases, column), int32(0)
+        while layer < int32(widths.size - 2):
             outputs = load(widths, layer + 1, 1)[0]
-            activations = hidden_layer(0, (activations, weights, biases, layer, lane, column, outputs))
-        for group in range((out.columns + span - 1) // span):
-            sums, bias = sums_and_bias(group, (activations, weights, biases, last_layer, lane, column, int32(0)))
-            write_rows(0, sums, (out, row, group * span + column, bias))
+            activations = hidden_layer(0, (activations, weights, biases, layer, column, outputs))
+            layer = int32(layer + 1)
+        group = int32(0)
+        while int32(group * span) < int32(out.columns):
+            finish(group_sums(group, activations, weights, biases, layer), out, row, group * span + column)
+            group = int32(group + 1)
 
-    return Blocks(tensor_network, (LANES * _WARPS, 3))
+    return Blocks(tensor_network, (LANES * _WARPS, resident))

@@ -1,6 +1,6 @@
 """The MLP that users hold."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from os import PathLike
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from numba_fem.runtime.chunks import CHUNK_BYTES
 from numba_fem.runtime.device import Device, Program, Turns
 from numba_fem.runtime.inlining import Function
 from numba_fem.runtime.interop import borrow
+from numba_fem.runtime.repeats import Repeats, call_key
 from numba_nn.mlp.formats import network_of_sklearn, read_network, write_network
 from numba_nn.mlp.forward import Forward
 from numba_nn.mlp.inline import inline_function
@@ -69,6 +70,7 @@ class MLP:
         self._scratch, self._planning = Scratch(self._device), Turns()
         self._forward = Forward(self._device, self._network, self._scratch, tf32)
         self._plans: dict[tuple[bool, tuple[int, ...], np.dtype[Any]], _Plan] = {}
+        self._repeats = Repeats()
 
     @classmethod
     def load(
@@ -105,7 +107,11 @@ class MLP:
 
         The result is `out`, or a new array of the kind of x. On device arrays the call queues the work on their stream.
         """
-        return self._run(False, x, out)
+        call = out is not None and call_key(x, out)
+        if repeat := self._repeats.get(call):
+            repeat()
+            return out
+        return self._run(False, x, out, call)
 
     def jacobian(self, x: Any, out: Any = None) -> Any:
         """The derivative of each output by each input, (batch, out, in). ReLU's slope at 0 is 0.
@@ -125,7 +131,7 @@ class MLP:
         """
         return self._inline
 
-    def _run(self, is_jacobian: bool, x: Any, out: Any) -> Any:
+    def _run(self, is_jacobian: bool, x: Any, out: Any, call: Hashable = None) -> Any:
         view = borrow(x)
         source = view if view.dtype == self._dtype else reals(view, "x", self._dtype)
         key = is_jacobian, source.shape, source.dtype
@@ -139,6 +145,8 @@ class MLP:
                     planner = self._jacobian if is_jacobian else self._forward
                     programs[on_boundary] = planner.program(rows, source.dtype, on_boundary)
             programs[on_boundary](source, target)
+            if call:
+                self._repeats.keep(call, programs[on_boundary], source, target)
         return out
 
     def _new_plan(self, is_jacobian: bool, shape: tuple[int, ...], x_type: np.dtype[Any]) -> _Plan:

@@ -15,7 +15,6 @@ from numba_fem.runtime.chunks import (
     load_ragged,
     store_chunks,
     store_ragged,
-    to_words,
 )
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32, wide_divide
@@ -147,26 +146,41 @@ def chunk_reader(dtype: np.dtype[Any], count: int, row_step: int, chunk_step: in
 
 
 @cache
-def row_writer(dtype: np.dtype[Any], width: int) -> Callable[[Matrix, int, int, Vec], None]:
-    """A function of (matrix, row, column, reals) that stores `width` reals, as far as they are inside the matrix."""
+def rows_writer(dtype: np.dtype[Any], height: int, row_step: int, width: int) -> Callable[..., None]:
+    """A function of (matrix, row, column, words) that stores `height` rows of `width` items, where they are inside."""
     items = items_a_chunk(dtype)
+    across = width // items
+
+    def writer(store: Callable[[Array, int, Vec], None]) -> Callable[..., Vec]:
+        @jitable
+        def write_chunk(index: int, words: Vec, args: tuple[Any, ...]) -> Vec:
+            values, stride, rows_left, columns_left = args
+            row, column = index // across * row_step, index % across * items
+            if row < rows_left and column < columns_left:
+                store(tail(values, row * stride + column), int32(columns_left - column), part(words, index, WORDS))
+            return words
+
+        return repeated(write_chunk, height * across)
+
+    write_whole, write_ragged = writer(_store_whole), writer(_store_ragged)
 
     @jitable
-    def write_chunk(index: int, words: Vec, place: tuple[Matrix, int, int]) -> Vec:
-        matrix, row, column = place
-        column += index * items
-        first, chunk = row * matrix.stride + column, part(words, index, WORDS)
-        if not matrix.aligned:
-            store_ragged(matrix.values, first, int32(matrix.stride - column), chunk)
-        elif column < matrix.stride:
-            store_chunks(tail(matrix.values, first), 0, chunk)
-        return words
-
-    write_chunks = repeated(write_chunk, width // items)
-
-    @jitable
-    def write(matrix: Matrix, row: int, column: int, reals: Vec) -> None:
-        if row < matrix.rows:
-            write_chunks(0, to_words(reals, matrix.values), (matrix, row, column))
+    def write(matrix: Matrix, row: int, column: int, words: Vec) -> None:
+        values, rows_left = tail(matrix.values, row * matrix.stride + column), min(matrix.rows - row, height * row_step)
+        args = values, matrix.stride, int32(rows_left), int32(matrix.stride - column)
+        if matrix.aligned:
+            write_whole(0, words, args)
+        else:
+            write_ragged(0, words, args)
 
     return write
+
+
+@jitable
+def _store_whole(values: Array, count: int, chunk: Vec) -> None:
+    store_chunks(values, 0, chunk)
+
+
+@jitable
+def _store_ragged(values: Array, count: int, chunk: Vec) -> None:
+    store_ragged(values, 0, count, chunk)

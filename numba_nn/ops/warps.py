@@ -1,7 +1,7 @@
 """How a warp shares a tile of x W^T among its lanes: with plain multiplications, or on tensor cores.
 
-A lane ends with `width` consecutive columns of every `down`-th row, so it stores whole chunks. It reads every eighth
-row of the weights, which have been put in the order of `column_of`, so that neighbouring lanes read neighbouring rows.
+A lane ends with `width` consecutive columns of every `down`-th row, so it stores whole chunks. The rows of the weights
+are put in the order of `column_of`, so that neighbouring lanes still read neighbouring rows.
 """
 
 from collections.abc import Callable
@@ -10,103 +10,152 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.runtime.chunks import to_reals
-from numba_fem.runtime.jit import Array, Real, Vec, int32, jitable
+from numba_fem.runtime.chunks import first_items, load_chunks, to_reals, to_words
+from numba_fem.runtime.jit import Array, Vec, int32, jitable
 from numba_fem.runtime.reals import computed_in
 from numba_fem.runtime.small_matrices import add_dots
-from numba_fem.runtime.tensor_cores import add_warp_dots
-from numba_fem.runtime.unrolling import gathered, repeated
+from numba_fem.runtime.tensor_cores import add_warp_dots, load_squares, rectified_halves
+from numba_fem.runtime.unrolling import gathered
 from numba_fem.runtime.vec import part, vec
 from numba_nn.ops.activations import activations
-from numba_nn.ops.matrix import row_writer
+from numba_nn.ops.matrix import Matrix, rows_writer
 
 LANES = 32
-WEIGHT_STEP = 8  # between the rows of weights that a lane reads
+
+
+class Operand(NamedTuple):
+    """How a warp reads one step of x, or of the weights, from shared memory."""
+
+    place: Callable[[int], tuple[int, int]]  # the first row and the chunk that a lane asks for
+    rows: int  # that the warp reads at once
 
 
 class Warp(NamedTuple):
+    on_tensor_cores: bool
     down: int  # lanes with different rows
     width: int
     deep: int  # chunks of a row that one step takes
-    place: Callable[[int], tuple[int, int, int, int]]  # a lane's first row, column, row of weights, and chunk
-    column_of: Callable[[int], int]
-    multiply: Callable[[Vec, Vec, Vec, Array], Vec]  # (sums, chunks of x, chunks of weights, an array like theirs)
+    corner: Callable[[int], tuple[int, int]]  # a lane's first row and column of the result
+    column_of: Callable[[int], int]  # it moves bits, so it may be applied to the parts of a sum that share none
+    x: Operand
+    weights: Operand
+    multiply: Callable[[Vec, Vec, Vec, Array], Vec]  # (sums, words of x, words of weights, an array like theirs)
 
     @property
     def columns(self) -> int:
         return LANES // self.down * self.width
 
+    @property
+    def load(self) -> Callable[[Array, int, int, int], Vec]:
+        return load_squares if self.on_tensor_cores else load_chunks
+
 
 @cache
 def plain(width: int) -> Warp:
+    """Lanes that differ in bit 0 share weights and those that differ in bit 1 share x, which halves the reads."""
+
     @jitable
-    def place(lane: int) -> tuple[int, int, int, int]:
-        """Lanes that differ in bit 0 share weights and those that differ in bit 1 share x, which halves the reads."""
-        across = lane >> 1 & 7
-        return int32(lane >> 3 & 2 | lane & 1), int32(across * width), int32(across), int32(0)
+    def corner(lane: int) -> tuple[int, int]:
+        return _plain_x(lane)[0], int32(_plain_weights(lane)[0] * width)
 
     @jitable
     def column_of(row: int) -> int:
         return int32(row & -8 * width | (row & 7) * width | row >> 3 & width - 1)
 
-    return Warp(4, width, 1, place, column_of, _add_plain_dots)
+    return Warp(False, 4, width, 1, corner, column_of, Operand(_plain_x, 4), Operand(_plain_weights, 8), _plain_dots)
 
 
 @jitable
-def _add_plain_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
+def _plain_x(lane: int) -> tuple[int, int]:
+    return int32(lane >> 3 & 2 | lane & 1), int32(0)
+
+
+@jitable
+def _plain_weights(lane: int) -> tuple[int, int]:
+    return int32(lane >> 1 & 7), int32(0)
+
+
+@jitable
+def _plain_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
     return add_dots(sums, to_reals(rows, like), to_reals(weights, like))
 
 
 @cache
 def tensor(width: int) -> Warp:
     @jitable
-    def place(lane: int) -> tuple[int, int, int, int]:
-        return int32(lane >> 2), int32((lane & 3) * width), int32(lane >> 2), int32(lane & 3)
+    def corner(lane: int) -> tuple[int, int]:
+        return int32(lane >> 2), int32((lane & 3) * width)
 
     @jitable
     def column_of(row: int) -> int:
         return int32(row & -4 * width | (row >> 1 & 3) * width | row >> 2 & width - 2 | row & 1)
 
-    return Warp(8, width, 4, place, column_of, _add_tensor_dots)
+    return Warp(
+        True, 8, width, 2, corner, column_of, Operand(_tensor_x, 16), Operand(_tensor_weights, 16), _tensor_dots
+    )
 
 
 @jitable
-def _add_tensor_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
+def _tensor_x(lane: int) -> tuple[int, int]:
+    return int32(lane & 15), int32(lane >> 4)
+
+
+@jitable
+def _tensor_weights(lane: int) -> tuple[int, int]:
+    return int32(lane >> 1 & 8 | lane & 7), int32(lane >> 3 & 1)
+
+
+@jitable
+def _tensor_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
     return add_warp_dots(sums, rows, weights, like)
 
 
-TENSOR = tensor(8)
-
-
 @cache
-def activating(activation: str, dtype: np.dtype[Any], width: int) -> Callable[[Vec, int], Vec]:
-    """A function of (`width` sums, how many of them are real columns). The others become zero, whatever they hold."""
-    function, zero = activations(computed_in(dtype))[activation].value, computed_in(dtype).type(0)
+def activating(warp: Warp, activation: str, dtype: np.dtype[Any], height: int) -> Callable[[Vec, int, Array], Vec]:
+    """A function of (a lane's sums, how many of their columns are real, an array of `dtype`) that gives words for it.
+
+    The other columns become zero, whatever they hold.
+    """
+    function, width = activations(computed_in(dtype))[activation].value, warp.width
 
     @jitable
-    def one(index: int, row: tuple[Vec, int]) -> Vec:
-        value: Real = function(row[0][index])
-        return vec(value if row[1] > int32(index) else zero)
+    def one(index: int, sums: Vec) -> Vec:
+        return vec(function(sums[index]))
 
     each = gathered(one, width)
 
     @jitable
-    def activate(sums: Vec, count: int) -> Vec:
-        return each(0, (sums, int32(count)))
+    def any_words(sums: Vec, like: Array) -> Vec:
+        return to_words(each(0, sums), like)
+
+    words_of = _relu_words if warp.on_tensor_cores and activation == "relu" and dtype == np.float16 else any_words
+
+    @jitable
+    def row(index: int, args: tuple[Vec, int, Array]) -> Vec:
+        sums, count, like = args
+        return first_items(words_of(part(sums, index, width), like), count, like)
+
+    rows = gathered(row, height)
+
+    @jitable
+    def activate(sums: Vec, count: int, like: Array) -> Vec:
+        return rows(0, (sums, int32(count), like))
 
     return activate
 
 
+@jitable
+def _relu_words(sums: Vec, like: Array) -> Vec:
+    return rectified_halves(sums)
+
+
 @cache
-def finishing(warp: Warp, activation: str, dtype: np.dtype[Any], height: int) -> Callable[..., Vec]:
-    """A function of (0, a lane's sums, (out, its first row, its column, its biases)) that writes `height` rows."""
-    down, width = warp.down, warp.width
-    activate, write = activating(activation, dtype, width), row_writer(dtype, width)
+def finishing(warp: Warp, activation: str, dtype: np.dtype[Any], height: int) -> Callable[..., None]:
+    """A function of (a lane's sums, out, its first row, its column) that activates and writes `height` rows."""
+    activate, write = activating(warp, activation, dtype, height), rows_writer(dtype, height, warp.down, warp.width)
 
     @jitable
-    def finish(index: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
-        out, row, column, bias = args
-        write(out, row + index * down, column, activate(part(sums, index, width) + bias, out.columns - column))
-        return sums
+    def finish(sums: Vec, out: Matrix, row: int, column: int) -> None:
+        write(out, row, column, activate(sums, out.columns - column, out.values))
 
-    return repeated(finish, height)
+    return finish

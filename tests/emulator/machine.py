@@ -114,7 +114,11 @@ class Machine:
         (kind,) = modifiers
         self.write(target, np.where(self.read(choice, "pred"), self.read(a, kind), self.read(b, kind)), kind)
 
-    def _cvt(self, name, modifiers, target, source):
+    def _cvt(self, name, modifiers, target, source, low=None):
+        if modifiers == ["rn", "relu", "f16x2", "f32"]:
+            halves = np.column_stack([np.maximum(self.read(part, "f32"), 0).astype("f2") for part in (low, source)])
+            self.write(target, halves.view("u4")[:, 0], "b32")
+            return
         *rounding, result, kind = modifiers
         values = self.read(source, kind)
         assert rounding in ([], ["rn"], ["rna"]), f"cannot emulate cvt.{'.'.join(modifiers)}"
@@ -161,8 +165,10 @@ class Machine:
                     end()
         else:
             target, source, size, used = operands
-            data = self.spaces["global"].load(self.active, self._located(["global"], source)[1], int(size))
-            data[np.arange(int(size)) >= self.read(used, "u32")[:, None]] = 0
+            data, reads = np.zeros((self.active.size, int(size)), np.uint8), self.read(used, "u32") > 0
+            if reads.any():
+                addresses = self._located(["global"], source)[1][reads]
+                data[reads] = self.spaces["global"].load(self.active[reads], addresses, int(size))
             self.copies[-1].append(
                 self.spaces["shared"].start_copy(self.active, self._located(["shared"], target)[1], data)
             )
@@ -182,6 +188,13 @@ class Machine:
         self._whole(32, name)
         partners = np.arange(self.active.size) ^ self.read(mask, "s32")
         self.write(targets.partition("|")[0], self.read(source, "b32")[partners], "b32")
+
+    def _ldmatrix(self, name, modifiers, targets, address):
+        assert modifiers[2:] == ["m8n8", "x4", "shared", "b16"]
+        self._whole(32, name)
+        space, addresses = self._located(modifiers, address)
+        squares = space.load(self.active, addresses, 16).view("u4").reshape(-1, 4, 32)
+        self._spread(targets, squares.transpose(0, 2, 1).reshape(-1, 4), "b32")
 
     def _mma(self, name, modifiers, targets, a, b, c):
         is_half = {("m16n8k16", "f16"): True, ("m16n8k8", "tf32"): False}[modifiers[2], modifiers[-2]]

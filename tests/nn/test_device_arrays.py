@@ -1,5 +1,7 @@
 """Networks on CuPy, PyTorch and Numba arrays, and on their streams."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -43,6 +45,52 @@ def test_a_warm_call_neither_allocates_nor_copies_nor_waits(library, mlp, rows, 
         for k, (sent, out) in enumerate(pairs, 1):
             assert mlp(sent, out) is out
             assert_near(library.fetch(out), expected(mlp, k * x))
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_calls_with_ever_new_addresses(library, mlp, rows):
+    """Nothing waits in between, so a graph is moved while its earlier replays are queued."""
+    x = inputs(mlp, 20, rows)
+    with library.side_stream():
+        sent, outs = library.send(x), library.send(np.zeros((20, 5, rows, mlp.widths[-1]), "f4"))
+        for i in range(20):
+            for j in range(5):
+                mlp(sent[i], outs[i, j])
+        assert_near(library.fetch(outs), np.repeat(expected(mlp, x)[:, None], 5, axis=1))
+
+
+def test_a_repeated_call_is_told_from_others_on_the_same_addresses(library, gpu):
+    mlp = random_mlp((8, 150, 8), device=gpu)
+    x = inputs(mlp, 8)
+    sent, out = library.send(x), library.send(np.zeros_like(x))
+    for _ in range(2):
+        mlp(sent[:4], out[:4])
+        assert_near(library.fetch(mlp(sent, out)), expected(mlp, x))
+        assert_near(library.fetch(mlp(sent[::2], out[:4])), expected(mlp, x[::2]))
+        mlp(sent[:4], out[::2])
+        assert_near(library.fetch(out)[::2], expected(mlp, x[:4]))
+        for bad, message in (out[:4], "out must have shape"), (sent, "overlaps"):
+            with pytest.raises(nn.InputError, match=message):
+                mlp(sent, bad)
+    held = weakref.ref(sent), weakref.ref(out)
+    del sent, out, bad
+    gc.collect()
+    assert [array() for array in held] == [None, None]
+
+
+def test_a_repeated_call_follows_pytorchs_stream_and_flags(torch, mlp):
+    x = inputs(mlp, 300)
+    sent = torch.tensor(x, device="cuda")
+    out = mlp(sent, mlp(sent))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)  # on any other stream, the call would come before the doubling
+        sent *= 2
+        assert_near(mlp(sent, out).cpu().numpy(), expected(mlp, 2 * x))
+    with pytest.raises(nn.InputError, match="must have dtype float32"):
+        mlp(sent, out.view(torch.int32))
+    with pytest.raises(nn.InputError, match="requires gradients"):
+        mlp(sent.requires_grad_(), out)
 
 
 @pytest.mark.parametrize("rows", [2, 300])

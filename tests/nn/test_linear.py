@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 import numba_nn as nn
 from networks import PRECISIONS, assert_near, parameters
 from numba_fem.runtime import get_device
-from numba_nn.ops import gemv
+from numba_nn.ops import gemm, gemv, tiles
+from numba_nn.ops.matrix import Matrix
 from reference.mlp import forward
 from stand_ins import Emulator
 
@@ -35,17 +36,29 @@ def check(device, rows, columns, depth, dtype, has_bias=True):
 
 @pytest.mark.parametrize("dtype", PRECISIONS)
 def test_sizes_around_every_edge_of_every_kernel(machine, dtype, monkeypatch):
+    every_tile = list(tiles.choices(get_device(machine), np.dtype(dtype), False))
+
     @settings(max_examples=25 if isinstance(machine, Emulator) else 200)
-    @given(ROWS, COLUMNS, DEPTHS, st.booleans(), st.sampled_from([1, 10**6]))
-    @example(129, 129, 129, True, 1)
-    @example(33, 33, 257, True, 10**6)
-    @example(3, 5, 1025, True, 1)
-    def at_these_sizes(rows, columns, depth, has_bias, multiprocessors):
-        monkeypatch.setattr(get_device(machine), "multiprocessors", multiprocessors)  # large tiles, or small
+    @given(ROWS, COLUMNS, DEPTHS, st.booleans(), st.sampled_from(every_tile))
+    @example(3, 5, 1025, True, every_tile[0])
+    def at_these_sizes(rows, columns, depth, has_bias, tile):
+        monkeypatch.setattr(tiles, "choices", lambda *_: {tile: 1})
         check(machine, rows, columns, depth, dtype, has_bias)
 
+    for tile in every_tile:  # a second block each way, and once round the ring of stages
+        depth = tile.stages * tile.depth * 16 // np.dtype(dtype).itemsize + 1
+        at_these_sizes = example(tile.rows + 1, tile.columns + 1, depth, True, tile)(at_these_sizes)
     monkeypatch.setattr(gemv, "_FEW_ENTRIES", 0)
     at_these_sizes()
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "shape"),
+    [(64, 512, (16, 32)), (256, 512, (32, 32)), (2**16, 512, (64, 64)), (2**16, 22, (32, 32))],
+)
+def test_tiles_are_the_largest_that_fill_the_card(rows, columns, shape):
+    tile = tiles.best(Emulator(multiprocessors=132), Matrix(np.empty(0, "f4"), rows, columns, columns, 1), False)
+    assert (tile.rows, tile.columns) == shape
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
@@ -57,12 +70,12 @@ def test_old_cards_get_plain_kernels(dtype):
 
 
 def test_the_plain_kernel_on_a_real_card(gpu, monkeypatch):
-    from numba_nn.ops import gemm
-
-    monkeypatch.setattr(gemm, "TENSOR_CORES", (99, 0))
+    monkeypatch.setattr(tiles, "TENSOR_CORES", (99, 0))
     monkeypatch.setattr(gemm, "ASYNC_COPIES", (99, 0))
+    monkeypatch.setattr(get_device(gpu), "shared_bytes", 64 << 10)
     for dtype in PRECISIONS:
-        check(gpu, 1500, 700, 45, dtype)
+        for rows in 40, 256, 4000:
+            check(gpu, rows, 500, 300, dtype)
 
 
 def test_float32_is_rounded_to_tf32_only_when_asked(machine):
@@ -81,9 +94,10 @@ def test_float16_is_summed_in_float32(machine, rows):
     assert (nn.linear(x, weight, np.ones(70), "relu", device=machine) == 2048 + 297 + 1).all()
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("rows", [3, 130])
-def test_nan_reaches_its_own_row_alone(machine, rows):
-    x, weight, bias = operands(rows, 70, 37, "float32")
+def test_nan_reaches_its_own_row_alone(machine, rows, dtype):
+    x, weight, bias = operands(rows, 70, 37, dtype)
     x[1, [0, -1]] = np.nan
     result = nn.linear(x, weight, bias, "relu", device=machine)
     assert np.isnan(result[1]).all()

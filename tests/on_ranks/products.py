@@ -6,6 +6,7 @@ from mpi4py import MPI
 import numba_fem as fem
 from numba_fem.parallel import mpi
 from numba_fem.runtime import HostBuffer, get_device
+from numba_fem.runtime.cpu import Cpu
 from on_ranks import COMM, small_pairs, spread
 from samples import TOLERANCE, assert_close, model, scrambled
 
@@ -57,6 +58,27 @@ def check_a_box_keeps_the_voxel_kernel_and_lists_no_points():
             preconditioner="multigrid",
         )
         assert not vars(part.local).keys() & {"_points", "_cells"}
+
+
+def check_a_copy_engine_would_send_what_the_kernel_does():
+    used = []
+
+    def by_spans(device, kernel, spans):
+        def copy(arrays):
+            source, target = (array.view(np.uint8) for array in arrays)
+            target[:] = np.concatenate([source[:0], *(source[start:][:length] for start, length in spans)])
+
+        used.append(spans)
+        return copy
+
+    mesh, material = fem.box((3, 3, 11)), fem.Elastic(1, 0.3)
+    x = np.random.default_rng(0).standard_normal((mesh.node_count, 3))
+    with patch.object(Cpu, "copying_spans", by_spans):
+        part = spread(mesh)
+        product = fem.assemble_matvec(part, material, x[part.global_nodes], device="cpu")
+    assert used
+    for got in product, fem.assemble_matvec(part, material, x[part.global_nodes]):
+        assert_rows(part, got, fem.assemble_matvec(mesh, material, x))
 
 
 def check_our_messages_pass_the_users_by():

@@ -1,0 +1,121 @@
+"""Launches chained into CUDA graphs, which the host replays with one call."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numba_fem.runtime.driver import Context, DriverError, api, check
+from numba_fem.runtime.jit import Array
+
+if TYPE_CHECKING:
+    from numba_fem.runtime.launch import GpuLaunch
+
+
+class _Recording(threading.local):
+    graph: Graph | None = None
+
+
+recording = _Recording()
+_DEFAULT_STREAM = api.CUstream(0)  # the bindings take half a microsecond to make one from a number
+
+
+class Graph:
+    """The launches that `work` makes in this thread, chained into a CUDA graph that a call replays.
+
+    Nodes are added directly. The driver's stream capture would break whenever another thread synchronised. A step on
+    the host, such as a message, ends one graph and starts the next.
+    """
+
+    def __init__(self, context: Context, work: Callable[[], None]) -> None:
+        self._context = context
+        self._graph: Any = None
+        self._last: list[Any] = []
+        self._steps: list[Any] = []  # executable graphs, and functions
+        self.kept_alive: list[object] = []
+        with context:
+            recording.graph = self
+            try:
+                work()
+                self._end_graph()
+            finally:
+                recording.graph = None
+                if self._graph is not None:
+                    api.cuGraphDestroy(self._graph)
+
+    def append(self, node: Any, launch: GpuLaunch) -> None:
+        if self._graph is None:
+            self._graph, self._last = check(api.cuGraphCreate(0)), []
+        self._last = [check(api.cuGraphAddKernelNode(self._graph, self._last or None, len(self._last), node))]
+        self.kept_alive.append(launch)
+
+    def append_step(self, step: Callable[[], None]) -> None:
+        self._end_graph()
+        self._steps.append(step)
+
+    def _end_graph(self) -> None:
+        if self._graph is not None:
+            self._steps.append(check(api.cuGraphInstantiate(self._graph, 0)))
+            weakref.finalize(self, api.cuGraphExecDestroy, self._steps[-1]).atexit = False
+            self._release(self._graph)
+            self._graph = None
+
+    def _release(self, graph: Any) -> None:
+        api.cuGraphDestroy(graph)
+
+    def __call__(self) -> None:
+        with self._context:
+            self.enqueue(0)
+
+    def enqueue(self, stream: int) -> None:
+        """The context must be current."""
+        for step in self._steps:
+            if callable(step):
+                step()
+            elif status := api.cuGraphLaunch(step, stream or _DEFAULT_STREAM)[0]:
+                raise DriverError(status)
+
+
+class MovableGraph(Graph):
+    """A graph of launches alone, which takes other late arrays by changing the nodes that name them."""
+
+    def __init__(self, context: Context, launches: Sequence[Any], late: tuple[Array, ...]) -> None:
+        self._nodes: list[tuple[GpuLaunch, Any]] = []
+        self._pointers = [array.pointer for array in late]
+
+        def work() -> None:
+            for launch in launches:
+                launch.enqueue(late, 0)
+
+        super().__init__(context, work)
+
+    def append(self, node: Any, launch: GpuLaunch) -> None:
+        super().append(node, launch)
+        if launch.late_indices:
+            self._nodes.append((launch, self._last[0]))
+
+    def _release(self, graph: Any) -> None:
+        weakref.finalize(self, api.cuGraphDestroy, graph).atexit = False  # its nodes name those of the executable one
+
+    def move_to(self, late: tuple[Array, ...]) -> None:
+        moved = {index for index, array in enumerate(late) if array.pointer != self._pointers[index]}
+        self._pointers = [-1] * len(late)  # in case of an interrupt
+        for launch, node in self._nodes:
+            if launch.late_indices & moved:
+                launch.repoint(self._steps[0], node, late)
+        self._pointers = [array.pointer for array in late]
+
+
+def between_launches(context: Context, step: Callable[[], None]) -> None:
+    if recording.graph is not None:
+        recording.graph.append_step(step)
+    else:
+        with context:
+            step()
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether launches are being recorded, by us or, on this stream, by another library."""
+    return recording.graph is not None or bool(stream and check(api.cuStreamIsCapturing(stream)))
