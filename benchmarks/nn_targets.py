@@ -11,7 +11,11 @@ def case(widths, dtype, rows):
 
 
 # A figure's name is "case: what ran". Each of our calls has its peer.
-PEERS = {"mlp(x)": ("PyTorch eager", "NumPy"), "mlp(x, out)": ("PyTorch in a graph",)}
+PEERS = {
+    "linear(x, w, b)": ("PyTorch eager",),
+    "mlp(x)": ("PyTorch eager", "NumPy"),
+    "mlp(x, out)": ("PyTorch in a graph",),
+}
 
 # The least ratio of the peer's time to ours
 RATIOS = {

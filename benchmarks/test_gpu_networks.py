@@ -1,9 +1,11 @@
 """MLPs against PyTorch, both on its tensors. Neither uses TF32."""
 
+from functools import partial
 from itertools import cycle
 
 import pytest
 
+import numba_nn as nn
 from networks import expected, random_mlp
 from nn_targets import NARROW, SUFFIX, WIDE, case
 from numba_fem.runtime import get_device
@@ -72,3 +74,14 @@ def test_a_new_address_each_call(measure, torch, gpu, call):
     assert abs(results - expected(mlp, inputs.cpu().numpy())).max() < MOST_ERROR["float32"]
     name = f"{case(WIDE, 'float32', 1)}, at a new address each call: {call}"
     measure(name, lambda: model(next(turns)), calls=200, wait=torch.cuda.synchronize)
+
+
+@pytest.mark.parametrize("call", ["PyTorch eager", "linear(x, w, b)"])
+@pytest.mark.parametrize(("dtype", "rows"), [("float32", 1), *[(dtype, 2**16) for dtype in MOST_ERROR]])
+def test_one_layer(measure, torch, gpu, dtype, rows, call):
+    mlp = random_mlp((512, 512), dtype=dtype, device=gpu)
+    x = torch.randn(rows, 512, device="cuda", dtype=getattr(torch, dtype))
+    weight, bias = (torch.tensor(array, device="cuda") for array in (*mlp.weights, *mlp.biases))
+    work = partial(torch.nn.functional.linear if call == "PyTorch eager" else nn.linear, x, weight, bias)
+    assert abs(work()[-99:].cpu().numpy() - expected(mlp, x[-99:].cpu().numpy())).max() < MOST_ERROR[dtype]
+    measure(f"{case(mlp.widths, dtype, rows)}: {call}", work, calls=20, wait=torch.cuda.synchronize)

@@ -203,6 +203,20 @@ def copy_chunk(shared: Array, place: int, array: Array, source: int, wanted: boo
     raise TypeError(_ONLY_COMPILED)
 
 
+def _prefetch(array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any, at: Any) -> None:
+        place = builder.ptrtoint(address(context, builder, values, array, at), _LONG)
+        ptx(builder, ir.VoidType(), "prefetch.global.L2 [$0];", "l", place, side_effect=True)
+
+    return types.void, emit
+
+
+@emitted(_prefetch)
+def prefetch(array: Array, index: int) -> None:
+    """Starts to bring the line with this item into the cache that all multiprocessors share."""
+    raise TypeError(_ONLY_COMPILED)
+
+
 def _statement(text: str) -> Any:
     def emit(context: Any, builder: Any, *_: Any) -> None:
         ptx(builder, ir.VoidType(), text, "~{memory}", side_effect=True)

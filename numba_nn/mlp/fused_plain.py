@@ -21,7 +21,6 @@ WARP = plain(4)
 STEP_CHUNKS = 1  # of a row, that a warp reads at once
 
 _THREADS = 128
-_STEPS = 4, 2
 _HEIGHTS = {4: 8, 8: 4}  # rows of a lane in a large batch, by the size of a real
 _WORD = np.dtype(np.uint32)
 
@@ -51,7 +50,7 @@ def _kernel(dtype: np.dtype[Any], width: int, height: int, hidden: str, last: st
     pitch, at_once = row_chunks + 1, _THREADS // row_chunks  # the extra chunk keeps a warp's rows in different banks
     row_step, read = lanes_down * pitch, chunk_reader(dtype, rows // at_once, at_once, 0)
     weight_place, weight_step = WARP.weights
-    together = _STEPS[height > 1]  # steps whose reads are under way at once
+    together = 4 if height == 1 else 2  # steps whose reads are under way at once
 
     @jitable
     def add_step(step: int, sums: Vec, args: tuple[Any, ...]) -> Vec:

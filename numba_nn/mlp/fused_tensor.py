@@ -11,7 +11,7 @@ import numpy as np
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.access import load, tail
-from numba_fem.runtime.chunks import WORDS, load_chunks, to_reals
+from numba_fem.runtime.chunks import WORDS, load_chunks, prefetch, to_reals
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.jit import Array, Vec, int32, jitable
 from numba_fem.runtime.kernel import Blocks
@@ -24,6 +24,7 @@ from numba_nn.ops.warps import LANES, activating, finishing, tensor
 WARP = tensor(8)
 STEP_CHUNKS = 4  # of a row, that a warp reads at once
 
+_LINE_ITEMS = 64  # in a line of the cache
 _WARPS = 4  # of a block
 # By the width: rows of a lane, whose registers must hold two layers' activations, and blocks on a multiprocessor.
 _SHAPES = {32: (4, 4), 64: (4, 4), 128: (4, 2)}
@@ -35,8 +36,10 @@ def launch(
     device: Device, width: int, names: tuple[str, str], parameters: tuple[Array, ...], x: Matrix, out: Matrix
 ) -> Launch:
     """`names` are the hidden layers' activation and the last one's."""
-    rows = _WARPS * WARP.down * _SHAPES[width][0]
-    return device.bind(_kernel(width, *names), -(-x.rows // rows), *parameters, x, out)
+    height, resident = _SHAPES[width]
+    rows = _WARPS * WARP.down * height
+    ahead = rows * resident * device.multiprocessors // 2  # half of the rows that are under way at once
+    return device.bind(_kernel(width, *names), -(-x.rows // rows), *parameters, ahead, x, out)
 
 
 @cache
@@ -82,12 +85,17 @@ def _kernel(width: int, hidden: str, last: str) -> Blocks:
     read_groups, hidden_layer = gathered(read_group, groups), gathered(hidden_group, groups)
 
     @cuda.jit
-    def tensor_network(weights: Array, biases: Array, widths: Array, x: Matrix, out: Matrix) -> None:
-        """Warps share nothing but the weights, which come through the cache."""
+    def tensor_network(weights: Array, biases: Array, widths: Array, ahead: int, x: Matrix, out: Matrix) -> None:
+        """Warps share nothing but the weights, which come through the cache. A later one has the rows `ahead`."""
         lane, warp = int32(cuda.threadIdx.x & 31), cuda.blockIdx.x * _WARPS + (cuda.threadIdx.x >> 5)
         lane_row, column = corner_of(lane)
         row = warp * lanes_down * height + lane_row
         activations = read_groups(0, (x, row, lane & 3))
+        later = warp * lanes_down * height + ahead + lane
+        if later < x.rows:
+            prefetch(x.values, later * x.stride)
+            if width > _LINE_ITEMS:
+                prefetch(x.values, later * x.stride + x.stride - 1)
         weights, biases, layer = tail(weights, lane * _ITEMS), tail(biases, column), int32(0)
         while layer < int32(widths.size - 2):
             outputs = load(widths, layer + 1, 1)[0]

@@ -110,7 +110,7 @@ def _summing_slices(tile: Tile, real: np.dtype[Any]) -> Callable[[Vec, Array, in
     threads, slices, chunks = tile.threads, tile.slices, tile.height * tile.warp.width // items_a_chunk(real)
     sharers, slice_threads = min(slices, tile.height), threads // slices
     share = chunks // sharers
-    assert chunks * threads <= 2 * tile.stage_chunks
+    assert chunks * threads <= tile.stages * tile.stage_chunks
 
     @jitable
     def keep(index: int, words: Vec, args: tuple[Array, int]) -> Vec:

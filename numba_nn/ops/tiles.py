@@ -52,11 +52,11 @@ _TENSOR = {
     Tile(tensor(8), 4, 2, 2, 1, 8, 4, 3): 0.83,
     Tile(tensor(8), 4, 1, 1, 4, 16, 4, 2): 0.46,
 }
-_THIN = Tile(plain(4), 4, 1, 1, 8, 32, 4, 2)
+_SQUARE, _THIN = Tile(plain(4), 8, 1, 1, 4, 16, 4, 2), Tile(plain(4), 4, 1, 1, 8, 32, 4, 2)
 _PLAIN = {  # by the size of a real
     2: {Tile(plain(8), 2, 8, 1, 1, 4, 2, 2): 1.0},
-    4: {Tile(plain(8), 8, 2, 1, 1, 4, 3, 4): 1.0, Tile(plain(4), 8, 1, 1, 4, 16, 4, 2): 0.74, _THIN: 0.63},
-    8: {Tile(plain(4), 4, 4, 2, 1, 8, 3, 2): 1.0, _THIN: 0.63},
+    4: {Tile(plain(8), 8, 2, 1, 1, 4, 3, 4): 1.0, _SQUARE: 0.74, _THIN: 0.63},
+    8: {_SQUARE: 1.0, _THIN: 0.77},
 }
 _BUSY_THREADS = 4 * LANES  # a multiprocessor with fewer leaves a scheduler idle
 

@@ -149,6 +149,10 @@ class Machine:
             data = space.load(self.active, addresses, size)
         self._spread(targets, data, kind)
 
+    def _prefetch(self, name, modifiers, address):
+        space, addresses = self._located(modifiers, address)
+        space.load(self.active, addresses, 1)
+
     def _st(self, name, modifiers, address, source):
         space, addresses = self._located(modifiers, address)
         values = [self.read(part, modifiers[-1]) for part in (source if isinstance(source, list) else [source])]

@@ -68,6 +68,13 @@ def test_bisection_counts_cells_not_lengths_and_cuts_between_bodies():
     assert fem.partition(far_apart((3, 3, 3)), 2).interface == 0
 
 
+def test_a_distorted_cube_is_halved_along_its_numbering():
+    for seed in range(6):
+        box = fem.box((11, 11, 11))
+        points = box.points + np.random.default_rng(seed).uniform(-1e-3, 1e-3, box.points.shape)
+        assert fem.partition(fem.Mesh(points, box.cells), 2)[1].send[0].tolist() == list(range(144))
+
+
 @given(st.tuples(*[st.integers(1, 9)] * 3), st.integers(1, 20))
 def test_tiles_cover_a_grid_once_and_each_has_a_cell(cells, count):
     tiles, whole = bisected(cells, count), Tile.of(0, np.add(cells, 1))
