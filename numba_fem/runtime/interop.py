@@ -186,7 +186,7 @@ def _borrow_numba(array: Any) -> Borrowed:
     pointer = array.device_ctypes_pointer.value or 0
     stream = int(array.stream.handle) if array.stream else 0
     strides = None if array.flags["C_CONTIGUOUS"] else array.strides
-    return DeviceArray(pointer, array.shape, int(array.size), array.dtype, _ordinal_of(pointer), array, stream, strides)
+    return DeviceArray(pointer, array.shape, int(array.size), array.dtype, ordinal_of(pointer), array, stream, strides)
 
 
 def _borrow_other(array: Any) -> Borrowed:
@@ -203,11 +203,11 @@ def _borrow_other(array: Any) -> Borrowed:
     if strides is not None and as_strided(np.empty(0, dtype), shape, strides).flags.c_contiguous:
         strides = None
     stream = 0 if interface.get("stream") in (None, 1) else interface["stream"]
-    ordinal = _ordinal_of(pointer)
+    ordinal = ordinal_of(pointer)
     return DeviceArray(pointer, shape, math.prod(shape), dtype, ordinal, array, stream, strides, not read_only)
 
 
-def _ordinal_of(pointer: int) -> int:
+def ordinal_of(pointer: int) -> int:
     if device_count() == 1 or not pointer:
         return 0
     return int(check(api.cuPointerGetAttribute(api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)))

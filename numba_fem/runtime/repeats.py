@@ -7,7 +7,7 @@ from typing import Any
 
 from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.device import Program
-from numba_fem.runtime.interop import Borrowed, library_of
+from numba_fem.runtime.interop import Borrowed, library_of, ordinal_of
 
 _CALLS_KEPT = 256
 
@@ -36,9 +36,9 @@ def _facts_for(kind: type) -> Callable[[Any, Any], Hashable] | None:
 
 
 def _of_tensors(x: Any, out: Any) -> Hashable:
-    ordinal = x.get_device()
-    if ordinal < 0 or x.requires_grad or out.requires_grad or not (x.is_contiguous() and out.is_contiguous()):
+    if x.requires_grad or out.requires_grad or not (x.is_cuda and x.is_contiguous() and out.is_contiguous()):
         return None
+    ordinal = x.get_device()
     stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal)
     return x.data_ptr(), x.shape, x.dtype, ordinal, stream, out.data_ptr(), out.shape, out.dtype, out.get_device()
 
@@ -66,5 +66,5 @@ def _of_numba_arrays(x: Any, out: Any) -> Hashable:
 
 
 def _of_numba_array(array: Any) -> Hashable:
-    stream = int(array.stream.handle) if array.stream else 0
-    return array.device_ctypes_pointer.value, array.shape, array.strides, array.dtype, stream
+    pointer, stream = array.device_ctypes_pointer.value, int(array.stream.handle) if array.stream else 0
+    return pointer, ordinal_of(pointer), array.shape, array.strides, array.dtype, stream

@@ -29,6 +29,8 @@ class Machine:
     def run(self):
         stops = set(self.source.labels.values())
         while (at := self.counters.min()) < _ENDED:
+            free = [c for c in np.unique(self.counters) if c < _ENDED and self.source.instructions[c][1] != "bar"]
+            at = free[0] if free else at  # those at a barrier wait until no other thread can go on
             together = np.flatnonzero(self.counters == at)
             while True:
                 guard, name, modifiers, operands = self.source.instructions[at]
@@ -42,7 +44,7 @@ class Machine:
                 if self.active.size:
                     with np.errstate(all="ignore"):
                         getattr(self, f"_{name}", self._uniform)(name, modifiers, *operands)
-                if at in stops:
+                if at in stops or self.source.instructions[at][1] == "bar":
                     self.counters[together] = at
                     break
         assert not any(self.copies), "the kernel ended with copies under way"

@@ -8,7 +8,7 @@ import pytest
 from emulator.memory import Fault
 from every_kernel import gpu_kernel_names
 from networks import assert_near, assert_right, expected_jacobian, inputs, random_mlp
-from numba_fem.runtime import cuda
+from numba_fem.runtime import cuda, toolchain
 from numba_fem.runtime.access import tail
 from numba_fem.runtime.chunks import await_copies, close_copies, copy_chunk, load_chunks, store_chunks
 from numba_fem.runtime.kernel import Blocks
@@ -27,6 +27,13 @@ def test_every_kernel_runs_and_stays_in_registers_and_in_its_precision():
         assert not re.search(r"\.local|\.f64|\bcall\b", ptx), name_of(kernel)
 
 
+def test_a_new_card_whose_compiler_orders_branches_differently():
+    if (12, 0) not in toolchain.capabilities():
+        pytest.skip("the compiler is older than this card")
+    mlp = random_mlp((64, 64, 3), device=Emulator((12, 0)))
+    assert_right(mlp, inputs(mlp, 3))
+
+
 @cuda.jit
 def _reverse(mistake, x, out):
     """Reverses 64 chunks through shared memory, unless `mistake` is from 1 to 6."""
@@ -35,7 +42,9 @@ def _reverse(mistake, x, out):
     close_copies()
     if mistake != 3:
         await_copies(0)
-    if mistake != 4 and (mistake != 5 or thread < 40):
+    if mistake == 5 and thread >= 40:
+        return
+    if mistake != 4:
         cuda.syncthreads()
     words = load_chunks(shared, 63 - thread, 1, 1)
     if mistake == 6:
