@@ -16,7 +16,6 @@ from numba_fem.runtime.reals import HALF, from_half, ptx, to_half
 from numba_fem.runtime.vec import VecType, pack, unpack
 
 CHUNK_BYTES, WORDS = 16, 4
-ASYNC_COPIES = (8, 0)  # the least compute capability for `copy_chunk`
 
 _WORD, _LONG = ir.IntType(32), ir.IntType(64)
 _CHUNK = ir.VectorType(_WORD, WORDS)
@@ -31,10 +30,10 @@ def _chunk_address(context: Any, builder: Any, values: Any, array: Any, at: Any)
     return builder.bitcast(address(context, builder, values, array, at, _items_a_chunk(array)), _CHUNK.as_pointer())
 
 
-def shared_address(context: Any, builder: Any, values: Any, array: Any, at: Any) -> Any:
-    """A chunk's, as PTX takes it."""
-    pointer = _chunk_address(context, builder, values, array, at)
-    return builder.ptrtoint(builder.addrspacecast(pointer, _CHUNK.as_pointer(3)), _WORD)
+def shared_address(context: Any, builder: Any, values: Any, array: Any, at: Any, nbytes: int = CHUNK_BYTES) -> Any:
+    """Of piece `at`, as PTX takes it."""
+    pointer = address(context, builder, values, array, at, 8 * nbytes // array.dtype.bitwidth)
+    return builder.ptrtoint(builder.addrspacecast(pointer, pointer.type.pointee.as_pointer(3)), _WORD)
 
 
 def _load_chunks(array: Any, first: Any, step: Any, count: Any) -> Any:
@@ -183,58 +182,4 @@ def _first_items(words: Any, count: Any, like: Any) -> Any:
 @emitted(_first_items)
 def first_items(words: Vec, count: int, like: Array) -> Vec:
     """Words for an array like `like`, with zeros after `count` items."""
-    raise TypeError(_ONLY_COMPILED)
-
-
-def _copy_chunk(shared: Any, place: Any, array: Any, source: Any, wanted: Any) -> Any:
-    def emit(context: Any, builder: Any, room: Any, to: Any, values: Any, at: Any, is_wanted: Any) -> None:
-        origin = builder.addrspacecast(_chunk_address(context, builder, values, array, at), _CHUNK.as_pointer(1))
-        size = builder.select(is_wanted, _WORD(CHUNK_BYTES), _WORD(0))
-        operands = shared_address(context, builder, room, shared, to), builder.ptrtoint(origin, _LONG), size
-        text = "cp.async.cg.shared.global [$0], [$1], 16, $2;"
-        ptx(builder, ir.VoidType(), text, "r,l,r,~{memory}", *operands, side_effect=True)
-
-    return types.void, emit
-
-
-@emitted(_copy_chunk)
-def copy_chunk(shared: Array, place: int, array: Array, source: int, wanted: bool) -> None:
-    """Starts to copy a chunk to shared memory, or zeros if it is not `wanted`, and then `source` is not read."""
-    raise TypeError(_ONLY_COMPILED)
-
-
-def _prefetch(array: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, values: Any, at: Any) -> None:
-        place = builder.ptrtoint(address(context, builder, values, array, at), _LONG)
-        ptx(builder, ir.VoidType(), "prefetch.global.L2 [$0];", "l", place, side_effect=True)
-
-    return types.void, emit
-
-
-@emitted(_prefetch)
-def prefetch(array: Array, index: int) -> None:
-    """Starts to bring the line with this item into the cache that all multiprocessors share."""
-    raise TypeError(_ONLY_COMPILED)
-
-
-def _statement(text: str) -> Any:
-    def emit(context: Any, builder: Any, *_: Any) -> None:
-        ptx(builder, ir.VoidType(), text, "~{memory}", side_effect=True)
-
-    return types.void, emit
-
-
-@emitted(lambda: _statement("cp.async.commit_group;"))
-def close_copies() -> None:
-    """Makes a group of this thread's copies since the last group."""
-    raise TypeError(_ONLY_COMPILED)
-
-
-def _await_copies(left: Any) -> Any:
-    return _statement(f"cp.async.wait_group {left.literal_value};") if isinstance(left, types.IntegerLiteral) else None
-
-
-@emitted(_await_copies)
-def await_copies(left: int) -> None:
-    """Waits for all but this thread's last `left` groups, a constant. Other threads see them after a barrier."""
     raise TypeError(_ONLY_COMPILED)

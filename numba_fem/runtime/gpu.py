@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime import cache as disk
-from numba_fem.runtime import toolchain
+from numba_fem.runtime import early_start, toolchain
 from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.device import Device, Launch, Marker, Program, T, Turns
 from numba_fem.runtime.driver import Context, DriverError, api, attribute, check, order_streams
 from numba_fem.runtime.graph import Graph, between_launches
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Kernel, Late, kinds_of, numba_type
-from numba_fem.runtime.launch import ByDriver, Event, GpuLaunch
+from numba_fem.runtime.launch import ByDriver, Event, Function, GpuLaunch
 from numba_fem.runtime.pool import Pool
 from numba_fem.runtime.program import GpuProgram, StreamTurns, after_and_before, flat, on_default_stream
 from numba_fem.runtime.registration import Registration
@@ -41,7 +41,7 @@ class Gpu(Device):
         self.shared_bytes = attribute(card, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.context = Context(card)
         self.pool = Pool(card, self.context)
-        self._functions: dict[object, Any] = {}
+        self._functions: dict[object, Function] = {}
 
     def pick(self, cpu: T, gpu: T) -> T:
         return gpu
@@ -88,21 +88,22 @@ class Gpu(Device):
             self._functions[key] = self._load(kernel, tuple(map(numba_type, key[1])))
         return GpuLaunch(self.context, self._functions[key], blocks, threads, shared_bytes, args)
 
-    def _load(self, kernel: Kernel, signature: tuple[Any, ...]) -> Any:
+    def _load(self, kernel: Kernel, signature: tuple[Any, ...]) -> Function:
         module = kernel.source.__module__
         key = kernel.source.__qualname__, str(signature), kernel.bounds, self.capability, toolchain.versions()
         stored = disk.read(module, key)
         if stored is None:
             ptx = toolchain.to_ptx(kernel.on_gpu.py_func, signature, self.capability, kernel.bounds)
-            stored = toolchain.entry_name(ptx).encode() + b"\0" + toolchain.to_cubin(ptx, self.capability)
+            header = f"{early_start.is_asked_for(ptx):d}{toolchain.entry_name(ptx)}\0"
+            stored = header.encode() + toolchain.to_cubin(ptx, self.capability)
             disk.write(module, key, stored)
-        name, _, cubin = stored.partition(b"\0")
+        name, _, cubin = stored[1:].partition(b"\0")
         with self.context:
             function = check(api.cuModuleGetFunction(check(api.cuModuleLoadData(cubin)), name))
             fixed = check(api.cuFuncGetAttribute(_OF_FUNCTION.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
             most_dynamic = _OF_FUNCTION.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             check(api.cuFuncSetAttribute(function, most_dynamic, self.shared_bytes - fixed))
-        return function
+        return Function(function, stored[:1] == b"1" and check(api.cuDriverGetVersion()) >= early_start.LEAST_DRIVER)
 
     def zeroing(self, *late: Late) -> Launch:
         """The driver's memset takes a third of a launch's time."""

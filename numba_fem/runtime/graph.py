@@ -48,7 +48,11 @@ class Graph:
     def append(self, node: Any, launch: GpuLaunch) -> None:
         if self._graph is None:
             self._graph, self._last = check(api.cuGraphCreate(0)), []
-        self._last = [check(api.cuGraphAddKernelNode(self._graph, self._last or None, len(self._last), node))]
+        before = [] if launch.starts_early else self._last
+        added = [check(api.cuGraphAddKernelNode(self._graph, before or None, len(before), node))]
+        if launch.starts_early and self._last:
+            _link_loosely(self._graph, self._last, added)
+        self._last = added
         self.kept_alive.append(launch)
 
     def append_step(self, step: Callable[[], None]) -> None:
@@ -76,6 +80,14 @@ class Graph:
                 step()
             elif status := api.cuGraphLaunch(step, stream or _DEFAULT_STREAM)[0]:
                 raise DriverError(status)
+
+
+def _link_loosely(graph: Any, earlier: list[Any], later: list[Any]) -> None:
+    edge = api.CUgraphEdgeData()
+    edge.from_port = api.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+    edge.type = api.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+    add = getattr(api, "cuGraphAddDependencies_v2", api.cuGraphAddDependencies)  # CUDA 12's name, and CUDA 13's
+    check(add(graph, earlier, later, [edge], 1))
 
 
 class MovableGraph(Graph):

@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba_fem.runtime.device import Marker
 from numba_fem.runtime.driver import Context, DriverError, api, check
@@ -14,16 +14,21 @@ from numba_fem.runtime.jit import Array
 from numba_fem.runtime.packing import Packed
 
 
+class Function(NamedTuple):
+    handle: Any
+    starts_early: bool
+
+
 class GpuLaunch:
     def __init__(
-        self, context: Context, function: Any, blocks: int, threads: int, shared_bytes: int, args: tuple[Any, ...]
+        self, context: Context, function: Function, blocks: int, threads: int, shared_bytes: int, args: tuple[Any, ...]
     ) -> None:
         self._packed = Packed(args)
         self._size = ctypes.c_size_t(self._packed.nbytes)
         # The driver's "extra" list: 1 marks the parameter block, 2 its size, and 0 the end.
         self._entries = (ctypes.c_void_p * 5)(1, self._packed.address, 2, ctypes.addressof(self._size), 0)
         self._extra = ctypes.addressof(self._entries)
-        self._context, self._function = context, function
+        self._context, (self._function, self.starts_early) = context, function
         self._blocks, self._threads, self._shared_bytes = blocks, threads, shared_bytes
         self._patching = threading.Lock()
         self.late_indices = self._packed.late_indices if blocks else set()

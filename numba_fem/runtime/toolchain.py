@@ -11,6 +11,8 @@ import numpy as np
 from numba import cuda
 from numba.core.compiler_lock import global_compiler_lock
 
+from numba_fem.runtime import early_start
+
 # numba-cuda 0.30 refers to this name at its first compile, and NumPy 2.5 removed it.
 vars(np).setdefault("row_stack", np.vstack)
 
@@ -37,7 +39,7 @@ def to_ptx(
     """`bounds` is the most threads of a block and, optionally, the fewest blocks that a multiprocessor must fit."""
     with _compiling_for(capability):
         ptx, _ = cuda.compile_ptx(function, signature, cc=capability, launch_bounds=bounds)
-    return str(ptx)
+    return early_start.for_card(str(ptx), capability)
 
 
 def entry_name(ptx: str) -> str:

@@ -29,7 +29,7 @@ class Forward:
                 band_of(0, band, widths[0], x_type, on_boundary),
                 band_of(1, band, widths[-1], self._dtype, on_boundary),
             )
-            aligning = not is_fused and needs_alignment(device, len(band), widths[1])
+            aligning = not is_fused and needs_alignment(device, len(band), widths[1], self._stored)[0]
             x = prepared(device, launches, given, self._stored, aligning, lambda like: self._room(1, *like[1:3]))
             out = final if self._stored == self._dtype else self._room(2, len(band), widths[-1])
             launches += self._fused.launches(x, out) if is_fused else self._layer_by_layer(x, out)

@@ -11,8 +11,9 @@ import numpy as np
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.access import load, tail
-from numba_fem.runtime.chunks import WORDS, load_chunks, prefetch, to_reals
+from numba_fem.runtime.chunks import WORDS, load_chunks, to_reals
 from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.fetching import prefetch
 from numba_fem.runtime.jit import Array, Vec, int32, jitable
 from numba_fem.runtime.kernel import Blocks
 from numba_fem.runtime.small_matrices import transposed

@@ -1,4 +1,4 @@
-"""activation(x W^T + b) on a GPU, a block for each tile of the result. Both operands must be aligned."""
+"""activation(x W^T + b) on a GPU, a block for each tile of the result. The weights must be aligned."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,16 +7,10 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.chunks import (
-    ASYNC_COPIES,
-    WORDS,
-    await_copies,
-    load_chunks,
-    store_chunks,
-    to_reals,
-    to_words,
-)
+from numba_fem.runtime.chunks import WORDS, load_chunks, store_chunks, to_reals, to_words
 from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.early_start import await_earlier
+from numba_fem.runtime.fetching import ASYNC_COPIES, await_copies
 from numba_fem.runtime.jit import Array, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks
 from numba_fem.runtime.reals import computed_in
@@ -31,20 +25,25 @@ from numba_nn.ops.warps import LANES, finishing
 _WORD = np.dtype(np.uint32)
 
 
+def takes_unaligned_x(device: Device, dtype: np.dtype[Any]) -> bool:
+    return device.capability >= ASYNC_COPIES and dtype != np.float16
+
+
 def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:
     tile = tiles.best(device, out, tf32)
-    kernel = _kernel(tile, weight.values.dtype, activation, device.capability >= ASYNC_COPIES)
+    kernel = _kernel(tile, weight.values.dtype, activation, device.capability >= ASYNC_COPIES, bool(x.aligned))
     return device.bind(kernel, tile.blocks(out), x, weight, bias, out, shared_bytes=tile.shared_bytes)
 
 
 @cache
-def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: bool) -> Blocks:
+def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: bool, x_is_aligned: bool) -> Blocks:
     warp, height, down, across, slices, depth, stages, resident = tile
     rows, columns, stage_chunks, items = tile.rows, tile.columns, tile.stage_chunks, items_a_chunk(dtype)
     lanes_down, deep, corner_of, multiply = warp.down, warp.deep, warp.corner, warp.multiply
     warp_rows, warp_columns, own_rows = lanes_down * height, warp.columns, max(height // slices, 1)
     zero, sum_count, pending = computed_in(dtype).type(0), height * warp.width, stages - 2
-    fetch, read_bias = fetching(tile, dtype, asynchronous), chunk_reader(dtype, warp.width // items, 0, 1)
+    fetch = fetching(tile, dtype, asynchronous, x_is_aligned)
+    read_bias = chunk_reader(dtype, warp.width // items, 0, 1)
     (x_place, read_x), (weight_place, read_weights) = (
         reading(warp, operand, count, depth) for operand, count in ((warp.x, warp_rows), (warp.weights, warp_columns))
     )
@@ -64,7 +63,8 @@ def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: boo
         """Stages go round a ring in shared memory: while one is multiplied, the next ones are on their way."""
         shared, thread = cuda.shared.array(0, _WORD), int32(cuda.threadIdx.x & 1023)
         band, first = divide(cuda.blockIdx.x, uint32(out.columns + columns - 1) // uint32(columns))
-        corner, row_chunks = (band * rows, first * columns), divide(x.stride, items)[0]
+        corner, row_chunks = (band * rows, first * columns), divide(weight.stride, items)[0]
+        await_earlier()
         for ahead in range(stages - 1):
             fetch(shared, ahead * stage_chunks, ahead * depth, x, weight, corner, thread)
 

@@ -66,8 +66,8 @@ def linear(
             matrix = tight(values, rows, columns, is_on_boundary(values))
             return prepared(on, launches, matrix, stored, must_be_aligned, new)
 
-        aligning = needs_alignment(on, rows, columns)
-        factors = operand(inputs, rows, depth, aligning), operand(held[0], columns, depth, aligning)
+        aligning = needs_alignment(on, rows, columns, stored)
+        factors = operand(inputs, rows, depth, aligning[0]), operand(held[0], columns, depth, aligning[1])
         offsets = no_bias(factors[1]) if bias is None else operand(held[1], 1, columns, False)
         final = tight(result, rows, columns, is_on_boundary(result))
         product = final if stored == chosen else new(final)
@@ -100,9 +100,10 @@ def stored_in(device: Device, dtype: np.dtype[Any]) -> np.dtype[Any]:
     return device.pick(computed_in(dtype), dtype)
 
 
-def needs_alignment(device: Device, rows: int, columns: int) -> bool:
-    """Whether x and the weights must be aligned, for a result of this size."""
-    return device.pick(False, not gemv.is_best(rows, columns))
+def needs_alignment(device: Device, rows: int, columns: int, dtype: np.dtype[Any]) -> tuple[bool, bool]:
+    """Whether x must be aligned, and whether the weights must, for a result of this size."""
+    is_tiled = device.pick(False, not gemv.is_best(rows, columns))
+    return is_tiled and not gemm.takes_unaligned_x(device, dtype), is_tiled
 
 
 def prepared(

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime.access import tail
-from numba_fem.runtime.chunks import WORDS, close_copies, copy_chunk, load_chunks, store_chunks
+from numba_fem.runtime.chunks import WORDS, load_chunks, store_chunks
+from numba_fem.runtime.fetching import close_copies, copy_chunk, copy_item
 from numba_fem.runtime.jit import Array, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.unrolling import repeated
 from numba_fem.runtime.vec import unit
@@ -61,41 +62,44 @@ def _as_it_is(row: int) -> int:
 
 
 @cache
-def fetching(tile: Tile, dtype: np.dtype[Any], asynchronous: bool) -> Callable[..., None]:
+def fetching(tile: Tile, dtype: np.dtype[Any], asynchronous: bool, x_is_aligned: bool) -> Callable[..., None]:
     """A function that starts a group of copies for one stage, with zeros for what lies outside x or the weights."""
-    depth, rows, at_once = tile.depth, tile.rows, tile.threads // tile.depth
-    items, copy = items_a_chunk(dtype), copy_chunk if asynchronous else _copy_at_once
+    depth, rows, items, warp = tile.depth, tile.rows, items_a_chunk(dtype), tile.warp
 
-    def lines_of(operand: Operand, count: int, row_of: Callable[[int], int]) -> Callable[..., None]:
-        place_of = _placing(operand, depth)
+    def lines_of(operand: Operand, count: int, row_of: Callable[[int], int], aligned: bool) -> Callable[..., None]:
+        """A thread copies the same piece, a chunk or an item, of several lines."""
+        copy = copy_item if not aligned else copy_chunk if asynchronous else _copy_at_once
+        pieces, piece_items = (1, items) if aligned else (items, 1)  # of a chunk, and of a piece
+        place_of, at_once = _placing(operand, depth), tile.threads // (depth * pieces)
         assert count >= at_once
 
         @jitable
         def line(index: int, start: int, args: tuple[Any, ...]) -> int:
-            shared, first_line, offset, values, stride, chunk, rows_left = args
-            place, further = start + place_of(first_line + index * at_once, offset), row_of(index * at_once)
-            copy(shared, uint32(place), tail(values, further * stride), chunk, further < rows_left)
+            shared, first_line, offset, values, stride, piece, rows_left = args
+            (chunk, within), further = divide(offset, pieces), row_of(index * at_once)
+            place = (start + place_of(first_line + index * at_once, chunk)) * pieces + within
+            copy(shared, uint32(place), tail(values, further * stride), piece, further < rows_left)
             return start
 
         every_line = repeated(line, count // at_once)
 
         @jitable
         def lines(shared: Array, start: int, first_chunk: int, matrix: Matrix, first_row: int, thread: int) -> None:
-            first_line, offset = divide(thread, depth)
-            row, chunk = first_row + row_of(first_line), uint32(first_chunk + offset)
-            is_inside = int32(chunk) < divide(matrix.stride, items)[0]
+            first_line, offset = divide(thread, depth * pieces)
+            row, piece = first_row + row_of(first_line), uint32(first_chunk * pieces + offset)
+            is_inside = int32(piece) < divide(matrix.stride, piece_items)[0]
             rows_left = int32(min(matrix.rows - row, count)) if is_inside else int32(0)
             values = tail(matrix.values, row * matrix.stride)
-            every_line(0, int32(start), (shared, first_line, offset, values, matrix.stride, chunk, rows_left))
+            every_line(0, int32(start), (shared, first_line, offset, values, matrix.stride, piece, rows_left))
 
         return lines
 
-    x_lines = lines_of(tile.warp.x, rows, _as_it_is)
-    weight_lines = lines_of(tile.warp.weights, tile.columns, tile.warp.column_of)
+    x_lines = lines_of(warp.x, rows, _as_it_is, x_is_aligned)
+    weight_lines = lines_of(warp.weights, tile.columns, warp.column_of, True)
 
     @jitable
     def fetch(shared: Array, start: int, chunk: int, x: Matrix, weight: Matrix, corner: Any, thread: int) -> None:
-        if int32(chunk) < divide(x.stride, items)[0]:
+        if int32(chunk) < divide(weight.stride, items)[0]:
             x_lines(shared, start, chunk, x, corner[0], thread)
             weight_lines(shared, start + rows * depth, chunk, weight, corner[1], thread)
         if asynchronous:

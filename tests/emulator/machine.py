@@ -151,6 +151,9 @@ class Machine:
             data = space.load(self.active, addresses, size)
         self._spread(targets, data, kind)
 
+    def _griddepcontrol(self, name, modifiers):
+        """Launches do not overlap here."""
+
     def _prefetch(self, name, modifiers, address):
         space, addresses = self._located(modifiers, address)
         space.load(self.active, addresses, 1)
@@ -161,7 +164,7 @@ class Machine:
         space.store(self.active, addresses, np.column_stack(values).view(np.uint8))
 
     def _cp(self, name, modifiers, *operands):
-        if modifiers[1] != "cg":
+        if modifiers[1] not in ("cg", "ca"):
             assert self.active.size == self.counters.size, "groups of copies are emulated for all threads at once"
         if modifiers[1] == "commit_group":
             self.copies.append([])

@@ -10,7 +10,8 @@ from every_kernel import gpu_kernel_names
 from networks import assert_near, assert_right, expected_jacobian, inputs, random_mlp
 from numba_fem.runtime import cuda, toolchain
 from numba_fem.runtime.access import tail
-from numba_fem.runtime.chunks import await_copies, close_copies, copy_chunk, load_chunks, store_chunks
+from numba_fem.runtime.chunks import load_chunks, store_chunks
+from numba_fem.runtime.fetching import await_copies, close_copies, copy_chunk
 from numba_fem.runtime.kernel import Blocks
 from stand_ins import Emulator, name_of
 
