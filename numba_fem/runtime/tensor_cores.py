@@ -16,11 +16,13 @@ from numba_fem.runtime.reals import HALF, ptx
 from numba_fem.runtime.vec import VecType, pack, unpack
 
 TENSOR_CORES = (8, 0)  # the least compute capability for these shapes
+FAST_TF32 = (8, 0), (9, 0)  # where three TF32 products take less time than one in float32
 
 _OPERANDS = "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
 _REGISTERS = "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f"
-_WORD = ir.IntType(32)
-_FOUR_SUMS, _FOUR_WORDS = (ir.LiteralStructType([item] * 4) for item in (ir.FloatType(), _WORD))
+_HALF_SHAPE, _TF32_SHAPE = "m16n8k16.row.col.f32.f16.f16.f32", "m16n8k8.row.col.f32.tf32.tf32.f32"
+_WORD, _FLOAT = ir.IntType(32), ir.FloatType()
+_FOUR_SUMS, _FOUR_WORDS = (ir.LiteralStructType([item] * 4) for item in (_FLOAT, _WORD))
 _ONLY_COMPILED = "tensor cores exist only in compiled GPU kernels"
 
 
@@ -46,27 +48,29 @@ def load_squares(shared: Array, first: int, step: int, count: int) -> Vec:
     raise TypeError(_ONLY_COMPILED)
 
 
-def _add_warp_dots(sums: Any, left: Any, right: Any, like: Any) -> Any:
-    shape = "m16n8k16.row.col.f32.f16.f16.f32" if like.dtype == HALF else "m16n8k8.row.col.f32.tf32.tf32.f32"
-    steps = math.isqrt(left.width * right.width // (2 * sums.width))
-    down, across = left.width // (4 * steps), right.width // (2 * steps)
+def _products(builder: Any, shape: str, sums: list[Any], a: list[Any], b: list[Any]) -> list[Any]:
+    steps, totals = math.isqrt(len(a) * len(b) // (2 * len(sums))), list(sums)
+    down, across = len(a) // (4 * steps), len(b) // (2 * steps)
+    for step, row, column in itertools.product(range(steps), range(down), range(across)):
+        places = [2 * (across * r + column) + c for r in (2 * row, 2 * row + 1) for c in (0, 1)]
+        factors = a[4 * (row * steps + step) :][:4] + b[2 * (column * steps + step) :][:2]
+        text, before = f"mma.sync.aligned.{shape} {_OPERANDS}", [totals[place] for place in places]
+        result = ptx(builder, _FOUR_SUMS, text, _REGISTERS, *factors, *before, side_effect=True)
+        for index, place in enumerate(places):
+            totals[place] = builder.extract_value(result, index)
+    return totals
 
+
+def _add_warp_dots(sums: Any, left: Any, right: Any, like: Any) -> Any:
     def rounded(builder: Any, word: Any) -> Any:
         if like.dtype == HALF:
             return word
-        return ptx(builder, word.type, "cvt.rna.tf32.f32 $0, $1;", "=r,f", builder.bitcast(word, ir.FloatType()))
+        return ptx(builder, _WORD, "cvt.rna.tf32.f32 $0, $1;", "=r,f", builder.bitcast(word, _FLOAT))
 
     def emit(context: Any, builder: Any, packed: Any, rows: Any, columns: Any, _: Any) -> Any:
-        totals = unpack(builder, packed)
         a, b = ([rounded(builder, word) for word in unpack(builder, words)] for words in (rows, columns))
-        for step, row, column in itertools.product(range(steps), range(down), range(across)):
-            places = [2 * (across * r + column) + c for r in (2 * row, 2 * row + 1) for c in (0, 1)]
-            factors = a[4 * (row * steps + step) :][:4] + b[2 * (column * steps + step) :][:2]
-            text, before = f"mma.sync.aligned.{shape} {_OPERANDS}", [totals[place] for place in places]
-            result = ptx(builder, _FOUR_SUMS, text, _REGISTERS, *factors, *before, side_effect=True)
-            for index, place in enumerate(places):
-                totals[place] = builder.extract_value(result, index)
-        return pack(builder, totals)
+        shape = _HALF_SHAPE if like.dtype == HALF else _TF32_SHAPE
+        return pack(builder, _products(builder, shape, unpack(builder, packed), a, b))
 
     return sums, emit
 
@@ -77,6 +81,35 @@ def add_warp_dots(sums: Vec, left: Vec, right: Vec, like: Array) -> Vec:
 
     `left` has bands of 16 rows, with the upper and the lower square of each chunk in turn. `right` has bands of 8.
     The `sums` of lane 4 g + t are the left rows g, g + 8, ... by the right rows 2 t, 2 t + 1, 2 t + 8, 2 t + 9, ...
+    """
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _split(builder: Any, words: Any) -> tuple[list[Any], list[Any]]:
+    """The nearest numbers of 11 bits, and what is left over."""
+    highs, lows = [], []
+    for word in unpack(builder, words):
+        highs.append(builder.and_(builder.add(word, _WORD(0x1000)), _WORD(0xFFFFE000)))
+        rest = builder.fsub(builder.bitcast(word, _FLOAT), builder.bitcast(highs[-1], _FLOAT))
+        lows.append(builder.bitcast(rest, _WORD))
+    return highs, lows
+
+
+def _add_split_dots(sums: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, packed: Any, rows: Any, columns: Any) -> Any:
+        (a, low_a), (b, low_b), terms = _split(builder, rows), _split(builder, columns), [_FLOAT(0)] * sums.width
+        for factors in (low_a, b), (a, low_b), (a, b):
+            terms = _products(builder, _TF32_SHAPE, terms, *factors)
+        return pack(builder, list(map(builder.fadd, unpack(builder, packed), terms)))
+
+    return sums, emit
+
+
+@emitted(_add_split_dots)
+def add_split_dots(sums: Vec, left: Vec, right: Vec) -> Vec:
+    """The same for float32 with all of its accuracy, from three TF32 products. An infinite factor gives NaN.
+
+    Tensor cores round their sums towards zero, so the running sums are kept outside (Ootomo and Yokota, 2022).
     """
     raise TypeError(_ONLY_COMPILED)
 

@@ -1,5 +1,6 @@
 """activation(x W^T + b) on a GPU, a block for each tile of the result. The weights must be aligned."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -14,19 +15,21 @@ from numba_fem.runtime.fetching import ASYNC_COPIES, await_copies
 from numba_fem.runtime.jit import Array, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks
 from numba_fem.runtime.reals import computed_in
+from numba_fem.runtime.small_matrices import add_dots
 from numba_fem.runtime.unrolling import repeated
-from numba_fem.runtime.vec import part, tiled, unit
+from numba_fem.runtime.vec import filled, part, tiled, total, unit
 from numba_nn.ops import tiles
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
 from numba_nn.ops.stages import fetching, reading
 from numba_nn.ops.tiles import Tile
-from numba_nn.ops.warps import LANES, finishing
+from numba_nn.ops.warps import LANES, Warp, finishing
 
 _WORD = np.dtype(np.uint32)
+_FEW_ENTRIES = 1 << 18  # for a larger result, a launch that aligns x takes less time than reading it item by item
 
 
-def takes_unaligned_x(device: Device, dtype: np.dtype[Any]) -> bool:
-    return device.capability >= ASYNC_COPIES and dtype != np.float16
+def takes_unaligned_x(device: Device, dtype: np.dtype[Any], entries: int) -> bool:
+    return device.capability >= ASYNC_COPIES and dtype != np.float16 and entries <= _FEW_ENTRIES
 
 
 def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:
@@ -57,6 +60,7 @@ def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: boo
     add_stage = repeated(add_step, depth // (slices * deep))
     finish = finishing(warp, activation, dtype, own_rows)
     own_sums = _summing_slices(tile, computed_in(dtype)) if slices > 1 else _all_sums
+    mended = _mending(warp, own_rows, dtype) if warp.loses_infinities else _as_they_are
 
     @cuda.jit
     def tile_product(x: Matrix, weight: Matrix, bias: Matrix, out: Matrix) -> None:
@@ -95,6 +99,7 @@ def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: boo
             cuda.syncthreads()
         own = own_sums(sums, shared, thread)
         if slices <= height or slice_index < height:
+            own = mended(own, x, weight, row, column)
             finish(own + tiled(to_reals(biases, bias.values), own_rows), out, row, column)
 
     return Blocks(tile_product, (tile.threads, resident))
@@ -103,6 +108,29 @@ def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: boo
 @jitable
 def _all_sums(sums: Vec, shared: Array, thread: int) -> Vec:
     return sums
+
+
+@jitable
+def _as_they_are(sums: Vec, x: Matrix, weight: Matrix, row: int, column: int) -> Vec:
+    return sums
+
+
+def _mending(warp: Warp, height: int, dtype: np.dtype[Any]) -> Callable[..., Vec]:
+    read_x, read_weights = chunk_reader(dtype, height, warp.down, 0), chunk_reader(dtype, warp.width, 1, 0)
+    items = items_a_chunk(dtype)
+
+    @jitable
+    def mended(sums: Vec, x: Matrix, weight: Matrix, row: int, column: int) -> Vec:
+        """A lane that has a NaN sums again by itself, slowly, to see whether that should be an infinity."""
+        if math.isnan(total(sums)):
+            sums, chunk = filled(sums, 0), int32(0)
+            while chunk * items < x.columns:
+                inputs, weights = read_x(x, row, chunk), read_weights(weight, column, chunk)
+                sums = add_dots(sums, to_reals(inputs, x.values), to_reals(weights, x.values))
+                chunk = int32(chunk + 1)
+        return sums
+
+    return mended
 
 
 def _summing_slices(tile: Tile, real: np.dtype[Any]) -> Callable[[Vec, Array, int], Vec]:
@@ -125,11 +153,11 @@ def _summing_slices(tile: Tile, real: np.dtype[Any]) -> Callable[[Vec, Array, in
         cuda.syncthreads()
         slice_index, place = divide(thread, slice_threads)
         place += (slice_index & sharers - 1) * share * threads
-        total = to_reals(load_chunks(shared, uint32(place), threads, share), sums[0])
+        result = to_reals(load_chunks(shared, uint32(place), threads, share), sums[0])
         for other in range(1, slices):
-            total = total + to_reals(
+            result = result + to_reals(
                 load_chunks(shared, uint32(place + other * slice_threads), threads, share), sums[0]
             )
-        return total
+        return result
 
     return summed

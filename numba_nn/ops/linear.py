@@ -103,7 +103,7 @@ def stored_in(device: Device, dtype: np.dtype[Any]) -> np.dtype[Any]:
 def needs_alignment(device: Device, rows: int, columns: int, dtype: np.dtype[Any]) -> tuple[bool, bool]:
     """Whether x must be aligned, and whether the weights must, for a result of this size."""
     is_tiled = device.pick(False, not gemv.is_best(rows, columns))
-    return is_tiled and not gemm.takes_unaligned_x(device, dtype), is_tiled
+    return is_tiled and not gemm.takes_unaligned_x(device, dtype, rows * columns), is_tiled
 
 
 def prepared(

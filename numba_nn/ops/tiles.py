@@ -6,9 +6,9 @@ import numpy as np
 
 from numba_fem.runtime.chunks import CHUNK_BYTES
 from numba_fem.runtime.device import Device
-from numba_fem.runtime.tensor_cores import TENSOR_CORES
+from numba_fem.runtime.tensor_cores import FAST_TF32, TENSOR_CORES
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.warps import LANES, Warp, plain, tensor
+from numba_nn.ops.warps import LANES, Warp, plain, split, tensor
 
 
 class Tile(NamedTuple):
@@ -52,6 +52,11 @@ _TENSOR = {
     Tile(tensor(8), 4, 2, 2, 1, 8, 4, 3): 0.83,
     Tile(tensor(8), 4, 1, 1, 4, 16, 4, 2): 0.46,
 }
+_SPLIT = {
+    Tile(split(8), 8, 1, 2, 2, 8, 4, 2): 1.0,
+    Tile(split(8), 4, 1, 1, 8, 32, 4, 1): 0.6,
+    Tile(split(8), 2, 1, 1, 8, 32, 4, 2): 0.55,
+}
 _SQUARE, _THIN = Tile(plain(4), 8, 1, 1, 4, 16, 4, 2), Tile(plain(4), 4, 1, 1, 8, 32, 4, 2)
 _PLAIN = {  # by the size of a real
     2: {Tile(plain(8), 2, 8, 1, 1, 4, 2, 2): 1.0},
@@ -62,8 +67,9 @@ _BUSY_THREADS = 4 * LANES  # a multiprocessor with fewer leaves a scheduler idle
 
 
 def choices(device: Device, dtype: np.dtype[Any], tf32: bool) -> dict[Tile, float]:
-    on_tensor_cores = device.capability >= TENSOR_CORES and (dtype == np.float16 or (tf32 and dtype == np.float32))
-    return _TENSOR if on_tensor_cores else _PLAIN[dtype.itemsize]
+    if device.capability >= TENSOR_CORES and (dtype == np.float16 or (tf32 and dtype == np.float32)):
+        return _TENSOR
+    return _SPLIT if dtype == np.float32 and device.capability in FAST_TF32 else _PLAIN[dtype.itemsize]
 
 
 def best(device: Device, out: Matrix, tf32: bool) -> Tile:

@@ -14,7 +14,7 @@ from numba_fem.runtime.chunks import first_items, load_chunks, to_reals, to_word
 from numba_fem.runtime.jit import Array, Vec, int32, jitable
 from numba_fem.runtime.reals import computed_in
 from numba_fem.runtime.small_matrices import add_dots
-from numba_fem.runtime.tensor_cores import add_warp_dots, load_squares, rectified_halves
+from numba_fem.runtime.tensor_cores import add_split_dots, add_warp_dots, load_squares, rectified_halves
 from numba_fem.runtime.unrolling import gathered
 from numba_fem.runtime.vec import part, vec
 from numba_nn.ops.activations import activations
@@ -44,6 +44,10 @@ class Warp(NamedTuple):
     @property
     def columns(self) -> int:
         return LANES // self.down * self.width
+
+    @property
+    def loses_infinities(self) -> bool:
+        return self.multiply is _split_dots
 
     @property
     def load(self) -> Callable[[Array, int, int, int], Vec]:
@@ -108,6 +112,15 @@ def _tensor_weights(lane: int) -> tuple[int, int]:
 @jitable
 def _tensor_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
     return add_warp_dots(sums, rows, weights, like)
+
+
+def split(width: int) -> Warp:
+    return tensor(width)._replace(multiply=_split_dots)
+
+
+@jitable
+def _split_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
+    return add_split_dots(sums, rows, weights)
 
 
 @cache

@@ -34,13 +34,20 @@ def check(device, rows, columns, depth, dtype, has_bias=True):
     assert_near(out, forward([weight], [bias * has_bias], ["relu"], x))
 
 
+def tiles_of(machine, dtype):
+    """The machine's own, and those of a card whose TF32 is slow."""
+    cards = get_device(machine), Emulator((8, 6) if get_device(machine).capability >= (8, 0) else (7, 5))
+    return {tile: 1 for card in cards for tile in tiles.choices(card, np.dtype(dtype), False)}
+
+
 @pytest.mark.parametrize("dtype", PRECISIONS)
 def test_sizes_around_every_edge_of_every_kernel(machine, dtype, monkeypatch):
-    every_tile = list(tiles.choices(get_device(machine), np.dtype(dtype), False))
+    every_tile = list(tiles_of(machine, dtype))
 
     @settings(max_examples=25 if isinstance(machine, Emulator) else 200)
     @given(ROWS, COLUMNS, DEPTHS, st.booleans(), st.sampled_from(every_tile))
     @example(3, 5, 1025, True, every_tile[0])
+    @example(7, 301, 37, True, every_tile[0])
     def at_these_sizes(rows, columns, depth, has_bias, tile):
         monkeypatch.setattr(tiles, "choices", lambda *_: {tile: 1})
         check(machine, rows, columns, depth, dtype, has_bias)
@@ -71,6 +78,7 @@ def test_old_cards_get_plain_kernels(dtype):
 
 def test_the_plain_kernel_on_a_real_card(gpu, monkeypatch):
     monkeypatch.setattr(tiles, "TENSOR_CORES", (99, 0))
+    monkeypatch.setattr(tiles, "FAST_TF32", ())
     monkeypatch.setattr(gemm, "ASYNC_COPIES", (99, 0))
     monkeypatch.setattr(get_device(gpu), "shared_bytes", 64 << 10)
     for dtype in PRECISIONS:
@@ -84,6 +92,26 @@ def test_float32_is_rounded_to_tf32_only_when_asked(machine):
     exact, fast = (np.abs(nn.linear(x, weight, device=on, tf32=tf32) - want).max() for tf32 in (False, True))
     assert exact < 1e-5
     assert 1e-4 < fast < 5e-3 if on.capability >= (8, 0) else fast == exact
+
+
+def test_float32_keeps_its_last_bits_in_short_sums_and_long(machine):
+    """Positive terms would show a bias, as from sums that are rounded towards zero."""
+    rng = np.random.default_rng(0)
+    for depth in 1, 1024:
+        x, weight = (rng.uniform(1, 2, (rows, depth)).astype("f4") for rows in (130, 64))
+        error = nn.linear(x, weight, device=machine) / (x.astype(float) @ weight.T) - 1
+        assert np.abs(error).max() < (5e-7 if depth == 1 else 2e-6)
+        assert abs(error.mean()) < 1.5e-7
+
+
+@pytest.mark.parametrize("depth", [36, 37])
+def test_infinite_and_huge_factors_give_what_numpy_does(machine, depth):
+    x, weight, _ = operands(130, 70, depth, "float32")
+    x[1, 0], x[2, -1], x[3, :2], x[129, 5] = np.inf, -np.inf, np.inf, np.finfo("f4").max
+    weight[69, 7] = np.inf
+    with np.errstate(invalid="ignore"):
+        want = x.astype(float) @ weight.T
+    np.testing.assert_allclose(nn.linear(x, weight, device=machine), want, 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("rows", [2, 130])
