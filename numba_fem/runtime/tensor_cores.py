@@ -109,7 +109,7 @@ def _add_split_dots(sums: Any, left: Any, right: Any) -> Any:
 def add_split_dots(sums: Vec, left: Vec, right: Vec) -> Vec:
     """The same for float32 with all of its accuracy, from three TF32 products. An infinite factor gives NaN.
 
-    Tensor cores round their sums towards zero, so the running sums are kept outside (Ootomo and Yokota, 2022).
+    Tensor cores round their sums towards zero, so the running sums are kept outside them.
     """
     raise TypeError(_ONLY_COMPILED)
 
