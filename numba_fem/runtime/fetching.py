@@ -1,19 +1,20 @@
-"""Reads that a GPU's thread starts and does not wait for: copies to shared memory, and prefetches."""
+"""Reads that a thread starts and does not wait for: prefetches, and a GPU's copies to shared memory."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from numba_fem.runtime.access import address
 from numba_fem.runtime.chunks import CHUNK_BYTES, shared_address
-from numba_fem.runtime.jit import Array, emitted
+from numba_fem.runtime.jit import Array, emitted, targets_gpu
 from numba_fem.runtime.reals import ptx
 
 ASYNC_COPIES = (8, 0)  # the least compute capability for the copies
 
 _WORD, _LONG = ir.IntType(32), ir.IntType(64)
-_ONLY_COMPILED = "such reads exist only in compiled GPU kernels"
+_ONLY_COMPILED = "such copies exist only in compiled GPU kernels"
 
 
 def _copy(nbytes: int, shared: Any, array: Any) -> Any:
@@ -44,16 +45,21 @@ def copy_item(shared: Array, place: int, array: Array, source: int, wanted: bool
 
 def _prefetch(array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, values: Any, at: Any) -> None:
-        place = builder.ptrtoint(address(context, builder, values, array, at), _LONG)
-        ptx(builder, ir.VoidType(), "prefetch.global.L2 [$0];", "l", place, side_effect=True)
+        place = builder.bitcast(address(context, builder, values, array, at), ir.IntType(8).as_pointer())
+        if targets_gpu(context):
+            number = builder.ptrtoint(place, _LONG)
+            ptx(builder, ir.VoidType(), "prefetch.global.L2 [$0];", "l", number, side_effect=True)
+            return
+        signature = ir.FunctionType(ir.VoidType(), [place.type, _WORD, _WORD, _WORD])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [place, _WORD(0), _WORD(3), _WORD(1)])  # to read, into every cache, as data
 
     return types.void, emit
 
 
 @emitted(_prefetch)
 def prefetch(array: Array, index: int) -> None:
-    """Starts to bring the line with this item into the cache that all multiprocessors share."""
-    raise TypeError(_ONLY_COMPILED)
+    """Asks for the cache line of array[index]. On a GPU it comes to the cache that all multiprocessors share."""
 
 
 def statement(text: str) -> Any:

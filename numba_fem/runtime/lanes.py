@@ -148,18 +148,3 @@ def _lanes_total(lanes: Any) -> Any:
 @emitted(_lanes_total)
 def lanes_total(lanes: Real) -> Real:
     raise TypeError("lanes exist only in compiled CPU kernels")
-
-
-def _prefetch(array: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, values: Any, at: Any) -> None:
-        place = builder.bitcast(address(context, builder, values, array, at), ir.IntType(8).as_pointer())
-        signature = ir.FunctionType(ir.VoidType(), [place.type, _INDEX, _INDEX, _INDEX])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [place, _INDEX(0), _INDEX(3), _INDEX(1)])  # to read, into every cache, as data
-
-    return types.void, emit
-
-
-@emitted(_prefetch)
-def prefetch(array: Array, index: int) -> None:
-    """Asks for the cache line of array[index], without waiting for it."""

@@ -31,7 +31,10 @@ class GpuLaunch:
         self._context, (self._function, self.starts_early) = context, function
         self._blocks, self._threads, self._shared_bytes = blocks, threads, shared_bytes
         self._patching = threading.Lock()
-        self.late_indices = self._packed.late_indices if blocks else set()
+
+    @cached_property
+    def late_indices(self) -> set[int]:
+        return self._packed.late_indices
 
     def __call__(self, late: tuple[Array, ...] = ()) -> None:
         with self._context:

@@ -1,6 +1,5 @@
 """A narrow float32 or float64 network as one GPU kernel. A block keeps its samples' activations in shared memory."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,13 +7,13 @@ import numpy as np
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.access import load, tail
-from numba_fem.runtime.chunks import CHUNK_BYTES, WORDS, load_chunks, store_chunks, to_reals
+from numba_fem.runtime.chunks import CHUNK_BYTES, load_chunks, to_reals
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.jit import Array, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks
 from numba_fem.runtime.unrolling import repeated
-from numba_fem.runtime.vec import part, tiled, unit
-from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
+from numba_fem.runtime.vec import tiled, unit
+from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk, shared_writer
 from numba_nn.ops.warps import LANES, activating, finishing, plain
 
 WARP = plain(4)
@@ -59,7 +58,8 @@ def _kernel(dtype: np.dtype[Any], width: int, height: int, hidden: str, last: st
         return multiply(sums, activations, load_chunks(weights, step * width, weight_step, own), weights)
 
     add_steps = repeated(add_step, together)
-    keep_inputs, keep_rows = _keeping(rows // at_once, 1, at_once * pitch), _keeping(height, own_chunks, row_step)
+    keep_inputs = shared_writer(rows // at_once, 1, at_once * pitch)
+    keep_rows = shared_writer(height, own_chunks, row_step)
     activate, finish = activating(WARP, hidden, dtype, height), finishing(WARP, last, dtype, height)
 
     @cuda.jit
@@ -90,15 +90,3 @@ def _kernel(dtype: np.dtype[Any], width: int, height: int, hidden: str, last: st
                 finish(sums, out, first + row, column)
 
     return Blocks(plain_network, (_THREADS, 4))
-
-
-def _keeping(count: int, chunks: int, step: int) -> Callable[[int, Vec, tuple[Array, int]], Vec]:
-    """A function of (0, words, (shared, place)) that stores `count` runs of chunks, `step` apart."""
-    run_words = chunks * WORDS
-
-    @jitable
-    def keep(index: int, words: Vec, args: tuple[Array, int]) -> Vec:
-        store_chunks(args[0], uint32(args[1] + index * step), part(words, index, run_words))
-        return words
-
-    return repeated(keep, count)

@@ -20,15 +20,15 @@ from numba_fem.runtime.small_matrices import transposed
 from numba_fem.runtime.unrolling import gathered, repeated
 from numba_fem.runtime.vec import filled, part, tiled
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
-from numba_nn.ops.warps import LANES, activating, finishing, tensor
+from numba_nn.ops.warps import LANES, TENSOR, activating, finishing
 
-WARP = tensor(8)
+WARP = TENSOR
 STEP_CHUNKS = 4  # of a row, that a warp reads at once
 
 _LINE_ITEMS = 64  # in a line of the cache
 _WARPS = 4  # of a block
-# By the width: rows of a lane, whose registers must hold two layers' activations, and blocks on a multiprocessor.
-_SHAPES = {32: (4, 4), 64: (4, 4), 128: (4, 2)}
+_HEIGHT = 4  # rows of a lane
+_RESIDENT = {32: 4, 64: 4, 128: 2}  # blocks on a multiprocessor, by the width: registers hold two layers' activations
 _HALF = np.dtype(np.float16)
 _ITEMS, _BAND_WORDS = items_a_chunk(_HALF), 2 * WORDS
 
@@ -37,8 +37,7 @@ def launch(
     device: Device, width: int, names: tuple[str, str], parameters: tuple[Array, ...], x: Matrix, out: Matrix
 ) -> Launch:
     """`names` are the hidden layers' activation and the last one's."""
-    height, resident = _SHAPES[width]
-    rows = _WARPS * WARP.down * height
+    rows, resident = _WARPS * WARP.down * _HEIGHT, _RESIDENT[width]
     ahead = rows * resident * device.multiprocessors // 2  # half of the rows that are under way at once
     return device.bind(_kernel(width, *names), -(-x.rows // rows), *parameters, ahead, x, out)
 
@@ -46,7 +45,7 @@ def launch(
 @cache
 def _kernel(width: int, hidden: str, last: str) -> Blocks:
     lanes_down, corner_of, multiply, span = WARP.down, WARP.corner, WARP.multiply, WARP.columns
-    height, resident = _SHAPES[width]
+    height, resident = _HEIGHT, _RESIDENT[width]
     groups, group_words, weight_reads = width // span, height * WORDS, span // lanes_down
     read, activate = chunk_reader(_HALF, height, lanes_down, 0), activating(WARP, hidden, _HALF, height)
     finish = finishing(WARP, last, _HALF, height)

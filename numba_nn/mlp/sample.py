@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from numba_fem.runtime.access import load, pointer_to, scratch, store, tail
 from numba_fem.runtime.chunks import CHUNK_BYTES, load_chunks, to_reals
 from numba_fem.runtime.cpu_compiler import on_this_thread
+from numba_fem.runtime.fetching import prefetch
 from numba_fem.runtime.jit import Array, Vec, jitable
-from numba_fem.runtime.lanes import add_run, load_run, prefetch
+from numba_fem.runtime.lanes import add_run, load_run
 from numba_fem.runtime.reals import computed_in
 from numba_fem.runtime.unrolling import repeated
 from numba_nn.mlp.network import Network

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.chunks import WORDS, load_chunks, store_chunks, to_reals, to_words
+from numba_fem.runtime.chunks import load_chunks, to_reals, to_words
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.early_start import await_earlier
 from numba_fem.runtime.fetching import ASYNC_COPIES, await_copies
@@ -17,9 +17,9 @@ from numba_fem.runtime.kernel import Blocks
 from numba_fem.runtime.reals import computed_in
 from numba_fem.runtime.small_matrices import add_dots
 from numba_fem.runtime.unrolling import repeated
-from numba_fem.runtime.vec import filled, part, tiled, total, unit
+from numba_fem.runtime.vec import filled, tiled, total, unit
 from numba_nn.ops import tiles
-from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
+from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk, shared_writer
 from numba_nn.ops.stages import fetching, reading
 from numba_nn.ops.tiles import Tile
 from numba_nn.ops.warps import LANES, Warp, finishing
@@ -95,8 +95,6 @@ def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: boo
             done, free = int32(done + depth), start
             start = int32(start + stage_chunks if start < (stages - 1) * stage_chunks else 0)
 
-        if slices > 1:
-            cuda.syncthreads()
         own = own_sums(sums, shared, thread)
         if slices <= height or slice_index < height:
             own = mended(own, x, weight, row, column)
@@ -139,16 +137,11 @@ def _summing_slices(tile: Tile, real: np.dtype[Any]) -> Callable[[Vec, Array, in
     sharers, slice_threads = min(slices, tile.height), threads // slices
     share = chunks // sharers
     assert chunks * threads <= tile.stages * tile.stage_chunks
-
-    @jitable
-    def keep(index: int, words: Vec, args: tuple[Array, int]) -> Vec:
-        store_chunks(args[0], uint32(args[1] + index * threads), part(words, index, WORDS))
-        return words
-
-    keep_all = repeated(keep, chunks)
+    keep_all = shared_writer(chunks, 1, threads)
 
     @jitable
     def summed(sums: Vec, shared: Array, thread: int) -> Vec:
+        cuda.syncthreads()  # the last stage is being read until now
         keep_all(0, to_words(sums, sums[0]), (shared, thread))
         cuda.syncthreads()
         slice_index, place = divide(thread, slice_threads)

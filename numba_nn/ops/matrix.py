@@ -184,3 +184,16 @@ def _store_whole(values: Array, count: int, chunk: Vec) -> None:
 @jitable
 def _store_ragged(values: Array, count: int, chunk: Vec) -> None:
     store_ragged(values, 0, count, chunk)
+
+
+@cache
+def shared_writer(count: int, chunks: int, step: int) -> Callable[[int, Vec, tuple[Array, int]], Vec]:
+    """A function of (0, words, (shared memory, place)) that stores `count` runs of chunks, `step` apart."""
+    run_words = chunks * WORDS
+
+    @jitable
+    def keep(index: int, words: Vec, args: tuple[Array, int]) -> Vec:
+        store_chunks(args[0], uint32(args[1] + index * step), part(words, index, run_words))
+        return words
+
+    return repeated(keep, count)

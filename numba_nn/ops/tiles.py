@@ -8,7 +8,7 @@ from numba_fem.runtime.chunks import CHUNK_BYTES
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.tensor_cores import FAST_TF32, TENSOR_CORES
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.warps import LANES, Warp, plain, split, tensor
+from numba_nn.ops.warps import LANES, SPLIT, TENSOR, Warp, plain
 
 
 class Tile(NamedTuple):
@@ -47,18 +47,18 @@ class Tile(NamedTuple):
 
 # With each tile's speed on a large product, beside that of the first. Large ones read the least, and small ones keep
 # all multiprocessors busy on a small result.
-_TENSOR = {
-    Tile(tensor(8), 8, 2, 2, 1, 8, 3, 3): 1.0,
-    Tile(tensor(8), 4, 2, 2, 1, 8, 4, 3): 0.83,
-    Tile(tensor(8), 4, 1, 1, 4, 16, 4, 2): 0.46,
+_TENSOR_TILES = {
+    Tile(TENSOR, 8, 2, 2, 1, 8, 3, 3): 1.0,
+    Tile(TENSOR, 4, 2, 2, 1, 8, 4, 3): 0.83,
+    Tile(TENSOR, 4, 1, 1, 4, 16, 4, 2): 0.46,
 }
-_SPLIT = {
-    Tile(split(8), 8, 1, 2, 2, 8, 4, 2): 1.0,
-    Tile(split(8), 4, 1, 1, 8, 32, 4, 1): 0.6,
-    Tile(split(8), 2, 1, 1, 8, 32, 4, 2): 0.55,
+_SPLIT_TILES = {
+    Tile(SPLIT, 8, 1, 2, 2, 8, 4, 2): 1.0,
+    Tile(SPLIT, 4, 1, 1, 8, 32, 4, 1): 0.6,
+    Tile(SPLIT, 2, 1, 1, 8, 32, 4, 2): 0.55,
 }
 _SQUARE, _THIN = Tile(plain(4), 8, 1, 1, 4, 16, 4, 2), Tile(plain(4), 4, 1, 1, 8, 32, 4, 2)
-_PLAIN = {  # by the size of a real
+_PLAIN_TILES = {  # by the size of a real
     2: {Tile(plain(8), 2, 8, 1, 1, 4, 2, 2): 1.0},
     4: {Tile(plain(8), 8, 2, 1, 1, 4, 3, 4): 1.0, _SQUARE: 0.74, _THIN: 0.63},
     8: {_SQUARE: 1.0, _THIN: 0.77},
@@ -68,8 +68,8 @@ _BUSY_THREADS = 4 * LANES  # a multiprocessor with fewer leaves a scheduler idle
 
 def choices(device: Device, dtype: np.dtype[Any], tf32: bool) -> dict[Tile, float]:
     if device.capability >= TENSOR_CORES and (dtype == np.float16 or (tf32 and dtype == np.float32)):
-        return _TENSOR
-    return _SPLIT if dtype == np.float32 and device.capability in FAST_TF32 else _PLAIN[dtype.itemsize]
+        return _TENSOR_TILES
+    return _SPLIT_TILES if dtype == np.float32 and device.capability in FAST_TF32 else _PLAIN_TILES[dtype.itemsize]
 
 
 def best(device: Device, out: Matrix, tf32: bool) -> Tile:

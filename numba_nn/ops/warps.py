@@ -84,19 +84,14 @@ def _plain_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
     return add_dots(sums, to_reals(rows, like), to_reals(weights, like))
 
 
-@cache
-def tensor(width: int) -> Warp:
-    @jitable
-    def corner(lane: int) -> tuple[int, int]:
-        return int32(lane >> 2), int32((lane & 3) * width)
+@jitable
+def _tensor_corner(lane: int) -> tuple[int, int]:
+    return int32(lane >> 2), int32((lane & 3) * 8)
 
-    @jitable
-    def column_of(row: int) -> int:
-        return int32(row & -4 * width | (row >> 1 & 3) * width | row >> 2 & width - 2 | row & 1)
 
-    return Warp(
-        True, 8, width, 2, corner, column_of, Operand(_tensor_x, 16), Operand(_tensor_weights, 16), _tensor_dots
-    )
+@jitable
+def _tensor_column(row: int) -> int:
+    return int32(row & -32 | (row >> 1 & 3) * 8 | row >> 2 & 6 | row & 1)
 
 
 @jitable
@@ -114,13 +109,14 @@ def _tensor_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
     return add_warp_dots(sums, rows, weights, like)
 
 
-def split(width: int) -> Warp:
-    return tensor(width)._replace(multiply=_split_dots)
-
-
 @jitable
 def _split_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
     return add_split_dots(sums, rows, weights)
+
+
+_TENSOR_OPERANDS = Operand(_tensor_x, 16), Operand(_tensor_weights, 16)
+TENSOR = Warp(True, 8, 8, 2, _tensor_corner, _tensor_column, *_TENSOR_OPERANDS, _tensor_dots)
+SPLIT = TENSOR._replace(multiply=_split_dots)
 
 
 @cache
