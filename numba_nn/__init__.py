@@ -2,7 +2,27 @@
 
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.version import __version__ as __version__
+from numba_nn.gpt2.model import GPT2
 from numba_nn.mlp.model import MLP
+from numba_nn.ops.attention import attention
+from numba_nn.ops.embed import embed
+from numba_nn.ops.gelu import gelu
+from numba_nn.ops.layer_norm import layer_norm
 from numba_nn.ops.linear import linear
+from numba_nn.ops.residual import residual
+from numba_nn.ops.softmax import softmax
+from numba_nn.ops.unembed import unembed
 
-__all__ = ["MLP", "InputError", "linear"]
+__all__ = [
+    "GPT2",
+    "MLP",
+    "InputError",
+    "attention",
+    "embed",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "residual",
+    "softmax",
+    "unembed",
+]

@@ -51,6 +51,9 @@ class Cpu(Device):
         flags = array.flags
         return (array if flags.c_contiguous and flags.aligned else array.copy()).reshape(-1)
 
+    def overwrite(self, target: Array, array: NDArray[Any]) -> None:
+        target[: array.size] = array.reshape(-1)
+
     def download(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
@@ -76,18 +79,20 @@ class Cpu(Device):
         if turns is None:
             return partial(self._call, launches)
 
-        def in_turn(x: Array, out: Array) -> None:
+        def in_turn(x: Array, out: Array, *more: Array) -> None:
             with turns.lock:
-                self._call(launches, x, out)
+                self._call(launches, x, out, *more)
 
         return in_turn
 
-    def _call(self, launches: Sequence[Launch], x: Array, out: Array) -> None:
+    def _call(self, launches: Sequence[Launch], x: Array, out: Array, *more: Array) -> None:
         if not (isinstance(x, np.ndarray) and isinstance(out, np.ndarray)):
             raise self.elsewhere("out", out) if isinstance(x, np.ndarray) else self.elsewhere("x", x)
         flags = out.flags
         direct = flags.c_contiguous and flags.aligned
-        late = self.upload(x), out.reshape(-1) if direct else self.empty(out.size, out.dtype)
+        late: tuple[Array, ...] = self.upload(x), out.reshape(-1) if direct else self.empty(out.size, out.dtype)
+        if more:
+            late += tuple(map(self.upload, more))
         for launch in launches:
             launch(late)
         if not direct:

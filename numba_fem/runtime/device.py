@@ -4,8 +4,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -16,7 +15,7 @@ from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach, Kernel, Late
 
 T = TypeVar("T")
-Program = Callable[[Array, Array], None]
+Program = Callable[..., None]  # of x, out and any further inputs
 
 
 class Launch(Protocol):
@@ -82,6 +81,10 @@ class Device(ABC):
         """A flat array on this device. On the CPU it may be `array` itself."""
 
     @abstractmethod
+    def overwrite(self, target: Array, array: NDArray[Any]) -> None:
+        """Copies a host array of its dtype to the start of `target`, after the work so far."""
+
+    @abstractmethod
     def download(self, array: Array) -> NDArray[Any]:
         """Waits for the work so far and gives a NumPy array. On the CPU it is `array` itself."""
 
@@ -95,26 +98,18 @@ class Device(ABC):
 
     @abstractmethod
     def program(self, launches: Sequence[Launch], turns: Turns | None = None) -> Program:
-        """Joins launches whose late arguments are (x, out) into a function of two arrays from `interop.borrow`."""
+        """Joins launches whose late arguments are (x, out, ...) into a function of arrays from `interop.borrow`."""
 
     def adapted(self, run: Program) -> Program:
-        """Like `program`, from a function of two flat arrays of ours that may have steps `on_host`."""
+        """Like `program`, from a function of flat arrays of ours that may have steps `on_host`."""
         return self.program([lambda late=(): run(*late)])
 
-    def on_host(self, step: Callable[[], None]) -> None:
+    def on_host(self, step: Callable[[], object]) -> None:
         """Calls `step`, which launches nothing, between launches. Unlike other host code, a capture repeats it."""
         step()
 
     def turns(self) -> Turns:
         return Turns()
-
-    @contextmanager
-    def holding(self, **arrays: Any) -> Iterator[list[Array]]:
-        """Arrays from `interop.borrow` as flat ones of this device, which launches inside may read in stream order."""
-        for name, array in arrays.items():
-            if not isinstance(array, np.ndarray):
-                raise self.elsewhere(name, array)
-        yield [self.upload(array) for array in arrays.values()]
 
     def elsewhere(self, name: str, array: Array) -> InputError:
         return InputError(f"{name} is on cuda:{array.ordinal}, but the work is on {self.name}")
@@ -128,6 +123,15 @@ class Device(ABC):
 
         `work` must not allocate, copy or synchronise. The result keeps it alive, and so the arrays that it uses.
         """
+
+    def chained(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        """The capture of launches that have no late arguments."""
+
+        def in_order() -> None:
+            for launch in launches:
+                launch()
+
+        return self.capture(in_order)
 
     @abstractmethod
     def synchronize(self, every_stream: bool = False) -> None: ...

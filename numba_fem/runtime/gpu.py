@@ -1,7 +1,6 @@
 """A CUDA card as a device. Our own work runs on the default stream; a call on a user's arrays runs on theirs."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +17,7 @@ from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Kernel, Late, kinds_of, numba_type
 from numba_fem.runtime.launch import ByDriver, Event, Function, GpuLaunch
 from numba_fem.runtime.pool import Pool
-from numba_fem.runtime.program import GpuProgram, StreamTurns, after_and_before, flat, on_default_stream
+from numba_fem.runtime.program import GpuProgram, StreamTurns, on_default_stream
 from numba_fem.runtime.registration import Registration
 
 # The driver stages this much of unpinned memory before it returns, so the host need not wait for queued kernels.
@@ -61,13 +60,16 @@ class Gpu(Device):
             check(api.cuMemsetD8Async(array.pointer, 0, array.nbytes, 0))
 
     def upload(self, array: NDArray[Any]) -> Array:
+        copy = self.empty(array.size, array.dtype)
+        self.overwrite(copy, array)
+        return copy
+
+    def overwrite(self, target: Array, array: NDArray[Any]) -> None:
         is_small = array.nbytes <= _STAGED_BYTES
         array = array.copy() if is_small else np.ascontiguousarray(array)  # the copy is not pinned
-        copy = self.empty(array.size, array.dtype)
-        transfer = copy.pointer, array.ctypes.data, array.nbytes
+        transfer = target.pointer, array.ctypes.data, array.nbytes
         with self.context:
             check(api.cuMemcpyHtoDAsync(*transfer, 0) if is_small else api.cuMemcpyHtoD(*transfer))
-        return copy
 
     def download(self, array: Array) -> NDArray[Any]:
         low, high = array.byte_bounds()
@@ -129,15 +131,10 @@ class Gpu(Device):
     def turns(self) -> Turns:
         return StreamTurns(self.context)
 
-    @contextmanager
-    def holding(self, **arrays: Any) -> Iterator[list[Array]]:
-        with after_and_before(self, arrays):
-            yield [flat(self, array) for array in arrays.values()]
-
     def adapted(self, run: Program) -> Program:
         return partial(on_default_stream, self, run)
 
-    def on_host(self, step: Callable[[], None]) -> None:
+    def on_host(self, step: Callable[[], object]) -> None:
         between_launches(self.context, step)
 
     def marker(self) -> Marker:

@@ -55,7 +55,7 @@ class Graph:
         self._last = added
         self.kept_alive.append(launch)
 
-    def append_step(self, step: Callable[[], None]) -> None:
+    def append_step(self, step: Callable[[], object]) -> None:
         self._end_graph()
         self._steps.append(step)
 
@@ -120,7 +120,7 @@ class MovableGraph(Graph):
         self._pointers = [array.pointer for array in late]
 
 
-def between_launches(context: Context, step: Callable[[], None]) -> None:
+def between_launches(context: Context, step: Callable[[], object]) -> None:
     if recording.graph is not None:
         recording.graph.append_step(step)
     else:

@@ -84,6 +84,12 @@ def targets_gpu(context: Any) -> bool:
     return type(context).__name__.startswith("CUDA")
 
 
+@emitted(lambda: (types.boolean, lambda context, _: context.get_constant(types.boolean, targets_gpu(context))))
+def is_on_gpu() -> bool:
+    """A constant, for a formula that has a shorter form there."""
+    return False
+
+
 @jitable
 def divide(a: int, b: int) -> tuple[int, int]:
     """`divmod` in 32 bits without a sign, a tenth of the work on a GPU."""

@@ -135,6 +135,19 @@ def add_run(array: Array, row: int, count: int, vector: Vec) -> None:
     raise TypeError("lanes exist only in compiled CPU kernels")
 
 
+def _store_run(array: Any, first: Any, count: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any, at: Any, used: Any, register: Any) -> None:
+        _Run(builder, address(context, builder, values, array, at), used, lanes.count, 1).store(register)
+
+    return types.void, emit
+
+
+@emitted(_store_run)
+def store_run(array: Array, first: int, count: int, lanes: Real) -> None:
+    """Stores lane l at `first + l`, for l < count."""
+    raise TypeError("lanes exist only in compiled CPU kernels")
+
+
 def _lanes_total(lanes: Any) -> Any:
     def emit(context: Any, builder: Any, value: Any) -> Any:
         while (half := value.type.count // 2) > 0:

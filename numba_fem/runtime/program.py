@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,8 +23,9 @@ if TYPE_CHECKING:
 
 # Replaying a graph costs the host half of what one launch does, and building it about ten launches.
 _CALLS_BEFORE_A_GRAPH = 8
-_ADDRESS_PAIRS_KEPT = 16
+_ADDRESS_SETS_KEPT = 16
 _CALLS_BEFORE_MOVING, _LAUNCHES_WORTH_MOVING = 32, 3
+_POINTER = attrgetter("pointer")
 
 
 class StreamTurns(Turns):
@@ -49,70 +51,75 @@ class StreamTurns(Turns):
 
 
 class GpuProgram:
-    """Calls that keep coming with the same two addresses, as an iterative solver's do, replay a graph of their own.
+    """Calls that keep coming with the same addresses, as an iterative solver's do, replay a graph of their own.
 
     Those with ever new addresses share one that is moved to them.
     """
 
     def __init__(self, device: Gpu, launches: Sequence[GpuLaunch | ByDriver], turns: Turns) -> None:
         self._device, self._launches, self._turns = device, launches, turns
-        self._by_addresses: dict[tuple[int, int], Graph | int] = {}  # a graph, or the calls so far
+        self._by_addresses: dict[tuple[int, ...], Graph | int] = {}  # a graph, or the calls so far
         self._movable: MovableGraph | None = None
         self._calls_without_a_graph = 0
 
-    def __call__(self, x: Array, out: Array) -> None:
+    def __call__(self, x: Array, out: Array, *more: Array) -> None:
         device = self._device
         if not (
             type(x) is type(out) is DeviceArray
             and x.strides is out.strides is None
             and x.stream == out.stream
             and x.ordinal == out.ordinal == device.ordinal
+            and (not more or all(_is_beside(array, x) for array in more))
         ):
-            on_default_stream(device, self._in_place, x, out)
+            on_default_stream(device, self._in_place, x, out, *more)
         elif device.context.is_current():
-            self._in_place(x, out)
+            self._in_place(x, out, *more)
         else:
             with device.context:
-                self._in_place(x, out)
+                self._in_place(x, out, *more)
 
-    def _in_place(self, x: DeviceArray, out: DeviceArray) -> None:
-        stream, turns = x.stream, self._turns
+    def _in_place(self, *late: DeviceArray) -> None:
+        stream, turns = late[0].stream, self._turns
         with turns.lock:
             if is_capturing(stream):
-                self._enqueue(x, out, stream)
+                self._enqueue(late, stream)
             else:
                 turns.begin(stream)
-                known = self._by_addresses.get((x.pointer, out.pointer), 0)
+                addresses = tuple(map(_POINTER, late))
+                known = self._by_addresses.get(addresses, 0)
                 if isinstance(known, Graph):
                     known.enqueue(stream)
                 else:
-                    self._enqueue_anywhere(x, out, stream)
-                    self._count_call(x, out, known)
+                    self._enqueue_anywhere(late, stream)
+                    self._count_call(late, addresses, known)
                 turns.end(stream)
         if stream:
             self._device.pool.used_on_other_streams = True
 
-    def _enqueue(self, x: DeviceArray, out: DeviceArray, stream: int = 0) -> None:
+    def _enqueue(self, late: tuple[DeviceArray, ...], stream: int = 0) -> None:
         for launch in self._launches:
-            launch.enqueue((x, out), stream)
+            launch.enqueue(late, stream)
 
-    def _enqueue_anywhere(self, x: DeviceArray, out: DeviceArray, stream: int) -> None:
+    def _enqueue_anywhere(self, late: tuple[DeviceArray, ...], stream: int) -> None:
         self._calls_without_a_graph += 1
         if self._calls_without_a_graph == _CALLS_BEFORE_MOVING and len(self._launches) >= _LAUNCHES_WORTH_MOVING:
-            self._movable = MovableGraph(self._device.context, self._launches, (x, out))
+            self._movable = MovableGraph(self._device.context, self._launches, late)
         if self._movable is None:
-            self._enqueue(x, out, stream)
+            self._enqueue(late, stream)
         else:
-            self._movable.move_to((x, out))
+            self._movable.move_to(late)
             self._movable.enqueue(stream)
 
-    def _count_call(self, x: DeviceArray, out: DeviceArray, earlier: int) -> None:
-        key = x.pointer, out.pointer
-        self._by_addresses[key] = earlier + 1
+    def _count_call(self, late: tuple[DeviceArray, ...], addresses: tuple[int, ...], earlier: int) -> None:
+        self._by_addresses[addresses] = earlier + 1
         if earlier == _CALLS_BEFORE_A_GRAPH:
-            self._by_addresses[key] = Graph(self._device.context, lambda: self._enqueue(x, out))
-        if len(self._by_addresses) > _ADDRESS_PAIRS_KEPT:
+            self._by_addresses[addresses] = Graph(self._device.context, lambda: self._enqueue(late))
+        if len(self._by_addresses) > _ADDRESS_SETS_KEPT:
             del self._by_addresses[next(iter(self._by_addresses))]
+
+
+def _is_beside(array: Array, x: DeviceArray) -> bool:
+    return type(array) is DeviceArray and (array.strides, array.stream, array.ordinal) == (None, x.stream, x.ordinal)
 
 
 @contextmanager
@@ -138,11 +145,11 @@ def flat(device: Gpu, array: Array) -> DeviceArray:
     return DeviceArray(a.pointer, (a.size,), a.size, a.dtype, a.ordinal, a)
 
 
-def on_default_stream(device: Gpu, run: Program, x: Array, out: Array) -> None:
-    with after_and_before(device, {"x": x, "out": out}):
+def on_default_stream(device: Gpu, run: Program, x: Array, out: Array, *more: Array) -> None:
+    with after_and_before(device, {"x": x, "out": out} | {f"input {i}": array for i, array in enumerate(more, 2)}):
         direct = isinstance(out, DeviceArray) and out.strides is None
         target = flat(device, out) if direct else device.empty(out.size, out.dtype)
-        run(flat(device, x), target)
+        run(flat(device, x), target, *(flat(device, array) for array in more))
         if isinstance(out, np.ndarray):
             out[...] = device.download(target).reshape(out.shape)
         elif not direct:

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from numba_fem.runtime.access import address
-from numba_fem.runtime.jit import Array, Real, emitted
+from numba_fem.runtime.jit import Array, Real, emitted, targets_gpu
 
 HALF = types.uint16
 
@@ -73,6 +73,21 @@ def _power_of_two(real: Any) -> Any:
 @emitted(_power_of_two)
 def power_of_two(exponent: Real) -> Real:
     """For a whole number that is the exponent of a normal real."""
+    return np.exp2(exponent)
+
+
+def _quick_exp2(real: Any) -> Any:
+    def emit(context: Any, builder: Any, exponent: Any) -> Any:
+        if targets_gpu(context):
+            return ptx(builder, exponent.type, "ex2.approx.ftz.f32 $0, $1;", "=f,f", exponent)
+        return builder.call(builder.module.declare_intrinsic("llvm.exp2", [exponent.type]), [exponent])
+
+    return (real, emit) if real == types.float32 else None
+
+
+@emitted(_quick_exp2)
+def quick_exp2(exponent: Real) -> Real:
+    """2^exponent in float32. A GPU takes one instruction, is right to 2^-22, and gives zero for a subnormal result."""
     return np.exp2(exponent)
 
 

@@ -1,5 +1,6 @@
-"""Copies between a strided device array of one or two dimensions and a flat one."""
+"""Copies between a strided device array and a flat one. All axes but its last must step as one."""
 
+from itertools import pairwise
 from typing import Any
 
 from numba_fem.runtime.array import DeviceArray
@@ -25,15 +26,15 @@ def copy_into(device: Device, flat: Array, array: DeviceArray) -> None:
 
 def _span_and_layout(array: DeviceArray) -> tuple[Any, ...]:
     assert array.strides is not None
-    if len(array.shape) > 2:
+    leading = [(count, step) for count, step in zip(array.shape[:-1], array.strides, strict=False) if count > 1]
+    if any(outer != count * step for (_, outer), (count, step) in pairwise(leading)):
         raise InputError(f"a device array of shape {tuple(array.shape)} must be contiguous: pass a contiguous copy")
     itemsize = array.dtype.itemsize
     low, high = array.byte_bounds()
     size = (high - low) // itemsize
     span = DeviceArray(low, (size,), size, array.dtype, array.ordinal, array.owner)
-    columns = array.shape[1] if len(array.shape) == 2 else 1
-    steps = array.strides[0] // itemsize, array.strides[-1] // itemsize
-    return span, ((array.pointer - low) // itemsize, columns, *steps)
+    steps = leading[-1][1] // itemsize if leading else 0, array.strides[-1] // itemsize
+    return span, ((array.pointer - low) // itemsize, array.shape[-1], *steps)
 
 
 @jitable

@@ -5,6 +5,7 @@ A warp holds its operands as squares of eight rows of one chunk. Lane 4 g + t ha
 
 import itertools
 import math
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -26,7 +27,7 @@ _FOUR_SUMS, _FOUR_WORDS = (ir.LiteralStructType([item] * 4) for item in (_FLOAT,
 _ONLY_COMPILED = "tensor cores exist only in compiled GPU kernels"
 
 
-def _load_squares(shared: Any, first: Any, step: Any, count: Any) -> Any:
+def _load_squares(form: str, shared: Any, first: Any, step: Any, count: Any) -> Any:
     if not (isinstance(step, types.IntegerLiteral) and isinstance(count, types.IntegerLiteral)):
         return None
 
@@ -34,7 +35,7 @@ def _load_squares(shared: Any, first: Any, step: Any, count: Any) -> Any:
         start, words = shared_address(context, builder, room, shared, at), []
         for index in range(count.literal_value):
             offset = index * step.literal_value * CHUNK_BYTES
-            text = f"ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{$0, $1, $2, $3}}, [$4+{offset}];"
+            text = f"ldmatrix.sync.aligned.m8n8.{form}.shared.b16 {{$0, $1, $2, $3}}, [$4+{offset}];"
             four = ptx(builder, _FOUR_WORDS, text, "=r,=r,=r,=r,r,~{memory}", start, side_effect=True)
             words += [builder.extract_value(four, square) for square in range(4)]
         return pack(builder, words)
@@ -42,9 +43,15 @@ def _load_squares(shared: Any, first: Any, step: Any, count: Any) -> Any:
     return VecType(types.uint32, WORDS * count.literal_value), emit
 
 
-@emitted(_load_squares)
+@emitted(partial(_load_squares, "x4"))
 def load_squares(shared: Array, first: int, step: int, count: int) -> Vec:
     """The warp's `load_chunks` from shared memory, with the chunk of lane 8 s + g dealt out as row g of square s."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+@emitted(partial(_load_squares, "x4.trans"))
+def load_turned_squares(shared: Array, first: int, step: int, count: int) -> Vec:
+    """The same for float16, with each square transposed."""
     raise TypeError(_ONLY_COMPILED)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba_fem.runtime.jit import Vec, jitable
-from numba_fem.runtime.vec import joined
+from numba_fem.runtime.jit import Real, Vec, jitable
+from numba_fem.runtime.vec import joined, vec
 
 
 @cache
@@ -39,3 +39,20 @@ def repeated(body: Callable[[int, Any, Any], Any], count: int) -> Callable[[int,
         return half(first + step, half(first, state, args), args)
 
     return both
+
+
+@cache
+def each(function: Callable[[Real], Real], width: int) -> Callable[[Vec], Vec]:
+    """A function that applies `function` to every entry of a Vec of this width."""
+
+    @jitable
+    def one(index: int, reals: Vec) -> Vec:
+        return vec(function(reals[index]))
+
+    from_first = gathered(one, width)
+
+    @jitable
+    def to_all(reals: Vec) -> Vec:
+        return from_first(0, reals)
+
+    return to_all

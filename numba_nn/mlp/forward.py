@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime.device import Device, Launch, Program
+from numba_nn.mlp import softmax
 from numba_nn.mlp.fused import fused
 from numba_nn.mlp.network import Network
 from numba_nn.mlp.scratch import Scratch, band_of
-from numba_nn.ops import softmax
-from numba_nn.ops.linear import layer_launch, needs_alignment, prepared, stored_in
-from numba_nn.ops.matrix import Matrix, copying, uploaded
+from numba_nn.ops.linear import layer_launch, needs_alignment
+from numba_nn.ops.matrix import Matrix, copying, prepared, stored_in, uploaded
 
 
 class Forward:

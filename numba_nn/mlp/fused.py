@@ -10,10 +10,9 @@ from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.reals import computed_in
 from numba_fem.runtime.tensor_cores import TENSOR_CORES
-from numba_nn.mlp import fused_plain, fused_tensor
+from numba_nn.mlp import fused_plain, fused_tensor, softmax
 from numba_nn.mlp.network import Network
 from numba_nn.mlp.sample import STACK_BYTES, Flattened, cpu_batch, flattened
-from numba_nn.ops import softmax
 from numba_nn.ops.linear_cpu import FEW_ROWS, MANY_WEIGHTS
 from numba_nn.ops.matrix import Matrix, items_a_chunk
 from numba_nn.ops.warps import Warp

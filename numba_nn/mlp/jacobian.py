@@ -13,13 +13,13 @@ from numba_fem.runtime.device import Device, Launch, Program
 from numba_fem.runtime.jit import wide_divide
 from numba_fem.runtime.kernel import ForEach
 from numba_fem.runtime.reals import computed_in, load_real, store_real
+from numba_nn.mlp import softmax
 from numba_nn.mlp.forward import uploaded_layers
 from numba_nn.mlp.network import Network
 from numba_nn.mlp.scratch import Scratch, band_of
-from numba_nn.ops import softmax
 from numba_nn.ops.activations import activations
-from numba_nn.ops.linear import layer_launch, no_bias, prepared, stored_in
-from numba_nn.ops.matrix import Matrix, copying, uploaded
+from numba_nn.ops.linear import layer_launch
+from numba_nn.ops.matrix import Matrix, absent, copying, prepared, stored_in, uploaded
 
 Steps = tuple[int, int, int]  # between the entries of the product for samples, for outputs and for inputs
 
@@ -44,7 +44,7 @@ class Jacobian:
             x = prepared(device, launches, given, self._real, True, lambda like: self._room(1, *like[1:3]))
             *hidden, last = self._slopes(launches, x)
             product, steps = self._product(launches, hidden[::-1] if self._is_reversed else hidden, len(band))
-            means = no_bias(last)
+            means = absent(last)
             if self._network.activations[-1] == "softmax":
                 means = self._scratch.matrix("means", len(band), widths[0], self._real)
                 launches.append(device.bind(_MEAN, len(band) * widths[0], product, steps, last, means))
@@ -79,7 +79,7 @@ class Jacobian:
             scaled = self._room(0, rows * self._passes, slope.columns)
             launches.append(device.bind(_SCALE, scaled.rows * scaled.stride, product, slope, scaled))
             product = self._room(1, scaled.rows, factor.rows)
-            launches.append(layer_launch(device, scaled, factor, no_bias(factor), product, "identity", self._tf32))
+            launches.append(layer_launch(device, scaled, factor, absent(factor), product, "identity", self._tf32))
         sample_step = self._passes * product.stride if slopes else 0
         return product, (sample_step, product.stride, 1) if self._is_reversed else (sample_step, 1, product.stride)
 

@@ -16,8 +16,8 @@ from numba_fem.runtime.lanes import add_run, load_run
 from numba_fem.runtime.reals import computed_in
 from numba_fem.runtime.unrolling import repeated
 from numba_nn.mlp.network import Network
+from numba_nn.mlp.softmax import softmax_of_row
 from numba_nn.ops.activations import activations
-from numba_nn.ops.softmax import softmax_of_row
 
 STACK_BYTES = 1 << 20  # the most that a sample's activations take of a thread's stack
 

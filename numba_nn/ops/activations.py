@@ -9,7 +9,8 @@ import numpy as np
 
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Real, jitable
-from numba_nn.ops.elementary import exponentials, normal_tail
+from numba_fem.runtime.vec import reciprocal
+from numba_nn.ops.elementary import exponentials, normal_tail, quick_exponential
 
 NAMES = ("identity", "relu", "tanh", "sigmoid", "elu", "gelu", "gelu_tanh", "silu", "exp")
 
@@ -32,6 +33,7 @@ def activation_name(name: object, argument: str = "activation", *others: str) ->
 def activations(dtype: np.dtype[Any]) -> dict[str, Activation]:
     """For float32 or float64."""
     real, (exp, expm1), tail = dtype.type, exponentials(dtype), normal_tail(dtype)
+    quick_exp, is_single = quick_exponential(dtype), dtype == np.float32
     zero, one, two = real(0), real(1), real(2)
     saturated = real(20)  # past this, tanh is 1 in any precision
     normal_peak = real(1 / math.sqrt(2 * math.pi))
@@ -80,7 +82,8 @@ def activations(dtype: np.dtype[Any]) -> dict[str, Activation]:
         return (beyond if z < zero else one - beyond) + z * normal_peak * exp(-z * z / two)
 
     def gelu_tanh(z: Real) -> Real:
-        return z * sigmoid(z * (linear + cubic * z * z))
+        inner = z * (linear + cubic * z * z)
+        return z * (reciprocal(one + quick_exp(-inner)) if is_single else sigmoid(inner))
 
     def gelu_tanh_slope(z: Real) -> Real:
         near = saturated if z > saturated else -saturated if z < -saturated else z  # or infinity would meet zero

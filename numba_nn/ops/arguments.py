@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import Borrowed, borrow, empty_like, float_type, require_writeable
+from numba_fem.runtime.interop import Borrowed, borrow, borrowed, empty_like, float_type, require_writeable, to_host
 
 PRECISIONS = ("float16", "float32", "float64")
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def precision(dtype: DTypeLike | None) -> np.dtype[Any]:
@@ -43,10 +44,40 @@ def result_for(
     if out is None:
         out = empty_like(x, source, shape, dtype)
         return out, borrow(out)
+    return out, checked_out(out, shape, dtype, source)
+
+
+def checked_out(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], source: Borrowed) -> Borrowed:
     target = borrow(out)
     if target.shape != shape:
         raise InputError(f"out must have shape {shape}, not {tuple(target.shape)}")
     if target.dtype != dtype:
         raise InputError(f"out must have dtype {dtype}, not {target.dtype}")
     require_writeable(out, target, source)
-    return out, target
+    return target
+
+
+def number(value: Any, name: str, least: float, most: float = math.inf, above: bool = False) -> float:
+    """A finite real number from `least` on, or `above` it."""
+    is_real = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    if not (is_real and least <= value <= min(most, _LARGEST) and not (above and value == least)):
+        bounds = f"{'above' if above else 'at least'} {least:g}" + (f" and at most {most:g}" if most < math.inf else "")
+        raise InputError(f"{name} must be a finite number, {bounds}, not {value!r}")
+    return float(value)
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
+        raise InputError(f"{name} must be a whole number, at least {least}, not {value!r}")
+    return int(value)
+
+
+def token_ids(tokens: Any, vocabulary: int, name: str = "tokens") -> NDArray[np.int64]:
+    """On the host, and each a row of the table."""
+    ids = to_host(borrowed(tokens, name))
+    if ids.size and ids.dtype.kind not in "iu":
+        raise InputError(f"{name} must be token ids, which are whole numbers, not of dtype {ids.dtype}")
+    if ids.size and not 0 <= ids.min() <= ids.max() < vocabulary:
+        where = np.argwhere((ids < 0) | (ids >= vocabulary))[0].tolist()
+        raise InputError(f"{name}{where or ''} is {ids[tuple(where)]}, but token ids run from 0 to {vocabulary - 1}")
+    return ids.astype(np.int64)

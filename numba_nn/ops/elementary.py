@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.jit import Real, jitable
-from numba_fem.runtime.reals import polynomial, power_of_two
+from numba_fem.runtime.jit import Real, is_on_gpu, jitable
+from numba_fem.runtime.reals import polynomial, power_of_two, quick_exp2
 
 Function = Callable[[Real], Real]
 
@@ -45,6 +45,17 @@ def exponentials(dtype: np.dtype[Any]) -> tuple[Function, Function]:
         return c * (a * b) + (a * b - one) if z < one else (one + c) * a * b - one
 
     return exp, expm1
+
+
+@cache
+def quick_exponential(dtype: np.dtype[Any]) -> Function:
+    """exp, for an argument that was itself rounded. A GPU rounds a float32 again, and takes two instructions."""
+    exp, log2_e = exponentials(dtype)[0], dtype.type(1 / math.log(2))
+
+    def quick_exp(z: Real) -> Real:
+        return quick_exp2(z * log2_e) if is_on_gpu() else exp(z)
+
+    return jitable(quick_exp) if dtype == np.float32 else exp
 
 
 @cache

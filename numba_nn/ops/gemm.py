@@ -33,13 +33,17 @@ def takes_unaligned_x(device: Device, dtype: np.dtype[Any], entries: int) -> boo
 
 
 def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:
-    tile = tiles.best(device, out, tf32)
-    kernel = _kernel(tile, weight.values.dtype, activation, device.capability >= ASYNC_COPIES, bool(x.aligned))
+    tile = tiles.best(device, weight.values.dtype, out, tf32)
+    kernel = _kernel(
+        tile, weight.values.dtype, out.values.dtype, activation, device.capability >= ASYNC_COPIES, bool(x.aligned)
+    )
     return device.bind(kernel, tile.blocks(out), x, weight, bias, out, shared_bytes=tile.shared_bytes)
 
 
 @cache
-def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: bool, x_is_aligned: bool) -> Blocks:
+def _kernel(
+    tile: Tile, dtype: np.dtype[Any], out_type: np.dtype[Any], activation: str, asynchronous: bool, x_is_aligned: bool
+) -> Blocks:
     warp, height, down, across, slices, depth, stages, resident = tile
     rows, columns, stage_chunks, items = tile.rows, tile.columns, tile.stage_chunks, items_a_chunk(dtype)
     lanes_down, deep, corner_of, multiply = warp.down, warp.deep, warp.corner, warp.multiply
@@ -58,7 +62,7 @@ def _kernel(tile: Tile, dtype: np.dtype[Any], activation: str, asynchronous: boo
         return multiply(sums, x, read_weights(shared, start, places[1], step * slices * deep), like)
 
     add_stage = repeated(add_step, depth // (slices * deep))
-    finish = finishing(warp, activation, dtype, own_rows)
+    finish = finishing(warp, activation, out_type, own_rows)
     own_sums = _summing_slices(tile, computed_in(dtype)) if slices > 1 else _all_sums
     mended = _mending(warp, own_rows, dtype) if warp.loses_infinities else _as_they_are
 

@@ -21,16 +21,15 @@ _COLUMNS_AT_ONCE = 4
 
 
 def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:
-    dtype, weights, biases = weight.values.dtype, weight.on_host()(()), bias.on_host()(())[0]
-    find_x, find_out = x.on_host(), out.on_host()
-    is_small = x.rows <= FEW_ROWS and weights.size <= MANY_WEIGHTS
+    find_x, find_weights, find_biases, find_out = (matrix.on_host() for matrix in (x, weight, bias, out))
+    dtype, is_small = weight.values.dtype, x.rows <= FEW_ROWS and weight.rows * weight.columns <= MANY_WEIGHTS
     multiply, finish = _few_products(dtype) if is_small else _blas_product, _finishing(dtype, activation)
 
     def run(late: tuple[Array, ...] = ()) -> None:
         result = find_out(late)
-        multiply(find_x(late), weights, result)
-        if biases.size or activation != "identity":
-            finish(biases, result)
+        multiply(find_x(late), find_weights(late), result)
+        if bias.columns or activation != "identity":
+            finish(find_biases(late)[0], result)
 
     return run
 

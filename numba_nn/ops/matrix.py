@@ -19,7 +19,7 @@ from numba_fem.runtime.chunks import (
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32, wide_divide
 from numba_fem.runtime.kernel import ForEach, Late
-from numba_fem.runtime.reals import load_real, store_real
+from numba_fem.runtime.reals import computed_in, load_real, store_real
 from numba_fem.runtime.unrolling import gathered, repeated
 from numba_fem.runtime.vec import filled, part, unit, vec
 
@@ -33,13 +33,17 @@ class Matrix(NamedTuple):
     stride: int
     aligned: int  # 1 if every row starts on a chunk's boundary
 
+    def part(self, first: int, columns: int) -> "Matrix":
+        """Some columns of one of ours, for a kernel that reads no further than those."""
+        return self._replace(values=self.values[first:], columns=columns)
+
     def on_host(self) -> Callable[[tuple[Array, ...]], NDArray[Any]]:
         """On the CPU, where there is no padding: a function from a call's late arrays to this as a NumPy matrix."""
         values, size, shape = self.values, self.rows * self.columns, (self.rows, self.columns)
         if isinstance(values, Late):
             which, entries = values.which or 0, slice(values.start, values.start + size)
             return lambda late: late[which][entries].reshape(shape)
-        view = values[:size].reshape(shape)
+        view = np.ndarray(shape, values.dtype, values, 0, (self.stride * values.itemsize, values.itemsize))
         return lambda late: view
 
 
@@ -47,13 +51,19 @@ def items_a_chunk(dtype: np.dtype[Any]) -> int:
     return CHUNK_BYTES // dtype.itemsize
 
 
-def is_on_boundary(array: Array) -> bool:
-    return not (array.ctypes.data if isinstance(array, np.ndarray) else array.pointer) % CHUNK_BYTES
-
-
 def tight(values: Array, rows: int, columns: int, on_boundary: bool) -> Matrix:
     """A user's contiguous array."""
     return Matrix(values, rows, columns, columns, int(on_boundary and not columns % items_a_chunk(values.dtype)))
+
+
+def absent(like: Matrix) -> Matrix:
+    """In place of a row that was left out, such as a bias. It has no columns, so it reads as zeros."""
+    return Matrix(like.values, 1, 0, 0, 1)
+
+
+def stored_in(device: Device, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The precision of a kernel's operands. The CPU holds float16 numbers as float32."""
+    return device.pick(computed_in(dtype), dtype)
 
 
 def padded_stride(device: Device, columns: int, dtype: np.dtype[Any]) -> int:
@@ -65,6 +75,10 @@ def padded(device: Device, values: Array, rows: int, columns: int) -> Matrix:
     return Matrix(values, rows, columns, padded_stride(device, columns, values.dtype), 1)
 
 
+def zero_matrix(device: Device, rows: int, columns: int, dtype: np.dtype[Any]) -> Matrix:
+    return padded(device, device.zeros(rows * padded_stride(device, columns, dtype), dtype), rows, columns)
+
+
 def uploaded(device: Device, array: NDArray[Any]) -> Matrix:
     rows, columns = array.shape
     padding = padded_stride(device, columns, array.dtype) - columns
@@ -74,6 +88,22 @@ def uploaded(device: Device, array: NDArray[Any]) -> Matrix:
 def copying(device: Device, source: Matrix, target: Matrix) -> Launch:
     """A launch that copies a matrix into another precision, or to where its rows are aligned."""
     return device.pick(_copying_on_cpu, _copying_on_gpu)(device, source, target)
+
+
+def prepared(
+    device: Device,
+    launches: list[Launch],
+    matrix: Matrix,
+    dtype: np.dtype[Any],
+    must_be_aligned: bool,
+    room_for: Callable[[Matrix], Matrix],
+) -> Matrix:
+    """`matrix` if a layer can read it where it is. Otherwise a copy, whose launch is added to `launches`."""
+    if matrix.values.dtype == dtype and (matrix.aligned or not must_be_aligned):
+        return matrix
+    copy = room_for(matrix)
+    launches.append(copying(device, matrix, copy))
+    return copy
 
 
 def _copying_on_cpu(device: Device, source: Matrix, target: Matrix) -> Launch:
@@ -113,8 +143,10 @@ _column_piece = gathered(_entry, _ROWS_AN_ITEM)
 
 
 @cache
-def chunk_reader(dtype: np.dtype[Any], count: int, row_step: int, chunk_step: int) -> Callable[[Matrix, int, int], Vec]:
-    """A function of (matrix, row, chunk) that reads `count` chunks, these steps apart.
+def chunk_reader(
+    dtype: np.dtype[Any], count: int, row_step: int, chunk_step: int, adjacent: int = 1
+) -> Callable[[Matrix, int, int], Vec]:
+    """A function of (matrix, row, chunk) that reads `count` times so many `adjacent` chunks, these steps apart.
 
     Past the end of a row it gives zeros, and past the last row that one again.
     """
@@ -123,8 +155,9 @@ def chunk_reader(dtype: np.dtype[Any], count: int, row_step: int, chunk_step: in
     @jitable
     def located(index: int, place: tuple[Matrix, int, int]) -> tuple[int, int]:
         matrix, row, chunk = place
-        start = min(row + index * row_step, matrix.rows - 1) * matrix.stride + chunk * items
-        return start + index * chunk_step * items, int32(matrix.columns - (chunk + index * chunk_step) * items)
+        start = min(row + index // adjacent * row_step, matrix.rows - 1) * matrix.stride + chunk * items
+        further = index // adjacent * chunk_step + index % adjacent
+        return start + further * items, int32(matrix.columns - (chunk + further) * items)
 
     @jitable
     def whole(index: int, place: tuple[Matrix, int, int]) -> Vec:
@@ -136,7 +169,7 @@ def chunk_reader(dtype: np.dtype[Any], count: int, row_step: int, chunk_step: in
         first, left = located(index, place)
         return load_ragged(place[0].values, first, left)
 
-    all_whole, all_ragged = gathered(whole, count), gathered(ragged, count)
+    all_whole, all_ragged = gathered(whole, count * adjacent), gathered(ragged, count * adjacent)
 
     @jitable
     def read(matrix: Matrix, row: int, chunk: int) -> Vec:

@@ -72,9 +72,9 @@ def choices(device: Device, dtype: np.dtype[Any], tf32: bool) -> dict[Tile, floa
     return _SPLIT_TILES if dtype == np.float32 and device.capability in FAST_TF32 else _PLAIN_TILES[dtype.itemsize]
 
 
-def best(device: Device, out: Matrix, tf32: bool) -> Tile:
+def best(device: Device, dtype: np.dtype[Any], out: Matrix, tf32: bool) -> Tile:
     """The tile with which the busiest multiprocessor ends first, and as many of its stages as there is room for."""
-    speeds = choices(device, out.values.dtype, tf32)
+    speeds = choices(device, dtype, tf32)
 
     def time(tile: Tile) -> float:
         blocks = max(-(-tile.blocks(out) // device.multiprocessors), _BUSY_THREADS // tile.threads)

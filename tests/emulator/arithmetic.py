@@ -28,6 +28,8 @@ UNIFORM = {
     "div": _truncated_quotient,
     "rem": np.fmod,
     "rcp": lambda a: 1 / a,
+    "ex2": np.exp2,
+    "sqrt": np.sqrt,
     "neg": operator.neg,
     "abs": abs,
     "min": np.fmin,

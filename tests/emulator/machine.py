@@ -24,7 +24,10 @@ class Machine:
             "shared": Shared(count, shared_bytes, threads),
             "local": Local(count, sum(source.local.values())),
         }
-        self.counters, self.copies = np.zeros(count, int), [[]]
+        self.counters, self.groups = np.zeros((2, count), int)  # each thread's instruction, and its groups of copies
+        self.copies = []
+        self.is_early = np.full(count, any(line[1:3] == ("griddepcontrol", ["wait"]) for line in source.instructions))
+        self.spaces["global"].is_early = self.is_early
 
     def run(self):
         stops = set(self.source.labels.values())
@@ -47,7 +50,9 @@ class Machine:
                 if at in stops or self.source.instructions[at][1] == "bar":
                     self.counters[together] = at
                     break
-        assert not any(self.copies), "the kernel ended with copies under way"
+        assert not self.copies, "the kernel ended with copies under way"
+        if self.is_early.any():
+            raise Fault("a thread ended without awaiting the earlier kernel")
 
     def read(self, operand, kind):
         dtype = dtype_of(kind)
@@ -108,6 +113,13 @@ class Machine:
         spare = int(kind[1:]) - int(length)
         self.write(target, self.read(source, kind) << spare - int(start) >> spare, kind)
 
+    def _prmt(self, name, modifiers, target, low, high, selector):
+        assert modifiers == ["b32"]
+        both, picks = np.column_stack([self.read(low, "b32"), self.read(high, "b32")]), self.read(selector, "b32")
+        picks = picks[:, None] >> np.arange(0, 16, 4) & 15
+        assert picks.max() < 8, "cannot emulate the spreading of a sign"
+        self.write(target, np.take_along_axis(both.view("u1"), picks, 1).view("u4")[:, 0], "b32")
+
     def _setp(self, name, modifiers, target, a, b):
         test, kind = modifiers
         self.write(target, compared(test, self.read(a, kind), self.read(b, kind)), "pred")
@@ -123,7 +135,7 @@ class Machine:
             return
         *rounding, result, kind = modifiers
         values = self.read(source, kind)
-        assert rounding in ([], ["rn"], ["rna"]), f"cannot emulate cvt.{'.'.join(modifiers)}"
+        assert rounding in ([], ["rn"], ["rna"], ["rzi"]), f"cannot emulate cvt.{'.'.join(modifiers)}"
         self.write(target, *((to_tf32(values), "b32") if result == "tf32" else (values, result)))
 
     def _cvta(self, name, modifiers, target, source):
@@ -152,11 +164,12 @@ class Machine:
         self._spread(targets, data, kind)
 
     def _griddepcontrol(self, name, modifiers):
-        """Launches do not overlap here."""
+        if modifiers == ["wait"]:
+            self.is_early[self.active] = False
 
     def _prefetch(self, name, modifiers, address):
         space, addresses = self._located(modifiers, address)
-        space.load(self.active, addresses, 1)
+        space.find(addresses, 1)
 
     def _st(self, name, modifiers, address, source):
         space, addresses = self._located(modifiers, address)
@@ -164,23 +177,23 @@ class Machine:
         space.store(self.active, addresses, np.column_stack(values).view(np.uint8))
 
     def _cp(self, name, modifiers, *operands):
-        if modifiers[1] not in ("cg", "ca"):
-            assert self.active.size == self.counters.size, "groups of copies are emulated for all threads at once"
         if modifiers[1] == "commit_group":
-            self.copies.append([])
+            self.groups[self.active] += 1
         elif modifiers[1] == "wait_group":
-            while len(self.copies) > int(operands[0]) + 1:
-                for end in self.copies.pop(0):
-                    end()
+            awaited = np.zeros_like(self.groups)
+            awaited[self.active] = self.groups[self.active] - int(operands[0])
+            for threads, groups, end in self.copies:
+                end(ending := groups < awaited[threads])
+                groups[ending] = _ENDED
+            self.copies = [copy for copy in self.copies if copy[1].min() < _ENDED]
         else:
             target, source, size, used = operands
             data, reads = np.zeros((self.active.size, int(size)), np.uint8), self.read(used, "u32") > 0
             if reads.any():
                 addresses = self._located(["global"], source)[1][reads]
                 data[reads] = self.spaces["global"].load(self.active[reads], addresses, int(size))
-            self.copies[-1].append(
-                self.spaces["shared"].start_copy(self.active, self._located(["shared"], target)[1], data)
-            )
+            end = self.spaces["shared"].start_copy(self.active, self._located(["shared"], target)[1], data)
+            self.copies.append((self.active, self.groups[self.active], end))
 
     def _whole(self, size, name):
         """The warps or blocks that are running, each of which must be whole."""
@@ -199,10 +212,11 @@ class Machine:
         self.write(targets.partition("|")[0], self.read(source, "b32")[partners], "b32")
 
     def _ldmatrix(self, name, modifiers, targets, address):
-        assert modifiers[2:] == ["m8n8", "x4", "shared", "b16"]
+        assert [word for word in modifiers[2:] if word != "trans"] == ["m8n8", "x4", "shared", "b16"]
         self._whole(32, name)
         space, addresses = self._located(modifiers, address)
-        squares = space.load(self.active, addresses, 16).view("u4").reshape(-1, 4, 32)
+        halves = space.load(self.active, addresses, 16).view("u2").reshape(-1, 4, 8, 8)
+        squares = (halves.swapaxes(2, 3).copy() if "trans" in modifiers else halves).view("u4").reshape(-1, 4, 32)
         self._spread(targets, squares.transpose(0, 2, 1).reshape(-1, 4), "b32")
 
     def _mma(self, name, modifiers, targets, a, b, c):

@@ -18,24 +18,34 @@ def _bytes_at(offsets, size, limit, space):
 
 
 class Global:
-    """The arrays that a kernel was given, at their addresses on the host."""
+    """The arrays that a kernel was given, at their addresses on the host.
+
+    Until it has awaited the earlier kernel, a thread `is_early`, and may only read arrays that nothing can write.
+    """
 
     def __init__(self, arrays):
         self._arrays = [(array.ctypes.data, array.view(np.uint8)) for array in arrays]
+        self.is_early = None
 
-    def _find(self, addresses, size):
+    def find(self, addresses, size):
         _bytes_at(addresses, size, np.inf, "global")
         for start, content in self._arrays:
             if start <= addresses.min() and addresses.max() + size <= start + content.size:
                 return content, (addresses - start)[:, None] + np.arange(size)
         raise Fault("an access outside the kernel's arrays")
 
+    def _find_in_time(self, threads, addresses, size):
+        content, places = self.find(addresses, size)
+        if content.flags.writeable and self.is_early[threads].any():
+            raise Fault("an access before the earlier kernel has ended")
+        return content, places
+
     def load(self, threads, addresses, size):
-        content, places = self._find(addresses, size)
+        content, places = self._find_in_time(threads, addresses, size)
         return content[places]
 
     def store(self, threads, addresses, data):
-        content, places = self._find(addresses, data.shape[1])
+        content, places = self._find_in_time(threads, addresses, data.shape[1])
         content[places] = data
 
 
@@ -92,13 +102,13 @@ class Shared(Local):
         super().store(threads, addresses, data)
 
     def start_copy(self, threads, addresses, data):
-        """Gives the function that ends it."""
+        """Gives the function that ends it for some of the threads."""
         self.store(threads, addresses, data)
         words = self._words(threads, addresses, data.shape[1])
         self._writers[words] = _A_COPY
 
-        def end():
-            self._writers[words] = threads[:, None]
+        def end(which):
+            self._writers[words[which]] = threads[which, None]
 
         return end
 

@@ -16,8 +16,8 @@ from sklearn.preprocessing import StandardScaler
 
 from networks import refused
 from numba_nn.mlp.formats import network_of_sklearn, read_network, write_network
-from numba_nn.mlp.formats.tensor_file import read_tensors
 from numba_nn.mlp.network import checked_network
+from numba_nn.tensor_file import mapped_tensors, parse_tensors
 from reference.mlp import forward
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -202,9 +202,15 @@ def test_tensors_may_be_unaligned_bfloat16_or_scalar(tmp_path):
         "double": {"dtype": "F64", "shape": [], "data_offsets": [6, 14]},
     }
     data = bytes.fromhex("803f20c0007f") + np.float64(0.1).tobytes()
-    tensors, metadata = read_tensors(by_hand(tmp_path / "a", entries, data))
-    assert {name: array.tolist() for name, array in tensors.items()} == {"half": [[1, -2.5, 2.0**127]], "double": 0.1}
-    assert (tensors["half"].dtype, tensors["double"].flags.aligned, metadata) == (np.float32, True, {"note": "kept"})
+    path = by_hand(tmp_path / "a", entries, data)
+    parsed, metadata = parse_tensors(path.read_bytes())
+    assert metadata == {"note": "kept"}
+    for tensors in parsed, {name: load() for name, load in mapped_tensors(path).items()}:
+        assert {name: array.tolist() for name, array in tensors.items()} == {
+            "half": [[1, -2.5, 2.0**127]],
+            "double": 0.1,
+        }
+        assert (tensors["half"].dtype, tensors["double"].flags.aligned) == (np.float32, True)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +220,7 @@ def test_tensors_may_be_unaligned_bfloat16_or_scalar(tmp_path):
 def test_a_tensor_of_the_wrong_size_or_an_unknown_dtype(dtype, message, tmp_path):
     path = by_hand(tmp_path / "a", {"fc.weight": {"dtype": dtype, "shape": [2, 3], "data_offsets": [0, 6]}}, bytes(6))
     with refused(f"cannot read {path}: …{message}"):
-        read_tensors(path)
+        read_network(path)
 
 
 @pytest.fixture
@@ -246,7 +252,7 @@ def test_a_saved_file_is_a_sequentials_state_dict_with_the_usual_permissions(net
     assert sorted(tensors) == ["0.bias", "0.weight", "2.bias", "2.weight", "4.bias", "4.weight"]
     np.testing.assert_array_equal(tensors["2.weight"], network.weights[1])
     metadata = {"format": "numba_nn.mlp", "format_version": "1", "activations": "tanh,gelu,softmax"}
-    assert read_tensors(saved).metadata == metadata
+    assert parse_tensors(saved.read_bytes()).metadata == metadata
     saved.with_name("plain").touch()
     assert saved.stat().st_mode == saved.with_name("plain").stat().st_mode
 
@@ -261,7 +267,7 @@ def test_a_saved_file_is_a_sequentials_state_dict_with_the_usual_permissions(net
     ],
 )
 def test_a_later_version_or_damaged_metadata(saved, change, message):
-    tensors, metadata = read_tensors(saved)
+    tensors, metadata = parse_tensors(saved.read_bytes())
     save_file(tensors, saved, metadata | change)
     with refused(message):
         read_network(saved)

@@ -64,7 +64,9 @@ def test_sizes_around_every_edge_of_every_kernel(machine, dtype, monkeypatch):
     [(64, 512, (16, 32)), (256, 512, (32, 32)), (2**16, 512, (64, 64)), (2**16, 22, (32, 32))],
 )
 def test_tiles_are_the_largest_that_fill_the_card(rows, columns, shape):
-    tile = tiles.best(Emulator(multiprocessors=132), Matrix(np.empty(0, "f4"), rows, columns, columns, 1), False)
+    tile = tiles.best(
+        Emulator(multiprocessors=132), np.dtype("f4"), Matrix(np.empty(0, "f4"), rows, columns, columns, 1), False
+    )
     assert (tile.rows, tile.columns) == shape
 
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from numba_fem.runtime.errors import InputError
-from numba_nn.mlp.formats.opening import listing
+from numba_nn.opening import listing
 
 Shapes = dict[str, tuple[int, ...]]
 _MOST_STEPS = 20_000  # the search is exponential in the number of series

@@ -10,8 +10,8 @@ from numba_fem.runtime.errors import InputError, first_line
 from numba_nn.mlp.formats.onnx_elementwise import ARITHMETIC, FUNCTIONS, elementwise
 from numba_nn.mlp.formats.onnx_file import Graph, Node
 from numba_nn.mlp.formats.onnx_signal import Signal, real
-from numba_nn.mlp.formats.opening import listing
 from numba_nn.mlp.network import Network, checked_network
+from numba_nn.opening import listing
 
 _FIRST_OPSET = 7  # broadcasting had other rules before
 _FLOATS = ("float16", "bfloat16", "float32", "float64")

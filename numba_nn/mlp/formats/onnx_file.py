@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError, first_line
-from numba_nn.mlp.formats.opening import library
+from numba_nn.opening import library
 
 # Axis i, if its size is left open, gets the size OPEN + i. Reshapes are then plain arithmetic.
 OPEN = 10_000_000

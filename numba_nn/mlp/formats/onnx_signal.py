@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.formats.formulas import Formula, Z, activation_of
 from numba_nn.mlp.formats.onnx_file import OPEN
-from numba_nn.mlp.formats.opening import listing
+from numba_nn.opening import listing
 
 
 class Layer(NamedTuple):

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from numba_fem.runtime.errors import InputError, first_line
 from numba_fem.runtime.files import FileName
 from numba_fem.runtime.interop import require_finite
-from numba_nn.mlp.formats.opening import opened
 from numba_nn.mlp.network import Activations, Network, checked_network
+from numba_nn.opening import opened
 
 _NO_ACTIVATION = "identity", "linear", "none"
 _SINGULAR = {"layers": "layer", "batches": "batch"}

@@ -13,12 +13,12 @@ from numba_nn.mlp.formats import pickles
 from numba_nn.mlp.formats.npz import Archive
 from numba_nn.mlp.formats.onnx_chain import onnx_network
 from numba_nn.mlp.formats.onnx_file import parse_graph
-from numba_nn.mlp.formats.opening import opened
 from numba_nn.mlp.formats.payload import parse_payload, payload_network
 from numba_nn.mlp.formats.saved import is_saved, saved_network
 from numba_nn.mlp.formats.state_dict import network_of_tensors
-from numba_nn.mlp.formats.tensor_file import is_safetensors, parse_tensors
 from numba_nn.mlp.network import Activations, Network, checked_network
+from numba_nn.opening import opened
+from numba_nn.tensor_file import is_safetensors, parse_tensors
 
 SUFFIXES = (".json", ".safetensors", ".npz", ".onnx")
 _STARTS = {

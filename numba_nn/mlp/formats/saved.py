@@ -6,9 +6,9 @@ import numpy as np
 
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files import FileName, as_path, replacing, require_place_for
-from numba_nn.mlp.formats.opening import library, listing
-from numba_nn.mlp.formats.tensor_file import TensorFile
 from numba_nn.mlp.network import Network, checked_network
+from numba_nn.opening import library, listing
+from numba_nn.tensor_file import TensorFile
 
 FORMAT = "numba_nn.mlp"
 VERSION = 1

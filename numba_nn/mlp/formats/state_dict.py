@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.formats.layer_order import layer_order
-from numba_nn.mlp.formats.opening import listing
 from numba_nn.mlp.formats.tensor_names import LayerKeys, is_other_matrix, layers_named
 from numba_nn.mlp.network import Activations, Network, checked_network
+from numba_nn.opening import listing
 
 Tensors = Mapping[str, NDArray[Any]]
 _RENAME = 'name them "0.weight", "0.bias", ... if they are (out, in), or "0.kernel", "0.bias", ... if (in, out)'

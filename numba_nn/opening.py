@@ -1,6 +1,7 @@
 """Opening a file, and the library that reads it, so that each failure is an InputError with its cause."""
 
 import importlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
@@ -42,3 +43,14 @@ def opened(path: FileName) -> Iterator[BufferedReader]:
 
 def listing(names: list[str], most: int = 12) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def json_object(path: FileName) -> dict[str, Any]:
+    with opened(path) as file:
+        try:
+            content = json.loads(file.read())
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"it is not JSON ({first_line(error)})") from None
+        if not isinstance(content, dict):
+            raise InputError("it must hold a JSON object")
+    return content

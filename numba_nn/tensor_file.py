@@ -2,7 +2,10 @@
 
 import json
 import math
+import mmap
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +13,9 @@ from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError, first_line
 from numba_fem.runtime.files import FileName
-from numba_nn.mlp.formats.opening import library, opened
+from numba_nn.opening import library, opened
+
+Content = bytes | mmap.mmap
 
 _STORED_AS = {
     "BOOL": np.dtype(bool),
@@ -28,9 +33,17 @@ class TensorFile(NamedTuple):
     metadata: dict[str, str]
 
 
-def read_tensors(path: FileName) -> TensorFile:
+def mapped_tensors(path: FileName) -> dict[str, Callable[[], NDArray[Any]]]:
+    """For a file too large to hold twice: a function that gives each tensor, perhaps as a read-only view."""
+    safetensors = library("safetensors")
     with opened(path) as file:
-        return parse_tensors(file.read())
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        try:
+            safetensors.safe_open(file.name, "numpy")  # which checks the header against the size
+        except safetensors.SafetensorError as error:
+            raise _invalid(content, error) from None
+    data, entries = memoryview(content)[_data_start(content) :], _entries(content)
+    return {name: partial(_array, name, {**e, "data": data[slice(*e["data_offsets"])]}) for name, e in entries.items()}
 
 
 def parse_tensors(content: bytes) -> TensorFile:
@@ -38,8 +51,8 @@ def parse_tensors(content: bytes) -> TensorFile:
     try:
         entries = dict(safetensors.deserialize(content))  # its NumPy loader has no bfloat16
     except safetensors.SafetensorError as error:
-        raise InputError(_damage(content) or f"it is not a valid safetensors file ({first_line(error)})") from None
-    tensors = {name: _array(name, entries.pop(name)) for name in sorted(entries)}
+        raise _invalid(content, error) from None
+    tensors = {name: np.require(_array(name, entries.pop(name)), requirements="W") for name in sorted(entries)}
     return TensorFile(tensors, _header(content).get("__metadata__") or {})
 
 
@@ -54,27 +67,34 @@ def _array(name: str, entry: dict[str, Any]) -> NDArray[Any]:
     array = np.frombuffer(entry["data"], _STORED_AS[entry["dtype"]])
     if entry["dtype"] == "BF16":
         array = (array.astype(np.uint32) << 16).view(np.float32)
-    return np.require(array, requirements=["ALIGNED", "WRITEABLE"]).reshape(entry["shape"])
+    return np.require(array, requirements=["ALIGNED"]).reshape(entry["shape"])
 
 
-def _data_start(content: bytes) -> int:
+def _data_start(content: Content) -> int:
     return 8 + int.from_bytes(content[:8], "little")
 
 
-def _header(content: bytes) -> dict[str, Any]:
+def _header(content: Content) -> dict[str, Any]:
     return json.loads(content[8 : _data_start(content)])
 
 
-def _damage(content: bytes) -> str | None:
+def _entries(content: Content) -> dict[str, Any]:
+    return {name: entry for name, entry in _header(content).items() if name != "__metadata__"}
+
+
+def _invalid(content: Content, error: Exception) -> InputError:
+    return InputError(_damage(content) or f"it is not a valid safetensors file ({first_line(error)})")
+
+
+def _damage(content: Content) -> str | None:
     """The library's own messages name no tensor."""
-    if not is_safetensors(content):
+    if not is_safetensors(content[:9]):
         return None
     present = len(content) - _data_start(content)
     if present < 0:
         return "the file is cut short in its header, before any tensor"
     with suppress(ValueError, LookupError, TypeError, RecursionError):
-        entries = {name: entry for name, entry in _header(content).items() if name != "__metadata__"}
-        for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
+        for name, entry in sorted(_entries(content).items(), key=lambda item: item[1]["data_offsets"]):
             start, end = entry["data_offsets"]
             needed = math.prod(entry["shape"]) * _STORED_AS[entry["dtype"]].itemsize
             if needed != end - start:

@@ -1,0 +1,1 @@
+"""GPT-2: its checkpoints, its forward pass with a cache, and sampling."""

@@ -1,0 +1,85 @@
+"""What a call asks for, and the loop that continues its prompts."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.runtime.errors import InputError
+from numba_nn.gpt2.config import Config
+from numba_nn.gpt2.decoder import Decoder
+from numba_nn.gpt2.sampling import NOT_FINITE
+from numba_nn.ops.arguments import number, whole_number
+
+OVERFLOW = "the logits are not finite, since a value inside the model overflowed; with float16, load it as float32"
+
+_COLDEST = 1e30
+
+
+class Request(NamedTuple):
+    max_tokens: int
+    settings: tuple[float, float, float]  # in the order of sampling.SETTINGS
+    ends: tuple[int, ...]
+    slide: bool
+
+
+def checked_request(
+    config: Config,
+    max_tokens: int,
+    temperature: float,
+    top_k: int | None,
+    top_p: float | None,
+    stop_at_end: bool,
+    slide: bool,
+) -> Request:
+    temperature = number(temperature, "temperature", 0)
+    most = 0 if top_k is None else whole_number(top_k, "top_k", 0)
+    share = 1.0 if top_p is None else number(top_p, "top_p", 0, 1, above=True)
+    settings = min(1 / temperature, _COLDEST) if temperature else 0.0, most if most < config.vocabulary else 0, share
+    return Request(whole_number(max_tokens, "max_tokens", 0), settings, config.ends if stop_at_end else (), bool(slide))
+
+
+def seeds_for(seed: Any, prompts: int) -> list[int]:
+    """As the bits of int64."""
+    seeds = list(seed) if isinstance(seed, list | tuple | range) or np.ndim(seed) else [seed] * prompts
+    if len(seeds) != prompts:
+        raise InputError(f"there are {len(seeds)} seeds for {prompts} prompts")
+    numbers = [secrets.randbits(64) if one is None else whole_number(one, "seed", 0) for one in seeds]
+    return [(one + 2**63) % 2**64 - 2**63 for one in numbers]
+
+
+def require_room(config: Config, request: Request, length: int, name: str) -> None:
+    if not request.slide and length + request.max_tokens > config.context:
+        raise InputError(
+            f"{name} has {length} tokens and max_tokens is {request.max_tokens}, but the model's context is "
+            f"{config.context} tokens in all; ask for fewer, or let the window slide"
+        )
+
+
+def continued(
+    decoder: Decoder, prompts: Sequence[list[int]], seeds: Sequence[int], request: Request
+) -> Iterator[tuple[int, int]]:
+    """Each new token, as (sequence, token). A sequence that has ended is still computed, until all have."""
+    context, count, ended = decoder.config.context, 0, set()
+    windows = [prompt[-context:] for prompt in prompts]
+    while count < request.max_tokens:
+        for sequence, window in enumerate(windows):
+            if not count:
+                decoder.prefill(sequence, window)
+            elif len(window) > context:  # a key depends on its token's position, so those that stay are formed again
+                del window[: -max(context // 2, 1)]
+                decoder.prefill(sequence, window)
+        steps = min(request.max_tokens - count, context + 1 - max(map(len, windows)))
+        for tokens in decoder.draws(windows, request.settings, seeds, count, steps):
+            for sequence, token in enumerate(tokens):
+                windows[sequence].append(max(token, 0))
+                if token in request.ends:
+                    ended.add(sequence)
+                elif sequence not in ended:
+                    if token == NOT_FINITE:
+                        raise InputError(OVERFLOW)
+                    yield sequence, token
+            if len(ended) == len(windows):
+                return
+        count += steps

@@ -1,0 +1,193 @@
+"""The GPT-2 that users hold."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from numba_fem.runtime.choice import DeviceLike, get_device
+from numba_fem.runtime.device import Device, Turns
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files import FileName
+from numba_fem.runtime.interop import float_type
+from numba_nn.gpt2.checkpoint import Checkpoint
+from numba_nn.gpt2.config import Config, read_config
+from numba_nn.gpt2.decoder import Decoder, cache_bytes
+from numba_nn.gpt2.generation import OVERFLOW, Request, checked_request, continued, require_room, seeds_for
+from numba_nn.gpt2.hub import folder_of
+from numba_nn.gpt2.prompts import is_batch, prompt_tokens, sequence_of
+from numba_nn.gpt2.tokenizer import Tokenizer, read_tokenizer
+from numba_nn.gpt2.weights import loaded
+
+PRECISIONS, BITS = ("float32", "float16"), {"int8": 8, "int4": 4}
+
+_MOST_SEQUENCES, _MOST_CACHE_BYTES = 16, 1 << 31  # at once: a larger batch runs in parts
+_DECODERS_KEPT = 3
+
+
+class GPT2:
+    """A GPT-2 language model of any size. Make one with `GPT2.load`. Threads may share it."""
+
+    def __init__(self, folder: Path, dtype: np.dtype[Any], quantize: str | None, device: Device) -> None:
+        self._folder, self._dtype, self._quantize, self._device = folder, dtype, quantize, device
+        self._config = read_config(folder / "config.json")
+        checkpoint, self._tokenizer = Checkpoint(folder, self._config), read_tokenizer(folder, self._config.vocabulary)
+        self._parameters = loaded(device, self._config, checkpoint, dtype, BITS[quantize] if quantize else 0)
+        self._idle: list[Decoder] = []
+        self._lending = Turns()
+
+    @classmethod
+    def load(
+        cls,
+        model: FileName = "openai-community/gpt2",
+        *,
+        dtype: DTypeLike | None = None,
+        quantize: str | None = None,
+        device: DeviceLike = None,
+        revision: str | None = None,
+    ) -> "GPT2":
+        """From a folder as transformers saves it, or by a name (and `revision`) on the Hugging Face Hub.
+
+        `dtype` is float32 or float16. `quantize` is "int8" or "int4", which keeps the weights in so many bits.
+
+            gpt = GPT2.load("distilbert/distilgpt2", dtype="float16")
+        """
+        if quantize not in (None, *BITS):
+            raise InputError(f'quantize must be None, "int8" or "int4", not {quantize!r}')
+        chosen, on = float_type(np.float32 if dtype is None else dtype, PRECISIONS), get_device(device)
+        return cls(folder_of(model, revision), chosen, quantize, on)
+
+    def logits(self, tokens: Any, *, last: bool = False) -> NDArray[np.float32]:
+        """For what follows each of a sequence of token ids, (tokens, vocabulary). With `last`, that row alone."""
+        ids = sequence_of(tokens, self._config, "tokens")
+        if len(ids) > self._config.context:
+            raise InputError(f"there are {len(ids)} tokens, but the model's context is {self._config.context}")
+        if not ids:
+            if last:
+                raise InputError("there are no tokens, so there is no last one")
+            return np.empty((0, self._config.vocabulary), np.float32)
+        with self._decoder(1) as decoder:
+            decoder.prefill(0, ids)
+            result = decoder.last_logits()[0] if last else decoder.all_logits(len(ids))
+        if not np.isfinite(result).all():
+            raise InputError(OVERFLOW)
+        return result
+
+    def generate(
+        self,
+        prompt: Any,
+        max_tokens: int = 50,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | Sequence[int] | None = None,
+        stop_at_end: bool = True,
+        slide: bool = False,
+        as_tokens: bool = False,
+    ) -> Any:
+        """The text that continues a prompt, which is a string or token ids. A list of prompts gives a list.
+
+        A temperature of 0 takes the likeliest token each time. Otherwise it is drawn from the `top_k` likeliest, and
+        among those from the fewest that hold `top_p` of the probability. The end-of-text token stops a text, and is not
+        part of it. With `slide`, a full context drops its older half. `as_tokens` gives ids in place of text.
+
+            gpt.generate(["Once upon a time", "In short,"], 20, top_p=0.9, seed=1)
+        """
+        request = checked_request(self._config, max_tokens, temperature, top_k, top_p, stop_at_end, slide)
+        tokenizer, many = None if as_tokens else self.tokenizer, is_batch(prompt)
+        names = [f"prompt {index}" for index in range(len(prompt))] if many else ["the prompt"]
+        prompts = [
+            self._tokens(one, request, name) for one, name in zip(prompt if many else [prompt], names, strict=True)
+        ]
+        seeds = seeds_for(seed, len(prompts))
+        results: list[Any] = [[] for _ in prompts]
+        step = min(max(_MOST_CACHE_BYTES // cache_bytes(self._device, self._config, self._dtype), 1), _MOST_SEQUENCES)
+        for first in range(0, len(prompts), step):
+            for sequence, token in self._continued(prompts[first : first + step], seeds[first : first + step], request):
+                results[first + sequence].append(token)
+        if tokenizer:
+            results = [tokenizer.continuation(new, old[-1]) for new, old in zip(results, prompts, strict=True)]
+        return results if many else results[0]
+
+    def stream(
+        self,
+        prompt: Any,
+        max_tokens: int = 50,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop_at_end: bool = True,
+        slide: bool = False,
+        as_tokens: bool = False,
+    ) -> Iterator[Any]:
+        """What `generate` gives for one prompt, in pieces as they come. No piece ends inside a character.
+
+        for piece in gpt.stream("Once upon a time"):
+            print(piece, end="", flush=True)
+        """
+        request = checked_request(self._config, max_tokens, temperature, top_k, top_p, stop_at_end, slide)
+        if is_batch(prompt):
+            raise InputError("stream takes one prompt; generate takes several")
+        ids = self._tokens(prompt, request, "the prompt")
+        tokens = (token for _, token in self._continued([ids], seeds_for(seed, 1), request))
+        return tokens if as_tokens else self.tokenizer.pieces(tokens, ids[-1])
+
+    def _tokens(self, prompt: Any, request: Request, name: str) -> list[int]:
+        ids = prompt_tokens(self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt, self._config, name)
+        require_room(self._config, request, len(ids), name)
+        return ids
+
+    def _continued(self, prompts: list[list[int]], seeds: list[int], request: Request) -> Iterator[tuple[int, int]]:
+        with self._decoder(len(prompts)) as decoder:
+            yield from continued(decoder, prompts, seeds, request)
+
+    @contextmanager
+    def _decoder(self, sequences: int) -> Iterator[Decoder]:
+        """Each call has one to itself. Returning it takes no lock, as the garbage collector may close a stream."""
+        with self._lending.lock:
+            decoder = next((idle for idle in self._idle if idle.sequences == sequences), None)
+            if decoder:
+                self._idle.remove(decoder)
+            del self._idle[: 1 - _DECODERS_KEPT]
+        decoder = decoder or Decoder(self._device, self._config, self._parameters, self._dtype, sequences)
+        try:
+            yield decoder
+        finally:
+            self._idle.append(decoder)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """It has `encode(text)` and `decode(tokens)`."""
+        if self._tokenizer is None:
+            raise InputError(f"{self._folder} has no tokenizer.json or vocab.json: pass token ids, and as_tokens=True")
+        return self._tokenizer
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process loads the folder again."""
+        return _reloaded, (self._folder.absolute(), self._dtype, self._quantize, self._device.name)
+
+    def __repr__(self) -> str:
+        precision = f"{self._dtype}{f' with {self._quantize} weights' if self._quantize else ''}"
+        return f"<GPT2: {self._config.layers} layers, {self._config.width} wide, {precision}, on {self._device}>"
+
+
+def _reloaded(folder: Path, dtype: np.dtype[Any], quantize: str | None, device: str) -> GPT2:
+    return GPT2.load(folder, dtype=dtype, quantize=quantize, device=device)

@@ -1,0 +1,38 @@
+"""The forms that a prompt may take."""
+
+from typing import Any
+
+from numba_fem.runtime.errors import InputError
+from numba_nn.gpt2.config import Config
+from numba_nn.ops.arguments import token_ids
+
+
+def is_batch(prompt: Any) -> bool:
+    """An empty list is a batch of no prompts."""
+    if isinstance(prompt, list | tuple):
+        return not prompt or isinstance(prompt[0], str | list | tuple) or _axes(prompt[0]) > 0
+    return _axes(prompt) > 1
+
+
+def _axes(array: Any) -> int:
+    return len(getattr(array, "shape", ()))
+
+
+def sequence_of(tokens: Any, config: Config, name: str) -> list[int]:
+    if isinstance(tokens, str):
+        raise InputError(f"{name} must be token ids, not a string: pass tokenizer.encode(text)")
+    ids = token_ids(tokens, config.vocabulary, name)
+    if ids.ndim != 1:
+        raise InputError(f"{name} must be one sequence of token ids, but its shape is {ids.shape}")
+    return list(ids.tolist())
+
+
+def prompt_tokens(tokens: Any, config: Config, name: str) -> list[int]:
+    """An empty prompt stands for the start of a text."""
+    if tokens is None or isinstance(tokens, bytes | dict | set):
+        raise InputError(f"{name} must be a string or token ids, not {type(tokens).__name__}")
+    if ids := sequence_of(tokens, config, name):
+        return ids
+    if config.start is None:
+        raise InputError(f"{name} is empty, and the model's config has no bos_token_id to start from")
+    return [config.start]

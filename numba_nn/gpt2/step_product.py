@@ -1,0 +1,142 @@
+"""A dense layer for one token of each sequence, with the norm before it and the activation or the residual after it.
+
+x and the result are float32. A sequence's arithmetic does not depend on how many there are.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime import cuda
+from numba_fem.runtime.access import load, store
+from numba_fem.runtime.chunks import to_reals
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.early_start import await_earlier, let_next_start
+from numba_fem.runtime.jit import Vec, divide, int32, jitable, uint32
+from numba_fem.runtime.kernel import Blocks
+from numba_fem.runtime.reals import load_real, store_real
+from numba_fem.runtime.small_matrices import add_dots
+from numba_fem.runtime.unrolling import gathered
+from numba_fem.runtime.vec import part, unit, vec
+from numba_nn.gpt2 import step_product_cpu
+from numba_nn.gpt2.weights import Dense
+from numba_nn.ops.activations import activations
+from numba_nn.ops.matrix import Matrix, absent
+from numba_nn.ops.normalising import Norm, measuring, norm_of, standardised
+from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader, power_of_two_from, words_reader
+from numba_nn.ops.quantised import RUN, bits_of, run_reader
+from numba_nn.ops.rows import Teams
+from numba_nn.ops.teams import dealt_totals
+from numba_nn.ops.warps import LANES
+
+_SINGLE = np.dtype(np.float32)
+_FIRST_SUM = 2 * LANES  # in shared memory, after the slots of the norm
+_HEIGHT = 4  # rows of weights for a block, or twice as many if they are small and that still fills the card
+
+
+def launch(
+    device: Device,
+    x: Matrix,
+    norm: Norm | None,
+    dense: Dense,
+    out: Matrix,
+    activation: str = "identity",
+    adds: bool = False,
+) -> Launch:
+    """With `adds`, the result is added to `out`."""
+    return device.pick(step_product_cpu.launch, _launch_on_gpu)(device, x, norm, dense, out, activation, adds)
+
+
+def _launch_on_gpu(
+    device: Device, x: Matrix, norm: Norm | None, dense: Dense, out: Matrix, activation: str, adds: bool
+) -> Launch:
+    weight, runs = dense.weight, power_of_two_from(-(-x.columns // (RUN * MOST_THREADS)))
+    spread, dtype = Spread(RUN, runs, -(-x.columns // (RUN * runs * LANES)) * LANES), weight.values.dtype
+    is_tall = dtype != _SINGLE and weight.rows >= 4 * _HEIGHT * device.multiprocessors
+    height = max(_HEIGHT * (1 + is_tall) // runs, 1)
+    kernel = _kernel(spread, height, dtype, bits_of(weight), norm is not None, activation, adds)
+    args = x, norm or norm_of(absent(x), absent(x), 0), weight, dense.bias, out
+    room = _FIRST_SUM + spread.threads // LANES * height
+    return device.bind(kernel, -(-weight.rows // height) * x.rows, *args, shared_bytes=room * _SINGLE.itemsize)
+
+
+def _readers(
+    spread: Spread, height: int, dtype: np.dtype[Any], bits: int
+) -> tuple[Callable[..., Vec], Callable[..., Vec]]:
+    """Functions that fetch a thread's weights as words, and that make reals of them."""
+    if not bits:
+        return words_reader(spread, dtype, height), _reals_of_matrix
+    (fetch_run, reals_of_run), (_, runs, threads) = run_reader(bits), spread
+
+    @jitable
+    def fetch_one(index: int, args: tuple[Any, int, int]) -> Vec:
+        return fetch_run(args[0], args[1] + index // runs, args[2] + index % runs * threads)
+
+    @jitable
+    def convert_one(index: int, args: tuple[Vec, int]) -> Vec:
+        return reals_of_run(part(args[0], index, 3), args[1])
+
+    fetch_all, convert_all = gathered(fetch_one, height * runs), gathered(convert_one, height * runs)
+
+    @jitable
+    def fetch(weight: Any, row: int, place: int) -> Vec:
+        return fetch_all(0, (weight, row, place))
+
+    @jitable
+    def convert(words: Vec, weight: Any, place: int) -> Vec:
+        return convert_all(0, (words, place))
+
+    return fetch, convert
+
+
+@jitable
+def _reals_of_matrix(words: Vec, weight: Matrix, place: int) -> Vec:
+    return to_reals(words, weight.values)
+
+
+@cache
+def _kernel(
+    spread: Spread, height: int, dtype: np.dtype[Any], bits: int, normalises: bool, activation: str, adds: bool
+) -> Blocks:
+    (fetch, convert), read = _readers(spread, height, dtype, bits), piece_reader(spread, _SINGLE)
+    measure, deal = measuring(Teams(spread, False), _SINGLE, False), dealt_totals(height)
+    function, zero, warps, sharers = (
+        activations(_SINGLE)[activation].value,
+        np.float32(0),
+        spread.threads // LANES,
+        LANES // height,
+    )
+
+    @cuda.jit
+    def step_product(x: Matrix, norm: Norm, weight: Any, bias: Matrix, out: Matrix) -> None:
+        """A thread takes a few columns of a block's rows of weights, and fetches them while earlier kernels run."""
+        shared, place = cuda.shared.array(0, _SINGLE), int32(cuda.threadIdx.x & 1023)
+        band, row = divide(cuda.blockIdx.x, x.rows)
+        column = int32(band * height + place)
+        has_result = place < height and column < out.columns
+        let_next_start()
+        words, gains, shifts = (
+            fetch(weight, band * height, place),
+            read(norm.weight, 0, place),
+            read(norm.bias, 0, place),
+        )
+        result = load_real(bias.values, column) if has_result and bias.columns else zero
+        await_earlier()
+
+        inputs = read(x, row, place)
+        before = load_real(out.values, row * out.stride + column) if adds and has_result else zero
+        if normalises:
+            inputs = standardised(inputs, measure(inputs, x, row, place, norm.eps, shared)) * gains + shifts
+        own_warp, lane = divide(place, LANES)
+        of_warp = deal(add_dots(unit(zero, height, -1), convert(words, weight, place), inputs), lane)
+        if lane & sharers - 1 == 0:
+            store(shared, uint32(_FIRST_SUM + own_warp * height + divide(lane, sharers)[0]), vec(of_warp))
+        cuda.syncthreads()
+        if has_result:
+            for warp in range(warps):
+                result += load(shared, uint32(_FIRST_SUM + warp * height + place), 1)[0]
+            store_real(out.values, row * out.stride + column, before + function(result))
+
+    return Blocks(step_product, (spread.threads,))

@@ -1,0 +1,165 @@
+"""From the arrays that a user gives an operation to its launches, which later calls of the same shapes reuse."""
+
+import math
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from numba_fem.runtime.array import DeviceArray
+from numba_fem.runtime.choice import DeviceLike, get_device, gpu
+from numba_fem.runtime.chunks import CHUNK_BYTES
+from numba_fem.runtime.device import Device, Launch, Program
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import Borrowed, borrowed, overlap
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import Late
+from numba_fem.runtime.reals import computed_in
+from numba_nn.ops.arguments import PRECISIONS, checked_out, precision, reals, result_for
+from numba_nn.ops.matrix import Matrix, padded, padded_stride, prepared, stored_in, tight
+
+Shape = tuple[int, ...]
+
+_PROGRAMS_KEPT = 256
+_NOTHING = np.empty(0)  # it overlaps no array
+_REALS = {kind: real for real in map(np.dtype, PRECISIONS) for kind in (real, real.newbyteorder())}
+
+
+class Plan:
+    """Collects the launches for arrays of certain shapes, dtypes and alignments."""
+
+    def __init__(self, device: Device, dtype: np.dtype[Any], views: dict[str, Borrowed]) -> None:
+        self.device, self.dtype, self.has_scratch = device, dtype, False
+        self.shapes: dict[str, Shape] = {name: tuple(view.shape) for name, view in views.items()}
+        self.launches: list[Launch] = []
+        self._views = views
+
+    def late(self, name: str) -> Late:
+        return Late(self._views[name].size, self._views[name].dtype, list(self._views).index(name))
+
+    def given(self, name: str) -> Matrix:
+        """An array as it is, with its last axis as the columns."""
+        *leading, columns = self.shapes[name]
+        return tight(self.late(name), math.prod(leading), columns, _is_on_boundary(self._views[name]))
+
+    def operand(self, name: str, must_be_aligned: bool = False) -> Matrix:
+        """The same in the precision of the call, and copied if it has to be."""
+        return prepared(self.device, self.launches, self.given(name), self.dtype, must_be_aligned, self._room)
+
+    def flat(self, name: str) -> Matrix:
+        """An operand as one row, which counts as aligned if its start is."""
+        view = self._views[name]
+        row = Matrix(self.late(name), 1, view.size, view.size, int(_is_on_boundary(view)))
+        return prepared(self.device, self.launches, row, self.dtype, False, self._room)
+
+    def _room(self, like: Matrix) -> Matrix:
+        self.has_scratch = True
+        values = self.device.empty(like.rows * padded_stride(self.device, like.columns, self.dtype), self.dtype)
+        return padded(self.device, values, like.rows, like.columns)
+
+    def run(self, *late: Array) -> None:
+        for launch in self.launches:
+            launch(late)
+
+
+class Operation:
+    """`result_shape(shapes, *options)` checks the shapes, and `launch(plan, *options)` gives the last launch.
+
+    The result may be one of the inputs named in `in_place`. Those in `optional` may be None, and `indices` are not
+    reals. With `widens`, float16 gives a float32 result.
+    """
+
+    def __init__(
+        self,
+        result_shape: Callable[..., Shape],
+        launch: Callable[..., Launch],
+        in_place: tuple[str, ...] = (),
+        optional: tuple[str, ...] = (),
+        indices: tuple[str, ...] = (),
+        widens: bool = False,
+    ) -> None:
+        self._result_shape, self._launch, self._in_place, self._widens = result_shape, launch, in_place, widens
+        self._optional, self._indices = optional, indices
+        self._programs: dict[Hashable, Program] = {}
+        self._keeping = threading.Lock()
+
+    def __call__(
+        self, given: dict[str, Any], out: Any, dtype: DTypeLike | None, device: DeviceLike, *options: Hashable
+    ) -> Any:
+        """The first of the `given` arrays sets the precision and the kind of result."""
+        first, x = next(iter(given.items()))
+        views = {
+            name: borrowed(array, name)
+            for name, array in given.items()
+            if array is not None or name not in self._optional
+        }
+        like = views[first]
+        chosen = _REALS.get(like.dtype) if dtype is None and hasattr(x, "dtype") else None
+        chosen = precision(dtype) if chosen is None else chosen
+        inputs = {name: view if name in self._indices else reals(view, name, chosen) for name, view in views.items()}
+        shape = self._result_shape({name: tuple(view.shape) for name, view in views.items()}, *options)
+        result_type = computed_in(chosen) if self._widens else chosen
+        if out is None:
+            out, target = result_for(x, like, None, shape, result_type)
+        else:
+            target = checked_out(out, shape, result_type, _NOTHING)
+            self._refuse_overlaps(views, target)
+        on = _device_for(device, views | {"out": target})
+        if math.prod(shape):
+            self._run(on, chosen, inputs, target, options)
+        return out
+
+    def _refuse_overlaps(self, views: dict[str, Borrowed], target: Borrowed) -> None:
+        for name, view in views.items():
+            if overlap(view, target) and not (name in self._in_place and _layout(view) == _layout(target)):
+                raise InputError(f"out overlaps {name}: the result cannot be formed in place")
+
+    def _run(self, on: Device, dtype: np.dtype[Any], inputs: dict[str, Any], target: Any, options: Hashable) -> None:
+        if (stored := stored_in(on, dtype)) != dtype:
+            wide = {name: view if name in self._indices else view.astype(stored) for name, view in inputs.items()}
+            self._run(on, stored, wide, result := np.empty(target.shape, stored), options)
+            with np.errstate(over="ignore"):  # as on a GPU, it is infinity without a word
+                target[...] = result
+            return
+        first, *others = inputs.items()
+        views = dict([first, ("out", target), *others])  # in the order of a program's arguments
+        key = on, dtype, options, *[(name, v.shape, v.dtype, _is_on_boundary(v)) for name, v in views.items()]
+        (self._programs.get(key) or self._planned(key, Plan(on, dtype, views), options))(*views.values())
+
+    def _planned(self, key: Hashable, plan: Plan, options: Any) -> Program:
+        """One with scratch is not kept: its arrays go back to the pool, in the order of the default stream."""
+        plan.launches.append(self._launch(plan, *options))
+        if plan.has_scratch:
+            return plan.device.adapted(plan.run)
+        program = plan.device.program(plan.launches)
+        with self._keeping:
+            self._programs[key] = program
+            if len(self._programs) > _PROGRAMS_KEPT:
+                del self._programs[next(iter(self._programs))]
+        return program
+
+
+def _is_on_boundary(view: Borrowed) -> bool:
+    """A host array has no pointer, and a GPU's copy of it is aligned."""
+    return not getattr(view, "pointer", 0) % CHUNK_BYTES
+
+
+def _layout(view: Borrowed) -> tuple[Any, ...]:
+    return (
+        view.pointer if isinstance(view, DeviceArray) else view.ctypes.data,
+        tuple(view.shape),
+        view.strides,
+        view.dtype,
+    )
+
+
+def _device_for(device: DeviceLike, views: dict[str, Borrowed]) -> Device:
+    on = None if device is None else get_device(device)
+    for name, view in views.items():
+        if isinstance(view, DeviceArray):
+            on = on or gpu(view.ordinal)
+            if view.ordinal != getattr(on, "ordinal", None):
+                raise on.elsewhere(name, view)
+    return on or get_device()

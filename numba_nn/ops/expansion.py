@@ -1,0 +1,44 @@
+"""Quantised weights as reals again, for a product with many rows of x."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.jit import divide
+from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.lanes import lane_count, store_run
+from numba_fem.runtime.reductions import leading
+from numba_nn.ops.matrix import Matrix
+from numba_nn.ops.pieces import Spread, piece_writer
+from numba_nn.ops.quantised import GROUP, RUN, Quantised, bits_of, lanes_reader, run_reader
+
+
+def launch(device: Device, weights: Quantised, out: Matrix) -> Launch:
+    kernel = device.pick(_cpu_kernel, _gpu_kernel)(bits_of(weights), out.values.dtype)
+    return device.bind(kernel, weights.rows * device.pick(1, weights.groups * GROUP // RUN), weights, out)
+
+
+@cache
+def _cpu_kernel(bits: int, dtype: np.dtype[Any]) -> ForEach:
+    read, lanes = lanes_reader(bits), lane_count(dtype)
+
+    def expand_row(row: int, weights: Quantised, out: Matrix) -> None:
+        for group in range(weights.groups):
+            for register in range(GROUP // lanes):
+                column, reals = group * GROUP + register * lanes, read(weights, row, group, register * lanes)
+                store_run(out.values, row * out.stride + column, out.columns - column, reals[0])
+
+    return ForEach(expand_row, threaded=False)
+
+
+@cache
+def _gpu_kernel(bits: int, dtype: np.dtype[Any]) -> ForEach:
+    (fetch, reals_of), write = run_reader(bits), piece_writer(Spread(RUN, 1, 1), dtype)
+
+    def expand_run(item: int, weights: Quantised, out: Matrix) -> None:
+        row, run = divide(item, weights.groups * (GROUP // RUN))
+        write(out, row, run, leading(reals_of(fetch(weights, row, run), run), weights.columns - run * RUN, 0))
+
+    return ForEach(expand_run)

@@ -1,0 +1,175 @@
+"""The kernels of layer normalisation, which can first add a layer's result to their input.
+
+Without that they are `careful`: they measure from a row's first entry, so that a large mean costs no digits, and
+shrink a row whose squares would overflow.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.runtime import cuda
+from numba_fem.runtime.access import tail
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.early_start import await_earlier
+from numba_fem.runtime.jit import Array, Real, Vec, int32, jitable
+from numba_fem.runtime.kernel import Blocks, ForEach
+from numba_fem.runtime.reals import computed_in, load_real, store_real
+from numba_fem.runtime.reductions import added, larger, largest
+from numba_fem.runtime.vec import reciprocal, total
+from numba_nn.ops.matrix import Matrix
+from numba_nn.ops.pieces import piece_reader, piece_writer, trimming
+from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, passing, rows_an_item, teams_for
+from numba_nn.ops.teams import maximum, plus
+
+
+class Norm(NamedTuple):
+    weight: Matrix  # one row, which may be `absent`
+    bias: Matrix
+    eps: Real
+
+
+def norm_of(weight: Matrix, bias: Matrix, eps: float) -> Norm:
+    return Norm(weight, bias, computed_in(weight.values.dtype).type(eps))
+
+
+def launch(device: Device, x: Matrix, norm: Norm, out: Matrix, addend: Matrix | None = None) -> Launch:
+    """With `addend`, which has the precision of `out`, the sum replaces x."""
+    args, adds = (x, out if addend is None else addend, norm, out), addend is not None
+    return device.pick(_launch_on_cpu, _launch_on_gpu)(device, args, adds)
+
+
+def _launch_on_cpu(device: Device, args: tuple[Matrix, Matrix, Norm, Matrix], adds: bool) -> Launch:
+    share = rows_an_item(args[0].rows, args[0].columns)
+    return device.bind(_cpu_kernel(args[0].values.dtype, adds), -(-args[0].rows // share), share, *args)
+
+
+def _launch_on_gpu(device: Device, args: tuple[Matrix, Matrix, Norm, Matrix], adds: bool) -> Launch:
+    x, _, norm, out = args
+    dtypes = x.values.dtype, norm.weight.values.dtype, out.values.dtype
+    teams = teams_for(x.columns, *dtypes)
+    assert not (adds and teams.is_long)
+    return device.bind(_gpu_kernel(teams, *dtypes, adds), teams.blocks(x.rows), *args, shared_bytes=SHARED_BYTES)
+
+
+@cache
+def _formulas(real: np.dtype[Any]) -> tuple[Callable[[Real], Real], Callable[[Real, Real, Real], Real]]:
+    info, one = np.finfo(real), real.type(1)
+    huge, small = real.type(2.0 ** (info.maxexp // 2 - 18)), real.type(2.0 ** -(info.maxexp // 2 + 18))
+    tiny = info.tiny
+
+    @jitable
+    def scale_for(peak: Real) -> Real:
+        return small if peak > huge else one
+
+    @jitable
+    def inverse_deviation(variance: Real, eps: Real, scale: Real) -> Real:
+        return reciprocal(math.sqrt(variance + (eps if scale == one else larger(eps * scale * scale, tiny))))
+
+    return scale_for, inverse_deviation
+
+
+@cache
+def _cpu_kernel(dtype: np.dtype[Any], adds: bool) -> ForEach:
+    (scale_for, inverse_deviation), real, zero = _formulas(dtype), dtype.type, dtype.type(0)
+
+    def normalise_rows(item: int, share: int, x: Matrix, addend: Matrix, norm: Norm, out: Matrix) -> None:
+        for row in range(item * share, min((item + 1) * share, x.rows)):
+            values, peak, whole, squares = tail(x.values, row * x.stride), zero, 0.0, 0.0
+            for index in range(x.columns * adds):
+                store_real(values, index, load_real(values, index) + load_real(addend.values, row * x.columns + index))
+            for index in range(x.columns):
+                peak = larger(peak, abs(load_real(values, index)))
+            scale = scale_for(peak)
+            origin = load_real(values, 0) * scale
+            for index in range(x.columns):
+                whole = added(whole, np.float64(load_real(values, index) * scale - origin))
+            mean = real(whole / x.columns)
+            for index in range(x.columns):
+                deviation = load_real(values, index) * scale - origin - mean
+                squares = added(squares, np.float64(deviation * deviation))
+            factor = inverse_deviation(real(squares / x.columns), norm.eps, scale)
+            for index in range(x.columns):
+                result = (load_real(values, index) * scale - origin - mean) * factor
+                result = result * load_real(norm.weight.values, index) if norm.weight.columns else result
+                result = result + load_real(norm.bias.values, index) if norm.bias.columns else result
+                store_real(out.values, row * out.stride + index, result)
+
+    return ForEach(normalise_rows)
+
+
+@cache
+def measuring(teams: Teams, dtype: np.dtype[Any], careful: bool) -> Callable[..., tuple[Real, Real, Real, Real]]:
+    """A function that gives a row's figures for `standardised`. It uses the first three slots of shared memory."""
+    real, trim = computed_in(dtype).type, trimming(teams.spread)
+    (scale_for, inverse_deviation), zero, one = _formulas(computed_in(dtype)), real(0), real(1)
+    may_overflow = careful and dtype != np.float16
+
+    @jitable
+    def peak_of(piece: Vec, columns: int, place: int, _: Real) -> Real:
+        return larger(largest(piece), largest(zero - piece))
+
+    @jitable
+    def sum_of(piece: Vec, columns: int, place: int, figures: tuple[Real, Real]) -> Real:
+        return total(trim(piece * figures[0] - figures[1], columns, place, zero))
+
+    @jitable
+    def squares_of(piece: Vec, columns: int, place: int, figures: tuple[Real, Real, Real]) -> Real:
+        deviations = trim(piece * figures[0] - figures[1] - figures[2], columns, place, zero)
+        return total(deviations * deviations)
+
+    find_peak = passing(teams, dtype, peak_of, maximum)
+    find_sum, find_squares = passing(teams, dtype, sum_of, plus), passing(teams, dtype, squares_of, plus)
+
+    @jitable
+    def measure(piece: Vec, x: Matrix, row: int, place: int, eps: Real, shared: Array) -> tuple[Real, Real, Real, Real]:
+        origin = load_real(x.values, min(row, x.rows - 1) * x.stride) if careful else zero
+        scale = scale_for(find_peak(piece, x, row, place, zero, zero, shared, 2)) if may_overflow else one
+        origin, share = origin * scale, reciprocal(real(int32(x.columns)))
+        mean = find_sum(piece, x, row, place, (scale, origin), zero, shared, 0) * share
+        variance = find_squares(piece, x, row, place, (scale, origin, mean), zero, shared, 1) * share
+        return scale, origin, mean, inverse_deviation(variance, eps, scale)
+
+    return measure
+
+
+@jitable
+def standardised(piece: Vec, figures: tuple[Real, Real, Real, Real]) -> Vec:
+    scale, origin, mean, factor = figures
+    return (piece * scale - origin - mean) * factor
+
+
+@cache
+def _gpu_kernel(
+    teams: Teams, dtype: np.dtype[Any], of_norm: np.dtype[Any], of_out: np.dtype[Any], adds: bool
+) -> Blocks:
+    (spread, is_long), real, locate = teams, computed_in(dtype), locating(teams)
+    read, read_norm, read_addend = (piece_reader(spread, kind) for kind in (dtype, of_norm, of_out))
+    write_back, write = piece_writer(spread, dtype), piece_writer(spread, of_out)
+    measure, run, step = measuring(teams, dtype, not adds), spread.run, spread.runs * spread.threads
+
+    @cuda.jit
+    def normalise_row(x: Matrix, addend: Matrix, norm: Norm, out: Matrix) -> None:
+        """A thread keeps its piece of a row in registers, so memory is read once. The weight zeroes any padding."""
+        shared, (row, place) = cuda.shared.array(0, real), locate()
+        await_earlier()
+        piece = read(x, row, place)
+        if adds:
+            piece = piece + read_addend(addend, row, place)
+        figures = measure(piece, x, row, place, norm.eps, shared)
+        if adds:
+            write_back(x, row, place, piece)
+        while row < x.rows:
+            result = standardised(piece, figures)
+            if norm.weight.columns:
+                result = result * read_norm(norm.weight, 0, place)
+            write(out, row, place, result + read_norm(norm.bias, 0, place))
+            place = int32(place + step)
+            if not is_long or place * run >= x.columns:
+                break
+            piece = read(x, row, place)
+
+    return Blocks(normalise_row, (teams.threads,))

@@ -1,0 +1,33 @@
+"""The sum of two arrays, as in a skip connection."""
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.device import Launch
+from numba_fem.runtime.errors import InputError
+from numba_nn.ops import elementwise
+from numba_nn.ops.calls import Operation, Plan, Shape
+
+
+def residual(x: Any, y: Any, *, out: Any = None, dtype: DTypeLike | None = None, device: DeviceLike = None) -> Any:
+    """x + y, for two arrays of one shape. `out` may be either of them.
+
+    >>> residual([1, 2], [10, 20]).tolist()
+    [11.0, 22.0]
+    """
+    return _RESIDUAL({"x": x, "y": y}, out, dtype, device)
+
+
+def _result_shape(shapes: dict[str, Shape]) -> Shape:
+    if shapes["y"] != shapes["x"]:
+        raise InputError(f"y must have the shape of x, {shapes['x']}, not {shapes['y']}")
+    return shapes["x"]
+
+
+def _launch(plan: Plan) -> Launch:
+    return elementwise.launch(plan.device, plan.flat("x"), plan.flat("y"), plan.flat("out"), "identity")
+
+
+_RESIDUAL = Operation(_result_shape, _launch, in_place=("x", "y"))

@@ -1,0 +1,84 @@
+"""What the operations that normalise each row of a matrix share: who takes which rows, and passes over one."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.runtime import cuda
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.jit import Array, Real, Vec, divide, int32, jitable
+from numba_nn.ops.matrix import Matrix, items_a_chunk
+from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader, power_of_two_from
+from numba_nn.ops.teams import Combine, across_team
+from numba_nn.ops.warps import LANES
+
+SHARED_BYTES = 3 * LANES * 8  # slots for three passes
+
+_RUNS = 4  # loads that a thread has under way
+_LONGEST_ROW = 1 << 30  # places in a row are 32-bit
+_BLOCK = 128  # threads, where a team is no more than a warp
+_ENTRIES_A_THREAD = 1 << 21  # on the CPU. Less work than this may lie between calls of BLAS, whose threads spin.
+
+
+class Teams(NamedTuple):
+    spread: Spread
+    is_long: bool  # a team cannot hold the row, so each pass reads the rest of it again
+
+    @property
+    def threads(self) -> int:
+        return self.spread.threads if self.spread.threads > LANES else _BLOCK
+
+    def blocks(self, rows: int) -> int:
+        return -(-rows * self.spread.threads // self.threads)
+
+
+def teams_for(columns: int, *dtypes: np.dtype[Any]) -> Teams:
+    if columns > _LONGEST_ROW:
+        raise InputError(f"on a GPU a row may have {_LONGEST_ROW:,} entries, not {columns:,}")
+    run = max(map(items_a_chunk, dtypes))
+    spread = Spread(run, _RUNS, min(power_of_two_from(-(-columns // (run * _RUNS))), MOST_THREADS))
+    return Teams(spread, columns > spread.reach)
+
+
+def rows_an_item(rows: int, columns: int) -> int:
+    """On the CPU."""
+    return rows if rows * columns <= _ENTRIES_A_THREAD else -(-_ENTRIES_A_THREAD // (32 * columns))
+
+
+@cache
+def locating(teams: Teams) -> Callable[[], tuple[int, int]]:
+    """A function that gives a thread its row, which may be past the last, and its place in the team."""
+    team, rows_a_block = teams.spread.threads, teams.threads // teams.spread.threads
+
+    @jitable
+    def locate() -> tuple[int, int]:
+        row, place = divide(cuda.threadIdx.x & 1023, team)
+        return cuda.blockIdx.x * rows_a_block + row, place
+
+    return locate
+
+
+@cache
+def passing(teams: Teams, dtype: np.dtype[Any], term: Callable[..., Real], combine: Combine) -> Callable[..., Real]:
+    """A function that combines term(piece, columns, place, args) over a row, whose first piece the thread holds."""
+    spread, is_long = teams
+    read, across, run, step = (
+        piece_reader(spread, dtype),
+        across_team(combine, spread.threads),
+        spread.run,
+        spread.reach // spread.run,
+    )
+
+    @jitable
+    def over_row(
+        piece: Vec, x: Matrix, row: int, place: int, args: Any, neutral: Real, shared: Array, slot: int
+    ) -> Real:
+        result, further = term(piece, x.columns, place, args), int32(place + step)
+        while is_long and further * run < x.columns:
+            result = combine(result, term(read(x, row, further), x.columns, further, args))
+            further = int32(further + step)
+        return across(result, neutral, shared, slot)
+
+    return over_row

@@ -1,0 +1,88 @@
+"""Random GPT-2 checkpoints with the ranges of trained ones, for the tests and benchmarks."""
+
+import json
+
+import numpy as np
+from safetensors.numpy import save_file
+
+import numba_nn as nn
+
+# No size is a multiple of what any kernel takes at once.
+ODD = {"n_layer": 2, "n_head": 3, "n_embd": 39, "n_inner": 70, "n_positions": 48, "vocab_size": 261}
+SMALL = {"n_layer": 12, "n_head": 12, "n_embd": 768, "n_positions": 1024, "vocab_size": 50257}  # 124M
+END = 256
+
+
+def random_tensors(config, seed=0):
+    """Two entries of the residual reach thousands, and every logit lies below -250. All is exact in float16."""
+    rng, width = np.random.default_rng(seed), config["n_embd"]
+    inner, outliers = config.get("n_inner") or 4 * width, [1, width - 2]
+
+    def normal(spread, *shape):
+        return spread * rng.standard_normal(shape, np.float32)
+
+    def norm(name, gain):
+        weight = gain * (1 + normal(0.2, width))
+        weight[outliers] = 0.1
+        return {f"{name}.weight": weight, f"{name}.bias": normal(0.1, width)}
+
+    def dense(name, inputs, outputs, gain):
+        return {f"{name}.weight": normal(gain / np.sqrt(inputs), inputs, outputs), f"{name}.bias": normal(0.1, outputs)}
+
+    tensors = {
+        "wte.weight": normal(0.5, config["vocab_size"], width),
+        "wpe.weight": normal(0.5, config["n_positions"], width),
+    }
+    tensors["wpe.weight"][0, outliers] = 3000, -1000
+    for layer in range(config["n_layer"]):
+        tensors |= norm(f"h.{layer}.ln_1", 1) | dense(f"h.{layer}.attn.c_attn", width, 3 * width, 1.3)
+        tensors |= norm(f"h.{layer}.ln_2", 1) | dense(f"h.{layer}.attn.c_proj", width, width, 1)
+        tensors |= dense(f"h.{layer}.mlp.c_fc", width, inner, 1) | dense(f"h.{layer}.mlp.c_proj", inner, width, 1)
+    tensors |= norm("ln_f", 4 / np.sqrt(width))
+    tensors["ln_f.bias"][outliers[0]], tensors["wte.weight"][:, outliers[0]] = 300, -1
+    return {name: array.astype("f2").astype("f4") for name, array in tensors.items()}
+
+
+def byte_characters():
+    """GPT-2 names each byte by a character: its own if that can be seen, or else the next free one from 256 on."""
+    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    hidden = [byte for byte in range(256) if byte not in visible]
+    return [chr(byte if byte in visible else 256 + hidden.index(byte)) for byte in range(256)]
+
+
+def write_tokenizer(folder):
+    """A token for each byte, the end of a text, and a few pairs. One of those spans two characters."""
+    names = byte_characters()
+    pairs = [(names[a], names[b]) for a, b in (b"th", b" a", b"a\xc3", b"\xf0\x9f")]
+    tokens = [*names, "<|endoftext|>", *map("".join, pairs)]
+    (folder / "vocab.json").write_text(json.dumps({token: index for index, token in enumerate(tokens)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in pairs), encoding="utf-8")
+
+
+def write_checkpoint(folder, config=ODD, tensors=None):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(
+        json.dumps({"model_type": "gpt2", "bos_token_id": END, "eos_token_id": END} | config)
+    )
+    save_file(random_tensors(config) if tensors is None else tensors, folder / "model.safetensors", {"format": "pt"})
+    write_tokenizer(folder)
+    return folder
+
+
+def random_gpt2(folder, config=ODD, tensors=None, **options):
+    return nn.GPT2.load(write_checkpoint(folder, config, tensors), **options)
+
+
+def random_tokens(count, config=ODD, seed=0):
+    return np.random.default_rng([seed, count]).integers(0, config["vocab_size"], count).tolist()
+
+
+def stepwise_logits(gpt, tokens, prefilled):
+    """For tokens[prefilled:], each through the cache."""
+    with gpt._decoder(1) as decoder:
+        decoder.prefill(0, tokens[:prefilled])
+        rows = []
+        for length in range(prefilled + 1, len(tokens) + 1):
+            list(decoder.draws([tokens[:length]], (0, 0, 1), [0], 1, 1))
+            rows.append(decoder.last_logits()[0])
+    return np.array(rows)
