@@ -23,6 +23,14 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, where a test finds no usable GPU")
+    parser.addoption("--emulate-gpu", action="store_true", help="run the GPU's tests in tests/emulator, which is slow")
+
+
+def pytest_configure(config):
+    if config.getoption("--emulate-gpu"):
+        from emulator import driver
+
+        driver.install()
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,11 @@
 """Random GPT-2 checkpoints with the ranges of trained ones, for the tests and benchmarks."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
+from scipy.special import log_softmax
 
 import numba_nn as nn
 
@@ -11,6 +13,7 @@ import numba_nn as nn
 ODD = {"n_layer": 2, "n_head": 3, "n_embd": 39, "n_inner": 70, "n_positions": 48, "vocab_size": 261}
 SMALL = {"n_layer": 12, "n_head": 12, "n_embd": 768, "n_positions": 1024, "vocab_size": 50257}  # 124M
 END = 256
+PASSAGE = Path(__file__).parent / "nn/fixtures/passage.txt"  # written for this project, so no model has trained on it
 
 
 def random_tensors(config, seed=0):
@@ -86,3 +89,8 @@ def stepwise_logits(gpt, tokens, prefilled):
             list(decoder.draws([tokens[:length]], (0, 0, 1), [0], 1, 1))
             rows.append(decoder.last_logits()[0])
     return np.array(rows)
+
+
+def perplexity(gpt, tokens):
+    chances = log_softmax(gpt.logits(tokens[:-1]).astype(float), 1)
+    return float(np.exp(-chances[range(len(chances)), tokens[1:]].mean()))

@@ -31,6 +31,13 @@ CPU_ONLY = {
     "vectors._dots_on_cpu",
     "voxel.strip_product",
     "voxel_entries.element_column",
+    "elementwise.map_share",
+    "expansion.expand_row",
+    "normalising.normalise_rows",
+    "softmax.softmax_rows",
+    "sampling.draw_tokens",
+    "step_attention.attend_to_cache",
+    "step_product_cpu.step_products",
 }
 
 

@@ -82,7 +82,7 @@ def _checked(array: NDArray[Any], name: str, shape: tuple[int, ...], dtype: np.d
 
 def _loaders_in(folder: Path) -> Loaders:
     loaders: Loaders = {}
-    for file in _files_in(folder):
+    for file in weight_files(folder):
         for stored, load in mapped_tensors(file).items():
             name = stored.removeprefix("transformer.")
             if loaders.setdefault(name, load) is not load:
@@ -90,7 +90,7 @@ def _loaders_in(folder: Path) -> Loaders:
     return loaders
 
 
-def _files_in(folder: Path) -> list[Path]:
+def weight_files(folder: Path) -> list[Path]:
     if (folder / _WHOLE).exists():
         return [folder / _WHOLE]
     if not (folder / _INDEX).exists():

@@ -1,10 +1,13 @@
 """The folder of a checkpoint, which is downloaded if it is named as on the Hugging Face Hub."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from numba_fem.runtime.errors import InputError, first_line
 from numba_fem.runtime.files import FileName, as_path
+from numba_nn.gpt2.checkpoint import weight_files
 from numba_nn.gpt2.config import read_config
 from numba_nn.opening import library
 
@@ -25,18 +28,34 @@ def folder_of(model: FileName, revision: str | None) -> Path:
         raise InputError(f"{path} is a file: name the folder that has config.json and model.safetensors")
     if not (isinstance(model, str) and _HUB_NAME.fullmatch(model)):
         raise InputError(f"there is no folder {str(model)!r}")
-    read_config(_downloaded(model, revision, None))  # another architecture is refused before its weights come
-    return _downloaded(model, revision, _FILES)
+    hub = library("huggingface_hub")  # it uses its cache when offline
+    config = _downloaded(hub.hf_hub_download, model, filename="config.json", revision=revision)
+    read_config(config)  # another architecture is refused before its weights come
+    bar = _unseen(library("huggingface_hub.utils").tqdm) if _has_weights(config.parent) else None
+    return _downloaded(hub.snapshot_download, model, revision=revision, allow_patterns=_FILES, tqdm_class=bar)
 
 
-def _downloaded(name: str, revision: str | None, files: list[str] | None) -> Path:
-    """A folder with these files, or else config.json. The library shows progress, and uses its cache when offline."""
-    hub = library("huggingface_hub")
+def _downloaded(download: Callable[..., str], name: str, **options: Any) -> Path:
     try:
-        if files is None:
-            return Path(hub.hf_hub_download(name, "config.json", revision=revision))
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=files))
+        return Path(download(name, **options))
     except Exception as error:  # those of its HTTP client have no common base
         raise InputError(
             f"there is no folder {name!r}, and the Hugging Face Hub did not give it: {first_line(error)}"
         ) from error
+
+
+def _has_weights(folder: Path) -> bool:
+    try:
+        return all(file.exists() for file in weight_files(folder))
+    except InputError:
+        return False
+
+
+def _unseen(bar: Any) -> type:
+    """The library would draw its progress bars even with nothing to download."""
+
+    class Unseen(bar):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"disable": True})
+
+    return Unseen

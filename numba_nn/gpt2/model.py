@@ -22,6 +22,7 @@ from numba_nn.gpt2.prompts import is_batch, prompt_tokens, sequence_of
 from numba_nn.gpt2.tokenizer import Tokenizer, read_tokenizer
 from numba_nn.gpt2.weights import loaded
 
+DEFAULT_MODEL = "openai-community/gpt2"
 PRECISIONS, BITS = ("float32", "float16"), {"int8": 8, "int4": 4}
 
 _MOST_SEQUENCES, _MOST_CACHE_BYTES = 16, 1 << 31  # at once: a larger batch runs in parts
@@ -42,7 +43,7 @@ class GPT2:
     @classmethod
     def load(
         cls,
-        model: FileName = "openai-community/gpt2",
+        model: FileName = DEFAULT_MODEL,
         *,
         dtype: DTypeLike | None = None,
         quantize: str | None = None,

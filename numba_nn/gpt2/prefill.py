@@ -10,6 +10,7 @@ from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach
 from numba_fem.runtime.reals import load_real, store_real
+from numba_nn.gpt2 import step_product
 from numba_nn.gpt2.cache import Cache, stowing
 from numba_nn.gpt2.config import Config
 from numba_nn.gpt2.weights import Dense, Parameters
@@ -21,6 +22,7 @@ from numba_nn.ops.quantised import Quantised
 
 _SEQUENCE, _LENGTH, _FIRST_TOKEN = range(3)  # in the prompt's array
 _PASSES_KEPT = 32
+_FEW_TOKENS = 32  # on the CPU, BLAS only gains on a step's kernel with more
 
 
 class Prefill:
@@ -82,6 +84,9 @@ class Prefill:
         yield device.bind(_KEEP_LAST, config.width, self._prompt, hidden, self._last)
 
     def _dense(self, x: Matrix, dense: Dense, out: Matrix, activation: str = "identity") -> Iterator[Launch]:
+        if x.rows <= self._device.pick(_FEW_TOKENS, 0):
+            yield step_product.launch(self._device, x, None, dense, out, activation)
+            return
         weight: Any = dense.weight
         if isinstance(dense.weight, Quantised):
             weight = padded(self._device, self._expanded, weight.rows, weight.columns)

@@ -41,7 +41,7 @@ def softmax_of_row(dtype: np.dtype[Any]) -> Callable[[Array, int], None]:
 def _kernel(dtype: np.dtype[Any]) -> ForEach:
     normalise = softmax_of_row(dtype)
 
-    def softmax_row(row: int, matrix: Matrix) -> None:
+    def softmax_of_sample(row: int, matrix: Matrix) -> None:
         normalise(tail(matrix.values, row * matrix.stride), matrix.columns)
 
-    return ForEach(softmax_row, threaded=False)
+    return ForEach(softmax_of_sample, threaded=False)

@@ -28,7 +28,10 @@ def _cpu_kernel(bits: int, dtype: np.dtype[Any]) -> ForEach:
         for group in range(weights.groups):
             for register in range(GROUP // lanes):
                 column, reals = group * GROUP + register * lanes, read(weights, row, group, register * lanes)
-                store_run(out.values, row * out.stride + column, out.columns - column, reals[0])
+                if column + lanes <= out.columns:  # a store with a mask is slow on some CPUs
+                    store_run(out.values, row * out.stride + column, lanes, reals[0])
+                else:
+                    store_run(out.values, row * out.stride + column, out.columns - column, reals[0])
 
     return ForEach(expand_row, threaded=False)
 

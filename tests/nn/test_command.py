@@ -1,7 +1,11 @@
 import json
+import re
+import subprocess
+import sys
 
 import pytest
 
+from checkpoints import random_gpt2, write_checkpoint
 from networks import expected, inputs, random_mlp
 from numba_fem.runtime import get_device
 from numba_nn.cli import main
@@ -62,7 +66,9 @@ def test_the_example(device, capsys):
     assert 0 < found["max_abs_diff"] < 1e-4
 
 
-@pytest.mark.parametrize("arguments", [[], ["mlp", "a.json", "b.json"], ["mlp", "--dtype", "int8"], ["run"]])
+@pytest.mark.parametrize(
+    "arguments", [[], ["mlp", "a.json", "b.json"], ["mlp", "--dtype", "int8"], ["run"], ["generate"]]
+)
 def test_wrong_usage_exits_2(arguments, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(arguments)
@@ -72,3 +78,31 @@ def test_wrong_usage_exits_2(arguments, capsys):
 def test_a_bad_file_is_one_line(tmp_path, capsys):
     assert main(["mlp", str(tmp_path / "absent.json")]) == 1
     assert capsys.readouterr() == ("", f"numba-nn: cannot read {tmp_path}/absent.json: there is no such file\n")
+
+
+def test_generate_prints_the_text_and_then_its_speed(device, tmp_path, capsys):
+    gpt = random_gpt2(tmp_path, quantize="int8", device=device)
+    text = gpt.generate("thé", 60, temperature=3, top_k=30, top_p=0.9, seed=1, stop_at_end=False, slide=True)
+    options = "--max-tokens 60 --temperature 3 --top-k 30 --top-p 0.9 --seed 1 --no-stop --slide --quantize int8"
+    assert main(["generate", "thé", "--model", str(tmp_path), "--device", device, *options.split()]) == 0
+    out, err = capsys.readouterr()
+    assert out == f"thé{text}\n"
+    assert re.search(r": 60 tokens, the first after [\d.]+ s, then [\d,.]+ tokens/s\n$", err)
+
+
+@pytest.mark.parametrize(
+    ("count", "status", "end"), [(0, 0, "0 tokens/s\n"), (1, 0, " tokens/s\n"), (48, 1, "let the window slide\n")]
+)
+def test_generate_with_few_tokens_and_too_many(count, status, end, tmp_path, capsys):
+    assert main(["generate", "", "--model", str(write_checkpoint(tmp_path)), "--max-tokens", str(count)]) == status
+    assert capsys.readouterr().err.endswith(end)
+
+
+def test_generate_into_a_pipe_that_takes_only_ascii_and_then_closes(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [sys.executable, "-c", "import sys, numba_nn.cli; sys.exit(numba_nn.cli.main())", "generate", "é"]
+    options = ["--model", write_checkpoint(tmp_path), "--max-tokens", "1000000", "--slide", "--no-stop"]
+    with subprocess.Popen(command + options, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.read(5).startswith(b"?")
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

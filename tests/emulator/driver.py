@@ -1,0 +1,188 @@
+"""A CUDA driver whose card is the emulator, so that the runtime's launches, graphs and copies run without a GPU.
+
+Work is put off until the host waits for it. A result that is read too soon, or memory freed too soon, then shows.
+"""
+
+import ctypes
+import itertools
+import threading
+from collections import deque
+from functools import partial, wraps
+
+import numpy as np
+
+from emulator.machine import Machine
+from emulator.source import Source
+from numba_fem.runtime import toolchain
+from numba_fem.runtime.driver import api
+
+_MEMORY = 1 << 32
+_ATTRIBUTES = {
+    "COMPUTE_CAPABILITY_MAJOR": 9,
+    "COMPUTE_CAPABILITY_MINOR": 0,
+    "MULTIPROCESSOR_COUNT": 4,
+    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 227 << 10,
+    "MEMORY_POOLS_SUPPORTED": 0,
+}
+_ANSWERS = {
+    **dict.fromkeys(["cuInit", "cuFuncSetAttribute", "cuEventDestroy", "cuStreamWaitEvent"], ()),
+    **dict.fromkeys(["cuGraphDestroy", "cuGraphExecDestroy", "cuGraphAddDependencies"], ()),
+    **dict.fromkeys(["cuDeviceGet", "cuFuncGetAttribute", "cuStreamIsCapturing"], (0,)),
+    **dict.fromkeys(["cuDeviceGetCount", "cuDevicePrimaryCtxRetain"], (1,)),
+    "cuGraphAddDependencies_v2": (),
+    "cuDriverGetVersion": (13000,),
+    "cuDeviceGetName": (b"emulator",),
+    "cuMemGetInfo": (_MEMORY, _MEMORY),
+}
+
+
+class _Contexts(threading.local):
+    depth = 0
+
+
+class Driver:
+    """Its methods have the names and arguments of the driver's functions. All streams share one queue."""
+
+    def __init__(self):
+        self._memory, self._handles, self._numbers = {}, {}, itertools.count(1)
+        self._queue, self._done, self._contexts = deque(), 0, _Contexts()
+
+    def _kept(self, thing):
+        self._handles[handle := next(self._numbers)] = thing
+        return handle
+
+    def _later(self, work, *args):
+        assert self._contexts.depth, "no context is current"
+        self._queue.append(partial(work, *args))
+
+    def _bytes(self, pointer, nbytes):
+        start = max(start for start in list(self._memory) if start <= pointer)
+        assert pointer + nbytes <= start + self._memory[start].size, "a copy outside an allocation"
+        return self._memory[start][pointer - start :][:nbytes]
+
+    def _launch(self, function, blocks, threads, shared_bytes, extra):
+        """The arguments are copied now."""
+        _, address, _, size, _ = (ctypes.c_size_t * 5).from_address(extra)
+        arguments = ctypes.string_at(address, ctypes.c_size_t.from_address(size).value)
+        return partial(self._run, self._handles[int(function)], blocks, threads, shared_bytes, arguments)
+
+    def _run(self, *launch):
+        machine = Machine(*launch, list(self._memory.values()))
+        machine.spaces["global"].is_early = np.zeros_like(machine.is_early)  # a driver cannot tell what is constant
+        machine.run()
+
+    def _node(self, node):
+        return self._launch(node.func, node.gridDimX, node.blockDimX, node.sharedMemBytes, node.extra)
+
+    def cuDeviceGetAttribute(self, attribute, card):
+        return _ATTRIBUTES[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
+
+    def cuCtxPushCurrent(self, context):
+        self._contexts.depth += 1
+
+    def cuCtxPopCurrent(self):
+        self._contexts.depth -= 1
+
+    def cuCtxGetCurrent(self):
+        return min(self._contexts.depth, 1)
+
+    def cuCtxSynchronize(self, *stream):
+        while self._queue:
+            self._run_next()
+
+    cuStreamSynchronize = cuCtxSynchronize
+
+    def _run_next(self):
+        self._done += 1
+        self._queue.popleft()()
+
+    def cuEventCreate(self, flags):
+        return self._kept(0)
+
+    def cuEventRecord(self, event, stream):
+        self._handles[event] = self._done + len(self._queue)
+
+    def cuEventSynchronize(self, event):
+        while self._done < self._handles[event]:
+            self._run_next()
+
+    def cuMemAlloc(self, nbytes):
+        room = np.full(nbytes + 256, 255, np.uint8)
+        block = room[-room.ctypes.data % 256 :][:nbytes]
+        self._memory[block.ctypes.data] = block
+        return block.ctypes.data
+
+    def cuMemFree(self, pointer):
+        self._later(self._memory.pop, pointer)
+
+    def cuMemHostRegister(self, pointer, nbytes, flags):
+        self._memory[pointer] = np.frombuffer((ctypes.c_char * nbytes).from_address(pointer), np.uint8)
+
+    def cuMemHostGetDevicePointer(self, pointer, flags):
+        return pointer
+
+    def cuMemHostUnregister(self, pointer):
+        del self._memory[pointer]
+
+    def cuMemsetD8Async(self, pointer, value, nbytes, stream):
+        self._later(self._bytes(pointer, nbytes).fill, value)
+
+    def cuMemcpyHtoDAsync(self, target, source, nbytes, stream):
+        staged = np.frombuffer(ctypes.string_at(source, nbytes), np.uint8)
+        self._later(np.copyto, self._bytes(target, nbytes), staged)
+
+    def cuMemcpyHtoD(self, target, source, nbytes):
+        self.cuMemcpyHtoDAsync(target, source, nbytes, 0)
+        self.cuCtxSynchronize()
+
+    def cuMemcpyDtoH(self, target, source, nbytes):
+        self._later(ctypes.memmove, target, self._bytes(source, nbytes).ctypes.data, nbytes)
+        self.cuCtxSynchronize()
+
+    def cuModuleLoadData(self, ptx):
+        return self._kept(Source(ptx.decode()))
+
+    def cuModuleGetFunction(self, module, name):
+        return module
+
+    def cuLaunchKernel(self, function, blocks, _y, _z, threads, _j, _k, shared_bytes, stream, parameters, extra):
+        self._later(self._launch(function, blocks, threads, shared_bytes, extra))
+
+    def cuGraphCreate(self, flags):
+        return self._kept([])
+
+    def cuGraphAddKernelNode(self, graph, earlier, count, node):
+        self._handles[graph].append(self._node(node))
+        return len(self._handles[graph]) - 1
+
+    def cuGraphInstantiate(self, graph, flags):
+        return self._kept(self._handles[graph].copy())
+
+    def cuGraphExecKernelNodeSetParams(self, graph, index, node):
+        self._handles[graph][index] = self._node(node)
+
+    def cuGraphLaunch(self, graph, stream):
+        for launch in self._handles[graph]:
+            self._later(launch)
+
+
+def install():
+    """For the rest of the process, before it looks for a GPU."""
+    driver, lock, success = Driver(), threading.RLock(), api.CUresult.CUDA_SUCCESS
+
+    def answering(method):
+        @wraps(method)
+        def call(*args):
+            with lock:
+                answer = method(*args)
+            return (success,) if answer is None else (success, answer)
+
+        return call
+
+    for name, answer in _ANSWERS.items():
+        setattr(api, name, lambda *_, answer=answer: (success, *answer))
+    for name in vars(Driver):
+        if name.startswith("cu"):
+            setattr(api, name, answering(getattr(driver, name)))
+    versions = toolchain.versions() | {"emulator": (1,)}  # which keeps its kernels apart in the disk cache
+    toolchain.versions, toolchain.to_cubin = lambda: versions, lambda ptx, capability: ptx.encode()
