@@ -13,7 +13,8 @@ from hypothesis import HealthCheck, settings
 
 from numba_fem.runtime.choice import why_no_gpu
 
-collect_ignore = ["tests/on_ranks", "tests/nn/export_fixtures.py"]  # one starts MPI, and the other needs PyTorch
+# The first starts MPI, and the others need PyTorch.
+collect_ignore = ["tests/on_ranks", "tests/nn/export_fixtures.py", "benchmarks/torch_peers.py"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=12, suppress_health_check=list(HealthCheck)

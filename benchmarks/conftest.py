@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import gpt2_targets
 import mpi_targets
 import nn_targets
 import solve_targets
@@ -35,10 +36,10 @@ def figures(hardware):
 def measure(benchmark, figures):
     """measure(name, work): the median time of one call, out of rounds of `calls` that end with `wait()`.
 
-    It returns the figure, which the caller may add to.
+    With `each`, it is the time of one of so many items in a call. It returns the figure, which the caller may add to.
     """
 
-    def measure(name, work, *, calls=1, rounds=15, wait=lambda: None, setup=None, warmup=1, nbytes=None):
+    def measure(name, work, *, calls=1, each=1, rounds=15, wait=lambda: None, setup=None, warmup=1, nbytes=None):
         def one_round(*args):
             for _ in range(calls):
                 work(*args)
@@ -46,7 +47,7 @@ def measure(benchmark, figures):
 
         prepare = setup and (lambda: (setup(), {}))
         benchmark.pedantic(one_round, setup=prepare, rounds=rounds, warmup_rounds=warmup)
-        figure = {"seconds": float(f"{benchmark.stats.stats.median / calls:.4g}")}
+        figure = {"seconds": float(f"{benchmark.stats.stats.median / calls / each:.4g}")}
         figure |= {"bytes": nbytes} if nbytes else {}
         figures[name] = figure
         return figure
@@ -57,8 +58,9 @@ def measure(benchmark, figures):
 def _tables(hardware, figures):
     if hardware.endswith("MPI"):
         return [mpi_targets.table(figures)]
-    if hardware.endswith(nn_targets.SUFFIX):
-        return [nn_targets.table(figures)]
+    for kind in nn_targets, gpt2_targets:
+        if hardware.endswith(kind.SUFFIX):
+            return [kind.table(figures)]
     solves = {name: figure for name, figure in figures.items() if "unknowns" in figure}
     others = {name: figure for name, figure in figures.items() if name not in solves}
     return [targets.table(others), solve_targets.table(solves)]

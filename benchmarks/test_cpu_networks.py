@@ -68,5 +68,4 @@ def test_inline(measure):
 
     one_after_another(x, out)
     assert_near(out, expected(mlp, x))
-    figure = measure(f"{case(SMALL, 'float32', 1)}: inline()", lambda: one_after_another(x, out))
-    figure["seconds"] = float(f"{figure['seconds'] / samples:.4g}")
+    measure(f"{case(SMALL, 'float32', 1)}: inline()", lambda: one_after_another(x, out), each=samples)

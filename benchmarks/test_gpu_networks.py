@@ -41,25 +41,17 @@ def in_pytorch(torch, mlp):
     return torch.nn.Sequential(*layers[:-1])
 
 
-def replaying(torch, model, x):
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        model(x)
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph):
-        out = model(x)
-    return lambda: graph.replay() or out
-
-
 @pytest.mark.parametrize("call", ["PyTorch eager", "mlp(x)", "PyTorch in a graph", "mlp(x, out)"])
 @pytest.mark.parametrize(("widths", "dtype", "rows"), CASES)
 def test_batch(measure, torch, gpu, widths, dtype, rows, call):
+    from torch_peers import replaying
+
     mlp = random_mlp(widths, dtype=dtype, device=gpu)
     model, x = in_pytorch(torch, mlp), torch.randn(rows, widths[0], device="cuda", dtype=getattr(torch, dtype))
     out = x.new_empty(rows, widths[-1])
     torch.cuda.synchronize()
     calls = {"PyTorch eager": lambda: model(x), "mlp(x)": lambda: mlp(x), "mlp(x, out)": lambda: mlp(x, out)}
-    work = calls.get(call) or replaying(torch, model, x)
+    work = calls.get(call) or replaying(lambda: model(x))
     sampled = slice(None, None, rows // 1000 | 1)
     assert abs(work()[sampled].cpu().numpy() - expected(mlp, x[sampled].cpu().numpy())).max() < MOST_ERROR[dtype]
     name = f"{case(widths, dtype, rows)}: {call}"

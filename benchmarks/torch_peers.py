@@ -1,0 +1,44 @@
+"""PyTorch at its best on a GPU: work replayed as a CUDA graph, and a GPT-2 step with a cache of fixed size."""
+
+import torch
+from torch.nn import functional
+
+
+def replaying(work):
+    """A function that repeats `work` and gives its result."""
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            work()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        result = work()
+    return lambda: graph.replay() or result
+
+
+class Step(torch.nn.Module):
+    """The logits after the last of `tokens`, and the likeliest token. The cache has `room` places, and the others."""
+
+    def __init__(self, model, tokens, room):
+        super().__init__()
+        self.body, self.head, self.heads = model.transformer, model.lm_head, model.config.n_head
+        ids = torch.tensor(tokens, device=model.device)
+        self.token, self.position = ids[-1:].clone(), ids.new_tensor([len(tokens) - 1])
+        self.places = torch.arange(room, device=model.device)
+        self.caches = [
+            [functional.pad(part, (0, 0, 0, room - part.shape[2])).contiguous() for part in (layer.keys, layer.values)]
+            for layer in model(ids[None, :-1], use_cache=True).past_key_values.layers
+        ]
+
+    def forward(self):
+        x = self.body.wte(self.token) + self.body.wpe(self.position)
+        seen = (self.places <= self.position)[None, None, None]
+        for block, (keys, values) in zip(self.body.h, self.caches, strict=True):
+            query, key, value = block.attn.c_attn(block.ln_1(x)).view(3, 1, self.heads, 1, -1)
+            keys.index_copy_(2, self.position, key)
+            values.index_copy_(2, self.position, value)
+            x = x + block.attn.c_proj(functional.scaled_dot_product_attention(query, keys, values, seen).reshape(1, -1))
+            x = x + block.mlp.c_proj(functional.gelu(block.mlp.c_fc(block.ln_2(x)), approximate="tanh"))
+        logits = self.head(self.body.ln_f(x))[0]
+        return logits, logits.argmax()
