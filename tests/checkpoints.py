@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import save_file
 from scipy.special import log_softmax
 
@@ -13,7 +14,8 @@ import numba_nn as nn
 ODD = {"n_layer": 2, "n_head": 3, "n_embd": 39, "n_inner": 70, "n_positions": 48, "vocab_size": 261}
 SMALL = {"n_layer": 12, "n_head": 12, "n_embd": 768, "n_positions": 1024, "vocab_size": 50257}  # 124M
 END = 256
-PASSAGE = Path(__file__).parent / "nn/fixtures/passage.txt"  # written for this project, so no model has trained on it
+TRAINED = "distilbert/distilgpt2"
+PASSAGE = Path(__file__).parent / "nn/fixtures/passage.txt"  # written for this project, so GPT-2 has not seen it
 
 
 def random_tensors(config, seed=0):
@@ -94,3 +96,10 @@ def stepwise_logits(gpt, tokens, prefilled):
 def perplexity(gpt, tokens):
     chances = log_softmax(gpt.logits(tokens[:-1]).astype(float), 1)
     return float(np.exp(-chances[range(len(chances)), tokens[1:]].mean()))
+
+
+def require_trained():
+    try:
+        pytest.importorskip("huggingface_hub").hf_hub_download(TRAINED, "config.json")
+    except Exception as error:  # those of its HTTP client have no common base
+        pytest.skip(f"cannot download {TRAINED}: {error}")

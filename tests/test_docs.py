@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from checkpoints import TRAINED, require_trained
 from samples import ROOT
 
 PAGES = [
@@ -13,6 +14,8 @@ PAGES = [
 def test_examples_run_and_print_what_their_comments_say(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
+    if TRAINED in code:
+        require_trained()
     exec(code, {})
     printed, expected = capsys.readouterr().out.splitlines(), re.findall(r"print\(.*\)  # (.*)", code)
     assert expected

@@ -4,22 +4,19 @@ import numpy as np
 import pytest
 
 import numba_nn as nn
-from checkpoints import PASSAGE, perplexity
+from checkpoints import PASSAGE, TRAINED, perplexity, require_trained
 
-NAME, PROMPT = "distilbert/distilgpt2", "The naïve engineer checked the bridge and found"
+PROMPT = "The naïve engineer checked the bridge and found"
 
 
 @pytest.fixture(scope="module", autouse=True)
 def reachable():
-    try:
-        pytest.importorskip("huggingface_hub").hf_hub_download(NAME, "config.json")
-    except OSError as error:
-        pytest.skip(f"cannot download {NAME}: {error}")
+    require_trained()
 
 
 @pytest.mark.parametrize(("dtype", "most_error"), [("float32", 5e-4), ("float16", 0.15)])
 def test_logits_and_text(device, dtype, most_error):
-    gpt = nn.GPT2.load(NAME, dtype=dtype, device=device)
+    gpt = nn.GPT2.load(TRAINED, dtype=dtype, device=device)
     tokens = gpt.tokenizer.encode(PROMPT)
     assert tokens == [464, 41492, 11949, 10667, 262, 7696, 290, 1043]
     got = gpt.logits(tokens)[range(8), [383, 11, 11, 262, 3091, 290, 1043, 326]]
@@ -30,13 +27,13 @@ def test_logits_and_text(device, dtype, most_error):
 
 @pytest.mark.parametrize(("quantize", "most_loss"), [(None, 1e-4), ("int8", 0.02), ("int4", 0.2)])
 def test_perplexity(device, quantize, most_loss):
-    gpt = nn.GPT2.load(NAME, quantize=quantize, device=device)
+    gpt = nn.GPT2.load(TRAINED, quantize=quantize, device=device)
     tokens = gpt.tokenizer.encode(PASSAGE.read_text(encoding="utf-8"))[:200]
     assert perplexity(gpt, tokens) == pytest.approx(51.6818, most_loss)
 
 
 def test_a_model_in_the_cache_loads_without_a_word(capfd):
-    nn.GPT2.load(NAME, device="cpu")
+    nn.GPT2.load(TRAINED, device="cpu")
     capfd.readouterr()
-    nn.GPT2.load(NAME, device="cpu")
+    nn.GPT2.load(TRAINED, device="cpu")
     assert "Fetching" not in capfd.readouterr().err
