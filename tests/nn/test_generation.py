@@ -56,6 +56,12 @@ def test_each_prompt_of_a_batch_gives_what_it_gives_alone(gpt, options):
     assert gpt.generate(prompts, seed=range(len(prompts)), **options) == alone
 
 
+def test_a_batch_with_more_steps_than_the_ring_of_tokens_holds(device, tmp_path):
+    config, prompts = ODD | {"n_layer": 1}, [[1, 2, 3], [4]]
+    gpt, on_cpu = (random_gpt2(tmp_path, config, device=on) for on in (device, "cpu"))
+    assert gpt.generate(prompts, 10, **LIVELY) == [on_cpu.generate(prompt, 10, **LIVELY) for prompt in prompts]
+
+
 def test_forms_of_a_prompt(gpt):
     ids, text = gpt.tokenizer.encode("the"), gpt.generate("the", 9, **LIVELY)
     assert gpt.generate(["the", ids, tuple(ids), np.array(ids, "u2")], 9, **LIVELY) == [text] * 4
