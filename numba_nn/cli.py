@@ -72,6 +72,8 @@ def _generate(options: argparse.Namespace) -> None:
     def chosen(*names: str) -> dict[str, Any]:
         return {name: getattr(options, name) for name in names}
 
+    if "OMP_WAIT_POLICY" not in os.environ:  # threads that spin for longer stall each other when a core is busy
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     gpt = model.GPT2.load(options.model, **chosen("dtype", "quantize", "device", "revision"))
     sampling = chosen("max_tokens", "temperature", "top_k", "top_p", "seed", "slide")
     run_generate(gpt, options.prompt, stop_at_end=not options.no_stop, **sampling)

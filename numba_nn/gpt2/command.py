@@ -28,11 +28,11 @@ def run_generate(gpt: GPT2, prompt: str, **options: Any) -> None:
             _show(piece)
     finally:
         _show("\n")
-    print(f"{gpt.device.model}, {gpt.dtype}: {_speed(arrivals)}", file=sys.stderr)
+    print(f"{gpt.device.model}: {_speed(arrivals)}", file=sys.stderr)
 
 
 def _show(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     print(text.encode(encoding, "replace").decode(encoding), end="", flush=True)
 
 

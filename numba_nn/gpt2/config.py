@@ -74,7 +74,7 @@ def _config(options: dict[str, Any]) -> Config:
     for name, size, most in (
         ("n_layer", layers, _WIDEST),
         ("n_embd", width, _WIDEST),
-        ("n_inner", inner, _WIDEST),
+        ("n_inner (by default 4 n_embd)", inner, _WIDEST),
         ("vocab_size", vocabulary, _MOST_TOKENS),
     ):
         if size > most:

@@ -4,15 +4,13 @@ import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from numba_fem.runtime.errors import InputError
 from numba_nn.gpt2.config import Config
 from numba_nn.gpt2.decoder import Decoder
 from numba_nn.gpt2.sampling import NOT_FINITE
 from numba_nn.ops.arguments import number, whole_number
 
-OVERFLOW = "the logits are not finite, since a value inside the model overflowed; with float16, load it as float32"
+OVERFLOW = "the logits are not finite, since a value inside the model overflowed (float16 does so at 65,504)"
 
 _COLDEST = 1e30
 
@@ -42,7 +40,8 @@ def checked_request(
 
 def seeds_for(seed: Any, prompts: int) -> list[int]:
     """As the bits of int64."""
-    seeds = list(seed) if isinstance(seed, list | tuple | range) or np.ndim(seed) else [seed] * prompts
+    seed = seed.tolist() if hasattr(seed, "tolist") else seed
+    seeds = list(seed) if isinstance(seed, list | tuple | range) else [seed] * prompts
     if len(seeds) != prompts:
         raise InputError(f"there are {len(seeds)} seeds for {prompts} prompts")
     numbers = [secrets.randbits(64) if one is None else whole_number(one, "seed", 0) for one in seeds]
@@ -52,8 +51,8 @@ def seeds_for(seed: Any, prompts: int) -> list[int]:
 def require_room(config: Config, request: Request, length: int, name: str) -> None:
     if not request.slide and length + request.max_tokens > config.context:
         raise InputError(
-            f"{name} has {length} tokens and max_tokens is {request.max_tokens}, but the model's context is "
-            f"{config.context} tokens in all; ask for fewer, or let the window slide"
+            f"{name} has a length of {length} and max_tokens is {request.max_tokens}, but the model's context is "
+            f"{config.context} tokens in all; ask for fewer, or let the window slide (slide=True, or --slide)"
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime.choice import DeviceLike, get_device
-from numba_fem.runtime.device import Device, Turns
+from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files import FileName
 from numba_fem.runtime.interop import float_type
@@ -33,12 +33,11 @@ class GPT2:
     """A GPT-2 language model of any size. Make one with `GPT2.load`. Threads may share it."""
 
     def __init__(self, folder: Path, dtype: np.dtype[Any], quantize: str | None, device: Device) -> None:
-        self._folder, self._dtype, self._quantize, self._device = folder, dtype, quantize, device
+        self._folder, self._dtype, self._quantize, self._device = folder.absolute(), dtype, quantize, device
         self._config = read_config(folder / "config.json")
         checkpoint, self._tokenizer = Checkpoint(folder, self._config), read_tokenizer(folder, self._config.vocabulary)
         self._parameters = loaded(device, self._config, checkpoint, dtype, BITS[quantize] if quantize else 0)
-        self._idle: list[Decoder] = []
-        self._lending = Turns()
+        self._idle: dict[object, Decoder] = {}  # the longest idle first
 
     @classmethod
     def load(
@@ -133,7 +132,7 @@ class GPT2:
             print(piece, end="", flush=True)
         """
         request = checked_request(self._config, max_tokens, temperature, top_k, top_p, stop_at_end, slide)
-        if is_batch(prompt):
+        if is_batch(prompt) and len(prompt):
             raise InputError("stream takes one prompt; generate takes several")
         ids = self._tokens(prompt, request, "the prompt")
         tokens = (token for _, token in self._continued([ids], seeds_for(seed, 1), request))
@@ -150,23 +149,26 @@ class GPT2:
 
     @contextmanager
     def _decoder(self, sequences: int) -> Iterator[Decoder]:
-        """Each call has one to itself. Returning it takes no lock, as the garbage collector may close a stream."""
-        with self._lending.lock:
-            decoder = next((idle for idle in self._idle if idle.sequences == sequences), None)
-            if decoder:
-                self._idle.remove(decoder)
-            del self._idle[: 1 - _DECODERS_KEPT]
-        decoder = decoder or Decoder(self._device, self._config, self._parameters, self._dtype, sequences)
+        """Each call has one to itself. There is no lock, since the garbage collector may close a stream at any time."""
+        for key, decoder in self._idle.copy().items():
+            if decoder.sequences == sequences and self._idle.pop(key, None) is decoder:
+                break
+        else:
+            decoder = Decoder(self._device, self._config, self._parameters, self._dtype, sequences)
         try:
             yield decoder
         finally:
-            self._idle.append(decoder)
+            self._idle[object()] = decoder
+            for key in list(self._idle)[:-_DECODERS_KEPT]:
+                self._idle.pop(key, None)
 
     @property
     def tokenizer(self) -> Tokenizer:
         """It has `encode(text)` and `decode(tokens)`."""
         if self._tokenizer is None:
-            raise InputError(f"{self._folder} has no tokenizer.json or vocab.json: pass token ids, and as_tokens=True")
+            raise InputError(
+                f"{self._folder} has no tokenizer.json or vocab.json. In Python, pass token ids and as_tokens=True"
+            )
         return self._tokenizer
 
     @property
@@ -183,7 +185,7 @@ class GPT2:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker process loads the folder again."""
-        return _reloaded, (self._folder.absolute(), self._dtype, self._quantize, self._device.name)
+        return _reloaded, (self._folder, self._dtype, self._quantize, self._device.name)
 
     def __repr__(self) -> str:
         precision = f"{self._dtype}{f' with {self._quantize} weights' if self._quantize else ''}"

@@ -1,6 +1,9 @@
 """The forms that a prompt may take."""
 
+from array import array
 from typing import Any
+
+import numpy as np
 
 from numba_fem.runtime.errors import InputError
 from numba_nn.gpt2.config import Config
@@ -11,11 +14,12 @@ def is_batch(prompt: Any) -> bool:
     """An empty list is a batch of no prompts."""
     if isinstance(prompt, list | tuple):
         return not prompt or isinstance(prompt[0], str | list | tuple) or _axes(prompt[0]) > 0
-    return _axes(prompt) > 1
+    is_text = isinstance(prompt, np.ndarray) and prompt.dtype.kind in "OTU"
+    return _axes(prompt) > 1 or (is_text and prompt.ndim == 1 and is_batch(prompt.tolist()))
 
 
-def _axes(array: Any) -> int:
-    return len(getattr(array, "shape", ()))
+def _axes(prompt: Any) -> int:
+    return len(getattr(prompt, "shape", ()))
 
 
 def sequence_of(tokens: Any, config: Config, name: str) -> list[int]:
@@ -29,8 +33,8 @@ def sequence_of(tokens: Any, config: Config, name: str) -> list[int]:
 
 def prompt_tokens(tokens: Any, config: Config, name: str) -> list[int]:
     """An empty prompt stands for the start of a text."""
-    if tokens is None or isinstance(tokens, bytes | dict | set):
-        raise InputError(f"{name} must be a string or token ids, not {type(tokens).__name__}")
+    if not (isinstance(tokens, list | tuple | range | array) or hasattr(tokens, "shape")):
+        raise InputError(f"{name} must be a string, or token ids in a list or an array, not {type(tokens).__name__}")
     if ids := sequence_of(tokens, config, name):
         return ids
     if config.start is None:

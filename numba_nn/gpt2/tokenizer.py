@@ -1,15 +1,17 @@
 """Text to token ids and back, by the tokenizers library."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from numba_fem.runtime.errors import InputError, first_line
-from numba_nn.opening import json_object, library, opened
+from numba_nn.opening import json_object, library, listing, opened
 from numba_nn.ops.arguments import token_ids
 
 _END_OF_TEXT = "<|endoftext|>"
+_SPECIAL = re.compile(r"<.+>|\[.+\]")
 _BROKEN = "\N{REPLACEMENT CHARACTER}"  # what the first bytes of a character decode to
 
 
@@ -28,7 +30,13 @@ class Tokenizer:
             raise InputError(
                 f"the text is not valid Unicode: character {error.start} is {text[error.start]!r}"
             ) from None
-        return list(self._inner.encode(text).ids)
+        tokens = list(self._inner.encode(text).ids)
+        if (last := max(tokens, default=0)) >= self._vocabulary:
+            raise InputError(
+                f"the tokenizer makes token {last} of {self._text([last])!r}, "
+                f"but the model has only {self._vocabulary} tokens"
+            )
+        return tokens
 
     def decode(self, tokens: Any) -> str:
         return self._text(token_ids(tokens, self._vocabulary).reshape(-1).tolist())
@@ -84,7 +92,8 @@ def _described(folder: Path) -> dict[str, Any]:
         added[_END_OF_TEXT] = vocabulary[_END_OF_TEXT]
     with opened(folder / "merges.txt") as file:
         lines = file.read().decode("utf-8-sig", "replace").splitlines()
-    merges = [line.split() for line in lines if line.strip() and not line.startswith("#version")]
+        merges = [line.split() for line in lines if line.strip() and not line.startswith("#version")]
+        _require_all_merges(vocabulary.keys() - added.keys(), merges)
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False) | {"special": True}
     in_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
     return {
@@ -94,3 +103,15 @@ def _described(folder: Path) -> dict[str, Any]:
         "decoder": in_bytes,
         "model": {"type": "BPE", "vocab": vocabulary | added, "merges": merges},
     }
+
+
+def _require_all_merges(tokens: set[str], merges: list[list[str]]) -> None:
+    """A file that is cut short would otherwise split words into other tokens than the model knows them by."""
+    lost = [
+        token
+        for token in sorted(tokens - set(map("".join, merges)))
+        if any(token[:cut] in tokens and token[cut:] in tokens for cut in range(1, len(token)))
+        and not _SPECIAL.fullmatch(token)
+    ]
+    if lost:
+        raise InputError(f"it lacks the merge for {len(lost):,} of the tokens in vocab.json: {listing(lost, 3)}")

@@ -59,7 +59,8 @@ def checked_out(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], source: 
 
 def number(value: Any, name: str, least: float, most: float = math.inf, above: bool = False) -> float:
     """A finite real number from `least` on, or `above` it."""
-    is_real = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    value = value.item() if isinstance(value, np.generic) else value
+    is_real = isinstance(value, int | float | np.floating) and not isinstance(value, bool)
     if not (is_real and least <= value <= min(most, _LARGEST) and not (above and value == least)):
         bounds = f"{'above' if above else 'at least'} {least:g}" + (f" and at most {most:g}" if most < math.inf else "")
         raise InputError(f"{name} must be a finite number, {bounds}, not {value!r}")

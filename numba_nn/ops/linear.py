@@ -10,7 +10,6 @@ from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.errors import InputError
 from numba_nn.ops import gemm, gemv, linear_cpu
 from numba_nn.ops.activations import activation_name
-from numba_nn.ops.arguments import samples_in
 from numba_nn.ops.calls import Operation, Plan, Shape
 from numba_nn.ops.matrix import Matrix, absent
 
@@ -44,7 +43,9 @@ def result_shape(shapes: dict[str, Shape], weight: str, *_: object) -> Shape:
         raise InputError(f"{weight} must be a matrix (out, in), but its shape is {shape}")
     if shapes.get("bias", shape[:1]) != shape[:1]:
         raise InputError(f"bias must have shape {shape[:1]} for a weight of {shape}, not {shapes['bias']}")
-    samples_in(shapes["x"], shape[1])
+    if shapes["x"][-1:] != shape[1:]:
+        wanted = f"(batch, {shape[1]}) or ({shape[1]},)"
+        raise InputError(f"x must have shape {wanted}, not {shapes['x']}, since {weight} is (out, in) = {shape}")
     return *shapes["x"][:-1], shape[0]
 
 

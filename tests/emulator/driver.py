@@ -4,6 +4,7 @@ Work is put off until the host waits for it. A result that is read too soon, or 
 """
 
 import ctypes
+import gc
 import itertools
 import threading
 from collections import deque
@@ -94,7 +95,11 @@ class Driver:
 
     def _run_next(self):
         self._done += 1
-        self._queue.popleft()()
+        gc.disable()  # a finaliser that synchronises would start the next kernel in the middle of this one
+        try:
+            self._queue.popleft()()
+        finally:
+            gc.enable()
 
     def cuEventCreate(self, flags):
         return self._kept(0)
@@ -136,8 +141,8 @@ class Driver:
         self.cuCtxSynchronize()
 
     def cuMemcpyDtoH(self, target, source, nbytes):
-        self._later(ctypes.memmove, target, self._bytes(source, nbytes).ctypes.data, nbytes)
         self.cuCtxSynchronize()
+        ctypes.memmove(target, self._bytes(source, nbytes).ctypes.data, nbytes)
 
     def cuModuleLoadData(self, ptx):
         return self._kept(Source(ptx.decode()))

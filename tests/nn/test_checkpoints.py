@@ -78,8 +78,10 @@ def test_shards(tensors, tmp_path):
         nn.GPT2.load(tmp_path)
 
 
-def test_a_model_outlives_its_file_and_a_pickle_loads_it_again(tmp_path):
-    gpt = nn.GPT2.load(write_checkpoint(tmp_path), quantize="int8", device="cpu")
+def test_a_model_outlives_its_file_and_a_pickle_loads_it_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_checkpoint(tmp_path))
+    gpt = nn.GPT2.load(".", quantize="int8", device="cpu")
+    monkeypatch.chdir(write_checkpoint(tmp_path / "another", ODD, random_tensors(ODD, 1)))
     want = pickle.loads(pickle.dumps(gpt)).logits(TOKENS)
     (tmp_path / "model.safetensors").write_bytes(b"")
     assert np.array_equal(gpt.logits(TOKENS), want)
@@ -117,6 +119,7 @@ def test_a_bad_tensor_is_refused_by_name(tensors, name, change, message, tmp_pat
         ({"n_head": 2}, "n_embd is 39, which n_head, 2, does not divide"),
         ({"n_layer": "2"}, "n_layer must be a whole number"),
         ({"n_layer": 10**9}, "n_layer is 1,000,000,000, and at most 32,768"),
+        ({"n_embd": 9000, "n_inner": None}, "n_inner (by default 4 n_embd) is 36,000, and at most 32,768"),
         ({"scale_attn_weights": "no"}, "scale_attn_weights must be true or false"),
         ({"tie_word_embeddings": False}, "it lacks the tensor lm_head.weight"),
     ],
@@ -136,6 +139,7 @@ def test_a_bad_option_is_refused_by_name(tensors, options, message, tmp_path):
         ("model.safetensors", lambda _: b"version https://git-lfs.github.com/spec/v1", "run git lfs pull"),
         ("merges.txt", None, "merges.txt: there is no such file"),
         ("merges.txt", lambda content: content + b"no such\n", "cannot make a tokenizer from"),
+        ("merges.txt", lambda content: content[: content.index(b"t h") + 4], "merges.txt: it lacks the merge for 3 "),
     ],
 )
 def test_a_missing_or_damaged_file(file, change, message, tmp_path):
@@ -149,8 +153,14 @@ def test_without_a_tokenizer_it_takes_and_gives_ids(tmp_path):
     (write_checkpoint(tmp_path) / "vocab.json").unlink()
     gpt = nn.GPT2.load(tmp_path, device="cpu")
     assert gpt.generate(TOKENS, 1, temperature=0, as_tokens=True) == [gpt.logits(TOKENS)[-1].argmax()]
-    with refused("has no tokenizer.json or vocab.json: pass token ids"):
+    with refused("has no tokenizer.json or vocab.json…pass token ids"):
         gpt.generate("a")
+
+
+def test_a_tokenizer_with_more_tokens_than_the_model(tmp_path):
+    gpt = nn.GPT2.load(write_checkpoint(tmp_path, ODD | {"vocab_size": 257}), device="cpu")
+    with refused("the tokenizer makes token 257 of 'th', but the model has only 257 tokens"):
+        gpt.generate("other", 1)
 
 
 def test_bad_arguments(tmp_path):

@@ -91,7 +91,7 @@ def test_generate_prints_the_text_and_then_its_speed(device, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("count", "status", "end"), [(0, 0, "0 tokens/s\n"), (1, 0, " tokens/s\n"), (48, 1, "let the window slide\n")]
+    ("count", "status", "end"), [(0, 0, "0 tokens/s\n"), (1, 0, " tokens/s\n"), (48, 1, "or --slide)\n")]
 )
 def test_generate_with_few_tokens_and_too_many(count, status, end, tmp_path, capsys):
     assert main(["generate", "", "--model", str(write_checkpoint(tmp_path)), "--max-tokens", str(count)]) == status

@@ -65,8 +65,9 @@ def test_a_batch_with_more_steps_than_the_ring_of_tokens_holds(device, tmp_path)
 def test_forms_of_a_prompt(gpt):
     ids, text = gpt.tokenizer.encode("the"), gpt.generate("the", 9, **LIVELY)
     assert gpt.generate(["the", ids, tuple(ids), np.array(ids, "u2")], 9, **LIVELY) == [text] * 4
-    assert gpt.generate(np.array([ids, ids]), 9, **LIVELY) == [text] * 2
-    assert gpt.generate("", 9, **LIVELY) == gpt.generate([END], 9, **LIVELY) != ""
+    for batch in np.array([ids, ids]), np.array(["the"] * 2), np.array(["the"] * 2, object):
+        assert gpt.generate(batch, 9, temperature=np.float16(3), seed=np.array([5, 5])) == [text] * 2
+    assert gpt.generate("", 9, **LIVELY) == gpt.generate([END], 9, **LIVELY) == "".join(gpt.stream([], 9, **LIVELY))
     assert (gpt.generate([], 9), gpt.generate("the", 0), gpt.logits([]).shape) == ([], "", (0, ODD["vocab_size"]))
 
 
@@ -89,6 +90,11 @@ def test_a_stream_gives_the_text_and_is_not_disturbed_by_others(gpt):
     next(gpt.stream("left unfinished", 30))
     turns = list(zip_longest(gpt.stream("a", 30, **LIVELY), gpt.stream("bc", 30, **LIVELY), fillvalue=""))
     assert len(turns) > 5 and ["".join(pieces) for pieces in zip(*turns, strict=True)] == texts
+
+
+def test_three_idle_caches_are_kept(gpt):
+    assert len(list(zip(*(gpt.stream("a", 2, **IDS) for _ in range(5)), strict=True))) == 2
+    assert len(gpt._idle) == 3
 
 
 def test_threads_share_a_model(gpt):
@@ -118,9 +124,9 @@ def test_no_piece_ends_inside_a_character(tmp_path):
         (lambda gpt: gpt.generate([1, 261], 1), "the prompt[1] is 261, but token ids run from 0 to 260"),
         (lambda gpt: gpt.generate([[1], [-1]], 1), "prompt 1[0] is -1"),
         (lambda gpt: gpt.generate([1.0], 1), "whole numbers"),
-        (lambda gpt: gpt.generate(b"a", 1), "must be a string or token ids, not bytes"),
+        (lambda gpt: gpt.generate(b"a", 1), "must be a string, or token ids in a list or an array, not bytes"),
         (lambda gpt: gpt.generate("\ud800", 1), "not valid Unicode"),
-        (lambda gpt: gpt.stream("xyz", 46), "has 3 tokens and max_tokens is 46, but the model's context is 48"),
+        (lambda gpt: gpt.stream("xyz", 46), "has a length of 3 and max_tokens is 46, but the model's context is 48"),
         (lambda gpt: gpt.stream(["a", "b"]), "stream takes one prompt"),
         (lambda gpt: gpt.generate("a", -1), "max_tokens must be a whole number, at least 0"),
         (lambda gpt: gpt.generate("a", 1, temperature=np.nan), "temperature must be a finite number"),
