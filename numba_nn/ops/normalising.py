@@ -18,11 +18,11 @@ from numba_fem.runtime.early_start import await_earlier
 from numba_fem.runtime.jit import Array, Real, Vec, int32, jitable
 from numba_fem.runtime.kernel import Blocks, ForEach
 from numba_fem.runtime.reals import computed_in, load_real, store_real
-from numba_fem.runtime.reductions import added, larger, largest
+from numba_fem.runtime.reductions import larger, largest
 from numba_fem.runtime.vec import reciprocal, total
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.pieces import piece_reader, piece_writer, trimming
-from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, passing, rows_an_item, teams_for
+from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, passing, rows_an_item, summing, teams_for
 from numba_nn.ops.teams import maximum, plus
 
 
@@ -72,28 +72,39 @@ def _formulas(real: np.dtype[Any]) -> tuple[Callable[[Real], Real], Callable[[Re
     return scale_for, inverse_deviation
 
 
+@jitable
+def _deviation(index: int, args: tuple[Array, Real, Real, Real]) -> Real:
+    values, scale, origin, mean = args
+    return load_real(values, index) * scale - origin - mean
+
+
+@jitable
+def _squared_deviation(index: int, args: tuple[Array, Real, Real, Real]) -> Real:
+    deviation = _deviation(index, args)
+    return deviation * deviation
+
+
+_sum_of_deviations, _sum_of_squares = summing(_deviation), summing(_squared_deviation)
+
+
 @cache
 def _cpu_kernel(dtype: np.dtype[Any], adds: bool) -> ForEach:
     (scale_for, inverse_deviation), real, zero = _formulas(dtype), dtype.type, dtype.type(0)
 
     def normalise_rows(item: int, share: int, x: Matrix, addend: Matrix, norm: Norm, out: Matrix) -> None:
         for row in range(item * share, min((item + 1) * share, x.rows)):
-            values, peak, whole, squares = tail(x.values, row * x.stride), zero, 0.0, 0.0
+            values, peak = tail(x.values, row * x.stride), zero
             for index in range(x.columns * adds):
                 store_real(values, index, load_real(values, index) + load_real(addend.values, row * x.columns + index))
             for index in range(x.columns):
                 peak = larger(peak, abs(load_real(values, index)))
             scale = scale_for(peak)
             origin = load_real(values, 0) * scale
+            mean = real(_sum_of_deviations(x.columns, (values, scale, origin, zero)) / x.columns)
+            centred = values, scale, origin, mean
+            factor = inverse_deviation(real(_sum_of_squares(x.columns, centred) / x.columns), norm.eps, scale)
             for index in range(x.columns):
-                whole = added(whole, np.float64(load_real(values, index) * scale - origin))
-            mean = real(whole / x.columns)
-            for index in range(x.columns):
-                deviation = load_real(values, index) * scale - origin - mean
-                squares = added(squares, np.float64(deviation * deviation))
-            factor = inverse_deviation(real(squares / x.columns), norm.eps, scale)
-            for index in range(x.columns):
-                result = (load_real(values, index) * scale - origin - mean) * factor
+                result = _deviation(index, centred) * factor
                 result = result * load_real(norm.weight.values, index) if norm.weight.columns else result
                 result = result + load_real(norm.bias.values, index) if norm.bias.columns else result
                 store_real(out.values, row * out.stride + index, result)

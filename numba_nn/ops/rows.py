@@ -9,6 +9,7 @@ import numpy as np
 from numba_fem.runtime import cuda
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array, Real, Vec, divide, int32, jitable
+from numba_fem.runtime.reductions import added
 from numba_nn.ops.matrix import Matrix, items_a_chunk
 from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader, power_of_two_from
 from numba_nn.ops.teams import Combine, across_team
@@ -18,6 +19,7 @@ SHARED_BYTES = 3 * LANES * 8  # slots for three passes
 
 _RUNS = 4  # loads that a thread has under way
 _LONGEST_ROW = 1 << 30  # places in a row are 32-bit
+_TERMS_A_PART = 256
 _BLOCK = 128  # threads, where a team is no more than a warp
 _ENTRIES_A_THREAD = 1 << 21  # on the CPU. Less work than this may lie between calls of BLAS, whose threads spin.
 
@@ -45,6 +47,22 @@ def teams_for(columns: int, *dtypes: np.dtype[Any]) -> Teams:
 def rows_an_item(rows: int, columns: int) -> int:
     """On the CPU."""
     return rows if rows * columns <= _ENTRIES_A_THREAD else -(-_ENTRIES_A_THREAD // (32 * columns))
+
+
+def summing(term: Callable[[int, Any], Real]) -> Callable[[int, Any], float]:
+    """On the CPU: a function of (count, args) that adds term(index, args) in float64, in parts, to keep its digits."""
+
+    @jitable
+    def total(count: int, args: Any) -> float:
+        whole = part = 0.0
+        for first in range(0, count, _TERMS_A_PART):
+            for index in range(min(count - first, _TERMS_A_PART)):
+                part = added(part, np.float64(term(first + index, args)))
+            before, whole = whole, whole + part
+            part -= whole - before  # what was rounded away starts the next part
+        return whole
+
+    return total
 
 
 @cache

@@ -16,14 +16,14 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array, Real, Vec, int32, jitable, wide_divide
 from numba_fem.runtime.kernel import Blocks, ForEach
 from numba_fem.runtime.reals import computed_in, load_real, store_real
-from numba_fem.runtime.reductions import added, larger, largest
+from numba_fem.runtime.reductions import larger, largest
 from numba_fem.runtime.unrolling import each, repeated
 from numba_fem.runtime.vec import total
 from numba_nn.ops.calls import Operation, Plan, Shape
 from numba_nn.ops.elementary import quick_exponential
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.pieces import Spread, piece_reader, piece_writer, trimming
-from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, passing, rows_an_item, teams_for
+from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, passing, rows_an_item, summing, teams_for
 from numba_nn.ops.teams import maximum, plus
 
 
@@ -77,15 +77,20 @@ def exponentiating(dtype: np.dtype[Any]) -> Callable[[Array, int, Real, Array, i
     exp = quick_exponential(dtype)
 
     @jitable
+    def store_weight(index: int, args: tuple[Array, Real, Real, Array, int]) -> Real:
+        row, peak, scale, out, step = args
+        weight = exp((load_real(row, index) - peak) * scale)
+        store_real(out, index * step, weight)
+        return weight
+
+    store_weights = summing(store_weight)
+
+    @jitable
     def exponentiate(row: Array, count: int, scale: Real, out: Array, step: int) -> Real:
-        peak, whole = load_real(row, 0), 0.0
+        peak = load_real(row, 0)
         for index in range(count):
             peak = larger(peak, load_real(row, index))
-        for index in range(count):
-            weight = exp((load_real(row, index) - peak) * scale)
-            store_real(out, index * step, weight)
-            whole = added(whole, np.float64(weight))
-        return whole
+        return store_weights(count, (row, peak, scale, out, step))
 
     return exponentiate
 

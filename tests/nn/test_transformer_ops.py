@@ -100,6 +100,12 @@ def test_softmax(machine, dtype, transpose):
         check()
 
 
+def test_small_terms_of_a_long_row_are_not_lost_behind_a_large_one():
+    x = np.full((2, 2**20), -37.0)
+    x[:, 0] = 0
+    assert_within(nn.softmax(x, transpose=True, device="cpu"), reference.softmax(x).T, 500, 1e-4)
+
+
 def test_layer_norm(machine, dtype):
     @examples(machine)
     @given(st.integers(1, 9), widths(machine), st.booleans(), st.booleans(), SEEDS)
