@@ -15,6 +15,7 @@ from numba_nn.mlp.network import Network
 from numba_nn.mlp.sample import STACK_BYTES, Flattened, cpu_batch, flattened
 from numba_nn.ops.linear_cpu import FEW_ROWS, MANY_WEIGHTS
 from numba_nn.ops.matrix import Matrix, items_a_chunk
+from numba_nn.ops.pieces import power_of_two_from
 from numba_nn.ops.warps import Warp
 
 _LITTLE_WORK = 300_000  # products that take about as long as the calls to BLAS for a few layers
@@ -45,7 +46,7 @@ class OnCpu(Fused):
 
     def launches(self, x: Matrix, out: Matrix) -> list[Launch]:
         parameters, layout, kinds, room = self._flat
-        run = cpu_batch(parameters.dtype, kinds, max(1 << (room - 1).bit_length(), _LEAST_ROOM))
+        run = cpu_batch(parameters.dtype, kinds, max(power_of_two_from(room), _LEAST_ROOM))
         source, target = x.on_host(), out.on_host()
         return [lambda late=(): run(parameters, layout, source(late), target(late))]
 

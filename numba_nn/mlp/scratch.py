@@ -9,6 +9,7 @@ from numba_fem.runtime.device import Device
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Late
 from numba_nn.ops.matrix import Matrix, padded, padded_stride, tight
+from numba_nn.ops.pieces import power_of_two_from
 
 _BAND_ENTRIES = 1 << 20, 1 << 25  # on the CPU and on a GPU
 _ALIGNED_ROWS = 8  # this many rows of any length are a whole number of chunks
@@ -25,7 +26,7 @@ class Scratch:
         size, array = rows * padded_stride(self._device, max(columns, widest), dtype), self._arrays.get((name, dtype))
         if array is None or array.size < size:
             self._outgrown += [] if array is None else [array]
-            array = self._arrays[name, dtype] = self._device.empty(1 << (size - 1).bit_length(), dtype)
+            array = self._arrays[name, dtype] = self._device.empty(power_of_two_from(size), dtype)
             self._device.synchronize()  # the memory may be in use on the default stream until now
         return padded(self._device, array, rows, columns)
 

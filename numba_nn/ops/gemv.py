@@ -13,10 +13,11 @@ from numba_fem.runtime.jit import Vec, divide, int32, jitable
 from numba_fem.runtime.kernel import Blocks
 from numba_fem.runtime.reals import computed_in, load_real, store_real
 from numba_fem.runtime.small_matrices import add_dots
-from numba_fem.runtime.unrolling import gathered
-from numba_fem.runtime.vec import unit, vec
+from numba_fem.runtime.unrolling import each, gathered
+from numba_fem.runtime.vec import unit
 from numba_nn.ops.activations import activations
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
+from numba_nn.ops.teams import across_lanes, plus
 from numba_nn.ops.warps import LANES
 
 _WARPS = 4  # of a block
@@ -44,7 +45,7 @@ def _kernel(dtype: np.dtype[Any], activation: str, height: int) -> Blocks:
     def read_row(row: int, place: tuple[Matrix, int]) -> Vec:
         return read(place[0], row, place[1])
 
-    read_rows, warp_totals = gathered(read_row, height), gathered(_warp_total, height)
+    read_rows, warp_totals = gathered(read_row, height), each(across_lanes(plus, LANES), height)
 
     @cuda.jit
     def entry_product(bands: int, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix) -> None:
@@ -60,16 +61,8 @@ def _kernel(dtype: np.dtype[Any], activation: str, height: int) -> Blocks:
             inputs, weights = read_rows(band * height, (x, first + lane)), read(weight, column, first + lane)
             sums = add_dots(sums, to_reals(inputs, x.values), to_reals(weights, weight.values))
             first = int32(first + _AT_ONCE * LANES)
-        result, row = warp_totals(0, sums)[lane] + offset, band * height + lane
+        result, row = warp_totals(sums)[lane] + offset, band * height + lane
         if lane < height and row < out.rows:
             store_real(out.values, row * out.stride + column, function(result) if column < out.columns else zero)
 
     return Blocks(entry_product, (LANES * _WARPS,))
-
-
-@jitable
-def _warp_total(index: int, sums: Vec) -> Vec:
-    result = sums[index]
-    for bit in range(5):
-        result += cuda.shfl_xor_sync(0xFFFFFFFF, result, 1 << bit)
-    return vec(result)

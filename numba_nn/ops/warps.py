@@ -15,8 +15,8 @@ from numba_fem.runtime.jit import Array, Vec, int32, jitable
 from numba_fem.runtime.reals import computed_in
 from numba_fem.runtime.small_matrices import add_dots
 from numba_fem.runtime.tensor_cores import add_split_dots, add_warp_dots, load_squares, rectified_halves
-from numba_fem.runtime.unrolling import gathered
-from numba_fem.runtime.vec import part, vec
+from numba_fem.runtime.unrolling import each, gathered
+from numba_fem.runtime.vec import part
 from numba_nn.ops.activations import activations
 from numba_nn.ops.matrix import Matrix, rows_writer
 
@@ -125,17 +125,12 @@ def activating(warp: Warp, activation: str, dtype: np.dtype[Any], height: int) -
 
     The other columns become zero, whatever they hold.
     """
-    function, width = activations(computed_in(dtype))[activation].value, warp.width
-
-    @jitable
-    def one(index: int, sums: Vec) -> Vec:
-        return vec(function(sums[index]))
-
-    each = gathered(one, width)
+    width = warp.width
+    activated = each(activations(computed_in(dtype))[activation].value, width)
 
     @jitable
     def any_words(sums: Vec, like: Array) -> Vec:
-        return to_words(each(0, sums), like)
+        return to_words(activated(sums), like)
 
     words_of = _relu_words if warp.on_tensor_cores and activation == "relu" and dtype == np.float16 else any_words
 
