@@ -14,7 +14,7 @@ _WAIT, _RELEASE = "griddepcontrol.wait;", "griddepcontrol.launch_dependents;"
 
 @emitted(lambda: statement(_WAIT))
 def await_earlier() -> None:
-    """Asks for an early start. Every thread must call it before it returns or touches what a kernel writes."""
+    """Asks for an early start. A thread calls it before it returns, writes, or reads what its graph has written."""
 
 
 @emitted(lambda: statement(_RELEASE))

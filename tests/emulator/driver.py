@@ -68,9 +68,7 @@ class Driver:
         return partial(self._run, self._handles[int(function)], blocks, threads, shared_bytes, arguments)
 
     def _run(self, *launch):
-        machine = Machine(*launch, list(self._memory.values()))
-        machine.spaces["global"].is_early = np.zeros_like(machine.is_early)  # a driver cannot tell what is constant
-        machine.run()
+        Machine(*launch, list(self._memory.values()), []).run()
 
     def _node(self, node):
         return self._launch(node.func, node.gridDimX, node.blockDimX, node.sharedMemBytes, node.extra)

@@ -7,10 +7,15 @@ from emulator.memory import Fault, Global, Local, Shared
 
 _WINDOWS = {"shared": 1 << 60, "local": 2 << 60, "global": 0}  # where each space lies among generic addresses
 _ENDED = 1 << 30
+_OF_A_WARP = ("shfl", "ldmatrix", "mma")
+
+
+def _are_whole_warps(threads):
+    return not (np.bincount(threads // 32) % 32).any()
 
 
 class Machine:
-    def __init__(self, source, blocks, threads, shared_bytes, arguments, arrays):
+    def __init__(self, source, blocks, threads, shared_bytes, arguments, arrays, unsettled):
         assert len(arguments) == source.argument_bytes
         count, constants = blocks * threads, {n: np.frombuffer(c, np.uint8).copy() for n, c in source.constants.items()}
         self.source, self.arguments, self.block_size = source, arguments, threads
@@ -20,7 +25,7 @@ class Machine:
         self.symbols |= dict.fromkeys([*source.shared, *source.local], 0)
         self.symbols |= {name: array.ctypes.data for name, array in constants.items()}
         self.spaces = {
-            "global": Global([*arrays, *constants.values()]),
+            "global": Global([*arrays, *constants.values()], unsettled),
             "shared": Shared(count, shared_bytes, threads),
             "local": Local(count, sum(source.local.values())),
         }
@@ -32,9 +37,9 @@ class Machine:
     def run(self):
         stops = set(self.source.labels.values())
         while (at := self.counters.min()) < _ENDED:
-            free = [c for c in np.unique(self.counters) if c < _ENDED and self.source.instructions[c][1] != "bar"]
-            at = free[0] if free else at  # those at a barrier wait until no other thread can go on
+            at = next((c for c in np.unique(self.counters) if c < _ENDED and not self._waits(c)), at)
             together = np.flatnonzero(self.counters == at)
+            waits = ("bar",) if _are_whole_warps(together) else ("bar", *_OF_A_WARP)
             while True:
                 guard, name, modifiers, operands = self.source.instructions[at]
                 at, self.active = at + 1, together
@@ -47,12 +52,17 @@ class Machine:
                 if self.active.size:
                     with np.errstate(all="ignore"):
                         getattr(self, f"_{name}", self._uniform)(name, modifiers, *operands)
-                if at in stops or self.source.instructions[at][1] == "bar":
+                if at in stops or self.source.instructions[at][1] in waits:
                     self.counters[together] = at
                     break
         assert not self.copies, "the kernel ended with copies under way"
         if self.is_early.any():
             raise Fault("a thread ended without awaiting the earlier kernel")
+
+    def _waits(self, at):
+        """Threads at a barrier wait until no others can go on. So does a part of a warp where it needs the rest."""
+        name = self.source.instructions[at][1]
+        return name == "bar" or (name in _OF_A_WARP and not _are_whole_warps(np.flatnonzero(self.counters == at)))
 
     def read(self, operand, kind):
         dtype = dtype_of(kind)

@@ -20,12 +20,14 @@ def _bytes_at(offsets, size, limit, space):
 class Global:
     """The arrays that a kernel was given, at their addresses on the host.
 
-    Until it has awaited the earlier kernel, a thread `is_early`, and may only read arrays that nothing can write.
+    Until it has awaited the earlier kernel, a thread `is_early`. It may then not write, nor read the `unsettled`
+    arrays, which earlier kernels of its graph have written.
     """
 
-    def __init__(self, arrays):
+    def __init__(self, arrays, unsettled):
         self._arrays = [(array.ctypes.data, array.view(np.uint8)) for array in arrays]
-        self.is_early = None
+        self._unsettled = unsettled
+        self.is_early, self.written = None, {}
 
     def find(self, addresses, size):
         _bytes_at(addresses, size, np.inf, "global")
@@ -34,19 +36,18 @@ class Global:
                 return content, (addresses - start)[:, None] + np.arange(size)
         raise Fault("an access outside the kernel's arrays")
 
-    def _find_in_time(self, threads, addresses, size):
-        content, places = self.find(addresses, size)
-        if content.flags.writeable and self.is_early[threads].any():
-            raise Fault("an access before the earlier kernel has ended")
-        return content, places
-
     def load(self, threads, addresses, size):
-        content, places = self._find_in_time(threads, addresses, size)
+        content, places = self.find(addresses, size)
+        if self.is_early[threads].any() and any(np.may_share_memory(content, other) for other in self._unsettled):
+            raise Fault("a read before the earlier kernel has ended")
         return content[places]
 
     def store(self, threads, addresses, data):
-        content, places = self._find_in_time(threads, addresses, data.shape[1])
+        content, places = self.find(addresses, data.shape[1])
+        if self.is_early[threads].any():
+            raise Fault("a write before the earlier kernel has ended")
         content[places] = data
+        self.written[id(content)] = content
 
 
 class Local:
