@@ -46,7 +46,7 @@ class Decoder:
     def _rows(self, columns: int) -> Matrix:
         return zero_matrix(self._device, self.sequences, columns, _SINGLE)
 
-    def prefill(self, sequence: int, tokens: Sequence[int]) -> None:
+    def prefill(self, sequence: int, tokens: Sequence[int] | NDArray[np.int64]) -> None:
         self._prefill.run(sequence, tokens)
 
     def last_logits(self) -> NDArray[np.float32]:

@@ -65,7 +65,7 @@ class GPT2:
         ids = sequence_of(tokens, self._config, "tokens")
         if len(ids) > self._config.context:
             raise InputError(f"there are {len(ids)} tokens, but the model's context is {self._config.context}")
-        if not ids:
+        if not ids.size:
             if last:
                 raise InputError("there are no tokens, so there is no last one")
             return np.empty((0, self._config.vocabulary), np.float32)

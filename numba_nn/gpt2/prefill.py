@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from numba_fem.runtime.access import load
 from numba_fem.runtime.device import Device, Launch
@@ -51,7 +52,7 @@ class Prefill:
             max((w.rows * padded_stride(device, w.columns, dtype) for w in weights), default=0), dtype
         )
 
-    def run(self, sequence: int, tokens: Sequence[int]) -> None:
+    def run(self, sequence: int, tokens: Sequence[int] | NDArray[np.int64]) -> None:
         """On a GPU, prompts of about one length share a graph. No token sees the padding, which comes after it."""
         length = len(tokens)
         rows = self._device.pick(length, min(length + -length % (8 if length <= 32 else 64), self._config.context))

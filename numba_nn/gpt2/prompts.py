@@ -4,6 +4,7 @@ from array import array
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError
 from numba_nn.gpt2.config import Config
@@ -22,21 +23,21 @@ def _axes(prompt: Any) -> int:
     return len(getattr(prompt, "shape", ()))
 
 
-def sequence_of(tokens: Any, config: Config, name: str) -> list[int]:
+def sequence_of(tokens: Any, config: Config, name: str) -> NDArray[np.int64]:
     if isinstance(tokens, str):
         raise InputError(f"{name} must be token ids, not a string: pass tokenizer.encode(text)")
     ids = token_ids(tokens, config.vocabulary, name)
     if ids.ndim != 1:
         raise InputError(f"{name} must be one sequence of token ids, but its shape is {ids.shape}")
-    return list(ids.tolist())
+    return ids
 
 
 def prompt_tokens(tokens: Any, config: Config, name: str) -> list[int]:
     """An empty prompt stands for the start of a text."""
     if not (isinstance(tokens, list | tuple | range | array) or hasattr(tokens, "shape")):
         raise InputError(f"{name} must be a string, or token ids in a list or an array, not {type(tokens).__name__}")
-    if ids := sequence_of(tokens, config, name):
-        return ids
+    if ids := sequence_of(tokens, config, name).tolist():
+        return list(ids)
     if config.start is None:
         raise InputError(f"{name} is empty, and the model's config has no bos_token_id to start from")
     return [config.start]
