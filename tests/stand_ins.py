@@ -133,6 +133,7 @@ class Emulator(StandIn):
         self.capability, self.multiprocessors = capability, multiprocessors
         self.shared_bytes = (99 if capability >= (8, 0) else 64) << 10  # the least of any such card
         self.launched = []  # each launch's kernel and PTX
+        self._unsettled = []  # the arrays that kernels have written since the last graph began
 
     def pick(self, cpu, gpu):
         return gpu
@@ -154,6 +155,16 @@ class Emulator(StandIn):
                 for arg in flattened(args)
                 if isinstance(arg, Late | np.ndarray)
             ]
-            Machine(source, blocks, threads, shared_bytes, string_at(packed.address, packed.nbytes), arrays).run()
+            arguments = string_at(packed.address, packed.nbytes)
+            machine = Machine(source, blocks, threads, shared_bytes, arguments, arrays, self._unsettled)
+            machine.run()
+            self._unsettled += machine.spaces["global"].written.values()
 
         return launch
+
+    def capture(self, work):
+        def replay():
+            self._unsettled.clear()
+            work()
+
+        return replay

@@ -94,39 +94,55 @@ def _items_of(builder: Any, words: list[Any], item: Any) -> list[Any]:
     return [ptx(builder, ir.DoubleType(), "mov.b64 $0, {$1, $2};", "=d,r,r", *pair) for pair in pairs]
 
 
-def _load_ragged(array: Any, first: Any, count: Any) -> Any:
-    def emit(context: Any, builder: Any, values: Any, at: Any, used: Any) -> Any:
+def _load_ragged(array: Any, first: Any, step: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any, at: Any, _: Any, used: Any) -> Any:
         start, items = address(context, builder, values, array, at), []
         for index in range(_items_a_chunk(array)):
-            item = cgutils.alloca_once(builder, start.type.pointee)
+            item, offset = cgutils.alloca_once(builder, start.type.pointee), index * step.literal_value
             builder.store(start.type.pointee(0), item)
-            with builder.if_then(builder.icmp_signed(">", used, used.type(index))):
-                builder.store(builder.load(builder.gep(start, [_LONG(index)])), item)
+            with builder.if_then(builder.icmp_signed(">", used, used.type(offset))):
+                builder.store(builder.load(builder.gep(start, [_LONG(offset)])), item)
             items.append(builder.load(item))
         return pack(builder, _words_of(builder, items, array.dtype.bitwidth))
 
-    return VecType(types.uint32, WORDS), emit
+    return (VecType(types.uint32, WORDS), emit) if isinstance(step, types.IntegerLiteral) else None
 
 
 @emitted(_load_ragged)
-def load_ragged(array: Array, first: int, count: int) -> Vec:
-    """A chunk of the items from `first` on, with zeros after `count` of them."""
+def load_ragged(array: Array, first: int, step: int, count: int) -> Vec:
+    """A chunk of the items first, first + step, ..., with zeros from first + count on. `step` must be a constant."""
     raise TypeError(_ONLY_COMPILED)
 
 
-def _store_ragged(array: Any, first: Any, count: Any, words: Any) -> Any:
-    def emit(context: Any, builder: Any, values: Any, at: Any, used: Any, packed: Any) -> None:
+def _store_ragged(array: Any, first: Any, step: Any, count: Any, words: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any, at: Any, _: Any, used: Any, packed: Any) -> None:
         start = address(context, builder, values, array, at)
         for index, item in enumerate(_items_of(builder, unpack(builder, packed), array.dtype)):
-            with builder.if_then(builder.icmp_signed(">", used, used.type(index))):
-                builder.store(item, builder.gep(start, [_LONG(index)]))
+            offset = index * step.literal_value
+            with builder.if_then(builder.icmp_signed(">", used, used.type(offset))):
+                builder.store(item, builder.gep(start, [_LONG(offset)]))
 
-    return types.void, emit
+    return (types.void, emit) if isinstance(step, types.IntegerLiteral) else None
 
 
 @emitted(_store_ragged)
-def store_ragged(array: Array, first: int, count: int, words: Vec) -> None:
-    """Stores at most `count` items."""
+def store_ragged(array: Array, first: int, step: int, count: int, words: Vec) -> None:
+    """It stores nothing from first + count on."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _items_to_boundary(array: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any) -> Any:
+        start = builder.ptrtoint(address(context, builder, values, array, _LONG(0)), _LONG)
+        nbytes = builder.and_(builder.neg(builder.trunc(start, _WORD)), _WORD(CHUNK_BYTES - 1))
+        return builder.udiv(nbytes, _WORD(array.dtype.bitwidth // 8))
+
+    return types.int32, emit
+
+
+@emitted(_items_to_boundary)
+def items_to_boundary(array: Array) -> int:
+    """How many items come before the array's first whole chunk."""
     raise TypeError(_ONLY_COMPILED)
 
 

@@ -1,5 +1,6 @@
 """Attention for one new token of each sequence, whose key and value it adds to the cache."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -7,26 +8,28 @@ import numpy as np
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.access import load, scratch, store, tail
+from numba_fem.runtime.chunks import to_reals
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.early_start import await_earlier, let_next_start
 from numba_fem.runtime.fetching import prefetch
-from numba_fem.runtime.jit import Array, Real, divide, int32, uint32
+from numba_fem.runtime.jit import Array, Real, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks, ForEach
 from numba_fem.runtime.reals import load_real, store_real
-from numba_fem.runtime.reductions import added
-from numba_fem.runtime.unrolling import each
-from numba_fem.runtime.vec import part, total, vec
+from numba_fem.runtime.reductions import added, largest
+from numba_fem.runtime.unrolling import each, gathered
+from numba_fem.runtime.vec import part, reciprocal, total, vec
 from numba_nn.gpt2.cache import Cache, start_in
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.online_softmax import absorbing, spread_of_head, weighing
-from numba_nn.ops.pieces import Spread, piece_reader, piece_writer
+from numba_nn.ops.online_softmax import State, absorbing, spread_of_head, weighing
+from numba_nn.ops.pieces import Spread, piece_reader, piece_writer, words_reader
 from numba_nn.ops.softmax import exponentiating
-from numba_nn.ops.teams import across_lanes, across_team, maximum, plus
+from numba_nn.ops.teams import across_lanes, maximum, plus
 from numba_nn.ops.warps import LANES
 
 _SINGLE = np.dtype(np.float32)
 _THREADS, _TILE = 512, 4  # and the keys that a thread has under way
-_FIRST_SUM = 2 * LANES  # in shared memory, after two slots
+_FIRST_SUM = 2 * LANES  # in shared memory, after the warps' peaks and totals
+_ITEMS_A_LINE = 32  # of the cache, at the least
 
 
 def launch(device: Device, qkv: Matrix, positions: Array, cache: Cache, scale: float, out: Matrix) -> Launch:
@@ -83,63 +86,82 @@ def _launch_on_gpu(device: Device, args: tuple[Matrix, Array, Cache, Real, Matri
 
 @cache
 def _gpu_kernel(spread: Spread, dtype: np.dtype[Any], threads: int) -> Blocks:
-    (run, runs, lanes), reach, warps = spread, spread.reach, threads // LANES
-    read, write, absorb = (
-        piece_reader(spread, _SINGLE, 1),
-        piece_writer(spread, dtype),
-        absorbing(spread, dtype, 1, _TILE),
-    )
-    in_team, among_teams = across_lanes(plus, lanes), each(across_lanes(plus, LANES // lanes, lanes), spread.items)
-    block_peak, block_total, weigh = across_team(maximum, threads), across_team(plus, threads), weighing(_SINGLE, 1)
-    zero, one, team_size, stride = np.float32(0), np.float32(1), np.float32(lanes), threads // lanes * _TILE
+    lanes, last_team, stride = spread.threads, threads // spread.threads - 1, threads // spread.threads * _TILE
+    read, read_cached = piece_reader(spread, _SINGLE), words_reader(spread, dtype, _TILE)
+    write, absorb = piece_writer(spread, dtype), absorbing(spread, dtype, 1, _TILE)
+    in_team, merge, zero, one = across_lanes(plus, lanes), _merging(spread, threads), np.float32(0), np.float32(1)
 
     @cuda.jit
     def attend_with_cache(qkv: Matrix, positions: Array, cache: Cache, scale: Real, out: Matrix) -> None:
-        """A block takes a head. Its teams share the earlier keys out, and the first team starts with the new one."""
+        """A block takes a head. Its teams share the earlier keys out, and the last team starts with the new one.
+
+        The position and the earlier keys were written before this step's graph, so they are read without waiting.
+        """
         shared, thread, size = cuda.shared.array(0, _SINGLE), int32(cuda.threadIdx.x & 1023), cache.size
         (sequence, head), (team, place) = divide(cuda.blockIdx.x, cache.heads), divide(thread, lanes)
         keys = tail(cache.values, start_in(cache, sequence, head))
         values = tail(cache.values, start_in(cache, sequence, head + cache.heads))
         let_next_start()
-        for further in range(_TILE):
-            ahead = min(team * _TILE + further, cache.context - 1) * size + min(place * run, size - run)
+        position, first = int32(load(positions, sequence, 1)[0]), int32(team * _TILE)
+        k, v = Matrix(keys, max(position, 1), size, size, 1), Matrix(values, max(position, 1), size, size, 1)
+        cached = read_cached(k, first, place), read_cached(v, first, place)
+        for ahead in range(stride * size + thread * _ITEMS_A_LINE, position * size, threads * _ITEMS_A_LINE):
             prefetch(keys, ahead)
             prefetch(values, ahead)
+        left = int32(position - divide(thread & -LANES, lanes)[0] * _TILE)  # from the warp's first key on
         await_earlier()
 
-        position = int32(load(positions, sequence, 1)[0])
         new = Matrix(tail(qkv.values, sequence * qkv.stride + head * size), 3, size, cache.heads * size, 1)
         query, key, value = read(new, 0, place), read(new, 1, place), read(new, 2, place)
-        if team == 0:
+        if team == last_team:
             write(Matrix(keys, cache.context, size, size, 1), position, place, key)
             write(Matrix(values, cache.context, size, size, 1), position, place, value)
-        share, done = one if team == 0 else zero, int32(0)
+        share = one if team == last_team else zero
         state = vec(in_team(total(query * key))), vec(share), value * share
-        while done < position:
-            first, k, v = (
-                int32(done + team * _TILE),
-                Matrix(keys, position, size, size, 1),
-                Matrix(values, position, size, size, 1),
-            )
-            state = absorb(state, query, k, v, first, place, vec(int32(position - first)), scale)
-            done = int32(done + stride)
-
-        peaks, totals, sums = state
-        kept = weigh(peaks - block_peak(peaks[0], peaks[0], shared, 0), scale)[0]
-        sums = among_teams(sums * kept)
-        if thread & 31 < lanes:
-            for index in range(runs):
-                store(
-                    tail(shared, _FIRST_SUM + (thread >> 5) * reach),
-                    uint32(place + index * lanes),
-                    part(sums, index, run),
-                )
-        factor = team_size / block_total(totals[0] * kept, zero, shared, 1)  # whose barrier also serves the sums
-        for index in range(-(-reach // threads)):
-            column, result = int32(thread + index * threads), zero
-            if column < size:
-                for warp in range(warps):
-                    result += load(shared, uint32(_FIRST_SUM + warp * reach + column), 1)[0]
-                store_real(out.values, sequence * out.stride + head * size + column, result * factor)
+        while left > 0:
+            seen = vec(int32(position - first))
+            state = absorb(state, query, to_reals(cached[0], keys), to_reals(cached[1], keys), seen, scale)
+            first, left = int32(first + stride), int32(left - stride)
+            if left > 0:
+                cached = read_cached(k, first, place), read_cached(v, first, place)
+        merge(state, scale, shared, tail(out.values, sequence * out.stride + head * size), size)
 
     return Blocks(attend_with_cache, (threads,))
+
+
+def _merging(spread: Spread, threads: int) -> Callable[[State, Real, Array, Array, int], None]:
+    """A function of (state, scale, shared memory, result, size) that joins the states of a block's teams."""
+    (run, runs, lanes), reach, warps = spread, spread.reach, threads // LANES
+    highest, summed = (across_lanes(combine, LANES // lanes, lanes) for combine in (maximum, plus))
+    all_summed, weigh, weigh_warps = each(summed, spread.items), weighing(_SINGLE, 1), weighing(_SINGLE, warps)
+
+    @jitable
+    def sum_of_warp(warp: int, sums: Array) -> Vec:
+        return load(sums, uint32(warp * reach), 1)
+
+    sums_of_warps = gathered(sum_of_warp, warps)
+
+    @jitable
+    def merge(state: State, scale: Real, shared: Array, result: Array, size: int) -> None:
+        (peaks, totals, sums), thread = state, int32(cuda.threadIdx.x & 1023)
+        (warp, lane), peak = divide(thread, LANES), highest(peaks[0])
+        kept = weigh(peaks - peak, scale)[0]
+        sums, whole = all_summed(sums * kept), summed(totals[0] * kept)
+        if lane == 0:
+            store(shared, uint32(warp), vec(peak))
+            store(shared, uint32(LANES + warp), vec(whole))
+        if lane < lanes:
+            for index in range(runs):
+                store(tail(shared, _FIRST_SUM + warp * reach), uint32(lane + index * lanes), part(sums, index, run))
+        cuda.syncthreads()
+        for index in range(-(-reach // threads)):
+            column = int32(thread + index * threads)
+            if column < size:
+                of_warps = load(shared, 0, warps)
+                weights = weigh_warps(of_warps - largest(of_warps), scale)
+                factor = reciprocal(total(weights * load(tail(shared, LANES), 0, warps)))
+                store_real(
+                    result, column, total(weights * sums_of_warps(0, tail(shared, _FIRST_SUM + column))) * factor
+                )
+
+    return merge

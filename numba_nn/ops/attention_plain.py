@@ -56,7 +56,8 @@ def _kernel(spread: Spread, dtype: np.dtype[Any], height: int) -> Blocks:
         v = Matrix(tail(v.values, start_of(v, work, sequence, head, keys)), keys, size, v.stride, v.aligned)
         own, state = read(q, query, place), start()
         while done < end:
-            state = absorb(state, own, k, v, done, place, seen_by_each(query, (work, done)), scale)
+            seen = seen_by_each(query, (work, done))
+            state = absorb(state, own, read(k, done, place), read(v, done, place), seen, scale)
             done = int32(done + height)
         for row in range(min(height, queries - query)):
             result = tail(out.values, start_of(out, work, sequence, head, queries) + (query + row) * out.stride)

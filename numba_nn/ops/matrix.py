@@ -167,7 +167,7 @@ def chunk_reader(
     @jitable
     def ragged(index: int, place: tuple[Matrix, int, int]) -> Vec:
         first, left = located(index, place)
-        return load_ragged(place[0].values, first, left)
+        return load_ragged(place[0].values, first, 1, left)
 
     all_whole, all_ragged = gathered(whole, count * adjacent), gathered(ragged, count * adjacent)
 
@@ -216,7 +216,7 @@ def _store_whole(values: Array, count: int, chunk: Vec) -> None:
 
 @jitable
 def _store_ragged(values: Array, count: int, chunk: Vec) -> None:
-    store_ragged(values, 0, count, chunk)
+    store_ragged(values, 0, 1, count, chunk)
 
 
 @cache

@@ -50,7 +50,7 @@ def _launch_on_cpu(device: Device, args: tuple[Matrix, Matrix, Norm, Matrix], ad
 def _launch_on_gpu(device: Device, args: tuple[Matrix, Matrix, Norm, Matrix], adds: bool) -> Launch:
     x, _, norm, out = args
     dtypes = x.values.dtype, norm.weight.values.dtype, out.values.dtype
-    teams = teams_for(x.columns, *dtypes)
+    teams = teams_for(x.columns, bool(x.aligned and out.aligned), *dtypes)
     assert not (adds and teams.is_long)
     return device.bind(_gpu_kernel(teams, *dtypes, adds), teams.blocks(x.rows), *args, shared_bytes=SHARED_BYTES)
 

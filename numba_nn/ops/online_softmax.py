@@ -18,8 +18,7 @@ from numba_fem.runtime.small_matrices import add_dots, transposed
 from numba_fem.runtime.unrolling import each, gathered
 from numba_fem.runtime.vec import filled, part, tiled, unit, vec
 from numba_nn.ops.elementary import exponentials
-from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.pieces import Spread, piece_reader, power_of_two_from
+from numba_nn.ops.pieces import Spread, power_of_two_from
 from numba_nn.ops.teams import across_lanes, maximum, plus
 from numba_nn.ops.warps import LANES
 
@@ -111,16 +110,13 @@ def spread_of_head(size: int) -> Spread:
 
 @cache
 def absorbing(spread: Spread, dtype: np.dtype[Any], height: int, tile: int) -> Callable[..., State]:
-    """A function that takes `tile` keys and values from row `first` on into the state of lanes that share a head."""
-    real, read, items = computed_in(dtype), piece_reader(spread, dtype, tile), spread.items
+    """A function that takes pieces of `tile` keys and values into the state of lanes that share a head."""
+    real, items = computed_in(dtype), spread.items
     hide, advance = hiding(height, tile), advancing(real, height, tile, spread.items, 1)
     summed, zero, count = each(across_lanes(plus, spread.threads), height * tile), real.type(0), height * tile
 
     @jitable
-    def absorb(
-        state: State, queries: Vec, k: Matrix, v: Matrix, first: int, place: int, seen: Vec, scale: Real
-    ) -> State:
-        keys, values = read(k, first, place), read(v, first, place)
+    def absorb(state: State, queries: Vec, keys: Vec, values: Vec, seen: Vec, scale: Real) -> State:
         scores = hide(summed(add_dots(unit(zero, count, -1), queries, keys)), seen)
         (peaks, totals, sums), weights = advance(state, scores, scale)
         return peaks, totals, add_dots(sums, weights, transposed(values, items))

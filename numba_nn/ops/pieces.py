@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.runtime.chunks import to_reals, to_words
-from numba_fem.runtime.jit import Real, Vec, int32, jitable
+from numba_fem.runtime.access import tail
+from numba_fem.runtime.chunks import load_ragged, store_ragged, to_reals, to_words
+from numba_fem.runtime.jit import Array, Real, Vec, int32, jitable
 from numba_fem.runtime.reductions import leading
 from numba_fem.runtime.unrolling import gathered, repeated
 from numba_fem.runtime.vec import part
@@ -19,7 +20,7 @@ MOST_THREADS = 1024
 class Spread(NamedTuple):
     """The piece at place p has the runs p, p + threads, and so on."""
 
-    run: int  # items, a whole number of chunks in any precision that is read or written
+    run: int  # items: one, or a whole number of chunks in any precision that is read or written
     runs: int  # of a piece
     threads: int
 
@@ -40,6 +41,9 @@ def power_of_two_from(count: int) -> int:
 @cache
 def words_reader(spread: Spread, dtype: np.dtype[Any], height: int = 1) -> Callable[[Matrix, int, int], Vec]:
     """A function of (matrix, row, place) that reads a piece of each of `height` rows, as `chunk_reader` does."""
+    if spread.run == 1:
+        assert height == 1
+        return _items_reader(spread, dtype)
     adjacent = spread.run // items_a_chunk(dtype)
     down, along = (height, 1) if spread.runs == 1 else (1, spread.runs)  # one branch, so that the loads overlap
     read = chunk_reader(dtype, down * along, int(along == 1), (along > 1) * adjacent * spread.threads, adjacent)
@@ -57,9 +61,26 @@ def words_reader(spread: Spread, dtype: np.dtype[Any], height: int = 1) -> Calla
     return read_words
 
 
+def _items_reader(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int, int], Vec]:
+    threads, span = spread.threads, spread.threads * items_a_chunk(dtype)
+
+    @jitable
+    def read_chunk(index: int, args: tuple[Array, int]) -> Vec:
+        return load_ragged(args[0], index * span, threads, int32(args[1] - index * span))
+
+    read_chunks = gathered(read_chunk, spread.reach // span)
+
+    @jitable
+    def read_items(matrix: Matrix, row: int, place: int) -> Vec:
+        values = tail(matrix.values, min(row, matrix.rows - 1) * matrix.stride + place)
+        return read_chunks(0, (values, int32(matrix.columns - place)))
+
+    return read_items
+
+
 @cache
 def piece_reader(spread: Spread, dtype: np.dtype[Any], height: int = 1) -> Callable[[Matrix, int, int], Vec]:
-    """The same, as reals."""
+    """A `words_reader` that gives reals."""
     read_words = words_reader(spread, dtype, height)
 
     @jitable
@@ -73,6 +94,8 @@ def piece_reader(spread: Spread, dtype: np.dtype[Any], height: int = 1) -> Calla
 def piece_writer(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int, int, Vec], None]:
     """A function of (matrix, row, place, reals) that stores what lies inside the matrix, its padding included."""
     run, runs, threads = spread
+    if run == 1:
+        return _items_writer(spread, dtype)
     write = rows_writer(dtype, 1, 1, run)
 
     @jitable
@@ -88,6 +111,25 @@ def piece_writer(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int,
         write_runs(0, reals, (matrix, row, place))
 
     return write_piece
+
+
+def _items_writer(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int, int, Vec], None]:
+    threads, items, span = spread.threads, items_a_chunk(dtype), spread.threads * items_a_chunk(dtype)
+
+    @jitable
+    def write_chunk(index: int, reals: Vec, args: tuple[Array, int]) -> Vec:
+        words = to_words(part(reals, index, items), args[0])
+        store_ragged(args[0], index * span, threads, int32(args[1] - index * span), words)
+        return reals
+
+    write_chunks = repeated(write_chunk, spread.reach // span)
+
+    @jitable
+    def write_items(matrix: Matrix, row: int, place: int, reals: Vec) -> None:
+        left = int32(matrix.stride - place if row < matrix.rows else 0)
+        write_chunks(0, reals, (tail(matrix.values, row * matrix.stride + place), left))
+
+    return write_items
 
 
 @cache

@@ -8,7 +8,7 @@ import numpy as np
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.jit import Array, Real, Vec, divide, int32, jitable
+from numba_fem.runtime.jit import Array, Real, Vec, divide, int32, jitable, wide_divide
 from numba_fem.runtime.reductions import added
 from numba_nn.ops.matrix import Matrix, items_a_chunk
 from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader, power_of_two_from
@@ -36,11 +36,13 @@ class Teams(NamedTuple):
         return -(-rows * self.spread.threads // self.threads)
 
 
-def teams_for(columns: int, *dtypes: np.dtype[Any]) -> Teams:
+def teams_for(columns: int, aligned: bool, *dtypes: np.dtype[Any]) -> Teams:
+    """Where rows are not `aligned`, neighbouring threads take neighbouring items, so that their accesses join up."""
     if columns > _LONGEST_ROW:
         raise InputError(f"on a GPU a row may have {_LONGEST_ROW:,} entries, not {columns:,}")
-    run = max(map(items_a_chunk, dtypes))
-    spread = Spread(run, _RUNS, min(power_of_two_from(-(-columns // (run * _RUNS))), MOST_THREADS))
+    items = _RUNS * max(map(items_a_chunk, dtypes))
+    runs = _RUNS if aligned else items
+    spread = Spread(items // runs, runs, min(power_of_two_from(-(-columns // items)), MOST_THREADS))
     return Teams(spread, columns > spread.reach)
 
 
@@ -63,6 +65,13 @@ def summing(term: Callable[[int, Any], Real]) -> Callable[[int, Any], float]:
         return whole
 
     return total
+
+
+@jitable
+def start_of_column(out: Matrix, row: int, length: int) -> int:
+    """Where a row of this length starts in a result whose last two axes are swapped."""
+    matrix, column = wide_divide(row, out.columns)
+    return matrix * length * out.columns + column
 
 
 @cache

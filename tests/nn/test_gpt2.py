@@ -9,7 +9,6 @@ import numba_nn as nn
 from checkpoints import ODD, SMALL, random_gpt2, random_tensors, random_tokens, stepwise_logits, write_checkpoint
 from networks import refused
 from numba_fem.runtime import get_device
-from numba_fem.runtime.kernel import flattened
 from numba_nn.ops.quantised import quantised
 from reference import transformer as reference
 from stand_ins import Emulator
@@ -55,20 +54,20 @@ def test_logits_with_and_without_the_cache(machine, dtype, tmp_path):
 )
 def test_other_sizes_and_options(device, config, dtype, tmp_path):
     config = ODD | config
-    gpt, length = random_gpt2(tmp_path, config, dtype=dtype, device=device), config["n_positions"]
-    assert_like_reference(gpt, config, random_tensors(config), length, length - 45)
+    tensors, length = random_tensors(config), config["n_positions"]
+    if not config.get("scale_attn_weights", True):  # training would put the scale into the queries
+        tensors["h.0.attn.c_attn.weight"][:, : config["n_embd"]] /= 16
+    gpt = random_gpt2(tmp_path, config, tensors, dtype=dtype, device=device)
+    assert_like_reference(gpt, config, tensors, length, length - 45)
 
 
 def test_a_long_cache_and_kernels_that_start_early(tmp_path):
-    """The keys take two turns of the loop, the wide layer two runs a thread, and only weights may be read early."""
+    """The keys take two turns of the loop, the wide layer two runs a thread, and nothing new is read early."""
     config, card = (
         ODD | {"n_embd": 64, "n_head": 1, "n_inner": 8200, "n_layer": 1, "n_positions": 270},
         Emulator((9, 0)),
     )
     gpt, tokens = random_gpt2(tmp_path, config, dtype="float16", device=card), random_tokens(262)
-    for array in flattened(gpt._parameters):
-        if isinstance(array, np.ndarray):
-            array.flags.writeable = False
     with gpt._decoder(1) as decoder, random_gpt2(tmp_path, config, device="cpu")._decoder(1) as on_cpu:
         on_cpu.prefill(0, tokens)  # which would take the emulator minutes
         decoder._caches[0].values[:] = np.nan

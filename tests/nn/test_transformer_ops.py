@@ -100,6 +100,18 @@ def test_softmax(machine, dtype, transpose):
         check()
 
 
+@pytest.mark.parametrize(("shift", "transpose"), [(0, False), (1, False), (1, True)])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_long_rows_that_start_anywhere_and_exceed_shared_memory(machine, dtype, shift, transpose):
+    """Each row starts at another place in its chunk. The first rises, and the last has its one weight at its start."""
+    width = 260_000 // np.dtype(dtype).itemsize + 3
+    x = random(0, dtype, 4 * width + shift, spread=4)[shift:].reshape(4, width)
+    x[0], x[1, :-9], x[2, width // 2], x[3, 1:] = np.sort(x[0]), -np.inf, np.nan, -np.inf
+    want = reference.softmax(x).swapaxes(-1, -2 if transpose else -1)
+    assert_within(result_of(nn.softmax, want.shape, dtype, x, transpose=transpose, device=machine), want, 50, 1e-4)
+    assert_within(nn.softmax(x, out=x, device=machine), want.T if transpose else want, 50, 1e-4)
+
+
 def test_small_terms_of_a_long_row_are_not_lost_behind_a_large_one():
     x = np.full((2, 2**20), -37.0)
     x[:, 0] = 0

@@ -1,0 +1,134 @@
+"""Softmax on a GPU. A row waits for its sum in registers or, if it is long, in shared memory."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime import cuda
+from numba_fem.runtime.access import tail
+from numba_fem.runtime.chunks import CHUNK_BYTES, items_to_boundary, load_chunks, to_reals
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32
+from numba_fem.runtime.kernel import Blocks
+from numba_fem.runtime.reals import computed_in, load_real, store_real
+from numba_fem.runtime.reductions import larger, largest
+from numba_fem.runtime.unrolling import each, repeated
+from numba_fem.runtime.vec import total
+from numba_nn.ops.elementary import quick_exponential
+from numba_nn.ops.matrix import Matrix, items_a_chunk, shared_writer
+from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader, piece_writer, trimming, words_reader
+from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, start_of_column, teams_for
+from numba_nn.ops.teams import across_team, maximum, plus
+
+_THREADS, _RUNS = 512, 4  # for a long row
+_FIRST_KEPT = SHARED_BYTES // CHUNK_BYTES
+
+
+def launch(device: Device, x: Matrix, out: Matrix, transpose: bool) -> Launch:
+    dtype = x.values.dtype
+    teams = teams_for(x.columns, bool(x.aligned and (out.aligned or transpose)), dtype)
+    if teams.threads < MOST_THREADS:
+        kernel = _in_registers(teams, dtype, transpose)
+        return device.bind(kernel, teams.blocks(x.rows), x, out, shared_bytes=SHARED_BYTES)
+    kept = min(x.columns * dtype.itemsize, device.shared_bytes - SHARED_BYTES) // CHUNK_BYTES
+    kept -= kept % (_THREADS * _RUNS)
+    kernel = _in_shared_memory(Spread(items_a_chunk(dtype), _RUNS, _THREADS), dtype, transpose)
+    return device.bind(kernel, x.rows, x, out, kept, shared_bytes=SHARED_BYTES + kept * CHUNK_BYTES)
+
+
+@cache
+def _in_registers(teams: Teams, dtype: np.dtype[Any], transpose: bool) -> Blocks:
+    spread, real = teams.spread, computed_in(dtype)
+    zero, one, lowest = real.type(0), real.type(1), real.type(-math.inf)
+    locate, read, trim = locating(teams), piece_reader(spread, dtype), trimming(spread)
+    exp, write, scatter = each(quick_exponential(real), spread.items), piece_writer(spread, dtype), _scattering(spread)
+    highest, summed = across_team(maximum, spread.threads), across_team(plus, spread.threads)
+
+    @cuda.jit
+    def softmax_row(x: Matrix, out: Matrix) -> None:
+        shared, (row, place) = cuda.shared.array(0, real), locate()
+        piece = trim(read(x, row, place), x.columns, place, lowest)
+        weights = exp(piece - highest(largest(piece), lowest, shared, 0))
+        result = weights * (one / summed(total(weights), zero, shared, 1))
+        if not transpose:
+            write(out, row, place, result)
+        elif row < x.rows:
+            scatter(0, result, (tail(out.values, start_of_column(out, row, x.columns)), out.columns, x.columns, place))
+
+    return Blocks(softmax_row, (teams.threads,))
+
+
+@cache
+def _in_shared_memory(spread: Spread, dtype: np.dtype[Any], transpose: bool) -> Blocks:
+    (run, runs, threads), real = spread, computed_in(dtype)
+    zero, one, lowest, least, turn = (
+        real.type(0),
+        real.type(1),
+        real.type(-math.inf),
+        np.finfo(real).min,
+        runs * threads,
+    )
+    read, keep, trim = words_reader(spread, dtype), shared_writer(runs, 1, threads), trimming(spread)
+    exp, write, scatter = quick_exponential(real), piece_writer(spread, dtype), _scattering(spread)
+    exps, highest, summed = each(exp, spread.items), across_team(maximum, threads), across_team(plus, threads)
+
+    @cuda.jit
+    def softmax_long_row(x: Matrix, out: Matrix, kept: int) -> None:
+        """A block takes a row. Its body is whole chunks, of which so many are `kept` and the others read twice.
+
+        The items before and after the body go to a thread each.
+        """
+        shared, thread, row = cuda.shared.array(0, real), int32(cuda.threadIdx.x & 1023), cuda.blockIdx.x
+        source, step = tail(x.values, row * x.stride), out.columns if transpose else 1
+        target = tail(out.values, start_of_column(out, row, x.columns) if transpose else row * out.stride)
+        lead = items_to_boundary(source if transpose else target)
+        length = int32(x.columns - lead & -run)
+        body = Matrix(tail(source, lead), 1, length, length, int32(items_to_boundary(source) == lead))
+        edge = int32(thread if thread < lead else thread + length)
+        at_edge = load_real(source, edge) if edge < x.columns else lowest
+
+        peak, place = larger(at_edge, least), thread  # finite, so that -inf has weight 0 even if it comes first
+        whole = exp(at_edge - peak)
+        while place * run < length:
+            words = read(body, 0, place)
+            if place < kept:
+                keep(0, words, (shared, _FIRST_KEPT + place))
+            piece = to_reals(words, source)
+            if (place + turn) * run > length:
+                piece = trim(piece, length, place, lowest)
+            before, peak = peak, larger(peak, largest(piece))
+            whole, place = whole * exp(before - peak) + total(exps(piece - peak)), int32(place + turn)
+        before, peak = peak, highest(peak, lowest, shared, 0)
+        factor = one / summed(whole * exp(before - peak), zero, shared, 1)
+
+        if edge < x.columns:
+            store_real(target, edge * step, exp(at_edge - peak) * factor)
+        while place > thread:  # backwards, since the cache has what was read last
+            place = int32(place - turn)
+            is_kept = place < kept
+            words = load_chunks(shared, uint32(_FIRST_KEPT + place), threads, runs) if is_kept else read(body, 0, place)
+            result = exps(to_reals(words, source) - peak) * factor
+            if transpose:
+                scatter(0, result, (tail(target, lead * step), step, length, place))
+            else:
+                write(Matrix(tail(target, lead), 1, length, length, 1), 0, place, result)
+
+    return Blocks(softmax_long_row, (threads, MOST_THREADS // threads))
+
+
+def _scattering(spread: Spread) -> Callable[..., Vec]:
+    """Teams with neighbouring rows run together, so their single items join up in the cache."""
+    run, _, threads = spread
+
+    @jitable
+    def scatter_item(index: int, piece: Vec, args: tuple[Array, int, int, int]) -> Vec:
+        target, step, length, place = args
+        column = (place + index // run * threads) * run + index % run
+        if column < length:
+            store_real(target, column * step, piece[index])
+        return piece
+
+    return repeated(scatter_item, spread.items)
