@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import gpt2_targets
+import host_targets
 import mpi_targets
 import nn_targets
 import solve_targets
@@ -58,7 +59,7 @@ def measure(benchmark, figures):
 def _tables(hardware, figures):
     if hardware.endswith("MPI"):
         return [mpi_targets.table(figures)]
-    for kind in nn_targets, gpt2_targets:
+    for kind in nn_targets, gpt2_targets, host_targets:
         if hardware.endswith(kind.SUFFIX):
             return [kind.table(figures)]
     solves = {name: figure for name, figure in figures.items() if "unknowns" in figure}

@@ -104,7 +104,7 @@ def test_copy(measure, torch):
 @pytest.mark.parametrize("dtype", MOST_ERROR)
 @pytest.mark.parametrize(
     ("name", "width"),
-    [("residual", 768), ("gelu", 3072), ("layer_norm", 768), ("softmax", 1024), ("softmax", 50257)],
+    [("residual", 768), ("gelu", 3072), ("layer_norm", 768), ("softmax", 1024), ("softmax", 1023), ("softmax", 50257)],
 )
 def test_operation(measure, torch, name, width, dtype):
     rows = GIGABYTE // np.dtype(dtype).itemsize // width

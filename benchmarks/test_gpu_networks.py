@@ -32,22 +32,13 @@ def torch(gpu):
         yield torch
 
 
-def in_pytorch(torch, mlp):
-    layers = []
-    for weight, bias in zip(mlp.weights, mlp.biases, strict=True):
-        layer = torch.nn.Linear(*weight.shape[::-1], device="cuda", dtype=getattr(torch, mlp.dtype.name))
-        layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
-        layers += [layer, torch.nn.ReLU(inplace=True)]
-    return torch.nn.Sequential(*layers[:-1])
-
-
 @pytest.mark.parametrize("call", ["PyTorch eager", "mlp(x)", "PyTorch in a graph", "mlp(x, out)"])
 @pytest.mark.parametrize(("widths", "dtype", "rows"), CASES)
 def test_batch(measure, torch, gpu, widths, dtype, rows, call):
-    from torch_peers import replaying
+    from torch_peers import replaying, sequential
 
     mlp = random_mlp(widths, dtype=dtype, device=gpu)
-    model, x = in_pytorch(torch, mlp), torch.randn(rows, widths[0], device="cuda", dtype=getattr(torch, dtype))
+    model, x = sequential(mlp), torch.randn(rows, widths[0], device="cuda", dtype=getattr(torch, dtype))
     out = x.new_empty(rows, widths[-1])
     torch.cuda.synchronize()
     calls = {"PyTorch eager": lambda: model(x), "mlp(x)": lambda: mlp(x), "mlp(x, out)": lambda: mlp(x, out)}
@@ -60,8 +51,10 @@ def test_batch(measure, torch, gpu, widths, dtype, rows, call):
 
 @pytest.mark.parametrize("call", ["PyTorch eager", "mlp(x)"])
 def test_a_new_address_each_call(measure, torch, gpu, call):
+    from torch_peers import sequential
+
     mlp, inputs = random_mlp(WIDE, device=gpu), torch.randn(200, 1, WIDE[0], device="cuda")
-    model, turns = mlp if call == "mlp(x)" else in_pytorch(torch, mlp), cycle(inputs.unbind())
+    model, turns = mlp if call == "mlp(x)" else sequential(mlp), cycle(inputs.unbind())
     results = torch.stack([model(x) for x in inputs]).cpu().numpy()
     assert abs(results - expected(mlp, inputs.cpu().numpy())).max() < MOST_ERROR["float32"]
     name = f"{case(WIDE, 'float32', 1)}, at a new address each call: {call}"

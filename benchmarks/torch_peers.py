@@ -42,3 +42,12 @@ class Step(torch.nn.Module):
             x = x + block.mlp.c_proj(functional.gelu(block.mlp.c_fc(block.ln_2(x)), approximate="tanh"))
         logits = self.head(self.body.ln_f(x))[0]
         return logits, logits.argmax()
+
+
+def sequential(mlp):
+    layers = []
+    for weight, bias in zip(mlp.weights, mlp.biases, strict=True):
+        layer = torch.nn.Linear(*weight.shape[::-1], device="cuda", dtype=getattr(torch, mlp.dtype.name))
+        layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
+        layers += [layer, torch.nn.ReLU(inplace=True)]
+    return torch.nn.Sequential(*layers[:-1])

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,10 @@ from numba_fem.analysis.bench import SIZES, run_bench
 from numba_fem.analysis.demo import run_demo
 from numba_fem.parallel.mpi import is_anothers_to_report
 from numba_fem.parallel.owners import METHODS
+from numba_fem.runtime.driver import DriverError
 from numba_fem.runtime.errors import ConvergenceError, InputError
+from numba_fem.runtime.hostcheck import run_hostcheck
+from numba_fem.runtime.replaying import replay
 from numba_fem.runtime.report import findings
 from numba_fem.runtime.terminal import keep_output_clean
 
@@ -37,15 +41,52 @@ def main(arguments: Sequence[str] | None = None) -> int:
     bench.add_argument("--json", action="store_true", help="print JSON, not tables")
     bench.set_defaults(run=lambda options: run_bench(options.sizes, options.partition, options.device, options.json))
 
+    hostcheck = commands.add_parser("hostcheck", help="check that kernels and the host agree on registered memory")
+    hostcheck.add_argument("threads", type=_positive, metavar="THREADS", help="how many run at once, after one alone")
+    hostcheck.add_argument("iterations", type=_positive, metavar="ITERATIONS", help="launches in each run")
+    hostcheck.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    hostcheck.set_defaults(run=lambda options: run_hostcheck(options.threads, options.iterations, options.device))
+
+    launch = commands.add_parser(
+        "replay",
+        help="launch a kernel as a manifest says, or replay a capture",
+        description="Runs the module's code, and writes the files that the manifest names.",
+    )
+    launch.add_argument("module", metavar="MODULE", help="a PTX or cubin file; or a capture's folder, alone")
+    launch.add_argument("kernel", metavar="KERNEL", nargs="?", help="the kernel's name in the module")
+    launch.add_argument("manifest", metavar="MANIFEST", nargs="?", help="the file that describes the launch")
+    launch.add_argument("--check", action="store_true", help="only validate, with or without a GPU")
+    launch.add_argument("--repeats", type=int, default=0, metavar="N", help="time N more launches from the same inputs")
+    launch.add_argument("--rtol", type=float, default=0, help="relative tolerance for recorded reals (default: exact)")
+    launch.add_argument("--atol", type=float, default=0, help="absolute tolerance for them")
+    launch.add_argument("--device", help="cuda or cuda:N")
+    launch.set_defaults(run=_replay)
+
     options = parser.parse_args(arguments)
     try:
         return 0 if options.run(options) else 1
-    except (InputError, ConvergenceError, MemoryError, OSError) as error:
+    except (InputError, ConvergenceError, DriverError, MemoryError, OSError) as error:
         if not is_anothers_to_report(error):
             print(f"numba-fem: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130
     finally:
         keep_output_clean()
+
+
+def _positive(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text)):
+        raise argparse.ArgumentTypeError(f"must be a whole number, at least 1, not {text!r}")
+    return int(text)
+
+
+def _replay(options: argparse.Namespace) -> bool:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"numba-fem: warning: {message}", file=sys.stderr)
+        result = replay(**{name: value for name, value in vars(options).items() if name != "run"})
+    print(result)
+    return not result.differences
 
 
 def _info(options: argparse.Namespace) -> bool:

@@ -23,6 +23,7 @@ from numba_fem.parallel import mpi
 from numba_fem.parallel.halo import MpiHalo
 from numba_fem.parallel.ranks import ranks_of
 from numba_fem.runtime import get_device, strided
+from numba_fem.runtime.doubling import doubling
 from samples import (
     PHYSICS,
     ROOT,
@@ -128,6 +129,12 @@ def check_strided_copies(device):
     assert device.download(copy).tolist() == [0, 1, 0, 3, 0, 5, 0, 7]
 
 
+def check_doubling(device):
+    values = device.upload(np.arange(9, dtype=np.uint64))
+    doubling(device, 9, values.dtype)((values, values))
+    assert device.download(values).tolist() == list(range(0, 18, 2))
+
+
 def checks(device):
     operator, grid, general = (
         partial(partial, check_operator, device),
@@ -148,6 +155,7 @@ def checks(device):
     yield partial(check_solve, device, "float64")
     yield partial(check_solve, device, "float32")
     yield partial(check_strided_copies, device)
+    yield partial(check_doubling, device)
     yield partial(check_galerkin_product, device)
     yield partial(check_summed_rows, device)
     yield partial(check_halo, device)

@@ -29,6 +29,7 @@ CPU_ONLY = {
     "general_cpu.group_product",
     "rows.fill_node",
     "vectors._dots_on_cpu",
+    "doubling.double_share",
     "voxel.strip_product",
     "voxel_entries.element_column",
     "elementwise.map_share",

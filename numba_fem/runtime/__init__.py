@@ -2,8 +2,11 @@
 
 from numba import cuda
 
+from numba_fem.runtime.capturing import capture
 from numba_fem.runtime.choice import get_device
+from numba_fem.runtime.doubling import double
 from numba_fem.runtime.errors import ConvergenceError, InputError
 from numba_fem.runtime.host_buffer import HostBuffer
+from numba_fem.runtime.replaying import replay
 
-__all__ = ["ConvergenceError", "HostBuffer", "InputError", "cuda", "get_device"]
+__all__ = ["ConvergenceError", "HostBuffer", "InputError", "capture", "cuda", "double", "get_device", "replay"]

@@ -35,6 +35,16 @@ class Marker:
         """Until the work before it is done."""
 
 
+class Queue:
+    """Work that is ordered only with itself. On the CPU it runs at once."""
+
+    def run(self, launch: Any, late: tuple[Array, ...]) -> None:
+        launch(late)
+
+    def wait(self) -> None:
+        """Until its work is done."""
+
+
 class Turns:
     """Lets programs that share scratch arrays run one after another, whatever thread or stream calls them."""
 
@@ -104,6 +114,10 @@ class Device(ABC):
         """Like `program`, from a function of flat arrays of ours that may have steps `on_host`."""
         return self.program([lambda late=(): run(*late)])
 
+    def by_rows(self, program_for: Callable[[int], Program], rows: int, x: Array, out: Array) -> None:
+        """Runs program_for(rows) on arrays whose rows are independent. A GPU takes large host arrays in pieces."""
+        program_for(rows)(x, out)
+
     def on_host(self, step: Callable[[], object]) -> None:
         """Calls `step`, which launches nothing, between launches. Unlike other host code, a capture repeats it."""
         step()
@@ -113,6 +127,9 @@ class Device(ABC):
 
     def elsewhere(self, name: str, array: Array) -> InputError:
         return InputError(f"{name} is on cuda:{array.ordinal}, but the work is on {self.name}")
+
+    def stream(self) -> Queue:
+        return Queue()
 
     def marker(self) -> Marker:
         return Marker()

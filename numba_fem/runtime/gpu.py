@@ -1,5 +1,6 @@
 """A CUDA card as a device. Our own work runs on the default stream; a call on a user's arrays runs on theirs."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,14 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime import cache as disk
-from numba_fem.runtime import early_start, toolchain
+from numba_fem.runtime import early_start, pipeline, toolchain
 from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.device import Device, Launch, Marker, Program, T, Turns
+from numba_fem.runtime.device import Device, Launch, Marker, Program, Queue, T, Turns
 from numba_fem.runtime.driver import Context, DriverError, api, attribute, check, order_streams
-from numba_fem.runtime.graph import Graph, between_launches
+from numba_fem.runtime.graph import Repeater, between_launches
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Kernel, Late, kinds_of, numba_type
-from numba_fem.runtime.launch import ByDriver, Event, Function, GpuLaunch
+from numba_fem.runtime.launch import ByDriver, Event, Function, GpuLaunch, Stream
 from numba_fem.runtime.pool import Pool
 from numba_fem.runtime.program import GpuProgram, StreamTurns, on_default_stream
 from numba_fem.runtime.registration import Registration
@@ -40,6 +41,7 @@ class Gpu(Device):
         self.shared_bytes = attribute(card, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.context = Context(card)
         self.pool = Pool(card, self.context)
+        self._pipeline = pipeline.Pipeline(self)
         self._functions: dict[object, Function] = {}
 
     def pick(self, cpu: T, gpu: T) -> T:
@@ -67,6 +69,8 @@ class Gpu(Device):
     def overwrite(self, target: Array, array: NDArray[Any]) -> None:
         is_small = array.nbytes <= _STAGED_BYTES
         array = array.copy() if is_small else np.ascontiguousarray(array)  # the copy is not pinned
+        if pipeline.is_worthwhile(array.nbytes):
+            return self._pipeline.upload(array, target.pointer)
         transfer = target.pointer, array.ctypes.data, array.nbytes
         with self.context:
             check(api.cuMemcpyHtoDAsync(*transfer, 0) if is_small else api.cuMemcpyHtoD(*transfer))
@@ -76,7 +80,10 @@ class Gpu(Device):
         copy = np.empty(high - low, np.uint8)
         with self.context:
             order_streams(array.stream, 0)
-            check(api.cuMemcpyDtoH(copy.ctypes.data, low, copy.size))
+            if pipeline.is_worthwhile(copy.size):
+                self._pipeline.download(low, copy)
+            else:
+                check(api.cuMemcpyDtoH(copy.ctypes.data, low, copy.size))
         return np.ndarray(array.shape, array.dtype, copy, array.pointer - low, array.strides)
 
     def registered(self, array: NDArray[Any]) -> Array:
@@ -96,16 +103,19 @@ class Gpu(Device):
         stored = disk.read(module, key)
         if stored is None:
             ptx = toolchain.to_ptx(kernel.on_gpu.py_func, signature, self.capability, kernel.bounds)
-            header = f"{early_start.is_asked_for(ptx):d}{toolchain.entry_name(ptx)}\0"
-            stored = header.encode() + toolchain.to_cubin(ptx, self.capability)
+            cubin = toolchain.to_cubin(ptx, self.capability)
+            header = f"{early_start.is_asked_for(ptx):d} {toolchain.entry_name(ptx)} {len(cubin)} "
+            stored = header.encode() + cubin + zlib.compress(ptx.encode(), 1)
             disk.write(module, key, stored)
-        name, _, cubin = stored[1:].partition(b"\0")
+        asks_early, name, length, code = stored.split(b" ", 3)
+        cubin, zipped_ptx = code[: int(length)], code[int(length) :]
         with self.context:
             function = check(api.cuModuleGetFunction(check(api.cuModuleLoadData(cubin)), name))
             fixed = check(api.cuFuncGetAttribute(_OF_FUNCTION.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
             most_dynamic = _OF_FUNCTION.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             check(api.cuFuncSetAttribute(function, most_dynamic, self.shared_bytes - fixed))
-        return Function(function, stored[:1] == b"1" and check(api.cuDriverGetVersion()) >= early_start.LEAST_DRIVER)
+        starts_early = asks_early == b"1" and check(api.cuDriverGetVersion()) >= early_start.LEAST_DRIVER
+        return Function(function, starts_early, kernel.source.__name__, self.ordinal, name.decode(), cubin, zipped_ptx)
 
     def zeroing(self, *late: Late) -> Launch:
         """The driver's memset takes a third of a launch's time."""
@@ -134,6 +144,15 @@ class Gpu(Device):
     def adapted(self, run: Program) -> Program:
         return partial(on_default_stream, self, run)
 
+    def by_rows(self, program_for: Callable[[int], Program], rows: int, x: Array, out: Array) -> None:
+        if isinstance(x, np.ndarray) and isinstance(out, np.ndarray) and (tables := pipeline.as_rows(rows, x, out)):
+            self._pipeline.run(program_for, *tables)
+        else:
+            program_for(rows)(x, out)
+
+    def stream(self) -> Queue:
+        return Stream(self.context)
+
     def on_host(self, step: Callable[[], object]) -> None:
         between_launches(self.context, step)
 
@@ -141,9 +160,7 @@ class Gpu(Device):
         return Event(self.context)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        graph = Graph(self.context, work)
-        graph.kept_alive.append(work)  # the graph has only the addresses of its late arrays
-        return graph
+        return Repeater(self.context, work)
 
     def synchronize(self, every_stream: bool = False) -> None:
         with self.context:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from numba_fem.runtime.driver import Context, DriverError, api, check
 from numba_fem.runtime.jit import Array
+from numba_fem.runtime.watching import watch
 
 if TYPE_CHECKING:
     from numba_fem.runtime.launch import GpuLaunch
@@ -69,10 +70,6 @@ class Graph:
     def _release(self, graph: Any) -> None:
         api.cuGraphDestroy(graph)
 
-    def __call__(self) -> None:
-        with self._context:
-            self.enqueue(0)
-
     def enqueue(self, stream: int) -> None:
         """The context must be current."""
         for step in self._steps:
@@ -80,6 +77,21 @@ class Graph:
                 step()
             elif status := api.cuGraphLaunch(step, stream or _DEFAULT_STREAM)[0]:
                 raise DriverError(status)
+
+
+class Repeater(Graph):
+    """A graph for the default stream. It keeps `work`, and so the arrays whose addresses it has."""
+
+    def __init__(self, context: Context, work: Callable[[], None]) -> None:
+        super().__init__(context, work)
+        self._work = work
+
+    def __call__(self) -> None:
+        with self._context:
+            if watch.current is None:
+                self.enqueue(0)
+            else:
+                self._work()
 
 
 def _link_loosely(graph: Any, earlier: list[Any], later: list[Any]) -> None:

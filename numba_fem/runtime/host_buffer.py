@@ -1,7 +1,6 @@
 """Host memory that is registered with the driver, so that the host and kernels see the same bytes."""
 
 import math
-import mmap
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from numba_fem.runtime.choice import DeviceLike, get_device
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array
+from numba_fem.runtime.pages import mapped
 
 
 class HostBuffer:
@@ -107,7 +107,6 @@ def _mapped(shape: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     size = math.prod(counts)
     CPU.require(size * dtype.itemsize, "a HostBuffer")
     try:
-        pages = mmap.mmap(-1, max(size * dtype.itemsize, 1), access=mmap.ACCESS_COPY)
+        return mapped(size, dtype).reshape(counts)
     except OSError:
         raise CPU.too_large(size * dtype.itemsize, "a HostBuffer") from None
-    return np.frombuffer(pages, dtype, size).reshape(counts)

@@ -66,6 +66,13 @@ def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dty
 
 def require_writeable(out: Any, view: Borrowed, x: Borrowed) -> None:
     """Refuses an `out`, borrowed as `view`, that is read-only, a list (whose `borrow` is a copy), or a part of `x`."""
+    if problem := why_not_writeable(out, view):
+        raise InputError(f"out must be {problem}")
+    if overlap(x, view):
+        raise InputError("out overlaps x: the result cannot be formed in place")
+
+
+def why_not_writeable(array: Any, view: Borrowed) -> str | None:
     strides = view.strides
     if (
         strides
@@ -73,11 +80,9 @@ def require_writeable(out: Any, view: Borrowed, x: Borrowed) -> None:
         and view.size
         and any(n > 1 and not s for n, s in zip(view.shape, strides, strict=True))
     ):
-        raise InputError("out must be a writeable array, but it is broadcast, so its entries share their memory")
-    if not (view.writeable if isinstance(view, DeviceArray) else _writes_through(out, view)):
-        raise InputError("out must be a writeable array")
-    if overlap(x, view):
-        raise InputError("out overlaps x: the result cannot be formed in place")
+        return "a writeable array, but it is broadcast, so its entries share their memory"
+    is_writeable = view.writeable if isinstance(view, DeviceArray) else _writes_through(array, view)
+    return None if is_writeable else "a writeable array"
 
 
 def _writes_through(out: Any, view: NDArray[Any]) -> bool:

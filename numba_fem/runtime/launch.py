@@ -3,20 +3,27 @@
 import ctypes
 import threading
 import weakref
+import zlib
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from numba_fem.runtime.device import Marker
+from numba_fem.runtime.device import Marker, Queue
 from numba_fem.runtime.driver import Context, DriverError, api, check
-from numba_fem.runtime.graph import recording
+from numba_fem.runtime.graph import is_capturing, recording
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.packing import Packed
+from numba_fem.runtime.watching import Launched, watch
 
 
 class Function(NamedTuple):
     handle: Any
     starts_early: bool
+    name: str  # this and the rest are for a capture
+    ordinal: int
+    entry: str
+    cubin: bytes
+    zipped_ptx: bytes
 
 
 class GpuLaunch:
@@ -28,7 +35,7 @@ class GpuLaunch:
         # The driver's "extra" list: 1 marks the parameter block, 2 its size, and 0 the end.
         self._entries = (ctypes.c_void_p * 5)(1, self._packed.address, 2, ctypes.addressof(self._size), 0)
         self._extra = ctypes.addressof(self._entries)
-        self._context, (self._function, self.starts_early) = context, function
+        self._context, self._function, self.starts_early = context, function, function.starts_early
         self._blocks, self._threads, self._shared_bytes = blocks, threads, shared_bytes
         self._patching = threading.Lock()
 
@@ -48,12 +55,23 @@ class GpuLaunch:
             self._packed.supply(late)
             if recording.graph is not None:
                 recording.graph.append(self._as_node, self)
-                return
-            (status,) = api.cuLaunchKernel(
-                self._function, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, 0, self._extra
-            )
+            elif (watcher := watch.current) and not is_capturing(stream) and watcher.claims(self._function.name):
+                watcher.record(self._described(), partial(self._launch, stream))
+            else:
+                self._launch(stream)
+
+    def _launch(self, stream: int) -> None:
+        (status,) = api.cuLaunchKernel(
+            self._function.handle, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, 0, self._extra
+        )
         if status:
             raise DriverError(status)
+
+    def _described(self) -> Launched:
+        function, packed = self._function, self._packed
+        code = function.ordinal, function.entry, function.cubin, zlib.decompress(function.zipped_ptx).decode()
+        sizes = (self._blocks, 1, 1), (self._threads, 1, 1), self._shared_bytes
+        return Launched(*code, *sizes, ctypes.string_at(packed.address, packed.nbytes), packed.pointers())
 
     def repoint(self, graph: Any, node: Any, late: tuple[Array, ...]) -> None:
         """Gives its node in an executable graph other late arrays, from the next replay on."""
@@ -64,7 +82,7 @@ class GpuLaunch:
     @cached_property
     def _as_node(self) -> Any:
         node = api.CUDA_KERNEL_NODE_PARAMS()
-        node.func = self._function
+        node.func = self._function.handle
         node.gridDimX, node.gridDimY, node.gridDimZ = self._blocks, 1, 1
         node.blockDimX, node.blockDimY, node.blockDimZ = self._threads, 1, 1
         node.sharedMemBytes = self._shared_bytes
@@ -87,6 +105,24 @@ class ByDriver:
             self._kernel.enqueue(late, stream)
         else:
             self._calls(late, stream)
+
+
+class Stream(Queue):
+    def __init__(self, context: Context) -> None:
+        with context:
+            self._context, self.handle = (
+                context,
+                int(check(api.cuStreamCreate(api.CUstream_flags.CU_STREAM_NON_BLOCKING))),
+            )
+        weakref.finalize(self, api.cuStreamDestroy, self.handle).atexit = False
+
+    def run(self, launch: GpuLaunch, late: tuple[Array, ...]) -> None:
+        with self._context:
+            launch.enqueue(late, self.handle)
+
+    def wait(self) -> None:
+        with self._context:
+            check(api.cuStreamSynchronize(self.handle))
 
 
 class Event(Marker):

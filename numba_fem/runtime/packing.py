@@ -9,6 +9,7 @@ import numpy as np
 from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Late, flattened
+from numba_fem.runtime.watching import Pointer
 
 _ARRAY = struct.Struct("7Q")  # Numba's flat array: two unused words, size, item size, data, shape and stride
 _DATA_WORD = 4
@@ -21,12 +22,14 @@ class Packed:
         block = b""
         self._args, self._taken_in_turn = args, 0
         self._late: list[tuple[int, int, int]] = []
+        self._arrays: list[tuple[int, Array]] = []
         for arg in flattened(args):
             if isinstance(arg, int | np.generic):
                 value = (np.int64(arg) if isinstance(arg, int) else arg).tobytes()
                 block += bytes(-len(block) % len(value)) + value
                 continue
             block += bytes(-len(block) % 8)
+            self._arrays.append((len(block) // 8 + _DATA_WORD, arg))
             if isinstance(arg, Late):
                 which = self._taken_in_turn if arg.which is None else arg.which
                 self._taken_in_turn += arg.which is None
@@ -40,6 +43,18 @@ class Packed:
     @property
     def late_indices(self) -> set[int]:
         return {which for _, which, _ in self._late}
+
+    def pointers(self) -> list[Pointer]:
+        """Of the arrays as they were last supplied."""
+        return [
+            Pointer(
+                8 * word,
+                self._words[word],
+                self._words[word] + array.size * array.dtype.itemsize,
+                np.dtype(array.dtype),
+            )
+            for word, array in self._arrays
+        ]
 
     def supply(self, late: tuple[Array, ...]) -> None:
         if self._taken_in_turn and len(late) != self._taken_in_turn:

@@ -17,6 +17,7 @@ from numba_fem.runtime.driver import Context, api, check, order_streams
 from numba_fem.runtime.graph import Graph, MovableGraph, is_capturing
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.launch import ByDriver, GpuLaunch
+from numba_fem.runtime.watching import watch
 
 if TYPE_CHECKING:
     from numba_fem.runtime.gpu import Gpu
@@ -87,7 +88,9 @@ class GpuProgram:
                 turns.begin(stream)
                 addresses = tuple(map(_POINTER, late))
                 known = self._by_addresses.get(addresses, 0)
-                if isinstance(known, Graph):
+                if watch.current is not None:
+                    self._enqueue(late, stream)
+                elif isinstance(known, Graph):
                     known.enqueue(stream)
                 else:
                     self._enqueue_anywhere(late, stream)

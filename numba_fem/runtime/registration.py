@@ -36,6 +36,20 @@ class Registration:
             self.pointer = int(check(api.cuMemHostGetDevicePointer(array.ctypes.data, 0)))
 
 
+def is_registered(context: Context, array: NDArray[Any]) -> bool:
+    """Whether all of a contiguous array lies in one range that any library has registered or pinned."""
+    asked = api.CUpointer_attribute
+    with context:
+        answers = [
+            api.cuPointerGetAttribute(quantity, array.ctypes.data)
+            for quantity in (asked.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, asked.CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+        ]
+    if any(status for status, _ in answers):
+        return False
+    start, nbytes = (int(value) for _, value in answers)
+    return bool(start <= array.ctypes.data <= start + nbytes - array.nbytes)
+
+
 def _unregister(context: Context, array: NDArray[Any]) -> None:
     with context:
         api.cuCtxSynchronize()  # a kernel on any stream may still be using it

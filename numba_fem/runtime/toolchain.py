@@ -18,6 +18,14 @@ vars(np).setdefault("row_stack", np.vstack)
 
 Capability = tuple[int, int]
 
+_ENTRY = re.compile(r"\.entry\s+([\w$]+)")
+
+
+class AssemblyError(RuntimeError):
+    def __init__(self, ptx: str, log: str) -> None:
+        super().__init__(f"could not assemble {', '.join(_ENTRY.findall(ptx))}: {log}")
+        self.log = log
+
 
 @contextmanager
 def _compiling_for(capability: Capability) -> Iterator[None]:
@@ -43,7 +51,7 @@ def to_ptx(
 
 
 def entry_name(ptx: str) -> str:
-    (name,) = re.findall(r"\.entry\s+([\w$]+)", ptx)
+    (name,) = _ENTRY.findall(ptx)
     return str(name)
 
 
@@ -51,17 +59,18 @@ def to_cubin(ptx: str, capability: Capability) -> bytes:
     """Assembles here, since a driver older than the compiler refuses its PTX but runs its machine code."""
     from cuda.bindings import nvjitlink
 
-    linker = nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)])
+    card = "sm_{}{}".format(*capability)
+    linker = nvjitlink.create(1, ["-arch=" + "".join([card, *re.findall(rf"\.target\s+{card}([af])", ptx)[:1]])])
     try:
         text = ptx.encode() + b"\0"
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel")
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "module")
         nvjitlink.complete(linker)
         cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
         nvjitlink.get_linked_cubin(linker, cubin)
     except nvjitlink.nvJitLinkError as error:
         log = bytearray(nvjitlink.get_error_log_size(linker))
         nvjitlink.get_error_log(linker, log)
-        raise RuntimeError(f"could not assemble {entry_name(ptx)}: {log.decode(errors='replace')}") from error
+        raise AssemblyError(ptx, log.decode(errors="replace").strip("\0\n")) from error
     finally:
         nvjitlink.destroy(linker)
     return bytes(cubin)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.scalars import number, whole_number
 from numba_nn.opening import json_object
-from numba_nn.ops.arguments import number, whole_number
 
 _ARCHITECTURES = ("GPT2LMHeadModel", "GPT2Model", "GPT2DoubleHeadsModel")
 _ACTIVATIONS = {

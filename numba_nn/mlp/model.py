@@ -1,7 +1,7 @@
 """The MLP that users hold."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -23,6 +23,8 @@ from numba_nn.mlp.scratch import Scratch
 from numba_nn.ops.arguments import precision, reals, result_for, samples_in
 
 _PLANS_KEPT = 1024  # a search sends batches of many sizes
+
+_Key = tuple[bool, tuple[int, ...], np.dtype[Any]]  # whether for the Jacobian, and the shape and dtype of x
 
 
 class _Plan(NamedTuple):
@@ -69,7 +71,7 @@ class MLP:
         self._network = network.astype(self._dtype)
         self._scratch, self._planning = Scratch(self._device), Turns()
         self._forward = Forward(self._device, self._network, self._scratch, tf32)
-        self._plans: dict[tuple[bool, tuple[int, ...], np.dtype[Any]], _Plan] = {}
+        self._plans: dict[_Key, _Plan] = {}
         self._repeats = Repeats()
 
     @classmethod
@@ -140,14 +142,26 @@ class MLP:
         if rows:
             # A host array has no pointer, and a GPU's copy of it is aligned.
             on_boundary = not (getattr(source, "pointer", 0) | getattr(target, "pointer", 0)) % CHUNK_BYTES
-            if on_boundary not in programs:
-                with self._planning.lock:
-                    planner = self._jacobian if is_jacobian else self._forward
-                    programs[on_boundary] = planner.program(rows, source.dtype, on_boundary)
-            programs[on_boundary](source, target)
+            if rows > 1 and isinstance(source, np.ndarray):
+                self._device.by_rows(partial(self._for_host_rows, is_jacobian, on_boundary), rows, source, target)
+                return out
+            program = programs.get(on_boundary) or self._new_program(key, on_boundary)
+            program(source, target)
             if call:
-                self._repeats.keep(call, programs[on_boundary], source, target)
+                self._repeats.keep(call, program, source, target)
         return out
+
+    def _for_host_rows(self, is_jacobian: bool, on_boundary: bool, rows: int) -> Program:
+        key = is_jacobian, (rows, self._network.weights[0].shape[1]), self._dtype
+        plan = self._plans.get(key)
+        return (plan and plan.programs.get(on_boundary)) or self._new_program(key, on_boundary)
+
+    def _new_program(self, key: _Key, on_boundary: bool) -> Program:
+        (is_jacobian, _, x_type), (rows, _, programs) = key, self._plans.get(key) or self._new_plan(*key)
+        with self._planning.lock:
+            planner = self._jacobian if is_jacobian else self._forward
+            programs[on_boundary] = planner.program(rows, x_type, on_boundary)
+        return programs[on_boundary]
 
     def _new_plan(self, is_jacobian: bool, shape: tuple[int, ...], x_type: np.dtype[Any]) -> _Plan:
         inputs, *_, outputs = self.widths

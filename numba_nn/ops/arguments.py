@@ -11,7 +11,6 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import Borrowed, borrow, borrowed, empty_like, float_type, require_writeable, to_host
 
 PRECISIONS = ("float16", "float32", "float64")
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def precision(dtype: DTypeLike | None) -> np.dtype[Any]:
@@ -55,22 +54,6 @@ def checked_out(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], source: 
         raise InputError(f"out must have dtype {dtype}, not {target.dtype}")
     require_writeable(out, target, source)
     return target
-
-
-def number(value: Any, name: str, least: float, most: float = math.inf, above: bool = False) -> float:
-    """A finite real number from `least` on, or `above` it."""
-    value = value.item() if isinstance(value, np.generic) else value
-    is_real = isinstance(value, int | float | np.floating) and not isinstance(value, bool)
-    if not (is_real and least <= value <= min(most, _LARGEST) and not (above and value == least)):
-        bounds = f"{'above' if above else 'at least'} {least:g}" + (f" and at most {most:g}" if most < math.inf else "")
-        raise InputError(f"{name} must be a finite number, {bounds}, not {value!r}")
-    return float(value)
-
-
-def whole_number(value: Any, name: str, least: int) -> int:
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
-        raise InputError(f"{name} must be a whole number, at least {least}, not {value!r}")
-    return int(value)
 
 
 def token_ids(tokens: Any, vocabulary: int, name: str = "tokens") -> NDArray[np.int64]:

@@ -9,8 +9,8 @@ from numba_fem.runtime.choice import DeviceLike
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.reals import computed_in
+from numba_fem.runtime.scalars import number, whole_number
 from numba_nn.ops import attention_cpu, attention_plain, attention_tensor
-from numba_nn.ops.arguments import number, whole_number
 from numba_nn.ops.calls import Operation, Plan, Shape
 from numba_nn.ops.heads import Heads
 from numba_nn.ops.matrix import items_a_chunk

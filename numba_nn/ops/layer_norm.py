@@ -7,8 +7,8 @@ from numpy.typing import DTypeLike
 from numba_fem.runtime.choice import DeviceLike
 from numba_fem.runtime.device import Launch
 from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.scalars import number
 from numba_nn.ops import normalising
-from numba_nn.ops.arguments import number
 from numba_nn.ops.calls import Operation, Plan, Shape
 from numba_nn.ops.matrix import absent
 

@@ -28,13 +28,18 @@ _ATTRIBUTES = {
 _ANSWERS = {
     **dict.fromkeys(["cuInit", "cuFuncSetAttribute", "cuEventDestroy", "cuStreamWaitEvent"], ()),
     **dict.fromkeys(["cuGraphDestroy", "cuGraphExecDestroy", "cuGraphAddDependencies"], ()),
-    **dict.fromkeys(["cuDeviceGet", "cuFuncGetAttribute", "cuStreamIsCapturing"], (0,)),
+    **dict.fromkeys(["cuDeviceGet", "cuStreamIsCapturing"], (0,)),
     **dict.fromkeys(["cuDeviceGetCount", "cuDevicePrimaryCtxRetain"], (1,)),
-    "cuGraphAddDependencies_v2": (),
+    **dict.fromkeys(["cuGraphAddDependencies_v2", "cuStreamDestroy", "cuModuleUnload"], ()),
+    "cuEventElapsedTime": (1.0,),
     "cuDriverGetVersion": (13000,),
     "cuDeviceGetName": (b"emulator",),
     "cuMemGetInfo": (_MEMORY, _MEMORY),
 }
+
+
+def _at(pointer, nbytes):
+    return np.frombuffer((ctypes.c_char * nbytes).from_address(pointer), np.uint8)
 
 
 class _Contexts(threading.local):
@@ -102,6 +107,8 @@ class Driver:
     def cuEventCreate(self, flags):
         return self._kept(0)
 
+    cuStreamCreate = cuEventCreate
+
     def cuEventRecord(self, event, stream):
         self._handles[event] = self._done + len(self._queue)
 
@@ -119,7 +126,11 @@ class Driver:
         self._later(self._memory.pop, pointer)
 
     def cuMemHostRegister(self, pointer, nbytes, flags):
-        self._memory[pointer] = np.frombuffer((ctypes.c_char * nbytes).from_address(pointer), np.uint8)
+        self._memory[pointer] = _at(pointer, nbytes)
+
+    def cuPointerGetAttribute(self, quantity, pointer):
+        start = max((start for start in list(self._memory) if start <= pointer), default=0)
+        return start if quantity.name.endswith("START_ADDR") else start and self._memory[start].size
 
     def cuMemHostGetDevicePointer(self, pointer, flags):
         return pointer
@@ -134,6 +145,9 @@ class Driver:
         staged = np.frombuffer(ctypes.string_at(source, nbytes), np.uint8)
         self._later(np.copyto, self._bytes(target, nbytes), staged)
 
+    def cuMemcpyAsync(self, target, source, nbytes, stream):
+        self._later(np.copyto, self._bytes(target, nbytes), self._bytes(source, nbytes))
+
     def cuMemcpyHtoD(self, target, source, nbytes):
         self.cuMemcpyHtoDAsync(target, source, nbytes, 0)
         self.cuCtxSynchronize()
@@ -145,11 +159,20 @@ class Driver:
     def cuModuleLoadData(self, ptx):
         return self._kept(Source(ptx.decode()))
 
+    def cuModuleLoadDataEx(self, ptx, *options):
+        return self.cuModuleLoadData(ptx.rstrip(b"\0"))
+
+    def cuFuncGetAttribute(self, attribute, function):
+        return 1024 if attribute.name.endswith("MAX_THREADS_PER_BLOCK") else 0
+
     def cuModuleGetFunction(self, module, name):
         return module
 
     def cuLaunchKernel(self, function, blocks, _y, _z, threads, _j, _k, shared_bytes, stream, parameters, extra):
         self._later(self._launch(function, blocks, threads, shared_bytes, extra))
+
+    def cuLaunchKernelEx(self, config, function, parameters, extra):
+        self._later(self._launch(function, config.gridDimX, config.blockDimX, config.sharedMemBytes, extra))
 
     def cuGraphCreate(self, flags):
         return self._kept([])

@@ -5,6 +5,19 @@ from samples import run_python
 TESTS = [
     "tests/nn/test_generation.py::test_a_batch_with_more_steps_than_the_ring_of_tokens_holds[cuda]",
     "tests/nn/test_transformer_ops.py::test_views_and_other_dtypes[cuda]",
+    "tests/runtime/test_pipeline.py::test_large_copies_arrive_whole",
+    "tests/runtime/test_pipeline.py::test_doubling_in_pieces[plain]",
+    "tests/runtime/test_pipeline.py::test_doubling_in_pieces[strided]",
+    "tests/runtime/test_pipeline.py::test_registered_arrays_are_not_staged",
+    "tests/runtime/test_pipeline.py::test_an_error_in_one_piece_reaches_the_caller",
+    "tests/runtime/test_pipeline.py::test_an_mlp_takes_a_large_batch_in_pieces[float32-__call__]",
+    "tests/runtime/test_hostcheck.py::test_a_mismatch_names_its_index_and_iteration[cuda-2]",
+    "tests/runtime/test_replay.py::test_one_upload_for_each_file_and_signed_deltas",
+    "tests/runtime/test_replay.py::test_results_are_compared_and_repeats_start_from_the_inputs",
+    "tests/runtime/test_replay.py::test_a_capture_of_format_1",
+    "tests/runtime/test_capture.py::test_a_launch_inside_a_graph",
+    "tests/runtime/test_capture.py::test_arrays_that_overlap_share_a_file_and_keep_their_alignment",
+    "tests/runtime/test_capture.py::test_no_such_launch",
 ]
 
 

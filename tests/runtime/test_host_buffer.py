@@ -1,6 +1,8 @@
 import gc
 import mmap
+import os
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,3 +113,19 @@ def test_a_captured_step_on_the_host_runs_between_its_launches(device):
     captured()
     captured()
     assert seen == [2, 8]
+
+
+def test_a_thousand_buffers_leave_nothing_behind(device):
+    def cycle():
+        with HostBuffer(1 << 18, np.uint64, device=device) as buffer:
+            buffer.array[-1] = 1
+            return weakref.ref(buffer.array.base), buffer.array.ctypes.data
+
+    def mapped_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+
+    cycle()
+    before, cycles = mapped_bytes(), [cycle() for _ in range(1000)]
+    assert not any(memory() is not None for memory, _ in cycles)
+    assert len({address for _, address in cycles}) < 100  # an address that is still registered would be refused
+    assert mapped_bytes() - before < 1 << 28  # an eighth of what they took in all

@@ -1,0 +1,93 @@
+"""The kernels in PTX or in a cubin, and what each asks of a launch. Needs no GPU and no compiler."""
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from numba_fem.runtime.errors import InputError
+
+ELF = b"\x7fELF"
+
+_CUDA_MACHINE, _SYMBOLS, _NO_BYTES, _IS_ENTRY = 190, 2, 8, 0x10
+_SIZED, _MOST_THREADS, _EXACT_THREADS, _PARAMETER_BYTES = 4, 0x05, 0x10, 0x19  # in a kernel's .nv.info section
+_ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^()]*)\))?([^{;]*)")
+_PARAMETER = re.compile(r"\.param\s*(?:\.align\s+(\d{1,6})\s*)?\.[bsuf](8|16|32|64|128)\b[^\[]*(?:\[(\d{1,6})\])?")
+
+
+class Entry(NamedTuple):
+    parameter_bytes: int | None  # None where we cannot tell
+    most_threads: int | None = None
+    block: tuple[int, ...] | None = None  # the only one that it takes
+
+
+def entries_of(code: bytes) -> dict[str, Entry]:
+    if not code.startswith(ELF):
+        return _in_ptx(code.decode(errors="replace"))
+    try:
+        return _in_cubin(code)
+    except (struct.error, IndexError, ValueError, OverflowError):
+        raise InputError("it is cut short, or is not a cubin") from None
+
+
+def _in_ptx(text: str) -> dict[str, Entry]:
+    text = re.sub(r'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', " ", text, flags=re.DOTALL)
+    entries = {}
+    for name, parameters, directives in _ENTRY.findall(text):
+        most, exact = (_sizes_after(directive, directives) for directive in ("maxntid", "reqntid"))
+        entries[name] = Entry(_bytes_of(parameters), math.prod(most) if most else None, exact)
+    return entries
+
+
+def _bytes_of(parameters: str) -> int | None:
+    end = 0
+    for declaration in filter(None, map(str.strip, parameters.split(","))):
+        if not (parameter := _PARAMETER.fullmatch(declaration)):
+            return None
+        size = int(parameter[2]) // 8
+        end += -end % max(int(parameter[1] or 1), size) + size * int(parameter[3] or 1)
+    return end
+
+
+def _sizes_after(directive: str, text: str) -> tuple[int, ...] | None:
+    found = re.search(rf"\.{directive}\s+([1-9]\d{{0,5}}(?:\s*,\s*\d{{1,6}}){{0,2}})", text)
+    return (*map(int, found[1].split(",")), 1, 1)[:3] if found else None
+
+
+def _in_cubin(code: bytes) -> dict[str, Entry]:
+    """The driver is not told a module's length, so this also makes sure that all of it is there."""
+    machine, segments_at, sections_at, segments, count, of_names = struct.unpack_from("<18xH12xQQ8xH2xHH", code)
+    headers = [struct.unpack_from("<II16xQQI", code, sections_at + 64 * index) for index in range(count)]
+    ends = [start + size for _, kind, start, size, _ in headers if kind < _NO_BYTES]
+    if machine != _CUDA_MACHINE or max(*ends, segments_at + 56 * segments, sections_at + 64 * count) > len(code):
+        raise ValueError
+
+    def content(section: int) -> bytes:
+        return code[headers[section][2] :][: headers[section][3]]
+
+    def text(section: int, place: int) -> str:
+        start = headers[section][2] + place
+        return code[start : code.index(b"\0", start)].decode()
+
+    sections = {text(of_names, header[0]): index for index, header in enumerate(headers)}
+    entries = {}
+    for index, (_, kind, _, _, link) in enumerate(headers):
+        for place, flags in struct.iter_unpack("<IxB18x", content(index)) if kind == _SYMBOLS else ():
+            if flags & _IS_ENTRY and (info := sections.get(f".nv.info.{text(link, place)}")):
+                facts = dict(_attributes(content(info)))
+                most, exact = (
+                    facts.get(key) and struct.unpack("<3I", facts[key]) for key in (_MOST_THREADS, _EXACT_THREADS)
+                )
+                nbytes = int.from_bytes(facts.get(_PARAMETER_BYTES, b""), "little")
+                entries[text(link, place)] = Entry(nbytes, math.prod(most) if most else None, exact or None)
+    return entries
+
+
+def _attributes(info: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each has a form, a key and two bytes, which are its value or the length of the value that follows."""
+    at = 0
+    while at < len(info):
+        form, key, length = struct.unpack_from("<BBH", info, at)
+        start, at = (at + 4, at + 4 + length) if form == _SIZED else (at + 2, at + 4)
+        yield key, info[start:at]

@@ -1,0 +1,70 @@
+"""The formats of textures and surfaces, by their numbers in the driver's `CUarray_format`."""
+
+from typing import NamedTuple
+
+from numba_fem.runtime.driver import api
+from numba_fem.runtime.errors import InputError
+
+_PLAIN = {  # and the bytes of a channel
+    1: ("UNSIGNED_INT8", 1),
+    2: ("UNSIGNED_INT16", 2),
+    3: ("UNSIGNED_INT32", 4),
+    8: ("SIGNED_INT8", 1),
+    9: ("SIGNED_INT16", 2),
+    10: ("SIGNED_INT32", 4),
+    16: ("HALF", 2),
+    32: ("FLOAT", 4),
+}
+_NORMALISED = {  # and the channels, and the bytes of a texel
+    80: ("UNORM_INT_101010_2", 4, 4),
+    **{
+        192 + 6 * signed + 3 * wide + power: (
+            f"{'US'[signed]}NORM_INT{8 << wide}X{1 << power}",
+            1 << power,
+            1 << wide + power,
+        )
+        for signed in range(2)
+        for wide in range(2)
+        for power in range(3)
+    },
+}
+_BLOCK_COMPRESSED, _YUV = range(145, 159), {*range(81, 95), 159, *range(161, 170), *range(176, 182)}
+
+
+class Image(NamedTuple):
+    width: int
+    height: int
+    channels: int
+    format: int
+    texel_bytes: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.width * self.height * self.texel_bytes
+
+    @property
+    def can_be_filtered(self) -> bool:
+        """32-bit integers are read as they are, and the others as reals."""
+        return self.format not in (3, 10)
+
+
+def texel_bytes(number: int, channels: int) -> int:
+    if number in _PLAIN:
+        name, nbytes = _PLAIN[number]
+        if channels not in (1, 2, 4):
+            raise InputError(f"format {number} ({name}) has 1, 2 or 4 channels, not {channels}")
+        return channels * nbytes
+    if number in _NORMALISED:
+        name, own_channels, nbytes = _NORMALISED[number]
+        if channels != own_channels:
+            raise InputError(f"format {number} ({name}) has {own_channels} channel(s), not {channels}")
+        return nbytes
+    if number in _BLOCK_COMPRESSED or number in _YUV:
+        kind = "YUV" if number in _YUV else "block-compressed"
+        raise InputError(f"format {number}{_named(number)} is {kind}, which is not supported")
+    raise InputError(f"format {number} is unknown. Formats are decimal: HALF is 16, and FLOAT is 32")
+
+
+def _named(number: int) -> str:
+    names = {int(member): member.name.removeprefix("CU_AD_FORMAT_") for member in api.CUarray_format}
+    return f" ({names[number]})" if number in names else ""

@@ -1,0 +1,43 @@
+"""How a launch shows itself to a capture that is waiting for one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+Sizes = tuple[int, int, int]
+
+
+class Pointer(NamedTuple):
+    offset: int  # in the argument block
+    low: int  # the first address that the kernel may reach through it
+    high: int  # and the one after the last
+    dtype: np.dtype[Any]
+
+
+class Launched(NamedTuple):
+    ordinal: int
+    entry: str
+    cubin: bytes
+    ptx: str | None
+    grid: Sizes
+    block: Sizes
+    shared_bytes: int
+    arguments: bytes
+    pointers: list[Pointer]
+    is_cooperative: bool = False
+
+
+class Watcher(Protocol):
+    def claims(self, name: str) -> bool:
+        """Asked once for each launch. If it does, `record` must follow."""
+
+    def record(self, launched: Launched, run: Callable[[], None]) -> None:
+        """Calls `run`, which queues the launch."""
+
+
+class _Watch:
+    current: Watcher | None = None  # while there is one, no graph is replayed, since that would hide its launches
+
+
+watch = _Watch()
