@@ -104,7 +104,15 @@ def test_copy(measure, torch):
 @pytest.mark.parametrize("dtype", MOST_ERROR)
 @pytest.mark.parametrize(
     ("name", "width"),
-    [("residual", 768), ("gelu", 3072), ("layer_norm", 768), ("softmax", 1024), ("softmax", 1023), ("softmax", 50257)],
+    [
+        ("residual", 768),
+        ("gelu", 3072),
+        ("layer_norm", 768),
+        ("layer_norm", 16384),
+        ("softmax", 1024),
+        ("softmax", 1023),
+        ("softmax", 50257),
+    ],
 )
 def test_operation(measure, torch, name, width, dtype):
     rows = GIGABYTE // np.dtype(dtype).itemsize // width
@@ -115,3 +123,15 @@ def test_operation(measure, torch, name, width, dtype):
     np.testing.assert_allclose(got, getattr(reference, name, np.add)(*given), 2e-3, 1e-5)
     nbytes = (2 + (name == "residual")) * x.nbytes
     measure(f"`{name}`, rows of {width:,}: {dtype}", work, calls=10, wait=torch.cuda.synchronize, nbytes=nbytes)
+
+
+@pytest.mark.parametrize("dtype", MOST_ERROR)
+def test_transposed_softmax(measure, torch, dtype):
+    """Of square matrices, as the scores of attention are."""
+    x, out = torch.randn(2, GIGABYTE // np.dtype(dtype).itemsize >> 20, 1024, 1024, device="cuda").to(
+        getattr(torch, dtype)
+    )
+    work = partial(nn.softmax, x, transpose=True, out=out)
+    np.testing.assert_allclose(work()[-1].cpu().numpy().T, reference.softmax(x[-1].cpu().numpy()), 2e-3, 1e-5)
+    name = f"`softmax`, rows of 1,024, transposed: {dtype}"
+    measure(name, work, calls=10, wait=torch.cuda.synchronize, nbytes=2 * x.nbytes)

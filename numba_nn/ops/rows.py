@@ -32,6 +32,11 @@ class Teams(NamedTuple):
     def threads(self) -> int:
         return self.spread.threads if self.spread.threads > LANES else _BLOCK
 
+    @property
+    def rows(self) -> int:
+        """Of a block."""
+        return self.threads // self.spread.threads
+
     def blocks(self, rows: int) -> int:
         return -(-rows * self.spread.threads // self.threads)
 
@@ -77,7 +82,7 @@ def start_of_column(out: Matrix, row: int, length: int) -> int:
 @cache
 def locating(teams: Teams) -> Callable[[], tuple[int, int]]:
     """A function that gives a thread its row, which may be past the last, and its place in the team."""
-    team, rows_a_block = teams.spread.threads, teams.threads // teams.spread.threads
+    team, rows_a_block = teams.spread.threads, teams.rows
 
     @jitable
     def locate() -> tuple[int, int]:

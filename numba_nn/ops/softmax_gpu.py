@@ -8,57 +8,111 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import tail
+from numba_fem.runtime.access import load, store, tail
 from numba_fem.runtime.chunks import CHUNK_BYTES, items_to_boundary, load_chunks, to_reals
 from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32
+from numba_fem.runtime.jit import Array, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.kernel import Blocks
 from numba_fem.runtime.reals import computed_in, load_real, store_real
 from numba_fem.runtime.reductions import larger, largest
 from numba_fem.runtime.unrolling import each, repeated
-from numba_fem.runtime.vec import total
+from numba_fem.runtime.vec import part, total
 from numba_nn.ops.elementary import quick_exponential
 from numba_nn.ops.matrix import Matrix, items_a_chunk, shared_writer
 from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader, piece_writer, trimming, words_reader
 from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, start_of_column, teams_for
 from numba_nn.ops.teams import across_team, maximum, plus
 
-_THREADS, _RUNS = 512, 4  # for a long row
+_RUNS = 4  # for a long row
 _FIRST_KEPT = SHARED_BYTES // CHUNK_BYTES
+_BYTES_TOGETHER = 64  # of a transposed result, which neighbouring threads write
 
 
 def launch(device: Device, x: Matrix, out: Matrix, transpose: bool) -> Launch:
     dtype = x.values.dtype
     teams = teams_for(x.columns, bool(x.aligned and (out.aligned or transpose)), dtype)
-    if teams.threads < MOST_THREADS:
-        kernel = _in_registers(teams, dtype, transpose)
-        return device.bind(kernel, teams.blocks(x.rows), x, out, shared_bytes=SHARED_BYTES)
+    if teams.threads < MOST_THREADS and transpose:
+        spread, size = teams.spread, computed_in(dtype).itemsize
+        rows = max(min(_BYTES_TOGETHER // dtype.itemsize, MOST_THREADS // 2 // spread.threads), teams.rows)
+        while (room := SHARED_BYTES + rows * _pitch(spread) * size) > device.shared_bytes and rows > 1:
+            rows //= 2
+        if room <= device.shared_bytes:
+            return device.bind(_transposing(spread, dtype, rows), -(-x.rows // rows), x, out, shared_bytes=room)
+    elif teams.threads < MOST_THREADS:
+        return device.bind(_in_registers(teams, dtype), teams.blocks(x.rows), x, out, shared_bytes=SHARED_BYTES)
+    threads = MOST_THREADS // 2 if dtype == np.float16 else MOST_THREADS  # a multiprocessor has room for two such rows
     kept = min(x.columns * dtype.itemsize, device.shared_bytes - SHARED_BYTES) // CHUNK_BYTES
-    kept -= kept % (_THREADS * _RUNS)
-    kernel = _in_shared_memory(Spread(items_a_chunk(dtype), _RUNS, _THREADS), dtype, transpose)
+    kept -= kept % (threads * _RUNS)
+    kernel = _in_shared_memory(Spread(items_a_chunk(dtype), _RUNS, threads), dtype, transpose)
     return device.bind(kernel, x.rows, x, out, kept, shared_bytes=SHARED_BYTES + kept * CHUNK_BYTES)
 
 
+def _weighing(spread: Spread, dtype: np.dtype[Any], shares_block: bool) -> Callable[[Matrix, int, int, Array], Vec]:
+    """A function of (x, row, place, shared memory) that gives a thread its piece of the result."""
+    real, read, trim = computed_in(dtype), piece_reader(spread, dtype), trimming(spread)
+    zero, one, lowest, exp = (
+        real.type(0),
+        real.type(1),
+        real.type(-math.inf),
+        each(quick_exponential(real), spread.items),
+    )
+    highest, summed = (across_team(combine, spread.threads, shares_block) for combine in (maximum, plus))
+
+    @jitable
+    def weigh(x: Matrix, row: int, place: int, shared: Array) -> Vec:
+        piece = trim(read(x, row, place), x.columns, place, lowest)
+        weights = exp(piece - highest(largest(piece), lowest, shared, 0))
+        return weights * (one / summed(total(weights), zero, shared, 1))
+
+    return weigh
+
+
 @cache
-def _in_registers(teams: Teams, dtype: np.dtype[Any], transpose: bool) -> Blocks:
-    spread, real = teams.spread, computed_in(dtype)
-    zero, one, lowest = real.type(0), real.type(1), real.type(-math.inf)
-    locate, read, trim = locating(teams), piece_reader(spread, dtype), trimming(spread)
-    exp, write, scatter = each(quick_exponential(real), spread.items), piece_writer(spread, dtype), _scattering(spread)
-    highest, summed = across_team(maximum, spread.threads), across_team(plus, spread.threads)
+def _in_registers(teams: Teams, dtype: np.dtype[Any]) -> Blocks:
+    real, locate = computed_in(dtype), locating(teams)
+    weigh, write = _weighing(teams.spread, dtype, False), piece_writer(teams.spread, dtype)
 
     @cuda.jit
     def softmax_row(x: Matrix, out: Matrix) -> None:
-        shared, (row, place) = cuda.shared.array(0, real), locate()
-        piece = trim(read(x, row, place), x.columns, place, lowest)
-        weights = exp(piece - highest(largest(piece), lowest, shared, 0))
-        result = weights * (one / summed(total(weights), zero, shared, 1))
-        if not transpose:
-            write(out, row, place, result)
-        elif row < x.rows:
-            scatter(0, result, (tail(out.values, start_of_column(out, row, x.columns)), out.columns, x.columns, place))
+        row, place = locate()
+        write(out, row, place, weigh(x, row, place, cuda.shared.array(0, real)))
 
     return Blocks(softmax_row, (teams.threads,))
+
+
+def _pitch(spread: Spread) -> int:
+    """Of rows in shared memory. The extra chunks put neighbouring rows in different banks."""
+    return spread.reach + 4
+
+
+@cache
+def _transposing(spread: Spread, dtype: np.dtype[Any], rows: int) -> Blocks:
+    (run, runs, team), real, weigh = spread, computed_in(dtype), _weighing(spread, dtype, True)
+    pitch, first, items = _pitch(spread), SHARED_BYTES // real.itemsize, spread.items
+
+    @jitable
+    def keep_run(index: int, piece: Vec, room: Array) -> Vec:
+        store(room, uint32(index * team), part(piece, index, run))
+        return piece
+
+    keep = repeated(keep_run, runs)
+
+    @cuda.jit
+    def softmax_columns(x: Matrix, out: Matrix) -> None:
+        """A block's rows meet in shared memory, from where neighbouring threads take those of one column."""
+        shared, thread, top = cuda.shared.array(0, real), int32(cuda.threadIdx.x & 1023), cuda.blockIdx.x * rows
+        row, place = divide(thread, team)
+        keep(0, weigh(x, top + row, place, shared), tail(shared, first + row * pitch + place * run))
+        cuda.syncthreads()
+        column, row = divide(thread, rows)
+        if top + row < x.rows:
+            source, left = tail(shared, first + row * pitch + column), int32(x.columns - column)
+            target = tail(out.values, start_of_column(out, top + row, x.columns) + column * out.columns)
+            for index in range(items):
+                if index * team < left:
+                    store_real(target, index * team * out.columns, load(source, uint32(index * team), 1)[0])
+
+    return Blocks(softmax_columns, (rows * team,))
 
 
 @cache

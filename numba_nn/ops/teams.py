@@ -43,10 +43,11 @@ def across_lanes(combine: Combine, lanes: int, step: int = 1) -> Callable[[Real]
 
 
 @cache
-def across_team(combine: Combine, threads: int) -> Callable[[Real, Real, Array, int], Real]:
+def across_team(combine: Combine, threads: int, shares_block: bool = False) -> Callable[[Real, Real, Array, int], Real]:
     """A function of (value, one that changes nothing, shared memory, slot) that gives all threads their result.
 
-    A team of more than a warp is a block. It uses that `slot` of 32 reals, which is free again after a barrier.
+    A team of more than a warp is a block, unless it `shares_block` with others. They use that `slot` of 32 reals, which
+    is free again after a barrier.
     """
     in_warp, warps = across_lanes(combine, min(threads, LANES)), threads // LANES
 
@@ -59,6 +60,8 @@ def across_team(combine: Combine, threads: int) -> Callable[[Real, Real, Array, 
         if lane == 0:
             store(shared, uint32(first + (cuda.threadIdx.x >> 5)), vec(value))
         cuda.syncthreads()
+        if shares_block:
+            first += cuda.threadIdx.x >> 5 & -warps
         if warps > _FEW_WARPS:
             return in_warp(load(shared, uint32(first + lane), 1)[0] if lane < warps else neutral)
         value = load(shared, uint32(first), 1)[0]

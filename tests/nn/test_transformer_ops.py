@@ -96,6 +96,7 @@ def test_softmax(machine, dtype, transpose):
 
     if transpose and isinstance(machine, Emulator):
         check.hypothesis.inner_test([2, 3], 37, 0, 20)
+        check.hypothesis.inner_test([3, 3], 2040, 0, 20)
     else:
         check()
 
