@@ -4,16 +4,18 @@ from targets import duration, markdown
 
 SUFFIX = ", host memory"  # of the hardware's name, so that these figures have a file of their own
 IN_SEQUENCE, BOTH_WAYS = "pinned upload, kernel and download in sequence", "pinned copies both ways at once"
+HOST_COPIES = "its copies on the host alone"
 PLAIN_DOWNLOAD, PYTORCH = "the driver's copy to a new array", "PyTorch, from and to NumPy"
 
-# Our figure: its peer, and the least ratio of the peer's time to ours.
-RATIOS = {
-    "`double` of a `HostBuffer`, in place": (IN_SEQUENCE, 1.35),
-    "pipeline: `double` of a registered array": (BOTH_WAYS, 0.85),
-    "pipeline: `double` of a plain array": (BOTH_WAYS, 0.85),
-    "pipeline: a result to a new array": (PLAIN_DOWNLOAD, None),
-    "pipeline: `mlp(x)` of a plain array": (PYTORCH, None),
-}
+# Our figure, its peer, and the least ratio of the peer's time to ours.
+RATIOS = [
+    ("`double` of a `HostBuffer`, in place", IN_SEQUENCE, 1.35),
+    ("pipeline: `double` of a registered array", BOTH_WAYS, 0.85),
+    ("pipeline: `double` of a plain array", BOTH_WAYS, 0.85),
+    ("pipeline: `double` of a plain array", HOST_COPIES, None),
+    ("pipeline: a result to a new array", PLAIN_DOWNLOAD, None),
+    ("pipeline: `mlp(x)` of a plain array", PYTORCH, None),
+]
 
 
 def _speed(figure):
@@ -22,7 +24,7 @@ def _speed(figure):
 
 def table(figures):
     rows = []
-    for name, (peer, least) in RATIOS.items():
+    for name, peer, least in RATIOS:
         if name in figures and peer in figures:
             gain = figures[peer]["seconds"] / figures[name]["seconds"]
             target = f"{least:g}x{'' if gain >= least else ', MISSED'}" if least else ""

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from host_targets import BOTH_WAYS, IN_SEQUENCE, PLAIN_DOWNLOAD, PYTORCH, SUFFIX
+from host_targets import BOTH_WAYS, HOST_COPIES, IN_SEQUENCE, PLAIN_DOWNLOAD, PYTORCH, SUFFIX
 from networks import expected, random_mlp
 from nn_targets import WIDE
 from numba_fem.runtime import HostBuffer, double, get_device
@@ -49,6 +49,13 @@ def test_both_ways(measure, torch):
 
     measure(BOTH_WAYS, work, wait=torch.cuda.synchronize, nbytes=2 * NBYTES)
     assert (card[0, -1], target[-1]) == (1, 0)
+
+
+def test_host_copies(measure, torch):
+    """To pinned memory and back, on every core."""
+    plain, pinned = torch.from_numpy(np.arange(COUNT)), torch.empty(COUNT, dtype=torch.int64).pin_memory()
+    measure(HOST_COPIES, lambda: plain.copy_(pinned.copy_(plain)), nbytes=2 * NBYTES)
+    assert pinned[-1] == COUNT - 1
 
 
 def assert_doubled(values):

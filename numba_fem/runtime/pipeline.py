@@ -1,7 +1,7 @@
 """Large host arrays go through a GPU in pieces, so that uploads, kernels and downloads overlap.
 
 A conveyor is a registered buffer and a stream. A thread takes one piece after another through it, and at least two work
-at once. One core copies at a fifth of the bus's speed, so there is a conveyor for each.
+at once. One core copies far more slowly than the bus, so there is a conveyor for each.
 """
 
 from __future__ import annotations

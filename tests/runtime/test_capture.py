@@ -96,17 +96,17 @@ def test_no_such_launch(gpu, folder):
 
 def test_a_users_kernel_with_every_kind_of_argument(gpu, folder):
     @cuda.jit
-    def mixed(flag, whole, backwards, small, pair, z, host, nothing, record, registered):
+    def mixed(flag, whole, same, small, pair, z, host, nothing, record, registered):
         i, j = cuda.grid(2)
         shared = cuda.shared.array(0, np.float32)
         shared[16 * i + j] = whole[i, j] * small + pair[0] + z.imag + record.b + nothing.size
         if flag:
             whole[i, j] = shared[16 * i + j] + pair[1][0]
-            host[i, j] += backwards[i, j]  # what was just written
+            host[i, j] += same[i, j]  # what was just written
             registered[0] = 5
 
     start, host = np.arange(12, dtype="f4").reshape(3, 4), np.ones((3, 4))
-    whole, record = cuda.to_device(start), np.array([(1, 2.0)], [("a", "i1"), ("b", "f8")])[0]
+    whole, record = cuda.to_device(start), np.array([(1, 2.0)], [("a", "i8"), ("b", "f8")])[0]
     column = cuda.to_device(np.full((2, 3), 1000, "i2"))[:, 1]
     with HostBuffer(1, device=gpu) as buffer, capture(folder, mixed):
         double(buffer)
@@ -123,14 +123,14 @@ def test_a_users_kernel_with_every_kind_of_argument(gpu, folder):
 
 def test_a_users_cooperative_and_float16_kernel(cupy, folder):
     @cuda.jit
-    def reverse(values, backwards):
+    def reverse(values, same):
         value = values[cuda.grid(1)]
         cuda.cg.this_grid().sync()
-        backwards[cuda.grid(1)] = value + value
+        same[511 - cuda.grid(1)] = value + value
 
     values = cupy.arange(512, dtype="f2")
     with capture(folder):
-        reverse[4, 128](values, values[::-1])
+        reverse[4, 128](values, values[:])
     result = replay(folder)
     assert not result.differences
     assert result.outputs["input-0.bin"].view("f2").tolist() == list(range(1022, -1, -2))

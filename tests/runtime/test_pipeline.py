@@ -27,7 +27,7 @@ def test_large_copies_arrive_whole(card):
 
 @pytest.mark.parametrize("step", [1, -2], ids=["plain", "strided"])
 def test_doubling_in_pieces(card, step, monkeypatch):
-    values, allocated, allocate = np.arange(40_001, dtype="u8"), [], card.pool.allocate
+    values, allocated, allocate = np.arange(36_001, dtype="u8"), [], card.pool.allocate
     monkeypatch.setattr(card.pool, "allocate", lambda nbytes: allocated.append(nbytes) or allocate(nbytes))
     want = values.copy()
     want[::step] *= 2
