@@ -111,7 +111,7 @@ def test_a_users_kernel_with_every_kind_of_argument(gpu, folder):
     with HostBuffer(1, device=gpu) as buffer, capture(folder, mixed):
         double(buffer)
         others = np.int8(2), (0.5, column), np.complex64(3j), host, cuda.device_array(0), record, buffer.device_array
-        mixed[1, (3, 4), cuda.stream(), 256](True, whole, whole[:, :], *others)
+        mixed[1, (3, 4), 0, 256](True, whole, whole[:, :], *others)
     cuda.synchronize()
     assert np.array_equal(host, 2 * start + 1006.5)
     result = replay(folder)
@@ -150,7 +150,7 @@ def test_a_users_pointers_and_global_arrays(gpu, folder):
     with pytest.raises(InputError, match="from a global"), capture(folder):
         through_global[1, 1](values)
     with capture(folder):
-        through_pointer[1, 1](values.__cuda_array_interface__["data"][0] + 16)
+        through_pointer[1, 1, cuda.stream()](values.__cuda_array_interface__["data"][0] + 16)
     result = replay(folder)
     assert not result.differences
     assert bytes(np.array([0, 11.0, 2, 3])) in bytes(result.outputs["input-0.bin"])
