@@ -29,6 +29,13 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture
+def torch(gpu):
+    torch = pytest.importorskip("torch")
+    with torch.inference_mode():
+        yield torch
+
+
+@pytest.fixture
 def figures(hardware):
     return _measured.setdefault(hardware, {})
 

@@ -20,13 +20,6 @@ def hardware(gpu):
     return get_device(gpu).model + SUFFIX
 
 
-@pytest.fixture
-def torch(gpu):
-    torch = pytest.importorskip("torch")
-    with torch.inference_mode():
-        yield torch
-
-
 def test_in_sequence(measure, torch):
     host, card = torch.ones(COUNT, dtype=torch.int64).pin_memory(), torch.empty(COUNT, dtype=torch.int64, device="cuda")
 

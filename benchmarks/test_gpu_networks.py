@@ -25,13 +25,6 @@ def hardware(gpu):
     return get_device(gpu).model + SUFFIX
 
 
-@pytest.fixture
-def torch(gpu):
-    torch = pytest.importorskip("torch")
-    with torch.inference_mode():
-        yield torch
-
-
 @pytest.mark.parametrize("call", ["PyTorch eager", "mlp(x)", "PyTorch in a graph", "mlp(x, out)"])
 @pytest.mark.parametrize(("widths", "dtype", "rows"), CASES)
 def test_batch(measure, torch, gpu, widths, dtype, rows, call):

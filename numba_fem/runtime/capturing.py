@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from numba_fem.runtime.dispatching import watched_by
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files import FileName, as_path
 from numba_fem.runtime.scalars import whole_number
-from numba_fem.runtime.watching import Launched, watch
+from numba_fem.runtime.watching import Record, watch
 
 _one_at_a_time = threading.Lock()
 
@@ -28,10 +29,10 @@ def capture(folder: FileName, kernel: Any = None, *, skip: int = 0) -> Iterator[
         with capture("bug", "column_product"):
             stiffness @ x
     """
-    path, name = as_path(folder).absolute(), getattr(kernel, "__name__", kernel)
-    if not isinstance(name, str | None):
+    if not (isinstance(kernel, str | None) or hasattr(kernel, "py_func")):
         raise InputError(f"kernel must be a @cuda.jit function or a kernel's name, not {type(kernel).__name__}")
-    recorder = _Recorder(path, name, whole_number(skip, "skip", 0))
+    path = as_path(folder).absolute()
+    recorder = _Recorder(path, kernel, whole_number(skip, "skip", 0))
     require_unused(path)
     if problem := why_no_gpu():
         raise InputError(f"a capture needs a GPU: {problem}")
@@ -44,26 +45,44 @@ def capture(folder: FileName, kernel: Any = None, *, skip: int = 0) -> Iterator[
     finally:
         watch.current = None
         _one_at_a_time.release()
-    if not recorder.has_claimed:
-        wanted = f"launch {skip + 1} of {name or 'any kernel'}"
-        seen = ", ".join(f"{other} ({count})" for other, count in recorder.launches.items()) or "none"
-        raise InputError(f"nothing was captured: there was no {wanted} on a GPU. Kernels launched: {seen}")
+    recorder.finish()
 
 
 class _Recorder:
-    def __init__(self, folder: Path, name: str | None, skip: int) -> None:
-        self._folder, self._name, self._skip, self._counting = folder, name, skip, threading.Lock()
-        self.launches: Counter[str] = Counter()
-        self.has_claimed = False
+    def __init__(self, folder: Path, kernel: Any, skip: int) -> None:
+        self._folder, self._kernel, self._skip, self._counting = folder, kernel, skip, threading.Lock()
+        self._launches, self._matches = Counter[str](), 0
+        self._is_waiting, self._ended = True, threading.Event()
+        self._failure: str | None = None
 
-    def claims(self, name: str) -> bool:
+    def claims(self, name: str, is_of: Callable[[Any], bool] | None = None) -> bool:
+        kernel = self._kernel
         with self._counting:
-            self.launches[name] += 1
-            matches = self.launches.total() if self._name is None else self.launches[self._name]
-            if self.has_claimed or matches <= self._skip:
+            self._launches[name] += 1
+            self._matches += kernel in (None, name) if isinstance(kernel, str | None) else bool(is_of and is_of(kernel))
+            if not self._is_waiting or self._matches <= self._skip:
                 return False
-            self.has_claimed, watch.current = True, None
+            self._is_waiting, watch.current = False, None
             return True
 
-    def record(self, launched: Launched, run: Callable[[], None]) -> None:
-        write_capture(self._folder, launched, run)
+    @contextmanager
+    def recording(self) -> Iterator[Record]:
+        try:
+            yield partial(write_capture, self._folder)
+        except BaseException as error:
+            self._failure = str(error) or type(error).__name__
+            raise
+        finally:
+            self._ended.set()
+
+    def finish(self) -> None:
+        """The launch may be another thread's, or its error may have been caught."""
+        with self._counting:
+            was_waiting, self._is_waiting = self._is_waiting, False
+        if was_waiting:
+            wanted = f"launch {self._skip + 1} of {getattr(self._kernel, '__name__', self._kernel) or 'any kernel'}"
+            seen = ", ".join(f"{name} ({count})" for name, count in self._launches.items()) or "none"
+            raise InputError(f"nothing was captured: there was no {wanted} on a GPU. Kernels launched: {seen}")
+        self._ended.wait()
+        if self._failure:
+            raise InputError(f"the capture in {self._folder} is not complete: {self._failure}")

@@ -28,20 +28,14 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
     original = _Kernel.launch
 
     def launch(kernel: Any, args: Any, grid: Any, block: Any, stream: Any = 0, shared_bytes: int = 0) -> None:
-        if is_capturing(int(getattr(stream, "handle", stream) or 0)) or not watcher.claims(_name(kernel.entry_name)):
+        is_in_graph = is_capturing(int(getattr(stream, "handle", stream) or 0))
+        if is_in_graph or not watcher.claims(_name(kernel), partial(_is_of, kernel)):
             return original(kernel, args, grid, block, stream, shared_bytes)
-        library = kernel._codelibrary
-        if library.referenced_objects:
-            raise InputError("cannot capture a kernel that takes a device array from a global: pass it as an argument")
-        prepared, texts = _Prepared(kernel, args, stream), library.get_asm_strs()
-        code = kernel.entry_name, bytes(library.get_cubin().code), texts[0] if len(texts) == 1 else None
-        sizes = tuple(grid), tuple(block), int(shared_bytes)
-        watcher.record(
-            Launched(
-                cuda.get_current_device().id, *code, *sizes, prepared.block, prepared.pointers, kernel.cooperative
-            ),
-            partial(original, prepared, [None], grid, block, stream, shared_bytes),
-        )
+        with watcher.recording() as record:
+            prepared = _Prepared(kernel, args, stream)
+            sizes, arguments = (tuple(grid), tuple(block), int(shared_bytes)), (prepared.block, prepared.pointers)
+            launched = Launched(cuda.get_current_device().id, *_code(kernel), *sizes, *arguments, kernel.cooperative)
+            record(launched, partial(original, prepared, [None], grid, block, stream, shared_bytes))
         for copy_back in prepared.copies_back:
             copy_back()
 
@@ -52,9 +46,24 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
         _Kernel.launch = original
 
 
-def _name(entry: str) -> str:
-    """The last of the names in a mangled one, each of which follows its length."""
-    name, rest = entry, entry.removeprefix("_Z").removeprefix("N")
+def _code(kernel: Any) -> tuple[str, bytes, str | None]:
+    library = kernel._codelibrary
+    if library.referenced_objects:
+        raise InputError("cannot capture a kernel that takes a device array from a global: pass it as an argument")
+    texts = library.get_asm_strs()
+    return kernel.entry_name, bytes(library.get_cubin().code), texts[0] if len(texts) == 1 else None
+
+
+def _is_of(kernel: Any, dispatcher: Any) -> bool:
+    return getattr(kernel, "py_func", None) is dispatcher.py_func or kernel in dispatcher.overloads.values()
+
+
+def _name(kernel: Any) -> str:
+    """One from Numba's cache has only its mangled name, whose parts each follow their length."""
+    if hasattr(kernel, "py_func"):
+        return str(kernel.py_func.__name__)
+    name = str(kernel.entry_name)
+    rest = name.removeprefix("_Z").removeprefix("N")
     while digits := re.match("[0-9]+", rest):
         end = digits.end() + int(digits[0])
         name, rest = rest[digits.end() : end], rest[end:]

@@ -43,8 +43,8 @@ def double(buffer: B, *, device: DeviceLike = None) -> B:
         raise InputError(f"the buffer is on {home}, but the work is on {on}")
     if isinstance(buffer, HostBuffer):
         on.synchronize(every_stream=True)
-    if isinstance(view, np.ndarray) and view.flags.f_contiguous:
-        view = view.T
+    if isinstance(view, np.ndarray):
+        view = view.transpose(np.argsort(view.strides)[::-1])  # in the order of its memory
     if view.size:
         on.by_rows(partial(_program, on, view.dtype), view.size, view, view)
     if isinstance(buffer, HostBuffer):

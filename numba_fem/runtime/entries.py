@@ -43,7 +43,8 @@ def _in_ptx(text: str) -> dict[str, Entry]:
 def _bytes_of(parameters: str) -> int | None:
     end = 0
     for declaration in filter(None, map(str.strip, parameters.split(","))):
-        if not (parameter := _PARAMETER.fullmatch(declaration)):
+        parameter = _PARAMETER.fullmatch(declaration)
+        if not parameter or int(parameter[1] or 1) > 16:  # the padding before such a one depends on the card
             return None
         size = int(parameter[2]) // 8
         end += -end % max(int(parameter[1] or 1), size) + size * int(parameter[3] or 1)

@@ -15,7 +15,7 @@ FileName = str | os.PathLike[str]
 def as_path(path: FileName) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be a file's name, not {type(path).__name__}")
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))
 
 
 def require_place_for(target: Path) -> None:

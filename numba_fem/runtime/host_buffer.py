@@ -80,7 +80,7 @@ class HostBuffer:
 def _plain(dtype: DTypeLike | None) -> np.dtype[Any]:
     try:
         chosen = np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         raise InputError(f"{dtype!r} is not a dtype") from None
     if chosen.kind not in "biufc" or not chosen.isnative:
         raise InputError(f"a HostBuffer holds numbers in this machine's byte order, not dtype {chosen}")
@@ -102,7 +102,7 @@ def _mapped(shape: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         counts = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else [shape]))
     except TypeError:
         counts = (-1,)
-    if min(counts, default=0) < 0:
+    if not all(0 <= count < 2**56 for count in counts):
         raise InputError(f"a HostBuffer takes a shape or a NumPy array, not {shape!r}")
     size = math.prod(counts)
     CPU.require(size * dtype.itemsize, "a HostBuffer")

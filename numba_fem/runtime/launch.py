@@ -56,7 +56,8 @@ class GpuLaunch:
             if recording.graph is not None:
                 recording.graph.append(self._as_node, self)
             elif (watcher := watch.current) and not is_capturing(stream) and watcher.claims(self._function.name):
-                watcher.record(self._described(), partial(self._launch, stream))
+                with watcher.recording() as record:
+                    record(self._described(), partial(self._launch, stream))
             else:
                 self._launch(stream)
 

@@ -2,11 +2,13 @@
 
 import math
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from numba_fem.runtime.entries import ELF
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.fields import Fields, lines_of, shown
 from numba_fem.runtime.texels import Image, texel_bytes
@@ -86,6 +88,8 @@ def parse_manifest(content: bytes, path: Path) -> Manifest:
     try:
         if len(content) > _MOST_BYTES:
             raise InputError(f"it is longer than {_MOST_BYTES:,} bytes")
+        if content.startswith(ELF) or re.search(rb"^\.target\s", content, re.MULTILINE):
+            raise InputError("it is a module. The order is MODULE KERNEL MANIFEST")
         lines = lines_of(content)
     except InputError as error:
         raise InputError(f"{path} is not a manifest: {error}") from None

@@ -38,7 +38,8 @@ class ManifestFiles:
                 self._check_texture(resource)
             else:
                 self._add(resource)
-        self.named |= {source: source for source in self.sizes if isinstance(source, str)}
+        self.named = {source: source for source in self.sizes if isinstance(source, str)} | self.named
+        self.protect(manifest.path, "the manifest", 0)
         for expectation in manifest.expectations:
             self._check_expectation(expectation)
 
@@ -47,11 +48,15 @@ class ManifestFiles:
             tried = list(dict.fromkeys((folder / name).absolute() for folder in self._folders))
             path = next(filter(os.path.isfile, tried), None)
             if path is None:
-                raise self._manifest.error(where, f"there is no file {' or '.join(map(str, tried))}")
+                raise self._manifest.error(where, f"there is no regular file {' or '.join(map(str, tried))}")
             if not os.access(path, os.R_OK):
                 raise self._manifest.error(where, f"there is no permission to read {path}")
             self.inputs[name] = path
         return self.inputs[name]
+
+    def protect(self, path: Path, role: str, where: int | str) -> None:
+        if Path(os.path.realpath(path)) in self.outputs:
+            raise self._manifest.error(where, f"an OUTFILE would overwrite {path}, which is {role}")
 
     def read(self, name: str, count: int = -1) -> Content:
         return np.fromfile(self.inputs[name], np.uint8, count)
@@ -104,7 +109,7 @@ class ManifestFiles:
                 path = Path(os.path.realpath(path))
                 require_place_for(path)
                 if self.outputs.get(path, source) != source:
-                    raise InputError(f"an earlier line writes something else to {path}")
+                    self._warn(resource.line, f"this replaces what an earlier line writes to {path}")
         except (InputError, OSError, UnicodeError) as error:
             raise self._manifest.error(resource.line, error) from None
         self.outputs[path] = source
@@ -114,6 +119,7 @@ class ManifestFiles:
         if name not in self.named:
             raise self._manifest.error(line, f"{name} is neither the FILE of a buf nor an OUTFILE")
         size, needed = self._size(file, line), self.sizes[self.named[name]]
+        self.protect(self.inputs[file], "the expected result", line)
         if size != needed:
             raise self._manifest.error(line, f"{file} has {size:,} bytes, but {name} has {needed:,}")
         if size % np.dtype(dtype).itemsize:

@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,10 +57,17 @@ def replay(
     """
     repeats, tolerances = whole_number(repeats, "repeats", 0), (number(rtol, "rtol", 0), number(atol, "atol", 0))
     launch, files, modules, kernel = _read(as_path(module), kernel, manifest)
+    for given in modules:
+        files.protect(given.path, "the module", "module")
     on = get_device(device)
     if not isinstance(on, Gpu):
         skipped = "the card's limits" if modules[0].assemble() else "the card's limits, or whether the PTX assembles"
         modules[0].check(kernel, launch, files.argument_bytes)
+        for fallback in modules[1:]:
+            try:
+                fallback.assemble()
+            except InputError as error:
+                warnings.warn(f"another kind of card cannot replay this: {error}", stacklevel=2)
         if not check:
             raise InputError(f"a replay needs a GPU, though a check does not: {why_no_gpu() or 'the CPU was chosen'}")
         return Replayed(f"{launch.path} is valid. Not checked without a GPU: {skipped}.")

@@ -1,6 +1,7 @@
 """How a launch shows itself to a capture that is waiting for one."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -28,12 +29,14 @@ class Launched(NamedTuple):
     is_cooperative: bool = False
 
 
-class Watcher(Protocol):
-    def claims(self, name: str) -> bool:
-        """Asked once for each launch. If it does, `record` must follow."""
+Record = Callable[[Launched, Callable[[], None]], None]  # of a launch, and a function that queues it
 
-    def record(self, launched: Launched, run: Callable[[], None]) -> None:
-        """Calls `run`, which queues the launch."""
+
+class Watcher(Protocol):
+    def claims(self, name: str, is_of: Callable[[Any], bool] | None = None) -> bool:
+        """Asked once for each launch. If it does, `recording` must follow. `is_of` knows a user's kernel."""
+
+    def recording(self) -> AbstractContextManager[Record]: ...
 
 
 class _Watch:

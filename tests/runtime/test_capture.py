@@ -1,3 +1,4 @@
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -91,7 +92,17 @@ def test_no_such_launch(gpu, folder):
         double(np.ones(2), device=gpu)
     with pytest.raises(InputError, match="another capture"), capture(folder), capture(folder):
         pass
+
+    @cuda.jit
+    def double_items():
+        """A namesake of the library's."""
+
+    with pytest.raises(InputError, match="nothing was captured"), capture(folder, double_items):
+        double(np.ones(2), device=gpu)
     assert not folder.exists()
+    with pytest.raises(InputError, match="not complete"), capture(folder), suppress(InputError):
+        folder.touch()
+        double(np.ones(2), device=gpu)
 
 
 def test_a_users_kernel_with_every_kind_of_argument(gpu, folder):

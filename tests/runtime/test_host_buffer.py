@@ -61,6 +61,8 @@ def test_no_bytes(device):
         ((np.zeros(8), np.int32), "shares its bytes"),
         ((np.zeros(8, object),), "holds numbers"),
         ((8, "nonsense"), "not a dtype"),
+        ((8, "f8,,("), "not a dtype"),
+        (((0, 2**70),), "a shape or a NumPy array"),
         ((-1,), "a shape or a NumPy array"),
         ((b"ab",), "a shape or a NumPy array"),
         ((2.5,), "a shape or a NumPy array"),

@@ -82,11 +82,10 @@ def test_paths_keep_their_characters():
         ("buf 0 x", "DELTA is missing"),
         ("buf 0 x 0x10", "decimal"),
         ('buf 0 "x 0', "quotation mark"),
-        ("buf 0 absent 0", "there is no file .*absent"),
-        ("buf 0 . 0", "there is no file"),
+        ("buf 0 absent 0", "no regular file .*absent"),
+        ("buf 0 . 0", "no regular file"),
         ("buf 0 x 0 nowhere/out", "there is no folder"),
         ("buf 0 x 0 .", "it is a folder"),
-        ("buf 0 x 0 ./out", "writes something else to"),
         ("args x", "drop the pointers"),
         ("tex 0 x 3 3 1 32 linear", "x has 32 bytes, but 3 x 3 texels of 4 bytes take 36"),
         ("tex 0 x 2 2 1 32 Linear", "linear or nearest"),
@@ -109,13 +108,38 @@ def test_a_fault_is_refused_with_its_line(line, message):
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize("name", ["module", "manifest", "y"])
+def test_an_output_may_not_replace_what_the_replay_rests_on(name):
+    with pytest.raises(InputError, match=f"OUTFILE would overwrite .*{name}"):
+        checked(VALID.replace("out", name) + "expect y y")
+
+
+def test_an_outfile_comes_before_a_file_of_its_name():
+    assert ManifestFiles(parsed("args args\nbuf 0 x 0 y\nbuf 8 y 0 x")).named == {"x": "y", "y": "x"}
+
+
+def test_a_fallback_that_does_not_assemble():
+    write(".", cubin=toolchain.to_cubin(ADD, (8, 0)), bad=ADD + "garbage;", both=VALID + "module cubin bad\nkernel add")
+    with pytest.warns(UserWarning, match="another kind of card"):
+        replay("both", check=True, device="cpu")
+
+
+def test_a_size_that_depends_on_the_card_is_left_to_the_driver():
+    assert entries_of(KERNELS.replace("align 16 .b8", "align 64 .b8").encode())["mixed"].parameter_bytes is None
+
+
 def test_all_bad_lines_are_named():
     with pytest.raises(InputError, match=r"line 1: grid.*\n.*line 3: unknown"):
         parsed("grid x\n\nsize 3")
 
 
 @pytest.mark.parametrize(
-    ("line", "message"), [("buf 0 y 0", "replaces what line 4"), ("tex 0 x 1 1 1 1 nearest", "rest is not used")]
+    ("line", "message"),
+    [
+        ("buf 0 y 0", "replaces what line 4"),
+        ("buf 0 x 0 ./out", "an earlier line writes"),
+        ("tex 0 x 1 1 1 1 nearest", "rest is not used"),
+    ],
 )
 @pytest.mark.filterwarnings("ignore:.*this replaces")
 def test_what_is_only_odd_gets_a_warning(line, message):
@@ -236,6 +260,8 @@ def test_the_command_without_a_gpu(capsys):
         (command[:3], "a module, a kernel's name and a manifest"),
         ([*command[:3], "absent"], "cannot read the manifest absent"),
         (["replay", "absent", "add", "manifest"], "cannot read the module absent"),
+        (["replay", "module"], "it is a module"),
+        (["replay", "~no-such-user"], "cannot read the manifest"),
         (["replay", "."], "cannot read the manifest"),
         ([*command, "--rtol", "nan"], "rtol must be"),
     ]:
