@@ -21,7 +21,7 @@ from numba_fem.runtime.reals import computed_in, load_real, store_real
 from numba_fem.runtime.reductions import larger, largest
 from numba_fem.runtime.vec import reciprocal, total
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.pieces import piece_reader, piece_writer, trimming
+from numba_nn.ops.pieces import MOST_THREADS, piece_reader, piece_writer, trimming
 from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, passing, rows_an_item, summing, teams_for
 from numba_nn.ops.teams import maximum, plus
 
@@ -183,4 +183,7 @@ def _gpu_kernel(
                 break
             piece = read(x, row, place)
 
-    return Blocks(normalise_row, (teams.threads,))
+    # Left alone, a large block takes so many registers that no other can load while it sums.
+    return Blocks(
+        normalise_row, (teams.threads, MOST_THREADS // teams.threads) if teams.threads >= 256 else (teams.threads,)
+    )
