@@ -16,6 +16,7 @@ from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.driver import api, check
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.graph import is_capturing
+from numba_fem.runtime.packing import DATA_WORD
 from numba_fem.runtime.watching import Launched, Pointer, Watcher
 
 _BYTE = np.dtype(np.uint8)
@@ -118,7 +119,7 @@ def _pointer_among(values: list[Any], kind: Any, offset: int) -> Pointer | None:
         shape, strides = tuple(sizes[: kind.ndim]), tuple(sizes[kind.ndim :])
         bounds = DeviceArray(address, shape, size, np.dtype(f"V{itemsize}"), 0, None, 0, strides).byte_bounds()
         dtype = np.dtype(str(kind.dtype)) if str(kind.dtype) in np.sctypeDict else _BYTE
-        return Pointer(offset + 4 * 8, *(bounds if size else (address, address)), dtype)
+        return Pointer(offset + 8 * DATA_WORD, *(bounds if size else (address, address)), dtype)
     if isinstance(kind, types.Record):
         return Pointer(offset, int(values[0]), int(values[0]) + kind.size, _BYTE)
     if isinstance(kind, types.CPointer) and (address := int.from_bytes(_bytes_of(values[0]), "little")):

@@ -111,11 +111,16 @@ class Gpu(Device):
         cubin, zipped_ptx = code[: int(length)], code[int(length) :]
         with self.context:
             function = check(api.cuModuleGetFunction(check(api.cuModuleLoadData(cubin)), name))
-            fixed = check(api.cuFuncGetAttribute(_OF_FUNCTION.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
-            most_dynamic = _OF_FUNCTION.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            check(api.cuFuncSetAttribute(function, most_dynamic, self.shared_bytes - fixed))
+            self.allow_shared_memory(function)
         starts_early = asks_early == b"1" and check(api.cuDriverGetVersion()) >= early_start.LEAST_DRIVER
         return Function(function, starts_early, kernel.source.__name__, self.ordinal, name.decode(), cubin, zipped_ptx)
+
+    def allow_shared_memory(self, function: Any) -> int:
+        """Lets a kernel have all the dynamic shared memory that its static share leaves, and gives those bytes."""
+        fixed = check(api.cuFuncGetAttribute(_OF_FUNCTION.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
+        room = self.shared_bytes - int(fixed)
+        check(api.cuFuncSetAttribute(function, _OF_FUNCTION.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, room))
+        return room
 
     def zeroing(self, *late: Late) -> Launch:
         """The driver's memset takes a third of a launch's time."""

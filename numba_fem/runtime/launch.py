@@ -26,15 +26,22 @@ class Function(NamedTuple):
     zipped_ptx: bytes
 
 
+class Extra:
+    """The driver's "extra" list, which names a block of arguments. `address` holds while this lives."""
+
+    def __init__(self, block: int, nbytes: int) -> None:
+        self._size = ctypes.c_size_t(nbytes)
+        # 1 marks the parameter block, 2 its size, and 0 the end.
+        self._entries = (ctypes.c_void_p * 5)(1, block, 2, ctypes.addressof(self._size), 0)
+        self.address = ctypes.addressof(self._entries)
+
+
 class GpuLaunch:
     def __init__(
         self, context: Context, function: Function, blocks: int, threads: int, shared_bytes: int, args: tuple[Any, ...]
     ) -> None:
         self._packed = Packed(args)
-        self._size = ctypes.c_size_t(self._packed.nbytes)
-        # The driver's "extra" list: 1 marks the parameter block, 2 its size, and 0 the end.
-        self._entries = (ctypes.c_void_p * 5)(1, self._packed.address, 2, ctypes.addressof(self._size), 0)
-        self._extra = ctypes.addressof(self._entries)
+        self._extra = Extra(self._packed.address, self._packed.nbytes)
         self._context, self._function, self.starts_early = context, function, function.starts_early
         self._blocks, self._threads, self._shared_bytes = blocks, threads, shared_bytes
         self._patching = threading.Lock()
@@ -62,8 +69,9 @@ class GpuLaunch:
                 self._launch(stream)
 
     def _launch(self, stream: int) -> None:
+        extra = self._extra.address
         (status,) = api.cuLaunchKernel(
-            self._function.handle, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, 0, self._extra
+            self._function.handle, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, 0, extra
         )
         if status:
             raise DriverError(status)
@@ -87,7 +95,7 @@ class GpuLaunch:
         node.gridDimX, node.gridDimY, node.gridDimZ = self._blocks, 1, 1
         node.blockDimX, node.blockDimY, node.blockDimZ = self._threads, 1, 1
         node.sharedMemBytes = self._shared_bytes
-        node.extra = self._extra
+        node.extra = self._extra.address
         return node
 
 
@@ -110,11 +118,9 @@ class ByDriver:
 
 class Stream(Queue):
     def __init__(self, context: Context) -> None:
+        self._context = context
         with context:
-            self._context, self.handle = (
-                context,
-                int(check(api.cuStreamCreate(api.CUstream_flags.CU_STREAM_NON_BLOCKING))),
-            )
+            self.handle = int(check(api.cuStreamCreate(api.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         weakref.finalize(self, api.cuStreamDestroy, self.handle).atexit = False
 
     def run(self, launch: GpuLaunch, late: tuple[Array, ...]) -> None:

@@ -16,7 +16,6 @@ from numba_fem.runtime.manifest import Manifest
 
 _FATBIN = bytes.fromhex("50ed55ba")
 _LOG_BYTES, _PADDING, _NAMES_SHOWN = 1 << 14, 16, 50
-_OF_FUNCTION = api.CUfunction_attribute
 
 
 class Module:
@@ -94,15 +93,12 @@ def first_that_fits(modules: Sequence[Module], device: Gpu, releases: ExitStack)
 def function_for(device: Gpu, handle: Any, kernel: str, manifest: Manifest) -> Any:
     """The kernel, once it is known that this card can launch it as the manifest says."""
     function, threads = check(api.cuModuleGetFunction(handle, kernel.encode())), math.prod(manifest.block)
-    most = check(api.cuFuncGetAttribute(_OF_FUNCTION.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function))
+    most = check(api.cuFuncGetAttribute(api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function))
     if threads > most:
         raise manifest.error("block", f"this card has registers for {most} threads of the kernel, not {threads}")
-    room = device.shared_bytes - check(
-        api.cuFuncGetAttribute(_OF_FUNCTION.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
-    )
+    room = device.allow_shared_memory(function)
     if manifest.shared_bytes > room:
         raise manifest.error("shared", f"this card leaves the kernel {room:,} bytes, not {manifest.shared_bytes:,}")
-    check(api.cuFuncSetAttribute(function, _OF_FUNCTION.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, room))
     if "cooperative" in manifest.lines:
         resident = check(api.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, manifest.shared_bytes))
         if math.prod(manifest.grid) > (most := resident * device.multiprocessors):

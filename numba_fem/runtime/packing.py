@@ -12,7 +12,7 @@ from numba_fem.runtime.kernel import Late, flattened
 from numba_fem.runtime.watching import Pointer
 
 _ARRAY = struct.Struct("7Q")  # Numba's flat array: two unused words, size, item size, data, shape and stride
-_DATA_WORD = 4
+DATA_WORD = 4
 
 
 class Packed:
@@ -29,11 +29,11 @@ class Packed:
                 block += bytes(-len(block) % len(value)) + value
                 continue
             block += bytes(-len(block) % 8)
-            self._arrays.append((len(block) // 8 + _DATA_WORD, arg))
+            self._arrays.append((len(block) // 8 + DATA_WORD, arg))
             if isinstance(arg, Late):
                 which = self._taken_in_turn if arg.which is None else arg.which
                 self._taken_in_turn += arg.which is None
-                self._late.append((len(block) // 8 + _DATA_WORD, which, arg.start * arg.dtype.itemsize))
+                self._late.append((len(block) // 8 + DATA_WORD, which, arg.start * arg.dtype.itemsize))
             pointer, itemsize = 0 if isinstance(arg, Late) else _pointer(arg), arg.dtype.itemsize
             block += _ARRAY.pack(0, 0, arg.size, itemsize, pointer, arg.size, itemsize)
         self.nbytes = len(block)

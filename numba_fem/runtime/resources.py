@@ -1,6 +1,5 @@
 """A manifest's buffers, textures and surfaces on a GPU, and the launch that uses them. The context must be current."""
 
-import ctypes
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -12,6 +11,7 @@ from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.driver import DriverError, api, check
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.gpu import Gpu
+from numba_fem.runtime.launch import Extra
 from numba_fem.runtime.manifest import Buffer, Manifest, Surface, Texture
 from numba_fem.runtime.manifest_files import Content, ManifestFiles, Source
 from numba_fem.runtime.texels import Image
@@ -41,15 +41,14 @@ class Resources:
 
     def launch(self, function: Any, parameter_bytes: int | None) -> float:
         """Waits for its end, and gives its seconds."""
-        manifest, size = self._manifest, ctypes.c_size_t(parameter_bytes or self._arguments.size)
-        entries = (ctypes.c_void_p * 5)(1, self._arguments.ctypes.data, 2, ctypes.addressof(size), 0)
-        extra, config = ctypes.addressof(entries) if size.value else 0, _configuration(manifest)
+        nbytes, config = parameter_bytes or self._arguments.size, _configuration(self._manifest)
+        extra = Extra(self._arguments.ctypes.data, nbytes)
         with ExitStack() as events:
             start, end = (check(api.cuEventCreate(0)) for _ in range(2))
             for event in start, end:
                 events.callback(api.cuEventDestroy, event)
             check(api.cuEventRecord(start, 0))
-            if status := api.cuLaunchKernelEx(config, function, 0, extra)[0]:
+            if status := api.cuLaunchKernelEx(config, function, 0, extra.address if nbytes else 0)[0]:
                 raise InputError(f"the driver refuses the launch ({DriverError(status)})")
             api.cuEventRecord(end, 0)
             if status := api.cuCtxSynchronize()[0]:

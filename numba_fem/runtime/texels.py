@@ -5,29 +5,9 @@ from typing import NamedTuple
 from numba_fem.runtime.driver import api
 from numba_fem.runtime.errors import InputError
 
-_PLAIN = {  # and the bytes of a channel
-    1: ("UNSIGNED_INT8", 1),
-    2: ("UNSIGNED_INT16", 2),
-    3: ("UNSIGNED_INT32", 4),
-    8: ("SIGNED_INT8", 1),
-    9: ("SIGNED_INT16", 2),
-    10: ("SIGNED_INT32", 4),
-    16: ("HALF", 2),
-    32: ("FLOAT", 4),
-}
-_NORMALISED = {  # and the channels, and the bytes of a texel
-    80: ("UNORM_INT_101010_2", 4, 4),
-    **{
-        192 + 6 * signed + 3 * wide + power: (
-            f"{'US'[signed]}NORM_INT{8 << wide}X{1 << power}",
-            1 << power,
-            1 << wide + power,
-        )
-        for signed in range(2)
-        for wide in range(2)
-        for power in range(3)
-    },
-}
+_PLAIN = {1: 1, 2: 2, 3: 4, 8: 1, 9: 2, 10: 4, 16: 2, 32: 4}  # the bytes of a channel
+# The channels, and the bytes of a texel. From 192 on they are unsigned and then signed, each of 8 and then 16 bits.
+_NORMALISED = {80: (4, 4), **dict(enumerate(2 * [(1, 1), (2, 2), (4, 4), (1, 2), (2, 4), (4, 8)], 192))}
 _BLOCK_COMPRESSED, _YUV = range(145, 159), {*range(81, 95), 159, *range(161, 170), *range(176, 182)}
 
 
@@ -50,14 +30,13 @@ class Image(NamedTuple):
 
 def texel_bytes(number: int, channels: int) -> int:
     if number in _PLAIN:
-        name, nbytes = _PLAIN[number]
         if channels not in (1, 2, 4):
-            raise InputError(f"format {number} ({name}) has 1, 2 or 4 channels, not {channels}")
-        return channels * nbytes
+            raise InputError(f"format {number}{_named(number)} has 1, 2 or 4 channels, not {channels}")
+        return channels * _PLAIN[number]
     if number in _NORMALISED:
-        name, own_channels, nbytes = _NORMALISED[number]
+        own_channels, nbytes = _NORMALISED[number]
         if channels != own_channels:
-            raise InputError(f"format {number} ({name}) has {own_channels} channel(s), not {channels}")
+            raise InputError(f"format {number}{_named(number)} has {own_channels} channel(s), not {channels}")
         return nbytes
     if number in _BLOCK_COMPRESSED or number in _YUV:
         kind = "YUV" if number in _YUV else "block-compressed"
