@@ -25,6 +25,7 @@ from numba_nn.ops.arguments import precision, reals, result_for, samples_in
 _PLANS_KEPT = 1024  # a search sends batches of many sizes
 
 _Key = tuple[bool, tuple[int, ...], np.dtype[Any]]  # whether for the Jacobian, and the shape and dtype of x
+_Programs = dict[tuple[bool, int], Program]  # by whether both arrays start on a chunk's boundary, and the rows at once
 
 
 class _Plan(NamedTuple):
@@ -32,7 +33,7 @@ class _Plan(NamedTuple):
 
     rows: int
     shape: tuple[int, ...]  # of the result
-    programs: dict[bool, Program]  # by whether both arrays start on a chunk's boundary
+    programs: _Programs
 
 
 class MLP:
@@ -143,25 +144,21 @@ class MLP:
             # A host array has no pointer, and a GPU's copy of it is aligned.
             on_boundary = not (getattr(source, "pointer", 0) | getattr(target, "pointer", 0)) % CHUNK_BYTES
             if rows > 1 and isinstance(source, np.ndarray):
-                self._device.by_rows(partial(self._for_host_rows, is_jacobian, on_boundary), rows, source, target)
-                return out
-            program = programs.get(on_boundary) or self._new_program(key, on_boundary)
-            program(source, target)
-            if call:
-                self._repeats.keep(call, program, source, target)
+                self._device.by_rows(partial(self._program, key, programs, on_boundary), rows, source, target)
+            else:
+                program = self._program(key, programs, on_boundary, rows)
+                program(source, target)
+                if call:
+                    self._repeats.keep(call, program, source, target)
         return out
 
-    def _for_host_rows(self, is_jacobian: bool, on_boundary: bool, rows: int) -> Program:
-        key = is_jacobian, (rows, self._network.weights[0].shape[1]), self._dtype
-        plan = self._plans.get(key)
-        return (plan and plan.programs.get(on_boundary)) or self._new_program(key, on_boundary)
-
-    def _new_program(self, key: _Key, on_boundary: bool) -> Program:
-        (is_jacobian, _, x_type), (rows, _, programs) = key, self._plans.get(key) or self._new_plan(*key)
-        with self._planning.lock:
-            planner = self._jacobian if is_jacobian else self._forward
-            programs[on_boundary] = planner.program(rows, x_type, on_boundary)
-        return programs[on_boundary]
+    def _program(self, key: _Key, programs: _Programs, on_boundary: bool, rows: int) -> Program:
+        if (on_boundary, rows) not in programs:
+            is_jacobian, _, x_type = key
+            with self._planning.lock:
+                planner = self._jacobian if is_jacobian else self._forward
+                programs[on_boundary, rows] = planner.program(rows, x_type, on_boundary)
+        return programs[on_boundary, rows]
 
     def _new_plan(self, is_jacobian: bool, shape: tuple[int, ...], x_type: np.dtype[Any]) -> _Plan:
         inputs, *_, outputs = self.widths
