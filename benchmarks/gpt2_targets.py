@@ -1,6 +1,6 @@
 """The targets for GPT-2 and its operations, and the Markdown tables of measurements against them."""
 
-from targets import duration, markdown
+from targets import duration, least_ratio, markdown
 
 SUFFIX = ", GPT-2"  # of the hardware's name, so that these figures have a file of their own
 EAGER, GRAPH, COMPILED = "transformers", "PyTorch in a graph", "torch.compile in a graph"
@@ -42,7 +42,7 @@ def table(figures):
             against = ["", "", ""]
             if comparison := _comparison(name, figures):
                 peer, gain, least = comparison
-                target = f"{least:g}x{'' if gain >= least else ', MISSED'}" if least else ""
+                target = least_ratio(gain, least)
                 against = [f"{peer.partition(': ')[2]}: {_speed(peer, figures[peer])}", f"{gain:.3g}x", target]
             rows.append([*name.split(": "), _speed(name, figure), *against, f"{figure.get('perplexity', '')}"])
     return markdown(["Work", "Precision", "Speed", "Against", "Ratio", "Target", "Perplexity"], rows)

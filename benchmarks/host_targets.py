@@ -1,6 +1,6 @@
 """The targets for work on host memory, and the Markdown table of measurements against them."""
 
-from targets import duration, markdown
+from targets import duration, least_ratio, markdown
 
 SUFFIX = ", host memory"  # of the hardware's name, so that these figures have a file of their own
 IN_SEQUENCE, BOTH_WAYS = "pinned upload, kernel and download in sequence", "pinned copies both ways at once"
@@ -27,6 +27,6 @@ def table(figures):
     for name, peer, least in RATIOS:
         if name in figures and peer in figures:
             gain = figures[peer]["seconds"] / figures[name]["seconds"]
-            target = f"{least:g}x{'' if gain >= least else ', MISSED'}" if least else ""
+            target = least_ratio(gain, least)
             rows.append([name, _speed(figures[name]), f"{peer}: {_speed(figures[peer])}", f"{gain:.3g}x", target])
     return markdown(["Work", "Time", "Against", "Ratio", "Target"], rows)

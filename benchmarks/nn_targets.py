@@ -1,6 +1,6 @@
 """The targets for MLPs, and the Markdown table of measurements against them."""
 
-from targets import duration, markdown
+from targets import duration, least_ratio, markdown
 
 WIDE, NARROW, SMALL = (365, 512, 512, 512, 22), (64, 64, 64, 64, 16), (32, 64, 64, 1)
 SUFFIX = ", networks"  # of the hardware's name, so that these figures have a file of their own
@@ -39,7 +39,7 @@ def table(figures):
             if theirs := figures.get(f"{work}: {peer}"):
                 gain, least = theirs["seconds"] / seconds, RATIOS.get((work, peer))
                 against, ratio = f"{peer}, {duration(theirs['seconds'])}", f"{gain:.3g}x"
-                target = f"{least:g}x{'' if gain >= least else ', MISSED'}" if least else ""
+                target = least_ratio(gain, least)
         if name in LIMITS:
             target = f"{duration(LIMITS[name])}{'' if seconds < LIMITS[name] else ', MISSED'}"
         if not any(call in peers for peers in PEERS.values()):

@@ -38,6 +38,10 @@ def duration(seconds):
     return f"{seconds * scale:.3g} {unit}"
 
 
+def least_ratio(gain, least):
+    return f"{least:.3g}x{'' if gain >= least else ', MISSED'}" if least else ""
+
+
 def _bandwidth(figure, figures):
     if "bytes" not in figure or CEILING not in figures:
         return ""
@@ -53,7 +57,7 @@ def table(figures):
             if ours == name and peer in figures:
                 gain = figures[peer]["seconds"] / seconds
                 against, ratio = peer, f"{gain:.3g}x"
-                target = f"{least:.3g}x{'' if gain >= least else ', MISSED'}" if least else ""
+                target = least_ratio(gain, least)
         for start, most in LIMITS:
             if name.startswith(start):
                 target = f"{duration(most)}{'' if seconds < most else ', MISSED'}"
