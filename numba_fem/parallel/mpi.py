@@ -2,8 +2,13 @@
 
 import atexit
 import ctypes
+import fcntl
 import os
+import stat
 import sys
+import termios
+import time
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -11,6 +16,7 @@ from numba_fem.runtime.errors import InputError, first_line, how_to_install
 
 INSTALL = how_to_install("mpi")
 SHARED = "raised_on_ranks"  # an attribute of an error that a whole team raises: the team's identity and its size
+_SECONDS_FOR_OUTPUT = 5
 
 
 @cache
@@ -65,4 +71,13 @@ def abort_after_uncaught_error() -> None:
 def abort() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
+    deadline = time.monotonic() + _SECONDS_FOR_OUTPUT
+    while any(map(_has_unread_output, (1, 2))) and time.monotonic() < deadline:  # mpiexec would drop it
+        time.sleep(0.01)
     library().COMM_WORLD.Abort(1)
+
+
+def _has_unread_output(descriptor: int) -> bool:
+    with suppress(OSError):
+        return stat.S_ISFIFO(os.fstat(descriptor).st_mode) and any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
+    return False

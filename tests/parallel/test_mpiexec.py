@@ -54,6 +54,17 @@ def test_a_rank_that_ends_early_leaves_none_waiting(program, message):
     assert not re.search("TIMED OUT|time limit", done.stdout + done.stderr)
 
 
+def test_an_abort_waits_until_the_error_has_been_read():
+    program = (
+        "import os, threading\nfrom unittest.mock import Mock\nfrom numba_fem.parallel import mpi\n"
+        "reader, writer = os.pipe()\nos.dup2(writer, 2)\nos.write(2, b'cause')\n"
+        "def read():\n    print('read')\n    os.read(reader, 99)\n"
+        "mpi.library = Mock()\nmpi.library().COMM_WORLD.Abort = lambda status: print('abort')\n"
+        "threading.Timer(0.2, read).start()\nmpi.abort()"
+    )
+    assert run_python("-c", program).stdout.split() == ["read", "abort"]
+
+
 def test_a_program_may_finalise_mpi_itself():
     done = run_python("-c", START + "part = fem.box((4, 4, 4), comm=comm)\nMPI.Finalize()", ranks=2)
     assert (done.returncode, done.stderr) == (0, "")
