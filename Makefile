@@ -30,5 +30,5 @@ $(VENV)/base$(CUDA).installed: setup.cfg | $(BIN)/pip
 
 # The tests compile every kernel to PTX, so they need the CUDA compiler even where there is no driver.
 $(VENV)/dev$(CUDA).installed: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[dev,io,mpi,nn,cuda$(or $(CUDA),13)]"
+	$(BIN)/pip install --quiet --editable ".[dev,io,mpi,nn,plot,cuda$(or $(CUDA),13)]"
 	touch $@

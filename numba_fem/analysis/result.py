@@ -60,7 +60,7 @@ class Result:
 
         On a part, every rank must call it. Rank 0 writes those formats, and all ranks write a .pvtu side by side.
         """
-        self.mesh.save_fields(path, {self._name: self._solution, "reaction": self.reaction})
+        self.mesh.save_fields(path, {self._name: self._solution, "reaction": self.reaction}, {})
 
     def gather(self) -> "Result | None":
         """On rank 0, the result on the whole mesh, in its order. None on the other ranks, which must call it too."""

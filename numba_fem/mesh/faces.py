@@ -138,10 +138,17 @@ def joined(parts: list[Faces]) -> Faces:
 
 
 def matching(candidates: Faces, quads: Ints) -> tuple[Faces, int]:
-    """A candidate for each distinct quadrilateral, in their order, and how many quadrilaterals have none."""
-    keys = np.sort(np.concatenate([candidates.corners, quads]), axis=1)
-    _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    matches = firsts[groups.reshape(-1)[len(candidates) :]]
-    wanted = matches[np.sort(np.unique(matches, return_index=True)[1])]
-    found = wanted[wanted < len(candidates)]
+    """A candidate for each distinct quadrilateral, in their order, and how many quadrilaterals have none.
+
+    Of the two candidates for an inner face, it is the one whose corners run the same way round.
+    """
+    both, count = np.concatenate([candidates.corners, quads], dtype=np.int64), len(candidates)
+    _, firsts, groups = np.unique(np.sort(both, axis=1), axis=0, return_index=True, return_inverse=True)
+    groups, is_lowest = groups.reshape(-1), both == both.min(axis=1, keepdims=True)
+    turning = np.sign(((np.roll(both, -1, axis=1) - np.roll(both, 1, axis=1)) * is_lowest).sum(axis=1))
+    by_turning = np.repeat(firsts[:, None], 3, axis=1)
+    by_turning[groups[:count], turning[:count]] = np.arange(count)
+    listed = count + np.sort(np.unique(groups[count:], return_index=True)[1])
+    wanted = by_turning[groups[listed], turning[listed]]
+    found = wanted[wanted < count]
     return candidates[found], len(wanted) - len(found)

@@ -72,10 +72,6 @@ class Local(Fragment):
     def bounds(self) -> Floats:
         return self.outline.bounds
 
-    def cell_numbers(self, cells: Ints) -> Ints:
-        """In the whole mesh."""
-        raise NotImplementedError
-
     def pieces(self) -> Pieces:
         raise NotImplementedError
 
@@ -119,7 +115,7 @@ class Listed(Local):
     def moved(cls, local: Local, points: Floats, outline: Outline) -> "Listed":
         nodes, cells = local.node_numbers(np.arange(local.node_count)), local.cell_numbers(np.arange(local.cell_count))
         result = cls(points, local.cells, outline, local.owned, Numbering(nodes, cells, cells))
-        result._node_sets, result._face_sets = local.node_sets, local.face_sets
+        result._node_sets, result._face_sets, result.tags = local.node_sets, local.face_sets, local.tags
         return result
 
     def node_numbers(self, nodes: Ints) -> Ints:

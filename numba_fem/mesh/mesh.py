@@ -1,6 +1,5 @@
 """The mesh: immutable, checked when it is made, and keeper of the set-up that operators build from it."""
 
-import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -17,8 +16,10 @@ from numba_fem.mesh.bodies import find_bodies
 from numba_fem.mesh.extent import bounds_of, nodes_in
 from numba_fem.mesh.faces import Faces, Mask, boundary_within, sides_within
 from numba_fem.mesh.grid import Floats, Grid, Ints, find_grid
+from numba_fem.mesh.tags import SetName, Tags, checked_tags
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files import FileName
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.team import ALONE, Team
 
@@ -38,7 +39,8 @@ class Filling(NamedTuple):
 class Mesh:
     """Eight-node hexahedra: `points` is (nodes, 3), and `cells` is (cells, 8) node indices from 0, in VTK order.
 
-    Both are copied. `node_sets` names arrays of nodes, and `face_sets` names (faces, 4) arrays of corner nodes.
+    Both are copied. `node_sets` and `cell_sets` name arrays of indices, and `face_sets` (faces, 4) arrays of corner
+    nodes. `node_ids` and `cell_ids` are a file's labels, which messages and saved files then use.
 
     >>> square = [[0, 0], [2, 0], [2, 1], [0, 1]]
     >>> mesh = Mesh([[x, y, z] for z in (0, 1) for x, y in square], [range(8)])
@@ -53,11 +55,15 @@ class Mesh:
         *,
         node_sets: Mapping[str, ArrayLike] | None = None,
         face_sets: Mapping[str, ArrayLike] | None = None,
+        cell_sets: Mapping[str, ArrayLike] | None = None,
+        node_ids: ArrayLike | None = None,
+        cell_ids: ArrayLike | None = None,
     ) -> None:
         self._points = validity.checked_points(points)
         self._cells = validity.checked_cells(cells, len(self._points))
         states, self._volume, self._shortest_edge = validity.survey(self._points, self._cells)
-        validity.require_sound(states)
+        self.tags = checked_tags(node_ids, cell_ids, cell_sets, len(self._points), len(self._cells))
+        validity.require_sound(states, self.tags.cell_ids)
         self._node_sets = selection.checked_sets(node_sets, len(self._points), ())
         self._face_sets = selection.checked_sets(face_sets, len(self._points), (4,))
         self._kept: dict[Hashable, Any] = {}
@@ -85,6 +91,20 @@ class Mesh:
     @property
     def face_sets(self) -> dict[str, Ints]:
         return dict(self._face_sets)
+
+    @property
+    def cell_sets(self) -> dict[SetName, Ints]:
+        """By name or, for an image, by label."""
+        return self.tags.all_sets()
+
+    @property
+    def node_ids(self) -> Ints:
+        """The file's label of each node. Where there are none, its index."""
+        return self.node_labels(np.arange(self.node_count))
+
+    @property
+    def cell_ids(self) -> Ints:
+        return self.cell_labels(np.arange(self.cell_count))
 
     def volume(self) -> float:
         return self._volume
@@ -141,11 +161,14 @@ class Mesh:
         moved = validity.checked_points(mapping(self.points.copy()))
         if len(moved) != self.node_count:
             raise InputError(f"the mapping gave {len(moved):,} points for {self.node_count:,} nodes")
-        return Mesh(moved, self.cells, node_sets=self.node_sets, face_sets=self.face_sets)
+        ids: dict[str, Any] = {"node_ids": self.tags.node_ids, "cell_ids": self.tags.cell_ids}
+        mesh = Mesh(moved, self.cells, node_sets=self.node_sets, face_sets=self.face_sets, **ids)
+        mesh.tags = self.tags
+        return mesh
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FileName) -> None:
         """Writes the points and cells in the format that the suffix names. A failure leaves an old file whole."""
-        self.save_fields(path, {})
+        self.save_fields(path, {}, {})
 
     def __repr__(self) -> str:
         return f"<Mesh: {self.node_count:,} nodes, {self.cell_count:,} hex8 cells>"
@@ -161,6 +184,7 @@ class Mesh:
     # What follows is for the rest of the library.
 
     team: Team = ALONE
+    tags = Tags()
 
     @property
     def total_nodes(self) -> int:
@@ -176,8 +200,18 @@ class Mesh:
         return nullcontext()
 
     def node_numbers(self, nodes: Ints) -> Ints:
-        """In the whole mesh, for messages."""
+        """In the whole mesh."""
         return nodes
+
+    def cell_numbers(self, cells: Ints) -> Ints:
+        return cells
+
+    def node_labels(self, nodes: Ints) -> Ints:
+        """For messages."""
+        return self.node_numbers(nodes) if self.tags.node_ids is None else self.tags.node_ids[nodes]
+
+    def cell_labels(self, cells: Ints) -> Ints:
+        return self.cell_numbers(cells) if self.tags.cell_ids is None else self.tags.cell_ids[cells]
 
     def find_nodes(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Ints:
         return selection.find_nodes(self, where, planes, tolerance)
@@ -185,8 +219,8 @@ class Mesh:
     def find_faces(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Faces:
         return selection.find_faces(self, where, planes, tolerance)
 
-    def save_fields(self, path: str | os.PathLike[str], fields: Mapping[str, Floats]) -> None:
-        writing.write(path, self.points, self.cells, fields)
+    def save_fields(self, path: FileName, on_nodes: Mapping[str, Floats], on_cells: Mapping[str, Floats]) -> None:
+        writing.write(path, self, on_nodes, on_cells)
 
     @property
     def grid(self) -> Grid | None:

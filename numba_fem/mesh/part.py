@@ -1,6 +1,5 @@
 """A rank's part of a mesh, as users see it."""
 
-import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -18,7 +17,7 @@ from numba_fem.mesh.local import Listed, Local, Outline, Pieces
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import as_path
+from numba_fem.runtime.files import FileName, as_path
 from numba_fem.runtime.interop import to_host
 from numba_fem.runtime.team import Halo
 
@@ -35,7 +34,7 @@ class Part(Mesh):
         """`whole` is given on rank 0. With a `grid`, each rank owns a box of its nodes."""
         self.local, self.halo, self.team, self.whole, self._grid = local, halo, halo.team, whole, grid
         self._volume, self._shortest_edge = local.outline.volume, local.shortest_edge
-        self._kept, self._serial = {}, self.team.next_serial()
+        self._kept, self._serial, self.tags = {}, self.team.next_serial(), local.tags
         self.selections: set[int] = set()  # the fingerprints of the arrays of nodes that it gave out
 
     @property
@@ -152,6 +151,9 @@ class Part(Mesh):
     def node_numbers(self, nodes: Ints) -> Ints:
         return self.local.node_numbers(nodes)
 
+    def cell_numbers(self, cells: Ints) -> Ints:
+        return self.local.cell_numbers(cells)
+
     def coordinates(self, nodes: Ints) -> Floats:
         return self.local.coordinates(nodes)
 
@@ -206,16 +208,27 @@ class Part(Mesh):
 
         return agreed
 
-    def save_fields(self, path: str | os.PathLike[str], fields: Mapping[str, Floats]) -> None:
+    def gather_cells(self, values: NDArray[Any]) -> NDArray[Any] | None:
+        """As `gather`, for a row a cell. Ranks that share a cell must agree on it."""
+        shares = self.team.to_root((self.global_cells, values))
+        return _in_order(shares, self.total_cells) if shares else None
+
+    def with_ghosts(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """From a row for each owned node, one for each local node."""
+        return np.concatenate([rows, self.halo.ghost_rows(rows[self.halo.sent])])
+
+    def save_fields(self, path: FileName, on_nodes: Mapping[str, Floats], on_cells: Mapping[str, Floats]) -> None:
         with self.calling("save"):
             target = as_path(path)
             self.team.require_same("the path", str(target))
             if target.suffix.lower() == ".pvtu":
-                pvtu.write(target, self.local, self.halo, fields)
+                at_local_nodes = {name: self.with_ghosts(rows) for name, rows in on_nodes.items()}
+                pvtu.write(target, self.local, self.team, at_local_nodes, on_cells)
                 return
-            gathered = {name: self.gather(values) for name, values in fields.items()}
+            whole_nodes = {name: self.gather(values) for name, values in on_nodes.items()}
+            whole_cells = {name: self.gather_cells(values) for name, values in on_cells.items()}
             if self.whole:
-                writing.write(target, self.whole.points, self.whole.cells, gathered)
+                writing.write(target, self.whole, whole_nodes, whole_cells)
 
 
 def _in_order(shares: list[tuple[Ints, NDArray[Any]]], node_count: int) -> NDArray[Any]:

@@ -9,38 +9,45 @@ import numpy as np
 
 from numba_fem.mesh import writing
 from numba_fem.mesh.grid import Floats
-from numba_fem.mesh.local import Local
+from numba_fem.mesh.local import Fragment, Local
 from numba_fem.runtime.files import replacing, require_place_for
 from numba_fem.runtime.ordering import distinct
-from numba_fem.runtime.team import Halo
+from numba_fem.runtime.team import Team
 
 
-def write(target: Path, local: Local, halo: Halo, fields: Mapping[str, Floats]) -> None:
+def write(
+    target: Path, local: Local, team: Team, on_nodes: Mapping[str, Floats], on_cells: Mapping[str, Floats]
+) -> None:
     """A cell goes with the owner of its first corner. No old file is replaced until every new one is written."""
     require_place_for(target)
-    team, cells = halo.team, local.cells[local.cells[:, 0] < local.owned]
+    is_mine = local.cells[:, 0] < local.owned
+    cells, cell_data = local.cells[is_mine], {name: rows[is_mine] for name, rows in on_cells.items()}
     nodes = distinct(cells)
-    data = {name: np.concatenate([rows, halo.ghost_rows(rows[halo.sent])])[nodes] for name, rows in fields.items()}
+    data = {name: rows[nodes] for name, rows in on_nodes.items()}
     data["global_node"] = local.node_numbers(nodes).astype(np.int64)
     piece = target.with_name(f"{target.stem}_{team.rank}.vtu")
     names = [name for name in team.each(piece.name if len(cells) else "") if name]
     with ExitStack() as staging, team.together("save"):
         if team.rank == 0:
-            _index(names, data).write(staging.enter_context(replacing(target)), "utf-8", xml_declaration=True)
+            _index(names, data, cell_data).write(
+                staging.enter_context(replacing(target)), "utf-8", xml_declaration=True
+            )
         if len(cells):
             require_place_for(piece)
             staged = staging.enter_context(replacing(piece))
-            writing.write(staged, local.coordinates(nodes), np.searchsorted(nodes, cells), data)
+            share = Fragment(local.coordinates(nodes), np.searchsorted(nodes, cells), local.outline)
+            writing.write(staged, share, data, cell_data)
 
 
-def _index(pieces: list[str], data: Mapping[str, Floats]) -> ElementTree:
+def _index(pieces: list[str], on_nodes: Mapping[str, Floats], on_cells: Mapping[str, Floats]) -> ElementTree:
     root = Element("VTKFile", type="PUnstructuredGrid", version="0.1", byte_order="LittleEndian")
     grid = SubElement(root, "PUnstructuredGrid", GhostLevel="0")
     SubElement(SubElement(grid, "PPoints"), "PDataArray", type="Float64", Name="Points", NumberOfComponents="3")
-    arrays = SubElement(grid, "PPointData")
-    for name, rows in data.items():
-        components = str(rows.shape[1] if rows.ndim > 1 else 1)
-        SubElement(arrays, "PDataArray", type=rows.dtype.name.title(), Name=name, NumberOfComponents=components)
+    for tag, data in ("PPointData", on_nodes), ("PCellData", on_cells):
+        arrays = SubElement(grid, tag)
+        for name, rows in data.items():
+            components = str(rows.shape[1] if rows.ndim > 1 else 1)
+            SubElement(arrays, "PDataArray", type=rows.dtype.name.title(), Name=name, NumberOfComponents=components)
     for name in pieces:
         SubElement(grid, "Piece", Source=name)
     indent(root)

@@ -76,24 +76,47 @@ def survey(points: Floats, cells: NDArray[np.int32]) -> Survey:
     return Survey(states, math.fsum(volumes) * hex8.SLOPE**3, math.sqrt(shortest.min()))
 
 
-def require_sound(states: NDArray[np.uint8]) -> None:
-    if states.max() >= MIRRORED:
-        bad = np.flatnonzero(states >= MIRRORED)
-        fault = (
-            "inverted: det J < 0 throughout, so its corners are in the mirror image of VTK order"
-            if states[bad[0]] == MIRRORED
-            else "inverted or collapsed: det J <= 0 at a quadrature point"
+def require_sound(states: NDArray[np.uint8], cell_ids: Ints | None = None) -> None:
+    require_untangled(states, cell_ids)
+    if states.max() == MIRRORED:
+        first, others = named(np.flatnonzero(states == MIRRORED), cell_ids)
+        raise InputError(
+            f"cell {first} is inverted: det J < 0 throughout, so its corners are the mirror image of VTK order{others}"
         )
-        raise InputError(f"cell {bad[0]} is {fault}{_others(bad)}")
     if states.max() == BAD_CORNER:
-        bad = np.flatnonzero(states)
-        message = f"cell {bad[0]} has det J <= 0 at a corner, so results near it are less accurate{_others(bad)}"
-        warnings.warn(message, stacklevel=3)
+        first, others = named(np.flatnonzero(states), cell_ids)
+        warnings.warn(
+            f"cell {first} has det J <= 0 at a corner, so results near it are less accurate{others}", stacklevel=3
+        )
 
 
-def _others(bad: Ints) -> str:
-    listed = ", ".join(map(str, bad[1:6])) + (", ..." if len(bad) > 6 else "")
-    return f" ({len(bad) - 1:,} more: {listed})" if len(bad) > 1 else ""
+def require_untangled(states: NDArray[np.uint8], cell_ids: Ints | None) -> None:
+    if states.max() == TANGLED:
+        first, others = named(np.flatnonzero(states == TANGLED), cell_ids)
+        raise InputError(f"cell {first} is inverted or collapsed: det J <= 0 at a quadrature point{others}")
+
+
+def require_unfolded(cells: NDArray[np.int32], turned: Ints, cell_ids: Ints | None) -> None:
+    """A cell pushed through its neighbour looks mirrored too. Turned, the two lie on one side of their face."""
+    touched = np.zeros(cells.max() + 1, np.bool_)
+    touched[cells[turned]] = True
+    near = np.flatnonzero(touched[cells].sum(axis=1) >= 4)
+    quads = cells[near][:, hex8.SIDES].reshape(-1, 4)
+    from_lowest = np.take_along_axis(quads, (quads.argmin(axis=1)[:, None] + np.arange(4)) % 4, axis=1)
+    proper = np.flatnonzero(np.diff(np.sort(quads, axis=1), axis=1).all(axis=1))
+    order = proper[np.lexsort(from_lowest[proper].T)]
+    twins = np.flatnonzero((from_lowest[order[1:]] == from_lowest[order[:-1]]).all(axis=1))
+    folded = np.intersect1d(near[order[np.append(twins, twins + 1)] // 6], turned)
+    if len(folded):
+        first, others = named(folded, cell_ids)
+        raise InputError(f"cell {first} is inverted: it is folded over its neighbour{others}")
+
+
+def named(cells: Ints, cell_ids: Ints | None) -> tuple[int, str]:
+    """For a message: the label of the first of these cells, and a remark that lists others."""
+    first, *more = (cells[:6] if cell_ids is None else cell_ids[cells[:6]]).tolist()
+    listed = ", ".join(map(str, more)) + (", ..." if len(cells) > 6 else "")
+    return first, f" ({len(cells) - 1:,} more: {listed})" if more else ""
 
 
 @ForEach

@@ -9,6 +9,7 @@ from numba_fem.mesh.box import SIDE_NAMES, box, three_numbers
 from numba_fem.mesh.faces import Faces, Mask, at_corner, exposed_sides, joined
 from numba_fem.mesh.grid import Floats, Ints, read_only
 from numba_fem.mesh.mesh import Filling, Mesh
+from numba_fem.mesh.tags import Tags
 from numba_fem.mesh.validity import require_numberable
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.device import Device
@@ -20,7 +21,8 @@ def voxels(labels: ArrayLike, spacing: ArrayLike = 1.0) -> Mesh:
     """A cell for each entry of `labels[x, y, z]` that is not 0. `spacing` is a voxel's edge: one length, or three.
 
     Cells and nodes are numbered x fastest, skipping voids and the nodes that no cell uses. The image's corner is at
-    the origin, and its sides are the face sets "xmin", "xmax", ... "zmax", where cells reach them.
+    the origin, and its sides are the face sets "xmin", "xmax", ... "zmax", where cells reach them. The
+    labels are its cell sets.
 
     >>> labels = np.ones((3, 3, 2), int)
     >>> labels[1, 1] = 0
@@ -43,7 +45,9 @@ def voxels(labels: ArrayLike, spacing: ArrayLike = 1.0) -> Mesh:
     whole, solid = box(image.shape, np.multiply(image.shape, edges)), np.ascontiguousarray((image != 0).T)
     if not solid.any():
         raise InputError("every label is 0, which is void, so there is no cell")
-    return whole if solid.all() else Voxels(whole, solid)
+    mesh = whole if solid.all() else Voxels(whole, solid)
+    mesh.tags = Tags(image_labels=read_only(image.T[solid].astype(np.min_scalar_type(int(image.max())))))
+    return mesh
 
 
 class Voxels(Mesh):

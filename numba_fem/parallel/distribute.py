@@ -46,6 +46,9 @@ def distribute(mesh: Source, comm: Any, method: str | None = None) -> Part:
             part = Part(Listed(points, cells, outline, owned, numbering), MpiHalo(team, *lists), whole)
         if not (grid and is_box):
             part.local.take_sets(*team.each((whole.node_sets, whole.face_sets) if whole else ({}, {}))[0])
+        if team.each(whole and not whole.tags.is_empty)[0]:
+            wanted = team.to_root((part.node_numbers(np.arange(part.local.node_count)), part.global_cells))
+            part.tags = part.local.tags = team.from_root([whole.tags.taken(*rows) for rows in wanted] if whole else [])
         return part
 
 

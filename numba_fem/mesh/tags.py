@@ -1,0 +1,87 @@
+"""What a file or an image says of a mesh's nodes and cells: their labels, and the sets that cells are in."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from numba_fem.mesh.grid import Ints, read_only
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import to_host
+from numba_fem.runtime.ordering import distinct
+
+SetName = str | int  # an integer is a label of an image
+
+
+class Tags(NamedTuple):
+    node_ids: Ints | None = None
+    cell_ids: Ints | None = None
+    image_labels: Ints | None = None  # of each cell
+    cell_sets: Mapping[str, Ints] = {}
+
+    def taken(self, nodes: Ints, cells: Ints) -> "Tags":
+        """For some of the nodes, and some cells in increasing order."""
+        sets = {}
+        for name, members in self.cell_sets.items():
+            places = np.searchsorted(cells, members)
+            sets[name] = read_only(places[np.append(cells, -1)[places] == members])
+        listed = zip(self[:3], (nodes, cells, cells), strict=True)
+        node_ids, cell_ids, labels = (None if values is None else read_only(values[rows]) for values, rows in listed)
+        return Tags(node_ids, cell_ids, labels, sets)
+
+    @property
+    def is_empty(self) -> bool:
+        return all(values is None for values in self[:3]) and not self.cell_sets
+
+    def all_sets(self) -> dict[SetName, Ints]:
+        sets: dict[SetName, Ints] = {name: members for name, members in self.cell_sets.items()}
+        if self.image_labels is not None and len(self.image_labels):
+            order = np.argsort(self.image_labels, kind="stable")
+            labels, firsts = np.unique(self.image_labels[order], return_index=True)
+            sets.update(zip(labels.tolist(), np.split(order, firsts[1:]), strict=True))
+        return sets
+
+
+def checked_tags(
+    node_ids: ArrayLike | None,
+    cell_ids: ArrayLike | None,
+    cell_sets: Mapping[str, ArrayLike] | None,
+    node_count: int,
+    cell_count: int,
+) -> Tags:
+    if not isinstance(cell_sets, Mapping | None):
+        raise InputError(f"sets must be a dict from names to arrays, not a {type(cell_sets).__name__}")
+    sets = {
+        name: read_only(distinct(listed_cells(to_host(members), cell_count, f"set {name!r}")))
+        for name, members in (cell_sets or {}).items()
+    }
+    return Tags(_labels(node_ids, node_count, "node_ids"), _labels(cell_ids, cell_count, "cell_ids"), None, sets)
+
+
+def listed_cells(members: Ints, cell_count: int, owner: str) -> Ints:
+    """From indices, or a boolean a cell."""
+    if members.dtype == np.bool_ and members.shape == (cell_count,):
+        return np.flatnonzero(members)
+    if members.ndim != 1 or (members.size and members.dtype.kind not in "iu"):
+        raise InputError(
+            f"{owner}: cells must be a flat array of indices, or {cell_count} booleans, "
+            f"not {members.dtype} of shape {members.shape}"
+        )
+    strays = members[(members < 0) | (members >= cell_count)]
+    if len(strays):
+        raise InputError(f"{owner}: there is no cell {strays[0]}; the cells are numbered 0 to {cell_count - 1}")
+    return members.astype(np.int64)
+
+
+def _labels(given: ArrayLike | None, count: int, name: str) -> Ints | None:
+    if given is None:
+        return None
+    labels = to_host(given)
+    if labels.shape != (count,) or labels.dtype.kind not in "iu":
+        raise InputError(f"{name} must be {count:,} integers, not {labels.dtype} of shape {labels.shape}")
+    ordered = np.sort(labels)
+    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
+    if len(repeats):
+        raise InputError(f"{name} must be distinct, but {repeats[0]} is there twice")
+    return read_only(labels.astype(np.int64))
