@@ -1,6 +1,9 @@
 """Finite elements on a CUDA GPU or the CPU, with every kernel written in Numba."""
 
-from numba_fem.analysis.conditions import Fixed, Flux, Force, Temperature, Traction
+from numba_fem.analysis.body_loads import Gravity, Source, Spin, ThermalStrain
+from numba_fem.analysis.conditions import Fixed, Force, HeatFlow, Temperature
+from numba_fem.analysis.face_conditions import Film, Flux, Pressure, Traction
+from numba_fem.analysis.modal import modes
 from numba_fem.analysis.solve import solve
 from numba_fem.analysis.solver import Solver
 from numba_fem.assembly.operators import assemble, assemble_matvec, matrix_free
@@ -19,19 +22,27 @@ __all__ = [
     "ConvergenceError",
     "Elastic",
     "ElementMatrix",
+    "Film",
     "Fixed",
     "Flux",
     "Force",
+    "Gravity",
+    "HeatFlow",
     "InputError",
     "Mesh",
+    "Pressure",
     "Solver",
+    "Source",
+    "Spin",
     "Temperature",
+    "ThermalStrain",
     "Traction",
     "assemble",
     "assemble_matvec",
     "box",
     "distribute",
     "matrix_free",
+    "modes",
     "partition",
     "read_mesh",
     "solve",

@@ -39,7 +39,7 @@ def test_only_parallel_imports_mpi():
 
 
 def test_references_use_only_numpy_and_scipy():
-    assert {name[0] for _, name in imports("tests/reference")} <= {"numpy", "scipy", "itertools"}
+    assert {name[0] for _, name in imports("tests/reference")} <= {"numpy", "scipy", "itertools", "reference"}
 
 
 def test_importing_starts_no_driver_and_loads_no_mpi_meshio_or_matplotlib():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numba_fem.mesh.consistency import seems_global
+from numba_fem.mesh.consistency import is_pointwise, seems_global
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.mesh import Mesh
@@ -31,21 +31,24 @@ class Condition:
     components = 3  # the unknowns a node that it is made for
 
     def __init__(self, where: Place) -> None:
-        self.name = type(self).__name__
         parts = where if isinstance(where, list | tuple) else []
         if callable(where) or isinstance(where, set | dict) or any(isinstance(part, Faces | str) for part in parts):
             raise InputError(
                 f"{self.name}: where must be one selection from mesh.faces or mesh.nodes, one set name, or an array "
                 "of nodes; for several places, give a condition for each"
             )
-        self.where = where if isinstance(where, Faces | str) else np.array(to_host(where), ndmin=1)
+        self.where: Any = where if isinstance(where, Faces | str) else np.array(to_host(where), ndmin=1)
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
 
     def entries(self, mesh: Mesh) -> Entries:
         raise NotImplementedError
 
     def __repr__(self) -> str:
         where = f"<{len(self.where):,} entries>" if isinstance(self.where, np.ndarray) else repr(self.where)
-        return f"{self.name}({where}, ...)"
+        return f"{self.name}(...)" if self.where is None else f"{self.name}({where}, ...)"
 
     def _value(self, value: Value, name: str) -> Any:
         return value if callable(value) else finite_numbers(value, f"{self.name}: {name}")
@@ -66,6 +69,12 @@ class Condition:
                 f"not shape {array.shape}"
             )
         return np.broadcast_to(array, (count, *row))
+
+    def _at_nodes(self, mesh: Mesh, nodes: Ints, value: Any) -> Floats:
+        rows = self._rows(mesh, value, lambda: mesh.coordinates(nodes), len(nodes), (), "a node")
+        if callable(value) and isinstance(mesh, Part) and not is_pointwise(mesh, value, nodes, rows):
+            raise self._disagreement("nodes")
+        return rows
 
     def _faces(self, mesh: Mesh) -> Faces:
         faces = mesh.faces(self.where) if isinstance(self.where, str) else self.where

@@ -1,4 +1,4 @@
-"""Supports and loads.
+"""Supports and loads at nodes.
 
 `where` is what `mesh.faces` or `mesh.nodes` gave, the name of a set, or an array of node indices or booleans.
 """
@@ -9,12 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.analysis.condition import Condition, Entries, Place, Value
-from numba_fem.assembly.loads import face_loads
-from numba_fem.mesh.consistency import cancels, checksum_weights, is_pointwise
-from numba_fem.mesh.faces import Faces
-from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.mesh.part import Part
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import finite_numbers
 from numba_fem.runtime.ordering import distinct
@@ -29,12 +25,6 @@ class _Prescribed(Condition):
         mesh.team.require_same(f"the components of {self.name}", ["xyz"[axis] for axis in self._values])
         rows = [self._at_nodes(mesh, nodes, value) for value in self._values.values()]
         return Entries(np.concatenate([self.components * nodes + axis for axis in self._values]), np.concatenate(rows))
-
-    def _at_nodes(self, mesh: Mesh, nodes: Ints, value: Any) -> Floats:
-        rows = self._rows(mesh, value, lambda: mesh.coordinates(nodes), len(nodes), (), "a node")
-        if callable(value) and isinstance(mesh, Part) and not is_pointwise(mesh, value, nodes, rows):
-            raise self._disagreement("nodes")
-        return rows
 
 
 class Fixed(_Prescribed):
@@ -69,7 +59,25 @@ class Temperature(_Prescribed):
         self._values = {0: self._value(value, "value")}
 
 
-class Force(Condition):
+class _AtNodes(Condition):
+    _load: Floats
+
+    def entries(self, mesh: Mesh) -> Entries:
+        nodes, load, row = self._nodes(mesh), self._load, (3,) if self.components == 3 else ()
+        is_total = load.ndim == len(row)
+        mesh.team.require_same(f"the value of {self.name}", load.tolist() if is_total else "an array")
+        if is_total:
+            nodes = distinct(nodes)
+            load = load / sum(mesh.team.each(len(nodes)))
+        rows = self._rows(mesh, load, lambda: mesh.coordinates(nodes), len(nodes), row, "a node")
+        loose = nodes[~mesh.used[nodes] & rows.reshape(len(nodes), self.components).any(axis=1)]
+        if len(loose):
+            label = mesh.node_labels(loose)[0]
+            raise InputError(f"{self.name}: node {label} is in no cell, so nothing can carry its load")
+        return self._on_all_components(nodes, rows)
+
+
+class Force(_AtNodes):
     """A total force (3,), shared equally by the nodes; or an array (nodes, 3) with the force on each.
 
     >>> tip_load = Force("xmax", (0, 0, -1000))
@@ -77,62 +85,17 @@ class Force(Condition):
 
     def __init__(self, where: Place, force: ArrayLike) -> None:
         super().__init__(where)
-        self._force = finite_numbers(force, "Force: force")
-
-    def entries(self, mesh: Mesh) -> Entries:
-        nodes, force = self._nodes(mesh), self._force
-        mesh.team.require_same("the value of Force", force.tolist() if force.ndim == 1 else "an array")
-        if force.ndim == 1:
-            nodes = distinct(nodes)
-            force = force / sum(mesh.team.each(len(nodes)))
-        rows = self._rows(mesh, force, lambda: mesh.coordinates(nodes), len(nodes), (3,), "a node")
-        loose = nodes[~mesh.used[nodes] & rows.any(axis=1)]
-        if len(loose):
-            raise InputError(f"Force: node {mesh.node_numbers(loose)[0]} is in no cell, so nothing can carry its load")
-        return self._on_all_components(nodes, rows)
+        self._load = finite_numbers(force, "Force: force")
 
 
-class _OnFaces(Condition):
-    _intensity: Any
+class HeatFlow(_AtNodes):
+    """Heat per time that flows in at nodes: a total, shared equally by them; or an array with one value for each.
 
-    def entries(self, mesh: Mesh) -> Entries:
-        faces, row = self._faces(mesh), (3,) if self.components == 3 else ()
-
-        def intensity(points: Floats) -> Floats:
-            count, each = (4 * len(faces), "a point") if callable(self._intensity) else (len(faces), "a face")
-            rows = self._rows(mesh, self._intensity, lambda: points.reshape(-1, 3), count, row, each)
-            return rows.reshape(len(faces), 4 if callable(self._intensity) else 1, self.components)
-
-        loads = face_loads(mesh, faces, intensity)
-        if isinstance(mesh, Part):
-            weights = checksum_weights(mesh, faces.corners, 6 * mesh.local.cell_numbers(faces.cells) + faces.sides)
-            if not cancels(
-                mesh, weights[:, None, None] * loads * np.sqrt([1, 2, 3])[: self.components], np.abs(loads).sum()
-            ):
-                raise self._disagreement("faces")
-        is_owned = faces.corners < mesh.node_count  # the owner of a ghost has the face too
-        return self._on_all_components(faces.corners[is_owned], loads[is_owned])
-
-
-class Traction(_OnFaces):
-    """Force per area on faces: (3,), an array (faces, 3), or a function from points (n, 3) to tractions (n, 3).
-
-    >>> shear = Traction("xmax", (0, 0, -1e6))
-    """
-
-    def __init__(self, where: Faces | str, traction: Value) -> None:
-        super().__init__(where)
-        self._intensity = self._value(traction, "traction")
-
-
-class Flux(_OnFaces):
-    """Heat per area and time that flows in through faces: a number, one a face, or a function of points (n, 3).
-
-    >>> heated = Flux("xmax", 500)
+    >>> laser = HeatFlow([17], 40)
     """
 
     components = 1
 
-    def __init__(self, where: Faces | str, flux: Value) -> None:
+    def __init__(self, where: Place, power: ArrayLike) -> None:
         super().__init__(where)
-        self._intensity = self._value(flux, "flux")
+        self._load = finite_numbers(power, "HeatFlow: power")

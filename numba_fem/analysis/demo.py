@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.analysis.conditions import Fixed, Traction
+from numba_fem.analysis.conditions import Fixed
+from numba_fem.analysis.face_conditions import Traction
 from numba_fem.analysis.solve import solve
 from numba_fem.elements.materials import Elastic
 from numba_fem.mesh.box import box

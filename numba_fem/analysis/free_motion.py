@@ -150,7 +150,9 @@ class _Linkage:
         more = f" ({others:,} more part{'s are' if others > 1 else ' is'} loose too)" if others else ""
         if len(resistance) == 1:
             where = "" if self._bodies is None else f" on {self._name(body, alone)}"
-            raise InputError(f"no Temperature is prescribed{where}, so the temperature is not determined{more}")
+            raise InputError(
+                f"no Temperature is prescribed{where} and no Film acts, so the temperature is not determined{more}"
+            )
         remedy = "add Fixed supports that prevent it" + (
             "" if self._bodies is None else ", join it by a face or remove it"
         )
@@ -164,11 +166,12 @@ class _Linkage:
         spans = ", ".join(
             f"{axis} {along.min():.7g} to {along.max():.7g}" for axis, along in zip("xyz", points.T, strict=True)
         )
-        joints = np.intersect1d(self._node[self._body == body], self._joints).tolist()
+        joints = self._mesh.node_labels(np.intersect1d(self._node[self._body == body], self._joints)).tolist()
         listed = ", ".join(map(str, joints[:4])) + (", ..." if len(joints) > 4 else "")
         link = f"hangs on node{'s' if len(joints) > 1 else ''} {listed}" if joints else "touches no other"
         size = f"{len(cells):,} cell{'s' if len(cells) > 1 else ''}"
-        return f"the part that has cell {cells[0]} ({size}; {spans}; it {link}{'' if alone else ' of parts as loose'})"
+        first = self._mesh.cell_labels(cells[:1])[0]
+        return f"the part that has cell {first} ({size}; {spans}; it {link}{'' if alone else ' of parts as loose'})"
 
     def _motion(self, body: int, resistance: Floats) -> str:
         axes = [name for name, stiffness in zip("xyz", resistance.diagonal(), strict=False) if stiffness < _NO_LEVERAGE]

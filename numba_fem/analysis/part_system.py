@@ -6,11 +6,9 @@ import numpy as np
 
 from numba_fem.analysis.method import lattice_of
 from numba_fem.analysis.system import DOUBLE, Setting, System
-from numba_fem.assembly import voxel_entries
-from numba_fem.assembly.distributed import on_piece
-from numba_fem.assembly.moduli import flat_moduli
-from numba_fem.assembly.operators import Voxel, stored_matrix
-from numba_fem.elements.materials import Derived, Material
+from numba_fem.assembly.operators import stored_matrix
+from numba_fem.assembly.unstored import Voxel
+from numba_fem.elements.derived import Derived
 from numba_fem.linalg.distributed import first_rows, with_columns
 from numba_fem.linalg.multigrid.coarsest import dense_limit
 from numba_fem.linalg.multigrid.cycle import Hierarchy
@@ -24,8 +22,12 @@ from numba_fem.mesh.part import Part
 from numba_fem.parallel.block import Block, box_of
 
 
+def system_for(setting: Setting, material: Derived) -> System:
+    return (PartSystem if isinstance(setting.mesh, Part) else System)(setting, material)
+
+
 class PartSystem(System):
-    def __init__(self, setting: Setting, material: Material) -> None:
+    def __init__(self, setting: Setting, material: Derived) -> None:
         assert isinstance(setting.mesh, Part)
         self._part = setting.mesh
         super().__init__(setting, material)
@@ -37,13 +39,13 @@ class PartSystem(System):
         nodes, components = np.divmod(self._held_locally(), width)
         if isinstance(part.local, Block):
             cells = part.local.tile & part.local.cell_tile
-            material = on_piece(part.local.piece(cells), self._scaled, flat_moduli(part, self._scaled))
+            material = self._scaled.among(part.local.piece(cells).cells)
             nodes = cells.grown(0, 1).places(part.local.positions(nodes))
         else:  # an empty rank adds a cell without stiffness
-            cells, material = Tile.of(0, (1, 1, 1)), Derived(self._scaled, 0.0, 0.0)
+            cells, material = Tile.of(0, (1, 1, 1)), Derived(self._scaled.original, 0.0, 0.0)
         held = self._device.upload((width * nodes + components)[nodes >= 0])
-        share = Voxel(self._device, DOUBLE, box_of(grid, cells), material).cells()
-        second_level = partial(voxel_entries.coarse_rows, self._device, share, held)
+        share = Voxel(self._device, DOUBLE, box_of(grid, cells), material)
+        second_level = partial(share.coarse_rows, 1.0, held)
         operator = self._scaled_operator(self._cycle_dtype)
         first_level = operator.program, self._jacobi(operator), lattice_of(grid)
         sharing = Sharing(part.team, bisected(grid.shape, part.team.size), cells.grown(0, 1))

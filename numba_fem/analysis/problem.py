@@ -4,30 +4,52 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from numba_fem.analysis.body_loads import BodyLoad, ThermalStrain
 from numba_fem.analysis.condition import Condition, Entries
+from numba_fem.analysis.face_conditions import Film
+from numba_fem.analysis.model import Model
+from numba_fem.analysis.state import State
+from numba_fem.assembly.stress import Heating
+from numba_fem.elements.derived import Films
+from numba_fem.elements.hex8 import SIDES
 from numba_fem.elements.materials import Material
-from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.ordering import distinct
 
 Conditions = Condition | Iterable[Condition]
 
 
-def split(material: Material, conditions: Conditions) -> tuple[list[Condition], list[Condition]]:
-    """The supports, and the loads."""
+def split(material: Material, conditions: Conditions) -> tuple[list[Condition], list[Film], list[Condition]]:
+    """Those that prescribe values, the films, and the loads."""
     listed = list(conditions) if isinstance(conditions, Iterable) else [conditions]
     components = material.physics.components
     for condition in listed:
         if not isinstance(condition, Condition):
             raise InputError(
-                f"conditions must be Fixed, Traction, Force, Temperature or Flux, not {type(condition).__name__}"
+                f"conditions must be supports and loads, such as Fixed and Traction, not {type(condition).__name__}"
             )
         if condition.components != components:
             raise InputError(
                 f"{condition.name} is for {condition.components} unknown(s) a node, "
                 f"but this {type(material).__name__} has {components}"
             )
-    return [item for item in listed if item.prescribes], [item for item in listed if not item.prescribes]
+    loads = [item for item in listed if not (item.prescribes or isinstance(item, Film))]
+    return [item for item in listed if item.prescribes], [item for item in listed if isinstance(item, Film)], loads
+
+
+def film_faces(mesh: Mesh, films: list[Film]) -> Films | None:
+    mesh.team.require_same("the number of films", len(films))
+    return Films(*map(np.concatenate, zip(*(film.films(mesh) for film in films), strict=True))) if films else None
+
+
+def anchored(mesh: Mesh, held: Ints, films: Films | None) -> Ints:
+    """The unknowns that are held, or tied to the surroundings by a film."""
+    if films is None:
+        return held
+    corners = np.take_along_axis(mesh.corner_nodes(films.cells), SIDES[films.sides], axis=1)
+    return distinct(np.append(held, corners[corners < mesh.node_count]))
 
 
 def prescribed(mesh: Mesh, supports: list[Condition], components: int) -> Entries:
@@ -57,11 +79,22 @@ def with_new_values(mesh: Mesh, held: Entries, changes: Entries, components: int
     return values
 
 
-def summed(mesh: Mesh, loads: list[Condition]) -> Entries:
-    """With distinct indices, in increasing order."""
-    entries = _joined(mesh, loads, "load")
-    indices, groups = np.unique(entries.indices, return_inverse=True)
-    return Entries(indices, np.bincount(groups, entries.values).astype(np.float64))
+def summed(model: Model, loads: list[Condition]) -> tuple[Entries, Heating | None]:
+    """The forces, with distinct indices in increasing order, and the thermal strain that some of them stand for."""
+    mesh, heating = model.mesh, None
+    mesh.team.require_same("the list of conditions", [load.name for load in loads])
+    entries = _joined(mesh, [load for load in loads if not isinstance(load, BodyLoad | ThermalStrain)], "load")
+    everywhere = [load.forces(model) for load in loads if isinstance(load, BodyLoad)]
+    if rises := [load.rise(mesh) for load in loads if isinstance(load, ThermalStrain)]:
+        heating = Heating(np.sum(rises, axis=0), model.cell_property("expansion", "ThermalStrain"))
+        restrained = State.of(model, np.zeros((mesh.node_count, 3)), heating).gauss_values()
+        everywhere.append(-restrained.nodal_forces()[: mesh.node_count].reshape(-1))
+    if not everywhere:
+        indices, groups = np.unique(entries.indices, return_inverse=True)
+        return Entries(indices, np.bincount(groups, entries.values).astype(np.float64)), None
+    values = sum(everywhere, np.bincount(entries.indices, entries.values, len(everywhere[0])))
+    _require_in_range(mesh, values, "load")
+    return Entries(np.arange(len(values)), values), heating
 
 
 def _joined(mesh: Mesh, conditions: list[Condition], name: str) -> Entries:
@@ -69,13 +102,17 @@ def _joined(mesh: Mesh, conditions: list[Condition], name: str) -> Entries:
     parts = [condition.entries(mesh) for condition in conditions]
     indices = np.concatenate([np.empty(0, np.int64), *(part.indices for part in parts)])
     values = np.concatenate([np.empty(0), *(part.values for part in parts)])
-    largest = max(mesh.team.each(np.abs(values).max(initial=0)))
+    _require_in_range(mesh, values, name)
+    return Entries(indices, values)
+
+
+def _require_in_range(mesh: Mesh, values: Floats, name: str) -> None:
+    largest = np.max(mesh.team.each(np.abs(values).max(initial=0)))
     if largest and not 1e-100 < largest < 1e100:  # a norm would square it to zero or to infinity
         raise InputError(f"the largest {name} is {largest:.0e}, which is out of range: use other units")
-    return Entries(indices, values)
 
 
 def _unknown(mesh: Mesh, index: int, components: int) -> str:
     node, axis = divmod(index, components)
-    number = mesh.node_numbers(np.array([node]))[0]
+    number = mesh.node_labels(np.array([node]))[0]
     return f"the {'xyz'[axis] + ' displacement' if components == 3 else 'temperature'} of node {number}"

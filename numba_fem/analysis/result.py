@@ -1,21 +1,30 @@
 """What a solve gives."""
 
 import math
-import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from numba_fem.analysis import fields as scalars
 from numba_fem.analysis.condition import Entries
+from numba_fem.analysis.state import State
+from numba_fem.elements.hex8 import EXTRAPOLATION
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files import FileName
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """Fields are float64 NumPy arrays with a row a node. A node in no cell has zeros, unless it is prescribed.
+
+    Those that derive from the solution are computed when first asked for. Tensors are ordered xx, yy, zz, xy, yz, xz.
 
     `residual` is |f - K u| on the free unknowns, recomputed in float64, over its value before the first iteration.
     `at_rounding_level` says that this missed `rtol` because float64 allows no smaller one for this model.
@@ -31,7 +40,7 @@ class Result:
     setup_seconds: float
     solve_seconds: float
     copy_seconds: float
-    _solution: Floats
+    _state: State
     _reactions: Entries
 
     @property
@@ -41,12 +50,14 @@ class Result:
     @property
     def displacement(self) -> Floats:
         """(nodes, 3)."""
-        return self._field("displacement")
+        self._require("displacement", "displacement")
+        return self._solution
 
     @property
     def temperature(self) -> Floats:
         """(nodes,)."""
-        return self._field("temperature")
+        self._require("temperature", "temperature")
+        return self._solution
 
     @cached_property
     def reaction(self) -> Floats:
@@ -55,12 +66,80 @@ class Result:
         reaction.reshape(-1)[self._reactions.indices] = self._reactions.values
         return reaction
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the mesh, the solution and the reaction as .vtu, .vtk or .xdmf. A failure leaves an old file whole.
+    @cached_property
+    def stress(self) -> Floats:
+        """(nodes, 6): the mean of `corner_stress` over the cells at each node, whatever their materials."""
+        self._require("displacement", "stress")
+        return self._state.gauss_values().at_nodes()[: self.mesh.node_count]
 
-        On a part, every rank must call it. Rank 0 writes those formats, and all ranks write a .pvtu side by side.
+    @cached_property
+    def gauss_stress(self) -> Floats:
+        """(cells, 8, 6), at the Gauss points. They run fastest from a cell's corner 0 to 1, and slowest from 0 to 4."""
+        self._require("displacement", "stress")
+        return self._state.gauss_values().at_points()
+
+    @cached_property
+    def corner_stress(self) -> Floats:
+        """(cells, 8, 6), extrapolated to each cell's own corners. It keeps the jumps between materials."""
+        return EXTRAPOLATION @ self.gauss_stress
+
+    @cached_property
+    def von_mises(self) -> Floats:
+        """(nodes,), of `stress`."""
+        return scalars.von_mises(self.stress)
+
+    @cached_property
+    def principal_stress(self) -> Floats:
+        """(nodes, 3), of `stress`, largest first."""
+        return scalars.principal(self.stress)
+
+    @cached_property
+    def heat_flux(self) -> Floats:
+        """(nodes, 3): heat per area and time, extrapolated and averaged as `stress` is."""
+        self._require("temperature", "heat flux")
+        return self._state.gauss_values().at_nodes()[: self.mesh.node_count]
+
+    @cached_property
+    def gauss_heat_flux(self) -> Floats:
+        """(cells, 8, 3)."""
+        self._require("temperature", "heat flux")
+        return self._state.gauss_values().at_points()
+
+    def save(self, path: FileName, fields: Sequence[str] | None = None) -> None:
+        """Writes the mesh and `fields` as .vtu, .vtk or .xdmf. A failure leaves an old file whole.
+
+        By default they are all those with a row a node, and each cell's mean as "cell_stress" and "cell_von_mises", or
+        as "cell_heat_flux". On a part, every rank must call it. Rank 0 writes, or for a .pvtu all do.
         """
-        self.mesh.save_fields(path, {self._name: self._solution, "reaction": self.reaction}, {})
+        with self.mesh.calling("save"):
+            on_cells = [f"cell_{name}" for name in self._fields if name in ("stress", "von_mises", "heat_flux")]
+            known = [*self._fields, *on_cells]
+            wanted = known if fields is None else [fields] if isinstance(fields, str) else list(fields)
+            for name in wanted:
+                if name not in known:
+                    raise InputError(f"this result has no field {name!r}; choose among {', '.join(known)}")
+            means = self._state.gauss_values().in_cells() if set(wanted) & set(on_cells) else np.empty(0)
+            self.mesh.save_fields(
+                path,
+                {name: getattr(self, name) for name in wanted if name not in on_cells},
+                {n: scalars.von_mises(means) if n == "cell_von_mises" else means for n in wanted if n in on_cells},
+            )
+
+    def plot(self, field: str | ArrayLike | None = None, path: FileName | None = None, **options: Any) -> Any:
+        """A matplotlib figure of the deformed surface, coloured by `field`, which is also written to `path` if given.
+
+        `field` is a name such as "von_mises" (the default), "displacement", "stress_xx" or "temperature", or an array.
+        The options are those of `Mesh.plot`. On a part every rank must call it, and rank 0 gets the figure.
+        """
+        with self.mesh.calling("plot"):
+            if field is None:
+                field = "von_mises" if "von_mises" in self._fields else self._fields[0]
+            if isinstance(field, str):
+                options = {"label": field.replace("_", " ").replace("mises", "Mises"), "on": "nodes"} | options
+                field = scalars.scalar_field(self, field, self._fields)
+            if self._solution.shape[1:] == (3,):
+                options.setdefault("displacement", self._solution)
+            return self.mesh.plot(field, path=path, **options)
 
     def gather(self) -> "Result | None":
         """On rank 0, the result on the whole mesh, in its order. None on the other ranks, which must call it too."""
@@ -68,20 +147,24 @@ class Result:
         if not isinstance(mesh, Part):
             return self
         with mesh.calling("gather"):
-            solution, reaction = mesh.gather(self._solution), mesh.gather(self.reaction.reshape(-1))
-            if mesh.whole is None or solution is None or reaction is None:
+            state, reaction = self._state.gathered(mesh), mesh.gather(self.reaction.reshape(-1))
+            if state is None or reaction is None:
                 return None
             held = np.flatnonzero(reaction)
-            return replace(self, mesh=mesh.whole, _solution=solution, _reactions=Entries(held, reaction[held]))
+            return replace(self, mesh=state.mesh, _state=state, _reactions=Entries(held, reaction[held]))
+
+    @cached_property
+    def _solution(self) -> Floats:
+        return self._state.field[: self.mesh.node_count]
 
     @property
-    def _name(self) -> str:
-        return "temperature" if self._solution.ndim == 1 else "displacement"
+    def _fields(self) -> tuple[str, ...]:
+        names = scalars.THERMAL if self._solution.ndim == 1 else scalars.ELASTIC
+        return names if self._state.material.physics.at_points else names[:2]
 
-    def _field(self, name: str) -> Floats:
-        if name != self._name:
-            raise AttributeError(f"this result has a {self._name}, not a {name}")
-        return self._solution
+    def _require(self, solution: str, wanted: str) -> None:
+        if solution != self._fields[0]:
+            raise AttributeError(f"this result has a {self._fields[0]}, not a {wanted}")
 
     def __repr__(self) -> str:
         rounding = " (rounding level: float64 cannot meet rtol for this model)" if self.at_rounding_level else ""

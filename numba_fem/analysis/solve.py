@@ -1,22 +1,25 @@
 """The linear static solve."""
 
+from collections.abc import Mapping
+
 from numpy.typing import DTypeLike
 
 from numba_fem.analysis import problem
 from numba_fem.analysis.result import Result
 from numba_fem.analysis.solver import Solver, check_stopping
+from numba_fem.assembly.assignment import Formulation, Materials
 from numba_fem.assembly.operators import checked_model
-from numba_fem.elements.materials import Material
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.choice import DeviceLike
 
 
 def solve(
     mesh: Mesh,
-    material: Material,
+    material: Materials,
     conditions: problem.Conditions,
     rtol: float = 1e-8,
     *,
+    formulation: Formulation = "full",
     preconditioner: str = "auto",
     max_iterations: int | None = None,
     device: DeviceLike = None,
@@ -24,6 +27,9 @@ def solve(
     progress: bool | None = None,
 ) -> Result:
     """Solves K u = f by multigrid-preconditioned CG on the device or, for a small model, directly.
+
+    `material` may be a dict by cell set. So may `formulation`: "full", "incompatible" (for bending) or "bbar" (for
+    Poisson's ratio near 0.5). A warning says when the cells are likely to have locked.
 
     A result meets `rtol` on the residual recomputed in float64, or says that it is at rounding level; anything else is
     a `ConvergenceError`. `preconditioner` is "auto", "multigrid" (or, to pin its kind, "geometric" or "algebraic"),
@@ -38,8 +44,16 @@ def solve(
     """
     with checked_model(mesh, material, "solve"):
         check_stopping(rtol, max_iterations)
-        supports, loads = problem.split(material, conditions)
+        example = next(iter(material.values())) if isinstance(material, Mapping) else material
+        supports, films, loads = problem.split(example, conditions)
         solver = Solver(
-            mesh, material, supports, preconditioner=preconditioner, device=device, dtype=dtype, progress=progress
+            mesh,
+            material,
+            [*supports, *films],
+            formulation=formulation,
+            preconditioner=preconditioner,
+            device=device,
+            dtype=dtype,
+            progress=progress,
         )
         return solver.solve(loads, rtol, max_iterations=max_iterations)

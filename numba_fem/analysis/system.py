@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from numba_fem.analysis.method import ALGEBRAIC, DIRECT, GEOMETRIC, JACOBI, lattice_of
-from numba_fem.assembly import voxel_entries
-from numba_fem.assembly.moduli import flat_moduli
-from numba_fem.assembly.operators import Voxel, matrix_free, matrix_free_bytes, stored_matrix
-from numba_fem.elements.materials import Derived, Material
+from numba_fem.analysis.model import Model
+from numba_fem.assembly.operators import matrix_free, matrix_free_bytes, stored_matrix
+from numba_fem.assembly.unstored import Voxel
+from numba_fem.elements.derived import Derived
+from numba_fem.elements.materials import Inertia, Material
 from numba_fem.linalg.cg import ConjugateGradients
 from numba_fem.linalg.constrained import Constrained, clear_at
 from numba_fem.linalg.direct import Direct
@@ -25,7 +26,8 @@ from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import VectorSpace, copying
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.device import Device
+from numba_fem.mesh.part import Part
+from numba_fem.runtime.device import Device, Program
 from numba_fem.runtime.jit import Array
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
@@ -45,30 +47,44 @@ class Setting:
     dtype: np.dtype[Any]  # of CG
     plans: list[Plan] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, model: Model, held: Ints, method: str, dtype: np.dtype[Any]) -> "Setting":
+        mesh = model.mesh
+        if isinstance(mesh, Part) and mesh.whole and mesh.team.size == 1:  # it has the same numbers
+            mesh = mesh.whole
+        return cls(mesh, held, model.device, method, dtype)
+
 
 class System:
-    """Its unknowns are those of the mesh or, for geometric multigrid on an image with voids, those of the whole box."""
+    """Its unknowns are those of the mesh or, for geometric multigrid on an image with voids, those of the whole box.
 
-    def __init__(self, setting: Setting, material: Material) -> None:
+    `precondition` applies about the inverse of K / `equations.scale`.
+    """
+
+    precondition: Program
+
+    def __init__(self, setting: Setting, material: Derived) -> None:
         self._setting, self._device, self.components = setting, setting.device, material.physics.components
         self._filling = setting.mesh.filling if setting.method == GEOMETRIC else None
         self._mesh = mesh = self._filling.box if self._filling else setting.mesh
         self.size, self.total_size = mesh.node_count * self.components, mesh.total_nodes * self.components
-        modulus, ratio = flat_moduli(setting.mesh, material)
-        largest = max(mesh.team.each(float(np.abs(modulus).max(initial=0))))
-        least = min(mesh.team.each(np.min(modulus, where=modulus > 0, initial=largest)))
+        largest = max(mesh.team.each(float(np.abs(material.modulus).max(initial=0))))
+        least = min(mesh.team.each(np.min(material.modulus, where=material.modulus > 0, initial=largest)))
         self._cycle_dtype = SINGLE if largest / _MOST_CONTRAST_FOR_SINGLE <= least else DOUBLE
-        modulus, ratio = self._on_all_cells(modulus), self._on_all_cells(ratio)
-        true = Derived(material, modulus, ratio)
+        true = self._on_all_cells(material)
         self._device.require(self._bytes_needed(true), f"solving for {self.size:,} unknowns by {setting.method}")
         self._held = self._device.upload(self.indices(setting.held))
         exact = Constrained(matrix_free(mesh, true, device=self._device), self._held)
         # The preconditioner sees a matrix of size about 1, so that neither units nor the range of float32 matter.
         self._scale = float(largest * material.cell_scaling(mesh.length_unit).factor) or 1.0
-        self._scaled = Derived(material, modulus / self._scale, ratio)
+        self._scaled = true.over(self._scale)
         inner, jacobi = self._direct() if setting.method == DIRECT else self._iterative(exact, true)
         softest = float(least * _DIAGONAL * material.brick_scaling(np.full(3, mesh.length_unit)).factor)
         self.equations = Equations(exact, inner, jacobi.inverse, self._scale, softest)
+
+    def mass(self, density: Any) -> Constrained:
+        inertia = self._on_all_cells(Derived(Inertia(1.0, self.components), density, 0.0))
+        return Constrained(matrix_free(self._mesh, inertia, device=self._device), self._held)
 
     def indices(self, of_mesh: Ints) -> Ints:
         if not self._filling:
@@ -81,12 +97,8 @@ class System:
         rows = vector.reshape(-1, self.components) if self.components > 1 else vector
         return rows[self._filling.nodes] if self._filling else rows
 
-    def _on_all_cells(self, values: Any) -> Any:
-        if not self._filling:
-            return values
-        spread = np.zeros(self._mesh.cell_count)
-        spread[self._filling.cells] = values
-        return spread
+    def _on_all_cells(self, material: Derived) -> Derived:
+        return material.spread(self._filling.cells, self._mesh.cell_count) if self._filling else material
 
     def _bytes_needed(self, material: Material) -> int:
         """A little under the peak, so that nothing that fits is refused."""
@@ -105,31 +117,34 @@ class System:
         matrix = self._eliminated_matrix()
         direct = Direct(self._with_shared_columns(matrix), self._scale, self._mesh.team)
         self.description, self.levels = "direct solve (banded Cholesky)", [f"bandwidth {direct.bandwidth:,}"]
+        self.precondition, self.preconditioner = direct.apply, "a banded Cholesky factorisation"
         return direct, Jacobi.from_diagonal(self._device, matrix.diagonal(), DOUBLE)
 
     def _iterative(self, exact: Constrained, true: Material) -> tuple[Inner, Jacobi]:
         setting, device, dtype = self._setting, self._device, self._setting.dtype
         if setting.method == JACOBI:
             jacobi = self._jacobi(self._scaled_operator(dtype))
-            precondition = jacobi.apply
+            self.precondition, self.preconditioner = jacobi.apply, "the diagonal"
             self.description, self.levels = f"Jacobi-CG in {dtype}", []
         else:
             levels, last = self._geometric(exact.whole) if setting.method == GEOMETRIC else self._algebraic()
             cycle, jacobi = Cycle(device, levels, last, self._cycle_dtype, dtype), levels[0].smoother.jacobi
-            precondition, self.levels = cycle.apply, cycle.table()
-            self.description = f"CG in {dtype} with {setting.method} ({len(self.levels)} levels, {self._cycle_dtype})"
+            self.precondition, self.levels = cycle.apply, cycle.table()
+            self.preconditioner = f"{setting.method} ({len(self.levels)} levels, {self._cycle_dtype})"
+            self.description = f"CG in {dtype} with {self.preconditioner}"
         if dtype != DOUBLE:
             exact = Constrained(matrix_free(self._mesh, true, device=device, dtype=dtype), self._held)
         batch = device.pick(cpu=1, gpu=16 if setting.method == JACOBI and self._mesh.team.size == 1 else 1)
         return ConjugateGradients(
-            VectorSpace(device, self.size, dtype, self._mesh.team), exact.apply, precondition, batch
+            VectorSpace(device, self.size, dtype, self._mesh.team), exact.apply, self.precondition, batch
         ), jacobi
 
     def _geometric(self, exact: Operator) -> Hierarchy:
         assert isinstance(exact, Voxel) and self._mesh.grid
-        operator, cells = self._scaled_operator(self._cycle_dtype), exact.cells()
-        cells = cells._replace(element=cells.element / self._scale)
-        second_level = partial(voxel_entries.coarse_rows, self._device, cells, self._held)
+        operator, second_level = (
+            self._scaled_operator(self._cycle_dtype),
+            partial(exact.coarse_rows, self._scale, self._held),
+        )
         first_level = operator.program, self._jacobi(operator), lattice_of(self._mesh.grid)
         return geometric_levels(*first_level, second_level, dense_limit(self.size), self._setting.plans)
 

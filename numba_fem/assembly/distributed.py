@@ -8,12 +8,10 @@ from zlib import crc32
 
 import numpy as np
 
-from numba_fem.assembly.moduli import flat_moduli
-from numba_fem.elements.materials import Derived, Material
+from numba_fem.elements.derived import Derived
 from numba_fem.linalg.operator import Operator, Product
 from numba_fem.linalg.vectors import copying
 from numba_fem.mesh.consistency import cancels, checksum_weights
-from numba_fem.mesh.local import Piece
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.device import Device
@@ -21,7 +19,7 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import Late
 
-Build = Callable[[Device, np.dtype[Any], Mesh, Material], Operator]
+Build = Callable[[Device, np.dtype[Any], Mesh, Derived], Operator]
 
 
 class Overlapped:
@@ -63,17 +61,17 @@ class Overlapped:
 class Distributed(Operator):
     """Its vectors, and so its `shape`, hold the owned nodes. Every rank must apply it at the same time."""
 
-    def __init__(self, build: Build, device: Device, dtype: np.dtype[Any], part: Part, material: Material) -> None:
-        moduli, (interior, rim), width = flat_moduli(part, material), part.pieces, material.physics.components
+    def __init__(self, build: Build, device: Device, dtype: np.dtype[Any], part: Part, material: Derived) -> None:
+        (interior, rim), width = part.pieces, material.physics.components
         factor, table = material.cell_scaling(1.0)
         part.team.require_same(
             "the precision and the kind of material", (dtype.name, width, factor, crc32(table.tobytes()))
         )
-        _require_agreement(part, moduli)
+        _require_agreement(part, (material.modulus, material.ratio, material.formulation))
         self._local, self._pieces, self.team = part.local, part.pieces, part.team
         self.serial = part.team.next_serial()
-        self._inner = interior and build(device, dtype, interior.mesh, on_piece(interior, material, moduli))
-        self._outer = [build(device, dtype, piece.mesh, on_piece(piece, material, moduli)) for piece in rim]
+        self._inner = interior and build(device, dtype, interior.mesh, material.among(interior.cells))
+        self._outer = [build(device, dtype, piece.mesh, material.among(piece.cells)) for piece in rim]
         self.kind = "distributed " + next((piece.kind for piece in (self._inner, *self._outer) if piece), "empty")
         self.product = Overlapped(part, device, Late(part.node_count * width, dtype), width, self._inner, self._outer)
         super().__init__(device, dtype, part.node_count, width, device.adapted(self.product))
@@ -119,19 +117,14 @@ class DistributedCsr(Distributed):
         return rows
 
 
-def on_piece(piece: Piece, material: Material, moduli: tuple[Any, Any]) -> Material:
-    """`moduli` is `flat_moduli` on the part."""
-    return Derived(material, *(values[piece.cells()] if np.ndim(values) else values for values in moduli))
-
-
-def _require_agreement(part: Part, moduli: tuple[Any, Any]) -> None:
+def _require_agreement(part: Part, moduli: tuple[Any, ...]) -> None:
     """Ranks that differ on a cell that they share would make K unsymmetric. One checksum over those cells tells."""
     constants = part.team.each(None if any(map(np.ndim, moduli)) else tuple(map(float, moduli)))
     if constants[0] and len(set(constants)) == 1:
         return
     cells, weights = part.kept("shared cells", lambda: _shared_cells(part))
-    modulus, ratio = (np.broadcast_to(values, part.cell_count)[cells] for values in moduli)
-    terms = weights * (np.log(np.abs(modulus) + 1e-300) + np.pi * np.arcsinh(ratio))
+    modulus, ratio, formulation = (np.broadcast_to(values, part.cell_count)[cells] for values in moduli)
+    terms = weights * (np.log(np.abs(modulus) + 1e-300) + np.pi * np.arcsinh(ratio) + np.e * formulation)
     if not cancels(part, terms, noise=len(terms)):
         raise InputError(
             "the ranks give different materials to cells that they share: take the values from one array for the "

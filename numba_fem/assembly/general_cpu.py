@@ -38,14 +38,14 @@ class _Groups(NamedTuple):
 
 
 def launches(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> list[Launch]:
+    """They add the product to their result."""
     groups = mesh.kept("groups", lambda: _build_groups(mesh))
     moduli = upload_moduli(device, dtype, mesh, material, material.cell_scaling(mesh.length_unit), groups.order)
     vector = Late(mesh.node_count * material.physics.components, dtype)
     kernel = _group_product(material.physics, lane_count(dtype))
     sizes = groups.size, mesh.cell_count
     shared = sizes, groups.corners, mesh.points_on(device), np.float64(1 / mesh.length_unit), moduli
-    products = [device.bind(kernel, len(same), same, *shared, vector, vector) for same in groups.by_colour]
-    return [device.zeroing(vector, vector), *products]
+    return [device.bind(kernel, len(same), same, *shared, vector, vector) for same in groups.by_colour]
 
 
 def _build_groups(mesh: Mesh) -> _Groups:

@@ -42,6 +42,7 @@ class _Layout(NamedTuple):
 
 
 def launches(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> list[Launch]:
+    """They add the product to their result."""
     patches = mesh.kept(("patches", device), lambda: build_patches(device, mesh, _THREADS))
     point_type = dtype if np.ptp(mesh.bounds, axis=0).max() < _SPREAD * mesh.shortest_edge else np.dtype(np.float64)
     points = mesh.kept(("patch points", device, point_type), lambda: local_points(device, point_type, mesh, patches))
@@ -56,8 +57,7 @@ def launches(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Materia
     waves = -(-count // (at_once * (_THREADS - 2)))  # a block holds a span for each thread, and looks two ahead
     kernel, vector = _patch_product(material.physics, dtype, point_type), Late(mesh.node_count * components, dtype)
     blocks = min(count, waves * at_once)
-    product = device.bind(kernel, blocks, layout, moduli, vector, vector, shared_bytes=shared_bytes)
-    return [device.zeroing(vector, vector), product]
+    return [device.bind(kernel, blocks, layout, moduli, vector, vector, shared_bytes=shared_bytes)]
 
 
 def _row_bytes(width: int, dtype: np.dtype[Any]) -> int:

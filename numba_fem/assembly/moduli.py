@@ -49,7 +49,7 @@ def upload_moduli(
 
 def flat_moduli(mesh: Mesh, material: Material) -> tuple[Any, Any]:
     """The modulus and the ratio, each a number or one value a cell."""
-    return material.moduli({name: _flat(mesh, name, value) for name, value in material.cell_properties().items()})
+    return material.moduli({name: flat_values(mesh, name, value) for name, value in material.cell_properties().items()})
 
 
 def moduli_bytes(mesh: Mesh, material: Material, dtype: np.dtype[Any]) -> int:
@@ -57,7 +57,8 @@ def moduli_bytes(mesh: Mesh, material: Material, dtype: np.dtype[Any]) -> int:
     return 2 * mesh.cell_count * dtype.itemsize * varies
 
 
-def _flat(mesh: Mesh, name: str, value: Any) -> Any:
+def flat_values(mesh: Mesh, name: str, value: Any) -> Any:
+    """A number as it is, and an array with one value for each of this mesh's cells."""
     if np.shape(value) in ((), (mesh.cell_count,)):
         return value
     if isinstance(mesh, Part) and value.shape == (mesh.total_cells,):

@@ -8,28 +8,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numba_fem.assembly import general_cpu, general_gpu, rows, voxel, voxel_entries
+from numba_fem.assembly import general_cpu, general_gpu, rows
+from numba_fem.assembly.assignment import Formulation, Materials, derived, identity, require_materials
 from numba_fem.assembly.distributed import Distributed, DistributedCsr
-from numba_fem.assembly.moduli import moduli_bytes, upload_moduli
+from numba_fem.assembly.films import FilmMatrix
+from numba_fem.assembly.moduli import moduli_bytes
 from numba_fem.assembly.sparsity import build_pattern
+from numba_fem.assembly.unstored import General, Voxel
+from numba_fem.elements.derived import Derived
 from numba_fem.elements.materials import Material
 from numba_fem.linalg.block_csr import BlockCsr
 from numba_fem.linalg.operator import Operator, Product
 from numba_fem.linalg.sparse import BlockMatrix
+from numba_fem.linalg.vectors import summed
 from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.array import DeviceArray
 from numba_fem.runtime.choice import DeviceLike, gpu
 from numba_fem.runtime.device import Device
-from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import borrow, float_type
-from numba_fem.runtime.jit import Array
 
 _PRODUCTS_KEPT = 4
 
 
 def assemble(
-    mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype: DTypeLike | None = None
+    mesh: Mesh,
+    material: Materials,
+    *,
+    formulation: Formulation = "full",
+    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
 ) -> BlockCsr | DistributedCsr:
     """The stored matrix, built on the device, with the same bits on every run. The mesh keeps its pattern.
 
@@ -40,32 +48,39 @@ def assemble(
     (81, 81)
     """
     with checked_model(mesh, material, "assemble"):
-        on, real = mesh.team.device(device), float_type(dtype)
+        on, real, cells = mesh.team.device(device), float_type(dtype), derived(mesh, material, formulation)
         return (
-            DistributedCsr(_stored, on, real, mesh, material)
-            if isinstance(mesh, Part)
-            else _stored(on, real, mesh, material)
+            DistributedCsr(_stored, on, real, mesh, cells) if isinstance(mesh, Part) else _stored(on, real, mesh, cells)
         )
 
 
-def _stored(on: Device, real: np.dtype[Any], mesh: Mesh, material: Material) -> BlockCsr:
+def _stored(on: Device, real: np.dtype[Any], mesh: Mesh, material: Derived) -> BlockCsr:
     return BlockCsr(stored_matrix(on, real, mesh, material))
 
 
-def stored_matrix(on: Device, real: np.dtype[Any], mesh: Mesh, material: Material) -> BlockMatrix:
+def stored_matrix(on: Device, real: np.dtype[Any], mesh: Mesh, material: Derived) -> BlockMatrix:
     purpose, block_bytes = f"the matrix of {mesh.node_count:,} nodes", material.physics.components**2 * real.itemsize
     if not mesh.has_kept(("pattern", on)):
         # A cell adds 13 pairs of neighbours in a large regular mesh and more in any other, so this is no overestimate.
         least_blocks = 27 * mesh.cell_count
         on.require(least_blocks * (block_bytes + 4) + 64 * mesh.cell_count + 40 * mesh.node_count, purpose)
     pattern = mesh.kept(("pattern", on), lambda: build_pattern(on, mesh))
-    on.require(pattern.columns.size * block_bytes + moduli_bytes(mesh, material, real), purpose)
-    values, width = rows.block_values(on, real, mesh, material, pattern), material.physics.components
-    return BlockMatrix(on, pattern, values, width, width, mesh.node_count)
+    terms, width = material.terms(), material.physics.components
+    on.require(len(terms) * pattern.columns.size * block_bytes + moduli_bytes(mesh, material, real), purpose)
+    values = summed(on, [rows.block_values(on, real, mesh, term, pattern) for term in terms])
+    matrix = BlockMatrix(on, pattern, values, width, width, mesh.node_count)
+    if films := FilmMatrix.of(mesh, material.films):
+        films.add_to(matrix)
+    return matrix
 
 
 def matrix_free(
-    mesh: Mesh, material: Material, *, device: DeviceLike = None, dtype: DTypeLike | None = None
+    mesh: Mesh,
+    material: Materials,
+    *,
+    formulation: Formulation = "full",
+    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
 ) -> Operator:
     """K without its matrix: several times faster than the stored one. A uniform grid gets the voxel kernel.
 
@@ -76,15 +91,15 @@ def matrix_free(
     <voxel operator: 27 unknowns, float64, on cpu>
     """
     with checked_model(mesh, material, "matrix_free"):
-        on, real = mesh.team.device(device), float_type(dtype)
+        on, real, cells = mesh.team.device(device), float_type(dtype), derived(mesh, material, formulation)
         return (
-            Distributed(_unstored, on, real, mesh, material)
+            Distributed(_unstored, on, real, mesh, cells)
             if isinstance(mesh, Part)
-            else _unstored(on, real, mesh, material)
+            else _unstored(on, real, mesh, cells)
         )
 
 
-def _unstored(on: Device, real: np.dtype[Any], mesh: Mesh, material: Material) -> Operator:
+def _unstored(on: Device, real: np.dtype[Any], mesh: Mesh, material: Derived) -> Operator:
     purpose = f"the product on {mesh.node_count:,} nodes"
     own_bytes = matrix_free_bytes(on, real, mesh, material)
     with_vectors = own_bytes + 2 * mesh.node_count * material.physics.components * real.itemsize
@@ -100,7 +115,13 @@ def matrix_free_bytes(device: Device, dtype: np.dtype[Any], mesh: Mesh, material
 
 
 def assemble_matvec(
-    mesh: Mesh, material: Material, x: Any, *, device: DeviceLike = None, dtype: DTypeLike | None = None
+    mesh: Mesh,
+    material: Materials,
+    x: Any,
+    *,
+    formulation: Formulation = "full",
+    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
 ) -> Any:
     """K x without storing K. The mesh keeps the set-up, so only the first call pays for it.
 
@@ -115,22 +136,24 @@ def assemble_matvec(
     """
     if isinstance(mesh, Part):
         with checked_model(mesh, material, "assemble_matvec"):
-            return _matvec(mesh, material, x, device, dtype)
+            return _matvec(mesh, material, formulation, x, device, dtype)
     require_model(mesh, material)  # a context would add a tenth to a small call
-    return _matvec(mesh, material, x, device, dtype)
+    return _matvec(mesh, material, formulation, x, device, dtype)
 
 
-def _matvec(mesh: Mesh, material: Material, x: Any, device: DeviceLike, dtype: DTypeLike | None) -> Any:
+def _matvec(
+    mesh: Mesh, material: Materials, formulation: Formulation, x: Any, device: DeviceLike, dtype: DTypeLike | None
+) -> Any:
     view = borrow(x)
     on_device = type(view) is DeviceArray
     on = gpu(view.ordinal) if on_device and device is None else mesh.team.device(device)  # type: ignore[union-attr]
     if dtype is None:
         dtype = view.dtype if on_device else _host_precision(view.dtype)
     recent: OrderedDict[Any, Product] = mesh.kept("products", OrderedDict)
-    key = material.identity, on, dtype
+    key = identity(material, formulation), on, dtype
     product = recent.pop(key, None)
     if (mesh.team.size > 1 and len(set(mesh.team.each(product and product.serial))) > 1) or not product:
-        product = matrix_free(mesh, material, device=on, dtype=dtype).bare()
+        product = matrix_free(mesh, material, formulation=formulation, device=on, dtype=dtype).bare()
     recent[key] = product
     if len(recent) > _PRODUCTS_KEPT:
         recent.popitem(last=False)
@@ -153,38 +176,4 @@ def checked_model(mesh: Mesh, material: object, call: str) -> Iterator[None]:
 def require_model(mesh: object, material: object) -> None:
     require_mesh(mesh)
     if not isinstance(material, Material):
-        raise InputError(
-            f"material must be an Elastic, Conductive or ElementMatrix, but is a {type(material).__name__}"
-        )
-
-
-class General(Operator):
-    kind = "matrix-free"
-
-    def __init__(self, device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> None:
-        self._mesh, self._material = mesh, material
-        launches = device.pick(cpu=general_cpu.launches, gpu=general_gpu.launches)(device, dtype, mesh, material)
-        super().__init__(device, dtype, mesh.node_count, material.physics.components, device.program(launches))
-
-    def device_diagonal(self) -> Array:
-        return rows.diagonal(self.device, self.dtype, self._mesh, self._material)
-
-
-class Voxel(Operator):
-    kind = "voxel"
-
-    def __init__(self, device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> None:
-        grid = mesh.grid
-        assert grid is not None
-        scaling = material.brick_scaling(grid.spacing)
-        moduli = upload_moduli(device, dtype, mesh, material, scaling)
-        self._model = grid.shape, moduli, material.physics, scaling.table
-        launches = voxel.launches(device, grid, material.physics, moduli)
-        super().__init__(device, dtype, mesh.node_count, material.physics.components, device.program(launches))
-
-    def device_diagonal(self) -> Array:
-        return voxel_entries.diagonal(self.device, self.cells())
-
-    def cells(self) -> voxel_entries.Cells:
-        shape, moduli, physics, table = self._model
-        return voxel_entries.Cells(shape, moduli, voxel_entries.element_matrix(physics, table))
+        require_materials(material)

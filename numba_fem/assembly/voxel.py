@@ -22,18 +22,18 @@ from numba_fem.runtime.vec import filled
 Triple = tuple[int, int, int]
 
 
-def launches(device: Device, grid: Grid, physics: Physics, moduli: Moduli) -> list[Launch]:
+def launches(device: Device, grid: Grid, physics: Physics, moduli: Moduli, adding: bool) -> list[Launch]:
     vector = Late(math.prod(grid.node_shape) * physics.components, moduli.modulus.dtype)
-    return device.pick(cpu=_on_cpu, gpu=_on_gpu)(device, grid, physics, moduli, vector)
+    return device.pick(cpu=_on_cpu, gpu=_on_gpu)(device, grid, physics, moduli, vector, adding)
 
 
 _STRIP_ROWS = 16
 
 
-def _on_cpu(device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Late) -> list[Launch]:
+def _on_cpu(device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Late, adding: bool) -> list[Launch]:
     """A thread takes a strip of rows in one layer of cells. Strips of the same parity in y and z share no node."""
     kernel, strips = _strip_product(physics, lane_count(vector.dtype)), -(-grid.shape[1] // _STRIP_ROWS)
-    result = [device.zeroing(vector, vector)]
+    result = [] if adding else [device.zeroing(vector, vector)]
     for odd_y, odd_z in np.ndindex(2, 2):
         across, layers = (strips + 1 - odd_y) // 2, (grid.shape[2] + 1 - odd_z) // 2
         result.append(device.bind(kernel, across * layers, (odd_y, odd_z, across), grid.shape, moduli, vector, vector))
@@ -77,11 +77,11 @@ _THREADS = 256
 _RESIDENT_BLOCKS = {4: 3, 8: 2}  # by the size of a real
 
 
-def _on_gpu(device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Late) -> list[Launch]:
+def _on_gpu(device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Late, adding: bool) -> list[Launch]:
     dtype = vector.dtype
     tile, counts = _tiling(grid, _RESIDENT_BLOCKS[dtype.itemsize] * device.multiprocessors)
     shared_bytes = 6 * _THREADS * padded_width(physics.components, dtype.itemsize) * dtype.itemsize
-    kernel = _column_product(physics, dtype)
+    kernel = _column_product(physics, dtype, adding)
     args = *(tuple(map(int32, triple)) for triple in (grid.shape, tile, counts)), moduli, vector, vector
     return [device.bind(kernel, counts[0] * counts[1] * counts[2], *args, shared_bytes=shared_bytes)]
 
@@ -103,7 +103,7 @@ def _tiling(grid: Grid, blocks_at_once: int) -> tuple[Triple, Triple]:
 
 
 @cache
-def _column_product(physics: Physics, dtype: np.dtype[Any]) -> Blocks:
+def _column_product(physics: Physics, dtype: np.dtype[Any], adding: bool) -> Blocks:
     components, action, real = physics.components, physics.on_brick, dtype.type
 
     padded = padded_width(components, dtype.itemsize)
@@ -158,7 +158,8 @@ def _column_product(physics: Physics, dtype: np.dtype[Any]) -> Blocks:
             if writes and k >= bottom:
                 beside = load_padded(mine, 2 * _THREADS + 1, components)
                 behind = load_padded(mine, _THREADS + width + 1, components)
-                store(out, owned, forces[3] + beside + (behind + load_padded(mine, width + 2, components)))
+                force = forces[3] + beside + (behind + load_padded(mine, width + 2, components))
+                store(out, owned, load(out, owned, components) + force if adding else force)
             owned, k = owned + layer, int32(k + 1)
 
     return Blocks(column_product, (_THREADS, _RESIDENT_BLOCKS[dtype.itemsize]))

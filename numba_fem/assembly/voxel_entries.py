@@ -1,5 +1,6 @@
 """Entries of the matrix of a uniform grid, from its one element matrix: the diagonal, and the first coarse level."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from numba_fem.assembly.moduli import Moduli, moduli_of
 from numba_fem.elements.brick import face_forces, face_modes, join_faces, split_faces
+from numba_fem.elements.flux import in_plane_stress
 from numba_fem.elements.physics import Physics, unit_values
 from numba_fem.linalg.multigrid import stencil
 from numba_fem.linalg.multigrid.geometric import Rows
@@ -15,7 +17,7 @@ from numba_fem.mesh.grid import Floats
 from numba_fem.runtime.access import load, store
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, Vec, jitable
+from numba_fem.runtime.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.kernel import ForEach
 from numba_fem.runtime.small_matrices import product
 from numba_fem.runtime.vec import unit
@@ -25,20 +27,32 @@ _CHILDREN = np.array([[[1, 0], [0, 1]], [[1, 0], [0.5, 0.5]], [[0.5, 0.5], [0, 1
 
 
 class Cells(NamedTuple):
-    """A cell's matrix is modulus * (element[..., 0, :, :] + ratio * element[..., 1, :, :])."""
+    """A cell's matrix is its modulus times the sum of the `Physics.shares` of `element`."""
 
     shape: tuple[int, ...]
     moduli: Moduli
-    element: Floats  # [row's corner, column's corner, 2, row's component, column's component]; corners x fastest
+    element: Floats  # [row's corner, column's corner, share, row's component, column's component]; x fastest
 
 
 def element_matrix(physics: Physics, table: Floats) -> Floats:
     """As `Cells.element`."""
     width = physics.components
-    columns = np.empty((2, 8, width, 8, width))
-    CPU.run(_element_column(physics), 16 * width, np.array(table), columns.reshape(-1))
-    columns[1] -= columns[0]
-    return columns.transpose(3, 1, 0, 4, 2)
+    ratios, columns = np.arange(float(physics.shares)), np.empty((physics.shares, 8, width, 8, width))
+    CPU.run(_element_column(physics), len(ratios) * 8 * width, np.array(table), columns.reshape(-1))
+    factors = np.array([(1, ratio, in_plane_stress(ratio))[: len(ratios)] for ratio in ratios])
+    return np.einsum("sr,rbjai->absij", np.linalg.inv(factors), columns)
+
+
+@cache
+def _from_table(shares: int, width: int) -> Callable[[Array, int, Real], Vec]:
+    """A function that sums the shares in a row of a table, for a ratio."""
+
+    @jitable
+    def from_table(table: Array, row: int, ratio: Real) -> Vec:
+        linear = load(table, shares * row, width) + load(table, shares * row + 1, width) * ratio
+        return linear + load(table, shares * row + 2, width) * in_plane_stress(ratio) if shares > 2 else linear
+
+    return from_table
 
 
 @cache
@@ -60,12 +74,15 @@ def diagonal(device: Device, cells: Cells) -> Array:
     width, nodes = cells.element.shape[-1], int(np.prod(np.add(cells.shape, 1)))
     result = device.empty(nodes * width, cells.moduli.modulus.dtype)
     entries = device.upload(np.einsum("aakcc->akc", cells.element).astype(result.dtype))
-    device.run(_node_diagonal(width, result.dtype.type), nodes, cells.shape, cells.moduli, entries, result)
+    kernel = _node_diagonal(width, cells.element.shape[2], result.dtype.type)
+    device.run(kernel, nodes, cells.shape, cells.moduli, entries, result)
     return result
 
 
 @cache
-def _node_diagonal(width: int, real: Any) -> ForEach:
+def _node_diagonal(width: int, shares: int, real: Any) -> ForEach:
+    from_table = _from_table(shares, width)
+
     def node_diagonal(node: int, shape: Triple, moduli: Moduli, entries: Array, out: Array) -> None:
         (nx, ny, nz), sums = shape, unit(real(0), width, 0)
         line = node // (nx + 1)
@@ -74,9 +91,7 @@ def _node_diagonal(width: int, real: Any) -> ForEach:
             i, j, k = x - (corner & 1), y - (corner >> 1 & 1), z - (corner >> 2)
             if 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
                 modulus, ratio = moduli_of(moduli, i + nx * (j + ny * k))
-                sums = (
-                    sums + (load(entries, 2 * corner, width) + load(entries, 2 * corner + 1, width) * ratio) * modulus
-                )
+                sums = sums + from_table(entries, corner, ratio) * modulus
         store(out, node, sums)
 
     return ForEach(node_diagonal)
@@ -90,7 +105,8 @@ class _Marks(NamedTuple):
 
 def coarse_rows(device: Device, cells: Cells, held: Array, coarse: Lattice, axes: Axes) -> Rows:
     """P'A P, where A has zero rows and columns at the indices `held`. The moduli must be float64."""
-    width = cells.element.shape[-1]
+    shares, _, width = cells.element.shape[2:]
+    kernel = _block_from_cells(width, shares)
     weights = np.einsum("zkr,yjq,xip->zyxrqpkji", *[_CHILDREN] * 3).reshape(27, 1, 8, 8)
     by_rows = (weights[:, 0] @ cells.element.reshape(8, -1)).reshape(27, 8, 8, -1)
     tables = device.upload(weights @ by_rows)  # like `element`, for each kind of child: the first is `element` itself
@@ -102,7 +118,7 @@ def coarse_rows(device: Device, cells: Cells, held: Array, coarse: Lattice, axes
         first, stop = (stencil.blocks_before(coarse, layer) for layer in layers)
         out, (items, nodes) = device.empty((stop - first) * width**2, np.float64), stencil.block_items(coarse, layers)
         for near_held in 0, 1:
-            device.run(_block_from_cells(width), items, nodes, near_held, axes, cells.moduli, tables, marks, first, out)
+            device.run(kernel, items, nodes, near_held, axes, cells.moduli, tables, marks, first, out)
         return out
 
     return rows
@@ -151,12 +167,8 @@ def _at_corner(axes: Axes, cell: Triple, corner: int, coarse: Triple) -> tuple[i
 
 
 @cache
-def _block_from_cells(width: int) -> ForEach:
-    entries = width * width
-
-    @jitable
-    def from_table(tables: Array, index: int, ratio: float) -> Vec:
-        return load(tables, 2 * index, entries) + load(tables, 2 * index + 1, entries) * ratio
+def _block_from_cells(width: int, shares: int) -> ForEach:
+    entries, from_table = width * width, _from_table(shares, width * width)
 
     @jitable
     def weights(is_held: Array, node: int, share: float) -> Vec:

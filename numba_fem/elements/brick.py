@@ -9,9 +9,10 @@ from functools import cache
 
 import numpy as np
 
+from numba_fem.elements.flux import DEVIATORIC, hooke, in_plane_stress
 from numba_fem.elements.hex8 import CORNERS, Eight, Flux, Four
 from numba_fem.runtime.access import load
-from numba_fem.runtime.jit import Array, Real, jitable
+from numba_fem.runtime.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.vec import filled, vec
 
 # modes = MODES @ corner values in VTK order, and MODES.T @ MODES is 8 times the identity.
@@ -57,9 +58,41 @@ def split_faces(f: Eight) -> tuple[Four, Four]:
     return _subtract_faces(mean, change), add_faces(mean, change)
 
 
+@jitable
+def _without(v: Vec, axis: int) -> Vec:
+    none = filled(v, -0.0)[0]
+    return vec(none if axis == 0 else v[0], none if axis == 1 else v[1], none if axis == 2 else v[2])
+
+
+@jitable
+def _within_plane(t: tuple[Vec, Vec, Vec], axis: int) -> tuple[Vec, Vec, Vec]:
+    return _without(t[0], axis), _without(t[1], axis), _without(t[2], axis)
+
+
+@jitable
+def _all_of(t: tuple[Vec, Vec, Vec], axis: int) -> tuple[Vec, Vec, Vec]:
+    return t
+
+
+@jitable
+def without_bulk(dx: Vec, dy: Vec, dz: Vec, shear: Real, ratio: Real) -> tuple[Vec, Vec, Vec]:
+    """B-bar's law for all but the mean gradient."""
+    return hooke(dx, dy, dz, shear, filled(vec(ratio), DEVIATORIC)[0])
+
+
+@jitable
+def with_bubble(dx: Vec, dy: Vec, dz: Vec, shear: Real, ratio: Real) -> tuple[Vec, Vec, Vec]:
+    """For a gradient that grows along an axis. That axis's bubble leaves plane stress across it."""
+    return hooke(dx, dy, dz, shear, in_plane_stress(ratio))
+
+
 @cache
-def brick_action(flux: Flux) -> Callable[..., Eight]:
-    """The element matrix of `flux` in modes, times 16 / volume. `table` holds one over each edge length."""
+def brick_action(flux: Flux, linear_flux: Flux, bilinear_flux: Flux) -> Callable[..., Eight]:
+    """The element matrix in modes, times 16 / volume. `table` holds one over each edge length.
+
+    The three laws are for the constant, the linear and the bilinear parts of the gradient.
+    """
+    kept = _within_plane if linear_flux is with_bubble else _all_of
 
     @jitable
     def action(m: Eight, modulus: Real, ratio: Real, table: Array) -> Eight:
@@ -70,12 +103,13 @@ def brick_action(flux: Flux) -> Callable[..., Eight]:
         linear, bilinear = third[0], (third * (1 / 3))[0]
         # The gradient's coefficient of each basis function gives the flux's coefficient of the same one.
         of_1 = flux(m[1] * dx, m[2] * dy, m[4] * dz, modulus, ratio)
-        of_x = flux(none, m[3] * dy, m[5] * dz, linear, ratio)
-        of_y = flux(m[3] * dx, none, m[6] * dz, linear, ratio)
-        of_z = flux(m[5] * dx, m[6] * dy, none, linear, ratio)
-        of_yz = flux(m[7] * dx, none, none, bilinear, ratio)
-        of_xz = flux(none, m[7] * dy, none, bilinear, ratio)
-        of_xy = flux(none, none, m[7] * dz, bilinear, ratio)
+        of_x = linear_flux(none, m[3] * dy, m[5] * dz, linear, ratio)
+        of_y = linear_flux(m[3] * dx, none, m[6] * dz, linear, ratio)
+        of_z = linear_flux(m[5] * dx, m[6] * dy, none, linear, ratio)
+        of_yz = bilinear_flux(m[7] * dx, none, none, bilinear, ratio)
+        of_xz = bilinear_flux(none, m[7] * dy, none, bilinear, ratio)
+        of_xy = bilinear_flux(none, none, m[7] * dz, bilinear, ratio)
+        of_x, of_y, of_z = kept(of_x, 0), kept(of_y, 1), kept(of_z, 2)
         return (
             none,
             of_1[0] * dx,
@@ -88,3 +122,12 @@ def brick_action(flux: Flux) -> Callable[..., Eight]:
         )
 
     return action
+
+
+@jitable
+def brick_mass(m: Eight, density: Real, ratio: Real, table: Array) -> Eight:
+    """The consistent mass matrix in modes, times 64 / volume."""
+    share = vec(density) * (1 / 3)
+    once, twice, thrice = share[0], (share * (1 / 3))[0], (share * (1 / 9))[0]
+    low = m[0] * density, m[1] * once, m[2] * once, m[3] * twice
+    return low + (m[4] * once, m[5] * twice, m[6] * twice, m[7] * thrice)

@@ -1,7 +1,9 @@
 """Constitutive laws: from the derivatives of the field by x, y and z to the flux through those three planes."""
 
 from numba_fem.runtime.jit import Real, Vec, jitable
-from numba_fem.runtime.vec import vec
+from numba_fem.runtime.vec import reciprocal, vec
+
+DEVIATORIC = -2 / 3  # the `ratio` of a material with no bulk modulus
 
 
 @jitable
@@ -11,6 +13,12 @@ def hooke(dx: Vec, dy: Vec, dz: Vec, shear: Real, ratio: Real) -> tuple[Vec, Vec
     normal = vec(dx[0], dy[1], dz[2]) * (shear + shear) + pressure
     xy, yz, xz = (dx[1] + dy[0]) * shear, (dy[2] + dz[1]) * shear, (dx[2] + dz[0]) * shear
     return vec(normal[0], xy, xz), vec(xy, normal[1], yz), vec(xz, yz, normal[2])
+
+
+@jitable
+def in_plane_stress(ratio: Real) -> Real:
+    """The `ratio` within a plane that no stress acts on."""
+    return (ratio + ratio) * reciprocal((vec(ratio) + 2)[0])
 
 
 @jitable

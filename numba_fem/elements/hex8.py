@@ -22,6 +22,11 @@ SIDES = np.array([[0, 4, 7, 3], [1, 2, 6, 5], [0, 1, 5, 4], [3, 7, 6, 2], [0, 3,
 _NEAR = (1 + 3**-0.5) / 2
 _FAR = (1 - _NEAR) / _NEAR
 SLOPE = _NEAR**2 / 2
+MASS = _NEAR**6 * SLOPE**3  # the factor that `mass_action` lacks
+
+# From values at the Gauss points, which run x fastest, to the corners.
+_POINTS = np.array([[point & 1, point >> 1 & 1, point >> 2] for point in range(8)])
+EXTRAPOLATION = np.where(CORNERS[:, None] == _POINTS, (1 + 3**0.5) / 2, (1 - 3**0.5) / 2).prod(axis=2)
 
 Four = tuple[Vec, ...]
 Eight = tuple[Vec, ...]
@@ -68,7 +73,7 @@ def slopes(v: Eight) -> tuple[Four, Four, Four]:
 
 
 @jitable
-def _slopes_transposed(along_x: Four, along_y: Four, along_z: Four) -> Eight:
+def slopes_transposed(along_x: Four, along_y: Four, along_z: Four) -> Eight:
     x, y, z = _blend(along_x), _blend(along_y), _blend(along_z)
     return (
         (x[0] + y[0] + z[0]) * -1,
@@ -80,6 +85,31 @@ def _slopes_transposed(along_x: Four, along_y: Four, along_z: Four) -> Eight:
         x[3] + y[3] + z[3],
         y[2] - x[3] + z[2],
     )
+
+
+@jitable
+def _blend_all(v: Eight) -> Eight:
+    """From the corners to the Gauss points, both x fastest, over NEAR^3. The map is its own transpose."""
+    (a, b, c, d), (e, f, g, h) = _blend((v[0], v[1], v[2], v[3])), _blend((v[4], v[5], v[6], v[7]))
+    low = a + e * _FAR, b + f * _FAR, c + g * _FAR, d + h * _FAR
+    return low + (e + a * _FAR, f + b * _FAR, g + c * _FAR, h + d * _FAR)
+
+
+@jitable
+def _swapped(v: Eight) -> Eight:
+    """Between VTK order and x fastest."""
+    return v[0], v[1], v[3], v[2], v[4], v[5], v[7], v[6]
+
+
+@jitable
+def _times(v: Eight, f: tuple[Real, ...], common: Real) -> Eight:
+    low = v[0] * (f[0] * common), v[1] * (f[1] * common), v[2] * (f[2] * common), v[3] * (f[3] * common)
+    return low + (v[4] * (f[4] * common), v[5] * (f[5] * common), v[6] * (f[6] * common), v[7] * (f[7] * common))
+
+
+@jitable
+def at_gauss_points(values: Eight) -> Eight:
+    return _times(_blend_all(_swapped(values)), (1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0), _NEAR**3)
 
 
 @jitable
@@ -127,10 +157,16 @@ def isoparametric_action(flux: Flux) -> Callable[..., Eight]:
         f5 = at_point(a[2], b[3], c[1], u[2], v[3], w[1], modulus, ratio)
         f6 = at_point(a[3], b[2], c[2], u[3], v[2], w[2], modulus, ratio)
         f7 = at_point(a[3], b[3], c[3], u[3], v[3], w[3], modulus, ratio)
-        return _slopes_transposed(
+        return slopes_transposed(
             (f0[0] + f1[0], f2[0] + f3[0], f4[0] + f5[0], f6[0] + f7[0]),
             (f0[1] + f2[1], f1[1] + f3[1], f4[1] + f6[1], f5[1] + f7[1]),
             (f0[2] + f4[2], f1[2] + f5[2], f2[2] + f6[2], f3[2] + f7[2]),
         )
 
     return action
+
+
+@jitable
+def mass_action(corners: Eight, values: Eight, density: Real, ratio: Real, table: Array) -> Eight:
+    """The consistent mass matrix times corner values, over MASS."""
+    return _swapped(_blend_all(_times(_blend_all(_swapped(values)), determinants(slopes(corners)), density)))

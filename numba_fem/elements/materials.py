@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.elements import brick, hex8
-from numba_fem.elements.physics import CONDUCTION, ELASTICITY, Physics, as_table, given_matrix
+from numba_fem.elements.physics import CONDUCTION, ELASTICITY, MASS, Physics, as_table, given_matrix
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import finite_numbers
 
@@ -49,6 +49,12 @@ class Material(ABC):
 
     def properties(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__["_properties"].items() if value is not None}
+
+    def like(self, properties: dict[str, Any]) -> "Material":
+        """One of the same kind with other properties, which are not checked."""
+        other = object.__new__(type(self))
+        other._keep(**dict.fromkeys(self.__dict__["_properties"]) | properties)
+        return other
 
     def cell_properties(self) -> dict[str, Any]:
         """The properties that may have a value a cell."""
@@ -163,17 +169,23 @@ class ElementMatrix(Material):
         return _normalised(modes @ self.matrix @ modes.T / 64)
 
 
-class Derived(Material):
-    """Another material's physics with moduli that are already worked out, for the solver's own use."""
+class Inertia(Material):
+    """The consistent mass matrix, for the solver's own use. It also integrates a load that is given per volume."""
 
-    def __init__(self, original: Material, modulus: Any, ratio: Any) -> None:
-        self._keep(modulus=np.asarray(modulus), ratio=np.asarray(ratio))
-        self.__dict__.update(
-            physics=original.physics, cell_scaling=original.cell_scaling, brick_scaling=original.brick_scaling
-        )
+    density: Any
+
+    def __init__(self, density: Any, components: int) -> None:
+        self._keep(density=np.asarray(density, np.float64))
+        self.__dict__.update(physics=MASS[components], identity=object())
 
     def moduli(self, flat: dict[str, Any]) -> tuple[Any, Any]:
-        return flat["modulus"], flat["ratio"]
+        return flat["density"], 0.0
+
+    def cell_scaling(self, length_unit: float, transposed: bool = False) -> Scaling:
+        return Scaling(hex8.MASS * length_unit**3, np.zeros(1))
+
+    def brick_scaling(self, spacing: Floats) -> Scaling:
+        return Scaling(float(np.prod(spacing)) / 64, np.zeros(1))
 
 
 def _normalised(matrix: Floats) -> Scaling:

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements import flux
-from numba_fem.elements.brick import brick_action
-from numba_fem.elements.hex8 import Eight, Flux, at_corners, isoparametric_action
+from numba_fem.elements.brick import brick_action, brick_mass, with_bubble, without_bulk
+from numba_fem.elements.flux import fourier, hooke
+from numba_fem.elements.formulations import action_of, bbar, full, incompatible
+from numba_fem.elements.hex8 import Eight, at_corners, isoparametric_action, mass_action
+from numba_fem.elements.recovery import heat_flux, stress_of
 from numba_fem.runtime.access import load, tail
 from numba_fem.runtime.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.vec import filled, unit, vec
@@ -24,6 +26,8 @@ class Physics:
     on_cell: Callable[..., Eight]  # (corners, values, modulus, ratio, table)
     on_brick: Callable[..., Eight]  # (modes, modulus, ratio, table)
     column: Callable[..., Eight]  # of the element matrix: (corners, (corner, component), modulus, ratio, table)
+    at_points: Callable[..., Eight] | None = None  # stress or flux: (corners, values, swelling, modulus, ratio)
+    shares: int = 2  # a brick's matrix is linear in this many of: 1, the ratio, and the ratio in plane stress
 
 
 @cache
@@ -38,19 +42,33 @@ def unit_values(components: int) -> Callable[..., Eight]:
     return at_corners(value)
 
 
-def _from_flux(components: int, law: Flux) -> Physics:
-    on_cell, one_at = isoparametric_action(law), unit_values(components)
+def _from_actions(
+    components: int, on_cell: Callable[..., Eight], on_brick: Callable[..., Eight], **more: Any
+) -> Physics:
+    one_at = unit_values(components)
 
     @jitable
     def column(corners: Eight, chosen: tuple[int, int], modulus: Real, ratio: Real, table: Array) -> Eight:
         """The product with a unit vector, so that the physics is not written a second time."""
         return on_cell(corners, one_at((chosen, modulus)), modulus, ratio, table)
 
-    return Physics(components, on_cell, brick_action(law), column)
+    return Physics(components, on_cell, on_brick, column, **more)
 
 
-ELASTICITY = _from_flux(3, flux.hooke)
-CONDUCTION = _from_flux(1, flux.fourier)
+CONDUCTION = _from_actions(
+    1, isoparametric_action(fourier), brick_action(fourier, fourier, fourier), at_points=heat_flux
+)
+ELASTICITY = _from_actions(3, isoparametric_action(hooke), brick_action(hooke, hooke, hooke), at_points=stress_of(full))
+FORMULATIONS = {
+    "full": ELASTICITY,
+    "incompatible": _from_actions(
+        3, action_of(incompatible), brick_action(hooke, with_bubble, hooke), at_points=stress_of(incompatible), shares=3
+    ),
+    "bbar": _from_actions(
+        3, action_of(bbar), brick_action(hooke, without_bulk, without_bulk), at_points=stress_of(bbar)
+    ),
+}
+MASS = {components: _from_actions(components, mass_action, brick_mass) for components in (1, 3)}
 
 
 @cache

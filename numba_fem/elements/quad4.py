@@ -10,8 +10,11 @@ SHAPE = _FACTORS.prod(axis=2) / 4  # (point, corner)
 _SLOPES = _SIGNS * _FACTORS[:, :, ::-1] / 4
 
 
-def point_areas(corners: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The area that each Gauss point stands for: (faces, 4, 3) -> (faces, 4)."""
+def point_normals(corners: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The outward normal at each Gauss point, as long as the area that it stands for: (faces, 4, 3) in and out."""
     relative = corners - corners[:, :1]
-    normals = np.cross(_SLOPES[:, :, 0] @ relative, _SLOPES[:, :, 1] @ relative)
-    return np.asarray(np.linalg.norm(normals, axis=2))
+    return np.asarray(np.cross(_SLOPES[:, :, 0] @ relative, _SLOPES[:, :, 1] @ relative))
+
+
+def point_areas(corners: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(np.linalg.norm(point_normals(corners), axis=2))

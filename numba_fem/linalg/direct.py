@@ -7,6 +7,7 @@ import numpy as np
 
 from numba_fem.linalg import cg
 from numba_fem.linalg.sparse import BlockMatrix
+from numba_fem.linalg.vectors import copying
 from numba_fem.runtime.blas import one_blas_thread
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.jit import Array
@@ -52,6 +53,10 @@ class Direct:
         with one_blas_thread() if band.size * bandwidth < _WORTH_THREADS else nullcontext():
             self._factor, failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
         return bandwidth, bool(failed)
+
+    def apply(self, x: Array, out: Array) -> None:
+        """As a preconditioner: the inverse of `matrix`. A graph cannot capture it."""
+        copying(self._device, self.solve(x, self._scale, 0, 1).x, out)()
 
     def solve(self, b: Array, scale: float, target: float, limit: int, watch: cg.Watcher | None = None) -> cg.Outcome:
         """As CG's, in one step whose residual is not known."""

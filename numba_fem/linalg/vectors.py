@@ -1,5 +1,6 @@
 """Vectors on a device. Scalars are float64 arrays of one entry that stay there, so an iteration never waits."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,13 @@ def converted(device: Device, array: Array, dtype: np.dtype[Any]) -> Array:
 def add_multiple(device: Device, y: Array, factor: float, x: Array) -> None:
     """y += factor * x, for any two precisions. Not for hot loops: it binds a kernel each time."""
     device.run(_add_multiple, y.size, y, np.float64(factor), x)
+
+
+def summed(device: Device, arrays: Sequence[Array]) -> Array:
+    """The first, after the others have been added to it."""
+    for other in arrays[1:]:
+        add_multiple(device, arrays[0], 1, other)
+    return arrays[0]
 
 
 def add_at(device: Device, vector: Array, indices: Array, factor: float, values: Array) -> None:

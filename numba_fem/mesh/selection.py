@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from numba_fem.mesh.faces import Faces, Mask, matching
 from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.tags import SetName
 from numba_fem.mesh.validity import checked_indices
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.errors import InputError
@@ -55,6 +56,17 @@ def select_faces(mesh: Mesh, where: Where, planes: Planes, tolerance: float | No
         if not any(mesh.team.each(len(faces))):
             raise _empty(mesh, "boundary face", where, planes)
         return faces
+
+
+def cells_of(mesh: Mesh, name: SetName) -> Ints:
+    """A cell set. A label that an image does not use has no cells."""
+    sets, labels = mesh.tags.cell_sets, mesh.tags.image_labels
+    if isinstance(name, str) and name in sets:
+        return sets[name]
+    if not isinstance(name, str) and labels is not None:
+        return np.flatnonzero(labels == name)
+    known = ", ".join(map(repr, sets)) or ("none" if labels is None else "the image's labels, as integers")
+    raise InputError(f"the mesh has no cell set named {name!r}; its cell sets: {known}")
 
 
 def find_nodes(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Ints:

@@ -1,7 +1,6 @@
 """The checks that every mesh passes, so that no kernel reads out of bounds or divides by a zero Jacobian."""
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from numba_fem.elements import hex8
 from numba_fem.mesh.corners import corner_points
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.interop import finite_numbers, to_host
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach
@@ -85,9 +84,7 @@ def require_sound(states: NDArray[np.uint8], cell_ids: Ints | None = None) -> No
         )
     if states.max() == BAD_CORNER:
         first, others = named(np.flatnonzero(states), cell_ids)
-        warnings.warn(
-            f"cell {first} has det J <= 0 at a corner, so results near it are less accurate{others}", stacklevel=3
-        )
+        warn(f"cell {first} has det J <= 0 at a corner, so results near it are less accurate{others}")
 
 
 def require_untangled(states: NDArray[np.uint8], cell_ids: Ints | None) -> None:

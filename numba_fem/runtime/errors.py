@@ -1,6 +1,9 @@
-"""The two errors that the library raises on purpose, and parts of their messages."""
+"""The two errors that the library raises on purpose, its warnings, and parts of their messages."""
 
+import sys
+import warnings
 from collections.abc import Sequence
+from types import FrameType
 
 
 class InputError(ValueError):
@@ -13,6 +16,15 @@ class ConvergenceError(RuntimeError):
     def __init__(self, message: str, history: Sequence[float] = ()) -> None:
         super().__init__(message)
         self.history = list(history)
+
+
+def warn(message: str) -> None:
+    """A warning that points to the user's own line, however deep in the library it arises."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith("numba_fem."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def first_line(error: Exception) -> str:

@@ -8,13 +8,13 @@ import numpy as np
 from numba import types
 
 from numba_fem.runtime.jit import Vec, emitted
-from numba_fem.runtime.vec import VecType, pack, unpack
+from numba_fem.runtime.vec import VecType, emit_reciprocal, pack, unpack
 
 
 def _product(left: Any, right: Any, inner: Any) -> Any:
     if not isinstance(inner, types.IntegerLiteral):
         return None
-    depth, item = inner.literal_value, max(left.item, right.item)
+    depth, item = inner.literal_value, left.item if left.item == right.item else max(left.item, right.item)
     height, width = left.width // depth, right.width // depth
 
     def emit(context: Any, builder: Any, *values: Any) -> Any:
@@ -76,3 +76,33 @@ def _transposed(matrix: Any, columns: Any) -> Any:
 @emitted(_transposed)
 def transposed(matrix: Vec, columns: int) -> Vec:
     return matrix.reshape(-1, columns).T.reshape(-1)
+
+
+def _solved(matrix: Any, right: Any) -> Any:
+    size = right.width
+
+    def emit(context: Any, builder: Any, packed: Any, packed_right: Any) -> Any:
+        def less(value: Any, a: Any, b: Any) -> Any:
+            return builder.fsub(value, builder.fmul(a, b, flags=["contract"]), flags=["contract"])
+
+        upper, x = unpack(builder, packed), unpack(builder, packed_right)
+        for k in range(size):
+            inverse = emit_reciprocal(context, builder, upper[k * size + k], right.item)
+            factors = {i: builder.fmul(upper[k * size + i], inverse) for i in range(k + 1, size)}
+            for i, factor in factors.items():
+                x[i] = less(x[i], factor, x[k])
+                for j in range(i, size):
+                    upper[i * size + j] = less(upper[i * size + j], factor, upper[k * size + j])
+            upper[k * size + k + 1 : (k + 1) * size], x[k] = factors.values(), builder.fmul(x[k], inverse)
+        for k, i in itertools.combinations(range(size - 1, -1, -1), 2):
+            x[i] = less(x[i], upper[i * size + k], x[k])
+        return pack(builder, x)
+
+    return right, emit
+
+
+@emitted(_solved)
+def solved(matrix: Vec, right: Vec) -> Vec:
+    """The solution for a symmetric positive definite matrix, of which only the upper triangle is read."""
+    upper = np.triu(matrix.reshape(len(right), -1))
+    return np.linalg.solve(upper + np.triu(upper, 1).T, right)

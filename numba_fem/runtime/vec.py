@@ -235,22 +235,19 @@ def total(vector: Vec) -> Real:
     return vector.sum()
 
 
-def _reciprocal(real: Any) -> Any:
-    def emit(context: Any, builder: Any, value: Any) -> Any:
-        if not targets_gpu(context):
-            return builder.fdiv(_entries(context, builder, ir.DoubleType()(1), types.float64, real, 1)[0], value)
-        suffix, registers, steps = ("f32", "=f,f", 0) if real == types.float32 else ("f64", "=d,d", 2)
-        signature = ir.FunctionType(value.type, [value.type])
-        guess = builder.asm(signature, f"rcp.approx.ftz.{suffix} $0, $1;", registers, [value], side_effect=False)
-        for _ in range(steps):  # Newton: 20 bits, then 40, then all
-            error = builder.fsub(value.type(1), builder.fmul(value, guess))
-            guess = builder.fadd(guess, builder.fmul(guess, error))
-        return guess
-
-    return real, emit
+def emit_reciprocal(context: Any, builder: Any, value: Any, real: Any) -> Any:
+    if not targets_gpu(context):
+        return builder.fdiv(_entries(context, builder, ir.DoubleType()(1), types.float64, real, 1)[0], value)
+    suffix, registers, steps = ("f32", "=f,f", 0) if real == types.float32 else ("f64", "=d,d", 2)
+    signature = ir.FunctionType(value.type, [value.type])
+    guess = builder.asm(signature, f"rcp.approx.ftz.{suffix} $0, $1;", registers, [value], side_effect=False)
+    for _ in range(steps):  # Newton: 20 bits, then 40, then all
+        error = builder.fsub(value.type(1), builder.fmul(value, guess))
+        guess = builder.fadd(guess, builder.fmul(guess, error))
+    return guess
 
 
-@emitted(_reciprocal)
+@emitted(lambda real: (real, lambda context, builder, value: emit_reciprocal(context, builder, value, real)))
 def reciprocal(value: Real) -> Real:
     """1 / value to about one unit in the last place, without the branch that a GPU division keeps for subnormals."""
     return 1 / value

@@ -7,7 +7,7 @@ import numpy as np
 from numba_fem.linalg.cg import ConjugateGradients
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.vectors import VectorSpace
-from numba_fem.runtime.device import Launch, Program
+from numba_fem.runtime.device import Device, Launch, Program
 from numba_fem.runtime.jit import Array, scrambled
 from numba_fem.runtime.kernel import ForEach
 from numba_fem.runtime.team import ALONE, Team
@@ -46,7 +46,7 @@ def _largest_eigenvalue(operator: Program, jacobi: Jacobi, team: Team, unknowns:
     device, count = jacobi.device, max(12, 7 + int(math.log10(unknowns)))  # one stiff cell must show among all
     lanczos = ConjugateGradients(VectorSpace(device, jacobi.size, jacobi.dtype, team), operator, jacobi.apply, count)
     b, noise = lanczos.spare
-    device.run(_scaled_noise, jacobi.size, jacobi.inverse, jacobi.width, team.rank * 1_000_003, noise)
+    fill_with_noise(device, jacobi.inverse, jacobi.width, team.rank, noise)
     operator(noise, b)
     steps = lanczos.solve(b, unknowns**-0.5, 0, count).steps
     # Once the residual is rounding noise, the coefficients are too. r'z falls by beta at each step.
@@ -55,6 +55,11 @@ def _largest_eigenvalue(operator: Program, jacobi: Jacobi, team: Team, unknowns:
         return 1.0
     diagonal = 1 / alpha + np.append(0, beta[1:] / alpha[:-1])
     return float(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(np.sqrt(beta[1:]) / alpha[:-1], -1))[-1])
+
+
+def fill_with_noise(device: Device, inverse: Array, width: int, seed: int, out: Array) -> None:
+    """`inverse` and `width` are a `Jacobi`'s."""
+    device.run(_scaled_noise, out.size, inverse, width, seed * 1_000_003, out)
 
 
 @ForEach

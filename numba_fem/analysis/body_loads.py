@@ -1,0 +1,161 @@
+"""Loads that act throughout cells.
+
+`where` is the name of a cell set, an image's label, or an array of cell indices or booleans. The default is all.
+"""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from numba_fem.analysis.condition import Condition, Value
+from numba_fem.analysis.model import Model
+from numba_fem.analysis.result import Result
+from numba_fem.assembly.moduli import flat_values
+from numba_fem.assembly.operators import matrix_free
+from numba_fem.elements.materials import Inertia
+from numba_fem.mesh.faces import Faces
+from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
+from numba_fem.mesh.selection import cells_of
+from numba_fem.mesh.tags import listed_cells
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import finite_numbers, to_host
+
+Cells = str | int | ArrayLike | None
+
+
+class BodyLoad(Condition):
+    """A field at the nodes times a weight a cell, integrated by the mass matrix: exactly, if the field is linear."""
+
+    def __init__(self, where: Cells) -> None:
+        if isinstance(where, Faces | set | dict) or callable(where):
+            raise InputError(
+                f"{self.name} acts on cells: where must be a cell set's name, an image's label, "
+                "or an array of cell indices or booleans"
+            )
+        self.where = where if where is None or isinstance(where, str | Integral) else np.array(to_host(where))
+
+    def forces(self, model: Model) -> Floats:
+        """Flat, for the owned nodes."""
+        weights, field = self._integrand(model, self._mask(model.mesh))
+        mass = matrix_free(model.mesh, Inertia(weights, self.components), device=model.device)
+        return np.ravel(mass @ np.broadcast_to(field, (model.mesh.node_count, self.components)))
+
+    def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
+        raise NotImplementedError
+
+    def _mask(self, mesh: Mesh) -> Any:
+        if self.where is None:
+            return True
+        mask = np.zeros(mesh.cell_count, np.bool_)
+        if not isinstance(self.where, np.ndarray):
+            mask[cells_of(mesh, self.where)] = True
+        elif self.where.dtype == np.bool_:
+            mask = flat_values(mesh, f"{self.name}: where", np.atleast_1d(self.where))
+        elif isinstance(mesh, Part) and mesh.team.size > 1:
+            raise InputError(f"{self.name}: on a part, give cells by a set or as booleans, not by their indices")
+        else:
+            mask[listed_cells(self.where, mesh.cell_count, self.name)] = True
+        self._require_some(mesh, int(mask.any()))
+        return mask
+
+    def _vector(self, value: ArrayLike, name: str) -> Floats:
+        array = finite_numbers(value, f"{self.name}: {name}")
+        if array.shape != (3,):
+            raise InputError(f"{self.name}: {name} must be 3 numbers, not of shape {array.shape}")
+        return array
+
+
+class Gravity(BodyLoad):
+    """The weight of the material, under an acceleration (3,).
+
+    >>> weight = Gravity((0, 0, -9.81))
+    """
+
+    def __init__(self, acceleration: ArrayLike, where: Cells = None) -> None:
+        super().__init__(where)
+        self._acceleration = self._vector(acceleration, "acceleration")
+
+    def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
+        model.mesh.team.require_same("the value of Gravity", self._acceleration.tolist())
+        return model.cell_property("density", self.name, mask), self._acceleration
+
+
+class Spin(BodyLoad):
+    """The centrifugal force at `speed` radians per time, about the line along `axis` through `origin`.
+
+    >>> at_3000_rpm = Spin(3000 * np.pi / 30, axis=(1, 0, 0))
+    """
+
+    def __init__(
+        self, speed: float, axis: ArrayLike = (0, 0, 1), origin: ArrayLike = (0, 0, 0), where: Cells = None
+    ) -> None:
+        super().__init__(where)
+        self._speed = finite_numbers(speed, "Spin: speed")
+        self._axis, self._origin = self._vector(axis, "axis"), self._vector(origin, "origin")
+        if self._speed.ndim:
+            raise InputError("Spin: speed must be one number; give the direction as axis=")
+        if not self._axis.any():
+            raise InputError("Spin: axis must not be zero")
+
+    def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
+        model.mesh.team.require_same("the value of Spin", np.hstack([self._speed, self._axis, self._origin]).tolist())
+        arms, axis = model.mesh.points - self._origin, self._axis / np.abs(self._axis).max()
+        arms -= np.outer((arms * axis).sum(axis=1), axis / (axis @ axis))
+        with np.errstate(over="ignore", invalid="ignore"):
+            accelerations = finite_numbers(self._speed**2 * arms, "Spin: the acceleration")
+        return model.cell_property("density", self.name, mask), accelerations
+
+
+class Source(BodyLoad):
+    """Heat per volume and time: a number, one for each cell of the mesh, or a function of the nodes' points (n, 3).
+
+    >>> heater = Source(2e6, where="wire")
+    """
+
+    components = 1
+
+    def __init__(self, power: Value, where: Cells = None) -> None:
+        if isinstance(power, str):
+            raise InputError(f"Source takes the power first: write Source(power, where={power!r})")
+        super().__init__(where)
+        self._power = self._value(power, "power")
+
+    def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
+        mesh = model.mesh
+        mesh.team.require_same("the kind of value of Source", callable(self._power))
+        if callable(self._power):
+            return np.where(mask, 1.0, 0.0), self._at_nodes(mesh, np.arange(mesh.node_count), self._power)[:, None]
+        return np.where(mask, flat_values(mesh, "Source: power", self._power), 0.0), 1.0
+
+
+class ThermalStrain(Condition):
+    """Expansion from the `reference` temperature, at which there is no strain, to `temperature`.
+
+    Each is a number, one value a node, a function of the points (n, 3), or the result of a heat solve on this mesh.
+
+    >>> warmed = ThermalStrain(120, reference=20)
+    """
+
+    def __init__(self, temperature: Value | Result, reference: Value | Result = 0) -> None:
+        self.where = None
+        given = {"temperature": temperature, "reference": reference}
+        self._values = [v if isinstance(v, Result) else self._value(v, name) for name, v in given.items()]
+
+    def rise(self, mesh: Mesh) -> Floats:
+        """Of the temperature, at the owned nodes."""
+        nodes = np.arange(mesh.node_count)
+        now, before = (self._at_nodes(mesh, nodes, self._from_result(mesh, value)) for value in self._values)
+        return now - before
+
+    def _from_result(self, mesh: Mesh, value: Any) -> Any:
+        if not isinstance(value, Result):
+            return value
+        if not hasattr(value, "temperature"):
+            raise InputError("ThermalStrain takes the result of a heat solve, but this one has displacements")
+        if value.mesh is not mesh and not np.array_equal(value.mesh.points, mesh.points):
+            raise InputError("ThermalStrain: the temperatures were solved on a mesh with other nodes")
+        return value.temperature

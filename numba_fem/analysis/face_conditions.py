@@ -1,0 +1,109 @@
+"""Loads on faces, and heat transfer through them. `where` is what `mesh.faces` gave, or the name of a set."""
+
+from typing import Any
+
+import numpy as np
+
+from numba_fem.analysis.condition import Condition, Entries, Value
+from numba_fem.elements import quad4
+from numba_fem.elements.derived import Films
+from numba_fem.mesh.consistency import cancels, checksum_weights
+from numba_fem.mesh.faces import Faces
+from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
+from numba_fem.runtime.errors import InputError
+
+
+class _OnFaces(Condition):
+    def entries(self, mesh: Mesh) -> Entries:
+        faces = self._faces(mesh)
+        loads = quad4.SHAPE.T @ self._point_loads(mesh, faces, mesh.coordinates(faces.corners))
+        is_owned = faces.corners < mesh.node_count  # the owner of a ghost has the face too
+        return self._on_all_components(faces.corners[is_owned], loads[is_owned])
+
+    def _point_loads(self, mesh: Mesh, faces: Faces, corners: Floats) -> Floats:
+        """The load that each Gauss point stands for, (faces, 4, components)."""
+        raise NotImplementedError
+
+    def _at_points(self, mesh: Mesh, faces: Faces, corners: Floats, value: Any, row: tuple[int, ...] = ()) -> Floats:
+        """`value` at each Gauss point, (faces, 4, 3 or 1)."""
+        each, name = (4, "a point") if callable(value) else (1, "a face")
+        rows = self._rows(mesh, value, lambda: (quad4.SHAPE @ corners).reshape(-1, 3), each * len(faces), row, name)
+        width = row[0] if row else 1
+        values = np.broadcast_to(rows.reshape(len(faces), each, width), (len(faces), 4, width))
+        if isinstance(mesh, Part):
+            weights = checksum_weights(mesh, faces.corners, 6 * mesh.cell_numbers(faces.cells) + faces.sides)
+            if not cancels(mesh, weights[:, None, None] * values * np.sqrt([1, 2, 3])[:width], np.abs(values).sum()):
+                raise self._disagreement("faces")
+        return values
+
+
+class Traction(_OnFaces):
+    """Force per area on faces: (3,), an array (faces, 3), or a function from points (n, 3) to tractions (n, 3).
+
+    >>> shear = Traction("xmax", (0, 0, -1e6))
+    """
+
+    def __init__(self, where: Faces | str, traction: Value) -> None:
+        super().__init__(where)
+        self._traction = self._value(traction, "traction")
+
+    def _point_loads(self, mesh: Mesh, faces: Faces, corners: Floats) -> Floats:
+        return self._at_points(mesh, faces, corners, self._traction, (3,)) * quad4.point_areas(corners)[:, :, None]
+
+
+class Pressure(_OnFaces):
+    """Force per area that pushes on faces, along their normals: a number, one a face, or a function of points (n, 3).
+
+    >>> inflated = Pressure("bore", 10e6)
+    """
+
+    def __init__(self, where: Faces | str, pressure: Value) -> None:
+        super().__init__(where)
+        self._pressure = self._value(pressure, "pressure")
+
+    def _point_loads(self, mesh: Mesh, faces: Faces, corners: Floats) -> Floats:
+        return -self._at_points(mesh, faces, corners, self._pressure) * quad4.point_normals(corners)
+
+
+class Flux(_OnFaces):
+    """Heat per area and time that flows in through faces: a number, one a face, or a function of points (n, 3).
+
+    >>> heated = Flux("xmax", 500)
+    """
+
+    components = 1
+
+    def __init__(self, where: Faces | str, flux: Value) -> None:
+        super().__init__(where)
+        self._flux = self._value(flux, "flux")
+
+    def _point_loads(self, mesh: Mesh, faces: Faces, corners: Floats) -> Floats:
+        return self._at_points(mesh, faces, corners, self._flux) * quad4.point_areas(corners)[:, :, None]
+
+
+class Film(_OnFaces):
+    """Convection: `coefficient * (ambient - temperature)` flows in per area. Both take the forms that a `Flux` does.
+
+    >>> cooled = Film("xmax", coefficient=25, ambient=20)
+    """
+
+    components = 1
+
+    def __init__(self, where: Faces | str, coefficient: Value, ambient: Value) -> None:
+        super().__init__(where)
+        self._coefficient, self._ambient = self._value(coefficient, "coefficient"), self._value(ambient, "ambient")
+
+    def films(self, mesh: Mesh) -> Films:
+        """Its part of the matrix. `entries` is its part of the load."""
+        faces = self._faces(mesh)
+        coefficients = self._at_points(mesh, faces, mesh.coordinates(faces.corners), self._coefficient)[:, :, 0]
+        if (coefficients < 0).any():
+            raise InputError(f"Film: coefficient must be zero or positive, but is {coefficients.min():g}")
+        is_open = coefficients.any(axis=1)
+        return Films(faces.cells[is_open], faces.sides[is_open], coefficients[is_open])
+
+    def _point_loads(self, mesh: Mesh, faces: Faces, corners: Floats) -> Floats:
+        coefficient, ambient = (self._at_points(mesh, faces, corners, v) for v in (self._coefficient, self._ambient))
+        return coefficient * ambient * quad4.point_areas(corners)[:, :, None]

@@ -1,0 +1,53 @@
+"""Scalars from a result's vectors and tensors, and choosing one by name."""
+
+from typing import Any
+
+import numpy as np
+
+from numba_fem.mesh.grid import Floats
+from numba_fem.runtime.errors import InputError
+
+_AXES, _PAIRS = ("x", "y", "z"), ("xx", "yy", "zz", "xy", "yz", "xz")
+COMPONENTS = {
+    "displacement": _AXES,
+    "reaction": _AXES,
+    "stress": _PAIRS,
+    "von_mises": (),
+    "principal_stress": ("1", "2", "3"),
+    "temperature": (),
+    "heat_flux": _AXES,
+}
+ELASTIC = "displacement", "reaction", "stress", "von_mises", "principal_stress"
+THERMAL = "temperature", "reaction", "heat_flux"
+
+
+def von_mises(stress: Floats) -> Floats:
+    normal, shear = stress[..., :3], stress[..., 3:]
+    return np.sqrt(((normal - np.roll(normal, 1, axis=-1)) ** 2).sum(axis=-1) / 2 + 3 * (shear**2).sum(axis=-1))
+
+
+def principal(stress: Floats) -> Floats:
+    """Largest first."""
+    return np.linalg.eigvalsh(stress[..., [[0, 3, 5], [3, 1, 4], [5, 4, 2]]])[..., ::-1].copy()
+
+
+def scalar_fields(known: tuple[str, ...]) -> dict[str, tuple[str, int | None]]:
+    """For each name that can be plotted, its field and its component. With no component, a vector gives its length."""
+    names: dict[str, tuple[str, int | None]] = {}
+    for field in known:
+        components = () if field == "reaction" and known == THERMAL else COMPONENTS[field]
+        if components in ((), _AXES):
+            names[field] = field, None
+        names |= {f"{field}_{suffix}": (field, index) for index, suffix in enumerate(components)}
+    return names
+
+
+def scalar_field(result: Any, name: str, known: tuple[str, ...]) -> Floats:
+    names = scalar_fields(known)
+    if name not in names:
+        raise InputError(f"this result has no scalar field {name!r}; choose one of {', '.join(names)}")
+    field, component = names[name]
+    values = getattr(result, field)
+    if values.ndim == 1:
+        return values
+    return np.linalg.norm(values, axis=1) if component is None else values[:, component]

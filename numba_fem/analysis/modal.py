@@ -1,0 +1,142 @@
+"""Natural frequencies and mode shapes."""
+
+import numbers
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from numba_fem.analysis import method, problem
+from numba_fem.analysis.free_motion import require_held
+from numba_fem.analysis.locking import warn_of_locking
+from numba_fem.analysis.mode_shapes import Modes
+from numba_fem.analysis.model import Model
+from numba_fem.analysis.part_system import system_for
+from numba_fem.analysis.solver import check_stopping
+from numba_fem.analysis.state import State
+from numba_fem.analysis.system import DOUBLE, Setting, System
+from numba_fem.assembly.assignment import Formulation, Materials
+from numba_fem.assembly.operators import checked_model
+from numba_fem.elements.materials import Elastic
+from numba_fem.linalg.blocks import BlockSpace
+from numba_fem.linalg.eigen import Eigenpairs, Lobpcg, Pencil
+from numba_fem.linalg.multigrid.smoother import fill_with_noise
+from numba_fem.linalg.vectors import VectorSpace
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.progress import Progress
+
+_RIGID_FLOOR = 100  # shifts: a rigid mode's error is measured against about the first elastic eigenvalue
+
+
+def modes(
+    mesh: Mesh,
+    material: Materials,
+    conditions: problem.Conditions = (),
+    count: int = 10,
+    rtol: float = 1e-6,
+    *,
+    formulation: Formulation = "full",
+    preconditioner: str = "auto",
+    max_iterations: int | None = None,
+    device: DeviceLike = None,
+    progress: bool | None = None,
+) -> Modes:
+    """The `count` lowest modes of free vibration, with the consistent mass. `conditions` are `Fixed` supports, or none.
+
+    Each free motion is a mode of about 0 Hz. `rtol` is the error of a shape in the energy norm; that of a frequency is
+    about its square. The other options are those of `solve`.
+
+    >>> from numba_fem import Elastic, Fixed, box
+    >>> rod, steel = box((100, 1, 1), size=(1, 0.01, 0.01)), Elastic(210e9, 0.3, density=7850)
+    >>> modes(rod, steel, [Fixed("xmin")], 3, formulation="incompatible").frequencies.round(1).tolist()
+    [8.4, 8.4, 52.4]
+    """
+    started = time.perf_counter()
+    with checked_model(mesh, material, "modes"):
+        check_stopping(rtol, max_iterations)
+        if not (isinstance(count, numbers.Integral) and not isinstance(count, bool) and count > 0):
+            raise InputError(f"count must be a positive integer, not {count!r}")
+        mesh.team.require_same("the options of modes", (count, rtol, max_iterations, repr(preconditioner)))
+        model = Model.of(mesh, material, formulation, mesh.team.device(device))
+        if not isinstance(model.material, Elastic):
+            raise InputError(f"modes needs an Elastic material with a density, not a {type(model.material).__name__}")
+        density, held = model.cell_property("density", "modes"), _held(model, conditions)
+        with Progress(progress if mesh.team.rank == 0 else False, "numba-fem: setting up the modes") as shown:
+            setting = _setting(model, held, preconditioner)
+            shift = _shift(model, setting, density)
+            system = system_for(setting, model.stiffness.adding(inertia=shift * density))
+            limit = int(max_iterations or (50_000 if setting.method == method.JACOBI else 2000))
+            pairs = _lowest(system, setting, density, int(count), shift, rtol, limit, shown)
+        vectors = model.device.download(pairs.vectors).reshape(count, system.size)
+        order = np.argsort(pairs.values, kind="stable")
+        shapes = np.stack([_signed(mesh, system.by_node(vectors[i])) * np.sqrt(pairs.values[i]) for i in order])
+        squares = np.maximum(pairs.values[order] - shift, 0)
+        for elastic in np.flatnonzero(squares > shift / _RIGID_FLOOR)[:1]:
+            warn_of_locking(model, State.of(model, shapes[elastic], None).field)
+    outcome = pairs.at_rounding_level, pairs.history, model.device.name, f"LOBPCG with {system.preconditioner}"
+    return Modes(mesh, np.sqrt(squares) / (2 * np.pi), shapes, *outcome, time.perf_counter() - started)
+
+
+def _held(model: Model, conditions: problem.Conditions) -> Ints:
+    supports, _, loads = problem.split(model.material, conditions)
+    if loads:
+        raise InputError(f"{loads[0].name} is a load, and linear modes do not depend on loads: give only supports")
+    return problem.prescribed(model.mesh, supports, 3).indices
+
+
+def _setting(model: Model, held: Ints, preconditioner: str) -> Setting:
+    setting = Setting.of(model, held, method.choose_method(model.mesh, 3, preconditioner), DOUBLE)
+    is_porous = setting.method == method.GEOMETRIC and model.mesh.filling and preconditioner != "geometric"
+    if is_porous and method.has_room_for_algebraic(model.mesh, 3, model.device):
+        return replace(setting, method=method.ALGEBRAIC)
+    return setting
+
+
+def _shift(model: Model, setting: Setting, density: Any) -> float:
+    """What makes K + shift M positive definite: zero, or a small share of the first elastic eigenvalue."""
+    mesh, team = model.mesh, model.mesh.team
+    try:
+        with mesh.calling("modes"):
+            require_held(setting.mesh, model.device, setting.held, 3)
+    except InputError:
+        if any(team.each(np.any(density == 0))):
+            raise
+        slowness = max(team.each(float(np.max(density / model.stiffness.modulus, initial=0))))
+        length = float(np.linalg.norm(np.ptp(mesh.bounds, axis=0)))
+        return 0.25 / slowness * (mesh.volume() / length**3) / length**2
+    return 0.0
+
+
+def _lowest(
+    system: System, setting: Setting, density: Any, count: int, shift: float, rtol: float, limit: int, shown: Progress
+) -> Eigenpairs:
+    device, team, equations, mass = setting.device, setting.mesh.team, system.equations, system.mass(density)
+    ones, masses = device.upload(np.ones(system.size)), device.empty(system.size, DOUBLE)
+    mass.apply(ones, masses)
+    most = sum(team.each(np.count_nonzero(device.download(masses))))
+    if count > most:
+        raise InputError(f"count is {count:,}, but only {most:,} free unknowns have mass, so there are no more modes")
+    del ones, masses
+    width = min(count + max(4, count // 4), most)
+    device.require(Lobpcg.bytes_needed(system.size, width), f"{count:,} modes of {system.size:,} unknowns")
+
+    def noise(seed: int, out: Any) -> None:
+        fill_with_noise(device, equations.inverse_diagonal, 1, seed * team.size + team.rank, out)
+
+    def watch(iterations: int, error: float) -> None:
+        shown.text = f"numba-fem: iteration {iterations:,}, error {error:.1e}, aiming for {rtol:.1e}"
+
+    can_capture = setting.method != method.DIRECT
+    pencil = Pencil(equations.exact.apply, mass.apply, system.precondition, can_capture, equations.scale, noise)
+    solver = Lobpcg(BlockSpace(VectorSpace(device, system.size, DOUBLE, team)), pencil, width)
+    return solver.run(count, _RIGID_FLOOR * shift, float(rtol), limit, watch)
+
+
+def _signed(mesh: Mesh, shape: Floats) -> Floats:
+    """With its largest component positive, so that runs agree."""
+    high, low = np.max(mesh.team.each((shape.max(initial=0), -shape.min(initial=0))), axis=0)
+    return shape if high >= low else -shape

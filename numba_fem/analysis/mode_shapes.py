@@ -1,0 +1,77 @@
+"""What `modes` gives."""
+
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files import FileName
+
+_LISTED = 12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Modes:
+    """`frequencies` (count,) are in cycles per time, lowest first. `shapes` is (count, nodes, 3), each with x'M x = 1.
+
+    `history` has the largest error of a shape after each iteration. `at_rounding_level` says that the last one missed
+    `rtol`, because float64 allows no smaller one for this model.
+    """
+
+    mesh: Mesh
+    frequencies: Floats
+    shapes: Floats
+    at_rounding_level: bool
+    history: list[float]
+    device: str
+    solver: str
+    seconds: float
+
+    @property
+    def iterations(self) -> int:
+        return len(self.history)
+
+    @property
+    def residual(self) -> float:
+        return self.history[-1]
+
+    def save(self, path: FileName) -> None:
+        """As `Result.save`. The fields are named as "mode_1 (8.3856 Hz)"."""
+        fields = {
+            f"mode_{index + 1} ({self.frequencies[index]:.6g} Hz)": shape for index, shape in enumerate(self.shapes)
+        }
+        self.mesh.save_fields(path, fields, {})
+
+    def plot(self, mode: int = 0, path: FileName | None = None, **options: Any) -> Any:
+        """As `Result.plot`, for `shapes[mode]`."""
+        count = len(self.frequencies)
+        if not (isinstance(mode, numbers.Integral) and -count <= mode < count):
+            raise InputError(f"mode must be an index from 0 to {count - 1}, not {mode!r}")
+        title, shape = f"Mode {mode % count + 1}: {self.frequencies[mode]:.6g} Hz", self.shapes[mode]
+        options = {"title": title, "label": "amplitude", "on": "nodes", "displacement": shape} | options
+        return self.mesh.plot(np.linalg.norm(shape, axis=1), path=path, **options)
+
+    def gather(self) -> "Modes | None":
+        """As `Result.gather`."""
+        if not isinstance(self.mesh, Part):
+            return self
+        by_node = self.mesh.gather(self.shapes.transpose(1, 0, 2))
+        if self.mesh.whole is None or by_node is None:
+            return None
+        return replace(self, mesh=self.mesh.whole, shapes=by_node.transpose(1, 0, 2).copy())
+
+    def __repr__(self) -> str:
+        mesh, rounding = self.mesh, " (rounding level)" if self.at_rounding_level else ""
+        listed = ", ".join(f"{frequency:.6g}" for frequency in self.frequencies[:_LISTED])
+        return (
+            f"Modes: {mesh.total_nodes:,} nodes, {mesh.total_cells:,} cells, {3 * mesh.total_nodes:,} unknowns, "
+            f"on {self.device}{mesh.team.place}\n"
+            f"  {self.solver}: {self.iterations:,} iterations, error {self.residual:.1e}{rounding}, "
+            f"{self.seconds:.3g} s\n"
+            f"  Hz: {listed}{', ...' if len(self.frequencies) > _LISTED else ''}"
+        )

@@ -1,0 +1,63 @@
+"""A solved field with all that its stress or heat flux depends on."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from numba_fem.analysis.model import Model
+from numba_fem.assembly.stress import GaussValues, Heating
+from numba_fem.elements.derived import Derived
+from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """On a part, `mesh` is the local mesh and the fields have its ghosts' rows, so that no rank needs another."""
+
+    mesh: Mesh
+    material: Derived
+    field: Floats
+    heating: Heating | None
+    device: Device = CPU
+
+    @classmethod
+    def of(cls, model: Model, field: Floats, heating: Heating | None) -> "State":
+        """The fields are for the owned nodes."""
+        mesh = model.mesh
+        if isinstance(mesh, Part):
+            heating = heating and heating._replace(rise=mesh.with_ghosts(heating.rise))
+            mesh, field = mesh.local, mesh.with_ghosts(field)
+        return cls(mesh, model.stiffness, field, heating, model.device)
+
+    def gauss_values(self) -> GaussValues:
+        if self.material.physics.at_points is None:
+            raise InputError("an ElementMatrix says nothing of stress or heat flux, so this result has neither")
+        return GaussValues(self.device, self.mesh, self.material, self.field, self.heating)
+
+    def gathered(self, part: Part) -> "State | None":
+        def on_all_cells(values: Any) -> Any:
+            constants = part.team.each(None if np.ndim(values) else values)
+            if None not in constants and len(set(constants)) == 1:
+                return values
+            return part.gather_cells(np.broadcast_to(values, part.cell_count).copy())
+
+        material, heating, owned = self.material, self.heating, slice(part.node_count)
+        by_cell = [on_all_cells(values) for values in (material.modulus, material.ratio, material.formulation)]
+        field: Any = part.gather(self.field[owned])
+        rise: Any = heating and part.gather(heating.rise[owned])
+        heating = heating and Heating(rise, on_all_cells(heating.expansion))
+        if part.whole is None:
+            return None
+        return replace(
+            self, mesh=part.whole, material=Derived(material.original, *by_cell), field=field, heating=heating
+        )
+
+    def __reduce__(self) -> Any:
+        """Where it is unpickled there may be no GPU."""
+        return State, (self.mesh, self.material, self.field, self.heating)

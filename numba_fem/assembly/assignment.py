@@ -1,0 +1,112 @@
+"""Giving each cell its material and its formulation."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.assembly.moduli import flat_moduli, flat_values
+from numba_fem.elements.derived import Derived
+from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix, Material
+from numba_fem.elements.physics import FORMULATIONS
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.selection import cells_of
+from numba_fem.runtime.errors import InputError
+
+Materials = Material | Mapping[Any, Material]
+Formulation = str | Mapping[Any, str] | Sequence[str] | NDArray[np.str_]
+
+
+def require_materials(material: object) -> None:
+    listed = list(material.values()) if isinstance(material, Mapping) and material else [material]
+    for one in listed:
+        if not isinstance(one, Material):
+            raise InputError(
+                f"material must be an Elastic, Conductive or ElementMatrix, or a dict of them by cell set, "
+                f"but is a {type(one).__name__}"
+            )
+    if isinstance(material, Mapping) and {type(one) for one in listed} not in ({Elastic}, {Conductive}):
+        kinds = " and ".join(sorted({type(one).__name__ for one in listed}))
+        raise InputError(f"the materials in a dict must all be Elastic, or all Conductive, not {kinds}")
+
+
+def identity(material: Materials, formulation: Formulation) -> Hashable:
+    """Equal only for arguments that give the same operator."""
+    if isinstance(material, Material) and type(formulation) is str:
+        return material.identity, formulation
+    if not isinstance(formulation, str | Mapping):
+        return object()
+    materials = material.items() if isinstance(material, Mapping) else [(None, material)]
+    return tuple((name, one.identity) for name, one in materials), repr(formulation)
+
+
+def one_material(mesh: Mesh, material: Materials) -> Material:
+    """A dict as a material with a value a cell. A property that only some have is NaN in the others' cells."""
+    if isinstance(material, Material):
+        return material
+    owners, listed = _owners(mesh, material, "material"), list(material.values())
+    if (owners < 0).any():
+        bare = np.flatnonzero(owners < 0)
+        label = "" if mesh.tags.image_labels is None else f" (label {mesh.tags.image_labels[bare[0]]})"
+        raise InputError(
+            f"cell {mesh.cell_labels(bare[:1])[0]}{label} has no material: it is in none of "
+            f"{', '.join(map(repr, material))}" + (f", and nor are {len(bare) - 1:,} more" if len(bare) > 1 else "")
+        )
+    properties = {}
+    for name in dict.fromkeys(name for one in listed for name in one.properties()):
+        values = [one.properties().get(name, np.nan) for one in listed]
+        constants = np.array([np.nan if np.ndim(value) else value for value in values])
+        properties[name] = constants[0] if (constants == constants[0]).all() else constants[owners]
+        for number in np.flatnonzero([np.ndim(value) for value in values]):
+            np.copyto(properties[name], flat_values(mesh, name, values[number]), where=owners == number)
+    return listed[0].like(properties)
+
+
+def derived(mesh: Mesh, material: Materials, formulation: Formulation = "full") -> Derived:
+    if isinstance(material, Derived):
+        return material
+    single, numbers = one_material(mesh, material), _formulation_numbers(mesh, formulation)
+    if isinstance(single, ElementMatrix) and np.any(numbers):
+        raise InputError("an ElementMatrix is used as it is given, so it takes no formulation")
+    return Derived(single, *flat_moduli(mesh, single), numbers if isinstance(single, Elastic) else 0)
+
+
+def _formulation_numbers(mesh: Mesh, formulation: Formulation) -> Any:
+    if isinstance(formulation, Mapping):
+        numbers = [_number(name) for name in formulation.values()]
+        return np.array([*numbers, 0], np.uint8)[_owners(mesh, formulation, "formulation")]
+    if not isinstance(formulation, list | tuple | np.ndarray):
+        return _number(formulation)
+    names = np.asarray(flat_values(mesh, "formulation", np.asarray(formulation, str)))
+    matches = [names == name for name in FORMULATIONS]
+    for unknown in names[~np.any(matches, axis=0)][:1]:
+        _number(str(unknown))
+    return np.argmax(matches, axis=0).astype(np.uint8)
+
+
+def _number(name: object) -> int:
+    if not (isinstance(name, str) and name in FORMULATIONS):
+        known = ", ".join(map(repr, FORMULATIONS))
+        raise InputError(f"formulation must be one of {known}, or a dict of them by cell set, not {name!r}")
+    return list(FORMULATIONS).index(name)
+
+
+def _owners(mesh: Mesh, by_set: Mapping[Any, Any], what: str) -> NDArray[np.int32]:
+    """For each cell, the place in the dict of a set that has it, or -1."""
+    owners, names = np.full(mesh.cell_count, -1, np.int32), list(by_set)
+    keys = [getattr(value, "identity", value) for value in by_set.values()]
+    alike = np.array([keys.index(key) for key in keys])
+    for number, name in enumerate(names):
+        if not isinstance(name, str | Integral):
+            raise InputError(f"a {what} is given by a cell set's name or an image's label, not by {name!r}")
+        cells = cells_of(mesh, name)
+        clashes = cells[(owners[cells] >= 0) & (alike[owners[cells]] != alike[number])]
+        if len(clashes):
+            raise InputError(
+                f"cell {mesh.cell_labels(clashes[:1])[0]} is in both {names[owners[clashes[0]]]!r} and {name!r}, "
+                f"which have a different {what}"
+            )
+        owners[cells] = number
+    return owners

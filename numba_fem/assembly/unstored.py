@@ -1,0 +1,89 @@
+"""The operators that store no matrix, on a whole mesh. Each sums the terms of its material."""
+
+from typing import Any
+
+import numpy as np
+
+from numba_fem.assembly import general_cpu, general_gpu, rows, voxel, voxel_entries
+from numba_fem.assembly.films import FilmMatrix
+from numba_fem.assembly.moduli import upload_moduli
+from numba_fem.elements.derived import Derived
+from numba_fem.linalg.multigrid.geometric import Rows
+from numba_fem.linalg.multigrid.lattice import Axes, Lattice
+from numba_fem.linalg.operator import Operator
+from numba_fem.linalg.vectors import summed
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import Late
+
+
+class _Unstored(Operator):
+    def __init__(self, device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Derived) -> None:
+        self._mesh, self._terms, self._films = mesh, material.terms(), FilmMatrix.of(mesh, material.films)
+        vector = Late(mesh.node_count * material.physics.components, dtype)
+        launches = self._launches(device, vector)
+        launches += [self._films.adding_product(device, vector)] if self._films else []
+        super().__init__(device, dtype, mesh.node_count, material.physics.components, device.program(launches))
+
+    def device_diagonal(self) -> Array:
+        diagonal = summed(self.device, self._diagonals())
+        if self._films:
+            self._films.add_to_diagonal(self.device, diagonal)
+        return diagonal
+
+    def _launches(self, device: Device, vector: Late) -> list[Launch]:
+        raise NotImplementedError
+
+    def _diagonals(self) -> list[Array]:
+        raise NotImplementedError
+
+
+class General(_Unstored):
+    kind = "matrix-free"
+
+    def _launches(self, device: Device, vector: Late) -> list[Launch]:
+        adding = device.pick(cpu=general_cpu.launches, gpu=general_gpu.launches)
+        products = [launch for term in self._terms for launch in adding(device, vector.dtype, self._mesh, term)]
+        return [device.zeroing(vector, vector), *products]
+
+    def _diagonals(self) -> list[Array]:
+        return [rows.diagonal(self.device, self.dtype, self._mesh, term) for term in self._terms]
+
+
+class Voxel(_Unstored):
+    kind = "voxel"
+
+    def _launches(self, device: Device, vector: Late) -> list[Launch]:
+        grid, launches = self._mesh.grid, list[Launch]()
+        assert grid is not None
+        self._shape, self._bricks = grid.shape, []
+        for term in self._terms:
+            scaling = term.brick_scaling(grid.spacing)
+            moduli = upload_moduli(device, vector.dtype, self._mesh, term, scaling)
+            self._bricks.append((moduli, term.physics, scaling.table))
+            launches += voxel.launches(device, grid, term.physics, moduli, adding=bool(launches))
+        self._terms = []  # the device has their moduli, and a large grid has no room for them twice
+        return launches
+
+    def _diagonals(self) -> list[Array]:
+        return [voxel_entries.diagonal(self.device, cells) for cells in self._cells(1)]
+
+    def coarse_rows(self, divisor: float, held: Array, coarse: Lattice, axes: Axes) -> Rows:
+        """`voxel_entries.coarse_rows` of this matrix over `divisor`. It must be float64."""
+        device = self.device
+        terms = [voxel_entries.coarse_rows(device, cells, held, coarse, axes) for cells in self._cells(divisor)]
+
+        def of_cells(layers: tuple[int, int]) -> Array:
+            return summed(device, [term(layers) for term in terms])
+
+        if not self._films:
+            return of_cells
+        films = self._films._replace(matrix=self._films.matrix / divisor)
+        return films.added_to_coarse_rows(device, held, coarse, axes, of_cells)
+
+    def _cells(self, divisor: float) -> list[voxel_entries.Cells]:
+        return [
+            voxel_entries.Cells(self._shape, moduli, voxel_entries.element_matrix(physics, table) / divisor)
+            for moduli, physics, table in self._bricks
+        ]

@@ -1,0 +1,175 @@
+"""The lowest eigenpairs of A x = lambda M x, by LOBPCG (Knyazev, 2001). Only small matrices reach the host.
+
+The basis is orthonormal in A, and the largest 1 / lambda are sought. So M may be singular, and the stiffest directions
+of the basis do not round away the softest. The last step's directions are made orthogonal among the coefficients, as
+Hetmaniuk and Lehoucq (2006) do.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from numba_fem.linalg.blocks import BlockSpace, Floats
+from numba_fem.linalg.vectors import add_multiple, copying
+from numba_fem.runtime.blas import one_blas_thread
+from numba_fem.runtime.device import Program
+from numba_fem.runtime.errors import ConvergenceError
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.team import Numbers
+
+_DEPENDENT = 1e-13  # the square of the share of a new direction that the basis lacks
+_PATIENCE, _RISES, _GOOD_ENOUGH = 20, 5, 1e-3
+
+
+class Pencil(NamedTuple):
+    """All give zeros at the unknowns that are held."""
+
+    stiffness: Program  # A, which is positive definite
+    mass: Program
+    precondition: Program  # about the inverse of A / scale
+    can_capture: bool  # whether a graph can hold that
+    scale: float
+    noise: Callable[[int, Array], None]  # fills a vector, from a seed
+
+
+class Eigenpairs(NamedTuple):
+    values: Floats
+    vectors: Array  # one after another, each with x'A x = 1
+    history: list[float]  # the largest error after each iteration
+    at_rounding_level: bool
+
+
+class Lobpcg:
+    """It iterates `width` vectors. Those beyond the wanted ones speed up the last of them, and keep clusters whole."""
+
+    def __init__(self, blocks: BlockSpace, pencil: Pencil, width: int) -> None:
+        self._blocks, self._pencil, self._width = blocks, pencil, width
+        self._basis, self._work = blocks.empty(3 * width), blocks.empty(2 * width)  # vectors, steps, new directions
+        self._stiffness = self._mass = np.empty((0, 0))  # in the basis
+        self._residual, self._correction = blocks.empty(1), blocks.empty(1)
+        work = partial(pencil.precondition, self._residual, self._correction)
+        self._precondition = blocks.space.team.capture(blocks.device, work) if pencil.can_capture else work
+
+    @staticmethod
+    def bytes_needed(size: int, width: int) -> int:
+        return 8 * size * (5 * width + 2)
+
+    def run(self, count: int, floor: float, rtol: float, limit: int, watch: Callable[[int, float], None]) -> Eigenpairs:
+        """An error is a vector's in the energy norm, relative to its eigenvalue or to `floor` if that is larger."""
+        for seed in range(self._width):
+            self._pencil.noise(seed + 1, self._blocks.rows(self._basis, seed))
+        added, active, errors = self._width, np.empty(0, np.int64), np.full(self._width, np.inf)
+        history, sums = list[float](), list[float]()
+        while True:
+            self._extend(added)
+            values = self._rayleigh_ritz(active)
+            found, errors = len(values), errors[: len(values)]
+            active = np.flatnonzero((errors > rtol) | (np.arange(found) >= count))
+            errors[active] = self._correct(active, values, floor)
+            if errors[:count].max() <= rtol and len(active) < found:  # those at rest have moved a little too
+                active = np.arange(found)
+                errors[active] = self._correct(active, values, floor)
+            added = len(active)
+            history.append(float(errors[:count].max()))
+            sums.append(float(values[:count].sum()))
+            watch(len(history), history[-1])
+            is_stuck = _is_stuck(history, sums)
+            if found >= count and (history[-1] <= rtol or is_stuck):
+                return Eigenpairs(values[:count], self._blocks.rows(self._basis, 0, count), history, is_stuck)
+            if len(history) >= limit or found < count or not np.isfinite(history[-1]):
+                cause = "it reached max_iterations" if len(history) >= limit else "the matrix is too badly conditioned"
+                raise ConvergenceError(
+                    f"no convergence: the error of the modes is {history[-1]:.2e} after {len(history):,} iterations, "
+                    f"and rtol is {rtol:.2g}: {cause}",
+                    history,
+                )
+
+    def _products(self, first: int, count: int, with_mass: bool = True) -> tuple[Floats, Floats]:
+        """Leaves A and then M times these vectors in `work`, and gives their dot products with the basis up to them."""
+        blocks, programs = self._blocks, (self._pencil.stiffness, self._pencil.mass)[: 1 + with_mass]
+        for which, program in enumerate(programs):
+            for index in range(count):
+                program(blocks.rows(self._basis, first + index), blocks.rows(self._work, which * count + index))
+        gram = blocks.gram(self._basis, max(first + count, len(self._stiffness)), self._work, len(programs) * count)
+        return gram[:, :count], gram[:, count:]
+
+    def _replace(self, first: int, coefficients: Floats) -> None:
+        """The basis from `first` on, by combinations of it."""
+        blocks, count = self._blocks, coefficients.shape[1]
+        blocks.combine(self._basis, coefficients, self._work)
+        copying(blocks.device, blocks.rows(self._work, 0, count), blocks.rows(self._basis, first, count))()
+
+    def _agreed(self, compute: Callable[[], Floats]) -> Floats:
+        """Rank 0's result, since an eigenvector's sign may differ between hosts."""
+        with one_blas_thread():
+            return self._blocks.space.team.each(compute())[0]
+
+    def _extend(self, added: int) -> None:
+        """Keeps what is new in the directions that follow the basis."""
+        kept, (dots, _) = len(self._stiffness), self._products(len(self._stiffness), added, with_mass=False)
+
+        def orthonormalising() -> Floats:
+            lengths = np.sqrt(np.abs(dots[kept:].diagonal()))
+            scales = np.divide(1, lengths, out=np.zeros(added), where=lengths > 0)
+            old = _orthonormal(self._stiffness, _DEPENDENT)
+            known = old.T @ dots[:kept] * scales
+            new = _orthonormal(dots[kept:] * scales * scales[:, None] - known.T @ known, _DEPENDENT)
+            return np.vstack([-old @ known, np.diag(scales)]) @ new
+
+        coefficients = self._agreed(orthonormalising)
+        if count := coefficients.shape[1]:
+            self._replace(kept, coefficients)
+            self._stiffness, self._mass = np.pad(self._stiffness, (0, count)), np.pad(self._mass, (0, count))
+            self._measure(kept, count)
+
+    def _measure(self, first: int, count: int) -> None:
+        for matrix, dots in zip((self._stiffness, self._mass), self._products(first, count), strict=True):
+            matrix[:, first : first + count] = dots
+            matrix[first : first + count] = dots.T
+
+    def _rayleigh_ritz(self, active: Numbers) -> Floats:
+        """Cuts the basis down to the best vectors and the steps that the `active` ones took. Gives their values."""
+        from scipy import linalg
+
+        def best() -> Floats:
+            frame = _orthonormal(self._stiffness, 1e-4)
+            ritz = frame @ linalg.eigh(frame.T @ self._mass @ frame, check_finite=False)[1][:, ::-1]
+            vectors, others = ritz[:, : self._width], ritz[:, self._width :]
+            steps = linalg.qr(others.T @ self._stiffness[:, active], mode="economic", check_finite=False)[0]
+            return np.hstack([vectors, others @ steps])
+
+        coefficients = self._agreed(best)
+        self._replace(0, coefficients)
+        self._stiffness, self._mass = (coefficients.T @ m @ coefficients for m in (self._stiffness, self._mass))
+        found = min(self._width, len(self._mass))
+        self._measure(0, found)  # anew, so that rounding does not add up
+        return (self._stiffness.diagonal() / np.maximum(self._mass.diagonal(), 1e-300))[:found]
+
+    def _correct(self, active: Numbers, values: Floats, floor: float) -> Floats:
+        """Puts the preconditioned residuals after the basis, and gives the errors that they imply."""
+        blocks, device, space = self._blocks, self._blocks.device, self._blocks.space
+        squares, factor = device.empty(len(active), np.float64), self._pencil.scale**-0.5
+        for place, index in enumerate(active.tolist()):
+            copying(device, blocks.rows(self._work, index), self._residual, factor)()
+            add_multiple(device, self._residual, -factor * values[index], blocks.rows(self._work, len(values) + index))
+            self._precondition()
+            space.dot(self._residual, self._correction, squares[place : place + 1])
+            copying(device, self._correction, blocks.rows(self._basis, len(self._stiffness) + place))()
+        return np.sqrt(np.abs(device.download(squares)) * values[active] / np.maximum(values[active], floor))
+
+
+def _orthonormal(gram: Floats, least: float) -> Floats:
+    """Combinations that are orthonormal, without those whose square length was under `least`."""
+    from scipy import linalg
+
+    squares, vectors = linalg.eigh((gram + gram.T) / 2, check_finite=False)
+    return vectors[:, squares > least] / np.sqrt(squares[squares > least])
+
+
+def _is_stuck(history: list[float], sums: list[float]) -> bool:
+    """Without rounding, the eigenvalues only ever fall."""
+    recent, earlier = history[-_PATIENCE:], history[:-_PATIENCE]
+    has_stalled = bool(earlier) and min(earlier) <= min(recent) and history[-1] <= _GOOD_ENOUGH
+    return has_stalled and np.count_nonzero(np.diff(sums[-_PATIENCE:]) >= 0) >= _RISES
