@@ -15,8 +15,10 @@ from numba_fem.runtime.kernel import ForEach
 from numba_fem.runtime.ordering import distinct
 
 Mask = NDArray[np.bool_]
+Bits = NDArray[np.uint8]
 
-_SIDE_BITS = (1 << SIDES).sum(axis=1).astype(np.uint8)
+# From a bit for each of a cell's corners, a bit for each side that has all four of its corners among them.
+_SIDES_AMONG = ((np.arange(256)[:, None, None] >> SIDES & 1).all(axis=2) @ (1 << np.arange(6))).astype(np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,19 @@ class Faces:
 
 def sides_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
     """Every side whose four corners are selected. An inner face appears twice."""
+    return _listed(cells, *_selected_sides(cells, selected))
+
+
+def boundary_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
+    owners, side_bits = _selected_sides(cells, selected)
+    nearby = cells if len(owners) == len(cells) else cells[owners]  # a cell that shares a selected side is an owner too
+    flat = nearby.reshape(-1).view(np.uint32)
+    CPU.run(_drop_shared_sides, len(owners), flat, *build_adjacency(CPU, flat, len(selected)), _SIDES_AMONG, side_bits)
+    return _listed(cells, owners, side_bits)
+
+
+def _selected_sides(cells: NDArray[np.int32], selected: Mask) -> tuple[Ints, Bits]:
+    """The cells that have such sides, and a bit for each of them."""
     corner_bits = np.empty(len(cells), np.uint8)
     CPU.run(
         _selected_corners,
@@ -57,10 +72,14 @@ def sides_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
         CPU.upload(selected).view(np.uint8),
         corner_bits,
     )
-    touched = np.flatnonzero(corner_bits)
-    rows, sides = np.nonzero(corner_bits[touched, None] & _SIDE_BITS == _SIDE_BITS)
-    owners = touched[rows]
-    return Faces(owners, sides, cells[owners[:, None], SIDES[sides]])
+    side_bits = _SIDES_AMONG[corner_bits]
+    owners = np.flatnonzero(side_bits)
+    return owners, side_bits[owners]
+
+
+def _listed(cells: NDArray[np.int32], owners: Ints, side_bits: Bits) -> Faces:
+    rows, sides = np.divmod(np.flatnonzero(np.unpackbits(side_bits, bitorder="little")), 8)
+    return Faces(owners[rows], sides, cells[owners[rows, None], SIDES[sides]])
 
 
 @ForEach
@@ -71,32 +90,23 @@ def _selected_corners(cell: int, cells: Array, selected: Array, corner_bits: Arr
     corner_bits[cell] = bits
 
 
-def boundary_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
-    candidates = sides_within(cells, selected)
-    owners, rows = np.unique(candidates.cells, return_inverse=True)
-    nearby = cells[owners].reshape(-1).view(np.uint32)  # a cell that shares a candidate has that candidate too
-    unshared = np.empty(len(candidates), np.bool_)
-    adjacency = build_adjacency(CPU, nearby, len(selected))
-    CPU.run(_is_unshared, len(candidates), candidates.corners.reshape(-1), rows, nearby, *adjacency, unshared)
-    return candidates[unshared]
-
-
 @ForEach
-def _is_unshared(
-    face: int, corners: Array, owners: Array, cells: Array, starts: Array, uses: Array, out: Array
+def _drop_shared_sides(
+    cell: int, cells: Array, starts: Array, uses: Array, sides_among: Array, side_bits: Array
 ) -> None:
-    first = corners[4 * face]
-    out[face] = True
-    for use in range(starts[first], starts[first + 1]):
-        cell = uses[use] // 8
-        shared = 0
-        for mine in range(1, 4):
-            for theirs in range(8):
-                if cells[8 * cell + theirs] == corners[4 * face + mine]:
-                    shared += 1
-                    break
-        if shared == 3 and cell != owners[face]:
-            out[face] = False
+    """Each side has corner 0 or corner 6, so only the cells at those two can share one."""
+    for end in (0, 6):
+        node = cells[8 * cell + end]
+        for use in range(starts[node], starts[node + 1]):
+            other = uses[use] // 8
+            if other != cell:
+                common = 0
+                for mine in range(8):
+                    is_common = False
+                    for theirs in range(8):
+                        is_common |= cells[8 * other + theirs] == cells[8 * cell + mine]
+                    common |= is_common << mine
+                side_bits[cell] &= ~sides_among[common]
 
 
 def at_corner(on_nodes: NDArray[Any], corner: int) -> NDArray[Any]:
