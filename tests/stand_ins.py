@@ -18,9 +18,11 @@ from numba_fem.runtime.packing import Packed
 CPU_ONLY = {
     "extent._bound_chunk",
     "extent._mark_used",
-    "faces._is_unshared",
+    "faces._drop_shared_sides",
     "faces._selected_corners",
     "locality._morton_key",
+    "raster._fill_band",
+    "raster._resolve_pixel",
     "validity._survey_chunk",
     "sparse.row_product",
     "galerkin.add_to_row",

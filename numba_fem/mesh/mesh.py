@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.elements.hex8 import SIDES
-from numba_fem.mesh import selection, validity, writing
+from numba_fem.mesh import drawing, selection, validity, writing
 from numba_fem.mesh.adjacency import Adjacency, build_adjacency
 from numba_fem.mesh.bodies import find_bodies
 from numba_fem.mesh.extent import bounds_of, nodes_in
@@ -22,6 +22,9 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files import FileName
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.team import ALONE, Team
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 T = TypeVar("T")
 
@@ -169,6 +172,14 @@ class Mesh:
     def save(self, path: FileName) -> None:
         """Writes the points and cells in the format that the suffix names. A failure leaves an old file whole."""
         self.save_fields(path, {}, {})
+
+    def plot(self, values: ArrayLike | None = None, *, path: FileName | None = None, **options: Any) -> "Figure | None":
+        """A matplotlib figure of the surface, coloured by one value a node or a cell, and written to `path` if given.
+
+        The options are `on`, `label`, `title`, `displacement`, `scale`, `view`, `edges`, `cmap`, `limits` and `ax`.
+        For example, `mesh.plot(mesh.points[:, 2], label="Height (m)", path="height.png")`.
+        """
+        return drawing.draw(self, values, path=path, **options)
 
     def __repr__(self) -> str:
         return f"<Mesh: {self.node_count:,} nodes, {self.cell_count:,} hex8 cells>"

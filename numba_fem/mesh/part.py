@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.mesh import pvtu, selection, writing
+from numba_fem.mesh import drawing, pvtu, selection, writing
 from numba_fem.mesh.consistency import fingerprint
 from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.grid import Floats, Grid, Ints, read_only
@@ -20,6 +20,9 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files import FileName, as_path
 from numba_fem.runtime.interop import to_host
 from numba_fem.runtime.team import Halo
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Part(Mesh):
@@ -94,6 +97,11 @@ class Part(Mesh):
             whole = self.whole and self.whole.mapped(mapping)
             shares = [(whole.points[nodes], Outline.of(whole)) for nodes in wanted] if whole else []
             return Part(Listed.moved(self.local, *self.team.from_root(shares)), self.halo, whole)
+
+    def plot(self, values: ArrayLike | None = None, *, path: FileName | None = None, **options: Any) -> "Figure | None":
+        """As a mesh's, from each rank's own rows. Rank 0 draws the whole mesh, and the others get None."""
+        with self.calling("plot"):
+            return drawing.draw_gathered(self, values, path=path, **options)
 
     def together(self) -> AbstractContextManager[None]:
         """A context for your own code: an error inside it, on any rank, is raised on every rank."""

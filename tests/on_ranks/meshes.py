@@ -99,6 +99,21 @@ def check_saved_pieces_hold_each_cell_once_with_its_values():
             assert_close(meshio.read(folder / "whole.vtu").point_data["reaction"], wanted.reaction, 1e-9)
 
 
+def check_rank_zero_draws_the_whole_mesh():
+    shuffled = distorted((4, 3, 2))
+    for mesh, part in (shuffled, spread(shuffled)), (fem.box((1, 1, 1)), fem.box((1, 1, 1), comm=COMM)):
+        for mine, whole in (part.points[:, 0], mesh.points[:, 0]), (part.global_cells, np.arange(mesh.cell_count)):
+            figure = part.plot(mine, displacement=part.points**2)
+            assert (figure is None) == (COMM.rank > 0)
+            if figure:
+                wanted = mesh.plot(whole, displacement=mesh.points**2)
+                assert np.array_equal(*(each.axes[0].images[0].get_array() for each in (figure, wanted)))
+        with pytest.raises(fem.InputError, match="values must have"):
+            part.plot(np.ones(part.node_count + 100 * (COMM.rank == COMM.size - 1)))
+        with pytest.raises(fem.InputError, match="suffix"):
+            part.plot(path="mesh.txt")
+
+
 def check_rank_zero_reads_a_file():
     with shared_folder() as folder:
         fem.box((3, 2, 2), comm=COMM).save(folder / "block.msh")
