@@ -41,7 +41,8 @@ def new_figure(scene: Scene, colouring: Colouring | None, title: str, note: str)
     columns, rows = _TRIAD + max(image.shape[1], _LOWEST), max(image.shape[0], _LOWEST)
     left, bottom, top = 10, 60 if note else 30, 50 + 32 * len(title.splitlines()) if title else 30
     width, height = left + columns + (250 if colouring else 50), bottom + rows + top
-    figure = Plot(figsize=(width / _DPI, height / _DPI), dpi=_DPI, layout="none")
+    figure = Plot(figsize=(width / _DPI, height / _DPI), dpi=_DPI)
+    figure.set_layout_engine("none")  # whatever the user's settings say
 
     def axes_at(x: float, y: float, across: float, up: float) -> Axes:
         return figure.add_axes((x / width, y / height, across / width, up / height))
@@ -63,7 +64,7 @@ def on_axes(ax: Axes, scene: Scene, colouring: Colouring | None, title: str, not
     image = _image(scene, colouring, (columns - triad, rows))
     _show(ax, image, (columns, rows), triad, scene.screen_axes, note)
     if title:
-        ax.set_title(title)
+        ax.set_title(title, x=(1 + triad / columns) / 2)
     if colouring:
         add_colour_bar(ax.figure, colouring, ax=ax, shrink=0.7)
     return ax.figure.figure  # the axes may be on a subfigure

@@ -4,6 +4,7 @@ Positions are in samples: x to the right, y upwards, and the height towards the 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ _BANDS = 8
 _CREASE = math.cos(math.radians(35))
 _SLACK = 1e-6  # so that rounding opens no crack between triangles, and takes no value out of the colours' range
 
+Quads = NDArray[np.int32]
 Singles = NDArray[np.float32]
 Corner = tuple[float, float, float, float]  # x, y, height, level
 
@@ -34,12 +36,12 @@ class Layers(NamedTuple):
 
 
 def rasterise(
-    shape: tuple[int, int], corners: Floats, quads: NDArray[np.int32], looks: Floats, palette: Floats
+    shape: tuple[int, int], corners: Floats, quads: Quads, looks_of: Callable[[Quads], Floats], palette: Floats
 ) -> Layers:
     """`corners` has rows of x, y, height and level. `quads` run anticlockwise where they face the eye.
 
-    `looks` has a row a face: its unit normal, its brightness and the weight of its edges. Levels from 0 to 1 pick
-    among the rows of `palette`, whose first and last colours are for levels beyond those.
+    `looks_of` gives a row for each face that shows: its unit normal, its brightness and the weight of its edges.
+    Levels from 0 to 1 pick among the rows of `palette`, whose first and last colours are for levels beyond those.
     """
     rows, columns = shape
     count, width = rows * columns * SAMPLES**2, columns * SAMPLES
@@ -47,6 +49,10 @@ def rasterise(
     buffers = faces, heights, np.zeros(count, np.float32)
     pieces = int(np.clip(math.sqrt(30_000 / len(quads)), 1, 32))
     CPU.run(_fill_band, _BANDS, CPU.upload(corners), CPU.upload(quads), pieces, width, buffers)
+    shows = np.zeros(len(quads) + 1, np.bool_)  # the last is for the background
+    shows[faces] = True
+    looks = np.empty((len(quads), 5))
+    looks[shows[:-1]] = looks_of(quads[shows[:-1]])
     sums = np.zeros((rows, columns, 7), np.float32)
     CPU.run(_resolve_pixel, rows * columns, width, buffers, CPU.upload(looks), CPU.upload(palette), sums.reshape(-1))
     sums /= SAMPLES**2

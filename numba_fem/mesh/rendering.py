@@ -1,12 +1,13 @@
 """A mesh's surface as an image: a parallel projection, light and lines. It needs no matplotlib."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.mesh.grid import Floats
-from numba_fem.mesh.raster import SAMPLES, Layers, rasterise
+from numba_fem.mesh.raster import SAMPLES, Layers, Quads, rasterise
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import finite_numbers
 
@@ -18,7 +19,7 @@ _INK = np.float32(0.08)
 
 class Scene(NamedTuple):
     points: Floats
-    quads: NDArray[np.int32]  # anticlockwise as seen from outside
+    quads: Quads  # anticlockwise as seen from outside
     values: Floats  # one a point
     screen_axes: Floats  # rows: to the right, upwards, towards the eye
     edges: bool | None
@@ -45,11 +46,11 @@ def render(scene: Scene, room: tuple[int, int], palette: Floats, limits: tuple[f
     columns, rows = np.rint(spans / per_pixel).astype(int) + 2 * _MARGIN
     levels = (scene.values - limits[0]) / (limits[1] - limits[0])
     corners = np.column_stack([*(SAMPLES * (seen + _MARGIN) - 0.5), levels])
-    looks = _looks(seen, scene.quads, scene.edges)
-    return _inked(rasterise((int(rows), int(columns)), corners, scene.quads, looks, palette))
+    looks_of = partial(_looks, seen, scene.edges)
+    return _inked(rasterise((int(rows), int(columns)), corners, scene.quads, looks_of, palette))
 
 
-def _looks(seen: Floats, quads: NDArray[np.int32], edges: bool | None) -> Floats:
+def _looks(seen: Floats, edges: bool | None, quads: Quads) -> Floats:
     """Each face's normal, its brightness and the weight of its edges. `seen` is (3, points), in pixels."""
     a, b, c, d = (seen.take(corner, axis=1) for corner in quads.T)
     along, across = (b + c - a - d) / 2, (c + d - a - b) / 2

@@ -72,7 +72,7 @@ def test_shading_tells_sides_apart_and_keeps_hues():
     image = image_of(CUBE.plot(np.ones(27), cmap="viridis", edges=False))
     sides = np.array([at(image, *place)[:3] for place in [(0.5, 0.85), (0.3, 0.4), (0.8, 0.4)]])
     shares = sides / colormaps["viridis"](0.5)[:3]
-    assert np.ptp(shares, axis=1).max() < 0.03 and shares.min() > 0.7 and (np.diff(shares[:, 1]) < -0.05).all()
+    assert np.ptp(shares, axis=1).max() < 0.03 and shares.min() > 0.74 and (np.diff(shares[:, 1]) < -0.05).all()
 
 
 def lines_across(figure, up=0.45):
