@@ -11,6 +11,7 @@ import pytest
 
 import gpt2_targets
 import host_targets
+import model_targets
 import mpi_targets
 import nn_targets
 import solve_targets
@@ -66,7 +67,7 @@ def measure(benchmark, figures):
 def _tables(hardware, figures):
     if hardware.endswith("MPI"):
         return [mpi_targets.table(figures)]
-    for kind in nn_targets, gpt2_targets, host_targets:
+    for kind in nn_targets, gpt2_targets, host_targets, model_targets:
         if hardware.endswith(kind.SUFFIX):
             return [kind.table(figures)]
     solves = {name: figure for name, figure in figures.items() if "unknowns" in figure}

@@ -16,14 +16,19 @@ from scipy import sparse
 
 import numba_fem as fem
 from numba_fem.analysis import system
+from numba_fem.assembly.assignment import derived
+from numba_fem.assembly.stress import GaussValues, Heating
+from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.multigrid import galerkin
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import Layout, summed_rows, transpose
+from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.parallel import mpi
 from numba_fem.parallel.halo import MpiHalo
 from numba_fem.parallel.ranks import ranks_of
 from numba_fem.runtime import get_device, strided
 from numba_fem.runtime.doubling import doubling
+from reference import elements
 from samples import (
     PHYSICS,
     ROOT,
@@ -135,6 +140,37 @@ def check_doubling(device):
     assert device.download(values).tolist() == list(range(0, 18, 2))
 
 
+def check_films(device, method):
+    conditions = [fem.Film("xmin", 3, 20), fem.Flux("xmax", 6)]
+    with patch.object(system, "dense_limit", lambda _: 6):
+        result = fem.solve(
+            fem.box((2, 2, 1)), fem.Conductive(2), conditions, 1e-3, preconditioner=method, device=device
+        )
+    assert_close(result.temperature, 22 + 3 * result.mesh.points[:, 0], 1e-3)
+
+
+def check_stress(device):
+    mesh, rng = scrambled((2, 1, 1)), np.random.default_rng(0)
+    solid, u, rise = elements.Solid(mesh.points, mesh.cells, 7, 0.3, "full"), rng.random((12, 3)), rng.random(12)
+    values = GaussValues(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), u, Heating(rise, 0.1))
+    assert_close(values.at_nodes(), elements.at_nodes(12, mesh.cells, solid.stress(u, 0.1 * rise[mesh.cells])))
+    forces = (solid.stiffness() @ u.ravel()).reshape(-1, 3) - solid.thermal_forces(0.1 * rise[mesh.cells])
+    assert_close(values.nodal_forces(), forces)
+
+
+def check_incompatible_modes(device, mesh):
+    operator = fem.matrix_free(mesh, fem.Elastic(7, 0.3), formulation="incompatible", device=device, dtype="float32")
+    x = np.random.default_rng(0).standard_normal(operator.shape[0])
+    assert_close(operator @ x, elements.Solid(mesh.points, mesh.cells, 7, 0.3, "incompatible").stiffness() @ x, 2e-5)
+
+
+def check_blocks(device):
+    blocks, vectors = BlockSpace(VectorSpace(device, 7, np.dtype("f8"))), np.random.default_rng(0).random((5, 7))
+    out = blocks.empty(2)
+    blocks.combine(device.upload(vectors), vectors[:, :2], out)
+    assert_close(blocks.gram(device.upload(vectors), 5, out, 2), vectors @ vectors.T @ vectors[:, :2])
+
+
 def checks(device):
     operator, grid, general = (
         partial(partial, check_operator, device),
@@ -152,6 +188,10 @@ def checks(device):
     yield operator(fem.matrix_free, loose_cells((5, 5, 2)), "elastic")  # more nodes than a block fetches ahead
     yield operator(fem.matrix_free, far_apart((2, 1, 1)), "elastic", "float32")  # float64 points
     yield operator(fem.assemble, fan(40), "elastic")  # rows longer than shared memory holds
+    yield partial(check_incompatible_modes, device, grid)
+    yield partial(check_incompatible_modes, device, general)
+    yield partial(check_stress, device)
+    yield partial(check_blocks, device)
     yield partial(check_solve, device, "float64")
     yield partial(check_solve, device, "float32")
     yield partial(check_strided_copies, device)
@@ -166,6 +206,8 @@ def checks(device):
 def multigrid_checks(device):
     yield partial(check_multigrid, device, fem.box((3, 2, 1), (3, 2, 4)))
     yield partial(check_multigrid, device, scrambled((7, 1, 1)))
+    yield partial(check_films, device, "geometric")
+    yield partial(check_films, device, "direct")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,10 @@ def test_on_a_shared_gpu(gpu, module, ranks):
     run_checks(module, gpu, ranks)
 
 
+def test_real_models(device):
+    run_checks("models", device, 3)
+
+
 def test_more_ranks_than_nodes():
     run_checks("solves", "cpu", 9, "check_empty_ranks_and_separate_bodies")
 

@@ -1,0 +1,103 @@
+"""Formulations, modes, films and stress."""
+
+import numpy as np
+import pytest
+
+import numba_fem as fem
+import problems
+from model_targets import MODES, SUFFIX
+from numba_fem.runtime import get_device
+from problems import MATERIAL, check, general, random_field, unused_copy
+from solve_problems import beam, cube, in_form, measure_solve
+
+STEEL = fem.Elastic(210e9, 0.3, density=7850)
+every_formulation = pytest.mark.parametrize("formulation", ["full", "bbar", "incompatible"])
+both_forms = pytest.mark.parametrize("form", ["voxel", "general"])
+
+
+@pytest.fixture(scope="module")
+def hardware(gpu):
+    return get_device(gpu).model + SUFFIX
+
+
+@every_formulation
+@both_forms
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_product(measure, dtype, form, formulation):
+    gpu, mesh, field = get_device("cuda"), getattr(problems, form)(128), random_field(128, dtype)
+    operator = fem.matrix_free(mesh, MATERIAL, formulation=formulation, device=gpu, dtype=dtype)
+    x, out = gpu.upload(field), gpu.empty(field.size, dtype)
+    figure = measure(
+        f"K x, {form}, {dtype}, {formulation}", lambda: operator.apply(x, out), calls=20, wait=gpu.synchronize
+    )
+    figure["unknowns"] = field.size
+    check(gpu.download(out), fem.assemble(mesh, MATERIAL, formulation=formulation, device=gpu) @ field)
+
+
+@every_formulation
+@both_forms
+def test_beam(measure, form, formulation):
+    options = {"formulation": formulation, "device": "cuda"}
+    _, result = measure_solve(measure, f"beam, {form}, {formulation}", in_form(beam, form), 5, **options)
+    assert result.displacement.min() == pytest.approx(-4, rel=2e-3)
+
+
+@both_forms
+def test_rubber(measure, form):
+    problem = in_form(cube, form)._replace(poisson=0.499)
+    _, result = measure_solve(
+        measure, f"cube at nu = 0.499, {form}, bbar", problem, 3, formulation="bbar", device="cuda"
+    )
+    assert result.residual <= 1e-8
+
+
+@pytest.mark.parametrize(
+    ("name", "build", "supports", "formulation"),
+    [
+        (MODES, lambda: general(70), [fem.Fixed], "full"),
+        (f"{MODES}, free", lambda: general(70), [], "full"),
+        (f"{MODES} beam, incompatible", lambda: in_form(beam, "general").mesh, [fem.Fixed], "incompatible"),
+        ("ten modes, voxel", lambda: problems.voxel(70), [fem.Fixed], "full"),
+    ],
+    ids=["clamped", "free", "beam", "voxel"],
+)
+def test_modes(measure, name, build, supports, formulation):
+    whole, found = build(), []
+
+    def solve(mesh):
+        held = [support(mesh.faces(x=0)) for support in supports]
+        found[:] = [fem.modes(mesh, STEEL, held, 10, formulation=formulation, device="cuda")]
+
+    figure = measure(name, solve, setup=lambda: (unused_copy(whole),), rounds=3)
+    figure |= {"unknowns": 3 * whole.node_count, "iterations": found[0].iterations}
+    forces = np.array([fem.assemble_matvec(whole, STEEL, shape, formulation=formulation) for shape in found[0].shapes])
+    squares = (2 * np.pi * found[0].frequencies) ** 2
+    assert np.abs(np.einsum("anc,bnc->ab", found[0].shapes, forces) - np.diag(squares)).max() < 1e-6 * squares[-1]
+
+
+@both_forms
+def test_heat_with_films(measure, form):
+    whole, found = getattr(problems, form)(128), []
+
+    def solve(mesh):
+        found[:] = [
+            fem.solve(mesh, fem.Conductive(2), [fem.Film(mesh.faces(x=0), 5, 20), fem.Source(10)], device="cuda")
+        ]
+
+    new_mesh = (lambda: (fem.box((127,) * 3),)) if form == "voxel" else lambda: (unused_copy(whole),)
+    figure = measure(f"heat with a film and a source, {form}", solve, setup=new_mesh, rounds=3)
+    figure |= {"unknowns": whole.node_count, "iterations": found[0].iterations}
+    assert found[0].temperature.max() == pytest.approx(24.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("formulation", ["full", "incompatible"])
+def test_stress(measure, formulation):
+    mesh = general(101)
+    rollers = [fem.Fixed(mesh.faces(**{axis: 0}), **{axis: 0}) for axis in "xyz"]
+    solver, pull = (
+        fem.Solver(mesh, MATERIAL, rollers, formulation=formulation, device="cuda"),
+        fem.Pressure(mesh.faces(x=1), -3),
+    )
+    assert np.abs(solver.solve(pull).stress - [3, 0, 0, 0, 0, 0]).max() < 1e-5
+    name = f"nodal stress of 1M cells, {formulation}"
+    measure(name, lambda result: result.stress, setup=lambda: (solver.solve(pull),), rounds=5)

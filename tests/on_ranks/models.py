@@ -1,0 +1,90 @@
+"""Materials by set, body loads, films, stress and modes, against the serial solve."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import numba_fem as fem
+from on_ranks import COMM, spread
+from on_ranks.solves import deep_levels
+from samples import CLAMP, TIP, assert_close
+
+warnings.filterwarnings("ignore", "the cells are likely to lock")
+
+
+def pairs():
+    """(whole mesh, part): a grid in boxes, an image with voids, a bent mesh with labels, and one with empty ranks."""
+    labels = np.ones((9, 6, 5), int)
+    labels[5:, :4] = 2
+    yield fem.voxels(labels), spread(fem.voxels(labels))
+    labels[2:4, 2:4] = 0
+    image = fem.voxels(labels)
+    yield image, spread(image)
+    ids = {"node_ids": 7 * np.arange(image.node_count)[::-1], "cell_ids": 1000 + np.arange(image.cell_count)}
+    sets = {"face_sets": image.face_sets, "cell_sets": {str(label): cells for label, cells in image.cell_sets.items()}}
+    bent = fem.Mesh(image.points + 0.02 * np.roll(image.points, 1, axis=1) ** 2, image.cells, **ids, **sets)
+    yield bent, spread(bent, "ranges")
+    yield fem.voxels([[[1]], [[2]]]), spread(fem.voxels([[[1]], [[2]]]))
+
+
+def assert_same(part, mine, serial, *names):
+    """Each rank's own fields, and those of the gathered result."""
+    whole = mine.gather()
+    for name in names:
+        wanted, rows = getattr(serial, name), part.global_cells if name.startswith("gauss") else part.global_nodes
+        assert np.abs(getattr(mine, name) - wanted[rows]).max(initial=0) < 1e-7 * np.abs(wanted).max()
+        if whole:
+            assert_close(getattr(whole, name), wanted, 1e-7)
+
+
+def check_heat_feeds_a_stress_solve():
+    for mesh, part in pairs():
+        first, second = mesh.cell_sets
+        assert np.array_equal(part.node_ids, mesh.node_ids[part.global_nodes])
+        assert np.array_equal(part.cell_ids, mesh.cell_ids[part.global_cells])
+        conductors = {first: fem.Conductive(1), second: fem.Conductive(7)}
+        heating = [fem.Film("zmax", lambda p: 1 + p[:, 0], 20), fem.Source(3, where=second), fem.HeatFlow("ymin", 9)]
+        solids = {first: fem.Elastic(100, 0.3, 2, 1e-3), second: fem.Elastic(30, 0.4, 5, 2e-3)}
+        for preconditioner in "direct", "multigrid":
+            options = {"rtol": 1e-10, "preconditioner": preconditioner}
+            with deep_levels():
+                warm = [fem.solve(on, conductors, heating, **options) for on in (part, mesh)]
+            assert_same(part, *warm, "temperature", "heat_flux")
+            assert warm[0].iterations <= 1.3 * warm[1].iterations + 1
+            loads = [CLAMP, fem.Gravity((0, 0, -0.01), where=first), fem.Spin(0.02), fem.Pressure("ymax", 0.1)]
+            stressed = [
+                fem.solve(
+                    heat.mesh,
+                    solids,
+                    [*loads, fem.ThermalStrain(heat, 20)],
+                    formulation={second: "incompatible"},
+                    **options,
+                )
+                for heat in warm
+            ]
+            assert_same(part, *stressed, "displacement", "reaction", "stress", "gauss_stress")
+
+
+def check_modes():
+    steel = fem.Elastic(100, 0.3, density=2)
+    for (mesh, part), supports, preconditioner in zip(
+        pairs(), ([], [CLAMP], [], [CLAMP]), ("multigrid", "multigrid", "direct", "auto"), strict=True
+    ):
+        mine, serial = (fem.modes(on, steel, supports, 8, preconditioner=preconditioner) for on in (part, mesh))
+        assert_close(mine.frequencies**2, serial.frequencies**2, 1e-9)
+        assert mine.shapes.shape == (8, part.node_count, 3)
+        if (whole := mine.gather()) and mesh.cell_count > 2:
+            assert_close(np.abs(whole.shapes[7]), np.abs(serial.shapes[7]), 1e-3)
+
+
+def check_rank_0_alone_warns_of_locking():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fem.solve(fem.box((8, 1, 1), (8, 1, 0.1), comm=COMM), fem.Elastic(1, 0.3), [CLAMP, TIP])
+    assert len(caught) == (COMM.rank == 0)
+
+
+def check_cell_indices_are_refused():
+    with pytest.raises(fem.InputError, match="not by their indices"):
+        fem.solve(fem.box((8, 2, 2), comm=COMM), fem.Elastic(1, 0.3, 1), [CLAMP, fem.Gravity((0, 0, 1), where=[0])])
