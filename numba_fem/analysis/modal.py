@@ -75,8 +75,9 @@ def modes(
         order = np.argsort(pairs.values, kind="stable")
         shapes = np.stack([_signed(mesh, system.by_node(vectors[i])) * np.sqrt(pairs.values[i]) for i in order])
         squares = np.maximum(pairs.values[order] - shift, 0)
-        for elastic in np.flatnonzero(squares > shift / _RIGID_FLOOR)[:1]:
-            warn_of_locking(model, State.of(model, shapes[elastic], None).field)
+        for elastic in np.flatnonzero(squares > shift / _RIGID_FLOOR):
+            if warn_of_locking(model, State.of(model, shapes[elastic], None).field):
+                break
     outcome = pairs.at_rounding_level, pairs.history, model.device.name, f"LOBPCG with {system.preconditioner}"
     return Modes(mesh, np.sqrt(squares) / (2 * np.pi), shapes, *outcome, time.perf_counter() - started)
 

@@ -73,7 +73,7 @@ def test_heat_crosses_a_node_but_not_a_gap(device, build):
     assert result.temperature == pytest.approx(7)
     with pytest.raises(fem.InputError, match="no Temperature is prescribed on the part that has cell 1"):
         fem.solve(apart, fem.Conductive(1), fem.Temperature(apart.faces(x=0), 7), device=device)
-    with pytest.raises(fem.InputError, match="no Temperature is prescribed, so"):
+    with pytest.raises(fem.InputError, match="no Temperature is prescribed and no Film acts, so"):
         fem.solve(BEAM, fem.Conductive(1), fem.Flux("xmin", 1), device=device)
 
 
