@@ -1,0 +1,79 @@
+"""Parts, the assembly and its instances: which cards belong to each instance, and where it is placed."""
+
+import numpy as np
+
+from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.inp.cards import Card, key_of, shown
+from numba_fem.mesh.inp.fields import real_rows
+from numba_fem.mesh.inp.scope import Scope
+
+_MAY_BE_INSIDE = {"PART": (None,), "ASSEMBLY": (None,), "INSTANCE": (None, "ASSEMBLY")}
+
+
+def read_scopes(cards: list[Card]) -> list[Scope]:
+    """One for each instance, and last that of the model outside them."""
+    outside, parts, instances = _sorted_out(cards)
+    if not instances and len(parts) > 1:
+        raise list(parts.values())[1][0].error("there are several parts, and no *INSTANCE places them")
+    if not instances:
+        return [Scope("", [card for _, *inside in parts.values() for card in inside] + outside, [], {})]
+    scopes: dict[str, Scope] = {}
+    for key, (card, *own) in instances.items():
+        card.allow("NAME", "PART")
+        if key_of(card.required("PART")) not in parts:
+            raise card.error(f"there is no part {shown(card.parameters['PART'])}")
+        inherited = parts[key_of(card.parameters["PART"])][1:]
+        scope = scopes[key] = Scope(card.parameters["NAME"], inherited + own, list(scopes.values()), {})
+        with np.errstate(all="ignore"):  # the mesh refuses points that overflow
+            scope.points = _placed(scope.points, card)
+    return [*scopes.values(), Scope("", outside, list(scopes.values()), scopes)]
+
+
+def _sorted_out(cards: list[Card]) -> tuple[list[Card], dict[str, list[Card]], dict[str, list[Card]]]:
+    """The cards of the model, and those of each part and each instance, starting with the one that opens it."""
+    outside: list[Card] = []
+    named: dict[str, dict[str, list[Card]]] = {"PART": {}, "INSTANCE": {}}
+    opened: list[Card] = []
+    current = outside
+    for card in cards:
+        inside = opened[-1].keyword if opened else None
+        if card.keyword in _MAY_BE_INSIDE:
+            if inside not in _MAY_BE_INSIDE[card.keyword]:
+                raise card.error(f"{card.title} is inside the *{inside} of {opened[-1].where()}")
+            opened.append(card)
+            if card.keyword != "INSTANCE":
+                card.allow("NAME")
+                card.require_no_data()
+            if card.keyword != "ASSEMBLY":
+                current = named[card.keyword].setdefault(key_of(card.required("NAME")), [card])
+                if current[0] is not card:
+                    raise card.error(f"this name was already used at {current[0].where()}")
+        elif card.keyword.removeprefix("END") in _MAY_BE_INSIDE:
+            if card.keyword != f"END{inside}":
+                raise card.error(f"{card.title} has nothing to end")
+            card.require_no_data()
+            opened.pop()
+            current = outside
+        else:
+            current.append(card)
+    if opened:
+        raise opened[-1].error(f"{opened[-1].title} has no *END {opened[-1].keyword}; is the file cut short?")
+    return outside, named["PART"], named["INSTANCE"]
+
+
+def _placed(points: Floats, card: Card) -> Floats:
+    """Moved by the first line's vector, then turned about the second's axis, from one point to another, in degrees."""
+    turns = [line.count(",") > 2 for line in card.lines]
+    if turns not in ([], [False], [True], [False, True]):
+        raise card.error("*INSTANCE takes a line with a translation, then a line with two points and an angle", 0)
+    for row, values in enumerate(np.nan_to_num(real_rows(card, 7))):
+        if not turns[row]:
+            points = points + values[:3]
+        elif values[6]:
+            start, axis, angle = values[:3], values[3:6] - values[:3], np.radians(values[6])
+            if not axis.any():
+                raise card.error("the two points of the axis are the same", row)
+            axis, arms = axis / np.linalg.norm(axis), points - start
+            along = np.outer(arms @ axis, axis)
+            points = start + along + (arms - along) * np.cos(angle) + np.cross(axis, arms) * np.sin(angle)
+    return points

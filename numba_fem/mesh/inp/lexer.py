@@ -1,0 +1,121 @@
+"""From a file, and those that it includes, to cards."""
+
+import os
+import re
+from itertools import compress, repeat
+from pathlib import Path
+
+from numba_fem.mesh.inp.cards import Card, Files, key_of, shown
+from numba_fem.runtime.errors import InputError
+
+MAX_DEPTH = 32
+MAX_FILES = 10_000
+
+_PARAMETER = re.compile(r'(?:"[^"]*"|[^,])+')
+_TAB = re.compile(r"\t\s*")  # separates fields on a line that has no commas
+_FLAGS = {"GENERATE", "INTERNAL", "UNSORTED", "STEADYSTATE", "DIRECT", "TIMERESET", "WRITE", "READ", "FIXED", "USER"}
+_REPEATED = {"NODE", "ELEMENT"}  # some programs write the keyword line again for each item
+
+
+def read_cards(path: Path) -> list[Card]:
+    lexer = _Lexer()
+    lexer.read(path, None, ())
+    if not lexer.cards:
+        raise InputError(f"{path} has no keyword lines")
+    return lexer.cards
+
+
+class _Lexer:
+    def __init__(self) -> None:
+        self.cards: list[Card] = []
+        self._files = Files()
+
+    def read(self, path: Path, asking: Card | None, open_files: tuple[str, ...]) -> None:
+        lines = _lines_of(path, asking)
+        open_files = (*open_files, os.path.realpath(path))
+        if asking and open_files[-1] in open_files[:-1]:
+            raise asking.error(f"{path} includes itself")
+        if asking and (len(open_files) > MAX_DEPTH or len(self._files.paths) >= MAX_FILES):
+            raise asking.error(f"too many included files: the limits are {MAX_FILES:,} in all and {MAX_DEPTH} deep")
+        first, taken, repeated = self._files.add(path, len(lines)), 0, ""
+        for number in [number for number, line in enumerate(lines) if "*" in line]:  # Python sees few of the lines
+            line = lines[number].strip()
+            if line == repeated or line.startswith("**"):
+                lines[number] = ""
+            elif line.startswith("*"):
+                self._add_data(lines[taken:number], first + taken)
+                heading, taken = _heading(lines, number)
+                card = _parsed(heading, self._files, first + number)
+                repeated = heading if card.keyword in _REPEATED and "INPUT" not in card.parameters else ""
+                self._start(card, path, open_files)
+        self._add_data(lines[taken:], first + taken)
+
+    def _start(self, card: Card, path: Path, open_files: tuple[str, ...]) -> None:
+        if card.keyword == "INCLUDE":
+            card.allow("INPUT")
+        else:
+            self.cards.append(card)
+        if card.keyword == "INCLUDE" or "INPUT" in card.parameters:
+            name = card.required("INPUT").replace("\\", "/")
+            del card.parameters["INPUT"]
+            self.read(_included(card, name, path), card, open_files)
+
+    def _add_data(self, lines: list[str], first: int) -> None:
+        lines = list(map(str.rstrip, lines, repeat(", \t\f\x1a")))
+        places = list(compress(range(first, first + len(lines)), lines))
+        if not places:
+            return
+        kept = [line if "," in line else _TAB.sub(",", line.strip()) for line in lines if line]
+        if not self.cards:
+            raise InputError(f"{self._files.where(places[0])}: {shown(kept[0])} comes before any keyword line")
+        self.cards[-1].lines += kept
+        self.cards[-1].places += places
+
+
+def _lines_of(path: Path, asking: Card | None) -> list[str]:
+    prefix = f"{asking.where()}: " if asking else ""
+    if not os.path.isfile(path):
+        cause = "it is not a file" if os.path.exists(path) else "there is no such file"
+        raise InputError(f"{prefix}cannot read {path}: {cause}")
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="backslashreplace")
+    except OSError as error:
+        raise InputError(f"{prefix}cannot read {path}: {error.strerror}") from error
+    if "\0" in text:
+        raise InputError(f"{prefix}cannot read {path}: it is binary or UTF-16; save it as UTF-8 text")
+    return text.split("\n")
+
+
+def _included(card: Card, name: str, including: Path) -> Path:
+    """CalculiX looks where it runs, beside the main file. People also name files from the one that includes them."""
+    from_main, from_here = card.files.paths[0].parent / name, including.parent / name
+    return from_here if os.path.isfile(from_here) and not os.path.isfile(from_main) else from_main
+
+
+def _heading(lines: list[str], number: int) -> tuple[str, int]:
+    """The whole keyword line, and the number of the line after it.
+
+    A trailing comma continues it in Abaqus, and means nothing in CalculiX, so the next line decides.
+    """
+    heading, end = lines[number].strip(), number + 1
+    keyword = key_of(heading.partition(",")[0])
+    for later in range(end, len(lines) if keyword != "*HEADING" else 0):
+        line = lines[later].strip()
+        if heading[-1] != "," or (line.startswith("*") and not line.startswith("**")):
+            break
+        if line and not line.startswith("**"):
+            if not (keyword == "*STEP" or "=" in line or key_of(line.partition(",")[0]) in _FLAGS):
+                break
+            heading, end = heading + line, later + 1
+    return heading, end
+
+
+def _parsed(heading: str, files: Files, place: int) -> Card:
+    title, _, rest = heading.partition(",")
+    card = Card(" ".join(title.upper().split())[:80], key_of(title[1:]), {}, files, place)
+    for parameter in _PARAMETER.findall(rest):
+        name, _, written = parameter.partition("=")
+        key, value = key_of(name), written.strip().strip('"')
+        if (key or value) and key_of(card.parameters.setdefault(key, value)) != key_of(value):
+            raise card.error(f"{card.title} gives {key} twice")
+    return card

@@ -1,0 +1,131 @@
+"""The nodes or the elements of one instance, or of the model outside any: their labels and their sets."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+
+import numpy as np
+
+from numba_fem.mesh.grid import Ints
+from numba_fem.mesh.inp.cards import Card, key_of, shown
+from numba_fem.mesh.inp.fields import BLANK, Rows, Table, integer, numbers
+
+NONE: Ints = np.empty(0, np.int64)
+MAX_OVERSHOOT = 1_000_000  # of a GENERATE range past the highest label
+MAX_REPEATS = 10_000_000  # in a set, beyond one entry for each member; sets that name themselves double each time
+
+
+class Members:
+    """They have the indices from `first` on in the whole model. A set keeps its repeats, as CalculiX does."""
+
+    def __init__(self, kind: str, labels: Ints, first: int, instances: dict[str, "Members"]) -> None:
+        self.kind, self.labels, self.first, self.instances = kind, labels, first, instances
+        self._order = np.argsort(labels, kind="stable")
+        self._sorted = labels[self._order]
+        self.highest = int(labels.max(initial=0))
+        self._by_label = None
+        if self.highest < 16 * len(labels):
+            self._by_label = np.full(self.highest + 2, -1)
+            self._by_label[labels] = np.arange(len(labels))
+        self._pieces: dict[str, list[Ints]] = {}
+        self._sizes: dict[str, int] = {}
+        self._names: dict[str, str] = {}  # as first written
+
+    def repeats(self) -> tuple[Ints, Ints]:
+        """The positions in `labels` of pairs that are equal: the earlier, and the later."""
+        places = np.flatnonzero(self._sorted[1:] == self._sorted[:-1])
+        return self._order[places], self._order[places + 1]
+
+    def find(self, card: Card, labels: Ints, rows: Rows) -> Ints:
+        """`labels` has an entry, or a row of them, for each of the card's data lines `rows`."""
+        if (sole := self._sole_instance()) is not None:
+            return sole.find(card, labels, rows)
+        if self._by_label is not None:
+            found = self._by_label.take(labels, mode="clip")
+        else:
+            places = np.searchsorted(self._sorted, labels)
+            found = np.where(np.append(self._sorted, -2)[places] == labels, np.append(self._order, -1)[places], -1)
+        if found.min(initial=0) < 0:
+            where = np.unravel_index(found.argmin(), found.shape)
+            hint = f"; one of an instance is written INSTANCE.{labels[where]}" if self.instances else ""
+            raise card.error(f"there is no {self.kind} {labels[where]}{hint}", rows[int(where[0])])
+        return found + self.first
+
+    def named(self, card: Card, text: str, row: int | None) -> Ints:
+        """A set, or a set or a label of an instance."""
+        key = key_of(text)
+        if key in self._pieces:
+            return self._set(key)
+        for name, instance in self._owners(key):
+            if name in instance._pieces:
+                return instance._set(name)
+            if name.isdecimal() and row is not None:
+                return instance.find(card, np.array([integer(card, name, row)]), [row])
+        raise card.error(f"there is no {self.kind} set {shown(text)}", row)
+
+    def listed(self, card: Card, texts: Sequence[str], rows: Rows | None = None) -> tuple[Ints, Ints]:
+        """What labels and set names stand for, in their order: the card's row for each member, and its index."""
+        rows = np.arange(len(texts)) if rows is None else np.asarray(rows, np.int64)
+        if all(texts) and "".join(texts).isdecimal():
+            return rows, self.find(card, numbers(card, texts, np.int64, rows)[0], rows)
+        is_label = np.fromiter((text.lstrip("+").isdecimal() for text in texts), np.bool_, len(texts))
+        labelled, names = np.flatnonzero(is_label), np.flatnonzero(~is_label).tolist()
+        labels = numbers(card, [texts[entry] for entry in labelled.tolist()], np.int64, rows[labelled])[0]
+        sets = [self.named(card, texts[entry], rows[entry]) for entry in names]
+        entries = np.append(labelled, np.repeat(np.array(names, np.int64), [len(members) for members in sets]))
+        order = np.argsort(entries, kind="stable")
+        return rows[entries[order]], np.concatenate([self.find(card, labels, rows[labelled]), *sets])[order]
+
+    def in_set_card(self, card: Card) -> Ints:
+        if "GENERATE" in card.parameters:
+            table = Table(card, 3)
+            ranges = zip(*(table.integers(column).tolist() for column in range(3)), strict=True)
+            return np.concatenate([NONE, *(self._generated(card, row, *fields) for row, fields in enumerate(ranges))])
+        texts = list(map(str.strip, ",".join(card.lines).split(",")))
+        rows = np.repeat(np.arange(len(card.lines)), np.array([line.count(",") + 1 for line in card.lines], np.int64))
+        return self.listed(card, list(filter(None, texts)), list(compress(rows.tolist(), texts)))[1]
+
+    def add(self, card: Card, name: str, members: Ints) -> None:
+        key = key_of(name)
+        self._names.setdefault(key, name)
+        self._pieces.setdefault(key, []).append(members)
+        self._sizes[key] = self._sizes.get(key, 0) + len(members)
+        if self._sizes[key] > self.first + len(self.labels) + MAX_REPEATS:
+            raise card.error(f"the set {shown(name)} repeats its members more than {MAX_REPEATS:,} times")
+
+    def sets(self) -> Iterator[tuple[str, Ints]]:
+        return ((name, self._set(key)) for key, name in self._names.items())
+
+    def _set(self, key: str) -> Ints:
+        pieces = self._pieces[key]
+        if len(pieces) > 1:
+            pieces[:] = [np.concatenate(pieces)]
+        return pieces[0]
+
+    def _generated(self, card: Card, row: int, first: int, last: int, step: int) -> Ints:
+        """Labels that nothing has are skipped, so the range is never listed."""
+        if (sole := self._sole_instance()) is not None:
+            return sole._generated(card, row, first, last, step)
+        step = 1 if step == BLANK else step
+        if not 0 <= first <= last or not step:
+            raise card.error("GENERATE takes a first label, a last one that is not lower, and a step above 0", row)
+        within = slice(*np.searchsorted(self._sorted, [first, last + 1]))
+        found = self._order[within][(self._sorted[within] - first) % step == 0]
+        beyond = f"this range runs from {first} to {last}, but the highest {self.kind} label is {self.highest}"
+        if last > self.highest + MAX_OVERSHOOT:
+            raise card.error(beyond, row)
+        if not len(found):
+            raise card.error(f"there is no {self.kind} in the range from {first} to {last}", row)
+        if last - (last - first) % step > self.highest:
+            card.warn(beyond, row)
+        return found + self.first
+
+    def _sole_instance(self) -> "Members | None":
+        """CalculiX knows no instances, so its decks may leave out the name of the only one."""
+        return next(iter(self.instances.values())) if len(self.instances) == 1 and not len(self.labels) else None
+
+    def _owners(self, key: str) -> Iterator[tuple[str, "Members"]]:
+        for dot, character in enumerate(key):
+            if character == "." and key[:dot] in self.instances:
+                yield key[dot + 1 :], self.instances[key[:dot]]
+        if len(self.instances) == 1:
+            yield key, next(iter(self.instances.values()))

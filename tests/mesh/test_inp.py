@@ -1,0 +1,219 @@
+import re
+
+import numpy as np
+import pytest
+
+import numba_fem as fem
+from decks import BAR, ELEMENTS, NODES, SETS, line_of, written
+from numba_fem.mesh.inp.reading import read_inp
+
+PART = f"*Part, name=Block\n{BAR}*End Part\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    return lambda text: read_inp(written(tmp_path, text))
+
+
+def contents(mesh):
+    sets = [{name.upper(): members.tolist() for name, members in of.items()} for of in (mesh.node_sets, mesh.cell_sets)]
+    return mesh.points.tolist(), mesh.cells.tolist(), sets, [faces.tolist() for faces in mesh.face_sets.values()]
+
+
+def centres(mesh, name):
+    return mesh.points[mesh.faces(name).corners].mean(axis=1).tolist()
+
+
+def test_labels_sets_and_surfaces_are_kept_and_other_cards_ignored(read):
+    mesh = read(f"*HEADING\nA bar,\nE=1\n{BAR}*NSET, NSET=Ends\nRight, 1\nLeft\n*PLASTIC\n1, 0\n*STEP, NLGEOM\n")
+    assert mesh.volume() == pytest.approx(2)
+    assert (mesh.node_ids.tolist(), mesh.cell_ids.tolist()) == (list(range(1, 13)), [1, 2])
+    assert mesh.node_sets["Ends"].tolist() == [8, 9, 10, 11, 0, 1, 2, 3]
+    assert contents(mesh)[2][1] == {"BAR": [0, 1], "FIRST": [0], "SECOND": [1]}
+    assert centres(mesh, "Tip") == [[2, 0.5, 0.5]]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        str.lower,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: "\ufeff" + text.rstrip(),
+        lambda text: text.replace("\n", "\n** Träger, 20 °C\n\n").encode("latin-1"),
+        lambda text: text.replace(", ", "\t,\t").replace("\n", " \n\t"),
+        lambda text: re.sub(r"(?<=[\d.]), (?=\d)", "\t", text),
+        lambda text: text.replace("\n", ",\n"),
+        lambda text: text.replace(", GENERATE", ",\n GENERATE").replace(", ELSET=Bar", ",\n ELSET = Bar"),
+        lambda text: text.replace("6, 2, 4", "6,\n2, 4").replace("12, 11, 7", "12\n11, 7"),
+        lambda text: text.replace("1.,", "10.D-1,").replace("2.,", ".2+1,"),
+        lambda text: text.replace(" 0.", ""),
+        lambda text: re.sub(r"\b(\d+)\b(?!\.)", r"000\1", text),
+        lambda text: text.replace("\n2, 5, 9", "\n*ELEMENT, TYPE=C3D8R, ELSET=BAR\n2, 5, 9"),
+        lambda text: text.replace("=Left", '="Left"').replace("Second, S4", '"Second", s4'),
+        lambda text: SETS + ELEMENTS + NODES + "*NODE\n3, 0, 1, 1\n*SYSTEM\n",
+    ],
+)
+def test_files_as_people_save_them(read, saved):
+    assert contents(read(saved(BAR))) == contents(read(BAR))
+
+
+def test_labels_may_have_gaps_and_any_order(read):
+    def relabelled(match):
+        return str(2_000_000_000 - 1000 * int(match[1]))
+
+    text = re.sub(r"\b(\d+)\b(?!\.)", relabelled, NODES + ELEMENTS)
+    mesh = read(text + "*NSET, NSET=Odd, GENERATE\n1999988500, 1999999000, 500\n")
+    assert np.array_equal(mesh.cells, read(BAR).cells)
+    assert mesh.cell_ids.tolist() == [1_999_999_000, 1_999_998_000]
+    assert mesh.nodes("Odd").tolist() == list(range(11))
+
+
+def test_a_long_file_is_read_exactly_and_its_faults_are_placed(read):
+    box = fem.box((14, 14, 14)).mapped(np.exp)
+    nodes = "".join(f"{n + 1}, {x!r}, {y!r}, {z!r}\n" for n, (x, y, z) in enumerate(box.points.tolist()))
+    cells = [f"*ELEMENT, TYPE=C3D8\n{n + 1}, {str(row)[1:-1]}\n" for n, row in enumerate((box.cells + 1).tolist())]
+    text = f"*NODE\n{nodes}{''.join(cells)}"
+    assert contents(read(text))[:2] == contents(box)[:2]
+    with pytest.raises(fem.InputError, match=r"line 3001: .* not 'nan'"):
+        read(re.sub(r"\n3000, [^,]*", "\n3000, nan", text))
+
+
+def test_includes_may_nest_and_hold_only_data(read, tmp_path):
+    heading, _, lines = NODES.partition("\n")
+    written(tmp_path, lines, "Mesh/Nodes, all.txt")
+    written(tmp_path, ELEMENTS.partition("\n")[2], "Mesh/cells.txt")
+    inner = f'{heading}\n*include, input="Nodes, all.txt"\n*ELEMENT, TYPE=C3D8, ELSET=Bar, INPUT=Mesh/cells.txt\n'
+    written(tmp_path, inner, "Mesh/bar.inp")
+    main = "*INCLUDE, INPUT=Mesh\\bar.inp\n" + SETS
+    assert contents(read(main)) == contents(read(BAR))
+    written(tmp_path, "\n\n1, x\n", "Mesh/Nodes, all.txt")
+    with pytest.raises(fem.InputError, match=r"Nodes, all.txt, line 3: \*NODE needs a number here, not 'x'"):
+        read(main)
+    written(tmp_path, "**\n*INCLUDE, INPUT=Mesh/../job.inp\n", "Mesh/bar.inp")
+    with pytest.raises(fem.InputError, match=r"bar.inp, line 2: .*job.inp includes itself"):
+        read(main)
+
+
+def test_instances_are_moved_then_turned(read):
+    mesh = read(
+        f"""{PART}*Assembly, name=All
+*Instance, name=A, part=Block
+*End Instance
+*Instance, name=B.1, part=BLOCK
+10, 0, 0
+1, 0, 0, 1, 0, 5, 90
+*End Instance
+*Node
+1, 7, 7, 7
+*Nset, nset=Corner, instance=b.1
+9
+*Nset, nset=Mixed
+A.Left, B.1.2, 1
+*Nset, nset=Near, elset=B.1.First
+*Surface, name=Base
+B.1.1, S6
+*End Assembly
+"""
+    )
+    assert (mesh.node_ids.tolist(), mesh.cell_ids.tolist()) == (list(range(1, 26)), [1, 2, 3, 4])
+    assert np.allclose(mesh.points[mesh.nodes("Corner")], [[1, 11, 0]])
+    assert mesh.node_sets["Mixed"].tolist() == [0, 1, 2, 3, 13, 24]
+    assert mesh.nodes("Near").tolist() == list(range(12, 20))
+    assert np.allclose([*centres(mesh, "Base"), *centres(mesh, "B.1.Tip")], [[0.5, 9, 0.5], [0.5, 11, 0.5]])
+
+
+@pytest.mark.parametrize("corners", [[1, 5, 6, 2, 4, 8, 7, 3], [4, 8, 7, 3, 1, 5, 6, 2], [1, 2, 6, 5, 4, 3, 7, 8]])
+@pytest.mark.filterwarnings("ignore:.*mirror image")
+def test_face_labels_mean_the_corners_as_the_file_lists_them(read, corners):
+    faces = [(1, 2, 3, 4), (5, 8, 7, 6), (1, 5, 6, 2), (2, 6, 7, 3), (3, 7, 8, 4), (4, 8, 5, 1)]
+    surfaces = "".join(f"*SURFACE, NAME={n}\n1, S{n}\n" for n in range(1, 7))
+    mesh = read(f"{NODES}*ELEMENT, TYPE=C3D8\n1, {str(corners)[1:-1]}\n{surfaces}")
+    for number, face in enumerate(faces, 1):
+        assert set(mesh.node_ids[mesh.faces(str(number)).nodes]) == {corners[corner - 1] for corner in face}
+
+
+def test_surface_elements_become_face_sets(read):
+    mesh = read(
+        f"""{NODES}*ELEMENT, type=T3D2, ELSET=Line1
+7, 1, 2
+*ELEMENT, type=CPS4, ELSET=Surface1
+8, 9, 10, 11, 12
+*ELEMENT, type=CPS4, ELSET=Slanted
+9, 1, 2, 7, 8
+{ELEMENTS}*ELSET, ELSET=Everything
+1, 2, 7, 8
+*SURFACE, NAME=Skin
+2
+"""
+    )
+    assert list(mesh.face_sets) == ["Surface1", "Skin"]
+    assert (centres(mesh, "Surface1"), len(mesh.faces("Skin"))) == ([[2, 0.5, 0.5]], 5)
+    assert contents(mesh)[2][1] == {"BAR": [0, 1], "EVERYTHING": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BAR.replace("11, 7\n", "11, 7, 1, 2,\n"), r"line 16: \*ELEMENT takes 9 fields"),
+        (BAR + "*NODE\n13, 0,5, 0,5, 0,5\n", r"line 28: \*NODE takes 4 fields"),
+        (BAR.replace("9, 12\n", "9, 99\n"), "line 20: .* the highest node label is 12"),
+        (BAR.replace("1, 1, 5, 6, 2, 4, 8, 7, 3", "1, 4, 8, 7, 3, 1, 5, 6, 2"), "cell 1 is listed as its mirror"),
+    ],
+)
+def test_warnings(read, text, message):
+    with pytest.warns(UserWarning, match=message):
+        assert read(text).volume() == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("added", "marker", "message"),
+    [
+        ("*ELEMENT, TYPE=C3D4\n3, 1, 2, 3, 5", "C3D4", "type C3D4 are not supported"),
+        ("*ELEMENT, TYPE=C3D8\n3, 1, 5, 6, 2, 4", "3, 1, 5", "has 5 of its 8 nodes"),
+        ("*ELEMENT, TYPE=C3D8\n3, 1, 5, 6\n4, 1, 5, 6, 2, 4, 8, 7, 3", "3, 1, 5", "has 3 of its 8 nodes"),
+        ("*ELEMENT, TYPE=C3D8\n3, 1, 5, 6, 2, 4, 8, 7, 13", "13", "no node 13"),
+        ("*ELEMENT, TYPE=C3D8\n3, 1, 5, 6, , 4, 8, 7, 3", ", ,", "blank"),
+        ("*ELEMENT, TYPE=C3D8\n33, 1, 5, 2, 6, 4, 8, 3, 7", "33", "cell 33 is inverted or collapsed"),
+        ("*ELEMENT, TYPE=C3D8\n2, 1, 5, 6, 2, 4, 8, 7, 3", "2, 1, 5", "already defined at .*line 16"),
+        ("*NODE\n2, 9, 9, 9", "9, 9", "another position at .*line 3"),
+        ("*NODE\n13.5, 0, 0, 0", "13.5", "whole number"),
+        ("*NODE\n13, 1e999, 0, 0", "13", "needs a number"),
+        ("*NODE\n13 0 0 0", "13", "needs a number"),
+        ("*NODE, SYSTEM=C\n13, 1, 90, 0", "SYSTEM", "SYSTEM=C is not supported"),
+        ("*SYSTEM\n1, 0, 0", "SYSTEM", "the mesh would be wrong"),
+        ("*NGEN\n1, 9", "NGEN", "the mesh would be wrong"),
+        ("*NSET, NSET=A\n1\n2, 77", "77", "no node 77"),
+        ("*NSET, NSET=A\n99999999999999999999", "999", "whole number"),
+        ("*ELSET, ELSET=A\nLeft", "Left", "no element set 'Left'"),
+        ("*NSET\n1", "*NSET", "needs NSET="),
+        ("*NSET, NSET=A, GENERATE\n1, 2000000000", "2000", "highest node label is 12"),
+        ("*NSET, NSET=A, GENERATE\n9, 1", "9, 1", "GENERATE takes"),
+        ("*NSET, NSET=A, GENERATE\n1, 9, 0", "1, 9", "GENERATE takes"),
+        ("*NSET, NSET=A, INSTANCE=B\n1", "INSTANCE", "no instance 'B'"),
+        ("*SURFACE, NAME=A\n1, S7", "S7", "S1 to S6"),
+        ("*INCLUDE, INPUT=absent.inp", "absent", "no such file"),
+        ("*PART, NAME=A", "*PART", r"no \*END PART"),
+        ("*END INSTANCE", "*END", "nothing to end"),
+        ("*INSTANCE, NAME=A, PART=B\n*END INSTANCE", "*INSTANCE", "no part 'B'"),
+    ],
+)
+def test_refusals_name_the_line(read, added, marker, message):
+    with pytest.raises(fem.InputError, match=f"{line_of(BAR + added, marker)}.*{message}"):
+        read(BAR + added)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("** nothing\n", "no keyword lines"),
+        (NODES, "no 8-node hexahedra"),
+        ("A title\n" + BAR, "line 1: 'A title' comes before any keyword"),
+        (BAR.encode("utf-16"), "UTF-16"),
+        (BAR + "*NSET, NSET=All\nAll, All, All\n" * 40, "repeats its members"),
+    ],
+    ids=range(5),
+)
+def test_files_that_are_no_mesh(read, text, message):
+    with pytest.raises(fem.InputError, match=message):
+        read(text)
