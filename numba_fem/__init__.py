@@ -7,6 +7,7 @@ from numba_fem.analysis.modal import modes
 from numba_fem.analysis.solve import solve
 from numba_fem.analysis.solver import Solver
 from numba_fem.assembly.operators import assemble, assemble_matvec, matrix_free
+from numba_fem.deck.deck import read_deck
 from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix
 from numba_fem.generators import box
 from numba_fem.mesh.mesh import Mesh
@@ -44,6 +45,7 @@ __all__ = [
     "matrix_free",
     "modes",
     "partition",
+    "read_deck",
     "read_mesh",
     "solve",
     "voxels",

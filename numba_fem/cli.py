@@ -3,12 +3,14 @@
 import argparse
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from numba_fem import __version__
 from numba_fem.analysis.bench import SIZES, run_bench
 from numba_fem.analysis.demo import run_demo
+from numba_fem.deck.command import run_solve
 from numba_fem.parallel.mpi import is_anothers_to_report
 from numba_fem.parallel.owners import METHODS
 from numba_fem.runtime.driver import DriverError
@@ -31,6 +33,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     demo.add_argument("folder", nargs="?", type=Path, default="demo", help="where to write the files (default: demo)")
     demo.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     demo.set_defaults(run=lambda options: run_demo(options.folder, options.device))
+
+    solve = commands.add_parser(
+        "solve",
+        help="run the steps of a CalculiX or Abaqus deck, also under mpiexec",
+        description="The last step is written to the names given, and each earlier one with -stepN added.",
+    )
+    solve.add_argument("deck", type=Path, metavar="DECK", help="an .inp file")
+    solve.add_argument("-o", "--output", type=Path, help="a .vtu, .vtk or .xdmf file (default: DECK's name with .vtu)")
+    solve.add_argument("--plot", type=Path, metavar="IMAGE", help="also draw the result, for example as a .png")
+    solve.add_argument("--field", help="what to draw, such as displacement, stress_xx, heat_flux or mode_2")
+    solve.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    solve.add_argument("--preconditioner", default="auto", help="auto (the default), multigrid, jacobi or direct")
+    solve.set_defaults(run=_solve)
 
     bench = commands.add_parser("bench", help="time the distributed product on every rank; run it under mpiexec")
     bench.add_argument(
@@ -81,9 +96,22 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _replay(options: argparse.Namespace) -> bool:
+@contextmanager
+def _warnings_as_lines() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"numba-fem: warning: {message}", file=sys.stderr)
+        yield
+
+
+def _solve(options: argparse.Namespace) -> bool:
+    with _warnings_as_lines():
+        return run_solve(
+            options.deck, options.output, options.plot, options.field, options.device, options.preconditioner
+        )
+
+
+def _replay(options: argparse.Namespace) -> bool:
+    with _warnings_as_lines():
         result = replay(**{name: value for name, value in vars(options).items() if name != "run"})
     print(result)
     return not result.differences

@@ -1,12 +1,11 @@
 """A card is a keyword line with its data lines. Each line remembers its file and its number, for messages."""
 
-import warnings
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, warn
 
 
 def key_of(name: str) -> str:
@@ -54,7 +53,7 @@ class Card:
         return InputError(f"{self.where(row)}: {message}")
 
     def warn(self, message: str, row: int | None = None) -> None:
-        warnings.warn(f"{self.where(row)}: {message}", stacklevel=2)
+        warn(f"{self.where(row)}: {message}")
 
     def allow(self, *names: str) -> None:
         """Refuses any other parameter."""

@@ -31,22 +31,25 @@ class Geometry:
                 raise card.error(f"{card.title} is not supported, and the mesh would be wrong without it")
         self.scopes = read_scopes(cards)
         self.model = self.scopes[-1]
-        self._cell_of, listed, places = self._of_shape(HEXAHEDRON)
+        self._cell_of, listed, self._places = self._of_shape(HEXAHEDRON)
         self._quad_of, self._quads, _ = self._of_shape(QUADRILATERAL)
         if not len(listed):
             raise cards[-1].error("the file ends with this card, and has no 8-node hexahedra")
         points = np.concatenate([scope.points for scope in self.scopes])
         cell_ids = _ids([scope.elements for scope in self.scopes])[self._cell_of >= 0]
-        path, self._node_count = cards[0].files.paths[0], len(points)
+        self._files, self._node_count, path = cards[0].files, len(points), cards[0].files.paths[0]
         try:
             self._cells = oriented(points, listed, cell_ids, str(path))
         except InputError as error:
             label = re.match(r"cell (\d+)", str(error))
-            where = cards[0].files.where(places[cell_ids == int(label[1])][0]) if label else path
+            where = self.where(cell_ids.tolist().index(int(label[1]))) if label else path
             raise InputError(f"{where}: {error}") from error
         self._is_mirrored = (self._cells != listed).any(axis=1)
         node_ids = _ids([scope.nodes for scope in self.scopes])
         self.mesh = Mesh(points, self._cells, node_ids=node_ids, cell_ids=cell_ids, **self._sets())
+
+    def where(self, cell: int) -> str:
+        return self._files.where(self._places[cell])
 
     def faces(self, cells: Ints, numbers: Ints) -> Ints:
         """From the numbers in labels such as S1 and P1, which mean the faces of the cells as the file lists them."""

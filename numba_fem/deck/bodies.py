@@ -1,0 +1,72 @@
+"""GRAV and CENTRIF. CalculiX knows such a load by its set's name and its direction, and not cell by cell."""
+
+import numpy as np
+
+from numba_fem.deck.ledger import Values
+from numba_fem.deck.step import Body, Vector
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.inp.cards import Card, key_of
+from numba_fem.mesh.inp.fields import Table, warn_of_extras
+from numba_fem.mesh.inp.geometry import Geometry
+from numba_fem.mesh.inp.members import NONE
+from numba_fem.runtime.ordering import distinct
+
+
+class Bodies:
+    def __init__(self, geometry: Geometry) -> None:
+        self._elements, self._cell_count = geometry.model.elements, geometry.mesh.cell_count
+        self._numbers: dict[tuple[str, Vector, Vector | None], int] = {}
+        self._known: list[Body] = []
+
+    def read(self, card: Card) -> Values:
+        table, numbers = Table(card, 9), []
+        magnitudes, vectors = table.reals(2), np.column_stack([table.reals(column) for column in range(3, 9)])
+        is_gravity = np.array([key_of(label) == "GRAV" for label in table.texts(1)], np.bool_)
+        warn_of_extras(card, np.flatnonzero(is_gravity & vectors[:, 3:].any(axis=1)), 6)
+        for row, name in enumerate(table.texts(0)):
+            direction = _unit(card, row, vectors[row, :3] if is_gravity[row] else vectors[row, 3:])
+            origin = None if is_gravity[row] else vectors[row, :3] - direction * (vectors[row, :3] @ direction)
+            if origin is not None and magnitudes[row] < 0:
+                raise card.error("CENTRIF takes the square of the angular speed, which cannot be negative", row)
+            key = key_of(name), _rounded(direction), None if origin is None else _rounded(origin)
+            numbers.append(self._numbers.setdefault(key, len(self._known)))
+            if numbers[-1] == len(self._known):
+                cells = self._elements.listed(card, [name], [row])[1] if name else np.arange(self._cell_count)
+                point = None if origin is None else tuple(origin)
+                self._known.append(Body(tuple(direction), point, distinct(cells), card.only([row])))
+        return Values(np.array(numbers, np.int64), magnitudes)
+
+    def acting(self, loads: Values, new: Ints) -> list[tuple[Body, float]]:
+        """With loads that differ only in their cells made one. `new` has the numbers of those that this step gave."""
+        bodies, is_new = [self._known[number] for number in loads.places], np.isin(loads.places, new)
+        spun = np.zeros(self._cell_count, np.bool_)
+        for body in (body for body in bodies if body.origin is not None):
+            if spun[body.cells].any():
+                raise body.card.error("another CENTRIF acts on these elements, and CalculiX would apply only one", 0)
+            spun[body.cells] = True
+        weights = [(body, fresh) for body, fresh in zip(bodies, is_new, strict=True) if body.origin is None]
+        weighed = np.zeros(self._cell_count, np.bool_)
+        weighed[np.concatenate([NONE, *(body.cells for body, fresh in weights if not fresh)])] = True
+        for body in [body for body, fresh in weights if fresh and weighed[body.cells].any()][:1]:
+            body.card.warn(
+                "this GRAV adds to an earlier step's, whose set or direction differs; Abaqus would replace that", 0
+            )
+        groups: dict[tuple[Vector, Vector | None, float], list[Body]] = {}
+        for body, magnitude in zip(bodies, loads.values.tolist(), strict=True):
+            groups.setdefault((body.direction, body.origin, magnitude), []).append(body)
+        merged = []
+        for (*_, magnitude), group in groups.items():
+            cells, counts = np.unique(np.concatenate([body.cells for body in group]), return_counts=True)
+            merged += [(group[0]._replace(cells=cells[counts == n]), n * magnitude) for n in distinct(counts).tolist()]
+        return merged
+
+
+def _unit(card: Card, row: int, vector: Floats) -> Floats:
+    if not vector.any():
+        raise card.error("the direction of this load is missing, or zero", row)
+    scaled = vector / np.abs(vector).max()
+    return scaled / np.linalg.norm(scaled)
+
+
+def _rounded(vector: Floats) -> Vector:
+    return tuple(round(value, 9) for value in vector.tolist())

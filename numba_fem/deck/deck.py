@@ -1,0 +1,81 @@
+"""A deck as users see it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from numba_fem.analysis.method import choose_method
+from numba_fem.analysis.mode_shapes import Modes
+from numba_fem.analysis.result import Result
+from numba_fem.analysis.solver import check_stopping
+from numba_fem.deck.history import read_steps
+from numba_fem.deck.keywords import screen, screen_parts
+from numba_fem.deck.running import run_steps
+from numba_fem.deck.sections import Sections, screen_elements
+from numba_fem.deck.step import Step
+from numba_fem.mesh.inp.geometry import Geometry
+from numba_fem.mesh.inp.lexer import read_cards
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.parallel.distribute import distribute
+from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.files import FileName, as_path
+
+
+def read_deck(path: FileName) -> "Deck":
+    """The model and the steps of a CalculiX or Abaqus .inp file: linear statics, frequencies and steady heat transfer.
+
+    A keyword or a parameter that is not supported, and could change the answer, is an `InputError` with its line.
+
+    >>> result = read_deck("job.inp").run()[-1]  # doctest: +SKIP
+    """
+    source = as_path(path)
+    cards = read_cards(source)
+    screen(cards)
+    screen_elements(cards)
+    geometry = Geometry(cards)
+    screen_parts(geometry.scopes[:-1])
+    sections = Sections(geometry)
+    return Deck(source, geometry.mesh, sections, read_steps(geometry, sections))
+
+
+class Deck:
+    """What `read_deck` gives. `mesh` has the file's labels, sets and surfaces."""
+
+    def __init__(self, path: Path, mesh: Mesh, sections: Sections, steps: list[Step]) -> None:
+        self.path, self.mesh, self._sections, self.steps = path, mesh, sections, steps
+
+    def run(
+        self,
+        device: DeviceLike = None,
+        *,
+        preconditioner: str = "auto",
+        rtol: float = 1e-8,
+        comm: Any = None,
+        progress: bool | None = None,
+    ) -> list[Result | Modes]:
+        """One result a step, in global axes: as `modes` gives for *FREQUENCY, and as `solve` gives for the others.
+
+        The options are those of `solve`; modes keep their own tolerance. With an mpi4py `comm`, every rank must have
+        read the deck, and gets the results on its part of the mesh.
+        """
+        return list(self.results(device, preconditioner, rtol, comm, progress))
+
+    def __repr__(self) -> str:
+        materials = f"{len(self._sections):,} material{'' if len(self._sections) == 1 else 's'}"
+        head = f"Deck {self.path.name}: {self.mesh.node_count:,} nodes, {self.mesh.cell_count:,} cells, {materials}"
+        return "\n  ".join([head, *(f"{step.title}: {step.contents}" for step in self.steps)])
+
+    # What follows is for the rest of the library.
+
+    def results(
+        self, device: DeviceLike, preconditioner: str, rtol: float, comm: Any, progress: bool | None
+    ) -> Iterator[Result | Modes]:
+        """As `run`, but each as soon as it is there."""
+        mesh = self.mesh if comm is None else distribute(self.mesh, comm)
+        with mesh.calling("run"):  # so that a wrong option is not blamed on a step
+            mesh.team.require_same("the deck", repr(self))
+            mesh.team.device(device)
+            check_stopping(rtol, None)
+            choose_method(mesh, 1, preconditioner)
+        options = {"device": device, "preconditioner": preconditioner, "progress": progress}
+        return run_steps(mesh, self._sections, self.steps, rtol, options)

@@ -1,0 +1,91 @@
+"""One kind of load or support, as it is carried from step to step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.inp.cards import Card
+from numba_fem.mesh.inp.members import NONE
+
+
+class Values(NamedTuple):
+    """A value, or a row of them, for each of some places."""
+
+    places: Ints
+    values: Floats
+
+    def where(self, chosen: np.ndarray) -> "Values":
+        return Values(self.places[chosen], self.values[chosen])
+
+    def equals(self, other: "Values") -> bool:
+        return all(np.array_equal(mine, theirs) for mine, theirs in zip(self, other, strict=True))
+
+
+EMPTY = Values(NONE, np.empty(0))
+
+
+def joined(parts: list[Values]) -> Values:
+    filled = [part for part in parts if len(part.places)] or [EMPTY]
+    return Values(*(np.concatenate(arrays) for arrays in zip(*filled, strict=True)))
+
+
+def latest(parts: list[Values]) -> Values:
+    """The last value for each place, in increasing order of place."""
+    whole = joined(parts)
+    order = np.argsort(whole.places, kind="stable")
+    return whole.where(order[np.diff(whole.places[order], append=-1) != 0])
+
+
+def summed(parts: list[Values]) -> Values:
+    whole = joined(parts)
+    places, groups = np.unique(whole.places, return_inverse=True)
+    return Values(places, np.bincount(groups, whole.values).astype(np.float64))
+
+
+class Doubt(NamedTuple):
+    """Places where CalculiX and Abaqus part ways. It matters once a step uses them without having set them again."""
+
+    places: Ints
+    card: Card
+    message: str
+
+
+class Ledger:
+    """What a step gives for a place replaces what earlier steps gave. Within a step it adds up, or the last counts."""
+
+    def __init__(self, adds: bool) -> None:
+        self._adds = adds
+        self.carried = EMPTY
+        self.given: list[Values] = []
+        self.keywords: set[str] = set()  # of the cards that its values come from
+        self.doubts: list[Doubt] = []
+
+    @property
+    def places(self) -> Ints:
+        return joined([self.carried, *self.given]).places
+
+    def add(self, card: Card, values: Values) -> None:
+        if len(values.places):
+            self.given.append(values)
+            self.keywords.add(card.keyword)
+
+    def clear(self) -> None:
+        self.carried, self.given, self.keywords = EMPTY, [], set()
+
+    def settle(self) -> Ints:
+        """Takes in what was given since the last call, and returns its places."""
+        if not self.given:
+            return NONE
+        new, self.given = (summed if self._adds else latest)(self.given), []
+        self.carried = latest([self.carried, new])
+        self.doubts = [doubt._replace(places=np.setdiff1d(doubt.places, new.places)) for doubt in self.doubts]
+        if self._adds:
+            self.carried = self.carried.where(self.carried.values != 0)
+        return new.places
+
+    def voice_doubts(self) -> None:
+        for doubt in self.doubts:
+            if len(doubt.places):
+                doubt.card.warn(doubt.message)
+        self.doubts = []

@@ -1,0 +1,140 @@
+"""The data lines of loads and supports, as values at places of the mesh."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from numba_fem.deck.bodies import Bodies
+from numba_fem.deck.ledger import Values
+from numba_fem.deck.step import Kind
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.inp.cards import Card, key_of, shown
+from numba_fem.mesh.inp.fields import BLANK, Table, integer
+from numba_fem.mesh.inp.geometry import Geometry
+
+Found = Iterator[tuple[Kind, Values]]
+
+_TEMPERATURE = 0, 11  # its degree of freedom in CalculiX, and in both programs
+_NAMED_FREEDOMS = {"ENCASTRE": (1, 6), "PINNED": (1, 3), "XSYMM": (1, 1), "YSYMM": (2, 2), "ZSYMM": (3, 3)}
+
+
+class LoadReader:
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry, self._model, self._used = geometry, geometry.model, geometry.mesh.used
+        self.bodies = Bodies(geometry)
+
+    def boundary(self, card: Card) -> Found:
+        card.choice("TYPE", "DISPLACEMENT", {"DISPLACEMENT"})
+        table = Table(card, 4)
+        fields = zip(table.texts(1), table.texts(2), strict=True)
+        first, last = np.array([_freedoms(card, row, *texts) for row, texts in enumerate(fields)]).T
+        values = table.reals(3)
+        for row in np.flatnonzero((last > 3) & (values != 0))[:1]:
+            card.warn("the nodes of solids have no rotations, so the value for freedoms 4 to 6 is ignored", row)
+        rows, nodes = self._nodes(table)
+        entries, freedoms = np.nonzero((first[rows, None] <= range(4)) & (range(4) <= last[rows, None]))
+        nodes, values, moves = nodes[entries], values[rows[entries]], freedoms > 0
+        yield Kind.DISPLACEMENT, Values(3 * nodes + freedoms - 1, values).where(moves)
+        yield Kind.HELD_TEMPERATURE, Values(nodes, values).where(~moves)
+
+    def forces(self, card: Card) -> Found:
+        table = Table(card, 3)
+        freedoms, values = table.integers(1), table.reals(2)
+        for row in np.flatnonzero((freedoms < 1) | (freedoms > 6))[:1]:
+            raise card.error("the second field of *CLOAD is a degree of freedom from 1 to 3", row)
+        for row in np.flatnonzero((freedoms > 3) & (values != 0))[:1]:
+            raise card.error("the nodes of solids have no rotations, so they cannot carry a moment", row)
+        rows, nodes = self._nodes(table, values)
+        yield Kind.FORCE, Values(3 * nodes + freedoms[rows] - 1, values[rows]).where(freedoms[rows] <= 3)
+
+    def heat_flows(self, card: Card) -> Found:
+        table = Table(card, 3)
+        for row in np.flatnonzero(~np.isin(table.integers(1), [BLANK, *_TEMPERATURE]))[:1]:
+            raise card.error("the second field of *CFLUX is the degree of freedom 11, or 0", row)
+        values = table.reals(2)
+        rows, nodes = self._nodes(table, values)
+        yield Kind.HEAT_FLOW, Values(nodes, values[rows])
+
+    def temperatures(self, card: Card) -> Found:
+        table = Table(card, 2)
+        rows, nodes = self._nodes(table)
+        yield Kind.TEMPERATURE, Values(nodes, table.reals(1)[rows])
+
+    def distributed_loads(self, card: Card) -> Found:
+        on_faces, on_cells = _by_label(card, "P", ("GRAV", "CENTRIF") if card.keyword == "DLOAD" else ())
+        yield Kind.PRESSURE, self._on_faces(Table(on_faces, 3), lambda table: table.reals(2))
+        yield Kind.BODY, self.bodies.read(on_cells)
+
+    def fluxes(self, card: Card) -> Found:
+        on_faces, on_cells = _by_label(card, "S", ("BF",) if card.keyword == "DFLUX" else ())
+        yield Kind.FLUX, self._on_faces(Table(on_faces, 3), lambda table: table.reals(2))
+        table = Table(on_cells, 3)
+        rows, cells = self._model.elements.listed(on_cells, table.texts(0))
+        _warn_of_repeats(on_cells, rows, cells)
+        yield Kind.SOURCE, Values(cells, table.reals(2)[rows])
+
+    def films(self, card: Card) -> Found:
+        table = Table(_by_label(card, "F", ())[0], 4)
+        for row in np.flatnonzero(table.reals(3) < 0)[:1]:
+            raise card.error("a film coefficient cannot be negative", row)
+        yield Kind.FILM, self._on_faces(table, lambda table: np.column_stack([table.reals(2), table.reals(3)]))
+
+    def _nodes(self, table: Table, loads: Floats | None = None) -> tuple[Ints, Ints]:
+        """The row for each node, and the node. Those in no cell are left out, unless a load would be lost with them."""
+        rows, nodes = self._model.nodes.listed(table.card, table.texts(0))
+        is_used = self._used[nodes]
+        if loads is not None:
+            for entry in np.flatnonzero(~is_used & (loads[rows] != 0))[:1]:
+                label = self._geometry.mesh.node_labels(nodes[entry])
+                raise table.card.error(f"node {label} is in no element, so nothing can carry its load", rows[entry])
+            _warn_of_repeats(table.card, rows, nodes)
+        return rows[is_used], nodes[is_used]
+
+    def _on_faces(self, table: Table, values_of: Callable[[Table], Floats]) -> Values:
+        """A label with a number is for elements, and one without for a surface."""
+        card, names = table.card, table.texts(0)
+        numbers = np.array([int(key_of(label)[1:] or 0) for label in table.texts(1)], np.int64)
+        numbered = np.flatnonzero(numbers)
+        its_rows, cells = self._model.elements.listed(card, [names[row] for row in numbered], numbered)
+        all_rows, all_faces = [its_rows], [self._geometry.faces(cells, numbers[its_rows])]
+        for row in np.flatnonzero(numbers == 0).tolist():
+            all_faces.append(self._geometry.faces_of(self._model.surface(card, names[row], row)))
+            all_rows.append(np.full(len(all_faces[-1]), row))
+            if not len(all_faces[-1]):
+                raise card.error(f"the surface {shown(names[row])} has no faces", row)
+        order = np.argsort(np.concatenate(all_rows), kind="stable")
+        rows, faces, values = np.concatenate(all_rows)[order], np.concatenate(all_faces)[order], values_of(table)
+        if values.ndim == 1:
+            _warn_of_repeats(card, rows, faces)
+        return Values(faces, values[rows])
+
+
+def _freedoms(card: Card, row: int, first: str, last: str) -> tuple[int, int]:
+    """The range that a line of *BOUNDARY holds, with 0 for the temperature."""
+    if first.upper() in _NAMED_FREEDOMS and not last:
+        return _NAMED_FREEDOMS[first.upper()]
+    low, high = integer(card, first, row), integer(card, last or first, row)
+    if low == high == 11:
+        return 0, 0
+    if not low <= high <= 6:
+        raise card.error(f"degrees of freedom run from 1 to 6, or are 11 or 0, and not from {low} to {high}", row)
+    return low, high
+
+
+def _by_label(card: Card, letter: str, for_cells: tuple[str, ...]) -> tuple[Card, Card]:
+    """The lines that are for faces, and those for whole cells."""
+    for_faces = {letter, *(f"{letter}{number}" for number in range(1, 7))}
+    labels = [key_of((line + ",").split(",", 2)[1]) for line in card.lines]
+    for row, label in enumerate(labels):
+        if label not in for_faces and label not in for_cells:
+            known = ", ".join([f"{letter}1 to {letter}6", f"{letter} on a surface", *for_cells])
+            raise card.error(f"the label {shown(label)} of {card.title} is not supported; the labels are {known}", row)
+    is_face = np.array([label in for_faces for label in labels], np.bool_)
+    return card.only(np.flatnonzero(is_face).tolist()), card.only(np.flatnonzero(~is_face).tolist())
+
+
+def _warn_of_repeats(card: Card, rows: Ints, places: Ints) -> None:
+    span = places.max(initial=0) + 1
+    pairs = np.sort(rows * span + places)
+    for pair in pairs[1:][np.diff(pairs) == 0][:1]:
+        card.warn("this set repeats members; each repeat is loaded again, as in CalculiX but not Abaqus", pair // span)

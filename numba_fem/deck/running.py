@@ -1,0 +1,77 @@
+"""Solving a deck's steps one after the other."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from numba_fem.analysis.modal import modes
+from numba_fem.analysis.mode_shapes import Modes
+from numba_fem.analysis.result import Result
+from numba_fem.analysis.solver import Solver
+from numba_fem.deck.conditions import StepConditions
+from numba_fem.deck.sections import Sections
+from numba_fem.deck.step import HEAT, Kind, Spectrum, Step
+from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.errors import ConvergenceError, InputError
+
+
+def run_steps(
+    mesh: Mesh, sections: Sections, steps: list[Step], rtol: float, options: dict[str, Any]
+) -> Iterator[Result | Modes]:
+    """`options` go to `Solver` and `modes`."""
+    runner = _Runner(mesh, sections, rtol, options)
+    for step in steps:
+        try:
+            with mesh.calling("run"):
+                result = runner.run(step)
+        except (InputError, ConvergenceError) as error:  # changed in place, since it knows the ranks that share it
+            error.args = (f"{step.procedure.where()}: {step.title}: {error}",)
+            raise
+        yield result
+
+
+class _Runner:
+    def __init__(self, mesh: Mesh, sections: Sections, rtol: float, options: dict[str, Any]) -> None:
+        self._mesh, self._sections, self._rtol, self._options = mesh, sections, rtol, options
+        self._kept: tuple[Step, Solver] | None = None
+        self._temperatures: Floats | None = None
+
+    def run(self, step: Step) -> Result | Modes:
+        mesh, sections, conditions = self._mesh, self._sections, StepConditions(self._mesh, step)
+        if self._kept and not _has_same_matrix(step, self._kept[0]):
+            self._kept = None  # frees its memory before the next set-up
+        material = sections.conductive if step.kind == HEAT else sections.elastic
+        options = self._options | ({} if step.kind == HEAT else {"formulation": sections.formulation})
+        supports = conditions.supports()
+        if step.spectrum:
+            found = modes(mesh, material, supports, step.spectrum.size, **options)
+            return _within(found, step.spectrum, step)
+        self._kept = self._kept or (step, Solver(mesh, material, supports + conditions.films(), **options))
+        loads = conditions.loads(self._temperatures if step.follows_heat else None)
+        result = self._kept[1].solve(supports + loads, self._rtol)
+        if step.kind == HEAT:
+            self._temperatures = result.temperature
+        return result
+
+
+def _has_same_matrix(step: Step, other: Step) -> bool:
+    if step.kind != other.kind:
+        return False
+    held = Kind.HELD_TEMPERATURE if step.kind == HEAT else Kind.DISPLACEMENT
+    has_same_films = step.kind != HEAT or step.values[Kind.FILM].equals(other.values[Kind.FILM])
+    return has_same_films and np.array_equal(step.values[held].places, other.values[held].places)
+
+
+def _within(found: Modes, spectrum: Spectrum, step: Step) -> Modes:
+    """CalculiX finds the lowest modes first, and then drops those outside the range."""
+    kept = (spectrum.lowest <= found.frequencies) & (found.frequencies <= spectrum.highest)
+    if not kept.any():
+        low, high = found.frequencies[[0, -1]]
+        raise InputError(f"none of the {len(kept)} lowest modes, from {low:.6g} to {high:.6g} Hz, is in the range")
+    below = np.count_nonzero(found.frequencies < spectrum.lowest)
+    if below and found.mesh.team.rank == 0:
+        step.procedure.warn(f"{below} of the modes are below the range; Abaqus would find as many more above")
+    return found if kept.all() else replace(found, frequencies=found.frequencies[kept], shapes=found.shapes[kept])

@@ -1,0 +1,79 @@
+"""A step with all that acts in it, in the whole mesh's numbers."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from numba_fem.deck.ledger import Values
+from numba_fem.mesh.grid import Ints
+from numba_fem.mesh.inp.cards import Card
+
+STATIC, FREQUENCY, HEAT = "STATIC", "FREQUENCY", "HEATTRANSFER"
+
+Vector = tuple[float, ...]
+
+
+class Kind(Enum):
+    """Of load or support, with the name for its places. A face is 6 * cell + side, and a freedom 3 * node + axis."""
+
+    DISPLACEMENT = "held freedom"
+    FORCE = "loaded freedom"
+    PRESSURE = "pressed face"
+    BODY = "body load"  # the places number each Body
+    TEMPERATURE = "nodal temperature"  # of the field that strains the solid
+    HELD_TEMPERATURE = "held temperature"
+    HEAT_FLOW = "heated node"
+    FLUX = "heated face"
+    SOURCE = "heated cell"
+    FILM = "film face"  # the values are rows of the ambient temperature and the coefficient
+
+
+USED_IN = {
+    STATIC: (Kind.DISPLACEMENT, Kind.FORCE, Kind.PRESSURE, Kind.BODY, Kind.TEMPERATURE),
+    FREQUENCY: (Kind.DISPLACEMENT,),
+    HEAT: (Kind.HELD_TEMPERATURE, Kind.HEAT_FLOW, Kind.FLUX, Kind.SOURCE, Kind.FILM),
+}
+
+
+class Body(NamedTuple):
+    """Gravity along a unit vector or, if it has an origin, rotation about one."""
+
+    direction: Vector
+    origin: Vector | None
+    cells: Ints
+    card: Card
+
+
+class Spectrum(NamedTuple):
+    """Of the lowest modes, those within a range in Hz."""
+
+    size: int
+    lowest: float
+    highest: float
+
+
+class Step(NamedTuple):
+    number: int  # from 1
+    name: str
+    procedure: Card
+    values: dict[Kind, Values]  # for each kind that the procedure uses
+    bodies: list[tuple[Body, float]]  # with the acceleration, or the square of the angular speed
+    initial: Values | None  # the temperatures without strain, if there is any thermal strain
+    follows_heat: bool  # whether the solid has the last heat step's temperatures, where `values` gives none
+    spectrum: Spectrum | None
+
+    @property
+    def kind(self) -> str:
+        return self.procedure.keyword
+
+    @property
+    def title(self) -> str:
+        return f"step {self.number} ({self.name + ', ' if self.name else ''}{self.procedure.title[1:].strip().lower()})"
+
+    @property
+    def contents(self) -> str:
+        counts = {kind.value: len(values.places) for kind, values in self.values.items()}
+        counts["mode"] = self.spectrum.size if self.spectrum else 0
+        listed = [f"{count:,} {name}{'' if count == 1 else 's'}" for name, count in counts.items() if count]
+        if self.follows_heat and self.initial is not None:
+            listed.append("the temperatures of the last heat step")
+        return ", ".join(listed) or "no supports or loads"

@@ -1,0 +1,64 @@
+"""A few lines on a step's result. On a part, every rank must ask for them."""
+
+import numpy as np
+
+from numba_fem.analysis.mode_shapes import Modes
+from numba_fem.analysis.result import Result
+from numba_fem.deck.step import HEAT, Step
+from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.mesh import Mesh
+
+
+def summary(step: Step, result: Result | Modes) -> str:
+    with result.mesh.calling("summary"):
+        if isinstance(result, Modes):
+            rows = {f"mode {number}": f"{hertz:.6g} Hz" for number, hertz in enumerate(result.frequencies, 1)}
+            seconds = result.seconds
+        else:
+            rows = _thermal(result) if step.kind == HEAT else _elastic(result)
+            seconds = result.setup_seconds + result.solve_seconds + result.copy_seconds
+    iterations = f"{result.iterations:,} iteration{'' if result.iterations == 1 else 's'}"
+    residual = f"residual {result.residual:.1e}{' (rounding level)' if result.at_rounding_level else ''}"
+    rows["solver"] = f"{result.solver} on {result.device}, {iterations}, {residual}, {seconds:.3g} s"
+    return "\n".join([step.title, *(f"  {name:<22}{text}" for name, text in rows.items())])
+
+
+def _elastic(result: Result) -> dict[str, str]:
+    mesh = result.mesh
+    return {
+        "largest displacement": _extreme(mesh, np.linalg.norm(result.displacement, axis=1)),
+        "largest von Mises": _extreme(mesh, result.von_mises),
+        "sum of reactions": _vector(_total(mesh, result.reaction)),
+    }
+
+
+def _thermal(result: Result) -> dict[str, str]:
+    mesh, fed = result.mesh, result.reaction
+    inward, outward = _total(mesh, np.column_stack([np.maximum(fed, 0), np.maximum(-fed, 0)]))
+    return {
+        "highest temperature": _extreme(mesh, result.temperature),
+        "lowest temperature": _extreme(mesh, result.temperature, sign=-1),
+        "largest heat flux": _extreme(mesh, np.linalg.norm(result.heat_flux, axis=1)),
+        "heat at held nodes": f"{inward:.6g} in, {outward:.6g} out",
+    }
+
+
+def _extreme(mesh: Mesh, values: Floats, sign: int = 1) -> str:
+    """Of the nodes that tie to within rounding it names the lowest, so that runs agree."""
+    signed = np.where(mesh.used, sign * values, -np.inf)
+    best = max(mesh.team.each(signed.max(initial=-np.inf)))
+    nodes = np.flatnonzero(signed >= best - 1e-9 * abs(best))
+    mine = nodes[np.argsort(mesh.node_labels(nodes))[:1]]
+    listed = list(zip(mesh.node_labels(mine).tolist(), mesh.coordinates(mine).tolist(), strict=True))
+    label, point = min(found for share in mesh.team.each(listed) for found in share)
+    return f"{sign * best + 0.0:.6g} at node {label} {_vector(np.array(point))}"
+
+
+def _total(mesh: Mesh, rows: Floats) -> Floats:
+    """Zero where it is only what rounding leaves of terms that cancel."""
+    total, size = np.sum(mesh.team.each((rows.sum(axis=0), np.abs(rows).sum(axis=0))), axis=0)
+    return np.where(np.abs(total) > 1e-7 * size.max(), total, 0.0)
+
+
+def _vector(values: Floats) -> str:
+    return f"({', '.join(f'{value + 0.0:.6g}' for value in values)})"
