@@ -138,3 +138,30 @@ Low, BF, 250.
 3
 *END STEP
 """
+
+
+# The bar with unit properties and its left end held. A unit load at its tip moves or warms it by 2.
+SOLID = f"""{BAR}*MATERIAL, NAME=Unit
+*ELASTIC
+1, 0
+*DENSITY
+1
+*EXPANSION, ZERO=10
+1
+*CONDUCTIVITY
+1
+*SOLID SECTION, ELSET=Bar, MATERIAL=Unit
+*INITIAL CONDITIONS, TYPE=TEMPERATURE
+All, 1
+*BOUNDARY
+Left, 1, 3
+Left, 11
+"""
+
+
+def static(cards):
+    return f"*STEP\n*STATIC\n{cards}\n*END STEP\n"
+
+
+def heat(cards):
+    return f"*STEP\n*HEAT TRANSFER, STEADY STATE\n{cards}\n*END STEP\n"

@@ -25,7 +25,9 @@ def screen_elements(cards: list[Card]) -> None:
         if name not in FORMULATIONS:
             raise card.error(f"elements of type {name} are not supported; the types are {', '.join(FORMULATIONS)}")
     if "C3D8R" in firsts:
-        firsts["C3D8R"].warn("C3D8R runs as C3D8I, which has no hourglass modes, so the results differ on a coarse mesh")
+        firsts["C3D8R"].warn(
+            "C3D8R runs as C3D8I, which has no hourglass modes, so the results differ on a coarse mesh"
+        )
 
 
 def _formulation_of(geometry: Geometry) -> str | NDArray[np.str_]:
@@ -51,6 +53,8 @@ class _Material:
             raise card.error(f"{card.title} needs a data line")
         for row in np.flatnonzero((rows != rows[0]).any(axis=1))[:1]:
             raise card.error(f"{card.title} that depends on temperature is not supported", row)
+        if card.keyword == "DENSITY" and rows[0, 0] < 0:
+            raise card.error("a density cannot be negative", 0)
         self.values[card.keyword] = rows[0]
 
     def check(self, keyword: str, make: Any, step: Card) -> None:
@@ -108,9 +112,6 @@ class Sections:
 
     @cached_property
     def elastic(self) -> Elastic:
-        for material in self._materials:
-            if material.values.get("DENSITY", [0])[0] < 0:
-                raise material.cards["DENSITY"].error("a density cannot be negative", 0)
         young, poisson = self._property("ELASTIC", 0), self._property("ELASTIC", 1)
         return Elastic(young, poisson, self._property("DENSITY"), self._property("EXPANSION"))
 

@@ -1,0 +1,127 @@
+"""Whole decks, against CalculiX 2.23 and against the answers of a bar."""
+
+import re
+
+import numpy as np
+import pytest
+
+import numba_fem as fem
+from decks import BAR, JOB, SOLID, heat, static, written
+from numba_fem.deck import running
+from samples import assert_close
+
+pytestmark = pytest.mark.filterwarnings("ignore:the cells are likely to lock")
+
+# At node 27. The heat steps were run alone, since CalculiX would solve them on the deformed mesh.
+MOVED = [
+    [-2.272635e-4, 4.825493e-4, -3.283563e-4],
+    [-8.416189e-4, 3.001970e-3, 6.060260e-4],
+    [1.396789e-3, 2.538564e-3, 3.518127e-4],
+]
+TEMPERATURES = [38.09268, 45.17166]
+FREQUENCIES = [3441.076, 3983.291, 7787.683]  # with C3D8 throughout
+
+
+def run(folder, text, device="cpu"):
+    return fem.read_deck(written(folder, text)).run(device)
+
+
+def test_every_load_agrees_with_calculix(tmp_path, device):
+    results = run(tmp_path, JOB[: JOB.rindex("*STEP")], device)
+    for result, moved in zip(results[:3], MOVED, strict=True):
+        assert_close(result.displacement[26], moved, 1e-6)
+    assert_close([result.temperature[26] for result in results[3:]], TEMPERATURES, 1e-6)
+
+
+def test_frequencies_and_their_range(tmp_path, device):
+    ranged = "*STEP\n*FREQUENCY\n3, 3500., 5000.\n*END STEP\n"
+    with pytest.warns(UserWarning, match="1 of the modes are below the range"):
+        *_, every, some = run(tmp_path, JOB.replace("C3D8I", "C3D8") + ranged, device)
+    assert_close(every.frequencies, FREQUENCIES, 1e-6)
+    assert_close(some.frequencies, FREQUENCIES[1:2], 1e-6)
+    assert_close(some.shapes, every.shapes[1:2], 1e-4)
+    with pytest.raises(fem.InputError, match=r"line \d+: step 1 \(frequency\): none of the 2 lowest modes"):
+        run(tmp_path, SOLID + "*STEP\n*FREQUENCY\n2, 1e9\n*END STEP\n", device)
+
+
+def test_a_deck_as_people_save_it(tmp_path):
+    clean = JOB[: JOB.rindex("*STEP")]
+    saved = re.sub(r"\b(\d+)(?=, P\d)", r"00\1", clean.replace("Wall, 1, 3", "Wall, 1, 6, ").replace("11, 11,", "0, ,"))
+    saved = saved.replace("9.81e4", "9.81D+4").replace("-1., 0., 0.,", "-1.,,,").replace(", STEADY", ",\nSTEADY")
+    saved = saved.lower().replace(", ", " ,\t").replace("\n", ",\r\n** 20 °C\r\n")
+    for got, want in zip(run(tmp_path, b"\xef\xbb\xbf" + saved.encode("latin-1")), run(tmp_path, clean), strict=True):
+        assert np.array_equal(got.reaction, want.reaction)
+
+
+def test_what_cannot_change_the_answer_is_accepted(tmp_path):
+    model = "*HEADING\nA bar\n*PREPRINT, ECHO=NO\n*AMPLITUDE, NAME=Unused\n0, 0, 1, 5\n*SPECIFIC HEAT\n1\n"
+    step = """*STEP, NAME="Pull, hard", NLGEOM=NO, INC=100
+A description
+*STATIC, SOLVER=PARDISO
+.1, 5.
+*CONTROLS, PARAMETERS=FIELD
+*RESTART, WRITE, FREQUENCY=0
+*RADIATE, OP=NEW
+*CLOAD
+Right, 1, .25
+Right, 4, 0
+*NODE PRINT, NSET=Right
+U
+*END STEP
+"""
+    assert run(tmp_path, SOLID + model + step)[0].displacement[8, 0] == pytest.approx(2)
+
+
+def test_c3d8r_runs_as_c3d8i(tmp_path):
+    bent = SOLID + static("*CLOAD\nRight, 3, 1")
+    with pytest.warns(UserWarning, match="line 14: C3D8R runs as C3D8I"):
+        reduced = run(tmp_path, bent.replace("C3D8", "C3D8R"))[0].displacement
+    assert np.array_equal(reduced, run(tmp_path, bent.replace("C3D8", "C3D8I"))[0].displacement)
+    assert reduced.max() > 1.3 * run(tmp_path, bent)[0].displacement.max()
+
+
+def test_instances_have_their_own_sections_and_give_global_axes(tmp_path):
+    parts = "".join(f"*Part, name={m}\n{BAR}*Solid Section, elset=Bar, material={m}\n,\n*End Part\n" for m in "AB")
+    text = f"""{parts}*Assembly, name=Two
+*Instance, name=Along x, part=A
+*End Instance
+*Instance, name=Along y, part=B
+5, 0, 0
+0, 0, 0, 0, 0, 1, 90
+*End Instance
+*End Assembly
+*Material, name=A
+*Elastic
+1, 0
+*Material, name=B
+*Elastic
+4, 0
+*Boundary
+"Along x".Left, ENCASTRE
+"Along y".Left, PINNED
+"""
+    (result,) = run(tmp_path, text + static('*Dsload\n"Along x".Tip, P, -1\n*Dload\n"Along y".2, P4, -1'))
+    assert_close(result.displacement[np.isin(result.mesh.node_ids, [9, 21])], [[2, 0, 0], [0, 0.5, 0]], 1e-9)
+
+
+def test_a_load_on_a_mirrored_cell_stays_on_its_face(tmp_path):
+    mirrored = SOLID.replace("2, 5, 9, 10, 6, 8, 12, 11, 7", "2, 5, 6, 10, 9, 8, 7, 11, 12")
+    with pytest.warns(UserWarning, match="cell 2 is listed as its mirror image"):
+        assert run(tmp_path, mirrored + static("*DLOAD\n2, P5, -1"))[0].displacement[8, 0] == pytest.approx(2)
+
+
+def test_a_solver_is_kept_while_its_matrix_stays(tmp_path, monkeypatch):
+    made = []
+    monkeypatch.setattr(running, "Solver", lambda *args, **options: made.append(1) or fem.Solver(*args, **options))
+    moves = [static(f"*BOUNDARY\nRight, 1, 1, {value}") for value in (1, 3)]
+    films = [heat(f"*FILM\n2, F4, {values}") for values in ("3, 1", "3, 1", "3, 2")]
+    results = run(tmp_path, SOLID + static("") + "".join(moves + films))
+    assert len(made) == 4
+    assert [result.displacement[8, 0] for result in results[:3]] == pytest.approx([0, 1, 3])
+
+
+def test_the_repr_lists_the_steps(tmp_path):
+    assert repr(fem.read_deck(written(tmp_path, JOB))).splitlines()[:2] == [
+        "Deck job.inp: 27 nodes, 8 cells, 2 materials",
+        "  step 1 (Faces, static): 27 held freedoms, 10 loaded freedoms, 9 pressed faces",
+    ]
