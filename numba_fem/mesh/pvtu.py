@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 import numpy as np
 
 from numba_fem.mesh import writing
+from numba_fem.mesh.files.vtk.cells import GLOBAL_NODE
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.local import Fragment, Local
 from numba_fem.runtime.files import replacing, require_place_for
@@ -20,11 +21,13 @@ def write(
 ) -> None:
     """A cell goes with the owner of its first corner. No old file is replaced until every new one is written."""
     require_place_for(target)
+    on_nodes = writing.checked_fields(on_nodes, local.node_count)
+    on_cells = writing.checked_fields(on_cells, local.cell_count)
     is_mine = local.cells[:, 0] < local.owned
     cells, cell_data = local.cells[is_mine], {name: rows[is_mine] for name, rows in on_cells.items()}
     nodes = distinct(cells)
     data = {name: rows[nodes] for name, rows in on_nodes.items()}
-    data["global_node"] = local.node_numbers(nodes).astype(np.int64)
+    data[GLOBAL_NODE] = local.node_numbers(nodes).astype(np.int64)
     piece = target.with_name(f"{target.stem}_{team.rank}.vtu")
     names = [name for name in team.each(piece.name if len(cells) else "") if name]
     with ExitStack() as staging, team.together("save"):

@@ -1,36 +1,50 @@
-"""Reading mesh files through meshio."""
+"""Reading a mesh file in the format that its suffix names."""
 
-import io
-import os
-import re
-import threading
-from contextlib import redirect_stderr
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from numba_fem.mesh.formats import MED_CORNERS, naming_the_extra
+from numba_fem.mesh.files.building import built
+from numba_fem.mesh.files.contents import Contents
+from numba_fem.mesh.files.exodus.reading import read_exodus
+from numba_fem.mesh.files.extras import naming_the_extra
+from numba_fem.mesh.files.gmsh.reading import read_gmsh
+from numba_fem.mesh.files.med.reading import read_med
+from numba_fem.mesh.files.medit import read_binary_medit, read_medit
+from numba_fem.mesh.files.nastran.reading import read_nastran
+from numba_fem.mesh.files.vtk.legacy import read_legacy
+from numba_fem.mesh.files.vtk.reading import read_xml
+from numba_fem.mesh.files.xdmf.reading import read_xdmf
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.mesh.screening import screen
-from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import as_path
+from numba_fem.runtime.errors import InputError, first_line
+from numba_fem.runtime.files import FileName, as_path
 
-_one_reader_at_a_time = threading.Lock()  # meshio reports dropped cells on stderr, which all threads share
+_READERS: dict[str, Callable[[Path], Contents]] = {
+    ".msh": read_gmsh,
+    **dict.fromkeys((".msh2", ".msh4", ".gmsh"), read_gmsh),
+    **dict.fromkeys((".exo", ".e", ".g", ".ex2", ".exii", ".gen"), read_exodus),
+    **dict.fromkeys((".med", ".rmed", ".mmed"), read_med),
+    **dict.fromkeys((".bdf", ".nas", ".fem", ".dat", ".blk"), read_nastran),
+    ".vtk": read_legacy,
+    **dict.fromkeys((".vtu", ".vti", ".vtr", ".vts", ".pvtu", ".pvti", ".pvtr", ".pvts"), read_xml),
+    ".mesh": read_medit,
+    ".meshb": read_binary_medit,
+    **dict.fromkeys((".xdmf", ".xmf"), read_xdmf),
+}
 
 
-def read_mesh(path: str | os.PathLike[str]) -> Mesh:
-    """The hex8 mesh in a file that meshio reads, with its named Gmsh surfaces and Exodus node sets.
+def read_mesh(path: FileName) -> Mesh:
+    """The hex8 mesh in a Gmsh, Abaqus, Exodus, MED, Nastran, VTK, Medit or XDMF file, with its sets and labels.
 
-    Nodes and hexahedra keep the file's order. A file with other volume cells is refused, not thinned out.
+    Nodes and cells keep the file's order. A file that cannot be read whole is refused, not thinned out.
 
     >>> import tempfile
     >>> from numba_fem import box
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     box((3, 2, 1)).save(f"{folder}/block.msh")
-    ...     read_mesh(f"{folder}/block.msh")
-    <Mesh: 24 nodes, 6 hex8 cells>
+    ...     read_mesh(f"{folder}/block.msh").faces("xmin")
+    <Faces: 2 faces on 6 nodes>
     """
     source = as_path(path)
     if not source.is_file():
@@ -39,63 +53,24 @@ def read_mesh(path: str | os.PathLike[str]) -> Mesh:
         raise InputError(f"cannot read {source}: it is empty")
     with naming_the_extra(source):
         try:
-            name, contents = _parse(source)
-            cells = _hexahedra(contents)
-            node_sets = {label: nodes for label, nodes in contents.point_sets.items() if len(nodes)}
-            cells = cells[:, MED_CORNERS] if name == "med" else cells
-            return Mesh(contents.points, cells, node_sets=node_sets, face_sets=_gmsh_surfaces(contents))
+            return built(_contents(source), str(source))
         except InputError as error:
             raise InputError(f"cannot read {source}: {error}") from error
 
 
-def _parse(source: Path) -> tuple[str, Any]:
-    """Calls meshio's readers directly, because `meshio.read` ends the process when one fails."""
-    import meshio
-    from meshio._helpers import reader_map
-
-    suffixes = meshio.extension_to_filetypes
-    names = [name for suffix in suffixes if source.name.lower().endswith(suffix) for name in suffixes[suffix]]
-    names = sorted((name for name in names if name in reader_map), key=lambda name: name != "gmsh")
-    if not names:
-        raise InputError(f"{source.suffix or 'a name with no suffix'!r} is not a known mesh format")
-    failures = []
-    for name in names:
-        try:
-            screened = screen(name, source)
-            with _one_reader_at_a_time, redirect_stderr(io.StringIO()) as remarks:
-                contents = reader_map[name](screened)
-        except (InputError, ImportError):
-            raise
-        except (Exception, SystemExit) as error:  # a damaged file can fail anywhere inside a reader
-            failures.append(f"as {name} ({str(error) or 'it is damaged, or in another format'})")
-            continue
-        remark = " ".join(remarks.getvalue().split())
-        if re.search("cannot handle|not closed", remark):
-            raise InputError(f"meshio would leave out part of it ({remark})")
-        return name, contents
-    raise InputError("it could not be parsed " + " or ".join(failures))
-
-
-def _hexahedra(contents: Any) -> NDArray[Any]:
-    kinds = sorted({block.type for block in contents.cells if len(block)})
-    others = sorted({block.type for block in contents.cells if len(block) and block.dim == 3} - {"hexahedron"})
-    if others:
-        raise InputError(f"it has cells of type {', '.join(others)}; only 8-node hexahedra are supported")
-    if "hexahedron" not in kinds:
-        raise InputError(f"it has no 8-node hexahedra (cell types: {', '.join(kinds) or 'none'})")
-    cells = np.concatenate([block.data for block in contents.cells if block.type == "hexahedron" and len(block)])
-    if "gmsh:physical" in contents.cell_data:  # Gmsh 2.2 lists a cell again for each further group that it is in
-        cells = cells[np.sort(np.unique(cells, axis=0, return_index=True)[1])]
-    return cells
-
-
-def _gmsh_surfaces(contents: Any) -> dict[str, NDArray[Any]]:
-    surfaces = {}
-    tags = contents.cell_data.get("gmsh:physical")
-    for name, (tag, dimension) in contents.field_data.items() if tags else ():
-        # Gmsh 4 files come with sets, which may overlap. Older ones have only a tag a cell.
-        members = contents.cell_sets.get(name) or [block_tags == tag for block_tags in tags]
-        quads = [block.data[rows] for block, rows in zip(contents.cells, members, strict=True) if block.type == "quad"]
-        if dimension == 2 and sum(map(len, quads)):
-            surfaces[name] = np.concatenate(quads)
-    return surfaces
+def _contents(source: Path) -> Contents:
+    reader = _READERS.get(source.suffix.lower())
+    if reader is None:
+        known = ", ".join([".inp", *_READERS])
+        raise InputError(f"{source.suffix or 'a name with no suffix'!r} is not a known mesh format; those are {known}")
+    try:
+        with np.errstate(all="ignore"):  # NaN and infinity are refused later, by node
+            contents = reader(source)
+            contents.points = contents.points.astype(np.float64, copy=False)
+            return contents
+    except (InputError, ImportError, Warning):
+        raise
+    except PermissionError as error:
+        raise InputError(first_line(error)) from error
+    except Exception as error:  # XML, HDF5, netCDF and compressed data each fail in their own ways
+        raise InputError(f"it is cut short or damaged ({type(error).__name__}: {first_line(error)[:200]})") from error

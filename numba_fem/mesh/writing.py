@@ -1,45 +1,66 @@
-"""Writing meshes and fields through meshio."""
+"""Writing a mesh and its fields in the format that the suffix names."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from numba_fem.mesh.formats import MED_CORNERS, naming_the_extra
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.mesh.files.abaqus import write_inp
+from numba_fem.mesh.files.exodus.writing import write_exodus
+from numba_fem.mesh.files.export import Export, require_text
+from numba_fem.mesh.files.extras import naming_the_extra
+from numba_fem.mesh.files.gmsh.writing import write_gmsh
+from numba_fem.mesh.files.med.writing import write_med
+from numba_fem.mesh.files.plain import write_legacy_vtk, write_medit, write_xdmf
+from numba_fem.mesh.files.vtk.writing import write_vtu
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files import FileName, as_path, replacing, require_place_for
+from numba_fem.runtime.interop import to_host
 
 if TYPE_CHECKING:
     from numba_fem.mesh.mesh import Mesh
 
-# Formats that give back every bit of a hex8 mesh. meshio knows more, but some drop volume cells or digits.
-_WITH_FIELDS = {".vtu": "vtu", ".vtk": "vtk", ".xdmf": "xdmf", ".xmf": "xdmf"}
-_ALL = {
+_Writers = dict[str, Callable[[Path, Export], None]]
+_WITH_FIELDS: _Writers = {".vtu": write_vtu, ".vtk": write_legacy_vtk, ".xdmf": write_xdmf, ".xmf": write_xdmf}
+_ALL: _Writers = {
     **_WITH_FIELDS,
-    ".msh": "gmsh",
-    ".inp": "abaqus",
-    ".mesh": "medit",
-    ".med": "med",
-    ".exo": "exodus",
-    ".e": "exodus",
+    ".msh": write_gmsh,
+    ".inp": write_inp,
+    ".mesh": write_medit,
+    ".med": write_med,
+    **dict.fromkeys((".exo", ".e", ".g"), write_exodus),
 }
 
 
 def write(path: FileName, mesh: Mesh, on_nodes: Mapping[str, Any], on_cells: Mapping[str, Any]) -> None:
     """The fields have a row a node, and a row a cell."""
-    import meshio
-
     target = as_path(path)
-    formats = _WITH_FIELDS if on_nodes or on_cells else _ALL
-    name = formats.get(target.suffix.lower())
-    if name is None:
-        raise InputError(f"cannot write {target}: the suffix must be one of {', '.join(formats)}")
+    writers = _WITH_FIELDS if on_nodes or on_cells else _ALL
+    writer = writers.get(target.suffix.lower())
+    if writer is None:
+        raise InputError(f"cannot write {target}: the suffix must be one of {', '.join(writers)}")
     require_place_for(target)
-    cells = mesh.cells[:, MED_CORNERS] if name == "med" else mesh.cells
-    contents = meshio.Mesh(
-        mesh.points, [("hexahedron", cells)], dict(on_nodes), {key: [rows] for key, rows in on_cells.items()}
-    )
     with naming_the_extra(target), replacing(target) as staged:
-        meshio.write(staged, contents, name)
-        if name == "abaqus":  # meshio calls every hexahedron C3D8RH, a hybrid element with reduced integration
-            staged.write_bytes(staged.read_bytes().replace(b"TYPE=C3D8RH", b"TYPE=C3D8", 1))
+        try:
+            fields = checked_fields(on_nodes, mesh.node_count), checked_fields(on_cells, mesh.cell_count)
+            writer(staged, Export(mesh, *fields))
+        except InputError as error:
+            raise InputError(f"cannot write {target}: {error}") from error
+
+
+def checked_fields(fields: Mapping[str, Any], count: int) -> dict[str, NDArray[Any]]:
+    """In types that every format has."""
+    checked = {}
+    for name, given in fields.items():
+        require_text(name, "field")
+        rows = to_host(given)
+        if rows.ndim not in (1, 2) or len(rows) != count or 0 in rows.shape[1:] or rows.dtype.kind not in "biuf":
+            raise InputError(f"field {name!r} must be {count:,} rows of real numbers, not {rows.dtype} {rows.shape}")
+        is_single = rows.dtype.kind == "f" and rows.dtype.itemsize <= 4
+        dtype = np.float32 if is_single else np.float64 if rows.dtype.kind == "f" else np.int64
+        checked[name] = rows.astype(dtype, copy=False)
+    return checked

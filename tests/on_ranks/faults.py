@@ -168,7 +168,7 @@ def check_a_failed_save_leaves_every_old_file():
         part.save(folder / "beam.pvtu")
         before = {file.name: file.read_bytes() for file in folder.iterdir()}
         result = fem.solve(part, STEEL, [CLAMP, TIP])
-        full_disk = patch("meshio.write", side_effect=OSError("disk full")) if IS_LAST else nullcontext()
+        full_disk = patch("zlib.compress", side_effect=OSError("disk full")) if IS_LAST else nullcontext()
         with full_disk, pytest.raises(OSError, match="disk full"):
             result.save(folder / "beam.pvtu")
         COMM.Barrier()

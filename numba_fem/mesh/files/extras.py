@@ -1,0 +1,27 @@
+"""The optional libraries behind some formats."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.errors import InputError, how_to_install
+
+
+@contextmanager
+def naming_the_extra(path: Path) -> Iterator[None]:
+    """h5py and netCDF4 are imported only when a format needs them."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(f"{path}: this format needs {error.name}; {how_to_install('io')}") from error
+
+
+def loaded(dataset: Any) -> NDArray[Any]:
+    """An HDF5 or netCDF array, whose declared size may be far beyond that of its file."""
+    CPU.require(32 * int(dataset.size), f"array {dataset.name}")
+    return np.asarray(dataset[...])

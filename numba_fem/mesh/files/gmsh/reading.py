@@ -1,0 +1,122 @@
+"""Reading MSH 2 and 4, as text or binary."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from numba_fem.mesh.files.contents import Block, Contents, rows_by_value, stacked, united, without_copies
+from numba_fem.mesh.files.gmsh import version2, version4
+from numba_fem.mesh.files.gmsh.sections import Encoding, Section
+from numba_fem.mesh.files.gmsh.version4 import Entity
+from numba_fem.mesh.files.numbers import Cursor, cut_short, decoded, file_bytes
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.runtime.errors import InputError
+
+_NUMERIC = ("$Entities", "$PartitionedEntities", "$Nodes", "$ParametricNodes", "$Elements")
+
+
+def read_gmsh(source: Path) -> Contents:
+    cursor, found, encoding = Cursor(file_bytes(source)), _Found(), None
+    while word := cursor.word():
+        name, end = decoded(word), b"$End" + word[1:]
+        if name == "$NOD":
+            raise InputError("MSH version 1 is not supported; save it as version 4.1 or 2.2")
+        cursor.line()
+        if not name.startswith("$") or name.startswith("$End"):
+            if name.startswith("$") or not (name.isprintable() and encoding is None):
+                raise InputError(f"{name[:30]!r} is outside every section")
+            continue
+        if name == "$MeshFormat":
+            if encoding:
+                raise InputError("it has a second $MeshFormat, as when two files are joined")
+            encoding = _encoding(cursor)
+        elif name == "$PhysicalNames":
+            found.names |= _names(cursor.until(end, name))
+        elif name in _NUMERIC and encoding:
+            section = Section(cursor, name, encoding)
+            found.add(section)
+            section.require_all_taken()
+        else:
+            cursor.until(end, name)
+        if cursor.word() != end:
+            raise cut_short(name)
+    if encoding is None:
+        raise InputError("it is not a Gmsh file: it has no $MeshFormat")
+    return found.contents()
+
+
+def _encoding(cursor: Cursor) -> Encoding:
+    version, is_binary, size_bytes = map(float, cursor.line().split())
+    if not (2 <= version < 3 or version in (4.0, 4.1)):
+        raise InputError(f"MSH version {version:g} is not supported; save it as version 4.1 or 2.2")
+    if not is_binary:
+        return Encoding(version, None, 8)
+    one = cursor.binary(1, "<i4", "$MeshFormat")[0]
+    if one not in (1, 1 << 24) or size_bytes not in (4, 8):
+        raise cut_short("$MeshFormat")
+    return Encoding(version, "<" if one == 1 else ">", int(size_bytes))
+
+
+def _names(text: bytes) -> dict[Entity, str]:
+    count, *lines = (line.strip() for line in text.splitlines() if line.strip())
+    rows = [row for line in lines if (row := re.fullmatch(rb'(\d)\s+(-?\d+)\s+"?(.*?)"?', line))]
+    if not int(count) == len(rows) == len(lines):
+        raise cut_short("$PhysicalNames")
+    return {(int(row[1]), abs(int(row[2]))): decoded(row[3]) for row in rows}
+
+
+class _Found:
+    """Sections may come in any order, and more than once."""
+
+    def __init__(self) -> None:
+        self.names: dict[Entity, str] = {}
+        self._groups: dict[Entity, list[int]] = {}
+        self._nodes: list[tuple[Ints, Floats]] = []
+        self._in_entities: list[tuple[Entity, Block]] = []
+        self._tagged: list[tuple[str, Ints]] = []
+
+    def add(self, section: Section) -> None:
+        is_old = section.version < 4
+        if section.name == "$Entities":
+            self._groups |= version4.entities(section)
+        elif section.name == "$PartitionedEntities":
+            self._groups |= version4.partitioned_entities(section)
+        elif section.name == "$ParametricNodes":
+            self._nodes.append(version2.parametric_nodes(section))
+        elif section.name == "$Nodes":
+            self._nodes += [version2.nodes(section)] if is_old else version4.nodes(section)
+        elif is_old:
+            self._tagged += version2.elements(section).items()
+        else:
+            self._in_entities += version4.elements(section)
+
+    def contents(self) -> Contents:
+        if not self._nodes:
+            raise InputError("it has no $Nodes")
+        blocks = [self._from_tags(kind, rows) for kind, rows in united(self._tagged).items()]
+        by_kind: dict[str, list[Block]] = {}
+        for entity, block in self._in_entities:
+            by_kind.setdefault(block.kind, []).extend(self._from_entity(entity, block))
+        blocks += map(stacked, by_kind.values())
+        labels, points = map(np.concatenate, zip(*self._nodes, strict=True))
+        return Contents(points, blocks, labels, first_node=None)
+
+    def _name(self, dimension: int, tag: int) -> str:
+        unnamed = f"{('point', 'curve', 'surface', 'volume')[dimension]}_{abs(tag)}"
+        return self.names.get((dimension, abs(tag))) or unnamed
+
+    def _from_tags(self, kind: str, rows: Ints) -> Block:
+        block = Block(kind, rows[:, 2:], rows[:, 0])
+        by_tag = rows_by_value(rows[:, 1])
+        block.groups = united((self._name(block.dimension, tag), members) for tag, members in by_tag.items() if tag)
+        return without_copies(block) if block.dimension == 3 else block  # a cell is listed once for each group
+
+    def _from_entity(self, entity: Entity, block: Block) -> list[Block]:
+        tags, rows = self._groups.get(entity, []), np.arange(len(block.nodes))
+        backward = [tag for tag in tags if tag < 0 and block.kind == "quad"]  # the group holds the surface reversed
+        block.groups = {self._name(block.dimension, tag): rows for tag in tags if tag and tag not in backward}
+        if not backward:
+            return [block]
+        return [block, replace(block, nodes=block.nodes[:, ::-1], groups={self._name(2, t): rows for t in backward})]

@@ -1,0 +1,1 @@
+"""MED, the format of Salome and code_aster."""

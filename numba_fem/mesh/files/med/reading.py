@@ -1,0 +1,100 @@
+"""Reading an unstructured mesh and its groups from MED 2, 3 or 4."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from numba_fem.mesh.files.contents import Block, Contents, rows_by_value, united
+from numba_fem.mesh.files.extras import loaded
+from numba_fem.mesh.files.numbers import decoded, whole
+from numba_fem.mesh.grid import Ints
+from numba_fem.mesh.orientation import MIRROR
+from numba_fem.runtime.errors import InputError
+
+NAME_BYTES = 80
+_TYPES = {
+    "PO1": ("vertex", 1),
+    **{"SE2": ("line", 2), "SE3": ("line3", 3), "SE4": ("line4", 4)},
+    **{"TR3": ("triangle", 3), "TR6": ("triangle6", 6), "TR7": ("triangle7", 7)},
+    **{"QU4": ("quad", 4), "QU8": ("quad8", 8), "QU9": ("quad9", 9)},
+    **{"TE4": ("tetra", 4), "T10": ("tetra10", 10), "PY5": ("pyramid", 5), "P13": ("pyramid13", 13)},
+    **{"PE6": ("wedge", 6), "P15": ("wedge15", 15), "P18": ("wedge18", 18)},
+    **{"HE8": ("hexahedron", 8), "H20": ("hexahedron20", 20), "H27": ("hexahedron27", 27)},
+}
+_NOT_VOLUMES = ("PO1", "SE", "TR", "QU", "POG", "PO2")
+
+
+def read_med(source: Path) -> Contents:
+    import h5py
+
+    with h5py.File(source, "r", locking=False) as file:
+        if "ENS_MAA" not in file:
+            raise InputError("it is not a MED file, or holds no mesh")
+        name = _only_solid(file["ENS_MAA"])
+        mesh = file["ENS_MAA"][name]
+        if mesh.attrs.get("TYP", 0) or mesh.attrs.get("REP", 0):
+            raise InputError("its mesh is a structured grid or not Cartesian; save it as an unstructured Cartesian one")
+        dimension = mesh.attrs.get("ESP", mesh.attrs["DIM"])
+        if dimension != 3:
+            raise InputError(f"it has no 8-node hexahedra: its nodes have {dimension} coordinates")
+        step = _first_step(mesh)
+        families = _families(mesh["FAS"] if "FAS" in mesh else file.get(f"FAS/{name}", {}))
+        points = _table(step["NOE/COO"], 3)
+        blocks = [_block(code, cells, families) for code, cells in step.get("MAI", {}).items()]
+        node_sets = {name: rows + 1 for name, rows in _groups(step["NOE"], families, len(points)).items()}
+        return Contents(points, blocks, _labels(step["NOE"], len(points)), 1, node_sets)
+
+
+def _first_step(mesh: Any) -> Any:
+    return mesh if "NOE" in mesh else mesh[min(mesh)]
+
+
+def _only_solid(meshes: Any) -> str:
+    def is_solid(mesh: Any) -> bool:
+        return any(not code.startswith(_NOT_VOLUMES) for code in _first_step(mesh).get("MAI", {}))
+
+    solids: list[str] = [name for name, mesh in meshes.items() if is_solid(mesh)]
+    if len(solids) > 1:
+        raise InputError(f"it holds several meshes ({', '.join(solids)}); export one")
+    return solids[0] if solids else min(meshes)
+
+
+def _families(root: Any) -> dict[int, list[str]]:
+    """Each node and cell is in one family, and each family in any number of groups."""
+    families = {}
+    for family in (family for side in ("ELEME", "NOEUD") for family in root.get(side, {}).values()):
+        text = loaded(family["GRO/NOM"]).tobytes() if "GRO" in family else b""
+        names = (text[start : start + NAME_BYTES].partition(b"\0")[0] for start in range(0, len(text), NAME_BYTES))
+        families[int(family.attrs["NUM"])] = [decoded(name).strip() for name in names if name.strip()]
+    return families
+
+
+def _block(code: str, cells: Any, families: dict[int, list[str]]) -> Block:
+    if code not in _TYPES or "NOD" not in cells:
+        raise InputError(
+            f"it has cells of MED type {code}, or given by their faces; only 8-node hexahedra are supported"
+        )
+    kind, width = _TYPES[code]
+    nodes = whole(_table(cells["NOD"], width), code)
+    nodes = nodes[:, MIRROR] if kind == "hexahedron" else nodes  # MED's order is the mirror image of VTK's
+    return Block(kind, nodes, _labels(cells, len(nodes)), _groups(cells, families, len(nodes)))
+
+
+def _table(dataset: Any, width: int) -> Any:
+    """MED stores one column after another."""
+    return loaded(dataset).reshape(width, int(dataset.attrs["NBR"])).T
+
+
+def _labels(items: Any, count: int) -> Ints:
+    return whole(loaded(items["NUM"]), "NUM").reshape(count) if "NUM" in items else np.arange(1, count + 1)
+
+
+def _groups(items: Any, families: dict[int, list[str]], count: int) -> dict[str, Ints]:
+    by_family = rows_by_value(loaded(items["FAM"]).reshape(count)) if "FAM" in items else {}
+    return united(
+        (name, rows)
+        for family, rows in by_family.items()
+        if family
+        for name in families.get(family) or [f"family_{family}"]
+    )

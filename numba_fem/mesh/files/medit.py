@@ -1,0 +1,104 @@
+"""Reading Medit's .mesh and .meshb files."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from numba_fem.mesh.files.contents import Block, Contents, numbered_groups
+from numba_fem.mesh.files.numbers import Cursor, cut_short, decoded, file_bytes, whole
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.runtime.errors import InputError
+
+# By keyword: the type, its number of nodes, and the keyword's code in a binary file.
+_CELLS = {
+    "edges": ("line", 2, 5),
+    "triangles": ("triangle", 3, 6),
+    "quadrilaterals": ("quad", 4, 7),
+    "tetrahedra": ("tetra", 4, 8),
+    "prisms": ("wedge", 6, 9),
+    "pentahedra": ("wedge", 6, 9),
+    "hexahedra": ("hexahedron", 8, 10),
+    "tetrahedrap2": ("tetra10", 10, 30),
+    "hexahedraq2": ("hexahedron27", 27, 33),
+    "pyramids": ("pyramid", 5, 49),
+}
+_BY_CODE = {code: (kind, width) for kind, width, code in _CELLS.values()}
+_DIMENSION, _VERTICES, _END = 3, 4, 54
+_OTHER_VOLUMES = re.compile(r"(tetrahedra|hexahedra|prisms|pyramids)[pq]\d|polyhedra")
+_NEXT_KEYWORD = re.compile(rb"\s[A-Za-z]|\Z")
+
+
+def read_medit(source: Path) -> Contents:
+    cursor, blocks, vertices = Cursor(re.sub(rb"#.*", b"", file_bytes(source))), [], np.empty((0, 4))
+    if cursor.peek().lower() == b"mfem":
+        raise InputError("it is an MFEM mesh, not a Medit one; save it as VTK")
+    if cursor.peek().lower() != b"meshversionformatted":
+        raise InputError("it is not a Medit file: it does not start with MeshVersionFormatted")
+    while (keyword := decoded(cursor.word())).lower() not in ("", "end"):
+        name = keyword.lower().replace("aedra", "ahedra").replace("quadrangles", "quadrilaterals")
+        if name == "dimension":
+            _require_three(cursor.integer(keyword))
+        elif name == "vertices":
+            if len(vertices):
+                raise InputError("it has Vertices twice")
+            vertices = cursor.text(4 * cursor.integer(keyword), float, keyword).reshape(-1, 4)
+        elif name in _CELLS:
+            kind, width, _ = _CELLS[name]
+            rows = cursor.text((width + 1) * cursor.integer(keyword), int, keyword)
+            blocks.append(_block(kind, rows.reshape(-1, width + 1)))
+        elif _OTHER_VOLUMES.match(name):
+            raise InputError(f"it has {keyword}; only 8-node hexahedra are supported")
+        elif not keyword[0].isalpha():
+            raise InputError(f"{keyword[:30]!r} is where a keyword should be, so a count is wrong")
+        elif found := _NEXT_KEYWORD.search(cursor.data, cursor.position):
+            cursor.position = found.start()
+    return _contents(vertices[:, :3], whole(vertices[:, 3], "Vertices"), blocks)
+
+
+def read_binary_medit(source: Path) -> Contents:
+    cursor = Cursor(source.read_bytes())
+    order = "<" if cursor.data[0] else ">"
+    one, version = cursor.binary(2, f"{order}i4", "its header").tolist()
+    if one != 1 or version not in (1, 2, 3, 4):
+        raise InputError("it is not a binary Medit file")
+    real = order + ("f4" if version == 1 else "f8")
+    offset, integer = (order + ("i8" if version >= since else "i4") for since in (3, 4))
+
+    def one_of(dtype: str) -> int:
+        return int(cursor.binary(1, dtype, "a keyword")[0])
+
+    blocks, vertex = [], np.dtype([("point", real, (3,)), ("ref", integer)])
+    vertices = np.empty(0, vertex)
+    while (code := one_of(f"{order}i4")) != _END:
+        following = one_of(offset)
+        if code == _DIMENSION:
+            _require_three(one_of(f"{order}i4"))
+        elif code == _VERTICES:
+            vertices = cursor.binary(one_of(integer), vertex, "Vertices")
+        elif code in _BY_CODE:
+            kind, width = _BY_CODE[code]
+            blocks.append(
+                _block(kind, cursor.binary((width + 1) * one_of(integer), integer, kind).reshape(-1, width + 1))
+            )
+        if following == 0:
+            break
+        if following < cursor.position:
+            raise cut_short("a keyword")
+        cursor.position = following
+    return _contents(vertices["point"], vertices["ref"], blocks)
+
+
+def _require_three(dimension: int) -> None:
+    if dimension != 3:
+        raise InputError(f"it has no 8-node hexahedra: its Dimension is {dimension}")
+
+
+def _block(kind: str, rows: Ints) -> Block:
+    prefix = "edge_ref" if kind == "line" else "ref"  # references of edges and of vertices both give node sets
+    return Block(kind, rows[:, :-1], np.arange(1, len(rows) + 1), numbered_groups(prefix, rows[:, -1]))
+
+
+def _contents(points: Floats, references: Ints, blocks: list[Block]) -> Contents:
+    node_sets = {name: rows + 1 for name, rows in numbered_groups("vertex_ref", references).items()}
+    return Contents(points, blocks, np.arange(1, len(points) + 1), 1, node_sets)

@@ -1,0 +1,115 @@
+"""Bulk data as a table of fields, from lines in small, large and free format."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.mesh.files.numbers import decoded, file_bytes, parsed
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.runtime.errors import InputError
+
+_INCLUDE = re.compile(rb"""(?i)\n[ \t]*include\b[ \t]*(?:'([^']*)'|"([^"]*)"|(\S+))""")
+_BEGIN, _END = re.compile(rb"\n[ \t]*BEGIN\b.*"), re.compile(rb"\n[ \t]*ENDDATA")
+_LONGEST_FIELD = 40
+
+
+def bulk_lines(source: Path) -> list[bytes]:
+    text = _with_includes(source, source.parent, ()).upper()
+    end, begins = _END.search(text), list(_BEGIN.finditer(text))
+    if begins and (len(begins) > 1 or begins[0][0].split() != [b"BEGIN", b"BULK"]):
+        raise InputError(f"{decoded(begins[-1][0].strip())} starts a separate part; export one flat mesh")
+    if begins and not end:
+        raise InputError("it is cut short: it has BEGIN BULK and no ENDDATA")
+    if not end:
+        warnings.warn(f"{source}: it has no ENDDATA, so it may have been cut short", stacklevel=5)
+    bulk = text[begins[0].end() if begins else 0 : end.start() if end else None]
+    return [line for line in bulk.expandtabs(8).split(b"\n") if line and not line.isspace()]
+
+
+def _with_includes(source: Path, home: Path, parents: tuple[Path, ...]) -> bytes:
+    if source.resolve() in parents:
+        raise InputError(f"{source.name} includes itself")
+
+    def included(found: re.Match[bytes]) -> bytes:
+        name = re.sub(r"\s*\n\s*", "", decoded(found[1] or found[2] or found[3] or b"")).replace("\\", "/")
+        for path in home / name, source.parent / name:
+            if path.is_file():
+                return _with_includes(path, home, (*parents, source.resolve()))
+        raise InputError(f"it includes {name}, which is missing")
+
+    text = file_bytes(source).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return _INCLUDE.sub(included, b"\n" + re.sub(rb"\$.*", b"", text))
+
+
+class Cards:
+    """`names` has one entry a card. Fields count from 0 after the name, and run on through continuation lines."""
+
+    def __init__(self, lines: list[bytes]) -> None:
+        table = np.array(lines, "S80").view([("head", "S8"), ("data", "S64"), ("tail", "S8")])
+        free = {number: _free_line(line) for number, line in enumerate(lines) if b"," in line[:10]}
+        heads, tails = np.strings.strip(table["head"]), np.strings.strip(table["tail"])
+        rows = list(free)
+        heads[rows], tails[rows] = [line[0] for line in free.values()], [line[2] for line in free.values()]
+        counts = np.where(np.strings.find(heads, b"*") >= 0, 4, 8)
+        is_fixed = np.ones(len(lines), np.bool_)
+        is_fixed[rows] = False
+        free_fields = np.array([field for line in free.values() for field in line[1]], "S")
+        parts = [(is_fixed & (counts == count), f"S{64 // count}") for count in (8, 4)]
+        counts[rows] = [len(line[1]) for line in free.values()]
+        width = max(free_fields.itemsize, 16 if parts[1][0].any() else 8)
+        self._fields = np.zeros(counts.sum(), f"S{width}")
+        self._fields[np.repeat(~is_fixed, counts)] = free_fields
+        for chosen, dtype in parts:
+            self._fields[np.repeat(chosen, counts)] = np.strings.strip(table["data"][chosen].view(dtype))
+        continues = (heads == b"") | np.strings.startswith(heads, b"+") | np.strings.startswith(heads, b"*")
+        firsts = np.flatnonzero(~continues)
+        self.names = np.strings.rstrip(heads[firsts], b"* ")
+        self._bounds = np.append(np.cumsum(counts) - counts, len(self._fields))[np.append(firsts, len(lines))]
+        _require_in_order(heads, tails, continues)
+
+    def fields(self, name: str, first: int, count: int) -> NDArray[Any]:
+        """(cards of that name, count), empty where blank."""
+        cards = np.flatnonzero(self.names == name.encode())
+        places = self._bounds[cards, None] + np.arange(first, first + count)
+        return np.where(places < self._bounds[cards + 1, None], self._fields.take(places, mode="clip"), b"")
+
+    def integers(self, name: str, first: int, count: int = 1, blank: int = 0) -> Ints:
+        return self._numbers(name, self.fields(name, first, count), b"%d" % blank, int)
+
+    def reals(self, name: str, first: int, count: int) -> Floats:
+        return self._numbers(name, self.fields(name, first, count), b"0", float)
+
+    def _numbers(self, name: str, fields: NDArray[Any], blank: bytes, dtype: type) -> NDArray[Any]:
+        text = np.strings.add(np.where(fields == b"", blank, fields), b" ").tobytes().replace(b"\0", b"")
+        if dtype is float:  # 1.5-3 stands for 1.5E-3
+            text = re.sub(rb"\+(?<=[\d.]\+)", b"E+", re.sub(rb"-(?<=[\d.]-)", b"E-", text))
+        values = parsed(text, dtype, f"a {name} card")
+        if len(values) != fields.size:
+            stray = decoded(fields[np.strings.find(fields, b" ") >= 0][0])
+            raise InputError(f"a {name} card has {stray!r} in one field, so its columns are out of line")
+        return values.reshape(fields.shape)
+
+
+def _free_line(line: bytes) -> tuple[bytes, list[bytes], bytes]:
+    """Its name, its fields, and its continuation mark."""
+    head, *fields = map(bytes.strip, line.split(b","))
+    count, tail = 4 if b"*" in head else 8, b""
+    if len(fields) == count + 1 and not fields[-1][:1].isdigit():
+        tail = fields.pop()
+    if len(line) > _LONGEST_FIELD and max(map(len, fields)) > _LONGEST_FIELD:
+        fields = [field if len(field) <= _LONGEST_FIELD else field[:20] + b"..." for field in fields]
+    return head, fields + [b""] * (-len(fields) % count), tail
+
+
+def _require_in_order(heads: NDArray[Any], tails: NDArray[Any], continues: NDArray[np.bool_]) -> None:
+    """Nastran lets a marked continuation stand anywhere, and it would then be taken for another card's."""
+    lines = np.flatnonzero(continues[1:]) + 1
+    given, wanted = (np.strings.lstrip(marks, b"+* ") for marks in (heads[lines], tails[lines - 1]))
+    strays = lines[(given != wanted) & (given != b"") & (wanted != b"")]
+    if len(strays):
+        mark, expected = decoded(heads[strays[0]]), decoded(tails[strays[0] - 1])
+        raise InputError(f"continuation {mark} stands where {expected} should; put each after its own card")

@@ -1,0 +1,54 @@
+"""Joining the pieces in which a file holds one mesh."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from numba_fem.mesh.files.contents import Contents, united
+from numba_fem.mesh.files.references import resolved
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.runtime.errors import InputError
+
+
+def joined(pieces: list[Contents], source: str, node_numbers: list[Ints] | None = None) -> Contents:
+    """Pieces share the nodes that have the same number in the whole or, without numbers, the same coordinates."""
+    if not pieces:
+        raise InputError("it has no cells")
+    if len(pieces) == 1:
+        return pieces[0]
+    points, counts = np.concatenate([piece.points for piece in pieces]), [len(piece.points) for piece in pieces]
+    if node_numbers:
+        _, kept, indices = np.unique(np.concatenate(node_numbers), return_index=True, return_inverse=True)
+        if not np.array_equal(points[kept][indices], points):
+            raise InputError("its pieces give different coordinates to nodes of the same number")
+    else:
+        kept, indices = _by_position(points, np.repeat(np.arange(len(pieces)), counts))
+        shared = f"{len(points) - len(kept):,} nodes that have the same coordinates as one in another piece"
+        warnings.warn(f"{source}: its {len(pieces)} pieces were joined at {shared}", stacklevel=4)
+    placed = list(zip(map(resolved, pieces), np.split(indices, np.cumsum(counts)[:-1]), strict=True))
+    ids = [piece.node_ids for piece in pieces if piece.node_ids is not None]
+    return Contents(
+        points[kept],
+        [replace(block, nodes=new[block.nodes]) for piece, new in placed for block in piece.blocks],
+        np.concatenate(ids)[kept] if len(ids) == len(pieces) else None,
+        node_sets=united((name, new[nodes]) for piece, new in placed for name, nodes in piece.node_sets.items()),
+        face_sets=united((name, new[nodes]) for piece, new in placed for name, nodes in piece.face_sets.items()),
+    )
+
+
+def _by_position(points: Floats, owners: Ints) -> tuple[Ints, Ints]:
+    """The points to keep, and the new index of every point. Coincident nodes within one piece stay apart."""
+    order = np.lexsort(points.T)
+    same_place = (points[order[1:]] == points[order[:-1]]).all(axis=1)
+    same_piece = owners[order[1:]] == owners[order[:-1]]
+    places = np.cumsum(~same_place)
+    unclear = np.intersect1d(places[same_place & same_piece], places[same_place & ~same_piece])
+    if len(unclear):
+        where = points[order[1 + np.searchsorted(places, unclear[0])]].tolist()
+        raise InputError(f"its pieces cannot be joined: one has two nodes at {where}, where another has one too")
+    is_new = np.append(True, ~same_place | same_piece)
+    firsts = np.empty(len(points), np.int64)
+    firsts[order] = order[is_new][np.cumsum(is_new) - 1]
+    kept = np.sort(order[is_new])
+    return kept, np.searchsorted(kept, firsts)

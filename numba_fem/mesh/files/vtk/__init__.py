@@ -1,0 +1,1 @@
+"""VTK's legacy and XML formats."""

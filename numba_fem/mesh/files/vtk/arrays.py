@@ -1,0 +1,91 @@
+"""The arrays of a VTK XML file: text or base64 in place, or appended, and compressed or not."""
+
+import binascii
+import lzma
+import re
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, fromstring
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.mesh.files.numbers import cut_short, file_bytes, parsed
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.errors import InputError
+
+_INFLATERS: dict[str, Callable[[], Any]] = {
+    "vtkZLibDataCompressor": zlib.decompressobj,
+    "vtkLZMADataCompressor": lzma.LZMADecompressor,
+}
+
+
+class Document:
+    def __init__(self, source: Path) -> None:
+        data = file_bytes(source).lstrip()
+        appended = re.search(rb"<AppendedData([^>]*)>\s*_", data)  # raw bytes are not XML
+        self._appended = memoryview(data)[appended.end() if appended else len(data) :]
+        self._is_raw = bool(appended and b"raw" in appended[1])
+        self.root = fromstring(data[: appended.start()] + b"</VTKFile>" if appended else data)
+        if self.root.tag != "VTKFile":
+            raise InputError("it is not a VTK file: it does not start with <VTKFile>")
+        self._order = ">" if self.root.get("byte_order") == "BigEndian" else "<"
+
+    def array(self, element: Element | None, count: int, what: str) -> NDArray[Any]:
+        if element is None:
+            raise InputError(f"it has no {what}")
+        dtype, form = self._dtype(element.get("type", ""), what), element.get("format", "ascii").lower()
+        text = "".join([element.text or "", *(child.tail or "" for child in element)]).encode()
+        if form == "ascii":
+            values = parsed(text, dtype, what)
+        elif form == "appended":
+            stream = _Stream(self._appended[int(element.attrib["offset"]) :], self._is_raw, what)
+            values = self._unpacked(stream, count, dtype)
+        else:
+            values = self._unpacked(_Stream(memoryview(text.translate(None, b" \t\r\n")), False, what), count, dtype)
+        if len(values) != count:
+            raise InputError(f"{what} has {len(values):,} values where {count:,} are declared")
+        return values
+
+    def _dtype(self, name: str, what: str) -> np.dtype[Any]:
+        if not re.fullmatch(r"U?Int(8|16|32|64)|Float(32|64)", name):
+            raise InputError(f"{what} has the unknown type {name!r}")
+        return np.dtype(name.lower()).newbyteorder(">" if self._order == ">" else "<")
+
+    def _unpacked(self, stream: "_Stream", count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        word, size = self._dtype(self.root.get("header_type", "UInt32"), "header_type"), count * dtype.itemsize
+
+        def words(number: int) -> list[int]:
+            return np.frombuffer(stream.read(number * word.itemsize), word).tolist()
+
+        compressor = self.root.get("compressor")
+        if not compressor:
+            return np.frombuffer(stream.read(words(1)[0]), dtype)
+        if compressor not in _INFLATERS:
+            raise InputError(f"{compressor} is not supported; save it with zlib, LZMA or no compression")
+        blocks, full, last = words(3)
+        if (blocks and (blocks - 1) * full + (last or full)) != size or (blocks and not full):
+            raise cut_short(stream.what)
+        CPU.require(2 * size, stream.what)
+        parts = [_INFLATERS[compressor]().decompress(stream.read(length), full + 1) for length in words(blocks)]
+        return np.frombuffer(b"".join(parts), dtype)
+
+
+class _Stream:
+    """Some programs encode an array's header and its data as one base64 text, and others as two."""
+
+    def __init__(self, data: memoryview, is_raw: bool, what: str) -> None:
+        self._data, self._is_raw, self._spare, self.what = data, is_raw, b"", what
+
+    def read(self, size: int) -> bytes:
+        length = size if self._is_raw else (size - len(self._spare) + 2) // 3 * 4
+        taken, self._data = self._data[:length], self._data[length:]
+        if len(taken) < length:
+            raise cut_short(self.what)
+        ready = bytes(taken) if self._is_raw else self._spare + binascii.a2b_base64(taken)
+        if len(ready) < size:
+            raise cut_short(self.what)
+        self._spare = ready[size:]
+        return ready[:size]

@@ -1,0 +1,88 @@
+"""VTK's cell types, and the arrays that mark cells or hold our sets and labels."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.mesh.files.contents import Block, rows_by_value
+from numba_fem.mesh.files.numbers import whole
+from numba_fem.mesh.grid import Ints
+from numba_fem.runtime.errors import InputError
+
+HEXAHEDRON = 12
+NODE_ID, CELL_ID, GLOBAL_NODE, GHOSTS = "node_id", "cell_id", "global_node", "vtkGhostType"
+NODE_SET, FACE_SET, CELL_SET = "node_set:", "face_set:", "cell_set:"
+CHECKSUM = "connectivity_crc32"
+
+_VOXEL, _VOXEL_CORNERS = 11, [0, 1, 3, 2, 4, 5, 7, 6]
+_DUPLICATE_OR_HIDDEN = 1 | 32
+# Types with a fixed number of nodes, and then those with any.
+_FIXED = {1: ("vertex", 1), 3: ("line", 2), 5: ("triangle", 3), 8: ("quad", 4), 9: ("quad", 4), 10: ("tetra", 4)}
+_FIXED |= {11: ("hexahedron", 8), 12: ("hexahedron", 8), 13: ("wedge", 6), 14: ("pyramid", 5), 24: ("tetra10", 10)}
+_FIXED |= {25: ("hexahedron20", 20), 26: ("wedge15", 15), 27: ("pyramid13", 13), 29: ("hexahedron27", 27)}
+_SHAPES = {
+    "vertex": (0, 2),
+    "line": (4, 21, 35, 68, 75),
+    "triangle": (6, 22, 34, 69, 76),
+    "quad": (23, 28, 30, 70, 77),
+    "polygon": (7, 36),
+    "tetra": (71, 78),
+    "hexahedron": (33, 72, 79),
+    "wedge": (31, 32, 73, 80),
+    "polyhedron": (41, 42),
+}
+_FREE = {code: shape for shape, codes in _SHAPES.items() for code in codes}
+
+
+def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping[str, NDArray[Any]]) -> list[Block]:
+    """`offsets` starts with 0. Voxels and Lagrange or Bezier hexahedra of order 1 are hexahedra, in their places."""
+    widths = np.diff(offsets)
+    if len(widths) != len(types) or offsets[0] or offsets[-1] != len(connectivity) or widths.min(initial=0) < 0:
+        raise InputError("its cell types, offsets and connectivity do not agree")
+    by_kind: dict[tuple[str, int], list[Ints]] = {}
+    for rows in rows_by_value(types << 32 | widths).values():
+        code, width = int(types[rows[0]]), int(widths[rows[0]])
+        by_kind.setdefault((_kind(code, width, rows[0]), width), []).append(rows)
+    blocks = []
+    for (kind, width), parts in by_kind.items():
+        rows = np.sort(np.concatenate(parts))
+        nodes = connectivity[offsets[rows, None] + np.arange(width)]
+        if kind == "hexahedron":
+            is_voxel = types[rows] == _VOXEL
+            nodes[is_voxel] = nodes[is_voxel][:, _VOXEL_CORNERS]
+        blocks.append(marked_block(kind, nodes, {name: values[rows] for name, values in arrays.items()}))
+    return blocks
+
+
+def marked_block(kind: str, nodes: Ints, arrays: Mapping[str, NDArray[Any]]) -> Block:
+    """Without the cells that are blanked, or are copies of another piece's."""
+    if GHOSTS in arrays:
+        is_real = whole(arrays[GHOSTS], GHOSTS) & _DUPLICATE_OR_HIDDEN == 0
+        nodes, arrays = nodes[is_real], {name: values[is_real] for name, values in arrays.items()}
+    return Block(kind, nodes, labels_in(arrays, CELL_ID), masked_sets(arrays, CELL_SET))
+
+
+def labels_in(arrays: Mapping[str, NDArray[Any]], name: str) -> Ints | None:
+    return arrays[name].astype(np.int64) if name in arrays and arrays[name].dtype.kind in "iu" else None
+
+
+def masked_sets(arrays: Mapping[str, NDArray[Any]], prefix: str) -> dict[str, Ints]:
+    return {name[len(prefix) :]: np.flatnonzero(mask) for name, mask in arrays.items() if name.startswith(prefix)}
+
+
+def checksum(cells: Ints) -> int:
+    return zlib.crc32(np.ascontiguousarray(cells, "<i4").data)
+
+
+def _kind(code: int, width: int, cell: int) -> str:
+    if code in _FIXED:
+        kind, expected = _FIXED[code]
+        if width != expected:
+            raise InputError(f"cell {cell} is a {kind}, but has {width} nodes")
+        return kind
+    if code not in _FREE:
+        return f"VTK type {code}"
+    return "hexahedron" if (_FREE[code], width) == ("hexahedron", 8) else f"{_FREE[code]}{width}"

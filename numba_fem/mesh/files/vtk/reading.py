@@ -1,0 +1,127 @@
+"""Reading VTK's XML grids: .vtu, .vti, .vtr and .vts, and the files that list pieces of them."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.mesh.files.contents import Block, Contents
+from numba_fem.mesh.files.lattice import lattice_cells, lattice_points
+from numba_fem.mesh.files.numbers import parsed, whole
+from numba_fem.mesh.files.pieces import joined
+from numba_fem.mesh.files.vtk import cells
+from numba_fem.mesh.files.vtk.arrays import Document
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.runtime.errors import InputError
+
+_GRIDS = ("UnstructuredGrid", "ImageData", "RectilinearGrid", "StructuredGrid")
+_MARKS = (cells.NODE_ID, cells.CELL_ID, cells.GLOBAL_NODE, cells.GHOSTS)
+
+
+class _Piece(NamedTuple):
+    contents: Contents
+    numbers: Ints | None  # of its nodes, in the whole mesh
+
+
+def read_xml(source: Path) -> Contents:
+    document = Document(source)
+    listed = [entry.attrib["Source"] for entry in document.root.findall("*/Piece[@Source]")]
+    pieces = [] if listed else _pieces(document)
+    for name in listed:
+        if not (source.parent / name).is_file():
+            raise InputError(f"its piece {name} is missing")
+        pieces += _pieces(Document(source.parent / name))
+    numbers = [piece.numbers for piece in pieces if piece.numbers is not None]
+    return joined([piece.contents for piece in pieces], str(source), numbers if len(numbers) == len(pieces) else None)
+
+
+def _pieces(document: Document) -> list[_Piece]:
+    kind = document.root.get("type", "")
+    grid = document.root.find(kind) if kind in _GRIDS else None
+    if grid is None:
+        raise InputError(f"it has no 8-node hexahedra: its type is {kind!r}")
+    pieces = []
+    for piece in grid.findall("Piece"):
+        if piece.get("NumberOfPoints", "").strip() == "0" == piece.get("NumberOfCells", "").strip():
+            continue
+        is_listed = kind == "UnstructuredGrid"
+        points, blocks = _unstructured(document, piece) if is_listed else _structured(document, grid, piece)
+        arrays = _marks(document, piece.find("PointData"), len(points))
+        node_ids, node_sets = cells.labels_in(arrays, cells.NODE_ID), cells.masked_sets(arrays, cells.NODE_SET)
+        contents = Contents(points, blocks, node_ids, node_sets=node_sets)
+        pieces.append(_Piece(contents, cells.labels_in(arrays, cells.GLOBAL_NODE)))
+    if len(pieces) == 1:
+        _add_listed_sets(document, grid, pieces[0].contents)
+    return pieces
+
+
+def _unstructured(document: Document, piece: Element) -> tuple[Floats, list[Block]]:
+    listed = {array.get("Name", "").lower(): array for array in piece.findall("Cells/DataArray")}
+
+    def integers(name: str, count: int) -> Ints:
+        return whole(document.array(listed.get(name), count, name), name)
+
+    count = int(piece.attrib["NumberOfCells"])
+    types, offsets = integers("types", count), np.append(0, integers("offsets", count))
+    connectivity = integers("connectivity", int(offsets[-1]))
+    blocks = cells.typed_blocks(types, offsets, connectivity, _marks(document, piece.find("CellData"), count))
+    return _points(document, piece, int(piece.attrib["NumberOfPoints"])), blocks
+
+
+def _structured(document: Document, grid: Element, piece: Element) -> tuple[Floats, list[Block]]:
+    def reals(name: str, default: str) -> Floats:
+        return parsed(grid.get(name, default).encode(), float, name)
+
+    first, last = parsed(piece.attrib["Extent"].encode(), int, "Extent").reshape(3, 2).T
+    shape = (last - first + 1).tolist()
+    nodes = lattice_cells(shape)
+    if grid.tag == "StructuredGrid":
+        points = _points(document, piece, int(np.prod(shape)))
+    elif grid.tag == "RectilinearGrid":
+        axes = zip(piece.findall("Coordinates/DataArray"), shape, strict=True)
+        points = lattice_points([document.array(array, length, "Coordinates") for array, length in axes])
+    else:
+        axes_of_image = zip(first, shape, reals("Spacing", "1 1 1"), strict=True)
+        points = lattice_points([step * (start + np.arange(length)) for start, length, step in axes_of_image])
+        points = reals("Origin", "0 0 0").reshape(3) + points @ reals("Direction", "1 0 0 0 1 0 0 0 1").reshape(3, 3).T
+    return points, [cells.marked_block("hexahedron", nodes, _marks(document, piece.find("CellData"), len(nodes)))]
+
+
+def _points(document: Document, piece: Element, count: int) -> Floats:
+    array = piece.find("Points/DataArray")
+    if array is not None and int(array.get("NumberOfComponents", "3")) != 3:
+        raise InputError("it has no 8-node hexahedra: its points do not have three coordinates")
+    return document.array(array, 3 * count, "Points").reshape(count, 3)
+
+
+def _marks(document: Document, data: Element | None, count: int) -> dict[str, NDArray[Any]]:
+    """The arrays that say something of the mesh. Fields are not even decoded."""
+    if data is None:
+        return {}
+    marks = {}
+    for array in data.findall("DataArray"):
+        name = array.get("Name", "")
+        name = cells.GLOBAL_NODE if data.tag == "PointData" and name == data.get("GlobalIds") else name
+        is_mark = name in _MARKS or name.startswith((cells.NODE_SET, cells.CELL_SET))
+        if is_mark and array.get("NumberOfComponents", "1") == "1":
+            marks[name] = document.array(array, count, name)
+    return marks
+
+
+def _add_listed_sets(document: Document, grid: Element, contents: Contents) -> None:
+    """ParaView passes field data through filters that renumber, so indices count only with the cells they are for."""
+    arrays = {array.get("Name", ""): array for array in grid.findall("FieldData/DataArray")}
+    if cells.CHECKSUM not in arrays or [block.kind for block in contents.blocks] != ["hexahedron"]:
+        return
+    block = contents.blocks[0]
+    if document.array(arrays[cells.CHECKSUM], 1, cells.CHECKSUM)[0] != cells.checksum(block.nodes):
+        return
+    kinds = {cells.NODE_SET: contents.node_sets, cells.FACE_SET: contents.face_sets, cells.CELL_SET: block.groups}
+    for name, array in arrays.items():
+        for prefix, sets in kinds.items():
+            if name.startswith(prefix):
+                shape = (-1, 4) if prefix == cells.FACE_SET else (-1,)
+                count = int(array.attrib["NumberOfTuples"]) * int(array.get("NumberOfComponents", "1"))
+                sets[name.removeprefix(prefix)] = whole(document.array(array, count, name), name).reshape(shape)

@@ -1,0 +1,111 @@
+"""An XDMF document: the references between its elements, and the arrays that they stand for."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, fromstring
+
+from numpy.typing import NDArray
+
+from numba_fem.mesh.files.extras import loaded
+from numba_fem.mesh.files.numbers import Cursor, file_bytes, parsed
+from numba_fem.runtime.errors import InputError
+
+_KINDS = {"float": "f", "int": "i", "uint": "u", "char": "i", "uchar": "u"}
+_LONGEST_CHAIN = 16
+
+
+def setting(element: Element, *names: str, default: str = "") -> str:
+    """In lower case. Most settings have an older name too."""
+    given = {name.lower(): value for name, value in element.attrib.items()}
+    return next((given[name.lower()] for name in names if name.lower() in given), default).strip().lower()
+
+
+def shape_of(element: Element, *names: str) -> list[int]:
+    return [int(length) for length in setting(element, *names).split()]
+
+
+class Document:
+    def __init__(self, source: Path) -> None:
+        self._folder, self._top = source.parent, Element("top")
+        self.root = fromstring(file_bytes(source).lstrip())
+        self._top.append(self.root)
+        if self.root.tag != "Xdmf":
+            raise InputError("it is not an XDMF file: it does not start with <Xdmf>")
+
+    def children(self, parent: Element, tag: str) -> list[Element]:
+        """With references and inclusions followed."""
+        found = []
+        for child in parent:
+            candidates = self._included(child) if child.tag.endswith("}include") else [child]
+            found += [self._followed(candidate) for candidate in candidates if candidate.tag == tag]
+        return found
+
+    def arrays(self, parent: Element) -> list[NDArray[Any]]:
+        items = self.children(parent, "DataItem") or self.children(parent, "DataStructure")
+        if not items:
+            raise InputError(f"its {parent.tag} has no DataItem")
+        return [self._array(item, parent.tag) for item in items]
+
+    def _select(self, path: str) -> list[Element]:
+        found = self._top.findall("." + path.strip()) if path.strip().startswith("/") else []
+        if not found:
+            raise InputError(f"it refers to {path.strip()}, which is not in it")
+        return found
+
+    def _followed(self, element: Element) -> Element:
+        for _ in range(_LONGEST_CHAIN):
+            reference = element.get("Reference")
+            if reference is None:
+                return element
+            element = self._select(element.text or "" if reference.upper() == "XML" else reference)[0]
+        raise InputError("its references go round in a circle")
+
+    def _included(self, include: Element) -> list[Element]:
+        pointer = re.fullmatch(r"(xpointer|element)\((.*)\)", include.get("xpointer", "").strip(), re.DOTALL)
+        if include.get("href") or not pointer:
+            raise InputError(f"it includes {include.get('href', 'a part of itself')} in a way that is not supported")
+        if pointer[1] == "element":
+            element = self._top
+            for step in pointer[2].split("/")[1:]:
+                element = element[int(step) - 1]
+            return [element]
+        path, _, choice = pointer[2].partition("/*[self::")
+        if not choice:
+            return self._select(path)
+        return [child for child in self._select(path)[0] if child.tag in re.findall(r"\w+", choice)]
+
+    def _array(self, item: Element, what: str) -> NDArray[Any]:
+        kind, form = setting(item, "ItemType", "Type", default="uniform"), setting(item, "Format", default="xml")
+        if kind != "uniform" and kind not in _KINDS:
+            raise InputError(f"its {what} is a {kind} DataItem, which is not supported")
+        text, shape = (item.text or "").strip(), shape_of(item, "Dimensions")
+        if form == "xml":
+            values = parsed(text.encode(), float, what)
+        elif form == "hdf":
+            import h5py
+
+            name, _, path = text.rpartition(":")
+            with h5py.File(self._companion(name), "r", locking=False) as file:
+                values = loaded(file[path.strip()])
+        elif form == "binary":
+            number = setting(item, "NumberType", "DataType", default="float")
+            size = "1" if number.endswith("char") else setting(item, "Precision", default="4")
+            order = {"big": ">", "little": "<"}.get(setting(item, "Endian"), "=")
+            cursor = Cursor(self._companion(text).read_bytes())
+            cursor.position = int(setting(item, "Seek", default="0"))
+            if setting(item, "Compression", default="raw") != "raw":
+                raise InputError(f"its {what} is compressed binary data, which is not supported")
+            values = cursor.binary(math.prod(shape), order + _KINDS[number] + size, what)
+        else:
+            raise InputError(f"its {what} has the unknown format {form!r}")
+        if shape and values.size != math.prod(shape):
+            raise InputError(f"its {what} has {values.size:,} values where {math.prod(shape):,} are declared")
+        return values.reshape(-1)
+
+    def _companion(self, name: str) -> Path:
+        path = self._folder / name.strip()
+        if not path.is_file():
+            raise InputError(f"its data file {name.strip()} is missing")
+        return path
