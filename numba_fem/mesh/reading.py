@@ -16,13 +16,13 @@ from numba_fem.mesh.files.nastran.reading import read_nastran
 from numba_fem.mesh.files.vtk.legacy import read_legacy
 from numba_fem.mesh.files.vtk.reading import read_xml
 from numba_fem.mesh.files.xdmf.reading import read_xdmf
+from numba_fem.mesh.inp.reading import read_inp
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError, first_line
 from numba_fem.runtime.files import FileName, as_path
 
 _READERS: dict[str, Callable[[Path], Contents]] = {
-    ".msh": read_gmsh,
-    **dict.fromkeys((".msh2", ".msh4", ".gmsh"), read_gmsh),
+    **dict.fromkeys((".msh", ".msh2", ".msh4"), read_gmsh),
     **dict.fromkeys((".exo", ".e", ".g", ".ex2", ".exii", ".gen"), read_exodus),
     **dict.fromkeys((".med", ".rmed", ".mmed"), read_med),
     **dict.fromkeys((".bdf", ".nas", ".fem", ".dat", ".blk"), read_nastran),
@@ -51,6 +51,8 @@ def read_mesh(path: FileName) -> Mesh:
         raise InputError(f"cannot read {source}: {'it is a folder' if source.is_dir() else 'there is no such file'}")
     if not source.stat().st_size:
         raise InputError(f"cannot read {source}: it is empty")
+    if source.suffix.lower() == ".inp":
+        return read_inp(source)
     with naming_the_extra(source):
         try:
             return built(_contents(source), str(source))

@@ -25,7 +25,7 @@ def joined(pieces: list[Contents], source: str, node_numbers: list[Ints] | None 
     else:
         kept, indices = _by_position(points, np.repeat(np.arange(len(pieces)), counts))
         shared = f"{len(points) - len(kept):,} nodes that have the same coordinates as one in another piece"
-        warnings.warn(f"{source}: its {len(pieces)} pieces were joined at {shared}", stacklevel=4)
+        warnings.warn(f"{source}: its {len(pieces)} pieces were joined at {shared}", stacklevel=5)
     placed = list(zip(map(resolved, pieces), np.split(indices, np.cumsum(counts)[:-1]), strict=True))
     ids = [piece.node_ids for piece in pieces if piece.node_ids is not None]
     return Contents(

@@ -1,29 +1,41 @@
 """The formats that meshio writes for us, with no sets or labels."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
+
+import numpy as np
 
 from numba_fem.mesh.files.export import Export
 
+_TENSOR = re.compile(rb'AttributeType="Tensor6"(.*?Dimensions="\d+ 6)"')
+
 
 def write_legacy_vtk(path: Path, export: Export) -> None:
-    _write(path, export, "vtk", lambda name: quote(name, safe=":"))  # VTK decodes %20
+    fields = export.on_nodes, export.on_cells
+    _write(path, "vtk", export, *({quote(name): rows for name, rows in each.items()} for each in fields))
 
 
 def write_xdmf(path: Path, export: Export) -> None:
-    _write(path, export, "xdmf", str)
+    def shaped(fields: Mapping[str, Any]) -> dict[str, Any]:
+        usual = (), (1,), (2,), (3,), (6,), (9,)
+        return {name: rows if rows.shape[1:] in usual else rows[:, :, None] for name, rows in fields.items()}
+
+    _write(path, "xdmf", export, shaped(export.on_nodes), shaped(export.on_cells))
     # A Tensor6 is xx xy xz yy yz zz, so a viewer would take our stress components for others.
-    path.write_bytes(path.read_bytes().replace(b'AttributeType="Tensor6"', b'AttributeType="Matrix"'))
+    path.write_bytes(_TENSOR.sub(rb'AttributeType="Matrix"\1 1"', path.read_bytes()))
 
 
 def write_medit(path: Path, export: Export) -> None:
-    _write(path, export, "medit", str)
+    no_references = ({"medit:ref": np.zeros(count, int)} for count in (export.mesh.node_count, export.mesh.cell_count))
+    _write(path, "medit", export, *no_references)
 
 
-def _write(path: Path, export: Export, form: str, escaped: Callable[[str], str]) -> None:
+def _write(path: Path, form: str, export: Export, on_nodes: Mapping[str, Any], on_cells: Mapping[str, Any]) -> None:
     import meshio
 
-    on_nodes = {escaped(name): rows for name, rows in export.on_nodes.items()}
-    on_cells = {escaped(name): [rows] for name, rows in export.on_cells.items()}
-    meshio.write(path, meshio.Mesh(export.mesh.points, [("hexahedron", export.mesh.cells)], on_nodes, on_cells), form)
+    by_block = {name: [rows] for name, rows in on_cells.items()}
+    contents = meshio.Mesh(export.mesh.points, [("hexahedron", export.mesh.cells)], dict(on_nodes), by_block)
+    meshio.write(path, contents, form)

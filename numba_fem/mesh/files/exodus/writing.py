@@ -27,7 +27,7 @@ def write_exodus(path: Path, export: Export) -> None:
     dataset = netCDF4.Dataset(path.name, "w", format="NETCDF3_64BIT_OFFSET", memory=1)
     arrays = []
 
-    def add(name: str, values: NDArray[Any], *dimensions: str, **attributes: str) -> None:
+    def add(name: str, values: NDArray[Any], /, *dimensions: str, **attributes: str) -> None:
         for dimension, length in zip(dimensions, values.shape, strict=True):
             if dimension not in dataset.dimensions:
                 dataset.createDimension(dimension, length)

@@ -1,6 +1,7 @@
 """Reading MSH 2 and 4, as text or binary."""
 
 import re
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,7 +45,11 @@ def read_gmsh(source: Path) -> Contents:
             raise cut_short(name)
     if encoding is None:
         raise InputError("it is not a Gmsh file: it has no $MeshFormat")
-    return found.contents()
+    contents = found.contents()
+    if found.names and contents.blocks and not any(block.groups for block in contents.blocks):
+        cause = "Mesh.SaveAll does that in version 2"
+        warnings.warn(f"{source}: it names physical groups, but no element is in one ({cause})", stacklevel=4)
+    return contents
 
 
 def _encoding(cursor: Cursor) -> Encoding:
@@ -73,6 +78,8 @@ class _Found:
     def __init__(self) -> None:
         self.names: dict[Entity, str] = {}
         self._groups: dict[Entity, list[int]] = {}
+        self._partitions: dict[Entity, int] = {}
+        self._partition_count = 1
         self._nodes: list[tuple[Ints, Floats]] = []
         self._in_entities: list[tuple[Entity, Block]] = []
         self._tagged: list[tuple[str, Ints]] = []
@@ -82,7 +89,8 @@ class _Found:
         if section.name == "$Entities":
             self._groups |= version4.entities(section)
         elif section.name == "$PartitionedEntities":
-            self._groups |= version4.partitioned_entities(section)
+            groups, self._partitions, self._partition_count = version4.partitioned_entities(section)
+            self._groups |= groups
         elif section.name == "$ParametricNodes":
             self._nodes.append(version2.parametric_nodes(section))
         elif section.name == "$Nodes":
@@ -95,6 +103,9 @@ class _Found:
     def contents(self) -> Contents:
         if not self._nodes:
             raise InputError("it has no $Nodes")
+        present = {self._partitions[entity] for entity, _ in self._in_entities if entity in self._partitions}
+        if len(present) == 1 < self._partition_count:
+            raise InputError(f"it holds only one of {self._partition_count} partitions; save them all in one file")
         blocks = [self._from_tags(kind, rows) for kind, rows in united(self._tagged).items()]
         by_kind: dict[str, list[Block]] = {}
         for entity, block in self._in_entities:

@@ -6,7 +6,6 @@ from numba_fem.mesh.files.contents import Block
 from numba_fem.mesh.files.gmsh.sections import Section, element_type
 from numba_fem.mesh.files.numbers import cut_short
 from numba_fem.mesh.grid import Floats, Ints
-from numba_fem.runtime.errors import InputError
 
 Entity = tuple[int, int]  # dimension and tag
 
@@ -21,20 +20,20 @@ def entities(section: Section) -> dict[Entity, list[int]]:
     return groups
 
 
-def partitioned_entities(section: Section) -> dict[Entity, list[int]]:
-    partition_count, groups, present = section.size(), {}, set()
+def partitioned_entities(section: Section) -> tuple[dict[Entity, list[int]], dict[Entity, int], int]:
+    """The physical groups of each, the partition of each volume, and the number of partitions."""
+    partition_count, groups, owners = section.size(), {}, {}
     section.integers(2 * section.size())
     for dimension, count in enumerate(section.sizes(4).tolist()):
         for _ in range(count):
             tag, parent_dimension, _ = section.integers(3).tolist()
             partitions = section.integers(section.size()).tolist()
-            present.update(partitions if dimension == 3 else [])
+            if dimension == 3 and partitions:
+                owners[dimension, tag] = partitions[0]
             inherited = _physical_groups(section, dimension)
             # A surface between partitions lists the groups of the volume that it cuts.
             groups[dimension, tag] = inherited if parent_dimension == dimension else []
-    if len(present) == 1 < partition_count:
-        raise InputError(f"it holds only one of {partition_count} partitions; save them all in one file")
-    return groups
+    return groups, owners, partition_count
 
 
 def _physical_groups(section: Section, dimension: int) -> list[int]:

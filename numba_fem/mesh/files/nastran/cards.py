@@ -22,8 +22,10 @@ def bulk_lines(source: Path) -> list[bytes]:
     end, begins = _END.search(text), list(_BEGIN.finditer(text))
     if begins and (len(begins) > 1 or begins[0][0].split() != [b"BEGIN", b"BULK"]):
         raise InputError(f"{decoded(begins[-1][0].strip())} starts a separate part; export one flat mesh")
-    if begins and not end:
-        raise InputError("it is cut short: it has BEGIN BULK and no ENDDATA")
+    if b"\0" in text[: end.start() if end else None]:
+        raise InputError("it is not a text file")
+    if not end and (begins or not text.endswith(b"\n")):
+        raise InputError("it is cut short, or lacks its last line, ENDDATA")
     if not end:
         warnings.warn(f"{source}: it has no ENDDATA, so it may have been cut short", stacklevel=5)
     bulk = text[begins[0].end() if begins else 0 : end.start() if end else None]
