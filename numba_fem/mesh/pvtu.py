@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 import numpy as np
 
 from numba_fem.mesh import writing
-from numba_fem.mesh.files.vtk.cells import GLOBAL_NODE
+from numba_fem.mesh.files.vtk.cells import CELL_ID, GLOBAL_NODE, NODE_ID
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.local import Fragment, Local
+from numba_fem.mesh.tags import Tags
 from numba_fem.runtime.files import replacing, require_place_for
 from numba_fem.runtime.ordering import distinct
 from numba_fem.runtime.team import Team
@@ -28,27 +30,29 @@ def write(
     nodes = distinct(cells)
     data = {name: rows[nodes] for name, rows in on_nodes.items()}
     data[GLOBAL_NODE] = local.node_numbers(nodes).astype(np.int64)
+    node_ids, cell_ids = local.tags[:2]
+    tags = Tags(None if node_ids is None else node_ids[nodes], None if cell_ids is None else cell_ids[is_mine])
     piece = target.with_name(f"{target.stem}_{team.rank}.vtu")
     names = [name for name in team.each(piece.name if len(cells) else "") if name]
     with ExitStack() as staging, team.together("save"):
         if team.rank == 0:
-            _index(names, data, cell_data).write(
-                staging.enter_context(replacing(target)), "utf-8", xml_declaration=True
-            )
+            index = _index(names, {**data, NODE_ID: tags.node_ids}, {**cell_data, CELL_ID: tags.cell_ids})
+            index.write(staging.enter_context(replacing(target)), "utf-8", xml_declaration=True)
         if len(cells):
             require_place_for(piece)
             staged = staging.enter_context(replacing(piece))
             share = Fragment(local.coordinates(nodes), np.searchsorted(nodes, cells), local.outline)
+            share.tags = tags
             writing.write(staged, share, data, cell_data)
 
 
-def _index(pieces: list[str], on_nodes: Mapping[str, Floats], on_cells: Mapping[str, Floats]) -> ElementTree:
+def _index(pieces: list[str], on_nodes: Mapping[str, Any], on_cells: Mapping[str, Any]) -> ElementTree:
     root = Element("VTKFile", type="PUnstructuredGrid", version="0.1", byte_order="LittleEndian")
     grid = SubElement(root, "PUnstructuredGrid", GhostLevel="0")
     SubElement(SubElement(grid, "PPoints"), "PDataArray", type="Float64", Name="Points", NumberOfComponents="3")
     for tag, data in ("PPointData", on_nodes), ("PCellData", on_cells):
         arrays = SubElement(grid, tag)
-        for name, rows in data.items():
+        for name, rows in ((name, rows) for name, rows in data.items() if rows is not None):
             components = str(rows.shape[1] if rows.ndim > 1 else 1)
             SubElement(arrays, "PDataArray", type=rows.dtype.name.title(), Name=name, NumberOfComponents=components)
     for name in pieces:

@@ -74,5 +74,7 @@ def _contents(source: Path) -> Contents:
         raise
     except PermissionError as error:
         raise InputError(first_line(error)) from error
+    except MemoryError as error:
+        raise InputError("it is damaged, or too large for the memory") from error
     except Exception as error:  # XML, HDF5, netCDF and compressed data each fail in their own ways
         raise InputError(f"it is cut short or damaged ({type(error).__name__}: {first_line(error)[:200]})") from error

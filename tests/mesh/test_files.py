@@ -1,114 +1,176 @@
 import sys
+import zlib
 
 import meshio
 import numpy as np
 import pytest
 
 import numba_fem as fem
+from numba_fem.mesh import writing
+from sample_files import MIDDLE, PAIR, listed, written
 from samples import scrambled
 
-CUBE = fem.box((1, 1, 1))
-NODES = "".join(f"{n + 1}, {x}, {y}, {z}\n" for n, (x, y, z) in enumerate(CUBE.points))
-PART = f"*Node\n{NODES}*Element, type=C3D8\n1, 1, 2, 4, 3, 5, 6, 8, 7\n"
+WITH_SETS = [".vtu", ".msh", ".inp", ".med", ".exo"]
 
 
-def written(path, text):
-    path.write_text(text)
+def saved(mesh, path):
+    if path.suffix in (".xdmf", ".med", ".exo"):
+        pytest.importorskip("netCDF4" if path.suffix == ".exo" else "h5py")
+    mesh.save(path)
     return path
 
 
-@pytest.mark.parametrize("suffix", [".vtu", ".VTU", ".vtk", ".msh", ".inp", ".mesh", ".xdmf", ".med", ".exo"])
+def pair_with(**extras):
+    return fem.Mesh(PAIR.points, PAIR.cells, **extras)
+
+
+@pytest.mark.parametrize("suffix", [*WITH_SETS, ".VTU", ".vtk", ".mesh", ".xdmf"])
 def test_a_round_trip_keeps_every_bit(tmp_path, suffix):
-    if suffix in (".xdmf", ".med", ".exo"):
-        pytest.importorskip("netCDF4" if suffix == ".exo" else "h5py")
-    mesh, path = scrambled((3, 2, 2), keep=0.7), tmp_path / f"my part.v2{suffix}"
-    mesh.save(path)
-    back = fem.read_mesh(str(path))
+    mesh = scrambled((3, 2, 2), keep=0.7).mapped(lambda points: points * [1, 1e-4, 1])
+    back = fem.read_mesh(str(saved(mesh, tmp_path / f"my part.v2{suffix}")))
     assert np.array_equal(back.points, mesh.points)
     assert np.array_equal(back.cells, mesh.cells)
 
 
-def test_named_gmsh_surfaces_survive_and_a_cell_in_two_groups_counts_once(tmp_path):
-    text = (
-        "$MeshFormat\n2.2 0 8\n$EndMeshFormat\n"
-        '$PhysicalNames\n3\n2 1 "left"\n3 1 "steel"\n3 2 "all"\n$EndPhysicalNames\n'
-        f"$Nodes\n8\n{NODES.replace(',', '')}$EndNodes\n$Elements\n3\n1 3 2 1 1 1 3 7 5\n"
-        "2 5 2 1 1 1 2 4 3 5 6 8 7\n3 5 2 2 1 1 2 4 3 5 6 8 7\n$EndElements\n"
+@pytest.mark.parametrize("suffix", WITH_SETS)
+def test_a_round_trip_keeps_sets_and_labels(tmp_path, suffix):
+    block = fem.box((3, 2, 2))
+    inner = block.cells[1:2, [0, 4, 7, 3]]
+    mesh = fem.Mesh(
+        block.points,
+        block.cells,
+        node_sets={"pin é": [0, 5, 7], "<a> & b": [5, 9]},
+        face_sets={**block.face_sets, "all": block.faces(), "inner": inner, "behind": inner[:, ::-1]},
+        cell_sets={"Steel/1": [0, 2, 4, 5], "鋼": [0, 5, 6], "none": []},
+        node_ids=1000 * np.arange(36, 0, -1),
+        cell_ids=np.arange(12) * 5 % 12 + 100,
     )
-    mesh = fem.read_mesh(written(tmp_path / "cube.msh", text))
-    assert mesh.cell_count == 1
-    assert np.array_equal(mesh.faces("left").corners, CUBE.faces(x=0).corners)
+    back = fem.read_mesh(saved(mesh, tmp_path / f"a{suffix}"))
+    assert np.array_equal(back.node_ids, mesh.node_ids)
+    assert np.array_equal(back.cell_ids, mesh.cell_ids)
+    assert listed(back.node_sets) == listed(mesh.node_sets)
+    block_of_all = {"block_1": list(range(12))} if suffix == ".exo" else {}
+    assert listed(back.cell_sets) == {"Steel/1": [0, 2, 4, 5], "鋼": [0, 5, 6], **block_of_all}
+    assert back.face_sets.keys() == mesh.face_sets.keys()
+    for name in mesh.face_sets:
+        assert sorted(back.faces(name).corners.tolist()) == sorted(mesh.faces(name).corners.tolist())
 
 
-def test_abaqus_comments_end_no_block_whatever_their_encoding(tmp_path):
-    fem.box((3, 1, 1)).save(tmp_path / "bar.inp")
-    lines = (tmp_path / "bar.inp").read_bytes().splitlines()
-    (tmp_path / "bar.inp").write_bytes(b"\r\n** L\xe4nge\r\n\r\n".join([*lines, b"*Node Print", b"U"]))
-    assert np.array_equal(fem.read_mesh(tmp_path / "bar.inp").cells, fem.box((3, 1, 1)).cells)
+@pytest.mark.parametrize("suffix", WITH_SETS)
+def test_the_labels_of_an_image_become_cell_sets(tmp_path, suffix):
+    image = fem.voxels(np.arange(1, 71).reshape(70, 1, 1))
+    back = fem.read_mesh(saved(image, tmp_path / f"a{suffix}"))
+    assert listed(back.cell_sets) == {f"label_{cell + 1}": [cell] for cell in range(70)}
 
 
-def test_exodus_node_sets_survive(tmp_path):
-    pytest.importorskip("netCDF4")
-    contents = meshio.Mesh(CUBE.points, [("hexahedron", CUBE.cells)], point_sets={"top": np.arange(4, 8)})
-    meshio.write(tmp_path / "cube.exo", contents)
-    assert fem.read_mesh(tmp_path / "cube.exo").nodes("top").tolist() == [4, 5, 6, 7]
-
-
-def test_nastran_with_trailing_spaces(tmp_path):
-    meshio.write(tmp_path / "cube.bdf", meshio.Mesh(CUBE.points, [("hexahedron", CUBE.cells)]))
-    padded = (tmp_path / "cube.bdf").read_text().replace("\n", "  \n")
-    assert np.array_equal(fem.read_mesh(written(tmp_path / "cube.bdf", padded)).points, CUBE.points)
-
-
-def test_saving_over_a_file_keeps_its_permissions_and_links(tmp_path):
-    written(tmp_path / "cube.vtu", "old").chmod(0o600)
-    (tmp_path / "link.vtu").symlink_to("cube.vtu")
-    CUBE.save(tmp_path / "link.vtu")
-    assert (tmp_path / "cube.vtu").stat().st_mode & 0o777 == 0o600
-    assert fem.read_mesh(tmp_path / "cube.vtu").cell_count == 1
+def test_any_line_of_text_names_a_set_in_a_vtu(tmp_path):
+    name = ' "/><AppendedData>_, &amp; '
+    mesh = pair_with(node_sets={name: [1]}, face_sets={name: [MIDDLE]}, cell_sets={name: [1]})
+    back = fem.read_mesh(saved(mesh, tmp_path / "a.vtu"))
+    assert [list(sets) for sets in (back.node_sets, back.face_sets, back.cell_sets)] == [[name]] * 3
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "message"),
+    ("suffix", "extras", "message"),
     [
-        ("a.vtu", "", "it is empty"),
-        ("a.vtu", "<VTKFile", "could not be parsed as vtu"),
-        ("a.vtu", "<Piece a>\n</Piece>\n<Piece b>", "line 3 .* several pieces"),
-        ("a.bdf", "BEGIN BULK\nCORD2C,1\nENDDATA", "line 2"),
-        ("a.inp", PART + "*Element, type=C3D8, input=more.txt\n", "line 12"),
-        ("a.inp", PART + "*INCLUDE, INPUT=more.inp\n", "line 12"),
-        ("a.msh", "$MeshFormat\n4.1 0 8\n$EndMeshFormat\n$Nodes\n1 8", "could not be parsed as gmsh"),
-        ("a.step", "x", "not a known mesh format"),
-        ("a.inp", f"*Node\n{NODES}*Element, type=S4\n1, 1, 2, 4, 3\n", "no 8-node hexahedra .* quad"),
-        ("a.inp", PART + "*Element, type=C3D4\n2, 1, 2, 3, 5\n", "type tetra"),
-        ("a.inp", PART + "*Instance, name=a, part=p\n 2., 0., 0.\n*End Instance\n", r"line 12 \(\*Instance"),
-        ("a.inp", PART + "*Instance, name=a\n*End Instance\n*INSTANCE, name=b\n*End Instance\n", "line 14"),
-        ("a.inp", PART + PART, r"line 12 \(\*Node\)"),
-        ("a.inp", PART.replace("1, 2, 4, 3, 5, 6, 8, 7", "5, 6, 8, 7, 1, 2, 4, 3"), "cell 0 is inverted"),
+        (".vtu", {"node_sets": {"a\nb": [0]}}, "one line of text"),
+        (".inp", {"node_sets": {"a, GENERATE": [0]}}, "cannot name a set"),
+        (".inp", {"cell_sets": {"a b": [0], "AB": [1]}}, "would be one"),
+        (".msh", {"cell_sets": {'a" 3': [0]}}, "cannot name a set"),
+        (".med", {"cell_sets": {"é" * 41: [0]}}, "80 bytes"),
+        (".exo", {"cell_sets": {"a ": [0]}}, "no space at either end"),
+        (".exo", {"face_sets": {"a": [[0, 1, 2, 3]]}}, "not the side of any cell"),
+        (".msh", {"cell_ids": [0, 1]}, "cell labels from 1"),
     ],
 )
-def test_files_that_cannot_be_read_whole_are_refused_by_name(tmp_path, name, text, message):
-    with pytest.raises(fem.InputError, match=f"{name}.*{message}"):
-        fem.read_mesh(written(tmp_path / name, text))
+def test_what_a_format_cannot_hold_is_refused(tmp_path, suffix, extras, message):
+    with pytest.raises(fem.InputError, match=f"cannot write .*{message}"):
+        saved(pair_with(**extras), tmp_path / f"a{suffix}")
+    assert not list(tmp_path.iterdir())
 
 
-def test_cells_that_meshio_would_drop_are_refused(tmp_path):
-    path = tmp_path / "mixed.vtu"
-    pair = fem.box((2, 1, 1))
-    meshio.write(path, meshio.Mesh(pair.points, [("hexahedron", pair.cells)]), binary=False)
-    path.write_text(path.read_text().replace("12\n12\n", "12\n11\n"))
-    with pytest.raises(fem.InputError, match="leave out"):
-        fem.read_mesh(path)
+@pytest.mark.parametrize("suffix", [".msh", ".exo", ".med", ".inp"])
+def test_another_program_reads_our_files(tmp_path, suffix):
+    other = meshio.read(saved(PAIR, tmp_path / f"a{suffix}"))
+    order = [0, 3, 2, 1, 4, 7, 6, 5] if suffix == ".med" else slice(None)
+    assert np.array_equal(other.points[other.cells_dict["hexahedron"][:, order]], PAIR.points[PAIR.cells])
+
+
+def test_calculix_can_cut_our_numbers_at_twenty_characters(tmp_path):
+    mesh = PAIR.mapped(lambda points: points + [6.123233995736766e-17, -1.2345678901234567e-05, 1.2345678901234567e-40])
+    first = saved(mesh, tmp_path / "a.inp").read_text().splitlines()[1].split(", ")[1:]
+    assert np.abs(np.array([float(field[:20]) for field in first]) - mesh.points[0]).max() < 1e-17
+
+
+@pytest.mark.parametrize("suffix", [".vtu", ".vtk", ".xdmf"])
+def test_fields_keep_their_values(tmp_path, suffix):
+    path, random = saved(PAIR, tmp_path / f"a{suffix}"), np.random.default_rng(0).random
+    on_nodes = {"displacement": random((3, 12)).T, "stress": random((12, 6)), "mode_1": random(12, np.float32)}
+    on_cells = {"strain": random((2, 6)), "yielded": np.array([True, False])}
+    writing.write(path, PAIR, on_nodes, on_cells)
+    back = meshio.read(path)
+    assert all(np.array_equal(back.point_data[name], rows) for name, rows in on_nodes.items())
+    assert all(np.array_equal(back.cell_data[name][0], rows) for name, rows in on_cells.items())
+    assert b"Tensor6" not in path.read_bytes()
+
+
+def test_an_array_of_several_compressed_blocks(tmp_path):
+    mesh = fem.box((32, 32, 64))  # its connectivity fills two blocks exactly
+    assert np.array_equal(meshio.read(saved(mesh, tmp_path / "a.vtu")).cells[0].data, mesh.cells)
+    assert np.array_equal(fem.read_mesh(tmp_path / "a.vtu").points, mesh.points)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [({"u": np.zeros(11)}, "12 rows"), ({"u": np.zeros(12, complex)}, "real"), ({"node_id": np.zeros(12)}, "kept for")],
+)
+def test_bad_fields(tmp_path, fields, message):
+    with pytest.raises(fem.InputError, match=message):
+        writing.write(tmp_path / "a.vtu", PAIR, fields, {})
+
+
+@pytest.mark.parametrize("suffix", [".vtu", ".vtk", ".msh", ".med", ".exo", ".xdmf"])
+def test_a_file_cut_anywhere_is_refused_or_whole(tmp_path, suffix):
+    path = saved(PAIR, tmp_path / f"a{suffix}")
+    data, whole, refused = path.read_bytes(), fem.read_mesh(path), 0
+    for length in np.linspace(1, len(data) - 1, 60, dtype=int):
+        try:
+            mesh = fem.read_mesh(written(path, data[:length]))
+        except fem.InputError:
+            refused += 1
+        else:
+            assert np.array_equal(mesh.points[mesh.cells], PAIR.points[PAIR.cells])
+            assert listed(mesh.face_sets) == listed(whole.face_sets)
+    assert refused
+
+
+@pytest.mark.parametrize("suffix", [".vtu", ".vtk", ".msh", ".med", ".exo", ".xdmf", ".bdf", ".mesh", ".meshb"])
+def test_a_file_of_another_kind_is_refused(tmp_path, suffix):
+    for data in b"solid part", bytes(range(256)), "<a/>".encode("utf-16"):
+        with pytest.raises(fem.InputError, match=f"a{suffix}"):
+            fem.read_mesh(written(tmp_path / f"a{suffix}", data))
+
+
+def test_saving_over_a_file_keeps_its_permissions_and_links(tmp_path):
+    written(tmp_path / "pair.vtu", "old").chmod(0o600)
+    (tmp_path / "link.vtu").symlink_to("pair.vtu")
+    PAIR.save(tmp_path / "link.vtu")
+    assert (tmp_path / "pair.vtu").stat().st_mode & 0o777 == 0o600
+    assert fem.read_mesh(tmp_path / "pair.vtu").cell_count == 2
 
 
 def test_bad_paths(tmp_path):
     (tmp_path / "folder.vtu").mkdir()
+    written(tmp_path / "empty.vtu", "")
+    written(tmp_path / "a.step", "x")
     for call, name, message in [
         (fem.read_mesh, "absent.vtu", "no such file"),
         (fem.read_mesh, "folder.vtu", "is a folder"),
-        (CUBE.save, "folder.vtu", "is a folder"),
-        (CUBE.save, "absent/cube.vtu", "no folder"),
-        (CUBE.save, "cube.stl", "suffix must be one of"),
+        (fem.read_mesh, "empty.vtu", "it is empty"),
+        (fem.read_mesh, "a.step", "not a known mesh format"),
+        (PAIR.save, "folder.vtu", "is a folder"),
+        (PAIR.save, "absent/a.vtu", "no folder"),
+        (PAIR.save, "a.stl", "suffix must be one of"),
     ]:
         with pytest.raises(fem.InputError, match=message):
             call(tmp_path / name)
@@ -116,18 +178,17 @@ def test_bad_paths(tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
-    for call in CUBE.save, fem.read_mesh:
+    for call in PAIR.save, fem.read_mesh:
         with pytest.raises(fem.InputError, match=r"needs h5py.*\[io\]"):
-            call(written(tmp_path / "cube.med", "x"))
+            call(written(tmp_path / "a.med", "x"))
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
-    def fill_the_disk(path, *_):
-        path.write_text("half")
+    def fill_the_disk(*_):
         raise OSError("No space left on device")
 
-    path = written(tmp_path / "cube.vtu", "old")
-    monkeypatch.setattr(meshio, "write", fill_the_disk)
+    path = written(tmp_path / "a.vtu", "old")
+    monkeypatch.setattr(zlib, "compress", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
-        CUBE.save(path)
+        PAIR.save(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

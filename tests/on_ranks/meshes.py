@@ -96,6 +96,7 @@ def check_saved_pieces_hold_each_cell_once_with_its_values():
                     < 1e-9 * np.abs(wanted.displacement).max()
                 )
             assert sorted(cells) == sorted(mesh.cells.tolist())
+            assert sorted(fem.read_mesh(folder / "a & b.pvtu").cells.tolist()) == sorted(cells)
             assert_close(meshio.read(folder / "whole.vtu").point_data["reaction"], wanted.reaction, 1e-9)
 
 

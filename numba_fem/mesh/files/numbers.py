@@ -20,7 +20,7 @@ def file_bytes(source: Path) -> bytes:
     data = source.read_bytes()
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InputError("it is UTF-16 text; save it as UTF-8")
-    return data.removeprefix(codecs.BOM_UTF8)
+    return (data if b"\n" in data else data.replace(b"\r", b"\n")).removeprefix(codecs.BOM_UTF8)
 
 
 def decoded(name: bytes) -> str:

@@ -25,10 +25,10 @@ def read_gmsh(source: Path) -> Contents:
         if name == "$NOD":
             raise InputError("MSH version 1 is not supported; save it as version 4.1 or 2.2")
         cursor.line()
-        if not name.startswith("$") or name.startswith("$End"):
-            if name.startswith("$") or not (name.isprintable() and encoding is None):
-                raise InputError(f"{name[:30]!r} is outside every section")
-            continue
+        if not re.fullmatch(r"\$\w+", name):
+            continue  # as Gmsh does
+        if name.startswith("$End"):
+            raise InputError(f"{name} ends a section that has no start")
         if name == "$MeshFormat":
             if encoding:
                 raise InputError("it has a second $MeshFormat, as when two files are joined")

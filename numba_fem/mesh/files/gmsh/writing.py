@@ -23,7 +23,7 @@ class _Elements(NamedTuple):
 
 
 def write_gmsh(path: Path, export: Export) -> None:
-    require_names_fit(export.set_names, 127, '"')
+    require_names_fit(export.set_names, 127, '"$\\')
     mesh, (node_ids, cell_ids) = export.mesh, export.labels()
     quads, face_sets = shared_faces(export.face_sets)
     vertices = np.unique(np.concatenate([np.empty(0, np.int64), *export.node_sets.values()]))

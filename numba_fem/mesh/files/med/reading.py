@@ -28,7 +28,7 @@ _NOT_VOLUMES = ("PO1", "SE", "TR", "QU", "POG", "PO2")
 def read_med(source: Path) -> Contents:
     import h5py
 
-    with h5py.File(source, "r", locking=False) as file:
+    with h5py.File(source, "r") as file:
         if "ENS_MAA" not in file:
             raise InputError("it is not a MED file, or holds no mesh")
         name = _only_solid(file["ENS_MAA"])

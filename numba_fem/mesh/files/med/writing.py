@@ -20,7 +20,7 @@ def write_med(path: Path, export: Export) -> None:
     require_names_fit(export.set_names, NAME_BYTES)
     mesh, (node_ids, cell_ids) = export.mesh, export.labels()
     quads, face_sets = shared_faces(export.face_sets)
-    with h5py.File(path, "w", locking=False) as file:
+    with h5py.File(path, "w") as file:
         _group(file, "INFOS_GENERALES", MAJ=4, MIN=0, REL=0)
         root = _group(file, "ENS_MAA/mesh", DIM=3, ESP=3, REP=0, SRT=0, TYP=0, NXI=-1, NXT=-1)
         _describe(root, DES="", NOM="", UNI="", UNT="")

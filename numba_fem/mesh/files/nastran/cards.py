@@ -20,8 +20,9 @@ _LONGEST_FIELD = 40
 def bulk_lines(source: Path) -> list[bytes]:
     text = _with_includes(source, source.parent, ()).upper()
     end, begins = _END.search(text), list(_BEGIN.finditer(text))
-    if begins and (len(begins) > 1 or begins[0][0].split() != [b"BEGIN", b"BULK"]):
-        raise InputError(f"{decoded(begins[-1][0].strip())} starts a separate part; export one flat mesh")
+    for begin in begins:
+        if begin[0].split() != [b"BEGIN", b"BULK"]:
+            raise InputError(f"{decoded(begin[0].strip())} starts a separate part; export one flat mesh")
     if b"\0" in text[: end.start() if end else None]:
         raise InputError("it is not a text file")
     if not end and (begins or not text.endswith(b"\n")):
@@ -52,7 +53,7 @@ class Cards:
 
     def __init__(self, lines: list[bytes]) -> None:
         table = np.array(lines, "S80").view([("head", "S8"), ("data", "S64"), ("tail", "S8")])
-        free = {number: _free_line(line) for number, line in enumerate(lines) if b"," in line[:10]}
+        free = {number: _free_line(line) for number, line in enumerate(lines) if b"," in line[:72]}
         heads, tails = np.strings.strip(table["head"]), np.strings.strip(table["tail"])
         rows = list(free)
         heads[rows], tails[rows] = [line[0] for line in free.values()], [line[2] for line in free.values()]
@@ -98,13 +99,13 @@ class Cards:
 
 def _free_line(line: bytes) -> tuple[bytes, list[bytes], bytes]:
     """Its name, its fields, and its continuation mark."""
-    head, *fields = map(bytes.strip, line.split(b","))
+    head, *fields = map(bytes.strip, line.rstrip(b", ").split(b","))
     count, tail = 4 if b"*" in head else 8, b""
     if len(fields) == count + 1 and not fields[-1][:1].isdigit():
         tail = fields.pop()
-    if len(line) > _LONGEST_FIELD and max(map(len, fields)) > _LONGEST_FIELD:
+    if len(line) > _LONGEST_FIELD and max(map(len, fields), default=0) > _LONGEST_FIELD:  # it would widen every field
         fields = [field if len(field) <= _LONGEST_FIELD else field[:20] + b"..." for field in fields]
-    return head, fields + [b""] * (-len(fields) % count), tail
+    return head, fields + [b""] * (-len(fields) % count if fields else count), tail
 
 
 def _require_in_order(heads: NDArray[Any], tails: NDArray[Any], continues: NDArray[np.bool_]) -> None:

@@ -26,7 +26,7 @@ def read_legacy(source: Path) -> Contents:
     dataset = file.keyword() if file.keyword() == "DATASET" else "none"
     if dataset not in _GRIDS:
         raise InputError(f"it has no 8-node hexahedra: its DATASET is {dataset[:30]}")
-    parts = _Parts()
+    parts = _Parts(ORIGIN=np.zeros(3))
     while (keyword := file.keyword()) not in ("", "POINT_DATA", "CELL_DATA"):
         parts |= file.part(keyword)
     declared = {keyword: file.integer(keyword)} if keyword else {}

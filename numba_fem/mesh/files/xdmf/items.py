@@ -87,7 +87,7 @@ class Document:
             import h5py
 
             name, _, path = text.rpartition(":")
-            with h5py.File(self._companion(name), "r", locking=False) as file:
+            with h5py.File(self._companion(name), "r") as file:
                 values = loaded(file[path.strip()])
         elif form == "binary":
             number = setting(item, "NumberType", "DataType", default="float")
