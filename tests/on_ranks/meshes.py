@@ -100,6 +100,17 @@ def check_saved_pieces_hold_each_cell_once_with_its_values():
             assert_close(meshio.read(folder / "whole.vtu").point_data["reaction"], wanted.reaction, 1e-9)
 
 
+def check_saved_pieces_keep_the_labels():
+    block = fem.box((5, 3, 2))
+    mesh = fem.Mesh(block.points, block.cells, node_ids=np.arange(72)[::-1] * 3, cell_ids=np.arange(30) + 100)
+    with shared_folder() as folder:
+        spread(mesh).save(folder / "a.pvtu")
+        back = fem.read_mesh(folder / "a.pvtu")
+    order = np.argsort(back.cell_ids)
+    assert np.array_equal(back.cell_ids[order], mesh.cell_ids)
+    assert np.array_equal(back.node_ids[back.cells[order]], mesh.node_ids[mesh.cells])
+
+
 def check_rank_zero_reads_a_file():
     with shared_folder() as folder:
         fem.box((3, 2, 2), comm=COMM).save(folder / "block.msh")

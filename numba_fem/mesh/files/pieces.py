@@ -18,6 +18,8 @@ def joined(pieces: list[Contents], source: str, node_numbers: list[Ints] | None 
     if len(pieces) == 1:
         return pieces[0]
     points, counts = np.concatenate([piece.points for piece in pieces]), [len(piece.points) for piece in pieces]
+    indices: Ints
+    kept: Ints
     if node_numbers:
         _, kept, indices = np.unique(np.concatenate(node_numbers), return_index=True, return_inverse=True)
         if not np.array_equal(points[kept][indices], points):

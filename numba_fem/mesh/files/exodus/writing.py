@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,26 +14,24 @@ _NAME_BYTES = 255
 _VERSION = np.float32(8.03)
 
 
+class _Array(NamedTuple):
+    name: str
+    values: NDArray[Any]
+    dimensions: tuple[str, ...]
+    attributes: dict[str, str]
+
+
 def write_exodus(path: Path, export: Export) -> None:
     """Cell sets are the blocks if they divide the cells into runs. Otherwise they are element sets of one block."""
-    import netCDF4
-
     require_names_fit(export.set_names, _NAME_BYTES)
     mesh, (node_ids, cell_ids) = export.mesh, export.labels()
     blocks, element_sets = dict(sorted(export.cell_sets.items(), key=lambda item: item[1][0])), {}
     if not (blocks and np.array_equal(np.concatenate(list(blocks.values())), np.arange(mesh.cell_count))):
         blocks, element_sets = {"": np.arange(mesh.cell_count)}, export.cell_sets
-    # netCDF 3 would move all earlier data in a file each time that an array is added, so it is built in memory.
-    dataset = netCDF4.Dataset(path.name, "w", format="NETCDF3_64BIT_OFFSET", memory=1)
-    arrays = []
+    arrays: list[_Array] = []
 
     def add(name: str, values: NDArray[Any], /, *dimensions: str, **attributes: str) -> None:
-        for dimension, length in zip(dimensions, values.shape, strict=True):
-            if dimension not in dataset.dimensions:
-                dataset.createDimension(dimension, length)
-        variable = dataset.createVariable(name, "i4" if values.dtype.kind == "i" else values.dtype, dimensions)
-        variable.setncatts(attributes)
-        arrays.append((variable, values))
+        arrays.append(_Array(name, values, dimensions, attributes))
 
     def add_family(prefix: str, dimension: str, names: Collection[str]) -> None:
         if names:
@@ -42,13 +40,6 @@ def write_exodus(path: Path, export: Export) -> None:
             add(f"{prefix}_prop1", np.arange(1, len(names) + 1), dimension, name="ID")
             add(f"{prefix}_names", text.view("S1").reshape(len(names), -1), dimension, "len_name")
 
-    longest = max([32, *(len(name.encode()) for name in export.set_names)])
-    sizes = {"floating_point_word_size": 8, "file_size": 1, "maximum_name_length": longest, "int64_status": 0}
-    dataset.setncatts({"title": "numba_fem", "version": _VERSION, "api_version": _VERSION})
-    dataset.setncatts({name: np.int32(size) for name, size in sizes.items()})
-    for dimension, length in {"len_string": 33, "len_line": 81, "four": 4, "num_dim": 3, "time_step": None}.items():
-        dataset.createDimension(dimension, length)
-    dataset.createVariable("time_whole", "f8", ("time_step",))
     for axis, coordinates in zip("xyz", mesh.points.T, strict=True):
         add(f"coord{axis}", coordinates, "num_nodes")
     add("coor_names", np.array(list("xyz"), f"S{_NAME_BYTES + 1}").view("S1").reshape(3, -1), "num_dim", "len_name")
@@ -68,6 +59,25 @@ def write_exodus(path: Path, export: Export) -> None:
     for number, faces in enumerate(map(export.sides, export.face_sets), 1):
         add(f"elem_ss{number}", faces.cells + 1, f"num_side_ss{number}")
         add(f"side_ss{number}", np.argsort(SIDE_OF)[faces.sides] + 1, f"num_side_ss{number}")
-    for variable, values in arrays:
+    _write(path, arrays, max([32, *(len(name.encode()) for name in export.set_names)]))
+
+
+def _write(path: Path, arrays: list[_Array], longest_name: int) -> None:
+    import netCDF4
+
+    lengths = {"len_string": 33, "len_line": 81, "four": 4, "num_dim": 3, "time_step": None}
+    for array in arrays:
+        lengths.update(zip(array.dimensions, array.values.shape, strict=True))
+    sizes = {"floating_point_word_size": 8, "file_size": 1, "maximum_name_length": longest_name, "int64_status": 0}
+    dataset = netCDF4.Dataset(path.name, "w", format="NETCDF3_64BIT_OFFSET", memory=1)
+    dataset.setncatts({"title": "numba_fem", "version": _VERSION, "api_version": _VERSION})
+    dataset.setncatts({name: np.int32(size) for name, size in sizes.items()})
+    for dimension, length in lengths.items():
+        dataset.createDimension(dimension, length)
+    dataset.createVariable("time_whole", "f8", ("time_step",))
+    # Each new array moves all the earlier ones, so the file is built in memory and the large ones come last.
+    for name, values, dimensions, attributes in sorted(arrays, key=lambda array: array.values.size):
+        variable = dataset.createVariable(name, "i4" if values.dtype.kind == "i" else values.dtype, dimensions)
+        variable.setncatts(attributes)
         variable[:] = values
     path.write_bytes(dataset.close())

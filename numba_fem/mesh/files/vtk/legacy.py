@@ -110,7 +110,8 @@ class _File(Cursor):
         if self.peek().upper() == b"OFFSETS":
             return whole(self._array(count, self.keyword()), "CELLS"), whole(self._array(size, self.keyword()), "CELLS")
         values, start = whole(self._array(size, "CELLS", "int"), "CELLS"), 0
-        widths, nodes = [np.zeros(1, np.int64)], [values[:0]]
+        widths: list[Ints] = [np.zeros(1, np.int64)]
+        nodes = [values[:0]]
         while start < size:
             records = like_records(values, start, 1 + int(values[start]), [0], size, "CELLS")
             widths.append(records[:, 0])

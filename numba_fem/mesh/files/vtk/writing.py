@@ -42,13 +42,11 @@ def write_vtu(path: Path, export: Export) -> None:
             else:
                 arrays[prefix + name] = np.zeros(count, np.uint8)
                 arrays[prefix + name][members] = 1
-    topology = {
+    topology: dict[str, NDArray[Any]] = {
         "connectivity": mesh.cells.reshape(-1),
-        "offsets": np.arange(1, mesh.cell_count + 1) * 8,
+        "offsets": 8 * np.arange(1, mesh.cell_count + 1, dtype=np.int32 if mesh.cells.size < 2**31 else np.int64),
         "types": np.full(mesh.cell_count, cells.HEXAHEDRON, np.uint8),
     }
-    if mesh.cells.size < 2**31:
-        topology["offsets"] = topology["offsets"].astype(np.int32)
     with path.open("wb") as file:
         file.write(_OPENING.encode())
         if listed:
