@@ -1,9 +1,13 @@
 """Finite elements on a CUDA GPU or the CPU, with every kernel written in Numba."""
 
-from numba_fem.analysis.conditions import Fixed, Flux, Force, Temperature, Traction
+from numba_fem.analysis.body_loads import Gravity, Source, Spin, ThermalStrain
+from numba_fem.analysis.conditions import Fixed, Force, HeatFlow, Temperature
+from numba_fem.analysis.face_conditions import Film, Flux, Pressure, Traction
+from numba_fem.analysis.modal import modes
 from numba_fem.analysis.solve import solve
 from numba_fem.analysis.solver import Solver
 from numba_fem.assembly.operators import assemble, assemble_matvec, matrix_free
+from numba_fem.deck.deck import read_deck
 from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix
 from numba_fem.generators import box
 from numba_fem.mesh.mesh import Mesh
@@ -19,20 +23,29 @@ __all__ = [
     "ConvergenceError",
     "Elastic",
     "ElementMatrix",
+    "Film",
     "Fixed",
     "Flux",
     "Force",
+    "Gravity",
+    "HeatFlow",
     "InputError",
     "Mesh",
+    "Pressure",
     "Solver",
+    "Source",
+    "Spin",
     "Temperature",
+    "ThermalStrain",
     "Traction",
     "assemble",
     "assemble_matvec",
     "box",
     "distribute",
     "matrix_free",
+    "modes",
     "partition",
+    "read_deck",
     "read_mesh",
     "solve",
     "voxels",
