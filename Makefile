@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA := $(shell $(PYTHON) scripts/cuda_major.py)
+COMMA := ,
 
 .PHONY: demo test lint bench
 
@@ -25,7 +26,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/base$(CUDA).installed: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".$(if $(CUDA),[cuda$(CUDA)])"
+	$(BIN)/pip install --quiet --editable ".[plot$(if $(CUDA),$(COMMA)cuda$(CUDA))]"
 	touch $@
 
 # The tests compile every kernel to PTX, so they need the CUDA compiler even where there is no driver.

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from numba_fem import __version__
 from numba_fem.analysis.bench import SIZES, run_bench
-from numba_fem.analysis.demo import run_demo
 from numba_fem.deck.command import run_solve
+from numba_fem.deck.demo import run_demo
 from numba_fem.parallel.mpi import is_anothers_to_report
 from numba_fem.parallel.owners import METHODS
 from numba_fem.runtime.driver import DriverError
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     info = commands.add_parser("info", help="show the devices found and, if a GPU is unusable, why")
     info.set_defaults(run=_info)
 
-    demo = commands.add_parser("demo", help="solve a pressurised pipe from a mesh file and check the answer")
+    demo = commands.add_parser("demo", help="solve and draw a bundled deck, and check the answer")
     demo.add_argument("folder", nargs="?", type=Path, default="demo", help="where to write the files (default: demo)")
     demo.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
     demo.set_defaults(run=lambda options: run_demo(options.folder, options.device))

@@ -1,22 +1,28 @@
+import re
+import sys
+
 import meshio
 import pytest
 
-from numba_fem.analysis import demo
 from numba_fem.cli import main
+from numba_fem.deck import demo
 from samples import run_python
 
 
-def test_the_demo_agrees_with_lame(device, tmp_path, capsys):
+def test_the_demo_agrees_with_calculix(device, tmp_path, capsys):
     assert main(["demo", str(tmp_path / "new"), "--device", device]) == 0
     assert "PASS" in capsys.readouterr().out
-    written = meshio.read(tmp_path / "new/pipe.vtu")
-    assert written.point_data["displacement"][0, 0] == pytest.approx(90.79e-6, rel=1e-3)
+    assert meshio.read(tmp_path / "new/bracket.vtu").point_data["von_mises"].max() == pytest.approx(189.1367, rel=1e-5)
+    assert (tmp_path / "new/bracket.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_demo_fails_when_the_answer_is_off(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(demo, "_lame", lambda radius, exact=demo._lame: 1.01 * exact(radius))
+def test_the_demo_fails_when_the_answer_is_off_and_needs_no_matplotlib(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(demo.CALCULIX, "largest von Mises stress", 189.15)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    (tmp_path / "bracket.inp").write_text("edited")
     assert main(["demo", str(tmp_path)]) == 1
-    assert "FAIL" in capsys.readouterr().out
+    assert re.search("(?s)no picture.*FAIL", capsys.readouterr().out)
+    assert (tmp_path / "bracket.inp").read_text() == "edited"
 
 
 def test_errors_are_one_line(tmp_path, capsys):

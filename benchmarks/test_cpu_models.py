@@ -1,0 +1,93 @@
+"""Decks, result files and plots, on two threads."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import meshio
+import numpy as np
+import pytest
+
+import numba_fem as fem
+from model_targets import CALCULIX, CUBE, READING, SUFFIX
+from problems import MATERIAL, general, unused_copy
+from samples import assert_close
+from test_cpu import THREADS
+from test_cpu import hardware as two_threads  # noqa: F401
+
+STEP = """*MATERIAL, NAME=M
+*ELASTIC
+1000, 0.3
+*SOLID SECTION, ELSET=ALL, MATERIAL=M
+*STEP
+*STATIC
+*BOUNDARY
+LEFT, 1, 3
+RIGHT, 1, 1, 0.1
+*NODE FILE
+U
+*EL FILE
+S
+*END STEP
+"""
+
+
+@pytest.fixture(scope="module")
+def hardware(two_threads):  # noqa: F811
+    return two_threads + SUFFIX
+
+
+def write_cube(folder, nodes):
+    mesh = general(nodes)
+    with open(folder / "cube.inp", "w") as file:
+        points, cells = (np.column_stack([1 + np.arange(len(rows)), rows]) for rows in (mesh.points, 1 + mesh.cells))
+        np.savetxt(file, points, "%d, %.12e, %.12e, %.12e", header="*NODE", comments="")
+        np.savetxt(file, cells, "%d", ", ", header="*ELEMENT, TYPE=C3D8, ELSET=ALL", comments="")
+        for name, x in ("LEFT", 0), ("RIGHT", 1):
+            np.savetxt(file, 1 + mesh.nodes(x=x), "%d", header=f"*NSET, NSET={name}", comments="")
+        file.write(STEP)
+    return folder / "cube.inp"
+
+
+def run(folder, *command):
+    environment = {**os.environ, "OMP_NUM_THREADS": str(THREADS), "PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+
+
+def test_reading(measure, tmp_path):
+    path = write_cube(tmp_path, 101)
+    assert_close(fem.read_deck(path).mesh.points, general(101).points, 1e-11)
+    measure(READING, lambda: fem.read_deck(path), rounds=3, warmup=0)
+
+
+def test_cube(measure, tmp_path):
+    command = sys.executable, "-m", "numba_fem", "solve", write_cube(tmp_path, 30), "--device", "cpu"
+    measure(CUBE, lambda: run(tmp_path, *command), rounds=5)["unknowns"] = 3 * 30**3
+
+
+@pytest.mark.skipif(not shutil.which("ccx"), reason="CalculiX's ccx is not on the path")
+def test_calculix(measure, tmp_path):
+    run(tmp_path, sys.executable, "-m", "numba_fem", "solve", write_cube(tmp_path, 30), "--device", "cpu")
+    measure(CALCULIX, lambda: run(tmp_path, "ccx", "cube"), rounds=3, warmup=0)["unknowns"] = 3 * 30**3
+    block = (tmp_path / "cube.frd").read_text().partition("DISP")[2].partition("\n -3")[0].splitlines()
+    theirs = [[float(line[start : start + 12]) for start in (13, 25, 37)] for line in block if line.startswith(" -1")]
+    assert_close(meshio.read(tmp_path / "cube.vtu").point_data["displacement"], theirs, 1e-5)
+
+
+@pytest.mark.parametrize("work", ["plot", "save"])
+def test_a_million_cells(measure, tmp_path, work):
+    """From a result whose stress has not been asked for."""
+
+    def new_result():
+        mesh = unused_copy(general(101))
+        conditions = [fem.Fixed(mesh.faces(x=0)), fem.Pressure(mesh.faces(z=1), 1)]
+        return (fem.solve(mesh, MATERIAL, conditions, 1e-4, device="cpu"),)
+
+    write = (
+        (lambda result: result.plot(path=tmp_path / "a.png"))
+        if work == "plot"
+        else lambda r: r.save(tmp_path / "a.vtu")
+    )
+    measure(f"`result.{work}` of 1M cells, stress included", write, setup=new_result, rounds=2)

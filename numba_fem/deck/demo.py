@@ -1,0 +1,44 @@
+"""The demonstration: a bundled deck of a pillow block, from the file to a picture and a check against CalculiX."""
+
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from numba_fem.analysis.result import Result
+from numba_fem.deck.deck import read_deck
+from numba_fem.deck.summary import summary
+from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.errors import how_to_install
+
+# What CalculiX 2.23 gives for the same deck, in mm, MPa and N.
+CALCULIX = {"largest displacement": 0.09018336, "largest von Mises stress": 189.1367, "vertical reaction": -20575.72}
+TOLERANCE = 1e-5
+
+
+def run_demo(folder: Path, device: DeviceLike = None) -> bool:
+    """Prints each step, and returns whether the answer is within TOLERANCE."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in "bracket.inp", "bracket_mesh.inp":
+        if not (folder / name).exists():  # it may have been edited
+            shutil.copyfile(Path(__file__).with_name(name), folder / name)
+    deck = read_deck(Path(__file__).with_name("bracket.inp"))
+    print(f"{deck}\n  a copy to edit and run with numba-fem solve: {folder / 'bracket.inp'}", flush=True)
+    (result,) = deck.run(device)
+    assert isinstance(result, Result)
+    result.save(folder / "bracket.vtu")
+    print(summary(deck.steps[0], result), f"  wrote {folder / 'bracket.vtu'}", sep="\n")
+    if find_spec("matplotlib"):
+        result.plot(path=folder / "bracket.png", title="Pillow block", label="von Mises stress (MPa)")
+        print(f"  wrote {folder / 'bracket.png'}")
+    else:
+        print(f"  no picture, since that needs matplotlib: {how_to_install('plot')}")
+    ours = np.linalg.norm(result.displacement, axis=1).max(), result.von_mises.max(), result.reaction[:, 2].sum()
+    errors = np.abs(np.divide(ours, list(CALCULIX.values())) - 1)
+    print("Against CalculiX 2.23:")
+    for (name, theirs), value in zip(CALCULIX.items(), ours, strict=True):
+        print(f"  {name:<26}{value:>12.7g}{theirs:>12.7g}")
+    passed = bool(errors.max() < TOLERANCE)
+    print(f"Largest difference: {errors.max():.1e} (allowed {TOLERANCE:.0e}): {'PASS' if passed else 'FAIL'}")
+    return passed
