@@ -7,6 +7,7 @@ dependencies:
   - scipy>=1.15
   - meshio>=5.3.5,<5.4
   - rich
+  - matplotlib-base
   - h5py
   - netcdf4
   - pip

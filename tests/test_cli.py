@@ -12,12 +12,12 @@ from samples import run_python
 def test_the_demo_agrees_with_calculix(device, tmp_path, capsys):
     assert main(["demo", str(tmp_path / "new"), "--device", device]) == 0
     assert "PASS" in capsys.readouterr().out
-    assert meshio.read(tmp_path / "new/bracket.vtu").point_data["von_mises"].max() == pytest.approx(189.1367, rel=1e-5)
+    assert meshio.read(tmp_path / "new/bracket.vtu").point_data["von_mises"].max() == pytest.approx(189.1367, rel=1e-4)
     assert (tmp_path / "new/bracket.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_demo_fails_when_the_answer_is_off_and_needs_no_matplotlib(tmp_path, capsys, monkeypatch):
-    monkeypatch.setitem(demo.CALCULIX, "largest von Mises stress", 189.15)
+    monkeypatch.setitem(demo.CALCULIX, "largest von Mises stress", (189.2, 1e-4))
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     (tmp_path / "bracket.inp").write_text("edited")
     assert main(["demo", str(tmp_path)]) == 1

@@ -12,13 +12,17 @@ from numba_fem.deck.summary import summary
 from numba_fem.runtime.choice import DeviceLike
 from numba_fem.runtime.errors import how_to_install
 
-# What CalculiX 2.23 gives for the same deck, in mm, MPa and N.
-CALCULIX = {"largest displacement": 0.09018336, "largest von Mises stress": 189.1367, "vertical reaction": -20575.72}
-TOLERANCE = 1e-5
+# What CalculiX 2.23 gives for the same deck, in mm, MPa and N, and the difference allowed. It extrapolates stress to
+# the nodes with weights of four digits.
+CALCULIX = {
+    "largest displacement": (0.09018336, 1e-6),
+    "largest von Mises stress": (189.1367, 1e-4),
+    "vertical reaction": (-20575.72, 1e-6),
+}
 
 
 def run_demo(folder: Path, device: DeviceLike = None) -> bool:
-    """Prints each step, and returns whether the answer is within TOLERANCE."""
+    """Prints each step, and returns whether the answer agrees with CalculiX's."""
     folder.mkdir(parents=True, exist_ok=True)
     for name in "bracket.inp", "bracket_mesh.inp":
         if not (folder / name).exists():  # it may have been edited
@@ -35,10 +39,10 @@ def run_demo(folder: Path, device: DeviceLike = None) -> bool:
     else:
         print(f"  no picture, since that needs matplotlib: {how_to_install('plot')}")
     ours = np.linalg.norm(result.displacement, axis=1).max(), result.von_mises.max(), result.reaction[:, 2].sum()
-    errors = np.abs(np.divide(ours, list(CALCULIX.values())) - 1)
-    print("Against CalculiX 2.23:")
-    for (name, theirs), value in zip(CALCULIX.items(), ours, strict=True):
-        print(f"  {name:<26}{value:>12.7g}{theirs:>12.7g}")
-    passed = bool(errors.max() < TOLERANCE)
-    print(f"Largest difference: {errors.max():.1e} (allowed {TOLERANCE:.0e}): {'PASS' if passed else 'FAIL'}")
+    print(f"{'':<28}{'numba-fem':>12}{'CalculiX':>12}{'difference':>12}{'allowed':>9}")
+    passed = True
+    for (name, (theirs, allowed)), value in zip(CALCULIX.items(), ours, strict=True):
+        print(f"  {name:<26}{value:>12.7g}{theirs:>12.7g}{abs(value / theirs - 1):>12.1e}{allowed:>9.0e}")
+        passed &= bool(abs(value / theirs - 1) < allowed)
+    print("PASS" if passed else "FAIL")
     return passed
