@@ -42,7 +42,7 @@ class BodyLoad(Condition):
         """Flat, for the owned nodes."""
         weights, field = self._integrand(model, self._mask(model.mesh))
         mass = matrix_free(model.mesh, Inertia(weights, self.components), device=model.device)
-        return np.ravel(mass @ np.broadcast_to(field, (model.mesh.node_count, self.components)))
+        return np.ravel(mass @ np.full((model.mesh.node_count, self.components), field))
 
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
         raise NotImplementedError

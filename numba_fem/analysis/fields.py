@@ -28,7 +28,7 @@ def von_mises(stress: Floats) -> Floats:
 
 def principal(stress: Floats) -> Floats:
     """Largest first."""
-    return np.linalg.eigvalsh(stress[..., [[0, 3, 5], [3, 1, 4], [5, 4, 2]]])[..., ::-1].copy()
+    return np.array(np.linalg.eigvalsh(stress[..., [[0, 3, 5], [3, 1, 4], [5, 4, 2]]])[..., ::-1], np.float64)
 
 
 def scalar_fields(known: tuple[str, ...]) -> dict[str, tuple[str, int | None]]:

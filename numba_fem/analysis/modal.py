@@ -118,7 +118,7 @@ def _lowest(
     device, team, equations, mass = setting.device, setting.mesh.team, system.equations, system.mass(density)
     ones, masses = device.upload(np.ones(system.size)), device.empty(system.size, DOUBLE)
     mass.apply(ones, masses)
-    most = sum(team.each(np.count_nonzero(device.download(masses))))
+    most = sum(team.each(int(np.count_nonzero(device.download(masses)))))
     if count > most:
         raise InputError(f"count is {count:,}, but only {most:,} free unknowns have mass, so there are no more modes")
     del ones, masses

@@ -1,6 +1,8 @@
 """From lists of conditions to the prescribed unknowns and the load vector."""
 
+import operator
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
@@ -92,7 +94,8 @@ def summed(model: Model, loads: list[Condition]) -> tuple[Entries, Heating | Non
     if not everywhere:
         indices, groups = np.unique(entries.indices, return_inverse=True)
         return Entries(indices, np.bincount(groups, entries.values).astype(np.float64)), None
-    values = sum(everywhere, np.bincount(entries.indices, entries.values, len(everywhere[0])))
+    values = reduce(operator.iadd, everywhere)
+    np.add.at(values, entries.indices, entries.values)
     _require_in_range(mesh, values, "load")
     return Entries(np.arange(len(values)), values), heating
 

@@ -32,7 +32,7 @@ class State:
         mesh = model.mesh
         if isinstance(mesh, Part):
             heating = heating and heating._replace(rise=mesh.with_ghosts(heating.rise))
-            mesh, field = mesh.local, mesh.with_ghosts(field)
+            field, mesh = mesh.with_ghosts(field), mesh.local
         return cls(mesh, model.stiffness, field, heating, model.device)
 
     def gauss_values(self) -> GaussValues:

@@ -1,7 +1,6 @@
 """Giving each cell its material and its formulation."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -99,9 +98,9 @@ def _owners(mesh: Mesh, by_set: Mapping[Any, Any], what: str) -> NDArray[np.int3
     keys = [getattr(value, "identity", value) for value in by_set.values()]
     alike = np.array([keys.index(key) for key in keys])
     for number, name in enumerate(names):
-        if not isinstance(name, str | Integral):
+        if not isinstance(name, str | int | np.integer):
             raise InputError(f"a {what} is given by a cell set's name or an image's label, not by {name!r}")
-        cells = cells_of(mesh, name)
+        cells = cells_of(mesh, name if isinstance(name, str) else int(name))
         clashes = cells[(owners[cells] >= 0) & (alike[owners[cells]] != alike[number])]
         if len(clashes):
             raise InputError(

@@ -23,7 +23,7 @@ BYTES_A_CELL = 260  # the mesh, the patches and their set-up
 
 _THREADS = 64  # and cells in a patch: larger patches repeat fewer nodes, but wait longer at barriers
 _FETCHED = 3 * _THREADS  # nodes of a patch that are fetched ahead; a compact one has about 155
-_RESIDENT_BLOCKS = {4: 8, 8: 4}  # by the size of a real: the most that leave a thread enough registers
+_REGISTERS, _MOST_A_THREAD = 65536, 256  # of a multiprocessor
 _SPREAD = 500  # a mesh's extent over its shortest edge, past which float32 points would blur the small cells
 _WORD = np.dtype(np.uint32)
 _PAIR_BYTES = 2 * _WORD.itemsize
@@ -53,11 +53,16 @@ def launches(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Materia
     layout = _Layout(*sizes, patches.starts, patches.nodes, patches.corners, points)
     node_bytes = _row_bytes(3, point_type) + _row_bytes(components, dtype)
     shared_bytes = _PAIR_BYTES * (_THREADS + room) + room * node_bytes
-    at_once = _RESIDENT_BLOCKS[dtype.itemsize] * device.multiprocessors
+    at_once = _resident_blocks(material.physics, dtype) * device.multiprocessors
     waves = -(-count // (at_once * (_THREADS - 2)))  # a block holds a span for each thread, and looks two ahead
     kernel, vector = _patch_product(material.physics, dtype, point_type), Late(mesh.node_count * components, dtype)
     blocks = min(count, waves * at_once)
     return [device.bind(kernel, blocks, layout, moduli, vector, vector, shared_bytes=shared_bytes)]
+
+
+def _resident_blocks(physics: Physics, dtype: np.dtype[Any]) -> int:
+    """The most that leave a thread enough registers."""
+    return _REGISTERS // (_THREADS * min(physics.live_reals * dtype.itemsize // 4, _MOST_A_THREAD))
 
 
 def _row_bytes(width: int, dtype: np.dtype[Any]) -> int:
@@ -223,4 +228,4 @@ def _patch_product(physics: Physics, dtype: np.dtype[Any], point_type: np.dtype[
             add_out(out, listed, values, count, thread)
             cuda.syncthreads()
 
-    return Blocks(patch_product, (_THREADS, _RESIDENT_BLOCKS[dtype.itemsize]))
+    return Blocks(patch_product, (_THREADS, _resident_blocks(physics, dtype)))

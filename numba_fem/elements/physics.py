@@ -28,6 +28,7 @@ class Physics:
     column: Callable[..., Eight]  # of the element matrix: (corners, (corner, component), modulus, ratio, table)
     at_points: Callable[..., Eight] | None = None  # stress or flux: (corners, values, swelling, modulus, ratio)
     shares: int = 2  # a brick's matrix is linear in this many of: 1, the ratio, and the ratio in plane stress
+    live_reals: int = 128  # about how many `on_cell` holds at once
 
 
 @cache
@@ -62,10 +63,15 @@ ELASTICITY = _from_actions(3, isoparametric_action(hooke), brick_action(hooke, h
 FORMULATIONS = {
     "full": ELASTICITY,
     "incompatible": _from_actions(
-        3, action_of(incompatible), brick_action(hooke, with_bubble, hooke), at_points=stress_of(incompatible), shares=3
+        3,
+        action_of(incompatible),
+        brick_action(hooke, with_bubble, hooke),
+        at_points=stress_of(incompatible),
+        shares=3,
+        live_reals=256,
     ),
     "bbar": _from_actions(
-        3, action_of(bbar), brick_action(hooke, without_bulk, without_bulk), at_points=stress_of(bbar)
+        3, action_of(bbar), brick_action(hooke, without_bulk, without_bulk), at_points=stress_of(bbar), live_reals=168
     ),
 }
 MASS = {components: _from_actions(components, mass_action, brick_mass) for components in (1, 3)}

@@ -172,4 +172,4 @@ def _is_stuck(history: list[float], sums: list[float]) -> bool:
     """Without rounding, the eigenvalues only ever fall."""
     recent, earlier = history[-_PATIENCE:], history[:-_PATIENCE]
     has_stalled = bool(earlier) and min(earlier) <= min(recent) and history[-1] <= _GOOD_ENOUGH
-    return has_stalled and np.count_nonzero(np.diff(sums[-_PATIENCE:]) >= 0) >= _RISES
+    return has_stalled and int(np.count_nonzero(np.diff(sums[-_PATIENCE:]) >= 0)) >= _RISES
