@@ -4,12 +4,15 @@ An entry's name is a digest of all that went into it, the whole source of its pa
 or absent. There is no index for processes to race on, and any failure to read or write only costs a compile.
 """
 
+import fcntl
 import hashlib
 import os
 import re
 import shutil
 import sys
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +25,7 @@ from numba_fem.runtime.files import replacing
 
 _PACKAGES = ("numba_fem", "numba_nn")
 _GENERATIONS_KEPT = 8
+_PAUSE, _MOST_PAUSES = 0.02, 1000  # seconds, and how many before a process that may be suspended is given up on
 _NO_EFFECT_ON_CODE = ("NUMBA_FEM_", "NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER", "NUMBA_CACHE_DIR")
 
 
@@ -80,6 +84,26 @@ def write(module: str, key: object, content: bytes) -> None:
             with replacing(path) as staged:
                 staged.write_bytes(hashlib.sha256(content).digest() + content)
             _drop_old_generations(folder())
+
+
+@contextmanager
+def making(module: str, key: object) -> Iterator[None]:
+    """Waits while another process makes this entry, as ranks all want to at once. Read the entry inside.
+
+    The lock is a byte of one file. It ends with its process, and a forked child does not inherit it.
+    """
+    path = _path(module, key)
+    with ExitStack() as held:
+        with suppress(OSError):
+            if path and not path.exists():
+                folder().mkdir(parents=True, exist_ok=True)
+                locks = held.enter_context((folder() / "kernels.lock").open("ab"))
+                for _ in range(_MOST_PAUSES):
+                    with suppress(BlockingIOError):
+                        fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(path.name[:7], 16))
+                        break
+                    time.sleep(_PAUSE)
+        yield
 
 
 @cache

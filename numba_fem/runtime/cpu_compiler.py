@@ -16,10 +16,12 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import caching, compiler, serialize
+from numba.core.compiler_lock import global_compiler_lock
 
 from numba_fem.runtime import cache as disk
 from numba_fem.runtime.jit import emitted, name_by_closure
 from numba_fem.runtime.kernel import ForEach, numba_type
+from numba_fem.runtime.shortcuts import lean
 
 # (first item, the item after the last, the address of a `Packed`)
 Loop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
@@ -42,7 +44,7 @@ def loop_address(kernel: ForEach, kinds: Hashable) -> int:
     digest = hashlib.sha256(str(signature).encode()).hexdigest()[:16]
     over_items.__qualname__ = f"{body.__module__}.{body.__qualname__}.over_items_{digest}"
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": False, "_nrt": False, "error_model": "numpy"}
-    result = _compiled(over_items, body.__module__, **options)
+    result = _compiled(over_items, body.__module__, pipeline_class=lean(compiler.Compiler), **options)
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
 
 
@@ -74,8 +76,10 @@ def on_this_thread(function: Callable[..., None]) -> Callable[..., None]:
 def _compiled(function: Callable[..., None], module: str, **options: Any) -> Any:
     """`function` takes three integers."""
     dispatcher: Any = numba.njit(function, **options)
-    dispatcher._cache = _DiskCache(module, function.__qualname__)
-    dispatcher.compile((types.int64,) * 3)
+    dispatcher._cache, signature = _DiskCache(module, function.__qualname__), (types.int64,) * 3
+    # In this order, whoever holds an entry waits for nothing.
+    with global_compiler_lock, disk.making(module, dispatcher._cache.key(signature, dispatcher.targetctx)):
+        dispatcher.compile(signature)
     _dispatchers.append(dispatcher)
     (result,) = dispatcher.overloads.values()
     return result
@@ -120,11 +124,11 @@ class _DiskCache(caching.NullCache):
     def __init__(self, module: str, name: str) -> None:
         self.module, self.name = module, name
 
-    def _key(self, signature: Any, context: Any) -> object:
+    def key(self, signature: Any, context: Any) -> object:
         return self.name, str(signature), context.codegen().magic_tuple()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        stored = disk.read(self.module, self._key(signature, context))
+        stored = disk.read(self.module, self.key(signature, context))
         if stored is None:
             return None
         context.refresh()
@@ -132,4 +136,4 @@ class _DiskCache(caching.NullCache):
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:
-            disk.write(self.module, self._key(signature, result.target_context), serialize.dumps(result._reduce()))
+            disk.write(self.module, self.key(signature, result.target_context), serialize.dumps(result._reduce()))

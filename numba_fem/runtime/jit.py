@@ -8,6 +8,8 @@ import numpy as np
 from numba import extending, types
 from numba.core.typing import templates
 
+from numba_fem.runtime import formulas
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Inside a kernel a value's Numba type depends on the machine and the precision, so these names only document.
@@ -30,13 +32,7 @@ def jitable(function: F) -> F:
     A call or a count left in a hot loop would keep values out of registers.
     """
     name_by_closure(function)
-
-    def implementation(*args: Any) -> F:
-        return function
-
-    on_cpu = {"forceinline": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-    extending.overload(function, jit_options=on_cpu, strict=False, target="cpu")(implementation)
-    extending.overload(function, jit_options={"forceinline": True}, strict=False, target="cuda")(implementation)
+    formulas.register(function)
     return function
 
 

@@ -1,10 +1,14 @@
 """The disk cache, tried on a copy of the package in other processes."""
 
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
+from numba_fem.runtime import cache as disk
 from samples import ROOT, run_python
 
 KERNEL = """
@@ -38,6 +42,14 @@ with event.install_recorder("numba:run_pass") as passes:
         device.run(scaled(int(factor)), 1, out)
         print(device.download(out)[0], end=" ")
 print("compiled" if compiled or passes.buffer else "loaded")
+"""
+HOLDER = """
+from numba_fem.runtime import cache
+
+with cache.making("numba_fem", "key"):
+    print(flush=True)
+    input()
+    cache.write("numba_fem", "key", b"made")
 """
 
 
@@ -81,3 +93,26 @@ def test_it_writes_nothing_in_the_install_and_can_do_without_a_folder(run, tmp_p
     before = files()
     assert run(1, cache=tmp_path / "numba_fem/probe.py/impossible") == "7 compiled"
     assert files() == before
+
+
+@pytest.mark.parametrize(("fate", "found"), [("finishes", b"made"), ("is killed", None), ("hangs", None)])
+def test_a_process_waits_for_the_maker_of_an_entry(fate, found, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_FEM_CACHE", str(tmp_path))
+    pauses, pipes = [], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOLDER], cwd=ROOT, **pipes) as holder:
+
+        def pause(seconds):
+            pauses.append(seconds)
+            if fate == "is killed":
+                holder.kill()
+            if fate != "hangs":
+                holder.communicate(b"\n")
+
+        monkeypatch.setattr(disk, "time", SimpleNamespace(sleep=pause))
+        holder.stdout.readline()
+        with disk.making("numba_fem", "another key"):
+            assert not pauses
+        with disk.making("numba_fem", "key"):
+            assert disk.read("numba_fem", "key") == found
+        holder.kill()
+    assert len(pauses) == (disk._MOST_PAUSES if fate == "hangs" else 1)

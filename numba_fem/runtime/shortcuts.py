@@ -1,0 +1,64 @@
+"""Work that Numba's compilers are spared while they compile our own functions. The code that results is the same."""
+
+import gc
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.types.functions import BaseFunction
+
+_search: Any = BaseFunction.get_call_type
+_found: dict[tuple[Any, ...], Any] = {}
+
+
+@cache
+def lean(base: Any) -> Any:
+    """One of Numba's compilers, without two slow passes: for arithmetic on whole arrays, and for inner functions."""
+
+    class Lean(base):
+        def define_pipelines(self) -> Any:
+            (pipeline,) = super().define_pipelines()
+            has_inner = any(map(inspect.iscode, self.state.func_id.code.co_consts))
+            unused = ["NopythonRewrites"] if has_inner else ["NopythonRewrites", "InlineClosureLikes"]
+            pipeline.passes = [step for step in pipeline.passes if step[0].__name__ not in unused]
+            pipeline.finalize()
+            return [pipeline]
+
+        def compile_extra(self, function: Any) -> Any:
+            with shortcuts():
+                return super().compile_extra(function)
+
+    return Lean
+
+
+@contextmanager
+def shortcuts() -> Iterator[None]:
+    """Holds the compiler's lock, so that nobody else's code compiles meanwhile."""
+    functions: Any = BaseFunction
+    with global_compiler_lock:
+        before, collecting = functions.get_call_type, gc.isenabled()
+        try:
+            functions.get_call_type = _remembered
+            gc.disable()  # a compile makes millions of objects, which one collection afterwards can clear
+            yield
+        finally:
+            functions.get_call_type = before
+            if collecting:
+                gc.enable()
+
+
+def _remembered(function: Any, context: Any, args: Any, keywords: Any) -> Any:
+    """Numba tries dozens of templates for each `+` or `[]`, in every round of typing and again when it lowers."""
+    if keywords:
+        return _search(function, context, args, keywords)
+    key = function, context, *args
+    if signature := _found.get(key):
+        function._impl_keys[signature.args] = function.typing_key  # the other machine may have put its own there
+        return signature
+    signature = _search(function, context, args, keywords)
+    if function.get_impl_key(signature) is function.typing_key:  # not an overload, whose code depends on its caller
+        _found[key] = signature
+    return signature

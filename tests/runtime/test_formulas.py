@@ -1,0 +1,74 @@
+"""Calls of a `@jitable`, and the shortcuts that compiling takes."""
+
+import gc
+
+import numpy as np
+import pytest
+from numba.core import event
+from numba.core.errors import NumbaError
+from numba.core.types.functions import BaseFunction
+
+from numba_fem.runtime import get_device
+from numba_fem.runtime.jit import jitable
+from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.vec import tiled, total, vec
+
+
+def result_of(body, machine):
+    device = get_device(machine)
+    out = device.zeros(1, np.float32)
+    device.run(ForEach(body), 1, out)
+    return device.download(out)[0]
+
+
+@jitable
+def digits(first, second=2, third=3):
+    return 100 * first + 10 * second + third
+
+
+@jitable
+def times(value, count):
+    return total(tiled(vec(value), count))
+
+
+def test_defaults_keywords_constants_and_inner_functions(machine):
+    def body(item, out):
+        def shifted(value):
+            return value + item
+
+        out[item] = times(np.float32(shifted(digits(1, third=5))), 2) + times(np.float32(digits(0, *(0, 1))), 4)
+
+    assert result_of(body, machine) == 254
+
+
+def test_a_formula_compiles_once_for_all_of_its_callers(machine):
+    @jitable
+    def inner(value):
+        return value + 1
+
+    @jitable
+    def outer(value):
+        return inner(value) + inner(7)
+
+    def body(item, out):
+        out[item] = outer(2) + inner(3)
+
+    with event.install_recorder("numba:run_pass") as passes:
+        assert result_of(body, machine) == 15
+    started = [step.data["name"] for _, step in passes.buffer if step.is_start]
+    assert sum("lowering" in name and inner.__qualname__ in name for name in started) == 1
+
+
+def test_a_mistake_is_named_each_time_and_leaves_numba_as_it_was(machine):
+    @jitable
+    def wrong(value):
+        return value.no_such_member
+
+    def body(item, out):
+        out[item] = wrong(item)
+
+    search = BaseFunction.get_call_type
+    for _ in range(2):
+        with pytest.raises(NumbaError, match="no_such_member"):
+            result_of(body, machine)
+    assert BaseFunction.get_call_type is search and gc.isenabled()
