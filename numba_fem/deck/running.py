@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numba_fem.analysis.method import DIRECT, choose_method
 from numba_fem.analysis.modal import modes
 from numba_fem.analysis.mode_shapes import Modes
 from numba_fem.analysis.result import Result
@@ -26,7 +27,7 @@ def run_steps(
     for step in steps:
         try:
             with mesh.calling("run"):
-                result = runner.run(step)
+                result = runner.result(step)
         except (InputError, ConvergenceError) as error:  # changed in place, since it knows the ranks that share it
             error.args = (f"{step.procedure.where()}: {step.title}: {error}",)
             raise
@@ -39,12 +40,23 @@ class _Runner:
         self._kept: tuple[Step, Solver] | None = None
         self._temperatures: Floats | None = None
 
-    def run(self, step: Step) -> Result | Modes:
+    def result(self, step: Step) -> Result | Modes:
+        try:
+            return self._solved(step)
+        except ConvergenceError as error:
+            if choose_method(self._mesh, 1 if step.kind == HEAT else 3, self._options["preconditioner"]) != DIRECT:
+                raise
+            raise InputError(str(error)) from error  # where a factorisation fails, the fault is the model's
+
+    def _solved(self, step: Step) -> Result | Modes:
         mesh, sections, conditions = self._mesh, self._sections, StepConditions(self._mesh, step)
         if self._kept and not _has_same_matrix(step, self._kept[0]):
             self._kept = None  # frees its memory before the next set-up
         material = sections.conductive if step.kind == HEAT else sections.elastic
-        options = self._options | ({} if step.kind == HEAT else {"formulation": sections.formulation})
+        options: dict[str, Any] = {
+            **self._options,
+            "formulation": "full" if step.kind == HEAT else sections.formulation,
+        }
         supports = conditions.supports()
         if step.spectrum:
             found = modes(mesh, material, supports, step.spectrum.size, **options)

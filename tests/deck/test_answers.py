@@ -48,7 +48,7 @@ def test_a_deck_as_people_save_it(tmp_path):
     clean = JOB[: JOB.rindex("*STEP")]
     saved = re.sub(r"\b(\d+)(?=, P\d)", r"00\1", clean.replace("Wall, 1, 3", "Wall, 1, 6, ").replace("11, 11,", "0, ,"))
     saved = saved.replace("9.81e4", "9.81D+4").replace("-1., 0., 0.,", "-1.,,,").replace(", STEADY", ",\nSTEADY")
-    saved = saved.lower().replace(", ", " ,\t").replace("\n", ",\r\n** 20 °C\r\n")
+    saved = saved.lower().replace("wall", "fixed").replace(", ", " ,\t").replace("\n", ",\r\n** 20 °C\r\n")
     for got, want in zip(run(tmp_path, b"\xef\xbb\xbf" + saved.encode("latin-1")), run(tmp_path, clean), strict=True):
         assert np.array_equal(got.reaction, want.reaction)
 

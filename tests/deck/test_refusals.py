@@ -84,6 +84,13 @@ def test_a_fault_in_a_solve_names_its_step_and_one_in_an_option_does_not(tmp_pat
         deck.run("cpu", preconditioner="best")
 
 
+def test_a_model_beyond_float64_is_an_input_error(tmp_path):
+    limp = OTHER.format("*ELASTIC\n1e-30, 0").replace("Second", "First")
+    with pytest.raises(fem.InputError, match=r"step 1 \(static\): ") as refusal:
+        fem.read_deck(written(tmp_path, SOLID + limp + PULL)).run("cpu")
+    assert isinstance(refusal.value.__cause__, fem.ConvergenceError)
+
+
 def test_a_file_cut_anywhere_is_refused(tmp_path):
     text = (SOLID + PULL).rstrip()
     for length in range(len(text)):

@@ -136,7 +136,7 @@ def test_face_labels_mean_the_corners_as_the_file_lists_them(read, corners):
 def test_surface_elements_become_face_sets(read):
     mesh = read(
         f"""{NODES}*ELEMENT, type=T3D2, ELSET=Line1
-7, 1, 2
+7, 1, Other.2
 *ELEMENT, type=CPS4, ELSET=Surface1
 8, 9, 10, 11, 12
 *ELEMENT, type=CPS4, ELSET=Slanted
@@ -193,6 +193,7 @@ def test_warnings(read, text, message):
         ("*NSET, NSET=A, INSTANCE=B\n1", "INSTANCE", "no instance 'B'"),
         ("*SURFACE, NAME=A\n1, S7", "S7", "S1 to S6"),
         ("*INCLUDE, INPUT=absent.inp", "absent", "no such file"),
+        ("*ELEMENT TYPE=C3D8\n3, 1, 5, 6, 2, 4, 8, 7, 3", "*ELEMENT", "no keyword line"),
         ("*PART, NAME=A", "*PART", r"no \*END PART"),
         ("*END INSTANCE", "*END", "nothing to end"),
         ("*INSTANCE, NAME=A, PART=B\n*END INSTANCE", "*INSTANCE", "no part 'B'"),

@@ -1,5 +1,6 @@
 """A card is a keyword line with its data lines. Each line remembers its file and its number, for messages."""
 
+from array import array
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -43,7 +44,7 @@ class Card:
     files: Files
     place: int
     lines: list[str] = field(default_factory=list)  # none blank, and without trailing commas
-    places: list[int] = field(default_factory=list)
+    places: "array[int]" = field(default_factory=lambda: array("q"))
 
     def where(self, row: int | None = None) -> str:
         """Of a data line or, by default, of the keyword line."""
@@ -77,13 +78,14 @@ class Card:
             raise self.error(f"{self.title} takes no data lines, but is followed by {shown(self.lines[0])}", 0)
 
     def only(self, rows: Sequence[int]) -> "Card":
-        return replace(self, lines=[self.lines[row] for row in rows], places=[self.places[row] for row in rows])
+        places = array("q", [self.places[row] for row in rows])
+        return replace(self, lines=[self.lines[row] for row in rows], places=places)
 
 
 def joined(cards: Sequence[Card]) -> Card:
     """The first card with the data lines of all, so that many short cards are parsed at once."""
     lines: list[str] = []
-    places: list[int] = []
+    places = array("q")
     for card in cards:
         lines += card.lines
         places += card.places

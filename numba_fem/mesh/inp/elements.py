@@ -38,10 +38,11 @@ def shape_of(card: Card) -> Shape:
 
 def element_records(card: Card, shape: Shape) -> tuple[Ints, Ints]:
     """For each element, the row that it starts on, and its label followed by those of its nodes."""
-    (values, counts), width = numbers(card, card.lines, np.int64), shape.node_count + 1
+    texts = card.lines if shape.node_count else [line.partition(",")[0] for line in card.lines]
+    (values, counts), width = numbers(card, texts, np.int64), shape.node_count + 1
     if (counts >= width).all():
-        rows = np.arange(len(counts))
-        warn_of_extras(card, np.flatnonzero((counts > width) & (width > 1)), width)
+        rows: Ints = np.arange(len(counts))
+        warn_of_extras(card, np.flatnonzero(counts > width), width)
     else:
         rows = _first_rows(card, counts, width)
     starts = (np.cumsum(counts) - counts)[rows]

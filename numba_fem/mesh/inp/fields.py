@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import repeat, zip_longest
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,10 @@ def numbers(card: Card, texts: Sequence[str], dtype: type[Any], rows: Rows | Non
     for start in range(0, len(texts), _RUN):
         span = slice(start, start + _RUN)
         run = texts[span]
+        if not any(run):
+            runs.append(np.full(len(run), blank, dtype))
+            counts[span] = 1
+            continue
         values = _plain_rows(run, dtype)
         counts[span] = [text.count(",") + 1 for text in run] if values is None else values.shape[1]
         if values is None:
@@ -96,13 +100,19 @@ class Table:
 
     def __init__(self, card: Card, width: int) -> None:
         self.card = card
-        split = [line.split(",", width) for line in card.lines]
-        self._columns = list(zip_longest(*split, fillvalue=""))
-        self._columns += [("",) * len(split)] * (width + 1 - len(self._columns))
-        warn_of_extras(card, [row for row, rest in enumerate(self._columns[width]) if rest.strip("0., \t")], width)
+        commas = set(map(str.count, card.lines, repeat(",")))
+        self._columns: list[Sequence[str]]
+        if len(commas) == 1 and (count := min(commas) + 1) <= width:  # as programs write them, and much faster
+            fields = ",".join(card.lines).split(",")
+            self._columns = [fields[column::count] for column in range(count)]
+        else:
+            self._columns = list(zip_longest(*(line.split(",", width) for line in card.lines), fillvalue=""))
+        for extras in self._columns[width:]:
+            warn_of_extras(card, [row for row, rest in enumerate(extras) if rest.strip("0., \t")], width)
+        self._columns += [[""] * len(card.lines)] * (width - len(self._columns))
 
     def texts(self, column: int) -> list[str]:
-        return [text.strip() for text in self._columns[column]]
+        return list(map(str.strip, self._columns[column]))
 
     def reals(self, column: int) -> Floats:
         """A blank field is zero."""

@@ -2,8 +2,10 @@
 
 import os
 import re
-from itertools import compress, repeat
+from itertools import repeat
 from pathlib import Path
+
+import numpy as np
 
 from numba_fem.mesh.inp.cards import Card, Files, key_of, shown
 from numba_fem.runtime.errors import InputError
@@ -13,7 +15,8 @@ MAX_FILES = 10_000
 
 _PARAMETER = re.compile(r'(?:"[^"]*"|[^,])+')
 _TAB = re.compile(r"\t\s*")  # separates fields on a line that has no commas
-_FLAGS = {"GENERATE", "INTERNAL", "UNSORTED", "STEADYSTATE", "DIRECT", "TIMERESET", "WRITE", "READ", "FIXED", "USER"}
+_SET_FLAGS = {"GENERATE", "INTERNAL", "UNSORTED"}
+_WITHOUT_NAMES = {"*STEP", "*STATIC", "*HEATTRANSFER", "*FREQUENCY", "*RESTART"}  # at the start of their data
 _REPEATED = {"NODE", "ELEMENT"}  # some programs write the keyword line again for each item
 
 
@@ -39,14 +42,15 @@ class _Lexer:
             raise asking.error(f"too many included files: the limits are {MAX_FILES:,} in all and {MAX_DEPTH} deep")
         first, taken, repeated = self._files.add(path, len(lines)), 0, ""
         for number in [number for number, line in enumerate(lines) if "*" in line]:  # Python sees few of the lines
-            line = lines[number].strip()
-            if line == repeated or line.startswith("**"):
+            line = lines[number]
+            if line == repeated or line.lstrip().startswith("**"):
                 lines[number] = ""
-            elif line.startswith("*"):
+            elif line.lstrip().startswith("*"):
                 self._add_data(lines[taken:number], first + taken)
                 heading, taken = _heading(lines, number)
                 card = _parsed(heading, self._files, first + number)
-                repeated = heading if card.keyword in _REPEATED and "INPUT" not in card.parameters else ""
+                is_simple = taken == number + 1 and "INPUT" not in card.parameters
+                repeated = line if card.keyword in _REPEATED and is_simple else ""
                 self._start(card, path, open_files)
         self._add_data(lines[taken:], first + taken)
 
@@ -62,14 +66,15 @@ class _Lexer:
 
     def _add_data(self, lines: list[str], first: int) -> None:
         lines = list(map(str.rstrip, lines, repeat(", \t\f\x1a")))
-        places = list(compress(range(first, first + len(lines)), lines))
-        if not places:
+        kept, places = list(filter(None, lines)), np.arange(first, first + len(lines))
+        if not kept:
             return
-        kept = [line if "," in line else _TAB.sub(",", line.strip()) for line in lines if line]
+        if len(kept) < len(lines):
+            places = places[np.fromiter(map(bool, lines), np.bool_, len(lines))]
         if not self.cards:
             raise InputError(f"{self._files.where(places[0])}: {shown(kept[0])} comes before any keyword line")
         self.cards[-1].lines += kept
-        self.cards[-1].places += places
+        self.cards[-1].places.frombytes(places.tobytes())
 
 
 def _lines_of(path: Path, asking: Card | None) -> list[str]:
@@ -83,7 +88,10 @@ def _lines_of(path: Path, asking: Card | None) -> list[str]:
         raise InputError(f"{prefix}cannot read {path}: {error.strerror}") from error
     if "\0" in text:
         raise InputError(f"{prefix}cannot read {path}: it is binary or UTF-16; save it as UTF-8 text")
-    return text.split("\n")
+    lines = text.split("\n")
+    if "\t" not in text:
+        return lines
+    return [line if "," in line or "*" in line else _TAB.sub(",", line.strip()) for line in lines]
 
 
 def _included(card: Card, name: str, including: Path) -> Path:
@@ -104,15 +112,22 @@ def _heading(lines: list[str], number: int) -> tuple[str, int]:
         if heading[-1] != "," or (line.startswith("*") and not line.startswith("**")):
             break
         if line and not line.startswith("**"):
-            if not (keyword == "*STEP" or "=" in line or key_of(line.partition(",")[0]) in _FLAGS):
+            if not _has_parameters(keyword, line):
                 break
             heading, end = heading + line, later + 1
     return heading, end
 
 
+def _has_parameters(keyword: str, line: str) -> bool:
+    flags = set(key_of(line).strip(",").split(","))
+    return "=" in line or flags <= _SET_FLAGS or (keyword in _WITHOUT_NAMES and line[0].isalpha())
+
+
 def _parsed(heading: str, files: Files, place: int) -> Card:
     title, _, rest = heading.partition(",")
     card = Card(" ".join(title.upper().split())[:80], key_of(title[1:]), {}, files, place)
+    if not card.keyword[:1].isalpha() or "=" in card.keyword:
+        raise card.error(f"{shown(heading)} is no keyword line: commas separate parameters, and comments start with **")
     for parameter in _PARAMETER.findall(rest):
         name, _, written = parameter.partition("=")
         key, value = key_of(name), written.strip().strip('"')

@@ -1,5 +1,6 @@
 """The nodes or the elements of one instance, or of the model outside any: their labels and their sets."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import compress
 
@@ -12,6 +13,8 @@ from numba_fem.mesh.inp.fields import BLANK, Rows, Table, integer, numbers
 NONE: Ints = np.empty(0, np.int64)
 MAX_OVERSHOOT = 1_000_000  # of a GENERATE range past the highest label
 MAX_REPEATS = 10_000_000  # in a set, beyond one entry for each member; sets that name themselves double each time
+
+_ONLY_LABELS = re.compile(r"[0-9, \t]*")
 
 
 class Members:
@@ -80,8 +83,12 @@ class Members:
             table = Table(card, 3)
             ranges = zip(*(table.integers(column).tolist() for column in range(3)), strict=True)
             return np.concatenate([NONE, *(self._generated(card, row, *fields) for row, fields in enumerate(ranges))])
-        texts = list(map(str.strip, ",".join(card.lines).split(",")))
-        rows = np.repeat(np.arange(len(card.lines)), np.array([line.count(",") + 1 for line in card.lines], np.int64))
+        whole = ",".join(card.lines)
+        if _ONLY_LABELS.fullmatch(whole):
+            labels, counts = numbers(card, card.lines, np.int64)
+            return self.find(card, labels[labels != BLANK], np.repeat(np.arange(len(counts)), counts)[labels != BLANK])
+        texts = list(map(str.strip, whole.split(",")))
+        rows = np.repeat(np.arange(len(card.lines)), [line.count(",") + 1 for line in card.lines])
         return self.listed(card, list(filter(None, texts)), list(compress(rows.tolist(), texts)))[1]
 
     def add(self, card: Card, name: str, members: Ints) -> None:

@@ -81,7 +81,8 @@ class Scope:
             raise whole.error(f"a node's label is a whole number from 0 to {MAX_LABEL:,}", int(is_label.argmin()))
         labels, points = table[:, 0].astype(np.int64), np.nan_to_num(table[:, 1:])
         self.nodes = Members("node", labels, first, instances)
-        indices, (earlier, later) = first + np.arange(len(labels)), self.nodes.repeats()
+        indices: Ints = first + np.arange(len(labels))
+        earlier, later = self.nodes.repeats()
         if len(later):
             for one, other in np.column_stack([earlier, later])[(points[earlier] != points[later]).any(axis=1)][:1]:
                 raise whole.error(f"node {labels[one]} was given another position at {whole.where(one)}", other)
