@@ -70,7 +70,8 @@ def modes(
             shift = _shift(model, setting, density)
             system = system_for(setting, model.stiffness.adding(inertia=shift * density))
             limit = int(max_iterations or (50_000 if setting.method == method.JACOBI else 2000))
-            pairs = _lowest(system, setting, density, int(count), shift, rtol, limit, shown)
+            pencil = _pencil(model, setting, system, density, shift)
+            pairs = _lowest(setting, pencil, system.size, int(count), rtol, limit, shown)
         vectors = model.device.download(pairs.vectors).reshape(count, system.size)
         order = np.argsort(pairs.values, kind="stable")
         shapes = np.stack([_signed(mesh, system.by_node(vectors[i])) * np.sqrt(pairs.values[i]) for i in order])
@@ -112,29 +113,35 @@ def _shift(model: Model, setting: Setting, density: Any) -> float:
     return 0.0
 
 
+def _pencil(model: Model, setting: Setting, system: System, density: Any, shift: float) -> Pencil:
+    """The system's own matrix is shifted by the plain mass, which is near enough for its preconditioner."""
+    equations, team = system.equations, model.mesh.team
+    stiffness = system.operator(model.stiffness) if shift else equations.exact
+    mass, can_capture = system.operator(model.stiffness.mass(density)), setting.method != method.DIRECT
+
+    def noise(seed: int, out: Any) -> None:
+        fill_with_noise(model.device, equations.inverse_diagonal, 1, seed * team.size + team.rank, out)
+
+    return Pencil(stiffness.apply, mass.apply, shift, system.precondition, can_capture, equations.scale, noise)
+
+
 def _lowest(
-    system: System, setting: Setting, density: Any, count: int, shift: float, rtol: float, limit: int, shown: Progress
+    setting: Setting, pencil: Pencil, size: int, count: int, rtol: float, limit: int, shown: Progress
 ) -> Eigenpairs:
-    device, team, equations, mass = setting.device, setting.mesh.team, system.equations, system.mass(density)
-    ones, masses = device.upload(np.ones(system.size)), device.empty(system.size, DOUBLE)
-    mass.apply(ones, masses)
+    device, team = setting.device, setting.mesh.team
+    masses = device.empty(size, DOUBLE)
+    pencil.mass(device.upload(np.ones(size)), masses)
     most = sum(team.each(int(np.count_nonzero(device.download(masses)))))
     if count > most:
         raise InputError(f"count is {count:,}, but only {most:,} free unknowns have mass, so there are no more modes")
-    del ones, masses
     width = min(count + max(4, count // 4), most)
-    device.require(Lobpcg.bytes_needed(system.size, width), f"{count:,} modes of {system.size:,} unknowns")
-
-    def noise(seed: int, out: Any) -> None:
-        fill_with_noise(device, equations.inverse_diagonal, 1, seed * team.size + team.rank, out)
+    device.require(Lobpcg.bytes_needed(size, width), f"{count:,} modes of {size:,} unknowns")
 
     def watch(iterations: int, error: float) -> None:
         shown.text = f"numba-fem: iteration {iterations:,}, error {error:.1e}, aiming for {rtol:.1e}"
 
-    can_capture = setting.method != method.DIRECT
-    pencil = Pencil(equations.exact.apply, mass.apply, system.precondition, can_capture, equations.scale, noise)
-    solver = Lobpcg(BlockSpace(VectorSpace(device, system.size, DOUBLE, team)), pencil, width)
-    return solver.run(count, _RIGID_FLOOR * shift, float(rtol), limit, watch)
+    solver = Lobpcg(BlockSpace(VectorSpace(device, size, DOUBLE, team)), pencil, width)
+    return solver.run(count, _RIGID_FLOOR * pencil.shift, float(rtol), limit, watch)
 
 
 def _signed(mesh: Mesh, shape: Floats) -> Floats:

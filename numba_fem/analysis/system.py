@@ -11,7 +11,7 @@ from numba_fem.analysis.model import Model
 from numba_fem.assembly.operators import matrix_free, matrix_free_bytes, stored_matrix
 from numba_fem.assembly.unstored import Voxel
 from numba_fem.elements.derived import Derived
-from numba_fem.elements.materials import Inertia, Material
+from numba_fem.elements.materials import Material
 from numba_fem.linalg.cg import ConjugateGradients
 from numba_fem.linalg.constrained import Constrained, clear_at
 from numba_fem.linalg.direct import Direct
@@ -82,9 +82,9 @@ class System:
         softest = float(least * _DIAGONAL * material.brick_scaling(np.full(3, mesh.length_unit)).factor)
         self.equations = Equations(exact, inner, jacobi.inverse, self._scale, softest)
 
-    def mass(self, density: Any) -> Constrained:
-        inertia = self._on_all_cells(Derived(Inertia(1.0, self.components), density, 0.0))
-        return Constrained(matrix_free(self._mesh, inertia, device=self._device), self._held)
+    def operator(self, material: Derived) -> Constrained:
+        """Another matrix on the same unknowns."""
+        return Constrained(matrix_free(self._mesh, self._on_all_cells(material), device=self._device), self._held)
 
     def indices(self, of_mesh: Ints) -> Ints:
         if not self._filling:

@@ -13,7 +13,7 @@ from numba_fem.elements.flux import DEVIATORIC, hooke, in_plane_stress
 from numba_fem.elements.hex8 import CORNERS, Eight, Flux, Four
 from numba_fem.runtime.access import load
 from numba_fem.runtime.jit import Array, Real, Vec, jitable
-from numba_fem.runtime.vec import filled, vec
+from numba_fem.runtime.vec import filled, reciprocal, vec
 
 # modes = MODES @ corner values in VTK order, and MODES.T @ MODES is 8 times the identity.
 MODES = np.array(
@@ -131,3 +131,29 @@ def brick_mass(m: Eight, density: Real, ratio: Real, table: Array) -> Eight:
     once, twice, thrice = share[0], (share * (1 / 3))[0], (share * (1 / 9))[0]
     low = m[0] * density, m[1] * once, m[2] * once, m[3] * twice
     return low + (m[4] * once, m[5] * twice, m[6] * twice, m[7] * thrice)
+
+
+@jitable
+def _bulge(mode: Vec, axis: int, other: int, per_edge: Vec, sideways: Real, is_transposed: bool) -> Vec:
+    """What the mode of two axes adds to the mean mode, through the bubble along the first."""
+    factor, none = (per_edge * (1 / 3))[other] * reciprocal(per_edge[axis]), filled(mode, 0)[0]
+    along = mode[other] * factor if is_transposed else mode[other] * factor * sideways
+    across = mode[axis] * factor * sideways if is_transposed else mode[axis] * factor
+    x = along if axis == 0 else across if other == 0 else none
+    y = along if axis == 1 else across if other == 1 else none
+    return vec(x, y, along if axis == 2 else across if other == 2 else none)
+
+
+@jitable
+def _bulges(mode: Vec, i: int, j: int, per_edge: Vec, sideways: Real, is_transposed: bool) -> Vec:
+    return _bulge(mode, i, j, per_edge, sideways, is_transposed) + _bulge(mode, j, i, per_edge, sideways, is_transposed)
+
+
+@jitable
+def brick_bubble_mass(m: Eight, density: Real, ratio: Real, table: Array) -> Eight:
+    """`bubbles.bubble_mass` in modes, times 64 / volume."""
+    d, c = load(table, 0, 3), (vec(in_plane_stress(ratio)) * 0.5)[0]
+    mean = m[0] + _bulges(m[3], 0, 1, d, c, False) + _bulges(m[5], 0, 2, d, c, False) + _bulges(m[6], 1, 2, d, c, False)
+    f = brick_mass((mean, m[1], m[2], m[3], m[4], m[5], m[6], m[7]), density, ratio, table)
+    xy, xz, yz = _bulges(f[0], 0, 1, d, c, True), _bulges(f[0], 0, 2, d, c, True), _bulges(f[0], 1, 2, d, c, True)
+    return f[0], f[1], f[2], f[3] + xy, f[4], f[5] + xz, f[6] + yz, f[7]

@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements.materials import Floats, Inertia, Material
-from numba_fem.elements.physics import FORMULATIONS
 
 Indices = NDArray[np.integer[Any]]
-_BY_NUMBER = list(FORMULATIONS.values())
 
 
 class Films(NamedTuple):
@@ -30,7 +28,7 @@ class Films(NamedTuple):
 class Derived(Material):
     """`original`'s physics with these moduli. Each argument is a number or has one value a cell.
 
-    `formulation` counts in `FORMULATIONS`. The matrix also holds the mass of a density `inertia`, and the `films`.
+    `formulation` counts in `FORMULATIONS`. The matrix also has the plain mass of a density `inertia`, and the `films`.
     """
 
     modulus: Any
@@ -52,7 +50,7 @@ class Derived(Material):
         if np.size(formulation) == 0 or np.min(formulation) == np.max(formulation):
             formulation = int(np.max(formulation, initial=0))
         self._keep(modulus=np.asarray(modulus), ratio=np.asarray(ratio))
-        physics = _BY_NUMBER[formulation] if np.ndim(formulation) == 0 and formulation else original.physics
+        physics = original.variants[formulation] if np.ndim(formulation) == 0 and formulation else original.physics
         self.__dict__.update(physics=physics, original=original, formulation=formulation, inertia=inertia, films=films)
         self.__dict__.update(cell_scaling=original.cell_scaling, brick_scaling=original.brick_scaling)
 
@@ -99,6 +97,12 @@ class Derived(Material):
         films = self.films and self.films._replace(coefficients=self.films.coefficients / divisor)
         modulus, inertia = self.modulus / divisor, self.inertia / divisor
         return Derived(self.original, modulus, self.ratio, self.formulation, inertia, films)
+
+    def mass(self, density: Any) -> "Derived":
+        """The consistent mass of these cells."""
+        inertia = Inertia(1.0, 3)
+        alike = np.array([inertia.variants.index(variant) for variant in inertia.variants], np.uint8)
+        return Derived(inertia, density, self.ratio, alike[self.formulation])
 
     def adding(self, inertia: Any = 0.0, films: Films | None = None) -> "Derived":
         return Derived(self.original, self.modulus, self.ratio, self.formulation, inertia, films)

@@ -19,10 +19,10 @@ SIDES = np.array([[0, 4, 7, 3], [1, 2, 6, 5], [0, 1, 5, 4], [3, 7, 6, 2], [0, 3,
 
 # A linear function is NEAR * (a + FAR * b) at the Gauss point next to the end where it is a. Leaving NEAR out makes
 # each interpolation one multiply-add; SLOPE, the factor that `slopes` then lacks, is applied once to the modulus.
-_NEAR = (1 + 3**-0.5) / 2
-_FAR = (1 - _NEAR) / _NEAR
-SLOPE = _NEAR**2 / 2
-MASS = _NEAR**6 * SLOPE**3  # the factor that `mass_action` lacks
+NEAR = (1 + 3**-0.5) / 2
+_FAR = (1 - NEAR) / NEAR
+SLOPE = NEAR**2 / 2
+MASS = NEAR**6 * SLOPE**3  # the factor that `mass_action` lacks
 
 # From values at the Gauss points, which run x fastest, to the corners.
 _POINTS = np.array([[point & 1, point >> 1 & 1, point >> 2] for point in range(8)])
@@ -88,7 +88,7 @@ def slopes_transposed(along_x: Four, along_y: Four, along_z: Four) -> Eight:
 
 
 @jitable
-def _blend_all(v: Eight) -> Eight:
+def blend_all(v: Eight) -> Eight:
     """From the corners to the Gauss points, both x fastest, over NEAR^3. The map is its own transpose."""
     (a, b, c, d), (e, f, g, h) = _blend((v[0], v[1], v[2], v[3])), _blend((v[4], v[5], v[6], v[7]))
     low = a + e * _FAR, b + f * _FAR, c + g * _FAR, d + h * _FAR
@@ -96,7 +96,7 @@ def _blend_all(v: Eight) -> Eight:
 
 
 @jitable
-def _swapped(v: Eight) -> Eight:
+def swapped(v: Eight) -> Eight:
     """Between VTK order and x fastest."""
     return v[0], v[1], v[3], v[2], v[4], v[5], v[7], v[6]
 
@@ -109,7 +109,7 @@ def _times(v: Eight, f: tuple[Real, ...], common: Real) -> Eight:
 
 @jitable
 def at_gauss_points(values: Eight) -> Eight:
-    return _times(_blend_all(_swapped(values)), (1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0), _NEAR**3)
+    return _times(blend_all(swapped(values)), (1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0), NEAR**3)
 
 
 @jitable
@@ -169,4 +169,4 @@ def isoparametric_action(flux: Flux) -> Callable[..., Eight]:
 @jitable
 def mass_action(corners: Eight, values: Eight, density: Real, ratio: Real, table: Array) -> Eight:
     """The consistent mass matrix times corner values, over MASS."""
-    return _swapped(_blend_all(_times(_blend_all(_swapped(values)), determinants(slopes(corners)), density)))
+    return swapped(blend_all(_times(blend_all(swapped(values)), determinants(slopes(corners)), density)))

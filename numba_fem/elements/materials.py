@@ -8,7 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.elements import brick, hex8
-from numba_fem.elements.physics import CONDUCTION, ELASTICITY, MASS, Physics, as_table, given_matrix
+from numba_fem.elements.physics import (
+    BUBBLE_MASS,
+    CONDUCTION,
+    ELASTICITY,
+    FORMULATIONS,
+    MASS,
+    Physics,
+    as_table,
+    given_matrix,
+)
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import finite_numbers
 
@@ -26,6 +35,7 @@ class Scaling(NamedTuple):
 
 class Material(ABC):
     physics: Physics
+    variants: tuple[Physics, ...] = ()  # for each of FORMULATIONS, if they differ
     identity: Hashable  # equal only for materials that give the same operator
 
     def _keep(self, **properties: Floats | None) -> None:
@@ -94,7 +104,7 @@ class Elastic(Material):
     Elastic(young=210000000000.0, poisson=0.3)
     """
 
-    physics = ELASTICITY
+    physics, variants = ELASTICITY, tuple(FORMULATIONS.values())
     young: float | Floats
     poisson: float | Floats
     density: float | Floats | None
@@ -172,6 +182,7 @@ class ElementMatrix(Material):
 class Inertia(Material):
     """The consistent mass matrix, for the solver's own use. It also integrates a load that is given per volume."""
 
+    variants = MASS[3], BUBBLE_MASS, MASS[3]
     density: Any
 
     def __init__(self, density: Any, components: int) -> None:
@@ -185,7 +196,7 @@ class Inertia(Material):
         return Scaling(hex8.MASS * length_unit**3, np.zeros(1))
 
     def brick_scaling(self, spacing: Floats) -> Scaling:
-        return Scaling(float(np.prod(spacing)) / 64, np.zeros(1))
+        return Scaling(float(np.prod(spacing)) / 64, super().brick_scaling(spacing).table)
 
 
 def _normalised(matrix: Floats) -> Scaling:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.brick import brick_action, brick_mass, with_bubble, without_bulk
+from numba_fem.elements.brick import brick_action, brick_bubble_mass, brick_mass, with_bubble, without_bulk
+from numba_fem.elements.bubbles import bubble_mass, incompatible
 from numba_fem.elements.flux import fourier, hooke
-from numba_fem.elements.formulations import action_of, bbar, full, incompatible
+from numba_fem.elements.formulations import action_of, bbar, full
 from numba_fem.elements.hex8 import Eight, at_corners, isoparametric_action, mass_action
 from numba_fem.elements.recovery import heat_flux, stress_of
 from numba_fem.runtime.access import load, tail
@@ -75,6 +76,7 @@ FORMULATIONS = {
     ),
 }
 MASS = {components: _from_actions(components, mass_action, brick_mass) for components in (1, 3)}
+BUBBLE_MASS = _from_actions(3, bubble_mass, brick_bubble_mass, live_reals=256)  # for products only
 
 
 @cache

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import cache
 
+from numba_fem.elements.bubbles import incompatible
 from numba_fem.elements.flux import fourier
-from numba_fem.elements.formulations import incompatible
 from numba_fem.elements.gauss import Strained, Stresses, plus_identity, stacked, strained, sum_of
 from numba_fem.elements.hex8 import Eight, at_corners, at_gauss_points
 from numba_fem.runtime.jit import Real, Vec, jitable

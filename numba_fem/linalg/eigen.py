@@ -26,8 +26,9 @@ _PATIENCE, _RISES, _GOOD_ENOUGH = 20, 5, 1e-3
 class Pencil(NamedTuple):
     """All give zeros at the unknowns that are held."""
 
-    stiffness: Program  # A, which is positive definite
+    stiffness: Program
     mass: Program
+    shift: float  # A, which must be positive definite, is the stiffness plus this times the mass
     precondition: Program  # about the inverse of A / scale
     can_capture: bool  # whether a graph can hold that
     scale: float
@@ -88,11 +89,13 @@ class Lobpcg:
 
     def _products(self, first: int, count: int, with_mass: bool = True) -> tuple[Floats, Floats]:
         """Leaves A and then M times these vectors in `work`, and gives their dot products with the basis up to them."""
-        blocks, programs = self._blocks, (self._pencil.stiffness, self._pencil.mass)[: 1 + with_mass]
-        for which, program in enumerate(programs):
+        blocks, (stiffness, mass, shift, *_) = self._blocks, self._pencil
+        for which, program in enumerate((stiffness, mass) if with_mass or shift else (stiffness,)):
             for index in range(count):
                 program(blocks.rows(self._basis, first + index), blocks.rows(self._work, which * count + index))
-        gram = blocks.gram(self._basis, max(first + count, len(self._stiffness)), self._work, len(programs) * count)
+        if shift:
+            add_multiple(blocks.device, blocks.rows(self._work, 0, count), shift, blocks.rows(self._work, count, count))
+        gram = blocks.gram(self._basis, max(first + count, len(self._stiffness)), self._work, (1 + with_mass) * count)
         return gram[:, :count], gram[:, count:]
 
     def _replace(self, first: int, coefficients: Floats) -> None:

@@ -17,9 +17,8 @@ def check(mesh, material, held, count, formulation="full", **options):
     """Against a dense solver. Returns the modes."""
     found = fem.modes(mesh, material, fem.Fixed(held) if len(held) else [], count, formulation=formulation, **options)
     free = np.flatnonzero(np.repeat(mesh.used & ~np.isin(np.arange(mesh.node_count), held), 3))
-    stiffness = elements.Solid(mesh.points, mesh.cells, material.young, material.poisson, formulation).stiffness()
-    mass = elements.mass(mesh.points, mesh.cells, np.broadcast_to(material.density, mesh.cell_count))
-    stiffness, mass = (matrix[free][:, free].toarray() for matrix in (stiffness, mass))
+    solid = elements.Solid(mesh.points, mesh.cells, material.young, material.poisson, formulation)
+    stiffness, mass = (matrix[free][:, free].toarray() for matrix in (solid.stiffness(), solid.mass(material.density)))
     squares = (2 * np.pi * found.frequencies) ** 2
     shift = squares[-1]
     wanted = 1 / linalg.eigvalsh(mass, stiffness + shift * mass)[::-1][:count] - shift
@@ -46,6 +45,12 @@ def test_a_general_mesh_of_many_materials_some_without_mass(device):
     mesh, rng = scrambled((8, 4, 3)), np.random.default_rng(0)
     material = fem.Elastic(10 ** rng.uniform(-1, 1, 96), 0.3, density=np.maximum(rng.normal(size=96), 0))
     check(mesh, material, mesh.cells[0], 7, "incompatible", preconditioner="multigrid", device=device)
+
+
+@pytest.mark.parametrize("mesh", [fem.box((3, 2, 2), (1, 2, 3)), scrambled((3, 2, 2))], ids=["grid", "general"])
+def test_the_mass_of_incompatible_cells_moves_with_their_bubbles(device, mesh):
+    material = fem.Elastic(np.linspace(1, 3, 12), np.linspace(-0.2, 0.45, 12), density=np.linspace(2, 1, 12))
+    check(mesh, material, [], 30, np.resize(["incompatible", "full", "incompatible"], 12), device=device)
 
 
 def test_an_image_with_voids(device):

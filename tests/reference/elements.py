@@ -48,14 +48,22 @@ class Solid:
         bubbles = np.linalg.inv(centre)[:, None] * (-2 * POINTS)[:, None]
         self.extra = _strain_matrix(bubbles * (np.linalg.det(centre)[:, None] / self.volumes)[:, :, None, None])
         self.has_bubbles = (names == "incompatible")[:, None, None, None]
-        self.b = self._relaxed(b)
+        self.plain, self.b = b, self._relaxed(b)
 
     def _integral(self, left, right):
         return (left.mT @ self.d @ right * self.volumes[:, :, None, None]).sum(axis=1)
 
+    def _amplitudes(self, strains):
+        stiffness = self._integral(self.extra, self.extra)
+        return -np.linalg.solve(stiffness, self._integral(self.extra, strains))[:, None] * self.has_bubbles
+
     def _relaxed(self, strains):
-        amplitudes = np.linalg.solve(self._integral(self.extra, self.extra), self._integral(self.extra, strains))
-        return strains - self.has_bubbles * (self.extra @ amplitudes[:, None])
+        return strains + self.extra @ self._amplitudes(strains)
+
+    def mass(self, density):
+        nodal, bubbles = (np.kron(values[:, None], np.eye(3)) for values in (SHAPE, 1 - POINTS**2))
+        motion, weights = nodal + bubbles @ self._amplitudes(self.plain), self.volumes * np.reshape(density, (-1, 1))
+        return hex8.summed(len(self.points), self.cells, (motion.mT @ motion * weights[:, :, None, None]).sum(axis=1))
 
     def stiffness(self):
         return hex8.summed(len(self.points), self.cells, self._integral(self.b, self.b))
