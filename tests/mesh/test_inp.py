@@ -178,7 +178,7 @@ def test_warnings(read, text, message):
         ("*ELEMENT, TYPE=C3D8\n2, 1, 5, 6, 2, 4, 8, 7, 3", "2, 1, 5", "already defined at .*line 16"),
         ("*NODE\n2, 9, 9, 9", "9, 9", "another position at .*line 3"),
         ("*NODE\n13.5, 0, 0, 0", "13.5", "whole number"),
-        ("*NODE\n13, 1e999, 0, 0", "13", "needs a number"),
+        ("*NODE\n13, 1e200, 0, 0", "13", "number of at most"),
         ("*NODE\n13 0 0 0", "13", "needs a number"),
         ("*NODE, SYSTEM=C\n13, 1, 90, 0", "SYSTEM", "SYSTEM=C is not supported"),
         ("*SYSTEM\n1, 0, 0", "SYSTEM", "the mesh would be wrong"),

@@ -13,6 +13,7 @@ from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.inp.cards import Card, shown
 
 MAX_LABEL = 2**31 - 1
+MAX_REAL = 1e100  # so that no product of a few overflows
 BLANK = -1  # among integers; among reals a blank field is NaN
 
 _RUN = 2048
@@ -26,8 +27,9 @@ def real(card: Card, text: str, row: int | None) -> float:
     """In any of Fortran's forms, such as 1.d3 and 1.5-3."""
     match = _REAL.fullmatch(text)
     value = float(f"{match[1]}e{match[2] or match[3] or 0}") if match else math.nan
-    if not math.isfinite(value):
-        raise card.error(f"{card.title} needs a number here, not {shown(text)}", row)
+    if not abs(value) <= MAX_REAL:
+        limit = f" of at most {MAX_REAL:.0e}" if match else ""
+        raise card.error(f"{card.title} needs a number{limit} here, not {shown(text)}", row)
     return value
 
 
@@ -71,8 +73,8 @@ def _plain_rows(lines: Sequence[str], dtype: type[Any]) -> NDArray[Any] | None:
         values: NDArray[Any] = np.loadtxt(lines, dtype, comments=None, delimiter=",", ndmin=2)
     except ValueError:
         return None
-    is_valid = np.isfinite(values).all() if dtype is np.float64 else 0 <= values.min() <= values.max() <= MAX_LABEL
-    return values if is_valid and len(values) == len(lines) else None
+    low, high = (-MAX_REAL, MAX_REAL) if dtype is np.float64 else (0, MAX_LABEL)
+    return values if low <= values.min() <= values.max() <= high and len(values) == len(lines) else None
 
 
 def warn_of_extras(card: Card, rows: Rows, width: int) -> None:

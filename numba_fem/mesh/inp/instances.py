@@ -1,5 +1,7 @@
 """Parts, the assembly and its instances: which cards belong to each instance, and where it is placed."""
 
+import math
+
 import numpy as np
 
 from numba_fem.mesh.grid import Floats
@@ -24,8 +26,7 @@ def read_scopes(cards: list[Card]) -> list[Scope]:
             raise card.error(f"there is no part {shown(card.parameters['PART'])}")
         inherited = parts[key_of(card.parameters["PART"])][1:]
         scope = scopes[key] = Scope(card.parameters["NAME"], inherited + own, list(scopes.values()), {})
-        with np.errstate(all="ignore"):  # the mesh refuses points that overflow
-            scope.points = _placed(scope.points, card)
+        scope.points = _placed(scope.points, card)
     return [*scopes.values(), Scope("", outside, list(scopes.values()), scopes)]
 
 
@@ -73,7 +74,7 @@ def _placed(points: Floats, card: Card) -> Floats:
             start, axis, angle = values[:3], values[3:6] - values[:3], np.radians(values[6])
             if not axis.any():
                 raise card.error("the two points of the axis are the same", row)
-            axis, arms = axis / np.linalg.norm(axis), points - start
+            axis, arms = axis / math.hypot(*axis), points - start
             along = np.outer(arms @ axis, axis)
             points = start + along + (arms - along) * np.cos(angle) + np.cross(axis, arms) * np.sin(angle)
     return points
