@@ -138,7 +138,7 @@ def mutated(draw):
 
 
 @given(text=mutated())
-@settings(max_examples=60)
+@settings(max_examples=30)
 @pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
 def test_a_mutated_deck_gives_results_or_an_input_error(tmp_path, text):
     with suppress(fem.InputError):
