@@ -77,7 +77,9 @@ def find_nodes(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None
 def find_faces(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Faces:
     faces = (mesh.side(where) or _face_set(mesh, where)) if isinstance(where, str) else None
     if faces is None:
-        return mesh.boundary_within(_selected(mesh, where, planes, tolerance))
+        faces = mesh.boundary_within(_selected(mesh, where, planes, tolerance))
+        is_volume = isinstance(where, str) and where in mesh.tags.cell_sets and where not in mesh.node_sets
+        return faces[np.isin(faces.cells, mesh.tags.cell_sets[str(where)])] if is_volume else faces
     return faces[_selected(mesh, None, planes, tolerance)[faces.corners].all(axis=1)] if _any_given(planes) else faces
 
 
@@ -133,12 +135,12 @@ def _default_tolerance(mesh: Mesh, axis: int) -> float:
 
 
 def _named(mesh: Mesh, name: str) -> Mask:
-    node_sets, face_sets = mesh.node_sets, mesh.face_sets
-    if name not in node_sets and name not in face_sets:
-        known = ", ".join(map(repr, {**node_sets, **face_sets})) or "none"
+    sets, volumes = mesh.face_sets | mesh.node_sets, mesh.tags.cell_sets
+    if name not in sets and name not in volumes:
+        known = ", ".join(map(repr, {**mesh.node_sets, **sets, **volumes})) or "none"
         raise InputError(f"the mesh has no set named {name!r}; its sets: {known}")
     members = np.zeros(mesh.node_count, np.bool_)
-    members[node_sets[name] if name in node_sets else face_sets[name]] = True
+    members[sets[name] if name in sets else mesh.corner_nodes(volumes[name])] = True
     return members
 
 

@@ -80,3 +80,11 @@ def test_a_face_set_gives_its_own_faces_and_no_others():
 def test_bad_selections(mesh, select, message):
     with pytest.raises(fem.InputError, match=message):
         select(mesh)
+
+
+def test_a_cell_set_selects_its_own_nodes_and_faces():
+    bar = fem.box((3, 1, 1))
+    mesh = fem.Mesh(bar.points, bar.cells, cell_sets={"ends": [0, 2], "first": [0]})
+    assert mesh.nodes("first").tolist() == sorted(bar.cells[0])
+    assert mesh.faces("ends").cells.tolist() == [0] * 5 + [2] * 5
+    assert len(mesh.faces("ends", z=0)) == 2
