@@ -29,7 +29,7 @@ class Source:
             for name, size, values in re.findall(r"\.global .*\.b8 ([\w$]+)\[(\d+)\] = \{(.*)\}", head)
         }
         self.instructions, self.labels = [], {}
-        for statement in re.sub(r"([\w$]+):\s", r"\1:;", body).split(";"):
+        for statement in re.sub(r":\s", ":;", body).split(";"):
             statement = statement.strip().lstrip("{} \t\n")
             if statement.endswith(":"):
                 self.labels[statement[:-1]] = len(self.instructions)
