@@ -9,6 +9,7 @@ import numpy as np
 
 from emulator.machine import Machine
 from emulator.source import Source
+from numba_fem.runtime import cache as disk
 from numba_fem.runtime import toolchain
 from numba_fem.runtime.cpu import Cpu
 from numba_fem.runtime.kernel import Blocks, Late, flattened, kinds_of, numba_type
@@ -119,8 +120,14 @@ class Compiler(StandIn):
 
 @cache
 def compiled(kernel, kinds, capability):
-    ptx = toolchain.to_ptx(kernel.on_gpu.py_func, tuple(map(numba_type, kinds)), capability, kernel.bounds)
-    assert toolchain.to_cubin(ptx, capability).startswith(b"\x7fELF")
+    """PTX that assembles. The test processes share it through the disk cache."""
+    signature, module = tuple(map(numba_type, kinds)), kernel.source.__module__
+    key = "PTX", kernel.source.__qualname__, str(signature), kernel.bounds, capability, toolchain.versions()
+    ptx = (disk.read(module, key) or b"").decode()
+    if not ptx:
+        ptx = toolchain.to_ptx(kernel.on_gpu.py_func, signature, capability, kernel.bounds)
+        assert toolchain.to_cubin(ptx, capability).startswith(b"\x7fELF")
+        disk.write(module, key, ptx.encode())
     return ptx, Source(ptx)
 
 
