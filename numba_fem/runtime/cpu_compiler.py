@@ -17,6 +17,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import caching, compiler, serialize
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from numba_fem.runtime import cache as disk
 from numba_fem.runtime.jit import emitted, name_by_closure
@@ -131,7 +132,7 @@ class _DiskCache(caching.NullCache):
         stored = disk.read(self.module, self.key(signature, context))
         if stored is None:
             return None
-        context.refresh()
+        rtsys.initialize(context)  # all that loading needs of `context.refresh`, whose imports take a second
         return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
 
     def save_overload(self, signature: Any, result: Any) -> None:
