@@ -1,6 +1,7 @@
 import base64
 import lzma
 import zlib
+from unittest.mock import patch
 
 import meshio
 import numpy as np
@@ -165,3 +166,10 @@ def test_labels_that_repeat_are_dropped_with_a_warning(tmp_path):
 def test_refusals(tmp_path, name, text, message):
     with pytest.raises(fem.InputError, match=f"{name}: .*{message}"):
         fem.read_mesh(written(tmp_path / name, text))
+
+
+def test_a_later_layout_of_sets_is_refused(tmp_path):
+    with patch("numba_fem.mesh.files.vtk.cells.FORMAT", 2):
+        fem.box((1, 1, 1)).save(tmp_path / "later.vtu")
+    with pytest.raises(fem.InputError, match="written by a later numba-fem"):
+        fem.read_mesh(tmp_path / "later.vtu")

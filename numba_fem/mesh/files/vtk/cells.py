@@ -16,6 +16,7 @@ HEXAHEDRON = 12
 NODE_ID, CELL_ID, GLOBAL_NODE, GHOSTS = "node_id", "cell_id", "global_node", "vtkGhostType"
 NODE_SET, FACE_SET, CELL_SET = "node_set:", "face_set:", "cell_set:"
 CHECKSUM = "connectivity_crc32"
+FORMAT_NAME, FORMAT = "numba_fem_format", 1  # of the arrays that hold sets and labels
 
 _VOXEL, _VOXEL_CORNERS = 11, [0, 1, 3, 2, 4, 5, 7, 6]
 _DUPLICATE_OR_HIDDEN = 1 | 32

@@ -113,6 +113,11 @@ def _marks(document: Document, data: Element | None, count: int) -> dict[str, ND
 def _add_listed_sets(document: Document, grid: Element, contents: Contents) -> None:
     """ParaView passes field data through filters that renumber, so indices count only with the cells they are for."""
     arrays = {array.get("Name", ""): array for array in grid.findall("FieldData/DataArray")}
+    if (
+        cells.FORMAT_NAME in arrays
+        and document.array(arrays[cells.FORMAT_NAME], 1, cells.FORMAT_NAME)[0] > cells.FORMAT
+    ):
+        raise InputError("it was written by a later numba-fem, whose sets this one cannot read")
     if cells.CHECKSUM not in arrays or [block.kind for block in contents.blocks] != ["hexahedron"]:
         return
     block = contents.blocks[0]

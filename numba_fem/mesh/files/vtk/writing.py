@@ -49,8 +49,8 @@ def write_vtu(path: Path, export: Export) -> None:
     }
     with path.open("wb") as file:
         file.write(_OPENING.encode())
-        if listed:
-            _group(file, "FieldData", {**listed, cells.CHECKSUM: np.array([cells.checksum(mesh.cells)])})
+        checksum = {cells.CHECKSUM: np.array([cells.checksum(mesh.cells)])} if listed else {}
+        _group(file, "FieldData", {cells.FORMAT_NAME: np.array([cells.FORMAT]), **listed, **checksum})
         file.write(f'<Piece NumberOfPoints="{mesh.node_count}" NumberOfCells="{mesh.cell_count}">\n'.encode())
         _group(file, "Points", {"Points": mesh.points})
         _group(file, "Cells", topology)
