@@ -1,7 +1,7 @@
 """How Numba types and compiles a call of a `@jitable`.
 
-As an `overload`, each would be compiled again for every kind of caller, and on the CPU to machine code that nothing
-runs. Here it becomes LLVM IR, once for each machine and tuple of types.
+As an `overload`, each would be compiled again for every kind of caller, and on the CPU always to machine code
+that nothing runs. Here it is compiled once for each machine and tuple of types.
 """
 
 import dis
@@ -53,20 +53,10 @@ class _Formula(templates.AbstractTemplate):
 
 
 class _OnlyLinked(codegen.JITCodeLibrary):
-    """Callers take its IR, so it needs no machine code."""
+    """IR that becomes machine code only inside its callers."""
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
-
-
-class _Unoptimised(_OnlyLinked):
-    """For code without loops, which is optimised as well inside its caller. Loops gain from a round of their own."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        pass
-
-    def _optimize_final_module(self) -> None:
-        pass
 
 
 def _has_loop(function: Callable[..., Any]) -> bool:
@@ -81,7 +71,8 @@ def _inlined(flags: Any) -> Any:
 
 def _for_cpu(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     typing, target = cpu_target.typing_context, cpu_target.target_context
-    library = (_OnlyLinked if _has_loop(function) else _Unoptimised)(target.codegen(), function.__qualname__)
+    # Generating code also rewrites the IR of loops, and without that some of them run a quarter slower.
+    library = None if _has_loop(function) else _OnlyLinked(target.codegen(), function.__qualname__)
     flags = _inlined(compiler.Flags())
     return compiler.compile_extra(typing, target, function, args, None, flags, {}, library, lean(compiler.Compiler))
 
