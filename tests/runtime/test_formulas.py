@@ -1,14 +1,14 @@
 """Calls of a `@jitable`, and the shortcuts that compiling takes."""
 
 import gc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from numba.core import event
 from numba.core.errors import NumbaError
 from numba.core.types.functions import BaseFunction
 
-from numba_fem.runtime import get_device
+from numba_fem.runtime import formulas, get_device
 from numba_fem.runtime.jit import jitable
 from numba_fem.runtime.kernel import ForEach
 from numba_fem.runtime.vec import tiled, total, vec
@@ -41,7 +41,11 @@ def test_defaults_keywords_constants_and_inner_functions(machine):
     assert result_of(body, machine) == 254
 
 
-def test_a_formula_compiles_once_for_all_of_its_callers(machine):
+def test_a_formula_compiles_once_for_all_of_its_callers(machine, monkeypatch):
+    compilers = [Mock(wraps=formulas._for_cpu), Mock(wraps=formulas._for_gpu)]
+    monkeypatch.setattr(formulas, "_for_cpu", compilers[0])
+    monkeypatch.setattr(formulas, "_for_gpu", compilers[1])
+
     @jitable
     def inner(value):
         return value + 1
@@ -53,10 +57,8 @@ def test_a_formula_compiles_once_for_all_of_its_callers(machine):
     def body(item, out):
         out[item] = outer(2) + inner(3)
 
-    with event.install_recorder("numba:run_pass") as passes:
-        assert result_of(body, machine) == 15
-    started = [step.data["name"] for _, step in passes.buffer if step.is_start]
-    assert sum("lowering" in name and inner.__qualname__ in name for name in started) == 1
+    assert result_of(body, machine) == 15
+    assert [call.args[0] for compiler in compilers for call in compiler.call_args_list].count(inner) == 1
 
 
 def test_a_mistake_is_named_each_time_and_leaves_numba_as_it_was(machine):
