@@ -10,11 +10,9 @@ from numba_fem.analysis.conditions import Fixed, Force, HeatFlow, Temperature
 from numba_fem.analysis.face_conditions import Film, Flux, Pressure
 from numba_fem.deck.ledger import EMPTY, Values
 from numba_fem.deck.step import Kind, Step
-from numba_fem.elements.hex8 import SIDES
 from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.mesh.part import Part
 
 
 class StepConditions:
@@ -80,11 +78,9 @@ class StepConditions:
         local = np.full(mesh.total_cells, -1)
         local[mesh.cell_numbers(np.arange(mesh.cell_count))] = np.arange(mesh.cell_count)
         places, values = given.where(local[given.places // 6] >= 0)
-        cells, sides = local[places // 6], places % 6
-        corners = np.take_along_axis(mesh.corner_nodes(cells), SIDES[sides], axis=1)
-        faces = Faces(cells, sides, corners, mesh.node_count if isinstance(mesh, Part) else None)
-        has_owned_corner = (corners < mesh.node_count).any(axis=1)
-        return faces[has_owned_corner], values[has_owned_corner]
+        faces = mesh.sides_of(local[places // 6], places % 6)
+        has_owned_node = (faces.connectivity < mesh.node_count).any(axis=1)
+        return faces[has_owned_node], values[has_owned_node]
 
 
 def _dense(given: Values, size: int) -> Any:

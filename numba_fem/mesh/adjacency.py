@@ -8,7 +8,7 @@ from numba_fem.runtime.ordering import places_by_value
 
 
 class Adjacency(NamedTuple):
-    """uses[starts[node]:starts[node + 1]] holds 8 * cell + corner for each use of the node, in increasing order."""
+    """uses[starts[node]:starts[node + 1]] holds each place in the flat cells that has the node, in increasing order."""
 
     starts: Array  # int64
     uses: Array  # uint32

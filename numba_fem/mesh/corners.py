@@ -1,7 +1,10 @@
-"""Reading a cell's eight corners inside a kernel."""
+"""Reading a cell's nodes inside a kernel."""
+
+from collections.abc import Callable
+from functools import cache
 
 from numba_fem.elements.hex8 import Eight, at_corners
-from numba_fem.runtime.access import load
+from numba_fem.runtime.access import load, scratch, store
 from numba_fem.runtime.jit import Array, Vec, jitable
 from numba_fem.runtime.vec import narrowed
 
@@ -24,3 +27,18 @@ def _relative(corner: int, source: tuple[Eight, float, Array]) -> Vec:
 # ((corners, 1 / length unit, array of the working precision)) -> corners measured from the first. Subtracting in
 # float64 keeps float32 accurate however far the mesh is from the origin.
 relative_corners = at_corners(_relative)
+
+
+@cache
+def gathering(nodes: int, width: int) -> Callable[[Array, Array], Vec]:
+    """A function of (values, indices) that gives the rows of the first `nodes` indices, as one Vec."""
+    size = nodes * width
+
+    @jitable
+    def gather(values: Array, indices: Array) -> Vec:
+        rows = scratch(size, values)
+        for node in range(nodes):
+            store(rows, node, load(values, load(indices, node, 1)[0], width))
+        return load(rows, 0, size)
+
+    return gather

@@ -1,11 +1,13 @@
 """Sides of cells, and finding those on the boundary."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.elements.cell_types import CELL_TYPES, MOST_SIDES, SIDE_NODES, side_nodes, type_numbers
 from numba_fem.elements.hex8 import CORNERS, SIDES
 from numba_fem.mesh.adjacency import build_adjacency
 from numba_fem.mesh.grid import Grid, Ints
@@ -17,40 +19,50 @@ from numba_fem.runtime.ordering import distinct
 Mask = NDArray[np.bool_]
 Bits = NDArray[np.uint8]
 
-# From a bit for each of a cell's corners, a bit for each side that has all four of its corners among them.
-_SIDES_AMONG = ((np.arange(256)[:, None, None] >> SIDES & 1).all(axis=2) @ (1 << np.arange(6))).astype(np.uint8)
+# By type number, from a bit for each of a cell's first nodes: a bit for each side whose corners are all among them.
+_IS_SIDE = np.arange(MOST_SIDES) < np.array([[kind.side_count] for kind in CELL_TYPES])
+_HAS_CORNERS = (np.arange(256)[:, None, None] >> SIDE_NODES[:, None, :, :4] & 1).all(axis=3) & _IS_SIDE[:, None]
+_SIDES_AMONG = (_HAS_CORNERS @ (1 << np.arange(MOST_SIDES))).astype(np.uint8)
+_FAR_CORNERS = np.array([kind.corner_count - 2 for kind in CELL_TYPES])  # each side has this corner or corner 0
 
 
 @dataclass(frozen=True, eq=False)
 class Faces:
     """What `mesh.faces` gives. Face i is side `sides[i]` of cell `cells[i]`.
 
-    `corners` (faces, 4) holds its nodes, anticlockwise as seen from outside that cell.
+    A row of `connectivity` has four corners, anticlockwise as seen from outside that cell. In a mesh with quadratic
+    cells, the midside node after each follows. Where a face lacks a node, its first corner stands in.
     """
 
     cells: Ints
     sides: Ints
-    corners: Ints
+    connectivity: Ints
     owned: int | None = None  # on a rank's part, the nodes from this one on are ghosts
+
+    @property
+    def corners(self) -> Ints:
+        """(faces, 4)."""
+        return self.connectivity[:, :4]
 
     @property
     def nodes(self) -> Ints:
         """The distinct nodes, in increasing order. On a rank's part, only those that it owns."""
-        return distinct(self.corners if self.owned is None else self.corners[self.corners < self.owned])
+        nodes = self.connectivity
+        return distinct(nodes if self.owned is None else nodes[nodes < self.owned])
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def __getitem__(self, chosen: Any) -> "Faces":
         cells, sides = self.cells[chosen].reshape(-1), self.sides[chosen].reshape(-1)
-        return Faces(cells, sides, self.corners[chosen].reshape(-1, 4), self.owned)
+        return Faces(cells, sides, self.connectivity[chosen].reshape(-1, self.connectivity.shape[1]), self.owned)
 
     def __repr__(self) -> str:
         return f"<Faces: {len(self):,} faces on {len(self.nodes):,} nodes>"
 
 
 def sides_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
-    """Every side whose four corners are selected. An inner face appears twice."""
+    """Every side whose corners are selected. An inner face appears twice."""
     return _listed(cells, *_selected_sides(cells, selected))
 
 
@@ -58,55 +70,56 @@ def boundary_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
     owners, side_bits = _selected_sides(cells, selected)
     nearby = cells if len(owners) == len(cells) else cells[owners]  # a cell that shares a selected side is an owner too
     flat = nearby.reshape(-1).view(np.uint32)
-    CPU.run(_drop_shared_sides, len(owners), flat, *build_adjacency(CPU, flat, len(selected)), _SIDES_AMONG, side_bits)
+    tables, adjacency = (_SIDES_AMONG.ravel(), _FAR_CORNERS), build_adjacency(CPU, flat, len(selected))
+    kernel = _dropping_shared_sides(cells.shape[1])
+    CPU.run(kernel, len(owners), flat, type_numbers(nearby), *adjacency, *tables, side_bits)
     return _listed(cells, owners, side_bits)
 
 
 def _selected_sides(cells: NDArray[np.int32], selected: Mask) -> tuple[Ints, Bits]:
     """The cells that have such sides, and a bit for each of them."""
-    corner_bits = np.empty(len(cells), np.uint8)
-    CPU.run(
-        _selected_corners,
-        len(cells),
-        cells.reshape(-1).view(np.uint32),
-        CPU.upload(selected).view(np.uint8),
-        corner_bits,
-    )
-    side_bits = _SIDES_AMONG[corner_bits]
-    owners = np.flatnonzero(side_bits)
-    return owners, side_bits[owners]
+    corner_bits, flat = np.empty(len(cells), np.uint8), cells.reshape(-1).view(np.uint32)
+    CPU.run(_selected_corners, len(cells), flat, cells.shape[1], CPU.upload(selected).view(np.uint8), corner_bits)
+    near = np.flatnonzero(corner_bits)
+    side_bits = _SIDES_AMONG[type_numbers(cells if len(near) == len(cells) else cells[near]), corner_bits[near]]
+    return near[side_bits > 0], side_bits[side_bits > 0]
 
 
 def _listed(cells: NDArray[np.int32], owners: Ints, side_bits: Bits) -> Faces:
     rows, sides = np.divmod(np.flatnonzero(np.unpackbits(side_bits, bitorder="little")), 8)
-    return Faces(owners[rows], sides, cells[owners[rows, None], SIDES[sides]])
+    return Faces(owners[rows], sides, side_nodes(cells[owners[rows]], sides))
 
 
 @ForEach
-def _selected_corners(cell: int, cells: Array, selected: Array, corner_bits: Array) -> None:
+def _selected_corners(cell: int, cells: Array, width: int, selected: Array, corner_bits: Array) -> None:
     bits = 0
     for corner in range(8):
-        bits |= selected[cells[8 * cell + corner]] << corner
+        bits |= selected[cells[width * cell + min(corner, width - 1)]] << corner
     corner_bits[cell] = bits
 
 
-@ForEach
-def _drop_shared_sides(
-    cell: int, cells: Array, starts: Array, uses: Array, sides_among: Array, side_bits: Array
-) -> None:
-    """Each side has corner 0 or corner 6, so only the cells at those two can share one."""
-    for end in (0, 6):
-        node = cells[8 * cell + end]
-        for use in range(starts[node], starts[node + 1]):
-            other = uses[use] // 8
-            if other != cell:
-                common = 0
-                for mine in range(8):
-                    is_common = False
-                    for theirs in range(8):
-                        is_common |= cells[8 * other + theirs] == cells[8 * cell + mine]
-                    common |= is_common << mine
-                side_bits[cell] &= ~sides_among[common]
+@cache
+def _dropping_shared_sides(width: int) -> ForEach:
+    corners = min(width, 8)
+
+    def drop_shared_sides(
+        cell: int, cells: Array, types: Array, starts: Array, uses: Array, among: Array, far: Array, side_bits: Array
+    ) -> None:
+        """Only the cells at two of its corners can share a side."""
+        for end in (0, far[types[cell]]):
+            node = cells[width * cell + end]
+            for use in range(starts[node], starts[node + 1]):
+                other = uses[use] // width
+                if other != cell:
+                    common = 0
+                    for mine in range(corners):
+                        is_common = False
+                        for theirs in range(corners):
+                            is_common |= cells[width * other + theirs] == cells[width * cell + mine]
+                        common |= is_common << mine
+                    side_bits[cell] &= ~among[256 * types[cell] + common]
+
+    return ForEach(drop_shared_sides)
 
 
 def at_corner(on_nodes: NDArray[Any], corner: int) -> NDArray[Any]:
@@ -141,24 +154,25 @@ def _sides_of(grid: Grid, cells: Ints, side: int) -> Faces:
 
 def joined(parts: list[Faces]) -> Faces:
     """In order of cell, then side."""
-    cells, sides, corners = (
-        np.concatenate([getattr(part, name) for part in parts]) for name in ("cells", "sides", "corners")
+    cells, sides, connectivity = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("cells", "sides", "connectivity")
     )
-    return Faces(cells, sides, corners)[np.argsort(6 * cells + sides)]
+    return Faces(cells, sides, connectivity)[np.argsort(MOST_SIDES * cells + sides)]
 
 
-def matching(candidates: Faces, quads: Ints) -> tuple[Faces, int]:
-    """A candidate for each distinct quadrilateral, in their order, and how many quadrilaterals have none.
+def matching(candidates: Faces, listed: Ints) -> tuple[Faces, Ints]:
+    """A candidate for each distinct face in `listed`, in their order, and the rows that have none.
 
-    Of the two candidates for an inner face, it is the one whose corners run the same way round.
+    Its rows start with four corners. Of the two candidates for an inner face, it is the one that runs the same way.
     """
-    both, count = np.concatenate([candidates.corners, quads], dtype=np.int64), len(candidates)
-    _, firsts, groups = np.unique(np.sort(both, axis=1), axis=0, return_index=True, return_inverse=True)
+    both, count = np.concatenate([candidates.corners, listed[:, :4]], dtype=np.int64), len(candidates)
+    keys = np.sort(both, axis=1)
+    keys[:, 1:][keys[:, 1:] == keys[:, :-1]] = -1  # a triangle may repeat any of its corners
+    _, firsts, groups = np.unique(np.sort(keys, axis=1), axis=0, return_index=True, return_inverse=True)
     groups, is_lowest = groups.reshape(-1), both == both.min(axis=1, keepdims=True)
     turning = np.sign(((np.roll(both, -1, axis=1) - np.roll(both, 1, axis=1)) * is_lowest).sum(axis=1))
     by_turning = np.repeat(firsts[:, None], 3, axis=1)
     by_turning[groups[:count], turning[:count]] = np.arange(count)
-    listed = count + np.sort(np.unique(groups[count:], return_index=True)[1])
-    wanted = by_turning[groups[listed], turning[listed]]
-    found = wanted[wanted < count]
-    return candidates[found], len(wanted) - len(found)
+    asked = count + np.sort(np.unique(groups[count:], return_index=True)[1])
+    wanted = by_turning[groups[asked], turning[asked]]
+    return candidates[wanted[wanted < count]], listed[asked[wanted >= count] - count]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.elements.cell_types import CellType
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.ordering import distinct
@@ -20,11 +21,12 @@ class Outline(NamedTuple):
     length_unit: float
     bounds: Floats
     image_shape: tuple[int, ...] | None
+    types: tuple[CellType, ...]
 
     @classmethod
     def of(cls, mesh: Mesh) -> "Outline":
         sizes = mesh.node_count, mesh.cell_count, mesh.volume(), mesh.shortest_edge, mesh.length_unit
-        return cls(*sizes, mesh.bounds, mesh.image_shape)
+        return cls(*sizes, mesh.bounds, mesh.image_shape, mesh.types)
 
 
 class Fragment(Mesh):
@@ -36,7 +38,7 @@ class Fragment(Mesh):
         self._begin(outline)
 
     def _begin(self, outline: Outline) -> None:
-        self.outline, self._shortest_edge = outline, outline.shortest_edge
+        self.outline, self._shortest_edge, self.types = outline, outline.shortest_edge, outline.types
         self._node_sets, self._face_sets, self._kept = {}, {}, {}
 
     @property

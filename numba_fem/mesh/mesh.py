@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.elements.hex8 import SIDES
+from numba_fem.elements.cell_types import CELL_TYPES, HEX8, CellType, side_nodes, type_numbers
 from numba_fem.mesh import drawing, selection, validity, writing
 from numba_fem.mesh.adjacency import Adjacency, build_adjacency
 from numba_fem.mesh.bodies import find_bodies
 from numba_fem.mesh.extent import bounds_of, nodes_in
 from numba_fem.mesh.faces import Faces, Mask, boundary_within, sides_within
 from numba_fem.mesh.grid import Floats, Grid, Ints, find_grid
+from numba_fem.mesh.orientation import surveyed
+from numba_fem.mesh.sets import checked_face_sets, checked_node_sets
 from numba_fem.mesh.tags import SetName, Tags, checked_tags
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
@@ -40,10 +42,13 @@ class Filling(NamedTuple):
 
 
 class Mesh:
-    """Eight-node hexahedra: `points` is (nodes, 3), and `cells` is (cells, 8) node indices from 0, in VTK order.
+    """`points` is (nodes, 3). `cells` has a row of node indices from 0 for each cell, in VTK order. Both are copied.
 
-    Both are copied. `node_sets` and `cell_sets` name arrays of indices, and `face_sets` (faces, 4) arrays of corner
-    nodes. `node_ids` and `cell_ids` are a file's labels, which messages and saved files then use.
+    The length of a row tells the type: tet4, wedge6, hex8, tet10 or hex20. For several types, give a list of arrays or
+    of rows; in `mesh.cells`, a smaller cell then repeats its first node to fill its row.
+
+    `node_sets` and `cell_sets` name arrays of indices, and `face_sets` arrays with a row of corner nodes a face.
+    `node_ids` and `cell_ids` are a file's labels, which messages and saved files then use.
 
     >>> square = [[0, 0], [2, 0], [2, 1], [0, 1]]
     >>> mesh = Mesh([[x, y, z] for z in (0, 1) for x, y in square], [range(8)])
@@ -63,12 +68,14 @@ class Mesh:
         cell_ids: ArrayLike | None = None,
     ) -> None:
         self._points = validity.checked_points(points)
-        self._cells = validity.checked_cells(cells, len(self._points))
-        states, self._volume, self._shortest_edge = validity.survey(self._points, self._cells)
+        self._cells, survey = surveyed(self._points, validity.checked_cells(cells, len(self._points)))
+        states, self._volume, self._shortest_edge, self.types = survey
         self.tags = checked_tags(node_ids, cell_ids, cell_sets, len(self._points), len(self._cells))
         validity.require_sound(states, self.tags.cell_ids)
-        self._node_sets = selection.checked_sets(node_sets, len(self._points), ())
-        self._face_sets = selection.checked_sets(face_sets, len(self._points), (4,))
+        if len({kind.is_quadratic for kind in self.types}) > 1:
+            validity.warn_of_mixed_orders(self._cells, self.tags.cell_ids)
+        self._node_sets = checked_node_sets(node_sets, len(self._points))
+        self._face_sets = checked_face_sets(face_sets, len(self._points), self._cells)
         self._kept: dict[Hashable, Any] = {}
 
     @property
@@ -78,6 +85,11 @@ class Mesh:
     @property
     def cells(self) -> NDArray[np.int32]:
         return self._cells
+
+    @property
+    def cell_types(self) -> NDArray[np.str_]:
+        """The name of each cell's type, such as "tet10"."""
+        return np.broadcast_to(np.array([kind.name for kind in CELL_TYPES])[self.type_numbers], self.cell_count)
 
     @property
     def node_count(self) -> int:
@@ -141,7 +153,7 @@ class Mesh:
         z: float | None = None,
         tolerance: float | None = None,
     ) -> Faces:
-        """The boundary faces whose four corners meet every condition given. The arguments are those of `nodes`.
+        """The boundary faces whose corners meet every condition given. The arguments are those of `nodes`.
 
         >>> from numba_fem import box
         >>> box((4, 2, 2)).faces(x=0)
@@ -182,7 +194,7 @@ class Mesh:
         return drawing.draw(self, values, path=path, **options)
 
     def __repr__(self) -> str:
-        return f"<Mesh: {self.node_count:,} nodes, {self.cell_count:,} hex8 cells>"
+        return f"<Mesh: {self.node_count:,} nodes, {self.cell_count:,} {self.type_names} cells>"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_kept": {}}
@@ -196,6 +208,23 @@ class Mesh:
 
     team: Team = ALONE
     tags = Tags()
+    types: tuple[CellType, ...] = (HEX8,)  # those in the whole mesh, smallest first
+
+    @property
+    def type_names(self) -> str:
+        return " and ".join(kind.name for kind in self.types)
+
+    @property
+    def width(self) -> int:
+        """Of a row of `cells`."""
+        return self.types[-1].node_count
+
+    @property
+    def type_numbers(self) -> NDArray[np.uint8]:
+        """One a cell or, if the whole mesh has one type, only that."""
+        if len(self.types) == 1:
+            return np.array([CELL_TYPES.index(self.types[0])], np.uint8)
+        return self.kept("types", lambda: type_numbers(self.cells))
 
     @property
     def total_nodes(self) -> int:
@@ -236,7 +265,7 @@ class Mesh:
     @property
     def grid(self) -> Grid | None:
         """The uniform grid that this mesh is, if it is one."""
-        return self.kept("grid", lambda: find_grid(self._points, self._cells))
+        return self.kept("grid", lambda: find_grid(self._points, self._cells) if self.types == (HEX8,) else None)
 
     @property
     def filling(self) -> Filling | None:
@@ -277,6 +306,9 @@ class Mesh:
     def corner_nodes(self, cells: Ints) -> Ints:
         return self._cells[cells]
 
+    def sides_of(self, cells: Ints, sides: Ints) -> Faces:
+        return Faces(cells, sides, side_nodes(self.corner_nodes(cells), sides))
+
     def near_plane(self, axis: int, position: float, tolerance: float) -> Mask:
         return np.asarray(np.abs(self._points[:, axis] - position) <= tolerance)
 
@@ -294,15 +326,17 @@ class Mesh:
         """True also for the faces of a mesh that this one was mapped from."""
         if faces.cells.max(initial=-1) >= self.cell_count:
             return False
-        return np.array_equal(
-            np.take_along_axis(self.corner_nodes(faces.cells), SIDES[faces.sides], axis=1), faces.corners
-        )
+        return np.array_equal(self.sides_of(faces.cells, faces.sides).connectivity, faces.connectivity)
 
     def bodies(self, device: Device) -> Ints | None:
         """The body of each cell, or None if all are joined face to face."""
         if self.grid:
             return None
-        return self.kept("bodies", lambda: find_bodies(device, self.cells_on(device), self.adjacency_on(device)))
+
+        def find() -> Ints | None:
+            return find_bodies(device, self.cells_on(device), self.width, self.type_numbers, self.adjacency_on(device))
+
+        return self.kept("bodies", find)
 
     def kept(self, key: Hashable, build: Callable[[], T]) -> T:
         """`build()`, made once and kept for as long as the mesh lives."""

@@ -5,25 +5,42 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from numba_fem.elements.cell_types import CELL_TYPES, WEDGE6, type_numbers
 from numba_fem.mesh import validity
-from numba_fem.mesh.grid import Ints
-
-MIRROR = [0, 3, 2, 1, 4, 7, 6, 5]  # swaps the two orders, either way
+from numba_fem.mesh.grid import Floats, Ints, read_only
 
 
 def oriented(points: ArrayLike, cells: ArrayLike, cell_ids: Ints | None, source: str) -> NDArray[np.int32]:
     """`cells` with the mirrored ones turned right, and a warning that names `source` if there are any."""
     coordinates = validity.checked_points(points)
-    corners = validity.checked_cells(cells, len(coordinates))
-    states = validity.survey(coordinates, corners).states
+    corners, (states, *_) = surveyed(coordinates, validity.checked_cells(cells, len(coordinates)))
     mirrored = np.flatnonzero(states == validity.MIRRORED)
     if not len(mirrored) or (states == validity.TANGLED).any():
         validity.require_untangled(states, cell_ids)
         return corners
-    turned = corners.copy()
-    turned[mirrored] = corners[mirrored][:, MIRROR]
+    turned = _turned(corners, mirrored)
     if 0 < len(mirrored) < len(corners):
         validity.require_unfolded(turned, mirrored, cell_ids)
     first, others = validity.named(mirrored, cell_ids)
     warnings.warn(f"{source}: cell {first} is listed as its mirror image, and was reoriented{others}", stacklevel=3)
     return turned
+
+
+def surveyed(points: Floats, cells: NDArray[np.int32]) -> tuple[NDArray[np.int32], validity.Survey]:
+    """Programs differ on which way VTK's wedge turns, so wedges that all turn the other way are taken as meant."""
+    found = validity.survey(points, cells)
+    if WEDGE6 in found.types:
+        wedges = np.flatnonzero(type_numbers(cells) == CELL_TYPES.index(WEDGE6))
+        if (found.states[wedges] == validity.MIRRORED).all():
+            turned = _turned(cells, wedges)
+            if len(wedges) == len(cells) or not len(validity.folded(turned, wedges)):
+                return turned, validity.survey(points, turned)
+    return cells, found
+
+
+def _turned(cells: NDArray[np.int32], chosen: Ints) -> NDArray[np.int32]:
+    turned, numbers = cells.copy(), type_numbers(cells[chosen])
+    for number in np.unique(numbers):
+        rows, mirror = chosen[numbers == number], CELL_TYPES[number].mirror
+        turned[rows, : len(mirror)] = cells[rows][:, mirror]
+    return read_only(turned)

@@ -36,7 +36,7 @@ class Part(Mesh):
     def __init__(self, local: Local, halo: Halo, whole: Mesh | None, grid: Grid | None = None) -> None:
         """`whole` is given on rank 0. With a `grid`, each rank owns a box of its nodes."""
         self.local, self.halo, self.team, self.whole, self._grid = local, halo, halo.team, whole, grid
-        self._volume, self._shortest_edge = local.outline.volume, local.shortest_edge
+        self._volume, self._shortest_edge, self.types = local.outline.volume, local.shortest_edge, local.types
         self._kept, self._serial, self.tags = {}, self.team.next_serial(), local.tags
         self.selections: set[int] = set()  # the fingerprints of the arrays of nodes that it gave out
 
@@ -110,7 +110,7 @@ class Part(Mesh):
     def __repr__(self) -> str:
         return (
             f"<Part {self.team.rank} of {self.team.size}: {self.node_count:,} of {self.total_nodes:,} nodes, "
-            f"{len(self.halo.ghosts):,} ghosts, {self.cell_count:,} hex8 cells>"
+            f"{len(self.halo.ghosts):,} ghosts, {self.cell_count:,} {self.type_names} cells>"
         )
 
     def __reduce__(self) -> str:
@@ -168,6 +168,9 @@ class Part(Mesh):
     def corner_nodes(self, cells: Ints) -> Ints:
         return self.local.corner_nodes(cells)
 
+    def sides_of(self, cells: Ints, sides: Ints) -> Faces:
+        return replace(super().sides_of(cells, sides), owned=self.node_count)
+
     def is_surely_one_body(self, device: Device) -> bool:
         """If each rank's cells are, and shared cells link all ranks. It spares rank 0 a search of the whole mesh."""
         if self.grid:
@@ -189,7 +192,7 @@ class Part(Mesh):
     def find_faces(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Faces:
         """All cells around an owned node are here, so a face that has one is on the boundary if it seems to be."""
         faces = self.local.find_faces(self._checking(where, planes, tolerance), planes, tolerance)
-        faces = replace(faces[faces.corners.min(axis=1) < self.node_count], owned=self.node_count)
+        faces = replace(faces[faces.connectivity.min(axis=1) < self.node_count], owned=self.node_count)
         self.selections.add(fingerprint(faces.nodes))
         return faces
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from numba_fem.mesh.faces import Faces, Mask, matching
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.tags import SetName
-from numba_fem.mesh.validity import checked_indices
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import finite_numbers, to_host
@@ -25,21 +24,6 @@ Planes = tuple[float | None, ...]
 
 def _any_given(planes: Planes) -> bool:
     return any(position is not None for position in planes)
-
-
-def checked_sets(sets: Mapping[str, ArrayLike] | None, node_count: int, row_shape: tuple[int, ...]) -> dict[str, Ints]:
-    checked: dict[str, Ints] = {}
-    if not isinstance(sets, Mapping | None):
-        raise InputError(f"sets must be a dict from names to arrays, not a {type(sets).__name__}")
-    for name, members in (sets or {}).items():
-        indices = (members.corners if row_shape else members.nodes) if isinstance(members, Faces) else to_host(members)
-        if indices.ndim != 1 + len(row_shape) or indices.shape[1:] != row_shape:
-            raise InputError(
-                f"set {name!r} must have shape {'(faces, 4)' if row_shape else '(nodes,)'}, not {indices.shape}"
-            )
-        checked[name] = checked_indices(indices, node_count, f"set {name!r}, entry").astype(np.int64)
-        checked[name].flags.writeable = False
-    return checked
 
 
 def select_nodes(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Ints:
@@ -91,8 +75,8 @@ def _face_set(mesh: Mesh, name: str) -> Faces | None:
     selected = np.zeros(mesh.node_count, np.bool_)
     selected[quads] = True
     faces, strays = matching(mesh.sides_within(selected), quads)
-    if strays:
-        raise InputError(f"{strays:,} faces of set {name!r} are not the side of any cell")
+    if len(strays):
+        raise InputError(f"{len(strays):,} faces of set {name!r} are not the side of any cell")
     return faces
 
 

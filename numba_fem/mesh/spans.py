@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from numba_fem.elements.cell_types import HEX8
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
 
@@ -11,5 +12,6 @@ _SAMPLED_CELLS = 2048
 def typical_spans(mesh: Mesh) -> Floats:
     """About how far a cell reaches along each axis."""
     sample = mesh.coordinates(mesh.corner_nodes(np.arange(0, mesh.cell_count, -(-mesh.cell_count // _SAMPLED_CELLS))))
-    spans = np.abs(sample[:, [1, 3, 4]] - sample[:, :1]).max(axis=1).mean(axis=0)
+    neighbours = [1, 3, 4] if mesh.types == (HEX8,) else slice(None)
+    spans = np.abs(sample[:, neighbours] - sample[:, :1]).max(axis=1).mean(axis=0)
     return np.maximum(spans, 1e-9 * np.ptp(mesh.bounds, axis=0))

@@ -1,23 +1,39 @@
 """The checks that every mesh passes, so that no kernel reads out of bounds or divides by a zero Jacobian."""
 
 import math
+from collections.abc import Sized
+from functools import cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.elements import hex8
-from numba_fem.mesh.corners import corner_points
+from numba_fem.elements.cell_types import (
+    CELL_TYPES,
+    HEX8,
+    MOST_SIDES,
+    NODE_COUNTS,
+    CellType,
+    filled_out,
+    side_nodes,
+    type_numbers,
+    types_among,
+)
+from numba_fem.mesh.corners import corner_points, gathering
 from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.runtime.access import load, tail
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.interop import finite_numbers, to_host
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.vec import total
+from numba_fem.runtime.small_matrices import product
+from numba_fem.runtime.vec import cross, part, tiled, total
 
 MAX_NODES = 2**31 - 1
-MAX_CELLS = 2**29 - 1  # a cell's number and one of its corners share 32 bits
+MAX_CELLS = 2**29 - 1  # of eight nodes or fewer: a place in the flat cells has 32 bits
 
 SOUND, BAD_CORNER, MIRRORED, TANGLED = range(4)
 _FLAT = 1e-13  # det J over the product of the edge lengths, below which it is rounding noise
@@ -28,6 +44,7 @@ class Survey(NamedTuple):
     states: NDArray[np.uint8]  # of each cell
     volume: float
     shortest_edge: float
+    types: tuple[CellType, ...]
 
 
 def checked_points(points: ArrayLike) -> Floats:
@@ -38,20 +55,36 @@ def checked_points(points: ArrayLike) -> Floats:
 
 
 def checked_cells(cells: ArrayLike, node_count: int) -> NDArray[np.int32]:
-    array = to_host(cells)
-    if array.ndim != 2 or array.shape[1] != 8 or not len(array):
-        raise InputError(f"cells must have shape (cells, 8) with at least one cell, not {array.shape}")
-    require_numberable(node_count, len(array))
-    checked = np.array(checked_indices(array, node_count, "cell"), np.int32, order="C")
+    """From an array, or a list of arrays or of rows that may differ in width. It is no wider than its largest cell."""
+    is_list = isinstance(cells, list | tuple) and len(cells) > 0
+    blocks = _blocks_of(cells) if is_list else [to_host(cells)]
+    for block in blocks:
+        if block.ndim != 2 or block.shape[1] not in NODE_COUNTS or not sum(map(len, blocks)):
+            raise InputError(
+                f"cells must have shape (cells, nodes of each) with at least one cell, not {block.shape}; "
+                f"the types are {', '.join(kind.name for kind in CELL_TYPES)}"
+            )
+    width = max(block.shape[1] for block in blocks)
+    array = blocks[0] if len(blocks) == 1 else np.concatenate([filled_out(b, width) for b in blocks if len(b)])
+    require_numberable(node_count, len(array), width)
+    needed = NODE_COUNTS[type_numbers(checked_indices(array, node_count, "cell")).max()]
+    checked = np.array(array[:, :needed], np.int32, order="C")
     checked.flags.writeable = False
     return checked
 
 
-def require_numberable(node_count: int, cell_count: int) -> None:
-    if node_count > MAX_NODES or cell_count > MAX_CELLS:
+def _blocks_of(cells: Any) -> list[NDArray[Any]]:
+    if to_host(cells[0]).ndim == 2:
+        return [to_host(block) for block in cells]
+    return [to_host(list(rows)) for _, rows in groupby(cells, lambda row: len(row) if isinstance(row, Sized) else 0)]
+
+
+def require_numberable(node_count: int, cell_count: int, width: int = 8) -> None:
+    most_cells = MAX_CELLS * 8 // max(width, 8)
+    if node_count > MAX_NODES or cell_count > most_cells:
         raise InputError(
             f"{node_count:,} nodes and {cell_count:,} cells are too many to list: "
-            f"the limits are {MAX_NODES:,} and {MAX_CELLS:,}"
+            f"the limits are {MAX_NODES:,} and {most_cells:,}"
         )
 
 
@@ -69,10 +102,28 @@ def checked_indices(indices: NDArray[Any], node_count: int, row_name: str) -> In
 
 
 def survey(points: Floats, cells: NDArray[np.int32]) -> Survey:
-    chunks = -(-len(cells) // _CHUNK)
-    states, volumes, shortest = np.empty(len(cells), np.uint8), np.empty(chunks), np.empty(chunks)
-    CPU.run(_survey_chunk, chunks, points.reshape(-1), cells.reshape(-1).view(np.uint32), states, volumes, shortest)
-    return Survey(states, math.fsum(volumes) * hex8.SLOPE**3, math.sqrt(shortest.min()))
+    numbers = type_numbers(cells)
+    states, volume, shortest, types = np.empty(len(cells), np.uint8), 0.0, math.inf, types_among(numbers)
+    for kind in types:
+        rows = slice(None) if len(types) == 1 else numbers == CELL_TYPES.index(kind)
+        states[rows], its_volume, its_shortest = _survey_of(kind, points, cells[rows, : kind.node_count])
+        volume, shortest = volume + its_volume, min(shortest, its_shortest)
+    return Survey(states, volume, shortest, types)
+
+
+def _survey_of(kind: CellType, points: Floats, cells: NDArray[np.int32]) -> tuple[NDArray[np.uint8], float, float]:
+    chunks, mesh = -(-len(cells) // _CHUNK), (points.reshape(-1), CPU.upload(cells).view(np.uint32))
+    found = states, volumes, shortest = np.empty(len(cells), np.uint8), np.empty(chunks), np.empty(chunks)
+    if kind is HEX8:
+        CPU.run(_survey_hexahedra, chunks, *mesh, *found)
+    else:
+        rule, for_volume = kind.rule, kind.mass_rule
+        places = [rule.points, kind.shape.nodes] + ([] if rule is for_volume else [for_volume.points])
+        weights = np.zeros(sum(map(len, places)))
+        weights[slice(len(rule.points)) if rule is for_volume else slice(-len(for_volume.points), None)] = for_volume[1]
+        tables = kind.shape.slopes(np.concatenate(places)).ravel(), weights, len(rule.points), kind.edges.ravel()
+        CPU.run(_surveying(kind.node_count), chunks, *mesh, tables, *found)
+    return states, math.fsum(volumes) * (hex8.SLOPE**3 if kind is HEX8 else 1), math.sqrt(shortest.min())
 
 
 def require_sound(states: NDArray[np.uint8], cell_ids: Ints | None = None) -> None:
@@ -87,6 +138,17 @@ def require_sound(states: NDArray[np.uint8], cell_ids: Ints | None = None) -> No
         warn(f"cell {first} has det J <= 0 at a corner, so results near it are less accurate{others}")
 
 
+def warn_of_mixed_orders(cells: NDArray[np.int32], cell_ids: Ints | None) -> None:
+    """For a mesh with both linear and quadratic cells."""
+    is_linear = np.array([not kind.is_quadratic for kind in CELL_TYPES])[type_numbers(cells)]
+    is_touched = np.zeros(cells.max() + 1, np.bool_)
+    is_touched[cells[is_linear]] = True
+    touching = np.flatnonzero(~is_linear)[is_touched[cells[~is_linear, :8]].sum(axis=1) >= 3]
+    if len(touching):
+        first, others = named(touching, cell_ids)
+        warn(f"the quadratic cell {first} meets linear cells, so a gap can open at its midside nodes{others}")
+
+
 def require_untangled(states: NDArray[np.uint8], cell_ids: Ints | None) -> None:
     if states.max() == TANGLED:
         first, others = named(np.flatnonzero(states == TANGLED), cell_ids)
@@ -94,19 +156,23 @@ def require_untangled(states: NDArray[np.uint8], cell_ids: Ints | None) -> None:
 
 
 def require_unfolded(cells: NDArray[np.int32], turned: Ints, cell_ids: Ints | None) -> None:
+    if len(found := folded(cells, turned)):
+        first, others = named(found, cell_ids)
+        raise InputError(f"cell {first} is inverted: it is folded over its neighbour{others}")
+
+
+def folded(cells: NDArray[np.int32], turned: Ints) -> Ints:
     """A cell pushed through its neighbour looks mirrored too. Turned, the two lie on one side of their face."""
     touched = np.zeros(cells.max() + 1, np.bool_)
     touched[cells[turned]] = True
-    near = np.flatnonzero(touched[cells].sum(axis=1) >= 4)
-    quads = cells[near][:, hex8.SIDES].reshape(-1, 4)
-    from_lowest = np.take_along_axis(quads, (quads.argmin(axis=1)[:, None] + np.arange(4)) % 4, axis=1)
-    proper = np.flatnonzero(np.diff(np.sort(quads, axis=1), axis=1).all(axis=1))
+    near = np.flatnonzero(touched[cells].sum(axis=1) >= 3).repeat(MOST_SIDES)
+    quads = side_nodes(cells[near], np.arange(len(near)) % MOST_SIDES)[:, :4]
+    sizes = 4 - (quads[:, 3:] == quads[:, :1])
+    from_lowest = np.take_along_axis(quads, (quads.argmin(axis=1)[:, None] + np.arange(4)) % sizes, axis=1)
+    proper = np.flatnonzero(np.count_nonzero(np.diff(np.sort(quads, axis=1), axis=1), axis=1) == sizes[:, 0] - 1)
     order = proper[np.lexsort(from_lowest[proper].T)]
     twins = np.flatnonzero((from_lowest[order[1:]] == from_lowest[order[:-1]]).all(axis=1))
-    folded = np.intersect1d(near[order[np.append(twins, twins + 1)] // 6], turned)
-    if len(folded):
-        first, others = named(folded, cell_ids)
-        raise InputError(f"cell {first} is inverted: it is folded over its neighbour{others}")
+    return np.intersect1d(near[order[np.append(twins, twins + 1)]], turned)
 
 
 def named(cells: Ints, cell_ids: Ints | None) -> tuple[int, str]:
@@ -117,7 +183,7 @@ def named(cells: Ints, cell_ids: Ints | None) -> tuple[int, str]:
 
 
 @ForEach
-def _survey_chunk(chunk: int, points: Array, cells: Array, states: Array, volumes: Array, shortest: Array) -> None:
+def _survey_hexahedra(chunk: int, points: Array, cells: Array, states: Array, volumes: Array, shortest: Array) -> None:
     volume, least = 0.0, math.inf
     for cell in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, states.size)):
         corners = corner_points((points, cells, cell))
@@ -143,3 +209,39 @@ def _survey_chunk(chunk: int, points: Array, cells: Array, states: Array, volume
         else:
             states[cell] = MIRRORED if negative == 8 else TANGLED
     volumes[chunk], shortest[chunk] = volume, least
+
+
+@cache
+def _surveying(nodes: int) -> ForEach:
+    gather, entries = gathering(nodes, 3), 3 * nodes
+
+    def survey_cells(
+        chunk: int, points: Array, cells: Array, tables: tuple[Any, ...], states: Array, volumes: Array, shortest: Array
+    ) -> None:
+        """The tables' first `count` points are those of the stiffness."""
+        slopes, weights, count, edges = tables
+        volume, least = 0.0, math.inf
+        for cell in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, states.size)):
+            mine = tail(cells, cell * nodes)
+            places = gather(points, mine) - tiled(load(points, mine[0], 3), nodes)
+            for edge in range(edges.size // 2):
+                step = load(points, mine[edges[2 * edge]], 3) - load(points, mine[edges[2 * edge + 1]], 3)
+                if total(step * step) > 0:
+                    least = min(least, total(step * step))
+            positive = negative = good = 0
+            for point in range(weights.size):
+                tangents = product(load(slopes, point, entries), places, nodes)
+                a, b, c = part(tangents, 0, 3), part(tangents, 1, 3), part(tangents, 2, 3)
+                determinant = total(a * cross(b, c))
+                noise = _FLAT * math.sqrt(total(a * a)) * math.sqrt(total(b * b)) * math.sqrt(total(c * c))
+                volume += weights[point] * determinant
+                positive += point < count and determinant > noise
+                negative += point < count and determinant < -noise
+                good += determinant > noise
+            if positive == count:
+                states[cell] = SOUND if good == weights.size else BAD_CORNER
+            else:
+                states[cell] = MIRRORED if negative == count else TANGLED
+        volumes[chunk], shortest[chunk] = volume, least
+
+    return ForEach(survey_cells)

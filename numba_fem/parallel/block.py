@@ -132,4 +132,4 @@ class Block(Local):
         return self._renumbered(faces)
 
     def _renumbered(self, faces: Faces) -> Faces:
-        return replace(faces, corners=self._from_around(faces.corners))
+        return replace(faces, connectivity=self._from_around(faces.corners))

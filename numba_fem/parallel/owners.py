@@ -58,8 +58,8 @@ def by_metis(mesh: Mesh, parts: int) -> Ints:
     if parts == 1 or mesh.node_count < 8 * parts:  # METIS prints complaints when a piece runs out of nodes
         return by_bisection(mesh, parts)
     starts, uses = mesh.adjacency_on(CPU)
-    corners = Pattern(8 * np.arange(mesh.cell_count + 1), mesh.cells_on(CPU))
-    (starts, columns), rows = product_layout(CPU, Pattern(starts, uses >> 3), corners)
+    corners = Pattern(mesh.width * np.arange(mesh.cell_count + 1), mesh.cells_on(CPU))
+    (starts, columns), rows = product_layout(CPU, Pattern(starts, uses // mesh.width), corners)
     index = pymetis.zero_copy_dtype()
     starts = starts - np.append(0, np.cumsum(mesh.used))  # METIS takes no link from a node to itself
     graph = pymetis.CSRAdjacency(starts.astype(index), columns[columns != rows].astype(index))

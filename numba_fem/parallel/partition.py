@@ -27,7 +27,7 @@ class Subdomain(NamedTuple):
     owned: Numbers  # the mesh's nodes, in increasing order
     ghosts: Numbers  # the other nodes of its cells, by owner and then in increasing order
     global_cells: Numbers  # the mesh's cells that have an owned node, in increasing order
-    cells: NDArray[np.int32]  # their corners, as local nodes
+    cells: NDArray[np.int32]  # their nodes, as local nodes
     send: dict[int, Numbers]
     receive: dict[int, Numbers]
 

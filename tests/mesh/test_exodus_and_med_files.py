@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.mesh.orientation import MIRROR
+from numba_fem.elements.cell_types import HEX8
 from sample_files import LEFT, PAIR, assert_is_the_pair, listed, written
 
 netCDF4, h5py = pytest.importorskip("netCDF4"), pytest.importorskip("h5py")
@@ -57,7 +57,7 @@ def test_exodus_blocks_sets_and_maps(tmp_path, suffix, form):
 
 
 def test_a_side_of_a_mirrored_cell_stays_with_that_cell(tmp_path):
-    path = exodus(tmp_path / "a.exo", connect2=PAIR.cells[:1, MIRROR] + 1, side_ss2=[3])
+    path = exodus(tmp_path / "a.exo", connect2=PAIR.cells[:1, HEX8.mirror] + 1, side_ss2=[3])
     with pytest.warns(UserWarning, match="cell 70 is listed as its mirror image"):
         faces = fem.read_mesh(path).faces("sideset_6")
     assert (faces.cells.tolist(), faces.nodes.tolist()) == ([0], [1, 4, 7, 10])
@@ -86,7 +86,7 @@ def test_exodus_refusals(tmp_path, changes, message):
 
 
 def med(path, extra=()):
-    blocks = [("quad", [LEFT]), ("hexahedron", PAIR.cells[:, MIRROR]), *extra]
+    blocks = [("quad", [LEFT]), ("hexahedron", PAIR.cells[:, HEX8.mirror]), *extra]
     families = [np.array([-1]), np.array([-2, -3]), *(np.array([0]) for _ in extra)]
     contents = meshio.Mesh(PAIR.points, blocks, {"point_tags": np.eye(12, dtype=int)[4]}, {"cell_tags": families})
     contents.point_tags, contents.cell_tags = {1: ["pin"]}, {-1: ["left"], -2: ["all", "first one"], -3: ["all"]}

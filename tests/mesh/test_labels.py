@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.mesh.orientation import MIRROR, oriented
+from numba_fem.elements.cell_types import HEX8
+from numba_fem.mesh.orientation import oriented
 from sample_files import listed
 
 BAR = fem.box((3, 1, 1), size=(3, 1, 1))
@@ -17,7 +18,7 @@ def test_sound_cells_are_left_alone():
 @pytest.mark.parametrize(("mirrored", "message"), [([1], "cell 10 .* reoriented$"), ([0, 1, 2], "cell 30 .*: 10, 20")])
 def test_mirrored_cells_are_turned_with_a_warning_by_label(mirrored, message):
     cells = BAR.cells.copy()
-    cells[mirrored] = cells[mirrored][:, MIRROR]
+    cells[mirrored] = cells[mirrored][:, HEX8.mirror]
     with pytest.warns(UserWarning, match=f"a.msh: {message}"):
         assert np.array_equal(oriented(BAR.points, cells, IDS, "a.msh"), BAR.cells)
 
@@ -30,7 +31,7 @@ def test_a_cell_pushed_through_its_neighbour_is_not_taken_for_a_mirrored_one():
 
 
 def test_a_tangled_cell_is_refused_by_label_even_among_mirrored_ones():
-    cells = BAR.cells[:, MIRROR]
+    cells = BAR.cells[:, HEX8.mirror]
     cells[1, :2] = cells[1, 1::-1]
     with pytest.raises(fem.InputError, match="cell 10 is inverted or collapsed"):
         oriented(BAR.points, cells, IDS, "a.msh")

@@ -68,7 +68,7 @@ def test_a_mesh_is_immutable_also_after_pickling(device, mesh):
     ("points", "cells", "message"),
     [
         (BLOCK.points[:, :2], BLOCK.cells, r"points must have shape \(nodes, 3\)"),
-        (BLOCK.points, BLOCK.cells[:, :4], r"cells must have shape \(cells, 8\)"),
+        (BLOCK.points, BLOCK.cells[:, :5], r"cells must have shape \(cells, nodes of each\)"),
         (BLOCK.points, BLOCK.cells[:0], "at least one cell"),
         (BLOCK.points, BLOCK.cells + 0.0, "integer"),
         (BLOCK.points, changed(BLOCK.cells, (7, 2), 36), "cell 7 refers to node 36"),

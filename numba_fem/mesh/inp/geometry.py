@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from numba_fem.elements.cell_types import HEX8
 from numba_fem.elements.hex8 import SIDES
 from numba_fem.mesh.faces import Mask, boundary_within, matching, sides_within
 from numba_fem.mesh.grid import Ints
@@ -14,12 +15,12 @@ from numba_fem.mesh.inp.instances import read_scopes
 from numba_fem.mesh.inp.members import NONE, Members
 from numba_fem.mesh.inp.scope import FREE, Surface
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.mesh.orientation import MIRROR, oriented
+from numba_fem.mesh.orientation import oriented
 from numba_fem.runtime.errors import InputError
 
 _MOVES_OR_ADDS = {"NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "IMPORT", "IMPERFECTION", "ADJUST"}
 _MOVES_OR_ADDS |= {"SYMMETRICMODELGENERATION", "REFINEMESH"}
-_MIRRORED_SIDES = np.array([list(map(set, SIDES)).index({MIRROR[corner] for corner in side}) for side in SIDES])
+_MIRRORED_SIDES = np.array([list(map(set, SIDES)).index({HEX8.mirror[corner] for corner in side}) for side in SIDES])
 
 
 class Geometry:
@@ -76,7 +77,7 @@ class Geometry:
         selected: Mask = np.zeros(self._node_count, np.bool_)
         selected[quads] = True
         faces, strays = matching(sides_within(self._cells, selected), quads)
-        return NONE if strays else 6 * faces.cells + faces.sides
+        return NONE if len(strays) else 6 * faces.cells + faces.sides
 
     def _of_shape(self, shape: Shape) -> tuple[Ints, Ints, Ints]:
         """Each element's number among those of a shape, or -1; and their nodes, and the places of their lines."""

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from numba_fem.elements.cell_types import HEX8
 from numba_fem.mesh.files.contents import Block, Contents, rows_by_value, united
 from numba_fem.mesh.files.extras import loaded
 from numba_fem.mesh.files.numbers import decoded, whole
 from numba_fem.mesh.grid import Ints
-from numba_fem.mesh.orientation import MIRROR
 from numba_fem.runtime.errors import InputError
 
 NAME_BYTES = 80
@@ -77,7 +77,7 @@ def _block(code: str, cells: Any, families: dict[int, list[str]]) -> Block:
         )
     kind, width = _TYPES[code]
     nodes = whole(_table(cells["NOD"], width), code)
-    nodes = nodes[:, MIRROR] if kind == "hexahedron" else nodes  # MED's order is the mirror image of VTK's
+    nodes = nodes[:, HEX8.mirror] if kind == "hexahedron" else nodes  # MED's order is the mirror image of VTK's
     return Block(kind, nodes, _labels(cells, len(nodes)), _groups(cells, families, len(nodes)))
 
 

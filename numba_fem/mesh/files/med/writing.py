@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.elements.cell_types import HEX8
 from numba_fem.mesh.files.export import Export, families, require_names_fit, shared_faces
 from numba_fem.mesh.files.med.reading import NAME_BYTES
-from numba_fem.mesh.orientation import MIRROR
 
 _NO_STEP = "-0000000000000000001-0000000000000000001"
 _NO_PROFILE = "MED_NO_PROFILE_INTERNAL"
@@ -34,7 +34,7 @@ def write_med(path: Path, export: Export) -> None:
         parent = _group(step, "MAI", CGT=1)
         of_cells: dict[int, list[str]] = {}  # their numbers are negative
         for code, geometry, nodes, ids, sets in (
-            ("HE8", 308, mesh.cells[:, MIRROR], cell_ids, export.cell_sets),
+            ("HE8", 308, mesh.cells[:, HEX8.mirror], cell_ids, export.cell_sets),
             ("QU4", 204, quads, cell_ids.max() + 1 + np.arange(len(quads)), face_sets),
         ):
             numbers, groups = families(sets, len(nodes))

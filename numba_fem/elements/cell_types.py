@@ -1,0 +1,103 @@
+"""The types of cell: where their nodes lie, in VTK's order, and which of them make each edge and each side.
+
+Cells of several types share one array, whose rows are as wide as the largest needs. A smaller cell repeats its first
+node to fill its row. No sound cell has its first node in those places, so a row tells its own type.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from numba_fem.elements import hex8
+from numba_fem.elements.quadrature import TETRAHEDRON, TRIANGLE, Rule, gauss
+from numba_fem.elements.shapes import Shape, complete, serendipity, tensor, with_midpoints
+
+Sides = Sequence[Sequence[int]]
+
+MOST_SIDES = 6
+
+
+class CellType:
+    """`rule` integrates the stiffness and `mass_rule` the mass, both exactly on a cell that is not distorted."""
+
+    def __init__(
+        self, name: str, corners: ArrayLike, edges: ArrayLike, sides: Sides, powers: ArrayLike, rules: tuple[Rule, Rule]
+    ) -> None:
+        self.name, self.edges, self.side_count, (self.rule, self.mass_rule) = name, np.array(edges), len(sides), rules
+        self.corner_count, self.node_count = np.shape(corners)[0], np.shape(powers)[0]
+        self.is_quadratic = self.node_count > self.corner_count
+        self.shape = Shape(with_midpoints(corners, edges)[: self.node_count], powers)
+        places = self.shape.nodes.tolist()
+        self.mirror = [places.index([y, x, z]) for x, y, z in places]  # swaps the two handednesses, either way
+        self.sides = np.zeros((MOST_SIDES, 8), np.int64)  # as `Faces.connectivity` has them
+        for row, side in zip(self.sides, sides, strict=False):
+            row[:], row[: len(side)] = side[0], side
+            if self.is_quadratic:
+                middles = (self.shape.nodes[list(side)] + self.shape.nodes[np.roll(side, -1)]) / 2
+                row[4 : 4 + len(side)] = [places.index(middle) for middle in middles.tolist()]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
+
+_TET = (
+    np.eye(4, 3, -1),
+    [[0, 1], [1, 2], [2, 0], [0, 3], [1, 3], [2, 3]],
+    [[0, 1, 3], [1, 2, 3], [2, 0, 3], [0, 2, 1]],
+)
+_WEDGE = (
+    [[x, y, z] for z in (0, 1) for x, y in ((0, 0), (1, 0), (0, 1))],
+    [[0, 1], [1, 2], [2, 0], [3, 4], [4, 5], [5, 3], [0, 3], [1, 4], [2, 5]],
+    [[0, 1, 4, 3], [1, 2, 5, 4], [0, 3, 5, 2], [0, 2, 1], [3, 4, 5]],
+)
+_HEX = (
+    hex8.CORNERS,
+    [[0, 1], [1, 2], [2, 3], [3, 0], [4, 5], [5, 6], [6, 7], [7, 4], [0, 4], [1, 5], [2, 6], [3, 7]],
+    hex8.SIDES.tolist(),
+)
+_PRISM_POWERS, _PRISM_RULE = [(*flat, z) for z in (0, 1) for flat in complete(2, 1)], TRIANGLE[2].times(gauss(2, 1))
+
+TET4 = CellType("tet4", *_TET, complete(3, 1), (TETRAHEDRON[1], TETRAHEDRON[2]))
+WEDGE6 = CellType("wedge6", *_WEDGE, _PRISM_POWERS, (_PRISM_RULE, _PRISM_RULE))
+HEX8 = CellType("hex8", *_HEX, tensor(3, 1), (gauss(2, 3), gauss(2, 3)))
+TET10 = CellType("tet10", *_TET, complete(3, 2), (TETRAHEDRON[2], TETRAHEDRON[5]))
+HEX20 = CellType("hex20", *_HEX, serendipity(3), (gauss(3, 3), gauss(3, 3)))
+
+CELL_TYPES = TET4, WEDGE6, HEX8, TET10, HEX20  # a cell's "type number" counts in this
+NODE_COUNTS = np.array([kind.node_count for kind in CELL_TYPES])
+SIDE_NODES = np.array([kind.sides for kind in CELL_TYPES])  # [type number, side, place in the face]
+
+
+def type_numbers(cells: NDArray[Any]) -> NDArray[np.uint8]:
+    """For each row, the smallest type after whose nodes there is only filling."""
+    number = NODE_COUNTS.tolist().index(cells.shape[1])
+    numbers = np.full(len(cells), number, np.uint8)
+    rows = np.flatnonzero(cells[:, -1] == cells[:, 0])
+    for smaller in reversed(range(number)):
+        rows = rows[(cells[rows, NODE_COUNTS[smaller] :] == cells[rows, :1]).all(axis=1)]
+        numbers[rows] = smaller
+    return numbers
+
+
+def types_among(numbers: NDArray[np.uint8]) -> tuple[CellType, ...]:
+    low, high = int(numbers.min()), int(numbers.max())
+    return tuple(CELL_TYPES[n] for n in range(low, high + 1) if n in (low, high) or (numbers == n).any())
+
+
+def filled_out(rows: NDArray[Any], width: int) -> NDArray[Any]:
+    """With the first entry of each row repeated, up to `width`."""
+    return rows if rows.shape[1] == width else np.hstack([rows, rows[:, :1].repeat(width - rows.shape[1], axis=1)])
+
+
+def face_width(cell_width: int) -> int:
+    return 8 if cell_width > HEX8.node_count else 4
+
+
+def side_nodes(cells: NDArray[Any], sides: NDArray[Any]) -> NDArray[Any]:
+    """One side of each of these rows, as `Faces.connectivity` has it."""
+    return np.take_along_axis(cells, SIDE_NODES[type_numbers(cells), sides, : face_width(cells.shape[1])], axis=1)

@@ -1,0 +1,47 @@
+"""Shape functions, found from where their nodes lie and which monomials they span."""
+
+from itertools import product
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+
+
+class Shape:
+    """The polynomials that are 1 at one node and 0 at the others. `powers` has a row for each monomial."""
+
+    def __init__(self, nodes: ArrayLike, powers: ArrayLike) -> None:
+        self.nodes, self._powers = np.array(nodes, np.float64), np.array(powers)
+        self._coefficients = np.linalg.inv(self._monomials(self.nodes, self._powers)).round(9)  # they are integers
+
+    def values(self, points: Floats) -> Floats:
+        """(points, nodes)."""
+        return self._monomials(points, self._powers) @ self._coefficients
+
+    def slopes(self, points: Floats) -> Floats:
+        """(points, reference coordinates, nodes)."""
+        steps = np.eye(self.nodes.shape[1], dtype=int)
+        lowered = [self._monomials(points, np.maximum(self._powers - s, 0)) * (self._powers @ s) for s in steps]
+        return np.stack(lowered, axis=1) @ self._coefficients
+
+    @staticmethod
+    def _monomials(points: Floats, powers: NDArray[np.int64]) -> Floats:
+        return (points[:, None] ** powers).prod(axis=2)
+
+
+def complete(dimensions: int, degree: int) -> list[tuple[int, ...]]:
+    return [powers for powers in product(range(degree + 1), repeat=dimensions) if sum(powers) <= degree]
+
+
+def tensor(dimensions: int, degree: int) -> list[tuple[int, ...]]:
+    return list(product(range(degree + 1), repeat=dimensions))
+
+
+def serendipity(dimensions: int) -> list[tuple[int, ...]]:
+    return [powers for powers in tensor(dimensions, 2) if powers.count(2) <= 1]
+
+
+def with_midpoints(corners: ArrayLike, edges: ArrayLike) -> Floats:
+    points = np.array(corners, np.float64)
+    return np.concatenate([points, points[np.array(edges)].mean(axis=1)])

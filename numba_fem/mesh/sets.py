@@ -1,0 +1,54 @@
+"""Checking the named sets of nodes and of faces that a mesh is given."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from numba_fem.elements.cell_types import face_width, filled_out
+from numba_fem.mesh.faces import Faces, matching, sides_within
+from numba_fem.mesh.grid import Ints, read_only
+from numba_fem.mesh.validity import checked_indices
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import to_host
+
+Sets = Mapping[str, ArrayLike] | None
+
+_CORNERS = {3: 3, 4: 4, 6: 3, 8: 4}  # by the nodes of a face
+
+
+def checked_node_sets(sets: Sets, node_count: int) -> dict[str, Ints]:
+    checked = {}
+    for name, members in _items(sets):
+        nodes = members.nodes if isinstance(members, Faces) else to_host(members)
+        if nodes.ndim != 1:
+            raise InputError(f"set {name!r} must have shape (nodes,), not {nodes.shape}")
+        checked[name] = read_only(checked_indices(nodes, node_count, f"set {name!r}, entry").astype(np.int64))
+    return checked
+
+
+def checked_face_sets(sets: Sets, node_count: int, cells: NDArray[np.int32]) -> dict[str, Ints]:
+    """As `Faces.connectivity`. Only the corners of the given rows count: midside nodes come from the cells."""
+    checked = {}
+    for name, members in _items(sets):
+        rows = members.corners if isinstance(members, Faces) else to_host(members)
+        if rows.ndim != 2 or rows.shape[1] not in _CORNERS:
+            raise InputError(f"set {name!r} must have shape (faces, 4) or (faces, 3), not {rows.shape}")
+        rows = checked_indices(rows, node_count, f"set {name!r}, entry").astype(np.int64)
+        rows = filled_out(rows[:, : _CORNERS[rows.shape[1]]], face_width(cells.shape[1]))
+        checked[name] = read_only(_with_midside_nodes(rows, node_count, cells) if rows.shape[1] > 4 else rows)
+    return checked
+
+
+def _items(sets: Sets) -> Iterable[tuple[str, ArrayLike]]:
+    if not isinstance(sets, Mapping | None):
+        raise InputError(f"sets must be a dict from names to arrays, not a {type(sets).__name__}")
+    return (sets or {}).items()
+
+
+def _with_midside_nodes(rows: Ints, node_count: int, cells: NDArray[np.int32]) -> Ints:
+    """A row that is the side of no cell stays, and is refused when the set is used."""
+    selected = np.zeros(node_count, np.bool_)
+    selected[rows] = True
+    faces, strays = matching(sides_within(cells, selected), rows)
+    return np.concatenate([faces.connectivity, strays], dtype=np.int64)
