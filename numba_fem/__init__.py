@@ -2,12 +2,15 @@
 
 from numba_fem.analysis.body_loads import Gravity, Source, Spin, ThermalStrain
 from numba_fem.analysis.conditions import Fixed, Force, HeatFlow, Temperature
+from numba_fem.analysis.constraints import Equation, Roller
 from numba_fem.analysis.face_conditions import Film, Flux, Pressure, Traction
 from numba_fem.analysis.modal import modes
 from numba_fem.analysis.solve import solve
 from numba_fem.analysis.solver import Solver
 from numba_fem.assembly.operators import assemble, assemble_matvec, matrix_free
 from numba_fem.deck.deck import read_deck
+from numba_fem.elements.anisotropic import Anisotropic, Orthotropic
+from numba_fem.elements.directions import Cylindrical
 from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix
 from numba_fem.generators import box
 from numba_fem.mesh.mesh import Mesh
@@ -19,10 +22,13 @@ from numba_fem.runtime.errors import ConvergenceError, InputError
 from numba_fem.runtime.version import __version__ as __version__
 
 __all__ = [
+    "Anisotropic",
     "Conductive",
     "ConvergenceError",
+    "Cylindrical",
     "Elastic",
     "ElementMatrix",
+    "Equation",
     "Film",
     "Fixed",
     "Flux",
@@ -31,7 +37,9 @@ __all__ = [
     "HeatFlow",
     "InputError",
     "Mesh",
+    "Orthotropic",
     "Pressure",
+    "Roller",
     "Solver",
     "Source",
     "Spin",

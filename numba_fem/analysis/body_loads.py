@@ -14,7 +14,6 @@ from numba_fem.analysis.model import Model
 from numba_fem.analysis.result import Result
 from numba_fem.assembly.moduli import flat_values
 from numba_fem.assembly.operators import matrix_free
-from numba_fem.elements.materials import Inertia
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
@@ -28,7 +27,7 @@ Cells = str | int | ArrayLike | None
 
 
 class BodyLoad(Condition):
-    """A field at the nodes times a weight a cell, integrated by the mass matrix: exactly, if the field is linear."""
+    """A field at the nodes times a weight a cell, integrated by the mass matrix."""
 
     def __init__(self, where: Cells) -> None:
         if isinstance(where, Faces | set | dict) or callable(where):
@@ -41,7 +40,7 @@ class BodyLoad(Condition):
     def forces(self, model: Model) -> Floats:
         """Flat, for the owned nodes."""
         weights, field = self._integrand(model, self._mask(model.mesh))
-        mass = matrix_free(model.mesh, Inertia(weights, self.components), device=model.device)
+        mass = matrix_free(model.mesh, model.stiffness.mass(weights, with_bubbles=False), device=model.device)
         return np.ravel(mass @ np.full((model.mesh.node_count, self.components), field))
 
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from numba_fem.analysis.model import Model
 from numba_fem.mesh.consistency import is_pointwise, seems_global
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.grid import Floats, Ints
@@ -43,7 +44,7 @@ class Condition:
     def name(self) -> str:
         return type(self).__name__
 
-    def entries(self, mesh: Mesh) -> Entries:
+    def entries(self, model: Model) -> Entries:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -89,12 +90,15 @@ class Condition:
         if not any(mesh.team.each(count)):
             raise InputError(f"{self.name}: empty selection")
 
-    def _nodes(self, mesh: Mesh) -> Ints:
+    def _nodes(self, model: Model) -> Ints:
+        mesh, reached = model.mesh, model.reached
         mesh.team.require_same(f"the kind of place of {self.name}", type(self.where).__name__)
         if isinstance(self.where, str):
-            selected = mesh.nodes(self.where)
-            listed = mesh.node_sets.get(self.where, selected)  # in the set's order, which values a node follow
-            return listed[mesh.used[listed]]
+            listed = mesh.node_sets.get(self.where)  # in the set's order, which values a node follow
+            if listed is None or not np.isin(model.linked, listed).any():
+                selected = mesh.nodes(self.where)
+                listed = selected if listed is None else listed
+            return listed[reached[listed]]
         if isinstance(self.where, Faces):
             return self._faces(mesh).nodes
         is_mask = self.where.dtype == np.bool_
@@ -105,7 +109,7 @@ class Condition:
             )
         if not is_mask and len(self.where) == mesh.node_count > 2 and np.isin(self.where, (0, 1)).all():
             raise InputError(f"{self.name}: a mask of nodes must have dtype bool, not {self.where.dtype}")
-        nodes = np.flatnonzero(self.where & mesh.used) if is_mask else self.where
+        nodes = np.flatnonzero(self.where & reached) if is_mask else self.where
         self._require_some(mesh, len(nodes))
         if isinstance(mesh, Part) and seems_global(mesh, nodes if self.where.dtype.kind in "iu" else nodes[:0]):
             raise InputError(

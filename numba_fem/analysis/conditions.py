@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.analysis.condition import Condition, Entries, Place, Value
+from numba_fem.analysis.model import Model
 from numba_fem.mesh.grid import Floats
-from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import finite_numbers
 from numba_fem.runtime.ordering import distinct
@@ -20,8 +20,8 @@ class _Prescribed(Condition):
     prescribes = True
     _values: dict[int, Any]  # by component
 
-    def entries(self, mesh: Mesh) -> Entries:
-        nodes = self._nodes(mesh)
+    def entries(self, model: Model) -> Entries:
+        mesh, nodes = model.mesh, self._nodes(model)
         mesh.team.require_same(f"the components of {self.name}", ["xyz"[axis] for axis in self._values])
         rows = [self._at_nodes(mesh, nodes, value) for value in self._values.values()]
         return Entries(np.concatenate([self.components * nodes + axis for axis in self._values]), np.concatenate(rows))
@@ -62,18 +62,14 @@ class Temperature(_Prescribed):
 class _AtNodes(Condition):
     _load: Floats
 
-    def entries(self, mesh: Mesh) -> Entries:
-        nodes, load, row = self._nodes(mesh), self._load, (3,) if self.components == 3 else ()
+    def entries(self, model: Model) -> Entries:
+        mesh, nodes, load, row = model.mesh, self._nodes(model), self._load, (3,) if self.components == 3 else ()
         is_total = load.ndim == len(row)
         mesh.team.require_same(f"the value of {self.name}", load.tolist() if is_total else "an array")
         if is_total:
             nodes = distinct(nodes)
             load = load / sum(mesh.team.each(len(nodes)))
         rows = self._rows(mesh, load, lambda: mesh.coordinates(nodes), len(nodes), row, "a node")
-        loose = nodes[~mesh.used[nodes] & rows.reshape(len(nodes), self.components).any(axis=1)]
-        if len(loose):
-            label = mesh.node_labels(loose)[0]
-            raise InputError(f"{self.name}: node {label} is in no cell, so nothing can carry its load")
         return self._on_all_components(nodes, rows)
 
 

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from numba_fem.analysis.condition import Condition, Entries, Value
-from numba_fem.elements import quad4
+from numba_fem.analysis.model import Model
+from numba_fem.assembly.films import points_on
 from numba_fem.elements.derived import Films
+from numba_fem.elements.sides import SidePoints
 from numba_fem.mesh.consistency import cancels, checksum_weights
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.grid import Floats
@@ -16,24 +18,25 @@ from numba_fem.runtime.errors import InputError
 
 
 class _OnFaces(Condition):
-    def entries(self, mesh: Mesh) -> Entries:
-        faces = self._faces(mesh)
-        loads = quad4.SHAPE.T @ self._point_loads(mesh, faces, mesh.coordinates(faces.corners))
-        is_owned = faces.corners < mesh.node_count  # the owner of a ghost has the face too
-        return self._on_all_components(faces.corners[is_owned], loads[is_owned])
+    def entries(self, model: Model) -> Entries:
+        mesh, faces = model.mesh, self._faces(model.mesh)
+        points = points_on(mesh, faces, model.stiffness)
+        loads = points.to_nodes(self._point_loads(mesh, faces, points))
+        is_owned = faces.connectivity < mesh.node_count  # the owner of a ghost has the face too
+        return self._on_all_components(faces.connectivity[is_owned], loads[is_owned])
 
-    def _point_loads(self, mesh: Mesh, faces: Faces, corners: Floats) -> Floats:
-        """The load that each Gauss point stands for, (faces, 4, components)."""
+    def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
+        """The load that each Gauss point stands for, (faces, points, components)."""
         raise NotImplementedError
 
-    def _at_points(self, mesh: Mesh, faces: Faces, corners: Floats, value: Any, row: tuple[int, ...] = ()) -> Floats:
-        """`value` at each Gauss point, (faces, 4, 3 or 1)."""
-        each, name = (4, "a point") if callable(value) else (1, "a face")
-        rows = self._rows(mesh, value, lambda: (quad4.SHAPE @ corners).reshape(-1, 3), each * len(faces), row, name)
+    def _at_points(self, mesh: Mesh, faces: Faces, points: SidePoints, value: Any, row: tuple[int, ...] = ()) -> Floats:
+        """`value` at each Gauss point, (faces, points, 3 or 1)."""
+        each, name = (points.count, "a point") if callable(value) else (1, "a face")
+        rows = self._rows(mesh, value, lambda: points.positions.reshape(-1, 3), each * len(faces), row, name)
         width = row[0] if row else 1
-        values = np.broadcast_to(rows.reshape(len(faces), each, width), (len(faces), 4, width))
+        values = np.broadcast_to(rows.reshape(len(faces), each, width), (len(faces), points.count, width))
         if isinstance(mesh, Part):
-            weights = checksum_weights(mesh, faces.corners, 6 * mesh.cell_numbers(faces.cells) + faces.sides)
+            weights = checksum_weights(mesh, faces.connectivity, 6 * mesh.cell_numbers(faces.cells) + faces.sides)
             if not cancels(mesh, weights[:, None, None] * values * np.sqrt([1, 2, 3])[:width], np.abs(values).sum()):
                 raise self._disagreement("faces")
         return values
@@ -49,8 +52,8 @@ class Traction(_OnFaces):
         super().__init__(where)
         self._traction = self._value(traction, "traction")
 
-    def _point_loads(self, mesh: Mesh, faces: Faces, corners: Floats) -> Floats:
-        return self._at_points(mesh, faces, corners, self._traction, (3,)) * quad4.point_areas(corners)[:, :, None]
+    def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
+        return self._at_points(mesh, faces, points, self._traction, (3,)) * points.areas
 
 
 class Pressure(_OnFaces):
@@ -63,8 +66,8 @@ class Pressure(_OnFaces):
         super().__init__(where)
         self._pressure = self._value(pressure, "pressure")
 
-    def _point_loads(self, mesh: Mesh, faces: Faces, corners: Floats) -> Floats:
-        return -self._at_points(mesh, faces, corners, self._pressure) * quad4.point_normals(corners)
+    def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
+        return -self._at_points(mesh, faces, points, self._pressure) * points.normals
 
 
 class Flux(_OnFaces):
@@ -79,8 +82,8 @@ class Flux(_OnFaces):
         super().__init__(where)
         self._flux = self._value(flux, "flux")
 
-    def _point_loads(self, mesh: Mesh, faces: Faces, corners: Floats) -> Floats:
-        return self._at_points(mesh, faces, corners, self._flux) * quad4.point_areas(corners)[:, :, None]
+    def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
+        return self._at_points(mesh, faces, points, self._flux) * points.areas
 
 
 class Film(_OnFaces):
@@ -95,15 +98,15 @@ class Film(_OnFaces):
         super().__init__(where)
         self._coefficient, self._ambient = self._value(coefficient, "coefficient"), self._value(ambient, "ambient")
 
-    def films(self, mesh: Mesh) -> Films:
+    def films(self, model: Model) -> Films:
         """Its part of the matrix. `entries` is its part of the load."""
-        faces = self._faces(mesh)
-        coefficients = self._at_points(mesh, faces, mesh.coordinates(faces.corners), self._coefficient)[:, :, 0]
+        mesh, faces = model.mesh, self._faces(model.mesh)
+        coefficients = self._at_points(mesh, faces, points_on(mesh, faces, model.stiffness), self._coefficient)[:, :, 0]
         if (coefficients < 0).any():
             raise InputError(f"Film: coefficient must be zero or positive, but is {coefficients.min():g}")
         is_open = coefficients.any(axis=1)
         return Films(faces.cells[is_open], faces.sides[is_open], coefficients[is_open])
 
-    def _point_loads(self, mesh: Mesh, faces: Faces, corners: Floats) -> Floats:
-        coefficient, ambient = (self._at_points(mesh, faces, corners, v) for v in (self._coefficient, self._ambient))
-        return coefficient * ambient * quad4.point_areas(corners)[:, :, None]
+    def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
+        coefficient, ambient = (self._at_points(mesh, faces, points, v) for v in (self._coefficient, self._ambient))
+        return coefficient * ambient * points.areas

@@ -36,38 +36,39 @@ def require_held(mesh: Mesh, device: Device, held: Ints, components: int) -> Non
         mesh, held = mesh.whole, np.sort(np.concatenate(shares))
     held = held[mesh.used[held // components]]
     sample = held[:: len(held) // _SAMPLE * components + 1]  # which settles most models
-    if not _Linkage(mesh, None, sample, components).pins_each_body():
-        _Linkage(mesh, None, held, components).require_rigid()
+    if not Linkage(mesh, None, sample, components).pins_each_body():
+        Linkage(mesh, None, held, components).require_rigid()
     bodies = None if is_one_body else mesh.bodies(device)
     if bodies is not None:
-        _Linkage(mesh, bodies, held, components).require_rigid()
+        Linkage(mesh, bodies, held, components).require_rigid()
 
 
-class _Linkage:
+class Linkage:
     """A pin is one component at one node of one body, where the node is held or belongs to another body too."""
 
     def __init__(self, mesh: Mesh, bodies: Ints | None, held: Ints, components: int) -> None:
         self._mesh, self._bodies, self._motions = mesh, bodies, _MOTIONS[components]
-        self._body: Ints = np.zeros(len(held), np.int64)
+        self.body: Ints = np.zeros(len(held), np.int64)
         if bodies is None:
-            self._count, self._joints, unknowns = 1, np.empty(0, np.int64), held
+            self.count, self._joints, unknowns = 1, np.empty(0, np.int64), held
             self._is_held = np.ones(len(held), np.bool_)
         else:
-            self._count = int(bodies.max()) + 1
-            unknowns, self._body = self._pins(bodies, held, components)
+            self.count = int(bodies.max()) + 1
+            unknowns, self.body = self._pins(bodies, held, components)
             self._is_held = np.isin(unknowns, held)
         self._unknown = np.cumsum(np.diff(unknowns, prepend=unknowns[:1]) > 0)  # numbered anew; `unknowns` is sorted
+        self.unknowns = unknowns
         self._node, self._component = np.divmod(unknowns, components)
         points = mesh.coordinates(self._node)
         pins = np.maximum(self._sum_by_body(np.ones(len(points))), 1)
         self._centre = np.column_stack([self._sum_by_body(column) / pins for column in points.T])
-        arms = points - self._centre[self._body]
+        arms = points - self._centre[self.body]
         self._radius = np.sqrt(self._sum_by_body(np.einsum("ij,ij->i", arms, arms)) / pins)
         self._radius[self._radius < 1e-6 * mesh.shortest_edge] = mesh.shortest_edge  # one node, but for rounding
         # Nodes that a file puts in line to seven digits are in line, however far they are from the origin.
         blur = np.minimum(1e-6 * np.abs(self._centre).max(axis=1), 0.01 * mesh.shortest_edge)
         self._no_leverage = np.maximum((blur / self._radius) ** 2, _NO_LEVERAGE)
-        self._place = np.vstack([np.ones(len(points)), arms.T / self._radius[self._body]])
+        self._place = np.vstack([np.ones(len(points)), arms.T / self._radius[self.body]])
 
     def _pins(self, bodies: Ints, held: Ints, components: int) -> tuple[Ints, Ints]:
         cells, owner = self._mesh.cells, np.empty(self._mesh.node_count, np.int32)
@@ -76,24 +77,24 @@ class _Linkage:
         shared = cells[rows, corners].astype(np.int64)
         self._joints = distinct(shared)
         nodes, their_bodies = np.append(shared, self._joints), np.append(bodies[rows], owner[self._joints])
-        keys = (nodes[:, None] * components + np.arange(components)) * self._count + their_bodies[:, None]
-        return np.divmod(distinct(np.append(keys, held * self._count + owner[held // components])), self._count)
+        keys = (nodes[:, None] * components + np.arange(components)) * self.count + their_bodies[:, None]
+        return np.divmod(distinct(np.append(keys, held * self.count + owner[held // components])), self.count)
 
     def _sum_by_body(self, values: Floats) -> Floats:
-        return np.bincount(self._body, values, self._count).astype(np.float64)
+        return np.bincount(self.body, values, self.count).astype(np.float64)
 
     def _resistance(self, pins: Any) -> Floats:
         """For each body, C'C, where C takes its motion to that of the chosen pins."""
         components, place = len(self._motions), self._place[:, pins]
         groups, moments = (
-            self._body[pins] * components + self._component[pins],
-            np.empty((4, 4, self._count * components)),
+            self.body[pins] * components + self._component[pins],
+            np.empty((4, 4, self.count * components)),
         )
         for row, column in zip(*np.triu_indices(4), strict=True):
             moments[row, column] = moments[column, row] = np.bincount(
                 groups, place[row] * place[column], moments.shape[2]
             )
-        by_component = moments.T.reshape(self._count, components, 4, 4)
+        by_component = moments.T.reshape(self.count, components, 4, 4)
         return (self._motions.mT @ by_component @ self._motions).sum(axis=1)
 
     def pins_each_body(self) -> bool:
@@ -104,47 +105,49 @@ class _Linkage:
         loose = np.flatnonzero(~_resists_all(resistance, self._no_leverage))  # even if every other body stands still
         if len(loose):
             self._refuse(loose[0], resistance[loose[0]], len(loose) - 1)
-        if self._count > 1:
+        if self.count > 1:
             is_fixed, is_grounded = self._spread_from_supports()
             if not is_grounded.all():
                 self._require_no_mechanism(is_fixed, is_grounded)
 
     def _spread_from_supports(self) -> tuple[Any, Any]:
         """Which pins and which bodies cannot move, as far as that shows one body at a time."""
-        is_fixed, is_grounded = np.zeros_like(self._is_held), np.zeros(self._count, np.bool_)
+        is_fixed, is_grounded = np.zeros_like(self._is_held), np.zeros(self.count, np.bool_)
         resistance, fresh = self._resistance(is_fixed), self._is_held
         while fresh.any():
             is_fixed |= fresh
             resistance += self._resistance(fresh)
-            touched = distinct(self._body[fresh])
+            touched = distinct(self.body[fresh])
             is_grounded[touched] |= _resists_all(resistance[touched], self._no_leverage[touched])
             stands = np.zeros(self._unknown[-1] + 1, np.bool_)
-            stands[self._unknown[is_grounded[self._body]]] = True
+            stands[self._unknown[is_grounded[self.body]]] = True
             fresh = stands[self._unknown] & ~is_fixed
         return is_fixed, is_grounded
 
     def _require_no_mechanism(self, is_fixed: Any, is_grounded: Any) -> None:
-        """The remaining bodies may brace each other, as a three-hinged arch does. Inverse iteration tells."""
+        """The remaining bodies may brace each other, as a three-hinged arch does."""
         from scipy import sparse
-        from scipy.sparse.linalg import splu
 
-        pins, bodies = np.flatnonzero(~is_grounded[self._body]), np.flatnonzero(~is_grounded)
-        entries = np.einsum("ip,pim->pm", self._place[:, pins], self._motions[self._component[pins]])
-        blocks = entries[:, None], np.searchsorted(bodies, self._body[pins]), np.arange(len(pins) + 1)
-        moves = sparse.bsr_array(blocks, shape=(len(pins), len(bodies) * entries.shape[1])).tocsr()
+        pins, bodies = np.flatnonzero(~is_grounded[self.body]), np.flatnonzero(~is_grounded)
+        moves = self.moves(pins, bodies)
         pairs = np.flatnonzero((np.diff(self._unknown[pins]) == 0) & ~is_fixed[pins[1:]])
-        gaps = sparse.vstack([moves[np.flatnonzero(is_fixed[pins])], moves[pairs + 1] - moves[pairs]])
-        shifted = (gaps.T @ gaps + _NO_LEVERAGE * sparse.eye_array(gaps.shape[1])).tocsc()
-        factor = splu(shifted, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-        motion = np.random.default_rng(0).standard_normal(gaps.shape[1])
-        for _ in range(4):
-            motion = factor.solve(motion)
-            motion /= np.linalg.norm(motion)
-        if np.linalg.norm(gaps @ motion) ** 2 < _NO_LEVERAGE:
-            by_body = motion.reshape(len(bodies), -1)
-            most = np.linalg.norm(by_body, axis=1).argmax()
-            direction = by_body[most] / np.linalg.norm(by_body[most])
-            self._refuse(bodies[most], np.eye(len(direction)) - np.outer(direction, direction), 0, alone=False)
+        motion = least_resisted(sparse.vstack([moves[np.flatnonzero(is_fixed[pins])], moves[pairs + 1] - moves[pairs]]))
+        if motion is not None:
+            self.refuse_motion(bodies, motion)
+
+    def moves(self, pins: Ints, bodies: Ints) -> Any:
+        """SciPy's CSR, from the motions of these bodies to those of their pins."""
+        from scipy import sparse
+
+        entries = np.einsum("ip,pim->pm", self._place[:, pins], self._motions[self._component[pins]])
+        blocks = entries[:, None], np.searchsorted(bodies, self.body[pins]), np.arange(len(pins) + 1)
+        return sparse.bsr_array(blocks, shape=(len(pins), len(bodies) * entries.shape[1])).tocsr()
+
+    def refuse_motion(self, bodies: Ints, motion: Floats) -> NoReturn:
+        by_body = motion.reshape(len(bodies), -1)
+        most = np.linalg.norm(by_body, axis=1).argmax()
+        direction = by_body[most] / np.linalg.norm(by_body[most])
+        self._refuse(bodies[most], np.eye(len(direction)) - np.outer(direction, direction), 0, alone=False)
 
     def _refuse(self, body: int, resistance: Floats, others: int, alone: bool = True) -> NoReturn:
         more = f" ({others:,} more part{'s are' if others > 1 else ' is'} loose too)" if others else ""
@@ -166,7 +169,7 @@ class _Linkage:
         spans = ", ".join(
             f"{axis} {along.min():.7g} to {along.max():.7g}" for axis, along in zip("xyz", points.T, strict=True)
         )
-        joints = self._mesh.node_labels(np.intersect1d(self._node[self._body == body], self._joints)).tolist()
+        joints = self._mesh.node_labels(np.intersect1d(self._node[self.body == body], self._joints)).tolist()
         listed = ", ".join(map(str, joints[:4])) + (", ..." if len(joints) > 4 else "")
         link = f"hangs on node{'s' if len(joints) > 1 else ''} {listed}" if joints else "touches no other"
         size = f"{len(cells):,} cell{'s' if len(cells) > 1 else ''}"
@@ -184,6 +187,20 @@ class _Linkage:
         point = centre + radius * (np.cross(spin, shift) / (spin @ spin)).round(9)
         point[np.abs(point) < 1e-8 * radius] = 0
         return "rotate about an axis along {} through ({:.7g}, {:.7g}, {:.7g})".format(_direction(spin), *point)
+
+
+def least_resisted(gaps: Any) -> Floats | None:
+    """A unit motion that opens none of the gaps, if inverse iteration finds one."""
+    from scipy import sparse
+    from scipy.sparse.linalg import splu
+
+    shifted = (gaps.T @ gaps + _NO_LEVERAGE * sparse.eye_array(gaps.shape[1])).tocsc()
+    factor = splu(shifted, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    motion = np.random.default_rng(0).standard_normal(gaps.shape[1])
+    for _ in range(4):
+        motion = factor.solve(motion)
+        motion /= np.linalg.norm(motion)
+    return motion if np.linalg.norm(gaps @ motion) ** 2 < _NO_LEVERAGE else None
 
 
 def _resists_all(resistance: Floats, no_leverage: Floats) -> Any:

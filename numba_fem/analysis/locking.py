@@ -1,12 +1,12 @@
-"""Warning of cells that lock, from a solution: how much of its strain energy bubbles would set free."""
+"""Warning of hex8 cells that lock, from a solution: how much of its strain energy bubbles would set free."""
 
 import numpy as np
 
 from numba_fem.analysis.model import Model
 from numba_fem.elements.brick import MODES
+from numba_fem.elements.catalogue import FULL, INCOMPATIBLE
+from numba_fem.elements.cell_types import CELL_TYPES, HEX8
 from numba_fem.elements.flux import DEVIATORIC
-from numba_fem.elements.materials import Elastic
-from numba_fem.elements.physics import FORMULATIONS
 from numba_fem.mesh.grid import Floats
 from numba_fem.runtime.errors import warn
 
@@ -14,12 +14,11 @@ _FALSE_SHARE = 0.1  # of the energy; in bending, the deflection is too small by 
 # A solution that is locked hard avoids any change of volume, so little of its energy shows it.
 _INCOMPRESSIBLE, _UNEVEN = 2 * 0.49 / (1 - 2 * 0.49) * (1 - 1e-9), 1e-4
 _SAMPLES = 128, 4096  # cells: the first settles most models
-_FULL, _INCOMPATIBLE = (list(FORMULATIONS).index(name) for name in ("full", "incompatible"))
 
 
 def warn_of_locking(model: Model, displacement: Floats) -> bool:
     """`displacement` has the ghosts' rows too. Returns whether locking is likely."""
-    if not isinstance(model.material, Elastic):
+    if not model.is_elastic or model.mesh.types[-1] is not HEX8:
         return False
     team = model.mesh.team
     for sample, margin in zip(_SAMPLES, (0.2, 1), strict=True):
@@ -47,9 +46,10 @@ def _energies(model: Model, displacement: Floats, sample: int) -> Floats:
     """Over a sample of cells: all of it, the false part, the uneven part in nearly incompressible cells, and noise."""
     mesh, material = model.mesh, model.stiffness
     count = min(sample, mesh.cell_count)
-    if not count or np.all(material.formulation == _INCOMPATIBLE):
+    if not count or np.all(material.formulation == INCOMPATIBLE):
         return np.zeros(4)
     cells = ((np.arange(count) + np.arange(count) * 0.6180339887 % 1) * (mesh.cell_count / count)).astype(np.int64)
+    cells = cells[np.broadcast_to(mesh.type_numbers, mesh.cell_count)[cells] == CELL_TYPES.index(HEX8)]
     shear, ratio, formulation = (
         np.broadcast_to(values, mesh.cell_count)[cells]
         for values in (material.modulus, material.ratio, material.formulation)
@@ -63,12 +63,12 @@ def _energies(model: Model, displacement: Floats, sample: int) -> Floats:
     growth = normals.mT[:, None] @ left[:, [[1, 3, 5], [3, 2, 6], [5, 6, 4]]]
     normals /= np.linalg.norm(normals, axis=2, keepdims=True)
     across = np.eye(3) - normals[..., None] * normals[:, :, None]
-    uneven = _density(growth, np.where(formulation == _FULL, ratio, DEVIATORIC)[:, None]).sum(axis=1) / 3
+    uneven = _density(growth, np.where(formulation == FULL, ratio, DEVIATORIC)[:, None]).sum(axis=1) / 3
     relaxed = _density(across @ growth @ across, (2 * ratio / (ratio + 2))[:, None]).sum(axis=1) / 3
-    uneven = np.where(formulation == _INCOMPATIBLE, relaxed, uneven)
+    uneven = np.where(formulation == INCOMPATIBLE, relaxed, uneven)
     size = np.ptp(mesh.bounds, axis=0).max()
     noise = 1e-12 * ((mean**2).sum(axis=(1, 2)) + ((motion[:, 0] / 8 / size) ** 2).sum(axis=1)) * (2 + abs(ratio))
-    is_confined = (formulation == _FULL) & (ratio >= _INCOMPRESSIBLE)
+    is_confined = (formulation == FULL) & (ratio >= _INCOMPRESSIBLE)
     by_cell = np.array([_density(mean, ratio) + uneven, np.maximum(uneven - relaxed, 0), uneven * is_confined, noise])
     return by_cell @ (shear * np.abs(np.linalg.det(shape[:, [1, 2, 4]]))) * (mesh.cell_count / count)
 

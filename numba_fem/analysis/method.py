@@ -22,7 +22,8 @@ _FIRST_JUDGED, _MOST_FORESEEN = 100, 400
 _ALGEBRAIC_BYTES = {1: 1500, 2: 1500, 3: 1700}  # an unknown, by the components
 
 
-def choose_method(mesh: Mesh, components: int, preconditioner: str) -> str:
+def choose_method(mesh: Mesh, components: int, preconditioner: str, suits_grids: bool = True) -> str:
+    """The geometric levels know neither anisotropy nor linear constraints, so those do not suit grids."""
     if not (isinstance(preconditioner, str) and preconditioner in _CHOICES):
         raise InputError(f"preconditioner must be one of {', '.join(map(repr, _CHOICES))}, not {preconditioner!r}")
     if preconditioner == "auto" and mesh.total_nodes * components <= _MOST_FOR_DIRECT:
@@ -38,8 +39,12 @@ def choose_method(mesh: Mesh, components: int, preconditioner: str) -> str:
             "preconditioner='geometric' needs a uniform grid of fewer than 2^31 nodes, as box and voxels make: "
             "use 'multigrid'"
         )
+    if preconditioner == "geometric" and not suits_grids:
+        raise InputError(
+            "preconditioner='geometric' needs isotropic materials, and no Roller or Equation: use 'multigrid'"
+        )
     is_filled = mesh.total_cells >= _LEAST_FILLED * box.total_cells
-    method = _NAMED.get(preconditioner, GEOMETRIC if is_grid and is_filled else ALGEBRAIC)
+    method = _NAMED.get(preconditioner, GEOMETRIC if is_grid and is_filled and suits_grids else ALGEBRAIC)
     # The algebraic levels continue any lattice that is too flat to coarsen, the first one too.
     return ALGEBRAIC if method == GEOMETRIC and box.grid and not lattice_of(box.grid).kept_planes() else method
 

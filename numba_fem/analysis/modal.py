@@ -8,22 +8,21 @@ from typing import Any
 import numpy as np
 
 from numba_fem.analysis import method, problem
-from numba_fem.analysis.free_motion import require_held
 from numba_fem.analysis.locking import warn_of_locking
 from numba_fem.analysis.mode_shapes import Modes
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.part_system import system_for
+from numba_fem.analysis.restraints import Restraints
 from numba_fem.analysis.solver import check_stopping
 from numba_fem.analysis.state import State
 from numba_fem.analysis.system import DOUBLE, Setting, System
 from numba_fem.assembly.assignment import Formulation, Materials
 from numba_fem.assembly.operators import checked_model
-from numba_fem.elements.materials import Elastic
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.eigen import Eigenpairs, Lobpcg, Pencil
 from numba_fem.linalg.multigrid.smoother import fill_with_noise
 from numba_fem.linalg.vectors import VectorSpace
-from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
@@ -45,7 +44,7 @@ def modes(
     device: DeviceLike = None,
     progress: bool | None = None,
 ) -> Modes:
-    """The `count` lowest modes of free vibration, with the consistent mass. `conditions` are `Fixed` supports, or none.
+    """The `count` lowest modes of free vibration, with the consistent mass. `conditions` are supports, or none.
 
     Each free motion is a mode of about 0 Hz. `rtol` is the error of a shape in the energy norm; that of a frequency is
     about its square. The other options are those of `solve`.
@@ -62,16 +61,18 @@ def modes(
             raise InputError(f"count must be a positive integer, not {count!r}")
         mesh.team.require_same("the options of modes", (count, rtol, max_iterations, repr(preconditioner)))
         model = Model.of(mesh, material, formulation, mesh.team.device(device))
-        if not isinstance(model.material, Elastic):
-            raise InputError(f"modes needs an Elastic material with a density, not a {type(model.material).__name__}")
-        density, held = model.cell_property("density", "modes"), _held(model, conditions)
+        if not model.is_elastic:
+            raise InputError(f"modes needs an Elastic material with a density, not {model.material}")
+        density, restraints = model.cell_property("density", "modes"), _restraints(model, conditions)
         with Progress(progress if mesh.team.rank == 0 else False, "numba-fem: setting up the modes") as shown:
-            setting = _setting(model, held, preconditioner)
-            shift = _shift(model, setting, density)
-            system = system_for(setting, model.stiffness.adding(inertia=shift * density))
+            setting = _setting(model, restraints, preconditioner)
+            shift = _shift(model, setting, restraints, density)
+            system = system_for(setting, model.stiffness.changed(inertia=shift * density))
             limit = int(max_iterations or (50_000 if setting.method == method.JACOBI else 2000))
             pencil = _pencil(model, setting, system, density, shift)
             pairs = _lowest(setting, pencil, system.size, int(count), rtol, limit, shown)
+        for start in range(0, count * system.size, system.size):
+            system.equations.exact.expand(pairs.vectors[start : start + system.size])
         vectors = model.device.download(pairs.vectors).reshape(count, system.size)
         order = np.argsort(pairs.values, kind="stable")
         shapes = np.stack([_signed(mesh, system.by_node(vectors[i])) * np.sqrt(pairs.values[i]) for i in order])
@@ -83,27 +84,27 @@ def modes(
     return Modes(mesh, np.sqrt(squares) / (2 * np.pi), shapes, *outcome, time.perf_counter() - started)
 
 
-def _held(model: Model, conditions: problem.Conditions) -> Ints:
+def _restraints(model: Model, conditions: problem.Conditions) -> Restraints:
     supports, _, loads = problem.split(model.material, conditions)
     if loads:
         raise InputError(f"{loads[0].name} is a load, and linear modes do not depend on loads: give only supports")
-    return problem.prescribed(model.mesh, supports, 3).indices
+    return Restraints(model, supports)
 
 
-def _setting(model: Model, held: Ints, preconditioner: str) -> Setting:
-    setting = Setting.of(model, held, method.choose_method(model.mesh, 3, preconditioner), DOUBLE)
+def _setting(model: Model, restraints: Restraints, preconditioner: str) -> Setting:
+    setting = Setting.of(model, restraints, preconditioner, DOUBLE)
     is_porous = setting.method == method.GEOMETRIC and model.mesh.filling and preconditioner != "geometric"
     if is_porous and method.has_room_for_algebraic(model.mesh, 3, model.device):
         return replace(setting, method=method.ALGEBRAIC)
     return setting
 
 
-def _shift(model: Model, setting: Setting, density: Any) -> float:
+def _shift(model: Model, setting: Setting, restraints: Restraints, density: Any) -> float:
     """What makes K + shift M positive definite: zero, or a small share of the first elastic eigenvalue."""
     mesh, team = model.mesh, model.mesh.team
     try:
         with mesh.calling("modes"):
-            require_held(setting.mesh, model.device, setting.held, 3)
+            restraints.require_held(model, setting.mesh, restraints.prescribed.indices)
     except InputError:
         if any(team.each(np.any(density == 0))):
             raise

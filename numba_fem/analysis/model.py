@@ -8,6 +8,7 @@ from numba_fem.assembly.assignment import Formulation, Materials, derived, one_m
 from numba_fem.assembly.moduli import flat_values
 from numba_fem.elements.derived import Derived
 from numba_fem.elements.materials import ElementMatrix, Material
+from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
@@ -18,6 +19,7 @@ class Model(NamedTuple):
     material: Material  # with a value a cell, where the user gave several
     stiffness: Derived
     device: Device
+    linked: Any = ()  # the nodes that are in equations
 
     @classmethod
     def of(cls, mesh: Mesh, material: Materials, formulation: Formulation, device: Device) -> "Model":
@@ -30,6 +32,19 @@ class Model(NamedTuple):
     @property
     def components(self) -> int:
         return self.material.physics.components
+
+    @property
+    def is_elastic(self) -> bool:
+        return self.components == 3 and not isinstance(self.material, ElementMatrix)
+
+    @property
+    def reached(self) -> Mask:
+        """Whether each node is in a cell or in an equation."""
+        return (
+            self.mesh.used | np.isin(np.arange(self.mesh.node_count), self.linked)
+            if len(self.linked)
+            else self.mesh.used
+        )
 
     def cell_property(self, name: str, user: str, where: Any = True) -> Any:
         """A number or a value a cell, and zero outside the mask `where`. `user` names what needs it."""

@@ -13,7 +13,6 @@ from numba_fem.analysis.model import Model
 from numba_fem.analysis.state import State
 from numba_fem.assembly.stress import Heating
 from numba_fem.elements.derived import Films
-from numba_fem.elements.hex8 import SIDES
 from numba_fem.elements.materials import Material
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.mesh import Mesh
@@ -41,28 +40,27 @@ def split(material: Material, conditions: Conditions) -> tuple[list[Condition], 
     return [item for item in listed if item.prescribes], [item for item in listed if isinstance(item, Film)], loads
 
 
-def film_faces(mesh: Mesh, films: list[Film]) -> Films | None:
-    mesh.team.require_same("the number of films", len(films))
-    return Films(*map(np.concatenate, zip(*(film.films(mesh) for film in films), strict=True))) if films else None
+def film_faces(model: Model, films: list[Film]) -> Films | None:
+    model.mesh.team.require_same("the number of films", len(films))
+    return Films(*map(np.concatenate, zip(*(film.films(model) for film in films), strict=True))) if films else None
 
 
 def anchored(mesh: Mesh, held: Ints, films: Films | None) -> Ints:
     """The unknowns that are held, or tied to the surroundings by a film."""
     if films is None:
         return held
-    corners = np.take_along_axis(mesh.corner_nodes(films.cells), SIDES[films.sides], axis=1)
-    return distinct(np.append(held, corners[corners < mesh.node_count]))
+    return distinct(np.append(held, mesh.sides_of(films.cells, films.sides).nodes))
 
 
-def prescribed(mesh: Mesh, supports: list[Condition], components: int) -> Entries:
+def prescribed(model: Model, supports: list[Condition]) -> Entries:
     """With distinct indices, in increasing order."""
-    held = _joined(mesh, supports, "prescribed value")
+    mesh, components, held = model.mesh, model.components, _joined(model, supports, "prescribed value")
     indices, firsts, groups = np.unique(held.indices, return_index=True, return_inverse=True)
     values = held.values[firsts]
     largest = max(mesh.team.each(np.abs(values).max(initial=0)))
     clashes = np.flatnonzero(np.abs(held.values - values[groups]) > 1e-12 * largest)
     if len(clashes):
-        what = _unknown(mesh, held.indices[clashes[0]], components)
+        what = unknown(mesh, held.indices[clashes[0]], components)
         first, second = values[groups[clashes[0]]], held.values[clashes[0]]
         raise InputError(f"{what} is prescribed as both {first:.15g} and {second:.15g}")
     return Entries(indices, values)
@@ -73,7 +71,7 @@ def with_new_values(mesh: Mesh, held: Entries, changes: Entries, components: int
     is_held = np.isin(changes.indices, held.indices)
     if not is_held.all():
         raise InputError(
-            f"{_unknown(mesh, changes.indices[is_held.argmin()], components)} is not held by this Solver's supports: "
+            f"{unknown(mesh, changes.indices[is_held.argmin()], components)} is not held by this Solver's supports: "
             "a load case can change their values, but holding more takes a new Solver"
         )
     values = held.values.copy()
@@ -85,7 +83,7 @@ def summed(model: Model, loads: list[Condition]) -> tuple[Entries, Heating | Non
     """The forces, with distinct indices in increasing order, and the thermal strain that some of them stand for."""
     mesh, heating = model.mesh, None
     mesh.team.require_same("the list of conditions", [load.name for load in loads])
-    entries = _joined(mesh, [load for load in loads if not isinstance(load, BodyLoad | ThermalStrain)], "load")
+    entries = _joined(model, [load for load in loads if not isinstance(load, BodyLoad | ThermalStrain)], "load")
     everywhere = [load.forces(model) for load in loads if isinstance(load, BodyLoad)]
     if rises := [load.rise(mesh) for load in loads if isinstance(load, ThermalStrain)]:
         heating = Heating(np.sum(rises, axis=0), model.cell_property("expansion", "ThermalStrain"))
@@ -100,9 +98,10 @@ def summed(model: Model, loads: list[Condition]) -> tuple[Entries, Heating | Non
     return Entries(np.arange(len(values)), values), heating
 
 
-def _joined(mesh: Mesh, conditions: list[Condition], name: str) -> Entries:
+def _joined(model: Model, conditions: list[Condition], name: str) -> Entries:
+    mesh = model.mesh
     mesh.team.require_same("the list of conditions", [condition.name for condition in conditions])
-    parts = [condition.entries(mesh) for condition in conditions]
+    parts = [condition.entries(model) for condition in conditions]
     indices = np.concatenate([np.empty(0, np.int64), *(part.indices for part in parts)])
     values = np.concatenate([np.empty(0), *(part.values for part in parts)])
     _require_in_range(mesh, values, name)
@@ -115,7 +114,7 @@ def _require_in_range(mesh: Mesh, values: Floats, name: str) -> None:
         raise InputError(f"the largest {name} is {largest:.0e}, which is out of range: use other units")
 
 
-def _unknown(mesh: Mesh, index: int, components: int) -> str:
+def unknown(mesh: Mesh, index: int, components: int) -> str:
     node, axis = divmod(index, components)
     number = mesh.node_labels(np.array([node]))[0]
     return f"the {'xyz'[axis] + ' displacement' if components == 3 else 'temperature'} of node {number}"

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from numba_fem.analysis import fields as scalars
 from numba_fem.analysis.condition import Entries
 from numba_fem.analysis.state import State
-from numba_fem.elements.hex8 import EXTRAPOLATION
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
@@ -61,7 +60,7 @@ class Result:
 
     @cached_property
     def reaction(self) -> Floats:
-        """The force that the supports put on each node, or the heat that they feed in. Zero where nothing is held."""
+        """The force that supports and rollers put on each node, or the heat that they feed in. Zero elsewhere."""
         reaction = np.zeros_like(self._solution)
         reaction.reshape(-1)[self._reactions.indices] = self._reactions.values
         return reaction
@@ -74,14 +73,15 @@ class Result:
 
     @cached_property
     def gauss_stress(self) -> Floats:
-        """(cells, 8, 6), at the Gauss points. They run fastest from a cell's corner 0 to 1, and slowest from 0 to 4."""
+        """(cells, points, 6), at the Gauss points. A cell that has fewer than another repeats its first."""
         self._require("displacement", "stress")
         return self._state.gauss_values().at_points()
 
     @cached_property
     def corner_stress(self) -> Floats:
-        """(cells, 8, 6), extrapolated to each cell's own corners. It keeps the jumps between materials."""
-        return EXTRAPOLATION @ self.gauss_stress
+        """(cells, nodes of each, 6), extrapolated to each cell's own nodes. It keeps the jumps between materials."""
+        self._require("displacement", "stress")
+        return self._state.gauss_values().at_cell_nodes()
 
     @cached_property
     def von_mises(self) -> Floats:
@@ -101,7 +101,7 @@ class Result:
 
     @cached_property
     def gauss_heat_flux(self) -> Floats:
-        """(cells, 8, 3)."""
+        """(cells, points, 3)."""
         self._require("temperature", "heat flux")
         return self._state.gauss_values().at_points()
 

@@ -28,8 +28,8 @@ def solve(
 ) -> Result:
     """Solves K u = f by multigrid-preconditioned CG on the device or, for a small model, directly.
 
-    `material` may be a dict by cell set. So may `formulation`: "full", "incompatible" (for bending) or "bbar" (for
-    Poisson's ratio near 0.5). A warning says when the cells are likely to have locked.
+    `material` may be a dict by cell set. So may `formulation`: "full"; for hex8, "incompatible" (for bending) or
+    "bbar" (for Poisson's ratio near 0.5); for hex20, "reduced". A warning says when hex8 cells may have locked.
 
     A result meets `rtol` on the residual recomputed in float64, or says that it is at rounding level; anything else is
     a `ConvergenceError`. `preconditioner` is "auto", "multigrid" (or, to pin its kind, "geometric" or "algebraic"),

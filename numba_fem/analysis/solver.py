@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike
 
 from numba_fem.analysis import method, problem
 from numba_fem.analysis.condition import Entries
-from numba_fem.analysis.free_motion import require_held
+from numba_fem.analysis.constraints import Constraint
 from numba_fem.analysis.locking import warn_of_locking
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.part_system import system_for
+from numba_fem.analysis.restraints import Restraints
 from numba_fem.analysis.result import Result
 from numba_fem.analysis.state import State
 from numba_fem.analysis.system import DOUBLE, Setting, System
@@ -35,7 +36,9 @@ _DRIFT = 100  # the most by which moduli may change against each other before th
 
 
 class Solver:
-    """Sets up a mesh, a material and its supports (`Fixed`, `Temperature`, `Film`) once, with the options of `solve`.
+    """Sets up a mesh, a material and its supports once, with the options of `solve`.
+
+    Supports are `Fixed`, `Roller`, `Equation`, `Temperature` and `Film`.
 
     >>> from numba_fem import Elastic, Fixed, Traction, box
     >>> solver = Solver(box((4, 1, 1), size=(2, 1, 1)), Elastic(young=100, poisson=0), [Fixed("xmin")])
@@ -70,21 +73,21 @@ class Solver:
                 "the preconditioner, the dtype and the kind of material",
                 (repr(preconditioner), real.name, type(model.material).__name__, components),
             )
-            chosen = method.choose_method(mesh, components, preconditioner)
+            method.choose_method(mesh, components, preconditioner)
             holding, self._films, loads = problem.split(model.material, supports)
             if loads:
                 raise InputError(f"{loads[0].name} is a load, not a support: pass it to the Solver's solve")
             on.require(16 * mesh.node_count * components, f"solving for {mesh.node_count * components:,} unknowns")
             self._serial = mesh.team.next_serial()
             self._progress = progress if mesh.team.rank == 0 else False
-            self._may_switch = chosen == method.GEOMETRIC and preconditioner != "geometric"
             with self._setting_up():
-                self._supports = problem.prescribed(mesh, holding, components)
-                self._film_faces, held = problem.film_faces(mesh, self._films), self._supports.indices
-                self._held_count = sum(mesh.team.each(len(held)))
-                self._setting = Setting.of(model, held, chosen, real)
+                self._restraints = restraints = Restraints(model, holding)
+                self._film_faces, held = problem.film_faces(model, self._films), restraints.prescribed.indices
+                self._held_count = sum(mesh.team.each(len(restraints.eliminated)))
+                self._setting = Setting.of(model, restraints, preconditioner, real)
+                self._may_switch = self._setting.method == method.GEOMETRIC and preconditioner != "geometric"
                 if not isinstance(material, ElementMatrix):  # whose free motions are unknown
-                    require_held(self._setting.mesh, on, problem.anchored(mesh, held, self._film_faces), components)
+                    restraints.require_held(model, self._setting.mesh, problem.anchored(mesh, held, self._film_faces))
                 self._system()
         self._setup_seconds = time.perf_counter() - started
 
@@ -119,20 +122,23 @@ class Solver:
         """One load case. A `Fixed` or `Temperature` among the loads changes, for this case, a value that is held."""
         with self._lock, self._calling("solve"):
             check_stopping(rtol, max_iterations)
-            started, earlier_setup, model = time.perf_counter(), self._setup_seconds, self._model
+            started, earlier_setup, restraints = time.perf_counter(), self._setup_seconds, self._restraints
+            model = self._model._replace(linked=restraints.linked)
             mesh, device, components = model.mesh, model.device, model.components
             changes, films, loading = problem.split(model.material, loads)
-            if films:
-                raise InputError("a Film changes the matrix, so it belongs with the supports of a new Solver")
+            for support in [*films, *(change for change in changes if isinstance(change, Constraint))]:
+                raise InputError(f"{support.name} changes the matrix, so it belongs with the supports of a new Solver")
             mesh.team.require_same(
                 "rtol, max_iterations and the supports changed", (rtol, max_iterations, len(changes))
             )
-            values = self._supports.values
+            values = restraints.prescribed.values
             if changes:
                 values = problem.with_new_values(
-                    mesh, self._supports, problem.prescribed(mesh, changes, components), components
+                    mesh, restraints.prescribed, problem.prescribed(model, changes), components
                 )
+            values = restraints.values(values)
             (forces, heating), history = problem.summed(model, [*self._films, *loading]), list[float]()
+            restraints.require_carried(forces)
             limit = min(int(max_iterations or min(1000 + 10 * mesh.total_nodes * components, 200_000)), 2**53)
             with Progress(self._progress, "numba-fem: solving") as progress:
                 while not (found := self._solved(values, forces, float(rtol), limit, history, progress)):
@@ -147,7 +153,7 @@ class Solver:
             setup, self._setup_seconds = self._setup_seconds, 0.0
         seconds = setup, ended - started - (setup - earlier_setup), time.perf_counter() - ended
         outcome = solved.residual, solved.at_rounding_level, history, device.name, system.description
-        return Result(mesh, *outcome, *seconds, state, Entries(self._supports.indices, reactions))
+        return Result(mesh, *outcome, *seconds, state, restraints.reactions(reactions))
 
     def _solved(
         self, values: Floats, forces: Entries, rtol: float, limit: int, history: list[float], progress: Progress
@@ -183,7 +189,7 @@ class Solver:
             if not self._setting.plans:
                 self._planned_for = self._model
             with self._calling("set-up"):
-                built = system_for(self._setting, self._model.stiffness.adding(films=self._film_faces))
+                built = system_for(self._setting, self._model.stiffness.changed(films=self._film_faces))
                 self._setting.device.synchronize()
             self._built = built
             self._setup_seconds += time.perf_counter() - started

@@ -48,7 +48,9 @@ class State:
             return part.gather_cells(np.broadcast_to(values, part.cell_count).copy())
 
         material, heating, owned = self.material, self.heating, slice(part.node_count)
-        by_cell = [on_all_cells(values) for values in (material.modulus, material.ratio, material.formulation)]
+        by_cell = [
+            on_all_cells(values) for values in (material.modulus, material.ratio, material.formulation, material.law)
+        ]
         field: Any = part.gather(self.field[owned])
         rise: Any = heating and part.gather(heating.rise[owned])
         heating = heating and Heating(rise, on_all_cells(heating.expansion))

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.analysis.method import ALGEBRAIC, DIRECT, GEOMETRIC, JACOBI, lattice_of
+from numba_fem.analysis.method import ALGEBRAIC, DIRECT, GEOMETRIC, JACOBI, choose_method, lattice_of
 from numba_fem.analysis.model import Model
-from numba_fem.assembly.operators import matrix_free, matrix_free_bytes, stored_matrix
+from numba_fem.analysis.restraints import Restraints
+from numba_fem.assembly.operators import least_blocks, matrix_free, matrix_free_bytes, stored_matrix
 from numba_fem.assembly.unstored import Voxel
+from numba_fem.elements.anisotropic import Composite
 from numba_fem.elements.derived import Derived
-from numba_fem.elements.materials import Material
 from numba_fem.linalg.cg import ConjugateGradients
-from numba_fem.linalg.constrained import Constrained, clear_at
+from numba_fem.linalg.constrained import Constrained, Links, clear_at
 from numba_fem.linalg.direct import Direct
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid.algebraic import Plan, algebraic_levels
@@ -45,14 +46,16 @@ class Setting:
     device: Device
     method: str
     dtype: np.dtype[Any]  # of CG
+    links: Links | None = None
     plans: list[Plan] = field(default_factory=list)
 
     @classmethod
-    def of(cls, model: Model, held: Ints, method: str, dtype: np.dtype[Any]) -> "Setting":
-        mesh = model.mesh
+    def of(cls, model: Model, restraints: Restraints, preconditioner: str, dtype: np.dtype[Any]) -> "Setting":
+        mesh, suits_grids = model.mesh, not (restraints.links or isinstance(model.material, Composite))
+        method = choose_method(mesh, model.components, preconditioner, suits_grids)
         if isinstance(mesh, Part) and mesh.whole and mesh.team.size == 1:  # it has the same numbers
             mesh = mesh.whole
-        return cls(mesh, held, model.device, method, dtype)
+        return cls(mesh, restraints.eliminated, model.device, method, dtype, restraints.links)
 
 
 class System:
@@ -74,7 +77,7 @@ class System:
         true = self._on_all_cells(material)
         self._device.require(self._bytes_needed(true), f"solving for {self.size:,} unknowns by {setting.method}")
         self._held = self._device.upload(self.indices(setting.held))
-        exact = Constrained(matrix_free(mesh, true, device=self._device), self._held)
+        exact = self._constrained(true, DOUBLE)
         # The preconditioner sees a matrix of size about 1, so that neither units nor the range of float32 matter.
         self._scale = float(largest * material.cell_scaling(mesh.length_unit).factor) or 1.0
         self._scaled = true.over(self._scale)
@@ -84,7 +87,7 @@ class System:
 
     def operator(self, material: Derived) -> Constrained:
         """Another matrix on the same unknowns."""
-        return Constrained(matrix_free(self._mesh, self._on_all_cells(material), device=self._device), self._held)
+        return self._constrained(self._on_all_cells(material), DOUBLE)
 
     def indices(self, of_mesh: Ints) -> Ints:
         if not self._filling:
@@ -97,19 +100,23 @@ class System:
         rows = vector.reshape(-1, self.components) if self.components > 1 else vector
         return rows[self._filling.nodes] if self._filling else rows
 
+    def _constrained(self, material: Derived, dtype: np.dtype[Any]) -> Constrained:
+        whole = matrix_free(self._mesh, material, device=self._device, dtype=dtype)
+        return Constrained(whole, self._held, self._setting.links)
+
     def _on_all_cells(self, material: Derived) -> Derived:
         return material.spread(self._filling.cells, self._mesh.cell_count) if self._filling else material
 
-    def _bytes_needed(self, material: Material) -> int:
+    def _bytes_needed(self, material: Derived) -> int:
         """A little under the peak, so that nothing that fits is refused."""
         setting, width = self._setting, self.components
         vectors = 8 + ConjugateGradients.VECTORS * setting.dtype.itemsize + 16 * (setting.dtype == SINGLE)
-        real = self._cycle_dtype.itemsize
+        real, blocks = self._cycle_dtype.itemsize, least_blocks(self._mesh) / max(self._mesh.node_count, 1)
         an_unknown = {
-            DIRECT: 27 * 8 * width,
+            DIRECT: blocks * 8 * width,
             JACOBI: vectors + setting.dtype.itemsize,
             GEOMETRIC: vectors + 4 * real + 27 * (width * real + 4 / width) / 7,
-            ALGEBRAIC: 27 * 12 * width,
+            ALGEBRAIC: blocks * 12 * width,
         }[setting.method]
         return int(self.size * an_unknown) + matrix_free_bytes(self._device, DOUBLE, self._mesh, material)
 
@@ -120,10 +127,13 @@ class System:
         self.precondition, self.preconditioner = direct.apply, "a banded Cholesky factorisation"
         return direct, Jacobi.from_diagonal(self._device, matrix.diagonal(), DOUBLE)
 
-    def _iterative(self, exact: Constrained, true: Material) -> tuple[Inner, Jacobi]:
+    def _iterative(self, exact: Constrained, true: Derived) -> tuple[Inner, Jacobi]:
         setting, device, dtype = self._setting, self._device, self._setting.dtype
         if setting.method == JACOBI:
-            jacobi = self._jacobi(self._scaled_operator(dtype))
+            if setting.links:
+                jacobi = Jacobi.from_diagonal(device, self._eliminated_matrix().diagonal(), dtype)
+            else:
+                jacobi = self._jacobi(self._scaled_operator(dtype))
             self.precondition, self.preconditioner = jacobi.apply, "the diagonal"
             self.description, self.levels = f"Jacobi-CG in {dtype}", []
         else:
@@ -133,7 +143,7 @@ class System:
             self.preconditioner = f"{setting.method} ({len(self.levels)} levels, {self._cycle_dtype})"
             self.description = f"CG in {dtype} with {self.preconditioner}"
         if dtype != DOUBLE:
-            exact = Constrained(matrix_free(self._mesh, true, device=device, dtype=dtype), self._held)
+            exact = self._constrained(true, dtype)
         batch = device.pick(cpu=1, gpu=16 if setting.method == JACOBI and self._mesh.team.size == 1 else 1)
         return ConjugateGradients(
             VectorSpace(device, self.size, dtype, self._mesh.team), exact.apply, self.precondition, batch
@@ -150,7 +160,12 @@ class System:
 
     def _algebraic(self) -> Hierarchy:
         dtype, limit = self._cycle_dtype, dense_limit(self.size)
-        operator, points = self._scaled_operator(dtype).program, self._points_in_cells(self._mesh)
+        operator = (
+            self._constrained(self._scaled, dtype).apply
+            if self._setting.links
+            else self._scaled_operator(dtype).program
+        )
+        points = self._points_in_cells(self._mesh)
         return algebraic_levels(self._eliminated_matrix(), points, dtype, limit, self._setting.plans, operator)
 
     def _points_in_cells(self, mesh: Mesh) -> Array:
@@ -168,6 +183,7 @@ class System:
 
     def _eliminated_matrix(self) -> BlockMatrix:
         matrix = stored_matrix(self._device, DOUBLE, self._mesh, self._scaled)
+        matrix = self._setting.links.reduced(matrix) if self._setting.links else matrix
         matrix.eliminate(self._held)
         return matrix
 

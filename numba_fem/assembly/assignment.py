@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.assembly.moduli import flat_moduli, flat_values
+from numba_fem.elements.anisotropic import Anisotropic, Composite
+from numba_fem.elements.catalogue import APPLIED, BBAR, FORMULATIONS, REDUCED
+from numba_fem.elements.cell_types import CELL_TYPES, HEX8
 from numba_fem.elements.derived import Derived
 from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix, Material
-from numba_fem.elements.physics import FORMULATIONS
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.selection import cells_of
 from numba_fem.runtime.errors import InputError
@@ -23,10 +25,11 @@ def require_materials(material: object) -> None:
     for one in listed:
         if not isinstance(one, Material):
             raise InputError(
-                f"material must be an Elastic, Conductive or ElementMatrix, or a dict of them by cell set, "
-                f"but is a {type(one).__name__}"
+                "material must be an Elastic, Orthotropic, Anisotropic, Conductive or ElementMatrix, or a dict of "
+                f"them by cell set, but is a {type(one).__name__}"
             )
-    if isinstance(material, Mapping) and {type(one) for one in listed} not in ({Elastic}, {Conductive}):
+    families = Elastic | Anisotropic, Conductive
+    if isinstance(material, Mapping) and not any(all(isinstance(one, f) for one in listed) for f in families):
         kinds = " and ".join(sorted({type(one).__name__ for one in listed}))
         raise InputError(f"the materials in a dict must all be Elastic, or all Conductive, not {kinds}")
 
@@ -44,7 +47,7 @@ def identity(material: Materials, formulation: Formulation) -> Hashable:
 def one_material(mesh: Mesh, material: Materials) -> Material:
     """A dict as a material with a value a cell. A property that only some have is NaN in the others' cells."""
     if isinstance(material, Material):
-        return material
+        return Composite([material], _lowered(mesh, material), 0) if material.directions else material
     owners, listed = _owners(mesh, material, "material"), list(material.values())
     if (owners < 0).any():
         bare = np.flatnonzero(owners < 0)
@@ -53,23 +56,53 @@ def one_material(mesh: Mesh, material: Materials) -> Material:
             f"cell {mesh.cell_labels(bare[:1])[0]}{label} has no material: it is in none of "
             f"{', '.join(map(repr, material))}" + (f", and nor are {len(bare) - 1:,} more" if len(bare) > 1 else "")
         )
+    if any(one.directions for one in listed):
+        return Composite(listed, _merged(mesh, [_lowered(mesh, one) for one in listed], owners), owners)
+    return listed[0].like(_merged(mesh, [one.properties() for one in listed], owners))
+
+
+def _lowered(mesh: Mesh, material: Material) -> dict[str, Any]:
+    """The properties that all kinds of material share."""
+    kept = {name: value for name, value in material.cell_properties().items() if name in ("density", "expansion")}
+    return kept | dict(zip(("modulus", "ratio"), flat_moduli(mesh, material), strict=True))
+
+
+def _merged(mesh: Mesh, listed: list[dict[str, Any]], owners: NDArray[np.int32]) -> dict[str, Any]:
     properties = {}
-    for name in dict.fromkeys(name for one in listed for name in one.properties()):
-        values = [one.properties().get(name, np.nan) for one in listed]
+    for name in dict.fromkeys(name for one in listed for name in one):
+        values = [one.get(name, np.nan) for one in listed]
         constants = np.array([np.nan if np.ndim(value) else value for value in values])
         properties[name] = constants[0] if (constants == constants[0]).all() else constants[owners]
         for number in np.flatnonzero([np.ndim(value) for value in values]):
             np.copyto(properties[name], flat_values(mesh, name, values[number]), where=owners == number)
-    return listed[0].like(properties)
+    return properties
 
 
 def derived(mesh: Mesh, material: Materials, formulation: Formulation = "full") -> Derived:
     if isinstance(material, Derived):
         return material
     single, numbers = one_material(mesh, material), _formulation_numbers(mesh, formulation)
+    law = single.law if isinstance(single, Composite) else 0
     if isinstance(single, ElementMatrix) and np.any(numbers):
         raise InputError("an ElementMatrix is used as it is given, so it takes no formulation")
-    return Derived(single, *flat_moduli(mesh, single), numbers if isinstance(single, Elastic) else 0)
+    if isinstance(single, ElementMatrix) and mesh.types != (HEX8,):
+        raise InputError(f"an ElementMatrix is for hex8 cells, and this mesh has {mesh.type_names}")
+    if np.any(numbers):
+        _require_applicable(mesh, numbers, law if single.physics.components == 3 else 0)
+    numbers = numbers if single.physics.components == 3 else np.where(numbers == REDUCED, numbers, 0)
+    return Derived(single, *flat_moduli(mesh, single), numbers, law)
+
+
+def _require_applicable(mesh: Mesh, numbers: Any, law: Any) -> None:
+    """A formulation passes over cells of other types, but the mesh must have some that it is for."""
+    for number in np.flatnonzero(np.bincount(np.ravel(numbers))[1:]) + 1:
+        (kind,) = (CELL_TYPES[found] for found in np.flatnonzero(APPLIED[:, number]))
+        if kind not in mesh.types:
+            raise InputError(
+                f"formulation {FORMULATIONS[number]!r} is for {kind.name} cells, and this mesh has {mesh.type_names}"
+            )
+    if np.any(law) and np.any((APPLIED[mesh.type_numbers, numbers] == BBAR) & (law > 0)):
+        raise InputError("formulation 'bbar' is for isotropic materials; where cells lock, use 'incompatible'")
 
 
 def _formulation_numbers(mesh: Mesh, formulation: Formulation) -> Any:
@@ -89,7 +122,7 @@ def _number(name: object) -> int:
     if not (isinstance(name, str) and name in FORMULATIONS):
         known = ", ".join(map(repr, FORMULATIONS))
         raise InputError(f"formulation must be one of {known}, or a dict of them by cell set, not {name!r}")
-    return list(FORMULATIONS).index(name)
+    return FORMULATIONS.index(name)
 
 
 def _owners(mesh: Mesh, by_set: Mapping[Any, Any], what: str) -> NDArray[np.int32]:

@@ -8,6 +8,7 @@ from zlib import crc32
 
 import numpy as np
 
+from numba_fem.elements.anisotropic import Composite
 from numba_fem.elements.derived import Derived
 from numba_fem.linalg.operator import Operator, Product
 from numba_fem.linalg.vectors import copying
@@ -64,10 +65,12 @@ class Distributed(Operator):
     def __init__(self, build: Build, device: Device, dtype: np.dtype[Any], part: Part, material: Derived) -> None:
         (interior, rim), width = part.pieces, material.physics.components
         factor, table = material.cell_scaling(1.0)
+        if isinstance(material.original, Composite):
+            table = np.append(material.original.laws, material.original.origins)
         part.team.require_same(
             "the precision and the kind of material", (dtype.name, width, factor, crc32(table.tobytes()))
         )
-        _require_agreement(part, (material.modulus, material.ratio, material.formulation))
+        _require_agreement(part, (material.modulus, material.ratio, material.formulation + 4 * material.law))
         self._local, self._pieces, self.team = part.local, part.pieces, part.team
         self.serial = part.team.next_serial()
         self._inner = interior and build(device, dtype, interior.mesh, material.among(interior.cells))

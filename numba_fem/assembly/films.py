@@ -4,20 +4,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.elements import quad4
-from numba_fem.elements.derived import Films
-from numba_fem.elements.hex8 import SIDES
+from numba_fem.elements.derived import Derived
+from numba_fem.elements.sides import SidePoints
 from numba_fem.linalg.multigrid import stencil
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice, Triple, position
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import add_at
+from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.device import Device
 from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach, Late
+from numba_fem.runtime.kernel import ForEach
 from numba_fem.runtime.ordering import distinct, find
+
+
+def points_on(mesh: Mesh, faces: Faces, material: Derived) -> SidePoints:
+    types, formulations = (
+        np.broadcast_to(values, mesh.cell_count)[faces.cells] for values in (mesh.type_numbers, material.formulation)
+    )
+    return SidePoints(mesh.coordinates(faces.connectivity), types, faces.sides, formulations)
 
 
 class FilmMatrix(NamedTuple):
@@ -25,22 +32,17 @@ class FilmMatrix(NamedTuple):
     matrix: Any  # SciPy's CSR, among those nodes
 
     @classmethod
-    def of(cls, mesh: Mesh, films: Films | None) -> "FilmMatrix | None":
+    def of(cls, mesh: Mesh, material: Derived) -> "FilmMatrix | None":
+        films = material.films
         if films is None or not len(films.cells):
             return None
         from scipy import sparse
 
-        corners = np.take_along_axis(mesh.corner_nodes(films.cells), SIDES[films.sides], axis=1)
-        weights = films.coefficients * quad4.point_areas(mesh.coordinates(corners))
-        entries = np.einsum("fp,pab->fab", weights, quad4.SHAPE[:, :, None] * quad4.SHAPE[:, None])
-        nodes = distinct(corners).astype(np.int64)
-        places = np.searchsorted(nodes, corners)
-        return cls(nodes, sparse.csr_array((entries.ravel(), (places.repeat(4), np.tile(places, 4).ravel()))))
-
-    def adding_product(self, device: Device, vector: Late) -> Launch:
-        rows = self.nodes, self.matrix.indptr.astype(np.int64), self.nodes[self.matrix.indices]
-        values = device.upload(self.matrix.data.astype(vector.dtype))
-        return device.bind(_add_row_product, len(self.nodes), *map(device.upload, rows), values, vector, vector)
+        faces = mesh.sides_of(films.cells, films.sides)
+        entries = points_on(mesh, faces, material).matrices(films.coefficients)
+        nodes, width = distinct(faces.connectivity).astype(np.int64), entries.shape[1]
+        places = np.searchsorted(nodes, faces.connectivity)
+        return cls(nodes, sparse.csr_array((entries.ravel(), (places.repeat(width), np.tile(places, width).ravel()))))
 
     def add_to_diagonal(self, device: Device, diagonal: Array) -> None:
         add_at(device, diagonal, device.upload(self.nodes), 1, device.upload(self.matrix.diagonal()))
@@ -74,16 +76,6 @@ class FilmMatrix(NamedTuple):
             weights = np.hstack([weights * (1 - share), weights * share])
         places = np.arange(len(self.nodes)).repeat(8), columns.ravel()
         return sparse.csr_array((weights.ravel(), places), shape=(len(self.nodes), coarse.nodes))
-
-
-@ForEach
-def _add_row_product(
-    row: int, nodes: Array, starts: Array, columns: Array, values: Array, x: Array, out: Array
-) -> None:
-    total = out[nodes[row]]
-    for entry in range(starts[row], starts[row + 1]):
-        total += values[entry] * x[columns[entry]]
-    out[nodes[row]] = total
 
 
 @ForEach

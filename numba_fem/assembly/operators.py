@@ -12,6 +12,7 @@ from numba_fem.assembly import general_cpu, general_gpu, rows
 from numba_fem.assembly.assignment import Formulation, Materials, derived, identity, require_materials
 from numba_fem.assembly.distributed import Distributed, DistributedCsr
 from numba_fem.assembly.films import FilmMatrix
+from numba_fem.assembly.groups import groups_of, is_tuned
 from numba_fem.assembly.moduli import moduli_bytes
 from numba_fem.assembly.sparsity import build_pattern
 from numba_fem.assembly.unstored import General, Voxel
@@ -29,6 +30,8 @@ from numba_fem.runtime.device import Device
 from numba_fem.runtime.interop import borrow, float_type
 
 _PRODUCTS_KEPT = 4
+# What a cell adds to the matrix in a large regular mesh. It adds more in any other, so this is no overestimate.
+_LEAST_BLOCKS = {"tet4": 2, "wedge6": 10, "hex8": 27, "tet10": 36, "hex20": 230}
 
 
 def assemble(
@@ -58,18 +61,23 @@ def _stored(on: Device, real: np.dtype[Any], mesh: Mesh, material: Derived) -> B
     return BlockCsr(stored_matrix(on, real, mesh, material))
 
 
+def least_blocks(mesh: Mesh) -> int:
+    return _LEAST_BLOCKS[mesh.types[0].name] * mesh.cell_count
+
+
 def stored_matrix(on: Device, real: np.dtype[Any], mesh: Mesh, material: Derived) -> BlockMatrix:
     purpose, block_bytes = f"the matrix of {mesh.node_count:,} nodes", material.physics.components**2 * real.itemsize
     if not mesh.has_kept(("pattern", on)):
-        # A cell adds 13 pairs of neighbours in a large regular mesh and more in any other, so this is no overestimate.
-        least_blocks = 27 * mesh.cell_count
-        on.require(least_blocks * (block_bytes + 4) + 64 * mesh.cell_count + 40 * mesh.node_count, purpose)
+        for_adjacency = 8 * mesh.width * mesh.cell_count + 40 * mesh.node_count
+        on.require(least_blocks(mesh) * (block_bytes + 4) + for_adjacency, purpose)
     pattern = mesh.kept(("pattern", on), lambda: build_pattern(on, mesh))
-    terms, width = material.terms(), material.physics.components
-    on.require(len(terms) * pattern.columns.size * block_bytes + moduli_bytes(mesh, material, real), purpose)
-    values = summed(on, [rows.block_values(on, real, mesh, term, pattern) for term in terms])
+    terms = [(group, term) for group in groups_of(mesh, material) for term in group.material.terms()]
+    width = material.physics.components
+    on.require(min(len(terms), 2) * pattern.columns.size * block_bytes + moduli_bytes(mesh, material, real), purpose)
+    each = (rows.block_values(on, real, group, term, pattern) for group, term in terms)
+    values = summed(on, each) if terms else on.empty(0, real)
     matrix = BlockMatrix(on, pattern, values, width, width, mesh.node_count)
-    if films := FilmMatrix.of(mesh, material.films):
+    if films := FilmMatrix.of(mesh, material):
         films.add_to(matrix)
     return matrix
 
@@ -105,12 +113,14 @@ def _unstored(on: Device, real: np.dtype[Any], mesh: Mesh, material: Derived) ->
     with_vectors = own_bytes + 2 * mesh.node_count * material.physics.components * real.itemsize
     on.require(own_bytes, purpose)
     on.require(with_vectors, purpose, may_exist=True)
-    return (Voxel if mesh.grid else General)(on, real, mesh, material)
+    return (Voxel if mesh.grid and is_tuned(mesh, material) else General)(on, real, mesh, material)
 
 
-def matrix_free_bytes(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> int:
+def matrix_free_bytes(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Derived) -> int:
     """About what `matrix_free` allocates."""
     per_cell = 0 if mesh.grid else device.pick(cpu=general_cpu.BYTES_A_CELL, gpu=general_gpu.BYTES_A_CELL)
+    if not is_tuned(mesh, material):
+        per_cell = mesh.types[0].node_count * (8 + material.physics.components * dtype.itemsize)
     return moduli_bytes(mesh, material, dtype) + per_cell * mesh.cell_count
 
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numba_fem.assembly.described import Cells, Described, cell_reader
+from numba_fem.assembly.groups import Group
 from numba_fem.assembly.moduli import Moduli, moduli_of, upload_moduli
 from numba_fem.elements.hex8 import Eight, at_corners
 from numba_fem.elements.materials import Material
@@ -16,12 +18,13 @@ from numba_fem.elements.physics import Physics
 from numba_fem.linalg.sparse import Pattern
 from numba_fem.mesh.adjacency import Adjacency
 from numba_fem.mesh.corners import corner_points, relative_corners
-from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, store
+from numba_fem.runtime.access import load, scratch, store, tail
 from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, jitable
+from numba_fem.runtime.jit import Array, Vec, divide, int64, jitable
 from numba_fem.runtime.kernel import Blocks, ForEach
+from numba_fem.runtime.ordering import find
+from numba_fem.runtime.vec import filled, part, unit
 
 
 class Model(NamedTuple):
@@ -32,44 +35,50 @@ class Model(NamedTuple):
     moduli: Moduli
 
 
-def _model(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> Model:
-    scaling = material.cell_scaling(mesh.length_unit, transposed=True)
-    moduli = upload_moduli(device, dtype, mesh, material, scaling)
-    per_unit = np.float64(1 / mesh.length_unit)
-    return Model(mesh.points_on(device), mesh.cells_on(device), per_unit, mesh.adjacency_on(device), moduli)
+class _Described(NamedTuple):
+    source: Cells
+    cells: Array
+    adjacency: Adjacency
 
 
-def block_values(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material, pattern: Pattern) -> Array:
-    model = _model(device, dtype, mesh, material)
-    values = device.empty(pattern.columns.size * material.physics.components**2, dtype)
-    device.pick(cpu=_fill_on_cpu, gpu=_fill_on_gpu)(device, material.physics, model, pattern, values)
+class _Rows(NamedTuple):
+    """What the kernels are specialised on."""
+
+    nodes: int
+    components: int
+    element_row: Callable[..., Any]  # (use, component, model)
+    by_node: Callable[..., Vec]  # (such a row, a corner)
+    add_row: Callable[..., None]
+
+
+def _prepared(device: Device, dtype: np.dtype[Any], group: Group, term: Material) -> tuple[_Rows, Any]:
+    mesh = group.mesh
+    if not group.is_tuned:
+        cells = Described(group, term)
+        model = _Described(cells.on(device, dtype), mesh.cells_on(device), mesh.adjacency_on(device))
+        return _described_rows(cells.nodes, cells.components, cells.action), model
+    moduli = upload_moduli(device, dtype, mesh, term, term.cell_scaling(mesh.length_unit, transposed=True))
+    geometry = mesh.points_on(device), mesh.cells_on(device), np.float64(1 / mesh.length_unit)
+    return _hex8_rows(term.physics), Model(*geometry, mesh.adjacency_on(device), moduli)
+
+
+def block_values(device: Device, dtype: np.dtype[Any], group: Group, term: Material, pattern: Pattern) -> Array:
+    rows, model = _prepared(device, dtype, group, term)
+    values = device.empty(pattern.columns.size * rows.components**2, dtype)
+    device.pick(cpu=_fill_on_cpu, gpu=_fill_on_gpu)(device, rows, model, pattern, values)
     return values
 
 
-def diagonal(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Material) -> Array:
-    model = _model(device, dtype, mesh, material)
-    result = device.empty(mesh.node_count * material.physics.components, dtype)
-    device.run(_diagonal_entry(material.physics, result.dtype.type), result.size, result, model)
+def diagonal(device: Device, dtype: np.dtype[Any], group: Group, term: Material) -> Array:
+    rows, model = _prepared(device, dtype, group, term)
+    result = device.empty(group.mesh.node_count * rows.components, dtype)
+    device.run(_diagonal_entry(rows, result.dtype.type), result.size, result, model)
     return result
 
 
 @cache
-def _element_row(physics: Physics) -> Callable[..., Eight]:
-    column = physics.column  # of the transpose: `_model` asks for that
-
-    @jitable
-    def element_row(use: int, component: int, model: Model) -> Eight:
-        points, cells, per_unit, _, moduli = model
-        corners = relative_corners((corner_points((points, cells, use >> 3)), per_unit, moduli.modulus))
-        modulus, ratio = moduli_of(moduli, use >> 3)
-        return column(corners, (use & 7, component), modulus, ratio, moduli.table)
-
-    return element_row
-
-
-@cache
-def _diagonal_entry(physics: Physics, real: Any) -> ForEach:
-    components, element_row = physics.components, _element_row(physics)
+def _diagonal_entry(rows: _Rows, real: Any) -> ForEach:
+    width, components, element_row, by_node, _ = rows
 
     def diagonal_entry(index: int, out: Array, model: Model) -> None:
         node, component = index // components, index % components
@@ -77,17 +86,63 @@ def _diagonal_entry(physics: Physics, real: Any) -> ForEach:
         entry = real(0)
         for place in range(use_starts[node], use_starts[node + 1]):
             use = int(uses[place])
-            row, nodes = element_row(use, component, model), load(cells, use >> 3, 8)
-            for corner in range(8):  # a degenerate cell has the node at more than one
-                entry += row[corner][component] if nodes[corner] == node else real(0)
+            row, nodes = element_row(use, component, model), load(cells, divide(use, width)[0], width)
+            for corner in range(width):  # a degenerate cell has the node at more than one
+                entry += by_node(row, corner)[component] if nodes[corner] == node else real(0)
         out[index] = entry
 
     return ForEach(diagonal_entry)
 
 
 @cache
-def _row_adder(physics: Physics) -> Callable[..., None]:
-    components, element_row = physics.components, _element_row(physics)
+def _described_rows(nodes: int, components: int, action: Callable[..., Vec]) -> _Rows:
+    read_cell, size = cell_reader(nodes), nodes * components
+
+    @jitable
+    def element_row(use: int, component: int, model: _Described) -> Vec:
+        """The product with a unit vector, so that the physics is not written a second time."""
+        index, corner = divide(use, nodes)
+        cell = read_cell(model.source, int64(index))
+        one = unit(filled(cell[1], 1)[0], size, corner * components + component)
+        return action(cell, one, model.source.rule) if cell[2][0] else filled(one, 0)
+
+    @jitable
+    def add_row(
+        node: int, component: int, starts: Array, columns: Array, model: _Described, window: tuple[Any, ...]
+    ) -> None:
+        (values, low, high), (use_starts, uses), row = window, model.adjacency, scratch(size, window[0])
+        for place in range(use_starts[node], use_starts[node + 1]):
+            use = int64(uses[place])
+            store(row, 0, element_row(use, component, model))
+            others = tail(model.cells, use - divide(use, nodes)[1])
+            for corner in range(nodes):
+                block = find(columns, starts[node], starts[node + 1], load(others, corner, 1)[0])
+                if low <= block < high:
+                    slot = (block - low) * components + component
+                    store(values, slot, load(values, slot, components) + load(row, corner, components))
+
+    @jitable
+    def by_node(row: Vec, corner: int) -> Vec:
+        return part(row, corner, components)
+
+    return _Rows(nodes, components, element_row, by_node, add_row)
+
+
+@jitable
+def _of_eight(row: Eight, corner: int) -> Vec:
+    return row[corner]
+
+
+@cache
+def _hex8_rows(physics: Physics) -> _Rows:
+    components, column = physics.components, physics.column  # of the transpose: `_prepared` asks for that
+
+    @jitable
+    def element_row(use: int, component: int, model: Model) -> Eight:
+        points, cells, per_unit, _, moduli = model
+        corners = relative_corners((corner_points((points, cells, use >> 3)), per_unit, moduli.modulus))
+        modulus, ratio = moduli_of(moduli, use >> 3)
+        return column(corners, (use & 7, component), modulus, ratio, moduli.table)
 
     @jitable
     def step(corner: int, search: tuple[Any, ...]) -> int:
@@ -116,16 +171,16 @@ def _row_adder(physics: Physics) -> Callable[..., None]:
                     slot = (blocks[corner] - low) * components + component
                     store(values, slot, load(values, slot, components) + row[corner])
 
-    return add_row
+    return _Rows(8, components, element_row, _of_eight, add_row)
 
 
-def _fill_on_cpu(device: Device, physics: Physics, model: Model, pattern: Pattern, values: Array) -> None:
-    device.run(_fill_node(physics), pattern.starts.size - 1, *pattern, values, model)
+def _fill_on_cpu(device: Device, rows: _Rows, model: Model, pattern: Pattern, values: Array) -> None:
+    device.run(_fill_node(rows), pattern.starts.size - 1, *pattern, values, model)
 
 
 @cache
-def _fill_node(physics: Physics) -> ForEach:
-    components, add_row = physics.components, _row_adder(physics)
+def _fill_node(rows: _Rows) -> ForEach:
+    components, add_row = rows.components, rows.add_row
 
     def fill_node(node: int, starts: Array, columns: Array, values: Array, model: Model) -> None:
         for index in range(starts[node] * components**2, starts[node + 1] * components**2):
@@ -140,14 +195,14 @@ _THREADS = 64
 _BLOCKS_A_ROW = 32  # room in shared memory, on average; longer rows take further passes
 
 
-def _fill_on_gpu(device: Device, physics: Physics, model: Model, pattern: Pattern, values: Array) -> None:
-    blocks = -(-(pattern.starts.size - 1) // (_THREADS // physics.components))
-    device.run(_fill_nodes(physics, values.dtype.type), blocks, *pattern, values, model)
+def _fill_on_gpu(device: Device, rows: _Rows, model: Model, pattern: Pattern, values: Array) -> None:
+    blocks = -(-(pattern.starts.size - 1) // (_THREADS // rows.components))
+    device.run(_fill_nodes(rows, values.dtype.type), blocks, *pattern, values, model)
 
 
 @cache
-def _fill_nodes(physics: Physics, real: Any) -> Blocks:
-    components, add_row = physics.components, _row_adder(physics)
+def _fill_nodes(rows: _Rows, real: Any) -> Blocks:
+    components, add_row = rows.components, rows.add_row
     entries, nodes = components**2, _THREADS // components
     capacity = min(nodes * _BLOCKS_A_ROW, 48 * 1024 // (entries * 8))
     room = capacity * entries

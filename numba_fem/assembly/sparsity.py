@@ -1,12 +1,14 @@
 """The block pattern of the matrix: the nodes that share a cell with each node."""
 
+from functools import cache
+
 import numpy as np
 
 from numba_fem.linalg.sparse import Pattern
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.access import load, scratch
 from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, jitable
+from numba_fem.runtime.jit import Array, divide, int64, jitable
 from numba_fem.runtime.kernel import ForEach
 from numba_fem.runtime.ordering import counts_to_offsets, keep_lowest
 
@@ -16,40 +18,42 @@ _BATCH = 32  # neighbours found in one sweep over a node's cells; a regular mesh
 def build_pattern(device: Device, mesh: Mesh) -> Pattern:
     cells, adjacency = mesh.cells_on(device), mesh.adjacency_on(device)
     starts = device.zeros(mesh.node_count + 1, np.int64)
-    device.run(_count_neighbours, mesh.node_count, cells, *adjacency, starts)
+    count_neighbours, list_neighbours = _kernels(mesh.width)
+    device.run(count_neighbours, mesh.node_count, cells, *adjacency, starts)
     columns = device.empty(counts_to_offsets(device, starts), np.uint32)
-    device.run(_list_neighbours, mesh.node_count, cells, *adjacency, starts, columns)
+    device.run(list_neighbours, mesh.node_count, cells, *adjacency, starts, columns)
     return Pattern(starts, columns)
 
 
-@jitable
-def _lowest_neighbours(node: int, above: int, cells: Array, use_starts: Array, uses: Array, found: Array) -> int:
-    """Fills `found` with the node's lowest neighbours beyond `above`, sorted, and returns how many."""
-    count = 0
-    for use in range(use_starts[node], use_starts[node + 1]):
-        for corner in range(8):
-            other = load(cells, (uses[use] >> 3 << 3) + corner, 1)[0]
-            if other > above:
-                count = keep_lowest(found, count, _BATCH, other)
-    return count
+@cache
+def _kernels(width: int) -> tuple[ForEach, ForEach]:
+    @jitable
+    def lowest_neighbours(node: int, above: int, cells: Array, use_starts: Array, uses: Array, found: Array) -> int:
+        """Fills `found` with the node's lowest neighbours beyond `above`, sorted, and returns how many."""
+        count = 0
+        for use in range(use_starts[node], use_starts[node + 1]):
+            first = int64(uses[use]) - divide(uses[use], width)[1]
+            for corner in range(width):
+                other = load(cells, first + corner, 1)[0]
+                if other > above:
+                    count = keep_lowest(found, count, _BATCH, other)
+        return count
 
+    def count_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, counts: Array) -> None:
+        found = scratch(_BATCH, cells)
+        total = count = lowest_neighbours(node, -1, cells, use_starts, uses, found)
+        while count == _BATCH:
+            count = lowest_neighbours(node, int(found[_BATCH - 1]), cells, use_starts, uses, found)
+            total += count
+        counts[node] = total
 
-@ForEach
-def _count_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, counts: Array) -> None:
-    found = scratch(_BATCH, cells)
-    total = count = _lowest_neighbours(node, -1, cells, use_starts, uses, found)
-    while count == _BATCH:
-        count = _lowest_neighbours(node, int(found[_BATCH - 1]), cells, use_starts, uses, found)
-        total += count
-    counts[node] = total
+    def list_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, starts: Array, columns: Array) -> None:
+        found = scratch(_BATCH, cells)
+        place, above = starts[node], -1
+        while place < starts[node + 1]:
+            count = lowest_neighbours(node, above, cells, use_starts, uses, found)
+            for index in range(count):
+                columns[place + index] = found[index]
+            place, above = place + count, int(found[count - 1])
 
-
-@ForEach
-def _list_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, starts: Array, columns: Array) -> None:
-    found = scratch(_BATCH, cells)
-    place, above = starts[node], -1
-    while place < starts[node + 1]:
-        count = _lowest_neighbours(node, above, cells, use_starts, uses, found)
-        for index in range(count):
-            columns[place + index] = found[index]
-        place, above = place + count, int(found[count - 1])
+    return ForEach(count_neighbours), ForEach(list_neighbours)

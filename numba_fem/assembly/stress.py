@@ -1,25 +1,27 @@
 """Stress or heat flux from a solution: at Gauss points, in cells and at nodes. Also the forces of thermal strain."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.assembly.moduli import Moduli, moduli_of, upload_moduli
+from numba_fem.assembly import gauss_kernels as kernels
+from numba_fem.assembly.described import Described, adding_uses
+from numba_fem.assembly.groups import Group, groups_of
+from numba_fem.assembly.moduli import upload_moduli
 from numba_fem.elements import hex8
+from numba_fem.elements.cell_types import filled_out
 from numba_fem.elements.derived import Derived
-from numba_fem.elements.gauss import corner_forces
 from numba_fem.elements.materials import Scaling
-from numba_fem.elements.physics import Physics
 from numba_fem.mesh.adjacency import Adjacency
-from numba_fem.mesh.corners import corner_points, relative_corners
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.access import load, store
 from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, Vec, int64, jitable
+from numba_fem.runtime.jit import Array, divide, int64
 from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.vec import unit, vec
+from numba_fem.runtime.vec import unit
 
 _DOUBLE = np.dtype(np.float64)
 
@@ -29,131 +31,121 @@ class Heating(NamedTuple):
     expansion: Any  # a number, or one a cell
 
 
-class _Geometry(NamedTuple):
-    points: Array
-    cells: Array
-    per_unit: float
-
-
-class _Swelling(NamedTuple):
-    """As in `Moduli`, a step of 0 makes an array a constant."""
-
-    rise: Array
-    rise_step: int
-    expansion: Array
-    expansion_step: int
-
-
 class GaussValues:
-    """On the device: six stresses or three fluxes, at each Gauss point of each cell."""
+    """On the device: six stresses or three fluxes, at each Gauss point of each cell.
+
+    Where cells differ in their count of points or of nodes, a short row repeats its first entry.
+    """
 
     def __init__(self, device: Device, mesh: Mesh, material: Derived, field: Floats, heating: Heating | None) -> None:
-        self._device, self._mesh, self.width = device, mesh, 6 if material.physics.components == 3 else 3
-        needed = (64 * self.width + 64) * mesh.cell_count + (8 * self.width + 56) * mesh.node_count
-        device.require(needed, f"the {'stress' if self.width == 6 else 'heat flux'} in {mesh.cell_count:,} cells")
-        self._geometry = _Geometry(mesh.points_on(device), mesh.cells_on(device), np.float64(1 / mesh.length_unit))
-        self.values = device.zeros(8 * self.width * mesh.cell_count, _DOUBLE)
-        rise, expansion = heating or (np.zeros(1), 0.0)
-        by_cell = device.upload(np.ravel(expansion * mesh.length_unit)), np.ndim(expansion)
-        swelling, field = _Swelling(device.upload(rise), int(heating is not None), *by_cell), device.upload(field)
-        for term in material.terms():
-            moduli = upload_moduli(device, _DOUBLE, mesh, term, Scaling(1 / mesh.length_unit, np.zeros(1)))
-            kernel = _cell_values(term.physics)
-            device.run(kernel, mesh.cell_count, self._geometry, moduli, field, swelling, self.values)
+        self._mesh, self._width, groups = mesh, 6 if material.physics.components == 3 else 3, groups_of(mesh, material)
+        needed = sum(
+            8 * (self._width + 1) * len(group.element.rule.weights) * group.mesh.cell_count for group in groups
+        )
+        name = "stress" if self._width == 6 else "heat flux"
+        device.require(needed + (8 * self._width + 56) * mesh.node_count, f"the {name} in {mesh.cell_count:,} cells")
+        on_device = device.upload(field)
+        self._parts = [_InGroup(device, group, self._width, on_device, heating) for group in groups]
 
     def at_points(self) -> Floats:
-        return self._device.download(self.values).reshape(-1, 8, self.width)
+        return self._by_cell(_InGroup.at_points)
 
-    def at_nodes(self) -> Floats:
-        """Extrapolated to each cell's corners, and averaged over the cells at a node."""
-        adjacency = self._mesh.adjacency_on(self._device)
-        return self._combined(adjacency, hex8.EXTRAPOLATION, True, self.values, self.width)
+    def at_cell_nodes(self) -> Floats:
+        return self._by_cell(lambda part: part.group.element.fit @ part.at_points())
 
     def in_cells(self) -> Floats:
         """The mean over each cell's points."""
-        starts = np.arange(self._mesh.cell_count + 1)
-        adjacency = Adjacency(self._device.upload(starts), self._device.upload((8 * starts[:-1]).astype(np.uint32)))
-        return self._combined(adjacency, np.full((8, 8), 1 / 8), True, self.values, self.width)
+        return self._by_cell(lambda part: part.in_cells()[:, None])[:, 0]
+
+    def at_nodes(self) -> Floats:
+        """Extrapolated to each cell's nodes, and averaged over the cells at a node."""
+        if len(self._parts) == 1:
+            return self._parts[0].at_nodes()
+        sums, counts = np.zeros((self._mesh.node_count, self._width)), np.zeros((self._mesh.node_count, 1))
+        for part in self._parts:
+            uses = np.bincount(part.group.mesh.cells.ravel(), minlength=len(counts))[:, None]
+            sums, counts = sums + uses * part.at_nodes(), counts + uses
+        return sums / np.maximum(counts, 1)
 
     def nodal_forces(self) -> Floats:
         """Those that balance the stresses."""
-        device, mesh = self._device, self._mesh
-        forces, factor = device.empty(24 * mesh.cell_count, _DOUBLE), hex8.SLOPE**3 * mesh.length_unit**2
-        device.run(_cell_forces, mesh.cell_count, self._geometry, self.values, forces)
-        return self._combined(mesh.adjacency_on(device), factor * np.eye(8), False, forces, 3)
+        return sum((part.nodal_forces() for part in self._parts), np.zeros((self._mesh.node_count, 3)))
 
-    def _combined(self, adjacency: Adjacency, table: Floats, is_mean: bool, values: Array, width: int) -> Floats:
+    def _by_cell(self, rows_of: Callable[["_InGroup"], Floats]) -> Floats:
+        found = [rows_of(part) for part in self._parts]
+        if len(found) == 1:
+            return found[0]
+        whole = np.empty((self._mesh.cell_count, max((rows.shape[1] for rows in found), default=1), self._width))
+        for part, rows in zip(self._parts, found, strict=True):
+            whole[part.group.cells] = filled_out(rows, whole.shape[1])
+        return whole
+
+
+class _InGroup:
+    def __init__(self, device: Device, group: Group, width: int, field: Array, heating: Heating | None) -> None:
+        self._device, self.group, self._width, mesh = device, group, width, group.mesh
+        self._count, per_unit = len(group.element.rule.weights), 1 / mesh.length_unit
+        self._values = device.zeros(self._count * width * mesh.cell_count, _DOUBLE)
+        rise, expansion = heating or (np.zeros(1), 0.0)
+        scaled = (np.asarray(expansion)[group.cells] if np.ndim(expansion) else expansion) * mesh.length_unit
+        by_cell = device.upload(np.ravel(scaled)), np.ndim(expansion)
+        inputs = field, kernels.Swelling(device.upload(rise), int(heating is not None), *by_cell), self._values
+        self._cells: Any
+        if group.is_tuned:
+            self._cells = kernels.Geometry(mesh.points_on(device), mesh.cells_on(device), np.float64(per_unit))
+            for term in group.material.terms():
+                moduli = upload_moduli(device, _DOUBLE, mesh, term, Scaling(per_unit, np.zeros(1)))
+                device.run(kernels.hex8_values(term.physics), mesh.cell_count, self._cells, moduli, *inputs)
+        else:
+            cells = Described(group, group.material)
+            self._cells = cells.on(device, _DOUBLE, per_unit)
+            kernel = kernels.described_values(cells.nodes, cells.components, cells.formulas)
+            device.run(kernel, mesh.cell_count, self._cells, *inputs)
+
+    def at_points(self) -> Floats:
+        return self._device.download(self._values).reshape(-1, self._count, self._width)
+
+    def at_nodes(self) -> Floats:
+        return self._mean(self.group.mesh.adjacency_on(self._device), self.group.element.fit)
+
+    def in_cells(self) -> Floats:
+        starts, weights = np.arange(self.group.mesh.cell_count + 1), self.group.element.rule.weights
+        adjacency = Adjacency(self._device.upload(starts), self._device.upload(starts[:-1].astype(np.uint32)))
+        return self._mean(adjacency, weights[None] / weights.sum())
+
+    def nodal_forces(self) -> Floats:
+        device, mesh = self._device, self.group.mesh
+        forces, out = (
+            device.empty(3 * mesh.width * mesh.cell_count, _DOUBLE),
+            device.zeros(3 * mesh.node_count, _DOUBLE),
+        )
+        kernel = kernels.hex8_forces if self.group.is_tuned else kernels.described_forces(mesh.width)
+        device.run(kernel, mesh.cell_count, self._cells, self._values, forces)
+        device.run(adding_uses(3), mesh.node_count, mesh.adjacency_on(device), forces, out)
+        return device.download(out).reshape(-1, 3) * (
+            mesh.length_unit**2 * (hex8.SLOPE**3 if self.group.is_tuned else 1)
+        )
+
+    def _mean(self, adjacency: Adjacency, table: Floats) -> Floats:
         device, count = self._device, adjacency.starts.size - 1
-        out = device.empty(count * width, _DOUBLE)
-        device.run(_sum_of_uses(width), count, adjacency, device.upload(table), int(is_mean), values, out)
-        return device.download(out).reshape(-1, width)
-
-
-@jitable
-def _corners(geometry: _Geometry, cell: int) -> hex8.Eight:
-    points, cells, per_unit = geometry
-    return relative_corners((corner_points((points, cells, cell)), per_unit, points))
-
-
-@jitable
-def _thermal_strain(corner: int, source: tuple[_Swelling, Vec, int]) -> Vec:
-    swelling, nodes, cell = source
-    expansion = load(swelling.expansion, cell * swelling.expansion_step, 1)
-    return load(swelling.rise, nodes[corner] * swelling.rise_step, 1) * expansion
-
-
-_thermal_strains = hex8.at_corners(_thermal_strain)
+        out = device.empty(count * self._width, _DOUBLE)
+        device.run(_mean_of_uses(self._width), count, adjacency, device.upload(table), table.shape, self._values, out)
+        return device.download(out).reshape(-1, self._width)
 
 
 @cache
-def _cell_values(physics: Physics) -> ForEach:
-    components, at_points = physics.components, physics.at_points
-    assert at_points is not None
-
-    @jitable
-    def value(corner: int, source: tuple[Array, Vec]) -> Vec:
-        return load(source[0], source[1][corner], components)
-
-    corner_values = hex8.at_corners(value)
-
-    def cell_values(
-        cell: int, geometry: _Geometry, moduli: Moduli, field: Array, swelling: _Swelling, out: Array
+def _mean_of_uses(width: int) -> ForEach:
+    def mean_of_uses(
+        node: int, adjacency: Adjacency, table: Array, shape: tuple[int, int], values: Array, out: Array
     ) -> None:
-        nodes, (modulus, ratio) = load(geometry.cells, cell, 8), moduli_of(moduli, cell)
-        if modulus:  # or it has another formulation
-            strains = _thermal_strains((swelling, nodes, cell))
-            found = at_points(_corners(geometry, cell), corner_values((field, nodes)), strains, modulus, ratio)
-            for point in range(8):
-                store(out, 8 * cell + point, found[point])
-
-    return ForEach(cell_values)
-
-
-@jitable
-def _tensor(point: int, source: tuple[Array, int]) -> Vec:
-    s = load(source[0], 8 * source[1] + point, 6)
-    return vec(s[0], s[3], s[5], s[3], s[1], s[4], s[5], s[4], s[2])
-
-
-_tensors = hex8.at_corners(_tensor)
-
-
-@ForEach
-def _cell_forces(cell: int, geometry: _Geometry, stresses: Array, out: Array) -> None:
-    forces = corner_forces(hex8.slopes(_corners(geometry, cell)), _tensors((stresses, cell)))
-    for corner in range(8):
-        store(out, 8 * cell + corner, forces[corner])
-
-
-@cache
-def _sum_of_uses(width: int) -> ForEach:
-    def sum_of_uses(node: int, adjacency: Adjacency, table: Array, is_mean: int, values: Array, out: Array) -> None:
-        """Each use's corner chooses the row of `table` that combines its cell's eight values."""
+        """Each use's corner chooses the row of `table` that combines the values at its cell's points."""
         first, stop, sums = adjacency.starts[node], adjacency.starts[node + 1], unit(0.0, width, 0)
+        nodes, count = shape
         for place in range(first, stop):
-            use = int64(adjacency.uses[place])
-            for point in range(8):
-                sums = sums + load(values, (use & ~7) + point, width) * load(table, (use & 7) * 8 + point, 1)[0]
-        store(out, node, sums * (1 / max(stop - first, 1) if is_mean else 1.0))
+            cell, corner = divide(adjacency.uses[place], nodes)
+            for point in range(count):
+                share = load(table, corner * count + point, 1)[0]
+                sums = sums + load(values, int64(cell) * count + point, width) * share
+        store(out, node, sums * (1 / max(stop - first, 1)))
 
-    return ForEach(sum_of_uses)
+    return ForEach(mean_of_uses)

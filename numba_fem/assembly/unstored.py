@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from numba_fem.assembly import general_cpu, general_gpu, rows, voxel, voxel_entries
+from numba_fem.assembly.described import Described
 from numba_fem.assembly.films import FilmMatrix
+from numba_fem.assembly.groups import groups_of
 from numba_fem.assembly.moduli import upload_moduli
 from numba_fem.elements.derived import Derived
+from numba_fem.linalg.listed_rows import ListedRows
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice
 from numba_fem.linalg.operator import Operator
@@ -20,11 +23,14 @@ from numba_fem.runtime.kernel import Late
 
 class _Unstored(Operator):
     def __init__(self, device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Derived) -> None:
-        self._mesh, self._terms, self._films = mesh, material.terms(), FilmMatrix.of(mesh, material.films)
+        self._terms = [(group, term) for group in groups_of(mesh, material) for term in group.material.terms()]
+        self._mesh, self._films = mesh, FilmMatrix.of(mesh, material)
+        turns = None if all(group.is_tuned for group, _ in self._terms) else device.turns()
         vector = Late(mesh.node_count * material.physics.components, dtype)
         launches = self._launches(device, vector)
-        launches += [self._films.adding_product(device, vector)] if self._films else []
-        super().__init__(device, dtype, mesh.node_count, material.physics.components, device.program(launches))
+        if self._films:
+            launches.append(ListedRows(self._films.nodes, *self._films).adding(device, vector))
+        super().__init__(device, dtype, mesh.node_count, material.physics.components, device.program(launches, turns))
 
     def device_diagonal(self) -> Array:
         diagonal = summed(self.device, self._diagonals())
@@ -44,11 +50,16 @@ class General(_Unstored):
 
     def _launches(self, device: Device, vector: Late) -> list[Launch]:
         adding = device.pick(cpu=general_cpu.launches, gpu=general_gpu.launches)
-        products = [launch for term in self._terms for launch in adding(device, vector.dtype, self._mesh, term)]
-        return [device.zeroing(vector, vector), *products]
+        launches = [device.zeroing(vector, vector)]
+        for group, term in self._terms:
+            if group.is_tuned:
+                launches += adding(device, vector.dtype, group.mesh, term)
+            else:
+                launches += Described(group, term).launches(device, vector)
+        return launches
 
     def _diagonals(self) -> list[Array]:
-        return [rows.diagonal(self.device, self.dtype, self._mesh, term) for term in self._terms]
+        return [rows.diagonal(self.device, self.dtype, group, term) for group, term in self._terms]
 
 
 class Voxel(_Unstored):
@@ -58,7 +69,7 @@ class Voxel(_Unstored):
         grid, launches = self._mesh.grid, list[Launch]()
         assert grid is not None
         self._shape, self._bricks = grid.shape, []
-        for term in self._terms:
+        for _, term in self._terms:
             scaling = term.brick_scaling(grid.spacing)
             moduli = upload_moduli(device, vector.dtype, self._mesh, term, scaling)
             self._bricks.append((moduli, term.physics, scaling.table))

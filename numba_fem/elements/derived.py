@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.elements.catalogue import FULL, INCOMPATIBLE, REDUCED
 from numba_fem.elements.materials import Floats, Inertia, Material
 
 Indices = NDArray[np.integer[Any]]
+
+_BY_CELL = "modulus", "ratio", "formulation", "law", "inertia"
 
 
 class Films(NamedTuple):
@@ -16,7 +19,7 @@ class Films(NamedTuple):
 
     cells: Indices
     sides: Indices
-    coefficients: Floats  # at each one's four Gauss points
+    coefficients: Floats  # at each one's Gauss points
 
     def among(self, cells: Indices) -> "Films":
         """For some of the cells, in increasing order."""
@@ -28,12 +31,14 @@ class Films(NamedTuple):
 class Derived(Material):
     """`original`'s physics with these moduli. Each argument is a number or has one value a cell.
 
-    `formulation` counts in `FORMULATIONS`. The matrix also has the plain mass of a density `inertia`, and the `films`.
+    `formulation` counts in `FORMULATIONS`, and `law` in a `Composite`'s laws. The matrix also has the plain mass of a
+    density `inertia`, and the `films`.
     """
 
     modulus: Any
     ratio: Any
     formulation: Any
+    law: Any
     inertia: Any
     films: Films | None
     original: Material
@@ -44,18 +49,22 @@ class Derived(Material):
         modulus: Any,
         ratio: Any,
         formulation: Any = 0,
+        law: Any = 0,
         inertia: Any = 0.0,
         films: Films | None = None,
     ) -> None:
-        if np.size(formulation) == 0 or np.min(formulation) == np.max(formulation):
-            formulation = int(np.max(formulation, initial=0))
+        formulation, law = _one_if_equal(formulation), _one_if_equal(law)
         self._keep(modulus=np.asarray(modulus), ratio=np.asarray(ratio))
-        physics = original.variants[formulation] if np.ndim(formulation) == 0 and formulation else original.physics
-        self.__dict__.update(physics=physics, original=original, formulation=formulation, inertia=inertia, films=films)
+        has_variant = np.ndim(formulation) == 0 and 0 < formulation < len(original.variants)
+        self.__dict__.update(physics=original.variants[formulation] if has_variant else original.physics)
+        self.__dict__.update(original=original, formulation=formulation, law=law, inertia=inertia, films=films)
         self.__dict__.update(cell_scaling=original.cell_scaling, brick_scaling=original.brick_scaling)
 
     def __reduce__(self) -> Any:
-        return Derived, (self.original, self.modulus, self.ratio, self.formulation, self.inertia, self.films)
+        return Derived, (self.original, *(getattr(self, name) for name in _BY_CELL), self.films)
+
+    def changed(self, **changes: Any) -> "Derived":
+        return Derived(self.original, **{name: getattr(self, name) for name in (*_BY_CELL, "films")} | changes)
 
     def moduli(self, flat: dict[str, Any]) -> tuple[Any, Any]:
         return flat["modulus"], flat["ratio"]
@@ -72,16 +81,15 @@ class Derived(Material):
 
     def with_cells(self, change: Callable[[Any], Any], films: Films | None = None) -> "Derived":
         """With `change` applied to whatever has a value a cell."""
-        values = self.modulus, self.ratio, self.formulation, self.inertia
-        modulus, ratio, formulation, inertia = (change(value) if np.ndim(value) else value for value in values)
-        return Derived(self.original, modulus, ratio, formulation, inertia, films)
+        varying = [name for name in _BY_CELL if np.ndim(getattr(self, name))]
+        return self.changed(films=films, **{name: change(getattr(self, name)) for name in varying})
 
     def among(self, cells: Callable[[], Indices]) -> "Derived":
         """For some cells in increasing order, which are listed only if they matter."""
         return self.with_cells(lambda values: values[cells()], self.films and self.films.among(cells()))
 
     def spread(self, cells: Indices, count: int) -> "Derived":
-        """For a mesh of `count` cells, of which these are its own. The others have no stiffness."""
+        """For a grid of `count` cells, of which these are its own. The others have no stiffness."""
 
         def on_all(values: Any, elsewhere: Any = 0.0) -> Any:
             result = np.full(count, elsewhere)
@@ -91,18 +99,18 @@ class Derived(Material):
         formulation = on_all(self.formulation, self.formulation[0]) if np.ndim(self.formulation) else self.formulation
         inertia = on_all(self.inertia) if np.any(self.inertia) else 0.0
         films = self.films and self.films._replace(cells=cells[self.films.cells])
-        return Derived(self.original, on_all(self.modulus), on_all(self.ratio), formulation, inertia, films)
+        return Derived(self.original, on_all(self.modulus), on_all(self.ratio), formulation, 0, inertia, films)
 
     def over(self, divisor: float) -> "Derived":
         films = self.films and self.films._replace(coefficients=self.films.coefficients / divisor)
-        modulus, inertia = self.modulus / divisor, self.inertia / divisor
-        return Derived(self.original, modulus, self.ratio, self.formulation, inertia, films)
+        return self.changed(modulus=self.modulus / divisor, inertia=self.inertia / divisor, films=films)
 
-    def mass(self, density: Any) -> "Derived":
-        """The consistent mass of these cells."""
-        inertia = Inertia(1.0, 3)
-        alike = np.array([inertia.variants.index(variant) for variant in inertia.variants], np.uint8)
-        return Derived(inertia, density, self.ratio, alike[self.formulation])
+    def mass(self, density: Any, with_bubbles: bool = True) -> "Derived":
+        """The consistent mass of these cells. That of bubbles is known only where the material is isotropic."""
+        counts = (self.formulation == INCOMPATIBLE) & (self.law == 0) & with_bubbles
+        formulation = np.where(counts | (self.formulation == REDUCED), self.formulation, FULL)
+        return Derived(Inertia(1.0, self.physics.components), density, self.ratio if with_bubbles else 0.0, formulation)
 
-    def adding(self, inertia: Any = 0.0, films: Films | None = None) -> "Derived":
-        return Derived(self.original, self.modulus, self.ratio, self.formulation, inertia, films)
+
+def _one_if_equal(numbers: Any) -> Any:
+    return numbers if np.size(numbers) and np.min(numbers) != np.max(numbers) else int(np.max(numbers, initial=0))

@@ -24,10 +24,6 @@ _FAR = (1 - NEAR) / NEAR
 SLOPE = NEAR**2 / 2
 MASS = NEAR**6 * SLOPE**3  # the factor that `mass_action` lacks
 
-# From values at the Gauss points, which run x fastest, to the corners.
-_POINTS = np.array([[point & 1, point >> 1 & 1, point >> 2] for point in range(8)])
-EXTRAPOLATION = np.where(CORNERS[:, None] == _POINTS, (1 + 3**0.5) / 2, (1 - 3**0.5) / 2).prod(axis=2)
-
 Four = tuple[Vec, ...]
 Eight = tuple[Vec, ...]
 Flux = Callable[[Vec, Vec, Vec, Real, Real], tuple[Vec, Vec, Vec]]

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.elements import brick, hex8
+from numba_fem.elements.directions import Axes, Directions, directions_of, positive_definite
 from numba_fem.elements.physics import (
     BUBBLE_MASS,
     CONDUCTION,
     ELASTICITY,
-    FORMULATIONS,
     MASS,
+    VARIANTS,
     Physics,
     as_table,
     given_matrix,
@@ -35,7 +36,8 @@ class Scaling(NamedTuple):
 
 class Material(ABC):
     physics: Physics
-    variants: tuple[Physics, ...] = ()  # for each of FORMULATIONS, if they differ
+    variants: tuple[Physics, ...] = ()  # for the first FORMULATIONS, if they differ
+    directions: Directions | None = None
     identity: Hashable  # equal only for materials that give the same operator
 
     def _keep(self, **properties: Floats | None) -> None:
@@ -95,6 +97,10 @@ def _checked(values: ArrayLike, name: str, low: float, high: float = np.inf, rul
     return array
 
 
+def checked_density(density: ArrayLike | None) -> Floats | None:
+    return None if density is None else _checked(density, "density", -5e-324, rule="zero or positive")
+
+
 class Elastic(Material):
     """Isotropic linear elasticity, in any consistent units. `density` and `expansion` do not affect the stiffness.
 
@@ -104,7 +110,7 @@ class Elastic(Material):
     Elastic(young=210000000000.0, poisson=0.3)
     """
 
-    physics, variants = ELASTICITY, tuple(FORMULATIONS.values())
+    physics, variants = ELASTICITY, VARIANTS
     young: float | Floats
     poisson: float | Floats
     density: float | Floats | None
@@ -116,7 +122,7 @@ class Elastic(Material):
         self._keep(
             young=_checked(young, "young (Young's modulus)", 0),
             poisson=_checked(poisson, "poisson (Poisson's ratio)", -1, 0.5, "above -1 and below 0.5"),
-            density=None if density is None else _checked(density, "density", -5e-324, rule="zero or positive"),
+            density=checked_density(density),
             expansion=None if expansion is None else finite_numbers(expansion, "expansion"),
         )
 
@@ -126,7 +132,9 @@ class Elastic(Material):
 
 
 class Conductive(Material):
-    """Isotropic conduction, with one unknown a node. `conductivity` takes the same forms as `Elastic`'s arguments.
+    """Conduction, with one unknown a node. `conductivity` takes the same forms as `Elastic`'s arguments.
+
+    It may also be a (3, 3) tensor, in `axes` as `Anisotropic` takes them.
 
     >>> Conductive(50).conductivity
     50.0
@@ -135,11 +143,20 @@ class Conductive(Material):
     physics = CONDUCTION
     conductivity: float | Floats
 
-    def __init__(self, conductivity: ArrayLike) -> None:
-        self._keep(conductivity=_checked(conductivity, "conductivity", 0))
+    def __init__(self, conductivity: ArrayLike, *, axes: Axes = None) -> None:
+        given = finite_numbers(conductivity, "conductivity")
+        if given.shape == (3, 3):
+            tensor = positive_definite(given, 3, "conductivity")
+            self.__dict__.update(directions=directions_of(tensor, np.zeros((3, 3)), axes))
+        elif axes is not None:
+            raise InputError("axes need a 3 x 3 conductivity; for one value an axis, give np.diag([k1, k2, k3])")
+        self._keep(conductivity=given if self.directions else _checked(given, "conductivity", 0))
+
+    def cell_properties(self) -> dict[str, Any]:
+        return {} if self.directions else self.properties()
 
     def moduli(self, flat: dict[str, Any]) -> tuple[Any, Any]:
-        return flat["conductivity"], 0.0
+        return self.directions.modulus if self.directions else flat["conductivity"], 0.0
 
 
 class ElementMatrix(Material):
@@ -182,7 +199,7 @@ class ElementMatrix(Material):
 class Inertia(Material):
     """The consistent mass matrix, for the solver's own use. It also integrates a load that is given per volume."""
 
-    variants = MASS[3], BUBBLE_MASS, MASS[3]
+    variants = MASS[3], BUBBLE_MASS
     density: Any
 
     def __init__(self, density: Any, components: int) -> None:

@@ -1,4 +1,4 @@
-"""What a kernel needs of a material at compile time: how one cell turns corner values into corner forces."""
+"""What a hex8 kernel needs of a material at compile time: how one cell turns corner values into corner forces."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -61,9 +61,9 @@ CONDUCTION = _from_actions(
     1, isoparametric_action(fourier), brick_action(fourier, fourier, fourier), at_points=heat_flux
 )
 ELASTICITY = _from_actions(3, isoparametric_action(hooke), brick_action(hooke, hooke, hooke), at_points=stress_of(full))
-FORMULATIONS = {
-    "full": ELASTICITY,
-    "incompatible": _from_actions(
+VARIANTS = (  # for the first of `catalogue.FORMULATIONS`
+    ELASTICITY,
+    _from_actions(
         3,
         action_of(incompatible),
         brick_action(hooke, with_bubble, hooke),
@@ -71,10 +71,10 @@ FORMULATIONS = {
         shares=3,
         live_reals=256,
     ),
-    "bbar": _from_actions(
+    _from_actions(
         3, action_of(bbar), brick_action(hooke, without_bulk, without_bulk), at_points=stress_of(bbar), live_reals=168
     ),
-}
+)
 MASS = {components: _from_actions(components, mass_action, brick_mass) for components in (1, 3)}
 BUBBLE_MASS = _from_actions(3, bubble_mass, brick_bubble_mass, live_reals=256)  # for products only
 

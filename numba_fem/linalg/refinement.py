@@ -46,7 +46,7 @@ class Equations(NamedTuple):
 
 
 class Solved(NamedTuple):
-    reaction: Array  # K u - f at the held unknowns
+    reaction: Array  # K u - f at `Constrained.watched`
     residual: float
     at_rounding_level: bool
 
@@ -116,8 +116,8 @@ class Refinement:
         exact.whole.program(self._u, residual)
         carried = space.norm(residual)
         add_at(space.device, residual, self._loads[0], -1, self._loads[1])
-        reaction = take(space.device, residual, exact.held)
-        exact.clear_held(residual)
+        reaction = take(space.device, residual, exact.watched)
+        exact.restrict(residual)
         return reaction, space.norm(residual), carried
 
     def _correct(
@@ -129,6 +129,7 @@ class Refinement:
             self._residual, -1 / norm, target, limit - done, lambda count, left: watch(done + count, relative * left)
         )
         self._history += (relative * steps[:, 0]).tolist()
+        self._equations.exact.expand(correction)
         add_multiple(space.device, self._u, norm, correction)
         copying(space.device, correction, self._work, norm)()
         return status, space.norm(self._work)

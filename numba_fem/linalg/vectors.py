@@ -1,6 +1,6 @@
 """Vectors on a device. Scalars are float64 arrays of one entry that stay there, so an iteration never waits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -79,11 +79,13 @@ def add_multiple(device: Device, y: Array, factor: float, x: Array) -> None:
     device.run(_add_multiple, y.size, y, np.float64(factor), x)
 
 
-def summed(device: Device, arrays: Sequence[Array]) -> Array:
+def summed(device: Device, arrays: Iterable[Array]) -> Array:
     """The first, after the others have been added to it."""
-    for other in arrays[1:]:
-        add_multiple(device, arrays[0], 1, other)
-    return arrays[0]
+    first = next(others := iter(arrays))
+    for other in others:
+        add_multiple(device, first, 1, other)
+        del other  # before a generator makes the next
+    return first
 
 
 def add_at(device: Device, vector: Array, indices: Array, factor: float, values: Array) -> None:

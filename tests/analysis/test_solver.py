@@ -1,5 +1,5 @@
-import _thread
 import pickle
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -111,7 +111,7 @@ def test_ctrl_c_leaves_the_device_and_the_solver_usable(device, method, place, m
     solver = fem.Solver(BLOCK, STEEL, CLAMP, preconditioner=method, device=device)
     solver._may_switch = True
     with monkeypatch.context() as patch:
-        patch.setattr(*place, lambda *_: _thread.interrupt_main() or time.sleep(5))
+        patch.setattr(*place, lambda *_: signal.default_int_handler(signal.SIGINT, None))
         with pytest.raises(KeyboardInterrupt):
             (solver.update(fem.Elastic(210e9, 0.3)), solver.solve(TIP))
     for result in solver.solve(TIP), fem.solve(BLOCK, STEEL, [CLAMP, TIP], preconditioner=method, device=device):

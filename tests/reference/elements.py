@@ -15,7 +15,7 @@ def _natural_slopes(point):
     return np.array([hex8.shape_functions(point + step) - hex8.shape_functions(point - step) for step in np.eye(3)]) / 2
 
 
-def _strain_matrix(gradients):
+def strain_matrix(gradients):
     b = np.zeros((*gradients.shape[:-2], 6, 3 * gradients.shape[-1]))
     for row, (i, j) in enumerate(PAIRS):
         b[..., row, i::3], b[..., row, j::3] = gradients[..., j, :], gradients[..., i, :]
@@ -40,13 +40,13 @@ class Solid:
             :, None
         ]
         gradients, self.volumes = geometry(points, cells)
-        b = _strain_matrix(gradients)
+        b = strain_matrix(gradients)
         dilatation = SWELLING @ b
         mean = np.einsum("cp,cpi->ci", self.volumes, dilatation) / self.volumes.sum(axis=1)[:, None]
         b += (names == "bbar")[:, None, None, None] * SWELLING[:, None] * (mean[:, None] - dilatation)[:, :, None] / 3
         centre = _natural_slopes(np.zeros(3)) @ points[cells]
         bubbles = np.linalg.inv(centre)[:, None] * (-2 * POINTS)[:, None]
-        self.extra = _strain_matrix(bubbles * (np.linalg.det(centre)[:, None] / self.volumes)[:, :, None, None])
+        self.extra = strain_matrix(bubbles * (np.linalg.det(centre)[:, None] / self.volumes)[:, :, None, None])
         self.has_bubbles = (names == "incompatible")[:, None, None, None]
         self.plain, self.b = b, self._relaxed(b)
 

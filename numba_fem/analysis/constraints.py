@@ -1,0 +1,139 @@
+"""Linear constraints between unknowns: an inclined roller, and a general equation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from numba_fem.analysis.condition import Condition, Place, Value
+from numba_fem.analysis.model import Model
+from numba_fem.elements.directions import unit_vectors
+from numba_fem.mesh.faces import Faces
+from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.validity import checked_indices
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import finite_numbers, to_host
+
+
+class Rows(NamedTuple):
+    """Equation i is the sum of coefficient * unknown, over the terms whose `row` is i, = values[i]."""
+
+    row: Ints
+    unknowns: Ints  # indices of the flat vector
+    coefficients: Floats
+    values: Floats
+    describe: Callable[[int], str]  # an equation, for messages
+
+
+class Constraint(Condition):
+    prescribes = True
+    is_support = False  # whether it ties nodes to the ground, so that its forces count as reactions
+
+    def rows(self, model: Model) -> Rows:
+        raise NotImplementedError
+
+
+class Roller(Constraint):
+    """Lets nodes slide in the plane across `normal`, and holds them at `displacement` along it.
+
+    `normal` is (3,), one for each node of `where`, or a function of their points (nodes, 3). It may have any length.
+
+    >>> on_a_slope, in_a_bore = Roller("foot", (0, 1, 1)), Roller("bore", lambda p: p * [1, 1, 0])
+    """
+
+    is_support = True
+
+    def __init__(self, where: Place, normal: Value, displacement: Value = 0) -> None:
+        super().__init__(where)
+        self._normal, self._displacement = self._value(normal, "normal"), self._value(displacement, "displacement")
+
+    def rows(self, model: Model) -> Rows:
+        mesh, nodes = model.mesh, self._nodes(model)
+        normals = self._rows(mesh, self._normal, lambda: mesh.coordinates(nodes), len(nodes), (3,), "a node")
+        unknowns, coefficients = self._on_all_components(nodes, unit_vectors(normals, "Roller: normal"))
+        values, labels = self._at_nodes(mesh, nodes, self._displacement), mesh.node_labels(nodes)
+        return Rows(
+            np.arange(len(nodes)).repeat(3), unknowns, coefficients, values, lambda i: f"the Roller at node {labels[i]}"
+        )
+
+
+class Equation(Constraint):
+    """The sum of the terms equals `value`. A term is (node, direction, coefficient), or for heat (node, coefficient).
+
+    A direction is "x", "y", "z" or a vector. A node is an index, or the name of a node set; it may be in no cell. With
+    several nodes in a term, there is an equation for each, and the other entries are then one for all or one for each.
+
+    >>> stays_flat = Equation([("xmax", "x", 1), (4, "x", -1)], name="platen")
+    """
+
+    def __init__(self, terms: Sequence[Sequence[Any]], value: ArrayLike = 0, *, name: str | None = None) -> None:
+        self.where, self._title = None, "Equation" if name is None else f"Equation {name!r}"
+        is_list = isinstance(terms, list | tuple) and all(isinstance(term, list | tuple) for term in terms)
+        if not is_list or {len(term) for term in terms} not in ({2}, {3}):
+            raise InputError(
+                f"{self._title} takes a list of terms: each (node, direction, coefficient), "
+                "or for heat (node, coefficient)"
+            )
+        self.components, self._values = 3 if len(terms[0]) == 3 else 1, self._numbers(value, "value")
+        self._terms = [
+            (self._listed(nodes), self._direction(*rest), self._numbers(coefficient, "a coefficient"))
+            for nodes, *rest, coefficient in terms
+        ]
+
+    def rows(self, model: Model) -> Rows:
+        mesh = model.mesh
+        terms = [(self._found(mesh, nodes), direction, factor) for nodes, direction, factor in self._terms]
+        lengths = {len(entry) for term in terms for entry in term} | {len(self._values)}
+        count = max(lengths)
+        if lengths - {1, count} or not min(lengths):
+            raise InputError(
+                f"{self._title}: each entry must be one for all equations or one for each, "
+                f"but the lengths are {sorted(lengths)}"
+            )
+        nodes = np.column_stack([np.broadcast_to(term[0], count) for term in terms])
+        shape = count, self.components
+        weights = np.stack([np.broadcast_to(along * factor[:, None], shape) for _, along, factor in terms], axis=1)
+
+        def describe(row: int) -> str:
+            labels = mesh.node_labels(nodes[row, :4]).tolist()
+            listed = ", ".join(map(str, labels)) + (", ..." if len(terms) > 4 else "")
+            return f"the {self._title} of node{'s' if len(terms) > 1 else ''} {listed}"
+
+        row = np.arange(count).repeat(weights[0].size)
+        return Rows(row, *self._on_all_components(nodes, weights), np.broadcast_to(self._values, count), describe)
+
+    def _numbers(self, values: ArrayLike, name: str) -> Floats:
+        array = np.atleast_1d(finite_numbers(values, f"{self._title}: {name}"))
+        if array.ndim != 1:
+            raise InputError(f"{self._title}: {name} must be a number or one for each equation, not {array.shape}")
+        return array
+
+    def _listed(self, nodes: Any) -> Any:
+        return nodes if isinstance(nodes, Faces | str) else np.array(to_host(nodes), ndmin=1)
+
+    def _direction(self, *given: Any) -> Floats:
+        if not given:
+            return np.ones((1, 1))
+        if isinstance(given[0], str) and given[0] in tuple("xyz"):
+            return np.eye(3)[["xyz".index(given[0])]]
+        vectors = np.empty(0) if isinstance(given[0], str) else finite_numbers(given[0], f"{self._title}: a direction")
+        if vectors.ndim not in (1, 2) or vectors.shape[-1] != 3:
+            raise InputError(f'{self._title}: a direction must be "x", "y", "z" or a vector, not {given[0]!r}')
+        return unit_vectors(vectors.reshape(-1, 3), f"{self._title}: a direction")
+
+    def _found(self, mesh: Mesh, nodes: Any) -> Ints:
+        if isinstance(nodes, Faces) and not mesh.has_faces(nodes):
+            raise InputError(f"{self._title}: these faces were selected on a mesh with other cells")
+        if isinstance(nodes, Faces | str):
+            return (
+                nodes.nodes
+                if isinstance(nodes, Faces)
+                else mesh.node_sets[nodes]
+                if nodes in mesh.node_sets
+                else mesh.nodes(nodes)
+            )
+        if nodes.ndim != 1:
+            raise InputError(f"{self._title}: the nodes of a term must be a flat array, not of shape {nodes.shape}")
+        return checked_indices(nodes, mesh.node_count, f"{self._title}: entry")

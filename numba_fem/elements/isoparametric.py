@@ -1,0 +1,123 @@
+"""What any element does in one cell, from its table of points. Values at its nodes are one Vec, node after node."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from numba_fem.elements.catalogue import Points
+from numba_fem.elements.gauss import cofactors
+from numba_fem.elements.laws import Law, Matter
+from numba_fem.runtime.access import load, scratch, store
+from numba_fem.runtime.jit import Real, Vec, jitable
+from numba_fem.runtime.small_matrices import product, solved, transposed
+from numba_fem.runtime.vec import filled, part, reciprocal, tiled, total, unit
+
+# Its nodes' positions from the first one, that node's position from its law's origin, and what it is made of.
+Cell = tuple[Vec, Vec, Matter]
+
+
+class Formulas(NamedTuple):
+    action: Callable[..., Vec]  # (cell, values, points): the element matrix times the values
+    condensed: Callable[..., Any]  # (cell, values, swellings, points): what `flux_at` needs to know of the bubbles
+    flux_at: Callable[..., Vec]  # (cell, values, swellings, points, condensed, point)
+
+
+@cache
+def _geometry(nodes: int) -> Callable[..., tuple[Vec, Vec, Real]]:
+    entries = 3 * nodes
+
+    @jitable
+    def geometry(places: Vec, points: Points, point: int) -> tuple[Vec, Vec, Real]:
+        """The shape functions' slopes, the cofactors of J, and det J."""
+        slopes = load(points.slopes, point, entries)
+        tangents = product(slopes, places, nodes)
+        planes = cofactors(part(tangents, 0, 3), part(tangents, 1, 3), part(tangents, 2, 3))
+        return slopes, planes, total(part(tangents, 0, 3) * part(planes, 0, 3))
+
+    return geometry
+
+
+@cache
+def forces_of_flux(nodes: int) -> Callable[..., Vec]:
+    geometry = _geometry(nodes)
+
+    @jitable
+    def forces_at(places: Vec, points: Points, point: int, flux: Vec) -> Vec:
+        slopes, planes, _ = geometry(places, points, point)
+        return product(transposed(slopes, nodes), product(planes, flux * load(points.weights, point, 1)[0], 3), 3)
+
+    return forces_at
+
+
+@cache
+def stiffness_formulas(nodes: int, law: Law, has_bubbles: bool) -> Formulas:
+    geometry, forces_at = _geometry(nodes), forces_of_flux(nodes)
+
+    @jitable
+    def respond(cell: Cell, gradient: Vec, swellings: Vec, points: Points, point: int) -> Vec:
+        position = cell[1] + product(load(points.shapes, point, nodes), cell[0], nodes)
+        return law(gradient, total(load(points.thermal, point, nodes) * swellings), cell[2], position)
+
+    @jitable
+    def plain_flux(cell: Cell, values: Vec, swellings: Vec, points: Points, bubbles: Any, point: int) -> Vec:
+        slopes, planes, determinant = geometry(cell[0], points, point)
+        gradient = product(transposed(planes, 3), product(slopes, values, nodes), 3)
+        return respond(cell, gradient * reciprocal(determinant), swellings, points, point)
+
+    @jitable
+    def no_bubbles(cell: Cell, values: Vec, swellings: Vec, points: Points) -> Any:
+        return 0
+
+    @jitable
+    def directions(cell: Cell, points: Points, point: int) -> tuple[Vec, Real]:
+        """A column for each bubble of `bubbles.py`: det J times its gradient. Also 1 / det J."""
+        centre = transposed(geometry(cell[0], points, points.weights.size)[1], 3)
+        return centre * tiled(load(points.offsets, point, 3), 3), reciprocal(geometry(cell[0], points, point)[2])
+
+    @jitable
+    def amplitudes(cell: Cell, values: Vec, swellings: Vec, points: Points) -> Any:
+        matrix, forces = scratch(81, points.weights), unit(values[0], 9, -1)
+        store(matrix, 0, tiled(forces, 9))
+        for point in range(points.weights.size):
+            columns, inverse = directions(cell, points, point)
+            rows = transposed(columns, 3)
+            forces = forces - product(rows, plain_flux(cell, values, swellings, points, 0, point), 3)
+            for k in range(9):
+                flux = respond(cell, product(columns, unit(inverse, 9, k), 3), filled(swellings, 0), points, point)
+                store(matrix, k, load(matrix, k, 9) + product(rows, flux, 3))
+        return solved(load(matrix, 0, 81), forces)
+
+    @jitable
+    def relieved_flux(cell: Cell, values: Vec, swellings: Vec, points: Points, bubbles: Any, point: int) -> Vec:
+        columns, inverse = directions(cell, points, point)
+        relief = respond(cell, product(columns, bubbles, 3) * inverse, filled(swellings, 0), points, point)
+        return plain_flux(cell, values, swellings, points, 0, point) + relief
+
+    condensed, flux_at = (amplitudes, relieved_flux) if has_bubbles else (no_bubbles, plain_flux)
+
+    @jitable
+    def action(cell: Cell, values: Vec, points: Points) -> Vec:
+        forces, cold = filled(values, 0), unit(values[0], nodes, -1)
+        bubbles = condensed(cell, values, cold, points)
+        for point in range(points.weights.size):
+            forces = forces + forces_at(cell[0], points, point, flux_at(cell, values, cold, points, bubbles, point))
+        return forces
+
+    return Formulas(action, condensed, flux_at)
+
+
+@cache
+def mass_action(nodes: int) -> Callable[..., Vec]:
+    """As `Formulas.action`, where the modulus is the density."""
+    geometry = _geometry(nodes)
+
+    @jitable
+    def action(cell: Cell, values: Vec, points: Points) -> Vec:
+        momenta = filled(values, 0)
+        for point in range(points.weights.size):
+            shapes, volume = load(points.shapes, point, nodes), geometry(cell[0], points, point)[2]
+            mass = load(points.weights, point, 1)[0] * volume * cell[2][0]
+            momenta = momenta + product(shapes, product(shapes, values, nodes) * mass, 1)
+        return momenta
+
+    return action

@@ -1,0 +1,99 @@
+"""Solving linear constraints C u = b for some of their unknowns, on the host.
+
+Each round eliminates, all at once, rows that do not have each other's pivots. So chains of any order and length take
+few rounds, and a row that others imply comes to nothing.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+_CANCELLED = 1e-6  # of the terms that were summed: files give coefficients and coordinates to about seven digits
+_PIVOT = 0.5  # of its row's largest coefficient
+
+
+class Elimination:
+    """`matrix` is SciPy's CSR, and each row's largest coefficient is 1. A coefficient under its row's `floor` is noise.
+
+    `expansion` takes the unknowns that are neither held nor `pivots` to all, with C u = 0.
+    """
+
+    def __init__(self, matrix: Any, is_held: Mask, floors: Floats) -> None:
+        from scipy import sparse
+        from scipy.sparse.linalg import splu
+
+        self.matrix, self.expansion = matrix, sparse.diags_array((~is_held).astype(np.float64), format="csr")
+        left, numbers = matrix, np.arange(matrix.shape[0])
+        kept, pivots, step, rng = [numbers[:0]], [numbers[:0]], self.expansion, np.random.default_rng(0)
+        while True:
+            left = _substituted(left, step, floors[numbers])
+            has_terms = np.diff(left.indptr) > 0
+            left, numbers = left[has_terms], numbers[has_terms]
+            if not len(numbers):
+                break
+            entries = _pivot_entries(left)
+            chosen = _independent(left, left.indices[entries], rng.permutation(len(numbers)))
+            step = _substitution(left[chosen], left.indices[entries[chosen]], left.data[entries[chosen]])
+            kept.append(numbers[chosen])
+            pivots.append(left.indices[entries[chosen]])
+            self.expansion = _substituted(self.expansion, step, np.zeros(len(is_held)))
+            left, numbers = left[~chosen], numbers[~chosen]
+        self.kept, self.pivots = np.concatenate(kept), np.concatenate(pivots)
+        self._factor = splu(matrix[self.kept][:, self.pivots].tocsc()) if len(self.kept) else None
+
+    def at_pivots(self, known: Floats, wanted: Floats) -> Floats:
+        """Their values that meet the kept rows, beside the `known` values of the held unknowns and zeros elsewhere."""
+        gaps: Floats = (wanted - self.matrix @ known)[self.kept]
+        return self._factor.solve(gaps) if self._factor else gaps
+
+    def multipliers(self, forces: Floats) -> Floats:
+        """How much of each row it takes to make up `forces` at the pivots."""
+        shares = np.zeros(self.matrix.shape[0])
+        if self._factor:
+            shares[self.kept] = self._factor.solve(forces[self.pivots], trans="T")
+        return shares
+
+    def violated(self, u: Floats, wanted: Floats) -> Ints:
+        sizes = self.matrix.astype(np.bool_) @ np.abs(u) + np.abs(wanted)
+        return np.flatnonzero(np.abs(self.matrix @ u - wanted) > _CANCELLED * sizes + 1e-12 * np.abs(u).max())
+
+
+def _substituted(rows: Any, step: Any, floors: Floats) -> Any:
+    product = rows @ step
+    result = product.multiply(abs(product) > _CANCELLED * (abs(rows) @ abs(step))).tocsr()
+    result.data[np.abs(result.data) <= floors.repeat(np.diff(result.indptr))] = 0
+    result.eliminate_zeros()
+    return result
+
+
+def _pivot_entries(rows: Any) -> Ints:
+    """Of each row's large entries, one whose column is in the fewest rows: so a node that many follow stays."""
+    sizes, row_of = np.abs(rows.data), np.arange(rows.shape[0]).repeat(np.diff(rows.indptr))
+    is_small = sizes < _PIVOT * np.maximum.reduceat(sizes, rows.indptr[:-1])[row_of]
+    return np.lexsort((-sizes, np.bincount(rows.indices)[rows.indices], is_small, row_of))[rows.indptr[:-1]]
+
+
+def _independent(rows: Any, pivots: Ints, ranks: Ints) -> Mask:
+    """The rows that rank above every row that has their pivot, or whose pivot they have."""
+    having, pivoting = np.full((2, rows.shape[1]), -1)
+    np.maximum.at(having, rows.indices, ranks.repeat(np.diff(rows.indptr)))
+    np.maximum.at(pivoting, pivots, ranks)
+    return np.asarray(
+        (having[pivots] == ranks) & (np.maximum.reduceat(pivoting[rows.indices], rows.indptr[:-1]) == ranks)
+    )
+
+
+def _substitution(rows: Any, pivots: Ints, coefficients: Floats) -> Any:
+    """The identity, with each pivot's row in terms of the others."""
+    from scipy import sparse
+
+    entries, stays = rows.tocoo(), np.delete(np.arange(rows.shape[1]), pivots)
+    is_other = entries.col != pivots[entries.row]
+    row, column, values = entries.row[is_other], entries.col[is_other], entries.data[is_other]
+    places = np.append(pivots[row], stays), np.append(column, stays)
+    return sparse.csr_array((np.append(-values / coefficients[row], np.ones(len(stays))), places), (rows.shape[1],) * 2)

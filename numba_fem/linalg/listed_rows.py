@@ -1,0 +1,30 @@
+"""A sparse matrix that has entries in only a few rows and columns, so that the host can build it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import ForEach, Late
+
+
+class ListedRows(NamedTuple):
+    rows: NDArray[Any]  # distinct indices of the vector
+    columns: NDArray[Any]
+    matrix: Any  # SciPy's CSR, between those
+
+    def adding(self, device: Device, vector: Late) -> Launch:
+        """A launch of (x, out) that adds the product to `out`. They may be one array, if no column is a row too."""
+        pattern = (a.astype(np.int64) for a in (self.rows, self.matrix.indptr, self.columns[self.matrix.indices]))
+        values = device.upload(self.matrix.data.astype(vector.dtype))
+        return device.bind(_add_row_product, len(self.rows), *map(device.upload, pattern), values, vector, vector)
+
+
+@ForEach
+def _add_row_product(row: int, rows: Array, starts: Array, columns: Array, values: Array, x: Array, out: Array) -> None:
+    total = out[rows[row]]
+    for entry in range(starts[row], starts[row + 1]):
+        total += values[entry] * x[columns[entry]]
+    out[rows[row]] = total
