@@ -96,7 +96,7 @@ class LoadReader:
         numbers = np.array([int(key_of(label)[1:] or 0) for label in table.texts(1)], np.int64)
         numbered = np.flatnonzero(numbers)
         its_rows, cells = self._model.elements.listed(card, [names[row] for row in numbered], numbered)
-        all_rows, all_faces = [its_rows], [self._geometry.faces(cells, numbers[its_rows])]
+        all_rows, all_faces = [its_rows], [self._geometry.faces(card, its_rows, cells, numbers[its_rows])]
         for row in np.flatnonzero(numbers == 0).tolist():
             all_faces.append(self._geometry.faces_of(self._model.surface(card, names[row], row)))
             all_rows.append(np.full(len(all_faces[-1]), row))

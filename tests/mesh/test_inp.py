@@ -123,14 +123,49 @@ B.1.1, S6
     assert np.allclose([*centres(mesh, "Base"), *centres(mesh, "B.1.Tip")], [[0.5, 9, 0.5], [0.5, 11, 0.5]])
 
 
-@pytest.mark.parametrize("corners", [[1, 5, 6, 2, 4, 8, 7, 3], [4, 8, 7, 3, 1, 5, 6, 2], [1, 2, 6, 5, 4, 3, 7, 8]])
+# As the manuals of CalculiX and Abaqus have them: the corners, each face's corners, and the edge of each midside node.
+TET = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]], "123 142 243 341", "12 23 31 14 24 34"
+WEDGE = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 1], [0, 1, 1]], "123 456 1254 2365 3146", ""
+HEX = (
+    [[x, y, z] for z in (0, 1) for x, y in ((0, 0), (1, 0), (1, 1), (0, 1))],
+    "1234 5876 1562 2673 3784 4851",
+    "12 23 34 41 56 67 78 85 15 26 37 48",
+)
+SOLIDS = {"C3D10MH": (TET, 10), "DC3D4": (TET, 4), "C3D20R": (HEX, 20), "C3D6": (WEDGE, 6), "C3D8": (HEX, 8)}
+
+
+def solid(name, label, flip=1):
+    """One element, away from those with other labels, and with a surface for each face."""
+    (corners, faces, edges), count = SOLIDS[name]
+    middles = [np.mean([corners[int(end) - 1] for end in edge], axis=0) for edge in edges.split()]
+    points = np.array([*corners, *middles])[:count] * [flip, 1, 1] + 2 * label
+    nodes = "".join(f"{100 * label + n}, {str(point)[1:-1]}\n" for n, point in enumerate(points.tolist(), 1))
+    record = [label, *range(100 * label + 1, 100 * label + count + 1)]
+    lines = ",\n".join(str(record[start : start + 16])[1:-1] for start in range(0, len(record), 16))
+    surfaces = "".join(f"*SURFACE, NAME={name}_{n}\n{label}, S{n}\n" for n, _ in enumerate(faces.split(), 1))
+    return f"*NODE\n{nodes}*ELEMENT, TYPE={name}, ELSET={name}\n{lines}\n{surfaces}"
+
+
+@pytest.mark.parametrize("flip", [1, -1])
 @pytest.mark.filterwarnings("ignore:.*mirror image")
-def test_face_labels_mean_the_corners_as_the_file_lists_them(read, corners):
-    faces = [(1, 2, 3, 4), (5, 8, 7, 6), (1, 5, 6, 2), (2, 6, 7, 3), (3, 7, 8, 4), (4, 8, 5, 1)]
-    surfaces = "".join(f"*SURFACE, NAME={n}\n1, S{n}\n" for n in range(1, 7))
-    mesh = read(f"{NODES}*ELEMENT, TYPE=C3D8\n1, {str(corners)[1:-1]}\n{surfaces}")
-    for number, face in enumerate(faces, 1):
-        assert set(mesh.node_ids[mesh.faces(str(number)).nodes]) == {corners[corner - 1] for corner in face}
+def test_face_labels_mean_the_corners_as_the_file_lists_them(read, flip):
+    mesh = read("".join(solid(name, label, flip) for label, name in enumerate(SOLIDS, 1)))
+    assert mesh.cell_types.tolist() == ["tet10", "tet4", "hex20", "wedge6", "hex8"]
+    assert mesh.volume() == pytest.approx(1 / 6 + 1 / 6 + 1 + 1 / 2 + 1)
+    for cell, (name, ((corners, faces, edges), count)) in enumerate(SOLIDS.items()):
+        assert mesh.cell_sets[name].tolist() == [cell]
+        for number, face in enumerate(faces.split(), 1):
+            middles = [n for n, edge in enumerate(edges.split(), len(corners) + 1) if set(edge) < set(face)]
+            expected = {100 * (cell + 1) + n for n in [*map(int, face), *middles] if n <= count}
+            assert set(mesh.node_ids[mesh.faces(f"{name}_{number}").nodes]) == expected
+
+
+def test_triangles_and_quadratic_sheets_become_face_sets(read):
+    sheets = {"STRI65": "101, 102, 103, 105, 106, 107", "S3R": "103, 101, 104", "CPS8": str([*range(201, 205)] * 2)}
+    cards = [f"*ELEMENT, TYPE={n}, ELSET={n}\n{len(n) + 5}, {nodes.strip('[]')}\n" for n, nodes in sheets.items()]
+    mesh = read(solid("C3D10MH", 1) + solid("C3D20R", 2) + "".join(cards))
+    for name, same in ("STRI65", "C3D10MH_1"), ("S3R", "C3D10MH_4"), ("CPS8", "C3D20R_1"):
+        assert mesh.faces(name).connectivity.tolist() == mesh.faces(same).connectivity.tolist()
 
 
 def test_surface_elements_become_face_sets(read):
@@ -169,7 +204,10 @@ def test_warnings(read, text, message):
 @pytest.mark.parametrize(
     ("added", "marker", "message"),
     [
-        ("*ELEMENT, TYPE=C3D4\n3, 1, 2, 3, 5", "C3D4", "type C3D4 are not supported"),
+        ("*ELEMENT, TYPE=C3D5\n3, 1, 2, 3, 4, 5", "C3D5", "type C3D5 are not supported"),
+        ("*ELEMENT, TYPE=C3D15\n3, 1, 2, 3, 4, 5", "C3D15", "type C3D15 are not supported"),
+        ("*ELEMENT, TYPE=C3D8\n33, 1, 5, 6, 4, 8, 7, 1, 1", "33", "cell 33 is collapsed: it is a hex8"),
+        ("*ELEMENT, TYPE=C3D4\n3, 1, 5, 2, 4\n*SURFACE, NAME=A\n1, S5\n3, S5", "3, S5", "3 is a tet4, .* no 5"),
         ("*ELEMENT, TYPE=C3D8\n3, 1, 5, 6, 2, 4", "3, 1, 5", "has 5 of its 8 nodes"),
         ("*ELEMENT, TYPE=C3D8\n3, 1, 5, 6\n4, 1, 5, 6, 2, 4, 8, 7, 3", "3, 1, 5", "has 3 of its 8 nodes"),
         ("*ELEMENT, TYPE=C3D8\n3, 1, 5, 6, 2, 4, 8, 7, 13", "13", "no node 13"),
@@ -208,7 +246,7 @@ def test_refusals_name_the_line(read, added, marker, message):
     ("text", "message"),
     [
         ("** nothing\n", "no keyword lines"),
-        (NODES, "no 8-node hexahedra"),
+        (NODES, "no solid elements"),
         ("A title\n" + BAR, "line 1: 'A title' comes before any keyword"),
         (BAR.encode("utf-16"), "UTF-16"),
         (BAR + "*NSET, NSET=All\nAll, All, All\n" * 40, "repeats its members"),

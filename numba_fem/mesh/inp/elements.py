@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.elements.cell_types import HEX8, HEX20, TET4, TET10, WEDGE6
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.inp.cards import Card, key_of
 from numba_fem.mesh.inp.fields import BLANK, numbers, warn_of_extras
@@ -13,15 +14,26 @@ from numba_fem.mesh.inp.fields import BLANK, numbers, warn_of_extras
 class Shape(NamedTuple):
     types: str  # a pattern for the names of its element types
     node_count: int  # 0 where the nodes are not read, and each line is one element
-    sides: tuple[int, ...] = ()  # of a solid: the side in VTK's order that each face label names, from S1 on
+    is_solid: bool = False
+    sheet_corners: int = 0  # of an element that can lie on the side of a cell
 
 
-HEXAHEDRON = Shape(r"(?:DC|DCC|AC|C|F)3D8[A-Z]*", 8, (4, 5, 2, 1, 3, 0))
+_TET_SIDES, _HEX_SIDES = (3, 0, 1, 2), (4, 5, 2, 1, 3, 0)
+# The side that each face label names, from S1 on. Nodes are in the same order here as in a mesh.
+LABELLED_SIDES = {TET4: _TET_SIDES, WEDGE6: (3, 4, 0, 1, 2), HEX8: _HEX_SIDES, TET10: _TET_SIDES, HEX20: _HEX_SIDES}
+
+_SOLIDS = r"(?:DC|DCC|AC|C|F)3D"
 _SHEETS = r"(?:CPS|CPEG?|CG?AX|D?S|(?:SF)?M3D|R3D|[AD]C2D|DCAX|STRI)"
-QUADRILATERAL = Shape(_SHEETS + r"4[A-Z]*5?", 4)
 _LINES_AND_POINTS = r"(?:T[23]D|B[23]|PIPE|DC1D|RB?[23]D|CONN[23]D)\d\w*|(?:SPRING|DASHPOT)[A12]|MASS|ROTARYI|DCOUP3D"
-OTHER = Shape(rf"{_SHEETS}\d\w*|{_LINES_AND_POINTS}", 0)  # without volume, and never the side of a cell
-SHAPES = HEXAHEDRON, QUADRILATERAL, OTHER
+_SHAPES = (
+    *(Shape(f"{_SOLIDS}{kind.node_count}[A-Z]*", kind.node_count, is_solid=True) for kind in LABELLED_SIDES),
+    *(
+        Shape(f"{_SHEETS}{nodes}[A-Z]*5?", nodes, sheet_corners=3 if nodes in (3, 6) else 4)
+        for nodes in (3, 4, 6, 8, 9)
+    ),
+    Shape(rf"{_SHEETS}\d\w*|{_LINES_AND_POINTS}", 0),  # without volume, and never the side of a cell
+)
+SOLID_NAMES = ", ".join(f"C3D{kind.node_count}" for kind in LABELLED_SIDES)
 
 
 def type_of(card: Card) -> str:
@@ -30,10 +42,10 @@ def type_of(card: Card) -> str:
 
 def shape_of(card: Card) -> Shape:
     name = type_of(card)
-    for shape in SHAPES:
+    for shape in _SHAPES:
         if re.fullmatch(shape.types, name):
             return shape
-    raise card.error(f"elements of type {name} are not supported; only 8-node hexahedra are")
+    raise card.error(f"elements of type {name} are not supported; the solids are {SOLID_NAMES} and their variants")
 
 
 def element_records(card: Card, shape: Shape) -> tuple[Ints, Ints]:

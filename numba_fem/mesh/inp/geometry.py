@@ -1,26 +1,27 @@
 """The mesh that a file's cards describe, with what it takes to find in it the places that other cards name."""
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from numba_fem.elements.cell_types import HEX8
-from numba_fem.elements.hex8 import SIDES
+from numba_fem.elements.cell_types import CELL_TYPES, MOST_SIDES, filled_out, side_nodes, type_numbers
 from numba_fem.mesh.faces import Mask, boundary_within, matching, sides_within
+from numba_fem.mesh.files.solids import MIRRORED_SIDES, one_array, require_types_kept
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.inp.cards import Card
-from numba_fem.mesh.inp.elements import HEXAHEDRON, QUADRILATERAL, Shape
+from numba_fem.mesh.inp.elements import LABELLED_SIDES, SOLID_NAMES, Shape
 from numba_fem.mesh.inp.instances import read_scopes
 from numba_fem.mesh.inp.members import NONE, Members
-from numba_fem.mesh.inp.scope import FREE, Surface
+from numba_fem.mesh.inp.scope import FREE, Block, Surface
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.orientation import oriented
 from numba_fem.runtime.errors import InputError
 
 _MOVES_OR_ADDS = {"NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "IMPORT", "IMPERFECTION", "ADJUST"}
 _MOVES_OR_ADDS |= {"SYMMETRICMODELGENERATION", "REFINEMESH"}
-_MIRRORED_SIDES = np.array([list(map(set, SIDES)).index({HEX8.mirror[corner] for corner in side}) for side in SIDES])
+_SIDES = np.array([(LABELLED_SIDES[kind] + (-1,) * MOST_SIDES)[:MOST_SIDES] for kind in CELL_TYPES])
 
 
 class Geometry:
@@ -32,14 +33,19 @@ class Geometry:
                 raise card.error(f"{card.title} is not supported, and the mesh would be wrong without it")
         self.scopes = read_scopes(cards)
         self.model = self.scopes[-1]
-        self._cell_of, listed, self._places = self._of_shape(HEXAHEDRON)
-        self._quad_of, self._quads, _ = self._of_shape(QUADRILATERAL)
-        if not len(listed):
-            raise cards[-1].error("the file ends with this card, and has no 8-node hexahedra")
+        self._cell_of, solids = self._chosen(lambda shape: shape.is_solid)
+        self._sheet_of, sheets = self._chosen(lambda shape: shape.sheet_corners > 0)
+        if not solids:
+            raise cards[-1].error(f"the file ends with this card, and has no solid elements ({SOLID_NAMES})")
+        listed, self._places = one_array([b.nodes for b in solids]), np.concatenate([b.places for b in solids])
+        corners = (filled_out(block.nodes[:, : block.shape.sheet_corners], 4) for block in sheets)
+        self._sheet_corners = np.concatenate([NONE.reshape(0, 4), *corners])
         points = np.concatenate([scope.points for scope in self.scopes])
         cell_ids = _ids([scope.elements for scope in self.scopes])[self._cell_of >= 0]
         self._files, self._node_count, path = cards[0].files, len(points), cards[0].files.paths[0]
         try:
+            node_counts = np.repeat([b.shape.node_count for b in solids], [len(b.nodes) for b in solids])
+            require_types_kept(listed, node_counts, cell_ids)
             self._cells = oriented(points, listed, cell_ids, str(path))
         except InputError as error:
             label = re.match(r"cell (\d+)", str(error))
@@ -52,17 +58,29 @@ class Geometry:
     def where(self, cell: int) -> str:
         return self._files.where(self._places[cell])
 
-    def faces(self, cells: Ints, numbers: Ints) -> Ints:
-        """From the numbers in labels such as S1 and P1, which mean the faces of the cells as the file lists them."""
-        sides = np.array(HEXAHEDRON.sides)[numbers - 1]
-        return 6 * cells + np.where(self._is_mirrored[cells], _MIRRORED_SIDES[sides], sides)
+    def faces(self, card: Card, rows: Ints, cells: Ints, numbers: Ints) -> Ints:
+        """From the numbers in labels such as S1 and P1, each on one of the card's data lines `rows`."""
+        return self._labelled(cells, numbers, np.array(card.places, np.int64)[rows])
 
     def faces_of(self, surface: Surface) -> Ints:
         cells = self._cell_of[surface.elements]
         numbered, free = (cells >= 0) & (surface.faces > 0), cells[(cells >= 0) & (surface.faces == FREE)]
         exposed = self._boundary[np.isin(self._boundary // 6, free)] if len(free) else NONE
         sheets = self._sides_under(surface.elements[cells < 0])
-        return np.concatenate([self.faces(cells[numbered], surface.faces[numbered]), exposed, sheets])
+        labelled = self._labelled(cells[numbered], surface.faces[numbered], surface.places[numbered])
+        return np.concatenate([labelled, exposed, sheets])
+
+    def _labelled(self, cells: Ints, numbers: Ints, places: Ints) -> Ints:
+        """The numbers mean the faces of the cells as the file lists them."""
+        types = type_numbers(self._cells[cells])
+        sides = _SIDES[types, numbers - 1]
+        for entry in np.flatnonzero(sides < 0)[:1]:
+            kind, where = CELL_TYPES[types[entry]], self._files.where(places[entry])
+            label = np.concatenate([scope.elements.labels for scope in self.scopes])[self._cell_of == cells[entry]][0]
+            raise InputError(
+                f"{where}: element {label} is a {kind}, which has faces 1 to {kind.side_count} and no {numbers[entry]}"
+            )
+        return 6 * cells + np.where(self._is_mirrored[cells], MIRRORED_SIDES[types, sides], sides)
 
     @cached_property
     def _boundary(self) -> Ints:
@@ -71,21 +89,19 @@ class Geometry:
 
     def _sides_under(self, elements: Ints) -> Ints:
         """Nothing, unless each of the elements lies on the side of a cell."""
-        if not len(elements) or self._quad_of[elements].min() < 0:
+        if not len(elements) or self._sheet_of[elements].min() < 0:
             return NONE
-        quads = self._quads[self._quad_of[elements]]
+        corners = self._sheet_corners[self._sheet_of[elements]]
         selected: Mask = np.zeros(self._node_count, np.bool_)
-        selected[quads] = True
-        faces, strays = matching(sides_within(self._cells, selected), quads)
+        selected[corners] = True
+        faces, strays = matching(sides_within(self._cells, selected), corners)
         return NONE if len(strays) else 6 * faces.cells + faces.sides
 
-    def _of_shape(self, shape: Shape) -> tuple[Ints, Ints, Ints]:
-        """Each element's number among those of a shape, or -1; and their nodes, and the places of their lines."""
-        every = [block for scope in self.scopes for block in scope.blocks]
-        blocks = [block for block in every if block.shape is shape]
-        is_one = np.repeat([block.shape is shape for block in every], np.array([len(b.nodes) for b in every], np.int64))
-        nodes = np.concatenate([NONE.reshape(0, shape.node_count), *(block.nodes for block in blocks)])
-        return np.where(is_one, np.cumsum(is_one) - 1, -1), nodes, np.concatenate([NONE, *(b.places for b in blocks)])
+    def _chosen(self, is_wanted: Callable[[Shape], bool]) -> tuple[Ints, list[Block]]:
+        """Each element's number among those of the wanted shapes, or -1; and their blocks."""
+        every = [block for scope in self.scopes for block in scope.blocks if len(block.nodes)]
+        is_one = np.repeat([is_wanted(b.shape) for b in every], np.array([len(b.nodes) for b in every], np.int64))
+        return np.where(is_one, np.cumsum(is_one) - 1, -1), [block for block in every if is_wanted(block.shape)]
 
     def _sets(self) -> dict[str, dict[str, Ints]]:
         nodes, cells, faces = {}, {}, {}
@@ -104,7 +120,7 @@ class Geometry:
         return {kind: {name: members for name, members in of.items() if len(members)} for kind, of in sets.items()}
 
     def _corners(self, faces: Ints) -> Ints:
-        return self._cells[faces[:, None] // 6, SIDES[faces % 6]]
+        return side_nodes(self._cells[faces // 6], faces % 6)
 
 
 def _ids(scopes: list[Members]) -> Ints:

@@ -8,5 +8,5 @@ from numba_fem.mesh.mesh import Mesh
 
 
 def read_inp(path: Path) -> Mesh:
-    """The hexahedra with their labels, sets and surfaces. Materials, steps and elements without volume are ignored."""
+    """The solids with their labels, sets and surfaces. Materials, steps and elements without volume are ignored."""
     return Geometry(read_cards(path)).mesh

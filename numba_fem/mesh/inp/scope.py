@@ -32,6 +32,7 @@ class Surface(NamedTuple):
     name: str
     elements: Ints
     faces: Ints  # as the file numbers them
+    places: Ints  # of the line that lists each
 
 
 class Scope:
@@ -159,5 +160,6 @@ class Scope:
                 raise card.error(f"a face is one of S1 to S6, not {shown(label)}", row)
         rows, elements = self.elements.listed(card, table.texts(0))
         faces = np.array([_FACES[label] for label in labels], np.int64)[rows]
-        old = self.surfaces.get(key_of(name), Surface(name, NONE, NONE))
-        self.surfaces[key_of(name)] = Surface(old.name, np.append(old.elements, elements), np.append(old.faces, faces))
+        old = self.surfaces.get(key_of(name), Surface(name, NONE, NONE, NONE))
+        added = elements, faces, np.array(card.places, np.int64)[rows]
+        self.surfaces[key_of(name)] = Surface(old.name, *map(np.append, old[1:], added))
