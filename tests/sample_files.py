@@ -1,4 +1,4 @@
-"""Two cubes side by side, from which the tests of file formats write their files."""
+"""Two cubes side by side, and cells of every type, from which the tests of file formats write their files."""
 
 import numpy as np
 
@@ -6,6 +6,32 @@ import numba_fem as fem
 
 PAIR = fem.box((2, 1, 1), size=(2, 1, 1))
 LEFT, MIDDLE = [0, 6, 9, 3], [1, 4, 10, 7]  # sides of cell 0, turning outwards
+
+_TET, _WEDGE = np.eye(4, 3, -1), np.array([[x, y, z] for z in (0, 1) for x, y in ((0, 0), (1, 0), (0, 1))])
+_HEX = PAIR.points[PAIR.cells[0]]
+
+
+def with_middles(corners, edges):
+    """`edges` is like "12 23", with corners counted from 1."""
+    return np.array([*corners, *(corners[[int(end) - 1 for end in edge]].mean(axis=0) for edge in edges.split())])
+
+
+UNIT_CELLS = {
+    "hex20": with_middles(_HEX, "12 23 34 41 56 67 78 85 15 26 37 48"),
+    "tet4": _TET,
+    "wedge6": _WEDGE,
+    "tet10": with_middles(_TET, "12 23 31 14 24 34"),
+    "hex8": _HEX,
+}
+
+
+def in_a_row(shapes):
+    """The points of cells that stand apart along x, and the nodes of each."""
+    points = np.vstack([shape + [2.0 * cell, 0, 0] for cell, shape in enumerate(shapes)])
+    return points, np.split(np.arange(len(points)), np.cumsum([len(shape) for shape in shapes])[:-1])
+
+
+EVERY_TYPE = fem.Mesh(*in_a_row(list(UNIT_CELLS.values())))
 
 
 def words(values, separator=" "):

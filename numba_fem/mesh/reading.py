@@ -35,7 +35,7 @@ _READERS: dict[str, Callable[[Path], Contents]] = {
 
 
 def read_mesh(path: FileName) -> Mesh:
-    """The hex8 mesh in a Gmsh, Abaqus, Exodus, MED, Nastran, VTK, Medit or XDMF file, with its sets and labels.
+    """The solid mesh in a Gmsh, Abaqus, Exodus, MED, Nastran, VTK, Medit or XDMF file, with its sets and labels.
 
     Nodes and cells keep the file's order. A file that cannot be read whole is refused, not thinned out.
 

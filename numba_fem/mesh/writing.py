@@ -15,7 +15,8 @@ from numba_fem.mesh.files.export import Export, require_text
 from numba_fem.mesh.files.extras import naming_the_extra
 from numba_fem.mesh.files.gmsh.writing import write_gmsh
 from numba_fem.mesh.files.med.writing import write_med
-from numba_fem.mesh.files.plain import write_legacy_vtk, write_medit, write_xdmf
+from numba_fem.mesh.files.medit import write_medit
+from numba_fem.mesh.files.plain import write_legacy_vtk, write_xdmf
 from numba_fem.mesh.files.vtk.writing import write_vtu
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files import FileName, as_path, replacing, require_place_for

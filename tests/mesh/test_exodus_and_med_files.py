@@ -71,8 +71,8 @@ def test_a_side_set_on_shells_is_left_out_with_a_warning(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"types": ("TETRA", "HEX", "HEX")}, "type tetra"),
-        ({"connect3": np.ones((1, 20), int)}, "type hexahedron20"),
+        ({"types": ("PYRAMID", "HEX", "HEX")}, "type pyramid"),
+        ({"connect3": np.ones((1, 27), int)}, "type hexahedron27"),
         ({"connect3": PAIR.cells + 1}, "hold 4 of its 3 elements"),
         ({"elem_ss2": [0]}, "'sideset_6' refers to an element"),
         ({"side_ss2": [0]}, "not 1 to 6"),
@@ -103,8 +103,8 @@ def test_med_groups_overlap_and_its_order_is_no_fault(tmp_path):
 
 
 def test_med_refusals(tmp_path):
-    with pytest.raises(fem.InputError, match="type tetra"):
-        fem.read_mesh(med(tmp_path / "a.med", [("tetra", [[0, 1, 3, 6]])]))
+    with pytest.raises(fem.InputError, match="type pyramid"):
+        fem.read_mesh(med(tmp_path / "a.med", [("pyramid", [[0, 1, 4, 3, 6]])]))
     with h5py.File(med(tmp_path / "a.med"), "a") as file:
         file.copy("ENS_MAA/mesh", "ENS_MAA/other")
     with pytest.raises(fem.InputError, match=r"several meshes \(mesh, other\)"):

@@ -114,10 +114,13 @@ def test_names_without_members_give_a_warning(tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (version2(None, [*ELEMENTS, (40, 4, 0, [0, 1, 3, 6])]), "type tetra"),
-        (version2(None, [(40, 17, 1, [0] * 20)]), "type hexahedron20"),
+        (version2(None, [*ELEMENTS, (40, 7, 0, [0, 1, 4, 3, 6])]), "type pyramid"),
+        (version2(None, [(40, 12, 1, [0] * 27)]), "type hexahedron27.*Mesh.SecondOrderIncomplete=1"),
+        (version2(None, [(40, 13, 1, [0] * 18)]), "type wedge18.*no quadratic wedge"),
+        (version2(None, [(40, 5, 1, [0, 1, 3, 6, 7, 9, 0, 0])]), "cell 40 is collapsed: it is a hex8"),
+        (version2(None, [(9, 4, 1, [0, 1, 3, 6]), (40, 6, 1, [0, 1, 3, 6, 0, 0])]), "cell 40 is .* a wedge6"),
         (version2(None, [(40, 999, 0, [0])]), "Gmsh type 999"),
-        (version2(None, ELEMENTS[:3]), "no 8-node hexahedra .*quad"),
+        (version2(None, ELEMENTS[:3]), "no solid cells .*quad"),
         (version2(None, [(40, 5, 1, PAIR.cells[0, [1, 0, 2, 3, 4, 5, 6, 7]])]), "cell 40 is inverted"),
         (version2().replace(b"\n11000007 ", b"\n5 "), "hexahedron 30 refers to node 11000007"),
         (version2().replace(b"\n11000007 ", b"\n7 "), "node 7 is defined twice"),

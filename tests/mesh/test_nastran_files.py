@@ -73,8 +73,9 @@ def test_cards_with_no_end_give_a_warning(tmp_path):
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
-        (free("CTETRA", 20, 1, *IDS[:4]), "type tetra"),
-        (free("CHEXA", 20, 1, *[10] * 20), "type hexahedron20"),
+        (free("CHEXA", 20, 1, *[10] * 27), "CHEXA 20 has more than 20 nodes"),
+        (free("CPENTA", 20, 1, *[10] * 15), "type wedge15"),
+        (free("CHEXA", 20, 1, *[10] * 19), "CHEXA 20 has 11 of its 12 midside nodes"),
         (free("CHEXA", 20, 1, *IDS[:6]), "CHEXA 20 has fewer than 8 nodes"),
         (free("CHEXA", 20, 1, *IDS[:7], 5), "hexahedron 20 refers to node 5"),
         (free("CIHEX1", 20), "CIHEX1"),

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.mesh.files.export import Export, require_names_fit
+from numba_fem.mesh.files.export import Export, require_names_fit, runs
 from numba_fem.mesh.grid import Ints
+from numba_fem.mesh.inp.elements import LABELLED_SIDES
 from numba_fem.runtime.errors import InputError
 
-_FACE_NUMBERS = np.array([6, 4, 3, 5, 1, 2])  # S1 to S6, for each of our sides
+_LABELS_A_LINE = 11  # of ten digits each, they fit the 132 characters that CalculiX reads
 _FIELD_WIDTH = 20
 _CHUNK = 1 << 14
 
@@ -24,8 +25,10 @@ def write_inp(path: Path, export: Export) -> None:
         for start in range(0, mesh.node_count, _CHUNK):
             rows = zip(node_ids[start:][:_CHUNK].tolist(), mesh.points[start:][:_CHUNK].tolist(), strict=True)
             file.writelines(f"{label}, {_real(x)}, {_real(y)}, {_real(z)}\n" for label, (x, y, z) in rows)
-        file.write("*ELEMENT, TYPE=C3D8\n")
-        file.writelines(_lines(np.column_stack([cell_ids, node_ids[mesh.cells]]), ", ".join(["%d"] * 9)))
+        for run in runs(export.solids.numbers):
+            _, nodes = export.solids.of_one_type(run)
+            file.write(f"*ELEMENT, TYPE=C3D{nodes.shape[1]}\n")
+            file.writelines(_lines(np.column_stack([cell_ids[run], node_ids[nodes]]), _record(1 + nodes.shape[1])))
         for keyword, labels, sets in ("NSET", node_ids, export.node_sets), ("ELSET", cell_ids, export.cell_sets):
             for name, members in sets.items():
                 file.write(f"*{keyword}, {keyword}={_quoted(name)}\n")
@@ -34,7 +37,13 @@ def write_inp(path: Path, export: Export) -> None:
         for name in export.face_sets:
             faces = export.sides(name)
             file.write(f"*SURFACE, NAME={_quoted(name)}, TYPE=ELEMENT\n")
-            file.writelines(_lines(np.column_stack([cell_ids[faces.cells], _FACE_NUMBERS[faces.sides]]), "%d, S%d"))
+            numbers = 1 + (LABELLED_SIDES[export.solids.numbers[faces.cells]] == faces.sides[:, None]).argmax(axis=1)
+            file.writelines(_lines(np.column_stack([cell_ids[faces.cells], numbers]), "%d, S%d"))
+
+
+def _record(count: int) -> str:
+    lengths = (min(count - start, _LABELS_A_LINE) for start in range(0, count, _LABELS_A_LINE))
+    return ",\n".join(", ".join(["%d"] * length) for length in lengths)
 
 
 def _lines(rows: Ints, form: str) -> Iterator[str]:

@@ -4,9 +4,10 @@ import warnings
 
 import numpy as np
 
-from numba_fem.elements.hex8 import SIDES
-from numba_fem.mesh.files.contents import Block, Contents, first_copies, stacked, united
+from numba_fem.elements.cell_types import filled_out, side_nodes, type_numbers, types_among
+from numba_fem.mesh.files.contents import SHEET_CORNERS, Block, Contents, first_copies, stacked, united
 from numba_fem.mesh.files.references import first_repeat, resolved
+from numba_fem.mesh.files.solids import MIRRORED_SIDES, corner_counts, require_types_kept, unsupported
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.orientation import oriented
@@ -16,19 +17,20 @@ from numba_fem.runtime.ordering import distinct
 
 
 def built(contents: Contents, source: str) -> Mesh:
-    _require_only_hexahedra([block for block in contents.blocks if len(block.nodes)])
+    _require_supported_solids([block for block in contents.blocks if len(block.nodes)])
     contents = resolved(contents)
     volume = stacked([block for block in contents.blocks if block.dimension == 3])
     node_ids, cell_ids = _usable(contents.node_ids, "node", source), _usable(volume.ids, "cell", source)
     if not np.isfinite(contents.points).all():
         first, others = named(np.flatnonzero(~np.isfinite(contents.points).all(axis=1)), node_ids)
         raise InputError(f"node {first} has a coordinate that is NaN or infinite{others}")
+    require_types_kept(volume.nodes, volume.node_counts, cell_ids)
     cells = oriented(contents.points, volume.nodes, cell_ids, source)
-    copies = np.flatnonzero(first_copies(cells) != np.arange(len(cells)))
+    copies = np.flatnonzero(first_copies(volume) != np.arange(len(cells)))
     if len(copies):
         first, others = named(copies, cell_ids)
         warnings.warn(f"{source}: cell {first} has the nodes of an earlier cell, and both count{others}", stacklevel=3)
-    node_sets, face_sets = _lower_sets(contents)
+    node_sets, face_sets = _lower_sets(contents, corner_counts(types_among(type_numbers(cells))))
     sides = {name: _outward(volume.nodes, cells, *pairs.T) for name, pairs in volume.sides.items()}
     return Mesh(
         contents.points,
@@ -41,13 +43,13 @@ def built(contents: Contents, source: str) -> Mesh:
     )
 
 
-def _require_only_hexahedra(blocks: list[Block]) -> None:
-    others = sorted({block.kind for block in blocks if block.dimension == 3} - {"hexahedron"})
+def _require_supported_solids(blocks: list[Block]) -> None:
+    others = sorted({block.kind for block in blocks if block.dimension == 3 and not block.is_supported_solid})
     if others:
-        raise InputError(f"it has cells of type {', '.join(others)}; only 8-node hexahedra are supported")
-    kinds = sorted({block.kind for block in blocks})
-    if "hexahedron" not in kinds:
-        raise InputError(f"it has no 8-node hexahedra (cell types: {', '.join(kinds) or 'none'})")
+        raise unsupported(others)
+    if not any(block.is_supported_solid for block in blocks):
+        kinds = sorted({block.kind for block in blocks})
+        raise InputError(f"it has no solid cells (cell types: {', '.join(kinds) or 'none'})")
 
 
 def _usable(labels: Ints | None, what: str, source: str) -> Ints | None:
@@ -57,8 +59,8 @@ def _usable(labels: Ints | None, what: str, source: str) -> Ints | None:
     return labels
 
 
-def _lower_sets(contents: Contents) -> tuple[dict[str, Ints], dict[str, Ints]]:
-    """Groups of quadrilaterals give face sets. Groups of points, lines and other surfaces give node sets."""
+def _lower_sets(contents: Contents, side_corners: set[int]) -> tuple[dict[str, Ints], dict[str, Ints]]:
+    """Groups of surfaces that are shaped like the cells' sides give face sets. Other groups give node sets."""
     groups = [
         (name, block, block.nodes[rows])
         for block in contents.blocks
@@ -66,13 +68,14 @@ def _lower_sets(contents: Contents) -> tuple[dict[str, Ints], dict[str, Ints]]:
         for name, rows in block.groups.items()
         if len(rows)
     ]
-    not_all_quads = {name for name, block, _ in groups if block.dimension == 2 and block.kind != "quad"}
+    sheets = {kind: corners for kind, corners in SHEET_CORNERS.items() if corners in side_corners}
+    not_all_sides = {name for name, block, _ in groups if block.dimension == 2 and block.kind not in sheets}
     with_lines = {name for name, block, _ in groups if block.dimension == 1}
     on_nodes, on_faces = list(contents.node_sets.items()), list(contents.face_sets.items())
     for name, block, nodes in groups:
-        is_faces = block.kind == "quad" and name not in not_all_quads
+        is_faces = block.kind in sheets and name not in not_all_sides
         if is_faces:
-            on_faces.append((name, nodes))
+            on_faces.append((name, filled_out(nodes[:, : sheets[block.kind]], 4)))
         if not is_faces or name in with_lines:
             on_nodes.append((name, nodes.reshape(-1)))
     return {name: distinct(nodes) for name, nodes in united(on_nodes).items()}, united(on_faces)
@@ -80,6 +83,6 @@ def _lower_sets(contents: Contents) -> tuple[dict[str, Ints], dict[str, Ints]]:
 
 def _outward(listed: Ints, cells: Ints, rows: Ints, sides: Ints) -> Ints:
     """The corners of sides of the cells as they were listed, turning as they do on the reoriented cells."""
-    corners = listed[rows[:, None], SIDES[sides]]
     was_mirrored = (listed[rows] != cells[rows]).any(axis=1)
-    return np.where(was_mirrored[:, None], corners[:, ::-1], corners)
+    turned = np.where(was_mirrored, MIRRORED_SIDES[type_numbers(cells[rows]), sides], sides)
+    return side_nodes(cells[rows], turned)[:, :4]

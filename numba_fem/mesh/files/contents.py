@@ -5,24 +5,43 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from numba_fem.mesh.files.solids import SOLIDS, one_array
 from numba_fem.mesh.grid import Floats, Ints
+
+MIXED = "cell"  # the kind of a block that has several of the supported solids
+SHEET_CORNERS = {"triangle": 3, "triangle6": 3, "quad": 4, "quad8": 4, "quad9": 4}  # those that can be a cell's side
 
 _DIMENSIONS = {"vertex": 0, "line": 1, "triangle": 2, "quad": 2, "polygon": 2}
 
 
-@dataclass
+@dataclass(eq=False)
 class Block:
-    """Cells of one type, which has meshio's name. The nodes of a type that meshes can hold are in VTK's order."""
+    """Cells of one type, which has meshio's name. The nodes of a type that meshes can hold are in a mesh's order."""
 
     kind: str
     nodes: Ints  # (cells, nodes of each)
     ids: Ints | None = None
     groups: dict[str, Ints] = field(default_factory=dict)  # rows
     sides: dict[str, Ints] = field(default_factory=dict)  # (faces, 2): a row, and one of its sides
+    own_counts: Ints | None = None  # in a mixed block, whose short rows repeat their first node: the nodes of each
 
     @property
     def dimension(self) -> int:
         return _DIMENSIONS.get(self.kind.rstrip("0123456789"), 3)
+
+    @property
+    def is_supported_solid(self) -> bool:
+        return self.kind in SOLIDS or self.kind == MIXED
+
+    @property
+    def node_counts(self) -> Ints:
+        return np.full(len(self.nodes), self.nodes.shape[1]) if self.own_counts is None else self.own_counts
+
+    def taken(self, rows: Ints, new_rows: Ints) -> "Block":
+        """Those rows. `new_rows` says where the members of its groups go."""
+        ids, counts = (None if values is None else values[rows] for values in (self.ids, self.own_counts))
+        groups = {name: new_rows[members] for name, members in self.groups.items()}
+        return Block(self.kind, self.nodes[rows], ids, groups, own_counts=counts)
 
 
 @dataclass
@@ -55,8 +74,11 @@ def numbered_groups(prefix: str, numbers: Ints) -> dict[str, Ints]:
     return {f"{prefix}_{number}": rows for number, rows in rows_by_value(numbers).items() if number}
 
 
-def first_copies(nodes: Ints) -> Ints:
+def first_copies(block: Block) -> Ints:
     """For each row, the first row that has the same nodes in any order."""
+    nodes = block.nodes
+    if block.own_counts is not None:
+        nodes = np.where(np.arange(nodes.shape[1]) < block.own_counts[:, None], nodes, -1)
     mixed = (nodes.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     mixed ^= mixed >> np.uint64(29)
     hashes = (mixed * mixed).sum(axis=1)  # sorting whole rows is slow, so only those with equal hashes are
@@ -74,23 +96,41 @@ def first_copies(nodes: Ints) -> Ints:
 
 def without_copies(block: Block) -> Block:
     """A cell that is listed again is kept once, in the groups of all its copies."""
-    firsts = first_copies(block.nodes)
+    firsts = first_copies(block)
     is_kept = firsts == np.arange(len(firsts))
-    rows = (np.cumsum(is_kept) - 1)[firsts]
-    groups = {name: rows[members] for name, members in block.groups.items()}
-    return Block(block.kind, block.nodes[is_kept], None if block.ids is None else block.ids[is_kept], groups)
+    return block.taken(np.flatnonzero(is_kept), (np.cumsum(is_kept) - 1)[firsts])
+
+
+def by_kind(blocks: Iterable[Block]) -> list[list[Block]]:
+    """Those that can be stacked. The supported solids are together, so that they keep their order."""
+    found: dict[str, list[Block]] = {}
+    for block in blocks:
+        found.setdefault(MIXED if block.is_supported_solid else block.kind, []).append(block)
+    return list(found.values())
+
+
+def interleaved(placed: list[tuple[Block, Ints]]) -> list[Block]:
+    """From blocks with the rising places of their rows in the file. The supported solids become one, in that order."""
+    solids = [(block, places) for block, places in placed if block.is_supported_solid]
+    if len(solids) < 2:
+        return [block for block, _ in placed]
+    order = np.argsort(np.concatenate([places for _, places in solids]), kind="stable")
+    solid = stacked([block for block, _ in solids]).taken(order, np.argsort(order))
+    return [solid, *(block for block, _ in placed if not block.is_supported_solid)]
 
 
 def stacked(blocks: list[Block]) -> Block:
-    """One block from several of the same type."""
+    """One block from several of the same type, or of any supported solids."""
     if len(blocks) == 1:
         return blocks[0]
     placed = list(zip(blocks, np.cumsum([0] + [len(block.nodes) for block in blocks[:-1]]), strict=True))
     ids = [block.ids for block in blocks if block.ids is not None]
+    is_mixed = any(block.kind == MIXED or block.kind != blocks[0].kind for block in blocks)
     return Block(
-        blocks[0].kind,
-        np.concatenate([block.nodes for block in blocks]),
+        MIXED if is_mixed else blocks[0].kind,
+        one_array([block.nodes for block in blocks]),
         np.concatenate(ids) if len(ids) == len(blocks) else None,
         united((name, rows + start) for block, start in placed for name, rows in block.groups.items()),
         united((name, rows + [start, 0]) for block, start in placed for name, rows in block.sides.items()),
+        np.concatenate([block.node_counts for block in blocks]) if is_mixed else None,
     )

@@ -6,21 +6,37 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.elements.cell_types import CELL_TYPES, filled_out
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.files.contents import rows_by_value
+from numba_fem.mesh.files.solids import NAMES, corner_counts
 from numba_fem.mesh.grid import Ints
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.ordering import distinct
 
 if TYPE_CHECKING:
     from numba_fem.mesh.mesh import Mesh
 
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+_SHEET_TYPES = [("triangle", 3), ("quad", 4), ("triangle6", 6), ("quad8", 8)]
+
+
+class Rows(NamedTuple):
+    """Elements of several types. Each has its nodes at the start of its row."""
+
+    nodes: NDArray[Any]
+    numbers: NDArray[Any]  # of each row's type
+    types: list[tuple[str, int]]  # meshio's name, and the number of nodes
+
+    def of_one_type(self, rows: slice | Ints) -> tuple[str, NDArray[Any]]:
+        kind, width = self.types[self.numbers[rows][0]]
+        return kind, self.nodes[rows, :width]
 
 
 @dataclass
@@ -45,6 +61,22 @@ class Export:
     @property
     def set_names(self) -> list[str]:
         return [*self.node_sets, *self.face_sets, *self.cell_sets]
+
+    @cached_property
+    def solids(self) -> Rows:
+        numbers = np.broadcast_to(self.mesh.type_numbers, self.mesh.cell_count).astype(np.int64)
+        return Rows(self.mesh.cells, numbers, [(NAMES[kind], kind.node_count) for kind in CELL_TYPES])
+
+    def sheets(self) -> tuple[Rows, dict[str, Ints]]:
+        """Each face of the sets once, as a surface element, and the sets as rows of those."""
+        faces, sets = _shared_faces(self.face_sets)
+        faces = filled_out(faces, 8)
+        is_quadratic = (faces[:, 4:] != faces[:, :1]).any(axis=1)
+        is_collapsed = faces[:, :4] == np.roll(faces[:, :4], 1, axis=1)  # the edge that ends at each corner
+        is_triangle = is_collapsed.any(axis=1) & (3 in corner_counts(self.mesh.types))
+        corners = (is_collapsed[is_triangle].argmax(axis=1)[:, None] + np.arange(3)) % 4
+        faces[is_triangle, :6] = np.take_along_axis(faces[is_triangle], np.hstack([corners, corners + 4]), axis=1)
+        return Rows(faces, 2 * is_quadratic + ~is_triangle, _SHEET_TYPES), sets
 
     def sides(self, name: str) -> Faces:
         return self.mesh.find_faces(name, (None, None, None), None)
@@ -85,9 +117,21 @@ def families(sets: Mapping[str, Ints], count: int) -> tuple[Ints, list[list[str]
     return np.searchsorted(used, numbers), [names[number] for number in used]
 
 
-def shared_faces(face_sets: Mapping[str, Ints]) -> tuple[Ints, dict[str, Ints]]:
-    """Each listed face once, and the sets as rows of that table."""
-    listed = np.concatenate([np.empty((0, 4), np.int64), *face_sets.values()])
+def runs(*columns: NDArray[Any]) -> list[slice]:
+    """The stretches of rows over which no column changes."""
+    changes = np.any([column[1:] != column[:-1] for column in columns], axis=0)
+    bounds = [0, *(np.flatnonzero(changes) + 1).tolist(), len(columns[0])]
+    return [slice(start, stop) for start, stop in pairwise(bounds) if stop]
+
+
+def warn_if_reordered(order: Ints) -> None:
+    """`order` has the cells as they will be read back."""
+    if (order[1:] < order[:-1]).any():
+        warn("this format lists cells by type, so the file has them in another order than the mesh; .vtu keeps it")
+
+
+def _shared_faces(face_sets: Mapping[str, Ints]) -> tuple[Ints, dict[str, Ints]]:
+    listed = np.concatenate(list(face_sets.values()) or [np.empty((0, 4), np.int64)])
     _, firsts, inverse = np.unique(listed, axis=0, return_index=True, return_inverse=True)
     kept = np.sort(firsts)
     rows = np.split(np.searchsorted(kept, firsts[inverse]), np.cumsum([len(quads) for quads in face_sets.values()]))

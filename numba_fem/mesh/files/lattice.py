@@ -17,7 +17,7 @@ _BYTES_A_NODE = 400  # at the peak of reading
 def lattice_cells(node_shape: Sequence[int]) -> Ints:
     """Nodes and cells run x fastest. Call it first: it refuses a shape that is flat or too large."""
     if len(node_shape) != 3 or min(node_shape) < 2:
-        raise InputError(f"it has no 8-node hexahedra: its grid has {' x '.join(map(str, node_shape))} nodes")
+        raise InputError(f"it has no solid cells: its grid has {' x '.join(map(str, node_shape))} nodes")
     count = math.prod(node_shape)
     require_numberable(count, math.prod(length - 1 for length in node_shape))
     CPU.require(_BYTES_A_NODE * count, f"a grid of {count:,} nodes")

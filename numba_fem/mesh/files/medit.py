@@ -1,12 +1,15 @@
-"""Reading Medit's .mesh and .meshb files."""
+"""Medit's files: reading .mesh and .meshb, and writing .mesh."""
 
 import re
 from pathlib import Path
 
 import numpy as np
 
-from numba_fem.mesh.files.contents import Block, Contents, numbered_groups
+from numba_fem.elements.cell_types import HEX20
+from numba_fem.mesh.files.contents import Block, Contents, numbered_groups, rows_by_value
+from numba_fem.mesh.files.export import Export, warn_if_reordered
 from numba_fem.mesh.files.numbers import Cursor, cut_short, decoded, file_bytes, whole
+from numba_fem.mesh.files.solids import SUPPORTED
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.runtime.errors import InputError
 
@@ -19,13 +22,20 @@ _CELLS = {
     "prisms": ("wedge", 6, 9),
     "pentahedra": ("wedge", 6, 9),
     "hexahedra": ("hexahedron", 8, 10),
+    "trianglesp2": ("triangle6", 6, 24),
+    "edgesp2": ("line3", 3, 25),
     "tetrahedrap2": ("tetra10", 10, 30),
     "hexahedraq2": ("hexahedron27", 27, 33),
     "pyramids": ("pyramid", 5, 49),
 }
 _BY_CODE = {code: (kind, width) for kind, width, code in _CELLS.values()}
 _DIMENSION, _VERTICES, _END = 3, 4, 54
-_OTHER_VOLUMES = re.compile(r"(tetrahedra|hexahedra|prisms|pyramids)[pq]\d|polyhedra")
+_WRITTEN = {"tetra": "Tetrahedra", "wedge": "Prisms", "hexahedron": "Hexahedra", "tetra10": "TetrahedraP2"}
+# Other solids, and tables that add nodes to cells or change their order: by keyword, and by code.
+_REFUSED = re.compile(
+    r"(tetrahedra|hexahedra|prisms|pyramids)[pq]\d|polyhedra|trianglesp2ord|extraverticesat(tet|pri|hex)"
+)
+_REFUSED_CODES = {37, 38, 39, 46, 86, 87, *range(96, 104), 129, 133}
 _NEXT_KEYWORD = re.compile(rb"\s[A-Za-z]|\Z")
 
 
@@ -47,8 +57,8 @@ def read_medit(source: Path) -> Contents:
             kind, width, _ = _CELLS[name]
             rows = cursor.text((width + 1) * cursor.integer(keyword), int, keyword)
             blocks.append(_block(kind, rows.reshape(-1, width + 1)))
-        elif _OTHER_VOLUMES.match(name):
-            raise InputError(f"it has {keyword}; only 8-node hexahedra are supported")
+        elif _REFUSED.match(name):
+            raise InputError(f"it has {keyword}, which cannot be read; {SUPPORTED}")
         elif not keyword[0].isalpha():
             raise InputError(f"{keyword[:30]!r} is where a keyword should be, so a count is wrong")
         elif found := _NEXT_KEYWORD.search(cursor.data, cursor.position):
@@ -81,6 +91,8 @@ def read_binary_medit(source: Path) -> Contents:
             blocks.append(
                 _block(kind, cursor.binary((width + 1) * one_of(integer), integer, kind).reshape(-1, width + 1))
             )
+        elif code in _REFUSED_CODES:
+            raise InputError(f"it has the keyword with code {code}, which cannot be read; {SUPPORTED}")
         if following == 0:
             break
         if following < cursor.position:
@@ -89,16 +101,34 @@ def read_binary_medit(source: Path) -> Contents:
     return _contents(vertices["point"], vertices["ref"], blocks)
 
 
+def write_medit(path: Path, export: Export) -> None:
+    """With no sets or labels: every reference is 0."""
+    if HEX20 in export.mesh.types:
+        raise InputError("this format has no hex20 cells; save as .vtu")
+    by_type = sorted(rows_by_value(export.solids.numbers).values(), key=lambda rows: rows[0])
+    warn_if_reordered(np.concatenate(by_type))
+    with path.open("w", newline="\n") as file:
+        file.write(f"MeshVersionFormatted 2\nDimension 3\n\nVertices\n{export.mesh.node_count}\n")
+        np.savetxt(file, export.mesh.points, "%.16e %.16e %.16e 0")
+        for kind, nodes in map(export.solids.of_one_type, by_type):
+            file.write(f"\n{_WRITTEN[kind]}\n{len(nodes)}\n")
+            np.savetxt(file, nodes + 1, "%d " * nodes.shape[1] + "0")
+        file.write("\nEnd\n")
+
+
 def _require_three(dimension: int) -> None:
     if dimension != 3:
-        raise InputError(f"it has no 8-node hexahedra: its Dimension is {dimension}")
+        raise InputError(f"it has no solid cells: its Dimension is {dimension}")
 
 
 def _block(kind: str, rows: Ints) -> Block:
-    prefix = "edge_ref" if kind == "line" else "ref"  # references of edges and of vertices both give node sets
+    prefix = "edge_ref" if kind.startswith("line") else "ref"  # references of edges and of vertices both give node sets
     return Block(kind, rows[:, :-1], np.arange(1, len(rows) + 1), numbered_groups(prefix, rows[:, -1]))
 
 
 def _contents(points: Floats, references: Ints, blocks: list[Block]) -> Contents:
+    first = 1
+    for block in (block for block in blocks if block.dimension == 3):  # each type is numbered from 1 in the file
+        block.ids, first = first + np.arange(len(block.nodes)), first + len(block.nodes)
     node_sets = {name: rows + 1 for name, rows in numbered_groups("vertex_ref", references).items()}
     return Contents(points, blocks, np.arange(1, len(points) + 1), 1, node_sets)

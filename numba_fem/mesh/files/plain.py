@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import numpy as np
-
-from numba_fem.mesh.files.export import Export
+from numba_fem.mesh.files.export import Export, runs
 
 _TENSOR = re.compile(rb'AttributeType="Tensor6"(.*?Dimensions="\d+ 6)"')
 
@@ -28,14 +26,10 @@ def write_xdmf(path: Path, export: Export) -> None:
     path.write_bytes(_TENSOR.sub(rb'AttributeType="Matrix"\1 1"', path.read_bytes()))
 
 
-def write_medit(path: Path, export: Export) -> None:
-    no_references = ({"medit:ref": np.zeros(count, int)} for count in (export.mesh.node_count, export.mesh.cell_count))
-    _write(path, "medit", export, *no_references)
-
-
 def _write(path: Path, form: str, export: Export, on_nodes: Mapping[str, Any], on_cells: Mapping[str, Any]) -> None:
     import meshio
 
-    by_block = {name: [rows] for name, rows in on_cells.items()}
-    contents = meshio.Mesh(export.mesh.points, [("hexahedron", export.mesh.cells)], dict(on_nodes), by_block)
+    blocks = runs(export.solids.numbers)
+    by_block = {name: [rows[block] for block in blocks] for name, rows in on_cells.items()}
+    contents = meshio.Mesh(export.mesh.points, list(map(export.solids.of_one_type, blocks)), dict(on_nodes), by_block)
     meshio.write(path, contents, form)

@@ -1,13 +1,29 @@
-"""Cells of the types that a file declares, as the one array that a mesh keeps."""
+"""The types of solid that a file may declare, and their cells as the one array that a mesh keeps."""
 
 import numpy as np
 
-from numba_fem.elements.cell_types import CELL_TYPES, NODE_COUNTS, SIDE_NODES, filled_out
+from numba_fem.elements.cell_types import (
+    CELL_TYPES,
+    HEX8,
+    HEX20,
+    NODE_COUNTS,
+    SIDE_NODES,
+    TET4,
+    TET10,
+    WEDGE6,
+    CellType,
+    filled_out,
+)
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.validity import named
 from numba_fem.runtime.errors import InputError
 
-SUPPORTED = f"the supported types are {', '.join(kind.name for kind in CELL_TYPES)}"
+NAMES = {TET4: "tetra", WEDGE6: "wedge", HEX8: "hexahedron", TET10: "tetra10", HEX20: "hexahedron20"}  # meshio's
+SOLIDS = {name: kind for kind, name in NAMES.items()}
+SUPPORTED = f"the supported solids are {', '.join(kind.name for kind in CELL_TYPES)}"
+FOR_HEX20 = "Gmsh makes hexahedra of 20 nodes instead of 27 with Mesh.SecondOrderIncomplete=1"
+# Exodus and Nastran list the nodes of a hex20's upright edges before those of its top. This converts either way.
+UPRIGHTS_FIRST = [*range(12), 16, 17, 18, 19, 12, 13, 14, 15]
 
 _CORNER_SETS = [[set(side[:4]) for side in sides] for sides in SIDE_NODES.tolist()]
 # [type number, side of a cell as it was listed]: that side once the cell is reoriented
@@ -19,20 +35,31 @@ MIRRORED_SIDES = np.array(
 )
 
 
+def unsupported(names: list[str]) -> InputError:
+    remedies = [FOR_HEX20] if "hexahedron27" in names else []
+    if {"wedge15", "wedge18"} & set(names):
+        remedies.append("no quadratic wedge is among them, so mesh that part with tetrahedra or at the first order")
+    return InputError("; ".join([f"it has cells of type {', '.join(names)}", SUPPORTED, *remedies]))
+
+
+def corner_counts(types: tuple[CellType, ...]) -> set[int]:
+    """Of their sides: 3, 4 or both."""
+    return {len(set(side[:4])) for kind in types for side in kind.sides[: kind.side_count].tolist()}
+
+
 def one_array(blocks: list[Ints]) -> Ints:
     width = max(block.shape[1] for block in blocks)
     return blocks[0] if len(blocks) == 1 else np.concatenate([filled_out(block, width) for block in blocks])
 
 
-def require_types_kept(cells: Ints, node_counts: Ints | int, cell_ids: Ints | None) -> None:
+def require_types_kept(cells: Ints, node_counts: Ints, cell_ids: Ints | None) -> None:
     """A row that ends in copies of its first node would pass for a smaller type, which is not what the file says.
 
     Listed either way round, such a row has a copy in its last place but one, where no sound cell has.
     """
-    last_but_one = cells[np.arange(len(cells)) if np.ndim(node_counts) else slice(None), node_counts - 2]
-    if len(rows := np.flatnonzero(last_but_one == cells[:, 0])):
+    if len(rows := np.flatnonzero(cells[np.arange(len(cells)), node_counts - 2] == cells[:, 0])):
         first, others = named(rows, cell_ids)
-        kind = CELL_TYPES[NODE_COUNTS.tolist().index(np.broadcast_to(node_counts, len(cells))[rows[0]])]
+        kind = CELL_TYPES[NODE_COUNTS.tolist().index(node_counts[rows[0]])]
         raise InputError(
             f"cell {first} is collapsed: it is a {kind} that has its first node again near its end{others}"
         )

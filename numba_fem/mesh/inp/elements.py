@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numba_fem.elements.cell_types import HEX8, HEX20, TET4, TET10, WEDGE6
+from numba_fem.elements.cell_types import CELL_TYPES, HEX8, HEX20, TET4, TET10, WEDGE6
+from numba_fem.mesh.files.solids import FOR_HEX20
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.inp.cards import Card, key_of
 from numba_fem.mesh.inp.fields import BLANK, numbers, warn_of_extras
@@ -18,22 +19,23 @@ class Shape(NamedTuple):
     sheet_corners: int = 0  # of an element that can lie on the side of a cell
 
 
-_TET_SIDES, _HEX_SIDES = (3, 0, 1, 2), (4, 5, 2, 1, 3, 0)
-# The side that each face label names, from S1 on. Nodes are in the same order here as in a mesh.
-LABELLED_SIDES = {TET4: _TET_SIDES, WEDGE6: (3, 4, 0, 1, 2), HEX8: _HEX_SIDES, TET10: _TET_SIDES, HEX20: _HEX_SIDES}
+_TET, _WEDGE, _HEX = (3, 0, 1, 2, -1, -1), (3, 4, 0, 1, 2, -1), (4, 5, 2, 1, 3, 0)
+_SIDES = {TET4: _TET, WEDGE6: _WEDGE, HEX8: _HEX, TET10: _TET, HEX20: _HEX}
+# By type number, the side that each face label names from S1 on, or -1. Nodes are in the same order as in a mesh.
+LABELLED_SIDES = np.array([_SIDES[kind] for kind in CELL_TYPES])
 
 _SOLIDS = r"(?:DC|DCC|AC|C|F)3D"
 _SHEETS = r"(?:CPS|CPEG?|CG?AX|D?S|(?:SF)?M3D|R3D|[AD]C2D|DCAX|STRI)"
 _LINES_AND_POINTS = r"(?:T[23]D|B[23]|PIPE|DC1D|RB?[23]D|CONN[23]D)\d\w*|(?:SPRING|DASHPOT)[A12]|MASS|ROTARYI|DCOUP3D"
 _SHAPES = (
-    *(Shape(f"{_SOLIDS}{kind.node_count}[A-Z]*", kind.node_count, is_solid=True) for kind in LABELLED_SIDES),
+    *(Shape(f"{_SOLIDS}{kind.node_count}[A-Z]*", kind.node_count, is_solid=True) for kind in CELL_TYPES),
     *(
         Shape(f"{_SHEETS}{nodes}[A-Z]*5?", nodes, sheet_corners=3 if nodes in (3, 6) else 4)
         for nodes in (3, 4, 6, 8, 9)
     ),
     Shape(rf"{_SHEETS}\d\w*|{_LINES_AND_POINTS}", 0),  # without volume, and never the side of a cell
 )
-SOLID_NAMES = ", ".join(f"C3D{kind.node_count}" for kind in LABELLED_SIDES)
+SOLID_NAMES = ", ".join(f"C3D{kind.node_count}" for kind in CELL_TYPES)
 
 
 def type_of(card: Card) -> str:
@@ -45,7 +47,8 @@ def shape_of(card: Card) -> Shape:
     for shape in _SHAPES:
         if re.fullmatch(shape.types, name):
             return shape
-    raise card.error(f"elements of type {name} are not supported; the solids are {SOLID_NAMES} and their variants")
+    remedy = f"; {FOR_HEX20}" if name == "C3D27" else ""
+    raise card.error(f"elements of type {name} are not supported; the solids are {SOLID_NAMES} and variants{remedy}")
 
 
 def element_records(card: Card, shape: Shape) -> tuple[Ints, Ints]:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from numba_fem.elements.cell_types import CELL_TYPES, MOST_SIDES, filled_out, side_nodes, type_numbers
+from numba_fem.elements.cell_types import CELL_TYPES, filled_out, side_nodes, type_numbers
 from numba_fem.mesh.faces import Mask, boundary_within, matching, sides_within
 from numba_fem.mesh.files.solids import MIRRORED_SIDES, one_array, require_types_kept
 from numba_fem.mesh.grid import Ints
@@ -21,7 +21,6 @@ from numba_fem.runtime.errors import InputError
 
 _MOVES_OR_ADDS = {"NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "IMPORT", "IMPERFECTION", "ADJUST"}
 _MOVES_OR_ADDS |= {"SYMMETRICMODELGENERATION", "REFINEMESH"}
-_SIDES = np.array([(LABELLED_SIDES[kind] + (-1,) * MOST_SIDES)[:MOST_SIDES] for kind in CELL_TYPES])
 
 
 class Geometry:
@@ -73,7 +72,7 @@ class Geometry:
     def _labelled(self, cells: Ints, numbers: Ints, places: Ints) -> Ints:
         """The numbers mean the faces of the cells as the file lists them."""
         types = type_numbers(self._cells[cells])
-        sides = _SIDES[types, numbers - 1]
+        sides = LABELLED_SIDES[types, numbers - 1]
         for entry in np.flatnonzero(sides < 0)[:1]:
             kind, where = CELL_TYPES[types[entry]], self._files.where(places[entry])
             label = np.concatenate([scope.elements.labels for scope in self.scopes])[self._cell_of == cells[entry]][0]

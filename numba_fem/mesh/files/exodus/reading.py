@@ -6,13 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from numba_fem.elements.cell_types import HEX8, HEX20, TET4, TET10, WEDGE6
 from numba_fem.mesh.files.contents import Block, Contents, united
 from numba_fem.mesh.files.exodus.netcdf import Variables, read_variables
 from numba_fem.mesh.files.numbers import decoded, whole
+from numba_fem.mesh.files.solids import SOLIDS, UPRIGHTS_FIRST, unsupported
 from numba_fem.mesh.grid import Ints
 from numba_fem.runtime.errors import InputError
 
-SIDE_OF = np.array([2, 1, 3, 0, 4, 5])  # ours, for each of Exodus's sides 1 to 6
+# Our side for each of Exodus's, from its side 1 on.
+SIDES = {kind: np.arange(kind.side_count) for kind in (TET4, WEDGE6, TET10)}
+SIDES |= dict.fromkeys((HEX8, HEX20), np.array([2, 1, 3, 0, 4, 5]))
 
 # By the first letters of the element type: the shape, and its corners.
 _SHAPES = {"HEX": ("hexahedron", 8), "TET": ("tetra", 4), "WED": ("wedge", 6), "PYR": ("pyramid", 5)}
@@ -27,7 +31,7 @@ def read_exodus(source: Path) -> Contents:
         raise InputError("it is not an Exodus file: it has no coordinates")
     axes = list(arrays["coord"]) if "coord" in arrays else [arrays[f"coord{a}"] for a in "xyz" if f"coord{a}" in arrays]
     if len(axes) != 3:
-        raise InputError(f"it has no 8-node hexahedra: its nodes have {len(axes)} coordinates")
+        raise InputError(f"it has no solid cells: its nodes have {len(axes)} coordinates")
     blocks = list(_blocks(variables))
     starts = np.cumsum([0] + [len(block.nodes) for block in blocks])
     if starts[-1] != variables.sizes.get("num_elem", 0):
@@ -46,11 +50,11 @@ def read_exodus(source: Path) -> Contents:
         block.ids = ids[start:stop]
         within = [(name, rows[(rows > start) & (rows <= stop)] - start - 1) for name, rows in element_sets.items()]
         block.groups = united([*block.groups.items(), *within])
-        for name, elements in owners.items() if block.kind == "hexahedron" else ():
-            is_here = (elements > start) & (elements <= stop)
-            if ((sides[name][is_here] < 1) | (sides[name][is_here] > 6)).any():
-                raise InputError(f"side set {name!r} has a side that is not 1 to 6")
-            block.sides[name] = np.column_stack([elements[is_here] - start - 1, SIDE_OF[sides[name][is_here] - 1]])
+        for name, elements in owners.items() if block.kind in SOLIDS else ():
+            is_here, ours = (elements > start) & (elements <= stop), SIDES[SOLIDS[block.kind]]
+            if ((sides[name][is_here] < 1) | (sides[name][is_here] > len(ours))).any():
+                raise InputError(f"side set {name!r} has a side of a {block.kind} that is not 1 to {len(ours)}")
+            block.sides[name] = np.column_stack([elements[is_here] - start - 1, ours[sides[name][is_here] - 1]])
     node_sets = united(_members(variables, "ns", "nodeset", "node_ns"))
     return Contents(np.column_stack(axes), blocks, _labels(variables, "node_num_map", len(axes[0])), 1, node_sets)
 
@@ -59,9 +63,10 @@ def _blocks(variables: Variables) -> Iterator[Block]:
     for number, name in _names(variables, "eb", "block", "connect").items():
         nodes, given = variables.arrays[f"connect{number}"], variables.element_types[f"connect{number}"].strip()
         if given[:3].upper() not in _SHAPES:
-            raise InputError(f"it has cells of type {given}; only 8-node hexahedra are supported")
+            raise unsupported([given])
         shape, corners = _SHAPES[given[:3].upper()]
         kind = shape if nodes.shape[1] == corners else f"{shape}{nodes.shape[1]}"
+        nodes = nodes[:, UPRIGHTS_FIRST] if kind == "hexahedron20" else nodes
         yield Block(kind, whole(nodes, name), groups={name: np.arange(len(nodes))})
 
 

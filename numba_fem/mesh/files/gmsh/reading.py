@@ -7,7 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.mesh.files.contents import Block, Contents, rows_by_value, stacked, united, without_copies
+from numba_fem.mesh.files.contents import (
+    SHEET_CORNERS,
+    Block,
+    Contents,
+    by_kind,
+    rows_by_value,
+    stacked,
+    united,
+    without_copies,
+)
 from numba_fem.mesh.files.gmsh import version2, version4
 from numba_fem.mesh.files.gmsh.sections import Encoding, Section
 from numba_fem.mesh.files.gmsh.version4 import Entity
@@ -82,7 +91,7 @@ class _Found:
         self._partition_count = 1
         self._nodes: list[tuple[Ints, Floats]] = []
         self._in_entities: list[tuple[Entity, Block]] = []
-        self._tagged: list[tuple[str, Ints]] = []
+        self._tags: dict[Block, Ints] = {}
 
     def add(self, section: Section) -> None:
         is_old = section.version < 4
@@ -96,7 +105,7 @@ class _Found:
         elif section.name == "$Nodes":
             self._nodes += [version2.nodes(section)] if is_old else version4.nodes(section)
         elif is_old:
-            self._tagged += version2.elements(section).items()
+            self._tags |= version2.elements(section)
         else:
             self._in_entities += version4.elements(section)
 
@@ -106,11 +115,8 @@ class _Found:
         present = {self._partitions[entity] for entity, _ in self._in_entities if entity in self._partitions}
         if len(present) == 1 < self._partition_count:
             raise InputError(f"it holds only one of {self._partition_count} partitions; save them all in one file")
-        blocks = [self._from_tags(kind, rows) for kind, rows in united(self._tagged).items()]
-        by_kind: dict[str, list[Block]] = {}
-        for entity, block in self._in_entities:
-            by_kind.setdefault(block.kind, []).extend(self._from_entity(entity, block))
-        blocks += map(stacked, by_kind.values())
+        in_entities = (block for entity, listed in self._in_entities for block in self._from_entity(entity, listed))
+        blocks = [*map(self._from_tags, by_kind(self._tags)), *map(stacked, by_kind(in_entities))]
         labels, points = map(np.concatenate, zip(*self._nodes, strict=True))
         return Contents(points, blocks, labels, first_node=None)
 
@@ -118,16 +124,19 @@ class _Found:
         unnamed = f"{('point', 'curve', 'surface', 'volume')[dimension]}_{abs(tag)}"
         return self.names.get((dimension, abs(tag))) or unnamed
 
-    def _from_tags(self, kind: str, rows: Ints) -> Block:
-        block = Block(kind, rows[:, 2:], rows[:, 0])
-        by_tag = rows_by_value(rows[:, 1])
+    def _from_tags(self, runs: list[Block]) -> Block:
+        block, by_tag = stacked(runs), rows_by_value(np.concatenate([self._tags[run] for run in runs]))
         block.groups = united((self._name(block.dimension, tag), members) for tag, members in by_tag.items() if tag)
         return without_copies(block) if block.dimension == 3 else block  # a cell is listed once for each group
 
     def _from_entity(self, entity: Entity, block: Block) -> list[Block]:
         tags, rows = self._groups.get(entity, []), np.arange(len(block.nodes))
-        backward = [tag for tag in tags if tag < 0 and block.kind == "quad"]  # the group holds the surface reversed
+        backward = [
+            tag for tag in tags if tag < 0 and block.kind in SHEET_CORNERS
+        ]  # the group holds the surface reversed
         block.groups = {self._name(block.dimension, tag): rows for tag in tags if tag and tag not in backward}
         if not backward:
             return [block]
-        return [block, replace(block, nodes=block.nodes[:, ::-1], groups={self._name(2, t): rows for t in backward})]
+        corners = SHEET_CORNERS[block.kind]  # only their order counts
+        nodes = np.hstack([block.nodes[:, corners - 1 :: -1], block.nodes[:, corners:]])
+        return [block, replace(block, nodes=nodes, groups={self._name(2, t): rows for t in backward})]

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.mesh.files.numbers import Cursor, cut_short, parsed, whole
+from numba_fem.mesh.files.solids import SUPPORTED
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.runtime.errors import InputError
 
-VERTEX, QUAD, HEXAHEDRON = 15, 3, 5
 _LINEAR = {15: ("vertex", 1), 1: ("line", 2), 2: ("triangle", 3), 3: ("quad", 4), 4: ("tetra", 4)}
 _LINEAR |= {5: ("hexahedron", 8), 6: ("wedge", 6), 7: ("pyramid", 5)}
 _CURVED = {
@@ -24,12 +24,19 @@ _CURVED = {
 _TYPES = _LINEAR | {
     code: (f"{shape}{width}", width) for shape, widths in _CURVED.items() for code, width in widths.items()
 }
+CODES = {kind: code for code, (kind, _) in _TYPES.items()}
+# Where the two orders differ: Gmsh's place for each of our nodes.
+ORDERS = {"tetra10": [*range(8), 9, 8], "hexahedron20": [*range(8), 8, 11, 13, 9, 16, 18, 19, 17, 10, 12, 14, 15]}
+
+
+def in_our_order(kind: str, nodes: Ints) -> Ints:
+    return nodes[:, ORDERS[kind]] if kind in ORDERS else nodes
 
 
 def element_type(code: int) -> tuple[str, int]:
     """Its name and its number of nodes."""
     if code not in _TYPES:
-        raise InputError(f"it has elements of Gmsh type {code}; only 8-node hexahedra are supported")
+        raise InputError(f"it has elements of Gmsh type {code}; {SUPPORTED}")
     return _TYPES[code]
 
 

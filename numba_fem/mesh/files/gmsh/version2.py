@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from numba_fem.mesh.files.gmsh.sections import Section, element_type
+from numba_fem.mesh.files.contents import Block
+from numba_fem.mesh.files.gmsh.sections import Section, element_type, in_our_order
 from numba_fem.mesh.files.numbers import cut_short, like_records
 from numba_fem.mesh.grid import Floats, Ints
 
@@ -20,10 +21,10 @@ def parametric_nodes(section: Section) -> tuple[Ints, Floats]:
     return np.concatenate([label for label, _ in rows]), np.concatenate([point for _, point in rows])
 
 
-def elements(section: Section) -> dict[str, Ints]:
-    """By type, rows of a label, a physical group and the nodes."""
+def elements(section: Section) -> dict[Block, Ints]:
+    """The runs of elements of one type, with the physical group of each element."""
     missing, values, start = section.leading_count(), section.integers_ahead(), 0
-    runs: dict[str, list[Ints]] = {}
+    runs = {}
     while missing > 0:
         if start + 3 > len(values):
             raise cut_short(section.name)
@@ -40,7 +41,7 @@ def elements(section: Section) -> dict[str, Ints]:
         else:
             rows = records = like_records(values, start, 3 + tags + width, [1, 2], missing, section.name)
         groups = rows[:, -width - tags] if tags else np.zeros(len(rows), np.int64)
-        runs.setdefault(kind, []).append(np.column_stack([rows[:, 0], groups, rows[:, -width:]]))
+        runs[Block(kind, in_our_order(kind, rows[:, -width:]), rows[:, 0].astype(np.int64))] = groups
         missing, start = missing - len(rows), start + records.size
     section.integers(start)
-    return {kind: np.concatenate(rows, dtype=np.int64) for kind, rows in runs.items()}
+    return runs

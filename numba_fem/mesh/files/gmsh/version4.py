@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from numba_fem.mesh.files.contents import Block
-from numba_fem.mesh.files.gmsh.sections import Section, element_type
+from numba_fem.mesh.files.gmsh.sections import Section, element_type, in_our_order
 from numba_fem.mesh.files.numbers import cut_short
 from numba_fem.mesh.grid import Floats, Ints
 
@@ -59,7 +59,7 @@ def elements(section: Section) -> Iterator[tuple[Entity, Block]]:
     for entity, code, count in _block_headers(section):
         kind, width = element_type(code)
         rows = take(count * (1 + width)).reshape(count, 1 + width)
-        yield entity, Block(kind, rows[:, 1:], rows[:, 0])
+        yield entity, Block(kind, in_our_order(kind, rows[:, 1:]), rows[:, 0])
 
 
 def _block_headers(section: Section) -> Iterator[tuple[Entity, int, int]]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numba_fem.mesh.files.export import Export, families, require_names_fit, shared_faces
-from numba_fem.mesh.files.gmsh.sections import HEXAHEDRON, QUAD, VERTEX
+from numba_fem.mesh.files.export import Export, Rows, families, require_names_fit, runs
+from numba_fem.mesh.files.gmsh.sections import CODES, ORDERS
 from numba_fem.mesh.grid import Ints
 
 
@@ -16,8 +16,8 @@ class _Elements(NamedTuple):
     """All of one dimension. Those in the same groups make an entity."""
 
     dimension: int
-    code: int
-    rows: Ints  # a label, and those of the nodes
+    rows: Rows
+    ids: Ints
     entities: Ints  # of each, from 0
     groups: list[list[str]]  # of each entity
 
@@ -25,18 +25,19 @@ class _Elements(NamedTuple):
 def write_gmsh(path: Path, export: Export) -> None:
     require_names_fit(export.set_names, 127, '"$\\')
     mesh, (node_ids, cell_ids) = export.mesh, export.labels()
-    quads, face_sets = shared_faces(export.face_sets)
+    sheets, face_sets = export.sheets()
     vertices = np.unique(np.concatenate([np.empty(0, np.int64), *export.node_sets.values()]))
     node_sets = {name: np.searchsorted(vertices, nodes) for name, nodes in export.node_sets.items()}
-    spare_ids = cell_ids.max() + 1 + np.arange(len(quads) + len(vertices))
+    spare_ids = cell_ids.max() + 1 + np.arange(len(sheets.nodes) + len(vertices))
+    points = Rows(vertices[:, None], np.zeros(len(vertices), np.int64), [("vertex", 1)])
     parts = [
-        _elements(0, VERTEX, spare_ids[len(quads) :], node_ids[vertices], node_sets),
-        _elements(2, QUAD, spare_ids[: len(quads)], node_ids[quads], face_sets),
-        _elements(3, HEXAHEDRON, cell_ids, node_ids[mesh.cells], export.cell_sets),
+        _elements(0, points, spare_ids[len(sheets.nodes) :], node_sets),
+        _elements(2, sheets, spare_ids[: len(sheets.nodes)], face_sets),
+        _elements(3, export.solids, cell_ids, export.cell_sets),
     ]
     named = [(0, name) for name in node_sets] + [(2, name) for name in face_sets]
     tags = {key: tag for tag, key in enumerate(named + [(3, name) for name in export.cell_sets], 1)}
-    blocks = [block for part in parts for block in _blocks(part)]
+    blocks = [block for part in parts for block in _blocks(part, node_ids)]
     last_id = int(cell_ids.max()) + len(spare_ids)
     with path.open("wb") as file:
         file.write(b"$MeshFormat\n4.1 1 8\n" + struct.pack("<i", 1) + b"\n$EndMeshFormat\n")
@@ -61,15 +62,16 @@ def write_gmsh(path: Path, export: Export) -> None:
         file.writelines([*blocks, b"\n$EndElements\n"])
 
 
-def _elements(dimension: int, code: int, ids: Ints, nodes: Ints, sets: Mapping[str, Ints]) -> _Elements:
+def _elements(dimension: int, rows: Rows, ids: Ints, sets: Mapping[str, Ints]) -> _Elements:
     numbers, groups = families(sets, len(ids))
     first = int(numbers.min(initial=1))  # 0 if some are in no set
-    return _Elements(dimension, code, np.column_stack([ids, nodes]).astype("<i8"), numbers - first, groups[first:])
+    return _Elements(dimension, rows, ids, numbers - first, groups[first:])
 
 
-def _blocks(part: _Elements) -> Iterator[bytes]:
-    """One for each run of elements in the same entity, so that their order is kept."""
-    starts = np.flatnonzero(np.diff(part.entities, prepend=-1)).tolist()
-    for start, stop in zip(starts, [*starts[1:], len(part.rows)], strict=False):
-        header = struct.pack("<3iQ", part.dimension, part.entities[start] + 1, part.code, stop - start)
-        yield header + part.rows[start:stop].tobytes()
+def _blocks(part: _Elements, node_ids: Ints) -> Iterator[bytes]:
+    """One for each run of elements of one type in the same entity, so that their order is kept."""
+    for run in runs(part.entities, part.rows.numbers):
+        kind, nodes = part.rows.of_one_type(run)
+        nodes = nodes[:, np.argsort(ORDERS[kind])] if kind in ORDERS else nodes
+        header = struct.pack("<3iQ", part.dimension, part.entities[run.start] + 1, CODES[kind], len(nodes))
+        yield header + np.column_stack([part.ids[run], node_ids[nodes]]).astype("<i8").tobytes()

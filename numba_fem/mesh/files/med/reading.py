@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.elements.cell_types import HEX8
-from numba_fem.mesh.files.contents import Block, Contents, rows_by_value, united
+from numba_fem.mesh.files.contents import Block, Contents, interleaved, rows_by_value, united
 from numba_fem.mesh.files.extras import loaded
 from numba_fem.mesh.files.numbers import decoded, whole
+from numba_fem.mesh.files.references import first_repeat
+from numba_fem.mesh.files.solids import SOLIDS, SUPPORTED
 from numba_fem.mesh.grid import Ints
 from numba_fem.runtime.errors import InputError
 
 NAME_BYTES = 80
-_TYPES = {
+TYPES = {
     "PO1": ("vertex", 1),
     **{"SE2": ("line", 2), "SE3": ("line3", 3), "SE4": ("line4", 4)},
     **{"TR3": ("triangle", 3), "TR6": ("triangle6", 6), "TR7": ("triangle7", 7)},
@@ -37,13 +38,20 @@ def read_med(source: Path) -> Contents:
             raise InputError("its mesh is a structured grid or not Cartesian; save it as an unstructured Cartesian one")
         dimension = mesh.attrs.get("ESP", mesh.attrs["DIM"])
         if dimension != 3:
-            raise InputError(f"it has no 8-node hexahedra: its nodes have {dimension} coordinates")
+            raise InputError(f"it has no solid cells: its nodes have {dimension} coordinates")
         step = _first_step(mesh)
         families = _families(mesh["FAS"] if "FAS" in mesh else file.get(f"FAS/{name}", {}))
         points = _table(step["NOE/COO"], 3)
-        blocks = [_block(code, cells, families) for code, cells in step.get("MAI", {}).items()]
+        blocks = _blocks(step.get("MAI", {}), families)
         node_sets = {name: rows + 1 for name, rows in _groups(step["NOE"], families, len(points)).items()}
-        return Contents(points, blocks, _labels(step["NOE"], len(points)), 1, node_sets)
+        return Contents(points, blocks, _labels(step["NOE"], len(points), 1), 1, node_sets)
+
+
+def places_of(labels: list[Ints]) -> list[Ints]:
+    """MED keeps types apart. Cells go by their labels if those rise within each type, else smallest type first."""
+    if all((ids[1:] > ids[:-1]).all() for ids in labels) and first_repeat(np.concatenate(labels)) is None:
+        return labels
+    return [np.full(len(ids), number) for number, ids in enumerate(labels)]
 
 
 def _first_step(mesh: Any) -> Any:
@@ -70,15 +78,23 @@ def _families(root: Any) -> dict[int, list[str]]:
     return families
 
 
-def _block(code: str, cells: Any, families: dict[int, list[str]]) -> Block:
-    if code not in _TYPES or "NOD" not in cells:
-        raise InputError(
-            f"it has cells of MED type {code}, or given by their faces; only 8-node hexahedra are supported"
-        )
-    kind, width = _TYPES[code]
-    nodes = whole(_table(cells["NOD"], width), code)
-    nodes = nodes[:, HEX8.mirror] if kind == "hexahedron" else nodes  # MED's order is the mirror image of VTK's
-    return Block(kind, nodes, _labels(cells, len(nodes)), _groups(cells, families, len(nodes)))
+def _blocks(by_code: Any, families: dict[int, list[str]]) -> list[Block]:
+    for code, cells in by_code.items():
+        if code not in TYPES or "NOD" not in cells:
+            raise InputError(f"it has cells of MED type {code}, or given by their faces; {SUPPORTED}")
+    solids, others = [], []
+    labels: list[Ints] = []
+    for code in sorted(by_code, key=lambda code: TYPES[code][1]):
+        (kind, width), cells = TYPES[code], by_code[code]
+        nodes = whole(_table(cells["NOD"], width), code)
+        ids = _labels(cells, len(nodes), 1 + sum(map(len, labels)) if kind in SOLIDS else 1)
+        groups = _groups(cells, families, len(nodes))
+        if kind in SOLIDS:  # MED's order is the mirror image of ours
+            solids.append(Block(kind, nodes[:, SOLIDS[kind].mirror], ids, groups))
+            labels.append(ids)
+        else:
+            others.append(Block(kind, nodes, ids, groups))
+    return others + (interleaved(list(zip(solids, places_of(labels), strict=True))) if len(solids) > 1 else solids)
 
 
 def _table(dataset: Any, width: int) -> Any:
@@ -86,8 +102,8 @@ def _table(dataset: Any, width: int) -> Any:
     return loaded(dataset).reshape(width, int(dataset.attrs["NBR"])).T
 
 
-def _labels(items: Any, count: int) -> Ints:
-    return whole(loaded(items["NUM"]), "NUM").reshape(count) if "NUM" in items else np.arange(1, count + 1)
+def _labels(items: Any, count: int, first: int) -> Ints:
+    return whole(loaded(items["NUM"]), "NUM").reshape(count) if "NUM" in items else first + np.arange(count)
 
 
 def _groups(items: Any, families: dict[int, list[str]], count: int) -> dict[str, Ints]:

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.cell_types import HEX8
-from numba_fem.mesh.files.export import Export, families, require_names_fit, shared_faces
-from numba_fem.mesh.files.med.reading import NAME_BYTES
+from numba_fem.mesh.files.contents import rows_by_value
+from numba_fem.mesh.files.export import Export, families, require_names_fit, warn_if_reordered
+from numba_fem.mesh.files.med.reading import NAME_BYTES, TYPES, places_of
+from numba_fem.mesh.files.solids import SOLIDS
 
+_CODES = {kind: code for code, (kind, _) in TYPES.items()}
 _NO_STEP = "-0000000000000000001-0000000000000000001"
 _NO_PROFILE = "MED_NO_PROFILE_INTERNAL"
 
@@ -19,7 +21,11 @@ def write_med(path: Path, export: Export) -> None:
 
     require_names_fit(export.set_names, NAME_BYTES)
     mesh, (node_ids, cell_ids) = export.mesh, export.labels()
-    quads, face_sets = shared_faces(export.face_sets)
+    sheets, face_sets = export.sheets()
+    if len(mesh.types) > 1:
+        by_type = list(rows_by_value(export.solids.numbers).values())
+        places = np.concatenate(places_of([cell_ids[rows] for rows in by_type]))
+        warn_if_reordered(np.concatenate(by_type)[np.argsort(places, kind="stable")])
     with h5py.File(path, "w") as file:
         _group(file, "INFOS_GENERALES", MAJ=4, MIN=0, REL=0)
         root = _group(file, "ENS_MAA/mesh", DIM=3, ESP=3, REP=0, SRT=0, TYP=0, NXI=-1, NXT=-1)
@@ -33,14 +39,19 @@ def write_med(path: Path, export: Export) -> None:
 
         parent = _group(step, "MAI", CGT=1)
         of_cells: dict[int, list[str]] = {}  # their numbers are negative
-        for code, geometry, nodes, ids, sets in (
-            ("HE8", 308, mesh.cells[:, HEX8.mirror], cell_ids, export.cell_sets),
-            ("QU4", 204, quads, cell_ids.max() + 1 + np.arange(len(quads)), face_sets),
+        for dimension, elements, ids, sets in (
+            (3, export.solids, cell_ids, export.cell_sets),
+            (2, sheets, cell_ids.max() + 1 + np.arange(len(sheets.nodes)), face_sets),
         ):
-            numbers, groups = families(sets, len(nodes))
-            if len(nodes):
-                cells = _group(parent, code, CGS=1, CGT=1, GEO=geometry, PFL=_NO_PROFILE)
-                _columns(cells, NOD=nodes + 1, NUM=ids, FAM=np.where(numbers, -numbers - len(of_cells), 0))
+            numbers, groups = families(sets, len(ids))
+            numbers = np.where(numbers, -numbers - len(of_cells), 0)
+            for rows in rows_by_value(elements.numbers).values():
+                kind, nodes = elements.of_one_type(rows)
+                nodes = nodes[:, SOLIDS[kind].mirror] if kind in SOLIDS else nodes
+                cells = _group(
+                    parent, _CODES[kind], CGS=1, CGT=1, GEO=100 * dimension + nodes.shape[1], PFL=_NO_PROFILE
+                )
+                _columns(cells, NOD=nodes + 1, NUM=ids[rows], FAM=numbers[rows])
             of_cells |= {-number: names for number, names in enumerate(groups[1:], len(of_cells) + 1)}
         _families(file, "ELEME", of_cells)
 

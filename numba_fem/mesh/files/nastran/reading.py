@@ -1,14 +1,16 @@
 """The grid points and elements of Nastran bulk data."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from numba_fem.mesh.files.contents import Block, Contents, numbered_groups, rows_by_value
+from numba_fem.mesh.files.contents import Block, Contents, interleaved, numbered_groups, rows_by_value
 from numba_fem.mesh.files.nastran.cards import Cards, bulk_lines
 from numba_fem.mesh.files.numbers import decoded
-from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.files.solids import UPRIGHTS_FIRST
+from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.runtime.errors import InputError
 
 # The type, its corners, and its nodes with the optional ones on edges.
@@ -18,7 +20,9 @@ _ELEMENTS = {
     "CPENTA": ("wedge", 6, 15),
     "CPYRAM": ("pyramid", 5, 13),
     "CQUAD4": ("quad", 4, 4),
+    "CQUAD8": ("quad", 4, 8),
     "CTRIA3": ("triangle", 3, 3),
+    "CTRIA6": ("triangle", 3, 6),
 }
 _UNSUPPORTED = re.compile(r"CI?HEX|CTET|CPEN|CPYR|CWEDGE|GRID.|EGRID|=")  # other solids, and cards that make nodes
 
@@ -36,20 +40,33 @@ def read_nastran(source: Path) -> Contents:
     default = int(cards.integers("GRDSET", 1).max(initial=0))
     for system, rows in rows_by_value(cards.integers("GRID", 1, blank=default)[:, 0]).items():
         points[rows] = _in_basic_system(cards, points[rows], system, ())
-    blocks = [_block(cards, name) for name in names if name in _ELEMENTS]
+    blocks = interleaved([placed for name in names if name in _ELEMENTS for placed in _blocks(cards, name)])
     return Contents(points, blocks, cards.integers("GRID", 0)[:, 0], first_node=None)
 
 
-def _block(cards: Cards, name: str) -> Block:
+def _blocks(cards: Cards, name: str) -> Iterator[tuple[Block, Ints]]:
+    """The cards of that name without and with midside nodes, and their places among all cards."""
     kind, corners, most = _ELEMENTS[name]
-    if (cards.fields(name, 2 + corners, most - corners) != b"").any() and cards.integers(name, 2, most)[
-        :, corners:
-    ].any():
-        kind, corners = f"{kind}{most}", most
-    rows = cards.integers(name, 0, 2 + corners)
-    if kind == "hexahedron" and not rows[:, 2:].all():
-        raise InputError(f"{name} {rows[~rows[:, 2:].all(axis=1)][0, 0]} has fewer than 8 nodes")
-    return Block(kind, rows[:, 2:], rows[:, 0], numbered_groups("property", rows[:, 1]))
+    has_more = (cards.fields(name, 2 + corners, most - corners) != b"").any()
+    rows, places = (
+        cards.integers(name, 0, 2 + (most if has_more else corners)),
+        np.flatnonzero(cards.names == name.encode()),
+    )
+    midside = np.count_nonzero(rows[:, 2 + corners :], axis=1)
+    is_quadratic = (midside > 0) & (midside == most - corners)
+    if kind not in ("quad", "triangle"):
+        for label in rows[~rows[:, 2 : 2 + corners].all(axis=1), 0][:1]:
+            raise InputError(f"{name} {label} has fewer than {corners} nodes")
+        for label in rows[np.strings.isdigit(np.strings.lstrip(cards.fields(name, 2 + most, 1)[:, 0], b"0")), 0][:1]:
+            raise InputError(f"{name} {label} has more than {most} nodes")
+        for row in np.flatnonzero((midside > 0) & ~is_quadratic)[:1]:
+            given = f"{midside[row]} of its {most - corners} midside nodes"
+            raise InputError(f"{name} {rows[row, 0]} has {given}; only all or none are supported")
+    for its_kind, width, chosen in (kind, corners, ~is_quadratic), (f"{kind}{most}", most, is_quadratic):
+        if chosen.any():
+            its = rows[chosen, : 2 + width]
+            nodes = its[:, 2:][:, UPRIGHTS_FIRST] if its_kind == "hexahedron20" else its[:, 2:]
+            yield Block(its_kind, nodes, its[:, 0], numbered_groups("property", its[:, 1])), places[chosen]
 
 
 def _in_basic_system(cards: Cards, points: Floats, system: int, dependents: tuple[int, ...]) -> Floats:

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.mesh.files.contents import Block, rows_by_value
+from numba_fem.elements.cell_types import HEX8, HEX20, TET4, TET10, WEDGE6
+from numba_fem.mesh.files.contents import Block, interleaved, rows_by_value
 from numba_fem.mesh.files.numbers import whole
+from numba_fem.mesh.files.solids import SOLIDS
 from numba_fem.mesh.grid import Ints
 from numba_fem.runtime.errors import InputError
 
-HEXAHEDRON = 12
+# VTK 9.7 reversed the way its plain wedge turns. Its Lagrange wedge has a positive volume in every version.
+CODES = {TET4: 10, WEDGE6: 73, HEX8: 12, TET10: 24, HEX20: 25}
 NODE_ID, CELL_ID, GLOBAL_NODE, GHOSTS = "node_id", "cell_id", "global_node", "vtkGhostType"
 NODE_SET, FACE_SET, CELL_SET = "node_set:", "face_set:", "cell_set:"
 CHECKSUM = "connectivity_crc32"
@@ -36,10 +39,13 @@ _SHAPES = {
     "polyhedron": (41, 42),
 }
 _FREE = {code: shape for shape, codes in _SHAPES.items() for code in codes}
+# The Lagrange and Bezier cells that are the same as plain ones, by type and number of nodes.
+_PLAIN = {(71, 4): "tetra", (78, 4): "tetra", (71, 10): "tetra10", (73, 6): "wedge", (80, 6): "wedge"}
+_PLAIN |= {(72, 8): "hexahedron", (79, 8): "hexahedron"}
 
 
 def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping[str, NDArray[Any]]) -> list[Block]:
-    """`offsets` starts with 0. Voxels and Lagrange or Bezier hexahedra of order 1 are hexahedra, in their places."""
+    """`offsets` starts with 0. The supported solids, voxels among them, are one block in the file's order."""
     widths = np.diff(offsets)
     if len(widths) != len(types) or offsets[0] or offsets[-1] != len(connectivity) or widths.min(initial=0) < 0:
         raise InputError("its cell types, offsets and connectivity do not agree")
@@ -47,22 +53,22 @@ def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping
     for rows in rows_by_value(types << 32 | widths).values():
         code, width = int(types[rows[0]]), int(widths[rows[0]])
         by_kind.setdefault((_kind(code, width, rows[0]), width), []).append(rows)
-    blocks = []
+    placed = []
     for (kind, width), parts in by_kind.items():
         rows = np.sort(np.concatenate(parts))
         nodes = connectivity[offsets[rows, None] + np.arange(width)]
         if kind == "hexahedron":
             is_voxel = types[rows] == _VOXEL
             nodes[is_voxel] = nodes[is_voxel][:, _VOXEL_CORNERS]
-        blocks.append(marked_block(kind, nodes, {name: values[rows] for name, values in arrays.items()}))
-    return blocks
+        marks = {name: values[rows] for name, values in arrays.items()}
+        placed.append((marked_block(kind, nodes, marks), rows[_real_rows(marks)]))
+    return interleaved([(block, rows) for block, rows in placed if len(rows)])
 
 
 def marked_block(kind: str, nodes: Ints, arrays: Mapping[str, NDArray[Any]]) -> Block:
     """Without the cells that are blanked, or are copies of another piece's."""
-    if GHOSTS in arrays:
-        is_real = whole(arrays[GHOSTS], GHOSTS) & _DUPLICATE_OR_HIDDEN == 0
-        nodes, arrays = nodes[is_real], {name: values[is_real] for name, values in arrays.items()}
+    real = _real_rows(arrays)
+    nodes, arrays = nodes[real], {name: values[real] for name, values in arrays.items()}
     return Block(kind, nodes, labels_in(arrays, CELL_ID), masked_sets(arrays, CELL_SET))
 
 
@@ -78,12 +84,17 @@ def checksum(cells: Ints) -> int:
     return zlib.crc32(np.ascontiguousarray(cells, "<i4").data)
 
 
+def _real_rows(arrays: Mapping[str, NDArray[Any]]) -> NDArray[np.bool_] | slice:
+    return whole(arrays[GHOSTS], GHOSTS) & _DUPLICATE_OR_HIDDEN == 0 if GHOSTS in arrays else slice(None)
+
+
 def _kind(code: int, width: int, cell: int) -> str:
     if code in _FIXED:
         kind, expected = _FIXED[code]
         if width != expected:
             raise InputError(f"cell {cell} is a {kind}, but has {width} nodes")
         return kind
-    if code not in _FREE:
-        return f"VTK type {code}"
-    return "hexahedron" if (_FREE[code], width) == ("hexahedron", 8) else f"{_FREE[code]}{width}"
+    if (code, width) in _PLAIN:
+        return _PLAIN[code, width]
+    # A Bezier tetrahedron of 10 points or a Lagrange hexahedron of 20 is not the solid that has that name.
+    return f"{_FREE[code]}{width}" if code in _FREE and f"{_FREE[code]}{width}" not in SOLIDS else f"VTK type {code}"

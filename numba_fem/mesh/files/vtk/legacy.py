@@ -25,7 +25,7 @@ def read_legacy(source: Path) -> Contents:
     file = _File(file_bytes(source).lstrip())
     dataset = file.keyword() if file.keyword() == "DATASET" else "none"
     if dataset not in _GRIDS:
-        raise InputError(f"it has no 8-node hexahedra: its DATASET is {dataset[:30]}")
+        raise InputError(f"it has no solid cells: its DATASET is {dataset[:30]}")
     parts = _Parts(ORIGIN=np.zeros(3))
     while (keyword := file.keyword()) not in ("", "POINT_DATA", "CELL_DATA"):
         parts |= file.part(keyword)

@@ -41,7 +41,7 @@ def _pieces(document: Document) -> list[_Piece]:
     kind = document.root.get("type", "")
     grid = document.root.find(kind) if kind in _GRIDS else None
     if grid is None:
-        raise InputError(f"it has no 8-node hexahedra: its type is {kind!r}")
+        raise InputError(f"it has no solid cells: its type is {kind!r}")
     pieces = []
     for piece in grid.findall("Piece"):
         if piece.get("NumberOfPoints", "").strip() == "0" == piece.get("NumberOfCells", "").strip():
@@ -92,7 +92,7 @@ def _structured(document: Document, grid: Element, piece: Element) -> tuple[Floa
 def _points(document: Document, piece: Element, count: int) -> Floats:
     array = piece.find("Points/DataArray")
     if array is not None and int(array.get("NumberOfComponents", "3")) != 3:
-        raise InputError("it has no 8-node hexahedra: its points do not have three coordinates")
+        raise InputError("it has no solid cells: its points do not have three coordinates")
     return document.array(array, 3 * count, "Points").reshape(count, 3)
 
 
@@ -118,7 +118,7 @@ def _add_listed_sets(document: Document, grid: Element, contents: Contents) -> N
         and document.array(arrays[cells.FORMAT_NAME], 1, cells.FORMAT_NAME)[0] > cells.FORMAT
     ):
         raise InputError("it was written by a later numba-fem, whose sets this one cannot read")
-    if cells.CHECKSUM not in arrays or [block.kind for block in contents.blocks] != ["hexahedron"]:
+    if cells.CHECKSUM not in arrays or [block.is_supported_solid for block in contents.blocks] != [True]:
         return
     block = contents.blocks[0]
     if document.array(arrays[cells.CHECKSUM], 1, cells.CHECKSUM)[0] != cells.checksum(block.nodes):

@@ -10,6 +10,7 @@ from xml.sax.saxutils import escape
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.elements.cell_types import CELL_TYPES, NODE_COUNTS
 from numba_fem.mesh.files.export import Export
 from numba_fem.mesh.files.vtk import cells
 from numba_fem.runtime.errors import InputError
@@ -29,7 +30,7 @@ def write_vtu(path: Path, export: Export) -> None:
         if name in (cells.NODE_ID, cells.CELL_ID) or name.startswith((cells.NODE_SET, cells.CELL_SET)):
             raise InputError(f"a field cannot be named {name!r}, which is kept for the mesh's sets and labels")
     on_nodes, on_cells = dict(export.on_nodes), dict(export.on_cells)
-    listed = {cells.FACE_SET + name: corners for name, corners in export.face_sets.items()}
+    listed = {cells.FACE_SET + name: faces[:, :4] for name, faces in export.face_sets.items()}
     for arrays, count, label, labels, prefix, sets in (
         (on_nodes, mesh.node_count, cells.NODE_ID, mesh.tags.node_ids, cells.NODE_SET, export.node_sets),
         (on_cells, mesh.cell_count, cells.CELL_ID, mesh.tags.cell_ids, cells.CELL_SET, export.cell_sets),
@@ -42,10 +43,12 @@ def write_vtu(path: Path, export: Export) -> None:
             else:
                 arrays[prefix + name] = np.zeros(count, np.uint8)
                 arrays[prefix + name][members] = 1
+    counts = NODE_COUNTS[export.solids.numbers]
+    is_own = slice(None) if len(mesh.types) == 1 else np.arange(mesh.width) < counts[:, None]
     topology: dict[str, NDArray[Any]] = {
-        "connectivity": mesh.cells.reshape(-1),
-        "offsets": 8 * np.arange(1, mesh.cell_count + 1, dtype=np.int32 if mesh.cells.size < 2**31 else np.int64),
-        "types": np.full(mesh.cell_count, cells.HEXAHEDRON, np.uint8),
+        "connectivity": mesh.cells[is_own].reshape(-1),
+        "offsets": np.cumsum(counts, dtype=np.int32 if mesh.cells.size < 2**31 else np.int64),
+        "types": np.array([cells.CODES[kind] for kind in CELL_TYPES], np.uint8)[export.solids.numbers],
     }
     with path.open("wb") as file:
         file.write(_OPENING.encode())

@@ -6,10 +6,11 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from numba_fem.mesh.files.contents import Block, Contents, stacked, without_copies
+from numba_fem.mesh.files.contents import Block, Contents, by_kind, stacked, without_copies
 from numba_fem.mesh.files.lattice import lattice_cells, lattice_points
 from numba_fem.mesh.files.numbers import like_records, whole
 from numba_fem.mesh.files.pieces import joined
+from numba_fem.mesh.files.solids import SUPPORTED, unsupported
 from numba_fem.mesh.files.xdmf.items import Document, setting, shape_of
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.runtime.errors import InputError
@@ -18,6 +19,10 @@ from numba_fem.runtime.errors import InputError
 _MIXED = {1: ("vertex", 0), 2: ("line", 0), 3: ("polygon", 0), 4: ("triangle", 3), 5: ("quad", 4), 6: ("tetra", 4)}
 _MIXED |= {7: ("pyramid", 5), 8: ("wedge", 6), 9: ("hexahedron", 8), 34: ("line3", 3), 35: ("quad9", 9)}
 _MIXED |= {36: ("triangle6", 6), 37: ("quad8", 8), 38: ("tetra10", 10), 48: ("hexahedron20", 20)}
+_MIXED |= {39: ("pyramid13", 13), 40: ("wedge15", 15), 41: ("wedge18", 18), 50: ("hexahedron27", 27)}
+# The code for each name of a topology that has one type of solid.
+_CODES = {"tetrahedron": 6, "wedge": 8, "hexahedron": 9, "tetrahedron_10": 38, "tet_10": 38}
+_CODES |= {"hexahedron_20": 48, "hex_20": 48}
 _NOT_VOLUMES = ("polyvertex", "polyline", "polygon", "tri", "quad", "edge", "2d")
 _DEEPEST = 16
 
@@ -44,11 +49,9 @@ def read_xdmf(source: Path) -> Contents:
         if same is None:
             pieces.append(piece)
         else:
-            blocks = same.blocks + piece.blocks
-            kinds = dict.fromkeys(block.kind for block in blocks)
-            same.blocks = [without_copies(stacked([each for each in blocks if each.kind == k])) for k in kinds]
+            same.blocks = [without_copies(stacked(alike)) for alike in by_kind(same.blocks + piece.blocks)]
     if not pieces:
-        raise InputError(f"it has no 8-node hexahedra (cell types: {', '.join(sorted(others)) or 'none'})")
+        raise InputError(f"it has no solid cells (cell types: {', '.join(sorted(others)) or 'none'})")
     return joined(pieces, str(source))
 
 
@@ -78,10 +81,16 @@ def _piece(document: Document, topology: Element, geometry: Element, kind: str) 
         if len(points) != np.prod(shape):
             raise InputError(f"its Geometry has {len(points):,} points, and its Topology {np.prod(shape):,}")
         return Contents(points, [Block("hexahedron", cells)])
-    if kind not in ("hexahedron", "mixed") or setting(topology, "NodesPerElement", default="8") not in ("8", "0"):
-        raise InputError(f"it has cells of type {kind}; only 8-node hexahedra are supported")
+    if kind != "mixed" and kind not in _CODES:
+        raise unsupported([kind])
     values = whole(document.arrays(topology)[0], "Topology")
-    blocks = list(_mixed(values)) if kind == "mixed" else [Block(kind, values.reshape(-1, 8))]
+    if kind == "mixed":
+        blocks = list(_mixed(values))
+    else:
+        name, width = _MIXED[_CODES[kind]]
+        if (given := setting(topology, "NodesPerElement", default="0")) not in ("0", str(width)):
+            raise unsupported([f"{kind} with {given} nodes"])
+        blocks = [Block(name, values.reshape(-1, width))]
     if order := shape_of(topology, "Order"):
         raise InputError(f"its Topology has the Order {order}, which is not supported")
     declared, count = shape_of(topology, "NumberOfElements", "Dimensions"), sum(len(block.nodes) for block in blocks)
@@ -95,7 +104,7 @@ def _mixed(values: Ints) -> Iterator[Block]:
     start = 0
     while start < len(values):
         if values[start] not in _MIXED:
-            raise InputError(f"it has cells of XDMF type {values[start]}; only 8-node hexahedra are supported")
+            raise InputError(f"it has cells of XDMF type {values[start]}; {SUPPORTED}")
         kind, width = _MIXED[values[start]]
         head = [0] if width else [0, 1]
         records = like_records(

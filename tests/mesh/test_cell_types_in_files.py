@@ -1,0 +1,187 @@
+"""Tetrahedra, wedges and quadratic cells in every format. Each format's node order is given by the edges' corners."""
+
+from contextlib import nullcontext
+
+import meshio
+import numpy as np
+import pytest
+
+import numba_fem as fem
+from numba_fem.mesh import writing
+from sample_files import EVERY_TYPE, UNIT_CELLS, in_a_row, lines, listed, with_middles, words, written
+
+h5py, netCDF4 = pytest.importorskip("h5py"), pytest.importorskip("netCDF4")
+
+TET, WEDGE, HEX, TET10 = (UNIT_CELLS[name] for name in ("tet4", "wedge6", "hex8", "tet10"))
+UPRIGHTS_FIRST = with_middles(HEX, "12 23 34 41 15 26 37 48 56 67 78 85")
+ORDER = ["tet4", "hex20", "wedge6", "tet10", "tet4", "hex8", "hex20"]
+WITH_SETS = [".vtu", ".msh", ".inp", ".med", ".exo"]
+
+
+def row_of(names, **extras):
+    return fem.Mesh(*in_a_row([UNIT_CELLS[name] for name in names]), **extras)
+
+
+def assert_is_the_row(mesh, names):
+    wanted = row_of(names)
+    assert mesh.cell_types.tolist() == list(names)
+    assert np.array_equal(mesh.points[mesh.cells], wanted.points[wanted.cells])
+
+
+def sides(mesh, name):
+    faces = mesh.faces(name)
+    return sorted(zip(mesh.cell_ids[faces.cells].tolist(), faces.sides.tolist(), strict=True))
+
+
+def labelled(names, cell_ids):
+    plain = row_of(names)
+    every = plain.faces()
+    return row_of(
+        names,
+        node_sets={"pins": [1, 5]},
+        face_sets={f"side {side}": every[every.sides == side] for side in set(every.sides.tolist())},
+        cell_sets={"odd": range(1, len(names), 2)},
+        node_ids=2**31 - 1 - np.arange(plain.node_count),
+        cell_ids=cell_ids,
+    )
+
+
+def assert_same_sets(back, mesh):
+    assert np.array_equal(back.node_ids, mesh.node_ids)
+    assert listed(back.node_sets) == listed(mesh.node_sets)
+    assert set(back.cell_ids[back.cell_sets["odd"]]) == set(mesh.cell_ids[1::2])
+    assert {name: sides(back, name) for name in back.face_sets} == {name: sides(mesh, name) for name in mesh.face_sets}
+
+
+@pytest.mark.parametrize("names", [ORDER, ["tet4", "tet4"], ["wedge6", "wedge6"], ["tet10", "tet10"]], ids="-".join)
+@pytest.mark.parametrize("suffix", [*WITH_SETS, ".vtk", ".xdmf"])
+def test_a_round_trip_keeps_cells_order_sets_and_labels(tmp_path, suffix, names):
+    mesh = labelled(names, 10 * np.arange(1, len(names) + 1))
+    mesh.save(tmp_path / f"a{suffix}")
+    back = fem.read_mesh(tmp_path / f"a{suffix}")
+    assert_is_the_row(back, names)
+    if suffix in WITH_SETS:
+        assert np.array_equal(back.cell_ids, mesh.cell_ids)
+        assert_same_sets(back, mesh)
+
+
+@pytest.mark.parametrize(("suffix", "count"), [(".med", 2), (".exo", 51), (".mesh", 2)])
+def test_a_format_that_lists_cells_by_type_warns_of_their_new_order(tmp_path, suffix, count):
+    mesh = labelled(["tet4", "wedge6"] * count, np.arange(2 * count, 0, -1))
+    with pytest.warns(UserWarning, match="in another order"):
+        mesh.save(tmp_path / f"a{suffix}")
+    back = fem.read_mesh(tmp_path / f"a{suffix}")
+    assert np.array_equal(back.cells, np.vstack([mesh.cells[::2], mesh.cells[1::2]]))
+    if suffix in WITH_SETS:
+        assert_same_sets(back, mesh)
+
+
+def test_medit_holds_all_but_hex20(tmp_path):
+    row_of(names := ["hex8", "tet10", "wedge6", "tet4"]).save(tmp_path / "a.mesh")
+    assert_is_the_row(back := fem.read_mesh(tmp_path / "a.mesh"), names)
+    assert back.cell_ids.tolist() == [1, 2, 3, 4]
+    with pytest.raises(fem.InputError, match="has no hex20"):
+        EVERY_TYPE.save(tmp_path / "a.mesh")
+
+
+@pytest.mark.parametrize("suffix", [".vtu", ".vtk", ".xdmf"])
+def test_another_program_finds_each_cell_with_its_value(tmp_path, suffix):
+    names = ["tet4", "wedge6", "tet4", "hex8"] if suffix == ".xdmf" else ORDER  # meshio reads only linear mixes there
+    writing.write(tmp_path / f"a{suffix}", mesh := row_of(names), {}, {"number": np.arange(len(names))})
+    other = meshio.read(tmp_path / f"a{suffix}")
+    for block, numbers in zip(other.cells, other.cell_data["number"], strict=True):
+        assert np.array_equal(block.data, mesh.cells[numbers, : len(UNIT_CELLS[names[numbers[0]]])])
+    assert sum(map(len, other.cells)) == len(names)
+
+
+@pytest.mark.parametrize("suffix", [".msh", ".med"])
+def test_a_triangle_may_repeat_any_corner(tmp_path, suffix):
+    row_of(["tet4"], face_sets={"a": [[0, 1, 3, 3], [1, 1, 2, 3], [2, 0, 0, 3]]}).save(tmp_path / f"a{suffix}")
+    assert fem.read_mesh(tmp_path / f"a{suffix}").face_sets["a"][:, 3].tolist() == [3, 1, 0]
+
+
+def test_pieces_may_hold_different_types(tmp_path):
+    points, cells = in_a_row([UNIT_CELLS[name] for name in ORDER])
+    for name, some in ("a", cells[:1]), ("b", cells[1:]):
+        writing.write(tmp_path / f"{name}.vtu", fem.Mesh(points, some), {"global_node": np.arange(len(points))}, {})
+    index = '<VTKFile><PUnstructuredGrid><Piece Source="a.vtu"/><Piece Source="b.vtu"/></PUnstructuredGrid></VTKFile>'
+    assert_is_the_row(fem.read_mesh(written(tmp_path / "all.pvtu", index)), ORDER)
+
+
+def test_gmsh_orders_and_named_surfaces(tmp_path):
+    tet10, hex20 = with_middles(TET, "12 23 13 14 34 24"), with_middles(HEX, "12 14 15 23 26 34 37 48 56 58 67 78")
+    points, cells = in_a_row([TET, hex20, WEDGE, tet10, TET, HEX, hex20])
+    solids = [(code, 7, nodes) for code, nodes in zip([4, 17, 6, 11, 4, 5, 17], cells, strict=True)]
+    sheets = [(2, 1, cells[2][:3]), (9, 1, cells[3][[0, 1, 2, 4, 5, 6]]), (16, 1, cells[1][[0, 1, 2, 3, 8, 11, 13, 9]])]
+    elements = [*solids, *sheets, (4, 8, cells[0][[1, 2, 0, 3]])]
+    text = f"$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$Nodes\n{len(points)}\n{lines(range(1, len(points) + 1), points)}"
+    text += f"$EndNodes\n$Elements\n{len(elements)}\n"
+    text += "".join(f"{n} {code} 1 {group} {words(nodes + 1)}\n" for n, (code, group, nodes) in enumerate(elements, 1))
+    mesh = fem.read_mesh(written(tmp_path / "a.msh", text + "$EndElements\n"))
+    assert_is_the_row(mesh, ORDER)
+    assert listed(mesh.cell_sets) == {"volume_7": list(range(7)), "volume_8": [0]}
+    assert sides(mesh, "surface_1") == [(2, 4), (3, 3), (4, 3)]
+    assert mesh.points[mesh.nodes("surface_1"), 2].tolist() == [0] * (3 + 6 + 8)
+
+
+def test_nastran_orders(tmp_path):
+    points, cells = in_a_row([TET, UPRIGHTS_FIRST, WEDGE, TET10, TET, HEX, UPRIGHTS_FIRST])
+    names = "CTETRA", "CHEXA", "CPENTA", "CTETRA", "CTETRA", "CHEXA", "CHEXA", "CTRIA6"
+    text = "".join(f"GRID,{n},,{words(point, ',')}\n" for n, point in enumerate(points, 1))
+    for n, (name, nodes) in enumerate(zip(names, [*cells, cells[3][[0, 1, 2, 4, 5, 6]]], strict=True)):
+        fields = [90 - n, 1 + n % 2, *(nodes + 1)]
+        text += name + "".join(f",{words(fields[start : start + 8], ',')}\n" for start in range(0, len(fields), 8))
+    mesh = fem.read_mesh(written(tmp_path / "a.bdf", text + "ENDDATA\n"))
+    assert_is_the_row(mesh, ORDER)
+    assert (mesh.cell_ids.tolist(), mesh.cell_sets["property_2"].tolist()) == (list(range(90, 83, -1)), [1, 3, 5])
+    assert sides(mesh, "property_2") == [(87, 3)]
+
+
+@pytest.mark.parametrize("flip", [1, -1])
+def test_exodus_orders_and_side_numbers(tmp_path, flip):
+    points, cells = in_a_row([TET10, WEDGE, UPRIGHTS_FIRST])
+    numbered = ["124 234 143 132", "1254 2365 1463 132 456", "1265 2376 3487 1584 1432 5678"]
+    faces = [(cell, side, face) for cell, its in enumerate(numbered) for side, face in enumerate(its.split(), 1)]
+    arrays = {"coord": (points * [flip, 1, 1]).T} | {f"connect{n}": [nodes + 1] for n, nodes in enumerate(cells, 1)}
+    for n, (cell, side, _) in enumerate(faces, 1):
+        arrays |= {f"elem_ss{n}": [cell + 1], f"side_ss{n}": [side]}
+    with netCDF4.Dataset(tmp_path / "a.exo", "w", format="NETCDF3_CLASSIC") as dataset:
+        dataset.createDimension("num_elem", 3)
+        for name, values in arrays.items():
+            dimensions = [dataset.createDimension(f"{name}_{axis}", n) for axis, n in enumerate(np.shape(values))]
+            dataset.createVariable(name, "f8" if name == "coord" else "i4", dimensions)[:] = values
+        for number, kind in enumerate(["TETRA10", "WEDGE", "HEX20"], 1):
+            dataset[f"connect{number}"].elem_type = kind
+    with pytest.warns(UserWarning, match="mirror image") if flip < 0 else nullcontext():
+        mesh = fem.read_mesh(tmp_path / "a.exo")
+    if flip > 0:
+        assert_is_the_row(mesh, ["tet10", "wedge6", "hex20"])
+    for n, (cell, _, face) in enumerate(faces, 1):
+        assert set(mesh.faces(f"sideset_{n}").corners[0]) == {cells[cell][int(corner) - 1] for corner in face}
+
+
+def test_med_turns_the_other_way_and_numbers_unlabelled_cells_through(tmp_path):
+    EVERY_TYPE.save(tmp_path / "a.med")
+    wanted = {
+        "T10": with_middles(TET[[0, 2, 1, 3]], "12 23 31 14 24 34"),
+        "PE6": WEDGE[[0, 2, 1, 3, 5, 4]],
+        "H20": with_middles(HEX[[0, 3, 2, 1, 4, 7, 6, 5]], "12 23 34 41 56 67 78 85 15 26 37 48"),
+    }
+    with h5py.File(tmp_path / "a.med", "r+") as file:
+        (step,) = file["ENS_MAA/mesh"].values()
+        for code, shape in wanted.items():
+            points = EVERY_TYPE.points[step[f"MAI/{code}/NOD"][:] - 1]
+            assert np.array_equal(points - points[0], shape)
+        for cells in step["MAI"].values():
+            del cells["NUM"]
+    back = fem.read_mesh(tmp_path / "a.med")
+    assert back.cell_types.tolist() == ["tet4", "wedge6", "hex8", "tet10", "hex20"]
+    assert back.cell_ids.tolist() == [1, 2, 3, 4, 5]
+
+
+def test_lagrange_cells_and_wedges_that_turn_either_way(tmp_path):
+    for code, wedge in (13, WEDGE), (13, WEDGE[[0, 2, 1, 3, 5, 4]]), (73, WEDGE):
+        points, cells = in_a_row([TET10, wedge, TET, TET10])
+        text = f"# vtk DataFile\n\nASCII\nDATASET UNSTRUCTURED_GRID\nPOINTS 30 double\n{words(points)}\nCELLS 4 34\n"
+        text += f"{lines(map(len, cells), cells)}CELL_TYPES 4\n71 {code} 71 24\n"
+        assert_is_the_row(fem.read_mesh(written(tmp_path / "a.vtk", text)), ["tet10", "wedge6", "tet4", "tet10"])
