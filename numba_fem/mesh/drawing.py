@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from numba_fem.mesh.facets import cut_up
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.rendering import Scene, screen_axes_for
 from numba_fem.runtime.errors import InputError, first_line, how_to_install
@@ -29,7 +30,7 @@ _SUFFIXES = ".png", ".pdf", ".svg", ".jpg", ".jpeg"
 
 class Surface(NamedTuple):
     nodes: Ints
-    quads: NDArray[np.int32]  # places in `nodes`
+    faces: NDArray[np.int32]  # their connectivity, as places in `nodes`
     cells: Ints
 
 
@@ -77,22 +78,28 @@ def draw(
     scale = _checked_scale(scale)
 
     surface: Surface = mesh.kept("surface", lambda: _surface_of(mesh))
-    points, quads = mesh.coordinates(surface.nodes), surface.quads
+    points, faces = mesh.coordinates(surface.nodes), surface.faces
     points, note = points - points[0], ""  # far from the origin, adding a small motion would lose its digits
     if motion is not None:
         motion = motion[surface.nodes].astype(np.float64)
         scale = _visible_scale(points, motion) if scale is None else scale
         points += scale * motion
         note = f"Displacement \N{MULTIPLICATION SIGN} {colour_bar.number_text(scale, 6)}"
-    shown, colouring = np.zeros(len(points)), None
+    shown, colouring, extremes = np.zeros(len(points)), None, (0.0, 0.0)
     if field is not None:
         in_cells = field[mesh.used] if on == "nodes" else field
-        colouring = colour_bar.Colouring(colours, float(in_cells.min()), float(in_cells.max()), limits, label)
-        shown = field[surface.nodes if on == "nodes" else surface.cells.repeat(4)].astype(np.float64)
-    if on == "cells":  # each face gets corners of its own
-        points, quads = points[quads.reshape(-1)], np.arange(quads.size, dtype=np.int32).reshape(-1, 4)
+        extremes = float(in_cells.min()), float(in_cells.max())
+        colouring = colour_bar.Colouring(colours, *extremes, limits, label)
+        shown = field[surface.nodes if on == "nodes" else surface.cells.repeat(faces.shape[1])].astype(np.float64)
+    cuts = 1
+    if faces.shape[1] > 4:
+        at_nodes = np.dstack([points[faces], shown.reshape(faces.shape) if on == "cells" else shown[faces]])
+        rows, faces, cuts = cut_up(faces, at_nodes)
+        points, shown = rows[:, :3], rows[:, 3].clip(*extremes)  # a parabola may overshoot what the bar states
+    elif on == "cells":  # each face gets corners of its own
+        points, faces = points[faces.reshape(-1)], np.arange(faces.size, dtype=np.int32).reshape(-1, 4)
 
-    contents = Scene(points, quads, shown, screen_axes, edges), colouring, title, note
+    contents = Scene(points, faces, cuts, shown, screen_axes, edges), colouring, title, note
     drawn = figure.new_figure(*contents) if ax is None else figure.on_axes(ax, *contents)
     if target:
         figure.save(drawn, target)
@@ -184,9 +191,9 @@ def _checked_limits(limits: tuple[float, float] | None) -> tuple[float, float] |
 def _surface_of(mesh: Mesh) -> Surface:
     faces = mesh.faces()
     is_outside = np.zeros(mesh.node_count, np.bool_)
-    is_outside[faces.corners] = True
+    is_outside[faces.connectivity] = True
     places = np.cumsum(is_outside, dtype=np.int32) - 1
-    return Surface(np.flatnonzero(is_outside), places[faces.corners], faces.cells)
+    return Surface(np.flatnonzero(is_outside), places[faces.connectivity], faces.cells)
 
 
 def _visible_scale(points: Floats, motion: Floats) -> float:

@@ -36,10 +36,16 @@ class Layers(NamedTuple):
 
 
 def rasterise(
-    shape: tuple[int, int], corners: Floats, quads: Quads, looks_of: Callable[[Quads], Floats], palette: Floats
+    shape: tuple[int, int],
+    corners: Floats,
+    quads: Quads,
+    run: int,
+    looks_of: Callable[[Quads], Floats],
+    palette: Floats,
 ) -> Layers:
     """`corners` has rows of x, y, height and level. `quads` run anticlockwise where they face the eye.
 
+    Each `run` of them makes one side of a cell, within which there are no edges or creases.
     `looks_of` gives a row for each face that shows: its unit normal, its brightness and the weight of its edges.
     Levels from 0 to 1 pick among the rows of `palette`, whose first and last colours are for levels beyond those.
     """
@@ -54,7 +60,8 @@ def rasterise(
     looks = np.empty((len(quads), 5))
     looks[shows[:-1]] = looks_of(quads[shows[:-1]])
     sums = np.zeros((rows, columns, 7), np.float32)
-    CPU.run(_resolve_pixel, rows * columns, width, buffers, CPU.upload(looks), CPU.upload(palette), sums.reshape(-1))
+    tables = CPU.upload(looks), CPU.upload(palette)
+    CPU.run(_resolve_pixel, rows * columns, width, run, buffers, *tables, sums.reshape(-1))
     sums /= SAMPLES**2
     return Layers(sums[..., :3], *np.moveaxis(sums[..., 3:], 2, 0))
 
@@ -116,7 +123,7 @@ def _fill_triangle(
 
 @ForEach
 def _resolve_pixel(
-    pixel: int, width: int, buffers: tuple[Array, ...], looks: Array, palette: Array, sums: Array
+    pixel: int, width: int, run: int, buffers: tuple[Array, ...], looks: Array, palette: Array, sums: Array
 ) -> None:
     """A line lies on a sample if those half a pixel to either side of it show different faces."""
     faces, heights, levels = buffers
@@ -140,6 +147,8 @@ def _resolve_pixel(
             one, other = 5 * faces[before], 5 * faces[after]
             if one < 0 or other < 0 or _is_jump(looks, one, other, axis, heights[after] - heights[before]):
                 outline = 1.0
+                continue
+            if run > 1 and faces[before] // run == faces[after] // run:
                 continue
             cell_edge = max(cell_edge, min(looks[one + 4], looks[other + 4]))
             cosine = looks[one] * looks[other] + looks[one + 1] * looks[other + 1] + looks[one + 2] * looks[other + 2]

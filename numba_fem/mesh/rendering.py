@@ -20,6 +20,7 @@ _INK = np.float32(0.08)
 class Scene(NamedTuple):
     points: Floats
     quads: Quads  # anticlockwise as seen from outside
+    cuts: int  # each run of cuts * cuts quads is one face of a cell
     values: Floats  # one a point
     screen_axes: Floats  # rows: to the right, upwards, towards the eye
     edges: bool | None
@@ -46,11 +47,11 @@ def render(scene: Scene, room: tuple[int, int], palette: Floats, limits: tuple[f
     columns, rows = np.rint(spans / per_pixel).astype(int) + 2 * _MARGIN
     levels = (scene.values - limits[0]) / (limits[1] - limits[0])
     corners = np.column_stack([*(SAMPLES * (seen + _MARGIN) - 0.5), levels])
-    looks_of = partial(_looks, seen, scene.edges)
-    return _inked(rasterise((int(rows), int(columns)), corners, scene.quads, looks_of, palette))
+    looks_of = partial(_looks, seen, scene.edges, scene.cuts)
+    return _inked(rasterise((int(rows), int(columns)), corners, scene.quads, scene.cuts**2, looks_of, palette))
 
 
-def _looks(seen: Floats, edges: bool | None, quads: Quads) -> Floats:
+def _looks(seen: Floats, edges: bool | None, cuts: int, quads: Quads) -> Floats:
     """Each face's normal, its brightness and the weight of its edges. `seen` is (3, points), in pixels."""
     a, b, c, d = (seen.take(corner, axis=1) for corner in quads.T)
     along, across = (b + c - a - d) / 2, (c + d - a - b) / 2
@@ -60,7 +61,7 @@ def _looks(seen: Floats, edges: bool | None, quads: Quads) -> Floats:
     lit = np.einsum("i,in->n", _LIGHT, normals)
     brightness = np.interp(lit, [0.1, 0.72], [_DARKEST, 1])
     widths = areas / np.maximum(np.linalg.norm(along, axis=0), np.linalg.norm(across, axis=0)).clip(1e-15)
-    weights = np.interp(widths, [5, 10], [0, 1]) if edges is None else np.full(len(quads), float(edges))
+    weights = np.interp(cuts * widths, [5, 10], [0, 1]) if edges is None else np.full(len(quads), float(edges))
     return np.column_stack([*normals, brightness, weights])
 
 

@@ -10,6 +10,7 @@ from matplotlib.image import imread
 
 import numba_fem as fem
 from numba_fem.mesh.drawing import _checked_values, require_image_path
+from sample_files import EVERY_TYPE
 from samples import blobs, fan, run_python, scrambled
 
 CUBE = fem.box((2, 2, 2))
@@ -39,6 +40,46 @@ def test_a_node_field_is_bilinear_in_a_face():
     image = image_of(cell.plot(cell.points[:, 0] * cell.points[:, 2], view="-y", **GREY))
     for x, z in (0.5, 0.5), (0.2, 0.9), (0.9, 0.8), (0.7, 0.1):
         assert at(image, x, z) == pytest.approx([x * z] * 3 + [1], abs=0.015)
+
+
+def alone(name):
+    cell = EVERY_TYPE.cell_types.tolist().index(name)
+    points = EVERY_TYPE.points[list(dict.fromkeys(EVERY_TYPE.cells[cell].tolist()))]
+    return fem.Mesh(points - points[0], [range(len(points))])
+
+
+@pytest.mark.parametrize("name", ["tet4", "wedge6", "tet10", "hex20"])
+def test_a_node_field_is_interpolated_as_in_the_cell(name):
+    def field(x, y):
+        return 4 * x * (1 - x) * (1 - y * (name == "hex20")) if name in ("tet10", "hex20") else x + y / 2
+
+    cell = alone(name)
+    image = image_of(cell.plot(field(*cell.points.T[:2]), view="z", **GREY))
+    light = image_of(cell.plot(np.ones(cell.node_count), view="z", limits=(0, 1), **GREY))
+    for x, y in (0.5, 0.1), (0.25, 0.5), (0.1, 0.1), (0.75, 0.125):
+        assert at(image, x, y)[0] / at(light, x, y)[0] == pytest.approx(field(x, y), abs=0.025)
+
+
+def test_a_face_bulges_through_its_midside_nodes():
+    cell = alone("hex20")
+    x, _, z = cell.points.T
+    figure = cell.plot(displacement=np.outer(x * (1 - x) * z, [0, 0, 1]), scale=1, view="-y")
+    heights = (image_of(figure)[..., 3] > 0.5).sum(axis=0)
+    assert heights[[len(heights) // 2, len(heights) // 4]] / len(heights) == pytest.approx([1.25, 1.1875], abs=0.02)
+
+
+def test_each_cell_of_a_mixed_mesh_has_its_colour_and_no_lines_within_a_face():
+    count = EVERY_TYPE.cell_count
+    image = image_of(EVERY_TYPE.plot(np.arange(count), view="-y", cmap="gray", edges=True))
+    for cell in range(count):
+        row = [at(image, (2 * cell + x) / (2 * count - 1), 0.2)[0] for x in np.linspace(0.12, 0.68, 40)]
+        assert row == pytest.approx([cell / (count - 1)] * 40, abs=0.01)
+
+
+def test_edges_part_quadratic_cells():
+    points = alone("hex20").points
+    mesh = fem.Mesh(np.vstack([points + [x, 0, 0] for x in range(3)]), np.arange(60).reshape(3, 20))
+    assert [lines_across(mesh.plot(view="-y", edges=edges)) for edges in (None, False)] == [2, 0]
 
 
 def test_the_written_file_has_each_cells_colour_in_its_place(tmp_path):

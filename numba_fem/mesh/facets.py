@@ -1,0 +1,54 @@
+"""Quadratic faces cut into small flat facets, for drawing. A triangle is a quadrilateral that ends where it starts."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.elements.shapes import Shape, complete, serendipity, tensor, with_midpoints
+from numba_fem.mesh.grid import Floats, Ints
+
+_MOST_CUTS = 8
+_ENOUGH_FACETS = 200_000
+
+
+class Facets(NamedTuple):
+    rows: Floats  # at their corners
+    quads: NDArray[np.int32]  # those of one face follow each other
+    cuts: int  # along each edge of a face, which so has cuts * cuts of them
+
+
+def cut_up(faces: NDArray[np.int32], at_nodes: Floats) -> Facets:
+    """`faces` is as `Faces.connectivity`. `at_nodes` is (faces, 8, columns), and is interpolated as the cells do it."""
+    cuts = _MOST_CUTS
+    while cuts > 2 and len(faces) * cuts**2 > _ENOUGH_FACETS:  # an even number puts a corner on each midside node
+        cuts //= 2
+    kinds = 2 * (faces[:, 4:] != faces[:, :1]).any(axis=1) + (faces[:, 3] != faces[:, 0])
+    rows = np.empty((len(faces), (cuts + 1) ** 2, at_nodes.shape[2]))
+    quads = np.empty((len(faces), cuts**2, 4), np.int32)
+    for kind in np.unique(kinds).tolist():
+        weights, pattern = _pattern(3 + kind % 2, kind >= 2, cuts)
+        chosen = at_nodes[kinds == kind]
+        rows[kinds == kind] = chosen[:, :1] + weights @ (chosen - chosen[:, :1])  # a constant stays exactly that
+        quads[kinds == kind] = pattern
+    quads += rows.shape[1] * np.arange(len(faces), dtype=np.int32)[:, None, None]
+    return Facets(rows.reshape(-1, rows.shape[2]), quads.reshape(-1, 4), cuts)
+
+
+@cache
+def _pattern(corners: int, is_quadratic: bool, cuts: int) -> tuple[Floats, Ints]:
+    """The weights of a face's eight places at the points of a square lattice, and the facets between those."""
+    j, i = np.divmod(np.arange((cuts + 1) ** 2), cuts + 1)
+    squares = np.flatnonzero((i < cuts) & (j < cuts))[:, None] + np.array([0, 1, cuts + 2, cuts + 1])
+    if corners == 4:
+        outline, powers = [[0, 0], [1, 0], [1, 1], [0, 1]], serendipity(2) if is_quadratic else tensor(2, 1)
+        facets = squares
+    else:
+        halves = np.concatenate([squares[:, [0, 1, 3, 0]], squares[:, [1, 2, 3, 1]]])
+        outline, powers = [[0, 0], [1, 0], [0, 1]], complete(2, 1 + is_quadratic)
+        facets, i = halves[(i + j)[halves].max(axis=1) <= cuts], np.minimum(i, cuts - j)  # unused points stay inside
+    nodes = with_midpoints(outline, [[corner, (corner + 1) % corners] for corner in range(corners)])[: len(powers)]
+    weights, places = np.zeros((len(i), 8)), [*range(corners), *range(4, 4 + corners)][: len(powers)]
+    weights[:, places] = Shape(nodes, powers).values(np.column_stack([i, j]) / cuts)
+    return weights, facets
