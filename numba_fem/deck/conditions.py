@@ -7,12 +7,31 @@ import numpy as np
 from numba_fem.analysis.body_loads import Gravity, Source, Spin, ThermalStrain
 from numba_fem.analysis.condition import Condition
 from numba_fem.analysis.conditions import Fixed, Force, HeatFlow, Temperature
+from numba_fem.analysis.constraints import Constraint, Rows
 from numba_fem.analysis.face_conditions import Film, Flux, Pressure
+from numba_fem.analysis.model import Model
 from numba_fem.deck.ledger import EMPTY, Values
-from numba_fem.deck.step import Kind, Step
+from numba_fem.deck.step import HEAT, Kind, Step
 from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
+
+
+class _Listed(Constraint):
+    """Rows in the whole mesh's numbers."""
+
+    def __init__(self, title: str, rows: Rows, components: int, is_support: bool) -> None:
+        self.where, self._title, self._listed = None, title, rows
+        self.components, self.is_support = components, is_support
+
+    @property
+    def name(self) -> str:
+        return self._title
+
+    def rows(self, model: Model) -> Rows:
+        mesh, (nodes, axes) = model.mesh, np.divmod(self._listed.unknowns, self.components)
+        local = np.argsort(mesh.node_numbers(np.arange(mesh.node_count)))  # constraints are for one rank, which has all
+        return self._listed._replace(unknowns=self.components * local[nodes] + axes)
 
 
 class StepConditions:
@@ -33,6 +52,16 @@ class StepConditions:
                 found.append(Fixed(nodes, **{name: values}))
         if Kind.HELD_TEMPERATURE in self._values:
             found.append(Temperature(*self._at_nodes(self._values[Kind.HELD_TEMPERATURE])))
+        return found
+
+    def constraints(self) -> list[Condition]:
+        """Equations come first, so that a contradiction names one of their lines."""
+        step = self._step
+        found: list[Condition] = []
+        if step.equations:
+            found.append(_Listed("*EQUATION", step.equations, 1 if step.kind == HEAT else 3, is_support=False))
+        if step.inclined:
+            found.append(_Listed("a *BOUNDARY that *TRANSFORM inclines", step.inclined, 3, is_support=True))
         return found
 
     def films(self) -> list[Condition]:

@@ -8,10 +8,11 @@ from numba_fem.analysis.method import choose_method
 from numba_fem.analysis.mode_shapes import Modes
 from numba_fem.analysis.result import Result
 from numba_fem.analysis.solver import check_stopping
+from numba_fem.deck.elements import screen_elements
 from numba_fem.deck.history import read_steps
 from numba_fem.deck.keywords import screen, screen_parts
 from numba_fem.deck.running import run_steps
-from numba_fem.deck.sections import Sections, screen_elements
+from numba_fem.deck.sections import Sections
 from numba_fem.deck.step import Step
 from numba_fem.mesh.inp.geometry import Geometry
 from numba_fem.mesh.inp.lexer import read_cards

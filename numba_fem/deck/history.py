@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.analysis.constraints import Rows
+from numba_fem.deck.equations import Equations
 from numba_fem.deck.ledger import Doubt, Ledger, Values, joined, latest
 from numba_fem.deck.loads import Found, LoadReader
 from numba_fem.deck.procedures import procedure_of, spectrum_of
 from numba_fem.deck.sections import Sections
-from numba_fem.deck.step import FREQUENCY, HEAT, STATIC, USED_IN, Kind, Step
+from numba_fem.deck.step import FREQUENCY, HEAT, LAWS, STATIC, USED_IN, Kind, Step
+from numba_fem.deck.transforms import Transforms
 from numba_fem.mesh.inp.cards import Card
 from numba_fem.mesh.inp.geometry import Geometry
 from numba_fem.runtime.ordering import distinct
@@ -54,7 +57,9 @@ def read_steps(geometry: Geometry, sections: Sections) -> list[Step]:
 
 class _History:
     def __init__(self, geometry: Geometry, sections: Sections) -> None:
-        self._reader, self._sections, self._mesh = LoadReader(geometry), sections, geometry.mesh
+        self._transforms = Transforms(geometry)
+        self._equations = Equations(geometry, self._transforms)
+        self._reader, self._sections, self._mesh = LoadReader(geometry, self._equations), sections, geometry.mesh
         self._ledgers = {kind: Ledger(adds=kind not in _LAST_COUNTS) for kind in Kind}
         self._follows_heat = False
         initial = []
@@ -74,7 +79,7 @@ class _History:
         self._take(cards, procedure)
         self._warn_of_double_films(procedure)
         new = {kind: ledger.settle() for kind, ledger in self._ledgers.items()}
-        self._sections.require("CONDUCTIVITY" if procedure.keyword == HEAT else "ELASTIC", procedure)
+        self._sections.require(LAWS[procedure.keyword], procedure)
         if procedure.keyword == FREQUENCY:
             self._sections.require_mass(slice(None), procedure)
             message = "what this step adds stays for later steps, as in CalculiX; Abaqus would drop it"
@@ -91,8 +96,20 @@ class _History:
             self._follows_heat = True
             self._ledgers[Kind.TEMPERATURE].clear()
         initial = self._strain_free(procedure) if procedure.keyword == STATIC else None
-        name = opening.parameters.get("NAME", "")
-        return Step(number, name, procedure, values, bodies, initial, self._follows_heat, spectrum_of(procedure))
+        name, spectrum = opening.parameters.get("NAME", ""), spectrum_of(procedure)
+        equations = self._equations.thermal if procedure.keyword == HEAT else self._equations.elastic
+        inclined = self._to_global_axes(values)
+        return Step(number, name, procedure, values, bodies, initial, self._follows_heat, spectrum, equations, inclined)
+
+    def _to_global_axes(self, values: dict[Kind, Values]) -> Rows | None:
+        """In place. It returns the supports that no global freedom can stand for."""
+        inclined, idle = None, self._equations.idle
+        if Kind.FORCE in values:
+            values[Kind.FORCE] = self._transforms.forces(values[Kind.FORCE])
+        if Kind.DISPLACEMENT in values:
+            held = joined([values[Kind.DISPLACEMENT], Values(idle, np.zeros(len(idle)))])
+            values[Kind.DISPLACEMENT], inclined = self._transforms.supports(held)
+        return inclined
 
     def _take(self, cards: list[Card], procedure: Card) -> None:
         renewed = {card.keyword for card in cards if card.keyword in RULES and _is_renewing(card)}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from numba_fem.mesh.inp import scope
 from numba_fem.mesh.inp.cards import Card, key_of
 
-MODEL, STEP, ANYWHERE = "outside a step", "inside a step", "anywhere"
+MODEL, START, STEP, ANYWHERE = "outside a step", "before the first step", "inside a step", "anywhere"
 
 
 class Keyword(NamedTuple):
@@ -34,7 +34,10 @@ KEYWORDS = {
     "DENSITY": Keyword(MODEL, ()),
     "EXPANSION": Keyword(MODEL, ("TYPE", "ZERO")),
     "CONDUCTIVITY": Keyword(MODEL, ("TYPE",)),
-    "SOLIDSECTION": Keyword(MODEL, ("ELSET", "MATERIAL"), in_parts=True),
+    "SOLIDSECTION": Keyword(MODEL, ("ELSET", "MATERIAL", "ORIENTATION"), in_parts=True),
+    "ORIENTATION": Keyword(MODEL, ("NAME", "SYSTEM", "DEFINITION"), in_parts=True),
+    "TRANSFORM": Keyword(START, ("NSET", "TYPE"), in_parts=True),
+    "EQUATION": Keyword(START, (), in_parts=True),
     "INITIALCONDITIONS": Keyword(MODEL, ("TYPE",)),
     "STEP": Keyword(MODEL, ("NAME", "NLGEOM", "INC", "INCF", "AMPLITUDE", "UNSYMM", "EXTRAPOLATION", "SOLVER")),
     "ENDSTEP": Keyword(STEP, ()),
@@ -49,7 +52,7 @@ KEYWORDS = {
 
 def screen(cards: list[Card]) -> None:
     """Checks what it can before the mesh is made."""
-    step = None
+    step, has_begun = None, False
     for card in cards:
         keyword = KEYWORDS.get(card.keyword)
         if keyword is None or (card.keyword == "RADIATE" and card.lines):  # PrePoMax writes empty ones
@@ -59,15 +62,17 @@ def screen(cards: list[Card]) -> None:
         if keyword.place == (MODEL if step else STEP):
             since = f", but the one at {step.where()} has no *END STEP" if step else ""
             raise card.error(f"{card.title} must be {keyword.place}{since}")
+        if keyword.place == START and has_begun:
+            raise card.error(f"{card.title} must be {START}")
         if card.keyword == "STEP":
             card.choice("NLGEOM", "NO", {"NO"})
-            step = card
+            step, has_begun = card, True
         elif card.keyword == "ENDSTEP":
             card.require_no_data()
             step = None
     if step:
         raise step.error("this step has no *END STEP; is the file cut short?")
-    if not any(card.keyword == "STEP" for card in cards):
+    if not has_begun:
         raise cards[-1].error("the deck ends with this card, and has no *STEP; is it cut short, or only a mesh?")
 
 

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from numba_fem.deck.bodies import Bodies
+from numba_fem.deck.equations import Equations
 from numba_fem.deck.ledger import Values
-from numba_fem.deck.step import Kind
+from numba_fem.deck.step import TEMPERATURE_FREEDOMS, Kind
+from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.inp.cards import Card, key_of, shown
 from numba_fem.mesh.inp.fields import BLANK, Table, integer
@@ -14,14 +16,16 @@ from numba_fem.mesh.inp.geometry import Geometry
 
 Found = Iterator[tuple[Kind, Values]]
 
-_TEMPERATURE = 0, 11  # its degree of freedom in CalculiX, and in both programs
 _NAMED_FREEDOMS = {"ENCASTRE": (1, 6), "PINNED": (1, 3), "XSYMM": (1, 1), "YSYMM": (2, 2), "ZSYMM": (3, 3)}
 
 
 class LoadReader:
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, equations: Equations) -> None:
         self._geometry, self._model, self._used = geometry, geometry.model, geometry.mesh.used
         self.bodies = Bodies(geometry)
+        # The freedoms and the temperatures that take part: those of cells, and those in equations.
+        self._moves, self._conducts = self._used.repeat(3), self._used.copy()
+        self._moves[equations.freedoms], self._conducts[equations.heated] = True, True
 
     def boundary(self, card: Card) -> Found:
         card.choice("TYPE", "DISPLACEMENT", {"DISPLACEMENT"})
@@ -34,8 +38,9 @@ class LoadReader:
         rows, nodes = self._nodes(table)
         entries, freedoms = np.nonzero((first[rows, None] <= range(4)) & (range(4) <= last[rows, None]))
         nodes, values, moves = nodes[entries], values[rows[entries]], freedoms > 0
-        yield Kind.DISPLACEMENT, Values(3 * nodes + freedoms - 1, values).where(moves)
-        yield Kind.HELD_TEMPERATURE, Values(nodes, values).where(~moves)
+        held = Values(3 * nodes + freedoms - 1, values).where(moves)
+        yield Kind.DISPLACEMENT, held.where(self._moves[held.places])
+        yield Kind.HELD_TEMPERATURE, Values(nodes, values).where(~moves & self._conducts[nodes])
 
     def forces(self, card: Card) -> Found:
         table = Table(card, 3)
@@ -44,21 +49,27 @@ class LoadReader:
             raise card.error("the second field of *CLOAD is a degree of freedom from 1 to 3", row)
         for row in np.flatnonzero((freedoms > 3) & (values != 0))[:1]:
             raise card.error("the nodes of solids have no rotations, so they cannot carry a moment", row)
-        rows, nodes = self._nodes(table, values)
-        yield Kind.FORCE, Values(3 * nodes + freedoms[rows] - 1, values[rows]).where(freedoms[rows] <= 3)
+        rows, nodes = self._nodes(table)
+        _warn_of_repeats(card, rows, nodes)
+        rows, nodes = rows[freedoms[rows] <= 3], nodes[freedoms[rows] <= 3]
+        places = 3 * nodes + freedoms[rows] - 1
+        yield Kind.FORCE, self._carried(card, rows, nodes, Values(places, values[rows]), self._moves[places])
 
     def heat_flows(self, card: Card) -> Found:
         table = Table(card, 3)
-        for row in np.flatnonzero(~np.isin(table.integers(1), [BLANK, *_TEMPERATURE]))[:1]:
+        for row in np.flatnonzero(~np.isin(table.integers(1), [BLANK, *TEMPERATURE_FREEDOMS]))[:1]:
             raise card.error("the second field of *CFLUX is the degree of freedom 11, or 0", row)
-        values = table.reals(2)
-        rows, nodes = self._nodes(table, values)
-        yield Kind.HEAT_FLOW, Values(nodes, values[rows])
+        rows, nodes = self._nodes(table)
+        _warn_of_repeats(card, rows, nodes)
+        yield (
+            Kind.HEAT_FLOW,
+            self._carried(card, rows, nodes, Values(nodes, table.reals(2)[rows]), self._conducts[nodes]),
+        )
 
     def temperatures(self, card: Card) -> Found:
         table = Table(card, 2)
         rows, nodes = self._nodes(table)
-        yield Kind.TEMPERATURE, Values(nodes, table.reals(1)[rows])
+        yield Kind.TEMPERATURE, Values(nodes, table.reals(1)[rows]).where(self._used[nodes])
 
     def distributed_loads(self, card: Card) -> Found:
         on_faces, on_cells = _by_label(card, "P", ("GRAV", "CENTRIF") if card.keyword == "DLOAD" else ())
@@ -79,16 +90,17 @@ class LoadReader:
             raise card.error("a film coefficient cannot be negative", row)
         yield Kind.FILM, self._on_faces(table, lambda table: np.column_stack([table.reals(2), table.reals(3)]))
 
-    def _nodes(self, table: Table, loads: Floats | None = None) -> tuple[Ints, Ints]:
-        """The row for each node, and the node. Those in no cell are left out, unless a load would be lost with them."""
-        rows, nodes = self._model.nodes.listed(table.card, table.texts(0))
-        is_used = self._used[nodes]
-        if loads is not None:
-            for entry in np.flatnonzero(~is_used & (loads[rows] != 0))[:1]:
-                label = self._geometry.mesh.node_labels(nodes[entry])
-                raise table.card.error(f"node {label} is in no element, so nothing can carry its load", rows[entry])
-            _warn_of_repeats(table.card, rows, nodes)
-        return rows[is_used], nodes[is_used]
+    def _nodes(self, table: Table) -> tuple[Ints, Ints]:
+        """The row for each node, and the node."""
+        return self._model.nodes.listed(table.card, table.texts(0))
+
+    def _carried(self, card: Card, rows: Ints, nodes: Ints, loads: Values, takes_part: Mask) -> Values:
+        """Refuses a load that would be lost."""
+        for entry in np.flatnonzero(~takes_part & (loads.values != 0))[:1]:
+            label = self._geometry.mesh.node_labels(nodes[entry])
+            cause = f"node {label} is in no element, and no equation has this degree of freedom"
+            raise card.error(f"{cause}, so nothing can carry its load", rows[entry])
+        return loads.where(takes_part)
 
     def _on_faces(self, table: Table, values_of: Callable[[Table], Floats]) -> Values:
         """A label with a number is for elements, and one without for a surface."""

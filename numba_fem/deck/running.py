@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numba_fem.analysis.constraints import Rows
 from numba_fem.analysis.method import DIRECT, choose_method
 from numba_fem.analysis.modal import modes
 from numba_fem.analysis.mode_shapes import Modes
@@ -13,7 +14,7 @@ from numba_fem.analysis.result import Result
 from numba_fem.analysis.solver import Solver
 from numba_fem.deck.conditions import StepConditions
 from numba_fem.deck.sections import Sections
-from numba_fem.deck.step import HEAT, Kind, Spectrum, Step
+from numba_fem.deck.step import HEAT, LAWS, Kind, Spectrum, Step
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import ConvergenceError, InputError
@@ -52,16 +53,14 @@ class _Runner:
         mesh, sections, conditions = self._mesh, self._sections, StepConditions(self._mesh, step)
         if self._kept and not _has_same_matrix(step, self._kept[0]):
             self._kept = None  # frees its memory before the next set-up
-        material = sections.conductive if step.kind == HEAT else sections.elastic
-        options: dict[str, Any] = {
-            **self._options,
-            "formulation": "full" if step.kind == HEAT else sections.formulation,
-        }
+        material = sections.material(LAWS[step.kind], mesh)
+        options: dict[str, Any] = {**self._options, "formulation": sections.formulation(LAWS[step.kind])}
         supports = conditions.supports()
+        restraints = supports + conditions.constraints() + conditions.films()
         if step.spectrum:
-            found = modes(mesh, material, supports, step.spectrum.size, **options)
+            found = modes(mesh, material, restraints, step.spectrum.size, **options)
             return _within(found, step.spectrum, step)
-        self._kept = self._kept or (step, Solver(mesh, material, supports + conditions.films(), **options))
+        self._kept = self._kept or (step, Solver(mesh, material, restraints, **options))
         loads = conditions.loads(self._temperatures if step.follows_heat else None)
         result = self._kept[1].solve(supports + loads, self._rtol)
         if step.kind == HEAT:
@@ -70,11 +69,16 @@ class _Runner:
 
 
 def _has_same_matrix(step: Step, other: Step) -> bool:
-    if step.kind != other.kind:
+    if step.kind != other.kind or not _are_same(step.inclined, other.inclined):
         return False
     held = Kind.HELD_TEMPERATURE if step.kind == HEAT else Kind.DISPLACEMENT
     has_same_films = step.kind != HEAT or step.values[Kind.FILM].equals(other.values[Kind.FILM])
     return has_same_films and np.array_equal(step.values[held].places, other.values[held].places)
+
+
+def _are_same(rows: Rows | None, others: Rows | None) -> bool:
+    """Their values too, which a Solver cannot change."""
+    return all(map(np.array_equal, rows[:-1], others[:-1])) if rows and others else rows is others
 
 
 def _within(found: Modes, spectrum: Spectrum, step: Step) -> Modes:

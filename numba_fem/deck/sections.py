@@ -1,140 +1,137 @@
-"""What each cell is made of, and which element it is."""
+"""What each cell is made of, and how that material is oriented."""
 
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from numba_fem.elements.materials import Conductive, Elastic
-from numba_fem.mesh.grid import Floats, Ints
+from numba_fem.deck.axes import is_turned, orientation_axes
+from numba_fem.deck.elements import formulation_of
+from numba_fem.deck.materials import DeckMaterial, read_materials
+from numba_fem.elements.anisotropic import Composite
+from numba_fem.elements.directions import Axes
+from numba_fem.elements.materials import Material
+from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.inp.cards import Card, key_of, shown
-from numba_fem.mesh.inp.elements import type_of
-from numba_fem.mesh.inp.fields import real, real_rows
+from numba_fem.mesh.inp.fields import real_rows
 from numba_fem.mesh.inp.geometry import Geometry
+from numba_fem.mesh.inp.scope import Scope
+from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
 
-FORMULATIONS = {"C3D8": "full", "DC3D8": "full", "C3D8I": "incompatible", "C3D8R": "incompatible"}
 
-_WIDTHS = {"ELASTIC": 2, "DENSITY": 1, "EXPANSION": 1, "CONDUCTIVITY": 1}  # a temperature may follow
-
-
-def screen_elements(cards: list[Card]) -> None:
-    firsts = {type_of(card): card for card in reversed(cards) if card.keyword == "ELEMENT"}
-    for name, card in firsts.items():
-        if name not in FORMULATIONS:
-            raise card.error(f"elements of type {name} are not supported; the types are {', '.join(FORMULATIONS)}")
-    if "C3D8R" in firsts:
-        firsts["C3D8R"].warn(
-            "C3D8R runs as C3D8I, which has no hourglass modes, so the results differ on a coarse mesh"
-        )
-
-
-def _formulation_of(geometry: Geometry) -> str | NDArray[np.str_]:
-    declared = [(FORMULATIONS[type_of(card)], cells) for scope in geometry.scopes for card, cells in scope.declared]
-    names = [name for name, _ in declared]
-    return names[0] if len(set(names)) == 1 else np.repeat(names, [cells.stop - cells.start for _, cells in declared])
-
-
-class _Material:
-    def __init__(self, card: Card) -> None:
-        card.require_no_data()
-        self.card, self.name = card, shown(card.required("NAME"))
-        self.cards: dict[str, Card] = {}
-        self.values: dict[str, Floats] = {}
-
-    def add(self, card: Card) -> None:
-        card.choice("TYPE", "ISO", {"ISO", "ISOTROPIC"})
-        real(card, card.parameters.get("ZERO", "0"), None)  # it cancels while the coefficient is constant
-        if self.cards.setdefault(card.keyword, card) is not card:
-            raise card.error(f"the material {self.name} already has {card.title}")
-        rows = np.nan_to_num(real_rows(card, _WIDTHS[card.keyword] + 1))[:, :-1]
-        if not len(rows):
-            raise card.error(f"{card.title} needs a data line")
-        for row in np.flatnonzero((rows != rows[0]).any(axis=1))[:1]:
-            raise card.error(f"{card.title} that depends on temperature is not supported", row)
-        if card.keyword == "DENSITY" and rows[0, 0] < 0:
-            raise card.error("a density cannot be negative", 0)
-        self.values[card.keyword] = rows[0]
-
-    def check(self, keyword: str, make: Any, step: Card) -> None:
-        """`make` is given the card's values, and refuses those that are out of range."""
-        if keyword not in self.cards:
-            raise self.card.error(f"the material {self.name} has no *{keyword}, which {step.where()} needs")
-        try:
-            make(*self.values[keyword])
-        except InputError as error:
-            raise self.cards[keyword].error(str(error), 0) from error
+class _Section(NamedTuple):
+    material: DeckMaterial
+    orientation: Card | None
+    scope: Scope
 
 
 class Sections:
     """Of two sections for one element the later counts, as in CalculiX."""
 
     def __init__(self, geometry: Geometry) -> None:
-        self.formulation = _formulation_of(geometry)
-        materials = _read_materials(geometry.model.cards)
-        numbers, chosen = {key: number for number, key in enumerate(materials)}, np.full(geometry.mesh.cell_count, -1)
+        self._formulation, self._model = formulation_of(geometry), geometry.model
+        materials, shared = read_materials(geometry.model.cards), _orientations(geometry.model)
+        chosen = np.full(geometry.mesh.cell_count, -1)
+        numbers: dict[_Section, int] = {}
+        cards: dict[_Section, Card] = {}
         for scope in geometry.scopes:
+            orientations = shared | _orientations(scope)
             for card in (card for card in scope.cards if card.keyword == "SOLIDSECTION"):
-                if key_of(card.required("MATERIAL")) not in numbers:
-                    raise card.error(f"there is no material {shown(card.parameters['MATERIAL'])}")
+                section = _Section(_named(card, "MATERIAL", materials), _orientation(card, orientations), scope)
                 if len(real_rows(card, 1)) > 1:  # one may give a thickness, which a solid has no use for
                     raise card.error("*SOLID SECTION takes at most one data line", 1)
+                cards.setdefault(section, card)
                 cells = scope.elements.named(card, card.required("ELSET"), None)
-                chosen[cells] = numbers[key_of(card.parameters["MATERIAL"])]
+                chosen[cells] = numbers.setdefault(section, len(numbers))
         bare = np.flatnonzero(chosen < 0)
         if len(bare):
             others = f", nor have {len(bare) - 1:,} others" if len(bare) > 1 else ""
             raise InputError(f"{geometry.where(bare[0])}: this element has no *SOLID SECTION{others}")
-        is_used = np.bincount(chosen, minlength=len(materials)) > 0
-        self._materials = [material for material, used in zip(materials.values(), is_used, strict=True) if used]
+        is_used = np.bincount(chosen, minlength=len(numbers)) > 0
+        self._sections = [section for section, used in zip(numbers, is_used, strict=True) if used]
         self._of_cell: Ints = (np.cumsum(is_used) - 1)[chosen]
+        self._cards, self._shared = cards, set(shared.values())
+        self._laws: dict[str, list[Material]] = {}
 
     def __len__(self) -> int:
-        return len(self._materials)
+        return len({section.material for section in self._sections})
 
     def require(self, keyword: str, step: Card) -> None:
-        for material in self._materials:
-            material.check(keyword, Elastic if keyword == "ELASTIC" else Conductive, step)
+        """Makes each section's law from *ELASTIC or *CONDUCTIVITY."""
+        if keyword not in self._laws:
+            self._laws[keyword] = [self._law(section, keyword, step) for section in self._sections]
 
     def require_mass(self, cells: Ints | slice, card: Card) -> None:
         """Like CalculiX, it takes a material without a density as massless, but only beside one that has mass."""
-        materials = [self._materials[number] for number in np.flatnonzero(np.bincount(self._of_cell[cells]))]
-        lacking = [material for material in materials if "DENSITY" not in material.cards]
+        numbers = np.flatnonzero(np.bincount(self._of_cell[cells]))
+        materials = dict.fromkeys(self._sections[number].material for number in numbers)
+        lacking = [material for material in materials if not material.has("DENSITY")]
         if len(lacking) == len(materials):
-            lacking[0].check("DENSITY", None, card)
+            lacking[0].require("DENSITY", card)
         for material in lacking:
             material.card.warn(f"the material {material.name} has no *DENSITY, so it has no mass at {card.where()}")
 
     @property
     def expands(self) -> bool:
-        return bool(np.any(self._property("EXPANSION")))
+        return any(section.material.expands for section in self._sections)
 
-    @cached_property
-    def elastic(self) -> Elastic:
-        young, poisson = self._property("ELASTIC", 0), self._property("ELASTIC", 1)
-        return Elastic(young, poisson, self._property("DENSITY"), self._property("EXPANSION"))
+    def formulation(self, keyword: str) -> Any:
+        """Only reduced integration changes conduction."""
+        return self._formulation if keyword == "ELASTIC" or np.any(self._formulation == "reduced") else "full"
 
-    @cached_property
-    def conductive(self) -> Conductive:
-        return Conductive(self._property("CONDUCTIVITY"))
+    def material(self, keyword: str, mesh: Mesh) -> Material:
+        """Of the laws that `require` made, for the whole mesh or a rank's part of it."""
+        laws = self._laws[keyword]
+        if len(laws) == 1:
+            return laws[0]
+        if not any(law.directions for law in laws):
+            return laws[0].like(_by_cell([law.properties() for law in laws], self._of_cell))
+        owners = self._of_cell[mesh.cell_numbers(np.arange(mesh.cell_count))]
+        return Composite(laws, _by_cell([_common_properties(law) for law in laws], owners), owners)
 
-    def _property(self, keyword: str, column: int = 0) -> Floats:
-        """One number if all materials agree, or else one a cell. It is zero where the card is missing."""
-        values = np.array([material.values.get(keyword, [0.0])[column] for material in self._materials])
-        return values[0] if (values == values[0]).all() else values[self._of_cell]
+    def _law(self, section: _Section, keyword: str, step: Card) -> Material:
+        material = section.material
+        material.require(keyword, step)
+        return material.law(keyword, self._axes(section) if material.has_directions(keyword) else None)
+
+    def _axes(self, section: _Section) -> Axes:
+        material, orientation, scope = section
+        is_own = orientation is not None and orientation not in self._shared
+        if not is_own and is_turned(scope):
+            raise self._cards[section].error(
+                f"the instance {shown(scope.name)} is turned and the material {material.name} has directions, "
+                "so this section needs an *ORIENTATION inside the part"
+            )
+        return orientation and orientation_axes(orientation, scope if is_own else self._model)
 
 
-def _read_materials(cards: list[Card]) -> dict[str, _Material]:
-    materials: dict[str, _Material] = {}
-    latest = None
-    for card in cards:
-        if card.keyword == "MATERIAL":
-            latest = materials.setdefault(key_of(card.required("NAME")), _Material(card))
-            if latest.card is not card:
-                raise card.error(f"the material {latest.name} was already defined at {latest.card.where()}")
-        elif card.keyword in _WIDTHS:
-            if latest is None:
-                raise card.error(f"{card.title} must follow a *MATERIAL")
-            latest.add(card)
-    return materials
+def _orientations(scope: Scope) -> dict[str, Card]:
+    found: dict[str, Card] = {}
+    for card in (card for card in scope.cards if card.keyword == "ORIENTATION"):
+        first = found.setdefault(key_of(card.required("NAME")), card)
+        if first is not card:
+            raise card.error(f"an orientation of this name was already defined at {first.where()}")
+    return found
+
+
+def _orientation(card: Card, orientations: dict[str, Card]) -> Card | None:
+    return _named(card, "ORIENTATION", orientations) if "ORIENTATION" in card.parameters else None
+
+
+def _named(card: Card, parameter: str, known: dict[str, Any]) -> Any:
+    if key_of(card.required(parameter)) not in known:
+        raise card.error(f"there is no {parameter.lower()} {shown(card.parameters[parameter])}")
+    return known[key_of(card.parameters[parameter])]
+
+
+def _common_properties(law: Material) -> dict[str, Any]:
+    """As a `Composite` takes them."""
+    own = law.cell_properties()
+    modulus, ratio = law.moduli(own)
+    return {"modulus": modulus, "ratio": ratio} | {name: own[name] for name in ("density", "expansion") if name in own}
+
+
+def _by_cell(listed: list[dict[str, Any]], owners: Ints) -> dict[str, Any]:
+    """Each property as one number if all agree, or else as one a cell."""
+    columns = {name: np.array([one[name] for one in listed]) for name in listed[0]}
+    return {name: values[0] if (values == values[0]).all() else values[owners] for name, values in columns.items()}

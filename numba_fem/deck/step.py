@@ -1,13 +1,15 @@
-"""A step with all that acts in it, in the whole mesh's numbers."""
+"""A step with all that acts in it, in the whole mesh's numbers and in global axes."""
 
 from enum import Enum
 from typing import NamedTuple
 
+from numba_fem.analysis.constraints import Rows
 from numba_fem.deck.ledger import Values
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.inp.cards import Card
 
 STATIC, FREQUENCY, HEAT = "STATIC", "FREQUENCY", "HEATTRANSFER"
+TEMPERATURE_FREEDOMS = 0, 11  # in CalculiX, and in both programs
 
 Vector = tuple[float, ...]
 
@@ -27,6 +29,7 @@ class Kind(Enum):
     FILM = "film face"  # the values are rows of the ambient temperature and the coefficient
 
 
+LAWS = {STATIC: "ELASTIC", FREQUENCY: "ELASTIC", HEAT: "CONDUCTIVITY"}  # the card that each material must have
 USED_IN = {
     STATIC: (Kind.DISPLACEMENT, Kind.FORCE, Kind.PRESSURE, Kind.BODY, Kind.TEMPERATURE),
     FREQUENCY: (Kind.DISPLACEMENT,),
@@ -60,6 +63,8 @@ class Step(NamedTuple):
     initial: Values | None  # the temperatures without strain, if there is any thermal strain
     follows_heat: bool  # whether the solid has the last heat step's temperatures, where `values` gives none
     spectrum: Spectrum | None
+    equations: Rows | None
+    inclined: Rows | None  # supports along directions that are not global axes
 
     @property
     def kind(self) -> str:
@@ -72,6 +77,8 @@ class Step(NamedTuple):
     @property
     def contents(self) -> str:
         counts = {kind.value: len(values.places) for kind, values in self.values.items()}
+        for name, rows in ("inclined support", self.inclined), ("equation", self.equations):
+            counts[name] = len(rows.values) if rows else 0
         counts["mode"] = self.spectrum.size if self.spectrum else 0
         listed = [f"{count:,} {name}{'' if count == 1 else 's'}" for name, count in counts.items() if count]
         if self.follows_heat and self.initial is not None:

@@ -26,7 +26,7 @@ def read_scopes(cards: list[Card]) -> list[Scope]:
             raise card.error(f"there is no part {shown(card.parameters['PART'])}")
         inherited = parts[key_of(card.parameters["PART"])][1:]
         scope = scopes[key] = Scope(card.parameters["NAME"], inherited + own, list(scopes.values()), {})
-        scope.points = _placed(scope.points, card)
+        scope.points, scope.placing = placed(scope.points, card), card
     return [*scopes.values(), Scope("", outside, list(scopes.values()), scopes)]
 
 
@@ -62,8 +62,10 @@ def _sorted_out(cards: list[Card]) -> tuple[list[Card], dict[str, list[Card]], d
     return outside, named["PART"], named["INSTANCE"]
 
 
-def _placed(points: Floats, card: Card) -> Floats:
+def placed(points: Floats, card: Card | None) -> Floats:
     """Moved by the first line's vector, then turned about the second's axis, from one point to another, in degrees."""
+    if card is None:
+        return points
     turns = [line.count(",") > 2 for line in card.lines]
     if turns not in ([], [False], [True], [False, True]):
         raise card.error("*INSTANCE takes a line with a translation, then a line with two points and an angle", 0)

@@ -32,6 +32,7 @@ class Members:
         self._pieces: dict[str, list[Ints]] = {}
         self._sizes: dict[str, int] = {}
         self._names: dict[str, str] = {}  # as first written
+        self._sorted_sets: set[str] = set()
 
     def repeats(self) -> tuple[Ints, Ints]:
         """The positions in `labels` of pairs that are equal: the earlier, and the later."""
@@ -95,9 +96,16 @@ class Members:
         key = key_of(name)
         self._names.setdefault(key, name)
         self._pieces.setdefault(key, []).append(members)
+        if "UNSORTED" not in card.parameters or "ELSET" in card.parameters:
+            self._sorted_sets.add(key)
         self._sizes[key] = self._sizes.get(key, 0) + len(members)
         if self._sizes[key] > self.first + len(self.labels) + MAX_REPEATS:
             raise card.error(f"the set {shown(name)} repeats its members more than {MAX_REPEATS:,} times")
+
+    def is_unsorted(self, text: str) -> bool:
+        """Whether Abaqus would keep the order of a node set that `named` finds: all its cards say UNSORTED."""
+        candidates = (key_of(text), self), *self._owners(key_of(text))
+        return next(key not in owner._sorted_sets for key, owner in candidates if key in owner._pieces)
 
     def sets(self) -> Iterator[tuple[str, Ints]]:
         return ((name, self._set(key)) for key, name in self._names.items())

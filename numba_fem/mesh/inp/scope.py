@@ -41,6 +41,7 @@ class Scope:
     def __init__(self, name: str, cards: list[Card], earlier: list["Scope"], instances: dict[str, "Scope"]) -> None:
         """Indices go on from those of the `earlier` scopes. It can refer to the `instances`."""
         self.name, self.cards, self.instances = name, cards, instances
+        self.placing: Card | None = None  # the *INSTANCE card
         self.surfaces: dict[str, Surface] = {}
         self.node_surfaces: dict[str, Ints] = {}
         self.declared: list[tuple[Card, slice]] = []  # each *ELEMENT card, with the indices of its elements

@@ -1,0 +1,63 @@
+"""The axes that *ORIENTATION and *TRANSFORM define. Those in a part move with its instance."""
+
+import numpy as np
+
+from numba_fem.elements.directions import Cylindrical, frame_of
+from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.inp.cards import Card
+from numba_fem.mesh.inp.fields import real_rows
+from numba_fem.mesh.inp.instances import placed
+from numba_fem.mesh.inp.scope import Scope
+from numba_fem.runtime.errors import InputError
+
+LocalAxes = Cylindrical | Floats  # fixed ones are the rows of a matrix
+
+_SYSTEMS = {"R", "RECTANGULAR", "C", "CYLINDRICAL"}
+
+
+def transform_axes(card: Card, scope: Scope) -> LocalAxes:
+    is_cylindrical = card.choice("TYPE", "R", _SYSTEMS).startswith("C")
+    if len(card.lines) != 1:
+        raise card.error("*TRANSFORM takes one data line, with two points")
+    return _through(card, scope, np.append(real_rows(card, 6), np.zeros(3)), is_cylindrical)
+
+
+def orientation_axes(card: Card, scope: Scope) -> LocalAxes:
+    is_cylindrical = card.choice("SYSTEM", "R", _SYSTEMS).startswith("C")
+    card.choice("DEFINITION", "COORDINATES", {"COORDINATES"})
+    if len(card.lines) not in (1, 2):
+        raise card.error("*ORIENTATION takes a line with two points, and may have another with an axis and an angle")
+    points = np.nan_to_num(real_rows(card.only([0]), 9)[0])
+    if points[6:].any() and not is_cylindrical:
+        card.warn("the third point is the origin of the axes, as in Abaqus; CalculiX ignores it", 0)
+    axes = _through(card, scope, points, is_cylindrical)
+    about, degrees = np.nan_to_num(real_rows(card.only([1]), 2)[0]) if len(card.lines) == 2 else (0, 0)
+    if about not in (1, 2, 3) and (about or degrees):
+        raise card.error("the additional rotation is about the axis 1, 2 or 3", 1)
+    if not degrees:
+        return axes
+    if isinstance(axes, Cylindrical):
+        raise card.error("an additional rotation of cylindrical axes is not supported", 1)
+    pair, cos, sin = [int(about) % 3, (int(about) + 1) % 3], np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    axes[pair] = np.array([[cos, sin], [-sin, cos]]) @ axes[pair]
+    return axes
+
+
+def is_turned(scope: Scope) -> bool:
+    corners = placed(np.eye(4, 3, -1), scope.placing)
+    return not np.allclose(corners[1:] - corners[0], np.eye(3), 0, 1e-7)
+
+
+def _through(card: Card, scope: Scope, fields: Floats, is_cylindrical: bool) -> LocalAxes:
+    """From the points a, b and the origin: a and b lie on the cylinder's axis, or on axis 1 and in the plane 1-2."""
+    points = np.nan_to_num(fields).reshape(3, 3)
+    try:
+        if is_cylindrical:
+            a, b, _ = placed(points, scope.placing)
+            return Cylindrical(b - a, a)
+        frame = frame_of(points[:2] - points[2])
+    except InputError as error:
+        fault = "are the same, so they give no axis" if is_cylindrical else "lie on one line with the origin"
+        raise card.error(f"the two points of {card.title} {fault}", 0) from error
+    corners = placed(np.vstack([np.zeros(3), frame]), scope.placing)
+    return np.asarray(corners[1:] - corners[0])

@@ -1,0 +1,41 @@
+"""The element types that a deck may use, and the formulation that each runs as."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.mesh.inp.cards import Card
+from numba_fem.mesh.inp.elements import type_of
+from numba_fem.mesh.inp.geometry import Geometry
+
+FORMULATIONS = {
+    **dict.fromkeys(["C3D4", "C3D6", "C3D8", "C3D10", "C3D20"], "full"),
+    **dict.fromkeys(["C3D8I", "C3D8R"], "incompatible"),
+    "C3D20R": "reduced",
+}
+_DIFFERENCES = {
+    "C3D8R": "runs as C3D8I, which has no hourglass modes",
+    "C3D6": "is integrated at 6 points, and at 2 in CalculiX",
+}
+
+
+def screen_elements(cards: list[Card]) -> None:
+    firsts = {_solid_type(card): card for card in reversed(cards) if card.keyword == "ELEMENT"}
+    for name, card in firsts.items():
+        if name not in FORMULATIONS:
+            known = f"{', '.join(FORMULATIONS)}, each also with a D in front"
+            raise card.error(f"elements of type {type_of(card)} are not supported; the types are {known}")
+    for name, difference in _DIFFERENCES.items():
+        if name in firsts:
+            firsts[name].warn(f"{type_of(firsts[name])} {difference}, so the results differ on a coarse mesh")
+
+
+def formulation_of(geometry: Geometry) -> str | NDArray[np.str_]:
+    """One name, or one a cell."""
+    declared = [pair for scope in geometry.scopes for pair in scope.declared]
+    names = [FORMULATIONS[_solid_type(card)] for card, _ in declared]
+    return names[0] if len(set(names)) == 1 else np.repeat(names, [cells.stop - cells.start for _, cells in declared])
+
+
+def _solid_type(card: Card) -> str:
+    """To CalculiX a heat element, such as DC3D8, is the solid of that name."""
+    return type_of(card).removeprefix("D")
