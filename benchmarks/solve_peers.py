@@ -6,21 +6,32 @@ from unittest.mock import MagicMock
 
 import numpy as np
 
+import bracket
 import numba_fem as fem
 
 
-def torch_fem(problem):
-    """A function that solves on the GPU, from a mesh that is already there. Jacobi is its only choice without AmgX."""
+def _on_torch_fem(mesh):
+    """The mesh on the GPU."""
     import torch
 
     if "pyvista" not in sys.modules and not find_spec("pyvista"):  # it is imported for plots only
         sys.modules["pyvista"] = sys.modules["pyvista.plotting"] = MagicMock()
+    torch.set_default_dtype(torch.float64)
+    return torch.tensor(mesh.points, device="cuda"), torch.tensor(mesh.cells, dtype=torch.int64, device="cuda")
+
+
+def _solved(model):
+    """Jacobi is torch-fem's only choice on a GPU without AmgX."""
+    return model.solve(stol=1e-8, method="cg", preconditioner="jacobi", rtol=1e-6)[0].cpu().numpy()
+
+
+def torch_fem(problem):
+    """A function that solves on the GPU, from a mesh that is already there."""
+    nodes, cells = _on_torch_fem(problem.mesh)
+    import torch
     from torchfem import Solid
     from torchfem.materials import IsotropicElasticity3D
 
-    torch.set_default_dtype(torch.float64)
-    nodes = torch.tensor(problem.mesh.points, device="cuda")
-    cells = torch.tensor(problem.mesh.cells, dtype=torch.int64, device="cuda")
     young = torch.tensor(problem.young, device="cuda")
 
     def solve():
@@ -35,7 +46,24 @@ def torch_fem(problem):
                 model.forces[end, 2] = -1 / int(end.sum())
             else:
                 model.constraints[end, 0], model.displacements[end, 0] = True, problem.stretch
-            return model.solve(stol=1e-8, method="cg", preconditioner="jacobi", rtol=1e-6)[0].cpu().numpy()
+            return _solved(model)
+
+    return solve
+
+
+def torch_fem_on_bracket(mesh):
+    nodes, cells = _on_torch_fem(mesh)
+    import torch
+    from torchfem import Solid
+    from torchfem.materials import IsotropicElasticity3D
+
+    held, loaded = (torch.tensor(mesh.nodes(name), dtype=torch.int64, device="cuda") for name in ("bolts", "top"))
+
+    def solve():
+        with torch.device("cuda"):
+            model = Solid(nodes, cells, IsotropicElasticity3D(E=bracket.YOUNG, nu=bracket.POISSON))
+            model.constraints[held, :], model.forces[loaded, 0] = True, bracket.FORCE / len(loaded)
+            return _solved(model)
 
     return solve
 

@@ -10,8 +10,9 @@ import meshio
 import numpy as np
 import pytest
 
+import bracket
 import numba_fem as fem
-from model_targets import CALCULIX, CUBE, READING, SUFFIX
+from model_targets import BRACKET_CALCULIX, BRACKET_DECK, CALCULIX, CUBE, READING, SUFFIX
 from problems import MATERIAL, general, unused_copy
 from samples import assert_close
 from test_cpu import THREADS
@@ -32,6 +33,7 @@ U
 S
 *END STEP
 """
+needs_calculix = pytest.mark.skipif(not shutil.which("ccx"), reason="CalculiX's ccx is not on the path")
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +58,19 @@ def run(folder, *command):
     subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
 
 
+def solve_deck(path):
+    run(path.parent, sys.executable, "-m", "numba_fem", "solve", path, "--device", "cpu")
+
+
+def measure_calculix(measure, name, path):
+    solve_deck(path)
+    ours = meshio.read(path.with_suffix(".vtu")).point_data["displacement"]
+    measure(name, lambda: run(path.parent, "ccx", path.stem), rounds=3, warmup=0)["unknowns"] = ours.size
+    block = path.with_suffix(".frd").read_text().partition("DISP")[2].partition("\n -3")[0].splitlines()
+    theirs = [[float(line[start : start + 12]) for start in (13, 25, 37)] for line in block if line.startswith(" -1")]
+    assert_close(ours, theirs, 1e-5)
+
+
 def test_reading(measure, tmp_path):
     path = write_cube(tmp_path, 101)
     assert_close(fem.read_deck(path).mesh.points, general(101).points, 1e-11)
@@ -63,17 +78,24 @@ def test_reading(measure, tmp_path):
 
 
 def test_cube(measure, tmp_path):
-    command = sys.executable, "-m", "numba_fem", "solve", write_cube(tmp_path, 30), "--device", "cpu"
-    measure(CUBE, lambda: run(tmp_path, *command), rounds=5)["unknowns"] = 3 * 30**3
+    path = write_cube(tmp_path, 30)
+    measure(CUBE, lambda: solve_deck(path), rounds=5)["unknowns"] = 3 * 30**3
 
 
-@pytest.mark.skipif(not shutil.which("ccx"), reason="CalculiX's ccx is not on the path")
-def test_calculix(measure, tmp_path):
-    run(tmp_path, sys.executable, "-m", "numba_fem", "solve", write_cube(tmp_path, 30), "--device", "cpu")
-    measure(CALCULIX, lambda: run(tmp_path, "ccx", "cube"), rounds=3, warmup=0)["unknowns"] = 3 * 30**3
-    block = (tmp_path / "cube.frd").read_text().partition("DISP")[2].partition("\n -3")[0].splitlines()
-    theirs = [[float(line[start : start + 12]) for start in (13, 25, 37)] for line in block if line.startswith(" -1")]
-    assert_close(meshio.read(tmp_path / "cube.vtu").point_data["displacement"], theirs, 1e-5)
+@needs_calculix
+def test_cube_in_calculix(measure, tmp_path):
+    measure_calculix(measure, CALCULIX, write_cube(tmp_path, 30))
+
+
+def test_bracket(measure, tmp_path):
+    mesh = bracket.bracket("200k")
+    path = bracket.write_deck(mesh, tmp_path / "bracket.inp")
+    measure(BRACKET_DECK, lambda: solve_deck(path), rounds=5)["unknowns"] = 3 * mesh.node_count
+
+
+@needs_calculix
+def test_bracket_in_calculix(measure, tmp_path):
+    measure_calculix(measure, BRACKET_CALCULIX, bracket.write_deck(bracket.bracket("200k"), tmp_path / "bracket.inp"))
 
 
 @pytest.mark.parametrize("work", ["plot", "save"])

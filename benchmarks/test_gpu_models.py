@@ -1,14 +1,20 @@
-"""Formulations, modes, films and stress."""
+"""Formulations, elements, modes, films and stress."""
+
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
+import bracket
 import numba_fem as fem
 import problems
-from model_targets import MODES, SUFFIX
+from element_meshes import box_of
+from model_targets import BRACKET, BRACKET_TORCH, MODES, SUFFIX
 from numba_fem.runtime import get_device
 from problems import MATERIAL, check, general, random_field, unused_copy
-from solve_problems import beam, cube, in_form, measure_solve
+from samples import assert_close
+from solve_peers import torch_fem_on_bracket
+from solve_problems import Problem, beam, cube, in_form, measure_solve
 
 STEEL = fem.Elastic(210e9, 0.3, density=7850)
 every_formulation = pytest.mark.parametrize("formulation", ["full", "bbar", "incompatible"])
@@ -101,3 +107,43 @@ def test_stress(measure, formulation):
     assert np.abs(solver.solve(pull).stress - [3, 0, 0, 0, 0, 0]).max() < 1e-5
     name = f"nodal stress of 1M cells, {formulation}"
     measure(name, lambda result: result.stress, setup=lambda: (solver.solve(pull),), rounds=5)
+
+
+def test_bracket(measure):
+    whole, found = bracket.bracket("2M"), []
+    figure = measure(
+        BRACKET,
+        lambda mesh: found.append(bracket.solve(mesh, device="cuda")),
+        setup=lambda: (bracket.unused_copy(whole),),
+        rounds=5,
+    )
+    figure |= {"unknowns": 3 * whole.node_count, "iterations": found[-1].iterations}
+    assert found[-1].residual <= 1e-8
+
+
+@pytest.mark.skipif(not find_spec("torchfem"), reason="torch-fem is not installed")
+def test_bracket_in_torch_fem(measure):
+    from torch import cuda
+
+    mesh, found = bracket.bracket("2M"), []
+    solve = torch_fem_on_bracket(mesh)
+    measure(BRACKET_TORCH, lambda: found.append(solve()), rounds=3)["unknowns"] = 3 * mesh.node_count
+    cuda.empty_cache()
+    assert_close(bracket.solve(mesh, device="cuda").displacement, found[-1], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "formulation", "across"),
+    [
+        ("tet4", "full", 32),
+        ("wedge6", "full", 32),
+        ("tet10", "full", 16),
+        ("hex20", "full", 20),
+        ("hex20", "reduced", 20),
+    ],
+)
+def test_beam_of_other_cells(measure, kind, formulation, across):
+    problem = Problem(box_of(kind, (10 * across, across, across), (10, 1, 1), shift=0.1))
+    options = {"formulation": formulation, "device": "cuda"}
+    _, result = measure_solve(measure, f"beam, {kind}, {formulation}", problem, 3, **options)
+    assert result.displacement.min() == pytest.approx(-4, rel=1e-2)

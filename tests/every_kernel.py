@@ -15,6 +15,7 @@ import pytest
 from scipy import sparse
 
 import numba_fem as fem
+from element_meshes import box_of, reference_matrix
 from numba_fem.analysis import system
 from numba_fem.assembly.assignment import derived
 from numba_fem.assembly.stress import GaussValues, Heating
@@ -28,7 +29,7 @@ from numba_fem.parallel.halo import MpiHalo
 from numba_fem.parallel.ranks import ranks_of
 from numba_fem.runtime import get_device, strided
 from numba_fem.runtime.doubling import doubling
-from reference import elements
+from reference import elements, solids
 from samples import (
     PHYSICS,
     ROOT,
@@ -164,6 +165,17 @@ def check_incompatible_modes(device, mesh):
     assert_close(operator @ x, elements.Solid(mesh.points, mesh.cells, 7, 0.3, "incompatible").stiffness() @ x, 2e-5)
 
 
+def check_described_operator(device, make):
+    mesh = box_of("wedge6", (2, 1, 1))
+    assert_matches(make(mesh, fem.Elastic(7, 0.3), device=device), reference_matrix(mesh, solids.isotropic(7, 0.3)))
+
+
+def check_described_stress(device):
+    mesh, u = box_of("wedge6", (1, 1, 1)), np.random.default_rng(0).random((8, 3))
+    values = GaussValues(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), u, None)
+    assert_close(values.nodal_forces().ravel(), reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
+
+
 def check_blocks(device):
     blocks, vectors = BlockSpace(VectorSpace(device, 7, np.dtype("f8"))), np.random.default_rng(0).random((5, 7))
     out = blocks.empty(2)
@@ -191,6 +203,9 @@ def checks(device):
     yield partial(check_incompatible_modes, device, grid)
     yield partial(check_incompatible_modes, device, general)
     yield partial(check_stress, device)
+    yield partial(check_described_operator, device, fem.assemble)
+    yield partial(check_described_operator, device, fem.matrix_free)
+    yield partial(check_described_stress, device)
     yield partial(check_blocks, device)
     yield partial(check_solve, device, "float64")
     yield partial(check_solve, device, "float32")

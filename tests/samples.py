@@ -1,5 +1,6 @@
 """Meshes and materials for the tests, and the comparison that they share."""
 
+import importlib
 import itertools
 import os
 import shutil
@@ -168,3 +169,10 @@ grids = st.builds(
     st.tuples(st.integers(1, 40), st.integers(1, 40), st.integers(1, 4)).flatmap(st.permutations),
     st.tuples(*[lengths] * 3),
 )
+
+
+def require_gmsh():
+    try:
+        importlib.import_module("gmsh")
+    except (ImportError, OSError) as error:  # its library needs the system's OpenGL and X libraries
+        pytest.skip(f"Gmsh does not load: {error}")

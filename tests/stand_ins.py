@@ -89,9 +89,12 @@ class Simulator(StandIn):
         if name_of(kernel) in CPU_ONLY:
             return super().bind(kernel, count, *args)
         early = tuple(arg for arg in args if not isinstance(arg, Late))
+        wanted = args[len(early) :]
 
         def launch(late=()):
             self.kernels.add(kernel)
+            late = [late[n if one.which is None else one.which] for n, one in enumerate(wanted)]
+            late = tuple(x.reshape(-1)[one.start :] for x, one in zip(late, wanted, strict=True))
             if self.takes_cpu_forms:  # starting the threads would take a hundred times as long as their work
                 for item in range(count):
                     kernel.source(item, *early, *late)

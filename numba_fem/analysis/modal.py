@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numba_fem.analysis import method, problem
+from numba_fem.analysis.hourglass import warn_of_hourglassing
 from numba_fem.analysis.locking import warn_of_locking
 from numba_fem.analysis.mode_shapes import Modes
 from numba_fem.analysis.model import Model
@@ -64,6 +65,7 @@ def modes(
         if not model.is_elastic:
             raise InputError(f"modes needs an Elastic material with a density, not {model.material}")
         density, restraints = model.cell_property("density", "modes"), _restraints(model, conditions)
+        warn_of_hourglassing(model)
         with Progress(progress if mesh.team.rank == 0 else False, "numba-fem: setting up the modes") as shown:
             setting = _setting(model, restraints, preconditioner)
             shift = _shift(model, setting, restraints, density)
@@ -71,8 +73,8 @@ def modes(
             limit = int(max_iterations or (50_000 if setting.method == method.JACOBI else 2000))
             pencil = _pencil(model, setting, system, density, shift)
             pairs = _lowest(setting, pencil, system.size, int(count), rtol, limit, shown)
-        for start in range(0, count * system.size, system.size):
-            system.equations.exact.expand(pairs.vectors[start : start + system.size])
+        for mode in range(count):
+            system.equations.exact.expand(pairs.vectors[mode * system.size : (mode + 1) * system.size])
         vectors = model.device.download(pairs.vectors).reshape(count, system.size)
         order = np.argsort(pairs.values, kind="stable")
         shapes = np.stack([_signed(mesh, system.by_node(vectors[i])) * np.sqrt(pairs.values[i]) for i in order])

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from numba_fem.analysis import method, problem
 from numba_fem.analysis.condition import Entries
 from numba_fem.analysis.constraints import Constraint
+from numba_fem.analysis.hourglass import warn_of_hourglassing
 from numba_fem.analysis.locking import warn_of_locking
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.part_system import system_for
@@ -88,6 +89,7 @@ class Solver:
                 self._may_switch = self._setting.method == method.GEOMETRIC and preconditioner != "geometric"
                 if not isinstance(material, ElementMatrix):  # whose free motions are unknown
                     restraints.require_held(model, self._setting.mesh, problem.anchored(mesh, held, self._film_faces))
+                warn_of_hourglassing(model)
                 self._system()
         self._setup_seconds = time.perf_counter() - started
 

@@ -212,7 +212,8 @@ class Mesh:
 
     @property
     def type_names(self) -> str:
-        return " and ".join(kind.name for kind in self.types)
+        *others, last = (kind.name for kind in self.types)
+        return f"{', '.join(others)} and {last}" if others else last
 
     @property
     def width(self) -> int:

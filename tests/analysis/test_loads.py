@@ -164,7 +164,7 @@ def test_a_solver_keeps_its_films_through_an_update():
     solver = fem.Solver(BLOCK, fem.Conductive(1), fem.Film("xmin", 2, 10))
     solver.update(fem.Conductive(4))
     assert_close(solver.solve(fem.Flux("xmax", 8)).temperature, 14 + 2 * BLOCK.points[:, 0])
-    with pytest.raises(fem.InputError, match="a Film changes the matrix"):
+    with pytest.raises(fem.InputError, match="Film changes the matrix"):
         solver.solve(fem.Film("xmax", 1, 0))
 
 

@@ -49,7 +49,7 @@ def test_float32_far_from_the_origin(device, make):
 
 def test_all_types_and_formulations_in_one_mesh(device):
     mesh = side_by_side([box_of(kind, (2, 1, 2), curve=0.03) for kind in ("tet4", "hex20", "mixed", "tet10")])
-    assert repr(mesh).endswith("tet4 and wedge6 and hex8 and tet10 and hex20 cells>")
+    assert repr(mesh).endswith("tet4, wedge6, hex8, tet10 and hex20 cells>")
     names = np.random.default_rng(0).choice(["full", "reduced", "incompatible"], mesh.cell_count)
     by_name = {name: reference_cells(mesh, HOOKE, name) for name in set(names)}
     cells = [by_name[name][index] for index, name in enumerate(names)]
@@ -176,6 +176,16 @@ def test_multigrid_takes_few_iterations(device, kind, formulation):
     )
     assert result.iterations < 45
     assert_close(result.displacement, direct.displacement, 1e-7)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (4, 1, 1), (2, 2, 1), (1, 3, 2)])
+def test_reduced_cells_warn_where_they_have_hourglass_modes(shape, recwarn):
+    mesh = box_of("hex20", shape, shape)
+    strengths = np.linalg.eigvalsh(reference_matrix(mesh, HOOKE, "reduced").toarray())
+    has_modes = strengths[6] < 1e-12 * strengths[-1]
+    for formulation, expected in ("full", 0), ("reduced", has_modes):
+        fem.Solver(mesh, RUBBERY, fem.Fixed(mesh.faces(x=0)), formulation=formulation)
+        assert sum("can hourglass" in str(warning.message) for warning in recwarn) == expected
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ STEEL, SOFT = fem.Elastic(200, 0.3), fem.Elastic(1, 0.3)
         ({1: STEEL}, "full", "no cell set named 1"),
         ({"left": STEEL, "right": fem.Conductive(1)}, "full", "not Conductive and Elastic"),
         ({}, "full", "but is a dict"),
-        (STEEL, "reduced", "formulation must be one of 'full', 'incompatible', 'bbar'.* not 'reduced'"),
+        (STEEL, "mixed", "formulation must be one of 'full', 'incompatible', 'bbar'.* not 'mixed'"),
         (STEEL, None, "not None"),
         (STEEL, ["full", "bbar", "full", "B-bar"], "not 'B-bar'"),
         (STEEL, ["full"], r"one value a cell, shape \(4,\)"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
+from element_meshes import box_of
 from on_ranks import COMM, spread
 from on_ranks.solves import deep_levels
 from samples import CLAMP, TIP, assert_close
@@ -64,6 +65,32 @@ def check_heat_feeds_a_stress_solve():
                 for heat in warm
             ]
             assert_same(part, *stressed, "displacement", "reaction", "stress", "gauss_stress")
+
+
+def check_other_elements_and_anisotropy():
+    ply = fem.Orthotropic((140, 10, 12), (0.3, 0.25, 0.45), (5, 6, 3.5), 2, axes=fem.Cylindrical((0, 0, 1), (-1, 0, 0)))
+    for kind, material, method in ("mixed", fem.Elastic(100, 0.3, 2), "ranges"), ("tet10", ply, None):
+        mesh = box_of(kind, (8, 3, 3), (3, 1, 1), shift=0.1)
+        part = spread(mesh, method)
+        with deep_levels():
+            solved = [
+                fem.solve(
+                    on,
+                    material,
+                    [fem.Fixed(on.faces(x=0)), fem.Pressure(on.faces(z=1), 0.1), fem.Gravity((0, 0.1, 0))],
+                    1e-10,
+                    preconditioner="multigrid",
+                )
+                for on in (part, mesh)
+            ]
+        assert_same(part, *solved, "displacement", "reaction", "stress", "gauss_stress")
+
+
+def check_constraints_are_refused():
+    part = fem.box((8, 2, 2), comm=COMM)
+    if COMM.size > 1:
+        with pytest.raises(fem.InputError, match="rank"):
+            fem.solve(part, fem.Elastic(1, 0.3), [CLAMP, fem.Roller("xmax", (1, 1, 0))])
 
 
 def check_modes():

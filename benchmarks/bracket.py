@@ -1,0 +1,49 @@
+"""The tet10 bracket of docs/gmsh.md. Its bolt holes are held, and the nodes of its top share a force along x."""
+
+import re
+from contextlib import chdir
+from pathlib import Path
+
+import numba_fem as fem
+from samples import ROOT, require_gmsh
+
+YOUNG, POISSON, FORCE = 210_000.0, 0.3, -1000.0
+CELL_SIZES = {"200k": 2.1, "2M": 0.92}  # by about the unknowns
+
+_KEPT = ROOT / ".benchmarks"
+
+
+def bracket(unknowns):
+    """Gmsh takes a while, so the file is kept."""
+    path = _KEPT / f"bracket-{CELL_SIZES[unknowns]}.vtu"
+    if not path.exists():
+        require_gmsh()
+        recipe = re.findall(r"```python\n(.*?)```", (ROOT / "docs/gmsh.md").read_text(), re.DOTALL)[0]
+        _KEPT.mkdir(exist_ok=True)
+        with chdir(_KEPT):
+            exec(re.sub(r'(MeshSizeMax",) [\d.]+', rf"\1 {CELL_SIZES[unknowns]}", recipe), {})
+            fem.read_mesh("angle.msh").save(path)
+            Path("angle.msh").unlink()
+    return fem.read_mesh(path)
+
+
+def solve(mesh, **options):
+    conditions = [fem.Fixed("bolts"), fem.Force("top", (FORCE, 0, 0))]
+    return fem.solve(mesh, fem.Elastic(YOUNG, POISSON), conditions, **options)
+
+
+def unused_copy(mesh):
+    return fem.Mesh(mesh.points, mesh.cells, face_sets=mesh.face_sets)
+
+
+def write_deck(mesh, path):
+    held, loaded = mesh.nodes("bolts"), mesh.nodes("top")
+    sets = {"node_sets": {"HELD": held, "LOADED": loaded}, "cell_sets": {"BODY": range(mesh.cell_count)}}
+    fem.Mesh(mesh.points, mesh.cells, **sets).save(path)
+    with open(path, "a") as file:
+        file.write(
+            f"*MATERIAL, NAME=M\n*ELASTIC\n{YOUNG}, {POISSON}\n*SOLID SECTION, ELSET=BODY, MATERIAL=M\n*STEP\n*STATIC\n"
+            f"*BOUNDARY\nHELD, 1, 3\n*CLOAD\nLOADED, 1, {FORCE / len(loaded):.12e}\n"
+            "*NODE FILE\nU\n*EL FILE\nS\n*END STEP\n"
+        )
+    return path

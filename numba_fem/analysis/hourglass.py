@@ -1,0 +1,30 @@
+"""Warning of reduced hex20 cells that their neighbours do not brace.
+
+Alone, such a cell has six motions that strain none of its eight points. Four cells around an edge have none.
+"""
+
+import numpy as np
+
+from numba_fem.analysis.model import Model
+from numba_fem.elements.catalogue import REDUCED
+from numba_fem.elements.cell_types import CELL_TYPES, HEX20
+from numba_fem.runtime.errors import warn
+
+
+def warn_of_hourglassing(model: Model) -> None:
+    mesh = model.mesh
+    if not model.is_elastic or HEX20 not in mesh.types:
+        return
+    is_hex20 = np.broadcast_to(mesh.type_numbers == CELL_TYPES.index(HEX20), mesh.cell_count)
+    cells = np.flatnonzero(is_hex20 & (model.stiffness.formulation == REDUCED))
+    on_edges = mesh.corner_nodes(cells)[:, 8:]
+    uses = np.bincount(mesh.corner_nodes(np.flatnonzero(is_hex20))[:, 8:].ravel())
+    # A rank knows all the cells only at the nodes that it owns.
+    loose = cells[((uses[on_edges] < 4) & (on_edges < mesh.node_count)).all(axis=1)]
+    labels = [label for some in mesh.team.each(mesh.cell_labels(loose[:1]).tolist()) for label in some]
+    if labels and mesh.team.rank == 0:
+        warn(
+            f"the mesh is one cell across at cell {min(labels)}, where reduced hex20 cells can hourglass: unless "
+            "supports prevent that, the solve fails or the displacements have a false pattern. "
+            'Use formulation="full" (C3D20 in a deck), or two cells across'
+        )
