@@ -1,11 +1,15 @@
 import re
 from contextlib import suppress
 
+import numpy as np
 import pytest
 
 import numba_fem as fem
 from every_kernel import checks, gpu_kernel_names, multigrid_checks
+from numba_fem.elements.laws import LAWS, ROW
 from numba_fem.runtime import toolchain
+from numba_fem.runtime.access import load, store
+from numba_fem.runtime.kernel import ForEach
 from samples import ROOT, run_python
 from stand_ins import Compiler, name_of
 
@@ -37,6 +41,24 @@ def test_every_kernel_compiles_and_products_stay_in_registers_and_in_their_preci
                 single.add(name_of(kernel))
                 assert ".f64" not in ptx, name_of(kernel)
     assert single == PRODUCTS
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_law_compiles_in_its_precision(dtype):
+    """The checks above reach each kernel, but not each law that can be put in it."""
+
+    def with_law(law, entries):
+        def respond(item, row, out):
+            gradient = load(out, item, entries)
+            store(out, item, law(gradient, row[0], (row[1], row[2], row), load(row, 1, 3)))
+
+        return ForEach(respond)
+
+    compiler, values = Compiler((8, 0)), np.ones(ROW, dtype)
+    for (components, _), law in LAWS.items():
+        compiler.bind(with_law(law, 3 * components), 1, values, values)
+    assert len(compiler.ptx) == len(LAWS)
+    assert all((".f64" in ptx) == (dtype == "float64") for ptx in compiler.ptx.values())
 
 
 def test_compiling_works_on_a_numpy_without_row_stack():

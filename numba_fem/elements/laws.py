@@ -3,6 +3,7 @@
 Gradients and fluxes have a row for each of x, y and z.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -47,12 +48,12 @@ def _isotropic_flux(gradient: Vec, swelling: Real, matter: Matter, position: Vec
 def _frame(row: Array, position: Vec) -> Vec:
     """Its rows are the material's axes at a point."""
     axis, one = load(tail(row, _AXIS), 0, 3), filled(position, 1)[0]
-    if total(axis * axis) == 0:
+    if not total(axis * axis):
         return stacked(unit(one, 3, 0), unit(one, 3, 1), unit(one, 3, 2))
     around = cross(axis, position)
-    if total(around * around) <= 1e-12 * total(position * position):
+    if total(around * around) <= total(position * position * 1e-12):
         around = cross(axis, load(tail(row, _ACROSS), 0, 3))
-    around = around * reciprocal(np.sqrt(total(around * around)))
+    around = around * reciprocal(math.sqrt(total(around * around)))
     return stacked(cross(around, axis), around, axis)
 
 
