@@ -13,7 +13,7 @@ from numba_fem.runtime.errors import warn
 _FALSE_SHARE = 0.1  # of the energy; in bending, the deflection is too small by about as much
 # A solution that is locked hard avoids any change of volume, so little of its energy shows it.
 _INCOMPRESSIBLE, _UNEVEN = 2 * 0.49 / (1 - 2 * 0.49) * (1 - 1e-9), 1e-4
-_SAMPLES = 128, 4096  # cells: the first settles most models
+_SAMPLES = (128, 0.2), (1024, 0.5), (4096, 1)  # cells, and the share of a limit below which they settle it
 
 
 def warn_of_locking(model: Model, displacement: Floats) -> bool:
@@ -21,7 +21,7 @@ def warn_of_locking(model: Model, displacement: Floats) -> bool:
     if not model.is_elastic or model.mesh.types[-1] is not HEX8:
         return False
     team = model.mesh.team
-    for sample, margin in zip(_SAMPLES, (0.2, 1), strict=True):
+    for sample, margin in _SAMPLES:
         whole, false, confined, noise = np.sum(team.each(_energies(model, displacement, sample)), axis=0)
         is_stiff, is_confined = (
             false > margin * _FALSE_SHARE * whole + noise,
@@ -55,24 +55,34 @@ def _energies(model: Model, displacement: Floats, sample: int) -> Floats:
         for values in (material.modulus, material.ratio, material.formulation)
     )
     nodes = mesh.corner_nodes(cells)
-    shape, motion = MODES @ mesh.coordinates(nodes), MODES @ displacement[nodes]
-    normals = np.linalg.inv(shape[:, [1, 2, 4]]).mT  # the gradient of each reference coordinate, at the centre
-    mean = normals.mT @ motion[:, [1, 2, 4]]
+    # The cells come last, since NumPy is slow on many small matrices.
+    shape, motion = (
+        np.ascontiguousarray((MODES @ values).transpose(1, 2, 0))
+        for values in (mesh.coordinates(nodes), displacement[nodes])
+    )
+    normals = np.ascontiguousarray(np.cross(shape[[2, 4, 1]], shape[[4, 1, 2]], axis=1))
+    volumes = (shape[1] * normals[0]).sum(axis=0)
+    normals /= volumes  # the gradient of each reference coordinate, at the centre
+    mean = np.einsum("ric,rjc->ijc", normals, motion[[1, 2, 4]])
     # What a uniform strain leaves unexplained, and from that the gradient's growth along each reference coordinate.
-    left = motion - shape @ mean
-    growth = normals.mT[:, None] @ left[:, [[1, 3, 5], [3, 2, 6], [5, 6, 4]]]
-    normals /= np.linalg.norm(normals, axis=2, keepdims=True)
-    across = np.eye(3) - normals[..., None] * normals[:, :, None]
-    uneven = _density(growth, np.where(formulation == FULL, ratio, DEVIATORIC)[:, None]).sum(axis=1) / 3
-    relaxed = _density(across @ growth @ across, (2 * ratio / (ratio + 2))[:, None]).sum(axis=1) / 3
+    left = motion - np.einsum("mic,ijc->mjc", shape, mean)
+    growth = np.einsum("ric,arjc->aijc", normals, left[[[1, 3, 5], [3, 2, 6], [5, 6, 4]]])
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    across = growth - normals[:, :, None] * np.einsum("aic,aijc->ajc", normals, growth)[:, None]
+    across -= normals[:, None] * np.einsum("aijc,ajc->aic", across, normals)[:, :, None]
+    uneven = _density(growth, np.where(formulation == FULL, ratio, DEVIATORIC)).mean(axis=0)
+    relaxed = _density(across, 2 * ratio / (ratio + 2)).mean(axis=0)
     uneven = np.where(formulation == INCOMPATIBLE, relaxed, uneven)
     size = np.ptp(mesh.bounds, axis=0).max()
-    noise = 1e-12 * ((mean**2).sum(axis=(1, 2)) + ((motion[:, 0] / 8 / size) ** 2).sum(axis=1)) * (2 + abs(ratio))
+    noise = 1e-12 * ((mean**2).sum(axis=(0, 1)) + ((motion[0] / 8 / size) ** 2).sum(axis=0)) * (2 + abs(ratio))
     is_confined = (formulation == FULL) & (ratio >= _INCOMPRESSIBLE)
     by_cell = np.array([_density(mean, ratio) + uneven, np.maximum(uneven - relaxed, 0), uneven * is_confined, noise])
-    return by_cell @ (shear * np.abs(np.linalg.det(shape[:, [1, 2, 4]]))) * (mesh.cell_count / count)
+    return by_cell @ (shear * np.abs(volumes)) * (mesh.cell_count / count)
 
 
 def _density(gradient: Floats, ratio: Floats) -> Floats:
     """Twice the strain energy per volume, over the shear modulus."""
-    return ((gradient + gradient.mT) ** 2).sum(axis=(-2, -1)) / 2 + ratio * np.einsum("...ii", gradient) ** 2
+    squares = np.einsum("...ijc,...ijc->...c", gradient, gradient) + np.einsum(
+        "...ijc,...jic->...c", gradient, gradient
+    )
+    return squares + ratio * np.einsum("...iic->...c", gradient) ** 2
