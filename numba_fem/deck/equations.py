@@ -42,6 +42,18 @@ class Equations:
         loose = distinct(moved.nodes[~geometry.mesh.used[moved.nodes] & transforms.has(self.freedoms)])
         self.idle: Ints = np.setdiff1d(3 * loose[:, None] + np.arange(3), self.freedoms)
 
+    def require_met(self, temperatures: Floats, step: Card) -> None:
+        """Of those that strain a solid. They are NaN where a heat step gives them, and so meets the equations."""
+        if not self.thermal:
+            return
+        row, terms = self.thermal.row, self.thermal.coefficients * temperatures[self.thermal.unknowns]
+        is_met = np.abs(np.bincount(row, terms)) <= 1e-6 * np.bincount(row, np.abs(terms))
+        for broken in np.flatnonzero(~is_met & (np.bincount(row, ~np.isnan(terms)) > 0))[:1]:
+            raise step.error(
+                f"the temperatures given for this step may break {self.thermal.describe(broken)}, and CalculiX would "
+                "change them to meet it; give all its nodes values that do"
+            )
+
 
 def _rows(terms: _Terms, entries: Ints, found: Values, where: Callable[[int], str]) -> Rows | None:
     if not len(entries):

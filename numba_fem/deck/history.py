@@ -160,9 +160,15 @@ class _History:
             procedure.warn("this step gives a face more than one film; the last one counts, as in CalculiX")
 
     def _strain_free(self, procedure: Card) -> Values | None:
-        if not (self._sections.expands and (self._follows_heat or len(self._ledgers[Kind.TEMPERATURE].places))):
+        given = self._ledgers[Kind.TEMPERATURE].carried
+        if self._sections.expands and self._equations.thermal:
+            field = np.full(self._mesh.node_count, np.nan if self._follows_heat else 0.0)
+            places, values = given if self._follows_heat else latest([self._initial, given])
+            field[places] = values
+            self._equations.require_met(field, procedure)
+        if not (self._sections.expands and (self._follows_heat or len(given.places))):
             return None
-        if len(self._initial.places) < self._mesh.used.sum():
+        if self._mesh.used[self._initial.places].sum() < self._mesh.used.sum():
             procedure.warn("nodes without a temperature in *INITIAL CONDITIONS are taken as free of strain at 0")
         return self._initial
 

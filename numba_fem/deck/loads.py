@@ -21,10 +21,10 @@ _NAMED_FREEDOMS = {"ENCASTRE": (1, 6), "PINNED": (1, 3), "XSYMM": (1, 1), "YSYMM
 
 class LoadReader:
     def __init__(self, geometry: Geometry, equations: Equations) -> None:
-        self._geometry, self._model, self._used = geometry, geometry.model, geometry.mesh.used
+        self._geometry, self._model, used = geometry, geometry.model, geometry.mesh.used
         self.bodies = Bodies(geometry)
         # The freedoms and the temperatures that take part: those of cells, and those in equations.
-        self._moves, self._conducts = self._used.repeat(3), self._used.copy()
+        self._moves, self._conducts = used.repeat(3), used.copy()
         self._moves[equations.freedoms], self._conducts[equations.heated] = True, True
 
     def boundary(self, card: Card) -> Found:
@@ -69,7 +69,7 @@ class LoadReader:
     def temperatures(self, card: Card) -> Found:
         table = Table(card, 2)
         rows, nodes = self._nodes(table)
-        yield Kind.TEMPERATURE, Values(nodes, table.reals(1)[rows]).where(self._used[nodes])
+        yield Kind.TEMPERATURE, Values(nodes, table.reals(1)[rows]).where(self._conducts[nodes])
 
     def distributed_loads(self, card: Card) -> Found:
         on_faces, on_cells = _by_label(card, "P", ("GRAV", "CENTRIF") if card.keyword == "DLOAD" else ())
