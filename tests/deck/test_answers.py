@@ -125,3 +125,42 @@ def test_the_repr_lists_the_steps(tmp_path):
         "Deck job.inp: 27 nodes, 8 cells, 2 materials",
         "  step 1 (Faces, static): 27 held freedoms, 10 loaded freedoms, 9 pressed faces",
     ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "nodes", "mirrored", "faces"),
+    [
+        ("C3D4", "9, 10, 12, 13", "9, 12, 10, 13", (4, 2)),
+        ("C3D6", "9, 13, 10, 12, 14, 11", "9, 10, 13, 12, 11, 14", (3, 5)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*mirror image", "ignore:.*at 6 points")
+def test_a_mirrored_tetrahedron_or_wedge_keeps_its_face_labels(tmp_path, kind, nodes, mirrored, faces):
+    """The face lies in the plane y = 0, with an area of a half or one."""
+    for row, face in zip((nodes, mirrored), faces, strict=True):
+        nose = f"*NODE\n13, 3, 0, 0\n14, 3, 0, 1\n*ELEMENT, TYPE={kind}, ELSET=Bar\n3, {row}\n"
+        (result,) = run(tmp_path, SOLID + nose + static(f"*DLOAD\n3, P{face}, 2"))
+        assert_close(result.reaction.sum(axis=0), [0, -1 if kind == "C3D4" else -2, 0], 1e-9)
+
+
+def test_an_expansion_may_have_directions_that_the_stiffness_has_not(tmp_path):
+    free = SOLID.replace("Left, 1, 3", "Left, 1\n1, 2, 3\n2, 3").replace("ZERO=10\n1", "TYPE=ORTHO\n1, 2, 3")
+    turned = free.replace("MATERIAL=Unit", "MATERIAL=Unit, ORIENTATION=O") + "*ORIENTATION, NAME=O\n0, 1, 0, 0, 0, 1\n"
+    warm, pull = static("*TEMPERATURE\nAll, 2"), static("*TEMPERATURE, OP=NEW\n*CLOAD\nRight, 1, .25")
+    warmed, pulled = run(tmp_path, turned.replace("*ELASTIC\n1, 0", "*ELASTIC\n1, .25") + warm + pull)
+    assert_close(warmed.displacement[10], [6, 1, 2], 1e-9)
+    assert_close(pulled.displacement[10], [2, -0.25, -0.25], 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("cards", "message"),
+    [
+        ("*ELEMENT, TYPE=C3D6, ELSET=Bar\n3, 1, 5, 2, 4, 8, 3", "C3D6 is integrated at 6 points"),
+        ("*MATERIAL, NAME=M\n*EXPANSION, TYPE=ANISO\n1, 1, 1, 1", "tensor components"),
+        ("*MATERIAL, NAME=M\n*CONDUCTIVITY, TYPE=ANISO\n9, 2, 9, 1, 1, 3", "the order is k11, k22"),
+        ("*TRANSFORM, NSET=Right, TYPE=C\n0, 0, 0, 1, 0, 0\n*BOUNDARY\n9, 1", "node 9 is on the axis"),
+    ],
+)
+def test_what_the_programs_read_differently_gives_a_warning(tmp_path, cards, message):
+    with pytest.warns(UserWarning, match=rf"line \d+: .*{message}"):
+        fem.read_deck(written(tmp_path, f"{SOLID}{cards}\n{static('')}"))

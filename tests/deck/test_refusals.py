@@ -12,13 +12,20 @@ from decks import BAR, JOB, SOLID, heat, line_of, static, written
 PULL = static("*CLOAD\nRight, 1, 1")
 OTHER = "*MATERIAL, NAME=Other\n{}\n*SOLID SECTION, ELSET=Second, MATERIAL=Other\n"
 SPIN = "CENTRIF, 1, 0, 0, 0, 0, 0, 1"
+ORTHO, ENGINEERING = "*ELASTIC, TYPE=ORTHO\n3, 1, 3, 1, 1, 3, 1, 1\n1", "*ELASTIC, TYPE=ENGINEERING CONSTANTS"
+TIE, WARM_TIE = (f"*EQUATION\n2\n9, {freedom}, 1, 10, {freedom}, -1\n" for freedom in (1, 11))
+LOOSE, TET = "*NODE\n13, 9, 9, 9\n", "*ELEMENT, TYPE=C3D4, ELSET=Bar\n3, 1, 2, 4, 5\n"
+
+
+def oriented(rest):
+    wood = OTHER.format(ORTHO).replace("MATERIAL=Other", "MATERIAL=Other, ORIENTATION=Grain")
+    return f"{wood}*ORIENTATION, NAME=Grain{rest}\n{PULL}"
 
 
 @pytest.mark.parametrize(
     ("added", "marker", "message"),
     [
         ("*PLASTIC\n1, 0\n" + PULL, "*PLASTIC", r"\*PLASTIC is not supported"),
-        ("*EQUATION\n2\n" + PULL, "*EQUATION", "not supported"),
         ("*RESTART, READ\n" + PULL, "READ", "'READ' of"),
         (PULL.replace("*STEP", "*STEP, NLGEOM"), "NLGEOM", "NLGEOM is not supported"),
         (PULL.replace("*STEP", "*STEP,\nNLGEOM=YES"), "*STEP,", "NLGEOM=YES is not supported"),
@@ -46,7 +53,52 @@ SPIN = "CENTRIF, 1, 0, 0, 0, 0, 0, 1"
         ("*MATERIAL, NAME=UNIT\n" + PULL, "UNIT", "already defined"),
         ("*ELASTIC\n2, 0\n" + PULL, "*ELASTIC", "already has"),
         (OTHER.format("*ELASTIC\n2, 0, 20\n1, 0, 500") + PULL, "500", "depends on temperature"),
-        (OTHER.format("*ELASTIC, TYPE=ORTHO\n1") + PULL, "ORTHO", "not supported"),
+        (OTHER.format("*ELASTIC, TYPE=LAMINA\n1") + PULL, "LAMINA", "not supported"),
+        (OTHER.format("*ELASTIC, TYPE=ORTHO\n3, 1, 3, 1, 1, 3, 1, 1, 1") + PULL, "3, 1, 3", "8 on each line"),
+        (OTHER.format(ORTHO[:-2]) + PULL, "3, 1, 3", "a line is missing"),
+        (OTHER.format(f"{ORTHO}, 20\n3, 1, 3, 1, 1, 3, 1, 1\n2, 500") + PULL, "3, 1, 3", "depends on temperature"),
+        (OTHER.format(ORTHO.replace("3, 1, 3", "3, 4, 3")) + PULL, "3, 4, 3", "positive definite"),
+        (OTHER.format(f"{ENGINEERING}\n1, 9, 9, .4, .4, .4, 1, 1\n1") + PULL, "1, 9, 9", "unstable"),
+        (OTHER.format("*CONDUCTIVITY, TYPE=ANISO\n5, 0, 6, 0, 0, 7") + heat(""), "5, 0, 6", "not Abaqus's"),
+        (OTHER.format("*CONDUCTIVITY, TYPE=ORTHO\n5, 6") + heat(""), "5, 6", "positive definite"),
+        ("*SOLID SECTION, ELSET=Bar, MATERIAL=Unit, ORIENTATION=Grain\n" + PULL, "Grain", "no orientation 'Grain'"),
+        (oriented(", SYSTEM=SPHERICAL\n0, 0, 0, 0, 0, 1"), "SPHER", "SPHERICAL is not supported"),
+        (oriented(", DEFINITION=NODES\n5, 2, 1"), "NODES", "NODES is not supported"),
+        (oriented("\nFibres"), "Fibres", "needs a number"),
+        (oriented(""), "NAME=Grain", "a line with two points"),
+        (oriented("\n1, 1, 0, 2, 2, 0"), "2, 2, 0", "on one line"),
+        (oriented("\n1, 0, 0, 0, 1, 0\n4, 30"), "4, 30", "axis 1, 2 or 3"),
+        (oriented(", SYSTEM=C\n0, 0, 0, 0, 0, 1\n3, 30"), "3, 30", "of cylindrical axes"),
+        (oriented("\n1, 0, 0, 0, 1, 0\n*ORIENTATION, NAME=GRAIN"), "GRAIN", "already defined"),
+        ("*TRANSFORM, NSET=Right, TYPE=S\n0, 0, 0, 0, 0, 1\n" + PULL, "TYPE=S", "TYPE=S is not supported"),
+        ("*TRANSFORM, NSET=Right, TYPE=C\n7, 7, 7, 7, 7, 7\n" + PULL, "7, 7", "give no axis"),
+        ("*TRANSFORM, NSET=Right\n" + PULL, "*TRANSFORM", "one data line"),
+        ("*TRANSFORM, NSET=Rim\n1, 0, 0, 0, 1, 0\n" + PULL, "Rim", "no node set 'Rim'"),
+        (static("*TRANSFORM, NSET=Right\n1, 0, 0, 0, 1, 0"), "*TRANSFORM", "before the first step"),
+        (PULL + TIE + PULL, "*EQUATION", "before the first step"),
+        (PULL + static("*EQUATION, REMOVE\n9, 1"), "REMOVE", "'REMOVE' of"),
+        ("*EQUATION\n3\n9, 1, 1, 10, 1, -1\n" + TIE + PULL, "3\n9", "has 2 of its 3 terms"),
+        ("*EQUATION\n3\n9, 1, 1, 10, 1, -1\n1\n9, 2, 1\n" + PULL, "1\n9, 2", "1 of its 3 terms left"),
+        ("*EQUATION\n1\n9, 1, 1, 10, 1, -1\n" + PULL, "10, 1, -1", "has 6 fields"),
+        ("*EQUATION\n2\n9, 1, 1, 10\n1, -1\n" + PULL, "1, 10", "has 4 fields"),
+        (TIE.replace("2\n", "2, ") + PULL, "10, 1, -1", "only its number of terms"),
+        (TIE.replace("10, 1", "10, 4") + PULL, "10, 4", "no rotations"),
+        (TIE.replace("10, 1", "10, ") + PULL, "10, ,", "degree of freedom is"),
+        (TIE.replace("10, 1", "10, 11") + PULL, "10, 11, -1", "between temperatures and displacements"),
+        (TIE.replace("10", "99") + PULL, "99", "no node 99"),
+        (TIE.replace("10", "Right") + PULL, "Right, 1, -1", "has 4 nodes"),
+        (LOOSE + TIE.replace("10", "13") + static("*CLOAD\n13, 2, 1"), "13, 2", "no equation has this"),
+        (WARM_TIE + static("*TEMPERATURE\n9, 5"), "*STATIC", r"may break the \*EQUATION at .*line 43"),
+        (WARM_TIE.replace("-1", "-2") + PULL, "*STATIC", "may break"),
+        (WARM_TIE + heat("") + static("*TEMPERATURE\n10, 1"), "*STATIC", "may break"),
+        (LOOSE + WARM_TIE.replace("10", "13") + static("*TEMPERATURE\n9, 0\n13, 5"), "*STATIC", "may break"),
+        *((f"*{name}\n{PULL}", f"*{name}", "not supported") for name in ("MPC", "TIE", "RIGID BODY", "DISTRIBUTION")),
+        *(
+            (f"*ELEMENT, TYPE={name}\n{PULL}", name, f"type {name} are not supported")
+            for name in ("C3D10M", "C3D10H", "C3D10T", "C3D15", "C3D20RH", "C3D8T", "DCC3D8")
+        ),
+        ("*ELEMENT, TYPE=C3D10\n3, 1, 2, 4, 5\n" + PULL, "3, 1, 2", "has 4 of its 10 nodes"),
+        (TET + static("*DLOAD\n3, P5, 1"), "P5", "faces 1 to 4 and no 5"),
         (OTHER.format("*ELASTIC\n2, .5") + PULL, "2, .5", "below 0.5"),
         (OTHER.format("*ELASTIC\n2, 0") + heat(""), "NAME=Other", r"no \*CONDUCTIVITY"),
         (OTHER.format("*ELASTIC\n2, 0\n*DENSITY\n-1") + PULL, "-1", "cannot be negative"),
@@ -103,7 +155,33 @@ ASSEMBLED = (
     f"1, 2, 3\n0, 0, 0, 1, 1, 0, 30\n*END INSTANCE\n*NSET, NSET=N, INSTANCE=I\n9\n*END ASSEMBLY\n{SOLID[len(BAR) :]}"
     + static("*CLOAD\nN, 1, 1\nI.10, 2, 1\n*DSLOAD\nI.Tip, P, 1")
 )
-DECKS = [re.split(r"([,\n=])", text) for text in (JOB, ASSEMBLED)]
+CONSTRAINED = f"""{SOLID}{LOOSE}*MATERIAL, NAME=Wood
+{ORTHO}
+*EXPANSION, TYPE=ORTHO
+1, 2, 3
+*CONDUCTIVITY, TYPE=ANISO
+4, 5, 6, 1, -1, 2
+*DENSITY
+2
+*ORIENTATION, NAME=Grain
+1, 1, 0, 0, 1, 1
+3, 30
+*ORIENTATION, NAME=Rings, SYSTEM=C
+0, -1, 0, 1, -1, 0
+*SOLID SECTION, ELSET=First, MATERIAL=Wood, ORIENTATION=Grain
+*SOLID SECTION, ELSET=Second, MATERIAL=Wood, ORIENTATION=Rings
+*TRANSFORM, NSET=Right, TYPE=C
+0, -1, 0, 1, -1, 1
+*EQUATION
+2
+Right, 3, 1, 13, 1, -1
+3
+5, 2, 1, 6, 2, -2
+9, 1, 1
+{WARM_TIE}"""
+CONSTRAINED += heat("*CFLUX\n9, 11, 1") + static("*BOUNDARY\n10, 2, 2, .1\n*CLOAD\n13, 1, 1\n11, 1, 1")
+CONSTRAINED += "*STEP\n*FREQUENCY\n2\n*END STEP\n"
+DECKS = [re.split(r"([,\n=])", text) for text in (JOB, ASSEMBLED, CONSTRAINED)]
 ODD = [
     "",
     "\n",
@@ -137,8 +215,13 @@ def mutated(draw):
     return "".join(deck)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_deck_with_constraints_is_sound_until_it_is_mutated(tmp_path):
+    assert len(fem.read_deck(written(tmp_path, CONSTRAINED)).run("cpu")) == 3
+
+
 @given(text=mutated())
-@settings(max_examples=30)
+@settings(max_examples=45)
 @pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
 def test_a_mutated_deck_gives_results_or_an_input_error(tmp_path, text):
     with suppress(fem.InputError):
