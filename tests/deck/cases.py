@@ -180,7 +180,7 @@ _TIED_HEAT += heat("*CFLUX\n37, 11, 900.") + heat("*BOUNDARY\n38, 11, 11, -20.\n
 
 
 def transformed(nodes):
-    """The later card counts at the node that is in both."""
+    """The later card counts at a node that is in both sets."""
     return (
         f"*NSET, NSET=Slanted\n{nodes}\n*TRANSFORM, NSET=End, TYPE=C\n1., -2., -1., 4., -1.5, -2.\n"
         f"*TRANSFORM, NSET=Slanted, TYPE=R\n{_PLANE}"
