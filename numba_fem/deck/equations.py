@@ -89,7 +89,8 @@ def _split(whole: Card, line_counts: list[int]) -> tuple[list[str], list[int], I
     """The terms' fields and each term's row; the row that starts each equation, and its number of terms."""
     fields: list[str] = []
     rows: list[int] = []
-    heads, lengths, missing, ends = [], [], 0, set(np.cumsum(line_counts).tolist())
+    lengths: list[int] = []
+    heads, missing, ends = [], 0, set(np.cumsum(line_counts).tolist())
     for row, line in enumerate(whole.lines):
         found = line.split(",")
         if missing:

@@ -102,7 +102,7 @@ class Sections:
                 f"the instance {shown(scope.name)} is turned and the material {material.name} has directions, "
                 "so this section needs an *ORIENTATION inside the part"
             )
-        return orientation and orientation_axes(orientation, scope if is_own else self._model)
+        return orientation_axes(orientation, scope if is_own else self._model) if orientation else None
 
 
 def _orientations(scope: Scope) -> dict[str, Card]:
