@@ -2,10 +2,13 @@
 
 from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
 from numba_fem.runtime import cuda
+from numba_fem.runtime.kernel import Late
+from numba_fem.runtime.packing import Packed
 from stand_ins import Emulator
 
 
@@ -59,3 +62,18 @@ def library(request, gpu):
     return SimpleNamespace(
         send=lambda array: cuda.to_device(array, stream=streams[-1]), fetch=fetch, side_stream=side_stream
     )
+
+
+@pytest.fixture(autouse=True, scope="session")
+def late_arrays_are_checked():
+    """A launch trusts its caller, to save time. An array that is too small would corrupt memory, not fail."""
+    supply = Packed.supply
+
+    def checking(packed, late):
+        supply(packed, late)
+        wanted = [array for _, array in packed._arrays if isinstance(array, Late)]
+        for array, (_, which, _) in zip(wanted, packed._late, strict=True):
+            assert late[which].size * late[which].dtype.itemsize >= (array.start + array.size) * array.dtype.itemsize
+
+    with patch.object(Packed, "supply", checking):
+        yield

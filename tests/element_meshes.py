@@ -11,7 +11,7 @@ from reference import solids
 # Six tetrahedra around a cube's diagonal, and two wedges along z. Either way, neighbours' faces agree.
 _TETS = [[0, 1, 2, 6], [0, 2, 3, 6], [0, 3, 7, 6], [0, 7, 4, 6], [0, 4, 5, 6], [0, 5, 1, 6]]
 _WEDGES = [[0, 1, 2, 4, 5, 6], [0, 2, 3, 4, 6, 7]]
-_CUTS = {"tet4": _TETS, "tet10": _TETS, "wedge6": _WEDGES, "hex8": [range(8)], "hex20": [range(8)]}
+CUTS = {"tet4": _TETS, "tet10": _TETS, "wedge6": _WEDGES, "hex8": [range(8)], "hex20": [range(8)]}
 NODE_COUNTS = {"tet4": 4, "wedge6": 6, "hex8": 8, "tet10": 10, "hex20": 20}
 
 ELEMENTS = [("tet4", "full"), ("wedge6", "full"), ("tet10", "full"), ("hex20", "full"), ("hex20", "reduced")]
@@ -35,10 +35,10 @@ def box_of(kind, shape, size=(1.0, 1.0, 1.0), shift=0.0, curve=0.0, seed=0):
         rows = [
             cell[list(cut)]
             for cell, low in zip(box.cells, is_low, strict=True)
-            for cut in _CUTS["hex8" if low else "wedge6"]
+            for cut in CUTS["hex8" if low else "wedge6"]
         ]
         return fem.Mesh(points, rows)
-    cells = box.cells[:, _CUTS[kind]].reshape(-1, len(_CUTS[kind][0]))
+    cells = box.cells[:, CUTS[kind]].reshape(-1, len(CUTS[kind][0]))
     if kind in ("tet10", "hex20"):
         ends = np.sort(cells[:, solids.TET_EDGES if kind == "tet10" else solids.HEX_EDGES], axis=2)
         keys, numbers = np.unique(ends[..., 0].astype(np.int64) * len(points) + ends[..., 1], return_inverse=True)

@@ -30,6 +30,7 @@ class Entries(NamedTuple):
 class Condition:
     prescribes = False  # whether its entries are values of the unknowns, and not loads on them
     components = 3  # the unknowns a node that it is made for
+    hint = ""  # follows the message that a material has another number of them
 
     def __init__(self, where: Place) -> None:
         parts = where if isinstance(where, list | tuple) else []

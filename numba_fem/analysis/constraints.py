@@ -68,6 +68,8 @@ class Equation(Constraint):
     >>> stays_flat = Equation([("xmax", "x", 1), (4, "x", -1)], name="platen")
     """
 
+    hint = ". A term is (node, direction, coefficient), or for heat (node, coefficient)"
+
     def __init__(self, terms: Sequence[Sequence[Any]], value: ArrayLike = 0, *, name: str | None = None) -> None:
         self.where, self._title = None, "Equation" if name is None else f"Equation {name!r}"
         is_list = isinstance(terms, list | tuple) and all(isinstance(term, list | tuple) for term in terms)
@@ -136,4 +138,6 @@ class Equation(Constraint):
             )
         if nodes.ndim != 1:
             raise InputError(f"{self._title}: the nodes of a term must be a flat array, not of shape {nodes.shape}")
-        return checked_indices(nodes, mesh.node_count, f"{self._title}: entry")
+        if nodes.dtype == np.bool_ and len(nodes) == mesh.node_count:
+            return np.flatnonzero(nodes)
+        return checked_indices(nodes, mesh.node_count, f"entry of a term of {self._title}")

@@ -50,7 +50,7 @@ class Model(NamedTuple):
         """A number or a value a cell, and zero outside the mask `where`. `user` names what needs it."""
         value = self.material.properties().get(name)
         if value is None:
-            raise InputError(f"{user} needs the material's {name}: give it as Elastic(..., {name}=)")
+            raise InputError(f"{user} needs the material's {name}: give the material {name}=")
         values = np.where(where, flat_values(self.mesh, name, value), 0.0)
         if np.isnan(values).any():
             cell = self.mesh.cell_labels(np.flatnonzero(np.isnan(values))[:1])[0]

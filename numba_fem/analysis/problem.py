@@ -34,7 +34,7 @@ def split(material: Material, conditions: Conditions) -> tuple[list[Condition], 
         if condition.components != components:
             raise InputError(
                 f"{condition.name} is for {condition.components} unknown(s) a node, "
-                f"but this {type(material).__name__} has {components}"
+                f"but this {type(material).__name__} has {components}{condition.hint}"
             )
     loads = [item for item in listed if not (item.prescribes or isinstance(item, Film))]
     return [item for item in listed if item.prescribes], [item for item in listed if isinstance(item, Film)], loads

@@ -15,7 +15,7 @@ from numba_fem.linalg.elimination import Elimination
 from numba_fem.linalg.listed_rows import ListedRows
 from numba_fem.mesh.grid import Floats, Ints
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.ordering import distinct
 
 _NOISE = {True: 1e-6, False: 1e-13}  # of a row's largest coefficient, by whether the row is a direction in space
@@ -61,7 +61,7 @@ class Restraints:
         matrix = sparse.csr_array((coefficients / sizes[row], (row, columns)), (len(values), len(self._unknowns)))
         self._wanted, self._is_held = values / sizes, np.isin(self._unknowns, self.prescribed.indices)
         self._solved = solved = Elimination(
-            matrix, self._is_held, np.where(self._is_support, _NOISE[True], _NOISE[False])
+            matrix, self._is_held, np.where(self._is_support, _NOISE[True], _NOISE[False]), self._is_support
         )
         followers = solved.expansion[solved.pivots]
         lengths, used = np.diff(followers.indptr).astype(np.int64), distinct(followers.indices)
@@ -74,6 +74,11 @@ class Restraints:
         self.links, self.eliminated = Links(dependents, self._unknowns), np.append(self.eliminated, dependents.rows)
         self.values(self.prescribed.values)
         self._motion(self._mesh).require_determined(self.prescribed.indices)
+        for row in np.sort(solved.nearly_implied)[:1]:
+            warn(
+                f"{self._describe(row)} nearly follows from the other constraints and supports, but not quite, so it "
+                "holds a further direction. If it should not, give coefficients and coordinates to seven digits"
+            )
 
     def values(self, prescribed: Floats) -> Floats:
         """Of the `eliminated` unknowns, while the free ones are zero."""

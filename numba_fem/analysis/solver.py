@@ -107,7 +107,7 @@ class Solver:
             require_model(self.mesh, material)
             old, new = self._model.material, one_material(self.mesh, material)
             if type(new) is not type(old) or new.physics != old.physics:
-                raise InputError(f"this Solver was made for {old}, and cannot change to {new}")
+                raise InputError(f"this Solver was made for {old}, and cannot change to {new}: make a new one")
             model = Model.of(self.mesh, new, self._formulation, self._model.device)
         with self._lock, self._setting_up():
             if self._setting.plans and not _in_proportion(model.stiffness.modulus, self._planned_for.stiffness.modulus):

@@ -14,6 +14,7 @@ from numba_fem.deck.procedures import procedure_of, spectrum_of
 from numba_fem.deck.sections import Sections
 from numba_fem.deck.step import FREQUENCY, HEAT, LAWS, STATIC, USED_IN, Kind, Step
 from numba_fem.deck.transforms import Transforms
+from numba_fem.elements.cell_types import TET4
 from numba_fem.mesh.inp.cards import Card
 from numba_fem.mesh.inp.geometry import Geometry
 from numba_fem.runtime.ordering import distinct
@@ -92,6 +93,7 @@ class _History:
         bodies = self._reader.bodies.acting(values[Kind.BODY], new[Kind.BODY]) if Kind.BODY in values else []
         for body, _ in bodies:
             self._sections.require_mass(body.cells, body.card)
+        self._warn_of_one_point_rules(procedure, any(body.origin for body, _ in bodies))
         if procedure.keyword == HEAT:
             self._follows_heat = True
             self._ledgers[Kind.TEMPERATURE].clear()
@@ -158,6 +160,11 @@ class _History:
         faces = joined(self._ledgers[Kind.FILM].given).places
         if len(distinct(faces)) < len(faces):
             procedure.warn("this step gives a face more than one film; the last one counts, as in CalculiX")
+
+    def _warn_of_one_point_rules(self, procedure: Card, spins: bool) -> None:
+        has_films = procedure.keyword == HEAT and len(self._ledgers[Kind.FILM].places) > 0
+        if TET4 in self._mesh.types and (procedure.keyword == FREQUENCY or spins or has_films):
+            procedure.warn("CalculiX takes mass, spin and films on C3D4 at one point, so it differs on a coarse mesh")
 
     def _strain_free(self, procedure: Card) -> Values | None:
         given = self._ledgers[Kind.TEMPERATURE].carried

@@ -14,24 +14,31 @@ Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
 _CANCELLED = 1e-6  # of the terms that were summed: files give coefficients and coordinates to about seven digits
+_DOUBTFUL = 5e-3  # what is left of a row that others would imply, had its coefficients more than two or three digits
 _PIVOT = 0.5  # of its row's largest coefficient
 
 
 class Elimination:
     """`matrix` is SciPy's CSR, and each row's largest coefficient is 1. A coefficient under its row's `floor` is noise.
 
-    `expansion` takes the unknowns that are neither held nor `pivots` to all, with C u = 0.
+    `expansion` takes the unknowns that are neither held nor `pivots` to all, with C u = 0. `nearly_implied` lists the
+    kept rows of which the others leave little. A row `is_direction` if all its coefficients have one unit.
     """
 
-    def __init__(self, matrix: Any, is_held: Mask, floors: Floats) -> None:
+    def __init__(self, matrix: Any, is_held: Mask, floors: Floats, is_direction: Mask) -> None:
         from scipy import sparse
         from scipy.sparse.linalg import splu
 
         self.matrix, self.expansion = matrix, sparse.diags_array((~is_held).astype(np.float64), format="csr")
         left, numbers = matrix, np.arange(matrix.shape[0])
         kept, pivots, step, rng = [numbers[:0]], [numbers[:0]], self.expansion, np.random.default_rng(0)
+        remains = np.ones(len(numbers))
         while True:
-            left = _substituted(left, step, floors[numbers])
+            summed, left = _largest(abs(left) @ abs(step)), _substituted(left, step, floors[numbers])
+            sizes = _largest(left)
+            remains[numbers] = np.where(
+                is_direction[numbers], sizes, remains[numbers] * sizes / (summed + (summed == 0))
+            )
             has_terms = np.diff(left.indptr) > 0
             left, numbers = left[has_terms], numbers[has_terms]
             if not len(numbers):
@@ -44,6 +51,7 @@ class Elimination:
             self.expansion = _substituted(self.expansion, step, np.zeros(len(is_held)))
             left, numbers = left[~chosen], numbers[~chosen]
         self.kept, self.pivots = np.concatenate(kept), np.concatenate(pivots)
+        self.nearly_implied = self.kept[remains[self.kept] < _DOUBTFUL]
         self._factor = splu(matrix[self.kept][:, self.pivots].tocsc()) if len(self.kept) else None
 
     def at_pivots(self, known: Floats, wanted: Floats) -> Floats:
@@ -61,6 +69,10 @@ class Elimination:
     def violated(self, u: Floats, wanted: Floats) -> Ints:
         sizes = self.matrix.astype(np.bool_) @ np.abs(u) + np.abs(wanted)
         return np.flatnonzero(np.abs(self.matrix @ u - wanted) > _CANCELLED * sizes + 1e-12 * np.abs(u).max())
+
+
+def _largest(rows: Any) -> Floats:
+    return np.asarray(abs(rows).max(axis=1).toarray().ravel())
 
 
 def _substituted(rows: Any, step: Any, floors: Floats) -> Any:

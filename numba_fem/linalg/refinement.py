@@ -129,9 +129,9 @@ class Refinement:
             self._residual, -1 / norm, target, limit - done, lambda count, left: watch(done + count, relative * left)
         )
         self._history += (relative * steps[:, 0]).tolist()
-        self._equations.exact.expand(correction)
-        add_multiple(space.device, self._u, norm, correction)
-        copying(space.device, correction, self._work, norm)()
+        copying(space.device, correction, self._work, norm)()  # which is float64, as `exact` needs
+        self._equations.exact.expand(self._work)
+        add_multiple(space.device, self._u, 1, self._work)
         return status, space.norm(self._work)
 
     def _weighted_norm(self, vector: Array, power: int) -> float:

@@ -134,6 +134,37 @@ def test_a_normal_that_is_an_axis_but_for_rounding_holds_nothing_more():
     assert_close(twice.displacement, fem.solve(BAR, SOLID, supports).displacement)
 
 
+@pytest.mark.parametrize("method", ["multigrid", "jacobi"])
+def test_float32_iterations_give_the_same_answer(device, method):
+    end = BAR.points[:, 0] == 2
+    conditions = [
+        fem.Fixed("xmin"),
+        fem.Pressure("zmax", 1),
+        fem.Roller("ymax", (0, 1, 1)),
+        fem.Equation([(end, "x", 1), (7, "x", -1)]),
+    ]
+    single = fem.solve(BAR, SOLID, conditions, preconditioner=method, dtype="float32", device=device)
+    assert_close(single.displacement, fem.solve(BAR, SOLID, conditions).displacement, 1e-7)
+
+
+@pytest.mark.parametrize(("cos", "is_clamped"), [(0.8660254, False), (0.86603, True), (0.866, True), (0.87, True)])
+def test_a_constraint_that_rounding_makes_independent_warns(cos, is_clamped, recwarn):
+    """A sector with cyclic symmetry, whose rollers at one end of the bore follow from those at the other."""
+    flat = fem.box((2, 4, 1), (1, np.pi / 6, 0.5), (1, 0, 0))
+    sector = flat.mapped(lambda p: np.column_stack([p[:, 0] * np.cos(p[:, 1]), p[:, 0] * np.sin(p[:, 1]), p[:, 2]]))
+    turn = [[cos, -0.5, 0], [0.5, cos, 0], [0, 0, 1]]
+    cyclic = [fem.Equation([("ymax", axis, 1), ("ymin", row, -1)]) for axis, row in zip("xyz", turn, strict=True)]
+    bore = [fem.Roller("xmin", lambda p: p * [1, 1, 0]), fem.Traction("xmin", lambda p: np.cross([0, 0, 1], p))]
+    twist = fem.solve(sector, SOLID, [*cyclic, *bore, fem.Fixed("xmax")]).displacement[0, 1]
+    assert (abs(twist) < 1e-3) == is_clamped
+    assert any("nearly follows" in str(warning.message) for warning in recwarn) == is_clamped
+
+
+def test_a_roller_that_is_nearly_along_a_held_axis_warns():
+    with pytest.warns(UserWarning, match="the Roller at node 4 nearly follows"):
+        fem.Solver(BAR, SOLID, [fem.Fixed("xmin"), fem.Fixed("xmax", x=0), fem.Roller("xmax", (1, 1e-4, 0))])
+
+
 SPARED, (A, B) = with_spare_nodes(BAR, 2)
 CLAMP = fem.Fixed(SPARED.faces(x=0))
 

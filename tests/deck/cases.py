@@ -7,7 +7,7 @@ import numpy as np
 
 import numba_fem as fem
 from decks import heat, static
-from element_meshes import _CUTS
+from element_meshes import CUTS
 from reference import solids
 
 _KINDS = {"4": "tet4", "6": "wedge6", "8": "hex8", "10": "tet10", "20": "hex20"}
@@ -36,7 +36,7 @@ class Block:
         boxes = {}
         for (index, cell), name in zip(enumerate(box.cells), itertools.cycle((3 * types.split("+"))[:3])):
             kind = _KINDS[name.rpartition("D")[2].rstrip("RI")]
-            for corners in cell[_CUTS[kind]].tolist():
+            for corners in cell[CUTS[kind]].tolist():
                 ends = [tuple(sorted((corners[a], corners[b]))) for a, b in _EDGES.get(kind, ())]
                 self.rows.append(np.array(corners + [numbers.setdefault(pair, len(numbers)) for pair in ends]))
                 self.types.append(name)

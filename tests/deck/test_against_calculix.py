@@ -11,7 +11,9 @@ from deck.cases import DECKS
 from decks import written
 from samples import assert_close
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(at 6 points|tensor components|likely to lock|meets linear cells)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(at 6 points|one point|tensor components|likely to lock|meets linear cells)"
+)
 
 ANSWERS = json.loads(STORED.read_text())
 OTHER_RULES = [name for name in DECKS if name.endswith(("C3D4", "C3D6", "C3D10"))]
@@ -46,3 +48,10 @@ def test_tetrahedra_and_wedges_differ_from_calculix_only_by_their_rules(tmp_path
     for got, want in zip(solved(tmp_path, name, device), by_rule.answers(name, by_rule.TEXTBOOK), strict=True):
         for field in want:
             assert_close(got[field], want[field], tolerance)
+
+
+@pytest.mark.parametrize(("name", "count"), [("C3D4", 1), ("DC3D4", 1), ("C3D10", 0)])
+def test_c3d4_warns_where_its_rules_differ(tmp_path, recwarn, name, count):
+    """Of the loads, only spin or a film does. Modes do too."""
+    fem.read_deck(written(tmp_path, DECKS[name].partition("*STEP\n*FREQUENCY")[0]))
+    assert sum("at one point" in str(warning.message) for warning in recwarn) == count
