@@ -8,7 +8,7 @@ CUBE, CALCULIX = "30^3 cube deck, whole process", "30^3 cube deck, CalculiX's di
 BRACKET, BRACKET_TORCH = "tet10 bracket", "tet10 bracket, torch-fem"
 BRACKET_DECK, BRACKET_CALCULIX = "tet10 bracket deck, whole process", "tet10 bracket deck, CalculiX's direct solver"
 
-MOST_SECONDS = {MODES: 5, READING: 10, BRACKET: 2}
+MOST_SECONDS = {MODES: 5, READING: 10, BRACKET: 2, "demo, first run": 60, "demo, from the cache": 4}
 MOST_ITERATIONS = {BRACKET: 80}
 PEERS = {CUBE: (CALCULIX, 5), BRACKET: (BRACKET_TORCH, 3), BRACKET_DECK: (BRACKET_CALCULIX, 3)}
 

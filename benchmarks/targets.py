@@ -26,8 +26,6 @@ LIMITS = [
     ("assemble, pattern included", 0.060),
     ("assemble, values alone", 0.015),
     ("host cost of apply, same arrays", 12e-6),
-    ("demo, first run", 60),
-    ("demo, from the cache", 4),
 ]
 
 CEILING = "device copy"

@@ -11,7 +11,6 @@ from skfem.models.elasticity import lame_parameters, linear_elasticity
 
 import numba_fem as fem
 from problems import MATERIAL, check, general, random_field, shuffled, unused_copy, voxel
-from whole_process import measure_demo
 
 THREADS, PRODUCT_NODES, ASSEMBLY_NODES = 2, 50, 30
 
@@ -65,8 +64,3 @@ def test_scikit_fem_assembly(measure):
 def test_assembly(measure):
     mesh = general(ASSEMBLY_NODES)
     measure("assemble", lambda new: fem.assemble(new, MATERIAL, device="cpu"), setup=lambda: (unused_copy(mesh),))
-
-
-@pytest.mark.parametrize("cached", [False, True])
-def test_demo(measure, tmp_path_factory, cached):
-    measure_demo(measure, tmp_path_factory.getbasetemp() / "cpu demo", "cpu", cached)

@@ -17,6 +17,7 @@ from problems import MATERIAL, general, unused_copy
 from samples import assert_close
 from test_cpu import THREADS
 from test_cpu import hardware as two_threads  # noqa: F401
+from whole_process import measure_demo
 
 STEP = """*MATERIAL, NAME=M
 *ELASTIC
@@ -113,3 +114,8 @@ def test_a_million_cells(measure, tmp_path, work):
         else lambda r: r.save(tmp_path / "a.vtu")
     )
     measure(f"`result.{work}` of 1M cells, stress included", write, setup=new_result, rounds=2)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_demo(measure, tmp_path_factory, cached):
+    measure_demo(measure, tmp_path_factory.getbasetemp() / "cpu demo", "cpu", cached)

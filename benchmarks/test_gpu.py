@@ -9,7 +9,6 @@ import numba_fem as fem
 from numba_fem.runtime import cuda, get_device
 from problems import MATERIAL, check, general, random_field, shuffled, turned, unused_copy, voxel
 from targets import CEILING
-from whole_process import measure_demo
 
 NODES = 128
 both_precisions = pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -138,8 +137,3 @@ def test_host_cost(measure, cupy, arrays, library, form):
         setup=lambda: cupy.cuda.Device().synchronize() or (),
         wait=lambda: None,
     )
-
-
-@pytest.mark.parametrize("cached", [False, True])
-def test_demo(measure, tmp_path_factory, cached):
-    measure_demo(measure, tmp_path_factory.getbasetemp() / "gpu demo", "cuda", cached)

@@ -15,6 +15,7 @@ from problems import MATERIAL, check, general, random_field, unused_copy
 from samples import assert_close
 from solve_peers import torch_fem_on_bracket
 from solve_problems import Problem, beam, cube, in_form, measure_solve
+from whole_process import measure_demo
 
 STEEL = fem.Elastic(210e9, 0.3, density=7850)
 every_formulation = pytest.mark.parametrize("formulation", ["full", "bbar", "incompatible"])
@@ -147,3 +148,8 @@ def test_beam_of_other_cells(measure, kind, formulation, across):
     options = {"formulation": formulation, "device": "cuda"}
     _, result = measure_solve(measure, f"beam, {kind}, {formulation}", problem, 3, **options)
     assert result.displacement.min() == pytest.approx(-4, rel=1e-2)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_demo(measure, tmp_path_factory, cached):
+    measure_demo(measure, tmp_path_factory.getbasetemp() / "gpu demo", "cuda", cached)
