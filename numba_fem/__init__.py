@@ -3,7 +3,9 @@
 from numba_fem.analysis.body_loads import Gravity, Source, Spin, ThermalStrain
 from numba_fem.analysis.conditions import Fixed, Force, HeatFlow, Temperature
 from numba_fem.analysis.constraints import Equation, Roller
+from numba_fem.analysis.design.optimize import optimize
 from numba_fem.analysis.face_conditions import Film, Flux, Pressure, Traction
+from numba_fem.analysis.homogenize import homogenize
 from numba_fem.analysis.modal import modes
 from numba_fem.analysis.solve import solve
 from numba_fem.analysis.solver import Solver
@@ -15,7 +17,7 @@ from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix
 from numba_fem.generators import box
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.reading import read_mesh
-from numba_fem.mesh.voxels import voxels
+from numba_fem.mesh.voxels import loose_parts, voxels
 from numba_fem.parallel.distribute import distribute
 from numba_fem.parallel.partition import partition
 from numba_fem.runtime.errors import ConvergenceError, InputError
@@ -50,8 +52,11 @@ __all__ = [
     "assemble_matvec",
     "box",
     "distribute",
+    "homogenize",
+    "loose_parts",
     "matrix_free",
     "modes",
+    "optimize",
     "partition",
     "read_deck",
     "read_mesh",

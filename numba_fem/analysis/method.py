@@ -49,6 +49,16 @@ def choose_method(mesh: Mesh, components: int, preconditioner: str, suits_grids:
     return ALGEBRAIC if method == GEOMETRIC and box.grid and not lattice_of(box.grid).kept_planes() else method
 
 
+def whole_box(mesh: Mesh, user: str) -> tuple[Mesh, Grid]:
+    """The box that an image lies in, for an analysis that works on nothing else."""
+    if isinstance(mesh, Part):
+        raise InputError(f"{user} is not supported on a mesh that is shared among ranks: give it the whole mesh")
+    box = mesh.filling.box if mesh.filling else mesh
+    if box.grid is None or box.node_count >= 2**31:
+        raise InputError(f"{user} needs a uniform grid of fewer than 2^31 nodes, as box and voxels make")
+    return box, box.grid
+
+
 def lattice_of(grid: Grid) -> Lattice:
     steps = grid.spacing / grid.spacing.min()
     return Lattice(tuple(step * np.arange(count) for step, count in zip(steps, grid.node_shape, strict=True)))

@@ -14,7 +14,7 @@ from numba_fem.linalg.multigrid.coarsest import dense_limit
 from numba_fem.linalg.multigrid.cycle import Hierarchy
 from numba_fem.linalg.multigrid.distributed_algebraic import distributed_algebraic_levels
 from numba_fem.linalg.multigrid.distributed_geometric import Sharing, distributed_geometric_levels
-from numba_fem.linalg.operator import Operator
+from numba_fem.linalg.operator import Product
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.tiling import Tile, bisected
 from numba_fem.mesh.grid import Ints
@@ -32,7 +32,7 @@ class PartSystem(System):
         self._part = setting.mesh
         super().__init__(setting, material)
 
-    def _geometric(self, exact: Operator) -> Hierarchy:
+    def _geometric(self, exact: Product) -> Hierarchy:
         """A rank's share of the matrix comes from the cells whose first corner it owns."""
         part, grid, width = self._part, self._part.grid, self.components
         assert grid

@@ -98,6 +98,12 @@ def summed(model: Model, loads: list[Condition]) -> tuple[Entries, Heating | Non
     return Entries(np.arange(len(values)), values), heating
 
 
+def nonzero(mesh: Mesh, derivative: Floats) -> Entries:
+    """The loads of an adjoint solve."""
+    _require_in_range(mesh, derivative, "derivative")
+    return Entries(indices := np.flatnonzero(derivative), derivative[indices])
+
+
 def _joined(model: Model, conditions: list[Condition], name: str) -> Entries:
     mesh = model.mesh
     mesh.team.require_same("the list of conditions", [condition.name for condition in conditions])

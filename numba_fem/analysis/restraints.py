@@ -112,12 +112,16 @@ class Restraints:
 
     def require_carried(self, loads: Entries) -> None:
         """Refuses a load that would be lost."""
-        loose = loads.indices[~self._mesh.used[loads.indices // self._components] & (loads.values != 0)]
-        for index in np.setdiff1d(loose, self._unknowns)[:1]:
+        for index in self.uncarried(loads)[:1]:
             node, axis = divmod(index, self._components)
             along = f", and no equation has its {'xyz'[axis]} displacement" if node in self.linked else ""
             label = self._mesh.node_labels(np.array([node]))[0]
             raise InputError(f"node {label} is in no cell{along}, so nothing can carry its load")
+
+    def uncarried(self, loads: Entries) -> Ints:
+        """The loaded unknowns that are in no cell and in no equation."""
+        loose = loads.indices[~self._mesh.used[loads.indices // self._components] & (loads.values != 0)]
+        return np.setdiff1d(loose, self._unknowns)
 
     def _motion(self, mesh: Any) -> LinkedMotion:
         return LinkedMotion(getattr(mesh, "whole", mesh), self._components, self._unknowns, self._solved.matrix)

@@ -27,7 +27,7 @@ class Result:
 
     `residual` is |f - K u| on the free unknowns, recomputed in float64, over its value before the first iteration.
     `at_rounding_level` says that this missed `rtol` because float64 allows no smaller one for this model.
-    `history` has the solver's own estimate of it after each iteration.
+    `history` has the solver's own estimate of it after each iteration. `compliance` is f . u, for all loads f.
     """
 
     mesh: Mesh
@@ -41,6 +41,8 @@ class Result:
     copy_seconds: float
     _state: State
     _reactions: Entries
+    compliance: float = 0.0
+    _adjoint_loads: Entries | None = None  # of the compliance, unless the solution is its adjoint
 
     @property
     def iterations(self) -> int:
@@ -151,7 +153,9 @@ class Result:
             if state is None or reaction is None:
                 return None
             held = np.flatnonzero(reaction)
-            return replace(self, mesh=state.mesh, _state=state, _reactions=Entries(held, reaction[held]))
+            return replace(
+                self, mesh=state.mesh, _state=state, _reactions=Entries(held, reaction[held]), _adjoint_loads=None
+            )
 
     @cached_property
     def _solution(self) -> Floats:

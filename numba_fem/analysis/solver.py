@@ -7,11 +7,12 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from numba_fem.analysis import method, problem
 from numba_fem.analysis.condition import Entries
 from numba_fem.analysis.constraints import Constraint
+from numba_fem.analysis.gradients import by_modulus, checked_derivative
 from numba_fem.analysis.hourglass import warn_of_hourglassing
 from numba_fem.analysis.locking import warn_of_locking
 from numba_fem.analysis.model import Model
@@ -29,7 +30,7 @@ from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import float_type
+from numba_fem.runtime.interop import finite_numbers, float_type
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.progress import Progress
 
@@ -141,23 +142,69 @@ class Solver:
             values = restraints.values(values)
             (forces, heating), history = problem.summed(model, [*self._films, *loading]), list[float]()
             restraints.require_carried(forces)
-            limit = min(int(max_iterations or min(1000 + 10 * mesh.total_nodes * components, 200_000)), 2**53)
-            with Progress(self._progress, "numba-fem: solving") as progress:
-                while not (found := self._solved(values, forces, float(rtol), limit, history, progress)):
-                    self._switch_to_algebraic()
-            u, solved = found
+            u, solved = self._solved(values, forces, float(rtol), max_iterations, history)
             system, ended = self._system(), time.perf_counter()
             state, reactions = (
                 State.of(model, system.by_node(device.download(u)), heating),
                 device.download(solved.reaction),
             )
             self._has_warned = self._has_warned or warn_of_locking(model, state.field)
+            compliance = sum(mesh.team.each(float((state.field.reshape(-1)[forces.indices] * forces.values).sum())))
+            adjoint_loads = forces if any(mesh.team.each(bool(values.any()))) else None
             setup, self._setup_seconds = self._setup_seconds, 0.0
         seconds = setup, ended - started - (setup - earlier_setup), time.perf_counter() - ended
         outcome = solved.residual, solved.at_rounding_level, history, device.name, system.description
-        return Result(mesh, *outcome, *seconds, state, restraints.reactions(reactions))
+        return Result(mesh, *outcome, *seconds, state, restraints.reactions(reactions), compliance, adjoint_loads)
+
+    def gradient(
+        self,
+        result: Result,
+        derivative: ArrayLike | None = None,
+        rtol: float = 1e-8,
+        *,
+        max_iterations: int | None = None,
+    ) -> Floats:
+        """The derivative of `result.compliance` by each cell's modulus: (cells,). `result` is from this Solver.
+
+        For another function of the solution, give its `derivative` by that, in the solution's shape. This takes one
+        adjoint solve. The modulus is `young`, `conductivity` or `scale`; in an anisotropic cell, a factor on its tensor.
+
+        >>> from numba_fem import Elastic, Fixed, Force, box
+        >>> solver = Solver(box((2, 1, 1), size=(2, 1, 1)), Elastic(young=[1, 2], poisson=0), [Fixed("xmin")])
+        >>> solver.gradient(solver.solve([Force("xmax", (1, 0, 0))])).round(6).tolist()
+        [-1.0, -0.25]
+        """
+        with self._lock, self._calling("gradient"):
+            check_stopping(rtol, max_iterations)
+            model, mesh = self._model, self.mesh
+            if not (isinstance(result, Result) and result.mesh is mesh and result._state.material is model.stiffness):
+                raise InputError("gradient takes a result that this Solver has given since its last update")
+            mesh.team.require_same(
+                "rtol, max_iterations and whether there is a derivative", (rtol, max_iterations, derivative is None)
+            )
+            loads, adjoint = result._adjoint_loads, result._state.field
+            if derivative is not None:
+                given = finite_numbers(derivative, "derivative")
+                loads = problem.nonzero(mesh, checked_derivative(given, mesh.node_count, model.components))
+                is_kept = ~np.isin(loads.indices, self._restraints.uncarried(loads))  # the others never move
+                loads = Entries(loads.indices[is_kept], loads.values[is_kept])
+            if loads is not None:
+                u, _ = self._solved(np.zeros(len(self._restraints.eliminated)), loads, float(rtol), max_iterations, [])
+                adjoint = State.of(model, self._system().by_node(model.device.download(u)), None).field
+            return by_modulus(result._state, adjoint, derivative is None)
 
     def _solved(
+        self, values: Floats, forces: Entries, rtol: float, max_iterations: int | None, history: list[float]
+    ) -> tuple[Array, Solved]:
+        limit = min(
+            int(max_iterations or min(1000 + 10 * self.mesh.total_nodes * self._model.components, 200_000)), 2**53
+        )
+        with Progress(self._progress, "numba-fem: solving") as progress:
+            while not (found := self._attempt(values, forces, rtol, limit, history, progress)):
+                self._switch_to_algebraic()
+        return found
+
+    def _attempt(
         self, values: Floats, forces: Entries, rtol: float, limit: int, history: list[float], progress: Progress
     ) -> tuple[Array, Solved] | None:
         """None if geometric multigrid is given up."""

@@ -35,6 +35,9 @@ class State:
             field, mesh = mesh.with_ghosts(field), mesh.local
         return cls(mesh, model.stiffness, field, heating, model.device)
 
+    def with_field(self, field: Floats) -> "State":
+        return replace(self, field=field)
+
     def gauss_values(self) -> GaussValues:
         if self.material.physics.at_points is None:
             raise InputError("an ElementMatrix says nothing of stress or heat flux, so this result has neither")

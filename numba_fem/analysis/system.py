@@ -19,9 +19,9 @@ from numba_fem.linalg.direct import Direct
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid.algebraic import Plan, algebraic_levels
 from numba_fem.linalg.multigrid.coarsest import dense_limit
-from numba_fem.linalg.multigrid.cycle import Cycle, Hierarchy
+from numba_fem.linalg.multigrid.cycle import Cycle, Hierarchy, falling_back
 from numba_fem.linalg.multigrid.geometric import geometric_levels
-from numba_fem.linalg.operator import Operator
+from numba_fem.linalg.operator import Operator, Product
 from numba_fem.linalg.refinement import Equations, Inner
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import VectorSpace, copying
@@ -35,6 +35,10 @@ SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 _DIAGONAL = 50  # roughly, of a grid of cubes with modulus 1, over their `Scaling.factor`
 _MOST_CONTRAST_FOR_SINGLE = 1e10  # beyond it, a float32 cycle loses the soft cells in the rounding of the stiff ones
+
+
+def cycle_dtype(least_modulus: float, largest: float) -> np.dtype[Any]:
+    return SINGLE if largest / _MOST_CONTRAST_FOR_SINGLE <= least_modulus else DOUBLE
 
 
 @dataclass
@@ -73,7 +77,7 @@ class System:
         self.size, self.total_size = mesh.node_count * self.components, mesh.total_nodes * self.components
         largest = max(mesh.team.each(float(np.abs(material.modulus).max(initial=0))))
         least = min(mesh.team.each(np.min(material.modulus, where=material.modulus > 0, initial=largest)))
-        self._cycle_dtype = SINGLE if largest / _MOST_CONTRAST_FOR_SINGLE <= least else DOUBLE
+        self._cycle_dtype = cycle_dtype(least, largest) if self._suits_single() else DOUBLE
         true = self._on_all_cells(material)
         self._device.require(self._bytes_needed(true), f"solving for {self.size:,} unknowns by {setting.method}")
         self._held = self._device.upload(self.indices(setting.held))
@@ -81,9 +85,12 @@ class System:
         # The preconditioner sees a matrix of size about 1, so that neither units nor the range of float32 matter.
         self._scale = float(largest * material.cell_scaling(mesh.length_unit).factor) or 1.0
         self._scaled = true.over(self._scale)
+        self._cycle: Cycle | None = None
         inner, jacobi = self._direct() if setting.method == DIRECT else self._iterative(exact, true)
         softest = float(least * _DIAGONAL * material.brick_scaling(np.full(3, mesh.length_unit)).factor)
         self.equations = Equations(exact, inner, jacobi.inverse, self._scale, softest)
+        if self._cycle and isinstance(inner, ConjugateGradients):
+            self.equations = self.equations._replace(fall_back=falling_back(self._cycle, inner))
 
     def operator(self, material: Derived) -> Constrained:
         """Another matrix on the same unknowns."""
@@ -99,6 +106,9 @@ class System:
         """From a host copy of a vector, the rows of the mesh's nodes."""
         rows = vector.reshape(-1, self.components) if self.components > 1 else vector
         return rows[self._filling.nodes] if self._filling else rows
+
+    def _suits_single(self) -> bool:
+        return True
 
     def _constrained(self, material: Derived, dtype: np.dtype[Any]) -> Constrained:
         whole = matrix_free(self._mesh, material, device=self._device, dtype=dtype)
@@ -139,7 +149,7 @@ class System:
         else:
             levels, last = self._geometric(exact.whole) if setting.method == GEOMETRIC else self._algebraic()
             cycle, jacobi = Cycle(device, levels, last, self._cycle_dtype, dtype), levels[0].smoother.jacobi
-            self.precondition, self.levels = cycle.apply, cycle.table()
+            self._cycle, self.precondition, self.levels = cycle, cycle.apply, cycle.table()
             self.preconditioner = f"{setting.method} ({len(self.levels)} levels, {self._cycle_dtype})"
             self.description = f"CG in {dtype} with {self.preconditioner}"
         if dtype != DOUBLE:
@@ -149,7 +159,7 @@ class System:
             VectorSpace(device, self.size, dtype, self._mesh.team), exact.apply, self.precondition, batch
         ), jacobi
 
-    def _geometric(self, exact: Operator) -> Hierarchy:
+    def _geometric(self, exact: Product) -> Hierarchy:
         assert isinstance(exact, Voxel) and self._mesh.grid
         operator, second_level = (
             self._scaled_operator(self._cycle_dtype),

@@ -32,7 +32,7 @@ class Swelling(NamedTuple):
 
 
 @jitable
-def _corners(geometry: Geometry, cell: int) -> hex8.Eight:
+def corners_of(geometry: Geometry, cell: int) -> hex8.Eight:
     points, cells, per_unit = geometry
     return relative_corners((corner_points((points, cells, cell)), per_unit, points))
 
@@ -64,7 +64,7 @@ def hex8_values(physics: Physics) -> ForEach:
         nodes, (modulus, ratio) = load(geometry.cells, cell, 8), moduli_of(moduli, cell)
         if modulus:  # or it has another formulation
             strains = _thermal_strains((swelling, nodes, cell))
-            found = at_points(_corners(geometry, cell), corner_values((field, nodes)), strains, modulus, ratio)
+            found = at_points(corners_of(geometry, cell), corner_values((field, nodes)), strains, modulus, ratio)
             for point in range(8):
                 store(out, 8 * cell + point, found[point])
 
@@ -86,7 +86,7 @@ _tensors = hex8.at_corners(_tensor)
 
 @ForEach
 def hex8_forces(cell: int, geometry: Geometry, stresses: Array, out: Array) -> None:
-    forces = corner_forces(hex8.slopes(_corners(geometry, cell)), _tensors((stresses, cell)))
+    forces = corner_forces(hex8.slopes(corners_of(geometry, cell)), _tensors((stresses, cell)))
     for corner in range(8):
         store(out, 8 * cell + corner, forces[corner])
 

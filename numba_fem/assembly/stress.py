@@ -71,6 +71,13 @@ class GaussValues:
         """Those that balance the stresses."""
         return sum((part.nodal_forces() for part in self._parts), np.zeros((self._mesh.node_count, 3)))
 
+    def work_on(self, field: Floats) -> Floats:
+        """Of each cell's share of `nodal_forces`."""
+        work = np.empty(self._mesh.cell_count)
+        for part in self._parts:
+            work[part.group.cells] = part.work_on(field)
+        return work
+
     def _by_cell(self, rows_of: Callable[["_InGroup"], Floats]) -> Floats:
         found = [rows_of(part) for part in self._parts]
         if len(found) == 1:
@@ -115,16 +122,21 @@ class _InGroup:
 
     def nodal_forces(self) -> Floats:
         device, mesh = self._device, self.group.mesh
-        forces, out = (
-            device.empty(3 * mesh.width * mesh.cell_count, _DOUBLE),
-            device.zeros(3 * mesh.node_count, _DOUBLE),
-        )
+        (forces, factor), out = self._cell_forces(), device.zeros(3 * mesh.node_count, _DOUBLE)
+        device.run(adding_uses(3), mesh.node_count, mesh.adjacency_on(device), forces, out)
+        return device.download(out).reshape(-1, 3) * factor
+
+    def work_on(self, field: Floats) -> Floats:
+        (forces, factor), values = self._cell_forces(), field[self.group.mesh.cells]
+        return np.einsum("cni,cni->c", self._device.download(forces).reshape(values.shape), values) * factor
+
+    def _cell_forces(self) -> tuple[Array, float]:
+        """At each node of each cell, and the factor that they lack."""
+        device, mesh = self._device, self.group.mesh
+        forces = device.empty(3 * mesh.width * mesh.cell_count, _DOUBLE)
         kernel = kernels.hex8_forces if self.group.is_tuned else kernels.described_forces(mesh.width)
         device.run(kernel, mesh.cell_count, self._cells, self._values, forces)
-        device.run(adding_uses(3), mesh.node_count, mesh.adjacency_on(device), forces, out)
-        return device.download(out).reshape(-1, 3) * (
-            mesh.length_unit**2 * (hex8.SLOPE**3 if self.group.is_tuned else 1)
-        )
+        return forces, mesh.length_unit**2 * (hex8.SLOPE**3 if self.group.is_tuned else 1)
 
     def _mean(self, adjacency: Adjacency, table: Floats) -> Floats:
         device, count = self._device, adjacency.starts.size - 1

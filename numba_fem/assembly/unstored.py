@@ -1,6 +1,7 @@
 """The operators that store no matrix, on a whole mesh. Each sums the terms of its material."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,13 +9,15 @@ from numba_fem.assembly import general_cpu, general_gpu, rows, voxel, voxel_entr
 from numba_fem.assembly.described import Described
 from numba_fem.assembly.films import FilmMatrix
 from numba_fem.assembly.groups import groups_of
-from numba_fem.assembly.moduli import upload_moduli
+from numba_fem.assembly.moduli import Moduli, upload_moduli
 from numba_fem.elements.derived import Derived
+from numba_fem.elements.physics import Physics
 from numba_fem.linalg.listed_rows import ListedRows
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice
 from numba_fem.linalg.operator import Operator
 from numba_fem.linalg.vectors import summed
+from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device import Device, Launch
 from numba_fem.runtime.jit import Array
@@ -62,23 +65,38 @@ class General(_Unstored):
         return [rows.diagonal(self.device, self.dtype, group, term) for group, term in self._terms]
 
 
+class Bricks(NamedTuple):
+    """A term of a grid's matrix. The product follows what is written into its moduli."""
+
+    moduli: Moduli
+    physics: Physics
+    table: Floats
+
+
 class Voxel(_Unstored):
     kind = "voxel"
 
     def _launches(self, device: Device, vector: Late) -> list[Launch]:
         grid, launches = self._mesh.grid, list[Launch]()
         assert grid is not None
-        self._shape, self._bricks = grid.shape, []
+        self.grid, self.bricks = grid, list[Bricks]()
         for _, term in self._terms:
             scaling = term.brick_scaling(grid.spacing)
             moduli = upload_moduli(device, vector.dtype, self._mesh, term, scaling)
-            self._bricks.append((moduli, term.physics, scaling.table))
+            self.bricks.append(Bricks(moduli, term.physics, scaling.table))
             launches += voxel.launches(device, grid, term.physics, moduli, adding=bool(launches))
         self._terms = []  # the device has their moduli, and a large grid has no room for them twice
         return launches
 
     def _diagonals(self) -> list[Array]:
         return [voxel_entries.diagonal(self.device, cells) for cells in self._cells(1)]
+
+    def periodic_diagonal(self) -> Array:
+        """With a node's links to itself, across each axis that has one cell."""
+        corners, varying = np.arange(8), sum(1 << axis for axis, count in enumerate(self.grid.shape) if count > 1)
+        is_same = (corners ^ corners[:, None]) & varying == 0
+        terms = (c._replace(element=np.einsum("ab...,bc->ac...", c.element, is_same)) for c in self._cells(1))
+        return summed(self.device, [voxel_entries.diagonal(self.device, cells) for cells in terms])
 
     def coarse_rows(self, divisor: float, held: Array, coarse: Lattice, axes: Axes) -> Rows:
         """`voxel_entries.coarse_rows` of this matrix over `divisor`. It must be float64."""
@@ -94,7 +112,9 @@ class Voxel(_Unstored):
         return films.added_to_coarse_rows(device, held, coarse, axes, of_cells)
 
     def _cells(self, divisor: float) -> list[voxel_entries.Cells]:
-        return [
-            voxel_entries.Cells(self._shape, moduli, voxel_entries.element_matrix(physics, table) / divisor)
-            for moduli, physics, table in self._bricks
-        ]
+        pairs = zip(self.bricks, self._elements, strict=True)
+        return [voxel_entries.Cells(self.grid.shape, term.moduli, element / divisor) for term, element in pairs]
+
+    @cached_property
+    def _elements(self) -> list[Floats]:
+        return [voxel_entries.element_matrix(term.physics, term.table) for term in self.bricks]

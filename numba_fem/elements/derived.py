@@ -96,10 +96,13 @@ class Derived(Material):
             result[cells] = values
             return result
 
-        formulation = on_all(self.formulation, self.formulation[0]) if np.ndim(self.formulation) else self.formulation
+        ratio, formulation, law = (
+            on_all(values, values[0]) if np.ndim(values) else values
+            for values in (self.ratio, self.formulation, self.law)
+        )
         inertia = on_all(self.inertia) if np.any(self.inertia) else 0.0
         films = self.films and self.films._replace(cells=cells[self.films.cells])
-        return Derived(self.original, on_all(self.modulus), on_all(self.ratio), formulation, 0, inertia, films)
+        return Derived(self.original, on_all(self.modulus), ratio, formulation, law, inertia, films)
 
     def over(self, divisor: float) -> "Derived":
         films = self.films and self.films._replace(coefficients=self.films.coefficients / divisor)

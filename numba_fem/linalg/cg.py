@@ -42,9 +42,16 @@ class ConjugateGradients:
         device = space.device
         self._space, self.dtype, self._batch = space, space.dtype, batch
         self.attainable = 1e-4 if space.dtype == np.float32 else 1e-14  # past this, only the recurrence gains
-        self._state = state = device.empty(_STEPS + 3 * batch, np.float64)
-        self._vectors = x, r, p, q = [space.empty() for _ in range(self.VECTORS)]
+        self._state = device.empty(_STEPS + 3 * batch, np.float64)
+        self._vectors = _, r, _, q = [space.empty() for _ in range(self.VECTORS)]
         self.spare = r, q  # free between solves; the first may hold the next right-hand side
+        self._programs = operator, preconditioner
+        self.capture()
+
+    def capture(self) -> None:
+        """Call it again when the launches of the operator or of the preconditioner have changed."""
+        operator, preconditioner = self._programs
+        space, device, state, (x, r, p, q) = self._space, self._space.device, self._state, self._vectors
         z = q  # one is dead before the other is born
         next_rz, pq, rr, alpha, minus_alpha, beta = (state[entry : entry + 1] for entry in range(_NEXT_RZ, _TARGET))
         choose_direction, choose_step, judge = (

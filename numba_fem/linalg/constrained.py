@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from numba_fem.linalg.listed_rows import ListedRows
 from numba_fem.linalg.multigrid.galerkin import galerkin, galerkin_layouts
-from numba_fem.linalg.operator import Operator
+from numba_fem.linalg.operator import Product
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import Layout
 from numba_fem.runtime.device import Device
@@ -48,7 +48,7 @@ class Constrained:
     Those include the dependent unknowns of the `links`. Reactions are taken at `watched`.
     """
 
-    def __init__(self, whole: Operator, held: Array, links: Links | None = None) -> None:
+    def __init__(self, whole: Product, held: Array, links: Links | None = None) -> None:
         device, vector = whole.device, Late(whole.shape[0], whole.dtype)
         self.whole, self.held, self.watched = whole, held, held
         self._clear = device.bind(_clear, held.size, held, vector)

@@ -22,9 +22,12 @@ class Jacobi:
 
     @classmethod
     def from_diagonal(cls, device: Device, diagonal: Array, dtype: np.dtype[Any]) -> "Jacobi":
-        inverse = device.empty(diagonal.size, dtype)
-        device.run(_invert, diagonal.size, diagonal, inverse)
-        return cls(device, inverse)
+        jacobi = cls(device, device.empty(diagonal.size, dtype))
+        jacobi.invert(diagonal)
+        return jacobi
+
+    def invert(self, diagonal: Array) -> None:
+        self.device.run(_invert, diagonal.size, diagonal, self.inverse)
 
     def apply(self, x: Array, out: Array) -> None:
         self._plain((x, x, out))

@@ -1,6 +1,7 @@
 """Solving to a residual that is recomputed in float64. CG's own recurrence can read 1e-14 while the truth is 1e-3."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -43,6 +44,7 @@ class Equations(NamedTuple):
     inverse_diagonal: Array  # of K / scale, in any precision; zero at unknowns that are held or in no cell
     scale: float
     softest: float  # about the diagonal that K would have if every cell were the softest one
+    fall_back: Callable[[], bool] = lambda: False  # to a safer preconditioner, if there is one
 
 
 class Solved(NamedTuple):
@@ -109,6 +111,35 @@ class Refinement:
                     f"and {needed}: {cause}",
                     history,
                 )
+
+    def reduce(self, goal: Callable[[float, float], float], limit: int, watch: cg.Watcher) -> Solved:
+        """From any `u`, until the residual's norm is goal(its first norm, the norm of K u), with no further tests.
+
+        It stops at rounding level, and never iterates on noise, so K may be singular.
+        """
+        first, least, fruitless, status = 0.0, math.inf, 0, cg.RUNNING
+        while True:
+            reaction, norm, carried = self._recompute()
+            first = first or norm
+            wanted = asked = goal(first, carried)
+            if norm <= wanted or norm <= (wanted := max(asked, _NOISE * self._weighted_norm(self._u, 1))):
+                return Solved(reaction, norm / first if self._history else 0.0, norm > asked)
+            has_broken_down = not norm < (least / 2 if status == cg.BROKE_DOWN else math.inf)
+            least, fruitless = min(least, norm), 0 if norm < least / 2 else fruitless + 1
+            if cause := self._cause_to_stop(has_broken_down, limit, fruitless):
+                raise ConvergenceError(
+                    f"no convergence: the residual is {norm / wanted:.3g} times too large after "
+                    f"{len(self._history):,} iterations: {cause}",
+                    self._history,
+                )
+            target = max(min(0.9 * wanted / norm, 0.25), self._equations.inner.attainable)
+            status, _ = self._correct(norm / first, first, target, limit, watch)
+            if status == cg.BROKE_DOWN and self._equations.fall_back():
+                least, status = math.inf, cg.RUNNING
+
+    def imbalance(self) -> float:
+        """u . (K u - f), for the u that `reduce` left."""
+        return self._space.inner(self._u, self._residual)
 
     def _recompute(self) -> tuple[Array, float, float]:
         """The reactions, the norm of the residual, and the norm of all forces on the body."""

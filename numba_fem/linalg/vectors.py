@@ -45,11 +45,14 @@ class VectorSpace:
             self._sum_parts((out,))
         self._sum_ranks(out)
 
+    def inner(self, x: Array, y: Array) -> float:
+        """The dot product on the host, which waits for the device."""
+        result = self.device.empty(1, np.float64)
+        self.dot(x, y, result)
+        return float(self.device.download(result)[0])
+
     def norm(self, x: Array) -> float:
-        """Waits for the device."""
-        square = self.device.empty(1, np.float64)
-        self.dot(x, x, square)
-        return float(np.sqrt(self.device.download(square)[0]))
+        return float(np.sqrt(self.inner(x, x)))
 
     def add_scaled(self, y: Array, factor: Array, x: Array) -> None:
         """y += factor * x"""

@@ -28,6 +28,8 @@ from numba_fem.runtime.team import ALONE, Team
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from numba_fem.mesh.loose import LooseParts
+
 T = TypeVar("T")
 
 _building = threading.RLock()
@@ -55,6 +57,9 @@ class Mesh:
     >>> round(mesh.volume(), 12)
     2.0
     """
+
+    grey_values: Floats | None = None  # from `voxels`, with a threshold
+    dropped: "LooseParts | None" = None  # from `voxels`, with drop_loose
 
     def __init__(
         self,

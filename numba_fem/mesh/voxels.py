@@ -1,53 +1,115 @@
 """A mesh from an image: the cells of a grid whose label is not zero."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.mesh.box import SIDE_NAMES, box, three_numbers
+from numba_fem.mesh.box import SIDE_NAMES, Box, box, three_numbers
 from numba_fem.mesh.faces import Faces, Mask, at_corner, exposed_sides, joined
-from numba_fem.mesh.grid import Floats, Ints, read_only
+from numba_fem.mesh.grid import Floats, Grid, Ints, read_only
+from numba_fem.mesh.loose import LooseParts, checked_anchors, find_loose
 from numba_fem.mesh.mesh import Filling, Mesh
 from numba_fem.mesh.tags import Tags
 from numba_fem.mesh.validity import require_numberable
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import to_host
+from numba_fem.runtime.interop import finite_numbers, require_finite, to_host
 
 
-def voxels(labels: ArrayLike, spacing: ArrayLike = 1.0) -> Mesh:
+def voxels(
+    labels: ArrayLike,
+    spacing: ArrayLike = 1.0,
+    *,
+    threshold: float | None = None,
+    drop_loose: bool = False,
+    anchors: str | Sequence[str] = (),
+) -> Mesh:
     """A cell for each entry of `labels[x, y, z]` that is not 0. `spacing` is a voxel's edge: one length, or three.
 
     Cells and nodes are numbered x fastest, skipping voids and the nodes that no cell uses. The image's corner is at
     the origin, and its sides are the face sets "xmin", "xmax", ... "zmax", where cells reach them. The
     labels are its cell sets.
 
+    With a `threshold` the entries are grey values: those above it are cells, and `mesh.grey_values` has one for each.
+    `drop_loose` keeps only the largest part that is joined face to face or, with `anchors`, each that reaches all of
+    those sides. `mesh.dropped` is then the report.
+
     >>> labels = np.ones((3, 3, 2), int)
     >>> labels[1, 1] = 0
     >>> voxels(labels, spacing=0.5)
     <Mesh: 48 nodes, 16 hex8 cells>
+    >>> scan = voxels([[[0.9, 0.7, 0.1, 0.8]]], threshold=0.5, drop_loose=True)
+    >>> scan.grey_values.tolist(), scan.dropped
+    ([0.9, 0.7], 1 island (1 voxel): 33.3% of the solid)
     """
-    image = to_host(labels)
+    image, edges, sides = to_host(labels), three_numbers(spacing, "spacing"), checked_anchors(anchors)
+    solid = solid_of(image, threshold)
+    if min(edges) <= 0:
+        raise InputError(f"spacing must be positive, not {spacing!r}")
+    if drop_loose not in (True, False) or (sides and not drop_loose):
+        raise InputError("drop_loose must be True or False, and anchors say what drop_loose=True keeps")
+    whole, dropped = box(image.shape, np.multiply(image.shape, edges)), find_loose(solid, sides) if drop_loose else None
+    if dropped:
+        solid &= ~dropped.mask.T
+    mesh, values = _filled(whole, solid), image.T[solid]
+    if threshold is not None:
+        mesh.grey_values, values = read_only(values.astype(np.float64)), np.ones(len(values), np.uint8)
+    mesh.tags = Tags(image_labels=read_only(values.astype(np.min_scalar_type(int(values.max())), copy=False)))
+    mesh.dropped = dropped
+    return mesh
+
+
+def loose_parts(labels: ArrayLike, *, threshold: float | None = None, anchors: str | Sequence[str] = ()) -> LooseParts:
+    """What `voxels` would drop: `.islands`, `.on_edges` and `.on_corners` list their sizes, and `.mask` marks them.
+
+    >>> loose_parts([[[1, 1, 0], [0, 0, 1]]])
+    1 part on an edge (1 voxel): 33.3% of the solid
+    """
+    return find_loose(solid_of(to_host(labels), threshold), checked_anchors(anchors))
+
+
+def solid_of(image: NDArray[Any], threshold: float | None) -> Mask:
+    """Indexed [z, y, x]."""
     if image.ndim != 3 or not image.size:
         raise InputError(f"labels must be an array indexed [x, y, z], not of shape {image.shape}")
     if image.dtype.kind not in "biuf":
         raise InputError(f"labels must be integers or booleans, not of dtype {image.dtype}")
+    if threshold is None:
+        _require_labels(image)
+        level, empty = 0.0, "every label is 0, which is void"
+    else:
+        if finite_numbers(threshold, "threshold").ndim:
+            raise InputError(f"threshold must be one number, not {threshold!r}")
+        require_finite(image, "the grey value ")
+        level, empty = float(threshold), f"the largest grey value is {image.max():g}, and the threshold {threshold:g}"
+    solid = np.ascontiguousarray((image > level).T)
+    if not solid.any():
+        raise InputError(f"{empty}, so there is no cell")
+    return solid
+
+
+def _require_labels(image: NDArray[Any]) -> None:
     with np.errstate(invalid="ignore"):
         is_wrong = (image < 0) | (image % 1 != 0) if image.dtype.kind == "f" else image < 0
     if is_wrong.any():
-        where = np.argwhere(is_wrong)[0].tolist()
-        raise InputError(f"labels{where} is {image[tuple(where)]}, but a label is a whole number from 0 up")
-    edges = three_numbers(spacing, "spacing")
-    if min(edges) <= 0:
-        raise InputError(f"spacing must be positive, not {spacing!r}")
-    whole, solid = box(image.shape, np.multiply(image.shape, edges)), np.ascontiguousarray((image != 0).T)
-    if not solid.any():
-        raise InputError("every label is 0, which is void, so there is no cell")
-    mesh = whole if solid.all() else Voxels(whole, solid)
-    mesh.tags = Tags(image_labels=read_only(image.T[solid].astype(np.min_scalar_type(int(image.max())))))
-    return mesh
+        where = [int(index) for index in np.unravel_index(is_wrong.argmax(), image.shape)]
+        raise InputError(
+            f"labels{where} is {image[tuple(where)]}, but a label is a whole number from 0 up; "
+            "for grey values, give a threshold"
+        )
+
+
+def image_mesh(solid: Mask, grid: Grid) -> Mesh:
+    """The cells of a grid that a mask [x, y, z] marks."""
+    return _filled(Box(grid), np.ascontiguousarray(solid.T))
+
+
+def _filled(whole: Mesh, solid: Mask) -> Mesh:
+    return whole if solid.all() else Voxels(whole, solid)
 
 
 class Voxels(Mesh):

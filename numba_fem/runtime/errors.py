@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from types import FrameType
+from typing import Any
 
 
 class InputError(ValueError):
@@ -11,7 +12,12 @@ class InputError(ValueError):
 
 
 class ConvergenceError(RuntimeError):
-    """A solve stopped short of its tolerance. `history` holds the relative residual of each iteration."""
+    """A solve stopped short of its tolerance. `history` holds the relative residual of each iteration.
+
+    From `optimize`, `design` is the last one that was solved, if there is one.
+    """
+
+    design: Any = None
 
     def __init__(self, message: str, history: Sequence[float] = ()) -> None:
         super().__init__(message)

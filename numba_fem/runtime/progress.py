@@ -36,6 +36,10 @@ class Progress:
             print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
 
 
+def bar(share: float) -> str:
+    return f"[{'#' * round(20 * share):.<20}]"
+
+
 def _is_watched() -> bool:
     in_jupyter = type(sys.stderr).__module__.startswith("ipykernel")
     return in_jupyter or bool(getattr(sys.stderr, "isatty", bool)())

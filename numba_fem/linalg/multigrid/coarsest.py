@@ -16,6 +16,7 @@ from numba_fem.runtime.kernel import ForEach, Late
 # Of a scaled diagonal. Coarse functions can depend on one another where supports or a thin part leave few fine unknowns
 # under them. A pivot below this is taken for such a dependence: inverting it would magnify the cycle's rounding.
 _SMALLEST_PIVOT = {4: 1e-12, 8: 2e-15}  # by the size of a real
+_SMALLEST_WHEN_SINGULAR = 1e-10  # a free motion's pivot is the rounding of all the products that led here
 _INDEX_BITS = 11  # a pivot is packed in an integer: its value above its index
 
 
@@ -27,9 +28,11 @@ def dense_limit(unknowns: int) -> int:
 class DenseInverse:
     """In float64, for vectors of type `dtype`. It is zero on the unknowns that depend on others."""
 
-    def __init__(self, matrix: BlockMatrix, dtype: np.dtype[Any]) -> None:
+    def __init__(self, matrix: BlockMatrix, dtype: np.dtype[Any], is_singular: bool = False) -> None:
         device, self.size = matrix.device, matrix.shape[0]
-        inverse = _inverse(matrix, np.float64(_SMALLEST_PIVOT[dtype.itemsize]))
+        inverse = _inverse(
+            matrix, np.float64(_SMALLEST_WHEN_SINGULAR if is_singular else _SMALLEST_PIVOT[dtype.itemsize])
+        )
         hands, vector = device.pick(cpu=1, gpu=32), Late(self.size, dtype)
         parts = device.empty(self.size * hands, np.float64)
         self._multiply = device.bind(_part_of_row, parts.size, inverse, hands, parts, vector)

@@ -1,18 +1,21 @@
-"""The V-cycle, as a preconditioner for CG.
+"""The multigrid cycle, as a preconditioner for CG.
 
-It stays symmetric and positive definite however its level operators are rounded, so they may be float32. The chain of
-Galerkin products that leads to the dense inverse must be float64: rounding there would swamp the softest modes.
+A V-cycle stays symmetric and positive definite however its level operators are rounded, so they may be float32. The chain
+of Galerkin products that leads to the dense inverse must be float64: rounding there would swamp the softest modes. A
+cycle that repeats levels takes far fewer iterations on thin struts, but has no such guarantee.
 """
 
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from numba_fem.linalg.cg import ConjugateGradients
 from numba_fem.linalg.multigrid.coarsest import DenseInverse
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.vectors import copying
 from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array
+from numba_fem.runtime.jit import Array, Real
 from numba_fem.runtime.kernel import ForEach, Late
 
 
@@ -23,9 +26,18 @@ class Level(NamedTuple):
     restrict: Launch  # of (fine, coarse)
     prolong: Launch  # of (coarse, fine), which it adds to
     description: str
+    is_repeated: bool = False  # whether the level above visits it twice
 
 
 Hierarchy = tuple[list[Level], DenseInverse]
+
+# Of each of two corrections. Above 1, it speeds up what one visit hardly touches, such as the bending of thin struts
+# (Axelsson and Vassilevski, 1989). From 2 on, the cycle would not be positive definite.
+REPEAT_WEIGHT = 1.4
+
+
+def with_repeats(levels: list[Level], depths: Container[int]) -> list[Level]:
+    return [level._replace(is_repeated=depth in depths) for depth, level in enumerate(levels)]
 
 
 class Cycle:
@@ -34,15 +46,30 @@ class Cycle:
     def __init__(
         self, device: Device, levels: list[Level], last: DenseInverse, dtype: np.dtype[Any], outer: np.dtype[Any]
     ) -> None:
+        self._device, self._dtype, self._outer = device, dtype, outer
+        self._vectors: list[list[Array]] = []
+        self.use(levels, last)
+
+    def use(self, levels: list[Level], last: DenseInverse) -> None:
+        """Changes to other levels for the same unknowns."""
+        device, dtype, outer = self._device, self._dtype, self._outer
         self._levels, self._last = levels, last
-        sizes = [level.smoother.jacobi.size for level in levels] + [last.size]
-        self._vectors = [[device.empty(size, dtype) for _ in range(3)] for size in sizes]
+        sizes, kept = [level.smoother.jacobi.size for level in levels] + [last.size], self._vectors[:1]
+        self._vectors = kept + [[device.empty(size, dtype) for _ in range(3)] for size in sizes[len(kept) :]]
+        self._repeats = {
+            depth: _repeating(device, *self._vectors[depth]) for depth, level in enumerate(levels) if level.is_repeated
+        }
         self._residuals = [
             device.bind(_residual, b.size, level.smoother.jacobi.inverse, b, work)
             for level, (b, work, _) in zip(levels, self._vectors, strict=False)
         ]
         (b, _, x), vector = self._vectors[0], Late(sizes[0], outer)
         self._enter, self._leave = copying(device, vector, Late(b.size, dtype)), copying(device, x, vector)
+
+    def stop_repeating(self) -> bool:
+        """Whether it did repeat a level. What has captured the cycle must do so again."""
+        repeats, self._repeats = self._repeats, {}
+        return bool(repeats)
 
     def apply(self, x: Array, out: Array) -> None:
         self._enter((x, self._vectors[0][0]))
@@ -54,14 +81,23 @@ class Cycle:
         if depth == len(self._levels):
             self._last.apply(b, x)
             return
-        (smoother, restrict, prolong, _), (coarse_b, _, coarse_x) = self._levels[depth], self._vectors[depth + 1]
+        (smoother, restrict, prolong, *_), (coarse_b, _, coarse_x) = self._levels[depth], self._vectors[depth + 1]
         smoother.start(b, work, x)
         smoother.operator(x, work)
         self._residuals[depth]()
         restrict((work, coarse_b))
-        self._descend(depth + 1)
+        self._correct(depth + 1)
         prolong((coarse_x, x))
         smoother.improve(b, work, x)
+
+    def _correct(self, depth: int) -> None:
+        self._descend(depth)
+        if depth in self._repeats:
+            (_, work, x), (keep_first, add_first) = self._vectors[depth], self._repeats[depth]
+            self._levels[depth].smoother.operator(x, work)
+            keep_first()
+            self._descend(depth)
+            add_first()
 
     def table(self) -> list[str]:
         """A line a level."""
@@ -73,6 +109,37 @@ class Cycle:
             for depth, (size, description) in enumerate(zip(sizes, descriptions, strict=True))
             if size
         ]
+
+
+def falling_back(cycle: Cycle, solver: ConjugateGradients) -> Callable[[], bool]:
+    """For `Equations.fall_back`: from a cycle that repeats levels to the V-cycle."""
+
+    def fall_back() -> bool:
+        if did_repeat := cycle.stop_repeating():
+            solver.capture()
+        return did_repeat
+
+    return fall_back
+
+
+def _repeating(device: Device, b: Array, work: Array, x: Array) -> tuple[Launch, Launch]:
+    first, factor = device.empty(x.size, x.dtype), x.dtype.type(REPEAT_WEIGHT)
+    return device.bind(_keep_first, x.size, factor, x, work, b, first), device.bind(
+        _add_first, x.size, factor, first, x
+    )
+
+
+@ForEach
+def _keep_first(item: int, weight: Real, x: Array, applied: Array, b: Array, first: Array) -> None:
+    index = np.uint64(item)
+    first[index] = x[index]
+    b[index] -= weight * applied[index]
+
+
+@ForEach
+def _add_first(item: int, weight: Real, first: Array, x: Array) -> None:
+    index = np.uint64(item)
+    x[index] = weight * (first[index] + x[index])
 
 
 @ForEach

@@ -31,11 +31,11 @@ def geometric_levels(
     dense_limit: int,
     plans: list[Plan],
 ) -> Hierarchy:
-    """`operator` is matrix-free, on a lattice that can be coarsened. `second_level` knows its Galerkin product."""
-    device, dtype, width, kept = jacobi.device, jacobi.dtype, jacobi.size // lattice.nodes, lattice.kept_planes()
-    assert kept is not None
+    """`operator` is matrix-free, and `second_level` knows its Galerkin product. That may be on the same lattice."""
+    device, dtype, width = jacobi.device, jacobi.dtype, jacobi.size // lattice.nodes
+    kept = lattice.kept_planes() or [np.arange(count) for count in lattice.shape]
     coarse, axes = lattice.keeping(kept), interpolation(device, lattice, kept)
-    first = _level(operator, jacobi, axes, width, f"{lattice}, matrix-free")
+    first = lattice_level(operator, jacobi, axes, width, f"{lattice}, matrix-free")
     below, last = stored_levels(device, coarse, second_level(coarse, axes), width, dtype, dense_limit, plans)
     return [first, *below], last
 
@@ -48,7 +48,7 @@ def stored_levels(
         coarse, axes = lattice.keeping(kept), interpolation(device, lattice, kept)
         matrix, rows = round_and_coarsen(device, rows, lattice, coarse, axes, kept[2], width, dtype)
         jacobi = Jacobi.from_diagonal(device, matrix.diagonal(), dtype)
-        levels.append(_level(matrix.program(), jacobi, axes, width, f"{lattice}, stored"))
+        levels.append(lattice_level(matrix.program(), jacobi, axes, width, f"{lattice}, stored"))
         lattice = coarse
     matrix, points = (
         stencil_matrix(device, lattice, rows((0, lattice.shape[2])), width),
@@ -58,7 +58,7 @@ def stored_levels(
     return levels + below, last
 
 
-def _level(operator: Program, jacobi: Jacobi, axes: Axes, width: int, description: str) -> Level:
+def lattice_level(operator: Program, jacobi: Jacobi, axes: Axes, width: int, description: str) -> Level:
     restrict, prolong = transfers(jacobi.device, axes, width, jacobi.inverse)
     return Level(Smoother(operator, jacobi, DEGREE), restrict, prolong, description)
 

@@ -36,9 +36,12 @@ class Lattice:
     def points(self) -> Floats:
         return np.stack(np.meshgrid(*self.ticks[::-1], indexing="ij")[::-1], axis=-1)
 
-    def kept_planes(self) -> list[NDArray[np.int64]] | None:
-        """Those of the next lattice along each axis, or None if that would only make flat cells flatter."""
-        spacings = [np.ptp(ticks) / (len(ticks) - 1) for ticks in self.ticks]
+    def kept_planes(self, is_periodic: bool = False) -> list[NDArray[np.int64]] | None:
+        """Those of the next lattice along each axis, or None if that would only make flat cells flatter.
+
+        A periodic field does not vary across a single cell, so its thickness does not count.
+        """
+        spacings = [np.inf if is_periodic and len(t) == 2 else np.ptp(t) / (len(t) - 1) for t in self.ticks]
         halved = [
             spacing < 0.9999 * _LONGEST_COARSENED * min(spacings) and count > 2
             for spacing, count in zip(spacings, self.shape, strict=True)

@@ -1,0 +1,1 @@
+"""Topology optimisation on a grid."""

@@ -1,0 +1,112 @@
+"""The optimality-criteria update (Bendsoe and Sigmund, 2003), which holds the volume of the densities."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from numba_fem.analysis.design.filtering import FREE, Filter
+from numba_fem.linalg.vectors import VectorSpace
+from numba_fem.runtime.access import atomic_max
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.jit import Array, int64
+from numba_fem.runtime.kernel import ForEach
+
+_WIDEST = 100  # the search for the logarithm of the multiplier; beyond it, every variable is at a bound
+_SEED = 1e-9  # from which an empty cell can grow again
+_CHANGE_UNITS = 2.0**60  # a change is kept as an integer, whose maximum threads can take safely
+
+
+class Layout(NamedTuple):
+    """One design on the device. Its arrays are never written again."""
+
+    variables: Array
+    density: Array
+    volume: float
+    change: float
+
+
+class Criteria:
+    """`volume` is the mean density that is wanted over the `cells` of the mesh."""
+
+    def __init__(self, device: Device, filtering: Filter, cells: int, volume: float) -> None:
+        self._device, self._filter, self._cells, self._volume = device, filtering, cells, volume
+        self._space = space = VectorSpace(device, filtering.kinds.size, np.dtype(np.float64))
+        self._growth, self._by_volume, self._level = space.empty(), space.empty(), 0.0
+
+    def given(self, variables: Array, sharpness: float, change: float = 0.0) -> Layout:
+        density = self._space.empty()
+        return Layout(variables, density, self._volume_of(variables, sharpness, density), change)
+
+    def scaled(self, variables: Array, sharpness: float) -> Layout:
+        """With the free variables times the one factor that gives the volume."""
+        density = self._space.empty()
+        found = self._search(variables, variables, 1.0, lambda new: self._volume_of(new, sharpness, density))
+        return self.given(found, sharpness)
+
+    def updated(self, old: Layout, benefit: Array, sharpness: float, move: float) -> Layout:
+        """`old` is the last layout made. `benefit` is minus the derivative of log(compliance) by its densities."""
+        device, space, growth, by_volume = self._device, self._space, self._growth, self._by_volume
+        self._filter.pull_back(benefit, growth)
+        self._filter.pull_back(self._filter.inside, by_volume)
+        device.run(_choose_growth, space.size, old.variables, by_volume, np.float64(self._cells), growth)
+        if sharpness:
+            found = self._search(old.variables, growth, move, lambda new: self._volume_of(new, sharpness, by_volume))
+        else:  # the volume is linear in the variables, which saves filtering each trial
+            rest = old.volume - space.inner(by_volume, old.variables) / self._cells
+            found = self._search(
+                old.variables, growth, move, lambda new: rest + space.inner(by_volume, new) / self._cells
+            )
+        largest = device.zeros(1, np.int64)
+        device.run(_note_change, space.size, old.variables, found, largest)
+        return self.given(found, sharpness, float(device.download(largest)[0] / _CHANGE_UNITS))
+
+    def _volume_of(self, variables: Array, sharpness: float, density: Array) -> float:
+        self._filter.apply(variables, sharpness, density)
+        return self._space.inner(density, self._filter.inside) / self._cells
+
+    def _search(self, old: Array, growth: Array, move: float, volume_of: Callable[[Array], float]) -> Array:
+        new = self._space.empty()
+
+        def fill(level: float) -> Array:
+            factors = np.float64(math.exp(level)), np.float64(move)
+            self._device.run(_move, new.size, self._filter.kinds, old, growth, *factors, new)
+            return new
+
+        self._level = _root(cache(lambda level: volume_of(fill(level)) - self._volume), self._level)
+        return fill(self._level)
+
+
+def _root(excess: Callable[[float], float], guess: float) -> float:
+    """Of a function that never falls. If it has none, the end of the range at which it is nearest to one."""
+    from scipy.optimize import brentq
+
+    near, step = guess, -0.02 if excess(guess) > 0 else 0.02
+    while excess(near) * excess(far := min(max(near + step, -_WIDEST), _WIDEST)) > 0:
+        if abs(far) == _WIDEST:
+            return far
+        near, step = far, 4 * step
+    return float(brentq(excess, near, far, xtol=1e-11))
+
+
+@ForEach
+def _choose_growth(item: int, variables: Array, by_volume: Array, cells: float, growth: Array) -> None:
+    cell = np.uint64(item)
+    ratio = cells * growth[cell] / by_volume[cell] if growth[cell] > 0 and by_volume[cell] > 0 else 0.0
+    growth[cell] = max(variables[cell], _SEED) * math.sqrt(ratio)
+
+
+@ForEach
+def _move(item: int, kinds: Array, old: Array, growth: Array, factor: float, move: float, new: Array) -> None:
+    cell = np.uint64(item)
+    value = min(max(factor * growth[cell], old[cell] - move), old[cell] + move, 1.0)
+    new[cell] = (value if value > 1e-30 else 0.0) if kinds[cell] == FREE else old[cell]  # subnormals stall a CPU
+
+
+@ForEach
+def _note_change(item: int, old: Array, new: Array, largest: Array) -> None:
+    change = int64(abs(new[np.uint64(item)] - old[np.uint64(item)]) * _CHANGE_UNITS)
+    if change > largest[0]:
+        atomic_max(largest, 0, change)

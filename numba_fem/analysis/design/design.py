@@ -1,0 +1,122 @@
+"""What `optimize` gives."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.analysis.design import files
+from numba_fem.analysis.design.criteria import Layout
+from numba_fem.analysis.method import whole_box
+from numba_fem.mesh.grid import Floats, read_only
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.voxels import image_mesh
+from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files import FileName, as_path
+from numba_fem.runtime.interop import finite_numbers
+
+
+class Step(NamedTuple):
+    """`change` is the largest of any variable from the step before. `iterations` is summed over the load cases."""
+
+    compliance: float
+    volume: float
+    change: float
+    sharpness: float
+    iterations: int
+    seconds: float
+
+
+class Design:
+    """The densities after some `steps`. `status` is "running", "converged", "out of steps", "stopped" or "interrupted".
+
+    `density` has a value from 0 to 1 a cell. It stays on the device until it is asked for.
+    """
+
+    def __init__(self, mesh: Mesh, device: Device, layout: Layout, steps: list[Step], status: str = "running") -> None:
+        self.mesh, self.device, self.steps, self.status = mesh, device.name, steps, status
+        self._on, self._layout = device, layout
+
+    @property
+    def history(self) -> list[float]:
+        """The compliance at each step."""
+        return [step.compliance for step in self.steps]
+
+    @property
+    def compliance(self) -> float:
+        return self.steps[-1].compliance
+
+    @property
+    def volume(self) -> float:
+        """The mean density."""
+        return self.steps[-1].volume
+
+    @cached_property
+    def density(self) -> Floats:
+        """(cells,)."""
+        return read_only(self._on.download(self._layout.density)[self.mesh.image_cells()])
+
+    @cached_property
+    def variables(self) -> Floats:
+        """(cells,): the densities before the filter and the projection."""
+        return read_only(self._on.download(self._layout.variables)[self.mesh.image_cells()])
+
+    @property
+    def image(self) -> Floats:
+        """`density` indexed [x, y, z], with 0 outside the mesh."""
+        return self._as_image(self._layout.density)
+
+    def shape(self, threshold: float = 0.5) -> Mesh:
+        """A mesh of the cells whose density is at least `threshold`."""
+        level = finite_numbers(threshold, "threshold")
+        if level.ndim or not 0 < level <= self.density.max():
+            raise InputError(f"threshold must be above 0 and at most the largest density, {self.density.max():g}")
+        return image_mesh(self.image >= level, whole_box(self.mesh, "a design")[1])
+
+    def save(self, path: FileName) -> None:
+        """Writes .vtu, .vtk or .xdmf with the cell fields "density" and "variables", or .npz with the steps too."""
+        if as_path(path).suffix.lower() == ".npz":
+            files.write(path, self.variable_image, self.image, self.steps)
+        else:
+            files.require_target(path)
+            self.mesh.save_fields(path, {}, {"density": self.density, "variables": self.variables})
+
+    def plot(self, path: FileName | None = None, *, threshold: float | None = None, **options: Any) -> Any:
+        """A matplotlib figure of `shape(threshold)`, coloured by density. The options are those of `Mesh.plot`.
+
+        The default threshold is 0.5 or, while no cell is as dense as 0.6, the mean density.
+        """
+        if threshold is None:
+            threshold = 0.5 if self.density.max() >= 0.6 else self.volume * (1 - 1e-9)
+        defaults = {"label": "density", "limits": (0, 1), "cmap": "Blues"}
+        return self.shape(threshold).plot(self.image, path=path, **defaults | options)
+
+    @property
+    def variable_image(self) -> Floats:
+        return self._as_image(self._layout.variables)
+
+    def ended(self, status: str) -> "Design":
+        """A copy that holds no memory on a GPU."""
+        variables, density = map(self._on.download, self._layout[:2])
+        copy = Design(self.mesh, CPU, self._layout._replace(variables=variables, density=density), self.steps, status)
+        copy.device = self.device
+        return copy
+
+    def _as_image(self, values: Any) -> Floats:
+        return read_only(self._on.download(values).reshape(self.mesh.image_shape or (), order="F"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.ended(self.status).__dict__
+
+    def __repr__(self) -> str:
+        count, first = len(self.steps), self.steps[0].compliance
+        grey = 4 * np.mean(self.density * (1 - self.density))
+        return (
+            f"Design: {self.mesh.cell_count:,} cells, {count:,} step{'' if count == 1 else 's'} on {self.device}, "
+            f"{self.status}\n"
+            f"  compliance {self.compliance:.6g} (at first {first:.6g}), volume {self.volume:.4g}, {grey:.0%} grey\n"
+            f"  {sum(step.iterations for step in self.steps):,} iterations of CG, "
+            f"{sum(step.seconds for step in self.steps):.3g} s"
+        )

@@ -1,0 +1,118 @@
+"""Multigrid for a grid whose moduli live on the device, and change from one solve to the next.
+
+The first coarse levels are grids too, with the mean moduli of their cells. For filtered densities they serve as well
+as Galerkin products, and they need no matrix to be formed or stored.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from numba_fem.analysis.method import lattice_of
+from numba_fem.analysis.system import DOUBLE
+from numba_fem.assembly.unstored import Voxel
+from numba_fem.elements.derived import Derived
+from numba_fem.linalg.constrained import clear_at
+from numba_fem.linalg.jacobi import Jacobi
+from numba_fem.linalg.multigrid.coarsest import dense_limit
+from numba_fem.linalg.multigrid.cycle import Hierarchy, Level, with_repeats
+from numba_fem.linalg.multigrid.geometric import geometric_levels, lattice_level
+from numba_fem.linalg.multigrid.lattice import Triple, interpolation, position
+from numba_fem.linalg.tiling import Tile
+from numba_fem.linalg.vectors import copying
+from numba_fem.mesh.box import Box
+from numba_fem.mesh.grid import Grid, Ints
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.jit import Array
+from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.ordering import distinct
+
+_MOST_AVERAGED = 2  # levels
+_FEWEST_AVERAGED_NODES = 2000
+_REPEATED = range(1, 5)
+
+
+class Tier:
+    """One grid's product, in float64 and in the cycle's precision. Write its moduli into `modulus`."""
+
+    def __init__(self, device: Device, grid: Grid, material: Derived, held: Ints, dtype: np.dtype[Any]) -> None:
+        box = Box(grid)
+        varying = material.changed(modulus=np.ones(box.cell_count))
+        self.device, self.grid, self.material, self.held = device, grid, material, device.upload(held)
+        self.exact, self.rounded = (Voxel(device, real, box, varying) for real in (DOUBLE, dtype))
+        self.modulus = self.exact.bricks[0].moduli.modulus
+        self.jacobi = Jacobi(device, device.empty(self.exact.shape[0], dtype))
+        self._round = copying(device, self.modulus, self.rounded.bricks[0].moduli.modulus)
+
+    def refresh(self) -> None:
+        self._round()
+        diagonal = self.rounded.device_diagonal()
+        clear_at(self.device, self.held, diagonal)
+        self.jacobi.invert(diagonal)
+
+
+class _Averaged:
+    """The tier below another. Along an odd number of cells, it reaches one empty cell further."""
+
+    def __init__(self, fine: Tier, steps: Ints) -> None:
+        device, grid, width, self._fine = fine.device, fine.grid, fine.exact.components, fine
+        shape = -(-np.array(grid.shape) // steps)
+        size = tuple((shape * steps * grid.spacing).tolist())
+        coarse, padded = (Grid(tuple(cells.tolist()), size, grid.origin) for cells in (shape, shape * steps))
+        planes = [step * np.arange(count) for step, count in zip(steps, coarse.node_shape, strict=True)]
+        self._axes = interpolation(device, lattice_of(padded), planes, Tile.of(0, grid.node_shape))
+        material = fine.material.changed(modulus=1.0, ratio=np.mean(fine.material.ratio))
+        held = _held_around(device.download(fine.held), grid, coarse, steps, width)
+        self.tier = Tier(device, coarse, material, held, fine.jacobi.dtype)
+        factor = material.brick_scaling(coarse.spacing).factor / material.brick_scaling(grid.spacing).factor
+        shapes, moduli = (grid.shape, tuple(steps.tolist()), coarse.shape), (fine.modulus, self.tier.modulus)
+        self._average = device.bind(_mean, math.prod(coarse.shape), *shapes, np.float64(factor / steps.prod()), *moduli)
+
+    def refresh(self) -> Level:
+        """Gives the level above it."""
+        fine = self._fine
+        self._average()
+        self.tier.refresh()
+        description = f"{lattice_of(fine.grid)}, matrix-free"
+        return lattice_level(fine.rounded.program, fine.jacobi, self._axes, fine.exact.components, description)
+
+
+class ChangingLevels:
+    def __init__(self, fine: Tier) -> None:
+        self._fine, self._last, self._averaged = fine, fine, list[_Averaged]()
+        while len(self._averaged) < _MOST_AVERAGED and (kept := lattice_of(self._last.grid).kept_planes()):
+            counts = [len(planes) for planes in kept]
+            if math.prod(counts) < _FEWEST_AVERAGED_NODES:
+                break
+            self._averaged.append(_Averaged(self._last, 1 + np.less(counts, self._last.grid.node_shape)))
+            self._last = self._averaged[-1].tier
+
+    def refresh(self) -> Hierarchy:
+        """For the moduli that the fine tier has now."""
+        self._fine.refresh()
+        levels, last = [averaged.refresh() for averaged in self._averaged], self._last
+        first = last.rounded.program, last.jacobi, lattice_of(last.grid)
+        second = partial(last.exact.coarse_rows, 1.0, last.held)
+        below, dense = geometric_levels(*first, second, dense_limit(self._fine.jacobi.size), [])
+        return with_repeats(levels + below, _REPEATED), dense
+
+
+def _held_around(held: Ints, fine: Grid, coarse: Grid, steps: Ints, width: int) -> Ints:
+    """The coarse unknowns that have weight at a held one."""
+    nodes, components = np.divmod(held, width)
+    places = np.column_stack(np.unravel_index(nodes, fine.node_shape, order="F"))
+    corners = ((places + (steps - 1) * corner) // steps for corner in np.ndindex(2, 2, 2))
+    around = np.array([np.ravel_multi_index(tuple(corner.T), coarse.node_shape, order="F") for corner in corners])
+    return distinct(np.ravel(around * width + components))
+
+
+@ForEach
+def _mean(cell: int, fine: Triple, steps: Triple, coarse: Triple, factor: float, moduli: Array, out: Array) -> None:
+    (x, y, z), total = position(cell, coarse[0], coarse[1]), 0.0
+    for k in range(z * steps[2], min((z + 1) * steps[2], fine[2])):
+        for j in range(y * steps[1], min((y + 1) * steps[1], fine[1])):
+            for i in range(x * steps[0], min((x + 1) * steps[0], fine[0])):
+                total += moduli[np.uint64(i + fine[0] * (j + fine[1] * k))]
+    out[np.uint64(cell)] = factor * total

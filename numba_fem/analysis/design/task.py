@@ -1,0 +1,147 @@
+"""What is to be optimised, checked and laid out on the whole box: the cells, the supports and the load cases."""
+
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from numba_fem.analysis import problem
+from numba_fem.analysis.body_loads import Gravity, Spin, ThermalStrain
+from numba_fem.analysis.condition import Condition, Entries
+from numba_fem.analysis.constraints import Constraint
+from numba_fem.analysis.design.filtering import FREE, OUTSIDE, SOLID, VOID
+from numba_fem.analysis.method import whole_box
+from numba_fem.analysis.model import Model
+from numba_fem.analysis.restraints import Restraints
+from numba_fem.assembly.moduli import flat_values
+from numba_fem.elements.derived import Derived
+from numba_fem.elements.materials import Conductive, Elastic
+from numba_fem.mesh.faces import Faces, Mask
+from numba_fem.mesh.grid import Floats, Grid, Ints
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.selection import cells_of
+from numba_fem.mesh.tags import listed_cells
+from numba_fem.runtime.device import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.interop import to_host
+
+Region = str | int | ArrayLike | Callable[[Floats], ArrayLike] | None
+Cases = Iterable[problem.Conditions] | None
+
+
+class Task(NamedTuple):
+    device: Device
+    grid: Grid
+    material: Derived
+    held: Ints
+    cases: list[Entries]
+    kinds: NDArray[np.uint8]
+
+
+def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: Region, void: Region) -> Task:
+    mesh, (box, grid), width = model.mesh, whole_box(model.mesh, "optimize"), model.components
+    if not isinstance(model.material, Elastic | Conductive) or np.ndim(model.stiffness.formulation):
+        raise InputError("optimize needs isotropic Elastic or Conductive materials, and one formulation")
+    supports, common = _split(model, conditions)
+    restraints = Restraints(model, supports)
+    held = restraints.prescribed
+    for index in held.indices[held.values != 0][:1]:
+        raise InputError(
+            f"optimize needs supports that hold zero, and {problem.unknown(mesh, index, width)} is not"
+            + (": measure temperatures from that of the sink" if width == 1 else ": drive the part by forces")
+        )
+    restraints.require_held(model, mesh, held.indices)
+    kinds, loads = _kinds(mesh, grid, solid, void), _load_cases(model, common, cases, held.indices)
+    task = Task(
+        model.device,
+        grid,
+        model.stiffness.spread(mesh.filling.cells, box.cell_count) if mesh.filling else model.stiffness,
+        _in_box(mesh, held.indices, width),
+        [Entries(_in_box(mesh, indices, width), values) for indices, values in loads],
+        kinds,
+    )
+    if void is not None:
+        _require_material_at_loads(task, width)
+    return task
+
+
+def _in_box(mesh: Mesh, unknowns: Ints, width: int) -> Ints:
+    return mesh.filling.nodes[unknowns // width] * width + unknowns % width if mesh.filling else unknowns
+
+
+def _split(model: Model, conditions: problem.Conditions) -> tuple[list[Condition], list[Condition]]:
+    supports, films, loads = problem.split(model.material, conditions)
+    for condition in [*films, *(support for support in supports if isinstance(support, Constraint))]:
+        raise InputError(f"optimize does not support {condition.name}: its supports are Fixed and Temperature")
+    for load in loads:
+        if isinstance(load, Gravity | Spin | ThermalStrain):
+            raise InputError(f"optimize does not support {load.name}, which would change with the design")
+    return supports, loads
+
+
+def _load_cases(model: Model, common: list[Condition], cases: Cases, held: Ints) -> list[Entries]:
+    if cases is not None and (isinstance(cases, Mapping | str) or not isinstance(cases, Iterable)):
+        raise InputError(f"cases must be a list with a list of loads for each case, not a {type(cases).__name__}")
+    found = []
+    for number, case in enumerate([[]] if cases is None else cases):
+        supports, loads = _split(model, case)
+        for support in supports:
+            raise InputError(f"{support.name} is in cases[{number}], but all cases share the supports in conditions")
+        (indices, values), _ = problem.summed(model, [*common, *loads])
+        acts = (values != 0) & ~np.isin(indices, held)
+        if not acts.any():
+            where = "conditions" if cases is None else f"cases[{number}]"
+            raise InputError(f"there is nothing to optimise for: {where} has no load on a node that can move")
+        found.append(Entries(indices[acts], values[acts]))
+    if not found:
+        raise InputError("cases is empty")
+    return found
+
+
+def _kinds(mesh: Mesh, grid: Grid, solid: Region, void: Region) -> NDArray[np.uint8]:
+    mine = np.full(mesh.cell_count, FREE, np.uint8)
+    for name, region, kind in ("solid", solid, SOLID), ("void", void, VOID):
+        if region is not None:
+            chosen = _mask(mesh, grid, region, name)
+            if not chosen.any():
+                raise InputError(f"{name}: empty selection")
+            for cell in np.flatnonzero(chosen & (mine != FREE))[:1]:
+                raise InputError(f"cell {cell} is in both solid and void")
+            mine[chosen] = kind
+    kinds = np.full(np.prod(grid.shape), OUTSIDE, np.uint8)
+    kinds[mesh.image_cells()] = mine
+    return kinds
+
+
+def _mask(mesh: Mesh, grid: Grid, region: Region, name: str) -> Mask:
+    mask = np.zeros(mesh.cell_count, np.bool_)
+    if isinstance(region, Faces):
+        mask[region.cells] = True
+    elif isinstance(region, str | Integral):
+        mask[cells_of(mesh, region if isinstance(region, str) else int(region))] = True
+    elif callable(region):
+        places = np.unravel_index(np.arange(np.prod(grid.shape))[mesh.image_cells()], grid.shape, order="F")
+        mask = to_host(region((np.column_stack(places) + 0.5) * grid.spacing + grid.origin))
+        if mask.dtype != np.bool_ or mask.shape != (mesh.cell_count,):
+            raise InputError(f"{name}: the function must give a boolean a cell, not {mask.dtype} of shape {mask.shape}")
+    elif (given := to_host(region)).dtype == np.bool_:
+        mask = flat_values(mesh, name, np.atleast_1d(given))
+    elif given.shape == (mesh.cell_count,) and len(given) > 2 and np.isin(given, (0, 1)).all():
+        raise InputError(f"{name}: a mask of cells must have dtype bool, not {given.dtype}")
+    else:
+        mask[listed_cells(given, mesh.cell_count, name)] = True
+    return mask
+
+
+def _require_material_at_loads(task: Task, width: int) -> None:
+    """A source of heat acts in voids too."""
+    if width == 1:
+        return
+    may_fill = np.pad(np.isin(task.kinds, (FREE, SOLID)).reshape(task.grid.shape[::-1]), 1)
+    nodes = np.concatenate([loads.indices for loads in task.cases]) // width
+    k, j, i = np.unravel_index(nodes, task.grid.node_shape[::-1])
+    is_carried = np.any([may_fill[k + c, j + b, i + a] for a, b, c in np.ndindex(2, 2, 2)], axis=0)
+    for point in task.grid.coordinates(nodes[~is_carried][:1]):
+        raise InputError("a load acts at ({:g}, {:g}, {:g}), where every cell is kept void".format(*point))

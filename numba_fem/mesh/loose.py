@@ -1,0 +1,90 @@
+"""The parts of an image that are not joined to its main body by a face."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from numba_fem.mesh.box import SIDE_NAMES
+from numba_fem.mesh.faces import Mask
+from numba_fem.mesh.grid import Ints, read_only
+from numba_fem.runtime.errors import InputError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LooseParts:
+    """`on_edges`, `on_corners` and `islands` have the size of each part, in voxels. `mask` [x, y, z] marks them all.
+
+    A part hangs on an edge or a corner if that is the weakest joint on its best path to what is kept.
+    """
+
+    on_edges: Ints
+    on_corners: Ints
+    islands: Ints
+    mask: Mask
+    kept_voxels: int
+
+    def __len__(self) -> int:
+        return len(self.on_edges) + len(self.on_corners) + len(self.islands)
+
+    def __repr__(self) -> str:
+        if not len(self):
+            return "no loose parts"
+        kinds = [
+            f"{_counted(len(sizes), name)}{where} ({_counted(int(sizes.sum()), 'voxel')})"
+            for sizes, name, where in (
+                (self.islands, "island", ""),
+                (self.on_edges, "part", " on an edge"),
+                (self.on_corners, "part", " on a corner"),
+            )
+            if len(sizes)
+        ]
+        loose = int(self.mask.sum())
+        return f"{', '.join(kinds)}: {100 * loose / (loose + self.kept_voxels):.3g}% of the solid"
+
+
+def find_loose(solid: Mask, anchors: Sequence[str]) -> LooseParts:
+    """`solid` is indexed [z, y, x]. Kept are the bodies that reach every side in `anchors` or, with none, the largest."""
+    from scipy import ndimage
+
+    bodies, count = ndimage.label(solid)
+    sizes = np.bincount(bodies[solid], minlength=count + 1)
+    is_kept = _anchored(bodies, count, anchors) if len(anchors) else np.arange(count + 1) == sizes.argmax()
+    is_left, found = ~is_kept & (sizes > 0), []
+    mask = is_left[bodies]
+    for reach in 2, 3:  # to neighbours by an edge, and by a corner too
+        hangs = np.zeros_like(is_left)
+        if is_left.any():
+            groups, total = ndimage.label(solid, ndimage.generate_binary_structure(3, reach))
+            group_of, holds = np.zeros(count + 1, groups.dtype), np.zeros(total + 1, np.bool_)
+            group_of[bodies[solid]] = groups[solid]
+            holds[group_of[is_kept]] = True
+            hangs = is_left & holds[group_of]
+        found.append(sizes[hangs])
+        is_left &= ~hangs
+    return LooseParts(found[0], found[1], sizes[is_left], read_only(mask.T), int(sizes[is_kept].sum()))
+
+
+def _anchored(bodies: Ints, count: int, anchors: Sequence[str]) -> Mask:
+    is_kept = np.arange(count + 1) > 0
+    for name in anchors:
+        axis, end = divmod(SIDE_NAMES.index(name), 2)
+        is_kept &= np.bincount(bodies.take(-end, axis=2 - axis).ravel(), minlength=count + 1) > 0
+    if not is_kept.any():
+        raise InputError(
+            f"no part of the image that is joined face to face reaches {' and '.join(anchors)}: "
+            "crop away an empty margin, or check the threshold"
+        )
+    return is_kept
+
+
+def checked_anchors(anchors: str | Sequence[str]) -> list[str]:
+    names = list(anchors) if isinstance(anchors, list | tuple) else [anchors]
+    for name in names:
+        if not (isinstance(name, str) and name in SIDE_NAMES):
+            raise InputError(f"anchors must be among the image's sides, {', '.join(SIDE_NAMES)}, not {name!r}")
+    return [str(name) for name in names]
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
