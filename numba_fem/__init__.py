@@ -1,6 +1,7 @@
 """Finite elements on a CUDA GPU or the CPU, with every kernel written in Numba."""
 
 from numba_fem.analysis.body_loads import Gravity, Source, Spin, ThermalStrain
+from numba_fem.analysis.compression import compress
 from numba_fem.analysis.conditions import Fixed, Force, HeatFlow, Temperature
 from numba_fem.analysis.constraints import Equation, Roller
 from numba_fem.analysis.design.optimize import optimize
@@ -15,6 +16,7 @@ from numba_fem.elements.anisotropic import Anisotropic, Orthotropic
 from numba_fem.elements.directions import Cylindrical
 from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix
 from numba_fem.generators import box
+from numba_fem.mesh.files.images import read_image
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.reading import read_mesh
 from numba_fem.mesh.voxels import loose_parts, voxels
@@ -51,6 +53,7 @@ __all__ = [
     "assemble",
     "assemble_matvec",
     "box",
+    "compress",
     "distribute",
     "homogenize",
     "loose_parts",
@@ -59,6 +62,7 @@ __all__ = [
     "optimize",
     "partition",
     "read_deck",
+    "read_image",
     "read_mesh",
     "solve",
     "voxels",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from numba_fem import __version__
 from numba_fem.analysis.bench import SIZES, run_bench
+from numba_fem.cli_voxels import add_voxel_commands
 from numba_fem.deck.command import run_solve
 from numba_fem.deck.demo import run_demo
 from numba_fem.parallel.mpi import is_anothers_to_report
@@ -47,6 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     solve.add_argument("--preconditioner", default="auto", help="auto (the default), multigrid, jacobi or direct")
     solve.set_defaults(run=_solve)
 
+    add_voxel_commands(commands)
+
     bench = commands.add_parser("bench", help="time the distributed product on every rank; run it under mpiexec")
     bench.add_argument(
         "--sizes", nargs="+", type=int, default=SIZES, metavar="N", help="nodes along an edge (default: 30 50 70)"
@@ -79,7 +82,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     options = parser.parse_args(arguments)
     try:
-        return 0 if options.run(options) else 1
+        with _warnings_as_lines():
+            return 0 if options.run(options) else 1
     except (InputError, ConvergenceError, DriverError, MemoryError, OSError) as error:
         if not is_anothers_to_report(error):
             print(f"numba-fem: {error}", file=sys.stderr)
@@ -104,15 +108,11 @@ def _warnings_as_lines() -> Iterator[None]:
 
 
 def _solve(options: argparse.Namespace) -> bool:
-    with _warnings_as_lines():
-        return run_solve(
-            options.deck, options.output, options.plot, options.field, options.device, options.preconditioner
-        )
+    return run_solve(options.deck, options.output, options.plot, options.field, options.device, options.preconditioner)
 
 
 def _replay(options: argparse.Namespace) -> bool:
-    with _warnings_as_lines():
-        result = replay(**{name: value for name, value in vars(options).items() if name != "run"})
+    result = replay(**{name: value for name, value in vars(options).items() if name != "run"})
     print(result)
     return not result.differences
 

@@ -124,9 +124,10 @@ class Effective:
     def __repr__(self) -> str:
         size, names = len(self._tensor), _NAMES[len(self._tensor)]
         shown = np.where(np.abs(self._tensor) > 1e-12 * np.abs(self._tensor).max(), self._tensor, 0)
+        cells = " x ".join(map(str, self.mesh.image_shape or ()))
         lines = [
-            f"Effective {'stiffness' if size == 6 else 'conductivity'} of {' x '.join(map(str, self.mesh.image_shape or ()))} "
-            f"cells, {self.solid_fraction:.1%} solid, on {self.device}",
+            f"Effective {'stiffness' if size == 6 else 'conductivity'} of {cells} cells, "
+            f"{self.solid_fraction:.1%} solid, on {self.device}",
             f"{self.solver}: {', '.join(map(str, self.iterations))} iterations, residual {self.residual:.1e}",
             f"set-up {self.setup_seconds:.3g} s, solves {self.solve_seconds:.3g} s",
             "  " + "".join(f"{name:>13}" for name in names),
@@ -137,7 +138,7 @@ class Effective:
                 "Young's moduli x, y, z": self.young,
                 "shear moduli xy, yz, xz": self.shear,
                 "Poisson's ratios xy, yz, xz": self.poisson[[0, 1, 0], [1, 2, 2]],
-                "bulk modulus": [self.bulk],
+                "bulk modulus": np.array([self.bulk]),
             }
             lines += [f"{name}: {', '.join(f'{v:.6g}' for v in values)}" for name, values in constants.items()]
         return "\n  ".join(lines)

@@ -159,6 +159,7 @@ class Linkage:
         remedy = "add Fixed supports that prevent it" + (
             "" if self._bodies is None else ", join it by a face or remove it"
         )
+        remedy += ", as voxels(..., drop_loose=True) does" if self._bodies is not None and self._mesh.filling else ""
         raise InputError(f"{self._name(body, alone)} is free to {self._motion(body, resistance)}: {remedy}{more}")
 
     def _name(self, body: int, alone: bool) -> str:

@@ -167,7 +167,7 @@ class Solver:
         """The derivative of `result.compliance` by each cell's modulus: (cells,). `result` is from this Solver.
 
         For another function of the solution, give its `derivative` by that, in the solution's shape. This takes one
-        adjoint solve. The modulus is `young`, `conductivity` or `scale`; in an anisotropic cell, a factor on its tensor.
+        adjoint solve. The modulus is `young`, `conductivity` or `scale`, or a factor on an anisotropic cell's tensor.
 
         >>> from numba_fem import Elastic, Fixed, Force, box
         >>> solver = Solver(box((2, 1, 1), size=(2, 1, 1)), Elastic(young=[1, 2], poisson=0), [Fixed("xmin")])

@@ -133,6 +133,8 @@ def _owners(mesh: Mesh, by_set: Mapping[Any, Any], what: str) -> NDArray[np.int3
     for number, name in enumerate(names):
         if not isinstance(name, str | int | np.integer):
             raise InputError(f"a {what} is given by a cell set's name or an image's label, not by {name!r}")
+        if name == 0 and mesh.filling and mesh.tags.image_labels is not None:
+            raise InputError(f"label 0 is void, so it takes no {what}: to make it a phase, use voxels(labels + 1)")
         cells = cells_of(mesh, name if isinstance(name, str) else int(name))
         clashes = cells[(owners[cells] >= 0) & (alike[owners[cells]] != alike[number])]
         if len(clashes):

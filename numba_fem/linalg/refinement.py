@@ -122,7 +122,7 @@ class Refinement:
             reaction, norm, carried = self._recompute()
             first = first or norm
             wanted = asked = goal(first, carried)
-            if norm <= wanted or norm <= (wanted := max(asked, _NOISE * self._weighted_norm(self._u, 1))):
+            if norm <= wanted or norm <= (wanted := max(asked, _NOISE * (carried + self._weighted_norm(self._u, 1)))):
                 return Solved(reaction, norm / first if self._history else 0.0, norm > asked)
             has_broken_down = not norm < (least / 2 if status == cg.BROKE_DOWN else math.inf)
             least, fruitless = min(least, norm), 0 if norm < least / 2 else fruitless + 1

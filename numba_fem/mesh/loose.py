@@ -44,7 +44,7 @@ class LooseParts:
 
 
 def find_loose(solid: Mask, anchors: Sequence[str]) -> LooseParts:
-    """`solid` is indexed [z, y, x]. Kept are the bodies that reach every side in `anchors` or, with none, the largest."""
+    """`solid` is indexed [z, y, x]. Kept are the bodies that reach all `anchors` or, with none, the largest."""
     from scipy import ndimage
 
     bodies, count = ndimage.label(solid)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,14 +37,23 @@ _ALL: _Writers = {
 }
 
 
+def require_field_path(path: FileName, also: tuple[str, ...] = ()) -> Path:
+    """Raises now what writing fields there would raise after the work."""
+    return _checked_target(path, [*_WITH_FIELDS, *also])
+
+
+def _checked_target(path: FileName, suffixes: Collection[str]) -> Path:
+    target = as_path(path)
+    if target.suffix.lower() not in suffixes:
+        raise InputError(f"cannot write {target}: the suffix must be one of {', '.join(suffixes)}")
+    require_place_for(target)
+    return target
+
+
 def write(path: FileName, mesh: Mesh, on_nodes: Mapping[str, Any], on_cells: Mapping[str, Any]) -> None:
     """The fields have a row a node, and a row a cell."""
-    target = as_path(path)
-    writers = _WITH_FIELDS if on_nodes or on_cells else _ALL
-    writer = writers.get(target.suffix.lower())
-    if writer is None:
-        raise InputError(f"cannot write {target}: the suffix must be one of {', '.join(writers)}")
-    require_place_for(target)
+    target = _checked_target(path, _WITH_FIELDS if on_nodes or on_cells else _ALL)
+    writer = _ALL[target.suffix.lower()]
     with naming_the_extra(target), replacing(target) as staged:
         try:
             fields = checked_fields(on_nodes, mesh.node_count), checked_fields(on_cells, mesh.cell_count)

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 
 import numba_fem as fem
+from numba_fem.runtime import get_device
 from samples import assert_close, assert_matches, model, seeds
 
 SPACING = np.array([0.5, 1, 2])
@@ -57,6 +58,38 @@ def test_a_zero_modulus_is_allowed_only_in_a_void():
 def test_a_side_that_no_cell_reaches_is_no_set():
     with pytest.raises(fem.InputError, match="no set named 'zmin'"):
         fem.voxels([[[0, 1]]]).faces("zmin")
+
+
+def test_grey_values_above_the_threshold_are_cells_in_the_same_order():
+    grey = np.random.default_rng(0).normal(0, 500, (4, 3, 5)).astype(np.int16)
+    mesh, flat = fem.voxels(grey, SPACING, threshold=-100), grey.ravel("F")
+    assert np.array_equal(mesh.cells, fem.voxels(grey > -100, SPACING).cells)
+    assert np.array_equal(mesh.grey_values, flat[flat > -100])
+    with pytest.raises(fem.InputError, match=r"grey value \[0, 0, 1\] is nan"):
+        fem.voxels([[[1, np.nan]]], threshold=0)
+    with pytest.raises(fem.InputError, match="largest grey value is 1, and the threshold 1"):
+        fem.voxels([[[1, 0]]], threshold=1)
+
+
+def test_loose_parts_are_told_apart_by_their_weakest_joint():
+    labels = np.zeros((9, 7, 6), int)
+    labels[:3, :3, :3] = 1
+    labels[3, 3, :2] = labels[4, 4, 0] = 2  # on an edge, and on an edge of that
+    labels[3, 3, 3] = labels[4:7, 4, 3] = 3  # on a corner, and on an edge of that
+    labels[8, 0, :] = 4
+    found, mesh = fem.loose_parts(labels), fem.voxels(labels, drop_loose=True)
+    assert [sorted(sizes) for sizes in (found.on_edges, found.on_corners, found.islands)] == [[1, 2], [1, 3], [6]]
+    assert np.array_equal(found.mask, labels > 1)
+    assert (mesh.cell_count, list(mesh.cell_sets), repr(mesh.dropped)) == (27, [1], repr(found))
+    assert fem.voxels(labels, drop_loose=True, anchors=("zmin", "zmax")).cell_count == 6
+
+
+@given(seed=seeds)
+def test_what_is_left_after_dropping_is_one_body(seed):
+    labels = np.random.default_rng(seed).random((6, 5, 4)) < 0.35
+    mesh = fem.voxels(labels, drop_loose=True)
+    assert fem.Mesh(mesh.points, mesh.cells).bodies(get_device("cpu")) is None
+    assert mesh.cell_count + mesh.dropped.mask.sum() == labels.sum()
 
 
 @pytest.mark.parametrize(

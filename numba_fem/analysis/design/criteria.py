@@ -1,4 +1,4 @@
-"""The optimality-criteria update (Bendsoe and Sigmund, 2003), which holds the volume of the densities."""
+"""The optimality-criteria update, which holds the volume of the densities."""
 
 import math
 from collections.abc import Callable

@@ -6,21 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from numba_fem.mesh.grid import Floats
+from numba_fem.mesh.writing import require_field_path
 from numba_fem.runtime.errors import InputError, first_line
-from numba_fem.runtime.files import FileName, as_path, replacing, require_place_for
+from numba_fem.runtime.files import FileName, as_path, replacing
 
 FORMAT = 1
 _FORMAT_NAME = "numba_fem_design"
-_WRITTEN = ".vtu", ".vtk", ".xdmf", ".xmf", ".npz"
 _STEP_COLUMNS = 6
 
 
 def require_target(path: FileName) -> Path:
-    target = as_path(path)
-    if target.suffix.lower() not in _WRITTEN:
-        raise InputError(f"cannot write {target}: the suffix must be one of {', '.join(_WRITTEN)}")
-    require_place_for(target)
-    return target
+    return require_field_path(path, also=(".npz",))
 
 
 def write(path: FileName, variables: Floats, density: Floats, steps: Sequence[Sequence[float]]) -> None:

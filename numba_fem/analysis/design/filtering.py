@@ -1,4 +1,4 @@
-"""From design variables to densities: a cone filter (Bourdin, 2001), then a smoothed step (Wang et al., 2011)."""
+"""From design variables to densities: a filter with a cone of weights, then a smoothed step."""
 
 import math
 

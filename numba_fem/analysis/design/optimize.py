@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import count
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from numba_fem.analysis import problem
 from numba_fem.analysis.design import files
@@ -156,17 +156,17 @@ def _require_feasible(task: Task, cells: int, volume: float) -> None:
         )
 
 
-def _starting_point(mesh: Mesh, kinds: np.typing.NDArray[np.uint8], start: Start) -> tuple[Floats, list[Step]]:
+def _starting_point(mesh: Mesh, kinds: NDArray[np.uint8], start: Start) -> tuple[Floats, list[Step]]:
     """The variables on the whole box, and the steps that led to them."""
     variables, steps = (kinds == SOLID).astype(np.float64), list[Step]()
     if start is None:
         variables[kinds == FREE] = 0.5
         return variables, steps
     if isinstance(start, Design):
-        start, steps = start.variable_image, start.steps
+        steps, start = start.steps, start.variable_image
     elif isinstance(start, str | os.PathLike):
         start, rows = files.read(start)
-        steps = [Step(*row[:4], int(row[4]), row[5]) for row in rows.tolist()]
+        steps = [Step(*row)._replace(iterations=int(row[4])) for row in rows.tolist()]
     given = np.asarray(flat_values(mesh, "start", finite_numbers(start, "start")))
     if not -1e-6 <= given.min() <= given.max() <= 1 + 1e-6 or not given.max() > 0:
         raise InputError(

@@ -67,7 +67,7 @@ class Structure:
         for case in self._cases:
             history, goal = list[float](), self._rtol * case.norm
             refinement = Refinement(equations, case.loads, case.u, history)
-            refinement.reduce(lambda *_, goal=goal: goal, _MOST_ITERATIONS, lambda *_: False)  # type: ignore[misc]
+            refinement.reduce(lambda *_, goal=goal: goal, _MOST_ITERATIONS, lambda *_: False)
             compliance += case.work() - refinement.imbalance()  # whose error is that of u, squared
             iterations += len(history)
             add_brick_work(fine.exact, case.u, case.u, self.benefit)

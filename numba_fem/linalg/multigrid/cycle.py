@@ -1,8 +1,8 @@
 """The multigrid cycle, as a preconditioner for CG.
 
-A V-cycle stays symmetric and positive definite however its level operators are rounded, so they may be float32. The chain
-of Galerkin products that leads to the dense inverse must be float64: rounding there would swamp the softest modes. A
-cycle that repeats levels takes far fewer iterations on thin struts, but has no such guarantee.
+A V-cycle stays symmetric and positive definite however its level operators are rounded, so they may be float32. The
+chain of Galerkin products that leads to the dense inverse must be float64: rounding there would swamp the softest
+modes. A cycle that repeats levels takes far fewer iterations on thin struts, but has no such guarantee.
 """
 
 from collections.abc import Callable, Container
@@ -31,9 +31,9 @@ class Level(NamedTuple):
 
 Hierarchy = tuple[list[Level], DenseInverse]
 
-# Of each of two corrections. Above 1, it speeds up what one visit hardly touches, such as the bending of thin struts
-# (Axelsson and Vassilevski, 1989). From 2 on, the cycle would not be positive definite.
-REPEAT_WEIGHT = 1.4
+# Of each of two corrections. Above 1, it speeds up what one visit hardly touches, such as the bending of thin struts.
+# From 2 on, the cycle would not be positive definite.
+_REPEAT_WEIGHT = 1.4
 
 
 def with_repeats(levels: list[Level], depths: Container[int]) -> list[Level]:
@@ -123,7 +123,7 @@ def falling_back(cycle: Cycle, solver: ConjugateGradients) -> Callable[[], bool]
 
 
 def _repeating(device: Device, b: Array, work: Array, x: Array) -> tuple[Launch, Launch]:
-    first, factor = device.empty(x.size, x.dtype), x.dtype.type(REPEAT_WEIGHT)
+    first, factor = device.empty(x.size, x.dtype), x.dtype.type(_REPEAT_WEIGHT)
     return device.bind(_keep_first, x.size, factor, x, work, b, first), device.bind(
         _add_first, x.size, factor, first, x
     )

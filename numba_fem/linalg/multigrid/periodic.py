@@ -56,8 +56,13 @@ def periodic_levels(
     """`first` is matrix-free, and `second_level` knows its Galerkin product."""
     device, dtype, width = first.operator.whole.device, first.operator.whole.dtype, first.operator.whole.components
     wrapped, rows, levels = first, None, list[Level]()
-    while rows is None or lattice.nodes * width > dense_limit:
-        kept = lattice.kept_planes(is_periodic=True) or [np.arange(count) for count in lattice.shape]
+
+    def is_small(lattice: Lattice) -> bool:
+        """Never down to a single cell, whose matrix would be rounding alone."""
+        return lattice.nodes * width <= dense_limit or max(lattice.shape) <= 3
+
+    while rows is None or not is_small(lattice):
+        kept = (not is_small(lattice) and lattice.kept_planes(is_periodic=True)) or list(map(np.arange, lattice.shape))
         coarse, axes = lattice.keeping(kept), interpolation(device, lattice, kept)
         description = f"{lattice}, periodic, {'stored' if rows else 'matrix-free'}"
         if rows is None:

@@ -1,0 +1,105 @@
+"""A compression test of an image between two rigid platens."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from numba_fem.analysis.condition import Condition
+from numba_fem.analysis.conditions import Fixed
+from numba_fem.analysis.method import whole_box
+from numba_fem.analysis.result import Result
+from numba_fem.analysis.solve import solve
+from numba_fem.assembly.assignment import Materials
+from numba_fem.mesh.faces import Mask
+from numba_fem.mesh.grid import Grid
+from numba_fem.mesh.loose import find_loose
+from numba_fem.mesh.mesh import Mesh, require_mesh
+from numba_fem.runtime.errors import InputError
+
+PLATENS = "sliding", "bonded"
+
+
+@dataclass(frozen=True, repr=False)
+class Compression:
+    """`modulus` is the apparent one: `force` over the `strain` and over the `area` of the image, voids included."""
+
+    result: Result
+    axis: str
+    strain: float
+    force: float
+    area: float
+    height: float
+
+    @property
+    def stiffness(self) -> float:
+        """Force over shortening."""
+        return self.force / (self.strain * self.height)
+
+    @property
+    def modulus(self) -> float:
+        return self.force / (self.strain * self.area)
+
+    def __repr__(self) -> str:
+        return (
+            f"Compression along {self.axis} by a strain of {self.strain:g}\n"
+            f"  area {self.area:.6g}, height {self.height:.6g}, force {self.force:.6g}\n"
+            f"  apparent stiffness {self.stiffness:.6g}\n"
+            f"  apparent modulus {self.modulus:.6g}"
+        )
+
+
+def compress(
+    mesh: Mesh, material: Materials, axis: str = "z", strain: float = 0.01, *, platens: str = "sliding", **options: Any
+) -> Compression:
+    """Shortens a `box` or a `voxels` image along an axis. It gives `.modulus`, `.stiffness`, `.force` and `.result`.
+
+    `platens` is "sliding" (without friction) or "bonded". The other options are those of `solve`.
+
+    >>> from numba_fem import Elastic, voxels
+    >>> round(compress(voxels([[[1, 1]], [[0, 0]]]), Elastic(100, 0.3)).modulus, 6)
+    50.0
+    """
+    require_mesh(mesh)
+    _, grid = whole_box(mesh, "compress")
+    if not (isinstance(axis, str) and axis in ("x", "y", "z")):
+        raise InputError(f'axis must be "x", "y" or "z", not {axis!r}')
+    if not (isinstance(strain, Real) and 0 < abs(float(strain)) < 1):
+        raise InputError(f"strain must be a share of the height, such as 0.01, not {strain!r}")
+    if not (isinstance(platens, str) and platens in PLATENS):
+        raise InputError(f'platens must be "sliding" or "bonded", not {platens!r}')
+    along, ends, solid = "xyz".index(axis), (f"{axis}min", f"{axis}max"), np.zeros(grid.shape[::-1], np.bool_)
+    solid.reshape(-1)[mesh.image_cells()] = True
+    if mesh.filling and (loose := find_loose(solid, ends)):
+        raise InputError(
+            f"the image has parts that do not join the platens: {loose}. Leave them out with "
+            f"voxels(..., drop_loose=True, anchors={ends}), or with --drop-loose on the command line"
+        )
+    height, across = grid.size[along], dict.fromkeys("xyz" if platens == "bonded" else axis, 0.0)
+    planes: list[dict[str, Any]] = [{axis: grid.origin[along] + end * height} for end in (0, 1)]
+    low, high = (mesh.nodes(**plane) for plane in planes)
+    supports = [Fixed(low, **across), Fixed(high, **across | {axis: -strain * height})]
+    pins = _pins(mesh, grid, solid, along) if platens == "sliding" else []
+    try:
+        result = solve(mesh, material, [*supports, *pins], **options)
+    except InputError as error:
+        if pins and "is free to" in str(error):
+            raise InputError(f"{str(error).partition(': add')[0]}, between sliding platens: use bonded ones") from None
+        raise
+    force = float(result.reaction[low, along].sum())
+    return Compression(result, axis, float(strain), force, float(np.prod(grid.size)) / height, height)
+
+
+def _pins(mesh: Mesh, grid: Grid, solid: Mask, along: int) -> list[Condition]:
+    """They stop each separate column from sliding and turning on the lower platen, and carry no force."""
+    from scipy import ndimage
+
+    groups = ndimage.label(solid, np.ones((3, 3, 3)))[0] if mesh.filling else solid.view(np.uint8)
+    (u, v), footing = np.delete(np.arange(3), along), groups.T.take(0, axis=along)
+    places, names = np.argwhere(footing), footing[footing > 0]  # in the order of u
+    firsts, lasts = (np.unique(listed, return_index=True)[1] for listed in (names, names[::-1]))
+    corners = np.insert([places[firsts], places[::-1][lasts] + [1, 0]], along, 0, axis=2)
+    nodes = np.ravel_multi_index(tuple(np.moveaxis(corners, 2, 0)), grid.node_shape, order="F")
+    near, far = np.searchsorted(mesh.filling.nodes, nodes) if mesh.filling else np.asarray(nodes)
+    return [Fixed(near, **{"xyz"[u]: 0, "xyz"[v]: 0}), Fixed(far, **{"xyz"[v]: 0})]
