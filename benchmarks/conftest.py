@@ -16,6 +16,7 @@ import mpi_targets
 import nn_targets
 import solve_targets
 import targets
+import voxel_targets
 
 RESULTS = Path(__file__).parent / "results"
 RESULTS_FORMAT = 1
@@ -67,7 +68,7 @@ def measure(benchmark, figures):
 def _tables(hardware, figures):
     if hardware.endswith("MPI"):
         return [mpi_targets.table(figures)]
-    for kind in nn_targets, gpt2_targets, host_targets, model_targets:
+    for kind in nn_targets, gpt2_targets, host_targets, model_targets, voxel_targets:
         if hardware.endswith(kind.SUFFIX):
             return [kind.table(figures)]
     solves = {name: figure for name, figure in figures.items() if "unknowns" in figure}

@@ -18,6 +18,7 @@ import numba_fem as fem
 from element_meshes import box_of, reference_matrix
 from numba_fem.analysis import system
 from numba_fem.assembly.assignment import derived
+from numba_fem.assembly.cell_work import cell_work
 from numba_fem.assembly.stress import GaussValues, Heating
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.multigrid import galerkin
@@ -38,6 +39,7 @@ from samples import (
     fan,
     far_apart,
     loose_cells,
+    many_small_levels,
     model,
     on_device,
     scrambled,
@@ -183,6 +185,28 @@ def check_blocks(device):
     assert_close(blocks.gram(device.upload(vectors), 5, out, 2), vectors @ vectors.T @ vectors[:, :2])
 
 
+def check_cell_work(device, mesh):
+    u, v = np.random.default_rng(0).random((2, mesh.node_count, 3))
+    work = cell_work(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), u, v)
+    assert_close(work.sum(), v.ravel() @ reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
+
+
+def check_periodic_cell(device):
+    with many_small_levels(6):
+        cell = fem.homogenize(fem.box((5, 1, 1)), fem.Conductive([1, 2, 2, 4, 4]), 1e-3, device=device)
+    assert_close(cell.conductivity, np.diag([2, 2.6, 2.6]), 1e-5)
+
+
+def check_design_steps(device):
+    mesh, conditions = fem.box((8, 1, 1), (8, 8, 8)), [fem.Temperature("xmin", 0), fem.HeatFlow([3], 1)]
+    with many_small_levels(8):
+        designs = [
+            fem.optimize(mesh, fem.Conductive(1), conditions, 0.5, steps=2, rtol=1e-3, device=on)
+            for on in ("cpu", device)
+        ]
+    assert_close(*(design.density for design in designs), 1e-3)
+
+
 def checks(device):
     operator, grid, general = (
         partial(partial, check_operator, device),
@@ -206,6 +230,8 @@ def checks(device):
     yield partial(check_described_operator, device, fem.assemble)
     yield partial(check_described_operator, device, fem.matrix_free)
     yield partial(check_described_stress, device)
+    for mesh in grid, general, box_of("wedge6", (1, 1, 1)):
+        yield partial(check_cell_work, device, mesh)
     yield partial(check_blocks, device)
     yield partial(check_solve, device, "float64")
     yield partial(check_solve, device, "float32")
@@ -223,6 +249,8 @@ def multigrid_checks(device):
     yield partial(check_multigrid, device, scrambled((7, 1, 1)))
     yield partial(check_films, device, "geometric")
     yield partial(check_films, device, "direct")
+    yield partial(check_periodic_cell, device)
+    yield partial(check_design_steps, device)
 
 
 if __name__ == "__main__":

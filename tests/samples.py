@@ -7,7 +7,9 @@ import shutil
 import subprocess
 import sys
 import warnings
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -15,6 +17,9 @@ from hypothesis import strategies as st
 from scipy import ndimage, sparse
 
 import numba_fem as fem
+from numba_fem.analysis import homogenize
+from numba_fem.analysis.design import hierarchy
+from numba_fem.linalg.multigrid import cycle
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from reference import hex8
 
@@ -37,6 +42,18 @@ CLAMP, TIP = fem.Fixed("xmin"), fem.Force("xmax", (0, 0, -1000))
 
 every_method = pytest.mark.parametrize("method", ["multigrid", "jacobi", "direct"])
 both_multigrids = pytest.mark.parametrize("method", ["geometric", "algebraic"])
+
+
+@contextmanager
+def many_small_levels(dense_limit):
+    """So that a small grid has each kind of level that `homogenize` and `optimize` give a large one."""
+    with (
+        patch.object(homogenize, "dense_limit", return_value=dense_limit),
+        patch.object(hierarchy, "dense_limit", return_value=dense_limit),
+        patch.object(hierarchy, "_FEWEST_AVERAGED_NODES", 10),
+        patch.object(cycle, "_FEWEST_REPEATED", 0),
+    ):
+        yield
 
 
 def held_at(where, components):

@@ -36,7 +36,6 @@ from numba_fem.runtime.progress import Progress
 _MOST_ITERATIONS = 20_000
 _BALANCE_SLACK = 1000  # a residual may be this much above rtol, against the forces on the cell's sides
 _FLATTEST_FOR_SINGLE = 300
-REPEATED = range(2, 5)
 
 
 def homogenize(
@@ -94,7 +93,7 @@ class _PeriodicSystem(System):
             lambda coarse, axes: source.coarse_rows(scale, self._held[:0], coarse, axes),
             dense_limit(self.size),
         )
-        return with_repeats(levels, REPEATED), last
+        return with_repeats(levels, first=2), last
 
 
 class _LoadCases:

@@ -127,14 +127,19 @@ def _number(name: object) -> int:
 
 def _owners(mesh: Mesh, by_set: Mapping[Any, Any], what: str) -> NDArray[np.int32]:
     """For each cell, the place in the dict of a set that has it, or -1."""
-    owners, names = np.full(mesh.cell_count, -1, np.int32), list(by_set)
+    names, labels = list(by_set), mesh.tags.image_labels
+    if labels is not None and 0 in names and mesh.filling:
+        raise InputError(f"label 0 is void, so it takes no {what}: to make it a phase, use voxels(labels + 1)")
+    if labels is not None and labels.itemsize <= 2 and all(isinstance(name, int | np.integer) for name in names):
+        by_label = np.full((1 << 16) + 1, -1, np.int32)  # one pass, however many grains there are
+        by_label[[min(int(name), 1 << 16) if name >= 0 else -1 for name in names]] = range(len(names))
+        return by_label[labels]
+    owners = np.full(mesh.cell_count, -1, np.int32)
     keys = [getattr(value, "identity", value) for value in by_set.values()]
     alike = np.array([keys.index(key) for key in keys])
     for number, name in enumerate(names):
         if not isinstance(name, str | int | np.integer):
             raise InputError(f"a {what} is given by a cell set's name or an image's label, not by {name!r}")
-        if name == 0 and mesh.filling and mesh.tags.image_labels is not None:
-            raise InputError(f"label 0 is void, so it takes no {what}: to make it a phase, use voxels(labels + 1)")
         cells = cells_of(mesh, name if isinstance(name, str) else int(name))
         clashes = cells[(owners[cells] >= 0) & (alike[owners[cells]] != alike[number])]
         if len(clashes):

@@ -7,7 +7,7 @@ import numpy as np
 
 from numba_fem.runtime.access import load, store
 from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Real
+from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach, Late
 from numba_fem.runtime.small_matrices import product
 
@@ -18,7 +18,7 @@ class Jacobi:
     def __init__(self, device: Device, inverse: Array, width: int = 1) -> None:
         self.device, self.inverse, self.width = device, inverse, width
         self.size, self.dtype = inverse.size // width, inverse.dtype
-        self._plain = self.relaxing(1, from_zero=True)
+        self._plain = self.relaxing(device.upload(np.ones(1, self.dtype)), from_zero=True)
 
     @classmethod
     def from_diagonal(cls, device: Device, diagonal: Array, dtype: np.dtype[Any]) -> "Jacobi":
@@ -32,10 +32,10 @@ class Jacobi:
     def apply(self, x: Array, out: Array) -> None:
         self._plain((x, x, out))
 
-    def relaxing(self, weight: float, from_zero: bool) -> Launch:
-        """A launch of (b, A x, x) that adds weight * inverse * (b - A x) to x. From zero, it reads only b."""
+    def relaxing(self, weight: Array, from_zero: bool) -> Launch:
+        """A launch of (b, A x, x) that adds weight[0] * inverse * (b - A x) to x. From zero, it reads only b."""
         vector, kernel = Late(self.size, self.dtype), _relax(self.width, from_zero)
-        return self.device.bind(kernel, self.size // self.width, self.inverse, self.dtype.type(weight), *[vector] * 3)
+        return self.device.bind(kernel, self.size // self.width, self.inverse, weight, *[vector] * 3)
 
 
 @ForEach
@@ -47,9 +47,9 @@ def _invert(index: int, diagonal: Array, inverse: Array) -> None:
 def _relax(width: int, from_zero: bool) -> ForEach:
     entries = width * width
 
-    def relax(row: int, inverse: Array, weight: Real, b: Array, applied: Array, x: Array) -> None:
+    def relax(row: int, inverse: Array, weight: Array, b: Array, applied: Array, x: Array) -> None:
         residual = load(b, row, width) if from_zero else load(b, row, width) - load(applied, row, width)
-        step = product(load(inverse, row, entries), residual, width) * weight
+        step = product(load(inverse, row, entries), residual, width) * load(weight, 0, 1)[0]
         store(x, row, step if from_zero else load(x, row, width) + step)
 
     return ForEach(relax)

@@ -116,7 +116,7 @@ def test_refusals():
     result = solver.solve(load)
     with pytest.raises(fem.InputError, match=r"\(12, 3\) or \(36,\), not \(12,\)"):
         solver.gradient(result, np.ones(12))
-    with pytest.raises(fem.InputError, match="derivative.* is nan"):
+    with pytest.raises(fem.InputError, match=r"derivative.* is nan"):
         solver.gradient(result, np.full(36, np.nan))
     assert not solver.gradient(result, np.zeros(36)).any()
     solver.update(fem.Elastic(2, 0.3))

@@ -1,13 +1,11 @@
 import pickle
-from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.analysis import homogenize
 from reference import periodic, solids
-from samples import assert_close, distorted
+from samples import assert_close, distorted, many_small_levels
 
 pytestmark = pytest.mark.filterwarnings("ignore:the cells are likely to lock")
 
@@ -18,7 +16,7 @@ SPACING = 0.5, 0.7, 0.6
 
 @pytest.fixture(autouse=True)
 def many_levels():
-    with patch.object(homogenize, "dense_limit", lambda _: 60):
+    with many_small_levels(60):
         yield
 
 

@@ -10,7 +10,7 @@ import numba_fem as fem
 from numba_fem.analysis.design import hierarchy, structure
 from numba_fem.runtime.progress import Progress
 from reference import hex8, topology
-from samples import assert_close, distorted
+from samples import assert_close, distorted, many_small_levels
 
 MESH, MATERIAL = fem.box((10, 3, 5), size=(2, 0.6, 1)), fem.Elastic(70, 0.3)
 CLAMP, DOWN = fem.Fixed("xmin"), fem.Force(MESH.nodes(x=2, z=0), (0, 0, -4))
@@ -18,7 +18,7 @@ CLAMP, DOWN = fem.Fixed("xmin"), fem.Force(MESH.nodes(x=2, z=0), (0, 0, -4))
 
 @pytest.fixture(autouse=True)
 def many_levels():
-    with patch.object(hierarchy, "_FEWEST_AVERAGED_NODES", 10), patch.object(hierarchy, "dense_limit", lambda _: 30):
+    with many_small_levels(30):
         yield
 
 

@@ -53,6 +53,21 @@ def compare(mesh, part, case=elastic, **options):
     return result.iterations, serial.iterations
 
 
+def check_gradients():
+    def gradients(mesh):
+        material, (*supports, traction, force) = elastic(mesh)
+        solver = fem.Solver(mesh, material, supports)
+        result = solver.solve([traction, force], 1e-10)
+        return result.compliance, solver.gradient(result), solver.gradient(result, result.displacement**2)
+
+    mesh = shuffled((5, 4, 3))
+    part = spread(mesh, "rcb")
+    (compliance, *wanted), (found, *shares) = gradients(mesh), gradients(part)
+    assert_close(found, compliance, 1e-9)
+    for share, whole in zip(shares, wanted, strict=True):
+        assert_close(share, whole[part.global_cells], 1e-7)
+
+
 def check_every_method_on_every_partition():
     mesh = shuffled((8, 6, 5))
     for cut in "rcb", "metis", "ranges":

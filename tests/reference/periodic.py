@@ -1,4 +1,4 @@
-"""Homogenisation from the textbook: cells whose node numbers wrap around, loaded by a uniform strain, and mean stress."""
+"""Homogenisation from the textbook: node numbers that wrap around, loads from a uniform strain, and the mean stress."""
 
 import numpy as np
 

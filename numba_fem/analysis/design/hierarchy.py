@@ -5,7 +5,6 @@ as Galerkin products, and they need no matrix to be formed or stored.
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from numba_fem.linalg.constrained import clear_at
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid.coarsest import dense_limit
 from numba_fem.linalg.multigrid.cycle import Hierarchy, Level, with_repeats
-from numba_fem.linalg.multigrid.geometric import geometric_levels, lattice_level
+from numba_fem.linalg.multigrid.geometric import StoredLevels, lattice_level
 from numba_fem.linalg.multigrid.lattice import Triple, interpolation, position
 from numba_fem.linalg.tiling import Tile
 from numba_fem.linalg.vectors import copying
@@ -31,7 +30,6 @@ from numba_fem.runtime.ordering import distinct
 
 _MOST_AVERAGED = 2  # levels
 _FEWEST_AVERAGED_NODES = 2000
-_REPEATED = range(1, 5)
 
 
 class Tier:
@@ -57,12 +55,12 @@ class _Averaged:
     """The tier below another. Along an odd number of cells, it reaches one empty cell further."""
 
     def __init__(self, fine: Tier, steps: Ints) -> None:
-        device, grid, width, self._fine = fine.device, fine.grid, fine.exact.components, fine
+        device, grid, width = fine.device, fine.grid, fine.exact.components
         shape = -(-np.array(grid.shape) // steps)
         size = tuple((shape * steps * grid.spacing).tolist())
         coarse, padded = (Grid(tuple(cells.tolist()), size, grid.origin) for cells in (shape, shape * steps))
         planes = [step * np.arange(count) for step, count in zip(steps, coarse.node_shape, strict=True)]
-        self._axes = interpolation(device, lattice_of(padded), planes, Tile.of(0, grid.node_shape))
+        self.axes = interpolation(device, lattice_of(padded), planes, Tile.of(0, grid.node_shape))
         material = fine.material.changed(modulus=1.0, ratio=np.mean(fine.material.ratio))
         held = _held_around(device.download(fine.held), grid, coarse, steps, width)
         self.tier = Tier(device, coarse, material, held, fine.jacobi.dtype)
@@ -70,33 +68,41 @@ class _Averaged:
         shapes, moduli = (grid.shape, tuple(steps.tolist()), coarse.shape), (fine.modulus, self.tier.modulus)
         self._average = device.bind(_mean, math.prod(coarse.shape), *shapes, np.float64(factor / steps.prod()), *moduli)
 
-    def refresh(self) -> Level:
-        """Gives the level above it."""
-        fine = self._fine
+    def refresh(self) -> None:
         self._average()
         self.tier.refresh()
-        description = f"{lattice_of(fine.grid)}, matrix-free"
-        return lattice_level(fine.rounded.program, fine.jacobi, self._axes, fine.exact.components, description)
 
 
 class ChangingLevels:
     def __init__(self, fine: Tier) -> None:
-        self._fine, self._last, self._averaged = fine, fine, list[_Averaged]()
-        while len(self._averaged) < _MOST_AVERAGED and (kept := lattice_of(self._last.grid).kept_planes()):
-            counts = [len(planes) for planes in kept]
-            if math.prod(counts) < _FEWEST_AVERAGED_NODES:
+        self._tiers, self._averaged, self._first_levels = [fine], list[_Averaged](), list[Level]()
+        while True:
+            last, lattice = self._tiers[-1], lattice_of(self._tiers[-1].grid)
+            coarser = lattice.kept_planes()
+            kept = coarser or list(map(np.arange, lattice.shape))  # cells too flat to coarsen are stored as they are
+            coarse = lattice.keeping(kept)
+            if not coarser or len(self._averaged) == _MOST_AVERAGED or coarse.nodes < _FEWEST_AVERAGED_NODES:
                 break
-            self._averaged.append(_Averaged(self._last, 1 + np.less(counts, self._last.grid.node_shape)))
-            self._last = self._averaged[-1].tier
+            self._averaged.append(_Averaged(last, 1 + np.less(coarse.shape, lattice.shape)))
+            self._tiers.append(self._averaged[-1].tier)
+        self._axes = [*(averaged.axes for averaged in self._averaged), interpolation(fine.device, lattice, kept)]
+        self._rows = last.exact.coarse_rows(1.0, last.held, coarse, self._axes[-1])
+        limit = dense_limit(fine.jacobi.size)
+        self._stored = StoredLevels(fine.device, coarse, fine.exact.components, fine.jacobi.dtype, limit)
 
     def refresh(self) -> Hierarchy:
-        """For the moduli that the fine tier has now."""
-        self._fine.refresh()
-        levels, last = [averaged.refresh() for averaged in self._averaged], self._last
-        first = last.rounded.program, last.jacobi, lattice_of(last.grid)
-        second = partial(last.exact.coarse_rows, 1.0, last.held)
-        below, dense = geometric_levels(*first, second, dense_limit(self._fine.jacobi.size), [])
-        return with_repeats(levels + below, _REPEATED), dense
+        """For the moduli that the fine tier has now. Only algebraic levels and the last one are made anew."""
+        self._tiers[0].refresh()
+        for averaged in self._averaged:
+            averaged.refresh()
+        for level in self._first_levels:
+            level.smoother.refit()
+        self._first_levels = self._first_levels or [
+            lattice_level(tier.rounded.program, tier.jacobi, axes, tier.exact.components, "matrix-free")
+            for tier, axes in zip(self._tiers, self._axes, strict=True)
+        ]
+        below, dense = self._stored.filled(self._rows, [])
+        return with_repeats(self._first_levels + below, first=1), dense
 
 
 def _held_around(held: Ints, fine: Grid, coarse: Grid, steps: Ints, width: int) -> Ints:

@@ -78,8 +78,8 @@ class Structure:
         hierarchy, product = self._levels.refresh(), self._iterated.whole
         if self._solver:
             cycle, cg = self._solver
-            cycle.use(*hierarchy)
-            cg.capture()
+            if cycle.use(*hierarchy):
+                cg.capture()
         else:
             cycle = Cycle(self._device, *hierarchy, self._fine.jacobi.dtype, product.dtype)
             space = VectorSpace(self._device, product.shape[0], product.dtype)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
+from numba_fem.linalg.vectors import copying
 from numba_fem.runtime.access import atomic_max
 from numba_fem.runtime.jit import Array, divide, int64, jitable
 from numba_fem.runtime.kernel import ForEach, Late
@@ -30,13 +31,16 @@ class DenseInverse:
 
     def __init__(self, matrix: BlockMatrix, dtype: np.dtype[Any], is_singular: bool = False) -> None:
         device, self.size = matrix.device, matrix.shape[0]
-        inverse = _inverse(
-            matrix, np.float64(_SMALLEST_WHEN_SINGULAR if is_singular else _SMALLEST_PIVOT[dtype.itemsize])
-        )
+        smallest = _SMALLEST_WHEN_SINGULAR if is_singular else _SMALLEST_PIVOT[dtype.itemsize]
+        self._device, self._inverse = device, _inverse(matrix, np.float64(smallest))
         hands, vector = device.pick(cpu=1, gpu=32), Late(self.size, dtype)
         parts = device.empty(self.size * hands, np.float64)
-        self._multiply = device.bind(_part_of_row, parts.size, inverse, hands, parts, vector)
+        self._multiply = device.bind(_part_of_row, parts.size, self._inverse, hands, parts, vector)
         self._sum = device.bind(_sum_of_parts, self.size, hands, parts, vector)
+
+    def take_values(self, other: "DenseInverse") -> None:
+        """Of one of the same size, so that a captured graph stays valid."""
+        copying(self._device, other._inverse, self._inverse)()
 
     def apply(self, x: Array, out: Array) -> None:
         self._multiply((x,))

@@ -5,7 +5,7 @@ chain of Galerkin products that leads to the dense inverse must be float64: roun
 modes. A cycle that repeats levels takes far fewer iterations on thin struts, but has no such guarantee.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,10 +34,15 @@ Hierarchy = tuple[list[Level], DenseInverse]
 # Of each of two corrections. Above 1, it speeds up what one visit hardly touches, such as the bending of thin struts.
 # From 2 on, the cycle would not be positive definite.
 _REPEAT_WEIGHT = 1.4
+_DEEPEST_REPEATED, _FEWEST_REPEATED = 4, 2000  # a depth, and unknowns. Each repeat doubles the launches below it.
 
 
-def with_repeats(levels: list[Level], depths: Container[int]) -> list[Level]:
-    return [level._replace(is_repeated=depth in depths) for depth, level in enumerate(levels)]
+def with_repeats(levels: list[Level], first: int) -> list[Level]:
+    """From the depth `first` on."""
+    return [
+        level._replace(is_repeated=first <= depth <= _DEEPEST_REPEATED and level.smoother.unknowns >= _FEWEST_REPEATED)
+        for depth, level in enumerate(levels)
+    ]
 
 
 class Cycle:
@@ -48,10 +53,17 @@ class Cycle:
     ) -> None:
         self._device, self._dtype, self._outer = device, dtype, outer
         self._vectors: list[list[Array]] = []
-        self.use(levels, last)
+        self._bind(levels, last)
 
-    def use(self, levels: list[Level], last: DenseInverse) -> None:
-        """Changes to other levels for the same unknowns."""
+    def use(self, levels: list[Level], last: DenseInverse) -> bool:
+        """Changes to other levels for the same unknowns. If True, what has captured the cycle must do so again."""
+        if levels == self._levels and len(self._repeats) == sum(level.is_repeated for level in levels):
+            self._last.take_values(last)
+            return False
+        self._bind(levels, last)
+        return True
+
+    def _bind(self, levels: list[Level], last: DenseInverse) -> None:
         device, dtype, outer = self._device, self._dtype, self._outer
         self._levels, self._last = levels, last
         sizes, kept = [level.smoother.jacobi.size for level in levels] + [last.size], self._vectors[:1]

@@ -9,7 +9,7 @@ from numba_fem.linalg.distributed import summed_at_owners
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
 from numba_fem.linalg.multigrid.distributed_algebraic import distributed_algebraic_levels
-from numba_fem.linalg.multigrid.geometric import DEGREE, Rows, round_and_coarsen, rows_in, stencil_matrix, stored_levels
+from numba_fem.linalg.multigrid.geometric import DEGREE, Rows, StoredLevels, round_and_coarsen, rows_in, stencil_matrix
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice, interpolation, transfers
 from numba_fem.linalg.multigrid.overlap import Overlap, into_replica, replication_limit
 from numba_fem.linalg.multigrid.smoother import Smoother
@@ -64,7 +64,8 @@ def distributed_geometric_levels(
             to_replica = into_replica(team, device, lattice.nodes * width, dtype, to_cover)
             values = rows((0, lattice.shape[2]))
             team.summing(device, values.size, values.dtype)(values)
-            below, last = stored_levels(device, lattice, rows_in(values, lattice, width), width, dtype, dense_limit, [])
+            stored = StoredLevels(device, lattice, width, dtype, dense_limit)
+            below, last = stored.filled(rows_in(values, lattice, width), [])
             return [*levels, Level(smoother, *to_replica, description), *below], last
         overlap = Overlap(team, device, sharing.owned.size, team_numbers(cover, sharing.tiles), width, dtype)
         levels.append(Level(smoother, *overlap.transfers(*to_cover), description))

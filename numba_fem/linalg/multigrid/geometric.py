@@ -31,31 +31,43 @@ def geometric_levels(
     dense_limit: int,
     plans: list[Plan],
 ) -> Hierarchy:
-    """`operator` is matrix-free, and `second_level` knows its Galerkin product. That may be on the same lattice."""
-    device, dtype, width = jacobi.device, jacobi.dtype, jacobi.size // lattice.nodes
-    kept = lattice.kept_planes() or [np.arange(count) for count in lattice.shape]
+    """`operator` is matrix-free, on a lattice that can be coarsened. `second_level` knows its Galerkin product."""
+    device, dtype, width, kept = jacobi.device, jacobi.dtype, jacobi.size // lattice.nodes, lattice.kept_planes()
+    assert kept is not None
     coarse, axes = lattice.keeping(kept), interpolation(device, lattice, kept)
     first = lattice_level(operator, jacobi, axes, width, f"{lattice}, matrix-free")
-    below, last = stored_levels(device, coarse, second_level(coarse, axes), width, dtype, dense_limit, plans)
+    below, last = StoredLevels(device, coarse, width, dtype, dense_limit).filled(second_level(coarse, axes), plans)
     return [first, *below], last
 
 
-def stored_levels(
-    device: Device, lattice: Lattice, rows: Rows, width: int, dtype: np.dtype[Any], dense_limit: int, plans: list[Plan]
-) -> Hierarchy:
-    levels = []
-    while lattice.nodes * width > dense_limit and (kept := lattice.kept_planes()):
-        coarse, axes = lattice.keeping(kept), interpolation(device, lattice, kept)
-        matrix, rows = round_and_coarsen(device, rows, lattice, coarse, axes, kept[2], width, dtype)
-        jacobi = Jacobi.from_diagonal(device, matrix.diagonal(), dtype)
-        levels.append(lattice_level(matrix.program(), jacobi, axes, width, f"{lattice}, stored"))
-        lattice = coarse
-    matrix, points = (
-        stencil_matrix(device, lattice, rows((0, lattice.shape[2])), width),
-        device.upload(lattice.points()),
-    )
-    below, last = algebraic_levels(matrix, points, dtype, dense_limit, plans)
-    return levels + below, last
+class StoredLevels:
+    """From a lattice down. Filled again, those on lattices stay the same objects, and take the new values."""
+
+    def __init__(self, device: Device, lattice: Lattice, width: int, dtype: np.dtype[Any], dense_limit: int) -> None:
+        self._device, self._width, self._dtype, self._dense_limit = device, width, dtype, dense_limit
+        self._steps: list[tuple[Lattice, Lattice, Axes, Array]] = []
+        self._built: list[tuple[BlockMatrix, Level]] = []
+        while lattice.nodes * width > dense_limit and (kept := lattice.kept_planes()):
+            self._steps.append((lattice, lattice.keeping(kept), interpolation(device, lattice, kept), kept[2]))
+            lattice = self._steps[-1][1]
+        self._last = lattice
+
+    def filled(self, rows: Rows, plans: list[Plan]) -> Hierarchy:
+        device, width, dtype, last = self._device, self._width, self._dtype, self._last
+        for depth, step in enumerate(self._steps):
+            if depth < len(self._built):
+                matrix, level = self._built[depth]
+                _, rows = round_and_coarsen(device, rows, *step, width, dtype, matrix)
+                level.smoother.jacobi.invert(matrix.diagonal())
+                level.smoother.refit()
+            else:
+                matrix, rows = round_and_coarsen(device, rows, *step, width, dtype)
+                jacobi = Jacobi.from_diagonal(device, matrix.diagonal(), dtype)
+                level = lattice_level(matrix.program(), jacobi, step[2], width, f"{step[0]}, stored")
+                self._built.append((matrix, level))
+        matrix, points = stencil_matrix(device, last, rows((0, last.shape[2])), width), device.upload(last.points())
+        below, dense = algebraic_levels(matrix, points, dtype, self._dense_limit, plans)
+        return [level for _, level in self._built] + below, dense
 
 
 def lattice_level(operator: Program, jacobi: Jacobi, axes: Axes, width: int, description: str) -> Level:
@@ -80,10 +92,11 @@ def round_and_coarsen(
     kept: Array,
     width: int,
     dtype: np.dtype[Any],
+    out: BlockMatrix | None = None,
 ) -> tuple[BlockMatrix, Rows]:
-    """The fine matrix in `dtype`, and the rows of the coarse one. `kept` is `axes[2].kept` on the host."""
+    """The fine matrix in `dtype` or in `out`, and the coarse one's rows. `kept` is `axes[2].kept` on the host."""
     layers, coarse_layers = fine.shape[2], coarse.shape[2]
-    rounded = device.empty(stencil.blocks_before(fine, layers) * width**2, dtype)
+    rounded = out.values if out else device.empty(stencil.blocks_before(fine, layers) * width**2, dtype)
     exact = device.empty(stencil.blocks_before(coarse, coarse_layers) * width**2, np.float64)
     step, kept = max(_SLAB_NODES * coarse_layers // fine.nodes, 1), np.clip(kept, -1, layers)
     for low in range(0, coarse_layers, step):
@@ -94,4 +107,4 @@ def round_and_coarsen(
         copying(device, window[0], rows_in(rounded, fine, width)(needed))()
         stencil.coarsen(device, axes, coarse, (low, high), window, width, exact)
     del window  # before the pattern is allocated
-    return stencil_matrix(device, fine, rounded, width), rows_in(exact, coarse, width)
+    return out or stencil_matrix(device, fine, rounded, width), rows_in(exact, coarse, width)

@@ -18,14 +18,25 @@ _RANGE = 10  # the largest eigenvalue that is damped, over the smallest
 
 class Smoother:
     def __init__(self, operator: Program, jacobi: Jacobi, degree: int, team: Team = ALONE) -> None:
-        self.operator, self.jacobi = operator, jacobi
+        self.operator, self.jacobi, self._team = operator, jacobi, team
         self.unknowns = sum(team.each(jacobi.size))
-        self.largest_eigenvalue = _largest_eigenvalue(operator, jacobi, team, self.unknowns)
+        self._lanczos: _Lanczos | None = None
+        self._weights = weights = jacobi.device.empty(degree, jacobi.dtype)
+        self._first = jacobi.relaxing(weights[:1], from_zero=True)
+        self._steps = [jacobi.relaxing(weights[step : step + 1], from_zero=False) for step in range(degree)]
+        self._fit(_Lanczos(operator, jacobi, team, self.unknowns))
+
+    def refit(self) -> None:
+        """After the values of the operator and of `jacobi` have changed. From now on it keeps four more vectors."""
+        self._lanczos = self._lanczos or _Lanczos(self.operator, self.jacobi, self._team, self.unknowns)
+        self._fit(self._lanczos)
+
+    def _fit(self, lanczos: "_Lanczos") -> None:
+        self.largest_eigenvalue, degree = lanczos.largest_eigenvalue(), self._weights.size
         high = _MARGIN * self.largest_eigenvalue
         low = high / _RANGE
         roots = (high + low) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(degree) + 0.5) / degree)
-        self._first = jacobi.relaxing(1 / roots[0], from_zero=True)
-        self._steps = [jacobi.relaxing(1 / root, from_zero=False) for root in roots]
+        self.jacobi.device.overwrite(self._weights, (1 / roots).astype(self.jacobi.dtype))
 
     def start(self, b: Array, work: Array, x: Array) -> None:
         """Sets x to the result of smoothing from zero."""
@@ -41,20 +52,25 @@ class Smoother:
             step((b, work, x))
 
 
-def _largest_eigenvalue(operator: Program, jacobi: Jacobi, team: Team, unknowns: int) -> float:
-    """Of the Jacobi-scaled operator, from the Lanczos matrix that CG's coefficients spell out."""
-    device, count = jacobi.device, max(12, 7 + int(math.log10(unknowns)))  # one stiff cell must show among all
-    lanczos = ConjugateGradients(VectorSpace(device, jacobi.size, jacobi.dtype, team), operator, jacobi.apply, count)
-    b, noise = lanczos.spare
-    fill_with_noise(device, jacobi.inverse, jacobi.width, team.rank, noise)
-    operator(noise, b)
-    steps = lanczos.solve(b, unknowns**-0.5, 0, count).steps
-    # Once the residual is rounding noise, the coefficients are too. r'z falls by beta at each step.
-    _, alpha, beta = steps[np.minimum.accumulate(np.cumprod([1, *steps[1:, 2]])[: len(steps)]) > 1e-8].T
-    if not (len(alpha) and np.isfinite(alpha).all()):  # the matrix is zero or indefinite, and CG will say so
-        return 1.0
-    diagonal = 1 / alpha + np.append(0, beta[1:] / alpha[:-1])
-    return float(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(np.sqrt(beta[1:]) / alpha[:-1], -1))[-1])
+class _Lanczos:
+    def __init__(self, operator: Program, jacobi: Jacobi, team: Team, unknowns: int) -> None:
+        self._operator, self._jacobi, self._seed, self._scale = operator, jacobi, team.rank, unknowns**-0.5
+        self._count = max(12, 7 + int(math.log10(unknowns)))  # one stiff cell must show among all
+        space = VectorSpace(jacobi.device, jacobi.size, jacobi.dtype, team)
+        self._cg = ConjugateGradients(space, operator, jacobi.apply, self._count)
+
+    def largest_eigenvalue(self) -> float:
+        """Of the Jacobi-scaled operator, from the Lanczos matrix that CG's coefficients spell out."""
+        jacobi, (b, noise) = self._jacobi, self._cg.spare
+        fill_with_noise(jacobi.device, jacobi.inverse, jacobi.width, self._seed, noise)
+        self._operator(noise, b)
+        steps = self._cg.solve(b, self._scale, 0, self._count).steps
+        # Once the residual is rounding noise, the coefficients are too. r'z falls by beta at each step.
+        _, alpha, beta = steps[np.minimum.accumulate(np.cumprod([1, *steps[1:, 2]])[: len(steps)]) > 1e-8].T
+        if not (len(alpha) and np.isfinite(alpha).all()):  # the matrix is zero or indefinite, and CG will say so
+            return 1.0
+        diagonal = 1 / alpha + np.append(0, beta[1:] / alpha[:-1])
+        return float(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(np.sqrt(beta[1:]) / alpha[:-1], -1))[-1])
 
 
 def fill_with_noise(device: Device, inverse: Array, width: int, seed: int, out: Array) -> None:

@@ -1,0 +1,56 @@
+"""Topology optimisation on two threads, beside the NumPy and SciPy version that the tests use."""
+
+from itertools import islice
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.sparse.linalg import cg
+
+import numba_fem as fem
+from numba_fem.analysis.design.command import cantilever
+from reference import hex8, topology
+from test_cpu import hardware as two_threads  # noqa: F401
+from voxel_targets import SCIPY_STEP, SMALL_STEP, SUFFIX
+
+STEPS, (MESH, MATERIAL, CONDITIONS) = 20, cantilever((64, 32, 32))
+
+
+@pytest.fixture(scope="module")
+def hardware(two_threads):  # noqa: F811
+    return two_threads + SUFFIX
+
+
+def optimized():
+    return fem.optimize(MESH, MATERIAL, CONDITIONS, volume=0.3, steps=STEPS, tolerance=0, device="cpu")
+
+
+def test_steps(measure):
+    iterations = round(float(np.mean([step.iterations for step in optimized().steps])), 1)
+    measure(SMALL_STEP, optimized, each=STEPS, rounds=3, warmup=0).update(
+        unknowns=3 * MESH.node_count, iterations=iterations
+    )
+
+
+def test_scipy(measure):
+    """With Jacobi-CG from the last solution."""
+    loads, tip, history, calls = np.zeros((MESH.node_count, 3)), MESH.nodes(x=2, z=0), [], []
+    loads[tip, 2], held = -1 / len(tip), np.ravel(3 * MESH.nodes(x=0)[:, None] + np.arange(3))
+    element = hex8.elasticity(MESH.points[MESH.cells[0]], np.arange(8)[None], 1, 0.3).toarray()[None]
+
+    def solve(matrix, forces, last):
+        jacobi = sparse.diags_array(1 / matrix.diagonal())
+        u, failed = cg(matrix, forces[:, 0], last[:, 0], rtol=1e-6, M=jacobi, callback=lambda _: calls.append(1))
+        assert not failed
+        return u[:, None]
+
+    def run():
+        designs = topology.designs(
+            MESH.points, MESH.cells, element, held, loads.reshape(-1, 1), 0.3, 2 / 32, solve=solve
+        )
+        history.extend(compliance for _, compliance in islice(designs, STEPS))
+
+    measure(SCIPY_STEP, run, each=STEPS, rounds=1, warmup=0).update(
+        unknowns=loads.size, iterations=round(len(calls) / STEPS)
+    )
+    assert optimized().history == pytest.approx(history, rel=1e-4)
