@@ -75,16 +75,18 @@ def test_gyroid(measure):
 
 
 def test_foam(measure):
-    labels, tests = blobs(256, 0.3, width=4), []
+    labels = blobs(256, 0.3, width=4)
 
     def run(labels=labels):
         mesh = fem.voxels(labels, drop_loose=True, anchors=("zmin", "zmax"))
         return fem.compress(mesh, MATERIAL, rtol=1e-6, device="cuda")
 
-    tests.append(run(labels[::2, ::2, ::2]))
+    run(labels[::2, ::2, ::2])
     figure, test = measure_run(measure, "compress 256^3 foam", run, labels.shape, 1, warmup=0)
     figure |= {"unknowns": test.result.displacement.size, "iterations": test.result.iterations}
-    assert test.modulus == pytest.approx(tests[0].modulus, rel=0.3)
+    top = test.result.mesh.nodes(z=256)
+    assert -test.result.reaction[top, 2].sum() == pytest.approx(test.force, rel=1e-4)
+    assert 0 < test.modulus < 0.3 * MATERIAL.young
 
 
 def design_run(cells, steps=100):
