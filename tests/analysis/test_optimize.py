@@ -1,4 +1,6 @@
+import gc
 import pickle
+import weakref
 from itertools import islice
 from unittest.mock import patch
 
@@ -187,6 +189,22 @@ def test_a_callback_stops_it_and_the_bar_shows(monkeypatch):
     design = cantilever(steps=4, progress=False, callback=lambda design: len(design.steps) == 2)
     assert (design.status, len(design.history)) == ("stopped", 2)
     assert "[##########..........] step 2 of 4" in shown[-1]
+
+
+@pytest.mark.parametrize("projection", [None, 4])
+def test_earlier_steps_are_freed_without_the_garbage_collector(projection):
+    arrays, alive = [], []
+
+    def count(design):
+        arrays.extend(map(weakref.ref, design._layout[:2]))
+        alive.append(sum(array() is not None for array in arrays))
+
+    gc.disable()
+    try:
+        cantilever(steps=5, projection=projection, callback=count, device="cpu")
+    finally:
+        gc.enable()
+    assert alive == [2] * 5
 
 
 def test_shape_and_plot(tmp_path):

@@ -88,7 +88,8 @@ def _root(excess: Callable[[float], float], guess: float) -> float:
         if abs(far) == _WIDEST:
             return far
         near, step = far, 4 * step
-    return float(brentq(excess, near, far, xtol=1e-11))
+    # SciPy keeps the function in a reference cycle, which would hold each step's arrays until Python next collects.
+    return float(brentq(lambda level, function: function(level), near, far, args=(excess,), xtol=1e-11))
 
 
 @ForEach
