@@ -41,11 +41,12 @@ def add_voxel_commands(commands: Any) -> None:
         "optimize",
         help="find the stiffest layout of a cantilever",
         description="It is clamped at x = 0 and loaded along its lower end edge. Beside the output go a .npz file, to "
-        "start from, and a picture. Ctrl-C writes them for the latest design.",
+        "start from, and a picture. Ctrl-C writes them for the latest design. With --start, the cells default to the "
+        "file's, and so do the volume, radius, penalty and projection of a .npz.",
     )
     add = optimize.add_argument
-    add("--cells", type=int, nargs=3, default=(64, 32, 32), metavar=("X", "Y", "Z"), help="(default: 64 32 32)")
-    add("--volume", type=float, default=0.3, help="the share of the box to fill (default: 0.3)")
+    add("--cells", type=int, nargs=3, metavar=("X", "Y", "Z"), help="(default: 64 32 32)")
+    add("--volume", type=float, help="the share of the box to fill (default: 0.3)")
     add("--radius", type=float, help="the filter's, in cells (default: 2)")
     add("--penalty", type=float, help="the power of the density in the modulus (default: 3)")
     add("--projection", type=float, metavar="SHARPNESS", help="drive densities to 0 and 1, for example with 8")

@@ -59,13 +59,20 @@ def test_homogenize_gives_valid_json_for_a_cell_that_falls_apart(capsys):
 
 
 def test_optimize_writes_its_files_at_ctrl_c_too_and_goes_on_from_them(capsys):
-    whole, command = printed(capsys, "optimize --cells 8 2 4 --steps 5 -o whole.vtu"), "optimize --cells 8 2 4"
-    with patch.object(Options, "move_at", side_effect=[0.2] * 5 + [KeyboardInterrupt]):
+    command, power = "optimize --cells 8 2 4 --volume 0.4 --radius 1.5 --penalty 4 --projection 8", Options.power
+    whole = printed(capsys, f"{command} --steps 5 -o whole.vtu")
+
+    def interrupted_in_step_4(self, sharpness):
+        if sharpness == self.sharpness(4):
+            raise KeyboardInterrupt
+        return power(self, sharpness)
+
+    with patch.object(Options, "power", interrupted_in_step_4):
         assert main(command.split()) == 130
     assert "3 steps" in capsys.readouterr().out
-    assert meshio.read("design.vtu").cell_data["density"][0].mean() == pytest.approx(0.3)
+    assert meshio.read("design.vtu").cell_data["density"][0].mean() == pytest.approx(0.4)
     assert Path("design.png").exists()
-    rest = printed(capsys, f"{command} --start design.npz --steps 2")
+    rest = printed(capsys, "optimize --start design.npz --steps 2")
     assert number_after("compliance", rest) == pytest.approx(number_after("compliance", whole), rel=1e-5)
 
 
@@ -83,6 +90,7 @@ def test_optimize_writes_its_files_at_ctrl_c_too_and_goes_on_from_them(capsys):
         ("homogenize scan.npy --mean 1 2 3 -o a.vtu", "--mean takes 6 numbers"),
         ("homogenize scan.npy --plot a.png --field temperature", "there is no field 'temperature'"),
         ("optimize --cells 4 0 4", "three positive integers"),
+        ("optimize --cells 1200 1200 1200", "optimising with 5,196,970,803 unknowns"),
         ("optimize -o absent/design.vtu", "there is no folder"),
     ],
 )

@@ -27,7 +27,7 @@ from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.mesh.grid import Floats, Grid
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.choice import DeviceLike
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.interop import float_type
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach
@@ -66,6 +66,8 @@ def homogenize(
         if isinstance(material, ElementMatrix):
             raise InputError("homogenize needs a material with strain or a gradient, which an ElementMatrix is not")
         model = Model.of(mesh, material, formulation, mesh.team.device(device))
+    if mesh.dropped:
+        warn(f"drop_loose has left out {mesh.dropped}. As the cell repeats, they may join it and carry load: keep them")
     with Progress(progress, "numba-fem: setting up; a first run also compiles the kernels") as shown:
         cases = _LoadCases(model, box, grid, float_type(dtype))
         ready = time.perf_counter()

@@ -26,7 +26,8 @@ _MOST_LABELS = 16  # more values than this are grey values, unless each has a ma
 
 
 def run_compress(options: Namespace) -> bool:
-    options.output = options.output or Path(f"{options.image.resolve().stem}.vtu")
+    image = options.image.resolve()
+    options.output = options.output or Path(f"{image.name if image.is_dir() else image.stem}.vtu")
     _check_outputs(options, ELASTIC)
     ends = (f"{options.axis}min", f"{options.axis}max") if options.drop_loose else ()
     mesh, material, description = _model(options, False, drop_loose=options.drop_loose, anchors=ends)
@@ -108,8 +109,10 @@ def _model(options: Namespace, is_heat: bool, **dropping: Any) -> tuple[Mesh, Ma
     spacing = np.broadcast_to(options.spacing or stated or 1.0, 3)
     if threshold is None and not by_label:
         _require_two_phases(values)
+    remark = ""
     if 0 in by_label:  # which would be void
         last = max(*by_label, int(values.max())) + 1
+        remark = f"; label 0 is called {last} from here on"
         values, by_label[last] = (
             np.where(values == 0, np.array(last, np.min_scalar_type(last)), values),
             by_label.pop(0),
@@ -124,7 +127,7 @@ def _model(options: Namespace, is_heat: bool, **dropping: Any) -> tuple[Mesh, Ma
         mesh,
         material,
         f"{options.image}: {' x '.join(map(str, values.shape))} voxels of {' x '.join(f'{edge:g}' for edge in spacing)}"
-        f"{origin}, {mesh.cell_count / values.size:.1%} solid\n  {material}",
+        f"{origin}, {mesh.cell_count / values.size:.1%} solid{remark}\n  {material}",
     )
 
 

@@ -46,6 +46,8 @@ def voxels(
     >>> scan.grey_values.tolist(), scan.dropped
     ([0.9, 0.7], 1 island (1 voxel): 33.3% of the solid)
     """
+    if spacing is None:
+        raise InputError("spacing is None, as read_image gives for a file that states none: give a voxel's edge")
     image, edges, sides = to_host(labels), three_numbers(spacing, "spacing"), checked_anchors(anchors)
     solid = solid_of(image, threshold)
     if min(edges) <= 0:

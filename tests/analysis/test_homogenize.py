@@ -144,6 +144,13 @@ def test_separate_fibres_carry_load_only_along_themselves(device):
     assert np.isnan(cell.poisson[2, :2]).all()
 
 
+def test_dropping_what_joins_the_next_cell_gives_a_warning():
+    labels = np.ones((4, 4, 4), int)
+    labels[1, :2, :2] = labels[0, 1, :2] = labels[0, 0, 1] = 0
+    with pytest.warns(UserWarning, match="drop_loose has left out 1 island"):
+        fem.homogenize(fem.voxels(labels, drop_loose=True), fem.Conductive(1))
+
+
 def test_the_result_prints_pickles_and_names_what_it_lacks():
     cell = pickle.loads(pickle.dumps(fem.homogenize(fem.box((2, 1, 1)), SOFT)))
     assert "Young's moduli x, y, z: 2, 2, 2" in repr(cell)

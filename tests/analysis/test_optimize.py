@@ -75,7 +75,7 @@ def test_so_does_an_image_with_cases_regions_two_materials_and_projection(device
         *(mesh.points, mesh.cells, elements[mesh.tags.image_labels - 1], unknowns(mesh.nodes("zmax"))),
         *(forces(mesh, (tip, (0, 0, -3)), (side, (0, 1, 0))) + forces(mesh, (tip, (1, 0, 0))), 0.45, 1.5 * 1.25),
         fixed=np.where(hole, 0, np.where(centres[:, 0] > 8, 1, np.nan)),
-        schedule=lambda step: (beta := min(2 ** ((step - 1) / 5), 6), 0.2 * min(1, 4 / beta)),
+        schedule=lambda step: min(2 ** ((step - 1) / 5), 6),
     )
     cases, common = (
         [fem.Force(tip, (0, 0, -3)), [fem.Force(side, (0, 1, 0))]],
@@ -112,6 +112,20 @@ def test_it_converges_and_each_solve_starts_from_the_last(device):
     assert design.steps[-1].iterations < 0.6 * afresh.steps[0].iterations
 
 
+@pytest.mark.parametrize("options", [{"projection": 4}, {"projection": 16}, {"penalty": 6}])
+def test_a_steep_law_does_not_make_it_swing(options):
+    mesh = fem.box((24, 1, 8), size=(24, 1, 8))
+    conditions = [CLAMP, fem.Force(mesh.nodes(x=24, z=0), (0, 0, -1))]
+    design = fem.optimize(mesh, MATERIAL, conditions, 0.4, steps=35, tolerance=0, **options)
+    assert np.diff(design.history[-10:]).max() < 0
+
+
+def test_regions_are_named_by_faces_and_joined_in_a_list():
+    image = cantilever(steps=1, solid=["zmax", MESH.faces(x=2)], void=[lambda p: p.sum(axis=1) < 0.35]).image
+    assert (image[:, :, -1].min(), image[-1].min(), image[0, 0, 0]) == (1, 1, 0)
+    assert (np.count_nonzero(image == 1), np.count_nonzero(image == 0)) == (42, 1)
+
+
 def test_a_plate_too_slender_for_repeated_levels_is_still_solved(device):
     mesh = fem.box((120, 1, 40), size=(120, 1, 40))
     conditions = [CLAMP, fem.Force(mesh.nodes(x=120, z=0), (0, 0, -1))]
@@ -136,6 +150,10 @@ def test_it_starts_from_a_vtu_or_an_array(tmp_path):
     assert np.array_equal(meshio.read(tmp_path / "first.vtu").cell_data["density"][0], first.density)
     for start in str(tmp_path / "first.vtu"), tmp_path / "first.npy", first.variables:
         assert cantilever(steps=1, start=start).history == pytest.approx([first.compliance], rel=1e-9)
+    with pytest.raises(fem.InputError, match=r"or \(5, 3, 10\), not \(10, 3, 5\)"):
+        fem.optimize(
+            fem.box((5, 3, 10)), MATERIAL, [CLAMP, fem.Force("xmax", (1, 0, 0))], 0.4, start=tmp_path / "first.vtu"
+        )
 
 
 def test_format_1_opens_and_a_later_one_is_refused(tmp_path):
@@ -143,6 +161,7 @@ def test_format_1_opens_and_a_later_one_is_refused(tmp_path):
         "variables": np.full((10, 3, 5), 0.4),
         "density": np.full((10, 3, 5), 0.4),
         "steps": [[9, 0.4, 0, 0, 7, 1]],
+        "settings": [0.4, 2, 3, 0],
     }
     np.savez(tmp_path / "one.npz", numba_fem_design=1, **arrays)
     np.savez(tmp_path / "two.npz", numba_fem_design=2, **arrays)
@@ -231,6 +250,7 @@ def test_shape_and_plot(tmp_path):
         ({"solid": lambda p: p[:, 0] > 9}, "solid: empty selection"),
         ({"solid": np.arange(150) % 2}, "must have dtype bool"),
         ({"void": lambda p: p[:, 0] > 1.7}, r"a load acts at \(2, 0, 0\), where every cell is kept void"),
+        ({"void": lambda p: abs(p[:, 0] - 1.1) < 0.1}, r"void cuts the load at \(2, 0, 0\) off from every support"),
         ({"cases": []}, "cases is empty"),
         ({"cases": [[CLAMP]]}, r"Fixed is in cases\[0\]"),
         ({"start": np.ones(7)}, "start must be a number or one value a cell"),

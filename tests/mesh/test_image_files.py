@@ -64,6 +64,24 @@ def test_the_spacing_comes_from_imagej_and_ome(tmp_path):
         assert fem.read_image(tmp_path / name).spacing == pytest.approx((0.01, 0.02, 0.03))
 
 
+@pytest.mark.parametrize(("resolution", "depth"), [((50, 50), {}), (None, {"spacing": 0.02})])
+def test_half_a_calibration_gives_a_warning(tmp_path, resolution, depth):
+    metadata = {"axes": "ZYX", "unit": "mm"} | depth
+    tifffile.imwrite(tmp_path / "a.tif", SCAN.T, imagej=True, resolution=resolution, metadata=metadata)
+    with pytest.warns(UserWarning, match="a.tif seems to be calibrated only in part"):
+        assert fem.read_image(tmp_path / "a.tif").spacing == ((1, 1, 0.02) if depth else (0.02, 0.02, 1))
+
+
+@pytest.mark.parametrize("name", ["z{}_ch00.tif", "z{}0.tif"])
+def test_slices_are_ordered_by_the_number_that_differs(tmp_path, name):
+    for number, layer in enumerate(SCAN.T, 8):
+        tifffile.imwrite(tmp_path / name.format(number), layer)
+    image = fem.read_image(tmp_path)
+    assert np.array_equal(image.values, SCAN)
+    with pytest.raises(fem.InputError, match="spacing is None, as read_image gives"):
+        fem.voxels(*image)
+
+
 def test_arrays_in_any_order_and_single_slices(tmp_path):
     for array in SCAN, np.asfortranarray(SCAN, ">f4"), SCAN[:, :, 0] > 9:
         np.save(tmp_path / "scan.npy", array)

@@ -23,12 +23,12 @@ def designs(points, cells, element, held, loads, volume, radius, *, fixed=None, 
     """Yields each step's densities and compliance, with penalty 3.
 
     `element` is (cells or 1, n, n), `loads` has a column a case, and `radius` is a length. `fixed` is NaN where a cell
-    is free. `schedule` gives each step's sharpness and move limit. `solve` also gets the last solution.
+    is free. `schedule` gives each step's sharpness. `solve` also gets the last solution.
     """
     width, fixed = element.shape[1] // 8, np.full(len(cells), np.nan) if fixed is None else fixed
     dofs = (width * cells[:, :, None] + np.arange(width)).reshape(len(cells), -1)
     free, u, is_free = np.setdiff1d(np.arange(len(loads)), held), np.zeros_like(loads), np.isnan(fixed)
-    smooth, schedule = filter_matrix(points[cells].mean(axis=1), radius), schedule or (lambda _: (0, 0.2))
+    smooth, schedule = filter_matrix(points[cells].mean(axis=1), radius), schedule or (lambda _: 0)
 
     def physical(x, beta):
         """The densities, and their slopes by the filtered variables."""
@@ -49,7 +49,7 @@ def designs(points, cells, element, held, loads, volume, radius, *, fixed=None, 
             )
         return x
 
-    step, (beta, _) = 1, schedule(1)
+    step, beta = 1, schedule(1)
     x = with_volume(np.ones(len(cells)), 0, 1, beta)
     while True:
         density, slope = physical(x, beta)
@@ -59,6 +59,6 @@ def designs(points, cells, element, held, loads, volume, radius, *, fixed=None, 
         energy = (u[dofs] * (element @ u[dofs])).sum(axis=(1, 2))
         gain, cost = smooth.T @ (slope * 3 * (1 - 1e-9) * density**2 * energy), smooth.T @ slope
         step += 1
-        beta, move = schedule(step)
-        wish = x * np.sqrt(np.maximum(gain, 0) / np.where(cost > 0, cost, 1))
+        beta, move = schedule(step), 0.2
+        wish = x * (np.maximum(gain, 0) / np.where(cost > 0, cost, 1)) ** (np.tanh(beta / 2) / beta if beta else 0.5)
         x = with_volume(wish, np.maximum(x - move, 0), np.minimum(x + move, 1), beta)

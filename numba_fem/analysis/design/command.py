@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,21 +17,23 @@ from numba_fem.mesh.drawing import require_image_path
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import ConvergenceError, InputError, warn
 
-_PASSED_ON = "radius", "penalty", "projection", "steps", "tolerance", "start", "device"
+_PASSED_ON = "cells", "volume", "radius", "penalty", "projection", "steps", "tolerance", "start", "device"
 
 
 def cantilever(cells: tuple[int, ...]) -> tuple[Mesh, Elastic, list[Condition]]:
     """Of cubic cells, 1 high, with a modulus of 1 and a total force of 1."""
     mesh = box(cells, np.divide(cells, max(cells[2], 1)))
-    return mesh, Elastic(1, 0.3), [Fixed("xmin"), Force(mesh.nodes("xmax", z=0), (0, 0, -1))]
+    edge = mesh.nodes("xmax")[: cells[1] + 1]
+    return mesh, Elastic(1, 0.3), [Fixed("xmin"), Force(edge, (0, 0, -1))]
 
 
 def run_optimize(options: Namespace) -> bool:
     output = files.require_target(options.output)
     outputs, plot = list(dict.fromkeys([output.with_suffix(".npz"), output])), _plot_path(options.plot, output)
-    chosen = {name: getattr(options, name) for name in _PASSED_ON if getattr(options, name) is not None}
+    given = {name: getattr(options, name) for name in _PASSED_ON if getattr(options, name) is not None}
+    chosen = _defaults(options.start) | given
     try:
-        design = optimize(*cantilever(tuple(options.cells)), options.volume, **chosen)
+        design = optimize(*cantilever(tuple(chosen.pop("cells"))), **chosen)
     except ConvergenceError as error:
         if error.design:
             _write(error.design, outputs, None)
@@ -39,6 +42,16 @@ def run_optimize(options: Namespace) -> bool:
     if design.status == "interrupted":
         raise KeyboardInterrupt
     return True
+
+
+def _defaults(start: Path | None) -> dict[str, Any]:
+    """A run that goes on from a file keeps what the file knows."""
+    defaults: dict[str, Any] = {"cells": (64, 32, 32), "volume": 0.3}
+    if start:
+        variables, _, settings = files.read(start)
+        defaults |= settings._asdict() if settings else {}
+        defaults |= {"cells": variables.shape} if variables.ndim == 3 else {}
+    return defaults
 
 
 def _plot_path(given: Path | None, output: Path) -> Path | None:

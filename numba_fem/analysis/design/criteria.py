@@ -46,12 +46,13 @@ class Criteria:
         found = self._search(variables, variables, 1.0, lambda new: self._volume_of(new, sharpness, density))
         return self.given(found, sharpness)
 
-    def updated(self, old: Layout, benefit: Array, sharpness: float, move: float) -> Layout:
+    def updated(self, old: Layout, benefit: Array, sharpness: float, power: float, move: float) -> Layout:
         """`old` is the last layout made. `benefit` is minus the derivative of log(compliance) by its densities."""
         device, space, growth, by_volume = self._device, self._space, self._growth, self._by_volume
         self._filter.pull_back(benefit, growth)
         self._filter.pull_back(self._filter.inside, by_volume)
-        device.run(_choose_growth, space.size, old.variables, by_volume, np.float64(self._cells), growth)
+        numbers = np.float64(self._cells), np.float64(power)
+        device.run(_choose_growth, space.size, old.variables, by_volume, *numbers, growth)
         if sharpness:
             found = self._search(old.variables, growth, move, lambda new: self._volume_of(new, sharpness, by_volume))
         else:  # the volume is linear in the variables, which saves filtering each trial
@@ -93,10 +94,10 @@ def _root(excess: Callable[[float], float], guess: float) -> float:
 
 
 @ForEach
-def _choose_growth(item: int, variables: Array, by_volume: Array, cells: float, growth: Array) -> None:
+def _choose_growth(item: int, variables: Array, by_volume: Array, cells: float, power: float, growth: Array) -> None:
     cell = np.uint64(item)
     ratio = cells * growth[cell] / by_volume[cell] if growth[cell] > 0 and by_volume[cell] > 0 else 0.0
-    growth[cell] = max(variables[cell], _SEED) * math.sqrt(ratio)
+    growth[cell] = max(variables[cell], _SEED) * ratio**power
 
 
 @ForEach

@@ -7,6 +7,7 @@ import numpy as np
 
 from numba_fem.analysis.design import files
 from numba_fem.analysis.design.criteria import Layout
+from numba_fem.analysis.design.options import Settings
 from numba_fem.analysis.method import whole_box
 from numba_fem.mesh.grid import Floats, read_only
 from numba_fem.mesh.mesh import Mesh
@@ -35,9 +36,9 @@ class Design:
     `density` has a value from 0 to 1 a cell. It stays on the device until it is asked for.
     """
 
-    def __init__(self, mesh: Mesh, device: Device, layout: Layout, steps: list[Step], status: str = "running") -> None:
-        self.mesh, self.device, self.steps, self.status = mesh, device.name, steps, status
-        self._on, self._layout = device, layout
+    def __init__(self, mesh: Mesh, device: Device, layout: Layout, steps: list[Step], settings: Settings) -> None:
+        self.mesh, self.device, self.steps, self.status = mesh, device.name, steps, "running"
+        self._on, self._layout, self._settings = device, layout, settings
 
     @property
     def history(self) -> list[float]:
@@ -78,7 +79,7 @@ class Design:
     def save(self, path: FileName) -> None:
         """Writes .vtu, .vtk or .xdmf with the cell fields "density" and "variables", or .npz with the steps too."""
         if as_path(path).suffix.lower() == ".npz":
-            files.write(path, self.variable_image, self.image, self.steps)
+            files.write(path, self.variable_image, self.image, self.steps, self._settings)
         else:
             files.require_target(path)
             self.mesh.save_fields(path, {}, {"density": self.density, "variables": self.variables})
@@ -100,8 +101,9 @@ class Design:
     def ended(self, status: str) -> "Design":
         """A copy that holds no memory on a GPU."""
         variables, density = map(self._on.download, self._layout[:2])
-        copy = Design(self.mesh, CPU, self._layout._replace(variables=variables, density=density), self.steps, status)
-        copy.device = self.device
+        layout = self._layout._replace(variables=variables, density=density)
+        copy = Design(self.mesh, CPU, layout, self.steps, self._settings)
+        copy.device, copy.status = self.device, status
         return copy
 
     def _as_image(self, values: Any) -> Floats:

@@ -1,10 +1,13 @@
 """A design's own file, and reading the variables to start from."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.analysis.design.options import Settings
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.writing import require_field_path
 from numba_fem.runtime.errors import InputError, first_line
@@ -15,17 +18,27 @@ _FORMAT_NAME = "numba_fem_design"
 _STEP_COLUMNS = 6
 
 
+class Saved(NamedTuple):
+    """Only our own file has a row for each step that led to the variables, and the settings."""
+
+    variables: Floats
+    steps: Floats = np.empty((0, _STEP_COLUMNS))
+    settings: Settings | None = None
+
+
 def require_target(path: FileName) -> Path:
     return require_field_path(path, also=(".npz",))
 
 
-def write(path: FileName, variables: Floats, density: Floats, steps: Sequence[Sequence[float]]) -> None:
+def write(
+    path: FileName, variables: Floats, density: Floats, steps: Sequence[Sequence[float]], settings: Settings
+) -> None:
     with replacing(require_target(path)) as staged, staged.open("wb") as file:
-        np.savez(file, numba_fem_design=FORMAT, variables=variables, density=density, steps=np.array(steps, float))
+        rows = np.array(steps, float)
+        np.savez(file, numba_fem_design=FORMAT, variables=variables, density=density, steps=rows, settings=settings)
 
 
-def read(path: FileName) -> tuple[Floats, Floats]:
-    """The variables, and a row for each step that led to them, if the file has those."""
+def read(path: FileName) -> Saved:
     source = as_path(path)
     reader = {".npz": _read_own, ".npy": _read_array, ".vtu": _read_field, ".vtk": _read_field}.get(
         source.suffix.lower()
@@ -42,7 +55,7 @@ def read(path: FileName) -> tuple[Floats, Floats]:
         raise InputError(f"cannot start from {source}: it is cut short or damaged ({first_line(error)})") from error
 
 
-def _read_own(source: Path) -> tuple[Floats, Floats]:
+def _read_own(source: Path) -> Saved:
     with source.open("rb") as file, np.load(file) as arrays:
         if _FORMAT_NAME not in arrays:
             raise InputError("it was not written by a design's save; give an array of your own as .npy")
@@ -50,19 +63,22 @@ def _read_own(source: Path) -> tuple[Floats, Floats]:
             raise InputError(
                 f"it has format {arrays[_FORMAT_NAME]}, and this release reads {FORMAT}: upgrade numba-fem"
             )
-        return arrays["variables"], arrays["steps"].reshape(-1, _STEP_COLUMNS)
+        settings = Settings(*arrays["settings"].tolist())
+        return Saved(arrays["variables"], arrays["steps"].reshape(-1, _STEP_COLUMNS), settings)
 
 
-def _read_array(source: Path) -> tuple[Floats, Floats]:
+def _read_array(source: Path) -> Saved:
     with source.open("rb") as file:
-        return np.lib.format.read_array(file), np.empty((0, _STEP_COLUMNS))
+        return Saved(np.lib.format.read_array(file))
 
 
-def _read_field(source: Path) -> tuple[Floats, Floats]:
+def _read_field(source: Path) -> Saved:
     import meshio
 
-    fields = getattr(meshio, source.suffix[1:].lower()).read(source).cell_data
+    stored = getattr(meshio, source.suffix[1:].lower()).read(source)
+    shape = tuple(len(np.unique(column)) - 1 for column in stored.points.T)
     for name in "variables", "density":
-        if name in fields:
-            return np.concatenate(fields[name]).reshape(-1), np.empty((0, _STEP_COLUMNS))
+        if name in stored.cell_data:
+            values = np.concatenate(stored.cell_data[name]).reshape(-1)
+            return Saved(values.reshape(shape, order="F") if math.prod(shape) == values.size else values)
     raise InputError('it has no cell field "variables" or "density"')

@@ -13,9 +13,10 @@ from numba_fem.analysis.design import files
 from numba_fem.analysis.design.criteria import Criteria
 from numba_fem.analysis.design.design import Design, Step
 from numba_fem.analysis.design.filtering import FREE, SOLID, Filter
-from numba_fem.analysis.design.options import Options, Projection
+from numba_fem.analysis.design.options import Options, Projection, magnification
 from numba_fem.analysis.design.structure import Simp, Structure
 from numba_fem.analysis.design.task import Cases, Region, Task, task_of
+from numba_fem.analysis.method import whole_box
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.solver import check_stopping
 from numba_fem.assembly.assignment import Materials
@@ -81,12 +82,13 @@ def optimize(
         raise InputError(f"callback must be a function of the design, not a {type(callback).__name__}")
     with checked_model(mesh, material, "optimize"):
         check_stopping(rtol, None)
-        task = task_of(Model.of(mesh, material, formulation, mesh.team.device(device)), conditions, cases, solid, void)
+        box, _ = whole_box(mesh, "optimize")
+        model = Model.of(mesh, material, formulation, mesh.team.device(device))
+        _require_memory(model, box, 1)  # before the host lays out a box that is far too large
+        task = task_of(model, conditions, cases, solid, void)
+    _require_memory(model, box, len(task.cases))
     _require_feasible(task, mesh.cell_count, options.volume)
     variables, earlier = _starting_point(mesh, task.kinds, start)
-    unknowns = int(np.prod(task.grid.node_shape)) * task.material.physics.components
-    needed = unknowns * (_BYTES_AN_UNKNOWN + 8 * len(task.cases)) + _BYTES_A_CELL * task.kinds.size
-    task.device.require(needed, f"optimising with {unknowns:,} unknowns")
     with Progress(progress, "numba-fem: setting up; a first run also compiles the kernels") as shown:
         structure = Structure(task, Simp(options.penalty, options.void_modulus), float(rtol), real)
         designs = _designs(mesh, task, structure, options, variables, start is None, earlier)
@@ -106,11 +108,11 @@ def _designs(
     for number in count(len(steps) + 1):
         if steps:
             sharpness = options.sharpness(number)
-            layout = criteria.updated(layout, structure.benefit, sharpness, options.move_at(sharpness))
+            layout = criteria.updated(layout, structure.benefit, sharpness, options.power(sharpness), options.move)
         compliance, iterations = structure.analyse(layout.density)
         seconds = time.perf_counter() - started
         steps = [*steps, Step(compliance, layout.volume, layout.change, sharpness, iterations, seconds)]
-        yield Design(mesh, device, layout, steps)
+        yield Design(mesh, device, layout, steps, options.settings(sharpness))
         started = time.perf_counter()
 
 
@@ -126,7 +128,7 @@ def _follow(
                 f"numba-fem: {bar((number - done) / options.steps)} step {number} of {last}, "
                 f"compliance {step.compliance:.5g}, change {step.change:.3f}"
             )
-            is_settled = step.change < options.tolerance * options.move_at(step.sharpness) / options.move
+            is_settled = step.change * magnification(step.sharpness) < options.tolerance
             is_final = abs(step.volume - options.volume) < 1e-6 and step.sharpness == options.final_sharpness(last)
             answer = callback and callback(latest)
             if answer is True or answer is np.True_:
@@ -147,6 +149,12 @@ def _follow(
     return latest.ended(status)
 
 
+def _require_memory(model: Model, box: Mesh, cases: int) -> None:
+    unknowns = box.node_count * model.components
+    needed = unknowns * (_BYTES_AN_UNKNOWN + 8 * cases) + _BYTES_A_CELL * box.cell_count
+    model.device.require(needed, f"optimising with {unknowns:,} unknowns")
+
+
 def _require_feasible(task: Task, cells: int, volume: float) -> None:
     solid, free = (np.count_nonzero(task.kinds == kind) / cells for kind in (SOLID, FREE))
     if not solid < volume < solid + free:
@@ -165,7 +173,9 @@ def _starting_point(mesh: Mesh, kinds: NDArray[np.uint8], start: Start) -> tuple
     if isinstance(start, Design):
         steps, start = start.steps, start.variable_image
     elif isinstance(start, str | os.PathLike):
-        start, rows = files.read(start)
+        start, rows, _ = files.read(start)
+        if mesh.filling and start.size == mesh.cell_count:  # a VTU's cells may be a block within the image
+            start = start.ravel(order="F")
         steps = [Step(*row)._replace(iterations=int(row[4])) for row in rows.tolist()]
     given = np.asarray(flat_values(mesh, "start", finite_numbers(start, "start")))
     if not -1e-6 <= given.min() <= given.max() <= 1 + 1e-6 or not given.max() > 0:

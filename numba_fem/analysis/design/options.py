@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import NamedTuple
 
 from numba_fem.runtime.errors import InputError
 
@@ -11,7 +12,15 @@ Projection = float | Callable[[int], float] | None
 
 _SHARPEST = 512
 _STEPS_TO_DOUBLE = 5
-_SHARPEST_AT_FULL_MOVE = 4
+
+
+class Settings(NamedTuple):
+    """Saved with a design, so that the command can go on from it."""
+
+    volume: float
+    radius: float
+    penalty: float
+    projection: float
 
 
 @dataclass(frozen=True)
@@ -47,9 +56,19 @@ class Options:
     def final_sharpness(self, last_step: int) -> float:
         return self.sharpness(last_step) if callable(self.projection) else float(self.projection or 0)
 
-    def move_at(self, sharpness: float) -> float:
-        """A projection magnifies a move, and the updates would then swing."""
-        return float(self.move) * min(1, _SHARPEST_AT_FULL_MOVE / (sharpness or 1))
+    def power(self, sharpness: float) -> float:
+        """Of an update. A member's benefit falls as density ^ -(penalty + 1), so a larger one would make it swing."""
+        return min(0.5, 2 / (self.penalty + 1)) / magnification(sharpness)
+
+    def settings(self, sharpness: float) -> Settings:
+        """At a step with that sharpness."""
+        projection = sharpness if callable(self.projection) else self.projection or 0
+        return Settings(*map(float, (self.volume, self.radius, self.penalty, projection)))
+
+
+def magnification(sharpness: float) -> float:
+    """The projection's slope at 0.5."""
+    return sharpness / 2 / math.tanh(sharpness / 2) if sharpness else 1.0
 
 
 def _checked_sharpness(value: object) -> float:

@@ -1,6 +1,6 @@
 """What is to be optimised, checked and laid out on the whole box: the cells, the supports and the load cases."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
@@ -27,7 +27,8 @@ from numba_fem.runtime.device import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import to_host
 
-Region = str | int | ArrayLike | Callable[[Floats], ArrayLike] | None
+_OneRegion = str | int | ArrayLike | Faces | Callable[[Floats], ArrayLike]
+Region = _OneRegion | Sequence[_OneRegion] | None
 Cases = Iterable[problem.Conditions] | None
 
 
@@ -63,7 +64,7 @@ def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: R
         kinds,
     )
     if void is not None:
-        _require_material_at_loads(task, width)
+        _require_load_paths(task, width)
     return task
 
 
@@ -117,8 +118,13 @@ def _kinds(mesh: Mesh, grid: Grid, solid: Region, void: Region) -> NDArray[np.ui
 
 def _mask(mesh: Mesh, grid: Grid, region: Region, name: str) -> Mask:
     mask = np.zeros(mesh.cell_count, np.bool_)
+    if isinstance(region, str) and region not in mesh.cell_sets and region in mesh.face_sets:
+        region = mesh.faces(region)
     if isinstance(region, Faces):
         mask[region.cells] = True
+    elif isinstance(region, list | tuple) and any(isinstance(one, Faces | str) or callable(one) for one in region):
+        for one in region:
+            mask |= _mask(mesh, grid, one, name)
     elif isinstance(region, str | Integral):
         mask[cells_of(mesh, region if isinstance(region, str) else int(region))] = True
     elif callable(region):
@@ -135,13 +141,22 @@ def _mask(mesh: Mesh, grid: Grid, region: Region, name: str) -> Mask:
     return mask
 
 
-def _require_material_at_loads(task: Task, width: int) -> None:
-    """A source of heat acts in voids too."""
+def _require_load_paths(task: Task, width: int) -> None:
+    """Through cells that may fill. A source of heat acts in voids too."""
+    from scipy import ndimage
+
     if width == 1:
         return
     may_fill = np.pad(np.isin(task.kinds, (FREE, SOLID)).reshape(task.grid.shape[::-1]), 1)
+    groups = ndimage.label(may_fill, np.ones((3, 3, 3)))[0]
+
+    def group_at(nodes: Ints) -> Ints:
+        k, j, i = np.unravel_index(nodes, task.grid.node_shape[::-1])
+        return np.asarray(np.max([groups[k + c, j + b, i + a] for a, b, c in np.ndindex(2, 2, 2)], axis=0))
+
     nodes = np.concatenate([loads.indices for loads in task.cases]) // width
-    k, j, i = np.unravel_index(nodes, task.grid.node_shape[::-1])
-    is_carried = np.any([may_fill[k + c, j + b, i + a] for a, b, c in np.ndindex(2, 2, 2)], axis=0)
-    for point in task.grid.coordinates(nodes[~is_carried][:1]):
+    loaded = group_at(nodes)
+    for point in task.grid.coordinates(nodes[loaded == 0][:1]):
         raise InputError("a load acts at ({:g}, {:g}, {:g}), where every cell is kept void".format(*point))
+    for point in task.grid.coordinates(nodes[~np.isin(loaded, group_at(task.held // width))][:1]):
+        raise InputError("void cuts the load at ({:g}, {:g}, {:g}) off from every support".format(*point))

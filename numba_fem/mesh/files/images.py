@@ -1,6 +1,7 @@
 """Reading a 3D image: a NumPy array, or a stack of TIFF slices in one file or in a folder."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from numba_fem.mesh.files.extras import naming_the_extra
 from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.errors import InputError, first_line
+from numba_fem.runtime.errors import InputError, first_line, warn
 from numba_fem.runtime.files import FileName, as_path
 
 _TIFF = ".tif", ".tiff"
@@ -71,11 +72,13 @@ def _read(source: Path) -> Image:
 
 
 def _slices_in(folder: Path) -> list[Path]:
-    """In the order of the last number in their names, which must run on evenly."""
+    """In the order of the last number that differs between their names, which must run on evenly."""
     files = [file for file in folder.iterdir() if file.suffix.lower() in _TIFF and not file.name.startswith(".")]
     if not files:
         raise InputError("the folder has no .tif or .tiff file")
-    named = sorted((*_numbered(file), file) for file in files)
+    shared = os.path.commonprefix([file.stem[::-1] for file in files])  # noqa: RUF071
+    ending = shared.rstrip("0123456789")[::-1]  # such as _ch00
+    named = sorted((*_numbered(file.stem.removesuffix(ending)), file) for file in files)
     for (pattern, number, file), (other, following, beside) in pairwise(named):
         if pattern != other or number < 0 or number == following:
             raise InputError(f"{file.name} and {beside.name} are not numbered as slices of one stack: move one away")
@@ -85,10 +88,10 @@ def _slices_in(folder: Path) -> list[Path]:
     return [file for *_, file in named]
 
 
-def _numbered(file: Path) -> tuple[tuple[str, str], int]:
+def _numbered(name: str) -> tuple[tuple[str, str], int]:
     """The name around its last number, and that number or -1."""
-    found = re.fullmatch(r"(.*?)([0-9]+)([^0-9]*)", file.stem)
-    return ((found[1], found[3]), int(found[2])) if found else ((file.stem, ""), -1)
+    found = re.fullmatch(r"(.*?)([0-9]+)([^0-9]*)", name)
+    return ((found[1], found[3]), int(found[2])) if found else ((name, ""), -1)
 
 
 def _stacked(parts: dict[str, NDArray[Any]]) -> NDArray[Any]:
@@ -149,6 +152,11 @@ def _spacing(file: Any) -> tuple[float, ...] | None:
         unit = stated.get("unit")  # ImageJ leaves out a depth of 1
         edges = [1 / (x or np.inf), _ratio(stated.get("yunit", unit), unit) / (y or np.inf)]
         edges.append(abs(stated.get("spacing", 1)) * _ratio(stated.get("zunit", unit), unit))
+        if ("spacing" not in stated and x != 1) or (x == y == 1 and edges[2] < 1):
+            warn(
+                f"{file.filename} seems to be calibrated only in part, so that ImageJ's default of 1 stands in its "
+                f"spacing, {' x '.join(f'{edge:g}' for edge in edges)}: if that is wrong, give the spacing yourself"
+            )
     return tuple(map(float, edges)) if edges and all(0 < edge < np.inf for edge in edges) else None
 
 
