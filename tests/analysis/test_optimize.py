@@ -218,6 +218,7 @@ def test_earlier_steps_are_freed_without_the_garbage_collector(projection):
         arrays.extend(map(weakref.ref, design._layout[:2]))
         alive.append(sum(array() is not None for array in arrays))
 
+    cantilever(steps=2, projection=projection, device="cpu")  # compiling leaves cycles that hold its callers' frames
     gc.disable()
     try:
         cantilever(steps=5, projection=projection, callback=count, device="cpu")
