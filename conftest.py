@@ -2,9 +2,10 @@
 
 import os
 
-# Test processes run side by side. Threads that spin while they wait would starve one another.
+# Test processes run side by side. Threads that spin for long would starve one another, and waking those that sleep at
+# once takes far longer than a small launch.
 if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     os.environ.setdefault("NUMBA_NUM_THREADS", "2")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

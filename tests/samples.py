@@ -28,6 +28,9 @@ TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
 # MPICH's and Open MPI's mpiexec end all ranks after this many seconds. Open MPI must be told to run in a container.
 MPIEXEC = {
     "MPIEXEC_TIMEOUT": "400",
+    # The ranks outnumber the cores, so those that wait should sleep, not spin.
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "8",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",

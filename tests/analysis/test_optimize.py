@@ -116,7 +116,8 @@ def test_it_converges_and_each_solve_starts_from_the_last(device):
 def test_a_steep_law_does_not_make_it_swing(options):
     mesh = fem.box((24, 1, 8), size=(24, 1, 8))
     conditions = [CLAMP, fem.Force(mesh.nodes(x=24, z=0), (0, 0, -1))]
-    design = fem.optimize(mesh, MATERIAL, conditions, 0.4, steps=35, tolerance=0, **options)
+    with many_small_levels(400):  # few levels, for speed
+        design = fem.optimize(mesh, MATERIAL, conditions, 0.4, steps=35, tolerance=0, **options)
     assert np.diff(design.history[-10:]).max() < 0
 
 
