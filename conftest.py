@@ -1,14 +1,15 @@
 """Options and fixtures for the tests, the docstring examples and the benchmarks."""
 
 import os
+from functools import partial
 
-# Test processes run side by side. Threads that spin for long would starve one another, and waking those that sleep at
-# once takes far longer than a small launch.
+# Test processes run side by side. Threads that spin while they wait would starve one another.
 if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     os.environ.setdefault("NUMBA_NUM_THREADS", "2")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import numba
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -33,6 +34,14 @@ def pytest_configure(config):
         from emulator import driver
 
         driver.install()
+
+
+@pytest.fixture(autouse=True)
+def one_thread_for_whole_solves(request):
+    """On busy cores, waking a thread for each small launch takes most of their time. The other tests keep two."""
+    if "PYTEST_XDIST_WORKER" in os.environ and request.path.parent.name in ("analysis", "deck"):
+        request.addfinalizer(partial(numba.set_num_threads, numba.get_num_threads()))
+        numba.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
