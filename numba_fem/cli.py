@@ -14,6 +14,7 @@ from numba_fem.deck.command import run_solve
 from numba_fem.deck.demo import run_demo
 from numba_fem.parallel.mpi import is_anothers_to_report
 from numba_fem.parallel.owners import METHODS
+from numba_fem.runtime.choice import DEVICE_HELP
 from numba_fem.runtime.driver import DriverError
 from numba_fem.runtime.errors import ConvergenceError, InputError
 from numba_fem.runtime.hostcheck import run_hostcheck
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     demo = commands.add_parser("demo", help="solve and draw a bundled deck, and check the answer")
     demo.add_argument("folder", nargs="?", type=Path, default="demo", help="where to write the files (default: demo)")
-    demo.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    demo.add_argument("--device", help=DEVICE_HELP)
     demo.set_defaults(run=lambda options: run_demo(options.folder, options.device))
 
     solve = commands.add_parser(
@@ -44,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     solve.add_argument("-o", "--output", type=Path, help="a .vtu, .vtk or .xdmf file (default: DECK's name with .vtu)")
     solve.add_argument("--plot", type=Path, metavar="IMAGE", help="also draw the result, for example as a .png")
     solve.add_argument("--field", help="what to draw, such as displacement, stress_xx, heat_flux or mode_2")
-    solve.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    solve.add_argument("--device", help=DEVICE_HELP)
     solve.add_argument("--preconditioner", default="auto", help="auto (the default), multigrid, jacobi or direct")
     solve.set_defaults(run=_solve)
 
@@ -62,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     hostcheck = commands.add_parser("hostcheck", help="check that kernels and the host agree on registered memory")
     hostcheck.add_argument("threads", type=_positive, metavar="THREADS", help="how many run at once, after one alone")
     hostcheck.add_argument("iterations", type=_positive, metavar="ITERATIONS", help="launches in each run")
-    hostcheck.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    hostcheck.add_argument("--device", help=DEVICE_HELP)
     hostcheck.set_defaults(run=lambda options: run_hostcheck(options.threads, options.iterations, options.device))
 
     launch = commands.add_parser(

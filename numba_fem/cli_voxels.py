@@ -7,8 +7,7 @@ from typing import Any
 from numba_fem.analysis.compression import PLATENS
 from numba_fem.analysis.design.command import run_optimize
 from numba_fem.analysis.image_commands import run_compress, run_homogenize
-
-_DEVICE = "cpu, cuda or cuda:N (default: the GPU if there is one)"
+from numba_fem.runtime.choice import DEVICE_HELP
 
 
 def add_voxel_commands(commands: Any) -> None:
@@ -57,7 +56,7 @@ def add_voxel_commands(commands: Any) -> None:
         "-o", "--output", type=Path, default="design.vtu", help="a .vtu, .vtk, .xdmf or .npz file (default: design.vtu)"
     )
     add("--plot", type=Path, metavar="PICTURE", help="where to draw it (default: the output's name with .png)")
-    add("--device", help=_DEVICE)
+    add("--device", help=DEVICE_HELP)
     optimize.set_defaults(run=run_optimize)
 
 
@@ -76,5 +75,5 @@ def _add_image_arguments(parser: ArgumentParser, output_help: str) -> Any:
     add("-o", "--output", type=Path, help=output_help)
     add("--plot", type=Path, metavar="PICTURE", help="also draw the fields, for example as a .png")
     add("--field", help="what to draw, such as stress_zz or displacement")
-    add("--device", help=_DEVICE)
+    add("--device", help=DEVICE_HELP)
     return add

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from numba_fem.runtime.choice import DEVICE_HELP
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.terminal import keep_output_clean
 from numba_nn import __version__
@@ -35,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     generate.set_defaults(run=_generate)
 
     for command in mlp, generate:
-        command.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+        command.add_argument("--device", help=DEVICE_HELP)
     options = parser.parse_args(arguments)
     try:
         options.run(options)

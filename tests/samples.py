@@ -178,8 +178,6 @@ def run_python(*arguments, path=ROOT, ranks=None, **environment):
         mpiexec = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
         assert mpiexec, 'these tests need the "mpi" extra'
         command, environment = [mpiexec, "-n", str(ranks), *command], {**MPIEXEC, **environment}
-        if ranks > 2:  # more threads would only wait for a core
-            environment["NUMBA_NUM_THREADS"] = "1"
     return subprocess.run(command, env=environment, cwd=path, capture_output=True, text=True, timeout=600)
 
 

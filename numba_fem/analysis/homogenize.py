@@ -31,7 +31,7 @@ from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.interop import float_type
 from numba_fem.runtime.jit import Array
 from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.progress import Progress
+from numba_fem.runtime.progress import SETTING_UP, Progress
 
 _MOST_ITERATIONS = 20_000
 _BALANCE_SLACK = 1000  # a residual may be this much above rtol, against the forces on the cell's sides
@@ -68,7 +68,7 @@ def homogenize(
         model = Model.of(mesh, material, formulation, mesh.team.device(device))
     if mesh.dropped:
         warn(f"drop_loose has left out {mesh.dropped}. As the cell repeats, they may join it and carry load: keep them")
-    with Progress(progress, "numba-fem: setting up; a first run also compiles the kernels") as shown:
+    with Progress(progress, SETTING_UP) as shown:
         cases = _LoadCases(model, box, grid, float_type(dtype))
         ready = time.perf_counter()
         efforts = [cases.solve(float(rtol), int(max_iterations or _MOST_ITERATIONS), shown) for _ in cases.gradients]

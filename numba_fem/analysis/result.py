@@ -15,7 +15,7 @@ from numba_fem.analysis.state import State
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, counted
 from numba_fem.runtime.files import FileName
 
 
@@ -176,7 +176,7 @@ class Result:
         return (
             f"Result: {mesh.total_nodes:,} nodes, {mesh.total_cells:,} cells, "
             f"{mesh.total_nodes * math.prod(self._solution.shape[1:]):,} unknowns, on {self.device}{mesh.team.place}\n"
-            f"  {self.solver}: {self.iterations:,} iteration{'' if self.iterations == 1 else 's'}, "
+            f"  {self.solver}: {counted(self.iterations, 'iteration')}, "
             f"residual {self.residual:.1e}{rounding}\n"
             f"  set-up {self.setup_seconds:.3g} s, solve {self.solve_seconds:.3g} s, copy {self.copy_seconds:.3g} s"
         )

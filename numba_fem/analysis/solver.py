@@ -32,7 +32,7 @@ from numba_fem.runtime.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.interop import finite_numbers, float_type
 from numba_fem.runtime.jit import Array
-from numba_fem.runtime.progress import Progress
+from numba_fem.runtime.progress import SETTING_UP, Progress
 
 _DRIFT = 100  # the most by which moduli may change against each other before the aggregates are chosen again
 
@@ -248,7 +248,7 @@ class Solver:
         return self.mesh.team.together(f"{name} of Solver #{self._serial}")
 
     def _setting_up(self) -> Progress:
-        return Progress(self._progress, "numba-fem: setting up; a first run also compiles the kernels")
+        return Progress(self._progress, SETTING_UP)
 
     def __reduce__(self) -> str:
         raise TypeError("a Solver holds compiled kernels and cannot be pickled: send its mesh and material instead")

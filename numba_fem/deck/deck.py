@@ -19,6 +19,7 @@ from numba_fem.mesh.inp.lexer import read_cards
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.parallel.distribute import distribute
 from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.errors import counted
 from numba_fem.runtime.files import FileName, as_path
 
 
@@ -62,7 +63,7 @@ class Deck:
         return list(self.results(device, preconditioner, rtol, comm, progress))
 
     def __repr__(self) -> str:
-        materials = f"{len(self._sections):,} material{'' if len(self._sections) == 1 else 's'}"
+        materials = counted(len(self._sections), "material")
         head = f"Deck {self.path.name}: {self.mesh.node_count:,} nodes, {self.mesh.cell_count:,} cells, {materials}"
         return "\n  ".join([head, *(f"{step.title}: {step.contents}" for step in self.steps)])
 

@@ -7,6 +7,7 @@ from numba_fem.analysis.constraints import Rows
 from numba_fem.deck.ledger import Values
 from numba_fem.mesh.grid import Ints
 from numba_fem.mesh.inp.cards import Card
+from numba_fem.runtime.errors import counted
 
 STATIC, FREQUENCY, HEAT = "STATIC", "FREQUENCY", "HEATTRANSFER"
 TEMPERATURE_FREEDOMS = 0, 11  # in CalculiX, and in both programs
@@ -80,7 +81,7 @@ class Step(NamedTuple):
         for name, rows in ("inclined support", self.inclined), ("equation", self.equations):
             counts[name] = len(rows.values) if rows else 0
         counts["mode"] = self.spectrum.size if self.spectrum else 0
-        listed = [f"{count:,} {name}{'' if count == 1 else 's'}" for name, count in counts.items() if count]
+        listed = [counted(count, name) for name, count in counts.items() if count]
         if self.follows_heat and self.initial is not None:
             listed.append("the temperatures of the last heat step")
         return ", ".join(listed) or "no supports or loads"

@@ -7,6 +7,7 @@ from numba_fem.analysis.result import Result
 from numba_fem.deck.step import HEAT, Step
 from numba_fem.mesh.grid import Floats
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.errors import counted
 
 
 def summary(step: Step, result: Result | Modes) -> str:
@@ -17,7 +18,7 @@ def summary(step: Step, result: Result | Modes) -> str:
         else:
             rows = _thermal(result) if step.kind == HEAT else _elastic(result)
             seconds = result.setup_seconds + result.solve_seconds + result.copy_seconds
-    iterations = f"{result.iterations:,} iteration{'' if result.iterations == 1 else 's'}"
+    iterations = counted(result.iterations, "iteration")
     residual = f"residual {result.residual:.1e}{' (rounding level)' if result.at_rounding_level else ''}"
     rows["solver"] = f"{result.solver} on {result.device}, {iterations}, {residual}, {seconds:.3g} s"
     return "\n".join([step.title, *(f"  {name:<22}{text}" for name, text in rows.items())])

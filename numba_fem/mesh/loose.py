@@ -8,7 +8,7 @@ import numpy as np
 from numba_fem.mesh.box import SIDE_NAMES
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.grid import Ints, read_only
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, counted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,7 +31,7 @@ class LooseParts:
         if not len(self):
             return "no loose parts"
         kinds = [
-            f"{_counted(len(sizes), name)}{where} ({_counted(int(sizes.sum()), 'voxel')})"
+            f"{counted(len(sizes), name)}{where} ({counted(int(sizes.sum()), 'voxel')})"
             for sizes, name, where in (
                 (self.islands, "island", ""),
                 (self.on_edges, "part", " on an edge"),
@@ -84,7 +84,3 @@ def checked_anchors(anchors: str | Sequence[str]) -> list[str]:
         if not (isinstance(name, str) and name in SIDE_NAMES):
             raise InputError(f"anchors must be among the image's sides, {', '.join(SIDE_NAMES)}, not {name!r}")
     return [str(name) for name in names]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -39,3 +39,7 @@ def first_line(error: Exception) -> str:
 
 def how_to_install(extra: str) -> str:
     return f'run pip install ".[{extra}]" in the numba-fem source folder'
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -5,6 +5,7 @@ import threading
 import time
 
 _DELAY, _INTERVAL = 1.0, 0.2  # seconds
+SETTING_UP = "numba-fem: setting up; a first run also compiles the kernels"
 
 
 class Progress:

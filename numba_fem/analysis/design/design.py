@@ -14,7 +14,7 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.voxels import image_mesh
 from numba_fem.runtime.cpu import CPU
 from numba_fem.runtime.device import Device
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, counted
 from numba_fem.runtime.files import FileName, as_path
 from numba_fem.runtime.interop import finite_numbers
 
@@ -116,7 +116,7 @@ class Design:
         count, first = len(self.steps), self.steps[0].compliance
         grey = 4 * np.mean(self.density * (1 - self.density))
         return (
-            f"Design: {self.mesh.cell_count:,} cells, {count:,} step{'' if count == 1 else 's'} on {self.device}, "
+            f"Design: {self.mesh.cell_count:,} cells, {counted(count, 'step')} on {self.device}, "
             f"{self.status}\n"
             f"  compliance {self.compliance:.6g} (at first {first:.6g}), volume {self.volume:.4g}, {grey:.0%} grey\n"
             f"  {sum(step.iterations for step in self.steps):,} iterations of CG, "

@@ -28,7 +28,7 @@ from numba_fem.runtime.choice import DeviceLike
 from numba_fem.runtime.errors import ConvergenceError, InputError, warn
 from numba_fem.runtime.files import FileName
 from numba_fem.runtime.interop import finite_numbers, float_type
-from numba_fem.runtime.progress import Progress, bar
+from numba_fem.runtime.progress import SETTING_UP, Progress, bar
 
 Start = Design | FileName | ArrayLike | None
 
@@ -89,7 +89,7 @@ def optimize(
     _require_memory(model, box, len(task.cases))
     _require_feasible(task, mesh.cell_count, options.volume)
     variables, earlier = _starting_point(mesh, task.kinds, start)
-    with Progress(progress, "numba-fem: setting up; a first run also compiles the kernels") as shown:
+    with Progress(progress, SETTING_UP) as shown:
         structure = Structure(task, Simp(options.penalty, options.void_modulus), float(rtol), real)
         designs = _designs(mesh, task, structure, options, variables, start is None, earlier)
         return _follow(designs, options, len(earlier), callback, shown)
