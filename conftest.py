@@ -14,8 +14,8 @@ import numba
 import pytest
 from hypothesis import HealthCheck, settings
 
-from numba_fem.runtime.choice import why_no_gpu
-from numba_fem.runtime.shortcuts import with_room
+from numba_fem.runtime.compiler.shortcuts import with_room
+from numba_fem.runtime.device.choice import why_no_gpu
 
 # The first starts MPI, and the others need PyTorch.
 collect_ignore = ["tests/on_ranks", "tests/nn/export_fixtures.py", "benchmarks/torch_peers.py"]

@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from numba_fem.runtime import get_device
-from numba_fem.runtime.driver import api, check
+from numba_fem.runtime.device.driver import api, check
 
 _OURS = "numpy", "scipy", "numba", "numba-cuda"
 _PEERS = "torch", "torchfem", "transformers", "cupy", "pyamg", "skfem"

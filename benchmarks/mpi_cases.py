@@ -9,7 +9,7 @@ import numpy as np
 from mpi4py import MPI
 
 import numba_fem as fem
-from numba_fem.analysis.commands.bench import OPERATORS
+from numba_fem.cli.bench import OPERATORS
 from problems import check, random_field
 from solve_problems import beam, cube, in_form
 

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse.linalg import cg
 
 import numba_fem as fem
-from numba_fem.analysis.commands.optimize import cantilever
+from numba_fem.cli.optimize import cantilever
 from reference import hex8, topology
 
 STEPS, (MESH, MATERIAL, CONDITIONS) = 20, cantilever((64, 32, 32))

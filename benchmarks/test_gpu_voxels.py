@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.analysis.commands.optimize import cantilever
+from numba_fem.cli.optimize import cantilever
 from numba_fem.runtime import get_device
 from problems import MATERIAL
 from reference import solids

@@ -18,13 +18,13 @@ from numba_fem.analysis.solve import solve
 from numba_fem.analysis.solver import Solver
 from numba_fem.assembly.operators import assemble, assemble_matvec, matrix_free
 from numba_fem.deck.deck import Deck, read_deck
-from numba_fem.elements.anisotropic import Anisotropic, Orthotropic
-from numba_fem.elements.directions import Cylindrical
-from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix, Material
+from numba_fem.formats.images import Image, read_image
 from numba_fem.generators import box
 from numba_fem.linalg.operator import Operator, StoredOperator
+from numba_fem.materials.anisotropic import Anisotropic, Orthotropic
+from numba_fem.materials.axes import Cylindrical
+from numba_fem.materials.material import Conductive, Elastic, ElementMatrix, Material
 from numba_fem.mesh.faces import Faces
-from numba_fem.mesh.files.images import Image, read_image
 from numba_fem.mesh.joining import join
 from numba_fem.mesh.loose import LooseParts
 from numba_fem.mesh.mesh import Mesh

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from numba_fem.runtime.commands.parser import Parser
-from numba_fem.runtime.commands.terminal import exit_status
+from numba_fem.runtime.parser import Parser
+from numba_fem.runtime.terminal import exit_status
 from numba_nn.gpt2 import command as generate
 from numba_nn.mlp import command as mlp
 

@@ -8,8 +8,8 @@ from io import BufferedReader
 from typing import Any
 
 from numba_fem.runtime.errors import InputError, first_line, how_to_install, is_lack_of_memory
-from numba_fem.runtime.files import FileName, as_path
-from numba_fem.runtime.limits import read_all
+from numba_fem.runtime.files.limits import read_all
+from numba_fem.runtime.files.saving import FileName, as_path
 
 
 def raise_if_out_of_memory(error: Exception) -> None:

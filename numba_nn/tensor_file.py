@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError, first_line
-from numba_fem.runtime.files import FileName
-from numba_fem.runtime.limits import require_size
+from numba_fem.runtime.files.limits import require_size
+from numba_fem.runtime.files.saving import FileName
 from numba_nn.opening import library, opened, raise_if_out_of_memory
 
 Content = bytes | mmap.mmap

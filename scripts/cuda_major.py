@@ -7,6 +7,6 @@ import runpy
 from pathlib import Path
 
 if __name__ == "__main__":
-    cards = runpy.run_path(str(Path(__file__).parents[1] / "numba_fem/runtime/cards.py"))
+    cards = runpy.run_path(str(Path(__file__).parents[1] / "numba_fem/runtime/device/cards.py"))
     found = cards["survey"]()
     print(found.fitting_major(0) if found.cards and found.cuda[0] >= cards["LEAST_CUDA"] else "")

@@ -155,7 +155,11 @@ def main() -> int:
     if unknown := set(arguments.stages) - {"tests", *SUITES}:
         parser.error(f"no stage {', '.join(sorted(unknown))}: choose from tests, {', '.join(SUITES)}")
     stages = list(dict.fromkeys(arguments.stages)) or STAGES
-    check = sys.executable, "-c", "from numba_fem.runtime.choice import why_no_gpu; raise SystemExit(why_no_gpu())"
+    check = (
+        sys.executable,
+        "-c",
+        "from numba_fem.runtime.device.choice import why_no_gpu; raise SystemExit(why_no_gpu())",
+    )
     if set(stages) & set(STAGES) and subprocess.run(check, cwd=ROOT).returncode:
         parser.exit(1, "These stages need a usable GPU.\n")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.runtime.host_arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 BORE, COLLAR, HOUSING = 20.0, 25.0, 30.0  # radii
 HOLE, PAD, EAR = 6.5, 12.0, 18.0  # radii; an ear is as wide as the housing

@@ -16,7 +16,8 @@ from numba.cuda.cudadrv import nvvm
 
 from every_form import plan_finite_elements, plan_networks
 from every_kernel import gpu_kernel_names
-from numba_fem.runtime import early_start, toolchain
+from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.lang import early_start
 from stand_ins import SHARED_BYTES, Planner, name_of
 
 

@@ -7,8 +7,8 @@ from unittest.mock import patch
 import pytest
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.kernel import Late
-from numba_fem.runtime.packing import Packed
+from numba_fem.runtime.device.packing import Packed
+from numba_fem.runtime.lang.kernel import Late
 from stand_ins import Emulator
 
 

@@ -28,8 +28,9 @@ from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.parallel import mpi
 from numba_fem.parallel.halo import MpiHalo
 from numba_fem.parallel.ranks import ranks_of
-from numba_fem.runtime import get_device, strided
-from numba_fem.runtime.doubling import doubling
+from numba_fem.runtime import get_device
+from numba_fem.runtime.device import strided
+from numba_fem.runtime.host.doubling import doubling
 from reference import elements, solids
 from samples import (
     PHYSICS,

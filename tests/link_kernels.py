@@ -8,8 +8,10 @@ import sys
 
 from numba import types
 
-from numba_fem.runtime import cards, choice, cuda, toolchain
-from numba_fem.runtime.doubling import double_items
+from numba_fem.runtime import cuda
+from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.device import cards, choice
+from numba_fem.runtime.host.doubling import double_items
 
 
 def users_kernel(values):

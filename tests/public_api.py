@@ -19,8 +19,8 @@ from numba_fem import runtime
 from numba_fem.analysis.design.design import Step
 from numba_fem.mesh.meshio_import import Converted
 from numba_fem.parallel.partition import Subdomain
-from numba_fem.runtime.differences import Difference
 from numba_fem.runtime.public import Public
+from numba_fem.runtime.replay.differences import Difference
 from numba_nn.gpt2.config import Config
 
 RECORD = Path(__file__).with_suffix(".txt")

@@ -18,9 +18,9 @@ from unittest.mock import patch
 import every_kernel
 import every_network_kernel
 from numba_fem.runtime import get_device
-from numba_fem.runtime.choice import why_no_gpu
-from numba_fem.runtime.gpu import Gpu
-from numba_fem.runtime.launch import GpuLaunch
+from numba_fem.runtime.device.choice import why_no_gpu
+from numba_fem.runtime.device.gpu import Gpu
+from numba_fem.runtime.device.launch import GpuLaunch
 from stand_ins import name_of
 
 CLEAN = {"memcheck": "ERROR SUMMARY: 0 errors", "racecheck": "RACECHECK SUMMARY: 0 hazards"}

@@ -9,11 +9,11 @@ import numpy as np
 
 from emulator.machine import Machine
 from emulator.source import Source
-from numba_fem.runtime import cache as disk
-from numba_fem.runtime import toolchain
-from numba_fem.runtime.cpu import Cpu
-from numba_fem.runtime.kernel import Blocks, Late, flattened, kinds_of, numba_type
-from numba_fem.runtime.packing import Packed
+from numba_fem.runtime.compiler import cache as disk
+from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.device.cpu import Cpu
+from numba_fem.runtime.device.packing import Packed
+from numba_fem.runtime.lang.kernel import Blocks, Late, flattened, kinds_of, numba_type
 
 # Kernels that no GPU runs: set-up on the host, and the CPU's side of an operation that has two forms.
 CPU_ONLY = {

@@ -12,12 +12,10 @@ import meshio
 import pytest
 
 from numba_fem import __version__
-from numba_fem.cli import main
-from numba_fem.deck.commands import demo
+from numba_fem.cli import demo, info, main
 from numba_fem.parallel import mpi
-from numba_fem.runtime import host_memory
-from numba_fem.runtime.commands import info
-from numba_fem.runtime.commands.parser import Parser
+from numba_fem.runtime.host import memory as host_memory
+from numba_fem.runtime.parser import Parser
 from numba_nn.cli import main as nn_main
 from samples import run_python
 

@@ -10,8 +10,7 @@ import pytest
 
 import numba_fem as fem
 from decks import SOLID, static, written
-from numba_fem.analysis.commands import compress, optimize
-from numba_fem.cli import main
+from numba_fem.cli import compress, main, optimize
 from numba_fem.deck.deck import Deck
 from samples import run_python
 

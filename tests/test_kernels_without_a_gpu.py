@@ -10,9 +10,9 @@ from element_meshes import box_of
 from every_form import plan_checks, plan_networks, scattered
 from every_kernel import gpu_kernel_names
 from numba_fem.elements.laws import LAWS, ROW
-from numba_fem.runtime import toolchain
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.kernel import ForEach, kinds_of, numba_type
+from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.kernel import ForEach, kinds_of, numba_type
 from samples import ROOT, run_python
 from stand_ins import SHARED_BYTES, Planner, name_of
 
@@ -83,7 +83,7 @@ def test_cells_that_share_no_node_fit_those_cards_too(capability):
 def test_compiling_works_on_a_numpy_without_row_stack():
     program = (
         "import numpy; vars(numpy).pop('row_stack', None)\n"
-        "from numba_fem.runtime.toolchain import to_ptx\n"
+        "from numba_fem.runtime.compiler.toolchain import to_ptx\n"
         "print('.entry' in to_ptx(lambda: None, (), (8, 0), (32,)))"
     )
     done = run_python("-c", program)

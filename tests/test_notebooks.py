@@ -7,7 +7,7 @@ import numba
 import pytest
 
 from manual import NOTEBOOKS, cells, require_what_it_uses
-from numba_fem.runtime import toolchain
+from numba_fem.runtime.compiler import toolchain
 
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.stem)
 

@@ -11,9 +11,9 @@ import numba_nn as nn
 from growing.meshes import bar
 from numba_fem.analysis.design import files as design_files
 from numba_fem.mesh import writing
-from numba_fem.runtime.entries import entries_of
-from numba_fem.runtime.manifest import read_manifest
-from numba_fem.runtime.manifest_files import ManifestFiles
+from numba_fem.runtime.replay.entries import entries_of
+from numba_fem.runtime.replay.manifest import read_manifest
+from numba_fem.runtime.replay.manifest_files import ManifestFiles
 from numba_nn.gpt2.tokenizer_files import read_tokenizer
 from sample_files import written
 

@@ -22,7 +22,7 @@ from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.loose import find_loose
 from numba_fem.mesh.mesh import Mesh, require_mesh
-from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
 
 PLATENS = "sliding", "bonded"

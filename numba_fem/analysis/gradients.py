@@ -6,9 +6,9 @@ import numpy as np
 
 from numba_fem.analysis.results.state import State
 from numba_fem.assembly.cell_work import cell_work
-from numba_fem.elements.materials import ElementMatrix
+from numba_fem.materials.material import ElementMatrix
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 
 def by_modulus(state: State, adjoint: Floats, is_compliance: bool) -> Floats:

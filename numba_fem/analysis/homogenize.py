@@ -19,8 +19,6 @@ from numba_fem.assembly.image_checks import require_harmless_when_repeated
 from numba_fem.assembly.operators import checked_model
 from numba_fem.assembly.unstored import Voxel
 from numba_fem.elements.catalogue import FULL
-from numba_fem.elements.materials import ElementMatrix
-from numba_fem.elements.tensors import PAIRS
 from numba_fem.linalg.constrained import Constrained
 from numba_fem.linalg.multigrid.coarsest import dense_limit
 from numba_fem.linalg.multigrid.cycle import Hierarchy, with_repeats
@@ -29,14 +27,16 @@ from numba_fem.linalg.multigrid.periodic import Wrapped, periodic_levels, period
 from numba_fem.linalg.operator import Product
 from numba_fem.linalg.refinement import Refinement
 from numba_fem.linalg.vectors import VectorSpace
+from numba_fem.materials.material import ElementMatrix
+from numba_fem.materials.voigt import PAIRS
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.interop import float_type
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.progress import SETTING_UP, Progress
 
 _MOST_ITERATIONS = 20_000

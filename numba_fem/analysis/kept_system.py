@@ -16,8 +16,8 @@ from numba_fem.elements.derived import Derived, Films
 from numba_fem.linalg.refinement import Refinement, Solved
 from numba_fem.linalg.vectors import add_at
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.progress import Progress
 
 _DRIFT = 100  # the most by which moduli may change against each other before the aggregates are chosen again

@@ -14,7 +14,7 @@ from numba_fem.analysis.kept_system import KeptSystem
 from numba_fem.analysis.results.state import State
 from numba_fem.linalg.refinement import Solved
 from numba_fem.runtime.errors import ConvergenceError, InputError
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 _SAME_MOTION = 1e-4  # of the largest displacement
 

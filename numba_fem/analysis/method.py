@@ -8,7 +8,7 @@ from numba_fem.linalg.multigrid.lattice import Lattice
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
 
 DIRECT, JACOBI, GEOMETRIC, ALGEBRAIC = "direct", "Jacobi", "geometric multigrid", "algebraic multigrid"

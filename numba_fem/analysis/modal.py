@@ -29,10 +29,10 @@ from numba_fem.linalg.multigrid.smoother import fill_with_noise
 from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.raising import raising_summary
-from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.interop import float_type
+from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.progress import Progress
 
 _RIGID_FLOOR = 100  # shifts: a rigid mode's error is measured against about the first elastic eigenvalue

@@ -18,13 +18,13 @@ from numba_fem.assembly.formulation import (
 from numba_fem.assembly.moduli import flat_values
 from numba_fem.elements.catalogue import AUTO
 from numba_fem.elements.derived import Derived
-from numba_fem.elements.materials import ElementMatrix, Material
+from numba_fem.materials.material import ElementMatrix, Material
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.raising import Midsides, raised_mesh
 from numba_fem.parallel.raising import raised_part
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
 
 

@@ -19,7 +19,7 @@ from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.tiling import Tile, bisected
 from numba_fem.mesh.part import Part
 from numba_fem.parallel.block import Block, box_of
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 
 def system_for(setting: Setting, material: Derived) -> System:

@@ -14,7 +14,7 @@ from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.formulation import Formulation
 from numba_fem.assembly.operators import checked_model
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.device.choice import DeviceLike
 
 
 def solve(

@@ -28,16 +28,16 @@ from numba_fem.analysis.system import Setting
 from numba_fem.assembly.assignment import Materials, one_material
 from numba_fem.assembly.formulation import Formulation
 from numba_fem.assembly.operators import checked_model, matrix_free, require_model
-from numba_fem.elements.materials import ElementMatrix
 from numba_fem.linalg.operator import Operator
+from numba_fem.materials.material import ElementMatrix
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.raising import raising_summary
-from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.runtime.device.interop import finite_numbers, float_type
+from numba_fem.runtime.device.team import Team
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.interop import finite_numbers, float_type
+from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.progress import SETTING_UP, Progress
-from numba_fem.runtime.team import Team
 
 
 class Solver:

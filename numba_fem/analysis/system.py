@@ -11,7 +11,6 @@ from numba_fem.analysis.method import ALGEBRAIC, DIRECT, GEOMETRIC, JACOBI, choo
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.operators import least_blocks, matrix_free, matrix_free_bytes, stored_matrix
 from numba_fem.assembly.unstored import Voxel
-from numba_fem.elements.anisotropic import Composite
 from numba_fem.elements.derived import Derived
 from numba_fem.linalg.cg import ConjugateGradients
 from numba_fem.linalg.constrained import Constrained, Links, clear_at
@@ -25,11 +24,12 @@ from numba_fem.linalg.operator import Operator, Product
 from numba_fem.linalg.refinement import Equations, Inner
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import VectorSpace, copying
+from numba_fem.materials.anisotropic import Composite
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.runtime.device import Device, Program
-from numba_fem.runtime.host_arrays import Ints
-from numba_fem.runtime.jit import Array
+from numba_fem.runtime.device.base import Device, Program
+from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.lang.jit import Array
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.assembly.moduli import flat_moduli, flat_values
-from numba_fem.elements.anisotropic import Anisotropic, Composite
-from numba_fem.elements.materials import Conductive, Elastic, Material
+from numba_fem.materials.anisotropic import Anisotropic, Composite
+from numba_fem.materials.material import Conductive, Elastic, Material
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.selection import cells_of
 from numba_fem.mesh.tags import listed_cells
+from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import to_host
 
 Materials = Material | Mapping[Any, Material]
 

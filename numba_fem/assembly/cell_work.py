@@ -17,12 +17,12 @@ from numba_fem.elements.physics import Physics
 from numba_fem.linalg.multigrid.lattice import Triple, position
 from numba_fem.mesh.corners import gathering
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.access import load, tail
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array, Real, Vec, int64, jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.vec import total
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.access import load, tail
+from numba_fem.runtime.lang.jit import Array, Real, Vec, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.vec import total
 
 _DOUBLE = np.dtype(np.float64)
 

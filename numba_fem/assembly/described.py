@@ -9,18 +9,18 @@ import numpy as np
 
 from numba_fem.assembly.groups import Group
 from numba_fem.assembly.moduli import Moduli, moduli_of, upload_moduli
-from numba_fem.elements.anisotropic import Composite
 from numba_fem.elements.catalogue import Points
 from numba_fem.elements.isoparametric import Cell, Formulas, Product, mass_product, stiffness_formulas, stiffness_row
 from numba_fem.elements.laws import LAWS, ROW
-from numba_fem.elements.materials import Inertia, Material, Scaling
+from numba_fem.materials.anisotropic import Composite
+from numba_fem.materials.material import Inertia, Material, Scaling
 from numba_fem.mesh.adjacency import Adjacency
 from numba_fem.mesh.corners import gathering
-from numba_fem.runtime.access import load, store, tail
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Vec, jitable
-from numba_fem.runtime.kernel import ForEach, Late
-from numba_fem.runtime.vec import filled, narrowed, tiled
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, store, tail
+from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.vec import filled, narrowed, tiled
 
 
 class Cells(NamedTuple):

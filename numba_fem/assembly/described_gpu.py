@@ -11,12 +11,12 @@ from numba_fem.assembly.described import Cells, Described, cell_reader
 from numba_fem.assembly.patches import CELLS, adding_out, patches_of, row_bytes
 from numba_fem.elements.isoparametric import Product
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, load_padded, padded_width, store, store_padded, tail
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Vec, divide, int32, int64, jitable, uint32
-from numba_fem.runtime.kernel import Blocks, Late
-from numba_fem.runtime.unrolling import gathered, repeated
-from numba_fem.runtime.vec import filled, narrowed, part, tiled, unit
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, load_padded, padded_width, store, store_padded, tail
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, int64, jitable, uint32
+from numba_fem.runtime.lang.kernel import Blocks, Late
+from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.vec import filled, narrowed, part, tiled, unit
 
 _AHEAD = 4  # loads that a thread has under way
 _MOST_NODES_HELD = 10  # of a cell whose points, values and forces all fit in registers

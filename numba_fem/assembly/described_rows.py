@@ -9,15 +9,15 @@ import numpy as np
 from numba_fem.assembly.described import Cells, Described, cell_reader
 from numba_fem.assembly.groups import Group
 from numba_fem.elements.isoparametric import FRAME, framing
-from numba_fem.elements.materials import Material
 from numba_fem.linalg.sparse import Pattern
+from numba_fem.materials.material import Material
 from numba_fem.mesh.adjacency import Adjacency
-from numba_fem.runtime.access import atomic_add, load, scratch, store, tail
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, Vec, divide, int64, is_on_gpu, jitable, wide_divide
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import find
-from numba_fem.runtime.vec import filled, part, unit
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import find
+from numba_fem.runtime.lang.access import atomic_add, load, scratch, store, tail
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int64, is_on_gpu, jitable, wide_divide
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.vec import filled, part, unit
 
 
 def element_rows(device: Device, dtype: np.dtype[Any], group: Group, term: Material) -> tuple[Any, Cells]:

@@ -8,18 +8,18 @@ from zlib import crc32
 
 import numpy as np
 
-from numba_fem.elements.anisotropic import Composite
 from numba_fem.elements.catalogue import FORMULATIONS
 from numba_fem.elements.derived import Derived
 from numba_fem.linalg.operator import Operator, Product, StoredOperator
 from numba_fem.linalg.vectors import copying
+from numba_fem.materials.anisotropic import Composite
 from numba_fem.mesh.consistency import cancels, checksum_weights
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import Late
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import Late
 
 Build = Callable[[Device, np.dtype[Any], Mesh, Derived], Operator]
 

@@ -13,11 +13,11 @@ from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import add_at
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.host_arrays import Ints
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import distinct, find
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import distinct, find
+from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
 
 
 def points_on(mesh: Mesh, faces: Faces, material: Derived) -> SidePoints:

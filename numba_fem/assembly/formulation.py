@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from numba_fem.assembly.assignment import Materials, one_material, owners_by_set
 from numba_fem.assembly.moduli import flat_moduli, flat_values
-from numba_fem.elements.anisotropic import Composite
 from numba_fem.elements.catalogue import APPLIED, AUTO, BBAR, FORMULATIONS, FULL, INCOMPATIBLE, MIXED, REDUCED
 from numba_fem.elements.cell_types import CELL_TYPES, HEX8, TET4, WEDGE6
 from numba_fem.elements.derived import Derived
-from numba_fem.elements.materials import ElementMatrix, Material
 from numba_fem.elements.pressure import MOST_COMPRESSIBLE_RATIO
+from numba_fem.materials.anisotropic import Composite
+from numba_fem.materials.material import ElementMatrix, Material
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.validity import warn_of_mixed_orders

@@ -10,10 +10,10 @@ from numba_fem.elements.gauss import corner_forces
 from numba_fem.elements.isoparametric import Formulas, forces_of_flux
 from numba_fem.elements.physics import Physics
 from numba_fem.mesh.corners import corner_points, gathering, relative_corners
-from numba_fem.runtime.access import load, store, tail
-from numba_fem.runtime.jit import Array, Vec, jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.vec import filled, unit, vec
+from numba_fem.runtime.lang.access import load, store, tail
+from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.vec import filled, unit, vec
 
 
 class Geometry(NamedTuple):

@@ -13,16 +13,16 @@ from numpy.typing import NDArray
 from numba_fem.assembly.locality import group_cells
 from numba_fem.assembly.moduli import Moduli, lane_moduli, upload_moduli
 from numba_fem.elements.hex8 import at_corners
-from numba_fem.elements.materials import Material
 from numba_fem.elements.physics import Physics
+from numba_fem.materials.material import Material
 from numba_fem.mesh.corners import relative_corners
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.host_arrays import Ints
-from numba_fem.runtime.jit import Array, Vec, jitable
-from numba_fem.runtime.kernel import ForEach, Late
-from numba_fem.runtime.lanes import gather, lane_count, scatter_add
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.lanes import gather, lane_count, scatter_add
 
 # Larger groups miss the cache less often, but there must be enough of them for every thread in every colour.
 _GROUP_CELLS, _ENOUGH_GROUPS = (256, 512, 1024, 2048), 128

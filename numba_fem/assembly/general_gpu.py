@@ -8,16 +8,16 @@ import numpy as np
 from numba_fem.assembly.moduli import Moduli, moduli_of, upload_moduli
 from numba_fem.assembly.patches import CELLS, adding_out, patches_of, row_bytes
 from numba_fem.elements.hex8 import Eight, at_corners
-from numba_fem.elements.materials import Material
 from numba_fem.elements.physics import Physics
+from numba_fem.materials.material import Material
 from numba_fem.mesh.corners import relative_corners
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, load_padded, store, store_padded, tail
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32
-from numba_fem.runtime.kernel import Blocks, Late
-from numba_fem.runtime.vec import filled, vec
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, load_padded, store, store_padded, tail
+from numba_fem.runtime.lang.jit import Array, Vec, int32, jitable, uint32
+from numba_fem.runtime.lang.kernel import Blocks, Late
+from numba_fem.runtime.lang.vec import filled, vec
 
 BYTES_A_CELL = 260  # the mesh, the patches and their set-up
 

@@ -10,7 +10,7 @@ from numba_fem.elements.cell_types import CELL_TYPES, HEX8, CellType
 from numba_fem.elements.derived import Derived
 from numba_fem.mesh.local import Fragment, Outline
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 
 class Group(NamedTuple):

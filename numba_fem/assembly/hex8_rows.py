@@ -9,16 +9,16 @@ import numpy as np
 from numba_fem.assembly.groups import Group
 from numba_fem.assembly.moduli import Moduli, moduli_of, upload_moduli
 from numba_fem.elements.hex8 import Eight, at_corners
-from numba_fem.elements.materials import Material
 from numba_fem.elements.physics import Physics
 from numba_fem.linalg.sparse import Pattern
+from numba_fem.materials.material import Material
 from numba_fem.mesh.adjacency import Adjacency
 from numba_fem.mesh.corners import corner_points, relative_corners
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, Vec, jitable
-from numba_fem.runtime.kernel import Blocks, ForEach
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.kernel import Blocks, ForEach
 
 
 class Model(NamedTuple):

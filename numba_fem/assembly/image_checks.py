@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.anisotropic import Anisotropic
-from numba_fem.elements.materials import Conductive, Elastic, ElementMatrix
+from numba_fem.materials.anisotropic import Anisotropic
+from numba_fem.materials.material import Conductive, Elastic, ElementMatrix
 from numba_fem.mesh.image_kinds import ImageKind
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part

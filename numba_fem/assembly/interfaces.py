@@ -12,11 +12,11 @@ import numpy as np
 from numba_fem.elements.derived import Derived
 from numba_fem.mesh.adjacency import Adjacency
 from numba_fem.mesh.faces import Mask
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.jit import Array, Vec, divide, int64, jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.vec import total, unit, vec
+from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.vec import total, unit, vec
 
 JUMP = 1.2  # within one material's array, a larger ratio between two cells is an interface
 _ROUNDING = 1e-12

@@ -6,12 +6,12 @@ import numpy as np
 
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.spans import typical_spans
-from numba_fem.runtime.access import load
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import first_at_least, sort_range
-from numba_fem.runtime.vec import unit
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import first_at_least, sort_range
+from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.vec import unit
 
 
 def group_cells(device: Device, mesh: Mesh, group_size: int) -> Array:

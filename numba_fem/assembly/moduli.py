@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.materials import ZERO_ONLY_IN_VOIDS, Material, Scaling
 from numba_fem.linalg.vectors import take
+from numba_fem.materials.material import ZERO_ONLY_IN_VOIDS, Material, Scaling
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.runtime.access import load
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.jit import Array, Real, jitable
-from numba_fem.runtime.lanes import load_run
+from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.jit import Array, Real, jitable
+from numba_fem.runtime.lang.lanes import load_run
 
 _COPIES_OF_A_CONSTANT = 16  # the most lanes that a CPU kernel loads at once
 

@@ -21,17 +21,17 @@ from numba_fem.assembly.moduli import moduli_bytes
 from numba_fem.assembly.sparsity import build_pattern
 from numba_fem.assembly.unstored import General, Voxel
 from numba_fem.elements.derived import Derived
-from numba_fem.elements.materials import Material
 from numba_fem.linalg.block_csr import BlockCsr
 from numba_fem.linalg.operator import Operator, Product, StoredOperator
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import summed
+from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.mesh.part import Part
-from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.choice import DeviceLike, gpu
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.interop import borrow, float_type
+from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.choice import DeviceLike, gpu
+from numba_fem.runtime.device.interop import borrow, float_type
 
 _PRODUCTS_KEPT = 4
 # What a cell adds to the matrix in a large regular mesh. It adds more in any other, so this is no overestimate.

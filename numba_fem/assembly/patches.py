@@ -12,11 +12,11 @@ import numpy as np
 
 from numba_fem.assembly.locality import group_cells
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.access import atomic_add, load, padded_width, store_padded, tail
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, divide, int32, jitable, wide_divide
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import counts_to_offsets, sort_range
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import counts_to_offsets, sort_range
+from numba_fem.runtime.lang.access import atomic_add, load, padded_width, store_padded, tail
+from numba_fem.runtime.lang.jit import Array, divide, int32, jitable, wide_divide
+from numba_fem.runtime.lang.kernel import ForEach
 
 CELLS = 64  # of a patch, and threads of a block: larger patches repeat fewer nodes, but wait longer at barriers
 

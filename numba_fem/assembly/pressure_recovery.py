@@ -10,7 +10,7 @@ from numba_fem.assembly.groups import Group
 from numba_fem.assembly.interfaces import are_between_materials
 from numba_fem.elements.cell_types import TET4, TET10, WEDGE6, WEDGE15
 from numba_fem.elements.pressure import projected_share
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 STEPPED = {TET10: TET4, WEDGE15: WEDGE6}  # each with the type whose shape functions give its continuous pressure
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from numba_fem.assembly import described_rows, hex8_rows
 from numba_fem.assembly.groups import Group
-from numba_fem.elements.materials import Material
 from numba_fem.linalg.sparse import Pattern
+from numba_fem.materials.material import Material
 from numba_fem.mesh.adjacency import Adjacency
-from numba_fem.runtime.access import load
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, Vec, divide
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.jit import Array, Vec, divide
+from numba_fem.runtime.lang.kernel import ForEach
 
 
 def block_values(device: Device, dtype: np.dtype[Any], group: Group, term: Material, pattern: Pattern) -> Array:

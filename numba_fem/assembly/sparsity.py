@@ -6,11 +6,11 @@ import numpy as np
 
 from numba_fem.linalg.sparse import Pattern
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.access import load, scratch
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, divide, int64, jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import counts_to_offsets, keep_lowest
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import counts_to_offsets, keep_lowest
+from numba_fem.runtime.lang.access import load, scratch
+from numba_fem.runtime.lang.jit import Array, divide, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach
 
 _BATCH = 32  # neighbours found in one sweep over a node's cells; a regular mesh has 27
 

@@ -15,15 +15,15 @@ from numba_fem.assembly.pressure_recovery import corner_means, has_stepped_press
 from numba_fem.elements import hex8
 from numba_fem.elements.cell_types import filled_out
 from numba_fem.elements.derived import Derived
-from numba_fem.elements.materials import Scaling
+from numba_fem.materials.material import Scaling
 from numba_fem.mesh.adjacency import Adjacency, build_adjacency
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array, divide, int64
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.vec import unit
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.jit import Array, divide, int64
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.vec import unit
 
 _DOUBLE = np.dtype(np.float64)
 

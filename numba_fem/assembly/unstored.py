@@ -18,10 +18,10 @@ from numba_fem.linalg.multigrid.lattice import Axes, Lattice
 from numba_fem.linalg.operator import Operator
 from numba_fem.linalg.vectors import summed
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import Late
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import Late
 
 
 class _Unstored(Operator):

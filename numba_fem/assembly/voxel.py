@@ -12,12 +12,12 @@ from numba_fem.elements.hex8 import Four
 from numba_fem.elements.physics import Physics
 from numba_fem.mesh.grid import Grid
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, load_padded, padded_width, store, store_padded, tail
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, divide, int32, jitable
-from numba_fem.runtime.kernel import Blocks, ForEach, Late
-from numba_fem.runtime.lanes import add_run, lane_count, load_run
-from numba_fem.runtime.vec import filled
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, load_padded, padded_width, store, store_padded, tail
+from numba_fem.runtime.lang.jit import Array, divide, int32, jitable
+from numba_fem.runtime.lang.kernel import Blocks, ForEach, Late
+from numba_fem.runtime.lang.lanes import add_run, lane_count, load_run
+from numba_fem.runtime.lang.vec import filled
 
 Triple = tuple[int, int, int]
 

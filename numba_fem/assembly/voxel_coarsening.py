@@ -10,13 +10,13 @@ from numba_fem.assembly.voxel_entries import Cells, shares_of, summing_shares
 from numba_fem.linalg.multigrid import stencil
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Axis, Lattice, Triple, position
-from numba_fem.runtime.access import load, scratch, store, tail
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, Vec, divide, int32, jitable, uint32
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.small_matrices import product
-from numba_fem.runtime.unrolling import gathered, repeated
-from numba_fem.runtime.vec import unit, vec
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.access import load, scratch, store, tail
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, uint32
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.small_matrices import product
+from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.vec import unit, vec
 
 # Along an axis, a fine cell is all of a coarse one, its lower half or its upper half. Weights [kind, fine, coarse]:
 _CHILDREN = np.array([[[1, 0], [0, 1]], [[1, 0], [0.5, 0.5]], [[0.5, 0.5], [0, 1]]])

@@ -11,13 +11,13 @@ from numba_fem.elements.brick import face_forces, face_modes, join_faces, split_
 from numba_fem.elements.flux import in_plane_stress
 from numba_fem.elements.physics import Physics, unit_values
 from numba_fem.linalg.multigrid.lattice import Triple
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array, Real, Vec, jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.vec import unit
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.vec import unit
 
 
 class Cells(NamedTuple):

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from numba_fem.deck.dialect import Dialect
-from numba_fem.elements.directions import Cylindrical, frame_of
-from numba_fem.mesh.inp.cards import Card, UnsupportedError
-from numba_fem.mesh.inp.fields import real_rows
-from numba_fem.mesh.inp.instances import placed
-from numba_fem.mesh.inp.scope import Scope
-from numba_fem.mesh.inp.surplus import refuse_comma_in_number
+from numba_fem.formats.inp.cards import Card, UnsupportedError
+from numba_fem.formats.inp.fields import real_rows
+from numba_fem.formats.inp.instances import placed
+from numba_fem.formats.inp.scope import Scope
+from numba_fem.formats.inp.surplus import refuse_comma_in_number
+from numba_fem.materials.axes import Cylindrical, frame_of
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 LocalAxes = Cylindrical | Floats  # fixed ones are the rows of a matrix
 

@@ -5,14 +5,14 @@ import numpy as np
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.ledger import Values
 from numba_fem.deck.step import Body, Vector
+from numba_fem.formats.inp.cards import Card, key_of
+from numba_fem.formats.inp.fields import Table
+from numba_fem.formats.inp.geometry import Geometry
+from numba_fem.formats.inp.members import NONE
+from numba_fem.formats.inp.surplus import check_surplus
 from numba_fem.mesh.faces import Mask
-from numba_fem.mesh.inp.cards import Card, key_of
-from numba_fem.mesh.inp.fields import Table
-from numba_fem.mesh.inp.geometry import Geometry
-from numba_fem.mesh.inp.members import NONE
-from numba_fem.mesh.inp.surplus import check_surplus
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 
 class Bodies:

@@ -14,7 +14,7 @@ from numba_fem.deck.ledger import EMPTY, Values
 from numba_fem.deck.step import HEAT, Kind, Step
 from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 
 class _Listed(Constraint):

@@ -20,17 +20,17 @@ from numba_fem.deck.running import run_steps
 from numba_fem.deck.sections import Sections
 from numba_fem.deck.step import Step
 from numba_fem.deck.stray_lines import refuse_stray_lines
-from numba_fem.mesh.files.geometry_files import how_to_mesh
-from numba_fem.mesh.inp.cards import Card
-from numba_fem.mesh.inp.geometry import Geometry
-from numba_fem.mesh.inp.lexer import read_cards
+from numba_fem.formats.geometry_files import how_to_mesh
+from numba_fem.formats.inp.cards import Card
+from numba_fem.formats.inp.geometry import Geometry
+from numba_fem.formats.inp.lexer import read_cards
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.reading import is_only_a_mesh
 from numba_fem.parallel.distribute import distribute
-from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError, counted
-from numba_fem.runtime.files import FileName, as_path
-from numba_fem.runtime.interop import float_type
+from numba_fem.runtime.files.saving import FileName, as_path
 from numba_fem.runtime.public import Public
 
 

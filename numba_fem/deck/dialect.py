@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from numba_fem.mesh.inp.cards import Card
+from numba_fem.formats.inp.cards import Card
 from numba_fem.runtime.errors import InputError
 
 DIALECTS = "calculix", "abaqus"

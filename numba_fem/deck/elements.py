@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.deck.dialect import Dialect
+from numba_fem.formats.inp.cards import Card, UnsupportedError
+from numba_fem.formats.inp.elements import type_of, unsupported_type
+from numba_fem.formats.inp.geometry import Geometry
 from numba_fem.mesh.faces import Mask
-from numba_fem.mesh.inp.cards import Card, UnsupportedError
-from numba_fem.mesh.inp.elements import type_of, unsupported_type
-from numba_fem.mesh.inp.geometry import Geometry
 
 FORMULATIONS = {
     **dict.fromkeys(["C3D4", "C3D6", "C3D8", "C3D10", "C3D20"], "full"),

@@ -9,13 +9,13 @@ from numba_fem.analysis.conditions.constraints import Rows
 from numba_fem.deck.ledger import Values
 from numba_fem.deck.step import TEMPERATURE_FREEDOMS
 from numba_fem.deck.transforms import Transforms
-from numba_fem.mesh.inp.cards import Card, joined
-from numba_fem.mesh.inp.fields import integer, numbers
-from numba_fem.mesh.inp.geometry import Geometry
-from numba_fem.mesh.inp.members import NONE, Members
+from numba_fem.formats.inp.cards import Card, joined
+from numba_fem.formats.inp.fields import integer, numbers
+from numba_fem.formats.inp.geometry import Geometry
+from numba_fem.formats.inp.members import NONE, Members
+from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import shown
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 
 class _Terms(NamedTuple):

@@ -18,8 +18,8 @@ from numba_fem.deck.spectrum import spectrum_of
 from numba_fem.deck.step import FREQUENCY, HEAT, LAWS, STATIC, Kind, Step
 from numba_fem.deck.transforms import Transforms
 from numba_fem.elements.cell_types import TET4
-from numba_fem.mesh.inp.cards import Card
-from numba_fem.mesh.inp.geometry import Geometry
+from numba_fem.formats.inp.cards import Card
+from numba_fem.formats.inp.geometry import Geometry
 
 
 def read_steps(geometry: Geometry, sections: Sections, dialect: Dialect) -> list[Step]:

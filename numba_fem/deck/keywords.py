@@ -8,9 +8,9 @@ from numba_fem.deck.elements import unsupported_element_type
 from numba_fem.deck.materials import TYPES
 from numba_fem.deck.spectrum import EIGENSOLVERS
 from numba_fem.deck.step import HEAT, USED_IN
-from numba_fem.mesh.inp import scope
-from numba_fem.mesh.inp.cards import Card, Parameters, UnsupportedError, key_of
-from numba_fem.mesh.inp.instances import BRACKETS
+from numba_fem.formats.inp import scope
+from numba_fem.formats.inp.cards import Card, Parameters, UnsupportedError, key_of
+from numba_fem.formats.inp.instances import BRACKETS
 
 MODEL, START, STEP, ANYWHERE = "outside a step", "before the first step", "inside a step", "anywhere"
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.deck.dialect import Dialect
-from numba_fem.mesh.inp.cards import Card
-from numba_fem.mesh.inp.members import NONE
-from numba_fem.runtime.host_arrays import Floats, Ints
+from numba_fem.formats.inp.cards import Card
+from numba_fem.formats.inp.members import NONE
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 
 class Values(NamedTuple):

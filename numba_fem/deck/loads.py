@@ -10,12 +10,12 @@ from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.equations import Equations
 from numba_fem.deck.ledger import Values
 from numba_fem.deck.step import TEMPERATURE_FREEDOMS, Kind
+from numba_fem.formats.inp.cards import Card, UnsupportedError, key_of
+from numba_fem.formats.inp.fields import BLANK, Table, integer
+from numba_fem.formats.inp.geometry import Geometry
 from numba_fem.mesh.faces import Mask
-from numba_fem.mesh.inp.cards import Card, UnsupportedError, key_of
-from numba_fem.mesh.inp.fields import BLANK, Table, integer
-from numba_fem.mesh.inp.geometry import Geometry
 from numba_fem.runtime.errors import shown
-from numba_fem.runtime.host_arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 Found = Iterator[tuple[Kind, Values]]
 

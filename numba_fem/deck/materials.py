@@ -3,14 +3,14 @@
 import numpy as np
 
 from numba_fem.deck.dialect import HOW_TO_CHOOSE, Dialect
-from numba_fem.elements.anisotropic import Anisotropic, Orthotropic
-from numba_fem.elements.directions import Axes
-from numba_fem.elements.materials import Conductive, Elastic, Material
-from numba_fem.mesh.inp.cards import Card, key_of
-from numba_fem.mesh.inp.fields import real, real_rows
-from numba_fem.mesh.inp.surplus import refuse_comma_in_number
+from numba_fem.formats.inp.cards import Card, key_of
+from numba_fem.formats.inp.fields import real, real_rows
+from numba_fem.formats.inp.surplus import refuse_comma_in_number
+from numba_fem.materials.anisotropic import Anisotropic, Orthotropic
+from numba_fem.materials.axes import Axes
+from numba_fem.materials.material import Conductive, Elastic, Material
 from numba_fem.runtime.errors import InputError, shown
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 ISO, ORTHO, ANISO, ENGINEERING = "ISO", "ORTHO", "ANISO", "ENGINEERINGCONSTANTS"
 

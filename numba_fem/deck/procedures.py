@@ -3,8 +3,8 @@
 import numpy as np
 
 from numba_fem.deck.step import USED_IN
-from numba_fem.mesh.inp.cards import Card
-from numba_fem.mesh.inp.fields import numbers
+from numba_fem.formats.inp.cards import Card
+from numba_fem.formats.inp.fields import numbers
 
 
 def procedure_of(step: Card, cards: list[Card]) -> Card:

@@ -14,7 +14,7 @@ from numba_fem.deck.loads import LABELS, labels_of, unsupported_labels
 from numba_fem.deck.materials import ISO, TYPES, constants_of, kind_of
 from numba_fem.deck.spectrum import spectrum_of
 from numba_fem.deck.step import FREQUENCY
-from numba_fem.mesh.inp.cards import Card, Files, UnsupportedError, key_of
+from numba_fem.formats.inp.cards import Card, Files, UnsupportedError, key_of
 from numba_fem.runtime.errors import InputError
 
 MOST_LISTED = 100

@@ -19,7 +19,7 @@ from numba_fem.deck.spectrum import modes_in
 from numba_fem.deck.step import HEAT, LAWS, Kind, Step
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import ConvergenceError, InputError
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 Stopping = tuple[float, int | None]  # rtol and max_iterations
 

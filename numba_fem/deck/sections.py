@@ -9,15 +9,15 @@ from numba_fem.deck.axes import is_turned, orientation_axes
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.elements import formulation_of
 from numba_fem.deck.materials import DeckMaterial, read_materials
-from numba_fem.elements.anisotropic import Composite
-from numba_fem.elements.directions import Axes
-from numba_fem.elements.materials import Material
-from numba_fem.mesh.inp.cards import Card, key_of
-from numba_fem.mesh.inp.geometry import Geometry
-from numba_fem.mesh.inp.scope import Scope
+from numba_fem.formats.inp.cards import Card, key_of
+from numba_fem.formats.inp.geometry import Geometry
+from numba_fem.formats.inp.scope import Scope
+from numba_fem.materials.anisotropic import Composite
+from numba_fem.materials.axes import Axes
+from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError, shown
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 
 class _Section(NamedTuple):

@@ -9,9 +9,9 @@ import numpy as np
 from numba_fem.analysis.results.modes import Modes
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.step import Spectrum
-from numba_fem.mesh.inp.cards import Card
-from numba_fem.mesh.inp.fields import Table
-from numba_fem.mesh.inp.surplus import refuse_comma_in_number
+from numba_fem.formats.inp.cards import Card
+from numba_fem.formats.inp.fields import Table
+from numba_fem.formats.inp.surplus import refuse_comma_in_number
 from numba_fem.runtime.errors import InputError
 
 # What follows the number of modes. Later fields only tune the eigensolver.

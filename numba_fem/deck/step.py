@@ -6,9 +6,9 @@ from typing import NamedTuple
 from numba_fem.analysis.conditions.constraints import Rows
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.ledger import Values
-from numba_fem.mesh.inp.cards import Card
+from numba_fem.formats.inp.cards import Card
 from numba_fem.runtime.errors import counted
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 STATIC, FREQUENCY, HEAT = "STATIC", "FREQUENCY", "HEATTRANSFER"
 TEMPERATURE_FREEDOMS = 0, 11  # in CalculiX, and in both programs

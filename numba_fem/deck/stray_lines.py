@@ -3,9 +3,9 @@
 import re
 
 from numba_fem.deck.loads import NAMED_FREEDOMS
-from numba_fem.mesh.inp.cards import Card, key_of
-from numba_fem.mesh.inp.fields import is_number, real
-from numba_fem.mesh.inp.scope import RIGID_SURFACES
+from numba_fem.formats.inp.cards import Card, key_of
+from numba_fem.formats.inp.fields import is_number, real
+from numba_fem.formats.inp.scope import RIGID_SURFACES
 from numba_fem.runtime.errors import shown
 
 _WITHOUT_DATA = {"OUTPUT", "MONITOR", "PRINT", "PREPRINT", "FILEFORMAT", "RESTART", "PHYSICALCONSTANTS"}

@@ -7,7 +7,7 @@ from numba_fem.analysis.results.result import Result
 from numba_fem.deck.step import HEAT, Step
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import counted
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 
 def summary(step: Step, result: Result | Modes) -> str:

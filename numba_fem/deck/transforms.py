@@ -5,11 +5,11 @@ import numpy as np
 from numba_fem.analysis.conditions.constraints import Rows
 from numba_fem.deck.axes import LocalAxes, transform_axes
 from numba_fem.deck.ledger import Values, joined, latest, summed
-from numba_fem.elements.directions import Cylindrical
+from numba_fem.formats.inp.geometry import Geometry
+from numba_fem.materials.axes import Cylindrical
 from numba_fem.mesh.faces import Mask
-from numba_fem.mesh.inp.geometry import Geometry
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 _ROUNDING = 1e-12  # of a unit vector's components
 _ON_AXIS, _NEAR_AXIS = 1e-10, 1e-7  # of the model's size; files round coordinates to about the second

@@ -12,9 +12,9 @@ import numpy as np
 from numba_fem.elements.flux import DEVIATORIC, hooke, in_plane_stress
 from numba_fem.elements.hex8 import CORNERS, Eight, Flux, Four
 from numba_fem.elements.pressure import pointwise_ratio
-from numba_fem.runtime.access import load
-from numba_fem.runtime.jit import Array, Real, Vec, jitable
-from numba_fem.runtime.vec import filled, reciprocal, vec
+from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.vec import filled, reciprocal, vec
 
 # modes = MODES @ corner values in VTK order, and MODES.T @ MODES is 8 times the identity.
 MODES = np.array(

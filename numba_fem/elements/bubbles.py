@@ -10,9 +10,9 @@ from numba_fem.elements.formulations import full, hooke_tensor
 from numba_fem.elements.gauss import Strained, cofactors, corner_forces, plus_identity, stacked, strained, sum_of
 from numba_fem.elements.hex8 import NEAR, SLOPE, Eight, at_corners, blend_all, swapped
 from numba_fem.elements.pressure import pointwise_ratio, projection
-from numba_fem.runtime.jit import Array, Real, Vec, jitable
-from numba_fem.runtime.small_matrices import product, solved, transposed
-from numba_fem.runtime.vec import filled, part, reciprocal, total, vec
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.small_matrices import product, solved, transposed
+from numba_fem.runtime.lang.vec import filled, part, reciprocal, total, vec
 
 Condensation = tuple[Vec, Vec, Any]  # the bubbles' matrix, their directions, and 1 / det J at each point
 

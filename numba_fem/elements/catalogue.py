@@ -8,8 +8,8 @@ import numpy as np
 from numba_fem.elements.cell_types import CELL_TYPES, HEX8, HEX20, TET4, TET10, WEDGE6, WEDGE15, CellType
 from numba_fem.elements.quadrature import Rule, gauss
 from numba_fem.elements.shapes import Shape, complete, tensor
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.jit import Array
 
 FORMULATIONS = "full", "incompatible", "bbar", "reduced", "auto"
 FULL, INCOMPATIBLE, BBAR, REDUCED, AUTO = range(len(FORMULATIONS))

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements.catalogue import FULL, INCOMPATIBLE, MIXED, REDUCED
-from numba_fem.elements.materials import Inertia, Material
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.materials.material import Inertia, Material
+from numba_fem.runtime.host.arrays import Floats
 
 Indices = NDArray[np.integer[Any]]
 

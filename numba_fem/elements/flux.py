@@ -1,7 +1,7 @@
 """Constitutive laws: from the derivatives of the field by x, y and z to the flux through those three planes."""
 
-from numba_fem.runtime.jit import Real, Vec, jitable
-from numba_fem.runtime.vec import reciprocal, vec
+from numba_fem.runtime.lang.jit import Real, Vec, jitable
+from numba_fem.runtime.lang.vec import reciprocal, vec
 
 DEVIATORIC = -2 / 3  # the `ratio` of a material with no bulk modulus
 

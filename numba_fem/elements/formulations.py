@@ -14,8 +14,8 @@ from numba_fem.elements.gauss import (
     sum_of,
 )
 from numba_fem.elements.hex8 import Eight, at_corners
-from numba_fem.runtime.jit import Array, Real, Vec, jitable
-from numba_fem.runtime.vec import filled, part, reciprocal, vec
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.vec import filled, part, reciprocal, vec
 
 
 @jitable

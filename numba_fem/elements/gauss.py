@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from numba_fem.elements.hex8 import Eight, Four, at_corners, slopes, slopes_transposed
-from numba_fem.runtime.jit import Real, Vec, jitable
-from numba_fem.runtime.small_matrices import product, transposed
-from numba_fem.runtime.vec import cross, joined, part, total, vec
+from numba_fem.runtime.lang.jit import Real, Vec, jitable
+from numba_fem.runtime.lang.small_matrices import product, transposed
+from numba_fem.runtime.lang.vec import cross, joined, part, total, vec
 
 Slopes = tuple[Four, Four, Four]
 Strained = tuple[Slopes, Eight, tuple[Real, ...]]  # the corners' slopes; the gradient and det J at each point

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.jit import Array, Real, Vec, jitable
-from numba_fem.runtime.vec import cross, reciprocal, total
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.vec import cross, reciprocal, total
 
 CORNERS = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]])
 

@@ -8,10 +8,10 @@ from numba_fem.elements.catalogue import Points
 from numba_fem.elements.gauss import cofactors, plus_identity
 from numba_fem.elements.laws import Law, Matter
 from numba_fem.elements.pressure import pointwise_ratio, projection
-from numba_fem.runtime.access import load, scratch, store, tail
-from numba_fem.runtime.jit import Array, Real, Vec, jitable
-from numba_fem.runtime.small_matrices import product, solved, transposed
-from numba_fem.runtime.vec import filled, joined, part, reciprocal, tiled, total, unit, vec
+from numba_fem.runtime.lang.access import load, scratch, store, tail
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.small_matrices import product, solved, transposed
+from numba_fem.runtime.lang.vec import filled, joined, part, reciprocal, tiled, total, unit, vec
 
 # Its nodes' positions from the first one, that node's position from its law's origin, and what it is made of.
 Cell = tuple[Vec, Vec, Matter]

@@ -11,11 +11,11 @@ import numpy as np
 
 from numba_fem.elements.formulations import hooke_tensor
 from numba_fem.elements.gauss import plus_identity, stacked
-from numba_fem.runtime.access import load, tail
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array, Real, Vec, jitable
-from numba_fem.runtime.small_matrices import product, transposed
-from numba_fem.runtime.vec import cross, filled, reciprocal, total, unit, vec
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.access import load, tail
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.small_matrices import product, transposed
+from numba_fem.runtime.lang.vec import cross, filled, reciprocal, total, unit, vec
 
 Matter = tuple[Real, Real, Array]  # a cell's modulus, its ratio, and its row of the table of laws
 Law = Callable[[Vec, Real, Matter, Vec], Vec]  # the last is the point's position from the row's origin

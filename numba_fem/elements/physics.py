@@ -22,9 +22,9 @@ from numba_fem.elements.flux import fourier, hooke
 from numba_fem.elements.formulations import action_of, bbar, full
 from numba_fem.elements.hex8 import Eight, at_corners, isoparametric_action, mass_action
 from numba_fem.elements.recovery import heat_flux, stress_of
-from numba_fem.runtime.access import load, tail
-from numba_fem.runtime.jit import Array, Real, Vec, jitable
-from numba_fem.runtime.vec import filled, unit, vec
+from numba_fem.runtime.lang.access import load, tail
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.vec import filled, unit, vec
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ As everywhere, a `ratio` is lambda / mu.
 
 from typing import Any
 
-from numba_fem.runtime.jit import Real, Vec, jitable
-from numba_fem.runtime.vec import filled, reciprocal, total, vec
+from numba_fem.runtime.lang.jit import Real, Vec, jitable
+from numba_fem.runtime.lang.vec import filled, reciprocal, total, vec
 
 # Poisson's ratio 0.45. Up to here all of lambda acts at the points, and the cells are the plain ones.
 MOST_COMPRESSIBLE_RATIO = 9.0

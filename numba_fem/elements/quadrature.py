@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 
 class Rule(NamedTuple):

@@ -7,8 +7,8 @@ from numba_fem.elements.bubbles import incompatible, mixed
 from numba_fem.elements.flux import fourier
 from numba_fem.elements.gauss import Strained, Stresses, plus_identity, stacked, strained, sum_of
 from numba_fem.elements.hex8 import Eight, at_corners, at_gauss_points
-from numba_fem.runtime.jit import Real, Vec, jitable
-from numba_fem.runtime.vec import part, reciprocal, vec
+from numba_fem.runtime.lang.jit import Real, Vec, jitable
+from numba_fem.runtime.lang.vec import part, reciprocal, vec
 
 
 @jitable

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 
 class Shape:

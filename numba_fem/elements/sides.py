@@ -8,7 +8,7 @@ from numba_fem.elements.catalogue import APPLIED, REDUCED
 from numba_fem.elements.cell_types import IS_QUADRATIC, SIDE_NODES
 from numba_fem.elements.quadrature import TRIANGLE, Rule, gauss
 from numba_fem.elements.shapes import Shape, complete, serendipity, tensor, with_midpoints
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 _TRIANGLE = with_midpoints([[0, 0], [1, 0], [0, 1]], [[0, 1], [1, 2], [2, 0]])
 _SQUARE = with_midpoints([[0, 0], [1, 0], [1, 1], [0, 1]], [[0, 1], [1, 2], [2, 3], [3, 0]])

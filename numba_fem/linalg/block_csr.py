@@ -4,7 +4,7 @@ from typing import Any
 
 from numba_fem.linalg.operator import StoredOperator
 from numba_fem.linalg.sparse import BlockMatrix
-from numba_fem.runtime.jit import Array
+from numba_fem.runtime.lang.jit import Array
 
 
 class BlockCsr(StoredOperator):

@@ -3,12 +3,12 @@
 import numpy as np
 
 from numba_fem.linalg.vectors import VectorSpace
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array, Vec, jitable, wide_divide
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.small_matrices import add_dots
-from numba_fem.runtime.vec import unit, vec
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.jit import Array, Vec, jitable, wide_divide
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.small_matrices import add_dots
+from numba_fem.runtime.lang.vec import unit, vec
 
 
 class BlockSpace:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.linalg.vectors import VectorSpace, copying
-from numba_fem.runtime.device import Program
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.device.base import Program
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
 
 
 class Outcome(NamedTuple):

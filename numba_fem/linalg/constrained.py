@@ -10,9 +10,9 @@ from numba_fem.linalg.multigrid.galerkin import galerkin, galerkin_layouts
 from numba_fem.linalg.operator import Product
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import Layout
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach, Late
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach, Late
 
 
 class Links(NamedTuple):

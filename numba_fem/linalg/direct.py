@@ -8,10 +8,10 @@ import numpy as np
 from numba_fem.linalg import cg
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import copying
-from numba_fem.runtime.blas import one_blas_thread
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.team import ALONE, Team
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.device.team import ALONE, Team
+from numba_fem.runtime.host.blas import one_blas_thread
+from numba_fem.runtime.lang.jit import Array
 
 _WORTH_THREADS = 5e10  # floating-point operations
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import summed_rows
 from numba_fem.linalg.vectors import copying
+from numba_fem.runtime.device.team import Halo, Numbers, Team
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.team import Halo, Numbers, Team
 
 
 class _Rows(NamedTuple):

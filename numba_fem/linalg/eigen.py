@@ -13,12 +13,12 @@ import numpy as np
 
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.vectors import add_multiple, copying
-from numba_fem.runtime.blas import one_blas_thread
-from numba_fem.runtime.device import Program
+from numba_fem.runtime.device.base import Program
+from numba_fem.runtime.device.team import Numbers
 from numba_fem.runtime.errors import ConvergenceError
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.team import Numbers
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.host.blas import one_blas_thread
+from numba_fem.runtime.lang.jit import Array
 
 _DEPENDENT = 1e-13  # the square of the share of a new direction that the basis lacks
 _PATIENCE, _RISES, _GOOD_ENOUGH = 20, 5, 1e-3

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach, Late
-from numba_fem.runtime.small_matrices import product
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.small_matrices import product
 
 
 class Jacobi:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach, Late
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach, Late
 
 
 class ListedRows(NamedTuple):

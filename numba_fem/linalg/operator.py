@@ -5,13 +5,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.device import Device, Program
+from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.base import Device, Program
+from numba_fem.runtime.device.interop import (
+    Borrowed,
+    borrow,
+    empty_like,
+    mark_written,
+    require_finite,
+    require_writeable,
+)
+from numba_fem.runtime.device.team import ALONE, Team
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import Borrowed, borrow, empty_like, mark_written, require_finite, require_writeable
-from numba_fem.runtime.jit import Array
+from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.public import Public
-from numba_fem.runtime.team import ALONE, Team
 
 
 class Product:

@@ -10,8 +10,8 @@ from numba_fem.linalg import cg
 from numba_fem.linalg.constrained import Constrained
 from numba_fem.linalg.vectors import VectorSpace, add_at, add_multiple, copying, take
 from numba_fem.runtime.errors import ConvergenceError, InputError
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
 
 _FRUITLESS_PASSES = 3  # not one: rounding a good correction to float32 can raise the residual for a pass
 _BALANCE_SLACK = 1000  # leaves an even mesh alone: its first residual is about cells-across times its forces

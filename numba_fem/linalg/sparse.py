@@ -8,14 +8,14 @@ import numpy as np
 
 from numba_fem.linalg.vectors import converted
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, store, tail
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.device import Device, Launch, Program
-from numba_fem.runtime.jit import Array, int32, int64, uint32
-from numba_fem.runtime.kernel import Blocks, ForEach, Kernel, Late
-from numba_fem.runtime.ordering import find
-from numba_fem.runtime.small_matrices import product
-from numba_fem.runtime.vec import total, unit
+from numba_fem.runtime.device.base import Device, Launch, Program
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.device.ordering import find
+from numba_fem.runtime.lang.access import load, store, tail
+from numba_fem.runtime.lang.jit import Array, int32, int64, uint32
+from numba_fem.runtime.lang.kernel import Blocks, ForEach, Kernel, Late
+from numba_fem.runtime.lang.small_matrices import product
+from numba_fem.runtime.lang.vec import total, unit
 
 
 class Pattern(NamedTuple):

@@ -9,13 +9,13 @@ import numpy as np
 
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import take
-from numba_fem.runtime.access import load, scratch, store
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import counts_to_offsets, find, keep_lowest, places_by_value
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.jit import Array, int64, jitable, wide_divide
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import counts_to_offsets, find, keep_lowest, places_by_value
-from numba_fem.runtime.small_matrices import transposed
+from numba_fem.runtime.lang.access import load, scratch, store
+from numba_fem.runtime.lang.jit import Array, int64, jitable, wide_divide
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.small_matrices import transposed
 
 NO_COLUMN = 2**32 - 1  # an entry of a right factor's pattern that `product_layout` skips
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.team import Numbers
+from numba_fem.runtime.device.team import Numbers
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import Blocks, ForEach, Late
-from numba_fem.runtime.team import ALONE, Team
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.device.team import ALONE, Team
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import Blocks, ForEach, Late
 
 _THREADS = 256
 _MOST_PARTS = 1024  # of a dot product; they are summed in a fixed order, so the result repeats bit for bit

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.ordering import places_by_value
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import places_by_value
+from numba_fem.runtime.lang.jit import Array
 
 
 class Adjacency(NamedTuple):

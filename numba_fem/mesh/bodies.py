@@ -6,11 +6,11 @@ import numpy as np
 
 from numba_fem.elements.cell_types import MOST_SIDES, SIDE_NODES
 from numba_fem.mesh.adjacency import Adjacency
-from numba_fem.runtime.access import load, tail
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.host_arrays import Ints
-from numba_fem.runtime.jit import Array, divide, int64, jitable
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.lang.access import load, tail
+from numba_fem.runtime.lang.jit import Array, divide, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach
 
 
 def find_bodies(device: Device, cells: Array, width: int, types: Ints, adjacency: Adjacency) -> Ints | None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements.cell_types import CELL_TYPES, type_numbers
-from numba_fem.runtime.host_arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 _ROUNDING = 2e-6  # of the largest coordinate: two points may differ by one in the seventh digit along every axis
 _SHARE_OF_EDGE = 0.01

@@ -8,8 +8,8 @@ from zlib import crc32
 
 import numpy as np
 
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.interop import to_host
+from numba_fem.runtime.device.interop import to_host
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from numba_fem.mesh.part import Part

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.host_arrays import Ints
-from numba_fem.runtime.jit import Array, int64
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.lang.jit import Array, int64
+from numba_fem.runtime.lang.kernel import ForEach
 
 _SCRAMBLE = 0x2545F4914F6CDD1D  # odd, so that multiplying by it modulo 2^64 loses nothing
 

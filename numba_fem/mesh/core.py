@@ -18,11 +18,11 @@ from numba_fem.mesh.extent import bounds_of, nodes_in
 from numba_fem.mesh.faces import Faces, Mask, boundary_within, sides_within
 from numba_fem.mesh.grid import Grid, find_grid
 from numba_fem.mesh.tags import Tags
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.jit import Array
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.team import ALONE, Team
+from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.public import Public
-from numba_fem.runtime.team import ALONE, Team
 
 if TYPE_CHECKING:
     from numba_fem.mesh.mesh import Mesh

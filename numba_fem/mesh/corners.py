@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import cache
 
 from numba_fem.elements.hex8 import Eight, at_corners
-from numba_fem.runtime.access import load, scratch, store
-from numba_fem.runtime.jit import Array, Vec, jitable
-from numba_fem.runtime.vec import narrowed
+from numba_fem.runtime.lang.access import load, scratch, store
+from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.vec import narrowed
 
 
 @jitable

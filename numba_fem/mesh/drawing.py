@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.mesh.facets import cut_up
-from numba_fem.mesh.rendering import Scene, screen_axes_for
+from numba_fem.plot.rendering import Scene, screen_axes_for
+from numba_fem.runtime.device.interop import borrowed, finite_numbers, finite_on_host, to_host
 from numba_fem.runtime.errors import InputError, first_line, how_to_install
-from numba_fem.runtime.files import FileName, as_path, require_place_for
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.interop import borrowed, finite_numbers, finite_on_host, to_host
+from numba_fem.runtime.files.saving import FileName, as_path, require_place_for
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,7 +67,7 @@ def draw(mesh: Mesh, values: ArrayLike | None, on: str | None, displacement: Arr
         raise InputError(f"values must be an array; to save the bare mesh, write plot(path={str(values)!r})")
     target = None if path is None else require_image_path(path)
     _require_matplotlib()
-    from numba_fem.mesh import colour_bar, figure
+    from numba_fem.plot import colour_bar, figure
 
     screen_axes, colours, limits = screen_axes_for(view), colour_bar.colour_map(cmap), _checked_limits(limits)
     if edges not in (None, True, False):

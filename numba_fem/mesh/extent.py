@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.mesh.faces import Mask
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
 
 _CHUNK = 4096
 

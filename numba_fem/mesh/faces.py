@@ -12,12 +12,12 @@ from numba_fem.elements.hex8 import CORNERS, SIDES
 from numba_fem.mesh.adjacency import build_adjacency
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.indices import NODES
-from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import counted
-from numba_fem.runtime.host_arrays import Ints
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.public import Public
 
 Mask = NDArray[np.bool_]

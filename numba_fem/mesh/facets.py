@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements.shapes import Shape, complete, serendipity, tensor, with_midpoints
-from numba_fem.runtime.host_arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 _MOST_CUTS = 8
 _ENOUGH_FACETS = 200_000

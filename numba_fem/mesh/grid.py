@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements.hex8 import CORNERS
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

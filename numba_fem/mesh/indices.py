@@ -5,7 +5,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 
 class Indices:

@@ -7,8 +7,8 @@ import numpy as np
 
 from numba_fem.elements.cell_types import CellType
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 
 class Outline(NamedTuple):

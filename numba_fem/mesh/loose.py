@@ -9,7 +9,7 @@ from numba_fem.mesh.box import SIDE_NAMES
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.grid import read_only
 from numba_fem.runtime.errors import InputError, counted
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,8 +17,8 @@ from numba_fem.mesh.orientation import surveyed
 from numba_fem.mesh.sets import checked_face_sets, checked_node_sets
 from numba_fem.mesh.tags import SetName, checked_tags
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import FileName
-from numba_fem.runtime.host_arrays import Floats, Ints
+from numba_fem.runtime.files.saving import FileName
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

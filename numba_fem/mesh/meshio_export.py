@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements.cell_types import filled_out
+from numba_fem.formats.contents import SHEET_CORNERS, rows_by_value
+from numba_fem.formats.export import Export, Rows, runs
+from numba_fem.formats.vtk.cells import CELL_ID, NODE_ID
 from numba_fem.mesh.copies import first_copies
 from numba_fem.mesh.faces import sides_within
-from numba_fem.mesh.files.contents import SHEET_CORNERS, rows_by_value
-from numba_fem.mesh.files.export import Export, Rows, runs
-from numba_fem.mesh.files.vtk.cells import CELL_ID, NODE_ID
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 
 def exported(export: Export) -> Any:

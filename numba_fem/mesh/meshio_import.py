@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.mesh.files.building import built
-from numba_fem.mesh.files.contents import (
+from numba_fem.formats.building import built
+from numba_fem.formats.contents import (
     Block,
     Contents,
     rows_by_value,
@@ -15,13 +15,13 @@ from numba_fem.mesh.files.contents import (
     united,
     without_copies,
 )
-from numba_fem.mesh.files.gmsh.reading import unnamed_group
-from numba_fem.mesh.files.solids import SOLIDS, unsupported
-from numba_fem.mesh.files.vtk.cells import NODE_ID, NODE_SET, kind_of, labels_in, marked_block, masked_sets
+from numba_fem.formats.gmsh.reading import unnamed_group
+from numba_fem.formats.solids import SOLIDS, unsupported
+from numba_fem.formats.vtk.cells import NODE_ID, NODE_SET, kind_of, labels_in, marked_block, masked_sets
 from numba_fem.mesh.foreign import is_from_meshio
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 _LAGRANGE = {"CURVE": 68, "TRIANGLE": 69, "QUADRILATERAL": 70, "TETRAHEDRON": 71, "HEXAHEDRON": 72, "WEDGE": 73}
 _PHYSICAL, _FAMILIES = "gmsh:physical", "cell_tags"

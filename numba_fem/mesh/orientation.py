@@ -8,7 +8,7 @@ from numba_fem.mesh import validity
 from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.survey import MIRRORED, TANGLED, Survey, survey
 from numba_fem.runtime.errors import warn
-from numba_fem.runtime.host_arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 
 def oriented(points: ArrayLike, cells: ArrayLike, cell_ids: Ints | None, source: str) -> NDArray[np.int32]:

@@ -17,12 +17,12 @@ from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.grid import Grid, read_only
 from numba_fem.mesh.local import Listed, Local, Outline, Pieces
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.interop import to_host
+from numba_fem.runtime.device.team import Halo
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import FileName, as_path
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.interop import to_host
-from numba_fem.runtime.team import Halo
+from numba_fem.runtime.files.saving import FileName, as_path
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,19 +8,19 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
 
+from numba_fem.formats.export import Export
+from numba_fem.formats.vtk.cells import CELL_ID, GLOBAL_NODE, NODE_ID
+from numba_fem.formats.vtk.writing import write_vtu
 from numba_fem.mesh import writing
-from numba_fem.mesh.files.export import Export
-from numba_fem.mesh.files.vtk.cells import CELL_ID, GLOBAL_NODE, NODE_ID
-from numba_fem.mesh.files.vtk.writing import write_vtu
 from numba_fem.mesh.local import Fragment, Local
 from numba_fem.mesh.tags import Tags
-from numba_fem.runtime.authorship import bears, xml_signature
+from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.team import Team
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.file_sets import mentions, replace_set
-from numba_fem.runtime.files import followed, require_place_for
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.ordering import distinct
-from numba_fem.runtime.team import Team
+from numba_fem.runtime.files.authorship import bears, xml_signature
+from numba_fem.runtime.files.file_sets import mentions, replace_set
+from numba_fem.runtime.files.saving import followed, require_place_for
+from numba_fem.runtime.host.arrays import Floats
 
 _OF_A_PIECE = "<!-- One rank's piece of a .pvtu of numba-fem. -->\n"
 

@@ -16,8 +16,8 @@ from numba_fem.mesh.local import Fragment, Outline
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.validity import require_numberable
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.host_arrays import Floats, Ints
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 _BYTES_PER_EDGE_OF_A_CELL = 56
 _RAISED_NUMBERS = np.array([CELL_TYPES.index(RAISED.get(kind, kind)) for kind in CELL_TYPES], np.uint8)

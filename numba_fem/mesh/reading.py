@@ -5,23 +5,23 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.mesh.files.building import built
-from numba_fem.mesh.files.contents import Contents
-from numba_fem.mesh.files.exodus.reading import read_exodus
-from numba_fem.mesh.files.failures import naming_the_damage, naming_what_is_lacking
-from numba_fem.mesh.files.geometry_files import how_to_mesh
-from numba_fem.mesh.files.gmsh.reading import read_gmsh
-from numba_fem.mesh.files.med.reading import read_med
-from numba_fem.mesh.files.medit import read_binary_medit, read_medit
-from numba_fem.mesh.files.nastran.reading import read_nastran
-from numba_fem.mesh.files.vtk.legacy import read_legacy
-from numba_fem.mesh.files.vtk.reading import read_xml
-from numba_fem.mesh.files.xdmf.reading import read_xdmf
+from numba_fem.formats.building import built
+from numba_fem.formats.contents import Contents
+from numba_fem.formats.exodus.reading import read_exodus
+from numba_fem.formats.failures import naming_the_damage, naming_what_is_lacking
+from numba_fem.formats.geometry_files import how_to_mesh
+from numba_fem.formats.gmsh.reading import read_gmsh
+from numba_fem.formats.inp.reading import read_inp
+from numba_fem.formats.med.reading import read_med
+from numba_fem.formats.medit import read_binary_medit, read_medit
+from numba_fem.formats.nastran.reading import read_nastran
+from numba_fem.formats.vtk.legacy import read_legacy
+from numba_fem.formats.vtk.reading import read_xml
+from numba_fem.formats.xdmf.reading import read_xdmf
 from numba_fem.mesh.foreign import refuse_meshio
-from numba_fem.mesh.inp.reading import read_inp
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import FileName, as_path, why_not_a_file
+from numba_fem.runtime.files.saving import FileName, as_path, why_not_a_file
 
 _READERS: dict[str, Callable[[Path], Contents]] = {
     **dict.fromkeys((".msh", ".msh2", ".msh4"), read_gmsh),

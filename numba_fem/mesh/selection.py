@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from numba_fem.mesh.faces import Faces, Mask, matching
 from numba_fem.mesh.indices import NODES
 from numba_fem.mesh.tags import SetName
-from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.device.interop import finite_numbers, to_host
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.interop import finite_numbers, to_host
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from numba_fem.mesh.mesh import Mesh

@@ -11,9 +11,9 @@ from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.indices import CELLS, NODES, refuse_mask_of_numbers
 from numba_fem.mesh.side_lookup import SideLookup
 from numba_fem.mesh.validity import checked_indices
+from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Ints
-from numba_fem.runtime.interop import to_host
+from numba_fem.runtime.host.arrays import Ints
 
 Sets = Mapping[str, ArrayLike] | None
 

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.mesh.faces import Faces, matching, sides_within
-from numba_fem.runtime.host_arrays import Ints
-from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.host.arrays import Ints
 
 
 class SideLookup:

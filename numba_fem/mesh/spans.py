@@ -4,7 +4,7 @@ import numpy as np
 
 from numba_fem.elements.cell_types import HEX8
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 _SAMPLED_CELLS = 2048
 

@@ -16,13 +16,13 @@ from numba_fem.elements.cell_types import (
     types_among,
 )
 from numba_fem.mesh.corners import corner_points, gathering
-from numba_fem.runtime.access import load, tail
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.small_matrices import product
-from numba_fem.runtime.vec import cross, part, tiled, total
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.access import load, tail
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.small_matrices import product
+from numba_fem.runtime.lang.vec import cross, part, tiled, total
 
 SOUND, BAD_CORNER, MIRRORED, TANGLED = range(4)
 _FLAT = 1e-13  # det J over the product of the edge lengths, below which it is rounding noise

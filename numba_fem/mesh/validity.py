@@ -21,9 +21,9 @@ from numba_fem.elements.cell_types import (
 )
 from numba_fem.mesh.copies import first_copies
 from numba_fem.mesh.survey import BAD_CORNER, MIRRORED, TANGLED
+from numba_fem.runtime.device.interop import finite_numbers, to_host
 from numba_fem.runtime.errors import InputError, warn
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.interop import finite_numbers, to_host
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 MAX_NODES = 2**31 - 1
 MAX_CELLS = 2**29 - 1  # of eight nodes or fewer: a place in the flat cells has 32 bits

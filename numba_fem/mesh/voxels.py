@@ -18,11 +18,11 @@ from numba_fem.mesh.loose import LooseParts, checked_anchors, find_loose
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.tags import Tags
 from numba_fem.mesh.validity import require_numberable
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.device.interop import finite_numbers, require_finite, to_host
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.interop import finite_numbers, require_finite, to_host
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 
 def voxels(

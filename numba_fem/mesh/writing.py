@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.mesh.files.abaqus import write_inp
-from numba_fem.mesh.files.exodus.writing import write_exodus
-from numba_fem.mesh.files.export import Export, require_text
-from numba_fem.mesh.files.failures import naming_what_is_lacking
-from numba_fem.mesh.files.gmsh.writing import write_gmsh
-from numba_fem.mesh.files.med.writing import write_med
-from numba_fem.mesh.files.medit import write_medit
-from numba_fem.mesh.files.vtk.legacy_writing import write_legacy_vtk
-from numba_fem.mesh.files.vtk.writing import write_vtu
-from numba_fem.mesh.files.xdmf.writing import save_xdmf
+from numba_fem.formats.abaqus import write_inp
+from numba_fem.formats.exodus.writing import write_exodus
+from numba_fem.formats.export import Export, require_text
+from numba_fem.formats.failures import naming_what_is_lacking
+from numba_fem.formats.gmsh.writing import write_gmsh
+from numba_fem.formats.med.writing import write_med
+from numba_fem.formats.medit import write_medit
+from numba_fem.formats.vtk.legacy_writing import write_legacy_vtk
+from numba_fem.formats.vtk.writing import write_vtu
+from numba_fem.formats.xdmf.writing import save_xdmf
 from numba_fem.mesh.meshio_export import exported
+from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import FileName, WriteError, as_path, replacing, require_place_for
-from numba_fem.runtime.interop import to_host
+from numba_fem.runtime.files.saving import FileName, WriteError, as_path, replacing, require_place_for
 
 if TYPE_CHECKING:
     from numba_fem.mesh.mesh import Mesh

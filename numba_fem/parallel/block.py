@@ -12,8 +12,8 @@ from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.grid import Grid, read_only
 from numba_fem.mesh.local import Local, Outline, Piece, Pieces
 from numba_fem.mesh.validity import require_numberable
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.host_arrays import Floats, Ints
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 
 def box_of(grid: Grid, cells: Tile) -> Box:

@@ -17,7 +17,7 @@ from numba_fem.parallel.block import Block
 from numba_fem.parallel.halo import MpiHalo
 from numba_fem.parallel.partition import Subdomain, partition, require_whole
 from numba_fem.parallel.ranks import Ranks, ranks_of
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 Source = Mesh | str | os.PathLike[str] | Callable[[], Mesh] | None
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from numba_fem.parallel import mpi
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.host_buffer import HostBuffer
-from numba_fem.runtime.jit import Array, int64, jitable
-from numba_fem.runtime.kernel import ForEach, Late
-from numba_fem.runtime.team import Halo, Numbers, Window
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.device.team import Halo, Numbers, Window
+from numba_fem.runtime.host.buffer import HostBuffer
+from numba_fem.runtime.lang.jit import Array, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach, Late
 
 if TYPE_CHECKING:
     from numba_fem.parallel.ranks import Ranks

@@ -10,9 +10,9 @@ from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.raising import midside_places
 from numba_fem.mesh.spans import typical_spans
-from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.errors import InputError, how_to_install
-from numba_fem.runtime.host_arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 # Near ties go to z, along which most meshes are numbered last, so that an interface is a run of nodes.
 _PREFERENCE = 1, 1.02, 1.04

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.mesh.part import Part
 from numba_fem.parallel.owners import METHODS, with_midsides_at_their_ends
+from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.team import Numbers
 from numba_fem.runtime.errors import InputError, counted
-from numba_fem.runtime.host_arrays import Ints
-from numba_fem.runtime.ordering import distinct
-from numba_fem.runtime.team import Numbers
+from numba_fem.runtime.host.arrays import Ints
 
 _MOST_PARTS = 1 << 20
 

@@ -13,14 +13,14 @@ from numba_fem.parallel import mpi
 from numba_fem.parallel.agreement import Agreement
 from numba_fem.parallel.halo import MpiHalo
 from numba_fem.parallel.host import share_host
-from numba_fem.runtime.choice import DeviceLike, get_device
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.choice import DeviceLike, get_device
+from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.team import Halo, Numbers, Team
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_buffer import HostBuffer
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import Late
-from numba_fem.runtime.ordering import distinct
-from numba_fem.runtime.team import Halo, Numbers, Team
+from numba_fem.runtime.host.buffer import HostBuffer
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import Late
 
 T = TypeVar("T")
 

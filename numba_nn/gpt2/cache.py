@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.runtime.access import load, load_padded, store_padded
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, divide, jitable, wide_divide
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, load_padded, store_padded
+from numba_fem.runtime.lang.jit import Array, divide, jitable, wide_divide
+from numba_fem.runtime.lang.kernel import ForEach
 from numba_nn.ops.matrix import Matrix, items_a_chunk
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.runtime.device.interop import require_finite
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import require_finite
 from numba_nn.gpt2.config import Config
 from numba_nn.opening import json_object, listing
 from numba_nn.tensor_file import mapped_tensors

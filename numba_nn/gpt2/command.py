@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from numba_fem.runtime.commands.parser import Parser
+from numba_fem.runtime.parser import Parser
 from numba_fem.runtime.progress import Progress
 from numba_nn.gpt2.model import BITS, DEFAULT_MODEL, GPT2, PRECISIONS
 from numba_nn.gpt2.prompts import prompt_tokens

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.host_buffer import HostBuffer
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.host.buffer import HostBuffer
 from numba_nn.gpt2 import sampling, step_attention, step_product
 from numba_nn.gpt2.cache import empty_cache
 from numba_nn.gpt2.config import Config

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from numba_fem.runtime.errors import InputError, first_line
-from numba_fem.runtime.files import FileName, as_path
+from numba_fem.runtime.files.saving import FileName, as_path
 from numba_nn.gpt2.checkpoint import weight_files
 from numba_nn.gpt2.config import read_config
 from numba_nn.opening import library, raise_if_out_of_memory

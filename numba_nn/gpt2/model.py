@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from numba_fem.runtime.choice import DeviceLike, get_device
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.choice import DeviceLike, get_device
+from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import FileName
-from numba_fem.runtime.interop import float_type
+from numba_fem.runtime.files.saving import FileName
 from numba_nn.gpt2.checkpoint import Checkpoint
 from numba_nn.gpt2.config import Config, read_config, with_generation_config
 from numba_nn.gpt2.decoder import Decoder, cache_bytes

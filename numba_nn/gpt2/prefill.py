@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.access import load
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.reals import load_real, store_real
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_nn.gpt2 import step_product
 from numba_nn.gpt2.cache import Cache, stowing
 from numba_nn.gpt2.config import Config

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.early_start import await_earlier
-from numba_fem.runtime.jit import Array, Real, int32, jitable
-from numba_fem.runtime.kernel import Blocks, ForEach
-from numba_fem.runtime.reals import load_real
-from numba_fem.runtime.reductions import added, larger
-from numba_fem.runtime.vec import vec
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.early_start import await_earlier
+from numba_fem.runtime.lang.jit import Array, Real, int32, jitable
+from numba_fem.runtime.lang.kernel import Blocks, ForEach
+from numba_fem.runtime.lang.reals import load_real
+from numba_fem.runtime.lang.reductions import added, larger
+from numba_fem.runtime.lang.vec import vec
 from numba_nn.gpt2 import sweeps
 from numba_nn.gpt2.sweeps import Sweeps
 from numba_nn.ops.elementary import quick_exponential

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, scratch, store, tail
-from numba_fem.runtime.chunks import to_reals
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.early_start import await_earlier, let_next_start
-from numba_fem.runtime.fetching import prefetch
-from numba_fem.runtime.jit import Array, Real, Vec, divide, int32, jitable, uint32
-from numba_fem.runtime.kernel import Blocks, ForEach
-from numba_fem.runtime.reals import load_real, store_real
-from numba_fem.runtime.reductions import added, largest
-from numba_fem.runtime.unrolling import each, gathered
-from numba_fem.runtime.vec import part, reciprocal, total, vec
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, scratch, store, tail
+from numba_fem.runtime.lang.chunks import to_reals
+from numba_fem.runtime.lang.early_start import await_earlier, let_next_start
+from numba_fem.runtime.lang.fetching import prefetch
+from numba_fem.runtime.lang.jit import Array, Real, Vec, divide, int32, jitable, uint32
+from numba_fem.runtime.lang.kernel import Blocks, ForEach
+from numba_fem.runtime.lang.reals import load_real, store_real
+from numba_fem.runtime.lang.reductions import added, largest
+from numba_fem.runtime.lang.unrolling import each, gathered
+from numba_fem.runtime.lang.vec import part, reciprocal, total, vec
 from numba_nn.gpt2.cache import Cache, start_in
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.online_softmax import State, absorbing, spread_of_head, weighing

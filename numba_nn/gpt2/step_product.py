@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.chunks import to_reals
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.early_start import await_earlier, let_next_start
-from numba_fem.runtime.jit import Vec, divide, int32, jitable, uint32
-from numba_fem.runtime.kernel import Blocks
-from numba_fem.runtime.reals import load_real, store_real
-from numba_fem.runtime.small_matrices import add_dots
-from numba_fem.runtime.unrolling import gathered
-from numba_fem.runtime.vec import part, unit, vec
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.chunks import to_reals
+from numba_fem.runtime.lang.early_start import await_earlier, let_next_start
+from numba_fem.runtime.lang.jit import Vec, divide, int32, jitable, uint32
+from numba_fem.runtime.lang.kernel import Blocks
+from numba_fem.runtime.lang.reals import load_real, store_real
+from numba_fem.runtime.lang.small_matrices import add_dots
+from numba_fem.runtime.lang.unrolling import gathered
+from numba_fem.runtime.lang.vec import part, unit, vec
 from numba_nn.gpt2 import step_product_cpu
 from numba_nn.gpt2.weights import Dense
 from numba_nn.ops.activations import activation_of

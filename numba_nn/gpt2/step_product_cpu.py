@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.fetching import prefetch
-from numba_fem.runtime.jit import Array, Vec, jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.lanes import lane_count, lanes_total, load_run
-from numba_fem.runtime.reals import load_real, store_real
-from numba_fem.runtime.small_matrices import add_dots
-from numba_fem.runtime.unrolling import gathered, repeated
-from numba_fem.runtime.vec import filled, tiled
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.fetching import prefetch
+from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.lanes import lane_count, lanes_total, load_run
+from numba_fem.runtime.lang.reals import load_real, store_real
+from numba_fem.runtime.lang.small_matrices import add_dots
+from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.vec import filled, tiled
 from numba_nn.gpt2.weights import Dense
 from numba_nn.ops import normalising
 from numba_nn.ops.activations import activation_of

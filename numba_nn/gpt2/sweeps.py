@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.jit import Array, Real, int32, jitable
-from numba_fem.runtime.reals import load_real
-from numba_fem.runtime.unrolling import repeated
+from numba_fem.runtime.lang.jit import Array, Real, int32, jitable
+from numba_fem.runtime.lang.reals import load_real
+from numba_fem.runtime.lang.unrolling import repeated
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader
 from numba_nn.ops.teams import Combine, across_team, maximum, plus

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
 from numba_nn.gpt2.checkpoint import HEAD, TABLE, Checkpoint, shapes_for
 from numba_nn.gpt2.config import Config
 from numba_nn.ops.matrix import Matrix, absent, stored_in, uploaded

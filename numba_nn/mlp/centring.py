@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import wide_divide
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.reals import load_real, store_real
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.jit import wide_divide
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_nn.mlp.network import Network
 from numba_nn.ops.matrix import Matrix, uploaded
 

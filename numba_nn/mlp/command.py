@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.choice import DeviceLike
-from numba_fem.runtime.commands.parser import Parser
+from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.runtime.parser import Parser
 from numba_nn.mlp.formats.payload import Batch, read_payload
 from numba_nn.mlp.model import MLP
 from numba_nn.mlp.network import Network, checked_network

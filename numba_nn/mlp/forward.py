@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.device import Device, Launch, Program
+from numba_fem.runtime.device.base import Device, Launch, Program
 from numba_nn.mlp import centring, softmax
 from numba_nn.mlp.fused import fused
 from numba_nn.mlp.network import Network

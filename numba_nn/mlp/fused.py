@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.reals import computed_in
-from numba_fem.runtime.tensor_cores import TENSOR_CORES
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.reals import computed_in
+from numba_fem.runtime.lang.tensor_cores import TENSOR_CORES
 from numba_nn.mlp import fused_plain, fused_tensor, softmax
 from numba_nn.mlp.network import Network
 from numba_nn.mlp.sample import STACK_BYTES, Flattened, cpu_batch, flattened

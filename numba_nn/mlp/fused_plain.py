@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, tail
-from numba_fem.runtime.chunks import CHUNK_BYTES, load_chunks, to_reals
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Vec, divide, int32, jitable, uint32
-from numba_fem.runtime.kernel import Blocks
-from numba_fem.runtime.unrolling import repeated
-from numba_fem.runtime.vec import tiled, unit
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, tail
+from numba_fem.runtime.lang.chunks import CHUNK_BYTES, load_chunks, to_reals
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, uint32
+from numba_fem.runtime.lang.kernel import Blocks
+from numba_fem.runtime.lang.unrolling import repeated
+from numba_fem.runtime.lang.vec import tiled, unit
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk, shared_writer
 from numba_nn.ops.warps import LANES, activating, finishing, plain
 

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, tail
-from numba_fem.runtime.chunks import WORDS, load_chunks, to_reals
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.fetching import prefetch
-from numba_fem.runtime.jit import Array, Vec, int32, jitable
-from numba_fem.runtime.kernel import Blocks
-from numba_fem.runtime.small_matrices import transposed
-from numba_fem.runtime.unrolling import gathered, repeated
-from numba_fem.runtime.vec import filled, part, tiled
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, tail
+from numba_fem.runtime.lang.chunks import WORDS, load_chunks, to_reals
+from numba_fem.runtime.lang.fetching import prefetch
+from numba_fem.runtime.lang.jit import Array, Vec, int32, jitable
+from numba_fem.runtime.lang.kernel import Blocks
+from numba_fem.runtime.lang.small_matrices import transposed
+from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.vec import filled, part, tiled
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
 from numba_nn.ops.warps import LANES, TENSOR, activating, finishing
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from numba_fem.runtime.access import scratch
+from numba_fem.runtime.compiler.inlining import Function, embedded, for_users_kernels
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.inlining import Function, embedded, for_users_kernels
-from numba_fem.runtime.jit import Array
+from numba_fem.runtime.lang.access import scratch
+from numba_fem.runtime.lang.jit import Array
 from numba_nn.mlp.network import Network
 from numba_nn.mlp.sample import STACK_BYTES, cpu_layer, flattened, forward_pass, gpu_layer
 

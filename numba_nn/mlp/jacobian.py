@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.device import Device, Launch, Program
-from numba_fem.runtime.jit import wide_divide
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.reals import computed_in, load_real, store_real
+from numba_fem.runtime.device.base import Device, Launch, Program
+from numba_fem.runtime.lang.jit import wide_divide
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
 from numba_nn.mlp import centring, softmax
 from numba_nn.mlp.forward import uploaded_layers
 from numba_nn.mlp.network import Network

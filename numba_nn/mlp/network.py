@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.runtime.device.interop import finite_on_host
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import finite_on_host
 from numba_nn.mlp.softmax import SOFTMAXES
 from numba_nn.ops.activations import activation_name
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.access import load, pointer_to, scratch, store, tail
-from numba_fem.runtime.chunks import CHUNK_BYTES, load_chunks, to_reals
-from numba_fem.runtime.cpu_compiler import on_this_thread
-from numba_fem.runtime.fetching import prefetch
-from numba_fem.runtime.jit import Array, Vec, jitable
-from numba_fem.runtime.lanes import add_run, load_run
-from numba_fem.runtime.reals import computed_in
-from numba_fem.runtime.unrolling import repeated
+from numba_fem.runtime.compiler.for_cpu import on_this_thread
+from numba_fem.runtime.lang.access import load, pointer_to, scratch, store, tail
+from numba_fem.runtime.lang.chunks import CHUNK_BYTES, load_chunks, to_reals
+from numba_fem.runtime.lang.fetching import prefetch
+from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.lanes import add_run, load_run
+from numba_fem.runtime.lang.reals import computed_in
+from numba_fem.runtime.lang.unrolling import repeated
 from numba_nn.mlp.network import Network
 from numba_nn.mlp.softmax import SOFTMAXES, softmax_of_row
 from numba_nn.ops.activations import activation_of

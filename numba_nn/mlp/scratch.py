@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import Late
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import Late
 from numba_nn.ops.matrix import Matrix, padded, padded_stride, tight
 from numba_nn.ops.pieces import power_of_two_from
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.access import tail
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Real, jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.reals import computed_in, load_real, store_real
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import tail
+from numba_fem.runtime.lang.jit import Array, Real, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
 from numba_nn.ops.elementary import exponentials
 from numba_nn.ops.matrix import Matrix
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.jit import Real, jitable
-from numba_fem.runtime.vec import reciprocal
+from numba_fem.runtime.lang.jit import Real, jitable
+from numba_fem.runtime.lang.vec import reciprocal
 from numba_nn.ops.elementary import exponentials, normal_tail, quick_exponential, small_log1p
 
 NAMES = (

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import (
+from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.interop import (
     Borrowed,
     borrow,
     borrowed,
@@ -18,6 +17,7 @@ from numba_fem.runtime.interop import (
     require_writeable,
     to_host,
 )
+from numba_fem.runtime.errors import InputError
 
 PRECISIONS = ("float16", "float32", "float64")
 

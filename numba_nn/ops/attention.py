@@ -5,10 +5,10 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from numba_fem.runtime.choice import DeviceLike
-from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.reals import computed_in
+from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.scalars import number, whole_number
 from numba_nn.ops import attention_cpu, attention_plain, attention_tensor
 from numba_nn.ops.calls import Operation, Plan, Shape

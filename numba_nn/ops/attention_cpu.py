@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.cpu_compiler import on_this_thread
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Real
+from numba_fem.runtime.compiler.for_cpu import on_this_thread
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.jit import Array, Real
 from numba_nn.ops.heads import Heads
 from numba_nn.ops.softmax import exponentiating
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import tail
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.early_start import await_earlier
-from numba_fem.runtime.jit import Vec, divide, int32, jitable
-from numba_fem.runtime.kernel import Blocks
-from numba_fem.runtime.reals import computed_in
-from numba_fem.runtime.unrolling import gathered
-from numba_fem.runtime.vec import part, vec
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import tail
+from numba_fem.runtime.lang.early_start import await_earlier
+from numba_fem.runtime.lang.jit import Vec, divide, int32, jitable
+from numba_fem.runtime.lang.kernel import Blocks
+from numba_fem.runtime.lang.reals import computed_in
+from numba_fem.runtime.lang.unrolling import gathered
+from numba_fem.runtime.lang.vec import part, vec
 from numba_nn.ops.heads import Heads, keys_seen, start_of, tile_of
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.online_softmax import absorbing, spread_of_head, starting

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import tail
-from numba_fem.runtime.chunks import CHUNK_BYTES, WORDS, to_words
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.early_start import await_earlier
-from numba_fem.runtime.fetching import await_copies, close_copies, copy_chunk
-from numba_fem.runtime.jit import Array, Vec, divide, int32, jitable, uint32
-from numba_fem.runtime.kernel import Blocks
-from numba_fem.runtime.reals import store_real
-from numba_fem.runtime.small_matrices import transposed
-from numba_fem.runtime.tensor_cores import TENSOR_CORES, add_warp_dots, load_squares, load_turned_squares
-from numba_fem.runtime.unrolling import repeated
-from numba_fem.runtime.vec import part, unit, vec
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import tail
+from numba_fem.runtime.lang.chunks import CHUNK_BYTES, WORDS, to_words
+from numba_fem.runtime.lang.early_start import await_earlier
+from numba_fem.runtime.lang.fetching import await_copies, close_copies, copy_chunk
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, uint32
+from numba_fem.runtime.lang.kernel import Blocks
+from numba_fem.runtime.lang.reals import store_real
+from numba_fem.runtime.lang.small_matrices import transposed
+from numba_fem.runtime.lang.tensor_cores import TENSOR_CORES, add_warp_dots, load_squares, load_turned_squares
+from numba_fem.runtime.lang.unrolling import repeated
+from numba_fem.runtime.lang.vec import part, unit, vec
 from numba_nn.ops.heads import Heads, keys_seen, start_of, tile_of
 from numba_nn.ops.online_softmax import advancing, hiding, starting
 from numba_nn.ops.pieces import power_of_two_from

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.choice import DeviceLike, get_device, gpu
-from numba_fem.runtime.chunks import CHUNK_BYTES
-from numba_fem.runtime.device import Device, Launch, Program
+from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.base import Device, Launch, Program
+from numba_fem.runtime.device.choice import DeviceLike, get_device, gpu
+from numba_fem.runtime.device.interop import Borrowed, borrowed, mark_written, overlap
+from numba_fem.runtime.device.protocols import is_array
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import Borrowed, borrowed, mark_written, overlap
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import Late
-from numba_fem.runtime.protocols import is_array
-from numba_fem.runtime.reals import computed_in
+from numba_fem.runtime.lang.chunks import CHUNK_BYTES
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import Late
+from numba_fem.runtime.lang.reals import computed_in
 from numba_nn.ops.arguments import PRECISIONS, checked_out, precision, reals, result_for
 from numba_nn.ops.matrix import Matrix, padded, padded_stride, prepared, stored_in, tight
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.jit import Real, is_on_gpu, jitable
-from numba_fem.runtime.reals import polynomial, power_of_two, quick_exp2
+from numba_fem.runtime.lang.jit import Real, is_on_gpu, jitable
+from numba_fem.runtime.lang.reals import polynomial, power_of_two, quick_exp2
 
 Function = Callable[[Real], Real]
 

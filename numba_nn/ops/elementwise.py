@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, store, tail
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import int32
-from numba_fem.runtime.kernel import Blocks, ForEach, Kernel
-from numba_fem.runtime.reals import computed_in
-from numba_fem.runtime.unrolling import each
-from numba_fem.runtime.vec import vec
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, store, tail
+from numba_fem.runtime.lang.jit import int32
+from numba_fem.runtime.lang.kernel import Blocks, ForEach, Kernel
+from numba_fem.runtime.lang.reals import computed_in
+from numba_fem.runtime.lang.unrolling import each
+from numba_fem.runtime.lang.vec import vec
 from numba_nn.ops.activations import activation_of
 from numba_nn.ops.matrix import Matrix, items_a_chunk
 from numba_nn.ops.pieces import Spread, piece_reader, piece_writer

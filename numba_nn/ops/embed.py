@@ -5,14 +5,14 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from numba_fem.runtime.access import load
-from numba_fem.runtime.choice import DeviceLike
-from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.runtime.device.interop import borrowed
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.interop import borrowed
-from numba_fem.runtime.jit import Array, wide_divide
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.reals import load_real, store_real
+from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.jit import Array, wide_divide
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_nn.ops.arguments import token_ids
 from numba_nn.ops.calls import Operation, Plan, Shape
 from numba_nn.ops.matrix import Matrix, absent

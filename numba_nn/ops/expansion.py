@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import divide
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.lanes import lane_count, store_run
-from numba_fem.runtime.reductions import leading
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.jit import divide
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.lanes import lane_count, store_run
+from numba_fem.runtime.lang.reductions import leading
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.pieces import Spread, piece_writer
 from numba_nn.ops.quantised import GROUP, RUN, Quantised, bits_of, lanes_reader, run_reader

@@ -4,8 +4,8 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from numba_fem.runtime.choice import DeviceLike
-from numba_fem.runtime.device import Launch
+from numba_fem.runtime.device.base import Launch
+from numba_fem.runtime.device.choice import DeviceLike
 from numba_nn.ops import elementwise
 from numba_nn.ops.calls import Operation, Plan
 

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.chunks import load_chunks, to_reals, to_words
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.early_start import await_earlier
-from numba_fem.runtime.fetching import ASYNC_COPIES, await_copies
-from numba_fem.runtime.jit import Array, Vec, divide, int32, jitable, uint32
-from numba_fem.runtime.kernel import Blocks
-from numba_fem.runtime.reals import computed_in
-from numba_fem.runtime.small_matrices import add_dots
-from numba_fem.runtime.unrolling import repeated
-from numba_fem.runtime.vec import filled, tiled, total, unit
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.chunks import load_chunks, to_reals, to_words
+from numba_fem.runtime.lang.early_start import await_earlier
+from numba_fem.runtime.lang.fetching import ASYNC_COPIES, await_copies
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, uint32
+from numba_fem.runtime.lang.kernel import Blocks
+from numba_fem.runtime.lang.reals import computed_in
+from numba_fem.runtime.lang.small_matrices import add_dots
+from numba_fem.runtime.lang.unrolling import repeated
+from numba_fem.runtime.lang.vec import filled, tiled, total, unit
 from numba_nn.ops import tiles
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk, shared_writer
 from numba_nn.ops.stages import fetching, reading

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.chunks import to_reals
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.early_start import await_earlier
-from numba_fem.runtime.jit import Vec, divide, int32, jitable
-from numba_fem.runtime.kernel import Blocks
-from numba_fem.runtime.reals import computed_in, load_real, store_real
-from numba_fem.runtime.small_matrices import add_dots
-from numba_fem.runtime.unrolling import each, gathered
-from numba_fem.runtime.vec import unit
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.chunks import to_reals
+from numba_fem.runtime.lang.early_start import await_earlier
+from numba_fem.runtime.lang.jit import Vec, divide, int32, jitable
+from numba_fem.runtime.lang.kernel import Blocks
+from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
+from numba_fem.runtime.lang.small_matrices import add_dots
+from numba_fem.runtime.lang.unrolling import each, gathered
+from numba_fem.runtime.lang.vec import unit
 from numba_nn.ops.activations import activation_of
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
 from numba_nn.ops.teams import across_lanes, plus

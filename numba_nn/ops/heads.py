@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from numba_fem.runtime.jit import Real, divide, int32, jitable
+from numba_fem.runtime.lang.jit import Real, divide, int32, jitable
 from numba_nn.ops.matrix import Matrix
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numba_fem.runtime.choice import DeviceLike
-from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
 from numba_nn.ops import gemm, gemv, linear_cpu
 from numba_nn.ops.activations import activation_name

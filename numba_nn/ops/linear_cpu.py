@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.access import pointer_to, tail
-from numba_fem.runtime.cpu_compiler import on_this_thread
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Vec, jitable
-from numba_fem.runtime.lanes import lane_count, lanes_total, load_run
-from numba_fem.runtime.unrolling import gathered
+from numba_fem.runtime.compiler.for_cpu import on_this_thread
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import pointer_to, tail
+from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.lanes import lane_count, lanes_total, load_run
+from numba_fem.runtime.lang.unrolling import gathered
 from numba_nn.ops.activations import activation_of
 from numba_nn.ops.matrix import Matrix
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.access import tail
-from numba_fem.runtime.chunks import (
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import tail
+from numba_fem.runtime.lang.chunks import (
     CHUNK_BYTES,
     WORDS,
     load_chunks,
@@ -16,12 +17,11 @@ from numba_fem.runtime.chunks import (
     store_chunks,
     store_ragged,
 )
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Vec, int32, jitable, uint32, wide_divide
-from numba_fem.runtime.kernel import ForEach, Late
-from numba_fem.runtime.reals import computed_in, load_real, store_real
-from numba_fem.runtime.unrolling import gathered, repeated
-from numba_fem.runtime.vec import filled, part, unit, vec
+from numba_fem.runtime.lang.jit import Array, Vec, int32, jitable, uint32, wide_divide
+from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
+from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.vec import filled, part, unit, vec
 
 
 class Matrix(NamedTuple):

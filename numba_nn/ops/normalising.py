@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import tail
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.early_start import await_earlier
-from numba_fem.runtime.jit import Array, Real, Vec, int32, jitable
-from numba_fem.runtime.kernel import Blocks, ForEach
-from numba_fem.runtime.reals import computed_in, load_real, store_real
-from numba_fem.runtime.reductions import larger, largest
-from numba_fem.runtime.vec import reciprocal, total
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import tail
+from numba_fem.runtime.lang.early_start import await_earlier
+from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable
+from numba_fem.runtime.lang.kernel import Blocks, ForEach
+from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
+from numba_fem.runtime.lang.reductions import larger, largest
+from numba_fem.runtime.lang.vec import reciprocal, total
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader, piece_writer, trimming
 from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, rows_an_item, summing, teams_for

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import tail
-from numba_fem.runtime.chunks import load_shifted, to_reals
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Real, Vec, int32, jitable, uint32
-from numba_fem.runtime.kernel import Blocks
-from numba_fem.runtime.reals import computed_in, load_real, store_real
-from numba_fem.runtime.unrolling import gathered
-from numba_fem.runtime.vec import reciprocal, total, vec
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import tail
+from numba_fem.runtime.lang.chunks import load_shifted, to_reals
+from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable, uint32
+from numba_fem.runtime.lang.kernel import Blocks
+from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
+from numba_fem.runtime.lang.unrolling import gathered
+from numba_fem.runtime.lang.vec import reciprocal, total, vec
 from numba_nn.ops import long_rows, normalising
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.normalising import Norm, scaling, standardised

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.jit import Real, Vec, jitable
-from numba_fem.runtime.reals import computed_in, quick_exp2
-from numba_fem.runtime.reductions import larger, largest, leading
-from numba_fem.runtime.small_matrices import add_dots, transposed
-from numba_fem.runtime.unrolling import each, gathered
-from numba_fem.runtime.vec import filled, part, tiled, unit, vec
+from numba_fem.runtime.lang.jit import Real, Vec, jitable
+from numba_fem.runtime.lang.reals import computed_in, quick_exp2
+from numba_fem.runtime.lang.reductions import larger, largest, leading
+from numba_fem.runtime.lang.small_matrices import add_dots, transposed
+from numba_fem.runtime.lang.unrolling import each, gathered
+from numba_fem.runtime.lang.vec import filled, part, tiled, unit, vec
 from numba_nn.ops.elementary import exponentials
 from numba_nn.ops.pieces import Spread, power_of_two_from
 from numba_nn.ops.teams import across_lanes, maximum, plus

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.runtime.access import tail
-from numba_fem.runtime.chunks import load_ragged, store_ragged, to_reals, to_words
-from numba_fem.runtime.jit import Array, Real, Vec, int32, jitable
-from numba_fem.runtime.reductions import leading
-from numba_fem.runtime.unrolling import gathered, repeated
-from numba_fem.runtime.vec import part
+from numba_fem.runtime.lang.access import tail
+from numba_fem.runtime.lang.chunks import load_ragged, store_ragged, to_reals, to_words
+from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable
+from numba_fem.runtime.lang.reductions import leading
+from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.vec import part
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk, rows_writer
 
 MOST_THREADS = 1024

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.access import load
-from numba_fem.runtime.codes import bfloat_pair, codes_in, load_codes, load_eight_bytes
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, Real, Vec, int32, jitable
-from numba_fem.runtime.lanes import lane_count
-from numba_fem.runtime.reals import load_real
-from numba_fem.runtime.vec import joined, part, vec
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.codes import bfloat_pair, codes_in, load_codes, load_eight_bytes
+from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable
+from numba_fem.runtime.lang.lanes import lane_count
+from numba_fem.runtime.lang.reals import load_real
+from numba_fem.runtime.lang.vec import joined, part, vec
 from numba_nn.ops.matrix import Matrix
 
 GROUP, RUN = 32, 8  # a GPU's thread takes a run at a time

@@ -8,8 +8,8 @@ import numpy as np
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.jit import Real, divide, jitable, wide_divide
-from numba_fem.runtime.reductions import added
+from numba_fem.runtime.lang.jit import Real, divide, jitable, wide_divide
+from numba_fem.runtime.lang.reductions import added
 from numba_nn.ops.matrix import Matrix, items_a_chunk
 from numba_nn.ops.pieces import MOST_THREADS, Spread, power_of_two_from
 from numba_nn.ops.warps import LANES

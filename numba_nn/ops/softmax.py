@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numba_fem.runtime.access import tail
-from numba_fem.runtime.choice import DeviceLike
-from numba_fem.runtime.device import Device, Launch
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.jit import Array, Real, jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.reals import load_real, store_real
-from numba_fem.runtime.reductions import larger
+from numba_fem.runtime.lang.access import tail
+from numba_fem.runtime.lang.jit import Array, Real, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.reals import load_real, store_real
+from numba_fem.runtime.lang.reductions import larger
 from numba_nn.ops import softmax_gpu
 from numba_nn.ops.calls import Operation, Plan, Shape
 from numba_nn.ops.elementary import quick_exponential

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, store, tail
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Real, Vec, divide, int32, jitable, uint32
-from numba_fem.runtime.kernel import Blocks
-from numba_fem.runtime.reals import computed_in, load_real, store_real
-from numba_fem.runtime.reductions import larger, largest
-from numba_fem.runtime.unrolling import each, repeated
-from numba_fem.runtime.vec import part, total
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, store, tail
+from numba_fem.runtime.lang.jit import Array, Real, Vec, divide, int32, jitable, uint32
+from numba_fem.runtime.lang.kernel import Blocks
+from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
+from numba_fem.runtime.lang.reductions import larger, largest
+from numba_fem.runtime.lang.unrolling import each, repeated
+from numba_fem.runtime.lang.vec import part, total
 from numba_nn.ops import long_rows
 from numba_nn.ops.elementary import quick_exponential
 from numba_nn.ops.matrix import Matrix

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.access import tail
-from numba_fem.runtime.chunks import WORDS, load_chunks, store_chunks
-from numba_fem.runtime.fetching import close_copies, copy_chunk, copy_item
-from numba_fem.runtime.jit import Array, Vec, divide, int32, jitable, uint32
-from numba_fem.runtime.unrolling import repeated
-from numba_fem.runtime.vec import unit
+from numba_fem.runtime.lang.access import tail
+from numba_fem.runtime.lang.chunks import WORDS, load_chunks, store_chunks
+from numba_fem.runtime.lang.fetching import close_copies, copy_chunk, copy_item
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, uint32
+from numba_fem.runtime.lang.unrolling import repeated
+from numba_fem.runtime.lang.vec import unit
 from numba_nn.ops.matrix import Matrix, items_a_chunk
 from numba_nn.ops.tiles import Tile
 from numba_nn.ops.warps import Operand, Warp

@@ -5,11 +5,11 @@ from functools import cache
 from typing import Any
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.jit import Array, Real, Vec, int32, jitable, uint32
-from numba_fem.runtime.reductions import added, larger
-from numba_fem.runtime.unrolling import each
-from numba_fem.runtime.vec import part, vec
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable, uint32
+from numba_fem.runtime.lang.reductions import added, larger
+from numba_fem.runtime.lang.unrolling import each
+from numba_fem.runtime.lang.vec import part, vec
 from numba_nn.ops.warps import LANES
 
 Combine = Callable[[Real, Real], Real]

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.runtime.chunks import CHUNK_BYTES
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.tensor_cores import FAST_TF32, TENSOR_CORES
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.chunks import CHUNK_BYTES
+from numba_fem.runtime.lang.tensor_cores import FAST_TF32, TENSOR_CORES
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.warps import LANES, SPLIT, TENSOR, Warp, plain
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.device.choice import DeviceLike
 from numba_nn.ops.calls import Operation
 from numba_nn.ops.linear import planned_layer, result_shape
 

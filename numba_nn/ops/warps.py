@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.runtime.chunks import first_items, load_chunks, to_reals, to_words
-from numba_fem.runtime.jit import Array, Vec, int32, jitable
-from numba_fem.runtime.reals import computed_in
-from numba_fem.runtime.small_matrices import add_dots
-from numba_fem.runtime.tensor_cores import add_split_dots, add_warp_dots, load_squares, rectified_halves
-from numba_fem.runtime.unrolling import each, gathered
-from numba_fem.runtime.vec import part
+from numba_fem.runtime.lang.chunks import first_items, load_chunks, to_reals, to_words
+from numba_fem.runtime.lang.jit import Array, Vec, int32, jitable
+from numba_fem.runtime.lang.reals import computed_in
+from numba_fem.runtime.lang.small_matrices import add_dots
+from numba_fem.runtime.lang.tensor_cores import add_split_dots, add_warp_dots, load_squares, rectified_halves
+from numba_fem.runtime.lang.unrolling import each, gathered
+from numba_fem.runtime.lang.vec import part
 from numba_nn.ops.activations import activation_of
 from numba_nn.ops.matrix import Matrix, rows_writer
 

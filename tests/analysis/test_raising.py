@@ -8,7 +8,7 @@ import pytest
 
 import numba_fem as fem
 from element_meshes import box_of, rows_of
-from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device.cpu import CPU
 from samples import assert_close
 
 SOLID = fem.Elastic(1000, 0, density=2, expansion=1e-3)

@@ -5,7 +5,7 @@ from hypothesis import given
 from scipy.linalg import lapack
 
 import numba_fem as fem
-from numba_fem.runtime import blas
+from numba_fem.runtime.host import blas
 from reference import hex8
 from samples import BEAM, CLAMP, STEEL, TIP, assert_close, distorted, every_method, held_at, model, scrambled, seeds
 

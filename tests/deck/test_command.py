@@ -5,8 +5,7 @@ import pytest
 
 import numba_fem as fem
 from decks import JOB, SOLID, heat, static, written
-from numba_fem.cli import main
-from numba_fem.deck.commands import launcher
+from numba_fem.cli import launcher, main
 from samples import assert_close, run_python
 
 PULL = static("*CLOAD\nRight, 1, .25")

@@ -14,8 +14,9 @@ import numpy as np
 
 from emulator.machine import Machine
 from emulator.source import Source
-from numba_fem.runtime import cards, toolchain
-from numba_fem.runtime.driver import api
+from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.device import cards
+from numba_fem.runtime.device.driver import api
 
 _MEMORY = 1 << 32
 _NATIVE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64)

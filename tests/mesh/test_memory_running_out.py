@@ -57,7 +57,7 @@ def test_a_library_that_cannot_be_loaded_is_not_called_missing(tmp_path, monkeyp
 UNDER_LIMITS = """
 import resource, sys
 import numba_fem as fem
-from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device.cpu import CPU
 
 CPU.memory = lambda: (1 << 60, 1 << 60)  # or the guard would refuse it first
 hard = resource.getrlimit(resource.RLIMIT_AS)[1]

@@ -152,7 +152,7 @@ def test_refusals(tmp_path, name, text, message):
 
 
 def test_a_later_layout_of_sets_is_refused(tmp_path):
-    with patch("numba_fem.mesh.files.vtk.cells.FORMAT", 2):
+    with patch("numba_fem.formats.vtk.cells.FORMAT", 2):
         fem.box((1, 1, 1)).save(tmp_path / "later.vtu")
     with pytest.raises(fem.InputError, match="written by a later numba-fem"):
         fem.read_mesh(tmp_path / "later.vtu")

@@ -7,8 +7,9 @@ import pytest
 
 import numba_nn as nn
 from networks import assert_near, expected, inputs, random_mlp
-from numba_fem.runtime import cuda, toolchain
-from numba_fem.runtime.kernel import Blocks
+from numba_fem.runtime import cuda
+from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.lang.kernel import Blocks
 from samples import run_python
 from stand_ins import Emulator
 
@@ -113,7 +114,7 @@ def users_kernel(mlp):
     ("hidden", "output"), [(["tanh", "relu"], "softmax"), (["softplus", "leaky_relu(0.2)"], "log_softmax")]
 )
 def test_the_gpus_form_in_the_emulator(dtype, hidden, output, monkeypatch):
-    monkeypatch.setattr("numba_fem.runtime.kernel.name_by_closure", lambda function: None)
+    monkeypatch.setattr("numba_fem.runtime.lang.kernel.name_by_closure", lambda function: None)
     mlp = random_mlp((5, 37, 16, 3), hidden, output=output, dtype=dtype, device="cpu")
     card, kernel, x, out = Emulator(), Blocks(users_kernel(mlp), (32,)), inputs(mlp, 40), np.zeros(120, dtype)
     card.run(kernel, 2, x.ravel(), out)

@@ -9,11 +9,12 @@ from emulator.memory import Fault
 from every_kernel import gpu_kernel_names
 from every_network_kernel import checks
 from networks import assert_right, inputs, random_mlp
-from numba_fem.runtime import cuda, toolchain
-from numba_fem.runtime.access import tail
-from numba_fem.runtime.chunks import load_chunks, store_chunks
-from numba_fem.runtime.fetching import await_copies, close_copies, copy_chunk
-from numba_fem.runtime.kernel import Blocks
+from numba_fem.runtime import cuda
+from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.lang.access import tail
+from numba_fem.runtime.lang.chunks import load_chunks, store_chunks
+from numba_fem.runtime.lang.fetching import await_copies, close_copies, copy_chunk
+from numba_fem.runtime.lang.kernel import Blocks
 from stand_ins import Emulator, name_of
 
 

@@ -6,7 +6,7 @@ from mpi4py import MPI
 import numba_fem as fem
 from numba_fem.parallel import mpi
 from numba_fem.runtime import HostBuffer, get_device
-from numba_fem.runtime.cpu import Cpu
+from numba_fem.runtime.device.cpu import Cpu
 from on_ranks import COMM, small_pairs, spread
 from samples import TOLERANCE, assert_close, model, scrambled
 

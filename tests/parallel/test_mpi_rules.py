@@ -9,7 +9,7 @@ import pytest
 from numba_fem import InputError
 from numba_fem.parallel import agreement, halo, mpi, ranks
 from numba_fem.runtime import get_device
-from numba_fem.runtime.driver import api, check
+from numba_fem.runtime.device.driver import api, check
 
 
 @pytest.fixture(autouse=True)

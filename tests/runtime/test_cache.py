@@ -15,11 +15,11 @@ from types import SimpleNamespace
 import pytest
 
 from mishaps import KILLED, full_at, killed_when_full, outcome, without_privileges
-from numba_fem.runtime import cache as disk
+from numba_fem.runtime.compiler import cache as disk
 from samples import ROOT, run_python
 
 KERNEL = """
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.helper import answer
 
 def scaled(factor):
@@ -28,7 +28,7 @@ def scaled(factor):
     return ForEach(fill)
 """
 HELPER = """
-from numba_fem.runtime.jit import jitable
+from numba_fem.runtime.lang.jit import jitable
 
 @jitable
 def answer():
@@ -51,7 +51,7 @@ with event.install_recorder("numba:run_pass") as passes:
 print("compiled" if compiled or passes.buffer else "loaded")
 """
 HOLDER = """
-from numba_fem.runtime import cache
+from numba_fem.runtime.compiler import cache
 
 with cache.making("numba_fem", "key"):
     print(flush=True)

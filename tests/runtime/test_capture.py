@@ -8,8 +8,8 @@ import numba_fem as fem
 from checkpoints import random_gpt2
 from networks import random_mlp
 from numba_fem.runtime import HostBuffer, InputError, capture, cuda, double, get_device, replay
-from numba_fem.runtime.doubling import doubling
-from numba_fem.runtime.manifest import read_manifest
+from numba_fem.runtime.host.doubling import doubling
+from numba_fem.runtime.replay.manifest import read_manifest
 from samples import run_python
 
 

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from numba_fem.runtime import cards, choice, nvidia, toolchain, trial, wheels
-from numba_fem.runtime.cards import Card, Survey
+from numba_fem.runtime.compiler import nvidia, toolchain, trial, wheels
+from numba_fem.runtime.device import cards, choice
+from numba_fem.runtime.device.cards import Card, Survey
 from samples import ROOT, run_python
 
 H100, V100, K80 = Card("NVIDIA H100", (9, 0)), Card("Tesla V100", (7, 0)), Card("Tesla K80", (3, 7))
@@ -110,7 +111,7 @@ def test_the_cpu_works_without_nvidias_packages(missing, reason):
 import sys
 sys.modules[{missing!r}] = None
 import numba_fem as fem, numba_nn
-from numba_fem.runtime import cards, choice
+from numba_fem.runtime.device import cards, choice
 cards.survey = lambda: cards.Survey(cuda=(13, 0), cards=(cards.Card("a card", (9, 0)),))
 print(fem.runtime.double(__import__("numpy").array([21])), choice.why_no_gpu())
 """
@@ -133,7 +134,7 @@ int cuDeviceGetAttribute(int *value, int which, int card) { *value = which == 76
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="it builds a driver with cc")
 def test_the_driver_is_asked_with_the_standard_library_alone(tmp_path):
     subprocess.run(["cc", "-shared", "-xc", "-", "-o", tmp_path / "libcuda.so.1"], input=DRIVER, text=True, check=True)
-    program = "import runpy; print(*runpy.run_path('numba_fem/runtime/cards.py')['survey']()[:2])"
+    program = "import runpy; print(*runpy.run_path('numba_fem/runtime/device/cards.py')['survey']()[:2])"
     options = {"cwd": ROOT, "env": {"LD_LIBRARY_PATH": tmp_path}, "text": True}
     found = subprocess.check_output([sys.executable, "-S", "-c", program], **options)
     assert found == "(13, 2) (Card(model='Old', capability=(6, 1)), Card(model='New', capability=(12, 1)))\n"

@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numba_fem as fem
-from numba_fem.runtime import get_device, interop, protocols, strided
-from numba_fem.runtime.array import DeviceArray
-from numba_fem.runtime.jit import jitable
-from numba_fem.runtime.kernel import ForEach, Late
-from numba_fem.runtime.ordering import counts_to_offsets, sort_range
+from numba_fem.runtime import get_device
+from numba_fem.runtime.device import interop, protocols, strided
+from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.ordering import counts_to_offsets, sort_range
+from numba_fem.runtime.lang.jit import jitable
+from numba_fem.runtime.lang.kernel import ForEach, Late
 from samples import run_python, seeds
 
 

@@ -12,8 +12,8 @@ import numba_nn as nn
 from checkpoints import random_gpt2
 from networks import parameters, refused
 from numba_fem.runtime import double, get_device
-from numba_fem.runtime.driver import api
-from numba_fem.runtime.interop import to_host
+from numba_fem.runtime.device.driver import api
+from numba_fem.runtime.device.interop import to_host
 from samples import assert_close, scrambled
 
 MESH, STEEL = scrambled((3, 2, 2)), fem.Elastic(210, 0.3)

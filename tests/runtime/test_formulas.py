@@ -8,10 +8,11 @@ import pytest
 from numba.core.errors import NumbaError
 from numba.core.types.functions import BaseFunction
 
-from numba_fem.runtime import formulas, get_device
-from numba_fem.runtime.jit import jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.vec import tiled, total, vec
+from numba_fem.runtime import get_device
+from numba_fem.runtime.compiler import formulas
+from numba_fem.runtime.lang.jit import jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.vec import tiled, total, vec
 
 
 def result_of(body, machine):

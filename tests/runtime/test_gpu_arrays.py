@@ -8,7 +8,7 @@ import pytest
 
 import numba_fem as fem
 from numba_fem.runtime import get_device
-from numba_fem.runtime.interop import to_host
+from numba_fem.runtime.device.interop import to_host
 from reference import hex8
 from samples import assert_close, scrambled
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import numba_fem as fem
-from numba_fem.runtime import host_memory
-from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.host import memory as host_memory
 from samples import run_python
 
 MB = 10**6

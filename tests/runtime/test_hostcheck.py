@@ -3,9 +3,8 @@ import re
 
 import pytest
 
-from numba_fem.cli import main
+from numba_fem.cli import hostcheck, main
 from numba_fem.runtime import HostBuffer
-from numba_fem.runtime.commands import hostcheck
 
 
 def test_sixteen_threads(device, capsys):

@@ -4,8 +4,8 @@ import os
 import portalocker
 import pytest
 
-from numba_fem.runtime.locks import locked
-from numba_fem.runtime.staging import staging_folder
+from numba_fem.runtime.files.locks import locked
+from numba_fem.runtime.files.staging import staging_folder
 
 
 def test_a_lock_has_one_holder_and_leaves_no_file(tmp_path):

@@ -13,14 +13,15 @@ from hypothesis import strategies as st
 
 from launches import ADD, HEAD, painting, sampling, write, write_add
 from numba_fem.cli import main
-from numba_fem.runtime import InputError, replay, toolchain
-from numba_fem.runtime.differences import difference
-from numba_fem.runtime.driver import api
-from numba_fem.runtime.entries import Entry, entries_of
-from numba_fem.runtime.manifest import Buffer, parse_manifest, read_manifest
-from numba_fem.runtime.manifest_files import ManifestFiles
-from numba_fem.runtime.modules import Module
-from numba_fem.runtime.texels import texel_bytes
+from numba_fem.runtime import InputError, replay
+from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.device.driver import api
+from numba_fem.runtime.replay.differences import difference
+from numba_fem.runtime.replay.entries import Entry, entries_of
+from numba_fem.runtime.replay.manifest import Buffer, parse_manifest, read_manifest
+from numba_fem.runtime.replay.manifest_files import ManifestFiles
+from numba_fem.runtime.replay.modules import Module
+from numba_fem.runtime.replay.texels import texel_bytes
 
 VALID = "args args\ngrid 1 1 1\nblock 4 1 1\nbuf 0 x 0\nbuf 8 y 0 out\n"
 

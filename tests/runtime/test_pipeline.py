@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from networks import assert_near, random_mlp
-from numba_fem.runtime import HostBuffer, InputError, double, get_device, pipeline, registration, relay
+from numba_fem.runtime import HostBuffer, InputError, double, get_device
+from numba_fem.runtime.host import pipeline, registration, relay
 
 PIECE = 4096
 

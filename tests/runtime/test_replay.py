@@ -7,8 +7,9 @@ from scipy.ndimage import map_coordinates
 
 from launches import ADD, HEAD, painting, sampling, write, write_add
 from numba_fem.cli import main
-from numba_fem.runtime import InputError, get_device, replay, toolchain
-from numba_fem.runtime.resources import Resources
+from numba_fem.runtime import InputError, get_device, replay
+from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.replay.resources import Resources
 from samples import run_python
 
 PLAIN = {1: "u1", 2: "u2", 3: "u4", 8: "i1", 9: "i2", 10: "i4", 16: "f2", 32: "f4"}

@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from numba_fem.runtime.driver import api
+from numba_fem.runtime.device.driver import api
 
 HAS_THE_CARD_ALONE = "PYTEST_XDIST_WORKER" not in os.environ
 

@@ -14,8 +14,8 @@ import pytest
 
 import numba_fem as fem
 from numba_fem.runtime import get_device
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.driver import api, check
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.device.driver import api, check
 from samples import CLAMP, TIP
 from stress.holdings import HAS_THE_CARD_ALONE, counting
 from stress.workloads import STEEL, assert_same, workload

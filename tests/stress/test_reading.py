@@ -17,9 +17,10 @@ import numba_fem as fem
 import numba_nn as nn
 from checkpoints import write_checkpoint
 from numba_fem.analysis.design import files as design_files
-from numba_fem.runtime import limits, replay
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.modules import Module
+from numba_fem.runtime import replay
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.files import limits
+from numba_fem.runtime.replay.modules import Module
 from numba_nn.tensor_file import mapped_tensors
 from sample_files import PAIR, assert_is_the_pair, lines, words, written
 

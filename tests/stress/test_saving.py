@@ -16,13 +16,14 @@ import numba_fem as fem
 import numba_nn as nn
 from mishaps import KILLED, full_at, killed_at, killed_when_full, outcome, without_privileges
 from numba_fem.analysis.design import files as design_files
-from numba_fem.mesh import figure, pvtu, writing
+from numba_fem.mesh import pvtu, writing
 from numba_fem.mesh.local import Listed, Numbering, Outline
-from numba_fem.runtime import capture_folder
-from numba_fem.runtime.files import replacing, write_whole
-from numba_fem.runtime.manifest import read_manifest
-from numba_fem.runtime.team import ALONE
-from numba_fem.runtime.watching import Pointer
+from numba_fem.plot import figure
+from numba_fem.runtime.device.team import ALONE
+from numba_fem.runtime.files.saving import replacing, write_whole
+from numba_fem.runtime.replay import capture_folder
+from numba_fem.runtime.replay.manifest import read_manifest
+from numba_fem.runtime.replay.watching import Pointer
 
 OLD, NEW, NEWER = 2, 5, 6  # sizes, which tell the versions of a file apart
 NOISE = np.random.default_rng(0).random((400, 3))

@@ -10,8 +10,8 @@ import pytest
 
 import numba_fem as fem
 from numba_fem.runtime import get_device
-from numba_fem.runtime.jit import jitable
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.lang.jit import jitable
+from numba_fem.runtime.lang.kernel import ForEach
 from stress.workloads import assert_same, block, kept_solver, products, workload
 
 THREADS = 8

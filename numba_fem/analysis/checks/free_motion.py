@@ -11,10 +11,10 @@ import numpy as np
 from numba_fem.elements.cell_types import CORNER_COUNTS, type_numbers
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 _NO_LEVERAGE = 1e-12  # the square of a lever arm over the extent of a body's supports
 _SAMPLE = 3000

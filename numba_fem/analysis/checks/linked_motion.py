@@ -8,7 +8,7 @@ from numba_fem.analysis.checks.free_motion import Linkage, least_resisted
 from numba_fem.analysis.conditions.problem import unknown
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 
 class LinkedMotion:

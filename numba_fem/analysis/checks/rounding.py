@@ -10,8 +10,8 @@ import numpy as np
 
 from numba_fem.analysis.results.state import State
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.team import Team
+from numba_fem.runtime.device.team import Team
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 _EPS = 2.0**-52
 _MOST_NOISE = 1e-3  # of the largest stress

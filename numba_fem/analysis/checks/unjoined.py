@@ -13,7 +13,7 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.touching import Surfaces, position
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 _IF_MEANT = "If they are meant to stay apart, add Gap() to the supports"
 

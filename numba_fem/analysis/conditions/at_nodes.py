@@ -15,10 +15,10 @@ from numba_fem.analysis.conditions.midside_loads import on_raised_cells
 from numba_fem.analysis.model import Model
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.interop import finite_numbers
+from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.interop import finite_numbers
-from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.host.arrays import Floats
 
 
 class _Prescribed(Condition):

@@ -15,9 +15,9 @@ from numba_fem.mesh.indices import CELLS, refuse_mask_of_numbers
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.validity import checked_indices
+from numba_fem.runtime.device.interop import finite_numbers, to_host
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.interop import finite_numbers, to_host
+from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.runtime.public import Public, as_call
 
 Place = Faces | str | ArrayLike

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from numba_fem.analysis.conditions.condition import Condition, Place, Value
 from numba_fem.analysis.model import Model
-from numba_fem.elements.directions import unit_vectors
+from numba_fem.materials.axes import unit_vectors
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import CELLS
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.validity import checked_indices
+from numba_fem.runtime.device.interop import finite_numbers, to_host
 from numba_fem.runtime.errors import InputError, counted
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.interop import finite_numbers, to_host
+from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.runtime.public import brief
 
 BOW = np.array([1, -0.5, -0.5])  # of a midside node and the ends of its edge: how far it is from their mean

@@ -4,7 +4,7 @@ import numpy as np
 
 from numba_fem.analysis.conditions.condition import Condition, Entries, Place
 from numba_fem.analysis.model import Model
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 
 class Gap(Condition):

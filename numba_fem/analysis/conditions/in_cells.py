@@ -20,9 +20,9 @@ from numba_fem.assembly.operators import matrix_free
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import NODES
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.interop import finite_numbers, to_host
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.interop import finite_numbers, to_host
+from numba_fem.runtime.host.arrays import Floats
 
 Cells = str | int | ArrayLike | None
 

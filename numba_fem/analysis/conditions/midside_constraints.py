@@ -13,7 +13,7 @@ from numba_fem.analysis.conditions.constraints import BOW, Rows, stacked
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.raising import Midsides
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.runtime.host.arrays import Ints
 
 
 def midside_rows(

@@ -10,7 +10,7 @@ import numpy as np
 from numba_fem.elements.sides import SidePoints
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.raising import Midsides
-from numba_fem.runtime.host_arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 # From a face's corner loads, the share of the midside node after each corner. It is exact for a uniform traction. For
 # any other, these weights leave a lower peak of stress at a corner than those of a linear traction do.

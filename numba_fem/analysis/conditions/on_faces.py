@@ -16,7 +16,7 @@ from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 
 class _OnFaces(Condition):

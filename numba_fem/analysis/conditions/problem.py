@@ -13,11 +13,11 @@ from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.state import State
 from numba_fem.assembly.stress import Heating
 from numba_fem.elements.derived import Films
-from numba_fem.elements.materials import Material
+from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 Conditions = Condition | Iterable[Condition]
 

@@ -15,9 +15,9 @@ from numba_fem.linalg.constrained import Links
 from numba_fem.linalg.elimination import Elimination
 from numba_fem.linalg.listed_rows import ListedRows
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 _NOISE = {True: 1e-6, False: 1e-13}  # of a row's largest coefficient, by whether the row is a direction in space
 _MOST_COUPLINGS = 30_000_000  # pairs of unknowns that share a dependent one; each pair is an entry of the matrix

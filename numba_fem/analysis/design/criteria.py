@@ -9,10 +9,10 @@ import numpy as np
 
 from numba_fem.analysis.design.filtering import FREE, Filter
 from numba_fem.linalg.vectors import VectorSpace
-from numba_fem.runtime.access import atomic_max
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, int64
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.access import atomic_max
+from numba_fem.runtime.lang.jit import Array, int64
+from numba_fem.runtime.lang.kernel import ForEach
 
 _WIDEST = 100  # the search for the logarithm of the multiplier; beyond it, every variable is at a bound
 _SEED = 1e-9  # from which an empty cell can grow again

@@ -14,12 +14,12 @@ from numba_fem.analysis.method import whole_box
 from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.voxels import image_mesh
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError, counted
-from numba_fem.runtime.files import FileName, as_path
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.interop import finite_numbers
+from numba_fem.runtime.files.saving import FileName, as_path
+from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.public import Public
 
 

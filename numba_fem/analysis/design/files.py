@@ -9,14 +9,14 @@ from zipfile import ZipFile
 import numpy as np
 
 from numba_fem.analysis.design.options import Settings
-from numba_fem.mesh.files.failures import naming_the_damage
-from numba_fem.mesh.files.vtk.fields import read_cell_field
+from numba_fem.formats.failures import naming_the_damage
+from numba_fem.formats.vtk.fields import read_cell_field
 from numba_fem.mesh.writing import require_field_path
-from numba_fem.runtime.authorship import signature
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import FileName, as_path, replacing, why_not_a_file
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.limits import require_size
+from numba_fem.runtime.files.authorship import signature
+from numba_fem.runtime.files.limits import require_size
+from numba_fem.runtime.files.saving import FileName, as_path, replacing, why_not_a_file
+from numba_fem.runtime.host.arrays import Floats
 
 FORMAT = 1
 _FORMAT_NAME = "numba_fem_design"

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from numba_fem.linalg.multigrid.lattice import Triple, position
 from numba_fem.mesh.grid import Grid
-from numba_fem.runtime.access import load, tail
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, int32
-from numba_fem.runtime.kernel import ForEach, Late
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.access import load, tail
+from numba_fem.runtime.lang.jit import Array, int32
+from numba_fem.runtime.lang.kernel import ForEach, Late
 
 OUTSIDE, FREE, SOLID, VOID = range(4)  # the kinds of a box's cells
 

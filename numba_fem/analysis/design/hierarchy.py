@@ -23,11 +23,11 @@ from numba_fem.linalg.tiling import Tile
 from numba_fem.linalg.vectors import copying
 from numba_fem.mesh.box import Box
 from numba_fem.mesh.grid import Grid
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.host_arrays import Ints
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import distinct
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
 
 _MOST_AVERAGED = 2  # levels
 _FEWEST_AVERAGED_NODES = 2000

@@ -26,11 +26,11 @@ from numba_fem.assembly.moduli import flat_values
 from numba_fem.assembly.operators import checked_model
 from numba_fem.elements.catalogue import FULL
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.choice import DeviceLike
+from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.runtime.device.interop import finite_numbers, float_type
 from numba_fem.runtime.errors import ConvergenceError, InputError, warn
-from numba_fem.runtime.files import FileName
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.interop import finite_numbers, float_type
+from numba_fem.runtime.files.saving import FileName
+from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.progress import SETTING_UP, Progress, bar
 
 Start = Design | FileName | ArrayLike | None

@@ -14,9 +14,9 @@ from numba_fem.linalg.constrained import Constrained
 from numba_fem.linalg.multigrid.cycle import Cycle, falling_back
 from numba_fem.linalg.refinement import Equations, Refinement
 from numba_fem.linalg.vectors import VectorSpace, take
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
 
 _MOST_ITERATIONS = 5000
 

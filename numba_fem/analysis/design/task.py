@@ -16,14 +16,14 @@ from numba_fem.analysis.method import whole_box
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.assignment import cell_mask
 from numba_fem.elements.derived import Derived
-from numba_fem.elements.materials import Conductive, Elastic
+from numba_fem.materials.material import Conductive, Elastic
 from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats, Ints
-from numba_fem.runtime.interop import to_host
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 _OneRegion = str | int | ArrayLike | Faces | Callable[[Floats], ArrayLike]
 Region = _OneRegion | Sequence[_OneRegion] | None

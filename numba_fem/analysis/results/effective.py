@@ -12,11 +12,11 @@ from numba_fem.analysis.conditions.condition import Entries
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.result import Result
 from numba_fem.analysis.results.state import State
-from numba_fem.elements.tensors import AXES, PAIR_NAMES
+from numba_fem.materials.voigt import AXES, PAIR_NAMES
 from numba_fem.mesh.grid import read_only
+from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError, warn
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.interop import finite_numbers
+from numba_fem.runtime.host.arrays import Floats
 
 _NAMES = {6: PAIR_NAMES, 3: AXES}
 

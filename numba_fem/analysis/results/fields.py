@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.elements.tensors import AXES, PAIR_NAMES, PLACES
+from numba_fem.materials.voigt import AXES, PAIR_NAMES, PLACES
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 COMPONENTS = {
     "displacement": AXES,

@@ -12,8 +12,8 @@ from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import FileName
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.files.saving import FileName
+from numba_fem.runtime.host.arrays import Floats
 
 _LISTED = 12
 

@@ -22,8 +22,8 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.raising import raising_summary
 from numba_fem.runtime.errors import InputError, counted
-from numba_fem.runtime.files import FileName
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.files.saving import FileName
+from numba_fem.runtime.host.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,10 +13,10 @@ from numba_fem.elements.catalogue import MIXED
 from numba_fem.elements.derived import Derived
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.runtime.cpu import CPU
-from numba_fem.runtime.device import Device
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host_arrays import Floats
+from numba_fem.runtime.host.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

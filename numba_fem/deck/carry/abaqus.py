@@ -8,9 +8,9 @@ import numpy as np
 from numba_fem.deck.carry.cards import HELD, READERS, Acting, StepCards, is_perturbation, is_renewing
 from numba_fem.deck.ledger import EMPTY, Values, joined, latest, summed
 from numba_fem.deck.step import FREQUENCY, HEAT, USED_IN, Kind
-from numba_fem.mesh.inp.cards import Card, key_of
-from numba_fem.mesh.inp.members import NONE
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.formats.inp.cards import Card, key_of
+from numba_fem.formats.inp.members import NONE
+from numba_fem.runtime.host.arrays import Ints
 
 
 class _Source(NamedTuple):

@@ -6,9 +6,9 @@ from numba_fem.deck.carry.cards import HELD, READERS, Acting, StepCards, is_pert
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.ledger import Ledger, Values, joined
 from numba_fem.deck.step import FREQUENCY, HEAT, USED_IN, Kind
-from numba_fem.mesh.inp.cards import Card
+from numba_fem.formats.inp.cards import Card
+from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.ordering import distinct
 
 _LAST_COUNTS = *HELD, Kind.TEMPERATURE, Kind.FILM
 # What OP=NEW removes. Keywords that remove the same count as one: only the first of their cards in a step can have it.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from numba_fem.deck.ledger import Values
 from numba_fem.deck.loads import Found, LoadReader
 from numba_fem.deck.step import FREQUENCY, HEAT, STATIC, USED_IN, Kind
-from numba_fem.mesh.inp.cards import Card
-from numba_fem.runtime.host_arrays import Ints
+from numba_fem.formats.inp.cards import Card
+from numba_fem.runtime.host.arrays import Ints
 
 HELD = Kind.DISPLACEMENT, Kind.HELD_TEMPERATURE
 READERS: dict[str, Callable[[LoadReader, Card], Found]] = {

@@ -7,13 +7,13 @@ import numpy as np
 
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import NO_COLUMN
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, int64, jitable, scrambled
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import counts_to_offsets
-from numba_fem.runtime.team import Halo
-from numba_fem.runtime.vec import total
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import counts_to_offsets
+from numba_fem.runtime.device.team import Halo
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.jit import Array, int64, jitable, scrambled
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.vec import total
 
 # A link is strong if it is short and stiff. Lengths find flat cells, which the entries of a hex8 matrix hide, and
 # stiffness finds jumps of the modulus.

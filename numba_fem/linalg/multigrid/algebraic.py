@@ -12,8 +12,8 @@ from numba_fem.linalg.multigrid.prolongator import jacobi_for, prolongator
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.sparse_products import product_layout, transpose
-from numba_fem.runtime.device import Program
-from numba_fem.runtime.jit import Array
+from numba_fem.runtime.device.base import Program
+from numba_fem.runtime.lang.jit import Array
 
 DEGREE = 3
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import copying
-from numba_fem.runtime.access import atomic_max
-from numba_fem.runtime.jit import Array, divide, int64, jitable
-from numba_fem.runtime.kernel import ForEach, Late
+from numba_fem.runtime.lang.access import atomic_max
+from numba_fem.runtime.lang.jit import Array, divide, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach, Late
 
 # Of a scaled diagonal. Coarse functions can depend on one another where supports or a thin part leave few fine unknowns
 # under them. A pivot below this is taken for such a dependence: inverting it would magnify the cycle's rounding.

@@ -14,9 +14,9 @@ from numba_fem.linalg.cg import ConjugateGradients
 from numba_fem.linalg.multigrid.coarsest import DenseInverse
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.vectors import copying
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.jit import Array, Real
-from numba_fem.runtime.kernel import ForEach, Late
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.jit import Array, Real
+from numba_fem.runtime.lang.kernel import ForEach, Late
 
 
 class Level(NamedTuple):

@@ -15,10 +15,10 @@ from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import Transposition, product_layout, transpose
 from numba_fem.linalg.vectors import take
-from numba_fem.runtime.device import Program
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.ordering import distinct
-from numba_fem.runtime.team import Halo, Team
+from numba_fem.runtime.device.base import Program
+from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.team import Halo, Team
+from numba_fem.runtime.lang.jit import Array
 
 
 def distributed_algebraic_levels(

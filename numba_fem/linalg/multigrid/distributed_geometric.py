@@ -16,9 +16,9 @@ from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.tiling import Tile, team_numbers
 from numba_fem.linalg.vectors import copying
-from numba_fem.runtime.device import Device, Program
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.team import Halo, Team
+from numba_fem.runtime.device.base import Device, Program
+from numba_fem.runtime.device.team import Halo, Team
+from numba_fem.runtime.lang.jit import Array
 
 
 class Sharing(NamedTuple):

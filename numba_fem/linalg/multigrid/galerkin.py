@@ -10,13 +10,13 @@ import numpy as np
 
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import Layout, Transposition, product_layout, transposition
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, int64, jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import find, first_at_least
-from numba_fem.runtime.small_matrices import product, transposed
-from numba_fem.runtime.vec import unit
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import find, first_at_least
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.jit import Array, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.small_matrices import product, transposed
+from numba_fem.runtime.lang.vec import unit
 
 _MOST_SLABS = 32
 _STRANDS = 64  # a slab touches a short range of coarse rows, which the threads must share

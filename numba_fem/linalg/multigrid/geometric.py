@@ -13,8 +13,8 @@ from numba_fem.linalg.multigrid.lattice import Axes, Lattice, interpolation, tra
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import copying
-from numba_fem.runtime.device import Device, Program
-from numba_fem.runtime.jit import Array
+from numba_fem.runtime.device.base import Device, Program
+from numba_fem.runtime.lang.jit import Array
 
 # Gives the float64 blocks in the rows of a range of a lattice's layers.
 Rows = Callable[[tuple[int, int]], Array]

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.linalg.tiling import Tile
-from numba_fem.runtime.access import load, store
-from numba_fem.runtime.device import Device, Launch
-from numba_fem.runtime.host_arrays import Floats
-from numba_fem.runtime.jit import Array, divide, int64, jitable
-from numba_fem.runtime.kernel import ForEach, Late
-from numba_fem.runtime.vec import unit
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.jit import Array, divide, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.vec import unit
 
 Triple = tuple[int, int, int]
 

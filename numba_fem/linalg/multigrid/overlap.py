@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.device import Device, Launch, Program
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.team import Numbers, Team
+from numba_fem.runtime.device.base import Device, Launch, Program
+from numba_fem.runtime.device.team import Numbers, Team
+from numba_fem.runtime.lang.jit import Array
 
 Transfers = tuple[Launch, Launch]  # a level's `restrict` and `prolong`
 

@@ -20,9 +20,9 @@ from numba_fem.linalg.multigrid.lattice import Axes, Lattice, Triple, interpolat
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.operator import Product
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array
-from numba_fem.runtime.kernel import ForEach
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
 
 
 def periodic_links(shape: tuple[int, ...], width: int) -> Links:

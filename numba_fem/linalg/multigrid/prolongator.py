@@ -15,12 +15,12 @@ from numba_fem.linalg.multigrid.aggregation import Aggregates
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import Layout
-from numba_fem.runtime.access import load, scratch, store
-from numba_fem.runtime.jit import Array, Vec, int64, jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.ordering import find
-from numba_fem.runtime.small_matrices import product
-from numba_fem.runtime.vec import unit, vec
+from numba_fem.runtime.device.ordering import find
+from numba_fem.runtime.lang.access import load, scratch, store
+from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.small_matrices import product
+from numba_fem.runtime.lang.vec import unit, vec
 
 RIGID_MOTIONS = 6
 

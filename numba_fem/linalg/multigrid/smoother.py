@@ -7,10 +7,10 @@ import numpy as np
 from numba_fem.linalg.cg import ConjugateGradients
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.vectors import VectorSpace
-from numba_fem.runtime.device import Device, Launch, Program
-from numba_fem.runtime.jit import Array, scrambled
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.team import ALONE, Team
+from numba_fem.runtime.device.base import Device, Launch, Program
+from numba_fem.runtime.device.team import ALONE, Team
+from numba_fem.runtime.lang.jit import Array, scrambled
+from numba_fem.runtime.lang.kernel import ForEach
 
 _MARGIN = 1.1  # Lanczos estimates the largest eigenvalue from below, and a smoother diverges beyond its range
 _RANGE = 10  # the largest eigenvalue that is damped, over the smallest

@@ -6,13 +6,13 @@ import numpy as np
 
 from numba_fem.linalg.multigrid.lattice import Axes, Axis, Lattice, Triple, position, support, weight
 from numba_fem.linalg.sparse import Pattern
-from numba_fem.runtime.access import load, scratch, store
-from numba_fem.runtime.device import Device
-from numba_fem.runtime.jit import Array, Vec, divide, int64, jitable
-from numba_fem.runtime.kernel import ForEach
-from numba_fem.runtime.small_matrices import product
-from numba_fem.runtime.unrolling import gathered
-from numba_fem.runtime.vec import unit, vec
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.access import load, scratch, store
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.small_matrices import product
+from numba_fem.runtime.lang.unrolling import gathered
+from numba_fem.runtime.lang.vec import unit, vec
 
 
 def blocks_before(lattice: Lattice, layer: int) -> int:

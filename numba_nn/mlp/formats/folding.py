@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.centring import is_centred
 from numba_nn.mlp.network import Network, checked_network

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError, first_line
-from numba_fem.runtime.limits import require_size
-from numba_fem.runtime.text import text_of
+from numba_fem.runtime.files.limits import require_size
+from numba_fem.runtime.files.text import text_of
 from numba_nn.opening import raise_if_out_of_memory
 
 _MEMBER = re.compile(rb"PK\x03\x04.{26}([^\x00-\x1f]+?)\.npy", re.DOTALL)

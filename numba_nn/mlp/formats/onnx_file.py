@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError, first_line
-from numba_fem.runtime.limits import require_size
-from numba_fem.runtime.text import text_of
+from numba_fem.runtime.files.limits import require_size
+from numba_fem.runtime.files.text import text_of
 from numba_nn.opening import library, raise_if_out_of_memory
 
 # Axis i, if its size is left open, gets the size OPEN + i. Reshapes are then plain arithmetic.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.formats.folding import Affine, stacked
 from numba_nn.mlp.formats.onnx_constants import listed, new_shape, slices

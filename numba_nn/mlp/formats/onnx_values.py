@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.cpu import CPU
+from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.errors import InputError, first_line
 from numba_nn.mlp.formats.folding import stacked
 from numba_nn.mlp.formats.onnx_constants import ON_CONSTANTS, entries_used

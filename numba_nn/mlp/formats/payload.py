@@ -9,10 +9,10 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.runtime.device.interop import require_finite
 from numba_fem.runtime.errors import InputError, first_line
-from numba_fem.runtime.files import FileName
-from numba_fem.runtime.interop import require_finite
-from numba_fem.runtime.limits import read_all
+from numba_fem.runtime.files.limits import read_all
+from numba_fem.runtime.files.saving import FileName
 from numba_nn.mlp.network import Activations, Network, checked_network
 from numba_nn.opening import opened
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import FileName, as_path
-from numba_fem.runtime.limits import MOST_BYTES, read_all
+from numba_fem.runtime.files.limits import MOST_BYTES, read_all
+from numba_fem.runtime.files.saving import FileName, as_path
 from numba_nn.mlp.formats import pickles
 from numba_nn.mlp.formats.folding import needs_float64
 from numba_nn.mlp.formats.npz import Archive

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files import FileName, as_path, require_place_for, write_whole
+from numba_fem.runtime.files.saving import FileName, as_path, require_place_for, write_whole
 from numba_nn.mlp.network import Network, checked_network
 from numba_nn.opening import library, listing
 from numba_nn.tensor_file import TensorFile

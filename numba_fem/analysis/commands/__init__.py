@@ -1,1 +1,0 @@
-"""The subcommands compress, homogenize, optimize and bench."""

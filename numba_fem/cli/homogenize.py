@@ -1,0 +1,44 @@
+"""numba-fem homogenize."""
+
+from argparse import Namespace
+
+import numpy as np
+
+from numba_fem.analysis.homogenize import homogenize
+from numba_fem.analysis.results.fields import ELASTIC, THERMAL
+from numba_fem.cli import images
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.parser import Parser
+
+NAME = "homogenize"
+HELP = """Find the effective stiffness or conductivity of a periodic image.
+
+Tensors are in the order xx, yy, zz, xy, yz, xz, with engineering shear strains."""
+EXAMPLES = ["cell.tif --material 1=3e9,0.35 --material 2=70e9,0.2", "cell.npy --conductivity 200 --json"]
+
+
+def add_arguments(parser: Parser) -> None:
+    images.add_model_arguments(parser)
+    add, heat = parser.add_argument, "solve for heat, with K or else 1 for the solid (default: elasticity)"
+    add("--conductivity", type=float, nargs="?", const=1.0, metavar="K", help=heat)
+    mean = "the local fields' six strains, or three gradients for heat (default: 0.01 or 1 along x)"
+    add("--mean", type=float, nargs="+", metavar="V", help=mean)
+    images.add_output_arguments(parser, "a .vtu, .vtk or .xdmf file for the local fields (default: none)")
+
+
+def run(options: Namespace) -> bool:
+    is_heat = options.conductivity is not None
+    images.check_outputs(options, THERMAL if is_heat else ELASTIC)
+    count = 3 if is_heat else 6
+    if options.mean and not (options.output or options.plot):
+        raise InputError("--mean chooses the local fields that -o or --plot shows, so give one of those too")
+    if options.mean and len(options.mean) != count:
+        raise InputError(f"--mean takes {count} numbers: {'x, y, z' if is_heat else 'xx, yy, zz, xy, yz, xz'}")
+    cell = homogenize(*images.model(options, is_heat), **images.solving(options))
+    images.say(options, cell)
+    if options.json:
+        names = ["conductivity"] if is_heat else ["stiffness", "young", "shear", "poisson", "bulk"]
+        images.print_json({name: getattr(cell, name) for name in [*names, "solid_fraction", "iterations", "residual"]})
+    if options.output or options.plot:
+        images.write(cell.local(options.mean or np.eye(count)[0] * (1 if is_heat else 0.01)), options)
+    return True

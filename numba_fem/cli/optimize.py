@@ -1,0 +1,105 @@
+"""numba-fem optimize."""
+
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from numba_fem.analysis.conditions.at_nodes import Fixed, Force
+from numba_fem.analysis.conditions.condition import Condition
+from numba_fem.analysis.design import files
+from numba_fem.analysis.design.design import Design
+from numba_fem.analysis.design.optimize import optimize
+from numba_fem.materials.material import Elastic
+from numba_fem.mesh.box import box
+from numba_fem.mesh.drawing import require_image_path
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.errors import ConvergenceError, InputError, warn
+from numba_fem.runtime.files.authorship import require_replaceable
+from numba_fem.runtime.parser import Parser
+
+NAME = "optimize"
+HELP = """Find the stiffest layout of a cantilever.
+
+It is clamped at x = 0 and loaded along its lower end edge. Beside the output go a .npz file, to start from, and a
+picture. Ctrl-C writes them for the latest design. With --start, the cells default to the file's, and so do the volume,
+radius, penalty and projection of a .npz."""
+EXAMPLES = ["--cells 96 48 48 --volume 0.12 --radius 3 --projection 8", "--start design.npz --steps 50"]
+
+_PASSED_ON = "cells", "volume", "radius", "penalty", "projection", "steps", "tolerance", "device"
+
+
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--cells", type=int, nargs=3, metavar=("X", "Y", "Z"), help="how many along each axis (default: 64 32 32)")
+    add("--volume", type=float, help="the share of the box to fill (default: 0.3)")
+    add("--radius", type=float, help="the filter's radius, in cells (default: 2)")
+    add("--penalty", type=float, help="the power of the density in the modulus (default: 3)")
+    add("--projection", type=float, metavar="SHARPNESS", help="such as 8, to drive densities to 0 and 1 (default: 0)")
+    add("--steps", type=int, help="the most design steps to take (default: 100)")
+    add("--tolerance", type=float, help="stop once no variable changes by this much (default: 0.01)")
+    add("--start", type=Path, metavar="FILE", help="a saved .npz or .vtu, or densities as .npy (default: uniform ones)")
+    output = "a .vtu, .vtk, .xdmf or .npz file (default: design.vtu)"
+    add("-o", "--output", type=Path, default=Path("design.vtu"), metavar="FILE", help=output)
+    add("--plot", type=Path, metavar="PICTURE", help="where to draw it (default: the output's name with .png)")
+    parser.add_device()
+
+
+def cantilever(cells: tuple[int, ...]) -> tuple[Mesh, Elastic, list[Condition]]:
+    """Of cubic cells, 1 high, with a modulus of 1 and a total force of 1."""
+    mesh = box(cells, np.divide(cells, max(cells[2], 1)))
+    edge = mesh.nodes("xmax")[: cells[1] + 1]
+    return mesh, Elastic(1, 0.3), [Fixed("xmin"), Force(edge, (0, 0, -1))]
+
+
+def run(options: Namespace) -> bool:
+    output = files.require_target(options.output)
+    outputs = list(dict.fromkeys([files.require_target(output.with_suffix(".npz")), output]))
+    plot = _plot_path(options.plot, output)
+    given = {name: getattr(options, name) for name in _PASSED_ON if getattr(options, name) is not None}
+    chosen = _defaults(options.start) | given
+    try:
+        design = optimize(*cantilever(tuple(chosen.pop("cells"))), **chosen)
+    except ConvergenceError as error:
+        if error.design:
+            _write(error.design, outputs, None)
+        raise
+    _write(design, outputs, plot)
+    if design.status == "interrupted":
+        raise KeyboardInterrupt
+    return True
+
+
+def _defaults(start: Path | None) -> dict[str, Any]:
+    """A run that goes on from a file keeps what the file knows."""
+    defaults: dict[str, Any] = {"cells": (64, 32, 32), "volume": 0.3}
+    if start:
+        defaults["start"] = variables, _, settings = files.read(start)
+        defaults |= settings._asdict() if settings else {}
+        defaults |= {"cells": variables.shape} if variables.ndim == 3 else {}
+    return defaults
+
+
+def _plot_path(given: Path | None, output: Path) -> Path | None:
+    path = given or output.with_suffix(".png")
+    if path.is_file() and find_spec("matplotlib"):
+        require_replaceable(path)
+    try:
+        return require_image_path(path)
+    except InputError as error:
+        if given:
+            raise
+        warn(f"there will be no picture: {error}")
+        return None
+
+
+def _write(design: Design, outputs: list[Path], plot: Path | None) -> None:
+    print(design, flush=True)
+    for path in outputs:
+        design.save(path)
+        print(f"  wrote {path}", flush=True)
+    if plot:
+        design.plot(plot)
+        print(f"  wrote {plot}")

@@ -1,0 +1,108 @@
+"""numba-fem solve."""
+
+import os
+import warnings
+from argparse import Namespace
+from pathlib import Path
+
+from numba_fem.analysis.results.fields import ELASTIC, THERMAL, scalar_fields
+from numba_fem.analysis.results.modes import Modes
+from numba_fem.cli.launcher import launched_world
+from numba_fem.deck.deck import read_deck
+from numba_fem.deck.dialect import DIALECTS
+from numba_fem.deck.step import HEAT, Step
+from numba_fem.deck.summary import summary
+from numba_fem.mesh.drawing import require_image_path
+from numba_fem.mesh.pvtu import require_place_for_piece
+from numba_fem.parallel.ranks import ranks_of
+from numba_fem.runtime.device.team import ALONE
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files.saving import as_path, require_place_for
+from numba_fem.runtime.parser import Parser
+
+NAME = "solve"
+HELP = """Run the steps of a CalculiX or Abaqus deck.
+
+The last step is written to the names given, and each earlier one with -stepN added. Under mpiexec, the ranks share the
+work."""
+EXAMPLES = ["job.inp", "job.inp -o out.vtu --plot out.png --field displacement"]
+
+_SUFFIXES = ".vtu", ".vtk", ".xdmf", ".xmf"
+
+
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("deck", type=Path, metavar="DECK", help="an .inp file")
+    output = "a .vtu, .vtk or .xdmf file, or on several ranks a .pvtu (default: DECK's name with .vtu)"
+    add("-o", "--output", type=Path, metavar="FILE", help=output)
+    add("--plot", type=Path, metavar="PICTURE", help="also draw the result, for example as a .png (default: none)")
+    add("--field", help="what to draw, such as stress_xx or mode_2 (default: von_mises, temperature or mode_1)")
+    dialect = "whose rules the deck follows (default: abaqus if Abaqus/CAE wrote it, else calculix)"
+    add("--dialect", choices=DIALECTS, help=dialect)
+    add("--preconditioner", default="auto", help="auto, multigrid, jacobi or direct (default: auto)")
+    parser.add_rtol()
+    parser.add_device()
+
+
+def run(options: Namespace) -> bool:
+    path, field, device = options.deck, options.field, options.device
+    comm = launched_world()
+    team = ALONE if comm is None else ranks_of(comm)
+
+    def say(text: object) -> None:
+        if team.rank == 0:
+            print(text, flush=True)
+
+    with warnings.catch_warnings(action="ignore" if team.rank else None), team.together("solve"):
+        if os.path.isdir(path):
+            raise InputError(f"cannot read {path}: it is a folder")
+        output, plot = as_path(options.output or f"{path.stem}.vtu"), options.plot and as_path(options.plot)
+        suffixes = (*_SUFFIXES, ".pvtu") if comm else _SUFFIXES
+        if output.suffix.lower() not in suffixes:
+            raise InputError(f"cannot write {output}: the suffix must be one of {', '.join(suffixes)}")
+        if field and not plot:
+            raise InputError("--field chooses what --plot shows, so give that too")
+        team.device(device)
+        _check_places([output], [plot] if plot else [], team.rank)
+        deck = read_deck(path, options.dialect)
+        outputs, plots = _for_each_step(output, deck.steps), _for_each_step(plot, deck.steps) if plot else []
+        _check_places(outputs, plots, team.rank)
+        fields = list(dict.fromkeys(name for step in deck.steps for name in _fields_of(step)))
+        if field and field not in fields:
+            raise InputError(f"no step has the field {field!r}; choose one of {', '.join(fields)}")
+        results = deck.results(device, options.preconditioner, options.rtol, comm, None)
+        say(f"{deck}\n  on {team.size} ranks" if comm else deck)
+        for index, (step, result) in enumerate(zip(deck.steps, results, strict=True)):
+            say(summary(step, result))
+            result.save(outputs[index])
+            say(f"  wrote {outputs[index]}")
+            if plots:
+                chosen = field if field in _fields_of(step) else None
+                if isinstance(result, Modes):
+                    result.plot(int(chosen.removeprefix("mode_")) - 1 if chosen else 0, plots[index])
+                else:
+                    result.plot(chosen, plots[index])
+                say(f"  wrote {plots[index]}")
+    return True
+
+
+def _check_places(outputs: list[Path], plots: list[Path], rank: int) -> None:
+    if rank == 0:
+        for output in outputs:
+            require_place_for(output)
+        for plot in plots:
+            require_image_path(plot)
+    for output in outputs:
+        if output.suffix.lower() == ".pvtu":
+            require_place_for_piece(output, rank)
+
+
+def _for_each_step(path: Path, steps: list[Step]) -> list[Path]:
+    """The last step gets the name itself."""
+    return [*(path.with_stem(f"{path.stem}-step{step.number}") for step in steps[:-1]), path]
+
+
+def _fields_of(step: Step) -> list[str]:
+    if step.spectrum:
+        return [f"mode_{number + 1}" for number in range(min(step.spectrum.size or 1, 10_000))]
+    return list(scalar_fields(THERMAL if step.kind == HEAT else ELASTIC))

@@ -1,0 +1,102 @@
+"""Reading element blocks, sets and number maps."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from numba_fem.elements.cell_types import HEX8, HEX20, TET4, TET10, WEDGE6, WEDGE15
+from numba_fem.formats.contents import Block, Contents, rows_by_value, united
+from numba_fem.formats.exodus.netcdf import Variables, read_variables
+from numba_fem.formats.numbers import whole
+from numba_fem.formats.solids import SOLIDS, unsupported, uprights_swapped
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files.text import text_of
+from numba_fem.runtime.host.arrays import Ints
+
+# Our side for each of Exodus's, from its side 1 on.
+SIDES = {kind: np.arange(kind.side_count) for kind in (TET4, WEDGE6, TET10, WEDGE15)}
+SIDES |= dict.fromkeys((HEX8, HEX20), np.array([2, 1, 3, 0, 4, 5]))
+
+# By the first letters of the element type: the shape, and its corners.
+_SHAPES = {"HEX": ("hexahedron", 8), "TET": ("tetra", 4), "WED": ("wedge", 6), "PYR": ("pyramid", 5)}
+_SHAPES |= {"QUA": ("quad", 4), "SHE": ("quad", 4), "TRI": ("triangle", 3), "SPH": ("vertex", 1), "CIR": ("vertex", 1)}
+_SHAPES |= dict.fromkeys(("BAR", "BEA", "TRU", "EDG", "ROD"), ("line", 2))
+
+
+def read_exodus(source: Path) -> Contents:
+    variables = read_variables(source)
+    arrays = variables.arrays
+    if "coord" not in arrays and "coordx" not in arrays:
+        raise InputError("it is not an Exodus file: it has no coordinates")
+    axes = list(arrays["coord"]) if "coord" in arrays else [arrays[f"coord{a}"] for a in "xyz" if f"coord{a}" in arrays]
+    if len(axes) != 3:
+        raise InputError(f"it has no solid cells: its nodes have {len(axes)} coordinates")
+    blocks = list(_blocks(variables))
+    starts = np.cumsum([0] + [len(block.nodes) for block in blocks])
+    if starts[-1] != variables.sizes.get("num_elem", 0):
+        raise InputError(f"its blocks hold {starts[-1]:,} of its {variables.sizes.get('num_elem', 0):,} elements")
+    ids = _labels(variables, "elem_num_map", int(starts[-1]))
+    element_sets = united(_members(variables, "els", "elemset", "elem_els"))
+    owners, sides = (united(_members(variables, "ss", "sideset", array)) for array in ("elem_ss", "side_ss"))
+    for name, elements in [*element_sets.items(), *owners.items()]:
+        if elements.min() < 1 or elements.max() > starts[-1]:
+            raise InputError(f"set {name!r} refers to an element that the file does not define")
+    is_solid = np.repeat([block.dimension == 3 for block in blocks], np.diff(starts))
+    for name in [name for name, elements in owners.items() if not is_solid[elements - 1].all()]:
+        warnings.warn(f"{source}: side set {name!r} is left out, as it has sides of shells or beams", stacklevel=4)
+        del owners[name]
+    for block, start, stop in zip(blocks, starts, starts[1:], strict=False):
+        block.ids = ids[start:stop]
+
+    def by_block(elements: Ints) -> Iterator[tuple[Block, Ints, Ints]]:
+        """With the entries of `elements` that are in it, and their rows."""
+        for number, entries in rows_by_value(np.searchsorted(starts, elements) - 1).items():
+            yield blocks[number], entries, elements[entries] - starts[number] - 1
+
+    for name, elements in element_sets.items():
+        for block, _, rows in by_block(elements):
+            block.groups[name] = np.append(block.groups.get(name, rows[:0]), rows)
+    for name, elements in owners.items():
+        for block, entries, rows in (found for found in by_block(elements) if found[0].kind in SOLIDS):
+            theirs, ours = sides[name][entries], SIDES[SOLIDS[block.kind]]
+            if ((theirs < 1) | (theirs > len(ours))).any():
+                raise InputError(f"side set {name!r} has a side of a {block.kind} that is not 1 to {len(ours)}")
+            block.sides[name] = np.column_stack([rows, ours[theirs - 1]])
+    node_sets = united(_members(variables, "ns", "nodeset", "node_ns"))
+    return Contents(np.column_stack(axes), blocks, _labels(variables, "node_num_map", len(axes[0])), 1, node_sets)
+
+
+def _blocks(variables: Variables) -> Iterator[Block]:
+    for number, name in _names(variables, "eb", "block", "connect").items():
+        nodes, given = variables.arrays[f"connect{number}"], variables.element_types[f"connect{number}"].strip()
+        if given[:3].upper() not in _SHAPES:
+            raise unsupported([given])
+        shape, corners = _SHAPES[given[:3].upper()]
+        kind = shape if nodes.shape[1] == corners else f"{shape}{nodes.shape[1]}"
+        nodes = uprights_swapped(kind, nodes)
+        yield Block(kind, whole(nodes, name), groups={name: np.arange(len(nodes))})
+
+
+def _members(variables: Variables, family: str, unnamed: str, array: str) -> Iterator[tuple[str, Ints]]:
+    for number, name in _names(variables, family, unnamed, array).items():
+        yield name, whole(variables.arrays[f"{array}{number}"], name)
+
+
+def _names(variables: Variables, family: str, unnamed: str, array: str) -> dict[int, str]:
+    """For each block or set that has members, by its place in the file. One with no name goes by its ID."""
+    arrays, names = variables.arrays, {}
+    given, ids = arrays.get(f"{family}_names", np.empty(0)), arrays.get(f"{family}_prop1", np.empty(0))
+    suffixes = (name.removeprefix(array) for name in arrays if name.startswith(array))
+    for number in sorted(int(suffix) for suffix in suffixes if suffix.isdigit()):
+        name = text_of(given[number - 1].tobytes().partition(b"\0")[0]).strip() if number <= len(given) else ""
+        names[number] = name or f"{unnamed}_{ids[number - 1] if number <= len(ids) else number}"
+    return names
+
+
+def _labels(variables: Variables, name: str, count: int) -> Ints:
+    labels = variables.arrays.get(name, np.arange(1, count + 1))
+    if labels.shape != (count,):
+        raise InputError(f"{name} has {labels.size:,} entries where {count:,} are needed")
+    return whole(labels, name)

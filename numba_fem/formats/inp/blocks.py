@@ -1,0 +1,78 @@
+"""The elements of one scope, in blocks of one shape."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from numba_fem.formats.inp.cards import Card, joined
+from numba_fem.formats.inp.elements import ONLY_LABELS, Shape, element_records, label_records, shape_of, type_of
+from numba_fem.formats.inp.members import Members
+from numba_fem.runtime.errors import InputError, warn
+from numba_fem.runtime.host.arrays import Ints
+
+
+class Block(NamedTuple):
+    """Elements of one shape that follow each other."""
+
+    shape: Shape
+    cards: list[Card]
+    rows: Ints  # that each element starts on, among the data lines of all the cards
+    places: Ints  # of those lines
+    labels: Ints
+    nodes: Ints  # (elements, nodes of each)
+    known_nodes: Members
+
+    def nodes_of(self, entries: Ints) -> Ints:
+        """Where only the labels were read, a node may be an instance's, or blank or 0 for none."""
+        if self.shape.node_count:
+            return self.nodes[entries].reshape(-1)
+        whole = joined(self.cards)
+        ends = [*self.rows[1:], len(whole.lines)]
+        texts, rows = [], []
+        for entry in entries.tolist():
+            fields = ",".join(whole.lines[self.rows[entry] : ends[entry]]).split(",")
+            named = [field.strip() for field in fields[1:] if field.strip().strip("0")]
+            texts += named
+            rows += [self.rows[entry]] * len(named)
+        return self.known_nodes.listed(whole, texts, rows)[1]
+
+
+def read_blocks(cards: list[Card], nodes: Members, user_node_counts: Mapping[str, int]) -> Iterator[Block]:
+    for (shape, _), run in groupby(cards, _layout):
+        yield from _salvaged(list(run), shape, nodes, user_node_counts)
+
+
+def _layout(card: Card) -> tuple[Shape, str]:
+    """It is the same for cards that can be parsed as one."""
+    shape = shape_of(card)
+    return shape, "" if shape.node_count else type_of(card)
+
+
+def _salvaged(cards: list[Card], shape: Shape, nodes: Members, user_node_counts: Mapping[str, int]) -> list[Block]:
+    """Optional elements with a fault keep their labels if they can, so that sets may still name them."""
+    try:
+        return [_block(cards, shape, nodes, user_node_counts)]
+    except InputError as error:
+        if shape.is_solid or not cards[0].is_optional:
+            raise
+        if len(cards) > 1:
+            return [block for card in cards for block in _salvaged([card], shape, nodes, user_node_counts)]
+        warn(f"{error}; the elements of this card have no volume, and are left out")
+        kept = cards[0] if shape.node_count else cards[0].only([])
+        return _salvaged([kept], ONLY_LABELS, nodes, user_node_counts)
+
+
+def _block(cards: list[Card], shape: Shape, nodes: Members, user_node_counts: Mapping[str, int]) -> Block:
+    whole = joined(cards)
+    rows, records = element_records(whole, shape) if shape.node_count else label_records(whole, user_node_counts)
+    return Block(
+        shape=shape,
+        cards=cards,
+        rows=rows,
+        places=np.array(whole.places, np.int64)[rows],
+        labels=records[:, 0].copy(),
+        nodes=nodes.find(whole, records[:, 1:], rows),
+        known_nodes=nodes,
+    )

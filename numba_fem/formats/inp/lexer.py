@@ -1,0 +1,161 @@
+"""From a file, and those that it includes, to cards."""
+
+import re
+from collections.abc import Collection
+from itertools import repeat
+from pathlib import Path
+
+import numpy as np
+
+from numba_fem.formats.inp.cards import Card, Files, key_of
+from numba_fem.formats.inp.fields import is_number
+from numba_fem.formats.inp.paths import included_path
+from numba_fem.runtime.errors import InputError, shown
+from numba_fem.runtime.files.limits import Includes
+from numba_fem.runtime.files.saving import why_not_a_file
+from numba_fem.runtime.files.text import text_of
+
+_PARAMETER = re.compile(r'(?:"[^"]*"|[^,])+')
+_TAB = re.compile(r"\t\s*")  # separates fields on a line that has no commas
+_KEYWORD_IN_TEXT = re.compile(r"(?<!\*)\*[A-Za-z]")
+_SET_FLAGS = {"GENERATE", "INTERNAL", "UNSORTED"}
+_WITHOUT_NAMES = {"*STEP", "*STATIC", "*HEATTRANSFER", "*FREQUENCY", "*RESTART"}  # at the start of their data
+_REPEATED = {"NODE", "ELEMENT"}  # some programs write the keyword line again for each item
+
+
+def read_cards(path: Path, with_input: Collection[str]) -> list[Card]:
+    """INPUT is opened on *INCLUDE and on the keywords `with_input`. An *INCLUDE is among the cards only if it failed.
+
+    A card that cannot be read has a `fault`, and whoever needs that card refuses it.
+    """
+    lexer = _Lexer(with_input)
+    lexer.read(path, *lexer.opened(path, ()))
+    if not lexer.cards:
+        raise InputError(f"{path} has no keyword lines")
+    return lexer.cards
+
+
+class _Lexer:
+    def __init__(self, with_input: Collection[str]) -> None:
+        self.cards: list[Card] = []
+        self._with_input = with_input
+        self._files, self._includes = Files(), Includes()
+
+    def read(self, path: Path, lines: list[str], open_files: tuple[str, ...]) -> None:
+        first, taken, repeated = self._files.add(path, len(lines)), 0, ""
+        for number in [number for number, line in enumerate(lines) if "*" in line]:  # Python sees few of the lines
+            line = lines[number]
+            if line == repeated:
+                self.cards[-1].times += 1
+                lines[number] = ""
+            elif line.lstrip().startswith("**"):
+                self._files.comments[first + number] = line.strip()
+                lines[number] = ""
+            elif line.lstrip().startswith("*"):
+                self._add_data(lines[taken:number], first + taken)
+                heading, taken = _heading(lines, number)
+                card = _parsed(heading, self._files, first + number)
+                is_simple = taken == number + 1 and "INPUT" not in card.parameters
+                repeated = line if card.keyword in _REPEATED and is_simple else ""
+                self._start(card, path, open_files)
+        self._add_data(lines[taken:], first + taken)
+
+    def opened(self, path: Path, open_files: tuple[str, ...]) -> tuple[list[str], tuple[str, ...]]:
+        if problem := why_not_a_file(path):
+            raise InputError(f"cannot read {path}: {problem}")
+        open_files = self._includes.enter(path, open_files)
+        return _lines_of(path), open_files
+
+    def _start(self, card: Card, path: Path, open_files: tuple[str, ...]) -> None:
+        is_include = card.keyword == "INCLUDE"
+        if is_include and card.parameters.keys() != {"INPUT"}:
+            card.fault = "*INCLUDE needs INPUT=, and takes no other parameter"
+        self.cards.append(card)
+        if card.fault or "INPUT" not in card.parameters or not (is_include or card.keyword in self._with_input):
+            return
+        name = card.parameters.pop("INPUT")
+        if not name.strip():
+            card.fault = f"{card.title} needs INPUT="
+            return
+        try:
+            included = included_path(name, self._files.paths[0], path)
+            lines, open_files = self.opened(included, open_files)
+        except InputError as error:
+            card.fault = str(error)
+            return
+        if is_include:
+            self.cards.pop()
+        self.read(included, lines, open_files)
+
+    def _add_data(self, lines: list[str], first: int) -> None:
+        lines = list(map(str.rstrip, lines, repeat(", \t\f\x1a")))
+        kept, places = list(filter(None, lines)), np.arange(first, first + len(lines), dtype=np.int64)
+        if not kept:
+            return
+        if len(kept) < len(lines):
+            places = places[np.fromiter(map(bool, lines), np.bool_, len(lines))]
+        if self.cards:
+            self.cards[-1].lines += kept
+            self.cards[-1].places.frombytes(places.tobytes())
+            return
+        for line, place in zip(kept, places.tolist(), strict=True):
+            if not _is_title(line):
+                raise InputError(f"{self._files.where(place)}: {shown(line)} comes before any keyword line")
+
+
+def _is_title(line: str) -> bool:
+    """CalculiX skips what comes before the first keyword. That is safe unless it reads as data or as a keyword line."""
+    fields = line.split(",")
+    return not (_KEYWORD_IN_TEXT.search(line) or any(is_number(field.strip()) for field in fields))
+
+
+def _lines_of(path: Path) -> list[str]:
+    try:
+        text = text_of(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if "\0" in text:
+        raise InputError(f"cannot read {path}: it is binary, or UTF-16 without a byte order mark; save it as UTF-8")
+    lines = text.replace("\ufeff", "").split("\n")  # files that were joined keep their marks
+    if "\t" not in text:
+        return lines
+    return [line if "," in line or "*" in line else _TAB.sub(", ", line.strip()) for line in lines]
+
+
+def _heading(lines: list[str], number: int) -> tuple[str, int]:
+    """The whole keyword line, and the number of the line after it.
+
+    A trailing comma continues it in Abaqus, and means nothing in CalculiX, so the next line decides.
+    """
+    parts, end = [lines[number].strip()], number + 1
+    keyword = key_of(parts[0].partition(",")[0])
+    for later in range(end, len(lines) if keyword != "*HEADING" else 0):
+        line = lines[later].strip()
+        if parts[-1][-1] != "," or (line.startswith("*") and not line.startswith("**")):
+            break
+        if line and not line.startswith("**"):
+            if not _has_parameters(keyword, line):
+                break
+            parts.append(line)
+            end = later + 1
+    return "".join(parts), end
+
+
+def _has_parameters(keyword: str, line: str) -> bool:
+    flags = set(key_of(line).strip(",").split(","))
+    return "=" in line or flags <= _SET_FLAGS or (keyword in _WITHOUT_NAMES and line[0].isalpha())
+
+
+def _parsed(heading: str, files: Files, place: int) -> Card:
+    title, _, rest = heading.partition(",")
+    card = Card(" ".join(title.upper().split())[:80], key_of(title[1:]), {}, files, place)
+    if not card.keyword[:1].isalpha() or "=" in card.keyword:
+        card.fault = f"{shown(heading)} is no keyword line: commas separate parameters, and comments start with **"
+    for parameter in _PARAMETER.findall(rest):
+        name, _, written = parameter.partition("=")
+        key, value = key_of(name), written.strip().strip('"')
+        if len(key) >= 3 and "GENERATE".startswith(key):  # Abaqus lets it be shortened, and people do
+            key = "GENERATE"
+        if (key or value) and key_of(card.parameters.setdefault(key, value)) != key_of(value):
+            card.fault = card.fault or f"{card.title} gives {key[:80]} twice"
+    return card

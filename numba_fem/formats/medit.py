@@ -1,0 +1,151 @@
+"""Medit's files: reading .mesh and .meshb, and writing .mesh."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from numba_fem.elements.cell_types import HEX20, WEDGE15
+from numba_fem.formats.contents import Block, Contents, numbered_groups, rows_by_value
+from numba_fem.formats.export import Export, warn_if_reordered
+from numba_fem.formats.numbers import Cursor, cut_short, plain_text, whole
+from numba_fem.formats.solids import SUPPORTED
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files.limits import bytes_in
+from numba_fem.runtime.files.text import text_of
+from numba_fem.runtime.host.arrays import Floats, Ints
+
+# By keyword: the type, its number of nodes, and the keyword's code in a binary file.
+_CELLS = {
+    "edges": ("line", 2, 5),
+    "triangles": ("triangle", 3, 6),
+    "quadrilaterals": ("quad", 4, 7),
+    "tetrahedra": ("tetra", 4, 8),
+    "prisms": ("wedge", 6, 9),
+    "pentahedra": ("wedge", 6, 9),
+    "hexahedra": ("hexahedron", 8, 10),
+    "trianglesp2": ("triangle6", 6, 24),
+    "edgesp2": ("line3", 3, 25),
+    "tetrahedrap2": ("tetra10", 10, 30),
+    "hexahedraq2": ("hexahedron27", 27, 33),
+    "pyramids": ("pyramid", 5, 49),
+}
+_BY_CODE = {code: (kind, width) for kind, width, code in _CELLS.values()}
+_DIMENSION, _VERTICES, _END = 3, 4, 54
+_WRITTEN = {"tetra": "Tetrahedra", "wedge": "Prisms", "hexahedron": "Hexahedra", "tetra10": "TetrahedraP2"}
+# Other solids, and tables that add nodes to cells or change their order: by keyword, and by code.
+_REFUSED = re.compile(
+    r"(tetrahedra|hexahedra|prisms|pyramids)[pq]\d|polyhedra|trianglesp2ord|extraverticesat(tet|pri|hex)"
+)
+_REFUSED_CODES = {37, 38, 39, 46, 86, 87, *range(96, 104), 129, 133}
+_NEXT_KEYWORD = re.compile(rb"\s[A-Za-z]|\Z")
+
+
+def read_medit(source: Path) -> Contents:
+    cursor, blocks, vertices = Cursor(re.sub(rb"#.*", b"", plain_text(bytes_in(source)))), [], np.empty((0, 4))
+    if cursor.peek().lower() == b"mfem":
+        raise InputError("it is an MFEM mesh, not a Medit one; save it as VTK")
+    if cursor.peek().lower() != b"meshversionformatted":
+        raise InputError("it is not a Medit file: it does not start with MeshVersionFormatted")
+    while (keyword := text_of(cursor.word())).lower() not in ("", "end"):
+        name = keyword.lower().replace("aedra", "ahedra").replace("quadrangles", "quadrilaterals")
+        if name == "dimension":
+            _require_three(cursor.integer(keyword))
+        elif name == "vertices":
+            if len(vertices):
+                raise InputError("it has Vertices twice")
+            vertices = cursor.text(4 * cursor.integer(keyword), float, keyword).reshape(-1, 4)
+        elif name in _CELLS:
+            kind, width, _ = _CELLS[name]
+            rows = cursor.text((width + 1) * cursor.integer(keyword), int, keyword)
+            blocks.append(_block(kind, rows.reshape(-1, width + 1)))
+        elif _REFUSED.match(name):
+            raise InputError(f"it has {keyword}, which cannot be read; {SUPPORTED}")
+        elif not keyword[0].isalpha():
+            raise InputError(f"{keyword[:30]!r} is where a keyword should be, so a count is wrong")
+        elif found := _NEXT_KEYWORD.search(cursor.data, cursor.position):
+            cursor.position = found.start()
+    if not keyword:
+        _require_no_sign_of_a_cut(len(vertices), blocks)
+    return _contents(vertices[:, :3], whole(vertices[:, 3], "Vertices"), blocks)
+
+
+def read_binary_medit(source: Path) -> Contents:
+    cursor = Cursor(bytes_in(source))
+    order = "<" if cursor.data[0] else ">"
+    one, version = cursor.binary(2, f"{order}i4", "its header").tolist()
+    if one != 1 or version not in (1, 2, 3, 4):
+        raise InputError("it is not a binary Medit file")
+    real = order + ("f4" if version == 1 else "f8")
+    offset, integer = (order + ("i8" if version >= since else "i4") for since in (3, 4))
+
+    def one_of(dtype: str) -> int:
+        return int(cursor.binary(1, dtype, "a keyword")[0])
+
+    blocks, vertex = [], np.dtype([("point", real, (3,)), ("ref", integer)])
+    vertices = np.empty(0, vertex)
+    while (code := one_of(f"{order}i4")) != _END:
+        following = one_of(offset)
+        if code == _DIMENSION:
+            _require_three(one_of(f"{order}i4"))
+        elif code == _VERTICES:
+            vertices = cursor.binary(one_of(integer), vertex, "Vertices")
+        elif code in _BY_CODE:
+            kind, width = _BY_CODE[code]
+            blocks.append(
+                _block(kind, cursor.binary((width + 1) * one_of(integer), integer, kind).reshape(-1, width + 1))
+            )
+        elif code in _REFUSED_CODES:
+            raise InputError(f"it has the keyword with code {code}, which cannot be read; {SUPPORTED}")
+        if following == 0:
+            break
+        if following < cursor.position:
+            raise cut_short("a keyword")
+        cursor.position = following
+    return _contents(vertices["point"], vertices["ref"], blocks)
+
+
+def write_medit(path: Path, export: Export) -> None:
+    """With no sets or labels: every reference is 0."""
+    for lacking in (WEDGE15, HEX20):
+        if lacking in export.mesh.types:
+            raise InputError(f"this format has no {lacking} cells; save as .vtu")
+    by_type = sorted(rows_by_value(export.solids.numbers).values(), key=lambda rows: rows[0])
+    warn_if_reordered(np.concatenate(by_type))
+    with path.open("w", encoding="ascii", newline="\n") as file:
+        file.write(f"MeshVersionFormatted 2\nDimension 3\n\nVertices\n{export.mesh.node_count}\n")
+        np.savetxt(file, export.mesh.points, "%.16e %.16e %.16e 0")
+        for kind, nodes in map(export.solids.of_one_type, by_type):
+            file.write(f"\n{_WRITTEN[kind]}\n{len(nodes)}\n")
+            np.savetxt(file, nodes + 1, "%d " * nodes.shape[1] + "0")
+        file.write("\nEnd\n")
+
+
+def _require_no_sign_of_a_cut(vertex_count: int, blocks: list[Block]) -> None:
+    """Some programs write no End. A file that was cut before a further type of solid leaves vertices unused."""
+    solids = [block.nodes.reshape(-1) for block in blocks if block.dimension == 3]
+    if not solids:
+        return
+    unused = np.setdiff1d(1 + np.arange(vertex_count), np.concatenate(solids))
+    if len(unused):
+        raise InputError(
+            f"it seems cut short: it has no End, and no solid uses vertex {unused[0]}. If it is whole, add that line"
+        )
+
+
+def _require_three(dimension: int) -> None:
+    if dimension != 3:
+        raise InputError(f"it has no solid cells: its Dimension is {dimension}")
+
+
+def _block(kind: str, rows: Ints) -> Block:
+    prefix = "edge_ref" if kind.startswith("line") else "ref"  # references of edges and of vertices both give node sets
+    return Block(kind, rows[:, :-1], np.arange(1, len(rows) + 1), numbered_groups(prefix, rows[:, -1]))
+
+
+def _contents(points: Floats, references: Ints, blocks: list[Block]) -> Contents:
+    first = 1
+    for block in (block for block in blocks if block.dimension == 3):  # each type is numbered from 1 in the file
+        block.ids, first = first + np.arange(len(block.nodes)), first + len(block.nodes)
+    node_sets = {name: rows + 1 for name, rows in numbered_groups("vertex_ref", references).items()}
+    return Contents(points, blocks, np.arange(1, len(points) + 1), 1, node_sets)

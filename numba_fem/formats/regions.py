@@ -1,0 +1,91 @@
+"""Sets from arrays with an integer for each cell, which is how VTK, XDMF and meshio hold materials and boundaries."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.elements.cell_types import filled_out
+from numba_fem.formats.contents import Block, by_kind, rows_by_value, stacked, united
+from numba_fem.mesh.side_lookup import SideLookup
+from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.errors import warn
+from numba_fem.runtime.host.arrays import Ints
+
+MOST_REGIONS = 10_000
+_FEW = 16  # so few values are regions even if each has one cell
+_NUMBERING = re.compile(r"(?i)(global|pedigree|original)?[ _]?(cell|elem|element)?[ _]?(ids?|index|indices|numbers?)")
+_STEM_BYTES = 48  # which leaves room for the rest of a name in every format
+_PLACES = "_point", "_curve", "_surface", ""  # by dimension
+
+
+class Regions(NamedTuple):
+    node_sets: dict[str, Ints]
+    face_sets: dict[str, Ints]
+    cell_sets: dict[str, Ints]
+
+
+def tags_from(arrays: Mapping[str, NDArray[Any]]) -> dict[str, Ints]:
+    """For a `Block`, from arrays that were declared as integers. Those of VTK's own bookkeeping are left out."""
+    return {
+        name: np.column_stack([np.arange(len(values)), values.astype(np.int64)])
+        for name, values in arrays.items()
+        if not name.startswith("vtk") and (values.dtype.kind != "f" or (values % 1 == 0).all())
+    }
+
+
+def regions_of(volume: Block, lower: list[Block], cells: NDArray[np.int32], node_count: int, source: str) -> Regions:
+    """`volume` has the solids, which are `cells`, and `lower` the blocks of fewer dimensions."""
+    blocks = [volume, *map(stacked, by_kind(block for block in lower if block.tags))]
+    stems = _stems([name for block in blocks for name in block.tags])
+    cell_sets = dict(_groups(volume, stems, source))
+    groups = [(name, block, rows) for block in blocks[1:] for name, rows in _groups(block, stems, source)]
+    node_sets = united((name, block.nodes[rows].reshape(-1)) for name, block, rows in groups)
+    sheets = united((name, _corners(block, rows)) for name, block, rows in groups if block.dimension == 2)
+    face_sets = {}
+    if sheets:
+        sides = SideLookup(cells, node_count, np.concatenate(list(sheets.values())))
+        face_sets = {name: corners for name, corners in sheets.items() if not len(sides.matching(corners)[1])}
+    return Regions(
+        node_sets={name: distinct(nodes) for name, nodes in node_sets.items() if name not in face_sets},
+        face_sets=face_sets,
+        cell_sets=cell_sets,
+    )
+
+
+def _stems(arrays: list[str]) -> dict[str, str]:
+    """For the names of sets: such that every format can save them, and different in more than case."""
+    stems: dict[str, str] = {}
+    taken: set[str] = set()
+    for name in dict.fromkeys(arrays):
+        stem = "_".join(re.findall(r"\w+", name)) or "region"
+        stem = stem[:_STEM_BYTES]
+        while len(stem.encode()) > _STEM_BYTES:
+            stem = stem[:-1]
+        stems[name] = f"{stem}_array{len(stems) + 1}" if stem.casefold() in taken else stem
+        taken.add(stem.casefold())
+    return stems
+
+
+def _groups(block: Block, stems: dict[str, str], source: str) -> Iterator[tuple[str, Ints]]:
+    """Each dimension has names of its own, since Gmsh's surface 1 has nothing to do with its volume 1."""
+    for name, tags in block.tags.items():
+        rows, values = tags.T
+        count = len(distinct(values))
+        may_repeat = block.dimension < 3  # a face may carry the number of its cell
+        is_named_so = _NUMBERING.fullmatch(name) and (count == len(values) or may_repeat)
+        is_numbering = is_named_so or count == len(values) > _FEW
+        if is_numbering or count > max(MOST_REGIONS, len(values) // 2):
+            continue
+        if count > MOST_REGIONS:
+            warn(f"{source}: array {name!r} gives no sets: it has {count:,} values, and the limit is {MOST_REGIONS:,}")
+            continue
+        for value, entries in rows_by_value(values).items():
+            yield f"{stems[name]}{_PLACES[block.dimension]}_{value}", rows[entries]
+
+
+def _corners(block: Block, rows: Ints) -> Ints:
+    count = 3 if block.kind.startswith("triangle") else 4
+    return filled_out(block.nodes[rows, :count], 4)

@@ -1,0 +1,103 @@
+"""VTK's cell types, and the arrays that mark cells or hold our sets and labels."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.elements.cell_types import HEX8, HEX20, TET4, TET10, WEDGE6, WEDGE15
+from numba_fem.formats.contents import Block, interleaved, rows_by_value
+from numba_fem.formats.numbers import whole
+from numba_fem.formats.regions import tags_from
+from numba_fem.formats.solids import SOLIDS
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.host.arrays import Ints
+
+# VTK 9.7 reversed the way its plain wedge turns. Its Lagrange wedge has a positive volume in every version.
+CODES = {TET4: 10, WEDGE6: 73, HEX8: 12, TET10: 24, WEDGE15: 26, HEX20: 25}
+NODE_ID, CELL_ID, GLOBAL_NODE, GHOSTS = "node_id", "cell_id", "global_node", "vtkGhostType"
+NODE_SET, FACE_SET, CELL_SET = "node_set:", "face_set:", "cell_set:"
+IS_FIELD = "numba_fem_field"  # an attribute of the integer arrays that we save as fields, so that they give no sets
+CHECKSUM = "connectivity_crc32"
+FORMAT_NAME, FORMAT = "numba_fem_format", 1  # of the arrays that hold sets and labels
+
+_PIXEL, _VOXEL, _VOXEL_CORNERS = 8, 11, [0, 1, 3, 2, 4, 5, 7, 6]
+_DUPLICATE_OR_HIDDEN = 1 | 32
+# Types with a fixed number of nodes, and then those with any.
+_FIXED = {1: ("vertex", 1), 3: ("line", 2), 5: ("triangle", 3), 8: ("quad", 4), 9: ("quad", 4), 10: ("tetra", 4)}
+_FIXED |= {11: ("hexahedron", 8), 12: ("hexahedron", 8), 13: ("wedge", 6), 14: ("pyramid", 5), 24: ("tetra10", 10)}
+_FIXED |= {25: ("hexahedron20", 20), 26: ("wedge15", 15), 27: ("pyramid13", 13), 29: ("hexahedron27", 27)}
+_SHAPES = {
+    "vertex": (0, 2),
+    "line": (4, 21, 35, 68, 75),
+    "triangle": (6, 22, 34, 69, 76),
+    "quad": (23, 28, 30, 70, 77),
+    "polygon": (7, 36),
+    "tetra": (71, 78),
+    "hexahedron": (33, 72, 79),
+    "wedge": (31, 32, 73, 80),
+    "polyhedron": (41, 42),
+}
+_FREE = {code: shape for shape, codes in _SHAPES.items() for code in codes}
+# The Lagrange and Bezier cells that are the same as plain ones, by type and number of nodes.
+_PLAIN = {(71, 4): "tetra", (78, 4): "tetra", (71, 10): "tetra10", (73, 6): "wedge", (80, 6): "wedge"}
+_PLAIN |= {(72, 8): "hexahedron", (79, 8): "hexahedron"}
+
+
+def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping[str, NDArray[Any]]) -> list[Block]:
+    """`offsets` starts with 0. The supported solids, voxels among them, are one block in the file's order."""
+    widths = np.diff(offsets)
+    if len(widths) != len(types) or offsets[0] or offsets[-1] != len(connectivity) or widths.min(initial=0) < 0:
+        raise InputError("its cell types, offsets and connectivity do not agree")
+    by_kind: dict[tuple[str, int], list[Ints]] = {}
+    for rows in rows_by_value(types << 32 | widths).values():
+        code, width = int(types[rows[0]]), int(widths[rows[0]])
+        by_kind.setdefault((kind_of(code, width, rows[0]), width), []).append(rows)
+    placed = []
+    for (kind, width), parts in by_kind.items():
+        rows = np.sort(np.concatenate(parts))
+        nodes = connectivity[offsets[rows, None] + np.arange(width)]
+        if kind in ("quad", "hexahedron"):
+            is_voxel = np.isin(types[rows], (_PIXEL, _VOXEL))
+            nodes[is_voxel] = nodes[is_voxel][:, _VOXEL_CORNERS[:width]]
+        marks = {name: values[rows] for name, values in arrays.items()}
+        placed.append((marked_block(kind, nodes, marks), rows[_real_rows(marks)]))
+    return interleaved([(block, rows) for block, rows in placed if len(rows)])
+
+
+def marked_block(kind: str, nodes: Ints, arrays: Mapping[str, NDArray[Any]]) -> Block:
+    """`arrays` are those of integers. Cells that are blanked, or are copies of another piece's, are left out."""
+    real = _real_rows(arrays)
+    nodes, arrays = nodes[real], {name: values[real] for name, values in arrays.items()}
+    others = {name: values for name, values in arrays.items() if not name.startswith(CELL_SET)}
+    return Block(kind, nodes, labels_in(arrays, CELL_ID), masked_sets(arrays, CELL_SET), tags=tags_from(others))
+
+
+def labels_in(arrays: Mapping[str, NDArray[Any]], name: str) -> Ints | None:
+    return arrays[name].astype(np.int64) if name in arrays and arrays[name].dtype.kind in "iu" else None
+
+
+def masked_sets(arrays: Mapping[str, NDArray[Any]], prefix: str) -> dict[str, Ints]:
+    return {name[len(prefix) :]: np.flatnonzero(mask) for name, mask in arrays.items() if name.startswith(prefix)}
+
+
+def checksum(cells: Ints) -> int:
+    return zlib.crc32(np.ascontiguousarray(cells, "<i4").data)
+
+
+def _real_rows(arrays: Mapping[str, NDArray[Any]]) -> NDArray[np.bool_] | slice:
+    return whole(arrays[GHOSTS], GHOSTS) & _DUPLICATE_OR_HIDDEN == 0 if GHOSTS in arrays else slice(None)
+
+
+def kind_of(code: int, width: int, cell: int) -> str:
+    if code in _FIXED:
+        kind, expected = _FIXED[code]
+        if width != expected:
+            raise InputError(f"cell {cell} is a {kind}, but has {width} nodes")
+        return kind
+    if (code, width) in _PLAIN:
+        return _PLAIN[code, width]
+    # A Bezier tetrahedron of 10 points or a Lagrange hexahedron of 20 is not the solid that has that name.
+    return f"{_FREE[code]}{width}" if code in _FREE and f"{_FREE[code]}{width}" not in SOLIDS else f"VTK type {code}"

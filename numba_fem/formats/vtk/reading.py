@@ -1,0 +1,153 @@
+"""Reading VTK's XML grids: .vtu, .vti, .vtr and .vts, and the files that list pieces of them."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.formats.contents import Block, Contents
+from numba_fem.formats.lattice import lattice_cells, lattice_points
+from numba_fem.formats.numbers import parsed, whole
+from numba_fem.formats.pieces import joined
+from numba_fem.formats.vtk import cells
+from numba_fem.formats.vtk.arrays import Document
+from numba_fem.mesh.validity import require_numberable
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files.file_sets import part_of
+from numba_fem.runtime.host.arrays import Floats, Ints
+
+_GRIDS = ("UnstructuredGrid", "ImageData", "RectilinearGrid", "StructuredGrid")
+_MARKS = (cells.NODE_ID, cells.CELL_ID, cells.GLOBAL_NODE, cells.GHOSTS)
+
+
+class _Piece(NamedTuple):
+    contents: Contents
+    numbers: Ints | None  # of its nodes, in the whole mesh
+
+
+def read_xml(source: Path) -> Contents:
+    document = Document(source)
+    listed = dict.fromkeys(
+        entry.attrib["Source"].replace("\\", "/") for entry in document.root.findall("*/Piece[@Source]")
+    )
+    pieces = [] if listed else _pieces(document)
+    for name in listed:
+        if not part_of(source, name).is_file():
+            raise InputError(f"its piece {name} is missing")
+        pieces += _pieces(Document(part_of(source, name)))
+    numbers = [piece.numbers for piece in pieces if piece.numbers is not None]
+    return joined([piece.contents for piece in pieces], str(source), numbers if len(numbers) == len(pieces) else None)
+
+
+def _pieces(document: Document) -> list[_Piece]:
+    kind = document.root.get("type", "")
+    grid = document.root.find(kind) if kind in _GRIDS else None
+    if grid is None:
+        raise InputError(f"it has no solid cells: its type is {kind!r}")
+    pieces = []
+    for piece in grid.findall("Piece"):
+        if piece.get("NumberOfPoints", "").strip() == "0" == piece.get("NumberOfCells", "").strip():
+            continue
+        is_listed = kind == "UnstructuredGrid"
+        points, blocks = _unstructured(document, piece) if is_listed else _structured(document, grid, piece)
+        arrays = _marks(document, piece.find("PointData"), len(points))
+        node_ids, node_sets = cells.labels_in(arrays, cells.NODE_ID), cells.masked_sets(arrays, cells.NODE_SET)
+        contents = Contents(points, blocks, node_ids, node_sets=node_sets)
+        pieces.append(_Piece(contents, cells.labels_in(arrays, cells.GLOBAL_NODE)))
+    if len(pieces) == 1:
+        _add_listed_sets(document, grid, pieces[0].contents)
+    return pieces
+
+
+def declared_counts(piece: Element) -> tuple[int, int]:
+    """Of nodes and of cells. They are checked first, since compressed arrays can be as large as they say."""
+    node_count, count = int(piece.attrib["NumberOfPoints"]), int(piece.attrib["NumberOfCells"])
+    require_numberable(node_count, count)
+    CPU.require(48 * node_count + 96 * count, f"a mesh of {node_count:,} nodes and {count:,} cells")
+    return node_count, count
+
+
+def _unstructured(document: Document, piece: Element) -> tuple[Floats, list[Block]]:
+    listed = {array.get("Name", "").lower(): array for array in piece.findall("Cells/DataArray")}
+
+    def integers(name: str, count: int) -> Ints:
+        return whole(document.array(listed.get(name), count, name), name)
+
+    node_count, count = declared_counts(piece)
+    types, offsets = integers("types", count), np.append(0, integers("offsets", count))
+    connectivity = integers("connectivity", int(offsets[-1]))
+    blocks = cells.typed_blocks(types, offsets, connectivity, _marks(document, piece.find("CellData"), count))
+    return listed_points(document, piece, node_count), blocks
+
+
+def _structured(document: Document, grid: Element, piece: Element) -> tuple[Floats, list[Block]]:
+    def reals(name: str, default: str) -> Floats:
+        return parsed(grid.get(name, default).encode(), float, name)
+
+    first, last = parsed(piece.attrib["Extent"].encode(), int, "Extent").reshape(3, 2).T
+    shape = (last - first + 1).tolist()
+    nodes = lattice_cells(shape)
+    if grid.tag == "StructuredGrid":
+        points = listed_points(document, piece, int(np.prod(shape)))
+    elif grid.tag == "RectilinearGrid":
+        axes = zip(piece.findall("Coordinates/DataArray"), shape, strict=True)
+        points = lattice_points([document.array(array, length, "Coordinates") for array, length in axes])
+    else:
+        axes_of_image = zip(first, shape, reals("Spacing", "1 1 1"), strict=True)
+        points = lattice_points([step * (start + np.arange(length)) for start, length, step in axes_of_image])
+        points = reals("Origin", "0 0 0").reshape(3) + points @ reals("Direction", "1 0 0 0 1 0 0 0 1").reshape(3, 3).T
+    return points, [cells.marked_block("hexahedron", nodes, _marks(document, piece.find("CellData"), len(nodes)))]
+
+
+def listed_points(document: Document, piece: Element, count: int) -> Floats:
+    array = piece.find("Points/DataArray")
+    if array is not None and int(array.get("NumberOfComponents", "3")) != 3:
+        raise InputError("it has no solid cells: its points do not have three coordinates")
+    return document.array(array, 3 * count, "Points").reshape(count, 3)
+
+
+def _marks(document: Document, data: Element | None, count: int) -> dict[str, NDArray[Any]]:
+    """The arrays that say something of the mesh. Other fields are not even unpacked."""
+    if data is None:
+        return {}
+    marks = {}
+    for array in data.findall("DataArray"):
+        name = array.get("Name", "")
+        name = cells.GLOBAL_NODE if data.tag == "PointData" and name == data.get("GlobalIds") else name
+        if array.get("NumberOfComponents", "1").strip() != "1":
+            continue
+        if name in _MARKS or name.startswith((cells.NODE_SET, cells.CELL_SET)):
+            marks[name] = document.array(array, count, name)
+        elif data.tag == "CellData" and _may_hold_regions(array, data):
+            marks[name] = document.array(array, count, name, text_as=float)  # some programs print 1.0
+    return marks
+
+
+def _may_hold_regions(array: Element, data: Element) -> bool:
+    is_numbering = array.get("Name", "") in (data.get("GlobalIds"), data.get("PedigreeIds"))
+    return "Int" in array.get("type", "") and not is_numbering and cells.IS_FIELD not in array.attrib
+
+
+def _add_listed_sets(document: Document, grid: Element, contents: Contents) -> None:
+    """ParaView passes field data through filters that renumber, so indices count only with the cells they are for."""
+    arrays = {array.get("Name", ""): array for array in grid.findall("FieldData/DataArray")}
+    if (
+        cells.FORMAT_NAME in arrays
+        and document.array(arrays[cells.FORMAT_NAME], 1, cells.FORMAT_NAME)[0] > cells.FORMAT
+    ):
+        raise InputError("it was written by a later numba-fem, whose sets this one cannot read")
+    if cells.CHECKSUM not in arrays or [block.is_supported_solid for block in contents.blocks] != [True]:
+        return
+    block = contents.blocks[0]
+    if document.array(arrays[cells.CHECKSUM], 1, cells.CHECKSUM)[0] != cells.checksum(block.nodes):
+        return
+    kinds = {cells.NODE_SET: contents.node_sets, cells.FACE_SET: contents.face_sets, cells.CELL_SET: block.groups}
+    for name, array in arrays.items():
+        for prefix, sets in kinds.items():
+            if name.startswith(prefix):
+                shape = (-1, 4) if prefix == cells.FACE_SET else (-1,)
+                count = int(array.attrib["NumberOfTuples"]) * int(array.get("NumberOfComponents", "1"))
+                sets[name.removeprefix(prefix)] = whole(document.array(array, count, name), name).reshape(shape)

@@ -1,0 +1,85 @@
+"""Writing .vtu files, with sets and labels as arrays."""
+
+import binascii
+import zlib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+from xml.sax.saxutils import escape
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.elements.cell_types import CELL_TYPES, NODE_COUNTS
+from numba_fem.formats.export import Export
+from numba_fem.formats.vtk import cells
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files.authorship import xml_signature
+
+_BLOCK = 1 << 20
+_MOST_MASKS = 64  # ParaView can show a mask, but one for each grain of a polycrystal would dwarf the mesh
+_DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
+_OPENING = (
+    '<VTKFile type="UnstructuredGrid" version="1.0" byte_order="LittleEndian" header_type="UInt64"'
+    ' compressor="vtkZLibDataCompressor">\n<UnstructuredGrid>\n'
+)
+
+
+def write_vtu(path: Path, export: Export, xml_comment: str = "") -> None:
+    mesh = export.mesh
+    for name in (*export.on_nodes, *export.on_cells):
+        if name in (cells.NODE_ID, cells.CELL_ID) or name.startswith((cells.NODE_SET, cells.CELL_SET)):
+            raise InputError(f"a field cannot be named {name!r}, which is kept for the mesh's sets and labels")
+    on_nodes, on_cells = dict(export.on_nodes), dict(export.on_cells)
+    listed = {cells.FACE_SET + name: faces[:, :4] for name, faces in export.face_sets.items()}
+    for arrays, count, label, labels, prefix, sets in (
+        (on_nodes, mesh.node_count, cells.NODE_ID, mesh.tags.node_ids, cells.NODE_SET, export.node_sets),
+        (on_cells, mesh.cell_count, cells.CELL_ID, mesh.tags.cell_ids, cells.CELL_SET, export.cell_sets),
+    ):
+        if labels is not None:
+            arrays[label] = labels
+        for name, members in sets.items():
+            if len(sets) > _MOST_MASKS:
+                listed[prefix + name] = members
+            else:
+                arrays[prefix + name] = np.zeros(count, np.uint8)
+                arrays[prefix + name][members] = 1
+    counts = NODE_COUNTS[export.solids.numbers]
+    is_own = slice(None) if len(mesh.types) == 1 else np.arange(mesh.width) < counts[:, None]
+    topology: dict[str, NDArray[Any]] = {
+        "connectivity": mesh.cells[is_own].reshape(-1),
+        "offsets": np.cumsum(counts, dtype=np.int32 if mesh.cells.size < 2**31 else np.int64),
+        "types": np.array([cells.CODES[kind] for kind in CELL_TYPES], np.uint8)[export.solids.numbers],
+    }
+    with path.open("wb") as file:
+        file.write(f"{_DECLARATION}{_OPENING}{xml_comment}{xml_signature()}".encode())
+        checksum = {cells.CHECKSUM: np.array([cells.checksum(mesh.cells)])} if listed else {}
+        _group(file, "FieldData", {cells.FORMAT_NAME: np.array([cells.FORMAT]), **listed, **checksum})
+        file.write(f'<Piece NumberOfPoints="{mesh.node_count}" NumberOfCells="{mesh.cell_count}">\n'.encode())
+        _group(file, "Points", {"Points": mesh.points})
+        _group(file, "Cells", topology)
+        _group(file, "PointData", on_nodes)
+        _group(file, "CellData", on_cells, fields=export.on_cells)
+        file.write(b"</Piece>\n</UnstructuredGrid>\n</VTKFile>\n")
+
+
+def _type_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name.title().replace("Uint", "UInt")
+
+
+def _group(file: BinaryIO, tag: str, arrays: Mapping[str, NDArray[Any]], fields: Collection[str] = ()) -> None:
+    file.write(f"<{tag}>\n".encode())
+    for name, values in arrays.items():
+        sizes = f' NumberOfComponents="{values.shape[1]}"' if values.ndim > 1 else ""
+        sizes += f' NumberOfTuples="{len(values)}"' if tag == "FieldData" else ""
+        mark = f' {cells.IS_FIELD}="1"' if name in fields and values.dtype.kind != "f" else ""
+        escaped = escape(name, {'"': "&quot;"})
+        opening = f'<DataArray type="{_type_name(values.dtype)}" Name="{escaped}"{sizes}{mark} format="binary">'
+        file.write(opening.encode())
+        data = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+        level = 0 if values.dtype.kind == "f" else 1  # reals shrink little, and slowly
+        blocks = [zlib.compress(data[start : start + _BLOCK], level) for start in range(0, len(data), _BLOCK)]
+        header = np.array([len(blocks), _BLOCK, (len(data) - 1) % _BLOCK + 1, *map(len, blocks)], "<u8")
+        file.writelines(binascii.b2a_base64(part, newline=False) for part in (header.tobytes(), b"".join(blocks)))
+        file.write(b"</DataArray>\n")
+    file.write(f"</{tag}>\n".encode())

@@ -1,0 +1,181 @@
+"""Reading the mesh of an XDMF file's first time step."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.formats.contents import Block, Contents, by_kind, stacked, without_copies
+from numba_fem.formats.lattice import lattice_cells, lattice_points
+from numba_fem.formats.numbers import like_records, whole
+from numba_fem.formats.pieces import joined
+from numba_fem.formats.regions import tags_from
+from numba_fem.formats.solids import SUPPORTED, unsupported
+from numba_fem.formats.xdmf.attributes import integer_attributes
+from numba_fem.formats.xdmf.items import Document, setting, shape_of
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.host.arrays import Floats, Ints
+
+# By the code in a mixed topology. Where the number of nodes is 0, it follows the code.
+_MIXED = {1: ("vertex", 0), 2: ("line", 0), 3: ("polygon", 0), 4: ("triangle", 3), 5: ("quad", 4), 6: ("tetra", 4)}
+_MIXED |= {7: ("pyramid", 5), 8: ("wedge", 6), 9: ("hexahedron", 8), 34: ("line3", 3), 35: ("quad9", 9)}
+_MIXED |= {36: ("triangle6", 6), 37: ("quad8", 8), 38: ("tetra10", 10), 48: ("hexahedron20", 20)}
+_MIXED |= {39: ("pyramid13", 13), 40: ("wedge15", 15), 41: ("wedge18", 18), 50: ("hexahedron27", 27)}
+# The code for each name of a topology that has one type of solid.
+CODES = {"tetrahedron": 6, "wedge": 8, "wedge_15": 40, "hexahedron": 9, "tetrahedron_10": 38, "tet_10": 38}
+CODES |= {"hexahedron_20": 48, "hex_20": 48}
+_LOWER_CODES = {"polyvertex": 1, "polyline": 2, "edge_3": 34, "triangle": 4, "triangle_6": 36, "tri_6": 36}
+_LOWER_CODES |= {"quadrilateral": 5, "quadrilateral_8": 37, "quad_8": 37, "quadrilateral_9": 35, "quad_9": 35}
+_NOT_VOLUMES = ("polyvertex", "polyline", "polygon", "tri", "quad", "edge", "2d")
+_STRUCTURED = "3dsmesh", "3drectmesh", "3dcorectmesh"
+_DEEPEST = 16
+
+
+def read_xdmf(source: Path) -> Contents:
+    document, pieces, others, first_time = Document(source), _Pieces(), set(), None
+    domains, seen = document.root.findall("Domain"), set[Element]()
+    for grid in [grid for domain in domains for grid in _uniform_grids(document, domain, 0, seen)]:
+        times = [float(time.attrib["Value"]) for time in grid.findall("Time[@Value]")]
+        first_time = first_time or times
+        if times and times != first_time:
+            continue
+        topology = _only(document, grid, "Topology")
+        kind = setting(topology, "TopologyType", "Type")
+        attributes = integer_attributes(document, grid, str(source))
+        if kind.startswith(_NOT_VOLUMES):
+            others.add(kind)
+        if not kind.startswith(_NOT_VOLUMES) or (attributes and _is_in_space(document, grid, kind)):
+            pieces.add(document, topology, _only(document, grid, "Geometry"), kind, attributes)
+    meshes = [_as_one(list(grids.values())) for grids in pieces.by_points.values()]
+    solids = [mesh for mesh in meshes if any(block.dimension == 3 for block in mesh.blocks)]
+    if not solids:
+        raise InputError(f"it has no solid cells (cell types: {', '.join(sorted(others)) or 'none'})")
+    return joined(solids, str(source))
+
+
+def _is_in_space(document: Document, grid: Element, kind: str) -> bool:
+    """Whether a grid of surfaces, lines or points could lie on the solids."""
+    geometry = setting(_only(document, grid, "Geometry"), "GeometryType", "Type", default="xyz")
+    return kind in _LOWER_CODES and geometry in ("xyz", "x_y_z")
+
+
+class _Pieces:
+    """Further grids on the same points hold fields or tags of the same cells, or further blocks of cells."""
+
+    def __init__(self) -> None:
+        self.by_points: dict[bytes, dict[object, Contents]] = {}  # and then by what their topology says
+        self._known: dict[object, tuple[Floats, bytes]] = {}  # the points and their digest, by what a geometry says
+
+    def add(
+        self, document: Document, topology: Element, geometry: Element, kind: str, attributes: dict[str, NDArray[Any]]
+    ) -> None:
+        if kind not in (*_STRUCTURED, "mixed", *CODES, *_LOWER_CODES):
+            raise unsupported([kind])
+        shape = shape_of(topology, "Dimensions", "NumberOfElements")[::-1] if kind in _STRUCTURED else []
+        lattice = lattice_cells(shape) if kind in _STRUCTURED else None
+        said = *geometry.items(), *shape, *map(id, document.arrays(geometry))
+        if said not in self._known:
+            points = _points(document, geometry, shape)
+            self._known[said] = points, hashlib.sha256(np.add(points, 0.0, dtype=np.float64, order="C").data).digest()
+        points, digest = self._known[said]
+        grids = self.by_points.setdefault(digest, {})
+        if lattice is not None:
+            if len(points) != np.prod(shape):
+                raise InputError(f"its Geometry has {len(points):,} points, and its Topology {np.prod(shape):,}")
+            grid = grids.setdefault(tuple(shape), Contents(points, [Block("hexahedron", lattice)]))
+        else:
+            cells = *topology.items(), id(document.arrays(topology)[0])
+            if cells not in grids:
+                first = int(setting(topology, "BaseOffset", "Offset", default="0"))
+                grids[cells] = Contents(points, _blocks(document, topology, kind), first_node=first)
+            grid = grids[cells]
+        _add_tags(grid.blocks, attributes)
+
+
+def _add_tags(blocks: list[Block], attributes: dict[str, NDArray[Any]]) -> None:
+    """An attribute that comes again, as in time steps with no Time, keeps its first values."""
+    bounds = np.cumsum([0, *(len(block.nodes) for block in blocks)])
+    fitting = {name: values for name, values in attributes.items() if len(values) == bounds[-1]}
+    for block, (start, stop) in zip(blocks, pairwise(bounds), strict=True):
+        block.tags = tags_from({name: values[start:stop] for name, values in fitting.items()}) | block.tags
+
+
+def _as_one(grids: list[Contents]) -> Contents:
+    if len(grids) == 1:
+        return grids[0]
+    blocks = (replace(block, nodes=block.nodes - (grid.first_node or 0)) for grid in grids for block in grid.blocks)
+    stacks = map(stacked, by_kind(blocks))
+    return Contents(grids[0].points, [without_copies(block) if block.dimension == 3 else block for block in stacks])
+
+
+def _uniform_grids(document: Document, parent: Element, depth: int, seen: set[Element]) -> Iterator[Element]:
+    """Each once, however many references lead to it."""
+    if depth > _DEEPEST:
+        raise InputError(f"its grids lie more than {_DEEPEST} deep, or its references go round in a circle")
+    grids = document.children(parent, "Grid")
+    for grid in grids[:1] if setting(parent, "CollectionType") == "temporal" else grids:
+        kind = setting(grid, "GridType", "Type", default="uniform")
+        if grid not in seen and kind != "subset":
+            yield from _uniform_grids(document, grid, depth + 1, seen) if kind in ("collection", "tree") else [grid]
+        seen.add(grid)
+
+
+def _only(document: Document, grid: Element, tag: str) -> Element:
+    found = [child for child in grid.findall(tag) if "Reference" not in child.attrib] or document.children(grid, tag)
+    if len(found) != 1:
+        raise InputError(f"grid {grid.get('Name', '')!r} must have one {tag}, but has {len(found)}")
+    return found[0]
+
+
+def _blocks(document: Document, topology: Element, kind: str) -> list[Block]:
+    values = whole(document.arrays(topology)[0], "Topology")
+    if kind == "mixed":
+        blocks = list(_mixed(values))
+    else:
+        name, width = _MIXED[(CODES | _LOWER_CODES)[kind]]
+        given = int(setting(topology, "NodesPerElement", default="0"))
+        width = width or given or (1 if name == "vertex" else 2)
+        if given not in (0, width):
+            raise unsupported([f"{kind} with {given} nodes"])
+        blocks = [Block(name, values.reshape(-1, width))]
+    if order := shape_of(topology, "Order"):
+        raise InputError(f"its Topology has the Order {order}, which is not supported")
+    declared, count = shape_of(topology, "NumberOfElements", "Dimensions"), sum(len(block.nodes) for block in blocks)
+    if declared and declared[0] not in (count, len(values)):
+        raise InputError(f"its Topology has {count:,} cells where {declared[0]:,} are declared")
+    return blocks
+
+
+def _mixed(values: Ints) -> Iterator[Block]:
+    start = 0
+    while start < len(values):
+        if values[start] not in _MIXED:
+            raise InputError(f"it has cells of XDMF type {values[start]}; {SUPPORTED}")
+        kind, width = _MIXED[values[start]]
+        head = [0] if width else [0, 1]
+        records = like_records(
+            values, start, len(head) + int(width or values[start + 1]), head, len(values), "Topology"
+        )
+        start += records.size
+        yield Block(kind, records[:, len(head) :])
+
+
+def _points(document: Document, geometry: Element, shape: list[int]) -> Floats:
+    kind, arrays = setting(geometry, "GeometryType", "Type", default="xyz"), document.arrays(geometry)
+    match kind, len(arrays):
+        case "xyz", 1:
+            return arrays[0].reshape(-1, 3)
+        case "x_y_z", 3:
+            return np.column_stack(arrays)
+        case "vxvyvz", 3 if list(map(len, arrays)) == shape:
+            return lattice_points(arrays)
+        case "origin_dxdydz", 2 if shape:
+            axes = zip(arrays[0][::-1], arrays[1][::-1], shape, strict=True)  # both are given z first
+            return lattice_points([origin + step * np.arange(length) for origin, step, length in axes])
+    raise InputError(f"its Geometry of type {kind} with {len(arrays)} arrays does not give the points of a solid")

@@ -1,0 +1,131 @@
+"""A scene on a matplotlib figure, with no pyplot. It imports matplotlib, so import it only to draw."""
+
+import textwrap
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from numba_fem.plot.colour_bar import AS_TYPED, Colouring, add_colour_bar
+from numba_fem.plot.rendering import Scene, render
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files.authorship import signature
+from numba_fem.runtime.files.saving import write_whole
+from numba_fem.runtime.host.arrays import Floats
+
+_DPI = 150
+_ROOM = 900, 720  # pixels for the mesh
+_LOWEST = 440  # so that the bar has room beside a flat mesh
+_TRIAD = 150  # the side of its square, at that size
+_LETTER = 15  # the width of one in a title
+_PLAIN = np.tile([0.74, 0.8, 0.87], (3, 1))
+_AXIS_COLOURS = "#c8372d", "#2b8a3e", "#2563c9"
+
+
+class Plot(Figure):
+    def _repr_png_(self) -> bytes:
+        """Jupyter knows how to show a plain figure only once pyplot has started."""
+        image = BytesIO()
+        self.savefig(image, format="png", dpi=_DPI)
+        return image.getvalue()
+
+
+def require_axes(ax: object) -> None:
+    if not isinstance(ax, Axes) or ax.name != "rectilinear":
+        raise InputError(f"ax must be plain 2D matplotlib axes, as from plt.subplots(), not {type(ax).__name__}")
+
+
+def new_figure(scene: Scene, colouring: Colouring | None, title: str, note: str) -> Figure:
+    """Laid out in pixels, so that the image is not resampled."""
+    image = _image(scene, colouring, _ROOM)
+    columns, rows = _TRIAD + max(image.shape[1], _LOWEST), max(image.shape[0], _LOWEST)
+    left, bottom = 10, 60 if note else 30
+    width = left + columns + (250 if colouring else 50)
+    middle = left + (_TRIAD + columns) / 2
+    title = _wrapped(title, 2 * min(middle, width - middle))
+    top = 50 + 32 * len(title.splitlines()) if title else 30
+    height = bottom + rows + top
+    figure = Plot(figsize=(width / _DPI, height / _DPI), dpi=_DPI)
+    figure.set_layout_engine("none")  # whatever the user's settings say
+
+    def axes_at(x: float, y: float, across: float, up: float) -> Axes:
+        return figure.add_axes((x / width, y / height, across / width, up / height))
+
+    _show(axes_at(left, bottom, columns, rows), image, (columns, rows), _TRIAD, scene.screen_axes, note)
+    if title:
+        figure.suptitle(title, x=middle / width, y=1 - 22 / height, fontsize=12, **AS_TYPED)
+    if colouring:
+        length = min(rows - 90, 520)
+        add_colour_bar(figure, colouring, cax=axes_at(left + columns + 50, bottom + (rows - length) / 2, 26, length))
+    return figure
+
+
+def _wrapped(title: str, pixels: float) -> str:
+    """matplotlib's own wrapping parses formulas, even in text that has none."""
+    return "\n".join(textwrap.fill(line, int(pixels / _LETTER)) for line in title.splitlines())
+
+
+def on_axes(ax: Axes, scene: Scene, colouring: Colouring | None, title: str, note: str) -> Figure:
+    """With more pixels than the axes have now, for a window that grows or a finer file."""
+    size = np.maximum(ax.bbox.size, 1)
+    columns, rows = np.maximum(size * np.clip(2 * size.max(), 700, 1600) / size.max(), 100).astype(int).tolist()
+    triad = min(columns, rows) // 4
+    image = _image(scene, colouring, (columns - triad, rows))
+    _show(ax, image, (columns, rows), triad, scene.screen_axes, note)
+    if title:
+        ax.set_title(title, x=(1 + triad / columns) / 2, **AS_TYPED)
+    if colouring:
+        add_colour_bar(ax.figure, colouring, ax=ax, shrink=0.7)
+    return ax.figure.figure  # the axes may be on a subfigure
+
+
+def save(figure: Figure, target: Path) -> None:
+    image = BytesIO()  # given a file, Pillow does not notice that the disk took only a part of a JPEG
+    kind = target.suffix[1:].lower()
+    figure.savefig(image, format=kind, dpi=max(figure.dpi, _DPI), **_signing(kind))
+    write_whole({target: image.getvalue()})
+
+
+def _signing(kind: str) -> dict[str, Any]:
+    """The options of `savefig` that put a command's signature in this kind of file."""
+    if not signature():
+        return {}
+    if kind in ("jpg", "jpeg"):
+        return {"pil_kwargs": {"comment": signature()}}
+    return {"metadata": {"Creator": signature()}}
+
+
+def _image(scene: Scene, colouring: Colouring | None, room: tuple[int, int]) -> NDArray[np.uint8]:
+    palette, limits = (colouring.palette(), colouring.limits) if colouring else (_PLAIN, (-1.0, 1.0))
+    return render(scene, room, palette, limits)
+
+
+def _show(
+    ax: Axes, image: NDArray[np.uint8], size: tuple[int, int], triad: int, screen_axes: Floats, note: str
+) -> None:
+    rows, columns = image.shape[:2]
+    x, y = (size[0] + triad - columns) // 2, (size[1] - rows) // 2
+    ax.imshow(image, origin="lower", extent=(x, x + columns, y, y + rows), aspect="equal", interpolation="antialiased")
+    ax.set(xlim=(0, size[0]), ylim=(0, size[1]))
+    ax.set_axis_off()
+    _add_triad(ax, triad, screen_axes)
+    if note:
+        below = (x + columns / 2, 0), (0, -10), "data", "offset points"
+        ax.annotate(note, *below, ha="center", va="top", fontsize=9, annotation_clip=False)
+
+
+def _add_triad(ax: Axes, side: int, screen_axes: Floats) -> None:
+    centre = np.full(2, side / 2)
+    for axis in np.argsort(screen_axes[2]):
+        direction, colour = screen_axes[:2, axis], _AXIS_COLOURS[axis]
+        length = np.linalg.norm(direction)
+        if length > 0.15:  # one that points at the eye has nothing to show
+            arrow = 0.32 * side * direction
+            head = {"head_width": 0.055 * side, "head_length": 0.08 * side * length, "length_includes_head": True}
+            ax.arrow(*centre, *arrow, width=0.014 * side, color=colour, linewidth=0, **head)
+            x, y = centre + arrow + 0.1 * side * direction / length
+            ax.text(x, y, "xyz"[axis], color=colour, ha="center", va="center", fontsize=9)

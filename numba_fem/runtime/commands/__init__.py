@@ -1,1 +1,0 @@
-"""The subcommands info, hostcheck and replay, and what all subcommands share."""

@@ -1,0 +1,179 @@
+"""The disk cache of compiled kernels.
+
+An entry's name is a digest of all that went into it, the whole source of its package included, so an entry is right
+or absent. One that is damaged, half written or under another's name fails its checksum, and is made again. There is no
+index for processes to race on, and any failure to read or write only costs a compile. The checksum is no secret,
+so an entry is loaded only from a place that is private to its user.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import numba
+import numpy as np
+
+from numba_fem.runtime.compiler import cache_folder
+from numba_fem.runtime.compiler.nvidia import numba_cuda_version
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.files.locks import locked
+from numba_fem.runtime.system import IS_WINDOWS
+
+_PACKAGES = ("numba_fem", "numba_nn")
+_GENERATIONS_KEPT, _MOST_BYTES = 8, 1 << 28
+_PAUSE, _MOST_PAUSES = 0.02, 1000  # seconds, and how many before a process that may be suspended is given up on
+_NO_EFFECT_ON_CODE = ("NUMBA_FEM_", "NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER", "NUMBA_CACHE_DIR")
+
+
+def _digest_of_sources() -> str:
+    root = Path(__file__).parents[3]
+    digest = hashlib.sha256()
+    files = sorted(file for package in _PACKAGES for file in (root / package).rglob("*.py*") if _is_source(file))
+    for file in files:
+        digest.update(file.relative_to(root).as_posix().encode() + hashlib.sha256(file.read_bytes()).digest())
+    settings = sorted(
+        i for i in os.environ.items() if i[0].startswith("NUMBA_") and not i[0].startswith(_NO_EFFECT_ON_CODE)
+    )
+    tools = (sys.version, np.__version__, numba.__version__, llvmlite.__version__, numba_cuda_version)
+    digest.update(repr((tools, settings)).encode())
+    return digest.hexdigest()[:32] if files else ""
+
+
+def _is_source(file: Path) -> bool:
+    return file.suffix in (".py", ".pyc") and file.parent.name != "__pycache__" and file.is_file()
+
+
+# Taken at import: if the files change under a running process, its old code must not be stored as the new.
+_GENERATION = _digest_of_sources()
+
+
+def state() -> str:
+    """The folder, or why there is none, for the user."""
+    try:
+        folder = cache_folder.location()
+        cache_folder.require_safe(folder)
+    except (InputError, OSError) as error:
+        return f"not used, so every run compiles: {error}"
+    nearest = next(place for place in (folder, *folder.parents) if place.exists())
+    return f"{folder}{'' if os.access(nearest, os.W_OK) else ' (not writeable: every run compiles)'}"
+
+
+def _private_folder() -> Path:
+    folder = cache_folder.location()
+    cache_folder.require_safe(folder)
+    if not folder.exists():
+        cache_folder.make(folder)
+        cache_folder.require_safe(folder)  # another user may have been first
+    status = folder.stat()
+    is_open = not IS_WINDOWS and stat.S_IMODE(status.st_mode) & ~stat.S_IRWXU
+    if is_open and not cache_folder.is_chosen():
+        folder.chmod(stat.S_IRWXU)
+        if not cache_folder.is_private(status):
+            for generation in _generations(folder):
+                _remove(generation)
+    return folder
+
+
+def _path(module: str, key: object) -> Path | None:
+    if not _GENERATION or module.partition(".")[0] not in _PACKAGES:  # its source is not in the digest
+        return None
+    name = hashlib.sha256(repr((module, key)).encode()).hexdigest()
+    try:
+        return _private_folder() / f"kernels-{_GENERATION}" / f"{name}.kernel"
+    except (InputError, OSError):
+        return None
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(f"{path.parent.name}/{path.name}".encode() + content).digest()
+
+
+def _is_private(path: Path, is_of_kind: Callable[[int], bool]) -> bool:
+    """A link never is."""
+    with suppress(OSError):
+        status = path.lstat()
+        return is_of_kind(status.st_mode) and cache_folder.is_private(status)
+    return False
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, stat.S_IRUSR | stat.S_IWUSR)
+
+
+def read(module: str, key: object) -> bytes | None:
+    path = _path(module, key)
+    if not (path and _is_private(path.parent, stat.S_ISDIR) and _is_private(path, stat.S_ISREG)):
+        return None
+    with suppress(OSError):
+        if path.stat().st_size <= _MOST_BYTES:
+            stored = path.read_bytes()
+            if _checksum(path, stored[32:]) == stored[:32]:
+                return stored[32:]
+    return None
+
+
+def write(module: str, key: object, content: bytes) -> None:
+    path = _path(module, key)
+    if not path:
+        return
+    generation = path.parent
+    with suppress(OSError):  # first, since that makes room
+        _drop_old_generations(generation.parent)
+    try:
+        if os.path.lexists(generation) and not _is_private(generation, stat.S_ISDIR):
+            _remove(generation)
+        cache_folder.make(generation)
+        if not _is_private(generation, stat.S_ISDIR):
+            return
+        if not os.access(generation, os.R_OK | os.W_OK | os.X_OK):
+            generation.chmod(stat.S_IRWXU)
+        _remove(path)
+        with open(path, "xb", opener=_privately) as file:
+            file.write(_checksum(path, content) + content)
+    except FileExistsError:  # another process is writing it
+        pass
+    except OSError:
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    """Whatever it is."""
+    with suppress(OSError):
+        path.unlink()
+    if os.path.isdir(path):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def making(module: str, key: object) -> Iterator[None]:
+    """Waits while another process makes this entry, as ranks all want to at once. Read the entry inside."""
+    path = _path(module, key)
+    with ExitStack() as held:
+        with suppress(OSError):
+            if path and not path.exists():
+                for _ in range(_MOST_PAUSES):
+                    with suppress(BlockingIOError):
+                        held.enter_context(locked(path.parent.with_name(f"{path.stem}.lock")))
+                        break
+                    time.sleep(_PAUSE)
+        yield
+
+
+def _generations(root: Path) -> list[Path]:
+    return [entry for entry in root.iterdir() if re.fullmatch("kernels-[0-9a-f]{32}", entry.name)]
+
+
+@cache
+def _drop_old_generations(root: Path) -> None:
+    for old in sorted(_generations(root), key=lambda entry: entry.lstat().st_mtime)[:-_GENERATIONS_KEPT]:
+        if old.name != f"kernels-{_GENERATION}":
+            _remove(old)

@@ -1,0 +1,92 @@
+"""Which device a call runs on, and why a GPU cannot be used."""
+
+import os
+import re
+import threading
+import warnings
+from functools import cache
+
+from numba_fem.runtime.compiler.trial import why_no_compiler
+from numba_fem.runtime.device import cards
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.device.driver import DriverError
+from numba_fem.runtime.device.gpu import Gpu
+from numba_fem.runtime.errors import InputError
+
+DeviceLike = str | Device | None
+
+_OWN_STREAMS = "CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM"  # cuda.bindings then gives stream 0 another meaning
+
+_gpus: dict[int, Gpu] = {}
+_opening = threading.Lock()
+
+
+def get_device(device: DeviceLike = None, turn: int = 0) -> Device:
+    """The device named "cpu", "cuda" or "cuda:1". None means NUMBA_FEM_DEVICE, else the GPU if there is one.
+
+    Processes that share a machine take its GPUs in turn: with no number, `turn` chooses.
+
+    >>> get_device("cpu")
+    cpu
+    """
+    if isinstance(device, Device):
+        return device
+    source = "device" if device is not None else "NUMBA_FEM_DEVICE"
+    name = str(device) if device is not None else os.environ.get(source) or _default_name()
+    if name == "cpu":
+        return CPU
+    match = re.fullmatch(r"cuda(?::([0-9]+))?", name)
+    if not match:
+        raise InputError(f'{source} must be "cpu", "cuda" or "cuda:N", not {name!r}')
+    if match[1]:
+        return gpu(int(match[1]))
+    return gpu(turn % len(cards.survey().cards) if turn and not _why_no_card() else 0)
+
+
+def gpu(ordinal: int) -> Gpu:
+    if ordinal not in _gpus:
+        with _opening:
+            problem = why_no_gpu(ordinal)
+            if problem:
+                raise InputError(f"cuda:{ordinal} cannot be used: {problem}")
+            if ordinal not in _gpus:
+                try:
+                    _gpus[ordinal] = Gpu(ordinal)
+                except DriverError as error:  # full, or in another process's exclusive use
+                    raise InputError(
+                        f"cuda:{ordinal} cannot be used: the driver would not open it ({error})"
+                    ) from error
+    return _gpus[ordinal]
+
+
+@cache
+def _default_name() -> str:
+    problem = why_no_gpu(0)
+    if problem and not _why_no_card():
+        warnings.warn(f"running on the CPU, because the GPU cannot be used: {problem}", stacklevel=4)
+    return "cpu" if problem else "cuda"
+
+
+def _why_no_card() -> str | None:
+    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0":
+        return "NUMBA_ENABLE_CUDASIM is set, so Numba only simulates a GPU"
+    return cards.survey().why_none
+
+
+@cache
+def why_no_gpu(ordinal: int = 0) -> str | None:
+    """What keeps this card from being used, or None if nothing does."""
+    if problem := _why_no_card():
+        return problem
+    found = cards.survey()
+    if ordinal >= len(found.cards):
+        return f"this machine has {len(found.cards)} GPU(s), numbered from 0"
+    if os.environ.get(_OWN_STREAMS, "0") not in ("", "0"):
+        return f"{_OWN_STREAMS} is set, but our threads keep their order by sharing one default stream: unset it"
+    card = found.cards[ordinal]
+    if card.capability < cards.LEAST_CAPABILITY:
+        return f"{card} is too old: {cards.LEAST_CARD} or later is needed"
+    if found.cuda[0] < cards.LEAST_CUDA:
+        return f"the driver supports CUDA {found.cuda[0]}, and {cards.LEAST_CUDA} or later is needed"
+    return why_no_compiler(card, driver_major=found.cuda[0], fitting=found.fitting_major(ordinal))

@@ -1,0 +1,118 @@
+"""The CPU as a device: NumPy arrays, and kernels under `prange`."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from numba_fem.runtime.compiler.for_cpu import Loop, in_parallel, loop_address
+from numba_fem.runtime.device.base import Device, Launch, Program, T, Turns
+from numba_fem.runtime.device.packing import Packed
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.host import memory as host_memory
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach, Kernel, kinds_of
+from numba_fem.runtime.system import after_fork
+
+
+class _Threads:
+    # Numba's fallback thread pool aborts the process when two threads enter it. Each launch uses every core anyway.
+    one_launch_at_a_time = threading.Lock()
+    usable = True
+
+    @classmethod
+    def after_fork(cls) -> None:
+        """OpenMP kills a forked child that uses its parent's threads, which hangs a `multiprocessing.Pool`."""
+        cls.one_launch_at_a_time = threading.Lock()
+        with suppress(ValueError):  # no threads were started
+            cls.usable = numba.threading_layer() != "omp"
+
+
+after_fork(_Threads.after_fork)
+
+
+class Cpu(Device):
+    name = model = "cpu"
+
+    def pick(self, cpu: T, gpu: T) -> T:
+        return cpu
+
+    def empty(self, size: int, dtype: DTypeLike) -> Array:
+        return np.empty(size, dtype)
+
+    def clear(self, array: Array) -> None:
+        array.fill(0)
+
+    def upload(self, array: NDArray[Any]) -> Array:
+        flags = array.flags
+        return (array if flags.c_contiguous and flags.aligned else array.copy()).reshape(-1)
+
+    def overwrite(self, target: Array, array: NDArray[Any]) -> None:
+        target[: array.size] = array.reshape(-1)
+
+    def download(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def registered(self, array: NDArray[Any]) -> Array:
+        return array
+
+    def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
+        assert isinstance(kernel, ForEach)
+        loop, packed = loop_address(kernel, kinds_of(args)), Packed(args)
+        threaded = count > 1 and kernel.threaded
+
+        def launch(late: tuple[Array, ...] = ()) -> None:
+            with _Threads.one_launch_at_a_time:
+                packed.supply(late)
+                if threaded and _Threads.usable:
+                    in_parallel()(loop, count, packed.address)
+                else:
+                    Loop(loop)(0, count, packed.address)
+
+        return launch
+
+    def program(self, launches: Sequence[Launch], turns: Turns | None = None) -> Program:
+        if turns is None:
+            return partial(self._call, launches)
+
+        def in_turn(x: Array, out: Array, *more: Array) -> None:
+            with turns.lock:
+                self._call(launches, x, out, *more)
+
+        return in_turn
+
+    def _call(self, launches: Sequence[Launch], x: Array, out: Array, *more: Array) -> None:
+        if not (isinstance(x, np.ndarray) and isinstance(out, np.ndarray)):
+            raise self.elsewhere("out", out) if isinstance(x, np.ndarray) else self.elsewhere("x", x)
+        flags = out.flags
+        direct = flags.c_contiguous and flags.aligned
+        late: tuple[Array, ...] = self.upload(x), out.reshape(-1) if direct else self.empty(out.size, out.dtype)
+        if more:
+            late += tuple(map(self.upload, more))
+        for launch in launches:
+            launch(late)
+        if not direct:
+            out[...] = late[1].reshape(out.shape)
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        return work
+
+    def synchronize(self, every_stream: bool = False) -> None:
+        """A launch on the CPU has ended when it returns."""
+
+    def memory(self) -> tuple[int, int]:
+        room = host_memory.room()
+        return room.free, room.total
+
+    def too_large(self, needed: int, purpose: str) -> InputError:
+        error = super().too_large(needed, purpose)
+        limit = host_memory.room().limit
+        return InputError(f"{error} under {limit}") if limit else error
+
+
+CPU = Cpu()

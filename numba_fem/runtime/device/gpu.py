@@ -1,0 +1,219 @@
+"""A CUDA card as a device. Our own work runs on the default stream; a call on a user's arrays runs on theirs."""
+
+import gc
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numpy.typing import DTypeLike, NDArray
+
+from numba_fem.runtime.compiler import cache as disk
+from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.device import cards
+from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.base import Device, Launch, Marker, Program, Queue, T, Turns
+from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, OutOfMemory, api, attribute, check, order_streams
+from numba_fem.runtime.device.graph import Repeater, between_launches
+from numba_fem.runtime.device.launch import ByDriver, Event, Function, GpuLaunch, Stream
+from numba_fem.runtime.device.pool import Block, Pool
+from numba_fem.runtime.device.program import GpuProgram, StreamTurns, on_default_stream
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.host import pipeline
+from numba_fem.runtime.host.registration import Registration, is_registered
+from numba_fem.runtime.host.relay import Relay
+from numba_fem.runtime.lang import early_start
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import Kernel, Late, kinds_of, numba_type
+from numba_fem.runtime.replay.watching import watch
+
+# The driver stages this much of unpinned memory before it returns, so the host need not wait for queued kernels.
+_STAGED_BYTES = 1 << 16
+
+
+class Gpu(Device):
+    def __init__(self, ordinal: int) -> None:
+        card = check(api.cuDeviceGet(ordinal))
+        self.ordinal = ordinal
+        self.name = f"cuda:{ordinal}"
+        self.model, self.capability = cards.survey().cards[ordinal]
+        self.multiprocessors = attribute(card, "MULTIPROCESSOR_COUNT")
+        self.shared_bytes = attribute(card, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.context = Context(card)
+        self.pool = Pool(card, self.context)
+        self._pipeline = pipeline.Pipeline(self)
+        self._functions: dict[object, Function] = {}
+
+    def pick(self, cpu: T, gpu: T) -> T:
+        return gpu
+
+    def empty(self, size: int, dtype: DTypeLike) -> Array:
+        return self._array_from(self.pool.allocate, size, np.dtype(dtype))
+
+    def shareable(self, size: int, dtype: DTypeLike) -> Array:
+        return self._array_from(self.pool.allocate_plain, size, np.dtype(dtype))
+
+    def _array_from(self, allocate: Callable[[int], Block], size: int, dtype: np.dtype[Any]) -> DeviceArray:
+        block = self._allocate(allocate, size * dtype.itemsize)
+        return DeviceArray(block.pointer, (size,), size, dtype, self.ordinal, block)
+
+    def _allocate(self, allocate: Callable[[int], Block], nbytes: int) -> Block:
+        with suppress(OutOfMemory):
+            return allocate(nbytes)
+        self.reclaim()
+        with suppress(OutOfMemory):
+            return allocate(nbytes)
+        self.synchronize()  # the pool then gives back what it took for the attempt
+        raise self.too_large(nbytes, "an array")
+
+    def reclaim(self) -> None:
+        gc.collect()
+        self.synchronize()
+
+    def clear(self, array: Array) -> None:
+        with self.context:
+            check(api.cuMemsetD8Async(array.pointer, 0, array.nbytes, 0))
+
+    def upload(self, array: NDArray[Any]) -> Array:
+        copy = self.empty(array.size, array.dtype)
+        self.overwrite(copy, array)
+        return copy
+
+    def overwrite(self, target: Array, array: NDArray[Any]) -> None:
+        is_small = array.nbytes <= _STAGED_BYTES
+        array = array.copy() if is_small else np.ascontiguousarray(array)  # the copy is not pinned
+        if pipeline.is_worthwhile(array.nbytes):
+            return self._pipeline.upload(array, target.pointer)
+        transfer = target.pointer, array.ctypes.data, array.nbytes
+        with self.context:
+            check(api.cuMemcpyHtoDAsync(*transfer, 0) if is_small else api.cuMemcpyHtoD(*transfer))
+
+    def download(self, array: Array) -> NDArray[Any]:
+        low, high = array.byte_bounds()
+        copy = np.empty(high - low, np.uint8)
+        with self.context:
+            order_streams(array.stream, 0)
+            if pipeline.is_worthwhile(copy.size):
+                self._pipeline.download(low, copy)
+            else:
+                check(api.cuMemcpyDtoH(copy.ctypes.data, low, copy.size))
+        return np.ndarray(array.shape, array.dtype, copy, array.pointer - low, array.strides)
+
+    def registered(self, array: NDArray[Any]) -> Array:
+        registration = Registration(self.context, array)
+        return DeviceArray(registration.pointer, array.shape, array.size, array.dtype, self.ordinal, registration)
+
+    def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
+        if shared_bytes > self.shared_bytes:
+            raise InputError(
+                f"this work needs {shared_bytes:,} bytes of shared memory a block, and {self.model} has "
+                f'{self.shared_bytes:,}: use device="cpu"'
+            )
+        blocks, threads, args = kernel.configure(count, args, self.multiprocessors)
+        key = kernel, tuple(map(kinds_of, args))
+        if key not in self._functions:
+            with global_compiler_lock:  # or each of several threads would compile it
+                if key not in self._functions:
+                    self._functions[key] = self._load(kernel, tuple(map(numba_type, key[1])))
+        return GpuLaunch(self.context, self._functions[key], blocks, threads, shared_bytes, args)
+
+    def _load(self, kernel: Kernel, signature: tuple[Any, ...]) -> Function:
+        module = kernel.source.__module__
+        key = kernel.source.__qualname__, str(signature), kernel.bounds, self.capability, toolchain.versions()
+        with disk.making(module, key):
+            stored = disk.read(module, key)
+            if stored is None:
+                ptx = toolchain.to_ptx(kernel.on_gpu.py_func, signature, self.capability, kernel.bounds)
+                cubin = toolchain.to_cubin(ptx, self.capability)
+                header = f"{early_start.is_asked_for(ptx):d} {toolchain.entry_name(ptx)} {len(cubin)} "
+                stored = header.encode() + cubin + zlib.compress(ptx.encode(), 1)
+                disk.write(module, key, stored)
+        asks_early, name, length, code = stored.split(b" ", 3)
+        cubin, zipped_ptx = code[: int(length)], code[int(length) :]
+        with self.context:
+            function = check(api.cuModuleGetFunction(check(api.cuModuleLoadData(cubin)), name))
+            self.allow_shared_memory(function)
+        starts_early = asks_early == b"1" and cards.survey().cuda >= early_start.LEAST_DRIVER
+        return Function(function, starts_early, kernel.source.__name__, self.ordinal, name.decode(), cubin, zipped_ptx)
+
+    def allow_shared_memory(self, function: Any) -> int:
+        """Lets a kernel have all the dynamic shared memory that its static share leaves, and gives those bytes."""
+        names = api.CUfunction_attribute
+        fixed = check(api.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
+        room = self.shared_bytes - int(fixed)
+        check(api.cuFuncSetAttribute(function, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, room))
+        return room
+
+    def zeroing(self, *late: Late) -> Launch:
+        """The driver's memset takes a third of a launch's time."""
+        nbytes = late[-1].size * late[-1].dtype.itemsize
+
+        def fill(arrays: tuple[Array, ...], stream: int) -> None:
+            check(api.cuMemsetD8Async(arrays[-1].pointer, 0, nbytes, stream or DEFAULT_STREAM))
+
+        return ByDriver(self.context, super().zeroing(*late), fill)
+
+    def copying_spans(self, kernel: Launch, spans: Sequence[tuple[int, int]]) -> Launch:
+        def copy(arrays: tuple[Array, ...], stream: int) -> None:
+            source, target = (array.pointer for array in arrays)
+            for start, nbytes in spans:
+                check(api.cuMemcpyAsync(target, source + start, nbytes, stream))
+                target += nbytes
+
+        return ByDriver(self.context, kernel, copy)
+
+    def program(self, launches: Sequence[Any], turns: Turns | None = None) -> Program:
+        return GpuProgram(self, launches, turns or Turns())
+
+    def turns(self) -> Turns:
+        return StreamTurns(self.context)
+
+    def adapted(self, run: Program) -> Program:
+        return partial(on_default_stream, self, run)
+
+    def by_rows(self, program_for: Callable[[int], Program], rows: int, x: Array, out: Array) -> None:
+        if isinstance(x, np.ndarray) and isinstance(out, np.ndarray) and (tables := pipeline.as_rows(rows, x, out)):
+            self._pipeline.run(program_for, *tables)
+        else:
+            program_for(rows)(x, out)
+
+    def in_place(self, work: Callable[[Any, int, np.dtype[Any]], Launch], values: Array) -> None:
+        is_large = (
+            isinstance(values, np.ndarray) and values.flags.c_contiguous and pipeline.is_worthwhile(values.nbytes)
+        )
+        if is_large and watch.current is None and not is_registered(self.context, values) and self._relay:
+            self.synchronize()
+            self._relay.run(work, values)
+        else:
+            super().in_place(work, values)
+
+    @cached_property
+    def _relay(self) -> Relay | None:
+        try:
+            return Relay(self)
+        except InputError:
+            return None
+
+    def stream(self) -> Queue:
+        return Stream(self.context)
+
+    def on_host(self, step: Callable[[], object]) -> None:
+        between_launches(self.context, step)
+
+    def marker(self) -> Marker:
+        return Event(self.context)
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        return Repeater(self.context, work)
+
+    def synchronize(self, every_stream: bool = False) -> None:
+        with self.context:
+            check(api.cuCtxSynchronize() if every_stream else api.cuStreamSynchronize(0))
+
+    def memory(self) -> tuple[int, int]:
+        with self.context:
+            free, total = check(api.cuMemGetInfo())
+        return free + self.pool.bytes_idle(), total

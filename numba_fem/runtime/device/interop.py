@@ -1,0 +1,214 @@
+"""Users' arrays: NumPy, and CuPy, PyTorch, JAX and Numba device arrays, which are borrowed without a copy.
+
+`__cuda_array_interface__` takes several microseconds to build, and PyTorch's names no stream. So the libraries that we
+know are asked directly, and `protocols.py` serves the rest.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from numba_fem.runtime.compiler.nvidia import cuda
+from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.choice import gpu
+from numba_fem.runtime.device.driver import order_streams
+from numba_fem.runtime.device.protocols import any_view, dlpack_view, host_view, ordinal_of
+from numba_fem.runtime.errors import InputError
+
+Borrowed = DeviceArray | NDArray[Any]
+
+
+def borrow(array: Any) -> Borrowed:
+    """A view of a device array, or else a NumPy array (a view if `array` is already an array in host memory)."""
+    return _borrowers[type(array)](array)
+
+
+def borrowed(array: Any, name: str) -> Borrowed:
+    try:
+        return borrow(array)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def to_host(array: Any) -> NDArray[Any]:
+    view = borrow(array)
+    return gpu(view.ordinal).download(view) if isinstance(view, DeviceArray) else view
+
+
+def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """A contiguous array of the library and place of `array`, whose `borrow` is `view`."""
+    if isinstance(view, np.ndarray):
+        result = np.empty(shape, dtype)
+        return sys.modules["torch"].from_numpy(result) if _borrowers[type(array)] is _borrow_torch else result
+    borrower = _borrowers[type(array)]
+    if borrower is _borrow_torch:
+        if dtype is view.dtype:
+            return array.new_empty(shape)
+        return array.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+    if borrower is _borrow_cupy:
+        with array.device:
+            return sys.modules["cupy"].empty(shape, dtype)
+    if borrower is _borrow_jax:
+        jax = sys.modules["jax"]
+        (place,) = array.devices()
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():  # or it might give float32, or a tracer
+            return jax.numpy.zeros(shape, dtype, device=place)
+    device = gpu(view.ordinal)
+    ours = device.empty(math.prod(shape), dtype)
+    if isinstance(array, DeviceArray) and not view.stream:
+        return ours.reshape(shape)
+    with device.context:
+        order_streams(0, view.stream)
+        result = cuda.from_cuda_array_interface({**ours.__cuda_array_interface__, "shape": shape, "stream": None}, ours)
+        if view.stream:
+            device.pool.lend(ours.pointer)
+            result.stream = array.stream if borrower is _borrow_numba else cuda.external_stream(view.stream)
+    return result
+
+
+def mark_written(array: Any) -> None:
+    """Tells PyTorch's autograd, which would otherwise take the new values for those that it saved."""
+    if _borrowers[type(array)] is _borrow_torch:
+        sys.modules["torch"].autograd.graph.increment_version(array)
+
+
+def require_writeable(out: Any, view: Borrowed, x: Borrowed) -> None:
+    """Refuses an `out`, borrowed as `view`, that is read-only, a list (whose `borrow` is a copy), or a part of `x`."""
+    if problem := why_not_writeable(out, view):
+        raise InputError(f"out must be {problem}")
+    if overlap(x, view):
+        raise InputError("out overlaps x: the result cannot be formed in place")
+
+
+def why_not_writeable(array: Any, view: Borrowed) -> str | None:
+    if _borrowers[type(array)] is _borrow_jax:
+        return "a writeable array, but JAX's arrays are immutable"
+    strides = view.strides
+    if (
+        strides
+        and 0 in strides
+        and view.size
+        and any(n > 1 and not s for n, s in zip(view.shape, strides, strict=True))
+    ):
+        return "a writeable array, but it is broadcast, so its entries share their memory"
+    is_writeable = view.writeable if isinstance(view, DeviceArray) else _writes_through(array, view)
+    return None if is_writeable else "a writeable array"
+
+
+def _writes_through(out: Any, view: NDArray[Any]) -> bool:
+    return view.flags.writeable and (view is out or not view.flags.owndata)
+
+
+def overlap(a: Borrowed, b: Borrowed) -> bool:
+    """Whether any byte belongs to both."""
+    if type(a) is DeviceArray and type(b) is DeviceArray:
+        if a.strides is b.strides is None:
+            return -a.size * a.dtype.itemsize < a.pointer - b.pointer < b.size * b.dtype.itemsize
+        # Two columns of one matrix interleave but do not overlap. NumPy can tell, and reads no memory to do so.
+        return bool(np.shares_memory(_same_addresses(a), _same_addresses(b)))
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and bool(np.shares_memory(a, b))
+
+
+def _same_addresses(view: DeviceArray) -> NDArray[Any]:
+    return np.asarray(type("Addresses", (), {"__array_interface__": view.__cuda_array_interface__})())
+
+
+def float_type(dtype: DTypeLike | None, allowed: tuple[str, ...] = ("float32", "float64")) -> np.dtype[Any]:
+    """The NumPy dtype that a `dtype=` argument means. None is float64."""
+    try:
+        chosen = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
+    except TypeError:
+        chosen = None
+    if chosen is None or chosen not in allowed:
+        raise InputError(f"dtype must be {' or '.join(allowed)}, not {dtype if chosen is None else chosen}")
+    return chosen
+
+
+def finite_on_host(values: Any, name: str) -> NDArray[Any]:
+    """Real numbers that a user gave, wherever they are."""
+    array = to_host(borrowed(values, name))
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"{name} must be real numbers, not of dtype {array.dtype}")
+    require_finite(array, name)
+    return array
+
+
+def finite_numbers(values: Any, name: str) -> NDArray[np.float64]:
+    """A read-only float64 copy of them."""
+    array = np.array(finite_on_host(values, name), np.float64, order="C")
+    array.flags.writeable = False
+    return array
+
+
+def require_finite(array: NDArray[Any], name: str) -> None:
+    if not np.isfinite(array).all():
+        where = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise InputError(f"{name}{where or ''} is {array[tuple(where)]}; it must be finite, not NaN or infinity")
+
+
+class _Borrowers(dict[type, Callable[[Any], Borrowed]]):
+    def __missing__(self, kind: type) -> Callable[[Any], Borrowed]:
+        return self.setdefault(kind, _borrower_for(kind))
+
+
+_borrowers = _Borrowers(dict.fromkeys([DeviceArray, np.ndarray], lambda array: array))
+_torch_dtypes: dict[Any, np.dtype[Any]] = {}
+
+
+def _borrower_for(kind: type) -> Callable[[Any], Borrowed]:
+    by_library = {"torch": _borrow_torch, "cupy": _borrow_cupy, "jax": _borrow_jax, "numba": _borrow_numba}
+    return by_library.get(library_of(kind), any_view)
+
+
+def library_of(kind: type) -> str:
+    """The name of the library that a class of arrays is from, if it is one that we ask directly."""
+    for library, class_name in ("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array"):
+        if issubclass(kind, getattr(sys.modules.get(library), class_name, ())):
+            return library
+    return "numba" if hasattr(kind, "__cuda_ndarray__") and not issubclass(kind, np.ndarray) else ""
+
+
+def _borrow_torch(tensor: Any) -> Borrowed:
+    if tensor.requires_grad:
+        raise InputError("the tensor requires gradients, which would be lost: pass tensor.detach()")
+    dtype = _torch_dtypes.get(tensor.dtype)
+    if dtype is None:
+        name = str(tensor.dtype).removeprefix("torch.")
+        if not hasattr(np, name):  # `np.dtype` would also know the types that other libraries have registered
+            raise InputError(f"tensors of dtype {tensor.dtype} are not supported: pass tensor.float()")
+        dtype = _torch_dtypes[tensor.dtype] = np.dtype(name)
+    if not tensor.is_cuda:
+        return host_view(tensor)
+    if tensor.is_neg():
+        raise InputError("the tensor is a lazily negated view: pass tensor.resolve_neg()")
+    ordinal, strides = tensor.get_device(), None
+    if not tensor.is_contiguous():
+        strides = tuple(step * dtype.itemsize for step in tensor.stride())
+    stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal)
+    return DeviceArray(tensor.data_ptr(), tensor.shape, tensor.numel(), dtype, ordinal, tensor, stream, strides)
+
+
+def _borrow_cupy(array: Any) -> Borrowed:
+    data = array.data
+    ordinal = data.device_id
+    stream = sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
+    strides = None if array.flags.c_contiguous else array.strides
+    return DeviceArray(data.ptr, array.shape, array.size, array.dtype, ordinal, array, stream, strides)
+
+
+def _borrow_numba(array: Any) -> Borrowed:
+    if not hasattr(array, "gpu_data"):  # the simulator's
+        return host_view(array)
+    pointer = array.device_ctypes_pointer.value or 0
+    stream = int(array.stream.handle) if array.stream else 0
+    strides = None if array.flags["C_CONTIGUOUS"] else array.strides
+    return DeviceArray(pointer, array.shape, int(array.size), array.dtype, ordinal_of(pointer), array, stream, strides)
+
+
+def _borrow_jax(array: Any) -> Borrowed:
+    """Its CUDA Array Interface names no stream, and its DLPack does not say that it is immutable."""
+    return dlpack_view(array, read_only=True)

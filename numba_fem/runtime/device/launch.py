@@ -1,0 +1,145 @@
+"""GPU launches with their arguments packed once. Numba's dispatcher costs eight times as much."""
+
+import ctypes
+import threading
+import zlib
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from numba_fem.runtime.device.base import Marker, Queue
+from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, api, check
+from numba_fem.runtime.device.graph import is_capturing, recording
+from numba_fem.runtime.device.packing import Packed
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.replay.watching import Launched, watch
+
+
+class Function(NamedTuple):
+    handle: Any
+    starts_early: bool
+    name: str  # this and the rest are for a capture
+    ordinal: int
+    entry: str
+    cubin: bytes
+    zipped_ptx: bytes
+
+
+class Extra:
+    """The driver's "extra" list, which names a block of arguments. `address` holds while this lives."""
+
+    def __init__(self, block: int, nbytes: int) -> None:
+        self._size = ctypes.c_size_t(nbytes)
+        # 1 marks the parameter block, 2 its size, and 0 the end.
+        self._entries = (ctypes.c_void_p * 5)(1, block, 2, ctypes.addressof(self._size), 0)
+        self.address = ctypes.addressof(self._entries)
+
+
+class GpuLaunch:
+    def __init__(
+        self, context: Context, function: Function, blocks: int, threads: int, shared_bytes: int, args: tuple[Any, ...]
+    ) -> None:
+        self._packed = Packed(args)
+        self._extra = Extra(self._packed.address, self._packed.nbytes)
+        self._context, self._function, self.starts_early = context, function, function.starts_early
+        self._blocks, self._threads, self._shared_bytes = blocks, threads, shared_bytes
+        self._patching = threading.Lock()
+
+    @cached_property
+    def late_indices(self) -> set[int]:
+        return self._packed.late_indices
+
+    def __call__(self, late: tuple[Array, ...] = ()) -> None:
+        with self._context:
+            self.enqueue(late, 0)
+
+    def enqueue(self, late: tuple[Array, ...], stream: int) -> None:
+        """The context must be current."""
+        if not self._blocks:
+            return
+        with self._patching:
+            self._packed.supply(late)
+            if recording.graph is not None:
+                recording.graph.append(self._as_node, self)
+            elif (watcher := watch.current) and not is_capturing(stream) and watcher.claims(self._function.name):
+                with watcher.recording() as record:
+                    record(self._described(), partial(self._launch, stream))
+            else:
+                self._launch(stream)
+
+    def _launch(self, stream: int) -> None:
+        extra, stream = self._extra.address, stream or DEFAULT_STREAM
+        answer = api.cuLaunchKernel(
+            self._function.handle, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, 0, extra
+        )
+        if answer[0]:
+            check(answer)
+
+    def _described(self) -> Launched:
+        function, packed = self._function, self._packed
+        code = function.ordinal, function.entry, function.cubin, zlib.decompress(function.zipped_ptx).decode()
+        sizes = (self._blocks, 1, 1), (self._threads, 1, 1), self._shared_bytes
+        return Launched(*code, *sizes, ctypes.string_at(packed.address, packed.nbytes), packed.pointers())
+
+    def repoint(self, graph: Any, node: Any, late: tuple[Array, ...]) -> None:
+        """Gives its node in an executable graph other late arrays, from the next replay on."""
+        with self._patching:
+            self._packed.supply(late)
+            check(api.cuGraphExecKernelNodeSetParams(graph, node, self._as_node))
+
+    @cached_property
+    def _as_node(self) -> Any:
+        node = api.CUDA_KERNEL_NODE_PARAMS()
+        node.func = self._function.handle
+        node.gridDimX, node.gridDimY, node.gridDimZ = self._blocks, 1, 1
+        node.blockDimX, node.blockDimY, node.blockDimZ = self._threads, 1, 1
+        node.sharedMemBytes = self._shared_bytes
+        node.extra = self._extra.address
+        return node
+
+
+class ByDriver:
+    """Does what `kernel` does with `calls(late, stream)` of the driver. A graph gets the kernel."""
+
+    def __init__(self, context: Context, kernel: Any, calls: Callable[[tuple[Array, ...], int], None]) -> None:
+        self._context, self._kernel, self._calls = context, kernel, calls
+
+    def __call__(self, late: tuple[Array, ...] = ()) -> None:
+        with self._context:
+            self.enqueue(late, 0)
+
+    def enqueue(self, late: tuple[Array, ...], stream: int) -> None:
+        if recording.graph is not None:
+            self._kernel.enqueue(late, stream)
+        else:
+            self._calls(late, stream)
+
+
+class Stream(Queue):
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        with context:
+            self.handle = int(check(api.cuStreamCreate(api.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+        context.release_with(self, api.cuStreamDestroy, self.handle)
+
+    def run(self, launch: GpuLaunch, late: tuple[Array, ...]) -> None:
+        with self._context:
+            launch.enqueue(late, self.handle)
+
+    def wait(self) -> None:
+        with self._context:
+            check(api.cuStreamSynchronize(self.handle))
+
+
+class Event(Marker):
+    """On the default stream. Its methods need the context to be current, as it is in `Device.on_host`."""
+
+    def __init__(self, context: Context) -> None:
+        self._handle = context.event_for(self)
+
+    def set(self) -> bool:
+        check(api.cuEventRecord(self._handle, 0))
+        return False
+
+    def wait(self) -> None:
+        check(api.cuEventSynchronize(self._handle))

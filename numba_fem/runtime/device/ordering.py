@@ -1,0 +1,135 @@
+"""Prefix sums, small sorts and searches on a device: what it takes to build compressed rows there."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.access import atomic_add, load
+from numba_fem.runtime.lang.jit import Array, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+
+_CHUNK = 64
+
+
+def without_repeats(values: NDArray[Any]) -> NDArray[Any]:
+    """The first of each, in their own order."""
+    is_rising = (values[1:] > values[:-1]).all()
+    return values if is_rising else values[np.sort(np.unique(values, return_index=True)[1])]
+
+
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """`np.unique` by sorting, which takes a tenth of the time of its hashing."""
+    ordered = np.sort(values, axis=None)
+    is_new = np.ones(ordered.size, np.bool_)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_new]
+
+
+def counts_to_offsets(device: Device, counts: Array) -> int:
+    """Replaces each int64 count by the sum of those before it, and returns the last result."""
+    _exclusive_sums(device, counts)
+    return int(device.download(counts[-1:])[0])
+
+
+def _exclusive_sums(device: Device, counts: Array) -> None:
+    chunks = -(-counts.size // _CHUNK)
+    sums = device.zeros(chunks, np.int64)
+    if chunks > 1:
+        device.run(_sum_chunk, chunks, counts, sums)
+        _exclusive_sums(device, sums)
+    device.run(_offsets_in_chunk, chunks, counts, sums)
+
+
+@ForEach
+def _sum_chunk(chunk: int, counts: Array, sums: Array) -> None:
+    total = 0
+    for index in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, counts.size)):
+        total += counts[index]
+    sums[chunk] = total
+
+
+@ForEach
+def _offsets_in_chunk(chunk: int, counts: Array, sums: Array) -> None:
+    total = sums[chunk]
+    for index in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, counts.size)):
+        counts[index], total = total, total + counts[index]
+
+
+def places_by_value(device: Device, values: Array, value_count: int) -> tuple[Array, Array]:
+    """`starts` and `places`: places[starts[v]:starts[v + 1]] says where `values` holds v, in increasing order."""
+    starts = device.zeros(value_count + 1, np.int64)
+    device.run(_count_value, values.size, values, starts)
+    _exclusive_sums(device, starts)
+    places = device.empty(values.size, np.uint32)
+    device.run(_list_place, values.size, values, starts, device.zeros(value_count, np.int32), places)
+    device.run(_sort_places, value_count, starts, places)
+    return starts, places
+
+
+@ForEach
+def _count_value(place: int, values: Array, counts: Array) -> None:
+    atomic_add(counts, values[place], 1)
+
+
+@ForEach
+def _list_place(place: int, values: Array, starts: Array, listed: Array, places: Array) -> None:
+    value = values[place]
+    places[starts[value] + atomic_add(listed, value, 1)] = place
+
+
+@ForEach
+def _sort_places(value: int, starts: Array, places: Array) -> None:
+    """Atomics list the places in any order. Sorting makes every sum over them the same from run to run."""
+    sort_range(places, starts[value], starts[value + 1])
+
+
+@jitable
+def find(values: Array, start: int, stop: int, wanted: int) -> int:
+    """Where the sorted values[start:stop] holds `wanted`, or -1."""
+    length = stop - start
+    while length > 1:
+        half = length >> 1
+        start += half if load(values, start + half, 1)[0] <= wanted else 0
+        length -= half
+    return start if length > 0 and load(values, start, 1)[0] == wanted else -1
+
+
+@jitable
+def first_at_least(values: Array, start: int, stop: int, wanted: int) -> int:
+    """The first place in the sorted values[start:stop] that holds `wanted` or more, or `stop`."""
+    while start < stop:
+        middle = (start + stop) >> 1
+        start, stop = (middle + 1, stop) if load(values, middle, 1)[0] < wanted else (start, middle)
+    return start
+
+
+@jitable
+def keep_lowest(found: Array, count: int, room: int, value: int) -> int:
+    """Adds `value` to the sorted and distinct found[:count], which keeps its lowest `room`. Returns the new count."""
+    place = count
+    while place > 0 and found[place - 1] > value:
+        place -= 1
+    if place < room and (place == 0 or found[place - 1] != value):
+        count = min(count + 1, room)
+        for later in range(count - 1, place, -1):
+            found[later] = found[later - 1]
+        found[place] = value
+    return count
+
+
+@jitable
+def sort_range(values: Array, start: int, stop: int) -> None:
+    """Sorts values[start:stop] within one thread. Shell's method: insertion when short, and never quadratic."""
+    gap = 1
+    while 9 * gap < stop - start:
+        gap = 3 * gap + 1
+    while gap > 0:
+        for index in range(start + gap, stop):
+            value, hole = values[index], index
+            while hole - gap >= start and values[hole - gap] > value:
+                values[hole] = values[hole - gap]
+                hole -= gap
+            values[hole] = value
+        gap //= 3

@@ -1,0 +1,71 @@
+"""Calls whose arrays were checked before. On small ones, borrowing and checking take longer than the kernels do."""
+
+import sys
+from collections.abc import Callable, Hashable
+from functools import cache, partial
+from typing import Any
+
+from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.base import Program
+from numba_fem.runtime.device.interop import Borrowed, library_of
+from numba_fem.runtime.device.protocols import ordinal_of
+
+_CALLS_KEPT = 256
+
+
+class Repeats(dict[Hashable, Callable[[], None]]):
+    """By `call_key`. It keeps no array alive: an equal key means that the caller holds an equal array."""
+
+    def keep(self, key: Hashable, program: Program, x: Borrowed, out: Borrowed) -> None:
+        """`x` and `out` are new from `borrow`, and are given up."""
+        if type(x) is DeviceArray and type(out) is DeviceArray and x.strides is out.strides is None:
+            if len(self) >= _CALLS_KEPT:
+                self.clear()
+            x.owner = out.owner = None
+            self[key] = partial(program, x, out)
+
+
+def call_key(x: Any, out: Any) -> Hashable:
+    """All that `borrow` finds out about two contiguous device arrays of one kind, in half its time. Otherwise None."""
+    facts = _facts_for(x.__class__) if type(out) is type(x) else None
+    return facts and facts(x, out)
+
+
+@cache
+def _facts_for(kind: type) -> Callable[[Any, Any], Hashable] | None:
+    return {"torch": _of_tensors, "cupy": _of_cupy_arrays, "numba": _of_numba_arrays}.get(library_of(kind))
+
+
+def _of_tensors(x: Any, out: Any) -> Hashable:
+    if x.requires_grad or out.requires_grad or not (x.is_cuda and x.is_contiguous() and out.is_contiguous()):
+        return None
+    ordinal = x.get_device()
+    stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal)
+    return x.data_ptr(), x.shape, x.dtype, ordinal, stream, out.data_ptr(), out.shape, out.dtype, out.get_device()
+
+
+def _of_cupy_arrays(x: Any, out: Any) -> Hashable:
+    a, b = x.data, out.data
+    stream = sys.modules["cupy"].cuda.get_current_stream(a.device_id).ptr
+    return (
+        a.ptr,
+        x.shape,
+        x.strides,
+        x.dtype,
+        a.device_id,
+        stream,
+        b.ptr,
+        out.shape,
+        out.strides,
+        out.dtype,
+        b.device_id,
+    )
+
+
+def _of_numba_arrays(x: Any, out: Any) -> Hashable:
+    return (_of_numba_array(x), _of_numba_array(out)) if hasattr(x, "gpu_data") else None
+
+
+def _of_numba_array(array: Any) -> Hashable:
+    pointer, stream = array.device_ctypes_pointer.value, int(array.stream.handle) if array.stream else 0
+    return pointer, ordinal_of(pointer), array.shape, array.strides, array.dtype, stream

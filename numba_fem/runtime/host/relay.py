@@ -1,0 +1,135 @@
+"""Work in place on a large plain host array, at the speed of the bus.
+
+Each of the CPU's threads copies piece after piece into registered memory, has a kernel work on it there, and copies it
+back. A piece is so small that it stays in the core's cache meanwhile, which spares the host's memory half of its
+traffic. The interpreter is too slow for so many pieces, so the threads' loop is compiled, and calls the driver itself.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numpy.typing import NDArray
+
+from numba_fem.runtime.device.base import Launch
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.device.driver import api, check
+from numba_fem.runtime.device.graph import Graph
+from numba_fem.runtime.device.launch import Stream
+from numba_fem.runtime.host.pages import mapped
+from numba_fem.runtime.lang.access import address, atomic_add, tail
+from numba_fem.runtime.lang.jit import Array, emitted
+from numba_fem.runtime.lang.kernel import ForEach
+
+if TYPE_CHECKING:
+    from numba_fem.runtime.device.gpu import Gpu
+
+PIECE_BYTES = 3 << 19
+_MOST_THREADS = 16
+_DRIVER_VERSION = 12000  # of the calls' signatures
+
+
+class _Driver(NamedTuple):
+    context: int
+    push_context: int  # this and the rest are the addresses of functions
+    pop_context: int
+    launch_graph: int
+    wait_for_stream: int
+
+
+class Relay:
+    """Each thread has two stations, so that it copies at one while the card works at the other.
+
+    It raises `InputError` where memory cannot be registered.
+    """
+
+    def __init__(self, device: Gpu) -> None:
+        self._device, self._threads = device, min(numba.config.NUMBA_NUM_THREADS, _MOST_THREADS)
+        self._buffer = mapped(2 * self._threads * PIECE_BYTES, np.dtype(np.uint8))
+        self._registered = device.registered(self._buffer)
+        self._streams = [Stream(device.context) for _ in range(2 * self._threads)]
+        self._graphs: dict[object, list[Graph]] = {}
+        self._lock = threading.Lock()
+        names = b"cuCtxPushCurrent", b"cuCtxPopCurrent", b"cuGraphLaunch", b"cuStreamSynchronize"
+        functions = (int(check(api.cuGetProcAddress(name, _DRIVER_VERSION, 0))[0]) for name in names)
+        self._driver = _Driver(int(device.context.handle), *functions)
+
+    def run(self, work: Callable[[Gpu, int, np.dtype[Any]], Launch], values: NDArray[Any]) -> None:
+        """work(device, size, dtype) takes each item of one late array to the other. `values` is contiguous."""
+        with self._lock:
+            if (key := (work, values.dtype)) not in self._graphs:
+                launch = work(self._device, PIECE_BYTES // values.itemsize, values.dtype)
+                self._graphs[key] = [self._graph(launch, station) for station in range(len(self._streams))]
+            handles = [(g.executable, s.handle) for g, s in zip(self._graphs[key], self._streams, strict=True)]
+            stations, content = np.array(handles, np.int64).reshape(-1), values.reshape(-1).view(np.uint8)
+            taken, statuses = np.zeros(1, np.int64), np.zeros(self._threads, np.int64)
+            CPU.run(_relay_pieces, self._threads, self._driver, stations, self._buffer, content, taken, statuses)
+        check((api.CUresult(int(statuses.max())),))
+
+    def _graph(self, launch: Launch, station: int) -> Graph:
+        piece = self._registered[station * PIECE_BYTES : (station + 1) * PIECE_BYTES]
+        return Graph(self._device.context, lambda: launch((piece, piece)))
+
+
+@ForEach
+def _relay_pieces(
+    thread: int, driver: _Driver, stations: Array, buffer: Array, content: Array, taken: Array, statuses: Array
+) -> None:
+    """`mine` and `other` are where the pieces at the two stations start, or past the end where there is none."""
+    size, station = buffer.size // (2 * statuses.size), 2 * thread
+    mine = other = content.size
+    status = _call(driver.push_context, driver.context, 0)
+    if not status:
+        while not status:
+            graph, stream, piece = stations[2 * station], stations[2 * station + 1], tail(buffer, station * size)
+            if mine < content.size:
+                status = _call(driver.wait_for_stream, stream, 0)
+                if status:
+                    break
+                _copy(tail(content, mine), piece, min(size, content.size - mine))
+            mine = atomic_add(taken, 0, size)
+            if mine < content.size:
+                _copy(piece, tail(content, mine), min(size, content.size - mine))
+                status = _call(driver.launch_graph, graph, stream)
+            elif other >= content.size:
+                break
+            mine, other, station = other, mine, station ^ 1
+        _call(driver.pop_context, 0, 0)
+    statuses[thread] = status
+
+
+def _calling(*_: Any) -> Any:
+    def emit(context: Any, builder: Any, function: Any, *args: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [function.type] * 2)
+        return builder.call(builder.inttoptr(function, kind.as_pointer()), args)
+
+    return types.int32, emit
+
+
+@emitted(_calling)
+def _call(function: int, first: int, second: int) -> int:
+    """A function of one handle ignores the second, which is in a register."""
+    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64)(function)(first, second)
+
+
+def _copying(target: Any, source: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, to: Any, of: Any, nbytes: Any) -> None:
+        starts = (
+            address(context, builder, array, kind, nbytes.type(0)) for array, kind in ((to, target), (of, source))
+        )
+        cgutils.raw_memcpy(builder, *starts, nbytes, 1)
+
+    return types.void, emit
+
+
+@emitted(_copying)
+def _copy(target: Array, source: Array, nbytes: int) -> None:
+    target[:nbytes] = source[:nbytes]

@@ -1,0 +1,108 @@
+"""The two kinds of kernel. A device compiles them for the types of the arguments that they are bound to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import from_dtype, types
+
+from numba_fem.runtime.compiler.nvidia import cuda
+from numba_fem.runtime.lang.jit import jitable, name_by_closure
+
+_SCHEDULERS = 4  # of a multiprocessor
+
+
+class Configuration(NamedTuple):
+    blocks: int
+    threads: int
+    args: tuple[Any, ...]  # of `on_gpu`
+
+
+class ForEach:
+    """Work on independent items: `body(item, *args)` runs under `prange` on the CPU, and a thread an item on a GPU.
+
+    Work between calls of BLAS is not `threaded` on the CPU: the threads of BLAS spin, and would stall Numba's.
+    """
+
+    def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (128,), threaded: bool = True) -> None:
+        self.source = jitable(body)
+        self.bounds, self.threaded = bounds, threaded
+
+        def a_thread_an_item(count: int, args: tuple[Any, ...]) -> None:
+            item = cuda.grid(1)
+            if item < count:
+                body(item, *args)
+
+        a_thread_an_item.__qualname__ = body.__qualname__  # the name that profilers show
+        self.on_gpu = cuda.jit(a_thread_an_item)
+
+    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> Configuration:
+        """A few items are spread thinly, so that those with long loops do not wait for each other in one warp."""
+        threads = min(count // (_SCHEDULERS * multiprocessors) + 1, self.bounds[0])
+        return Configuration(-(-count // threads), threads, (count, args))
+
+
+class Blocks:
+    """A `@cuda.jit` kernel whose threads cooperate, launched with one block an item. It has no CPU form.
+
+    `bounds` is the threads of a block and, optionally, how many blocks a multiprocessor must have registers for.
+    """
+
+    def __init__(self, kernel: Any, bounds: tuple[int, ...]) -> None:
+        self.source = kernel.py_func
+        self.bounds = bounds
+        self.on_gpu = kernel
+        name_by_closure(self.source)
+
+    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> Configuration:
+        return Configuration(count, self.bounds[0], args)
+
+
+Kernel = ForEach | Blocks
+
+
+@dataclass(frozen=True)
+class Late:
+    """Stands for a flat array that each call of a launch supplies.
+
+    Late arguments come last and take the call's arrays in turn, or each says `which` it takes, from entry `start` on.
+    """
+
+    size: int
+    dtype: np.dtype[Any]
+    which: int | None = None
+    start: int = 0
+
+
+def flattened(args: tuple[Any, ...]) -> list[Any]:
+    leaves = []
+    for arg in args:
+        if isinstance(arg, tuple):
+            leaves += flattened(arg)
+        else:
+            leaves.append(arg)
+    return leaves
+
+
+def kinds_of(argument: Any) -> Any:
+    """What the code of a kernel depends on in an argument: an int, a NumPy scalar, a flat array, or a tuple of these.
+
+    Making and hashing Numba's own types would take most of a small set-up's time.
+    """
+    if isinstance(argument, tuple):
+        return type(argument), tuple(map(kinds_of, argument))
+    if isinstance(argument, int | np.generic):
+        return np.int64 if isinstance(argument, int) else type(argument)
+    if isinstance(argument, np.ndarray) and not (argument.ndim == 1 and argument.flags.c_contiguous):
+        raise TypeError("kernels take flat contiguous arrays")
+    return Late, argument.dtype
+
+
+def numba_type(kinds: Any) -> Any:
+    if not isinstance(kinds, tuple):
+        return from_dtype(np.dtype(kinds))
+    container, content = kinds
+    if container is Late:
+        return from_dtype(np.dtype(np.uint16) if content == np.float16 else content)[::1]
+    return types.BaseTuple.from_types([numba_type(item) for item in content], container)

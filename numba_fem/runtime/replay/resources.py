@@ -1,0 +1,124 @@
+"""A manifest's buffers, textures and surfaces on a GPU, and the launch that uses them. The context must be current."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.driver import DriverError, api, check
+from numba_fem.runtime.device.gpu import Gpu
+from numba_fem.runtime.device.launch import Extra
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.replay.manifest import Buffer, Manifest, Surface, Texture
+from numba_fem.runtime.replay.manifest_files import Content, ManifestFiles, Source
+from numba_fem.runtime.replay.texels import Image
+
+
+class Resources:
+    """Buffers are allocations of their own, not the pool's, so that a sanitizer sees their ends."""
+
+    def __init__(self, device: Gpu, manifest: Manifest, files: ManifestFiles, releases: ExitStack) -> None:
+        self._device, self._manifest, self._files, self._releases = device, manifest, files, releases
+        self._held: dict[Source, Any] = {}
+        self._restorers: list[Callable[[], None]] = []
+        self._arguments = files.read(manifest.args) if manifest.args else np.empty(0, np.uint8)
+        for resource in manifest.resources:
+            try:
+                value = self._address(resource) if isinstance(resource, Buffer) else self._object(resource)
+            except DriverError as error:
+                raise manifest.error(resource.line, f"the driver could not make this ({error})") from None
+            self._arguments[resource.offset :][:8] = list((value % 2**64).to_bytes(8, "little"))
+
+    def restore(self) -> None:
+        """Puts in what a launch starts from."""
+        for restorer in self._restorers:
+            restorer()
+
+    def launch(self, function: Any, parameter_bytes: int | None) -> float:
+        """Waits for its end, and gives its seconds."""
+        nbytes, config = parameter_bytes or self._arguments.size, _configuration(self._manifest)
+        extra = Extra(self._arguments.ctypes.data, nbytes)
+        with ExitStack() as events:
+            start, end = (check(api.cuEventCreate(0)) for _ in range(2))
+            for event in start, end:
+                events.callback(api.cuEventDestroy, event)
+            check(api.cuEventRecord(start, 0))
+            if status := api.cuLaunchKernelEx(config, function, 0, extra.address if nbytes else 0)[0]:
+                raise InputError(f"the driver refuses the launch ({DriverError(status)})")
+            api.cuEventRecord(end, 0)
+            if status := api.cuCtxSynchronize()[0]:
+                raise InputError(f"the kernel failed ({DriverError(status)}). This process cannot use the GPU again")
+            return float(check(api.cuEventElapsedTime(start, end))) / 1e3
+
+    def fetch(self, source: Source) -> Content:
+        if isinstance(source, str):
+            return self._device.download(self._held[source])
+        content = np.empty(source.image.nbytes, np.uint8)
+        _copy(self._held[source], source.image, content, is_upload=False)
+        return content
+
+    def _address(self, buffer: Buffer) -> int:
+        if buffer.file not in self._held:
+            content = self._files.read(buffer.file)
+            pointer = int(check(api.cuMemAlloc(max(content.size, 1))))
+            self._releases.callback(api.cuMemFree, pointer)
+            array = DeviceArray(pointer, content.shape, content.size, content.dtype, self._device.ordinal, None)
+            self._held[buffer.file] = array
+            self._restorers.append(partial(self._device.overwrite, array, content))
+        return int(self._held[buffer.file].pointer + buffer.delta)
+
+    def _object(self, resource: Texture | Surface) -> int:
+        image, shape, view = resource.image, api.CUDA_ARRAY3D_DESCRIPTOR(), api.CUDA_RESOURCE_DESC()
+        if image.format not in set(api.CUarray_format):
+            raise self._manifest.error(resource.line, f"format {image.format} needs a later cuda-bindings")
+        shape.Width, shape.Height, shape.NumChannels = image.width, image.height, image.channels
+        shape.Format = api.CUarray_format(image.format)
+        shape.Flags = api.CUDA_ARRAY3D_SURFACE_LDST if isinstance(resource, Surface) else 0
+        array = check(api.cuArray3DCreate(shape))
+        self._releases.callback(api.cuArrayDestroy, array)
+        view.resType, view.res.array.hArray = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY, array
+        if isinstance(resource, Surface):
+            self._held[resource] = array
+            self._restorers.append(partial(_copy, array, image, np.zeros(image.nbytes, np.uint8), is_upload=True))
+            handle, destroy = check(api.cuSurfObjectCreate(view)), api.cuSurfObjectDestroy
+        else:
+            _copy(array, image, self._files.read(resource.file, image.nbytes), is_upload=True)
+            handle, destroy = check(api.cuTexObjectCreate(view, _sampling(resource), None)), api.cuTexObjectDestroy
+        self._releases.callback(destroy, handle)
+        return int(handle)
+
+
+def _configuration(manifest: Manifest) -> Any:
+    config = api.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = manifest.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = manifest.block
+    config.sharedMemBytes = manifest.shared_bytes
+    if "cooperative" in manifest.lines:
+        together = api.CUlaunchAttribute()
+        together.id, together.value.cooperative = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1
+        config.attrs, config.numAttrs = [together], 1
+    return config
+
+
+def _sampling(texture: Texture) -> Any:
+    sampling = api.CUDA_TEXTURE_DESC()
+    sampling.addressMode = [api.CUaddress_mode.CU_TR_ADDRESS_MODE_CLAMP] * 3
+    sampling.filterMode = api.CUfilter_mode(int(texture.is_linear))
+    sampling.flags = api.CU_TRSF_NORMALIZED_COORDINATES
+    return sampling
+
+
+def _copy(array: Any, image: Image, content: Content, is_upload: bool) -> None:
+    copy, row = api.CUDA_MEMCPY2D(), image.width * image.texel_bytes
+    kinds = api.CUmemorytype
+    copy.WidthInBytes, copy.Height = row, image.height
+    if is_upload:
+        copy.srcMemoryType, copy.srcHost, copy.srcPitch = kinds.CU_MEMORYTYPE_HOST, content.ctypes.data, row
+        copy.dstMemoryType, copy.dstArray = kinds.CU_MEMORYTYPE_ARRAY, array
+    else:
+        copy.srcMemoryType, copy.srcArray = kinds.CU_MEMORYTYPE_ARRAY, array
+        copy.dstMemoryType, copy.dstHost, copy.dstPitch = kinds.CU_MEMORYTYPE_HOST, content.ctypes.data, row
+    check(api.cuMemcpy2D(copy))
