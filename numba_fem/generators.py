@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from numba_fem.mesh.box import box as whole_box
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.parallel.communicator import communicator_of
 from numba_fem.parallel.distribute import distribute
-from numba_fem.parallel.ranks import ranks_of
 
 
 def box(
@@ -25,8 +25,8 @@ def box(
     """
     if comm is None:
         return whole_box(shape, size, origin)
-    team = ranks_of(comm)
-    with team.together("box"):
+    communicator = communicator_of(comm)
+    with communicator.together("box"):
         whole = whole_box(shape, size, origin)
-        team.require_same("the box", whole.grid)
+        communicator.require_same("the box", whole.grid)
         return distribute(whole, comm)

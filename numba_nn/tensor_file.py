@@ -19,7 +19,8 @@ from numba_nn.opening import library, opened, raise_if_out_of_memory
 
 Content = bytes | mmap.mmap
 
-_METADATA, _MOST_HEADER_BYTES = "__metadata__", 100_000_000
+_METADATA = "__metadata__"
+_MOST_HEADER_BYTES = 100_000_000
 _MOST_AXES, _MOST_ENTRIES = 64, 1 << 59  # NumPy's
 _STORED_AS = {
     "BOOL": np.dtype(bool),

@@ -46,7 +46,10 @@ def stop(process: subprocess.Popen[str]) -> None:
 
 class Run:
     def __init__(self, out: Path, limit: float, cleanup: ExitStack) -> None:
-        self.out, self.figures, self.limit, self.cleanup = out, out / "figures", limit, cleanup
+        self.out = out
+        self.figures = out / "figures"
+        self.limit = limit
+        self.cleanup = cleanup
         self.started = self.lap = time.monotonic()
         self.lines: list[str] = []
         self.failed: list[str] = []

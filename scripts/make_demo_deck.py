@@ -14,7 +14,9 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 
 BORE, COLLAR, HOUSING = 20.0, 25.0, 30.0  # radii
 HOLE, PAD, EAR = 6.5, 12.0, 18.0  # radii; an ear is as wide as the housing
-BASE, FILLET, RAISED = 20.0, 14.0, 3.0
+BASE = 20.0
+FILLET = 14.0
+RAISED = 3.0
 TOE, NECK = HOUSING + FILLET, BASE + FILLET  # the x and the z at which the fillet ends
 AXIS, BOLT = NECK + HOUSING, TOE + EAR  # the bore's z, and the bolt's x
 PULL, CONTACT = 135.0, 60.0  # degrees: from x to the load, and from there to each end of the loaded arc
@@ -69,10 +71,12 @@ def extruded(patch: Floats, axis: int, levels: ArrayLike) -> Floats:
 
 def housing() -> list[Floats]:
     """Patches in x and z. Two layers of cells follow the fillet."""
-    centre, depth = (0, AXIS), BASE / 2
+    centre = 0, AXIS
+    depth = BASE / 2
     bore, collar = (arc(centre, radius, -90, 90, 24) for radius in (BORE, COLLAR))
     fillet, under = (arc((TOE, NECK), radius, 180, 270, 8) for radius in (FILLET, FILLET + depth))
-    neck, waist = line((0, NECK), under[0], 4), line((0, BASE), under[4], 4)
+    neck = line((0, NECK), under[0], 4)
+    waist = line((0, BASE), under[4], 4)
     side = line(fillet[0], (HOUSING, AXIS), 6)
     outside = chain(neck, line(under[0], fillet[0], 2), side, arc(centre, HOUSING, 0, 90, 12))
     heel = under[4, 0] - depth / 2, 0

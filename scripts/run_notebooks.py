@@ -21,7 +21,8 @@ PICTURE_WIDTH = 760
 
 def shrunk(encoded: str) -> str:
     """A quarter of the bytes, since the pictures are kept in git."""
-    picture, saved = Image.open(BytesIO(base64.b64decode(encoded))).convert("RGB"), BytesIO()
+    picture = Image.open(BytesIO(base64.b64decode(encoded))).convert("RGB")
+    saved = BytesIO()
     picture.thumbnail((PICTURE_WIDTH, picture.height), Image.Resampling.LANCZOS)
     picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(saved, "png", optimize=True)
     return base64.b64encode(saved.getvalue()).decode()

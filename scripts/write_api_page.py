@@ -82,7 +82,8 @@ def usage(kind: type, name: str) -> str:
 
 def member_lines(kind: type) -> Iterator[str]:
     """Plain attributes have no docstring: that of their class describes them."""
-    attributes, described = [], []
+    attributes = []
+    described = []
     for name in sorted(API["members"](kind), key=lambda name: name.startswith("_")):
         value = getattr(kind, name, None)
         if callable(value) or isinstance(value, property | cached_property):
@@ -112,7 +113,9 @@ def page() -> str:
     exported = {shortened(name): value for name, value in API["exported"]().items()}
     nested = {shortened(name): value for name, value in API["NESTED"].items()}
     calls = {shortened(line) for line in API["_python_lines"]()}
-    index, body, left = ["| Topic | Names |", "| --- | --- |"], [], set(exported)
+    index = ["| Topic | Names |", "| --- | --- |"]
+    body = []
+    left = set(exported)
     for topic, (manual, module, listed) in TOPICS.items():
         names = [f"{module}.{name}" for name in listed.split()]
         anchors = [f"[`{name.split('.')[1]}`](#{anchor(name, names)})" for name in names]

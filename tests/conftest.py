@@ -8,7 +8,7 @@ import pytest
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.packing import Packed
-from numba_fem.runtime.lang.kernel import Late
+from numba_fem.runtime.lang.kernel import Placeholder
 from stand_ins import Emulator
 
 
@@ -71,7 +71,7 @@ def late_arrays_are_checked():
 
     def checking(packed, late):
         supply(packed, late)
-        wanted = [array for _, array in packed._arrays if isinstance(array, Late)]
+        wanted = [array for _, array in packed._arrays if isinstance(array, Placeholder)]
         for array, (_, which, _) in zip(wanted, packed._late, strict=True):
             assert late[which].size * late[which].dtype.itemsize >= (array.start + array.size) * array.dtype.itemsize
 

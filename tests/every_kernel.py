@@ -26,8 +26,8 @@ from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import Layout, product_layout, summed_rows, transpose
 from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.parallel import mpi
+from numba_fem.parallel.communicator import communicator_of
 from numba_fem.parallel.halo import MpiHalo
-from numba_fem.parallel.ranks import ranks_of
 from numba_fem.runtime import get_device
 from numba_fem.runtime.device import strided
 from numba_fem.runtime.host.doubling import doubling
@@ -118,8 +118,8 @@ def check_long_rows(device):
 
 def check_halo(device):
     """A rank that is its own neighbour: its ghosts are its nodes 3, 0 and 3 again."""
-    team = ranks_of(mpi.library().COMM_SELF)
-    halo = MpiHalo(team, np.array([0, 4]), np.arange(3), [np.array([3, 0, 3])])
+    communicator = communicator_of(mpi.library().COMM_SELF)
+    halo = MpiHalo(communicator, np.array([0, 4]), np.arange(3), [np.array([3, 0, 3])])
     nodes, x = np.array([6, 1, 0, 4, 2, 5, 3]), np.arange(8.0).reshape(4, 2)
     window, out = halo.window(device, nodes, 2, x.dtype), device.empty(8, x.dtype)
     window.fill(device.upload(x))

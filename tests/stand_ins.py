@@ -13,7 +13,7 @@ from numba_fem.runtime.compiler import cache as disk
 from numba_fem.runtime.compiler import toolchain
 from numba_fem.runtime.device.cpu import Cpu
 from numba_fem.runtime.device.packing import Packed
-from numba_fem.runtime.lang.kernel import Blocks, Late, flattened, kinds_of, numba_type
+from numba_fem.runtime.lang.kernel import Blocks, Placeholder, flattened, kinds_of, numba_type
 
 # Kernels that no GPU runs: set-up on the host, and the CPU's side of an operation that has two forms.
 CPU_ONLY = {
@@ -104,7 +104,7 @@ class Simulator(StandIn):
     def bind(self, kernel, count, *args, shared_bytes=0):
         if name_of(kernel) in CPU_ONLY:
             return super().bind(kernel, count, *args)
-        early = tuple(arg for arg in args if not isinstance(arg, Late))
+        early = tuple(arg for arg in args if not isinstance(arg, Placeholder))
         wanted = args[len(early) :]
 
         def launch(late=()):
@@ -188,9 +188,9 @@ class Emulator(StandIn):
             self.launched.append((kernel, ptx))
             packed.supply(late)
             arrays = [
-                late[arg.which][arg.start :][: arg.size] if isinstance(arg, Late) else arg
+                late[arg.which][arg.start :][: arg.size] if isinstance(arg, Placeholder) else arg
                 for arg in flattened(args)
-                if isinstance(arg, Late | np.ndarray)
+                if isinstance(arg, Placeholder | np.ndarray)
             ]
             arguments = string_at(packed.address, packed.nbytes)
             machine = Machine(source, blocks, threads, shared_bytes, arguments, arrays, self._unsettled)

@@ -92,13 +92,16 @@ def compress(
         raise InputError(f"strain must be a share of the height, such as 0.01, not {strain!r}")
     if not (isinstance(platens, str) and platens in PLATENS):
         raise InputError(f'platens must be "sliding" or "bonded", not {platens!r}')
-    along, ends, solid = "xyz".index(axis), (f"{axis}min", f"{axis}max"), mesh.solid_voxels()
+    along = "xyz".index(axis)
+    ends = f"{axis}min", f"{axis}max"
+    solid = mesh.solid_voxels()
     if mesh.filling and (loose := find_loose(solid, ends)):
         raise InputError(
             f"the image has parts that do not join the platens: {loose}. Leave them out with "
             f"voxels(..., drop_loose=True, anchors={ends}), or with --drop-loose on the command line"
         )
-    height, across = grid.size[along], dict.fromkeys("xyz" if platens == "bonded" else axis, 0.0)
+    height = grid.size[along]
+    across = dict.fromkeys("xyz" if platens == "bonded" else axis, 0.0)
     planes: list[dict[str, Any]] = [{axis: grid.origin[along] + end * height} for end in (0, 1)]
     low, high = (mesh.nodes(**plane) for plane in planes)
     supports = [Fixed(low, **across), Fixed(high, **across | {axis: -strain * height})]
@@ -130,7 +133,8 @@ def _pins(mesh: Mesh, grid: Grid, solid: Mask, along: int) -> list[Condition]:
     from scipy import ndimage
 
     groups = ndimage.label(solid, np.ones((3, 3, 3)))[0] if mesh.filling else solid.view(np.uint8)
-    (u, v), footing = np.delete(np.arange(3), along), groups.T.take(0, axis=along)
+    u, v = np.delete(np.arange(3), along)
+    footing = groups.T.take(0, axis=along)
     places, names = np.argwhere(footing), footing[footing > 0]  # in the order of u
     firsts, lasts = (np.unique(listed, return_index=True)[1] for listed in (names, names[::-1]))
     corners = np.insert([places[firsts], places[::-1][lasts] + [1, 0]], along, 0, axis=2)

@@ -13,7 +13,8 @@ from numba_fem.runtime.host.arrays import Floats
 
 def by_modulus(state: State, adjoint: Floats, is_compliance: bool) -> Floats:
     """`adjoint` has rows as `state.field` does. A cell's matrix and its thermal forces are linear in its modulus."""
-    material, moduli = state.material, _moduli(state)
+    material = state.material
+    moduli = _moduli(state)
     if isinstance(material.original, ElementMatrix):  # whose scale may be zero
         material = material.changed(modulus=1.0)
     work = -cell_work(state.device, state.mesh, material, state.field, adjoint)
@@ -28,7 +29,8 @@ def _moduli(state: State) -> Any:
     material = state.material
     if isinstance(material.original, ElementMatrix):
         return 1.0
-    shear, ratio = material.modulus, material.ratio
+    shear = material.modulus
+    ratio = material.ratio
     isotropic = shear * (3 * ratio + 2) / (ratio + 1) if material.physics.components == 3 else shear
     return np.where(np.asarray(material.law) > 0, 1.0, isotropic)
 

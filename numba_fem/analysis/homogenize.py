@@ -71,14 +71,16 @@ def homogenize(
         box, grid = whole_box(mesh, "homogenize")
         if isinstance(material, ElementMatrix):
             raise InputError("homogenize needs a material with strain or a gradient, which an ElementMatrix is not")
-        model = Model.of(mesh, material, numbered(mesh, formulation, FULL), mesh.team.device(device))
+        model = Model.of(mesh, material, numbered(mesh, formulation, FULL), mesh.communicator.device(device))
     require_harmless_when_repeated(mesh)
     warn_of_locking(mesh, model.stiffness)
     with Progress(progress, SETTING_UP) as shown:
         cases = _LoadCases(model, box, grid, float_type(dtype))
         ready = time.perf_counter()
         efforts = [cases.solve(float(rtol), int(max_iterations or _MOST_ITERATIONS), shown) for _ in cases.gradients]
-        tensor, fields, solver = cases.energies() / box.volume(), cases.downloaded(), cases.system.description
+        tensor = cases.energies() / box.volume()
+        fields = cases.downloaded()
+        solver = cases.system.description
     return Effective(model, tensor, fields, efforts, solver, (ready - started, time.perf_counter() - ready))
 
 
@@ -90,7 +92,9 @@ class _PeriodicSystem(System):
 
     def _geometric(self, exact: Product) -> Hierarchy:
         """An anisotropic material is preconditioned as an isotropic one."""
-        device, box, isotropic = self._device, self._mesh, self._scaled.changed(law=0)
+        device = self._device
+        box = self._mesh
+        isotropic = self._scaled.changed(law=0)
         rounded = Voxel(device, self._cycle_dtype, box, isotropic)
         source, scale = (exact, self._scale) if isinstance(exact, Voxel) else (Voxel(device, DOUBLE, box, isotropic), 1)
         first = Wrapped(Constrained(rounded, self._held, self._setting.links), rounded.periodic_diagonal())
@@ -107,20 +111,29 @@ class _LoadCases:
     """Each field starts as one unit of uniform strain or gradient, and gains a periodic part."""
 
     def __init__(self, model: Model, box: Mesh, grid: Grid, dtype: np.dtype[Any]) -> None:
-        device, width, filling = model.device, model.components, model.mesh.filling
-        self._model, self._grid, self._fields = model, grid, list[Array]()
+        device = model.device
+        width = model.components
+        filling = model.mesh.filling
+        self._model = model
+        self._grid = grid
+        self._fields = list[Array]()
         self.gradients = np.eye(3)[:, None] if width == 1 else _unit_strains()
         size = box.node_count * width
         device.require((8 * len(self.gradients) + 70) * size, f"homogenising {size:,} unknowns")
-        links, modulus = periodic_links(grid.node_shape, width), model.stiffness.modulus
+        links = periodic_links(grid.node_shape, width)
+        modulus = model.stiffness.modulus
         material = model.stiffness.spread(filling.cells, box.cell_count) if filling else model.stiffness
         self.system = _PeriodicSystem(Setting(box, links.dependents.rows, device, GEOMETRIC, dtype, links), material)
-        self._space, self._softest_share = VectorSpace(device, size, DOUBLE), float(np.min(modulus) / np.max(modulus))
+        self._space = VectorSpace(device, size, DOUBLE)
+        self._softest_share = float(np.min(modulus) / np.max(modulus))
 
     def solve(self, rtol: float, limit: int, progress: Progress) -> Effort:
         """The next case."""
-        device, case, history = self._model.device, len(self._fields), list[float]()
-        u, steps = self._space.empty(), device.upload(self.gradients[case] * self._grid.spacing)
+        device = self._model.device
+        case = len(self._fields)
+        history = list[float]()
+        u = self._space.empty()
+        steps = device.upload(self.gradients[case] * self._grid.spacing)
         device.run(_uniform_field, u.size // self._model.components, self._grid.node_shape, steps, u)
 
         def goal(first: float, carried: float) -> float:
@@ -138,7 +151,8 @@ class _LoadCases:
 
     def energies(self) -> Floats:
         """u'K v for each pair. Unlike a mean stress, it is symmetric, and its error is that of a field squared."""
-        forces, products = self._space.empty(), np.empty((len(self._fields),) * 2)
+        forces = self._space.empty()
+        products = np.empty((len(self._fields),) * 2)
         for row, u in enumerate(self._fields):
             self.system.equations.exact.whole.program(u, forces)
             products[row, : row + 1] = [self._space.inner(v, forces) for v in self._fields[: row + 1]]
@@ -147,7 +161,8 @@ class _LoadCases:
 
     def downloaded(self) -> list[Floats]:
         """With a row for each of the mesh's nodes."""
-        model, fields = self._model, []
+        model = self._model
+        fields = []
         while self._fields:
             rows = model.device.download(self._fields.pop(0)).reshape((-1, 3) if model.components == 3 else -1)
             fields.append(rows[model.mesh.filling.nodes] if model.mesh.filling else rows)
@@ -164,7 +179,10 @@ def _unit_strains() -> Floats:
 @ForEach
 def _uniform_field(node: int, shape: Triple, steps: Array, out: Array) -> None:
     """Zero at the centre, where it rounds least. `steps` has each component's change along each edge of a cell."""
-    (i, j, k), width = position(node, shape[0], shape[1]), steps.size // 3
-    x, y, z = i - (shape[0] - 1) / 2, j - (shape[1] - 1) / 2, k - (shape[2] - 1) / 2
+    i, j, k = position(node, shape[0], shape[1])
+    width = steps.size // 3
+    x = i - (shape[0] - 1) / 2
+    y = j - (shape[1] - 1) / 2
+    z = k - (shape[2] - 1) / 2
     for c in range(width):
         out[np.uint64(node * width + c)] = steps[3 * c] * x + steps[3 * c + 1] * y + steps[3 * c + 2] * z

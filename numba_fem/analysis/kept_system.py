@@ -35,7 +35,10 @@ class KeptSystem:
         building: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self.model = self._planned_for = model
-        self._setting, self._films, self._may_switch, self._building = setting, films, may_switch, building
+        self._setting = setting
+        self._films = films
+        self._may_switch = may_switch
+        self._building = building
         self._built: System | None = None
         self.setup_seconds = 0.0
         self.system()
@@ -92,7 +95,9 @@ class KeptSystem:
         self, values: Floats, forces: Entries, rtol: float, limit: int, history: list[float], progress: Progress
     ) -> tuple[Array, Solved] | None:
         """None if geometric multigrid is given up."""
-        device, system, pace = self._setting.device, self.system(), method.Pace(rtol)
+        device = self._setting.device
+        system = self.system()
+        pace = method.Pace(rtol)
 
         def watch(iterations: int, residual: float) -> bool:
             progress.text = f"numba-fem: iteration {iterations:,}, residual {residual:.1e}, aiming for {rtol:.1e}"
@@ -108,7 +113,8 @@ class KeptSystem:
         return solved and (u, solved)
 
     def _switch_to_algebraic(self) -> None:
-        geometric, self._built = self._setting, None
+        geometric = self._setting
+        self._built = None
         self._setting = replace(geometric, method=method.ALGEBRAIC, plans=[])
         try:
             self.system()

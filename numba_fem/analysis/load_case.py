@@ -56,14 +56,14 @@ class LoadCase(NamedTuple):
     def softened_response(self, kept: KeptSystem, first: Response) -> Response | None:
         """With the stiffest parts softer but still rigid, so that rounding keeps their stress. None if that fails."""
         model = kept.model
-        team = model.mesh.team
-        moduli = softened_moduli(model.stiffness.modulus, team)
+        communicator = model.mesh.communicator
+        moduli = softened_moduli(model.stiffness.modulus, communicator)
         if moduli is None:
             return None
-        with suppress(InputError, ConvergenceError), team.together("the solve with softer platens"):
+        with suppress(InputError, ConvergenceError), communicator.together("the solve with softer platens"):
             second = self.response(kept.beside(model._replace(stiffness=model.stiffness.changed(modulus=moduli))))
-            change = max(team.each(np.abs(second.state.field - first.state.field).max(initial=0)))
-            largest = max(team.each(np.abs(first.state.field).max(initial=0)))
+            change = max(communicator.allgather(np.abs(second.state.field - first.state.field).max(initial=0)))
+            largest = max(communicator.allgather(np.abs(first.state.field).max(initial=0)))
             if change <= _SAME_MOTION * largest and not second.lost:
                 return second
         return None

@@ -11,7 +11,10 @@ from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
 
-DIRECT, JACOBI, GEOMETRIC, ALGEBRAIC = "direct", "Jacobi", "geometric multigrid", "algebraic multigrid"
+DIRECT = "direct"
+JACOBI = "Jacobi"
+GEOMETRIC = "geometric multigrid"
+ALGEBRAIC = "algebraic multigrid"
 
 _NAMED = {"geometric": GEOMETRIC, "algebraic": ALGEBRAIC, "jacobi": JACOBI, "direct": DIRECT}
 _CHOICES = "auto", "multigrid", *_NAMED
@@ -20,7 +23,8 @@ _LEAST_FILLED = 0.05  # of its box; an emptier image takes less time and memory 
 
 # Geometric multigrid cannot see pores or stiff grains that are smaller than its coarse cells. Starting again with the
 # algebraic one costs about 300 of its iterations.
-_FIRST_JUDGED, _MOST_FORESEEN = 100, 400
+_FIRST_JUDGED = 100
+_MOST_FORESEEN = 400
 _ALGEBRAIC_BYTES = {1: 1500, 2: 1500, 3: 1700}  # an unknown, by the components
 
 
@@ -31,7 +35,7 @@ def choose_method(mesh: Mesh, components: int, preconditioner: str, suits_grids:
     if preconditioner == "auto" and mesh.total_nodes * components <= _MOST_FOR_DIRECT:
         return DIRECT
     box = mesh.filling.box if mesh.filling else mesh
-    is_grid = box.grid is not None and max(mesh.team.each(box.node_count)) < 2**31
+    is_grid = box.grid is not None and max(mesh.communicator.allgather(box.node_count)) < 2**31
     if preconditioner == "geometric" and isinstance(mesh, Part) and not mesh.grid:
         raise InputError(
             "preconditioner='geometric' needs a part of a grid with no voids, made with no method=: use 'multigrid'"
@@ -77,7 +81,9 @@ class Pace:
     """Follows the residual from its peak: in bending it rises a thousandfold before it falls."""
 
     def __init__(self, rtol: float) -> None:
-        self._rtol, self._peak, self._least = rtol, 1.0, 1.0
+        self._rtol = rtol
+        self._peak = 1.0
+        self._least = 1.0
 
     def is_slow(self, iterations: int, residual: float) -> bool:
         """Whether algebraic multigrid, started now, is likely to finish before the geometric one."""
@@ -89,5 +95,5 @@ class Pace:
 
 def has_room_for_algebraic(mesh: Mesh, components: int, device: Device) -> bool:
     """It takes ten times the memory, and was not asked for, so half of what is free stays free."""
-    needed = _ALGEBRAIC_BYTES[components] * components * mesh.node_count * mesh.team.ranks_on_host
-    return all(mesh.team.each(2 * needed < device.memory()[0]))
+    needed = _ALGEBRAIC_BYTES[components] * components * mesh.node_count * mesh.communicator.ranks_on_host
+    return all(mesh.communicator.allgather(2 * needed < device.memory()[0]))

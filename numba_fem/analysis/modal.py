@@ -69,13 +69,14 @@ def modes(
         float_type(dtype)
         if not (isinstance(count, numbers.Integral) and not isinstance(count, bool) and count > 0):
             raise InputError(f"count must be a positive integer, not {count!r}")
-        mesh.team.require_same("the options of modes", (count, rtol, max_iterations, repr(preconditioner)))
-        model = Model.of(mesh, material, formulation, mesh.team.device(device))
+        mesh.communicator.require_same("the options of modes", (count, rtol, max_iterations, repr(preconditioner)))
+        model = Model.of(mesh, material, formulation, mesh.communicator.device(device))
         if not model.is_elastic:
             raise InputError(f"modes needs an Elastic material with a density, not {model.material}")
-        density, restraints = model.cell_property("density", "modes"), _restraints(model, conditions)
+        density = model.cell_property("density", "modes")
+        restraints = _restraints(model, conditions)
         warn_of_hourglassing(model)
-        shown = Progress(progress if mesh.team.rank == 0 else False, "numba-fem: setting up the modes")
+        shown = Progress(progress if mesh.communicator.rank == 0 else False, "numba-fem: setting up the modes")
         with shown, model.fitting():
             setting = _setting(model, restraints, preconditioner)
             shift = _shift(model, setting, restraints, density)
@@ -125,14 +126,15 @@ def _setting(model: Model, restraints: Restraints, preconditioner: str) -> Setti
 
 def _shift(model: Model, setting: Setting, restraints: Restraints, density: Any) -> float:
     """What makes K + shift M positive definite: zero, or a small share of the first elastic eigenvalue."""
-    mesh, team = model.mesh, model.mesh.team
+    mesh = model.mesh
+    communicator = model.mesh.communicator
     try:
         with mesh.calling("modes"):
             restraints.require_held(model, setting.mesh, restraints.prescribed.indices)
     except InputError:
-        if any(team.each(np.any(density == 0))):
+        if any(communicator.allgather(np.any(density == 0))):
             raise
-        slowness = max(team.each(float(np.max(density / model.stiffness.modulus, initial=0))))
+        slowness = max(communicator.allgather(float(np.max(density / model.stiffness.modulus, initial=0))))
         length = float(np.linalg.norm(np.ptp(mesh.bounds, axis=0)))
         return 0.25 / slowness * (mesh.volume() / length**3) / length**2
     return 0.0
@@ -140,12 +142,14 @@ def _shift(model: Model, setting: Setting, restraints: Restraints, density: Any)
 
 def _pencil(model: Model, setting: Setting, system: System, density: Any, shift: float) -> Pencil:
     """The system's own matrix is shifted by the plain mass, which is near enough for its preconditioner."""
-    equations, team = system.equations, model.mesh.team
+    equations = system.equations
+    communicator = model.mesh.communicator
     stiffness = system.operator(model.stiffness) if shift else equations.exact
-    mass, can_capture = system.operator(model.stiffness.mass(density)), setting.method != method.DIRECT
+    mass = system.operator(model.stiffness.mass(density))
+    can_capture = setting.method != method.DIRECT
 
     def noise(seed: int, out: Any) -> None:
-        fill_with_noise(model.device, equations.inverse_diagonal, 1, seed * team.size + team.rank, out)
+        fill_with_noise(model.device, equations.inverse_diagonal, 1, seed * communicator.size + communicator.rank, out)
 
     return Pencil(stiffness.apply, mass.apply, shift, system.precondition, can_capture, equations.scale, noise)
 
@@ -153,10 +157,11 @@ def _pencil(model: Model, setting: Setting, system: System, density: Any, shift:
 def _lowest(
     setting: Setting, pencil: Pencil, size: int, count: int, rtol: float, limit: int, shown: Progress
 ) -> Eigenpairs:
-    device, team = setting.device, setting.mesh.team
+    device = setting.device
+    communicator = setting.mesh.communicator
     masses = device.empty(size, DOUBLE)
     pencil.mass(device.upload(np.ones(size)), masses)
-    most = sum(team.each(int(np.count_nonzero(device.download(masses)))))
+    most = sum(communicator.allgather(int(np.count_nonzero(device.download(masses)))))
     if count > most:
         raise InputError(f"count is {count:,}, but only {most:,} free unknowns have mass, so there are no more modes")
     width = min(count + max(4, count // 4), most)
@@ -165,11 +170,11 @@ def _lowest(
     def watch(iterations: int, error: float) -> None:
         shown.text = f"numba-fem: iteration {iterations:,}, error {error:.1e}, aiming for {rtol:.1e}"
 
-    solver = Lobpcg(BlockSpace(VectorSpace(device, size, DOUBLE, team)), pencil, width)
+    solver = Lobpcg(BlockSpace(VectorSpace(device, size, DOUBLE, communicator)), pencil, width)
     return solver.run(count, _RIGID_FLOOR * pencil.shift, float(rtol), limit, watch)
 
 
 def _signed(mesh: Mesh, shape: Floats) -> Floats:
     """With its largest component positive, so that runs agree."""
-    high, low = np.max(mesh.team.each((shape.max(initial=0), -shape.min(initial=0))), axis=0)
+    high, low = np.max(mesh.communicator.allgather((shape.max(initial=0), -shape.min(initial=0))), axis=0)
     return shape if high >= low else -shape

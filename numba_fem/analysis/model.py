@@ -97,7 +97,7 @@ def _midsides(mesh: Mesh, chosen: Mask) -> Midsides:
     def build() -> Midsides:
         return Midsides(mesh, raised_part(mesh, chosen) if isinstance(mesh, Part) else raised_mesh(mesh, chosen))
 
-    return mesh.kept(("midsides", *mesh.team.each(sha256(chosen.tobytes()).digest())), build)
+    return mesh.kept(("midsides", *mesh.communicator.allgather(sha256(chosen.tobytes()).digest())), build)
 
 
 @contextmanager

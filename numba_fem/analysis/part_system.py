@@ -34,7 +34,9 @@ class PartSystem(System):
 
     def _geometric(self, exact: Product) -> Hierarchy:
         """A rank's share of the matrix comes from the cells whose first corner it owns."""
-        part, grid, width = self._part, self._part.grid, self.components
+        part = self._part
+        grid = self._part.grid
+        width = self.components
         assert grid
         nodes, components = np.divmod(self._held_locally(), width)
         if isinstance(part.local, Block):
@@ -42,18 +44,22 @@ class PartSystem(System):
             material = self._scaled.among(part.local.piece(cells).cells)
             nodes = cells.grown(0, 1).places(part.local.positions(nodes))
         else:  # an empty rank adds a cell without stiffness
-            cells, material = Tile.of(0, (1, 1, 1)), Derived(self._scaled.original, 0.0, 0.0)
+            cells = Tile.of(0, (1, 1, 1))
+            material = Derived(self._scaled.original, 0.0, 0.0)
         held = self._device.upload((width * nodes + components)[nodes >= 0])
         share = Voxel(self._device, DOUBLE, box_of(grid, cells), material)
         second_level = partial(share.coarse_rows, 1.0, held)
         operator = self._scaled_operator(self._cycle_dtype)
         first_level = operator.program, self._jacobi(operator), lattice_of(grid)
-        sharing = Sharing(part.team, bisected(grid.shape, part.team.size), cells.grown(0, 1))
+        sharing = Sharing(part.communicator, bisected(grid.shape, part.communicator.size), cells.grown(0, 1))
         return distributed_geometric_levels(*first_level, second_level, dense_limit(self.total_size), sharing)
 
     def _algebraic(self) -> Hierarchy:
-        part, dtype, limit = self._part, self._cycle_dtype, dense_limit(self.total_size)
-        operator, points = self._scaled_operator(dtype).program, self._points_in_cells(part.local)
+        part = self._part
+        dtype = self._cycle_dtype
+        limit = dense_limit(self.total_size)
+        operator = self._scaled_operator(dtype).program
+        points = self._points_in_cells(part.local)
         return distributed_algebraic_levels(self._eliminated_matrix(), points, part.halo, dtype, limit, operator)
 
     def _eliminated_matrix(self) -> BlockMatrix:
@@ -69,6 +75,8 @@ class PartSystem(System):
 
     def _held_locally(self) -> Ints:
         """The held unknowns of the ghosts too."""
-        halo, held, width = self._part.halo, self._setting.held, self.components
+        halo = self._part.halo
+        held = self._setting.held
+        width = self.components
         at_ghosts = halo.ghost_rows(np.isin(width * halo.sent[:, None] + np.arange(width), held))
         return np.append(held, width * halo.owned + np.flatnonzero(at_ghosts))

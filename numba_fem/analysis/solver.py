@@ -33,8 +33,8 @@ from numba_fem.materials.material import ElementMatrix
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.raising import raising_summary
 from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.runtime.device.communicator import Communicator
 from numba_fem.runtime.device.interop import finite_numbers, float_type
-from numba_fem.runtime.device.team import Team
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.progress import SETTING_UP, Progress
@@ -72,9 +72,11 @@ class Solver:
         self._formulation = formulation
         self._lock = threading.RLock()
         with checked_model(mesh, material, "Solver"):
-            model = Model.of(mesh, material, formulation, mesh.team.device(device))
-            on, real, components = model.device, float_type(dtype), model.components
-            mesh.team.require_same(
+            model = Model.of(mesh, material, formulation, mesh.communicator.device(device))
+            on = model.device
+            real = float_type(dtype)
+            components = model.components
+            mesh.communicator.require_same(
                 "the preconditioner, the dtype and the kind of material",
                 (repr(preconditioner), real.name, type(model.material).__name__, components),
             )
@@ -82,15 +84,16 @@ class Solver:
             holding, self._films, loads = problem.split(model.material, supports)
             if loads:
                 raise InputError(f"{loads[0].name} is a load, not a support: pass it to the Solver's solve")
-            self._calling = partial(_calling, mesh.team, mesh.team.next_serial())
-            self._progress = progress if mesh.team.rank == 0 else False
+            self._calling = partial(_calling, mesh.communicator, mesh.communicator.next_serial())
+            self._progress = progress if mesh.communicator.rank == 0 else False
             with self._setting_up(), model.fitting():
                 unknowns = model.mesh.node_count * components
                 on.require(16 * unknowns, f"solving for {unknowns:,} unknowns")
                 self._restraints = restraints = Restraints(model, holding)
                 require_joined(model, holding)
-                faces, held = problem.film_faces(model, self._films), restraints.prescribed.indices
-                self._held_count = sum(mesh.team.each(len(restraints.eliminated)))
+                faces = problem.film_faces(model, self._films)
+                held = restraints.prescribed.indices
+                self._held_count = sum(mesh.communicator.allgather(len(restraints.eliminated)))
                 setting = Setting.of(model, restraints, preconditioner, real)
                 if not isinstance(material, ElementMatrix):  # whose free motions are unknown
                     restraints.require_held(model, setting.mesh, problem.anchored(model.mesh, held, faces))
@@ -124,7 +127,8 @@ class Solver:
         """Changes to a material of the same kind, and keeps all that depends only on the mesh and the supports."""
         with self._calling("update"):
             require_model(self.mesh, material)
-            old, new = self._kept.model.material, one_material(self.mesh, material)
+            old = self._kept.model.material
+            new = one_material(self.mesh, material)
             if type(new) is not type(old) or new.physics != old.physics:
                 raise InputError(f"this Solver was made for {old}, and cannot change to {new}: make a new one")
             model = Model.of(self.mesh, new, self._formulation, self._kept.model.device)
@@ -136,14 +140,16 @@ class Solver:
         """One load case. A `Fixed` or `Temperature` among the loads changes, for this case, a value that is held."""
         with self._lock, self._calling("solve"), self._kept.model.fitting():
             check_stopping(rtol, max_iterations)
-            kept, restraints = self._kept, self._restraints
-            started, earlier_setup = time.perf_counter(), kept.setup_seconds
+            kept = self._kept
+            restraints = self._restraints
+            started = time.perf_counter()
+            earlier_setup = kept.setup_seconds
             model = kept.model._replace(linked=restraints.linked)
             mesh = model.mesh
             changes, films, loading = problem.split(model.material, loads)
             for support in [*films, *(change for change in changes if isinstance(change, Constraint))]:
                 raise InputError(f"{support.name} changes the matrix, so it belongs with the supports of a new Solver")
-            mesh.team.require_same(
+            mesh.communicator.require_same(
                 "rtol, max_iterations and the supports changed", (rtol, max_iterations, len(changes))
             )
             values = restraints.prescribed.values
@@ -155,9 +161,10 @@ class Solver:
             softened = case.softened_response(kept, response) if response.lost else None
             forces = response.forces
             work = float((response.state.field.reshape(-1)[forces.indices] * forces.values).sum())
-            works, supports_move = zip(*mesh.team.each((work, bool(values.any()))), strict=True)
+            works, supports_move = zip(*mesh.communicator.allgather((work, bool(values.any()))), strict=True)
             description = kept.system().description
-            setup, kept.setup_seconds = kept.setup_seconds, 0.0
+            setup = kept.setup_seconds
+            kept.setup_seconds = 0.0
         ended = (softened or response).ended
         return Result(
             mesh=model.given,
@@ -198,13 +205,15 @@ class Solver:
         """
         with self._lock, self._calling("gradient"):
             check_stopping(rtol, max_iterations)
-            model, mesh = self._kept.model, self.mesh
+            model = self._kept.model
+            mesh = self.mesh
             if not (isinstance(result, Result) and result.mesh is mesh and result._state.material is model.stiffness):
                 raise InputError("gradient takes a result that this Solver has given since its last update")
-            mesh.team.require_same(
+            mesh.communicator.require_same(
                 "rtol, max_iterations and whether there is a derivative", (rtol, max_iterations, derivative is None)
             )
-            loads, adjoint = result._adjoint_loads, result._state.field
+            loads = result._adjoint_loads
+            adjoint = result._state.field
             if derivative is not None:
                 given = finite_numbers(derivative, "derivative")
                 loads = problem.nonzero(mesh, checked_derivative(given, mesh.node_count, model.components))
@@ -225,10 +234,11 @@ class Solver:
     def __repr__(self) -> str:
         with self._lock:
             system = self._kept.system()
-        unknowns, place = self.solved_mesh.total_nodes * system.components, self.mesh.team.place
+        unknowns = self.solved_mesh.total_nodes * system.components
+        place = self.mesh.communicator.place
         head = f"Solver: {unknowns:,} unknowns, {self._held_count:,} held, on {self._kept.model.device}{place}"
         return "\n  ".join([head, *raising_summary(self.mesh, self.solved_mesh), system.description, *system.levels])
 
 
-def _calling(team: Team, serial: int, name: str) -> AbstractContextManager[None]:
-    return team.together(f"{name} of Solver #{serial}")
+def _calling(communicator: Communicator, serial: int, name: str) -> AbstractContextManager[None]:
+    return communicator.together(f"{name} of Solver #{serial}")

@@ -31,7 +31,8 @@ from numba_fem.runtime.device.base import Device, Program
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array
 
-SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+SINGLE = np.dtype(np.float32)
+DOUBLE = np.dtype(np.float64)
 
 _DIAGONAL = 50  # roughly, of a grid of cubes with modulus 1, over their `Scaling.factor`
 _MOST_CONTRAST_FOR_SINGLE = 1e10  # beyond it, a float32 cycle loses the soft cells in the rounding of the stiff ones
@@ -55,9 +56,10 @@ class Setting:
 
     @classmethod
     def of(cls, model: Model, restraints: Restraints, preconditioner: str, dtype: np.dtype[Any]) -> "Setting":
-        mesh, suits_grids = model.mesh, not (restraints.links or isinstance(model.material, Composite))
+        mesh = model.mesh
+        suits_grids = not (restraints.links or isinstance(model.material, Composite))
         method = choose_method(mesh, model.components, preconditioner, suits_grids)
-        if isinstance(mesh, Part) and mesh.whole and mesh.team.size == 1:  # it has the same numbers
+        if isinstance(mesh, Part) and mesh.whole and mesh.communicator.size == 1:  # it has the same numbers
             mesh = mesh.whole
         return cls(mesh, restraints.eliminated, model.device, method, dtype, restraints.links)
 
@@ -71,12 +73,14 @@ class System:
     precondition: Program
 
     def __init__(self, setting: Setting, material: Derived) -> None:
-        self._setting, self._device, self.components = setting, setting.device, material.physics.components
+        self._setting = setting
+        self._device = setting.device
+        self.components = material.physics.components
         self._filling = setting.mesh.filling if setting.method == GEOMETRIC else None
         self._mesh = mesh = self._filling.box if self._filling else setting.mesh
         self.size, self.total_size = mesh.node_count * self.components, mesh.total_nodes * self.components
-        largest = max(mesh.team.each(float(np.abs(material.modulus).max(initial=0))))
-        least = min(mesh.team.each(np.min(material.modulus, where=material.modulus > 0, initial=largest)))
+        largest = max(mesh.communicator.allgather(float(np.abs(material.modulus).max(initial=0))))
+        least = min(mesh.communicator.allgather(np.min(material.modulus, where=material.modulus > 0, initial=largest)))
         self._cycle_dtype = cycle_dtype(least, largest) if self._suits_single() else DOUBLE
         true = self._on_all_cells(material)
         self._device.require(self._bytes_needed(true), f"solving for {self.size:,} unknowns by {setting.method}")
@@ -119,9 +123,11 @@ class System:
 
     def _bytes_needed(self, material: Derived) -> int:
         """A little under the peak, so that nothing that fits is refused."""
-        setting, width = self._setting, self.components
+        setting = self._setting
+        width = self.components
         vectors = 8 + ConjugateGradients.VECTORS * setting.dtype.itemsize + 16 * (setting.dtype == SINGLE)
-        real, blocks = self._cycle_dtype.itemsize, least_blocks(self._mesh) / max(self._mesh.node_count, 1)
+        real = self._cycle_dtype.itemsize
+        blocks = least_blocks(self._mesh) / max(self._mesh.node_count, 1)
         an_unknown = {
             DIRECT: blocks * 8 * width,
             JACOBI: vectors + setting.dtype.itemsize,
@@ -132,44 +138,52 @@ class System:
 
     def _direct(self) -> tuple[Inner, Jacobi]:
         matrix = self._eliminated_matrix()
-        direct = Direct(self._with_shared_columns(matrix), self._scale, self._mesh.team)
-        self.description, self.levels = "direct solve (banded Cholesky)", [f"bandwidth {direct.bandwidth:,}"]
-        self.precondition, self.preconditioner = direct.apply, "a banded Cholesky factorisation"
+        direct = Direct(self._with_shared_columns(matrix), self._scale, self._mesh.communicator)
+        self.description = "direct solve (banded Cholesky)"
+        self.levels = [f"bandwidth {direct.bandwidth:,}"]
+        self.precondition = direct.apply
+        self.preconditioner = "a banded Cholesky factorisation"
         return direct, Jacobi.from_diagonal(self._device, matrix.diagonal(), DOUBLE)
 
     def _iterative(self, exact: Constrained, true: Derived) -> tuple[Inner, Jacobi]:
-        setting, device, dtype = self._setting, self._device, self._setting.dtype
+        setting = self._setting
+        device = self._device
+        dtype = self._setting.dtype
         if setting.method == JACOBI:
             if setting.links:
                 jacobi = Jacobi.from_diagonal(device, self._eliminated_matrix().diagonal(), dtype)
             else:
                 jacobi = self._jacobi(self._scaled_operator(dtype))
-            self.precondition, self.preconditioner = jacobi.apply, "the diagonal"
-            self.description, self.levels = f"Jacobi-CG in {dtype}", []
+            self.precondition = jacobi.apply
+            self.preconditioner = "the diagonal"
+            self.description = f"Jacobi-CG in {dtype}"
+            self.levels = []
         else:
             levels, last = self._geometric(exact.whole) if setting.method == GEOMETRIC else self._algebraic()
-            cycle, jacobi = Cycle(device, levels, last, self._cycle_dtype, dtype), levels[0].smoother.jacobi
-            self._cycle, self.precondition, self.levels = cycle, cycle.apply, cycle.table()
+            cycle = Cycle(device, levels, last, self._cycle_dtype, dtype)
+            jacobi = levels[0].smoother.jacobi
+            self._cycle = cycle
+            self.precondition = cycle.apply
+            self.levels = cycle.table()
             self.preconditioner = f"{setting.method} ({len(self.levels)} levels, {self._cycle_dtype})"
             self.description = f"CG in {dtype} with {self.preconditioner}"
         if dtype != DOUBLE:
             exact = self._constrained(true, dtype)
-        batch = device.pick(cpu=1, gpu=16 if setting.method == JACOBI and self._mesh.team.size == 1 else 1)
+        batch = device.pick(cpu=1, gpu=16 if setting.method == JACOBI and self._mesh.communicator.size == 1 else 1)
         return ConjugateGradients(
-            VectorSpace(device, self.size, dtype, self._mesh.team), exact.apply, self.precondition, batch
+            VectorSpace(device, self.size, dtype, self._mesh.communicator), exact.apply, self.precondition, batch
         ), jacobi
 
     def _geometric(self, exact: Product) -> Hierarchy:
         assert isinstance(exact, Voxel) and self._mesh.grid
-        operator, second_level = (
-            self._scaled_operator(self._cycle_dtype),
-            partial(exact.coarse_rows, self._scale, self._held),
-        )
+        operator = self._scaled_operator(self._cycle_dtype)
+        second_level = partial(exact.coarse_rows, self._scale, self._held)
         first_level = operator.program, self._jacobi(operator), lattice_of(self._mesh.grid)
         return geometric_levels(*first_level, second_level, dense_limit(self.size), self._setting.plans)
 
     def _algebraic(self) -> Hierarchy:
-        dtype, limit = self._cycle_dtype, dense_limit(self.size)
+        dtype = self._cycle_dtype
+        limit = dense_limit(self.size)
         operator = (
             self._constrained(self._scaled, dtype).apply
             if self._setting.links

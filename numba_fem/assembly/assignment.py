@@ -40,7 +40,8 @@ def one_material(mesh: Mesh, material: Materials) -> Material:
     """A dict as a material with a value a cell. A property that only some have is NaN in the others' cells."""
     if isinstance(material, Material):
         return Composite([material], _lowered(mesh, material), 0) if material.directions else material
-    owners, listed = owners_by_set(mesh, material, "material"), list(material.values())
+    owners = owners_by_set(mesh, material, "material")
+    listed = list(material.values())
     if (owners < 0).any():
         bare = np.flatnonzero(owners < 0)
         label = "" if mesh.tags.image_labels is None else f" (label {mesh.tags.image_labels[bare[0]]})"
@@ -78,7 +79,7 @@ def cell_mask(mesh: Mesh, where: Any, user: str) -> Mask:
         mask[cells_of(mesh, where if isinstance(where, str) else int(where))] = True
     elif (given := to_host(where)).dtype == np.bool_:
         mask = flat_values(mesh, user, np.atleast_1d(given))
-    elif isinstance(mesh, Part) and mesh.team.size > 1:
+    elif isinstance(mesh, Part) and mesh.communicator.size > 1:
         raise InputError(f"{user}: on a part, give cells by a set or as booleans, not by their indices")
     else:
         mask[listed_cells(given, mesh.cell_count, user)] = True
@@ -87,7 +88,8 @@ def cell_mask(mesh: Mesh, where: Any, user: str) -> Mask:
 
 def owners_by_set(mesh: Mesh, by_set: Mapping[Any, Any], what: str) -> NDArray[np.int32]:
     """For each cell, the first place in the dict that has its set's value, or -1."""
-    names, labels = list(by_set), mesh.tags.image_labels
+    names = list(by_set)
+    labels = mesh.tags.image_labels
     if labels is not None and 0 in names and mesh.filling:
         raise InputError(f"label 0 is void, so it takes no {what}: to make it a phase, use voxels(labels + 1)")
     firsts: dict[Any, int] = {}

@@ -29,7 +29,8 @@ _DOUBLE = np.dtype(np.float64)
 
 def cell_work(device: Device, mesh: Mesh, material: Derived, u: Floats, v: Floats) -> Floats:
     """On any mesh. Films belong to no cell, and are left out."""
-    fields, work = (device.upload(u), device.upload(v)), np.zeros(mesh.cell_count)
+    fields = device.upload(u), device.upload(v)
+    work = np.zeros(mesh.cell_count)
     for group in groups_of(mesh, material.changed(films=None)):
         out = device.zeros(group.mesh.cell_count, _DOUBLE)
         if group.is_tuned and group.mesh.grid:
@@ -66,7 +67,8 @@ def _dot(a: Eight, b: Eight) -> Real:
 
 @cache
 def _brick_work(physics: Physics) -> ForEach:
-    width, action = physics.components, physics.on_brick
+    width = physics.components
+    action = physics.on_brick
 
     @jitable
     def face(field: Array, node: int, row: int) -> Four:
@@ -74,8 +76,10 @@ def _brick_work(physics: Physics) -> ForEach:
         return face_modes(near + (load(field, node + row, width), load(field, node + row + 1, width)))
 
     def brick_work(cell: int, shape: Triple, moduli: Moduli, u: Array, v: Array, out: Array) -> None:
-        (i, j, k), (modulus, ratio) = position(cell, shape[0], shape[1]), moduli_of(moduli, cell)
-        row, layer = shape[0] + 1, (shape[0] + 1) * (shape[1] + 1)
+        i, j, k = position(cell, shape[0], shape[1])
+        modulus, ratio = moduli_of(moduli, cell)
+        row = shape[0] + 1
+        layer = (shape[0] + 1) * (shape[1] + 1)
         node = int64(i) + j * row + k * layer
         forces = action(join_faces(face(u, node, row), face(u, node + layer, row)), modulus, ratio, moduli.table)
         out[np.uint64(cell)] += _dot(forces, join_faces(face(v, node, row), face(v, node + layer, row)))
@@ -85,7 +89,8 @@ def _brick_work(physics: Physics) -> ForEach:
 
 @cache
 def _hex8_work(physics: Physics) -> ForEach:
-    width, action = physics.components, physics.on_cell
+    width = physics.components
+    action = physics.on_cell
 
     @jitable
     def value(corner: int, source: tuple[Array, Vec]) -> Vec:
@@ -94,7 +99,8 @@ def _hex8_work(physics: Physics) -> ForEach:
     values = at_corners(value)
 
     def hex8_work(cell: int, geometry: Geometry, moduli: Moduli, u: Array, v: Array, out: Array) -> None:
-        nodes, (modulus, ratio) = load(geometry.cells, cell, 8), moduli_of(moduli, cell)
+        nodes = load(geometry.cells, cell, 8)
+        modulus, ratio = moduli_of(moduli, cell)
         if modulus:  # or it has another formulation
             forces = action(corners_of(geometry, cell), values((u, nodes)), modulus, ratio, moduli.table)
             out[cell] += _dot(forces, values((v, nodes)))
@@ -104,7 +110,9 @@ def _hex8_work(physics: Physics) -> ForEach:
 
 @cache
 def _described_work(nodes: int, components: int, formulas: Formulas) -> ForEach:
-    read_cell, gather, action = cell_reader(nodes), gathering(nodes, components), formulas.product.action
+    read_cell = cell_reader(nodes)
+    gather = gathering(nodes, components)
+    action = formulas.product.action
 
     def described_work(index: int, source: Cells, u: Array, v: Array, out: Array) -> None:
         mine = tail(source.cells, index * nodes)

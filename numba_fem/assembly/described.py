@@ -19,7 +19,7 @@ from numba_fem.mesh.corners import gathering
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, store, tail
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 from numba_fem.runtime.lang.vec import filled, narrowed, tiled
 
 
@@ -40,8 +40,11 @@ class Described:
     """One of a group's terms: its stiffness, or a mass."""
 
     def __init__(self, group: Group, term: Material) -> None:
-        self._group, self._term, self.mesh = group, term, group.mesh
-        self.nodes, self.components = group.element.kind.node_count, term.physics.components
+        self._group = group
+        self._term = term
+        self.mesh = group.mesh
+        self.nodes = group.element.kind.node_count
+        self.components = term.physics.components
         self._is_mass = isinstance(getattr(term, "original", term), Inertia)
         self._law = LAWS[self.components, bool(np.any(group.material.law))]
         self._has_bubbles = group.element.has_bubbles and self.components == 3
@@ -65,19 +68,22 @@ class Described:
     def on(self, device: Device, dtype: np.dtype[Any], factor: float | None = None) -> Cells:
         """The default `factor` on the modulus gives the true matrix."""
         mesh, _, material, element, _ = self._group
-        source, unit = material.original, mesh.length_unit
+        source = material.original
+        unit = mesh.length_unit
         laws, origins = (source.laws, source.origins) if isinstance(source, Composite) else (np.zeros(ROW), np.zeros(3))
         scaling = Scaling(factor or (unit**3 if self._is_mass else unit), laws)
-        moduli, rule = upload_moduli(device, dtype, mesh, self._term, scaling), element.for_stiffness
+        moduli = upload_moduli(device, dtype, mesh, self._term, scaling)
+        rule = element.for_stiffness
         law = device.upload(np.asarray(material.law, np.int32).reshape(-1)), np.ndim(material.law)
         tables = Points(*(device.upload(t.astype(dtype)) for t in (element.for_mass if self._is_mass else rule)))
         geometry = mesh.points_on(device), mesh.cells_on(device), np.float64(1 / unit)
         return Cells(*geometry, moduli, *law, device.upload(origins), tables)
 
 
-def launches_on_cpu(device: Device, cells: Described, vector: Late) -> list[Launch]:
+def launches_on_cpu(device: Device, cells: Described, vector: Placeholder) -> list[Launch]:
     """They add the product to their result. The cells' forces pass through an array, so calls must take turns."""
-    mesh, kernel = cells.mesh, _cell_product(cells.nodes, cells.components, cells.product.action)
+    mesh = cells.mesh
+    kernel = _cell_product(cells.nodes, cells.components, cells.product.action)
     forces = device.empty(mesh.cell_count * cells.nodes * cells.components, vector.dtype)
     adding = adding_uses(cells.components), mesh.node_count, mesh.adjacency_on(device), forces
     return [
@@ -93,8 +99,10 @@ def cell_reader(nodes: int) -> Callable[[Cells, int], Cell]:
     @jitable
     def read_cell(source: Cells, cell: int) -> Cell:
         """Subtracting in float64 keeps float32 accurate however far the mesh is from the origin."""
-        mine, table = tail(source.cells, cell * nodes), source.moduli.table
-        first, law = load(source.points, load(mine, 0, 1)[0], 3), load(source.law, cell * source.law_step, 1)[0]
+        mine = tail(source.cells, cell * nodes)
+        table = source.moduli.table
+        first = load(source.points, load(mine, 0, 1)[0], 3)
+        law = load(source.law, cell * source.law_step, 1)[0]
         places = narrowed((gather(source.points, mine) - tiled(first, nodes)) * source.per_unit, table)
         start = narrowed((first - load(source.origins, law, 3)) * source.per_unit, table)
         modulus, ratio = moduli_of(source.moduli, cell)
@@ -105,10 +113,12 @@ def cell_reader(nodes: int) -> Callable[[Cells, int], Cell]:
 
 @cache
 def _cell_product(nodes: int, components: int, action: Callable[..., Vec]) -> ForEach:
-    read_cell, gather = cell_reader(nodes), gathering(nodes, components)
+    read_cell = cell_reader(nodes)
+    gather = gathering(nodes, components)
 
     def cell_product(index: int, source: Cells, forces: Array, x: Array) -> None:
-        cell, values = read_cell(source, index), gather(x, tail(source.cells, index * nodes))
+        cell = read_cell(source, index)
+        values = gather(x, tail(source.cells, index * nodes))
         store(forces, index, action(cell, values, source.rule) if cell[2][0] else filled(values, 0))
 
     return ForEach(cell_product)

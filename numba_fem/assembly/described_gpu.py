@@ -14,8 +14,8 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, load_padded, padded_width, store, store_padded, tail
 from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, int64, jitable, uint32
-from numba_fem.runtime.lang.kernel import Blocks, Late
-from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.kernel import Blocks, Placeholder
+from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import filled, narrowed, part, tiled, unit
 
 _AHEAD = 4  # loads that a thread has under way
@@ -33,9 +33,10 @@ class _Layout(NamedTuple):
     points: Array
 
 
-def launches(device: Device, cells: Described, vector: Late) -> list[Launch]:
+def launches(device: Device, cells: Described, vector: Placeholder) -> list[Launch]:
     """They add the product to their result."""
-    dtype, mesh = vector.dtype, cells.mesh
+    dtype = vector.dtype
+    mesh = cells.mesh
     for size in CELLS, CELLS // 2:  # quadratic cells that share few nodes overfill an old card's shared memory
         patches, points = patches_of(device, dtype, mesh, size)
         room = patches.most_nodes + -patches.most_nodes % 4  # each part starts on a 16-byte boundary
@@ -54,7 +55,7 @@ def _gathering(nodes: int, width: int) -> Callable[[int, tuple[Array, Vec]], Vec
     def at_corner(corner: int, source: tuple[Array, Vec]) -> Vec:
         return load_padded(source[0], source[1][corner], width)
 
-    return gathered(at_corner, nodes)
+    return unrolled_map(at_corner, nodes)
 
 
 @jitable
@@ -77,7 +78,8 @@ def _point(ahead: int, args: tuple[Array, int, int]) -> Vec:
 @cache
 def _staging(components: int, dtype: np.dtype[Any], point_type: np.dtype[Any]) -> Callable[..., None]:
     """A function with which a block copies a patch's nodes, their points and their values to shared memory."""
-    abreast, value_width = CELLS // components, padded_width(components, dtype.itemsize)
+    abreast = CELLS // components
+    value_width = padded_width(components, dtype.itemsize)
     point_width = padded_width(3, point_type.itemsize)
 
     @jitable
@@ -86,15 +88,15 @@ def _staging(components: int, dtype: np.dtype[Any], point_type: np.dtype[Any]) -
         node = load(listed, min(int32(local + ahead * abreast), last), 1)[0]
         return load(x, node * components + component, 1)
 
-    some_nodes, some_points, some_values = (
-        gathered(_node, _AHEAD),
-        gathered(_point, _AHEAD),
-        gathered(value, 2 * _AHEAD),
-    )
+    some_nodes = unrolled_map(_node, _AHEAD)
+    some_points = unrolled_map(_point, _AHEAD)
+    some_values = unrolled_map(value, 2 * _AHEAD)
 
     @jitable
     def stage(layout: _Layout, x: Array, span: Vec, shared: tuple[Array, Array, Array], thread: int) -> None:
-        (listed, points, values), last, local = shared, int32(span[1] - span[0] - 1), thread
+        listed, points, values = shared
+        last = int32(span[1] - span[0] - 1)
+        local = thread
         while local <= last:
             nodes = some_nodes(0, (tail(layout.nodes, span[0]), local, last))
             places = some_points(0, (tail(layout.points, span[0] * point_width), local, last))
@@ -119,7 +121,9 @@ def _staging(components: int, dtype: np.dtype[Any], point_type: np.dtype[Any]) -
 @cache
 def _acting(nodes: int, components: int, product: Product) -> Callable[..., Vec]:
     """A function that gives a cell's forces from shared memory. The whole block must call it."""
-    corner_points, corner_values, (action, at_point) = _gathering(nodes, 3), _gathering(nodes, components), product
+    corner_points = _gathering(nodes, 3)
+    corner_values = _gathering(nodes, components)
+    action, at_point = product
     size = nodes * components
 
     @jitable
@@ -154,14 +158,14 @@ def _acting(nodes: int, components: int, product: Product) -> Callable[..., Vec]
 
 @cache
 def _product(nodes: int, components: int, product: Product, dtype: np.dtype[Any], point_type: np.dtype[Any]) -> Blocks:
-    read_cell, local_nodes, add_out = (
-        cell_reader(nodes),
-        gathered(_local_node, nodes),
-        adding_out(components, dtype),
-    )
-    stage, act = _staging(components, dtype, point_type), _acting(nodes, components, product)
+    read_cell = cell_reader(nodes)
+    local_nodes = unrolled_map(_local_node, nodes)
+    add_out = adding_out(components, dtype)
+    stage = _staging(components, dtype, point_type)
+    act = _acting(nodes, components, product)
     points_at, values_at = _WORD.itemsize, _WORD.itemsize + row_bytes(3, point_type)  # in bytes a node
-    point_size, value_size = point_type.itemsize, dtype.itemsize
+    point_size = point_type.itemsize
+    value_size = dtype.itemsize
 
     @jitable
     def add_corner(corner: int, forces: Vec, args: tuple[Array, Vec, bool]) -> Vec:
@@ -172,22 +176,26 @@ def _product(nodes: int, components: int, product: Product, dtype: np.dtype[Any]
         cuda.syncthreads()
         return forces
 
-    add_corners = repeated(add_corner, nodes)
+    add_corners = unrolled_fold(add_corner, nodes)
 
     @cuda.jit
     def patch_of_cells(layout: _Layout, source: Cells, x: Array, out: Array) -> None:
         """A block takes a patch, and a thread a cell. Nodes pass through shared memory both ways."""
-        listed, thread, patch = cuda.shared.array(0, _WORD), int32(cuda.threadIdx.x), cuda.blockIdx.x
+        listed = cuda.shared.array(0, _WORD)
+        thread = int32(cuda.threadIdx.x)
+        patch = cuda.blockIdx.x
         points = tail(cuda.shared.array(0, point_type), uint32(layout.room * points_at // point_size))
         values = tail(cuda.shared.array(0, dtype), uint32(layout.room * values_at // value_size))  # x, then the forces
-        span, place = load(tail(layout.starts, patch), 0, 2), patch * layout.size + thread
+        span = load(tail(layout.starts, patch), 0, 2)
+        place = patch * layout.size + thread
         corners = local_nodes(0, tail(layout.corners, patch * CELLS * nodes + thread))
         _, start, matter = read_cell(source, int64(load(layout.order, min(place, layout.order.size - 1), 1)[0]))
         stage(layout, x, span, (listed, points, values), thread)
         has_cell = thread < layout.size and place < layout.order.size and matter[0] != 0
         forces = act(points, values, corners, (start, matter), source.rule, has_cell)
 
-        local, count = thread, int32(span[1] - span[0])
+        local = thread
+        count = int32(span[1] - span[0])
         while local < count:
             store_padded(values, local, filled(part(forces, 0, components), 0))
             local = int32(local + CELLS)

@@ -26,25 +26,28 @@ def element_rows(device: Device, dtype: np.dtype[Any], group: Group, term: Mater
 
 
 def block_values(device: Device, dtype: np.dtype[Any], group: Group, term: Material, pattern: Pattern) -> Array:
-    cells, mesh = Described(group, term), group.mesh
-    nodes, components, source = cells.nodes, cells.components, cells.on(device, dtype)
+    cells = Described(group, term)
+    mesh = group.mesh
+    nodes = cells.nodes
+    components = cells.components
+    source = cells.on(device, dtype)
     model: Any = source
     element_row = _from_action(nodes, components, cells.product.action)[0]
     if cells.row:
         frames = device.empty(mesh.cell_count * source.rule.weights.size * FRAME, dtype)
         device.run(_frame_cell(nodes), mesh.cell_count, source, frames)
-        element_row, model = _from_frames(nodes, cells.row), (source, frames)
-    values, kernel = (
-        device.zeros(pattern.columns.size * components**2, dtype),
-        _sum_row(nodes, components, element_row),
-    )
+        element_row = _from_frames(nodes, cells.row)
+        model = source, frames
+    values = device.zeros(pattern.columns.size * components**2, dtype)
+    kernel = _sum_row(nodes, components, element_row)
     device.run(kernel, mesh.node_count * components, source.cells, mesh.adjacency_on(device), model, pattern, values)
     return values
 
 
 @cache
 def _from_action(nodes: int, components: int, action: Callable[..., Vec]) -> tuple[Callable[..., Vec], ...]:
-    read_cell, size = cell_reader(nodes), nodes * components
+    read_cell = cell_reader(nodes)
+    size = nodes * components
 
     @jitable
     def element_row(use: int, component: int, source: Cells) -> Vec:
@@ -62,10 +65,12 @@ def _from_action(nodes: int, components: int, action: Callable[..., Vec]) -> tup
 
 @cache
 def _frame_cell(nodes: int) -> ForEach:
-    read_cell, frame_at = cell_reader(nodes), framing(nodes)
+    read_cell = cell_reader(nodes)
+    frame_at = framing(nodes)
 
     def frame_cell(index: int, source: Cells, frames: Array) -> None:
-        cell, count = read_cell(source, index), source.rule.weights.size
+        cell = read_cell(source, index)
+        count = source.rule.weights.size
         for point in range(count):
             frame = frame_at(cell, source.rule, point)
             store(frames, index * count + point, frame if cell[2][0] else filled(frame, 0))
@@ -79,7 +84,8 @@ def _from_frames(nodes: int, row: Callable[..., Vec]) -> Callable[..., Vec]:
 
     @jitable
     def framed_row(use: int, component: int, model: tuple[Cells, Array]) -> Vec:
-        (source, frames), (index, corner) = model, divide(use, nodes)
+        source, frames = model
+        index, corner = divide(use, nodes)
         mine = tail(frames, index * source.rule.weights.size * FRAME)
         return row(mine, read_cell(source, int64(index))[2], corner, component, source.rule)
 
@@ -92,8 +98,11 @@ def _sum_row(nodes: int, components: int, element_row: Callable[..., Vec]) -> Fo
 
     def sum_row(item: int, cells: Array, adjacency: Adjacency, model: Any, pattern: Pattern, values: Array) -> None:
         """An item has a scalar row to itself. A GPU's thread adds atomically only so as not to wait for memory."""
-        (node, component), (starts, columns), row = wide_divide(item, components), pattern, scratch(size, values)
-        start, stop = starts[node], starts[node + 1]
+        node, component = wide_divide(item, components)
+        starts, columns = pattern
+        row = scratch(size, values)
+        start = starts[node]
+        stop = starts[node + 1]
         for place in range(adjacency.starts[node], adjacency.starts[node + 1]):
             use = int64(adjacency.uses[place])
             store(row, 0, element_row(use, component, model))

@@ -19,7 +19,7 @@ from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import Late
+from numba_fem.runtime.lang.kernel import Placeholder
 
 Build = Callable[[Device, np.dtype[Any], Mesh, Derived], Operator]
 
@@ -28,12 +28,14 @@ class Overlapped:
     """The product. `exchange` and `compute` are its two halves, for timing them apart."""
 
     def __init__(
-        self, part: Part, device: Device, vector: Late, width: int, inner: Operator | None, outer: list[Operator]
+        self, part: Part, device: Device, vector: Placeholder, width: int, inner: Operator | None, outer: list[Operator]
     ) -> None:
         nodes = np.concatenate([np.empty(0, np.int64), *(piece.nodes() for piece in part.pieces.rim)])
-        self._team, self._window = part.team, part.halo.window(device, nodes, width, vector.dtype)
+        self._communicator = part.communicator
+        self._window = part.halo.window(device, nodes, width, vector.dtype)
         self._interior = inner.program if inner else device.program([device.zeroing(vector, vector)])
-        values, forces = self._window.values, device.empty(len(nodes) * width, vector.dtype)
+        values = self._window.values
+        forces = device.empty(len(nodes) * width, vector.dtype)
         spans = [slice(*ends) for ends in pairwise(accumulate((piece.shape[0] for piece in outer), initial=0))]
         self._rim = [
             partial(piece.program, values[span], forces[span]) for piece, span in zip(outer, spans, strict=True)
@@ -41,7 +43,7 @@ class Overlapped:
         self.forces, self.add_forces = [forces[span] for span in spans], self._window.adding_owned(forces)
 
     def __call__(self, x: Array, out: Array) -> None:
-        with self._team.in_step():
+        with self._communicator.in_step():
             self._window.start(x)
             self._interior(x, out)
             self._window.finish(x)
@@ -64,34 +66,39 @@ class Distributed(Operator):
     """Its vectors, and so its `shape`, hold the owned nodes. Every rank must apply it at the same time."""
 
     def __init__(self, build: Build, device: Device, dtype: np.dtype[Any], part: Part, material: Derived) -> None:
-        (interior, rim), width = part.pieces, material.physics.components
+        interior, rim = part.pieces
+        width = material.physics.components
         factor, table = material.cell_scaling(1.0)
         if isinstance(material.original, Composite):
             table = np.append(material.original.laws, material.original.origins)
-        part.team.require_same(
+        part.communicator.require_same(
             "the precision and the kind of material", (dtype.name, width, factor, crc32(table.tobytes()))
         )
         _require_agreement(
             part, (material.modulus, material.ratio, material.formulation + len(FORMULATIONS) * material.law)
         )
-        self._local, self._pieces, self.team = part.local, part.pieces, part.team
-        self.serial = part.team.next_serial()
+        self._local = part.local
+        self._pieces = part.pieces
+        self.communicator = part.communicator
+        self.serial = part.communicator.next_serial()
         self._inner = interior and build(device, dtype, interior.mesh, material.among(interior.cells))
         self._outer = [build(device, dtype, piece.mesh, material.among(piece.cells)) for piece in rim]
         self.kind = "distributed " + next((piece.kind for piece in (self._inner, *self._outer) if piece), "empty")
-        self.product = Overlapped(part, device, Late(part.node_count * width, dtype), width, self._inner, self._outer)
+        self.product = Overlapped(
+            part, device, Placeholder(part.node_count * width, dtype), width, self._inner, self._outer
+        )
         super().__init__(device, dtype, part.node_count, width, device.adapted(self.product))
 
     def apply(self, x: Any, out: Any) -> Any:
-        with self.team.together(f"the product of operator #{self.serial}"):
+        with self.communicator.together(f"the product of operator #{self.serial}"):
             return super().apply(x, out)
 
     def __matmul__(self, x: Any) -> Any:
-        with self.team.together(f"the product of operator #{self.serial}"):
+        with self.communicator.together(f"the product of operator #{self.serial}"):
             return super().__matmul__(x)
 
     def matvec(self, x: Any) -> Any:
-        if self.team.size > 1:
+        if self.communicator.size > 1:
             raise InputError(
                 "matvec is for SciPy's solvers, whose dot products would leave out the other ranks: solve with "
                 "fem.solve or fem.Solver, and write K @ x for a product"
@@ -113,12 +120,14 @@ class DistributedCsr(Distributed, StoredOperator):
     def to_scipy(self) -> Any:
         from scipy import sparse
 
-        width, (interior, rim) = self.components, self._pieces
+        width = self.components
+        interior, rim = self._pieces
         rows = sparse.csr_array((self.shape[0], self._local.outline.node_count * width), dtype=self.dtype)
         stored: Any
         for piece, stored in zip([interior, *rim], [self._inner, *self._outer], strict=True):
             if piece:
-                entries, nodes = stored.to_scipy().tocoo(), piece.nodes().astype(np.int64)
+                entries = stored.to_scipy().tocoo()
+                nodes = piece.nodes().astype(np.int64)
                 local, whole = (
                     (width * n[:, None] + np.arange(width)).ravel() for n in (nodes, self._local.node_numbers(nodes))
                 )
@@ -130,7 +139,7 @@ class DistributedCsr(Distributed, StoredOperator):
 
 def _require_agreement(part: Part, moduli: tuple[Any, ...]) -> None:
     """Ranks that differ on a cell that they share would make K unsymmetric. One checksum over those cells tells."""
-    constants = part.team.each(None if any(map(np.ndim, moduli)) else tuple(map(float, moduli)))
+    constants = part.communicator.allgather(None if any(map(np.ndim, moduli)) else tuple(map(float, moduli)))
     if constants[0] and len(set(constants)) == 1:
         return
     cells, weights = part.kept("shared cells", lambda: _shared_cells(part))

@@ -40,7 +40,8 @@ class FilmMatrix(NamedTuple):
 
         faces = mesh.sides_of(films.cells, films.sides)
         entries = points_on(mesh, faces, material).matrices(films.coefficients)
-        nodes, width = distinct(faces.connectivity).astype(np.int64), entries.shape[1]
+        nodes = distinct(faces.connectivity).astype(np.int64)
+        width = entries.shape[1]
         places = np.searchsorted(nodes, faces.connectivity)
         return cls(nodes, sparse.csr_array((entries.ravel(), (places.repeat(width), np.tile(places, width).ravel()))))
 
@@ -48,7 +49,8 @@ class FilmMatrix(NamedTuple):
         add_at(device, diagonal, device.upload(self.nodes), 1, device.upload(self.matrix.diagonal()))
 
     def add_to(self, stored: BlockMatrix) -> None:
-        entries, device = self.matrix.tocoo(), stored.device
+        entries = self.matrix.tocoo()
+        device = stored.device
         listed = map(device.upload, (self.nodes[entries.row], self.nodes[entries.col], entries.data))
         device.run(_add_entry, entries.nnz, *listed, stored.pattern, stored.values)
 
@@ -59,7 +61,8 @@ class FilmMatrix(NamedTuple):
         listed = [device.upload(a) for a in (entries.row.astype(np.int64), entries.col.astype(np.int64), entries.data)]
 
         def rows(layers: tuple[int, int]) -> Array:
-            out, first = others(layers), stencil.blocks_before(coarse, layers[0])
+            out = others(layers)
+            first = stencil.blocks_before(coarse, layers[0])
             device.run(_add_stencil_entry, entries.nnz, *listed, coarse.shape, first, out)
             return out
 
@@ -69,9 +72,11 @@ class FilmMatrix(NamedTuple):
         from scipy import sparse
 
         planes = np.unravel_index(self.nodes, [axis.below.size for axis in axes], order="F")
-        columns, weights = np.zeros((len(self.nodes), 1), np.int64), np.ones((len(self.nodes), 1))
+        columns = np.zeros((len(self.nodes), 1), np.int64)
+        weights = np.ones((len(self.nodes), 1))
         for axis, plane, count in list(zip(axes, planes, coarse.shape, strict=True))[::-1]:
-            below, share = device.download(axis.below)[plane, None], device.download(axis.share)[plane, None]
+            below = device.download(axis.below)[plane, None]
+            share = device.download(axis.share)[plane, None]
             columns = np.hstack([columns * count + below, columns * count + below + (share > 0)])
             weights = np.hstack([weights * (1 - share), weights * share])
         places = np.arange(len(self.nodes)).repeat(8), columns.ravel()
@@ -88,7 +93,8 @@ def _add_entry(item: int, rows: Array, columns: Array, entries: Array, pattern: 
 def _add_stencil_entry(
     item: int, rows: Array, columns: Array, entries: Array, shape: Triple, first: int, out: Array
 ) -> None:
-    row, column = position(rows[item], shape[0], shape[1]), position(columns[item], shape[0], shape[1])
+    row = position(rows[item], shape[0], shape[1])
+    column = position(columns[item], shape[0], shape[1])
     index = stencil.block_at(row, column, shape) - first
     if 0 <= index < out.size:
         out[index] += entries[item]

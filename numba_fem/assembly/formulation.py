@@ -105,12 +105,12 @@ def needs_raising(mesh: Mesh, material: Material, numbers: Any) -> bool:
     if mesh.grid or mesh.filling or all(kind.is_quadratic for kind in mesh.types):
         return False
     whole = mesh.whole if isinstance(mesh, Part) else mesh
-    has_collapsed_hex8 = any(mesh.team.each(bool(whole and whole.has_collapsed_hex8)))
+    has_collapsed_hex8 = any(mesh.communicator.allgather(bool(whole and whole.has_collapsed_hex8)))
     if mesh.has_mixed_orders:
         asks = ~mesh.is_quadratic
     else:
         asks = (np.isin(mesh.type_numbers, _ALWAYS_LOCKING) | has_collapsed_hex8) & (material.physics.components == 3)
-    return any(mesh.team.each(bool(np.any(asks & (numbers == AUTO)))))
+    return any(mesh.communicator.allgather(bool(np.any(asks & (numbers == AUTO)))))
 
 
 def bilinear_form(given: Mesh, solved: Mesh, material: Material, numbers: Any) -> Derived:

@@ -49,7 +49,8 @@ _thermal_strains = hex8.at_corners(_thermal_strain)
 
 @cache
 def hex8_values(physics: Physics) -> ForEach:
-    components, at_points = physics.components, physics.at_points
+    components = physics.components
+    at_points = physics.at_points
     assert at_points is not None
 
     @jitable
@@ -61,7 +62,8 @@ def hex8_values(physics: Physics) -> ForEach:
     def cell_values(
         cell: int, geometry: Geometry, moduli: Moduli, field: Array, swelling: Swelling, out: Array
     ) -> None:
-        nodes, (modulus, ratio) = load(geometry.cells, cell, 8), moduli_of(moduli, cell)
+        nodes = load(geometry.cells, cell, 8)
+        modulus, ratio = moduli_of(moduli, cell)
         if modulus:  # or it has another formulation
             strains = _thermal_strains((swelling, nodes, cell))
             found = at_points(corners_of(geometry, cell), corner_values((field, nodes)), strains, modulus, ratio)
@@ -103,15 +105,18 @@ def _downhill(flux: Vec) -> Vec:
 
 @cache
 def described_values(nodes: int, components: int, formulas: Formulas) -> ForEach:
-    (_, condensed, flux_at), shown = formulas, _six if components == 3 else _downhill
-    read_cell, gather, gather_rises = cell_reader(nodes), gathering(nodes, components), gathering(nodes, 1)
+    _, condensed, flux_at = formulas
+    shown = _six if components == 3 else _downhill
+    read_cell = cell_reader(nodes)
+    gather = gathering(nodes, components)
+    gather_rises = gathering(nodes, 1)
 
     def point_values(index: int, source: Cells, field: Array, swelling: Swelling, out: Array) -> None:
-        cell, mine, count = read_cell(source, index), tail(source.cells, index * nodes), source.rule.weights.size
-        values, rises = (
-            gather(field, mine),
-            gather_rises(swelling.rise, mine) if swelling.rise_step else unit(0.0, nodes, 0),
-        )
+        cell = read_cell(source, index)
+        mine = tail(source.cells, index * nodes)
+        count = source.rule.weights.size
+        values = gather(field, mine)
+        rises = gather_rises(swelling.rise, mine) if swelling.rise_step else unit(0.0, nodes, 0)
         strains = rises * swelling.expansion[index * swelling.expansion_step]
         bubbles = condensed(cell, values, strains, source.rule)
         for point in range(count):
@@ -122,10 +127,12 @@ def described_values(nodes: int, components: int, formulas: Formulas) -> ForEach
 
 @cache
 def described_forces(nodes: int) -> ForEach:
-    read_cell, forces_at = cell_reader(nodes), forces_of_flux(nodes)
+    read_cell = cell_reader(nodes)
+    forces_at = forces_of_flux(nodes)
 
     def point_forces(index: int, source: Cells, stresses: Array, out: Array) -> None:
-        places, count = read_cell(source, index)[0], source.rule.weights.size
+        places = read_cell(source, index)[0]
+        count = source.rule.weights.size
         forces = filled(places, 0)
         for point in range(count):
             forces = forces + forces_at(places, source.rule, point, _nine(load(stresses, index * count + point, 6)))

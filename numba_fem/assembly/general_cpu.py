@@ -21,11 +21,12 @@ from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 from numba_fem.runtime.lang.lanes import gather, lane_count, scatter_add
 
 # Larger groups miss the cache less often, but there must be enough of them for every thread in every colour.
-_GROUP_CELLS, _ENOUGH_GROUPS = (256, 512, 1024, 2048), 128
+_GROUP_CELLS = 256, 512, 1024, 2048
+_ENOUGH_GROUPS = 128
 
 BYTES_A_CELL = 100
 
@@ -41,7 +42,7 @@ def launches(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Materia
     """They add the product to their result."""
     groups = mesh.kept("groups", lambda: _build_groups(mesh))
     moduli = upload_moduli(device, dtype, mesh, material, material.cell_scaling(mesh.length_unit), groups.order)
-    vector = Late(mesh.node_count * material.physics.components, dtype)
+    vector = Placeholder(mesh.node_count * material.physics.components, dtype)
     kernel = _group_product(material.physics, lane_count(dtype))
     sizes = groups.size, mesh.cell_count
     shared = sizes, groups.corners, mesh.points_on(device), np.float64(1 / mesh.length_unit), moduli
@@ -53,7 +54,8 @@ def _build_groups(mesh: Mesh) -> _Groups:
     order = group_cells(CPU, mesh, size)
     padded = np.pad(order, (0, -len(order) % size), mode="edge")
     corners = mesh.cells[padded].view(np.uint32).reshape(-1, size, 8).transpose(0, 2, 1).ravel()
-    by_colour, waiting = [], np.arange(len(padded) // size)
+    by_colour = []
+    waiting = np.arange(len(padded) // size)
     while len(waiting):
         colours = np.empty(len(waiting), np.int64)
         CPU.run(_colour_groups, 1, size, waiting, corners, np.zeros(mesh.node_count, np.int64), colours)
@@ -81,7 +83,9 @@ def _colour_groups(_: int, size: int, groups: Array, corners: Array, masks: Arra
 
 @cache
 def _group_product(physics: Physics, lanes: int) -> ForEach:
-    components, action, moduli_of = physics.components, physics.on_cell, lane_moduli(lanes)
+    components = physics.components
+    action = physics.on_cell
+    moduli_of = lane_moduli(lanes)
 
     @jitable
     def point(corner: int, source: tuple[Array, Array, int, int]) -> Vec:
@@ -91,7 +95,8 @@ def _group_product(physics: Physics, lanes: int) -> ForEach:
     def value(corner: int, source: tuple[Array, Array, int, int]) -> Vec:
         return gather(source[0], source[1], source[2] + corner * source[3], components, lanes)
 
-    corner_points, corner_values = at_corners(point), at_corners(value)
+    corner_points = at_corners(point)
+    corner_values = at_corners(value)
 
     def group_product(
         item: int,

@@ -16,7 +16,7 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, load_padded, store, store_padded, tail
 from numba_fem.runtime.lang.jit import Array, Vec, int32, jitable, uint32
-from numba_fem.runtime.lang.kernel import Blocks, Late
+from numba_fem.runtime.lang.kernel import Blocks, Placeholder
 from numba_fem.runtime.lang.vec import filled, vec
 
 BYTES_A_CELL = 260  # the mesh, the patches and their set-up
@@ -44,7 +44,8 @@ def launches(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Materia
     """They add the product to their result."""
     patches, points = patches_of(device, dtype, mesh)
     moduli = upload_moduli(device, dtype, mesh, material, material.cell_scaling(mesh.length_unit), patches.order)
-    count, components = patches.starts.size - 1, material.physics.components
+    count = patches.starts.size - 1
+    components = material.physics.components
     room = max(patches.most_nodes + -patches.most_nodes % 4, _FETCHED)  # each part starts on a 16-byte boundary
     sizes = int32(mesh.cell_count), int32(count), int32(room)
     layout = _Layout(*sizes, patches.starts, patches.nodes, patches.corners, points)
@@ -52,7 +53,8 @@ def launches(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Materia
     shared_bytes = _PAIR_BYTES * (_THREADS + room) + room * node_bytes
     at_once = _resident_blocks(material.physics, dtype) * device.multiprocessors
     waves = -(-count // (at_once * (_THREADS - 2)))  # a block holds a span for each thread, and looks two ahead
-    kernel, vector = _patch_product(material.physics, dtype, points.dtype), Late(mesh.node_count * components, dtype)
+    kernel = _patch_product(material.physics, dtype, points.dtype)
+    vector = Placeholder(mesh.node_count * components, dtype)
     blocks = min(count, waves * at_once)
     return [device.bind(kernel, blocks, layout, moduli, vector, vector, shared_bytes=shared_bytes)]
 
@@ -65,7 +67,8 @@ def _resident_blocks(physics: Physics, dtype: np.dtype[Any]) -> int:
 @jitable
 def _share(span: Vec, thread: int) -> Three:
     """The three local nodes that a thread fetches. Past the end of the patch it fetches the last again."""
-    start, last = span[0], int32(span[1] - 1)
+    start = span[0]
+    last = int32(span[1] - 1)
     return (
         uint32(start + min(thread, last)),
         uint32(start + min(int32(thread + _THREADS), last)),
@@ -124,9 +127,12 @@ def _points_as_they_are(source: tuple[Array, Eight], like: Array) -> Eight:
 
 @cache
 def _patch_product(physics: Physics, dtype: np.dtype[Any], point_type: np.dtype[Any]) -> Blocks:
-    components, action = physics.components, physics.on_cell
-    add_out, point_bytes = adding_out(components, dtype), row_bytes(3, point_type)
-    value_size, point_size = dtype.itemsize, point_type.itemsize
+    components = physics.components
+    action = physics.on_cell
+    add_out = adding_out(components, dtype)
+    point_bytes = row_bytes(3, point_type)
+    value_size = dtype.itemsize
+    point_size = point_type.itemsize
     corner_points = _points_as_they_are if point_type == dtype else _narrowed_points
 
     @jitable
@@ -137,8 +143,11 @@ def _patch_product(physics: Physics, dtype: np.dtype[Any], point_type: np.dtype[
 
     @jitable
     def fetch_inputs(layout: _Layout, x: Array, span: Vec, listed: Array, thread: int) -> tuple[Three, Three]:
-        (a, b, c), mine = _share(span, thread), tail(listed, thread)
-        i, j, k = load(mine, 0, 1)[0], load(mine, _THREADS, 1)[0], load(mine, 2 * _THREADS, 1)[0]
+        a, b, c = _share(span, thread)
+        mine = tail(listed, thread)
+        i = load(mine, 0, 1)[0]
+        j = load(mine, _THREADS, 1)[0]
+        k = load(mine, 2 * _THREADS, 1)[0]
         points = load_padded(layout.points, a, 3), load_padded(layout.points, b, 3), load_padded(layout.points, c, 3)
         return points, (load(x, i, components), load(x, j, components), load(x, k, components))
 
@@ -170,7 +179,9 @@ def _patch_product(physics: Physics, dtype: np.dtype[Any], point_type: np.dtype[
         points = tail(cuda.shared.array(0, point_type), uint32(taken // point_size))
         taken = uint32(taken + layout.room * point_bytes)
         values = tail(cuda.shared.array(0, dtype), uint32(taken // value_size))  # x, and then the forces
-        thread, patch, turn = int32(cuda.threadIdx.x), int32(cuda.blockIdx.x), int32(0)
+        thread = int32(cuda.threadIdx.x)
+        patch = int32(cuda.blockIdx.x)
+        turn = int32(0)
         bounds = load(tail(layout.starts, min(patch + thread * cuda.gridDim.x, layout.patch_count - 1)), 0, 2)
         store(spans, thread, vec(bounds[0], bounds[1] - bounds[0]))
         cuda.syncthreads()
@@ -182,18 +193,21 @@ def _patch_product(physics: Physics, dtype: np.dtype[Any], point_type: np.dtype[
         while patch < layout.patch_count:
             listed = tail(lists, int32((turn & 1) * layout.room))
             next_listed = tail(lists, int32((~turn & 1) * layout.room))
-            count, corners = int32(load(spans, turn, 2)[1]), next_corners
+            count = int32(load(spans, turn, 2)[1])
+            corners = next_corners
             modulus, ratio = moduli_of(moduli, _cell_of(layout, patch, thread))
             _list_nodes(next_listed, next_nodes, thread)
             stage(layout, x, load(spans, turn, 2), inputs, (listed, points, values), thread)
             cuda.syncthreads()
 
-            geometry, field = corner_points((points, corners), x), corner_values((values, corners))
+            geometry = corner_points((points, corners), x)
+            field = corner_values((values, corners))
             forces = action(geometry, field, modulus, ratio, moduli.table)
             has_cell = int32(patch * _THREADS + thread) < layout.cell_count
             cuda.syncthreads()
 
-            patch, turn = int32(patch + cuda.gridDim.x), int32(turn + 1)
+            patch = int32(patch + cuda.gridDim.x)
+            turn = int32(turn + 1)
             inputs = fetch_inputs(layout, x, load(spans, turn, 2), next_listed, thread)
             next_corners = _fetch_corners(layout, _cell_of(layout, patch, thread))
             next_nodes = _fetch_nodes(layout, load(spans, int32(turn + 1), 2), thread)

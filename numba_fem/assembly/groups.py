@@ -30,17 +30,21 @@ def is_tuned(mesh: Mesh, material: Derived) -> bool:
 def groups_of(mesh: Mesh, material: Derived) -> list[Group]:
     if is_tuned(mesh, material):
         return [Group(mesh, slice(None), material, ELEMENTS[HEX8, FULL], True)]
-    types, is_directed = mesh.type_numbers, np.asarray(material.law) > 0
+    types = mesh.type_numbers
+    is_directed = np.asarray(material.law) > 0
     formulations = APPLIED[types, material.formulation]
     has_kernels = (types == CELL_TYPES.index(HEX8)) & ~is_directed
     shape = len(CELL_TYPES), APPLIED.shape[1], 2
     keys = np.ravel_multi_index((types, formulations * ~has_kernels, is_directed), shape)
-    found, groups = np.flatnonzero(np.bincount(keys)), list[Group]()
+    found = np.flatnonzero(np.bincount(keys))
+    groups = list[Group]()
     material = material.changed(formulation=formulations)
     for key in found.tolist():
         number, formulation, directed = map(int, np.unravel_index(key, shape))
-        kind, cells = CELL_TYPES[number], np.flatnonzero(keys == key)
-        element, tuned = ELEMENTS[kind, formulation], kind is HEX8 and not directed
+        kind = CELL_TYPES[number]
+        cells = np.flatnonzero(keys == key)
+        element = ELEMENTS[kind, formulation]
+        tuned = kind is HEX8 and not directed
         if len(found) == 1 and mesh.types == (kind,):
             return [Group(mesh, slice(None), material, element, tuned)]
         its_material = material.with_cells(lambda values, cells=cells: values[cells])  # type: ignore[misc]

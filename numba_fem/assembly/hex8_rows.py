@@ -64,7 +64,8 @@ def _element_row(physics: Physics) -> Callable[[int, int, Model], Eight]:
 
 @cache
 def _adding_row(physics: Physics) -> Callable[..., None]:
-    components, element_row = physics.components, _element_row(physics)
+    components = physics.components
+    element_row = _element_row(physics)
 
     @jitable
     def step(corner: int, search: tuple[Any, ...]) -> int:
@@ -79,12 +80,15 @@ def _adding_row(physics: Physics) -> Callable[..., None]:
     ) -> None:
         """Adds one scalar row to `values`, which holds the blocks from `low` up to `high`."""
         values, low, high = window
-        cells, (use_starts, uses) = model.cells, model.adjacency
+        cells = model.cells
+        use_starts, uses = model.adjacency
         start = starts[node]
         for place in range(use_starts[node], use_starts[node + 1]):
             use = int(uses[place])
-            row, nodes = element_row(use, component, model), load(cells, use >> 3, 8)
-            blocks, length = (start, start, start, start, start, start, start, start), starts[node + 1] - start
+            row = element_row(use, component, model)
+            nodes = load(cells, use >> 3, 8)
+            blocks = start, start, start, start, start, start, start, start
+            length = starts[node + 1] - start
             while length > 1:  # eight searches in step, so that their loads overlap
                 blocks = bisect_all((columns, blocks, length >> 1, nodes))
                 length -= length >> 1
@@ -102,7 +106,8 @@ def _fill_on_cpu(device: Device, physics: Physics, model: Model, pattern: Patter
 
 @cache
 def _fill_node(physics: Physics) -> ForEach:
-    components, add_row = physics.components, _adding_row(physics)
+    components = physics.components
+    add_row = _adding_row(physics)
 
     def fill_node(node: int, starts: Array, columns: Array, values: Array, model: Model) -> None:
         for index in range(starts[node] * components**2, starts[node + 1] * components**2):
@@ -124,8 +129,10 @@ def _fill_on_gpu(device: Device, physics: Physics, model: Model, pattern: Patter
 
 @cache
 def _fill_nodes(physics: Physics, real: Any) -> Blocks:
-    components, add_row = physics.components, _adding_row(physics)
-    entries, nodes = components**2, _THREADS // components
+    components = physics.components
+    add_row = _adding_row(physics)
+    entries = components**2
+    nodes = _THREADS // components
     capacity = min(nodes * _BLOCKS_A_ROW, 48 * 1024 // (entries * 8))
     room = capacity * entries
 
@@ -133,8 +140,10 @@ def _fill_nodes(physics: Physics, real: Any) -> Blocks:
     def fill_nodes(starts: Array, columns: Array, values: Array, model: Model) -> None:
         """A thread sums one scalar row in shared memory. The block then writes its rows out in one piece."""
         staged = cuda.shared.array(room, real)
-        thread, first = cuda.threadIdx.x, cuda.blockIdx.x * nodes
-        node, last = first + thread // components, min(first + nodes, starts.size - 1)
+        thread = cuda.threadIdx.x
+        first = cuda.blockIdx.x * nodes
+        node = first + thread // components
+        last = min(first + nodes, starts.size - 1)
         for low in range(starts[first], starts[last], capacity):
             high = min(low + capacity, starts[last])
             for index in range(thread, (high - low) * entries, _THREADS):

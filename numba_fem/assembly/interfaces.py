@@ -90,7 +90,8 @@ def worst_side(width: int) -> ForEach:
     def worst_side_of(
         node: int, adjacency: Adjacency, table: Array, shape: tuple[int, int], values: Array, traits: Array, out: Array
     ) -> None:
-        first, stop = adjacency.starts[node], adjacency.starts[node + 1]
+        first = adjacency.starts[node]
+        stop = adjacency.starts[node + 1]
         nodes, count = shape
         for place in range(first, stop):
             mine = traits_at(adjacency, place, nodes, traits)

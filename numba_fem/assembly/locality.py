@@ -22,11 +22,14 @@ def group_cells(device: Device, mesh: Mesh, group_size: int) -> Array:
     # Counting in cells, not lengths, keeps groups compact when the cells are flat or long.
     cells_across = np.maximum(np.round((high - low) / typical_spans(mesh)), 1)
     steps = cells_across * 2.0 ** np.floor(axis_bits - np.log2(cells_across.max() + 1)) / (high - low)
-    keys, kind = device.empty(mesh.cell_count, np.int64), mesh.types[0]
+    keys = device.empty(mesh.cell_count, np.int64)
+    kind = mesh.types[0]
     count, step = (2, 6) if kind.corner_count == 8 else (kind.corner_count, 1)  # a diagonal gives a brick's centre
-    cells, frame = (mesh.cells_on(device), kind.node_count, count, step), device.upload(np.array([low, steps]))
+    cells = mesh.cells_on(device), kind.node_count, count, step
+    frame = device.upload(np.array([low, steps]))
     device.run(_morton_key, keys.size, mesh.points_on(device), cells, frame, index_bits, keys)
-    order, keys = device.empty(keys.size, np.uint32), device.pick(_sorted_on_cpu, _sorted_on_gpu)(device, keys)
+    order = device.empty(keys.size, np.uint32)
+    keys = device.pick(_sorted_on_cpu, _sorted_on_gpu)(device, keys)
     device.run(_list_group, -(-keys.size // group_size), keys, (1 << index_bits) - 1, group_size, order)
     return order
 
@@ -47,14 +50,17 @@ def _sorted_on_gpu(device: Device, keys: Array) -> Array:
 @ForEach
 def _merge_key(place: int, bits: int, keys: Array, out: Array) -> None:
     """Sorted runs of 2^bits distinct keys merge in pairs. A key moves up by as many as are lower in the other run."""
-    key, mine, theirs = keys[place], place >> bits << bits, (place >> bits ^ 1) << bits
+    key = keys[place]
+    mine = place >> bits << bits
+    theirs = (place >> bits ^ 1) << bits
     lower = first_at_least(keys, theirs, min(theirs + (1 << bits), keys.size), key) - theirs
     out[min(mine, theirs) + place - mine + lower] = key
 
 
 @ForEach
 def _list_group(group: int, keys: Array, mask: int, size: int, order: Array) -> None:
-    start, stop = group * size, min((group + 1) * size, keys.size)
+    start = group * size
+    stop = min((group + 1) * size, keys.size)
     for place in range(start, stop):
         order[place] = keys[place] & mask
     sort_range(order, start, stop)
@@ -62,7 +68,8 @@ def _list_group(group: int, keys: Array, mask: int, size: int, order: Array) -> 
 
 @ForEach
 def _morton_key(cell: int, points: Array, cells: Any, frame: Array, index_bits: int, keys: Array) -> None:
-    (nodes, width, count, step), centre = cells, unit(0.0, 3, -1)
+    nodes, width, count, step = cells
+    centre = unit(0.0, 3, -1)
     for corner in range(count):
         centre = centre + (load(points, nodes[width * cell + corner * step], 3) - load(frame, 0, 3))
     place = centre * (1 / count) * load(frame, 1, 3)

@@ -84,7 +84,8 @@ def flat_values(mesh: Mesh, name: str, value: Any) -> Any:
 
 
 def _require_in_range(modulus: NDArray[Any], dtype: np.dtype[Any]) -> None:
-    largest, limits = np.abs(modulus).max(initial=0), np.finfo(dtype)
+    largest = np.abs(modulus).max(initial=0)
+    limits = np.finfo(dtype)
     if largest and not limits.tiny * 1e6 < largest < limits.max / 1e6:
         raise InputError(
             f"the stiffness of a cell is about {largest:.0e}, out of the range of {dtype}: "

@@ -55,7 +55,9 @@ def assemble(
     (81, 81)
     """
     with checked_model(mesh, material, "assemble"):
-        on, real, cells = mesh.team.device(device), float_type(dtype), derived(mesh, material, formulation)
+        on = mesh.communicator.device(device)
+        real = float_type(dtype)
+        cells = derived(mesh, material, formulation)
         return (
             DistributedCsr(_stored, on, real, mesh, cells) if isinstance(mesh, Part) else _stored(on, real, mesh, cells)
         )
@@ -70,7 +72,8 @@ def least_blocks(mesh: Mesh) -> int:
 
 
 def stored_matrix(on: Device, real: np.dtype[Any], mesh: Mesh, material: Derived) -> BlockMatrix:
-    purpose, block_bytes = f"the matrix of {mesh.node_count:,} nodes", material.physics.components**2 * real.itemsize
+    purpose = f"the matrix of {mesh.node_count:,} nodes"
+    block_bytes = material.physics.components**2 * real.itemsize
     if not mesh.has_kept(("pattern", on)):
         for_adjacency = 8 * mesh.width * mesh.cell_count + 40 * mesh.node_count
         on.require(least_blocks(mesh) * (block_bytes + 4) + for_adjacency, purpose)
@@ -103,7 +106,9 @@ def matrix_free(
     <voxel operator: 27 unknowns, float64, on cpu>
     """
     with checked_model(mesh, material, "matrix_free"):
-        on, real, cells = mesh.team.device(device), float_type(dtype), derived(mesh, material, formulation)
+        on = mesh.communicator.device(device)
+        real = float_type(dtype)
+        cells = derived(mesh, material, formulation)
         return (
             Distributed(_unstored, on, real, mesh, cells)
             if isinstance(mesh, Part)
@@ -161,13 +166,15 @@ def _matvec(
 ) -> Any:
     view = borrow(x)
     on_device = type(view) is DeviceArray
-    on = gpu(view.ordinal) if on_device and device is None else mesh.team.device(device)  # type: ignore[union-attr]
+    on = gpu(view.ordinal) if on_device and device is None else mesh.communicator.device(device)  # type: ignore[union-attr]
     if dtype is None:
         dtype = view.dtype if on_device else _host_precision(view.dtype)
     recent: OrderedDict[Any, Product] = mesh.kept("products", OrderedDict)
     key = identity(material, formulation), id(on), dtype
     product = recent.pop(key, None)
-    if (mesh.team.size > 1 and len(set(mesh.team.each(product and product.serial))) > 1) or not product:
+    if (
+        mesh.communicator.size > 1 and len(set(mesh.communicator.allgather(product and product.serial))) > 1
+    ) or not product:
         product = matrix_free(mesh, material, formulation=formulation, device=on, dtype=dtype).bare()
     recent[key] = product
     if len(recent) > _PRODUCTS_KEPT:

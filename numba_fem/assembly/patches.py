@@ -47,7 +47,8 @@ def row_bytes(width: int, dtype: np.dtype[Any]) -> int:
 @cache
 def adding_out(components: int, dtype: np.dtype[Any]) -> Callable[[Array, Array, Array, int, int], None]:
     """A function with which a block adds the padded sums at so many local nodes to the mesh's nodes that are listed."""
-    width, abreast = padded_width(components, dtype.itemsize), CELLS // components
+    width = padded_width(components, dtype.itemsize)
+    abreast = CELLS // components
 
     @jitable
     def add_out(out: Array, listed: Array, sums: Array, count: int, thread: int) -> None:
@@ -62,11 +63,13 @@ def adding_out(components: int, dtype: np.dtype[Any]) -> Callable[[Array, Array,
 
 
 def _build(device: Device, mesh: Mesh, size: int) -> Patches:
-    order, width = group_cells(device, mesh, CELLS), mesh.types[0].node_count
+    order = group_cells(device, mesh, CELLS)
+    width = mesh.types[0].node_count
     count = -(-order.size // size)
     keys = device.empty(width * order.size, np.int64)
     device.run(_key_corner, keys.size, mesh.cells_on(device), order, width, size, keys)
-    starts, corners = device.zeros(count + 1, np.int64), device.zeros(width * CELLS * count, np.uint16)
+    starts = device.zeros(count + 1, np.int64)
+    corners = device.zeros(width * CELLS * count, np.uint16)
     device.run(_number_locally, count, keys, width, size, corners, starts)
     most_nodes = int(device.download(starts).max())
     nodes = device.empty(counts_to_offsets(device, starts), np.uint32)
@@ -97,19 +100,22 @@ def _split(key: int) -> tuple[int, int]:
 
 @ForEach
 def _number_locally(patch: int, keys: Array, width: int, size: int, corners: Array, counts: Array) -> None:
-    start, stop = width * size * patch, min(width * size * (patch + 1), keys.size)
+    start = width * size * patch
+    stop = min(width * size * (patch + 1), keys.size)
     sort_range(keys, start, stop)
     count = first_copy = copy = 0
     last_node = last_corner = -1
     for index in range(start, stop):
         node, slot = _split(keys[index])
         if node != last_node:
-            first_copy, copy = count, 0
+            first_copy = count
+            copy = 0
         else:
             copy = copy + 1 if slot // CELLS == last_corner else 0
         corners[width * CELLS * patch + slot] = first_copy + copy
         count = max(count, first_copy + copy + 1)
-        last_node, last_corner = node, slot // CELLS
+        last_node = node
+        last_corner = slot // CELLS
     counts[patch] = count
 
 

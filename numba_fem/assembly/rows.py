@@ -25,7 +25,8 @@ def block_values(device: Device, dtype: np.dtype[Any], group: Group, term: Mater
 
 
 def diagonal(device: Device, dtype: np.dtype[Any], group: Group, term: Material) -> Array:
-    mesh, components = group.mesh, term.physics.components
+    mesh = group.mesh
+    components = term.physics.components
     rows, model = (hex8_rows if group.is_tuned else described_rows).element_rows(device, dtype, group, term)
     result = device.empty(mesh.node_count * components, dtype)
     kernel = _diagonal_entry(group.element.kind.node_count, components, *rows, result.dtype.type)
@@ -40,11 +41,14 @@ def _diagonal_entry(
     """element_row(use, component, model) gives a row of a cell's matrix, and by_node(row, corner) a part of it."""
 
     def diagonal_entry(index: int, cells: Array, adjacency: Adjacency, model: Any, out: Array) -> None:
-        node, component, (use_starts, uses) = index // components, index % components, adjacency
+        node = index // components
+        component = index % components
+        use_starts, uses = adjacency
         entry = real(0)
         for place in range(use_starts[node], use_starts[node + 1]):
             use = int(uses[place])
-            row, nodes = element_row(use, component, model), load(cells, divide(use, width)[0], width)
+            row = element_row(use, component, model)
+            nodes = load(cells, divide(use, width)[0], width)
             for corner in range(width):  # a degenerate cell has the node at more than one
                 entry += by_node(row, corner)[component] if nodes[corner] == node else real(0)
         out[index] = entry

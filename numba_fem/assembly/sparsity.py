@@ -16,7 +16,8 @@ _BATCH = 32  # neighbours found in one sweep over a node's cells; a regular mesh
 
 
 def build_pattern(device: Device, mesh: Mesh) -> Pattern:
-    cells, adjacency = mesh.cells_on(device), mesh.adjacency_on(device)
+    cells = mesh.cells_on(device)
+    adjacency = mesh.adjacency_on(device)
     starts = device.zeros(mesh.node_count + 1, np.int64)
     count_neighbours, list_neighbours = _kernels(mesh.width)
     device.run(count_neighbours, mesh.node_count, cells, *adjacency, starts)
@@ -49,11 +50,13 @@ def _kernels(width: int) -> tuple[ForEach, ForEach]:
 
     def list_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, starts: Array, columns: Array) -> None:
         found = scratch(_BATCH, cells)
-        place, above = starts[node], -1
+        place = starts[node]
+        above = -1
         while place < starts[node + 1]:
             count = lowest_neighbours(node, above, cells, use_starts, uses, found)
             for index in range(count):
                 columns[place + index] = found[index]
-            place, above = place + count, int(found[count - 1])
+            place = place + count
+            above = int(found[count - 1])
 
     return ForEach(count_neighbours), ForEach(list_neighbours)

@@ -40,7 +40,9 @@ class GaussValues:
     """
 
     def __init__(self, device: Device, mesh: Mesh, material: Derived, field: Floats, heating: Heating | None) -> None:
-        self._mesh, self._width, groups = mesh, 6 if material.physics.components == 3 else 3, groups_of(mesh, material)
+        self._mesh = mesh
+        self._width = 6 if material.physics.components == 3 else 3
+        groups = groups_of(mesh, material)
         needed = sum(
             8 * (self._width + 1) * len(group.element.rule.weights) * group.mesh.cell_count for group in groups
         )
@@ -67,7 +69,8 @@ class GaussValues:
         if not self._parts:
             return np.zeros((self._mesh.node_count, self._width))
         # Cells of several kinds are taken as their uses of nodes, each like a cell with one node and one point.
-        device, groups = self._device, [part.group for part in self._parts]
+        device = self._device
+        groups = [part.group for part in self._parts]
         nodes = np.concatenate([group.mesh.cells.ravel() for group in groups])
         adjacency = build_adjacency(device, device.upload(nodes), self._mesh.node_count)
         values = device.upload(np.concatenate([part.at_cell_nodes().ravel() for part in self._parts]))
@@ -109,8 +112,12 @@ class GaussValues:
 
 class _InGroup:
     def __init__(self, device: Device, group: Group, width: int, field: Array, heating: Heating | None) -> None:
-        self._device, self.group, self._width, mesh = device, group, width, group.mesh
-        self._count, per_unit = len(group.element.rule.weights), 1 / mesh.length_unit
+        self._device = device
+        self.group = group
+        self._width = width
+        mesh = group.mesh
+        self._count = len(group.element.rule.weights)
+        per_unit = 1 / mesh.length_unit
         self._values = device.zeros(self._count * width * mesh.cell_count, _DOUBLE)
         rise, expansion = heating or (np.zeros(1), 0.0)
         scaled = (np.asarray(expansion)[group.cells] if np.ndim(expansion) else expansion) * mesh.length_unit
@@ -143,23 +150,28 @@ class _InGroup:
         return _mean(self._device, adjacency, self.group.element.fit, self._values, self._width, traits)
 
     def in_cells(self) -> Floats:
-        starts, weights = np.arange(self.group.mesh.cell_count + 1), self.group.element.rule.weights
+        starts = np.arange(self.group.mesh.cell_count + 1)
+        weights = self.group.element.rule.weights
         adjacency = Adjacency(self._device.upload(starts), self._device.upload(starts[:-1].astype(np.uint32)))
         return _mean(self._device, adjacency, weights[None] / weights.sum(), self._values, self._width)
 
     def nodal_forces(self) -> Floats:
-        device, mesh = self._device, self.group.mesh
-        (forces, factor), out = self._cell_forces(), device.zeros(3 * mesh.node_count, _DOUBLE)
+        device = self._device
+        mesh = self.group.mesh
+        forces, factor = self._cell_forces()
+        out = device.zeros(3 * mesh.node_count, _DOUBLE)
         device.run(adding_uses(3), mesh.node_count, mesh.adjacency_on(device), forces, out)
         return device.download(out).reshape(-1, 3) * factor
 
     def work_on(self, field: Floats) -> Floats:
-        (forces, factor), values = self._cell_forces(), field[self.group.mesh.cells]
+        forces, factor = self._cell_forces()
+        values = field[self.group.mesh.cells]
         return np.einsum("cni,cni->c", self._device.download(forces).reshape(values.shape), values) * factor
 
     def _cell_forces(self) -> tuple[Array, float]:
         """At each node of each cell, and the factor that they lack."""
-        device, mesh = self._device, self.group.mesh
+        device = self._device
+        mesh = self.group.mesh
         forces = device.empty(3 * mesh.width * mesh.cell_count, _DOUBLE)
         kernel = kernels.hex8_forces if self.group.is_tuned else kernels.described_forces(mesh.width)
         device.run(kernel, mesh.cell_count, self._cells, self._values, forces)
@@ -184,7 +196,9 @@ def _mean_of_uses(width: int) -> ForEach:
         node: int, adjacency: Adjacency, table: Array, shape: tuple[int, int], values: Array, out: Array
     ) -> None:
         """Each use's corner chooses the row of `table` that combines the values at its cell's points."""
-        first, stop, sums = adjacency.starts[node], adjacency.starts[node + 1], unit(0.0, width, 0)
+        first = adjacency.starts[node]
+        stop = adjacency.starts[node + 1]
+        sums = unit(0.0, width, 0)
         nodes, count = shape
         for place in range(first, stop):
             cell, corner = divide(adjacency.uses[place], nodes)

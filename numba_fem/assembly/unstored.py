@@ -21,15 +21,16 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import Late
+from numba_fem.runtime.lang.kernel import Placeholder
 
 
 class _Unstored(Operator):
     def __init__(self, device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Derived) -> None:
         self._terms = [(group, term) for group in groups_of(mesh, material) for term in group.material.terms()]
-        self._mesh, self._films = mesh, FilmMatrix.of(mesh, material)
-        turns = None if all(group.is_tuned for group, _ in self._terms) else device.turns()
-        vector = Late(mesh.node_count * material.physics.components, dtype)
+        self._mesh = mesh
+        self._films = FilmMatrix.of(mesh, material)
+        turns = None if all(group.is_tuned for group, _ in self._terms) else device.stream_lock()
+        vector = Placeholder(mesh.node_count * material.physics.components, dtype)
         launches = self._launches(device, vector)
         if self._films:
             launches.append(ListedRows(self._films.nodes, *self._films).adding(device, vector))
@@ -41,7 +42,7 @@ class _Unstored(Operator):
             self._films.add_to_diagonal(self.device, diagonal)
         return diagonal
 
-    def _launches(self, device: Device, vector: Late) -> list[Launch]:
+    def _launches(self, device: Device, vector: Placeholder) -> list[Launch]:
         raise NotImplementedError
 
     def _diagonals(self) -> list[Array]:
@@ -51,7 +52,7 @@ class _Unstored(Operator):
 class General(_Unstored):
     kind = "matrix-free"
 
-    def _launches(self, device: Device, vector: Late) -> list[Launch]:
+    def _launches(self, device: Device, vector: Placeholder) -> list[Launch]:
         adding = device.pick(cpu=general_cpu.launches, gpu=general_gpu.launches)
         launches = [device.zeroing(vector, vector)]
         for group, term in self._terms:
@@ -76,10 +77,12 @@ class Bricks(NamedTuple):
 class Voxel(_Unstored):
     kind = "voxel"
 
-    def _launches(self, device: Device, vector: Late) -> list[Launch]:
-        grid, launches = self._mesh.grid, list[Launch]()
+    def _launches(self, device: Device, vector: Placeholder) -> list[Launch]:
+        grid = self._mesh.grid
+        launches = list[Launch]()
         assert grid is not None
-        self.grid, self.bricks = grid, list[Bricks]()
+        self.grid = grid
+        self.bricks = list[Bricks]()
         for _, term in self._terms:
             scaling = term.brick_scaling(grid.spacing)
             moduli = upload_moduli(device, vector.dtype, self._mesh, term, scaling)
@@ -93,7 +96,8 @@ class Voxel(_Unstored):
 
     def periodic_diagonal(self) -> Array:
         """With a node's links to itself, across each axis that has one cell."""
-        corners, varying = np.arange(8), sum(1 << axis for axis, count in enumerate(self.grid.shape) if count > 1)
+        corners = np.arange(8)
+        varying = sum(1 << axis for axis, count in enumerate(self.grid.shape) if count > 1)
         is_same = (corners ^ corners[:, None]) & varying == 0
         terms = (c._replace(element=np.einsum("ab...,bc->ac...", c.element, is_same)) for c in self._cells(1))
         return summed(self.device, [voxel_entries.diagonal(self.device, cells) for cells in terms])

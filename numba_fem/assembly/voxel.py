@@ -15,7 +15,7 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, load_padded, padded_width, store, store_padded, tail
 from numba_fem.runtime.lang.jit import Array, divide, int32, jitable
-from numba_fem.runtime.lang.kernel import Blocks, ForEach, Late
+from numba_fem.runtime.lang.kernel import Blocks, ForEach, Placeholder
 from numba_fem.runtime.lang.lanes import add_run, lane_count, load_run
 from numba_fem.runtime.lang.vec import filled
 
@@ -23,26 +23,32 @@ Triple = tuple[int, int, int]
 
 
 def launches(device: Device, grid: Grid, physics: Physics, moduli: Moduli, adding: bool) -> list[Launch]:
-    vector = Late(math.prod(grid.node_shape) * physics.components, moduli.modulus.dtype)
+    vector = Placeholder(math.prod(grid.node_shape) * physics.components, moduli.modulus.dtype)
     return device.pick(cpu=_on_cpu, gpu=_on_gpu)(device, grid, physics, moduli, vector, adding)
 
 
 _STRIP_ROWS = 16
 
 
-def _on_cpu(device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Late, adding: bool) -> list[Launch]:
+def _on_cpu(
+    device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Placeholder, adding: bool
+) -> list[Launch]:
     """A thread takes a strip of rows in one layer of cells. Strips of the same parity in y and z share no node."""
-    kernel, strips = _strip_product(physics, lane_count(vector.dtype)), -(-grid.shape[1] // _STRIP_ROWS)
+    kernel = _strip_product(physics, lane_count(vector.dtype))
+    strips = -(-grid.shape[1] // _STRIP_ROWS)
     result = [] if adding else [device.zeroing(vector, vector)]
     for odd_y, odd_z in np.ndindex(2, 2):
-        across, layers = (strips + 1 - odd_y) // 2, (grid.shape[2] + 1 - odd_z) // 2
+        across = (strips + 1 - odd_y) // 2
+        layers = (grid.shape[2] + 1 - odd_z) // 2
         result.append(device.bind(kernel, across * layers, (odd_y, odd_z, across), grid.shape, moduli, vector, vector))
     return result
 
 
 @cache
 def _strip_product(physics: Physics, lanes: int) -> ForEach:
-    components, action, moduli_from = physics.components, physics.on_brick, lane_moduli(lanes)
+    components = physics.components
+    action = physics.on_brick
+    moduli_from = lane_moduli(lanes)
 
     @jitable
     def read_face(x: Array, node: int, row: int, count: int) -> Four:
@@ -59,12 +65,16 @@ def _strip_product(physics: Physics, lanes: int) -> ForEach:
             add_run(out, node + side + layer + row, count, high[side + 2])
 
     def strip_product(item: int, colour: Triple, shape: Triple, moduli: Moduli, x: Array, out: Array) -> None:
-        (odd_y, odd_z, across), (nx, ny, _) = colour, shape
-        first, k = (item % across * 2 + odd_y) * _STRIP_ROWS, item // across * 2 + odd_z
-        row, layer = nx + 1, (nx + 1) * (ny + 1)
+        odd_y, odd_z, across = colour
+        nx, ny, _ = shape
+        first = (item % across * 2 + odd_y) * _STRIP_ROWS
+        k = item // across * 2 + odd_z
+        row = nx + 1
+        layer = (nx + 1) * (ny + 1)
         for j in range(first, min(first + _STRIP_ROWS, ny)):
             for i in range(0, nx, lanes):
-                node, count = i + j * row + k * layer, nx - i
+                node = i + j * row + k * layer
+                count = nx - i
                 modulus, ratio = moduli_from(moduli, i + nx * (j + ny * k), count)
                 modes = join_faces(read_face(x, node, row, count), read_face(x, node + layer, row, count))
                 low, high = split_faces(action(modes, modulus, ratio, moduli.table))
@@ -77,7 +87,9 @@ _THREADS = 256
 _RESIDENT_BLOCKS = {4: 3, 8: 2}  # by the size of a real
 
 
-def _on_gpu(device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Late, adding: bool) -> list[Launch]:
+def _on_gpu(
+    device: Device, grid: Grid, physics: Physics, moduli: Moduli, vector: Placeholder, adding: bool
+) -> list[Launch]:
     dtype = vector.dtype
     tile, counts = _tiling(grid, _RESIDENT_BLOCKS[dtype.itemsize] * device.multiprocessors)
     shared_bytes = 6 * _THREADS * padded_width(physics.components, dtype.itemsize) * dtype.itemsize
@@ -104,7 +116,9 @@ def _tiling(grid: Grid, blocks_at_once: int) -> tuple[Triple, Triple]:
 
 @cache
 def _column_product(physics: Physics, dtype: np.dtype[Any], adding: bool) -> Blocks:
-    components, action, real = physics.components, physics.on_brick, dtype.type
+    components = physics.components
+    action = physics.on_brick
+    real = dtype.type
 
     padded = padded_width(components, dtype.itemsize)
 
@@ -121,18 +135,25 @@ def _column_product(physics: Physics, dtype: np.dtype[Any], adding: bool) -> Blo
         memory; a tile has one more row and column of threads than of nodes to supply them.
         """
         shared = cuda.shared.array(0, dtype)
-        (nx, ny, nz), (width, height, depth) = shape, tile
+        nx, ny, nz = shape
+        width, height, depth = tile
         thread = cuda.threadIdx.x
         ty, tx = divide(thread, width + 1)
         rest, tile_x = divide(cuda.blockIdx.x, counts[0])
         tile_z, tile_y = divide(rest, counts[1])
-        i, j, bottom = int32(tile_x * width + tx - 1), int32(tile_y * height + ty - 1), int32(tile_z * depth)
-        is_cell, writes = 0 <= i < nx and 0 <= j < ny, tx < width and ty < height and i < nx and j < ny
-        k, top = max(int32(bottom - 1), int32(0)), min(int32(bottom + depth), int32(nz + 1))
-        row, layer = nx + 1, (nx + 1) * (ny + 1)
+        i = int32(tile_x * width + tx - 1)
+        j = int32(tile_y * height + ty - 1)
+        bottom = int32(tile_z * depth)
+        is_cell = 0 <= i < nx and 0 <= j < ny
+        writes = tx < width and ty < height and i < nx and j < ny
+        k = max(int32(bottom - 1), int32(0))
+        top = min(int32(bottom + depth), int32(nz + 1))
+        row = nx + 1
+        layer = (nx + 1) * (ny + 1)
         owned = i + 1 + (j + 1) * row + k * layer
         i, j = min(max(i, 0), nx - 1), min(max(j, 0), ny - 1)  # off the grid: read a real cell, with modulus 0
-        node, cell = i + j * row + k * layer, i + nx * (j + ny * k)
+        node = i + j * row + k * layer
+        cell = i + nx * (j + ny * k)
 
         low = face_modes(read_face(x, node, row))
         node += layer
@@ -144,11 +165,13 @@ def _column_product(physics: Physics, dtype: np.dtype[Any], adding: bool) -> Blo
             modulus = modulus if is_cell and k < nz else real(0)
             high = face_modes(ahead)
             if k < int32(nz - 1):
-                node, cell = node + layer, cell + nx * ny
+                node = node + layer
+                cell = cell + nx * ny
             ahead = read_face(x, node, row)  # a step early, so that the arithmetic hides the wait
             on_low, on_high = split_faces(action(join_faces(low, high), modulus, ratio, moduli.table))
             forces = face_forces(add_faces(on_low, from_below))
-            low, from_below = high, on_high
+            low = high
+            from_below = on_high
 
             mine = tail(shared, int32((thread + (k & 1) * 3 * _THREADS) * padded))  # two buffers in turn save a barrier
             store_padded(mine, 0, forces[0])
@@ -160,6 +183,7 @@ def _column_product(physics: Physics, dtype: np.dtype[Any], adding: bool) -> Blo
                 behind = load_padded(mine, _THREADS + width + 1, components)
                 force = forces[3] + beside + (behind + load_padded(mine, width + 2, components))
                 store(out, owned, load(out, owned, components) + force if adding else force)
-            owned, k = owned + layer, int32(k + 1)
+            owned = owned + layer
+            k = int32(k + 1)
 
     return Blocks(column_product, (_THREADS, _RESIDENT_BLOCKS[dtype.itemsize]))

@@ -15,7 +15,7 @@ from numba_fem.runtime.lang.access import load, scratch, store, tail
 from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.small_matrices import product
-from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import unit, vec
 
 # Along an axis, a fine cell is all of a coarse one, its lower half or its upper half. Weights [kind, fine, coarse]:
@@ -50,7 +50,8 @@ def coarse_rows(device: Device, cells: Cells, held: Array, coarse: Lattice, axes
 
     def rows(layers: tuple[int, int]) -> Array:
         first, stop = (stencil.blocks_before(coarse, layer) for layer in layers)
-        out, (node, count) = device.empty((stop - first) * width**2, np.float64), stencil.nodes_in(coarse, layers)
+        out = device.empty((stop - first) * width**2, np.float64)
+        node, count = stencil.nodes_in(coarse, layers)
         device.run(kernel, count * width**2, node, axes, cells.moduli, tables, marks, first, out)
         return out
 
@@ -63,7 +64,9 @@ def _mark_held(item: int, held: Array, width: int, shape: Triple, marks: _Marks)
     marks.is_held[held[item]] = 1
     x, y, z = position(held[item] // width, nx + 1, ny + 1)
     for corner in range(8):
-        i, j, k = x - (corner & 1), y - (corner >> 1 & 1), z - (corner >> 2)
+        i = x - (corner & 1)
+        j = y - (corner >> 1 & 1)
+        k = z - (corner >> 2)
         if 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
             marks.touches_held[i + nx * (j + ny * k)] = 1
 
@@ -87,8 +90,13 @@ def _children(axis: Axis, parent: int) -> tuple[int, int, int, int]:
 @jitable
 def _child(child: int, family: Any) -> tuple[bool, Triple, int, int]:
     """Whether one of eight exists, and its position, number and kind. If not, they are those of one that does."""
-    (x, y, z, nx, ny), p, q, r = family, child & 1, child >> 1 & 1, child >> 2
-    i, j, k = int32(x[0] + p * x[1]), int32(y[0] + q * y[1]), int32(z[0] + r * z[1])
+    x, y, z, nx, ny = family
+    p = child & 1
+    q = child >> 1 & 1
+    r = child >> 2
+    i = int32(x[0] + p * x[1])
+    j = int32(y[0] + q * y[1])
+    k = int32(z[0] + r * z[1])
     kind = (x[3] if p else x[2]) + 3 * (y[3] if q else y[2]) + 9 * (z[3] if r else z[2])
     return (p <= x[1]) & (q <= y[1]) & (r <= z[1]), (i, j, k), i + nx * (j + ny * k), int32(kind)
 
@@ -98,12 +106,13 @@ def _count_touching(child: int, count: int, args: tuple[Any, Array]) -> int:
     return count + load(args[1], _child(child, args[0])[2], 1)[0]
 
 
-_count_all_touching = repeated(_count_touching, 8)
+_count_all_touching = unrolled_fold(_count_touching, 8)
 
 
 @cache
 def _entry_from_cells(width: int, shares: int) -> ForEach:
-    entries, from_table = width * width, summing_shares(shares, 1)
+    entries = width * width
+    from_table = summing_shares(shares, 1)
 
     @jitable
     def of_block(column: int, args: tuple[Array, float]) -> Vec:
@@ -116,7 +125,8 @@ def _entry_from_cells(width: int, shares: int) -> ForEach:
         node = (corner & 1) + (corner >> 1 & 1) * along_y + (corner >> 2) * along_z
         return vec(0.0 if load(is_held, node * width, 1)[0] else 1.0)
 
-    of_blocks, freedoms = gathered(of_block, 8), gathered(freedom, 8)
+    of_blocks = unrolled_map(of_block, 8)
+    freedoms = unrolled_map(freedom, 8)
 
     @jitable
     def of_row(tables: _Tables, kind: int, corner: int, entry: int, ratio: float) -> Vec:
@@ -125,7 +135,9 @@ def _entry_from_cells(width: int, shares: int) -> ForEach:
     @jitable
     def of_free_row(tables: _Tables, kind: int, corner: int, entry: int, ratio: float, flags: Any) -> Vec:
         """`of_row` from the fine corners that are not held, so that no rounding is left of the others."""
-        (is_held, along_y, along_z), (row, column), sums = flags, divide(entry, width), unit(0.0, 8, -1)
+        is_held, along_y, along_z = flags
+        row, column = divide(entry, width)
+        sums = unit(0.0, 8, -1)
         for fine in range(8):
             share = load(tables.weights, (8 * kind + corner) * 8 + fine, 1)[0]
             if share and freedom(fine, (tail(is_held, row), along_y, along_z))[0]:
@@ -139,7 +151,7 @@ def _entry_from_cells(width: int, shares: int) -> ForEach:
         modulus, ratio = moduli_of(moduli, cell)
         return sums + of_row(tables, kind, corner, entry, ratio) * (modulus if exists else 0.0)
 
-    add_children = repeated(add_child, 8)  # with no branch, so that their loads overlap
+    add_children = unrolled_fold(add_child, 8)  # with no branch, so that their loads overlap
 
     def entry_from_cells(
         item: int,
@@ -152,12 +164,17 @@ def _entry_from_cells(width: int, shares: int) -> ForEach:
         out: Array,
     ) -> None:
         """An item sums one entry of all the blocks in a row, over the children of the eight coarse cells around it."""
-        (x, y, z), (node, entry), sums = axes, divide(item, entries), scratch(27, out)
-        shape, nx, ny = (x.kept.size, y.kept.size, z.kept.size), x.below.size, y.below.size
+        x, y, z = axes
+        node, entry = divide(item, entries)
+        sums = scratch(27, out)
+        shape = x.kept.size, y.kept.size, z.kept.size
+        nx = x.below.size
+        ny = y.below.size
         row = position(first_node + node, shape[0], shape[1])
         store(sums, 0, unit(0.0, 27, -1))
         for corner in range(8):
-            (p, q, r), parts = (corner & 1, corner >> 1 & 1, corner >> 2), unit(0.0, 8, -1)
+            p, q, r = corner & 1, corner >> 1 & 1, corner >> 2
+            parts = unit(0.0, 8, -1)
             family = _children(x, row[0] - p), _children(y, row[1] - q), _children(z, row[2] - r), nx - 1, ny - 1
             if min(family[0][1], family[1][1], family[2][1]) < 0:
                 continue

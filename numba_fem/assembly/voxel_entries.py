@@ -31,7 +31,8 @@ class Cells(NamedTuple):
 def element_matrix(physics: Physics, table: Floats) -> Floats:
     """As `Cells.element`."""
     width = physics.components
-    ratios, columns = np.arange(float(physics.shares)), np.empty((physics.shares, 8, width, 8, width))
+    ratios = np.arange(float(physics.shares))
+    columns = np.empty((physics.shares, 8, width, 8, width))
     CPU.run(_element_column(physics), len(ratios) * 8 * width, np.array(table), columns.reshape(-1))
     factors = np.array([shares_of(ratio, len(ratios)) for ratio in ratios])
     return np.einsum("sr,rbjai->absij", np.linalg.inv(factors), columns)
@@ -57,7 +58,9 @@ def summing_shares(shares: int, width: int) -> Callable[[Array, int, Real], Vec]
 
 @cache
 def _element_column(physics: Physics) -> ForEach:
-    width, action, one_at = physics.components, physics.on_brick, unit_values(physics.components)
+    width = physics.components
+    action = physics.on_brick
+    one_at = unit_values(physics.components)
 
     def element_column(item: int, table: Array, out: Array) -> None:
         values = one_at(((item // width % 8, item % width), 1.0))
@@ -71,7 +74,8 @@ def _element_column(physics: Physics) -> ForEach:
 
 
 def diagonal(device: Device, cells: Cells) -> Array:
-    width, nodes = cells.element.shape[-1], int(np.prod(np.add(cells.shape, 1)))
+    width = cells.element.shape[-1]
+    nodes = int(np.prod(np.add(cells.shape, 1)))
     result = device.empty(nodes * width, cells.moduli.modulus.dtype)
     entries = device.upload(np.einsum("aakcc->akc", cells.element).astype(result.dtype))
     kernel = _node_diagonal(width, cells.element.shape[2], result.dtype.type)
@@ -84,11 +88,16 @@ def _node_diagonal(width: int, shares: int, real: Any) -> ForEach:
     from_table = summing_shares(shares, width)
 
     def node_diagonal(node: int, shape: Triple, moduli: Moduli, entries: Array, out: Array) -> None:
-        (nx, ny, nz), sums = shape, unit(real(0), width, 0)
+        nx, ny, nz = shape
+        sums = unit(real(0), width, 0)
         line = node // (nx + 1)
-        x, y, z = node - line * (nx + 1), line % (ny + 1), line // (ny + 1)
+        x = node - line * (nx + 1)
+        y = line % (ny + 1)
+        z = line // (ny + 1)
         for corner in range(8):
-            i, j, k = x - (corner & 1), y - (corner >> 1 & 1), z - (corner >> 2)
+            i = x - (corner & 1)
+            j = y - (corner >> 1 & 1)
+            k = z - (corner >> 2)
             if 0 <= i < nx and 0 <= j < ny and 0 <= k < nz:
                 modulus, ratio = moduli_of(moduli, i + nx * (j + ny * k))
                 sums = sums + from_table(entries, corner, ratio) * modulus

@@ -35,7 +35,8 @@ OPERATORS: dict[str, tuple[Material, str, float]] = {
     "mock": (ElementMatrix(np.kron(np.full((8, 8), 0.1), np.eye(3))), "float32", 2e-5),
     "elasticity": (Elastic(1000, 0.3), "float64", 1e-12),
 }
-_WARM_UP, _TIMED = 10, 31
+_WARM_UP = 10
+_TIMED = 31
 
 
 def add_arguments(parser: Parser) -> None:
@@ -48,16 +49,20 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> bool:
     """Rank 0 prints."""
-    sizes, method, device, as_json = options.sizes, options.partition, options.device, options.json
+    sizes = options.sizes
+    method = options.partition
+    device = options.device
+    as_json = options.json
     if min(sizes) < 2:
         raise InputError(f"a size counts the nodes along an edge, so it must be at least 2, not {min(sizes)}")
-    comm, cases = mpi.library().COMM_WORLD, []
+    comm = mpi.library().COMM_WORLD
+    cases = []
     vendor, version = mpi.library().get_vendor()
     library = f"{vendor} {'.'.join(map(str, version))}"
     for size in sizes:
         part = distribute(partial(box, (size - 1,) * 3, size - 1), comm, method)
         for operator in OPERATORS:
-            with part.team.together("bench"):
+            with part.communicator.together("bench"):
                 cases.append({"size": size, "nodes": size**3, "operator": operator, **_case(part, operator, device)})
             if comm.rank == 0 and not as_json:
                 heading = f"{comm.size} rank(s) on {library}, nodes shared by {method}\n" if len(cases) == 1 else ""
@@ -70,31 +75,39 @@ def run(options: Namespace) -> bool:
 
 def _case(part: Part, name: str, device: DeviceLike) -> dict[str, Any]:
     material, dtype, tolerance = OPERATORS[name]
-    operator, team = matrix_free(part, material, device=device, dtype=dtype), part.team
+    operator = matrix_free(part, material, device=device, dtype=dtype)
+    communicator = part.communicator
     assert isinstance(operator, Distributed)
-    on, field = operator.device, np.random.default_rng(0).standard_normal((part.total_nodes, 3)).astype(dtype)
-    x, out = on.upload(field[part.global_nodes]), on.empty(3 * part.node_count, dtype)
+    on = operator.device
+    field = np.random.default_rng(0).standard_normal((part.total_nodes, 3)).astype(dtype)
+    x = on.upload(field[part.global_nodes])
+    out = on.empty(3 * part.node_count, dtype)
 
     def milliseconds(work: Callable[..., object], *args: Any) -> float:
         times = []
         for _ in range(_WARM_UP + _TIMED):
-            with team.in_step():  # so that all ranks start together
+            with communicator.in_step():  # so that all ranks start together
                 started = time.perf_counter()
             work(*args)
             on.synchronize()
             times.append(time.perf_counter() - started)
         return 1e3 * float(np.median(times[_WARM_UP:]))
 
-    communication, compute = milliseconds(operator.product.exchange, x), milliseconds(operator.product.compute, x, out)
+    communication = milliseconds(operator.product.exchange, x)
+    compute = milliseconds(operator.product.compute, x, out)
     times = {"total_ms": milliseconds(operator.apply, x, out), "communication_ms": communication, "compute_ms": compute}
     nodes = {"owned_nodes": part.node_count, "ghost_nodes": len(part.global_ghosts)}
     share = communication / (communication + compute)
-    ranks: Any = team.each({"rank": team.rank, "device": on.name, **nodes, **times, "communication_share": share})
-    product, error = part.gather(on.download(out).reshape(-1, 3)), 0.0
+    ranks: Any = communicator.allgather(
+        {"rank": communicator.rank, "device": on.name, **nodes, **times, "communication_share": share}
+    )
+    product = part.gather(on.download(out).reshape(-1, 3))
+    error = 0.0
     if part.whole:
         serial = assemble_matvec(part.whole, material, field.astype(np.float64), device=on)
         error = float(np.abs(product - serial).max() / np.abs(serial).max())
-    error, rate = team.each(error)[0], part.total_nodes / max(rank["total_ms"] for rank in ranks) / 1e3
+    error = communicator.allgather(error)[0]
+    rate = part.total_nodes / max(rank["total_ms"] for rank in ranks) / 1e3
     return {"dtype": dtype, "ranks": ranks, "mnodes_per_s": rate, "error": error, "passed": error <= tolerance}
 
 

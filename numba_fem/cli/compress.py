@@ -35,7 +35,8 @@ def run(options: Namespace) -> bool:
     if mesh.dropped is not None:
         images.say(options, f"  dropped {mesh.dropped}")
     test = compress(mesh, material, options.axis, options.strain, platens=options.platens, **images.solving(options))
-    result, largest = test.result, test.result.von_mises.max()
+    result = test.result
+    largest = test.result.von_mises.max()
     images.say(options, f"{result}\n{test}\n  largest von Mises stress {largest:.6g}")
     if options.json:
         images.print_json(

@@ -39,7 +39,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> bool:
-    folder, device = as_path(options.folder), get_device(options.device)
+    folder = as_path(options.folder)
+    device = get_device(options.device)
     if folder.is_file():
         raise InputError(f"cannot write into {folder}: it is a file, not a folder")
     folder.mkdir(parents=True, exist_ok=True)

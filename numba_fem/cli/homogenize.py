@@ -19,7 +19,8 @@ EXAMPLES = ["cell.tif --material 1=3e9,0.35 --material 2=70e9,0.2", "cell.npy --
 
 def add_arguments(parser: Parser) -> None:
     images.add_model_arguments(parser)
-    add, heat = parser.add_argument, "solve for heat, with K or else 1 for the solid (default: elasticity)"
+    add = parser.add_argument
+    heat = "solve for heat, with K or else 1 for the solid (default: elasticity)"
     add("--conductivity", type=float, nargs="?", const=1.0, metavar="K", help=heat)
     mean = "the local fields' six strains, or three gradients for heat (default: 0.01 or 1 along x)"
     add("--mean", type=float, nargs="+", metavar="V", help=mean)

@@ -27,7 +27,8 @@ Each thread has a kernel double its own buffer in the host's memory, again and a
 EXAMPLES = ["16 100"]
 
 PAGES = 512
-_NBYTES, _ITEM = PAGES * mmap.PAGESIZE, np.dtype(np.uint64)
+_NBYTES = PAGES * mmap.PAGESIZE
+_ITEM = np.dtype(np.uint64)
 _COUNT = _NBYTES // _ITEM.itemsize
 
 
@@ -50,7 +51,9 @@ def _positive(text: str) -> int:
 
 
 def run(options: Namespace) -> bool:
-    threads, iterations, on = options.threads, options.iterations, get_device(options.device)
+    threads = options.threads
+    iterations = options.iterations
+    on = get_device(options.device)
     CPU.require(3 * threads * _NBYTES, f"a check with {threads:,} threads")
     if on is CPU:
         print(f"Running on the CPU, in plain mapped memory: {why_no_gpu() or 'the GPU was not chosen'}.")
@@ -88,10 +91,14 @@ def _run(device: Device, iterations: int, together: threading.Barrier, stopped: 
     with suppress(threading.BrokenBarrierError):
         together.wait()
     with HostBuffer(_COUNT, _ITEM, device=device) as buffer:
-        values, mapping, seconds = buffer.array, _mapping_of(buffer.array.ctypes.data), 0.0
+        values = buffer.array
+        mapping = _mapping_of(buffer.array.ctypes.data)
+        seconds = 0.0
         if values.any():
             return _Run(mapping, 0, f"new memory is not zero at index {values.nonzero()[0][0]}")
-        stream, launch, given = device.stream(), doubling(device, _COUNT, _ITEM), np.arange(_COUNT, dtype=_ITEM)
+        stream = device.stream()
+        launch = doubling(device, _COUNT, _ITEM)
+        given = np.arange(_COUNT, dtype=_ITEM)
         for iteration in range(iterations):
             if stopped.is_set():
                 break

@@ -87,7 +87,8 @@ def write(result: Result, options: Namespace) -> None:
 
 def model(options: Namespace, is_heat: bool, **dropping: Any) -> tuple[Mesh, Materials]:
     """It also says what they are."""
-    by_label, threshold = _materials_by_label(options, is_heat), options.threshold
+    by_label = _materials_by_label(options, is_heat)
+    threshold = options.threshold
     if options.full_grey is not None:
         threshold = threshold or 0
         if threshold < 0 or not 0 < options.full_grey < np.inf:
@@ -110,17 +111,16 @@ def model(options: Namespace, is_heat: bool, **dropping: Any) -> tuple[Mesh, Mat
     if 0 in by_label:  # which would be void
         last = max(*by_label, int(values.max(initial=0, where=np.isfinite(values)))) + 1
         remark = f"; label 0 is called {last} from here on"
-        values, by_label[last] = (
-            np.where(values == 0, np.array(last, np.min_scalar_type(last)), values),
-            by_label.pop(0),
-        )
+        values = np.where(values == 0, np.array(last, np.min_scalar_type(last)), values)
+        by_label[last] = by_label.pop(0)
     mesh = voxels(values, spacing, threshold=threshold, **dropping)
     modulus = options.conductivity if is_heat else 1.0 if options.young is None else options.young
     if options.full_grey is not None:
         modulus = modulus * (mesh.grey_values / options.full_grey) ** (1 if options.power is None else options.power)
     material = by_label or _material(is_heat, modulus, options.poisson)
     origin = "" if options.spacing else f" {stated.unit} (from the file)" if stated.edges else " (the default)"
-    size, edges = " x ".join(map(str, values.shape)), " x ".join(f"{edge:g}" for edge in spacing)
+    size = " x ".join(map(str, values.shape))
+    edges = " x ".join(f"{edge:g}" for edge in spacing)
     solid = mesh.cell_count / values.size
     say(options, f"{options.image}: {size} voxels of {edges}{origin}, {solid:.1%} solid{remark}\n  {material}")
     return mesh, material
@@ -143,7 +143,8 @@ def _materials_by_label(options: Namespace, is_heat: bool) -> dict[int, Material
     for text in options.material or ():
         label, _, listed = text.partition("=")
         try:
-            number, (modulus, *ratio) = int(label), map(float, listed.split(","))
+            number = int(label)
+            modulus, *ratio = map(float, listed.split(","))
         except ValueError:
             number = -1
         if number < 0 or len(ratio) > (not is_heat):
@@ -157,7 +158,8 @@ def _materials_by_label(options: Namespace, is_heat: bool) -> dict[int, Material
 
 def _require_labels(values: NDArray[Any]) -> None:
     """Before one material is given to every voxel that is not 0."""
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     is_whole = values.dtype.kind != "f" or (np.isfinite(values).all() and (values == np.round(values)).all())
     if low < 0 or not is_whole or kind_of(values) is ImageKind.GREY:
         raise InputError(

@@ -12,7 +12,8 @@ _RANKS = "PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID"  # some launchers tell
 
 def launched_world() -> Any:
     """MPI.COMM_WORLD if it has several ranks, or else None. Without a launcher, MPI is not started."""
-    size, rank = _first_number(_SIZES), _first_number(_RANKS)
+    size = _first_number(_SIZES)
+    rank = _first_number(_RANKS)
     if size == 1 or (size is None and rank is None):
         return None
     world = mpi.library().COMM_WORLD

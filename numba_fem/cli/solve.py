@@ -14,8 +14,8 @@ from numba_fem.deck.step import HEAT, Step
 from numba_fem.deck.summary import summary
 from numba_fem.mesh.drawing import require_image_path
 from numba_fem.mesh.pvtu import require_place_for_piece
-from numba_fem.parallel.ranks import ranks_of
-from numba_fem.runtime.device.team import ALONE
+from numba_fem.parallel.communicator import communicator_of
+from numba_fem.runtime.device.communicator import ALONE
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import as_path, require_place_for
 from numba_fem.runtime.parser import Parser
@@ -45,33 +45,37 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> bool:
-    path, field, device = options.deck, options.field, options.device
+    path = options.deck
+    field = options.field
+    device = options.device
     comm = launched_world()
-    team = ALONE if comm is None else ranks_of(comm)
+    communicator = ALONE if comm is None else communicator_of(comm)
 
     def say(text: object) -> None:
-        if team.rank == 0:
+        if communicator.rank == 0:
             print(text, flush=True)
 
-    with warnings.catch_warnings(action="ignore" if team.rank else None), team.together("solve"):
+    with warnings.catch_warnings(action="ignore" if communicator.rank else None), communicator.together("solve"):
         if os.path.isdir(path):
             raise InputError(f"cannot read {path}: it is a folder")
-        output, plot = as_path(options.output or f"{path.stem}.vtu"), options.plot and as_path(options.plot)
+        output = as_path(options.output or f"{path.stem}.vtu")
+        plot = options.plot and as_path(options.plot)
         suffixes = (*_SUFFIXES, ".pvtu") if comm else _SUFFIXES
         if output.suffix.lower() not in suffixes:
             raise InputError(f"cannot write {output}: the suffix must be one of {', '.join(suffixes)}")
         if field and not plot:
             raise InputError("--field chooses what --plot shows, so give that too")
-        team.device(device)
-        _check_places([output], [plot] if plot else [], team.rank)
+        communicator.device(device)
+        _check_places([output], [plot] if plot else [], communicator.rank)
         deck = read_deck(path, options.dialect)
-        outputs, plots = _for_each_step(output, deck.steps), _for_each_step(plot, deck.steps) if plot else []
-        _check_places(outputs, plots, team.rank)
+        outputs = _for_each_step(output, deck.steps)
+        plots = _for_each_step(plot, deck.steps) if plot else []
+        _check_places(outputs, plots, communicator.rank)
         fields = list(dict.fromkeys(name for step in deck.steps for name in _fields_of(step)))
         if field and field not in fields:
             raise InputError(f"no step has the field {field!r}; choose one of {', '.join(fields)}")
         results = deck.results(device, options.preconditioner, options.rtol, comm, None)
-        say(f"{deck}\n  on {team.size} ranks" if comm else deck)
+        say(f"{deck}\n  on {communicator.size} ranks" if comm else deck)
         for index, (step, result) in enumerate(zip(deck.steps, results, strict=True)):
             say(summary(step, result))
             result.save(outputs[index])

@@ -45,7 +45,9 @@ def orientation_axes(card: Card, scope: Scope, dialect: Dialect) -> LocalAxes:
     about, degrees = _turn(card)
     if isinstance(axes, Cylindrical) or not degrees:
         return axes
-    pair, cos, sin = [int(about) % 3, (int(about) + 1) % 3], np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    pair = [int(about) % 3, (int(about) + 1) % 3]
+    cos = np.cos(np.radians(degrees))
+    sin = np.sin(np.radians(degrees))
     axes[pair] = np.array([[cos, sin], [-sin, cos]]) @ axes[pair]
     return axes
 

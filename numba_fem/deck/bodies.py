@@ -18,13 +18,16 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 class Bodies:
     def __init__(self, geometry: Geometry, dialect: Dialect) -> None:
         self._dialect = dialect
-        self._elements, self._cell_count = geometry.model.elements, geometry.mesh.cell_count
+        self._elements = geometry.model.elements
+        self._cell_count = geometry.mesh.cell_count
         self._numbers: dict[tuple[str, Vector, Vector | None], int] = {}
         self._known: list[Body] = []
 
     def read(self, card: Card) -> Values:
-        table, numbers = Table(card, 9, labels=2), []
-        magnitudes, vectors = table.reals(2), np.column_stack([table.reals(column) for column in range(3, 9)])
+        table = Table(card, 9, labels=2)
+        numbers = []
+        magnitudes = table.reals(2)
+        vectors = np.column_stack([table.reals(column) for column in range(3, 9)])
         is_gravity = np.array([key_of(label) == "GRAV" for label in table.texts(1)], np.bool_)
         is_long = np.array([line.count(",") >= 6 for line in card.lines], np.bool_)
         check_surplus(card, np.flatnonzero(is_gravity & is_long).tolist(), 6, labels=2)
@@ -43,7 +46,8 @@ class Bodies:
 
     def acting(self, loads: Values, new: Ints) -> list[tuple[Body, float]]:
         """With loads that differ only in their cells made one. `new` has the numbers of those that this step gave."""
-        bodies, is_new = [self._known[number] for number in loads.places], np.isin(loads.places, new)
+        bodies = [self._known[number] for number in loads.places]
+        is_new = np.isin(loads.places, new)
         if self._dialect.is_abaqus:
             self._check_added("CENTRIF", bodies, is_new)
         else:

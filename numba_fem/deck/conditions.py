@@ -21,15 +21,19 @@ class _Listed(Constraint):
     """Rows in the whole mesh's numbers."""
 
     def __init__(self, title: str, rows: Rows, components: int, is_support: bool) -> None:
-        self.where, self._title, self._listed = None, title, rows
-        self.components, self.is_support = components, is_support
+        self.where = None
+        self._title = title
+        self._listed = rows
+        self.components = components
+        self.is_support = is_support
 
     @property
     def name(self) -> str:
         return self._title
 
     def rows(self, model: Model) -> Rows:
-        mesh, (nodes, axes) = model.given, np.divmod(self._listed.unknowns, self.components)
+        mesh = model.given
+        nodes, axes = np.divmod(self._listed.unknowns, self.components)
         local = np.argsort(mesh.node_numbers(np.arange(mesh.node_count)))  # constraints are for one rank, which has all
         return self._listed._replace(unknowns=self.components * local[nodes] + axes)
 
@@ -38,7 +42,8 @@ class StepConditions:
     """Whether a condition is made depends only on the step, so that all ranks list the same ones."""
 
     def __init__(self, mesh: Mesh, step: Step) -> None:
-        self._mesh, self._step = mesh, step
+        self._mesh = mesh
+        self._step = step
         self._values = {kind: values for kind, values in step.values.items() if len(values.places)}
         self._owned = mesh.node_numbers(np.arange(mesh.node_count))
 
@@ -72,7 +77,8 @@ class StepConditions:
 
     def loads(self, temperatures: Floats | None) -> list[Condition]:
         """`temperatures` are those of the last heat step, if this one follows it."""
-        given, mesh = self._values, self._mesh
+        given = self._values
+        mesh = self._mesh
         found: list[Condition] = []
         if Kind.FORCE in given:
             forces = _dense(given[Kind.FORCE], 3 * mesh.total_nodes).reshape(-1, 3)[self._owned]

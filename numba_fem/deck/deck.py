@@ -75,7 +75,10 @@ class Deck(Public):
     __all__ = "mesh", "path", "run"
 
     def __init__(self, path: Path, mesh: Mesh, sections: Sections, steps: list[Step], dialect: Dialect) -> None:
-        self.path, self.mesh, self._sections, self.steps = path, mesh, sections, steps
+        self.path = path
+        self.mesh = mesh
+        self._sections = sections
+        self.steps = steps
         self._dialect = dialect
 
     def run(
@@ -118,8 +121,8 @@ class Deck(Public):
         """As `run`, but each as soon as it is there."""
         mesh = self.mesh if comm is None else distribute(self.mesh, comm)
         with mesh.calling("run"):  # so that a wrong option is not blamed on a step
-            mesh.team.require_same("the deck", repr(self))
-            mesh.team.device(device)
+            mesh.communicator.require_same("the deck", repr(self))
+            mesh.communicator.device(device)
             check_stopping(rtol, max_iterations)
             float_type(dtype)
             choose_method(mesh, 1, preconditioner)

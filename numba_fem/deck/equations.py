@@ -34,9 +34,11 @@ class Equations:
         for scope in geometry.scopes:
             if cards := [card for card in scope.cards if card.keyword == "EQUATION" and card.lines]:
                 parts.append(_read(cards, scope.nodes, geometry.mesh.node_ids))
-        terms, where = _Terms(*map(np.concatenate, zip(*parts, strict=True))), geometry.model.cards[0].files.where
+        terms = _Terms(*map(np.concatenate, zip(*parts, strict=True)))
+        where = geometry.model.cards[0].files.where
         moved, heated = (_Terms(*(field[(terms.freedoms > 0) == moves] for field in terms)) for moves in (True, False))
-        self.freedoms, self.heated = 3 * moved.nodes + moved.freedoms - 1, heated.nodes
+        self.freedoms = 3 * moved.nodes + moved.freedoms - 1
+        self.heated = heated.nodes
         self.elastic = _rows(moved, *transforms.terms(self.freedoms, moved.coefficients), where)
         self.thermal = _rows(heated, np.arange(len(heated.nodes)), Values(heated.nodes, heated.coefficients), where)
         # A node in no element has only the freedoms that equations name. In its own axes, the rest must be held.
@@ -47,7 +49,8 @@ class Equations:
         """Of those that strain a solid. They are NaN where a heat step gives them, and so meets the equations."""
         if not self.thermal:
             return
-        row, terms = self.thermal.row, self.thermal.coefficients * temperatures[self.thermal.unknowns]
+        row = self.thermal.row
+        terms = self.thermal.coefficients * temperatures[self.thermal.unknowns]
         is_met = np.abs(np.bincount(row, terms)) <= 1e-6 * np.bincount(row, np.abs(terms))
         for broken in np.flatnonzero(~is_met & (np.bincount(row, ~np.isnan(terms)) > 0))[:1]:
             raise step.error(
@@ -59,7 +62,8 @@ class Equations:
 def _rows(terms: _Terms, entries: Ints, found: Values, where: Callable[[int], str]) -> Rows | None:
     if not len(entries):
         return None
-    row, places = np.cumsum(terms.is_first)[entries] - 1, terms.places[terms.is_first > 0]
+    row = np.cumsum(terms.is_first)[entries] - 1
+    places = terms.places[terms.is_first > 0]
     return Rows(row, *found, np.zeros(len(places)), lambda row: f"the *EQUATION at {where(places[row])}")
 
 
@@ -67,7 +71,8 @@ def _read(cards: list[Card], members: Members, labels: Ints) -> _Terms:
     whole = joined(cards)
     fields, rows, heads, lengths = _split(whole, [len(card.lines) for card in cards])
     card = whole.only(rows)  # with a line for each term
-    freedoms, coefficients = numbers(card, fields[1::3], np.int64)[0], numbers(card, fields[2::3], np.float64)[0]
+    freedoms = numbers(card, fields[1::3], np.int64)[0]
+    coefficients = numbers(card, fields[2::3], np.float64)[0]
     freedoms[np.isin(freedoms, TEMPERATURE_FREEDOMS)] = 0
     for term in np.flatnonzero((freedoms < 0) | (freedoms > 3))[:1]:
         raise card.error("a term's degree of freedom is 1 to 3, or 11 or 0; solids have no rotations", term)
@@ -79,7 +84,8 @@ def _read(cards: list[Card], members: Members, labels: Ints) -> _Terms:
     # Each equation as written stands for one for each node of its first term.
     written = np.arange(len(heads)).repeat(sizes[firsts])
     equation = np.arange(len(written)).repeat(lengths[written])
-    position, copy = _counting(lengths[written]), _counting(sizes[firsts])[equation]
+    position = _counting(lengths[written])
+    copy = _counting(sizes[firsts])[equation]
     term = firsts[written[equation]] + position
     nodes = nodes[(np.cumsum(sizes) - sizes)[term] + copy * (sizes[term] > 1)]
     places = np.array(whole.places, np.int64)[heads][written[equation]]
@@ -91,7 +97,9 @@ def _split(whole: Card, line_counts: list[int]) -> tuple[list[str], list[int], I
     fields: list[str] = []
     rows: list[int] = []
     lengths: list[int] = []
-    heads, missing, ends = [], 0, set(np.cumsum(line_counts).tolist())
+    heads = []
+    missing = 0
+    ends = set(np.cumsum(line_counts).tolist())
     for row, line in enumerate(whole.lines):
         found = line.split(",")
         if missing:
@@ -120,13 +128,15 @@ def _nodes(
     """Those of all terms, and how many each has. As in Abaqus, a set is in the order of its labels unless UNSORTED."""
     terms, nodes = members.listed(card, names)
     sizes = np.bincount(terms, minlength=len(names))
-    starts, is_kept = np.cumsum(sizes) - sizes, np.ones(len(nodes), np.bool_)
+    starts = np.cumsum(sizes) - sizes
+    is_kept = np.ones(len(nodes), np.bool_)
     is_reordered = np.zeros(len(names), np.bool_)
     for term in np.flatnonzero(sizes > 1).tolist():
         if not members.is_unsorted(names[term]):
             span = slice(starts[term], starts[term] + sizes[term])
             order = np.argsort(labels[nodes[span]], kind="stable")
-            nodes[span], is_reordered[term] = nodes[span][order], (np.diff(order) < 0).any()
+            nodes[span] = nodes[span][order]
+            is_reordered[term] = (np.diff(order) < 0).any()
             is_kept[span] = np.diff(nodes[span], prepend=-1) != 0
     sizes = np.bincount(terms[is_kept], minlength=len(names))
     wanted = sizes[firsts].repeat(lengths)

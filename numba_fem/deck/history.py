@@ -114,7 +114,8 @@ class _History:
 
     def _to_global_axes(self, values: dict[Kind, Values]) -> Rows | None:
         """In place. It returns the supports that no global freedom can stand for."""
-        inclined, idle = None, self._equations.idle
+        inclined = None
+        idle = self._equations.idle
         if Kind.FORCE in values:
             values[Kind.FORCE] = self._transforms.forces(values[Kind.FORCE])
         if Kind.DISPLACEMENT in values:

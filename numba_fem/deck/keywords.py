@@ -12,7 +12,10 @@ from numba_fem.formats.inp import scope
 from numba_fem.formats.inp.cards import Card, Parameters, UnsupportedError, key_of
 from numba_fem.formats.inp.instances import BRACKETS
 
-MODEL, START, STEP, ANYWHERE = "outside a step", "before the first step", "inside a step", "anywhere"
+MODEL = "outside a step"
+START = "before the first step"
+STEP = "inside a step"
+ANYWHERE = "anywhere"
 
 
 class Keyword(NamedTuple):
@@ -86,7 +89,8 @@ def unsupported_on_keyword_line(card: Card) -> Iterator[UnsupportedError]:
 
 def screen(cards: list[Card]) -> None:
     """Checks what it can before the mesh is made."""
-    step, has_begun = None, False
+    step = None
+    has_begun = False
     for card in cards:
         for error in unsupported_on_keyword_line(card):
             raise error
@@ -97,7 +101,8 @@ def screen(cards: list[Card]) -> None:
         if keyword.place == START and has_begun:
             raise card.error(f"{card.title} must be {START}")
         if card.keyword == "STEP":
-            step, has_begun = card, True
+            step = card
+            has_begun = True
         elif card.keyword == "ENDSTEP":
             card.require_no_data()
             step = None

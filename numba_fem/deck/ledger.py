@@ -83,13 +83,16 @@ class Ledger:
             self.keywords.add(card.keyword)
 
     def clear(self) -> None:
-        self.carried, self.given, self.keywords = EMPTY, [], set()
+        self.carried = EMPTY
+        self.given = []
+        self.keywords = set()
 
     def settle(self) -> Ints:
         """Takes in what was given since the last call, and returns its places."""
         if not self.given:
             return NONE
-        new, self.given = (summed if self._adds else latest)(self.given), []
+        new = (summed if self._adds else latest)(self.given)
+        self.given = []
         self.carried = latest([self.carried, new])
         if self._doubts:
             self._set.append(Values(new.places, np.full(len(new.places), float(len(self._set)))))
@@ -106,4 +109,5 @@ class Ledger:
         self.drop_doubts()
 
     def drop_doubts(self) -> None:
-        self._doubts, self._set = [], []
+        self._doubts = []
+        self._set = []

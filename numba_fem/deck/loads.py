@@ -43,12 +43,16 @@ LABELS = {
 
 class LoadReader:
     def __init__(self, geometry: Geometry, equations: Equations, dialect: Dialect) -> None:
-        self._geometry, self._model, used = geometry, geometry.model, geometry.mesh.used
+        self._geometry = geometry
+        self._model = geometry.model
+        used = geometry.mesh.used
         self._dialect = dialect
         self.bodies = Bodies(geometry, dialect)
         # The freedoms and the temperatures that take part: those of cells, and those in equations.
-        self._moves, self._conducts = used.repeat(3), used.copy()
-        self._moves[equations.freedoms], self._conducts[equations.heated] = True, True
+        self._moves = used.repeat(3)
+        self._conducts = used.copy()
+        self._moves[equations.freedoms] = True
+        self._conducts[equations.heated] = True
 
     def boundary(self, card: Card) -> Found:
         table = Table(card, 4, labels=3)
@@ -59,14 +63,17 @@ class LoadReader:
         rows, nodes = self._nodes(table)
         self._refuse_lost_values(card, first, values, rows, nodes)
         entries, freedoms = np.nonzero((first[rows, None] <= range(4)) & (range(4) <= last[rows, None]))
-        nodes, values, moves = nodes[entries], values[rows[entries]], freedoms > 0
+        nodes = nodes[entries]
+        values = values[rows[entries]]
+        moves = freedoms > 0
         held = Values(3 * nodes + freedoms - 1, values).where(moves)
         yield Kind.DISPLACEMENT, held.where(self._moves[held.places])
         yield Kind.HELD_TEMPERATURE, Values(nodes, values).where(~moves & self._conducts[nodes])
 
     def forces(self, card: Card) -> Found:
         table = Table(card, 3, labels=2)
-        freedoms, values = table.integers(1), table.reals(2)
+        freedoms = table.integers(1)
+        values = table.reals(2)
         for row in np.flatnonzero((freedoms < 1) | (freedoms > 6))[:1]:
             raise card.error("the second field of *CLOAD is a degree of freedom from 1 to 3", row)
         for row in np.flatnonzero((freedoms > 3) & (values != 0))[:1]:
@@ -152,18 +159,22 @@ class LoadReader:
 
     def _on_faces(self, table: Table, values_of: Callable[[Table], Floats]) -> Values:
         """A label with a number is for elements, and one without for a surface."""
-        card, names = table.card, table.texts(0)
+        card = table.card
+        names = table.texts(0)
         numbers = np.array([int(key_of(label)[1:] or 0) for label in table.texts(1)], np.int64)
         numbered = np.flatnonzero(numbers)
         its_rows, cells = self._model.elements.listed(card, [names[row] for row in numbered], numbered)
-        all_rows, all_faces = [its_rows], [self._geometry.faces(card, its_rows, cells, numbers[its_rows])]
+        all_rows = [its_rows]
+        all_faces = [self._geometry.faces(card, its_rows, cells, numbers[its_rows])]
         for row in np.flatnonzero(numbers == 0).tolist():
             all_faces.append(self._geometry.faces_of(self._model.surface(card, names[row], row)))
             all_rows.append(np.full(len(all_faces[-1]), row))
             if not len(all_faces[-1]):
                 raise card.error(f"the surface {shown(names[row])} has no faces", row)
         order = np.argsort(np.concatenate(all_rows), kind="stable")
-        rows, faces, values = np.concatenate(all_rows)[order], np.concatenate(all_faces)[order], values_of(table)
+        rows = np.concatenate(all_rows)[order]
+        faces = np.concatenate(all_faces)[order]
+        values = values_of(table)
         if values.ndim == 1 or self._dialect.is_abaqus:  # CalculiX does not add films
             rows, faces = self._loaded(card, rows, faces)
         return Values(faces, values[rows])
@@ -173,7 +184,8 @@ def _freedoms(card: Card, row: int, first: str, last: str) -> tuple[int, int]:
     """The range that a line of *BOUNDARY holds, with 0 for the temperature."""
     if first.upper() in NAMED_FREEDOMS and not last:
         return NAMED_FREEDOMS[first.upper()]
-    low, high = integer(card, first, row), integer(card, last or first, row)
+    low = integer(card, first, row)
+    high = integer(card, last or first, row)
     if low == high == 11:
         return 0, 0
     if not low <= high <= 6:
@@ -208,7 +220,8 @@ def unsupported_labels(card: Card, labels: list[str]) -> Iterator[tuple[str, Uns
 
 def _by_label(card: Card) -> tuple[Card, Card]:
     """The lines that are for faces, and those for whole cells."""
-    labels, for_faces = labels_of(card), LABELS[card.keyword].for_faces
+    labels = labels_of(card)
+    for_faces = LABELS[card.keyword].for_faces
     for _, error in unsupported_labels(card, labels):
         raise error
     is_face = np.array([label in for_faces for label in labels], np.bool_)

@@ -12,7 +12,10 @@ from numba_fem.materials.material import Conductive, Elastic, Material
 from numba_fem.runtime.errors import InputError, shown
 from numba_fem.runtime.host.arrays import Floats
 
-ISO, ORTHO, ANISO, ENGINEERING = "ISO", "ORTHO", "ANISO", "ENGINEERINGCONSTANTS"
+ISO = "ISO"
+ORTHO = "ORTHO"
+ANISO = "ANISO"
+ENGINEERING = "ENGINEERINGCONSTANTS"
 
 # The number of constants for each TYPE. A temperature may follow them.
 _COUNTS = {
@@ -32,7 +35,8 @@ class DeckMaterial:
     def __init__(self, card: Card, dialect: Dialect) -> None:
         card.require_no_data()
         self._dialect = dialect
-        self.card, self.name = card, shown(card.required("NAME"))
+        self.card = card
+        self.name = shown(card.required("NAME"))
         self._cards: dict[str, Card] = {}
         self._types: dict[str, str] = {}
         self._values: dict[str, Floats] = {}
@@ -51,7 +55,8 @@ class DeckMaterial:
             values = _with_tensor_shears(card, values, self._dialect)
         if card.keyword == "CONDUCTIVITY" and kind == ANISO:
             values = _with_diagonal_first(card, values, self._dialect)
-        self._types[card.keyword], self._values[card.keyword] = kind, values
+        self._types[card.keyword] = kind
+        self._values[card.keyword] = values
 
     def has(self, keyword: str) -> bool:
         return keyword in self._cards
@@ -89,7 +94,8 @@ class DeckMaterial:
             raise self._cards[keyword].error(str(error), 0) from error
 
     def _elastic(self, axes: Axes) -> Material:
-        kind, values = self._types["ELASTIC"], self._values["ELASTIC"]
+        kind = self._types["ELASTIC"]
+        values = self._values["ELASTIC"]
         density, expansion = (self._values.get(keyword, np.zeros(1)) for keyword in ("DENSITY", "EXPANSION"))
         if kind == ISO:
             isotropic = Elastic(values[0], values[1], density[0], expansion[0])
@@ -193,7 +199,8 @@ def _stiffness(values: Floats) -> Floats:
     """The constants fill one triangle column by column. An orthotropic material has only the diagonal for shear."""
     matrix = np.zeros((6, 6))
     if len(values) == 9:
-        matrix[np.tril_indices(3)], matrix[range(3, 6), range(3, 6)] = values[:6], values[6:]
+        matrix[np.tril_indices(3)] = values[:6]
+        matrix[range(3, 6), range(3, 6)] = values[6:]
     else:
         matrix[np.tril_indices(6)] = values
     return (matrix + np.tril(matrix, -1).T)[np.ix_(_SHEARS_SWAPPED, _SHEARS_SWAPPED)]

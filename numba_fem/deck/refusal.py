@@ -78,7 +78,8 @@ def _orientations_in_use(cards: list[Card]) -> set[Card]:
     directed = set()
     orientations: dict[tuple[Card | None, str], Card] = {}
     sections = []
-    part, material = None, ""
+    part = None
+    material = ""
     for card in cards:
         if card.keyword in ("PART", "INSTANCE"):
             part = card

@@ -41,7 +41,9 @@ def run_steps(
 
 class _Runner:
     def __init__(self, mesh: Mesh, sections: Sections, stopping: Stopping, options: dict[str, Any]) -> None:
-        self._mesh, self._sections, self._options = mesh, sections, options
+        self._mesh = mesh
+        self._sections = sections
+        self._options = options
         self._rtol, self._max_iterations = stopping
         self._kept: tuple[Step, Solver] | None = None
         self._temperatures: Floats | None = None
@@ -55,7 +57,9 @@ class _Runner:
             raise InputError(str(error)) from error  # where a factorisation fails, the fault is the model's
 
     def _solved(self, step: Step) -> Result | Modes:
-        mesh, sections, conditions = self._mesh, self._sections, StepConditions(self._mesh, step)
+        mesh = self._mesh
+        sections = self._sections
+        conditions = StepConditions(self._mesh, step)
         if self._kept and not _has_same_matrix(step, self._kept[0]):
             self._kept = None  # frees its memory before the next set-up
         material = sections.material(LAWS[step.kind], mesh)

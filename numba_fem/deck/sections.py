@@ -32,7 +32,8 @@ class Sections:
     def __init__(self, geometry: Geometry, dialect: Dialect) -> None:
         self._model = geometry.model
         self._dialect = dialect
-        materials, shared = read_materials(geometry.model.cards, dialect), _orientations(geometry.model)
+        materials = read_materials(geometry.model.cards, dialect)
+        shared = _orientations(geometry.model)
         chosen = np.full(geometry.mesh.cell_count, -1)
         numbers: dict[_Section, int] = {}
         cards: dict[_Section, Card] = {}
@@ -52,7 +53,8 @@ class Sections:
         is_used = np.bincount(chosen, minlength=len(numbers)) > 0
         self._sections = [section for section, used in zip(numbers, is_used, strict=True) if used]
         self._of_cell: Ints = (np.cumsum(is_used) - 1)[chosen]
-        self._cards, self._shared = cards, set(shared.values())
+        self._cards = cards
+        self._shared = set(shared.values())
         self._laws: dict[str, list[Material]] = {}
         has_directions = np.array([section.material.has_directions("ELASTIC") for section in self._sections])
         self._formulation = formulation_of(geometry, dialect, has_directions[self._of_cell])

@@ -78,12 +78,12 @@ def modes_in(spectrum: Spectrum, card: Card, lowest_modes: Callable[[int], Modes
         raise InputError(
             f"none of the {len(frequencies)} lowest modes, from {low:.6g} to {high:.6g} Hz, is in the range"
         )
-    team = found.mesh.team
-    if kept[0] and team.rank == 0:
+    communicator = found.mesh.communicator
+    if kept[0] and communicator.rank == 0:
         spectrum.dialect.warn(card, f"{kept[0]} of the modes are below the range; Abaqus would find as many more above")
     shapes = found.shapes if len(kept) == len(frequencies) else found.shapes[kept]
     if spectrum.has_unit_peak:
-        peaks = np.max(team.each(np.abs(shapes).max(axis=(1, 2), initial=0)), axis=0)
+        peaks = np.max(communicator.allgather(np.abs(shapes).max(axis=(1, 2), initial=0)), axis=0)
         shapes = shapes / peaks[:, None, None]
     return replace(found, frequencies=frequencies[kept], shapes=shapes)
 

@@ -10,7 +10,9 @@ from numba_fem.formats.inp.cards import Card
 from numba_fem.runtime.errors import counted
 from numba_fem.runtime.host.arrays import Ints
 
-STATIC, FREQUENCY, HEAT = "STATIC", "FREQUENCY", "HEATTRANSFER"
+STATIC = "STATIC"
+FREQUENCY = "FREQUENCY"
+HEAT = "HEATTRANSFER"
 TEMPERATURE_FREEDOMS = 0, 11  # in CalculiX, and in both programs
 
 Vector = tuple[float, ...]

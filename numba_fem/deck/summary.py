@@ -34,7 +34,8 @@ def _elastic(result: Result) -> dict[str, str]:
 
 
 def _thermal(result: Result) -> dict[str, str]:
-    mesh, fed = result.mesh, result.reaction
+    mesh = result.mesh
+    fed = result.reaction
     inward, outward = _total(mesh, np.column_stack([np.maximum(fed, 0), np.maximum(-fed, 0)]))
     return {
         "highest temperature": _extreme(mesh, result.temperature),
@@ -47,17 +48,17 @@ def _thermal(result: Result) -> dict[str, str]:
 def _extreme(mesh: Mesh, values: Floats, sign: int = 1) -> str:
     """Of the nodes that tie to within rounding it names the lowest, so that runs agree."""
     signed = np.where(mesh.used, sign * values, -np.inf)
-    best = max(mesh.team.each(signed.max(initial=-np.inf)))
+    best = max(mesh.communicator.allgather(signed.max(initial=-np.inf)))
     nodes = np.flatnonzero(signed >= best - 1e-9 * abs(best))
     mine = nodes[np.argsort(mesh.node_labels(nodes))[:1]]
     listed = list(zip(mesh.node_labels(mine).tolist(), mesh.coordinates(mine).tolist(), strict=True))
-    label, point = min(found for share in mesh.team.each(listed) for found in share)
+    label, point = min(found for share in mesh.communicator.allgather(listed) for found in share)
     return f"{sign * best + 0.0:.6g} at node {label} {_vector(np.array(point))}"
 
 
 def _total(mesh: Mesh, rows: Floats) -> Floats:
     """Zero where it is only what rounding leaves of terms that cancel."""
-    total, size = np.sum(mesh.team.each((rows.sum(axis=0), np.abs(rows).sum(axis=0))), axis=0)
+    total, size = np.sum(mesh.communicator.allgather((rows.sum(axis=0), np.abs(rows).sum(axis=0))), axis=0)
     return np.where(np.abs(total) > 1e-7 * size.max(), total, 0.0)
 
 

@@ -24,7 +24,8 @@ class Transforms:
         self._cards = [card for card, _ in found]
         self._card_of = np.full(mesh.node_count, -1, np.int32)
         count = mesh.node_count if found else 0
-        self._frames, self._is_arbitrary = np.zeros((count, 3, 3)), np.zeros(count, np.bool_)
+        self._frames = np.zeros((count, 3, 3))
+        self._is_arbitrary = np.zeros(count, np.bool_)
         for number, (card, scope) in enumerate(found):
             nodes = scope.nodes.named(card, card.required("NSET"), None)
             self._card_of[nodes] = number
@@ -38,7 +39,8 @@ class Transforms:
     def terms(self, freedoms: Ints, factors: Floats) -> tuple[Ints, Values]:
         """Each factor times its freedom as a sum over global freedoms: for each term its entry, and the term."""
         is_local = self.has(freedoms)
-        plain, local = np.flatnonzero(~is_local), np.flatnonzero(is_local)
+        plain = np.flatnonzero(~is_local)
+        local = np.flatnonzero(is_local)
         nodes, axes = np.divmod(freedoms[local], 3)
         self._warn_of_arbitrary_axes(nodes[(axes < 2) & (factors[local] != 0)])
         directions = self._frames[nodes, axes]
@@ -62,7 +64,8 @@ class Transforms:
             return given, None
         local = given.where(is_local)
         nodes, slot = np.unique(local.places // 3, return_inverse=True)
-        is_held, values = np.zeros((len(nodes), 3), np.bool_), np.zeros((len(nodes), 3))
+        is_held = np.zeros((len(nodes), 3), np.bool_)
+        values = np.zeros((len(nodes), 3))
         is_held[slot, local.places % 3], values[slot, local.places % 3] = True, local.values
         self._warn_of_arbitrary_axes(nodes[(is_held[:, 0] != is_held[:, 1]) | values[:, :2].any(axis=1)])
         directions = self._frames[nodes] * is_held[:, :, None]
@@ -75,7 +78,9 @@ class Transforms:
 
     def _rows(self, held: Values) -> Rows:
         nodes, axes = np.divmod(held.places, 3)
-        labels, cards, numbers = self._mesh.node_labels(nodes), self._cards, self._card_of[nodes]
+        labels = self._mesh.node_labels(nodes)
+        cards = self._cards
+        numbers = self._card_of[nodes]
 
         def describe(row: int) -> str:
             where = cards[numbers[row]].where()
@@ -88,7 +93,8 @@ class Transforms:
         """With the axes as rows, and whether the first two are arbitrary."""
         if not isinstance(axes, Cylindrical):
             return axes, False
-        along, size = np.array(axes.axis), np.ptp(self._mesh.bounds, axis=0).max()
+        along = np.array(axes.axis)
+        size = np.ptp(self._mesh.bounds, axis=0).max()
         around = np.cross(along, self._mesh.coordinates(nodes) - axes.origin) / size
         radii = np.linalg.norm(around, axis=1)
         around[radii < _ON_AXIS] = np.cross(along, _radius_on_axis(along))
@@ -110,5 +116,6 @@ def _radius_on_axis(along: Floats) -> Floats:
     """CalculiX's choice: in the plane of the first global axis that `along` has a part of, and the next one."""
     first = int(np.argmax(np.abs(along) > 1e-10))
     radius = np.zeros(3)
-    radius[first], radius[(first + 1) % 3] = -along[(first + 1) % 3] / along[first], 1
+    radius[first] = -along[(first + 1) % 3] / along[first]
+    radius[(first + 1) % 3] = 1
     return radius

@@ -25,14 +25,20 @@ MODES = np.array(
 @jitable
 def face_modes(v: Four) -> Four:
     """From the four corners of a face of constant z, x fastest, to its modes 1, x, y, xy."""
-    a, b, c, d = v[1] + v[0], v[1] - v[0], v[3] + v[2], v[3] - v[2]
+    a = v[1] + v[0]
+    b = v[1] - v[0]
+    c = v[3] + v[2]
+    d = v[3] - v[2]
     return c + a, d + b, c - a, d - b
 
 
 @jitable
 def face_forces(f: Four) -> Four:
     """The transpose of `face_modes`."""
-    a, b, c, d = f[0] - f[2], f[1] - f[3], f[0] + f[2], f[1] + f[3]
+    a = f[0] - f[2]
+    b = f[1] - f[3]
+    c = f[0] + f[2]
+    d = f[1] + f[3]
     return a - b, a + b, c - d, c + d
 
 
@@ -55,7 +61,8 @@ def join_faces(low: Four, high: Four) -> Eight:
 @jitable
 def split_faces(f: Eight) -> tuple[Four, Four]:
     """The transpose of `join_faces`."""
-    mean, change = (f[0], f[1], f[2], f[3]), (f[4], f[5], f[6], f[7])
+    mean = f[0], f[1], f[2], f[3]
+    change = f[4], f[5], f[6], f[7]
     return _subtract_faces(mean, change), add_faces(mean, change)
 
 
@@ -104,10 +111,13 @@ def brick_action(flux: Flux, linear_flux: Flux, bilinear_flux: Flux) -> Callable
     @jitable
     def action(m: Eight, modulus: Real, ratio: Real, table: Array) -> Eight:
         per_edge = load(table, 0, 3)
-        dx, dy, dz = per_edge[0], per_edge[1], per_edge[2]
+        dx = per_edge[0]
+        dy = per_edge[1]
+        dz = per_edge[2]
         none = filled(m[0], -0.0)  # adding -0.0 is exact, so the compiler drops it
         third = vec(modulus) * (1 / 3)  # the mean of x^2
-        linear, bilinear = third[0], (third * (1 / 3))[0]
+        linear = third[0]
+        bilinear = (third * (1 / 3))[0]
         # The gradient's coefficient of each basis function gives the flux's coefficient of the same one.
         of_1 = flux(m[1] * dx, m[2] * dy, m[4] * dz, modulus, ratio)
         of_x = linear_flux(none, m[3] * dy, m[5] * dz, linear, ratio)
@@ -116,7 +126,9 @@ def brick_action(flux: Flux, linear_flux: Flux, bilinear_flux: Flux) -> Callable
         of_yz = bilinear_flux(m[7] * dx, none, none, bilinear, ratio)
         of_xz = bilinear_flux(none, m[7] * dy, none, bilinear, ratio)
         of_xy = bilinear_flux(none, none, m[7] * dz, bilinear, ratio)
-        of_x, of_y, of_z = kept(of_x, 0), kept(of_y, 1), kept(of_z, 2)
+        of_x = kept(of_x, 0)
+        of_y = kept(of_y, 1)
+        of_z = kept(of_z, 2)
         return (
             none,
             of_1[0] * dx,
@@ -135,7 +147,9 @@ def brick_action(flux: Flux, linear_flux: Flux, bilinear_flux: Flux) -> Callable
 def brick_mass(m: Eight, density: Real, ratio: Real, table: Array) -> Eight:
     """The consistent mass matrix in modes, times 64 / volume."""
     share = vec(density) * (1 / 3)
-    once, twice, thrice = share[0], (share * (1 / 3))[0], (share * (1 / 9))[0]
+    once = share[0]
+    twice = (share * (1 / 3))[0]
+    thrice = (share * (1 / 9))[0]
     low = m[0] * density, m[1] * once, m[2] * once, m[3] * twice
     return low + (m[4] * once, m[5] * twice, m[6] * twice, m[7] * thrice)
 
@@ -143,7 +157,8 @@ def brick_mass(m: Eight, density: Real, ratio: Real, table: Array) -> Eight:
 @jitable
 def _bulge(mode: Vec, axis: int, other: int, per_edge: Vec, sideways: Real, is_transposed: bool) -> Vec:
     """What the mode of two axes adds to the mean mode, through the bubble along the first."""
-    factor, none = (per_edge * (1 / 3))[other] * reciprocal(per_edge[axis]), filled(mode, 0)[0]
+    factor = (per_edge * (1 / 3))[other] * reciprocal(per_edge[axis])
+    none = filled(mode, 0)[0]
     along = mode[other] * factor if is_transposed else mode[other] * factor * sideways
     across = mode[axis] * factor * sideways if is_transposed else mode[axis] * factor
     x = along if axis == 0 else across if other == 0 else none
@@ -159,8 +174,11 @@ def _bulges(mode: Vec, i: int, j: int, per_edge: Vec, sideways: Real, is_transpo
 @jitable
 def brick_bubble_mass(m: Eight, density: Real, ratio: Real, table: Array) -> Eight:
     """`bubbles.bubble_mass` in modes, times 64 / volume."""
-    d, c = load(table, 0, 3), (vec(in_plane_stress(ratio)) * 0.5)[0]
+    d = load(table, 0, 3)
+    c = (vec(in_plane_stress(ratio)) * 0.5)[0]
     mean = m[0] + _bulges(m[3], 0, 1, d, c, False) + _bulges(m[5], 0, 2, d, c, False) + _bulges(m[6], 1, 2, d, c, False)
     f = brick_mass((mean, m[1], m[2], m[3], m[4], m[5], m[6], m[7]), density, ratio, table)
-    xy, xz, yz = _bulges(f[0], 0, 1, d, c, True), _bulges(f[0], 0, 2, d, c, True), _bulges(f[0], 1, 2, d, c, True)
+    xy = _bulges(f[0], 0, 1, d, c, True)
+    xz = _bulges(f[0], 0, 2, d, c, True)
+    yz = _bulges(f[0], 1, 2, d, c, True)
     return f[0], f[1], f[2], f[3] + xy, f[4], f[5] + xz, f[6] + yz, f[7]

@@ -23,7 +23,10 @@ _RISE = 2 / 3 * 8 * 3**0.5 * SLOPE / NEAR**3
 @jitable
 def _moments(v: Any) -> tuple[Any, Any, Any]:
     """Sums with the sign of each point's x, y and z."""
-    a, b, c, d = v[0] + v[1], v[2] + v[3], v[4] + v[5], v[6] + v[7]
+    a = v[0] + v[1]
+    b = v[2] + v[3]
+    c = v[4] + v[5]
+    d = v[6] + v[7]
     return (v[1] - v[0] + (v[3] - v[2])) + (v[5] - v[4] + (v[7] - v[6])), b - a + (d - c), c + d - (a + b)
 
 
@@ -52,20 +55,26 @@ def _relieved(point: int, source: tuple[Eight, Any, Vec, Vec, Vec]) -> Vec:
     return stresses[point] - along * weights[point]
 
 
-_weights, _all_relieved = at_corners(_weight), at_corners(_relieved)
+_weights = at_corners(_weight)
+_all_relieved = at_corners(_relieved)
 
 
 @jitable
 def _condensation(cell: Strained, ratio: Real, own_ratio: Real) -> Condensation:
     """`own_ratio` is for the stiffness of a bubble against itself."""
-    (a, b, c), w = cell[0], _weights(cell)
+    a, b, c = cell[0]
+    w = _weights(cell)
     centre = cofactors(a[0] + a[3] + (a[1] + a[2]), b[0] + b[3] + (b[1] + b[2]), c[0] + c[3] + (c[1] + c[2]))
-    p, q, r = part(centre, 0, 3), part(centre, 1, 3), part(centre, 2, 3)
+    p = part(centre, 0, 3)
+    q = part(centre, 1, 3)
+    r = part(centre, 2, 3)
     whole = sum_of(w)
     by_xy = (w[0] - w[1] + (w[3] - w[2])) + (w[4] - w[5] + (w[7] - w[6]))
     by_xz = (w[0] - w[1] + (w[2] - w[3])) + (w[5] - w[4] + (w[7] - w[6]))
     by_yz = (w[0] + w[1] - (w[2] + w[3])) + (w[6] + w[7] - (w[4] + w[5]))
-    xy, xz, yz = _coupling(p, q, by_xy, ratio), _coupling(p, r, by_xz, ratio), _coupling(q, r, by_yz, ratio)
+    xy = _coupling(p, q, by_xy, ratio)
+    xz = _coupling(p, r, by_xz, ratio)
+    yz = _coupling(q, r, by_yz, ratio)
     matrix = stacked(  # the blocks under the diagonal are not read
         _abreast(_coupling(p, p, whole, own_ratio), xy, xz),
         _abreast(xy, _coupling(q, q, whole, own_ratio), yz),
@@ -77,14 +86,18 @@ def _condensation(cell: Strained, ratio: Real, own_ratio: Real) -> Condensation:
 @jitable
 def _amplitudes(bubbles: Condensation, stresses: Eight) -> Vec:
     """Those that balance these stresses, times the shear modulus."""
-    (matrix, centre, _), (x, y, z) = bubbles, _moments(stresses)
-    p, q, r = part(centre, 0, 3), part(centre, 1, 3), part(centre, 2, 3)
+    matrix, centre, _ = bubbles
+    x, y, z = _moments(stresses)
+    p = part(centre, 0, 3)
+    q = part(centre, 1, 3)
+    r = part(centre, 2, 3)
     return solved(matrix, stacked(product(x, p, 3), product(y, q, 3), product(z, r, 3)))
 
 
 @jitable
 def _with_bubbles(stresses: Eight, bubbles: Condensation, amplitudes: Vec, ratio: Real) -> Eight:
-    (_, centre, w), one = bubbles, filled(amplitudes, 1)[0]
+    _, centre, w = bubbles
+    one = filled(amplitudes, 1)[0]
     x = hooke_tensor(product(part(centre, 0, 3), part(amplitudes, 0, 3), 1), one, ratio)
     y = hooke_tensor(product(part(centre, 1, 3), part(amplitudes, 1, 3), 1), one, ratio)
     z = hooke_tensor(product(part(centre, 2, 3), part(amplitudes, 2, 3), 1), one, ratio)
@@ -93,7 +106,8 @@ def _with_bubbles(stresses: Eight, bubbles: Condensation, amplitudes: Vec, ratio
 
 @jitable
 def incompatible(cell: Strained, shear: Real, ratio: Real) -> Eight:
-    bubbles, stresses = _condensation(cell, ratio, ratio), full(cell, shear, ratio)
+    bubbles = _condensation(cell, ratio, ratio)
+    stresses = full(cell, shear, ratio)
     return _with_bubbles(stresses, bubbles, _amplitudes(bubbles, stresses), ratio)
 
 
@@ -154,17 +168,20 @@ def _added(corner: int, source: tuple[Eight, Eight]) -> Vec:
     return source[0][corner] + source[1][corner]
 
 
-_momenta, _all_added = at_corners(_momentum), at_corners(_added)
+_momenta = at_corners(_momentum)
+_all_added = at_corners(_added)
 
 
 @jitable
 def bubble_mass(corners: Eight, values: Eight, density: Real, ratio: Real, table: Array) -> Eight:
     """As `mass_action`, for the motion that the stiffness assumes: the corners', and the bubbles that it causes."""
-    cell, one = strained(corners, values), filled(values[0], 1)[0]
+    cell = strained(corners, values)
+    one = filled(values[0], 1)[0]
     bubbles = _condensation(cell, ratio, ratio)
     amplitudes = _amplitudes(bubbles, full(cell, one, ratio))
     rise = (part(amplitudes, 0, 3) + part(amplitudes, 1, 3) + part(amplitudes, 2, 3)) * _RISE
     momenta = _momenta((blend_all(swapped(values)), rise, cell[2], density))
-    pull, z = sum_of(momenta) * -_RISE, filled(amplitudes, 0)
+    pull = sum_of(momenta) * -_RISE
+    z = filled(amplitudes, 0)
     stresses = _with_bubbles((z, z, z, z, z, z, z, z), bubbles, solved(bubbles[0], stacked(pull, pull, pull)), ratio)
     return _all_added((swapped(blend_all(momenta)), corner_forces(cell[0], stresses)))

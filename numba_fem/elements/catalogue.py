@@ -44,8 +44,12 @@ class Element:
         pressure_axes: tuple[int, ...] | None = None,
     ) -> None:
         self.pressure_axes = pressure_axes
-        self.kind, self.fit, self.has_bubbles = kind, fit, bubbles
-        self.rule, self._mass_rule, self._thermal = rule or kind.rule, rule or kind.mass_rule, thermal
+        self.kind = kind
+        self.fit = fit
+        self.has_bubbles = bubbles
+        self.rule = rule or kind.rule
+        self._mass_rule = rule or kind.mass_rule
+        self._thermal = thermal
 
     @cached_property
     def for_stiffness(self) -> Points:
@@ -57,8 +61,10 @@ class Element:
         return self._tabulated(self._mass_rule)
 
     def _tabulated(self, rule: Rule) -> Points:
-        shape, centre = self.kind.shape, rule.points.mean(axis=0)
-        values, slopes = shape.values(rule.points), shape.slopes(np.vstack([rule.points, centre]))
+        shape = self.kind.shape
+        centre = rule.points.mean(axis=0)
+        values = shape.values(rule.points)
+        slopes = shape.slopes(np.vstack([rule.points, centre]))
         offsets = rule.points - centre
         is_linear = np.isin(range(3), self.pressure_axes or ())
         pressure = np.column_stack([np.ones(len(offsets)), offsets * is_linear * 12**0.5])
@@ -74,7 +80,8 @@ def _fit(kind: CellType, basis: Shape, rule: Rule | None = None) -> Floats:
     return _through(basis, (rule or kind.rule).points, kind.shape.nodes)
 
 
-_EIGHT, _TRIQUADRATIC = gauss(2, 3), Shape(np.array(tensor(3, 2)) / 2, tensor(3, 2))
+_EIGHT = gauss(2, 3)
+_TRIQUADRATIC = Shape(np.array(tensor(3, 2)) / 2, tensor(3, 2))
 _TRILINEAR_PART = _through(HEX8.shape, _EIGHT.points, HEX20.rule.points) @ HEX20.shape.values(_EIGHT.points)
 _WEDGE9_POWERS = np.array([(*flat, z) for z in (0, 1, 2) for flat in complete(2, 1)])
 _WEDGE9 = Shape(_WEDGE9_POWERS / [1, 1, 2], _WEDGE9_POWERS)

@@ -28,15 +28,20 @@ class CellType:
     def __init__(
         self, name: str, corners: ArrayLike, edges: ArrayLike, sides: Sides, powers: ArrayLike, rules: tuple[Rule, Rule]
     ) -> None:
-        self.name, self.edges, self.side_count, (self.rule, self.mass_rule) = name, np.array(edges), len(sides), rules
-        self.corner_count, self.node_count = np.shape(corners)[0], np.shape(powers)[0]
+        self.name = name
+        self.edges = np.array(edges)
+        self.side_count = len(sides)
+        self.rule, self.mass_rule = rules
+        self.corner_count = np.shape(corners)[0]
+        self.node_count = np.shape(powers)[0]
         self.is_quadratic = self.node_count > self.corner_count
         self.shape = Shape(with_midpoints(corners, edges)[: self.node_count], powers)
         places = self.shape.nodes.tolist()
         self.mirror = [places.index([y, x, z]) for x, y, z in places]  # swaps the two handednesses, either way
         self.sides = np.zeros((MOST_SIDES, 8), np.int64)  # as `Faces.connectivity` has them
         for row, side in zip(self.sides, sides, strict=False):
-            row[:], row[: len(side)] = side[0], side
+            row[:] = side[0]
+            row[: len(side)] = side
             if self.is_quadratic:
                 middles = (self.shape.nodes[list(side)] + self.shape.nodes[np.roll(side, -1)]) / 2
                 row[4 : 4 + len(side)] = [places.index(middle) for middle in middles.tolist()]
@@ -63,7 +68,8 @@ _HEX = (
     [[0, 1], [1, 2], [2, 3], [3, 0], [4, 5], [5, 6], [6, 7], [7, 4], [0, 4], [1, 5], [2, 6], [3, 7]],
     hex8.SIDES.tolist(),
 )
-_PRISM_POWERS, _PRISM_RULE = [(*flat, z) for z in (0, 1) for flat in complete(2, 1)], TRIANGLE[2].times(gauss(2, 1))
+_PRISM_POWERS = [(*flat, z) for z in (0, 1) for flat in complete(2, 1)]
+_PRISM_RULE = TRIANGLE[2].times(gauss(2, 1))
 _WEDGE15_POWERS = [(*flat, z) for z in (0, 1, 2) for flat in complete(2, 2 if z < 2 else 1)]
 
 TET4 = CellType("tet4", *_TET, complete(3, 1), (TETRAHEDRON[1], TETRAHEDRON[2]))
@@ -95,7 +101,8 @@ def type_numbers(cells: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def types_among(numbers: NDArray[np.uint8]) -> tuple[CellType, ...]:
-    low, high = int(numbers.min()), int(numbers.max())
+    low = int(numbers.min())
+    high = int(numbers.max())
     return tuple(CELL_TYPES[n] for n in range(low, high + 1) if n in (low, high) or (numbers == n).any())
 
 

@@ -54,7 +54,8 @@ class Derived(Material):
         inertia: Any = 0.0,
         films: Films | None = None,
     ) -> None:
-        formulation, law = _one_if_equal(formulation), _one_if_equal(law)
+        formulation = _one_if_equal(formulation)
+        law = _one_if_equal(law)
         self._keep(modulus=np.asarray(modulus), ratio=np.asarray(ratio))
         variant = None if np.ndim(formulation) else original.variants.get(formulation)
         self.__dict__.update(physics=variant or original.physics)

@@ -11,7 +11,9 @@ def hooke(dx: Vec, dy: Vec, dz: Vec, shear: Real, ratio: Real) -> tuple[Vec, Vec
     """Isotropic stress. `ratio` is Lamé's first parameter over the shear modulus."""
     pressure = (shear * ratio) * (dx[0] + dy[1] + dz[2])
     normal = vec(dx[0], dy[1], dz[2]) * (shear + shear) + pressure
-    xy, yz, xz = (dx[1] + dy[0]) * shear, (dy[2] + dz[1]) * shear, (dx[2] + dz[0]) * shear
+    xy = (dx[1] + dy[0]) * shear
+    yz = (dy[2] + dz[1]) * shear
+    xz = (dx[2] + dz[0]) * shear
     return vec(normal[0], xy, xz), vec(xy, normal[1], yz), vec(xz, yz, normal[2])
 
 

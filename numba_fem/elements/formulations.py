@@ -48,7 +48,8 @@ _all_pressed = at_corners(_pressed)
 @jitable
 def bbar(cell: Strained, shear: Real, ratio: Real) -> Eight:
     """Hughes (1980): the change of volume is the cell's mean."""
-    summed, deviatoric = sum_of(cell[1]), filled(vec(ratio), DEVIATORIC)[0]
+    summed = sum_of(cell[1])
+    deviatoric = filled(vec(ratio), DEVIATORIC)[0]
     dilatation = (summed[0] + summed[4] + summed[8]) * reciprocal(sum_of(cell[2]))
     return _all_pressed((full(cell, shear, deviatoric), shear * (ratio - deviatoric) * dilatation))
 

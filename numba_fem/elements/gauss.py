@@ -43,7 +43,8 @@ def _gradient(point: int, source: tuple[Slopes, Slopes]) -> Vec:
     return product(transposed(cofactors(*_at(point, source[0])), 3), stacked(*_at(point, source[1])), 3)
 
 
-_determinants, _gradients = at_corners(_determinant), at_corners(_gradient)
+_determinants = at_corners(_determinant)
+_gradients = at_corners(_gradient)
 
 
 @jitable

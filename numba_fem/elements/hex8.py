@@ -57,7 +57,10 @@ def edges(v: Eight) -> tuple[Four, Four, Four]:
 @jitable
 def _blend(e: Four) -> Four:
     """From four parallel edges to the four Gauss lines beside them. The map is its own transpose."""
-    a, b, c, d = e[0] + e[1] * _FAR, e[1] + e[0] * _FAR, e[2] + e[3] * _FAR, e[3] + e[2] * _FAR
+    a = e[0] + e[1] * _FAR
+    b = e[1] + e[0] * _FAR
+    c = e[2] + e[3] * _FAR
+    d = e[3] + e[2] * _FAR
     return a + c * _FAR, b + d * _FAR, c + a * _FAR, d + b * _FAR
 
 
@@ -70,7 +73,9 @@ def slopes(v: Eight) -> tuple[Four, Four, Four]:
 
 @jitable
 def slopes_transposed(along_x: Four, along_y: Four, along_z: Four) -> Eight:
-    x, y, z = _blend(along_x), _blend(along_y), _blend(along_z)
+    x = _blend(along_x)
+    y = _blend(along_y)
+    z = _blend(along_z)
     return (
         (x[0] + y[0] + z[0]) * -1,
         x[0] - y[1] - z[1],
@@ -86,7 +91,8 @@ def slopes_transposed(along_x: Four, along_y: Four, along_z: Four) -> Eight:
 @jitable
 def blend_all(v: Eight) -> Eight:
     """From the corners to the Gauss points, both x fastest, over NEAR^3. The map is its own transpose."""
-    (a, b, c, d), (e, f, g, h) = _blend((v[0], v[1], v[2], v[3])), _blend((v[4], v[5], v[6], v[7]))
+    a, b, c, d = _blend((v[0], v[1], v[2], v[3]))
+    e, f, g, h = _blend((v[4], v[5], v[6], v[7]))
     low = a + e * _FAR, b + f * _FAR, c + g * _FAR, d + h * _FAR
     return low + (e + a * _FAR, f + b * _FAR, g + c * _FAR, h + d * _FAR)
 
@@ -131,7 +137,9 @@ def isoparametric_action(flux: Flux) -> Callable[..., Eight]:
     @jitable
     def at_point(a: Vec, b: Vec, c: Vec, ua: Vec, ub: Vec, uc: Vec, modulus: Real, ratio: Real) -> Four:
         # The rows of det J times its inverse.
-        p, q, r = cross(b, c), cross(c, a), cross(a, b)
+        p = cross(b, c)
+        q = cross(c, a)
+        r = cross(a, b)
         fx, fy, fz = flux(
             ua * p[0] + ub * q[0] + uc * r[0],
             ua * p[1] + ub * q[1] + uc * r[1],

@@ -58,7 +58,8 @@ def forces_of_flux(nodes: int) -> Callable[..., Vec]:
 
 @cache
 def stiffness_formulas(nodes: int, law: Law, has_bubbles: bool, is_mixed: bool) -> Formulas:
-    geometry, forces_at = _geometry(nodes), forces_of_flux(nodes)
+    geometry = _geometry(nodes)
+    forces_at = forces_of_flux(nodes)
 
     @jitable
     def respond(cell: Cell, gradient: Vec, swellings: Vec, points: Points, point: int) -> Vec:
@@ -83,7 +84,8 @@ def stiffness_formulas(nodes: int, law: Law, has_bubbles: bool, is_mixed: bool) 
 
     @jitable
     def amplitudes(cell: Cell, values: Vec, swellings: Vec, points: Points) -> Any:
-        matrix, forces = scratch(81, points.weights), unit(values[0], 9, -1)
+        matrix = scratch(81, points.weights)
+        forces = unit(values[0], 9, -1)
         store(matrix, 0, tiled(forces, 9))
         for point in range(points.weights.size):
             columns, inverse = directions(cell, points, point)
@@ -125,13 +127,16 @@ def stiffness_formulas(nodes: int, law: Law, has_bubbles: bool, is_mixed: bool) 
     condensed: Callable[..., Any] = no_bubbles
     flux_at: Callable[..., Vec] = plain_flux
     if has_bubbles:
-        condensed, flux_at = amplitudes, relieved_flux
+        condensed = amplitudes
+        flux_at = relieved_flux
     if is_mixed:
-        condensed, flux_at = mean_stress, mixed_flux
+        condensed = mean_stress
+        flux_at = mixed_flux
 
     @jitable
     def action(cell: Cell, values: Vec, points: Points) -> Vec:
-        forces, cold = filled(values, 0), unit(values[0], nodes, -1)
+        forces = filled(values, 0)
+        cold = unit(values[0], nodes, -1)
         bubbles = condensed(cell, values, cold, points)
         for point in range(points.weights.size):
             forces = forces + forces_at(cell[0], points, point, flux_at(cell, values, cold, points, bubbles, point))
@@ -161,13 +166,16 @@ def framing(nodes: int) -> Callable[[Cell, Points, int], Vec]:
 @cache
 def stiffness_row(nodes: int, components: int, law: Law) -> Callable[[Array, Matter, int, int, Points], Vec]:
     """For an element that condenses nothing. It takes a third of the arithmetic and the registers of an `action`."""
-    entries, size = 3 * nodes, nodes * components
+    entries = 3 * nodes
+    size = nodes * components
 
     @jitable
     def row(frames: Array, matter: Matter, corner: int, component: int, points: Points) -> Vec:
-        forces, mine = unit(matter[0], size, -1), tail(points.slopes, corner)
+        forces = unit(matter[0], size, -1)
+        mine = tail(points.slopes, corner)
         for point in range(points.weights.size):
-            frame, first = load(frames, point, FRAME), point * entries
+            frame = load(frames, point, FRAME)
+            first = point * entries
             planes = part(frame, 0, 9)
             slope = vec(load(mine, first, 1)[0], load(mine, first + nodes, 1)[0], load(mine, first + 2 * nodes, 1)[0])
             gradient = product(product(slope, planes, 3), unit(frame[12], components, component), 1)
@@ -185,7 +193,8 @@ def mass_product(nodes: int) -> Product:
 
     @jitable
     def at_point(cell: Cell, values: Vec, points: Points, point: int) -> Vec:
-        shapes, volume = load(points.shapes, point, nodes), geometry(cell[0], points, point)[2]
+        shapes = load(points.shapes, point, nodes)
+        volume = geometry(cell[0], points, point)[2]
         mass = load(points.weights, point, 1)[0] * volume * cell[2][0]
         return product(shapes, product(shapes, values, nodes) * mass, 1)
 

@@ -20,13 +20,17 @@ from numba_fem.runtime.lang.vec import cross, filled, reciprocal, total, unit, v
 Matter = tuple[Real, Real, Array]  # a cell's modulus, its ratio, and its row of the table of laws
 Law = Callable[[Vec, Real, Matter, Vec], Vec]  # the last is the point's position from the row's origin
 
-_EXPANSION, _AXIS, _ACROSS, ROW = 36, 45, 48, 51
+_EXPANSION = 36
+_AXIS = 45
+_ACROSS = 48
+ROW = 51
 
 
 def law_row(tensor: Floats, expansion: Floats, axis: Floats | None) -> Floats:
     """`tensor` is 6 x 6 or 3 x 3. With a unit `axis`, it and `expansion` are in the cylindrical axes about that."""
     row = np.zeros(ROW)
-    row[: tensor.size], row[_EXPANSION:_AXIS] = tensor.ravel(), expansion.ravel()
+    row[: tensor.size] = tensor.ravel()
+    row[_EXPANSION:_AXIS] = expansion.ravel()
     if axis is not None:
         across = np.eye(3)[np.abs(axis).argmin()]  # stands in for the radius on the axis itself
         across = across - axis * (across @ axis)
@@ -47,7 +51,8 @@ def _isotropic_flux(gradient: Vec, swelling: Real, matter: Matter, position: Vec
 @jitable
 def _frame(row: Array, position: Vec) -> Vec:
     """Its rows are the material's axes at a point."""
-    axis, one = load(tail(row, _AXIS), 0, 3), filled(position, 1)[0]
+    axis = load(tail(row, _AXIS), 0, 3)
+    one = filled(position, 1)[0]
     if not total(axis * axis):
         return stacked(unit(one, 3, 0), unit(one, 3, 1), unit(one, 3, 2))
     around = cross(axis, position)

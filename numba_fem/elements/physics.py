@@ -100,7 +100,8 @@ def given_matrix(components: int) -> Physics:
 
     @jitable
     def block_times(b: int, source: tuple[Array, Eight]) -> Vec:
-        blocks, value = source[0], source[1][b]
+        blocks = source[0]
+        value = source[1][b]
         result = load(blocks, b * components, components) * value[0]
         for c in range(1, components):
             result = result + load(blocks, b * components + c, components) * value[c]

@@ -12,7 +12,8 @@ class Rule(NamedTuple):
     weights: Floats
 
     def times(self, slower: "Rule") -> "Rule":
-        mine, theirs = len(self.weights), len(slower.weights)
+        mine = len(self.weights)
+        theirs = len(slower.weights)
         points = np.hstack([np.tile(self.points, (theirs, 1)), slower.points.repeat(mine, axis=0)])
         return Rule(points, np.outer(slower.weights, self.weights).ravel())
 

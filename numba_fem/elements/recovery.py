@@ -23,7 +23,8 @@ def _six(point: int, tensors: Eight) -> Vec:
     return vec(t[0], t[4], t[8], t[1], t[5], t[2])
 
 
-_all_less_swelling, _all_six = at_corners(_less_swelling), at_corners(_six)
+_all_less_swelling = at_corners(_less_swelling)
+_all_six = at_corners(_six)
 
 
 @cache
@@ -36,7 +37,8 @@ def stress_of(stresses: Stresses) -> Callable[..., Eight]:
 
     @jitable
     def at_points(corners: Eight, values: Eight, swelling: Eight, shear: Real, ratio: Real) -> Eight:
-        cell, s = strained(corners, values), sum_of(swelling) * 0.125
+        cell = strained(corners, values)
+        s = sum_of(swelling) * 0.125
         gradients = _all_less_swelling((cell, at_gauss_points(swelling) if can_bend else (s, s, s, s, s, s, s, s)))
         return _all_six(stresses((cell[0], gradients, cell[2]), shear, ratio))
 
@@ -46,7 +48,9 @@ def stress_of(stresses: Stresses) -> Callable[..., Eight]:
 @jitable
 def _heat_flux(point: int, source: tuple[Strained, Real]) -> Vec:
     cell, conductivity = source
-    dx, dy, dz = part(cell[1][point], 0, 1), part(cell[1][point], 1, 1), part(cell[1][point], 2, 1)
+    dx = part(cell[1][point], 0, 1)
+    dy = part(cell[1][point], 1, 1)
+    dz = part(cell[1][point], 2, 1)
     return stacked(*fourier(dx, dy, dz, -conductivity * reciprocal(cell[2][point]), 0))
 
 

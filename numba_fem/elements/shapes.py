@@ -12,7 +12,8 @@ class Shape:
     """The polynomials that are 1 at one node and 0 at the others. `powers` has a row for each monomial."""
 
     def __init__(self, nodes: ArrayLike, powers: ArrayLike) -> None:
-        self.nodes, self._powers = np.array(nodes, np.float64), np.array(powers)
+        self.nodes = np.array(nodes, np.float64)
+        self._powers = np.array(powers)
         self._coefficients = np.linalg.inv(self._monomials(self.nodes, self._powers)).round(9)  # they are integers
 
     def values(self, points: Floats) -> Floats:

@@ -16,7 +16,8 @@ _SQUARE = with_midpoints([[0, 0], [1, 0], [1, 1], [0, 1]], [[0, 1], [1, 2], [2, 
 
 def _table(shape: Shape, places: list[int], rule: Rule) -> Floats:
     """[value or slope, point, place]. The first slope carries the weight; spare points repeat one, with no weight."""
-    rows, table = np.minimum(np.arange(9), len(rule.weights) - 1), np.zeros((3, 9, 8))
+    rows = np.minimum(np.arange(9), len(rule.weights) - 1)
+    table = np.zeros((3, 9, 8))
     table[0][:, places] = shape.values(rule.points[rows])
     table[1:, :, places] = shape.slopes(rule.points[rows]).transpose(1, 0, 2)
     table[1] *= np.pad(rule.weights, (0, 9 - len(rule.weights)))[:, None]
@@ -45,9 +46,11 @@ class SidePoints:
     def __init__(self, places: Floats, types: Any, sides: Any, formulations: Any) -> None:
         numbers = np.where(APPLIED[types, formulations] == REDUCED, len(_TABLES) - 1, _TABLE_OF[types, sides])
         width = places.shape[1]
-        self.count, is_uniform = 4 if width == 4 else 9, len(numbers) and numbers.min() == numbers.max()
+        self.count = 4 if width == 4 else 9
+        is_uniform = len(numbers) and numbers.min() == numbers.max()
         tables = _TABLES[:, :, : self.count, :width][numbers[0] if is_uniform else numbers]
-        self._places, (self._shapes, first, second) = places, np.moveaxis(tables, -3, 0)
+        self._places = places
+        self._shapes, first, second = np.moveaxis(tables, -3, 0)
         relative = places - places[:, :1]
         self.normals: Floats = np.cross(first @ relative, second @ relative)  # outward, and as long as a point's area
 

@@ -19,7 +19,8 @@ def write_inp(path: Path, export: Export) -> None:
     require_names_fit(export.set_names, 80, '",=*')
     for sets in export.node_sets, export.cell_sets, export.face_sets:
         _require_distinct(sets)
-    mesh, (node_ids, cell_ids) = export.mesh, export.labels()
+    mesh = export.mesh
+    node_ids, cell_ids = export.labels()
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.write("*NODE\n")
         for start in range(0, mesh.node_count, _CHUNK):

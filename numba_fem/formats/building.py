@@ -21,7 +21,8 @@ def built(contents: Contents, source: str) -> Mesh:
     _require_supported_solids([block for block in contents.blocks if len(block.nodes)])
     contents = resolved(contents)
     volume = stacked([block for block in contents.blocks if block.dimension == 3])
-    node_ids, cell_ids = _usable(contents.node_ids, "node", source), _usable(volume.ids, "cell", source)
+    node_ids = _usable(contents.node_ids, "node", source)
+    cell_ids = _usable(volume.ids, "cell", source)
     if not np.isfinite(contents.points).all():
         first, others = named(np.flatnonzero(~np.isfinite(contents.points).all(axis=1)), node_ids)
         raise InputError(f"node {first} has a coordinate that is NaN or infinite{others}")
@@ -70,7 +71,8 @@ def _lower_sets(contents: Contents, side_corners: set[int]) -> tuple[dict[str, I
     sheets = {kind: corners for kind, corners in SHEET_CORNERS.items() if corners in side_corners}
     not_all_sides = {name for name, block, _ in groups if block.dimension == 2 and block.kind not in sheets}
     with_lines = {name for name, block, _ in groups if block.dimension == 1}
-    on_nodes, on_faces = list(contents.node_sets.items()), list(contents.face_sets.items())
+    on_nodes = list(contents.node_sets.items())
+    on_faces = list(contents.face_sets.items())
     for name, block, nodes in groups:
         is_faces = block.kind in sheets and name not in not_all_sides
         if is_faces:

@@ -31,7 +31,9 @@ _CELLS = {
     "pyramids": ("pyramid", 5, 49),
 }
 _BY_CODE = {code: (kind, width) for kind, width, code in _CELLS.values()}
-_DIMENSION, _VERTICES, _END = 3, 4, 54
+_DIMENSION = 3
+_VERTICES = 4
+_END = 54
 _WRITTEN = {"tetra": "Tetrahedra", "wedge": "Prisms", "hexahedron": "Hexahedra", "tetra10": "TetrahedraP2"}
 # Other solids, and tables that add nodes to cells or change their order: by keyword, and by code.
 _REFUSED = re.compile(
@@ -82,7 +84,8 @@ def read_binary_medit(source: Path) -> Contents:
     def one_of(dtype: str) -> int:
         return int(cursor.binary(1, dtype, "a keyword")[0])
 
-    blocks, vertex = [], np.dtype([("point", real, (3,)), ("ref", integer)])
+    blocks = []
+    vertex = np.dtype([("point", real, (3,)), ("ref", integer)])
     vertices = np.empty(0, vertex)
     while (code := one_of(f"{order}i4")) != _END:
         following = one_of(offset)

@@ -51,7 +51,8 @@ def like_records(values: Ints, start: int, width: int, columns: list[int], most:
     available = min((len(values) - start) // width, most) if width > 0 else 0
     if available < 1:
         raise cut_short(what)
-    records, count = values[start : start + available * width].reshape(available, width), 1
+    records = values[start : start + available * width].reshape(available, width)
+    count = 1
     while count < available:
         differs = (records[count : 16 * count, columns] != records[0, columns]).any(axis=1)
         if differs.any():
@@ -62,7 +63,8 @@ def like_records(values: Ints, start: int, width: int, columns: list[int], most:
 
 class Cursor:
     def __init__(self, data: bytes) -> None:
-        self.data, self.position = data, 0
+        self.data = data
+        self.position = 0
 
     def word(self) -> bytes:
         """Empty at the end."""
@@ -72,18 +74,21 @@ class Cursor:
         return found[1]
 
     def peek(self) -> bytes:
-        position, word = self.position, self.word()
+        position = self.position
+        word = self.word()
         self.position = position
         return word
 
     def line(self) -> bytes:
         """The rest of the line."""
-        start, end = self.position, self.data.find(b"\n", self.position)
+        start = self.position
+        end = self.data.find(b"\n", self.position)
         self.position = len(self.data) if end < 0 else end + 1
         return self.data[start : self.position].strip()
 
     def until(self, marker: bytes, what: str) -> bytes:
-        start, end = self.position, self.data.find(marker, self.position)
+        start = self.position
+        end = self.data.find(marker, self.position)
         if end < 0:
             raise cut_short(what)
         self.position = end
@@ -94,7 +99,8 @@ class Cursor:
 
     def text(self, count: int, dtype: DTypeLike, what: str) -> NDArray[Any]:
         """The next `count` words as numbers."""
-        start, missing = self.position, count
+        start = self.position
+        missing = count
         if count > len(self.data) - start:
             raise cut_short(what)
         while missing > 0 and self.position < len(self.data):
@@ -110,7 +116,8 @@ class Cursor:
         return values
 
     def binary(self, count: int, dtype: DTypeLike, what: str) -> NDArray[Any]:
-        start, size = self.position, count * np.dtype(dtype).itemsize
+        start = self.position
+        size = count * np.dtype(dtype).itemsize
         if not 0 <= size <= len(self.data) - start:
             raise cut_short(what)
         self.position += size

@@ -19,7 +19,8 @@ def joined(pieces: list[Contents], source: str, node_numbers: list[Ints] | None 
     if len(pieces) == 1:
         return pieces[0]
     pieces = [resolved(piece) for piece in pieces]
-    points, counts = np.concatenate([piece.points for piece in pieces]), [len(piece.points) for piece in pieces]
+    points = np.concatenate([piece.points for piece in pieces])
+    counts = [len(piece.points) for piece in pieces]
     indices: Ints
     kept: Ints
     if node_numbers:

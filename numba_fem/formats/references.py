@@ -56,7 +56,8 @@ class _Lookup:
                 raise InputError(f"node {repeat} is defined twice")
         else:
             self._labels = np.arange(count) + (contents.first_node or 0)
-        self._lowest, self._table = int(self._labels.min()), None
+        self._lowest = int(self._labels.min())
+        self._table = None
         span = int(self._labels.max()) - self._lowest + 1
         if span <= 8 * count:
             self._table = np.zeros(span, np.int64)

@@ -200,7 +200,8 @@ def _grey(samples: NDArray[Any], page: Any) -> NDArray[Any]:
 @contextmanager
 def _refusing_damage() -> Iterator[None]:
     """tifffile only logs that pages are missing, and gives fewer slices or zeros."""
-    logger, problems = logging.getLogger("tifffile"), list[str]()
+    logger = logging.getLogger("tifffile")
+    problems = list[str]()
 
     def note(record: logging.LogRecord) -> bool:
         if record.levelno >= logging.ERROR or re.search("missing|invalid|failed to read|zeroed", record.getMessage()):

@@ -11,7 +11,9 @@ class BlockCsr(StoredOperator):
     kind = "block CSR"
 
     def __init__(self, matrix: BlockMatrix) -> None:
-        self.matrix, self.pattern, self.values = matrix, matrix.pattern, matrix.values
+        self.matrix = matrix
+        self.pattern = matrix.pattern
+        self.values = matrix.values
         program = matrix.device.program([matrix.multiplying()])
         super().__init__(matrix.device, matrix.values.dtype, matrix.rows, matrix.height, program)
 

@@ -13,7 +13,9 @@ from numba_fem.runtime.lang.vec import unit, vec
 
 class BlockSpace:
     def __init__(self, space: VectorSpace) -> None:
-        self.space, self.device, self.size = space, space.device, space.size
+        self.space = space
+        self.device = space.device
+        self.size = space.size
 
     def empty(self, count: int) -> Array:
         return self.device.empty(count * self.size, np.float64)
@@ -23,16 +25,19 @@ class BlockSpace:
 
     def gram(self, left: Array, height: int, right: Array, width: int) -> Floats:
         """The dot products of the first `height` vectors of `left` and `width` of `right`, over all ranks."""
-        device, across = self.device, -(-width // 4)
-        tiles, (abreast, steps) = -(-height // 4) * across, device.pick(cpu=(1, 1024), gpu=(32, 256))
+        device = self.device
+        across = -(-width // 4)
+        tiles = -(-height // 4) * across
+        abreast, steps = device.pick(cpu=(1, 1024), gpu=(32, 256))
         parts = -(-self.size // (abreast * steps))
-        partial, sums = device.empty(parts * abreast * tiles * 16, np.float64), device.empty(16 * tiles, np.float64)
+        partial = device.empty(parts * abreast * tiles * 16, np.float64)
+        sums = device.empty(16 * tiles, np.float64)
         layout = self.size, abreast, steps, tiles, across
         device.run(_tile_of_dots, parts * tiles * abreast, layout, left, height, right, width, partial)
         lanes = device.empty(abreast * tiles * 16, np.float64)
         device.run(_sum_of_rows, lanes.size, partial, lanes)
         device.run(_sum_of_rows, sums.size, lanes, sums)
-        tiled = np.sum(self.space.team.each(device.download(sums)), axis=0).reshape(-1, across, 4, 4)
+        tiled = np.sum(self.space.communicator.allgather(device.download(sums)), axis=0).reshape(-1, across, 4, 4)
         return tiled.transpose(0, 2, 1, 3).reshape(-1, 4 * across)[:height, :width]
 
     def combine(self, block: Array, coefficients: Floats, out: Array) -> None:
@@ -48,7 +53,8 @@ _RUN = 256  # rows that all groups of eight take before the next ones, so that t
 
 @jitable
 def _four(block: Array, starts: tuple[int, int, int, int], row: int) -> Vec:
-    a, b = load(block, starts[0] + row, 1), load(block, starts[1] + row, 1)
+    a = load(block, starts[0] + row, 1)
+    b = load(block, starts[1] + row, 1)
     return vec(a[0], b[0], load(block, starts[2] + row, 1)[0], load(block, starts[3] + row, 1)[0])
 
 
@@ -68,8 +74,11 @@ def _tile_of_dots(
     rest, lane = wide_divide(item, abreast)
     part, tile = wide_divide(rest, tiles)
     i, j = wide_divide(tile, across)
-    ours, theirs, sums = _starts(4 * i, height, size), _starts(4 * j, width, size), unit(0.0, 16, 0)
-    row, stop = part * abreast * steps + lane, min((part + 1) * abreast * steps, size)
+    ours = _starts(4 * i, height, size)
+    theirs = _starts(4 * j, width, size)
+    sums = unit(0.0, 16, 0)
+    row = part * abreast * steps + lane
+    stop = min((part + 1) * abreast * steps, size)
     while row < stop:
         sums = add_dots(sums, _four(left, ours, row), _four(right, theirs, row))
         row += abreast
@@ -87,7 +96,8 @@ def _sum_of_rows(column: int, rows: Array, out: Array) -> None:
 @ForEach
 def _eight_combinations(item: int, size: int, block: Array, eights: Array, height: int, width: int, out: Array) -> None:
     run, group = wide_divide(item // _RUN, (width + 7) // 8)
-    row, sums = run * _RUN + item % _RUN, unit(0.0, 8, 0)
+    row = run * _RUN + item % _RUN
+    sums = unit(0.0, 8, 0)
     if row < size:
         for vector in range(height):
             sums = sums + load(eights, group * height + vector, 8) * load(block, vector * size + row, 1)[0]

@@ -40,7 +40,9 @@ class ConjugateGradients:
 
     def __init__(self, space: VectorSpace, operator: Program, preconditioner: Program, batch: int = 1) -> None:
         device = space.device
-        self._space, self.dtype, self._batch = space, space.dtype, batch
+        self._space = space
+        self.dtype = space.dtype
+        self._batch = batch
         self.attainable = 1e-4 if space.dtype == np.float32 else 1e-14  # past this, only the recurrence gains
         self._state = device.empty(_STEPS + 3 * batch, np.float64)
         self._vectors = _, r, _, q = [space.empty() for _ in range(self.VECTORS)]
@@ -51,7 +53,10 @@ class ConjugateGradients:
     def capture(self) -> None:
         """Call it again when the launches of the operator or of the preconditioner have changed."""
         operator, preconditioner = self._programs
-        space, device, state, (x, r, p, q) = self._space, self._space.device, self._state, self._vectors
+        space = self._space
+        device = self._space.device
+        state = self._state
+        x, r, p, q = self._vectors
         z = q  # one is dead before the other is born
         next_rz, pq, rr, alpha, minus_alpha, beta = (state[entry : entry + 1] for entry in range(_NEXT_RZ, _TARGET))
         choose_direction, choose_step, judge = (
@@ -71,11 +76,12 @@ class ConjugateGradients:
             space.dot(r, r, rr)
             judge()
 
-        self._iterate = space.team.capture(device, iterate)
+        self._iterate = space.communicator.capture(device, iterate)
 
     def solve(self, b: Array, scale: float, target: float, limit: int, watch: Watcher | None = None) -> Outcome:
         """Solves A x = scale * b, which should have norm 1, until the recurrence says that the residual is `target`."""
-        device, (x, r, p, _) = self._space.device, self._vectors
+        device = self._space.device
+        x, r, p, _ = self._vectors
         device.clear(x)
         device.clear(p)
         copying(device, b, r, scale)()
@@ -97,7 +103,8 @@ class ConjugateGradients:
 def _start(_: int, state: Array, target: float, limit: int) -> None:
     for entry in range(state.size):
         state[entry] = 0
-    state[_TARGET], state[_LIMIT] = target, limit
+    state[_TARGET] = target
+    state[_LIMIT] = limit
 
 
 @ForEach

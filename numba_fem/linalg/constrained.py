@@ -12,7 +12,7 @@ from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import Layout
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 
 
 class Links(NamedTuple):
@@ -23,18 +23,19 @@ class Links(NamedTuple):
 
     def reduced(self, matrix: BlockMatrix) -> BlockMatrix:
         """T'K T, but for the rows and columns of the dependent unknowns, which are left to be cleared."""
-        device, width, nodes = matrix.device, matrix.width, matrix.rows
-        entries, whole = self.dependents.matrix.tocoo(), np.arange(nodes * width)
+        device = matrix.device
+        width = matrix.width
+        nodes = matrix.rows
+        entries = self.dependents.matrix.tocoo()
+        whole = np.arange(nodes * width)
         rows, columns = (
             np.append(whole, listed[at]) for listed, at in zip(self.dependents, entries.coords, strict=False)
         )
         keys, blocks = np.unique(rows // width * nodes + columns // width, return_inverse=True)
         values = np.zeros((len(keys), width, width))
         values[blocks, rows % width, columns % width] = np.append(np.ones(len(whole)), entries.data)
-        starts, (block_rows, block_columns) = (
-            np.searchsorted(keys, np.arange(nodes + 1) * nodes),
-            np.divmod(keys, nodes),
-        )
+        starts = np.searchsorted(keys, np.arange(nodes + 1) * nodes)
+        block_rows, block_columns = np.divmod(keys, nodes)
         pattern = Pattern(device.upload(starts), device.upload(block_columns.astype(np.uint32)))
         layouts = galerkin_layouts(
             device, matrix.pattern, Layout(pattern, device.upload(block_rows.astype(np.uint32))), nodes
@@ -49,8 +50,11 @@ class Constrained:
     """
 
     def __init__(self, whole: Product, held: Array, links: Links | None = None) -> None:
-        device, vector = whole.device, Late(whole.shape[0], whole.dtype)
-        self.whole, self.held, self.watched = whole, held, held
+        device = whole.device
+        vector = Placeholder(whole.shape[0], whole.dtype)
+        self.whole = whole
+        self.held = held
+        self.watched = held
         self._clear = device.bind(_clear, held.size, held, vector)
         self._expand: Any = None
         if links:

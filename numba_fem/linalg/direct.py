@@ -8,8 +8,8 @@ import numpy as np
 from numba_fem.linalg import cg
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import copying
+from numba_fem.runtime.device.communicator import ALONE, Communicator
 from numba_fem.runtime.device.cpu import CPU
-from numba_fem.runtime.device.team import ALONE, Team
 from numba_fem.runtime.host.blas import one_blas_thread
 from numba_fem.runtime.lang.jit import Array
 
@@ -19,17 +19,20 @@ _WORTH_THREADS = 5e10  # floating-point operations
 class Direct:
     """Stands in for CG. `matrix` is float64, and its rows and columns of zeros are left out."""
 
-    dtype, attainable = np.dtype(np.float64), 0.0
+    dtype = np.dtype(np.float64)
+    attainable = 0.0
 
-    def __init__(self, matrix: BlockMatrix, scale: float, team: Team = ALONE) -> None:
+    def __init__(self, matrix: BlockMatrix, scale: float, communicator: Communicator = ALONE) -> None:
         """The system's matrix is `scale` times `matrix`. Rank 0 takes every rank's rows, and does the work."""
         from scipy import sparse
 
-        self._device, self._scale, self._team = matrix.device, scale, team
+        self._device = matrix.device
+        self._scale = scale
+        self._communicator = communicator
         self.spare = tuple(matrix.device.empty(matrix.shape[0], self.dtype) for _ in range(2))
-        rows = team.to_root(matrix.to_scipy())
+        rows = communicator.gather(matrix.to_scipy())
         found = self._factorise(rows[0] if len(rows) == 1 else sparse.vstack(rows, "csr")) if rows else (0, False)
-        self.bandwidth, self._failed = team.each(found)[0]
+        self.bandwidth, self._failed = communicator.allgather(found)[0]
 
     def _factorise(self, whole: Any) -> tuple[int, bool]:
         """The bandwidth, and whether it failed."""
@@ -43,10 +46,13 @@ class Direct:
         places = [np.argsort(order) for order in orders]
         widths = [int((place[entries.row] - place[entries.col]).max(initial=0)) + 1 for place in places]
         best = int(np.argmin(widths))
-        self._unknowns, bandwidth = live[orders[best]], widths[best]
+        self._unknowns = live[orders[best]]
+        bandwidth = widths[best]
         CPU.require(8 * bandwidth * len(live), f"a direct solve for {len(live):,} unknowns")
-        rows, columns = places[best][entries.row], places[best][entries.col]
-        band, lower = np.zeros((bandwidth, len(live)), order="F"), rows >= columns
+        rows = places[best][entries.row]
+        columns = places[best][entries.col]
+        band = np.zeros((bandwidth, len(live)), order="F")
+        lower = rows >= columns
         band[(rows - columns)[lower], columns[lower]] = entries.data[lower]
         if not len(live):
             return bandwidth, True
@@ -64,10 +70,12 @@ class Direct:
 
         if self._failed:
             return cg.Outcome(self._device.zeros(b.size, self.dtype), cg.BROKE_DOWN, np.empty((0, 3)))
-        shares = self._team.to_root(self._device.download(b))
+        shares = self._communicator.gather(self._device.download(b))
         if shares:
             right = np.concatenate(shares)
             x = np.zeros_like(right)
             x[self._unknowns] = lapack.dpbtrs(self._factor, right[self._unknowns] * scale, lower=True)[0] / self._scale
             shares = np.split(x, np.cumsum([len(share) for share in shares[:-1]], dtype=int))
-        return cg.Outcome(self._device.upload(self._team.from_root(shares)), cg.REACHED_TARGET, np.full((1, 3), np.nan))
+        return cg.Outcome(
+            self._device.upload(self._communicator.scatter(shares)), cg.REACHED_TARGET, np.full((1, 3), np.nan)
+        )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import summed_rows
 from numba_fem.linalg.vectors import copying
-from numba_fem.runtime.device.team import Halo, Numbers, Team
+from numba_fem.runtime.device.communicator import Communicator, Halo, Numbers
 from numba_fem.runtime.errors import InputError
 
 
@@ -39,31 +39,35 @@ def with_columns(matrix: BlockMatrix, columns: NDArray[Any], count: int) -> Bloc
 def with_ghost_rows(matrix: BlockMatrix, halo: Halo) -> BlockMatrix:
     """From a row for each owned node, one for each local node. All ranks must number the columns alike."""
     return _stacked(
-        matrix, halo.team.trade([_taken(matrix, rows) for rows in np.split(halo.sent, halo.sent_offsets[1:-1])])
+        matrix,
+        halo.communicator.alltoall([_taken(matrix, rows) for rows in np.split(halo.sent, halo.sent_offsets[1:-1])]),
     )
 
 
-def summed_at_owners(share: BlockMatrix, numbers: Numbers, team: Team, owned: int) -> tuple[BlockMatrix, Halo]:
-    """The owned rows, in local columns, of the sum of all square shares. `numbers` is the team's, for each node."""
-    device, offsets = share.device, np.cumsum([0, *team.each(owned)])
+def summed_at_owners(
+    share: BlockMatrix, numbers: Numbers, communicator: Communicator, owned: int
+) -> tuple[BlockMatrix, Halo]:
+    """The owned rows, in local columns, of the sum of all square shares. `numbers` has each node's global one."""
+    device = share.device
+    offsets = np.cumsum([0, *communicator.allgather(owned)])
     lengths = np.diff(device.download(share.pattern.starts))
     owners = np.where(lengths > 0, np.searchsorted(offsets, numbers, side="right") - 1, -1)
     share = with_columns(share, numbers[device.download(share.pattern.columns)], int(offsets[-1]))
-    leaving = np.flatnonzero((owners >= 0) & (owners != team.rank))
-    parcels = [_taken(share, leaving[owners[leaving] == rank]) for rank in range(team.size)]
-    received = team.trade([parcel._replace(numbers=numbers[parcel.numbers]) for parcel in parcels])
+    leaving = np.flatnonzero((owners >= 0) & (owners != communicator.rank))
+    parcels = [_taken(share, leaving[owners[leaving] == rank]) for rank in range(communicator.size)]
+    received = communicator.alltoall([parcel._replace(numbers=numbers[parcel.numbers]) for parcel in parcels])
     stack = _stacked(share, received)
     del share
-    targets = np.concatenate([np.where(owners == team.rank, numbers, -1), *(rows.numbers for rows in received)])
+    targets = np.concatenate([np.where(owners == communicator.rank, numbers, -1), *(rows.numbers for rows in received)])
     is_kept = np.repeat(targets >= 0, np.concatenate([lengths, *(rows.lengths for rows in received)]))
     columns = device.download(stack.pattern.columns)
-    halo = team.halo(owned, columns[is_kept])
+    halo = communicator.halo(owned, columns[is_kept])
     return _summed(with_columns(stack, halo.places(columns), halo.size), targets - halo.first, owned), halo
 
 
-def summed_everywhere(share: BlockMatrix, team: Team) -> BlockMatrix:
+def summed_everywhere(share: BlockMatrix, communicator: Communicator) -> BlockMatrix:
     """The sum of every rank's `share`, with the same bits on each."""
-    shares = team.each(_taken(share, np.flatnonzero(np.diff(share.device.download(share.pattern.starts)))))
+    shares = communicator.allgather(_taken(share, np.flatnonzero(np.diff(share.device.download(share.pattern.starts)))))
     return _summed(
         _stacked(first_rows(share, 0), shares), np.concatenate([rows.numbers for rows in shares]), share.rows
     )
@@ -88,7 +92,8 @@ def _taken(matrix: BlockMatrix, rows: Numbers) -> _Rows:
 
 
 def _stacked(matrix: BlockMatrix, below: list[_Rows]) -> BlockMatrix:
-    device, (starts, columns) = matrix.device, matrix.pattern
+    device = matrix.device
+    starts, columns = matrix.pattern
     _, lengths, more_columns, more_values = map(np.concatenate, zip(*below, strict=True))
     joined = []
     for old, new in (starts, columns.size + np.cumsum(lengths)), (columns, more_columns), (matrix.values, more_values):

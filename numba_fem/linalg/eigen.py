@@ -14,14 +14,16 @@ import numpy as np
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.vectors import add_multiple, copying
 from numba_fem.runtime.device.base import Program
-from numba_fem.runtime.device.team import Numbers
+from numba_fem.runtime.device.communicator import Numbers
 from numba_fem.runtime.errors import ConvergenceError
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.host.blas import one_blas_thread
 from numba_fem.runtime.lang.jit import Array
 
 _DEPENDENT = 1e-13  # the square of the share of a new direction that the basis lacks
-_PATIENCE, _RISES, _GOOD_ENOUGH = 20, 5, 1e-3
+_PATIENCE = 20
+_RISES = 5
+_GOOD_ENOUGH = 1e-3
 
 
 class Pencil(NamedTuple):
@@ -47,12 +49,15 @@ class Lobpcg:
     """It iterates `width` vectors. Those beyond the wanted ones speed up the last of them, and keep clusters whole."""
 
     def __init__(self, blocks: BlockSpace, pencil: Pencil, width: int) -> None:
-        self._blocks, self._pencil, self._width = blocks, pencil, width
+        self._blocks = blocks
+        self._pencil = pencil
+        self._width = width
         self._basis, self._work = blocks.empty(3 * width), blocks.empty(2 * width)  # vectors, steps, new directions
         self._stiffness = self._mass = np.empty((0, 0))  # in the basis
-        self._residual, self._correction = blocks.empty(1), blocks.empty(1)
+        self._residual = blocks.empty(1)
+        self._correction = blocks.empty(1)
         work = partial(pencil.precondition, self._residual, self._correction)
-        self._precondition = blocks.space.team.capture(blocks.device, work) if pencil.can_capture else work
+        self._precondition = blocks.space.communicator.capture(blocks.device, work) if pencil.can_capture else work
 
     @staticmethod
     def bytes_needed(size: int, width: int) -> int:
@@ -62,12 +67,16 @@ class Lobpcg:
         """An error is a vector's in the energy norm, relative to its eigenvalue or to `floor` if that is larger."""
         for seed in range(self._width):
             self._pencil.noise(seed + 1, self._blocks.rows(self._basis, seed))
-        added, active, errors = self._width, np.empty(0, np.int64), np.full(self._width, np.inf)
-        history, sums = list[float](), list[float]()
+        added = self._width
+        active = np.empty(0, np.int64)
+        errors = np.full(self._width, np.inf)
+        history = list[float]()
+        sums = list[float]()
         while True:
             self._extend(added)
             values = self._rayleigh_ritz(active)
-            found, errors = len(values), errors[: len(values)]
+            found = len(values)
+            errors = errors[: len(values)]
             active = np.flatnonzero((errors > rtol) | (np.arange(found) >= count))
             errors[active] = self._correct(active, values, floor)
             if errors[:count].max() <= rtol and len(active) < found:  # those at rest have moved a little too
@@ -90,7 +99,8 @@ class Lobpcg:
 
     def _products(self, first: int, count: int, with_mass: bool = True) -> tuple[Floats, Floats]:
         """Leaves A and then M times these vectors in `work`, and gives their dot products with the basis up to them."""
-        blocks, (stiffness, mass, shift, *_) = self._blocks, self._pencil
+        blocks = self._blocks
+        stiffness, mass, shift, *_ = self._pencil
         for which, program in enumerate((stiffness, mass) if with_mass or shift else (stiffness,)):
             for index in range(count):
                 program(blocks.rows(self._basis, first + index), blocks.rows(self._work, which * count + index))
@@ -101,18 +111,20 @@ class Lobpcg:
 
     def _replace(self, first: int, coefficients: Floats) -> None:
         """The basis from `first` on, by combinations of it."""
-        blocks, count = self._blocks, coefficients.shape[1]
+        blocks = self._blocks
+        count = coefficients.shape[1]
         blocks.combine(self._basis, coefficients, self._work)
         copying(blocks.device, blocks.rows(self._work, 0, count), blocks.rows(self._basis, first, count))()
 
     def _agreed(self, compute: Callable[[], Floats]) -> Floats:
         """Rank 0's result, since an eigenvector's sign may differ between hosts."""
         with one_blas_thread():
-            return self._blocks.space.team.each(compute())[0]
+            return self._blocks.space.communicator.allgather(compute())[0]
 
     def _extend(self, added: int) -> None:
         """Keeps what is new in the directions that follow the basis."""
-        kept, (dots, _) = len(self._stiffness), self._products(len(self._stiffness), added, with_mass=False)
+        kept = len(self._stiffness)
+        dots, _ = self._products(len(self._stiffness), added, with_mass=False)
 
         def orthonormalising() -> Floats:
             lengths = np.sqrt(np.abs(dots[kept:].diagonal()))
@@ -140,7 +152,8 @@ class Lobpcg:
         def best() -> Floats:
             frame = _orthonormal(self._stiffness, 1e-4)
             ritz = frame @ linalg.eigh(frame.T @ self._mass @ frame, check_finite=False)[1][:, ::-1]
-            vectors, others = ritz[:, : self._width], ritz[:, self._width :]
+            vectors = ritz[:, : self._width]
+            others = ritz[:, self._width :]
             steps = linalg.qr(others.T @ self._stiffness[:, active], mode="economic", check_finite=False)[0]
             return np.hstack([vectors, others @ steps])
 
@@ -153,8 +166,11 @@ class Lobpcg:
 
     def _correct(self, active: Numbers, values: Floats, floor: float) -> Floats:
         """Puts the preconditioned residuals after the basis, and gives the errors that they imply."""
-        blocks, device, space = self._blocks, self._blocks.device, self._blocks.space
-        squares, factor = device.empty(len(active), np.float64), self._pencil.scale**-0.5
+        blocks = self._blocks
+        device = self._blocks.device
+        space = self._blocks.space
+        squares = device.empty(len(active), np.float64)
+        factor = self._pencil.scale**-0.5
         for place, index in enumerate(active.tolist()):
             copying(device, blocks.rows(self._work, index), self._residual, factor)()
             add_multiple(device, self._residual, -factor * values[index], blocks.rows(self._work, len(values) + index))
@@ -174,6 +190,7 @@ def _orthonormal(gram: Floats, least: float) -> Floats:
 
 def _is_stuck(history: list[float], sums: list[float]) -> bool:
     """Without rounding, the eigenvalues only ever fall."""
-    recent, earlier = history[-_PATIENCE:], history[:-_PATIENCE]
+    recent = history[-_PATIENCE:]
+    earlier = history[:-_PATIENCE]
     has_stalled = bool(earlier) and min(earlier) <= min(recent) and history[-1] <= _GOOD_ENOUGH
     return has_stalled and int(np.count_nonzero(np.diff(sums[-_PATIENCE:]) >= 0)) >= _RISES

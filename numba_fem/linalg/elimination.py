@@ -30,18 +30,25 @@ class Elimination:
         from scipy import sparse
         from scipy.sparse.linalg import splu
 
-        self.matrix, self.expansion = matrix, sparse.diags_array((~is_held).astype(np.float64), format="csr")
-        left, numbers = matrix, np.arange(matrix.shape[0])
-        kept, pivots, step, rng = [numbers[:0]], [numbers[:0]], self.expansion, np.random.default_rng(0)
+        self.matrix = matrix
+        self.expansion = sparse.diags_array((~is_held).astype(np.float64), format="csr")
+        left = matrix
+        numbers = np.arange(matrix.shape[0])
+        kept = [numbers[:0]]
+        pivots = [numbers[:0]]
+        step = self.expansion
+        rng = np.random.default_rng(0)
         remains = np.ones(len(numbers))
         while True:
-            summed, left = _largest(abs(left) @ abs(step)), _substituted(left, step, floors[numbers])
+            summed = _largest(abs(left) @ abs(step))
+            left = _substituted(left, step, floors[numbers])
             sizes = _largest(left)
             remains[numbers] = np.where(
                 is_direction[numbers], sizes, remains[numbers] * sizes / (summed + (summed == 0))
             )
             has_terms = np.diff(left.indptr) > 0
-            left, numbers = left[has_terms], numbers[has_terms]
+            left = left[has_terms]
+            numbers = numbers[has_terms]
             if not len(numbers):
                 break
             entries = _pivot_entries(left)
@@ -50,8 +57,10 @@ class Elimination:
             kept.append(numbers[chosen])
             pivots.append(left.indices[entries[chosen]])
             self.expansion = _substituted(self.expansion, step, np.zeros(len(is_held)))
-            left, numbers = left[~chosen], numbers[~chosen]
-        self.kept, self.pivots = np.concatenate(kept), np.concatenate(pivots)
+            left = left[~chosen]
+            numbers = numbers[~chosen]
+        self.kept = np.concatenate(kept)
+        self.pivots = np.concatenate(pivots)
         is_doubtful = remains < np.where(is_direction, _DOUBTFUL_DIRECTION, _DOUBTFUL)
         self.nearly_implied = self.kept[is_doubtful[self.kept]]
         self._factor = splu(matrix[self.kept][:, self.pivots].tocsc()) if len(self.kept) else None
@@ -87,7 +96,8 @@ def _substituted(rows: Any, step: Any, floors: Floats) -> Any:
 
 def _pivot_entries(rows: Any) -> Ints:
     """Of each row's large entries, one whose column is in the fewest rows: so a node that many follow stays."""
-    sizes, row_of = np.abs(rows.data), np.arange(rows.shape[0]).repeat(np.diff(rows.indptr))
+    sizes = np.abs(rows.data)
+    row_of = np.arange(rows.shape[0]).repeat(np.diff(rows.indptr))
     is_small = sizes < _PIVOT * np.maximum.reduceat(sizes, rows.indptr[:-1])[row_of]
     return np.lexsort((-sizes, np.bincount(rows.indices)[rows.indices], is_small, row_of))[rows.indptr[:-1]]
 
@@ -106,8 +116,11 @@ def _substitution(rows: Any, pivots: Ints, coefficients: Floats) -> Any:
     """The identity, with each pivot's row in terms of the others."""
     from scipy import sparse
 
-    entries, stays = rows.tocoo(), np.delete(np.arange(rows.shape[1]), pivots)
+    entries = rows.tocoo()
+    stays = np.delete(np.arange(rows.shape[1]), pivots)
     is_other = entries.col != pivots[entries.row]
-    row, column, values = entries.row[is_other], entries.col[is_other], entries.data[is_other]
+    row = entries.row[is_other]
+    column = entries.col[is_other]
+    values = entries.data[is_other]
     places = np.append(pivots[row], stays), np.append(column, stays)
     return sparse.csr_array((np.append(-values / coefficients[row], np.ones(len(stays))), places), (rows.shape[1],) * 2)

@@ -8,7 +8,7 @@ import numpy as np
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 from numba_fem.runtime.lang.small_matrices import product
 
 
@@ -16,8 +16,11 @@ class Jacobi:
     """`inverse` holds blocks of `width` x `width`. It is zero at unknowns that are held or in no cell."""
 
     def __init__(self, device: Device, inverse: Array, width: int = 1) -> None:
-        self.device, self.inverse, self.width = device, inverse, width
-        self.size, self.dtype = inverse.size // width, inverse.dtype
+        self.device = device
+        self.inverse = inverse
+        self.width = width
+        self.size = inverse.size // width
+        self.dtype = inverse.dtype
         self._plain = self.relaxing(device.upload(np.ones(1, self.dtype)), from_zero=True)
 
     @classmethod
@@ -34,7 +37,8 @@ class Jacobi:
 
     def relaxing(self, weight: Array, from_zero: bool) -> Launch:
         """A launch of (b, A x, x) that adds weight[0] * inverse * (b - A x) to x. From zero, it reads only b."""
-        vector, kernel = Late(self.size, self.dtype), _relax(self.width, from_zero)
+        vector = Placeholder(self.size, self.dtype)
+        kernel = _relax(self.width, from_zero)
         return self.device.bind(kernel, self.size // self.width, self.inverse, weight, *[vector] * 3)
 
 

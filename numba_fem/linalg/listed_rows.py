@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 
 
 class ListedRows(NamedTuple):
@@ -15,7 +15,7 @@ class ListedRows(NamedTuple):
     columns: NDArray[Any]
     matrix: Any  # SciPy's CSR, between those
 
-    def adding(self, device: Device, vector: Late) -> Launch:
+    def adding(self, device: Device, vector: Placeholder) -> Launch:
         """A launch of (x, out) that adds the product to `out`. They may be one array, if no column is a row too."""
         pattern = (a.astype(np.int64) for a in (self.rows, self.matrix.indptr, self.columns[self.matrix.indices]))
         values = device.upload(self.matrix.data.astype(vector.dtype))

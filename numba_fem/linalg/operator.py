@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.device.base import Device, Program
+from numba_fem.runtime.device.communicator import ALONE, Communicator
 from numba_fem.runtime.device.interop import (
     Borrowed,
     borrow,
@@ -15,7 +16,6 @@ from numba_fem.runtime.device.interop import (
     require_finite,
     require_writeable,
 )
-from numba_fem.runtime.device.team import ALONE, Team
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.public import Public
@@ -24,11 +24,13 @@ from numba_fem.runtime.public import Public
 class Product:
     """A square linear map on vectors with `components` values a node, computed by `program(x, out)`."""
 
-    team: Team = ALONE
-    serial = 0  # from `Team.next_serial`
+    communicator: Communicator = ALONE
+    serial = 0  # from `Communicator.next_serial`
 
     def __init__(self, device: Device, dtype: np.dtype[Any], nodes: int, components: int, program: Program) -> None:
-        self.device, self.dtype, self.components = device, dtype, components
+        self.device = device
+        self.dtype = dtype
+        self.components = components
         size = nodes * components
         self.shape = size, size
         self._vector_shapes = dict.fromkeys([(nodes, components), (size,), (size, 1)])
@@ -40,7 +42,8 @@ class Product:
 
         On contiguous device arrays this allocates nothing, and queues the work on their stream without waiting.
         """
-        source, target = self._checked_input(borrow(x)), borrow(out)
+        source = self._checked_input(borrow(x))
+        target = borrow(out)
         if target.shape not in self._vector_shapes:
             raise self._wrong_shape("out", target)
         if target.dtype != self.dtype:

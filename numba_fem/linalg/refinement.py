@@ -67,14 +67,20 @@ class Refinement:
     """
 
     def __init__(self, equations: Equations, loads: tuple[Array, Array], u: Array, history: list[float]) -> None:
-        whole, inner = equations.exact.whole, equations.inner
-        self._equations, self._loads, self._u, self._history = equations, loads, u, history
-        self._space = space = VectorSpace(whole.device, u.size, whole.dtype, whole.team)
+        whole = equations.exact.whole
+        inner = equations.inner
+        self._equations = equations
+        self._loads = loads
+        self._u = u
+        self._history = history
+        self._space = space = VectorSpace(whole.device, u.size, whole.dtype, whole.communicator)
         self._residual, self._work = inner.spare if inner.dtype == space.dtype else (space.empty(), space.empty())
 
     def run(self, rtol: float, limit: int, watch: cg.Watcher) -> Solved | None:
         """None if `watch` gives up."""
-        space, inner, history = self._space, self._equations.inner, self._history
+        space = self._space
+        inner = self._equations.inner
+        history = self._history
         reaction, first, _ = self._recompute()
         if first == 0:
             return Solved(reaction, 0.0, False)
@@ -89,7 +95,8 @@ class Refinement:
             if status == cg.REACHED_TARGET:
                 deepest = min(deepest, target * relative * first)
             reaction, norm, carried = self._recompute()
-            relative, size = norm / first, space.norm(self._u) or math.nan
+            relative = norm / first
+            size = space.norm(self._u) or math.nan
             if math.isnan(history[-1] if history else 0):
                 history[-1] = relative
             # `rtol` alone can leave three things unsolved. A value prescribed beside a stiff cell makes `first` dwarf
@@ -101,14 +108,16 @@ class Refinement:
             harmless = allowed_move * self._equations.softest
             if relative <= goal and local <= 1 and norm <= harmless:
                 return Solved(reaction, relative, False)
-            change, noise = change / size, _NOISE * self._weighted_norm(self._u, 1)
+            change = change / size
+            noise = _NOISE * self._weighted_norm(self._u, 1)
             is_settled = status == cg.REACHED_TARGET and change <= _SETTLED and local <= 1 and deepest <= harmless
             if is_settled and relative > least / 2 and norm <= noise:
                 return Solved(reaction, relative, relative > rtol)
             # Rounding can break CG down after it has gained much. Another pass then goes on from there.
             has_broken_down = not relative < (least / 2 if status == cg.BROKE_DOWN else math.inf)
             fruitless = 0 if relative < least / 2 or change < least_change / 2 else fruitless + 1
-            least, least_change = min(least, relative), min(least_change, change)
+            least = min(least, relative)
+            least_change = min(least_change, change)
             wanted = max(harmless, noise) if deepest <= harmless else harmless
             shortfall = 1 / max(relative / goal, local, norm / (wanted or math.nan))
             if cause := self._cause_to_stop(has_broken_down, limit, fruitless):
@@ -124,7 +133,10 @@ class Refinement:
 
         It stops at rounding level, and never iterates on noise, so K may be singular.
         """
-        first, least, fruitless, status = 0.0, math.inf, 0, cg.RUNNING
+        first = 0.0
+        least = math.inf
+        fruitless = 0
+        status = cg.RUNNING
         while True:
             reaction, norm, carried = self._recompute()
             first = first or norm
@@ -142,7 +154,8 @@ class Refinement:
             target = max(min(0.9 * wanted / norm, 0.25), self._equations.inner.attainable)
             status, _ = self._correct(norm / first, first, target, limit, watch)
             if status == cg.BROKE_DOWN and self._equations.fall_back():
-                least, status = math.inf, cg.RUNNING
+                least = math.inf
+                status = cg.RUNNING
 
     def imbalance(self) -> float:
         """u . (K u - f), for the u that `reduce` left."""
@@ -150,7 +163,9 @@ class Refinement:
 
     def _recompute(self) -> tuple[Array, float, float]:
         """The reactions, the norm of the residual, and the norm of all forces on the body."""
-        space, exact, residual = self._space, self._equations.exact, self._residual
+        space = self._space
+        exact = self._equations.exact
+        residual = self._residual
         exact.whole.program(self._u, residual)
         carried = space.norm(residual)
         add_at(space.device, residual, self._loads[0], -1, self._loads[1])
@@ -162,7 +177,9 @@ class Refinement:
         self, relative: float, first: float, target: float, limit: int, watch: cg.Watcher
     ) -> tuple[int, float]:
         """Why the inner solver stopped, and the norm of its correction."""
-        space, norm, done = self._space, relative * first, len(self._history)
+        space = self._space
+        norm = relative * first
+        done = len(self._history)
         correction, status, steps = self._equations.inner.solve(
             self._residual, -1 / norm, target, limit - done, lambda count, left: watch(done + count, relative * left)
         )
@@ -174,7 +191,8 @@ class Refinement:
 
     def _weighted_norm(self, vector: Array, power: int) -> float:
         """Of diag(K) ** power * vector, on the free unknowns."""
-        inverse, scale = self._equations.inverse_diagonal, self._equations.scale
+        inverse = self._equations.inverse_diagonal
+        scale = self._equations.scale
         self._space.device.run(_weigh, vector.size, vector, inverse, np.float64(scale), power, self._work)
         return self._space.norm(self._work)
 

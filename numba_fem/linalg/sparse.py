@@ -13,7 +13,7 @@ from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.device.ordering import find
 from numba_fem.runtime.lang.access import load, store, tail
 from numba_fem.runtime.lang.jit import Array, int32, int64, uint32
-from numba_fem.runtime.lang.kernel import Blocks, ForEach, Kernel, Late
+from numba_fem.runtime.lang.kernel import Blocks, ForEach, Kernel, Placeholder
 from numba_fem.runtime.lang.small_matrices import product
 from numba_fem.runtime.lang.vec import total, unit
 
@@ -49,9 +49,10 @@ class BlockMatrix:
 
     def multiplying(self, adding: bool = False) -> Launch:
         """A launch of (x, out) that sets `out` to the product, or adds the product to it."""
-        dtype, choose = self.values.dtype, self.device.pick(cpu=_on_cpu, gpu=_on_gpu)
+        dtype = self.values.dtype
+        choose = self.device.pick(cpu=_on_cpu, gpu=_on_gpu)
         kernel, rows_an_item = choose(self.height, self.width, dtype.type)
-        vectors = Late(self.shape[1], dtype), Late(self.shape[0], dtype)
+        vectors = Placeholder(self.shape[1], dtype), Placeholder(self.shape[0], dtype)
         items = -(-self.rows // rows_an_item)
         return self.device.bind(kernel, items, *self.pattern, self.values, int(adding), *vectors)
 
@@ -80,14 +81,16 @@ class BlockMatrix:
 
 @ForEach
 def _diagonal_entry(index: int, starts: Array, columns: Array, values: Array, width: int, out: Array) -> None:
-    row, component = index // width, index % width
+    row = index // width
+    component = index % width
     block = find(columns, starts[row], starts[row + 1], row)
     out[index] = values[(block * width + component) * width + component] if block >= 0 else 0
 
 
 @ForEach
 def _clear_row_and_column(item: int, held: Array, starts: Array, columns: Array, values: Array, width: int) -> None:
-    row, component = held[item] // width, held[item] % width
+    row = held[item] // width
+    component = held[item] % width
     for block in range(starts[row], starts[row + 1]):
         other = int64(columns[block])
         mirror = find(columns, starts[other], starts[other + 1], row)
@@ -117,21 +120,24 @@ def _on_gpu(height: int, width: int, real: Any) -> tuple[Kernel, int]:
     entries = height * width
     abreast = max(9 // entries, 1)  # blocks of a row that its threads read side by side
     in_flight = min(27 // abreast, 9)  # loads that a thread starts before it needs one; a usual row has 27 blocks
-    team = abreast * entries
-    rows = _THREADS // team
+    communicator = abreast * entries
+    rows = _THREADS // communicator
 
     @cuda.jit
     def rows_product(starts: Array, columns: Array, values: Array, adding: int, x: Array, out: Array) -> None:
         """A thread takes the same entry of each of its blocks in a row, so neighbours read neighbouring values."""
         partial = cuda.shared.array(_THREADS, real)
         thread, first_row = cuda.threadIdx.x & 1023, cuda.blockIdx.x * rows  # the mask tells the compiler its range
-        row, entry = first_row + thread // team, thread % entries
+        row = first_row + thread // communicator
+        entry = thread % entries
         result = real(0)
-        if thread < rows * team and row < starts.size - 1:
+        if thread < rows * communicator and row < starts.size - 1:
             start = load(starts, row, 1)[0]
             last = int32(load(starts, row + 1, 1)[0] - start - 1)
-            columns, values, x = tail(columns, start), tail(values, start * entries + entry), tail(x, entry % width)
-            wanted = int32(thread % team // entries)
+            columns = tail(columns, start)
+            values = tail(values, start * entries + entry)
+            x = tail(x, entry % width)
+            wanted = int32(thread % communicator // entries)
             while wanted <= last:
                 for _ in range(in_flight):
                     block = uint32(min(wanted, last))  # a branch here would make each load wait for the last
@@ -141,7 +147,7 @@ def _on_gpu(height: int, width: int, real: Any) -> tuple[Kernel, int]:
         partial[thread] = result
         cuda.syncthreads()
         if thread < rows * height and first_row * height + thread < out.size:
-            mine = tail(partial, thread // height * team + thread % height * width)
+            mine = tail(partial, thread // height * communicator + thread % height * width)
             result = out[first_row * height + thread] if adding else real(0)
             for block in range(abreast):
                 result += total(load(mine, block * height, width))

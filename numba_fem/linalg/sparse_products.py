@@ -20,7 +20,8 @@ from numba_fem.runtime.lang.small_matrices import transposed
 NO_COLUMN = 2**32 - 1  # an entry of a right factor's pattern that `product_layout` skips
 
 _BATCH = 128  # columns of a row that are found in one sweep
-_LONG_ROW, _FEW_ROWS = 36, 1 << 17
+_LONG_ROW = 36
+_FEW_ROWS = 1 << 17
 
 
 class Layout(NamedTuple):
@@ -63,7 +64,8 @@ def _split_row(piece: int, count: int, starts: Array, piece_starts: Array, union
 
 
 def _layout(device: Device, left: Pattern, right: Pattern) -> Layout:
-    rows, nothing = left.starts.size - 1, device.empty(0, np.uint32)
+    rows = left.starts.size - 1
+    nothing = device.empty(0, np.uint32)
     starts = device.zeros(rows + 1, np.int64)
     device.run(_list_columns, rows, left, right, Layout(Pattern(starts, nothing), nothing))
     blocks = counts_to_offsets(device, starts)
@@ -75,7 +77,8 @@ def _layout(device: Device, left: Pattern, right: Pattern) -> Layout:
 
 @jitable
 def _lowest_columns(row: int, above: int, left: Pattern, right: Pattern, found: Array) -> int:
-    count, previous = 0, -1
+    count = 0
+    previous = -1
     for block in range(left.starts[row], left.starts[row + 1]):
         middle = int64(load(left.columns, block, 1)[0])
         if middle != previous:
@@ -92,13 +95,16 @@ def _list_columns(row: int, left: Pattern, right: Pattern, layout: Layout) -> No
     """If the layout has no room for them yet, it counts them."""
     (starts, columns), rows = layout
     found = scratch(_BATCH, columns)
-    place, count, above = starts[row], _BATCH, -1
+    place = starts[row]
+    count = _BATCH
+    above = -1
     while count == _BATCH:
         count = _lowest_columns(row, above, left, right, found)
         for index in range(count):
             above = int64(found[index])
             if columns.size:
-                columns[place + index], rows[place + index] = above, row
+                columns[place + index] = above
+                rows[place + index] = row
         place += count
     if not columns.size:
         starts[row] = place
@@ -106,7 +112,8 @@ def _list_columns(row: int, left: Pattern, right: Pattern, layout: Layout) -> No
 
 def summed_rows(matrix: BlockMatrix, chosen: Pattern) -> BlockMatrix:
     """Each of its rows is the sum of the rows of `matrix` that `chosen` lists there. Those need not be sorted."""
-    device, entries = matrix.device, matrix.height * matrix.width
+    device = matrix.device
+    entries = matrix.height * matrix.width
     pattern = product_layout(device, chosen, matrix.pattern).pattern
     values = device.zeros(pattern.columns.size * entries, matrix.values.dtype)
     device.run(_sum_rows, pattern.starts.size - 1, chosen, matrix.pattern, matrix.values, entries, pattern, values)
@@ -131,7 +138,8 @@ def transposition(device: Device, layout: Layout, columns: int) -> Transposition
 
 
 def transpose(matrix: BlockMatrix, plan: Transposition) -> BlockMatrix:
-    device, values = matrix.device, matrix.device.empty(matrix.values.size, matrix.values.dtype)
+    device = matrix.device
+    values = matrix.device.empty(matrix.values.size, matrix.values.dtype)
     device.run(_block_of_transpose(matrix.height, matrix.width), plan.sources.size, plan.sources, matrix.values, values)
     return BlockMatrix(device, plan.pattern, values, matrix.width, matrix.height, matrix.rows)
 

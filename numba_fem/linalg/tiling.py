@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.device.team import Numbers
+from numba_fem.runtime.device.communicator import Numbers
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,15 @@ class Tile:
 
     def places(self, positions: Sequence[Numbers]) -> Numbers:
         """The inverse of `positions`, with -1 outside."""
-        (x, y, z), (nx, ny, nz) = (along - low for along, low in zip(positions, self.low, strict=True)), self.shape
+        x, y, z = (along - low for along, low in zip(positions, self.low, strict=True))
+        nx, ny, nz = self.shape
         return np.where((x >= 0) & (x < nx) & (y >= 0) & (y < ny) & (z >= 0) & (z < nz), x + nx * (y + ny * z), -1)
 
 
 def team_numbers(window: Tile, tiles: Sequence[Tile]) -> Numbers:
     """Of each node of `window`, when the tiles are numbered one after another."""
-    numbers, first = np.empty(window.size, np.int64), 0
+    numbers = np.empty(window.size, np.int64)
+    first = 0
     for tile in tiles:
         shared = tile & window
         numbers[shared.places_in(window)] = first + shared.places_in(tile)
@@ -92,7 +94,9 @@ def bisected(cells: Sequence[int], count: int) -> list[Tile]:
         axis = max(range(3), key=lambda axis: (spans[axis] > 1, spans[axis] / (1 if axis else 1.5), axis))
         if count == 1 or spans[axis] < 2:
             return [tile] + [Tile.of(0, (0, 0, 0))] * (count - 1)
-        half, low, high = count // 2, tile.low[axis], tile.high[axis]
+        half = count // 2
+        low = tile.low[axis]
+        high = tile.high[axis]
         cut = low + min(max(round((high - low) * half / count), 1), spans[axis] - 1)
         return pieces(tile.along(axis, low, cut), half) + pieces(tile.along(axis, cut, high), count - half)
 

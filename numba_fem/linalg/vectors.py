@@ -7,9 +7,9 @@ import numpy as np
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
-from numba_fem.runtime.device.team import ALONE, Team
+from numba_fem.runtime.device.communicator import ALONE, Communicator
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import Blocks, ForEach, Late
+from numba_fem.runtime.lang.kernel import Blocks, ForEach, Placeholder
 
 _THREADS = 256
 _MOST_PARTS = 1024  # of a dot product; they are summed in a fixed order, so the result repeats bit for bit
@@ -18,13 +18,17 @@ _MOST_PARTS = 1024  # of a dot product; they are summed in a fixed order, so the
 class VectorSpace:
     """Owns the allocation and the dot product of vectors of one size and precision. Each rank has its own entries."""
 
-    def __init__(self, device: Device, size: int, dtype: np.dtype[Any], team: Team = ALONE) -> None:
-        self.device, self.size, self.dtype, self.team = device, size, dtype, team
-        vector, scalar = Late(size, dtype), Late(1, np.dtype(np.float64))
+    def __init__(self, device: Device, size: int, dtype: np.dtype[Any], communicator: Communicator = ALONE) -> None:
+        self.device = device
+        self.size = size
+        self.dtype = dtype
+        self.communicator = communicator
+        vector = Placeholder(size, dtype)
+        scalar = Placeholder(1, np.dtype(np.float64))
         count = min(max(-(-size // (16 * _THREADS)), 1), _MOST_PARTS)
-        self._sum_ranks = team.summing(device, 1, scalar.dtype)
+        self._sum_ranks = communicator.summing(device, 1, scalar.dtype)
         partial_dots: Any = device.pick(cpu=_dots_on_cpu, gpu=_dots_on_gpu)
-        self._dot_in_parts = device.bind(partial_dots, count, vector, vector, Late(count, scalar.dtype))
+        self._dot_in_parts = device.bind(partial_dots, count, vector, vector, Placeholder(count, scalar.dtype))
         self._parts = None
         if count > 1:
             self._parts = device.empty(count, np.float64)
@@ -63,7 +67,7 @@ class VectorSpace:
         self._scale_and_add((y, factor, x))
 
 
-def copying(device: Device, source: Array | Late, target: Array | Late, factor: float = 1) -> Launch:
+def copying(device: Device, source: Array | Placeholder, target: Array | Placeholder, factor: float = 1) -> Launch:
     """A launch that sets target = factor * source, for any two precisions."""
     return device.bind(_copy, source.size, np.float64(factor), source, target)
 
@@ -115,7 +119,8 @@ def _dots_on_cpu(part: int, x: Array, y: Array, out: Array) -> None:
 def _dots(x: Array, y: Array, out: Array) -> None:
     """A thread strides over the vectors, and the block sums its threads as a tree."""
     sums = cuda.shared.array(_THREADS, np.float64)
-    thread, total = cuda.threadIdx.x, 0.0
+    thread = cuda.threadIdx.x
+    total = 0.0
     for index in range(cuda.grid(1), x.size, cuda.gridsize(1)):
         total += np.float64(x[np.uint64(index)]) * y[np.uint64(index)]
     sums[thread] = total

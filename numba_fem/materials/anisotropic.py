@@ -30,7 +30,8 @@ class Anisotropic(Material):
 
     __all__: tuple[str, ...] = "axes", "density", "expansion", "stiffness"
 
-    physics, variants = Elastic.physics, Elastic.variants
+    physics = Elastic.physics
+    variants = Elastic.variants
     stiffness: Floats
     density: float | Floats | None
     expansion: float | Floats | None
@@ -83,11 +84,14 @@ class Orthotropic(Anisotropic):
         *,
         axes: Axes = None,
     ) -> None:
-        moduli, ratios, shears = _three(young, "young"), _three(poisson, "poisson"), _three(shear, "shear")
+        moduli = _three(young, "young")
+        ratios = _three(poisson, "poisson")
+        shears = _three(shear, "shear")
         for name, values in ("young", moduli), ("shear", shears):
             if values.min() <= 0:
                 raise InputError(f"{name} must be positive, but has {values.min():g}")
-        compliance, (rows, columns) = np.diag(1 / np.append(moduli, shears[[0, 2, 1]])), np.triu_indices(3, 1)
+        compliance = np.diag(1 / np.append(moduli, shears[[0, 2, 1]]))
+        rows, columns = np.triu_indices(3, 1)
         compliance[rows, columns] = compliance[columns, rows] = -ratios / moduli[rows]
         if np.linalg.eigvalsh(compliance[:3, :3] * np.sqrt(np.outer(moduli, moduli)))[0] < 1e-12:
             raise InputError(

@@ -22,10 +22,12 @@ class Cylindrical:
     """
 
     def __init__(self, axis: ArrayLike = (0, 0, 1), origin: ArrayLike = (0, 0, 0)) -> None:
-        direction, point = finite_numbers(axis, "Cylindrical: axis"), finite_numbers(origin, "Cylindrical: origin")
+        direction = finite_numbers(axis, "Cylindrical: axis")
+        point = finite_numbers(origin, "Cylindrical: origin")
         if direction.shape != (3,) or point.shape != (3,):
             raise InputError("Cylindrical: axis and origin must each be 3 numbers")
-        self.axis, self.origin = tuple(unit_vectors(direction, "Cylindrical: axis").tolist()), tuple(point.tolist())
+        self.axis = tuple(unit_vectors(direction, "Cylindrical: axis").tolist())
+        self.origin = tuple(point.tolist())
 
     def __repr__(self) -> str:
         return f"Cylindrical(axis={self.axis}, origin={self.origin})"

@@ -123,7 +123,8 @@ class Elastic(Material):
 
     __all__ = "density", "expansion", "poisson", "young"
 
-    physics, variants = ELASTICITY, VARIANTS
+    physics = ELASTICITY
+    variants = VARIANTS
     young: float | Floats
     poisson: float | Floats
     density: float | Floats | None
@@ -140,7 +141,8 @@ class Elastic(Material):
         )
 
     def moduli(self, flat: dict[str, Any]) -> tuple[Any, Any]:
-        young, poisson = flat["young"], flat["poisson"]
+        young = flat["young"]
+        poisson = flat["poisson"]
         return young / (2 + 2 * poisson), 2 * poisson / (1 - 2 * poisson)
 
 

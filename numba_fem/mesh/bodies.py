@@ -15,8 +15,10 @@ from numba_fem.runtime.lang.kernel import ForEach
 
 def find_bodies(device: Device, cells: Array, width: int, types: Ints, adjacency: Adjacency) -> Ints | None:
     """The body of each cell, numbered from 0, or None if there is only one. `types` has one number, or one a cell."""
-    count, sides = cells.size // width, (device.upload(SIDE_NODES[..., :4]), device.upload(types))
-    neighbours, parents = device.empty(MOST_SIDES * count, np.uint32), device.empty(count, np.uint32)
+    count = cells.size // width
+    sides = device.upload(SIDE_NODES[..., :4]), device.upload(types)
+    neighbours = device.empty(MOST_SIDES * count, np.uint32)
+    parents = device.empty(count, np.uint32)
     device.run(_finding_neighbours(width), neighbours.size, cells, adjacency, *sides, neighbours, parents)
     found = device.empty(2, np.int64)
     link = device.bind(_link_trees, count, neighbours, parents, found)
@@ -45,7 +47,10 @@ def _finding_neighbours(width: int) -> ForEach:
         cell = item // MOST_SIDES
         side = load(sides, MOST_SIDES * types[min(cell, types.size - 1)] + item % MOST_SIDES, 4)
         mine = load(tail(cells, cell * width), 0, corners)
-        a, b, c, d = mine[side[0]], mine[side[1]], mine[side[2]], mine[side[3]]
+        a = mine[side[0]]
+        b = mine[side[1]]
+        c = mine[side[2]]
+        d = mine[side[3]]
         parents[cell] = neighbours[item] = cell
         if a == c or b == d or (a == b) + (b == c) + (c == d) + (d == a) > 1:
             return
@@ -53,7 +58,8 @@ def _finding_neighbours(width: int) -> ForEach:
             other = divide(adjacency.uses[use], width)[0]
             if other >= cell:
                 return
-            theirs, shared = load(tail(cells, other * width), 0, corners), 0
+            theirs = load(tail(cells, other * width), 0, corners)
+            shared = 0
             for corner in range(corners):
                 shared |= (theirs[corner] == b) + 2 * (theirs[corner] == c) + 4 * (theirs[corner] == d)
             if shared == 7:
@@ -71,7 +77,8 @@ def _root(parents: Array, cell: int) -> int:
         grandparent = int64(parents[parent])
         if grandparent != parent:
             parents[cell] = grandparent
-        cell, parent = parent, grandparent
+        cell = parent
+        parent = grandparent
     return cell
 
 
@@ -83,6 +90,7 @@ def _link_trees(cell: int, neighbours: Array, parents: Array, found: Array) -> N
         theirs = _root(parents, int64(neighbours[MOST_SIDES * cell + side]))
         if theirs != mine:
             parents[max(mine, theirs)] = min(mine, theirs)
-            mine, found[0] = min(mine, theirs), 1
+            mine = min(mine, theirs)
+            found[0] = 1
     if mine:
         found[1] = 1

@@ -24,7 +24,8 @@ def box(shape: ArrayLike, size: ArrayLike = (1.0, 1.0, 1.0), origin: ArrayLike =
     counts = to_host(shape)
     if counts.shape != (3,) or counts.dtype.kind not in "iu" or counts.min() < 1:
         raise InputError(f"shape must be three positive integers, the cells along x, y and z, not {shape!r}")
-    lengths, corner = three_numbers(size, "size"), three_numbers(origin, "origin")
+    lengths = three_numbers(size, "size")
+    corner = three_numbers(origin, "origin")
     if min(lengths) <= 0:
         raise InputError(f"size must be positive, not {size!r}")
     grid = Grid(tuple(counts.tolist()), lengths, corner)

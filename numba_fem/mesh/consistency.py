@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 def checksum_weights(part: Part, corners: Ints, numbers: Ints) -> Floats:
     """For cells or faces with these numbers in the whole mesh, weights that cancel over the ranks that have one."""
-    halo, rank = part.halo, part.team.rank
+    halo = part.halo
+    rank = part.communicator.rank
     ghost_owners = np.searchsorted(halo.offsets, halo.ghosts, side="right") - 1
     owners = np.sort(np.append(ghost_owners, rank)[np.maximum(corners - halo.owned, -1)], axis=1)
     others = np.count_nonzero(np.diff(owners, axis=1), axis=1)
@@ -26,7 +27,7 @@ def checksum_weights(part: Part, corners: Ints, numbers: Ints) -> Floats:
 
 def cancels(part: Part, terms: Floats, noise: float = 0) -> bool:
     """Whether the terms of all ranks add up to nothing but rounding."""
-    total, size = np.sum(part.team.each((terms.sum(), np.abs(terms).sum() + noise)), axis=0)
+    total, size = np.sum(part.communicator.allgather((terms.sum(), np.abs(terms).sum() + noise)), axis=0)
     return bool(abs(total) <= 1e-12 * size)
 
 
@@ -41,7 +42,7 @@ def is_pointwise(part: Part, function: Callable[[Floats], Any], nodes: Ints, val
 
 def seems_global(part: Part, nodes: Ints) -> bool:
     """Whether every rank lists the same indices, though they are not a selection or a whole plane of its own nodes."""
-    listed = part.team.each(fingerprint(nodes) if len(nodes) else None)
+    listed = part.communicator.allgather(fingerprint(nodes) if len(nodes) else None)
     if len(listed) == 1 or listed[0] is None or len(set(listed)) > 1:
         return False
     if listed[0] in part.selections or any(np.array_equal(nodes, members) for members in part.node_sets.values()):
@@ -49,14 +50,15 @@ def seems_global(part: Part, nodes: Ints) -> bool:
     elif nodes.min() < 0 or nodes.max() >= part.node_count:
         reasons = set()
     else:
-        tolerance, planes = 0.01 * part.shortest_edge, enumerate(part.coordinates(nodes[:1])[0])
+        tolerance = 0.01 * part.shortest_edge
+        planes = enumerate(part.coordinates(nodes[:1])[0])
         near = {(axis, at): part.local.near_plane(axis, at, tolerance)[: part.node_count] for axis, at in planes}
         reasons = {
             f"{axis} {at / tolerance:.0f}"
             for (axis, at), mask in near.items()
             if np.array_equal(np.flatnonzero(mask), nodes)
         }
-    everyones = part.team.each(reasons)
+    everyones = part.communicator.allgather(reasons)
     return not set.intersection(*everyones)
 
 

@@ -19,7 +19,7 @@ from numba_fem.mesh.faces import Faces, Mask, boundary_within, sides_within
 from numba_fem.mesh.grid import Grid, find_grid
 from numba_fem.mesh.tags import Tags
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.team import ALONE, Team
+from numba_fem.runtime.device.communicator import ALONE, Communicator
 from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.public import Public
@@ -48,7 +48,7 @@ class MeshCore(Public):
     _volume: float
     _shortest_edge: float
     _kept: dict[Hashable, Any]
-    team: Team = ALONE
+    communicator: Communicator = ALONE
     tags = Tags()
     types: tuple[CellType, ...] = (HEX8,)  # those in the whole mesh, smallest first
     has_collapsed_hex8 = False  # a wedge, a pyramid or a tetrahedron that is written as a hex8

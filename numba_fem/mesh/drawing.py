@@ -62,14 +62,17 @@ def require_image_path(path: FileName) -> Path:
 def draw(mesh: Mesh, values: ArrayLike | None, on: str | None, displacement: ArrayLike | None, style: Style) -> Figure:
     """`Mesh.plot`, of a whole mesh."""
     path, label, title, scale, view, edges, cmap, limits, ax = style
-    label, title = _printable(label), _printable(title)
+    label = _printable(label)
+    title = _printable(title)
     if isinstance(values, str | PurePath):
         raise InputError(f"values must be an array; to save the bare mesh, write plot(path={str(values)!r})")
     target = None if path is None else require_image_path(path)
     _require_matplotlib()
     from numba_fem.plot import colour_bar, figure
 
-    screen_axes, colours, limits = screen_axes_for(view), colour_bar.colour_map(cmap), _checked_limits(limits)
+    screen_axes = screen_axes_for(view)
+    colours = colour_bar.colour_map(cmap)
+    limits = _checked_limits(limits)
     if edges not in (None, True, False):
         raise InputError(f"edges must be True, False or None, not {edges!r}")
     if ax is not None:
@@ -79,14 +82,17 @@ def draw(mesh: Mesh, values: ArrayLike | None, on: str | None, displacement: Arr
     scale = _checked_scale(scale)
 
     surface: Surface = mesh.kept("surface", lambda: _surface_of(mesh))
-    points, faces = mesh.coordinates(surface.nodes), surface.faces
+    points = mesh.coordinates(surface.nodes)
+    faces = surface.faces
     points, note = points - points[0], ""  # far from the origin, adding a small motion would lose its digits
     if motion is not None:
         motion = motion[surface.nodes].astype(np.float64)
         scale = _visible_scale(points, motion) if scale is None else scale
         points += scale * motion
         note = f"Displacement \N{MULTIPLICATION SIGN} {colour_bar.number_text(scale, 6)}"
-    shown, colouring, extremes = np.zeros(len(points)), None, (0.0, 0.0)
+    shown = np.zeros(len(points))
+    colouring = None
+    extremes = 0.0, 0.0
     if field is not None:
         in_cells = field[mesh.used] if on == "nodes" else field
         extremes = float(in_cells.min()), float(in_cells.max())
@@ -98,7 +104,8 @@ def draw(mesh: Mesh, values: ArrayLike | None, on: str | None, displacement: Arr
         rows, faces, cuts = cut_up(faces, at_nodes)
         points, shown = rows[:, :3], rows[:, 3].clip(*extremes)  # a parabola may overshoot what the bar states
     elif on == "cells":  # each face gets corners of its own
-        points, faces = points[faces.reshape(-1)], np.arange(faces.size, dtype=np.int32).reshape(-1, 4)
+        points = points[faces.reshape(-1)]
+        faces = np.arange(faces.size, dtype=np.int32).reshape(-1, 4)
 
     contents = Scene(points, faces, cuts, shown, screen_axes, edges), colouring, title, note
     drawn = figure.new_figure(*contents) if ax is None else figure.on_axes(ax, *contents)
@@ -111,12 +118,14 @@ def draw_gathered(
     part: Part, values: ArrayLike | None, on: str | None, displacement: ArrayLike | None, style: Style
 ) -> Figure | None:
     """`draw` on rank 0, from every rank's rows."""
-    part.team.require_same("whether there are (values, displacement)", (values is not None, displacement is not None))
-    part.team.require_same("on", on)
+    part.communicator.require_same(
+        "whether there are (values, displacement)", (values is not None, displacement is not None)
+    )
+    part.communicator.require_same("on", on)
     if values is not None:
         mine = _as_numbers(values)
         counts = _counts(part, on)
-        fits = part.team.each({kind for kind, count in counts.items() if mine.shape == (count,)})
+        fits = part.communicator.allgather({kind for kind, count in counts.items() if mine.shape == (count,)})
         on = next((kind for kind in counts if all(kind in kinds for kinds in fits)), None)
         if on is None:
             raise InputError(f"on every rank, {_wrong_shape(counts, mine)}")
@@ -158,7 +167,8 @@ def _wrong_shape(counts: dict[str, int], array: NDArray[Any]) -> str:
 
 
 def _checked_values(mesh: Mesh, values: ArrayLike, on: str | None) -> tuple[NDArray[Any], str]:
-    array, counts = _as_numbers(values), _counts(mesh, on)
+    array = _as_numbers(values)
+    counts = _counts(mesh, on)
     if array.ndim == 3 and on != "nodes" and array.shape == mesh.image_shape:
         return array.ravel(order="F")[mesh.image_cells()], "cells"
     for kind, count in counts.items():

@@ -34,8 +34,13 @@ def _mark_used(use: int, cells: Array, used: Array) -> None:
 
 @ForEach
 def _bound_chunk(item: int, points: Array, used: Array, lows: Array, highs: Array) -> None:
-    chunk, axis, low, high = item // 3, item % 3, math.inf, -math.inf
+    chunk = item // 3
+    axis = item % 3
+    low = math.inf
+    high = -math.inf
     for node in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, used.size)):
         if used[node]:
-            low, high = min(low, points[3 * node + axis]), max(high, points[3 * node + axis])
-    lows[item], highs[item] = low, high
+            low = min(low, points[3 * node + axis])
+            high = max(high, points[3 * node + axis])
+    lows[item] = low
+    highs[item] = high

@@ -60,7 +60,8 @@ class Faces(Public):
         return len(self.cells)
 
     def __getitem__(self, chosen: Any) -> "Faces":
-        cells, sides = self.cells[chosen].reshape(-1), self.sides[chosen].reshape(-1)
+        cells = self.cells[chosen].reshape(-1)
+        sides = self.sides[chosen].reshape(-1)
         return Faces(cells, sides, self.connectivity[chosen].reshape(-1, self.connectivity.shape[1]), self.owned)
 
     def __repr__(self) -> str:
@@ -76,7 +77,8 @@ def boundary_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
     owners, side_bits = _selected_sides(cells, selected)
     nearby = cells if len(owners) == len(cells) else cells[owners]  # a cell that shares a selected side is an owner too
     flat = nearby.reshape(-1).view(np.uint32)
-    tables, adjacency = (_SIDES_AMONG.ravel(), _FAR_CORNERS), build_adjacency(CPU, flat, len(selected))
+    tables = _SIDES_AMONG.ravel(), _FAR_CORNERS
+    adjacency = build_adjacency(CPU, flat, len(selected))
     kernel = _dropping_shared_sides(cells.shape[1])
     CPU.run(kernel, len(owners), flat, type_numbers(nearby), *adjacency, *tables, side_bits)
     return _listed(cells, owners, side_bits)
@@ -84,7 +86,8 @@ def boundary_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
 
 def _selected_sides(cells: NDArray[np.int32], selected: Mask) -> tuple[Ints, Bits]:
     """The cells that have such sides, and a bit for each of them."""
-    corner_bits, flat = np.empty(len(cells), np.uint8), cells.reshape(-1).view(np.uint32)
+    corner_bits = np.empty(len(cells), np.uint8)
+    flat = cells.reshape(-1).view(np.uint32)
     CPU.run(_selected_corners, len(cells), flat, cells.shape[1], CPU.upload(selected).view(np.uint8), corner_bits)
     near = np.flatnonzero(corner_bits)
     side_bits = _SIDES_AMONG[type_numbers(cells if len(near) == len(cells) else cells[near]), corner_bits[near]]
@@ -171,11 +174,13 @@ def matching(candidates: Faces, listed: Ints) -> tuple[Faces, Ints]:
 
     Its rows start with four corners. Of the two candidates for an inner face, it is the one that runs the same way.
     """
-    both, count = np.concatenate([candidates.corners, listed[:, :4]], dtype=np.int64), len(candidates)
+    both = np.concatenate([candidates.corners, listed[:, :4]], dtype=np.int64)
+    count = len(candidates)
     keys = np.sort(both, axis=1)
     keys[:, 1:][keys[:, 1:] == keys[:, :-1]] = -1  # a triangle may repeat any of its corners
     _, firsts, groups = np.unique(np.sort(keys, axis=1), axis=0, return_index=True, return_inverse=True)
-    groups, is_lowest = groups.reshape(-1), both == both.min(axis=1, keepdims=True)
+    groups = groups.reshape(-1)
+    is_lowest = both == both.min(axis=1, keepdims=True)
     turning = np.sign(((np.roll(both, -1, axis=1) - np.roll(both, 1, axis=1)) * is_lowest).sum(axis=1))
     by_turning = np.repeat(firsts[:, None], 3, axis=1)
     by_turning[groups[:count], turning[:count]] = np.arange(count)

@@ -42,13 +42,16 @@ def _pattern(corners: int, is_quadratic: bool, cuts: int) -> tuple[Floats, Ints]
     j, i = np.divmod(np.arange((cuts + 1) ** 2), cuts + 1)
     squares = np.flatnonzero((i < cuts) & (j < cuts))[:, None] + np.array([0, 1, cuts + 2, cuts + 1])
     if corners == 4:
-        outline, powers = [[0, 0], [1, 0], [1, 1], [0, 1]], serendipity(2) if is_quadratic else tensor(2, 1)
+        outline = [[0, 0], [1, 0], [1, 1], [0, 1]]
+        powers = serendipity(2) if is_quadratic else tensor(2, 1)
         facets = squares
     else:
         halves = np.concatenate([squares[:, [0, 1, 3, 0]], squares[:, [1, 2, 3, 1]]])
-        outline, powers = [[0, 0], [1, 0], [0, 1]], complete(2, 1 + is_quadratic)
+        outline = [[0, 0], [1, 0], [0, 1]]
+        powers = complete(2, 1 + is_quadratic)
         facets, i = halves[(i + j)[halves].max(axis=1) <= cuts], np.minimum(i, cuts - j)  # unused points stay inside
     nodes = with_midpoints(outline, [[corner, (corner + 1) % corners] for corner in range(corners)])[: len(powers)]
-    weights, places = np.zeros((len(i), 8)), [*range(corners), *range(4, 4 + corners)][: len(powers)]
+    weights = np.zeros((len(i), 8))
+    places = [*range(corners), *range(4, 4 + corners)][: len(powers)]
     weights[:, places] = Shape(nodes, powers).values(np.column_stack([i, j]) / cuts)
     return weights, facets

@@ -80,7 +80,8 @@ def _fill_cells(cell: int, shape: tuple[int, ...], offsets: tuple[int, ...], cel
 
 def find_grid(points: Floats, cells: Ints) -> Grid | None:
     """The grid that these arrays spell out, to rounding and with the same numbering, if there is one."""
-    row, layer = int(cells[0, 3]), int(cells[0, 4])
+    row = int(cells[0, 3])
+    layer = int(cells[0, 4])
     if cells[0, 0] != 0 or row < 2 or layer < 2 * row or layer % row or len(points) % layer:
         return None
     shape = row - 1, layer // row - 1, len(points) // layer - 1
@@ -91,7 +92,8 @@ def find_grid(points: Floats, cells: Ints) -> Grid | None:
     rounding = 4 * np.finfo(float).eps * np.abs(points[[0, -1]]).max(axis=0)
     tolerance = np.minimum(rounding, 1e-12 * grid.spacing.min())
     for step in (997, 1):  # a sample first: it turns most meshes away for nothing
-        nodes, some = np.arange(0, len(points), step), np.arange(0, len(cells), step)
+        nodes = np.arange(0, len(points), step)
+        some = np.arange(0, len(cells), step)
         if (np.abs(grid.coordinates(nodes) - points[::step]) > tolerance).any():
             return None
         if not np.array_equal(grid.corner_nodes(some), cells[::step]):

@@ -12,7 +12,8 @@ class Indices:
     """Knows the arrays of one kind that meshes gave out, and views of them, while they live. It knows no copy."""
 
     def __init__(self, advice: str) -> None:
-        self._advice, self._given = advice, WeakValueDictionary[int, Ints]()
+        self._advice = advice
+        self._given = WeakValueDictionary[int, Ints]()
 
     def given_out(self, indices: Ints) -> Ints:
         """They must not share their memory with anything else."""

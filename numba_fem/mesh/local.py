@@ -33,14 +33,19 @@ class Fragment(Mesh):
     """Any number of cells, even none, of a mesh that has been checked."""
 
     def __init__(self, points: Floats, cells: Ints, outline: Outline) -> None:
-        self._points, self._cells = np.ascontiguousarray(points), np.ascontiguousarray(cells, np.int32)
+        self._points = np.ascontiguousarray(points)
+        self._cells = np.ascontiguousarray(cells, np.int32)
         self._points.flags.writeable = self._cells.flags.writeable = False
         self._begin(outline)
 
     def _begin(self, outline: Outline) -> None:
-        self.outline, self._shortest_edge, self.types = outline, outline.shortest_edge, outline.types
+        self.outline = outline
+        self._shortest_edge = outline.shortest_edge
+        self.types = outline.types
         self._volume = outline.volume
-        self._node_sets, self._face_sets, self._kept = {}, {}, {}
+        self._node_sets = {}
+        self._face_sets = {}
+        self._kept = {}
 
     @property
     def grid(self) -> None:
@@ -112,13 +117,17 @@ class Listed(Local):
 
     def __init__(self, points: Floats, cells: Ints, outline: Outline, owned: int, numbering: Numbering) -> None:
         super().__init__(points, cells, outline)
-        self.owned, self._numbering = owned, numbering
+        self.owned = owned
+        self._numbering = numbering
 
     @classmethod
     def moved(cls, local: Local, points: Floats, outline: Outline) -> "Listed":
-        nodes, cells = local.node_numbers(np.arange(local.node_count)), local.cell_numbers(np.arange(local.cell_count))
+        nodes = local.node_numbers(np.arange(local.node_count))
+        cells = local.cell_numbers(np.arange(local.cell_count))
         result = cls(points, local.cells, outline, local.owned, Numbering(nodes, cells, cells))
-        result._node_sets, result._face_sets, result.tags = local.node_sets, local.face_sets, local.tags
+        result._node_sets = local.node_sets
+        result._face_sets = local.face_sets
+        result.tags = local.tags
         return result
 
     def node_numbers(self, nodes: Ints) -> Ints:
@@ -132,7 +141,9 @@ class Listed(Local):
 
     def pieces(self) -> Pieces:
         has_ghost = self.cells.max(axis=1) >= self.owned
-        inner, outer, owned = np.flatnonzero(~has_ghost), np.flatnonzero(has_ghost), self.owned
+        inner = np.flatnonzero(~has_ghost)
+        outer = np.flatnonzero(has_ghost)
+        owned = self.owned
         nodes = distinct(self.cells[outer])
         interior = Fragment(self.points[:owned], self.cells[inner] if len(outer) else self.cells, self.outline)
         rim = Fragment(self.points[nodes], np.searchsorted(nodes, self.cells[outer]), self.outline)

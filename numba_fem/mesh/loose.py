@@ -52,13 +52,15 @@ def find_loose(solid: Mask, anchors: Sequence[str]) -> LooseParts:
     bodies, count = ndimage.label(solid)
     sizes = np.bincount(bodies[solid], minlength=count + 1)
     is_kept = _anchored(bodies, count, anchors) if len(anchors) else np.arange(count + 1) == sizes.argmax()
-    is_left, found = ~is_kept & (sizes > 0), []
+    is_left = ~is_kept & (sizes > 0)
+    found = []
     mask = is_left[bodies]
     for reach in 2, 3:  # to neighbours by an edge, and by a corner too
         hangs = np.zeros_like(is_left)
         if is_left.any():
             groups, total = ndimage.label(solid, ndimage.generate_binary_structure(3, reach))
-            group_of, holds = np.zeros(count + 1, groups.dtype), np.zeros(total + 1, np.bool_)
+            group_of = np.zeros(count + 1, groups.dtype)
+            holds = np.zeros(total + 1, np.bool_)
             group_of[bodies[solid]] = groups[solid]
             holds[group_of[is_kept]] = True
             hangs = is_left & holds[group_of]

@@ -24,7 +24,8 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 
 _LAGRANGE = {"CURVE": 68, "TRIANGLE": 69, "QUADRILATERAL": 70, "TETRAHEDRON": 71, "HEXAHEDRON": 72, "WEDGE": 73}
-_PHYSICAL, _FAMILIES = "gmsh:physical", "cell_tags"
+_PHYSICAL = "gmsh:physical"
+_FAMILIES = "cell_tags"
 _NO_REGIONS = _PHYSICAL, "gmsh:geometrical", "vtkGhostType"
 
 
@@ -88,10 +89,12 @@ def _volume(solids: list[Block], may_repeat: bool) -> tuple[Block, Ints]:
     rows = np.arange(len(volume.nodes))
     if not may_repeat:
         return volume, rows
-    labels, volume.ids = volume.ids, rows
+    labels = volume.ids
+    volume.ids = rows
     volume = without_copies(volume)
     assert volume.ids is not None
-    kept, volume.ids = volume.ids, None if labels is None else labels[volume.ids]
+    kept = volume.ids
+    volume.ids = None if labels is None else labels[volume.ids]
     return volume, kept
 
 
@@ -125,7 +128,8 @@ def _block(other: Any, number: int) -> Block:
 def _kind_and_nodes(cells: Any) -> tuple[str, Ints]:
     if cells.type.startswith("polyhedron"):
         raise unsupported([cells.type])
-    kind, nodes = cells.type, np.asarray(cells.data)
+    kind = cells.type
+    nodes = np.asarray(cells.data)
     if nodes.ndim != 2 or nodes.dtype.kind not in "iu":
         raise InputError(f"its {kind} cells must be rows of integers, not {nodes.dtype} of shape {nodes.shape}")
     if code := _LAGRANGE.get(kind.removeprefix("VTK_LAGRANGE_")):

@@ -46,8 +46,10 @@ def surveyed(points: Floats, cells: NDArray[np.int32]) -> tuple[NDArray[np.int32
 
 
 def _turned(cells: NDArray[np.int32], chosen: Ints) -> NDArray[np.int32]:
-    turned, numbers = cells.copy(), type_numbers(cells[chosen])
+    turned = cells.copy()
+    numbers = type_numbers(cells[chosen])
     for number in np.unique(numbers):
-        rows, mirror = chosen[numbers == number], CELL_TYPES[number].mirror
+        rows = chosen[numbers == number]
+        mirror = CELL_TYPES[number].mirror
         turned[rows, : len(mirror)] = cells[rows][:, mirror]
     return read_only(turned)

@@ -18,8 +18,8 @@ from numba_fem.mesh.grid import Grid, read_only
 from numba_fem.mesh.local import Listed, Local, Outline, Pieces
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.communicator import Halo
 from numba_fem.runtime.device.interop import to_host
-from numba_fem.runtime.device.team import Halo
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName, as_path
 from numba_fem.runtime.host.arrays import Floats, Ints
@@ -40,9 +40,15 @@ class Part(Mesh):
 
     def __init__(self, local: Local, halo: Halo, whole: Mesh | None, grid: Grid | None = None) -> None:
         """`whole` is given on rank 0. With a `grid`, each rank owns a box of its nodes."""
-        self.local, self.halo, self.team, self.whole, self._grid = local, halo, halo.team, whole, grid
-        self._volume, self._shortest_edge, self.types = local.outline.volume, local.shortest_edge, local.types
-        self._kept, self._serial, self.tags = {}, self.team.next_serial(), local.tags
+        self.local = local
+        self.halo = halo
+        self.communicator = halo.communicator
+        self.whole = whole
+        self._grid = grid
+        self._volume = local.outline.volume
+        self._shortest_edge = local.shortest_edge
+        self.types = local.types
+        self._kept, self._serial, self.tags = {}, self.communicator.next_serial(), local.tags
         self.selections: set[int] = set()  # the fingerprints of the arrays of nodes that it gave out
 
     @property
@@ -96,16 +102,16 @@ class Part(Mesh):
         """
         with self.calling("gather"):
             mine = to_host(values)
-            shares = self.team.to_root((self.node_numbers(np.arange(self.node_count)), mine))
+            shares = self.communicator.gather((self.node_numbers(np.arange(self.node_count)), mine))
             return _in_order(shares, self.total_nodes) if shares else None
 
     def mapped(self, mapping: Callable[[Floats], ArrayLike]) -> Part:
         """As a mesh's, with the same partition. Rank 0 maps and checks all points."""
         with self.calling("mapped"):
-            wanted = self.team.to_root(self.node_numbers(np.arange(self.local.node_count)))
+            wanted = self.communicator.gather(self.node_numbers(np.arange(self.local.node_count)))
             whole = self.whole and self.whole.mapped(mapping)
             shares = [(whole.points[nodes], Outline.of(whole)) for nodes in wanted] if whole else []
-            return Part(Listed.moved(self.local, *self.team.from_root(shares)), self.halo, whole)
+            return Part(Listed.moved(self.local, *self.communicator.scatter(shares)), self.halo, whole)
 
     def to_meshio(
         self, point_data: Mapping[str, ArrayLike] | None = None, cell_data: Mapping[str, ArrayLike] | None = None
@@ -123,11 +129,12 @@ class Part(Mesh):
 
     def together(self) -> AbstractContextManager[None]:
         """A context for your own code: an error inside it, on any rank, is raised on every rank."""
-        return self.team.together("")
+        return self.communicator.together("")
 
     def __repr__(self) -> str:
         return (
-            f"<Part {self.team.rank} of {self.team.size}: {self.node_count:,} of {self.total_nodes:,} nodes, "
+            f"<Part {self.communicator.rank} of {self.communicator.size}: "
+            f"{self.node_count:,} of {self.total_nodes:,} nodes, "
             f"{len(self.halo.ghosts):,} ghosts, {self.cell_count:,} {self.type_names} cells>"
         )
 
@@ -172,7 +179,7 @@ class Part(Mesh):
         return self.local.image_cells()
 
     def calling(self, name: str) -> AbstractContextManager[None]:
-        return self.team.together(f"{name} on part #{self._serial}")
+        return self.communicator.together(f"{name} on part #{self._serial}")
 
     def node_numbers(self, nodes: Ints) -> Ints:
         return self.local.node_numbers(nodes)
@@ -194,7 +201,9 @@ class Part(Mesh):
         if self.grid:
             return True
         neighbours = np.flatnonzero(np.diff(self.halo.sent_offsets)).tolist()
-        ranks = self.team.each((neighbours, self.local.bodies(device) is None) if self.cell_count else None)
+        ranks = self.communicator.allgather(
+            (neighbours, self.local.bodies(device) is None) if self.cell_count else None
+        )
         unreached = {rank: found for rank, found in enumerate(ranks) if found}
         reached = [unreached.popitem()[1]]
         for others, _ in reached:
@@ -220,7 +229,7 @@ class Part(Mesh):
             **dict(zip("xyz", planes, strict=True)),
             "tolerance": tolerance,
         }
-        self.team.require_same(
+        self.communicator.require_same(
             "a selection", " ".join(f"{name}={value}" for name, value in given.items() if value is not None)
         )
         if not callable(where):
@@ -239,7 +248,7 @@ class Part(Mesh):
 
     def gather_cells(self, values: NDArray[Any]) -> NDArray[Any] | None:
         """As `gather`, for a row a cell. Ranks that share a cell must agree on it."""
-        shares = self.team.to_root((self.global_cells, values))
+        shares = self.communicator.gather((self.global_cells, values))
         return _in_order(shares, self.total_cells) if shares else None
 
     def with_ghosts(self, rows: NDArray[Any]) -> NDArray[Any]:
@@ -248,10 +257,10 @@ class Part(Mesh):
     def save_fields(self, path: FileName, on_nodes: Mapping[str, Floats], on_cells: Mapping[str, Floats]) -> None:
         with self.calling("save"):
             target = as_path(path)
-            self.team.require_same("the path", str(target))
+            self.communicator.require_same("the path", str(target))
             if target.suffix.lower() == ".pvtu":
                 at_local_nodes = {name: self.with_ghosts(rows) for name, rows in on_nodes.items()}
-                pvtu.write(target, self.local, self.team, at_local_nodes, on_cells)
+                pvtu.write(target, self.local, self.communicator, at_local_nodes, on_cells)
                 return
             whole_nodes, whole_cells = self._gathered_fields(on_nodes, on_cells)
             if self.whole:

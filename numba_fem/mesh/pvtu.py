@@ -14,8 +14,8 @@ from numba_fem.formats.vtk.writing import write_vtu
 from numba_fem.mesh import writing
 from numba_fem.mesh.local import Fragment, Local
 from numba_fem.mesh.tags import Tags
+from numba_fem.runtime.device.communicator import Communicator
 from numba_fem.runtime.device.ordering import distinct
-from numba_fem.runtime.device.team import Team
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.authorship import bears, xml_signature
 from numba_fem.runtime.files.file_sets import mentions, replace_set
@@ -39,21 +39,26 @@ def require_place_for_piece(target: Path, rank: int) -> Path:
 
 
 def write(
-    target: Path, local: Local, team: Team, on_nodes: Mapping[str, Floats], on_cells: Mapping[str, Floats]
+    target: Path,
+    local: Local,
+    communicator: Communicator,
+    on_nodes: Mapping[str, Floats],
+    on_cells: Mapping[str, Floats],
 ) -> None:
     """A cell goes with the owner of its first corner."""
     require_place_for(target)
     on_nodes = writing.checked_fields(on_nodes, local.node_count)
     on_cells = writing.checked_fields(on_cells, local.cell_count)
     is_mine = local.cells[:, 0] < local.owned
-    cells, cell_data = local.cells[is_mine], {name: rows[is_mine] for name, rows in on_cells.items()}
+    cells = local.cells[is_mine]
+    cell_data = {name: rows[is_mine] for name, rows in on_cells.items()}
     nodes = distinct(cells)
     data = {name: rows[nodes] for name, rows in on_nodes.items()}
     data[GLOBAL_NODE] = local.node_numbers(nodes).astype(np.int64)
     node_ids, cell_ids = local.tags[:2]
     tags = Tags(None if node_ids is None else node_ids[nodes], None if cell_ids is None else cell_ids[is_mine])
-    piece = require_place_for_piece(target, team.rank).name if len(cells) else ""
-    names = [name for name in team.each(piece) if name]
+    piece = require_place_for_piece(target, communicator.rank).name if len(cells) else ""
+    names = [name for name in communicator.allgather(piece) if name]
 
     def listing(prefix: str) -> bytes:
         sources = [prefix + name for name in names]
@@ -64,7 +69,7 @@ def write(
         share.tags = tags
         write_vtu(path, Export(share, data, cell_data), _OF_A_PIECE)
 
-    replace_set(target, listing, {piece: write_piece} if len(cells) else {}, team)
+    replace_set(target, listing, {piece: write_piece} if len(cells) else {}, communicator)
 
 
 def _index(pieces: list[str], on_nodes: Mapping[str, Any], on_cells: Mapping[str, Any]) -> bytes:

@@ -138,7 +138,7 @@ class Midsides:
     def are_all(self, nodes: Ints) -> bool:
         """Whether they include every node that is in a cell of the user's mesh."""
         is_left_out = (self.mesh.used & ~self._mask(nodes)[: self.mesh.node_count])[: self.given_count]
-        return not any(self.mesh.team.each(bool(is_left_out.any())))
+        return not any(self.mesh.communicator.allgather(bool(is_left_out.any())))
 
     def scattered(self, nodes: Ints, rows: Floats) -> Floats:
         """A row for each node and ghost: those of `nodes`, and zeros."""

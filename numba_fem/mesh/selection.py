@@ -30,7 +30,7 @@ def _any_given(planes: Planes) -> bool:
 def select_nodes(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Ints:
     with mesh.calling("nodes"):
         nodes = mesh.find_nodes(where, planes, tolerance)
-        if not any(mesh.team.each(len(nodes))):
+        if not any(mesh.communicator.allgather(len(nodes))):
             raise _empty(mesh, "node", where, planes)
         return NODES.given_out(nodes)
 
@@ -38,14 +38,15 @@ def select_nodes(mesh: Mesh, where: Where, planes: Planes, tolerance: float | No
 def select_faces(mesh: Mesh, where: Where, planes: Planes, tolerance: float | None) -> Faces:
     with mesh.calling("faces"):
         faces = mesh.find_faces(where, planes, tolerance)
-        if not any(mesh.team.each(len(faces))):
+        if not any(mesh.communicator.allgather(len(faces))):
             raise _empty(mesh, "boundary face", where, planes)
         return faces
 
 
 def cells_of(mesh: Mesh, name: SetName) -> Ints:
     """A cell set. A label that an image does not use has no cells."""
-    sets, labels = mesh.tags.cell_sets, mesh.tags.image_labels
+    sets = mesh.tags.cell_sets
+    labels = mesh.tags.image_labels
     if isinstance(name, str) and name in sets:
         return sets[name]
     if not isinstance(name, str) and labels is not None:
@@ -120,7 +121,8 @@ def _default_tolerance(mesh: Mesh, axis: int) -> float:
 
 
 def _named(mesh: Mesh, name: str) -> Mask:
-    sets, volumes = mesh.face_sets | mesh.node_sets, mesh.tags.cell_sets
+    sets = mesh.face_sets | mesh.node_sets
+    volumes = mesh.tags.cell_sets
     if name not in sets and name not in volumes:
         known = ", ".join(map(repr, {**mesh.node_sets, **sets, **volumes})) or "none"
         raise InputError(f"the mesh has no set named {name!r}; its sets: {known}")

@@ -38,21 +38,27 @@ class Survey(NamedTuple):
 
 def survey(points: Floats, cells: NDArray[np.int32]) -> Survey:
     numbers = type_numbers(cells)
-    states, volume, shortest, types = np.empty(len(cells), np.uint8), 0.0, math.inf, types_among(numbers)
+    states = np.empty(len(cells), np.uint8)
+    volume = 0.0
+    shortest = math.inf
+    types = types_among(numbers)
     for kind in types:
         rows = slice(None) if len(types) == 1 else numbers == CELL_TYPES.index(kind)
         states[rows], its_volume, its_shortest = _survey_of(kind, points, cells[rows, : kind.node_count])
-        volume, shortest = volume + its_volume, min(shortest, its_shortest)
+        volume = volume + its_volume
+        shortest = min(shortest, its_shortest)
     return Survey(states, volume, shortest, types)
 
 
 def _survey_of(kind: CellType, points: Floats, cells: NDArray[np.int32]) -> tuple[NDArray[np.uint8], float, float]:
-    chunks, mesh = -(-len(cells) // _CHUNK), (points.reshape(-1), CPU.upload(cells).view(np.uint32))
+    chunks = -(-len(cells) // _CHUNK)
+    mesh = points.reshape(-1), CPU.upload(cells).view(np.uint32)
     found = states, volumes, shortest = np.empty(len(cells), np.uint8), np.empty(chunks), np.empty(chunks)
     if kind is HEX8:
         CPU.run(_survey_hexahedra, chunks, *mesh, *found)
     else:
-        rule, for_volume = kind.rule, kind.mass_rule
+        rule = kind.rule
+        for_volume = kind.mass_rule
         places = [rule.points, kind.shape.nodes] + ([] if rule is for_volume else [for_volume.points])
         weights = np.zeros(sum(map(len, places)))
         weights[slice(len(rule.points)) if rule is for_volume else slice(-len(for_volume.points), None)] = for_volume[1]
@@ -63,7 +69,8 @@ def _survey_of(kind: CellType, points: Floats, cells: NDArray[np.int32]) -> tupl
 
 @ForEach
 def _survey_hexahedra(chunk: int, points: Array, cells: Array, states: Array, volumes: Array, shortest: Array) -> None:
-    volume, least = 0.0, math.inf
+    volume = 0.0
+    least = math.inf
     for cell in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, states.size)):
         corners = corner_points((points, cells, cell))
         edges = hex8.edges(corners)
@@ -87,19 +94,22 @@ def _survey_hexahedra(chunk: int, points: Array, cells: Array, states: Array, vo
             states[cell] = SOUND if good_corners == 8 else BAD_CORNER
         else:
             states[cell] = MIRRORED if negative == 8 else TANGLED
-    volumes[chunk], shortest[chunk] = volume, least
+    volumes[chunk] = volume
+    shortest[chunk] = least
 
 
 @cache
 def _surveying(nodes: int) -> ForEach:
-    gather, entries = gathering(nodes, 3), 3 * nodes
+    gather = gathering(nodes, 3)
+    entries = 3 * nodes
 
     def survey_cells(
         chunk: int, points: Array, cells: Array, tables: tuple[Any, ...], states: Array, volumes: Array, shortest: Array
     ) -> None:
         """The tables' first `count` points are those of the stiffness."""
         slopes, weights, count, edges = tables
-        volume, least = 0.0, math.inf
+        volume = 0.0
+        least = math.inf
         for cell in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, states.size)):
             mine = tail(cells, cell * nodes)
             places = gather(points, mine) - tiled(load(points, mine[0], 3), nodes)
@@ -110,7 +120,9 @@ def _surveying(nodes: int) -> ForEach:
             positive = negative = good = 0
             for point in range(weights.size):
                 tangents = product(load(slopes, point, entries), places, nodes)
-                a, b, c = part(tangents, 0, 3), part(tangents, 1, 3), part(tangents, 2, 3)
+                a = part(tangents, 0, 3)
+                b = part(tangents, 1, 3)
+                c = part(tangents, 2, 3)
                 determinant = total(a * cross(b, c))
                 noise = _FLAT * math.sqrt(total(a * a)) * math.sqrt(total(b * b)) * math.sqrt(total(c * c))
                 volume += weights[point] * determinant
@@ -121,6 +133,7 @@ def _surveying(nodes: int) -> ForEach:
                 states[cell] = SOUND if good == weights.size else BAD_CORNER
             else:
                 states[cell] = MIRRORED if negative == count else TANGLED
-        volumes[chunk], shortest[chunk] = volume, least
+        volumes[chunk] = volume
+        shortest[chunk] = least
 
     return ForEach(survey_cells)

@@ -55,18 +55,23 @@ def voxels(
         raise InputError(
             "spacing is None, as read_image gives for a file that does not state all three edges: give a voxel's edge"
         )
-    image, edges, sides = to_host(labels), three_numbers(spacing, "spacing"), checked_anchors(anchors)
+    image = to_host(labels)
+    edges = three_numbers(spacing, "spacing")
+    sides = checked_anchors(anchors)
     solid = solid_of(image, threshold)
     if min(edges) <= 0:
         raise InputError(f"spacing must be positive, not {spacing!r}")
     if drop_loose not in (True, False) or (sides and not drop_loose):
         raise InputError("drop_loose must be True or False, and anchors say what drop_loose=True keeps")
-    whole, dropped = box(image.shape, np.multiply(image.shape, edges)), find_loose(solid, sides) if drop_loose else None
+    whole = box(image.shape, np.multiply(image.shape, edges))
+    dropped = find_loose(solid, sides) if drop_loose else None
     if dropped:
         solid &= ~dropped.mask.T
-    mesh, values = _filled(whole, solid), image.T[solid]
+    mesh = _filled(whole, solid)
+    values = image.T[solid]
     if threshold is not None:
-        mesh.grey_values, values = read_only(values.astype(np.float64)), np.ones(len(values), np.uint8)
+        mesh.grey_values = read_only(values.astype(np.float64))
+        values = np.ones(len(values), np.uint8)
     mesh.tags = Tags(
         image_labels=read_only(values.astype(np.min_scalar_type(int(values.max())), copy=False)),
         image_kind=kind_of(image) if threshold is None else ImageKind.THRESHOLDED,
@@ -92,12 +97,14 @@ def solid_of(image: NDArray[Any], threshold: float | None) -> Mask:
         raise InputError(f"labels must be integers or booleans, not of dtype {image.dtype}")
     if threshold is None:
         _require_labels(image)
-        level, empty = 0.0, "every label is 0, which is void"
+        level = 0.0
+        empty = "every label is 0, which is void"
     else:
         if finite_numbers(threshold, "threshold").ndim:
             raise InputError(f"threshold must be one number, not {threshold!r}")
         require_finite(image, "the grey value ")
-        level, empty = float(threshold), f"the largest grey value is {image.max():g}, and the threshold {threshold:g}"
+        level = float(threshold)
+        empty = f"the largest grey value is {image.max():g}, and the threshold {threshold:g}"
     solid = np.ascontiguousarray((image > level).T)
     if not solid.any():
         raise InputError(f"{empty}, so there is no cell")
@@ -130,7 +137,9 @@ class Voxels(Mesh):
     def __init__(self, whole: Mesh, solid: Mask) -> None:
         assert whole.grid is not None
         require_numberable(whole.node_count, 0)
-        self._whole, self._grid, self._solid = whole, whole.grid, solid
+        self._whole = whole
+        self._grid = whole.grid
+        self._solid = solid
         self._in_a_cell = np.zeros(self._grid.node_shape[::-1], np.bool_)
         for corner in range(8):
             at_corner(self._in_a_cell, corner)[...] |= solid
@@ -204,7 +213,8 @@ class Voxels(Mesh):
         return self._renumbered(joined([exposed_sides(self._grid, side, on_grid, self._solid) for side in range(6)]))
 
     def _renumbered(self, faces: Faces) -> Faces:
-        cells, corners = np.searchsorted(self._filling.cells, faces.cells), self._node_numbers[faces.corners]
+        cells = np.searchsorted(self._filling.cells, faces.cells)
+        corners = self._node_numbers[faces.corners]
         return Faces(cells, faces.sides, corners)
 
     def bodies(self, device: Device) -> Ints | None:

@@ -33,8 +33,13 @@ class Agreement:
     """`comm` is freed once every rank has dropped it, when they next make a communicator together."""
 
     def __init__(self, comm: Any) -> None:
-        self._comm, self._call, self._is_in_step, self.is_dropped = comm, "", False, False
-        self._mark, self._thread, self._is_alone = (id(self), comm.size), threading.get_ident(), comm.size == 1
+        self._comm = comm
+        self._call = ""
+        self._is_in_step = False
+        self.is_dropped = False
+        self._mark = id(self), comm.size
+        self._thread = threading.get_ident()
+        self._is_alone = comm.size == 1
         self._answers = np.zeros(3, np.int64)
         self.name = ""  # the same on all its ranks
         self.last_roll_call: list[Any] = []  # its request, which the others may have yet to join
@@ -73,7 +78,8 @@ class Agreement:
     def together(self, call: str) -> Iterator[None]:
         if not self._is_alone and self._thread != threading.get_ident():
             raise InputError(f"{call} comes from another thread than the one that made the part: {_SAME_CALLS}")
-        outer, self._call = self._call, self._call or call
+        outer = self._call
+        self._call = self._call or call
         try:
             yield
         except Exception as error:
@@ -99,7 +105,8 @@ class Agreement:
 
     @contextmanager
     def without_roll_calls(self) -> Iterator[None]:
-        before, self._is_in_step = self._is_in_step, True
+        before = self._is_in_step
+        self._is_in_step = True
         try:
             yield
         finally:

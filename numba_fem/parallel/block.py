@@ -17,7 +17,8 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 
 
 def box_of(grid: Grid, cells: Tile) -> Box:
-    size, origin = grid.spacing * cells.shape, grid.origin + grid.spacing * cells.low
+    size = grid.spacing * cells.shape
+    origin = grid.origin + grid.spacing * cells.low
     return Box(Grid(cells.shape, tuple(size.tolist()), tuple(origin.tolist())))
 
 
@@ -26,8 +27,11 @@ class Block(Local):
 
     def __init__(self, grid: Grid, tiles: list[Tile], rank: int, outline: Outline, has_sides: bool) -> None:
         self._begin(outline)
-        self._whole, self.tile, self._sides = grid, tiles[rank], SIDE_NAMES if has_sides else ()
-        self._all_nodes, self._all_cells = Tile.of(0, grid.node_shape), Tile.of(0, grid.shape)
+        self._whole = grid
+        self.tile = tiles[rank]
+        self._sides = SIDE_NAMES if has_sides else ()
+        self._all_nodes = Tile.of(0, grid.node_shape)
+        self._all_cells = Tile.of(0, grid.shape)
         self.cell_tile = self.tile.grown(1, 0) & self._all_cells
         self._node_tile, self._around = self.cell_tile.grown(0, 1), box_of(grid, self.cell_tile)
         self.owned = self.tile.size
@@ -67,7 +71,8 @@ class Block(Local):
 
     def positions(self, nodes: Ints) -> list[NDArray[np.int64]]:
         """The planes of the whole grid that local nodes lie in."""
-        positions, is_ghost = self.tile.positions(nodes), nodes >= self.owned
+        positions = self.tile.positions(nodes)
+        is_ghost = nodes >= self.owned
         for along, ghosts in zip(
             positions, self._node_tile.positions(self._ghosts[nodes[is_ghost] - self.owned]), strict=True
         ):
@@ -101,16 +106,21 @@ class Block(Local):
         return self._around_side(name) if name in self._sides else None
 
     def boundary_within(self, selected: Mask) -> Faces:
-        around, is_owned = np.empty(self.node_count, np.bool_), np.ones(self.node_count, np.bool_)
+        around = np.empty(self.node_count, np.bool_)
+        is_owned = np.ones(self.node_count, np.bool_)
         is_owned[self._ghosts] = False
-        around[is_owned], around[self._ghosts] = selected[: self.owned], selected[self.owned :]
+        around[is_owned] = selected[: self.owned]
+        around[self._ghosts] = selected[self.owned :]
         return self._renumbered(self._around.boundary_within(around))
 
     def pieces(self) -> Pieces:
         """The rim is peeled off in slabs, so that each piece is a grid."""
-        rest, slabs, inner = self.cell_tile, [], self.tile.grown(0, -1)
+        rest = self.cell_tile
+        slabs = []
+        inner = self.tile.grown(0, -1)
         for axis in 2, 1, 0:
-            low, high = inner.low[axis], inner.high[axis]
+            low = inner.low[axis]
+            high = inner.high[axis]
             slabs += [rest.along(axis, rest.low[axis], low), rest.along(axis, high, rest.high[axis])]
             rest = rest.along(axis, low, high)
         return Pieces(self.piece(inner) if inner.size else None, [self.piece(slab) for slab in slabs if slab.size])

@@ -14,9 +14,9 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.reading import read_mesh
 from numba_fem.parallel.block import Block
+from numba_fem.parallel.communicator import MpiCommunicator, communicator_of
 from numba_fem.parallel.halo import MpiHalo
 from numba_fem.parallel.partition import Subdomain, partition, require_whole
-from numba_fem.parallel.ranks import Ranks, ranks_of
 from numba_fem.runtime.host.arrays import Ints
 
 Source = Mesh | str | os.PathLike[str] | Callable[[], Mesh] | None
@@ -34,33 +34,36 @@ def distribute(mesh: Source, comm: Any, method: str | None = None) -> Part:
     >>> from mpi4py import MPI  # doctest: +SKIP
     >>> part = distribute("bracket.msh", MPI.COMM_WORLD)  # doctest: +SKIP
     """
-    team = ranks_of(comm)
-    with team.together("distribute"):
-        whole = _made(mesh) if team.rank == 0 else None
+    communicator = communicator_of(comm)
+    with communicator.together("distribute"):
+        whole = _made(mesh) if communicator.rank == 0 else None
         plan = (Outline.of(whole), None if method else whole.grid, isinstance(whole, Box)) if whole else None
-        outline, grid, is_box = team.each(plan)[0]  # type: ignore[misc]
+        outline, grid, is_box = communicator.allgather(plan)[0]  # type: ignore[misc]
         if grid:
-            part = _in_blocks(team, whole, grid, outline, is_box)
+            part = _in_blocks(communicator, whole, grid, outline, is_box)
         else:
-            parts = list(partition(whole, team.size, "rcb" if method is None else method)) if whole else []
-            part = listed_part(team, whole, parts, outline)
+            parts = list(partition(whole, communicator.size, "rcb" if method is None else method)) if whole else []
+            part = listed_part(communicator, whole, parts, outline)
         if not (grid and is_box):
-            part.local.take_sets(*team.each((whole.node_sets, whole.face_sets) if whole else ({}, {}))[0])
+            part.local.take_sets(*communicator.allgather((whole.node_sets, whole.face_sets) if whole else ({}, {}))[0])
         share_tags(part)
         return part
 
 
-def listed_part(team: Ranks, whole: Mesh | None, parts: list[Subdomain], outline: Outline) -> Part:
+def listed_part(communicator: MpiCommunicator, whole: Mesh | None, parts: list[Subdomain], outline: Outline) -> Part:
     """`whole` and its `parts` are given on rank 0."""
-    points, cells, owned, numbering, *lists = team.from_root(_shares(whole, parts) if whole else [])
-    return Part(Listed(points, cells, outline, owned, numbering), MpiHalo(team, *lists), whole)
+    points, cells, owned, numbering, *lists = communicator.scatter(_shares(whole, parts) if whole else [])
+    return Part(Listed(points, cells, outline, owned, numbering), MpiHalo(communicator, *lists), whole)
 
 
 def share_tags(part: Part) -> None:
-    team, whole = part.team, part.whole
-    if team.each(whole and not whole.tags.is_empty)[0]:
-        wanted = team.to_root((part.node_numbers(np.arange(part.local.node_count)), part.global_cells))
-        part.tags = part.local.tags = team.from_root([whole.tags.taken(*rows) for rows in wanted] if whole else [])
+    communicator = part.communicator
+    whole = part.whole
+    if communicator.allgather(whole and not whole.tags.is_empty)[0]:
+        wanted = communicator.gather((part.node_numbers(np.arange(part.local.node_count)), part.global_cells))
+        part.tags = part.local.tags = communicator.scatter(
+            [whole.tags.taken(*rows) for rows in wanted] if whole else []
+        )
 
 
 def _made(source: Source) -> Mesh:
@@ -70,22 +73,27 @@ def _made(source: Source) -> Mesh:
 
 
 def _shares(mesh: Mesh, parts: list[Subdomain]) -> list[Any]:
-    offsets, numbers = np.cumsum([0, *(len(part.owned) for part in parts)]), np.empty(mesh.node_count, np.int64)
+    offsets = np.cumsum([0, *(len(part.owned) for part in parts)])
+    numbers = np.empty(mesh.node_count, np.int64)
     numbers[np.concatenate([part.owned for part in parts])] = np.arange(mesh.node_count)
     shares = []
     for part in parts:
-        nodes, cells = np.append(part.owned, part.ghosts), part.global_cells
+        nodes = np.append(part.owned, part.ghosts)
+        cells = part.global_cells
         numbering = Numbering(nodes, cells, mesh.filling.cells[cells] if mesh.filling else cells)
         sent = [part.send.get(rank, _NONE) for rank in range(len(parts))]
         shares.append((mesh.points[nodes], part.cells, len(part.owned), numbering, offsets, numbers[part.ghosts], sent))
     return shares
 
 
-def _in_blocks(team: Ranks, whole: Mesh | None, grid: Grid, outline: Outline, has_sides: bool) -> Part:
-    tiles, wanted = bisected(grid.shape, team.size), _NONE
+def _in_blocks(
+    communicator: MpiCommunicator, whole: Mesh | None, grid: Grid, outline: Outline, has_sides: bool
+) -> Part:
+    tiles = bisected(grid.shape, communicator.size)
+    wanted = _NONE
     local: Local
-    if tiles[team.rank].size:
-        local = block = Block(grid, tiles, team.rank, outline, has_sides)
+    if tiles[communicator.rank].size:
+        local = block = Block(grid, tiles, communicator.rank, outline, has_sides)
         firsts = np.cumsum([0, *(tile.size for tile in tiles)])
         wanted = np.concatenate(
             [first + near.places_in(tile) for first, near, tile in zip(firsts, block.borrowed, tiles, strict=False)]
@@ -94,4 +102,4 @@ def _in_blocks(team: Ranks, whole: Mesh | None, grid: Grid, outline: Outline, ha
         local = Listed(np.empty((0, 3)), _NONE.reshape(0, 8), outline, 0, Numbering(_NONE, _NONE, _NONE))
         sides: dict[str, Ints] = dict.fromkeys(SIDE_NAMES if has_sides else (), _NONE.reshape(0, 4))
         local.take_sets({}, sides)
-    return Part(local, team.halo(local.owned, wanted), whole, grid)
+    return Part(local, communicator.halo(local.owned, wanted), whole, grid)

@@ -10,25 +10,28 @@ import numpy as np
 
 from numba_fem.parallel import mpi
 from numba_fem.runtime.device.base import Device, Launch
-from numba_fem.runtime.device.team import Halo, Numbers, Window
+from numba_fem.runtime.device.communicator import Halo, Numbers, Window
 from numba_fem.runtime.host.buffer import HostBuffer
 from numba_fem.runtime.lang.jit import Array, int64, jitable
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 
 if TYPE_CHECKING:
-    from numba_fem.parallel.ranks import Ranks
+    from numba_fem.parallel.communicator import MpiCommunicator
 
 _MOST_COPIES = 2  # a slab's two faces
 
 
 class MpiHalo(Halo):
-    team: Ranks
+    communicator: MpiCommunicator
 
-    def __init__(self, team: Ranks, offsets: Numbers, ghosts: Numbers, sent: list[Numbers]) -> None:
+    def __init__(self, communicator: MpiCommunicator, offsets: Numbers, ghosts: Numbers, sent: list[Numbers]) -> None:
         """`sent` has a list for each rank."""
-        self.team, self.offsets, self.ghosts = team, offsets, ghosts
-        self.owned = int(offsets[team.rank + 1] - offsets[team.rank])
-        self.sent, self.sent_offsets = np.concatenate(sent), np.cumsum([0, *map(len, sent)])
+        self.communicator = communicator
+        self.offsets = offsets
+        self.ghosts = ghosts
+        self.owned = int(offsets[communicator.rank + 1] - offsets[communicator.rank])
+        self.sent = np.concatenate(sent)
+        self.sent_offsets = np.cumsum([0, *map(len, sent)])
 
     def fill(self, device: Device, array: Array, width: int = 1) -> None:
         packed = device.empty(len(self.sent) * width, array.dtype)
@@ -50,7 +53,8 @@ class _Mailbox:
             address = self.array.pointer
         else:
             staging = HostBuffer(size, dtype, device=device)
-            self.array, address = staging.device_array, staging.array.ctypes.data
+            self.array = staging.device_array
+            address = staging.array.ctypes.data
         bounds = (offsets * width * dtype.itemsize).tolist()
         self.by_rank = [
             (message, rank)
@@ -63,7 +67,10 @@ class _Messages:
     """Between `start` and `finish`, the device is free for other work."""
 
     def __init__(self, device: Device, comm: Any, outgoing: _Mailbox, incoming: _Mailbox) -> None:
-        self._device, self._comm, self._outgoing, self._incoming = device, comm, outgoing, incoming
+        self._device = device
+        self._comm = comm
+        self._outgoing = outgoing
+        self._incoming = incoming
         self._packed = device.marker()
         self._requests: list[Any] = []
 
@@ -90,18 +97,21 @@ class _Messages:
 
 class _Window:
     def __init__(self, halo: MpiHalo, device: Device, nodes: Numbers, width: int, dtype: np.dtype[Any]) -> None:
-        self._halo, self._device, self._nodes, self._width = halo, device, nodes.astype(np.uint32), width
+        self._halo = halo
+        self._device = device
+        self._nodes = nodes.astype(np.uint32)
+        self._width = width
         self.values = device.empty(len(nodes) * width, dtype)
-        self._vector = vector = Late(halo.owned * width, dtype)
+        self._vector = vector = Placeholder(halo.owned * width, dtype)
         self._sent = _Mailbox(device, halo.sent_offsets, width, dtype)
         self._ghosts = _Mailbox(device, np.searchsorted(halo.ghosts, halo.offsets), width, dtype)
-        self._messages = _Messages(device, halo.team.comm, self._sent, self._ghosts)
+        self._messages = _Messages(device, halo.communicator.comm, self._sent, self._ghosts)
         self._pack = _sending(device, halo.sent, width, vector)
         places = device.upload(self._nodes)
         self._unpack = _on_rows(device, _unpack, len(nodes), width, places, self._ghosts.array, self.values, vector)
 
     def fill(self, x: Array) -> None:
-        with self._halo.team.in_step():
+        with self._halo.communicator.in_step():
             self.start(x)
             self.finish(x)
 
@@ -117,16 +127,18 @@ class _Window:
         return _adding(self._device, self._nodes, self._width, forces, self._vector)
 
     def collecting(self, forces: Array) -> Callable[[Array], None]:
-        halo, device, width = self._halo, self._device, self._width
+        halo = self._halo
+        device = self._device
+        width = self._width
         rows = np.empty(halo.size, np.uint32)
         rows[self._nodes] = np.arange(halo.size, dtype=np.uint32)
         pack = _packing(device, rows[halo.owned :], width, forces, self._ghosts.array)
         keep = _packing(device, rows[: halo.owned], width, forces, self._vector)
         add = _adding(device, halo.sent, width, self._sent.array, self._vector)
-        messages = _Messages(device, halo.team.comm, self._ghosts, self._sent)
+        messages = _Messages(device, halo.communicator.comm, self._ghosts, self._sent)
 
         def collect(out: Array) -> None:
-            with halo.team.in_step():
+            with halo.communicator.in_step():
                 pack()
                 messages.start()
                 keep((out,))
@@ -146,17 +158,18 @@ def _packing(device: Device, rows: Any, width: int, source: Array, target: Array
     return _on_rows(device, _pack, len(rows), width, device.upload(rows.astype(np.uint32)), source, target)
 
 
-def _sending(device: Device, rows: Numbers, width: int, vector: Late) -> Launch:
+def _sending(device: Device, rows: Numbers, width: int, vector: Placeholder) -> Launch:
     """A few runs of rows go by copy engine, which unlike a kernel need not wait while another rank has the GPU."""
-    kernel = _packing(device, rows, width, vector, Late(len(rows) * width, vector.dtype))
-    firsts, row_bytes = np.flatnonzero(np.diff(rows.astype(np.int64), prepend=-2) != 1), width * vector.dtype.itemsize
+    kernel = _packing(device, rows, width, vector, Placeholder(len(rows) * width, vector.dtype))
+    firsts = np.flatnonzero(np.diff(rows.astype(np.int64), prepend=-2) != 1)
+    row_bytes = width * vector.dtype.itemsize
     if len(firsts) > _MOST_COPIES:
         return kernel
     runs = zip(rows[firsts].tolist(), np.diff(firsts, append=len(rows)).tolist(), strict=True)
     return device.copying_spans(kernel, [(first * row_bytes, count * row_bytes) for first, count in runs])
 
 
-def _adding(device: Device, targets: Any, width: int, source: Array, out: Late) -> Launch:
+def _adding(device: Device, targets: Any, width: int, source: Array, out: Placeholder) -> Launch:
     """Adds row i of `source` to row targets[i] of `out`, if it has one. Repeats are summed in a fixed order."""
     rows = np.flatnonzero(targets < out.size // width)
     rows = rows[np.argsort(targets[rows], kind="stable")]
@@ -175,14 +188,16 @@ def _values_of(item: int, shape: tuple[int, int]) -> tuple[Any, int]:
 
 @ForEach
 def _pack(item: int, shape: tuple[int, int], rows: Array, source: Array, target: Array) -> None:
-    (row, first), (width, abreast) = _values_of(item, shape), shape
+    row, first = _values_of(item, shape)
+    width, abreast = shape
     for step in range(abreast):
         target[np.uint64(item * abreast + step)] = source[np.uint64(int64(rows[row]) * width + first + step)]
 
 
 @ForEach
 def _unpack(item: int, shape: tuple[int, int], nodes: Array, ghosts: Array, values: Array, x: Array) -> None:
-    (row, first), (width, abreast) = _values_of(item, shape), shape
+    row, first = _values_of(item, shape)
+    width, abreast = shape
     for step in range(abreast):
         index = int64(nodes[row]) * width + first + step
         value = x[np.uint64(index)] if index < x.size else ghosts[np.uint64(index - x.size)]
@@ -193,7 +208,8 @@ def _unpack(item: int, shape: tuple[int, int], nodes: Array, ghosts: Array, valu
 def _add_rows(
     item: int, shape: tuple[int, int], targets: Array, starts: Array, rows: Array, source: Array, out: Array
 ) -> None:
-    (row, first), (width, abreast) = _values_of(item, shape), shape
+    row, first = _values_of(item, shape)
+    width, abreast = shape
     for place in range(int64(starts[row]), int64(starts[int64(row) + 1])):
         for component in range(first, first + abreast):
             out[np.uint64(int64(targets[row]) * width + component)] += source[

@@ -19,11 +19,14 @@ def share_host(comm: Any) -> tuple[int, int]:
     """
     on_host = comm.Split_type(mpi.library().COMM_TYPE_SHARED)
     cores = _allowed_cores()
-    rank, count, others = on_host.rank, on_host.size, on_host.allgather(cores)
+    rank = on_host.rank
+    count = on_host.size
+    others = on_host.allgather(cores)
     on_host.Free()
     for rank_name, count_name in _LAUNCHERS:
         if int(os.environ.get(count_name, 0)) > count:
-            rank, count = int(os.environ[rank_name]), int(os.environ[count_name])
+            rank = int(os.environ[rank_name])
+            count = int(os.environ[count_name])
     if "NUMBA_NUM_THREADS" not in os.environ:
         threads: Any = numba
         share = min(share_of(cores, others), max((os.cpu_count() or 1) // count, 1))

@@ -11,8 +11,9 @@ from typing import Any
 from numba_fem.runtime.errors import InputError, first_line, how_to_install
 from numba_fem.runtime.system import let_others_run
 
-SHARED = "raised_on_ranks"  # an attribute of an error that a whole team raises: the team's identity and its size
-_SECONDS_FOR_OUTPUT, _MOST_BYTES = 2, 1 << 30
+SHARED = "raised_on_ranks"  # an attribute of an error that all ranks raise: their communicator's identity and size
+_SECONDS_FOR_OUTPUT = 2
+_MOST_BYTES = 1 << 30
 
 
 @cache
@@ -34,7 +35,8 @@ def require_callable() -> None:
 
 def messages(address: int, size: int) -> list[list[Any]]:
     """Bytes in pieces, since MPI counts in 32 bits before version 4. Those of one tag arrive in the order sent."""
-    at, starts = library().buffer.fromaddress, range(0, size, _MOST_BYTES)
+    at = library().buffer.fromaddress
+    starts = range(0, size, _MOST_BYTES)
     return [[at(address + start, min(size - start, _MOST_BYTES)), library().BYTE] for start in starts]
 
 

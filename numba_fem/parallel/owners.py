@@ -25,7 +25,8 @@ def by_ranges(mesh: Mesh, parts: int) -> Ints:
 
 def by_bisection(mesh: Mesh, parts: int) -> Ints:
     """Cuts each piece across the axis along which it has most cells (Berger and Bokhari, 1987)."""
-    owners, spans = np.empty(mesh.node_count, np.int32), typical_spans(mesh)
+    owners = np.empty(mesh.node_count, np.int32)
+    spans = typical_spans(mesh)
     pieces = [(np.arange(mesh.node_count), np.ascontiguousarray(np.clip(mesh.points, *mesh.bounds).T), 0, parts)]
     while pieces:
         nodes, points, first, count = pieces.pop()
@@ -44,7 +45,8 @@ def _lowest(points: Floats, axes: Ints, count: int) -> Mask:
     """Along the last of `axes`. The others break ties, so that a cut through a plane of nodes has one clean step."""
     along = points[axes[-1]]
     cut = np.partition(along, count)[count]
-    is_low, tied = along < cut, np.flatnonzero(along == cut)
+    is_low = along < cut
+    tied = np.flatnonzero(along == cut)
     is_low[tied[np.lexsort(points[:, tied][axes])[: count - np.count_nonzero(is_low)]]] = True
     return is_low
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.mesh.part import Part
 from numba_fem.parallel.owners import METHODS, with_midsides_at_their_ends
+from numba_fem.runtime.device.communicator import Numbers
 from numba_fem.runtime.device.ordering import distinct
-from numba_fem.runtime.device.team import Numbers
 from numba_fem.runtime.errors import InputError, counted
 from numba_fem.runtime.host.arrays import Ints
 
@@ -42,7 +42,9 @@ class Partition:
     """A sequence with a `Subdomain` for each part. `owners` (nodes,) is the part of each node, as `method` chose it."""
 
     def __init__(self, method: str, owners: Ints, subdomains: Sequence[Subdomain]) -> None:
-        self.method, self.owners, self._subdomains = method, owners, subdomains
+        self.method = method
+        self.owners = owners
+        self._subdomains = subdomains
 
     @property
     def balance(self) -> float:
@@ -96,7 +98,8 @@ def require_whole(mesh: object) -> None:
 
 def subdomains(cells: NDArray[np.int32], owners: Ints, parts: int) -> list[Subdomain]:
     """Sorts of keys that start with a part, so that the time does not grow with the number of parts."""
-    node_count, cell_count = len(owners), len(cells)
+    node_count = len(owners)
+    cell_count = len(cells)
     by_owner = np.argsort(owners, kind="stable")
     offsets = np.searchsorted(owners[by_owner], np.arange(parts + 1))
     number = np.empty(node_count, np.int64)
@@ -111,9 +114,11 @@ def subdomains(cells: NDArray[np.int32], owners: Ints, parts: int) -> list[Subdo
     is_ghost = corner_owners[shared[:, 0]] != sharer
     ghost_lists = _by_part(distinct((sharer * node_count + number[cells[shared[:, 0]]])[is_ghost]), node_count, parts)
 
-    local, result = np.empty(node_count, np.int32), list[Subdomain]()
+    local = np.empty(node_count, np.int32)
+    result = list[Subdomain]()
     for part, (chosen, ghost_numbers) in enumerate(zip(cell_lists, ghost_lists, strict=True)):
-        owned, ghosts = by_owner[offsets[part] : offsets[part + 1]], by_owner[ghost_numbers]
+        owned = by_owner[offsets[part] : offsets[part + 1]]
+        ghosts = by_owner[ghost_numbers]
         local[owned], local[ghosts] = np.arange(len(owned)), np.arange(len(owned), len(owned) + len(ghosts))
         neighbours, starts = np.unique(owners[ghosts], return_index=True)
         receive = np.split(len(owned) + np.arange(len(ghosts)), starts[1:])

@@ -78,7 +78,8 @@ def add_colour_bar(figure: FigureBase, colouring: Colouring, **placement: Any) -
     gap = 7 if extend == "neither" else 19
     for name, value, end in ("min", colouring.lowest, 0), ("max", colouring.highest, 1):
         digits = max(4, 3 + _exponent(value) - _exponent(spread)) if spread and value else 4
-        text, offset = f"{name} {number_text(value, digits)}", (0, gap if end else -gap)
+        text = f"{name} {number_text(value, digits)}"
+        offset = 0, gap if end else -gap
         where: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
         bar.ax.annotate(text, (0, end), offset, va="bottom" if end else "top", fontsize=9, **where)
 
@@ -98,7 +99,8 @@ def _tick_texts(ticks: Floats, step: float) -> list[str]:
     """All with the same exponent and the same number of decimals."""
     exponent = _exponent(np.abs(ticks).max())
     shift = 0 if -3 <= exponent < 5 else exponent
-    decimals, suffix = max(shift - _exponent(1.01 * step), 0), f"e{shift}" if shift else ""
+    decimals = max(shift - _exponent(1.01 * step), 0)
+    suffix = f"e{shift}" if shift else ""
     return [f"{tick / 10.0**shift:.{decimals}f}{suffix}" if abs(tick) > 1e-6 * step else "0" for tick in ticks]
 
 

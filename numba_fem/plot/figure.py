@@ -42,8 +42,10 @@ def require_axes(ax: object) -> None:
 def new_figure(scene: Scene, colouring: Colouring | None, title: str, note: str) -> Figure:
     """Laid out in pixels, so that the image is not resampled."""
     image = _image(scene, colouring, _ROOM)
-    columns, rows = _TRIAD + max(image.shape[1], _LOWEST), max(image.shape[0], _LOWEST)
-    left, bottom = 10, 60 if note else 30
+    columns = _TRIAD + max(image.shape[1], _LOWEST)
+    rows = max(image.shape[0], _LOWEST)
+    left = 10
+    bottom = 60 if note else 30
     width = left + columns + (250 if colouring else 50)
     middle = left + (_TRIAD + columns) / 2
     title = _wrapped(title, 2 * min(middle, width - middle))
@@ -108,7 +110,8 @@ def _show(
     ax: Axes, image: NDArray[np.uint8], size: tuple[int, int], triad: int, screen_axes: Floats, note: str
 ) -> None:
     rows, columns = image.shape[:2]
-    x, y = (size[0] + triad - columns) // 2, (size[1] - rows) // 2
+    x = (size[0] + triad - columns) // 2
+    y = (size[1] - rows) // 2
     ax.imshow(image, origin="lower", extent=(x, x + columns, y, y + rows), aspect="equal", interpolation="antialiased")
     ax.set(xlim=(0, size[0]), ylim=(0, size[1]))
     ax.set_axis_off()
@@ -121,7 +124,8 @@ def _show(
 def _add_triad(ax: Axes, side: int, screen_axes: Floats) -> None:
     centre = np.full(2, side / 2)
     for axis in np.argsort(screen_axes[2]):
-        direction, colour = screen_axes[:2, axis], _AXIS_COLOURS[axis]
+        direction = screen_axes[:2, axis]
+        colour = _AXIS_COLOURS[axis]
         length = np.linalg.norm(direction)
         if length > 0.15:  # one that points at the eye has nothing to show
             arrow = 0.32 * side * direction

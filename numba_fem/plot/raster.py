@@ -50,8 +50,10 @@ def rasterise(
     Levels from 0 to 1 pick among the rows of `palette`, whose first and last colours are for levels beyond those.
     """
     rows, columns = shape
-    count, width = rows * columns * SAMPLES**2, columns * SAMPLES
-    faces, heights = np.full(count, -1, np.int32), np.full(count, -np.inf, np.float32)
+    count = rows * columns * SAMPLES**2
+    width = columns * SAMPLES
+    faces = np.full(count, -1, np.int32)
+    heights = np.full(count, -np.inf, np.float32)
     buffers = faces, heights, np.zeros(count, np.float32)
     pieces = int(np.clip(math.sqrt(30_000 / len(quads)), 1, 32))
     CPU.run(_fill_band, _BANDS, CPU.upload(corners), CPU.upload(quads), pieces, width, buffers)
@@ -70,12 +72,15 @@ def rasterise(
 def _fill_band(band: int, corners: Array, quads: Array, pieces: int, width: int, buffers: tuple[Array, ...]) -> None:
     """Draws every face into one band of rows. Cut into pieces, the faces of a coarse mesh come out bilinear."""
     rows = buffers[0].size // width
-    first, last = band * rows // _BANDS, (band + 1) * rows // _BANDS - 1
+    first = band * rows // _BANDS
+    last = (band + 1) * rows // _BANDS - 1
     for face in range(quads.size // 4):
-        low, high = math.inf, -math.inf
+        low = math.inf
+        high = -math.inf
         for corner in range(4):
             y = corners[4 * quads[4 * face + corner] + 1]
-            low, high = min(low, y), max(high, y)
+            low = min(low, y)
+            high = max(high, y)
         if high < first or low > last:
             continue
         for j in range(pieces):
@@ -92,9 +97,12 @@ def _fill_band(band: int, corners: Array, quads: Array, pieces: int, width: int,
 def _within(corners: Array, quads: Array, face: int, u: float, v: float) -> Corner:
     x = y = height = level = 0.0
     for corner in range(4):
-        at, weight = 4 * quads[4 * face + corner], (u if 0 < corner < 3 else 1 - u) * (v if corner > 1 else 1 - v)
-        x, y = x + weight * corners[at], y + weight * corners[at + 1]
-        height, level = height + weight * corners[at + 2], level + weight * corners[at + 3]
+        at = 4 * quads[4 * face + corner]
+        weight = (u if 0 < corner < 3 else 1 - u) * (v if corner > 1 else 1 - v)
+        x = x + weight * corners[at]
+        y = y + weight * corners[at + 1]
+        height = height + weight * corners[at + 2]
+        level = level + weight * corners[at + 3]
     return x, y, height, level
 
 
@@ -103,21 +111,28 @@ def _fill_triangle(
     a: Corner, b: Corner, c: Corner, face: int, first: int, last: int, width: int, buffers: tuple[Array, ...]
 ) -> None:
     faces, heights, levels = buffers
-    bx, by, cx, cy = b[0] - a[0], b[1] - a[1], c[0] - a[0], c[1] - a[1]
+    bx = b[0] - a[0]
+    by = b[1] - a[1]
+    cx = c[0] - a[0]
+    cy = c[1] - a[1]
     area = bx * cy - by * cx
     if area < _SLACK:  # it faces away, or is collapsed
         return
-    left, right = math.ceil(min(a[0], b[0], c[0]) - _SLACK), math.floor(max(a[0], b[0], c[0]) + _SLACK)
-    bottom, top = math.ceil(min(a[1], b[1], c[1]) - _SLACK), math.floor(max(a[1], b[1], c[1]) + _SLACK)
+    left = math.ceil(min(a[0], b[0], c[0]) - _SLACK)
+    right = math.floor(max(a[0], b[0], c[0]) + _SLACK)
+    bottom = math.ceil(min(a[1], b[1], c[1]) - _SLACK)
+    top = math.floor(max(a[1], b[1], c[1]) + _SLACK)
     inverse = 1 / area
     for y in range(max(bottom, first), min(top, last) + 1):
         for x in range(max(left, 0), min(right + 1, width)):
             of_b = ((x - a[0]) * cy - (y - a[1]) * cx) * inverse
             of_c = ((y - a[1]) * bx - (x - a[0]) * by) * inverse
             if of_b >= -_SLACK and of_c >= -_SLACK and of_b + of_c <= 1 + _SLACK:
-                at, height = y * width + x, a[2] + of_b * (b[2] - a[2]) + of_c * (c[2] - a[2])
+                at = y * width + x
+                height = a[2] + of_b * (b[2] - a[2]) + of_c * (c[2] - a[2])
                 if height > heights[at]:
-                    faces[at], heights[at] = face, height
+                    faces[at] = face
+                    heights[at] = height
                     levels[at] = a[3] + of_b * (b[3] - a[3]) + of_c * (c[3] - a[3])
 
 
@@ -144,7 +159,8 @@ def _resolve_pixel(
             after = before + SAMPLES * step
             if before < 0 or after >= faces.size or faces[before] == faces[after]:
                 continue
-            one, other = 5 * faces[before], 5 * faces[after]
+            one = 5 * faces[before]
+            other = 5 * faces[after]
             if one < 0 or other < 0 or _is_jump(looks, one, other, axis, heights[after] - heights[before]):
                 outline = 1.0
                 continue

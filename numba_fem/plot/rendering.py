@@ -54,7 +54,8 @@ def render(scene: Scene, room: tuple[int, int], palette: Floats, limits: tuple[f
 def _looks(seen: Floats, edges: bool | None, cuts: int, quads: Quads) -> Floats:
     """Each face's normal, its brightness and the weight of its edges. `seen` is (3, points), in pixels."""
     a, b, c, d = (seen.take(corner, axis=1) for corner in quads.T)
-    along, across = (b + c - a - d) / 2, (c + d - a - b) / 2
+    along = (b + c - a - d) / 2
+    across = (c + d - a - b) / 2
     normals = np.cross(along, across, axis=0)
     areas = np.maximum(np.linalg.norm(normals, axis=0), 1e-30)
     normals /= areas

@@ -28,11 +28,14 @@ class Progress:
             self._drawing.join()
 
     def _draw(self) -> None:
-        started, wait, width = time.perf_counter(), _DELAY, 0
+        started = time.perf_counter()
+        wait = _DELAY
+        width = 0
         while not self._ended.wait(wait):
             line = f"{self.text} ({time.perf_counter() - started:.0f} s)"
             print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
-            wait, width = _INTERVAL, max(width, len(line))
+            wait = _INTERVAL
+            width = max(width, len(line))
         if width:
             print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
 

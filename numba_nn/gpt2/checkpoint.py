@@ -16,15 +16,18 @@ from numba_nn.tensor_file import mapped_tensors
 
 Loaders = dict[str, Callable[[], NDArray[Any]]]
 
-TABLE, HEAD = "wte.weight", "lm_head.weight"
+TABLE = "wte.weight"
+HEAD = "lm_head.weight"
 
-_WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_WHOLE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
 _UNUSED = re.compile(r"h\.\d+\.attn\.(masked_)?bias|multiple_choice_head\..*")  # causal masks, and a second head
 
 
 def shapes_for(config: Config) -> dict[str, tuple[int, ...]]:
     """Dense weights are stored (in, out)."""
-    width, inner = config.width, config.inner
+    width = config.width
+    inner = config.inner
     weights = {
         **dict.fromkeys(["ln_1", "ln_2"], (width,)),
         "attn.c_attn": (width, 3 * width),
@@ -43,7 +46,8 @@ class Checkpoint:
     """Tensors are read one at a time, by names without `transformer.`."""
 
     def __init__(self, folder: Path, config: Config) -> None:
-        self._folder, self._shapes = folder, shapes_for(config)
+        self._folder = folder
+        self._shapes = shapes_for(config)
         self._loaders = {name: load for name, load in _loaders_in(folder).items() if not _UNUSED.fullmatch(name)}
         if config.tied and (table := self._loaders.get(TABLE) or self._loaders.get(HEAD)):
             self._loaders = {TABLE: table, HEAD: table} | self._loaders

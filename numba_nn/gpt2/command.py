@@ -50,7 +50,8 @@ def run(options: Namespace) -> bool:
 
 def _generate(gpt: GPT2, prompt: str, **options: Any) -> None:
     ids = prompt_tokens(gpt.tokenizer.encode(prompt), gpt.config, "the prompt")
-    tokens, arrivals = gpt.stream(ids, as_tokens=True, **options), list[float]()
+    tokens = gpt.stream(ids, as_tokens=True, **options)
+    arrivals = list[float]()
     with Progress(None, "compiling kernels"):  # those of a step, which would otherwise count against its speed
         gpt.generate(ids[:1], 2, stop_at_end=False, slide=True, as_tokens=True)
 

@@ -107,7 +107,8 @@ def _config(options: dict[str, Any]) -> Config:
     by_layer = _flag(options, "scale_attn_by_inverse_layer_idx", False)
     scales = tuple(scale / (1 + layer * by_layer) for layer in range(layers))
     starts, ends = (_tokens(options, name, vocabulary) for name in ("bos_token_id", "eos_token_id"))
-    sizes, tied = (layers, heads, width, context, vocabulary, inner), _flag(options, "tie_word_embeddings", True)
+    sizes = layers, heads, width, context, vocabulary, inner
+    tied = _flag(options, "tie_word_embeddings", True)
     return Config(*sizes, _ACTIVATIONS[activation], eps, scales, tied, next(iter(starts + ends), None), ends)
 
 

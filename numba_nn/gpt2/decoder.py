@@ -32,7 +32,10 @@ class Decoder:
         self, device: Device, config: Config, parameters: Parameters, dtype: np.dtype[Any], sequences: int
     ) -> None:
         device.require(sequences * cache_bytes(device, config, dtype), "the cache of keys and values")
-        self.config, self.sequences, self._device, self._parameters = config, sequences, device, parameters
+        self.config = config
+        self.sequences = sequences
+        self._device = device
+        self._parameters = parameters
         sizes = sequences, config.heads, config.context, head_size(config)
         self._caches = [empty_cache(device, *sizes, stored_in(device, dtype)) for _ in range(config.layers)]
         self._hidden, self._logits = self._rows(config.width), self._rows(config.vocabulary)
@@ -56,11 +59,10 @@ class Decoder:
 
     def all_logits(self, length: int) -> NDArray[np.float32]:
         """For each token of the last prefill."""
-        hidden, vocabulary = self._prefill.hidden, self.config.vocabulary
-        result, room = (
-            np.empty((length, vocabulary), _SINGLE),
-            zero_matrix(self._device, min(length, _BAND), vocabulary, _SINGLE),
-        )
+        hidden = self._prefill.hidden
+        vocabulary = self.config.vocabulary
+        result = np.empty((length, vocabulary), _SINGLE)
+        room = zero_matrix(self._device, min(length, _BAND), vocabulary, _SINGLE)
         for first in range(0, length, _BAND):
             band = room._replace(rows=min(length - first, _BAND))
             self._head_launch(hidden._replace(values=hidden.values[first * hidden.stride :], rows=band.rows), band)()
@@ -79,7 +81,9 @@ class Decoder:
 
         The cache must hold the `texts` but for their last tokens. With a count of 0, they must be newly prefilled.
         """
-        device, ahead, ring = self._device, self._device.pick(0, _AHEAD), self._drawn.array.reshape(sampling.KEPT, -1)
+        device = self._device
+        ahead = self._device.pick(0, _AHEAD)
+        ring = self._drawn.array.reshape(sampling.KEPT, -1)
         state = [text[-1] for text in texts], [len(text) - 1 for text in texts], [count] * len(texts), seeds
         device.overwrite(self._state, np.array(state, np.int64))
         device.overwrite(self._settings, np.array(settings, _SINGLE))
@@ -108,9 +112,15 @@ class Decoder:
 
     def _through_layers(self) -> Iterator[Launch]:
         """Five launches a layer."""
-        device, config, hidden, parameters = self._device, self.config, self._hidden, self._parameters
-        heads, positions = config.heads * head_size(config), self._state[sampling.POSITION * self.sequences :]
-        qkv, mixed, inner = self._rows(3 * heads), self._rows(heads), self._rows(config.inner)
+        device = self._device
+        config = self.config
+        hidden = self._hidden
+        parameters = self._parameters
+        heads = config.heads * head_size(config)
+        positions = self._state[sampling.POSITION * self.sequences :]
+        qkv = self._rows(3 * heads)
+        mixed = self._rows(heads)
+        inner = self._rows(config.inner)
         yield embed.launch(device, self._state, parameters.tokens, parameters.positions, hidden, 0)
         for layer, cache, scale in zip(parameters.layers, self._caches, config.scales, strict=True):
             yield step_product.launch(device, hidden, layer.before_attention, layer.qkv, qkv)

@@ -60,7 +60,9 @@ def continued(
     decoder: Decoder, prompts: Sequence[list[int]], seeds: Sequence[int], request: Request
 ) -> Iterator[tuple[int, int]]:
     """Each new token, as (sequence, token). A sequence that has ended is still computed, until all have."""
-    context, count, ended = decoder.config.context, 0, set()
+    context = decoder.config.context
+    count = 0
+    ended = set()
     windows = [prompt[-context:] for prompt in prompts]
     while count < request.max_tokens:
         for sequence, window in enumerate(windows):

@@ -26,7 +26,8 @@ from numba_nn.gpt2.tokenizer_files import read_tokenizer
 from numba_nn.gpt2.weights import loaded
 
 DEFAULT_MODEL = "openai-community/gpt2"
-PRECISIONS, BITS = ("float32", "float16"), {"int8": 8, "int4": 4}
+PRECISIONS = "float32", "float16"
+BITS = {"int8": 8, "int4": 4}
 
 _MOST_SEQUENCES, _MOST_CACHE_BYTES = 16, 1 << 31  # at once: a larger batch runs in parts
 _DECODERS_KEPT = 3
@@ -36,9 +37,13 @@ class GPT2:
     """A GPT-2 language model of any size. Make one with `GPT2.load`. Threads may share it."""
 
     def __init__(self, folder: Path, dtype: np.dtype[Any], quantize: str | None, device: Device) -> None:
-        self._folder, self._dtype, self._quantize, self._device = folder.absolute(), dtype, quantize, device
+        self._folder = folder.absolute()
+        self._dtype = dtype
+        self._quantize = quantize
+        self._device = device
         self._config = with_generation_config(read_config(folder / "config.json"), folder / "generation_config.json")
-        checkpoint, self._tokenizer = Checkpoint(folder, self._config), read_tokenizer(folder, self._config.vocabulary)
+        checkpoint = Checkpoint(folder, self._config)
+        self._tokenizer = read_tokenizer(folder, self._config.vocabulary)
         self._parameters = loaded(device, self._config, checkpoint, dtype, BITS[quantize] if quantize else 0)
         self._idle: dict[object, Decoder] = {}  # the longest idle first
 
@@ -60,7 +65,8 @@ class GPT2:
         """
         if quantize not in (None, *BITS):
             raise InputError(f'quantize must be None, "int8" or "int4", not {quantize!r}')
-        chosen, on = float_type(np.float32 if dtype is None else dtype, PRECISIONS), get_device(device)
+        chosen = float_type(np.float32 if dtype is None else dtype, PRECISIONS)
+        on = get_device(device)
         return cls(folder_of(path, revision), chosen, quantize, on)
 
     def logits(self, tokens: Any, *, last: bool = False) -> NDArray[np.float32]:
@@ -102,7 +108,8 @@ class GPT2:
         """
         request = checked_request(self._config, max_tokens, temperature, top_k, top_p, stop_at_end, slide)
         prompt = on_host(prompt)
-        tokenizer, many = None if as_tokens else self.tokenizer, is_batch(prompt)
+        tokenizer = None if as_tokens else self.tokenizer
+        many = is_batch(prompt)
         names = [f"prompt {index}" for index in range(len(prompt))] if many else ["the prompt"]
         prompts = [
             self._tokens(one, request, name) for one, name in zip(prompt if many else [prompt], names, strict=True)

@@ -32,14 +32,14 @@ class Prefill:
     def __init__(
         self, device: Device, config: Config, parameters: Parameters, caches: list[Cache], last: Matrix
     ) -> None:
-        self._device, self._config, self._parameters, self._caches, self._last = (
-            device,
-            config,
-            parameters,
-            caches,
-            last,
-        )
-        dtype, heads, layer = caches[0].values.dtype, caches[0].heads * caches[0].size, parameters.layers[0]
+        self._device = device
+        self._config = config
+        self._parameters = parameters
+        self._caches = caches
+        self._last = last
+        dtype = caches[0].values.dtype
+        heads = caches[0].heads * caches[0].size
+        layer = parameters.layers[0]
         widths = config.width, config.width, 3 * heads, heads, config.inner
         self.hidden = zero_matrix(
             device, config.context, config.width, np.dtype(np.float32)
@@ -57,7 +57,9 @@ class Prefill:
         length = len(tokens)
         rows = self._device.pick(length, min(length + -length % (8 if length <= 32 else 64), self._config.context))
         prompt = np.zeros(_FIRST_TOKEN + rows, np.int64)
-        prompt[_SEQUENCE], prompt[_LENGTH], prompt[_FIRST_TOKEN:][:length] = sequence, length, tokens
+        prompt[_SEQUENCE] = sequence
+        prompt[_LENGTH] = length
+        prompt[_FIRST_TOKEN:][:length] = tokens
         if rows not in self._passes:
             if len(self._passes) >= _PASSES_KEPT:
                 del self._passes[next(iter(self._passes))]
@@ -66,7 +68,9 @@ class Prefill:
         self._passes[rows]()
 
     def _launches(self, rows: int) -> Iterator[Launch]:
-        device, config, (table, positions, layers, before_head, _) = self._device, self._config, self._parameters
+        device = self._device
+        config = self._config
+        table, positions, layers, before_head, _ = self._parameters
         hidden, normed, change, qkv, mixed, inner = (room._replace(rows=rows) for room in (self.hidden, *self._rooms))
         q, k, v = (qkv.part(third * mixed.columns, mixed.columns) for third in range(3))
         yield embed.launch(device, self._prompt[_FIRST_TOKEN:], table, positions, hidden, rows)
@@ -96,7 +100,8 @@ class Prefill:
 
 
 def _keep_last(column: int, prompt: Array, hidden: Matrix, last: Matrix) -> None:
-    sequence, length = load(prompt, _SEQUENCE, 1)[0], load(prompt, _LENGTH, 1)[0]
+    sequence = load(prompt, _SEQUENCE, 1)[0]
+    length = load(prompt, _LENGTH, 1)[0]
     store_real(
         last.values, sequence * last.stride + column, load_real(hidden.values, (length - 1) * hidden.stride + column)
     )

@@ -33,9 +33,13 @@ NOT_FINITE = -1  # drawn from logits that are not
 
 _single: Any = np.float32
 _long: Any = np.uint64
-_ZERO, _HALF, _ONE, _NONE = _single(0), _single(0.5), _single(1), _single(-math.inf)
+_ZERO = _single(0)
+_HALF = _single(0.5)
+_ONE = _single(1)
+_NONE = _single(-math.inf)
 _NEGLIGIBLE, _LOWEST = _single(40), _single(-1e38)  # exp(-40) is less than any chance that the race can give
-_GOLDEN, _MIXERS = _long(0x9E3779B97F4A7C15), (_long(0xBF58476D1CE4E5B9), _long(0x94D049BB133111EB))
+_GOLDEN = _long(0x9E3779B97F4A7C15)
+_MIXERS = _long(0xBF58476D1CE4E5B9), _long(0x94D049BB133111EB)
 _exp = quick_exponential(np.dtype(np.float32))
 
 
@@ -87,7 +91,8 @@ def _raced(state: tuple[Real, int], logit: Real, token: int, args: tuple[Any, in
 
 def _drawing(team: Sweeps) -> Callable[..., tuple[int, int]]:
     likeliest, count, weigh, race = map(team.over_row, (_likelier, _counted, _weighed, _raced))
-    summed, highest = team.summed, team.highest
+    summed = team.summed
+    highest = team.highest
 
     @jitable
     def first_of(score: Real, token: int, shared: Array) -> int:
@@ -97,23 +102,28 @@ def _drawing(team: Sweeps) -> Callable[..., tuple[int, int]]:
     @jitable
     def floor_for(top_k: Real, logits: Matrix, row: int, peak: Real, coldness: Real, shared: Array) -> Real:
         """By bisection. Tokens that tie with the last are kept."""
-        low, high = larger(peak - _NEGLIGIBLE / coldness, _LOWEST), peak + abs(peak) * _single(1e-3) + _ONE
+        low = larger(peak - _NEGLIGIBLE / coldness, _LOWEST)
+        high = peak + abs(peak) * _single(1e-3) + _ONE
         while True:
             middle = _HALF * low + _HALF * high
             if middle <= low or middle >= high:
                 return low
             kept = summed(count(_ZERO, logits, row, middle), shared)
-            low, high = middle if kept >= top_k else low, middle if kept <= top_k else high
+            low = middle if kept >= top_k else low
+            high = middle if kept <= top_k else high
 
     @jitable
     def draw(logits: Matrix, row: int, settings: Array, key: int, shared: Array) -> int:
         best, token, check = likeliest((_NONE, int32(0), _ZERO), logits, row, 0)
-        coldness, top_k, top_p = load_real(settings, COLDNESS), load_real(settings, TOP_K), load_real(settings, TOP_P)
+        coldness = load_real(settings, COLDNESS)
+        top_k = load_real(settings, TOP_K)
+        top_p = load_real(settings, TOP_P)
         if summed(check, shared) != _ZERO:
             return int32(NOT_FINITE)
         if coldness == _ZERO:
             return first_of(best, token, shared)
-        peak, beaten = highest(best, shared), _NONE
+        peak = highest(best, shared)
+        beaten = _NONE
         floor = floor_for(top_k, logits, row, peak, coldness, shared) if top_k > _ZERO else _NONE
         wanted = (
             top_p * summed(weigh(_ZERO, logits, row, (floor, beaten, peak, coldness)), shared)

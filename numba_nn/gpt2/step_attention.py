@@ -16,7 +16,7 @@ from numba_fem.runtime.lang.jit import Array, Real, Vec, divide, int32, jitable,
 from numba_fem.runtime.lang.kernel import Blocks, ForEach
 from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.reductions import added, largest
-from numba_fem.runtime.lang.unrolling import each, gathered
+from numba_fem.runtime.lang.unrolling import each, unrolled_map
 from numba_fem.runtime.lang.vec import part, reciprocal, total, vec
 from numba_nn.gpt2.cache import Cache, start_in
 from numba_nn.ops.matrix import Matrix
@@ -38,25 +38,27 @@ def launch(device: Device, qkv: Matrix, positions: Array, cache: Cache, scale: f
 
 
 def _launch_on_cpu(device: Device, args: tuple[Matrix, Array, Cache, Real, Matrix]) -> Launch:
-    count, (_, _, context, size) = args[0].rows * args[2].heads, args[2]
+    count = args[0].rows * args[2].heads
+    _, _, context, size = args[2]
     return device.bind(_cpu_kernel(size), count, *args, device.empty(count * context, _SINGLE))
 
 
 @cache
 def _cpu_kernel(size: int) -> ForEach:
-    exponentiate, zero = exponentiating(_SINGLE), np.float32(0)
+    exponentiate = exponentiating(_SINGLE)
+    zero = np.float32(0)
 
     def attend_to_cache(
         item: int, qkv: Matrix, positions: Array, cache: Cache, scale: Real, out: Matrix, room: Array
     ) -> None:
-        (sequence, head), width = divide(item, cache.heads), cache.heads * size
-        new, scores, sums = (
-            tail(qkv.values, sequence * qkv.stride + head * size),
-            tail(room, item * cache.context),
-            scratch(size, room),
-        )
+        sequence, head = divide(item, cache.heads)
+        width = cache.heads * size
+        new = tail(qkv.values, sequence * qkv.stride + head * size)
+        scores = tail(room, item * cache.context)
+        sums = scratch(size, room)
         keys = tail(cache.values, start_in(cache, sequence, head))
-        values, position = tail(keys, width * cache.context), load(positions, sequence, 1)[0]
+        values = tail(keys, width * cache.context)
+        position = load(positions, sequence, 1)[0]
         for index in range(size):
             store_real(keys, position * size + index, load_real(new, width + index))
             store_real(values, position * size + index, load_real(new, 2 * width + index))
@@ -86,10 +88,17 @@ def _launch_on_gpu(device: Device, args: tuple[Matrix, Array, Cache, Real, Matri
 
 @cache
 def _gpu_kernel(spread: Spread, dtype: np.dtype[Any], threads: int) -> Blocks:
-    lanes, last_team, stride = spread.threads, threads // spread.threads - 1, threads // spread.threads * _TILE
-    read, read_cached = piece_reader(spread, _SINGLE), words_reader(spread, dtype, _TILE)
-    write, absorb = piece_writer(spread, dtype), absorbing(spread, dtype, 1, _TILE)
-    in_team, merge, zero, one = across_lanes(plus, lanes), _merging(spread, threads), np.float32(0), np.float32(1)
+    lanes = spread.threads
+    last_team = threads // spread.threads - 1
+    stride = threads // spread.threads * _TILE
+    read = piece_reader(spread, _SINGLE)
+    read_cached = words_reader(spread, dtype, _TILE)
+    write = piece_writer(spread, dtype)
+    absorb = absorbing(spread, dtype, 1, _TILE)
+    in_team = across_lanes(plus, lanes)
+    merge = _merging(spread, threads)
+    zero = np.float32(0)
+    one = np.float32(1)
 
     @cuda.jit
     def attend_with_cache(qkv: Matrix, positions: Array, cache: Cache, scale: Real, out: Matrix) -> None:
@@ -97,13 +106,18 @@ def _gpu_kernel(spread: Spread, dtype: np.dtype[Any], threads: int) -> Blocks:
 
         The position and the earlier keys were written before this step's graph, so they are read without waiting.
         """
-        shared, thread, size = cuda.shared.array(0, _SINGLE), int32(cuda.threadIdx.x & 1023), cache.size
-        (sequence, head), (team, place) = divide(cuda.blockIdx.x, cache.heads), divide(thread, lanes)
+        shared = cuda.shared.array(0, _SINGLE)
+        thread = int32(cuda.threadIdx.x & 1023)
+        size = cache.size
+        sequence, head = divide(cuda.blockIdx.x, cache.heads)
+        team, place = divide(thread, lanes)
         keys = tail(cache.values, start_in(cache, sequence, head))
         values = tail(cache.values, start_in(cache, sequence, head + cache.heads))
         let_next_start()
-        position, first = int32(load(positions, sequence, 1)[0]), int32(team * _TILE)
-        k, v = Matrix(keys, max(position, 1), size, size, 1), Matrix(values, max(position, 1), size, size, 1)
+        position = int32(load(positions, sequence, 1)[0])
+        first = int32(team * _TILE)
+        k = Matrix(keys, max(position, 1), size, size, 1)
+        v = Matrix(values, max(position, 1), size, size, 1)
         cached = read_cached(k, first, place), read_cached(v, first, place)
         for ahead in range(stride * size + thread * _ITEMS_A_LINE, position * size, threads * _ITEMS_A_LINE):
             prefetch(keys, ahead)
@@ -112,7 +126,9 @@ def _gpu_kernel(spread: Spread, dtype: np.dtype[Any], threads: int) -> Blocks:
         await_earlier()
 
         new = Matrix(tail(qkv.values, sequence * qkv.stride + head * size), 3, size, cache.heads * size, 1)
-        query, key, value = read(new, 0, place), read(new, 1, place), read(new, 2, place)
+        query = read(new, 0, place)
+        key = read(new, 1, place)
+        value = read(new, 2, place)
         if team == last_team:
             write(Matrix(keys, cache.context, size, size, 1), position, place, key)
             write(Matrix(values, cache.context, size, size, 1), position, place, value)
@@ -121,7 +137,8 @@ def _gpu_kernel(spread: Spread, dtype: np.dtype[Any], threads: int) -> Blocks:
         while left > 0:
             seen = vec(int32(position - first))
             state = absorb(state, query, to_reals(cached[0], keys), to_reals(cached[1], keys), seen, scale)
-            first, left = int32(first + stride), int32(left - stride)
+            first = int32(first + stride)
+            left = int32(left - stride)
             if left > 0:
                 cached = read_cached(k, first, place), read_cached(v, first, place)
         merge(state, scale, shared, tail(out.values, sequence * out.stride + head * size), size)
@@ -131,22 +148,29 @@ def _gpu_kernel(spread: Spread, dtype: np.dtype[Any], threads: int) -> Blocks:
 
 def _merging(spread: Spread, threads: int) -> Callable[[State, Real, Array, Array, int], None]:
     """A function of (state, scale, shared memory, result, size) that joins the states of a block's teams."""
-    (run, runs, lanes), reach, warps = spread, spread.reach, threads // LANES
+    run, runs, lanes = spread
+    reach = spread.reach
+    warps = threads // LANES
     highest, summed = (across_lanes(combine, LANES // lanes, lanes) for combine in (maximum, plus))
-    all_summed, weigh, weigh_warps = each(summed, spread.items), weighing(_SINGLE, 1), weighing(_SINGLE, warps)
+    all_summed = each(summed, spread.items)
+    weigh = weighing(_SINGLE, 1)
+    weigh_warps = weighing(_SINGLE, warps)
 
     @jitable
     def sum_of_warp(warp: int, sums: Array) -> Vec:
         return load(sums, uint32(warp * reach), 1)
 
-    sums_of_warps = gathered(sum_of_warp, warps)
+    sums_of_warps = unrolled_map(sum_of_warp, warps)
 
     @jitable
     def merge(state: State, scale: Real, shared: Array, result: Array, size: int) -> None:
-        (peaks, totals, sums), thread = state, int32(cuda.threadIdx.x & 1023)
-        (warp, lane), peak = divide(thread, LANES), highest(peaks[0])
+        peaks, totals, sums = state
+        thread = int32(cuda.threadIdx.x & 1023)
+        warp, lane = divide(thread, LANES)
+        peak = highest(peaks[0])
         kept = weigh(peaks - peak, scale)[0]
-        sums, whole = all_summed(sums * kept), summed(totals[0] * kept)
+        sums = all_summed(sums * kept)
+        whole = summed(totals[0] * kept)
         if lane == 0:
             store(shared, uint32(warp), vec(peak))
             store(shared, uint32(LANES + warp), vec(whole))

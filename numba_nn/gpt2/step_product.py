@@ -18,7 +18,7 @@ from numba_fem.runtime.lang.jit import Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.small_matrices import add_dots
-from numba_fem.runtime.lang.unrolling import gathered
+from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import part, unit, vec
 from numba_nn.gpt2 import step_product_cpu
 from numba_nn.gpt2.weights import Dense
@@ -51,8 +51,10 @@ def launch(
 def _launch_on_gpu(
     device: Device, x: Matrix, norm: Norm | None, dense: Dense, out: Matrix, activation: str, adds: bool
 ) -> Launch:
-    weight, runs = dense.weight, power_of_two_from(-(-x.columns // (RUN * MOST_THREADS)))
-    spread, dtype = Spread(RUN, runs, -(-x.columns // (RUN * runs * LANES)) * LANES), weight.values.dtype
+    weight = dense.weight
+    runs = power_of_two_from(-(-x.columns // (RUN * MOST_THREADS)))
+    spread = Spread(RUN, runs, -(-x.columns // (RUN * runs * LANES)) * LANES)
+    dtype = weight.values.dtype
     is_tall = dtype != _SINGLE and weight.rows >= 4 * _HEIGHT * device.multiprocessors
     height = max(_HEIGHT * (1 + is_tall) // runs, 1)
     kernel = _kernel(spread, height, dtype, bits_of(weight), norm is not None, activation, adds)
@@ -67,7 +69,8 @@ def _readers(
     """Functions that fetch a thread's weights as words, and that make reals of them."""
     if not bits:
         return words_reader(spread, dtype, height), _reals_of_matrix
-    (fetch_run, reals_of_run), (_, runs, threads) = run_reader(bits), spread
+    fetch_run, reals_of_run = run_reader(bits)
+    _, runs, threads = spread
 
     @jitable
     def fetch_one(index: int, args: tuple[Any, int, int]) -> Vec:
@@ -77,7 +80,8 @@ def _readers(
     def convert_one(index: int, args: tuple[Vec, int]) -> Vec:
         return reals_of_run(part(args[0], index, 3), args[1])
 
-    fetch_all, convert_all = gathered(fetch_one, height * runs), gathered(convert_one, height * runs)
+    fetch_all = unrolled_map(fetch_one, height * runs)
+    convert_all = unrolled_map(convert_one, height * runs)
 
     @jitable
     def fetch(weight: Any, row: int, place: int) -> Vec:
@@ -99,28 +103,27 @@ def _reals_of_matrix(words: Vec, weight: Matrix, place: int) -> Vec:
 def _kernel(
     spread: Spread, height: int, dtype: np.dtype[Any], bits: int, normalises: bool, activation: str, adds: bool
 ) -> Blocks:
-    (fetch, convert), read = _readers(spread, height, dtype, bits), piece_reader(spread, _SINGLE)
-    measure, deal = measuring(spread, _SINGLE, False), dealt_totals(height)
-    function, zero, warps, sharers = (
-        activation_of(activation, _SINGLE).value,
-        np.float32(0),
-        spread.threads // LANES,
-        LANES // height,
-    )
+    fetch, convert = _readers(spread, height, dtype, bits)
+    read = piece_reader(spread, _SINGLE)
+    measure = measuring(spread, _SINGLE, False)
+    deal = dealt_totals(height)
+    function = activation_of(activation, _SINGLE).value
+    zero = np.float32(0)
+    warps = spread.threads // LANES
+    sharers = LANES // height
 
     @cuda.jit
     def step_product(x: Matrix, norm: Norm, weight: Any, bias: Matrix, out: Matrix) -> None:
         """A thread takes a few columns of a block's rows of weights, and fetches them while earlier kernels run."""
-        shared, place = cuda.shared.array(0, _SINGLE), int32(cuda.threadIdx.x & 1023)
+        shared = cuda.shared.array(0, _SINGLE)
+        place = int32(cuda.threadIdx.x & 1023)
         band, row = divide(cuda.blockIdx.x, x.rows)
         column = int32(band * height + place)
         has_result = place < height and column < out.columns
         let_next_start()
-        words, gains, shifts = (
-            fetch(weight, band * height, place),
-            read(norm.weight, 0, place),
-            read(norm.bias, 0, place),
-        )
+        words = fetch(weight, band * height, place)
+        gains = read(norm.weight, 0, place)
+        shifts = read(norm.bias, 0, place)
         result = load_real(bias.values, column) if has_result and bias.columns else zero
         await_earlier()
 

@@ -13,7 +13,7 @@ from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.lanes import lane_count, lanes_total, load_run
 from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.small_matrices import add_dots
-from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import filled, tiled
 from numba_nn.gpt2.weights import Dense
 from numba_nn.ops import normalising
@@ -66,10 +66,14 @@ def _reading(bits: int) -> Callable[[int, tuple[Any, int, int, int]], Vec]:
 
 @cache
 def _kernel(bits: int, together: int, activation: str, adds: bool) -> ForEach:
-    lanes, function, count = lane_count(_SINGLE), activation_of(activation, _SINGLE).value, together * _HEIGHT
-    read_weights, read_inputs = gathered(_reading(bits), _HEIGHT), gathered(_reading(0), together)
+    lanes = lane_count(_SINGLE)
+    function = activation_of(activation, _SINGLE).value
+    count = together * _HEIGHT
+    read_weights = unrolled_map(_reading(bits), _HEIGHT)
+    read_inputs = unrolled_map(_reading(0), together)
     item_bytes = 1 if bits else _SINGLE.itemsize
-    line, group_items = _LINE // item_bytes, GROUP * (bits or 8) // 8
+    line = _LINE // item_bytes
+    group_items = GROUP * (bits or 8) // 8
 
     @jitable
     def add_register(register: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
@@ -81,11 +85,13 @@ def _kernel(bits: int, together: int, activation: str, adds: bool) -> ForEach:
             read_weights(first, (weight, group, column, left - column)),
         )
 
-    add_group = repeated(add_register, GROUP // lanes)
+    add_group = unrolled_fold(add_register, GROUP // lanes)
 
     def step_products(band: int, x: Matrix, weight: Any, bias: Matrix, out: Matrix) -> None:
         """The rows are too short for the CPU to see what comes next, so the next band's are asked for."""
-        first, whole, left = band * _HEIGHT, x.columns // GROUP, x.columns % GROUP
+        first = band * _HEIGHT
+        whole = x.columns // GROUP
+        left = x.columns % GROUP
         ahead = (first + _HEIGHT) * (weight.values.size // weight.rows)
         for row in range(0, x.rows, together):
             sums = filled(tiled(load_run(x.values, 0, 0, 1, lanes), count), 0)
@@ -96,9 +102,11 @@ def _kernel(bits: int, together: int, activation: str, adds: bool) -> ForEach:
             if left:
                 sums = add_group(0, sums, (x, row, weight, first, whole, left))
             for index in range(count):
-                sequence, column = row + index // _HEIGHT, first + index % _HEIGHT
+                sequence = row + index // _HEIGHT
+                column = first + index % _HEIGHT
                 if sequence < x.rows and column < out.columns:
-                    result, at = lanes_total(sums[index]), sequence * out.stride + column
+                    result = lanes_total(sums[index])
+                    at = sequence * out.stride + column
                     result = function(result + load_real(bias.values, column) if bias.columns else result)
                     store_real(out.values, at, result + load_real(out.values, at) if adds else result)
 

@@ -8,13 +8,14 @@ import numpy as np
 from numba_fem.runtime import cuda
 from numba_fem.runtime.lang.jit import Array, Real, int32, jitable
 from numba_fem.runtime.lang.reals import load_real
-from numba_fem.runtime.lang.unrolling import repeated
+from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader
 from numba_nn.ops.teams import Combine, across_team, maximum, plus
 from numba_nn.ops.warps import LANES
 
-THREADS, SHARED_BYTES = MOST_THREADS, LANES * 4
+THREADS = MOST_THREADS
+SHARED_BYTES = LANES * 4
 
 _SPREAD = _RUN, _RUNS, _ = Spread(4, 4, THREADS)
 
@@ -51,14 +52,12 @@ def _in_pieces(visit: Visit) -> Callable[[Any, Matrix, int, Any], Any]:
         token = int32(first + index // _RUN * _RUN * THREADS + index % _RUN)
         return visit(state, piece[index], token, args) if token < columns else state
 
-    visit_piece = repeated(visit_item, _SPREAD.items)
+    visit_piece = unrolled_fold(visit_item, _SPREAD.items)
 
     @jitable
     def sweep(state: Any, logits: Matrix, row: int, args: Any) -> Any:
-        place, aligned = (
-            int32(cuda.threadIdx.x & 1023),
-            Matrix(logits.values, logits.rows, logits.columns, logits.stride, 1),
-        )
+        place = int32(cuda.threadIdx.x & 1023)
+        aligned = Matrix(logits.values, logits.rows, logits.columns, logits.stride, 1)
         while place * _RUN < logits.columns:
             state = visit_piece(0, state, (read(aligned, row, place), place * _RUN, int32(logits.columns), args))
             place = int32(place + _RUNS * THREADS)
@@ -78,4 +77,5 @@ def _over_block(combine: Combine) -> Callable[[Real, Array], Real]:
     return combined
 
 
-ALONE, AS_A_BLOCK = Sweeps(_in_a_loop, _own, _own), Sweeps(_in_pieces, _over_block(plus), _over_block(maximum))
+ALONE = Sweeps(_in_a_loop, _own, _own)
+AS_A_BLOCK = Sweeps(_in_pieces, _over_block(plus), _over_block(maximum))

@@ -78,6 +78,7 @@ class Tokenizer(Public):
             piece = self._text_after(told, waiting)
             if piece and not piece.endswith(_BROKEN):
                 yield piece
-                told, waiting = waiting, []
+                told = waiting
+                waiting = []
         if rest := self._text_after(told, waiting):
             yield rest

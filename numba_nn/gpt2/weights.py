@@ -62,19 +62,19 @@ def loaded(device: Device, config: Config, checkpoint: Checkpoint, dtype: np.dty
         return norm_of(weight, bias, config.eps)
 
     def dense(name: str, axis_of_heads: int | None = None) -> Dense:
-        weight, bias = _turned(checkpoint.tensor(f"{name}.weight", dtype)), checkpoint.tensor(f"{name}.bias", dtype)
+        weight = _turned(checkpoint.tensor(f"{name}.weight", dtype))
+        bias = checkpoint.tensor(f"{name}.bias", dtype)
         if axis_of_heads is not None:
-            weight, bias = _padded(weight, axis_of_heads, config), bias if axis_of_heads else _padded(bias, 0, config)
+            weight = _padded(weight, axis_of_heads, config)
+            bias = bias if axis_of_heads else _padded(bias, 0, config)
         return Dense(weights(weight), matrix(bias))
 
     def layer(name: str) -> Layer:
         attention = norm(f"{name}.ln_1"), dense(f"{name}.attn.c_attn", 0), dense(f"{name}.attn.c_proj", 1)
         return Layer(*attention, norm(f"{name}.ln_2"), dense(f"{name}.mlp.c_fc"), dense(f"{name}.mlp.c_proj"))
 
-    tokens, positions = (
-        weights(checkpoint.tensor(TABLE, dtype), _TABLE_BITS),
-        matrix(checkpoint.tensor("wpe.weight"), np.float32),
-    )
+    tokens = weights(checkpoint.tensor(TABLE, dtype), _TABLE_BITS)
+    positions = matrix(checkpoint.tensor("wpe.weight"), np.float32)
     head = weights(checkpoint.tensor(HEAD, dtype), _TABLE_BITS) if checkpoint.has_own_head() else tokens
     layers = tuple(layer(f"h.{index}") for index in range(config.layers))
     return Parameters(tokens, positions, layers, norm("ln_f"), Dense(head, absent(layers[0].qkv.bias)))
@@ -82,7 +82,8 @@ def loaded(device: Device, config: Config, checkpoint: Checkpoint, dtype: np.dty
 
 def _turned(array: NDArray[Any]) -> NDArray[Any]:
     """In strips, since NumPy's own transposing copy misses the cache at every entry."""
-    turned, strip = np.empty(array.shape[::-1], array.dtype), 32
+    turned = np.empty(array.shape[::-1], array.dtype)
+    strip = 32
     for first in range(0, len(array), strip):
         turned[:, first : first + strip] = array[first : first + strip].T
     return turned

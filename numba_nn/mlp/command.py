@@ -23,12 +23,15 @@ HELP = """Check and time an MLP on each batch of a payload.
 It prints the times and the largest differences from the expected outputs as JSON. A large difference is no failure."""
 EXAMPLES = ["", "payload.json --dtype float16"]
 
-WARMUP_CALLS, TIMED_CALLS = 10, 100
-EXAMPLE_WIDTHS, EXAMPLE_BATCHES = (365, 512, 512, 512, 22), (1, 64, 256)
+WARMUP_CALLS = 10
+TIMED_CALLS = 100
+EXAMPLE_WIDTHS = 365, 512, 512, 512, 22
+EXAMPLE_BATCHES = 1, 64, 256
 
 
 def add_arguments(parser: Parser) -> None:
-    add, payload = parser.add_argument, "a JSON file of layers and batches (default: a random network)"
+    add = parser.add_argument
+    payload = "a JSON file of layers and batches (default: a random network)"
     add("payload", nargs="?", type=Path, metavar="PAYLOAD", help=payload)
     add("--dtype", choices=PRECISIONS, default="float32", help="the precision (default: float32)")
     parser.add_device()
@@ -63,7 +66,8 @@ def _report(path: Path | None, dtype: str, device: DeviceLike) -> dict[str, Any]
 
 def _measured(mlp: MLP, batch: Batch) -> tuple[float, float]:
     """The mean time of a call on arrays that are on the model's device, and the largest error."""
-    device, shape = mlp.device, batch.expected.shape
+    device = mlp.device
+    shape = batch.expected.shape
     x = device.upload(batch.input.astype(mlp.dtype)).reshape(batch.input.shape)
     out = device.empty(batch.expected.size, mlp.dtype).reshape(shape)
     for calls in WARMUP_CALLS, TIMED_CALLS:

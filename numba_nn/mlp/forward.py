@@ -17,21 +17,23 @@ from numba_nn.ops.matrix import Matrix, copying, prepared, stored_in, uploaded
 
 class Forward:
     def __init__(self, device: Device, network: Network, scratch: Scratch, tf32: bool) -> None:
-        self._device, self._scratch, self._tf32 = device, scratch, tf32
+        self._device = device
+        self._scratch = scratch
+        self._tf32 = tf32
         self._dtype = network.weights[0].dtype
         self._stored = stored_in(device, self._dtype)
         self._shift, self._network = centring.split(device, network, self._stored)
         self._fused = fused(device, self._network)
 
     def program(self, rows: int, x_type: np.dtype[Any], on_boundary: bool) -> Program:
-        device, widths, is_fused = self._device, self._network.widths, self._fused.suits(rows)
+        device = self._device
+        widths = self._network.widths
+        is_fused = self._fused.suits(rows)
         needs_scratch = not (is_fused and not self._shift and x_type == self._stored == self._dtype)
         launches: list[Launch] = []
         for band in self._scratch.bands(rows, max(widths)) if needs_scratch else [range(rows)]:
-            given, final = (
-                band_of(0, band, widths[0], x_type, on_boundary),
-                band_of(1, band, widths[-1], self._dtype, on_boundary),
-            )
+            given = band_of(0, band, widths[0], x_type, on_boundary)
+            final = band_of(1, band, widths[-1], self._dtype, on_boundary)
             aligning = not (is_fused or self._shift) and needs_alignment(device, len(band), widths[1], self._stored)[0]
             x = prepared(device, launches, given, self._stored, aligning, lambda like: self._room(1, *like[1:3]))
             if self._shift:
@@ -45,7 +47,8 @@ class Forward:
         return self._scratch.matrix(index, rows, columns, self._stored, max(self._network.widths))
 
     def _layer_by_layer(self, x: Matrix, out: Matrix) -> list[Launch]:
-        launches, last = [], len(self._layers) - 1
+        launches = []
+        last = len(self._layers) - 1
         for index, ((weight, bias), name) in enumerate(zip(self._layers, self._network.activations, strict=True)):
             result = out if index == last else self._room(index % 2, x.rows, weight.rows)
             elementwise = "identity" if name in SOFTMAXES else name

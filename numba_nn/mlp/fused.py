@@ -35,7 +35,8 @@ class OnCpu(Fused):
     """One sample after another, on the calling thread."""
 
     def __init__(self, device: Device, network: Network) -> None:
-        self._network, self._products = network, sum(weight.size + _A_LAYERS_START for weight in network.weights)
+        self._network = network
+        self._products = sum(weight.size + _A_LAYERS_START for weight in network.weights)
 
     @cached_property
     def _flat(self) -> Flattened:
@@ -48,7 +49,8 @@ class OnCpu(Fused):
     def launches(self, x: Matrix, out: Matrix) -> list[Launch]:
         parameters, layout, kinds, room = self._flat
         run = cpu_batch(parameters.dtype, kinds, max(power_of_two_from(room), _LEAST_ROOM))
-        source, target = x.on_host(), out.on_host()
+        source = x.on_host()
+        target = out.on_host()
         return [lambda late=(): run(parameters, layout, source(late), target(late))]
 
 
@@ -56,7 +58,9 @@ class OnGpu(Fused):
     """Narrow networks whose hidden layers share an activation. Nothing but x and the result touches memory."""
 
     def __init__(self, device: Device, network: Network) -> None:
-        self._device, self._network, self._dtype = device, network, network.weights[0].dtype
+        self._device = device
+        self._network = network
+        self._dtype = network.weights[0].dtype
         self._width = next((width for width in _WIDTHS if width >= max(network.widths)), 0)
         self._form = fused_tensor if self._dtype == np.float16 else fused_plain
 
@@ -74,13 +78,14 @@ class OnGpu(Fused):
     @cached_property
     def _parameters(self) -> tuple[Array, Array, Array]:
         """Weights, biases and widths. Each layer is padded to a square."""
-        network, width, count = self._network, self._width, len(self._network.weights)
-        weights, biases = (
-            np.zeros((count, width, width), self._dtype),
-            np.zeros((count, width), computed_in(self._dtype)),
-        )
+        network = self._network
+        width = self._width
+        count = len(self._network.weights)
+        weights = np.zeros((count, width, width), self._dtype)
+        biases = np.zeros((count, width), computed_in(self._dtype))
         for index, (weight, bias) in enumerate(zip(network.weights, network.biases, strict=True)):
-            weights[index, : len(weight), : weight.shape[1]], biases[index, : len(bias)] = weight, bias
+            weights[index, : len(weight), : weight.shape[1]] = weight
+            biases[index, : len(bias)] = bias
         arrays = (
             _in_reading_order(weights, self._form.WARP, self._form.STEP_CHUNKS),
             biases,

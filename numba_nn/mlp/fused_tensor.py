@@ -17,7 +17,7 @@ from numba_fem.runtime.lang.fetching import prefetch
 from numba_fem.runtime.lang.jit import Array, Vec, int32, jitable
 from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.small_matrices import transposed
-from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import filled, part, tiled
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
 from numba_nn.ops.warps import LANES, TENSOR, activating, finishing
@@ -30,31 +30,40 @@ _WARPS = 4  # of a block
 _HEIGHT = 4  # rows of a lane
 _RESIDENT = {32: 4, 64: 4, 128: 2}  # blocks on a multiprocessor, by the width: registers hold two layers' activations
 _HALF = np.dtype(np.float16)
-_ITEMS, _BAND_WORDS = items_a_chunk(_HALF), 2 * WORDS
+_ITEMS = items_a_chunk(_HALF)
+_BAND_WORDS = 2 * WORDS
 
 
 def launch(
     device: Device, width: int, names: tuple[str, str], parameters: tuple[Array, ...], x: Matrix, out: Matrix
 ) -> Launch:
     """`names` are the hidden layers' activation and the last one's."""
-    rows, resident = _WARPS * WARP.down * _HEIGHT, _RESIDENT[width]
+    rows = _WARPS * WARP.down * _HEIGHT
+    resident = _RESIDENT[width]
     ahead = rows * resident * device.multiprocessors // 2  # half of the rows that are under way at once
     return device.bind(_kernel(width, *names), -(-x.rows // rows), *parameters, ahead, x, out)
 
 
 @cache
 def _kernel(width: int, hidden: str, last: str) -> Blocks:
-    lanes_down, corner_of, multiply, span = WARP.down, WARP.corner, WARP.multiply, WARP.columns
-    height, resident = _HEIGHT, _RESIDENT[width]
-    groups, group_words, weight_reads = width // span, height * WORDS, span // lanes_down
-    read, activate = chunk_reader(_HALF, height, lanes_down, 0), activating(WARP, hidden, _HALF, height)
+    lanes_down = WARP.down
+    corner_of = WARP.corner
+    multiply = WARP.multiply
+    span = WARP.columns
+    height = _HEIGHT
+    resident = _RESIDENT[width]
+    groups = width // span
+    group_words = height * WORDS
+    weight_reads = span // lanes_down
+    read = chunk_reader(_HALF, height, lanes_down, 0)
+    activate = activating(WARP, hidden, _HALF, height)
     finish = finishing(WARP, last, _HALF, height)
 
     @jitable
     def band(index: int, rows: Vec) -> Vec:
         return transposed(part(rows, index, _BAND_WORDS), WORDS)
 
-    as_bands = gathered(band, height // 2)
+    as_bands = unrolled_map(band, height // 2)
 
     @jitable
     def read_group(group: int, args: tuple[Matrix, int, int]) -> Vec:
@@ -66,7 +75,7 @@ def _kernel(width: int, hidden: str, last: str) -> Blocks:
         chunks = load_chunks(weights, group * width * STEP_CHUNKS, LANES, weight_reads)
         return multiply(sums, part(activations, group, group_words), chunks, weights)
 
-    add_groups = repeated(add_group, groups)
+    add_groups = unrolled_fold(add_group, groups)
 
     @jitable
     def group_sums(group: int, activations: Vec, weights: Array, biases: Array, layer: int) -> Vec:
@@ -82,12 +91,14 @@ def _kernel(width: int, hidden: str, last: str) -> Blocks:
         sums = group_sums(group, activations, weights, biases, layer)
         return as_bands(0, activate(sums, outputs - group * span - column, weights))
 
-    read_groups, hidden_layer = gathered(read_group, groups), gathered(hidden_group, groups)
+    read_groups = unrolled_map(read_group, groups)
+    hidden_layer = unrolled_map(hidden_group, groups)
 
     @cuda.jit
     def tensor_network(weights: Array, biases: Array, widths: Array, ahead: int, x: Matrix, out: Matrix) -> None:
         """Warps share nothing but the weights, which come through the cache. A later one has the rows `ahead`."""
-        lane, warp = int32(cuda.threadIdx.x & 31), cuda.blockIdx.x * _WARPS + (cuda.threadIdx.x >> 5)
+        lane = int32(cuda.threadIdx.x & 31)
+        warp = cuda.blockIdx.x * _WARPS + (cuda.threadIdx.x >> 5)
         lane_row, column = corner_of(lane)
         row = warp * lanes_down * height + lane_row
         activations = read_groups(0, (x, row, lane & 3))
@@ -96,7 +107,9 @@ def _kernel(width: int, hidden: str, last: str) -> Blocks:
             prefetch(x.values, later * x.stride)
             if width > _LINE_ITEMS:
                 prefetch(x.values, later * x.stride + x.stride - 1)
-        weights, biases, layer = tail(weights, lane * _ITEMS), tail(biases, column), int32(0)
+        weights = tail(weights, lane * _ITEMS)
+        biases = tail(biases, column)
+        layer = int32(0)
         while layer < int32(widths.size - 2):
             outputs = load(widths, layer + 1, 1)[0]
             activations = hidden_layer(0, (activations, weights, biases, layer, column, outputs))

@@ -10,14 +10,20 @@ from numba_nn.mlp.network import Network
 from numba_nn.mlp.sample import STACK_BYTES, cpu_layer, flattened, forward_pass, gpu_layer
 
 # A GPU sets aside a layer's activations for every thread that it can hold, and the weights are part of the kernel.
-GPU_WIDTH, GPU_PARAMETERS = 512, 1 << 20
+GPU_WIDTH = 512
+GPU_PARAMETERS = 1 << 20
 
 
 def inline_function(network: Network) -> Function:
     flat = flattened(network)
-    dtype, inputs, outputs = flat.parameters.dtype, network.widths[0], network.widths[-1]
-    parameters, layout, room = embedded(flat.parameters), embedded(flat.layout), 2 * flat.room
-    on_heap, nan = room * dtype.itemsize > STACK_BYTES, dtype.type("nan")
+    dtype = flat.parameters.dtype
+    inputs = network.widths[0]
+    outputs = network.widths[-1]
+    parameters = embedded(flat.parameters)
+    layout = embedded(flat.layout)
+    room = 2 * flat.room
+    on_heap = room * dtype.itemsize > STACK_BYTES
+    nan = dtype.type("nan")
     wrong_sizes = f"this network takes x of {inputs} entries and out of {outputs}"
 
     def on_cpu() -> Function:
@@ -52,7 +58,8 @@ def inline_function(network: Network) -> Function:
 
 
 def _require_small(network: Network) -> None:
-    widest, count = max(network.widths[1:]), sum(array.size for array in network.weights + network.biases)
+    widest = max(network.widths[1:])
+    count = sum(array.size for array in network.weights + network.biases)
     if widest > GPU_WIDTH or count > GPU_PARAMETERS:
         raise InputError(
             f"inside a GPU kernel, layers may have up to {GPU_WIDTH} outputs and the network {GPU_PARAMETERS:,} "

@@ -28,9 +28,14 @@ Steps = tuple[int, int, int]  # between the entries of the product for samples, 
 class Jacobian:
     def __init__(self, device: Device, network: Network, scratch: Scratch, tf32: bool) -> None:
         self._shift, network = centring.split(device, network, computed_in(network.weights[0].dtype))
-        self._device, self._network, self._scratch, self._tf32 = device, network, scratch, tf32
-        self._dtype, widths = network.weights[0].dtype, network.widths
-        self._real, self._is_reversed = computed_in(self._dtype), widths[-1] <= widths[0]
+        self._device = device
+        self._network = network
+        self._scratch = scratch
+        self._tf32 = tf32
+        self._dtype = network.weights[0].dtype
+        widths = network.widths
+        self._real = computed_in(self._dtype)
+        self._is_reversed = widths[-1] <= widths[0]
         self._passes = min(widths[0], widths[-1])
         turned = network.weights[-2::-1] if self._is_reversed else network.weights[:1]
         transposes = [uploaded(device, np.ascontiguousarray(weight.T, self._real)) for weight in turned]
@@ -39,7 +44,8 @@ class Jacobian:
         self._factors = weights[-1:] + transposes if self._is_reversed else transposes + weights[1:]
 
     def program(self, rows: int, x_type: np.dtype[Any], on_boundary: bool) -> Program:
-        device, widths = self._device, self._network.widths
+        device = self._device
+        widths = self._network.widths
         launches: list[Launch] = []
         for band in self._scratch.bands(rows, max(self._passes * max(widths), sum(widths))):
             given = band_of(0, band, widths[0], x_type, on_boundary)
@@ -65,7 +71,8 @@ class Jacobian:
 
     def _slopes(self, launches: list[Launch], x: Matrix) -> list[Matrix]:
         """Each layer's. Softmax and its logarithm have the probabilities in their place."""
-        device, slopes = self._device, []
+        device = self._device
+        slopes = []
         for index, ((weight, bias), name) in enumerate(zip(self._layers, self._network.activations, strict=True)):
             sums = self._scratch.matrix(("slopes", index), x.rows, weight.rows, self._real)
             launches.append(layer_launch(device, x, weight, bias, sums, "identity", self._tf32))
@@ -79,7 +86,8 @@ class Jacobian:
 
     def _product(self, launches: list[Launch], slopes: list[Matrix], rows: int) -> tuple[Matrix, Steps]:
         """All of the product but the last layer's slopes, with a row for each pass of each sample."""
-        device, (product, *factors) = self._device, self._factors
+        device = self._device
+        product, *factors = self._factors
         for slope, factor in zip(slopes, factors, strict=True):
             scaled = self._room(0, rows * self._passes, slope.columns)
             launches.append(device.bind(_SCALE, scaled.rows * scaled.stride, product, slope, scaled))
@@ -91,11 +99,13 @@ class Jacobian:
 
 @cache
 def _values_and_slopes(dtype: np.dtype[Any], name: str) -> ForEach:
-    (value, slope), zero = activation_of(name, dtype), dtype.type(0)
+    value, slope = activation_of(name, dtype)
+    zero = dtype.type(0)
 
     def value_and_slope(index: int, sums: Matrix, values: Matrix) -> None:
         """The slope replaces the sum."""
-        z, is_padding = load_real(sums.values, index), wide_divide(index, sums.stride)[1] >= sums.columns
+        z = load_real(sums.values, index)
+        is_padding = wide_divide(index, sums.stride)[1] >= sums.columns
         store_real(values.values, index, zero if is_padding else value(z))
         store_real(sums.values, index, zero if is_padding else slope(z))
 
@@ -113,7 +123,8 @@ def scale_entry(index: int, product: Matrix, slopes: Matrix, scaled: Matrix) -> 
 def mean_entry(index: int, product: Matrix, steps: Steps, chances: Matrix, means: Matrix) -> None:
     """Output i of softmax changes by p_i (dz_i - sum_j p_j dz_j), and its logarithm by the bracket. This is the sum."""
     sample, column = wide_divide(index, means.columns)
-    start, first = sample * steps[0] + column * steps[2], sample * chances.stride
+    start = sample * steps[0] + column * steps[2]
+    first = sample * chances.stride
     total = load_real(chances.values, first) * load_real(product.values, start)
     for output in range(1, chances.columns):
         total += load_real(chances.values, first + output) * load_real(product.values, start + output * steps[1])

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime.compiler.inlining import Function
-from numba_fem.runtime.device.base import Device, Program, Turns
+from numba_fem.runtime.device.base import Device, Program, StreamLock
 from numba_fem.runtime.device.choice import DeviceLike, get_device
 from numba_fem.runtime.device.interop import borrow, mark_written
 from numba_fem.runtime.device.repeats import Repeats, call_key
@@ -71,9 +71,12 @@ class MLP:
         return model
 
     def _set_up(self, network: Network, dtype: DTypeLike | None, device: DeviceLike, tf32: bool) -> None:
-        self._dtype, self._device, self._tf32 = precision(dtype), get_device(device), tf32
+        self._dtype = precision(dtype)
+        self._device = get_device(device)
+        self._tf32 = tf32
         self._network = network.astype(self._dtype)
-        self._scratch, self._planning = Scratch(self._device), Turns()
+        self._scratch = Scratch(self._device)
+        self._planning = StreamLock()
         self._forward = Forward(self._device, self._network, self._scratch, tf32)
         self._plans: dict[_Key, _Plan] = {}
         self._repeats = Repeats()

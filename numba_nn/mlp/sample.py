@@ -14,7 +14,7 @@ from numba_fem.runtime.lang.fetching import prefetch
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
 from numba_fem.runtime.lang.lanes import add_run, load_run
 from numba_fem.runtime.lang.reals import computed_in
-from numba_fem.runtime.lang.unrolling import repeated
+from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_nn.mlp.network import Network
 from numba_nn.mlp.softmax import SOFTMAXES, softmax_of_row
 from numba_nn.ops.activations import activation_of
@@ -42,8 +42,11 @@ class Flattened(NamedTuple):
 
 
 def flattened(network: Network) -> Flattened:
-    dtype, kinds = computed_in(network.weights[0].dtype), tuple(sorted(set(network.activations)))
-    inputs, outputs, line = np.array(network.widths[:-1]), np.array(network.widths[1:]), _LINE_BYTES // dtype.itemsize
+    dtype = computed_in(network.weights[0].dtype)
+    kinds = tuple(sorted(set(network.activations)))
+    inputs = np.array(network.widths[:-1])
+    outputs = np.array(network.widths[1:])
+    line = _LINE_BYTES // dtype.itemsize
     strides = outputs + -outputs % line
     starts = np.cumsum([0, *(inputs + 1) * strides])
     spare = np.zeros(starts[-1] + line, dtype)
@@ -60,7 +63,8 @@ def flattened(network: Network) -> Flattened:
 @cache
 def cpu_layer(dtype: np.dtype[Any]) -> Layer:
     """Skips the weights of inputs that are zero, as half are after a ReLU. Weights are finite, so that is exact."""
-    lanes, real = _LINE_BYTES // dtype.itemsize, dtype.type
+    lanes = _LINE_BYTES // dtype.itemsize
+    real = dtype.type
 
     @jitable
     def add_row(index: int, sums: Vec, args: tuple[Array, Vec, Vec, Vec]) -> Vec:
@@ -68,26 +72,31 @@ def cpu_layer(dtype: np.dtype[Any]) -> Layer:
         prefetch(weights, later[index])
         return sums + load_run(weights, places[index], lanes, 1, lanes) * factors[index]
 
-    add_rows = repeated(add_row, _GROUP)
+    add_rows = unrolled_fold(add_row, _GROUP)
 
     @jitable
     def layer(parameters: Array, x: Array, count: int, stride: int, sums: Array) -> None:
-        places, factors = scratch(_LIST_ROOM, stride), scratch(_LIST_ROOM, parameters)
+        places = scratch(_LIST_ROOM, stride)
+        factors = scratch(_LIST_ROOM, parameters)
         for column in range(stride):
             sums[column] = parameters[column]
         for first in range(0, count, _LISTED):
             listed = 0
             for index in range(first, min(first + _LISTED, count)):  # with no branch to mispredict
                 factor = real(x[index])
-                places[listed], factors[listed] = (index + 1) * stride, factor
+                places[listed] = (index + 1) * stride
+                factors[listed] = factor
                 listed += factor != 0
             for spare in range(listed, listed + _AHEAD + _GROUP):
-                places[spare], factors[spare] = 0, 0
+                places[spare] = 0
+                factors[spare] = 0
             for start in range(0, listed, _GROUP):
-                rows, scales = load(tail(places, start), 0, _GROUP), load(tail(factors, start), 0, _GROUP)
+                rows = load(tail(places, start), 0, _GROUP)
+                scales = load(tail(factors, start), 0, _GROUP)
                 later = load(tail(places, start + _AHEAD), 0, _GROUP)
                 for column in range(0, stride, lanes):
-                    nothing, weights = load_run(sums, column, 0, 1, lanes), tail(parameters, column)
+                    nothing = load_run(sums, column, 0, 1, lanes)
+                    weights = tail(parameters, column)
                     add_run(sums, column, lanes, add_rows(0, nothing, (weights, rows, scales, later)))
 
     return layer
@@ -96,7 +105,9 @@ def cpu_layer(dtype: np.dtype[Any]) -> Layer:
 @cache
 def gpu_layer(dtype: np.dtype[Any]) -> Layer:
     """The threads of a warp read the same weights at the same time, so each read serves them all."""
-    real, items, chunks = dtype.type, CHUNK_BYTES // dtype.itemsize, _LINE_BYTES // CHUNK_BYTES
+    real = dtype.type
+    items = CHUNK_BYTES // dtype.itemsize
+    chunks = _LINE_BYTES // CHUNK_BYTES
 
     @jitable
     def layer(parameters: Array, x: Array, count: int, stride: int, sums: Array) -> None:
@@ -149,7 +160,9 @@ def forward_pass(layer: Layer, dtype: np.dtype[Any], kinds: tuple[str, ...]) -> 
 
     @jitable
     def forward(parameters: Array, layout: Array, x: Array, out: Array, room: Array) -> None:
-        weights, values, spare = pointer_to(parameters), pointer_to(room), tail(pointer_to(room), layout[1])
+        weights = pointer_to(parameters)
+        values = pointer_to(room)
+        spare = tail(pointer_to(room), layout[1])
         for index in range(layout[0]):
             fields = load(tail(layout, 2), index, _FIELDS)
             if index:
@@ -167,7 +180,8 @@ def forward_pass(layer: Layer, dtype: np.dtype[Any], kinds: tuple[str, ...]) -> 
 @cache
 def cpu_batch(dtype: np.dtype[Any], kinds: tuple[str, ...], room: int) -> Callable[[Array, Array, Array, Array], None]:
     """A function of (parameters, layout, x, out), with a row of x and of `out` for each sample."""
-    forward, both = forward_pass(cpu_layer(dtype), dtype, kinds), 2 * room
+    forward = forward_pass(cpu_layer(dtype), dtype, kinds)
+    both = 2 * room
 
     def each_sample(parameters: Array, layout: Array, x: Array, out: Array) -> None:
         stack = scratch(both, parameters)

@@ -7,7 +7,7 @@ import numpy as np
 
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import Late
+from numba_fem.runtime.lang.kernel import Placeholder
 from numba_nn.ops.matrix import Matrix, padded, padded_stride, tight
 from numba_nn.ops.pieces import power_of_two_from
 
@@ -17,13 +17,15 @@ _ALIGNED_ROWS = 8  # this many rows of any length are a whole number of chunks
 
 class Scratch:
     def __init__(self, device: Device) -> None:
-        self._device, self.turns = device, device.turns()
+        self._device = device
+        self.turns = device.stream_lock()
         self._arrays: dict[tuple[object, np.dtype[Any]], Array] = {}
         self._outgrown: list[Array] = []  # a graph that a user has captured may still name them
 
     def matrix(self, name: object, rows: int, columns: int, dtype: np.dtype[Any], widest: int = 0) -> Matrix:
         """Matrices of one name share their memory. `widest` makes room for later ones at once."""
-        size, array = rows * padded_stride(self._device, max(columns, widest), dtype), self._arrays.get((name, dtype))
+        size = rows * padded_stride(self._device, max(columns, widest), dtype)
+        array = self._arrays.get((name, dtype))
         if array is None or array.size < size:
             self._outgrown += [] if array is None else [array]
             array = self._arrays[name, dtype] = self._device.empty(power_of_two_from(size), dtype)
@@ -39,4 +41,4 @@ class Scratch:
 
 def band_of(which: int, band: range, columns: int, dtype: np.dtype[Any], on_boundary: bool) -> Matrix:
     """Rows of a call's x (0) or result (1)."""
-    return tight(Late(len(band) * columns, dtype, which, band.start * columns), len(band), columns, on_boundary)
+    return tight(Placeholder(len(band) * columns, dtype, which, band.start * columns), len(band), columns, on_boundary)

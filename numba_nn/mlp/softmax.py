@@ -25,11 +25,13 @@ def launch(device: Device, name: str, matrix: Matrix) -> Launch:
 @cache
 def softmax_of_row(name: str, dtype: np.dtype[Any]) -> Callable[[Array, int], None]:
     """A function of (values, count), which computes in `dtype`."""
-    exp, zero = exponentials(dtype)[0], dtype.type(0)
+    exp = exponentials(dtype)[0]
+    zero = dtype.type(0)
 
     @jitable
     def peak_and_total(values: Array, count: int) -> tuple[Real, Real]:
-        peak, total = load_real(values, 0), zero
+        peak = load_real(values, 0)
+        total = zero
         for index in range(1, count):
             peak = max(peak, load_real(values, index))
         for index in range(count):

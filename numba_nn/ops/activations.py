@@ -70,7 +70,8 @@ def activation_of(name: str, dtype: np.dtype[Any]) -> Activation:
 
 
 def _leaky_relu(dtype: np.dtype[Any], alpha: Real) -> Activation:
-    zero, one = dtype.type(0), dtype.type(1)
+    zero = dtype.type(0)
+    one = dtype.type(1)
 
     def leaky_relu(z: Real) -> Real:
         return alpha * z if z < zero else z
@@ -82,7 +83,9 @@ def _leaky_relu(dtype: np.dtype[Any], alpha: Real) -> Activation:
 
 
 def _elu(dtype: np.dtype[Any], alpha: Real) -> Activation:
-    zero, one, (exp, expm1) = dtype.type(0), dtype.type(1), exponentials(dtype)
+    zero = dtype.type(0)
+    one = dtype.type(1)
+    exp, expm1 = exponentials(dtype)
 
     def elu(z: Real) -> Real:
         below = alpha * expm1(z)
@@ -96,7 +99,8 @@ def _elu(dtype: np.dtype[Any], alpha: Real) -> Activation:
 
 
 def _hardtanh(dtype: np.dtype[Any], low: Real, high: Real) -> Activation:
-    zero, one = dtype.type(0), dtype.type(1)
+    zero = dtype.type(0)
+    one = dtype.type(1)
 
     def hardtanh(z: Real) -> Real:
         return low if z < low else high if z > high else z
@@ -112,13 +116,19 @@ _FAMILIES: dict[str, Callable[..., Activation]] = {"leaky_relu": _leaky_relu, "e
 
 @cache
 def _without_parameters(dtype: np.dtype[Any]) -> dict[str, Activation]:
-    real, (exp, expm1), tail = dtype.type, exponentials(dtype), normal_tail(dtype)
-    quick_exp, is_single = quick_exponential(dtype), dtype == np.float32
+    real = dtype.type
+    exp, expm1 = exponentials(dtype)
+    tail = normal_tail(dtype)
+    quick_exp = quick_exponential(dtype)
+    is_single = dtype == np.float32
     log1p = small_log1p(dtype)
-    zero, one, two = real(0), real(1), real(2)
+    zero = real(0)
+    one = real(1)
+    two = real(2)
     saturated = real(20)  # past this, tanh is 1 in any precision
     normal_peak = real(1 / math.sqrt(2 * math.pi))
-    linear, cubic = real(2 * math.sqrt(2 / math.pi)), real(2 * math.sqrt(2 / math.pi) * 0.044715)
+    linear = real(2 * math.sqrt(2 / math.pi))
+    cubic = real(2 * math.sqrt(2 / math.pi) * 0.044715)
 
     def identity(z: Real) -> Real:
         return real(z)

@@ -60,8 +60,10 @@ def _result_shape(shapes: dict[str, Shape], heads: int, causal: bool, scale: flo
 
 
 def _launch(plan: Plan, heads: int, causal: bool, scale: float | None) -> Launch:
-    (*_, queries, width), keys = plan.shapes["q"], plan.shapes["k"][-2]
-    size, matrices = width // heads, [*map(plan.operand, "qkv"), plan.given("out")]
+    *_, queries, width = plan.shapes["q"]
+    keys = plan.shapes["k"][-2]
+    size = width // heads
+    matrices = [*map(plan.operand, "qkv"), plan.given("out")]
     q, k, v, out = (m._replace(aligned=int(m.aligned and not size % items_a_chunk(plan.dtype))) for m in matrices)
     factor = computed_in(plan.dtype).type(scale or 1 / math.sqrt(size))
     return launch(plan.device, Heads(q, k, v, out, heads, size, queries, keys, keys - causal * (queries - 1), factor))

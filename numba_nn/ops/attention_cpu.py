@@ -17,7 +17,8 @@ _SCORES = 1 << 17  # short sequences take several heads at once, up to this many
 
 
 def launch(device: Device, work: Heads) -> Launch:
-    finders, normalise = [matrix.on_host() for matrix in work[:4]], _normalising(work.q.values.dtype)
+    finders = [matrix.on_host() for matrix in work[:4]]
+    normalise = _normalising(work.q.values.dtype)
     together = max(_SCORES // (min(work.queries, _BAND) * work.keys), 1)
 
     def run(late: tuple[Array, ...] = ()) -> None:
@@ -29,7 +30,8 @@ def launch(device: Device, work: Heads) -> Launch:
 
     def attend(q: Array, k: Array, v: Array, out: Array) -> None:
         for first in range(0, work.queries, _BAND):
-            band, seen = slice(first, first + _BAND), slice(work.seen + min(first + _BAND, work.queries) - 1)
+            band = slice(first, first + _BAND)
+            seen = slice(work.seen + min(first + _BAND, work.queries) - 1)
             scores = np.ascontiguousarray(q[:, band] @ k[:, seen].swapaxes(1, 2))
             normalise(scores, work.seen + first, work.scale)
             np.matmul(scores, v[:, seen], out=out[:, band])
@@ -39,13 +41,15 @@ def launch(device: Device, work: Heads) -> Launch:
 
 @cache
 def _normalising(dtype: np.dtype[Any]) -> Callable[[Array, int, Real], None]:
-    exponentiate, real = exponentiating(dtype), dtype.type
+    exponentiate = exponentiating(dtype)
+    real = dtype.type
 
     def normalise(scores: Array, seen: int, scale: Real) -> None:
         heads, queries, keys = scores.shape
         for head in range(heads):
             for query in range(queries):
-                row, count = scores[head, query], min(seen + query, keys)
+                row = scores[head, query]
+                count = min(seen + query, keys)
                 factor = real(1 / exponentiate(row, count, scale, row, 1))
                 for key in range(keys):
                     row[key] = row[key] * factor if key < count else real(0)

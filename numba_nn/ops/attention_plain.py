@@ -12,7 +12,7 @@ from numba_fem.runtime.lang.early_start import await_earlier
 from numba_fem.runtime.lang.jit import Vec, divide, int32, jitable
 from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.reals import computed_in
-from numba_fem.runtime.lang.unrolling import gathered
+from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import part, vec
 from numba_nn.ops.heads import Heads, keys_seen, start_of, tile_of
 from numba_nn.ops.matrix import Matrix
@@ -24,7 +24,8 @@ _TILE_BYTES = 128  # of a lane's queries, and of its keys: more would not fit in
 
 
 def launch(device: Device, work: Heads) -> Launch:
-    spread, dtype = spread_of_head(work.size), work.q.values.dtype
+    spread = spread_of_head(work.size)
+    dtype = work.q.values.dtype
     height = max(_TILE_BYTES // (spread.items * computed_in(dtype).itemsize), 1)
     bands = -(-work.queries // (_THREADS // spread.threads * height))
     return device.bind(_kernel(spread, dtype, height), work.sequences * work.heads * bands, work)
@@ -32,16 +33,21 @@ def launch(device: Device, work: Heads) -> Launch:
 
 @cache
 def _kernel(spread: Spread, dtype: np.dtype[Any], height: int) -> Blocks:
-    lanes, items, real = spread.threads, spread.items, computed_in(dtype)
-    rows, one = _THREADS // lanes * height, real.type(1)
-    read, write = piece_reader(spread, dtype, height), piece_writer(spread, dtype)
-    start, absorb = starting(real, height, items), absorbing(spread, dtype, height, height)
+    lanes = spread.threads
+    items = spread.items
+    real = computed_in(dtype)
+    rows = _THREADS // lanes * height
+    one = real.type(1)
+    read = piece_reader(spread, dtype, height)
+    write = piece_writer(spread, dtype)
+    start = starting(real, height, items)
+    absorb = absorbing(spread, dtype, height, height)
 
     @jitable
     def seen_by(query: int, args: tuple[Heads, int]) -> Vec:
         return vec(int32(keys_seen(args[0], query) - args[1]))
 
-    seen_by_each = gathered(seen_by, height)
+    seen_by_each = unrolled_map(seen_by, height)
 
     @cuda.jit
     def attend(work: Heads) -> None:
@@ -49,12 +55,15 @@ def _kernel(spread: Spread, dtype: np.dtype[Any], height: int) -> Blocks:
         q, k, v, out, _, size, queries, keys, _, scale = work
         sequence, head, first = tile_of(work, cuda.blockIdx.x, rows)
         team, place = divide(cuda.threadIdx.x & 1023, lanes)
-        query, done, end = int32(first + team * height), int32(0), keys_seen(work, first + rows - 1)
+        query = int32(first + team * height)
+        done = int32(0)
+        end = keys_seen(work, first + rows - 1)
         await_earlier()
         q = Matrix(tail(q.values, start_of(q, work, sequence, head, queries)), queries, size, q.stride, q.aligned)
         k = Matrix(tail(k.values, start_of(k, work, sequence, head, keys)), keys, size, k.stride, k.aligned)
         v = Matrix(tail(v.values, start_of(v, work, sequence, head, keys)), keys, size, v.stride, v.aligned)
-        own, state = read(q, query, place), start()
+        own = read(q, query, place)
+        state = start()
         while done < end:
             seen = seen_by_each(query, (work, done))
             state = absorb(state, own, read(k, done, place), read(v, done, place), seen, scale)

@@ -17,7 +17,7 @@ from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.reals import store_real
 from numba_fem.runtime.lang.small_matrices import transposed
 from numba_fem.runtime.lang.tensor_cores import TENSOR_CORES, add_warp_dots, load_squares, load_turned_squares
-from numba_fem.runtime.lang.unrolling import repeated
+from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_fem.runtime.lang.vec import part, unit, vec
 from numba_nn.ops.heads import Heads, keys_seen, start_of, tile_of
 from numba_nn.ops.online_softmax import advancing, hiding, starting
@@ -29,7 +29,8 @@ _TILE, _THREADS = 64, 128  # queries of a block, 16 for each warp, and keys of a
 _BANDS, _SCORES, _WORDS_A_ROW = _TILE // 16, _TILE // 2, _TILE // 8  # of 16 keys; of a lane; of its weights
 _ITEMS = 8  # of a chunk
 _LARGEST_HEAD = 128
-_SINGLE, _WORD = np.dtype(np.float32), np.dtype(np.uint32)
+_SINGLE = np.dtype(np.float32)
+_WORD = np.dtype(np.uint32)
 _TILES_KEPT = 5  # two stages of keys and values, and the queries
 
 
@@ -40,7 +41,8 @@ def suits(device: Device, work: Heads) -> bool:
 
 def launch(device: Device, work: Heads) -> Launch:
     chunks = max(power_of_two_from(work.size // _ITEMS), 2)
-    blocks, room = work.sequences * work.heads * -(-work.queries // _TILE), _TILES_KEPT * _TILE * (chunks + 1)
+    blocks = work.sequences * work.heads * -(-work.queries // _TILE)
+    room = _TILES_KEPT * _TILE * (chunks + 1)
     return device.bind(_kernel(chunks), blocks, work, shared_bytes=room * CHUNK_BYTES)
 
 
@@ -56,7 +58,7 @@ def _fetching(chunks: int) -> Callable[..., None]:
         )
         return place
 
-    fetch_lines = repeated(fetch_line, _TILE // at_once)
+    fetch_lines = unrolled_fold(fetch_line, _TILE // at_once)
 
     @jitable
     def fetch(shared: Array, start: int, values: Array, stride: int, first: int, rows: int, size: int) -> None:
@@ -79,14 +81,20 @@ def _entries_before(key: int, lane: int) -> int:
 @cache
 def _kernel(chunks: int) -> Blocks:
     pitch = chunks + 1  # odd, so that the rows of a square lie in different banks
-    tile_chunks, steps, band, width, scores_a_row = _TILE * pitch, chunks // 2, 16 * pitch, 2 * chunks, _TILE // 4
-    fetch, start, zero, one = _fetching(chunks), starting(_SINGLE, 2, width), np.float32(0), np.float32(1)
-    hide, advance, in_row = (
-        hiding(2, scores_a_row),
-        advancing(_SINGLE, 2, scores_a_row, width, 4),
-        across_lanes(plus, 4),
-    )
-    as_left, as_right = TENSOR.x.place, TENSOR.weights.place
+    tile_chunks = _TILE * pitch
+    steps = chunks // 2
+    band = 16 * pitch
+    width = 2 * chunks
+    scores_a_row = _TILE // 4
+    fetch = _fetching(chunks)
+    start = starting(_SINGLE, 2, width)
+    zero = np.float32(0)
+    one = np.float32(1)
+    hide = hiding(2, scores_a_row)
+    advance = advancing(_SINGLE, 2, scores_a_row, width, 4)
+    in_row = across_lanes(plus, 4)
+    as_left = TENSOR.x.place
+    as_right = TENSOR.weights.place
 
     @jitable
     def score_step(step: int, scores: Vec, args: tuple[Any, ...]) -> Vec:
@@ -109,22 +117,22 @@ def _kernel(chunks: int) -> Blocks:
             store_real(args[0], column, reals[index])
         return reals
 
-    score, add_values, store_row = (
-        repeated(score_step, steps),
-        repeated(value_step, _BANDS),
-        repeated(store_entry, width),
-    )
+    score = unrolled_fold(score_step, steps)
+    add_values = unrolled_fold(value_step, _BANDS)
+    store_row = unrolled_fold(store_entry, width)
 
     @cuda.jit
     def attend_on_tensor_cores(work: Heads) -> None:
         """While a stage of keys and values is multiplied, the next is on its way."""
         q, k, v, out, _, size, queries, keys, _, scale = work
-        shared, (warp, lane) = cuda.shared.array(0, _WORD), divide(cuda.threadIdx.x & 1023, LANES)
+        shared = cuda.shared.array(0, _WORD)
+        warp, lane = divide(cuda.threadIdx.x & 1023, LANES)
         sequence, head, first = tile_of(work, cuda.blockIdx.x, _TILE)
         of_queries = tail(q.values, start_of(q, work, sequence, head, queries))
         of_keys = tail(k.values, start_of(k, work, sequence, head, keys))
         of_values = tail(v.values, start_of(v, work, sequence, head, keys))
-        end, query = keys_seen(work, first + _TILE - 1), int32(first + 16 * warp + (lane >> 2))
+        end = keys_seen(work, first + _TILE - 1)
+        query = int32(first + 16 * warp + (lane >> 2))
         await_earlier()
         fetch(shared, 4 * tile_chunks, of_queries, q.stride, first, queries, size)
         fetch(shared, 0, of_keys, k.stride, 0, end, size)
@@ -133,9 +141,12 @@ def _kernel(chunks: int) -> Blocks:
         await_copies(0)
         cuda.syncthreads()
 
-        left, right = as_left(lane)[0] * pitch + as_left(lane)[1], as_right(lane)[0] * pitch + as_right(lane)[1]
+        left = as_left(lane)[0] * pitch + as_left(lane)[1]
+        right = as_right(lane)[0] * pitch + as_right(lane)[1]
         own = load_squares(shared, uint32(4 * tile_chunks + warp * band + left), 2, steps)
-        state, done, stage = start(), int32(0), int32(0)
+        state = start()
+        done = int32(0)
+        stage = int32(0)
         while done < end:
             other = int32(2 * tile_chunks - stage)
             if done + _TILE < end:
@@ -144,18 +155,21 @@ def _kernel(chunks: int) -> Blocks:
             close_copies()
             scores = score(0, unit(zero, _SCORES, -1), (shared, stage + right, own, q.values))
             if done + _TILE > keys_seen(work, first):
-                upper, lower = keys_seen(work, query) - done, keys_seen(work, query + 8) - done
+                upper = keys_seen(work, query) - done
+                lower = keys_seen(work, query + 8) - done
                 scores = hide(scores, vec(_entries_before(upper, lane), _entries_before(lower, lane)))
             (peaks, totals, sums), weights = advance(state, scores, scale)
             factors = transposed(to_words(weights, q.values), _WORDS_A_ROW)
             state = peaks, totals, add_values(0, sums, (shared, stage + tile_chunks + left, factors, q.values))
-            done, stage = int32(done + _TILE), other
+            done = int32(done + _TILE)
+            stage = other
             await_copies(0)
             cuda.syncthreads()
 
         column = 2 * (lane & 3)
         for half in range(2):
-            reals, row = part(state[2], half, width) * (one / in_row(state[1][half])), query + 8 * half
+            reals = part(state[2], half, width) * (one / in_row(state[1][half]))
+            row = query + 8 * half
             if row < queries:
                 result = tail(out.values, start_of(out, work, sequence, head, queries) + row * out.stride + column)
                 store_row(0, reals, (result, int32(size - column)))

@@ -16,7 +16,7 @@ from numba_fem.runtime.device.protocols import is_array
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import Late
+from numba_fem.runtime.lang.kernel import Placeholder
 from numba_fem.runtime.lang.reals import computed_in
 from numba_nn.ops.arguments import PRECISIONS, checked_out, precision, reals, result_for
 from numba_nn.ops.matrix import Matrix, padded, padded_stride, prepared, stored_in, tight
@@ -32,13 +32,15 @@ class Plan:
     """Collects the launches for arrays of certain shapes, dtypes and alignments."""
 
     def __init__(self, device: Device, dtype: np.dtype[Any], views: dict[str, Borrowed]) -> None:
-        self.device, self.dtype, self.has_scratch = device, dtype, False
+        self.device = device
+        self.dtype = dtype
+        self.has_scratch = False
         self.shapes: dict[str, Shape] = {name: tuple(view.shape) for name, view in views.items()}
         self.launches: list[Launch] = []
         self._views = views
 
-    def late(self, name: str) -> Late:
-        return Late(self._views[name].size, self._views[name].dtype, list(self._views).index(name))
+    def late(self, name: str) -> Placeholder:
+        return Placeholder(self._views[name].size, self._views[name].dtype, list(self._views).index(name))
 
     def given(self, name: str) -> Matrix:
         """An array as it is, with its last axis as the columns."""
@@ -81,8 +83,12 @@ class Operation:
         indices: tuple[str, ...] = (),
         widens: bool = False,
     ) -> None:
-        self._result_shape, self._launch, self._in_place, self._widens = result_shape, launch, in_place, widens
-        self._optional, self._indices = optional, indices
+        self._result_shape = result_shape
+        self._launch = launch
+        self._in_place = in_place
+        self._widens = widens
+        self._optional = optional
+        self._indices = indices
         self._programs: dict[Hashable, Program] = {}
         self._keeping = threading.Lock()
 

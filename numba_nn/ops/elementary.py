@@ -13,7 +13,8 @@ from numba_fem.runtime.lang.reals import polynomial, power_of_two, quick_exp2
 Function = Callable[[Real], Real]
 
 # ln 2 in two parts. The first is so short that its product with any exponent is exact.
-_LN2_HIGH, _LN2_LOW = 355 / 512, -2.1219444005469058e-4
+_LN2_HIGH = 355 / 512
+_LN2_LOW = -2.1219444005469058e-4
 _TAYLOR_TERMS = {4: 7, 8: 13}  # by the size of a real
 _ATANH_TERMS = {4: 8, 8: 17}
 
@@ -21,10 +22,13 @@ _ATANH_TERMS = {4: 8, 8: 17}
 @cache
 def exponentials(dtype: np.dtype[Any]) -> tuple[Function, Function]:
     """exp and expm1, each within a few units in the last place."""
-    real, info = dtype.type, np.finfo(dtype)
+    real = dtype.type
+    info = np.finfo(dtype)
     series = tuple(real(1 / math.factorial(n)) for n in range(1, _TAYLOR_TERMS[dtype.itemsize] + 1))
     reach = real((info.maxexp + info.nmant + 2) * math.log(2))  # past this, the result is zero or infinite
-    rounder, one, log2_e = real(1.5 * 2.0**info.nmant), real(1), real(1 / math.log(2))
+    rounder = real(1.5 * 2.0**info.nmant)
+    one = real(1)
+    log2_e = real(1 / math.log(2))
 
     @jitable
     def split(z: Real) -> tuple[Real, Real, Real]:
@@ -51,7 +55,8 @@ def exponentials(dtype: np.dtype[Any]) -> tuple[Function, Function]:
 @cache
 def quick_exponential(dtype: np.dtype[Any]) -> Function:
     """exp, for an argument that was itself rounded. A GPU rounds a float32 again, and takes two instructions."""
-    exp, log2_e = exponentials(dtype)[0], dtype.type(1 / math.log(2))
+    exp = exponentials(dtype)[0]
+    log2_e = dtype.type(1 / math.log(2))
 
     def quick_exp(z: Real) -> Real:
         return quick_exp2(z * log2_e) if is_on_gpu() else exp(z)
@@ -76,7 +81,8 @@ def small_log1p(dtype: np.dtype[Any]) -> Function:
 @cache
 def normal_tail(dtype: np.dtype[Any]) -> Function:
     """The chance that a standard normal number exceeds z, for z >= 0."""
-    real, exp = dtype.type, exponentials(dtype)[0]
+    real = dtype.type
+    exp = exponentials(dtype)[0]
 
     def exact(z: Real) -> Real:
         return real(0.5) * math.erfc(z * math.sqrt(0.5))

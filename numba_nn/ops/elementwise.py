@@ -18,7 +18,8 @@ from numba_nn.ops.matrix import Matrix, items_a_chunk
 from numba_nn.ops.pieces import Spread, piece_reader, piece_writer
 from numba_nn.ops.rows import rows_an_item
 
-_THREADS, _RUNS = 256, 2
+_THREADS = 256
+_RUNS = 2
 
 
 def launch(device: Device, x: Matrix, y: Matrix | None, out: Matrix, activation: str) -> Launch:
@@ -44,13 +45,15 @@ def _cpu_kernel(dtype: np.dtype[Any], activation: str, adds: bool) -> Kernel:
 @cache
 def _gpu_kernel(dtype: np.dtype[Any], activation: str, adds: bool) -> Kernel:
     spread = Spread(items_a_chunk(dtype), _RUNS, _THREADS)
-    read, write = piece_reader(spread, dtype), piece_writer(spread, dtype)
+    read = piece_reader(spread, dtype)
+    write = piece_writer(spread, dtype)
     function = each(activation_of(activation, computed_in(dtype)).value, spread.items)
 
     @cuda.jit
     def map_entries(share: int, x: Matrix, y: Matrix, out: Matrix) -> None:
         """A block sees its share as a short row, which only the last block may have to take item by item."""
-        start, place = cuda.blockIdx.x * share, int32(cuda.threadIdx.x & 1023)
+        start = cuda.blockIdx.x * share
+        place = int32(cuda.threadIdx.x & 1023)
         count = min(out.columns - start, share)
         whole = x.aligned & y.aligned & out.aligned & (count == share)
         piece = read(Matrix(tail(x.values, start), 1, count, count, whole), 0, place)

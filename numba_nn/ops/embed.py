@@ -43,7 +43,8 @@ def embed(
 
 
 def _result_shape(shapes: dict[str, Shape]) -> Shape:
-    width, length = shapes["table"][1], (shapes["tokens"] or (1,))[-1]
+    width = shapes["table"][1]
+    length = (shapes["tokens"] or (1,))[-1]
     shape = shapes.get("positions", (length, width))
     if shape[1:] != (width,):
         raise InputError(f"positions must have shape (context, {width}), not {shape}")
@@ -53,7 +54,8 @@ def _result_shape(shapes: dict[str, Shape]) -> Shape:
 
 
 def _launch(plan: Plan) -> Launch:
-    table, length = plan.operand("table"), (plan.shapes["tokens"] or (1,))[-1]
+    table = plan.operand("table")
+    length = (plan.shapes["tokens"] or (1,))[-1]
     positions = plan.operand("positions") if "positions" in plan.shapes else absent(table)
     return launch(plan.device, plan.late("tokens"), table, positions, plan.given("out"), length)
 

@@ -22,12 +22,14 @@ def launch(device: Device, weights: Quantised, out: Matrix) -> Launch:
 
 @cache
 def _cpu_kernel(bits: int, dtype: np.dtype[Any]) -> ForEach:
-    read, lanes = lanes_reader(bits), lane_count(dtype)
+    read = lanes_reader(bits)
+    lanes = lane_count(dtype)
 
     def expand_row(row: int, weights: Quantised, out: Matrix) -> None:
         for group in range(weights.groups):
             for register in range(GROUP // lanes):
-                column, reals = group * GROUP + register * lanes, read(weights, row, group, register * lanes)
+                column = group * GROUP + register * lanes
+                reals = read(weights, row, group, register * lanes)
                 if column + lanes <= out.columns:  # a store with a mask is slow on some CPUs
                     store_run(out.values, row * out.stride + column, lanes, reals[0])
                 else:
@@ -38,7 +40,8 @@ def _cpu_kernel(bits: int, dtype: np.dtype[Any]) -> ForEach:
 
 @cache
 def _gpu_kernel(bits: int, dtype: np.dtype[Any]) -> ForEach:
-    (fetch, reals_of), write = run_reader(bits), piece_writer(Spread(RUN, 1, 1), dtype)
+    fetch, reals_of = run_reader(bits)
+    write = piece_writer(Spread(RUN, 1, 1), dtype)
 
     def expand_run(item: int, weights: Quantised, out: Matrix) -> None:
         row, run = divide(item, weights.groups * (GROUP // RUN))

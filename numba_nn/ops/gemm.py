@@ -16,7 +16,7 @@ from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, uint3
 from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.lang.small_matrices import add_dots
-from numba_fem.runtime.lang.unrolling import repeated
+from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_fem.runtime.lang.vec import filled, tiled, total, unit
 from numba_nn.ops import tiles
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk, shared_writer
@@ -45,10 +45,20 @@ def _kernel(
     tile: Tile, dtype: np.dtype[Any], out_type: np.dtype[Any], activation: str, asynchronous: bool, x_is_aligned: bool
 ) -> Blocks:
     warp, height, down, across, slices, depth, stages, resident = tile
-    rows, columns, stage_chunks, items = tile.rows, tile.columns, tile.stage_chunks, items_a_chunk(dtype)
-    lanes_down, deep, corner_of, multiply = warp.down, warp.deep, warp.corner, warp.multiply
-    warp_rows, warp_columns, own_rows = lanes_down * height, warp.columns, max(height // slices, 1)
-    zero, sum_count, pending = computed_in(dtype).type(0), height * warp.width, stages - 2
+    rows = tile.rows
+    columns = tile.columns
+    stage_chunks = tile.stage_chunks
+    items = items_a_chunk(dtype)
+    lanes_down = warp.down
+    deep = warp.deep
+    corner_of = warp.corner
+    multiply = warp.multiply
+    warp_rows = lanes_down * height
+    warp_columns = warp.columns
+    own_rows = max(height // slices, 1)
+    zero = computed_in(dtype).type(0)
+    sum_count = height * warp.width
+    pending = stages - 2
     fetch = fetching(tile, dtype, asynchronous, x_is_aligned)
     read_bias = chunk_reader(dtype, warp.width // items, 0, 1)
     (x_place, read_x), (weight_place, read_weights) = (
@@ -61,7 +71,7 @@ def _kernel(
         x = read_x(shared, start, places[0], step * slices * deep)
         return multiply(sums, x, read_weights(shared, start, places[1], step * slices * deep), like)
 
-    add_stage = repeated(add_step, depth // (slices * deep))
+    add_stage = unrolled_fold(add_step, depth // (slices * deep))
     finish = finishing(warp, activation, out_type, own_rows)
     own_sums = _summing_slices(tile, computed_in(dtype)) if slices > 1 else _all_sums
     mended = _mending(warp, own_rows, dtype) if warp.loses_infinities else _as_they_are
@@ -69,9 +79,11 @@ def _kernel(
     @cuda.jit
     def tile_product(x: Matrix, weight: Matrix, bias: Matrix, out: Matrix) -> None:
         """Stages go round a ring in shared memory: while one is multiplied, the next ones are on their way."""
-        shared, thread = cuda.shared.array(0, _WORD), int32(cuda.threadIdx.x & 1023)
+        shared = cuda.shared.array(0, _WORD)
+        thread = int32(cuda.threadIdx.x & 1023)
         band, first = divide(cuda.blockIdx.x, uint32(out.columns + columns - 1) // uint32(columns))
-        corner, row_chunks = (band * rows, first * columns), divide(weight.stride, items)[0]
+        corner = band * rows, first * columns
+        row_chunks = divide(weight.stride, items)[0]
         await_earlier()
         for ahead in range(stages - 1):
             fetch(shared, ahead * stage_chunks, ahead * depth, x, weight, corner, thread)
@@ -89,14 +101,17 @@ def _kernel(
         biases = read_bias(bias, 0, divide(column, items)[0])
 
         sums = unit(zero, sum_count, -1)
-        done, start, free = int32(0), int32(0), int32((stages - 1) * stage_chunks)
+        done = int32(0)
+        start = int32(0)
+        free = int32((stages - 1) * stage_chunks)
         while done < row_chunks:
             if asynchronous:
                 await_copies(pending)
             cuda.syncthreads()
             fetch(shared, free, done + (stages - 1) * depth, x, weight, corner, thread)
             sums = add_stage(0, sums, (shared, start, places, weight.values))
-            done, free = int32(done + depth), start
+            done = int32(done + depth)
+            free = start
             start = int32(start + stage_chunks if start < (stages - 1) * stage_chunks else 0)
 
         own = own_sums(sums, shared, thread)
@@ -118,16 +133,19 @@ def _as_they_are(sums: Vec, x: Matrix, weight: Matrix, row: int, column: int) ->
 
 
 def _mending(warp: Warp, height: int, dtype: np.dtype[Any]) -> Callable[..., Vec]:
-    read_x, read_weights = chunk_reader(dtype, height, warp.down, 0), chunk_reader(dtype, warp.width, 1, 0)
+    read_x = chunk_reader(dtype, height, warp.down, 0)
+    read_weights = chunk_reader(dtype, warp.width, 1, 0)
     items = items_a_chunk(dtype)
 
     @jitable
     def mended(sums: Vec, x: Matrix, weight: Matrix, row: int, column: int) -> Vec:
         """A lane that has a NaN sums again by itself, slowly, to see whether that should be an infinity."""
         if math.isnan(total(sums)):
-            sums, chunk = filled(sums, 0), int32(0)
+            sums = filled(sums, 0)
+            chunk = int32(0)
             while chunk * items < x.columns:
-                inputs, weights = read_x(x, row, chunk), read_weights(weight, column, chunk)
+                inputs = read_x(x, row, chunk)
+                weights = read_weights(weight, column, chunk)
                 sums = add_dots(sums, to_reals(inputs, x.values), to_reals(weights, x.values))
                 chunk = int32(chunk + 1)
         return sums
@@ -137,8 +155,11 @@ def _mending(warp: Warp, height: int, dtype: np.dtype[Any]) -> Callable[..., Vec
 
 def _summing_slices(tile: Tile, real: np.dtype[Any]) -> Callable[[Vec, Array, int], Vec]:
     """Each slice adds up its share of the rows of the lanes that have one place in the slices."""
-    threads, slices, chunks = tile.threads, tile.slices, tile.height * tile.warp.width // items_a_chunk(real)
-    sharers, slice_threads = min(slices, tile.height), threads // slices
+    threads = tile.threads
+    slices = tile.slices
+    chunks = tile.height * tile.warp.width // items_a_chunk(real)
+    sharers = min(slices, tile.height)
+    slice_threads = threads // slices
     share = chunks // sharers
     assert chunks * threads <= tile.stages * tile.stage_chunks
     keep_all = shared_writer(chunks, 1, threads)

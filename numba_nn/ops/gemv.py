@@ -13,7 +13,7 @@ from numba_fem.runtime.lang.jit import Vec, divide, int32, jitable
 from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
 from numba_fem.runtime.lang.small_matrices import add_dots
-from numba_fem.runtime.lang.unrolling import each, gathered
+from numba_fem.runtime.lang.unrolling import each, unrolled_map
 from numba_fem.runtime.lang.vec import unit
 from numba_nn.ops.activations import activation_of
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
@@ -32,20 +32,24 @@ def is_best(rows: int, columns: int) -> bool:
 
 def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str) -> Launch:
     height = _HEIGHT if out.rows >= _HEIGHT and out.rows * out.columns > _MANY_ENTRIES else 1
-    kernel, bands = _kernel(weight.values.dtype, activation, height), -(-out.rows // height)
+    kernel = _kernel(weight.values.dtype, activation, height)
+    bands = -(-out.rows // height)
     return device.bind(kernel, -(-bands * out.stride // _WARPS), bands, x, weight, bias, out)
 
 
 @cache
 def _kernel(dtype: np.dtype[Any], activation: str, height: int) -> Blocks:
-    function, zero = activation_of(activation, computed_in(dtype)).value, computed_in(dtype).type(0)
-    read, items = chunk_reader(dtype, _AT_ONCE, 0, LANES), items_a_chunk(dtype)
+    function = activation_of(activation, computed_in(dtype)).value
+    zero = computed_in(dtype).type(0)
+    read = chunk_reader(dtype, _AT_ONCE, 0, LANES)
+    items = items_a_chunk(dtype)
 
     @jitable
     def read_row(row: int, place: tuple[Matrix, int]) -> Vec:
         return read(place[0], row, place[1])
 
-    read_rows, warp_totals = gathered(read_row, height), each(across_lanes(plus, LANES), height)
+    read_rows = unrolled_map(read_row, height)
+    warp_totals = each(across_lanes(plus, LANES), height)
 
     @cuda.jit
     def entry_product(bands: int, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix) -> None:
@@ -56,12 +60,15 @@ def _kernel(dtype: np.dtype[Any], activation: str, height: int) -> Blocks:
         if column >= out.stride:
             return
         offset = load_real(bias.values, column) if column < bias.columns else zero
-        sums, first = unit(zero, height, -1), int32(0)
+        sums = unit(zero, height, -1)
+        first = int32(0)
         while first * items < x.columns:
-            inputs, weights = read_rows(band * height, (x, first + lane)), read(weight, column, first + lane)
+            inputs = read_rows(band * height, (x, first + lane))
+            weights = read(weight, column, first + lane)
             sums = add_dots(sums, to_reals(inputs, x.values), to_reals(weights, weight.values))
             first = int32(first + _AT_ONCE * LANES)
-        result, row = warp_totals(sums)[lane] + offset, band * height + lane
+        result = warp_totals(sums)[lane] + offset
+        row = band * height + lane
         if lane < height and row < out.rows:
             store_real(out.values, row * out.stride + column, function(result) if column < out.columns else zero)
 

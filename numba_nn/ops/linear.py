@@ -52,7 +52,8 @@ def result_shape(shapes: dict[str, Shape], weight: str, *_: object) -> Shape:
 def planned_layer(plan: Plan, weight: str, activation: str, tf32: bool) -> Launch:
     out = plan.given("out")
     aligning = needs_alignment(plan.device, out.rows, out.columns, plan.dtype)
-    x, weights = plan.operand("x", aligning[0]), plan.operand(weight, aligning[1])
+    x = plan.operand("x", aligning[0])
+    weights = plan.operand(weight, aligning[1])
     bias = plan.operand("bias") if "bias" in plan.shapes else absent(weights)
     return layer_launch(plan.device, x, weights, bias, out, activation, tf32)
 

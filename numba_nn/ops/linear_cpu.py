@@ -11,7 +11,7 @@ from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import pointer_to, tail
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
 from numba_fem.runtime.lang.lanes import lane_count, lanes_total, load_run
-from numba_fem.runtime.lang.unrolling import gathered
+from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_nn.ops.activations import activation_of
 from numba_nn.ops.matrix import Matrix
 
@@ -22,8 +22,10 @@ _COLUMNS_AT_ONCE = 4
 
 def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:
     find_x, find_weights, find_biases, find_out = (matrix.on_host() for matrix in (x, weight, bias, out))
-    dtype, is_small = weight.values.dtype, x.rows <= FEW_ROWS and weight.rows * weight.columns <= MANY_WEIGHTS
-    multiply, finish = _few_products(dtype) if is_small else _blas_product, _finishing(dtype, activation)
+    dtype = weight.values.dtype
+    is_small = x.rows <= FEW_ROWS and weight.rows * weight.columns <= MANY_WEIGHTS
+    multiply = _few_products(dtype) if is_small else _blas_product
+    finish = _finishing(dtype, activation)
 
     def run(late: tuple[Array, ...] = ()) -> None:
         result = find_out(late)
@@ -48,7 +50,7 @@ def _few_products(dtype: np.dtype[Any]) -> Callable[[Array, Array, Array], None]
         weights, start, count = args
         return load_run(weights, min(column, len(weights) - 1) * weights.shape[1] + start, count, 1, lanes)
 
-    pieces = gathered(piece, _COLUMNS_AT_ONCE)
+    pieces = unrolled_map(piece, _COLUMNS_AT_ONCE)
 
     def few_products(x: Array, weights: Array, out: Array) -> None:
         columns, depth = weights.shape

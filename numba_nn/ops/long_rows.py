@@ -21,7 +21,8 @@ from numba_nn.ops.warps import LANES
 
 _FIRST_KEPT = SHARED_BYTES // CHUNK_BYTES
 _TURNS = 3  # a thread takes up to about so many pieces
-_LEAST_COLUMNS, _LEAST_FILL = 2049, 0.9
+_LEAST_COLUMNS = 2049
+_LEAST_FILL = 0.9
 
 
 class Plan(NamedTuple):
@@ -66,13 +67,16 @@ def sweeps(
 
     The body leaves at least `margin` items on both sides.
     """
-    (run, runs, threads), turn = spread, spread.runs * spread.threads
-    read, keep = words_reader(spread, dtype), shared_writer(runs, 1, threads)
+    run, runs, threads = spread
+    turn = spread.runs * spread.threads
+    read = words_reader(spread, dtype)
+    keep = shared_writer(runs, 1, threads)
 
     @jitable
     def split(source: Array, columns: int, aligned_with: Array, thread: int) -> tuple[Matrix, int, int]:
         lead = items_to_boundary(aligned_with)
-        length, is_aligned = int32(columns - lead - 2 * margin & -run), int32(items_to_boundary(source) == lead)
+        length = int32(columns - lead - 2 * margin & -run)
+        is_aligned = int32(items_to_boundary(source) == lead)
         lead = int32(lead + margin)
         edge = int32(thread if thread < lead else thread + length)
         return Matrix(tail(source, lead), 1, length, length, is_aligned), lead, edge
@@ -84,13 +88,15 @@ def sweeps(
             words = read(body, 0, place)
             if place < room[1]:
                 keep(0, words, (room[0], _FIRST_KEPT + place))
-            state, place = absorb(state, to_reals(words, body.values), body.columns, place, args), int32(place + turn)
+            state = absorb(state, to_reals(words, body.values), body.columns, place, args)
+            place = int32(place + turn)
         return state
 
     @jitable
     def backwards(body: Matrix, thread: int, room: tuple[Array, int], args: Any) -> None:
         """The cache has what was read last."""
-        (shared, kept), place = room, int32(thread + (body.columns // run - 1 - thread & -turn))
+        shared, kept = room
+        place = int32(thread + (body.columns // run - 1 - thread & -turn))
         while place >= 0:
             is_kept = place < kept
             words = load_chunks(shared, uint32(_FIRST_KEPT + place), threads, runs) if is_kept else read(body, 0, place)

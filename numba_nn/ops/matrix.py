@@ -18,16 +18,16 @@ from numba_fem.runtime.lang.chunks import (
     store_ragged,
 )
 from numba_fem.runtime.lang.jit import Array, Vec, int32, jitable, uint32, wide_divide
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
-from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import filled, part, unit, vec
 
 
 class Matrix(NamedTuple):
     """Row r starts at values[r * stride], and has zeros from `columns` up to the next row."""
 
-    values: Array  # or a Late
+    values: Array  # or a Placeholder
     rows: int
     columns: int
     stride: int
@@ -39,9 +39,12 @@ class Matrix(NamedTuple):
 
     def on_host(self) -> Callable[[tuple[Array, ...]], NDArray[Any]]:
         """On the CPU, where there is no padding: a function from a call's late arrays to this as a NumPy matrix."""
-        values, size, shape = self.values, self.rows * self.columns, (self.rows, self.columns)
-        if isinstance(values, Late):
-            which, entries = values.which or 0, slice(values.start, values.start + size)
+        values = self.values
+        size = self.rows * self.columns
+        shape = self.rows, self.columns
+        if isinstance(values, Placeholder):
+            which = values.which or 0
+            entries = slice(values.start, values.start + size)
             return lambda late: late[which][entries].reshape(shape)
         view = np.ndarray(shape, values.dtype, values, 0, (self.stride * values.itemsize, values.itemsize))
         return lambda late: view
@@ -107,7 +110,8 @@ def prepared(
 
 
 def _copying_on_cpu(device: Device, source: Matrix, target: Matrix) -> Launch:
-    find_source, find_target = source.on_host(), target.on_host()
+    find_source = source.on_host()
+    find_target = target.on_host()
 
     def launch(late: tuple[Array, ...] = ()) -> None:
         np.copyto(find_target(late), find_source(late))
@@ -139,7 +143,7 @@ def _entry(row: int, place: tuple[Matrix, int]) -> Vec:
     return vec(load_real(matrix.values, min(row, matrix.rows - 1) * matrix.stride + column))
 
 
-_column_piece = gathered(_entry, _ROWS_AN_ITEM)
+_column_piece = unrolled_map(_entry, _ROWS_AN_ITEM)
 
 
 @cache
@@ -169,7 +173,8 @@ def chunk_reader(
         first, left = located(index, place)
         return load_ragged(place[0].values, first, 1, left)
 
-    all_whole, all_ragged = gathered(whole, count * adjacent), gathered(ragged, count * adjacent)
+    all_whole = unrolled_map(whole, count * adjacent)
+    all_ragged = unrolled_map(ragged, count * adjacent)
 
     @jitable
     def read(matrix: Matrix, row: int, chunk: int) -> Vec:
@@ -188,18 +193,21 @@ def rows_writer(dtype: np.dtype[Any], height: int, row_step: int, width: int) ->
         @jitable
         def write_chunk(index: int, words: Vec, args: tuple[Any, ...]) -> Vec:
             values, stride, rows_left, columns_left = args
-            row, column = index // across * row_step, index % across * items
+            row = index // across * row_step
+            column = index % across * items
             if row < rows_left and column < columns_left:
                 store(tail(values, row * stride + column), int32(columns_left - column), part(words, index, WORDS))
             return words
 
-        return repeated(write_chunk, height * across)
+        return unrolled_fold(write_chunk, height * across)
 
-    write_whole, write_ragged = writer(_store_whole), writer(_store_ragged)
+    write_whole = writer(_store_whole)
+    write_ragged = writer(_store_ragged)
 
     @jitable
     def write(matrix: Matrix, row: int, column: int, words: Vec) -> None:
-        values, rows_left = tail(matrix.values, row * matrix.stride + column), min(matrix.rows - row, height * row_step)
+        values = tail(matrix.values, row * matrix.stride + column)
+        rows_left = min(matrix.rows - row, height * row_step)
         args = values, matrix.stride, int32(rows_left), int32(matrix.stride - column)
         if matrix.aligned:
             write_whole(0, words, args)
@@ -229,4 +237,4 @@ def shared_writer(count: int, chunks: int, step: int) -> Callable[[int, Vec, tup
         store_chunks(args[0], uint32(args[1] + index * step), part(words, index, run_words))
         return words
 
-    return repeated(keep, count)
+    return unrolled_fold(keep, count)

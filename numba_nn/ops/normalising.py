@@ -38,7 +38,8 @@ def norm_of(weight: Matrix, bias: Matrix, eps: float) -> Norm:
 
 def launch(device: Device, x: Matrix, norm: Norm, out: Matrix, addend: Matrix | None = None) -> Launch:
     """With `addend`, which has the precision of `out`, the sum replaces x."""
-    args, adds = (x, out if addend is None else addend, norm, out), addend is not None
+    args = x, out if addend is None else addend, norm, out
+    adds = addend is not None
     return device.pick(_launch_on_cpu, _launch_on_gpu)(device, args, adds)
 
 
@@ -57,8 +58,10 @@ def _launch_on_gpu(device: Device, args: tuple[Matrix, Matrix, Norm, Matrix], ad
 @cache
 def scaling(real: np.dtype[Any]) -> tuple[Callable[[Real], Real], Callable[[Real, Real, Real], Real]]:
     """Functions that give the factor that keeps squares finite, and 1 / sqrt(variance + eps) after that factor."""
-    info, one = np.finfo(real), real.type(1)
-    huge, small = real.type(2.0 ** (info.maxexp // 2 - 18)), real.type(2.0 ** -(info.maxexp // 2 + 18))
+    info = np.finfo(real)
+    one = real.type(1)
+    huge = real.type(2.0 ** (info.maxexp // 2 - 18))
+    small = real.type(2.0 ** -(info.maxexp // 2 + 18))
     tiny = info.tiny
 
     @jitable
@@ -84,16 +87,20 @@ def _squared_deviation(index: int, args: tuple[Array, Real, Real, Real]) -> Real
     return deviation * deviation
 
 
-_sum_of_deviations, _sum_of_squares = summing(_deviation), summing(_squared_deviation)
+_sum_of_deviations = summing(_deviation)
+_sum_of_squares = summing(_squared_deviation)
 
 
 @cache
 def _cpu_kernel(dtype: np.dtype[Any], adds: bool) -> ForEach:
-    (scale_for, inverse_deviation), real, zero = scaling(dtype), dtype.type, dtype.type(0)
+    scale_for, inverse_deviation = scaling(dtype)
+    real = dtype.type
+    zero = dtype.type(0)
 
     def normalise_rows(item: int, share: int, x: Matrix, addend: Matrix, norm: Norm, out: Matrix) -> None:
         for row in range(item * share, min((item + 1) * share, x.rows)):
-            values, peak = tail(x.values, row * x.stride), zero
+            values = tail(x.values, row * x.stride)
+            peak = zero
             for index in range(x.columns * adds):
                 store_real(values, index, load_real(values, index) + load_real(addend.values, row * x.columns + index))
             for index in range(x.columns):
@@ -115,17 +122,23 @@ def _cpu_kernel(dtype: np.dtype[Any], adds: bool) -> ForEach:
 @cache
 def measuring(spread: Spread, dtype: np.dtype[Any], careful: bool) -> Callable[..., tuple[Real, Real, Real, Real]]:
     """A function that gives a row's figures for `standardised`. It uses the first three slots of shared memory."""
-    real, trim = computed_in(dtype).type, trimming(spread)
-    (scale_for, inverse_deviation), zero, one = scaling(computed_in(dtype)), real(0), real(1)
-    highest, summed = across_team(maximum, spread.threads), across_team(plus, spread.threads)
+    real = computed_in(dtype).type
+    trim = trimming(spread)
+    scale_for, inverse_deviation = scaling(computed_in(dtype))
+    zero = real(0)
+    one = real(1)
+    highest = across_team(maximum, spread.threads)
+    summed = across_team(plus, spread.threads)
     may_overflow = careful and dtype != np.float16
 
     @jitable
     def measure(piece: Vec, x: Matrix, row: int, place: int, eps: Real, shared: Array) -> tuple[Real, Real, Real, Real]:
-        origin, scale = load_real(x.values, min(row, x.rows - 1) * x.stride) if careful else zero, one
+        origin = load_real(x.values, min(row, x.rows - 1) * x.stride) if careful else zero
+        scale = one
         if may_overflow:
             scale = scale_for(highest(larger(largest(piece), largest(zero - piece)), zero, shared, 2))
-        origin, share = origin * scale, reciprocal(real(int32(x.columns)))
+        origin = origin * scale
+        share = reciprocal(real(int32(x.columns)))
         mean = summed(total(trim(piece * scale - origin, x.columns, place, zero)), zero, shared, 0) * share
         deviations = trim(piece * scale - origin - mean, x.columns, place, zero)
         variance = summed(total(deviations * deviations), zero, shared, 1) * share
@@ -144,15 +157,19 @@ def standardised(piece: Vec, figures: tuple[Real, Real, Real, Real]) -> Vec:
 def _gpu_kernel(
     teams: Teams, dtype: np.dtype[Any], of_norm: np.dtype[Any], of_out: np.dtype[Any], adds: bool
 ) -> Blocks:
-    spread, real, locate = teams.spread, computed_in(dtype), locating(teams)
+    spread = teams.spread
+    real = computed_in(dtype)
+    locate = locating(teams)
     read, read_norm, read_addend = (piece_reader(spread, kind) for kind in (dtype, of_norm, of_out))
-    write_back, write = piece_writer(spread, dtype), piece_writer(spread, of_out)
+    write_back = piece_writer(spread, dtype)
+    write = piece_writer(spread, of_out)
     measure = measuring(spread, dtype, not adds)
 
     @cuda.jit
     def normalise_row(x: Matrix, addend: Matrix, norm: Norm, out: Matrix) -> None:
         """A thread keeps its piece of a row in registers, so memory is read once. The weight zeroes any padding."""
-        shared, (row, place) = cuda.shared.array(0, real), locate()
+        shared = cuda.shared.array(0, real)
+        row, place = locate()
         await_earlier()
         piece = read(x, row, place)
         if adds:

@@ -13,7 +13,7 @@ from numba_fem.runtime.lang.chunks import load_shifted, to_reals
 from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable, uint32
 from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
-from numba_fem.runtime.lang.unrolling import gathered
+from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import reciprocal, total, vec
 from numba_nn.ops import long_rows, normalising
 from numba_nn.ops.matrix import Matrix
@@ -37,9 +37,15 @@ def launch(device: Device, x: Matrix, norm: Norm, out: Matrix) -> Launch:
 
 @cache
 def _kernel(spread: Spread, dtype: np.dtype[Any]) -> Blocks:
-    (run, runs, threads), real, trim = spread, computed_in(dtype).type, trimming(spread)
-    (scale_for, inverse_deviation), zero, one = scaling(computed_in(dtype)), real(0), real(1)
-    summed, items, may_overflow = across_team(plus, threads), real(spread.items), dtype != np.float16
+    run, runs, threads = spread
+    real = computed_in(dtype).type
+    trim = trimming(spread)
+    scale_for, inverse_deviation = scaling(computed_in(dtype))
+    zero = real(0)
+    one = real(1)
+    summed = across_team(plus, threads)
+    items = real(spread.items)
+    may_overflow = dtype != np.float16
     small = scale_for(real(math.inf))
 
     @jitable
@@ -47,13 +53,15 @@ def _kernel(spread: Spread, dtype: np.dtype[Any]) -> Blocks:
         """Joins the count, mean and sum of squared deviations of a piece to those so far."""
         piece = piece * figures[0] - figures[1]
         if (place + (runs - 1) * threads) * run < length:
-            count, mean = items, total(piece) * (one / items)
+            count = items
+            mean = total(piece) * (one / items)
             piece = piece - mean
         else:
             count = real(int32((uint32(length - 1 - place * run) // (threads * run) + 1) * run))
             mean = total(trim(piece, length, place, zero)) / count
             piece = trim(piece - mean, length, place, zero)
-        gap, share = mean - state[1], count * reciprocal(state[0] + count)
+        gap = mean - state[1]
+        share = count * reciprocal(state[0] + count)
         squares = total(piece * piece) + gap * gap * (state[0] * share)
         return state + vec(count, gap * share, squares)
 
@@ -63,7 +71,8 @@ def _kernel(spread: Spread, dtype: np.dtype[Any]) -> Blocks:
         values, length, place = args
         return load_shifted(values, min(int32((place + index * threads) * run), int32(length - run)))
 
-    runs_of, write = gathered(run_of, runs), piece_writer(spread, dtype)
+    runs_of = unrolled_map(run_of, runs)
+    write = piece_writer(spread, dtype)
 
     @jitable
     def finish(piece: Vec, length: int, place: int, args: tuple[Any, ...]) -> None:
@@ -80,11 +89,17 @@ def _kernel(spread: Spread, dtype: np.dtype[Any]) -> Blocks:
     @cuda.jit
     def normalise_long_row(x: Matrix, norm: Norm, out: Matrix, kept: int) -> None:
         """One sweep finds the mean and the variance. If a square overflows, it is made again with the row shrunk."""
-        shared, thread, row = cuda.shared.array(0, real), int32(cuda.threadIdx.x & 1023), cuda.blockIdx.x
-        source, target = tail(x.values, row * x.stride), tail(out.values, row * out.stride)
+        shared = cuda.shared.array(0, real)
+        thread = int32(cuda.threadIdx.x & 1023)
+        row = cuda.blockIdx.x
+        source = tail(x.values, row * x.stride)
+        target = tail(out.values, row * out.stride)
         body, lead, edge = split(source, x.columns, target, thread)
-        has_edge, share, scale = edge < x.columns, reciprocal(real(int32(x.columns))), one
-        first, at_edge = load_real(source, 0), load_real(source, edge if has_edge else 0)
+        has_edge = edge < x.columns
+        share = reciprocal(real(int32(x.columns)))
+        scale = one
+        first = load_real(source, 0)
+        at_edge = load_real(source, edge if has_edge else 0)
         while True:
             origin = first * scale
             mine = vec(one if has_edge else zero, at_edge * scale - origin, zero)

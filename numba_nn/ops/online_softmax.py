@@ -15,7 +15,7 @@ from numba_fem.runtime.lang.jit import Real, Vec, jitable
 from numba_fem.runtime.lang.reals import computed_in, quick_exp2
 from numba_fem.runtime.lang.reductions import larger, largest, leading
 from numba_fem.runtime.lang.small_matrices import add_dots, transposed
-from numba_fem.runtime.lang.unrolling import each, gathered
+from numba_fem.runtime.lang.unrolling import each, unrolled_map
 from numba_fem.runtime.lang.vec import filled, part, tiled, unit, vec
 from numba_nn.ops.elementary import exponentials
 from numba_nn.ops.pieces import Spread, power_of_two_from
@@ -49,7 +49,9 @@ def _power_of_two(exponent: Real) -> Real:
 @cache
 def starting(real: np.dtype[Any], height: int, width: int) -> Callable[[], State]:
     """The peak starts finite, so that a score of -inf has weight 0 even if it comes first."""
-    zero, lowest, count = real.type(0), np.finfo(real).min, height * width
+    zero = real.type(0)
+    lowest = np.finfo(real).min
+    count = height * width
 
     @jitable
     def start() -> State:
@@ -66,7 +68,7 @@ def hiding(height: int, tile: int) -> Callable[[Vec, Vec], Vec]:
     def hide_row(row: int, args: tuple[Vec, Vec]) -> Vec:
         return leading(part(args[0], row, tile), args[1][row], -math.inf)
 
-    hide_rows = gathered(hide_row, height)
+    hide_rows = unrolled_map(hide_row, height)
     return jitable(lambda scores, counts: hide_rows(0, (scores, counts)))
 
 
@@ -76,26 +78,22 @@ def advancing(real: np.dtype[Any], height: int, tile: int, width: int, lanes: in
 
     So many neighbouring `lanes` have different keys of the same queries. They agree on the peaks.
     """
-    weigh_all, weigh_rows, among_lanes = (
-        weighing(real, height * tile),
-        weighing(real, height),
-        across_lanes(maximum, lanes),
-    )
+    weigh_all = weighing(real, height * tile)
+    weigh_rows = weighing(real, height)
+    among_lanes = across_lanes(maximum, lanes)
 
     @jitable
     def peak_of(row: int, args: tuple[Vec, Vec]) -> Vec:
         return vec(among_lanes(larger(args[0][row], largest(part(args[1], row, tile)))))
 
-    peaks_of = gathered(peak_of, height)
+    peaks_of = unrolled_map(peak_of, height)
 
     @jitable
     def advance(state: State, scores: Vec, scale: Real) -> tuple[State, Vec]:
         before, totals, sums = state
         peaks = peaks_of(0, (before, scores))
-        weights, kept = (
-            weigh_all(scores - transposed(tiled(peaks, tile), height), scale),
-            weigh_rows(before - peaks, scale),
-        )
+        weights = weigh_all(scores - transposed(tiled(peaks, tile), height), scale)
+        kept = weigh_rows(before - peaks, scale)
         totals = add_dots(totals * kept, weights, filled(part(weights, 0, tile), 1))
         return (peaks, totals, sums * transposed(tiled(kept, width), height)), weights
 
@@ -111,9 +109,13 @@ def spread_of_head(size: int) -> Spread:
 @cache
 def absorbing(spread: Spread, dtype: np.dtype[Any], height: int, tile: int) -> Callable[..., State]:
     """A function that takes pieces of `tile` keys and values into the state of lanes that share a head."""
-    real, items = computed_in(dtype), spread.items
-    hide, advance = hiding(height, tile), advancing(real, height, tile, spread.items, 1)
-    summed, zero, count = each(across_lanes(plus, spread.threads), height * tile), real.type(0), height * tile
+    real = computed_in(dtype)
+    items = spread.items
+    hide = hiding(height, tile)
+    advance = advancing(real, height, tile, spread.items, 1)
+    summed = each(across_lanes(plus, spread.threads), height * tile)
+    zero = real.type(0)
+    count = height * tile
 
     @jitable
     def absorb(state: State, queries: Vec, keys: Vec, values: Vec, seen: Vec, scale: Real) -> State:

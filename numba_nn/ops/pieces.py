@@ -10,7 +10,7 @@ from numba_fem.runtime.lang.access import tail
 from numba_fem.runtime.lang.chunks import load_ragged, store_ragged, to_reals, to_words
 from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable
 from numba_fem.runtime.lang.reductions import leading
-from numba_fem.runtime.lang.unrolling import gathered, repeated
+from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import part
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk, rows_writer
 
@@ -52,7 +52,7 @@ def words_reader(spread: Spread, dtype: np.dtype[Any], height: int = 1) -> Calla
     def from_row(row: int, args: tuple[Matrix, int]) -> Vec:
         return read(args[0], row, args[1] * adjacent)
 
-    from_rows = gathered(from_row, height // down)
+    from_rows = unrolled_map(from_row, height // down)
 
     @jitable
     def read_words(matrix: Matrix, row: int, place: int) -> Vec:
@@ -62,13 +62,14 @@ def words_reader(spread: Spread, dtype: np.dtype[Any], height: int = 1) -> Calla
 
 
 def _items_reader(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int, int], Vec]:
-    threads, span = spread.threads, spread.threads * items_a_chunk(dtype)
+    threads = spread.threads
+    span = spread.threads * items_a_chunk(dtype)
 
     @jitable
     def read_chunk(index: int, args: tuple[Array, int]) -> Vec:
         return load_ragged(args[0], index * span, threads, int32(args[1] - index * span))
 
-    read_chunks = gathered(read_chunk, spread.reach // span)
+    read_chunks = unrolled_map(read_chunk, spread.reach // span)
 
     @jitable
     def read_items(matrix: Matrix, row: int, place: int) -> Vec:
@@ -104,7 +105,7 @@ def piece_writer(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int,
         write(matrix, row, (place + index * threads) * run, to_words(part(reals, index, run), matrix.values))
         return reals
 
-    write_runs = repeated(write_run, runs)
+    write_runs = unrolled_fold(write_run, runs)
 
     @jitable
     def write_piece(matrix: Matrix, row: int, place: int, reals: Vec) -> None:
@@ -114,7 +115,9 @@ def piece_writer(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int,
 
 
 def _items_writer(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int, int, Vec], None]:
-    threads, items, span = spread.threads, items_a_chunk(dtype), spread.threads * items_a_chunk(dtype)
+    threads = spread.threads
+    items = items_a_chunk(dtype)
+    span = spread.threads * items_a_chunk(dtype)
 
     @jitable
     def write_chunk(index: int, reals: Vec, args: tuple[Array, int]) -> Vec:
@@ -122,7 +125,7 @@ def _items_writer(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int
         store_ragged(args[0], index * span, threads, int32(args[1] - index * span), words)
         return reals
 
-    write_chunks = repeated(write_chunk, spread.reach // span)
+    write_chunks = unrolled_fold(write_chunk, spread.reach // span)
 
     @jitable
     def write_items(matrix: Matrix, row: int, place: int, reals: Vec) -> None:
@@ -142,7 +145,7 @@ def trimming(spread: Spread) -> Callable[[Vec, int, int, Real], Vec]:
         reals, left, filler = args
         return leading(part(reals, index, run), int32(left - index * threads * run), filler)
 
-    trim_runs = gathered(trim_run, runs)
+    trim_runs = unrolled_map(trim_run, runs)
 
     @jitable
     def trim(reals: Vec, columns: int, place: int, filler: Real) -> Vec:

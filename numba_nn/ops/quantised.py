@@ -41,10 +41,12 @@ def bits_of(weights: Weights) -> int:
 
 
 def quantised(device: Device, array: NDArray[np.float32], bits: int) -> Quantised:
-    (rows, columns), groups = array.shape, -(-array.shape[1] // GROUP)
+    rows, columns = array.shape
+    groups = -(-array.shape[1] // GROUP)
     padding = groups * GROUP - columns
     grouped = (np.pad(array, [(0, 0), (0, padding)], "edge") if padding else array).reshape(-1, GROUP)
-    codes, scales = np.empty((len(grouped), GROUP * bits // 8), np.uint8), np.empty(len(grouped), np.uint32)
+    codes = np.empty((len(grouped), GROUP * bits // 8), np.uint8)
+    scales = np.empty(len(grouped), np.uint32)
     for start in range(0, len(grouped), _BAND // GROUP):
         band = slice(start, start + _BAND // GROUP)
         found, scales[band] = _coded(grouped[band].T.copy(), 2**bits - 1)
@@ -109,12 +111,14 @@ def _entry_of_matrix(weights: Matrix, row: int, column: int) -> Real:
 @cache
 def lanes_reader(bits: int) -> Callable[[Quantised, int, int, int], Vec]:
     """On the CPU: a function of (weights, row, group, column in it) that gives a register's worth from there on."""
-    lanes, group_bytes = lane_count(np.float32), GROUP * bits // 8
+    lanes = lane_count(np.float32)
+    group_bytes = GROUP * bits // 8
 
     @jitable
     def read_lanes(weights: Quantised, row: int, group: int, column: int) -> Vec:
         group += row * weights.groups
-        scale, byte = bfloat_pair(load(weights.scales, group, 1)[0]), group * group_bytes + column % group_bytes
+        scale = bfloat_pair(load(weights.scales, group, 1)[0])
+        byte = group * group_bytes + column % group_bytes
         return load_codes(weights.values, byte, _shift(column, bits), bits, lanes) * scale[0] + scale[1]
 
     return read_lanes

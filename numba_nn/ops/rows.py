@@ -43,8 +43,10 @@ def teams_for(columns: int, aligned: bool, *dtypes: np.dtype[Any]) -> Teams:
     """Where rows are not `aligned`, neighbouring threads take neighbouring items, so that their accesses join up."""
     if columns > _LONGEST_ROW:
         raise InputError(f"on a GPU a row may have {_LONGEST_ROW:,} entries, not {columns:,}")
-    chunk, reach = max(map(items_a_chunk, dtypes)), power_of_two_from(columns)
-    items, run = max(RUNS * chunk, reach // MOST_THREADS), chunk if aligned else 1
+    chunk = max(map(items_a_chunk, dtypes))
+    reach = power_of_two_from(columns)
+    items = max(RUNS * chunk, reach // MOST_THREADS)
+    run = chunk if aligned else 1
     return Teams(Spread(run, items // run, max(reach // items, 1)))
 
 
@@ -62,7 +64,8 @@ def summing(term: Callable[[int, Any], Real]) -> Callable[[int, Any], float]:
         for first in range(0, count, _TERMS_A_PART):
             for index in range(min(count - first, _TERMS_A_PART)):
                 part = added(part, np.float64(term(first + index, args)))
-            before, whole = whole, whole + part
+            before = whole
+            whole = whole + part
             part -= whole - before  # what was rounded away starts the next part
         return whole
 
@@ -79,7 +82,8 @@ def start_of_column(out: Matrix, row: int, length: int) -> int:
 @cache
 def locating(teams: Teams) -> Callable[[], tuple[int, int]]:
     """A function that gives a thread its row, which may be past the last, and its place in the team."""
-    team, rows_a_block = teams.spread.threads, teams.rows
+    team = teams.spread.threads
+    rows_a_block = teams.rows
 
     @jitable
     def locate() -> tuple[int, int]:

@@ -50,7 +50,8 @@ def _launch(plan: Plan, transpose: bool) -> Launch:
     )
 
 
-_SOFTMAX, _TRANSPOSED = Operation(_result_shape, _launch, in_place=("x",)), Operation(_result_shape, _launch)
+_SOFTMAX = Operation(_result_shape, _launch, in_place=("x",))
+_TRANSPOSED = Operation(_result_shape, _launch)
 
 
 def _launch_on_cpu(device: Device, x: Matrix, out: Matrix, transpose: bool) -> Launch:
@@ -87,7 +88,8 @@ def exponentiating(dtype: np.dtype[Any]) -> Callable[[Array, int, Real, Array, i
 
 @cache
 def _cpu_kernel(dtype: np.dtype[Any], transpose: bool) -> ForEach:
-    exponentiate, real = exponentiating(dtype), dtype.type
+    exponentiate = exponentiating(dtype)
+    real = dtype.type
 
     def softmax_rows(item: int, share: int, x: Matrix, out: Matrix) -> None:
         step = out.columns if transpose else 1

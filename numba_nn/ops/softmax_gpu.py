@@ -14,7 +14,7 @@ from numba_fem.runtime.lang.jit import Array, Real, Vec, divide, int32, jitable,
 from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
 from numba_fem.runtime.lang.reductions import larger, largest
-from numba_fem.runtime.lang.unrolling import each, repeated
+from numba_fem.runtime.lang.unrolling import each, unrolled_fold
 from numba_fem.runtime.lang.vec import part, total
 from numba_nn.ops import long_rows
 from numba_nn.ops.elementary import quick_exponential
@@ -30,7 +30,8 @@ def launch(device: Device, x: Matrix, out: Matrix, transpose: bool) -> Launch:
     dtype = x.values.dtype
     teams = teams_for(x.columns, bool(x.aligned and (out.aligned or transpose)), dtype)
     if teams.threads < MOST_THREADS and transpose:
-        spread, size = teams.spread, computed_in(dtype).itemsize
+        spread = teams.spread
+        size = computed_in(dtype).itemsize
         rows = max(min(_BYTES_TOGETHER // dtype.itemsize, MOST_THREADS // 2 // spread.threads), teams.rows)
         while (room := SHARED_BYTES + rows * _pitch(spread) * size) > device.shared_bytes and rows > 1:
             rows //= 2
@@ -45,13 +46,13 @@ def launch(device: Device, x: Matrix, out: Matrix, transpose: bool) -> Launch:
 
 def _weighing(spread: Spread, dtype: np.dtype[Any], shares_block: bool) -> Callable[[Matrix, int, int, Array], Vec]:
     """A function of (x, row, place, shared memory) that gives a thread its piece of the result."""
-    real, read, trim = computed_in(dtype), piece_reader(spread, dtype), trimming(spread)
-    zero, one, lowest, exp = (
-        real.type(0),
-        real.type(1),
-        real.type(-math.inf),
-        each(quick_exponential(real), spread.items),
-    )
+    real = computed_in(dtype)
+    read = piece_reader(spread, dtype)
+    trim = trimming(spread)
+    zero = real.type(0)
+    one = real.type(1)
+    lowest = real.type(-math.inf)
+    exp = each(quick_exponential(real), spread.items)
     highest, summed = (across_team(combine, spread.threads, shares_block) for combine in (maximum, plus))
 
     @jitable
@@ -65,8 +66,10 @@ def _weighing(spread: Spread, dtype: np.dtype[Any], shares_block: bool) -> Calla
 
 @cache
 def _in_registers(teams: Teams, dtype: np.dtype[Any]) -> Blocks:
-    real, locate = computed_in(dtype), locating(teams)
-    weigh, write = _weighing(teams.spread, dtype, False), piece_writer(teams.spread, dtype)
+    real = computed_in(dtype)
+    locate = locating(teams)
+    weigh = _weighing(teams.spread, dtype, False)
+    write = piece_writer(teams.spread, dtype)
 
     @cuda.jit
     def softmax_row(x: Matrix, out: Matrix) -> None:
@@ -83,26 +86,33 @@ def _pitch(spread: Spread) -> int:
 
 @cache
 def _transposing(spread: Spread, dtype: np.dtype[Any], rows: int) -> Blocks:
-    (run, runs, team), real, weigh = spread, computed_in(dtype), _weighing(spread, dtype, True)
-    pitch, first, items = _pitch(spread), SHARED_BYTES // real.itemsize, spread.items
+    run, runs, team = spread
+    real = computed_in(dtype)
+    weigh = _weighing(spread, dtype, True)
+    pitch = _pitch(spread)
+    first = SHARED_BYTES // real.itemsize
+    items = spread.items
 
     @jitable
     def keep_run(index: int, piece: Vec, room: Array) -> Vec:
         store(room, uint32(index * team), part(piece, index, run))
         return piece
 
-    keep = repeated(keep_run, runs)
+    keep = unrolled_fold(keep_run, runs)
 
     @cuda.jit
     def softmax_columns(x: Matrix, out: Matrix) -> None:
         """A block's rows meet in shared memory, from where neighbouring threads take those of one column."""
-        shared, thread, top = cuda.shared.array(0, real), int32(cuda.threadIdx.x & 1023), cuda.blockIdx.x * rows
+        shared = cuda.shared.array(0, real)
+        thread = int32(cuda.threadIdx.x & 1023)
+        top = cuda.blockIdx.x * rows
         row, place = divide(thread, team)
         keep(0, weigh(x, top + row, place, shared), tail(shared, first + row * pitch + place * run))
         cuda.syncthreads()
         column, row = divide(thread, rows)
         if top + row < x.rows:
-            source, left = tail(shared, first + row * pitch + column), int32(x.columns - column)
+            source = tail(shared, first + row * pitch + column)
+            left = int32(x.columns - column)
             target = tail(out.values, start_of_column(out, top + row, x.columns) + column * out.columns)
             for index in range(items):
                 if index * team < left:
@@ -113,10 +123,18 @@ def _transposing(spread: Spread, dtype: np.dtype[Any], rows: int) -> Blocks:
 
 @cache
 def _in_shared_memory(spread: Spread, dtype: np.dtype[Any], transpose: bool) -> Blocks:
-    (run, runs, threads), real = spread, computed_in(dtype)
-    zero, one, lowest, least = real.type(0), real.type(1), real.type(-math.inf), np.finfo(real).min
-    exp, write, scatter = quick_exponential(real), piece_writer(spread, dtype), _scattering(spread)
-    exps, highest, summed = each(exp, spread.items), across_team(maximum, threads), across_team(plus, threads)
+    run, runs, threads = spread
+    real = computed_in(dtype)
+    zero = real.type(0)
+    one = real.type(1)
+    lowest = real.type(-math.inf)
+    least = np.finfo(real).min
+    exp = quick_exponential(real)
+    write = piece_writer(spread, dtype)
+    scatter = _scattering(spread)
+    exps = each(exp, spread.items)
+    highest = across_team(maximum, threads)
+    summed = across_team(plus, threads)
     trim = trimming(spread)
 
     @jitable
@@ -139,8 +157,11 @@ def _in_shared_memory(spread: Spread, dtype: np.dtype[Any], transpose: bool) -> 
     @cuda.jit
     def softmax_long_row(x: Matrix, out: Matrix, kept: int) -> None:
         """A thread keeps the peak of what it has read, and the sum of the weights beside that peak."""
-        shared, thread, row = cuda.shared.array(0, real), int32(cuda.threadIdx.x & 1023), cuda.blockIdx.x
-        source, step = tail(x.values, row * x.stride), out.columns if transpose else 1
+        shared = cuda.shared.array(0, real)
+        thread = int32(cuda.threadIdx.x & 1023)
+        row = cuda.blockIdx.x
+        source = tail(x.values, row * x.stride)
+        step = out.columns if transpose else 1
         target = tail(out.values, start_of_column(out, row, x.columns) if transpose else row * out.stride)
         body, lead, edge = split(source, x.columns, source if transpose else target, thread)
         at_edge = load_real(source, edge) if edge < x.columns else lowest
@@ -167,4 +188,4 @@ def _scattering(spread: Spread) -> Callable[..., Vec]:
             store_real(target, column * step, piece[index])
         return piece
 
-    return repeated(scatter_item, spread.items)
+    return unrolled_fold(scatter_item, spread.items)

@@ -49,14 +49,16 @@ def across_team(combine: Combine, threads: int, shares_block: bool = False) -> C
     A team of more than a warp is a block, unless it `shares_block` with others. They use that `slot` of 32 reals, which
     is free again after a barrier.
     """
-    in_warp, warps = across_lanes(combine, min(threads, LANES)), threads // LANES
+    in_warp = across_lanes(combine, min(threads, LANES))
+    warps = threads // LANES
 
     @jitable
     def combined(value: Real, neutral: Real, shared: Array, slot: int) -> Real:
         value = in_warp(value)
         if warps <= 1:
             return value
-        lane, first = int32(cuda.threadIdx.x & 31), slot * LANES
+        lane = int32(cuda.threadIdx.x & 31)
+        first = slot * LANES
         if lane == 0:
             store(shared, uint32(first + (cuda.threadIdx.x >> 5)), vec(value))
         cuda.syncthreads()
@@ -78,7 +80,8 @@ def dealt_totals(count: int, lanes: int = LANES) -> Callable[[Vec, int], Real]:
 
     At each round a lane gives half of its sums away, so this takes `count` shuffles and not five times as many.
     """
-    half, partner = count // 2, lanes // 2
+    half = count // 2
+    partner = lanes // 2
     if count == 1:
         among_rest = across_lanes(plus, lanes)
         return jitable(lambda sums, lane: among_rest(sums[0]))
@@ -87,7 +90,8 @@ def dealt_totals(count: int, lanes: int = LANES) -> Callable[[Vec, int], Real]:
     def partners(value: Real) -> Real:
         return cuda.shfl_xor_sync(_EVERY_LANE, value, partner)
 
-    exchanged, dealt_further = each(partners, half), dealt_totals(half, partner)
+    exchanged = each(partners, half)
+    dealt_further = dealt_totals(half, partner)
 
     @jitable
     def dealt(sums: Vec, lane: int) -> Any:

@@ -57,7 +57,8 @@ _SPLIT_TILES = {
     Tile(SPLIT, 4, 1, 1, 8, 32, 4, 1): 0.6,
     Tile(SPLIT, 2, 1, 1, 8, 32, 4, 2): 0.55,
 }
-_SQUARE, _THIN = Tile(plain(4), 8, 1, 1, 4, 16, 4, 2), Tile(plain(4), 4, 1, 1, 8, 32, 4, 2)
+_SQUARE = Tile(plain(4), 8, 1, 1, 4, 16, 4, 2)
+_THIN = Tile(plain(4), 4, 1, 1, 8, 32, 4, 2)
 _PLAIN_TILES = {  # by the size of a real
     2: {Tile(plain(8), 2, 8, 1, 1, 4, 2, 2): 1.0},
     4: {Tile(plain(8), 8, 2, 1, 1, 4, 3, 4): 1.0, _SQUARE: 0.74, _THIN: 0.63},

@@ -15,7 +15,7 @@ from numba_fem.runtime.lang.jit import Array, Vec, int32, jitable
 from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.lang.small_matrices import add_dots
 from numba_fem.runtime.lang.tensor_cores import add_split_dots, add_warp_dots, load_squares, rectified_halves
-from numba_fem.runtime.lang.unrolling import each, gathered
+from numba_fem.runtime.lang.unrolling import each, unrolled_map
 from numba_fem.runtime.lang.vec import part
 from numba_nn.ops.activations import activation_of
 from numba_nn.ops.matrix import Matrix, rows_writer
@@ -139,7 +139,7 @@ def activating(warp: Warp, activation: str, dtype: np.dtype[Any], height: int) -
         sums, count, like = args
         return first_items(words_of(part(sums, index, width), like), count, like)
 
-    rows = gathered(row, height)
+    rows = unrolled_map(row, height)
 
     @jitable
     def activate(sums: Vec, count: int, like: Array) -> Vec:
@@ -156,7 +156,8 @@ def _relu_words(sums: Vec, like: Array) -> Vec:
 @cache
 def finishing(warp: Warp, activation: str, dtype: np.dtype[Any], height: int) -> Callable[..., None]:
     """A function of (a lane's sums, out, its first row, its column) that activates and writes `height` rows."""
-    activate, write = activating(warp, activation, dtype, height), rows_writer(dtype, height, warp.down, warp.width)
+    activate = activating(warp, activation, dtype, height)
+    write = rows_writer(dtype, height, warp.down, warp.width)
 
     @jitable
     def finish(sums: Vec, out: Matrix, row: int, column: int) -> None:

@@ -190,8 +190,8 @@ def check_communicators_are_freed_together_and_in_one_order():
         part = fem.box(SHAPE, comm=own)
         own.Free()
         if name:
-            part.team.comm.Set_name(name)
-            part.team._agreement._comm = Waiting(part.team.comm)
+            part.communicator.comm.Set_name(name)
+            part.communicator._agreement._comm = Waiting(part.communicator.comm)
         return part
 
     parts = [new_part(name) for name in "abcd"]

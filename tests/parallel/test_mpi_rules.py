@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from numba_fem import InputError
-from numba_fem.parallel import agreement, halo, mpi, ranks
+from numba_fem.parallel import agreement, halo, mpi
+from numba_fem.parallel import communicator as ranks
 from numba_fem.runtime import get_device
 from numba_fem.runtime.device.driver import api, check
 
@@ -47,7 +48,7 @@ def test_a_cuda_aware_library_gets_memory_that_another_process_can_map(library, 
 def test_a_funnelled_library_gets_no_call_from_another_thread(library):
     library.Query_thread.return_value, library.Is_thread_main.return_value, comm = 1, False, Mock()
     with pytest.raises(InputError, match="only from the thread that started it"):
-        ranks.ranks_of(comm)
+        ranks.communicator_of(comm)
     assert not comm.mock_calls
 
 

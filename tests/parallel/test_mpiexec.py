@@ -80,10 +80,12 @@ def test_a_program_may_finalise_mpi_itself():
 
 def test_ranks_share_the_threads_and_take_the_gpus_in_turn():
     program = (
-        "import os\nos.environ.pop('NUMBA_NUM_THREADS', None)\n" + START + "from numba_fem.runtime.device import choice\n"
+        "import os\nos.environ.pop('NUMBA_NUM_THREADS', None)\n"
+        + START
+        + "from numba_fem.runtime.device import choice\n"
         "choice.cards.survey, choice.gpu = (lambda: choice.cards.Survey(cards=(0, 1))), str\n"
-        "team = fem.box((4, 4, 4), comm=comm).team\n"
-        "found = comm.gather([numba.get_num_threads(), team.device('cuda'), team.device('cuda:0')])\n"
+        "communicator = fem.box((4, 4, 4), comm=comm).communicator\n"
+        "found = comm.gather([numba.get_num_threads(), communicator.device('cuda'), communicator.device('cuda:0')])\n"
         "comm.rank or print(found)"
     )
     done, threads = run_python("-c", program, ranks=3), max(len(os.sched_getaffinity(0)) // 3, 1)

@@ -11,7 +11,7 @@ from numba_fem.runtime.device import interop, protocols, strided
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.device.ordering import counts_to_offsets, sort_range
 from numba_fem.runtime.lang.jit import jitable
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 from samples import run_python, seeds
 
 
@@ -57,7 +57,7 @@ def test_an_empty_device_array_shows_no_address():
 def test_bound_launches_and_their_capture(device):
     on = get_device(device)
     terms = -3, (np.float32(0.5), on.upload(np.arange(300.0))), np.int32(-1)
-    launch = on.bind(add_terms, 300, terms, Late(300, np.dtype("f8")))
+    launch = on.bind(add_terms, 300, terms, Placeholder(300, np.dtype("f8")))
     first, second = on.zeros(300, "f8"), on.zeros(300, "f8")
 
     def work():
@@ -77,7 +77,9 @@ def test_a_capture_keeps_its_arrays(device):
 
     def capture():
         out = on.zeros(300, "f8")
-        launch = on.bind(add_terms, 300, (1, (np.float32(0), on.zeros(300, "f8")), np.int32(0)), Late(300, out.dtype))
+        launch = on.bind(
+            add_terms, 300, (1, (np.float32(0), on.zeros(300, "f8")), np.int32(0)), Placeholder(300, out.dtype)
+        )
         return on.capture(lambda: launch((out,)))
 
     replay = capture()

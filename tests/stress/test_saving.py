@@ -19,7 +19,7 @@ from numba_fem.analysis.design import files as design_files
 from numba_fem.mesh import pvtu, writing
 from numba_fem.mesh.local import Listed, Numbering, Outline
 from numba_fem.plot import figure
-from numba_fem.runtime.device.team import ALONE
+from numba_fem.runtime.device.communicator import ALONE
 from numba_fem.runtime.files.saving import replacing, write_whole
 from numba_fem.runtime.replay import capture_folder
 from numba_fem.runtime.replay.manifest import read_manifest

@@ -31,10 +31,11 @@ def require_held(mesh: Mesh, device: Device, held: Ints, components: int) -> Non
     """`held` is the indices of the prescribed unknowns. Of a part, rank 0 checks the whole mesh."""
     is_one_body = isinstance(mesh, Part) and mesh.is_surely_one_body(device)
     if isinstance(mesh, Part):
-        shares = mesh.team.to_root(mesh.node_numbers(held // components) * components + held % components)
+        shares = mesh.communicator.gather(mesh.node_numbers(held // components) * components + held % components)
         if not mesh.whole:
             return
-        mesh, held = mesh.whole, np.sort(np.concatenate(shares))
+        mesh = mesh.whole
+        held = np.sort(np.concatenate(shares))
     held = held[mesh.used[held // components]]
     sample = held[:: len(held) // _SAMPLE * components + 1]  # which settles most models
     if not Linkage(mesh, None, sample, components).pins_each_body():
@@ -48,10 +49,14 @@ class Linkage:
     """A pin is one component at one node of one body, where the node is held or belongs to another body too."""
 
     def __init__(self, mesh: Mesh, bodies: Ints | None, held: Ints, components: int) -> None:
-        self._mesh, self._bodies, self._motions = mesh, bodies, _MOTIONS[components]
+        self._mesh = mesh
+        self._bodies = bodies
+        self._motions = _MOTIONS[components]
         self.body: Ints = np.zeros(len(held), np.int64)
         if bodies is None:
-            self.count, self._joints, unknowns = 1, np.empty(0, np.int64), held
+            self.count = 1
+            self._joints = np.empty(0, np.int64)
+            unknowns = held
             self._is_held = np.ones(len(held), np.bool_)
         else:
             self.count = int(bodies.max()) + 1
@@ -72,12 +77,14 @@ class Linkage:
         self._place = np.vstack([np.ones(len(points)), arms.T / self._radius[self.body]])
 
     def _pins(self, bodies: Ints, held: Ints, components: int) -> tuple[Ints, Ints]:
-        cells, owner = self._mesh.cells, np.empty(self._mesh.node_count, np.int32)
+        cells = self._mesh.cells
+        owner = np.empty(self._mesh.node_count, np.int32)
         owner[cells] = bodies[:, None]
         rows, corners = np.nonzero(owner[cells] != bodies[:, None])
         shared = cells[rows, corners].astype(np.int64)
         self._joints = distinct(shared)
-        nodes, their_bodies = np.append(shared, self._joints), np.append(bodies[rows], owner[self._joints])
+        nodes = np.append(shared, self._joints)
+        their_bodies = np.append(bodies[rows], owner[self._joints])
         keys = (nodes[:, None] * components + np.arange(components)) * self.count + their_bodies[:, None]
         return np.divmod(distinct(np.append(keys, held * self.count + owner[held // components])), self.count)
 
@@ -86,11 +93,10 @@ class Linkage:
 
     def _resistance(self, pins: Any) -> Floats:
         """For each body, C'C, where C takes its motion to that of the chosen pins."""
-        components, place = len(self._motions), self._place[:, pins]
-        groups, moments = (
-            self.body[pins] * components + self._component[pins],
-            np.empty((4, 4, self.count * components)),
-        )
+        components = len(self._motions)
+        place = self._place[:, pins]
+        groups = self.body[pins] * components + self._component[pins]
+        moments = np.empty((4, 4, self.count * components))
         for row, column in zip(*np.triu_indices(4), strict=True):
             moments[row, column] = moments[column, row] = np.bincount(
                 groups, place[row] * place[column], moments.shape[2]
@@ -113,8 +119,10 @@ class Linkage:
 
     def _spread_from_supports(self) -> tuple[Any, Any]:
         """Which pins and which bodies cannot move, as far as that shows one body at a time."""
-        is_fixed, is_grounded = np.zeros_like(self._is_held), np.zeros(self.count, np.bool_)
-        resistance, fresh = self._resistance(is_fixed), self._is_held
+        is_fixed = np.zeros_like(self._is_held)
+        is_grounded = np.zeros(self.count, np.bool_)
+        resistance = self._resistance(is_fixed)
+        fresh = self._is_held
         while fresh.any():
             is_fixed |= fresh
             resistance += self._resistance(fresh)
@@ -129,7 +137,8 @@ class Linkage:
         """The remaining bodies may brace each other, as a three-hinged arch does."""
         from scipy import sparse
 
-        pins, bodies = np.flatnonzero(~is_grounded[self.body]), np.flatnonzero(~is_grounded)
+        pins = np.flatnonzero(~is_grounded[self.body])
+        bodies = np.flatnonzero(~is_grounded)
         moves = self.moves(pins, bodies)
         pairs = np.flatnonzero((np.diff(self._unknown[pins]) == 0) & ~is_fixed[pins[1:]])
         motion = least_resisted(sparse.vstack([moves[np.flatnonzero(is_fixed[pins])], moves[pairs + 1] - moves[pairs]]))
@@ -188,7 +197,8 @@ class Linkage:
         shift, spin = np.linalg.eigh(resistance)[1][:, 0].reshape(2, 3)
         if np.linalg.norm(spin) < 1e-6:
             return f"move along {_direction(shift)}"
-        centre, radius = self._centre[body], self._radius[body]
+        centre = self._centre[body]
+        radius = self._radius[body]
         point = centre + radius * (np.cross(spin, shift) / (spin @ spin)).round(9)
         point[np.abs(point) < 1e-8 * radius] = 0
         return "rotate about an axis along {} through ({:.7g}, {:.7g}, {:.7g})".format(_direction(spin), *point)

@@ -21,8 +21,8 @@ def warn_of_hourglassing(model: Model) -> None:
     uses = np.bincount(mesh.corner_nodes(np.flatnonzero(is_hex20))[:, 8:].ravel())
     # A rank knows all the cells only at the nodes that it owns.
     loose = cells[((uses[on_edges] < 4) & (on_edges < mesh.node_count)).all(axis=1)]
-    labels = [label for some in mesh.team.each(mesh.cell_labels(loose[:1]).tolist()) for label in some]
-    if labels and mesh.team.rank == 0:
+    labels = [label for some in mesh.communicator.allgather(mesh.cell_labels(loose[:1]).tolist()) for label in some]
+    if labels and mesh.communicator.rank == 0:
         warn(
             f"the mesh is one cell across at cell {min(labels)}, where reduced hex20 cells can hourglass: unless "
             "supports prevent that, the solve fails or the displacements have a false pattern. "

@@ -15,7 +15,10 @@ class LinkedMotion:
     """`matrix` has a row for each constraint, and a column for each of `unknowns`."""
 
     def __init__(self, mesh: Mesh, components: int, unknowns: Ints, matrix: Any) -> None:
-        self._mesh, self._components, self._unknowns, self._matrix = mesh, components, unknowns, matrix
+        self._mesh = mesh
+        self._components = components
+        self._unknowns = unknowns
+        self._matrix = matrix
         self._in_cells = mesh.used[unknowns // components]
 
     def require_determined(self, held: Ints) -> None:
@@ -28,8 +31,10 @@ class LinkedMotion:
         from scipy import sparse
 
         pinned = np.union1d(held[self._mesh.used[held // self._components]], self._unknowns[self._in_cells])
-        linkage, (loose, columns) = Linkage(self._mesh, bodies, pinned, self._components), self._loose(held)
-        unknowns, every_body = linkage.unknowns, np.arange(linkage.count)
+        linkage = Linkage(self._mesh, bodies, pinned, self._components)
+        loose, columns = self._loose(held)
+        unknowns = linkage.unknowns
+        every_body = np.arange(linkage.count)
         moves = linkage.moves(np.arange(len(unknowns)), every_body)
         pairs = np.flatnonzero(np.diff(unknowns) == 0)
         in_cells = self._matrix[:, self._in_cells] @ moves[np.searchsorted(unknowns, self._unknowns[self._in_cells])]

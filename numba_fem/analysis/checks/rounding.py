@@ -10,7 +10,7 @@ import numpy as np
 
 from numba_fem.analysis.results.state import State
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.device.team import Team
+from numba_fem.runtime.device.communicator import Communicator
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 _EPS = 2.0**-52
@@ -26,44 +26,48 @@ class Lost(NamedTuple):
 
 def lost_to_rounding(solved: Mesh, state: State, held: Ints, carried: float = 0.0) -> Lost | None:
     """`held` lists the nodes with reactions. `carried` is the sum of their sizes, a lower bound on the stress."""
-    team, mesh = solved.team, state.mesh
+    communicator = solved.communicator
+    mesh = state.mesh
     if state.material.physics.at_points is None:
         return None
     shear = state.material.modulus
     factor = state.material.ratio + 2 if state.field.ndim == 2 else 1.0
-    stiffest = max(team.each(float(np.max(shear, initial=0) * np.max(factor, initial=0))))
-    softest = min(team.each(float(np.min(shear, initial=np.inf) * np.min(factor, initial=np.inf))))
+    stiffest = max(communicator.allgather(float(np.max(shear, initial=0) * np.max(factor, initial=0))))
+    softest = min(communicator.allgather(float(np.min(shear, initial=np.inf) * np.min(factor, initial=np.inf))))
     if stiffest <= _HARMLESS_CONTRAST * softest:
         return None
     sizes = np.abs(state.field).max(axis=1) if state.field.ndim == 2 else np.abs(state.field)
-    largest = max(team.each(float(sizes.max(initial=0))))
+    largest = max(communicator.allgather(float(sizes.max(initial=0))))
     length = float(np.linalg.norm(np.ptp(solved.bounds, axis=0)))
-    if _EPS * stiffest * largest / solved.shortest_edge <= _MOST_NOISE * sum(team.each(carried)) / length**2:
+    if (
+        _EPS * stiffest * largest / solved.shortest_edge
+        <= _MOST_NOISE * sum(communicator.allgather(carried)) / length**2
+    ):
         return None
 
     noise = _EPS * shear * factor * sizes[mesh.cells].max(axis=1) / _cell_sizes(mesh)
     stress = np.abs(state.gauss_values().in_cells()).max(axis=1)
     of_no_account = _MOST_NOISE * softest * largest / length
-    trusted = max(team.each(float(stress.max(where=stress > 10 * noise, initial=of_no_account))))
+    trusted = max(communicator.allgather(float(stress.max(where=stress > 10 * noise, initial=of_no_account))))
     noisy = np.flatnonzero(noise > _MOST_NOISE * trusted)
-    labels = [label for some in team.each(solved.cell_labels(noisy[:1]).tolist()) for label in some]
+    labels = [label for some in communicator.allgather(solved.cell_labels(noisy[:1]).tolist()) for label in some]
     if not labels:
         return None
-    at_supports = any(team.each(bool(np.isin(held, mesh.cells[noisy]).any())))
+    at_supports = any(communicator.allgather(bool(np.isin(held, mesh.cells[noisy]).any())))
     return Lost(_cause(min(labels), stiffest / softest, state.field.ndim == 2), at_supports)
 
 
-def softened_moduli(moduli: Any, team: Team) -> Any:
+def softened_moduli(moduli: Any, communicator: Communicator) -> Any:
     """With all those above the widest gap scaled down alike, to where they are still rigid. None if it is narrower.
 
     The stress in a rigid part does not depend on its modulus, and with these float64 can tell its strain.
     """
-    decades = np.unique(np.concatenate(team.each(np.unique(np.floor(np.log10(np.ravel(moduli)))))))
+    decades = np.unique(np.concatenate(communicator.allgather(np.unique(np.floor(np.log10(np.ravel(moduli)))))))
     if len(decades) < 2:
         return None
     is_stiff = np.log10(moduli) >= decades[np.diff(decades).argmax() + 1]
-    below = max(team.each(float(np.max(moduli, where=~is_stiff, initial=0))))
-    above = min(team.each(float(np.min(moduli, where=is_stiff, initial=np.inf))))
+    below = max(communicator.allgather(float(np.max(moduli, where=~is_stiff, initial=0))))
+    above = min(communicator.allgather(float(np.min(moduli, where=is_stiff, initial=np.inf))))
     return np.where(is_stiff, moduli * (_RIGID * below / above), moduli) if above > _RIGID * below else None
 
 

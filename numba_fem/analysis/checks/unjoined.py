@@ -35,7 +35,7 @@ def _require_joined(model: Model, supports: list[Condition]) -> None:
     if isinstance(mesh, Part):
         if mesh.is_surely_one_body(model.device):
             return
-        shares = mesh.team.to_root(mesh.node_numbers(open_nodes))
+        shares = mesh.communicator.gather(mesh.node_numbers(open_nodes))
         if not mesh.whole:
             return
         mesh = mesh.whole

@@ -27,7 +27,7 @@ class _Prescribed(Condition):
 
     def entries(self, model: Model) -> Entries:
         given = self._nodes(model)
-        model.mesh.team.require_same(f"the components of {self.name}", ["xyz"[axis] for axis in self._values])
+        model.mesh.communicator.require_same(f"the components of {self.name}", ["xyz"[axis] for axis in self._values])
         midsides = self._midsides(model, given)
         rows = [self._with_midsides(model, given, midsides, value) for value in self._values.values()]
         nodes = np.append(given, midsides)
@@ -81,12 +81,12 @@ class _AtNodes(Condition):
         load = self._load
         row = (3,) if self.components == 3 else ()
         is_total = load.shape == row
-        mesh.team.require_same(f"the value of {self.name}", load.tolist() if is_total else "an array")
+        mesh.communicator.require_same(f"the value of {self.name}", load.tolist() if is_total else "an array")
         if is_total and self._is_on_faces(mesh):
             return self._by_area(model)
         if is_total:
             nodes = distinct(nodes)
-            load = load / sum(mesh.team.each(len(nodes)))
+            load = load / sum(mesh.communicator.allgather(len(nodes)))
         rows = self._rows(mesh, load, lambda: mesh.coordinates(nodes), len(nodes), row, "a node")
         if model.midsides:
             nodes, rows = on_raised_cells(model.midsides, nodes, rows.reshape(len(nodes), self.components))
@@ -101,7 +101,7 @@ class _AtNodes(Condition):
     def _by_area(self, model: Model) -> Entries:
         """The consistent nodal loads of a uniform traction or flux with this total."""
         nodes, areas = self._consistent_loads(model, lambda mesh, faces, points: points.areas)
-        area = sum(model.mesh.team.each(float(areas.sum())))
+        area = sum(model.mesh.communicator.allgather(float(areas.sum())))
         if not area:
             raise InputError(f"{self.name}: these faces have no area; to load their nodes, give faces.nodes")
         return self._on_all_components(nodes, areas / area * self._load)

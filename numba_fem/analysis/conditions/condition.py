@@ -71,14 +71,14 @@ class Condition(Public):
     ) -> Floats:
         """`value` with a row for each of `count` places."""
         form = "a function" if callable(value) else value.tolist() if value.shape == row else "an array"
-        mesh.team.require_same(f"the value of {self.name}", form)
+        mesh.communicator.require_same(f"the value of {self.name}", form)
         if callable(value) and not count:  # a rank with none of the places
             return np.empty((0, *row))
         array = finite_numbers(value(points()), f"{self.name}: the function's result") if callable(value) else value
         if array.shape not in (row, (count, *row)):
             one = f"{row[0]} numbers" if row else "a number"
             raise InputError(
-                f"{self.name} takes {one}, or shape {(count, *row)} for one {each}{mesh.team.place}, "
+                f"{self.name} takes {one}, or shape {(count, *row)} for one {each}{mesh.communicator.place}, "
                 f"not shape {array.shape}"
             )
         return np.broadcast_to(array, (count, *row))
@@ -98,7 +98,8 @@ class Condition(Public):
 
     def _midsides(self, model: Model, nodes: Ints) -> Ints:
         """Those of raised cells that lie in this condition's place, which has these `nodes` of the user's mesh."""
-        mesh, where = model.given, self.where
+        mesh = model.given
+        where = self.where
         if not model.midsides:
             return np.empty(0, np.int64)
         is_name = isinstance(where, str) and where not in mesh.node_sets
@@ -135,12 +136,13 @@ class Condition(Public):
         return faces.connectivity[is_owned], loads[is_owned]
 
     def _require_some(self, mesh: Mesh, count: int) -> None:
-        if not any(mesh.team.each(count)):
+        if not any(mesh.communicator.allgather(count)):
             raise InputError(f"{self.name}: empty selection")
 
     def _nodes(self, model: Model) -> Ints:
-        mesh, reached = model.given, model.reached
-        mesh.team.require_same(f"the kind of place of {self.name}", type(self.where).__name__)
+        mesh = model.given
+        reached = model.reached
+        mesh.communicator.require_same(f"the kind of place of {self.name}", type(self.where).__name__)
         if isinstance(self.where, str):
             listed = mesh.node_sets.get(self.where)  # in the set's order, which values a node follow
             if listed is None or not np.isin(model.linked, listed).any():

@@ -114,7 +114,8 @@ class Equation(Constraint):
     hint = ". A term is (node, direction, coefficient), or for heat (node, coefficient)"
 
     def __init__(self, terms: Sequence[Sequence[Any]], value: ArrayLike = 0, *, name: str | None = None) -> None:
-        self.where, self._title = None, "Equation" if name is None else f"Equation {name!r}"
+        self.where = None
+        self._title = "Equation" if name is None else f"Equation {name!r}"
         is_list = isinstance(terms, list | tuple) and all(isinstance(term, list | tuple) for term in terms)
         if not is_list or {len(term) for term in terms} not in ({2}, {3}):
             raise InputError(

@@ -29,5 +29,5 @@ class Gap(Condition):
 
     def nodes(self, model: Model) -> Ints | None:
         """None if it is everywhere."""
-        model.mesh.team.require_same("whether a Gap is everywhere", self.where is None)
+        model.mesh.communicator.require_same("whether a Gap is everywhere", self.where is None)
         return None if self.where is None else self._nodes(model)

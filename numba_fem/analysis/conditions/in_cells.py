@@ -76,7 +76,7 @@ class Gravity(BodyLoad):
         return {"acceleration": self._acceleration}
 
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
-        model.mesh.team.require_same("the value of Gravity", self._acceleration.tolist())
+        model.mesh.communicator.require_same("the value of Gravity", self._acceleration.tolist())
         return model.cell_property("density", self.name, mask), self._acceleration
 
 
@@ -101,8 +101,11 @@ class Spin(BodyLoad):
         return {"speed": self._speed, "axis": self._axis, "origin": self._origin}
 
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
-        model.mesh.team.require_same("the value of Spin", np.hstack([self._speed, self._axis, self._origin]).tolist())
-        arms, axis = model.mesh.points - self._origin, self._axis / np.abs(self._axis).max()
+        model.mesh.communicator.require_same(
+            "the value of Spin", np.hstack([self._speed, self._axis, self._origin]).tolist()
+        )
+        arms = model.mesh.points - self._origin
+        axis = self._axis / np.abs(self._axis).max()
         arms -= np.outer((arms * axis).sum(axis=1), axis / (axis @ axis))
         with np.errstate(over="ignore", invalid="ignore"):
             accelerations = finite_numbers(self._speed**2 * arms, "Spin: the acceleration")
@@ -128,7 +131,7 @@ class Source(BodyLoad):
 
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
         mesh = model.mesh
-        mesh.team.require_same("the kind of value of Source", callable(self._power))
+        mesh.communicator.require_same("the kind of value of Source", callable(self._power))
         if callable(self._power):
             return np.where(mask, 1.0, 0.0), self._at_nodes(mesh, np.arange(mesh.node_count), self._power)[:, None]
         return np.where(mask, flat_values(model.given, "Source: power", self._power), 0.0), 1.0

@@ -22,7 +22,7 @@ def midside_rows(
     """The further equations, if there are any. `held` lists the prescribed unknowns."""
     mesh = midsides.mesh
     beside_linear = midsides.beside_linear_cells()
-    if mesh.team.size > 1 and any(mesh.team.each(len(beside_linear))):
+    if mesh.communicator.size > 1 and any(mesh.communicator.allgather(len(beside_linear))):
         raise InputError(
             'cells that formulation "auto" raises to second order meet linear cells with another formulation, which is '
             "not supported on a mesh that is shared among ranks: give all cells one formulation"
@@ -35,7 +35,8 @@ def midside_rows(
         straight = np.union1d(straight, unpaired)
     straight = np.setdiff1d(straight, held)
     is_open = ~(np.isin(followers, held) & np.isin(leaders, held))
-    followers, leaders = followers[is_open], leaders[is_open]
+    followers = followers[is_open]
+    leaders = leaders[is_open]
     bowing = np.concatenate([straight, followers, leaders])
     if not len(bowing):
         return []

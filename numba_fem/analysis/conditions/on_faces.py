@@ -110,7 +110,8 @@ class Film(_OnFaces):
 
     def films(self, model: Model) -> Films:
         """Its part of the matrix. `entries` is its part of the load."""
-        mesh, faces = model.mesh, self._solved_faces(model)
+        mesh = model.mesh
+        faces = self._solved_faces(model)
         coefficients = self._at_points(mesh, faces, points_on(mesh, faces, model.stiffness), self._coefficient)[:, :, 0]
         if (coefficients < 0).any():
             raise InputError(f"Film: coefficient must be zero or positive, but is {coefficients.min():g}")

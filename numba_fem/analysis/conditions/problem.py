@@ -41,7 +41,7 @@ def split(material: Material, conditions: Conditions) -> tuple[list[Condition], 
 
 
 def film_faces(model: Model, films: list[Film]) -> Films | None:
-    model.mesh.team.require_same("the number of films", len(films))
+    model.mesh.communicator.require_same("the number of films", len(films))
     return Films(*map(np.concatenate, zip(*(film.films(model) for film in films), strict=True))) if films else None
 
 
@@ -54,22 +54,26 @@ def anchored(mesh: Mesh, held: Ints, films: Films | None) -> Ints:
 
 def prescribed(model: Model, supports: list[Condition]) -> Entries:
     """With distinct indices, in increasing order. At an added node, where the user gave no value, the first counts."""
-    mesh, components, held = model.mesh, model.components, _joined(model, supports, "prescribed value")
+    mesh = model.mesh
+    components = model.components
+    held = _joined(model, supports, "prescribed value")
     indices, firsts, groups = np.unique(held.indices, return_index=True, return_inverse=True)
     values = held.values[firsts]
-    largest = max(mesh.team.each(np.abs(values).max(initial=0)))
+    largest = max(mesh.communicator.allgather(np.abs(values).max(initial=0)))
     is_given = held.indices < components * model.given.node_count
     clashes = np.flatnonzero(is_given & (np.abs(held.values - values[groups]) > 1e-12 * largest))
     if len(clashes):
         what = unknown(mesh, held.indices[clashes[0]], components)
-        first, second = values[groups[clashes[0]]], held.values[clashes[0]]
+        first = values[groups[clashes[0]]]
+        second = held.values[clashes[0]]
         raise InputError(f"{what} is prescribed as both {first:.15g} and {second:.15g}")
     return Entries(indices, values)
 
 
 def with_new_values(model: Model, held: Entries, changes: Entries) -> Floats:
     """The values of `held`, with those that `changes` names replaced. Any other added node moves with its edge."""
-    mesh, components = model.mesh, model.components
+    mesh = model.mesh
+    components = model.components
     given_size = components * model.given.node_count
     is_held = np.isin(changes.indices, held.indices)
     for index in changes.indices[~is_held & (changes.indices < given_size)][:1]:
@@ -91,8 +95,9 @@ def with_new_values(model: Model, held: Entries, changes: Entries) -> Floats:
 
 def summed(model: Model, loads: list[Condition]) -> tuple[Entries, Heating | None]:
     """The forces, with distinct indices in increasing order, and the thermal strain that some of them stand for."""
-    mesh, heating = model.mesh, None
-    mesh.team.require_same("the list of conditions", [load.name for load in loads])
+    mesh = model.mesh
+    heating = None
+    mesh.communicator.require_same("the list of conditions", [load.name for load in loads])
     entries = _joined(model, [load for load in loads if not isinstance(load, BodyLoad | ThermalStrain)], "load")
     everywhere = [load.forces(model) for load in loads if isinstance(load, BodyLoad)]
     if rises := [load.rise(model) for load in loads if isinstance(load, ThermalStrain)]:
@@ -127,7 +132,7 @@ def nonzero(mesh: Mesh, derivative: Floats) -> Entries:
 
 def _joined(model: Model, conditions: list[Condition], name: str) -> Entries:
     mesh = model.mesh
-    mesh.team.require_same("the list of conditions", [condition.name for condition in conditions])
+    mesh.communicator.require_same("the list of conditions", [condition.name for condition in conditions])
     parts = [condition.entries(model) for condition in conditions]
     indices = np.concatenate([np.empty(0, np.int64), *(part.indices for part in parts)])
     values = np.concatenate([np.empty(0), *(part.values for part in parts)])
@@ -136,7 +141,7 @@ def _joined(model: Model, conditions: list[Condition], name: str) -> Entries:
 
 
 def _require_in_range(mesh: Mesh, values: Floats, name: str) -> None:
-    largest = np.max(mesh.team.each(np.abs(values).max(initial=0)))
+    largest = np.max(mesh.communicator.allgather(np.abs(values).max(initial=0)))
     if largest and not 1e-100 < largest < 1e100:  # a norm would square it to zero or to infinity
         raise InputError(f"the largest {name} is {largest:.0e}, which is out of range: use other units")
 

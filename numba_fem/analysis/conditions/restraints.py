@@ -28,9 +28,10 @@ class Restraints:
     """`eliminated` lists the unknowns that are not solved for. `linked` lists the nodes of equations."""
 
     def __init__(self, model: Model, supports: list[Condition]) -> None:
-        self._mesh, self._components = model.mesh, model.components
+        self._mesh = model.mesh
+        self._components = model.components
         constraints = [one for one in supports if isinstance(one, Constraint)]
-        if any(model.mesh.team.each(len(constraints))) and model.mesh.team.size > 1:
+        if any(model.mesh.communicator.allgather(len(constraints))) and model.mesh.communicator.size > 1:
             what = constraints[0].name if constraints else "another rank's constraint"
             raise InputError(f"{what} is not supported on a mesh that is shared among ranks: solve it in one process")
         tying = {id(one): one.rows(model) for one in constraints if not one.is_support}
@@ -69,7 +70,8 @@ class Restraints:
             matrix, self._is_held, np.where(self._is_support, _NOISE[True], _NOISE[False]), self._is_support
         )
         followers = solved.expansion[solved.pivots]
-        lengths, used = np.diff(followers.indptr).astype(np.int64), distinct(followers.indices)
+        lengths = np.diff(followers.indptr).astype(np.int64)
+        used = distinct(followers.indices)
         if (lengths[lengths > 100] ** 2).sum() > _MOST_COUPLINGS:
             raise InputError(
                 f"{self._describe(solved.kept[lengths.argmax()])} couples {lengths.max() + 1:,} unknowns with each "
@@ -90,7 +92,8 @@ class Restraints:
         """Of the `eliminated` unknowns, while the free ones are zero."""
         if not self.links:
             return prescribed
-        solved, u = self._solved, np.zeros(len(self._unknowns))
+        solved = self._solved
+        u = np.zeros(len(self._unknowns))
         u[self._is_held] = prescribed[np.searchsorted(self.prescribed.indices, self._unknowns[self._is_held])]
         u[solved.pivots] = solved.at_pivots(u, self._wanted)
         for row in solved.violated(u, self._wanted)[:1]:
@@ -102,7 +105,8 @@ class Restraints:
         held = self.prescribed.indices
         if not self.links:
             return Entries(held, watched)
-        matrix, forces = self._solved.matrix, watched[len(self.eliminated) :]
+        matrix = self._solved.matrix
+        forces = watched[len(self.eliminated) :]
         shares = self._solved.multipliers(forces)
         at_supports = matrix.T @ (shares * self._is_support)
         linked = np.where(self._is_held, forces - matrix.T @ (shares * ~self._is_support), at_supports)

@@ -32,9 +32,14 @@ class Criteria:
     """`volume` is the mean density that is wanted over the `cells` of the mesh."""
 
     def __init__(self, device: Device, filtering: Filter, cells: int, volume: float) -> None:
-        self._device, self._filter, self._cells, self._volume = device, filtering, cells, volume
+        self._device = device
+        self._filter = filtering
+        self._cells = cells
+        self._volume = volume
         self._space = space = VectorSpace(device, filtering.kinds.size, np.dtype(np.float64))
-        self._growth, self._by_volume, self._level = space.empty(), space.empty(), 0.0
+        self._growth = space.empty()
+        self._by_volume = space.empty()
+        self._level = 0.0
 
     def given(self, variables: Array, sharpness: float, change: float = 0.0) -> Layout:
         density = self._space.empty()
@@ -48,7 +53,10 @@ class Criteria:
 
     def updated(self, old: Layout, benefit: Array, sharpness: float, power: float, move: float) -> Layout:
         """`old` is the last layout made. `benefit` is minus the derivative of log(compliance) by its densities."""
-        device, space, growth, by_volume = self._device, self._space, self._growth, self._by_volume
+        device = self._device
+        space = self._space
+        growth = self._growth
+        by_volume = self._by_volume
         self._filter.pull_back(benefit, growth)
         self._filter.pull_back(self._filter.inside, by_volume)
         numbers = np.float64(self._cells), np.float64(power)
@@ -84,11 +92,13 @@ def _root(excess: Callable[[float], float], guess: float) -> float:
     """Of a function that never falls. If it has none, the end of the range at which it is nearest to one."""
     from scipy.optimize import brentq
 
-    near, step = guess, -0.02 if excess(guess) > 0 else 0.02
+    near = guess
+    step = -0.02 if excess(guess) > 0 else 0.02
     while excess(near) * excess(far := min(max(near + step, -_WIDEST), _WIDEST)) > 0:
         if abs(far) == _WIDEST:
             return far
-        near, step = far, 4 * step
+        near = far
+        step = 4 * step
     # SciPy keeps the function in a reference cycle, which would hold each step's arrays until Python next collects.
     return float(brentq(lambda level, function: function(level), near, far, args=(excess,), xtol=1e-11))
 

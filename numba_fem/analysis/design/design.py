@@ -50,8 +50,13 @@ class Design(Public):
     )
 
     def __init__(self, mesh: Mesh, device: Device, layout: Layout, steps: list[Step], settings: Settings) -> None:
-        self.mesh, self.device, self.steps, self.status = mesh, device.name, steps, "running"
-        self._on, self._layout, self._settings = device, layout, settings
+        self.mesh = mesh
+        self.device = device.name
+        self.steps = steps
+        self.status = "running"
+        self._on = device
+        self._layout = layout
+        self._settings = settings
 
     @property
     def history(self) -> list[float]:
@@ -117,7 +122,8 @@ class Design(Public):
         variables, density = map(self._on.download, self._layout[:2])
         layout = self._layout._replace(variables=variables, density=density)
         copy = Design(self.mesh, CPU, layout, self.steps, self._settings)
-        copy.device, copy.status = self.device, status
+        copy.device = self.device
+        copy.status = status
         return copy
 
     def _as_image(self, values: Any) -> Floats:
@@ -127,7 +133,8 @@ class Design(Public):
         return self.ended(self.status).__dict__
 
     def __repr__(self) -> str:
-        count, first = len(self.steps), self.steps[0].compliance
+        count = len(self.steps)
+        first = self.steps[0].compliance
         grey = 4 * np.mean(self.density * (1 - self.density))
         return (
             f"Design: {self.mesh.cell_count:,} cells, {counted(count, 'step')} on {self.device}, "

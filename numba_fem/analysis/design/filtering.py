@@ -10,7 +10,7 @@ from numba_fem.mesh.grid import Grid
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.access import load, tail
 from numba_fem.runtime.lang.jit import Array, int32
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 
 OUTSIDE, FREE, SOLID, VOID = range(4)  # the kinds of a box's cells
 
@@ -19,8 +19,11 @@ class Filter:
     """Arrays have a float64 for each cell of the box, and variables are zero outside the mesh."""
 
     def __init__(self, device: Device, grid: Grid, kinds: NDArray[np.uint8], radius: float) -> None:
-        self._device, self.kinds, count = device, device.upload(kinds), kinds.size
-        cells, (reach, weights) = Late(count, np.dtype(np.float64)), _cone(grid, radius)
+        self._device = device
+        self.kinds = device.upload(kinds)
+        count = kinds.size
+        cells = Placeholder(count, np.dtype(np.float64))
+        reach, weights = _cone(grid, radius)
         shapes = (tuple(map(int32, triple)) for triple in (grid.shape, reach))
         self._blur = device.bind(_blur, count, *shapes, device.upload(weights), cells, cells)
         self._blurred, self._sums, self._work = (device.empty(count, np.float64) for _ in range(3))
@@ -52,17 +55,17 @@ def _cone(grid: Grid, radius: float) -> tuple[list[int], NDArray[np.float64]]:
 
 @ForEach
 def _blur(cell: int, shape: Triple, reach: Triple, weights: Array, values: Array, out: Array) -> None:
-    (nx, ny, nz), (rx, ry, rz) = shape, reach
-    (x, y, z), total = position(cell, nx, ny), 0.0
+    nx, ny, nz = shape
+    rx, ry, rz = reach
+    x, y, z = position(cell, nx, ny)
+    total = 0.0
     first = max(x - rx, 0)
     count = int32(min(x + rx + 1, nx) - first)
     for k in range(max(z - rz, 0), min(z + rz + 1, nz)):
         for j in range(max(y - ry, 0), min(y + ry + 1, ny)):
             row = tail(values, first + nx * (j + ny * k))
-            cone, i = (
-                tail(weights, first - x + rx + (2 * rx + 1) * (j - y + ry + (2 * ry + 1) * (k - z + rz))),
-                int32(0),
-            )
+            cone = tail(weights, first - x + rx + (2 * rx + 1) * (j - y + ry + (2 * ry + 1) * (k - z + rz)))
+            i = int32(0)
             while i < count:
                 total += load(row, i, 1)[0] * load(cone, i, 1)[0]
                 i = int32(i + 1)
@@ -82,7 +85,8 @@ def _project(item: int, kinds: Array, blurred: Array, sums: Array, sharpness: fl
 
 @ForEach
 def _slope(item: int, kinds: Array, blurred: Array, sums: Array, sharpness: float, given: Array, out: Array) -> None:
-    cell, slope = np.uint64(item), 0.0
+    cell = np.uint64(item)
+    slope = 0.0
     if kinds[cell] == FREE:
         slope = given[cell] / sums[cell]
         if sharpness:  # 1 - tanh^2 would round to zero

@@ -39,7 +39,10 @@ class Tier:
     def __init__(self, device: Device, grid: Grid, material: Derived, held: Ints, dtype: np.dtype[Any]) -> None:
         box = Box(grid)
         varying = material.changed(modulus=np.ones(box.cell_count))
-        self.device, self.grid, self.material, self.held = device, grid, material, device.upload(held)
+        self.device = device
+        self.grid = grid
+        self.material = material
+        self.held = device.upload(held)
         self.exact, self.rounded = (Voxel(device, real, box, varying) for real in (DOUBLE, dtype))
         self.modulus = self.exact.bricks[0].moduli.modulus
         self.jacobi = Jacobi(device, device.empty(self.exact.shape[0], dtype))
@@ -56,7 +59,9 @@ class _Averaged:
     """The tier below another. Along an odd number of cells, it reaches one empty cell further."""
 
     def __init__(self, fine: Tier, steps: Ints) -> None:
-        device, grid, width = fine.device, fine.grid, fine.exact.components
+        device = fine.device
+        grid = fine.grid
+        width = fine.exact.components
         shape = -(-np.array(grid.shape) // steps)
         size = tuple((shape * steps * grid.spacing).tolist())
         coarse, padded = (Grid(tuple(cells.tolist()), size, grid.origin) for cells in (shape, shape * steps))
@@ -66,7 +71,8 @@ class _Averaged:
         held = _held_around(device.download(fine.held), grid, coarse, steps, width)
         self.tier = Tier(device, coarse, material, held, fine.jacobi.dtype)
         factor = material.brick_scaling(coarse.spacing).factor / material.brick_scaling(grid.spacing).factor
-        shapes, moduli = (grid.shape, tuple(steps.tolist()), coarse.shape), (fine.modulus, self.tier.modulus)
+        shapes = grid.shape, tuple(steps.tolist()), coarse.shape
+        moduli = fine.modulus, self.tier.modulus
         self._average = device.bind(_mean, math.prod(coarse.shape), *shapes, np.float64(factor / steps.prod()), *moduli)
 
     def refresh(self) -> None:
@@ -76,9 +82,12 @@ class _Averaged:
 
 class ChangingLevels:
     def __init__(self, fine: Tier) -> None:
-        self._tiers, self._averaged, self._first_levels = [fine], list[_Averaged](), list[Level]()
+        self._tiers = [fine]
+        self._averaged = list[_Averaged]()
+        self._first_levels = list[Level]()
         while True:
-            last, lattice = self._tiers[-1], lattice_of(self._tiers[-1].grid)
+            last = self._tiers[-1]
+            lattice = lattice_of(self._tiers[-1].grid)
             coarser = lattice.kept_planes()
             kept = coarser or list(map(np.arange, lattice.shape))  # cells too flat to coarsen are stored as they are
             coarse = lattice.keeping(kept)
@@ -117,7 +126,8 @@ def _held_around(held: Ints, fine: Grid, coarse: Grid, steps: Ints, width: int) 
 
 @ForEach
 def _mean(cell: int, fine: Triple, steps: Triple, coarse: Triple, factor: float, moduli: Array, out: Array) -> None:
-    (x, y, z), total = position(cell, coarse[0], coarse[1]), 0.0
+    x, y, z = position(cell, coarse[0], coarse[1])
+    total = 0.0
     for k in range(z * steps[2], min((z + 1) * steps[2], fine[2])):
         for j in range(y * steps[1], min((y + 1) * steps[1], fine[1])):
             for i in range(x * steps[0], min((x + 1) * steps[0], fine[0])):

@@ -78,13 +78,14 @@ def optimize(
     >>> round(float(design.density.mean()), 6), design.history[-1] < 0.5 * design.history[0]
     (0.5, True)
     """
-    options, real = Options(volume, radius, penalty, void_modulus, projection, steps, tolerance), float_type(dtype)
+    options = Options(volume, radius, penalty, void_modulus, projection, steps, tolerance)
+    real = float_type(dtype)
     if not (callback is None or callable(callback)):
         raise InputError(f"callback must be a function of the design, not a {type(callback).__name__}")
     with checked_model(mesh, material, "optimize"):
         check_stopping(rtol, None)
         box, _ = whole_box(mesh, "optimize")
-        model = Model.of(mesh, material, numbered(mesh, formulation, FULL), mesh.team.device(device))
+        model = Model.of(mesh, material, numbered(mesh, formulation, FULL), mesh.communicator.device(device))
         _require_memory(model, box, 1)  # before the host lays out a box that is far too large
         task = task_of(model, conditions, cases, solid, void)
     _require_memory(model, box, len(task.cases))
@@ -100,7 +101,8 @@ def _designs(
     mesh: Mesh, task: Task, structure: Structure, options: Options, given: Floats, is_new: bool, steps: list[Step]
 ) -> Iterator[Design]:
     """Without end. The last of the earlier `steps` is analysed again, for its derivative."""
-    device, started = task.device, time.perf_counter()
+    device = task.device
+    started = time.perf_counter()
     criteria = Criteria(device, Filter(device, task.grid, task.kinds, options.radius), mesh.cell_count, options.volume)
     sharpness = steps[-1].sharpness if steps else options.sharpness(1)
     layout = (criteria.scaled if is_new else criteria.given)(device.upload(given), sharpness)
@@ -120,11 +122,14 @@ def _designs(
 def _follow(
     designs: Iterator[Design], options: Options, done: int, callback: Callable[[Design], object] | None, shown: Progress
 ) -> Design:
-    latest, last, status = None, done + options.steps, None
+    latest = None
+    last = done + options.steps
+    status = None
     try:
         while status is None:
             latest = next(designs)
-            number, step = len(latest.steps), latest.steps[-1]
+            number = len(latest.steps)
+            step = latest.steps[-1]
             shown.text = (
                 f"numba-fem: {bar((number - done) / options.steps)} step {number} of {last}, "
                 f"compliance {step.compliance:.5g}, change {step.change:.3f}"
@@ -167,12 +172,14 @@ def _require_feasible(task: Task, cells: int, volume: float) -> None:
 
 def _starting_point(mesh: Mesh, kinds: NDArray[np.uint8], start: Start) -> tuple[Floats, list[Step]]:
     """The variables on the whole box, and the steps that led to them."""
-    variables, steps = (kinds == SOLID).astype(np.float64), list[Step]()
+    variables = (kinds == SOLID).astype(np.float64)
+    steps = list[Step]()
     if start is None:
         variables[kinds == FREE] = 0.5
         return variables, steps
     if isinstance(start, Design):
-        steps, start = start.steps, start.variable_image
+        steps = start.steps
+        start = start.variable_image
     elif isinstance(start, str | os.PathLike | files.Saved):
         start, rows, _ = start if isinstance(start, files.Saved) else files.read(start)
         if mesh.filling and start.size == mesh.cell_count:  # a VTU's cells may be a block within the image

@@ -33,7 +33,8 @@ class _Case:
 
     def __init__(self, device: Device, size: int, loads: Entries) -> None:
         self.loads = device.upload(loads.indices), device.upload(loads.values)
-        self.norm, self.u = float(np.linalg.norm(loads.values)), device.zeros(size, DOUBLE)
+        self.norm = float(np.linalg.norm(loads.values))
+        self.u = device.zeros(size, DOUBLE)
         self._at_loads = VectorSpace(device, len(loads.indices), DOUBLE)
 
     def work(self) -> float:
@@ -45,13 +46,17 @@ class Structure:
 
     def __init__(self, task: Task, simp: Simp, rtol: float, dtype: np.dtype[Any]) -> None:
         self._device = device = task.device
-        modulus, self._simp, self._rtol = task.material.modulus, Simp(*map(np.float64, simp)), rtol
-        largest, least = np.max(modulus), np.min(modulus, where=modulus > 0, initial=np.inf)
+        modulus = task.material.modulus
+        self._simp = Simp(*map(np.float64, simp))
+        self._rtol = rtol
+        largest = np.max(modulus)
+        least = np.min(modulus, where=modulus > 0, initial=np.inf)
         self._scale = float(largest * task.material.brick_scaling(task.grid.spacing).factor)
         self._solid = device.upload(np.ravel(modulus / largest))
         real = cycle_dtype(least * simp.void_modulus, largest)
         self._fine = fine = Tier(device, task.grid, task.material, task.held, real)
-        self._levels, self._exact = ChangingLevels(fine), Constrained(fine.exact, fine.held)
+        self._levels = ChangingLevels(fine)
+        self._exact = Constrained(fine.exact, fine.held)
         self._iterated = Constrained(fine.rounded, fine.held) if dtype == real else self._exact
         self._cases = [_Case(device, fine.jacobi.size, loads) for loads in task.cases]
         self._solver: tuple[Cycle, ConjugateGradients] | None = None
@@ -59,13 +64,17 @@ class Structure:
 
     def analyse(self, density: Array) -> tuple[float, int]:
         """The compliance and the iterations, each summed over the load cases. It sets `benefit`."""
-        device, fine, compliance, iterations = self._device, self._fine, 0.0, 0
+        device = self._device
+        fine = self._fine
+        compliance = 0.0
+        iterations = 0
         device.run(_penalise, density.size, density, self._simp, self._solid, fine.modulus)
         cycle, cg = self._refreshed_solver()
         equations = Equations(self._exact, cg, fine.jacobi.inverse, 1.0, 0.0, falling_back(cycle, cg))
         device.clear(self.benefit)
         for case in self._cases:
-            history, goal = list[float](), self._rtol * case.norm
+            history = list[float]()
+            goal = self._rtol * case.norm
             refinement = Refinement(equations, case.loads, case.u, history)
             refinement.reduce(lambda *_, goal=goal: goal, _MOST_ITERATIONS, lambda *_: False)
             compliance += case.work() - refinement.imbalance()  # whose error is that of u, squared
@@ -75,7 +84,8 @@ class Structure:
         return compliance / self._scale, iterations
 
     def _refreshed_solver(self) -> tuple[Cycle, ConjugateGradients]:
-        hierarchy, product = self._levels.refresh(), self._iterated.whole
+        hierarchy = self._levels.refresh()
+        product = self._iterated.whole
         if self._solver:
             cycle, cg = self._solver
             if cycle.use(*hierarchy):
@@ -89,12 +99,14 @@ class Structure:
 
 @ForEach
 def _penalise(item: int, density: Array, simp: Simp, solid: Array, modulus: Array) -> None:
-    cell, (penalty, void) = np.uint64(item), simp
+    cell = np.uint64(item)
+    penalty, void = simp
     modulus[cell] = solid[np.uint64(min(item, solid.size - 1))] * (void + (1 - void) * density[cell] ** penalty)
 
 
 @ForEach
 def _by_density(item: int, density: Array, simp: Simp, factor: float, energy: Array) -> None:
-    cell, (penalty, void) = np.uint64(item), simp
+    cell = np.uint64(item)
+    penalty, void = simp
     rising = (1 - void) * density[cell] ** (penalty - 1)
     energy[cell] *= factor * penalty * rising / (void + rising * density[cell])

@@ -40,7 +40,9 @@ class Task(NamedTuple):
 
 
 def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: Region, void: Region) -> Task:
-    mesh, (box, grid), width = model.mesh, whole_box(model.mesh, "optimize"), model.components
+    mesh = model.mesh
+    box, grid = whole_box(model.mesh, "optimize")
+    width = model.components
     if not isinstance(model.material, Elastic | Conductive) or np.ndim(model.stiffness.formulation):
         raise InputError("optimize needs isotropic Elastic or Conductive materials, and one formulation")
     supports, common = _split(model, conditions)
@@ -52,7 +54,8 @@ def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: R
             + (": measure temperatures from that of the sink" if width == 1 else ": drive the part by forces")
         )
     restraints.require_held(model, mesh, held.indices)
-    kinds, loads = _kinds(mesh, grid, solid, void), _load_cases(model, common, cases, held.indices)
+    kinds = _kinds(mesh, grid, solid, void)
+    loads = _load_cases(model, common, cases, held.indices)
     task = Task(
         model.device,
         grid,

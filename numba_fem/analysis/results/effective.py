@@ -45,11 +45,14 @@ class Effective:
         solver: str,
         seconds: tuple[float, float],
     ) -> None:
-        self.mesh, self.device, self.solver = model.mesh, model.device.name, solver
+        self.mesh = model.mesh
+        self.device = model.device.name
+        self.solver = solver
         self.setup_seconds, self.solve_seconds = seconds
         self.iterations = [len(effort.history) for effort in efforts]
         self.residual = max(effort.residual for effort in efforts)
-        self._tensor, self._states = read_only(tensor), [State.of(model, field, None) for field in fields]
+        self._tensor = read_only(tensor)
+        self._states = [State.of(model, field, None) for field in fields]
         strengths, directions = np.linalg.eigh(tensor)
         is_carried = strengths > max(1e-9 * float(np.min(model.stiffness.modulus)), 1e-13 * strengths[-1])
         self._inverse = directions[:, is_carried] / strengths[is_carried] @ directions[:, is_carried].T
@@ -104,7 +107,8 @@ class Effective:
 
         The displacement or temperature includes the uniform part, and is zero on average.
         """
-        shares, names = finite_numbers(mean, "mean"), _NAMES[len(self._tensor)]
+        shares = finite_numbers(mean, "mean")
+        names = _NAMES[len(self._tensor)]
         if shares.shape != (len(names),):
             what = "strain" if len(names) == 6 else "gradient of the temperature"
             raise InputError(f"the mean {what} must be the numbers {', '.join(names)}, not of shape {shares.shape}")
@@ -143,7 +147,8 @@ class Effective:
         return bool(np.linalg.norm(load @ self._slack) > 1e-4)
 
     def __repr__(self) -> str:
-        size, names = len(self._tensor), _NAMES[len(self._tensor)]
+        size = len(self._tensor)
+        names = _NAMES[len(self._tensor)]
         shown = np.where(np.abs(self._tensor) > 1e-12 * np.abs(self._tensor).max(), self._tensor, 0)
         cells = " x ".join(map(str, self.mesh.image_shape or ()))
         lines = [

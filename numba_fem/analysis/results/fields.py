@@ -22,7 +22,8 @@ THERMAL = "temperature", "reaction", "heat_flux"
 
 
 def von_mises(stress: Floats) -> Floats:
-    normal, shear = stress[..., :3], stress[..., 3:]
+    normal = stress[..., :3]
+    shear = stress[..., 3:]
     return np.sqrt(((normal - np.roll(normal, 1, axis=-1)) ** 2).sum(axis=-1) / 2 + 3 * (shear**2).sum(axis=-1))
 
 

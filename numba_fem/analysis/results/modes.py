@@ -73,7 +73,8 @@ class Modes:
         count = len(self.frequencies)
         if not (isinstance(mode, numbers.Integral) and -count <= mode < count):
             raise InputError(f"mode must be an index from 0 to {count - 1}, not {mode!r}")
-        title, shape = f"Mode {mode % count + 1}: {self.frequencies[mode]:.6g} Hz", self.shapes[mode]
+        title = f"Mode {mode % count + 1}: {self.frequencies[mode]:.6g} Hz"
+        shape = self.shapes[mode]
         options = {"title": title, "label": "amplitude", "on": "nodes", "displacement": shape} | options
         return self.mesh.plot(np.linalg.norm(shape, axis=1), path=path, **options)
 
@@ -93,11 +94,12 @@ class Modes:
         }
 
     def __repr__(self) -> str:
-        mesh, rounding = self.mesh, " (rounding level)" if self.at_rounding_level else ""
+        mesh = self.mesh
+        rounding = " (rounding level)" if self.at_rounding_level else ""
         listed = ", ".join(f"{frequency:.6g}" for frequency in self.frequencies[:_LISTED])
         lines = [
             f"Modes: {mesh.total_nodes:,} nodes, {mesh.total_cells:,} cells, {3 * self._solved_nodes:,} unknowns, "
-            f"on {self.device}{mesh.team.place}",
+            f"on {self.device}{mesh.communicator.place}",
             *self._raising,
             f"{self.solver}: {self.iterations:,} iterations, error {self.residual:.1e}{rounding}",
             f"set-up {self.setup_seconds:.3g} s, solve {self.solve_seconds:.3g} s",

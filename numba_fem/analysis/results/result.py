@@ -165,7 +165,8 @@ class Result:
 
     def gather(self) -> Result | None:
         """On rank 0, the result on the whole mesh, in its order. None on the other ranks, which must call it too."""
-        mesh, solved = self.mesh, self._solved_mesh
+        mesh = self.mesh
+        solved = self._solved_mesh
         if not (isinstance(mesh, Part) and isinstance(solved, Part)):
             return self
         with mesh.calling("gather"):
@@ -237,7 +238,7 @@ class Result:
         unknowns = self._solved_mesh.total_nodes * math.prod(self._solution.shape[1:])
         lines = [
             f"Result: {mesh.total_nodes:,} nodes, {mesh.total_cells:,} cells, {unknowns:,} unknowns, "
-            f"on {self.device}{mesh.team.place}",
+            f"on {self.device}{mesh.communicator.place}",
             *raising_summary(mesh, self._solved_mesh),
             f"{self.solver}: {counted(self.iterations, 'iteration')}, residual {self.residual:.1e}{rounding}",
             f"set-up {self.setup_seconds:.3g} s, solve {self.solve_seconds:.3g} s, copy {self.copy_seconds:.3g} s",

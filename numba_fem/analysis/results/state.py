@@ -37,7 +37,8 @@ class State:
         mesh = model.mesh
         if isinstance(mesh, Part):
             heating = heating and heating._replace(rise=mesh.with_ghosts(heating.rise))
-            field, mesh = mesh.with_ghosts(field), mesh.local
+            field = mesh.with_ghosts(field)
+            mesh = mesh.local
         return cls(mesh, model.stiffness, field, heating, model.material.phases, device=model.device)
 
     def with_field(self, field: Floats) -> "State":
@@ -46,7 +47,7 @@ class State:
     def with_recovered_pressure(self, solved: Mesh) -> "State":
         """For results. It is done at once, since only a node's owner has all the cells at it."""
         has_stepped_cells = np.any(self.material.formulation == MIXED) and STEPPED.keys() & solved.types
-        if not any(solved.team.each(bool(has_stepped_cells))):
+        if not any(solved.communicator.allgather(bool(has_stepped_cells))):
             return self
         means = self.gauss_values().corner_pressures(self._traits())
         return replace(self, corner_pressures=solved.with_ghosts(means[: solved.node_count]))
@@ -69,12 +70,14 @@ class State:
 
     def gathered(self, part: Part) -> "State | None":
         def on_all_cells(values: Any) -> Any:
-            constants = part.team.each(None if np.ndim(values) else values)
+            constants = part.communicator.allgather(None if np.ndim(values) else values)
             if None not in constants and len(set(constants)) == 1:
                 return values
             return part.gather_cells(np.broadcast_to(values, part.cell_count).copy())
 
-        material, heating, owned = self.material, self.heating, slice(part.node_count)
+        material = self.material
+        heating = self.heating
+        owned = slice(part.node_count)
         by_cell = [
             on_all_cells(values) for values in (material.modulus, material.ratio, material.formulation, material.law)
         ]

@@ -60,7 +60,8 @@ def read_exodus(source: Path) -> Contents:
             block.groups[name] = np.append(block.groups.get(name, rows[:0]), rows)
     for name, elements in owners.items():
         for block, entries, rows in (found for found in by_block(elements) if found[0].kind in SOLIDS):
-            theirs, ours = sides[name][entries], SIDES[SOLIDS[block.kind]]
+            theirs = sides[name][entries]
+            ours = SIDES[SOLIDS[block.kind]]
             if ((theirs < 1) | (theirs > len(ours))).any():
                 raise InputError(f"side set {name!r} has a side of a {block.kind} that is not 1 to {len(ours)}")
             block.sides[name] = np.column_stack([rows, ours[theirs - 1]])
@@ -70,7 +71,8 @@ def read_exodus(source: Path) -> Contents:
 
 def _blocks(variables: Variables) -> Iterator[Block]:
     for number, name in _names(variables, "eb", "block", "connect").items():
-        nodes, given = variables.arrays[f"connect{number}"], variables.element_types[f"connect{number}"].strip()
+        nodes = variables.arrays[f"connect{number}"]
+        given = variables.element_types[f"connect{number}"].strip()
         if given[:3].upper() not in _SHAPES:
             raise unsupported([given])
         shape, corners = _SHAPES[given[:3].upper()]
@@ -86,8 +88,10 @@ def _members(variables: Variables, family: str, unnamed: str, array: str) -> Ite
 
 def _names(variables: Variables, family: str, unnamed: str, array: str) -> dict[int, str]:
     """For each block or set that has members, by its place in the file. One with no name goes by its ID."""
-    arrays, names = variables.arrays, {}
-    given, ids = arrays.get(f"{family}_names", np.empty(0)), arrays.get(f"{family}_prop1", np.empty(0))
+    arrays = variables.arrays
+    names = {}
+    given = arrays.get(f"{family}_names", np.empty(0))
+    ids = arrays.get(f"{family}_prop1", np.empty(0))
     suffixes = (name.removeprefix(array) for name in arrays if name.startswith(array))
     for number in sorted(int(suffix) for suffix in suffixes if suffix.isdigit()):
         name = text_of(given[number - 1].tobytes().partition(b"\0")[0]).strip() if number <= len(given) else ""

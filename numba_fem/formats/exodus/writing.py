@@ -37,7 +37,8 @@ class _Array(NamedTuple):
 
 def write_exodus(path: Path, export: Export) -> None:
     require_names_fit(export.set_names, _NAME_BYTES)
-    mesh, (node_ids, cell_ids) = export.mesh, export.labels()
+    mesh = export.mesh
+    node_ids, cell_ids = export.labels()
     blocks, element_sets = _blocks_and_sets(export)
     order = np.concatenate([cells for _, cells in blocks])
     warn_if_reordered(order)
@@ -80,8 +81,10 @@ def write_exodus(path: Path, export: Export) -> None:
 
 def _blocks_and_sets(export: Export) -> tuple[list[tuple[str, Ints]], dict[str, Ints]]:
     """Cell sets are the blocks if they divide the cells into runs of one type. Otherwise they are element sets."""
-    sets, types = sorted(export.cell_sets.items(), key=lambda item: item[1][0]), export.solids.numbers
-    every, of_one_type = np.arange(len(types)), runs(types)
+    sets = sorted(export.cell_sets.items(), key=lambda item: item[1][0])
+    types = export.solids.numbers
+    every = np.arange(len(types))
+    of_one_type = runs(types)
     is_divided = sets and np.array_equal(np.concatenate([cells for _, cells in sets]), every)
     if is_divided and {run.start for run in of_one_type} <= {cells[0] for _, cells in sets}:
         return sets, {}

@@ -32,9 +32,12 @@ _NAME = re.compile(rb'(?:(?P<dimension>\d)\s+)?(?P<tag>-?\d+)(?:\s*"(?P<quoted>.
 
 
 def read_gmsh(source: Path) -> Contents:
-    cursor, found, encoding = _opened(source), _Found(), None
+    cursor = _opened(source)
+    found = _Found()
+    encoding = None
     while word := cursor.word():
-        name, end = text_of(word), b"$End" + word[1:]
+        name = text_of(word)
+        end = b"$End" + word[1:]
         if name == "$NOD":
             raise InputError("MSH version 1 is not supported; save it as version 4.1 or 2.2")
         cursor.line()
@@ -142,12 +145,14 @@ class _Found:
         return self.names.get((dimension, abs(tag))) or unnamed_group(dimension, tag)
 
     def _from_tags(self, runs: list[Block]) -> Block:
-        block, by_tag = stacked(runs), rows_by_value(np.concatenate([self._tags[run] for run in runs]))
+        block = stacked(runs)
+        by_tag = rows_by_value(np.concatenate([self._tags[run] for run in runs]))
         block.groups = united((self._name(block.dimension, tag), members) for tag, members in by_tag.items() if tag)
         return without_copies(block) if block.dimension == 3 else block  # a cell is listed once for each group
 
     def _from_entity(self, entity: Entity, block: Block) -> list[Block]:
-        tags, rows = self._groups.get(entity, []), np.arange(len(block.nodes))
+        tags = self._groups.get(entity, [])
+        rows = np.arange(len(block.nodes))
         backward = [
             tag for tag in tags if tag < 0 and block.kind in SHEET_CORNERS
         ]  # the group holds the surface reversed

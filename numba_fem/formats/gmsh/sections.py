@@ -54,8 +54,12 @@ class Section:
     """The numbers up to the next $End."""
 
     def __init__(self, cursor: Cursor, name: str, encoding: Encoding) -> None:
-        self.name, self.version, self.is_binary = name, encoding.version, encoding.order is not None
-        self._cursor, self._encoding, self._taken = cursor, encoding, 0
+        self.name = name
+        self.version = encoding.version
+        self.is_binary = encoding.order is not None
+        self._cursor = cursor
+        self._encoding = encoding
+        self._taken = 0
         if not self.is_binary:
             self._values = parsed(cursor.until(b"$End", name), int if name == "$Elements" else float, name)
 
@@ -88,7 +92,8 @@ class Section:
         """Without taking them. In a binary file they run on past the section's end."""
         if not self.is_binary:
             return self._values[self._taken :]
-        data, start = self._cursor.data, self._cursor.position
+        data = self._cursor.data
+        start = self._cursor.position
         return np.frombuffer(data, f"{self._encoding.order}i4", (len(data) - start) // 4, start)
 
     def require_all_taken(self) -> None:

@@ -23,7 +23,9 @@ def parametric_nodes(section: Section) -> tuple[Ints, Floats]:
 
 def elements(section: Section) -> dict[Block, Ints]:
     """The runs of elements of one type, with the physical group of each element."""
-    missing, values, start = section.leading_count(), section.integers_ahead(), 0
+    missing = section.leading_count()
+    values = section.integers_ahead()
+    start = 0
     runs = {}
     while missing > 0:
         if start + 3 > len(values):
@@ -42,6 +44,7 @@ def elements(section: Section) -> dict[Block, Ints]:
             rows = records = like_records(values, start, 3 + tags + width, [1, 2], missing, section.name)
         groups = rows[:, -width - tags] if tags else np.zeros(len(rows), np.int64)
         runs[Block(kind, in_our_order(kind, rows[:, -width:]), rows[:, 0].astype(np.int64))] = groups
-        missing, start = missing - len(rows), start + records.size
+        missing = missing - len(rows)
+        start = start + records.size
     section.integers(start)
     return runs

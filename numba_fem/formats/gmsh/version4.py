@@ -22,7 +22,9 @@ def entities(section: Section) -> dict[Entity, list[int]]:
 
 def partitioned_entities(section: Section) -> tuple[dict[Entity, list[int]], dict[Entity, int], int]:
     """The physical groups of each, the partition of each volume, and the number of partitions."""
-    partition_count, groups, owners = section.size(), {}, {}
+    partition_count = section.size()
+    groups = {}
+    owners = {}
     section.integers(2 * section.size())
     for dimension, count in enumerate(section.sizes(4).tolist()):
         for _ in range(count):
@@ -50,7 +52,8 @@ def nodes(section: Section) -> Iterator[tuple[Ints, Floats]]:
         if section.version < 4.1:
             labels, rows = section.labelled_reals(count, 3 if dimension == 3 else width)
         else:
-            labels, rows = section.sizes(count), section.reals(count * width).reshape(count, width)
+            labels = section.sizes(count)
+            rows = section.reals(count * width).reshape(count, width)
         yield labels, rows[:, :3]
 
 

@@ -24,7 +24,8 @@ class _Elements(NamedTuple):
 
 def write_gmsh(path: Path, export: Export) -> None:
     require_names_fit(export.set_names, 127, '"$\\')
-    mesh, (node_ids, cell_ids) = export.mesh, export.labels()
+    mesh = export.mesh
+    node_ids, cell_ids = export.labels()
     sheets, face_sets = export.sheets()
     vertices = np.unique(np.concatenate([np.empty(0, np.int64), *export.node_sets.values()]))
     node_sets = {name: np.searchsorted(vertices, nodes) for name, nodes in export.node_sets.items()}

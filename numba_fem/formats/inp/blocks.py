@@ -30,7 +30,8 @@ class Block(NamedTuple):
             return self.nodes[entries].reshape(-1)
         whole = joined(self.cards)
         ends = [*self.rows[1:], len(whole.lines)]
-        texts, rows = [], []
+        texts = []
+        rows = []
         for entry in entries.tolist():
             fields = ",".join(whole.lines[self.rows[entry] : ends[entry]]).split(",")
             named = [field.strip() for field in fields[1:] if field.strip().strip("0")]

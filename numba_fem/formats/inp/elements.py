@@ -21,7 +21,9 @@ class Shape(NamedTuple):
     sheet_corners: int = 0  # of an element that can lie on the side of a cell
 
 
-_TET, _WEDGE, _HEX = (3, 0, 1, 2, -1, -1), (3, 4, 0, 1, 2, -1), (4, 5, 2, 1, 3, 0)
+_TET = 3, 0, 1, 2, -1, -1
+_WEDGE = 3, 4, 0, 1, 2, -1
+_HEX = 4, 5, 2, 1, 3, 0
 _SIDES = {TET4: _TET, WEDGE6: _WEDGE, HEX8: _HEX, TET10: _TET, WEDGE15: _WEDGE, HEX20: _HEX}
 # By type number, the side that each face label names from S1 on, or -1. Nodes are in the same order as in a mesh.
 LABELLED_SIDES = np.array([_SIDES[kind] for kind in CELL_TYPES])
@@ -92,7 +94,8 @@ def label_records(card: Card, user_node_counts: Mapping[str, int]) -> tuple[Ints
     name = type_of(card)
     width = user_node_counts.get(name, -1) + 1
     rows: list[int] = []
-    goes_on, taken = False, 0
+    goes_on = False
+    taken = 0
     for row, line in enumerate(card.lines):
         count = line.count(",") + 1
         if not rows or not (goes_on or count == 1):
@@ -111,7 +114,8 @@ def label_records(card: Card, user_node_counts: Mapping[str, int]) -> tuple[Ints
 
 def element_records(card: Card, shape: Shape) -> tuple[Ints, Ints]:
     """For each element, the row that it starts on, and its label followed by those of its nodes."""
-    (values, counts), width = numbers(card, card.lines, np.int64), shape.node_count + 1
+    values, counts = numbers(card, card.lines, np.int64)
+    width = shape.node_count + 1
     if (counts >= width).all():
         rows: Ints = np.arange(len(counts))
         _check_surplus_nodes(card, np.flatnonzero(counts > width), counts, width)
@@ -127,7 +131,8 @@ def element_records(card: Card, shape: Shape) -> tuple[Ints, Ints]:
 
 def _first_rows(card: Card, counts: Ints, width: int) -> Ints:
     """An element goes on over the next lines until it has all its nodes."""
-    rows, missing = [], 0
+    rows = []
+    missing = 0
     for row, count in enumerate(counts.tolist()):
         if not missing:
             rows.append(row)

@@ -52,7 +52,8 @@ def numbers(card: Card, texts: Sequence[str], dtype: type[Any], rows: Rows | Non
     They come from the card's data lines `rows`: by default, one from each.
     """
     parse, blank = (real, math.nan) if dtype is np.float64 else (integer, BLANK)
-    runs, counts = [np.empty(0, dtype)], np.empty(len(texts), np.int64)
+    runs = [np.empty(0, dtype)]
+    counts = np.empty(len(texts), np.int64)
     for start in range(0, len(texts), _RUN):
         span = slice(start, start + _RUN)
         run = texts[span]
@@ -91,7 +92,8 @@ def real_rows(card: Card, width: int, labels: int = 0, is_harmless: Callable[[li
     check_surplus(card, np.flatnonzero(counts > width).tolist(), width, labels, is_harmless)
     rows = np.repeat(np.arange(len(counts)), counts)
     columns = np.arange(len(values)) - (np.cumsum(counts) - counts)[rows]
-    table, fits = np.full((len(counts), width), np.nan), columns < width
+    table = np.full((len(counts), width), np.nan)
+    fits = columns < width
     table[rows[fits], columns[fits]] = values[fits]
     return table
 

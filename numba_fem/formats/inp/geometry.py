@@ -42,12 +42,14 @@ class Geometry:
         self._sheet_of, sheets = self._chosen(lambda shape: shape.sheet_corners > 0)
         if not solids:
             raise InputError(f"{path} has no solid elements ({SOLID_NAMES})")
-        listed, self._places = one_array([b.nodes for b in solids]), np.concatenate([b.places for b in solids])
+        listed = one_array([b.nodes for b in solids])
+        self._places = np.concatenate([b.places for b in solids])
         corners = (filled_out(block.nodes[:, : block.shape.sheet_corners], 4) for block in sheets)
         self._sheet_corners = np.concatenate([NONE.reshape(0, 4), *corners])
         points = np.concatenate([scope.points for scope in self.scopes])
         cell_ids = _ids([scope.elements for scope in self.scopes])[self._cell_of >= 0]
-        self._files, self._node_count = cards[0].files, len(points)
+        self._files = cards[0].files
+        self._node_count = len(points)
         try:
             node_counts = np.repeat([b.shape.node_count for b in solids], [len(b.nodes) for b in solids])
             require_types_kept(points, listed, node_counts, cell_ids)
@@ -69,7 +71,8 @@ class Geometry:
 
     def faces_of(self, surface: Surface) -> Ints:
         cells = self._cell_of[surface.elements]
-        numbered, free = (cells >= 0) & (surface.faces > 0), cells[(cells >= 0) & (surface.faces == FREE)]
+        numbered = (cells >= 0) & (surface.faces > 0)
+        free = cells[(cells >= 0) & (surface.faces == FREE)]
         exposed = self._exposed_faces(free) if len(free) else NONE
         sheets = self._sides_under(surface.elements[cells < 0])
         labelled = self._labelled(cells[numbered], surface.faces[numbered], surface.places[numbered])
@@ -80,7 +83,8 @@ class Geometry:
         types = type_numbers(self._cells[cells])
         sides = LABELLED_SIDES[types, numbers - 1]
         for entry in np.flatnonzero(sides < 0)[:1]:
-            kind, where = CELL_TYPES[types[entry]], self._files.where(places[entry])
+            kind = CELL_TYPES[types[entry]]
+            where = self._files.where(places[entry])
             label = np.concatenate([scope.elements.labels for scope in self.scopes])[self._cell_of == cells[entry]][0]
             raise InputError(
                 f"{where}: element {label} is a {kind}, which has faces 1 to {kind.side_count} and no {numbers[entry]}"
@@ -113,7 +117,9 @@ class Geometry:
         return np.where(is_one, np.cumsum(is_one) - 1, -1), [block for block in every if is_wanted(block.shape)]
 
     def _sets(self) -> dict[str, dict[str, Ints]]:
-        nodes, cells, faces = {}, {}, {}
+        nodes = {}
+        cells = {}
+        faces = {}
         for scope in self.scopes:
             prefix = f"{scope.name}." if scope.name else ""
             for name, members in [*scope.node_surfaces.items(), *scope.nodes.sets()]:
@@ -135,7 +141,8 @@ class Geometry:
 
 def _ids(scopes: list[Members]) -> Ints:
     """The labels of each further scope are offset by the highest so far."""
-    ids, highest = [NONE], 0
+    ids = [NONE]
+    highest = 0
     for labels in (members.labels for members in scopes if len(members.labels)):
         ids.append(labels + highest + (len(ids) > 1 and labels.min() == 0))
         highest = ids[-1].max()

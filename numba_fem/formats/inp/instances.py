@@ -39,13 +39,15 @@ def read_scopes(cards: list[Card]) -> list[Scope]:
     for key, (card, *own) in instances.items():
         inherited = parts[key_of(card.parameters["PART"])][1:]
         scope = scopes[key] = Scope(card.parameters["NAME"], inherited + own, scope, {}, shared)
-        scope.points, scope.placing = placed(scope.points, card), card
+        scope.points = placed(scope.points, card)
+        scope.placing = card
     return [*scopes.values(), Scope("", outside, scope, scopes, shared)]
 
 
 def _check_instances(instances: list[Card], parts: dict[str, list[Card]]) -> None:
     """Each is a copy of its part, so a short file can ask for a mesh of any size."""
-    sizes, total = {key: sum(1 + len(card.lines) for card in cards) for key, cards in parts.items()}, 0
+    sizes = {key: sum(1 + len(card.lines) for card in cards) for key, cards in parts.items()}
+    total = 0
     for card in instances:
         if key_of(card.required("PART")) not in parts:
             raise card.error(f"there is no part {shown(card.parameters['PART'])}")
@@ -101,10 +103,13 @@ def placed(points: Floats, card: Card | None) -> Floats:
         if not is_turn:
             points = points + values
         elif values[6]:
-            start, axis, angle = values[:3], values[3:6] - values[:3], np.radians(values[6])
+            start = values[:3]
+            axis = values[3:6] - values[:3]
+            angle = np.radians(values[6])
             if not axis.any():
                 raise card.error("the two points of the axis are the same", row)
-            axis, arms = axis / math.hypot(*axis), points - start
+            axis = axis / math.hypot(*axis)
+            arms = points - start
             along = np.outer(arms @ axis, axis)
             points = start + along + (arms - along) * np.cos(angle) + np.cross(axis, arms) * np.sin(angle)
     return points

@@ -39,10 +39,13 @@ class _Lexer:
     def __init__(self, with_input: Collection[str]) -> None:
         self.cards: list[Card] = []
         self._with_input = with_input
-        self._files, self._includes = Files(), Includes()
+        self._files = Files()
+        self._includes = Includes()
 
     def read(self, path: Path, lines: list[str], open_files: tuple[str, ...]) -> None:
-        first, taken, repeated = self._files.add(path, len(lines)), 0, ""
+        first = self._files.add(path, len(lines))
+        taken = 0
+        repeated = ""
         for number in [number for number, line in enumerate(lines) if "*" in line]:  # Python sees few of the lines
             line = lines[number]
             if line == repeated:
@@ -89,7 +92,8 @@ class _Lexer:
 
     def _add_data(self, lines: list[str], first: int) -> None:
         lines = list(map(str.rstrip, lines, repeat(", \t\f\x1a")))
-        kept, places = list(filter(None, lines)), np.arange(first, first + len(lines), dtype=np.int64)
+        kept = list(filter(None, lines))
+        places = np.arange(first, first + len(lines), dtype=np.int64)
         if not kept:
             return
         if len(kept) < len(lines):
@@ -127,7 +131,8 @@ def _heading(lines: list[str], number: int) -> tuple[str, int]:
 
     A trailing comma continues it in Abaqus, and means nothing in CalculiX, so the next line decides.
     """
-    parts, end = [lines[number].strip()], number + 1
+    parts = [lines[number].strip()]
+    end = number + 1
     keyword = key_of(parts[0].partition(",")[0])
     for later in range(end, len(lines) if keyword != "*HEADING" else 0):
         line = lines[later].strip()
@@ -153,7 +158,8 @@ def _parsed(heading: str, files: Files, place: int) -> Card:
         card.fault = f"{shown(heading)} is no keyword line: commas separate parameters, and comments start with **"
     for parameter in _PARAMETER.findall(rest):
         name, _, written = parameter.partition("=")
-        key, value = key_of(name), written.strip().strip('"')
+        key = key_of(name)
+        value = written.strip().strip('"')
         if len(key) >= 3 and "GENERATE".startswith(key):  # Abaqus lets it be shortened, and people do
             key = "GENERATE"
         if (key or value) and key_of(card.parameters.setdefault(key, value)) != key_of(value):

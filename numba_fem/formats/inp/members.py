@@ -27,7 +27,10 @@ class Members:
     """They have the indices from `first` on in the whole model. A set keeps its repeats, as CalculiX does."""
 
     def __init__(self, kind: str, labels: Ints, first: int, instances: dict[str, "Members"]) -> None:
-        self.kind, self.labels, self.first, self.instances = kind, labels, first, instances
+        self.kind = kind
+        self.labels = labels
+        self.first = first
+        self.instances = instances
         self.end = first + len(labels)
         self._reach = self.end if instances else len(labels)  # how many its sets can name
         self._order = np.argsort(labels, kind="stable")
@@ -76,7 +79,8 @@ class Members:
         if all(texts) and "".join(texts).isdecimal():
             return rows, self.find(card, numbers(card, texts, np.int64, rows)[0], rows)
         is_label = np.fromiter((text.lstrip("+").isdecimal() for text in texts), np.bool_, len(texts))
-        labelled, names = np.flatnonzero(is_label), np.flatnonzero(~is_label).tolist()
+        labelled = np.flatnonzero(is_label)
+        names = np.flatnonzero(~is_label).tolist()
         labels = numbers(card, [texts[entry] for entry in labelled.tolist()], np.int64, rows[labelled])[0]
         sets = [self.named(card, texts[entry], rows[entry]) for entry in names]
         self._require_few(card, sum(map(len, sets)))
@@ -88,7 +92,8 @@ class Members:
         if "GENERATE" in card.parameters:
             table = Table(card, 3, labels=3)
             ranges = zip(*(table.integers(column).tolist() for column in range(3)), strict=True)
-            found, count = [NONE], 0
+            found = [NONE]
+            count = 0
             for row, fields in enumerate(ranges):
                 found.append(self._generated(card, row, *fields))
                 self._require_few(card, count := count + len(found[-1]))

@@ -55,7 +55,9 @@ class Scope:
         self, name: str, cards: list[Card], previous: "Scope | None", instances: dict[str, "Scope"], shared: Shared
     ) -> None:
         """Indices go on from those of the `previous` scope. It can refer to the `instances`."""
-        self.name, self.cards, self.instances = name, cards, instances
+        self.name = name
+        self.cards = cards
+        self.instances = instances
         self.placing: Card | None = None  # the *INSTANCE card
         self.surfaces: dict[str, Surface] = {}
         self.node_surfaces: dict[str, Ints] = {}
@@ -86,7 +88,8 @@ class Scope:
         return [card for card in self.cards if card.keyword in keywords]
 
     def _read_nodes(self, first: int, systems: dict[Card, System]) -> Floats:
-        cards, instances = self._cards("NODE"), {key: scope.nodes for key, scope in self.instances.items()}
+        cards = self._cards("NODE")
+        instances = {key: scope.nodes for key, scope in self.instances.items()}
         self.nodes: Members = Members("node", NONE, first, instances)
         if not cards:
             return np.empty((0, 3))
@@ -95,7 +98,8 @@ class Scope:
         is_label = (table[:, 0] >= 0) & (table[:, 0] <= MAX_LABEL) & (table[:, 0] == np.floor(table[:, 0]))
         if not is_label.all():
             raise whole.error(f"a node's label is a whole number from 0 to {MAX_LABEL:,}", int(is_label.argmin()))
-        labels, points = table[:, 0].astype(np.int64), np.nan_to_num(table[:, 1:])
+        labels = table[:, 0].astype(np.int64)
+        points = np.nan_to_num(table[:, 1:])
         spans = [slice(*ends) for ends in pairwise(accumulate((len(card.lines) for card in cards), initial=0))]
         for card, span in zip(cards, spans, strict=True):
             if card in systems or "SYSTEM" in card.parameters:
@@ -107,7 +111,8 @@ class Scope:
             for one, other in np.column_stack([earlier, later])[(points[earlier] != points[later]).any(axis=1)][:1]:
                 raise whole.error(f"node {labels[one]} was given another position at {whole.where(one)}", other)
             self.nodes = Members("node", np.delete(labels, later), first, instances)
-            indices, points = self.nodes.find(whole, labels, indices - first), np.delete(points, later, axis=0)
+            indices = self.nodes.find(whole, labels, indices - first)
+            points = np.delete(points, later, axis=0)
         for card, span in zip(cards, spans, strict=True):
             if "NSET" in card.parameters:
                 self.nodes.add(card, card.required("NSET"), indices[span])
@@ -176,7 +181,8 @@ class Scope:
                 continue
             with left_out_if(card.is_optional, "this card"):
                 _require_sound(card)
-                name, table = card.required("NAME"), Table(card, 2, labels=2)
+                name = card.required("NAME")
+                table = Table(card, 2, labels=2)
                 if kind == "NODE":
                     _require_one_node_a_line(table)
                     nodes = self.nodes.listed(card, table.texts(0))[1]
@@ -196,7 +202,8 @@ class Scope:
 
     def _listed_faces(self, name: str, table: Table) -> Surface:
         """Elements without volume may have any label."""
-        card, labels = table.card, [key_of(text) for text in table.texts(1)]
+        card = table.card
+        labels = [key_of(text) for text in table.texts(1)]
         rows, elements = self.elements.listed(card, table.texts(0))
         for row, label in enumerate(labels):
             if label not in _FACES:

@@ -93,10 +93,12 @@ def _blocks(by_code: Any, families: dict[int, list[str]]) -> list[Block]:
     for code, cells in by_code.items():
         if code not in TYPES or "NOD" not in cells:
             raise InputError(f"it has cells of MED type {code}, or given by their faces; {SUPPORTED}")
-    solids, others = [], []
+    solids = []
+    others = []
     labels: list[Ints] = []
     for code in sorted(by_code, key=lambda code: TYPES[code][1]):
-        (kind, width), cells = TYPES[code], by_code[code]
+        kind, width = TYPES[code]
+        cells = by_code[code]
         nodes = whole(_table(cells["NOD"], width), code)
         ids = _labels(cells, len(nodes), 1 + sum(map(len, labels)) if kind in SOLIDS else 1)
         groups = _groups(cells, families, len(nodes))

@@ -19,7 +19,8 @@ _NO_PROFILE = "MED_NO_PROFILE_INTERNAL"
 
 def write_med(path: Path, export: Export) -> None:
     require_names_fit(export.set_names, NAME_BYTES)
-    mesh, (node_ids, cell_ids) = export.mesh, export.labels()
+    mesh = export.mesh
+    node_ids, cell_ids = export.labels()
     sheets, face_sets = export.sheets()
     if len(mesh.types) > 1:
         by_type = list(rows_by_value(export.solids.numbers).values())

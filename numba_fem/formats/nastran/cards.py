@@ -26,9 +26,11 @@ class Cards:
     def __init__(self, lines: list[bytes]) -> None:
         table = np.array(lines, "S80").view([("head", "S8"), ("data", "S64"), ("tail", "S8")])
         free = {number: _free_line(line) for number, line in enumerate(lines) if b"," in line[:72]}
-        heads, tails = np.strings.strip(table["head"]), np.strings.strip(table["tail"])
+        heads = np.strings.strip(table["head"])
+        tails = np.strings.strip(table["tail"])
         rows = list(free)
-        heads[rows], tails[rows] = [line[0] for line in free.values()], [line[2] for line in free.values()]
+        heads[rows] = [line[0] for line in free.values()]
+        tails[rows] = [line[2] for line in free.values()]
         counts = np.where(np.strings.find(heads, b"*") >= 0, 4, 8)
         is_fixed = np.ones(len(lines), np.bool_)
         is_fixed[rows] = False
@@ -80,7 +82,8 @@ class Cards:
 def _free_line(line: bytes) -> tuple[bytes, list[bytes], bytes]:
     """Its name, its fields, and its continuation mark."""
     head, *fields = map(bytes.strip, line.rstrip(b", ").split(b","))
-    count, tail = 4 if b"*" in head else 8, b""
+    count = 4 if b"*" in head else 8
+    tail = b""
     if len(fields) == count + 1 and not fields[-1][:1].isdigit():
         tail = fields.pop()
     if len(line) > _LONGEST_FIELD and max(map(len, fields), default=0) > _LONGEST_FIELD:  # it would widen every field
@@ -100,5 +103,6 @@ def _require_in_order(
     matters = is_read[lines] | np.isin(given, np.strings.lstrip(tails[is_read], b"+* "))
     strays = lines[matters & (given != wanted) & (given != b"") & (wanted != b"")]
     if len(strays):
-        mark, expected = text_of(heads[strays[0]]), text_of(tails[strays[0] - 1])
+        mark = text_of(heads[strays[0]])
+        expected = text_of(tails[strays[0] - 1])
         raise InputError(f"continuation {mark} stands where {expected} should; put each after its own card")

@@ -101,7 +101,8 @@ def _node_of_a_lost_cell(points: Floats, cells: Ints, unused: Ints) -> int | Non
     centres = points[cells[:, :4]].mean(axis=1)
     ranks = range(1, min(_NEAREST_CELLS, len(cells)) + 1)
     _, nearest = KDTree(centres).query(points[tried], ranks)
-    all_nodes, spare_nodes = KDTree(points), KDTree(points[unused])
+    all_nodes = KDTree(points)
+    spare_nodes = KDTree(points[unused])
     fewest_corners = CORNER_COUNTS[type_numbers(cells)].min()
     for node, near in zip(tried.tolist(), nearest, strict=True):
         corners = points[cells[near[0]]]

@@ -75,10 +75,8 @@ def _blocks(cards: Cards, name: str) -> Iterator[tuple[Block, Ints]]:
     """The cards of that name without and with midside nodes, and their places among all cards."""
     kind, corners, most = _ELEMENTS[name]
     has_more = (cards.fields(name, 2 + corners, most - corners) != b"").any()
-    rows, places = (
-        cards.integers(name, 0, 2 + (most if has_more else corners)),
-        np.flatnonzero(cards.names == name.encode()),
-    )
+    rows = cards.integers(name, 0, 2 + (most if has_more else corners))
+    places = np.flatnonzero(cards.names == name.encode())
     midside = np.count_nonzero(rows[:, 2 + corners :], axis=1)
     is_quadratic = (midside > 0) & (midside == most - corners)
     if kind not in ("quad", "triangle"):

@@ -48,7 +48,9 @@ class Systems:
 def _cartesian(points: Floats, form: str) -> Floats:
     if form == "R":
         return points
-    radius, theta, phi = points[:, 0], np.radians(points[:, 1]), np.radians(points[:, 2])
+    radius = points[:, 0]
+    theta = np.radians(points[:, 1])
+    phi = np.radians(points[:, 2])
     if form == "C":
         return np.column_stack([radius * np.cos(theta), radius * np.sin(theta), points[:, 2]])
     across = radius * np.sin(theta)

@@ -40,7 +40,8 @@ class Document:
     def array(self, element: Element | None, count: int, what: str, text_as: type | None = None) -> NDArray[Any]:
         if element is None:
             raise InputError(f"it has no {what}")
-        dtype, form = self._dtype(element.get("type", ""), what), element.get("format", "ascii").lower()
+        dtype = self._dtype(element.get("type", ""), what)
+        form = element.get("format", "ascii").lower()
         text = "".join([element.text or "", *(child.tail or "" for child in element)]).encode()
         if form == "ascii":
             values = parsed(text, text_as or dtype, what)
@@ -59,7 +60,8 @@ class Document:
         return np.dtype(name.lower()).newbyteorder(">" if self._order == ">" else "<")
 
     def _unpacked(self, stream: "_Stream", count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        word, size = self._dtype(self.root.get("header_type", "UInt32"), "header_type"), count * dtype.itemsize
+        word = self._dtype(self.root.get("header_type", "UInt32"), "header_type")
+        size = count * dtype.itemsize
 
         def words(number: int) -> list[int]:
             return np.frombuffer(stream.read(number * word.itemsize), word).tolist()
@@ -82,11 +84,15 @@ class _Stream:
     """Some programs encode an array's header and its data as one base64 text, and others as two."""
 
     def __init__(self, data: memoryview, is_raw: bool, what: str) -> None:
-        self._data, self._is_raw, self._spare, self.what = data, is_raw, b"", what
+        self._data = data
+        self._is_raw = is_raw
+        self._spare = b""
+        self.what = what
 
     def read(self, size: int) -> bytes:
         length = size if self._is_raw else (size - len(self._spare) + 2) // 3 * 4
-        taken, self._data = self._data[:length], self._data[length:]
+        taken = self._data[:length]
+        self._data = self._data[length:]
         if len(taken) < length:
             raise cut_short(self.what)
         ready = bytes(taken) if self._is_raw else self._spare + binascii.a2b_base64(taken)

@@ -17,13 +17,20 @@ from numba_fem.runtime.host.arrays import Ints
 
 # VTK 9.7 reversed the way its plain wedge turns. Its Lagrange wedge has a positive volume in every version.
 CODES = {TET4: 10, WEDGE6: 73, HEX8: 12, TET10: 24, WEDGE15: 26, HEX20: 25}
-NODE_ID, CELL_ID, GLOBAL_NODE, GHOSTS = "node_id", "cell_id", "global_node", "vtkGhostType"
-NODE_SET, FACE_SET, CELL_SET = "node_set:", "face_set:", "cell_set:"
+NODE_ID = "node_id"
+CELL_ID = "cell_id"
+GLOBAL_NODE = "global_node"
+GHOSTS = "vtkGhostType"
+NODE_SET = "node_set:"
+FACE_SET = "face_set:"
+CELL_SET = "cell_set:"
 IS_FIELD = "numba_fem_field"  # an attribute of the integer arrays that we save as fields, so that they give no sets
 CHECKSUM = "connectivity_crc32"
 FORMAT_NAME, FORMAT = "numba_fem_format", 1  # of the arrays that hold sets and labels
 
-_PIXEL, _VOXEL, _VOXEL_CORNERS = 8, 11, [0, 1, 3, 2, 4, 5, 7, 6]
+_PIXEL = 8
+_VOXEL = 11
+_VOXEL_CORNERS = [0, 1, 3, 2, 4, 5, 7, 6]
 _DUPLICATE_OR_HIDDEN = 1 | 32
 # Types with a fixed number of nodes, and then those with any.
 _FIXED = {1: ("vertex", 1), 3: ("line", 2), 5: ("triangle", 3), 8: ("quad", 4), 9: ("quad", 4), 10: ("tetra", 4)}
@@ -53,7 +60,8 @@ def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping
         raise InputError("its cell types, offsets and connectivity do not agree")
     by_kind: dict[tuple[str, int], list[Ints]] = {}
     for rows in rows_by_value(types << 32 | widths).values():
-        code, width = int(types[rows[0]]), int(widths[rows[0]])
+        code = int(types[rows[0]])
+        width = int(widths[rows[0]])
         by_kind.setdefault((kind_of(code, width, rows[0]), width), []).append(rows)
     placed = []
     for (kind, width), parts in by_kind.items():
@@ -70,7 +78,8 @@ def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping
 def marked_block(kind: str, nodes: Ints, arrays: Mapping[str, NDArray[Any]]) -> Block:
     """`arrays` are those of integers. Cells that are blanked, or are copies of another piece's, are left out."""
     real = _real_rows(arrays)
-    nodes, arrays = nodes[real], {name: values[real] for name, values in arrays.items()}
+    nodes = nodes[real]
+    arrays = {name: values[real] for name, values in arrays.items()}
     others = {name: values for name, values in arrays.items() if not name.startswith(CELL_SET)}
     return Block(kind, nodes, labels_in(arrays, CELL_ID), masked_sets(arrays, CELL_SET), tags=tags_from(others))
 

@@ -146,10 +146,12 @@ class _File(Cursor):
         return np.round(255 * values) if is_colour else values
 
     def _cells(self) -> tuple[Ints, Ints]:
-        count, size = self.integer("CELLS"), self.integer("CELLS")
+        count = self.integer("CELLS")
+        size = self.integer("CELLS")
         if self.peek().upper() == b"OFFSETS":
             return whole(self._array(count, self.keyword()), "CELLS"), whole(self._array(size, self.keyword()), "CELLS")
-        values, start = whole(self._array(size, "CELLS", "int"), "CELLS"), 0
+        values = whole(self._array(size, "CELLS", "int"), "CELLS")
+        start = 0
         widths: list[Ints] = [np.zeros(1, np.int64)]
         nodes = [values[:0]]
         while start < size:

@@ -54,7 +54,8 @@ def _pieces(document: Document) -> list[_Piece]:
         is_listed = kind == "UnstructuredGrid"
         points, blocks = _unstructured(document, piece) if is_listed else _structured(document, grid, piece)
         arrays = _marks(document, piece.find("PointData"), len(points))
-        node_ids, node_sets = cells.labels_in(arrays, cells.NODE_ID), cells.masked_sets(arrays, cells.NODE_SET)
+        node_ids = cells.labels_in(arrays, cells.NODE_ID)
+        node_sets = cells.masked_sets(arrays, cells.NODE_SET)
         contents = Contents(points, blocks, node_ids, node_sets=node_sets)
         pieces.append(_Piece(contents, cells.labels_in(arrays, cells.GLOBAL_NODE)))
     if len(pieces) == 1:
@@ -64,7 +65,8 @@ def _pieces(document: Document) -> list[_Piece]:
 
 def declared_counts(piece: Element) -> tuple[int, int]:
     """Of nodes and of cells. They are checked first, since compressed arrays can be as large as they say."""
-    node_count, count = int(piece.attrib["NumberOfPoints"]), int(piece.attrib["NumberOfCells"])
+    node_count = int(piece.attrib["NumberOfPoints"])
+    count = int(piece.attrib["NumberOfCells"])
     require_numberable(node_count, count)
     CPU.require(48 * node_count + 96 * count, f"a mesh of {node_count:,} nodes and {count:,} cells")
     return node_count, count
@@ -77,7 +79,8 @@ def _unstructured(document: Document, piece: Element) -> tuple[Floats, list[Bloc
         return whole(document.array(listed.get(name), count, name), name)
 
     node_count, count = declared_counts(piece)
-    types, offsets = integers("types", count), np.append(0, integers("offsets", count))
+    types = integers("types", count)
+    offsets = np.append(0, integers("offsets", count))
     connectivity = integers("connectivity", int(offsets[-1]))
     blocks = cells.typed_blocks(types, offsets, connectivity, _marks(document, piece.find("CellData"), count))
     return listed_points(document, piece, node_count), blocks

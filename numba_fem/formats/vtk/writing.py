@@ -30,7 +30,8 @@ def write_vtu(path: Path, export: Export, xml_comment: str = "") -> None:
     for name in (*export.on_nodes, *export.on_cells):
         if name in (cells.NODE_ID, cells.CELL_ID) or name.startswith((cells.NODE_SET, cells.CELL_SET)):
             raise InputError(f"a field cannot be named {name!r}, which is kept for the mesh's sets and labels")
-    on_nodes, on_cells = dict(export.on_nodes), dict(export.on_cells)
+    on_nodes = dict(export.on_nodes)
+    on_cells = dict(export.on_cells)
     listed = {cells.FACE_SET + name: faces[:, :4] for name, faces in export.face_sets.items()}
     for arrays, count, label, labels, prefix, sets in (
         (on_nodes, mesh.node_count, cells.NODE_ID, mesh.tags.node_ids, cells.NODE_SET, export.node_sets),

@@ -38,7 +38,8 @@ class Unavailable(InputError):
 
 class Document:
     def __init__(self, source: Path) -> None:
-        self._source, self._top = source, Element("top")
+        self._source = source
+        self._top = Element("top")
         self.root = root_of(bytes_in(source))
         self._top.append(self.root)
         self._paths = Paths(self._top)
@@ -68,7 +69,8 @@ class Document:
         """FEniCSx declares no type, so then the data tell."""
         if declared := setting(item, "NumberType", "DataType"):
             return _KINDS.get(declared, "f") != "f"
-        form, text = setting(item, "Format", default="xml"), (item.text or "").strip()
+        form = setting(item, "Format", default="xml")
+        text = (item.text or "").strip()
         if form != "hdf":
             return form == "xml" and bool(re.fullmatch(r"[-\d\s]+", text))
         import h5py
@@ -114,10 +116,12 @@ class Document:
         return [child for child in self._select(path)[0] if child.tag in tags]
 
     def _array(self, item: Element, what: str) -> NDArray[Any]:
-        kind, form = setting(item, "ItemType", "Type", default="uniform"), setting(item, "Format", default="xml")
+        kind = setting(item, "ItemType", "Type", default="uniform")
+        form = setting(item, "Format", default="xml")
         if kind != "uniform" and kind not in _KINDS:
             raise Unavailable(f"its {what} is a {kind} DataItem, which is not supported")
-        text, shape = (item.text or "").strip(), shape_of(item, "Dimensions")
+        text = (item.text or "").strip()
+        shape = shape_of(item, "Dimensions")
         if form == "xml":
             values = parsed(text.encode(), float, what)
         elif form == "hdf":
@@ -134,7 +138,8 @@ class Document:
             order = {"big": ">", "little": "<"}.get(setting(item, "Endian"), "=")
             if setting(item, "Compression", default="raw") != "raw":
                 raise Unavailable(f"its {what} is compressed binary data, which is not supported")
-            dtype, start = np.dtype(order + _KINDS[number] + size), int(setting(item, "Seek", default="0"))
+            dtype = np.dtype(order + _KINDS[number] + size)
+            start = int(setting(item, "Seek", default="0"))
             if not 0 <= math.prod(shape) * dtype.itemsize <= self._companion(text).stat().st_size - start:
                 raise cut_short(what)
             require_size(math.prod(shape) * dtype.itemsize, f"its {what}")

@@ -11,7 +11,8 @@ class Paths:
     """ElementTree looks through all siblings for each path, and a file may have a path for each of its time steps."""
 
     def __init__(self, top: Element) -> None:
-        self._top, self._by_value = top, cache(_by_value)
+        self._top = top
+        self._by_value = cache(_by_value)
 
     def select(self, path: str) -> list[Element]:
         if not re.fullmatch(f"(?:{_STEP})+", path) or re.search(r"//\w+\[\d", path):

@@ -38,8 +38,12 @@ _DEEPEST = 16
 
 
 def read_xdmf(source: Path) -> Contents:
-    document, pieces, others, first_time = Document(source), _Pieces(), set(), None
-    domains, seen = document.root.findall("Domain"), set[Element]()
+    document = Document(source)
+    pieces = _Pieces()
+    others = set()
+    first_time = None
+    domains = document.root.findall("Domain")
+    seen = set[Element]()
     for grid in [grid for domain in domains for grid in _uniform_grids(document, domain, 0, seen)]:
         times = [float(time.attrib["Value"]) for time in grid.findall("Time[@Value]")]
         first_time = first_time or times
@@ -146,7 +150,8 @@ def _blocks(document: Document, topology: Element, kind: str) -> list[Block]:
         blocks = [Block(name, values.reshape(-1, width))]
     if order := shape_of(topology, "Order"):
         raise InputError(f"its Topology has the Order {order}, which is not supported")
-    declared, count = shape_of(topology, "NumberOfElements", "Dimensions"), sum(len(block.nodes) for block in blocks)
+    declared = shape_of(topology, "NumberOfElements", "Dimensions")
+    count = sum(len(block.nodes) for block in blocks)
     if declared and declared[0] not in (count, len(values)):
         raise InputError(f"its Topology has {count:,} cells where {declared[0]:,} are declared")
     return blocks
@@ -167,7 +172,8 @@ def _mixed(values: Ints) -> Iterator[Block]:
 
 
 def _points(document: Document, geometry: Element, shape: list[int]) -> Floats:
-    kind, arrays = setting(geometry, "GeometryType", "Type", default="xyz"), document.arrays(geometry)
+    kind = setting(geometry, "GeometryType", "Type", default="xyz")
+    arrays = document.arrays(geometry)
     match kind, len(arrays):
         case "xyz", 1:
             return arrays[0].reshape(-1, 3)

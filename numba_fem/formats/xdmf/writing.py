@@ -29,7 +29,8 @@ _KINDS = {1: "Scalar", 3: "Vector", 9: "Tensor"}
 
 def save_xdmf(target: Path, export: Export) -> None:
     """It replaces both files itself."""
-    data_name, root = name_for_part(target, ".h5"), Element("Xdmf", Version="3.0")
+    data_name = name_for_part(target, ".h5")
+    root = Element("Xdmf", Version="3.0")
     grid = SubElement(SubElement(root, "Domain"), "Grid", Name="Grid")
     arrays: dict[Element, NDArray[Any]] = {}
 
@@ -64,7 +65,8 @@ def save_xdmf(target: Path, export: Export) -> None:
 
 
 def _topology(export: Export) -> tuple[NDArray[Any], dict[str, str]]:
-    mesh, numbers = export.mesh, export.solids.numbers
+    mesh = export.mesh
+    numbers = export.solids.numbers
     if len(mesh.types) == 1:
         (kind,) = mesh.types
         return mesh.cells[:, : kind.node_count], {"TopologyType": _NAMES[kind], "NodesPerElement": str(kind.node_count)}

@@ -8,8 +8,8 @@ import numpy as np
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import NO_COLUMN
 from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.communicator import Halo
 from numba_fem.runtime.device.ordering import counts_to_offsets
-from numba_fem.runtime.device.team import Halo
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, int64, jitable, scrambled
 from numba_fem.runtime.lang.kernel import ForEach
@@ -38,13 +38,16 @@ class Aggregates(NamedTuple):
 def aggregate(matrix: BlockMatrix, points: Array, halo: Halo | None = None) -> Aggregates:
     """With a halo, aggregates cross ranks. Each is its root's, and they are numbered rank after rank."""
     halo = halo or Halo(matrix.rows)
-    device, nodes, team = matrix.device, matrix.rows, halo.team
+    device = matrix.device
+    nodes = matrix.rows
+    communicator = halo.communicator
     entries = matrix.pattern, matrix.values, matrix.width, points
     measures = device.empty(2 * halo.size, np.float64)
     device.run(_measure_node, nodes, *entries, measures)
     halo.fill(device, measures, 2)
     strong = Pattern(matrix.pattern.starts, device.empty(matrix.pattern.columns.size, np.uint32))
-    standing, numbers = device.empty(halo.size, np.int64), device.empty(halo.size + 1, np.int64)
+    standing = device.empty(halo.size, np.int64)
+    numbers = device.empty(halo.size + 1, np.int64)
     for limits in (_LONGEST, _SOFTEST), (math.inf, 0.0):  # the second leaves no node alone, so it always shrinks
         device.run(
             _keep_strong,
@@ -58,18 +61,19 @@ def aggregate(matrix: BlockMatrix, points: Array, halo: Halo | None = None) -> A
         )
         _choose_roots(device, strong, standing, halo)
         device.run(_count_root, numbers.size, standing[:nodes], numbers)
-        counts = team.each(counts_to_offsets(device, numbers))
+        counts = communicator.allgather(counts_to_offsets(device, numbers))
         if sum(counts) * _LEAST_SHRINKING <= halo.offsets[-1]:
             break
-    roots, first = device.zeros(3 * sum(counts), np.float64), sum(counts[: team.rank])
+    roots = device.zeros(3 * sum(counts), np.float64)
+    first = sum(counts[: communicator.rank])
     joined, nearby = (device.empty(halo.size, np.uint32) for _ in range(2))
     device.run(_found_aggregate, numbers.size, standing[:nodes], points, first, numbers, joined, roots)
-    team.summing(device, roots.size, roots.dtype)(roots)
+    communicator.summing(device, roots.size, roots.dtype)(roots)
     for before, after in (joined, nearby), (nearby, joined):
         halo.fill(device, before)
         device.run(_join_nearest, nodes, strong, points, roots, before, after)
     halo.fill(device, joined)
-    return Aggregates(Pattern(numbers, joined), roots, strong, counts[team.rank])
+    return Aggregates(Pattern(numbers, joined), roots, strong, counts[communicator.rank])
 
 
 @jitable
@@ -91,14 +95,17 @@ def _distance(points: Array, node: int, other_points: Array, other: int) -> floa
 @ForEach
 def _measure_node(node: int, pattern: Pattern, values: Array, width: int, points: Array, measures: Array) -> None:
     """Its stiffness, and the length of its shortest link: infinite if it has none."""
-    own, shortest = 0.0, math.inf
+    own = 0.0
+    shortest = math.inf
     for block in range(pattern.starts[node], pattern.starts[node + 1]):
-        other, stiffness = pattern.columns[block], _stiffness(values, block, width)
+        other = pattern.columns[block]
+        stiffness = _stiffness(values, block, width)
         if other == node:
             own = stiffness
         elif stiffness > 0:
             shortest = min(shortest, _distance(points, node, points, other))
-    measures[2 * node], measures[2 * node + 1] = math.sqrt(own), shortest
+    measures[2 * node] = math.sqrt(own)
+    measures[2 * node + 1] = shortest
 
 
 @ForEach
@@ -114,7 +121,8 @@ def _keep_strong(
     first: int,
     standing: Array,
 ) -> None:
-    mine, (longest, softest) = load(measures, node, 2), limits
+    mine = load(measures, node, 2)
+    longest, softest = limits
     for block in range(pattern.starts[node], pattern.starts[node + 1]):
         other = int64(pattern.columns[block])
         theirs = load(measures, other, 2)
@@ -126,7 +134,8 @@ def _keep_strong(
 
 def _choose_roots(device: Device, strong: Pattern, standing: Array, halo: Halo) -> None:
     """In each round, a node becomes a root if it stands highest within two links, and drops out if a root is there."""
-    near, undecided = device.empty(standing.size, np.int64), device.empty(1, np.int64)
+    near = device.empty(standing.size, np.int64)
+    undecided = device.empty(1, np.int64)
     look = device.bind(_look_around, halo.owned, strong, standing, near)
     decide = device.bind(_decide, halo.owned, strong, near, standing, undecided)
     while True:
@@ -135,7 +144,7 @@ def _choose_roots(device: Device, strong: Pattern, standing: Array, halo: Halo) 
         look()
         halo.fill(device, near)
         decide()
-        if not any(halo.team.each(int(device.download(undecided)[0]))):
+        if not any(halo.communicator.allgather(int(device.download(undecided)[0]))):
             return
 
 
@@ -184,12 +193,14 @@ def _found_aggregate(
 
 @ForEach
 def _join_nearest(node: int, strong: Pattern, points: Array, roots: Array, before: Array, after: Array) -> None:
-    chosen, nearest = before[node], math.inf
+    chosen = before[node]
+    nearest = math.inf
     if chosen == NO_COLUMN:
         for link in range(strong.starts[node], strong.starts[node + 1]):
             offered = before[strong.columns[link]]
             if offered != NO_COLUMN:
                 distance = _distance(points, node, roots, offered)
                 if distance < 0.9999 * nearest:  # on a regular mesh, rounding must not break the ties
-                    chosen, nearest = offered, distance
+                    chosen = offered
+                    nearest = distance
     after[node] = chosen

@@ -45,9 +45,12 @@ def algebraic_levels(
         smoother = Smoother(operator, jacobi_for(matrix, dtype), DEGREE)
         if len(plans) == len(levels):
             plans.append(_plan(matrix, points))
-        plan, description = plans[len(levels)], f"{matrix.rows:,} nodes, {form}"
+        plan = plans[len(levels)]
+        description = f"{matrix.rows:,} nodes, {form}"
         up = prolongator(matrix, points, smoother, plan.aggregates, plan.layouts.up)
-        matrix, points, operator = galerkin(matrix, up, plan.layouts), plan.aggregates.points, None
+        matrix = galerkin(matrix, up, plan.layouts)
+        points = plan.aggregates.points
+        operator = None
         up = up.astype(dtype)
         transfers = transpose(up, plan.layouts.down).multiplying(), up.multiplying(adding=True)
         levels.append(Level(smoother, *transfers, description))
@@ -55,6 +58,7 @@ def algebraic_levels(
 
 
 def _plan(matrix: BlockMatrix, points: Array) -> Plan:
-    device, aggregates = matrix.device, aggregate(matrix, points)
+    device = matrix.device
+    aggregates = aggregate(matrix, points)
     up = product_layout(device, aggregates.strong, aggregates.of_node)
     return Plan(aggregates, galerkin_layouts(device, matrix.pattern, up, aggregates.size))

@@ -12,7 +12,7 @@ from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import copying
 from numba_fem.runtime.lang.access import atomic_max
 from numba_fem.runtime.lang.jit import Array, divide, int64, jitable
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 
 # Of a scaled diagonal. Coarse functions can depend on one another where supports or a thin part leave few fine unknowns
 # under them. A pivot below this is taken for such a dependence: inverting it would magnify the cycle's rounding.
@@ -30,10 +30,13 @@ class DenseInverse:
     """In float64, for vectors of type `dtype`. It is zero on the unknowns that depend on others."""
 
     def __init__(self, matrix: BlockMatrix, dtype: np.dtype[Any], is_singular: bool = False) -> None:
-        device, self.size = matrix.device, matrix.shape[0]
+        device = matrix.device
+        self.size = matrix.shape[0]
         smallest = _SMALLEST_WHEN_SINGULAR if is_singular else _SMALLEST_PIVOT[dtype.itemsize]
-        self._device, self._inverse = device, _inverse(matrix, np.float64(smallest))
-        hands, vector = device.pick(cpu=1, gpu=32), Late(self.size, dtype)
+        self._device = device
+        self._inverse = _inverse(matrix, np.float64(smallest))
+        hands = device.pick(cpu=1, gpu=32)
+        vector = Placeholder(self.size, dtype)
         parts = device.empty(self.size * hands, np.float64)
         self._multiply = device.bind(_part_of_row, parts.size, self._inverse, hands, parts, vector)
         self._sum = device.bind(_sum_of_parts, self.size, hands, parts, vector)
@@ -48,14 +51,17 @@ class DenseInverse:
 
 
 def _inverse(matrix: BlockMatrix, smallest: float) -> Array:
-    device, size = matrix.device, matrix.shape[0]
+    device = matrix.device
+    size = matrix.shape[0]
     scales = device.empty(size, np.float64)
     device.run(_choose_scale, size, matrix.diagonal(), matrix.width, scales)
-    before, after = device.zeros(size * size, np.float64), device.empty(size * size, np.float64)
-    pivots, square = device.zeros(size + 1, np.int64), Late(after.size, after.dtype)
+    before = device.zeros(size * size, np.float64)
+    after = device.empty(size * size, np.float64)
+    pivots = device.zeros(size + 1, np.int64)
+    square = Placeholder(after.size, after.dtype)
     device.run(_scale_row, size, matrix.pattern, matrix.values, matrix.width, scales, smallest, before, pivots)
     pieces = device.pick(cpu=1, gpu=max(size // 2, 1))  # of a row
-    sweep = device.bind(_sweep, size * pieces, size, pieces, smallest, square, square, Late(2, pivots.dtype))
+    sweep = device.bind(_sweep, size * pieces, size, pieces, smallest, square, square, Placeholder(2, pivots.dtype))
     for step in range(size):
         sweep((before, after, pivots[step:]))
         before, after = after, before
@@ -73,7 +79,8 @@ def _choose_scale(row: int, diagonal: Array, width: int, scales: Array) -> None:
     """By the stiffest of its node's unknowns, since its own diagonal may be mere rounding. Rotations come last, and
     have other units, so translations do not count them.
     """
-    first, largest = row - row % width, 0.0
+    first = row - row % width
+    largest = 0.0
     for other in range(first, first + (min(width, 3) if row < first + 3 else width)):
         largest = max(largest, diagonal[other])
     scales[row] = largest**-0.5 if largest > 1e-60 else 0.0
@@ -83,7 +90,8 @@ def _choose_scale(row: int, diagonal: Array, width: int, scales: Array) -> None:
 def _scale_row(
     row: int, pattern: Pattern, values: Array, width: int, scales: Array, smallest: float, dense: Array, pivots: Array
 ) -> None:
-    node, size = row // width, scales.size
+    node = row // width
+    size = scales.size
     for block in range(pattern.starts[node], pattern.starts[node + 1]):
         for component in range(width):
             column = int64(pattern.columns[block]) * width + component
@@ -96,9 +104,14 @@ def _scale_row(
 @ForEach
 def _sweep(item: int, size: int, pieces: int, smallest: float, before: Array, after: Array, pivots: Array) -> None:
     """Turns the pivot's row and column into those of minus the inverse, whose diagonal is then at most -1."""
-    (row, piece), pivot = divide(item, pieces), pivots[0] & (1 << _INDEX_BITS) - 1
-    first, stop, mine, theirs = piece * size // pieces, (piece + 1) * size // pieces, row * size, pivot * size
-    inverse, link = 1 / before[theirs + pivot] if pivots[0] else 0.0, before[theirs + row]
+    row, piece = divide(item, pieces)
+    pivot = pivots[0] & (1 << _INDEX_BITS) - 1
+    first = piece * size // pieces
+    stop = (piece + 1) * size // pieces
+    mine = row * size
+    theirs = pivot * size
+    inverse = 1 / before[theirs + pivot] if pivots[0] else 0.0
+    link = before[theirs + row]
     for column in range(first, stop):  # the order of the products keeps the result symmetric
         after[np.uint64(mine + column)] = (
             before[np.uint64(mine + column)] - link * before[np.uint64(theirs + column)] * inverse
@@ -121,7 +134,8 @@ def _unscale_entry(entry: int, swept: Array, scales: Array, inverse: Array) -> N
 
 @ForEach
 def _part_of_row(item: int, matrix: Array, hands: int, parts: Array, x: Array) -> None:
-    first, total = item // hands * x.size, 0.0
+    first = item // hands * x.size
+    total = 0.0
     for column in range(item % hands, x.size, hands):
         total += matrix[np.uint64(first + column)] * x[np.uint64(column)]
     parts[item] = total

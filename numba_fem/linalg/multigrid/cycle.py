@@ -16,7 +16,7 @@ from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.vectors import copying
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.jit import Array, Real
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 
 
 class Level(NamedTuple):
@@ -51,7 +51,9 @@ class Cycle:
     def __init__(
         self, device: Device, levels: list[Level], last: DenseInverse, dtype: np.dtype[Any], outer: np.dtype[Any]
     ) -> None:
-        self._device, self._dtype, self._outer = device, dtype, outer
+        self._device = device
+        self._dtype = dtype
+        self._outer = outer
         self._vectors: list[list[Array]] = []
         self._bind(levels, last)
 
@@ -64,9 +66,13 @@ class Cycle:
         return True
 
     def _bind(self, levels: list[Level], last: DenseInverse) -> None:
-        device, dtype, outer = self._device, self._dtype, self._outer
-        self._levels, self._last = levels, last
-        sizes, kept = [level.smoother.jacobi.size for level in levels] + [last.size], self._vectors[:1]
+        device = self._device
+        dtype = self._dtype
+        outer = self._outer
+        self._levels = levels
+        self._last = last
+        sizes = [level.smoother.jacobi.size for level in levels] + [last.size]
+        kept = self._vectors[:1]
         self._vectors = kept + [[device.empty(size, dtype) for _ in range(3)] for size in sizes[len(kept) :]]
         self._repeats = {
             depth: _repeating(device, *self._vectors[depth]) for depth, level in enumerate(levels) if level.is_repeated
@@ -75,12 +81,15 @@ class Cycle:
             device.bind(_residual, b.size, level.smoother.jacobi.inverse, b, work)
             for level, (b, work, _) in zip(levels, self._vectors, strict=False)
         ]
-        (b, _, x), vector = self._vectors[0], Late(sizes[0], outer)
-        self._enter, self._leave = copying(device, vector, Late(b.size, dtype)), copying(device, x, vector)
+        b, _, x = self._vectors[0]
+        vector = Placeholder(sizes[0], outer)
+        self._enter = copying(device, vector, Placeholder(b.size, dtype))
+        self._leave = copying(device, x, vector)
 
     def stop_repeating(self) -> bool:
         """Whether it did repeat a level. What has captured the cycle must do so again."""
-        repeats, self._repeats = self._repeats, {}
+        repeats = self._repeats
+        self._repeats = {}
         return bool(repeats)
 
     def apply(self, x: Array, out: Array) -> None:
@@ -93,7 +102,8 @@ class Cycle:
         if depth == len(self._levels):
             self._last.apply(b, x)
             return
-        (smoother, restrict, prolong, *_), (coarse_b, _, coarse_x) = self._levels[depth], self._vectors[depth + 1]
+        smoother, restrict, prolong, *_ = self._levels[depth]
+        coarse_b, _, coarse_x = self._vectors[depth + 1]
         smoother.start(b, work, x)
         smoother.operator(x, work)
         self._residuals[depth]()
@@ -105,7 +115,8 @@ class Cycle:
     def _correct(self, depth: int) -> None:
         self._descend(depth)
         if depth in self._repeats:
-            (_, work, x), (keep_first, add_first) = self._vectors[depth], self._repeats[depth]
+            _, work, x = self._vectors[depth]
+            keep_first, add_first = self._repeats[depth]
             self._levels[depth].smoother.operator(x, work)
             keep_first()
             self._descend(depth)
@@ -135,7 +146,8 @@ def falling_back(cycle: Cycle, solver: ConjugateGradients) -> Callable[[], bool]
 
 
 def _repeating(device: Device, b: Array, work: Array, x: Array) -> tuple[Launch, Launch]:
-    first, factor = device.empty(x.size, x.dtype), x.dtype.type(_REPEAT_WEIGHT)
+    first = device.empty(x.size, x.dtype)
+    factor = x.dtype.type(_REPEAT_WEIGHT)
     return device.bind(_keep_first, x.size, factor, x, work, b, first), device.bind(
         _add_first, x.size, factor, first, x
     )

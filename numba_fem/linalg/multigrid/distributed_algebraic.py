@@ -16,8 +16,8 @@ from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import Transposition, product_layout, transpose
 from numba_fem.linalg.vectors import take
 from numba_fem.runtime.device.base import Program
+from numba_fem.runtime.device.communicator import Communicator, Halo
 from numba_fem.runtime.device.ordering import distinct
-from numba_fem.runtime.device.team import Halo, Team
 from numba_fem.runtime.lang.jit import Array
 
 
@@ -30,28 +30,32 @@ def distributed_algebraic_levels(
     operator: Program | None = None,
 ) -> Hierarchy:
     """As `algebraic_levels`. `matrix` has a row for each owned node, and a column and a point for each local one."""
-    device, team, levels = matrix.device, halo.team, []
-    limit = replication_limit(team, device, dense_limit)
+    device = matrix.device
+    communicator = halo.communicator
+    levels = []
+    limit = replication_limit(communicator, device, dense_limit)
     while True:
         description = f"{halo.offsets[-1]:,} nodes, {'matrix-free' if operator else 'stored'}, distributed"
         operator = operator or _product(matrix.astype(dtype), halo)
-        smoother = Smoother(operator, jacobi_for(matrix, dtype), DEGREE, team)
+        smoother = Smoother(operator, jacobi_for(matrix, dtype), DEGREE, communicator)
         aggregates = aggregate(matrix, points, halo)
         layout = product_layout(device, aggregates.strong, aggregates.of_node)
         up = prolongator(matrix, points, smoother, aggregates, layout)
         local_up = with_ghost_rows(up, halo)
         up = up.astype(dtype)
         layouts = galerkin_layouts(device, matrix.pattern, layout, aggregates.size, local_up.pattern)
-        matrix, operator, down = galerkin(matrix, local_up, layouts), None, layouts.down
+        matrix = galerkin(matrix, local_up, layouts)
+        operator = None
+        down = layouts.down
         del local_up, layouts  # before the next level is allocated
         if matrix.shape[0] <= limit:
             break
-        levels.append(Level(smoother, *_transfers(up, down, team, aggregates.owned), description))
-        matrix, halo = summed_at_owners(matrix, np.arange(matrix.rows), team, aggregates.owned)
+        levels.append(Level(smoother, *_transfers(up, down, communicator, aggregates.owned), description))
+        matrix, halo = summed_at_owners(matrix, np.arange(matrix.rows), communicator, aggregates.owned)
         points = take(device, aggregates.points, device.upload(3 * halo.numbers()[:, None] + np.arange(3)))
     transfers = transpose(up, down).multiplying(), up.multiplying(adding=True)
-    levels.append(Level(smoother, *into_replica(team, device, up.shape[1], dtype, transfers), description))
-    below, last = algebraic_levels(summed_everywhere(matrix, team), aggregates.points, dtype, dense_limit, [])
+    levels.append(Level(smoother, *into_replica(communicator, device, up.shape[1], dtype, transfers), description))
+    below, last = algebraic_levels(summed_everywhere(matrix, communicator), aggregates.points, dtype, dense_limit, [])
     return levels + below, last
 
 
@@ -66,12 +70,13 @@ def _product(matrix: BlockMatrix, halo: Halo) -> Program:
     return product
 
 
-def _transfers(up: BlockMatrix, down: Transposition, team: Team, owned: int) -> Transfers:
-    """`up` has a column for each of the team's aggregates. Only those that it uses stay."""
-    device, columns = up.device, up.device.download(up.pattern.columns)
+def _transfers(up: BlockMatrix, down: Transposition, communicator: Communicator, owned: int) -> Transfers:
+    """`up` has a column for each of the communicator's aggregates. Only those that it uses stay."""
+    device = up.device
+    columns = up.device.download(up.pattern.columns)
     used = distinct(columns).astype(np.int64)
     starts = take(device, down.pattern.starts, device.upload(np.append(used, up.columns)))
     up = with_columns(up, np.searchsorted(used, columns), len(used))
     restrict = transpose(up, Transposition(Pattern(starts, down.pattern.columns), down.sources)).multiplying()
-    overlap = Overlap(team, device, owned, used, up.width, up.values.dtype)
+    overlap = Overlap(communicator, device, owned, used, up.width, up.values.dtype)
     return overlap.transfers(restrict, up.multiplying(adding=True))

@@ -39,7 +39,8 @@ def galerkin_layouts(
     device: Device, matrix: Pattern, up: Layout, columns: int, right: Pattern | None = None
 ) -> Layouts:
     """If the matrix has columns for ghosts, `right` is P with their rows after those of `up`."""
-    down, half = transposition(device, up, columns), product_layout(device, matrix, right or up.pattern)
+    down = transposition(device, up, columns)
+    half = product_layout(device, matrix, right or up.pattern)
     return Layouts(up, down, half, product_layout(device, down.pattern, half.pattern))
 
 
@@ -49,14 +50,19 @@ def slab_blocks(device: Device) -> int:
 
 
 def galerkin(matrix: BlockMatrix, up: BlockMatrix, layouts: Layouts) -> BlockMatrix:
-    device, width, modes, (_, down, half, coarse) = matrix.device, up.height, up.width, layouts
+    device = matrix.device
+    width = up.height
+    modes = up.width
+    _, down, half, coarse = layouts
     fill_slab, add_slab = device.pick(cpu=_by_rows, gpu=_by_blocks)(width, modes)
     values = device.zeros(coarse.rows.size * modes**2, np.float64)
     step = -(-matrix.rows // min(half.rows.size // slab_blocks(device) + 1, _MOST_SLABS)) or 1
-    stop, factors = 0, (matrix.pattern, matrix.values, up.pattern, up.values)
+    stop = 0
+    factors = matrix.pattern, matrix.values, up.pattern, up.values
     for low in range(0, matrix.rows, step):
         high = min(low + step, matrix.rows)
-        first, stop = stop, int(device.download(half.pattern.starts[high : high + 1])[0])
+        first = stop
+        stop = int(device.download(half.pattern.starts[high : high + 1])[0])
         slab = _Slab((low, high), first, device.empty((stop - first) * width * modes, np.float64))
         by_rows = high - low, -(-up.columns // _STRANDS) * _STRANDS
         filled, added = device.pick(cpu=by_rows, gpu=(stop - first, coarse.rows.size))
@@ -80,7 +86,9 @@ def _row_within(pattern: Pattern, row: int, columns: tuple[int, int]) -> tuple[i
 
 @cache
 def _by_rows(width: int, modes: int) -> tuple[ForEach, ForEach]:
-    square, entries, coarse_entries = width * width, width * modes, modes * modes
+    square = width * width
+    entries = width * modes
+    coarse_entries = modes * modes
 
     def row_of_slab(
         item: int, a: Pattern, a_values: Array, p: Pattern, p_values: Array, half: Layout, slab: _Slab
@@ -122,13 +130,16 @@ def _block_at(pattern: Pattern, row: Any, column: int) -> int:
 
 @cache
 def _by_blocks(width: int, modes: int) -> tuple[ForEach, ForEach]:
-    square, entries, coarse_entries = width * width, width * modes, modes * modes
+    square = width * width
+    entries = width * modes
+    coarse_entries = modes * modes
 
     def block_of_slab(
         item: int, a: Pattern, a_values: Array, p: Pattern, p_values: Array, half: Layout, slab: _Slab
     ) -> None:
         block = slab.first_block + item
-        column, sums = half.pattern.columns[block], unit(0.0, entries, 0)
+        column = half.pattern.columns[block]
+        sums = unit(0.0, entries, 0)
         for left in range(*_row(a, int64(half.rows[block]))):
             right = _block_at(p, load(a.columns, left, 1)[0], column)
             if right >= 0:

@@ -32,9 +32,13 @@ def geometric_levels(
     plans: list[Plan],
 ) -> Hierarchy:
     """`operator` is matrix-free, on a lattice that can be coarsened. `second_level` knows its Galerkin product."""
-    device, dtype, width, kept = jacobi.device, jacobi.dtype, jacobi.size // lattice.nodes, lattice.kept_planes()
+    device = jacobi.device
+    dtype = jacobi.dtype
+    width = jacobi.size // lattice.nodes
+    kept = lattice.kept_planes()
     assert kept is not None
-    coarse, axes = lattice.keeping(kept), interpolation(device, lattice, kept)
+    coarse = lattice.keeping(kept)
+    axes = interpolation(device, lattice, kept)
     first = lattice_level(operator, jacobi, axes, width, f"{lattice}, matrix-free")
     below, last = StoredLevels(device, coarse, width, dtype, dense_limit).filled(second_level(coarse, axes), plans)
     return [first, *below], last
@@ -44,7 +48,10 @@ class StoredLevels:
     """From a lattice down. Filled again, those on lattices stay the same objects, and take the new values."""
 
     def __init__(self, device: Device, lattice: Lattice, width: int, dtype: np.dtype[Any], dense_limit: int) -> None:
-        self._device, self._width, self._dtype, self._dense_limit = device, width, dtype, dense_limit
+        self._device = device
+        self._width = width
+        self._dtype = dtype
+        self._dense_limit = dense_limit
         self._steps: list[tuple[Lattice, Lattice, Axes, Array]] = []
         self._built: list[tuple[BlockMatrix, Level]] = []
         while lattice.nodes * width > dense_limit and (kept := lattice.kept_planes()):
@@ -53,7 +60,10 @@ class StoredLevels:
         self._last = lattice
 
     def filled(self, rows: Rows, plans: list[Plan]) -> Hierarchy:
-        device, width, dtype, last = self._device, self._width, self._dtype, self._last
+        device = self._device
+        width = self._width
+        dtype = self._dtype
+        last = self._last
         for depth, step in enumerate(self._steps):
             if depth < len(self._built):
                 matrix, level = self._built[depth]
@@ -65,7 +75,8 @@ class StoredLevels:
                 jacobi = Jacobi.from_diagonal(device, matrix.diagonal(), dtype)
                 level = lattice_level(matrix.program(), jacobi, step[2], width, f"{step[0]}, stored")
                 self._built.append((matrix, level))
-        matrix, points = stencil_matrix(device, last, rows((0, last.shape[2])), width), device.upload(last.points())
+        matrix = stencil_matrix(device, last, rows((0, last.shape[2])), width)
+        points = device.upload(last.points())
         below, dense = algebraic_levels(matrix, points, dtype, self._dense_limit, plans)
         return [level for _, level in self._built] + below, dense
 
@@ -95,10 +106,12 @@ def round_and_coarsen(
     out: BlockMatrix | None = None,
 ) -> tuple[BlockMatrix, Rows]:
     """The fine matrix in `dtype` or in `out`, and the coarse one's rows. `kept` is `axes[2].kept` on the host."""
-    layers, coarse_layers = fine.shape[2], coarse.shape[2]
+    layers = fine.shape[2]
+    coarse_layers = coarse.shape[2]
     rounded = out.values if out else device.empty(stencil.blocks_before(fine, layers) * width**2, dtype)
     exact = device.empty(stencil.blocks_before(coarse, coarse_layers) * width**2, np.float64)
-    step, kept = max(_SLAB_NODES * coarse_layers // fine.nodes, 1), np.clip(kept, -1, layers)
+    step = max(_SLAB_NODES * coarse_layers // fine.nodes, 1)
+    kept = np.clip(kept, -1, layers)
     for low in range(0, coarse_layers, step):
         high = min(low + step, coarse_layers)
         first = min(int(kept[low - 1]) + 1, layers) if low else 0

@@ -13,7 +13,7 @@ from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, divide, int64, jitable
-from numba_fem.runtime.lang.kernel import ForEach, Late
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 from numba_fem.runtime.lang.vec import unit
 
 Triple = tuple[int, int, int]
@@ -90,10 +90,12 @@ def interpolation(
     cover: Tile | None = None,
 ) -> Axes:
     """To the nodes of `window` from those of `cover`, which must reach around it. By default, both are all nodes."""
-    window, cover = window or Tile.of(0, fine.shape), cover or Tile.of(0, [len(kept) for kept in kept_planes])
+    window = window or Tile.of(0, fine.shape)
+    cover = cover or Tile.of(0, [len(kept) for kept in kept_planes])
     axes = []
     for axis, (ticks, kept) in enumerate(zip(fine.ticks, kept_planes, strict=True)):
-        planes, (first, stop) = np.arange(window.low[axis], window.high[axis]), (cover.low[axis], cover.high[axis])
+        planes = np.arange(window.low[axis], window.high[axis])
+        first, stop = cover.low[axis], cover.high[axis]
         below = np.searchsorted(kept, planes, side="right") - 1
         share = (ticks[planes] - ticks[kept[below]]) / np.append(np.diff(ticks[kept]), 1)[below]
         lists = (below - first).astype(np.int32), share, (kept[first:stop] - window.low[axis]).astype(np.int32)
@@ -111,7 +113,8 @@ def position(node: int, nx: int, ny: int) -> Triple:
 @jitable
 def weight(axis: Axis, fine: int, coarse: int) -> float:
     """Of a coarse plane at a fine one."""
-    below, share = load(axis.below, fine, 1)[0], load(axis.share, fine, 1)[0]
+    below = load(axis.below, fine, 1)[0]
+    share = load(axis.share, fine, 1)[0]
     return 1 - share if coarse == below else share if coarse == below + 1 else 0.0
 
 
@@ -126,8 +129,10 @@ def support(axis: Axis, coarse: int) -> tuple[int, int]:
 
 def transfers(device: Device, axes: Axes, components: int, inverse_diagonal: Array) -> tuple[Launch, Launch]:
     """Restriction, and a prolongation that leaves the fine unknowns alone where `inverse_diagonal` is zero."""
-    dtype, nodes = inverse_diagonal.dtype, math.prod(axis.kept.size for axis in axes)
-    fine, coarse = Late(inverse_diagonal.size, dtype), Late(nodes * components, dtype)
+    dtype = inverse_diagonal.dtype
+    nodes = math.prod(axis.kept.size for axis in axes)
+    fine = Placeholder(inverse_diagonal.size, dtype)
+    coarse = Placeholder(nodes * components, dtype)
     restrict, prolong = _transfer_kernels(components, dtype.type)
     return (
         device.bind(restrict, nodes, axes, fine, coarse) if fine.size else device.zeroing(fine, coarse),
@@ -140,8 +145,11 @@ def _transfer_kernels(components: int, real: Any) -> tuple[ForEach, ForEach]:
     @jitable
     def three_planes(axis: Axis, coarse: int) -> tuple[Triple, tuple[Any, ...]]:
         """With their weights. Past an end, a plane repeats with weight zero, so that loops have a fixed length."""
-        kept, last = int64(load(axis.kept, coarse, 1)[0]), axis.below.size - 1
-        low, middle, high = min(max(kept - 1, 0), last), min(max(kept, 0), last), min(max(kept + 1, 0), last)
+        kept = int64(load(axis.kept, coarse, 1)[0])
+        last = axis.below.size - 1
+        low = min(max(kept - 1, 0), last)
+        middle = min(max(kept, 0), last)
+        high = min(max(kept + 1, 0), last)
         low_share = real(load(axis.share, low, 1)[0]) if low == kept - 1 else real(0)
         high_share = real(load(axis.share, high, 1)[0]) if high == kept + 1 else real(0)
         weights = low_share, real(1) if middle == kept else real(0), real(1) - high_share if high_share else real(0)
@@ -150,7 +158,9 @@ def _transfer_kernels(components: int, real: Any) -> tuple[ForEach, ForEach]:
     def restrict(node: int, axes: Axes, fine: Array, coarse: Array) -> None:
         x, y, z = axes
         i, j, k = position(node, x.kept.size, y.kept.size)
-        (xs, wx), (ys, wy), (zs, wz) = three_planes(x, i), three_planes(y, j), three_planes(z, k)
+        xs, wx = three_planes(x, i)
+        ys, wy = three_planes(y, j)
+        zs, wz = three_planes(z, k)
         sums = unit(real(0), components, 0)
         for c in range(3):
             for b in range(3):
@@ -161,14 +171,18 @@ def _transfer_kernels(components: int, real: Any) -> tuple[ForEach, ForEach]:
 
     @jitable
     def two_planes(axis: Axis, fine: int) -> tuple[tuple[int, int], tuple[Any, ...]]:
-        below, share = int64(load(axis.below, fine, 1)[0]), real(load(axis.share, fine, 1)[0])
+        below = int64(load(axis.below, fine, 1)[0])
+        share = real(load(axis.share, fine, 1)[0])
         return (below, below + (share > real(0))), (real(1) - share, share)
 
     def prolong(node: int, axes: Axes, inverse_diagonal: Array, coarse: Array, fine: Array) -> None:
         x, y, z = axes
-        free, before = load(inverse_diagonal, node, components), load(fine, node, components)
+        free = load(inverse_diagonal, node, components)
+        before = load(fine, node, components)
         i, j, k = position(node, x.below.size, y.below.size)
-        (xs, wx), (ys, wy), (zs, wz) = two_planes(x, i), two_planes(y, j), two_planes(z, k)
+        xs, wx = two_planes(x, i)
+        ys, wy = two_planes(y, j)
+        zs, wz = two_planes(z, k)
         sums = before
         for c in range(2):
             for b in range(2):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime.device.base import Device, Launch, Program
-from numba_fem.runtime.device.team import Numbers, Team
+from numba_fem.runtime.device.communicator import Communicator, Numbers
 from numba_fem.runtime.lang.jit import Array
 
 Transfers = tuple[Launch, Launch]  # a level's `restrict` and `prolong`
@@ -19,13 +19,16 @@ Transfers = tuple[Launch, Launch]  # a level's `restrict` and `prolong`
 REPLICATED = {"cpu": 1000, "gpu": 30_000}
 
 
-def replication_limit(team: Team, device: Device, dense_limit: int) -> int:
-    return max(dense_limit, min(team.each(device.pick(**REPLICATED))))
+def replication_limit(communicator: Communicator, device: Device, dense_limit: int) -> int:
+    return max(dense_limit, min(communicator.allgather(device.pick(**REPLICATED))))
 
 
-def into_replica(team: Team, device: Device, size: int, dtype: np.dtype[Any], transfers: Transfers) -> Transfers:
+def into_replica(
+    communicator: Communicator, device: Device, size: int, dtype: np.dtype[Any], transfers: Transfers
+) -> Transfers:
     """From transfers between a rank's nodes and a whole level of `size` unknowns."""
-    add_up, (restrict, prolong) = team.summing(device, size, dtype), transfers
+    add_up = communicator.summing(device, size, dtype)
+    restrict, prolong = transfers
 
     def restrict_all(late: tuple[Array, ...] = ()) -> None:
         restrict(late)
@@ -35,12 +38,12 @@ def into_replica(team: Team, device: Device, size: int, dtype: np.dtype[Any], tr
 
 
 class Overlap:
-    """The nodes of a level that have these team `numbers`, among them all that this rank owns."""
+    """The nodes of a level that have these communicator `numbers`, among them all that this rank owns."""
 
     def __init__(
-        self, team: Team, device: Device, owned: int, numbers: Numbers, width: int, dtype: np.dtype[Any]
+        self, communicator: Communicator, device: Device, owned: int, numbers: Numbers, width: int, dtype: np.dtype[Any]
     ) -> None:
-        halo = team.halo(owned, numbers)
+        halo = communicator.halo(owned, numbers)
         self._window = halo.window(device, halo.places(numbers), width, dtype)
         self.forces = device.empty(len(numbers) * width, dtype)
         self.collect = self._window.collecting(self.forces)

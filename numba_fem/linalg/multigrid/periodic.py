@@ -33,12 +33,14 @@ def periodic_links(shape: tuple[int, ...], width: int) -> Links:
         nodes = np.ravel_multi_index(tuple(places), shape, order="F")
         return np.ravel(np.asarray(nodes)[:, None] * width + np.arange(width))
 
-    last, sides = np.array(shape)[:, None] - 1, []
+    last = np.array(shape)[:, None] - 1
+    sides = []
     for axis in range(3):  # each leaves out the edges that an earlier one has
         counts = [1 if other == axis else count - (other < axis) for other, count in enumerate(shape)]
         sides.append(np.indices(counts[::-1]).reshape(3, -1)[::-1] + last * (np.arange(3) == axis)[:, None])
     places = np.hstack(sides)
-    copies, (originals, columns) = unknowns(places), np.unique(unknowns(places % last), return_inverse=True)
+    copies = unknowns(places)
+    originals, columns = np.unique(unknowns(places % last), return_inverse=True)
     matrix = sparse.csr_array((np.ones(len(copies)), columns, np.arange(len(copies) + 1)))
     return Links(ListedRows(copies, originals, matrix), originals[:0])
 
@@ -54,8 +56,12 @@ def periodic_levels(
     first: Wrapped, lattice: Lattice, second_level: Callable[[Lattice, Axes], Rows], dense_limit: int
 ) -> Hierarchy:
     """`first` is matrix-free, and `second_level` knows its Galerkin product."""
-    device, dtype, width = first.operator.whole.device, first.operator.whole.dtype, first.operator.whole.components
-    wrapped, rows, levels = first, None, list[Level]()
+    device = first.operator.whole.device
+    dtype = first.operator.whole.dtype
+    width = first.operator.whole.components
+    wrapped = first
+    rows = None
+    levels = list[Level]()
 
     def is_small(lattice: Lattice) -> bool:
         """Never down to a single cell, whose matrix would be rounding alone."""
@@ -63,7 +69,8 @@ def periodic_levels(
 
     while rows is None or not is_small(lattice):
         kept = (not is_small(lattice) and lattice.kept_planes(is_periodic=True)) or list(map(np.arange, lattice.shape))
-        coarse, axes = lattice.keeping(kept), interpolation(device, lattice, kept)
+        coarse = lattice.keeping(kept)
+        axes = interpolation(device, lattice, kept)
         description = f"{lattice}, periodic, {'stored' if rows else 'matrix-free'}"
         if rows is None:
             rows = second_level(coarse, axes)
@@ -86,14 +93,16 @@ def _joining(device: Device, lattice: Lattice, width: int, dtype: np.dtype[Any],
 
 
 def _wrapped(matrix: BlockMatrix, lattice: Lattice) -> Wrapped:
-    device, dtype = matrix.device, matrix.values.dtype
+    device = matrix.device
+    dtype = matrix.values.dtype
     diagonal = device.empty(matrix.shape[0], dtype)
     device.run(_own_entries, diagonal.size, lattice.shape, matrix.pattern, matrix.values, matrix.width, diagonal)
     return Wrapped(_joining(device, lattice, matrix.width, dtype, matrix.program()), diagonal)
 
 
 def _level(wrapped: Wrapped, axes: Axes, coarse: Constrained, description: str) -> Level:
-    (operator, diagonal), whole = wrapped, wrapped.operator.whole
+    operator, diagonal = wrapped
+    whole = wrapped.operator.whole
     operator.restrict(diagonal)
     jacobi = Jacobi.from_diagonal(whole.device, diagonal, whole.dtype)
     restrict, prolong = transfers(whole.device, axes, whole.components, jacobi.inverse)
@@ -112,7 +121,9 @@ def _level(wrapped: Wrapped, axes: Axes, coarse: Constrained, description: str) 
 @ForEach
 def _own_entries(index: int, shape: Triple, pattern: Pattern, values: Array, width: int, out: Array) -> None:
     """Across an axis of one cell, a node's neighbour is the node itself."""
-    row, component, total = index // width, index % width, 0.0
+    row = index // width
+    component = index % width
+    total = 0.0
     i, j, k = position(row, shape[0], shape[1])
     for block in range(pattern.starts[row], pattern.starts[row + 1]):
         p, q, r = position(pattern.columns[block], shape[0], shape[1])

@@ -46,7 +46,8 @@ def jacobi_for(matrix: BlockMatrix, dtype: np.dtype[Any]) -> Jacobi:
 @ForEach
 def _invert_block(row: int, pattern: Pattern, values: Array, inverse: Array) -> None:
     """Gauss-Jordan elimination in place."""
-    first, a = 36 * find(pattern.columns, pattern.starts[row], pattern.starts[row + 1], row), scratch(36, values)
+    first = 36 * find(pattern.columns, pattern.starts[row], pattern.starts[row + 1], row)
+    a = scratch(36, values)
     for entry in range(36):
         a[entry] = values[first + entry]
     floor = 1e-6 * (a[0] + a[7] + a[14])
@@ -59,7 +60,8 @@ def _invert_block(row: int, pattern: Pattern, values: Array, inverse: Array) -> 
             a[6 * k + j] *= factor
         for i in range(6):
             if i != k:
-                factor, a[6 * i + k] = a[6 * i + k], 0
+                factor = a[6 * i + k]
+                a[6 * i + k] = 0
                 for j in range(6):
                     a[6 * i + j] -= factor * a[6 * k + j]
     for entry in range(36):
@@ -70,7 +72,10 @@ def prolongator(
     matrix: BlockMatrix, points: Array, smoother: Smoother, aggregates: Aggregates, layout: Layout
 ) -> BlockMatrix:
     """The rigid motions of the aggregates after one damped Jacobi step, in the blocks that `layout` allows."""
-    device, width, modes, jacobi = matrix.device, matrix.width, modes_of(matrix.width), smoother.jacobi
+    device = matrix.device
+    width = matrix.width
+    modes = modes_of(matrix.width)
+    jacobi = smoother.jacobi
     values = device.empty(layout.rows.size * width * modes, np.float64)
     step = jacobi.inverse, np.float64(4 / 3 / smoother.largest_eigenvalue)
     nodes = points, aggregates.of_node.columns, aggregates.points
@@ -92,7 +97,9 @@ def _to_pair(arm: Vec) -> Vec:
 
 @jitable
 def _to_displacement(arm: Vec) -> Vec:
-    x, y, z = arm[0], arm[1], arm[2]
+    x = arm[0]
+    y = arm[1]
+    z = arm[2]
     return vec(1.0, 0.0, 0.0, 0.0,   z,  -y,
                0.0, 1.0, 0.0,  -z, 0.0,   x,
                0.0, 0.0, 1.0,   y,  -x, 0.0)
@@ -100,7 +107,9 @@ def _to_displacement(arm: Vec) -> Vec:
 
 @jitable
 def _to_rigid_motion(arm: Vec) -> Vec:
-    x, y, z = arm[0], arm[1], arm[2]
+    x = arm[0]
+    y = arm[1]
+    z = arm[2]
     return vec(1.0, 0.0, 0.0, 0.0,   z,  -y,
                0.0, 1.0, 0.0,  -z, 0.0,   x,
                0.0, 0.0, 1.0,   y,  -x, 0.0,
@@ -115,7 +124,9 @@ _EXTENSIONS: dict[int, Callable[[Vec], Vec]] = {1: _to_scalar, 2: _to_pair, 3: _
 
 @cache
 def _smoothed_block(width: int) -> ForEach:
-    extension, square, modes = _EXTENSIONS[width], width * width, modes_of(width)
+    extension = _EXTENSIONS[width]
+    square = width * width
+    modes = modes_of(width)
     entries = width * modes
 
     @jitable
@@ -134,9 +145,12 @@ def _smoothed_block(width: int) -> ForEach:
         block: int, pattern: Pattern, values: Array, nodes: Any, step: tuple[Array, float], layout: Layout, out: Array
     ) -> None:
         """A neighbour whose aggregate has no block in this row moves with the row's own, so no motion is lost."""
-        (points, aggregate_of, roots), (starts, columns) = nodes, layout.pattern
-        row, column = int64(layout.rows[block]), columns[block]
-        root, is_own = load(roots, column, 3), aggregate_of[row] == column
+        points, aggregate_of, roots = nodes
+        starts, columns = layout.pattern
+        row = int64(layout.rows[block])
+        column = columns[block]
+        root = load(roots, column, 3)
+        is_own = aggregate_of[row] == column
         forces = unit(0.0, entries, 0)
         for link in range(pattern.starts[row], pattern.starts[row + 1]):
             other = load(pattern.columns, link, 1)[0]

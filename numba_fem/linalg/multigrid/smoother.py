@@ -8,7 +8,7 @@ from numba_fem.linalg.cg import ConjugateGradients
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.runtime.device.base import Device, Launch, Program
-from numba_fem.runtime.device.team import ALONE, Team
+from numba_fem.runtime.device.communicator import ALONE, Communicator
 from numba_fem.runtime.lang.jit import Array, scrambled
 from numba_fem.runtime.lang.kernel import ForEach
 
@@ -17,18 +17,20 @@ _RANGE = 10  # the largest eigenvalue that is damped, over the smallest
 
 
 class Smoother:
-    def __init__(self, operator: Program, jacobi: Jacobi, degree: int, team: Team = ALONE) -> None:
-        self.operator, self.jacobi, self._team = operator, jacobi, team
-        self.unknowns = sum(team.each(jacobi.size))
+    def __init__(self, operator: Program, jacobi: Jacobi, degree: int, communicator: Communicator = ALONE) -> None:
+        self.operator = operator
+        self.jacobi = jacobi
+        self._communicator = communicator
+        self.unknowns = sum(communicator.allgather(jacobi.size))
         self._lanczos: _Lanczos | None = None
         self._weights = weights = jacobi.device.empty(degree, jacobi.dtype)
         self._first = jacobi.relaxing(weights[:1], from_zero=True)
         self._steps = [jacobi.relaxing(weights[step : step + 1], from_zero=False) for step in range(degree)]
-        self._fit(_Lanczos(operator, jacobi, team, self.unknowns))
+        self._fit(_Lanczos(operator, jacobi, communicator, self.unknowns))
 
     def refit(self) -> None:
         """After the values of the operator and of `jacobi` have changed. From now on it keeps four more vectors."""
-        self._lanczos = self._lanczos or _Lanczos(self.operator, self.jacobi, self._team, self.unknowns)
+        self._lanczos = self._lanczos or _Lanczos(self.operator, self.jacobi, self._communicator, self.unknowns)
         self._fit(self._lanczos)
 
     def _fit(self, lanczos: "_Lanczos") -> None:
@@ -53,15 +55,19 @@ class Smoother:
 
 
 class _Lanczos:
-    def __init__(self, operator: Program, jacobi: Jacobi, team: Team, unknowns: int) -> None:
-        self._operator, self._jacobi, self._seed, self._scale = operator, jacobi, team.rank, unknowns**-0.5
+    def __init__(self, operator: Program, jacobi: Jacobi, communicator: Communicator, unknowns: int) -> None:
+        self._operator = operator
+        self._jacobi = jacobi
+        self._seed = communicator.rank
+        self._scale = unknowns**-0.5
         self._count = max(12, 7 + int(math.log10(unknowns)))  # one stiff cell must show among all
-        space = VectorSpace(jacobi.device, jacobi.size, jacobi.dtype, team)
+        space = VectorSpace(jacobi.device, jacobi.size, jacobi.dtype, communicator)
         self._cg = ConjugateGradients(space, operator, jacobi.apply, self._count)
 
     def largest_eigenvalue(self) -> float:
         """Of the Jacobi-scaled operator, from the Lanczos matrix that CG's coefficients spell out."""
-        jacobi, (b, noise) = self._jacobi, self._cg.spare
+        jacobi = self._jacobi
+        b, noise = self._cg.spare
         fill_with_noise(jacobi.device, jacobi.inverse, jacobi.width, self._seed, noise)
         self._operator(noise, b)
         steps = self._cg.solve(b, self._scale, 0, self._count).steps

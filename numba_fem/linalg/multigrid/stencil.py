@@ -11,7 +11,7 @@ from numba_fem.runtime.lang.access import load, scratch, store
 from numba_fem.runtime.lang.jit import Array, Vec, divide, int64, jitable
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.small_matrices import product
-from numba_fem.runtime.lang.unrolling import gathered
+from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import unit, vec
 
 
@@ -37,7 +37,9 @@ def nodes_in(lattice: Lattice, layers: tuple[int, int]) -> tuple[int, int]:
 @jitable
 def _link(node: int, neighbour: int, shape: Triple) -> tuple[bool, Triple, Triple]:
     i, j, k = position(node, shape[0], shape[1])
-    p, q, r = i + neighbour % 3 - 1, j + neighbour // 3 % 3 - 1, k + neighbour // 9 - 1
+    p = i + neighbour % 3 - 1
+    q = j + neighbour // 3 % 3 - 1
+    r = k + neighbour // 9 - 1
     exists = 0 <= p < shape[0] and 0 <= q < shape[1] and 0 <= r < shape[2]
     return exists, (int64(i), int64(j), int64(k)), (p, q, r)
 
@@ -54,8 +56,12 @@ def _links(plane: int, planes: int) -> int:
 
 @jitable
 def block_at(row: Triple, column: Triple, shape: Triple) -> int:
-    (i, j, k), (p, q, r), (nx, ny, nz) = row, column, shape
-    along_x, along_y, along_z = _links(i, nx), _links(j, ny), _links(k, nz)
+    i, j, k = row
+    p, q, r = column
+    nx, ny, nz = shape
+    along_x = _links(i, nx)
+    along_y = _links(j, ny)
+    along_z = _links(k, nz)
     lines = _links_before(k, nz) * (3 * ny - 2) + along_z * _links_before(j, ny)
     start = lines * (3 * nx - 2) + along_z * along_y * _links_before(i, nx)
     return start + ((r - max(k - 1, 0)) * along_y + q - max(j - 1, 0)) * along_x + p - max(i - 1, 0)
@@ -113,11 +119,12 @@ def _link_weights(link: int, args: tuple[Axis, int]) -> Vec:
     """`_weights` for one of the nine links of the three fine planes from the first that has weight."""
     axis, coarse = args
     first, stop = support(axis, coarse)
-    fine, linked = first + link // 3, first + link // 3 + link % 3 - 1
+    fine = first + link // 3
+    linked = first + link // 3 + link % 3 - 1
     return _weights(axis, fine, linked, coarse) if fine < stop and 0 <= linked < axis.below.size else unit(0.0, 3, -1)
 
 
-_nine_weights = gathered(_link_weights, 9)
+_nine_weights = unrolled_map(_link_weights, 9)
 
 
 @cache
@@ -129,17 +136,23 @@ def _coarse_entry(entries: int) -> ForEach:
         last = fine[0] - 1
         i = min(i, last)
         line = block_at((i, j, k), (0, q, r), fine) * entries + offset
-        before, after = line + max(i - 1, 0) * entries, line + min(i + 1, last) * entries
+        before = line + max(i - 1, 0) * entries
+        after = line + min(i + 1, last) * entries
         return vec(load(values, before, 1)[0], load(values, line + i * entries, 1)[0], load(values, after, 1)[0])
 
-    nine_links = gathered(along_x, 3)
+    nine_links = unrolled_map(along_x, 3)
 
     def coarse_entry(item: int, first_node: int, axes: Axes, window: tuple[Array, int], out: Array) -> None:
         """An item sums one entry of all the blocks in a row, an axis at a time. Its neighbours read the others."""
-        (x, y, z), (values, first_block), (node, entry) = axes, window, divide(item, entries)
-        shape, fine = (x.kept.size, y.kept.size, z.kept.size), (x.below.size, y.below.size, z.below.size)
+        x, y, z = axes
+        values, first_block = window
+        node, entry = divide(item, entries)
+        shape = x.kept.size, y.kept.size, z.kept.size
+        fine = x.below.size, y.below.size, z.below.size
         row = position(first_node + node, shape[0], shape[1])
-        across, first_x, sums = _nine_weights(0, (x, row[0])), support(x, row[0])[0], unit(0.0, 27, -1)
+        across = _nine_weights(0, (x, row[0]))
+        first_x = support(x, row[0])[0]
+        sums = unit(0.0, 27, -1)
         for k in range(*support(z, row[2])):
             for r in range(max(k - 1, 0), min(k + 2, fine[2])):
                 plane = unit(0.0, 9, -1)

@@ -29,7 +29,8 @@ from numba_fem.runtime.files.locks import locked
 from numba_fem.runtime.system import IS_WINDOWS
 
 _PACKAGES = ("numba_fem", "numba_nn")
-_GENERATIONS_KEPT, _MOST_BYTES = 8, 1 << 28
+_GENERATIONS_KEPT = 8
+_MOST_BYTES = 1 << 28
 _PAUSE, _MOST_PAUSES = 0.02, 1000  # seconds, and how many before a process that may be suspended is given up on
 _NO_EFFECT_ON_CODE = ("NUMBA_FEM_", "NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER", "NUMBA_CACHE_DIR")
 

@@ -34,7 +34,8 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
             return original(kernel, args, grid, block, stream, shared_bytes)
         with watcher.recording() as record:
             prepared = _Prepared(kernel, args, stream)
-            sizes, arguments = (tuple(grid), tuple(block), int(shared_bytes)), (prepared.block, prepared.pointers)
+            sizes = tuple(grid), tuple(block), int(shared_bytes)
+            arguments = prepared.block, prepared.pointers
             launched = Launched(cuda.get_current_device().id, *_code(kernel), *sizes, *arguments, kernel.cooperative)
             record(launched, partial(original, prepared, [None], grid, block, stream, shared_bytes))
         for copy_back in prepared.copies_back:
@@ -67,7 +68,8 @@ def _name(kernel: Any) -> str:
     rest = name.removeprefix("_Z").removeprefix("N")
     while digits := re.match("[0-9]+", rest):
         end = digits.end() + int(digits[0])
-        name, rest = rest[digits.end() : end], rest[end:]
+        name = rest[digits.end() : end]
+        rest = rest[end:]
     return name
 
 
@@ -77,7 +79,9 @@ class _Prepared:
     argument_types = (None,)
 
     def __init__(self, kernel: Any, args: Any, stream: Any) -> None:
-        self._kernel, self._stream, self.block = kernel, stream, b""
+        self._kernel = kernel
+        self._stream = stream
+        self.block = b""
         self._values: list[Any] = []
         self.pointers: list[Pointer] = []
         self.copies_back: list[Callable[[], object]] = []  # of NumPy arrays
@@ -116,7 +120,8 @@ def _bytes_of(value: Any) -> bytes:
 def _pointer_among(values: list[Any], kind: Any, offset: int) -> Pointer | None:
     if isinstance(kind, types.Array):
         size, itemsize, address, *sizes = map(int, values[2:])
-        shape, strides = tuple(sizes[: kind.ndim]), tuple(sizes[kind.ndim :])
+        shape = tuple(sizes[: kind.ndim])
+        strides = tuple(sizes[kind.ndim :])
         bounds = DeviceArray(address, shape, size, np.dtype(f"V{itemsize}"), 0, None, 0, strides).byte_bounds()
         dtype = np.dtype(str(kind.dtype)) if str(kind.dtype) in np.sctypeDict else _BYTE
         return Pointer(offset + 8 * DATA_WORD, *(bounds if size else (address, address)), dtype)

@@ -34,7 +34,8 @@ _dispatchers: list[Any] = []  # each owns its machine code
 @cache
 def loop_address(kernel: ForEach, kinds: Hashable) -> int:
     signature = numba_type(kinds)
-    body, unpacked = kernel.source, _unpacking(signature)
+    body = kernel.source
+    unpacked = _unpacking(signature)
 
     def over_items(start: int, stop: int, packed: int) -> None:
         args = unpacked(packed)
@@ -77,7 +78,8 @@ def on_this_thread(function: Callable[..., None]) -> Callable[..., None]:
 def _compiled(function: Callable[..., None], module: str, **options: Any) -> Any:
     """`function` takes three integers."""
     dispatcher: Any = numba.njit(function, **options)
-    dispatcher._cache, signature = _DiskCache(module, function.__qualname__), (types.int64,) * 3
+    dispatcher._cache = _DiskCache(module, function.__qualname__)
+    signature = (types.int64,) * 3
     # In this order, whoever holds an entry waits for nothing.
     with global_compiler_lock, disk.making(module, dispatcher._cache.key(signature, dispatcher.targetctx)):
         with_room(lambda: dispatcher.compile(signature))
@@ -123,7 +125,8 @@ class _DiskCache(caching.NullCache):
     """Puts our cache behind a Numba dispatcher."""
 
     def __init__(self, module: str, name: str) -> None:
-        self.module, self.name = module, name
+        self.module = module
+        self.name = name
 
     def key(self, signature: Any, context: Any) -> object:
         return self.name, str(signature), context.codegen().magic_tuple()

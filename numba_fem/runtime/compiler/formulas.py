@@ -70,7 +70,8 @@ def _inlined(flags: Any) -> Any:
 
 
 def _for_cpu(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    typing, target = cpu_target.typing_context, cpu_target.target_context
+    typing = cpu_target.typing_context
+    target = cpu_target.target_context
     # Generating code also rewrites the IR of loops, and without that some of them run a quarter slower.
     library = None if _has_loop(function) else _OnlyLinked(target.codegen(), function.__qualname__)
     flags = _inlined(compiler.Flags())
@@ -81,10 +82,12 @@ def _for_gpu(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     from numba.cuda import compiler, dispatcher
     from numba.cuda.descriptor import cuda_target
 
-    typing, target = cuda_target.typing_context, cuda_target.target_context
+    typing = cuda_target.typing_context
+    target = cuda_target.target_context
     flags = _inlined(compiler.CUDAFlags())
     flags.compute_capability = dispatcher.get_current_device().compute_capability
-    pipeline, convention = lean(compiler.CUDACompiler), compiler.CUDACallConv(target)
+    pipeline = lean(compiler.CUDACompiler)
+    convention = compiler.CUDACallConv(target)
     result = compiler.compile_extra(typing, target, function, args, None, flags, {}, None, pipeline, convention, {})
     result.library.finalize()
     return result

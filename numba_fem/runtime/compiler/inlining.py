@@ -86,7 +86,10 @@ def embedded(array: NDArray[Any]) -> Callable[[], Array]:
         copy = ir.GlobalVariable(
             builder.module, content.type, builder.module.get_unique_name("embedded"), _GLOBAL_MEMORY
         )
-        copy.linkage, copy.global_constant, copy.initializer, copy.align = "internal", True, content, 16
+        copy.linkage = "internal"
+        copy.global_constant = True
+        copy.initializer = content
+        copy.align = 16
         context.active_code_library.referenced_objects[id(array)] = _NotForTheCache()
         return builder.addrspacecast(builder.bitcast(copy, pointer.pointee.as_pointer(_GLOBAL_MEMORY)), pointer)
 

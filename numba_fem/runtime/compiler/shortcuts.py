@@ -39,7 +39,8 @@ def shortcuts() -> Iterator[None]:
     """Holds the compiler's lock, so that nobody else's code compiles meanwhile."""
     functions: Any = BaseFunction
     with global_compiler_lock:
-        before, collecting = functions.get_call_type, gc.isenabled()
+        before = functions.get_call_type
+        collecting = gc.isenabled()
         try:
             functions.get_call_type = _remembered
             gc.disable()  # a compile makes millions of objects, which one collection afterwards can clear

@@ -68,7 +68,8 @@ def for_assembler(ptx: str) -> str:
 
     Under the assembler's version the code is the same, and an instruction that is really too new is still an error.
     """
-    stated, newest = _PTX_VERSION.search(ptx), _newest_ptx()
+    stated = _PTX_VERSION.search(ptx)
+    newest = _newest_ptx()
     if stated and newest and (int(stated[1]), int(stated[2])) > newest:
         return "{}{}.{}{}".format(ptx[: stated.start(1)], *newest, ptx[stated.end() :])
     return ptx

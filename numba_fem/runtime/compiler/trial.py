@@ -17,7 +17,8 @@ from numba_fem.runtime.device.cards import Capability, Card
 from numba_fem.runtime.errors import first_line, how_to_install
 from numba_fem.runtime.lang.jit import Array
 
-_ALIKE, _NVVM_IS_NEWER = b"alike", b"NVVM is newer"
+_ALIKE = b"alike"
+_NVVM_IS_NEWER = b"NVVM is newer"
 
 
 def why_no_compiler(card: Card, *, driver_major: int, fitting: int) -> str | None:

@@ -78,7 +78,8 @@ class DeviceArray:
         if self.strides is None:
             return self.pointer, self.pointer + self.size * self.dtype.itemsize
         reaches = [(count - 1) * stride for count, stride in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        low = sum(min(reach, 0) for reach in reaches)
+        high = sum(max(reach, 0) for reach in reaches)
         return self.pointer + low, self.pointer + high + self.dtype.itemsize
 
     @property

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import ForEach, Kernel, Late
+from numba_fem.runtime.lang.kernel import ForEach, Kernel, Placeholder
 from numba_fem.runtime.system import after_fork
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ Program = Callable[..., None]  # of x, out and any further inputs
 
 
 class Launch(Protocol):
-    """A kernel with its arguments bound. A call supplies the `Late` ones, and does not wait for a GPU."""
+    """A kernel with its arguments bound. A call supplies the `Placeholder` ones, and does not wait for a GPU."""
 
     def __call__(self, late: tuple[Array, ...] = ()) -> None: ...
 
@@ -45,7 +45,7 @@ class Queue:
         """Until its work is done."""
 
 
-class Turns:
+class StreamLock:
     """Lets programs that share scratch arrays run one after another, whatever thread or stream calls them."""
 
     def __init__(self) -> None:
@@ -59,7 +59,7 @@ class Turns:
         """Under the lock, after a turn's launches."""
 
 
-_all_turns: weakref.WeakSet[Turns] = weakref.WeakSet()
+_all_turns: weakref.WeakSet[StreamLock] = weakref.WeakSet()
 
 
 def _end_turns_of_lost_threads() -> None:
@@ -111,7 +111,7 @@ class Device(ABC):
         """Compiles `kernel`, or loads it from the cache, and packs its arguments for `count` items."""
 
     @abstractmethod
-    def program(self, launches: Sequence[Launch], turns: Turns | None = None) -> Program:
+    def program(self, launches: Sequence[Launch], turns: StreamLock | None = None) -> Program:
         """Joins launches whose late arguments are (x, out, ...) into a function of arrays from `interop.borrow`."""
 
     def adapted(self, run: Program) -> Program:
@@ -130,8 +130,8 @@ class Device(ABC):
         """Calls `step`, which launches nothing, between launches. Unlike other host code, a capture repeats it."""
         step()
 
-    def turns(self) -> Turns:
-        return Turns()
+    def stream_lock(self) -> StreamLock:
+        return StreamLock()
 
     def elsewhere(self, name: str, array: Array) -> InputError:
         return InputError(f"{name} is on cuda:{array.ordinal}, but the work is on {self.name}")
@@ -168,7 +168,7 @@ class Device(ABC):
     def run(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> None:
         self.bind(kernel, count, *args, shared_bytes=shared_bytes)()
 
-    def zeroing(self, *late: Late) -> Launch:
+    def zeroing(self, *late: Placeholder) -> Launch:
         """A launch that zeroes the last of its late arguments."""
         count = -(-late[-1].size // _ZEROS_AN_ITEM)
         return self.bind(_zero_last, count, count, *late)

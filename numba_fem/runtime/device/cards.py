@@ -67,7 +67,8 @@ def _number(driver: ctypes.CDLL, function: str, *args: int) -> int:
 
 
 def _described(driver: ctypes.CDLL, status: int) -> str:
-    name, text = ctypes.c_char_p(), ctypes.c_char_p()
+    name = ctypes.c_char_p()
+    text = ctypes.c_char_p()
     driver.cuGetErrorName(status, ctypes.byref(name))
     driver.cuGetErrorString(status, ctypes.byref(text))
     return f"{name.value.decode()}: {text.value.decode()}" if name.value and text.value else f"error {status}"

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime.compiler.for_cpu import Loop, in_parallel, loop_address
-from numba_fem.runtime.device.base import Device, Launch, Program, T, Turns
+from numba_fem.runtime.device.base import Device, Launch, Program, StreamLock, T
 from numba_fem.runtime.device.packing import Packed
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host import memory as host_memory
@@ -63,7 +63,8 @@ class Cpu(Device):
 
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         assert isinstance(kernel, ForEach)
-        loop, packed = loop_address(kernel, kinds_of(args)), Packed(args)
+        loop = loop_address(kernel, kinds_of(args))
+        packed = Packed(args)
         threaded = count > 1 and kernel.threaded
 
         def launch(late: tuple[Array, ...] = ()) -> None:
@@ -76,7 +77,7 @@ class Cpu(Device):
 
         return launch
 
-    def program(self, launches: Sequence[Launch], turns: Turns | None = None) -> Program:
+    def program(self, launches: Sequence[Launch], turns: StreamLock | None = None) -> Program:
         if turns is None:
             return partial(self._call, launches)
 

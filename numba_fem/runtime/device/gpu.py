@@ -15,19 +15,19 @@ from numba_fem.runtime.compiler import cache as disk
 from numba_fem.runtime.compiler import toolchain
 from numba_fem.runtime.device import cards
 from numba_fem.runtime.device.array import DeviceArray
-from numba_fem.runtime.device.base import Device, Launch, Marker, Program, Queue, T, Turns
+from numba_fem.runtime.device.base import Device, Launch, Marker, Program, Queue, StreamLock, T
 from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, OutOfMemory, api, attribute, check, order_streams
 from numba_fem.runtime.device.graph import Repeater, between_launches
 from numba_fem.runtime.device.launch import ByDriver, Event, Function, GpuLaunch, Stream
 from numba_fem.runtime.device.pool import Block, Pool
-from numba_fem.runtime.device.program import GpuProgram, StreamTurns, on_default_stream
+from numba_fem.runtime.device.program import GpuProgram, GpuStreamLock, on_default_stream
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host import pipeline
 from numba_fem.runtime.host.registration import Registration, is_registered
 from numba_fem.runtime.host.relay import Relay
 from numba_fem.runtime.lang import early_start
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import Kernel, Late, kinds_of, numba_type
+from numba_fem.runtime.lang.kernel import Kernel, Placeholder, kinds_of, numba_type
 from numba_fem.runtime.replay.watching import watch
 
 # The driver stages this much of unpinned memory before it returns, so the host need not wait for queued kernels.
@@ -132,7 +132,8 @@ class Gpu(Device):
                 stored = header.encode() + cubin + zlib.compress(ptx.encode(), 1)
                 disk.write(module, key, stored)
         asks_early, name, length, code = stored.split(b" ", 3)
-        cubin, zipped_ptx = code[: int(length)], code[int(length) :]
+        cubin = code[: int(length)]
+        zipped_ptx = code[int(length) :]
         with self.context:
             function = check(api.cuModuleGetFunction(check(api.cuModuleLoadData(cubin)), name))
             self.allow_shared_memory(function)
@@ -147,7 +148,7 @@ class Gpu(Device):
         check(api.cuFuncSetAttribute(function, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, room))
         return room
 
-    def zeroing(self, *late: Late) -> Launch:
+    def zeroing(self, *late: Placeholder) -> Launch:
         """The driver's memset takes a third of a launch's time."""
         nbytes = late[-1].size * late[-1].dtype.itemsize
 
@@ -165,11 +166,11 @@ class Gpu(Device):
 
         return ByDriver(self.context, kernel, copy)
 
-    def program(self, launches: Sequence[Any], turns: Turns | None = None) -> Program:
-        return GpuProgram(self, launches, turns or Turns())
+    def program(self, launches: Sequence[Any], turns: StreamLock | None = None) -> Program:
+        return GpuProgram(self, launches, turns or StreamLock())
 
-    def turns(self) -> Turns:
-        return StreamTurns(self.context)
+    def stream_lock(self) -> StreamLock:
+        return GpuStreamLock(self.context)
 
     def adapted(self, run: Program) -> Program:
         return partial(on_default_stream, self, run)

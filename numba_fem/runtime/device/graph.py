@@ -46,7 +46,8 @@ class Graph:
 
     def append(self, node: Any, launch: GpuLaunch) -> None:
         if self._graph is None:
-            self._graph, self._last = check(api.cuGraphCreate(0)), []
+            self._graph = check(api.cuGraphCreate(0))
+            self._last = []
         before = [] if launch.starts_early else self._last
         added = [check(api.cuGraphAddKernelNode(self._graph, before or None, len(before), node))]
         if launch.starts_early and self._last:

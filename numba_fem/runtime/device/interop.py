@@ -185,7 +185,8 @@ def _borrow_torch(tensor: Any) -> Borrowed:
         return host_view(tensor)
     if tensor.is_neg():
         raise InputError("the tensor is a lazily negated view: pass tensor.resolve_neg()")
-    ordinal, strides = tensor.get_device(), None
+    ordinal = tensor.get_device()
+    strides = None
     if not tensor.is_contiguous():
         strides = tuple(step * dtype.itemsize for step in tensor.stride())
     stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal)

@@ -41,8 +41,12 @@ class GpuLaunch:
     ) -> None:
         self._packed = Packed(args)
         self._extra = Extra(self._packed.address, self._packed.nbytes)
-        self._context, self._function, self.starts_early = context, function, function.starts_early
-        self._blocks, self._threads, self._shared_bytes = blocks, threads, shared_bytes
+        self._context = context
+        self._function = function
+        self.starts_early = function.starts_early
+        self._blocks = blocks
+        self._threads = threads
+        self._shared_bytes = shared_bytes
         self._patching = threading.Lock()
 
     @cached_property
@@ -68,7 +72,8 @@ class GpuLaunch:
                 self._launch(stream)
 
     def _launch(self, stream: int) -> None:
-        extra, stream = self._extra.address, stream or DEFAULT_STREAM
+        extra = self._extra.address
+        stream = stream or DEFAULT_STREAM
         answer = api.cuLaunchKernel(
             self._function.handle, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, 0, extra
         )
@@ -76,7 +81,8 @@ class GpuLaunch:
             check(answer)
 
     def _described(self) -> Launched:
-        function, packed = self._function, self._packed
+        function = self._function
+        packed = self._packed
         code = function.ordinal, function.entry, function.cubin, zlib.decompress(function.zipped_ptx).decode()
         sizes = (self._blocks, 1, 1), (self._threads, 1, 1), self._shared_bytes
         return Launched(*code, *sizes, ctypes.string_at(packed.address, packed.nbytes), packed.pointers())
@@ -91,8 +97,12 @@ class GpuLaunch:
     def _as_node(self) -> Any:
         node = api.CUDA_KERNEL_NODE_PARAMS()
         node.func = self._function.handle
-        node.gridDimX, node.gridDimY, node.gridDimZ = self._blocks, 1, 1
-        node.blockDimX, node.blockDimY, node.blockDimZ = self._threads, 1, 1
+        node.gridDimX = self._blocks
+        node.gridDimY = 1
+        node.gridDimZ = 1
+        node.blockDimX = self._threads
+        node.blockDimY = 1
+        node.blockDimZ = 1
         node.sharedMemBytes = self._shared_bytes
         node.extra = self._extra.address
         return node
@@ -102,7 +112,9 @@ class ByDriver:
     """Does what `kernel` does with `calls(late, stream)` of the driver. A graph gets the kernel."""
 
     def __init__(self, context: Context, kernel: Any, calls: Callable[[tuple[Array, ...], int], None]) -> None:
-        self._context, self._kernel, self._calls = context, kernel, calls
+        self._context = context
+        self._kernel = kernel
+        self._calls = calls
 
     def __call__(self, late: tuple[Array, ...] = ()) -> None:
         with self._context:

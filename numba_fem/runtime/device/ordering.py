@@ -127,7 +127,8 @@ def sort_range(values: Array, start: int, stop: int) -> None:
         gap = 3 * gap + 1
     while gap > 0:
         for index in range(start + gap, stop):
-            value, hole = values[index], index
+            value = values[index]
+            hole = index
             while hole - gap >= start and values[hole - gap] > value:
                 values[hole] = values[hole - gap]
                 hole -= gap

@@ -8,7 +8,7 @@ import numpy as np
 
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import Late, flattened
+from numba_fem.runtime.lang.kernel import Placeholder, flattened
 from numba_fem.runtime.replay.watching import Pointer
 
 _SCALARS = int, np.generic
@@ -20,23 +20,30 @@ class Packed:
     """Keeps the early arrays alive. Each value is aligned to its size."""
 
     def __init__(self, args: tuple[Any, ...]) -> None:
-        self._args, self._taken_in_turn, self.nbytes = args, 0, 0
+        self._args = args
+        self._taken_in_turn = 0
+        self.nbytes = 0
         self._late: list[tuple[int, int, int]] = []
         self._arrays: list[tuple[int, Array]] = []
-        codes, values = "", list[Any]()
+        codes = ""
+        values = list[Any]()
         for arg in flattened(args):
             if isinstance(arg, _SCALARS):
                 code, size = ("q", 8) if isinstance(arg, int) else (arg.dtype.char, arg.itemsize)
-                codes, self.nbytes = codes + code, self.nbytes + -self.nbytes % size + size
+                codes = codes + code
+                self.nbytes = self.nbytes + -self.nbytes % size + size
                 values.append(arg)
                 continue
-            first, count, itemsize = -(-self.nbytes // 8), arg.size, arg.dtype.itemsize
+            first = -(-self.nbytes // 8)
+            count = arg.size
+            itemsize = arg.dtype.itemsize
             self._arrays.append((first + DATA_WORD, arg))
-            if is_late := type(arg) is Late:
+            if is_late := type(arg) is Placeholder:
                 which = self._taken_in_turn if arg.which is None else arg.which
                 self._taken_in_turn += arg.which is None
                 self._late.append((first + DATA_WORD, which, arg.start * itemsize))
-            codes, self.nbytes = codes + "7Q", 8 * (first + _ARRAY_WORDS)
+            codes = codes + "7Q"
+            self.nbytes = 8 * (first + _ARRAY_WORDS)
             values += 0, 0, count, itemsize, 0 if is_late else _pointer(arg), count, itemsize
         self._words = (ctypes.c_uint64 * (self.nbytes // 8 + 1))()
         struct.pack_into(codes, self._words, 0, *values)

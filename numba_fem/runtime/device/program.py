@@ -11,7 +11,7 @@ import numpy as np
 
 from numba_fem.runtime.device import strided
 from numba_fem.runtime.device.array import DeviceArray
-from numba_fem.runtime.device.base import Program, Turns
+from numba_fem.runtime.device.base import Program, StreamLock
 from numba_fem.runtime.device.driver import Context, api, check, order_streams
 from numba_fem.runtime.device.graph import Graph, MovableGraph, is_capturing
 from numba_fem.runtime.device.launch import ByDriver, GpuLaunch
@@ -25,16 +25,18 @@ if TYPE_CHECKING:
 # Replaying a graph costs the host half of what one launch does, and building it about ten launches.
 _CALLS_BEFORE_A_GRAPH = 8
 _ADDRESS_SETS_KEPT = 16
-_CALLS_BEFORE_MOVING, _LAUNCHES_WORTH_MOVING = 32, 3
+_CALLS_BEFORE_MOVING = 32
+_LAUNCHES_WORTH_MOVING = 3
 _POINTER = attrgetter("pointer")
 
 
-class StreamTurns(Turns):
+class GpuStreamLock(StreamLock):
     """A user's stream may be gone by the next turn, so an event marks its end. The default stream pays nothing."""
 
     def __init__(self, context: Context) -> None:
         super().__init__()
-        self._ended, self._last = context.event_for(self), 0
+        self._ended = context.event_for(self)
+        self._last = 0
 
     def begin(self, stream: int) -> None:
         if self._last:
@@ -54,8 +56,10 @@ class GpuProgram:
     Those with ever new addresses share one that is moved to them.
     """
 
-    def __init__(self, device: Gpu, launches: Sequence[GpuLaunch | ByDriver], turns: Turns) -> None:
-        self._device, self._launches, self._turns = device, launches, turns
+    def __init__(self, device: Gpu, launches: Sequence[GpuLaunch | ByDriver], turns: StreamLock) -> None:
+        self._device = device
+        self._launches = launches
+        self._turns = turns
         self._by_addresses: dict[tuple[int, ...], Graph | int] = {}  # a graph, or the calls so far
         self._movable: MovableGraph | None = None
         self._calls_without_a_graph = 0
@@ -78,7 +82,8 @@ class GpuProgram:
                 self._in_place(x, out, *more)
 
     def _in_place(self, *late: DeviceArray) -> None:
-        stream, turns = late[0].stream, self._turns
+        stream = late[0].stream
+        turns = self._turns
         with turns.lock:
             if is_capturing(stream):
                 return self._enqueue(late, stream)

@@ -18,7 +18,8 @@ from numba_fem.runtime.device.choice import gpu
 from numba_fem.runtime.device.driver import api, check
 from numba_fem.runtime.errors import InputError, first_line
 
-_DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
+_DLPACK_CUDA = 2
+_DLPACK_CUDA_MANAGED = 13
 _DEFAULT_STREAM = 1  # as both protocols call it
 _EXPORT_ERRORS = BufferError, RuntimeError, TypeError, ValueError
 

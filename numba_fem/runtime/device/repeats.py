@@ -45,7 +45,8 @@ def _of_tensors(x: Any, out: Any) -> Hashable:
 
 
 def _of_cupy_arrays(x: Any, out: Any) -> Hashable:
-    a, b = x.data, out.data
+    a = x.data
+    b = out.data
     stream = sys.modules["cupy"].cuda.get_current_stream(a.device_id).ptr
     return (
         a.ptr,
@@ -67,5 +68,6 @@ def _of_numba_arrays(x: Any, out: Any) -> Hashable:
 
 
 def _of_numba_array(array: Any) -> Hashable:
-    pointer, stream = array.device_ctypes_pointer.value, int(array.stream.handle) if array.stream else 0
+    pointer = array.device_ctypes_pointer.value
+    stream = int(array.stream.handle) if array.stream else 0
     return pointer, ordinal_of(pointer), array.shape, array.strides, array.dtype, stream

@@ -39,7 +39,8 @@ def _gpus() -> dict[str, str]:
         except InputError as error:
             found[f"cuda:{ordinal}"] = f"unusable: {str(error).partition(': ')[2]}"
             continue
-        driver, compiler = cards.survey().cuda, toolchain.versions()["nvJitLink"]
+        driver = cards.survey().cuda
+        compiler = toolchain.versions()["nvJitLink"]
         found[card.name] = "{}, compute capability {}.{}, {}".format(card.model, *card.capability, _memory(card))
         found["cuda"] = "driver {}.{}, compiler {}.{}".format(*driver, *compiler)
     return found

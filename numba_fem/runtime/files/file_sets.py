@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 
-from numba_fem.runtime.device.team import ALONE, Team
+from numba_fem.runtime.device.communicator import ALONE, Communicator
 from numba_fem.runtime.files.authorship import may_replace
 from numba_fem.runtime.files.saving import followed, naming_write_errors, replacing, seal, sync, write_whole
 
@@ -20,14 +20,18 @@ _ENDINGS = ".saving-1", ".saving-2"  # after a kill, the index may still need on
 
 
 def replace_set(
-    index: Path, listing: Callable[[str], bytes], parts: Mapping[str, Callable[[Path], object]], team: Team = ALONE
+    index: Path,
+    listing: Callable[[str], bytes],
+    parts: Mapping[str, Callable[[Path], object]],
+    communicator: Communicator = ALONE,
 ) -> None:
     """`listing` gives the index, from a prefix for the parts' names. `parts` has a writer for each of this rank's."""
-    place, is_root = followed(index), team.rank == 0
-    links = place.with_name(team.each(_cleared(place) if is_root else "")[0])
+    place = followed(index)
+    is_root = communicator.rank == 0
+    links = place.with_name(communicator.allgather(_cleared(place) if is_root else "")[0])
     try:
         with ExitStack() as final_index, ExitStack() as final_parts:
-            with team.together("save"), naming_write_errors(index):
+            with communicator.together("save"), naming_write_errors(index):
                 if is_root:
                     final_index.enter_context(replacing(index)).write_bytes(listing(""))
                 links.mkdir(exist_ok=True)
@@ -37,10 +41,10 @@ def replace_set(
                     _link(staged, links / name)
                     seal(links / name, place.with_name(name))
                 sync(links)
-            with team.together("save"):
+            with communicator.together("save"):
                 if is_root:
                     write_whole({index: listing(f"{links.name}/")})
-            with team.together("save"):
+            with communicator.together("save"):
                 final_parts.close()
     finally:
         if is_root:

@@ -9,7 +9,8 @@ from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.errors import InputError
 
 MOST_BYTES = 1 << 35
-MOST_INCLUDES, DEEPEST_INCLUDE = 10_000, 32
+MOST_INCLUDES = 10_000
+DEEPEST_INCLUDE = 32
 _MOST_PIPED = 1 << 30  # of what has no size to ask for
 
 

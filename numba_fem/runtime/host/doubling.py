@@ -13,12 +13,13 @@ from numba_fem.runtime.device.interop import borrow, mark_written, why_not_write
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.buffer import HostBuffer
 from numba_fem.runtime.lang.jit import Array, int64
-from numba_fem.runtime.lang.kernel import Blocks, ForEach, Kernel, Late
+from numba_fem.runtime.lang.kernel import Blocks, ForEach, Kernel, Placeholder
 from numba_fem.runtime.lang.reals import load_real, store_real
 
 B = TypeVar("B")
 
-_THREADS, _BLOCKS_A_MULTIPROCESSOR = 256, 8
+_THREADS = 256
+_BLOCKS_A_MULTIPROCESSOR = 8
 _ITEMS_A_SHARE = 1 << 18  # on the CPU
 _SIGN, _INFINITY, _LEAST_NORMAL = 0x8000, 0x7C00, 0x0400  # float16's bits
 
@@ -61,7 +62,7 @@ def doubling(device: Device, size: int, dtype: np.dtype[Any]) -> Launch:
     blocks = min(-(-size // _THREADS), _BLOCKS_A_MULTIPROCESSOR * device.multiprocessors)
     forms: list[tuple[Kernel, int]] = [(_on_cpu(dtype == np.float16), -(-size // _ITEMS_A_SHARE)), (_ON_GPU, blocks)]
     kernel, count = device.pick(*forms)
-    return device.bind(kernel, count, Late(size, dtype, 0), Late(size, dtype, 1))
+    return device.bind(kernel, count, Placeholder(size, dtype, 0), Placeholder(size, dtype, 1))
 
 
 @cuda.jit

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from numba_fem.runtime.device.gpu import Gpu
 
 PIECE_BYTES = 8 << 20
-_MOST_CONVEYORS, _WITHOUT_HOST_COPIES = 16, 4
+_MOST_CONVEYORS = 16
+_WITHOUT_HOST_COPIES = 4
 _FEW_PIECES = 12
 
 
@@ -52,7 +53,8 @@ class _Conveyor:
     """Its copies go straight to and from arrays that are registered themselves."""
 
     def __init__(self, device: Gpu) -> None:
-        self.stream, self._buffer = Stream(device.context), mapped(PIECE_BYTES, np.dtype(np.uint8))
+        self.stream = Stream(device.context)
+        self._buffer = mapped(PIECE_BYTES, np.dtype(np.uint8))
         with suppress(InputError):  # where memory cannot be locked, the same copies are only slower
             self._registration = Registration(device.context, self._buffer)
 
@@ -77,13 +79,15 @@ class Pipeline:
     """Each method runs after the default stream's work, and has ended when it returns."""
 
     def __init__(self, device: Gpu) -> None:
-        self._device, self._most = device, min(max(numba.config.NUMBA_NUM_THREADS, 2), _MOST_CONVEYORS)
+        self._device = device
+        self._most = min(max(numba.config.NUMBA_NUM_THREADS, 2), _MOST_CONVEYORS)
         self._idle: deque[_Conveyor] = deque(maxlen=self._most)
         self._threads = ThreadPoolExecutor(self._most - 1, "numba-fem-pipeline")
 
     def upload(self, array: NDArray[Any], pointer: int) -> None:
         """`array` is contiguous, as it is for `download`."""
-        content, is_direct = array.reshape(-1).view(np.uint8), self._is_direct(array)
+        content = array.reshape(-1).view(np.uint8)
+        is_direct = self._is_direct(array)
 
         def send(conveyor: _Conveyor, _: int, part: slice) -> None:
             conveyor.send(content[part], pointer + part.start, is_direct)
@@ -99,13 +103,16 @@ class Pipeline:
 
     def run(self, program_for: Callable[[int], Program], x: NDArray[Any], out: NDArray[Any]) -> None:
         """Takes the rows of x, of which one fits in a piece, to those of `out`."""
-        device, step = self._device, PIECE_BYTES // max(x[:1].nbytes, out[:1].nbytes)
-        parts, direct = _parts(len(x), step), (self._is_direct(x), self._is_direct(out))
+        device = self._device
+        step = PIECE_BYTES // max(x[:1].nbytes, out[:1].nbytes)
+        parts = _parts(len(x), step)
+        direct = self._is_direct(x), self._is_direct(out)
         programs = {rows: program_for(rows) for rows in {part.stop - part.start for part in parts}}
         room = device.empty(2 * self._count(parts, all(direct)) * PIECE_BYTES, np.uint8)
 
         def process(conveyor: _Conveyor, place: int, part: slice) -> None:
-            first, stream = room.pointer + 2 * place * PIECE_BYTES, conveyor.stream.handle
+            first = room.pointer + 2 * place * PIECE_BYTES
+            stream = conveyor.stream.handle
             source, target = (
                 DeviceArray(pointer, (piece.size,), piece.size, piece.dtype, device.ordinal, None, stream)
                 for pointer, piece in ((first, x[part]), (first + PIECE_BYTES, out[part]))

@@ -52,7 +52,8 @@ class Relay:
     """
 
     def __init__(self, device: Gpu) -> None:
-        self._device, self._threads = device, min(numba.config.NUMBA_NUM_THREADS, _MOST_THREADS)
+        self._device = device
+        self._threads = min(numba.config.NUMBA_NUM_THREADS, _MOST_THREADS)
         self._buffer = mapped(2 * self._threads * PIECE_BYTES, np.dtype(np.uint8))
         self._registered = device.registered(self._buffer)
         self._streams = [Stream(device.context) for _ in range(2 * self._threads)]
@@ -69,8 +70,10 @@ class Relay:
                 launch = work(self._device, PIECE_BYTES // values.itemsize, values.dtype)
                 self._graphs[key] = [self._graph(launch, station) for station in range(len(self._streams))]
             handles = [(g.executable, s.handle) for g, s in zip(self._graphs[key], self._streams, strict=True)]
-            stations, content = np.array(handles, np.int64).reshape(-1), values.reshape(-1).view(np.uint8)
-            taken, statuses = np.zeros(1, np.int64), np.zeros(self._threads, np.int64)
+            stations = np.array(handles, np.int64).reshape(-1)
+            content = values.reshape(-1).view(np.uint8)
+            taken = np.zeros(1, np.int64)
+            statuses = np.zeros(self._threads, np.int64)
             CPU.run(_relay_pieces, self._threads, self._driver, stations, self._buffer, content, taken, statuses)
         check((api.CUresult(int(statuses.max())),))
 
@@ -84,12 +87,15 @@ def _relay_pieces(
     thread: int, driver: _Driver, stations: Array, buffer: Array, content: Array, taken: Array, statuses: Array
 ) -> None:
     """`mine` and `other` are where the pieces at the two stations start, or past the end where there is none."""
-    size, station = buffer.size // (2 * statuses.size), 2 * thread
+    size = buffer.size // (2 * statuses.size)
+    station = 2 * thread
     mine = other = content.size
     status = _call(driver.push_context, driver.context, 0)
     if not status:
         while not status:
-            graph, stream, piece = stations[2 * station], stations[2 * station + 1], tail(buffer, station * size)
+            graph = stations[2 * station]
+            stream = stations[2 * station + 1]
+            piece = tail(buffer, station * size)
             if mine < content.size:
                 status = _call(driver.wait_for_stream, stream, 0)
                 if status:

@@ -15,9 +15,11 @@ from numba_fem.runtime.lang.jit import Array, Vec, emitted
 from numba_fem.runtime.lang.reals import HALF, from_half, ptx, to_half
 from numba_fem.runtime.lang.vec import VecType, pack, unpack
 
-CHUNK_BYTES, WORDS = 16, 4
+CHUNK_BYTES = 16
+WORDS = 4
 
-_WORD, _LONG = ir.IntType(32), ir.IntType(64)
+_WORD = ir.IntType(32)
+_LONG = ir.IntType(64)
 _CHUNK = ir.VectorType(_WORD, WORDS)
 _ONLY_COMPILED = "chunks exist only in compiled GPU kernels"
 
@@ -85,7 +87,8 @@ def load_shifted(array: Array, first: int) -> Vec:
 
 def _store_chunks(array: Any, first: Any, words: Any) -> Any:
     def emit(context: Any, builder: Any, values: Any, at: Any, packed: Any) -> None:
-        start, entries = _chunk_address(context, builder, values, array, at), unpack(builder, packed)
+        start = _chunk_address(context, builder, values, array, at)
+        entries = unpack(builder, packed)
         for index in range(words.width // WORDS):
             chunk = _CHUNK(ir.Undefined)
             for k in range(WORDS):
@@ -122,9 +125,11 @@ def _items_of(builder: Any, words: list[Any], item: Any) -> list[Any]:
 
 def _load_ragged(array: Any, first: Any, step: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, values: Any, at: Any, _: Any, used: Any) -> Any:
-        start, items = address(context, builder, values, array, at), []
+        start = address(context, builder, values, array, at)
+        items = []
         for index in range(_items_a_chunk(array)):
-            item, offset = cgutils.alloca_once(builder, start.type.pointee), index * step.literal_value
+            item = cgutils.alloca_once(builder, start.type.pointee)
+            offset = index * step.literal_value
             builder.store(start.type.pointee(0), item)
             with builder.if_then(builder.icmp_signed(">", used, used.type(offset))):
                 builder.store(builder.load(builder.gep(start, [_LONG(offset)])), item)

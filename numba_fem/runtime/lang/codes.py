@@ -10,7 +10,8 @@ from numba_fem.runtime.lang.jit import Array, Vec, emitted
 from numba_fem.runtime.lang.reals import ptx
 from numba_fem.runtime.lang.vec import LanesType, VecType, join_lanes, pack, unpack
 
-_WORD, _FLOAT = ir.IntType(32), ir.FloatType()
+_WORD = ir.IntType(32)
+_FLOAT = ir.FloatType()
 _LITERAL = types.IntegerLiteral
 _WHOLE_NUMBERS = 0x4B000000  # 2^23, after which a float32's last bits count in ones
 _ONLY_COMPILED = "codes exist only in compiled kernels"
@@ -33,7 +34,8 @@ def load_eight_bytes(array: Array, first: int) -> Vec:
 
 def _codes_in(words: Any, shift: Any, bits: Any) -> Any:
     def emit(context: Any, builder: Any, packed: Any, amount: Any, _: Any) -> Any:
-        mask, reals = _WORD(((1 << bits.literal_value) - 1) * 0x01010101), []
+        mask = _WORD(((1 << bits.literal_value) - 1) * 0x01010101)
+        reals = []
         for word in unpack(builder, packed):
             four = builder.and_(builder.lshr(word, context.cast(builder, amount, shift, types.uint32)), mask)
             for byte in range(4):  # a conversion instruction would take four times as long as these two

@@ -7,9 +7,11 @@ be free, so that pays only for a kernel that spends its time fetching constants.
 from numba_fem.runtime.lang.fetching import statement
 from numba_fem.runtime.lang.jit import emitted
 
-LEAST_CAPABILITY, LEAST_DRIVER = (9, 0), (12, 3)
+LEAST_CAPABILITY = 9, 0
+LEAST_DRIVER = 12, 3
 
-_WAIT, _RELEASE = "griddepcontrol.wait;", "griddepcontrol.launch_dependents;"
+_WAIT = "griddepcontrol.wait;"
+_RELEASE = "griddepcontrol.launch_dependents;"
 
 
 @emitted(lambda: statement(_WAIT))

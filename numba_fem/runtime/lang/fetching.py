@@ -13,7 +13,8 @@ from numba_fem.runtime.lang.reals import ptx
 
 ASYNC_COPIES = (8, 0)  # the least compute capability for the copies
 
-_WORD, _LONG = ir.IntType(32), ir.IntType(64)
+_WORD = ir.IntType(32)
+_LONG = ir.IntType(64)
 _ONLY_COMPILED = "such copies exist only in compiled GPU kernels"
 
 

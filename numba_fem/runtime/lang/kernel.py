@@ -27,7 +27,8 @@ class ForEach:
 
     def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (128,), threaded: bool = True) -> None:
         self.source = jitable(body)
-        self.bounds, self.threaded = bounds, threaded
+        self.bounds = bounds
+        self.threaded = threaded
 
         def a_thread_an_item(count: int, args: tuple[Any, ...]) -> None:
             item = cuda.grid(1)
@@ -63,10 +64,10 @@ Kernel = ForEach | Blocks
 
 
 @dataclass(frozen=True)
-class Late:
+class Placeholder:
     """Stands for a flat array that each call of a launch supplies.
 
-    Late arguments come last and take the call's arrays in turn, or each says `which` it takes, from entry `start` on.
+    Placeholders come last and take the call's arrays in turn, or each takes array `which` from entry `start` on.
     """
 
     size: int
@@ -96,13 +97,13 @@ def kinds_of(argument: Any) -> Any:
         return np.int64 if isinstance(argument, int) else type(argument)
     if isinstance(argument, np.ndarray) and not (argument.ndim == 1 and argument.flags.c_contiguous):
         raise TypeError("kernels take flat contiguous arrays")
-    return Late, argument.dtype
+    return Placeholder, argument.dtype
 
 
 def numba_type(kinds: Any) -> Any:
     if not isinstance(kinds, tuple):
         return from_dtype(np.dtype(kinds))
     container, content = kinds
-    if container is Late:
+    if container is Placeholder:
         return from_dtype(np.dtype(np.uint16) if content == np.float16 else content)[::1]
     return types.BaseTuple.from_types([numba_type(item) for item in content], container)

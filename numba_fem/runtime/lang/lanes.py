@@ -99,7 +99,8 @@ def _shuffle(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
 def _load_run(array: Any, row: Any, count: Any, width: Any, lanes: Any) -> Any:
     if not (isinstance(width, _LITERAL) and isinstance(lanes, _LITERAL)):
         return None
-    stride, length = width.literal_value, width.literal_value * lanes.literal_value
+    stride = width.literal_value
+    length = width.literal_value * lanes.literal_value
 
     def emit(context: Any, builder: Any, values: Any, at: Any, used: Any, *_: Any) -> Any:
         whole = _Run(builder, address(context, builder, values, array, at, stride), used, length, stride).load()
@@ -115,7 +116,8 @@ def load_run(array: Array, row: int, count: int, width: int, lanes: int) -> Vec:
 
 
 def _add_run(array: Any, row: Any, count: Any, vector: Any) -> Any:
-    width, lanes = vector.width, vector.item.count
+    width = vector.width
+    lanes = vector.item.count
     length = width * lanes
 
     def emit(context: Any, builder: Any, values: Any, at: Any, used: Any, packed: Any) -> None:

@@ -55,7 +55,8 @@ def largest(vector: Vec) -> Real:
 
 def _leading(vector: Any, count: Any, filler: Any) -> Any:
     def emit(context: Any, builder: Any, packed: Any, used: Any, number: Any) -> Any:
-        other, entries = context.cast(builder, number, filler, vector.item), enumerate(unpack(builder, packed))
+        other = context.cast(builder, number, filler, vector.item)
+        entries = enumerate(unpack(builder, packed))
         return pack(
             builder, [builder.select(builder.icmp_signed(">", used, used.type(i)), e, other) for i, e in entries]
         )

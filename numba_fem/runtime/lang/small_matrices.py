@@ -8,18 +8,22 @@ import numpy as np
 from numba import types
 
 from numba_fem.runtime.lang.jit import Vec, emitted
-from numba_fem.runtime.lang.vec import VecType, emit_reciprocal, pack, unpack
+from numba_fem.runtime.lang.vec import LanesType, VecType, common_item, emit_reciprocal, entries_of, pack, unpack
 
 
 def _product(left: Any, right: Any, inner: Any) -> Any:
     if not isinstance(inner, types.IntegerLiteral):
         return None
-    depth, item = inner.literal_value, left.item if left.item == right.item else max(left.item, right.item)
-    height, width = left.width // depth, right.width // depth
+    depth = inner.literal_value
+    items = left.item, right.item
+    has_lanes = any(isinstance(kind, LanesType) for kind in items)
+    item = common_item(items) if has_lanes else max(items)
+    height = left.width // depth
+    width = right.width // depth
 
     def emit(context: Any, builder: Any, *values: Any) -> Any:
         a, b = (
-            [context.cast(builder, entry, kind.item, item) for entry in unpack(builder, value)]
+            entries_of(context, builder, value, kind, item, kind.width)
             for value, kind in zip(values, (left, right), strict=False)
         )
 
@@ -85,7 +89,8 @@ def _solved(matrix: Any, right: Any) -> Any:
         def less(value: Any, a: Any, b: Any) -> Any:
             return builder.fsub(value, builder.fmul(a, b, flags=["contract"]), flags=["contract"])
 
-        upper, x = unpack(builder, packed), unpack(builder, packed_right)
+        upper = unpack(builder, packed)
+        x = unpack(builder, packed_right)
         for k in range(size):
             inverse = emit_reciprocal(context, builder, upper[k * size + k], right.item)
             factors = {i: builder.fmul(upper[k * size + i], inverse) for i in range(k + 1, size)}

@@ -21,8 +21,10 @@ FAST_TF32 = (8, 0), (9, 0)  # where three TF32 products take less time than one 
 
 _OPERANDS = "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
 _REGISTERS = "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f"
-_HALF_SHAPE, _TF32_SHAPE = "m16n8k16.row.col.f32.f16.f16.f32", "m16n8k8.row.col.f32.tf32.tf32.f32"
-_WORD, _FLOAT = ir.IntType(32), ir.FloatType()
+_HALF_SHAPE = "m16n8k16.row.col.f32.f16.f16.f32"
+_TF32_SHAPE = "m16n8k8.row.col.f32.tf32.tf32.f32"
+_WORD = ir.IntType(32)
+_FLOAT = ir.FloatType()
 _FOUR_SUMS, _FOUR_WORDS = (ir.LiteralStructType([item] * 4) for item in (_FLOAT, _WORD))
 _ONLY_COMPILED = "tensor cores exist only in compiled GPU kernels"
 
@@ -32,7 +34,8 @@ def _load_squares(form: str, shared: Any, first: Any, step: Any, count: Any) -> 
         return None
 
     def emit(context: Any, builder: Any, room: Any, at: Any, *_: Any) -> Any:
-        start, words = shared_address(context, builder, room, shared, at), []
+        start = shared_address(context, builder, room, shared, at)
+        words = []
         for index in range(count.literal_value):
             offset = index * step.literal_value * CHUNK_BYTES
             text = f"ldmatrix.sync.aligned.m8n8.{form}.shared.b16 {{$0, $1, $2, $3}}, [$4+{offset}];"
@@ -56,12 +59,15 @@ def load_turned_squares(shared: Array, first: int, step: int, count: int) -> Vec
 
 
 def _products(builder: Any, shape: str, sums: list[Any], a: list[Any], b: list[Any]) -> list[Any]:
-    steps, totals = math.isqrt(len(a) * len(b) // (2 * len(sums))), list(sums)
-    down, across = len(a) // (4 * steps), len(b) // (2 * steps)
+    steps = math.isqrt(len(a) * len(b) // (2 * len(sums)))
+    totals = list(sums)
+    down = len(a) // (4 * steps)
+    across = len(b) // (2 * steps)
     for step, row, column in itertools.product(range(steps), range(down), range(across)):
         places = [2 * (across * r + column) + c for r in (2 * row, 2 * row + 1) for c in (0, 1)]
         factors = a[4 * (row * steps + step) :][:4] + b[2 * (column * steps + step) :][:2]
-        text, before = f"mma.sync.aligned.{shape} {_OPERANDS}", [totals[place] for place in places]
+        text = f"mma.sync.aligned.{shape} {_OPERANDS}"
+        before = [totals[place] for place in places]
         result = ptx(builder, _FOUR_SUMS, text, _REGISTERS, *factors, *before, side_effect=True)
         for index, place in enumerate(places):
             totals[place] = builder.extract_value(result, index)
@@ -94,7 +100,8 @@ def add_warp_dots(sums: Vec, left: Vec, right: Vec, like: Array) -> Vec:
 
 def _split(builder: Any, words: Any) -> tuple[list[Any], list[Any]]:
     """The nearest numbers of 11 bits, and what is left over."""
-    highs, lows = [], []
+    highs = []
+    lows = []
     for word in unpack(builder, words):
         highs.append(builder.and_(builder.add(word, _WORD(0x1000)), _WORD(0xFFFFE000)))
         rest = builder.fsub(builder.bitcast(word, _FLOAT), builder.bitcast(highs[-1], _FLOAT))
@@ -104,7 +111,9 @@ def _split(builder: Any, words: Any) -> tuple[list[Any], list[Any]]:
 
 def _add_split_dots(sums: Any, left: Any, right: Any) -> Any:
     def emit(context: Any, builder: Any, packed: Any, rows: Any, columns: Any) -> Any:
-        (a, low_a), (b, low_b), terms = _split(builder, rows), _split(builder, columns), [_FLOAT(0)] * sums.width
+        a, low_a = _split(builder, rows)
+        b, low_b = _split(builder, columns)
+        terms = [_FLOAT(0)] * sums.width
         for factors in (low_a, b), (a, low_b), (a, b):
             terms = _products(builder, _TF32_SHAPE, terms, *factors)
         return pack(builder, list(map(builder.fadd, unpack(builder, packed), terms)))
@@ -123,7 +132,8 @@ def add_split_dots(sums: Vec, left: Vec, right: Vec) -> Vec:
 
 def _rectified_halves(reals: Any) -> Any:
     def emit(context: Any, builder: Any, packed: Any) -> Any:
-        items, text = unpack(builder, packed), "cvt.rn.relu.f16x2.f32 $0, $2, $1;"
+        items = unpack(builder, packed)
+        text = "cvt.rn.relu.f16x2.f32 $0, $2, $1;"
         return pack(builder, [ptx(builder, _WORD, text, "=r,f,f", *items[i : i + 2]) for i in range(0, len(items), 2)])
 
     return VecType(types.uint32, reals.width // 2), emit

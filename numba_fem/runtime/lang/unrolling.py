@@ -12,12 +12,13 @@ from numba_fem.runtime.lang.vec import joined, vec
 
 
 @cache
-def gathered(body: Callable[[int, Any], Vec], count: int) -> Callable[[int, Any], Vec]:
+def unrolled_map(body: Callable[[int, Any], Vec], count: int) -> Callable[[int, Any], Vec]:
     """A function of (first, args) that joins the Vecs body(index, args), for `count` indices from `first` on."""
     if count == 1:
         return body
     step = count // 2
-    half, rest = gathered(body, step), gathered(body, count - step)
+    half = unrolled_map(body, step)
+    rest = unrolled_map(body, count - step)
 
     @jitable
     def both(first: int, args: Any) -> Vec:
@@ -27,12 +28,13 @@ def gathered(body: Callable[[int, Any], Vec], count: int) -> Callable[[int, Any]
 
 
 @cache
-def repeated(body: Callable[[int, Any, Any], Any], count: int) -> Callable[[int, Any, Any], Any]:
+def unrolled_fold(body: Callable[[int, Any, Any], Any], count: int) -> Callable[[int, Any, Any], Any]:
     """A function of (first, state, args) that sets state = body(index, state, args) for each index, and gives it."""
     if count == 1:
         return body
     step = count // 2
-    half, rest = repeated(body, step), repeated(body, count - step)
+    half = unrolled_fold(body, step)
+    rest = unrolled_fold(body, count - step)
 
     @jitable
     def both(first: int, state: Any, args: Any) -> Any:
@@ -49,7 +51,7 @@ def each(function: Callable[[Real], Real], width: int) -> Callable[[Vec], Vec]:
     def one(index: int, reals: Vec) -> Vec:
         return vec(function(reals[index]))
 
-    from_first = gathered(one, width)
+    from_first = unrolled_map(one, width)
 
     @jitable
     def to_all(reals: Vec) -> Vec:

@@ -18,13 +18,15 @@ from numba_fem.runtime.lang.jit import Array, Real, Vec, emitted, jitable, targe
 
 class LanesType(types.Type):
     def __init__(self, real: Any, count: int) -> None:
-        self.real, self.count = real, count
+        self.real = real
+        self.count = count
         super().__init__(f"Lanes({real}, {count})")
 
 
 class VecType(types.Type):
     def __init__(self, item: Any, width: int) -> None:
-        self.item, self.width = item, width
+        self.item = item
+        self.width = width
         super().__init__(f"Vec({item}, {width})")
 
 
@@ -58,16 +60,16 @@ def join_lanes(builder: Any, scalars: Sequence[Any]) -> Any:
     return joined
 
 
-def _common_item(kinds: Sequence[Any]) -> Any:
+def common_item(kinds: Sequence[Any]) -> Any:
     """The type of one entry when values of these types meet: lanes win, then a Vec's precision."""
     items = [kind.item for kind in kinds if isinstance(kind, VecType)] + list(kinds)
     return next((item for item in items if isinstance(item, LanesType)), items[0])
 
 
-def _entries(context: Any, builder: Any, value: Any, kind: Any, item: Any, width: int) -> list[Any]:
+def entries_of(context: Any, builder: Any, value: Any, kind: Any, item: Any, width: int) -> list[Any]:
     """`value` as `width` entries of type `item`."""
     if isinstance(kind, VecType):
-        return [_entries(context, builder, entry, kind.item, item, 1)[0] for entry in unpack(builder, value)]
+        return [entries_of(context, builder, entry, kind.item, item, 1)[0] for entry in unpack(builder, value)]
     if isinstance(item, LanesType) and not isinstance(kind, LanesType):
         return [join_lanes(builder, [context.cast(builder, value, kind, item.real)] * item.count)] * width
     return [context.cast(builder, value, kind, item)] * width
@@ -80,10 +82,11 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
         widths = {kind.width for kind in kinds if isinstance(kind, VecType)}
         if len(widths) > 1 or not any(isinstance(kind, ours) for kind in kinds):
             return None
-        item, width = _common_item(kinds), max(widths, default=1)
+        item = common_item(kinds)
+        width = max(widths, default=1)
 
         def emit(context: Any, builder: Any, *values: Any) -> Any:
-            left, right = (_entries(context, builder, v, k, item, width) for v, k in zip(values, kinds, strict=True))
+            left, right = (entries_of(context, builder, v, k, item, width) for v, k in zip(values, kinds, strict=True))
             results = [
                 getattr(builder, instruction)(a, b, flags=["contract"]) for a, b in zip(left, right, strict=True)
             ]
@@ -178,7 +181,7 @@ def part(vector: Vec, index: int, width: int) -> Vec:
 
 def _filled(like: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, number: Any) -> Any:
-        return pack(builder, _entries(context, builder, number, value, like.item, like.width))
+        return pack(builder, entries_of(context, builder, number, value, like.item, like.width))
 
     return like, emit
 
@@ -237,7 +240,7 @@ def total(vector: Vec) -> Real:
 
 def emit_reciprocal(context: Any, builder: Any, value: Any, real: Any) -> Any:
     if not targets_gpu(context):
-        return builder.fdiv(_entries(context, builder, ir.DoubleType()(1), types.float64, real, 1)[0], value)
+        return builder.fdiv(entries_of(context, builder, ir.DoubleType()(1), types.float64, real, 1)[0], value)
     suffix, registers, steps = ("f32", "=f,f", 0) if real == types.float32 else ("f64", "=d,d", 2)
     signature = ir.FunctionType(value.type, [value.type])
     guess = builder.asm(signature, f"rcp.approx.ftz.{suffix} $0, $1;", registers, [value], side_effect=False)

@@ -45,7 +45,8 @@ class _Region:
         return dtype if is_one and not (self.low | self.high) % dtype.itemsize else _BYTE
 
     def content(self, device: Gpu) -> NDArray[np.uint8]:
-        size, padding = self.high - self.low, np.zeros(self.low - self.start, _BYTE)
+        size = self.high - self.low
+        padding = np.zeros(self.low - self.start, _BYTE)
         held = device.download(DeviceArray(self.low, (size,), size, _BYTE, device.ordinal, None))
         return np.concatenate([padding, held]) if padding.size else held
 
@@ -63,8 +64,10 @@ def _holds_nothing(names: list[str]) -> bool:
 
 
 def write_capture(folder: Path, launched: Launched, run: Callable[[], None]) -> None:
-    device, regions = gpu(launched.ordinal), _regions(launched.pointers)
-    arguments, lines = bytearray(launched.arguments), _head(launched, device)
+    device = gpu(launched.ordinal)
+    regions = _regions(launched.pointers)
+    arguments = bytearray(launched.arguments)
+    lines = _head(launched, device)
     require_unused(folder)
     with naming_write_errors(folder):
         folder.mkdir(exist_ok=True)
@@ -87,7 +90,8 @@ def write_capture(folder: Path, launched: Launched, run: Callable[[], None]) -> 
     device.synchronize(every_stream=True)
     with replacing(folder / MANIFEST) as manifest:
         for index, region in enumerate(regions):
-            after, expected = region.content(device), f"input-{index}.bin"
+            after = region.content(device)
+            expected = f"input-{index}.bin"
             if not np.array_equal(after, np.fromfile(folder / expected, _BYTE)):
                 expected = f"output-{index}.bin"
                 manifest.with_name(expected).write_bytes(after.data)

@@ -50,9 +50,14 @@ def capture(folder: FileName, kernel: Any = None, *, skip: int = 0) -> Iterator[
 
 class _Recorder:
     def __init__(self, folder: Path, kernel: Any, skip: int) -> None:
-        self._folder, self._kernel, self._skip, self._counting = folder, kernel, skip, threading.Lock()
-        self._launches, self._matches = Counter[str](), 0
-        self._is_waiting, self._ended = True, threading.Event()
+        self._folder = folder
+        self._kernel = kernel
+        self._skip = skip
+        self._counting = threading.Lock()
+        self._launches = Counter[str]()
+        self._matches = 0
+        self._is_waiting = True
+        self._ended = threading.Event()
         self._failure: str | None = None
 
     def claims(self, name: str, is_of: Callable[[Any], bool] | None = None) -> bool:
@@ -62,7 +67,8 @@ class _Recorder:
             self._matches += kernel in (None, name) if isinstance(kernel, str | None) else bool(is_of and is_of(kernel))
             if not self._is_waiting or self._matches <= self._skip:
                 return False
-            self._is_waiting, watch.current = False, None
+            self._is_waiting = False
+            watch.current = None
             return True
 
     @contextmanager
@@ -78,7 +84,8 @@ class _Recorder:
     def finish(self) -> None:
         """The launch may be another thread's, or its error may have been caught."""
         with self._counting:
-            was_waiting, self._is_waiting = self._is_waiting, False
+            was_waiting = self._is_waiting
+            self._is_waiting = False
         if was_waiting:
             wanted = f"launch {self._skip + 1} of {getattr(self._kernel, '__name__', self._kernel) or 'any kernel'}"
             seen = ", ".join(f"{name} ({count})" for name, count in self._launches.items()) or "none"

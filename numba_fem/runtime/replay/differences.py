@@ -32,21 +32,29 @@ class Difference(NamedTuple):
 
 def difference(name: str, found: NDArray[Any], expected: NDArray[Any], rtol: float, atol: float) -> Difference | None:
     """Entries differ if their bits do, except reals within a tolerance that is not 0."""
-    count, first, worst, largest, bits = 0, 0, 0, -1.0, f"u{found.itemsize}"
+    count = 0
+    first = 0
+    worst = 0
+    largest = -1.0
+    bits = f"u{found.itemsize}"
     for start in range(0, found.size, _ENTRIES_AT_ONCE):
         part = slice(start, start + _ENTRIES_AT_ONCE)
         places = start + np.flatnonzero(found[part].view(bits) != expected[part].view(bits))
         with np.errstate(all="ignore"):
-            a, b = found[places], expected[places]
+            a = found[places]
+            b = expected[places]
             if found.dtype.kind == "f":
-                a, b = a.astype(np.float64), b.astype(np.float64)
+                a = a.astype(np.float64)
+                b = b.astype(np.float64)
                 counts = ~np.isclose(a, b, rtol, atol, equal_nan=True) if rtol or atol else slice(None)
                 errors = np.where(np.isnan(a) & np.isnan(b), 0, np.where(np.isnan(a - b), np.inf, abs(a - b)))
-                places, errors = places[counts], errors[counts]
+                places = places[counts]
+                errors = errors[counts]
             else:
                 errors = np.maximum(a, b).view(bits) - np.minimum(a, b).view(bits)
         if places.size:
             count, first = count + places.size, first if count else int(places[0])
             if errors.max() > largest:
-                worst, largest = int(places[errors.argmax()]), float(errors.max())
+                worst = int(places[errors.argmax()])
+                largest = float(errors.max())
     return Difference(name, count, first, found[first], expected[first], worst, largest) if count else None

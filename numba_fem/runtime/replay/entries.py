@@ -10,7 +10,10 @@ from numba_fem.runtime.errors import InputError
 
 ELF = b"\x7fELF"
 
-_CUDA_MACHINE, _SYMBOLS, _NO_BYTES, _IS_ENTRY = 190, 2, 8, 0x10
+_CUDA_MACHINE = 190
+_SYMBOLS = 2
+_NO_BYTES = 8
+_IS_ENTRY = 0x10
 _SIZED, _MOST_THREADS, _EXACT_THREADS, _PARAMETER_BYTES = 4, 0x05, 0x10, 0x19  # in a kernel's .nv.info section
 _ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^()]*)\))?([^{;]*)")
 _PARAMETER = re.compile(r"\.param\s*(?:\.align\s+(\d{1,6})\s*)?\.[bsuf](8|16|32|64|128)\b[^\[]*(?:\[(\d{1,6})\])?")

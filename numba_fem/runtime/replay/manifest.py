@@ -17,8 +17,11 @@ from numba_fem.runtime.replay.watching import Sizes
 MANIFEST, CAPTURE_FORMAT = "manifest.txt", 1  # in a capture's folder
 COMPARABLE = (*(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "float64")
 
-_MOST_BYTES, _MOST_ERRORS = 1 << 22, 10
-_MOST_BLOCKS, _MOST_THREADS, _MOST_TEXELS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), (131072, 65536)
+_MOST_BYTES = 1 << 22
+_MOST_ERRORS = 10
+_MOST_BLOCKS = 2**31 - 1, 65535, 65535
+_MOST_THREADS = 1024, 1024, 64
+_MOST_TEXELS = 131072, 65536
 _MOST_SHARED_BYTES = 1 << 20  # more than any card has
 
 
@@ -84,7 +87,8 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def parse_manifest(content: bytes, path: Path) -> Manifest:
-    manifest, errors = Manifest(path), []
+    manifest = Manifest(path)
+    errors = []
     try:
         if len(content) > _MOST_BYTES:
             raise InputError(f"it is longer than {_MOST_BYTES:,} bytes")
@@ -94,7 +98,8 @@ def parse_manifest(content: bytes, path: Path) -> Manifest:
     except InputError as error:
         raise InputError(f"{path} is not a manifest: {error}") from None
     for number, line in enumerate(lines, 1):
-        fields, key = Fields(line), ""
+        fields = Fields(line)
+        key = ""
         if not fields.has_more() or line.lstrip().startswith("//"):
             continue
         try:
@@ -143,18 +148,25 @@ def _offset(fields: Fields) -> int:
 
 
 def _buf(manifest: Manifest, fields: Fields, line: int) -> None:
-    offset, file, delta = _offset(fields), fields.word("FILE"), fields.number("DELTA", -(2**63), 2**63 - 1)
+    offset = _offset(fields)
+    file = fields.word("FILE")
+    delta = fields.number("DELTA", -(2**63), 2**63 - 1)
     manifest.resources.append(Buffer(line, offset, file, delta, fields.optional("OUTFILE")))
 
 
 def _image(fields: Fields) -> Image:
-    width, height = fields.number("W", 1, _MOST_TEXELS[0]), fields.number("H", 1, _MOST_TEXELS[1])
-    channels, number = fields.number("CHANNELS", 1, 4), fields.number("FORMAT", 0, 2**31)
+    width = fields.number("W", 1, _MOST_TEXELS[0])
+    height = fields.number("H", 1, _MOST_TEXELS[1])
+    channels = fields.number("CHANNELS", 1, 4)
+    number = fields.number("FORMAT", 0, 2**31)
     return Image(width, height, channels, number, texel_bytes(number, channels))
 
 
 def _tex(manifest: Manifest, fields: Fields, line: int) -> None:
-    offset, file, image, mode = _offset(fields), fields.word("FILE"), _image(fields), fields.optional("the filter")
+    offset = _offset(fields)
+    file = fields.word("FILE")
+    image = _image(fields)
+    mode = fields.optional("the filter")
     if mode not in ("linear", "nearest", "point", None):
         raise InputError(f"the filter must be linear or nearest, not {shown(mode or '')}")
     if mode == "linear" and not image.can_be_filtered:
@@ -167,7 +179,9 @@ def _surf(manifest: Manifest, fields: Fields, line: int) -> None:
 
 
 def _expect(manifest: Manifest, fields: Fields, line: int) -> None:
-    name, file, dtype = fields.word("NAME"), fields.word("FILE"), fields.optional("DTYPE") or "uint8"
+    name = fields.word("NAME")
+    file = fields.word("FILE")
+    dtype = fields.optional("DTYPE") or "uint8"
     if dtype not in COMPARABLE:
         raise InputError(f"DTYPE must be one of {', '.join(COMPARABLE)}, not {shown(dtype)}")
     manifest.expectations.append(Expectation(line, name, file, dtype))

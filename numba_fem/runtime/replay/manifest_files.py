@@ -17,12 +17,14 @@ from numba_fem.runtime.replay.manifest import Buffer, Expectation, Manifest, Sur
 Source = str | Surface  # of a result: a buffer is known by its FILE, as that is written
 Content = NDArray[np.uint8]
 
-_POINTER_BYTES, _MOST_ARGUMENT_BYTES = 8, 32764
+_POINTER_BYTES = 8
+_MOST_ARGUMENT_BYTES = 32764
 
 
 class ManifestFiles:
     def __init__(self, manifest: Manifest) -> None:
-        self._manifest, self.inputs = manifest, dict[str, Path]()
+        self._manifest = manifest
+        self.inputs = dict[str, Path]()
         # A capture's names are common, so the working folder may well hold another's files.
         self._folders = [manifest.path.parent] if "capture" in manifest.lines else [Path(), manifest.path.parent]
         self.argument_bytes = self._size(manifest.args, "args") if manifest.args else 0
@@ -86,7 +88,8 @@ class ManifestFiles:
                 raise manifest.error(second.line, f"offset {second.offset} overlaps the 8 bytes of line {first.line}")
 
     def _check_texture(self, texture: Texture) -> None:
-        size, image = self._size(texture.file, texture.line), texture.image
+        size = self._size(texture.file, texture.line)
+        image = texture.image
         texels = f"{image.width} x {image.height} texels of {image.texel_bytes} bytes"
         message = f"{texture.file} has {size:,} bytes, but {texels} take {image.nbytes:,}"
         if size < image.nbytes:
@@ -117,7 +120,8 @@ class ManifestFiles:
         line, name, file, dtype = expectation
         if name not in self.named:
             raise self._manifest.error(line, f"{name} is neither the FILE of a buf nor an OUTFILE")
-        size, needed = self._size(file, line), self.sizes[self.named[name]]
+        size = self._size(file, line)
+        needed = self.sizes[self.named[name]]
         self.protect(self.inputs[file], "the expected result", line)
         if size != needed:
             raise self._manifest.error(line, f"{file} has {size:,} bytes, but {name} has {needed:,}")

@@ -18,7 +18,9 @@ from numba_fem.runtime.replay.entries import ELF, Entry, entries_of
 from numba_fem.runtime.replay.manifest import Manifest
 
 _FATBIN = bytes.fromhex("50ed55ba")
-_LOG_BYTES, _PADDING, _NAMES_SHOWN = 1 << 14, 16, 50
+_LOG_BYTES = 1 << 14
+_PADDING = 16
+_NAMES_SHOWN = 50
 
 
 class Module:
@@ -59,7 +61,8 @@ class Module:
 
     def load(self, device: Gpu, releases: ExitStack) -> Any:
         """In the current context. None if it is for another kind of card."""
-        log, options = bytearray(_LOG_BYTES), api.CUjit_option
+        log = bytearray(_LOG_BYTES)
+        options = api.CUjit_option
         names = [options.CU_JIT_ERROR_LOG_BUFFER, options.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         status, handle = api.cuModuleLoadDataEx(self.code + b"\0", 2, names, [log, _LOG_BYTES])
         if status == api.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION:  # our compiler may be newer than the driver
@@ -97,7 +100,8 @@ def first_that_fits(modules: Sequence[Module], device: Gpu, releases: ExitStack)
 
 def function_for(device: Gpu, handle: Any, kernel: str, manifest: Manifest) -> Any:
     """The kernel, once it is known that this card can launch it as the manifest says."""
-    function, threads = check(api.cuModuleGetFunction(handle, kernel.encode())), math.prod(manifest.block)
+    function = check(api.cuModuleGetFunction(handle, kernel.encode()))
+    threads = math.prod(manifest.block)
     most = check(api.cuFuncGetAttribute(api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function))
     if threads > most:
         raise manifest.error("block", f"this card has registers for {most} threads of the kernel, not {threads}")

@@ -58,7 +58,8 @@ def replay(
         assert not replay("bug").differences
         replay("blur.ptx", "blur", "launch.txt").outputs["blurred.bin"].view("float32")
     """
-    repeats, tolerances = whole_number(repeats, "repeats", 0), (number(rtol, "rtol", 0), number(atol, "atol", 0))
+    repeats = whole_number(repeats, "repeats", 0)
+    tolerances = number(rtol, "rtol", 0), number(atol, "atol", 0)
     launch, files, modules, kernel = _read(as_path(module), kernel, manifest)
     for given in modules:
         files.protect(given.path, "the module", "module")
@@ -86,7 +87,8 @@ def replay(
         resources.restore()
         resources.launch(function, entry.parameter_bytes)
         wanted = {*files.outputs.values(), *(files.named[expectation.name] for expectation in launch.expectations)}
-        results, seconds = {source: resources.fetch(source) for source in wanted}, []
+        results = {source: resources.fetch(source) for source in wanted}
+        seconds = []
         for _ in range(repeats):
             resources.restore()
             seconds.append(resources.launch(function, entry.parameter_bytes))

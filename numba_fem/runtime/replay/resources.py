@@ -21,7 +21,10 @@ class Resources:
     """Buffers are allocations of their own, not the pool's, so that a sanitizer sees their ends."""
 
     def __init__(self, device: Gpu, manifest: Manifest, files: ManifestFiles, releases: ExitStack) -> None:
-        self._device, self._manifest, self._files, self._releases = device, manifest, files, releases
+        self._device = device
+        self._manifest = manifest
+        self._files = files
+        self._releases = releases
         self._held: dict[Source, Any] = {}
         self._restorers: list[Callable[[], None]] = []
         self._arguments = files.read(manifest.args) if manifest.args else np.empty(0, np.uint8)
@@ -39,7 +42,8 @@ class Resources:
 
     def launch(self, function: Any, parameter_bytes: int | None) -> float:
         """Waits for its end, and gives its seconds."""
-        nbytes, config = parameter_bytes or self._arguments.size, _configuration(self._manifest)
+        nbytes = parameter_bytes or self._arguments.size
+        config = _configuration(self._manifest)
         extra = Extra(self._arguments.ctypes.data, nbytes)
         with ExitStack() as events:
             start, end = (check(api.cuEventCreate(0)) for _ in range(2))
@@ -71,22 +75,29 @@ class Resources:
         return int(self._held[buffer.file].pointer + buffer.delta)
 
     def _object(self, resource: Texture | Surface) -> int:
-        image, shape, view = resource.image, api.CUDA_ARRAY3D_DESCRIPTOR(), api.CUDA_RESOURCE_DESC()
+        image = resource.image
+        shape = api.CUDA_ARRAY3D_DESCRIPTOR()
+        view = api.CUDA_RESOURCE_DESC()
         if image.format not in set(api.CUarray_format):
             raise self._manifest.error(resource.line, f"format {image.format} needs a later cuda-bindings")
-        shape.Width, shape.Height, shape.NumChannels = image.width, image.height, image.channels
+        shape.Width = image.width
+        shape.Height = image.height
+        shape.NumChannels = image.channels
         shape.Format = api.CUarray_format(image.format)
         shape.Flags = api.CUDA_ARRAY3D_SURFACE_LDST if isinstance(resource, Surface) else 0
         array = check(api.cuArray3DCreate(shape))
         self._releases.callback(api.cuArrayDestroy, array)
-        view.resType, view.res.array.hArray = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY, array
+        view.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
+        view.res.array.hArray = array
         if isinstance(resource, Surface):
             self._held[resource] = array
             self._restorers.append(partial(_copy, array, image, np.zeros(image.nbytes, np.uint8), is_upload=True))
-            handle, destroy = check(api.cuSurfObjectCreate(view)), api.cuSurfObjectDestroy
+            handle = check(api.cuSurfObjectCreate(view))
+            destroy = api.cuSurfObjectDestroy
         else:
             _copy(array, image, self._files.read(resource.file, image.nbytes), is_upload=True)
-            handle, destroy = check(api.cuTexObjectCreate(view, _sampling(resource), None)), api.cuTexObjectDestroy
+            handle = check(api.cuTexObjectCreate(view, _sampling(resource), None))
+            destroy = api.cuTexObjectDestroy
         self._releases.callback(destroy, handle)
         return int(handle)
 
@@ -98,8 +109,10 @@ def _configuration(manifest: Manifest) -> Any:
     config.sharedMemBytes = manifest.shared_bytes
     if "cooperative" in manifest.lines:
         together = api.CUlaunchAttribute()
-        together.id, together.value.cooperative = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1
-        config.attrs, config.numAttrs = [together], 1
+        together.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        together.value.cooperative = 1
+        config.attrs = [together]
+        config.numAttrs = 1
     return config
 
 
@@ -112,13 +125,21 @@ def _sampling(texture: Texture) -> Any:
 
 
 def _copy(array: Any, image: Image, content: Content, is_upload: bool) -> None:
-    copy, row = api.CUDA_MEMCPY2D(), image.width * image.texel_bytes
+    copy = api.CUDA_MEMCPY2D()
+    row = image.width * image.texel_bytes
     kinds = api.CUmemorytype
-    copy.WidthInBytes, copy.Height = row, image.height
+    copy.WidthInBytes = row
+    copy.Height = image.height
     if is_upload:
-        copy.srcMemoryType, copy.srcHost, copy.srcPitch = kinds.CU_MEMORYTYPE_HOST, content.ctypes.data, row
-        copy.dstMemoryType, copy.dstArray = kinds.CU_MEMORYTYPE_ARRAY, array
+        copy.srcMemoryType = kinds.CU_MEMORYTYPE_HOST
+        copy.srcHost = content.ctypes.data
+        copy.srcPitch = row
+        copy.dstMemoryType = kinds.CU_MEMORYTYPE_ARRAY
+        copy.dstArray = array
     else:
-        copy.srcMemoryType, copy.srcArray = kinds.CU_MEMORYTYPE_ARRAY, array
-        copy.dstMemoryType, copy.dstHost, copy.dstPitch = kinds.CU_MEMORYTYPE_HOST, content.ctypes.data, row
+        copy.srcMemoryType = kinds.CU_MEMORYTYPE_ARRAY
+        copy.srcArray = array
+        copy.dstMemoryType = kinds.CU_MEMORYTYPE_HOST
+        copy.dstHost = content.ctypes.data
+        copy.dstPitch = row
     check(api.cuMemcpy2D(copy))

@@ -61,7 +61,8 @@ class Affine:
 
     def layers(self) -> list[Layer]:
         """Those before it, in order."""
-        found, layer = [], self.source
+        found = []
+        layer = self.source
         while layer:
             found.append(layer)
             layer = layer.sums.source
@@ -116,7 +117,8 @@ def stacked(parts: Sequence[Affine]) -> Affine:
     """The features of each, one after another."""
     from scipy import sparse
 
-    mean, bias = _common_mean(parts), np.concatenate([part.bias for part in parts])
+    mean = _common_mean(parts)
+    bias = np.concatenate([part.bias for part in parts])
     if any(part.is_dense for part in parts):
         _require_room(len(bias), parts[0].weight.shape[1])
         weight = np.vstack([_matrix(part) for part in parts])
@@ -157,7 +159,8 @@ def _selected(layer: Layer, result: Affine) -> Layer | None:
     weight = result.weight
     if result.is_dense or result.bias.any() or (np.diff(weight.indptr) != 1).any() or (weight.data != 1).any():
         return None
-    picks, sums = weight.indices, layer.sums
+    picks = weight.indices
+    sums = layer.sums
     if layer.activation not in SOFTMAXES or np.array_equal(np.sort(picks), np.arange(sums.width)):
         return replace(layer, sums=sums.picked(picks))
     if layer.activation == "softmax" and sums.width == 2:  # softmax(z)_0 = sigmoid(z_0 - z_1)

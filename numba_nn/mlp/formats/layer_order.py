@@ -45,7 +45,8 @@ def _series(names: Collection[str]) -> list[list[str]]:
         # Keras counts dense, dense_1, dense_2. Elsewhere a bare name may as well be the last.
         spelled = re.sub(r"\bdense$", "dense_0", name) if f"{name}_1" in names else name
         parts = re.split("([0-9]+)", spelled)
-        words, numbers = tuple(parts[::2]), tuple(map(int, parts[1::2]))
+        words = tuple(parts[::2])
+        numbers = tuple(map(int, parts[1::2]))
         numbered[(name,) if numbers in numbered[words] else words][numbers] = name  # fc1 and fc01 have no order
     return [[members[numbers] for numbers in sorted(members)] for members in numbered.values()]
 

@@ -23,7 +23,8 @@ PLAIN = {
     "LogSoftmax": "log_softmax",
 }
 ACTIVATIONS = (*PLAIN, "Gelu", "Swish", "LeakyRelu", "PRelu", "Elu", "Selu", "Celu", "Clip", "Max", "Min")
-_SELU_ALPHA, _SELU_GAMMA = 1.6732632, 1.050701
+_SELU_ALPHA = 1.6732632
+_SELU_GAMMA = 1.050701
 
 
 def activated(node: Node, operands: list[Any]) -> Affine:

@@ -51,7 +51,8 @@ def new_shape(node: Node, shape: tuple[int, ...], operand: NDArray[Any] | None =
         sizes = [shape[axis] if copies and not n else n for axis, n in enumerate(listed(node, "shape", operand) or [])]
         rest = math.prod(shape) // max(1, math.prod(size for size in sizes if size != -1))
         return tuple(rest if size == -1 else size for size in sizes)
-    axes, nothing = listed(node, "axes", operand), np.broadcast_to(False, shape)
+    axes = listed(node, "axes", operand)
+    nothing = np.broadcast_to(False, shape)
     if node.operator == "Squeeze":
         return nothing.squeeze(tuple(axes) if axes else None).shape
     return np.expand_dims(nothing, tuple(axes or ())).shape

@@ -17,7 +17,8 @@ from numba_nn.mlp.formats.onnx_signal import Signal, require_constants, shown
 
 def _product(node: Node, a: Any, b: Any, c: Any = None) -> Signal:
     """Gemm is alpha A B + beta C, and MatMul is A B."""
-    flip_a, flip_b = bool(node.attributes.get("transA")), bool(node.attributes.get("transB"))
+    flip_a = bool(node.attributes.get("transA"))
+    flip_b = bool(node.attributes.get("transB"))
     data_first = isinstance(a, Signal)
     signal, matrix = (a, b) if data_first else (b, a)
     require_constants(matrix, c)
@@ -52,7 +53,8 @@ def _convolution(node: Node, signal: Signal, kernel: NDArray[Any], bias: NDArray
     is_padded = any(node.attributes.get("pads", ())) or node.attributes.get("auto_pad", b"").startswith(b"SAME")
     if is_padded or not kernel.shape[1:] == signal.shape[1:] == signal.sample_shape[1:] or signal.sample_shape[0] > 1:
         raise InputError("it is a dense layer only if its kernel covers the whole sample, with no padding")
-    name, weight = str(node.inputs[1]).removesuffix(".weight"), real(kernel).reshape(len(kernel), -1)
+    name = str(node.inputs[1]).removesuffix(".weight")
+    weight = real(kernel).reshape(len(kernel), -1)
     channels = (len(weight), *[1] * (kernel.ndim - 2))
     result = Signal(
         shape=(signal.shape[0], *channels),
@@ -86,7 +88,8 @@ def _batch_normalization(node: Node, signal: Signal, *parameters: NDArray[Any]) 
 
 def _scaler(node: Node, signal: Signal) -> Signal:
     """(x - offset) scale."""
-    offset, scale = np.array(node.attributes.get("offset", 0.0)), np.array(node.attributes.get("scale", 1.0))
+    offset = np.array(node.attributes.get("offset", 0.0))
+    scale = np.array(node.attributes.get("scale", 1.0))
     return times(shifted(signal, -offset), scale)
 
 

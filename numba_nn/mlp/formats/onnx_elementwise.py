@@ -45,7 +45,8 @@ def elementwise(node: Node, *given: Any) -> Signal:
     signals = [operand for operand in operands if isinstance(operand, Signal)]
     dtypes = [operand.dtype.name for operand in operands if isinstance(operand, np.ndarray)]
     tolerance = max([signal.tolerance for signal in signals] + [_EPSILON.get(dtype, 0) for dtype in dtypes])
-    shape, sample_shape = signals[0].shape, signals[0].sample_shape
+    shape = signals[0].shape
+    sample_shape = signals[0].sample_shape
     if node.operator in ("Softmax", "LogSoftmax", "ReduceLogSumExp"):
         axes = _normalised_axes(node, *operands)
         signals[0].require_features(axes)

@@ -89,8 +89,10 @@ def _sliced(node: Node, signal: Signal, *bounds: NDArray[Any] | None) -> Signal:
 
 
 def _split(node: Node, signal: Signal, operand: NDArray[Any] | None = None) -> list[Signal]:
-    axis, count = node.attributes.get("axis", 0), len(node.outputs)
-    size, sizes = signal.sample_shape[axis], listed(node, "split", operand)
+    axis = node.attributes.get("axis", 0)
+    count = len(node.outputs)
+    size = signal.sample_shape[axis]
+    sizes = listed(node, "split", operand)
     cuts = np.cumsum(sizes or [-(-size // count)] * count)[:-1]
     if sizes and (sum(sizes), len(sizes)) != (signal.shape[axis], count):
         raise InputError(f"its sizes {sizes} do not cut {shown(signal.shape)} into {count} along axis {axis}")

@@ -48,7 +48,8 @@ def onnx_network(graph: Graph, name: str | None) -> Network:
 
 def _needed(graph: Graph, outputs: list[str]) -> tuple[list[Node], set[str]]:
     """The nodes that lead to these outputs, and the names that they read."""
-    nodes, names = [], set(outputs)
+    nodes = []
+    names = set(outputs)
     for node in reversed(graph.nodes):
         if names.intersection(filter(None, node.outputs)):
             nodes.append(node)
@@ -67,7 +68,8 @@ def _best_reading(graph: Graph, nodes: list[Node], source: str, outputs: list[st
         if len(refused_at) < len(results):
             return values
         if max(refused_at) > furthest:
-            best, furthest = values, max(refused_at)
+            best = values
+            furthest = max(refused_at)
     return best
 
 
@@ -89,7 +91,8 @@ def _result(name: str, nodes: list[Node], values: dict[str, Any]) -> Affine | De
 
 def _expected(results: dict[str, Any]) -> str:
     """The name of the only output, a classifier's or a policy's."""
-    names, values = list(results), list(results.values())
+    names = list(results)
+    values = list(results.values())
     if len(names) == 1 or all(isinstance(value, Refusal) for value in values):  # then no choice would help
         return names[0]
     by_name = [name for name in names if _ACTION_OUTPUT.fullmatch(str(name))]

@@ -54,9 +54,11 @@ def parse_payload(content: bytes) -> dict[str, Any]:
 
 def payload_network(payload: dict[str, Any], activation: Activations, output: str | None) -> Network:
     layers = _entries(payload, "layers")
-    weights, biases = [], []
+    weights = []
+    biases = []
     for where, layer in layers.items():
-        outputs, inputs = _size(layer, "out_dim", where), _size(layer, "in_dim", where)
+        outputs = _size(layer, "out_dim", where)
+        inputs = _size(layer, "in_dim", where)
         weights.append(_numbers(layer, "weight", where, {"out_dim": outputs, "in_dim": inputs}))
         # Beside another list, a missing bias is more likely a misspelt one.
         misspelt = any(isinstance(value, list) for key, value in layer.items() if key != "weight")
@@ -83,7 +85,8 @@ def _require_default(entry: dict[str, Any], where: str, keys: tuple[str, ...], a
 
 
 def _batch(entry: dict[str, Any], where: str, network: Network) -> Batch:
-    rows, inputs = _size(entry, "batch_size", where, least=0), _size(entry, "input_dim", where)
+    rows = _size(entry, "batch_size", where, least=0)
+    inputs = _size(entry, "input_dim", where)
     if inputs != network.widths[0]:
         raise InputError(f'{where}: "input_dim" is {inputs}, but layer 0 takes {network.widths[0]} inputs')
     return Batch(
@@ -118,7 +121,9 @@ def _size(entry: dict[str, Any], key: str, where: str, least: int = 1) -> int:
 
 
 def _numbers(entry: dict[str, Any], key: str, where: str, sizes: dict[str, int]) -> NDArray[np.float64]:
-    values, name, shape = _value(entry, key, where), f'{where}: "{key}"', tuple(sizes.values())
+    values = _value(entry, key, where)
+    name = f'{where}: "{key}"'
+    shape = tuple(sizes.values())
     if not isinstance(values, list):
         raise InputError(f"{name} must be a list of numbers, not {brief(values)}")
     items = np.array(values, object)
@@ -139,13 +144,18 @@ def _numbers(entry: dict[str, Any], key: str, where: str, sizes: dict[str, int])
 
 def _place(text: str) -> str:
     """The layer or batch, and its key, that the start of a payload ends in."""
-    depth, section, index, key = 0, "", -1, ""
+    depth = 0
+    section = ""
+    index = -1
+    key = ""
     for token in re.finditer(r'"((?:[^"\\]|\\.)*)"?(\s*:)?|[][{}]', text):
         depth += (token[0] in "[{") - (token[0] in "]}")
         if token[2] and depth == 1:
-            section, index = token[1], -1
+            section = token[1]
+            index = -1
         elif token[0] == "{" and depth == 3:
-            index, key = index + 1, ""
+            index = index + 1
+            key = ""
         elif token[2] and depth == 3:
             key = f', at "{token[1]}"'
     if section not in _SINGULAR or index < 0 or depth < 2:

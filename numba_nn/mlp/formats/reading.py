@@ -87,7 +87,8 @@ def _kind(suffix: str, start: bytes) -> str:
 
 def _as_asked(network: Network, activation: Activations, output: str | None) -> Network:
     """The arguments may repeat what the file records, or add an output to a network that has none."""
-    hidden, last = list(network.activations[:-1]), network.activations[-1]
+    hidden = list(network.activations[:-1])
+    last = network.activations[-1]
     asked = checked_network(
         network.weights,
         network.biases,

@@ -37,11 +37,16 @@ def layers_named(keys: Iterable[str]) -> dict[str, LayerKeys]:
         group: object
         if match := _POSITIONAL.fullmatch(key):
             group, is_bias = divmod(int(match[1]), 2)
-            name, role = key, "b" if is_bias else "arr"
+            name = key
+            role = "b" if is_bias else "arr"
         elif match := _PREFIXED.fullmatch(key):
-            group, name, role = match["layer"], match["layer"] or key, match["role"].lower()
+            group = match["layer"]
+            name = match["layer"] or key
+            role = match["role"].lower()
         elif match := _NUMBERED.fullmatch(key):
-            group, name, role = (match["scope"], int(match["number"])), key, match["role"].lower()
+            group = match["scope"], int(match["number"])
+            name = key
+            role = match["role"].lower()
         else:
             continue
         if role.startswith("b"):

@@ -1,4 +1,4 @@
-"""The ranks of an MPI communicator as a `Team`."""
+"""The ranks of an MPI communicator as a `Communicator`."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -15,24 +15,24 @@ from numba_fem.parallel.halo import MpiHalo
 from numba_fem.parallel.host import share_host
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.choice import DeviceLike, get_device
+from numba_fem.runtime.device.communicator import Communicator, Halo, Numbers
 from numba_fem.runtime.device.ordering import distinct
-from numba_fem.runtime.device.team import Halo, Numbers, Team
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.buffer import HostBuffer
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import Late
+from numba_fem.runtime.lang.kernel import Placeholder
 
 T = TypeVar("T")
 
 
-def ranks_of(comm: Any) -> "Ranks":
+def communicator_of(comm: Any) -> "MpiCommunicator":
     """Made once for each communicator, and kept on it."""
     if not isinstance(comm, mpi.library().Intracomm) or not comm:
         raise InputError(f"comm must be an mpi4py communicator, such as MPI.COMM_WORLD, not {comm!r}")
     mpi.require_callable()
     if comm.Get_attr(_key()) is None:
-        comm.Set_attr(_key(), Ranks(comm))
-    ranks: Ranks = comm.Get_attr(_key())
+        comm.Set_attr(_key(), MpiCommunicator(comm))
+    ranks: MpiCommunicator = comm.Get_attr(_key())
     return ranks
 
 
@@ -41,7 +41,7 @@ def _key() -> int:
     return int(mpi.library().Comm.Create_keyval())
 
 
-class Ranks(Team):
+class MpiCommunicator(Communicator):
     """It talks on a duplicate of the user's communicator, so their messages and ours never meet.
 
     A single rank does not talk at all. Any thread may use its parts, and MPI allows no two collectives at once.
@@ -51,7 +51,8 @@ class Ranks(Team):
         from mpi4py.util import pkl5
 
         self.comm = comm.Dup()
-        self.rank, self.size = comm.rank, comm.size
+        self.rank = comm.rank
+        self.size = comm.size
         self._objects: Any = pkl5.Intracomm(self.comm)  # which has no limit of 2 GB
         self._serial = 0
         self._agreement = Agreement(self.comm)
@@ -78,31 +79,34 @@ class Ranks(Team):
 
         return repeat
 
-    def each(self, value: T) -> list[T]:
+    def allgather(self, value: T) -> list[T]:
         with self.in_step():
             return self._objects.allgather(value) if self.size > 1 else [value]
 
-    def to_root(self, value: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         with self.in_step():
             return (self._objects.gather(value) or []) if self.size > 1 else [value]
 
-    def from_root(self, values: Sequence[T]) -> T:
+    def scatter(self, values: Sequence[T]) -> T:
         with self.in_step():
             return self._objects.scatter(values if self.rank == 0 else None) if self.size > 1 else values[0]
 
-    def trade(self, values: Sequence[T]) -> list[T]:
+    def alltoall(self, values: Sequence[T]) -> list[T]:
         with self.in_step():
             return self._objects.alltoall(values) if self.size > 1 else list(values)
 
     def next_serial(self) -> int:
-        self._serial = max(self.each(self._serial)) + 1
+        self._serial = max(self.allgather(self._serial)) + 1
         return self._serial
 
     def summing(self, device: Device, size: int, dtype: np.dtype[Any]) -> Callable[[Array], None]:
         if self.size == 1:
             return super().summing(device, size, dtype)
-        staging, marker, late = HostBuffer(size, dtype, device=device), device.marker(), Late(size, dtype)
-        copy_out, copy_in = copying(device, late, late), copying(device, staging.device_array, late)
+        staging = HostBuffer(size, dtype, device=device)
+        marker = device.marker()
+        late = Placeholder(size, dtype)
+        copy_out = copying(device, late, late)
+        copy_in = copying(device, staging.device_array, late)
 
         def reduce() -> None:
             marker.set()
@@ -118,8 +122,8 @@ class Ranks(Team):
         return add_up
 
     def halo(self, owned: int, wanted: Numbers) -> Halo:
-        offsets = np.cumsum([0, *self.each(owned)])
+        offsets = np.cumsum([0, *self.allgather(owned)])
         first = offsets[self.rank]
         ghosts = distinct(wanted[(wanted < first) | (wanted >= first + owned)]).astype(np.int64)
-        asked = self.trade(np.split(ghosts, np.searchsorted(ghosts, offsets[1:-1])))
+        asked = self.alltoall(np.split(ghosts, np.searchsorted(ghosts, offsets[1:-1])))
         return MpiHalo(self, offsets, ghosts, [numbers - first for numbers in asked])

@@ -16,10 +16,12 @@ T = TypeVar("T")
 Numbers = NDArray[np.int64]
 
 
-class Team:
+class Communicator:
     """Every rank must make the same calls in the same order, inside `together`."""
 
-    rank, size, ranks_on_host = 0, 1, 1
+    rank = 0
+    size = 1
+    ranks_on_host = 1
 
     @property
     def place(self) -> str:
@@ -42,19 +44,19 @@ class Team:
         """`device.capture`, for work that runs in step."""
         return device.capture(work)
 
-    def each(self, value: T) -> list[T]:
+    def allgather(self, value: T) -> list[T]:
         """Every rank's value."""
         return [value]
 
-    def to_root(self, value: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         """Every rank's value on rank 0, and an empty list on the others."""
         return [value]
 
-    def from_root(self, values: Sequence[T]) -> T:
+    def scatter(self, values: Sequence[T]) -> T:
         """This rank's entry of rank 0's list."""
         return values[0]
 
-    def trade(self, values: Sequence[T]) -> list[T]:
+    def alltoall(self, values: Sequence[T]) -> list[T]:
         """Sends each rank its entry, and gives what each sent here."""
         return list(values)
 
@@ -71,7 +73,7 @@ class Team:
         return 0
 
     def require_same(self, name: str, value: object) -> None:
-        values = self.each(value)
+        values = self.allgather(value)
         for rank, other in enumerate(values):
             if other != values[0]:
                 raise InputError(
@@ -79,7 +81,7 @@ class Team:
                 )
 
 
-ALONE = Team()
+ALONE = Communicator()
 
 
 class Window(Protocol):
@@ -91,7 +93,7 @@ class Window(Protocol):
         """`start`, then `finish`."""
 
     def start(self, x: Array) -> None:
-        """Sends what other ranks' windows need of x. Up to `finish`, the team must stay in step."""
+        """Sends what other ranks' windows need of x. Up to `finish`, the communicator must stay in step."""
 
     def finish(self, x: Array) -> None:
         """Waits for their messages, and fills `values`."""
@@ -106,11 +108,11 @@ class Window(Protocol):
 class Halo:
     """A rank's local nodes: those that it owns, then ghosts of other ranks' nodes.
 
-    The team numbers all nodes rank after rank, from `offsets`. Ghosts are in the order of those numbers, and `sent`
+    All nodes are numbered rank after rank, from `offsets`. Ghosts are in the order of those numbers, and `sent`
     lists the owned nodes that are ghosts elsewhere, rank after rank and in the order that each rank has them in.
     """
 
-    team = ALONE
+    communicator = ALONE
 
     def __init__(self, owned: int) -> None:
         self.owned = owned
@@ -121,14 +123,14 @@ class Halo:
 
     @property
     def first(self) -> int:
-        return int(self.offsets[self.team.rank])
+        return int(self.offsets[self.communicator.rank])
 
     @property
     def size(self) -> int:
         return self.owned + len(self.ghosts)
 
     def numbers(self) -> Numbers:
-        """The team's number of each local node."""
+        """The communicator's number of each local node."""
         return np.append(np.arange(self.first, self.first + self.owned), self.ghosts)
 
     def places(self, numbers: NDArray[Any]) -> Numbers:
@@ -140,7 +142,7 @@ class Halo:
 
     def ghost_rows(self, sent_rows: NDArray[Any]) -> NDArray[Any]:
         """From a row for each node in `sent`, one for each ghost."""
-        return np.concatenate(self.team.trade(np.split(sent_rows, self.sent_offsets[1:-1])))
+        return np.concatenate(self.communicator.alltoall(np.split(sent_rows, self.sent_offsets[1:-1])))
 
     def fill(self, device: Device, array: Array, width: int = 1) -> None:
         """Sets the ghosts' rows of an array that has a row for each local node. For set-up: it allocates."""

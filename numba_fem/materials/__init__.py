@@ -1,0 +1,1 @@
+"""Materials as users give them, and their constitutive laws."""

@@ -1,0 +1,1 @@
+"""Drawing surfaces, from plain arrays."""

@@ -1,0 +1,1 @@
+"""The CPU and GPUs as devices: arrays, launches and graphs."""

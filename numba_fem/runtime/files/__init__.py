@@ -1,0 +1,1 @@
+"""Reading within limits, and saving so that no file is ever half written."""

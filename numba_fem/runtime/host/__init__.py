@@ -1,0 +1,1 @@
+"""Host memory: how much there is, and buffers that a GPU can reach."""

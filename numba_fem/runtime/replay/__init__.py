@@ -1,0 +1,1 @@
+"""Capturing one kernel launch to a folder, and replaying it."""
