@@ -21,9 +21,11 @@ from numba_fem.deck.deck import Deck, read_deck
 from numba_fem.formats.images import Image, read_image
 from numba_fem.generators import box
 from numba_fem.linalg.operator import Operator, StoredOperator
-from numba_fem.materials.anisotropic import Anisotropic, Orthotropic
 from numba_fem.materials.axes import Cylindrical
-from numba_fem.materials.material import Conductive, Elastic, ElementMatrix, Material
+from numba_fem.materials.conductive import Conductive
+from numba_fem.materials.elastic import Anisotropic, Elastic, Orthotropic
+from numba_fem.materials.element_matrix import ElementMatrix
+from numba_fem.materials.material import Material
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.joining import join
 from numba_fem.mesh.loose import LooseParts

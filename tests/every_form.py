@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
+from numba_fem.assembly.cell_work import cell_work
 
 import every_kernel
 import every_network_kernel
@@ -20,9 +21,8 @@ import numba_nn as nn
 from checkpoints import ODD, write_checkpoint
 from element_meshes import EDGES, ELEMENTS, box_of
 from networks import centred_mlp, inputs, random_mlp
-from numba_fem.assembly.cell_work import cell_work
 from numba_fem.assembly.formulation import derived
-from numba_fem.assembly.stress import GaussValues
+from numba_fem.assembly.recovery.stress import GaussValues
 from numba_nn.ops import activations, tiles
 from numba_nn.ops.matrix import copying, zero_matrix
 from samples import far_apart, loose_cells, scrambled

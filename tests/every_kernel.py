@@ -11,15 +11,16 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+from numba_fem.assembly.cell_work import cell_work
 from scipy import sparse
 
 import numba_fem as fem
 from element_meshes import box_of, reference_cells, reference_matrix
 from numba_fem.analysis import system
-from numba_fem.assembly.cell_work import cell_work
 from numba_fem.assembly.formulation import derived
-from numba_fem.assembly.interfaces import traits_of
-from numba_fem.assembly.stress import GaussValues, Heating
+from numba_fem.assembly.recovery.interfaces import traits_of
+from numba_fem.assembly.recovery.stress import GaussValues
+from numba_fem.assembly.terms.continuum import Heating
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.multigrid import galerkin
 from numba_fem.linalg.sparse import BlockMatrix, Pattern

@@ -3,13 +3,13 @@ import re
 import numpy as np
 import pytest
 from numba import types
+from numba_fem.elements.laws import LAWS, ROW
 
 import numba_fem as fem
 from compile_for_cards import ptx_for, require_machine_code
 from element_meshes import box_of
 from every_form import plan_checks, plan_networks, scattered
 from every_kernel import gpu_kernel_names
-from numba_fem.elements.laws import LAWS, ROW
 from numba_fem.runtime.compiler import toolchain
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.kernel import ForEach, kinds_of, numba_type

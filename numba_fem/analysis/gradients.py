@@ -6,7 +6,7 @@ import numpy as np
 
 from numba_fem.analysis.results.state import State
 from numba_fem.assembly.cell_work import cell_work
-from numba_fem.materials.material import ElementMatrix
+from numba_fem.materials.element_matrix import ElementMatrix
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 

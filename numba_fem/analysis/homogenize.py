@@ -27,7 +27,7 @@ from numba_fem.linalg.multigrid.periodic import Wrapped, periodic_levels, period
 from numba_fem.linalg.operator import Product
 from numba_fem.linalg.refinement import Refinement
 from numba_fem.linalg.vectors import VectorSpace
-from numba_fem.materials.material import ElementMatrix
+from numba_fem.materials.element_matrix import ElementMatrix
 from numba_fem.materials.voigt import PAIRS
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.mesh import Mesh

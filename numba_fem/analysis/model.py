@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.assembly.assignment import Materials, one_material
+from numba_fem.assembly.cell_values import flat_values
 from numba_fem.assembly.formulation import (
     Formulation,
     bilinear_form,
@@ -15,10 +16,10 @@ from numba_fem.assembly.formulation import (
     needs_raising,
     numbered,
 )
-from numba_fem.assembly.moduli import flat_values
 from numba_fem.elements.catalogue import AUTO
 from numba_fem.elements.derived import Derived
-from numba_fem.materials.material import ElementMatrix, Material
+from numba_fem.materials.element_matrix import ElementMatrix
+from numba_fem.materials.material import Material
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part

@@ -29,7 +29,7 @@ from numba_fem.assembly.assignment import Materials, one_material
 from numba_fem.assembly.formulation import Formulation
 from numba_fem.assembly.operators import checked_model, matrix_free, require_model
 from numba_fem.linalg.operator import Operator
-from numba_fem.materials.material import ElementMatrix
+from numba_fem.materials.element_matrix import ElementMatrix
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.raising import raising_summary
 from numba_fem.runtime.device.choice import DeviceLike

@@ -1,1 +1,1 @@
-"""From a mesh and a material to operators and load vectors."""
+"""From a weak form to its matrix, its products and its residual, and from a solution to stress."""

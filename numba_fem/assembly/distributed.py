@@ -8,20 +8,17 @@ from zlib import crc32
 
 import numpy as np
 
-from numba_fem.elements.catalogue import FORMULATIONS
-from numba_fem.elements.derived import Derived
+from numba_fem.assembly.form import WeakForm
 from numba_fem.linalg.operator import Operator, Product, StoredOperator
 from numba_fem.linalg.vectors import copying
-from numba_fem.materials.anisotropic import Composite
 from numba_fem.mesh.consistency import cancels, checksum_weights
-from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Placeholder
 
-Build = Callable[[Device, np.dtype[Any], Mesh, Derived], Operator]
+Build = Callable[[WeakForm, Device, np.dtype[Any]], Operator]
 
 
 class Overlapped:
@@ -37,7 +34,7 @@ class Overlapped:
         values = self._window.values
         forces = device.empty(len(nodes) * width, vector.dtype)
         spans = [slice(*ends) for ends in pairwise(accumulate((piece.shape[0] for piece in outer), initial=0))]
-        self._rim = [
+        self._interface = [
             partial(piece.program, values[span], forces[span]) for piece, span in zip(outer, spans, strict=True)
         ]
         self.forces, self.add_forces = [forces[span] for span in spans], self._window.adding_owned(forces)
@@ -47,17 +44,17 @@ class Overlapped:
             self._window.start(x)
             self._interior(x, out)
             self._window.finish(x)
-        self._add_rim(out)
+        self._add_interface(out)
 
     def exchange(self, x: Array) -> None:
         self._window.fill(x)
 
     def compute(self, x: Array, out: Array) -> None:
         self._interior(x, out)
-        self._add_rim(out)
+        self._add_interface(out)
 
-    def _add_rim(self, out: Array) -> None:
-        for product in self._rim:
+    def _add_interface(self, out: Array) -> None:
+        for product in self._interface:
             product()
         self.add_forces((out,))
 
@@ -65,29 +62,32 @@ class Overlapped:
 class Distributed(Operator):
     """Its vectors, and so its `shape`, hold the owned nodes. Every rank must apply it at the same time."""
 
-    def __init__(self, build: Build, device: Device, dtype: np.dtype[Any], part: Part, material: Derived) -> None:
-        interior, rim = part.pieces
-        width = material.physics.components
-        factor, table = material.cell_scaling(1.0)
-        if isinstance(material.original, Composite):
-            table = np.append(material.original.laws, material.original.origins)
-        part.communicator.require_same(
-            "the precision and the kind of material", (dtype.name, width, factor, crc32(table.tobytes()))
-        )
-        _require_agreement(
-            part, (material.modulus, material.ratio, material.formulation + len(FORMULATIONS) * material.law)
-        )
+    def __init__(self, build: Build, form: WeakForm, device: Device, dtype: np.dtype[Any]) -> None:
+        part = form.mesh
+        assert isinstance(part, Part)
+        _require_agreement(part, form, dtype)
         self._local = part.local
         self._pieces = part.pieces
         self.communicator = part.communicator
         self.serial = part.communicator.next_serial()
-        self._inner = interior and build(device, dtype, interior.mesh, material.among(interior.cells))
-        self._outer = [build(device, dtype, piece.mesh, material.among(piece.cells)) for piece in rim]
+        interior, interface = part.pieces
+        self._inner = interior and build(form.among(interior.mesh, interior.cells), device, dtype)
+        self._outer = [build(form.among(piece.mesh, piece.cells), device, dtype) for piece in interface]
         self.kind = "distributed " + next((piece.kind for piece in (self._inner, *self._outer) if piece), "empty")
-        self.product = Overlapped(
-            part, device, Placeholder(part.node_count * width, dtype), width, self._inner, self._outer
-        )
-        super().__init__(device, dtype, part.node_count, width, device.adapted(self.product))
+        vector = Placeholder(part.node_count * form.components, dtype)
+        self.product = Overlapped(part, device, vector, form.components, self._inner, self._outer)
+        super().__init__(device, dtype, part.node_count, form.components, device.adapted(self.product))
+
+    def refill(self, form: WeakForm) -> bool:
+        """As `MatrixFree.refill`, with one answer on all ranks. After False, it must be built again."""
+        part = form.mesh
+        assert isinstance(part, Part)
+        _require_agreement(part, form, self.dtype)
+        interior, interface = self._pieces
+        operators: list[Any] = [self._inner, *self._outer]
+        pairs = zip([interior, *interface], operators, strict=True)
+        is_done = all(operator.refill(form.among(piece.mesh, piece.cells)) for piece, operator in pairs if piece)
+        return all(self.communicator.allgather(is_done))
 
     def apply(self, x: Any, out: Any) -> Any:
         with self.communicator.together(f"the product of operator #{self.serial}"):
@@ -121,10 +121,10 @@ class DistributedCsr(Distributed, StoredOperator):
         from scipy import sparse
 
         width = self.components
-        interior, rim = self._pieces
+        interior, interface = self._pieces
         rows = sparse.csr_array((self.shape[0], self._local.outline.node_count * width), dtype=self.dtype)
         stored: Any
-        for piece, stored in zip([interior, *rim], [self._inner, *self._outer], strict=True):
+        for piece, stored in zip([interior, *interface], [self._inner, *self._outer], strict=True):
             if piece:
                 entries = stored.to_scipy().tocoo()
                 nodes = piece.nodes().astype(np.int64)
@@ -137,14 +137,23 @@ class DistributedCsr(Distributed, StoredOperator):
         return rows
 
 
-def _require_agreement(part: Part, moduli: tuple[Any, ...]) -> None:
+def _require_agreement(part: Part, form: WeakForm, dtype: np.dtype[Any]) -> None:
     """Ranks that differ on a cell that they share would make K unsymmetric. One checksum over those cells tells."""
-    constants = part.communicator.allgather(None if any(map(np.ndim, moduli)) else tuple(map(float, moduli)))
-    if constants[0] and len(set(constants)) == 1:
+    term = form.bulk
+    kind = dtype.name, term.components, crc32(term.constants_as_bytes())
+    part.communicator.require_same("the precision and the kind of material", kind)
+    moduli, *others = term.per_cell()
+    is_constant = not any(map(np.ndim, term.per_cell()))
+    constants = part.communicator.allgather(tuple(map(float, term.per_cell())) if is_constant else None)
+    if is_constant and len(set(constants)) == 1:
         return
     cells, weights = part.kept("shared cells", lambda: _shared_cells(part))
-    modulus, ratio, formulation = (np.broadcast_to(values, part.cell_count)[cells] for values in moduli)
-    terms = weights * (np.log(np.abs(modulus) + 1e-300) + np.pi * np.arcsinh(ratio) + np.e * formulation)
+    signatures = np.log(np.abs(np.broadcast_to(moduli, part.cell_count)[cells]) + 1e-300)
+    for number, values in enumerate(others):  # irrational weights, so that two differences cannot cancel
+        signatures += (
+            np.pi * np.sqrt(number + np.e) * np.arcsinh(np.broadcast_to(values, part.cell_count)[cells], dtype=float)
+        )
+    terms = weights * signatures
     if not cancels(part, terms, noise=len(terms)):
         raise InputError(
             "the ranks give different materials to cells that they share: take the values from one array for the "

@@ -1,19 +1,23 @@
 """Giving each cell its formulation."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.assembly.assignment import Materials, one_material, owners_by_set
-from numba_fem.assembly.moduli import flat_moduli, flat_values
+from numba_fem.assembly.assignment import CellMaterials, Materials, assign
+from numba_fem.assembly.cell_values import flat_values, owners_by_set
+from numba_fem.assembly.form import WeakForm
+from numba_fem.assembly.formulas.pressure import MOST_COMPRESSIBLE
+from numba_fem.assembly.terms.cell_term import CellTerm, one_if_equal
+from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.elements.catalogue import APPLIED, AUTO, BBAR, FORMULATIONS, FULL, INCOMPATIBLE, MIXED, REDUCED
 from numba_fem.elements.cell_types import CELL_TYPES, HEX8, TET4, WEDGE6
-from numba_fem.elements.derived import Derived
-from numba_fem.elements.pressure import MOST_COMPRESSIBLE_RATIO
-from numba_fem.materials.anisotropic import Composite
-from numba_fem.materials.material import ElementMatrix, Material
+from numba_fem.materials.hooke import HOOKE
+from numba_fem.materials.law import DISPLACEMENT, Law
+from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.validity import warn_of_mixed_orders
@@ -35,24 +39,22 @@ def identity(material: Materials, formulation: Formulation) -> Hashable:
     """Equal only for arguments that give the same operator."""
     if isinstance(material, Material) and type(formulation) is str:
         return material.identity, formulation
-    if not isinstance(formulation, str | Mapping):
+    if isinstance(material, CellMaterials) or not isinstance(formulation, str | Mapping):
         return object()
     materials = material.items() if isinstance(material, Mapping) else [(None, material)]
     return tuple((name, one.identity) for name, one in materials), repr(formulation)
 
 
-def derived(mesh: Mesh, material: Materials, formulation: Formulation = "full") -> Derived:
+def weak_form(mesh: Mesh, material: Materials, formulation: Formulation = "full") -> WeakForm:
     """For an operator, whose unknowns are those of the mesh as it is."""
-    if isinstance(material, Derived):
-        return material
-    single = one_material(mesh, material)
-    numbers = checked_numbers(mesh, single, numbered(mesh, formulation, FULL))
-    if needs_raising(mesh, single, numbers):
+    materials = assign(mesh, material)
+    numbers = checked_numbers(mesh, materials, numbered(mesh, formulation, FULL))
+    if needs_raising(mesh, materials, numbers):
         raise InputError(
             f"formulation 'auto' adds nodes to this mesh of {mesh.type_names} cells: for that matrix, make a Solver "
             "and take its operator"
         )
-    return bilinear_form(mesh, mesh, single, numbers)
+    return WeakForm(stiffness_term(mesh, mesh, materials, numbers))
 
 
 def numbered(mesh: Mesh, formulation: Formulation, default: int) -> Numbered:
@@ -66,8 +68,9 @@ def numbered(mesh: Mesh, formulation: Formulation, default: int) -> Numbered:
         return Numbered(_number(formulation))
     names = np.asarray(flat_values(mesh, "formulation", np.asarray(formulation, str)))
     matches = [names == name for name in FORMULATIONS]
-    for unknown in names[~np.any(matches, axis=0)][:1]:
-        _number(str(unknown))
+    unknown = names[~np.any(matches, axis=0)]
+    if len(unknown):
+        _number(str(unknown[0]))  # which refuses it
     return Numbered(np.argmax(matches, axis=0).astype(np.uint8))
 
 
@@ -78,11 +81,11 @@ def _number(name: object) -> int:
     return FORMULATIONS.index(name)
 
 
-def checked_numbers(mesh: Mesh, material: Material, formulation: Numbered) -> Any:
+def checked_numbers(mesh: Mesh, materials: CellMaterials, formulation: Numbered) -> Any:
     """A formulation passes over cells of other types, but the mesh must have some that it is for."""
     numbers = formulation.numbers
     named = [number for number in (INCOMPATIBLE, BBAR, REDUCED) if np.any(numbers == number)]
-    if isinstance(material, ElementMatrix):
+    if materials.field is None:
         if named:
             raise InputError("an ElementMatrix is used as it is given, so it takes no formulation")
         if mesh.types != (HEX8,):
@@ -94,13 +97,16 @@ def checked_numbers(mesh: Mesh, material: Material, formulation: Numbered) -> An
             raise InputError(
                 f"formulation {FORMULATIONS[number]!r} is for {kind.name} cells, and this mesh has {mesh.type_names}"
             )
-    is_anisotropic_solid = isinstance(material, Composite) and material.physics.components == 3 and material.law > 0
-    if BBAR in named and np.any((APPLIED[mesh.type_numbers, numbers] == BBAR) & is_anisotropic_solid):
-        raise InputError("formulation 'bbar' is for isotropic materials; where cells lock, use 'incompatible'")
+    if materials.field == DISPLACEMENT and named:
+        applied = APPLIED[mesh.type_numbers, numbers]
+        if np.any((applied == BBAR) & _of_laws(materials, lambda law: law != HOOKE)):
+            raise InputError("formulation 'bbar' is for isotropic materials; where cells lock, use 'incompatible'")
+        if np.any((applied == INCOMPATIBLE) & ~_of_laws(materials, _takes_incompatible_modes)):
+            raise InputError("formulation 'incompatible' is for linear laws with a symmetric tangent: use 'full'")
     return numbers
 
 
-def needs_raising(mesh: Mesh, material: Material, numbers: Any) -> bool:
+def needs_raising(mesh: Mesh, materials: CellMaterials, numbers: Any) -> bool:
     """Whether the linear "auto" cells become quadratic: because some would lock, or to conform to those that are."""
     if mesh.grid or mesh.filling or all(kind.is_quadratic for kind in mesh.types):
         return False
@@ -109,19 +115,32 @@ def needs_raising(mesh: Mesh, material: Material, numbers: Any) -> bool:
     if mesh.has_mixed_orders:
         asks = ~mesh.is_quadratic
     else:
-        asks = (np.isin(mesh.type_numbers, _ALWAYS_LOCKING) | has_collapsed_hex8) & (material.physics.components == 3)
+        asks = (np.isin(mesh.type_numbers, _ALWAYS_LOCKING) | has_collapsed_hex8) & (materials.field == DISPLACEMENT)
     return any(mesh.communicator.allgather(bool(np.any(asks & (numbers == AUTO)))))
 
 
-def bilinear_form(given: Mesh, solved: Mesh, material: Material, numbers: Any) -> Derived:
+def stiffness_term(given: Mesh, solved: Mesh, materials: CellMaterials, numbers: Any) -> CellTerm:
     """`solved` is `given` itself, or has the same cells raised."""
     if solved is given and given.has_mixed_orders and given.cell_count:
         warn_of_mixed_orders(given.cells, given.cell_labels)
-    modulus, ratio = flat_moduli(given, material)
-    if material.physics.components != 3:
+    term = materials.stiffness(solved)
+    if materials.field != DISPLACEMENT:
         numbers = np.where(numbers == REDUCED, REDUCED, FULL)
     elif np.any(numbers == AUTO):
-        plain = np.where(solved.type_numbers == CELL_TYPES.index(HEX8), INCOMPATIBLE, FULL).astype(np.uint8)
-        is_mixed = ratio > MOST_COMPRESSIBLE_RATIO * (1 + 1e-12)
+        assert isinstance(term, Continuum)
+        takes_modes = (solved.type_numbers == CELL_TYPES.index(HEX8)) & _of_laws(materials, _takes_incompatible_modes)
+        plain = np.where(takes_modes, INCOMPATIBLE, FULL).astype(np.uint8)
+        is_mixed = term.lam_over_mu > MOST_COMPRESSIBLE * (1 + 1e-12)
         numbers = np.where(numbers == AUTO, np.where(is_mixed, MIXED, plain), numbers)
-    return Derived(material, modulus, ratio, numbers, material.law if isinstance(material, Composite) else 0)
+    return replace(term, formulation=one_if_equal(numbers))
+
+
+def _takes_incompatible_modes(law: Law) -> bool:
+    """They are condensed anew in each product, by a Cholesky factorisation."""
+    return law.is_linear and law.is_symmetric
+
+
+def _of_laws(materials: CellMaterials, test: Callable[[Law], bool]) -> Any:
+    """Whether each cell's law passes the test."""
+    results = np.array([test(member.law) for member in materials.members])
+    return results[0] if results.all() or not results.any() else results[materials.phases]

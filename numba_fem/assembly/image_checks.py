@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.materials.anisotropic import Anisotropic
-from numba_fem.materials.material import Conductive, Elastic, ElementMatrix
+from numba_fem.materials.material import Material
 from numba_fem.mesh.image_kinds import ImageKind
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
@@ -21,7 +20,7 @@ def require_fit_for_image(mesh: Any, material: object) -> None:
     whole = mesh.whole if isinstance(mesh, Part) else mesh
     if whole is None or whole.tags.image_kind in (None, ImageKind.THRESHOLDED):
         return
-    if not isinstance(material, Elastic | Anisotropic | Conductive | ElementMatrix):  # a dict, or the solver's own
+    if not isinstance(material, Material):
         return
     arrays = {name: value for name, value in material.cell_properties().items() if name in _MODULI and np.ndim(value)}
     if whole.tags.image_kind is ImageKind.GREY and not any(np.ptp(value) for value in arrays.values() if value.size):

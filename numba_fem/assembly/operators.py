@@ -10,21 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numba_fem.assembly import general_cpu, general_gpu, rows
 from numba_fem.assembly.assignment import Materials, require_materials
 from numba_fem.assembly.distributed import Distributed, DistributedCsr
-from numba_fem.assembly.films import FilmMatrix
-from numba_fem.assembly.formulation import Formulation, derived, identity
-from numba_fem.assembly.groups import groups_of, is_tuned
+from numba_fem.assembly.form import MatrixFree, WeakForm
+from numba_fem.assembly.formulation import Formulation, identity, weak_form
 from numba_fem.assembly.image_checks import require_fit_for_image
-from numba_fem.assembly.moduli import moduli_bytes
-from numba_fem.assembly.sparsity import build_pattern
-from numba_fem.assembly.unstored import General, Voxel
-from numba_fem.elements.derived import Derived
 from numba_fem.linalg.block_csr import BlockCsr
 from numba_fem.linalg.operator import Operator, Product, StoredOperator
-from numba_fem.linalg.sparse import BlockMatrix
-from numba_fem.linalg.vectors import summed
 from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.mesh.part import Part
@@ -34,8 +26,6 @@ from numba_fem.runtime.device.choice import DeviceLike, gpu
 from numba_fem.runtime.device.interop import borrow, float_type
 
 _PRODUCTS_KEPT = 4
-# What a cell adds to the matrix in a large regular mesh. It adds more in any other, so this is no overestimate.
-_LEAST_BLOCKS = {"tet4": 2, "wedge6": 10, "hex8": 27, "tet10": 36, "wedge15": 105, "hex20": 230}
 
 
 def assemble(
@@ -57,36 +47,12 @@ def assemble(
     with checked_model(mesh, material, "assemble"):
         on = mesh.communicator.device(device)
         real = float_type(dtype)
-        cells = derived(mesh, material, formulation)
-        return (
-            DistributedCsr(_stored, on, real, mesh, cells) if isinstance(mesh, Part) else _stored(on, real, mesh, cells)
-        )
+        form = weak_form(mesh, material, formulation)
+        return DistributedCsr(_block_csr, form, on, real) if isinstance(mesh, Part) else _block_csr(form, on, real)
 
 
-def _stored(on: Device, real: np.dtype[Any], mesh: Mesh, material: Derived) -> BlockCsr:
-    return BlockCsr(stored_matrix(on, real, mesh, material))
-
-
-def least_blocks(mesh: Mesh) -> int:
-    return _LEAST_BLOCKS[mesh.types[0].name] * mesh.cell_count
-
-
-def stored_matrix(on: Device, real: np.dtype[Any], mesh: Mesh, material: Derived) -> BlockMatrix:
-    purpose = f"the matrix of {mesh.node_count:,} nodes"
-    block_bytes = material.physics.components**2 * real.itemsize
-    if not mesh.has_kept(("pattern", on)):
-        for_adjacency = 8 * mesh.width * mesh.cell_count + 40 * mesh.node_count
-        on.require(least_blocks(mesh) * (block_bytes + 4) + for_adjacency, purpose)
-    pattern = mesh.kept(("pattern", on), lambda: build_pattern(on, mesh))
-    terms = [(group, term) for group in groups_of(mesh, material) for term in group.material.terms()]
-    width = material.physics.components
-    on.require(min(len(terms), 2) * pattern.columns.size * block_bytes + moduli_bytes(mesh, material, real), purpose)
-    each = (rows.block_values(on, real, group, term, pattern) for group, term in terms)
-    values = summed(on, each) if terms else on.empty(0, real)
-    matrix = BlockMatrix(on, pattern, values, width, width, mesh.node_count)
-    if films := FilmMatrix.of(mesh, material):
-        films.add_to(matrix)
-    return matrix
+def _block_csr(form: WeakForm, device: Device, dtype: np.dtype[Any]) -> BlockCsr:
+    return BlockCsr(form.assemble(device, dtype))
 
 
 def matrix_free(
@@ -108,29 +74,14 @@ def matrix_free(
     with checked_model(mesh, material, "matrix_free"):
         on = mesh.communicator.device(device)
         real = float_type(dtype)
-        cells = derived(mesh, material, formulation)
-        return (
-            Distributed(_unstored, on, real, mesh, cells)
-            if isinstance(mesh, Part)
-            else _unstored(on, real, mesh, cells)
-        )
+        return operator_of(weak_form(mesh, material, formulation), on, real)
 
 
-def _unstored(on: Device, real: np.dtype[Any], mesh: Mesh, material: Derived) -> Operator:
-    purpose = f"the product on {mesh.node_count:,} nodes"
-    own_bytes = matrix_free_bytes(on, real, mesh, material)
-    with_vectors = own_bytes + 2 * mesh.node_count * material.physics.components * real.itemsize
-    on.require(own_bytes, purpose)
-    on.require(with_vectors, purpose, may_exist=True)
-    return (Voxel if mesh.grid and is_tuned(mesh, material) else General)(on, real, mesh, material)
-
-
-def matrix_free_bytes(device: Device, dtype: np.dtype[Any], mesh: Mesh, material: Derived) -> int:
-    """About what `matrix_free` allocates."""
-    per_cell = 0 if mesh.grid else device.pick(cpu=general_cpu.BYTES_A_CELL, gpu=general_gpu.BYTES_A_CELL)
-    if not is_tuned(mesh, material):
-        per_cell = mesh.types[0].node_count * (8 + material.physics.components * dtype.itemsize)
-    return moduli_bytes(mesh, material, dtype) + per_cell * mesh.cell_count
+def operator_of(form: WeakForm, device: Device, dtype: np.dtype[Any]) -> MatrixFree | Distributed:
+    """The matrix-free K of a form, on a whole mesh or on a rank's part."""
+    if isinstance(form.mesh, Part):
+        return Distributed(WeakForm.matrix_free, form, device, dtype)
+    return form.matrix_free(device, dtype)
 
 
 def assemble_matvec(
@@ -197,6 +148,5 @@ def checked_model(mesh: Mesh, material: object, call: str) -> Iterator[None]:
 
 def require_model(mesh: object, material: object) -> None:
     require_mesh(mesh)
-    if not isinstance(material, Material):
-        require_materials(material)
+    require_materials(material)
     require_fit_for_image(mesh, material)

@@ -12,7 +12,9 @@ from numba_fem.analysis.results.fields import scalar_fields
 from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.assignment import Materials
 from numba_fem.formats.images import read_values_and_spacing
-from numba_fem.materials.material import Conductive, Elastic, Material
+from numba_fem.materials.conductive import Conductive
+from numba_fem.materials.elastic import Elastic
+from numba_fem.materials.material import Material
 from numba_fem.mesh.drawing import require_image_path
 from numba_fem.mesh.image_kinds import ImageKind, kind_of
 from numba_fem.mesh.mesh import Mesh

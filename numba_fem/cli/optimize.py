@@ -12,7 +12,7 @@ from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.design import files
 from numba_fem.analysis.design.design import Design
 from numba_fem.analysis.design.optimize import optimize
-from numba_fem.materials.material import Elastic
+from numba_fem.materials.elastic import Elastic
 from numba_fem.mesh.box import box
 from numba_fem.mesh.drawing import require_image_path
 from numba_fem.mesh.mesh import Mesh

@@ -6,9 +6,10 @@ from numba_fem.deck.dialect import HOW_TO_CHOOSE, Dialect
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.fields import real, real_rows
 from numba_fem.formats.inp.surplus import refuse_comma_in_number
-from numba_fem.materials.anisotropic import Anisotropic, Orthotropic
 from numba_fem.materials.axes import Axes
-from numba_fem.materials.material import Conductive, Elastic, Material
+from numba_fem.materials.conductive import Conductive
+from numba_fem.materials.elastic import Anisotropic, Elastic, Orthotropic
+from numba_fem.materials.material import Material
 from numba_fem.runtime.errors import InputError, shown
 from numba_fem.runtime.host.arrays import Floats
 

@@ -1,110 +1,89 @@
-"""The elements as data: a type of cell, and the points at which it is integrated."""
+"""The elements as data: a type of cell, a formulation, and the points at which it is integrated."""
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.elements.basis import tabulate
 from numba_fem.elements.cell_types import CELL_TYPES, HEX8, HEX20, TET4, TET10, WEDGE6, WEDGE15, CellType
 from numba_fem.elements.quadrature import Rule, gauss
 from numba_fem.elements.shapes import Shape, complete, tensor
 from numba_fem.runtime.host.arrays import Floats
-from numba_fem.runtime.lang.jit import Array
 
 FORMULATIONS = "full", "incompatible", "bbar", "reduced", "auto"
 FULL, INCOMPATIBLE, BBAR, REDUCED, AUTO = range(len(FORMULATIONS))
 MIXED = AUTO  # a nearly incompressible cell keeps that number, and any other becomes FULL or INCOMPATIBLE
 
 
-class Points(NamedTuple):
-    """A rule as kernels take it, with a row for each point."""
-
-    weights: Array
-    shapes: Array  # a value a node
-    slopes: Array  # three rows of a value a node; those at the cell's centre follow the last point's
-    thermal: Array  # as `shapes`, for the thermal strain
-    offsets: Array  # from the centre, in reference coordinates
-    pressure: Array  # the four functions of `pressure.projection`
-
-
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Element:
-    """`fit` takes values at the points to the nodes. `thermal` takes the thermal strain from the nodes to the points.
+    kind: CellType
+    formulation: int = FULL
+    # The polynomials through which values at the points are extrapolated to the nodes. There is one for each point.
+    recovery: Shape
+    # From the nodes' thermal strains to those at the points, if not by the shape functions. A strain that the
+    # displacements cannot follow would show false stresses, so some elements smooth it.
+    thermal: Floats | None = None
+    reduced_rule: Rule | None = None
+    has_incompatible_modes: bool = False
+    # Of a projected pressure: the reference coordinates along which it is linear. It is constant along the others.
+    pressure_axes: tuple[int, ...] | None = None
 
-    A strain that the displacements cannot follow would show false stresses, so some elements smooth it. The pressure
-    of a mixed element is linear along the reference coordinates `pressure_axes`, and constant along the others.
-    """
-
-    def __init__(
-        self,
-        kind: CellType,
-        fit: Floats,
-        thermal: Floats | None = None,
-        rule: Rule | None = None,
-        bubbles: bool = False,
-        pressure_axes: tuple[int, ...] | None = None,
-    ) -> None:
-        self.pressure_axes = pressure_axes
-        self.kind = kind
-        self.fit = fit
-        self.has_bubbles = bubbles
-        self.rule = rule or kind.rule
-        self._mass_rule = rule or kind.mass_rule
-        self._thermal = thermal
+    @property
+    def rule(self) -> Rule:
+        return self.reduced_rule or self.kind.rule
 
     @cached_property
-    def for_stiffness(self) -> Points:
-        points = self._tabulated(self.rule)
-        return points if self._thermal is None else points._replace(thermal=self._thermal)
+    def extrapolation(self) -> Floats:
+        """(nodes, points)."""
+        return _through(self.recovery, self.rule.points, self.kind.shape.nodes)
 
     @cached_property
-    def for_mass(self) -> Points:
-        return self._tabulated(self._mass_rule)
+    def stiffness_table(self) -> Floats:
+        return tabulate(self.kind.shape, self.rule, self.thermal)
 
-    def _tabulated(self, rule: Rule) -> Points:
-        shape = self.kind.shape
-        centre = rule.points.mean(axis=0)
-        values = shape.values(rule.points)
-        slopes = shape.slopes(np.vstack([rule.points, centre]))
-        offsets = rule.points - centre
-        is_linear = np.isin(range(3), self.pressure_axes or ())
-        pressure = np.column_stack([np.ones(len(offsets)), offsets * is_linear * 12**0.5])
-        return Points(rule.weights, values, slopes, thermal=values, offsets=offsets, pressure=pressure)
+    @cached_property
+    def mass_table(self) -> Floats:
+        return tabulate(self.kind.shape, self.reduced_rule or self.kind.mass_rule)
 
 
-def _through(basis: Shape, points: Floats, targets: Floats) -> Floats:
-    """From values at as many points as `basis` has functions, those at `targets`."""
-    return basis.values(targets) @ np.linalg.inv(basis.values(points))
+def _through(polynomials: Shape, points: Floats, targets: Floats) -> Floats:
+    """The matrix from values at as many points as there are polynomials, to the values at `targets`."""
+    return polynomials.values(targets) @ np.linalg.inv(polynomials.values(points))
 
 
-def _fit(kind: CellType, basis: Shape, rule: Rule | None = None) -> Floats:
-    return _through(basis, (rule or kind.rule).points, kind.shape.nodes)
-
-
-_EIGHT = gauss(2, 3)
+_EIGHT_POINTS = gauss(2, 3)
+_CONSTANT = Shape([[0, 0, 0]], complete(3, 0))
 _TRIQUADRATIC = Shape(np.array(tensor(3, 2)) / 2, tensor(3, 2))
-_TRILINEAR_PART = _through(HEX8.shape, _EIGHT.points, HEX20.rule.points) @ HEX20.shape.values(_EIGHT.points)
 _WEDGE9_POWERS = np.array([(*flat, z) for z in (0, 1, 2) for flat in complete(2, 1)])
 _WEDGE9 = Shape(_WEDGE9_POWERS / [1, 1, 2], _WEDGE9_POWERS)
+
+_CELL_MEAN = np.full((8, 8), 1 / 8)
 _ON_THE_AXIS = WEDGE6.shape.values(WEDGE6.rule.points * [0, 0, 1] + [1 / 3, 1 / 3, 0])
+_TRILINEAR_PART = _through(HEX8.shape, _EIGHT_POINTS.points, HEX20.rule.points) @ HEX20.shape.values(
+    _EIGHT_POINTS.points
+)
 
-ELEMENTS = {
-    (TET4, FULL): Element(TET4, np.ones((4, 1))),
-    (WEDGE6, FULL): Element(WEDGE6, _fit(WEDGE6, WEDGE6.shape), _ON_THE_AXIS),
-    (HEX8, FULL): Element(HEX8, _fit(HEX8, HEX8.shape), np.full((8, 8), 1 / 8)),
-    (HEX8, INCOMPATIBLE): Element(HEX8, _fit(HEX8, HEX8.shape), bubbles=True),
-    (TET10, FULL): Element(TET10, _fit(TET10, TET4.shape)),
-    (WEDGE15, FULL): Element(WEDGE15, _fit(WEDGE15, _WEDGE9)),
-    (HEX20, FULL): Element(HEX20, _fit(HEX20, _TRIQUADRATIC), _TRILINEAR_PART),
-    (HEX20, REDUCED): Element(HEX20, _fit(HEX20, HEX8.shape, _EIGHT), rule=_EIGHT),
+_ALL = (
+    Element(kind=TET4, recovery=_CONSTANT),
+    Element(kind=WEDGE6, recovery=WEDGE6.shape, thermal=_ON_THE_AXIS),
+    Element(kind=HEX8, recovery=HEX8.shape, thermal=_CELL_MEAN),
+    Element(kind=TET10, recovery=TET4.shape),
+    Element(kind=WEDGE15, recovery=_WEDGE9),
+    Element(kind=HEX20, recovery=_TRIQUADRATIC, thermal=_TRILINEAR_PART),
+    Element(kind=HEX20, formulation=REDUCED, recovery=HEX8.shape, reduced_rule=_EIGHT_POINTS),
+    Element(kind=HEX8, formulation=INCOMPATIBLE, recovery=HEX8.shape, has_incompatible_modes=True),
+    Element(kind=HEX8, formulation=BBAR, recovery=HEX8.shape, thermal=_CELL_MEAN, pressure_axes=()),
+    Element(kind=HEX8, formulation=MIXED, recovery=HEX8.shape, has_incompatible_modes=True, pressure_axes=(0, 1, 2)),
+    Element(kind=HEX20, formulation=MIXED, recovery=_TRIQUADRATIC, thermal=_TRILINEAR_PART, pressure_axes=(0, 1, 2)),
     # A pressure that is linear over a triangle or a tetrahedron would lock.
-    (TET10, MIXED): Element(TET10, _fit(TET10, TET4.shape), pressure_axes=()),
-    (WEDGE15, MIXED): Element(WEDGE15, _fit(WEDGE15, _WEDGE9), pressure_axes=(2,)),
-    (HEX20, MIXED): Element(HEX20, _fit(HEX20, _TRIQUADRATIC), _TRILINEAR_PART, pressure_axes=(0, 1, 2)),
-}
-
-_TUNED_ONLY = (HEX8, BBAR), (HEX8, MIXED)
+    Element(kind=TET10, formulation=MIXED, recovery=TET4.shape, pressure_axes=()),
+    Element(kind=WEDGE15, formulation=MIXED, recovery=_WEDGE9, pressure_axes=(2,)),
+)
+ELEMENTS = {(element.kind, element.formulation): element for element in _ALL}
 
 # [type number, formulation]: the formulation itself where that type has it, and otherwise FULL.
 APPLIED = np.array(
-    [[n * ((kind, n) in (*ELEMENTS, *_TUNED_ONLY)) for n in range(len(FORMULATIONS))] for kind in CELL_TYPES], np.uint8
+    [[n if (kind, n) in ELEMENTS else FULL for n in range(len(FORMULATIONS))] for kind in CELL_TYPES], np.uint8
 )

@@ -1,6 +1,7 @@
-"""The trilinear hexahedron with 2 x 2 x 2 Gauss points, as formulas that every kernel shares.
+"""The trilinear hexahedron with 2 x 2 x 2 Gauss points, by sum factorisation: one reference direction at a time.
 
-Values at the corners are 8-tuples of Vecs in VTK order. Corner a lies at `CORNERS[a]` of the unit cube.
+Values at the corners are 8-tuples of Vecs in VTK order. Corner a lies at `CORNERS[a]` of the unit cube. Gauss points
+count x fastest.
 """
 
 from collections.abc import Callable
@@ -9,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
-from numba_fem.runtime.lang.vec import cross, reciprocal, total
+from numba_fem.runtime.lang.jit import Real, Vec, jitable
+from numba_fem.runtime.lang.vec import cross, total
 
 CORNERS = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]])
 
@@ -18,15 +19,13 @@ CORNERS = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0
 SIDES = np.array([[0, 4, 7, 3], [1, 2, 6, 5], [0, 1, 5, 4], [3, 7, 6, 2], [0, 3, 2, 1], [4, 5, 6, 7]])
 
 # A linear function is NEAR * (a + FAR * b) at the Gauss point next to the end where it is a. Leaving NEAR out makes
-# each interpolation one multiply-add; SLOPE, the factor that `slopes` then lacks, is applied once to the modulus.
+# each interpolation one multiply-add; the factor that `derivatives` then lacks is applied once, to the modulus.
 NEAR = (1 + 3**-0.5) / 2
 _FAR = (1 - NEAR) / NEAR
-SLOPE = NEAR**2 / 2
-MASS = NEAR**6 * SLOPE**3  # the factor that `mass_action` lacks
+DERIVATIVE_SCALE = NEAR**2 / 2
 
 Four = tuple[Vec, ...]
 Eight = tuple[Vec, ...]
-Flux = Callable[[Vec, Vec, Vec, Real, Real], tuple[Vec, Vec, Vec]]
 
 
 @cache
@@ -65,14 +64,14 @@ def _blend(e: Four) -> Four:
 
 
 @jitable
-def slopes(v: Eight) -> tuple[Four, Four, Four]:
-    """Derivatives by each reference coordinate, over SLOPE. Each is constant along its own direction."""
+def derivatives(v: Eight) -> tuple[Four, Four, Four]:
+    """Derivatives by each reference coordinate, over DERIVATIVE_SCALE. Each is constant along its own direction."""
     along = edges(v)
     return _blend(along[0]), _blend(along[1]), _blend(along[2])
 
 
 @jitable
-def slopes_transposed(along_x: Four, along_y: Four, along_z: Four) -> Eight:
+def derivatives_transposed(along_x: Four, along_y: Four, along_z: Four) -> Eight:
     x = _blend(along_x)
     y = _blend(along_y)
     z = _blend(along_z)
@@ -89,7 +88,7 @@ def slopes_transposed(along_x: Four, along_y: Four, along_z: Four) -> Eight:
 
 
 @jitable
-def blend_all(v: Eight) -> Eight:
+def interpolated(v: Eight) -> Eight:
     """From the corners to the Gauss points, both x fastest, over NEAR^3. The map is its own transpose."""
     a, b, c, d = _blend((v[0], v[1], v[2], v[3]))
     e, f, g, h = _blend((v[4], v[5], v[6], v[7]))
@@ -104,20 +103,9 @@ def swapped(v: Eight) -> Eight:
 
 
 @jitable
-def _times(v: Eight, f: tuple[Real, ...], common: Real) -> Eight:
-    low = v[0] * (f[0] * common), v[1] * (f[1] * common), v[2] * (f[2] * common), v[3] * (f[3] * common)
-    return low + (v[4] * (f[4] * common), v[5] * (f[5] * common), v[6] * (f[6] * common), v[7] * (f[7] * common))
-
-
-@jitable
-def at_gauss_points(values: Eight) -> Eight:
-    return _times(blend_all(swapped(values)), (1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0), NEAR**3)
-
-
-@jitable
-def determinants(tangents: tuple[Four, Four, Four]) -> tuple[Real, ...]:
-    """det J at the Gauss points (from `slopes`) or at the corners (from `edges`), x fastest, up to a factor."""
-    a, b, c = tangents
+def determinants(dXdxi: tuple[Four, Four, Four]) -> tuple[Real, ...]:
+    """det J at the Gauss points (from `derivatives`) or at the corners (from `edges`), x fastest, up to a factor."""
+    a, b, c = dXdxi
     return (
         total(a[0] * cross(b[0], c[0])),
         total(a[0] * cross(b[1], c[1])),
@@ -128,49 +116,3 @@ def determinants(tangents: tuple[Four, Four, Four]) -> tuple[Real, ...]:
         total(a[3] * cross(b[2], c[2])),
         total(a[3] * cross(b[3], c[3])),
     )
-
-
-@cache
-def isoparametric_action(flux: Flux) -> Callable[..., Eight]:
-    """The element matrix of `flux` times corner values, over SLOPE^3, without forming the matrix."""
-
-    @jitable
-    def at_point(a: Vec, b: Vec, c: Vec, ua: Vec, ub: Vec, uc: Vec, modulus: Real, ratio: Real) -> Four:
-        # The rows of det J times its inverse.
-        p = cross(b, c)
-        q = cross(c, a)
-        r = cross(a, b)
-        fx, fy, fz = flux(
-            ua * p[0] + ub * q[0] + uc * r[0],
-            ua * p[1] + ub * q[1] + uc * r[1],
-            ua * p[2] + ub * q[2] + uc * r[2],
-            modulus * reciprocal(total(a * p)),
-            ratio,
-        )
-        return fx * p[0] + fy * p[1] + fz * p[2], fx * q[0] + fy * q[1] + fz * q[2], fx * r[0] + fy * r[1] + fz * r[2]
-
-    @jitable
-    def action(corners: Eight, values: Eight, modulus: Real, ratio: Real, table: Array) -> Any:
-        a, b, c = slopes(corners)
-        u, v, w = slopes(values)
-        f0 = at_point(a[0], b[0], c[0], u[0], v[0], w[0], modulus, ratio)
-        f1 = at_point(a[0], b[1], c[1], u[0], v[1], w[1], modulus, ratio)
-        f2 = at_point(a[1], b[0], c[2], u[1], v[0], w[2], modulus, ratio)
-        f3 = at_point(a[1], b[1], c[3], u[1], v[1], w[3], modulus, ratio)
-        f4 = at_point(a[2], b[2], c[0], u[2], v[2], w[0], modulus, ratio)
-        f5 = at_point(a[2], b[3], c[1], u[2], v[3], w[1], modulus, ratio)
-        f6 = at_point(a[3], b[2], c[2], u[3], v[2], w[2], modulus, ratio)
-        f7 = at_point(a[3], b[3], c[3], u[3], v[3], w[3], modulus, ratio)
-        return slopes_transposed(
-            (f0[0] + f1[0], f2[0] + f3[0], f4[0] + f5[0], f6[0] + f7[0]),
-            (f0[1] + f2[1], f1[1] + f3[1], f4[1] + f6[1], f5[1] + f7[1]),
-            (f0[2] + f4[2], f1[2] + f5[2], f2[2] + f6[2], f3[2] + f7[2]),
-        )
-
-    return action
-
-
-@jitable
-def mass_action(corners: Eight, values: Eight, density: Real, ratio: Real, table: Array) -> Eight:
-    """The consistent mass matrix times corner values, over MASS."""
-    return swapped(blend_all(_times(blend_all(swapped(values)), determinants(slopes(corners)), density)))

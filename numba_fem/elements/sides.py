@@ -38,7 +38,7 @@ _TABLE_OF = (SIDE_NODES[..., 3] == SIDE_NODES[..., 0]) + 2 * IS_QUADRATIC[:, Non
 
 
 class SidePoints:
-    """The Gauss points of faces whose nodes lie at `places` (faces, 4 or 8, 3): four a face, or nine.
+    """The Gauss points of faces whose nodes lie at `places` (faces, 4 or 8, 3): four per face, or nine.
 
     `types` and `formulations` are those of the faces' cells.
     """
@@ -52,7 +52,7 @@ class SidePoints:
         self._places = places
         self._shapes, first, second = np.moveaxis(tables, -3, 0)
         relative = places - places[:, :1]
-        self.normals: Floats = np.cross(first @ relative, second @ relative)  # outward, and as long as a point's area
+        self.normals: Floats = np.cross(first @ relative, second @ relative)  # outward, times the point's area
 
     @property
     def positions(self) -> Floats:
@@ -68,5 +68,12 @@ class SidePoints:
         return np.asarray(self._shapes.mT @ loads)
 
     def matrices(self, coefficients: Floats) -> Floats:
-        """For each face, the integral of a coefficient (faces, points) times each pair of shape functions."""
-        return self.to_nodes(coefficients[:, :, None] * self.areas * self._shapes)
+        """For each face, the integral of N_a k_ij N_b: (faces, nodes, components, nodes, components).
+
+        The coefficients k are (faces, points, components, components).
+        """
+        faces, points, components, _ = coefficients.shape
+        nodes = self._shapes.shape[-1]
+        weighted = (self.areas * self._shapes)[:, :, None, :, None] * coefficients[:, :, :, None, :]
+        integrals = self.to_nodes(weighted.reshape(faces, points, components * nodes * components))
+        return integrals.reshape(faces, nodes, components, nodes, components)

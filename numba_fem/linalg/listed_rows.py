@@ -19,11 +19,11 @@ class ListedRows(NamedTuple):
         """A launch of (x, out) that adds the product to `out`. They may be one array, if no column is a row too."""
         pattern = (a.astype(np.int64) for a in (self.rows, self.matrix.indptr, self.columns[self.matrix.indices]))
         values = device.upload(self.matrix.data.astype(vector.dtype))
-        return device.bind(_add_row_product, len(self.rows), *map(device.upload, pattern), values, vector, vector)
+        return device.bind(add_row_product, len(self.rows), *map(device.upload, pattern), values, vector, vector)
 
 
 @ForEach
-def _add_row_product(row: int, rows: Array, starts: Array, columns: Array, values: Array, x: Array, out: Array) -> None:
+def add_row_product(row: int, rows: Array, starts: Array, columns: Array, values: Array, x: Array, out: Array) -> None:
     total = out[rows[row]]
     for entry in range(starts[row], starts[row + 1]):
         total += values[entry] * x[columns[entry]]

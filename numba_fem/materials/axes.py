@@ -1,14 +1,10 @@
-"""A material's own axes, and tensors in them."""
+"""A material's own axes."""
 
 from __future__ import annotations
-
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numba_fem.elements.laws import law_row
-from numba_fem.materials.voigt import PAIRS, PLACES
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
@@ -34,14 +30,6 @@ class Cylindrical:
 
 
 Axes = Cylindrical | ArrayLike | None
-
-
-class Directions(NamedTuple):
-    """What kernels need of an anisotropic material: a scale, and a row of `laws.py` with its origin."""
-
-    modulus: float
-    row: Floats
-    origin: Floats
 
 
 def unit_vectors(vectors: Floats, name: str) -> Floats:
@@ -74,38 +62,3 @@ def kept_axes(axes: Axes) -> Axes:
     if axes is None or isinstance(axes, Cylindrical):
         return axes
     return tuple(map(tuple, finite_numbers(axes, "axes").tolist()))
-
-
-def symmetric(values: ArrayLike, size: int, name: str) -> Floats:
-    matrix = finite_numbers(values, name)
-    if matrix.shape != (size, size):
-        raise InputError(f"{name} must be a {size} x {size} matrix, not of shape {matrix.shape}")
-    if np.abs(matrix - matrix.T).max() > 1e-6 * np.abs(matrix).max():
-        row, column = np.unravel_index(np.abs(matrix - matrix.T).argmax(), matrix.shape)
-        raise InputError(f"{name} must be symmetric, but [{row}, {column}] and [{column}, {row}] differ")
-    return matrix / 2 + matrix.T / 2
-
-
-def positive_definite(values: ArrayLike, size: int, name: str) -> Floats:
-    matrix = symmetric(values, size, name)
-    strengths = np.linalg.eigvalsh(matrix)
-    if not strengths[0] > 1e-14 * strengths[-1]:
-        raise InputError(f"{name} must be positive definite, but its eigenvalues go down to {strengths[0]:g}")
-    return matrix
-
-
-def directions_of(tensor: Floats, expansion: Floats, axes: Axes) -> Directions:
-    """`tensor` is a stiffness or a conductivity. Axes that do not turn are applied here, once."""
-    modulus = float(np.trace(tensor)) / (12 if len(tensor) == 6 else 3)  # about the shear modulus
-    if isinstance(axes, Cylindrical):
-        return Directions(modulus, law_row(tensor / modulus, expansion, np.array(axes.axis)), np.array(axes.origin))
-    frame = np.eye(3) if axes is None else frame_of(axes)
-    return Directions(modulus, law_row(_turned(tensor, frame) / modulus, _turned(expansion, frame), None), np.zeros(3))
-
-
-def _turned(tensor: Floats, frame: Floats) -> Any:
-    if len(tensor) == 3:
-        return frame.T @ tensor @ frame
-    whole = np.einsum("abcd,ai,bj,ck,dl->ijkl", tensor[PLACES[:, :, None, None], PLACES], frame, frame, frame, frame)
-    pairs = np.transpose(PAIRS)
-    return whole[(*pairs[:, :, None], *pairs)]

@@ -64,7 +64,7 @@ def _survey_of(kind: CellType, points: Floats, cells: NDArray[np.int32]) -> tupl
         weights[slice(len(rule.points)) if rule is for_volume else slice(-len(for_volume.points), None)] = for_volume[1]
         tables = kind.shape.slopes(np.concatenate(places)).ravel(), weights, len(rule.points), kind.edges.ravel()
         CPU.run(_surveying(kind.node_count), chunks, *mesh, tables, *found)
-    return states, math.fsum(volumes) * (hex8.SLOPE**3 if kind is HEX8 else 1), math.sqrt(shortest.min())
+    return states, math.fsum(volumes) * (hex8.DERIVATIVE_SCALE**3 if kind is HEX8 else 1), math.sqrt(shortest.min())
 
 
 @ForEach
@@ -84,7 +84,7 @@ def _survey_hexahedra(chunk: int, points: Array, cells: Array, states: Array, vo
                     least = min(least, squared)
             noise *= math.sqrt(longest)
         positive = negative = good_corners = 0
-        for determinant in hex8.determinants(hex8.slopes(corners)):
+        for determinant in hex8.determinants(hex8.derivatives(corners)):
             volume += determinant
             positive += determinant > noise
             negative += determinant < -noise

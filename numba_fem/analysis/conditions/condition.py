@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.analysis.model import Model
-from numba_fem.assembly.films import points_on
+from numba_fem.assembly.terms.local import points_on
 from numba_fem.elements.sides import SidePoints
 from numba_fem.mesh.consistency import is_pointwise, seems_global
 from numba_fem.mesh.faces import Faces

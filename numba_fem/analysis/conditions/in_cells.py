@@ -14,8 +14,7 @@ from numpy.typing import ArrayLike
 from numba_fem.analysis.conditions.condition import Condition, Value
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.result import Result
-from numba_fem.assembly.assignment import cell_mask
-from numba_fem.assembly.moduli import flat_values
+from numba_fem.assembly.cell_values import cell_mask, flat_values
 from numba_fem.assembly.operators import matrix_free
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import NODES

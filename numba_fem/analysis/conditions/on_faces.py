@@ -8,7 +8,7 @@ import numpy as np
 
 from numba_fem.analysis.conditions.condition import Condition, Entries, Value
 from numba_fem.analysis.model import Model
-from numba_fem.assembly.films import points_on
+from numba_fem.assembly.terms.local import points_on
 from numba_fem.elements.derived import Films
 from numba_fem.elements.sides import SidePoints
 from numba_fem.mesh.consistency import cancels, checksum_weights

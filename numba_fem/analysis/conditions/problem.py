@@ -11,7 +11,7 @@ from numba_fem.analysis.conditions.in_cells import BodyLoad, ThermalStrain
 from numba_fem.analysis.conditions.on_faces import Film
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.state import State
-from numba_fem.assembly.stress import Heating
+from numba_fem.assembly.terms.continuum import Heating
 from numba_fem.elements.derived import Films
 from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh

@@ -21,8 +21,8 @@ from numba_fem.analysis.design.task import Cases, Region, Task, task_of
 from numba_fem.analysis.method import check_stopping, whole_box
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.assignment import Materials
+from numba_fem.assembly.cell_values import flat_values
 from numba_fem.assembly.formulation import numbered
-from numba_fem.assembly.moduli import flat_values
 from numba_fem.assembly.operators import checked_model
 from numba_fem.elements.catalogue import FULL
 from numba_fem.mesh.mesh import Mesh

@@ -14,9 +14,10 @@ from numba_fem.analysis.conditions.restraints import Restraints
 from numba_fem.analysis.design.filtering import FREE, OUTSIDE, SOLID, VOID
 from numba_fem.analysis.method import whole_box
 from numba_fem.analysis.model import Model
-from numba_fem.assembly.assignment import cell_mask
+from numba_fem.assembly.cell_values import cell_mask
 from numba_fem.elements.derived import Derived
-from numba_fem.materials.material import Conductive, Elastic
+from numba_fem.materials.conductive import Conductive
+from numba_fem.materials.elastic import Elastic
 from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.mesh import Mesh

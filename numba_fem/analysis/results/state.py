@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from numba_fem.analysis.model import Model
-from numba_fem.assembly.interfaces import traits_of
-from numba_fem.assembly.pressure_recovery import STEPPED
-from numba_fem.assembly.stress import GaussValues, Heating
+from numba_fem.assembly.recovery.continuous_pressure import STEPPED
+from numba_fem.assembly.recovery.interfaces import traits_of
+from numba_fem.assembly.recovery.stress import GaussValues
+from numba_fem.assembly.terms.continuum import Heating
 from numba_fem.elements.catalogue import MIXED
 from numba_fem.elements.derived import Derived
 from numba_fem.mesh.mesh import Mesh

@@ -1,0 +1,1 @@
+"""What happens in one cell: a basis and a law, joined by a formulation. The kernels inline these."""

@@ -1,0 +1,216 @@
+"""Incompatible modes, with the gradients that they have at the centre (Taylor, Beresford and Wilson, 1976).
+
+Mode a is 1 - xi_a^2 along reference coordinate a, times an amplitude alpha_a with three components. It adds
+
+    xi_a alpha_a (x) p_a / det J
+
+to H, where p_a is row a of the cofactors of J at the centre. Static condensation picks the amplitudes with which the
+stress does no work on the modes: K_aa alpha = r. Solving that in every product is cheaper than reading a stored factor.
+K_aa is formed for a modulus of 1, so the amplitudes here are the true ones times the modulus, and of opposite sign.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from numba_fem.assembly.formulas.displacement import StressField
+from numba_fem.assembly.formulas.element import Cell
+from numba_fem.assembly.formulas.pressure import mixed_pointwise, pointwise_part, projection
+from numba_fem.assembly.formulas.response import linearized, with_modulus
+from numba_fem.elements.basis import Basis, gradients_of
+from numba_fem.materials.hooke import HOOKE, Lame, hooke
+from numba_fem.materials.law import Law
+from numba_fem.runtime.lang.access import load, scratch, store
+from numba_fem.runtime.lang.jit import Real, Vec, jitable
+from numba_fem.runtime.lang.records import Formulas
+from numba_fem.runtime.lang.small_matrices import product, solved, transposed
+from numba_fem.runtime.lang.tensors import cofactors, outer, plus_identity, stacked, trace
+from numba_fem.runtime.lang.vec import filled, part, reciprocal, tiled, total, unit, vec
+
+
+class IncompatibleModes(Formulas):
+    """`directions` has the rows p_a."""
+
+    matrix: Callable[..., Vec]  # (cell, X, directions) -> K_aa, 9 x 9, of which the upper triangle counts
+    stress: Callable[..., Vec]  # (cell, X, directions, amplitudes, q)
+
+
+@jitable
+def _isotropic_block(p: Vec, r: Vec, weight: Real, lam_over_mu: Real) -> Vec:
+    """weight (lambda p (x) r + mu r (x) p + mu (p . r) I), over mu."""
+    pr = outer(p * weight, r)
+    return plus_identity(pr * lam_over_mu + transposed(pr, 3), trace(pr))
+
+
+@jitable
+def _side_by_side(a: Vec, b: Vec, c: Vec) -> Vec:
+    return transposed(stacked(transposed(a, 3), transposed(b, 3), transposed(c, 3)), 3)
+
+
+@cache
+def isotropic_modes(basis: Basis) -> IncompatibleModes:
+    """In closed form: block (a, b) of K_aa is `_isotropic_block` with the weight sum(w xi_a xi_b / det J)."""
+    gradients = gradients_of(basis)
+
+    @jitable
+    def add_point(q: int, sums: Vec, args: tuple[Cell, Vec]) -> Vec:
+        cell, X = args
+        weight = basis.weight(reciprocal(gradients.jacobian(X, cell.table, q).determinant), cell.table, q)
+        xi = basis.xi(weight, cell.table, q)
+        return sums + outer(xi, xi) * weight
+
+    over_points = basis.over_points(add_point)
+
+    @jitable
+    def matrix(cell: Cell, X: Vec, directions: Vec) -> Vec:
+        w = over_points(filled(directions, -0.0), (cell, X), cell.table)
+        lam_over_mu = cell.parameters[1]
+        x = part(directions, 0, 3)
+        y = part(directions, 1, 3)
+        z = part(directions, 2, 3)
+        xy = _isotropic_block(x, y, w[1], lam_over_mu)
+        xz = _isotropic_block(x, z, w[2], lam_over_mu)
+        yz = _isotropic_block(y, z, w[5], lam_over_mu)
+        return stacked(
+            _side_by_side(_isotropic_block(x, x, w[0], lam_over_mu), xy, xz),
+            _side_by_side(xy, _isotropic_block(y, y, w[4], lam_over_mu), yz),
+            _side_by_side(xz, yz, _isotropic_block(z, z, w[8], lam_over_mu)),
+        )
+
+    @jitable
+    def stress(cell: Cell, X: Vec, directions: Vec, amplitudes: Vec, q: int) -> Vec:
+        """The three modes' stresses are the same at every point, so the compiler forms them once."""
+        material = Lame(mu=filled(amplitudes, 1)[0], lam=cell.parameters[1])
+        x = hooke(outer(part(amplitudes, 0, 3), part(directions, 0, 3)), material)
+        y = hooke(outer(part(amplitudes, 1, 3), part(directions, 1, 3)), material)
+        z = hooke(outer(part(amplitudes, 2, 3), part(directions, 2, 3)), material)
+        inverse_detJ = reciprocal(gradients.jacobian(X, cell.table, q).determinant)
+        xi = basis.xi(inverse_detJ, cell.table, q)
+        return (x * xi[0] + y * xi[1] + z * xi[2]) * inverse_detJ
+
+    return IncompatibleModes(matrix=matrix, stress=stress)
+
+
+@cache
+def _modes_of_any_law(basis: Basis, law: Law) -> IncompatibleModes:
+    """By quadrature, for a linear and symmetric law that may vary within the cell."""
+    gradients = gradients_of(basis)
+    response = linearized(law, basis.nodes)
+
+    @jitable
+    def stress(cell: Cell, X: Vec, directions: Vec, amplitudes: Vec, q: int) -> Vec:
+        inverse_detJ = reciprocal(gradients.jacobian(X, cell.table, q).determinant)
+        xi = basis.xi(inverse_detJ, cell.table, q)
+        G = product(transposed(amplitudes, 3) * tiled(xi, 3), directions, 3)
+        return response.stress(with_modulus(cell, filled(xi, 1)[0]), G, inverse_detJ, 0, q)
+
+    @jitable
+    def add_point(q: int, unused: int, args: tuple[Cell, Vec, Vec, Any]) -> int:
+        cell, X, directions, sums = args
+        one = filled(directions, 1)[0]
+        xi = basis.weight(basis.xi(one, cell.table, q), cell.table, q)
+        mode_gradients = directions * transposed(tiled(xi, 3), 3)
+        for k in range(9):
+            forces = product(mode_gradients, stress(cell, X, directions, unit(one, 9, k), q), 3)
+            store(sums, k, load(sums, k, 9) + forces)
+        return unused
+
+    over_points = basis.over_points(add_point)
+
+    @jitable
+    def matrix(cell: Cell, X: Vec, directions: Vec) -> Vec:
+        sums = scratch(81, cell.table)
+        store(sums, 0, tiled(filled(directions, 0), 9))
+        over_points(0, (cell, X, directions, sums), cell.table)
+        return load(sums, 0, 81)
+
+    return IncompatibleModes(matrix=matrix, stress=stress)
+
+
+@cache
+def mode_forces(basis: Basis, field: StressField) -> Callable[..., Vec]:
+    """A function that gives r_a = (sum of w xi_a sigma) p_a: the work of the field's stress on each mode."""
+
+    @jitable
+    def add_point(q: int, moments: Vec, args: tuple[Any, ...]) -> Vec:
+        cell, X, u, thermal, internal = args
+        stress = field.stress(cell, X, u, thermal, internal, q)
+        return moments + outer(basis.weight(basis.xi(stress[0], cell.table, q), cell.table, q), stress)
+
+    over_points = basis.over_points(add_point)
+
+    @jitable
+    def forces(cell: Cell, X: Vec, u: Vec, thermal: Vec, internal: Any, directions: Vec) -> Vec:
+        moments = over_points(tiled(filled(directions, -0.0), 3), (cell, X, u, thermal, internal), cell.table)
+        return stacked(
+            product(part(moments, 0, 9), part(directions, 0, 3), 3),
+            product(part(moments, 1, 9), part(directions, 1, 3), 3),
+            product(part(moments, 2, 9), part(directions, 2, 3), 3),
+        )
+
+    return forces
+
+
+@cache
+def with_incompatible_modes(basis: Basis, law: Law, field: StressField) -> StressField:
+    """`field` has no internal variables. This one's are the directions and the amplitudes."""
+    modes = isotropic_modes(basis) if law == HOOKE else _modes_of_any_law(basis, law)
+    forces = mode_forces(basis, field)
+
+    @jitable
+    def condense(cell: Cell, X: Vec, u: Vec, thermal: Vec) -> tuple[Vec, Vec]:
+        directions = cofactors(basis.centre(X, cell.table))
+        return directions, solved(modes.matrix(cell, X, directions), forces(cell, X, u, thermal, 0, directions))
+
+    @jitable
+    def stress(cell: Cell, X: Vec, u: Vec, thermal: Vec, internal: tuple[Vec, Vec], q: int) -> Vec:
+        directions, amplitudes = internal
+        return field.stress(cell, X, u, thermal, 0, q) - modes.stress(cell, X, directions, amplitudes, q)
+
+    return StressField(condense=condense, stress=stress)
+
+
+@jitable
+def _block_diagonal(directions: Vec, factor: Real) -> Vec:
+    """The 9 x 9 matrix with the blocks factor p_a (x) p_a."""
+    zero = filled(directions, -0.0)
+    x = part(directions, 0, 3)
+    y = part(directions, 1, 3)
+    z = part(directions, 2, 3)
+    return stacked(
+        _side_by_side(outer(x * factor, x), zero, zero),
+        _side_by_side(zero, outer(y * factor, y), zero),
+        _side_by_side(zero, zero, outer(z * factor, z)),
+    )
+
+
+@cache
+def with_modes_and_pressure(basis: Basis, field: StressField) -> StressField:
+    """The mixed hex8, whose `field` has a linear projected pressure. The modes leave it one constraint, as B-bar has.
+
+    The dilatation of mode a has one moment, W (p_a . alpha_a) with phi = xi_a, where W is the sum of the weights.
+    """
+    modes = isotropic_modes(basis)
+    forces = mode_forces(basis, field)
+    compressible = pointwise_part(mixed_pointwise)
+    W = basis.total_weight
+
+    @jitable
+    def condense(cell: Cell, X: Vec, u: Vec, thermal: Vec) -> tuple[Vec, Vec, tuple[Vec, Vec]]:
+        projected = cell.parameters[1] - mixed_pointwise(cell.parameters[1])
+        coefficients, volumes = field.condense(cell, X, u, thermal)
+        directions = cofactors(basis.centre(X, cell.table))
+        bulk_part = _block_diagonal(directions, (vec(projected * reciprocal(volumes[0])) * (W * W))[0])
+        matrix = modes.matrix(compressible(cell), X, directions) + bulk_part
+        amplitudes = solved(matrix, forces(cell, X, u, thermal, (coefficients, volumes), directions))
+        terms = directions * amplitudes
+        moments = vec(filled(terms, 0)[0], total(part(terms, 0, 3)), total(part(terms, 1, 3)), total(part(terms, 2, 3)))
+        return directions, amplitudes, (coefficients - projection(moments * W, volumes) * projected, volumes)
+
+    @jitable
+    def stress(cell: Cell, X: Vec, u: Vec, thermal: Vec, internal: tuple[Vec, Vec, Any], q: int) -> Vec:
+        directions, amplitudes, pressure = internal
+        of_modes = modes.stress(compressible(cell), X, directions, amplitudes, q)
+        return field.stress(cell, X, u, thermal, pressure, q) - of_modes
+
+    return StressField(condense=condense, stress=stress)

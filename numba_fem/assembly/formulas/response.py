@@ -1,0 +1,115 @@
+"""Calling a law at a point of a cell, from the gradient as a basis gives it: G = det J H."""
+
+from collections.abc import Callable
+from functools import cache
+
+from numba_fem.assembly.formulas.element import Cell
+from numba_fem.elements.basis import table_reader
+from numba_fem.materials.law import Law, MaterialPoint
+from numba_fem.runtime.lang.access import load, store, tail
+from numba_fem.runtime.lang.jit import Real, Vec, jitable
+from numba_fem.runtime.lang.records import Formulas
+from numba_fem.runtime.lang.small_matrices import product
+from numba_fem.runtime.lang.tensors import with_part
+from numba_fem.runtime.lang.vec import filled, total, vec
+
+
+class Response(Formulas):
+    """Either a law's stress or its linearisation, so that each formulation is written once for both.
+
+    The stress takes the cell's thermal strains as `thermal`, with one per node. The linearisation ignores them.
+    """
+
+    stress: Callable[..., Vec]  # (cell, G, 1 / det J, thermal, q)
+    thermal_part: Callable[..., Real]  # (cell, thermal, det J, q) -> the part of tr(G) that is thermal strain
+
+
+@jitable
+def with_modulus(cell: Cell, modulus: Real) -> Cell:
+    parameters = with_part(cell.parameters, 0, vec(modulus))
+    return Cell(X=cell.X, parameters=parameters, constants=cell.constants, table=cell.table, law_data=cell.law_data)
+
+
+@jitable
+def _no_thermal_part(cell: Cell, thermal: Vec, detJ: Real, q: int) -> Real:
+    return filled(cell.parameters, 0)[0]
+
+
+@cache
+def _material_point(nodes: int, is_uniform: bool) -> Callable[[Cell, Real, int], MaterialPoint]:
+    reader = table_reader(nodes)
+
+    @jitable
+    def anywhere(cell: Cell, thermal_strain: Real, q: int) -> MaterialPoint:
+        zero = filled(cell.parameters, 0)[0]
+        return MaterialPoint(X=vec(zero, zero, zero), thermal_strain=thermal_strain, dt=zero)
+
+    @jitable
+    def in_place(cell: Cell, thermal_strain: Real, q: int) -> MaterialPoint:
+        data = cell.law_data
+        X = (data.origin + product(reader.shapes(cell.table, q), cell.X, nodes)) * data.length_unit
+        return MaterialPoint(X=X, thermal_strain=thermal_strain, dt=data.dt)
+
+    return anywhere if is_uniform else in_place
+
+
+@cache
+def linearized(law: Law, nodes: int) -> Response:
+    point_at = _material_point(nodes, law.is_uniform)
+    saved_size = law.saved_size
+    saved_width = max(saved_size, 1)
+
+    @jitable
+    def folded(cell: Cell, G: Vec, inverse_detJ: Real, thermal: Vec, q: int) -> Vec:
+        """One multiplication of the modulus, in place of nine of G."""
+        values = with_part(cell.parameters, 0, vec(cell.parameters[0] * inverse_detJ))
+        point = point_at(cell, filled(values, 0)[0], q)
+        return law.tangent(G, values, law.parameters(values, cell.constants), point)
+
+    @jitable
+    def from_saved(cell: Cell, G: Vec, inverse_detJ: Real, thermal: Vec, q: int) -> Vec:
+        data = cell.law_data
+        saved = load(tail(data.saved, q * saved_size), 0, saved_width)
+        point = point_at(cell, filled(saved, 0)[0], q)
+        return law.tangent(G * inverse_detJ, saved, law.parameters(cell.parameters, cell.constants), point) * data.scale
+
+    return Response(stress=folded if law.is_linear else from_saved, thermal_part=_no_thermal_part)
+
+
+@cache
+def updated(law: Law, nodes: int) -> Response:
+    """It needs the true modulus, and u in length units. It stores the point's new state, and what the tangent needs."""
+    reader = table_reader(nodes)
+    point_at = _material_point(nodes, law.is_uniform)
+    state_size = law.state_size
+    state_width = max(state_size, 1)
+    saved_size = law.saved_size
+
+    @jitable
+    def thermal_strain(cell: Cell, thermal: Vec, q: int) -> Real:
+        return total(reader.thermal_weights(cell.table, q) * thermal)
+
+    @jitable
+    def thermal_part(cell: Cell, thermal: Vec, detJ: Real, q: int) -> Real:
+        return 3 * thermal_strain(cell, thermal, q) * detJ
+
+    @jitable
+    def without_history(cell: Cell, G: Vec, inverse_detJ: Real, thermal: Vec, q: int) -> Vec:
+        material = law.parameters(cell.parameters, cell.constants)
+        point = point_at(cell, thermal_strain(cell, thermal, q), q)
+        return law.update(G * inverse_detJ, cell.parameters, material, point)[0]
+
+    @jitable
+    def with_history(cell: Cell, G: Vec, inverse_detJ: Real, thermal: Vec, q: int) -> Vec:
+        data = cell.law_data
+        material = law.parameters(cell.parameters, cell.constants)
+        point = point_at(cell, thermal_strain(cell, thermal, q), q)
+        state = load(tail(data.state, q * state_size), 0, state_width)
+        stress, new_state, saved = law.update(G * inverse_detJ, state, material, point)
+        if state_size:
+            store(data.new_state, q, new_state)
+        if saved_size:
+            store(data.saved, q, saved)
+        return stress
+
+    return Response(stress=without_history if law.is_linear else with_history, thermal_part=thermal_part)

@@ -1,0 +1,110 @@
+"""The stiffness or conductivity of a cell: K_e u is the integral of B^T C B u."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from numba_fem.assembly.formulas.displacement import StressField, displacement_based
+from numba_fem.assembly.formulas.element import FACTORS, Cell, ElementFormulas, integral, share_of_point
+from numba_fem.assembly.formulas.incompatible import with_incompatible_modes, with_modes_and_pressure
+from numba_fem.assembly.formulas.pressure import bbar_pointwise, mixed_pointwise, with_projected_pressure
+from numba_fem.assembly.formulas.response import Response, linearized
+from numba_fem.elements.basis import Basis, Jacobian, gradients_of, table_reader, tabulated_basis
+from numba_fem.elements.catalogue import BBAR, Element
+from numba_fem.elements.cell_types import HEX8
+from numba_fem.elements.hex8_basis import hex8_basis
+from numba_fem.materials.law import Law
+from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.small_matrices import product
+from numba_fem.runtime.lang.tensors import outer
+from numba_fem.runtime.lang.vec import filled, joined, part, reciprocal, unit, vec
+
+
+def basis_for(element: Element, components: int, is_uniform: bool = True) -> Basis:
+    """hex8 has a basis of its own. It inlines the law eight times, which suits only a short one."""
+    if element.kind is HEX8 and is_uniform:
+        return hex8_basis(components)
+    return tabulated_basis(element.kind.node_count, components)
+
+
+def stress_field(element: Element, law: Law, response: Response) -> StressField:
+    """The element's formulation."""
+    basis = basis_for(element, law.components, law.is_uniform)
+    if element.pressure_axes is None:
+        field = displacement_based(basis, response)
+        return with_incompatible_modes(basis, law, field) if element.has_incompatible_modes else field
+    pointwise = bbar_pointwise if element.formulation == BBAR else mixed_pointwise
+    field = with_projected_pressure(basis, response, element.pressure_axes, pointwise)
+    return with_modes_and_pressure(basis, field) if element.has_incompatible_modes else field
+
+
+@cache
+def stiffness(element: Element, law: Law) -> ElementFormulas:
+    basis = basis_for(element, law.components, law.is_uniform)
+    response = linearized(law, basis.nodes)
+    action, action_at_point = _actions(basis, stress_field(element, law, response))
+    is_condensed = element.has_incompatible_modes or element.pressure_axes is not None
+    is_pointwise = not (is_condensed or basis.is_unrolled)
+    factors_at_point, column_from_factors = _columns(basis, response) if is_pointwise else (None, None)
+    if element.has_incompatible_modes or not basis.is_unrolled:
+        live_reals = 256
+    else:
+        live_reals = 168 if is_condensed else 128
+    return ElementFormulas(
+        nodes=basis.nodes,
+        components=basis.components,
+        action=action,
+        action_at_point=action_at_point if is_pointwise else None,
+        factors_at_point=factors_at_point,
+        column_from_factors=column_from_factors,
+        is_uniform=law.is_uniform,
+        is_unrolled=basis.is_unrolled,
+        live_reals=live_reals,
+    )
+
+
+@cache
+def _actions(basis: Basis, field: StressField) -> tuple[Callable[..., Vec], Callable[..., Vec]]:
+    gradients = gradients_of(basis)
+
+    @jitable
+    def condense(cell: Cell, X: Vec, u: Vec) -> Any:
+        return field.condense(cell, X, u, 0)
+
+    @jitable
+    def add_point(q: int, forces: Vec, args: tuple[Cell, Vec, Vec, Any]) -> Vec:
+        """The internal variables add no term here, since the condensed stress does no work on them."""
+        cell, X, u, internal = args
+        stress = field.stress(cell, X, u, 0, internal, q)
+        return gradients.gradient_transpose(forces, stress, gradients.jacobian(X, cell.table, q), cell.table, q)
+
+    return integral(basis, basis.derivatives, add_point, condense), share_of_point(add_point)
+
+
+@cache
+def _columns(basis: Basis, response: Response) -> tuple[Callable[..., Vec], Callable[..., Vec]]:
+    """From stored geometric factors, a column takes a third of the arithmetic and the registers of an action."""
+    gradients = gradients_of(basis)
+    reader = table_reader(basis.nodes)
+    components = basis.components
+    size = basis.nodes * components
+
+    @jitable
+    def factors_at_point(cell: Cell, q: int) -> Vec:
+        J = gradients.jacobian(cell.X, cell.table, q)
+        return joined(J.cofactors, vec(reciprocal(J.determinant)))
+
+    @jitable
+    def column_from_factors(cell: Cell, factors: Array, node: int, component: int) -> Vec:
+        one = filled(cell.parameters, 1)[0]
+        forces = unit(one, size, -1)
+        for q in range(reader.point_count(cell.table)):
+            stored = load(factors, q, FACTORS)
+            J = Jacobian(cofactors=part(stored, 0, 9), determinant=one)  # which gradient_transpose does not read
+            shape_gradient = product(reader.node_gradient(cell.table, q, node), J.cofactors, 3)
+            G = outer(unit(one, components, component), shape_gradient)
+            forces = gradients.gradient_transpose(forces, response.stress(cell, G, stored[9], 0, q), J, cell.table, q)
+        return forces
+
+    return factors_at_point, column_from_factors

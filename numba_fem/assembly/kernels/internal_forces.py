@@ -1,0 +1,139 @@
+"""Kernels that take one cell each, from a solution to its stresses, its internal forces or its work.
+
+The law's `update` runs only here, so a product never runs it.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.assembly.formulas.element import ElementFormulas, forces_of_stresses
+from numba_fem.assembly.formulas.response import updated
+from numba_fem.assembly.formulas.stiffness import basis_for, stress_field
+from numba_fem.assembly.kernels.block import BlockArrays, CellReader, gathering
+from numba_fem.assembly.kernels.per_cell import PerCell, value_of
+from numba_fem.elements.basis import table_reader
+from numba_fem.elements.catalogue import Element
+from numba_fem.materials.law import DISPLACEMENT, Law
+from numba_fem.mesh.adjacency import Adjacency
+from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.records import Formulas
+from numba_fem.runtime.lang.tensors import to_voigt
+from numba_fem.runtime.lang.vec import total, unit
+
+
+class ThermalArrays(NamedTuple):
+    temperature_change: Array  # at each node; empty if there is none
+    expansion: PerCell
+
+
+class _SolvedCell(Formulas):
+    read: Callable[..., Any]  # (block, index, u, thermal) -> (cell, X, u, thermal strains, internal variables)
+    stress: Callable[..., Vec]  # (all that, q)
+
+
+@cache
+def _solved_cell(element: Element, law: Law, reader: CellReader) -> _SolvedCell:
+    """The block must have the true moduli."""
+    basis = basis_for(element, law.components, law.is_uniform)
+    nodes = basis.nodes
+    field = stress_field(element, law, updated(law, nodes))
+    gather_temperatures = gathering(nodes, 1)
+
+    @jitable
+    def read(block: BlockArrays, index: int, solution: Array, thermal: ThermalArrays) -> Any:
+        cell = reader.cell(block, index)
+        X = basis.geometry.prepare(cell.X)
+        u = basis.derivatives.prepare(reader.field(block, index, solution) * block.per_unit)
+        strains = unit(0.0, nodes, -1)
+        if thermal.temperature_change.size:
+            strains = (
+                gather_temperatures(block, index, thermal.temperature_change) * value_of(thermal.expansion, index)[0]
+            )
+        return cell, X, u, strains, field.condense(cell, X, u, strains)
+
+    @jitable
+    def stress(solved: Any, q: int) -> Vec:
+        cell, X, u, strains, internal = solved
+        return field.stress(cell, X, u, strains, internal, q)
+
+    return _SolvedCell(read=read, stress=stress)
+
+
+@jitable
+def _heat_flux(minus_flux: Vec) -> Vec:
+    return minus_flux * -1
+
+
+@cache
+def point_stresses(element: Element, law: Law, reader: CellReader) -> ForEach:
+    """It stores six stresses or three heat fluxes per point. Cell i has the place places[i], or i if that is empty."""
+    solved_cell = _solved_cell(element, law, reader)
+    table = table_reader(element.kind.node_count)
+    shown = to_voigt if law.field == DISPLACEMENT else _heat_flux
+
+    @jitable
+    def store_point(q: int, first: int, args: tuple[Any, Array]) -> int:
+        solved, out = args
+        store(out, first + q, shown(solved_cell.stress(solved, q)))
+        return first
+
+    over_points = basis_for(element, law.components, law.is_uniform).over_points(store_point)
+
+    def store_stresses(
+        index: int, block: BlockArrays, u: Array, thermal: ThermalArrays, places: Array, out: Array
+    ) -> None:
+        place = int64(load(places, index, 1)[0] if places.size else index)
+        solved = solved_cell.read(block, index, u, thermal)
+        over_points(place * table.point_count(block.table), (solved, out), block.table)
+
+    return ForEach(store_stresses)
+
+
+@cache
+def cell_forces(element: Element, law: Law, reader: CellReader) -> ForEach:
+    """It stores `factor` times the integral of B^T sigma, at each node of each cell."""
+    solved_cell = _solved_cell(element, law, reader)
+    integrated = forces_of_stresses(basis_for(element, law.components, law.is_uniform), solved_cell.stress)
+
+    def store_forces(
+        index: int, block: BlockArrays, u: Array, thermal: ThermalArrays, factor: float, out: Array
+    ) -> None:
+        solved = solved_cell.read(block, index, u, thermal)
+        store(out, index, integrated(solved[1], block.table, solved, solved[2]) * factor)
+
+    return ForEach(store_forces)
+
+
+@cache
+def adding_to_nodes(width: int) -> ForEach:
+    def add_to_node(node: int, adjacency: Adjacency, forces: Array, out: Array) -> None:
+        """`forces` has a row for each node of each cell."""
+        sums = load(out, node, width)
+        for place in range(adjacency.starts[node], adjacency.starts[node + 1]):
+            sums = sums + load(forces, load(adjacency.uses, place, 1)[0], width)
+        store(out, node, sums)
+
+    return ForEach(add_to_node)
+
+
+@cache
+def work_of_forces(reader: CellReader, size: int) -> ForEach:
+    def store_work_of_forces(index: int, block: BlockArrays, forces: Array, v: Array, out: Array) -> None:
+        out[np.uint64(index)] = total(load(forces, index, size) * reader.field(block, index, v))
+
+    return ForEach(store_work_of_forces)
+
+
+@cache
+def work_of_matrix(element: ElementFormulas, reader: CellReader) -> ForEach:
+    def store_work(index: int, block: BlockArrays, u: Array, v: Array, out: Array) -> None:
+        """v^T K_e u."""
+        forces = element.action(reader.cell(block, index), reader.field(block, index, u))
+        out[np.uint64(index)] = total(forces * reader.field(block, index, v))
+
+    return ForEach(store_work)

@@ -1,0 +1,256 @@
+"""The matrix-free product of a block of cells, on a GPU."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.assembly.formulas.element import ElementFormulas
+from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, CellReader
+from numba_fem.assembly.kernels.patch_staging import PatchLayout, adding_out, staging
+from numba_fem.assembly.kernels.patches import CELLS, Patches, patches_of, row_bytes
+from numba_fem.elements.basis import table_reader
+from numba_fem.runtime import cuda
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, load_padded, store, store_padded, tail
+from numba_fem.runtime.lang.jit import Array, Vec, int32, int64, jitable, uint32
+from numba_fem.runtime.lang.kernel import Blocks, Placeholder
+from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
+from numba_fem.runtime.lang.vec import filled, narrowed, part, unit, vec
+
+_REGISTERS = 65536  # of a multiprocessor
+_MOST_REGISTERS = 256  # of a thread
+_MOST_NODES_HELD = 10  # of a cell whose points, values and forces all fit in registers
+_PREFETCHED = 3  # nodes per thread. A compact patch of hex8 cells has about 155 in all.
+_WORD = np.dtype(np.uint32)
+_PAIR_BYTES = 2 * _WORD.itemsize
+
+
+class _Fitted(NamedTuple):
+    patches: Patches
+    points: Array
+    size: int  # cells per patch
+    room: int  # nodes that shared memory holds
+    shared_bytes: int
+
+
+def bytes_per_cell(nodes: int) -> int:
+    """The mesh, the patches and their set-up."""
+    return 32 * nodes + 4 if nodes == 8 else 16 * nodes
+
+
+def cell_order(device: Device, block: CellBlock, dtype: np.dtype[Any]) -> Array:
+    return _fitted(device, block, dtype).patches.order
+
+
+def launches(device: Device, block: CellBlock, arrays: BlockArrays, vector: Placeholder) -> list[Launch]:
+    """They add the product to their result. The parameters must follow `cell_order`."""
+    patches, points, size, room, shared_bytes = _fitted(device, block, vector.dtype)
+    patch_count = patches.starts.size - 1
+    layout = PatchLayout(
+        cell_count=int32(block.mesh.cell_count),
+        patch_count=int32(patch_count),
+        size=int32(size),
+        room=int32(room),
+        order=patches.order,
+        starts=patches.starts,
+        nodes=patches.nodes,
+        corners=patches.corners,
+        points=points,
+    )
+    resident = min(_resident_blocks(block.formulas, vector.dtype), max(device.shared_bytes // (shared_bytes + 1024), 1))
+    at_once = resident * device.multiprocessors
+    waves = -(-patch_count // (at_once * (CELLS - 2)))  # a block holds a span for each thread, and looks two ahead
+    kernel = _patch_product(block.formulas, block.reader, vector.dtype, points.dtype)
+    blocks = min(patch_count, waves * at_once)
+    return [device.bind(kernel, blocks, layout, arrays, vector, vector, shared_bytes=shared_bytes)]
+
+
+def _fitted(device: Device, block: CellBlock, dtype: np.dtype[Any]) -> _Fitted:
+    for size in CELLS, CELLS // 2:  # quadratic cells that share few nodes overfill an old card's shared memory
+        patches, points = patches_of(device, dtype, block.mesh, size)
+        room = max(patches.most_nodes + -patches.most_nodes % 4, _PREFETCHED * CELLS)  # each part is 16-byte aligned
+        node_bytes = row_bytes(3, points.dtype) + row_bytes(block.formulas.components, dtype)
+        shared_bytes = _PAIR_BYTES * (CELLS + room) + room * node_bytes
+        if shared_bytes <= device.shared_bytes:
+            break
+    return _Fitted(patches=patches, points=points, size=size, room=room, shared_bytes=shared_bytes)
+
+
+def _resident_blocks(element: ElementFormulas, dtype: np.dtype[Any]) -> int:
+    """The most that leave a thread enough registers."""
+    return _REGISTERS // (CELLS * min(element.live_reals * dtype.itemsize // 4, _MOST_REGISTERS))
+
+
+@jitable
+def _place_of(layout: PatchLayout, patch: int, thread: int) -> int:
+    """In the order of the cells. Threads past the last cell repeat it."""
+    return uint32(min(int32(patch * layout.size + thread), int32(layout.cell_count - 1)))
+
+
+@jitable
+def _local_node(corner: int, corners: Array) -> Vec:
+    return load(corners, corner * CELLS, 1)
+
+
+@cache
+def _from_shared(nodes: int, width: int) -> Callable[[int, tuple[Array, Vec]], Vec]:
+    @jitable
+    def at_corner(corner: int, args: tuple[Array, Vec]) -> Vec:
+        rows, corners = args
+        return load_padded(rows, corners[corner], width)
+
+    return unrolled_map(at_corner, nodes)
+
+
+@cache
+def _cell_forces(element: ElementFormulas, reader: CellReader, is_narrowed: bool) -> Callable[..., Vec]:
+    """A function that gives a cell's forces from the inputs in shared memory. The whole block must call it."""
+    corner_points = _from_shared(element.nodes, 3)
+    corner_values = _from_shared(element.nodes, element.components)
+    size = element.nodes * element.components
+
+    @jitable
+    def from_first_node(X: Vec, like: Array) -> Vec:
+        return narrowed(reader.relative(X), like)
+
+    @jitable
+    def from_patch_origin(X: Vec, like: Array) -> Vec:
+        return X
+
+    measured = from_patch_origin if element.is_unrolled and not is_narrowed else from_first_node
+
+    @jitable
+    def inputs(block: BlockArrays, index: int, parameters: Vec, shared: tuple[Array, Array], corners: Vec) -> Any:
+        points, values = shared
+        X = measured(corner_points(0, (points, corners)), values)
+        return reader.with_inputs(block, index, X, parameters), corner_values(0, (values, corners))
+
+    @jitable
+    def without_branch(
+        block: BlockArrays, index: int, parameters: Vec, shared: Any, corners: Vec, has_cell: bool
+    ) -> Vec:
+        cell, u = inputs(block, index, parameters, shared, corners)
+        forces = element.action(cell, u)
+        cuda.syncthreads()
+        return forces
+
+    @jitable
+    def at_once(block: BlockArrays, index: int, parameters: Vec, shared: Any, corners: Vec, has_cell: bool) -> Vec:
+        cell, u = inputs(block, index, parameters, shared, corners)
+        forces = element.action(cell, u) if has_cell else u
+        cuda.syncthreads()
+        return forces
+
+    if element.is_unrolled:
+        return without_branch
+    if element.action_at_point is None or element.nodes <= _MOST_NODES_HELD:
+        return at_once
+    action_at_point = element.action_at_point
+    table = table_reader(element.nodes)
+
+    @jitable
+    def by_points(block: BlockArrays, index: int, parameters: Vec, shared: Any, corners: Vec, has_cell: bool) -> Vec:
+        """Registers hold only the forces. The barrier keeps the compiler from reading the inputs once for all."""
+        forces = unit(parameters[0], size, -1)
+        for q in range(table.point_count(block.table)):
+            if has_cell:
+                cell, u = inputs(block, index, parameters, shared, corners)
+                forces = forces + action_at_point(cell, u, q)
+            cuda.syncthreads()
+        return forces
+
+    return by_points
+
+
+@cache
+def _patch_product(
+    element: ElementFormulas, reader: CellReader, dtype: np.dtype[Any], point_type: np.dtype[Any]
+) -> Blocks:
+    nodes = element.nodes
+    components = element.components
+    skips_voids = not element.is_unrolled
+    stage = staging(components, dtype, _PREFETCHED)
+    local_nodes = unrolled_map(_local_node, nodes)
+    cell_forces = _cell_forces(element, reader, point_type != dtype)
+    add_out = adding_out(components, dtype)
+    point_bytes = row_bytes(3, point_type)
+    point_size = point_type.itemsize
+    value_size = dtype.itemsize
+
+    @jitable
+    def fetch_corners(layout: PatchLayout, patch: int, thread: int) -> Vec:
+        last = int32(layout.patch_count - 1)
+        return local_nodes(0, tail(layout.corners, uint32(min(patch, last)) * (nodes * CELLS) + thread))
+
+    @jitable
+    def add_corner(corner: int, forces: Vec, args: tuple[Array, Vec, bool]) -> Vec:
+        """No two cells of a patch have the same local node at one corner, so this needs no atomics."""
+        sums, corners, has_cell = args
+        if has_cell:
+            node = corners[corner]
+            store_padded(sums, node, load_padded(sums, node, components) + part(forces, corner, components))
+        cuda.syncthreads()
+        return forces
+
+    add_corners = unrolled_fold(add_corner, nodes)
+
+    @cuda.jit
+    def patch_product(layout: PatchLayout, block: BlockArrays, x: Array, out: Array) -> None:
+        """A block takes patch after patch, and a thread a cell of each. Nodes pass through shared memory both ways,
+        so each is read and added to once per patch, not once per cell.
+
+        Registers leave room for few warps, too few to hide the wait for memory. So while a block sums one patch's
+        forces, it fetches the inputs of the next and the node list of the one after.
+        """
+        spans = cuda.shared.array(0, _WORD)  # the first local node and the node count of each of this block's patches
+        lists = tail(spans, 2 * CELLS)  # the mesh's nodes in this patch and in the next
+        taken = uint32((CELLS + layout.room) * _PAIR_BYTES)
+        points = tail(cuda.shared.array(0, point_type), uint32(taken // point_size))
+        taken = uint32(taken + layout.room * point_bytes)
+        values = tail(cuda.shared.array(0, dtype), uint32(taken // value_size))  # x, and then the forces
+        thread = int32(cuda.threadIdx.x)
+        patch = int32(cuda.blockIdx.x)
+        turn = int32(0)
+
+        bounds = load(tail(layout.starts, min(patch + thread * cuda.gridDim.x, layout.patch_count - 1)), 0, 2)
+        store(spans, thread, vec(bounds[0], bounds[1] - bounds[0]))
+        cuda.syncthreads()
+        stage.list_nodes(lists, stage.fetch_nodes(layout, load(spans, 0, 2), thread), thread)
+        inputs = stage.fetch_inputs(layout, x, load(spans, 0, 2), lists, thread)
+        next_corners = fetch_corners(layout, patch, thread)
+        next_nodes = stage.fetch_nodes(layout, load(spans, 1, 2), thread)
+
+        while patch < layout.patch_count:
+            listed = tail(lists, int32((turn & 1) * layout.room))
+            next_listed = tail(lists, int32((~turn & 1) * layout.room))
+            count = int32(load(spans, turn, 2)[1])
+            corners = next_corners
+            place = _place_of(layout, patch, thread)
+            parameters = reader.parameters(block.parameters, place)
+            stage.list_nodes(next_listed, next_nodes, thread)
+            stage.share_inputs(layout, x, load(spans, turn, 2), inputs, (listed, points, values), thread)
+
+            has_cell = (thread < layout.size) & (int32(patch * layout.size + thread) < layout.cell_count)
+            if skips_voids:
+                has_cell = has_cell and parameters[0] != 0
+            index = int64(load(layout.order, place, 1)[0])
+            forces = cell_forces(block, index, parameters, (points, values), corners, has_cell)
+
+            patch = int32(patch + cuda.gridDim.x)
+            turn = int32(turn + 1)
+            inputs = stage.fetch_inputs(layout, x, load(spans, turn, 2), next_listed, thread)
+            next_corners = fetch_corners(layout, patch, thread)
+            next_nodes = stage.fetch_nodes(layout, load(spans, int32(turn + 1), 2), thread)
+
+            local = thread
+            while local < count:
+                store_padded(values, local, filled(part(forces, 0, components), 0))
+                local = int32(local + CELLS)
+            cuda.syncthreads()
+            add_corners(0, forces, (values, corners, has_cell))
+            add_out(out, listed, values, count, thread)
+            cuda.syncthreads()
+
+    return Blocks(patch_product, (CELLS, _resident_blocks(element, dtype)))

@@ -1,0 +1,239 @@
+"""The stored matrix of a block of cells, and its diagonal, a row at a time.
+
+A row sums its node's cells in a fixed order, so every run gives the same bits. The formulas give columns of K_e, so the
+block for a stored matrix must be that of the transposed term.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.assembly.formulas.element import FACTORS, ElementFormulas
+from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, CellReader
+from numba_fem.elements.basis import table_reader
+from numba_fem.linalg.sparse import BlockMatrix, Pattern
+from numba_fem.mesh.adjacency import Adjacency
+from numba_fem.runtime import cuda
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.lang.access import atomic_add, load, store, tail
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, int64, jitable, wide_divide
+from numba_fem.runtime.lang.kernel import Blocks, ForEach
+from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
+from numba_fem.runtime.lang.vec import filled, part, unit, vec
+
+_THREADS = 64
+_BLOCKS_PER_ROW = 32  # room in shared memory, on average; longer rows take further passes
+
+
+class _RowInputs(NamedTuple):
+    block: BlockArrays
+    adjacency: Adjacency
+    factors: Any  # an array of geometric factors, or 0
+
+
+def add_block(matrix: BlockMatrix, block: CellBlock, is_first: bool) -> None:
+    """On a GPU, the short rows of hex8 cells are summed in shared memory. All others are summed where they lie."""
+    device = matrix.device
+    element = block.formulas
+    inputs, element_row = _row_source(device, matrix.values.dtype, block, may_store_factors=True)
+    on_gpu = device.pick(cpu=False, gpu=True)
+    if on_gpu and element.is_unrolled:
+        kernel = _sum_rows_in_shared_memory(element.nodes, element.components, element_row, matrix.values.dtype.type)
+        count = -(-matrix.rows // (_THREADS // element.components))
+        device.run(kernel, count, matrix.pattern, inputs, int(is_first), matrix.values)
+        return
+    if on_gpu and is_first:
+        device.clear(matrix.values)
+    kernel_in_place = _sum_row(element.nodes, element.components, element_row, on_gpu)
+    device.run(kernel_in_place, matrix.shape[0], matrix.pattern, inputs, int(is_first and not on_gpu), matrix.values)
+
+
+def diagonal(device: Device, dtype: np.dtype[Any], block: CellBlock) -> Array:
+    element = block.formulas
+    inputs, element_row = _row_source(device, dtype, block, may_store_factors=False)
+    result = device.empty(block.mesh.node_count * element.components, dtype)
+    device.run(_diagonal_entry(element.nodes, element.components, element_row), result.size, inputs, result)
+    return result
+
+
+def _row_source(
+    device: Device, dtype: np.dtype[Any], block: CellBlock, may_store_factors: bool
+) -> tuple[_RowInputs, Callable[..., Vec]]:
+    """The inputs, and a function of (inputs, cell, corner, component) that gives a row of that cell's matrix."""
+    element = block.formulas
+    inputs = _RowInputs(block=block.on(device, dtype), adjacency=block.mesh.adjacency_on(device), factors=0)
+    if element.factors_at_point and may_store_factors:
+        factors = device.empty(block.mesh.cell_count * len(block.element.rule.weights) * FACTORS, dtype)
+        device.run(_store_factors(element, block.reader), block.mesh.cell_count, inputs.block, factors)
+        return inputs._replace(factors=factors), _row_from_factors(element, block.reader)
+    return inputs, _row_from_action(element, block.reader)
+
+
+@cache
+def _row_from_action(element: ElementFormulas, reader: CellReader) -> Callable[..., Vec]:
+    components = element.components
+    size = element.nodes * components
+
+    @jitable
+    def by_unit_vector(inputs: _RowInputs, index: int, corner: int, component: int) -> Vec:
+        cell = reader.cell(inputs.block, index)
+        return element.action(cell, unit(filled(cell.parameters, 1)[0], size, corner * components + component))
+
+    if element.column is None:
+        return by_unit_vector
+    column = element.column
+
+    @jitable
+    def as_given(inputs: _RowInputs, index: int, corner: int, component: int) -> Vec:
+        return column(reader.cell(inputs.block, index), corner, component)
+
+    return as_given
+
+
+@cache
+def _store_factors(element: ElementFormulas, reader: CellReader) -> ForEach:
+    table = table_reader(element.nodes)
+    factors_at_point = element.factors_at_point
+    assert factors_at_point
+
+    def store_factors(index: int, block: BlockArrays, factors: Array) -> None:
+        cell = reader.cell(block, index)
+        count = table.point_count(block.table)
+        for q in range(count):
+            store(factors, index * count + q, factors_at_point(cell, q))
+
+    return ForEach(store_factors)
+
+
+@cache
+def _row_from_factors(element: ElementFormulas, reader: CellReader) -> Callable[..., Vec]:
+    table = table_reader(element.nodes)
+    column = element.column_from_factors
+    assert column
+
+    @jitable
+    def from_factors(inputs: _RowInputs, index: int, corner: int, component: int) -> Vec:
+        factors = tail(inputs.factors, index * table.point_count(inputs.block.table) * FACTORS)
+        return column(reader.cell(inputs.block, index), factors, corner, component)
+
+    return from_factors
+
+
+@jitable
+def _bisect(corner: int, search: tuple[Array, Vec, int, Vec]) -> Vec:
+    columns, offsets, half, cell_nodes = search
+    further = int32(offsets[corner] + half)
+    return vec(further if load(columns, further, 1)[0] <= cell_nodes[corner] else offsets[corner])
+
+
+@cache
+def _adding_row(nodes: int, components: int, element_row: Callable[..., Vec], is_atomic: bool) -> Callable[..., None]:
+    """A row has one thread to itself. On a GPU, that adds atomically only so as not to wait for global memory."""
+    bisect_all = unrolled_map(_bisect, nodes)
+
+    @jitable
+    def add_entries(corner: int, row: Vec, args: tuple[Array, Vec, int, int, int]) -> Vec:
+        values, offsets, start, count, component = args
+        block = start + offsets[corner]
+        slot = block * components + component
+        entries = part(row, corner, components)
+        if is_atomic:
+            for column in range(components):
+                atomic_add(values, slot * components + column, entries[column])
+        elif 0 <= block < count:
+            store(values, slot, load(values, slot, components) + entries)
+        return row
+
+    add_all_entries = unrolled_fold(add_entries, nodes)
+
+    @jitable
+    def add_row(
+        node: int, component: int, pattern: Pattern, inputs: _RowInputs, window: tuple[Array, int, int]
+    ) -> None:
+        """Adds one scalar row to `values`, which holds the blocks from `low` up to `high`."""
+        values, low, high = window
+        start = pattern.starts[node]
+        columns = tail(pattern.columns, start)
+        for place in range(inputs.adjacency.starts[node], inputs.adjacency.starts[node + 1]):
+            index, corner = divide(inputs.adjacency.uses[place], nodes)
+            row = element_row(inputs, int64(index), corner, component)
+            cell_nodes = load(inputs.block.cells, index, nodes)
+            offsets = unit(int32(0), nodes, -1)
+            length = int32(pattern.starts[node + 1] - start)
+            while length > 1:  # the searches for all the cell's nodes go in step, so that their loads overlap
+                half = int32(length >> 1)
+                offsets = bisect_all(0, (columns, offsets, half, cell_nodes))
+                length = int32(length - half)
+            add_all_entries(0, row, (values, offsets, start - low, high - low, component))
+
+    return add_row
+
+
+@cache
+def _sum_row(nodes: int, components: int, element_row: Callable[..., Vec], is_atomic: bool) -> ForEach:
+    add_row = _adding_row(nodes, components, element_row, is_atomic)
+
+    def sum_row(item: int, pattern: Pattern, inputs: _RowInputs, clears: int, values: Array) -> None:
+        node, component = wide_divide(item, components)
+        if clears:
+            zeros = unit(inputs.block.table[0], components, -1)
+            for block in range(pattern.starts[node], pattern.starts[node + 1]):
+                store(values, block * components + component, zeros)
+        add_row(node, component, pattern, inputs, (values, 0, pattern.columns.size))
+
+    return ForEach(sum_row)
+
+
+@cache
+def _sum_rows_in_shared_memory(nodes: int, components: int, element_row: Callable[..., Vec], real: Any) -> Blocks:
+    add_row = _adding_row(nodes, components, element_row, False)
+    entries = components**2
+    rows = _THREADS // components
+    capacity = min(rows * _BLOCKS_PER_ROW, 48 * 1024 // (entries * 8))
+    room = capacity * entries
+
+    @cuda.jit
+    def sum_rows(pattern: Pattern, inputs: _RowInputs, is_first: int, values: Array) -> None:
+        """A thread sums one scalar row. The block then writes its rows out in one piece."""
+        staged = cuda.shared.array(room, real)
+        starts = pattern.starts
+        thread = cuda.threadIdx.x
+        first = cuda.blockIdx.x * rows
+        last = min(first + rows, starts.size - 1)
+        node = first + thread // components
+        for low in range(starts[first], starts[last], capacity):
+            high = min(low + capacity, starts[last])
+            for index in range(thread, (high - low) * entries, _THREADS):
+                staged[np.uint64(index)] = 0 if is_first else load(values, low * entries + index, 1)[0]
+            cuda.syncthreads()
+            if node < last and starts[node] < high and starts[node + 1] > low:
+                add_row(node, thread % components, pattern, inputs, (staged, low, high))
+            cuda.syncthreads()
+            for index in range(thread, (high - low) * entries, _THREADS):
+                store(values, low * entries + index, load(staged, index, 1))
+
+    return Blocks(sum_rows, (_THREADS,))
+
+
+@cache
+def _diagonal_entry(nodes: int, components: int, element_row: Callable[..., Vec]) -> ForEach:
+    @jitable
+    def add_if_own(corner: int, sums: Vec, args: tuple[Vec, Vec, int]) -> Vec:
+        """A degenerate cell has the node at more than one corner."""
+        row, cell_nodes, node = args
+        return sums + part(row, corner, components) if cell_nodes[corner] == node else sums
+
+    add_own = unrolled_fold(add_if_own, nodes)
+
+    def diagonal_entry(item: int, inputs: _RowInputs, out: Array) -> None:
+        node, component = wide_divide(item, components)
+        sums = unit(inputs.block.table[0], components, -1)
+        for place in range(inputs.adjacency.starts[node], inputs.adjacency.starts[node + 1]):
+            index, corner = divide(inputs.adjacency.uses[place], nodes)
+            row = element_row(inputs, int64(index), corner, component)
+            sums = add_own(0, sums, (row, load(inputs.block.cells, index, nodes), node))
+        out[item] = sums[component]
+
+    return ForEach(diagonal_entry)

@@ -1,0 +1,84 @@
+"""The block pattern of the matrix: for each node, those that share a cell or another coupling with it."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from numba_fem.linalg.sparse import Pattern
+from numba_fem.mesh.adjacency import build_adjacency
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.ordering import counts_to_offsets, keep_lowest
+from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.lang.access import load, scratch
+from numba_fem.runtime.lang.jit import Array, divide, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+
+_BATCH = 32  # neighbours found in one sweep over a node's cells; a regular mesh has 27
+# What a cell adds to the matrix in a large regular mesh. It adds more in any other, so this is no overestimate.
+_LEAST_BLOCKS = {"tet4": 2, "wedge6": 10, "hex8": 27, "tet10": 36, "wedge15": 105, "hex20": 230}
+
+
+def least_blocks(mesh: Mesh) -> int:
+    """For refusing early what cannot fit. A type that is not listed counts as one block per cell."""
+    return _LEAST_BLOCKS.get(mesh.types[0].name, 1) * mesh.cell_count
+
+
+def build_pattern(device: Device, mesh: Mesh, couplings: Sequence[Ints] = ()) -> Pattern:
+    """Each row of each of the `couplings` lists nodes that are coupled, as those of a cell are."""
+    if couplings:
+        rows = [mesh.cells, *(_as_cells(nodes, mesh.width) for nodes in couplings)]
+        cells = device.upload(np.concatenate(rows, dtype=np.uint32, casting="unsafe"))
+        adjacency = build_adjacency(device, cells, mesh.node_count)
+    else:
+        cells = mesh.cells_on(device)
+        adjacency = mesh.adjacency_on(device)
+    starts = device.zeros(mesh.node_count + 1, np.int64)
+    count_neighbours, list_neighbours = _kernels(mesh.width)
+    device.run(count_neighbours, mesh.node_count, cells, *adjacency, starts)
+    columns = device.empty(counts_to_offsets(device, starts), np.uint32)
+    device.run(list_neighbours, mesh.node_count, cells, *adjacency, starts, columns)
+    return Pattern(starts, columns)
+
+
+def _as_cells(nodes: Ints, width: int) -> Ints:
+    """A row for each pair of coupled nodes, filled up with the second."""
+    pairs = nodes[:, np.transpose(np.triu_indices(nodes.shape[1]))].reshape(-1, 2)
+    return np.pad(pairs, ((0, 0), (0, width - 2)), mode="edge")
+
+
+@cache
+def _kernels(width: int) -> tuple[ForEach, ForEach]:
+    @jitable
+    def lowest_neighbours(node: int, above: int, cells: Array, use_starts: Array, uses: Array, found: Array) -> int:
+        """Fills `found` with the node's lowest neighbours beyond `above`, sorted, and returns how many."""
+        count = 0
+        for use in range(use_starts[node], use_starts[node + 1]):
+            first = int64(uses[use]) - divide(uses[use], width)[1]
+            for corner in range(width):
+                other = load(cells, first + corner, 1)[0]
+                if other > above:
+                    count = keep_lowest(found, count, _BATCH, other)
+        return count
+
+    def count_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, counts: Array) -> None:
+        found = scratch(_BATCH, cells)
+        total = count = lowest_neighbours(node, -1, cells, use_starts, uses, found)
+        while count == _BATCH:
+            count = lowest_neighbours(node, int(found[_BATCH - 1]), cells, use_starts, uses, found)
+            total += count
+        counts[node] = total
+
+    def list_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, starts: Array, columns: Array) -> None:
+        found = scratch(_BATCH, cells)
+        place = starts[node]
+        above = -1
+        while place < starts[node + 1]:
+            count = lowest_neighbours(node, above, cells, use_starts, uses, found)
+            for index in range(count):
+                columns[place + index] = found[index]
+            place = place + count
+            above = int(found[count - 1])
+
+    return ForEach(count_neighbours), ForEach(list_neighbours)

@@ -1,0 +1,192 @@
+"""The matrix-free product on a uniform grid."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from numba_fem.assembly.formulas.voxels import VoxelFormulas
+from numba_fem.assembly.kernels.per_cell import lane_parameter_reader
+from numba_fem.assembly.kernels.voxel_cells import VoxelArrays, voxel_reader
+from numba_fem.elements.brick import add_faces, face_forces, face_modes, join_faces, split_faces
+from numba_fem.elements.hex8 import Four
+from numba_fem.linalg.multigrid.lattice import Triple
+from numba_fem.mesh.grid import Grid
+from numba_fem.runtime import cuda
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, load_padded, padded_width, store, store_padded, tail
+from numba_fem.runtime.lang.jit import Array, divide, int32, jitable
+from numba_fem.runtime.lang.kernel import Blocks, ForEach, Placeholder
+from numba_fem.runtime.lang.lanes import add_run, lane_count, load_run
+from numba_fem.runtime.lang.vec import filled
+
+
+def launches(
+    device: Device, grid: Grid, formulas: VoxelFormulas, arrays: VoxelArrays, vector: Placeholder, adding: bool
+) -> list[Launch]:
+    return device.pick(cpu=_on_cpu, gpu=_on_gpu)(device, grid, formulas, arrays, vector, adding)
+
+
+_STRIP_ROWS = 16
+
+
+def _on_cpu(
+    device: Device, grid: Grid, formulas: VoxelFormulas, arrays: VoxelArrays, vector: Placeholder, adding: bool
+) -> list[Launch]:
+    """A thread takes a strip of rows in one layer of cells. Strips of the same parity in y and z share no node."""
+    kernel = _strip_product(formulas, len(arrays.parameters), lane_count(vector.dtype))
+    strips = -(-grid.shape[1] // _STRIP_ROWS)
+    result = [] if adding else [device.zeroing(vector, vector)]
+    for odd_y, odd_z in np.ndindex(2, 2):
+        across = (strips + 1 - odd_y) // 2
+        layers = (grid.shape[2] + 1 - odd_z) // 2
+        result.append(device.bind(kernel, across * layers, (odd_y, odd_z, across), grid.shape, arrays, vector, vector))
+    return result
+
+
+@cache
+def _strip_product(formulas: VoxelFormulas, parameter_count: int, lanes: int) -> ForEach:
+    components = formulas.components
+    read_parameters = lane_parameter_reader(parameter_count, lanes)
+
+    @jitable
+    def read_face(x: Array, node: int, row: int, count: int) -> Four:
+        near = load_run(x, node, count, components, lanes), load_run(x, node + 1, count, components, lanes)
+        far = load_run(x, node + row, count, components, lanes), load_run(x, node + row + 1, count, components, lanes)
+        return face_modes(near + far)
+
+    @jitable
+    def add_faces_to(out: Array, node: int, row: int, layer: int, count: int, low: Four, high: Four) -> None:
+        for side in range(2):  # overlapping runs far apart in time, so that a load need not wait for a store
+            add_run(out, node + side, count, low[side])
+            add_run(out, node + side + row, count, low[side + 2])
+            add_run(out, node + side + layer, count, high[side])
+            add_run(out, node + side + layer + row, count, high[side + 2])
+
+    def strip_product(item: int, colour: Triple, shape: Triple, arrays: VoxelArrays, x: Array, out: Array) -> None:
+        odd_y, odd_z, across = colour
+        nx, ny, _ = shape
+        first = (item % across * 2 + odd_y) * _STRIP_ROWS
+        k = item // across * 2 + odd_z
+        row = nx + 1
+        layer = (nx + 1) * (ny + 1)
+        for j in range(first, min(first + _STRIP_ROWS, ny)):
+            for i in range(0, nx, lanes):
+                node = i + j * row + k * layer
+                count = nx - i
+                values = read_parameters(arrays.parameters, i + nx * (j + ny * k), count)
+                modes = join_faces(read_face(x, node, row, count), read_face(x, node + layer, row, count))
+                low, high = split_faces(
+                    formulas.action(modes, values[0], formulas.coefficients(values), arrays.constants)
+                )
+                add_faces_to(out, node, row, layer, count, face_forces(low), face_forces(high))
+
+    return ForEach(strip_product)
+
+
+_THREADS = 256
+_RESIDENT_BLOCKS = {4: 3, 8: 2}  # by the size of a real
+
+
+def _on_gpu(
+    device: Device, grid: Grid, formulas: VoxelFormulas, arrays: VoxelArrays, vector: Placeholder, adding: bool
+) -> list[Launch]:
+    dtype = vector.dtype
+    tile, counts = _tiling(grid, _RESIDENT_BLOCKS[dtype.itemsize] * device.multiprocessors)
+    shared_bytes = 6 * _THREADS * padded_width(formulas.components, dtype.itemsize) * dtype.itemsize
+    kernel = _column_product(formulas, len(arrays.parameters), dtype, adding)
+    sizes = [tuple(map(int32, triple)) for triple in (grid.shape, tile, counts)]
+    return [device.bind(kernel, math.prod(counts), *sizes, arrays, vector, vector, shared_bytes=shared_bytes)]
+
+
+def _tiling(grid: Grid, blocks_at_once: int) -> tuple[Triple, Triple]:
+    """The nodes that a block owns along each axis, and the blocks along each, for the least repeated work."""
+    nx, ny, nz = grid.node_shape
+
+    def tiles(width: int) -> tuple[int, int]:
+        return -(-nx // width), -(-ny // (_THREADS // (width + 1) - 1))
+
+    def duration(depth: int) -> int:
+        return -(-across * along * -(-nz // depth) // blocks_at_once) * (depth + 2)
+
+    width = min(range(_THREADS // 3 - 1, min(nx, 15) - 1, -1), key=lambda width: math.prod(tiles(width)))
+    across, along = tiles(width)
+    depth = min(range(1, min(nz, 64) + 1), key=duration)
+    return (width, _THREADS // (width + 1) - 1, depth), (across, along, -(-nz // depth))
+
+
+@cache
+def _column_product(formulas: VoxelFormulas, parameter_count: int, dtype: np.dtype[Any], adding: bool) -> Blocks:
+    components = formulas.components
+    real = dtype.type
+    read_voxel = voxel_reader(formulas.coefficients, parameter_count)
+    padded = padded_width(components, dtype.itemsize)
+
+    @jitable
+    def read_face(x: Array, node: int, row: int) -> Four:
+        x = tail(x, node * components)
+        return load(x, 0, components), load(x, 1, components), load(x, row, components), load(x, row + 1, components)
+
+    @cuda.jit
+    def column_product(shape: Triple, tile: Triple, counts: Triple, arrays: VoxelArrays, x: Array, out: Array) -> None:
+        """A thread climbs a column of cells and writes the nodes on its far edge, so no atomics are needed.
+
+        The face between two cells stays in registers. Forces from the three columns beside it come through shared
+        memory; a tile has one more row and column of threads than of nodes to supply them.
+        """
+        shared = cuda.shared.array(0, dtype)
+        nx, ny, nz = shape
+        width, height, depth = tile
+        thread = cuda.threadIdx.x
+        ty, tx = divide(thread, width + 1)
+        rest, tile_x = divide(cuda.blockIdx.x, counts[0])
+        tile_z, tile_y = divide(rest, counts[1])
+        i = int32(tile_x * width + tx - 1)
+        j = int32(tile_y * height + ty - 1)
+        bottom = int32(tile_z * depth)
+        is_cell = 0 <= i < nx and 0 <= j < ny
+        writes = tx < width and ty < height and i < nx and j < ny
+        k = max(int32(bottom - 1), int32(0))
+        top = min(int32(bottom + depth), int32(nz + 1))
+        row = nx + 1
+        layer = (nx + 1) * (ny + 1)
+        owned = i + 1 + (j + 1) * row + k * layer
+        i = min(max(i, 0), nx - 1)  # a thread that is off the grid reads a real cell, and gives it the modulus 0
+        j = min(max(j, 0), ny - 1)
+        node = i + j * row + k * layer
+        cell = i + nx * (j + ny * k)
+
+        low = face_modes(read_face(x, node, row))
+        node += layer
+        ahead = read_face(x, node, row)
+        zero = filled(low[0], 0)
+        from_below = zero, zero, zero, zero
+        while k < top:
+            modulus, coefficients = read_voxel(arrays.parameters, cell)
+            modulus = modulus if is_cell and k < nz else real(0)
+            high = face_modes(ahead)
+            if k < int32(nz - 1):
+                node = node + layer
+                cell = cell + nx * ny
+            ahead = read_face(x, node, row)  # a step early, so that the arithmetic hides the wait
+            on_modes = formulas.action(join_faces(low, high), modulus, coefficients, arrays.constants)
+            on_low, on_high = split_faces(on_modes)
+            forces = face_forces(add_faces(on_low, from_below))
+            low = high
+            from_below = on_high
+
+            mine = tail(shared, int32((thread + (k & 1) * 3 * _THREADS) * padded))  # two buffers in turn save a barrier
+            store_padded(mine, 0, forces[0])
+            store_padded(mine, _THREADS, forces[1])
+            store_padded(mine, 2 * _THREADS, forces[2])
+            cuda.syncthreads()
+            if writes and k >= bottom:
+                beside = load_padded(mine, 2 * _THREADS + 1, components)
+                behind = load_padded(mine, _THREADS + width + 1, components)
+                force = forces[3] + beside + (behind + load_padded(mine, width + 2, components))
+                store(out, owned, load(out, owned, components) + force if adding else force)
+            owned = owned + layer
+            k = int32(k + 1)
+
+    return Blocks(column_product, (_THREADS, _RESIDENT_BLOCKS[dtype.itemsize]))

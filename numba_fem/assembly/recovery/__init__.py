@@ -1,0 +1,1 @@
+"""From a solution to the stress or heat flux that results show."""

@@ -1,0 +1,114 @@
+"""The matrix-free operators of a term that is integrated over cells: on any mesh, and on a uniform grid."""
+
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from numba_fem.assembly.formulas.voxels import VoxelFormulas
+from numba_fem.assembly.kernels import (
+    group_product,
+    patch_product,
+    rows,
+    voxel_coarsening,
+    voxel_entries,
+    voxel_product,
+)
+from numba_fem.assembly.kernels.block import CellBlock
+from numba_fem.assembly.kernels.per_cell import upload_parameters
+from numba_fem.assembly.kernels.voxel_cells import VoxelArrays
+from numba_fem.assembly.term import TermOperator
+from numba_fem.linalg.multigrid.geometric import Rows
+from numba_fem.linalg.multigrid.lattice import Axes, Lattice
+from numba_fem.mesh.grid import Grid
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import Placeholder
+
+
+class BlockOperator(TermOperator):
+    def __init__(self, device: Device, dtype: np.dtype[Any], block: CellBlock) -> None:
+        self.device = device
+        self._dtype = dtype
+        self._block = block
+        self._product = device.pick(cpu=group_product, gpu=patch_product)
+        self.structure = block.formulas, block.element, id(block.mesh), len(block.parameters)
+        self.arguments = block.on(device, dtype, order=self._product.cell_order(device, block, dtype))
+
+    def launches(self, vector: Placeholder, adding: bool) -> list[Launch]:
+        return self._product.launches(self.device, self._block, self.arguments, vector)
+
+    def diagonal(self) -> Array:
+        return rows.diagonal(self.device, self._dtype, self._block)
+
+    def refill(self, other: Self) -> None:
+        super().refill(other)
+        self._block = other._block
+
+
+class VoxelBlock(NamedTuple):
+    """What a `CellBlock` is on a uniform grid: all its cells, whatever their formulations."""
+
+    formulas: VoxelFormulas
+    parameters: tuple[Any, ...]
+    factor: float  # that makes the formulas give the true matrix
+    constants: Floats
+
+
+class VoxelOperator(TermOperator):
+    """It keeps no host copy of the parameters, for which a large grid has no room. All that it gives follows `moduli`."""
+
+    overwrites = True
+    arguments: VoxelArrays
+
+    def __init__(self, device: Device, dtype: np.dtype[Any], grid: Grid, block: VoxelBlock) -> None:
+        self.device = device
+        self.grid = grid
+        self._formulas = block.formulas
+        self._constants = block.constants
+        self.structure = block.formulas, grid.shape, block.constants.tobytes(), len(block.parameters)
+        self.arguments = VoxelArrays(
+            parameters=upload_parameters(device, dtype, block.parameters, block.factor),
+            constants=device.upload(block.constants.astype(dtype)),
+        )
+
+    @property
+    def moduli(self) -> Array:
+        """Each cell's modulus, times the block's `factor`."""
+        return self.arguments.parameters[0].values
+
+    def launches(self, vector: Placeholder, adding: bool) -> list[Launch]:
+        return voxel_product.launches(self.device, self.grid, self._formulas, self.arguments, vector, adding)
+
+    def diagonal(self) -> Array:
+        return voxel_entries.diagonal(self.device, self._cells(self._fixed_matrices))
+
+    def periodic_diagonal(self) -> Array:
+        """With a node's coupling to itself, across each axis that has one cell."""
+        corners = np.arange(8)
+        varying = sum(1 << axis for axis, count in enumerate(self.grid.shape) if count > 1)
+        is_same_node = (corners ^ corners[:, None]) & varying == 0
+        folded = np.einsum("ab...,bc->ac...", self._fixed_matrices, is_same_node)
+        return voxel_entries.diagonal(self.device, self._cells(folded))
+
+    def coarse_rows(self, divisor: float, dirichlet: Array, coarse: Lattice, axes: Axes) -> Rows:
+        cells = self._cells(self._fixed_matrices / divisor)
+        return voxel_coarsening.coarse_rows(self.device, cells, dirichlet, coarse, axes)
+
+    def add_work(self, u: Array, v: Array, out: Array) -> None:
+        """Adds v^T K_e u to each cell's entry."""
+        kernel = voxel_entries.voxel_work(self._formulas, len(self.arguments.parameters))
+        self.device.run(kernel, out.size, self.grid.shape, self.arguments, u, v, out)
+
+    def _cells(self, matrices: Floats) -> voxel_entries.VoxelMatrices:
+        return voxel_entries.VoxelMatrices(
+            shape=self.grid.shape,
+            parameters=self.arguments.parameters,
+            coefficients=self._formulas.coefficients,
+            matrices=matrices,
+        )
+
+    @cached_property
+    def _fixed_matrices(self) -> Floats:
+        return voxel_entries.fixed_matrices(self._formulas, len(self.arguments.parameters), self._constants)

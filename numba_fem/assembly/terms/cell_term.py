@@ -1,0 +1,155 @@
+"""What the terms that are integrated over cells share: values per cell, sorted into blocks that one kernel can take."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from typing import Any, Self
+
+import numpy as np
+
+from numba_fem.assembly.kernels import group_product, patch_product, rows
+from numba_fem.assembly.kernels.block import CellBlock
+from numba_fem.assembly.kernels.internal_forces import work_of_matrix
+from numba_fem.assembly.term import Term, TermOperator
+from numba_fem.assembly.terms.cell_operators import BlockOperator, VoxelBlock, VoxelOperator
+from numba_fem.elements.catalogue import APPLIED, ELEMENTS, FULL, Element
+from numba_fem.elements.cell_types import CELL_TYPES, CellType
+from numba_fem.linalg.sparse import BlockMatrix
+from numba_fem.mesh.core import Filling
+from numba_fem.mesh.local import Fragment, Outline
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.lang.jit import Array
+
+ALL_CELLS = slice(None)
+_SUBSETS_KEPT = 32
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CellTerm(Term):
+    """Each parameter, and the formulation, is a number or has one value per cell."""
+
+    parameters: tuple[Any, ...]  # the cell's matrix is proportional to the first
+    formulation: Any = FULL  # counts in FORMULATIONS
+
+    @property
+    def moduli(self) -> Any:
+        return self.parameters[0]
+
+    def with_moduli(self, moduli: Any) -> Self:
+        return replace(self, parameters=(moduli, *self.parameters[1:]))
+
+    def per_cell(self) -> tuple[Any, ...]:
+        """With `constants_as_bytes`, all that the cells' matrices depend on but their shapes. The moduli are first."""
+        return *self.parameters, self.formulation
+
+    def constants_as_bytes(self) -> bytes:
+        return b""
+
+    @abstractmethod
+    def blocks(self) -> list[CellBlock]: ...
+
+    @abstractmethod
+    def voxel_block(self, spacing: Floats) -> VoxelBlock:
+        """For a grid with these edges, if the term `suits_grids`."""
+
+    @property
+    def is_on_voxels(self) -> bool:
+        return self.suits_grids and self.mesh.grid is not None
+
+    def operators(self, device: Device, dtype: np.dtype[Any]) -> list[TermOperator]:
+        if self.is_on_voxels:
+            return [self._voxel_operator(device, dtype)]
+        return [BlockOperator(device, dtype, block) for block in self.blocks()]
+
+    def operator_bytes(self, device: Device, dtype: np.dtype[Any]) -> int:
+        per_cell = dtype.itemsize * sum(map(np.ndim, self.parameters))
+        if not self.is_on_voxels:
+            per_cell += device.pick(cpu=group_product, gpu=patch_product).bytes_per_cell(self.mesh.types[0].node_count)
+        return int(per_cell * self.mesh.cell_count)
+
+    def add_to(self, matrix: BlockMatrix, is_first: bool) -> None:
+        for number, block in enumerate(self.transposed().blocks()):
+            rows.add_block(matrix, block, is_first and number == 0)
+
+    def work(self, device: Device, u: Array, v: Array) -> Floats:
+        """v^T K_e u, for each cell."""
+        if self.is_on_voxels:
+            out = device.zeros(self.mesh.cell_count, u.dtype)
+            self._voxel_operator(device, u.dtype).add_work(u, v, out)
+            return device.download(out)
+        work = np.empty(self.mesh.cell_count)
+        for block in self.blocks():
+            out = device.empty(block.mesh.cell_count, u.dtype)
+            device.run(work_of_matrix(block.formulas, block.reader), out.size, block.on(device, u.dtype), u, v, out)
+            work[block.cells] = device.download(out)
+        return work
+
+    def among(self, mesh: Mesh, cells: Callable[[], Ints]) -> Self:
+        return self.with_cells(mesh, lambda values: values[cells()] if np.ndim(values) else values)
+
+    def spread(self, filling: Filling) -> Self:
+        def on_box(values: Any, in_voids: Any) -> Any:
+            result = np.full(filling.box.cell_count, in_voids)
+            result[filling.cells] = values
+            return result
+
+        without_moduli = self.with_moduli(0.0)
+        on_all_cells = without_moduli.with_cells(filling.box, lambda v: on_box(v, v[0]) if np.ndim(v) else v)
+        return on_all_cells.with_moduli(on_box(self.moduli, 0.0))
+
+    def with_cells(self, mesh: Mesh, change: Callable[[Any], Any]) -> Self:
+        """On another mesh, with `change` applied to everything that may have a value per cell."""
+        parameters = tuple(map(change, self.parameters))
+        return replace(self, mesh=mesh, parameters=parameters, formulation=one_if_equal(change(self.formulation)))
+
+    def _voxel_operator(self, device: Device, dtype: np.dtype[Any]) -> VoxelOperator:
+        grid = self.mesh.grid
+        assert grid is not None
+        return VoxelOperator(device, dtype, grid, self.voxel_block(grid.spacing))
+
+    def _sorted_cells(self, law_numbers: Any = 0) -> Iterator[tuple[Element, int, Mesh, Any]]:
+        """For each element and law in use: those two, a mesh of their cells, and an index that takes those cells."""
+        mesh = self.mesh
+        types = mesh.type_numbers
+        shape = *APPLIED.shape, int(np.max(law_numbers, initial=0)) + 1
+        keys = np.ravel_multi_index((types, APPLIED[types, self.formulation], law_numbers), shape)
+        found = np.flatnonzero(np.bincount(keys)).tolist()
+        for key in found:
+            type_number, formulation, law_number = map(int, np.unravel_index(key, shape))
+            element = ELEMENTS[CELL_TYPES[type_number], formulation]
+            if len(found) == 1 and mesh.types == (element.kind,):
+                yield element, law_number, mesh, ALL_CELLS
+            else:
+                cells = np.flatnonzero(keys == key)
+                yield element, law_number, subset(mesh, element.kind, cells), cells
+
+
+def at_cells(values: Any, cells: Any) -> Any:
+    return values[cells] if np.ndim(values) else values
+
+
+def one_if_equal(numbers: Any) -> Any:
+    """Whole numbers per cell, or an int if they are all the same."""
+    if np.size(numbers) and np.min(numbers) != np.max(numbers):
+        return numbers
+    return int(np.max(numbers, initial=0))
+
+
+def subset(mesh: Mesh, kind: CellType, cells: Ints) -> Mesh:
+    """Some cells of one type, as a mesh that has all the nodes. The mesh keeps the last few, with their set-up."""
+    recent: OrderedDict[bytes, Mesh] = mesh.kept("subsets", OrderedDict)
+    key = sha256(cells.tobytes()).digest()
+    found = recent.pop(key, None)
+    if found is None:
+        outline = mesh.outline if isinstance(mesh, Fragment) else Outline.of(mesh)
+        found = Fragment(mesh.points, mesh.corner_nodes(cells)[:, : kind.node_count], outline._replace(types=(kind,)))
+    recent[key] = found
+    if len(recent) > _SUBSETS_KEPT:
+        recent.popitem(last=False)
+    return found

@@ -1,0 +1,213 @@
+"""The internal forces of a solid, or the conduction through it: R(u) is the integral of B^T sigma(B u)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from numba_fem.assembly.formulas import voxels
+from numba_fem.assembly.formulas.stiffness import basis_for, stiffness
+from numba_fem.assembly.kernels import internal_forces
+from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, PointHistory
+from numba_fem.assembly.kernels.per_cell import upload_per_cell
+from numba_fem.assembly.terms.cell_operators import VoxelBlock
+from numba_fem.assembly.terms.cell_term import CellTerm, at_cells, one_if_equal
+from numba_fem.elements.catalogue import Element
+from numba_fem.linalg.vectors import copying
+from numba_fem.materials.fourier import FOURIER
+from numba_fem.materials.hooke import HOOKE
+from numba_fem.materials.law import Law, transposed_law
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.jit import Array
+
+_DOUBLE = np.dtype(np.float64)
+
+
+class Heating(NamedTuple):
+    """The thermal strain is the product of these two."""
+
+    temperature_change: Floats  # at each node
+    expansion: Any  # a number, or one per cell
+
+
+@dataclass
+class History:
+    """Of the nonlinear laws in a term. Its scaled and transposed copies share it."""
+
+    blocks: dict[tuple[Element, int], tuple[Device, PointHistory]] = field(default_factory=dict)
+    committed_time: float = 0.0
+    time: float = 0.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Continuum(CellTerm):
+    laws: tuple[Law, ...]
+    law_numbers: Any = 0  # each cell's place in `laws`
+    constants: Floats  # a row for each material that has any, after one of zeros
+    origins: Floats  # of each row's axes
+    rows: Any = 0  # each cell's row
+    heating: Heating | None = None
+    is_transposed: bool = False
+    history: History = field(default_factory=History)
+
+    @property
+    def components(self) -> int:
+        return self.laws[0].components
+
+    @property
+    def is_symmetric(self) -> bool:
+        return all(law.is_symmetric for law in self.laws)
+
+    @property
+    def is_linear(self) -> bool:
+        return all(law.is_linear for law in self.laws)
+
+    @property
+    def suits_grids(self) -> bool:
+        return np.ndim(self.law_numbers) == 0 and self.laws[self.law_numbers] in (HOOKE, FOURIER)
+
+    @property
+    def is_hooke(self) -> Any:
+        """Whether each cell is isotropic and linear elastic."""
+        return np.array([law == HOOKE for law in self.laws])[self.law_numbers]
+
+    @property
+    def lam_over_mu(self) -> Any:
+        """Zero where the law is not Hooke's."""
+        if HOOKE not in self.laws:
+            return 0.0
+        return self.parameters[1] if len(self.laws) == 1 else np.where(self.is_hooke, self.parameters[1], 0.0)
+
+    def per_cell(self) -> tuple[Any, ...]:
+        return *super().per_cell(), self.law_numbers, self.rows
+
+    def constants_as_bytes(self) -> bytes:
+        return self.constants.tobytes() + self.origins.tobytes()
+
+    def isotropic(self) -> Continuum:
+        """With the isotropic law of the same moduli in every cell, as a preconditioner for grids."""
+        if self.components == 1:
+            return replace(self, laws=(FOURIER,), law_numbers=0, rows=0, parameters=self.parameters[:1])
+        return replace(self, laws=(HOOKE,), law_numbers=0, rows=0, parameters=(self.moduli, self.lam_over_mu))
+
+    def transposed(self) -> Self:
+        return self if self.is_symmetric else replace(self, is_transposed=not self.is_transposed)
+
+    def with_cells(self, mesh: Mesh, change: Callable[[Any], Any]) -> Self:
+        if not self.is_linear and mesh is not self.mesh:
+            raise InputError("a law that keeps a history cannot be shared among ranks: solve in one process")
+        changed = super().with_cells(mesh, change)
+        return replace(changed, law_numbers=one_if_equal(change(self.law_numbers)), rows=change(self.rows))
+
+    def blocks(self) -> list[CellBlock]:
+        return [self._block(*sorted_cells) for sorted_cells in self._sorted_cells(self.law_numbers)]
+
+    def _block(self, element: Element, law_number: int, mesh: Mesh, cells: Any) -> CellBlock:
+        law = self.laws[law_number]
+        parameters = self.parameters[:2] if law == HOOKE else self.parameters
+        block = CellBlock(
+            mesh=mesh,
+            cells=cells,
+            element=element,
+            formulas=stiffness(element, transposed_law(law) if self.is_transposed else law),
+            table=element.stiffness_table,
+            parameters=tuple(at_cells(values, cells) for values in parameters),
+            factor=self.scale * basis_for(element, law.components, law.is_uniform).weight_scale * mesh.length_unit,
+            constants=None if law.is_uniform else self.constants,
+            law=law,
+            rows=at_cells(self.rows, cells),
+            origins=self.origins,
+        )
+        return block if law.is_linear else replace(block, history=partial(self._history_of, block, law_number))
+
+    def voxel_block(self, spacing: Floats) -> VoxelBlock:
+        parameters = self.parameters[: 1 if self.components == 1 else 2]
+        if self.components == 1:
+            formulas = voxels.CONDUCTION
+        elif np.ndim(self.formulation) == 0:
+            formulas = voxels.ELASTICITY[self.formulation]
+        else:
+            formulas = voxels.ANY_ELASTICITY
+            parameters += voxels.formulation_parameters(self.formulation, self.lam_over_mu)
+        mean_edge = float(np.prod(np.cbrt(spacing)))
+        factor = self.scale * mean_edge / 16
+        return VoxelBlock(formulas=formulas, parameters=parameters, factor=factor, constants=mean_edge / spacing)
+
+    def residual(self, device: Device, u: Array, t: float, out: Array) -> None:
+        self.history.time = t
+        for block in self.blocks():
+            forces = self._cell_forces(device, block, self.true_arrays(device, block), u)
+            kernel = internal_forces.adding_to_nodes(self.components)
+            device.run(kernel, block.mesh.node_count, block.mesh.adjacency_on(device), forces, out)
+
+    def linearize(self, device: Device, u: Array, t: float) -> None:
+        self.history.time = t
+        for block in self.blocks():
+            if block.history:
+                self._cell_forces(device, block, self.true_arrays(device, block), u)
+
+    def commit(self) -> None:
+        for device, points in self.history.blocks.values():
+            copying(device, points.new_state, points.state)()
+        self.history.committed_time = self.history.time
+
+    def thermal_work(self, device: Device, v: Array) -> Floats:
+        """v^T R_e(0) for each cell: the work of the forces that would hold it at its size, against its heating."""
+        at_rest = device.zeros(v.size, _DOUBLE)
+        work = np.empty(self.mesh.cell_count)
+        for block in self.blocks():
+            arrays = self.true_arrays(device, block)
+            forces = self._cell_forces(device, block, arrays, at_rest)
+            out = device.empty(block.mesh.cell_count, _DOUBLE)
+            kernel = internal_forces.work_of_forces(block.reader, block.formulas.nodes * self.components)
+            device.run(kernel, out.size, arrays, forces, v, out)
+            work[block.cells] = device.download(out)
+        return work
+
+    def true_arrays(self, device: Device, block: CellBlock) -> BlockArrays:
+        """With nothing folded into the moduli, as the law's `update` needs them."""
+        return replace(block, factor=1.0).on(device, _DOUBLE, dt=self.history.time - self.history.committed_time)
+
+    def thermal_arrays(self, device: Device, block: CellBlock) -> internal_forces.ThermalArrays:
+        temperature_change, expansion = self.heating or (np.empty(0), 0.0)
+        return internal_forces.ThermalArrays(
+            temperature_change=device.upload(temperature_change),
+            expansion=upload_per_cell(device, at_cells(expansion, block.cells), _DOUBLE),
+        )
+
+    def _cell_forces(self, device: Device, block: CellBlock, arrays: BlockArrays, u: Array) -> Array:
+        """At each node of each cell. A nonlinear law also stores its new state, and what its tangent needs."""
+        assert block.law is not None
+        forces = device.empty(block.mesh.cell_count * block.formulas.nodes * self.components, _DOUBLE)
+        factor = np.float64(block.factor * block.mesh.length_unit)
+        kernel = internal_forces.cell_forces(block.element, block.law, block.reader)
+        device.run(kernel, block.mesh.cell_count, arrays, u, self.thermal_arrays(device, block), factor, forces)
+        return forces
+
+    def _history_of(self, block: CellBlock, law_number: int, device: Device) -> PointHistory:
+        """At first the state is zero, and the tangent is that at u = 0."""
+        key = block.element, law_number
+        if key not in self.history.blocks:
+            law = self.laws[law_number]
+            point_count = block.mesh.cell_count * len(block.element.rule.weights)
+            points = PointHistory(
+                state=device.zeros(max(point_count * law.state_size, 1), _DOUBLE),
+                new_state=device.zeros(max(point_count * law.state_size, 1), _DOUBLE),
+                saved=device.zeros(max(point_count * law.saved_size, 1), _DOUBLE),
+            )
+            at_rest = device.zeros(block.mesh.node_count * self.components, _DOUBLE)
+            self._cell_forces(
+                device, block, self.true_arrays(device, replace(block, history=lambda _: points)), at_rest
+            )
+            self.history.blocks[key] = device, points
+        owner, points = self.history.blocks[key]
+        if owner is not device:
+            raise InputError(f"the history of this material is on {owner}, so it cannot be used on {device}")
+        return points

@@ -1,0 +1,133 @@
+"""Linear terms that act on few nodes, so that the host builds their matrices: films, foundations and springs."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from numba_fem.assembly.term import Term, TermOperator
+from numba_fem.assembly.terms.sparse_operator import SparseOperator, add_entries
+from numba_fem.elements.sides import SidePoints
+from numba_fem.linalg.sparse import BlockMatrix
+from numba_fem.mesh.core import Filling
+from numba_fem.mesh.faces import Faces
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.host.arrays import Floats, Ints
+
+
+def points_on(mesh: Mesh, faces: Faces, formulation: Any) -> SidePoints:
+    """The Gauss points of faces, for cells of this formulation."""
+    types = np.broadcast_to(mesh.type_numbers, mesh.cell_count)[faces.cells]
+    formulations = np.broadcast_to(formulation, mesh.cell_count)[faces.cells]
+    return SidePoints(mesh.coordinates(faces.connectivity), types, faces.sides, formulations)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LocalTerm(Term):
+    """K is a sum of small matrices, one for each row of `nodes()`."""
+
+    matrices: Floats  # [which, row's node, row's component, column's node, column's component]
+
+    @abstractmethod
+    def nodes(self) -> Ints: ...
+
+    @property
+    def components(self) -> int:
+        return self.matrices.shape[2]
+
+    @property
+    def is_symmetric(self) -> bool:
+        asymmetry = np.abs(self.matrices - self.transposed().matrices).max(initial=0)
+        return bool(asymmetry <= 1e-10 * np.abs(self.matrices).max(initial=0))
+
+    def transposed(self) -> Self:
+        return replace(self, matrices=self.matrices.transpose(0, 3, 4, 1, 2))
+
+    def anchors(self) -> Ints:
+        """Those at which it resists a translation of all its nodes."""
+        forces = np.abs(np.einsum("kaibi->kai", self.matrices))
+        largest = np.abs(self.matrices).max(axis=(1, 2, 3, 4), initial=0)
+        return np.unique(self._dofs()[forces > 1e-12 * largest[:, None, None]])
+
+    def operators(self, device: Device, dtype: np.dtype[Any]) -> list[TermOperator]:
+        if not len(self.matrices):
+            return []
+        return [SparseOperator(device, dtype, self.mesh.node_count, self.components, *self._sparse())]
+
+    def add_to(self, matrix: BlockMatrix, is_first: bool) -> None:
+        if is_first:
+            matrix.device.clear(matrix.values)
+        if len(self.matrices):
+            add_entries(matrix, *self._sparse())
+
+    def _dofs(self) -> Ints:
+        return self.components * self.nodes().astype(np.int64)[:, :, None] + np.arange(self.components)
+
+    def _sparse(self) -> tuple[Ints, Any]:
+        """The DoFs that it acts on, and K among them as SciPy's CSR."""
+        from scipy import sparse
+
+        dofs, places = np.unique(self._dofs(), return_inverse=True)
+        places = places.reshape(len(self.matrices), -1)
+        size = places.shape[1]
+        rows = places.repeat(size)
+        columns = np.tile(places, size).ravel()
+        return dofs, sparse.csr_array((self.scale * self.matrices.ravel(), (rows, columns)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SurfaceTerm(LocalTerm):
+    """On sides of cells. Their nodes share those cells, so it works with every solver, and on any number of ranks."""
+
+    cells: Ints
+    sides: Ints
+
+    @classmethod
+    def of(cls, mesh: Mesh, faces: Faces, points: SidePoints, coefficients: Floats) -> Self:
+        """The integral of v_i k_ij u_j over the faces, from k at their points: (faces, points, components, components)."""
+        is_active = coefficients.any(axis=(1, 2, 3))
+        matrices = points.matrices(coefficients)[is_active]
+        return cls(mesh=mesh, cells=faces.cells[is_active], sides=faces.sides[is_active], matrices=matrices)
+
+    @property
+    def suits_grids(self) -> bool:
+        return True
+
+    def nodes(self) -> Ints:
+        return self.mesh.sides_of(self.cells, self.sides).connectivity
+
+    def among(self, mesh: Mesh, cells: Callable[[], Ints]) -> Self:
+        listed = cells()
+        places = np.searchsorted(listed, self.cells)
+        is_kept = np.append(listed, -1)[places] == self.cells
+        return replace(
+            self, mesh=mesh, cells=places[is_kept], sides=self.sides[is_kept], matrices=self.matrices[is_kept]
+        )
+
+    def spread(self, filling: Filling) -> Self:
+        return replace(self, mesh=filling.box, cells=filling.cells[self.cells])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DiscreteTerm(LocalTerm):
+    """Between any nodes, such as the ends of springs. The pattern of the stored matrix grows to hold it."""
+
+    node_sets: Ints  # with a row for each matrix
+
+    def nodes(self) -> Ints:
+        return self.node_sets
+
+    def connectivity(self) -> Ints:
+        return self.node_sets
+
+    def among(self, mesh: Mesh, cells: Callable[[], Ints]) -> Self:
+        raise InputError("a term between nodes cannot be shared among ranks: solve in one process")
+
+    def spread(self, filling: Filling) -> Self:
+        return replace(self, mesh=filling.box, node_sets=filling.nodes[self.node_sets])

@@ -1,0 +1,78 @@
+"""The consistent mass matrix: M is the integral of rho N^T N. It also integrates a load that is given per volume."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numba_fem.assembly.formulas import voxels
+from numba_fem.assembly.formulas.mass import mass, mass_with_incompatible_modes
+from numba_fem.assembly.formulas.stiffness import basis_for
+from numba_fem.assembly.kernels.block import CellBlock
+from numba_fem.assembly.terms.cell_operators import VoxelBlock
+from numba_fem.assembly.terms.cell_term import CellTerm, at_cells, one_if_equal
+from numba_fem.assembly.terms.continuum import Continuum
+from numba_fem.elements.catalogue import APPLIED, FULL, INCOMPATIBLE, MIXED, REDUCED, Element
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.host.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Mass(CellTerm):
+    """Its parameters are the density and, if any cell has incompatible modes, lambda / mu."""
+
+    component_count: int
+
+    @classmethod
+    def of(cls, stiffness: CellTerm, density: Any, with_modes: bool = False) -> Mass:
+        """For the cells of a stiffness. The mass of incompatible modes is known only for Hooke's law."""
+        applied = APPLIED[stiffness.mesh.type_numbers, stiffness.formulation]
+        formulation = np.where(applied == REDUCED, REDUCED, FULL)
+        parameters: tuple[Any, ...] = (density,)
+        if with_modes and isinstance(stiffness, Continuum):
+            has_modes = np.isin(stiffness.formulation, (INCOMPATIBLE, MIXED)) & stiffness.is_hooke
+            formulation = np.where(has_modes & (applied != REDUCED), INCOMPATIBLE, formulation)
+            parameters = density, stiffness.lam_over_mu
+        return cls(
+            mesh=stiffness.mesh,
+            parameters=parameters,
+            formulation=one_if_equal(formulation),
+            component_count=stiffness.components,
+        )
+
+    @property
+    def components(self) -> int:
+        return self.component_count
+
+    @property
+    def suits_grids(self) -> bool:
+        return True
+
+    def blocks(self) -> list[CellBlock]:
+        return [self._block(element, mesh, cells) for element, _, mesh, cells in self._sorted_cells()]
+
+    def _block(self, element: Element, mesh: Mesh, cells: Any) -> CellBlock:
+        basis = basis_for(element, self.components)
+        has_modes = element.has_incompatible_modes
+        return CellBlock(
+            mesh=mesh,
+            cells=cells,
+            element=element,
+            formulas=mass_with_incompatible_modes() if has_modes else mass(basis),
+            table=element.mass_table,
+            parameters=tuple(at_cells(values, cells) for values in self.parameters[: 2 if has_modes else 1]),
+            factor=self.scale * basis.weight_scale * basis.value_scale**2 * mesh.length_unit**3,
+        )
+
+    def voxel_block(self, spacing: Floats) -> VoxelBlock:
+        has_modes = np.equal(self.formulation, INCOMPATIBLE)
+        formulas = voxels.voxel_mass(self.components)
+        parameters = self.parameters[:1]
+        if has_modes.any():
+            formulas = voxels.MASS_WITH_MODES
+            parameters = *self.parameters, has_modes.astype(np.float64)
+        mean_edge = float(np.prod(np.cbrt(spacing)))
+        factor = self.scale * float(np.prod(spacing)) / 64
+        return VoxelBlock(formulas=formulas, parameters=parameters, factor=factor, constants=mean_edge / spacing)

@@ -1,0 +1,230 @@
+"""A basis takes a field from the nodes of a cell to its quadrature points, and forces back again.
+
+Inside a kernel, values at nodes are one Vec, node after node. With J = dX/dxi and H[i, j] = du_i/dX_j,
+
+    det J H = (du/dxi) cof(J)^T        and        f_a = sum over points of w P cof(J) dN_a/dxi.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.elements.quadrature import Rule
+from numba_fem.elements.shapes import Shape
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.access import load, tail
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.records import Formulas
+from numba_fem.runtime.lang.small_matrices import product, transposed
+from numba_fem.runtime.lang.tensors import cofactors
+from numba_fem.runtime.lang.vec import filled, part, total, vec
+
+# body(q, state, args) -> state becomes loop(state, args, table) -> state
+OverPoints = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Interpolation(Formulas):
+    """A linear map from the nodes to the points, in stages, so that a basis can share work among its points.
+
+    The transpose starts from `filled(prepare(...), -0.0)`. Adding -0.0 is exact, so the compiler drops it.
+    """
+
+    prepare: Callable[..., Vec]  # (nodal values) -> work, once per cell
+    at_point: Callable[..., Vec]  # (work, table, q) -> the values at point q
+    add_transposed: Callable[..., Vec]  # (sums, values at point q, table, q) -> sums
+    finish: Callable[..., Vec]  # (sums) -> nodal values, once per cell
+
+
+class Basis(Formulas):
+    """For a field with `components` values per node. A `table` is what `tabulate` gives."""
+
+    nodes: int
+    components: int
+    values: Interpolation  # u
+    derivatives: Interpolation  # du/dxi, with a row for each reference coordinate
+    geometry: Interpolation  # the same for X
+    weight: Callable[..., Real]  # (value, table, q) -> value times the quadrature weight
+    xi: Callable[..., Vec]  # (like, table, q) -> the point from the centre, scaled to unit variance over a cube
+    centre: Callable[..., Vec]  # (prepared X, table) -> dX/dxi at the centre, up to a constant factor
+    over_points: OverPoints
+    total_weight: float = 1.0  # of a cube's points
+    # Constants that the functions above leave out, so that they can be applied once, to a cell's modulus.
+    weight_scale: float = 1.0
+    value_scale: float = 1.0
+    is_unrolled: bool = False
+
+
+class Jacobian(NamedTuple):
+    cofactors: Vec  # det J dxi/dX, with a row for each reference coordinate
+    determinant: Real
+
+
+class Gradients(Formulas):
+    """The functions of a basis in physical coordinates. X and u have been through their `prepare`."""
+
+    jacobian: Callable[..., Jacobian]  # (X, table, q)
+    gradient: Callable[..., Vec]  # (u, jacobian, table, q) -> det J H
+    gradient_transpose: Callable[..., Vec]  # (sums, P, jacobian, table, q) -> sums with the point's forces added
+
+
+@cache
+def gradients_of(basis: Basis) -> Gradients:
+    components = basis.components
+
+    @jitable
+    def jacobian(X: Vec, table: Array, q: int) -> Jacobian:
+        dXdxi = basis.geometry.at_point(X, table, q)
+        adjugate = cofactors(dXdxi)
+        return Jacobian(cofactors=adjugate, determinant=total(part(dXdxi, 0, 3) * part(adjugate, 0, 3)))
+
+    @jitable
+    def gradient(u: Vec, J: Jacobian, table: Array, q: int) -> Vec:
+        dudxi = basis.derivatives.at_point(u, table, q)
+        return product(transposed(dudxi, components), J.cofactors, 3)
+
+    @jitable
+    def gradient_transpose(sums: Vec, P: Vec, J: Jacobian, table: Array, q: int) -> Vec:
+        flux = product(J.cofactors, transposed(basis.weight(P, table, q), 3), 3)
+        return basis.derivatives.add_transposed(sums, flux, table, q)
+
+    return Gradients(jacobian=jacobian, gradient=gradient, gradient_transpose=gradient_transpose)
+
+
+# A row of a table has the weight, xi, N, the weights of the nodes' thermal strains, and dN/dxi.
+_XI = 1
+_SHAPES = 4
+
+
+def tabulate(shape: Shape, rule: Rule, thermal: Floats | None = None) -> Floats:
+    """A row for each point, and a last one for the centre of the cell. The thermal strain follows N by default."""
+    centre = rule.points.mean(axis=0)
+    points = np.vstack([rule.points, centre])
+    N = shape.values(points)
+    return np.column_stack(
+        [
+            np.append(rule.weights, 0),
+            (points - centre) * 12**0.5,
+            N,
+            N if thermal is None else np.vstack([thermal, N[-1]]),
+            shape.slopes(points).reshape(len(points), -1),
+        ]
+    )
+
+
+class TableReader(Formulas):
+    point_count: Callable[..., int]  # (table)
+    weight: Callable[..., Real]  # (table, q), as are the rest
+    xi: Callable[..., Vec]
+    shapes: Callable[..., Vec]
+    thermal_weights: Callable[..., Vec]
+    shape_gradients: Callable[..., Vec]  # dN/dxi, with a row for each reference coordinate
+    node_gradient: Callable[..., Vec]  # (table, q, node) -> one column of that
+
+
+@cache
+def table_reader(nodes: int) -> TableReader:
+    thermal_start = _SHAPES + nodes
+    gradient_start = thermal_start + nodes
+    gradient_entries = 3 * nodes
+    width = gradient_start + gradient_entries
+
+    @jitable
+    def point_count(table: Array) -> int:
+        return table.size // width - 1
+
+    @jitable
+    def weight(table: Array, q: int) -> Real:
+        return load(table, q * width, 1)[0]
+
+    @jitable
+    def xi(table: Array, q: int) -> Vec:
+        return load(tail(table, q * width + _XI), 0, 3)
+
+    @jitable
+    def shapes(table: Array, q: int) -> Vec:
+        return load(tail(table, q * width + _SHAPES), 0, nodes)
+
+    @jitable
+    def thermal_weights(table: Array, q: int) -> Vec:
+        return load(tail(table, q * width + thermal_start), 0, nodes)
+
+    @jitable
+    def shape_gradients(table: Array, q: int) -> Vec:
+        return load(tail(table, q * width + gradient_start), 0, gradient_entries)
+
+    @jitable
+    def node_gradient(table: Array, q: int, node: int) -> Vec:
+        column = tail(table, q * width + gradient_start + node)
+        return vec(load(column, 0, 1)[0], load(column, nodes, 1)[0], load(column, 2 * nodes, 1)[0])
+
+    return TableReader(
+        point_count=point_count,
+        weight=weight,
+        xi=xi,
+        shapes=shapes,
+        thermal_weights=thermal_weights,
+        shape_gradients=shape_gradients,
+        node_gradient=node_gradient,
+    )
+
+
+@jitable
+def _unchanged(values: Vec) -> Vec:
+    return values
+
+
+@cache
+def _by_matrix(matrix_at: Callable[..., Vec], rows: int, nodes: int) -> Interpolation:
+    """The map whose (rows, nodes) matrix at point q is `matrix_at(table, q)`."""
+
+    @jitable
+    def at_point(values: Vec, table: Array, q: int) -> Vec:
+        return product(matrix_at(table, q), values, nodes)
+
+    @jitable
+    def add_transposed(sums: Vec, values: Vec, table: Array, q: int) -> Vec:
+        return sums + product(transposed(matrix_at(table, q), nodes), values, rows)
+
+    return Interpolation(prepare=_unchanged, at_point=at_point, add_transposed=add_transposed, finish=_unchanged)
+
+
+@cache
+def tabulated_basis(nodes: int, components: int) -> Basis:
+    """For any element: it multiplies by the shape functions in the table, in a loop over the table's points."""
+    reader = table_reader(nodes)
+    derivatives = _by_matrix(reader.shape_gradients, 3, nodes)
+
+    @jitable
+    def weight(value: Any, table: Array, q: int) -> Any:
+        return value * reader.weight(table, q)
+
+    @jitable
+    def xi(like: Real, table: Array, q: int) -> Vec:
+        return reader.xi(table, q) + filled(vec(like, like, like), -0.0)
+
+    @jitable
+    def centre(X: Vec, table: Array) -> Vec:
+        return derivatives.at_point(X, table, reader.point_count(table))
+
+    def over_points(body: Callable[..., Any]) -> Callable[..., Any]:
+        @jitable
+        def loop(state: Any, args: Any, table: Array) -> Any:
+            for q in range(reader.point_count(table)):
+                state = body(q, state, args)
+            return state
+
+        return loop
+
+    return Basis(
+        nodes=nodes,
+        components=components,
+        values=_by_matrix(reader.shapes, 1, nodes),
+        derivatives=derivatives,
+        geometry=derivatives,
+        weight=weight,
+        xi=xi,
+        centre=centre,
+        over_points=over_points,
+    )

@@ -1,0 +1,75 @@
+"""What a constitutive law is: the stress at one point, from the gradient there and the point's history.
+
+H[i, j] = du_i/dX_j has a row for each component of the field, and the stress has its shape. So for heat H is the
+temperature gradient, and the "stress" is minus the heat flux.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+from numba_fem.runtime.lang.jit import Real, Vec, jitable
+from numba_fem.runtime.lang.records import Formulas
+from numba_fem.runtime.lang.unrolling import unrolled_map
+from numba_fem.runtime.lang.vec import filled, total, unit, vec
+
+DISPLACEMENT = "displacement"
+TEMPERATURE = "temperature"
+_COMPONENTS = {DISPLACEMENT: 3, TEMPERATURE: 1}
+
+
+class MaterialPoint(NamedTuple):
+    X: Vec  # the position, from the material's origin
+    thermal_strain: Real  # the expansion coefficient times the temperature change
+    dt: Real  # the time since the state was committed
+
+
+class Law(Formulas):
+    """Three `@jitable` functions, in the user's units:
+
+        parameters(values, row) -> material
+        update(H, state, material, point) -> (stress, new_state, saved)
+        tangent(dH, saved, material, point) -> dstress
+
+    `values` has the cell's numbers, of which the first is a positive modulus. `row` is the material's row of constants.
+    `state` has `state_size` reals, which start as zeros. `saved` has `saved_size` reals that the tangent needs.
+    """
+
+    field: str
+    parameters: Callable[..., Any]
+    update: Callable[..., tuple[Vec, Vec, Vec]]
+    tangent: Callable[..., Vec]
+    state_size: int = 0
+    saved_size: int = 0
+    is_symmetric: bool = True
+    # The tangent is constant and proportional to the modulus. Kernels then fold det J and the units into the modulus.
+    is_linear: bool = False
+    # It is linear, and reads neither `row` nor `point.X`, nor branches. The CPU then takes a cell in each SIMD lane.
+    is_uniform: bool = False
+
+    @property
+    def components(self) -> int:
+        return _COMPONENTS[self.field]
+
+
+@cache
+def transposed_law(law: Law) -> Law:
+    """The law whose tangent is the transpose: (C^T dH)_k = dH . (C e_k)."""
+    if law.is_symmetric:
+        return law
+    entries = 3 * law.components
+
+    @jitable
+    def entry(k: int, args: tuple[Vec, Vec, Any, MaterialPoint]) -> Vec:
+        dH, saved, material, point = args
+        e_k = unit(filled(dH, 1)[0], entries, k)
+        return vec(total(dH * law.tangent(e_k, saved, material, point)))
+
+    all_entries = unrolled_map(entry, entries)
+
+    @jitable
+    def tangent(dH: Vec, saved: Vec, material: Any, point: MaterialPoint) -> Vec:
+        return all_entries(0, (dH, saved, material, point))
+
+    return replace(law, tangent=tangent)
