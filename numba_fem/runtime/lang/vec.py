@@ -244,6 +244,7 @@ def emit_reciprocal(context: Any, builder: Any, value: Any, real: Any) -> Any:
     suffix, registers, steps = ("f32", "=f,f", 0) if real == types.float32 else ("f64", "=d,d", 2)
     signature = ir.FunctionType(value.type, [value.type])
     guess = builder.asm(signature, f"rcp.approx.ftz.{suffix} $0, $1;", registers, [value], side_effect=False)
+    guess.attributes.update(["readnone", "nounwind"])  # so that the same reciprocal is formed only once
     for _ in range(steps):  # Newton: 20 bits, then 40, then all
         error = builder.fsub(value.type(1), builder.fmul(value, guess))
         guess = builder.fadd(guess, builder.fmul(guess, error))
