@@ -25,12 +25,11 @@ from numba_fem.materials.anisotropic import Anisotropic, Orthotropic
 from numba_fem.materials.axes import Cylindrical
 from numba_fem.materials.material import Conductive, Elastic, ElementMatrix, Material
 from numba_fem.mesh.faces import Faces
+from numba_fem.mesh.files.reading import from_meshio, read_mesh
 from numba_fem.mesh.joining import join
 from numba_fem.mesh.loose import LooseParts
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.mesh.meshio_import import from_meshio
 from numba_fem.mesh.part import Part
-from numba_fem.mesh.reading import read_mesh
 from numba_fem.mesh.voxels import loose_parts, voxels
 from numba_fem.parallel.distribute import distribute
 from numba_fem.parallel.partition import Partition, partition

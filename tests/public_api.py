@@ -17,7 +17,7 @@ import numba_nn as nn
 import numba_nn.cli
 from numba_fem import runtime
 from numba_fem.analysis.design.design import Step
-from numba_fem.mesh.meshio_import import Converted
+from numba_fem.mesh.files.reading import Converted
 from numba_fem.parallel.partition import Subdomain
 from numba_fem.runtime.public import Public
 from numba_fem.runtime.replay.differences import Difference

@@ -10,7 +10,6 @@ import numba_fem as fem
 import numba_nn as nn
 from growing.meshes import bar
 from numba_fem.analysis.design import files as design_files
-from numba_fem.mesh import writing
 from numba_fem.runtime.replay.entries import entries_of
 from numba_fem.runtime.replay.manifest import read_manifest
 from numba_fem.runtime.replay.manifest_files import ManifestFiles
@@ -42,7 +41,7 @@ def design(suffix, folder, scale):
     if suffix == ".npz":
         design_files.write(path, values, values, [], (0.3, 1.5, 3, 0))
     else:
-        writing.write(path, mesh, {}, {"density": values})
+        mesh.save_fields(path, {}, {"density": values})
     return lambda: design_files.read(path).variables.size, values.size
 
 

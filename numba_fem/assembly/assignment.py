@@ -12,7 +12,6 @@ from numba_fem.materials.material import Conductive, Elastic, Material
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.mesh.selection import cells_of
 from numba_fem.mesh.tags import listed_cells
 from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.errors import InputError
@@ -76,7 +75,7 @@ def cell_mask(mesh: Mesh, where: Any, user: str) -> Mask:
     """From a set's name, an image's label, indices, or booleans in the forms of a material's property."""
     mask = np.zeros(mesh.cell_count, np.bool_)
     if isinstance(where, str | int | np.integer):
-        mask[cells_of(mesh, where if isinstance(where, str) else int(where))] = True
+        mask[mesh.tags.cells_of(where if isinstance(where, str) else int(where))] = True
     elif (given := to_host(where)).dtype == np.bool_:
         mask = flat_values(mesh, user, np.atleast_1d(given))
     elif isinstance(mesh, Part) and mesh.communicator.size > 1:
@@ -103,7 +102,7 @@ def owners_by_set(mesh: Mesh, by_set: Mapping[Any, Any], what: str) -> NDArray[n
     for number, name in enumerate(names):
         if not isinstance(name, str | int | np.integer):
             raise InputError(f"a {what} is given by a cell set's name or an image's label, not by {name!r}")
-        cells = cells_of(mesh, name if isinstance(name, str) else int(name))
+        cells = mesh.tags.cells_of(name if isinstance(name, str) else int(name))
         clashes = cells[(owners[cells] >= 0) & (alike[owners[cells]] != alike[number])]
         if len(clashes):
             raise InputError(

@@ -116,7 +116,7 @@ def needs_raising(mesh: Mesh, material: Material, numbers: Any) -> bool:
 def bilinear_form(given: Mesh, solved: Mesh, material: Material, numbers: Any) -> Derived:
     """`solved` is `given` itself, or has the same cells raised."""
     if solved is given and given.has_mixed_orders and given.cell_count:
-        warn_of_mixed_orders(given.cells, given.cell_labels)
+        warn_of_mixed_orders(given.typed_cells, given.cell_labels)
     modulus, ratio = flat_moduli(given, material)
     if material.physics.components != 3:
         numbers = np.where(numbers == REDUCED, REDUCED, FULL)

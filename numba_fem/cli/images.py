@@ -12,12 +12,12 @@ from numba_fem.analysis.results.fields import scalar_fields
 from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.assignment import Materials
 from numba_fem.formats.images import read_values_and_spacing
+from numba_fem.formats.writing import require_field_path
 from numba_fem.materials.material import Conductive, Elastic, Material
-from numba_fem.mesh.drawing import require_image_path
 from numba_fem.mesh.image_kinds import ImageKind, kind_of
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.voxels import voxels
-from numba_fem.mesh.writing import require_field_path
+from numba_fem.plot.drawing import require_image_path
 from numba_fem.runtime.device.choice import get_device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.parser import Parser

@@ -14,8 +14,8 @@ from numba_fem.analysis.design.design import Design
 from numba_fem.analysis.design.optimize import optimize
 from numba_fem.materials.material import Elastic
 from numba_fem.mesh.box import box
-from numba_fem.mesh.drawing import require_image_path
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.plot.drawing import require_image_path
 from numba_fem.runtime.errors import ConvergenceError, InputError, warn
 from numba_fem.runtime.files.authorship import require_replaceable
 from numba_fem.runtime.parser import Parser

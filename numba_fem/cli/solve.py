@@ -12,9 +12,9 @@ from numba_fem.deck.deck import read_deck
 from numba_fem.deck.dialect import DIALECTS
 from numba_fem.deck.step import HEAT, Step
 from numba_fem.deck.summary import summary
-from numba_fem.mesh.drawing import require_image_path
-from numba_fem.mesh.pvtu import require_place_for_piece
+from numba_fem.formats.vtk.pvtu import require_place_for_piece
 from numba_fem.parallel.communicator import communicator_of
+from numba_fem.plot.drawing import require_image_path
 from numba_fem.runtime.device.communicator import ALONE
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import as_path, require_place_for

@@ -7,16 +7,16 @@ from numba_fem.deck.ledger import Values
 from numba_fem.deck.step import Body, Vector
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.fields import Table
-from numba_fem.formats.inp.geometry import Geometry
 from numba_fem.formats.inp.members import NONE
 from numba_fem.formats.inp.surplus import check_surplus
 from numba_fem.mesh.faces import Mask
+from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 
 class Bodies:
-    def __init__(self, geometry: Geometry, dialect: Dialect) -> None:
+    def __init__(self, geometry: InpGeometry, dialect: Dialect) -> None:
         self._dialect = dialect
         self._elements = geometry.model.elements
         self._cell_count = geometry.mesh.cell_count

@@ -22,10 +22,10 @@ from numba_fem.deck.step import Step
 from numba_fem.deck.stray_lines import refuse_stray_lines
 from numba_fem.formats.geometry_files import how_to_mesh
 from numba_fem.formats.inp.cards import Card
-from numba_fem.formats.inp.geometry import Geometry
 from numba_fem.formats.inp.lexer import read_cards
+from numba_fem.mesh.files.inp_geometry import InpGeometry
+from numba_fem.mesh.files.reading import is_only_a_mesh
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.mesh.reading import is_only_a_mesh
 from numba_fem.parallel.distribute import distribute
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.device.interop import float_type
@@ -63,7 +63,7 @@ def _deck_of(source: Path, cards: list[Card], rules: Dialect) -> Deck:
     screen(cards)
     refuse_stray_lines(cards)
     warn_of_other_elements(cards)
-    geometry = Geometry(source, cards)
+    geometry = InpGeometry(source, cards)
     screen_parts(geometry.scopes[:-1])
     sections = Sections(geometry, rules)
     return Deck(source, geometry.mesh, sections, read_steps(geometry, sections, rules), rules)

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from numba_fem.deck.dialect import Dialect
 from numba_fem.formats.inp.cards import Card, UnsupportedError
 from numba_fem.formats.inp.elements import type_of, unsupported_type
-from numba_fem.formats.inp.geometry import Geometry
 from numba_fem.mesh.faces import Mask
+from numba_fem.mesh.files.inp_geometry import InpGeometry
 
 FORMULATIONS = {
     **dict.fromkeys(["C3D4", "C3D6", "C3D8", "C3D10", "C3D20"], "full"),
@@ -34,7 +34,7 @@ def warn_of_other_elements(cards: list[Card]) -> None:
             firsts[name].warn(f"{type_of(firsts[name])} {difference}, so the results differ on a coarse mesh")
 
 
-def formulation_of(geometry: Geometry, dialect: Dialect, has_directions: Mask) -> str | NDArray[np.str_]:
+def formulation_of(geometry: InpGeometry, dialect: Dialect, has_directions: Mask) -> str | NDArray[np.str_]:
     """One name, or one a cell. Abaqus's C3D8 takes the mean volumetric strain, which needs an isotropic material."""
     declared = [pair for scope in geometry.scopes for pair in scope.declared]
     formulations = FORMULATIONS | {"C3D8": "bbar"} if dialect.is_abaqus else FORMULATIONS

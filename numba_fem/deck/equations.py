@@ -11,8 +11,8 @@ from numba_fem.deck.step import TEMPERATURE_FREEDOMS
 from numba_fem.deck.transforms import Transforms
 from numba_fem.formats.inp.cards import Card, joined
 from numba_fem.formats.inp.fields import integer, numbers
-from numba_fem.formats.inp.geometry import Geometry
 from numba_fem.formats.inp.members import NONE, Members
+from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import shown
 from numba_fem.runtime.host.arrays import Floats, Ints
@@ -29,7 +29,7 @@ class _Terms(NamedTuple):
 class Equations:
     """`elastic` and `thermal` are in global axes. `freedoms` and `heated` are what they name, in the nodes' own."""
 
-    def __init__(self, geometry: Geometry, transforms: Transforms) -> None:
+    def __init__(self, geometry: InpGeometry, transforms: Transforms) -> None:
         parts = [_Terms(NONE, NONE, NONE, NONE, np.empty(0))]
         for scope in geometry.scopes:
             if cards := [card for card in scope.cards if card.keyword == "EQUATION" and card.lines]:

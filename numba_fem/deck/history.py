@@ -19,10 +19,10 @@ from numba_fem.deck.step import FREQUENCY, HEAT, LAWS, STATIC, Kind, Step
 from numba_fem.deck.transforms import Transforms
 from numba_fem.elements.cell_types import TET4
 from numba_fem.formats.inp.cards import Card
-from numba_fem.formats.inp.geometry import Geometry
+from numba_fem.mesh.files.inp_geometry import InpGeometry
 
 
-def read_steps(geometry: Geometry, sections: Sections, dialect: Dialect) -> list[Step]:
+def read_steps(geometry: InpGeometry, sections: Sections, dialect: Dialect) -> list[Step]:
     history = _History(geometry, sections, dialect)
     cards = iter(geometry.model.cards)
     steps: list[Step] = []
@@ -40,7 +40,7 @@ def read_steps(geometry: Geometry, sections: Sections, dialect: Dialect) -> list
 
 
 class _History:
-    def __init__(self, geometry: Geometry, sections: Sections, dialect: Dialect) -> None:
+    def __init__(self, geometry: InpGeometry, sections: Sections, dialect: Dialect) -> None:
         self._mesh = geometry.mesh
         self._sections = sections
         self._dialect = dialect

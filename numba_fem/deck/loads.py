@@ -12,8 +12,8 @@ from numba_fem.deck.ledger import Values
 from numba_fem.deck.step import TEMPERATURE_FREEDOMS, Kind
 from numba_fem.formats.inp.cards import Card, UnsupportedError, key_of
 from numba_fem.formats.inp.fields import BLANK, Table, integer
-from numba_fem.formats.inp.geometry import Geometry
 from numba_fem.mesh.faces import Mask
+from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.runtime.errors import shown
 from numba_fem.runtime.host.arrays import Floats, Ints
 
@@ -42,7 +42,7 @@ LABELS = {
 
 
 class LoadReader:
-    def __init__(self, geometry: Geometry, equations: Equations, dialect: Dialect) -> None:
+    def __init__(self, geometry: InpGeometry, equations: Equations, dialect: Dialect) -> None:
         self._geometry = geometry
         self._model = geometry.model
         used = geometry.mesh.used

@@ -10,11 +10,11 @@ from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.elements import formulation_of
 from numba_fem.deck.materials import DeckMaterial, read_materials
 from numba_fem.formats.inp.cards import Card, key_of
-from numba_fem.formats.inp.geometry import Geometry
 from numba_fem.formats.inp.scope import Scope
 from numba_fem.materials.anisotropic import Composite
 from numba_fem.materials.axes import Axes
 from numba_fem.materials.material import Material
+from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError, shown
 from numba_fem.runtime.host.arrays import Ints
@@ -29,7 +29,7 @@ class _Section(NamedTuple):
 class Sections:
     """Of two sections for one element the later counts, as in CalculiX."""
 
-    def __init__(self, geometry: Geometry, dialect: Dialect) -> None:
+    def __init__(self, geometry: InpGeometry, dialect: Dialect) -> None:
         self._model = geometry.model
         self._dialect = dialect
         materials = read_materials(geometry.model.cards, dialect)

@@ -5,9 +5,9 @@ import numpy as np
 from numba_fem.analysis.conditions.constraints import Rows
 from numba_fem.deck.axes import LocalAxes, transform_axes
 from numba_fem.deck.ledger import Values, joined, latest, summed
-from numba_fem.formats.inp.geometry import Geometry
 from numba_fem.materials.axes import Cylindrical
 from numba_fem.mesh.faces import Mask
+from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.host.arrays import Floats, Ints
 
@@ -18,7 +18,7 @@ _ON_AXIS, _NEAR_AXIS = 1e-10, 1e-7  # of the model's size; files round coordinat
 class Transforms:
     """A freedom is 3 * node + axis. Of two cards for one node the later counts, as in CalculiX."""
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: InpGeometry) -> None:
         self._mesh = mesh = geometry.mesh
         found = [(card, scope) for scope in geometry.scopes for card in scope.cards if card.keyword == "TRANSFORM"]
         self._cards = [card for card, _ in found]

@@ -1,8 +1,4 @@
-"""The types of cell: where their nodes lie, in VTK's order, and which of them make each edge and each side.
-
-Cells of several types share one array, whose rows are as wide as the largest needs. A smaller cell repeats its first
-node to fill its row. No sound cell has its first node in those places, so a row tells its own type.
-"""
+"""The types of cell: where their nodes lie, in VTK's order, and which of them make each edge and each side."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,9 +16,10 @@ MOST_SIDES = 6
 
 
 class CellType:
-    """`rule` integrates the stiffness and `mass_rule` the mass, both exactly on a cell that is not distorted.
+    """A reference cell, with its shape functions and quadrature rules.
 
-    The exception is the stiffness of wedge15, which has the customary nine points.
+    `rule` integrates the stiffness and `mass_rule` the mass, both exactly on a cell that is not distorted. The
+    exception is the stiffness of wedge15, which has the customary nine points.
     """
 
     def __init__(
@@ -89,32 +86,6 @@ SIDE_NODES = np.array([kind.sides for kind in CELL_TYPES])  # [type number, side
 RAISED = {TET4: TET10, WEDGE6: WEDGE15, HEX8: HEX20}  # with the same corners and sides, and a node on each edge
 
 
-def type_numbers(cells: NDArray[Any]) -> NDArray[np.uint8]:
-    """For each row, the smallest type after whose nodes there is only filling."""
-    number = NODE_COUNTS.tolist().index(cells.shape[1])
-    numbers = np.full(len(cells), number, np.uint8)
-    rows = np.flatnonzero(cells[:, -1] == cells[:, 0])
-    for smaller in reversed(range(number)):
-        rows = rows[(cells[rows, NODE_COUNTS[smaller] :] == cells[rows, :1]).all(axis=1)]
-        numbers[rows] = smaller
-    return numbers
-
-
-def types_among(numbers: NDArray[np.uint8]) -> tuple[CellType, ...]:
-    low = int(numbers.min())
-    high = int(numbers.max())
-    return tuple(CELL_TYPES[n] for n in range(low, high + 1) if n in (low, high) or (numbers == n).any())
-
-
 def filled_out(rows: NDArray[Any], width: int) -> NDArray[Any]:
-    """With the first entry of each row repeated, up to `width`."""
+    """The rows, padded to `width` with copies of their first entry."""
     return rows if rows.shape[1] == width else np.hstack([rows, rows[:, :1].repeat(width - rows.shape[1], axis=1)])
-
-
-def face_width(cell_width: int) -> int:
-    return 8 if cell_width > HEX8.node_count else 4
-
-
-def side_nodes(cells: NDArray[Any], sides: NDArray[Any]) -> NDArray[Any]:
-    """One side of each of these rows, as `Faces.connectivity` has it."""
-    return np.take_along_axis(cells, SIDE_NODES[type_numbers(cells), sides, : face_width(cells.shape[1])], axis=1)

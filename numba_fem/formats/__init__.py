@@ -1,1 +1,1 @@
-"""Mesh file formats. A reader gives `Contents`, which `building` turns into a mesh; a writer takes an `Export`."""
+"""File formats, on plain arrays. A reader gives `Contents`, and a writer takes an `Export`."""

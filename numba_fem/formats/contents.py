@@ -1,31 +1,32 @@
 """What a reader finds in a file: points, and blocks of cells of any type."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from numba_fem.formats.solids import SOLIDS, one_array
-from numba_fem.mesh.copies import first_copies
 from numba_fem.runtime.host.arrays import Floats, Ints
 
-MIXED = "cell"  # the kind of a block that has several of the supported solids
+MIXED = "cell"  # the kind of a block that has several of the supported solids, in the file's order
 SHEET_CORNERS = {"triangle": 3, "triangle6": 3, "quad": 4, "quad8": 4, "quad9": 4}  # those that can be a cell's side
 
 _DIMENSIONS = {"vertex": 0, "line": 1, "triangle": 2, "quad": 2, "polygon": 2}
 
 
 @dataclass(eq=False)
-class Block:
-    """Cells of one type, which has meshio's name. The nodes of a type that meshes can hold are in a mesh's order."""
+class CellBlock:
+    """Cells of one type, which has meshio's name. The nodes of the supported solids are in VTK's order."""
 
     kind: str
-    nodes: Ints  # (cells, nodes of each)
-    ids: Ints | None = None
-    groups: dict[str, Ints] = field(default_factory=dict)  # rows
+    nodes: Ints  # (cells, nodes per cell)
+    ids: Ints | None = None  # the file's labels
+    groups: dict[str, Ints] = field(default_factory=dict)  # the rows in each named set
     sides: dict[str, Ints] = field(default_factory=dict)  # (faces, 2): a row, and one of its sides
-    own_counts: Ints | None = None  # in a mixed block, whose short rows repeat their first node: the nodes of each
     tags: dict[str, Ints] = field(default_factory=dict)  # (entries, 2): a row, and its value in an array of integers
+    mixed_kinds: NDArray[np.uint8] | None = None  # the `solid_kinds` of a mixed block, whose short rows are padded
 
     @property
     def dimension(self) -> int:
@@ -36,29 +37,41 @@ class Block:
         return self.kind in SOLIDS or self.kind == MIXED
 
     @property
-    def node_counts(self) -> Ints:
-        return np.full(len(self.nodes), self.nodes.shape[1]) if self.own_counts is None else self.own_counts
+    def solid_kinds(self) -> NDArray[np.uint8]:
+        """For a block of supported solids: the position of each cell's type in `SOLIDS`."""
+        if self.mixed_kinds is not None:
+            return self.mixed_kinds
+        return np.full(len(self.nodes), list(SOLIDS).index(self.kind), np.uint8)
 
-    def taken(self, rows: Ints, new_rows: Ints) -> "Block":
-        """Those rows. `new_rows` says where the members of its groups go."""
-        ids, counts = (None if values is None else values[rows] for values in (self.ids, self.own_counts))
-        groups = {name: new_rows[members] for name, members in self.groups.items()}
-        tags = {name: np.column_stack([new_rows[pairs[:, 0]], pairs[:, 1]]) for name, pairs in self.tags.items()}
-        return Block(self.kind, self.nodes[rows], ids, groups, own_counts=counts, tags=tags)
+    def taken(self, rows: Ints, new_rows: Ints) -> "CellBlock":
+        """A block of these rows. `new_rows` maps each old row to its new one, for the groups and tags."""
+        return CellBlock(
+            kind=self.kind,
+            nodes=self.nodes[rows],
+            ids=None if self.ids is None else self.ids[rows],
+            groups={name: new_rows[members] for name, members in self.groups.items()},
+            tags={name: np.column_stack([new_rows[pairs[:, 0]], pairs[:, 1]]) for name, pairs in self.tags.items()},
+            mixed_kinds=None if self.mixed_kinds is None else self.mixed_kinds[rows],
+        )
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Contents:
+    """The mesh in a file, or one piece of it, as the file lists it. Nothing has been checked yet."""
+
     points: Floats
-    blocks: list[Block]
+    blocks: list[CellBlock]
     node_ids: Ints | None = None
     first_node: int | None = 0  # the number from which blocks and sets count nodes; None if they use `node_ids`
     node_sets: dict[str, Ints] = field(default_factory=dict)
     face_sets: dict[str, Ints] = field(default_factory=dict)
+    global_nodes: Ints | None = None  # of a piece: each node's number in the whole mesh
+    has_copies: bool = False  # the format may list a cell again, as for each group that it is in
+    is_mirrored: bool = False  # the format lists every solid as the mirror image of VTK's order
 
 
 def united(parts: Iterable[tuple[str, Ints]]) -> dict[str, Ints]:
-    """Joins the parts that have the same name, and leaves out empty ones."""
+    """Concatenate the parts that have the same name, and leave out empty ones."""
     by_name: dict[str, list[Ints]] = {}
     for name, members in parts:
         if len(members):
@@ -67,36 +80,30 @@ def united(parts: Iterable[tuple[str, Ints]]) -> dict[str, Ints]:
 
 
 def rows_by_value(values: Ints) -> dict[int, Ints]:
+    """The rows at which each distinct value occurs, in increasing order of value."""
     order = np.argsort(values, kind="stable")
     found, firsts = np.unique(values[order], return_index=True)
     return dict(zip(found.tolist(), np.split(order, firsts[1:]), strict=False))
 
 
 def numbered_groups(prefix: str, numbers: Ints) -> dict[str, Ints]:
-    """From a number for each row, where 0 is no group."""
+    """Named groups from a number per row, where 0 means no group."""
     return {f"{prefix}_{number}": rows for number, rows in rows_by_value(numbers).items() if number}
 
 
-def without_copies(block: Block) -> Block:
-    """A cell that is listed again is kept once, in the groups of all its copies."""
-    counts = block.node_counts
-    rows = np.arange(len(counts))
-    firsts = first_copies(block.nodes.astype(np.int64, copy=False), counts)
-    firsts = np.where(counts[firsts] == counts, firsts, rows)  # a cell of another type is no mere copy
-    is_kept = firsts == rows
-    return block.taken(np.flatnonzero(is_kept), (np.cumsum(is_kept) - 1)[firsts])
-
-
-def by_kind(blocks: Iterable[Block]) -> list[list[Block]]:
-    """Those that can be stacked. The supported solids are together, so that they keep their order."""
-    found: dict[str, list[Block]] = {}
+def by_kind(blocks: Iterable[CellBlock]) -> list[list[CellBlock]]:
+    """Group the blocks that can be stacked. The supported solids form one group, so that they keep their order."""
+    found: dict[str, list[CellBlock]] = {}
     for block in blocks:
         found.setdefault(MIXED if block.is_supported_solid else block.kind, []).append(block)
     return list(found.values())
 
 
-def interleaved(placed: list[tuple[Block, Ints]]) -> list[Block]:
-    """From blocks with the rising places of their rows in the file. The supported solids become one, in that order."""
+def interleaved(placed: list[tuple[CellBlock, Ints]]) -> list[CellBlock]:
+    """Merge the supported solids into one block, in the file's order.
+
+    Each block comes with the increasing positions of its rows in the file.
+    """
     solids = [(block, places) for block, places in placed if block.is_supported_solid]
     if len(solids) < 2:
         return [block for block, _ in placed]
@@ -105,19 +112,30 @@ def interleaved(placed: list[tuple[Block, Ints]]) -> list[Block]:
     return [solid, *(block for block, _ in placed if not block.is_supported_solid)]
 
 
-def stacked(blocks: list[Block]) -> Block:
+def stacked(blocks: list[CellBlock]) -> CellBlock:
     """One block from several of the same type, or of any supported solids."""
     if len(blocks) == 1:
         return blocks[0]
-    placed = list(zip(blocks, np.cumsum([0] + [len(block.nodes) for block in blocks[:-1]]), strict=True))
+    starts = np.cumsum([0] + [len(block.nodes) for block in blocks[:-1]])
+    placed = list(zip(blocks, starts, strict=True))
     ids = [block.ids for block in blocks if block.ids is not None]
     is_mixed = any(block.kind == MIXED or block.kind != blocks[0].kind for block in blocks)
-    return Block(
+    width = max(block.nodes.shape[1] for block in blocks)
+    return CellBlock(
         kind=MIXED if is_mixed else blocks[0].kind,
-        nodes=one_array([block.nodes for block in blocks]),
+        nodes=one_array([block.nodes for block in blocks], width),
         ids=np.concatenate(ids) if len(ids) == len(blocks) else None,
         groups=united((name, rows + start) for block, start in placed for name, rows in block.groups.items()),
         sides=united((name, rows + [start, 0]) for block, start in placed for name, rows in block.sides.items()),
-        own_counts=np.concatenate([block.node_counts for block in blocks]) if is_mixed else None,
         tags=united((name, pairs + [start, 0]) for block, start in placed for name, pairs in block.tags.items()),
+        mixed_kinds=np.concatenate([block.solid_kinds for block in blocks]) if is_mixed else None,
     )
+
+
+def tags_from(arrays: Mapping[str, NDArray[Any]]) -> dict[str, Ints]:
+    """The `tags` of a block, from arrays that were declared as integers. VTK's own arrays are left out."""
+    return {
+        name: np.column_stack([np.arange(len(values)), values.astype(np.int64)])
+        for name, values in arrays.items()
+        if not name.startswith("vtk") and (values.dtype.kind != "f" or (values % 1 == 0).all())
+    }

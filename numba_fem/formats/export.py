@@ -1,90 +1,135 @@
-"""What the writers take: a mesh with its fields, and its sets and labels in the forms that files need."""
-
-from __future__ import annotations
+"""What the writers take, and the helpers that they share."""
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.cell_types import CELL_TYPES, filled_out
 from numba_fem.formats.contents import rows_by_value
-from numba_fem.formats.solids import NAMES, corner_counts
-from numba_fem.mesh.faces import Faces
+from numba_fem.formats.solids import one_array
+from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import InputError, warn
-from numba_fem.runtime.host.arrays import Ints
-
-if TYPE_CHECKING:
-    from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _SHEET_TYPES = [("triangle", 3), ("quad", 4), ("triangle6", 6), ("quad8", 8)]
 
 
-class Rows(NamedTuple):
-    """Elements of several types. Each has its nodes at the start of its row."""
+class ElementTable(NamedTuple):
+    """Elements of several types, with a row for each. Short rows are padded."""
 
     nodes: NDArray[Any]
-    numbers: NDArray[Any]  # of each row's type
+    type_indices: NDArray[Any]  # the position of each element's type in `types`
     types: list[tuple[str, int]]  # meshio's name, and the number of nodes
 
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind, _ in self.types]
+
     def of_one_type(self, rows: slice | Ints) -> tuple[str, NDArray[Any]]:
-        kind, width = self.types[self.numbers[rows][0]]
-        return kind, self.nodes[rows, :width]
+        """The type of these rows, which must have only one, and their nodes without padding."""
+        kind, node_count = self.types[self.type_indices[rows][0]]
+        return kind, self.nodes[rows, :node_count]
+
+    def per_element(self, by_kind: Mapping[str, Any], rows: slice | Ints = slice(None)) -> NDArray[Any]:
+        """The table's entry for the type of each of these rows."""
+        return np.asarray(np.array([by_kind[kind] for kind in self.kinds])[self.type_indices[rows]])
+
+    def node_counts(self) -> Ints:
+        return self.per_element(dict(self.types))
+
+    def connectivity(self) -> NDArray[Any]:
+        """The nodes of all elements in one flat array, without padding."""
+        if len(self.types) == 1:
+            return self.nodes.reshape(-1)
+        return self.nodes[np.arange(self.nodes.shape[1]) < self.node_counts()[:, None]]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Export:
-    mesh: Mesh
+    """A mesh and its fields, as plain arrays. Nodes and cells are counted from 0, and no set is empty."""
+
+    points: Floats
+    solids: ElementTable
+    mirrors: Mapping[str, list[int]]  # by type: the order of the nodes in a cell's mirror image
+    has_triangles: bool  # whether any type has a triangular side
+    node_ids: Ints | None
+    cell_ids: Ints | None
     on_nodes: Mapping[str, NDArray[Any]]
     on_cells: Mapping[str, NDArray[Any]]
+    node_sets: dict[str, Ints] = field(default_factory=dict)
+    cell_sets: dict[str, Ints] = field(default_factory=dict)
+    face_sets: dict[str, Ints] = field(default_factory=dict)  # four corners per face, then any midside nodes
+    side_sets: dict[str, tuple[Ints, Ints]] = field(default_factory=dict)  # the same faces, as cells and their sides
 
-    @cached_property
-    def node_sets(self) -> dict[str, Ints]:
-        return {name: distinct(nodes) for name, nodes in _with_members(self.mesh.node_sets).items()}
+    @property
+    def node_count(self) -> int:
+        return len(self.points)
 
-    @cached_property
-    def face_sets(self) -> dict[str, Ints]:
-        return _with_members(self.mesh.face_sets)
-
-    @cached_property
-    def cell_sets(self) -> dict[str, Ints]:
-        sets = self.mesh.cell_sets.items()
-        return _with_members({f"label_{name}" if isinstance(name, int) else name: cells for name, cells in sets})
+    @property
+    def cell_count(self) -> int:
+        return len(self.solids.nodes)
 
     @property
     def set_names(self) -> list[str]:
         return [*self.node_sets, *self.face_sets, *self.cell_sets]
 
     @cached_property
-    def solids(self) -> Rows:
-        numbers = np.broadcast_to(self.mesh.type_numbers, self.mesh.cell_count).astype(np.int64)
-        return Rows(self.mesh.cells, numbers, [(NAMES[kind], kind.node_count) for kind in CELL_TYPES])
+    def distinct_faces(self) -> tuple[Ints, dict[str, Ints]]:
+        """Each face of the sets once, and the sets as rows of that array."""
+        sets = list(self.face_sets.values())
+        listed = np.concatenate(sets) if sets else np.empty((0, 4), np.int64)
+        _, firsts, inverse = np.unique(listed, axis=0, return_index=True, return_inverse=True)
+        kept = np.sort(firsts)
+        rows = np.searchsorted(kept, firsts[inverse])
+        rows_by_set = np.split(rows, np.cumsum([len(faces) for faces in sets]))
+        return listed[kept], dict(zip(self.face_sets, rows_by_set, strict=False))
 
-    def sheets(self) -> tuple[Rows, dict[str, Ints]]:
-        """Each face of the sets once, as a surface element, and the sets as rows of those."""
-        faces, sets = _shared_faces(self.face_sets)
-        faces = filled_out(faces, 8)
+    def sheets(self) -> tuple[ElementTable, dict[str, Ints]]:
+        """The `distinct_faces` as surface elements, and the sets as rows of those."""
+        faces, sets = self.distinct_faces
+        faces = one_array([faces], 8)
         is_quadratic = (faces[:, 4:] != faces[:, :1]).any(axis=1)
         is_collapsed = faces[:, :4] == np.roll(faces[:, :4], 1, axis=1)  # the edge that ends at each corner
-        is_triangle = is_collapsed.any(axis=1) & (3 in corner_counts(self.mesh.types))
+        is_triangle = is_collapsed.any(axis=1) & self.has_triangles
+
         corners = (is_collapsed[is_triangle].argmax(axis=1)[:, None] + np.arange(3)) % 4
         faces[is_triangle, :6] = np.take_along_axis(faces[is_triangle], np.hstack([corners, corners + 4]), axis=1)
-        return Rows(faces, 2 * is_quadratic + ~is_triangle, _SHEET_TYPES), sets
-
-    def sides(self, name: str) -> Faces:
-        return self.mesh.find_faces(name, (None, None, None), None)
+        return ElementTable(nodes=faces, type_indices=2 * is_quadratic + ~is_triangle, types=_SHEET_TYPES), sets
 
     def labels(self) -> tuple[Ints, Ints]:
-        """Of nodes and of cells, for formats that need them positive and in 32 bits."""
-        node_ids, cell_ids = self.mesh.tags[:2]
-        return _positive(node_ids, self.mesh.node_count, "node"), _positive(cell_ids, self.mesh.cell_count, "cell")
+        """The labels of the nodes and of the cells, for formats that need them positive and within 32 bits."""
+        return _positive(self.node_ids, self.node_count, "node"), _positive(self.cell_ids, self.cell_count, "cell")
+
+
+def checked_fields(fields: Mapping[str, Any] | None, count: int) -> dict[str, NDArray[Any]]:
+    """The fields as float32, float64 or int64, which every format has. Each must have `count` rows."""
+    if not isinstance(fields, Mapping | None):
+        raise InputError(f"fields must be a dict from names to arrays, not a {type(fields).__name__}")
+    checked = {}
+    for name, given in (fields or {}).items():
+        require_text(name, "field")
+        rows = to_host(given)
+        if rows.ndim not in (1, 2) or len(rows) != count or 0 in rows.shape[1:] or rows.dtype.kind not in "biuf":
+            raise InputError(f"field {name!r} must be {count:,} rows of real numbers, not {rows.dtype} {rows.shape}")
+        if rows.dtype.kind == "f":
+            checked[name] = rows.astype(np.float32 if rows.dtype.itemsize <= 4 else np.float64, copy=False)
+        else:
+            checked[name] = rows.astype(np.int64, copy=False)
+    return checked
+
+
+def checked_sets(sets: Mapping[Any, Ints]) -> dict[str, Ints]:
+    """The sets that have members. Every name must be fit for a file."""
+    for name in sets:
+        require_text(name, "set")
+    return {name: members for name, members in sets.items() if len(members)}
 
 
 def require_text(name: object, what: str) -> None:
@@ -103,9 +148,9 @@ def require_names_fit(names: Iterable[str], most_bytes: int, forbidden: str = ""
 
 
 def families(sets: Mapping[str, Ints], count: int) -> tuple[Ints, list[list[str]]]:
-    """A number for each of `count` items, equal where they are in the same sets; and those sets, by number.
+    """Number `count` items so that those in the same sets have the same number.
 
-    Number 0 is for the items in no set.
+    Also gives the sets of each number. Number 0 is for the items that are in no set.
     """
     numbers = np.zeros(count, np.int64)
     names: list[list[str]] = [[]]
@@ -118,30 +163,16 @@ def families(sets: Mapping[str, Ints], count: int) -> tuple[Ints, list[list[str]
 
 
 def runs(*columns: NDArray[Any]) -> list[slice]:
-    """The stretches of rows over which no column changes."""
+    """The ranges of rows within which no column changes."""
     changes = np.any([column[1:] != column[:-1] for column in columns], axis=0)
     bounds = [0, *(np.flatnonzero(changes) + 1).tolist(), len(columns[0])]
     return [slice(start, stop) for start, stop in pairwise(bounds) if stop]
 
 
 def warn_if_reordered(order: Ints) -> None:
-    """`order` has the cells as they will be read back."""
+    """Warn unless `order`, the cells as they will be read back, is the mesh's own order."""
     if (order[1:] < order[:-1]).any():
         warn("this format lists cells by type, so the file has them in another order than the mesh; .vtu keeps it")
-
-
-def _shared_faces(face_sets: Mapping[str, Ints]) -> tuple[Ints, dict[str, Ints]]:
-    listed = np.concatenate(list(face_sets.values()) or [np.empty((0, 4), np.int64)])
-    _, firsts, inverse = np.unique(listed, axis=0, return_index=True, return_inverse=True)
-    kept = np.sort(firsts)
-    rows = np.split(np.searchsorted(kept, firsts[inverse]), np.cumsum([len(quads) for quads in face_sets.values()]))
-    return listed[kept], dict(zip(face_sets, rows, strict=False))
-
-
-def _with_members(sets: Mapping[str, Ints]) -> dict[str, Ints]:
-    for name in sets:
-        require_text(name, "set")
-    return {name: members for name, members in sets.items() if len(members)}
 
 
 def _positive(labels: Ints | None, count: int, what: str) -> Ints:

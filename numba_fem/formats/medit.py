@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.elements.cell_types import HEX20, WEDGE15
-from numba_fem.formats.contents import Block, Contents, numbered_groups, rows_by_value
+from numba_fem.formats.contents import CellBlock, Contents, numbered_groups, rows_by_value
 from numba_fem.formats.export import Export, warn_if_reordered
 from numba_fem.formats.numbers import Cursor, cut_short, plain_text, whole
-from numba_fem.formats.solids import SUPPORTED
+from numba_fem.formats.solids import SOLIDS, SUPPORTED
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.limits import bytes_in
 from numba_fem.runtime.files.text import text_of
@@ -44,11 +43,15 @@ _NEXT_KEYWORD = re.compile(rb"\s[A-Za-z]|\Z")
 
 
 def read_medit(source: Path) -> Contents:
-    cursor, blocks, vertices = Cursor(re.sub(rb"#.*", b"", plain_text(bytes_in(source)))), [], np.empty((0, 4))
+    without_comments = re.sub(rb"#.*", b"", plain_text(bytes_in(source)))
+    cursor = Cursor(without_comments)
     if cursor.peek().lower() == b"mfem":
         raise InputError("it is an MFEM mesh, not a Medit one; save it as VTK")
     if cursor.peek().lower() != b"meshversionformatted":
         raise InputError("it is not a Medit file: it does not start with MeshVersionFormatted")
+
+    blocks = []
+    vertices = np.empty((0, 4))
     while (keyword := text_of(cursor.word())).lower() not in ("", "end"):
         name = keyword.lower().replace("aedra", "ahedra").replace("quadrangles", "quadrilaterals")
         if name == "dimension":
@@ -79,7 +82,8 @@ def read_binary_medit(source: Path) -> Contents:
     if one != 1 or version not in (1, 2, 3, 4):
         raise InputError("it is not a binary Medit file")
     real = order + ("f4" if version == 1 else "f8")
-    offset, integer = (order + ("i8" if version >= since else "i4") for since in (3, 4))
+    offset = order + ("i8" if version >= 3 else "i4")
+    integer = order + ("i8" if version >= 4 else "i4")
 
     def one_of(dtype: str) -> int:
         return int(cursor.binary(1, dtype, "a keyword")[0])
@@ -95,9 +99,8 @@ def read_binary_medit(source: Path) -> Contents:
             vertices = cursor.binary(one_of(integer), vertex, "Vertices")
         elif code in _BY_CODE:
             kind, width = _BY_CODE[code]
-            blocks.append(
-                _block(kind, cursor.binary((width + 1) * one_of(integer), integer, kind).reshape(-1, width + 1))
-            )
+            rows = cursor.binary((width + 1) * one_of(integer), integer, kind)
+            blocks.append(_block(kind, rows.reshape(-1, width + 1)))
         elif code in _REFUSED_CODES:
             raise InputError(f"it has the keyword with code {code}, which cannot be read; {SUPPORTED}")
         if following == 0:
@@ -109,22 +112,22 @@ def read_binary_medit(source: Path) -> Contents:
 
 
 def write_medit(path: Path, export: Export) -> None:
-    """With no sets or labels: every reference is 0."""
-    for lacking in (WEDGE15, HEX20):
-        if lacking in export.mesh.types:
-            raise InputError(f"this format has no {lacking} cells; save as .vtu")
-    by_type = sorted(rows_by_value(export.solids.numbers).values(), key=lambda rows: rows[0])
+    """Write the points and cells, without sets or labels: every reference is 0."""
+    for kind in export.solids.kinds:
+        if kind not in _WRITTEN:
+            raise InputError(f"this format has no {SOLIDS[kind]} cells; save as .vtu")
+    by_type = sorted(rows_by_value(export.solids.type_indices).values(), key=lambda rows: rows[0])
     warn_if_reordered(np.concatenate(by_type))
     with path.open("w", encoding="ascii", newline="\n") as file:
-        file.write(f"MeshVersionFormatted 2\nDimension 3\n\nVertices\n{export.mesh.node_count}\n")
-        np.savetxt(file, export.mesh.points, "%.16e %.16e %.16e 0")
+        file.write(f"MeshVersionFormatted 2\nDimension 3\n\nVertices\n{export.node_count}\n")
+        np.savetxt(file, export.points, "%.16e %.16e %.16e 0")
         for kind, nodes in map(export.solids.of_one_type, by_type):
             file.write(f"\n{_WRITTEN[kind]}\n{len(nodes)}\n")
             np.savetxt(file, nodes + 1, "%d " * nodes.shape[1] + "0")
         file.write("\nEnd\n")
 
 
-def _require_no_sign_of_a_cut(vertex_count: int, blocks: list[Block]) -> None:
+def _require_no_sign_of_a_cut(vertex_count: int, blocks: list[CellBlock]) -> None:
     """Some programs write no End. A file that was cut before a further type of solid leaves vertices unused."""
     solids = [block.nodes.reshape(-1) for block in blocks if block.dimension == 3]
     if not solids:
@@ -141,14 +144,23 @@ def _require_three(dimension: int) -> None:
         raise InputError(f"it has no solid cells: its Dimension is {dimension}")
 
 
-def _block(kind: str, rows: Ints) -> Block:
+def _block(kind: str, rows: Ints) -> CellBlock:
     prefix = "edge_ref" if kind.startswith("line") else "ref"  # references of edges and of vertices both give node sets
-    return Block(kind, rows[:, :-1], np.arange(1, len(rows) + 1), numbered_groups(prefix, rows[:, -1]))
+    return CellBlock(
+        kind=kind, nodes=rows[:, :-1], ids=np.arange(1, len(rows) + 1), groups=numbered_groups(prefix, rows[:, -1])
+    )
 
 
-def _contents(points: Floats, references: Ints, blocks: list[Block]) -> Contents:
+def _contents(points: Floats, references: Ints, blocks: list[CellBlock]) -> Contents:
     first = 1
-    for block in (block for block in blocks if block.dimension == 3):  # each type is numbered from 1 in the file
-        block.ids, first = first + np.arange(len(block.nodes)), first + len(block.nodes)
-    node_sets = {name: rows + 1 for name, rows in numbered_groups("vertex_ref", references).items()}
-    return Contents(points, blocks, np.arange(1, len(points) + 1), 1, node_sets)
+    for block in blocks:
+        if block.dimension == 3:  # the file numbers each type from 1, but labels must be distinct
+            block.ids = first + np.arange(len(block.nodes))
+            first += len(block.nodes)
+    return Contents(
+        points=points,
+        blocks=blocks,
+        node_ids=np.arange(1, len(points) + 1),
+        first_node=1,
+        node_sets={name: rows + 1 for name, rows in numbered_groups("vertex_ref", references).items()},
+    )

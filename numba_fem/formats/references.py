@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from numba_fem.formats.contents import Block, Contents
+from numba_fem.formats.contents import CellBlock, Contents
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 
@@ -13,7 +13,7 @@ def resolved(contents: Contents) -> Contents:
     """The same contents, with every node counted from 0."""
     lookup = _Lookup(contents)
 
-    def of_block(block: Block) -> Block:
+    def of_block(block: CellBlock) -> CellBlock:
         nodes = lookup.indices(block.nodes)
         if nodes.min(initial=0) < 0:
             row, column = np.argwhere(nodes < 0)[0]

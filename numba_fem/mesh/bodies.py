@@ -3,9 +3,11 @@
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
-from numba_fem.elements.cell_types import MOST_SIDES, SIDE_NODES
+from numba_fem.elements.cell_types import MOST_SIDES, CellType
 from numba_fem.mesh.adjacency import Adjacency
+from numba_fem.mesh.cells import side_table
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.access import load, tail
@@ -13,13 +15,20 @@ from numba_fem.runtime.lang.jit import Array, divide, int64, jitable
 from numba_fem.runtime.lang.kernel import ForEach
 
 
-def find_bodies(device: Device, cells: Array, width: int, types: Ints, adjacency: Adjacency) -> Ints | None:
-    """The body of each cell, numbered from 0, or None if there is only one. `types` has one number, or one a cell."""
+def find_bodies(
+    device: Device, cells: Array, types: tuple[CellType, ...], type_indices: NDArray[np.uint8], adjacency: Adjacency
+) -> Ints | None:
+    """The body of each cell, numbered from 0, or None if there is only one. It is a parallel union-find.
+
+    `type_indices` has one entry per cell, or one for all.
+    """
+    width = types[-1].node_count
     count = cells.size // width
-    sides = device.upload(SIDE_NODES[..., :4]), device.upload(types)
+    sides = device.upload(side_table(types)[..., :4])
+    indices = device.upload(type_indices)
     neighbours = device.empty(MOST_SIDES * count, np.uint32)
     parents = device.empty(count, np.uint32)
-    device.run(_finding_neighbours(width), neighbours.size, cells, adjacency, *sides, neighbours, parents)
+    device.run(_finding_neighbours(width), neighbours.size, cells, adjacency, sides, indices, neighbours, parents)
     found = device.empty(2, np.int64)
     link = device.bind(_link_trees, count, neighbours, parents, found)
     while True:
@@ -31,8 +40,10 @@ def find_bodies(device: Device, cells: Array, width: int, types: Ints, adjacency
     if not several:
         return None
     roots = device.download(parents)
-    while not np.array_equal(roots, higher := roots[roots]):
+    higher = roots[roots]
+    while not np.array_equal(roots, higher):
         roots = higher
+        higher = roots[roots]
     return (np.cumsum(roots == np.arange(count)) - 1)[roots]
 
 
@@ -71,7 +82,7 @@ def _finding_neighbours(width: int) -> ForEach:
 
 @jitable
 def _root(parents: Array, cell: int) -> int:
-    """Halves the path on its way. A parent is always lower than its child, so there is no loop."""
+    """The root of a cell's tree, with path halving. A parent is always lower than its child, so there is no cycle."""
     parent = int64(parents[cell])
     while parent != cell:
         grandparent = int64(parents[parent])

@@ -5,18 +5,16 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from numba_fem.formats.counts import require_numberable
 from numba_fem.mesh.faces import Faces, Mask, grid_side, joined
-from numba_fem.mesh.grid import Grid
+from numba_fem.mesh.grid import SIDE_NAMES, Grid
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.mesh.validity import require_numberable
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.device.interop import finite_numbers, to_host
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.runtime.lang.jit import Array
-
-SIDE_NAMES = ("xmin", "xmax", "ymin", "ymax", "zmin", "zmax")
 
 
 def box(shape: ArrayLike, size: ArrayLike = (1.0, 1.0, 1.0), origin: ArrayLike = (0.0, 0.0, 0.0)) -> Mesh:

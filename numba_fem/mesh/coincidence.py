@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from numba_fem.elements.cell_types import CELL_TYPES, type_numbers
+from numba_fem.mesh.cells import TypedCells
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 _ROUNDING = 2e-6  # of the largest coordinate: two points may differ by one in the seventh digit along every axis
@@ -15,7 +13,7 @@ _SHARE_OF_EDGE = 0.01
 _CHUNK = 1 << 15
 
 
-def tolerances(points: Floats, cells: NDArray[Any], largest: float, shortest_edge: float = 0) -> Floats:
+def tolerances(points: Floats, cells: TypedCells, largest: float, shortest_edge: float = 0) -> Floats:
     """For each node: the rounding of the `largest` coordinate, but far less than the edges of its own cells.
 
     `shortest_edge` is that of all the cells. If it is known and long enough, they need not be measured.
@@ -26,25 +24,23 @@ def tolerances(points: Floats, cells: NDArray[Any], largest: float, shortest_edg
     shortest = np.full(len(points), np.inf)
     for start in range(0, len(cells), _CHUNK):
         some = cells[start : start + _CHUNK]
-        np.minimum.at(shortest, some.reshape(-1), _shortest_edges(points, some).repeat(some.shape[1]))
+        np.minimum.at(shortest, some.nodes.reshape(-1), _shortest_edges(points, some).repeat(some.nodes.shape[1]))
     shortest[np.isinf(shortest)] = shortest.min()  # the nodes in no cell
     return np.minimum(rounding, _SHARE_OF_EDGE * shortest)
 
 
-def _shortest_edges(points: Floats, cells: NDArray[Any]) -> Floats:
-    """Of each cell, apart from the edges that are collapsed."""
-    numbers = type_numbers(cells)
+def _shortest_edges(points: Floats, cells: TypedCells) -> Floats:
+    """The length of each cell's shortest edge that is not collapsed."""
     shortest = np.empty(len(cells))
-    for number in np.unique(numbers):
-        rows = numbers == number
-        ends = points[cells[rows][:, CELL_TYPES[number].edges]]
+    for kind, rows in cells.by_type():
+        ends = points[cells.nodes[rows][:, kind.edges]]
         lengths = np.linalg.norm(ends[:, :, 1] - ends[:, :, 0], axis=2)
         shortest[rows] = lengths.min(axis=1, where=lengths > 0, initial=np.inf)
     return shortest
 
 
 def within(points: Floats, centres: Floats, radii: Floats) -> Iterator[tuple[Ints, Ints]]:
-    """The pairs of a ball and a point in it, some balls at a time."""
+    """The pairs of a ball and a point inside it, for a batch of balls at a time."""
     from scipy.spatial import KDTree
 
     tree = KDTree(points, balanced_tree=False)

@@ -1,18 +1,13 @@
 """Checks that ranks mean the same thing. A script that is right on a whole mesh can be wrong on a part, silently."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-from zlib import crc32
+from typing import Any
 
 import numpy as np
 
+from numba_fem.mesh.part import Part, fingerprint
 from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.host.arrays import Floats, Ints
-
-if TYPE_CHECKING:
-    from numba_fem.mesh.part import Part
 
 
 def checksum_weights(part: Part, corners: Ints, numbers: Ints) -> Floats:
@@ -60,7 +55,3 @@ def seems_global(part: Part, nodes: Ints) -> bool:
         }
     everyones = part.communicator.allgather(reasons)
     return not set.intersection(*everyones)
-
-
-def fingerprint(nodes: Ints) -> int:
-    return crc32(np.ascontiguousarray(nodes, np.int64).data)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.cell_types import CELL_TYPES, MOST_SIDES, SIDE_NODES, side_nodes, type_numbers
+from numba_fem.elements.cell_types import MOST_SIDES, CellType
 from numba_fem.elements.hex8 import CORNERS, SIDES
 from numba_fem.mesh.adjacency import build_adjacency
+from numba_fem.mesh.cells import TypedCells, side_table
+from numba_fem.mesh.copies import first_copies
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.indices import NODES
 from numba_fem.runtime.device.cpu import CPU
@@ -22,12 +24,6 @@ from numba_fem.runtime.public import Public
 
 Mask = NDArray[np.bool_]
 Bits = NDArray[np.uint8]
-
-# By type number, from a bit for each of a cell's first nodes: a bit for each side whose corners are all among them.
-_IS_SIDE = np.arange(MOST_SIDES) < np.array([[kind.side_count] for kind in CELL_TYPES])
-_HAS_CORNERS = (np.arange(256)[:, None, None] >> SIDE_NODES[:, None, :, :4] & 1).all(axis=3) & _IS_SIDE[:, None]
-_SIDES_AMONG = (_HAS_CORNERS @ (1 << np.arange(MOST_SIDES))).astype(np.uint8)
-_FAR_CORNERS = np.array([kind.corner_count - 2 for kind in CELL_TYPES])  # each side has this corner or corner 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,43 +56,80 @@ class Faces(Public):
         return len(self.cells)
 
     def __getitem__(self, chosen: Any) -> "Faces":
-        cells = self.cells[chosen].reshape(-1)
-        sides = self.sides[chosen].reshape(-1)
-        return Faces(cells, sides, self.connectivity[chosen].reshape(-1, self.connectivity.shape[1]), self.owned)
+        return Faces(
+            cells=self.cells[chosen].reshape(-1),
+            sides=self.sides[chosen].reshape(-1),
+            connectivity=self.connectivity[chosen].reshape(-1, self.connectivity.shape[1]),
+            owned=self.owned,
+        )
 
     def __repr__(self) -> str:
         return f"<Faces: {counted(len(self), 'face')} on {len(self.nodes):,} nodes>"
 
 
-def sides_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
-    """Every side whose corners are selected. An inner face appears twice."""
-    return _listed(cells, *_selected_sides(cells, selected))
-
-
-def boundary_within(cells: NDArray[np.int32], selected: Mask) -> Faces:
+def sides_within(cells: TypedCells, selected: Mask) -> Faces:
+    """Every side whose corners are all selected. An inner face appears twice."""
     owners, side_bits = _selected_sides(cells, selected)
-    nearby = cells if len(owners) == len(cells) else cells[owners]  # a cell that shares a selected side is an owner too
-    flat = nearby.reshape(-1).view(np.uint32)
-    tables = _SIDES_AMONG.ravel(), _FAR_CORNERS
-    adjacency = build_adjacency(CPU, flat, len(selected))
-    kernel = _dropping_shared_sides(cells.shape[1])
-    CPU.run(kernel, len(owners), flat, type_numbers(nearby), *adjacency, *tables, side_bits)
     return _listed(cells, owners, side_bits)
 
 
-def _selected_sides(cells: NDArray[np.int32], selected: Mask) -> tuple[Ints, Bits]:
-    """The cells that have such sides, and a bit for each of them."""
+def boundary_within(cells: TypedCells, selected: Mask) -> Faces:
+    """Every side whose corners are all selected, and that no other cell shares."""
+    owners, side_bits = _selected_sides(cells, selected)
+    nearby = cells if len(owners) == len(cells) else cells[owners]  # a cell that shares a selected side is an owner too
+    flat = nearby.nodes.reshape(-1).view(np.uint32)
+    type_indices = np.array(nearby.type_indices)
+    starts, uses = build_adjacency(CPU, flat, len(selected))
+    sides_among = _sides_among(cells.types).ravel()
+    far_corners = np.array([kind.corner_count - 2 for kind in cells.types])  # each side has this corner or corner 0
+    kernel = _dropping_shared_sides(cells.nodes.shape[1])
+    CPU.run(kernel, len(owners), flat, type_indices, starts, uses, sides_among, far_corners, side_bits)
+    return _listed(cells, owners, side_bits)
+
+
+def cells_of_faces(cells: TypedCells, node_count: int, corners: Ints) -> Ints:
+    """A cell that has each of these faces, (faces, 4). For the face of no cell, such as a shell, it is cell 0."""
+    sides = sides_within(cells, mask_of(corners, node_count))
+    both = np.concatenate([sides.corners, corners], dtype=np.int64)
+    found = first_copies(both, np.full(len(both), 4))[len(sides) :]
+    return np.append(sides.cells, 0)[np.minimum(found, len(sides))]
+
+
+def mask_of(indices: Ints, count: int) -> Mask:
+    """`count` booleans that are true at these indices."""
+    mask = np.zeros(count, np.bool_)
+    mask[indices] = True
+    return mask
+
+
+def side_corner_counts(types: tuple[CellType, ...]) -> set[int]:
+    """How many corners the sides of these types have: 3, 4 or both."""
+    return {len(set(side[:4])) for kind in types for side in kind.sides[: kind.side_count].tolist()}
+
+
+@cache
+def _sides_among(types: tuple[CellType, ...]) -> Bits:
+    """[type index, a bit for each of a cell's first 8 nodes]: a bit for each side whose corners are all among those."""
+    is_side = np.arange(MOST_SIDES) < np.array([[kind.side_count] for kind in types])
+    corner_bits = np.arange(256)[:, None, None]
+    has_corners = (corner_bits >> side_table(types)[:, None, :, :4] & 1).all(axis=3) & is_side[:, None]
+    return np.asarray(has_corners @ (1 << np.arange(MOST_SIDES)), np.uint8)
+
+
+def _selected_sides(cells: TypedCells, selected: Mask) -> tuple[Ints, Bits]:
+    """The cells that have a side whose corners are all selected, and a bit for each such side."""
     corner_bits = np.empty(len(cells), np.uint8)
-    flat = cells.reshape(-1).view(np.uint32)
-    CPU.run(_selected_corners, len(cells), flat, cells.shape[1], CPU.upload(selected).view(np.uint8), corner_bits)
+    flat = cells.nodes.reshape(-1).view(np.uint32)
+    width = cells.nodes.shape[1]
+    CPU.run(_selected_corners, len(cells), flat, width, CPU.upload(selected).view(np.uint8), corner_bits)
     near = np.flatnonzero(corner_bits)
-    side_bits = _SIDES_AMONG[type_numbers(cells if len(near) == len(cells) else cells[near]), corner_bits[near]]
+    side_bits = _sides_among(cells.types)[cells.type_indices[near], corner_bits[near]]
     return near[side_bits > 0], side_bits[side_bits > 0]
 
 
-def _listed(cells: NDArray[np.int32], owners: Ints, side_bits: Bits) -> Faces:
+def _listed(cells: TypedCells, owners: Ints, side_bits: Bits) -> Faces:
     rows, sides = np.divmod(np.flatnonzero(np.unpackbits(side_bits, bitorder="little")), 8)
-    return Faces(owners[rows], sides, side_nodes(cells[owners[rows]], sides))
+    return Faces(cells=owners[rows], sides=sides, connectivity=cells[owners[rows]].side_nodes(sides))
 
 
 @ForEach
@@ -150,7 +183,10 @@ def grid_side(grid: Grid, side: int, selected: Mask | None = None) -> Faces:
 def exposed_sides(grid: Grid, side: int, selected: Mask, solid: Mask) -> Faces:
     """That side of each solid cell, where no solid cell lies against it. The masks are indexed [z, y, x]."""
     exposed = solid.copy()
-    ours, theirs = (np.moveaxis(mask, 2 - side // 2, 0)[:: 1 if side % 2 else -1] for mask in (exposed, solid))
+    axis = 2 - side // 2
+    outwards = 1 if side % 2 else -1
+    ours = np.moveaxis(exposed, axis, 0)[::outwards]
+    theirs = np.moveaxis(solid, axis, 0)[::outwards]
     ours[:-1] &= ~theirs[1:]
     for corner in SIDES[side]:
         exposed &= at_corner(selected, corner)
@@ -158,15 +194,17 @@ def exposed_sides(grid: Grid, side: int, selected: Mask, solid: Mask) -> Faces:
 
 
 def _sides_of(grid: Grid, cells: Ints, side: int) -> Faces:
-    return Faces(cells, np.full(len(cells), side), grid.corner_nodes(cells)[:, SIDES[side]])
+    return Faces(cells=cells, sides=np.full(len(cells), side), connectivity=grid.corner_nodes(cells)[:, SIDES[side]])
 
 
 def joined(parts: list[Faces]) -> Faces:
-    """In order of cell, then side."""
-    cells, sides, connectivity = (
-        np.concatenate([getattr(part, name) for part in parts]) for name in ("cells", "sides", "connectivity")
+    """All these faces, sorted by cell and then by side."""
+    faces = Faces(
+        cells=np.concatenate([part.cells for part in parts]),
+        sides=np.concatenate([part.sides for part in parts]),
+        connectivity=np.concatenate([part.connectivity for part in parts]),
     )
-    return Faces(cells, sides, connectivity)[np.argsort(MOST_SIDES * cells + sides)]
+    return faces[np.argsort(MOST_SIDES * faces.cells + faces.sides)]
 
 
 def matching(candidates: Faces, listed: Ints) -> tuple[Faces, Ints]:
@@ -180,10 +218,13 @@ def matching(candidates: Faces, listed: Ints) -> tuple[Faces, Ints]:
     keys[:, 1:][keys[:, 1:] == keys[:, :-1]] = -1  # a triangle may repeat any of its corners
     _, firsts, groups = np.unique(np.sort(keys, axis=1), axis=0, return_index=True, return_inverse=True)
     groups = groups.reshape(-1)
+
+    # A face's direction is whether its lowest node has its higher neighbour after it (1) or before it (-1).
     is_lowest = both == both.min(axis=1, keepdims=True)
     turning = np.sign(((np.roll(both, -1, axis=1) - np.roll(both, 1, axis=1)) * is_lowest).sum(axis=1))
     by_turning = np.repeat(firsts[:, None], 3, axis=1)
     by_turning[groups[:count], turning[:count]] = np.arange(count)
+
     asked = count + np.sort(np.unique(groups[count:], return_index=True)[1])
     wanted = by_turning[groups[asked], turning[asked]]
     return candidates[wanted[wanted < count]], listed[asked[wanted >= count] - count]

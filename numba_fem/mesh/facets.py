@@ -1,26 +1,24 @@
 """Quadratic faces cut into small flat facets, for drawing. A triangle is a quadrilateral that ends where it starts."""
 
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements.shapes import Shape, complete, serendipity, tensor, with_midpoints
+from numba_fem.plot.rendering import Facets
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 _MOST_CUTS = 8
 _ENOUGH_FACETS = 200_000
 
 
-class Facets(NamedTuple):
-    rows: Floats  # at their corners
-    quads: NDArray[np.int32]  # those of one face follow each other
-    cuts: int  # along each edge of a face, which so has cuts * cuts of them
+def cut_up(faces: NDArray[np.int32], points: Floats, values: Floats) -> Facets:
+    """Interpolate `points` (faces, 8, 3) and `values` (faces, 8) with the faces' shape functions.
 
-
-def cut_up(faces: NDArray[np.int32], at_nodes: Floats) -> Facets:
-    """`faces` is as `Faces.connectivity`. `at_nodes` is (faces, 8, columns), and is interpolated as the cells do it."""
+    `faces` is as `Faces.connectivity`.
+    """
+    at_nodes = np.dstack([points, values])
     cuts = _MOST_CUTS
     while cuts > 2 and len(faces) * cuts**2 > _ENOUGH_FACETS:  # an even number puts a corner on each midside node
         cuts //= 2
@@ -33,7 +31,8 @@ def cut_up(faces: NDArray[np.int32], at_nodes: Floats) -> Facets:
         rows[kinds == kind] = chosen[:, :1] + weights @ (chosen - chosen[:, :1])  # a constant stays exactly that
         quads[kinds == kind] = pattern
     quads += rows.shape[1] * np.arange(len(faces), dtype=np.int32)[:, None, None]
-    return Facets(rows.reshape(-1, rows.shape[2]), quads.reshape(-1, 4), cuts)
+    flat = rows.reshape(-1, 4)
+    return Facets(points=flat[:, :3], values=flat[:, 3], quads=quads.reshape(-1, 4), cuts=cuts)
 
 
 @cache
@@ -49,7 +48,8 @@ def _pattern(corners: int, is_quadratic: bool, cuts: int) -> tuple[Floats, Ints]
         halves = np.concatenate([squares[:, [0, 1, 3, 0]], squares[:, [1, 2, 3, 1]]])
         outline = [[0, 0], [1, 0], [0, 1]]
         powers = complete(2, 1 + is_quadratic)
-        facets, i = halves[(i + j)[halves].max(axis=1) <= cuts], np.minimum(i, cuts - j)  # unused points stay inside
+        facets = halves[(i + j)[halves].max(axis=1) <= cuts]
+        i = np.minimum(i, cuts - j)  # so that the unused points stay inside the triangle
     nodes = with_midpoints(outline, [[corner, (corner + 1) % corners] for corner in range(corners)])[: len(powers)]
     weights = np.zeros((len(i), 8))
     places = [*range(corners), *range(4, 4 + corners)][: len(powers)]

@@ -13,6 +13,8 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach
 
+SIDE_NAMES = ("xmin", "xmax", "ymin", "ymax", "zmin", "zmax")
+
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     array.flags.writeable = False
@@ -34,6 +36,7 @@ class Grid:
         return np.array(self.size) / self.shape
 
     def ticks(self, axis: int) -> Floats:
+        """The coordinates of the planes of nodes along one axis."""
         return self.origin[axis] + np.linspace(0, self.size[axis], self.shape[axis] + 1)
 
     def coordinates(self, nodes: Ints) -> Floats:
@@ -79,7 +82,7 @@ def _fill_cells(cell: int, shape: tuple[int, ...], offsets: tuple[int, ...], cel
 
 
 def find_grid(points: Floats, cells: Ints) -> Grid | None:
-    """The grid that these arrays spell out, to rounding and with the same numbering, if there is one."""
+    """The grid that has these points, up to rounding, and these cells, in the same order. None if there is none."""
     row = int(cells[0, 3])
     layer = int(cells[0, 4])
     if cells[0, 0] != 0 or row < 2 or layer < 2 * row or layer % row or len(points) % layer:
@@ -88,10 +91,10 @@ def find_grid(points: Floats, cells: Ints) -> Grid | None:
     size = points[-1] - points[0]
     if math.prod(shape) != len(cells) or not (size > 0).all():
         return None
-    grid = Grid(shape, tuple(size.tolist()), tuple(points[0].tolist()))
+    grid = Grid(shape=shape, size=tuple(size.tolist()), origin=tuple(points[0].tolist()))
     rounding = 4 * np.finfo(float).eps * np.abs(points[[0, -1]]).max(axis=0)
     tolerance = np.minimum(rounding, 1e-12 * grid.spacing.min())
-    for step in (997, 1):  # a sample first: it turns most meshes away for nothing
+    for step in (997, 1):  # a sample first: it rules out most meshes at little cost
         nodes = np.arange(0, len(points), step)
         some = np.arange(0, len(cells), step)
         if (np.abs(grid.coordinates(nodes) - points[::step]) > tolerance).any():

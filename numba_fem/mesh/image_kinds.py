@@ -24,7 +24,7 @@ class ImageKind(Enum):
     THRESHOLDED = auto()
 
 
-class _Texture(NamedTuple):
+class _StepStatistics(NamedTuple):
     """A step is a pair of face neighbours that differ, neither of them 0."""
 
     median_step: float
@@ -54,20 +54,20 @@ def _is_grey(image: NDArray[Any]) -> bool:
     if are_few and are_numbered:
         return False
 
-    texture = _texture(_busiest_block(image))
-    is_gradual = texture.median_step <= span / 6
-    is_noisy = texture.restlessness > 0.75
-    if not are_numbered and texture.median_step <= span / 32 and texture.regions_per_value > 2:
+    steps = _step_statistics(_busiest_block(image))
+    is_gradual = steps.median_step <= span / 6
+    is_noisy = steps.restlessness > 0.75
+    if not are_numbered and steps.median_step <= span / 32 and steps.regions_per_value > 2:
         return True  # faint noise on levels that are far apart
     if len(values) < _FEWEST_GREY_LEVELS:
         return False
     if are_few:
-        return bool(is_noisy or (is_gradual and texture.restlessness > 0.4))
+        return bool(is_noisy or (is_gradual and steps.restlessness > 0.4))
     if not is_gradual and len(values) == values[-1] <= _MOST_MIXED_PHASES:
         return False
     if is_noisy:  # as are grains of a voxel or two, but each of those has a number of its own
-        return bool(not are_numbered or texture.regions_per_value > 1.5)
-    return bool(is_gradual and texture.regions_per_value > 12)
+        return bool(not are_numbered or steps.regions_per_value > 1.5)
+    return bool(is_gradual and steps.regions_per_value > 12)
 
 
 def _distinct_values(image: NDArray[Any]) -> NDArray[np.int64]:
@@ -96,7 +96,7 @@ def _steps(block: NDArray[Any], axis: int) -> NDArray[np.bool_]:
     return np.asarray((layers[1:] != layers[:-1]) & (layers[1:] != 0) & (layers[:-1] != 0))
 
 
-def _texture(block: NDArray[np.int64]) -> _Texture:
+def _step_statistics(block: NDArray[np.int64]) -> _StepStatistics:
     heights = []
     followed = 0
     followable = 0
@@ -107,7 +107,7 @@ def _texture(block: NDArray[np.int64]) -> _Texture:
         followed += int(np.count_nonzero(steps[:-1] & steps[1:]))
         followable += int(np.count_nonzero(steps[:-1] & (layers[2:] != 0)))
     height = np.concatenate(heights)
-    return _Texture(
+    return _StepStatistics(
         median_step=float(np.median(height)) if height.size else np.inf,
         restlessness=followed / max(followable, 1),
         regions_per_value=_region_count(block) / max(len(np.unique(block[block != 0])), 1),

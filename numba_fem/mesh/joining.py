@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from numba_fem.elements.cell_types import face_width, filled_out
-from numba_fem.mesh.box import SIDE_NAMES
+from numba_fem.elements.cell_types import filled_out
+from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.coincidence import first_at_each_place
-from numba_fem.mesh.faces import Mask, matching
-from numba_fem.mesh.grid import read_only
+from numba_fem.mesh.faces import Mask, mask_of, matching
+from numba_fem.mesh.grid import SIDE_NAMES, read_only
 from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.touching import Surfaces, node_tolerances, position
@@ -33,25 +33,29 @@ def join(*meshes: Mesh, merge: bool = False) -> Mesh:
     _require_joinable(meshes, merge)
     node_starts = np.cumsum([0, *(mesh.node_count for mesh in meshes)])
     cell_starts = np.cumsum([0, *(mesh.cell_count for mesh in meshes)])
-    width = max(mesh.width for mesh in meshes)
     points = np.concatenate([mesh.points for mesh in meshes])
-    cells = np.concatenate([filled_out(m.cells, width) + start for m, start in zip(meshes, node_starts, strict=False)])
+    shifted = [
+        mesh.typed_cells.with_nodes(mesh.cells + start) for mesh, start in zip(meshes, node_starts, strict=False)
+    ]
+    cells = TypedCells.concatenated(shifted)
+
     apart = Mesh(points, cells) if merge else None
     firsts = first_at_each_place(points, node_tolerances(apart)) if apart else np.arange(len(points))
     is_kept = firsts == np.arange(len(points))
     new_index = (np.cumsum(is_kept) - 1)[firsts]
 
     node_sets = _united([mesh.node_sets for mesh in meshes], node_starts)
-    face_sets = _united([_filled_face_sets(mesh, width) for mesh in meshes], node_starts)
-    kept_of_each = [is_kept[start:stop] for start, stop in pairwise(node_starts)]
+    face_sets = _united([_filled_face_sets(mesh, cells.face_width) for mesh in meshes], node_starts)
+    kept_nodes = [is_kept[start:stop] for start, stop in pairwise(node_starts)]
+    kept_cells = [np.ones(mesh.cell_count, np.bool_) for mesh in meshes]
     joined = Mesh(
         points[is_kept],
-        new_index[cells],
+        cells.with_nodes(new_index[cells.nodes]),
         node_sets={name: without_repeats(new_index[nodes]) for name, nodes in node_sets.items()},
         face_sets={name: new_index[faces] for name, faces in face_sets.items()},
         cell_sets=_united([mesh.tags.cell_sets for mesh in meshes], cell_starts),
-        node_ids=_labels([mesh.tags.node_ids for mesh in meshes], kept_of_each),
-        cell_ids=_labels([mesh.tags.cell_ids for mesh in meshes], [np.ones(m.cell_count, np.bool_) for m in meshes]),
+        node_ids=_labels([mesh.tags.node_ids for mesh in meshes], kept_nodes),
+        cell_ids=_labels([mesh.tags.cell_ids for mesh in meshes], kept_cells),
     )
     _carry_image_values(meshes, joined)
     if apart and not is_kept.all():
@@ -90,11 +94,15 @@ def _united(sets_of_each: Sequence[Mapping[str, Ints]], starts: Ints) -> dict[st
 
 
 def _filled_face_sets(mesh: Mesh, width: int) -> dict[str, Ints]:
-    return {name: filled_out(faces, face_width(width)) for name, faces in mesh.face_sets.items()}
+    return {name: filled_out(faces, width) for name, faces in mesh.face_sets.items()}
 
 
 def _labels(given: Sequence[Ints | None], kept_of_each: Sequence[Mask]) -> Ints | None:
-    """A mesh keeps its labels unless one is taken: then all move up, above the highest. So do those it lacks."""
+    """The labels of the joined nodes or cells, or None if no mesh has any.
+
+    A mesh keeps its labels unless one is taken, and then they all move above the highest. A mesh without labels gets
+    new ones there too.
+    """
     if all(labels is None for labels in given):
         return None
     found = {}
@@ -142,8 +150,6 @@ def _keep_sides_outside(merged: Mesh) -> None:
     """Of two boxes in a row, "xmin" then means the end of the row, and not also the faces where they meet."""
     for name in merged.face_sets.keys() & SIDE_NAMES:
         faces = merged.face_sets[name]
-        selected = np.zeros(merged.node_count, np.bool_)
-        selected[faces] = True
-        outside, _ = matching(merged.boundary_within(selected), faces)
+        outside, _ = matching(merged.boundary_within(mask_of(faces, merged.node_count)), faces)
         if len(outside):
             merged._face_sets[name] = read_only(outside.connectivity.astype(np.int64))

@@ -1,13 +1,22 @@
 """A rank's local mesh: the cells around the nodes that it owns, and so ghosts of other ranks' nodes too."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from numba_fem.elements.cell_types import CellType
+from numba_fem.formats.export import checked_fields
+from numba_fem.formats.vtk.cells import GLOBAL_NODE
+from numba_fem.formats.vtk.pvtu import write_pvtu
+from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.tags import Tags
+from numba_fem.runtime.device.communicator import Communicator
 from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.files.saving import require_place_for
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 
@@ -25,18 +34,31 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, mesh: Mesh) -> "Outline":
-        sizes = mesh.node_count, mesh.cell_count, mesh.volume(), mesh.shortest_edge, mesh.length_unit
-        return cls(*sizes, mesh.bounds, mesh.image_shape, mesh.types)
+        return cls(
+            node_count=mesh.node_count,
+            cell_count=mesh.cell_count,
+            volume=mesh.volume(),
+            shortest_edge=mesh.shortest_edge,
+            length_unit=mesh.length_unit,
+            bounds=mesh.bounds,
+            image_shape=mesh.image_shape,
+            types=mesh.types,
+        )
 
 
 class Fragment(Mesh):
     """Any number of cells, even none, of a mesh that has been checked."""
 
-    def __init__(self, points: Floats, cells: Ints, outline: Outline) -> None:
-        self._points = np.ascontiguousarray(points)
-        self._cells = np.ascontiguousarray(cells, np.int32)
-        self._points.flags.writeable = self._cells.flags.writeable = False
+    def __init__(
+        self, points: Floats, cells: Ints, outline: Outline, type_indices: NDArray[np.uint8] | None = None
+    ) -> None:
+        """`type_indices` has each cell's position in `outline.types`. It is needed if there are several."""
+        self._points = read_only(np.ascontiguousarray(points))
+        self._cells = read_only(np.ascontiguousarray(cells, np.int32))
         self._begin(outline)
+        if len(outline.types) > 1:
+            assert type_indices is not None
+            self.type_indices = type_indices
 
     def _begin(self, outline: Outline) -> None:
         self.outline = outline
@@ -61,18 +83,18 @@ class Piece(NamedTuple):
 
     mesh: Mesh
     nodes: Callable[[], Ints]  # the local node for each of its own
-    cells: Callable[[], Ints]  # likewise
+    cells: Callable[[], Ints]  # the local cell for each of its own
 
 
 class Pieces(NamedTuple):
-    """Each local cell is in one. Only those of the rim have ghosts; the interior has exactly the owned nodes."""
+    """A partition of the local cells. Only the rim's cells have ghosts; the interior has exactly the owned nodes."""
 
     interior: Piece | None
     rim: list[Piece]
 
 
 class Local(Fragment):
-    """Its first `owned` nodes are the rank's. Its cells are in the order of the whole mesh's."""
+    """A rank's cells, in the whole mesh's order. Its first `owned` nodes are the rank's, and the rest are ghosts."""
 
     owned: int
 
@@ -82,6 +104,28 @@ class Local(Fragment):
 
     def pieces(self) -> Pieces:
         raise NotImplementedError
+
+    def fragment(self, nodes: Ints, cells: Ints) -> Fragment:
+        """These cells as a mesh of their own. `nodes` are their nodes, in increasing order."""
+        renumbered = np.searchsorted(nodes, self.cells[cells])
+        return Fragment(self.coordinates(nodes), renumbered, self.outline, self.type_indices_of(cells))
+
+    def save_piece(
+        self, target: Path, communicator: Communicator, on_nodes: Mapping[str, Any], on_cells: Mapping[str, Any]
+    ) -> None:
+        """Write this rank's piece of a .pvtu file. A cell goes with the owner of its first node."""
+        require_place_for(target)
+        on_nodes = checked_fields(on_nodes, self.node_count)
+        on_cells = checked_fields(on_cells, self.cell_count)
+        cells = np.flatnonzero(self.cells[:, 0] < self.owned)
+        nodes = distinct(self.cells[cells])
+
+        piece = self.fragment(nodes, cells)
+        piece.tags = Tags(node_ids=self.tags.node_ids, cell_ids=self.tags.cell_ids).taken(nodes, cells)
+        at_nodes = {name: rows[nodes] for name, rows in on_nodes.items()}
+        at_nodes[GLOBAL_NODE] = self.node_numbers(nodes)
+        at_cells = {name: rows[cells] for name, rows in on_cells.items()}
+        write_pvtu(target, piece.export(at_nodes, at_cells, with_sets=False), communicator)
 
     def take_sets(self, node_sets: dict[str, Ints], face_sets: dict[str, Ints]) -> None:
         """Keeps the owned nodes of the whole mesh's sets, and the faces that have one."""
@@ -112,19 +156,29 @@ class Numbering(NamedTuple):
     image_cells: Ints
 
 
-class Listed(Local):
-    """The local mesh of any partition."""
+class ListedLocal(Local):
+    """A local mesh that lists its points and cells, as any partition needs."""
 
-    def __init__(self, points: Floats, cells: Ints, outline: Outline, owned: int, numbering: Numbering) -> None:
-        super().__init__(points, cells, outline)
+    def __init__(
+        self,
+        points: Floats,
+        cells: Ints,
+        outline: Outline,
+        owned: int,
+        numbering: Numbering,
+        type_indices: NDArray[np.uint8] | None = None,
+    ) -> None:
+        super().__init__(points, cells, outline, type_indices)
         self.owned = owned
         self._numbering = numbering
 
     @classmethod
-    def moved(cls, local: Local, points: Floats, outline: Outline) -> "Listed":
+    def moved(cls, local: Local, points: Floats, outline: Outline) -> "ListedLocal":
+        """The same local mesh with other points."""
         nodes = local.node_numbers(np.arange(local.node_count))
         cells = local.cell_numbers(np.arange(local.cell_count))
-        result = cls(points, local.cells, outline, local.owned, Numbering(nodes, cells, cells))
+        numbering = Numbering(nodes=nodes, cells=cells, image_cells=cells)
+        result = cls(points, local.cells, outline, local.owned, numbering, local.type_indices)
         result._node_sets = local.node_sets
         result._face_sets = local.face_sets
         result.tags = local.tags
@@ -140,14 +194,19 @@ class Listed(Local):
         return self._numbering.image_cells
 
     def pieces(self) -> Pieces:
-        has_ghost = self.cells.max(axis=1) >= self.owned
+        owned = self.owned
+        has_ghost = self.cells.max(axis=1) >= owned
         inner = np.flatnonzero(~has_ghost)
         outer = np.flatnonzero(has_ghost)
-        owned = self.owned
-        nodes = distinct(self.cells[outer])
-        interior = Fragment(self.points[:owned], self.cells[inner] if len(outer) else self.cells, self.outline)
-        rim = Fragment(self.points[nodes], np.searchsorted(nodes, self.cells[outer]), self.outline)
-        return Pieces(
-            Piece(interior, lambda: np.arange(owned), lambda: inner) if len(inner) else None,
-            [Piece(rim, lambda: nodes, lambda: outer)] if len(outer) else [],
-        )
+
+        interior = None
+        if len(inner):
+            cells = self.cells[inner] if len(outer) else self.cells
+            mesh = Fragment(self.points[:owned], cells, self.outline, self.type_indices_of(inner))
+            interior = Piece(mesh=mesh, nodes=lambda: np.arange(owned), cells=lambda: inner)
+
+        rim = []
+        if len(outer):
+            nodes = distinct(self.cells[outer])
+            rim.append(Piece(mesh=self.fragment(nodes, outer), nodes=lambda: nodes, cells=lambda: outer))
+        return Pieces(interior=interior, rim=rim)

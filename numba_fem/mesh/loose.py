@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numba_fem.mesh.box import SIDE_NAMES
 from numba_fem.mesh.faces import Mask
-from numba_fem.mesh.grid import read_only
+from numba_fem.mesh.grid import SIDE_NAMES, read_only
 from numba_fem.runtime.errors import InputError, counted
 from numba_fem.runtime.host.arrays import Ints
 

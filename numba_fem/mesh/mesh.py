@@ -1,40 +1,85 @@
-"""The mesh as users see it: immutable, and checked when it is made."""
+"""The mesh: immutable, and checked when it is made. Its public members come first, and then those for the library."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.elements.cell_types import CELL_TYPES
-from numba_fem.mesh import drawing, selection, validity, writing
-from numba_fem.mesh.core import MeshCore
-from numba_fem.mesh.faces import Faces
-from numba_fem.mesh.foreign import refuse_meshio, refusing_meshio
+from numba_fem.elements.cell_types import CELL_TYPES, HEX8, IS_QUADRATIC, CellType
+from numba_fem.formats import writing
+from numba_fem.formats.export import ElementTable, Export, checked_fields, checked_sets
+from numba_fem.formats.meshio.objects import refuse_meshio, refusing_meshio
+from numba_fem.formats.meshio.writing import has_cell_data, write_meshio
+from numba_fem.formats.solids import SOLIDS
+from numba_fem.mesh import drawing, selection, validity
+from numba_fem.mesh.adjacency import Adjacency, build_adjacency
+from numba_fem.mesh.bodies import find_bodies
+from numba_fem.mesh.cells import TypedCells
+from numba_fem.mesh.extent import bounds_of, nodes_in
+from numba_fem.mesh.faces import (
+    Faces,
+    Mask,
+    boundary_within,
+    cells_of_faces,
+    mask_of,
+    matching,
+    side_corner_counts,
+    sides_within,
+)
+from numba_fem.mesh.given_cells import GivenCells, checked_cells
+from numba_fem.mesh.grid import Grid, find_grid
+from numba_fem.mesh.indices import NODES
+from numba_fem.mesh.loose import LooseParts
 from numba_fem.mesh.orientation import surveyed
-from numba_fem.mesh.sets import checked_face_sets, checked_node_sets
-from numba_fem.mesh.tags import SetName, checked_tags
+from numba_fem.mesh.sets import Sets, checked_face_sets, checked_node_sets
+from numba_fem.mesh.survey import CellSurvey
+from numba_fem.mesh.tags import SetName, Tags, checked_tags
+from numba_fem.plot.drawing import Style, checked_style, deformed, draw_facets
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.communicator import ALONE, Communicator
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName
 from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.public import Public
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.colors import Colormap
     from matplotlib.figure import Figure
 
-    from numba_fem.mesh.loose import LooseParts
+
+T = TypeVar("T")
+
+_building = threading.RLock()
+_FILE_NAMES = {name: kind for kind, name in SOLIDS.items()}  # from our names for the types to those of `formats`
 
 
-class Mesh(MeshCore):
+class Filling(NamedTuple):
+    """Where a mesh lies in a box that it fills in part: the box's cell and node for each of its own."""
+
+    box: Mesh
+    cells: Ints
+    nodes: Ints
+
+
+class Mesh(Public):
     """`points` is (nodes, 3). `cells` has a row of node indices from 0 for each cell, in VTK order. Both are copied.
 
-    The length of a row tells the type: tet4, wedge6, hex8, tet10, wedge15 or hex20. For several types, give a list of
-    arrays or of rows; in `mesh.cells`, a smaller cell then repeats its first node to fill its row.
+    The types are tet4, wedge6, hex8, tet10, wedge15 and hex20. To name them, give a dict such as
+    `{"tet4": rows, "hex8": rows}`, whose order the cells keep. In an array, or a list of arrays or of rows, the length
+    of a row tells the type. In `mesh.cells`, a smaller cell repeats its first node to fill its row.
 
-    `node_sets` and `cell_sets` name arrays of indices, and `face_sets` arrays with a row of corner nodes a face.
+    `node_sets` and `cell_sets` name arrays of indices, and `face_sets` arrays with one row of corner nodes per face.
     `node_ids` and `cell_ids` are a file's labels, which messages and saved files then use.
 
     A mesh from `voxels` may have `grey_values` (cells,) and the report `dropped`. In any other they are None.
@@ -54,11 +99,25 @@ class Mesh(MeshCore):
     grey_values: Floats | None = None
     dropped: LooseParts | None = None
 
+    communicator: Communicator = ALONE
+    tags = Tags()
+    types: tuple[CellType, ...] = (HEX8,)  # those in the whole mesh, smallest first
+    type_indices: NDArray[np.uint8] = np.zeros(1, np.uint8)  # into `types`: one per cell, or one for all if they agree
+    has_collapsed_hex8 = False  # a wedge, a pyramid or a tetrahedron that is written as a hex8
+
+    _points: Floats
+    _cells: NDArray[np.int32]
+    _volume: float
+    _shortest_edge: float
+    _node_sets: dict[str, Ints]
+    _face_sets: dict[str, Ints]
+    _kept: dict[Hashable, Any]
+
     @refusing_meshio
     def __init__(
         self,
         points: ArrayLike,
-        cells: ArrayLike,
+        cells: GivenCells,
         *,
         node_sets: Mapping[str, ArrayLike] | None = None,
         face_sets: Mapping[str, ArrayLike] | None = None,
@@ -66,21 +125,63 @@ class Mesh(MeshCore):
         node_ids: ArrayLike | None = None,
         cell_ids: ArrayLike | None = None,
     ) -> None:
-        self._points = validity.checked_points(points)
-        self._cells, survey = surveyed(self._points, validity.checked_cells(cells, len(self._points)))
-        states, self._volume, self._shortest_edge, self.types = survey
-        self.tags = checked_tags(node_ids, cell_ids, cell_sets, len(self._points), len(self._cells))
-        validity.require_listed_once(self._cells, self.tags.cell_ids)
-        validity.require_sound(self._points, self._cells, states, self.tags.cell_ids)
-        self.has_collapsed_hex8 = validity.has_collapsed_hex8(self._cells, states)
-        self._node_sets = checked_node_sets(node_sets, len(self._points))
-        self._face_sets = checked_face_sets(face_sets, len(self._points), self._cells)
+        coordinates = validity.checked_points(points)
+        typed = checked_cells(cells, len(coordinates))
+        tags = checked_tags(node_ids, cell_ids, cell_sets, len(coordinates), len(typed))
+        if isinstance(cells, Mapping):
+            validity.require_types_kept(coordinates, typed, tags.cell_ids)
+        validity.require_listed_once(typed, tags.cell_ids)
+        self._adopt(surveyed(coordinates, typed), tags, node_sets, face_sets)
+
+    @classmethod
+    def from_survey(
+        cls, survey: CellSurvey, tags: Tags, node_sets: Mapping[str, Ints], face_sets: Mapping[str, Ints]
+    ) -> Mesh:
+        """A mesh of the cells that `oriented` has checked, without checking them again."""
+        mesh = cls.__new__(cls)
+        mesh._adopt(survey, tags, node_sets, face_sets)
+        return mesh
+
+    def _adopt(self, survey: CellSurvey, tags: Tags, node_sets: Sets, face_sets: Sets) -> None:
+        cells = survey.cells
+        validity.require_sound(survey.points, cells, survey.states, tags.cell_ids)
+        self._points = survey.points
+        self._cells = cells.nodes
+        self._volume = survey.volume
+        self._shortest_edge = survey.shortest_edge
+        self.types = cells.types
+        if len(cells.types) > 1:
+            self.type_indices = np.array(cells.type_indices)
+        self.has_collapsed_hex8 = validity.has_collapsed_hex8(cells, survey.states)
+        self.tags = tags
+        self._node_sets = checked_node_sets(node_sets, self.node_count)
+        self._face_sets = checked_face_sets(face_sets, self.node_count, cells)
         self._kept = {}
+
+    @property
+    def points(self) -> Floats:
+        """(nodes, 3), float64 and read-only, in any one unit of length."""
+        return self._points
+
+    @property
+    def cells(self) -> NDArray[np.int32]:
+        """(cells, nodes of each), int32 and read-only: node indices from 0, in VTK order."""
+        return self._cells
+
+    @property
+    def node_count(self) -> int:
+        """`len(points)`, without listing them."""
+        return len(self._points)
+
+    @property
+    def cell_count(self) -> int:
+        """`len(cells)`, without listing them."""
+        return len(self._cells)
 
     @property
     def cell_types(self) -> NDArray[np.str_]:
         """(cells,): the name of each one's type, such as "tet10"."""
-        return np.broadcast_to(np.array([kind.name for kind in CELL_TYPES])[self.type_numbers], self.cell_count)
+        return np.broadcast_to(np.array([kind.name for kind in self.types])[self.type_indices], self.cell_count)
 
     @property
     def node_sets(self) -> dict[str, Ints]:
@@ -122,14 +223,18 @@ class Mesh(MeshCore):
     ) -> Ints:
         """The indices, in increasing order, of the nodes that meet every condition given.
 
-        `where` is the name of a set, or a function from all points (nodes, 3) to a boolean a node. `x`, `y` and `z`
+        `where` is the name of a set, or a function from all points (nodes, 3) to one boolean per node. `x`, `y` and `z`
         are planes; `tolerance` is the distance allowed from them. Nodes in no cell are never selected.
 
         >>> from numba_fem import box
         >>> box((1, 1, 1)).nodes(x=0, z=1).tolist()
         [4, 6]
         """
-        return selection.select_nodes(self, where, (x, y, z), tolerance)
+        with self.calling("nodes"):
+            nodes = self.find_nodes(where, (x, y, z), tolerance)
+            if not any(self.communicator.allgather(len(nodes))):
+                raise selection.empty_selection("node", where, (x, y, z), self.bounds)
+            return NODES.given_out(nodes)
 
     def faces(
         self,
@@ -146,7 +251,11 @@ class Mesh(MeshCore):
         >>> box((4, 2, 2)).faces(x=0)
         <Faces: 4 faces on 9 nodes>
         """
-        return selection.select_faces(self, where, (x, y, z), tolerance)
+        with self.calling("faces"):
+            faces = self.find_faces(where, (x, y, z), tolerance)
+            if not any(self.communicator.allgather(len(faces))):
+                raise selection.empty_selection("boundary face", where, (x, y, z), self.bounds)
+            return faces
 
     def mapped(self, mapping: Callable[[Floats], ArrayLike]) -> Mesh:
         """A mesh with the same cells and sets, whose points are `mapping(points)`: (nodes, 3) in and out.
@@ -163,8 +272,9 @@ class Mesh(MeshCore):
         moved = validity.checked_points(mapping(self.points.copy()))
         if len(moved) != self.node_count:
             raise InputError(f"the mapping gave {len(moved):,} points for {self.node_count:,} nodes")
-        ids: dict[str, Any] = {"node_ids": self.tags.node_ids, "cell_ids": self.tags.cell_ids}
-        mesh = Mesh(moved, self.cells, node_sets=self.node_sets, face_sets=self.face_sets, **ids)
+        mesh = Mesh(
+            moved, self.typed_cells, node_sets=self.node_sets, face_sets=self.face_sets, cell_ids=self.tags.cell_ids
+        )
         mesh.tags = self.tags
         return mesh
 
@@ -175,7 +285,7 @@ class Mesh(MeshCore):
     def to_meshio(
         self, point_data: Mapping[str, ArrayLike] | None = None, cell_data: Mapping[str, ArrayLike] | None = None
     ) -> Any:
-        """A `meshio.Mesh` with copies of the points, cells, sets and labels, and of fields with a row a node or a cell.
+        """A `meshio.Mesh` with copies of the points, cells, sets and labels, and of fields with a row per node or cell.
 
         The faces of sets become surface cells, after the solids. On a part, each rank gives its own rows; rank 0 gets
         the whole mesh, and the others None.
@@ -184,7 +294,12 @@ class Mesh(MeshCore):
         >>> [(block.type, len(block)) for block in box((2, 1, 1)).to_meshio().cells]
         [('hexahedron', 2), ('quad', 10)]
         """
-        return writing.as_meshio(self, point_data, cell_data)
+        export = self.export(point_data, cell_data, with_sets=True)
+        owners = None
+        if has_cell_data(export) and export.face_sets:
+            faces, _ = export.distinct_faces
+            owners = cells_of_faces(self.typed_cells, self.node_count, faces[:, :4])
+        return write_meshio(export, owners)
 
     def plot(
         self,
@@ -210,25 +325,340 @@ class Mesh(MeshCore):
 
             mesh.plot(mesh.points[:, 2], "height.png", label="Height (m)")
         """
-        style = drawing.Style(path, label, title, scale, view, edges, cmap, limits, ax)
+        style = Style(
+            path=path, label=label, title=title, scale=scale, view=view, edges=edges, cmap=cmap, limits=limits, ax=ax
+        )
         return self._draw(values, on, displacement, style)
 
     def __repr__(self) -> str:
         return f"<Mesh: {self.node_count:,} nodes, {self.cell_count:,} {self.type_names} cells>"
 
-    # A part does these in its own way.
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_kept": {}}
 
-    def _draw(self, values: Any, on: str | None, displacement: Any, style: drawing.Style) -> Figure | None:
-        return drawing.draw(self, values, on, displacement, style)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        for name in state.keys() & {"_points", "_cells"}:
+            state[name].flags.writeable = False
+
+    # The rest is for the library. It works from listed points and cells; a box, an image and a part override some.
+
+    # Cell types
+
+    @property
+    def type_names(self) -> str:
+        *others, last = (kind.name for kind in self.types)
+        return f"{', '.join(others)} and {last}" if others else last
+
+    @property
+    def width(self) -> int:
+        """The length of a row of `cells`."""
+        return self.types[-1].node_count
+
+    @property
+    def type_numbers(self) -> NDArray[np.uint8]:
+        """Positions in `CELL_TYPES`: one per cell or, if the whole mesh has one type, one for all."""
+
+        def look_up() -> NDArray[np.uint8]:
+            return np.array([CELL_TYPES.index(kind) for kind in self.types], np.uint8)[self.type_indices]
+
+        return look_up() if len(self.types) == 1 else self.kept("types", look_up)
+
+    @property
+    def is_quadratic(self) -> Mask:
+        """One boolean for each entry of `type_numbers`."""
+        return IS_QUADRATIC[self.type_numbers]
+
+    @property
+    def has_mixed_orders(self) -> bool:
+        return len({kind.is_quadratic for kind in self.types}) > 1
+
+    @property
+    def typed_cells(self) -> TypedCells:
+        return TypedCells(nodes=self.cells, types=self.types, type_indices=self.type_indices_of(slice(None)))
+
+    def take_cells(self, cells: Ints) -> TypedCells:
+        """`typed_cells[cells]`, without listing the other cells."""
+        return TypedCells(nodes=self.corner_nodes(cells), types=self.types, type_indices=self.type_indices_of(cells))
+
+    def type_indices_of(self, cells: Ints | slice) -> NDArray[np.uint8]:
+        return np.broadcast_to(self.type_indices, self.cell_count)[cells]
+
+    # Ranks and numbering
+
+    @property
+    def total_nodes(self) -> int:
+        """The number of nodes on all ranks together."""
+        return self.node_count
+
+    @property
+    def total_cells(self) -> int:
+        return self.cell_count
+
+    def calling(self, name: str) -> AbstractContextManager[None]:
+        """The context of a public call. On a part, an error inside it is raised on every rank."""
+        return nullcontext()
+
+    def with_ghosts(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """Extend one row per owned node to one row per node of `cells`."""
+        return rows
+
+    def node_numbers(self, nodes: Ints) -> Ints:
+        """The indices of these nodes in the whole mesh."""
+        return nodes
+
+    def cell_numbers(self, cells: Ints) -> Ints:
+        return cells
+
+    def node_labels(self, nodes: Ints) -> Ints:
+        """What messages call these nodes."""
+        return self.node_numbers(nodes) if self.tags.node_ids is None else self.tags.node_ids[nodes]
+
+    def cell_labels(self, cells: Ints) -> Ints:
+        return self.cell_numbers(cells) if self.tags.cell_ids is None else self.tags.cell_ids[cells]
+
+    # Grids and images
+
+    @property
+    def grid(self) -> Grid | None:
+        """The uniform grid that this mesh is, if it is one."""
+        return self.kept("grid", lambda: find_grid(self._points, self._cells) if self.types == (HEX8,) else None)
+
+    @property
+    def filling(self) -> Filling | None:
+        return None
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """If the mesh lies on a grid: the shape of an array that gives its cells a value by [x, y, z]."""
+        grid = self.filling.box.grid if self.filling else self.grid
+        return grid.shape if grid else None
+
+    def image_cells(self) -> Any:
+        """An index that takes the cells' values from such an array, flattened with x fastest."""
+        return self.filling.cells if self.filling else slice(None)
+
+    def solid_voxels(self) -> Mask:
+        """Whether each voxel of its image is one of its cells, indexed [z, y, x]."""
+        assert self.image_shape
+        solid = np.zeros(self.image_shape[::-1], np.bool_)
+        solid.reshape(-1)[self.image_cells()] = True
+        return solid
+
+    # Geometry
+
+    @property
+    def length_unit(self) -> float:
+        """A power of two near the size of a cell. Measured in it, no power of a length overflows float32."""
+        return float(2.0 ** round(np.log2(self._volume / self.cell_count) / 3))
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """The lowest and the highest coordinates of the nodes in cells, (2, 3)."""
+        return bounds_of(self._points, self.used)
+
+    @property
+    def shortest_edge(self) -> float:
+        return self._shortest_edge
+
+    def coordinates(self, nodes: Ints) -> Floats:
+        """`points[nodes]`, without listing the other points."""
+        return self._points[nodes]
+
+    def near_plane(self, axis: int, position: float, tolerance: float) -> Mask:
+        return np.asarray(np.abs(self._points[:, axis] - position) <= tolerance)
+
+    # Topology
+
+    @cached_property
+    def used(self) -> Mask:
+        """Whether each node is in a cell."""
+        return nodes_in(self._cells, self.node_count)
+
+    def corner_nodes(self, cells: Ints) -> Ints:
+        """`self.cells[cells]`, midside nodes included, without listing the other cells."""
+        return self._cells[cells]
+
+    def sides_of(self, cells: Ints, sides: Ints) -> Faces:
+        return Faces(cells=cells, sides=sides, connectivity=self.take_cells(cells).side_nodes(sides))
+
+    def side(self, name: str) -> Faces | None:
+        """The face set of this name, if it is known without a search."""
+        return None
+
+    def boundary_within(self, selected: Mask) -> Faces:
+        return boundary_within(self.typed_cells, selected)
+
+    def sides_within(self, selected: Mask) -> Faces:
+        return sides_within(self.typed_cells, selected)
+
+    def has_faces(self, faces: Faces) -> bool:
+        """Whether these are faces of this mesh, or of one that it was mapped from."""
+        if faces.cells.max(initial=-1) >= self.cell_count:
+            return False
+        return np.array_equal(self.sides_of(faces.cells, faces.sides).connectivity, faces.connectivity)
+
+    def bodies(self, device: Device) -> Ints | None:
+        """The body of each cell, or None if all are joined face to face."""
+        if self.grid:
+            return None
+
+        def find() -> Ints | None:
+            return find_bodies(device, self.cells_on(device), self.types, self.type_indices, self.adjacency_on(device))
+
+        return self.kept("bodies", find)
+
+    # Selections
 
     def find_nodes(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Ints:
-        return selection.find_nodes(self, where, planes, tolerance)
+        """As `nodes`, but the selection may be empty."""
+        side = self.side(where) if isinstance(where, str) else None
+        if side and not selection.any_given(planes):
+            return side.nodes
+        return np.flatnonzero(self._selected(where, planes, tolerance))
 
     def find_faces(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Faces:
-        return selection.find_faces(self, where, planes, tolerance)
+        """As `faces`, but the selection may be empty."""
+        faces = self._face_set(where) if isinstance(where, str) else None
+        if faces is None:
+            faces = self.boundary_within(self._selected(where, planes, tolerance))
+            if isinstance(where, str) and where in self.tags.cell_sets and where not in self.node_sets:
+                return faces[np.isin(faces.cells, self.tags.cell_sets[where])]
+        elif selection.any_given(planes):
+            return faces[self._selected(None, planes, tolerance)[faces.corners].all(axis=1)]
+        return faces
 
-    def save_fields(self, path: FileName, on_nodes: Mapping[str, Floats], on_cells: Mapping[str, Floats]) -> None:
-        writing.write(path, self, on_nodes, on_cells)
+    def _face_set(self, name: str) -> Faces | None:
+        """Only the faces that the set lists, though others may have all their corners on those."""
+        side = self.side(name)
+        if side:
+            return side
+        listed = self.face_sets.get(name)
+        if listed is None:
+            return None
+        faces, strays = matching(self.sides_within(mask_of(listed, self.node_count)), listed)
+        if len(strays):
+            raise InputError(f"{len(strays):,} faces of set {name!r} are not the side of any cell")
+        return faces
+
+    def _selected(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> Mask:
+        CPU.require(2 * self.node_count, f"selecting among {self.node_count:,} nodes")
+        selected = self.used.copy()
+        if isinstance(where, str):
+            selected &= mask_of(self._nodes_of_set(where), self.node_count)
+        elif callable(where):
+            selected &= selection.answer_of(where, self.points)
+        elif where is not None:
+            raise InputError(
+                f"select by a set name, a function of the points or x=, y=, z=, not by {type(where).__name__}"
+            )
+        for axis, position in enumerate(planes):
+            if position is None:
+                continue
+            if tolerance is None:
+                allowed = selection.default_tolerance(self.bounds[:, axis], self.shortest_edge)
+            else:
+                allowed = selection.one_number(tolerance, "tolerance")
+            selected &= self.near_plane(axis, selection.one_number(position, "xyz"[axis]), allowed)
+        return selected
+
+    def _nodes_of_set(self, name: str) -> Ints:
+        """The nodes of the node set of this name, or else of the face set, or else of the cell set."""
+        sets = self.face_sets | self.node_sets
+        if name in sets:
+            return sets[name]
+        if name in self.tags.cell_sets:
+            return self.corner_nodes(self.tags.cell_sets[name])
+        known = ", ".join(map(repr, {**self.node_sets, **sets, **self.tags.cell_sets})) or "none"
+        raise InputError(f"the mesh has no set named {name!r}; its sets: {known}")
+
+    # Set-up that is made once and kept
+
+    def kept(self, key: Hashable, build: Callable[[], T]) -> T:
+        """`build()`, made once and kept for as long as the mesh lives."""
+        if key not in self._kept:
+            with _building:
+                if key not in self._kept:
+                    self._kept[key] = build()
+        kept: T = self._kept[key]
+        return kept
+
+    def has_kept(self, key: Hashable) -> bool:
+        return key in self._kept
+
+    def points_on(self, device: Device) -> Array:
+        return self.kept(("points", device), lambda: device.upload(self._points))
+
+    def cells_on(self, device: Device) -> Array:
+        return self.kept(("cells", device), lambda: device.upload(self._cells.view(np.uint32)))
+
+    def adjacency_on(self, device: Device) -> Adjacency:
+        return self.kept(("adjacency", device), lambda: build_adjacency(device, self.cells_on(device), self.node_count))
+
+    # Files and pictures
+
+    def export(self, on_nodes: Mapping[str, Any] | None, on_cells: Mapping[str, Any] | None, with_sets: bool) -> Export:
+        """The mesh and these fields as the plain arrays that a writer takes."""
+        export = Export(
+            on_nodes=checked_fields(on_nodes, self.node_count),
+            on_cells=checked_fields(on_cells, self.cell_count),
+            points=self.points,
+            solids=ElementTable(
+                nodes=self.cells,
+                type_indices=self.type_indices_of(slice(None)),
+                types=[(_FILE_NAMES[kind.name], kind.node_count) for kind in self.types],
+            ),
+            mirrors={_FILE_NAMES[kind.name]: kind.mirror for kind in self.types},
+            has_triangles=3 in side_corner_counts(self.types),
+            node_ids=self.tags.node_ids,
+            cell_ids=self.tags.cell_ids,
+        )
+        if with_sets:
+            cell_sets = {
+                f"label_{name}" if isinstance(name, int) else name: cells for name, cells in self.cell_sets.items()
+            }
+            export.node_sets = {name: distinct(nodes) for name, nodes in checked_sets(self.node_sets).items()}
+            export.face_sets = checked_sets(self.face_sets)
+            export.cell_sets = checked_sets(cell_sets)
+        return export
+
+    def save_fields(self, path: FileName, on_nodes: Mapping[str, Any], on_cells: Mapping[str, Any]) -> None:
+        """As `save`, with fields that have one row per node and one row per cell."""
+        target = writing.checked_path(path, has_fields=bool(on_nodes or on_cells))
+        with writing.naming_the_target(target):
+            export = self.export(on_nodes, on_cells, with_sets=writing.holds_sets(target))
+            if writing.needs_side_sets(target):
+                for name in export.face_sets:
+                    faces = self.find_faces(name, (None, None, None), None)
+                    export.side_sets[name] = faces.cells, faces.sides
+            writing.write(target, export)
+
+    def _draw(self, values: Any, on: str | None, displacement: Any, style: Style) -> Figure | None:
+        if isinstance(values, str | PurePath):
+            raise InputError(f"values must be an array; to save the bare mesh, write plot(path={str(values)!r})")
+        style = checked_style(style)
+        field = None
+        extremes = None
+        if values is not None:
+            field, on = self._field_to_draw(values, on)
+            in_cells = field[self.used] if on == "nodes" else field
+            extremes = float(in_cells.min()), float(in_cells.max())
+        if displacement is not None:
+            displacement = drawing.checked_displacement(displacement, self.node_count)
+
+        skin = self.kept("skin", lambda: drawing.Skin.of(self.faces(), self.node_count))
+        motion = None if displacement is None else displacement[skin.nodes].astype(np.float64)
+        points, note = deformed(self.coordinates(skin.nodes), motion, style.scale)
+        facets = skin.facets(points, field, None if field is None else on, extremes)
+        return draw_facets(facets, extremes, note, style)
+
+    def _field_to_draw(self, values: ArrayLike, on: str | None) -> tuple[NDArray[Any], str]:
+        """The values as a flat array, and whether they lie on "nodes" or on "cells"."""
+        array = drawing.as_numbers(values)
+        counts = drawing.allowed_counts(self.node_count, self.cell_count, on)
+        if array.ndim == 3 and on != "nodes" and array.shape == self.image_shape:
+            return array.ravel(order="F")[self.image_cells()], "cells"
+        return array, drawing.location_of(array, counts)
 
 
 def require_mesh(mesh: object) -> None:

@@ -7,16 +7,18 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.mesh import drawing, pvtu, selection, writing
-from numba_fem.mesh.consistency import fingerprint
+from numba_fem.formats.export import checked_fields
+from numba_fem.mesh import drawing, selection
 from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.grid import Grid, read_only
-from numba_fem.mesh.local import Listed, Local, Outline, Pieces
+from numba_fem.mesh.local import ListedLocal, Local, Outline, Pieces
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.plot.drawing import Style
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.communicator import Halo
 from numba_fem.runtime.device.interop import to_host
@@ -48,7 +50,10 @@ class Part(Mesh):
         self._volume = local.outline.volume
         self._shortest_edge = local.shortest_edge
         self.types = local.types
-        self._kept, self._serial, self.tags = {}, self.communicator.next_serial(), local.tags
+        self.type_indices = local.type_indices
+        self.tags = local.tags
+        self._kept = {}
+        self._serial = self.communicator.next_serial()
         self.selections: set[int] = set()  # the fingerprints of the arrays of nodes that it gave out
 
     @property
@@ -109,23 +114,42 @@ class Part(Mesh):
         """As a mesh's, with the same partition. Rank 0 maps and checks all points."""
         with self.calling("mapped"):
             wanted = self.communicator.gather(self.node_numbers(np.arange(self.local.node_count)))
-            whole = self.whole and self.whole.mapped(mapping)
+            whole = self.whole.mapped(mapping) if self.whole else None
             shares = [(whole.points[nodes], Outline.of(whole)) for nodes in wanted] if whole else []
-            return Part(Listed.moved(self.local, *self.communicator.scatter(shares)), self.halo, whole)
+            points, outline = self.communicator.scatter(shares)
+            return Part(ListedLocal.moved(self.local, points, outline), self.halo, whole)
 
     def to_meshio(
         self, point_data: Mapping[str, ArrayLike] | None = None, cell_data: Mapping[str, ArrayLike] | None = None
     ) -> Any:
         """As a mesh's, on rank 0 and for the whole mesh. None on the others."""
         with self.calling("to_meshio"):
-            on_nodes = writing.checked_fields(point_data, self.node_count)
-            on_cells = writing.checked_fields(cell_data, self.cell_count)
+            on_nodes = checked_fields(point_data, self.node_count)
+            on_cells = checked_fields(cell_data, self.cell_count)
             whole_nodes, whole_cells = self._gathered_fields(on_nodes, on_cells)
-            return self.whole and writing.as_meshio(self.whole, whole_nodes, whole_cells)
+            return self.whole.to_meshio(whole_nodes, whole_cells) if self.whole else None
 
-    def _draw(self, values: Any, on: str | None, displacement: Any, style: drawing.Style) -> Figure | None:
+    def _draw(self, values: Any, on: str | None, displacement: Any, style: Style) -> Figure | None:
+        """Draw on rank 0, from every rank's rows."""
         with self.calling("plot"):
-            return drawing.draw_gathered(self, values, on, displacement, style)
+            given = values is not None, displacement is not None
+            self.communicator.require_same("whether there are (values, displacement)", given)
+            self.communicator.require_same("on", on)
+            if values is not None:
+                values, on = self._gathered_values(values, on)
+            if displacement is not None:
+                displacement = self.gather(drawing.checked_displacement(displacement, self.node_count))
+            return self.whole._draw(values, on, displacement, style) if self.whole else None
+
+    def _gathered_values(self, values: ArrayLike, on: str | None) -> tuple[NDArray[Any] | None, str]:
+        """The whole mesh's values on rank 0, and whether they are on "nodes" or "cells", which must fit every rank."""
+        mine = drawing.as_numbers(values)
+        counts = drawing.allowed_counts(self.node_count, self.cell_count, on)
+        fits = self.communicator.allgather({kind for kind, count in counts.items() if mine.shape == (count,)})
+        for kind in counts:
+            if all(kind in kinds for kinds in fits):
+                return self.gather(mine) if kind == "nodes" else self.gather_cells(mine), kind
+        raise InputError(f"on every rank, {drawing.wrong_shape(counts, mine)}")
 
     def together(self) -> AbstractContextManager[None]:
         """A context for your own code: an error inside it, on any rank, is raised on every rank."""
@@ -197,13 +221,15 @@ class Part(Mesh):
         return replace(super().sides_of(cells, sides), owned=self.node_count)
 
     def is_surely_one_body(self, device: Device) -> bool:
-        """If each rank's cells are, and shared cells link all ranks. It spares rank 0 a search of the whole mesh."""
+        """True if each rank's cells are one body and shared cells link all ranks.
+
+        That spares rank 0 a search of the whole mesh.
+        """
         if self.grid:
             return True
         neighbours = np.flatnonzero(np.diff(self.halo.sent_offsets)).tolist()
-        ranks = self.communicator.allgather(
-            (neighbours, self.local.bodies(device) is None) if self.cell_count else None
-        )
+        mine = (neighbours, self.local.bodies(device) is None) if self.cell_count else None
+        ranks = self.communicator.allgather(mine)
         unreached = {rank: found for rank, found in enumerate(ranks) if found}
         reached = [unreached.popitem()[1]]
         for others, _ in reached:
@@ -224,14 +250,14 @@ class Part(Mesh):
         return faces
 
     def _checking(self, where: selection.Where, planes: selection.Planes, tolerance: float | None) -> selection.Where:
+        """Check that all ranks ask for the same selection. A function is wrapped so that its answers are compared."""
         given = {
             "where": "a function" if callable(where) else where,
             **dict(zip("xyz", planes, strict=True)),
             "tolerance": tolerance,
         }
-        self.communicator.require_same(
-            "a selection", " ".join(f"{name}={value}" for name, value in given.items() if value is not None)
-        )
+        described = " ".join(f"{name}={value}" for name, value in given.items() if value is not None)
+        self.communicator.require_same("a selection", described)
         if not callable(where):
             return where
 
@@ -247,7 +273,7 @@ class Part(Mesh):
         return agreed
 
     def gather_cells(self, values: NDArray[Any]) -> NDArray[Any] | None:
-        """As `gather`, for a row a cell. Ranks that share a cell must agree on it."""
+        """As `gather`, for one row per cell. Ranks that share a cell must agree on it."""
         shares = self.communicator.gather((self.global_cells, values))
         return _in_order(shares, self.total_cells) if shares else None
 
@@ -260,11 +286,11 @@ class Part(Mesh):
             self.communicator.require_same("the path", str(target))
             if target.suffix.lower() == ".pvtu":
                 at_local_nodes = {name: self.with_ghosts(rows) for name, rows in on_nodes.items()}
-                pvtu.write(target, self.local, self.communicator, at_local_nodes, on_cells)
+                self.local.save_piece(target, self.communicator, at_local_nodes, on_cells)
                 return
             whole_nodes, whole_cells = self._gathered_fields(on_nodes, on_cells)
             if self.whole:
-                writing.write(target, self.whole, whole_nodes, whole_cells)
+                self.whole.save_fields(target, whole_nodes, whole_cells)
 
     def _gathered_fields(self, on_nodes: Mapping[str, Any], on_cells: Mapping[str, Any]) -> tuple[Any, Any]:
         whole_nodes = {name: self.gather(values) for name, values in on_nodes.items()}
@@ -283,7 +309,11 @@ def _in_order(shares: list[tuple[Ints, NDArray[Any]]], node_count: int) -> NDArr
     for rank, (nodes, values) in enumerate(shares):
         if values.shape != shape_for(len(nodes)):
             raise InputError(
-                f"gather takes a row a node, but rank {rank} owns {len(nodes):,} and gave shape {values.shape}"
+                f"gather takes one row per node, but rank {rank} owns {len(nodes):,} and gave shape {values.shape}"
             )
         whole[nodes] = values.reshape(-1, width)
     return whole.reshape(shape_for(node_count))
+
+
+def fingerprint(nodes: Ints) -> int:
+    return crc32(np.ascontiguousarray(nodes, np.int64).data)

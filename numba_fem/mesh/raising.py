@@ -4,50 +4,47 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.elements.cell_types import (
-    CELL_TYPES,
-    IS_QUADRATIC,
-    RAISED,
-    filled_out,
-    types_among,
-)
-from numba_fem.mesh.faces import Faces, Mask
+from numba_fem.elements.cell_types import CELL_TYPES, IS_QUADRATIC, RAISED, filled_out
+from numba_fem.formats.counts import require_numberable
+from numba_fem.mesh.cells import TypedCells
+from numba_fem.mesh.faces import Faces, Mask, mask_of
 from numba_fem.mesh.local import Fragment, Outline
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.mesh.validity import require_numberable
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats, Ints
 
-_BYTES_PER_EDGE_OF_A_CELL = 56
+_BYTES_PER_CELL_EDGE = 56
 _RAISED_NUMBERS = np.array([CELL_TYPES.index(RAISED.get(kind, kind)) for kind in CELL_TYPES], np.uint8)
 
 
 def raised_mesh(mesh: Mesh, chosen: Any) -> Mesh:
-    """With its `chosen` linear cells raised, and the added nodes after its own. Cells and sides keep their numbers.
+    """The mesh with its `chosen` linear cells raised. Added nodes follow its own; cells and sides keep their numbers.
 
     An edge that a quadratic cell has too keeps that cell's midside node, so the two conform.
     """
     old = np.broadcast_to(mesh.type_numbers, mesh.cell_count)
     new = np.where(chosen, _RAISED_NUMBERS[old], old)
-    types = types_among(new)
-    CPU.require(_BYTES_PER_EDGE_OF_A_CELL * len(types[0].edges) * mesh.cell_count, "adding midside nodes")
-    cells = np.array(filled_out(mesh.cells, types[-1].node_count))
+    typed = TypedCells.numbered(mesh.cells, CELL_TYPES, new)
+    CPU.require(_BYTES_PER_CELL_EDGE * len(typed.types[0].edges) * mesh.cell_count, "adding midside nodes")
+    cells = np.array(filled_out(mesh.cells, typed.types[-1].node_count))
+
     places, ends = midside_places(cells, new, IS_QUADRATIC[new])
     edges, edge_at = np.unique(edge_keys(ends), return_inverse=True)
     low, high = np.divmod(edges, 1 << 32)
-
     middles = np.where(low == high, low, -1)  # a collapsed edge is its own middle
     has_node = IS_QUADRATIC[old][places // cells.shape[1]]
     middles[edge_at[has_node]] = cells.flat[places[has_node]]
+
     added = np.flatnonzero(middles < 0)
     node_count = mesh.node_count + len(added)
     require_numberable(node_count, mesh.cell_count, cells.shape[1])
     middles[added] = np.arange(mesh.node_count, node_count)
     cells.reshape(-1)[places[~has_node]] = middles[edge_at[~has_node]]
-
     points = np.concatenate([mesh.points, (mesh.points[low[added]] + mesh.points[high[added]]) / 2])
-    raised = Fragment(points, cells, Outline.of(mesh)._replace(node_count=node_count, types=types))
+
+    outline = Outline.of(mesh)._replace(node_count=node_count, types=typed.types)
+    raised = Fragment(points, cells, outline, typed.type_indices)
     labels = mesh.tags.node_ids
     if labels is not None:
         labels = np.append(labels, labels.max() + 1 + np.arange(len(added)))
@@ -100,17 +97,20 @@ class Midsides:
         self.is_midside = self.ends[:, 0] != self.ends[:, 1]
 
     def faces(self, given: Faces) -> Faces:
+        """The same faces on the raised mesh."""
         return self.mesh.sides_of(given.cells, given.sides)
 
     def on_faces(self, given: Faces) -> Ints:
+        """The added midside nodes of these faces."""
         nodes = self.faces(given).nodes
         return nodes[self.is_midside[nodes]]
 
     def in_cells(self, cells: Ints) -> Ints:
+        """The added midside nodes of these cells."""
         return self._owned(self.is_midside & self._mask(self.mesh.corner_nodes(cells)))
 
     def covered_by(self, nodes: Ints) -> Ints:
-        """Those of the edges and faces that these nodes cover.
+        """The midside nodes of the edges and faces that these nodes cover.
 
         An edge through the inside from one boundary node to another is a chord. It counts only in a covered face that
         has a corner inside, or if the nodes are all that there are.
@@ -141,7 +141,7 @@ class Midsides:
         return not any(self.mesh.communicator.allgather(bool(is_left_out.any())))
 
     def scattered(self, nodes: Ints, rows: Floats) -> Floats:
-        """A row for each node and ghost: those of `nodes`, and zeros."""
+        """One row per node and ghost: `rows` at `nodes`, and zeros elsewhere."""
         dense = np.zeros((self.mesh.node_count, *rows.shape[1:]))
         dense[nodes] = rows
         return self.mesh.with_ghosts(dense)
@@ -151,7 +151,7 @@ class Midsides:
         return self.scattered(nodes, rows)[self.ends[midsides]].mean(axis=1)
 
     def halves(self, rows: Floats) -> Floats:
-        """From a row for each node, what each end of an edge gets if its midside node's row is halved between them."""
+        """Split the row of each midside node equally between the ends of its edge, and sum at each node."""
         rows = self.mesh.with_ghosts(rows)
         midsides = np.flatnonzero(self.is_midside & rows.reshape(len(rows), rows[:1].size).any(axis=1))
         sums = np.zeros_like(rows)
@@ -159,13 +159,13 @@ class Midsides:
         return sums[: self.mesh.node_count]
 
     def folded(self, forces: Floats) -> Floats:
-        """Forces on the user's nodes with the resultant and the moment of these, which have a row for each node."""
+        """From forces at all nodes, forces at the user's nodes that have the same resultant and moment."""
         on_added = forces.copy()
         on_added[: self.given_count] = 0
         return (forces + self.halves(on_added))[: self.given_count]
 
     def beside_linear_cells(self) -> Ints:
-        """Those on an edge of a cell that stays linear."""
+        """The added midside nodes on an edge of a cell that stays linear."""
         mesh = self.mesh
         _, ends = midside_places(mesh.cells, mesh.type_numbers, ~mesh.is_quadratic)
         if not len(ends):
@@ -173,7 +173,7 @@ class Midsides:
         return self._owned(self.is_midside & np.isin(edge_keys(self.ends), edge_keys(ends)))
 
     def _boundary_at(self, is_selected: Mask) -> Faces:
-        """With every face that has a selected node. A part is sure only of those that have an owned node."""
+        """Boundary faces, with all that have a selected node. A part is sure only of those with an owned node."""
         cells = self._local.cells
         faces = self._local.boundary_within(self._mask(cells[is_selected[cells].any(axis=1)]))
         return faces[faces.connectivity.min(axis=1) < self.mesh.node_count]
@@ -184,9 +184,7 @@ class Midsides:
         return faces[~on_boundary[faces.corners].all(axis=1)]
 
     def _mask(self, nodes: Ints) -> Mask:
-        mask = np.zeros(len(self.ends), np.bool_)
-        mask[nodes] = True
-        return mask
+        return mask_of(nodes, len(self.ends))
 
     def _owned(self, mask: Mask) -> Ints:
         return np.flatnonzero(mask[: self.mesh.node_count])

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from numba_fem.elements.cell_types import face_width, filled_out
+from numba_fem.elements.cell_types import filled_out
+from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.indices import CELLS, NODES, refuse_mask_of_numbers
@@ -33,16 +34,16 @@ def checked_node_sets(sets: Sets, node_count: int) -> dict[str, Ints]:
     return checked
 
 
-def checked_face_sets(sets: Sets, node_count: int, cells: NDArray[np.int32]) -> dict[str, Ints]:
-    """As `Faces.connectivity`. Only the corners of the given rows count: midside nodes come from the cells."""
+def checked_face_sets(sets: Sets, node_count: int, cells: TypedCells) -> dict[str, Ints]:
+    """Each set as `Faces.connectivity`. Only the corners of the given rows count: midside nodes come from the cells."""
     checked = {}
     for name, members in _items(sets):
         rows = members.corners if isinstance(members, Faces) else to_host(members)
         if rows.ndim != 2 or rows.shape[1] not in _CORNERS:
             raise InputError(f"set {name!r} must have shape (faces, 4) or (faces, 3), not {rows.shape}")
         rows = checked_indices(rows, node_count, f"set {name!r}, entry").astype(np.int64)
-        checked[name] = filled_out(rows[:, : _CORNERS[rows.shape[1]]], face_width(cells.shape[1]))
-    if checked and face_width(cells.shape[1]) > 4:
+        checked[name] = filled_out(rows[:, : _CORNERS[rows.shape[1]]], cells.face_width)
+    if checked and cells.face_width > 4:
         sides = SideLookup(cells, node_count, np.concatenate(list(checked.values())))
         checked = {name: _with_midside_nodes(rows, sides) for name, rows in checked.items()}
     return {name: read_only(rows) for name, rows in checked.items()}

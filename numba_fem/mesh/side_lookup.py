@@ -1,19 +1,19 @@
 """Finding the sides under many lists of faces, with one pass over the mesh for all of them."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from numba_fem.mesh.faces import Faces, matching, sides_within
+from numba_fem.mesh.cells import TypedCells
+from numba_fem.mesh.faces import Faces, mask_of, matching, sides_within
 from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.host.arrays import Ints
 
 
 class SideLookup:
-    def __init__(self, cells: NDArray[np.int32], node_count: int, corners: Ints) -> None:
-        """`corners` has those of every face that will be asked for."""
-        selected = np.zeros(node_count, np.bool_)
-        selected[corners] = True
-        self._sides = sides_within(cells, selected)
+    """The candidate sides of a mesh, sorted by their lowest node."""
+
+    def __init__(self, cells: TypedCells, node_count: int, corners: Ints) -> None:
+        """`corners` has the corners of every face that will be asked for."""
+        self._sides = sides_within(cells, mask_of(corners, node_count))
         lowest = self._sides.corners.min(axis=1).astype(np.int64)
         self._order = np.argsort(lowest)
         self._lowest = lowest[self._order]
@@ -25,7 +25,7 @@ class SideLookup:
 
 
 def places_among(rising: Ints, wanted: Ints) -> Ints:
-    """Of the entries of `rising` that are in `wanted`, in a time that hardly depends on the others."""
+    """The positions of the entries of `rising` that are in `wanted`. The time hardly depends on the others."""
     wanted = distinct(wanted)
     starts = np.searchsorted(rising, wanted)
     counts = np.searchsorted(rising, wanted, "right") - starts

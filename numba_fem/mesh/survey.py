@@ -8,13 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements import hex8
-from numba_fem.elements.cell_types import (
-    CELL_TYPES,
-    HEX8,
-    CellType,
-    type_numbers,
-    types_among,
-)
+from numba_fem.elements.cell_types import HEX8, CellType
+from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.corners import corner_points, gathering
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats
@@ -24,47 +19,63 @@ from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.small_matrices import product
 from numba_fem.runtime.lang.vec import cross, part, tiled, total
 
-SOUND, BAD_CORNER, MIRRORED, TANGLED = range(4)
+SOUND = 0  # det J > 0 at the quadrature points and the nodes
+BAD_CORNER = 1  # det J > 0 at the quadrature points only
+MIRRORED = 2  # det J < 0 at all quadrature points
+TANGLED = 3  # any other cell
 _FLAT = 1e-13  # det J over the product of the edge lengths, below which it is rounding noise
 _CHUNK = 1024
 
 
-class Survey(NamedTuple):
-    states: NDArray[np.uint8]  # of each cell
+class CellSurvey(NamedTuple):
+    """A mesh's points and cells, with what the pass over them found."""
+
+    points: Floats
+    cells: TypedCells
+    states: NDArray[np.uint8]  # per cell: SOUND, BAD_CORNER, MIRRORED or TANGLED
     volume: float
     shortest_edge: float
-    types: tuple[CellType, ...]
 
 
-def survey(points: Floats, cells: NDArray[np.int32]) -> Survey:
-    numbers = type_numbers(cells)
+def survey(points: Floats, cells: TypedCells) -> CellSurvey:
     states = np.empty(len(cells), np.uint8)
     volume = 0.0
     shortest = math.inf
-    types = types_among(numbers)
-    for kind in types:
-        rows = slice(None) if len(types) == 1 else numbers == CELL_TYPES.index(kind)
-        states[rows], its_volume, its_shortest = _survey_of(kind, points, cells[rows, : kind.node_count])
-        volume = volume + its_volume
+    for kind, rows in cells.by_type():
+        states[rows], its_volume, its_shortest = _survey_of(kind, points, cells.nodes[rows, : kind.node_count])
+        volume += its_volume
         shortest = min(shortest, its_shortest)
-    return Survey(states, volume, shortest, types)
+    return CellSurvey(points=points, cells=cells, states=states, volume=volume, shortest_edge=shortest)
 
 
 def _survey_of(kind: CellType, points: Floats, cells: NDArray[np.int32]) -> tuple[NDArray[np.uint8], float, float]:
+    """The states, the volume and the shortest edge of cells of one type."""
     chunks = -(-len(cells) // _CHUNK)
-    mesh = points.reshape(-1), CPU.upload(cells).view(np.uint32)
-    found = states, volumes, shortest = np.empty(len(cells), np.uint8), np.empty(chunks), np.empty(chunks)
+    flat_points = points.reshape(-1)
+    flat_cells = CPU.upload(cells).view(np.uint32)
+    states = np.empty(len(cells), np.uint8)
+    volumes = np.empty(chunks)
+    squared_edges = np.empty(chunks)
     if kind is HEX8:
-        CPU.run(_survey_hexahedra, chunks, *mesh, *found)
+        CPU.run(_survey_hexahedra, chunks, flat_points, flat_cells, states, volumes, squared_edges)
+        volume = math.fsum(volumes) * hex8.SLOPE**3
     else:
-        rule = kind.rule
-        for_volume = kind.mass_rule
-        places = [rule.points, kind.shape.nodes] + ([] if rule is for_volume else [for_volume.points])
-        weights = np.zeros(sum(map(len, places)))
-        weights[slice(len(rule.points)) if rule is for_volume else slice(-len(for_volume.points), None)] = for_volume[1]
-        tables = kind.shape.slopes(np.concatenate(places)).ravel(), weights, len(rule.points), kind.edges.ravel()
-        CPU.run(_surveying(kind.node_count), chunks, *mesh, tables, *found)
-    return states, math.fsum(volumes) * (hex8.SLOPE**3 if kind is HEX8 else 1), math.sqrt(shortest.min())
+        kernel = _surveying(kind.node_count)
+        CPU.run(kernel, chunks, flat_points, flat_cells, _tables_of(kind), states, volumes, squared_edges)
+        volume = math.fsum(volumes)
+    return states, volume, math.sqrt(squared_edges.min())
+
+
+def _tables_of(kind: CellType) -> tuple[Any, ...]:
+    """Shape gradients and volume weights at the stiffness rule's points, the nodes, and the mass rule's points."""
+    count = len(kind.rule.points)
+    if kind.rule is kind.mass_rule:
+        places = np.concatenate([kind.rule.points, kind.shape.nodes])
+        weights = np.append(kind.rule.weights, np.zeros(kind.node_count))
+    else:
+        places = np.concatenate([kind.rule.points, kind.shape.nodes, kind.mass_rule.points])
+        weights = np.append(np.zeros(count + kind.node_count), kind.mass_rule.weights)
+    return kind.shape.slopes(places).ravel(), weights, count, kind.edges.ravel()
 
 
 @ForEach
@@ -107,7 +118,7 @@ def _surveying(nodes: int) -> ForEach:
         chunk: int, points: Array, cells: Array, tables: tuple[Any, ...], states: Array, volumes: Array, shortest: Array
     ) -> None:
         """The tables' first `count` points are those of the stiffness."""
-        slopes, weights, count, edges = tables
+        shape_gradients, weights, count, edges = tables
         volume = 0.0
         least = math.inf
         for cell in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, states.size)):
@@ -119,10 +130,10 @@ def _surveying(nodes: int) -> ForEach:
                     least = min(least, total(step * step))
             positive = negative = good = 0
             for point in range(weights.size):
-                tangents = product(load(slopes, point, entries), places, nodes)
-                a = part(tangents, 0, 3)
-                b = part(tangents, 1, 3)
-                c = part(tangents, 2, 3)
+                jacobian = product(load(shape_gradients, point, entries), places, nodes)
+                a = part(jacobian, 0, 3)
+                b = part(jacobian, 1, 3)
+                c = part(jacobian, 2, 3)
                 determinant = total(a * cross(b, c))
                 noise = _FLAT * math.sqrt(total(a * a)) * math.sqrt(total(b * b)) * math.sqrt(total(c * c))
                 volume += weights[point] * determinant

@@ -25,20 +25,36 @@ class Tags(NamedTuple):
     image_kind: ImageKind | None = None
 
     def taken(self, nodes: Ints, cells: Ints) -> "Tags":
-        """For some of the nodes, and some cells in increasing order."""
+        """The tags of some nodes and cells. The cells must be in increasing order."""
         sets = {}
         for name, members in self.cell_sets.items():
             places = np.searchsorted(cells, members)
             sets[name] = read_only(places[np.append(cells, -1)[places] == members])
-        listed = zip(self[:3], (nodes, cells, cells), strict=True)
-        node_ids, cell_ids, labels = (None if values is None else read_only(values[rows]) for values, rows in listed)
-        return Tags(node_ids, cell_ids, labels, sets, self.image_kind)
+        return Tags(
+            node_ids=_rows_of(self.node_ids, nodes),
+            cell_ids=_rows_of(self.cell_ids, cells),
+            image_labels=_rows_of(self.image_labels, cells),
+            cell_sets=sets,
+            image_kind=self.image_kind,
+        )
+
+    def cells_of(self, name: SetName) -> Ints:
+        """The cells of a set. A label that an image does not use has none."""
+        if isinstance(name, str) and name in self.cell_sets:
+            return self.cell_sets[name]
+        if not isinstance(name, str) and self.image_labels is not None:
+            return np.flatnonzero(self.image_labels == name)
+        known = ", ".join(map(repr, self.cell_sets))
+        if not known:
+            known = "none" if self.image_labels is None else "the image's labels, as integers"
+        raise InputError(f"the mesh has no cell set named {name!r}; its cell sets: {known}")
 
     @property
     def is_empty(self) -> bool:
-        return all(values is None for values in self[:3]) and not self.cell_sets
+        return self.node_ids is None and self.cell_ids is None and self.image_labels is None and not self.cell_sets
 
     def all_sets(self) -> dict[SetName, Ints]:
+        """The named cell sets, and one for each label of an image."""
         sets: dict[SetName, Ints] = {name: members for name, members in self.cell_sets.items()}
         if self.image_labels is not None and len(self.image_labels):
             order = CELLS.given_out(np.argsort(self.image_labels, kind="stable"))
@@ -60,11 +76,15 @@ def checked_tags(
         name: CELLS.given_out(read_only(distinct(listed_cells(to_host(members), cell_count, f"set {name!r}"))))
         for name, members in (cell_sets or {}).items()
     }
-    return Tags(_labels(node_ids, node_count, "node_ids"), _labels(cell_ids, cell_count, "cell_ids"), None, sets)
+    return Tags(
+        node_ids=_labels(node_ids, node_count, "node_ids"),
+        cell_ids=_labels(cell_ids, cell_count, "cell_ids"),
+        cell_sets=sets,
+    )
 
 
 def listed_cells(members: Ints, cell_count: int, owner: str) -> Ints:
-    """From indices, or a boolean a cell."""
+    """Cell indices, from indices or from one boolean per cell. `owner` starts the error message."""
     NODES.refuse(members, owner)
     refuse_mask_of_numbers(members, cell_count, owner, "cells")
     if members.dtype == np.bool_ and members.shape == (cell_count,):
@@ -91,3 +111,7 @@ def _labels(given: ArrayLike | None, count: int, name: str) -> Ints | None:
     if len(repeats):
         raise InputError(f"{name} must be distinct, but {repeats[0]} is there twice")
     return read_only(labels.astype(np.int64))
+
+
+def _rows_of(values: Ints | None, rows: Ints) -> Ints | None:
+    return None if values is None else read_only(values[rows])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.mesh.coincidence import coincident_pairs, tolerances, within
-from numba_fem.mesh.core import MeshCore
+from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.host.arrays import Floats, Ints
 
@@ -22,19 +22,20 @@ class Hanging(NamedTuple):
     between: Ints  # (nodes, 3): the corners of the face that the node lies between. On an edge, one is repeated
 
 
-def node_tolerances(mesh: MeshCore) -> Floats:
-    return tolerances(mesh.points, mesh.cells, float(np.abs(mesh.bounds).max()), mesh.shortest_edge)
+def node_tolerances(mesh: Mesh) -> Floats:
+    """For each node, the distance within which another counts as being at the same place."""
+    return tolerances(mesh.points, mesh.typed_cells, float(np.abs(mesh.bounds).max()), mesh.shortest_edge)
 
 
-def position(mesh: MeshCore, node: int) -> str:
-    """For a message."""
+def position(mesh: Mesh, node: int) -> str:
+    """A node's coordinates, for a message."""
     return "({:.7g}, {:.7g}, {:.7g})".format(*mesh.points[node] + 0.0)
 
 
 class Surfaces:
     """The boundary faces of a mesh that has several bodies. `bodies` has that of each cell."""
 
-    def __init__(self, mesh: MeshCore, bodies: Ints) -> None:
+    def __init__(self, mesh: Mesh, bodies: Ints) -> None:
         from scipy import sparse
 
         self._points = mesh.points
@@ -58,7 +59,10 @@ class Surfaces:
         return corners[coincident_pairs(self._points[corners], self._tolerance[corners])]
 
     def hanging(self) -> Iterator[Hanging]:
-        """Some at a time. The largest body is not searched against itself, which is most of the work saved."""
+        """The hanging nodes, in batches.
+
+        The largest body is not searched against itself, which saves most of the work.
+        """
         largest = np.bincount(self._body_of_face).argmax()
         is_of_largest = self._body_of_face == largest
         yield from self._on_faces(np.flatnonzero(is_of_largest), distinct(self._faces.corners[~is_of_largest]))
@@ -76,7 +80,7 @@ class Surfaces:
                 yield from self._lying_on(face[is_foreign], node[is_foreign])
 
     def _lying_on(self, faces: Ints, nodes: Ints) -> Iterator[Hanging]:
-        """From pairs of a face and a node near it."""
+        """The hanging nodes among pairs of a face and a node near it."""
         rows = self._faces.connectivity[faces]
         tolerance = np.minimum(self._tolerance[nodes], self._tolerance[rows].min(axis=1))
         nearest = np.linalg.norm(self._points[rows] - self._points[nodes, None], axis=2).min(axis=1)

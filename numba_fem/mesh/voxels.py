@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.mesh.box import SIDE_NAMES, Box, box, three_numbers
-from numba_fem.mesh.core import Filling
+from numba_fem.formats.counts import require_numberable
+from numba_fem.mesh.box import Box, box, three_numbers
 from numba_fem.mesh.faces import Faces, Mask, at_corner, exposed_sides, joined
-from numba_fem.mesh.grid import Grid, read_only
+from numba_fem.mesh.grid import SIDE_NAMES, Grid, read_only
 from numba_fem.mesh.image_kinds import ImageKind, kind_of
 from numba_fem.mesh.loose import LooseParts, checked_anchors, find_loose
-from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.mesh import Filling, Mesh
 from numba_fem.mesh.tags import Tags
-from numba_fem.mesh.validity import require_numberable
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.device.interop import finite_numbers, require_finite, to_host

@@ -6,12 +6,12 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.formats.counts import require_numberable
 from numba_fem.linalg.tiling import Tile
-from numba_fem.mesh.box import SIDE_NAMES, Box
+from numba_fem.mesh.box import Box
 from numba_fem.mesh.faces import Faces, Mask
-from numba_fem.mesh.grid import Grid, read_only
+from numba_fem.mesh.grid import SIDE_NAMES, Grid, read_only
 from numba_fem.mesh.local import Local, Outline, Piece, Pieces
-from numba_fem.mesh.validity import require_numberable
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats, Ints
 

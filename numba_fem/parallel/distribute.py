@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from numba_fem.linalg.tiling import bisected
-from numba_fem.mesh.box import SIDE_NAMES, Box
-from numba_fem.mesh.grid import Grid
-from numba_fem.mesh.local import Listed, Local, Numbering, Outline
+from numba_fem.mesh.box import Box
+from numba_fem.mesh.files.reading import read_mesh
+from numba_fem.mesh.grid import SIDE_NAMES, Grid
+from numba_fem.mesh.local import ListedLocal, Local, Numbering, Outline
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.mesh.reading import read_mesh
 from numba_fem.parallel.block import Block
 from numba_fem.parallel.communicator import MpiCommunicator, communicator_of
 from numba_fem.parallel.halo import MpiHalo
@@ -52,8 +52,8 @@ def distribute(mesh: Source, comm: Any, method: str | None = None) -> Part:
 
 def listed_part(communicator: MpiCommunicator, whole: Mesh | None, parts: list[Subdomain], outline: Outline) -> Part:
     """`whole` and its `parts` are given on rank 0."""
-    points, cells, owned, numbering, *lists = communicator.scatter(_shares(whole, parts) if whole else [])
-    return Part(Listed(points, cells, outline, owned, numbering), MpiHalo(communicator, *lists), whole)
+    points, cells, types, owned, numbering, *lists = communicator.scatter(_shares(whole, parts) if whole else [])
+    return Part(ListedLocal(points, cells, outline, owned, numbering, types), MpiHalo(communicator, *lists), whole)
 
 
 def share_tags(part: Part) -> None:
@@ -82,7 +82,8 @@ def _shares(mesh: Mesh, parts: list[Subdomain]) -> list[Any]:
         cells = part.global_cells
         numbering = Numbering(nodes, cells, mesh.filling.cells[cells] if mesh.filling else cells)
         sent = [part.send.get(rank, _NONE) for rank in range(len(parts))]
-        shares.append((mesh.points[nodes], part.cells, len(part.owned), numbering, offsets, numbers[part.ghosts], sent))
+        local = mesh.points[nodes], part.cells, mesh.type_indices_of(cells), len(part.owned), numbering
+        shares.append((*local, offsets, numbers[part.ghosts], sent))
     return shares
 
 
@@ -99,7 +100,7 @@ def _in_blocks(
             [first + near.places_in(tile) for first, near, tile in zip(firsts, block.borrowed, tiles, strict=False)]
         )
     else:
-        local = Listed(np.empty((0, 3)), _NONE.reshape(0, 8), outline, 0, Numbering(_NONE, _NONE, _NONE))
+        local = ListedLocal(np.empty((0, 3)), _NONE.reshape(0, 8), outline, 0, Numbering(_NONE, _NONE, _NONE))
         sides: dict[str, Ints] = dict.fromkeys(SIDE_NAMES if has_sides else (), _NONE.reshape(0, 4))
         local.take_sets({}, sides)
     return Part(local, communicator.halo(local.owned, wanted), whole, grid)

@@ -17,17 +17,23 @@ _DARKEST = 0.76  # of a colour's brightness, so that it can still be found on th
 _INK = np.float32(0.08)
 
 
-class Scene(NamedTuple):
+class Facets(NamedTuple):
+    """A surface made of quadrilaterals. A triangle is one that ends where it starts."""
+
     points: Floats
+    values: Floats  # one per point
     quads: Quads  # anticlockwise as seen from outside
     cuts: int  # each run of cuts * cuts quads is one face of a cell
-    values: Floats  # one a point
+
+
+class Scene(NamedTuple):
+    facets: Facets
     screen_axes: Floats  # rows: to the right, upwards, towards the eye
-    edges: bool | None
+    edges: bool | None  # whether the cells' edges are drawn; None for wherever the cells are large enough
 
 
 def screen_axes_for(view: str | ArrayLike) -> Floats:
-    """`view` points at the eye. z is up, or y for an eye on the z axis."""
+    """The screen's axes as rows. `view` points at the eye. z is up, or y for an eye on the z axis."""
     named = {sign + axis: np.eye(3)[i] * int(sign + "1") for i, axis in enumerate("xyz") for sign in ("", "+", "-")}
     eye = named.get(view, np.zeros(3)) if isinstance(view, str) else finite_numbers(view, "view")
     if eye.shape != (3,) or not eye.any():
@@ -38,17 +44,20 @@ def screen_axes_for(view: str | ArrayLike) -> Floats:
 
 
 def render(scene: Scene, room: tuple[int, int], palette: Floats, limits: tuple[float, float]) -> NDArray[np.uint8]:
-    """RGBA with the bottom row first, as large as fits in `room`: (columns, rows)."""
-    seen = np.einsum("ij,nj->in", scene.screen_axes, scene.points - scene.points[0], order="C")
+    """An RGBA image with the bottom row first, as large as fits in `room`, which is (columns, rows)."""
+    facets = scene.facets
+    seen = np.einsum("ij,nj->in", scene.screen_axes, facets.points - facets.points[0], order="C")
     seen -= seen.min(axis=1, keepdims=True)
     spans = seen[:2].max(axis=1)
     per_pixel = (spans / (np.array(room) - 2 * _MARGIN)).max() or 1.0
     seen /= per_pixel
     columns, rows = np.rint(spans / per_pixel).astype(int) + 2 * _MARGIN
-    levels = (scene.values - limits[0]) / (limits[1] - limits[0])
+
+    levels = (facets.values - limits[0]) / (limits[1] - limits[0])
     corners = np.column_stack([*(SAMPLES * (seen + _MARGIN) - 0.5), levels])
-    looks_of = partial(_looks, seen, scene.edges, scene.cuts)
-    return _inked(rasterise((int(rows), int(columns)), corners, scene.quads, scene.cuts**2, looks_of, palette))
+    looks_of = partial(_looks, seen, scene.edges, facets.cuts)
+    layers = rasterise((int(rows), int(columns)), corners, facets.quads, facets.cuts**2, looks_of, palette)
+    return _inked(layers)
 
 
 def _looks(seen: Floats, edges: bool | None, cuts: int, quads: Quads) -> Floats:
@@ -67,7 +76,7 @@ def _looks(seen: Floats, edges: bool | None, cuts: int, quads: Quads) -> Floats:
 
 
 def _inked(layers: Layers) -> NDArray[np.uint8]:
-    """Lines fade where there are so many, as on a porous image, that they would hide the colours."""
+    """Draw the lines over the colours. They fade where they would hide the colours, as on a porous image."""
     crowding = (layers.creases.sum() + layers.outlines.sum()) / max(layers.covered.sum(), 1)
     crease = float(np.interp(crowding, [0.05, 0.25], [0.75, 0]))
     outline = float(np.interp(crowding, [0.05, 0.25], [0.9, 0.55]))

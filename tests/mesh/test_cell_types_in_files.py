@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.mesh import writing
 from sample_files import EVERY_TYPE, UNIT_CELLS, in_a_row, lines, listed, with_middles, words, written
 
 h5py, netCDF4 = pytest.importorskip("h5py"), pytest.importorskip("netCDF4")
@@ -100,7 +99,8 @@ def test_a_medit_file_that_was_cut_before_a_type_is_refused(tmp_path):
 def test_another_program_finds_each_cell_with_its_value(tmp_path, monkeypatch, suffix):
     monkeypatch.setitem(meshio._mesh.topological_dimension, "wedge15", 3)  # which meshio 5.3 lacks
     names = ["tet4", "wedge6", "tet4", "hex8"] if suffix == ".xdmf" else ORDER  # meshio reads only linear mixes there
-    writing.write(tmp_path / f"a{suffix}", mesh := row_of(names), {}, {"number": np.arange(len(names))})
+    mesh = row_of(names)
+    mesh.save_fields(tmp_path / f"a{suffix}", {}, {"number": np.arange(len(names))})
     other = meshio.read(tmp_path / f"a{suffix}")
     for block, numbers in zip(other.cells, other.cell_data["number"], strict=True):
         assert np.array_equal(block.data, mesh.cells[numbers, : len(UNIT_CELLS[names[numbers[0]]])])
@@ -116,7 +116,7 @@ def test_a_triangle_may_repeat_any_corner(tmp_path, suffix):
 def test_pieces_may_hold_different_types(tmp_path):
     points, cells = in_a_row([UNIT_CELLS[name] for name in ORDER])
     for name, some in ("a", cells[:1]), ("b", cells[1:]):
-        writing.write(tmp_path / f"{name}.vtu", fem.Mesh(points, some), {"global_node": np.arange(len(points))}, {})
+        fem.Mesh(points, some).save_fields(tmp_path / f"{name}.vtu", {"global_node": np.arange(len(points))}, {})
     index = '<VTKFile><PUnstructuredGrid><Piece Source="a.vtu"/><Piece Source="b.vtu"/></PUnstructuredGrid></VTKFile>'
     assert_is_the_row(fem.read_mesh(written(tmp_path / "all.pvtu", index)), ORDER)
 

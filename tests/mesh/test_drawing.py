@@ -1,6 +1,5 @@
 import sys
 from io import BytesIO
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 import numba_fem as fem
-from numba_fem.mesh.drawing import _checked_values, require_image_path
+from numba_fem.mesh.drawing import allowed_counts, location_of
+from numba_fem.plot.drawing import require_image_path
 from sample_files import EVERY_TYPE
 from samples import blobs, fan, run_python, scrambled
 
@@ -180,8 +180,8 @@ def test_values_beyond_the_limits_take_the_maps_outer_colours():
 
 
 def test_equal_counts_mean_nodes_unless_told():
-    mesh = SimpleNamespace(node_count=4, cell_count=4)  # only an exotic mesh has as many cells as nodes
-    assert [_checked_values(mesh, np.ones(4), on)[1] for on in (None, "cells")] == ["nodes", "cells"]
+    # Only an exotic mesh has as many cells as nodes.
+    assert [location_of(np.ones(4), allowed_counts(4, 4, on)) for on in (None, "cells")] == ["nodes", "cells"]
 
 
 def test_drawing_on_given_axes_returns_their_figure():

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.mesh import writing
 from sample_files import MIDDLE, PAIR, listed, written
 from samples import ROOT, scrambled
 
@@ -107,7 +106,7 @@ def test_fields_keep_their_values(tmp_path, suffix):
     on_nodes = {"displacement": random((3, 12)).T, "stress": random((12, 6)), "mode_1": random(12, np.float32)}
     on_cells = {"strain": random((2, 6)), "yielded": np.array([True, False])}
     on_nodes |= {"pair": random((12, 2)), "five": random((12, 5))}
-    writing.write(path, PAIR, on_nodes, on_cells)
+    PAIR.save_fields(path, on_nodes, on_cells)
     back = meshio.read(path)
     assert all(np.array_equal(back.point_data[name], rows) for name, rows in on_nodes.items())
     assert all(np.array_equal(back.cell_data[name][0], rows) for name, rows in on_cells.items())
@@ -126,7 +125,7 @@ def test_an_array_of_several_compressed_blocks(tmp_path):
 )
 def test_bad_fields(tmp_path, fields, message):
     with pytest.raises(fem.InputError, match=message):
-        writing.write(tmp_path / "a.vtu", PAIR, fields, {})
+        PAIR.save_fields(tmp_path / "a.vtu", fields, {})
 
 
 @pytest.mark.parametrize("suffix", [".vtu", ".vtk", ".msh", ".med", ".exo", ".xdmf"])

@@ -6,7 +6,7 @@ import pytest
 import numba_fem as fem
 from decks import BAR, ELEMENTS, NODES, SETS, line_of, written
 from numba_fem.formats.inp import lexer
-from numba_fem.formats.inp.reading import read_inp
+from numba_fem.mesh.files.inp_reading import read_inp
 
 PART = f"*Part, name=Block\n{BAR}*End Part\n"
 

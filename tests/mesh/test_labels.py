@@ -12,7 +12,7 @@ IDS = np.array([30, 10, 20])
 
 @pytest.mark.filterwarnings("error")
 def test_sound_cells_are_left_alone():
-    assert np.array_equal(oriented(BAR.points, BAR.cells, IDS, "a.msh"), BAR.cells)
+    assert np.array_equal(oriented(BAR.points, BAR.cells, IDS, "a.msh").cells.nodes, BAR.cells)
 
 
 @pytest.mark.parametrize(("mirrored", "message"), [([1], "cell 10 .* reoriented$"), ([0, 1, 2], "cell 30 .*: 10, 20")])
@@ -20,7 +20,7 @@ def test_mirrored_cells_are_turned_with_a_warning_by_label(mirrored, message):
     cells = BAR.cells.copy()
     cells[mirrored] = cells[mirrored][:, HEX8.mirror]
     with pytest.warns(UserWarning, match=f"a.msh: {message}"):
-        assert np.array_equal(oriented(BAR.points, cells, IDS, "a.msh"), BAR.cells)
+        assert np.array_equal(oriented(BAR.points, cells, IDS, "a.msh").cells.nodes, BAR.cells)
 
 
 def test_a_cell_pushed_through_its_neighbour_is_not_taken_for_a_mirrored_one():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.formats import regions
+from numba_fem.mesh.files import regions
 from sample_files import LEFT, PAIR, listed, words, written
 from sample_markup import (
     CELLS,

@@ -16,8 +16,7 @@ import numba_fem as fem
 import numba_nn as nn
 from mishaps import KILLED, full_at, killed_at, killed_when_full, outcome, without_privileges
 from numba_fem.analysis.design import files as design_files
-from numba_fem.mesh import pvtu, writing
-from numba_fem.mesh.local import Listed, Numbering, Outline
+from numba_fem.mesh.local import ListedLocal, Numbering, Outline
 from numba_fem.plot import figure
 from numba_fem.runtime.device.communicator import ALONE
 from numba_fem.runtime.files.saving import replacing, write_whole
@@ -38,14 +37,14 @@ def save_mesh(path, size):
 
 
 def save_fields(path, size):
-    writing.write(path, cube(size), {"u": NOISE[: (size + 1) ** 3]}, {})
+    cube(size).save_fields(path, {"u": NOISE[: (size + 1) ** 3]}, {})
 
 
 def save_pieces(path, size):
     mesh = cube(size)
     nodes, cells = np.arange(mesh.node_count), np.arange(mesh.cell_count)
-    local = Listed(mesh.points, mesh.cells, Outline.of(mesh), mesh.node_count, Numbering(nodes, cells, cells))
-    pvtu.write(path, local, ALONE, {"u": NOISE[nodes]}, {})
+    local = ListedLocal(mesh.points, mesh.cells, Outline.of(mesh), mesh.node_count, Numbering(nodes, cells, cells))
+    local.save_piece(path, ALONE, {"u": NOISE[nodes]}, {})
 
 
 @cache

@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from numba_fem.elements.cell_types import CORNER_COUNTS, type_numbers
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.base import Device
@@ -181,7 +180,7 @@ class Linkage:
         spans = ", ".join(
             f"{axis} {along.min():.7g} to {along.max():.7g}" for axis, along in zip("xyz", points.T, strict=True)
         )
-        corner_counts = CORNER_COUNTS[type_numbers(nodes)]
+        corner_counts = self._mesh.take_cells(cells).per_cell(lambda kind: kind.corner_count)
         corners = np.where(np.arange(nodes.shape[1]) < corner_counts[:, None], nodes, nodes[:, :1])
         joints = self._mesh.node_labels(np.intersect1d(corners, self._joints)).tolist()  # the user has no added node
         listed = ", ".join(map(str, joints[:4])) + (", ..." if len(joints) > 4 else "")

@@ -11,7 +11,7 @@ import numpy as np
 from numba_fem.analysis.design.options import Settings
 from numba_fem.formats.failures import naming_the_damage
 from numba_fem.formats.vtk.fields import read_cell_field
-from numba_fem.mesh.writing import require_field_path
+from numba_fem.formats.writing import require_field_path
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.authorship import signature
 from numba_fem.runtime.files.limits import require_size

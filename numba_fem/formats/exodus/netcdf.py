@@ -34,9 +34,9 @@ def read_variables(source: Path) -> Variables:
         dataset.set_auto_chartostring(False)
         fixed = {name: array for name, array in dataset.variables.items() if "time_step" not in array.dimensions}
         return Variables(
-            {name: loaded(array) for name, array in fixed.items()},
-            {name: array.elem_type for name, array in fixed.items() if "elem_type" in array.ncattrs()},
-            {name: len(dimension) for name, dimension in dataset.dimensions.items()},
+            arrays={name: loaded(array) for name, array in fixed.items()},
+            element_types={name: array.elem_type for name, array in fixed.items() if "elem_type" in array.ncattrs()},
+            sizes={name: len(dimension) for name, dimension in dataset.dimensions.items()},
         )
 
 
@@ -51,7 +51,7 @@ def _through_scipy(source: Path) -> Variables:
             raise cut_short("its netCDF arrays") from error
     fixed = {name: array for name, array in dataset.variables.items() if not array.isrec}
     return Variables(
-        {name: np.asarray(array.data) for name, array in fixed.items()},
-        {name: text_of(array.elem_type) for name, array in fixed.items() if hasattr(array, "elem_type")},
-        {name: size or 0 for name, size in dataset.dimensions.items()},
+        arrays={name: np.asarray(array.data) for name, array in fixed.items()},
+        element_types={name: text_of(array.elem_type) for name, array in fixed.items() if hasattr(array, "elem_type")},
+        sizes={name: size or 0 for name, size in dataset.dimensions.items()},
     )

@@ -1,23 +1,24 @@
 """Reading element blocks, sets and number maps."""
 
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from numba_fem.elements.cell_types import HEX8, HEX20, TET4, TET10, WEDGE6, WEDGE15
-from numba_fem.formats.contents import Block, Contents, rows_by_value, united
+from numba_fem.formats.contents import CellBlock, Contents, rows_by_value, united
 from numba_fem.formats.exodus.netcdf import Variables, read_variables
 from numba_fem.formats.numbers import whole
-from numba_fem.formats.solids import SOLIDS, unsupported, uprights_swapped
-from numba_fem.runtime.errors import InputError
+from numba_fem.formats.solids import unsupported, uprights_swapped
+from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.files.text import text_of
 from numba_fem.runtime.host.arrays import Ints
 
 # Our side for each of Exodus's, from its side 1 on.
-SIDES = {kind: np.arange(kind.side_count) for kind in (TET4, WEDGE6, TET10, WEDGE15)}
-SIDES |= dict.fromkeys((HEX8, HEX20), np.array([2, 1, 3, 0, 4, 5]))
+SIDES = {
+    **dict.fromkeys(("tetra", "tetra10"), np.array([0, 1, 2, 3])),
+    **dict.fromkeys(("wedge", "wedge15"), np.array([0, 1, 2, 3, 4])),
+    **dict.fromkeys(("hexahedron", "hexahedron20"), np.array([2, 1, 3, 0, 4, 5])),
+}
 
 # By the first letters of the element type: the shape, and its corners.
 _SHAPES = {"HEX": ("hexahedron", 8), "TET": ("tetra", 4), "WED": ("wedge", 6), "PYR": ("pyramid", 5)}
@@ -39,19 +40,20 @@ def read_exodus(source: Path) -> Contents:
         raise InputError(f"its blocks hold {starts[-1]:,} of its {variables.sizes.get('num_elem', 0):,} elements")
     ids = _labels(variables, "elem_num_map", int(starts[-1]))
     element_sets = united(_members(variables, "els", "elemset", "elem_els"))
-    owners, sides = (united(_members(variables, "ss", "sideset", array)) for array in ("elem_ss", "side_ss"))
+    owners = united(_members(variables, "ss", "sideset", "elem_ss"))
+    sides = united(_members(variables, "ss", "sideset", "side_ss"))
     for name, elements in [*element_sets.items(), *owners.items()]:
         if elements.min() < 1 or elements.max() > starts[-1]:
             raise InputError(f"set {name!r} refers to an element that the file does not define")
     is_solid = np.repeat([block.dimension == 3 for block in blocks], np.diff(starts))
     for name in [name for name, elements in owners.items() if not is_solid[elements - 1].all()]:
-        warnings.warn(f"{source}: side set {name!r} is left out, as it has sides of shells or beams", stacklevel=4)
+        warn(f"{source}: side set {name!r} is left out, as it has sides of shells or beams")
         del owners[name]
     for block, start, stop in zip(blocks, starts, starts[1:], strict=False):
         block.ids = ids[start:stop]
 
-    def by_block(elements: Ints) -> Iterator[tuple[Block, Ints, Ints]]:
-        """With the entries of `elements` that are in it, and their rows."""
+    def by_block(elements: Ints) -> Iterator[tuple[CellBlock, Ints, Ints]]:
+        """Each block that has some of these elements, with their positions in `elements` and their rows in it."""
         for number, entries in rows_by_value(np.searchsorted(starts, elements) - 1).items():
             yield blocks[number], entries, elements[entries] - starts[number] - 1
 
@@ -59,17 +61,25 @@ def read_exodus(source: Path) -> Contents:
         for block, _, rows in by_block(elements):
             block.groups[name] = np.append(block.groups.get(name, rows[:0]), rows)
     for name, elements in owners.items():
-        for block, entries, rows in (found for found in by_block(elements) if found[0].kind in SOLIDS):
+        for block, entries, rows in by_block(elements):
+            if block.kind not in SIDES:
+                continue
             theirs = sides[name][entries]
-            ours = SIDES[SOLIDS[block.kind]]
+            ours = SIDES[block.kind]
             if ((theirs < 1) | (theirs > len(ours))).any():
                 raise InputError(f"side set {name!r} has a side of a {block.kind} that is not 1 to {len(ours)}")
             block.sides[name] = np.column_stack([rows, ours[theirs - 1]])
     node_sets = united(_members(variables, "ns", "nodeset", "node_ns"))
-    return Contents(np.column_stack(axes), blocks, _labels(variables, "node_num_map", len(axes[0])), 1, node_sets)
+    return Contents(
+        points=np.column_stack(axes),
+        blocks=blocks,
+        node_ids=_labels(variables, "node_num_map", len(axes[0])),
+        first_node=1,
+        node_sets=node_sets,
+    )
 
 
-def _blocks(variables: Variables) -> Iterator[Block]:
+def _blocks(variables: Variables) -> Iterator[CellBlock]:
     for number, name in _names(variables, "eb", "block", "connect").items():
         nodes = variables.arrays[f"connect{number}"]
         given = variables.element_types[f"connect{number}"].strip()
@@ -78,7 +88,7 @@ def _blocks(variables: Variables) -> Iterator[Block]:
         shape, corners = _SHAPES[given[:3].upper()]
         kind = shape if nodes.shape[1] == corners else f"{shape}{nodes.shape[1]}"
         nodes = uprights_swapped(kind, nodes)
-        yield Block(kind, whole(nodes, name), groups={name: np.arange(len(nodes))})
+        yield CellBlock(kind=kind, nodes=whole(nodes, name), groups={name: np.arange(len(nodes))})
 
 
 def _members(variables: Variables, family: str, unnamed: str, array: str) -> Iterator[tuple[str, Ints]]:
@@ -87,7 +97,7 @@ def _members(variables: Variables, family: str, unnamed: str, array: str) -> Ite
 
 
 def _names(variables: Variables, family: str, unnamed: str, array: str) -> dict[int, str]:
-    """For each block or set that has members, by its place in the file. One with no name goes by its ID."""
+    """The name of each block or set that has members, by its position in the file. An unnamed one goes by its ID."""
     arrays = variables.arrays
     names = {}
     given = arrays.get(f"{family}_names", np.empty(0))

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.cell_types import CELL_TYPES, MOST_SIDES
 from numba_fem.formats.contents import rows_by_value
 from numba_fem.formats.exodus.reading import SIDES
 from numba_fem.formats.export import Export, require_names_fit, runs, warn_if_reordered
@@ -25,10 +24,11 @@ _TYPES = {
     "wedge15": "WEDGE15",
     "hexahedron20": "HEX20",
 }
-_SIDE_NUMBERS = np.array([np.resize(1 + np.argsort(SIDES[kind]), MOST_SIDES) for kind in CELL_TYPES])
+# Exodus's number for each of our sides. The rows are repeated up to one length, so that they make one table.
+_SIDE_NUMBERS = {kind: np.resize(1 + np.argsort(sides), 6) for kind, sides in SIDES.items()}
 
 
-class _Array(NamedTuple):
+class _NetcdfArray(NamedTuple):
     name: str
     values: NDArray[Any]
     dimensions: tuple[str, ...]
@@ -37,16 +37,15 @@ class _Array(NamedTuple):
 
 def write_exodus(path: Path, export: Export) -> None:
     require_names_fit(export.set_names, _NAME_BYTES)
-    mesh = export.mesh
     node_ids, cell_ids = export.labels()
     blocks, element_sets = _blocks_and_sets(export)
     order = np.concatenate([cells for _, cells in blocks])
     warn_if_reordered(order)
     elements = 1 + np.argsort(order, kind="stable")  # the file's number for each cell
-    arrays: list[_Array] = []
+    arrays: list[_NetcdfArray] = []
 
     def add(name: str, values: NDArray[Any], /, *dimensions: str, **attributes: str) -> None:
-        arrays.append(_Array(name, values, dimensions, attributes))
+        arrays.append(_NetcdfArray(name=name, values=values, dimensions=dimensions, attributes=attributes))
 
     def add_family(prefix: str, dimension: str, names: Collection[str]) -> None:
         if names:
@@ -55,7 +54,7 @@ def write_exodus(path: Path, export: Export) -> None:
             add(f"{prefix}_prop1", np.arange(1, len(names) + 1), dimension, name="ID")
             add(f"{prefix}_names", text.view("S1").reshape(len(names), -1), dimension, "len_name")
 
-    for axis, coordinates in zip("xyz", mesh.points.T, strict=True):
+    for axis, coordinates in zip("xyz", export.points.T, strict=True):
         add(f"coord{axis}", coordinates, "num_nodes")
     add("coor_names", np.array(list("xyz"), f"S{_NAME_BYTES + 1}").view("S1").reshape(3, -1), "num_dim", "len_name")
     add("node_num_map", node_ids, "num_nodes")
@@ -73,16 +72,17 @@ def write_exodus(path: Path, export: Export) -> None:
         add(f"elem_els{number}", elements[cells], f"num_ele_els{number}")
     for number, nodes in enumerate(export.node_sets.values(), 1):
         add(f"node_ns{number}", nodes + 1, f"num_nod_ns{number}")
-    for number, faces in enumerate(map(export.sides, export.face_sets), 1):
-        add(f"elem_ss{number}", elements[faces.cells], f"num_side_ss{number}")
-        add(f"side_ss{number}", _SIDE_NUMBERS[export.solids.numbers[faces.cells], faces.sides], f"num_side_ss{number}")
+    for number, (cells, sides) in enumerate(export.side_sets.values(), 1):
+        side_numbers = export.solids.per_element(_SIDE_NUMBERS, cells)[np.arange(len(cells)), sides]
+        add(f"elem_ss{number}", elements[cells], f"num_side_ss{number}")
+        add(f"side_ss{number}", side_numbers, f"num_side_ss{number}")
     _write(path, arrays, max([32, *(len(name.encode()) for name in export.set_names)]))
 
 
 def _blocks_and_sets(export: Export) -> tuple[list[tuple[str, Ints]], dict[str, Ints]]:
     """Cell sets are the blocks if they divide the cells into runs of one type. Otherwise they are element sets."""
     sets = sorted(export.cell_sets.items(), key=lambda item: item[1][0])
-    types = export.solids.numbers
+    types = export.solids.type_indices
     every = np.arange(len(types))
     of_one_type = runs(types)
     is_divided = sets and np.array_equal(np.concatenate([cells for _, cells in sets]), every)
@@ -92,7 +92,7 @@ def _blocks_and_sets(export: Export) -> tuple[list[tuple[str, Ints]], dict[str, 
     return [("", cells) for cells in blocks], export.cell_sets
 
 
-def _write(path: Path, arrays: list[_Array], longest_name: int) -> None:
+def _write(path: Path, arrays: list[_NetcdfArray], longest_name: int) -> None:
     import netCDF4
 
     lengths = {"len_string": 33, "len_line": 81, "four": 4, "num_dim": 3, "time_step": None}

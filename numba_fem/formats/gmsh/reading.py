@@ -1,27 +1,17 @@
 """Reading MSH 2 and 4, as text or binary."""
 
 import re
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from numba_fem.formats.contents import (
-    SHEET_CORNERS,
-    Block,
-    Contents,
-    by_kind,
-    rows_by_value,
-    stacked,
-    united,
-    without_copies,
-)
+from numba_fem.formats.contents import SHEET_CORNERS, CellBlock, Contents, by_kind, rows_by_value, stacked, united
 from numba_fem.formats.gmsh import version2, version4
-from numba_fem.formats.gmsh.sections import Encoding, Section
+from numba_fem.formats.gmsh.sections import Encoding, MshSection
 from numba_fem.formats.gmsh.version4 import Entity
 from numba_fem.formats.numbers import Cursor, cut_short, plain_text
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.files.limits import bytes_in
 from numba_fem.runtime.files.text import text_of
 from numba_fem.runtime.host.arrays import Floats, Ints
@@ -33,7 +23,7 @@ _NAME = re.compile(rb'(?:(?P<dimension>\d)\s+)?(?P<tag>-?\d+)(?:\s*"(?P<quoted>.
 
 def read_gmsh(source: Path) -> Contents:
     cursor = _opened(source)
-    found = _Found()
+    found = _MshSections()
     encoding = None
     while word := cursor.word():
         name = text_of(word)
@@ -52,7 +42,7 @@ def read_gmsh(source: Path) -> Contents:
         elif name == "$PhysicalNames":
             found.names |= _names(cursor.until(end, name))
         elif name in _NUMERIC and encoding:
-            section = Section(cursor, name, encoding)
+            section = MshSection(cursor, name, encoding)
             found.add(section)
             section.require_all_taken()
         else:
@@ -64,7 +54,7 @@ def read_gmsh(source: Path) -> Contents:
     contents = found.contents()
     if found.names and contents.blocks and not any(block.groups for block in contents.blocks):
         cause = "Mesh.SaveAll does that in version 2"
-        warnings.warn(f"{source}: it names physical groups, but no element is in one ({cause})", stacklevel=4)
+        warn(f"{source}: it names physical groups, but no element is in one ({cause})")
     return contents
 
 
@@ -79,11 +69,11 @@ def _encoding(cursor: Cursor) -> Encoding:
     if not (2 <= version < 3 or version in (4.0, 4.1)):
         raise InputError(f"MSH version {version:g} is not supported; save it as version 4.1 or 2.2")
     if not is_binary:
-        return Encoding(version, None, 8)
+        return Encoding(version=version, order=None, size_bytes=8)
     one = cursor.binary(1, "<i4", "$MeshFormat")[0]
     if one not in (1, 1 << 24) or size_bytes not in (4, 8):
         raise cut_short("$MeshFormat")
-    return Encoding(version, "<" if one == 1 else ">", int(size_bytes))
+    return Encoding(version=version, order="<" if one == 1 else ">", size_bytes=int(size_bytes))
 
 
 def _names(text: bytes) -> dict[Entity, str]:
@@ -102,8 +92,8 @@ def unnamed_group(dimension: int, tag: int) -> str:
     return f"{('point', 'curve', 'surface', 'volume')[dimension]}_{abs(tag)}"
 
 
-class _Found:
-    """Sections may come in any order, and more than once."""
+class _MshSections:
+    """What the sections read so far hold. They may come in any order, and more than once."""
 
     def __init__(self) -> None:
         self.names: dict[Entity, str] = {}
@@ -111,10 +101,10 @@ class _Found:
         self._partitions: dict[Entity, int] = {}
         self._partition_count = 1
         self._nodes: list[tuple[Ints, Floats]] = []
-        self._in_entities: list[tuple[Entity, Block]] = []
-        self._tags: dict[Block, Ints] = {}
+        self._in_entities: list[tuple[Entity, CellBlock]] = []
+        self._tags: dict[CellBlock, Ints] = {}
 
-    def add(self, section: Section) -> None:
+    def add(self, section: MshSection) -> None:
         is_old = section.version < 4
         if section.name == "$Entities":
             self._groups |= version4.entities(section)
@@ -138,24 +128,28 @@ class _Found:
             raise InputError(f"it holds only one of {self._partition_count} partitions; save them all in one file")
         in_entities = (block for entity, listed in self._in_entities for block in self._from_entity(entity, listed))
         blocks = [*map(self._from_tags, by_kind(self._tags)), *map(stacked, by_kind(in_entities))]
-        labels, points = map(np.concatenate, zip(*self._nodes, strict=True))
-        return Contents(points, blocks, labels, first_node=None)
+        return Contents(
+            points=np.concatenate([points for _, points in self._nodes]),
+            blocks=blocks,
+            node_ids=np.concatenate([labels for labels, _ in self._nodes]),
+            first_node=None,
+            has_copies=bool(self._tags),  # version 2 lists a cell once for each of its groups
+        )
 
     def _name(self, dimension: int, tag: int) -> str:
         return self.names.get((dimension, abs(tag))) or unnamed_group(dimension, tag)
 
-    def _from_tags(self, runs: list[Block]) -> Block:
+    def _from_tags(self, runs: list[CellBlock]) -> CellBlock:
         block = stacked(runs)
         by_tag = rows_by_value(np.concatenate([self._tags[run] for run in runs]))
         block.groups = united((self._name(block.dimension, tag), members) for tag, members in by_tag.items() if tag)
-        return without_copies(block) if block.dimension == 3 else block  # a cell is listed once for each group
+        return block
 
-    def _from_entity(self, entity: Entity, block: Block) -> list[Block]:
+    def _from_entity(self, entity: Entity, block: CellBlock) -> list[CellBlock]:
         tags = self._groups.get(entity, [])
         rows = np.arange(len(block.nodes))
-        backward = [
-            tag for tag in tags if tag < 0 and block.kind in SHEET_CORNERS
-        ]  # the group holds the surface reversed
+        # A negative tag means that the group holds the surface reversed.
+        backward = [tag for tag in tags if tag < 0 and block.kind in SHEET_CORNERS]
         block.groups = {self._name(block.dimension, tag): rows for tag in tags if tag and tag not in backward}
         if not backward:
             return [block]

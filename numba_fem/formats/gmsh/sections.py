@@ -38,7 +38,7 @@ def in_our_order(kind: str, nodes: Ints) -> Ints:
 
 
 def element_type(code: int) -> tuple[str, int]:
-    """Its name and its number of nodes."""
+    """The name of a Gmsh element type, and its number of nodes."""
     if code not in _TYPES:
         raise InputError(f"it has elements of Gmsh type {code}; {SUPPORTED}")
     return _TYPES[code]
@@ -50,7 +50,7 @@ class Encoding(NamedTuple):
     size_bytes: int
 
 
-class Section:
+class MshSection:
     """The numbers up to the next $End."""
 
     def __init__(self, cursor: Cursor, name: str, encoding: Encoding) -> None:
@@ -76,7 +76,7 @@ class Section:
         return int(self.sizes(1)[0])
 
     def leading_count(self) -> int:
-        """Version 2 writes it as text in binary files too."""
+        """The count that starts a section of version 2, which is text even in a binary file."""
         return int(self._cursor.line()) if self.is_binary else self.size()
 
     def labelled_reals(self, count: int, width: int) -> tuple[Ints, Floats]:
@@ -89,7 +89,7 @@ class Section:
         return whole(rows[:, 0], self.name), rows[:, 1:]
 
     def integers_ahead(self) -> Ints:
-        """Without taking them. In a binary file they run on past the section's end."""
+        """The remaining integers, without consuming them. In a binary file they run on past the section's end."""
         if not self.is_binary:
             return self._values[self._taken :]
         data = self._cursor.data

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from numba_fem.formats.contents import Block
-from numba_fem.formats.gmsh.sections import Section, element_type, in_our_order
+from numba_fem.formats.contents import CellBlock
+from numba_fem.formats.gmsh.sections import MshSection, element_type, in_our_order
 from numba_fem.formats.numbers import cut_short, like_records
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 
-def nodes(section: Section) -> tuple[Ints, Floats]:
+def nodes(section: MshSection) -> tuple[Ints, Floats]:
     return section.labelled_reals(section.leading_count(), 3)
 
 
-def parametric_nodes(section: Section) -> tuple[Ints, Floats]:
+def parametric_nodes(section: MshSection) -> tuple[Ints, Floats]:
     rows = []
     for _ in range(section.leading_count()):
         rows.append(section.labelled_reals(1, 3))
@@ -21,7 +21,7 @@ def parametric_nodes(section: Section) -> tuple[Ints, Floats]:
     return np.concatenate([label for label, _ in rows]), np.concatenate([point for _, point in rows])
 
 
-def elements(section: Section) -> dict[Block, Ints]:
+def elements(section: MshSection) -> dict[CellBlock, Ints]:
     """The runs of elements of one type, with the physical group of each element."""
     missing = section.leading_count()
     values = section.integers_ahead()
@@ -43,8 +43,9 @@ def elements(section: Section) -> dict[Block, Ints]:
         else:
             rows = records = like_records(values, start, 3 + tags + width, [1, 2], missing, section.name)
         groups = rows[:, -width - tags] if tags else np.zeros(len(rows), np.int64)
-        runs[Block(kind, in_our_order(kind, rows[:, -width:]), rows[:, 0].astype(np.int64))] = groups
-        missing = missing - len(rows)
-        start = start + records.size
+        block = CellBlock(kind=kind, nodes=in_our_order(kind, rows[:, -width:]), ids=rows[:, 0].astype(np.int64))
+        runs[block] = groups
+        missing -= len(rows)
+        start += records.size
     section.integers(start)
     return runs

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from numba_fem.formats.contents import Block
-from numba_fem.formats.gmsh.sections import Section, element_type, in_our_order
+from numba_fem.formats.contents import CellBlock
+from numba_fem.formats.gmsh.sections import MshSection, element_type, in_our_order
 from numba_fem.formats.numbers import cut_short
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 Entity = tuple[int, int]  # dimension and tag
 
 
-def entities(section: Section) -> dict[Entity, list[int]]:
-    """The physical groups of each."""
+def entities(section: MshSection) -> dict[Entity, list[int]]:
+    """The physical groups of each entity."""
     groups = {}
     for dimension, count in enumerate(section.sizes(4).tolist()):
         for _ in range(count):
@@ -20,8 +20,8 @@ def entities(section: Section) -> dict[Entity, list[int]]:
     return groups
 
 
-def partitioned_entities(section: Section) -> tuple[dict[Entity, list[int]], dict[Entity, int], int]:
-    """The physical groups of each, the partition of each volume, and the number of partitions."""
+def partitioned_entities(section: MshSection) -> tuple[dict[Entity, list[int]], dict[Entity, int], int]:
+    """The physical groups of each entity, the partition of each volume, and the number of partitions."""
     partition_count = section.size()
     groups = {}
     owners = {}
@@ -38,7 +38,7 @@ def partitioned_entities(section: Section) -> tuple[dict[Entity, list[int]], dic
     return groups, owners, partition_count
 
 
-def _physical_groups(section: Section, dimension: int) -> list[int]:
+def _physical_groups(section: MshSection, dimension: int) -> list[int]:
     section.reals(6 if dimension or section.version < 4.1 else 3)
     groups: list[int] = section.integers(section.size()).tolist()
     if dimension:
@@ -46,7 +46,7 @@ def _physical_groups(section: Section, dimension: int) -> list[int]:
     return groups
 
 
-def nodes(section: Section) -> Iterator[tuple[Ints, Floats]]:
+def nodes(section: MshSection) -> Iterator[tuple[Ints, Floats]]:
     for (dimension, _), is_parametric, count in _block_headers(section):
         width = 3 + (dimension if is_parametric else 0)
         if section.version < 4.1:
@@ -57,15 +57,15 @@ def nodes(section: Section) -> Iterator[tuple[Ints, Floats]]:
         yield labels, rows[:, :3]
 
 
-def elements(section: Section) -> Iterator[tuple[Entity, Block]]:
+def elements(section: MshSection) -> Iterator[tuple[Entity, CellBlock]]:
     take = section.integers if section.version < 4.1 else section.sizes
     for entity, code, count in _block_headers(section):
         kind, width = element_type(code)
         rows = take(count * (1 + width)).reshape(count, 1 + width)
-        yield entity, Block(kind, in_our_order(kind, rows[:, 1:]), rows[:, 0])
+        yield entity, CellBlock(kind=kind, nodes=in_our_order(kind, rows[:, 1:]), ids=rows[:, 0])
 
 
-def _block_headers(section: Section) -> Iterator[tuple[Entity, int, int]]:
+def _block_headers(section: MshSection) -> Iterator[tuple[Entity, int, int]]:
     blocks, missing, *_ = section.sizes(2 if section.version < 4.1 else 4).tolist()
     for _ in range(blocks):
         first, second, code = section.integers(3).tolist()

@@ -1,4 +1,4 @@
-"""The elements of one scope, in blocks of one shape."""
+"""The elements of one scope, in blocks of one family."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
@@ -7,16 +7,23 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.formats.inp.cards import Card, joined
-from numba_fem.formats.inp.elements import ONLY_LABELS, Shape, element_records, label_records, shape_of, type_of
+from numba_fem.formats.inp.elements import (
+    ONLY_LABELS,
+    ElementFamily,
+    element_records,
+    family_of,
+    label_records,
+    type_of,
+)
 from numba_fem.formats.inp.members import Members
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.host.arrays import Ints
 
 
-class Block(NamedTuple):
-    """Elements of one shape that follow each other."""
+class ElementRun(NamedTuple):
+    """Elements of one family that follow each other."""
 
-    shape: Shape
+    family: ElementFamily
     cards: list[Card]
     rows: Ints  # that each element starts on, among the data lines of all the cards
     places: Ints  # of those lines
@@ -26,7 +33,7 @@ class Block(NamedTuple):
 
     def nodes_of(self, entries: Ints) -> Ints:
         """Where only the labels were read, a node may be an instance's, or blank or 0 for none."""
-        if self.shape.node_count:
+        if self.family.node_count:
             return self.nodes[entries].reshape(-1)
         whole = joined(self.cards)
         ends = [*self.rows[1:], len(whole.lines)]
@@ -40,36 +47,38 @@ class Block(NamedTuple):
         return self.known_nodes.listed(whole, texts, rows)[1]
 
 
-def read_blocks(cards: list[Card], nodes: Members, user_node_counts: Mapping[str, int]) -> Iterator[Block]:
-    for (shape, _), run in groupby(cards, _layout):
-        yield from _salvaged(list(run), shape, nodes, user_node_counts)
+def read_blocks(cards: list[Card], nodes: Members, user_node_counts: Mapping[str, int]) -> Iterator[ElementRun]:
+    for (family, _), run in groupby(cards, _layout):
+        yield from _salvaged(list(run), family, nodes, user_node_counts)
 
 
-def _layout(card: Card) -> tuple[Shape, str]:
+def _layout(card: Card) -> tuple[ElementFamily, str]:
     """It is the same for cards that can be parsed as one."""
-    shape = shape_of(card)
-    return shape, "" if shape.node_count else type_of(card)
+    family = family_of(card)
+    return family, "" if family.node_count else type_of(card)
 
 
-def _salvaged(cards: list[Card], shape: Shape, nodes: Members, user_node_counts: Mapping[str, int]) -> list[Block]:
+def _salvaged(
+    cards: list[Card], family: ElementFamily, nodes: Members, user_node_counts: Mapping[str, int]
+) -> list[ElementRun]:
     """Optional elements with a fault keep their labels if they can, so that sets may still name them."""
     try:
-        return [_block(cards, shape, nodes, user_node_counts)]
+        return [_block(cards, family, nodes, user_node_counts)]
     except InputError as error:
-        if shape.is_solid or not cards[0].is_optional:
+        if family.is_solid or not cards[0].is_optional:
             raise
         if len(cards) > 1:
-            return [block for card in cards for block in _salvaged([card], shape, nodes, user_node_counts)]
+            return [block for card in cards for block in _salvaged([card], family, nodes, user_node_counts)]
         warn(f"{error}; the elements of this card have no volume, and are left out")
-        kept = cards[0] if shape.node_count else cards[0].only([])
+        kept = cards[0] if family.node_count else cards[0].only([])
         return _salvaged([kept], ONLY_LABELS, nodes, user_node_counts)
 
 
-def _block(cards: list[Card], shape: Shape, nodes: Members, user_node_counts: Mapping[str, int]) -> Block:
+def _block(cards: list[Card], family: ElementFamily, nodes: Members, user_node_counts: Mapping[str, int]) -> ElementRun:
     whole = joined(cards)
-    rows, records = element_records(whole, shape) if shape.node_count else label_records(whole, user_node_counts)
-    return Block(
-        shape=shape,
+    rows, records = element_records(whole, family) if family.node_count else label_records(whole, user_node_counts)
+    return ElementRun(
+        family=family,
         cards=cards,
         rows=rows,
         places=np.array(whole.places, np.int64)[rows],

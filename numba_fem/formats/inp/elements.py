@@ -7,26 +7,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numba_fem.elements.cell_types import CELL_TYPES, HEX8, HEX20, TET4, TET10, WEDGE6, WEDGE15
 from numba_fem.formats.inp.cards import Card, UnsupportedError, key_of
 from numba_fem.formats.inp.fields import BLANK, Rows, numbers
-from numba_fem.formats.solids import FOR_HEX20
+from numba_fem.formats.solids import FOR_HEX20, SOLID_NODE_COUNTS
 from numba_fem.runtime.host.arrays import Ints
 
 
-class Shape(NamedTuple):
-    types: str  # a pattern for the names of its element types
+class ElementFamily(NamedTuple):
+    """Element types whose data lines are read in the same way."""
+
+    pattern: str  # matches their names
     node_count: int  # 0 where only the labels are read
-    is_solid: bool = False
+    solid_kind: str = ""  # meshio's name, for a solid
     sheet_corners: int = 0  # of an element that can lie on the side of a cell
 
+    @property
+    def is_solid(self) -> bool:
+        return bool(self.solid_kind)
 
-_TET = 3, 0, 1, 2, -1, -1
-_WEDGE = 3, 4, 0, 1, 2, -1
-_HEX = 4, 5, 2, 1, 3, 0
-_SIDES = {TET4: _TET, WEDGE6: _WEDGE, HEX8: _HEX, TET10: _TET, WEDGE15: _WEDGE, HEX20: _HEX}
-# By type number, the side that each face label names from S1 on, or -1. Nodes are in the same order as in a mesh.
-LABELLED_SIDES = np.array([_SIDES[kind] for kind in CELL_TYPES])
+
+# By type, the side that each face label names from S1 on, or -1. Nodes are in the same order as in a mesh.
+LABELLED_SIDES = {
+    **dict.fromkeys(("tetra", "tetra10"), (3, 0, 1, 2, -1, -1)),
+    **dict.fromkeys(("wedge", "wedge15"), (3, 4, 0, 1, 2, -1)),
+    **dict.fromkeys(("hexahedron", "hexahedron20"), (4, 5, 2, 1, 3, 0)),
+}
 
 _SOLIDS = r"(?:DC|DCC|AC|C|F)3D"
 _SHEETS = r"(?:CPS|CPEG?|CG?AX|D?S|(?:SF)?M3D|R3D|[AD]C2D|DCAX|STRI)"
@@ -37,18 +42,19 @@ _WITHOUT_VOLUME = (
     r"(?:SPRING|DASHPOT)[A12]|D?GAP\w*|MASS|ROTARYI|DCOUP3D|D",
 )
 _USER_ELEMENTS = r"(?:V?U|Z)\d+|U\w{1,4}"  # and substructures
-ONLY_LABELS = Shape("|".join([*_WITHOUT_VOLUME, _USER_ELEMENTS]), 0)
-_SHAPES = (
-    *(Shape(f"{_SOLIDS}{kind.node_count}[A-Z]*", kind.node_count, is_solid=True) for kind in CELL_TYPES),
-    *(
-        Shape(f"{_SHEETS}{nodes}[A-Z]*5?", nodes, sheet_corners=3 if nodes in (3, 6) else 4)
-        for nodes in (3, 4, 6, 8, 9)
-    ),
-    ONLY_LABELS,
-)
+ONLY_LABELS = ElementFamily(pattern="|".join([*_WITHOUT_VOLUME, _USER_ELEMENTS]), node_count=0)
+_SOLID_FAMILIES = [
+    ElementFamily(pattern=f"{_SOLIDS}{count}[A-Z]*", node_count=count, solid_kind=kind)
+    for kind, count in SOLID_NODE_COUNTS.items()
+]
+_SHEET_FAMILIES = [
+    ElementFamily(pattern=f"{_SHEETS}{count}[A-Z]*5?", node_count=count, sheet_corners=3 if count in (3, 6) else 4)
+    for count in (3, 4, 6, 8, 9)
+]
+_FAMILIES = [*_SOLID_FAMILIES, *_SHEET_FAMILIES, ONLY_LABELS]
 _FULL_LINE = 16  # fields
 _LEAST_NODES_OF_A_VOLUME = 4
-SOLID_NAMES = ", ".join(f"C3D{kind.node_count}" for kind in CELL_TYPES)
+SOLID_NAMES = ", ".join(f"C3D{count}" for count in SOLID_NODE_COUNTS.values())
 
 
 def type_of(card: Card) -> str:
@@ -59,11 +65,11 @@ def is_named_as_solid(name: str) -> bool:
     return bool(re.match(rf"{_SOLIDS}\d", name))
 
 
-def shape_of(card: Card) -> Shape:
-    """An unknown type is refused, unless its elements have too few nodes for a volume."""
+def family_of(card: Card) -> ElementFamily:
+    """The family of an *ELEMENT card. An unknown type is refused, unless it has too few nodes for a volume."""
     name = type_of(card)
-    if shape := _shape_named(name):
-        return shape
+    if family := _family_named(name):
+        return family
     has_few_nodes = not card.fault and all(line.count(",") < _LEAST_NODES_OF_A_VOLUME for line in card.lines)
     if has_few_nodes and not is_named_as_solid(name):
         return ONLY_LABELS
@@ -76,12 +82,12 @@ def unsupported_type(card: Card, hint: str) -> UnsupportedError:
 
 
 @lru_cache(maxsize=256)
-def _shape_named(name: str) -> Shape | None:
-    return next((shape for shape in _SHAPES if re.fullmatch(shape.types, name)), None)
+def _family_named(name: str) -> ElementFamily | None:
+    return next((family for family in _FAMILIES if re.fullmatch(family.pattern, name)), None)
 
 
 def user_node_counts(cards: list[Card]) -> dict[str, int]:
-    """By type, from *USER ELEMENT."""
+    """The number of nodes of each type that *USER ELEMENT declares."""
     declared = {card.value("TYPE"): card.value("NODES") for card in cards if card.keyword == "USERELEMENT"}
     return {name: int(count) for name, count in declared.items() if count.isdecimal() and len(count) < 10}
 
@@ -112,10 +118,10 @@ def label_records(card: Card, user_node_counts: Mapping[str, int]) -> tuple[Ints
     return np.array(rows, np.int64), labels[:, None]
 
 
-def element_records(card: Card, shape: Shape) -> tuple[Ints, Ints]:
+def element_records(card: Card, family: ElementFamily) -> tuple[Ints, Ints]:
     """For each element, the row that it starts on, and its label followed by those of its nodes."""
     values, counts = numbers(card, card.lines, np.int64)
-    width = shape.node_count + 1
+    width = family.node_count + 1
     if (counts >= width).all():
         rows: Ints = np.arange(len(counts))
         _check_surplus_nodes(card, np.flatnonzero(counts > width), counts, width)
@@ -130,7 +136,7 @@ def element_records(card: Card, shape: Shape) -> tuple[Ints, Ints]:
 
 
 def _first_rows(card: Card, counts: Ints, width: int) -> Ints:
-    """An element goes on over the next lines until it has all its nodes."""
+    """The row that each element starts on. An element continues over the next lines until it has all its nodes."""
     rows = []
     missing = 0
     for row, count in enumerate(counts.tolist()):
@@ -149,8 +155,10 @@ def _first_rows(card: Card, counts: Ints, width: int) -> Ints:
 
 def _check_surplus_nodes(card: Card, rows: Rows, counts: Ints, width: int) -> None:
     """People lower the order of a mesh by changing only its TYPE. That never leaves just the fields of two elements."""
-    for row in np.compress(counts[rows] == 2 * width, rows)[:1]:
-        raise card.error("this line has the fields of two elements, and the second would be lost; give it a line", row)
+    doubled = np.compress(counts[rows] == 2 * width, rows)
+    if len(doubled):
+        message = "this line has the fields of two elements, and the second would be lost; give it a line"
+        raise card.error(message, doubled[0])
     if len(rows):
         others = f", here and on {len(rows) - 1:,} more lines" if len(rows) > 1 else ""
         card.warn(f"{card.title} takes {width} fields, so the rest are ignored{others}", rows[0])

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from numba_fem.formats.includes import included_path
 from numba_fem.formats.inp.cards import Card, Files, key_of
 from numba_fem.formats.inp.fields import is_number
-from numba_fem.formats.inp.paths import included_path
 from numba_fem.runtime.errors import InputError, shown
 from numba_fem.runtime.files.limits import Includes
 from numba_fem.runtime.files.saving import why_not_a_file

@@ -5,11 +5,16 @@ import re
 from numba_fem.formats.inp import scope
 from numba_fem.formats.inp.cards import Card
 from numba_fem.formats.inp.elements import is_named_as_solid
-from numba_fem.formats.inp.geometry import MOVES_OR_ADDS
 from numba_fem.formats.inp.instances import BRACKETS
 from numba_fem.runtime.errors import shown
 
 SETS = {"NSET", "ELSET", "SURFACE"}
+
+# The keywords that move or add nodes or elements.
+MOVES_OR_ADDS = {
+    *("NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "IMPORT", "IMPERFECTION", "ADJUST"),
+    *("SYMMETRICMODELGENERATION", "PARAMETERSHAPEVARIATION", "REFINEMESH", "USEREFINEDMESH"),
+}
 
 _NEEDED = {*scope.PARAMETERS, *BRACKETS, *MOVES_OR_ADDS, "INCLUDE"}
 _SHORTENED = {keyword[:length] for keyword in _NEEDED for length in range(4, len(keyword))} - {"PARAMETER"}
@@ -18,7 +23,7 @@ _LETTERS = re.compile(r"[A-Z]*")
 
 
 def cards_of_mesh(cards: list[Card]) -> list[Card]:
-    """Those of steps, and those of elements without volume, are marked as optional."""
+    """The cards that describe the mesh. Those in steps, and elements without volume, are marked as optional."""
     kept: list[Card] = []
     is_in_step = False
     for previous, card in zip([None, *cards], cards, strict=False):
@@ -45,7 +50,7 @@ def cards_of_mesh(cards: list[Card]) -> list[Card]:
 
 
 def _trim(card: Card) -> None:
-    """Takes from a card outside the steps what says nothing of the solids, and refuses what is left if it is broken."""
+    """Remove from a card outside the steps whatever does not concern the solids. Refuse the rest if it is broken."""
     if card.keyword == "ELEMENT" and not is_named_as_solid(card.value("TYPE")):
         card.is_optional = True
         card.parameters = {name: card.parameters[name] for name in ("TYPE", "ELSET") if card.value(name)}

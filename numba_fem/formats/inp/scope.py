@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.formats.contents import rows_by_value
-from numba_fem.formats.inp.blocks import Block, read_blocks
+from numba_fem.formats.inp.blocks import ElementRun, read_blocks
 from numba_fem.formats.inp.cards import Card, Parameters, joined, key_of, left_out_if
 from numba_fem.formats.inp.fields import MAX_LABEL, Table, is_number, real_rows
 from numba_fem.formats.inp.members import NONE, Members, owners
 from numba_fem.formats.inp.surplus import are_zero
-from numba_fem.formats.inp.systems import COORDINATES, System, positions
+from numba_fem.formats.inp.systems import COORDINATES, NodeSystem, positions
 from numba_fem.runtime.errors import InputError, shown
 from numba_fem.runtime.host.arrays import Floats, Ints
 
@@ -36,11 +36,11 @@ _FACES |= {f"S{number}": number for number in range(1, 7)}
 class Shared(NamedTuple):
     """What a scope needs from cards that may stand outside it."""
 
-    systems: dict[Card, System]  # by *NODE card
+    systems: dict[Card, NodeSystem]  # by *NODE card
     user_node_counts: dict[str, int]
 
 
-class Surface(NamedTuple):
+class InpSurface(NamedTuple):
     name: str
     elements: Ints
     faces: Ints  # as the file numbers them
@@ -59,13 +59,13 @@ class Scope:
         self.cards = cards
         self.instances = instances
         self.placing: Card | None = None  # the *INSTANCE card
-        self.surfaces: dict[str, Surface] = {}
+        self.surfaces: dict[str, InpSurface] = {}
         self.node_surfaces: dict[str, Ints] = {}
         self.declared: list[tuple[Card, slice]] = []  # each *ELEMENT card, with the indices of its elements
         for card in self._cards("SYSTEM", "NODE", "ELEMENT"):
             card.allow(PARAMETERS[card.keyword])
         self.points = self._read_nodes(previous.nodes.end if previous else 0, shared.systems)
-        self.blocks: list[Block] = list(read_blocks(self._cards("ELEMENT"), self.nodes, shared.user_node_counts))
+        self.blocks: list[ElementRun] = list(read_blocks(self._cards("ELEMENT"), self.nodes, shared.user_node_counts))
         self._number_elements(previous.elements.end if previous else 0)
         self._known_blocks = [block for scope in (*instances.values(), self) for block in scope.blocks]
         sizes = np.array([len(block.labels) for block in self._known_blocks], np.int64)
@@ -75,7 +75,7 @@ class Scope:
                 self._read_set(card)
         self._read_surfaces()
 
-    def surface(self, card: Card, name: str, row: int) -> Surface:
+    def surface(self, card: Card, name: str, row: int) -> InpSurface:
         key = key_of(name)
         if key in self.surfaces:
             return self.surfaces[key]
@@ -87,7 +87,7 @@ class Scope:
     def _cards(self, *keywords: str) -> list[Card]:
         return [card for card in self.cards if card.keyword in keywords]
 
-    def _read_nodes(self, first: int, systems: dict[Card, System]) -> Floats:
+    def _read_nodes(self, first: int, systems: dict[Card, NodeSystem]) -> Floats:
         cards = self._cards("NODE")
         instances = {key: scope.nodes for key, scope in self.instances.items()}
         self.nodes: Members = Members("node", NONE, first, instances)
@@ -137,7 +137,7 @@ class Scope:
         pairs = np.column_stack(self.elements.repeats())
         if not len(pairs):
             return
-        is_read = np.concatenate([np.full(len(block.labels), block.shape.node_count > 0) for block in self.blocks])
+        is_read = np.concatenate([np.full(len(block.labels), block.family.node_count > 0) for block in self.blocks])
         for pair in pairs[is_read[pairs].any(axis=1)][:1]:
             places = np.concatenate([block.places for block in self.blocks])[pair]
             one, other = map(self.cards[0].files.where, places.tolist())
@@ -159,7 +159,7 @@ class Scope:
         else:
             self.nodes.add(card, card.required("NSET"), source.nodes.in_set_card(card))
 
-    def _by_block(self, elements: Ints) -> list[tuple[Block, Ints]]:
+    def _by_block(self, elements: Ints) -> list[tuple[ElementRun, Ints]]:
         """The blocks that hold the elements, each with their entries in it."""
         numbers = np.searchsorted(self._block_firsts, elements, "right") - 1
         return [
@@ -172,9 +172,9 @@ class Scope:
         return np.unique(np.concatenate([NONE, *found]))
 
     def _read_surfaces(self) -> None:
-        """Cards of one name add up. Other types are rigid shapes, for contact."""
+        """Cards of one name add up. Other types are rigid families, for contact."""
         of_nodes: dict[str, list[Ints]] = {}
-        of_faces: dict[str, list[Surface]] = {}
+        of_faces: dict[str, list[InpSurface]] = {}
         for card in self._cards("SURFACE"):
             kind = card.value("TYPE", "ELEMENT")
             if kind in RIGID_SURFACES:
@@ -192,7 +192,7 @@ class Scope:
                     of_faces.setdefault(key_of(name), []).append(faces)
         self.node_surfaces = {name: np.concatenate(parts) for name, parts in of_nodes.items()}
         for key, parts in of_faces.items():
-            self.surfaces[key] = Surface(
+            self.surfaces[key] = InpSurface(
                 name=parts[0].name,
                 elements=np.concatenate([part.elements for part in parts]),
                 faces=np.concatenate([part.faces for part in parts]),
@@ -200,7 +200,7 @@ class Scope:
                 is_optional=any(part.is_optional for part in parts),
             )
 
-    def _listed_faces(self, name: str, table: Table) -> Surface:
+    def _listed_faces(self, name: str, table: Table) -> InpSurface:
         """Elements without volume may have any label."""
         card = table.card
         labels = [key_of(text) for text in table.texts(1)]
@@ -208,9 +208,9 @@ class Scope:
         for row, label in enumerate(labels):
             if label not in _FACES:
                 listed = elements[slice(*np.searchsorted(rows, [row, row + 1]))]
-                if any(block.shape.is_solid for block, _ in self._by_block(listed)):
+                if any(block.family.is_solid for block, _ in self._by_block(listed)):
                     raise card.error(f"a face is one of S1 to S6, not {shown(label)}", row)
-        return Surface(
+        return InpSurface(
             name=name,
             elements=elements,
             faces=np.array([_FACES.get(label, SHEET) for label in labels], np.int64)[rows],

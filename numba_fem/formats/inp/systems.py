@@ -11,8 +11,6 @@ import numpy as np
 from numba_fem.formats.inp.cards import Card
 from numba_fem.formats.inp.fields import real_rows
 from numba_fem.formats.inp.surplus import refuse_comma_in_number
-from numba_fem.materials.axes import frame_of
-from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 
 COORDINATES = {"R", "RECTANGULAR", "C", "CYLINDRICAL", "S", "SPHERICAL"}
@@ -20,13 +18,13 @@ COORDINATES = {"R", "RECTANGULAR", "C", "CYLINDRICAL", "S", "SPHERICAL"}
 _THREE_DECIMAL_COMMAS = re.compile(r"\s*[+-]?\d+,\d+(?:,\s+[+-]?\d+,\d+){2}")
 
 
-class System(NamedTuple):
+class NodeSystem(NamedTuple):
     origin: Floats
     axes: Floats  # unit vectors, as rows
     card: Card
 
 
-def node_systems(cards: list[Card]) -> dict[Card, System]:
+def node_systems(cards: list[Card]) -> dict[Card, NodeSystem]:
     """The system of each *NODE card that has one. One that starts in a part or an instance ends with it."""
     systems = {}
     current = outer = None
@@ -50,15 +48,18 @@ def node_systems(cards: list[Card]) -> dict[Card, System]:
     return systems
 
 
-def positions(card: Card, coordinates: Floats, system: System | None) -> Floats:
-    """Of the nodes of one *NODE card."""
+def positions(card: Card, coordinates: Floats, system: NodeSystem | None) -> Floats:
+    """The positions of the nodes of one *NODE card."""
     kind = card.value("SYSTEM", "R")[0]
     points = coordinates if kind == "R" else _rectangular(coordinates, is_spherical=kind == "S")
     return points if system is None else system.origin + points @ system.axes
 
 
 def _rectangular(coordinates: Floats, is_spherical: bool) -> Floats:
-    """From (r, theta, z) or (R, theta, phi) in degrees. theta turns about z from x, and phi rises from the plane."""
+    """Convert (r, theta, z) or (R, theta, phi), in degrees.
+
+    theta turns about z from x, and phi rises from the plane of x and y.
+    """
     from scipy.special import cosdg, sindg  # they are exact at right angles
 
     radius, theta, z = coordinates.T
@@ -69,8 +70,8 @@ def _rectangular(coordinates: Floats, is_spherical: bool) -> Floats:
     return np.column_stack([radius * cosdg(theta), radius * sindg(theta), z])
 
 
-def _system(card: Card) -> System | None:
-    """From the origin a, a point b on the x axis, and a point c in the plane of x and y. None if it is global."""
+def _system(card: Card) -> NodeSystem | None:
+    """The system with origin a, a point b on its x axis, and a point c in its xy plane. None if it is global."""
     if not card.lines:
         return None
     if len(card.lines) > 2:
@@ -91,11 +92,19 @@ def _system(card: Card) -> System | None:
     else:
         axes = np.eye(3)
     is_global = not a.any() and np.array_equal(axes, np.eye(3))
-    return None if is_global else System(origin=a, axes=axes, card=card)
+    return None if is_global else NodeSystem(origin=a, axes=axes, card=card)
 
 
 def _axes(card: Card, along_x: Floats, in_plane: Floats, fault: str) -> Floats:
-    try:
-        return frame_of([along_x, in_plane])
-    except InputError as error:
-        raise card.error(fault, 0) from error
+    """Orthonormal axes as rows, from a vector along x and one in the plane of x and y."""
+    vectors = np.array([along_x, in_plane])
+    largest = np.abs(vectors).max(axis=1, keepdims=True)
+    if not largest.all():
+        raise card.error(fault, 0)
+    scaled = vectors / largest  # so that no square underflows
+    x, other = scaled / np.linalg.norm(scaled, axis=1, keepdims=True)
+    z = np.cross(x, other)
+    if np.linalg.norm(z) < 1e-6:
+        raise card.error(fault, 0)
+    z /= np.linalg.norm(z)
+    return np.array([x, np.cross(z, x), z])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.formats.contents import Block, Contents, interleaved, rows_by_value, united
+from numba_fem.formats.contents import CellBlock, Contents, interleaved, rows_by_value, united
 from numba_fem.formats.hdf5 import loaded
 from numba_fem.formats.numbers import whole
 from numba_fem.formats.references import first_repeat
@@ -28,7 +28,7 @@ _NOT_VOLUMES = ("PO1", "SE", "TR", "QU", "POG", "PO2")
 
 
 def read_med(source: Path, wanted: str | None = None) -> Contents:
-    """`wanted` names one of its meshes."""
+    """Read the mesh that is named `wanted`, or else the only solid one."""
     import h5py
 
     with h5py.File(source, "r") as file:
@@ -46,11 +46,21 @@ def read_med(source: Path, wanted: str | None = None) -> Contents:
         points = _table(step["NOE/COO"], 3)
         blocks = _blocks(step.get("MAI", {}), families)
         node_sets = {name: rows + 1 for name, rows in _groups(step["NOE"], families, len(points)).items()}
-        return Contents(points, blocks, _labels(step["NOE"], len(points), 1), 1, node_sets)
+        return Contents(
+            points=points,
+            blocks=blocks,
+            node_ids=_labels(step["NOE"], len(points), 1),
+            first_node=1,
+            node_sets=node_sets,
+            is_mirrored=True,
+        )
 
 
 def places_of(labels: list[Ints]) -> list[Ints]:
-    """MED keeps types apart. Cells go by their labels if those rise within each type, else smallest type first."""
+    """Keys that put the cells of several types in one order, since MED keeps the types apart.
+
+    Cells go by their labels if those increase within each type. Otherwise the smallest type comes first.
+    """
     if all((ids[1:] > ids[:-1]).all() for ids in labels) and first_repeat(np.concatenate(labels)) is None:
         return labels
     return [np.full(len(ids), number) for number, ids in enumerate(labels)]
@@ -61,7 +71,7 @@ def _first_step(mesh: Any) -> Any:
 
 
 def _chosen(meshes: Any, wanted: str | None) -> str | bytes:
-    """Its key. Old files pad names with blanks, and h5py gives one that is not UTF-8 as bytes."""
+    """The key of the mesh to read. Old files pad names with blanks, and h5py gives one that is not UTF-8 as bytes."""
 
     def is_solid(mesh: Any) -> bool:
         return any(not code.startswith(_NOT_VOLUMES) for code in _first_step(mesh).get("MAI", {}))
@@ -80,7 +90,7 @@ def _chosen(meshes: Any, wanted: str | None) -> str | bytes:
 
 
 def _families(root: Any) -> dict[int, list[str]]:
-    """Each node and cell is in one family, and each family in any number of groups."""
+    """The groups of each family. Each node and cell is in one family, and each family in any number of groups."""
     families = {}
     for family in (family for side in ("ELEME", "NOEUD") for family in root.get(side, {}).values()):
         text = loaded(family["GRO/NOM"]).tobytes() if "GRO" in family else b""
@@ -89,7 +99,7 @@ def _families(root: Any) -> dict[int, list[str]]:
     return families
 
 
-def _blocks(by_code: Any, families: dict[int, list[str]]) -> list[Block]:
+def _blocks(by_code: Any, families: dict[int, list[str]]) -> list[CellBlock]:
     for code, cells in by_code.items():
         if code not in TYPES or "NOD" not in cells:
             raise InputError(f"it has cells of MED type {code}, or given by their faces; {SUPPORTED}")
@@ -101,13 +111,15 @@ def _blocks(by_code: Any, families: dict[int, list[str]]) -> list[Block]:
         cells = by_code[code]
         nodes = whole(_table(cells["NOD"], width), code)
         ids = _labels(cells, len(nodes), 1 + sum(map(len, labels)) if kind in SOLIDS else 1)
-        groups = _groups(cells, families, len(nodes))
-        if kind in SOLIDS:  # MED's order is the mirror image of ours
-            solids.append(Block(kind, nodes[:, SOLIDS[kind].mirror], ids, groups))
+        block = CellBlock(kind=kind, nodes=nodes, ids=ids, groups=_groups(cells, families, len(nodes)))
+        if kind in SOLIDS:
+            solids.append(block)
             labels.append(ids)
         else:
-            others.append(Block(kind, nodes, ids, groups))
-    return others + (interleaved(list(zip(solids, places_of(labels), strict=True))) if len(solids) > 1 else solids)
+            others.append(block)
+    if len(solids) > 1:
+        solids = interleaved(list(zip(solids, places_of(labels), strict=True)))
+    return others + solids
 
 
 def _table(dataset: Any, width: int) -> Any:

@@ -10,7 +10,6 @@ from numba_fem.formats.contents import rows_by_value
 from numba_fem.formats.export import Export, families, require_names_fit, warn_if_reordered
 from numba_fem.formats.hdf5 import writing_hdf5
 from numba_fem.formats.med.reading import NAME_BYTES, TYPES, places_of
-from numba_fem.formats.solids import SOLIDS
 
 _CODES = {kind: code for code, (kind, _) in TYPES.items()}
 _NO_STEP = "-0000000000000000001-0000000000000000001"
@@ -19,11 +18,10 @@ _NO_PROFILE = "MED_NO_PROFILE_INTERNAL"
 
 def write_med(path: Path, export: Export) -> None:
     require_names_fit(export.set_names, NAME_BYTES)
-    mesh = export.mesh
     node_ids, cell_ids = export.labels()
     sheets, face_sets = export.sheets()
-    if len(mesh.types) > 1:
-        by_type = list(rows_by_value(export.solids.numbers).values())
+    if len(export.solids.types) > 1:
+        by_type = list(rows_by_value(export.solids.type_indices).values())
         places = np.concatenate(places_of([cell_ids[rows] for rows in by_type]))
         warn_if_reordered(np.concatenate(by_type)[np.argsort(places, kind="stable")])
     with writing_hdf5(path) as file:
@@ -33,8 +31,8 @@ def write_med(path: Path, export: Export) -> None:
         step = _group(root, _NO_STEP, CGT=1, NDT=-1, NOR=-1, NXI=-1, NXT=-1, PDT=-1.0, PVI=-1, PVT=-1)
         _group(file, "FAS/mesh/FAMILLE_ZERO", NUM=0)
 
-        numbers, groups = families(export.node_sets, mesh.node_count)
-        _columns(_group(step, "NOE", CGS=1, CGT=1, PFL=_NO_PROFILE), COO=mesh.points, NUM=node_ids, FAM=numbers)
+        numbers, groups = families(export.node_sets, export.node_count)
+        _columns(_group(step, "NOE", CGS=1, CGT=1, PFL=_NO_PROFILE), COO=export.points, NUM=node_ids, FAM=numbers)
         _families(file, "NOEUD", dict(enumerate(groups[1:], 1)))
 
         parent = _group(step, "MAI", CGT=1)
@@ -45,9 +43,9 @@ def write_med(path: Path, export: Export) -> None:
         ):
             numbers, groups = families(sets, len(ids))
             numbers = np.where(numbers, -numbers - len(of_cells), 0)
-            for rows in rows_by_value(elements.numbers).values():
+            for rows in rows_by_value(elements.type_indices).values():
                 kind, nodes = elements.of_one_type(rows)
-                nodes = nodes[:, SOLIDS[kind].mirror] if kind in SOLIDS else nodes
+                nodes = nodes[:, export.mirrors[kind]] if dimension == 3 else nodes
                 cells = _group(
                     parent, _CODES[kind], CGS=1, CGT=1, GEO=100 * dimension + nodes.shape[1], PFL=_NO_PROFILE
                 )
@@ -58,8 +56,10 @@ def write_med(path: Path, export: Export) -> None:
 
 def _describe(item: Any, **attributes: float | str) -> None:
     for name, value in attributes.items():
-        kind = np.bytes_ if isinstance(value, str) else np.int32 if isinstance(value, int) else np.float64
-        item.attrs[name] = kind(value)
+        if isinstance(value, str):
+            item.attrs[name] = np.bytes_(value)
+        else:
+            item.attrs[name] = np.int32(value) if isinstance(value, int) else np.float64(value)
 
 
 def _group(parent: Any, name: str, **attributes: float | str) -> Any:

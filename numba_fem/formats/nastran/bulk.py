@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from numba_fem.formats.includes import included_path
 from numba_fem.formats.numbers import plain_text
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.limits import Includes, bytes_in
@@ -21,14 +22,14 @@ _CONTINUING_A_CHARACTER = bytes(range(0x80, 0xC0))  # in UTF-8
 
 
 class Bulk(NamedTuple):
-    lines: list[bytes]  # in upper case, without comments and blank lines, and with a byte a column
+    lines: list[bytes]  # in upper case, without comments and blank lines, and with one byte per column
     has_end: bool  # ENDDATA or END BULK
     stops_within_a_line: bool
     skipped_files: list[str]
 
 
 def read_bulk(source: Path) -> Bulk:
-    files = _Files(source.parent)
+    files = _Includer(source)
     text = files.text(source, ()).upper().translate(None, _CONTINUING_A_CHARACTER)
     enddata = _ENDDATA.search(text)
     if enddata:
@@ -48,7 +49,7 @@ def read_bulk(source: Path) -> Bulk:
 
 
 def _start_of_bulk(text: bytes) -> int:
-    """After BEGIN BULK. Where that is lacking, or comes after some of the mesh, all that follows CEND counts."""
+    """The offset after BEGIN BULK. If that is missing, or follows part of the mesh, the offset after CEND."""
     cend = _CEND.search(text)
     start = cend.end() if cend else 0
     begins = list(_BEGIN.finditer(text, start))
@@ -62,22 +63,22 @@ def _start_of_bulk(text: bytes) -> int:
     return start
 
 
-class _Files:
-    def __init__(self, home: Path) -> None:
-        self._home = home
+class _Includer:
+    def __init__(self, main: Path) -> None:
+        self._main = main
         self._includes = Includes()
         self.missing: list[str] = []
 
     def text(self, source: Path, open_files: tuple[str, ...]) -> bytes:
-        """Without comments, and with each included file in its place."""
+        """The text of a file without comments, and with each included file in its place."""
         open_files = self._includes.enter(source, open_files)
 
         def included(found: re.Match[bytes]) -> bytes:
             pieces = text_of(found[1] or found[2] or found[3] or b"").split("\n")
             name = "".join(map(str.strip, pieces)).replace("\\", "/")
-            for path in self._home / name, source.parent / name:
-                if os.path.isfile(path):
-                    return self.text(path, open_files)
+            path = included_path(name, self._main, source)
+            if os.path.isfile(path):
+                return self.text(path, open_files)
             self.missing.append(name)
             return b"\nINCLUDE %d" % (len(self.missing) - 1)
 

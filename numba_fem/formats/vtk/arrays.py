@@ -23,7 +23,7 @@ _INFLATERS: dict[str, Callable[[], Any]] = {
 }
 
 
-class Document:
+class VtkDocument:
     def __init__(self, source: Path) -> None:
         content = bytes_in(source)
         raw = re.search(rb"<AppendedData[^<>]*raw[^<>]*>\s*_", content)  # what follows is not XML
@@ -46,10 +46,12 @@ class Document:
         if form == "ascii":
             values = parsed(text, text_as or dtype, what)
         elif form == "appended":
-            stream = _Stream(self._appended[int(element.attrib["offset"]) :], self._is_raw, what)
+            stream = _ArrayBytes(self._appended[int(element.attrib["offset"]) :], self._is_raw, what)
             values = self._unpacked(stream, count, dtype)
         else:
-            values = self._unpacked(_Stream(memoryview(text.translate(None, b" \t\r\n")), False, what), count, dtype)
+            values = self._unpacked(
+                _ArrayBytes(memoryview(text.translate(None, b" \t\r\n")), False, what), count, dtype
+            )
         if len(values) != count:
             raise InputError(f"{what} has {len(values):,} values where {count:,} are declared")
         return values
@@ -59,7 +61,7 @@ class Document:
             raise InputError(f"{what} has the unknown type {name!r}")
         return np.dtype(name.lower()).newbyteorder(">" if self._order == ">" else "<")
 
-    def _unpacked(self, stream: "_Stream", count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    def _unpacked(self, stream: "_ArrayBytes", count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         word = self._dtype(self.root.get("header_type", "UInt32"), "header_type")
         size = count * dtype.itemsize
 
@@ -80,7 +82,7 @@ class Document:
         return np.frombuffer(b"".join(parts), dtype)
 
 
-class _Stream:
+class _ArrayBytes:
     """Some programs encode an array's header and its data as one base64 text, and others as two."""
 
     def __init__(self, data: memoryview, is_raw: bool, what: str) -> None:

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.cell_types import HEX8, HEX20, TET4, TET10, WEDGE6, WEDGE15
-from numba_fem.formats.contents import Block, interleaved, rows_by_value
+from numba_fem.formats.contents import CellBlock, interleaved, rows_by_value, tags_from
 from numba_fem.formats.numbers import whole
-from numba_fem.formats.regions import tags_from
 from numba_fem.formats.solids import SOLIDS
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 
 # VTK 9.7 reversed the way its plain wedge turns. Its Lagrange wedge has a positive volume in every version.
-CODES = {TET4: 10, WEDGE6: 73, HEX8: 12, TET10: 24, WEDGE15: 26, HEX20: 25}
+CODES = {"tetra": 10, "wedge": 73, "hexahedron": 12, "tetra10": 24, "wedge15": 26, "hexahedron20": 25}
 NODE_ID = "node_id"
 CELL_ID = "cell_id"
 GLOBAL_NODE = "global_node"
@@ -26,7 +24,8 @@ FACE_SET = "face_set:"
 CELL_SET = "cell_set:"
 IS_FIELD = "numba_fem_field"  # an attribute of the integer arrays that we save as fields, so that they give no sets
 CHECKSUM = "connectivity_crc32"
-FORMAT_NAME, FORMAT = "numba_fem_format", 1  # of the arrays that hold sets and labels
+FORMAT_NAME = "numba_fem_format"
+FORMAT = 1  # the version of the arrays that hold sets and labels
 
 _PIXEL = 8
 _VOXEL = 11
@@ -53,8 +52,11 @@ _PLAIN = {(71, 4): "tetra", (78, 4): "tetra", (71, 10): "tetra10", (73, 6): "wed
 _PLAIN |= {(72, 8): "hexahedron", (79, 8): "hexahedron"}
 
 
-def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping[str, NDArray[Any]]) -> list[Block]:
-    """`offsets` starts with 0. The supported solids, voxels among them, are one block in the file's order."""
+def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping[str, NDArray[Any]]) -> list[CellBlock]:
+    """Split VTK's flat arrays into blocks by type.
+
+    `offsets` starts with 0. The supported solids, voxels among them, form one block in the file's order.
+    """
     widths = np.diff(offsets)
     if len(widths) != len(types) or offsets[0] or offsets[-1] != len(connectivity) or widths.min(initial=0) < 0:
         raise InputError("its cell types, offsets and connectivity do not agree")
@@ -75,13 +77,22 @@ def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping
     return interleaved([(block, rows) for block, rows in placed if len(rows)])
 
 
-def marked_block(kind: str, nodes: Ints, arrays: Mapping[str, NDArray[Any]]) -> Block:
-    """`arrays` are those of integers. Cells that are blanked, or are copies of another piece's, are left out."""
+def marked_block(kind: str, nodes: Ints, arrays: Mapping[str, NDArray[Any]]) -> CellBlock:
+    """A block with the labels, sets and tags that the integer `arrays` give it.
+
+    Cells that are blanked, or are copies of another piece's, are left out.
+    """
     real = _real_rows(arrays)
     nodes = nodes[real]
     arrays = {name: values[real] for name, values in arrays.items()}
     others = {name: values for name, values in arrays.items() if not name.startswith(CELL_SET)}
-    return Block(kind, nodes, labels_in(arrays, CELL_ID), masked_sets(arrays, CELL_SET), tags=tags_from(others))
+    return CellBlock(
+        kind=kind,
+        nodes=nodes,
+        ids=labels_in(arrays, CELL_ID),
+        groups=masked_sets(arrays, CELL_SET),
+        tags=tags_from(others),
+    )
 
 
 def labels_in(arrays: Mapping[str, NDArray[Any]], name: str) -> Ints | None:
@@ -101,6 +112,7 @@ def _real_rows(arrays: Mapping[str, NDArray[Any]]) -> NDArray[np.bool_] | slice:
 
 
 def kind_of(code: int, width: int, cell: int) -> str:
+    """meshio's name for a VTK cell type with `width` nodes. `cell` is for the error message."""
     if code in _FIXED:
         kind, expected = _FIXED[code]
         if width != expected:
@@ -109,4 +121,6 @@ def kind_of(code: int, width: int, cell: int) -> str:
     if (code, width) in _PLAIN:
         return _PLAIN[code, width]
     # A Bezier tetrahedron of 10 points or a Lagrange hexahedron of 20 is not the solid that has that name.
-    return f"{_FREE[code]}{width}" if code in _FREE and f"{_FREE[code]}{width}" not in SOLIDS else f"VTK type {code}"
+    if code in _FREE and f"{_FREE[code]}{width}" not in SOLIDS:
+        return f"{_FREE[code]}{width}"
+    return f"VTK type {code}"

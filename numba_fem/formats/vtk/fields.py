@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.vtk.arrays import Document
+from numba_fem.formats.vtk.arrays import VtkDocument
 from numba_fem.formats.vtk.legacy import read_legacy_field
 from numba_fem.formats.vtk.reading import declared_counts, listed_points
 from numba_fem.runtime.errors import InputError
@@ -24,7 +24,7 @@ def read_cell_field(source: Path, names: Sequence[str]) -> tuple[Floats, NDArray
 
 
 def _read_xml_field(source: Path, names: Sequence[str]) -> tuple[Floats, NDArray[Any]] | None:
-    document = Document(source)
+    document = VtkDocument(source)
     pieces = {piece: declared_counts(piece) for piece in document.root.findall("UnstructuredGrid/Piece")}
     for name in names:
         arrays = {piece: piece.find(f"CellData/DataArray[@Name='{name}']") for piece in pieces}

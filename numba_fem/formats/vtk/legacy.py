@@ -30,7 +30,7 @@ _GRIDS = ("UNSTRUCTURED_GRID", "STRUCTURED_POINTS", "STRUCTURED_GRID", "RECTILIN
 
 
 def read_legacy(source: Path) -> Contents:
-    file = _File(bytes_in(source))
+    file = _LegacyFile(bytes_in(source))
     dataset, parts = file.grid()
     points, lattice = _points_and_lattice(dataset, parts)
     count = len(parts["CELL_TYPES"] if lattice is None else lattice)
@@ -46,19 +46,23 @@ def read_legacy(source: Path) -> Contents:
         blocks = typed_blocks(parts["CELL_TYPES"], parts["OFFSETS"], parts["CELLS"], arrays)
     else:
         blocks = [marked_block("hexahedron", lattice, arrays)]
-    return Contents(points, [replace(block, ids=None) for block in blocks])  # only the XML files hold labels
+    return Contents(points=points, blocks=[replace(block, ids=None) for block in blocks])  # only XML files hold labels
 
 
 def read_legacy_field(source: Path, names: Sequence[str]) -> tuple[Floats, NDArray[Any]] | None:
-    """The points, and the first of `names` that is an array with a number a cell."""
-    file = _File(bytes_in(source))
-    points, _ = _points_and_lattice(*file.grid())
+    """The points, and the first of `names` that is an array with one number per cell."""
+    file = _LegacyFile(bytes_in(source))
+    dataset, parts = file.grid()
+    points, _ = _points_and_lattice(dataset, parts)
     headings = {heading.name: heading for heading in cell_headings(file.data, file.start_of_fields, _TYPES)}
-    return next(((points, file.cell_array(headings[name])) for name in names if name in headings), None)
+    for name in names:
+        if name in headings:
+            return points, file.cell_array(headings[name])
+    return None
 
 
-def _points_and_lattice(dataset: str, parts: "_Parts") -> tuple[Floats, Ints | None]:
-    """The latter has the cells of a grid that gives them only by its shape."""
+def _points_and_lattice(dataset: str, parts: "_GridArrays") -> tuple[Floats, Ints | None]:
+    """The points and, for a grid that gives its cells only by its shape, those cells."""
     if dataset == "UNSTRUCTURED_GRID":
         return parts["POINTS"], None
     declared = {keyword: int(parts[keyword][0]) for keyword in _FIELDS if keyword in parts}
@@ -79,12 +83,14 @@ def _points_and_lattice(dataset: str, parts: "_Parts") -> tuple[Floats, Ints | N
     return points, cells
 
 
-class _Parts(dict[str, NDArray[Any]]):
+class _GridArrays(dict[str, NDArray[Any]]):
+    """The arrays of a grid, by keyword. Asking for one that the file lacks refuses the file."""
+
     def __missing__(self, keyword: str) -> NDArray[Any]:
         raise InputError(f"it has no {'CELLS' if keyword == 'OFFSETS' else keyword}")
 
 
-class _File(Cursor):
+class _LegacyFile(Cursor):
     def __init__(self, content: bytes) -> None:
         self.start_of_fields = 0
         self._is_binary = bool(re.match(rb"(?i)\s*+.*\n.*\n\s*BINARY\s", content))
@@ -98,12 +104,12 @@ class _File(Cursor):
     def keyword(self) -> str:
         return text_of(self.word()).upper()
 
-    def grid(self) -> tuple[str, _Parts]:
-        """Its kind, and all that comes before the fields."""
+    def grid(self) -> tuple[str, _GridArrays]:
+        """Read the kind of dataset, and all the arrays that come before the fields."""
         dataset = self.keyword() if self.keyword() == "DATASET" else "none"
         if dataset not in _GRIDS:
             raise InputError(f"it has no solid cells: its DATASET is {dataset[:30]}")
-        parts = _Parts(ORIGIN=np.zeros(3))
+        parts = _GridArrays(ORIGIN=np.zeros(3))
         while (keyword := self.keyword()) not in ("", *_FIELDS):
             parts |= self._part(keyword)
         self.start_of_fields = self.position - len(keyword)
@@ -120,7 +126,8 @@ class _File(Cursor):
             case "CELL_TYPES":
                 return {keyword: whole(self._array(self.integer(keyword), keyword, "int"), keyword)}
             case "CELLS":
-                return dict(zip(("OFFSETS", "CELLS"), self._cells(), strict=True))
+                offsets, connectivity = self._cells()
+                return {"OFFSETS": offsets, "CELLS": connectivity}
             case "DIMENSIONS":
                 return {keyword: self.text(3, int, keyword)}
             case "EXTENT":
@@ -146,6 +153,7 @@ class _File(Cursor):
         return np.round(255 * values) if is_colour else values
 
     def _cells(self) -> tuple[Ints, Ints]:
+        """Read the offsets and the connectivity, in the layout of version 5 or in the older one."""
         count = self.integer("CELLS")
         size = self.integer("CELLS")
         if self.peek().upper() == b"OFFSETS":
@@ -167,7 +175,8 @@ class _File(Cursor):
             raise InputError(f"{what} has the unknown type {type_name[:30]!r}")
         if self._is_binary:
             self.line()
-        values = (self.binary if self._is_binary else self.text)(count, ">" + _TYPES[type_name], what)
+        read = self.binary if self._is_binary else self.text
+        values = read(count, ">" + _TYPES[type_name], what)
         self._skip_metadata()
         return values
 

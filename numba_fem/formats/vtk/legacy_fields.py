@@ -1,4 +1,4 @@
-"""Finding the arrays with one number a cell in a .vtk file.
+"""Finding the arrays with one number per cell in a .vtk file.
 
 They are found by their headings, so that the fields between them need not be parsed, nor even be sound.
 """
@@ -22,7 +22,7 @@ class Heading(NamedTuple):
 
 
 def cell_headings(data: bytes, start: int, type_names: Collection[str]) -> list[Heading]:
-    """Of the arrays after `start`, in the file's order."""
+    """The headings of the cell arrays after `start`, in the file's order."""
     lowered = data[start:].lower()
     found = []
     for section in re.finditer(rb"cell_data\s+(\d+)\s", lowered):

@@ -1,19 +1,18 @@
 """Reading VTK's XML grids: .vtu, .vti, .vtr and .vts, and the files that list pieces of them."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree.ElementTree import Element
 
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.contents import Block, Contents
+from numba_fem.formats.contents import CellBlock, Contents
+from numba_fem.formats.counts import require_numberable
 from numba_fem.formats.lattice import lattice_cells, lattice_points
 from numba_fem.formats.numbers import parsed, whole
-from numba_fem.formats.pieces import joined
 from numba_fem.formats.vtk import cells
-from numba_fem.formats.vtk.arrays import Document
-from numba_fem.mesh.validity import require_numberable
+from numba_fem.formats.vtk.arrays import VtkDocument
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.file_sets import part_of
@@ -23,13 +22,9 @@ _GRIDS = ("UnstructuredGrid", "ImageData", "RectilinearGrid", "StructuredGrid")
 _MARKS = (cells.NODE_ID, cells.CELL_ID, cells.GLOBAL_NODE, cells.GHOSTS)
 
 
-class _Piece(NamedTuple):
-    contents: Contents
-    numbers: Ints | None  # of its nodes, in the whole mesh
-
-
-def read_xml(source: Path) -> Contents:
-    document = Document(source)
+def read_xml(source: Path) -> list[Contents]:
+    """The pieces in the file, or in the files that it lists."""
+    document = VtkDocument(source)
     listed = dict.fromkeys(
         entry.attrib["Source"].replace("\\", "/") for entry in document.root.findall("*/Piece[@Source]")
     )
@@ -37,12 +32,11 @@ def read_xml(source: Path) -> Contents:
     for name in listed:
         if not part_of(source, name).is_file():
             raise InputError(f"its piece {name} is missing")
-        pieces += _pieces(Document(part_of(source, name)))
-    numbers = [piece.numbers for piece in pieces if piece.numbers is not None]
-    return joined([piece.contents for piece in pieces], str(source), numbers if len(numbers) == len(pieces) else None)
+        pieces += _pieces(VtkDocument(part_of(source, name)))
+    return pieces
 
 
-def _pieces(document: Document) -> list[_Piece]:
+def _pieces(document: VtkDocument) -> list[Contents]:
     kind = document.root.get("type", "")
     grid = document.root.find(kind) if kind in _GRIDS else None
     if grid is None:
@@ -54,17 +48,21 @@ def _pieces(document: Document) -> list[_Piece]:
         is_listed = kind == "UnstructuredGrid"
         points, blocks = _unstructured(document, piece) if is_listed else _structured(document, grid, piece)
         arrays = _marks(document, piece.find("PointData"), len(points))
-        node_ids = cells.labels_in(arrays, cells.NODE_ID)
-        node_sets = cells.masked_sets(arrays, cells.NODE_SET)
-        contents = Contents(points, blocks, node_ids, node_sets=node_sets)
-        pieces.append(_Piece(contents, cells.labels_in(arrays, cells.GLOBAL_NODE)))
+        contents = Contents(
+            points=points,
+            blocks=blocks,
+            node_ids=cells.labels_in(arrays, cells.NODE_ID),
+            node_sets=cells.masked_sets(arrays, cells.NODE_SET),
+            global_nodes=cells.labels_in(arrays, cells.GLOBAL_NODE),
+        )
+        pieces.append(contents)
     if len(pieces) == 1:
-        _add_listed_sets(document, grid, pieces[0].contents)
+        _add_listed_sets(document, grid, pieces[0])
     return pieces
 
 
 def declared_counts(piece: Element) -> tuple[int, int]:
-    """Of nodes and of cells. They are checked first, since compressed arrays can be as large as they say."""
+    """The numbers of nodes and cells. They are checked first, since compressed arrays can be as large as they claim."""
     node_count = int(piece.attrib["NumberOfPoints"])
     count = int(piece.attrib["NumberOfCells"])
     require_numberable(node_count, count)
@@ -72,7 +70,7 @@ def declared_counts(piece: Element) -> tuple[int, int]:
     return node_count, count
 
 
-def _unstructured(document: Document, piece: Element) -> tuple[Floats, list[Block]]:
+def _unstructured(document: VtkDocument, piece: Element) -> tuple[Floats, list[CellBlock]]:
     listed = {array.get("Name", "").lower(): array for array in piece.findall("Cells/DataArray")}
 
     def integers(name: str, count: int) -> Ints:
@@ -86,7 +84,7 @@ def _unstructured(document: Document, piece: Element) -> tuple[Floats, list[Bloc
     return listed_points(document, piece, node_count), blocks
 
 
-def _structured(document: Document, grid: Element, piece: Element) -> tuple[Floats, list[Block]]:
+def _structured(document: VtkDocument, grid: Element, piece: Element) -> tuple[Floats, list[CellBlock]]:
     def reals(name: str, default: str) -> Floats:
         return parsed(grid.get(name, default).encode(), float, name)
 
@@ -105,14 +103,14 @@ def _structured(document: Document, grid: Element, piece: Element) -> tuple[Floa
     return points, [cells.marked_block("hexahedron", nodes, _marks(document, piece.find("CellData"), len(nodes)))]
 
 
-def listed_points(document: Document, piece: Element, count: int) -> Floats:
+def listed_points(document: VtkDocument, piece: Element, count: int) -> Floats:
     array = piece.find("Points/DataArray")
     if array is not None and int(array.get("NumberOfComponents", "3")) != 3:
         raise InputError("it has no solid cells: its points do not have three coordinates")
     return document.array(array, 3 * count, "Points").reshape(count, 3)
 
 
-def _marks(document: Document, data: Element | None, count: int) -> dict[str, NDArray[Any]]:
+def _marks(document: VtkDocument, data: Element | None, count: int) -> dict[str, NDArray[Any]]:
     """The arrays that say something of the mesh. Other fields are not even unpacked."""
     if data is None:
         return {}
@@ -134,7 +132,7 @@ def _may_hold_regions(array: Element, data: Element) -> bool:
     return "Int" in array.get("type", "") and not is_numbering and cells.IS_FIELD not in array.attrib
 
 
-def _add_listed_sets(document: Document, grid: Element, contents: Contents) -> None:
+def _add_listed_sets(document: VtkDocument, grid: Element, contents: Contents) -> None:
     """ParaView passes field data through filters that renumber, so indices count only with the cells they are for."""
     arrays = {array.get("Name", ""): array for array in grid.findall("FieldData/DataArray")}
     if (

@@ -10,7 +10,6 @@ from xml.sax.saxutils import escape
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.cell_types import CELL_TYPES, NODE_COUNTS
 from numba_fem.formats.export import Export
 from numba_fem.formats.vtk import cells
 from numba_fem.runtime.errors import InputError
@@ -26,38 +25,43 @@ _OPENING = (
 
 
 def write_vtu(path: Path, export: Export, xml_comment: str = "") -> None:
-    mesh = export.mesh
     for name in (*export.on_nodes, *export.on_cells):
         if name in (cells.NODE_ID, cells.CELL_ID) or name.startswith((cells.NODE_SET, cells.CELL_SET)):
             raise InputError(f"a field cannot be named {name!r}, which is kept for the mesh's sets and labels")
     on_nodes = dict(export.on_nodes)
     on_cells = dict(export.on_cells)
+    if export.node_ids is not None:
+        on_nodes[cells.NODE_ID] = export.node_ids
+    if export.cell_ids is not None:
+        on_cells[cells.CELL_ID] = export.cell_ids
+
     listed = {cells.FACE_SET + name: faces[:, :4] for name, faces in export.face_sets.items()}
-    for arrays, count, label, labels, prefix, sets in (
-        (on_nodes, mesh.node_count, cells.NODE_ID, mesh.tags.node_ids, cells.NODE_SET, export.node_sets),
-        (on_cells, mesh.cell_count, cells.CELL_ID, mesh.tags.cell_ids, cells.CELL_SET, export.cell_sets),
+    for arrays, count, prefix, sets in (
+        (on_nodes, export.node_count, cells.NODE_SET, export.node_sets),
+        (on_cells, export.cell_count, cells.CELL_SET, export.cell_sets),
     ):
-        if labels is not None:
-            arrays[label] = labels
         for name, members in sets.items():
             if len(sets) > _MOST_MASKS:
                 listed[prefix + name] = members
             else:
                 arrays[prefix + name] = np.zeros(count, np.uint8)
                 arrays[prefix + name][members] = 1
-    counts = NODE_COUNTS[export.solids.numbers]
-    is_own = slice(None) if len(mesh.types) == 1 else np.arange(mesh.width) < counts[:, None]
+
+    solids = export.solids
+    field_data = {cells.FORMAT_NAME: np.array([cells.FORMAT]), **listed}
+    if listed:
+        field_data[cells.CHECKSUM] = np.array([cells.checksum(solids.nodes)])
     topology: dict[str, NDArray[Any]] = {
-        "connectivity": mesh.cells[is_own].reshape(-1),
-        "offsets": np.cumsum(counts, dtype=np.int32 if mesh.cells.size < 2**31 else np.int64),
-        "types": np.array([cells.CODES[kind] for kind in CELL_TYPES], np.uint8)[export.solids.numbers],
+        "connectivity": solids.connectivity(),
+        "offsets": np.cumsum(solids.node_counts(), dtype=np.int32 if solids.nodes.size < 2**31 else np.int64),
+        "types": solids.per_element(cells.CODES).astype(np.uint8),
     }
+
     with path.open("wb") as file:
         file.write(f"{_DECLARATION}{_OPENING}{xml_comment}{xml_signature()}".encode())
-        checksum = {cells.CHECKSUM: np.array([cells.checksum(mesh.cells)])} if listed else {}
-        _group(file, "FieldData", {cells.FORMAT_NAME: np.array([cells.FORMAT]), **listed, **checksum})
-        file.write(f'<Piece NumberOfPoints="{mesh.node_count}" NumberOfCells="{mesh.cell_count}">\n'.encode())
-        _group(file, "Points", {"Points": mesh.points})
+        _group(file, "FieldData", field_data)
+        file.write(f'<Piece NumberOfPoints="{export.node_count}" NumberOfCells="{export.cell_count}">\n'.encode())
+        _group(file, "Points", {"Points": export.points})
         _group(file, "Cells", topology)
         _group(file, "PointData", on_nodes)
         _group(file, "CellData", on_cells, fields=export.on_cells)

@@ -5,11 +5,11 @@ from xml.etree.ElementTree import Element
 
 from numpy.typing import NDArray
 
-from numba_fem.formats.xdmf.items import Document, Unavailable, setting
+from numba_fem.formats.xdmf.items import Unavailable, XdmfDocument, setting
 from numba_fem.runtime.errors import warn
 
 
-def integer_attributes(document: Document, grid: Element, source: str) -> dict[str, NDArray[Any]]:
+def integer_attributes(document: XdmfDocument, grid: Element, source: str) -> dict[str, NDArray[Any]]:
     """Fields of reals are not read, so the files that hold them need not be there."""
     arrays = {}
     for attribute in grid.findall("Attribute"):

@@ -23,7 +23,7 @@ _LONGEST_CHAIN = 16
 
 
 def setting(element: Element, *names: str, default: str = "") -> str:
-    """In lower case. Most settings have an older name too."""
+    """The value of an XML attribute, in lower case. Most settings have an older name too."""
     given = {name.lower(): value for name, value in element.attrib.items()}
     return next((given[name.lower()] for name in names if name.lower() in given), default).strip().lower()
 
@@ -36,7 +36,7 @@ class Unavailable(InputError):
     """An array is in a form that is not supported, or in a file that is not there."""
 
 
-class Document:
+class XdmfDocument:
     def __init__(self, source: Path) -> None:
         self._source = source
         self._top = Element("top")
@@ -48,7 +48,7 @@ class Document:
             raise InputError("it is not an XDMF file: it does not start with <Xdmf>")
 
     def children(self, parent: Element, tag: str) -> list[Element]:
-        """With references and inclusions followed."""
+        """The children with this tag, with references and inclusions followed."""
         found = []
         for child in parent:
             candidates = self._included(child) if child.tag.endswith("}include") else [child]
@@ -59,14 +59,14 @@ class Document:
         return self.children(parent, "DataItem") or self.children(parent, "DataStructure")
 
     def arrays(self, parent: Element) -> list[NDArray[Any]]:
-        """Items that say the same give the same object, which is read once."""
+        """The arrays of an element's data items. Equal items give the same object, which is read once."""
         items = self.items(parent)
         if not items:
             raise InputError(f"its {parent.tag} has no DataItem")
         return [self._once(item, parent.tag) for item in items]
 
     def holds_integers(self, item: Element) -> bool:
-        """FEniCSx declares no type, so then the data tell."""
+        """Whether an item holds integers. FEniCSx declares no type, so then the data decide."""
         if declared := setting(item, "NumberType", "DataType"):
             return _KINDS.get(declared, "f") != "f"
         form = setting(item, "Format", default="xml")

@@ -11,14 +11,12 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.contents import Block, Contents, by_kind, stacked, without_copies
+from numba_fem.formats.contents import CellBlock, Contents, by_kind, stacked, tags_from
 from numba_fem.formats.lattice import lattice_cells, lattice_points
 from numba_fem.formats.numbers import like_records, whole
-from numba_fem.formats.pieces import joined
-from numba_fem.formats.regions import tags_from
 from numba_fem.formats.solids import SUPPORTED, unsupported
 from numba_fem.formats.xdmf.attributes import integer_attributes
-from numba_fem.formats.xdmf.items import Document, setting, shape_of
+from numba_fem.formats.xdmf.items import XdmfDocument, setting, shape_of
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
 
@@ -37,9 +35,10 @@ _STRUCTURED = "3dsmesh", "3drectmesh", "3dcorectmesh"
 _DEEPEST = 16
 
 
-def read_xdmf(source: Path) -> Contents:
-    document = Document(source)
-    pieces = _Pieces()
+def read_xdmf(source: Path) -> list[Contents]:
+    """One piece for each distinct array of points that has solid cells."""
+    document = XdmfDocument(source)
+    pieces = _GridsByPoints()
     others = set()
     first_time = None
     domains = document.root.findall("Domain")
@@ -60,24 +59,32 @@ def read_xdmf(source: Path) -> Contents:
     solids = [mesh for mesh in meshes if any(block.dimension == 3 for block in mesh.blocks)]
     if not solids:
         raise InputError(f"it has no solid cells (cell types: {', '.join(sorted(others)) or 'none'})")
-    return joined(solids, str(source))
+    return solids
 
 
-def _is_in_space(document: Document, grid: Element, kind: str) -> bool:
+def _is_in_space(document: XdmfDocument, grid: Element, kind: str) -> bool:
     """Whether a grid of surfaces, lines or points could lie on the solids."""
     geometry = setting(_only(document, grid, "Geometry"), "GeometryType", "Type", default="xyz")
     return kind in _LOWER_CODES and geometry in ("xyz", "x_y_z")
 
 
-class _Pieces:
-    """Further grids on the same points hold fields or tags of the same cells, or further blocks of cells."""
+class _GridsByPoints:
+    """The grids of a file, grouped by their points.
+
+    Further grids on the same points hold fields or tags of the same cells, or further blocks of cells.
+    """
 
     def __init__(self) -> None:
         self.by_points: dict[bytes, dict[object, Contents]] = {}  # and then by what their topology says
         self._known: dict[object, tuple[Floats, bytes]] = {}  # the points and their digest, by what a geometry says
 
     def add(
-        self, document: Document, topology: Element, geometry: Element, kind: str, attributes: dict[str, NDArray[Any]]
+        self,
+        document: XdmfDocument,
+        topology: Element,
+        geometry: Element,
+        kind: str,
+        attributes: dict[str, NDArray[Any]],
     ) -> None:
         if kind not in (*_STRUCTURED, "mixed", *CODES, *_LOWER_CODES):
             raise unsupported([kind])
@@ -92,17 +99,19 @@ class _Pieces:
         if lattice is not None:
             if len(points) != np.prod(shape):
                 raise InputError(f"its Geometry has {len(points):,} points, and its Topology {np.prod(shape):,}")
-            grid = grids.setdefault(tuple(shape), Contents(points, [Block("hexahedron", lattice)]))
+            grid = grids.setdefault(
+                tuple(shape), Contents(points=points, blocks=[CellBlock(kind="hexahedron", nodes=lattice)])
+            )
         else:
             cells = *topology.items(), id(document.arrays(topology)[0])
             if cells not in grids:
                 first = int(setting(topology, "BaseOffset", "Offset", default="0"))
-                grids[cells] = Contents(points, _blocks(document, topology, kind), first_node=first)
+                grids[cells] = Contents(points=points, blocks=_blocks(document, topology, kind), first_node=first)
             grid = grids[cells]
         _add_tags(grid.blocks, attributes)
 
 
-def _add_tags(blocks: list[Block], attributes: dict[str, NDArray[Any]]) -> None:
+def _add_tags(blocks: list[CellBlock], attributes: dict[str, NDArray[Any]]) -> None:
     """An attribute that comes again, as in time steps with no Time, keeps its first values."""
     bounds = np.cumsum([0, *(len(block.nodes) for block in blocks)])
     fitting = {name: values for name, values in attributes.items() if len(values) == bounds[-1]}
@@ -111,33 +120,36 @@ def _add_tags(blocks: list[Block], attributes: dict[str, NDArray[Any]]) -> None:
 
 
 def _as_one(grids: list[Contents]) -> Contents:
+    """Combine grids that have the same points."""
     if len(grids) == 1:
         return grids[0]
     blocks = (replace(block, nodes=block.nodes - (grid.first_node or 0)) for grid in grids for block in grid.blocks)
-    stacks = map(stacked, by_kind(blocks))
-    return Contents(grids[0].points, [without_copies(block) if block.dimension == 3 else block for block in stacks])
+    return Contents(points=grids[0].points, blocks=[stacked(alike) for alike in by_kind(blocks)], has_copies=True)
 
 
-def _uniform_grids(document: Document, parent: Element, depth: int, seen: set[Element]) -> Iterator[Element]:
-    """Each once, however many references lead to it."""
+def _uniform_grids(document: XdmfDocument, parent: Element, depth: int, seen: set[Element]) -> Iterator[Element]:
+    """The uniform grids below `parent`, each once, however many references lead to it."""
     if depth > _DEEPEST:
         raise InputError(f"its grids lie more than {_DEEPEST} deep, or its references go round in a circle")
     grids = document.children(parent, "Grid")
     for grid in grids[:1] if setting(parent, "CollectionType") == "temporal" else grids:
         kind = setting(grid, "GridType", "Type", default="uniform")
         if grid not in seen and kind != "subset":
-            yield from _uniform_grids(document, grid, depth + 1, seen) if kind in ("collection", "tree") else [grid]
+            if kind in ("collection", "tree"):
+                yield from _uniform_grids(document, grid, depth + 1, seen)
+            else:
+                yield grid
         seen.add(grid)
 
 
-def _only(document: Document, grid: Element, tag: str) -> Element:
+def _only(document: XdmfDocument, grid: Element, tag: str) -> Element:
     found = [child for child in grid.findall(tag) if "Reference" not in child.attrib] or document.children(grid, tag)
     if len(found) != 1:
         raise InputError(f"grid {grid.get('Name', '')!r} must have one {tag}, but has {len(found)}")
     return found[0]
 
 
-def _blocks(document: Document, topology: Element, kind: str) -> list[Block]:
+def _blocks(document: XdmfDocument, topology: Element, kind: str) -> list[CellBlock]:
     values = whole(document.arrays(topology)[0], "Topology")
     if kind == "mixed":
         blocks = list(_mixed(values))
@@ -147,7 +159,7 @@ def _blocks(document: Document, topology: Element, kind: str) -> list[Block]:
         width = width or given or (1 if name == "vertex" else 2)
         if given not in (0, width):
             raise unsupported([f"{kind} with {given} nodes"])
-        blocks = [Block(name, values.reshape(-1, width))]
+        blocks = [CellBlock(kind=name, nodes=values.reshape(-1, width))]
     if order := shape_of(topology, "Order"):
         raise InputError(f"its Topology has the Order {order}, which is not supported")
     declared = shape_of(topology, "NumberOfElements", "Dimensions")
@@ -157,21 +169,20 @@ def _blocks(document: Document, topology: Element, kind: str) -> list[Block]:
     return blocks
 
 
-def _mixed(values: Ints) -> Iterator[Block]:
+def _mixed(values: Ints) -> Iterator[CellBlock]:
     start = 0
     while start < len(values):
         if values[start] not in _MIXED:
             raise InputError(f"it has cells of XDMF type {values[start]}; {SUPPORTED}")
         kind, width = _MIXED[values[start]]
         head = [0] if width else [0, 1]
-        records = like_records(
-            values, start, len(head) + int(width or values[start + 1]), head, len(values), "Topology"
-        )
+        node_count = width or int(values[start + 1])
+        records = like_records(values, start, len(head) + node_count, head, len(values), "Topology")
         start += records.size
-        yield Block(kind, records[:, len(head) :])
+        yield CellBlock(kind=kind, nodes=records[:, len(head) :])
 
 
-def _points(document: Document, geometry: Element, shape: list[int]) -> Floats:
+def _points(document: XdmfDocument, geometry: Element, shape: list[int]) -> Floats:
     kind = setting(geometry, "GeometryType", "Type", default="xyz")
     arrays = document.arrays(geometry)
     match kind, len(arrays):

@@ -7,28 +7,27 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.cell_types import CELL_TYPES, HEX8, HEX20, NODE_COUNTS, TET4, TET10, WEDGE6, WEDGE15
-from numba_fem.formats.export import Export
+from numba_fem.formats.export import ElementTable, Export
 from numba_fem.formats.hdf5 import writing_hdf5
 from numba_fem.formats.xdmf.reading import CODES
 from numba_fem.runtime.files.authorship import signature, xml_signature
 from numba_fem.runtime.files.file_sets import name_for_part, replace_set
 
 _NAMES = {
-    TET4: "Tetrahedron",
-    WEDGE6: "Wedge",
-    HEX8: "Hexahedron",
-    TET10: "Tetrahedron_10",
-    WEDGE15: "Wedge_15",
-    HEX20: "Hexahedron_20",
+    "tetra": "Tetrahedron",
+    "wedge": "Wedge",
+    "hexahedron": "Hexahedron",
+    "tetra10": "Tetrahedron_10",
+    "wedge15": "Wedge_15",
+    "hexahedron20": "Hexahedron_20",
 }
-_MIXED_CODES = np.array([CODES[_NAMES[kind].lower()] for kind in CELL_TYPES])
+_MIXED_CODES = {kind: CODES[name.lower()] for kind, name in _NAMES.items()}
 # By components; the rest are matrices. A Tensor6 is xx xy xz yy yz zz, so a viewer would take our stress for another.
 _KINDS = {1: "Scalar", 3: "Vector", 9: "Tensor"}
 
 
 def save_xdmf(target: Path, export: Export) -> None:
-    """It replaces both files itself."""
+    """Write the XML file and its HDF5 file, and replace an old pair only when both are whole."""
     data_name = name_for_part(target, ".h5")
     root = Element("Xdmf", Version="3.0")
     grid = SubElement(SubElement(root, "Domain"), "Grid", Name="Grid")
@@ -40,9 +39,9 @@ def save_xdmf(target: Path, export: Export) -> None:
         item.set("Dimensions", " ".join(map(str, values.shape)) + " 1" * (settings.get("AttributeType") == "Matrix"))
         arrays[item] = values
 
-    add("Geometry", export.mesh.points, GeometryType="XYZ")
-    cells, settings = _topology(export)
-    add("Topology", cells, NumberOfElements=str(export.mesh.cell_count), **settings)
+    add("Geometry", export.points, GeometryType="XYZ")
+    cells, settings = _topology(export.solids)
+    add("Topology", cells, NumberOfElements=str(export.cell_count), **settings)
     for center, fields in ("Node", export.on_nodes), ("Cell", export.on_cells):
         for name, rows in fields.items():
             kind = _KINDS.get(rows[0].size, "Matrix")
@@ -64,11 +63,10 @@ def save_xdmf(target: Path, export: Export) -> None:
     replace_set(target, listing, {data_name: write_data})
 
 
-def _topology(export: Export) -> tuple[NDArray[Any], dict[str, str]]:
-    mesh = export.mesh
-    numbers = export.solids.numbers
-    if len(mesh.types) == 1:
-        (kind,) = mesh.types
-        return mesh.cells[:, : kind.node_count], {"TopologyType": _NAMES[kind], "NodesPerElement": str(kind.node_count)}
-    records = np.column_stack([_MIXED_CODES[numbers], mesh.cells])
-    return records[np.arange(1 + mesh.width) <= NODE_COUNTS[numbers, None]], {"TopologyType": "Mixed"}
+def _topology(solids: ElementTable) -> tuple[NDArray[Any], dict[str, str]]:
+    """The topology's array and settings. In a mixed one, the code of each cell's type precedes its nodes."""
+    if len(solids.types) == 1:
+        kind, node_count = solids.types[0]
+        return solids.nodes, {"TopologyType": _NAMES[kind], "NodesPerElement": str(node_count)}
+    records = np.column_stack([solids.per_element(_MIXED_CODES), solids.nodes])
+    return records[np.arange(records.shape[1]) <= solids.node_counts()[:, None]], {"TopologyType": "Mixed"}

@@ -6,14 +6,15 @@ import numpy as np
 
 from numba_fem.formats.contents import Contents, united
 from numba_fem.formats.references import resolved
-from numba_fem.formats.solids import one_array
+from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.coincidence import first_at_each_place, tolerances
+from numba_fem.mesh.files.solids import cells_of_block
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 
-def joined(pieces: list[Contents], source: str, node_numbers: list[Ints] | None = None) -> Contents:
-    """Pieces share the nodes that have the same number in the whole or, without numbers, the same place."""
+def joined(pieces: list[Contents], source: str) -> Contents:
+    """Pieces share the nodes that have the same global number or, without such numbers, the same position."""
     if not pieces:
         raise InputError("it has no cells")
     if len(pieces) == 1:
@@ -21,32 +22,35 @@ def joined(pieces: list[Contents], source: str, node_numbers: list[Ints] | None 
     pieces = [resolved(piece) for piece in pieces]
     points = np.concatenate([piece.points for piece in pieces])
     counts = [len(piece.points) for piece in pieces]
+    numbers = [piece.global_nodes for piece in pieces if piece.global_nodes is not None]
+
     indices: Ints
     kept: Ints
-    if node_numbers:
-        _, kept, indices = np.unique(np.concatenate(node_numbers), return_index=True, return_inverse=True)
+    if len(numbers) == len(pieces):
+        _, kept, indices = np.unique(np.concatenate(numbers), return_index=True, return_inverse=True)
         if not np.array_equal(points[kept][indices], points):
             raise InputError("its pieces give different coordinates to nodes of the same number")
     else:
         kept, indices = _by_position(_rounded_alike(points, pieces), np.repeat(np.arange(len(pieces)), counts))
         shared = f"{len(points) - len(kept):,} nodes that coincide with one in another piece"
         warn(f"{source}: its {len(pieces)} pieces were joined at {shared}")
+
     placed = list(zip(pieces, np.split(indices, np.cumsum(counts)[:-1]), strict=True))
     ids = [piece.node_ids for piece in pieces if piece.node_ids is not None]
     return Contents(
-        points[kept],
-        [replace(block, nodes=new[block.nodes]) for piece, new in placed for block in piece.blocks],
-        np.concatenate(ids)[kept] if len(ids) == len(pieces) else None,
+        points=points[kept],
+        blocks=[replace(block, nodes=new[block.nodes]) for piece, new in placed for block in piece.blocks],
+        node_ids=np.concatenate(ids)[kept] if len(ids) == len(pieces) else None,
         node_sets=united((name, new[nodes]) for piece, new in placed for name, nodes in piece.node_sets.items()),
         face_sets=united((name, new[nodes]) for piece, new in placed for name, nodes in piece.face_sets.items()),
     )
 
 
 def _rounded_alike(points: Floats, pieces: list[Contents]) -> Floats:
-    """With the same coordinates wherever they differ only by rounding, which would leave a crack between pieces."""
+    """The points, made equal wherever they differ only by rounding, which would leave a crack between pieces."""
     starts = np.cumsum([0, *(len(piece.points) for piece in pieces)])
     solids = [
-        block.nodes + start
+        cells_of_block(replace(block, nodes=block.nodes + start))
         for piece, start in zip(pieces, starts, strict=False)
         for block in piece.blocks
         if block.is_supported_solid
@@ -54,8 +58,8 @@ def _rounded_alike(points: Floats, pieces: list[Contents]) -> Floats:
     if not (solids and np.isfinite(points).all()):  # the mesh is refused later, with the cause
         return points
     points = points.astype(np.float64)
-    cells = one_array(solids)
-    largest = float(np.abs(points).max(axis=1)[cells].max())
+    cells = TypedCells.concatenated(solids)
+    largest = float(np.abs(points).max(axis=1)[cells.nodes].max())
     return points[first_at_each_place(points, tolerances(points, cells, largest))]
 
 

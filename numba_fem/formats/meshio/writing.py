@@ -6,35 +6,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.elements.cell_types import filled_out
-from numba_fem.formats.contents import SHEET_CORNERS, rows_by_value
-from numba_fem.formats.export import Export, Rows, runs
+from numba_fem.formats.contents import rows_by_value
+from numba_fem.formats.export import Export, runs
 from numba_fem.formats.vtk.cells import CELL_ID, NODE_ID
-from numba_fem.mesh.copies import first_copies
-from numba_fem.mesh.faces import sides_within
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 
 
-def exported(export: Export) -> Any:
-    """The solids come first, a block for each run of one type. The faces of sets follow, a block for each shape."""
+def write_meshio(export: Export, cells_of_faces: Ints | None) -> Any:
+    """The solids come first, with a block per run of one type. The faces of sets follow, with a block per shape.
+
+    meshio wants cell data on every block, so a face shows that of its cell. If `has_cell_data`, `cells_of_faces` must
+    give that cell for each of `export.distinct_faces`.
+    """
     import meshio
 
-    mesh = export.mesh
-    point_data = _with_labels(export.on_nodes, NODE_ID, mesh.tags.node_ids)
-    cell_data = _with_labels(export.on_cells, CELL_ID, mesh.tags.cell_ids)
+    point_data = _with_labels(export.on_nodes, NODE_ID, export.node_ids)
+    cell_data = _with_labels(export.on_cells, CELL_ID, export.cell_ids)
     sheets, face_sets = export.sheets()
-    solid_rows = [np.arange(run.start, run.stop) for run in runs(export.solids.numbers)]
-    sheet_rows = list(rows_by_value(sheets.numbers).values())
+    solid_rows = [np.arange(run.start, run.stop) for run in runs(export.solids.type_indices)]
+    sheet_rows = list(rows_by_value(sheets.type_indices).values())
     blocks = [export.solids.of_one_type(rows) for rows in solid_rows]
     blocks += [sheets.of_one_type(rows) for rows in sheet_rows]
-    owners = solid_rows + [_cells_under(export, sheets, rows) for rows in sheet_rows if cell_data]
+    owners = list(solid_rows)
+    if cells_of_faces is not None:
+        owners += [cells_of_faces[rows] for rows in sheet_rows]
     cell_sets = {
         name: _by_block(export.cell_sets.get(name), solid_rows) + _by_block(face_sets.get(name), sheet_rows)
         for name in export.cell_sets | face_sets
     }
     return meshio.Mesh(
-        points=mesh.points.copy(),
+        points=export.points.copy(),
         cells=[_cell_block(kind, nodes.astype(np.int64)) for kind, nodes in blocks],
         point_data={name: np.array(values) for name, values in point_data.items()},
         cell_data={name: [values[cells] for cells in owners] for name, values in cell_data.items()},
@@ -60,20 +62,12 @@ def _cell_block(kind: str, nodes: Ints) -> Any:
     return block
 
 
-def _cells_under(export: Export, sheets: Rows, rows: Ints) -> Ints:
-    """A cell for each of these faces. meshio wants cell data on every block, and a face shows that of its cell."""
-    kind, nodes = sheets.of_one_type(rows)
-    corners = filled_out(nodes[:, : SHEET_CORNERS[kind]], 4)
-    selected = np.zeros(export.mesh.node_count, np.bool_)
-    selected[corners] = True
-    sides = sides_within(export.mesh.cells, selected)
-    both = np.concatenate([sides.corners, corners], dtype=np.int64)
-    found = first_copies(both, np.full(len(both), 4))[len(sides) :]
-    return np.append(sides.cells, 0)[np.minimum(found, len(sides))]  # a face of no cell, such as a shell, shows cell 0
+def has_cell_data(export: Export) -> bool:
+    return bool(export.on_cells) or export.cell_ids is not None
 
 
 def _by_block(members: Ints | None, blocks: list[Ints]) -> list[Ints]:
-    """Their places within each block, whose rows rise."""
+    """The positions of a set's members within each block. A block's rows must be in increasing order."""
     found: list[Ints] = [np.empty(0, np.int64) for _ in blocks]
     if members is None:
         return found

@@ -1,14 +1,14 @@
-"""Sets from arrays with an integer for each cell, which is how VTK, XDMF and meshio hold materials and boundaries."""
+"""Sets from arrays with one integer per cell, which is how VTK, XDMF and meshio hold materials and boundaries."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from numba_fem.elements.cell_types import filled_out
-from numba_fem.formats.contents import Block, by_kind, rows_by_value, stacked, united
+from numba_fem.formats.contents import CellBlock, by_kind, rows_by_value, stacked, united
+from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.side_lookup import SideLookup
 from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import warn
@@ -27,17 +27,8 @@ class Regions(NamedTuple):
     cell_sets: dict[str, Ints]
 
 
-def tags_from(arrays: Mapping[str, NDArray[Any]]) -> dict[str, Ints]:
-    """For a `Block`, from arrays that were declared as integers. Those of VTK's own bookkeeping are left out."""
-    return {
-        name: np.column_stack([np.arange(len(values)), values.astype(np.int64)])
-        for name, values in arrays.items()
-        if not name.startswith("vtk") and (values.dtype.kind != "f" or (values % 1 == 0).all())
-    }
-
-
-def regions_of(volume: Block, lower: list[Block], cells: NDArray[np.int32], node_count: int, source: str) -> Regions:
-    """`volume` has the solids, which are `cells`, and `lower` the blocks of fewer dimensions."""
+def regions_of(volume: CellBlock, lower: list[CellBlock], cells: TypedCells, node_count: int, source: str) -> Regions:
+    """The sets that the blocks' tags give. `volume` has the solids, and `lower` the blocks of fewer dimensions."""
     blocks = [volume, *map(stacked, by_kind(block for block in lower if block.tags))]
     stems = _stems([name for block in blocks for name in block.tags])
     cell_sets = dict(_groups(volume, stems, source))
@@ -56,7 +47,7 @@ def regions_of(volume: Block, lower: list[Block], cells: NDArray[np.int32], node
 
 
 def _stems(arrays: list[str]) -> dict[str, str]:
-    """For the names of sets: such that every format can save them, and different in more than case."""
+    """The start of the set names for each array. Every format can save them, and they differ in more than case."""
     stems: dict[str, str] = {}
     taken: set[str] = set()
     for name in dict.fromkeys(arrays):
@@ -69,8 +60,11 @@ def _stems(arrays: list[str]) -> dict[str, str]:
     return stems
 
 
-def _groups(block: Block, stems: dict[str, str], source: str) -> Iterator[tuple[str, Ints]]:
-    """Each dimension has names of its own, since Gmsh's surface 1 has nothing to do with its volume 1."""
+def _groups(block: CellBlock, stems: dict[str, str], source: str) -> Iterator[tuple[str, Ints]]:
+    """The name and rows of each region.
+
+    The name shows the dimension, since Gmsh's surface 1 has nothing to do with its volume 1.
+    """
     for name, tags in block.tags.items():
         rows, values = tags.T
         count = len(distinct(values))
@@ -86,6 +80,6 @@ def _groups(block: Block, stems: dict[str, str], source: str) -> Iterator[tuple[
             yield f"{stems[name]}{_PLACES[block.dimension]}_{value}", rows[entries]
 
 
-def _corners(block: Block, rows: Ints) -> Ints:
+def _corners(block: CellBlock, rows: Ints) -> Ints:
     count = 3 if block.kind.startswith("triangle") else 4
     return filled_out(block.nodes[rows, :count], 4)

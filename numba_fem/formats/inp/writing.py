@@ -10,7 +10,7 @@ from numba_fem.formats.inp.elements import LABELLED_SIDES
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 
-_LABELS_A_LINE = 11  # of ten digits each, they fit the 132 characters that CalculiX reads
+_LABELS_PER_LINE = 11  # of ten digits each, they fit the 132 characters that CalculiX reads
 _FIELD_WIDTH = 20
 _CHUNK = 1 << 14
 
@@ -19,14 +19,13 @@ def write_inp(path: Path, export: Export) -> None:
     require_names_fit(export.set_names, 80, '",=*')
     for sets in export.node_sets, export.cell_sets, export.face_sets:
         _require_distinct(sets)
-    mesh = export.mesh
     node_ids, cell_ids = export.labels()
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.write("*NODE\n")
-        for start in range(0, mesh.node_count, _CHUNK):
-            rows = zip(node_ids[start:][:_CHUNK].tolist(), mesh.points[start:][:_CHUNK].tolist(), strict=True)
+        for start in range(0, export.node_count, _CHUNK):
+            rows = zip(node_ids[start:][:_CHUNK].tolist(), export.points[start:][:_CHUNK].tolist(), strict=True)
             file.writelines(f"{label}, {_real(x)}, {_real(y)}, {_real(z)}\n" for label, (x, y, z) in rows)
-        for run in runs(export.solids.numbers):
+        for run in runs(export.solids.type_indices):
             _, nodes = export.solids.of_one_type(run)
             file.write(f"*ELEMENT, TYPE=C3D{nodes.shape[1]}\n")
             file.writelines(_lines(np.column_stack([cell_ids[run], node_ids[nodes]]), _record(1 + nodes.shape[1])))
@@ -35,15 +34,14 @@ def write_inp(path: Path, export: Export) -> None:
                 file.write(f"*{keyword}, {keyword}={_quoted(name)}\n")
                 for listed in np.split(labels[members], range(8, len(members), 8)):
                     file.write(", ".join(map(str, listed.tolist())) + "\n")
-        for name in export.face_sets:
-            faces = export.sides(name)
+        for name, (cells, sides) in export.side_sets.items():
             file.write(f"*SURFACE, NAME={_quoted(name)}, TYPE=ELEMENT\n")
-            numbers = 1 + (LABELLED_SIDES[export.solids.numbers[faces.cells]] == faces.sides[:, None]).argmax(axis=1)
-            file.writelines(_lines(np.column_stack([cell_ids[faces.cells], numbers]), "%d, S%d"))
+            numbers = 1 + (export.solids.per_element(LABELLED_SIDES, cells) == sides[:, None]).argmax(axis=1)
+            file.writelines(_lines(np.column_stack([cell_ids[cells], numbers]), "%d, S%d"))
 
 
 def _record(count: int) -> str:
-    lengths = (min(count - start, _LABELS_A_LINE) for start in range(0, count, _LABELS_A_LINE))
+    lengths = (min(count - start, _LABELS_PER_LINE) for start in range(0, count, _LABELS_PER_LINE))
     return ",\n".join(", ".join(["%d"] * length) for length in lengths)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.faces import boundary_within
 from numba_fem.runtime.host.arrays import Floats, Ints
 
@@ -20,7 +21,8 @@ class _Boundary(NamedTuple):
     crowded: Ints  # the faces at edges with more
 
 
-def node_at_a_gap(points: Floats, cells: NDArray[np.int32]) -> int | None:
+def node_at_a_gap(points: Floats, cells: TypedCells) -> int | None:
+    """A node at the first gap that is found, or None."""
     boundary = _boundary(points, cells)
     is_triangle = boundary.corners[:, 3] == boundary.corners[:, 0]
     openings = _openings(boundary)
@@ -31,13 +33,13 @@ def node_at_a_gap(points: Floats, cells: NDArray[np.int32]) -> int | None:
     return int(boundary.corners[faces[0], 0]) if len(faces) else None
 
 
-def _boundary(points: Floats, cells: NDArray[np.int32]) -> _Boundary:
+def _boundary(points: Floats, cells: TypedCells) -> _Boundary:
     faces = boundary_within(cells, np.ones(len(points), np.bool_))
     corners = faces.corners.astype(np.int64)
     a, b, c, d = points[corners.T]
     centres = (a + b + c + d) / 4
     areas = np.cross(c - a, d - b) / 2
-    inwards = points[cells[faces.cells, :8]].mean(axis=1) - centres
+    inwards = points[cells.nodes[faces.cells, :8]].mean(axis=1) - centres
     areas *= -np.sign(np.vecdot(areas, inwards))[:, None]  # since a file may list its cells mirrored
 
     low, high = np.sort([corners, np.roll(corners, -1, axis=1)], axis=0).reshape(2, -1)

@@ -1,49 +1,56 @@
 """A mesh from the contents of a file."""
 
-import warnings
-
 import numpy as np
 
-from numba_fem.elements.cell_types import filled_out, side_nodes, type_numbers, types_among
-from numba_fem.formats.contents import SHEET_CORNERS, Block, Contents, stacked, united
+from numba_fem.elements.cell_types import filled_out
+from numba_fem.formats.contents import SHEET_CORNERS, CellBlock, Contents, stacked, united
 from numba_fem.formats.references import first_repeat, resolved
-from numba_fem.formats.regions import regions_of
-from numba_fem.formats.solids import MIRRORED_SIDES, corner_counts, require_types_kept, unsupported
+from numba_fem.formats.solids import unsupported
+from numba_fem.mesh.cells import TypedCells
+from numba_fem.mesh.faces import side_corner_counts
+from numba_fem.mesh.files.regions import regions_of
+from numba_fem.mesh.files.solids import cells_of_block
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.mesh.orientation import oriented
+from numba_fem.mesh.orientation import oriented, reoriented_sides, turned
+from numba_fem.mesh.tags import checked_tags
 from numba_fem.mesh.validity import named
 from numba_fem.runtime.device.ordering import distinct
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.host.arrays import Ints
 
 
 def built(contents: Contents, source: str) -> Mesh:
+    """Check what a reader found, and make a mesh of it. Warnings name the `source`."""
     _require_supported_solids([block for block in contents.blocks if len(block.nodes)])
     contents = resolved(contents)
+    points = contents.points
     volume = stacked([block for block in contents.blocks if block.dimension == 3])
     node_ids = _usable(contents.node_ids, "node", source)
     cell_ids = _usable(volume.ids, "cell", source)
-    if not np.isfinite(contents.points).all():
-        first, others = named(np.flatnonzero(~np.isfinite(contents.points).all(axis=1)), node_ids)
+    if not np.isfinite(points).all():
+        first, others = named(np.flatnonzero(~np.isfinite(points).all(axis=1)), node_ids)
         raise InputError(f"node {first} has a coordinate that is NaN or infinite{others}")
-    require_types_kept(contents.points, volume.nodes, volume.node_counts, cell_ids)
-    cells = oriented(contents.points, volume.nodes, cell_ids, source)
-    node_sets, face_sets = _lower_sets(contents, corner_counts(types_among(type_numbers(cells))))
-    sides = {name: _outward(volume.nodes, cells, *pairs.T) for name, pairs in volume.sides.items()}
+
+    listed = cells_of_block(volume)
+    if contents.is_mirrored:
+        listed = turned(listed, np.arange(len(listed)))
+    survey = oriented(points, listed, cell_ids, source)
+    cells = survey.cells
+
+    node_sets, face_sets = _lower_sets(contents, side_corner_counts(cells.types))
+    side_sets = {name: _corners_of_sides(listed, cells, pairs) for name, pairs in volume.sides.items()}
     lower = [block for block in contents.blocks if block.dimension < 3]
-    regions = regions_of(volume, lower, cells, len(contents.points), source)
-    return Mesh(
-        contents.points,
-        cells,
+    regions = regions_of(volume, lower, cells, len(points), source)
+    cell_sets = {name: distinct(rows) for name, rows in (regions.cell_sets | united(volume.groups.items())).items()}
+    return Mesh.from_survey(
+        survey,
+        tags=checked_tags(node_ids, cell_ids, cell_sets, len(points), len(cells)),
         node_sets=regions.node_sets | node_sets,
-        face_sets=regions.face_sets | united([*face_sets.items(), *sides.items()]),
-        cell_sets={name: distinct(rows) for name, rows in (regions.cell_sets | united(volume.groups.items())).items()},
-        node_ids=node_ids,
-        cell_ids=cell_ids,
+        face_sets=regions.face_sets | united([*face_sets.items(), *side_sets.items()]),
     )
 
 
-def _require_supported_solids(blocks: list[Block]) -> None:
+def _require_supported_solids(blocks: list[CellBlock]) -> None:
     others = sorted({block.kind for block in blocks if block.dimension == 3 and not block.is_supported_solid})
     if others:
         raise unsupported(others)
@@ -53,8 +60,10 @@ def _require_supported_solids(blocks: list[Block]) -> None:
 
 
 def _usable(labels: Ints | None, what: str, source: str) -> Ints | None:
-    if labels is not None and (repeat := first_repeat(labels)) is not None:
-        warnings.warn(f"{source}: {what} label {repeat} is used twice, so {what}s are numbered from 0", stacklevel=4)
+    """The labels if they are distinct. Otherwise None, with a warning."""
+    repeat = None if labels is None else first_repeat(labels)
+    if repeat is not None:
+        warn(f"{source}: {what} label {repeat} is used twice, so {what}s are numbered from 0")
         return None
     return labels
 
@@ -82,8 +91,9 @@ def _lower_sets(contents: Contents, side_corners: set[int]) -> tuple[dict[str, I
     return {name: distinct(nodes) for name, nodes in united(on_nodes).items()}, united(on_faces)
 
 
-def _outward(listed: Ints, cells: Ints, rows: Ints, sides: Ints) -> Ints:
-    """The corners of sides of the cells as they were listed, turning as they do on the reoriented cells."""
-    was_mirrored = (listed[rows] != cells[rows]).any(axis=1)
-    turned = np.where(was_mirrored, MIRRORED_SIDES[type_numbers(cells[rows]), sides], sides)
-    return side_nodes(cells[rows], turned)[:, :4]
+def _corners_of_sides(listed: TypedCells, cells: TypedCells, pairs: Ints) -> Ints:
+    """From pairs of a cell and its side as the file lists them, the corners of that side on the reoriented cell."""
+    rows, sides = pairs.T
+    owners = cells[rows]
+    was_mirrored = (listed.nodes[rows] != owners.nodes).any(axis=1)
+    return owners.side_nodes(reoriented_sides(owners, sides, was_mirrored))[:, :4]

@@ -1,25 +1,15 @@
-"""A mesh and its fields from a `meshio.Mesh`."""
+"""Reading a `meshio.Mesh`: its cells, sets and fields."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.building import built
-from numba_fem.formats.contents import (
-    Block,
-    Contents,
-    rows_by_value,
-    stacked,
-    united,
-    without_copies,
-)
+from numba_fem.formats.contents import CellBlock, Contents, rows_by_value, united
 from numba_fem.formats.gmsh.reading import unnamed_group
-from numba_fem.formats.solids import SOLIDS, unsupported
+from numba_fem.formats.solids import SOLID_NODE_COUNTS, SOLIDS, unsupported
 from numba_fem.formats.vtk.cells import NODE_ID, NODE_SET, kind_of, labels_in, marked_block, masked_sets
-from numba_fem.mesh.foreign import is_from_meshio
-from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 
@@ -29,35 +19,8 @@ _FAMILIES = "cell_tags"
 _NO_REGIONS = _PHYSICAL, "gmsh:geometrical", "vtkGhostType"
 
 
-class Converted(NamedTuple):
-    """The `mesh`, and copies of the fields by name: `point_data` has a row a node, and `cell_data` a row a cell."""
-
-    mesh: Mesh
-    point_data: dict[str, NDArray[Any]]
-    cell_data: dict[str, NDArray[Any]]
-
-    def __repr__(self) -> str:
-        return f"<Converted: {self.mesh}, point data {list(self.point_data)}, cell data {list(self.cell_data)}>"
-
-
-def from_meshio(other: Any) -> Converted:
-    """`(mesh, point_data, cell_data)` from a `meshio.Mesh`, with its sets and Gmsh's physical groups.
-
-    Nodes and solid cells keep their order. Surface and line cells give only sets, as in `read_mesh`.
-
-    >>> from numba_fem import box
-    >>> from_meshio(box((3, 2, 1)).to_meshio()).mesh.faces("xmin")
-    <Faces: 2 faces on 6 nodes>
-    """
-    if not (is_from_meshio(other) and hasattr(other, "cell_sets")):
-        raise InputError(f"from_meshio takes a meshio.Mesh, not a {type(other).__name__}; for a file, use read_mesh")
-    try:
-        return _converted(other)
-    except InputError as error:
-        raise InputError(f"cannot convert this meshio.Mesh: {error}") from error
-
-
-def _converted(other: Any) -> Converted:
+def read_meshio(other: Any) -> tuple[Contents, dict[str, NDArray[Any]], dict[str, NDArray[Any]]]:
+    """The contents, the point data, and the cell data, which have a row for each supported solid."""
     points = np.asarray(other.points)
     if points.ndim != 2 or points.shape[1] != 3 or points.dtype.kind not in "iuf":
         raise InputError(f"a solid's points are numbers of shape (nodes, 3), not {points.dtype} of {points.shape}")
@@ -65,37 +28,22 @@ def _converted(other: Any) -> Converted:
     for name, values in point_data.items():
         if values.shape[:1] != (len(points),):
             raise InputError(f"point data {name!r} has the shape {values.shape}, for {len(points):,} points")
-    by_number = {number: _block(other, number) for number, cells in enumerate(other.cells) if len(cells.data)}
-    solids = {number: block for number, block in by_number.items() if block.is_supported_solid}
-    blocks = [block for block in by_number.values() if not block.is_supported_solid]
+
+    blocks = {number: _block(other, number) for number, cells in enumerate(other.cells) if len(cells.data)}
+    solids = [number for number, block in blocks.items() if block.is_supported_solid]
     cell_data = {}
     if solids:
-        volume, kept = _volume(list(solids.values()), may_repeat=_PHYSICAL in other.cell_data)
-        blocks.append(volume)
         for name, parts in other.cell_data.items():
-            cell_data[name] = _joined(name, [np.asarray(parts[number]) for number in solids])[kept]
+            cell_data[name] = _joined(name, [np.asarray(parts[number]) for number in solids])
+
     contents = Contents(
         points=points.astype(np.float64),
-        blocks=blocks,
+        blocks=list(blocks.values()),
         node_ids=labels_in(_integer_columns(point_data), NODE_ID),
         node_sets=united(_node_sets(other, point_data)),
+        has_copies=_PHYSICAL in other.cell_data,  # MSH 2 lists a cell once for each of its groups
     )
-    return Converted(mesh=built(contents, "meshio.Mesh"), point_data=point_data, cell_data=cell_data)
-
-
-def _volume(solids: list[Block], may_repeat: bool) -> tuple[Block, Ints]:
-    """And which of their rows it has. MSH 2 lists a cell once for each of its groups."""
-    volume = stacked(solids)
-    rows = np.arange(len(volume.nodes))
-    if not may_repeat:
-        return volume, rows
-    labels = volume.ids
-    volume.ids = rows
-    volume = without_copies(volume)
-    assert volume.ids is not None
-    kept = volume.ids
-    volume.ids = None if labels is None else labels[volume.ids]
-    return volume, kept
+    return contents, point_data, cell_data
 
 
 def _joined(name: str, parts: list[NDArray[Any]]) -> NDArray[Any]:
@@ -104,7 +52,7 @@ def _joined(name: str, parts: list[NDArray[Any]]) -> NDArray[Any]:
     return np.concatenate(parts)
 
 
-def _block(other: Any, number: int) -> Block:
+def _block(other: Any, number: int) -> CellBlock:
     kind, nodes = _kind_and_nodes(other.cells[number])
     arrays = {}
     for name, parts in other.cell_data.items():
@@ -134,8 +82,8 @@ def _kind_and_nodes(cells: Any) -> tuple[str, Ints]:
         raise InputError(f"its {kind} cells must be rows of integers, not {nodes.dtype} of shape {nodes.shape}")
     if code := _LAGRANGE.get(kind.removeprefix("VTK_LAGRANGE_")):
         kind = kind_of(code, nodes.shape[1], 0)
-    if kind in SOLIDS and nodes.shape[1] != SOLIDS[kind].node_count:
-        raise InputError(f"its {kind} cells have {nodes.shape[1]} nodes each, not {SOLIDS[kind].node_count}")
+    if kind in SOLIDS and nodes.shape[1] != SOLID_NODE_COUNTS[kind]:
+        raise InputError(f"its {kind} cells have {nodes.shape[1]} nodes each, not {SOLID_NODE_COUNTS[kind]}")
     return kind, nodes.astype(np.int64)
 
 
@@ -163,7 +111,7 @@ def _indices(members: Any, count: int, what: str) -> Ints:
 
 
 def _physical_groups(other: Any, dimension: int, tags: Ints) -> Iterator[tuple[str, Ints]]:
-    """The field data give the tag and the dimension for each name."""
+    """The rows of each physical group. The field data give the tag and the dimension for each name."""
     names = {
         int(pair[0]): name for name, pair in other.field_data.items() if np.shape(pair) == (2,) and pair[1] == dimension
     }

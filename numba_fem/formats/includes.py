@@ -1,4 +1,4 @@
-"""Where the file is that a deck names. The deck may come from a system with other rules for names."""
+"""Finding a file that another one includes. It may have been named on a system with other rules for names."""
 
 import os
 import unicodedata
@@ -8,7 +8,10 @@ from numba_fem.runtime.errors import InputError
 
 
 def included_path(name: str, main: Path, including: Path) -> Path:
-    """CalculiX looks where it runs, beside the main file. People also name files from the one that includes them."""
+    """The path of an included file, which may not exist. Any letter case matches if the exact one is missing.
+
+    It is sought beside the main file, where CalculiX runs, and then beside the including file, as people also expect.
+    """
     written = Path(name.replace("\\", "/"))
     folders = main.parent, including.parent
     for folder in folders:

@@ -10,7 +10,7 @@ P = ParamSpec("P")
 
 
 def is_from_meshio(value: object) -> bool:
-    """A mesh or a block of cells."""
+    """Whether the value is one of meshio's objects, such as a mesh or a block of cells."""
     return any(kind.__module__.partition(".")[0] == "meshio" for kind in type(value).__mro__)
 
 
@@ -21,7 +21,7 @@ def refuse_meshio(value: object) -> None:
 
 
 def refusing_meshio(function: Callable[P, None]) -> Callable[P, None]:
-    """It looks at the arguments before Python finds one missing, as in `Mesh(m)`."""
+    """A decorator that refuses meshio's objects before Python finds an argument missing, as in `Mesh(m)`."""
 
     @wraps(function)
     def checked(*arguments: P.args, **options: P.kwargs) -> None:

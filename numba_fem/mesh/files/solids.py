@@ -1,0 +1,43 @@
+"""A file's blocks of solids as typed cells."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from numba_fem.elements.cell_types import CELL_TYPES
+from numba_fem.formats.contents import CellBlock, Contents, stacked
+from numba_fem.formats.solids import SOLIDS
+from numba_fem.mesh.cells import TypedCells
+from numba_fem.mesh.copies import first_copies
+from numba_fem.runtime.host.arrays import Ints
+
+_BY_NAME = {kind.name: kind for kind in CELL_TYPES}
+TYPE_OF_KIND = {kind: _BY_NAME[name] for kind, name in SOLIDS.items()}  # by the names that `formats` uses
+
+
+def cells_of_block(block: CellBlock) -> TypedCells:
+    """The cells of a block of supported solids, which must not be empty."""
+    return TypedCells.numbered(block.nodes, list(TYPE_OF_KIND.values()), block.solid_kinds)
+
+
+def without_copies(contents: Contents) -> tuple[Contents, Ints | slice]:
+    """Where the format may list a solid again, keep it once, in the groups of all its copies.
+
+    Also gives the rows that are kept, counted through all blocks of supported solids.
+    """
+    if not contents.has_copies:
+        return contents, slice(None)
+    solids = [block for block in contents.blocks if block.is_supported_solid and len(block.nodes)]
+    if not solids:
+        return contents, slice(None)
+    block = stacked(solids)
+    cells = cells_of_block(block)
+    rows = np.arange(len(cells))
+    firsts = first_copies(cells.nodes.astype(np.int64, copy=False), cells.per_cell(lambda kind: kind.node_count))
+    firsts = np.where(cells.type_indices[firsts] == cells.type_indices, firsts, rows)  # another type is no mere copy
+
+    is_kept = firsts == rows
+    kept = np.flatnonzero(is_kept)
+    volume = block.taken(kept, new_rows=(np.cumsum(is_kept) - 1)[firsts])
+    others = [block for block in contents.blocks if not block.is_supported_solid]
+    return replace(contents, blocks=[*others, volume], has_copies=False), kept
