@@ -1,4 +1,4 @@
-"""`box` as users call it: above both the meshes and their distribution."""
+"""The public `box`. It lives above `mesh` and `parallel`, since it may distribute what it builds."""
 
 from __future__ import annotations
 

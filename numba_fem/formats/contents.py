@@ -17,7 +17,7 @@ _DIMENSIONS = {"vertex": 0, "line": 1, "triangle": 2, "quad": 2, "polygon": 2}
 
 
 @dataclass(eq=False)
-class CellBlock:
+class FileBlock:
     """Cells of one type, which has meshio's name. The nodes of the supported solids are in VTK's order."""
 
     kind: str
@@ -43,9 +43,9 @@ class CellBlock:
             return self.mixed_kinds
         return np.full(len(self.nodes), list(SOLIDS).index(self.kind), np.uint8)
 
-    def taken(self, rows: Ints, new_rows: Ints) -> "CellBlock":
+    def taken(self, rows: Ints, new_rows: Ints) -> "FileBlock":
         """A block of these rows. `new_rows` maps each old row to its new one, for the groups and tags."""
-        return CellBlock(
+        return FileBlock(
             kind=self.kind,
             nodes=self.nodes[rows],
             ids=None if self.ids is None else self.ids[rows],
@@ -60,7 +60,7 @@ class Contents:
     """The mesh in a file, or one piece of it, as the file lists it. Nothing has been checked yet."""
 
     points: Floats
-    blocks: list[CellBlock]
+    blocks: list[FileBlock]
     node_ids: Ints | None = None
     first_node: int | None = 0  # the number from which blocks and sets count nodes; None if they use `node_ids`
     node_sets: dict[str, Ints] = field(default_factory=dict)
@@ -91,15 +91,15 @@ def numbered_groups(prefix: str, numbers: Ints) -> dict[str, Ints]:
     return {f"{prefix}_{number}": rows for number, rows in rows_by_value(numbers).items() if number}
 
 
-def by_kind(blocks: Iterable[CellBlock]) -> list[list[CellBlock]]:
+def by_kind(blocks: Iterable[FileBlock]) -> list[list[FileBlock]]:
     """Group the blocks that can be stacked. The supported solids form one group, so that they keep their order."""
-    found: dict[str, list[CellBlock]] = {}
+    found: dict[str, list[FileBlock]] = {}
     for block in blocks:
         found.setdefault(MIXED if block.is_supported_solid else block.kind, []).append(block)
     return list(found.values())
 
 
-def interleaved(placed: list[tuple[CellBlock, Ints]]) -> list[CellBlock]:
+def interleaved(placed: list[tuple[FileBlock, Ints]]) -> list[FileBlock]:
     """Merge the supported solids into one block, in the file's order.
 
     Each block comes with the increasing positions of its rows in the file.
@@ -112,7 +112,7 @@ def interleaved(placed: list[tuple[CellBlock, Ints]]) -> list[CellBlock]:
     return [solid, *(block for block, _ in placed if not block.is_supported_solid)]
 
 
-def stacked(blocks: list[CellBlock]) -> CellBlock:
+def stacked(blocks: list[FileBlock]) -> FileBlock:
     """One block from several of the same type, or of any supported solids."""
     if len(blocks) == 1:
         return blocks[0]
@@ -121,7 +121,7 @@ def stacked(blocks: list[CellBlock]) -> CellBlock:
     ids = [block.ids for block in blocks if block.ids is not None]
     is_mixed = any(block.kind == MIXED or block.kind != blocks[0].kind for block in blocks)
     width = max(block.nodes.shape[1] for block in blocks)
-    return CellBlock(
+    return FileBlock(
         kind=MIXED if is_mixed else blocks[0].kind,
         nodes=one_array([block.nodes for block in blocks], width),
         ids=np.concatenate(ids) if len(ids) == len(blocks) else None,

@@ -11,7 +11,7 @@ _ROOM_FOR_A_LIBRARY = 128 << 20
 
 
 def out_of_memory(error: BaseException) -> InputError | None:
-    """What to raise if that is the cause. Call it while the failed work still holds its arrays.
+    """The error to raise if memory ran out, and otherwise None. Call it while the failed work holds its arrays.
 
     Some libraries hide the cause behind "not installed" or "HDF error", so the system is asked too.
     """
@@ -31,11 +31,12 @@ def _has_room() -> bool:
 
 @contextmanager
 def naming_what_is_lacking(action: str, path: Path) -> Iterator[None]:
-    """Memory, or one of the libraries that are imported only when a format needs them. `action` is a verb."""
+    """A context that explains a lack of memory, or of a format's optional library. `action` is a verb."""
     try:
         yield
     except (MemoryError, ImportError) as error:
-        if lack := out_of_memory(error):
+        lack = out_of_memory(error)
+        if lack:
             raise InputError(f"cannot {action} {path}: {lack}") from error
         assert isinstance(error, ImportError)
         if isinstance(error, ModuleNotFoundError):
@@ -45,11 +46,12 @@ def naming_what_is_lacking(action: str, path: Path) -> Iterator[None]:
 
 @contextmanager
 def naming_the_damage() -> Iterator[None]:
-    """Around a parser. XML, HDF5, netCDF, TIFF and compressed data each fail in their own ways."""
+    """A context that turns a parser's errors into ours. XML, HDF5, netCDF, TIFF and zlib each fail in their own way."""
     try:
         yield
     except Exception as error:
-        if lack := out_of_memory(error):
+        lack = out_of_memory(error)
+        if lack:
             raise lack from error
         if isinstance(error, InputError | ImportError | Warning):
             raise

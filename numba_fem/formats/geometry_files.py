@@ -11,7 +11,7 @@ _SURFACES = {".stl", ".obj", ".ply", ".off", ".3mf", ".amf", ".gltf", ".glb", ".
 
 
 def how_to_mesh(path: Path) -> str | None:
-    """For a CAD or surface file, by its suffix: what it is and what to do, to follow "cannot read NAME: "."""
+    """Advice to follow "cannot read NAME: " if the suffix is that of a CAD or surface file, and otherwise None."""
     suffix = path.suffix.lower()
     if suffix in _OPEN_CAD:
         return f"it is {_OPEN_CAD[suffix]} geometry, not a mesh. Mesh it with Gmsh and read the .msh file: {_HOW_TO}"

@@ -14,7 +14,7 @@ from numba_fem.runtime.files.limits import require_size
 
 @contextmanager
 def writing_hdf5(path: Path) -> Iterator[Any]:
-    """It is built in memory. On a full disk the library loses errors, and cannot close the file."""
+    """An HDF5 file that is built in memory, since on a full disk the library loses errors and cannot close it."""
     import h5py
 
     content = BytesIO()
@@ -24,6 +24,6 @@ def writing_hdf5(path: Path) -> Iterator[Any]:
 
 
 def loaded(dataset: Any) -> NDArray[Any]:
-    """An HDF5 or netCDF array, whose declared size may be far beyond that of its file."""
+    """Read an HDF5 or netCDF array. Its size is checked first, as it may be declared far beyond that of its file."""
     require_size(int(dataset.size) * max(np.dtype(dataset.dtype).itemsize, 8), f"array {dataset.name}", copies=4)
     return np.asarray(dataset[...])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import count, takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
@@ -19,28 +19,24 @@ _SIGNED_16_BITS = [-32768, 1]
 _WAY_OUT = "in ImageJ, convert it to 32 bits, which stores the calibrated values, or remove the calibration"
 
 
-class _Function(NamedTuple):
-    coefficients: int
-    formula: Callable[..., Floats]
-
-
 def _polynomial(x: Floats, *coefficients: float) -> Floats:
     return np.asarray(polyval(x, coefficients))
 
 
-# By ImageJ's number. Outside its domain, a function has the value that ImageJ gives it.
-_FUNCTIONS = {
-    **{degree - 1: _Function(degree + 1, _polynomial) for degree in (1, 2, 3, 4)},
-    4: _Function(2, lambda x, a, b: a * np.exp(b * x)),
-    5: _Function(2, lambda x, a, b: a * x**b),
-    6: _Function(2, lambda x, a, b: a * np.where(x > 0, np.log(b * x), -1000)),
-    7: _Function(4, lambda x, a, b, c, d: d + (a - d) / (1 + (x / c) ** b)),  # Rodbard
-    8: _Function(4, lambda x, a, b, c, d: np.where(x > a, b * (x - a) ** c * np.exp((a - x) / d), 0)),  # gamma variate
-    9: _Function(3, lambda x, a, b, c: a + b * np.log(x - c)),
-    10: _Function(4, lambda x, a, b, c, d: np.where((a <= x) & (x < d), c * ((x - a) / (d - x)) ** (1 / b), 0)),
-    11: _Function(3, lambda x, a, b, c: a * np.exp(-b * x) + c),
-    12: _Function(4, lambda x, a, b, c, d: a + (b - a) * np.exp(-((x - c) ** 2) / (2 * d**2))),
-    13: _Function(3, lambda x, a, b, c: a * (1 - np.exp(-b * x)) + c),
+# By ImageJ's number: how many coefficients a function has, and its formula.
+# Outside its domain, a function has the value that ImageJ gives it.
+_FUNCTIONS: dict[int, tuple[int, Callable[..., Floats]]] = {
+    **{degree - 1: (degree + 1, _polynomial) for degree in (1, 2, 3, 4)},
+    4: (2, lambda x, a, b: a * np.exp(b * x)),
+    5: (2, lambda x, a, b: a * x**b),
+    6: (2, lambda x, a, b: a * np.where(x > 0, np.log(b * x), -1000)),
+    7: (4, lambda x, a, b, c, d: d + (a - d) / (1 + (x / c) ** b)),  # Rodbard
+    8: (4, lambda x, a, b, c, d: np.where(x > a, b * (x - a) ** c * np.exp((a - x) / d), 0)),  # gamma variate
+    9: (3, lambda x, a, b, c: a + b * np.log(x - c)),
+    10: (4, lambda x, a, b, c, d: np.where((a <= x) & (x < d), c * ((x - a) / (d - x)) ** (1 / b), 0)),
+    11: (3, lambda x, a, b, c: a * np.exp(-b * x) + c),
+    12: (4, lambda x, a, b, c, d: a + (b - a) * np.exp(-((x - c) ** 2) / (2 * d**2))),
+    13: (3, lambda x, a, b, c: a * (1 - np.exp(-b * x)) + c),
 }
 
 
@@ -64,8 +60,9 @@ def calibrated(stored: NDArray[Any], description: Mapping[str, Any], is_inverted
         table = table.astype(_narrowest_type(table))
     require_size(stored.size * table.itemsize, "the calibrated image")
     values = table[stored]
-    if not np.isfinite(table).all() and (undefined := stored[~np.isfinite(values)]).size:
-        raise InputError(f"its ImageJ calibration has no finite value for the stored value {undefined[0]}: {_WAY_OUT}")
+    if not np.isfinite(table).all() and not np.isfinite(values).all():
+        undefined = stored[~np.isfinite(values)][0]
+        raise InputError(f"its ImageJ calibration has no finite value for the stored value {undefined}: {_WAY_OUT}")
     return values
 
 
@@ -75,10 +72,10 @@ def _table(number: Any, coefficients: list[float], levels: Floats, is_inverted: 
         return np.log10(255 / np.maximum(brightness, 0.5))
     if number not in _FUNCTIONS:
         raise InputError(f"its ImageJ calibration is function {number}, which the file does not define: {_WAY_OUT}")
-    function = _FUNCTIONS[number]
-    if len(coefficients) < function.coefficients:
+    needed, formula = _FUNCTIONS[number]
+    if len(coefficients) < needed:
         raise InputError(f"its ImageJ calibration lacks the coefficient c{len(coefficients)}: {_WAY_OUT}")
-    return function.formula(levels, *np.array(coefficients[: function.coefficients]))
+    return formula(levels, *np.array(coefficients[:needed]))
 
 
 def _narrowest_type(table: Floats) -> type:

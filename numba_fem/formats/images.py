@@ -62,7 +62,8 @@ def _read(source: Path) -> tuple[NDArray[Any], Spacing]:
     if os.path.isdir(source):
         slices, spacing = _read_folder(source)
         return without_palettes(slices).T, spacing
-    if (problem := why_not_a_file(source)) or not source.stat().st_size:
+    problem = why_not_a_file(source)
+    if problem or not source.stat().st_size:
         raise InputError(problem or "it is empty")
     if source.suffix.lower() in _TIFF:
         slices, spacing = read_tiff(source)
@@ -92,7 +93,7 @@ def _read_folder(folder: Path) -> tuple[Slices, Spacing]:
 
 
 def _slices_in(folder: Path) -> list[Path]:
-    """In the order of the last number that differs between their names, which must run on evenly."""
+    """The TIFF files, ordered by the last number that differs between their names. It must increase evenly."""
     files = [file for file in folder.iterdir() if file.suffix.lower() in _TIFF and not file.name.startswith(".")]
     if not files:
         raise InputError("the folder has no .tif or .tiff file")
@@ -103,13 +104,16 @@ def _slices_in(folder: Path) -> list[Path]:
         if pattern != other or number < 0 or number == following:
             raise InputError(f"{file.name} and {beside.name} are not numbered as slices of one stack: move one away")
     (before_number, _), _, first = named[0]
-    if len(named) > 1 and (found := _NOT_A_SLICE.search(before_number)):
+    found = _NOT_A_SLICE.search(before_number)
+    if found and len(named) > 1:
         raise InputError(
             f"{first.name} and the others are numbered as {'channels' if found['channel'] else 'times'}. "
             "If they are slices, name them so, with z before the number"
         )
     gaps = np.diff([number for _, number, _ in named])
-    for at in np.flatnonzero(gaps > gaps.min(initial=1 << 62))[:1]:
+    is_too_wide = gaps > gaps.min(initial=1 << 62)
+    if is_too_wide.any():
+        at = is_too_wide.argmax()
         raise InputError(f"a slice is missing between {named[at][2].name} and {named[at + 1][2].name}")
     return [file for *_, file in named]
 

@@ -45,5 +45,5 @@ def _entries(folder: Path) -> list[str]:
 
 
 def _folded(name: str) -> str:
-    """On macOS an accent may be stored apart from its letter."""
+    """The name in a form to compare. On macOS an accent may be stored apart from its letter."""
     return unicodedata.normalize("NFD", name).casefold()

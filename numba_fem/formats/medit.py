@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.formats.contents import CellBlock, Contents, numbered_groups, rows_by_value
+from numba_fem.formats.contents import Contents, FileBlock, numbered_groups, rows_by_value
 from numba_fem.formats.export import Export, warn_if_reordered
 from numba_fem.formats.numbers import Cursor, cut_short, plain_text, whole
 from numba_fem.formats.solids import SOLIDS, SUPPORTED
@@ -68,8 +68,10 @@ def read_medit(source: Path) -> Contents:
             raise InputError(f"it has {keyword}, which cannot be read; {SUPPORTED}")
         elif not keyword[0].isalpha():
             raise InputError(f"{keyword[:30]!r} is where a keyword should be, so a count is wrong")
-        elif found := _NEXT_KEYWORD.search(cursor.data, cursor.position):
-            cursor.position = found.start()
+        else:
+            following = _NEXT_KEYWORD.search(cursor.data, cursor.position)
+            assert following  # the pattern also matches the end
+            cursor.position = following.start()
     if not keyword:
         _require_no_sign_of_a_cut(len(vertices), blocks)
     return _contents(vertices[:, :3], whole(vertices[:, 3], "Vertices"), blocks)
@@ -127,8 +129,8 @@ def write_medit(path: Path, export: Export) -> None:
         file.write("\nEnd\n")
 
 
-def _require_no_sign_of_a_cut(vertex_count: int, blocks: list[CellBlock]) -> None:
-    """Some programs write no End. A file that was cut before a further type of solid leaves vertices unused."""
+def _require_no_sign_of_a_cut(vertex_count: int, blocks: list[FileBlock]) -> None:
+    """Check a file without End, as some programs write. One cut before a type of solid leaves vertices unused."""
     solids = [block.nodes.reshape(-1) for block in blocks if block.dimension == 3]
     if not solids:
         return
@@ -144,14 +146,14 @@ def _require_three(dimension: int) -> None:
         raise InputError(f"it has no solid cells: its Dimension is {dimension}")
 
 
-def _block(kind: str, rows: Ints) -> CellBlock:
+def _block(kind: str, rows: Ints) -> FileBlock:
     prefix = "edge_ref" if kind.startswith("line") else "ref"  # references of edges and of vertices both give node sets
-    return CellBlock(
+    return FileBlock(
         kind=kind, nodes=rows[:, :-1], ids=np.arange(1, len(rows) + 1), groups=numbered_groups(prefix, rows[:, -1])
     )
 
 
-def _contents(points: Floats, references: Ints, blocks: list[CellBlock]) -> Contents:
+def _contents(points: Floats, references: Ints, blocks: list[FileBlock]) -> Contents:
     first = 1
     for block in blocks:
         if block.dimension == 3:  # the file numbers each type from 1, but labels must be distinct

@@ -39,6 +39,7 @@ def parsed(text: bytes, dtype: DTypeLike, what: str) -> NDArray[Any]:
 
 
 def whole(values: NDArray[Any], what: str) -> Ints:
+    """The values as int64. Reals must be whole numbers."""
     if values.dtype.kind == "f":
         is_whole = (np.abs(values) <= 2.0**53) & (values == np.floor(values))
         if not is_whole.all():
@@ -62,12 +63,14 @@ def like_records(values: Ints, start: int, width: int, columns: list[int], most:
 
 
 class Cursor:
+    """A position in a file's bytes, which reading moves forward."""
+
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.position = 0
 
     def word(self) -> bytes:
-        """Empty at the end."""
+        """The next word, which is empty at the end of the file."""
         found = _WORD.match(self.data, self.position)
         assert found
         self.position = found.end()

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from numba_fem.formats.contents import CellBlock, Contents
+from numba_fem.formats.contents import Contents, FileBlock
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 
 
 def resolved(contents: Contents) -> Contents:
     """The same contents, with every node counted from 0."""
-    lookup = _Lookup(contents)
+    lookup = _NodeLookup(contents)
 
-    def of_block(block: CellBlock) -> CellBlock:
+    def of_block(block: FileBlock) -> FileBlock:
         nodes = lookup.indices(block.nodes)
         if nodes.min(initial=0) < 0:
             row, column = np.argwhere(nodes < 0)[0]
@@ -45,14 +45,17 @@ def _undefined(owner: str, node: int) -> InputError:
     return InputError(f"{owner} refers to node {node}, which the file does not define")
 
 
-class _Lookup:
+class _NodeLookup:
+    """A map from a file's node numbers to indices: a table if the numbers are dense, and otherwise a search."""
+
     def __init__(self, contents: Contents) -> None:
         count = len(contents.points)
         if not count:
             raise InputError("it has no nodes")
         if contents.first_node is None and contents.node_ids is not None:
             self._labels = contents.node_ids.astype(np.int64)
-            if (repeat := first_repeat(self._labels)) is not None:
+            repeat = first_repeat(self._labels)
+            if repeat is not None:
                 raise InputError(f"node {repeat} is defined twice")
         else:
             self._labels = np.arange(count) + (contents.first_node or 0)
@@ -67,7 +70,7 @@ class _Lookup:
             self._ordered = self._labels[self._order]
 
     def indices(self, numbers: Ints) -> Ints:
-        """-1 where there is no such node."""
+        """The index of each node, or -1 where there is no such node."""
         numbers = numbers.astype(np.int64, copy=False)
         if self._table is None:
             found = self._order.take(np.searchsorted(self._ordered, numbers), mode="clip")

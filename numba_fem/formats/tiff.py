@@ -39,7 +39,7 @@ class Slices(NamedTuple):
 
 
 def read_tiff(source: Path) -> tuple[Slices, Spacing]:
-    """Pages that were appended one by one are each a series."""
+    """The slices and the voxel spacing of a file. Pages that were appended one by one are each a series."""
     import tifffile
 
     with _refusing_damage(), tifffile.TiffFile(source) as file:
@@ -50,7 +50,8 @@ def read_tiff(source: Path) -> tuple[Slices, Spacing]:
         parts = {f"series {number}": _slices_of(file, one) for number, one in enumerate(series, 1)}
         _require_one_volume(file, series, [len(part.values) for part in parts.values()])
         slices = stacked(parts)
-        if description := file.imagej_metadata:
+        description = file.imagej_metadata
+        if description:
             is_inverted = file.pages.first.photometric == _WHITE_IS_ZERO
             slices = slices._replace(values=calibrated(slices.values, description, is_inverted))
         return slices, spacing_of(file)
@@ -152,7 +153,7 @@ def _inverted(layer: NDArray[Any], bits: int) -> NDArray[Any]:
 
 
 def _one_sample(series: Any) -> NDArray[Any]:
-    """Indexed [z, y, x]."""
+    """The grey value of each pixel, indexed [z, y, x]."""
     _require_decoder(series.keyframe)
     values = series.asarray()
     axes = series.axes
@@ -199,7 +200,7 @@ def _grey(samples: NDArray[Any], page: Any) -> NDArray[Any]:
 
 @contextmanager
 def _refusing_damage() -> Iterator[None]:
-    """tifffile only logs that pages are missing, and gives fewer slices or zeros."""
+    """A context that raises what tifffile only logs: it gives fewer slices, or zeros, for missing pages."""
     logger = logging.getLogger("tifffile")
     problems = list[str]()
 

@@ -82,7 +82,7 @@ def _in_one_unit(sizes: list[float], units: list[Any]) -> Spacing:
 
 
 def _plain_name(unit: str) -> str:
-    """In lower case and the singular. ImageJ escapes the micro sign as Java does, and Unicode has two of them."""
+    """The unit in lower case and the singular. ImageJ escapes the micro sign, and Unicode has two of them."""
     unescaped = re.sub(r"\\u([0-9a-fA-F]{4})", lambda found: chr(int(found[1], 16)), unit)
     name = unicodedata.normalize("NFKC", unescaped).strip().lower()
     return name[:-1] if len(name) > 3 and name.removesuffix("s") in _METRES and name not in _METRES else name

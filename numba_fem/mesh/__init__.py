@@ -1,1 +1,1 @@
-"""Meshes, their generators, selections and files."""
+"""Meshes with typed cells: their generators, checks, selections and topology."""

@@ -8,11 +8,15 @@ from numba_fem.runtime.lang.jit import Array
 
 
 class Adjacency(NamedTuple):
-    """uses[starts[node]:starts[node + 1]] holds each place in the flat cells that has the node, in increasing order."""
+    """The node-to-cell map, in CSR form.
+
+    `uses[starts[node]:starts[node + 1]]` holds each position in the flat cells that has the node, in increasing order.
+    """
 
     starts: Array  # int64
     uses: Array  # uint32
 
 
 def build_adjacency(device: Device, cells: Array, node_count: int) -> Adjacency:
-    return Adjacency(*places_by_value(device, cells, node_count))
+    starts, uses = places_by_value(device, cells, node_count)
+    return Adjacency(starts=starts, uses=uses)

@@ -26,7 +26,7 @@ def box(shape: ArrayLike, size: ArrayLike = (1.0, 1.0, 1.0), origin: ArrayLike =
     corner = three_numbers(origin, "origin")
     if min(lengths) <= 0:
         raise InputError(f"size must be positive, not {size!r}")
-    grid = Grid(tuple(counts.tolist()), lengths, corner)
+    grid = Grid(shape=tuple(counts.tolist()), size=lengths, origin=corner)
     reach = np.abs(corner) + lengths
     if reach.max() > 1e60 or (grid.spacing < np.maximum(1e-14 * reach, 1e-60)).any():
         raise InputError(f"cells of size {grid.spacing.tolist()} at origin {corner} are out of the range of float64")
@@ -41,6 +41,8 @@ def three_numbers(values: ArrayLike, name: str) -> tuple[float, ...]:
 
 
 class Box(Mesh):
+    """A mesh that is a whole uniform grid."""
+
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
         self._volume = math.prod(grid.size)
@@ -98,7 +100,8 @@ class Box(Mesh):
         return np.broadcast_to(near.reshape((-1,) + (1,) * axis), self._grid.node_shape[::-1]).reshape(-1)
 
     def boundary_within(self, selected: Mask) -> Faces:
-        return joined([grid_side(self._grid, side, selected.reshape(self._grid.node_shape[::-1])) for side in range(6)])
+        on_grid = selected.reshape(self._grid.node_shape[::-1])
+        return joined([grid_side(self._grid, side, on_grid) for side in range(6)])
 
     def points_on(self, device: Device) -> Array:
         return self.kept(("points", device), lambda: self._grid.points_on(device))

@@ -38,7 +38,7 @@ def _as_sets(cells: NDArray[Any], counts: NDArray[Any]) -> Ints:
 
 @ForEach
 def _hash_nodes(cell: int, cells: Array, width: int, counts: Array, hashes: Array) -> None:
-    """A sum over the cell's distinct nodes, so their order does not matter."""
+    """Hash a cell's set of nodes. The hash is a sum over the distinct nodes, so their order does not matter."""
     start = cell * width
     total = 0
     for place in range(start, start + counts[cell]):

@@ -23,6 +23,8 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class Grid:
+    """A box that reaches from `origin` to `origin + size`, divided into equal cells."""
+
     shape: tuple[int, ...]  # cells along x, y and z
     size: tuple[float, ...]
     origin: tuple[float, ...]

@@ -18,6 +18,8 @@ _SAMPLE_EDGE = 48
 
 
 class ImageKind(Enum):
+    """What the values of an image seem to be."""
+
     MASK = auto()  # booleans
     LABELS = auto()
     GREY = auto()  # taken as labels, for want of a threshold
@@ -25,7 +27,7 @@ class ImageKind(Enum):
 
 
 class _StepStatistics(NamedTuple):
-    """A step is a pair of face neighbours that differ, neither of them 0."""
+    """How the values vary. A step is a pair of face neighbours that differ, neither of them 0."""
 
     median_step: float
     restlessness: float  # the share of steps that the next voxel follows with another
@@ -33,7 +35,7 @@ class _StepStatistics(NamedTuple):
 
 
 def kind_of(image: NDArray[Any]) -> ImageKind:
-    """For an image that was given no threshold."""
+    """Classify an image that was given no threshold."""
     if image.dtype == np.bool_:
         return ImageKind.MASK
     return ImageKind.GREY if image.max() >= _FEWEST_GREY_LEVELS and _is_grey(image) else ImageKind.LABELS
@@ -71,7 +73,7 @@ def _is_grey(image: NDArray[Any]) -> bool:
 
 
 def _distinct_values(image: NDArray[Any]) -> NDArray[np.int64]:
-    """In increasing order. Only the first of a run of equal voxels needs sorting."""
+    """The image's values, in increasing order. Only the first of a run of equal voxels needs sorting."""
     firsts = []
     for layer in image:
         flat = layer.ravel()
@@ -80,7 +82,7 @@ def _distinct_values(image: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def _busiest_block(image: NDArray[Any]) -> NDArray[np.int64]:
-    """Of the blocks that cover the image, the one with the most steps."""
+    """The block with the most steps, among those that cover the image."""
     starts = [
         [min(start, max(length - _SAMPLE_EDGE, 0)) for start in range(0, length, _SAMPLE_EDGE)]
         for length in image.shape
@@ -91,7 +93,7 @@ def _busiest_block(image: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def _steps(block: NDArray[Any], axis: int) -> NDArray[np.bool_]:
-    """With `axis` first."""
+    """Whether there is a step between each pair of neighbours along `axis`, which becomes the first axis."""
     layers = np.moveaxis(block, axis, 0)
     return np.asarray((layers[1:] != layers[:-1]) & (layers[1:] != 0) & (layers[:-1] != 0))
 
@@ -115,7 +117,7 @@ def _step_statistics(block: NDArray[np.int64]) -> _StepStatistics:
 
 
 def _region_count(block: NDArray[np.int64]) -> int:
-    """On a grid twice as fine, where an entry between two voxels joins them if they are equal."""
+    """Count the regions on a grid twice as fine, where an entry between two equal voxels joins them."""
     from scipy import ndimage
 
     fine = np.zeros([2 * length - 1 for length in block.shape], np.bool_)

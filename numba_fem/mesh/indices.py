@@ -9,14 +9,14 @@ from numba_fem.runtime.host.arrays import Ints
 
 
 class Indices:
-    """Knows the arrays of one kind that meshes gave out, and views of them, while they live. It knows no copy."""
+    """A register of the index arrays of one kind that meshes gave out. It recognises views, but not copies."""
 
     def __init__(self, advice: str) -> None:
         self._advice = advice
         self._given = WeakValueDictionary[int, Ints]()
 
     def given_out(self, indices: Ints) -> Ints:
-        """They must not share their memory with anything else."""
+        """Register the array and return it. It must not share its memory with anything else."""
         self._given[id(_owner(indices))] = _owner(indices)
         return indices
 
@@ -37,6 +37,6 @@ CELLS = Indices("these are indices of cells, but nodes are wanted. For a cell se
 
 
 def refuse_mask_of_numbers(listed: Ints, count: int, user: str, kind: str) -> None:
-    """As indices, a 0 or a 1 for each of `count` would choose the first two."""
+    """Refuse a mask of zeros and ones. Taken as indices, it would select only the first two items."""
     if listed.shape == (count,) and count > 2 and listed.dtype != np.bool_ and ((listed == 0) | (listed == 1)).all():
         raise InputError(f"{user}: a mask of {kind} must have dtype bool, not {listed.dtype}")

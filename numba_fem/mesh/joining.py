@@ -132,7 +132,7 @@ def _carry_image_values(meshes: Sequence[Mesh], joined: Mesh) -> None:
 
 
 def _require_no_hidden_seam(apart: Mesh, merged: Mesh) -> None:
-    """If two bodies match only in part, the rest becomes a crack in one body, which a solve would accept."""
+    """Refuse bodies that match only in part. The rest would be a crack in one body, which a solve would accept."""
     before = apart.bodies(CPU)
     if before is None:
         return
@@ -147,7 +147,7 @@ def _require_no_hidden_seam(apart: Mesh, merged: Mesh) -> None:
 
 
 def _keep_sides_outside(merged: Mesh) -> None:
-    """Of two boxes in a row, "xmin" then means the end of the row, and not also the faces where they meet."""
+    """Drop the inner faces from the sides of boxes, so that "xmin" of two boxes in a row is the end of the row."""
     for name in merged.face_sets.keys() & SIDE_NAMES:
         faces = merged.face_sets[name]
         outside, _ = matching(merged.boundary_within(mask_of(faces, merged.node_count)), faces)

@@ -128,7 +128,7 @@ class Local(Fragment):
         write_pvtu(target, piece.export(at_nodes, at_cells, with_sets=False), communicator)
 
     def take_sets(self, node_sets: dict[str, Ints], face_sets: dict[str, Ints]) -> None:
-        """Keeps the owned nodes of the whole mesh's sets, and the faces that have one."""
+        """Keep the owned nodes of the whole mesh's sets, and the faces that have such a node."""
         if not (node_sets or face_sets):
             return
         numbers = np.append(self.node_numbers(np.arange(self.node_count)), self.outline.node_count)
@@ -149,7 +149,7 @@ class Local(Fragment):
 
 
 class Numbering(NamedTuple):
-    """From local nodes and cells to those of the whole mesh."""
+    """The index in the whole mesh of each local node and cell, and each cell's index in the image."""
 
     nodes: Ints
     cells: Ints

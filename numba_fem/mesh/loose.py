@@ -45,7 +45,7 @@ class LooseParts:
 
 
 def find_loose(solid: Mask, anchors: Sequence[str]) -> LooseParts:
-    """`solid` is indexed [z, y, x]. Kept are the bodies that reach all `anchors` or, with none, the largest."""
+    """Find the parts of `solid` [z, y, x] other than the bodies that reach all `anchors` or, with none, the largest."""
     from scipy import ndimage
 
     bodies, count = ndimage.label(solid)
@@ -65,10 +65,17 @@ def find_loose(solid: Mask, anchors: Sequence[str]) -> LooseParts:
             hangs = is_left & holds[group_of]
         found.append(sizes[hangs])
         is_left &= ~hangs
-    return LooseParts(found[0], found[1], sizes[is_left], read_only(mask.T), int(sizes[is_kept].sum()))
+    return LooseParts(
+        on_edges=found[0],
+        on_corners=found[1],
+        islands=sizes[is_left],
+        mask=read_only(mask.T),
+        kept_voxels=int(sizes[is_kept].sum()),
+    )
 
 
 def _anchored(bodies: Ints, count: int, anchors: Sequence[str]) -> Mask:
+    """Whether each body reaches all of these sides."""
     is_kept = np.arange(count + 1) > 0
     for name in anchors:
         axis, end = divmod(SIDE_NAMES.index(name), 2)

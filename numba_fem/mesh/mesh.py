@@ -209,7 +209,7 @@ class Mesh(Public):
         return self.cell_labels(np.arange(self.cell_count))
 
     def volume(self) -> float:
-        """Of all cells, in the unit of the points cubed."""
+        """The volume of all cells, in the unit of the points cubed."""
         return self._volume
 
     def nodes(

@@ -147,7 +147,7 @@ class Midsides:
         return self.mesh.with_ghosts(dense)
 
     def interpolated(self, nodes: Ints, rows: Floats, midsides: Ints) -> Floats:
-        """From `rows` at `nodes`, the mean of the two ends of each of these `midsides`."""
+        """Interpolate `rows` at `nodes` to these `midsides`: each gets the mean of its edge's two ends."""
         return self.scattered(nodes, rows)[self.ends[midsides]].mean(axis=1)
 
     def halves(self, rows: Floats) -> Floats:

@@ -19,7 +19,7 @@ class SideLookup:
         self._lowest = lowest[self._order]
 
     def matching(self, listed: Ints) -> tuple[Faces, Ints]:
-        """As `faces.matching`."""
+        """The side under each distinct face in `listed`, and the rows that have none. See `faces.matching`."""
         near = self._order[places_among(self._lowest, listed[:, :4].min(axis=1))]
         return matching(self._sides[np.sort(near)], listed)
 

@@ -18,6 +18,8 @@ SetName = str | int  # an integer is a label of an image
 
 
 class Tags(NamedTuple):
+    """The labels and cell sets of a mesh. Each is optional."""
+
     node_ids: Ints | None = None
     cell_ids: Ints | None = None
     image_labels: Ints | None = None  # of each cell

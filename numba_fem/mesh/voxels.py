@@ -89,7 +89,7 @@ def loose_parts(labels: ArrayLike, *, threshold: float | None = None, anchors: s
 
 
 def solid_of(image: NDArray[Any], threshold: float | None) -> Mask:
-    """Indexed [z, y, x]."""
+    """Check the image, and give whether each voxel is solid, indexed [z, y, x]."""
     if image.ndim != 3 or not image.size:
         raise InputError(f"labels must be an array indexed [x, y, z], not of shape {image.shape}")
     if image.dtype.kind not in "biuf":
@@ -131,7 +131,7 @@ def _filled(whole: Mesh, solid: Mask) -> Mesh:
 
 
 class Voxels(Mesh):
-    """`solid` is indexed [z, y, x]. Like a box, it lists its points and cells only when someone asks for them."""
+    """The cells of a box that `solid` [z, y, x] marks. It lists its points and cells only when they are asked for."""
 
     def __init__(self, whole: Mesh, solid: Mask) -> None:
         assert whole.grid is not None
@@ -142,7 +142,7 @@ class Voxels(Mesh):
         self._in_a_cell = np.zeros(self._grid.node_shape[::-1], np.bool_)
         for corner in range(8):
             at_corner(self._in_a_cell, corner)[...] |= solid
-        self._filling = Filling(whole, np.flatnonzero(solid), np.flatnonzero(self._in_a_cell))
+        self._filling = Filling(box=whole, cells=np.flatnonzero(solid), nodes=np.flatnonzero(self._in_a_cell))
         self._volume = whole.volume() * self.cell_count / whole.cell_count
         self._shortest_edge = whole.shortest_edge
         self._node_sets = {}
@@ -174,7 +174,8 @@ class Voxels(Mesh):
 
     @property
     def face_sets(self) -> dict[str, Ints]:
-        return {name: side.corners for name in SIDE_NAMES if (side := self.side(name))}
+        sides = {name: self.side(name) for name in SIDE_NAMES}
+        return {name: side.corners for name, side in sides.items() if side}
 
     @property
     def grid(self) -> None:
@@ -204,7 +205,10 @@ class Voxels(Mesh):
 
     def side(self, name: str) -> Faces | None:
         side = self._whole.side(name)
-        return side and (self._renumbered(side[self._solid.reshape(-1)[side.cells]]) or None)
+        if side is None:
+            return None
+        is_solid = self._solid.reshape(-1)[side.cells]
+        return self._renumbered(side[is_solid]) if is_solid.any() else None
 
     def boundary_within(self, selected: Mask) -> Faces:
         on_grid = np.zeros_like(self._in_a_cell)
@@ -214,7 +218,7 @@ class Voxels(Mesh):
     def _renumbered(self, faces: Faces) -> Faces:
         cells = np.searchsorted(self._filling.cells, faces.cells)
         corners = self._node_numbers[faces.corners]
-        return Faces(cells, faces.sides, corners)
+        return Faces(cells=cells, sides=faces.sides, connectivity=corners)
 
     def bodies(self, device: Device) -> Ints | None:
         def label() -> Ints | None:

@@ -19,6 +19,8 @@ AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 class Colouring(NamedTuple):
+    """How a field's values become colours. `lowest` and `highest` are the field's own extremes."""
+
     cmap: Colormap
     lowest: float
     highest: float
@@ -31,7 +33,7 @@ class Colouring(NamedTuple):
 
     @property
     def colours(self) -> Colormap:
-        """A constant field has one, unless its limits were chosen."""
+        """The colour map. A constant field has a single colour, unless its limits were chosen."""
         return ListedColormap([self.cmap(0.5)] * 2) if self.is_constant and not self.chosen_limits else self.cmap
 
     @property
@@ -60,9 +62,12 @@ def colour_map(cmap: str | Colormap | None) -> Colormap:
 
 
 def add_colour_bar(figure: FigureBase, colouring: Colouring, **placement: Any) -> None:
-    """With round ticks, and the field's own extremes at its ends."""
+    """Add a bar with round ticks, and with the field's own extremes at its ends."""
     low, high = colouring.limits
-    extend = ("neither", "min", "max", "both")[(colouring.lowest < low) + 2 * (colouring.highest > high)]
+    if colouring.lowest < low:
+        extend = "both" if colouring.highest > high else "min"
+    else:
+        extend = "max" if colouring.highest > high else "neither"
     bar = figure.colorbar(ScalarMappable(Normalize(low, high), colouring.colours), extend=extend, **placement)
     bar.set_label(colouring.label, fontsize=10, labelpad=8, **AS_TYPED)
     bar.ax.tick_params(labelsize=9, length=3, width=0.6)
@@ -96,7 +101,7 @@ def number_text(value: float, digits: int = 4) -> str:
 
 
 def _tick_texts(ticks: Floats, step: float) -> list[str]:
-    """All with the same exponent and the same number of decimals."""
+    """The ticks' labels, all with the same exponent and the same number of decimals."""
     exponent = _exponent(np.abs(ticks).max())
     shift = 0 if -3 <= exponent < 5 else exponent
     decimals = max(shift - _exponent(1.01 * step), 0)

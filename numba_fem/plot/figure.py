@@ -27,6 +27,8 @@ _AXIS_COLOURS = "#c8372d", "#2b8a3e", "#2563c9"
 
 
 class Plot(Figure):
+    """A figure that shows itself in a notebook."""
+
     def _repr_png_(self) -> bytes:
         """Jupyter knows how to show a plain figure only once pyplot has started."""
         image = BytesIO()
@@ -40,7 +42,7 @@ def require_axes(ax: object) -> None:
 
 
 def new_figure(scene: Scene, colouring: Colouring | None, title: str, note: str) -> Figure:
-    """Laid out in pixels, so that the image is not resampled."""
+    """Draw on a new figure. It is laid out in pixels, so that the image is not resampled."""
     image = _image(scene, colouring, _ROOM)
     columns = _TRIAD + max(image.shape[1], _LOWEST)
     rows = max(image.shape[0], _LOWEST)
@@ -67,12 +69,12 @@ def new_figure(scene: Scene, colouring: Colouring | None, title: str, note: str)
 
 
 def _wrapped(title: str, pixels: float) -> str:
-    """matplotlib's own wrapping parses formulas, even in text that has none."""
+    """Wrap the title. matplotlib's own wrapping parses formulas, even in text that has none."""
     return "\n".join(textwrap.fill(line, int(pixels / _LETTER)) for line in title.splitlines())
 
 
 def on_axes(ax: Axes, scene: Scene, colouring: Colouring | None, title: str, note: str) -> Figure:
-    """With more pixels than the axes have now, for a window that grows or a finer file."""
+    """Draw on the user's axes, with more pixels than they have now, in case the window grows or a file is finer."""
     size = np.maximum(ax.bbox.size, 1)
     columns, rows = np.maximum(size * np.clip(2 * size.max(), 700, 1600) / size.max(), 100).astype(int).tolist()
     triad = min(columns, rows) // 4
@@ -102,8 +104,9 @@ def _signing(kind: str) -> dict[str, Any]:
 
 
 def _image(scene: Scene, colouring: Colouring | None, room: tuple[int, int]) -> NDArray[np.uint8]:
-    palette, limits = (colouring.palette(), colouring.limits) if colouring else (_PLAIN, (-1.0, 1.0))
-    return render(scene, room, palette, limits)
+    if colouring is None:
+        return render(scene, room, _PLAIN, (-1.0, 1.0))
+    return render(scene, room, colouring.palette(), colouring.limits)
 
 
 def _show(
@@ -117,8 +120,17 @@ def _show(
     ax.set_axis_off()
     _add_triad(ax, triad, screen_axes)
     if note:
-        below = (x + columns / 2, 0), (0, -10), "data", "offset points"
-        ax.annotate(note, *below, ha="center", va="top", fontsize=9, annotation_clip=False)
+        ax.annotate(
+            note,
+            xy=(x + columns / 2, 0),
+            xytext=(0, -10),
+            xycoords="data",
+            textcoords="offset points",
+            ha="center",
+            va="top",
+            fontsize=9,
+            annotation_clip=False,
+        )
 
 
 def _add_triad(ax: Axes, side: int, screen_axes: Floats) -> None:

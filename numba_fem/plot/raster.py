@@ -1,4 +1,4 @@
-"""Quadrilaterals into pixels, through a depth buffer with several samples a pixel.
+"""Rasterising quadrilaterals, with a depth buffer and several samples per pixel.
 
 Positions are in samples: x to the right, y upwards, and the height towards the eye.
 """
@@ -62,15 +62,18 @@ def rasterise(
     looks = np.empty((len(quads), 5))
     looks[shows[:-1]] = looks_of(quads[shows[:-1]])
     sums = np.zeros((rows, columns, 7), np.float32)
-    tables = CPU.upload(looks), CPU.upload(palette)
-    CPU.run(_resolve_pixel, rows * columns, width, run, buffers, *tables, sums.reshape(-1))
+    CPU.run(
+        _resolve_pixel, rows * columns, width, run, buffers, CPU.upload(looks), CPU.upload(palette), sums.reshape(-1)
+    )
     sums /= SAMPLES**2
-    return Layers(sums[..., :3], *np.moveaxis(sums[..., 3:], 2, 0))
+    return Layers(
+        colour=sums[..., :3], covered=sums[..., 3], cell_edges=sums[..., 4], creases=sums[..., 5], outlines=sums[..., 6]
+    )
 
 
 @ForEach
 def _fill_band(band: int, corners: Array, quads: Array, pieces: int, width: int, buffers: tuple[Array, ...]) -> None:
-    """Draws every face into one band of rows. Cut into pieces, the faces of a coarse mesh come out bilinear."""
+    """Draw every face into one band of rows. Cut into pieces, the faces of a coarse mesh come out bilinear."""
     rows = buffers[0].size // width
     first = band * rows // _BANDS
     last = (band + 1) * rows // _BANDS - 1

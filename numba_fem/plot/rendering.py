@@ -27,6 +27,8 @@ class Facets(NamedTuple):
 
 
 class Scene(NamedTuple):
+    """A surface, and how it is seen."""
+
     facets: Facets
     screen_axes: Floats  # rows: to the right, upwards, towards the eye
     edges: bool | None  # whether the cells' edges are drawn; None for wherever the cells are large enough

@@ -225,7 +225,7 @@ def test_pyplot_and_the_users_backend_are_left_alone(tmp_path):
     ("arguments", "message"),
     [
         ({"values": [0, 1, np.nan, 3, 4, 5, 6, 7]}, r"values\[2\] is nan"),
-        ({"values": np.ones(5)}, r"a node, shape \(27,\), or one number a cell, shape \(8,\), not shape \(5,\)"),
+        ({"values": np.ones(5)}, r"per node, shape \(27,\), or one number per cell, shape \(8,\), not shape \(5,\)"),
         ({"values": np.ones((27, 3))}, "a column or a norm"),
         ({"values": np.ones(8), "on": "nodes"}, r"shape \(27,\), not"),
         ({"values": np.ones(8), "on": "faces"}, "on must be"),

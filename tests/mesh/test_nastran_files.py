@@ -67,6 +67,12 @@ def test_included_files_and_coordinate_systems(tmp_path):
     assert np.allclose(mesh.points, [*np.column_stack([10 - y, x, z + 5]), [0, 3**0.5, 1], [1, 2, 3]])
 
 
+def test_an_included_file_is_found_in_any_letter_case(tmp_path):
+    (tmp_path / "Parts").mkdir()
+    written(tmp_path / "Parts/Mesh.bdf", bulk(small))
+    assert_is_the_pair(fem.read_mesh(written(tmp_path / "a.bdf", "INCLUDE 'PARTS\\MESH.BDF'\nENDDATA\n")))
+
+
 def test_replicated_nodes_and_cells(tmp_path):
     cards = [
         "GRID,1,,0.,0.,0.\n=,*1,=,=,=,*.5\n=(3)\n",

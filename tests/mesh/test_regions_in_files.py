@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.mesh.files import regions
 from sample_files import LEFT, PAIR, listed, words, written
 from sample_markup import (
     CELLS,
@@ -104,11 +103,11 @@ def test_regions_run_through_pieces_and_leave_out_ghosts(tmp_path):
         assert listed(fem.read_mesh(written(tmp_path / "a.pvtu", index)).cell_sets) == BY_MATERIAL
 
 
-def test_numberings_and_too_many_values_give_no_sets(tmp_path, monkeypatch):
-    monkeypatch.setattr(regions, "MOST_REGIONS", 10)
-    values = {"place": np.arange(60), "grain": np.arange(60) // 5, "layer": np.arange(60) // 30, "Layer": [0] * 60}
-    body = f'<Piece Extent="0 60 0 1 0 1">{cell_data(*(array(*pair) for pair in values.items()))}</Piece>'
-    with pytest.warns(UserWarning, match="'grain' gives no sets: it has 12 values") as caught:
+def test_numberings_and_too_many_values_give_no_sets(tmp_path):
+    place = np.arange(20_002)
+    values = {"place": place, "grain": place // 2, "layer": place // 10_001, "Layer": 0 * place}
+    body = f'<Piece Extent="0 20002 0 1 0 1">{cell_data(*(array(*pair) for pair in values.items()))}</Piece>'
+    with pytest.warns(UserWarning, match="'grain' gives no sets: it has 10,001 values") as caught:
         mesh = fem.read_mesh(written(tmp_path / "a.vti", document("ImageData", body)))
     assert (list(mesh.cell_sets), len(caught)) == (["layer_0", "layer_1", "Layer_array4_0"], 1)
 

@@ -1,7 +1,7 @@
 import base64
 import lzma
+import re
 import zlib
-from unittest.mock import patch
 
 import meshio
 import numpy as np
@@ -152,7 +152,8 @@ def test_refusals(tmp_path, name, text, message):
 
 
 def test_a_later_layout_of_sets_is_refused(tmp_path):
-    with patch("numba_fem.formats.vtk.cells.FORMAT", 2):
-        fem.box((1, 1, 1)).save(tmp_path / "later.vtu")
+    fem.box((1, 1, 1)).save(tmp_path / "a.vtu")
+    text = (tmp_path / "a.vtu").read_text(encoding="utf-8")
+    written(tmp_path / "later.vtu", re.sub(r'(Name="numba_fem_format"[^>]*)"binary">[^<]*', r'\1"ascii">2', text))
     with pytest.raises(fem.InputError, match="written by a later numba-fem"):
         fem.read_mesh(tmp_path / "later.vtu")

@@ -54,7 +54,7 @@ def check_bad_input_on_one_rank():
         fem.assemble_matvec(part, "steel" if IS_LAST else STEEL, x)
     with pytest.raises(ZeroDivisionError):
         fem.solve(part, STEEL, [CLAMP, fem.Traction(part.faces(), lambda points: 1 / (not IS_LAST) * points)])
-    with refused("gather takes a row a node"):
+    with refused("gather takes one row per node"):
         part.gather(x[1:] if IS_LAST else x)
     assert_close(COMM.allreduce(np.vdot(operator @ x, x)), 3 * 210e9 / 0.4)
 

@@ -13,13 +13,15 @@ from numba_fem.runtime.files.limits import bytes_in, require_size
 from numba_fem.runtime.files.text import text_of
 
 
-class Variables(NamedTuple):
+class NetcdfVariables(NamedTuple):
+    """The arrays of a file by name, and the sizes of its dimensions."""
+
     arrays: dict[str, NDArray[Any]]
     element_types: dict[str, str]  # of the arrays that have one
     sizes: dict[str, int]
 
 
-def read_variables(source: Path) -> Variables:
+def read_variables(source: Path) -> NetcdfVariables:
     with source.open("rb") as file:
         magic = file.read(4)
     if magic in (b"CDF\x01", b"CDF\x02"):
@@ -33,14 +35,14 @@ def read_variables(source: Path) -> Variables:
         dataset.set_auto_maskandscale(False)
         dataset.set_auto_chartostring(False)
         fixed = {name: array for name, array in dataset.variables.items() if "time_step" not in array.dimensions}
-        return Variables(
+        return NetcdfVariables(
             arrays={name: loaded(array) for name, array in fixed.items()},
             element_types={name: array.elem_type for name, array in fixed.items() if "elem_type" in array.ncattrs()},
             sizes={name: len(dimension) for name, dimension in dataset.dimensions.items()},
         )
 
 
-def _through_scipy(source: Path) -> Variables:
+def _through_scipy(source: Path) -> NetcdfVariables:
     from scipy.io import netcdf_file
 
     require_size(source.stat().st_size, copies=1)
@@ -50,7 +52,7 @@ def _through_scipy(source: Path) -> Variables:
         except (ValueError, IndexError, TypeError) as error:
             raise cut_short("its netCDF arrays") from error
     fixed = {name: array for name, array in dataset.variables.items() if not array.isrec}
-    return Variables(
+    return NetcdfVariables(
         arrays={name: np.asarray(array.data) for name, array in fixed.items()},
         element_types={name: text_of(array.elem_type) for name, array in fixed.items() if hasattr(array, "elem_type")},
         sizes={name: size or 0 for name, size in dataset.dimensions.items()},

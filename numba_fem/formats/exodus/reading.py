@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.formats.contents import CellBlock, Contents, rows_by_value, united
-from numba_fem.formats.exodus.netcdf import Variables, read_variables
+from numba_fem.formats.contents import Contents, FileBlock, rows_by_value, united
+from numba_fem.formats.exodus.netcdf import NetcdfVariables, read_variables
 from numba_fem.formats.numbers import whole
 from numba_fem.formats.solids import unsupported, uprights_swapped
 from numba_fem.runtime.errors import InputError, warn
@@ -52,7 +52,7 @@ def read_exodus(source: Path) -> Contents:
     for block, start, stop in zip(blocks, starts, starts[1:], strict=False):
         block.ids = ids[start:stop]
 
-    def by_block(elements: Ints) -> Iterator[tuple[CellBlock, Ints, Ints]]:
+    def by_block(elements: Ints) -> Iterator[tuple[FileBlock, Ints, Ints]]:
         """Each block that has some of these elements, with their positions in `elements` and their rows in it."""
         for number, entries in rows_by_value(np.searchsorted(starts, elements) - 1).items():
             yield blocks[number], entries, elements[entries] - starts[number] - 1
@@ -79,7 +79,7 @@ def read_exodus(source: Path) -> Contents:
     )
 
 
-def _blocks(variables: Variables) -> Iterator[CellBlock]:
+def _blocks(variables: NetcdfVariables) -> Iterator[FileBlock]:
     for number, name in _names(variables, "eb", "block", "connect").items():
         nodes = variables.arrays[f"connect{number}"]
         given = variables.element_types[f"connect{number}"].strip()
@@ -88,15 +88,15 @@ def _blocks(variables: Variables) -> Iterator[CellBlock]:
         shape, corners = _SHAPES[given[:3].upper()]
         kind = shape if nodes.shape[1] == corners else f"{shape}{nodes.shape[1]}"
         nodes = uprights_swapped(kind, nodes)
-        yield CellBlock(kind=kind, nodes=whole(nodes, name), groups={name: np.arange(len(nodes))})
+        yield FileBlock(kind=kind, nodes=whole(nodes, name), groups={name: np.arange(len(nodes))})
 
 
-def _members(variables: Variables, family: str, unnamed: str, array: str) -> Iterator[tuple[str, Ints]]:
+def _members(variables: NetcdfVariables, family: str, unnamed: str, array: str) -> Iterator[tuple[str, Ints]]:
     for number, name in _names(variables, family, unnamed, array).items():
         yield name, whole(variables.arrays[f"{array}{number}"], name)
 
 
-def _names(variables: Variables, family: str, unnamed: str, array: str) -> dict[int, str]:
+def _names(variables: NetcdfVariables, family: str, unnamed: str, array: str) -> dict[int, str]:
     """The name of each block or set that has members, by its position in the file. An unnamed one goes by its ID."""
     arrays = variables.arrays
     names = {}
@@ -109,7 +109,7 @@ def _names(variables: Variables, family: str, unnamed: str, array: str) -> dict[
     return names
 
 
-def _labels(variables: Variables, name: str, count: int) -> Ints:
+def _labels(variables: NetcdfVariables, name: str, count: int) -> Ints:
     labels = variables.arrays.get(name, np.arange(1, count + 1))
     if labels.shape != (count,):
         raise InputError(f"{name} has {labels.size:,} entries where {count:,} are needed")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.formats.contents import SHEET_CORNERS, CellBlock, Contents, by_kind, rows_by_value, stacked, united
+from numba_fem.formats.contents import SHEET_CORNERS, Contents, FileBlock, by_kind, rows_by_value, stacked, united
 from numba_fem.formats.gmsh import version2, version4
-from numba_fem.formats.gmsh.sections import Encoding, MshSection
+from numba_fem.formats.gmsh.sections import MshEncoding, MshSection
 from numba_fem.formats.gmsh.version4 import Entity
 from numba_fem.formats.numbers import Cursor, cut_short, plain_text
 from numba_fem.runtime.errors import InputError, warn
@@ -64,21 +64,21 @@ def _opened(source: Path) -> Cursor:
     return Cursor(content if header and header[1] != b"0" else plain_text(content))
 
 
-def _encoding(cursor: Cursor) -> Encoding:
+def _encoding(cursor: Cursor) -> MshEncoding:
     version, is_binary, size_bytes = map(float, cursor.line().split())
     if not (2 <= version < 3 or version in (4.0, 4.1)):
         raise InputError(f"MSH version {version:g} is not supported; save it as version 4.1 or 2.2")
     if not is_binary:
-        return Encoding(version=version, order=None, size_bytes=8)
+        return MshEncoding(version=version, order=None, size_bytes=8)
     one = cursor.binary(1, "<i4", "$MeshFormat")[0]
     if one not in (1, 1 << 24) or size_bytes not in (4, 8):
         raise cut_short("$MeshFormat")
-    return Encoding(version=version, order="<" if one == 1 else ">", size_bytes=int(size_bytes))
+    return MshEncoding(version=version, order="<" if one == 1 else ">", size_bytes=int(size_bytes))
 
 
 def _names(text: bytes) -> dict[Entity, str]:
     count, *lines = (line.strip() for line in text.splitlines() if line.strip())
-    rows = [row for line in lines if (row := _NAME.fullmatch(line))]
+    rows = [row for row in map(_NAME.fullmatch, lines) if row]
     if not int(count) == len(rows) == len(lines):
         raise cut_short("$PhysicalNames")
     return {
@@ -101,8 +101,8 @@ class _MshSections:
         self._partitions: dict[Entity, int] = {}
         self._partition_count = 1
         self._nodes: list[tuple[Ints, Floats]] = []
-        self._in_entities: list[tuple[Entity, CellBlock]] = []
-        self._tags: dict[CellBlock, Ints] = {}
+        self._in_entities: list[tuple[Entity, FileBlock]] = []
+        self._tags: dict[FileBlock, Ints] = {}
 
     def add(self, section: MshSection) -> None:
         is_old = section.version < 4
@@ -139,13 +139,13 @@ class _MshSections:
     def _name(self, dimension: int, tag: int) -> str:
         return self.names.get((dimension, abs(tag))) or unnamed_group(dimension, tag)
 
-    def _from_tags(self, runs: list[CellBlock]) -> CellBlock:
+    def _from_tags(self, runs: list[FileBlock]) -> FileBlock:
         block = stacked(runs)
         by_tag = rows_by_value(np.concatenate([self._tags[run] for run in runs]))
         block.groups = united((self._name(block.dimension, tag), members) for tag, members in by_tag.items() if tag)
         return block
 
-    def _from_entity(self, entity: Entity, block: CellBlock) -> list[CellBlock]:
+    def _from_entity(self, entity: Entity, block: FileBlock) -> list[FileBlock]:
         tags = self._groups.get(entity, [])
         rows = np.arange(len(block.nodes))
         # A negative tag means that the group holds the surface reversed.

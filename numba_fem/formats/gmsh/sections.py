@@ -44,7 +44,9 @@ def element_type(code: int) -> tuple[str, int]:
     return _TYPES[code]
 
 
-class Encoding(NamedTuple):
+class MshEncoding(NamedTuple):
+    """What the $MeshFormat section declares."""
+
     version: float
     order: str | None  # of the bytes; None for text
     size_bytes: int
@@ -53,7 +55,7 @@ class Encoding(NamedTuple):
 class MshSection:
     """The numbers up to the next $End."""
 
-    def __init__(self, cursor: Cursor, name: str, encoding: Encoding) -> None:
+    def __init__(self, cursor: Cursor, name: str, encoding: MshEncoding) -> None:
         self.name = name
         self.version = encoding.version
         self.is_binary = encoding.order is not None

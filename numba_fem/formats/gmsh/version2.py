@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from numba_fem.formats.contents import CellBlock
+from numba_fem.formats.contents import FileBlock
 from numba_fem.formats.gmsh.sections import MshSection, element_type, in_our_order
 from numba_fem.formats.numbers import cut_short, like_records
 from numba_fem.runtime.host.arrays import Floats, Ints
@@ -21,7 +21,7 @@ def parametric_nodes(section: MshSection) -> tuple[Ints, Floats]:
     return np.concatenate([label for label, _ in rows]), np.concatenate([point for _, point in rows])
 
 
-def elements(section: MshSection) -> dict[CellBlock, Ints]:
+def elements(section: MshSection) -> dict[FileBlock, Ints]:
     """The runs of elements of one type, with the physical group of each element."""
     missing = section.leading_count()
     values = section.integers_ahead()
@@ -43,7 +43,7 @@ def elements(section: MshSection) -> dict[CellBlock, Ints]:
         else:
             rows = records = like_records(values, start, 3 + tags + width, [1, 2], missing, section.name)
         groups = rows[:, -width - tags] if tags else np.zeros(len(rows), np.int64)
-        block = CellBlock(kind=kind, nodes=in_our_order(kind, rows[:, -width:]), ids=rows[:, 0].astype(np.int64))
+        block = FileBlock(kind=kind, nodes=in_our_order(kind, rows[:, -width:]), ids=rows[:, 0].astype(np.int64))
         runs[block] = groups
         missing -= len(rows)
         start += records.size

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from numba_fem.formats.contents import CellBlock
+from numba_fem.formats.contents import FileBlock
 from numba_fem.formats.gmsh.sections import MshSection, element_type, in_our_order
 from numba_fem.formats.numbers import cut_short
 from numba_fem.runtime.host.arrays import Floats, Ints
@@ -57,12 +57,12 @@ def nodes(section: MshSection) -> Iterator[tuple[Ints, Floats]]:
         yield labels, rows[:, :3]
 
 
-def elements(section: MshSection) -> Iterator[tuple[Entity, CellBlock]]:
+def elements(section: MshSection) -> Iterator[tuple[Entity, FileBlock]]:
     take = section.integers if section.version < 4.1 else section.sizes
     for entity, code, count in _block_headers(section):
         kind, width = element_type(code)
         rows = take(count * (1 + width)).reshape(count, 1 + width)
-        yield entity, CellBlock(kind=kind, nodes=in_our_order(kind, rows[:, 1:]), ids=rows[:, 0])
+        yield entity, FileBlock(kind=kind, nodes=in_our_order(kind, rows[:, 1:]), ids=rows[:, 0])
 
 
 def _block_headers(section: MshSection) -> Iterator[tuple[Entity, int, int]]:

@@ -39,7 +39,7 @@ def write_gmsh(path: Path, export: Export) -> None:
     blocks = [block for part in (points, surfaces, volumes) for block in _blocks(part, node_ids)]
     last_id = int(cell_ids.max()) + len(spare_ids)
 
-    sets_by_dimension: dict[int, dict[str, Ints]] = {0: node_sets, 2: face_sets, 3: export.cell_sets}
+    sets_by_dimension: dict[int, Mapping[str, Ints]] = {0: node_sets, 2: face_sets, 3: export.cell_sets}
     groups = [(dimension, name) for dimension, sets in sets_by_dimension.items() for name in sets]
     tags = {group: tag for tag, group in enumerate(groups, 1)}
 

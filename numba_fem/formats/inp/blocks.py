@@ -1,4 +1,4 @@
-"""The elements of one scope, in blocks of one family."""
+"""The elements of one scope, in runs of one family."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
@@ -32,7 +32,7 @@ class ElementRun(NamedTuple):
     known_nodes: Members
 
     def nodes_of(self, entries: Ints) -> Ints:
-        """Where only the labels were read, a node may be an instance's, or blank or 0 for none."""
+        """The nodes of these elements. Where only labels were read, a node may be an instance's, or blank or 0."""
         if self.family.node_count:
             return self.nodes[entries].reshape(-1)
         whole = joined(self.cards)
@@ -53,7 +53,7 @@ def read_blocks(cards: list[Card], nodes: Members, user_node_counts: Mapping[str
 
 
 def _layout(card: Card) -> tuple[ElementFamily, str]:
-    """It is the same for cards that can be parsed as one."""
+    """A key that is equal for cards that can be parsed as one."""
     family = family_of(card)
     return family, "" if family.node_count else type_of(card)
 
@@ -61,7 +61,7 @@ def _layout(card: Card) -> tuple[ElementFamily, str]:
 def _salvaged(
     cards: list[Card], family: ElementFamily, nodes: Members, user_node_counts: Mapping[str, int]
 ) -> list[ElementRun]:
-    """Optional elements with a fault keep their labels if they can, so that sets may still name them."""
+    """Read the cards. Optional elements with a fault keep their labels if they can, so that sets may name them."""
     try:
         return [_block(cards, family, nodes, user_node_counts)]
     except InputError as error:

@@ -13,7 +13,7 @@ from numba_fem.runtime.errors import InputError, shown, warn
 
 @lru_cache(maxsize=1024)
 def key_of(name: str) -> str:
-    """Letter case, blanks and quotes do not tell two names apart."""
+    """The name in a form to compare: letter case, blanks and quotes do not tell two names apart."""
     return "".join(name.split()).replace('"', "").upper()
 
 
@@ -30,7 +30,7 @@ class UnsupportedError(InputError):
 
 
 class Files:
-    """Numbers the lines of all files in one run, so that a line's place is a single integer."""
+    """The files of a deck. Their lines are numbered consecutively, so that a line's place is a single integer."""
 
     def __init__(self) -> None:
         self.paths: list[Path] = []
@@ -39,13 +39,13 @@ class Files:
         self.repeats = 0  # in all their sets, beyond one entry for each node or element
 
     def add(self, path: Path, line_count: int) -> int:
-        """The place of the file's first line."""
+        """Register a file, and give the place of its first line."""
         self.paths.append(path)
         self._firsts.append(self._firsts[-1] + line_count)
         return self._firsts[-2]
 
     def file_of(self, place: int) -> int:
-        """Its index in `paths`."""
+        """The index in `paths` of the file that has this place."""
         return bisect_right(self._firsts, place) - 1
 
     def where(self, place: int) -> str:
@@ -55,6 +55,8 @@ class Files:
 
 @dataclass(slots=True, eq=False)
 class Card:
+    """A keyword line with its data lines."""
+
     title: str  # for messages: "*SOLID SECTION"
     keyword: str  # a key: "SOLIDSECTION"
     parameters: dict[str, str]  # from keys to values as written, which are empty for a flag
@@ -68,7 +70,7 @@ class Card:
     is_optional: bool = False
 
     def where(self, row: int | None = None) -> str:
-        """Of a data line or, by default, of the keyword line."""
+        """The file and line number of a data line or, by default, of the keyword line."""
         return self.files.where(self.place if row is None else self.places[row])
 
     def error(self, message: str, row: int | None = None) -> InputError:
@@ -89,16 +91,20 @@ class Card:
         for name in self.parameters:
             if name not in known:
                 yield self.unsupported(f"the parameter {shown(name)} of {self.title} is not supported")
-            elif (allowed := known[name]) is not None and (value := self.value(name)) not in allowed:
+                continue
+            allowed = known[name]
+            value = self.value(name)
+            if allowed is not None and value not in allowed:
                 yield self.unsupported(f"{self.title} with {name}{'=' if value else ''}{value[:80]} is not supported")
 
     def allow(self, known: Parameters) -> None:
-        """Refuses any other parameter or value."""
-        for error in self.unsupported_parameters(known):
+        """Refuse any other parameter or value."""
+        error = next(self.unsupported_parameters(known), None)
+        if error:
             raise error
 
     def value(self, name: str, default: str = "") -> str:
-        """As a key."""
+        """A parameter's value, as a key."""
         return key_of(self.parameters.get(name, default))
 
     def required(self, name: str) -> str:
@@ -111,13 +117,14 @@ class Card:
             raise self.error(f"{self.title} takes no data lines, but is followed by {shown(self.lines[0])}", 0)
 
     def only(self, rows: Sequence[int]) -> "Card":
+        """The same card with only these data lines."""
         places = array("q", [self.places[row] for row in rows])
         return replace(self, lines=[self.lines[row] for row in rows], places=places)
 
 
 @contextmanager
 def left_out_if(is_optional: bool, what: str) -> Iterator[None]:
-    """Turns the refusal of something that the mesh can do without into a warning."""
+    """A context that turns the refusal of something that the mesh can do without into a warning."""
     try:
         yield
     except InputError as error:

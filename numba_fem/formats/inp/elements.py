@@ -68,7 +68,8 @@ def is_named_as_solid(name: str) -> bool:
 def family_of(card: Card) -> ElementFamily:
     """The family of an *ELEMENT card. An unknown type is refused, unless it has too few nodes for a volume."""
     name = type_of(card)
-    if family := _family_named(name):
+    family = _family_named(name)
+    if family:
         return family
     has_few_nodes = not card.fault and all(line.count(",") < _LEAST_NODES_OF_A_VOLUME for line in card.lines)
     if has_few_nodes and not is_named_as_solid(name):

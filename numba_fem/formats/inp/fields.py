@@ -30,7 +30,7 @@ def is_number(text: str) -> bool:
 
 
 def real(card: Card, text: str, row: int | None) -> float:
-    """In any of Fortran's forms, such as 1.d3 and 1.5-3."""
+    """Parse a real number in any of Fortran's forms, such as 1.d3 and 1.5-3."""
     match = _REAL.fullmatch(text)
     value = float(f"{match[1]}e{match[2] or match[3] or 0}") if match else math.nan
     if not abs(value) <= MAX_REAL:
@@ -51,7 +51,8 @@ def numbers(card: Card, texts: Sequence[str], dtype: type[Any], rows: Rows | Non
 
     They come from the card's data lines `rows`: by default, one from each.
     """
-    parse, blank = (real, math.nan) if dtype is np.float64 else (integer, BLANK)
+    parse = real if dtype is np.float64 else integer
+    blank = math.nan if dtype is np.float64 else BLANK
     runs = [np.empty(0, dtype)]
     counts = np.empty(len(texts), np.int64)
     for start in range(0, len(texts), _RUN):
@@ -74,6 +75,7 @@ def numbers(card: Card, texts: Sequence[str], dtype: type[Any], rows: Rows | Non
 
 
 def _plain_rows(lines: Sequence[str], dtype: type[Any]) -> NDArray[Any] | None:
+    """Parse the lines with NumPy. None if it refuses them, or if a value is out of range."""
     if not lines[0].strip():
         return None
     try:
@@ -105,7 +107,8 @@ class Table:
         self.card = card
         commas = set(map(str.count, card.lines, repeat(",")))
         self._columns: list[Sequence[str]]
-        if len(commas) == 1 and (count := min(commas) + 1) <= width:  # as programs write them, and much faster
+        count = min(commas, default=0) + 1
+        if len(commas) == 1 and count <= width:  # as programs write them, and much faster
             fields = ",".join(card.lines).split(",")
             self._columns = [fields[column::count] for column in range(count)]
         else:

@@ -1,13 +1,14 @@
 """Parts, the assembly and its instances: which cards belong to each instance, and where it is placed."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from numba_fem.formats.inp.cards import Card, Parameters, key_of
 from numba_fem.formats.inp.elements import user_node_counts
 from numba_fem.formats.inp.fields import real_rows
-from numba_fem.formats.inp.scope import Scope, Shared
+from numba_fem.formats.inp.scope import Scope
 from numba_fem.formats.inp.systems import node_systems
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.errors import shown
@@ -21,31 +22,35 @@ BRACKETS: dict[str, Parameters] = {
     **{f"END{keyword}": {} for keyword in ("PART", "ASSEMBLY", "INSTANCE")},
 }
 
-_BYTES_A_LINE = 64
+_BYTES_PER_LINE = 64
 _MAY_BE_INSIDE = {"PART": (None,), "ASSEMBLY": (None,), "INSTANCE": (None, "ASSEMBLY")}
 
 
 def read_scopes(cards: list[Card]) -> list[Scope]:
-    """One for each instance, and last that of the model outside them."""
+    """One scope for each instance, and last that of the model outside them."""
     outside, parts, instances = _sorted_out(cards)
-    shared = Shared(systems=node_systems(cards), user_node_counts=user_node_counts(cards))
+    new_scope = partial(Scope, systems=node_systems(cards), user_node_counts=user_node_counts(cards))
     if not instances and len(parts) > 1:
-        raise list(parts.values())[1][0].error("there are several parts, and no *INSTANCE places them")
+        second_part = list(parts.values())[1][0]
+        raise second_part.error("there are several parts, and no *INSTANCE places them")
     if not instances:
-        return [Scope("", [card for _, *inside in parts.values() for card in inside] + outside, None, {}, shared)]
+        inside = [card for part in parts.values() for card in part[1:]]
+        return [new_scope(name="", cards=inside + outside, previous=None, instances={})]
+
     _check_instances([cards[0] for cards in instances.values()], parts)
     scopes: dict[str, Scope] = {}
     scope = None
     for key, (card, *own) in instances.items():
         inherited = parts[key_of(card.parameters["PART"])][1:]
-        scope = scopes[key] = Scope(card.parameters["NAME"], inherited + own, scope, {}, shared)
+        scope = new_scope(name=card.parameters["NAME"], cards=inherited + own, previous=scope, instances={})
         scope.points = placed(scope.points, card)
         scope.placing = card
-    return [*scopes.values(), Scope("", outside, scope, scopes, shared)]
+        scopes[key] = scope
+    return [*scopes.values(), new_scope(name="", cards=outside, previous=scope, instances=scopes)]
 
 
 def _check_instances(instances: list[Card], parts: dict[str, list[Card]]) -> None:
-    """Each is a copy of its part, so a short file can ask for a mesh of any size."""
+    """Check the total size first: each instance copies its part, so a short file can ask for a mesh of any size."""
     sizes = {key: sum(1 + len(card.lines) for card in cards) for key, cards in parts.items()}
     total = 0
     for card in instances:
@@ -54,7 +59,7 @@ def _check_instances(instances: list[Card], parts: dict[str, list[Card]]) -> Non
         total += sizes[key_of(card.parameters["PART"])]
         if total > MAX_COPIED_LINES:
             raise card.error(f"the instances up to this one copy more than {MAX_COPIED_LINES:,} lines of parts")
-    CPU.require(_BYTES_A_LINE * total, f"copying {total:,} lines of parts to the instances of {card.files.paths[0]}")
+    CPU.require(_BYTES_PER_LINE * total, f"copying {total:,} lines of parts to the instances of {card.files.paths[0]}")
 
 
 def _sorted_out(cards: list[Card]) -> tuple[list[Card], dict[str, list[Card]], dict[str, list[Card]]]:
@@ -90,7 +95,11 @@ def _sorted_out(cards: list[Card]) -> tuple[list[Card], dict[str, list[Card]], d
 
 
 def placed(points: Floats, card: Card | None) -> Floats:
-    """Moved by the first line's vector, then turned about the second's axis, from one point to another, in degrees."""
+    """The points as an *INSTANCE card places them.
+
+    They are moved by the first line's vector, and then turned about the second line's axis, which runs from one point
+    to another, by its angle in degrees. The rotation is Rodrigues' formula.
+    """
     if card is None:
         return points
     turns = [line.count(",") >= 6 for line in card.lines]

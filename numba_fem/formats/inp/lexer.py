@@ -29,13 +29,16 @@ def read_cards(path: Path, with_input: Collection[str]) -> list[Card]:
     A card that cannot be read has a `fault`, and whoever needs that card refuses it.
     """
     lexer = _Lexer(with_input)
-    lexer.read(path, *lexer.opened(path, ()))
+    lines, open_files = lexer.opened(path, ())
+    lexer.read(path, lines, open_files)
     if not lexer.cards:
         raise InputError(f"{path} has no keyword lines")
     return lexer.cards
 
 
 class _Lexer:
+    """The cards read so far, from a file and those that it includes."""
+
     def __init__(self, with_input: Collection[str]) -> None:
         self.cards: list[Card] = []
         self._with_input = with_input
@@ -64,7 +67,8 @@ class _Lexer:
         self._add_data(lines[taken:], first + taken)
 
     def opened(self, path: Path, open_files: tuple[str, ...]) -> tuple[list[str], tuple[str, ...]]:
-        if problem := why_not_a_file(path):
+        problem = why_not_a_file(path)
+        if problem:
             raise InputError(f"cannot read {path}: {problem}")
         open_files = self._includes.enter(path, open_files)
         return _lines_of(path), open_files
@@ -153,7 +157,9 @@ def _has_parameters(keyword: str, line: str) -> bool:
 
 def _parsed(heading: str, files: Files, place: int) -> Card:
     title, _, rest = heading.partition(",")
-    card = Card(" ".join(title.upper().split())[:80], key_of(title[1:]), {}, files, place)
+    card = Card(
+        title=" ".join(title.upper().split())[:80], keyword=key_of(title[1:]), parameters={}, files=files, place=place
+    )
     if not card.keyword[:1].isalpha() or "=" in card.keyword:
         card.fault = f"{shown(heading)} is no keyword line: commas separate parameters, and comments start with **"
     for parameter in _PARAMETER.findall(rest):

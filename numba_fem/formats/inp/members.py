@@ -24,7 +24,7 @@ _ONLY_LABELS = re.compile(r"[0-9, \t]*")
 
 
 class Members:
-    """They have the indices from `first` on in the whole model. A set keeps its repeats, as CalculiX does."""
+    """Nodes or elements, whose indices in the whole model start at `first`. A set keeps repeats, as in CalculiX."""
 
     def __init__(self, kind: str, labels: Ints, first: int, instances: dict[str, "Members"]) -> None:
         self.kind = kind
@@ -51,8 +51,9 @@ class Members:
         return self._order[places], self._order[places + 1]
 
     def find(self, card: Card, labels: Ints, rows: Rows) -> Ints:
-        """`labels` has an entry, or a row of them, for each of the card's data lines `rows`."""
-        if (sole := self._sole_instance()) is not None:
+        """The indices of these labels. `labels` has an entry, or a row, for each of the card's data lines `rows`."""
+        sole = self._sole_instance()
+        if sole is not None:
             return sole.find(card, labels, rows)
         found = self._searched(labels) if self._by_label is None else self._by_label.take(labels, mode="clip")
         if found.min(initial=0) < 0:
@@ -62,7 +63,7 @@ class Members:
         return found + self.first
 
     def named(self, card: Card, text: str, row: int | None) -> Ints:
-        """A set, or a set or a label of an instance."""
+        """The indices that a name stands for: a set, or a set or a label of an instance."""
         key = key_of(text)
         if key in self._pieces:
             return self._set(key)
@@ -89,19 +90,22 @@ class Members:
         return rows[entries[order]], np.concatenate([self.find(card, labels, rows[labelled]), *sets])[order]
 
     def in_set_card(self, card: Card) -> Ints:
+        """The indices that the data lines of an *NSET or *ELSET card list."""
         if "GENERATE" in card.parameters:
             table = Table(card, 3, labels=3)
             ranges = zip(*(table.integers(column).tolist() for column in range(3)), strict=True)
             found = [NONE]
             count = 0
-            for row, fields in enumerate(ranges):
-                found.append(self._generated(card, row, *fields))
-                self._require_few(card, count := count + len(found[-1]))
+            for row, (first, last, step) in enumerate(ranges):
+                found.append(self._generated(card, row, first, last, step))
+                count += len(found[-1])
+                self._require_few(card, count)
             return np.concatenate(found)
         whole = ",".join(card.lines)
         if _ONLY_LABELS.fullmatch(whole):
             labels, counts = numbers(card, card.lines, np.int64)
-            return self.find(card, labels[labels != BLANK], np.repeat(np.arange(len(counts)), counts)[labels != BLANK])
+            is_given = labels != BLANK
+            return self.find(card, labels[is_given], np.repeat(np.arange(len(counts)), counts)[is_given])
         texts = list(map(str.strip, whole.split(",")))
         rows = np.repeat(np.arange(len(card.lines)), [line.count(",") + 1 for line in card.lines])
         return self.listed(card, list(filter(None, texts)), list(compress(rows.tolist(), texts)))[1]
@@ -128,14 +132,15 @@ class Members:
         return ((name, self._set(key)) for key, name in self._names.items())
 
     def _searched(self, labels: Ints) -> Ints:
-        """Their positions in `self.labels`, or -1."""
+        """The positions of these labels in `self.labels`, or -1."""
         if not len(self.labels):
             return np.full(labels.shape, -1)
         places = np.searchsorted(self._sorted, labels)
         return np.where(self._sorted.take(places, mode="clip") == labels, self._order.take(places, mode="clip"), -1)
 
     def _require_few(self, card: Card, count: int) -> None:
-        if count > (most := MAX_NAMINGS * self._reach + MAX_REPEATS):
+        most = MAX_NAMINGS * self._reach + MAX_REPEATS
+        if count > most:
             raise card.error(f"{card.title} names more than {most:,} {self.kind}s, repeats included")
 
     def _set(self, key: str) -> Ints:
@@ -145,8 +150,9 @@ class Members:
         return pieces[0]
 
     def _generated(self, card: Card, row: int, first: int, last: int, step: int) -> Ints:
-        """Labels that nothing has are skipped, so a range that is longer than the model is never listed."""
-        if (sole := self._sole_instance()) is not None:
+        """The members of a GENERATE range. Unused labels are skipped, so a range beyond the model is never listed."""
+        sole = self._sole_instance()
+        if sole is not None:
             return sole._generated(card, row, first, last, step)
         step = 1 if step == BLANK else step
         if not 0 <= first <= last or not step:

@@ -67,7 +67,7 @@ def _trim(card: Card) -> None:
 
 
 def _spare_sets_of_lost_elements(cards: list[Card]) -> None:
-    """Without the file that holds some beams, say, their labels are unknown."""
+    """Make the sets optional if a file of elements, such as beams, is missing, since their labels are unknown."""
     if any(card.keyword == "ELEMENT" and card.fault and not card.is_in_step for card in cards):
         for card in cards:
             card.is_optional |= card.keyword in SETS

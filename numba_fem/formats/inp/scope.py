@@ -27,20 +27,17 @@ PARAMETERS: dict[str, Parameters] = {
     "ELSET": _OF_SETS,
     "SURFACE": {"NAME": None, "TYPE": {"ELEMENT", "NODE", *RIGID_SURFACES}, "INTERNAL": None, **_FOR_CONTACT},
 }
-FREE, SHEET = 0, -1  # in place of a face's number: all faces on the boundary, and a surface element itself
+# These stand in place of a face's number.
+FREE = 0  # all faces on the boundary
+SHEET = -1  # a surface element itself
 
 _FACES = {"": FREE, **dict.fromkeys(("SPOS", "SNEG", "E1", "E2", "E3", "E4", "END1", "END2"), SHEET)}
 _FACES |= {f"S{number}": number for number in range(1, 7)}
 
 
-class Shared(NamedTuple):
-    """What a scope needs from cards that may stand outside it."""
-
-    systems: dict[Card, NodeSystem]  # by *NODE card
-    user_node_counts: dict[str, int]
-
-
 class InpSurface(NamedTuple):
+    """The element faces that the *SURFACE cards of one name list."""
+
     name: str
     elements: Ints
     faces: Ints  # as the file numbers them
@@ -49,12 +46,24 @@ class InpSurface(NamedTuple):
 
 
 class Scope:
-    """As in CalculiX, nodes and elements are read first, wherever they stand, then sets in order, then surfaces."""
+    """The nodes, elements, sets and surfaces of one instance, or of the model outside any.
+
+    As in CalculiX, nodes and elements are read first, wherever they stand, then sets in order, then surfaces.
+    """
 
     def __init__(
-        self, name: str, cards: list[Card], previous: "Scope | None", instances: dict[str, "Scope"], shared: Shared
+        self,
+        name: str,
+        cards: list[Card],
+        previous: "Scope | None",
+        instances: dict[str, "Scope"],
+        systems: dict[Card, NodeSystem],
+        user_node_counts: dict[str, int],
     ) -> None:
-        """Indices go on from those of the `previous` scope. It can refer to the `instances`."""
+        """Indices continue from the `previous` scope, and cards may refer to the `instances`.
+
+        `systems`, by *NODE card, and `user_node_counts`, by type, come from cards that may stand outside the scope.
+        """
         self.name = name
         self.cards = cards
         self.instances = instances
@@ -64,8 +73,8 @@ class Scope:
         self.declared: list[tuple[Card, slice]] = []  # each *ELEMENT card, with the indices of its elements
         for card in self._cards("SYSTEM", "NODE", "ELEMENT"):
             card.allow(PARAMETERS[card.keyword])
-        self.points = self._read_nodes(previous.nodes.end if previous else 0, shared.systems)
-        self.blocks: list[ElementRun] = list(read_blocks(self._cards("ELEMENT"), self.nodes, shared.user_node_counts))
+        self.points = self._read_nodes(previous.nodes.end if previous else 0, systems)
+        self.blocks: list[ElementRun] = list(read_blocks(self._cards("ELEMENT"), self.nodes, user_node_counts))
         self._number_elements(previous.elements.end if previous else 0)
         self._known_blocks = [block for scope in (*instances.values(), self) for block in scope.blocks]
         sizes = np.array([len(block.labels) for block in self._known_blocks], np.int64)
@@ -100,7 +109,8 @@ class Scope:
             raise whole.error(f"a node's label is a whole number from 0 to {MAX_LABEL:,}", int(is_label.argmin()))
         labels = table[:, 0].astype(np.int64)
         points = np.nan_to_num(table[:, 1:])
-        spans = [slice(*ends) for ends in pairwise(accumulate((len(card.lines) for card in cards), initial=0))]
+        starts = accumulate((len(card.lines) for card in cards), initial=0)
+        spans = [slice(start, stop) for start, stop in pairwise(starts)]
         for card, span in zip(cards, spans, strict=True):
             if card in systems or "SYSTEM" in card.parameters:
                 points[span] = positions(card, points[span], systems.get(card))
@@ -108,7 +118,10 @@ class Scope:
         indices: Ints = first + np.arange(len(labels))
         earlier, later = self.nodes.repeats()
         if len(later):
-            for one, other in np.column_stack([earlier, later])[(points[earlier] != points[later]).any(axis=1)][:1]:
+            differs = (points[earlier] != points[later]).any(axis=1)
+            if differs.any():
+                one = earlier[differs][0]
+                other = later[differs][0]
                 raise whole.error(f"node {labels[one]} was given another position at {whole.where(one)}", other)
             self.nodes = Members("node", np.delete(labels, later), first, instances)
             indices = self.nodes.find(whole, labels, indices - first)
@@ -138,7 +151,9 @@ class Scope:
         if not len(pairs):
             return
         is_read = np.concatenate([np.full(len(block.labels), block.family.node_count > 0) for block in self.blocks])
-        for pair in pairs[is_read[pairs].any(axis=1)][:1]:
+        matters = is_read[pairs].any(axis=1)
+        if matters.any():
+            pair = pairs[matters][0]
             places = np.concatenate([block.places for block in self.blocks])[pair]
             one, other = map(self.cards[0].files.where, places.tolist())
             raise InputError(f"{other}: element {self.elements.labels[pair[0]]} was already defined at {one}")
@@ -207,7 +222,8 @@ class Scope:
         rows, elements = self.elements.listed(card, table.texts(0))
         for row, label in enumerate(labels):
             if label not in _FACES:
-                listed = elements[slice(*np.searchsorted(rows, [row, row + 1]))]
+                start, stop = np.searchsorted(rows, [row, row + 1])
+                listed = elements[start:stop]
                 if any(block.family.is_solid for block, _ in self._by_block(listed)):
                     raise card.error(f"a face is one of S1 to S6, not {shown(label)}", row)
         return InpSurface(
@@ -226,7 +242,7 @@ def _require_sound(card: Card) -> None:
 
 
 def _is_normal(fields: list[str]) -> bool:
-    """A unit vector may follow a node's coordinates. Only shells and beams use it."""
+    """Whether the fields are zero or a unit vector, which may follow a node's coordinates for shells and beams."""
     if are_zero(fields):
         return True
     cosines = [field.strip() or "0" for field in fields]

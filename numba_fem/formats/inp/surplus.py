@@ -16,14 +16,14 @@ _DECIMAL_AFTER_POINTS = re.compile(r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+,\d+", _FLAGS)
 
 
 def are_zero(fields: list[str]) -> bool:
-    """Or blank."""
+    """Whether every field is zero or blank."""
     return all(map(_ZERO.fullmatch, fields))
 
 
 def check_surplus(
     card: Card, rows: Iterable[int], width: int, labels: int, is_harmless: Callable[[list[str]], bool] = are_zero
 ) -> None:
-    """Of the lines `rows`, which have more than `width` fields. The first `labels` of them are no real numbers.
+    """Check the lines `rows`, which have more than `width` fields. The first `labels` fields are not real numbers.
 
     Even a surplus of zeros is refused if a comma inside a number may have pushed it there.
     """
@@ -39,7 +39,7 @@ def check_surplus(
 
 
 def refuse_comma_in_number(card: Card, row: int, labels: int = 0) -> None:
-    """Refuses a line that means something else if one of its commas is a decimal or a thousands comma."""
+    """Refuse a line that means something else if one of its commas is a decimal or a thousands comma."""
     line = card.lines[row]
     fields = line.split(",")
     for column in range(labels, len(fields) - 1):

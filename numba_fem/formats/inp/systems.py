@@ -19,6 +19,8 @@ _THREE_DECIMAL_COMMAS = re.compile(r"\s*[+-]?\d+,\d+(?:,\s+[+-]?\d+,\d+){2}")
 
 
 class NodeSystem(NamedTuple):
+    """The local axes that a *SYSTEM card defines."""
+
     origin: Floats
     axes: Floats  # unit vectors, as rows
     card: Card

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.formats.contents import CellBlock, Contents, interleaved, rows_by_value, united
+from numba_fem.formats.contents import Contents, FileBlock, interleaved, rows_by_value, united
 from numba_fem.formats.hdf5 import loaded
 from numba_fem.formats.numbers import whole
 from numba_fem.formats.references import first_repeat
@@ -99,7 +99,7 @@ def _families(root: Any) -> dict[int, list[str]]:
     return families
 
 
-def _blocks(by_code: Any, families: dict[int, list[str]]) -> list[CellBlock]:
+def _blocks(by_code: Any, families: dict[int, list[str]]) -> list[FileBlock]:
     for code, cells in by_code.items():
         if code not in TYPES or "NOD" not in cells:
             raise InputError(f"it has cells of MED type {code}, or given by their faces; {SUPPORTED}")
@@ -111,7 +111,7 @@ def _blocks(by_code: Any, families: dict[int, list[str]]) -> list[CellBlock]:
         cells = by_code[code]
         nodes = whole(_table(cells["NOD"], width), code)
         ids = _labels(cells, len(nodes), 1 + sum(map(len, labels)) if kind in SOLIDS else 1)
-        block = CellBlock(kind=kind, nodes=nodes, ids=ids, groups=_groups(cells, families, len(nodes)))
+        block = FileBlock(kind=kind, nodes=nodes, ids=ids, groups=_groups(cells, families, len(nodes)))
         if kind in SOLIDS:
             solids.append(block)
             labels.append(ids)

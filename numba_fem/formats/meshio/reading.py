@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.contents import CellBlock, Contents, rows_by_value, united
+from numba_fem.formats.contents import Contents, FileBlock, rows_by_value, united
 from numba_fem.formats.gmsh.reading import unnamed_group
 from numba_fem.formats.solids import SOLID_NODE_COUNTS, SOLIDS, unsupported
 from numba_fem.formats.vtk.cells import NODE_ID, NODE_SET, kind_of, labels_in, marked_block, masked_sets
@@ -52,7 +52,7 @@ def _joined(name: str, parts: list[NDArray[Any]]) -> NDArray[Any]:
     return np.concatenate(parts)
 
 
-def _block(other: Any, number: int) -> CellBlock:
+def _block(other: Any, number: int) -> FileBlock:
     kind, nodes = _kind_and_nodes(other.cells[number])
     arrays = {}
     for name, parts in other.cell_data.items():
@@ -80,7 +80,8 @@ def _kind_and_nodes(cells: Any) -> tuple[str, Ints]:
     nodes = np.asarray(cells.data)
     if nodes.ndim != 2 or nodes.dtype.kind not in "iu":
         raise InputError(f"its {kind} cells must be rows of integers, not {nodes.dtype} of shape {nodes.shape}")
-    if code := _LAGRANGE.get(kind.removeprefix("VTK_LAGRANGE_")):
+    code = _LAGRANGE.get(kind.removeprefix("VTK_LAGRANGE_"))
+    if code:
         kind = kind_of(code, nodes.shape[1], 0)
     if kind in SOLIDS and nodes.shape[1] != SOLID_NODE_COUNTS[kind]:
         raise InputError(f"its {kind} cells have {nodes.shape[1]} nodes each, not {SOLID_NODE_COUNTS[kind]}")

@@ -18,10 +18,12 @@ _BEGIN = re.compile(rb"\n[ \t]*BEGIN(?:\b|BULK).*")
 _ENDDATA = re.compile(rb"\n[ \t]*END ?DATA")
 _OTHER_END = re.compile(rb"\s*END\s*(?:BULK)?\s*")
 _NODE_OR_SOLID = re.compile(rb"\n(?:GRID|CTETRA|CPENTA|CHEXA)\*?[ \t,]+\d")
-_CONTINUING_A_CHARACTER = bytes(range(0x80, 0xC0))  # in UTF-8
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))  # in UTF-8
 
 
 class Bulk(NamedTuple):
+    """The bulk data of a file, and what shows how it ends."""
+
     lines: list[bytes]  # in upper case, without comments and blank lines, and with one byte per column
     has_end: bool  # ENDDATA or END BULK
     stops_within_a_line: bool
@@ -30,14 +32,15 @@ class Bulk(NamedTuple):
 
 def read_bulk(source: Path) -> Bulk:
     files = _Includer(source)
-    text = files.text(source, ()).upper().translate(None, _CONTINUING_A_CHARACTER)
+    text = files.text(source, ()).upper().translate(None, _CONTINUATION_BYTES)
     enddata = _ENDDATA.search(text)
     if enddata:
         text = text[: enddata.start()]
     text = text[_start_of_bulk(text) :]
     if b"\0" in text:
         raise InputError("it is not a text file")
-    if missing := _MISSING.search(text):
+    missing = _MISSING.search(text)
+    if missing:
         raise InputError(f"it includes {files.missing[int(missing[1])]}, which is missing")
     lines = [line for line in text.expandtabs(8).split(b"\n") if line and not line.isspace()]
     return Bulk(
@@ -64,6 +67,8 @@ def _start_of_bulk(text: bytes) -> int:
 
 
 class _Includer:
+    """Expands INCLUDE statements, and lists the files that are missing."""
+
     def __init__(self, main: Path) -> None:
         self._main = main
         self._includes = Includes()

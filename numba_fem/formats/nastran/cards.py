@@ -16,12 +16,15 @@ _LONGEST_FIELD = 40
 
 
 def with_exponents(reals: bytes) -> bytes:
-    """1.5-3 stands for 1.5E-3."""
+    """Write out the exponents: 1.5-3 stands for 1.5E-3."""
     return re.sub(rb"\+(?<=[\d.]\+)", b"E+", re.sub(rb"-(?<=[\d.]-)", b"E-", reals))
 
 
 class Cards:
-    """`names` has one entry a card. Fields count from 0 after the name, and run on through continuation lines."""
+    """The fields of all cards. `names` has one entry per card.
+
+    Fields count from 0 after the name, and run on through continuation lines.
+    """
 
     def __init__(self, lines: list[bytes]) -> None:
         table = np.array(lines, "S80").view([("head", "S8"), ("data", "S64"), ("tail", "S8")])
@@ -50,18 +53,18 @@ class Cards:
         _require_in_order(heads, tails, continues, np.append(False, is_read)[np.cumsum(~continues)])
 
     def fields(self, name: str, first: int, count: int) -> NDArray[Any]:
-        """(cards of that name, count), empty where blank."""
+        """`count` fields from `first` on, for each card of this name. A blank field is empty."""
         cards = np.flatnonzero(self.names == name.encode())
         places = self._bounds[cards, None] + np.arange(first, first + count)
         return np.where(places < self._bounds[cards + 1, None], self._fields.take(places, mode="clip"), b"")
 
     def every_field(self, name: str) -> NDArray[Any]:
-        """Of all the cards of that name, however long each is."""
+        """The fields of all the cards of this name, however long each is."""
         is_named = np.repeat(self.names == name.encode(), np.diff(self._bounds))
         return self._fields[self._bounds[0] :][is_named]
 
     def last_fields(self) -> list[bytes]:
-        """Of the last card, to the end of its last line."""
+        """The fields of the last card, to the end of its last line."""
         return self._fields[self._bounds[-2] :].tolist()
 
     def integers(self, name: str, first: int, count: int = 1, blank: int = 0) -> Ints:
@@ -80,7 +83,7 @@ class Cards:
 
 
 def _free_line(line: bytes) -> tuple[bytes, list[bytes], bytes]:
-    """Its name, its fields, and its continuation mark."""
+    """Split a line in free format into its name, its fields and its continuation mark."""
     head, *fields = map(bytes.strip, line.rstrip(b", ").split(b","))
     count = 4 if b"*" in head else 8
     tail = b""

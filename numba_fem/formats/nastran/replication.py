@@ -12,11 +12,11 @@ from numba_fem.runtime.files.text import text_of
 
 _REPEAT = re.compile(rb"=\(?(\d+)\)?")
 _FIELDS = 9  # the name and eight of data
-_BYTES_A_CARD = 600  # at the peak of reading
+_BYTES_PER_CARD = 600  # at the peak of reading
 
 
 def written_out(lines: list[bytes]) -> list[bytes]:
-    """Only the cards of the mesh are made. Lines that replicate others stay, as cards that nothing reads."""
+    """The lines with the mesh's replicated cards written out. Other replications stay, and nothing reads them."""
     made: list[bytes] = []
     recipe: list[bytes] = []  # the last line that replicated
     for line in lines:
@@ -30,7 +30,8 @@ def written_out(lines: list[bytes]) -> list[bytes]:
             made.append(line)
             continue
         count = 1
-        if repeat := _REPEAT.fullmatch(fields[0]):
+        repeat = _REPEAT.fullmatch(fields[0])
+        if repeat:
             count = int(repeat[1])
             fields = [b"=", *fields[1:]] if any(fields[1:]) else recipe
         if not (made and fields) or name.endswith(b"*") or _split(made[-1])[0] != name:
@@ -38,7 +39,7 @@ def written_out(lines: list[bytes]) -> list[bytes]:
                 f"{text_of(line.strip())!r} must replicate a {text_of(name)} card of one line just before it; "
                 "write the cards out"
             )
-        CPU.require(_BYTES_A_CARD * (len(made) + count), f"replicating {count:,} cards")
+        CPU.require(_BYTES_PER_CARD * (len(made) + count), f"replicating {count:,} cards")
         recipe = fields
         for _ in range(count):
             made.append(b",".join(_replica(_split(made[-1]), recipe)))

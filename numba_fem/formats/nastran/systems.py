@@ -7,7 +7,9 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 
 
-class Systems:
+class NastranSystems:
+    """Coordinate systems, which may be defined in terms of each other. System 0 is the basic one."""
+
     def __init__(self, cards: Cards) -> None:
         self._given: dict[int, tuple[str, int, Floats]] = {}  # its form, its parent, and three points in that
         for name in "CORD2R", "CORD2C", "CORD2S":
@@ -25,14 +27,15 @@ class Systems:
         return origin + _cartesian(points, self._given[system][0]) @ axes
 
     def _unplaced_chain(self, system: int) -> list[int]:
-        """From it through its parents."""
+        """This system and its parents, as far as their frames are not yet known."""
         chain: dict[int, None] = {}
         while system and system not in self._frames:
             if system in chain:
                 raise InputError(f"coordinate system {system} is defined in terms of itself")
             if system not in self._given:
                 raise InputError(f"it uses coordinate system {system}, which no CORD2R, CORD2C or CORD2S card defines")
-            chain[system], system = None, self._given[system][1]
+            chain[system] = None
+            system = self._given[system][1]
         return list(chain)
 
     def _place(self, system: int) -> None:

@@ -24,6 +24,8 @@ _INFLATERS: dict[str, Callable[[], Any]] = {
 
 
 class VtkDocument:
+    """A parsed VTK XML file, whose arrays are decoded when they are asked for."""
+
     def __init__(self, source: Path) -> None:
         content = bytes_in(source)
         raw = re.search(rb"<AppendedData[^<>]*raw[^<>]*>\s*_", content)  # what follows is not XML
@@ -83,7 +85,7 @@ class VtkDocument:
 
 
 class _ArrayBytes:
-    """Some programs encode an array's header and its data as one base64 text, and others as two."""
+    """The bytes of one array, raw or in base64. Programs encode its header and data as one base64 text, or as two."""
 
     def __init__(self, data: memoryview, is_raw: bool, what: str) -> None:
         self._data = data

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.contents import CellBlock, interleaved, rows_by_value, tags_from
+from numba_fem.formats.contents import FileBlock, interleaved, rows_by_value, tags_from
 from numba_fem.formats.numbers import whole
 from numba_fem.formats.solids import SOLIDS
 from numba_fem.runtime.errors import InputError
@@ -52,7 +52,7 @@ _PLAIN = {(71, 4): "tetra", (78, 4): "tetra", (71, 10): "tetra10", (73, 6): "wed
 _PLAIN |= {(72, 8): "hexahedron", (79, 8): "hexahedron"}
 
 
-def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping[str, NDArray[Any]]) -> list[CellBlock]:
+def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping[str, NDArray[Any]]) -> list[FileBlock]:
     """Split VTK's flat arrays into blocks by type.
 
     `offsets` starts with 0. The supported solids, voxels among them, form one block in the file's order.
@@ -77,7 +77,7 @@ def typed_blocks(types: Ints, offsets: Ints, connectivity: Ints, arrays: Mapping
     return interleaved([(block, rows) for block, rows in placed if len(rows)])
 
 
-def marked_block(kind: str, nodes: Ints, arrays: Mapping[str, NDArray[Any]]) -> CellBlock:
+def marked_block(kind: str, nodes: Ints, arrays: Mapping[str, NDArray[Any]]) -> FileBlock:
     """A block with the labels, sets and tags that the integer `arrays` give it.
 
     Cells that are blanked, or are copies of another piece's, are left out.
@@ -86,7 +86,7 @@ def marked_block(kind: str, nodes: Ints, arrays: Mapping[str, NDArray[Any]]) -> 
     nodes = nodes[real]
     arrays = {name: values[real] for name, values in arrays.items()}
     others = {name: values for name, values in arrays.items() if not name.startswith(CELL_SET)}
-    return CellBlock(
+    return FileBlock(
         kind=kind,
         nodes=nodes,
         ids=labels_in(arrays, CELL_ID),

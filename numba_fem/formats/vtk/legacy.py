@@ -91,6 +91,8 @@ class _GridArrays(dict[str, NDArray[Any]]):
 
 
 class _LegacyFile(Cursor):
+    """A cursor in a .vtk file, which starts after the header."""
+
     def __init__(self, content: bytes) -> None:
         self.start_of_fields = 0
         self._is_binary = bool(re.match(rb"(?i)\s*+.*\n.*\n\s*BINARY\s", content))

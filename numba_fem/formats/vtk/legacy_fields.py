@@ -15,6 +15,8 @@ _LONGEST_NAME = 1024
 
 
 class Heading(NamedTuple):
+    """The line that introduces an array. Its values start at the offset `end`."""
+
     name: str
     type_name: str
     length: int

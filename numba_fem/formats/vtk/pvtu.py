@@ -15,7 +15,7 @@ from numba_fem.runtime.files.authorship import bears, xml_signature
 from numba_fem.runtime.files.file_sets import mentions, replace_set
 from numba_fem.runtime.files.saving import followed, require_place_for
 
-_OF_A_PIECE = "<!-- One rank's piece of a .pvtu of numba-fem. -->\n"
+_PIECE_COMMENT = "<!-- One rank's piece of a .pvtu of numba-fem. -->\n"
 
 
 def require_place_for_piece(target: Path, rank: int) -> Path:
@@ -23,7 +23,7 @@ def require_place_for_piece(target: Path, rank: int) -> Path:
     index = followed(target)
     piece = index.with_name(f"{index.stem}_{rank}.vtu")
     require_place_for(piece)
-    if os.path.exists(piece) and not (bears(piece, _OF_A_PIECE) or mentions(index, f'Source="{piece.name}"')):
+    if os.path.exists(piece) and not (bears(piece, _PIECE_COMMENT) or mentions(index, f'Source="{piece.name}"')):
         raise InputError(
             f"cannot write {target}: its piece would replace {piece}, which is some other file. Move or delete that, "
             "or choose another name"
@@ -42,7 +42,7 @@ def write_pvtu(target: Path, piece: Export, communicator: Communicator) -> None:
         return _index([prefix + source for source in names], on_nodes, on_cells)
 
     def write_piece(path: Path) -> None:
-        write_vtu(path, piece, _OF_A_PIECE)
+        write_vtu(path, piece, _PIECE_COMMENT)
 
     replace_set(target, listing, {name: write_piece} if name else {}, communicator)
 

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.contents import CellBlock, Contents
+from numba_fem.formats.contents import Contents, FileBlock
 from numba_fem.formats.counts import require_numberable
 from numba_fem.formats.lattice import lattice_cells, lattice_points
 from numba_fem.formats.numbers import parsed, whole
@@ -70,7 +70,7 @@ def declared_counts(piece: Element) -> tuple[int, int]:
     return node_count, count
 
 
-def _unstructured(document: VtkDocument, piece: Element) -> tuple[Floats, list[CellBlock]]:
+def _unstructured(document: VtkDocument, piece: Element) -> tuple[Floats, list[FileBlock]]:
     listed = {array.get("Name", "").lower(): array for array in piece.findall("Cells/DataArray")}
 
     def integers(name: str, count: int) -> Ints:
@@ -84,7 +84,7 @@ def _unstructured(document: VtkDocument, piece: Element) -> tuple[Floats, list[C
     return listed_points(document, piece, node_count), blocks
 
 
-def _structured(document: VtkDocument, grid: Element, piece: Element) -> tuple[Floats, list[CellBlock]]:
+def _structured(document: VtkDocument, grid: Element, piece: Element) -> tuple[Floats, list[FileBlock]]:
     def reals(name: str, default: str) -> Floats:
         return parsed(grid.get(name, default).encode(), float, name)
 

@@ -37,6 +37,8 @@ class Unavailable(InputError):
 
 
 class XdmfDocument:
+    """A parsed XDMF file, whose arrays are read when they are asked for."""
+
     def __init__(self, source: Path) -> None:
         self._source = source
         self._top = Element("top")
@@ -67,7 +69,8 @@ class XdmfDocument:
 
     def holds_integers(self, item: Element) -> bool:
         """Whether an item holds integers. FEniCSx declares no type, so then the data decide."""
-        if declared := setting(item, "NumberType", "DataType"):
+        declared = setting(item, "NumberType", "DataType")
+        if declared:
             return _KINDS.get(declared, "f") != "f"
         form = setting(item, "Format", default="xml")
         text = (item.text or "").strip()

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.contents import CellBlock, Contents, by_kind, stacked, tags_from
+from numba_fem.formats.contents import Contents, FileBlock, by_kind, stacked, tags_from
 from numba_fem.formats.lattice import lattice_cells, lattice_points
 from numba_fem.formats.numbers import like_records, whole
 from numba_fem.formats.solids import SUPPORTED, unsupported
@@ -100,7 +100,7 @@ class _GridsByPoints:
             if len(points) != np.prod(shape):
                 raise InputError(f"its Geometry has {len(points):,} points, and its Topology {np.prod(shape):,}")
             grid = grids.setdefault(
-                tuple(shape), Contents(points=points, blocks=[CellBlock(kind="hexahedron", nodes=lattice)])
+                tuple(shape), Contents(points=points, blocks=[FileBlock(kind="hexahedron", nodes=lattice)])
             )
         else:
             cells = *topology.items(), id(document.arrays(topology)[0])
@@ -111,7 +111,7 @@ class _GridsByPoints:
         _add_tags(grid.blocks, attributes)
 
 
-def _add_tags(blocks: list[CellBlock], attributes: dict[str, NDArray[Any]]) -> None:
+def _add_tags(blocks: list[FileBlock], attributes: dict[str, NDArray[Any]]) -> None:
     """An attribute that comes again, as in time steps with no Time, keeps its first values."""
     bounds = np.cumsum([0, *(len(block.nodes) for block in blocks)])
     fitting = {name: values for name, values in attributes.items() if len(values) == bounds[-1]}
@@ -149,7 +149,7 @@ def _only(document: XdmfDocument, grid: Element, tag: str) -> Element:
     return found[0]
 
 
-def _blocks(document: XdmfDocument, topology: Element, kind: str) -> list[CellBlock]:
+def _blocks(document: XdmfDocument, topology: Element, kind: str) -> list[FileBlock]:
     values = whole(document.arrays(topology)[0], "Topology")
     if kind == "mixed":
         blocks = list(_mixed(values))
@@ -159,8 +159,9 @@ def _blocks(document: XdmfDocument, topology: Element, kind: str) -> list[CellBl
         width = width or given or (1 if name == "vertex" else 2)
         if given not in (0, width):
             raise unsupported([f"{kind} with {given} nodes"])
-        blocks = [CellBlock(kind=name, nodes=values.reshape(-1, width))]
-    if order := shape_of(topology, "Order"):
+        blocks = [FileBlock(kind=name, nodes=values.reshape(-1, width))]
+    order = shape_of(topology, "Order")
+    if order:
         raise InputError(f"its Topology has the Order {order}, which is not supported")
     declared = shape_of(topology, "NumberOfElements", "Dimensions")
     count = sum(len(block.nodes) for block in blocks)
@@ -169,7 +170,7 @@ def _blocks(document: XdmfDocument, topology: Element, kind: str) -> list[CellBl
     return blocks
 
 
-def _mixed(values: Ints) -> Iterator[CellBlock]:
+def _mixed(values: Ints) -> Iterator[FileBlock]:
     start = 0
     while start < len(values):
         if values[start] not in _MIXED:
@@ -179,7 +180,7 @@ def _mixed(values: Ints) -> Iterator[CellBlock]:
         node_count = width or int(values[start + 1])
         records = like_records(values, start, len(head) + node_count, head, len(values), "Topology")
         start += records.size
-        yield CellBlock(kind=kind, nodes=records[:, len(head) :])
+        yield FileBlock(kind=kind, nodes=records[:, len(head) :])
 
 
 def _points(document: XdmfDocument, geometry: Element, shape: list[int]) -> Floats:

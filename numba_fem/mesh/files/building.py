@@ -3,7 +3,7 @@
 import numpy as np
 
 from numba_fem.elements.cell_types import filled_out
-from numba_fem.formats.contents import SHEET_CORNERS, CellBlock, Contents, stacked, united
+from numba_fem.formats.contents import SHEET_CORNERS, Contents, FileBlock, stacked, united
 from numba_fem.formats.references import first_repeat, resolved
 from numba_fem.formats.solids import unsupported
 from numba_fem.mesh.cells import TypedCells
@@ -40,17 +40,17 @@ def built(contents: Contents, source: str) -> Mesh:
     node_sets, face_sets = _lower_sets(contents, side_corner_counts(cells.types))
     side_sets = {name: _corners_of_sides(listed, cells, pairs) for name, pairs in volume.sides.items()}
     lower = [block for block in contents.blocks if block.dimension < 3]
-    regions = regions_of(volume, lower, cells, len(points), source)
-    cell_sets = {name: distinct(rows) for name, rows in (regions.cell_sets | united(volume.groups.items())).items()}
+    tagged_nodes, tagged_faces, tagged_cells = regions_of(volume, lower, cells, len(points), source)
+    cell_sets = {name: distinct(rows) for name, rows in (tagged_cells | united(volume.groups.items())).items()}
     return Mesh.from_survey(
         survey,
         tags=checked_tags(node_ids, cell_ids, cell_sets, len(points), len(cells)),
-        node_sets=regions.node_sets | node_sets,
-        face_sets=regions.face_sets | united([*face_sets.items(), *side_sets.items()]),
+        node_sets=tagged_nodes | node_sets,
+        face_sets=tagged_faces | united([*face_sets.items(), *side_sets.items()]),
     )
 
 
-def _require_supported_solids(blocks: list[CellBlock]) -> None:
+def _require_supported_solids(blocks: list[FileBlock]) -> None:
     others = sorted({block.kind for block in blocks if block.dimension == 3 and not block.is_supported_solid})
     if others:
         raise unsupported(others)

@@ -13,7 +13,9 @@ _FEW_TRIANGLES = 20  # a pore or a groove that is meant has more
 _FEW_QUADRILATERALS = 200  # an image of a porous solid has more in its slots
 
 
-class _Boundary(NamedTuple):
+class _BoundaryGraph(NamedTuple):
+    """The boundary faces, and the edges that join them."""
+
     corners: Ints  # (faces, 4); a triangle repeats its first
     centres: Floats
     areas: Floats  # as outward vectors
@@ -33,7 +35,7 @@ def node_at_a_gap(points: Floats, cells: TypedCells) -> int | None:
     return int(boundary.corners[faces[0], 0]) if len(faces) else None
 
 
-def _boundary(points: Floats, cells: TypedCells) -> _Boundary:
+def _boundary(points: Floats, cells: TypedCells) -> _BoundaryGraph:
     faces = boundary_within(cells, np.ones(len(points), np.bool_))
     corners = faces.corners.astype(np.int64)
     a, b, c, d = points[corners.T]
@@ -48,7 +50,7 @@ def _boundary(points: Floats, cells: TypedCells) -> _Boundary:
     order = proper[np.argsort(keys)]
     _, uses = np.unique(keys, return_counts=True)
     is_shared_by_two = np.repeat(uses == 2, uses)
-    return _Boundary(
+    return _BoundaryGraph(
         corners=corners,
         centres=centres - centres[:1],
         areas=areas,
@@ -57,7 +59,7 @@ def _boundary(points: Floats, cells: TypedCells) -> _Boundary:
     )
 
 
-def _openings(boundary: _Boundary) -> Floats:
+def _openings(boundary: _BoundaryGraph) -> Floats:
     """The angle of the void at each edge, in degrees: 180 where the boundary is flat, and less where it is concave."""
     first, second = boundary.edges // 4
     normals = boundary.areas / np.linalg.norm(boundary.areas, axis=1, keepdims=True)
@@ -66,7 +68,7 @@ def _openings(boundary: _Boundary) -> Floats:
     return np.where(is_concave, 180 - bend, 180 + bend)
 
 
-def _at_pores(boundary: _Boundary) -> Ints:
+def _at_pores(boundary: _BoundaryGraph) -> Ints:
     """The faces of small closed surfaces that face inwards, and so enclose a negative volume."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -80,13 +82,13 @@ def _at_pores(boundary: _Boundary) -> Ints:
     return np.flatnonzero(is_pore[surfaces])
 
 
-def _at_nicks(boundary: _Boundary, openings: Floats) -> Ints:
+def _at_nicks(boundary: _BoundaryGraph, openings: Floats) -> Ints:
     """A face at each edge where the void is a sharp wedge, though not closed as a crack is."""
     faces = boundary.edges[0, (openings > 10) & (openings < 80)] // 4
     return faces if len(faces) < _FEW_TRIANGLES else faces[:0]
 
 
-def _in_slots(boundary: _Boundary, openings: Floats, is_triangle: NDArray[np.bool_]) -> Ints:
+def _in_slots(boundary: _BoundaryGraph, openings: Floats, is_triangle: NDArray[np.bool_]) -> Ints:
     """The quadrilaterals that have a wall at two opposite edges."""
     has_wall = np.zeros(boundary.corners.size, np.bool_)
     has_wall[boundary.edges[:, openings < 120]] = True

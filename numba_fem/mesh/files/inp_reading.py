@@ -28,7 +28,7 @@ def read_inp(path: Path) -> Mesh:
 
 
 def _with_nodes_and_elements_of_steps(path: Path, cards: list[Card]) -> Mesh:
-    """They depend on each other, so all are read or none."""
+    """Read the steps' nodes and elements too. They depend on each other, so all are read or none."""
     for card in cards:
         if card.is_in_step and card.keyword not in SETS and card.fault:
             raise card.error(card.fault)

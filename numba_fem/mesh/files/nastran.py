@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements.cell_types import MOST_SIDES, TET4
-from numba_fem.formats.contents import SHEET_CORNERS, CellBlock, Contents, stacked
+from numba_fem.formats.contents import SHEET_CORNERS, Contents, FileBlock, stacked
 from numba_fem.formats.nastran import cuts
 from numba_fem.formats.nastran.bulk import Bulk
 from numba_fem.formats.nastran.cards import Cards
@@ -74,7 +74,7 @@ def _sign_in_the_mesh(bulk: Bulk, cards: Cards, contents: Contents) -> str | Non
     return None
 
 
-def _node_of_an_empty_skin(blocks: list[CellBlock], is_unused: NDArray[np.bool_]) -> int | None:
+def _node_of_an_empty_skin(blocks: list[FileBlock], is_unused: NDArray[np.bool_]) -> int | None:
     """A node of a closed surface that has no cells.
 
     Gmsh lists each body's faces before any cell. Unlike a shell, those of a lost body have no free edge.

@@ -78,7 +78,8 @@ def read_mesh(path: FileName, *, name: str | None = None) -> Mesh:
 
 
 def _contents(source: Path, name: str | None) -> Contents:
-    if advice := how_to_mesh(source):
+    advice = how_to_mesh(source)
+    if advice:
         raise InputError(advice)
     reader = _READERS.get(source.suffix.lower())
     if reader is None:

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from numba_fem.elements.cell_types import filled_out
-from numba_fem.formats.contents import CellBlock, by_kind, rows_by_value, stacked, united
+from numba_fem.formats.contents import FileBlock, by_kind, rows_by_value, stacked, united
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.side_lookup import SideLookup
 from numba_fem.runtime.device.ordering import distinct
@@ -21,14 +20,13 @@ _STEM_BYTES = 48  # which leaves room for the rest of a name in every format
 _PLACES = "_point", "_curve", "_surface", ""  # by dimension
 
 
-class Regions(NamedTuple):
-    node_sets: dict[str, Ints]
-    face_sets: dict[str, Ints]
-    cell_sets: dict[str, Ints]
+def regions_of(
+    volume: FileBlock, lower: list[FileBlock], cells: TypedCells, node_count: int, source: str
+) -> tuple[dict[str, Ints], dict[str, Ints], dict[str, Ints]]:
+    """The sets of nodes, of faces and of cells that the blocks' tags give.
 
-
-def regions_of(volume: CellBlock, lower: list[CellBlock], cells: TypedCells, node_count: int, source: str) -> Regions:
-    """The sets that the blocks' tags give. `volume` has the solids, and `lower` the blocks of fewer dimensions."""
+    `volume` has the solids, which are `cells`, and `lower` the blocks of fewer dimensions.
+    """
     blocks = [volume, *map(stacked, by_kind(block for block in lower if block.tags))]
     stems = _stems([name for block in blocks for name in block.tags])
     cell_sets = dict(_groups(volume, stems, source))
@@ -39,11 +37,8 @@ def regions_of(volume: CellBlock, lower: list[CellBlock], cells: TypedCells, nod
     if sheets:
         sides = SideLookup(cells, node_count, np.concatenate(list(sheets.values())))
         face_sets = {name: corners for name, corners in sheets.items() if not len(sides.matching(corners)[1])}
-    return Regions(
-        node_sets={name: distinct(nodes) for name, nodes in node_sets.items() if name not in face_sets},
-        face_sets=face_sets,
-        cell_sets=cell_sets,
-    )
+    node_sets = {name: distinct(nodes) for name, nodes in node_sets.items() if name not in face_sets}
+    return node_sets, face_sets, cell_sets
 
 
 def _stems(arrays: list[str]) -> dict[str, str]:
@@ -60,7 +55,7 @@ def _stems(arrays: list[str]) -> dict[str, str]:
     return stems
 
 
-def _groups(block: CellBlock, stems: dict[str, str], source: str) -> Iterator[tuple[str, Ints]]:
+def _groups(block: FileBlock, stems: dict[str, str], source: str) -> Iterator[tuple[str, Ints]]:
     """The name and rows of each region.
 
     The name shows the dimension, since Gmsh's surface 1 has nothing to do with its volume 1.
@@ -80,6 +75,6 @@ def _groups(block: CellBlock, stems: dict[str, str], source: str) -> Iterator[tu
             yield f"{stems[name]}{_PLACES[block.dimension]}_{value}", rows[entries]
 
 
-def _corners(block: CellBlock, rows: Ints) -> Ints:
+def _corners(block: FileBlock, rows: Ints) -> Ints:
     count = 3 if block.kind.startswith("triangle") else 4
     return filled_out(block.nodes[rows, :count], 4)

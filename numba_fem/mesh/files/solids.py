@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from numba_fem.elements.cell_types import CELL_TYPES
-from numba_fem.formats.contents import CellBlock, Contents, stacked
+from numba_fem.formats.contents import Contents, FileBlock, stacked
 from numba_fem.formats.solids import SOLIDS
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.copies import first_copies
@@ -15,7 +15,7 @@ _BY_NAME = {kind.name: kind for kind in CELL_TYPES}
 TYPE_OF_KIND = {kind: _BY_NAME[name] for kind, name in SOLIDS.items()}  # by the names that `formats` uses
 
 
-def cells_of_block(block: CellBlock) -> TypedCells:
+def cells_of_block(block: FileBlock) -> TypedCells:
     """The cells of a block of supported solids, which must not be empty."""
     return TypedCells.numbered(block.nodes, list(TYPE_OF_KIND.values()), block.solid_kinds)
 
