@@ -1,6 +1,7 @@
 """The types of cell: where their nodes lie, in VTK's order, and which of them make each edge and each side."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,18 +24,30 @@ class CellType:
     """
 
     def __init__(
-        self, name: str, corners: ArrayLike, edges: ArrayLike, sides: Sides, powers: ArrayLike, rules: tuple[Rule, Rule]
+        self,
+        name: str,
+        *,
+        corners: ArrayLike,
+        edges: ArrayLike,
+        sides: Sides,
+        powers: ArrayLike,
+        rule: Rule,
+        mass_rule: Rule,
     ) -> None:
+        """`powers` are the exponents of the monomials that span the shape functions, one row per node."""
         self.name = name
         self.edges = np.array(edges)
         self.side_count = len(sides)
-        self.rule, self.mass_rule = rules
+        self.rule = rule
+        self.mass_rule = mass_rule
         self.corner_count = np.shape(corners)[0]
         self.node_count = np.shape(powers)[0]
         self.is_quadratic = self.node_count > self.corner_count
         self.shape = Shape(with_midpoints(corners, edges)[: self.node_count], powers)
+
         places = self.shape.nodes.tolist()
         self.mirror = [places.index([y, x, z]) for x, y, z in places]  # swaps the two handednesses, either way
+
         self.sides = np.zeros((MOST_SIDES, 8), np.int64)  # as `Faces.connectivity` has them
         for row, side in zip(self.sides, sides, strict=False):
             row[:] = side[0]
@@ -50,37 +63,39 @@ class CellType:
         return self.name.upper()
 
 
-_TET = (
-    np.eye(4, 3, -1),
-    [[0, 1], [1, 2], [2, 0], [0, 3], [1, 3], [2, 3]],
-    [[0, 1, 3], [1, 2, 3], [2, 0, 3], [0, 2, 1]],
+_tetrahedron = partial(
+    CellType,
+    corners=np.eye(4, 3, -1),
+    edges=[[0, 1], [1, 2], [2, 0], [0, 3], [1, 3], [2, 3]],
+    sides=[[0, 1, 3], [1, 2, 3], [2, 0, 3], [0, 2, 1]],
 )
-_WEDGE = (
-    [[x, y, z] for z in (0, 1) for x, y in ((0, 0), (1, 0), (0, 1))],
-    [[0, 1], [1, 2], [2, 0], [3, 4], [4, 5], [5, 3], [0, 3], [1, 4], [2, 5]],
-    [[0, 1, 4, 3], [1, 2, 5, 4], [0, 3, 5, 2], [0, 2, 1], [3, 4, 5]],
+_wedge = partial(
+    CellType,
+    corners=[[x, y, z] for z in (0, 1) for x, y in ((0, 0), (1, 0), (0, 1))],
+    edges=[[0, 1], [1, 2], [2, 0], [3, 4], [4, 5], [5, 3], [0, 3], [1, 4], [2, 5]],
+    sides=[[0, 1, 4, 3], [1, 2, 5, 4], [0, 3, 5, 2], [0, 2, 1], [3, 4, 5]],
 )
-_HEX = (
-    hex8.CORNERS,
-    [[0, 1], [1, 2], [2, 3], [3, 0], [4, 5], [5, 6], [6, 7], [7, 4], [0, 4], [1, 5], [2, 6], [3, 7]],
-    hex8.SIDES.tolist(),
+_hexahedron = partial(
+    CellType,
+    corners=hex8.CORNERS,
+    edges=[[0, 1], [1, 2], [2, 3], [3, 0], [4, 5], [5, 6], [6, 7], [7, 4], [0, 4], [1, 5], [2, 6], [3, 7]],
+    sides=hex8.SIDES.tolist(),
 )
 _PRISM_POWERS = [(*flat, z) for z in (0, 1) for flat in complete(2, 1)]
 _PRISM_RULE = TRIANGLE[2].times(gauss(2, 1))
 _WEDGE15_POWERS = [(*flat, z) for z in (0, 1, 2) for flat in complete(2, 2 if z < 2 else 1)]
 
-TET4 = CellType("tet4", *_TET, complete(3, 1), (TETRAHEDRON[1], TETRAHEDRON[2]))
-WEDGE6 = CellType("wedge6", *_WEDGE, _PRISM_POWERS, (_PRISM_RULE, _PRISM_RULE))
-HEX8 = CellType("hex8", *_HEX, tensor(3, 1), (gauss(2, 3), gauss(2, 3)))
-TET10 = CellType("tet10", *_TET, complete(3, 2), (TETRAHEDRON[2], TETRAHEDRON[5]))
-WEDGE15 = CellType(
-    "wedge15", *_WEDGE, _WEDGE15_POWERS, (TRIANGLE[2].times(gauss(3, 1)), TRIANGLE[5].times(gauss(3, 1)))
+TET4 = _tetrahedron("tet4", powers=complete(3, 1), rule=TETRAHEDRON[1], mass_rule=TETRAHEDRON[2])
+WEDGE6 = _wedge("wedge6", powers=_PRISM_POWERS, rule=_PRISM_RULE, mass_rule=_PRISM_RULE)
+HEX8 = _hexahedron("hex8", powers=tensor(3, 1), rule=gauss(2, 3), mass_rule=gauss(2, 3))
+TET10 = _tetrahedron("tet10", powers=complete(3, 2), rule=TETRAHEDRON[2], mass_rule=TETRAHEDRON[5])
+WEDGE15 = _wedge(
+    "wedge15", powers=_WEDGE15_POWERS, rule=TRIANGLE[2].times(gauss(3, 1)), mass_rule=TRIANGLE[5].times(gauss(3, 1))
 )
-HEX20 = CellType("hex20", *_HEX, serendipity(3), (gauss(3, 3), gauss(3, 3)))
+HEX20 = _hexahedron("hex20", powers=serendipity(3), rule=gauss(3, 3), mass_rule=gauss(3, 3))
 
 CELL_TYPES = TET4, WEDGE6, HEX8, TET10, WEDGE15, HEX20  # a cell's "type number" counts in this
 NODE_COUNTS = np.array([kind.node_count for kind in CELL_TYPES])
-CORNER_COUNTS = np.array([kind.corner_count for kind in CELL_TYPES], np.uint8)
 IS_QUADRATIC = np.array([kind.is_quadratic for kind in CELL_TYPES])
 SIDE_NODES = np.array([kind.sides for kind in CELL_TYPES])  # [type number, side, place in the face]
 RAISED = {TET4: TET10, WEDGE6: WEDGE15, HEX8: HEX20}  # with the same corners and sides, and a node on each edge

@@ -111,7 +111,7 @@ class Part(Mesh):
             return _in_order(shares, self.total_nodes) if shares else None
 
     def mapped(self, mapping: Callable[[Floats], ArrayLike]) -> Part:
-        """As a mesh's, with the same partition. Rank 0 maps and checks all points."""
+        """As `Mesh.mapped`, with the same partition. Rank 0 maps and checks all points."""
         with self.calling("mapped"):
             wanted = self.communicator.gather(self.node_numbers(np.arange(self.local.node_count)))
             whole = self.whole.mapped(mapping) if self.whole else None
@@ -122,7 +122,7 @@ class Part(Mesh):
     def to_meshio(
         self, point_data: Mapping[str, ArrayLike] | None = None, cell_data: Mapping[str, ArrayLike] | None = None
     ) -> Any:
-        """As a mesh's, on rank 0 and for the whole mesh. None on the others."""
+        """As `Mesh.to_meshio`. Rank 0 gets the whole mesh, and the other ranks get None."""
         with self.calling("to_meshio"):
             on_nodes = checked_fields(point_data, self.node_count)
             on_cells = checked_fields(cell_data, self.cell_count)

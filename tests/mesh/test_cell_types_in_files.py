@@ -9,7 +9,8 @@ import pytest
 import numba_fem as fem
 from sample_files import EVERY_TYPE, UNIT_CELLS, in_a_row, lines, listed, with_middles, words, written
 
-h5py, netCDF4 = pytest.importorskip("h5py"), pytest.importorskip("netCDF4")
+h5py = pytest.importorskip("h5py")
+netCDF4 = pytest.importorskip("netCDF4")
 
 TET, WEDGE, HEX, TET10 = (UNIT_CELLS[name] for name in ("tet4", "wedge6", "hex8", "tet10"))
 UPRIGHTS_FIRST = with_middles(HEX, "12 23 34 41 15 26 37 48 56 67 78 85")
@@ -122,7 +123,8 @@ def test_pieces_may_hold_different_types(tmp_path):
 
 
 def test_gmsh_orders_and_named_surfaces(tmp_path):
-    tet10, hex20 = with_middles(TET, "12 23 13 14 34 24"), with_middles(HEX, "12 14 15 23 26 34 37 48 56 58 67 78")
+    tet10 = with_middles(TET, "12 23 13 14 34 24")
+    hex20 = with_middles(HEX, "12 14 15 23 26 34 37 48 56 58 67 78")
     wedge15 = with_middles(WEDGE, "12 13 14 23 25 36 45 46 56")
     points, cells = in_a_row([TET, hex20, WEDGE, tet10, TET, HEX, hex20, wedge15])
     solids = [(code, 7, nodes) for code, nodes in zip([4, 17, 6, 11, 4, 5, 17, 18], cells, strict=True)]

@@ -85,7 +85,8 @@ def test_edges_part_quadratic_cells():
 
 def test_the_written_file_has_each_cells_colour_in_its_place(tmp_path):
     figure = fem.box((2, 1, 2)).plot([0, 1, 2, 3], view="-y", cmap="viridis", path=tmp_path / "cells.png")
-    written, (left, right, bottom, top) = imread(tmp_path / "cells.png")[::-1], figure.axes[0].images[0].get_extent()
+    written = imread(tmp_path / "cells.png")[::-1]
+    (left, right, bottom, top) = figure.axes[0].images[0].get_extent()
     for cell, (x, z) in enumerate([(0.25, 0.25), (0.75, 0.25), (0.25, 0.75), (0.75, 0.75)]):
         column, row = figure.axes[0].transData.transform((left + x * (right - left), bottom + z * (top - bottom)))
         assert written[int(row), int(column)] == pytest.approx(colormaps["viridis"](cell / 3), abs=0.01)
@@ -140,7 +141,8 @@ def test_the_outline_is_smooth_and_collapsed_cells_leave_no_cracks():
 @pytest.mark.parametrize(("unit", "origin"), [(1e-9, 0), (1e12, 0), (1, 1e9)])
 def test_units_and_origin_change_nothing(unit, origin):
     mesh = scrambled((3, 2, 2))
-    moved, field = mesh.mapped(lambda points: unit * points + origin), mesh.points[:, 0]
+    moved = mesh.mapped(lambda points: unit * points + origin)
+    field = mesh.points[:, 0]
     wanted = image_of(mesh.plot(field, displacement=1e-9 * mesh.points**2))
     got = image_of(moved.plot(unit**2 * field, displacement=1e-9 * unit * mesh.points**2))
     assert np.abs(got - wanted).mean() < 1e-4
@@ -157,8 +159,10 @@ def test_the_shape_is_deformed_by_the_stated_factor(strain, scale, stated):
 
 
 def test_the_bar_gives_the_extremes_of_inner_nodes_but_not_of_unused_ones():
-    mesh, field = fem.Mesh([*CUBE.points, [9, 9, 9]], CUBE.cells), np.full(28, -2.5e-7)
-    field[13], field[27] = 1.23456e8, 1e20
+    mesh = fem.Mesh([*CUBE.points, [9, 9, 9]], CUBE.cells)
+    field = np.full(28, -2.5e-7)
+    field[13] = 1.23456e8
+    field[27] = 1e20
     figure = mesh.plot(field, label="Stress")
     assert {"min -2.5e-7", "max 1.235e8"} <= set(texts(figure)) and figure.axes[1].get_ylabel() == "Stress"
 

@@ -6,7 +6,8 @@ import numba_fem as fem
 from numba_fem.elements.cell_types import HEX8
 from sample_files import LEFT, PAIR, assert_is_the_pair, listed, written
 
-netCDF4, h5py = pytest.importorskip("netCDF4"), pytest.importorskip("h5py")
+netCDF4 = pytest.importorskip("netCDF4")
+h5py = pytest.importorskip("h5py")
 
 
 def exodus(path, form="NETCDF3_CLASSIC", types=("SHELL4", "hex", "HEX8"), **changes):
@@ -89,7 +90,8 @@ def med(path, extra=()):
     blocks = [("quad", [LEFT]), ("hexahedron", PAIR.cells[:, HEX8.mirror]), *extra]
     families = [np.array([-1]), np.array([-2, -3]), *(np.array([0]) for _ in extra)]
     contents = meshio.Mesh(PAIR.points, blocks, {"point_tags": np.eye(12, dtype=int)[4]}, {"cell_tags": families})
-    contents.point_tags, contents.cell_tags = {1: ["pin"]}, {-1: ["left"], -2: ["all", "first one"], -3: ["all"]}
+    contents.point_tags = {1: ["pin"]}
+    contents.cell_tags = {-1: ["left"], -2: ["all", "first one"], -3: ["all"]}
     meshio.write(path, contents)
     return path
 
@@ -108,7 +110,8 @@ def test_med_refusals(tmp_path):
 
 
 def test_choosing_among_the_meshes_of_a_med_file(tmp_path):
-    path, other = med(tmp_path / "a.med"), "Träger  ".encode("cp1252")
+    path = med(tmp_path / "a.med")
+    other = "Träger  ".encode("cp1252")
     with h5py.File(path, "a") as file:
         file.copy("ENS_MAA/mesh", b"ENS_MAA/" + other)
         file.copy("FAS/mesh", b"FAS/" + other)

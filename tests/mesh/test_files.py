@@ -102,7 +102,8 @@ def test_calculix_can_cut_our_numbers_at_twenty_characters(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".vtu", ".vtk", ".xdmf"])
 def test_fields_keep_their_values(tmp_path, suffix):
-    path, random = saved(PAIR, tmp_path / f"a{suffix}"), np.random.default_rng(0).random
+    path = saved(PAIR, tmp_path / f"a{suffix}")
+    random = np.random.default_rng(0).random
     on_nodes = {"displacement": random((3, 12)).T, "stress": random((12, 6)), "mode_1": random(12, np.float32)}
     on_cells = {"strain": random((2, 6)), "yielded": np.array([True, False])}
     on_nodes |= {"pair": random((12, 2)), "five": random((12, 5))}
@@ -131,7 +132,9 @@ def test_bad_fields(tmp_path, fields, message):
 @pytest.mark.parametrize("suffix", [".vtu", ".vtk", ".msh", ".med", ".exo", ".xdmf"])
 def test_a_file_cut_anywhere_is_refused_or_whole(tmp_path, suffix):
     path = saved(PAIR, tmp_path / f"a{suffix}")
-    data, whole, refused = path.read_bytes(), fem.read_mesh(path), 0
+    data = path.read_bytes()
+    whole = fem.read_mesh(path)
+    refused = 0
     for length in np.linspace(1, len(data) - 1, 60, dtype=int):
         try:
             mesh = fem.read_mesh(written(path, data[:length]))

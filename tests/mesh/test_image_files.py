@@ -90,7 +90,8 @@ def test_imagejs_spellings_of_units(tmp_path, unit, millimetres):
     ],
 )
 def test_half_a_calibration_is_no_spacing(tmp_path, capsys, resolution, depth, cause):
-    path, metadata = tmp_path / "a.tif", {"axes": "ZYX", "unit": "mm"} | depth
+    path = tmp_path / "a.tif"
+    metadata = {"axes": "ZYX", "unit": "mm"} | depth
     tifffile.imwrite(path, np.ones((2, 2, 2), np.uint8), imagej=True, resolution=resolution, metadata=metadata)
     assert fem.read_image(path).spacing is None
     assert main(["homogenize", str(path), "--conductivity"]) == 1
@@ -135,7 +136,8 @@ def test_two_volumes_are_not_one_and_a_second_sample_is_not_dropped(tmp_path):
         tifffile.imwrite(tmp_path / "film.tif", page[None], append=True, metadata={"axes": "TYX"})
     with pytest.raises(fem.InputError, match="its 12 pages are times"):
         fem.read_image(tmp_path / "film.tif")
-    pair, options = np.stack([SCAN.T, SCAN.T // 2], axis=-1), {"photometric": "minisblack", "metadata": None}
+    pair = np.stack([SCAN.T, SCAN.T // 2], axis=-1)
+    options = {"photometric": "minisblack", "metadata": None}
     tifffile.imwrite(tmp_path / "alpha.tif", pair, extrasamples=["unassalpha"], **options)
     assert np.array_equal(fem.read_image(tmp_path / "alpha.tif").values, SCAN)
     tifffile.imwrite(tmp_path / "channels.tif", pair, extrasamples=["unspecified"], **options)
@@ -167,7 +169,8 @@ def test_arrays_in_any_order_and_single_slices(tmp_path):
 def test_a_file_that_is_cut_short_is_refused_or_whole(tmp_path, kind):
     path = tmp_path / ("scan.npy" if kind == "npy" else "scan.tif")
     np.save(path, SCAN) if kind == "npy" else WRITERS[kind](path)
-    whole, refused = path.read_bytes(), 0
+    whole = path.read_bytes()
+    refused = 0
     for length in range(1, len(whole), len(whole) // 23):
         path.write_bytes(whole[:length])
         try:

@@ -76,7 +76,8 @@ def test_each_calibration_function(tmp_path, dtype, function, coefficients, at_f
 
 
 def test_optical_density_clipping_and_floats(tmp_path):
-    path, stored = tmp_path / "a.tif", np.array([[[0, 51, 255]]], np.uint8)
+    path = tmp_path / "a.tif"
+    stored = np.array([[[0, 51, 255]]], np.uint8)
     assert read(write_calibrated(path, stored, 21, [])).ravel() == pytest.approx([log10(510), log10(5), 0])
     assert read(write_calibrated(path, 255 - stored, 21, [], "miniswhite")).ravel()[1] == pytest.approx(log10(5))
     assert read(write_calibrated(path, stored, 0, [-50, 1], zeroclip=True)).ravel().tolist() == [0, 1, 205]

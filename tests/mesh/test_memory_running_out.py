@@ -47,7 +47,8 @@ def test_each_way_of_saying_it(tmp_path, monkeypatch, error):
     [("failed to map segment from shared object", "not enough memory"), ("undefined symbol", "does not load: libhdf5")],
 )
 def test_a_library_that_cannot_be_loaded_is_not_called_missing(tmp_path, monkeypatch, cause, message):
-    real, failing = builtins.__import__, raising(ImportError(f"libhdf5.so: {cause}"))
+    real = builtins.__import__
+    failing = raising(ImportError(f"libhdf5.so: {cause}"))
     monkeypatch.setattr(builtins, "__import__", lambda name, *rest: (failing if name == "h5py" else real)(name, *rest))
     for call in fem.read_mesh, PAIR.save:
         with pytest.raises(fem.InputError, match=message):

@@ -84,7 +84,8 @@ def test_each_dimension_has_its_own_sets_and_they_can_be_saved(tmp_path, name):
 
 def test_tags_of_faces_as_fenicsx_writes_them(tmp_path):
     with pytest.importorskip("h5py").File(tmp_path / "a.h5", "w") as file:
-        file["tags"], file["reals"] = np.int32([[4]]), [[4.0]]
+        file["tags"] = np.int32([[4]])
+        file["reals"] = [[4.0]]
     stored = (
         '<Attribute Name="{0}" Center="Cell"><DataItem Dimensions="1 1" Format="HDF">{1}:/{0}</DataItem></Attribute>'
     )

@@ -6,7 +6,8 @@ import numba_fem as fem
 from sample_files import PAIR, assert_is_the_pair, lines, written
 from sample_markup import CELLS, IMAGE, XYZ, array, grid, item, piece, unstructured, xdmf
 
-NODES, CORNERS = range(1, 13), PAIR.cells + 1
+NODES = range(1, 13)
+CORNERS = PAIR.cells + 1
 GRIDS = "".join(f"GRID    {n:8}        {x:8}{y:8}{z:8}\n" for n, (x, y, z) in enumerate(PAIR.points.tolist(), 1))
 HEXAS = "".join(
     "CHEXA   {:8}       1{:8}{:8}{:8}{:8}{:8}{:8}+Ä\n+Ä      {:8}{:8}\n".format(n, *row)

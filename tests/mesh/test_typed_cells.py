@@ -71,9 +71,14 @@ class LeftHanded(CellType):
 
     def __init__(self):
         swap = np.array([0, 2, 1, 3])
-        sides = swap[TET4.sides[:4, :3]].tolist()
         super().__init__(
-            "left4", TET4.shape.nodes[swap], TET4.edges, sides, complete(3, 1), (TET4.rule, TET4.mass_rule)
+            "left4",
+            corners=TET4.shape.nodes[swap],
+            edges=TET4.edges,
+            sides=swap[TET4.sides[:4, :3]].tolist(),
+            powers=complete(3, 1),
+            rule=TET4.rule,
+            mass_rule=TET4.mass_rule,
         )
 
 

@@ -13,14 +13,16 @@ SPACING = np.array([0.5, 1, 2])
 
 def random_image(seed):
     labels = np.random.default_rng(seed).integers(3, size=(4, 3, 5))
-    labels[0, 0, 0], labels[1, 0, 0] = 1, 0
+    labels[0, 0, 0] = 1
+    labels[1, 0, 0] = 0
     return labels
 
 
 @given(seed=seeds)
 def test_cells_and_nodes_run_x_fastest_and_skip_voids(seed):
     labels = random_image(seed)
-    mesh, whole = fem.voxels(labels, SPACING), fem.box(labels.shape, labels.shape * SPACING)
+    mesh = fem.voxels(labels, SPACING)
+    whole = fem.box(labels.shape, labels.shape * SPACING)
     nodes, cells = np.unique(whole.cells[labels.ravel("F") > 0], return_inverse=True)
     for copy in mesh, pickle.loads(pickle.dumps(mesh)):
         assert np.array_equal(copy.points, whole.points[nodes])
@@ -44,7 +46,8 @@ def test_operators_and_moduli_shaped_like_the_image(device):
     mesh = fem.voxels(labels, SPACING)
     material, reference = model(mesh, "elastic")
     assert_matches(fem.matrix_free(mesh, material, device=device), reference)
-    flat, x = labels.ravel("F")[labels.ravel("F") > 0], np.random.default_rng(0).random(mesh.points.shape)
+    flat = labels.ravel("F")[labels.ravel("F") > 0]
+    x = np.random.default_rng(0).random(mesh.points.shape)
     products = (fem.assemble_matvec(mesh, fem.Elastic(young, 0.3), x, device=device) for young in (labels, flat))
     assert_close(*products)
 
@@ -62,7 +65,8 @@ def test_a_side_that_no_cell_reaches_is_no_set():
 
 def test_grey_values_above_the_threshold_are_cells_in_the_same_order():
     grey = np.random.default_rng(0).normal(0, 500, (4, 3, 5)).astype(np.int16)
-    mesh, flat = fem.voxels(grey, SPACING, threshold=-100), grey.ravel("F")
+    mesh = fem.voxels(grey, SPACING, threshold=-100)
+    flat = grey.ravel("F")
     assert np.array_equal(mesh.cells, fem.voxels(grey > -100, SPACING).cells)
     assert np.array_equal(mesh.grey_values, flat[flat > -100])
     with pytest.raises(fem.InputError, match=r"grey value \[0, 0, 1\] is nan"):
@@ -77,7 +81,8 @@ def test_loose_parts_are_told_apart_by_their_weakest_joint():
     labels[3, 3, :2] = labels[4, 4, 0] = 2  # on an edge, and on an edge of that
     labels[3, 3, 3] = labels[4:7, 4, 3] = 3  # on a corner, and on an edge of that
     labels[8, 0, :] = 4
-    found, mesh = fem.loose_parts(labels), fem.voxels(labels, drop_loose=True)
+    found = fem.loose_parts(labels)
+    mesh = fem.voxels(labels, drop_loose=True)
     assert [sorted(sizes) for sizes in (found.on_edges, found.on_corners, found.islands)] == [[1, 2], [1, 3], [6]]
     assert np.array_equal(found.mask, labels > 1)
     assert (mesh.cell_count, list(mesh.cell_sets), repr(mesh.dropped)) == (27, [1], repr(found))

@@ -45,7 +45,8 @@ def test_every_kind_of_grid(tmp_path, name):
 @pytest.mark.parametrize("binary", [False, True])
 @pytest.mark.parametrize("form", ["vtk42", "vtk51", "vtu"])
 def test_files_from_meshio(tmp_path, form, binary):
-    path, cells = tmp_path / f"a.{form[:3]}", [("line", [[0, 1]]), ("hexahedron", PAIR.cells)]
+    path = tmp_path / f"a.{form[:3]}"
+    cells = [("line", [[0, 1]]), ("hexahedron", PAIR.cells)]
     options = {"fmt_version": f"{form[3]}.{form[4]}"} if form[3:] else {}
     getattr(meshio, form[:3]).write(path, meshio.Mesh(PAIR.points, cells), binary=binary, **options)
     assert_is_the_pair(fem.read_mesh(path))

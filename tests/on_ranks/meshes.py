@@ -121,6 +121,17 @@ def check_saved_pieces_keep_the_labels():
     assert np.array_equal(back.node_ids[back.cells[order]], mesh.node_ids[mesh.cells])
 
 
+def check_a_part_keeps_the_types_of_its_cells():
+    cube = fem.box((1, 1, 1))
+    points = np.vstack([cube.points, np.eye(4, 3, -1) + [3, 0, 0]])
+    mesh = fem.Mesh(points, {"hex8": cube.cells, "tet4": [[8, 9, 10, 11]]})
+    part = fem.distribute(mesh, COMM, "ranges").mapped(lambda points: 2 * points)
+    assert np.array_equal(part.cell_types, mesh.cell_types[part.global_cells])
+    with shared_folder() as folder:
+        part.save(f"{folder}/a.pvtu")
+        assert fem.read_mesh(f"{folder}/a.pvtu").cell_types.tolist() == ["hex8", "tet4"]
+
+
 def check_rank_zero_draws_the_whole_mesh():
     shuffled = distorted((4, 3, 2))
     for mesh, part in (shuffled, spread(shuffled)), (fem.box((1, 1, 1)), fem.box((1, 1, 1), comm=COMM)):
