@@ -17,8 +17,7 @@ from numba_fem.linalg.multigrid.lattice import Axes, Lattice
 from numba_fem.linalg.operator import Operator
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import summed
-from numba_fem.mesh.core import Filling
-from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.mesh import Filling, Mesh
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.host.arrays import Ints

@@ -122,7 +122,7 @@ def needs_raising(mesh: Mesh, materials: CellMaterials, numbers: Any) -> bool:
 def stiffness_term(given: Mesh, solved: Mesh, materials: CellMaterials, numbers: Any) -> CellTerm:
     """`solved` is `given` itself, or has the same cells raised."""
     if solved is given and given.has_mixed_orders and given.cell_count:
-        warn_of_mixed_orders(given.cells, given.cell_labels)
+        warn_of_mixed_orders(given.typed_cells, given.cell_labels)
     term = materials.stiffness(solved)
     if materials.field != DISPLACEMENT:
         numbers = np.where(numbers == REDUCED, REDUCED, FULL)

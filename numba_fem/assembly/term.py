@@ -13,8 +13,7 @@ from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import copying
-from numba_fem.mesh.core import Filling
-from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.mesh import Filling, Mesh
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array

@@ -18,14 +18,16 @@ _SAMPLE_EDGE = 48
 
 
 class ImageKind(Enum):
+    """What the values of an image seem to be."""
+
     MASK = auto()  # booleans
     LABELS = auto()
     GREY = auto()  # taken as labels, for want of a threshold
     THRESHOLDED = auto()
 
 
-class _Texture(NamedTuple):
-    """A step is a pair of face neighbours that differ, neither of them 0."""
+class _StepStatistics(NamedTuple):
+    """How the values vary. A step is a pair of face neighbours that differ, neither of them 0."""
 
     median_step: float
     restlessness: float  # the share of steps that the next voxel follows with another
@@ -33,7 +35,7 @@ class _Texture(NamedTuple):
 
 
 def kind_of(image: NDArray[Any]) -> ImageKind:
-    """For an image that was given no threshold."""
+    """Classify an image that was given no threshold."""
     if image.dtype == np.bool_:
         return ImageKind.MASK
     return ImageKind.GREY if image.max() >= _FEWEST_GREY_LEVELS and _is_grey(image) else ImageKind.LABELS
@@ -54,24 +56,24 @@ def _is_grey(image: NDArray[Any]) -> bool:
     if are_few and are_numbered:
         return False
 
-    texture = _texture(_busiest_block(image))
-    is_gradual = texture.median_step <= span / 6
-    is_noisy = texture.restlessness > 0.75
-    if not are_numbered and texture.median_step <= span / 32 and texture.regions_per_value > 2:
+    steps = _step_statistics(_busiest_block(image))
+    is_gradual = steps.median_step <= span / 6
+    is_noisy = steps.restlessness > 0.75
+    if not are_numbered and steps.median_step <= span / 32 and steps.regions_per_value > 2:
         return True  # faint noise on levels that are far apart
     if len(values) < _FEWEST_GREY_LEVELS:
         return False
     if are_few:
-        return bool(is_noisy or (is_gradual and texture.restlessness > 0.4))
+        return bool(is_noisy or (is_gradual and steps.restlessness > 0.4))
     if not is_gradual and len(values) == values[-1] <= _MOST_MIXED_PHASES:
         return False
     if is_noisy:  # as are grains of a voxel or two, but each of those has a number of its own
-        return bool(not are_numbered or texture.regions_per_value > 1.5)
-    return bool(is_gradual and texture.regions_per_value > 12)
+        return bool(not are_numbered or steps.regions_per_value > 1.5)
+    return bool(is_gradual and steps.regions_per_value > 12)
 
 
 def _distinct_values(image: NDArray[Any]) -> NDArray[np.int64]:
-    """In increasing order. Only the first of a run of equal voxels needs sorting."""
+    """The image's values, in increasing order. Only the first of a run of equal voxels needs sorting."""
     firsts = []
     for layer in image:
         flat = layer.ravel()
@@ -80,7 +82,7 @@ def _distinct_values(image: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def _busiest_block(image: NDArray[Any]) -> NDArray[np.int64]:
-    """Of the blocks that cover the image, the one with the most steps."""
+    """The block with the most steps, among those that cover the image."""
     starts = [
         [min(start, max(length - _SAMPLE_EDGE, 0)) for start in range(0, length, _SAMPLE_EDGE)]
         for length in image.shape
@@ -91,12 +93,12 @@ def _busiest_block(image: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def _steps(block: NDArray[Any], axis: int) -> NDArray[np.bool_]:
-    """With `axis` first."""
+    """Whether there is a step between each pair of neighbours along `axis`, which becomes the first axis."""
     layers = np.moveaxis(block, axis, 0)
     return np.asarray((layers[1:] != layers[:-1]) & (layers[1:] != 0) & (layers[:-1] != 0))
 
 
-def _texture(block: NDArray[np.int64]) -> _Texture:
+def _step_statistics(block: NDArray[np.int64]) -> _StepStatistics:
     heights = []
     followed = 0
     followable = 0
@@ -107,7 +109,7 @@ def _texture(block: NDArray[np.int64]) -> _Texture:
         followed += int(np.count_nonzero(steps[:-1] & steps[1:]))
         followable += int(np.count_nonzero(steps[:-1] & (layers[2:] != 0)))
     height = np.concatenate(heights)
-    return _Texture(
+    return _StepStatistics(
         median_step=float(np.median(height)) if height.size else np.inf,
         restlessness=followed / max(followable, 1),
         regions_per_value=_region_count(block) / max(len(np.unique(block[block != 0])), 1),
@@ -115,7 +117,7 @@ def _texture(block: NDArray[np.int64]) -> _Texture:
 
 
 def _region_count(block: NDArray[np.int64]) -> int:
-    """On a grid twice as fine, where an entry between two voxels joins them if they are equal."""
+    """Count the regions on a grid twice as fine, where an entry between two equal voxels joins them."""
     from scipy import ndimage
 
     fine = np.zeros([2 * length - 1 for length in block.shape], np.bool_)

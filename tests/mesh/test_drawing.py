@@ -1,6 +1,5 @@
 import sys
 from io import BytesIO
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 import numba_fem as fem
-from numba_fem.mesh.drawing import _checked_values, require_image_path
+from numba_fem.mesh.drawing import allowed_counts, location_of
+from numba_fem.plot.drawing import require_image_path
 from sample_files import EVERY_TYPE
 from samples import blobs, fan, run_python, scrambled
 
@@ -85,7 +85,8 @@ def test_edges_part_quadratic_cells():
 
 def test_the_written_file_has_each_cells_colour_in_its_place(tmp_path):
     figure = fem.box((2, 1, 2)).plot([0, 1, 2, 3], view="-y", cmap="viridis", path=tmp_path / "cells.png")
-    written, (left, right, bottom, top) = imread(tmp_path / "cells.png")[::-1], figure.axes[0].images[0].get_extent()
+    written = imread(tmp_path / "cells.png")[::-1]
+    (left, right, bottom, top) = figure.axes[0].images[0].get_extent()
     for cell, (x, z) in enumerate([(0.25, 0.25), (0.75, 0.25), (0.25, 0.75), (0.75, 0.75)]):
         column, row = figure.axes[0].transData.transform((left + x * (right - left), bottom + z * (top - bottom)))
         assert written[int(row), int(column)] == pytest.approx(colormaps["viridis"](cell / 3), abs=0.01)
@@ -140,7 +141,8 @@ def test_the_outline_is_smooth_and_collapsed_cells_leave_no_cracks():
 @pytest.mark.parametrize(("unit", "origin"), [(1e-9, 0), (1e12, 0), (1, 1e9)])
 def test_units_and_origin_change_nothing(unit, origin):
     mesh = scrambled((3, 2, 2))
-    moved, field = mesh.mapped(lambda points: unit * points + origin), mesh.points[:, 0]
+    moved = mesh.mapped(lambda points: unit * points + origin)
+    field = mesh.points[:, 0]
     wanted = image_of(mesh.plot(field, displacement=1e-9 * mesh.points**2))
     got = image_of(moved.plot(unit**2 * field, displacement=1e-9 * unit * mesh.points**2))
     assert np.abs(got - wanted).mean() < 1e-4
@@ -157,8 +159,10 @@ def test_the_shape_is_deformed_by_the_stated_factor(strain, scale, stated):
 
 
 def test_the_bar_gives_the_extremes_of_inner_nodes_but_not_of_unused_ones():
-    mesh, field = fem.Mesh([*CUBE.points, [9, 9, 9]], CUBE.cells), np.full(28, -2.5e-7)
-    field[13], field[27] = 1.23456e8, 1e20
+    mesh = fem.Mesh([*CUBE.points, [9, 9, 9]], CUBE.cells)
+    field = np.full(28, -2.5e-7)
+    field[13] = 1.23456e8
+    field[27] = 1e20
     figure = mesh.plot(field, label="Stress")
     assert {"min -2.5e-7", "max 1.235e8"} <= set(texts(figure)) and figure.axes[1].get_ylabel() == "Stress"
 
@@ -180,8 +184,8 @@ def test_values_beyond_the_limits_take_the_maps_outer_colours():
 
 
 def test_equal_counts_mean_nodes_unless_told():
-    mesh = SimpleNamespace(node_count=4, cell_count=4)  # only an exotic mesh has as many cells as nodes
-    assert [_checked_values(mesh, np.ones(4), on)[1] for on in (None, "cells")] == ["nodes", "cells"]
+    # Only an exotic mesh has as many cells as nodes.
+    assert [location_of(np.ones(4), allowed_counts(4, 4, on)) for on in (None, "cells")] == ["nodes", "cells"]
 
 
 def test_drawing_on_given_axes_returns_their_figure():
@@ -225,7 +229,7 @@ def test_pyplot_and_the_users_backend_are_left_alone(tmp_path):
     ("arguments", "message"),
     [
         ({"values": [0, 1, np.nan, 3, 4, 5, 6, 7]}, r"values\[2\] is nan"),
-        ({"values": np.ones(5)}, r"a node, shape \(27,\), or one number a cell, shape \(8,\), not shape \(5,\)"),
+        ({"values": np.ones(5)}, r"per node, shape \(27,\), or one number per cell, shape \(8,\), not shape \(5,\)"),
         ({"values": np.ones((27, 3))}, "a column or a norm"),
         ({"values": np.ones(8), "on": "nodes"}, r"shape \(27,\), not"),
         ({"values": np.ones(8), "on": "faces"}, "on must be"),

@@ -172,6 +172,7 @@ def _patch_product(
     components = element.components
     skips_voids = not element.is_unrolled
     stage = staging(components, dtype, _PREFETCHED)
+    prefetched_nodes = _PREFETCHED * CELLS
     local_nodes = unrolled_map(_local_node, nodes)
     cell_forces = _cell_forces(element, reader, point_type != dtype)
     add_out = adding_out(components, dtype)
@@ -230,7 +231,12 @@ def _patch_product(
             place = _place_of(layout, patch, thread)
             parameters = reader.parameters(block.parameters, place)
             stage.list_nodes(next_listed, next_nodes, thread)
-            stage.share_inputs(layout, x, load(spans, turn, 2), inputs, (listed, points, values), thread)
+            stage.share_inputs(inputs, points, values, thread)
+            if count > prefetched_nodes:
+                stage.share_other_points(layout, load(spans, turn, 2), listed, points, thread)
+                cuda.syncthreads()
+                stage.share_other_values(x, load(spans, turn, 2), listed, values, thread)
+            cuda.syncthreads()
 
             has_cell = (thread < layout.size) & (int32(patch * layout.size + thread) < layout.cell_count)
             if skips_voids:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.assembly.kernels.patches import CELLS
-from numba_fem.runtime import cuda
 from numba_fem.runtime.lang.access import atomic_add, load, load_padded, padded_width, store, store_padded, tail
 from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.lang.records import Formulas
@@ -40,7 +39,10 @@ class PatchStaging(Formulas):
     fetch_nodes: Callable[..., Vec]  # (layout, span, thread) -> the mesh's numbers of those nodes
     list_nodes: Callable[..., None]  # (listed, nodes, thread)
     fetch_inputs: Callable[..., tuple[Vec, Vec]]  # (layout, x, span, listed, thread) -> their points and values
-    share_inputs: Callable[..., None]  # (layout, x, span, inputs, shared, thread). It ends with a barrier.
+    share_inputs: Callable[..., None]  # (inputs, points, values, thread)
+    # For the further nodes that quadratic cells and scattered patches have. A barrier must come between the two.
+    share_other_points: Callable[..., None]  # (layout, span, listed, points, thread)
+    share_other_values: Callable[..., None]  # (x, span, listed, values, thread)
 
 
 @jitable
@@ -71,7 +73,6 @@ def staging(components: int, dtype: np.dtype[Any], prefetched: int) -> PatchStag
     some_nodes = unrolled_map(_node, prefetched)
     some_points = unrolled_map(_point, prefetched)
     some_values = unrolled_map(value, prefetched)
-    share_the_rest = _sharing_the_rest(components, dtype, prefetched * CELLS)
 
     @jitable
     def fetch_nodes(layout: PatchLayout, span: Vec, thread: int) -> Vec:
@@ -87,27 +88,46 @@ def staging(components: int, dtype: np.dtype[Any], prefetched: int) -> PatchStag
         return some_points(0, (layout.points, span, thread)), some_values(0, (x, tail(listed, thread)))
 
     @jitable
-    def share_inputs(
-        layout: PatchLayout, x: Array, span: Vec, inputs: tuple[Vec, Vec], shared: Any, thread: int
-    ) -> None:
-        _, points, values = shared
+    def share_inputs(inputs: tuple[Vec, Vec], points: Array, values: Array, thread: int) -> None:
         for n in range(prefetched):
             store_padded(points, int32(thread + n * CELLS), part(inputs[0], n, 3))
             store_padded(values, int32(thread + n * CELLS), part(inputs[1], n, components))
-        if span[1] > prefetched * CELLS:
-            share_the_rest(layout, x, span, shared, thread)
-        cuda.syncthreads()
 
     return PatchStaging(
-        fetch_nodes=fetch_nodes, list_nodes=list_nodes, fetch_inputs=fetch_inputs, share_inputs=share_inputs
+        fetch_nodes=fetch_nodes,
+        list_nodes=list_nodes,
+        fetch_inputs=fetch_inputs,
+        share_inputs=share_inputs,
+        share_other_points=_sharing_points(prefetched * CELLS),
+        share_other_values=_sharing_values(components, dtype, prefetched * CELLS),
     )
 
 
 @cache
-def _sharing_the_rest(components: int, dtype: np.dtype[Any], first: int) -> Callable[..., None]:
-    """For the local nodes from `first` on, which quadratic cells and scattered patches have."""
+def _sharing_points(first: int) -> Callable[..., None]:
+    some_nodes = unrolled_map(_node, _IN_FLIGHT)
+    some_points = unrolled_map(_point, _IN_FLIGHT)
+
+    @jitable
+    def share_points(layout: PatchLayout, span: Vec, listed: Array, points: Array, thread: int) -> None:
+        count = int32(span[1])
+        local = int32(first + thread)
+        while local < count:
+            nodes = some_nodes(0, (layout.nodes, span, local))
+            positions = some_points(0, (layout.points, span, local))
+            for n in range(_IN_FLIGHT):
+                if local < count:
+                    store(listed, local, part(nodes, n, 1))
+                    store_padded(points, local, part(positions, n, 3))
+                local = int32(local + CELLS)
+
+    return share_points
+
+
+@cache
+def _sharing_values(components: int, dtype: np.dtype[Any], first: int) -> Callable[..., None]:
     abreast = CELLS // components
-    value_width = padded_width(components, dtype.itemsize)
+    width = padded_width(components, dtype.itemsize)
 
     @jitable
     def entry(n: int, args: tuple[Array, Array, int, int, int]) -> Vec:
@@ -115,35 +135,22 @@ def _sharing_the_rest(components: int, dtype: np.dtype[Any], first: int) -> Call
         node = load(listed, min(int32(local + n * abreast), last), 1)[0]
         return load(x, node * components + component, 1)
 
-    some_nodes = unrolled_map(_node, _IN_FLIGHT)
-    some_points = unrolled_map(_point, _IN_FLIGHT)
     some_entries = unrolled_map(entry, 2 * _IN_FLIGHT)
 
     @jitable
-    def share_the_rest(layout: PatchLayout, x: Array, span: Vec, shared: Any, thread: int) -> None:
-        listed, points, values = shared
+    def share_values(x: Array, span: Vec, listed: Array, values: Array, thread: int) -> None:
+        """A thread takes one component, so that neighbouring threads read neighbouring entries."""
         last = int32(span[1] - 1)
-        local = int32(first + thread)
-        while local <= last:
-            nodes = some_nodes(0, (layout.nodes, span, local))
-            positions = some_points(0, (layout.points, span, local))
-            for n in range(_IN_FLIGHT):
-                if local <= last:
-                    store(listed, local, part(nodes, n, 1))
-                    store_padded(points, local, part(positions, n, 3))
-                local = int32(local + CELLS)
-        cuda.syncthreads()
-
-        local, component = divide(thread, components)  # neighbouring threads read neighbouring entries
+        local, component = divide(thread, components)
         local = int32(first + local)
         while local <= last and thread < abreast * components:
             entries = some_entries(0, (x, listed, local, last, component))
             for n in range(2 * _IN_FLIGHT):
                 if local <= last:
-                    store(values, int32(local * value_width + component), part(entries, n, 1))
+                    store(values, int32(local * width + component), part(entries, n, 1))
                 local = int32(local + abreast)
 
-    return share_the_rest
+    return share_values
 
 
 @cache

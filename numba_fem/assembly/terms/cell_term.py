@@ -19,9 +19,8 @@ from numba_fem.assembly.terms.cell_operators import BlockOperator, VoxelBlock, V
 from numba_fem.elements.catalogue import APPLIED, ELEMENTS, FULL, Element
 from numba_fem.elements.cell_types import CELL_TYPES, CellType
 from numba_fem.linalg.sparse import BlockMatrix
-from numba_fem.mesh.core import Filling
 from numba_fem.mesh.local import Fragment, Outline
-from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.mesh import Filling, Mesh
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.runtime.lang.jit import Array

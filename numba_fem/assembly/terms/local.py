@@ -13,9 +13,8 @@ from numba_fem.assembly.term import Term, TermOperator
 from numba_fem.assembly.terms.sparse_operator import SparseOperator, add_entries
 from numba_fem.elements.sides import SidePoints
 from numba_fem.linalg.sparse import BlockMatrix
-from numba_fem.mesh.core import Filling
 from numba_fem.mesh.faces import Faces
-from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.mesh import Filling, Mesh
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
