@@ -85,8 +85,9 @@ def _resident_blocks(element: ElementFormulas, dtype: np.dtype[Any]) -> int:
 
 @jitable
 def _place_of(layout: PatchLayout, patch: int, thread: int) -> int:
-    """In the order of the cells. Threads past the last cell repeat it."""
-    return uint32(min(int32(patch * layout.size + thread), int32(layout.cell_count - 1)))
+    """In the order of the cells. Threads past the patch's last cell repeat it."""
+    cell = min(thread, int32(layout.size - 1))
+    return uint32(min(int32(patch * layout.size + cell), int32(layout.cell_count - 1)))
 
 
 @jitable
@@ -182,8 +183,9 @@ def _patch_product(
 
     @jitable
     def fetch_corners(layout: PatchLayout, patch: int, thread: int) -> Vec:
-        last = int32(layout.patch_count - 1)
-        return local_nodes(0, tail(layout.corners, uint32(min(patch, last)) * (nodes * CELLS) + thread))
+        patch = min(patch, int32(layout.patch_count - 1))
+        cell = int32(_place_of(layout, patch, thread) - patch * layout.size)
+        return local_nodes(0, tail(layout.corners, uint32(patch) * (nodes * CELLS) + cell))
 
     @jitable
     def add_corner(corner: int, forces: Vec, args: tuple[Array, Vec, bool]) -> Vec:
