@@ -29,7 +29,7 @@ QUANTITIES = {
     **SPEEDS,
     "time without the copy": (lambda figure: figure["seconds"] - figure["copy_seconds"], duration),
     "memory": (itemgetter("peak_bytes"), size),
-    "memory an unknown": (lambda figure: figure["peak_bytes"] / figure["unknowns"], lambda cost: f"{cost:.0f} bytes"),
+    "memory per unknown": (lambda figure: figure["peak_bytes"] / figure["unknowns"], lambda cost: f"{cost:.0f} bytes"),
     "iterations": (itemgetter("iterations"), rounded),
     "balance": (itemgetter("balance"), "{:.3f}".format),
 }

@@ -6,12 +6,13 @@
 import re
 import sys
 from pathlib import Path
+from statistics import median
 
 import records
-from comparison import compare, compare_all, duration
+from comparison import compare, duration, rounded
 from plots import draw
-from tables import cells, markdown, summary, tables, targets_met
-from targets import NARROW, SUITES, WIDE, case
+from tables import beside_peer, by_run, caption, markdown, peer_tables
+from targets import SUITES, WIDE, case
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs/performance.md"
@@ -24,19 +25,13 @@ PLOTS = {
 HEADLINES = {
     "Solve a cube of 1.5M unknowns, uniform grid": ("gpu_solves", "cube, voxel"),
     "The same on a distorted mesh": ("gpu_solves", "cube, general"),
-    "The distorted cube with the default cells, which do not lock": ("gpu_models", "cube at nu = 0.3, general, auto"),
+    "The same with the default cells, which do not lock": ("gpu_models", "cube at nu = 0.3, general, auto"),
     "Solve a tet10 bracket of 2.1M unknowns": ("gpu_models", "tet10 bracket"),
     "Solve a grid of 203M unknowns": ("gpu_large_solves", "cantilever"),
-    "K x on a distorted mesh of 6.3M unknowns": ("gpu_operators", "general matrix_free, float64"),
-    "Ten modes of 1M unknowns": ("gpu_models", "ten modes, general"),
-    "Homogenise 256^3 voxels": ("gpu_voxels", "homogenize 256^3 spheres"),
-    "100 design steps on 128 x 64 x 64 cells": ("gpu_voxels", "100 steps on 128 x 64 x 64"),
     "GPT-2 124M, float16": ("gpu_gpt2", "decode: float16"),
     "MLP 365-512-512-512-22, one sample": ("gpu_networks", f"{case(WIDE, 'float32', 1)}: mlp(x)"),
-    "MLP 64-64-64-64-16, float16, 1M samples": ("gpu_networks", f"{case(NARROW, 'float16', 2**20)}: mlp(x)"),
     "One 512 x 512 layer, one sample": ("gpu_networks", "512-512, float32, batch 1: linear(x, w, b)"),
     "A tet10 deck of 207k unknowns, two cores": ("cpu_models", "tet10 bracket deck: whole process"),
-    "GPT-2 124M, float32, two cores": ("cpu_gpt2", "decode: float32"),
 }
 _BLOCK = re.compile(r"(<!-- made from the results: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -50,14 +45,23 @@ def _newest(runs, suite, figure):
 
 def _headlines(runs):
     items = {work: _newest(runs, *source) for work, source in HEADLINES.items()}
-    rows = [[work, item.run["hardware"], *cells(item)[1:4]] for work, item in items.items()]
-    return (
-        f"{markdown(['Work', 'On', 'Ours', 'Peer, in the same run', 'Ratio'], rows)}\n\n"
-        "torch-fem solves by Jacobi-CG, its choice where AmgX is not built; ours is multigrid. Set-up is included.\n"
-        'Both have the textbook cells, `formulation="full"`.\n'
-        f"{targets_met(compare_all(runs))}. "
-        "[Performance](docs/performance.md) lists the misses and losses, with every figure and the method."
-    )
+    rows = [[work, item.run["hardware"], *beside_peer(item)[1:]] for work, item in items.items()]
+    return markdown(["Work", "On", "Ours", "Peer, in the same run", "Ratio"], rows)
+
+
+def _readers(runs):
+    """Sums up the readers' growth in a sentence, since their rows are many and alike."""
+    made = []
+    for run, items in by_run([item for item in compare(runs, "cpu_readers") if item.is_measured]):
+        ratios = [item.ratio for item in items]
+        worst = max(items, key=lambda item: item.ratio)
+        made.append(
+            f"Over {len(items)} kinds of file, ten times the size takes {rounded(min(ratios))} to "
+            f"{rounded(worst.ratio)} times as long to read, with a median of {rounded(median(ratios))}. "
+            f"The steepest is: {worst.row.figure.partition(':')[0]}."
+        )
+        made.append(caption(run))
+    return "\n\n".join(made)
 
 
 def _many_gpus(runs):
@@ -72,16 +76,16 @@ def _many_gpus(runs):
                 sent = 24 * faces * nodes**2
                 seconds = 2 * sent / 50e9 + max(kernel, 30e-6 + sent / 12.5e9) + kernel * faces / nodes + 40e-6
                 rows[-1] += [f"{sent / 1e6:.1f} MB", f"{duration(seconds)}, {gpus * kernel / seconds:.1f}x"]
-    return markdown(["Kernel", "Nodes a GPU", "t", "B at 8", "Model at 8", "B at 64", "Model at 64"], rows)
+    return markdown(["Kernel", "Nodes per GPU", "t", "B at 8", "Model at 8", "B at 64", "Model at 64"], rows)
 
 
 def _block(name, runs):
-    makers = {"summary": lambda runs: summary(compare_all(runs)), "headlines": _headlines, "many GPUs": _many_gpus}
+    makers = {"headlines": _headlines, "cpu_readers": _readers, "many GPUs": _many_gpus}
     if name in makers:
         return makers[name](runs)
     if name not in SUITES:
         raise ValueError(f"{name!r} is neither a suite nor one of {', '.join(makers)}")
-    return tables(compare(runs, name)) or "No run is recorded."
+    return peer_tables(compare(runs, name)) or "No run is recorded."
 
 
 def filled(text, runs):

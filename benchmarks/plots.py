@@ -5,18 +5,18 @@ from itertools import groupby
 from comparison import rounded
 from tables import peer_name, title
 
-FASTER, SLOWER, MISSED = "#2b6cb0", "#e69f00", "#c1272d"
-_ROW_HEIGHT, _STYLE = 0.19, {"svg.fonttype": "none", "svg.hashsalt": "same ids each time", "font.size": 8}
+FASTER = "#2b6cb0"
+SLOWER = "#e69f00"
+_ROW_HEIGHT = 0.19
+_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "same ids each time", "font.size": 8}
 
 
 def _bar(axes, place, item):
-    colour = MISSED if item.is_missed else SLOWER if item.ratio < 1 else FASTER
+    colour = SLOWER if item.ratio < 1 else FASTER
     axes.plot([1, item.ratio], [place, place], color=colour, linewidth=2, marker="o", markevery=[1], markersize=5)
-    if item.row.least:
-        axes.plot(item.row.least, place, "k|", markersize=10, markeredgewidth=1.5)
-    left = f"{item.row.figure.replace('`', '')}"
+    left = item.row.figure.replace("`", "")
     right = f"{rounded(item.ratio)}x against {peer_name(item.row).rpartition(': ')[2]}"
-    style = {"transform": axes.get_yaxis_transform(), "va": "center", "color": MISSED if item.is_missed else "black"}
+    style = {"transform": axes.get_yaxis_transform(), "va": "center"}
     axes.text(-0.02, place, left, ha="right", **style)
     axes.text(1.02, place, right, **style)
 
@@ -29,7 +29,8 @@ def draw(items, path):
     items = [item for item in items if item.is_race]
     with matplotlib.rc_context(_STYLE):
         figure = Figure()
-        axes, place = figure.add_axes((0, 0, 1, 1), xscale="log", yticks=[]), 0
+        axes = figure.add_axes((0, 0, 1, 1), xscale="log", yticks=[])
+        place = 0
         for heading, group in groupby(items, lambda item: f"{title(item.run)}, {item.run['hardware']}"):
             place += 1.4
             axes.text(
@@ -47,10 +48,7 @@ def draw(items, path):
         axes.minorticks_off()
         axes.grid(axis="x", color="0.88")
         axes.spines[["left", "right", "top"]].set_visible(False)
-        marks = {"faster": FASTER, "slower": SLOWER} | (
-            {"target missed": MISSED} if any(i.is_missed for i in items) else {}
-        )
+        marks = {"faster": FASTER, "slower": SLOWER}
         keys = [Line2D([], [], color=colour, marker="o", label=label) for label, colour in marks.items()]
-        keys.append(Line2D([], [], color="black", marker="|", markersize=10, linestyle="", label="target"))
-        axes.legend(handles=keys, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+        axes.legend(handles=keys, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
         figure.savefig(path, bbox_inches="tight", metadata={"Date": None, "Creator": None})

@@ -1,4 +1,8 @@
-"""Markdown tables of figure, ours, peer, ratio and target. `python tables.py FOLDER` prints those of its results."""
+"""Markdown tables of the measured figures.
+
+The manual's tables set each figure beside its peer. The benchmarks' own report adds the targets:
+`python tables.py FOLDER` prints it for the results in that folder.
+"""
 
 import sys
 from itertools import groupby
@@ -8,7 +12,7 @@ import records
 from comparison import QUANTITIES, SPEEDS, compare_all, duration, rounded, size
 from targets import CEILINGS, COPY
 
-HEADS = ["Figure", "Ours", "Peer", "Ratio", "Target"]
+HEADS = ["Figure", "Ours", "Peer", "Ratio"]
 ABSENT = "NOT MEASURED"
 _NOTES = {
     "unknowns": "{:,} unknowns".format,
@@ -23,13 +27,14 @@ _NOTES = {
 
 
 def markdown(heads, rows):
-    """Without the columns that are empty."""
-    columns = [column for column in zip(heads, ["---"] * len(heads), *rows, strict=True) if any(column[2:])]
+    """Formats a table, without its empty columns."""
+    rule = ["---"] * len(heads)
+    columns = [column for column in zip(heads, rule, *rows, strict=True) if any(column[2:])]
     return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
 
 
 def peer_name(row):
-    """Without what it shares with our figure's name."""
+    """Returns the peer's name, without the parts that it shares with our figure's."""
     return ": ".join(part for part in row.peer.split(": ") if part not in row.figure.split(": "))
 
 
@@ -37,74 +42,125 @@ def title(run):
     return run["suite"].partition("_")[2].replace("_", " ").replace("gpt2", "GPT-2").replace("mpi", "MPI")
 
 
-def cells(item):
-    row, show = item.row, QUANTITIES[item.row.of][1]
-    ours, theirs = (ABSENT if cost is None else show(cost) for cost in map(item.cost, (row.figure, row.peer)))
-    ratio = "" if item.ratio is None else f"{rounded(item.ratio)}x{' as much' if row.most else ''}"
-    target = f"{row.least:.3g}x" if row.least else ""
+def _shown(item, name):
+    cost = item.cost(name)
+    show = QUANTITIES[item.row.of][1]
+    return ABSENT if cost is None else show(cost)
+
+
+def _ratio(item):
+    if item.ratio is None:
+        return ""
+    if item.row.most:
+        return f"{rounded(item.ratio)}x as much"
+    return f"{rounded(item.ratio)}x, **slower**" if item.is_slower else f"{rounded(item.ratio)}x"
+
+
+def _target(item):
+    row = item.row
     if row.most:
-        target = f"at most {f'{row.most}x' if row.peer else show(row.most)}"
-    return [
-        row.figure if row.of in SPEEDS else f"{row.figure}: {row.of}",
-        ours,
-        row.peer and f"{peer_name(row)}: {theirs}",
-        f"{ratio}, **slower**" if item.is_slower else ratio,
-        f"{target}, **MISSED**" if item.is_missed else target,
-    ]
+        show = QUANTITIES[row.of][1]
+        target = f"at most {row.most}x" if row.peer else f"at most {show(row.most)}"
+    else:
+        target = f"{row.least:.3g}x" if row.least else ""
+    return f"{target}, **MISSED**" if item.is_missed else target
+
+
+def beside_peer(item):
+    """Returns the cells under `HEADS`."""
+    row = item.row
+    name = row.figure if row.of in SPEEDS else f"{row.figure}: {row.of}"
+    peer = f"{peer_name(row)}: {_shown(item, row.peer)}" if row.peer else ""
+    return [name, _shown(item, row.figure), peer, _ratio(item)]
+
+
+def cells(item):
+    """Returns the cells under `HEADS`, and the target."""
+    return [*beside_peer(item), _target(item)]
 
 
 def _share_of_copy(item):
-    figures, (cost, show) = item.run["figures"], QUANTITIES["bandwidth"]
+    figures = item.run["figures"]
     if item.row.of != "time" or not all("bytes" in figures.get(name, {}) for name in (COPY, item.row.figure)):
         return ""
-    ours, peer = figures[item.row.figure], figures.get(item.row.peer, {})
-    theirs = f" (the peer {cost(figures[COPY]) / cost(peer):.0%})" if "bytes" in peer else ""
-    return f"{cost(figures[COPY]) / cost(ours):.0%} of {show(cost(figures[COPY]))}{theirs}"
+    cost, show = QUANTITIES["bandwidth"]
+    copy = cost(figures[COPY])
+    share = f"{copy / cost(figures[item.row.figure]):.0%} of {show(copy)}"
+    peer = figures.get(item.row.peer, {})
+    return f"{share} (the peer {copy / cost(peer):.0%})" if "bytes" in peer else share
 
 
-def _notes(item, shown):
-    figure = item.run["figures"].get(item.row.figure, {})
-    shown = {"peak_bytes" if of == "memory" else of for of in shown}
+def _notes(rows):
+    """Lists what else was recorded of the figure that these rows show."""
+    first = rows[0]
+    figure = first.run["figures"].get(first.row.figure, {})
+    shown = {"peak_bytes" if item.row.of == "memory" else item.row.of for item in rows}
     return ", ".join(note(figure[key]) for key, note in _NOTES.items() if key in figure and key not in shown)
 
 
-def _caption(run):
-    host = f", in a host with {run['processor'] or 'an unrecorded processor'}"
-    machine = run["hardware"] + host if run["suite"].startswith("gpu") else run["processor"]
-    return f"{machine}, on {run['date']}: {', '.join(map(' '.join, run['software'].items()))}."
+def caption(run):
+    """Names the hardware, the date and the software."""
+    machine = run["processor"]
+    if run["suite"].startswith("gpu"):
+        machine = f"{run['hardware']}, in a host with {run['processor'] or 'an unrecorded processor'}"
+    software = ", ".join(f"{name} {version}" for name, version in run["software"].items())
+    return f"<sub>{machine}, on {run['date']}: {software}.</sub>"
 
 
-def tables(items):
-    """One for each run that they come from."""
+def _rows_with_targets(group):
+    first, *others = group
+    return [[*cells(first), _share_of_copy(first), _notes(group)], *([*cells(item), "", ""] for item in others)]
+
+
+def _rows_beside_peers(group):
+    """Gives a figure one row, and one more for each other cost that does not fit in its notes."""
+    first, *rest = group
+    others = [item for item in rest if item.row.of not in (first.row.of, *_NOTES)]
+    notes = _notes([first, *others])
+    for item in rest:
+        if item.row.of == "iterations" and item.row.peer:
+            notes = notes.replace("iterations", f"iterations ({beside_peer(item)[2]})")
+    return [[*beside_peer(first), _share_of_copy(first), notes], *([*beside_peer(item), "", ""] for item in others)]
+
+
+def by_run(items):
+    runs = {id(item.run): item.run for item in items}
+    return [(run, [item for item in items if item.run is run]) for run in runs.values()]
+
+
+def _tables(items, heads, rows_of):
     made = []
-    for run in {id(item.run): item.run for item in items}.values():
+    for run, its_items in by_run(items):
         rows = []
-        for _, group in groupby((item for item in items if item.run is run), lambda item: item.row.figure):
-            first, *others = group = list(group)
-            rows.append([*cells(first), _share_of_copy(first), _notes(first, [item.row.of for item in group])])
-            rows += [[*cells(item), "", ""] for item in others]
-        made += [markdown([*HEADS, "Share of a copy", "Notes"], rows), f"<sub>{_caption(run)}</sub>"]
+        for _, group in groupby(its_items, lambda item: item.row.figure):
+            rows += rows_of(list(group))
+        made += [markdown([*heads, "Share of a copy", "Notes"], rows), caption(run)]
     return "\n\n".join(made)
 
 
-def targets_met(items):
-    judged = [item for item in items if item.is_measured and (item.row.least or item.row.most)]
-    return f"{sum(not item.is_missed for item in judged)} of {len(judged)} measured targets are met"
+def peer_tables(items):
+    """Makes the manual's tables, one per run."""
+    return _tables(items, HEADS, _rows_beside_peers)
 
 
 def summary(items):
-    """What is missed, slower than its peer, or not measured."""
+    """Lists what is missed, slower than its peer, or not measured."""
+    judged = [item for item in items if item.is_measured and (item.row.least or item.row.most)]
+    made = [f"{sum(not item.is_missed for item in judged)} of {len(judged)} measured targets are met."]
+
     kinds = {
         "These are missed:": [item for item in items if item.is_missed],
         "These are slower than their peers too:": [item for item in items if item.is_slower and not item.is_missed],
         "These have not been measured:": [item for item in items if not item.is_measured],
     }
-    made = [f"{targets_met(items)}."]
     for heading, chosen in kinds.items():
-        rows = [[f"{title(item.run)}, {item.run['hardware']}", *cells(item)] for item in chosen]
-        made += [heading, markdown(["Suite", *HEADS], rows)] if rows else []
+        if chosen:
+            rows = [[f"{title(item.run)}, {item.run['hardware']}", *cells(item)] for item in chosen]
+            made += [heading, markdown(["Suite", *HEADS, "Target"], rows)]
+
     near = [item.ratio for item in items if item.is_race and item.row.peer in CEILINGS and not item.is_missed]
-    if below := [ratio for ratio in near if ratio < 1]:
+    below = [ratio for ratio in near if ratio < 1]
+    if below:
         made.append(
             f"Another {len(below)} meet their targets, but are slower than a bare copy of their bytes, "
             f"at {min(below):.0%} of its rate or more."
@@ -113,11 +169,12 @@ def summary(items):
 
 
 def report(runs):
+    """Makes the benchmarks' own report, with the targets."""
     items = compare_all(runs)
-    suites = groupby(items, lambda item: item.run["suite"])
-    return "\n\n".join(
-        [*(f"## {suite}\n\n{tables(list(group))}" for suite, group in suites), "## In all", summary(items)]
-    )
+    made = []
+    for suite, group in groupby(items, lambda item: item.run["suite"]):
+        made += [f"## {suite}", _tables(list(group), [*HEADS, "Target"], _rows_with_targets)]
+    return "\n\n".join([*made, "## In all", summary(items)])
 
 
 if __name__ == "__main__":

@@ -137,7 +137,7 @@ SUITES = {
     "gpu_large_solves": [
         Row("cantilever"),
         Row("cantilever", most=2, of="time without the copy"),
-        Row("cantilever", most=120, of="memory an unknown"),
+        Row("cantilever", most=120, of="memory per unknown"),
     ],
     "gpu_models": [
         Row("tet10 bracket", "tet10 bracket: torch-fem", 3),
@@ -150,7 +150,7 @@ SUITES = {
         Row("homogenize 256^3 spheres", most=5),
         Row("100 steps on 128 x 64 x 64", most=5),
         Row("a step on 512 x 256 x 256, mean of 100", most=1),
-        Row("a step on 512 x 256 x 256, mean of 100", most=150, of="memory an unknown"),
+        Row("a step on 512 x 256 x 256, mean of 100", most=150, of="memory per unknown"),
         Row("a step on 512 x 256 x 256, mean of the last 20", most=1),
     ],
     "gpu_mpi": [

@@ -26,12 +26,12 @@ SHORT_NAMES = {"numba_fem.runtime": "runtime", "numba_fem": "fem", "numba_nn": "
 TOPICS = {
     "Meshes": ("meshes.md", "fem", "Mesh box read_mesh from_meshio join Faces"),
     "Materials": (
-        "operators.md#materials",
+        "models.md#materials",
         "fem",
         "Elastic Conductive Orthotropic Anisotropic Cylindrical ElementMatrix Material",
     ),
     "Conditions": (
-        "solving.md#conditions",
+        "models.md#supports-and-loads",
         "fem",
         "Fixed Roller Equation Gap Force Traction Pressure Gravity Spin ThermalStrain "
         "Temperature HeatFlow Flux Film Source Condition",
@@ -40,16 +40,20 @@ TOPICS = {
     "Decks": ("decks.md", "fem", "read_deck Deck"),
     "Operators": ("operators.md", "fem", "assemble_matvec matrix_free assemble Operator StoredOperator"),
     "Images and designs": (
-        "images.md",
+        "voxels.md",
         "fem",
         "voxels read_image Image loose_parts LooseParts compress Compression homogenize Effective optimize Design",
     ),
     "Several ranks": ("mpi.md", "fem", "distribute Part partition Partition"),
-    "Errors": ("how-to.md#go-on-after-a-model-fails", "fem", "InputError ConvergenceError"),
+    "Errors": ("solving.md#errors", "fem", "InputError ConvergenceError"),
     "MLPs": ("networks.md", "nn", "MLP"),
     "GPT-2": ("gpt2.md", "nn", "GPT2 Tokenizer"),
-    "Operations": ("transformer-ops.md", "nn", "linear residual layer_norm softmax gelu embed unembed attention"),
-    "Host memory": ("host-memory.md", "runtime", "HostBuffer double"),
+    "Operations": (
+        "networks.md#single-operations",
+        "nn",
+        "linear residual layer_norm softmax gelu embed unembed attention",
+    ),
+    "Host memory": ("operators.md#host-memory", "runtime", "HostBuffer double"),
     "Capture and replay": ("replay.md", "runtime", "capture replay Replayed"),
 }
 PROTOCOLS = {

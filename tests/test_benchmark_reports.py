@@ -24,6 +24,19 @@ def test_the_pages_show_the_recorded_figures(path):
     assert text == page.filled(text, records.read_all()), "run benchmarks/page.py"
 
 
+@pytest.mark.parametrize("path", page.PAGES, ids=lambda path: path.name)
+def test_the_pages_show_no_targets(path):
+    assert not re.search(r"\| Target|MISSED|targets are met", path.read_text(encoding="utf-8"))
+
+
+def test_the_manual_shows_a_figure_once_and_the_report_adds_its_targets():
+    run = run_of({"tet10 bracket": 1, "tet10 bracket: torch-fem": 2}, "gpu_models")
+    run["figures"]["tet10 bracket"]["iterations"] = 37
+    rows = tables.peer_tables(compare([run], "gpu_models")).split("\n\n")[0].splitlines()[2:]
+    assert rows == ["| tet10 bracket | 1 s | torch-fem: 2 s | 2x | 37 iterations |"]
+    assert "2 of 3 measured targets are met" in tables.report([run])
+
+
 def test_each_suite_has_targets_and_a_table_and_each_plot_is_shown():
     text = page.PAGES[1].read_text(encoding="utf-8")
     files = {path.stem.removeprefix("test_") for path in (page.ROOT / "benchmarks").glob("test_*.py")}

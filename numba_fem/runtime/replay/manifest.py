@@ -1,4 +1,4 @@
-"""A manifest describes one kernel launch. This reads its text, and docs/replay.md has the format."""
+"""A manifest describes one kernel launch. This reads its text, and docs/formats.md has the format."""
 
 import math
 import os
