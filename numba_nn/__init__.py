@@ -2,8 +2,6 @@
 
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.version import __version__ as __version__
-from numba_nn.gpt2.model import GPT2
-from numba_nn.gpt2.tokenizer import Tokenizer
 from numba_nn.mlp.model import MLP
 from numba_nn.ops.attention import attention
 from numba_nn.ops.embed import embed
@@ -13,6 +11,8 @@ from numba_nn.ops.linear import linear
 from numba_nn.ops.residual import residual
 from numba_nn.ops.softmax import softmax
 from numba_nn.ops.unembed import unembed
+from numba_nn.transformer.model import GPT2
+from numba_nn.transformer.tokenizer import Tokenizer
 
 __all__ = [
     "GPT2",

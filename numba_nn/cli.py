@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from numba_fem.runtime.parser import Parser
 from numba_fem.runtime.terminal import exit_status
-from numba_nn.gpt2 import command as generate
 from numba_nn.mlp import command as mlp
+from numba_nn.transformer import command as generate
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -21,7 +21,7 @@ from numba_fem.mesh.meshio_import import Converted
 from numba_fem.parallel.partition import Subdomain
 from numba_fem.runtime.public import Public
 from numba_fem.runtime.replay.differences import Difference
-from numba_nn.gpt2.config import Config
+from numba_nn.transformer.config import Config
 
 RECORD = Path(__file__).with_suffix(".txt")
 

@@ -39,12 +39,12 @@ CPU_ONLY = {
     "voxel.strip_product",
     "voxel_entries.element_column",
     "elementwise.map_share",
-    "expansion.expand_row",
-    "normalising.normalise_rows",
+    "dequantise.expand_row",
+    "layer_norm_kernels.normalise_rows",
     "softmax.softmax_rows",
     "sampling.draw_tokens",
-    "step_attention.attend_to_cache",
-    "step_product_cpu.step_products",
+    "decode_attention.attend_to_cache",
+    "decode_gemv_cpu.step_products",
 }
 _FORMULAS = (
     "numba_nn",

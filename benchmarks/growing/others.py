@@ -14,7 +14,7 @@ from numba_fem.mesh import writing
 from numba_fem.runtime.replay.entries import entries_of
 from numba_fem.runtime.replay.manifest import read_manifest
 from numba_fem.runtime.replay.manifest_files import ManifestFiles
-from numba_nn.gpt2.tokenizer_files import read_tokenizer
+from numba_nn.transformer.tokenizer_files import read_tokenizer
 from sample_files import written
 
 

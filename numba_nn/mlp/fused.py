@@ -14,9 +14,9 @@ from numba_nn.mlp import fused_plain, fused_tensor, softmax
 from numba_nn.mlp.network import Network
 from numba_nn.mlp.sample import STACK_BYTES, Flattened, cpu_batch, flattened
 from numba_nn.mlp.softmax import SOFTMAXES
+from numba_nn.ops.fragments import power_of_two_from
 from numba_nn.ops.linear_cpu import FEW_ROWS, MANY_WEIGHTS
 from numba_nn.ops.matrix import Matrix, items_a_chunk
-from numba_nn.ops.pieces import power_of_two_from
 from numba_nn.ops.warps import Warp
 
 _LITTLE_WORK = 300_000  # products that take about as long as the calls to BLAS for a few layers

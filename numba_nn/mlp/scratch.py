@@ -8,8 +8,8 @@ import numpy as np
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Placeholder
+from numba_nn.ops.fragments import power_of_two_from
 from numba_nn.ops.matrix import Matrix, padded, padded_stride, tight
-from numba_nn.ops.pieces import power_of_two_from
 
 _BAND_ENTRIES = 1 << 20, 1 << 25  # on the CPU and on a GPU
 _ALIGNED_ROWS = 8  # this many rows of any length are a whole number of chunks

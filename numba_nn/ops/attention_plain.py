@@ -14,10 +14,10 @@ from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import part, vec
+from numba_nn.ops.fragments import Spread, piece_reader, piece_writer
 from numba_nn.ops.heads import Heads, keys_seen, start_of, tile_of
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.online_softmax import absorbing, spread_of_head, starting
-from numba_nn.ops.pieces import Spread, piece_reader, piece_writer
 
 _THREADS = 128
 _TILE_BYTES = 128  # of a lane's queries, and of its keys: more would not fit in its registers

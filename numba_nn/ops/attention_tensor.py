@@ -19,10 +19,10 @@ from numba_fem.runtime.lang.small_matrices import transposed
 from numba_fem.runtime.lang.tensor_cores import TENSOR_CORES, add_warp_dots, load_squares, load_turned_squares
 from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_fem.runtime.lang.vec import part, unit, vec
+from numba_nn.ops.fragments import power_of_two_from
 from numba_nn.ops.heads import Heads, keys_seen, start_of, tile_of
 from numba_nn.ops.online_softmax import advancing, hiding, starting
-from numba_nn.ops.pieces import power_of_two_from
-from numba_nn.ops.teams import across_lanes, plus
+from numba_nn.ops.reductions import across_lanes, plus
 from numba_nn.ops.warps import LANES, TENSOR
 
 _TILE, _THREADS = 64, 128  # queries of a block, 16 for each warp, and keys of a stage

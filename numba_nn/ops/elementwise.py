@@ -14,8 +14,8 @@ from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.lang.unrolling import each
 from numba_fem.runtime.lang.vec import vec
 from numba_nn.ops.activations import activation_of
+from numba_nn.ops.fragments import Spread, piece_reader, piece_writer
 from numba_nn.ops.matrix import Matrix, items_a_chunk
-from numba_nn.ops.pieces import Spread, piece_reader, piece_writer
 from numba_nn.ops.rows import rows_an_item
 
 _THREADS = 256

@@ -17,7 +17,7 @@ from numba_fem.runtime.lang.unrolling import each, unrolled_map
 from numba_fem.runtime.lang.vec import unit
 from numba_nn.ops.activations import activation_of
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
-from numba_nn.ops.teams import across_lanes, plus
+from numba_nn.ops.reductions import across_lanes, plus
 from numba_nn.ops.warps import LANES
 
 _WARPS = 4  # of a block

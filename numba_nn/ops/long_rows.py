@@ -14,8 +14,8 @@ from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.access import tail
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES, items_to_boundary, load_chunks, to_reals
 from numba_fem.runtime.lang.jit import Array, int32, jitable, uint32
+from numba_nn.ops.fragments import MOST_THREADS, Spread, power_of_two_from, words_reader
 from numba_nn.ops.matrix import Matrix, items_a_chunk, shared_writer
-from numba_nn.ops.pieces import MOST_THREADS, Spread, power_of_two_from, words_reader
 from numba_nn.ops.rows import RUNS, SHARED_BYTES
 from numba_nn.ops.warps import LANES
 

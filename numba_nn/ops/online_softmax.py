@@ -18,8 +18,8 @@ from numba_fem.runtime.lang.small_matrices import add_dots, transposed
 from numba_fem.runtime.lang.unrolling import each, unrolled_map
 from numba_fem.runtime.lang.vec import filled, part, tiled, unit, vec
 from numba_nn.ops.elementary import exponentials
-from numba_nn.ops.pieces import Spread, power_of_two_from
-from numba_nn.ops.teams import across_lanes, maximum, plus
+from numba_nn.ops.fragments import Spread, power_of_two_from
+from numba_nn.ops.reductions import across_lanes, maximum, plus
 from numba_nn.ops.warps import LANES
 
 State = tuple[Vec, Vec, Vec]

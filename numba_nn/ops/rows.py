@@ -10,8 +10,8 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Real, divide, jitable, wide_divide
 from numba_fem.runtime.lang.reductions import added
+from numba_nn.ops.fragments import MOST_THREADS, Spread, power_of_two_from
 from numba_nn.ops.matrix import Matrix, items_a_chunk
-from numba_nn.ops.pieces import MOST_THREADS, Spread, power_of_two_from
 from numba_nn.ops.warps import LANES
 
 SHARED_BYTES = 3 * LANES * 8  # slots for three passes

@@ -18,10 +18,10 @@ from numba_fem.runtime.lang.unrolling import each, unrolled_fold
 from numba_fem.runtime.lang.vec import part, total
 from numba_nn.ops import long_rows
 from numba_nn.ops.elementary import quick_exponential
+from numba_nn.ops.fragments import MOST_THREADS, Spread, piece_reader, piece_writer, trimming
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader, piece_writer, trimming
+from numba_nn.ops.reductions import across_team, maximum, plus
 from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, start_of_column, teams_for
-from numba_nn.ops.teams import across_team, maximum, plus
 
 _BYTES_TOGETHER = 64  # of a transposed result, which neighbouring threads write
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from numba_fem.runtime import get_device
-from numba_nn.gpt2 import sampling
 from numba_nn.ops.matrix import uploaded
+from numba_nn.transformer import sampling
 from stand_ins import Emulator
 
 

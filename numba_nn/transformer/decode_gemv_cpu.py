@@ -15,12 +15,12 @@ from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.small_matrices import add_dots
 from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import filled, tiled
-from numba_nn.gpt2.weights import Dense
-from numba_nn.ops import normalising
+from numba_nn.ops import layer_norm_kernels
 from numba_nn.ops.activations import activation_of
+from numba_nn.ops.layer_norm_kernels import Norm
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.normalising import Norm
 from numba_nn.ops.quantised import GROUP, bits_of, lanes_reader
+from numba_nn.transformer.weights import Dense
 
 _SINGLE = np.dtype(np.float32)
 _HEIGHT = 4  # rows of weights at once
@@ -35,7 +35,7 @@ def launch(
     multiply = device.bind(kernel, -(-dense.weight.rows // _HEIGHT), inputs, dense.weight, dense.bias, out)
     if norm is None:
         return multiply
-    normalise = normalising.launch(device, x, norm, inputs)
+    normalise = layer_norm_kernels.launch(device, x, norm, inputs)
 
     def both(late: tuple[Array, ...] = ()) -> None:
         normalise(late)

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.host.buffer import HostBuffer
-from numba_nn.gpt2 import sampling, step_attention, step_product
-from numba_nn.gpt2.cache import empty_cache
-from numba_nn.gpt2.config import Config
-from numba_nn.gpt2.prefill import Prefill
-from numba_nn.gpt2.weights import Parameters, head_size
 from numba_nn.ops import embed
 from numba_nn.ops.matrix import Matrix, stored_in, zero_matrix
+from numba_nn.transformer import decode_attention, decode_gemv, sampling
+from numba_nn.transformer.config import Config
+from numba_nn.transformer.kv_cache import empty_cache
+from numba_nn.transformer.prefill import Prefill
+from numba_nn.transformer.weights import Parameters, head_size
 
 _SINGLE = np.dtype(np.float32)
 _AHEAD = 2  # steps that a GPU is given before the host reads a token, so that it never waits for the host
@@ -96,7 +96,7 @@ class Decoder:
                 yield ring[(count + index - ahead) % sampling.KEPT].tolist()
 
     def _head_launch(self, hidden: Matrix, logits: Matrix) -> Launch:
-        return step_product.launch(self._device, hidden, self._parameters.before_head, self._parameters.head, logits)
+        return decode_gemv.launch(self._device, hidden, self._parameters.before_head, self._parameters.head, logits)
 
     @cached_property
     def _draw(self) -> Launch:
@@ -123,8 +123,8 @@ class Decoder:
         inner = self._rows(config.inner)
         yield embed.launch(device, self._state, parameters.tokens, parameters.positions, hidden, 0)
         for layer, cache, scale in zip(parameters.layers, self._caches, config.scales, strict=True):
-            yield step_product.launch(device, hidden, layer.before_attention, layer.qkv, qkv)
-            yield step_attention.launch(device, qkv, positions, cache, scale, mixed)
-            yield step_product.launch(device, mixed, None, layer.from_heads, hidden, adds=True)
-            yield step_product.launch(device, hidden, layer.before_mlp, layer.up, inner, config.activation)
-            yield step_product.launch(device, inner, None, layer.down, hidden, adds=True)
+            yield decode_gemv.launch(device, hidden, layer.before_attention, layer.qkv, qkv)
+            yield decode_attention.launch(device, qkv, positions, cache, scale, mixed)
+            yield decode_gemv.launch(device, mixed, None, layer.from_heads, hidden, adds=True)
+            yield decode_gemv.launch(device, hidden, layer.before_mlp, layer.up, inner, config.activation)
+            yield decode_gemv.launch(device, inner, None, layer.down, hidden, adds=True)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.scalars import number, whole_number
-from numba_nn.gpt2.config import Config
-from numba_nn.gpt2.decoder import Decoder
-from numba_nn.gpt2.sampling import NOT_FINITE
+from numba_nn.transformer.config import Config
+from numba_nn.transformer.decoder import Decoder
+from numba_nn.transformer.sampling import NOT_FINITE
 
 OVERFLOW = "the logits are not finite, since a value inside the model overflowed (float16 does so at 65,504)"
 

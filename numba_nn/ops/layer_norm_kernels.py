@@ -20,10 +20,10 @@ from numba_fem.runtime.lang.kernel import Blocks, ForEach
 from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
 from numba_fem.runtime.lang.reductions import larger, largest
 from numba_fem.runtime.lang.vec import reciprocal, total
+from numba_nn.ops.fragments import MOST_THREADS, Spread, piece_reader, piece_writer, trimming
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader, piece_writer, trimming
+from numba_nn.ops.reductions import across_team, maximum, plus
 from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, rows_an_item, summing, teams_for
-from numba_nn.ops.teams import across_team, maximum, plus
 
 
 class Norm(NamedTuple):

@@ -11,15 +11,15 @@ from numba_fem.runtime.lang.access import load
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.reals import load_real, store_real
-from numba_nn.gpt2 import step_product
-from numba_nn.gpt2.cache import Cache, stowing
-from numba_nn.gpt2.config import Config
-from numba_nn.gpt2.weights import Dense, Parameters
-from numba_nn.ops import attention, embed, expansion, normalising
+from numba_nn.ops import attention, dequantise, embed, layer_norm_kernels
 from numba_nn.ops.heads import Heads
 from numba_nn.ops.linear import layer_launch
 from numba_nn.ops.matrix import Matrix, padded, padded_stride, zero_matrix
 from numba_nn.ops.quantised import Quantised
+from numba_nn.transformer import decode_gemv
+from numba_nn.transformer.config import Config
+from numba_nn.transformer.kv_cache import Cache, stowing
+from numba_nn.transformer.weights import Dense, Parameters
 
 _SEQUENCE, _LENGTH, _FIRST_TOKEN = range(3)  # in the prompt's array
 _PASSES_KEPT = 32
@@ -75,27 +75,27 @@ class Prefill:
         q, k, v = (qkv.part(third * mixed.columns, mixed.columns) for third in range(3))
         yield embed.launch(device, self._prompt[_FIRST_TOKEN:], table, positions, hidden, rows)
         for index, (layer, cache, scale) in enumerate(zip(layers, self._caches, config.scales, strict=True)):
-            yield normalising.launch(device, hidden, layer.before_attention, normed, change if index else None)
+            yield layer_norm_kernels.launch(device, hidden, layer.before_attention, normed, change if index else None)
             yield from self._dense(normed, layer.qkv, qkv)
             yield stowing(device, qkv, self._prompt[_SEQUENCE:], cache)
             yield attention.launch(
                 device, Heads(q, k, v, mixed, cache.heads, cache.size, rows, rows, 1, np.float32(scale))
             )
             yield from self._dense(mixed, layer.from_heads, change)
-            yield normalising.launch(device, hidden, layer.before_mlp, normed, change)
+            yield layer_norm_kernels.launch(device, hidden, layer.before_mlp, normed, change)
             yield from self._dense(normed, layer.up, inner, config.activation)
             yield from self._dense(inner, layer.down, change)
-        yield normalising.launch(device, hidden, before_head, normed, change)  # for its sum alone
+        yield layer_norm_kernels.launch(device, hidden, before_head, normed, change)  # for its sum alone
         yield device.bind(_KEEP_LAST, config.width, self._prompt, hidden, self._last)
 
     def _dense(self, x: Matrix, dense: Dense, out: Matrix, activation: str = "identity") -> Iterator[Launch]:
         if x.rows <= self._device.pick(_FEW_TOKENS, 0):
-            yield step_product.launch(self._device, x, None, dense, out, activation)
+            yield decode_gemv.launch(self._device, x, None, dense, out, activation)
             return
         weight: Any = dense.weight
         if isinstance(dense.weight, Quantised):
             weight = padded(self._device, self._expanded, weight.rows, weight.columns)
-            yield expansion.launch(self._device, dense.weight, weight)
+            yield dequantise.launch(self._device, dense.weight, weight)
         yield layer_launch(self._device, x, weight, dense.bias, out, activation, False)
 
 

@@ -15,15 +15,15 @@ from numba_fem.runtime.device.choice import DeviceLike, get_device
 from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName
-from numba_nn.gpt2.checkpoint import Checkpoint
-from numba_nn.gpt2.config import Config, read_config, with_generation_config
-from numba_nn.gpt2.decoder import Decoder, cache_bytes
-from numba_nn.gpt2.generation import OVERFLOW, Request, checked_request, continued, require_room, seeds_for
-from numba_nn.gpt2.hub import folder_of
-from numba_nn.gpt2.prompts import is_batch, on_host, prompt_tokens, sequence_of
-from numba_nn.gpt2.tokenizer import Tokenizer
-from numba_nn.gpt2.tokenizer_files import read_tokenizer
-from numba_nn.gpt2.weights import loaded
+from numba_nn.transformer.checkpoint import Checkpoint
+from numba_nn.transformer.config import Config, read_config, with_generation_config
+from numba_nn.transformer.decoder import Decoder, cache_bytes
+from numba_nn.transformer.generation import OVERFLOW, Request, checked_request, continued, require_room, seeds_for
+from numba_nn.transformer.hub import folder_of
+from numba_nn.transformer.prompts import is_batch, on_host, prompt_tokens, sequence_of
+from numba_nn.transformer.tokenizer import Tokenizer
+from numba_nn.transformer.tokenizer_files import read_tokenizer
+from numba_nn.transformer.weights import loaded
 
 DEFAULT_MODEL = "openai-community/gpt2"
 PRECISIONS = "float32", "float16"

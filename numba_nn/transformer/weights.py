@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.device.base import Device
-from numba_nn.gpt2.checkpoint import HEAD, TABLE, Checkpoint, shapes_for
-from numba_nn.gpt2.config import Config
+from numba_nn.ops.layer_norm_kernels import Norm, norm_of
 from numba_nn.ops.matrix import Matrix, absent, stored_in, uploaded
-from numba_nn.ops.normalising import Norm, norm_of
 from numba_nn.ops.quantised import GROUP, RUN, Weights, quantised
+from numba_nn.transformer.checkpoint import HEAD, TABLE, Checkpoint, shapes_for
+from numba_nn.transformer.config import Config
 
 _TABLE_BITS = 8  # at the least: the logits weigh an error in the table by hidden values of some hundreds
 

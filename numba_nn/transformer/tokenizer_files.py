@@ -8,8 +8,8 @@ from typing import Any
 
 from numba_fem.runtime.errors import InputError, first_line
 from numba_fem.runtime.files.text import text_of
-from numba_nn.gpt2.tokenizer import Tokenizer
 from numba_nn.opening import json_object, library, listing, opened, raise_if_out_of_memory, settings_in
+from numba_nn.transformer.tokenizer import Tokenizer
 
 Json = dict[str, Any]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from numba_fem.runtime.errors import InputError, first_line
 from numba_fem.runtime.files.saving import FileName, as_path
-from numba_nn.gpt2.checkpoint import weight_files
-from numba_nn.gpt2.config import read_config
 from numba_nn.opening import library, raise_if_out_of_memory
+from numba_nn.transformer.checkpoint import weight_files
+from numba_nn.transformer.config import read_config
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILES = [

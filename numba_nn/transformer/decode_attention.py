@@ -18,13 +18,13 @@ from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.reductions import added, largest
 from numba_fem.runtime.lang.unrolling import each, unrolled_map
 from numba_fem.runtime.lang.vec import part, reciprocal, total, vec
-from numba_nn.gpt2.cache import Cache, start_in
+from numba_nn.ops.fragments import Spread, piece_reader, piece_writer, words_reader
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.online_softmax import State, absorbing, spread_of_head, weighing
-from numba_nn.ops.pieces import Spread, piece_reader, piece_writer, words_reader
+from numba_nn.ops.reductions import across_lanes, maximum, plus
 from numba_nn.ops.softmax import exponentiating
-from numba_nn.ops.teams import across_lanes, maximum, plus
 from numba_nn.ops.warps import LANES
+from numba_nn.transformer.kv_cache import Cache, start_in
 
 _SINGLE = np.dtype(np.float32)
 _THREADS, _TILE = 512, 4  # and the keys that a thread has under way

@@ -10,8 +10,8 @@ from numba_fem.runtime.lang.jit import divide
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.lanes import lane_count, store_run
 from numba_fem.runtime.lang.reductions import leading
+from numba_nn.ops.fragments import Spread, piece_writer
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.pieces import Spread, piece_writer
 from numba_nn.ops.quantised import GROUP, RUN, Quantised, bits_of, lanes_reader, run_reader
 
 

@@ -20,15 +20,15 @@ from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.small_matrices import add_dots
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import part, unit, vec
-from numba_nn.gpt2 import step_product_cpu
-from numba_nn.gpt2.weights import Dense
 from numba_nn.ops.activations import activation_of
+from numba_nn.ops.fragments import MOST_THREADS, Spread, piece_reader, power_of_two_from, words_reader
+from numba_nn.ops.layer_norm_kernels import Norm, measuring, norm_of, standardised
 from numba_nn.ops.matrix import Matrix, absent
-from numba_nn.ops.normalising import Norm, measuring, norm_of, standardised
-from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader, power_of_two_from, words_reader
 from numba_nn.ops.quantised import RUN, bits_of, run_reader
-from numba_nn.ops.teams import dealt_totals
+from numba_nn.ops.reductions import dealt_totals
 from numba_nn.ops.warps import LANES
+from numba_nn.transformer import decode_gemv_cpu
+from numba_nn.transformer.weights import Dense
 
 _SINGLE = np.dtype(np.float32)
 _FIRST_SUM = 2 * LANES  # in shared memory, after the slots of the norm
@@ -45,7 +45,7 @@ def launch(
     adds: bool = False,
 ) -> Launch:
     """With `adds`, the result is added to `out`."""
-    return device.pick(step_product_cpu.launch, _launch_on_gpu)(device, x, norm, dense, out, activation, adds)
+    return device.pick(decode_gemv_cpu.launch, _launch_on_gpu)(device, x, norm, dense, out, activation, adds)
 
 
 def _launch_on_gpu(

@@ -9,9 +9,9 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.lang.jit import Array, Real, int32, jitable
 from numba_fem.runtime.lang.reals import load_real
 from numba_fem.runtime.lang.unrolling import unrolled_fold
+from numba_nn.ops.fragments import MOST_THREADS, Spread, piece_reader
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.pieces import MOST_THREADS, Spread, piece_reader
-from numba_nn.ops.teams import Combine, across_team, maximum, plus
+from numba_nn.ops.reductions import Combine, across_team, maximum, plus
 from numba_nn.ops.warps import LANES
 
 THREADS = MOST_THREADS

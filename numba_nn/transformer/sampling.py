@@ -20,10 +20,10 @@ from numba_fem.runtime.lang.kernel import Blocks, ForEach
 from numba_fem.runtime.lang.reals import load_real
 from numba_fem.runtime.lang.reductions import added, larger
 from numba_fem.runtime.lang.vec import vec
-from numba_nn.gpt2 import sweeps
-from numba_nn.gpt2.sweeps import Sweeps
 from numba_nn.ops.elementary import quick_exponential
 from numba_nn.ops.matrix import Matrix
+from numba_nn.transformer import logit_scan
+from numba_nn.transformer.logit_scan import Sweeps
 
 # The state has a row of each, with an entry for each sequence. COUNT is of the tokens drawn so far.
 FIELDS = TOKEN, POSITION, COUNT, SEED = range(4)
@@ -46,7 +46,7 @@ _exp = quick_exponential(np.dtype(np.float32))
 def launch(device: Device, logits: Matrix, settings: Array, state: Array, drawn: Array) -> Launch:
     """It sets each sequence's token, moves its position and count on, and writes the token to row COUNT of `drawn`."""
     kernel = device.pick(_cpu_kernel, _gpu_kernel)()
-    return device.bind(kernel, logits.rows, logits, settings, state, drawn, shared_bytes=sweeps.SHARED_BYTES)
+    return device.bind(kernel, logits.rows, logits, settings, state, drawn, shared_bytes=logit_scan.SHARED_BYTES)
 
 
 @jitable
@@ -160,7 +160,7 @@ def _record(token: int, count: int, row: int, rows: int, state: Array, drawn: Ar
 
 @cache
 def _cpu_kernel() -> Any:
-    draw = _drawing(sweeps.ALONE)
+    draw = _drawing(logit_scan.ALONE)
 
     def draw_tokens(row: int, logits: Matrix, settings: Array, state: Array, drawn: Array) -> None:
         token, count = draw(logits, row, settings, state, settings)
@@ -171,7 +171,7 @@ def _cpu_kernel() -> Any:
 
 @cache
 def _gpu_kernel() -> Any:
-    draw = _drawing(sweeps.AS_A_BLOCK)
+    draw = _drawing(logit_scan.AS_A_BLOCK)
 
     @cuda.jit
     def draw_token(logits: Matrix, settings: Array, state: Array, drawn: Array) -> None:
@@ -181,4 +181,4 @@ def _gpu_kernel() -> Any:
         if cuda.threadIdx.x == 0:
             _record(token, count, cuda.blockIdx.x, logits.rows, state, drawn)
 
-    return Blocks(draw_token, (sweeps.THREADS,))
+    return Blocks(draw_token, (logit_scan.THREADS,))

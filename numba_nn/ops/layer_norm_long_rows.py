@@ -15,12 +15,12 @@ from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import reciprocal, total, vec
-from numba_nn.ops import long_rows, normalising
+from numba_nn.ops import layer_norm_kernels, long_rows
+from numba_nn.ops.fragments import Spread, piece_writer, trimming
+from numba_nn.ops.layer_norm_kernels import Norm, scaling, standardised
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.normalising import Norm, scaling, standardised
-from numba_nn.ops.pieces import Spread, piece_writer, trimming
+from numba_nn.ops.reductions import across_team, plus
 from numba_nn.ops.rows import RUNS, teams_for
-from numba_nn.ops.teams import across_team, plus
 
 _CROWDED = 1 << 15  # columns, past which float16 is faster in smaller pieces
 
@@ -28,7 +28,7 @@ _CROWDED = 1 << 15  # columns, past which float16 is faster in smaller pieces
 def launch(device: Device, x: Matrix, norm: Norm, out: Matrix) -> Launch:
     dtype = x.values.dtype
     if not long_rows.is_better_than(teams_for(x.columns, True, dtype).spread, x.columns, dtype):
-        return normalising.launch(device, x, norm, out)
+        return layer_norm_kernels.launch(device, x, norm, out)
     is_crowded = dtype == np.float16 and x.columns > _CROWDED
     plan = long_rows.plan_for(device, x.columns, dtype, RUNS // 2 if is_crowded else RUNS)
     kernel = _kernel(plan.spread, dtype)

@@ -9,8 +9,8 @@ from typing import Any
 
 from numba_fem.runtime.parser import Parser
 from numba_fem.runtime.progress import Progress
-from numba_nn.gpt2.model import BITS, DEFAULT_MODEL, GPT2, PRECISIONS
-from numba_nn.gpt2.prompts import prompt_tokens
+from numba_nn.transformer.model import BITS, DEFAULT_MODEL, GPT2, PRECISIONS
+from numba_nn.transformer.prompts import prompt_tokens
 
 NAME = "generate"
 HELP = """Continue a prompt with GPT-2.

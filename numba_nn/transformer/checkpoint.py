@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from numba_fem.runtime.device.interop import require_finite
 from numba_fem.runtime.errors import InputError
-from numba_nn.gpt2.config import Config
 from numba_nn.opening import json_object, listing
 from numba_nn.tensor_file import mapped_tensors
+from numba_nn.transformer.config import Config
 
 Loaders = dict[str, Callable[[], NDArray[Any]]]
 
