@@ -88,7 +88,7 @@ def stepwise_logits(gpt, tokens, prefilled):
         decoder.prefill(0, tokens[:prefilled])
         rows = []
         for length in range(prefilled + 1, len(tokens) + 1):
-            list(decoder.draws([tokens[:length]], (0, 0, 1), [0], 1, 1))
+            list(decoder.decode([tokens[:length]], (0, 0, 1), [0], 1, 1))
             rows.append(decoder.last_logits()[0])
     return np.array(rows)
 

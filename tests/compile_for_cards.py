@@ -64,7 +64,7 @@ def forms_for(capabilities):
 
 
 def _newer_than(capabilities):
-    on_tensor_cores = {"attention_tensor.attend_on_tensor_cores", "fused_tensor.tensor_network"}
+    on_tensor_cores = {"attention_tensor.attend_on_tensor_cores", "fused_tensor.fused_mlp_on_tensor_cores"}
     return on_tensor_cores if max(capabilities) < (8, 0) else set()
 
 
@@ -72,7 +72,7 @@ if __name__ == "__main__":
     known = {"{}.{}".format(*capability): capability for capability in SHARED_BYTES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cards", nargs="+", choices=known, help="compute capabilities")
-    parser.add_argument("--only", default="", help="a regular expression for names such as gemm.tile_product")
+    parser.add_argument("--only", default="", help="a regular expression for names such as gemm.gemm")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes at once")
     options = parser.parse_args()
     wanted, cuda = [known[card] for card in options.cards], "CUDA {}.{}".format(*toolchain.versions()["nvJitLink"])

@@ -24,7 +24,7 @@ from numba_fem.assembly.cell_work import cell_work
 from numba_fem.assembly.formulation import derived
 from numba_fem.assembly.stress import GaussValues
 from numba_nn.ops import activations, tiles
-from numba_nn.ops.matrix import copying, zero_matrix
+from numba_nn.ops.matrix import copy_launch, zero_matrix
 from samples import far_apart, loose_cells, scrambled
 
 PRECISIONS = tuple(map(np.dtype, ("f2", "f4", "f8")))
@@ -121,7 +121,7 @@ def plan_networks(planner):
             mlp = centred_mlp((32, 32, 3), 1, output="log_softmax", dtype=dtype, device=planner)
             mlp(inputs(mlp, 2))
         for pair in permutations(PRECISIONS, 2):
-            copying(planner, *(zero_matrix(planner, 2, 8, dtype) for dtype in pair))
+            copy_launch(planner, *(zero_matrix(planner, 2, 8, dtype) for dtype in pair))
         _plan_generation(planner)
 
 

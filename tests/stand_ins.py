@@ -39,12 +39,12 @@ CPU_ONLY = {
     "voxel.strip_product",
     "voxel_entries.element_column",
     "elementwise.map_share",
-    "dequantise.expand_row",
+    "dequantise.dequantise_row",
     "layer_norm_kernels.normalise_rows",
     "softmax.softmax_rows",
-    "sampling.draw_tokens",
+    "sampling.sample_on_cpu",
     "decode_attention.attend_to_cache",
-    "decode_gemv_cpu.step_products",
+    "decode_gemv_cpu.decode_gemv_rows",
 }
 _FORMULAS = (
     "numba_nn",

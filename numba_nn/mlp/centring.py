@@ -16,6 +16,7 @@ from numba_nn.ops.matrix import Matrix, uploaded
 
 
 def is_centred(network: Network) -> bool:
+    """Tells whether the first layer has an identity matrix and no activation, and is not the only one."""
     weight, *later = network.weights
     if not later or network.activations[0] != "identity" or weight.shape[0] != weight.shape[1]:
         return False
@@ -23,7 +24,7 @@ def is_centred(network: Network) -> bool:
 
 
 def split(device: Device, network: Network, dtype: np.dtype[Any]) -> tuple[Matrix | None, Network]:
-    """The shift on the device, if there is such a layer, and the other layers."""
+    """Returns the shift on the device, or None if there is no such layer, and the remaining layers."""
     if not is_centred(network):
         return None, network
     shift = uploaded(device, network.biases[0].astype(dtype)[None])
@@ -38,7 +39,7 @@ def split(device: Device, network: Network, dtype: np.dtype[Any]) -> tuple[Matri
 
 
 def shifted(device: Device, launches: list[Launch], x: Matrix, shift: Matrix, out: Matrix) -> Matrix:
-    """Adds a launch that writes x + shift to `out`, which may be x."""
+    """Appends a launch that writes x + shift to `out`, which may be x, and returns `out`."""
     launches.append(device.bind(_SHIFT, out.rows * out.stride, x, shift, out))
     return out
 

@@ -43,29 +43,35 @@ def run(options: Namespace) -> bool:
 
 
 def _report(path: Path | None, dtype: str, device: DeviceLike) -> dict[str, Any]:
-    """The figures for a payload, or for the example. One that is not a finite number is None, which JSON can hold."""
+    """Measures a payload, or the example. A figure that is not finite becomes None, which JSON can hold."""
     network, batches = _example() if path is None else read_payload(path)
     mlp = MLP(network.weights, network.biases, dtype=dtype, device=device)
-    figures = [(len(batch.input), *_measured(mlp, batch)) for batch in batches]
+    seconds_by_size: dict[int, float] = {}
+    errors_by_size: dict[int, list[float]] = {}
+    for batch in batches:
+        rows = len(batch.input)
+        seconds_by_size[rows], error = _measured(mlp, batch)
+        errors_by_size.setdefault(rows, []).append(error)
+    errors = [error for of_size in errors_by_size.values() for error in of_size]
     return {
         "lang": "Python/Numba",
         "device": mlp.device.model,
         "timed_iters": TIMED_CALLS,
         "warmup_iters": WARMUP_CALLS,
-        "max_abs_diff": _finite(np.max([error for *_, error in figures], initial=0)),
+        "max_abs_diff": _finite(np.max(errors, initial=0)),
         "batches": {
             str(rows): {
                 "forward_ms": 1e3 * seconds,
                 "us_per_state": 1e6 * seconds / rows if rows else None,
-                "max_abs_diff": _finite(np.max([error for size, _, error in figures if size == rows])),
+                "max_abs_diff": _finite(np.max(errors_by_size[rows])),
             }
-            for rows, seconds, _ in figures
+            for rows, seconds in seconds_by_size.items()
         },
     }
 
 
 def _measured(mlp: MLP, batch: Batch) -> tuple[float, float]:
-    """The mean time of a call on arrays that are on the model's device, and the largest error."""
+    """Returns the mean time of a call on arrays that are on the model's device, and the largest error."""
     device = mlp.device
     shape = batch.expected.shape
     x = device.upload(batch.input.astype(mlp.dtype)).reshape(batch.input.shape)
@@ -84,7 +90,7 @@ def _finite(value: float) -> float | None:
 
 
 def _example() -> tuple[Network, list[Batch]]:
-    """Random weights and inputs, with the outputs that NumPy gives in float64."""
+    """Returns a random network and batches, with the outputs that NumPy gives in float64."""
     rng = np.random.default_rng(0)
     weights = [rng.normal(0, math.sqrt(2 / a), (b, a)) for a, b in itertools.pairwise(EXAMPLE_WIDTHS)]
     biases = [rng.normal(0, 0.1, len(weight)) for weight in weights]
@@ -94,5 +100,5 @@ def _example() -> tuple[Network, list[Batch]]:
         y = np.einsum("ri,oi->ro", x, weights[0]) + biases[0]  # the threads of BLAS would still spin in the timing
         for weight, bias in zip(weights[1:], biases[1:], strict=True):
             y = np.einsum("ri,oi->ro", np.maximum(y, 0), weight) + bias
-        batches.append(Batch(x, y))
+        batches.append(Batch(input=x, expected=y))
     return checked_network(weights, biases, "relu", None), batches

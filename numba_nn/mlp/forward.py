@@ -1,4 +1,4 @@
-"""The launches that take a batch through a network."""
+"""The forward pass of an MLP on a batch: h_i = activation_i(h_(i-1) W_i^T + b_i)."""
 
 from functools import cached_property
 from typing import Any
@@ -11,11 +11,13 @@ from numba_nn.mlp.fused import fused
 from numba_nn.mlp.network import Network
 from numba_nn.mlp.scratch import Scratch, band_of
 from numba_nn.mlp.softmax import SOFTMAXES
-from numba_nn.ops.linear import layer_launch, needs_alignment
-from numba_nn.ops.matrix import Matrix, copying, prepared, stored_in, uploaded
+from numba_nn.ops.linear import linear_launch, needs_alignment
+from numba_nn.ops.matrix import Matrix, copy_launch, prepared, stored_in, uploaded
 
 
-class Forward:
+class ForwardPlanner:
+    """Builds the program for each batch size: one fused kernel if that suits, or else a launch per layer."""
+
     def __init__(self, device: Device, network: Network, scratch: Scratch, tf32: bool) -> None:
         self._device = device
         self._scratch = scratch
@@ -26,34 +28,43 @@ class Forward:
         self._fused = fused(device, self._network)
 
     def program(self, rows: int, x_type: np.dtype[Any], on_boundary: bool) -> Program:
+        """Returns the program for `rows` samples. `on_boundary` says that x and the result are 16-byte aligned."""
         device = self._device
         widths = self._network.widths
         is_fused = self._fused.suits(rows)
-        needs_scratch = not (is_fused and not self._shift and x_type == self._stored == self._dtype)
+        is_direct = is_fused and not self._shift and x_type == self._stored == self._dtype
+        bands = [range(rows)] if is_direct else self._scratch.bands(rows, max(widths))
+
+        def scratch_like(matrix: Matrix) -> Matrix:
+            return self._scratch_matrix(1, matrix.rows, matrix.columns)
+
         launches: list[Launch] = []
-        for band in self._scratch.bands(rows, max(widths)) if needs_scratch else [range(rows)]:
+        for band in bands:
             given = band_of(0, band, widths[0], x_type, on_boundary)
             final = band_of(1, band, widths[-1], self._dtype, on_boundary)
-            aligning = not (is_fused or self._shift) and needs_alignment(device, len(band), widths[1], self._stored)[0]
-            x = prepared(device, launches, given, self._stored, aligning, lambda like: self._room(1, *like[1:3]))
+            align_x = not (is_fused or self._shift) and needs_alignment(device, len(band), widths[1], self._stored)[0]
+            x = prepared(device, launches, given, self._stored, align_x, scratch_like)
             if self._shift:
-                x = centring.shifted(device, launches, x, self._shift, self._room(1, x.rows, x.columns))
-            out = final if self._stored == self._dtype else self._room(2, len(band), widths[-1])
-            launches += self._fused.launches(x, out) if is_fused else self._layer_by_layer(x, out)
-            launches += [] if out is final else [copying(device, out, final)]
-        return device.program(launches, self._scratch.turns if needs_scratch else None)
+                x = centring.shifted(device, launches, x, self._shift, scratch_like(x))
 
-    def _room(self, index: int, rows: int, columns: int) -> Matrix:
+            out = final if self._stored == self._dtype else self._scratch_matrix(2, len(band), widths[-1])
+            launches += self._fused.launches(x, out) if is_fused else self._layer_by_layer(x, out)
+            if out is not final:
+                launches.append(copy_launch(device, out, final))
+        return device.program(launches, None if is_direct else self._scratch.stream_lock)
+
+    def _scratch_matrix(self, index: int, rows: int, columns: int) -> Matrix:
         return self._scratch.matrix(index, rows, columns, self._stored, max(self._network.widths))
 
     def _layer_by_layer(self, x: Matrix, out: Matrix) -> list[Launch]:
         launches = []
         last = len(self._layers) - 1
         for index, ((weight, bias), name) in enumerate(zip(self._layers, self._network.activations, strict=True)):
-            result = out if index == last else self._room(index % 2, x.rows, weight.rows)
+            result = out if index == last else self._scratch_matrix(index % 2, x.rows, weight.rows)
             elementwise = "identity" if name in SOFTMAXES else name
-            launches.append(layer_launch(self._device, x, weight, bias, result, elementwise, self._tf32))
-            launches += [softmax.launch(self._device, name, result)] if name in SOFTMAXES else []
+            launches.append(linear_launch(self._device, x, weight, bias, result, elementwise, self._tf32))
+            if name in SOFTMAXES:
+                launches.append(softmax.launch(self._device, name, result))
             x = result
         return launches
 

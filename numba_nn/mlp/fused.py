@@ -1,8 +1,7 @@
-"""A whole network in one launch, where that is the faster way."""
+"""A whole MLP fused into one launch, for the networks and batches where that is faster."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -12,50 +11,44 @@ from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.lang.tensor_cores import TENSOR_CORES
 from numba_nn.mlp import fused_plain, fused_tensor, softmax
 from numba_nn.mlp.network import Network
-from numba_nn.mlp.sample import STACK_BYTES, Flattened, cpu_batch, flattened
+from numba_nn.mlp.sample import STACK_BYTES, PackedNetwork, cpu_batch, pack_network
 from numba_nn.mlp.softmax import SOFTMAXES
-from numba_nn.ops.fragments import power_of_two_from
+from numba_nn.ops.fragments import next_power_of_two
 from numba_nn.ops.linear_cpu import FEW_ROWS, MANY_WEIGHTS
-from numba_nn.ops.matrix import Matrix, items_a_chunk
-from numba_nn.ops.warps import Warp
+from numba_nn.ops.matrix import Matrix, items_per_chunk
+from numba_nn.ops.warps import WarpTile
 
-_LITTLE_WORK = 300_000  # products that take about as long as the calls to BLAS for a few layers
-_A_LAYERS_START = 1500  # and as long as it takes to start a layer for one sample
-_LEAST_ROOM = 1024  # so that most networks share one compiled function
+_LITTLE_WORK = 300_000  # multiplications that take about as long as the calls to BLAS for a few layers
+_LAYER_OVERHEAD = 1500  # the overhead of a layer for one sample, in multiplications
+_MIN_STRIDE = 1024  # so that most networks share one compiled function
 _WIDTHS = 32, 64, 128
 
 
-class Fused(Protocol):
-    def suits(self, rows: int) -> bool: ...
+class CpuFusedMLP:
+    """Runs one sample after another, on the calling thread."""
 
-    def launches(self, x: Matrix, out: Matrix) -> list[Launch]: ...
-
-
-class OnCpu(Fused):
-    """One sample after another, on the calling thread."""
-
-    def __init__(self, device: Device, network: Network) -> None:
+    def __init__(self, network: Network) -> None:
         self._network = network
-        self._products = sum(weight.size + _A_LAYERS_START for weight in network.weights)
+        self._products = sum(weight.size + _LAYER_OVERHEAD for weight in network.weights)
 
     @cached_property
-    def _flat(self) -> Flattened:
-        return flattened(self._network)
+    def _packed(self) -> PackedNetwork:
+        return pack_network(self._network)
 
     def suits(self, rows: int) -> bool:
         is_small = (rows <= FEW_ROWS and self._products <= MANY_WEIGHTS) or rows * self._products <= _LITTLE_WORK
-        return is_small and 4 * self._flat.room * self._flat.parameters.itemsize <= STACK_BYTES
+        return is_small and 4 * self._packed.max_stride * self._packed.parameters.itemsize <= STACK_BYTES
 
     def launches(self, x: Matrix, out: Matrix) -> list[Launch]:
-        parameters, layout, kinds, room = self._flat
-        run = cpu_batch(parameters.dtype, kinds, max(power_of_two_from(room), _LEAST_ROOM))
+        parameters, layout, kinds, max_stride = self._packed
+        run = cpu_batch(parameters.dtype, kinds, max(next_power_of_two(max_stride), _MIN_STRIDE))
         source = x.on_host()
         target = out.on_host()
         return [lambda late=(): run(parameters, layout, source(late), target(late))]
 
 
-class OnGpu(Fused):
-    """Narrow networks whose hidden layers share an activation. Nothing but x and the result touches memory."""
+class GpuFusedMLP:
+    """Runs narrow networks whose hidden layers share an activation. Activations never go to global memory."""
 
     def __init__(self, device: Device, network: Network) -> None:
         self._device = device
@@ -72,12 +65,12 @@ class OnGpu(Fused):
         hidden, *_, last = self._network.activations
         is_softmax = last in SOFTMAXES
         names = hidden, "identity" if is_softmax else last
-        whole = self._form.launch(self._device, self._width, names, self._parameters, x, out)
-        return [whole, softmax.launch(self._device, last, out)] if is_softmax else [whole]
+        network_launch = self._form.launch(self._device, self._width, names, self._parameters, x, out)
+        return [network_launch, softmax.launch(self._device, last, out)] if is_softmax else [network_launch]
 
     @cached_property
     def _parameters(self) -> tuple[Array, Array, Array]:
-        """Weights, biases and widths. Each layer is padded to a square."""
+        """The weights, biases and widths on the device. Each layer is padded to a square."""
         network = self._network
         width = self._width
         count = len(self._network.weights)
@@ -86,23 +79,23 @@ class OnGpu(Fused):
         for index, (weight, bias) in enumerate(zip(network.weights, network.biases, strict=True)):
             weights[index, : len(weight), : weight.shape[1]] = weight
             biases[index, : len(bias)] = bias
-        arrays = (
-            _in_reading_order(weights, self._form.WARP, self._form.STEP_CHUNKS),
-            biases,
-            np.array(network.widths, np.int32),
+        upload = self._device.upload
+        parameters = (
+            upload(_in_reading_order(weights, self._form.WARP, self._form.STEP_CHUNKS)),
+            upload(biases),
+            upload(np.array(network.widths, np.int32)),
         )
-        a, b, c = map(self._device.upload, arrays)
         self._device.synchronize()  # a caller's stream does not wait for the copies
-        return a, b, c
+        return parameters
 
 
-def _in_reading_order(weights: Any, warp: Warp, step_chunks: int) -> Any:
-    """(layer, step, row, the step's part of that row), so that each read of a warp takes consecutive chunks."""
+def _in_reading_order(weights: Any, warp: WarpTile, step_chunks: int) -> Any:
+    """Reorders to (layer, step, row, the step's part of that row), so that each read of a warp is contiguous."""
     count, width, _ = weights.shape
     ordered = weights[:, [warp.column_of(row) for row in range(width)]]
-    return ordered.reshape(count, width, -1, step_chunks * items_a_chunk(weights.dtype)).swapaxes(1, 2).copy()
+    return ordered.reshape(count, width, -1, step_chunks * items_per_chunk(weights.dtype)).swapaxes(1, 2).copy()
 
 
-def fused(device: Device, network: Network) -> Fused:
-    forms: tuple[Callable[[Device, Network], Fused], ...] = OnCpu, OnGpu
-    return device.pick(*forms)(device, network)
+def fused(device: Device, network: Network) -> CpuFusedMLP | GpuFusedMLP:
+    is_gpu = device.pick(False, True)
+    return GpuFusedMLP(device, network) if is_gpu else CpuFusedMLP(network)

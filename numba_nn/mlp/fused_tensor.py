@@ -19,35 +19,35 @@ from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.small_matrices import transposed
 from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import filled, part, tiled
-from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk
-from numba_nn.ops.warps import LANES, TENSOR, activating, finishing
+from numba_nn.ops.matrix import Matrix, chunk_reader, items_per_chunk
+from numba_nn.ops.warps import LANES, TENSOR, make_activate, make_epilogue
 
 WARP = TENSOR
 STEP_CHUNKS = 4  # of a row, that a warp reads at once
 
 _LINE_ITEMS = 64  # in a line of the cache
-_WARPS = 4  # of a block
-_HEIGHT = 4  # rows of a lane
+_WARPS = 4  # per block
+_HEIGHT = 4  # rows per lane
 _RESIDENT = {32: 4, 64: 4, 128: 2}  # blocks on a multiprocessor, by the width: registers hold two layers' activations
 _HALF = np.dtype(np.float16)
-_ITEMS = items_a_chunk(_HALF)
+_ITEMS = items_per_chunk(_HALF)
 _BAND_WORDS = 2 * WORDS
 
 
 def launch(
     device: Device, width: int, names: tuple[str, str], parameters: tuple[Array, ...], x: Matrix, out: Matrix
 ) -> Launch:
-    """`names` are the hidden layers' activation and the last one's."""
+    """Binds the kernel. `names` are the activation of the hidden layers and that of the last."""
     rows = _WARPS * WARP.down * _HEIGHT
     resident = _RESIDENT[width]
-    ahead = rows * resident * device.multiprocessors // 2  # half of the rows that are under way at once
+    ahead = rows * resident * device.multiprocessors // 2  # half of the rows that are in flight at once
     return device.bind(_kernel(width, *names), -(-x.rows // rows), *parameters, ahead, x, out)
 
 
 @cache
 def _kernel(width: int, hidden: str, last: str) -> Blocks:
     lanes_down = WARP.down
-    corner_of = WARP.corner
+    origin_of = WARP.origin
     multiply = WARP.multiply
     span = WARP.columns
     height = _HEIGHT
@@ -56,8 +56,8 @@ def _kernel(width: int, hidden: str, last: str) -> Blocks:
     group_words = height * WORDS
     weight_reads = span // lanes_down
     read = chunk_reader(_HALF, height, lanes_down, 0)
-    activate = activating(WARP, hidden, _HALF, height)
-    finish = finishing(WARP, last, _HALF, height)
+    activate = make_activate(WARP, hidden, _HALF, height)
+    epilogue = make_epilogue(WARP, last, _HALF, height)
 
     @jitable
     def band(index: int, rows: Vec) -> Vec:
@@ -67,7 +67,8 @@ def _kernel(width: int, hidden: str, last: str) -> Blocks:
 
     @jitable
     def read_group(group: int, args: tuple[Matrix, int, int]) -> Vec:
-        return as_bands(0, read(args[0], args[1], group * STEP_CHUNKS + args[2]))
+        x, row, chunk = args
+        return as_bands(0, read(x, row, group * STEP_CHUNKS + chunk))
 
     @jitable
     def add_group(group: int, sums: Vec, args: tuple[Vec, Array]) -> Vec:
@@ -95,11 +96,13 @@ def _kernel(width: int, hidden: str, last: str) -> Blocks:
     hidden_layer = unrolled_map(hidden_group, groups)
 
     @cuda.jit
-    def tensor_network(weights: Array, biases: Array, widths: Array, ahead: int, x: Matrix, out: Matrix) -> None:
-        """Warps share nothing but the weights, which come through the cache. A later one has the rows `ahead`."""
+    def fused_mlp_on_tensor_cores(
+        weights: Array, biases: Array, widths: Array, ahead: int, x: Matrix, out: Matrix
+    ) -> None:
+        """Warps share only the weights, through the cache. Each prefetches the rows `ahead` for a later warp."""
         lane = int32(cuda.threadIdx.x & 31)
         warp = cuda.blockIdx.x * _WARPS + (cuda.threadIdx.x >> 5)
-        lane_row, column = corner_of(lane)
+        lane_row, column = origin_of(lane)
         row = warp * lanes_down * height + lane_row
         activations = read_groups(0, (x, row, lane & 3))
         later = warp * lanes_down * height + ahead + lane
@@ -116,7 +119,7 @@ def _kernel(width: int, hidden: str, last: str) -> Blocks:
             layer = int32(layer + 1)
         group = int32(0)
         while int32(group * span) < int32(out.columns):
-            finish(group_sums(group, activations, weights, biases, layer), out, row, group * span + column)
+            epilogue(group_sums(group, activations, weights, biases, layer), out, row, group * span + column)
             group = int32(group + 1)
 
-    return Blocks(tensor_network, (LANES * _WARPS, resident))
+    return Blocks(fused_mlp_on_tensor_cores, (LANES * _WARPS, resident))

@@ -7,7 +7,7 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.access import scratch
 from numba_fem.runtime.lang.jit import Array
 from numba_nn.mlp.network import Network
-from numba_nn.mlp.sample import STACK_BYTES, cpu_layer, flattened, forward_pass, gpu_layer
+from numba_nn.mlp.sample import STACK_BYTES, cpu_layer, forward_pass, gpu_layer, pack_network
 
 # A GPU sets aside a layer's activations for every thread that it can hold, and the weights are part of the kernel.
 GPU_WIDTH = 512
@@ -15,42 +15,42 @@ GPU_PARAMETERS = 1 << 20
 
 
 def inline_function(network: Network) -> Function:
-    flat = flattened(network)
-    dtype = flat.parameters.dtype
+    packed = pack_network(network)
+    dtype = packed.parameters.dtype
     inputs = network.widths[0]
     outputs = network.widths[-1]
-    parameters = embedded(flat.parameters)
-    layout = embedded(flat.layout)
-    room = 2 * flat.room
-    on_heap = room * dtype.itemsize > STACK_BYTES
+    parameters = embedded(packed.parameters)
+    layout = embedded(packed.layout)
+    workspace_size = 2 * packed.max_stride
+    on_heap = workspace_size * dtype.itemsize > STACK_BYTES
     nan = dtype.type("nan")
     wrong_sizes = f"this network takes x of {inputs} entries and out of {outputs}"
 
     def on_cpu() -> Function:
-        run = forward_pass(cpu_layer(dtype), dtype, flat.kinds)
+        run = forward_pass(cpu_layer(dtype), dtype, packed.kinds)
 
         def forward(x: Array, out: Array) -> None:
             if len(x) != inputs or len(out) != outputs:
                 out[:] = nan  # `prange` can lose an exception
                 raise InputError(wrong_sizes)
             if on_heap:
-                held = np.empty(room, dtype)
-                run(parameters(), layout(), x, out, held)
+                workspace = np.empty(workspace_size, dtype)
+                run(parameters(), layout(), x, out, workspace)
             else:
-                run(parameters(), layout(), x, out, scratch(room, parameters()))
+                run(parameters(), layout(), x, out, scratch(workspace_size, parameters()))
 
         return forward
 
     def on_gpu() -> Function:
         _require_small(network)
-        run = forward_pass(gpu_layer(dtype), dtype, flat.kinds)
+        run = forward_pass(gpu_layer(dtype), dtype, packed.kinds)
 
         def forward(x: Array, out: Array) -> None:
             if len(x) != inputs or len(out) != outputs:
                 for index in range(len(out)):  # a kernel cannot raise
                     out[index] = nan
             else:
-                run(parameters(), layout(), x, out, scratch(room, parameters()))
+                run(parameters(), layout(), x, out, scratch(workspace_size, parameters()))
 
         return forward
 

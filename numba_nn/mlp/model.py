@@ -1,4 +1,4 @@
-"""The MLP that users hold."""
+"""The public MLP class."""
 
 from __future__ import annotations
 
@@ -17,20 +17,20 @@ from numba_fem.runtime.device.interop import borrow, mark_written
 from numba_fem.runtime.device.repeats import Repeats, call_key
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES
 from numba_nn.mlp.formats import needs_float64, network_of_sklearn, read_network, write_network
-from numba_nn.mlp.forward import Forward
+from numba_nn.mlp.forward import ForwardPlanner
 from numba_nn.mlp.inline import inline_function
-from numba_nn.mlp.jacobian import Jacobian
+from numba_nn.mlp.jacobian import JacobianPlanner
 from numba_nn.mlp.network import Activations, Network, checked_network
 from numba_nn.mlp.scratch import Scratch
 from numba_nn.ops.arguments import precision, reals, result_for, samples_in
 
-_PLANS_KEPT = 1024  # a search sends batches of many sizes
+_PLANS_KEPT = 1024  # a tree search sends batches of many sizes
 
 _Key = tuple[bool, tuple[int, ...], np.dtype[Any]]  # whether for the Jacobian, and the shape and dtype of x
 _Programs = dict[tuple[bool, int], Program]  # by whether both arrays start on a chunk's boundary, and the rows at once
 
 
-class _Plan(NamedTuple):
+class _BatchPlan(NamedTuple):
     """What calls with one shape and dtype of x have in common."""
 
     rows: int
@@ -77,8 +77,8 @@ class MLP:
         self._network = network.astype(self._dtype)
         self._scratch = Scratch(self._device)
         self._planning = StreamLock()
-        self._forward = Forward(self._device, self._network, self._scratch, tf32)
-        self._plans: dict[_Key, _Plan] = {}
+        self._forward = ForwardPlanner(self._device, self._network, self._scratch, tf32)
+        self._plans: dict[_Key, _BatchPlan] = {}
         self._repeats = Repeats()
 
     @classmethod
@@ -124,7 +124,7 @@ class MLP:
 
         The result is `out`, or a new array of the kind of x. On device arrays the call queues the work on their stream.
         """
-        call = out is not None and call_key(x, out)
+        call = None if out is None else call_key(x, out)
         if repeat := self._repeats.get(call):
             repeat()
             mark_written(out)
@@ -175,9 +175,10 @@ class MLP:
                 programs[on_boundary, rows] = planner.program(rows, x_type, on_boundary)
         return programs[on_boundary, rows]
 
-    def _new_plan(self, is_jacobian: bool, shape: tuple[int, ...], x_type: np.dtype[Any]) -> _Plan:
+    def _new_plan(self, is_jacobian: bool, shape: tuple[int, ...], x_type: np.dtype[Any]) -> _BatchPlan:
         inputs, *_, outputs = self.widths
-        plan = _Plan(samples_in(shape, inputs), (*shape[:-1], outputs, *[inputs] * is_jacobian), {})
+        sample_shape = (outputs, inputs) if is_jacobian else (outputs,)
+        plan = _BatchPlan(rows=samples_in(shape, inputs), shape=shape[:-1] + sample_shape, programs={})
         with self._planning.lock:
             self._plans[is_jacobian, shape, x_type] = plan
             if len(self._plans) > _PLANS_KEPT:
@@ -185,8 +186,8 @@ class MLP:
         return plan
 
     @cached_property
-    def _jacobian(self) -> Jacobian:
-        return Jacobian(self._device, self._network, self._scratch, self._tf32)
+    def _jacobian(self) -> JacobianPlanner:
+        return JacobianPlanner(self._device, self._network, self._scratch, self._tf32)
 
     @cached_property
     def _inline(self) -> Function:
@@ -223,7 +224,7 @@ class MLP:
         return self._device
 
     def __getstate__(self) -> tuple[Any, ...]:
-        """What a worker process needs to set the model up for itself."""
+        """Returns what a worker process needs to set the model up for itself."""
         return self._network, self._dtype, self._device.name, self._tf32
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:

@@ -1,7 +1,7 @@
-"""What an MLP is, apart from any device: its checked weights, biases and activations."""
+"""An MLP apart from any device: its checked weights, biases and activations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,14 +29,13 @@ class Network:
         return self.weights[0].shape[1], *(len(bias) for bias in self.biases)
 
     def astype(self, dtype: np.dtype[Any]) -> "Network":
-        """With read-only copies of the arrays, so that nothing changes them behind a device's own copies."""
-        weights, biases = (
-            tuple(
-                _rounded(array, dtype, f"layer {name}: {kind}") for array, name in zip(arrays, self.names, strict=True)
-            )
-            for kind, arrays in (("weight", self.weights), ("bias", self.biases))
-        )
-        return Network(weights, biases, self.activations, self.names)
+        """Returns a network of read-only copies, so that its arrays cannot come to differ from those on a device."""
+
+        def rounded(arrays: tuple[NDArray[Any], ...], kind: str) -> tuple[NDArray[Any], ...]:
+            named = zip(arrays, self.names, strict=True)
+            return tuple(_rounded(array, dtype, f"layer {name}: {kind}") for array, name in named)
+
+        return replace(self, weights=rounded(self.weights, "weight"), biases=rounded(self.biases, "bias"))
 
 
 def checked_network(
@@ -46,7 +45,7 @@ def checked_network(
     output: str | None,
     names: Sequence[str] | None = None,
 ) -> Network:
-    """`activation` is one name, or one for each layer but the last. A bias of None is zeros."""
+    """Checks a user's layers. `activation` is one name, or one for each layer but the last. A bias of None is zero."""
     matrices = _listed(weights, "weights")
     if not matrices:
         raise InputError("an MLP needs at least one layer, but there are no weights")
@@ -71,7 +70,8 @@ def checked_network(
                 f"{weight.shape[:1]}; weights are (out, in)"
             )
     last = output if isinstance(output, str) and output in SOFTMAXES else activation_name(output, "output", *SOFTMAXES)
-    return Network(tuple(matrices), tuple(vectors), (*_hidden(activation, len(names) - 1), last), names)
+    hidden = _hidden(activation, len(names) - 1)
+    return Network(weights=tuple(matrices), biases=tuple(vectors), activations=(*hidden, last), names=names)
 
 
 def _listed(arrays: Any, name: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""A whole network for one sample in one thread: the CPU's form for small batches, and both forms of `inline`."""
+"""A whole MLP for one sample in one thread: the CPU's kernel for small batches, and both forms of `inline`."""
 
 from collections.abc import Callable
 from functools import cache
@@ -23,25 +23,29 @@ STACK_BYTES = 1 << 20  # the most that a sample's activations take of a thread's
 
 _LINE_BYTES = 64
 _GROUP = 4  # rows of weights that the CPU adds in one pass over the sums
-_LISTED = 256  # inputs that it looks through at a time
+_LISTED = 256  # inputs that it scans for zeros at a time
 _AHEAD = 2 * _GROUP  # rows between those that it adds and those that it prefetches
-_LIST_ROOM = _LISTED + _AHEAD + _GROUP
+_LIST_SIZE = _LISTED + _AHEAD + _GROUP
 _FIELDS = 5
 
-Layer = Callable[[Array, Array, int, int, Array], None]  # (the layer's parameters, x, its length, the stride, sums)
-Forward = Callable[[Array, Array, Array, Array, Array], None]  # (parameters, layout, x, out, room for two layers)
+LayerFunction = Callable[
+    [Array, Array, int, int, Array], None
+]  # (the layer's parameters, x, its length, the stride, sums)
+ForwardFunction = Callable[
+    [Array, Array, Array, Array, Array], None
+]  # (parameters, layout, x, out, space for two layers)
 
 
-class Flattened(NamedTuple):
-    """Each layer has its bias, then a row of weights for each input. Rows fill whole cache lines."""
+class PackedNetwork(NamedTuple):
+    """All parameters in one array: per layer its bias, then a row of weights per input. Rows fill whole cache lines."""
 
     parameters: NDArray[Any]
-    layout: NDArray[np.int64]  # layers, room; then for each: inputs, outputs, stride, start, activation
+    layout: NDArray[np.int64]  # layers, max_stride; then for each: inputs, outputs, stride, start, activation
     kinds: tuple[str, ...]  # the activations, each once
-    room: int  # the longest row
+    max_stride: int  # the longest row
 
 
-def flattened(network: Network) -> Flattened:
+def pack_network(network: Network) -> PackedNetwork:
     dtype = computed_in(network.weights[0].dtype)
     kinds = tuple(sorted(set(network.activations)))
     inputs = np.array(network.widths[:-1])
@@ -50,61 +54,64 @@ def flattened(network: Network) -> Flattened:
     strides = outputs + -outputs % line
     starts = np.cumsum([0, *(inputs + 1) * strides])
     spare = np.zeros(starts[-1] + line, dtype)
-    parameters = spare[-spare.ctypes.data % _LINE_BYTES // dtype.itemsize :][: starts[-1]]
-    for weight, bias, stride, rows in zip(
-        network.weights, network.biases, strides, np.split(parameters, starts[1:-1]), strict=True
-    ):
+    first_aligned = -spare.ctypes.data % _LINE_BYTES // dtype.itemsize
+    parameters = spare[first_aligned : first_aligned + starts[-1]]
+    blocks = np.split(parameters, starts[1:-1])
+    for weight, bias, stride, rows in zip(network.weights, network.biases, strides, blocks, strict=True):
         rows.reshape(-1, stride)[:, : len(bias)] = np.vstack([bias, weight.T])
     codes = [kinds.index(name) for name in network.activations]
     table = np.column_stack([inputs, outputs, strides, starts[:-1], codes])
-    return Flattened(parameters, np.append([len(table), strides.max()], table), kinds, int(strides.max()))
+    max_stride = int(strides.max())
+    return PackedNetwork(
+        parameters=parameters, layout=np.append([len(table), max_stride], table), kinds=kinds, max_stride=max_stride
+    )
 
 
 @cache
-def cpu_layer(dtype: np.dtype[Any]) -> Layer:
-    """Skips the weights of inputs that are zero, as half are after a ReLU. Weights are finite, so that is exact."""
+def cpu_layer(dtype: np.dtype[Any]) -> LayerFunction:
+    """Builds z = W x + b, which skips zero inputs, as half are after a ReLU. Weights are finite, so that is exact."""
     lanes = _LINE_BYTES // dtype.itemsize
     real = dtype.type
 
     @jitable
     def add_row(index: int, sums: Vec, args: tuple[Array, Vec, Vec, Vec]) -> Vec:
-        weights, places, factors, later = args
+        weights, offsets, factors, later = args
         prefetch(weights, later[index])
-        return sums + load_run(weights, places[index], lanes, 1, lanes) * factors[index]
+        return sums + load_run(weights, offsets[index], lanes, 1, lanes) * factors[index]
 
     add_rows = unrolled_fold(add_row, _GROUP)
 
     @jitable
     def layer(parameters: Array, x: Array, count: int, stride: int, sums: Array) -> None:
-        places = scratch(_LIST_ROOM, stride)
-        factors = scratch(_LIST_ROOM, parameters)
+        offsets = scratch(_LIST_SIZE, stride)
+        factors = scratch(_LIST_SIZE, parameters)
         for column in range(stride):
             sums[column] = parameters[column]
         for first in range(0, count, _LISTED):
             listed = 0
             for index in range(first, min(first + _LISTED, count)):  # with no branch to mispredict
                 factor = real(x[index])
-                places[listed] = (index + 1) * stride
+                offsets[listed] = (index + 1) * stride
                 factors[listed] = factor
                 listed += factor != 0
             for spare in range(listed, listed + _AHEAD + _GROUP):
-                places[spare] = 0
+                offsets[spare] = 0
                 factors[spare] = 0
             for start in range(0, listed, _GROUP):
-                rows = load(tail(places, start), 0, _GROUP)
+                rows = load(tail(offsets, start), 0, _GROUP)
                 scales = load(tail(factors, start), 0, _GROUP)
-                later = load(tail(places, start + _AHEAD), 0, _GROUP)
+                later = load(tail(offsets, start + _AHEAD), 0, _GROUP)
                 for column in range(0, stride, lanes):
-                    nothing = load_run(sums, column, 0, 1, lanes)
+                    zeros = load_run(sums, column, 0, 1, lanes)
                     weights = tail(parameters, column)
-                    add_run(sums, column, lanes, add_rows(0, nothing, (weights, rows, scales, later)))
+                    add_run(sums, column, lanes, add_rows(0, zeros, (weights, rows, scales, later)))
 
     return layer
 
 
 @cache
-def gpu_layer(dtype: np.dtype[Any]) -> Layer:
-    """The threads of a warp read the same weights at the same time, so each read serves them all."""
+def gpu_layer(dtype: np.dtype[Any]) -> LayerFunction:
+    """Builds z = W x + b. A warp's threads read the same weights at the same time, so each read is a broadcast."""
     real = dtype.type
     items = CHUNK_BYTES // dtype.itemsize
     chunks = _LINE_BYTES // CHUNK_BYTES
@@ -122,11 +129,11 @@ def gpu_layer(dtype: np.dtype[Any]) -> Layer:
 
 
 @cache
-def _activating(dtype: np.dtype[Any], kinds: tuple[str, ...]) -> Callable[[int, Array, int], None]:
-    """A function of (an index into `kinds`, values, their count)."""
+def _make_activation_switch(dtype: np.dtype[Any], kinds: tuple[str, ...]) -> Callable[[int, Array, int], None]:
+    """Builds activate(kind, values, count), which applies the activation kinds[kind] in place."""
     name = kinds[0]
     first = softmax_of_row(name, dtype) if name in SOFTMAXES else _on_each(activation_of(name, dtype).value)
-    others = _activating(dtype, kinds[1:]) if kinds[1:] else _none_left
+    others = _make_activation_switch(dtype, kinds[1:]) if kinds[1:] else _none_left
 
     @jitable
     def activate(kind: int, values: Array, count: int) -> None:
@@ -154,23 +161,28 @@ def _on_each(function: Callable[[Any], Any]) -> Callable[[Array, int], None]:
 
 
 @cache
-def forward_pass(layer: Layer, dtype: np.dtype[Any], kinds: tuple[str, ...]) -> Forward:
-    """It has read all of x before it writes `out`."""
-    activate = _activating(dtype, kinds)
+def forward_pass(layer: LayerFunction, dtype: np.dtype[Any], kinds: tuple[str, ...]) -> ForwardFunction:
+    """Builds the forward pass of one sample. It reads all of x before it writes `out`."""
+    activate = _make_activation_switch(dtype, kinds)
 
     @jitable
-    def forward(parameters: Array, layout: Array, x: Array, out: Array, room: Array) -> None:
+    def forward(parameters: Array, layout: Array, x: Array, out: Array, workspace: Array) -> None:
         weights = pointer_to(parameters)
-        values = pointer_to(room)
-        spare = tail(pointer_to(room), layout[1])
+        values = pointer_to(workspace)
+        spare = tail(pointer_to(workspace), layout[1])
         for index in range(layout[0]):
             fields = load(tail(layout, 2), index, _FIELDS)
+            inputs = fields[0]
+            outputs = fields[1]
+            stride = fields[2]
+            start = fields[3]
+            activation = fields[4]
             if index:
                 values, spare = spare, values
-                layer(tail(weights, fields[3]), spare, fields[0], fields[2], values)
+                layer(tail(weights, start), spare, inputs, stride, values)
             else:
-                layer(weights, x, fields[0], fields[2], values)
-            activate(fields[4], values, fields[1])
+                layer(weights, x, inputs, stride, values)
+            activate(activation, values, outputs)
         for index in range(len(out)):
             out[index] = values[index]
 
@@ -178,13 +190,15 @@ def forward_pass(layer: Layer, dtype: np.dtype[Any], kinds: tuple[str, ...]) -> 
 
 
 @cache
-def cpu_batch(dtype: np.dtype[Any], kinds: tuple[str, ...], room: int) -> Callable[[Array, Array, Array, Array], None]:
-    """A function of (parameters, layout, x, out), with a row of x and of `out` for each sample."""
+def cpu_batch(
+    dtype: np.dtype[Any], kinds: tuple[str, ...], max_stride: int
+) -> Callable[[Array, Array, Array, Array], None]:
+    """Builds the function of (parameters, layout, x, out), where x and `out` have a row per sample."""
     forward = forward_pass(cpu_layer(dtype), dtype, kinds)
-    both = 2 * room
+    workspace_size = 2 * max_stride
 
     def each_sample(parameters: Array, layout: Array, x: Array, out: Array) -> None:
-        stack = scratch(both, parameters)
+        stack = scratch(workspace_size, parameters)
         for row in range(len(x)):
             forward(parameters, layout, x[row], out[row], stack)
 

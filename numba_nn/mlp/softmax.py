@@ -1,4 +1,4 @@
-"""Softmax, or its logarithm, over a network's few outputs: in place, and by one thread a sample, for `inline`."""
+"""Softmax or log-softmax over an MLP's few outputs, in place. One thread takes a sample, so `inline` can use it."""
 
 import math
 from collections.abc import Callable
@@ -24,32 +24,32 @@ def launch(device: Device, name: str, matrix: Matrix) -> Launch:
 
 @cache
 def softmax_of_row(name: str, dtype: np.dtype[Any]) -> Callable[[Array, int], None]:
-    """A function of (values, count), which computes in `dtype`."""
+    """Builds the function of (values, count), which computes in `dtype`."""
     exp = exponentials(dtype)[0]
     zero = dtype.type(0)
 
     @jitable
-    def peak_and_total(values: Array, count: int) -> tuple[Real, Real]:
-        peak = load_real(values, 0)
+    def max_and_total(values: Array, count: int) -> tuple[Real, Real]:
+        row_max = load_real(values, 0)
         total = zero
         for index in range(1, count):
-            peak = max(peak, load_real(values, index))
+            row_max = max(row_max, load_real(values, index))
         for index in range(count):
-            total += exp(load_real(values, index) - peak)
-        return peak, total
+            total += exp(load_real(values, index) - row_max)
+        return row_max, total
 
     @jitable
     def softmax(values: Array, count: int) -> None:
-        peak, total = peak_and_total(values, count)
+        row_max, total = max_and_total(values, count)
         for index in range(count):
-            store_real(values, index, exp(load_real(values, index) - peak) / total)
+            store_real(values, index, exp(load_real(values, index) - row_max) / total)
 
     @jitable
     def log_softmax(values: Array, count: int) -> None:
-        peak, total = peak_and_total(values, count)
+        row_max, total = max_and_total(values, count)
         log_total = math.log(total)
         for index in range(count):
-            store_real(values, index, (load_real(values, index) - peak) - log_total)
+            store_real(values, index, (load_real(values, index) - row_max) - log_total)
 
     return softmax if name == "softmax" else log_softmax
 

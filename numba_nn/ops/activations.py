@@ -1,4 +1,4 @@
-"""Activation functions and their derivatives, as scalar formulas for the CPU and the GPU. NaN stays NaN in all."""
+"""Activation functions and their derivatives, as scalar formulas for the CPU and the GPU. All propagate NaN."""
 
 import math
 import re
@@ -14,20 +14,32 @@ from numba_fem.runtime.lang.vec import reciprocal
 from numba_nn.ops.elementary import exponentials, normal_tail, quick_exponential, small_log1p
 
 NAMES = (
-    *("identity", "relu", "leaky_relu", "tanh", "hardtanh", "sigmoid"),
-    *("elu", "gelu", "gelu_tanh", "silu", "softplus", "exp"),
+    "identity",
+    "relu",
+    "leaky_relu",
+    "tanh",
+    "hardtanh",
+    "sigmoid",
+    "elu",
+    "gelu",
+    "gelu_tanh",
+    "silu",
+    "softplus",
+    "exp",
 )
-_DEFAULTS = {"leaky_relu": (0.01,), "elu": (1.0,), "hardtanh": (-1.0, 1.0)}  # of their parameters, as in PyTorch
+_DEFAULTS = {"leaky_relu": (0.01,), "elu": (1.0,), "hardtanh": (-1.0, 1.0)}  # parameters, as in PyTorch
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 class Activation(NamedTuple):
+    """f(z) and f'(z)."""
+
     value: Callable[[Real], Real]
-    slope: Callable[[Real], Real]
+    derivative: Callable[[Real], Real]
 
 
 def activation_name(name: object, argument: str = "activation", *others: str) -> str:
-    """The one spelling of the activation that a user means. `others` are further names for the message.
+    """Returns the canonical spelling of an activation. `others` are further names for the error message.
 
     >>> activation_name("Leaky_ReLU(.20)"), activation_name("elu(1)")
     ('leaky_relu(0.2)', 'elu')
@@ -62,7 +74,7 @@ def _parameters(name: str) -> tuple[float, ...]:
 
 @cache
 def activation_of(name: str, dtype: np.dtype[Any]) -> Activation:
-    """For a name from `activation_name`, in float32 or float64. Parameters are compiled in."""
+    """Returns the formulas for a name from `activation_name`, in float32 or float64. Parameters are compiled in."""
     kind = name.partition("(")[0]
     if kind not in _DEFAULTS:
         return _without_parameters(dtype)[kind]
@@ -70,19 +82,21 @@ def activation_of(name: str, dtype: np.dtype[Any]) -> Activation:
 
 
 def _leaky_relu(dtype: np.dtype[Any], alpha: Real) -> Activation:
+    """f(z) = z if z >= 0, else alpha z."""
     zero = dtype.type(0)
     one = dtype.type(1)
 
     def leaky_relu(z: Real) -> Real:
         return alpha * z if z < zero else z
 
-    def leaky_relu_slope(z: Real) -> Real:
+    def leaky_relu_derivative(z: Real) -> Real:
         return one if z > zero else alpha if z <= zero else z
 
-    return Activation(jitable(leaky_relu), jitable(leaky_relu_slope))
+    return Activation(value=jitable(leaky_relu), derivative=jitable(leaky_relu_derivative))
 
 
 def _elu(dtype: np.dtype[Any], alpha: Real) -> Activation:
+    """f(z) = z if z > 0, else alpha (exp(z) - 1)."""
     zero = dtype.type(0)
     one = dtype.type(1)
     exp, expm1 = exponentials(dtype)
@@ -91,24 +105,25 @@ def _elu(dtype: np.dtype[Any], alpha: Real) -> Activation:
         below = alpha * expm1(z)
         return z if z > zero else below
 
-    def elu_slope(z: Real) -> Real:
+    def elu_derivative(z: Real) -> Real:
         below = alpha * exp(z)
         return one if z > zero else below
 
-    return Activation(jitable(elu), jitable(elu_slope))
+    return Activation(value=jitable(elu), derivative=jitable(elu_derivative))
 
 
 def _hardtanh(dtype: np.dtype[Any], low: Real, high: Real) -> Activation:
+    """f(z) = min(max(z, low), high)."""
     zero = dtype.type(0)
     one = dtype.type(1)
 
     def hardtanh(z: Real) -> Real:
         return low if z < low else high if z > high else z
 
-    def hardtanh_slope(z: Real) -> Real:
+    def hardtanh_derivative(z: Real) -> Real:
         return zero if z <= low else zero if z >= high else one if z == z else z
 
-    return Activation(jitable(hardtanh), jitable(hardtanh_slope))
+    return Activation(value=jitable(hardtanh), derivative=jitable(hardtanh_derivative))
 
 
 _FAMILIES: dict[str, Callable[..., Activation]] = {"leaky_relu": _leaky_relu, "elu": _elu, "hardtanh": _hardtanh}
@@ -126,72 +141,78 @@ def _without_parameters(dtype: np.dtype[Any]) -> dict[str, Activation]:
     one = real(1)
     two = real(2)
     saturated = real(20)  # past this, tanh is 1 in any precision
-    normal_peak = real(1 / math.sqrt(2 * math.pi))
+    density_at_zero = real(1 / math.sqrt(2 * math.pi))
     linear = real(2 * math.sqrt(2 / math.pi))
     cubic = real(2 * math.sqrt(2 / math.pi) * 0.044715)
 
     def identity(z: Real) -> Real:
         return real(z)
 
-    def identity_slope(z: Real) -> Real:
+    def identity_derivative(z: Real) -> Real:
         return one if z == z else z
 
     def relu(z: Real) -> Real:
         return zero if z < zero else z
 
-    def relu_slope(z: Real) -> Real:
+    def relu_derivative(z: Real) -> Real:
         return one if z > zero else zero if z <= zero else z
 
     def tanh(z: Real) -> Real:
-        grown = expm1(two * (saturated if abs(z) > saturated else abs(z)))
-        size = grown / (grown + two)
+        """tanh |z| = expm1(2 |z|) / (expm1(2 |z|) + 2)."""
+        growth = expm1(two * (saturated if abs(z) > saturated else abs(z)))
+        size = growth / (growth + two)
         return -size if z < zero else size
 
-    def tanh_slope(z: Real) -> Real:
-        return real(4) * sigmoid_slope(two * z)
+    def tanh_derivative(z: Real) -> Real:
+        return real(4) * sigmoid_derivative(two * z)
 
     def sigmoid(z: Real) -> Real:
         return one / (one + exp(-z))
 
-    def sigmoid_slope(z: Real) -> Real:
+    def sigmoid_derivative(z: Real) -> Real:
         small = exp(-abs(z))
         return small / ((one + small) * (one + small))
 
     def gelu(z: Real) -> Real:
-        beyond = tail(abs(z))
-        return z * (beyond if z < zero else one - beyond)
+        """f(z) = z Phi(z), with Phi the standard normal distribution function."""
+        upper_tail = tail(abs(z))
+        return z * (upper_tail if z < zero else one - upper_tail)
 
-    def gelu_slope(z: Real) -> Real:
-        beyond = tail(abs(z))
-        return (beyond if z < zero else one - beyond) + z * normal_peak * exp(-z * z / two)
+    def gelu_derivative(z: Real) -> Real:
+        upper_tail = tail(abs(z))
+        return (upper_tail if z < zero else one - upper_tail) + z * density_at_zero * exp(-z * z / two)
 
     def gelu_tanh(z: Real) -> Real:
+        """f(z) = z (1 + tanh(u)) / 2 = z sigmoid(2 u), with u = sqrt(2 / pi) (z + 0.044715 z^3)."""
         inner = z * (linear + cubic * z * z)
         return z * (reciprocal(one + quick_exp(-inner)) if is_single else sigmoid(inner))
 
-    def gelu_tanh_slope(z: Real) -> Real:
-        near = saturated if z > saturated else -saturated if z < -saturated else z  # or infinity would meet zero
-        inner = near * (linear + cubic * near * near)
-        return sigmoid(inner) + near * sigmoid_slope(inner) * (linear + real(3) * cubic * near * near)
+    def gelu_tanh_derivative(z: Real) -> Real:
+        clipped = saturated if z > saturated else -saturated if z < -saturated else z  # avoids inf * 0
+        inner = clipped * (linear + cubic * clipped * clipped)
+        return sigmoid(inner) + clipped * sigmoid_derivative(inner) * (linear + real(3) * cubic * clipped * clipped)
 
     def silu(z: Real) -> Real:
         return z * sigmoid(z)
 
-    def silu_slope(z: Real) -> Real:
-        return sigmoid(z) + z * sigmoid_slope(z)
+    def silu_derivative(z: Real) -> Real:
+        return sigmoid(z) + z * sigmoid_derivative(z)
 
     def softplus(z: Real) -> Real:
+        """f(z) = log(1 + exp(z)) = max(z, 0) + log1p(exp(-|z|))."""
         return (zero if z < zero else z) + log1p(exp(-abs(z)))
 
-    jitable(sigmoid), jitable(sigmoid_slope)  # first, since the names of others come from theirs
+    # These two come first, since the compiled names of the others are made from theirs.
+    jitable(sigmoid)
+    jitable(sigmoid_derivative)
     return {
-        "identity": Activation(jitable(identity), jitable(identity_slope)),
-        "relu": Activation(jitable(relu), jitable(relu_slope)),
-        "tanh": Activation(jitable(tanh), jitable(tanh_slope)),
-        "sigmoid": Activation(sigmoid, sigmoid_slope),
-        "gelu": Activation(jitable(gelu), jitable(gelu_slope)),
-        "gelu_tanh": Activation(jitable(gelu_tanh), jitable(gelu_tanh_slope)),
-        "silu": Activation(jitable(silu), jitable(silu_slope)),
-        "softplus": Activation(jitable(softplus), sigmoid),
-        "exp": Activation(exp, exp),
+        "identity": Activation(value=jitable(identity), derivative=jitable(identity_derivative)),
+        "relu": Activation(value=jitable(relu), derivative=jitable(relu_derivative)),
+        "tanh": Activation(value=jitable(tanh), derivative=jitable(tanh_derivative)),
+        "sigmoid": Activation(value=sigmoid, derivative=sigmoid_derivative),
+        "gelu": Activation(value=jitable(gelu), derivative=jitable(gelu_derivative)),
+        "gelu_tanh": Activation(value=jitable(gelu_tanh), derivative=jitable(gelu_tanh_derivative)),
+        "silu": Activation(value=jitable(silu), derivative=jitable(silu_derivative)),
+        "softplus": Activation(value=jitable(softplus), derivative=sigmoid),
+        "exp": Activation(value=exp, derivative=exp),
     }

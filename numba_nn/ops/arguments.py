@@ -27,7 +27,7 @@ def precision(dtype: DTypeLike | None) -> np.dtype[Any]:
 
 
 def reals(view: Borrowed, name: str, dtype: np.dtype[Any]) -> Borrowed:
-    """A host array is converted to `dtype` here. One on a GPU may have any precision, for a kernel to convert."""
+    """Converts a host array to `dtype`. A device array may have any float type, since a kernel converts it."""
     if view.dtype == dtype:
         return view
     if isinstance(view, DeviceArray):
@@ -40,6 +40,7 @@ def reals(view: Borrowed, name: str, dtype: np.dtype[Any]) -> Borrowed:
 
 
 def samples_in(shape: tuple[int, ...], width: int) -> int:
+    """Returns the batch size of an input whose last axis must be `width`."""
     if not shape or shape[-1] != width:
         raise InputError(f"x must have shape (batch, {width}) or ({width},), not {tuple(shape)}")
     return math.prod(shape[:-1])
@@ -48,7 +49,7 @@ def samples_in(shape: tuple[int, ...], width: int) -> int:
 def result_for(
     x: Any, source: Borrowed, out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> tuple[Any, Borrowed]:
-    """`out` once it is checked, or else a new array of the kind of x; and its `borrow`."""
+    """Returns the checked `out`, or else a new array of the same kind as x, together with its borrowed view."""
     if out is None:
         out = empty_like(x, source, shape, dtype)
         return out, borrow(out)
@@ -68,7 +69,7 @@ def checked_out(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], source: 
 
 
 def token_ids(tokens: Any, vocabulary: int, name: str = "tokens") -> NDArray[np.int64]:
-    """On the host, and each a row of the table."""
+    """Returns the ids on the host, after checking that each is in the vocabulary."""
     ids = to_host(borrowed(tokens, name))
     if ids.size and ids.dtype.kind not in "iu":
         raise InputError(f"{name} must be token ids, which are whole numbers, not of dtype {ids.dtype}")

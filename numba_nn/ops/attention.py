@@ -1,4 +1,4 @@
-"""Causal multi-head attention."""
+"""Multi-head attention: softmax(scale Q K^T + causal mask) V for each head."""
 
 import math
 from typing import Any
@@ -11,9 +11,9 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.scalars import number, whole_number
 from numba_nn.ops import attention_cpu, attention_plain, attention_tensor
-from numba_nn.ops.calls import Operation, Plan, Shape
-from numba_nn.ops.heads import Heads
-from numba_nn.ops.matrix import items_a_chunk
+from numba_nn.ops.calls import CallPlan, Operation, Shape
+from numba_nn.ops.heads import AttentionOperands
+from numba_nn.ops.matrix import Matrix, items_per_chunk
 
 
 def attention(
@@ -36,12 +36,10 @@ def attention(
     >>> attention([[0], [0], [0]], [[1], [2], [3]], [[6], [0], [0]]).tolist()
     [[6.0], [3.0], [2.0]]
     """
-    options = (
-        whole_number(heads, "heads", 1),
-        bool(causal),
-        None if scale is None else number(scale, "scale", 0, above=True),
-    )
-    return _ATTENTION({"q": q, "k": k, "v": v}, out, dtype, device, *options)
+    heads = whole_number(heads, "heads", 1)
+    if scale is not None:
+        scale = number(scale, "scale", 0, above=True)
+    return _ATTENTION({"q": q, "k": k, "v": v}, out, dtype, device, heads, bool(causal), scale)
 
 
 def _result_shape(shapes: dict[str, Shape], heads: int, causal: bool, scale: float | None) -> Shape:
@@ -59,20 +57,34 @@ def _result_shape(shapes: dict[str, Shape], heads: int, causal: bool, scale: flo
     return q
 
 
-def _launch(plan: Plan, heads: int, causal: bool, scale: float | None) -> Launch:
+def _launch(plan: CallPlan, heads: int, causal: bool, scale: float | None) -> Launch:
     *_, queries, width = plan.shapes["q"]
     keys = plan.shapes["k"][-2]
-    size = width // heads
-    matrices = [*map(plan.operand, "qkv"), plan.given("out")]
-    q, k, v, out = (m._replace(aligned=int(m.aligned and not size % items_a_chunk(plan.dtype))) for m in matrices)
-    factor = computed_in(plan.dtype).type(scale or 1 / math.sqrt(size))
-    return launch(plan.device, Heads(q, k, v, out, heads, size, queries, keys, keys - causal * (queries - 1), factor))
+    head_size = width // heads
+    heads_are_aligned = head_size % items_per_chunk(plan.dtype) == 0
+
+    def by_heads(matrix: Matrix) -> Matrix:
+        return matrix if heads_are_aligned else matrix._replace(aligned=0)
+
+    operands = AttentionOperands(
+        q=by_heads(plan.operand("q")),
+        k=by_heads(plan.operand("k")),
+        v=by_heads(plan.operand("v")),
+        out=by_heads(plan.given("out")),
+        heads=heads,
+        head_size=head_size,
+        queries=queries,
+        keys=keys,
+        visible=keys - queries + 1 if causal else keys,
+        scale=computed_in(plan.dtype).type(scale or 1 / math.sqrt(head_size)),
+    )
+    return launch(plan.device, operands)
 
 
 _ATTENTION = Operation(_result_shape, _launch)
 
 
-def launch(device: Device, work: Heads) -> Launch:
-    """A matrix counts as aligned only if each of its heads is."""
-    on_gpu = attention_tensor if attention_tensor.suits(device, work) else attention_plain
-    return device.pick(attention_cpu.launch, on_gpu.launch)(device, work)
+def launch(device: Device, operands: AttentionOperands) -> Launch:
+    """Binds the kernel for this device. A matrix counts as aligned only if each of its heads is."""
+    on_gpu = attention_tensor if attention_tensor.suits(device, operands) else attention_plain
+    return device.pick(attention_cpu.launch, on_gpu.launch)(device, operands)

@@ -1,4 +1,4 @@
-"""Attention on a GPU without tensor cores, for any precision, size of head and alignment."""
+"""FlashAttention on a GPU without tensor cores, for any precision, head size and alignment."""
 
 from functools import cache
 from typing import Any
@@ -14,64 +14,70 @@ from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import part, vec
-from numba_nn.ops.fragments import Spread, piece_reader, piece_writer
-from numba_nn.ops.heads import Heads, keys_seen, start_of, tile_of
-from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.online_softmax import absorbing, spread_of_head, starting
+from numba_nn.ops.fragments import FragmentLayout, fragment_reader, fragment_writer
+from numba_nn.ops.heads import AttentionOperands, head_offset, query_tile, visible_keys
+from numba_nn.ops.matrix import Matrix, as_row
+from numba_nn.ops.online_softmax import head_layout, make_attention_tile, make_initial_state
 
 _THREADS = 128
 _TILE_BYTES = 128  # of a lane's queries, and of its keys: more would not fit in its registers
 
 
-def launch(device: Device, work: Heads) -> Launch:
-    spread = spread_of_head(work.size)
-    dtype = work.q.values.dtype
-    height = max(_TILE_BYTES // (spread.items * computed_in(dtype).itemsize), 1)
-    bands = -(-work.queries // (_THREADS // spread.threads * height))
-    return device.bind(_kernel(spread, dtype, height), work.sequences * work.heads * bands, work)
+def launch(device: Device, operands: AttentionOperands) -> Launch:
+    layout = head_layout(operands.head_size)
+    dtype = operands.q.values.dtype
+    height = max(_TILE_BYTES // (layout.items * computed_in(dtype).itemsize), 1)
+    bands = -(-operands.queries // (_THREADS // layout.threads * height))
+    return device.bind(_kernel(layout, dtype, height), operands.sequences * operands.heads * bands, operands)
+
+
+@jitable
+def _head_matrix(matrix: Matrix, operands: AttentionOperands, sequence: int, head: int, rows: int) -> Matrix:
+    """Returns one head of one sequence, (rows, head_size)."""
+    values = tail(matrix.values, head_offset(matrix, operands, sequence, head, rows))
+    return Matrix(values=values, rows=rows, columns=operands.head_size, stride=matrix.stride, aligned=matrix.aligned)
 
 
 @cache
-def _kernel(spread: Spread, dtype: np.dtype[Any], height: int) -> Blocks:
-    lanes = spread.threads
-    items = spread.items
+def _kernel(layout: FragmentLayout, dtype: np.dtype[Any], height: int) -> Blocks:
+    lanes = layout.threads
+    items = layout.items
     real = computed_in(dtype)
     rows = _THREADS // lanes * height
     one = real.type(1)
-    read = piece_reader(spread, dtype, height)
-    write = piece_writer(spread, dtype)
-    start = starting(real, height, items)
-    absorb = absorbing(spread, dtype, height, height)
+    read = fragment_reader(layout, dtype, height)
+    write = fragment_writer(layout, dtype)
+    initial_state = make_initial_state(real, height, items)
+    attend_tile = make_attention_tile(layout, dtype, height, height)
 
     @jitable
-    def seen_by(query: int, args: tuple[Heads, int]) -> Vec:
-        return vec(int32(keys_seen(args[0], query) - args[1]))
+    def visible_to(query: int, args: tuple[AttentionOperands, int]) -> Vec:
+        operands, done = args
+        return vec(int32(visible_keys(operands, query) - done))
 
-    seen_by_each = unrolled_map(seen_by, height)
+    visible_to_each = unrolled_map(visible_to, height)
 
     @cuda.jit
-    def attend(work: Heads) -> None:
-        """A few lanes take a square of queries by keys at a time. The block shares the keys through its cache."""
-        q, k, v, out, _, size, queries, keys, _, scale = work
-        sequence, head, first = tile_of(work, cuda.blockIdx.x, rows)
-        team, place = divide(cuda.threadIdx.x & 1023, lanes)
-        query = int32(first + team * height)
+    def attend(operands: AttentionOperands) -> None:
+        """A group of lanes takes a square tile of queries by keys at a time. The block shares keys through L1."""
+        q, k, v, out, _, size, queries, keys, _, scale = operands
+        sequence, head, first = query_tile(operands, cuda.blockIdx.x, rows)
+        group, place = divide(cuda.threadIdx.x & 1023, lanes)
+        query = int32(first + group * height)
         done = int32(0)
-        end = keys_seen(work, first + rows - 1)
+        end = visible_keys(operands, first + rows - 1)
         await_earlier()
-        q = Matrix(tail(q.values, start_of(q, work, sequence, head, queries)), queries, size, q.stride, q.aligned)
-        k = Matrix(tail(k.values, start_of(k, work, sequence, head, keys)), keys, size, k.stride, k.aligned)
-        v = Matrix(tail(v.values, start_of(v, work, sequence, head, keys)), keys, size, v.stride, v.aligned)
-        own = read(q, query, place)
-        state = start()
+        q = _head_matrix(q, operands, sequence, head, queries)
+        k = _head_matrix(k, operands, sequence, head, keys)
+        v = _head_matrix(v, operands, sequence, head, keys)
+        q_fragment = read(q, query, place)
+        state = initial_state()
         while done < end:
-            seen = seen_by_each(query, (work, done))
-            state = absorb(state, own, read(k, done, place), read(v, done, place), seen, scale)
+            visible = visible_to_each(query, (operands, done))
+            state = attend_tile(state, q_fragment, read(k, done, place), read(v, done, place), visible, scale)
             done = int32(done + height)
         for row in range(min(height, queries - query)):
-            result = tail(out.values, start_of(out, work, sequence, head, queries) + (query + row) * out.stride)
-            write(
-                Matrix(result, 1, size, size, out.aligned), 0, place, part(state[2], row, items) * (one / state[1][row])
-            )
+            result = tail(out.values, head_offset(out, operands, sequence, head, queries) + (query + row) * out.stride)
+            write(as_row(result, size, out.aligned), 0, place, part(state[2], row, items) * (one / state[1][row]))
 
     return Blocks(attend, (_THREADS,))

@@ -1,4 +1,4 @@
-"""Attention in float16 on tensor cores. The scores of a tile stay in registers, as the next product's left factor."""
+"""FlashAttention in float16 on tensor cores. A tile's scores stay in registers, as the left operand of P V."""
 
 from collections.abc import Callable
 from functools import cache
@@ -19,43 +19,50 @@ from numba_fem.runtime.lang.small_matrices import transposed
 from numba_fem.runtime.lang.tensor_cores import TENSOR_CORES, add_warp_dots, load_squares, load_turned_squares
 from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_fem.runtime.lang.vec import part, unit, vec
-from numba_nn.ops.fragments import power_of_two_from
-from numba_nn.ops.heads import Heads, keys_seen, start_of, tile_of
-from numba_nn.ops.online_softmax import advancing, hiding, starting
-from numba_nn.ops.reductions import across_lanes, plus
+from numba_nn.ops.fragments import next_power_of_two
+from numba_nn.ops.heads import AttentionOperands, head_offset, query_tile, visible_keys
+from numba_nn.ops.online_softmax import make_causal_mask, make_initial_state, make_softmax_update
+from numba_nn.ops.reductions import plus, warp_reduce
 from numba_nn.ops.warps import LANES, TENSOR
 
-_TILE, _THREADS = 64, 128  # queries of a block, 16 for each warp, and keys of a stage
-_BANDS, _SCORES, _WORDS_A_ROW = _TILE // 16, _TILE // 2, _TILE // 8  # of 16 keys; of a lane; of its weights
-_ITEMS = 8  # of a chunk
+_TILE = 64  # queries per block, 16 per warp; and keys per stage
+_THREADS = 128
+_BANDS = _TILE // 16  # of 16 keys
+_SCORES = _TILE // 2  # per lane
+_WORDS_PER_ROW = _TILE // 8  # of a lane's probabilities
+_ITEMS = 8  # per chunk
 _LARGEST_HEAD = 128
-_SINGLE = np.dtype(np.float32)
+_FLOAT32 = np.dtype(np.float32)
 _WORD = np.dtype(np.uint32)
 _TILES_KEPT = 5  # two stages of keys and values, and the queries
 
 
-def suits(device: Device, work: Heads) -> bool:
-    is_half = work.q.values.dtype == np.float16 and device.capability >= TENSOR_CORES
-    return is_half and work.size <= _LARGEST_HEAD and all(matrix.aligned for matrix in work[:3])
+def suits(device: Device, operands: AttentionOperands) -> bool:
+    is_half = operands.q.values.dtype == np.float16 and device.capability >= TENSOR_CORES
+    return (
+        is_half
+        and operands.head_size <= _LARGEST_HEAD
+        and all(matrix.aligned for matrix in (operands.q, operands.k, operands.v))
+    )
 
 
-def launch(device: Device, work: Heads) -> Launch:
-    chunks = max(power_of_two_from(work.size // _ITEMS), 2)
-    blocks = work.sequences * work.heads * -(-work.queries // _TILE)
-    room = _TILES_KEPT * _TILE * (chunks + 1)
-    return device.bind(_kernel(chunks), blocks, work, shared_bytes=room * CHUNK_BYTES)
+def launch(device: Device, operands: AttentionOperands) -> Launch:
+    chunks = max(next_power_of_two(operands.head_size // _ITEMS), 2)
+    blocks = operands.sequences * operands.heads * -(-operands.queries // _TILE)
+    shared_chunks = _TILES_KEPT * _TILE * (chunks + 1)
+    return device.bind(_kernel(chunks), blocks, operands, shared_bytes=shared_chunks * CHUNK_BYTES)
 
 
-def _fetching(chunks: int) -> Callable[..., None]:
+def _make_tile_copy(chunks: int) -> Callable[..., None]:
+    """Builds the asynchronous copy of a tile of Q, K or V to shared memory."""
     at_once = _THREADS // chunks
 
     @jitable
     def fetch_line(index: int, place: int, args: tuple[Any, ...]) -> int:
         shared, values, stride, rows_left = args
-        further = index * at_once
-        copy_chunk(
-            shared, uint32(place + further * (chunks + 1)), tail(values, further * stride), 0, further < rows_left
-        )
+        offset = index * at_once
+        target = uint32(place + offset * (chunks + 1))
+        copy_chunk(shared, target, tail(values, offset * stride), 0, offset < rows_left)
         return place
 
     fetch_lines = unrolled_fold(fetch_line, _TILE // at_once)
@@ -73,42 +80,44 @@ def _fetching(chunks: int) -> Callable[..., None]:
 
 @jitable
 def _entries_before(key: int, lane: int) -> int:
-    """How many of a lane's scores in a tile are for keys before this one."""
-    further = max(key - 2 * (lane & 3), 0)
-    return int32(2 * (further >> 3) + min(further & 7, 2))
+    """Returns how many of a lane's scores in a tile belong to keys before `key`."""
+    offset = max(key - 2 * (lane & 3), 0)
+    return int32(2 * (offset >> 3) + min(offset & 7, 2))
 
 
 @cache
 def _kernel(chunks: int) -> Blocks:
-    pitch = chunks + 1  # odd, so that the rows of a square lie in different banks
+    pitch = chunks + 1  # odd, so that the rows of an ldmatrix lie in different banks
     tile_chunks = _TILE * pitch
     steps = chunks // 2
     band = 16 * pitch
     width = 2 * chunks
-    scores_a_row = _TILE // 4
-    fetch = _fetching(chunks)
-    start = starting(_SINGLE, 2, width)
+    scores_per_row = _TILE // 4
+    fetch = _make_tile_copy(chunks)
+    initial_state = make_initial_state(_FLOAT32, 2, width)
     zero = np.float32(0)
     one = np.float32(1)
-    hide = hiding(2, scores_a_row)
-    advance = advancing(_SINGLE, 2, scores_a_row, width, 4)
-    in_row = across_lanes(plus, 4)
+    mask = make_causal_mask(2, scores_per_row)
+    update = make_softmax_update(_FLOAT32, 2, scores_per_row, width, 4)
+    row_sum = warp_reduce(plus, 4)
     as_left = TENSOR.x.place
     as_right = TENSOR.weights.place
 
     @jitable
     def score_step(step: int, scores: Vec, args: tuple[Any, ...]) -> Vec:
+        """S += Q K^T, over 16 entries of the head."""
         shared, place, queries, like = args
-        return add_warp_dots(
-            scores, part(queries, step, WORDS), load_squares(shared, uint32(place + 2 * step), band, _BANDS), like
-        )
+        q = part(queries, step, WORDS)
+        k = load_squares(shared, uint32(place + 2 * step), band, _BANDS)
+        return add_warp_dots(scores, q, k, like)
 
     @jitable
     def value_step(step: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
+        """O += P V, over 16 keys."""
         shared, place, weights, like = args
-        return add_warp_dots(
-            sums, part(weights, step, WORDS), load_turned_squares(shared, uint32(place + step * band), 2, steps), like
-        )
+        p = part(weights, step, WORDS)
+        v = load_turned_squares(shared, uint32(place + step * band), 2, steps)
+        return add_warp_dots(sums, p, v, like)
 
     @jitable
     def store_entry(index: int, reals: Vec, args: tuple[Array, int]) -> Vec:
@@ -122,45 +131,49 @@ def _kernel(chunks: int) -> Blocks:
     store_row = unrolled_fold(store_entry, width)
 
     @cuda.jit
-    def attend_on_tensor_cores(work: Heads) -> None:
-        """While a stage of keys and values is multiplied, the next is on its way."""
-        q, k, v, out, _, size, queries, keys, _, scale = work
+    def attend_on_tensor_cores(operands: AttentionOperands) -> None:
+        """Keys and values are double-buffered: while one stage is multiplied, the next is being copied."""
+        q, k, v, out, _, size, queries, keys, _, scale = operands
         shared = cuda.shared.array(0, _WORD)
         warp, lane = divide(cuda.threadIdx.x & 1023, LANES)
-        sequence, head, first = tile_of(work, cuda.blockIdx.x, _TILE)
-        of_queries = tail(q.values, start_of(q, work, sequence, head, queries))
-        of_keys = tail(k.values, start_of(k, work, sequence, head, keys))
-        of_values = tail(v.values, start_of(v, work, sequence, head, keys))
-        end = keys_seen(work, first + _TILE - 1)
+        sequence, head, first = query_tile(operands, cuda.blockIdx.x, _TILE)
+        q_head = tail(q.values, head_offset(q, operands, sequence, head, queries))
+        k_head = tail(k.values, head_offset(k, operands, sequence, head, keys))
+        v_head = tail(v.values, head_offset(v, operands, sequence, head, keys))
+        end = visible_keys(operands, first + _TILE - 1)
         query = int32(first + 16 * warp + (lane >> 2))
         await_earlier()
-        fetch(shared, 4 * tile_chunks, of_queries, q.stride, first, queries, size)
-        fetch(shared, 0, of_keys, k.stride, 0, end, size)
-        fetch(shared, tile_chunks, of_values, v.stride, 0, end, size)
+        fetch(shared, 4 * tile_chunks, q_head, q.stride, first, queries, size)
+        fetch(shared, 0, k_head, k.stride, 0, end, size)
+        fetch(shared, tile_chunks, v_head, v.stride, 0, end, size)
         close_copies()
         await_copies(0)
         cuda.syncthreads()
 
         left = as_left(lane)[0] * pitch + as_left(lane)[1]
         right = as_right(lane)[0] * pitch + as_right(lane)[1]
-        own = load_squares(shared, uint32(4 * tile_chunks + warp * band + left), 2, steps)
-        state = start()
+        q_fragment = load_squares(shared, uint32(4 * tile_chunks + warp * band + left), 2, steps)
+        state = initial_state()
         done = int32(0)
         stage = int32(0)
         while done < end:
             other = int32(2 * tile_chunks - stage)
             if done + _TILE < end:
-                fetch(shared, other, of_keys, k.stride, done + _TILE, end, size)
-                fetch(shared, other + tile_chunks, of_values, v.stride, done + _TILE, end, size)
+                fetch(shared, other, k_head, k.stride, done + _TILE, end, size)
+                fetch(shared, other + tile_chunks, v_head, v.stride, done + _TILE, end, size)
             close_copies()
-            scores = score(0, unit(zero, _SCORES, -1), (shared, stage + right, own, q.values))
-            if done + _TILE > keys_seen(work, first):
-                upper = keys_seen(work, query) - done
-                lower = keys_seen(work, query + 8) - done
-                scores = hide(scores, vec(_entries_before(upper, lane), _entries_before(lower, lane)))
-            (peaks, totals, sums), weights = advance(state, scores, scale)
-            factors = transposed(to_words(weights, q.values), _WORDS_A_ROW)
-            state = peaks, totals, add_values(0, sums, (shared, stage + tile_chunks + left, factors, q.values))
+            scores = score(0, unit(zero, _SCORES, -1), (shared, stage + right, q_fragment, q.values))
+            if done + _TILE > visible_keys(operands, first):
+                upper = visible_keys(operands, query) - done
+                lower = visible_keys(operands, query + 8) - done
+                scores = mask(scores, vec(_entries_before(upper, lane), _entries_before(lower, lane)))
+            (maxima, denominators, sums), weights = update(state, scores, scale)
+            probabilities = transposed(to_words(weights, q.values), _WORDS_PER_ROW)
+            state = (
+                maxima,
+                denominators,
+                add_values(0, sums, (shared, stage + tile_chunks + left, probabilities, q.values)),
+            )
             done = int32(done + _TILE)
             stage = other
             await_copies(0)
@@ -168,10 +181,12 @@ def _kernel(chunks: int) -> Blocks:
 
         column = 2 * (lane & 3)
         for half in range(2):
-            reals = part(state[2], half, width) * (one / in_row(state[1][half]))
+            reals = part(state[2], half, width) * (one / row_sum(state[1][half]))
             row = query + 8 * half
             if row < queries:
-                result = tail(out.values, start_of(out, work, sequence, head, queries) + row * out.stride + column)
+                result = tail(
+                    out.values, head_offset(out, operands, sequence, head, queries) + row * out.stride + column
+                )
                 store_row(0, reals, (result, int32(size - column)))
 
     return Blocks(attend_on_tensor_cores, (_THREADS, 2))

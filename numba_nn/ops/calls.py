@@ -1,4 +1,4 @@
-"""From the arrays that a user gives an operation to its launches, which later calls of the same shapes reuse."""
+"""Turns a public call of an operation into launches, which later calls with the same shapes reuse."""
 
 import math
 import threading
@@ -19,7 +19,7 @@ from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Placeholder
 from numba_fem.runtime.lang.reals import computed_in
 from numba_nn.ops.arguments import PRECISIONS, checked_out, precision, reals, result_for
-from numba_nn.ops.matrix import Matrix, padded, padded_stride, prepared, stored_in, tight
+from numba_nn.ops.matrix import Matrix, as_row, padded, padded_stride, prepared, stored_in, unpadded
 
 Shape = tuple[int, ...]
 
@@ -28,7 +28,7 @@ _NOTHING = np.empty(0)  # it overlaps no array
 _REALS = {kind: real for real in map(np.dtype, PRECISIONS) for kind in (real, real.newbyteorder())}
 
 
-class Plan:
+class CallPlan:
     """Collects the launches for arrays of certain shapes, dtypes and alignments."""
 
     def __init__(self, device: Device, dtype: np.dtype[Any], views: dict[str, Borrowed]) -> None:
@@ -40,24 +40,25 @@ class Plan:
         self._views = views
 
     def late(self, name: str) -> Placeholder:
+        """Returns the placeholder for an array, whose address comes with each call."""
         return Placeholder(self._views[name].size, self._views[name].dtype, list(self._views).index(name))
 
     def given(self, name: str) -> Matrix:
-        """An array as it is, with its last axis as the columns."""
+        """Returns an array as a matrix, with its last axis as the columns."""
         *leading, columns = self.shapes[name]
-        return tight(self.late(name), math.prod(leading), columns, _is_on_boundary(self._views[name]))
+        return unpadded(self.late(name), math.prod(leading), columns, _is_aligned(self._views[name]))
 
     def operand(self, name: str, must_be_aligned: bool = False) -> Matrix:
-        """The same in the precision of the call, and copied if it has to be."""
-        return prepared(self.device, self.launches, self.given(name), self.dtype, must_be_aligned, self._room)
+        """Returns an array as a matrix in the call's precision. A launch copies it first, if that is needed."""
+        return prepared(self.device, self.launches, self.given(name), self.dtype, must_be_aligned, self._scratch_like)
 
     def flat(self, name: str) -> Matrix:
-        """An operand as one row, which counts as aligned if its start is."""
+        """Returns an operand as one row, which counts as aligned if its start is."""
         view = self._views[name]
-        row = Matrix(self.late(name), 1, view.size, view.size, int(_is_on_boundary(view)))
-        return prepared(self.device, self.launches, row, self.dtype, False, self._room)
+        row = as_row(self.late(name), view.size, int(_is_aligned(view)))
+        return prepared(self.device, self.launches, row, self.dtype, False, self._scratch_like)
 
-    def _room(self, like: Matrix) -> Matrix:
+    def _scratch_like(self, like: Matrix) -> Matrix:
         self.has_scratch = True
         values = self.device.empty(like.rows * padded_stride(self.device, like.columns, self.dtype), self.dtype)
         return padded(self.device, values, like.rows, like.columns)
@@ -68,10 +69,11 @@ class Plan:
 
 
 class Operation:
-    """`result_shape(shapes, *options)` checks the shapes, and `launch(plan, *options)` gives the last launch.
+    """A public operation: it checks the arrays, picks the device and the precision, and caches its programs.
 
-    The result may be one of the inputs named in `in_place`. Those in `optional` may be None, and `indices` are not
-    reals. With `widens`, float16 gives a float32 result.
+    `result_shape(shapes, *options)` checks the shapes, and `launch(plan, *options)` binds the last launch. The result
+    may be one of the inputs named in `in_place`. Those in `optional` may be None, and those in `indices` are integers.
+    With `widens`, float16 gives a float32 result.
     """
 
     def __init__(
@@ -90,7 +92,7 @@ class Operation:
         self._optional = optional
         self._indices = indices
         self._programs: dict[Hashable, Program] = {}
-        self._keeping = threading.Lock()
+        self._programs_lock = threading.Lock()
 
     def __call__(
         self, given: dict[str, Any], out: Any, dtype: DTypeLike | None, device: DeviceLike, *options: Hashable
@@ -104,7 +106,8 @@ class Operation:
         }
         like = views[first]
         chosen = _REALS.get(like.dtype) if dtype is None and is_array(x) else None
-        chosen = precision(dtype) if chosen is None else chosen
+        if chosen is None:
+            chosen = precision(dtype)
         inputs = {name: view if name in self._indices else reals(view, name, chosen) for name, view in views.items()}
         shape = self._result_shape({name: tuple(view.shape) for name, view in views.items()}, *options)
         result_type = computed_in(chosen) if self._widens else chosen
@@ -125,42 +128,41 @@ class Operation:
                 raise InputError(f"out overlaps {name}: the result cannot be formed in place")
 
     def _run(self, on: Device, dtype: np.dtype[Any], inputs: dict[str, Any], target: Any, options: Hashable) -> None:
-        if (stored := stored_in(on, dtype)) != dtype:
+        stored = stored_in(on, dtype)
+        if stored != dtype:
             wide = {name: view if name in self._indices else view.astype(stored) for name, view in inputs.items()}
-            self._run(on, stored, wide, result := np.empty(target.shape, stored), options)
-            with np.errstate(over="ignore"):  # as on a GPU, it is infinity without a word
+            result = np.empty(target.shape, stored)
+            self._run(on, stored, wide, result, options)
+            with np.errstate(over="ignore"):  # as on a GPU, an overflow gives infinity and no warning
                 target[...] = result
             return
         first, *others = inputs.items()
         views = dict([first, ("out", target), *others])  # in the order of a program's arguments
-        key = id(on), dtype, options, *[(name, v.shape, v.dtype, _is_on_boundary(v)) for name, v in views.items()]
-        (self._programs.get(key) or self._planned(key, Plan(on, dtype, views), options))(*views.values())
+        key = id(on), dtype, options, *[(name, v.shape, v.dtype, _is_aligned(v)) for name, v in views.items()]
+        program = self._programs.get(key) or self._build_program(key, CallPlan(on, dtype, views), options)
+        program(*views.values())
 
-    def _planned(self, key: Hashable, plan: Plan, options: Any) -> Program:
-        """One with scratch is not kept: its arrays go back to the pool, in the order of the default stream."""
+    def _build_program(self, key: Hashable, plan: CallPlan, options: Any) -> Program:
+        """Builds a program. One that needs scratch is not cached, so its arrays return to the pool in stream order."""
         plan.launches.append(self._launch(plan, *options))
         if plan.has_scratch:
             return plan.device.adapted(plan.run)
         program = plan.device.program(plan.launches)
-        with self._keeping:
+        with self._programs_lock:
             self._programs[key] = program
             if len(self._programs) > _PROGRAMS_KEPT:
                 del self._programs[next(iter(self._programs))]
         return program
 
 
-def _is_on_boundary(view: Borrowed) -> bool:
-    """A host array has no pointer, and a GPU's copy of it is aligned."""
+def _is_aligned(view: Borrowed) -> bool:
+    """Tells whether an array is 16-byte aligned on the GPU. A host array has no pointer, but its copy will be."""
     return not getattr(view, "pointer", 0) % CHUNK_BYTES
 
 
 def _layout(view: Borrowed) -> tuple[Any, ...]:
-    return (
-        view.pointer if isinstance(view, DeviceArray) else view.ctypes.data,
-        tuple(view.shape),
-        view.strides,
-        view.dtype,
-    )
+    address = view.pointer if isinstance(view, DeviceArray) else view.ctypes.data
+    return address, tuple(view.shape), view.strides, view.dtype
 
 
 def _device_for(device: DeviceLike, views: dict[str, Borrowed]) -> Device:

@@ -21,32 +21,32 @@ _ATANH_TERMS = {4: 8, 8: 17}
 
 @cache
 def exponentials(dtype: np.dtype[Any]) -> tuple[Function, Function]:
-    """exp and expm1, each within a few units in the last place."""
+    """Returns exp and expm1, each accurate to a few units in the last place."""
     real = dtype.type
     info = np.finfo(dtype)
     series = tuple(real(1 / math.factorial(n)) for n in range(1, _TAYLOR_TERMS[dtype.itemsize] + 1))
-    reach = real((info.maxexp + info.nmant + 2) * math.log(2))  # past this, the result is zero or infinite
+    limit = real((info.maxexp + info.nmant + 2) * math.log(2))  # past this, the result is zero or infinite
     rounder = real(1.5 * 2.0**info.nmant)
     one = real(1)
     log2_e = real(1 / math.log(2))
 
     @jitable
-    def split(z: Real) -> tuple[Real, Real, Real]:
-        """exp(z) = a b (1 + c). Two powers of two cover the subnormal numbers and infinity too."""
-        z = reach if z > reach else -reach if z < -reach else z
-        whole = (z * log2_e + rounder) - rounder
-        half = (whole * real(0.5) + rounder) - rounder
-        rest = z - whole * real(_LN2_HIGH) - whole * real(_LN2_LOW)
-        return power_of_two(half), power_of_two(whole - half), rest * polynomial(series, rest)
+    def reduce_range(z: Real) -> tuple[Real, Real, Real]:
+        """Returns (a, b, c) with exp(z) = a b (1 + c). Two powers of two also cover subnormals and infinity."""
+        z = limit if z > limit else -limit if z < -limit else z
+        exponent = (z * log2_e + rounder) - rounder
+        half = (exponent * real(0.5) + rounder) - rounder
+        remainder = z - exponent * real(_LN2_HIGH) - exponent * real(_LN2_LOW)
+        return power_of_two(half), power_of_two(exponent - half), remainder * polynomial(series, remainder)
 
     @jitable
     def exp(z: Real) -> Real:
-        a, b, c = split(z)
+        a, b, c = reduce_range(z)
         return (one + c) * a * b
 
     @jitable
     def expm1(z: Real) -> Real:
-        a, b, c = split(z)
+        a, b, c = reduce_range(z)
         return c * (a * b) + (a * b - one) if z < one else (one + c) * a * b - one
 
     return exp, expm1
@@ -54,7 +54,7 @@ def exponentials(dtype: np.dtype[Any]) -> tuple[Function, Function]:
 
 @cache
 def quick_exponential(dtype: np.dtype[Any]) -> Function:
-    """exp, for an argument that was itself rounded. A GPU rounds a float32 again, and takes two instructions."""
+    """Returns exp for an argument that is already rounded. In float32, a GPU rounds again, in two instructions."""
     exp = exponentials(dtype)[0]
     log2_e = dtype.type(1 / math.log(2))
 
@@ -66,7 +66,7 @@ def quick_exponential(dtype: np.dtype[Any]) -> Function:
 
 @cache
 def small_log1p(dtype: np.dtype[Any]) -> Function:
-    """log(1 + t) for t from 0 to 1, as 2 atanh(u / 2) with u = t / (1 + t / 2)."""
+    """Returns log(1 + t) = 2 atanh(u / 2), with u = t / (1 + t / 2), for t from 0 to 1."""
     real = dtype.type
     series = tuple(real(1 / ((2 * n + 1) * 4**n)) for n in range(_ATANH_TERMS[dtype.itemsize]))
 
@@ -80,7 +80,7 @@ def small_log1p(dtype: np.dtype[Any]) -> Function:
 
 @cache
 def normal_tail(dtype: np.dtype[Any]) -> Function:
-    """The chance that a standard normal number exceeds z, for z >= 0."""
+    """Returns the upper tail of the standard normal distribution, 1 - Phi(z), for z >= 0."""
     real = dtype.type
     exp = exponentials(dtype)[0]
 

@@ -1,4 +1,4 @@
-"""function(x), or function(x + y), for each entry of arrays of one shape."""
+"""The elementwise kernel: out = activation(x) or activation(x + y), for arrays of one shape."""
 
 from functools import cache
 from typing import Any
@@ -14,19 +14,19 @@ from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.lang.unrolling import each
 from numba_fem.runtime.lang.vec import vec
 from numba_nn.ops.activations import activation_of
-from numba_nn.ops.fragments import Spread, piece_reader, piece_writer
-from numba_nn.ops.matrix import Matrix, items_a_chunk
-from numba_nn.ops.rows import rows_an_item
+from numba_nn.ops.fragments import FragmentLayout, fragment_reader, fragment_writer
+from numba_nn.ops.matrix import Matrix, as_row, items_per_chunk
+from numba_nn.ops.rows import rows_per_task
 
 _THREADS = 256
 _RUNS = 2
 
 
 def launch(device: Device, x: Matrix, y: Matrix | None, out: Matrix, activation: str) -> Launch:
-    """Each matrix is one row."""
+    """Binds the kernel. Each matrix is a single row."""
     dtype = out.values.dtype
     kernel = device.pick(_cpu_kernel, _gpu_kernel)(dtype, activation, y is not None)
-    share = device.pick(rows_an_item(out.columns, 1), _THREADS * _RUNS * items_a_chunk(dtype))
+    share = device.pick(rows_per_task(out.columns, 1), _THREADS * _RUNS * items_per_chunk(dtype))
     return device.bind(kernel, -(-out.columns // share), share, x, x if y is None else y, out)
 
 
@@ -44,21 +44,21 @@ def _cpu_kernel(dtype: np.dtype[Any], activation: str, adds: bool) -> Kernel:
 
 @cache
 def _gpu_kernel(dtype: np.dtype[Any], activation: str, adds: bool) -> Kernel:
-    spread = Spread(items_a_chunk(dtype), _RUNS, _THREADS)
-    read = piece_reader(spread, dtype)
-    write = piece_writer(spread, dtype)
-    function = each(activation_of(activation, computed_in(dtype)).value, spread.items)
+    layout = FragmentLayout(run=items_per_chunk(dtype), runs=_RUNS, threads=_THREADS)
+    read = fragment_reader(layout, dtype)
+    write = fragment_writer(layout, dtype)
+    function = each(activation_of(activation, computed_in(dtype)).value, layout.items)
 
     @cuda.jit
     def map_entries(share: int, x: Matrix, y: Matrix, out: Matrix) -> None:
-        """A block sees its share as a short row, which only the last block may have to take item by item."""
+        """A block treats its share as a short row. Only the last block's may need scalar accesses."""
         start = cuda.blockIdx.x * share
         place = int32(cuda.threadIdx.x & 1023)
         count = min(out.columns - start, share)
-        whole = x.aligned & y.aligned & out.aligned & (count == share)
-        piece = read(Matrix(tail(x.values, start), 1, count, count, whole), 0, place)
+        aligned = x.aligned & y.aligned & out.aligned & (count == share)
+        fragment = read(as_row(tail(x.values, start), count, aligned), 0, place)
         if adds:
-            piece = piece + read(Matrix(tail(y.values, start), 1, count, count, whole), 0, place)
-        write(Matrix(tail(out.values, start), 1, count, count, whole), 0, place, function(piece))
+            fragment = fragment + read(as_row(tail(y.values, start), count, aligned), 0, place)
+        write(as_row(tail(out.values, start), count, aligned), 0, place, function(fragment))
 
     return Blocks(map_entries, (_THREADS,))

@@ -1,4 +1,4 @@
-"""From token ids to hidden states."""
+"""The embedding lookup: h = table[tokens] + positions."""
 
 from functools import cache
 from typing import Any
@@ -14,7 +14,7 @@ from numba_fem.runtime.lang.jit import Array, wide_divide
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_nn.ops.arguments import token_ids
-from numba_nn.ops.calls import Operation, Plan, Shape
+from numba_nn.ops.calls import CallPlan, Operation, Shape
 from numba_nn.ops.matrix import Matrix, absent
 from numba_nn.ops.quantised import Weights, bits_of, entry_reader
 
@@ -53,7 +53,7 @@ def _result_shape(shapes: dict[str, Shape]) -> Shape:
     return *shapes["tokens"], width
 
 
-def _launch(plan: Plan) -> Launch:
+def _launch(plan: CallPlan) -> Launch:
     table = plan.operand("table")
     length = (plan.shapes["tokens"] or (1,))[-1]
     positions = plan.operand("positions") if "positions" in plan.shapes else absent(table)
@@ -64,22 +64,21 @@ _EMBED = Operation(_result_shape, _launch, optional=("positions",), indices=("to
 
 
 def launch(device: Device, tokens: Array, table: Weights, positions: Matrix, out: Matrix, length: int) -> Launch:
-    """Row r is at position r % length. With a length of 0, the rows' positions follow their ids in `tokens`."""
-    parts = device.pick(1, out.columns)
-    return device.bind(
-        _kernel(bits_of(table), device.pick(True, False)), out.rows * parts, tokens, table, positions, out, length
-    )
+    """Binds the lookup. Row r is at position r % length; if `length` is 0, positions follow the ids in `tokens`."""
+    kernel = _kernel(bits_of(table), device.pick(True, False))
+    items = device.pick(out.rows, out.rows * out.columns)
+    return device.bind(kernel, items, tokens, table, positions, out, length)
 
 
 @cache
-def _kernel(bits: int, takes_a_row: bool) -> ForEach:
+def _kernel(bits: int, row_per_item: bool) -> ForEach:
     entry = entry_reader(bits)
 
     def look_up(item: int, tokens: Array, table: Any, positions: Matrix, out: Matrix, length: int) -> None:
-        row, first = (item, 0) if takes_a_row else wide_divide(item, out.columns)
+        row, first = (item, 0) if row_per_item else wide_divide(item, out.columns)
         token = load(tokens, row, 1)[0]
         position = wide_divide(row, length)[1] if length else load(tokens, out.rows + row, 1)[0]
-        for column in range(first, out.columns if takes_a_row else first + 1):
+        for column in range(first, out.columns if row_per_item else first + 1):
             value = entry(table, token, column)
             if positions.columns:
                 value += load_real(positions.values, position * positions.stride + column)

@@ -1,4 +1,8 @@
-"""How a team of a GPU's threads holds a row in registers. A thread's piece is a few runs of neighbouring items."""
+"""How a group of GPU threads holds a row of a matrix in registers.
+
+Each thread has a fragment: a few runs of consecutive entries. A thread's `place` is its index in the group, and the
+runs are dealt out in turn, so that the group's accesses coalesce.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -12,47 +16,72 @@ from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable
 from numba_fem.runtime.lang.reductions import leading
 from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import part
-from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk, rows_writer
+from numba_nn.ops.matrix import Matrix, chunk_reader, items_per_chunk, rows_writer
+from numba_nn.ops.warps import LANES
 
-MOST_THREADS = 1024
+MAX_THREADS = 1024
+
+_SHARED_BLOCK_THREADS = 128  # of a block that has several groups, each no larger than a warp
 
 
-class Spread(NamedTuple):
-    """The piece at place p has the runs p, p + threads, and so on."""
+class FragmentLayout(NamedTuple):
+    """The fragment at place p consists of the runs p, p + threads, p + 2 threads, and so on."""
 
-    run: int  # items: one, or a whole number of chunks in any precision that is read or written
-    runs: int  # of a piece
-    threads: int
+    run: int  # consecutive entries: one, or a whole number of chunks in any precision that is read or written
+    runs: int  # per fragment
+    threads: int  # per group
 
     @property
     def items(self) -> int:
+        """The entries per fragment."""
         return self.run * self.runs
 
     @property
-    def reach(self) -> int:
-        """The columns that a team holds at once."""
+    def capacity(self) -> int:
+        """The columns that a group holds at once."""
         return self.items * self.threads
 
+    @property
+    def block_threads(self) -> int:
+        """The threads per block, in a kernel that gives each row to one group."""
+        return self.threads if self.threads > LANES else _SHARED_BLOCK_THREADS
 
-def power_of_two_from(count: int) -> int:
+    @property
+    def block_rows(self) -> int:
+        return self.block_threads // self.threads
+
+    def blocks(self, rows: int) -> int:
+        return -(-rows // self.block_rows)
+
+
+def next_power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
 @cache
-def words_reader(spread: Spread, dtype: np.dtype[Any], height: int = 1) -> Callable[[Matrix, int, int], Vec]:
-    """A function of (matrix, row, place) that reads a piece of each of `height` rows, as `chunk_reader` does."""
-    if spread.run == 1:
+def words_reader(layout: FragmentLayout, dtype: np.dtype[Any], height: int = 1) -> Callable[[Matrix, int, int], Vec]:
+    """Builds read(matrix, row, place), which loads a fragment of each of `height` rows as raw words.
+
+    Outside the matrix it behaves as `chunk_reader` does.
+    """
+    if layout.run == 1:
         assert height == 1
-        return _items_reader(spread, dtype)
-    adjacent = spread.run // items_a_chunk(dtype)
-    down, along = (height, 1) if spread.runs == 1 else (1, spread.runs)  # one branch, so that the loads overlap
-    read = chunk_reader(dtype, down * along, int(along == 1), (along > 1) * adjacent * spread.threads, adjacent)
+        return _scalar_reader(layout, dtype)
+    adjacent = layout.run // items_per_chunk(dtype)
+    # One call reads as much as it can behind one branch on the alignment, so that the loads overlap.
+    if layout.runs == 1:
+        rows_per_read = height
+        read = chunk_reader(dtype, height, 1, 0, adjacent)
+    else:
+        rows_per_read = 1
+        read = chunk_reader(dtype, layout.runs, 0, adjacent * layout.threads, adjacent)
 
     @jitable
     def from_row(row: int, args: tuple[Matrix, int]) -> Vec:
-        return read(args[0], row, args[1] * adjacent)
+        matrix, place = args
+        return read(matrix, row, place * adjacent)
 
-    from_rows = unrolled_map(from_row, height // down)
+    from_rows = unrolled_map(from_row, height // rows_per_read)
 
     @jitable
     def read_words(matrix: Matrix, row: int, place: int) -> Vec:
@@ -61,15 +90,16 @@ def words_reader(spread: Spread, dtype: np.dtype[Any], height: int = 1) -> Calla
     return read_words
 
 
-def _items_reader(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int, int], Vec]:
-    threads = spread.threads
-    span = spread.threads * items_a_chunk(dtype)
+def _scalar_reader(layout: FragmentLayout, dtype: np.dtype[Any]) -> Callable[[Matrix, int, int], Vec]:
+    threads = layout.threads
+    span = layout.threads * items_per_chunk(dtype)
 
     @jitable
     def read_chunk(index: int, args: tuple[Array, int]) -> Vec:
-        return load_ragged(args[0], index * span, threads, int32(args[1] - index * span))
+        values, left = args
+        return load_ragged(values, index * span, threads, int32(left - index * span))
 
-    read_chunks = unrolled_map(read_chunk, spread.reach // span)
+    read_chunks = unrolled_map(read_chunk, layout.capacity // span)
 
     @jitable
     def read_items(matrix: Matrix, row: int, place: int) -> Vec:
@@ -80,23 +110,23 @@ def _items_reader(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int
 
 
 @cache
-def piece_reader(spread: Spread, dtype: np.dtype[Any], height: int = 1) -> Callable[[Matrix, int, int], Vec]:
-    """A `words_reader` that gives reals."""
-    read_words = words_reader(spread, dtype, height)
+def fragment_reader(layout: FragmentLayout, dtype: np.dtype[Any], height: int = 1) -> Callable[[Matrix, int, int], Vec]:
+    """Builds a `words_reader` that converts to reals."""
+    read_words = words_reader(layout, dtype, height)
 
     @jitable
-    def read_piece(matrix: Matrix, row: int, place: int) -> Vec:
+    def read_fragment(matrix: Matrix, row: int, place: int) -> Vec:
         return to_reals(read_words(matrix, row, place), matrix.values)
 
-    return read_piece
+    return read_fragment
 
 
 @cache
-def piece_writer(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int, int, Vec], None]:
-    """A function of (matrix, row, place, reals) that stores what lies inside the matrix, its padding included."""
-    run, runs, threads = spread
+def fragment_writer(layout: FragmentLayout, dtype: np.dtype[Any]) -> Callable[[Matrix, int, int, Vec], None]:
+    """Builds write(matrix, row, place, reals), which stores what lies inside the matrix or its padding."""
+    run, runs, threads = layout
     if run == 1:
-        return _items_writer(spread, dtype)
+        return _scalar_writer(layout, dtype)
     write = rows_writer(dtype, 1, 1, run)
 
     @jitable
@@ -108,24 +138,25 @@ def piece_writer(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int,
     write_runs = unrolled_fold(write_run, runs)
 
     @jitable
-    def write_piece(matrix: Matrix, row: int, place: int, reals: Vec) -> None:
+    def write_fragment(matrix: Matrix, row: int, place: int, reals: Vec) -> None:
         write_runs(0, reals, (matrix, row, place))
 
-    return write_piece
+    return write_fragment
 
 
-def _items_writer(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int, int, Vec], None]:
-    threads = spread.threads
-    items = items_a_chunk(dtype)
-    span = spread.threads * items_a_chunk(dtype)
+def _scalar_writer(layout: FragmentLayout, dtype: np.dtype[Any]) -> Callable[[Matrix, int, int, Vec], None]:
+    threads = layout.threads
+    items = items_per_chunk(dtype)
+    span = layout.threads * items_per_chunk(dtype)
 
     @jitable
     def write_chunk(index: int, reals: Vec, args: tuple[Array, int]) -> Vec:
-        words = to_words(part(reals, index, items), args[0])
-        store_ragged(args[0], index * span, threads, int32(args[1] - index * span), words)
+        values, left = args
+        words = to_words(part(reals, index, items), values)
+        store_ragged(values, index * span, threads, int32(left - index * span), words)
         return reals
 
-    write_chunks = unrolled_fold(write_chunk, spread.reach // span)
+    write_chunks = unrolled_fold(write_chunk, layout.capacity // span)
 
     @jitable
     def write_items(matrix: Matrix, row: int, place: int, reals: Vec) -> None:
@@ -136,9 +167,9 @@ def _items_writer(spread: Spread, dtype: np.dtype[Any]) -> Callable[[Matrix, int
 
 
 @cache
-def trimming(spread: Spread) -> Callable[[Vec, int, int, Real], Vec]:
-    """A function of (piece, columns, place, filler) that puts the filler where the piece lies past the row's end."""
-    run, runs, threads = spread
+def make_trim(layout: FragmentLayout) -> Callable[[Vec, int, int, Real], Vec]:
+    """Builds trim(fragment, columns, place, filler), which puts `filler` in the entries past the row's end."""
+    run, runs, threads = layout
 
     @jitable
     def trim_run(index: int, args: tuple[Vec, int, Real]) -> Vec:

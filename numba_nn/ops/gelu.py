@@ -1,4 +1,4 @@
-"""The Gaussian error linear unit."""
+"""The Gaussian error linear unit: gelu(x) = x Phi(x), with Phi the standard normal distribution function."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from numba_fem.runtime.device.base import Launch
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_nn.ops import elementwise
-from numba_nn.ops.calls import Operation, Plan
+from numba_nn.ops.calls import CallPlan, Operation
 
 
 def gelu(
@@ -21,7 +21,7 @@ def gelu(
     return _GELU({"x": x}, out, dtype, device, "gelu" if erf else "gelu_tanh")
 
 
-def _launch(plan: Plan, activation: str) -> Launch:
+def _launch(plan: CallPlan, activation: str) -> Launch:
     return elementwise.launch(plan.device, plan.flat("x"), None, plan.flat("out"), activation)
 
 

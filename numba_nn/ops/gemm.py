@@ -1,4 +1,4 @@
-"""activation(x W^T + b) on a GPU, a block for each tile of the result. The weights must be aligned."""
+"""The tiled GEMM on a GPU: out = activation(x W^T + b), with a block per tile of out. W must be aligned."""
 
 import math
 from collections.abc import Callable
@@ -19,10 +19,10 @@ from numba_fem.runtime.lang.small_matrices import add_dots
 from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_fem.runtime.lang.vec import filled, tiled, total, unit
 from numba_nn.ops import tiles
-from numba_nn.ops.matrix import Matrix, chunk_reader, items_a_chunk, shared_writer
-from numba_nn.ops.stages import fetching, reading
-from numba_nn.ops.tiles import Tile
-from numba_nn.ops.warps import LANES, Warp, finishing
+from numba_nn.ops.matrix import Matrix, chunk_reader, items_per_chunk, shared_writer
+from numba_nn.ops.stages import make_stage_copy, make_stage_reader
+from numba_nn.ops.tiles import GemmTile
+from numba_nn.ops.warps import LANES, WarpTile, make_epilogue
 
 _WORD = np.dtype(np.uint32)
 _FEW_ENTRIES = 1 << 18  # for a larger result, a launch that aligns x takes less time than reading it item by item
@@ -34,24 +34,28 @@ def takes_unaligned_x(device: Device, dtype: np.dtype[Any], entries: int) -> boo
 
 def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:
     tile = tiles.best(device, weight.values.dtype, out, tf32)
-    kernel = _kernel(
-        tile, weight.values.dtype, out.values.dtype, activation, device.capability >= ASYNC_COPIES, bool(x.aligned)
-    )
+    asynchronous = device.capability >= ASYNC_COPIES
+    kernel = _kernel(tile, weight.values.dtype, out.values.dtype, activation, asynchronous, bool(x.aligned))
     return device.bind(kernel, tile.blocks(out), x, weight, bias, out, shared_bytes=tile.shared_bytes)
 
 
 @cache
 def _kernel(
-    tile: Tile, dtype: np.dtype[Any], out_type: np.dtype[Any], activation: str, asynchronous: bool, x_is_aligned: bool
+    tile: GemmTile,
+    dtype: np.dtype[Any],
+    out_type: np.dtype[Any],
+    activation: str,
+    asynchronous: bool,
+    x_is_aligned: bool,
 ) -> Blocks:
     warp, height, down, across, slices, depth, stages, resident = tile
     rows = tile.rows
     columns = tile.columns
     stage_chunks = tile.stage_chunks
-    items = items_a_chunk(dtype)
+    items = items_per_chunk(dtype)
     lanes_down = warp.down
     deep = warp.deep
-    corner_of = warp.corner
+    origin_of = warp.origin
     multiply = warp.multiply
     warp_rows = lanes_down * height
     warp_columns = warp.columns
@@ -59,11 +63,10 @@ def _kernel(
     zero = computed_in(dtype).type(0)
     sum_count = height * warp.width
     pending = stages - 2
-    fetch = fetching(tile, dtype, asynchronous, x_is_aligned)
+    fetch = make_stage_copy(tile, dtype, asynchronous, x_is_aligned)
     read_bias = chunk_reader(dtype, warp.width // items, 0, 1)
-    (x_place, read_x), (weight_place, read_weights) = (
-        reading(warp, operand, count, depth) for operand, count in ((warp.x, warp_rows), (warp.weights, warp_columns))
-    )
+    x_place, read_x = make_stage_reader(warp, warp.x, warp_rows, depth)
+    weight_place, read_weights = make_stage_reader(warp, warp.weights, warp_columns, depth)
 
     @jitable
     def add_step(step: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
@@ -72,21 +75,23 @@ def _kernel(
         return multiply(sums, x, read_weights(shared, start, places[1], step * slices * deep), like)
 
     add_stage = unrolled_fold(add_step, depth // (slices * deep))
-    finish = finishing(warp, activation, out_type, own_rows)
-    own_sums = _summing_slices(tile, computed_in(dtype)) if slices > 1 else _all_sums
-    mended = _mending(warp, own_rows, dtype) if warp.loses_infinities else _as_they_are
+    epilogue = make_epilogue(warp, activation, out_type, own_rows)
+    reduce_slices = _make_slice_reduction(tile, computed_in(dtype)) if slices > 1 else _single_slice
+    repair = _make_infinity_repair(warp, own_rows, dtype) if warp.loses_infinities else _no_repair
 
     @cuda.jit
-    def tile_product(x: Matrix, weight: Matrix, bias: Matrix, out: Matrix) -> None:
-        """Stages go round a ring in shared memory: while one is multiplied, the next ones are on their way."""
+    def gemm(x: Matrix, weight: Matrix, bias: Matrix, out: Matrix) -> None:
+        """The stages form a ring in shared memory: while one is multiplied, the next ones are being copied."""
         shared = cuda.shared.array(0, _WORD)
         thread = int32(cuda.threadIdx.x & 1023)
         band, first = divide(cuda.blockIdx.x, uint32(out.columns + columns - 1) // uint32(columns))
-        corner = band * rows, first * columns
+        origin = band * rows, first * columns
         row_chunks = divide(weight.stride, items)[0]
         await_earlier()
+
+        # Prologue: fill all stages of the pipeline but one.
         for ahead in range(stages - 1):
-            fetch(shared, ahead * stage_chunks, ahead * depth, x, weight, corner, thread)
+            fetch(shared, ahead * stage_chunks, ahead * depth, x, weight, origin, thread)
 
         warp_index, lane = divide(thread, LANES)
         slice_index, warp_index = divide(warp_index, down * across) if slices > 1 else (int32(0), warp_index)
@@ -95,11 +100,12 @@ def _kernel(
             x_place(lane, warp_row * warp_rows, slice_index * deep),
             weight_place(lane, rows + warp_column * warp_columns, slice_index * deep),
         )
-        lane_row, lane_column = corner_of(lane)
-        row = corner[0] + warp_row * warp_rows + lane_row + slice_index * own_rows * lanes_down
-        column = int32(corner[1] + warp_column * warp_columns + lane_column)
+        lane_row, lane_column = origin_of(lane)
+        row = origin[0] + warp_row * warp_rows + lane_row + slice_index * own_rows * lanes_down
+        column = int32(origin[1] + warp_column * warp_columns + lane_column)
         biases = read_bias(bias, 0, divide(column, items)[0])
 
+        # Main loop over K.
         sums = unit(zero, sum_count, -1)
         done = int32(0)
         start = int32(0)
@@ -108,38 +114,40 @@ def _kernel(
             if asynchronous:
                 await_copies(pending)
             cuda.syncthreads()
-            fetch(shared, free, done + (stages - 1) * depth, x, weight, corner, thread)
+            fetch(shared, free, done + (stages - 1) * depth, x, weight, origin, thread)
             sums = add_stage(0, sums, (shared, start, places, weight.values))
             done = int32(done + depth)
             free = start
             start = int32(start + stage_chunks if start < (stages - 1) * stage_chunks else 0)
 
-        own = own_sums(sums, shared, thread)
+        # Epilogue: reduce over the K slices, add the bias, activate and store.
+        result = reduce_slices(sums, shared, thread)
         if slices <= height or slice_index < height:
-            own = mended(own, x, weight, row, column)
-            finish(own + tiled(to_reals(biases, bias.values), own_rows), out, row, column)
+            result = repair(result, x, weight, row, column)
+            epilogue(result + tiled(to_reals(biases, bias.values), own_rows), out, row, column)
 
-    return Blocks(tile_product, (tile.threads, resident))
+    return Blocks(gemm, (tile.threads, resident))
 
 
 @jitable
-def _all_sums(sums: Vec, shared: Array, thread: int) -> Vec:
+def _single_slice(sums: Vec, shared: Array, thread: int) -> Vec:
     return sums
 
 
 @jitable
-def _as_they_are(sums: Vec, x: Matrix, weight: Matrix, row: int, column: int) -> Vec:
+def _no_repair(sums: Vec, x: Matrix, weight: Matrix, row: int, column: int) -> Vec:
     return sums
 
 
-def _mending(warp: Warp, height: int, dtype: np.dtype[Any]) -> Callable[..., Vec]:
+def _make_infinity_repair(warp: WarpTile, height: int, dtype: np.dtype[Any]) -> Callable[..., Vec]:
+    """Builds the repair for split TF32 products, which turn an infinity into NaN."""
     read_x = chunk_reader(dtype, height, warp.down, 0)
     read_weights = chunk_reader(dtype, warp.width, 1, 0)
-    items = items_a_chunk(dtype)
+    items = items_per_chunk(dtype)
 
     @jitable
-    def mended(sums: Vec, x: Matrix, weight: Matrix, row: int, column: int) -> Vec:
-        """A lane that has a NaN sums again by itself, slowly, to see whether that should be an infinity."""
+    def repair(sums: Vec, x: Matrix, weight: Matrix, row: int, column: int) -> Vec:
+        """A lane that has a NaN recomputes its sums by itself, slowly, in case they should be infinite."""
         if math.isnan(total(sums)):
             sums = filled(sums, 0)
             chunk = int32(0)
@@ -150,32 +158,31 @@ def _mending(warp: Warp, height: int, dtype: np.dtype[Any]) -> Callable[..., Vec
                 chunk = int32(chunk + 1)
         return sums
 
-    return mended
+    return repair
 
 
-def _summing_slices(tile: Tile, real: np.dtype[Any]) -> Callable[[Vec, Array, int], Vec]:
-    """Each slice adds up its share of the rows of the lanes that have one place in the slices."""
+def _make_slice_reduction(tile: GemmTile, real: np.dtype[Any]) -> Callable[[Vec, Array, int], Vec]:
+    """Builds the reduction of a sliced-K tile. Each slice sums its share of the rows over all slices."""
     threads = tile.threads
     slices = tile.slices
-    chunks = tile.height * tile.warp.width // items_a_chunk(real)
-    sharers = min(slices, tile.height)
+    chunks = tile.height * tile.warp.width // items_per_chunk(real)
+    reducing_slices = min(slices, tile.height)
     slice_threads = threads // slices
-    share = chunks // sharers
+    share = chunks // reducing_slices
     assert chunks * threads <= tile.stages * tile.stage_chunks
-    keep_all = shared_writer(chunks, 1, threads)
+    store_sums = shared_writer(chunks, 1, threads)
 
     @jitable
-    def summed(sums: Vec, shared: Array, thread: int) -> Vec:
-        cuda.syncthreads()  # the last stage is being read until now
-        keep_all(0, to_words(sums, sums[0]), (shared, thread))
+    def reduce_slices(sums: Vec, shared: Array, thread: int) -> Vec:
+        cuda.syncthreads()  # other threads may still be reading the last stage
+        store_sums(0, to_words(sums, sums[0]), (shared, thread))
         cuda.syncthreads()
         slice_index, place = divide(thread, slice_threads)
-        place += (slice_index & sharers - 1) * share * threads
+        place += (slice_index & reducing_slices - 1) * share * threads
         result = to_reals(load_chunks(shared, uint32(place), threads, share), sums[0])
         for other in range(1, slices):
-            result = result + to_reals(
-                load_chunks(shared, uint32(place + other * slice_threads), threads, share), sums[0]
-            )
+            words = load_chunks(shared, uint32(place + other * slice_threads), threads, share)
+            result = result + to_reals(words, sums[0])
         return result
 
-    return summed
+    return reduce_slices

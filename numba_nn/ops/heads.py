@@ -1,4 +1,4 @@
-"""The operands of attention as kernels see them."""
+"""The operands of attention, as the kernels see them."""
 
 from typing import NamedTuple
 
@@ -6,18 +6,18 @@ from numba_fem.runtime.lang.jit import Real, divide, int32, jitable
 from numba_nn.ops.matrix import Matrix
 
 
-class Heads(NamedTuple):
-    """Each matrix has the rows of all sequences, one after another, with the heads side by side in its columns."""
+class AttentionOperands(NamedTuple):
+    """Each matrix has the rows of all sequences, one after another, and the heads side by side in its columns."""
 
     q: Matrix
     k: Matrix
     v: Matrix
     out: Matrix
     heads: int
-    size: int  # of a head
-    queries: int  # of a sequence
-    keys: int
-    seen: int  # keys that a sequence's first query sees. Each later one sees one more, if there is one.
+    head_size: int
+    queries: int  # per sequence
+    keys: int  # per sequence
+    visible: int  # keys that the first query attends to. Each later query sees one more, up to `keys`.
     scale: Real
 
     @property
@@ -26,19 +26,20 @@ class Heads(NamedTuple):
 
 
 @jitable
-def tile_of(work: Heads, block: int, height: int) -> tuple[int, int, int]:
-    """The sequence, the head and the first query. Late queries have the most keys, so they come first."""
-    band, pair = divide(block, divide(work.q.rows, work.queries)[0] * work.heads)
-    sequence, head = divide(pair, work.heads)
-    return sequence, head, int32((divide(work.queries - 1, height)[0] - band) * height)
+def query_tile(operands: AttentionOperands, block: int, height: int) -> tuple[int, int, int]:
+    """Returns a block's sequence, head and first query. Late queries have the most keys, so they run first."""
+    band, pair = divide(block, divide(operands.q.rows, operands.queries)[0] * operands.heads)
+    sequence, head = divide(pair, operands.heads)
+    return sequence, head, int32((divide(operands.queries - 1, height)[0] - band) * height)
 
 
 @jitable
-def start_of(matrix: Matrix, work: Heads, sequence: int, head: int, rows: int) -> int:
-    """Of one head of one sequence, which has so many rows."""
-    return sequence * rows * matrix.stride + head * work.size
+def head_offset(matrix: Matrix, operands: AttentionOperands, sequence: int, head: int, rows: int) -> int:
+    """Returns where one head of one sequence starts, in a matrix with `rows` rows per sequence."""
+    return sequence * rows * matrix.stride + head * operands.head_size
 
 
 @jitable
-def keys_seen(work: Heads, query: int) -> int:
-    return int32(min(work.seen + query, work.keys))
+def visible_keys(operands: AttentionOperands, query: int) -> int:
+    """Returns how many keys the causal mask leaves to a query."""
+    return int32(min(operands.visible + query, operands.keys))

@@ -1,4 +1,4 @@
-"""Layer normalisation along the last axis."""
+"""Layer normalisation along the last axis: y = (x - mean) / sqrt(variance + eps) * weight + bias."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.scalars import number
 from numba_nn.ops import layer_norm_kernels, layer_norm_long_rows
-from numba_nn.ops.calls import Operation, Plan, Shape
+from numba_nn.ops.calls import CallPlan, Operation, Shape
 from numba_nn.ops.matrix import absent
 
 
@@ -42,11 +42,11 @@ def _result_shape(shapes: dict[str, Shape], eps: float) -> Shape:
     return shapes["x"]
 
 
-def _launch(plan: Plan, eps: float) -> Launch:
+def _launch(plan: CallPlan, eps: float) -> Launch:
     x = plan.operand("x")
     weight, bias = (plan.operand(name) if name in plan.shapes else absent(x) for name in ("weight", "bias"))
     launch = plan.device.pick(layer_norm_kernels.launch, layer_norm_long_rows.launch)
-    return launch(plan.device, x, layer_norm_kernels.norm_of(weight, bias, eps), plan.given("out"))
+    return launch(plan.device, x, layer_norm_kernels.layer_norm_weights(weight, bias, eps), plan.given("out"))
 
 
 _LAYER_NORM = Operation(_result_shape, _launch, in_place=("x",), optional=("weight", "bias"))

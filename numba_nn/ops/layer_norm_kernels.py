@@ -1,7 +1,7 @@
-"""The kernels of layer normalisation, which can first add a layer's result to their input.
+"""The kernels of layer normalisation, which can first add a residual to their input.
 
-Without that they are `careful`: they measure from a row's first entry, so that a large mean costs no digits, and
-shrink a row whose squares would overflow.
+Without a residual they are `careful`: they measure from a row's first entry, so that a large mean costs no digits, and
+they scale down a row whose squares would overflow.
 """
 
 import math
@@ -20,44 +20,50 @@ from numba_fem.runtime.lang.kernel import Blocks, ForEach
 from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
 from numba_fem.runtime.lang.reductions import larger, largest
 from numba_fem.runtime.lang.vec import reciprocal, total
-from numba_nn.ops.fragments import MOST_THREADS, Spread, piece_reader, piece_writer, trimming
+from numba_nn.ops.fragments import MAX_THREADS, FragmentLayout, fragment_reader, fragment_writer, make_trim
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.reductions import across_team, maximum, plus
-from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, rows_an_item, summing, teams_for
+from numba_nn.ops.reductions import group_reduce, maximum, plus
+from numba_nn.ops.rows import SHARED_BYTES, make_compensated_sum, make_row_locator, row_layout, rows_per_task
 
 
-class Norm(NamedTuple):
+class LayerNormWeights(NamedTuple):
+    """The parameters of y = (x - mean) / sqrt(variance + eps) * weight + bias."""
+
     weight: Matrix  # one row, which may be `absent`
     bias: Matrix
     eps: Real
 
 
-def norm_of(weight: Matrix, bias: Matrix, eps: float) -> Norm:
-    return Norm(weight, bias, computed_in(weight.values.dtype).type(eps))
+def layer_norm_weights(weight: Matrix, bias: Matrix, eps: float) -> LayerNormWeights:
+    return LayerNormWeights(weight=weight, bias=bias, eps=computed_in(weight.values.dtype).type(eps))
 
 
-def launch(device: Device, x: Matrix, norm: Norm, out: Matrix, addend: Matrix | None = None) -> Launch:
-    """With `addend`, which has the precision of `out`, the sum replaces x."""
-    args = x, out if addend is None else addend, norm, out
+def launch(device: Device, x: Matrix, norm: LayerNormWeights, out: Matrix, addend: Matrix | None = None) -> Launch:
+    """Binds out = layer_norm(x). With `addend`, which has the precision of `out`, x += addend comes first."""
     adds = addend is not None
-    return device.pick(_launch_on_cpu, _launch_on_gpu)(device, args, adds)
+    launch_on = device.pick(_launch_on_cpu, _launch_on_gpu)
+    return launch_on(device, x, out if addend is None else addend, norm, out, adds)
 
 
-def _launch_on_cpu(device: Device, args: tuple[Matrix, Matrix, Norm, Matrix], adds: bool) -> Launch:
-    share = rows_an_item(args[0].rows, args[0].columns)
-    return device.bind(_cpu_kernel(args[0].values.dtype, adds), -(-args[0].rows // share), share, *args)
+def _launch_on_cpu(
+    device: Device, x: Matrix, addend: Matrix, norm: LayerNormWeights, out: Matrix, adds: bool
+) -> Launch:
+    share = rows_per_task(x.rows, x.columns)
+    return device.bind(_cpu_kernel(x.values.dtype, adds), -(-x.rows // share), share, x, addend, norm, out)
 
 
-def _launch_on_gpu(device: Device, args: tuple[Matrix, Matrix, Norm, Matrix], adds: bool) -> Launch:
-    x, _, norm, out = args
-    dtypes = x.values.dtype, norm.weight.values.dtype, out.values.dtype
-    teams = teams_for(x.columns, bool(x.aligned and out.aligned), *dtypes)
-    return device.bind(_gpu_kernel(teams, *dtypes, adds), teams.blocks(x.rows), *args, shared_bytes=SHARED_BYTES)
+def _launch_on_gpu(
+    device: Device, x: Matrix, addend: Matrix, norm: LayerNormWeights, out: Matrix, adds: bool
+) -> Launch:
+    norm_dtype = norm.weight.values.dtype
+    layout = row_layout(x.columns, bool(x.aligned and out.aligned), x.values.dtype, norm_dtype, out.values.dtype)
+    kernel = _gpu_kernel(layout, x.values.dtype, norm_dtype, out.values.dtype, adds)
+    return device.bind(kernel, layout.blocks(x.rows), x, addend, norm, out, shared_bytes=SHARED_BYTES)
 
 
 @cache
-def scaling(real: np.dtype[Any]) -> tuple[Callable[[Real], Real], Callable[[Real, Real, Real], Real]]:
-    """Functions that give the factor that keeps squares finite, and 1 / sqrt(variance + eps) after that factor."""
+def make_rescaling(real: np.dtype[Any]) -> tuple[Callable[[Real], Real], Callable[[Real, Real, Real], Real]]:
+    """Builds two functions: the scale that keeps a row's squares finite, and 1 / sqrt(variance + eps) after it."""
     info = np.finfo(real)
     one = real.type(1)
     huge = real.type(2.0 ** (info.maxexp // 2 - 18))
@@ -65,8 +71,8 @@ def scaling(real: np.dtype[Any]) -> tuple[Callable[[Real], Real], Callable[[Real
     tiny = info.tiny
 
     @jitable
-    def scale_for(peak: Real) -> Real:
-        return small if peak > huge else one
+    def scale_for(magnitude: Real) -> Real:
+        return small if magnitude > huge else one
 
     @jitable
     def inverse_deviation(variance: Real, eps: Real, scale: Real) -> Real:
@@ -87,25 +93,25 @@ def _squared_deviation(index: int, args: tuple[Array, Real, Real, Real]) -> Real
     return deviation * deviation
 
 
-_sum_of_deviations = summing(_deviation)
-_sum_of_squares = summing(_squared_deviation)
+_sum_of_deviations = make_compensated_sum(_deviation)
+_sum_of_squares = make_compensated_sum(_squared_deviation)
 
 
 @cache
 def _cpu_kernel(dtype: np.dtype[Any], adds: bool) -> ForEach:
-    scale_for, inverse_deviation = scaling(dtype)
+    scale_for, inverse_deviation = make_rescaling(dtype)
     real = dtype.type
     zero = dtype.type(0)
 
-    def normalise_rows(item: int, share: int, x: Matrix, addend: Matrix, norm: Norm, out: Matrix) -> None:
+    def normalise_rows(item: int, share: int, x: Matrix, addend: Matrix, norm: LayerNormWeights, out: Matrix) -> None:
         for row in range(item * share, min((item + 1) * share, x.rows)):
             values = tail(x.values, row * x.stride)
-            peak = zero
+            magnitude = zero
             for index in range(x.columns * adds):
                 store_real(values, index, load_real(values, index) + load_real(addend.values, row * x.columns + index))
             for index in range(x.columns):
-                peak = larger(peak, abs(load_real(values, index)))
-            scale = scale_for(peak)
+                magnitude = larger(magnitude, abs(load_real(values, index)))
+            scale = scale_for(magnitude)
             origin = load_real(values, 0) * scale
             mean = real(_sum_of_deviations(x.columns, (values, scale, origin, zero)) / x.columns)
             centred = values, scale, origin, mean
@@ -120,70 +126,80 @@ def _cpu_kernel(dtype: np.dtype[Any], adds: bool) -> ForEach:
 
 
 @cache
-def measuring(spread: Spread, dtype: np.dtype[Any], careful: bool) -> Callable[..., tuple[Real, Real, Real, Real]]:
-    """A function that gives a row's figures for `standardised`. It uses the first three slots of shared memory."""
+def make_row_statistics(
+    layout: FragmentLayout, dtype: np.dtype[Any], careful: bool
+) -> Callable[..., tuple[Real, Real, Real, Real]]:
+    """Builds the function that returns a row's (scale, origin, mean, 1 / deviation) for `standardised`.
+
+    It uses the first three slots of shared memory.
+    """
     real = computed_in(dtype).type
-    trim = trimming(spread)
-    scale_for, inverse_deviation = scaling(computed_in(dtype))
+    trim = make_trim(layout)
+    scale_for, inverse_deviation = make_rescaling(computed_in(dtype))
     zero = real(0)
     one = real(1)
-    highest = across_team(maximum, spread.threads)
-    summed = across_team(plus, spread.threads)
+    reduce_max = group_reduce(maximum, layout.threads)
+    reduce_sum = group_reduce(plus, layout.threads)
     may_overflow = careful and dtype != np.float16
 
     @jitable
-    def measure(piece: Vec, x: Matrix, row: int, place: int, eps: Real, shared: Array) -> tuple[Real, Real, Real, Real]:
+    def measure(
+        fragment: Vec, x: Matrix, row: int, place: int, eps: Real, shared: Array
+    ) -> tuple[Real, Real, Real, Real]:
         origin = load_real(x.values, min(row, x.rows - 1) * x.stride) if careful else zero
         scale = one
         if may_overflow:
-            scale = scale_for(highest(larger(largest(piece), largest(zero - piece)), zero, shared, 2))
+            scale = scale_for(reduce_max(larger(largest(fragment), largest(zero - fragment)), zero, shared, 2))
         origin = origin * scale
         share = reciprocal(real(int32(x.columns)))
-        mean = summed(total(trim(piece * scale - origin, x.columns, place, zero)), zero, shared, 0) * share
-        deviations = trim(piece * scale - origin - mean, x.columns, place, zero)
-        variance = summed(total(deviations * deviations), zero, shared, 1) * share
+        mean = reduce_sum(total(trim(fragment * scale - origin, x.columns, place, zero)), zero, shared, 0) * share
+        deviations = trim(fragment * scale - origin - mean, x.columns, place, zero)
+        variance = reduce_sum(total(deviations * deviations), zero, shared, 1) * share
         return scale, origin, mean, inverse_deviation(variance, eps, scale)
 
     return measure
 
 
 @jitable
-def standardised(piece: Vec, figures: tuple[Real, Real, Real, Real]) -> Vec:
-    scale, origin, mean, factor = figures
-    return (piece * scale - origin - mean) * factor
+def standardised(fragment: Vec, statistics: tuple[Real, Real, Real, Real]) -> Vec:
+    """Returns (x - mean) / sqrt(variance + eps)."""
+    scale, origin, mean, factor = statistics
+    return (fragment * scale - origin - mean) * factor
 
 
 @cache
 def _gpu_kernel(
-    teams: Teams, dtype: np.dtype[Any], of_norm: np.dtype[Any], of_out: np.dtype[Any], adds: bool
+    layout: FragmentLayout, dtype: np.dtype[Any], norm_dtype: np.dtype[Any], out_dtype: np.dtype[Any], adds: bool
 ) -> Blocks:
-    spread = teams.spread
     real = computed_in(dtype)
-    locate = locating(teams)
-    read, read_norm, read_addend = (piece_reader(spread, kind) for kind in (dtype, of_norm, of_out))
-    write_back = piece_writer(spread, dtype)
-    write = piece_writer(spread, of_out)
-    measure = measuring(spread, dtype, not adds)
+    locate = make_row_locator(layout)
+    read = fragment_reader(layout, dtype)
+    read_norm = fragment_reader(layout, norm_dtype)
+    read_addend = fragment_reader(layout, out_dtype)
+    write_back = fragment_writer(layout, dtype)
+    write = fragment_writer(layout, out_dtype)
+    measure = make_row_statistics(layout, dtype, not adds)
 
     @cuda.jit
-    def normalise_row(x: Matrix, addend: Matrix, norm: Norm, out: Matrix) -> None:
-        """A thread keeps its piece of a row in registers, so memory is read once. The weight zeroes any padding."""
+    def normalise_row(x: Matrix, addend: Matrix, norm: LayerNormWeights, out: Matrix) -> None:
+        """A thread keeps its fragment of a row in registers, so x is read once. The weight zeroes any padding."""
         shared = cuda.shared.array(0, real)
         row, place = locate()
         await_earlier()
-        piece = read(x, row, place)
+        fragment = read(x, row, place)
         if adds:
-            piece = piece + read_addend(addend, row, place)
-        figures = measure(piece, x, row, place, norm.eps, shared)
+            fragment = fragment + read_addend(addend, row, place)
+        statistics = measure(fragment, x, row, place, norm.eps, shared)
         if adds:
-            write_back(x, row, place, piece)
+            write_back(x, row, place, fragment)
         if row < x.rows:
-            result = standardised(piece, figures)
+            result = standardised(fragment, statistics)
             if norm.weight.columns:
                 result = result * read_norm(norm.weight, 0, place)
             write(out, row, place, result + read_norm(norm.bias, 0, place))
 
-    # Left alone, a large block takes so many registers that no other can load while it sums.
-    return Blocks(
-        normalise_row, (teams.threads, MOST_THREADS // teams.threads) if teams.threads >= 256 else (teams.threads,)
-    )
+    threads = layout.block_threads
+    if threads < 256:
+        return Blocks(normalise_row, (threads,))
+    # Without this bound, a large block takes so many registers that no other block can load while it reduces.
+    return Blocks(normalise_row, (threads, MAX_THREADS // threads))

@@ -1,4 +1,4 @@
-"""A dense layer: activation(x W^T + b)."""
+"""The linear layer: y = activation(x W^T + b)."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
 from numba_nn.ops import gemm, gemv, linear_cpu
 from numba_nn.ops.activations import activation_name
-from numba_nn.ops.calls import Operation, Plan, Shape
+from numba_nn.ops.calls import CallPlan, Operation, Shape
 from numba_nn.ops.matrix import Matrix, absent
 
 
@@ -49,28 +49,32 @@ def result_shape(shapes: dict[str, Shape], weight: str, *_: object) -> Shape:
     return *shapes["x"][:-1], shape[0]
 
 
-def planned_layer(plan: Plan, weight: str, activation: str, tf32: bool) -> Launch:
+def plan_linear(plan: CallPlan, weight: str, activation: str, tf32: bool) -> Launch:
+    """Binds the layer for a public call. `weight` is the name of the argument that holds W."""
     out = plan.given("out")
-    aligning = needs_alignment(plan.device, out.rows, out.columns, plan.dtype)
-    x = plan.operand("x", aligning[0])
-    weights = plan.operand(weight, aligning[1])
+    align_x, align_weights = needs_alignment(plan.device, out.rows, out.columns, plan.dtype)
+    x = plan.operand("x", align_x)
+    weights = plan.operand(weight, align_weights)
     bias = plan.operand("bias") if "bias" in plan.shapes else absent(weights)
-    return layer_launch(plan.device, x, weights, bias, out, activation, tf32)
+    return linear_launch(plan.device, x, weights, bias, out, activation, tf32)
 
 
-_LINEAR = Operation(result_shape, planned_layer, optional=("bias",))
+_LINEAR = Operation(result_shape, plan_linear, optional=("bias",))
 
 
 def needs_alignment(device: Device, rows: int, columns: int, dtype: np.dtype[Any]) -> tuple[bool, bool]:
-    """Whether x must be aligned, and whether the weights must, for a result of this size."""
+    """Tells whether x must be aligned, and whether W must, for a result of this shape."""
     is_tiled = device.pick(False, not gemv.is_best(rows, columns))
     return is_tiled and not gemm.takes_unaligned_x(device, dtype, rows * columns), is_tiled
 
 
-def layer_launch(
+def linear_launch(
     device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool
 ) -> Launch:
-    """The matrices have one precision, except that `out` may be float32 for float16. `bias` has one row."""
+    """Binds the layer. The matrices share a precision, except that `out` may be float32 for float16 inputs.
+
+    `bias` has one row.
+    """
     return device.pick(linear_cpu.launch, _launch_on_gpu)(device, x, weight, bias, out, activation, tf32)
 
 

@@ -1,4 +1,4 @@
-"""activation(x W^T + b) on the CPU: BLAS for many rows of x, and our own loop for a few."""
+"""The linear layer on the CPU: BLAS for many rows of x, and a SIMD GEMV for a few."""
 
 from collections.abc import Callable
 from functools import cache
@@ -21,59 +21,65 @@ _COLUMNS_AT_ONCE = 4
 
 
 def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:
-    find_x, find_weights, find_biases, find_out = (matrix.on_host() for matrix in (x, weight, bias, out))
+    view_x = x.on_host()
+    view_weights = weight.on_host()
+    view_biases = bias.on_host()
+    view_out = out.on_host()
     dtype = weight.values.dtype
     is_small = x.rows <= FEW_ROWS and weight.rows * weight.columns <= MANY_WEIGHTS
-    multiply = _few_products(dtype) if is_small else _blas_product
-    finish = _finishing(dtype, activation)
+    multiply = _make_gemv(dtype) if is_small else _blas_gemm
+    epilogue = _make_epilogue(dtype, activation)
 
     def run(late: tuple[Array, ...] = ()) -> None:
-        result = find_out(late)
-        multiply(find_x(late), find_weights(late), result)
+        result = view_out(late)
+        multiply(view_x(late), view_weights(late), result)
         if bias.columns or activation != "identity":
-            finish(find_biases(late)[0], result)
+            epilogue(view_biases(late)[0], result)
 
     return run
 
 
-def _blas_product(x: Array, weights: Array, out: Array) -> None:
-    with np.errstate(all="ignore"):  # as on a GPU, infinity and NaN pass without a word
+def _blas_gemm(x: Array, weights: Array, out: Array) -> None:
+    with np.errstate(all="ignore"):  # as on a GPU, infinity and NaN raise no warning
         np.matmul(x, weights.T, out=out)
 
 
 @cache
-def _few_products(dtype: np.dtype[Any]) -> Callable[[Array, Array, Array], None]:
+def _make_gemv(dtype: np.dtype[Any]) -> Callable[[Array, Array, Array], None]:
     lanes = lane_count(dtype)
 
     @jitable
-    def piece(column: int, args: tuple[Array, int, int]) -> Vec:
+    def load_weights(column: int, args: tuple[Array, int, int]) -> Vec:
         weights, start, count = args
         return load_run(weights, min(column, len(weights) - 1) * weights.shape[1] + start, count, 1, lanes)
 
-    pieces = unrolled_map(piece, _COLUMNS_AT_ONCE)
+    load_columns = unrolled_map(load_weights, _COLUMNS_AT_ONCE)
 
-    def few_products(x: Array, weights: Array, out: Array) -> None:
+    def gemv(x: Array, weights: Array, out: Array) -> None:
         columns, depth = weights.shape
         whole = depth - depth % lanes
         for first in range(0, columns, _COLUMNS_AT_ONCE):
             for row in range(len(x)):
                 inputs = tail(x, row * depth)
-                sums = (
-                    pieces(first, (weights, whole, depth - whole)) * load_run(inputs, whole, depth - whole, 1, lanes)[0]
-                )
+                rest = depth - whole
+                sums = load_columns(first, (weights, whole, rest)) * load_run(inputs, whole, rest, 1, lanes)[0]
                 for start in range(0, whole, lanes):
-                    sums = sums + pieces(first, (weights, start, lanes)) * load_run(inputs, start, lanes, 1, lanes)[0]
+                    sums = (
+                        sums
+                        + load_columns(first, (weights, start, lanes)) * load_run(inputs, start, lanes, 1, lanes)[0]
+                    )
                 for offset in range(min(_COLUMNS_AT_ONCE, columns - first)):
                     out[row, first + offset] = lanes_total(sums[offset])
 
-    return on_this_thread(few_products)
+    return on_this_thread(gemv)
 
 
 @cache
-def _finishing(dtype: np.dtype[Any], activation: str) -> Callable[[Array, Array], None]:
+def _make_epilogue(dtype: np.dtype[Any], activation: str) -> Callable[[Array, Array], None]:
+    """Builds the epilogue, out = activation(out + b)."""
     function = activation_of(activation, dtype).value
 
-    def finish(biases: Array, out: Array) -> None:
+    def epilogue(biases: Array, out: Array) -> None:
         if len(biases):
             for row in range(len(out)):
                 for column in range(len(biases)):
@@ -83,4 +89,4 @@ def _finishing(dtype: np.dtype[Any], activation: str) -> Callable[[Array, Array]
             for index in range(out.size):
                 entries[index] = function(entries[index])
 
-    return on_this_thread(finish)
+    return on_this_thread(epilogue)

@@ -1,7 +1,12 @@
-"""Attention on a GPU, a tile of keys at a time, with a running maximum.
+"""The online softmax of FlashAttention, which takes the keys a tile at a time.
 
-A thread's state for its queries is (peaks, totals, sums): the largest score so far, the sum of the weights
-exp(scale (score - peak)), and its share of the sum of the weights times the values.
+For each query a thread keeps the state (m, l, o): the running maximum of the scores, the denominator, and its share of
+the numerator. A tile with scores s and values V updates it, and the result is o / l:
+
+    m' = max(m, max(s))
+    p = exp(scale (s - m'))
+    l' = l exp(scale (m - m')) + sum(p)
+    o' = o exp(scale (m - m')) + p V
 """
 
 import math
@@ -18,27 +23,27 @@ from numba_fem.runtime.lang.small_matrices import add_dots, transposed
 from numba_fem.runtime.lang.unrolling import each, unrolled_map
 from numba_fem.runtime.lang.vec import filled, part, tiled, unit, vec
 from numba_nn.ops.elementary import exponentials
-from numba_nn.ops.fragments import Spread, power_of_two_from
-from numba_nn.ops.reductions import across_lanes, maximum, plus
+from numba_nn.ops.fragments import FragmentLayout, next_power_of_two
+from numba_nn.ops.reductions import maximum, plus, warp_reduce
 from numba_nn.ops.warps import LANES
 
-State = tuple[Vec, Vec, Vec]
+SoftmaxState = tuple[Vec, Vec, Vec]
 
 _RUN = 8
 
 
 @cache
-def weighing(real: np.dtype[Any], width: int) -> Callable[[Vec, Real], Vec]:
-    """A function of (differences, scale) that gives exp(scale differences)."""
+def make_scaled_exp(real: np.dtype[Any], width: int) -> Callable[[Vec, Real], Vec]:
+    """Builds the function (differences, scale) -> exp(scale differences)."""
     is_single = real == np.float32
     power = each(_power_of_two if is_single else exponentials(real)[0], width)
     base = real.type(1 / math.log(2) if is_single else 1)
 
     @jitable
-    def weigh(differences: Vec, scale: Real) -> Vec:
+    def scaled_exp(differences: Vec, scale: Real) -> Vec:
         return power(differences * (scale * base))
 
-    return weigh
+    return scaled_exp
 
 
 @jitable
@@ -47,80 +52,88 @@ def _power_of_two(exponent: Real) -> Real:
 
 
 @cache
-def starting(real: np.dtype[Any], height: int, width: int) -> Callable[[], State]:
-    """The peak starts finite, so that a score of -inf has weight 0 even if it comes first."""
+def make_initial_state(real: np.dtype[Any], height: int, width: int) -> Callable[[], SoftmaxState]:
+    """Builds the initial state. m starts finite, so that a score of -inf has weight 0 even if it comes first."""
     zero = real.type(0)
     lowest = np.finfo(real).min
     count = height * width
 
     @jitable
-    def start() -> State:
+    def initial_state() -> SoftmaxState:
         return filled(unit(zero, height, -1), lowest), unit(zero, height, -1), unit(zero, count, -1)
 
-    return start
+    return initial_state
 
 
 @cache
-def hiding(height: int, tile: int) -> Callable[[Vec, Vec], Vec]:
-    """A function of (scores, how many of each query's are seen) that makes the others -inf."""
+def make_causal_mask(height: int, tile: int) -> Callable[[Vec, Vec], Vec]:
+    """Builds mask(scores, counts), which keeps the first `counts` scores of each query and makes the others -inf."""
 
     @jitable
-    def hide_row(row: int, args: tuple[Vec, Vec]) -> Vec:
-        return leading(part(args[0], row, tile), args[1][row], -math.inf)
+    def mask_row(row: int, args: tuple[Vec, Vec]) -> Vec:
+        scores, counts = args
+        return leading(part(scores, row, tile), counts[row], -math.inf)
 
-    hide_rows = unrolled_map(hide_row, height)
-    return jitable(lambda scores, counts: hide_rows(0, (scores, counts)))
+    mask_rows = unrolled_map(mask_row, height)
+    return jitable(lambda scores, counts: mask_rows(0, (scores, counts)))
 
 
 @cache
-def advancing(real: np.dtype[Any], height: int, tile: int, width: int, lanes: int) -> Callable[..., tuple[State, Vec]]:
-    """A function of (state, scores, scale) that gives the state, but for this tile's values, and the tile's weights.
+def make_softmax_update(
+    real: np.dtype[Any], height: int, tile: int, width: int, lanes: int
+) -> Callable[..., tuple[SoftmaxState, Vec]]:
+    """Builds update(state, scores, scale), which returns the new state, still without p V, and p.
 
-    So many neighbouring `lanes` have different keys of the same queries. They agree on the peaks.
+    `lanes` neighbouring lanes hold different keys of the same queries, and agree on m.
     """
-    weigh_all = weighing(real, height * tile)
-    weigh_rows = weighing(real, height)
-    among_lanes = across_lanes(maximum, lanes)
+    exp_of_tile = make_scaled_exp(real, height * tile)
+    exp_of_rows = make_scaled_exp(real, height)
+    reduce_max = warp_reduce(maximum, lanes)
 
     @jitable
-    def peak_of(row: int, args: tuple[Vec, Vec]) -> Vec:
-        return vec(among_lanes(larger(args[0][row], largest(part(args[1], row, tile)))))
+    def row_maximum(row: int, args: tuple[Vec, Vec]) -> Vec:
+        old_maxima, scores = args
+        return vec(reduce_max(larger(old_maxima[row], largest(part(scores, row, tile)))))
 
-    peaks_of = unrolled_map(peak_of, height)
+    row_maxima = unrolled_map(row_maximum, height)
 
     @jitable
-    def advance(state: State, scores: Vec, scale: Real) -> tuple[State, Vec]:
-        before, totals, sums = state
-        peaks = peaks_of(0, (before, scores))
-        weights = weigh_all(scores - transposed(tiled(peaks, tile), height), scale)
-        kept = weigh_rows(before - peaks, scale)
-        totals = add_dots(totals * kept, weights, filled(part(weights, 0, tile), 1))
-        return (peaks, totals, sums * transposed(tiled(kept, width), height)), weights
+    def update(state: SoftmaxState, scores: Vec, scale: Real) -> tuple[SoftmaxState, Vec]:
+        old_maxima, denominators, sums = state
+        maxima = row_maxima(0, (old_maxima, scores))
+        weights = exp_of_tile(scores - transposed(tiled(maxima, tile), height), scale)
+        correction = exp_of_rows(old_maxima - maxima, scale)
+        denominators = add_dots(denominators * correction, weights, filled(part(weights, 0, tile), 1))
+        return (maxima, denominators, sums * transposed(tiled(correction, width), height)), weights
 
-    return advance
+    return update
 
 
-def spread_of_head(size: int) -> Spread:
-    """Without tensor cores, a few lanes share the entries of a head."""
-    runs = power_of_two_from(-(-size // _RUN))
-    return Spread(_RUN, max(runs // LANES, 1), min(runs, LANES))
+def head_layout(size: int) -> FragmentLayout:
+    """Returns how a few lanes share the entries of a head, where there are no tensor cores."""
+    runs = next_power_of_two(-(-size // _RUN))
+    return FragmentLayout(run=_RUN, runs=max(runs // LANES, 1), threads=min(runs, LANES))
 
 
 @cache
-def absorbing(spread: Spread, dtype: np.dtype[Any], height: int, tile: int) -> Callable[..., State]:
-    """A function that takes pieces of `tile` keys and values into the state of lanes that share a head."""
+def make_attention_tile(
+    layout: FragmentLayout, dtype: np.dtype[Any], height: int, tile: int
+) -> Callable[..., SoftmaxState]:
+    """Builds the whole update for `tile` keys and values, by lanes that share a head: scores, mask, softmax and p V."""
     real = computed_in(dtype)
-    items = spread.items
-    hide = hiding(height, tile)
-    advance = advancing(real, height, tile, spread.items, 1)
-    summed = each(across_lanes(plus, spread.threads), height * tile)
+    items = layout.items
+    mask = make_causal_mask(height, tile)
+    update = make_softmax_update(real, height, tile, layout.items, 1)
+    reduce_sum = each(warp_reduce(plus, layout.threads), height * tile)
     zero = real.type(0)
     count = height * tile
 
     @jitable
-    def absorb(state: State, queries: Vec, keys: Vec, values: Vec, seen: Vec, scale: Real) -> State:
-        scores = hide(summed(add_dots(unit(zero, count, -1), queries, keys)), seen)
-        (peaks, totals, sums), weights = advance(state, scores, scale)
-        return peaks, totals, add_dots(sums, weights, transposed(values, items))
+    def attend_tile(
+        state: SoftmaxState, queries: Vec, keys: Vec, values: Vec, visible: Vec, scale: Real
+    ) -> SoftmaxState:
+        scores = mask(reduce_sum(add_dots(unit(zero, count, -1), queries, keys)), visible)
+        (maxima, denominators, sums), weights = update(state, scores, scale)
+        return maxima, denominators, add_dots(sums, weights, transposed(values, items))
 
-    return absorb
+    return attend_tile

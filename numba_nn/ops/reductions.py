@@ -1,4 +1,4 @@
-"""Sums and maxima over the threads of a GPU that share a row: a few lanes of a warp, or a whole block."""
+"""Warp and block reductions, for the GPU threads that share a row."""
 
 from collections.abc import Callable
 from functools import cache
@@ -14,8 +14,8 @@ from numba_nn.ops.warps import LANES
 
 Combine = Callable[[Real, Real], Real]
 
-_EVERY_LANE = 0xFFFFFFFF
-_FEW_WARPS = 4  # a thread reads this many results sooner than a warp combines them
+_FULL_MASK = 0xFFFFFFFF
+_FEW_WARPS = 4  # up to this many, reading each warp's result is faster than another round of shuffles
 
 
 @jitable
@@ -29,31 +29,33 @@ def maximum(a: Real, b: Real) -> Real:
 
 
 @cache
-def across_lanes(combine: Combine, lanes: int, step: int = 1) -> Callable[[Real], Real]:
-    """A function that combines the values of so many lanes, `step` apart. The whole warp must call it."""
+def warp_reduce(combine: Combine, lanes: int, step: int = 1) -> Callable[[Real], Real]:
+    """Builds a butterfly all-reduce over `lanes` lanes, `step` apart. The whole warp must call it."""
     rounds = lanes.bit_length() - 1
 
     @jitable
-    def combined(value: Real) -> Real:
+    def reduce(value: Real) -> Real:
         for bit in range(rounds):
-            value = combine(value, cuda.shfl_xor_sync(_EVERY_LANE, value, step << bit))
+            value = combine(value, cuda.shfl_xor_sync(_FULL_MASK, value, step << bit))
         return value
 
-    return combined
+    return reduce
 
 
 @cache
-def across_team(combine: Combine, threads: int, shares_block: bool = False) -> Callable[[Real, Real, Array, int], Real]:
-    """A function of (value, one that changes nothing, shared memory, slot) that gives all threads their result.
+def group_reduce(
+    combine: Combine, threads: int, shares_block: bool = False
+) -> Callable[[Real, Real, Array, int], Real]:
+    """Builds reduce(value, identity, shared, slot), an all-reduce over a group of `threads` threads.
 
-    A team of more than a warp is a block, unless it `shares_block` with others. They use that `slot` of 32 reals, which
-    is free again after a barrier.
+    A group larger than a warp is a whole block, unless it `shares_block` with others. It uses that `slot` of 32 reals
+    in shared memory, which is free again after a barrier.
     """
-    in_warp = across_lanes(combine, min(threads, LANES))
+    in_warp = warp_reduce(combine, min(threads, LANES))
     warps = threads // LANES
 
     @jitable
-    def combined(value: Real, neutral: Real, shared: Array, slot: int) -> Real:
+    def reduce(value: Real, identity: Real, shared: Array, slot: int) -> Real:
         value = in_warp(value)
         if warps <= 1:
             return value
@@ -65,37 +67,37 @@ def across_team(combine: Combine, threads: int, shares_block: bool = False) -> C
         if shares_block:
             first += cuda.threadIdx.x >> 5 & -warps
         if warps > _FEW_WARPS:
-            return in_warp(load(shared, uint32(first + lane), 1)[0] if lane < warps else neutral)
+            return in_warp(load(shared, uint32(first + lane), 1)[0] if lane < warps else identity)
         value = load(shared, uint32(first), 1)[0]
         for warp in range(1, warps):
             value = combine(value, load(shared, uint32(first + warp), 1)[0])
         return value
 
-    return combined
+    return reduce
 
 
 @cache
-def dealt_totals(count: int, lanes: int = LANES) -> Callable[[Vec, int], Real]:
-    """A function of (sums, lane) that gives a lane the warp's total of entry lane * count / 32.
+def warp_reduce_scatter(count: int, lanes: int = LANES) -> Callable[[Vec, int], Real]:
+    """Builds a reduce-scatter of (sums, lane), which gives a lane the warp's total of entry lane * count / 32.
 
-    At each round a lane gives half of its sums away, so this takes `count` shuffles and not five times as many.
+    In each round a lane gives half of its sums away, so this takes `count` shuffles and not five times as many.
     """
     half = count // 2
     partner = lanes // 2
     if count == 1:
-        among_rest = across_lanes(plus, lanes)
+        among_rest = warp_reduce(plus, lanes)
         return jitable(lambda sums, lane: among_rest(sums[0]))
 
     @jitable
-    def partners(value: Real) -> Real:
-        return cuda.shfl_xor_sync(_EVERY_LANE, value, partner)
+    def from_partner(value: Real) -> Real:
+        return cuda.shfl_xor_sync(_FULL_MASK, value, partner)
 
-    exchanged = each(partners, half)
-    dealt_further = dealt_totals(half, partner)
+    exchanged = each(from_partner, half)
+    next_round = warp_reduce_scatter(half, partner)
 
     @jitable
-    def dealt(sums: Vec, lane: int) -> Any:
+    def reduce_scatter(sums: Vec, lane: int) -> Any:
         kept = int32(lane & partner != 0)
-        return dealt_further(part(sums, kept, half) + exchanged(part(sums, int32(1 - kept), half)), lane)
+        return next_round(part(sums, kept, half) + exchanged(part(sums, int32(1 - kept), half)), lane)
 
-    return dealt
+    return reduce_scatter

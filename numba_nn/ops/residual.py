@@ -1,4 +1,4 @@
-"""The sum of two arrays, as in a skip connection."""
+"""The residual connection: x + y."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from numba_fem.runtime.device.base import Launch
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
 from numba_nn.ops import elementwise
-from numba_nn.ops.calls import Operation, Plan, Shape
+from numba_nn.ops.calls import CallPlan, Operation, Shape
 
 
 def residual(x: Any, y: Any, *, out: Any = None, dtype: DTypeLike | None = None, device: DeviceLike = None) -> Any:
@@ -26,7 +26,7 @@ def _result_shape(shapes: dict[str, Shape]) -> Shape:
     return shapes["x"]
 
 
-def _launch(plan: Plan) -> Launch:
+def _launch(plan: CallPlan) -> Launch:
     return elementwise.launch(plan.device, plan.flat("x"), plan.flat("y"), plan.flat("out"), "identity")
 
 

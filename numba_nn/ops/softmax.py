@@ -1,4 +1,4 @@
-"""Softmax along the last axis."""
+"""Softmax along the last axis: p_i = exp(x_i - max x) / sum_j exp(x_j - max x)."""
 
 from collections.abc import Callable
 from functools import cache
@@ -16,10 +16,10 @@ from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.reductions import larger
 from numba_nn.ops import softmax_gpu
-from numba_nn.ops.calls import Operation, Plan, Shape
+from numba_nn.ops.calls import CallPlan, Operation, Shape
 from numba_nn.ops.elementary import quick_exponential
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.rows import rows_an_item, start_of_column, summing
+from numba_nn.ops.rows import make_compensated_sum, rows_per_task, start_of_column
 
 
 def softmax(
@@ -32,22 +32,21 @@ def softmax(
     >>> softmax([[0, 0], [5, -np.inf]], transpose=True).tolist()
     [[0.5, 1.0], [0.5, 0.0]]
     """
-    return (_TRANSPOSED if transpose else _SOFTMAX)({"x": x}, out, dtype, device, bool(transpose))
+    operation = _TRANSPOSED if transpose else _SOFTMAX
+    return operation({"x": x}, out, dtype, device, bool(transpose))
 
 
 def _result_shape(shapes: dict[str, Shape], transpose: bool) -> Shape:
     shape = shapes["x"]
-    if len(shape) <= transpose:
-        raise InputError(
-            f"x must have at least {'two axes to transpose' if transpose else 'one axis'}, but its shape is {shape}"
-        )
+    if len(shape) < (2 if transpose else 1):
+        needed = "two axes to transpose" if transpose else "one axis"
+        raise InputError(f"x must have at least {needed}, but its shape is {shape}")
     return (*shape[:-2], shape[-1], shape[-2]) if transpose else shape
 
 
-def _launch(plan: Plan, transpose: bool) -> Launch:
-    return plan.device.pick(_launch_on_cpu, softmax_gpu.launch)(
-        plan.device, plan.operand("x"), plan.given("out"), transpose
-    )
+def _launch(plan: CallPlan, transpose: bool) -> Launch:
+    launch = plan.device.pick(_launch_on_cpu, softmax_gpu.launch)
+    return launch(plan.device, plan.operand("x"), plan.given("out"), transpose)
 
 
 _SOFTMAX = Operation(_result_shape, _launch, in_place=("x",))
@@ -55,40 +54,40 @@ _TRANSPOSED = Operation(_result_shape, _launch)
 
 
 def _launch_on_cpu(device: Device, x: Matrix, out: Matrix, transpose: bool) -> Launch:
-    share = rows_an_item(x.rows, x.columns)
+    share = rows_per_task(x.rows, x.columns)
     return device.bind(_cpu_kernel(x.values.dtype, transpose), -(-x.rows // share), share, x, out)
 
 
 @cache
-def exponentiating(dtype: np.dtype[Any]) -> Callable[[Array, int, Real, Array, int], Real]:
-    """On the CPU: a function of (row, count, scale, out, step) that stores exp(scale (row - peak)).
+def make_row_exp(dtype: np.dtype[Any]) -> Callable[[Array, int, Real, Array, int], Real]:
+    """Builds the CPU's function of (row, count, scale, out, step) that stores exp(scale (row - max row)).
 
-    It gives their sum, in float64.
+    That function returns the sum, in float64.
     """
     exp = quick_exponential(dtype)
 
     @jitable
     def store_weight(index: int, args: tuple[Array, Real, Real, Array, int]) -> Real:
-        row, peak, scale, out, step = args
-        weight = exp((load_real(row, index) - peak) * scale)
+        row, row_max, scale, out, step = args
+        weight = exp((load_real(row, index) - row_max) * scale)
         store_real(out, index * step, weight)
         return weight
 
-    store_weights = summing(store_weight)
+    store_weights = make_compensated_sum(store_weight)
 
     @jitable
     def exponentiate(row: Array, count: int, scale: Real, out: Array, step: int) -> Real:
-        peak = load_real(row, 0)
+        row_max = load_real(row, 0)
         for index in range(count):
-            peak = larger(peak, load_real(row, index))
-        return store_weights(count, (row, peak, scale, out, step))
+            row_max = larger(row_max, load_real(row, index))
+        return store_weights(count, (row, row_max, scale, out, step))
 
     return exponentiate
 
 
 @cache
 def _cpu_kernel(dtype: np.dtype[Any], transpose: bool) -> ForEach:
-    exponentiate = exponentiating(dtype)
+    exponentiate = make_row_exp(dtype)
     real = dtype.type
 
     def softmax_rows(item: int, share: int, x: Matrix, out: Matrix) -> None:

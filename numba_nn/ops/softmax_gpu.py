@@ -1,4 +1,4 @@
-"""Softmax on a GPU. A row waits for its sum in registers or, if it is long, in shared memory."""
+"""Softmax on a GPU. Until its sum is known, a row stays in registers or, if it is long, in shared memory."""
 
 import math
 from collections.abc import Callable
@@ -18,96 +18,102 @@ from numba_fem.runtime.lang.unrolling import each, unrolled_fold
 from numba_fem.runtime.lang.vec import part, total
 from numba_nn.ops import long_rows
 from numba_nn.ops.elementary import quick_exponential
-from numba_nn.ops.fragments import MOST_THREADS, Spread, piece_reader, piece_writer, trimming
-from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.reductions import across_team, maximum, plus
-from numba_nn.ops.rows import SHARED_BYTES, Teams, locating, start_of_column, teams_for
+from numba_nn.ops.fragments import MAX_THREADS, FragmentLayout, fragment_reader, fragment_writer, make_trim
+from numba_nn.ops.matrix import Matrix, as_row
+from numba_nn.ops.reductions import group_reduce, maximum, plus
+from numba_nn.ops.rows import SHARED_BYTES, make_row_locator, row_layout, start_of_column
 
-_BYTES_TOGETHER = 64  # of a transposed result, which neighbouring threads write
+_COALESCED_BYTES = 64  # of a transposed result, which neighbouring threads write
 
 
 def launch(device: Device, x: Matrix, out: Matrix, transpose: bool) -> Launch:
     dtype = x.values.dtype
-    teams = teams_for(x.columns, bool(x.aligned and (out.aligned or transpose)), dtype)
-    if teams.threads < MOST_THREADS and transpose:
-        spread = teams.spread
-        size = computed_in(dtype).itemsize
-        rows = max(min(_BYTES_TOGETHER // dtype.itemsize, MOST_THREADS // 2 // spread.threads), teams.rows)
-        while (room := SHARED_BYTES + rows * _pitch(spread) * size) > device.shared_bytes and rows > 1:
+    layout = row_layout(x.columns, bool(x.aligned and (out.aligned or transpose)), dtype)
+    fits_registers = layout.block_threads < MAX_THREADS
+    if fits_registers and transpose:
+        row_bytes = _pitch(layout) * computed_in(dtype).itemsize
+        rows = max(min(_COALESCED_BYTES // dtype.itemsize, MAX_THREADS // 2 // layout.threads), layout.block_rows)
+        while SHARED_BYTES + rows * row_bytes > device.shared_bytes and rows > 1:
             rows //= 2
-        if room <= device.shared_bytes:
-            return device.bind(_transposing(spread, dtype, rows), -(-x.rows // rows), x, out, shared_bytes=room)
-    elif teams.threads < MOST_THREADS and not long_rows.is_better_than(teams.spread, x.columns, dtype):
-        return device.bind(_in_registers(teams, dtype), teams.blocks(x.rows), x, out, shared_bytes=SHARED_BYTES)
+        shared_bytes = SHARED_BYTES + rows * row_bytes
+        if shared_bytes <= device.shared_bytes:
+            kernel = _transposing_kernel(layout, dtype, rows)
+            return device.bind(kernel, -(-x.rows // rows), x, out, shared_bytes=shared_bytes)
+    elif fits_registers and not long_rows.is_better_than(layout, x.columns, dtype):
+        return device.bind(_register_kernel(layout, dtype), layout.blocks(x.rows), x, out, shared_bytes=SHARED_BYTES)
+
     plan = long_rows.plan_for(device, x.columns, dtype)
-    kernel = _in_shared_memory(plan.spread, dtype, transpose)
+    kernel = _long_row_kernel(plan.layout, dtype, transpose)
     return device.bind(kernel, x.rows, x, out, plan.kept, shared_bytes=plan.shared_bytes)
 
 
-def _weighing(spread: Spread, dtype: np.dtype[Any], shares_block: bool) -> Callable[[Matrix, int, int, Array], Vec]:
-    """A function of (x, row, place, shared memory) that gives a thread its piece of the result."""
+def _make_fragment_softmax(
+    layout: FragmentLayout, dtype: np.dtype[Any], shares_block: bool
+) -> Callable[[Matrix, int, int, Array], Vec]:
+    """Builds the function of (x, row, place, shared) that returns a thread's fragment of the softmax."""
     real = computed_in(dtype)
-    read = piece_reader(spread, dtype)
-    trim = trimming(spread)
+    read = fragment_reader(layout, dtype)
+    trim = make_trim(layout)
     zero = real.type(0)
     one = real.type(1)
     lowest = real.type(-math.inf)
-    exp = each(quick_exponential(real), spread.items)
-    highest, summed = (across_team(combine, spread.threads, shares_block) for combine in (maximum, plus))
+    exp = each(quick_exponential(real), layout.items)
+    reduce_max = group_reduce(maximum, layout.threads, shares_block)
+    reduce_sum = group_reduce(plus, layout.threads, shares_block)
 
     @jitable
-    def weigh(x: Matrix, row: int, place: int, shared: Array) -> Vec:
-        piece = trim(read(x, row, place), x.columns, place, lowest)
-        weights = exp(piece - highest(largest(piece), lowest, shared, 0))
-        return weights * (one / summed(total(weights), zero, shared, 1))
+    def fragment_softmax(x: Matrix, row: int, place: int, shared: Array) -> Vec:
+        fragment = trim(read(x, row, place), x.columns, place, lowest)
+        weights = exp(fragment - reduce_max(largest(fragment), lowest, shared, 0))
+        return weights * (one / reduce_sum(total(weights), zero, shared, 1))
 
-    return weigh
+    return fragment_softmax
 
 
 @cache
-def _in_registers(teams: Teams, dtype: np.dtype[Any]) -> Blocks:
+def _register_kernel(layout: FragmentLayout, dtype: np.dtype[Any]) -> Blocks:
     real = computed_in(dtype)
-    locate = locating(teams)
-    weigh = _weighing(teams.spread, dtype, False)
-    write = piece_writer(teams.spread, dtype)
+    locate = make_row_locator(layout)
+    fragment_softmax = _make_fragment_softmax(layout, dtype, False)
+    write = fragment_writer(layout, dtype)
 
     @cuda.jit
     def softmax_row(x: Matrix, out: Matrix) -> None:
         row, place = locate()
-        write(out, row, place, weigh(x, row, place, cuda.shared.array(0, real)))
+        write(out, row, place, fragment_softmax(x, row, place, cuda.shared.array(0, real)))
 
-    return Blocks(softmax_row, (teams.threads,))
+    return Blocks(softmax_row, (layout.block_threads,))
 
 
-def _pitch(spread: Spread) -> int:
-    """Of rows in shared memory. The extra chunks put neighbouring rows in different banks."""
-    return spread.reach + 4
+def _pitch(layout: FragmentLayout) -> int:
+    """Returns the stride of rows in shared memory. The padding puts neighbouring rows in different banks."""
+    return layout.capacity + 4
 
 
 @cache
-def _transposing(spread: Spread, dtype: np.dtype[Any], rows: int) -> Blocks:
-    run, runs, team = spread
+def _transposing_kernel(layout: FragmentLayout, dtype: np.dtype[Any], rows: int) -> Blocks:
+    run, runs, group_size = layout
     real = computed_in(dtype)
-    weigh = _weighing(spread, dtype, True)
-    pitch = _pitch(spread)
+    fragment_softmax = _make_fragment_softmax(layout, dtype, True)
+    pitch = _pitch(layout)
     first = SHARED_BYTES // real.itemsize
-    items = spread.items
+    items = layout.items
 
     @jitable
-    def keep_run(index: int, piece: Vec, room: Array) -> Vec:
-        store(room, uint32(index * team), part(piece, index, run))
-        return piece
+    def keep_run(index: int, fragment: Vec, shared_row: Array) -> Vec:
+        store(shared_row, uint32(index * group_size), part(fragment, index, run))
+        return fragment
 
     keep = unrolled_fold(keep_run, runs)
 
     @cuda.jit
     def softmax_columns(x: Matrix, out: Matrix) -> None:
-        """A block's rows meet in shared memory, from where neighbouring threads take those of one column."""
+        """A block's rows are transposed through shared memory, so that the stores coalesce."""
         shared = cuda.shared.array(0, real)
         thread = int32(cuda.threadIdx.x & 1023)
         top = cuda.blockIdx.x * rows
-        row, place = divide(thread, team)
-        keep(0, weigh(x, top + row, place, shared), tail(shared, first + row * pitch + place * run))
+        row, place = divide(thread, group_size)
+        keep(0, fragment_softmax(x, top + row, place, shared), tail(shared, first + row * pitch + place * run))
         cuda.syncthreads()
         column, row = divide(thread, rows)
         if top + row < x.rows:
@@ -115,48 +121,48 @@ def _transposing(spread: Spread, dtype: np.dtype[Any], rows: int) -> Blocks:
             left = int32(x.columns - column)
             target = tail(out.values, start_of_column(out, top + row, x.columns) + column * out.columns)
             for index in range(items):
-                if index * team < left:
-                    store_real(target, index * team * out.columns, load(source, uint32(index * team), 1)[0])
+                if index * group_size < left:
+                    store_real(target, index * group_size * out.columns, load(source, uint32(index * group_size), 1)[0])
 
-    return Blocks(softmax_columns, (rows * team,))
+    return Blocks(softmax_columns, (rows * group_size,))
 
 
 @cache
-def _in_shared_memory(spread: Spread, dtype: np.dtype[Any], transpose: bool) -> Blocks:
-    run, runs, threads = spread
+def _long_row_kernel(layout: FragmentLayout, dtype: np.dtype[Any], transpose: bool) -> Blocks:
+    run, runs, threads = layout
     real = computed_in(dtype)
     zero = real.type(0)
     one = real.type(1)
     lowest = real.type(-math.inf)
     least = np.finfo(real).min
     exp = quick_exponential(real)
-    write = piece_writer(spread, dtype)
-    scatter = _scattering(spread)
-    exps = each(exp, spread.items)
-    highest = across_team(maximum, threads)
-    summed = across_team(plus, threads)
-    trim = trimming(spread)
+    write = fragment_writer(layout, dtype)
+    scatter = _make_scatter(layout)
+    exps = each(exp, layout.items)
+    reduce_max = group_reduce(maximum, threads)
+    reduce_sum = group_reduce(plus, threads)
+    trim = make_trim(layout)
 
     @jitable
-    def absorb(state: tuple[Real, Real], piece: Vec, length: int, place: int, _: int) -> tuple[Real, Real]:
+    def accumulate(state: tuple[Real, Real], fragment: Vec, length: int, place: int, _: int) -> tuple[Real, Real]:
         if (place + runs * threads) * run > length:
-            piece = trim(piece, length, place, lowest)
-        peak = larger(state[0], largest(piece))
-        return peak, state[1] * exp(state[0] - peak) + total(exps(piece - peak))
+            fragment = trim(fragment, length, place, lowest)
+        row_max = larger(state[0], largest(fragment))
+        return row_max, state[1] * exp(state[0] - row_max) + total(exps(fragment - row_max))
 
     @jitable
-    def finish(piece: Vec, length: int, place: int, args: tuple[Array, int, Real, Real]) -> None:
-        target, step, peak, factor = args
+    def finish(fragment: Vec, length: int, place: int, args: tuple[Array, int, Real, Real]) -> None:
+        target, step, row_max, factor = args
         if transpose:
-            scatter(0, exps(piece - peak) * factor, (target, step, length, place))
+            scatter(0, exps(fragment - row_max) * factor, (target, step, length, place))
         else:
-            write(Matrix(target, 1, length, length, 1), 0, place, exps(piece - peak) * factor)
+            write(as_row(target, length, 1), 0, place, exps(fragment - row_max) * factor)
 
-    split, forwards, backwards = long_rows.sweeps(spread, dtype, 0, absorb, finish)
+    split, first_pass, second_pass = long_rows.make_passes(layout, dtype, 0, accumulate, finish)
 
     @cuda.jit
     def softmax_long_row(x: Matrix, out: Matrix, kept: int) -> None:
-        """A thread keeps the peak of what it has read, and the sum of the weights beside that peak."""
+        """The online softmax: a thread keeps the maximum of what it has read, and the sum of exp(x - maximum)."""
         shared = cuda.shared.array(0, real)
         thread = int32(cuda.threadIdx.x & 1023)
         row = cuda.blockIdx.x
@@ -165,27 +171,27 @@ def _in_shared_memory(spread: Spread, dtype: np.dtype[Any], transpose: bool) -> 
         target = tail(out.values, start_of_column(out, row, x.columns) if transpose else row * out.stride)
         body, lead, edge = split(source, x.columns, source if transpose else target, thread)
         at_edge = load_real(source, edge) if edge < x.columns else lowest
-        mine = larger(at_edge, least)  # finite, so that -inf has weight 0 even if it comes first
-        mine, whole = forwards(body, thread, (shared, kept), (mine, exp(at_edge - mine)), 0)
-        peak = highest(mine, lowest, shared, 0)
-        factor = one / summed(whole * exp(mine - peak), zero, shared, 1)
+        own_max = larger(at_edge, least)  # finite, so that -inf has weight 0 even if it comes first
+        own_max, own_sum = first_pass(body, thread, (shared, kept), (own_max, exp(at_edge - own_max)), 0)
+        row_max = reduce_max(own_max, lowest, shared, 0)
+        factor = one / reduce_sum(own_sum * exp(own_max - row_max), zero, shared, 1)
         if edge < x.columns:
-            store_real(target, edge * step, exp(at_edge - peak) * factor)
-        backwards(body, thread, (shared, kept), (tail(target, lead * step), step, peak, factor))
+            store_real(target, edge * step, exp(at_edge - row_max) * factor)
+        second_pass(body, thread, (shared, kept), (tail(target, lead * step), step, row_max, factor))
 
-    return Blocks(softmax_long_row, long_rows.bounds_of(spread))
+    return Blocks(softmax_long_row, long_rows.bounds_of(layout))
 
 
-def _scattering(spread: Spread) -> Callable[..., Vec]:
-    """Teams with neighbouring rows run together, so their single items join up in the cache."""
-    run, _, threads = spread
+def _make_scatter(layout: FragmentLayout) -> Callable[..., Vec]:
+    """Builds the transposed store. Blocks with neighbouring rows run together, so their stores merge in the cache."""
+    run, _, threads = layout
 
     @jitable
-    def scatter_item(index: int, piece: Vec, args: tuple[Array, int, int, int]) -> Vec:
+    def scatter_item(index: int, fragment: Vec, args: tuple[Array, int, int, int]) -> Vec:
         target, step, length, place = args
         column = (place + index // run * threads) * run + index % run
         if column < length:
-            store_real(target, column * step, piece[index])
-        return piece
+            store_real(target, column * step, fragment[index])
+        return fragment
 
-    return unrolled_fold(scatter_item, spread.items)
+    return unrolled_fold(scatter_item, layout.items)

@@ -1,6 +1,7 @@
-"""A stage of a tile in shared memory: a few chunks of each of its rows of x, then of the weights.
+"""The stages of the GEMM's pipeline in shared memory. A stage has a few chunks of each row of x, then of W.
 
-Chunk c of a row lies at c ^ key, where rows that a warp reads at once have keys that put them in different banks.
+The layout is swizzled: chunk c of a row lies at c ^ key, where the rows that a warp reads at once have keys that put
+them in different banks.
 """
 
 from collections.abc import Callable
@@ -15,29 +16,31 @@ from numba_fem.runtime.lang.fetching import close_copies, copy_chunk, copy_item
 from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_fem.runtime.lang.vec import unit
-from numba_nn.ops.matrix import Matrix, items_a_chunk
-from numba_nn.ops.tiles import Tile
-from numba_nn.ops.warps import Operand, Warp
+from numba_nn.ops.matrix import Matrix, items_per_chunk
+from numba_nn.ops.tiles import GemmTile
+from numba_nn.ops.warps import WarpOperand, WarpTile
 
 _BANK_CHUNKS = 8  # that the banks hold side by side
 
 
 @cache
-def _placing(operand: Operand, depth: int) -> Callable[[int, int], int]:
+def _make_swizzle(operand: WarpOperand, depth: int) -> Callable[[int, int], int]:
     period = min(operand.rows, _BANK_CHUNKS)
-    rows_a_key = max(_BANK_CHUNKS // depth, 1)
+    rows_per_key = max(_BANK_CHUNKS // depth, 1)
 
     @jitable
     def place(row: int, chunk: int) -> int:
-        return int32(row * depth + (chunk ^ divide(row & period - 1, rows_a_key)[0]))
+        return int32(row * depth + (chunk ^ divide(row & period - 1, rows_per_key)[0]))
 
     return place
 
 
 @cache
-def reading(warp: Warp, operand: Operand, rows: int, depth: int) -> tuple[Callable[..., int], Callable[..., Vec]]:
-    """Functions that give a lane's place in a stage, and that read a step of its warp's `rows` from there."""
-    place_of = _placing(operand, depth)
+def make_stage_reader(
+    warp: WarpTile, operand: WarpOperand, rows: int, depth: int
+) -> tuple[Callable[..., int], Callable[..., Vec]]:
+    """Builds two functions: a lane's place in a stage, and the read of one step of its warp's `rows` from there."""
+    swizzle = _make_swizzle(operand, depth)
     lane_place = operand.place
     load = warp.load
     step = operand.rows * depth
@@ -46,7 +49,7 @@ def reading(warp: Warp, operand: Operand, rows: int, depth: int) -> tuple[Callab
     @jitable
     def place(lane: int, first_row: int, first_chunk: int) -> int:
         row, chunk = lane_place(lane)
-        return place_of(first_row + row, first_chunk + chunk)
+        return swizzle(first_row + row, first_chunk + chunk)
 
     @jitable
     def read(shared: Array, start: int, place: int, chunk: int) -> Vec:
@@ -56,62 +59,66 @@ def reading(warp: Warp, operand: Operand, rows: int, depth: int) -> tuple[Callab
 
 
 @jitable
-def _copy_at_once(shared: Array, place: int, array: Array, source: int, wanted: bool) -> None:
+def _copy_synchronously(shared: Array, place: int, array: Array, source: int, wanted: bool) -> None:
     store_chunks(shared, place, load_chunks(array, source, 1, 1) if wanted else unit(uint32(0), WORDS, -1))
 
 
 @jitable
-def _as_it_is(row: int) -> int:
+def _same_row(row: int) -> int:
     return int32(row)
 
 
 @cache
-def fetching(tile: Tile, dtype: np.dtype[Any], asynchronous: bool, x_is_aligned: bool) -> Callable[..., None]:
-    """A function that starts a group of copies for one stage, with zeros for what lies outside x or the weights."""
+def make_stage_copy(
+    tile: GemmTile, dtype: np.dtype[Any], asynchronous: bool, x_is_aligned: bool
+) -> Callable[..., None]:
+    """Builds the function that starts the copies for one stage, with zeros for what lies outside x or W."""
     depth = tile.depth
     rows = tile.rows
-    items = items_a_chunk(dtype)
+    items = items_per_chunk(dtype)
     warp = tile.warp
 
-    def lines_of(operand: Operand, count: int, row_of: Callable[[int], int], aligned: bool) -> Callable[..., None]:
-        """A thread copies the same piece, a chunk or an item, of several lines."""
-        copy = copy_item if not aligned else copy_chunk if asynchronous else _copy_at_once
-        pieces, piece_items = (1, items) if aligned else (items, 1)  # of a chunk, and of a piece
-        place_of = _placing(operand, depth)
-        at_once = tile.threads // (depth * pieces)
+    def make_copy(operand: WarpOperand, count: int, row_of: Callable[[int], int], aligned: bool) -> Callable[..., None]:
+        """Builds the copy of one operand. A thread copies the same unit, a chunk or an entry, of several rows."""
+        copy_aligned = copy_chunk if asynchronous else _copy_synchronously
+        copy = copy_aligned if aligned else copy_item
+        units = 1 if aligned else items  # per chunk
+        unit_items = items // units
+        swizzle = _make_swizzle(operand, depth)
+        at_once = tile.threads // (depth * units)
         assert count >= at_once
 
         @jitable
         def line(index: int, start: int, args: tuple[Any, ...]) -> int:
-            shared, first_line, offset, values, stride, piece, rows_left = args
-            chunk, within = divide(offset, pieces)
-            further = row_of(index * at_once)
-            place = (start + place_of(first_line + index * at_once, chunk)) * pieces + within
-            copy(shared, uint32(place), tail(values, further * stride), piece, further < rows_left)
+            shared, first_line, offset, values, stride, copy_unit, rows_left = args
+            chunk, within = divide(offset, units)
+            row_offset = row_of(index * at_once)
+            place = (start + swizzle(first_line + index * at_once, chunk)) * units + within
+            copy(shared, uint32(place), tail(values, row_offset * stride), copy_unit, row_offset < rows_left)
             return start
 
         every_line = unrolled_fold(line, count // at_once)
 
         @jitable
         def lines(shared: Array, start: int, first_chunk: int, matrix: Matrix, first_row: int, thread: int) -> None:
-            first_line, offset = divide(thread, depth * pieces)
+            first_line, offset = divide(thread, depth * units)
             row = first_row + row_of(first_line)
-            piece = uint32(first_chunk * pieces + offset)
-            is_inside = int32(piece) < divide(matrix.stride, piece_items)[0]
+            copy_unit = uint32(first_chunk * units + offset)
+            is_inside = int32(copy_unit) < divide(matrix.stride, unit_items)[0]
             rows_left = int32(min(matrix.rows - row, count)) if is_inside else int32(0)
             values = tail(matrix.values, row * matrix.stride)
-            every_line(0, int32(start), (shared, first_line, offset, values, matrix.stride, piece, rows_left))
+            every_line(0, int32(start), (shared, first_line, offset, values, matrix.stride, copy_unit, rows_left))
 
         return lines
 
-    x_lines = lines_of(warp.x, rows, _as_it_is, x_is_aligned)
-    weight_lines = lines_of(warp.weights, tile.columns, warp.column_of, True)
+    copy_x = make_copy(warp.x, rows, _same_row, x_is_aligned)
+    copy_weights = make_copy(warp.weights, tile.columns, warp.column_of, True)
 
     @jitable
-    def fetch(shared: Array, start: int, chunk: int, x: Matrix, weight: Matrix, corner: Any, thread: int) -> None:
+    def fetch(shared: Array, start: int, chunk: int, x: Matrix, weight: Matrix, origin: Any, thread: int) -> None:
         if int32(chunk) < divide(weight.stride, items)[0]:
-            x_lines(shared, start, chunk, x, corner[0], thread)
-            weight_lines(shared, start + rows * depth, chunk, weight, corner[1], thread)
+            copy_x(shared, start, chunk, x, origin[0], thread)
+            copy_weights(shared, start + rows * depth, chunk, weight, origin[1], thread)
         if asynchronous:
             close_copies()
 

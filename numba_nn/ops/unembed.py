@@ -1,4 +1,4 @@
-"""From hidden states to a logit for each token."""
+"""The LM head: logits = x table^T."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_nn.ops.calls import Operation
-from numba_nn.ops.linear import planned_layer, result_shape
+from numba_nn.ops.linear import plan_linear, result_shape
 
 
 def unembed(x: Any, table: Any, *, out: Any = None, dtype: DTypeLike | None = None, device: DeviceLike = None) -> Any:
@@ -20,4 +20,4 @@ def unembed(x: Any, table: Any, *, out: Any = None, dtype: DTypeLike | None = No
     return _UNEMBED({"x": x, "table": table}, out, dtype, device, "table", "identity", False)
 
 
-_UNEMBED = Operation(result_shape, planned_layer, widens=True)
+_UNEMBED = Operation(result_shape, plan_linear, widens=True)

@@ -1,7 +1,7 @@
-"""How a warp shares a tile of x W^T among its lanes: with plain multiplications, or on tensor cores.
+"""The warp tile of x W^T: how the lanes share it, with FMA instructions or on tensor cores, and its epilogue.
 
-A lane ends with `width` consecutive columns of every `down`-th row, so it stores whole chunks. The rows of the weights
-are put in the order of `column_of`, so that neighbouring lanes still read neighbouring rows.
+A lane ends with `width` consecutive columns of every `down`-th row, so it stores whole chunks. The rows of W are
+permuted by `column_of`, so that neighbouring lanes still read neighbouring rows.
 """
 
 from collections.abc import Callable
@@ -23,22 +23,24 @@ from numba_nn.ops.matrix import Matrix, rows_writer
 LANES = 32
 
 
-class Operand(NamedTuple):
+class WarpOperand(NamedTuple):
     """How a warp reads one step of x, or of the weights, from shared memory."""
 
     place: Callable[[int], tuple[int, int]]  # the first row and the chunk that a lane asks for
     rows: int  # that the warp reads at once
 
 
-class Warp(NamedTuple):
+class WarpTile(NamedTuple):
+    """How the 32 lanes of a warp read their operands, multiply them, and hold the accumulators."""
+
     on_tensor_cores: bool
     down: int  # lanes with different rows
-    width: int
+    width: int  # consecutive columns per lane
     deep: int  # chunks of a row that one step takes
-    corner: Callable[[int], tuple[int, int]]  # a lane's first row and column of the result
-    column_of: Callable[[int], int]  # it moves bits, so it may be applied to the parts of a sum that share none
-    x: Operand
-    weights: Operand
+    origin: Callable[[int], tuple[int, int]]  # a lane's first row and column of the result
+    column_of: Callable[[int], int]  # a permutation of bits, so it is additive over terms that share no bit
+    x: WarpOperand
+    weights: WarpOperand
     multiply: Callable[[Vec, Vec, Vec, Array], Vec]  # (sums, words of x, words of weights, an array like theirs)
 
     @property
@@ -55,18 +57,28 @@ class Warp(NamedTuple):
 
 
 @cache
-def plain(width: int) -> Warp:
-    """Lanes that differ in bit 0 share weights and those that differ in bit 1 share x, which halves the reads."""
+def plain(width: int) -> WarpTile:
+    """Returns the FMA warp tile. Lanes that differ in bit 0 share W, and in bit 1 share x, which halves the reads."""
 
     @jitable
-    def corner(lane: int) -> tuple[int, int]:
+    def origin(lane: int) -> tuple[int, int]:
         return _plain_x(lane)[0], int32(_plain_weights(lane)[0] * width)
 
     @jitable
     def column_of(row: int) -> int:
         return int32(row & -8 * width | (row & 7) * width | row >> 3 & width - 1)
 
-    return Warp(False, 4, width, 1, corner, column_of, Operand(_plain_x, 4), Operand(_plain_weights, 8), _plain_dots)
+    return WarpTile(
+        on_tensor_cores=False,
+        down=4,
+        width=width,
+        deep=1,
+        origin=origin,
+        column_of=column_of,
+        x=WarpOperand(place=_plain_x, rows=4),
+        weights=WarpOperand(place=_plain_weights, rows=8),
+        multiply=_plain_dots,
+    )
 
 
 @jitable
@@ -85,7 +97,7 @@ def _plain_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
 
 
 @jitable
-def _tensor_corner(lane: int) -> tuple[int, int]:
+def _tensor_origin(lane: int) -> tuple[int, int]:
     return int32(lane >> 2), int32((lane & 3) * 8)
 
 
@@ -114,16 +126,27 @@ def _split_dots(sums: Vec, rows: Vec, weights: Vec, like: Array) -> Vec:
     return add_split_dots(sums, rows, weights)
 
 
-_TENSOR_OPERANDS = Operand(_tensor_x, 16), Operand(_tensor_weights, 16)
-TENSOR = Warp(True, 8, 8, 2, _tensor_corner, _tensor_column, *_TENSOR_OPERANDS, _tensor_dots)
-SPLIT = TENSOR._replace(multiply=_split_dots)
+TENSOR = WarpTile(
+    on_tensor_cores=True,
+    down=8,
+    width=8,
+    deep=2,
+    origin=_tensor_origin,
+    column_of=_tensor_column,
+    x=WarpOperand(place=_tensor_x, rows=16),
+    weights=WarpOperand(place=_tensor_weights, rows=16),
+    multiply=_tensor_dots,
+)
+SPLIT = TENSOR._replace(multiply=_split_dots)  # float32 accuracy from several TF32 products
 
 
 @cache
-def activating(warp: Warp, activation: str, dtype: np.dtype[Any], height: int) -> Callable[[Vec, int, Array], Vec]:
-    """A function of (a lane's sums, how many of their columns are real, an array of `dtype`) that gives words for it.
+def make_activate(
+    warp: WarpTile, activation: str, dtype: np.dtype[Any], height: int
+) -> Callable[[Vec, int, Array], Vec]:
+    """Builds activate(sums, count, like), which activates a lane's accumulators and packs them as words like `like`.
 
-    The other columns become zero, whatever they hold.
+    Only the first `count` columns are kept. The others are padding, and become zero whatever they hold.
     """
     width = warp.width
     activated = each(activation_of(activation, computed_in(dtype)).value, width)
@@ -154,13 +177,13 @@ def _relu_words(sums: Vec, like: Array) -> Vec:
 
 
 @cache
-def finishing(warp: Warp, activation: str, dtype: np.dtype[Any], height: int) -> Callable[..., None]:
-    """A function of (a lane's sums, out, its first row, its column) that activates and writes `height` rows."""
-    activate = activating(warp, activation, dtype, height)
+def make_epilogue(warp: WarpTile, activation: str, dtype: np.dtype[Any], height: int) -> Callable[..., None]:
+    """Builds the epilogue (sums, out, row, column), which activates and stores a lane's `height` rows."""
+    activate = make_activate(warp, activation, dtype, height)
     write = rows_writer(dtype, height, warp.down, warp.width)
 
     @jitable
-    def finish(sums: Vec, out: Matrix, row: int, column: int) -> None:
+    def epilogue(sums: Vec, out: Matrix, row: int, column: int) -> None:
         write(out, row, column, activate(sums, out.columns - column, out.values))
 
-    return finish
+    return epilogue

@@ -1,1 +1,1 @@
-"""GPT-2: its checkpoints, its forward pass with a cache, and sampling."""
+"""Decoder-only transformers: checkpoints, tokenizers, the forward pass with its KV cache, and sampling."""

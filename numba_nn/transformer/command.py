@@ -37,22 +37,30 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> bool:
-    def chosen(*names: str) -> dict[str, Any]:
-        return {name: getattr(options, name) for name in names}
-
     if "OMP_WAIT_POLICY" not in os.environ:  # threads that spin for longer stall each other when a core is busy
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    gpt = GPT2.load(options.model, **chosen("dtype", "quantize", "device", "revision"))
-    sampling = chosen("max_tokens", "temperature", "top_k", "top_p", "seed", "slide")
-    _generate(gpt, options.prompt, stop_at_end=not options.no_stop, **sampling)
+    gpt = GPT2.load(
+        options.model, dtype=options.dtype, quantize=options.quantize, device=options.device, revision=options.revision
+    )
+    _generate(
+        gpt,
+        options.prompt,
+        max_tokens=options.max_tokens,
+        temperature=options.temperature,
+        top_k=options.top_k,
+        top_p=options.top_p,
+        seed=options.seed,
+        stop_at_end=not options.no_stop,
+        slide=options.slide,
+    )
     return True
 
 
 def _generate(gpt: GPT2, prompt: str, **options: Any) -> None:
     ids = prompt_tokens(gpt.tokenizer.encode(prompt), gpt.config, "the prompt")
     tokens = gpt.stream(ids, as_tokens=True, **options)
-    arrivals = list[float]()
-    with Progress(None, "compiling kernels"):  # those of a step, which would otherwise count against its speed
+    arrivals: list[float] = []
+    with Progress(None, "compiling kernels"):  # or compiling the decode step would count against its speed
         gpt.generate(ids[:1], 2, stop_at_end=False, slide=True, as_tokens=True)
 
     def timed() -> Iterator[int]:
@@ -75,7 +83,7 @@ def _show(text: str) -> None:
 
 
 def _speed(arrivals: list[float]) -> str:
-    """The first token also waits for the pass over the prompt."""
+    """Reports the time to the first token, which includes the prefill, and the rate after it."""
     if len(arrivals) < 2:
         return f"1 token, {1 / arrivals[0]:,.1f} tokens/s" if arrivals else "0 tokens, 0 tokens/s"
     rate = (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])

@@ -1,6 +1,7 @@
-"""A dense layer for one token of each sequence, with the norm before it and the activation or the residual after it.
+"""The decode GEMV: out = [out +] activation([layer_norm](x) W^T + b), for one token per sequence.
 
-x and the result are float32. A sequence's arithmetic does not depend on how many there are.
+The norm, the activation and the residual are fused into it. x and out are float32. A sequence's arithmetic does not
+depend on the size of the batch.
 """
 
 from collections.abc import Callable
@@ -21,64 +22,76 @@ from numba_fem.runtime.lang.small_matrices import add_dots
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import part, unit, vec
 from numba_nn.ops.activations import activation_of
-from numba_nn.ops.fragments import MOST_THREADS, Spread, piece_reader, power_of_two_from, words_reader
-from numba_nn.ops.layer_norm_kernels import Norm, measuring, norm_of, standardised
+from numba_nn.ops.fragments import MAX_THREADS, FragmentLayout, fragment_reader, next_power_of_two, words_reader
+from numba_nn.ops.layer_norm_kernels import LayerNormWeights, layer_norm_weights, make_row_statistics, standardised
 from numba_nn.ops.matrix import Matrix, absent
 from numba_nn.ops.quantised import RUN, bits_of, run_reader
-from numba_nn.ops.reductions import dealt_totals
+from numba_nn.ops.reductions import warp_reduce_scatter
 from numba_nn.ops.warps import LANES
 from numba_nn.transformer import decode_gemv_cpu
-from numba_nn.transformer.weights import Dense
+from numba_nn.transformer.weights import LinearWeights
 
-_SINGLE = np.dtype(np.float32)
-_FIRST_SUM = 2 * LANES  # in shared memory, after the slots of the norm
-_HEIGHT = 4  # rows of weights for a block, or twice as many if they are small and that still fills the card
+_FLOAT32 = np.dtype(np.float32)
+_FIRST_SUM = 2 * LANES  # index in shared memory, after the layer norm's slots
+_HEIGHT = 4  # rows of weights per block; doubled for narrow dtypes, if there are still enough blocks to fill the GPU
 
 
 def launch(
     device: Device,
     x: Matrix,
-    norm: Norm | None,
-    dense: Dense,
+    norm: LayerNormWeights | None,
+    layer: LinearWeights,
     out: Matrix,
     activation: str = "identity",
     adds: bool = False,
 ) -> Launch:
-    """With `adds`, the result is added to `out`."""
-    return device.pick(decode_gemv_cpu.launch, _launch_on_gpu)(device, x, norm, dense, out, activation, adds)
+    """Binds the GEMV. With `adds`, the result is added to `out`, as a residual connection."""
+    return device.pick(decode_gemv_cpu.launch, _launch_on_gpu)(device, x, norm, layer, out, activation, adds)
 
 
 def _launch_on_gpu(
-    device: Device, x: Matrix, norm: Norm | None, dense: Dense, out: Matrix, activation: str, adds: bool
+    device: Device,
+    x: Matrix,
+    norm: LayerNormWeights | None,
+    layer: LinearWeights,
+    out: Matrix,
+    activation: str,
+    adds: bool,
 ) -> Launch:
-    weight = dense.weight
-    runs = power_of_two_from(-(-x.columns // (RUN * MOST_THREADS)))
-    spread = Spread(RUN, runs, -(-x.columns // (RUN * runs * LANES)) * LANES)
+    weight = layer.weight
+    runs = next_power_of_two(-(-x.columns // (RUN * MAX_THREADS)))
+    warps = -(-x.columns // (RUN * runs * LANES))
+    layout = FragmentLayout(run=RUN, runs=runs, threads=warps * LANES)
     dtype = weight.values.dtype
-    is_tall = dtype != _SINGLE and weight.rows >= 4 * _HEIGHT * device.multiprocessors
-    height = max(_HEIGHT * (1 + is_tall) // runs, 1)
-    kernel = _kernel(spread, height, dtype, bits_of(weight), norm is not None, activation, adds)
-    args = x, norm or norm_of(absent(x), absent(x), 0), weight, dense.bias, out
-    room = _FIRST_SUM + spread.threads // LANES * height
-    return device.bind(kernel, -(-weight.rows // height) * x.rows, *args, shared_bytes=room * _SINGLE.itemsize)
+    is_tall = dtype != _FLOAT32 and weight.rows >= 4 * _HEIGHT * device.multiprocessors
+    height = max((2 * _HEIGHT if is_tall else _HEIGHT) // runs, 1)
+    kernel = _kernel(layout, height, dtype, bits_of(weight), norm is not None, activation, adds)
+
+    if norm is None:
+        norm = layer_norm_weights(absent(x), absent(x), 0)
+    blocks = -(-weight.rows // height) * x.rows
+    shared_bytes = (_FIRST_SUM + warps * height) * _FLOAT32.itemsize
+    return device.bind(kernel, blocks, x, norm, weight, layer.bias, out, shared_bytes=shared_bytes)
 
 
-def _readers(
-    spread: Spread, height: int, dtype: np.dtype[Any], bits: int
+def _make_weight_readers(
+    layout: FragmentLayout, height: int, dtype: np.dtype[Any], bits: int
 ) -> tuple[Callable[..., Vec], Callable[..., Vec]]:
-    """Functions that fetch a thread's weights as words, and that make reals of them."""
+    """Builds two functions: one fetches a thread's weights as raw words, and one converts those to reals."""
     if not bits:
-        return words_reader(spread, dtype, height), _reals_of_matrix
+        return words_reader(layout, dtype, height), _reals_of_matrix
     fetch_run, reals_of_run = run_reader(bits)
-    _, runs, threads = spread
+    _, runs, threads = layout
 
     @jitable
     def fetch_one(index: int, args: tuple[Any, int, int]) -> Vec:
-        return fetch_run(args[0], args[1] + index // runs, args[2] + index % runs * threads)
+        weight, row, place = args
+        return fetch_run(weight, row + index // runs, place + index % runs * threads)
 
     @jitable
     def convert_one(index: int, args: tuple[Vec, int]) -> Vec:
-        return reals_of_run(part(args[0], index, 3), args[1])
+        words, place = args
+        return reals_of_run(part(words, index, 3), place)
 
     fetch_all = unrolled_map(fetch_one, height * runs)
     convert_all = unrolled_map(convert_one, height * runs)
@@ -101,44 +114,45 @@ def _reals_of_matrix(words: Vec, weight: Matrix, place: int) -> Vec:
 
 @cache
 def _kernel(
-    spread: Spread, height: int, dtype: np.dtype[Any], bits: int, normalises: bool, activation: str, adds: bool
+    layout: FragmentLayout, height: int, dtype: np.dtype[Any], bits: int, normalises: bool, activation: str, adds: bool
 ) -> Blocks:
-    fetch, convert = _readers(spread, height, dtype, bits)
-    read = piece_reader(spread, _SINGLE)
-    measure = measuring(spread, _SINGLE, False)
-    deal = dealt_totals(height)
-    function = activation_of(activation, _SINGLE).value
+    fetch, convert = _make_weight_readers(layout, height, dtype, bits)
+    read = fragment_reader(layout, _FLOAT32)
+    measure = make_row_statistics(layout, _FLOAT32, False)
+    reduce_scatter = warp_reduce_scatter(height)
+    function = activation_of(activation, _FLOAT32).value
     zero = np.float32(0)
-    warps = spread.threads // LANES
-    sharers = LANES // height
+    warps = layout.threads // LANES
+    lanes_per_row = LANES // height
 
     @cuda.jit
-    def step_product(x: Matrix, norm: Norm, weight: Any, bias: Matrix, out: Matrix) -> None:
-        """A thread takes a few columns of a block's rows of weights, and fetches them while earlier kernels run."""
-        shared = cuda.shared.array(0, _SINGLE)
+    def decode_gemv(x: Matrix, norm: LayerNormWeights, weight: Any, bias: Matrix, out: Matrix) -> None:
+        """Each thread takes a few columns of its block's weight rows, and fetches them while earlier kernels run."""
+        shared = cuda.shared.array(0, _FLOAT32)
         place = int32(cuda.threadIdx.x & 1023)
         band, row = divide(cuda.blockIdx.x, x.rows)
         column = int32(band * height + place)
         has_result = place < height and column < out.columns
         let_next_start()
         words = fetch(weight, band * height, place)
-        gains = read(norm.weight, 0, place)
-        shifts = read(norm.bias, 0, place)
+        gamma = read(norm.weight, 0, place)
+        beta = read(norm.bias, 0, place)
         result = load_real(bias.values, column) if has_result and bias.columns else zero
         await_earlier()
 
         inputs = read(x, row, place)
-        before = load_real(out.values, row * out.stride + column) if adds and has_result else zero
+        residual = load_real(out.values, row * out.stride + column) if adds and has_result else zero
         if normalises:
-            inputs = standardised(inputs, measure(inputs, x, row, place, norm.eps, shared)) * gains + shifts
+            inputs = standardised(inputs, measure(inputs, x, row, place, norm.eps, shared)) * gamma + beta
         own_warp, lane = divide(place, LANES)
-        of_warp = deal(add_dots(unit(zero, height, -1), convert(words, weight, place), inputs), lane)
-        if lane & sharers - 1 == 0:
-            store(shared, uint32(_FIRST_SUM + own_warp * height + divide(lane, sharers)[0]), vec(of_warp))
+        partial_sums = add_dots(unit(zero, height, -1), convert(words, weight, place), inputs)
+        warp_sum = reduce_scatter(partial_sums, lane)
+        if lane & lanes_per_row - 1 == 0:
+            store(shared, uint32(_FIRST_SUM + own_warp * height + divide(lane, lanes_per_row)[0]), vec(warp_sum))
         cuda.syncthreads()
         if has_result:
             for warp in range(warps):
                 result += load(shared, uint32(_FIRST_SUM + warp * height + place), 1)[0]
-            store_real(out.values, row * out.stride + column, before + function(result))
+            store_real(out.values, row * out.stride + column, residual + function(result))
 
-    return Blocks(step_product, (spread.threads,))
+    return Blocks(decode_gemv, (layout.threads,))

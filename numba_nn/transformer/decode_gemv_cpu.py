@@ -1,4 +1,4 @@
-"""The CPU's form of a step's dense layer. Its threads share the rows of weights, which they read once."""
+"""The decode GEMV on the CPU. Threads split the rows of the weights, so that each row is read once."""
 
 from collections.abc import Callable
 from functools import cache
@@ -17,61 +17,67 @@ from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import filled, tiled
 from numba_nn.ops import layer_norm_kernels
 from numba_nn.ops.activations import activation_of
-from numba_nn.ops.layer_norm_kernels import Norm
+from numba_nn.ops.layer_norm_kernels import LayerNormWeights
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.quantised import GROUP, bits_of, lanes_reader
-from numba_nn.transformer.weights import Dense
+from numba_nn.transformer.weights import LinearWeights
 
-_SINGLE = np.dtype(np.float32)
+_FLOAT32 = np.dtype(np.float32)
 _HEIGHT = 4  # rows of weights at once
 _LINE = 64  # bytes
 
 
 def launch(
-    device: Device, x: Matrix, norm: Norm | None, dense: Dense, out: Matrix, activation: str, adds: bool
+    device: Device,
+    x: Matrix,
+    norm: LayerNormWeights | None,
+    layer: LinearWeights,
+    out: Matrix,
+    activation: str,
+    adds: bool,
 ) -> Launch:
-    inputs = x if norm is None else x._replace(values=device.empty(x.rows * x.stride, _SINGLE))
-    kernel = _kernel(bits_of(dense.weight), min(x.rows, 2), activation, adds)
-    multiply = device.bind(kernel, -(-dense.weight.rows // _HEIGHT), inputs, dense.weight, dense.bias, out)
+    inputs = x if norm is None else x._replace(values=device.empty(x.rows * x.stride, _FLOAT32))
+    kernel = _kernel(bits_of(layer.weight), min(x.rows, 2), activation, adds)
+    multiply = device.bind(kernel, -(-layer.weight.rows // _HEIGHT), inputs, layer.weight, layer.bias, out)
     if norm is None:
         return multiply
     normalise = layer_norm_kernels.launch(device, x, norm, inputs)
 
-    def both(late: tuple[Array, ...] = ()) -> None:
+    def normalise_and_multiply(late: tuple[Array, ...] = ()) -> None:
         normalise(late)
         multiply(late)
 
-    return both
+    return normalise_and_multiply
 
 
-def _reading(bits: int) -> Callable[[int, tuple[Any, int, int, int]], Vec]:
-    """A function of (row, (weights, group, column in it, columns left)) that gives a register's worth of weights."""
-    lanes = lane_count(_SINGLE)
+def _make_reader(bits: int) -> Callable[[int, tuple[Any, int, int, int]], Vec]:
+    """Builds read(row, (weights, group, column in the group, columns left)), which loads one SIMD register."""
+    lanes = lane_count(_FLOAT32)
 
-    def of_reals(row: int, args: tuple[Any, int, int, int]) -> Vec:
+    def read_reals(row: int, args: tuple[Any, int, int, int]) -> Vec:
         matrix, group, column, left = args
-        return load_run(
-            matrix.values, min(row, matrix.rows - 1) * matrix.stride + group * GROUP + column, left, 1, lanes
-        )
+        start = min(row, matrix.rows - 1) * matrix.stride + group * GROUP + column
+        return load_run(matrix.values, start, left, 1, lanes)
 
     if not bits:
-        return jitable(of_reals)
+        return jitable(read_reals)
     read = lanes_reader(bits)
 
-    def of_codes(row: int, args: tuple[Any, int, int, int]) -> Vec:
-        return read(args[0], min(row, args[0].rows - 1), args[1], args[2])
+    def read_codes(row: int, args: tuple[Any, int, int, int]) -> Vec:
+        matrix, group, column, _ = args
+        return read(matrix, min(row, matrix.rows - 1), group, column)
 
-    return jitable(of_codes)
+    return jitable(read_codes)
 
 
 @cache
-def _kernel(bits: int, together: int, activation: str, adds: bool) -> ForEach:
-    lanes = lane_count(_SINGLE)
-    function = activation_of(activation, _SINGLE).value
-    count = together * _HEIGHT
-    read_weights = unrolled_map(_reading(bits), _HEIGHT)
-    read_inputs = unrolled_map(_reading(0), together)
-    item_bytes = 1 if bits else _SINGLE.itemsize
+def _kernel(bits: int, batch_rows: int, activation: str, adds: bool) -> ForEach:
+    lanes = lane_count(_FLOAT32)
+    function = activation_of(activation, _FLOAT32).value
+    count = batch_rows * _HEIGHT
+    read_weights = unrolled_map(_make_reader(bits), _HEIGHT)
+    read_inputs = unrolled_map(_make_reader(0), batch_rows)
+    item_bytes = 1 if bits else _FLOAT32.itemsize
     line = _LINE // item_bytes
     group_items = GROUP * (bits or 8) // 8
 
@@ -79,21 +85,19 @@ def _kernel(bits: int, together: int, activation: str, adds: bool) -> ForEach:
     def add_register(register: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
         x, row, weight, first, group, left = args
         column = register * lanes
-        return add_dots(
-            sums,
-            read_inputs(row, (x, group, column, left - column)),
-            read_weights(first, (weight, group, column, left - column)),
-        )
+        inputs = read_inputs(row, (x, group, column, left - column))
+        weights = read_weights(first, (weight, group, column, left - column))
+        return add_dots(sums, inputs, weights)
 
     add_group = unrolled_fold(add_register, GROUP // lanes)
 
-    def step_products(band: int, x: Matrix, weight: Any, bias: Matrix, out: Matrix) -> None:
-        """The rows are too short for the CPU to see what comes next, so the next band's are asked for."""
+    def decode_gemv_rows(band: int, x: Matrix, weight: Any, bias: Matrix, out: Matrix) -> None:
+        """Computes a few output columns. Rows are too short for the hardware prefetcher, so it prefetches the next."""
         first = band * _HEIGHT
         whole = x.columns // GROUP
         left = x.columns % GROUP
         ahead = (first + _HEIGHT) * (weight.values.size // weight.rows)
-        for row in range(0, x.rows, together):
+        for row in range(0, x.rows, batch_rows):
             sums = filled(tiled(load_run(x.values, 0, 0, 1, lanes), count), 0)
             for group in range(whole):
                 for index in range(_HEIGHT * group_items // line):
@@ -110,4 +114,4 @@ def _kernel(bits: int, together: int, activation: str, adds: bool) -> ForEach:
                     result = function(result + load_real(bias.values, column) if bias.columns else result)
                     store_real(out.values, at, result + load_real(out.values, at) if adds else result)
 
-    return ForEach(step_products)
+    return ForEach(decode_gemv_rows)

@@ -1,4 +1,4 @@
-"""All that changes while a few sequences are continued: their caches, tokens and positions, and the graph of a step."""
+"""The decode loop for a batch of sequences, with all that changes during it: KV caches, tokens and positions."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -10,121 +10,133 @@ from numpy.typing import NDArray
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.host.buffer import HostBuffer
 from numba_nn.ops import embed
-from numba_nn.ops.matrix import Matrix, stored_in, zero_matrix
+from numba_nn.ops.matrix import Matrix, zero_matrix
 from numba_nn.transformer import decode_attention, decode_gemv, sampling
 from numba_nn.transformer.config import Config
-from numba_nn.transformer.kv_cache import empty_cache
+from numba_nn.transformer.kv_cache import cache_bytes, empty_cache
 from numba_nn.transformer.prefill import Prefill
-from numba_nn.transformer.weights import Parameters, head_size
+from numba_nn.transformer.weights import TransformerWeights, head_size
 
-_SINGLE = np.dtype(np.float32)
-_AHEAD = 2  # steps that a GPU is given before the host reads a token, so that it never waits for the host
-_BAND = 64  # tokens whose logits are formed at once
-
-
-def cache_bytes(device: Device, config: Config, dtype: np.dtype[Any]) -> int:
-    """Of one sequence."""
-    return config.layers * 2 * config.heads * config.context * head_size(config) * stored_in(device, dtype).itemsize
+_FLOAT32 = np.dtype(np.float32)
+_STEPS_AHEAD = 2  # that are queued on a GPU before the host reads a token, so that the GPU never waits for the host
+_LOGIT_ROWS = 64  # tokens whose logits are computed at once
 
 
 class Decoder:
+    """Continues a fixed number of sequences. It shares the weights, and owns its `caches`, one per layer."""
+
     def __init__(
-        self, device: Device, config: Config, parameters: Parameters, dtype: np.dtype[Any], sequences: int
+        self, device: Device, config: Config, weights: TransformerWeights, dtype: np.dtype[Any], sequences: int
     ) -> None:
         device.require(sequences * cache_bytes(device, config, dtype), "the cache of keys and values")
         self.config = config
         self.sequences = sequences
+        self.caches = [empty_cache(device, config, dtype, sequences) for _ in range(config.layers)]
         self._device = device
-        self._parameters = parameters
-        sizes = sequences, config.heads, config.context, head_size(config)
-        self._caches = [empty_cache(device, *sizes, stored_in(device, dtype)) for _ in range(config.layers)]
-        self._hidden, self._logits = self._rows(config.width), self._rows(config.vocabulary)
-        self._state = device.zeros(len(sampling.FIELDS) * sequences, np.int64)
-        self._settings = device.zeros(len(sampling.SETTINGS), _SINGLE)
-        self._drawn = HostBuffer(sampling.KEPT * sequences, np.int64, device=device)
-        self._markers = [device.marker() for _ in range(_AHEAD + 1)]
-        self._prefill = Prefill(device, config, parameters, self._caches, self._hidden)
-        self._head = self._head_launch(self._hidden, self._logits)
+        self._weights = weights
+        self._hidden = self._batch_matrix(config.width)
+        self._logits = self._batch_matrix(config.vocabulary)
 
-    def _rows(self, columns: int) -> Matrix:
-        return zero_matrix(self._device, self.sequences, columns, _SINGLE)
+        self._state = device.zeros(len(sampling.FIELDS) * sequences, np.int64)
+        self._settings = device.zeros(len(sampling.SETTINGS), _FLOAT32)
+        self._token_ring = HostBuffer(sampling.RING_ROWS * sequences, np.int64, device=device)
+        self._markers = [device.marker() for _ in range(_STEPS_AHEAD + 1)]
+
+        self._prefill = Prefill(device, config, weights, self.caches, self._hidden)
+        self._lm_head = self._lm_head_launch(self._hidden, self._logits)
 
     def prefill(self, sequence: int, tokens: Sequence[int] | NDArray[np.int64]) -> None:
+        """Runs a prompt through the model, and fills that sequence's KV caches."""
         self._prefill.run(sequence, tokens)
 
     def last_logits(self) -> NDArray[np.float32]:
-        """For the last token of each sequence's prefill."""
-        self._head()
-        return self._downloaded(self._logits).copy()
+        """Returns the logits after the last token of each sequence."""
+        self._lm_head()
+        return self._download(self._logits).copy()
 
     def all_logits(self, length: int) -> NDArray[np.float32]:
-        """For each token of the last prefill."""
+        """Returns the logits after each token of the last prefill."""
         hidden = self._prefill.hidden
         vocabulary = self.config.vocabulary
-        result = np.empty((length, vocabulary), _SINGLE)
-        room = zero_matrix(self._device, min(length, _BAND), vocabulary, _SINGLE)
-        for first in range(0, length, _BAND):
-            band = room._replace(rows=min(length - first, _BAND))
-            self._head_launch(hidden._replace(values=hidden.values[first * hidden.stride :], rows=band.rows), band)()
-            result[first : first + _BAND] = self._downloaded(band)
+        result = np.empty((length, vocabulary), _FLOAT32)
+        buffer = zero_matrix(self._device, min(length, _LOGIT_ROWS), vocabulary, _FLOAT32)
+        for first in range(0, length, _LOGIT_ROWS):
+            rows = min(length - first, _LOGIT_ROWS)
+            states = hidden._replace(values=hidden.values[first * hidden.stride :], rows=rows)
+            logits = buffer._replace(rows=rows)
+            self._lm_head_launch(states, logits)()
+            result[first : first + rows] = self._download(logits)
         return result
 
-    def _downloaded(self, matrix: Matrix) -> NDArray[np.float32]:
-        return self._device.download(matrix.values[: matrix.rows * matrix.stride]).reshape(matrix.rows, -1)[
-            :, : matrix.columns
-        ]
-
-    def draws(
+    def decode(
         self, texts: Sequence[Sequence[int]], settings: Sequence[float], seeds: Sequence[int], count: int, steps: int
     ) -> Iterator[list[int]]:
-        """The next tokens of all sequences, `steps` times, after the `count` that were drawn before.
+        """Yields the next token of every sequence, `steps` times, after the `count` that were sampled before.
 
-        The cache must hold the `texts` but for their last tokens. With a count of 0, they must be newly prefilled.
+        The caches must hold the `texts` except for their last tokens. If `count` is 0, the texts must have just been
+        prefilled. `settings` are in the order of `sampling.SETTINGS`.
         """
         device = self._device
-        ahead = self._device.pick(0, _AHEAD)
-        ring = self._drawn.array.reshape(sampling.KEPT, -1)
-        state = [text[-1] for text in texts], [len(text) - 1 for text in texts], [count] * len(texts), seeds
-        device.overwrite(self._state, np.array(state, np.int64))
-        device.overwrite(self._settings, np.array(settings, _SINGLE))
-        for index in range(steps + ahead):
-            if index < steps:
-                (self._step if count + index else self._first_draw)()
-                device.on_host(self._markers[index % len(self._markers)].set)
-            if index >= ahead:
-                device.on_host(self._markers[(index - ahead) % len(self._markers)].wait)
-                yield ring[(count + index - ahead) % sampling.KEPT].tolist()
+        state = np.empty((len(sampling.FIELDS), len(texts)), np.int64)
+        state[sampling.TOKEN] = [text[-1] for text in texts]
+        state[sampling.POSITION] = [len(text) - 1 for text in texts]
+        state[sampling.COUNT] = count
+        state[sampling.SEED] = seeds
+        device.overwrite(self._state, state)
+        device.overwrite(self._settings, np.array(settings, _FLOAT32))
 
-    def _head_launch(self, hidden: Matrix, logits: Matrix) -> Launch:
-        return decode_gemv.launch(self._device, hidden, self._parameters.before_head, self._parameters.head, logits)
-
-    @cached_property
-    def _draw(self) -> Launch:
-        return sampling.launch(self._device, self._logits, self._settings, self._state, self._drawn.device_array)
-
-    @cached_property
-    def _first_draw(self) -> Callable[[], None]:
-        return self._device.chained([self._head, self._draw])
+        ahead = device.pick(0, _STEPS_AHEAD)
+        ring = self._token_ring.array.reshape(sampling.RING_ROWS, -1)
+        for queued in range(steps + ahead):
+            if queued < steps:
+                step = self._decode_step if count + queued else self._first_step
+                step()
+                device.on_host(self._markers[queued % len(self._markers)].set)
+            finished = queued - ahead
+            if finished >= 0:
+                device.on_host(self._markers[finished % len(self._markers)].wait)
+                yield ring[(count + finished) % sampling.RING_ROWS].tolist()
 
     @cached_property
-    def _step(self) -> Callable[[], None]:
-        return self._device.chained([*self._through_layers(), self._head, self._draw])
+    def _first_step(self) -> Callable[[], None]:
+        """The prefill has left the last token's hidden state, so the first step only samples."""
+        return self._device.chained([self._lm_head, self._sample])
 
-    def _through_layers(self) -> Iterator[Launch]:
-        """Five launches a layer."""
+    @cached_property
+    def _decode_step(self) -> Callable[[], None]:
+        return self._device.chained([*self._block_launches(), self._lm_head, self._sample])
+
+    @cached_property
+    def _sample(self) -> Launch:
+        return sampling.launch(self._device, self._logits, self._settings, self._state, self._token_ring.device_array)
+
+    def _lm_head_launch(self, hidden: Matrix, logits: Matrix) -> Launch:
+        return decode_gemv.launch(self._device, hidden, self._weights.final_norm, self._weights.lm_head, logits)
+
+    def _block_launches(self) -> Iterator[Launch]:
+        """Yields the embedding of one token per sequence, and then five launches per block."""
         device = self._device
         config = self.config
+        weights = self._weights
         hidden = self._hidden
-        parameters = self._parameters
-        heads = config.heads * head_size(config)
         positions = self._state[sampling.POSITION * self.sequences :]
-        qkv = self._rows(3 * heads)
-        mixed = self._rows(heads)
-        inner = self._rows(config.inner)
-        yield embed.launch(device, self._state, parameters.tokens, parameters.positions, hidden, 0)
-        for layer, cache, scale in zip(parameters.layers, self._caches, config.scales, strict=True):
-            yield decode_gemv.launch(device, hidden, layer.before_attention, layer.qkv, qkv)
-            yield decode_attention.launch(device, qkv, positions, cache, scale, mixed)
-            yield decode_gemv.launch(device, mixed, None, layer.from_heads, hidden, adds=True)
-            yield decode_gemv.launch(device, hidden, layer.before_mlp, layer.up, inner, config.activation)
-            yield decode_gemv.launch(device, inner, None, layer.down, hidden, adds=True)
+        attention_width = config.heads * head_size(config)
+        qkv = self._batch_matrix(3 * attention_width)
+        attended = self._batch_matrix(attention_width)
+        mlp_hidden = self._batch_matrix(config.mlp_width)
+
+        yield embed.launch(device, self._state, weights.token_embedding, weights.position_embedding, hidden, 0)
+        for block, cache, scale in zip(weights.blocks, self.caches, config.attention_scales, strict=True):
+            yield decode_gemv.launch(device, hidden, block.attention_norm, block.qkv_projection, qkv)
+            yield decode_attention.launch(device, qkv, positions, cache, scale, attended)
+            yield decode_gemv.launch(device, attended, None, block.output_projection, hidden, adds=True)
+            yield decode_gemv.launch(device, hidden, block.mlp_norm, block.up_projection, mlp_hidden, config.activation)
+            yield decode_gemv.launch(device, mlp_hidden, None, block.down_projection, hidden, adds=True)
+
+    def _batch_matrix(self, columns: int) -> Matrix:
+        """Allocates a float32 matrix with a row per sequence."""
+        return zero_matrix(self._device, self.sequences, columns, _FLOAT32)
+
+    def _download(self, matrix: Matrix) -> NDArray[np.float32]:
+        values = self._device.download(matrix.values[: matrix.rows * matrix.stride])
+        return values.reshape(matrix.rows, -1)[:, : matrix.columns]

@@ -1,4 +1,4 @@
-"""What a call asks for, and the loop that continues its prompts."""
+"""The options of a call to generate, and the loop that continues its prompts."""
 
 import secrets
 from collections.abc import Iterator, Sequence
@@ -12,13 +12,15 @@ from numba_nn.transformer.sampling import NOT_FINITE
 
 OVERFLOW = "the logits are not finite, since a value inside the model overflowed (float16 does so at 65,504)"
 
-_COLDEST = 1e30
+_MAX_INVERSE_TEMPERATURE = 1e30
 
 
-class Request(NamedTuple):
+class GenerationRequest(NamedTuple):
+    """The checked options of one call."""
+
     max_tokens: int
     settings: tuple[float, float, float]  # in the order of sampling.SETTINGS
-    ends: tuple[int, ...]
+    eos_tokens: tuple[int, ...]
     slide: bool
 
 
@@ -30,17 +32,25 @@ def checked_request(
     top_p: float | None,
     stop_at_end: bool,
     slide: bool,
-) -> Request:
+) -> GenerationRequest:
     temperature = number(temperature, "temperature", 0)
-    most = 0 if top_k is None else whole_number(top_k, "top_k", 0)
-    share = 1.0 if top_p is None else number(top_p, "top_p", 0, 1, above=True)
-    settings = min(1 / temperature, _COLDEST) if temperature else 0.0, most if most < config.vocabulary else 0, share
-    return Request(whole_number(max_tokens, "max_tokens", 0), settings, config.ends if stop_at_end else (), bool(slide))
+    inverse_temperature = min(1 / temperature, _MAX_INVERSE_TEMPERATURE) if temperature else 0.0
+    top_k = 0 if top_k is None else whole_number(top_k, "top_k", 0)
+    if top_k >= config.vocabulary:
+        top_k = 0  # which keeps all tokens
+    top_p = 1.0 if top_p is None else number(top_p, "top_p", 0, 1, above=True)
+    return GenerationRequest(
+        max_tokens=whole_number(max_tokens, "max_tokens", 0),
+        settings=(inverse_temperature, top_k, top_p),
+        eos_tokens=config.eos_tokens if stop_at_end else (),
+        slide=bool(slide),
+    )
 
 
 def seeds_for(seed: Any, prompts: int) -> list[int]:
-    """As the bits of int64."""
-    seed = seed.tolist() if hasattr(seed, "tolist") else seed
+    """Returns a seed for each prompt, wrapped into the range of int64."""
+    if hasattr(seed, "tolist"):
+        seed = seed.tolist()
     seeds = list(seed) if isinstance(seed, list | tuple | range) else [seed] * prompts
     if len(seeds) != prompts:
         raise InputError(f"there are {len(seeds)} seeds for {prompts} prompts")
@@ -48,7 +58,7 @@ def seeds_for(seed: Any, prompts: int) -> list[int]:
     return [(one + 2**63) % 2**64 - 2**63 for one in numbers]
 
 
-def require_room(config: Config, request: Request, length: int, name: str) -> None:
+def require_context(config: Config, request: GenerationRequest, length: int, name: str) -> None:
     if not request.slide and length + request.max_tokens > config.context:
         raise InputError(
             f"{name} has a length of {length} and max_tokens is {request.max_tokens}, but the model's context is "
@@ -56,10 +66,10 @@ def require_room(config: Config, request: Request, length: int, name: str) -> No
         )
 
 
-def continued(
-    decoder: Decoder, prompts: Sequence[list[int]], seeds: Sequence[int], request: Request
+def generate_tokens(
+    decoder: Decoder, prompts: Sequence[list[int]], seeds: Sequence[int], request: GenerationRequest
 ) -> Iterator[tuple[int, int]]:
-    """Each new token, as (sequence, token). A sequence that has ended is still computed, until all have."""
+    """Yields each new token as (sequence, token). A sequence that has ended is still computed until all have."""
     context = decoder.config.context
     count = 0
     ended = set()
@@ -68,14 +78,14 @@ def continued(
         for sequence, window in enumerate(windows):
             if not count:
                 decoder.prefill(sequence, window)
-            elif len(window) > context:  # a key depends on its token's position, so those that stay are formed again
+            elif len(window) > context:  # a key depends on its token's position, so the kept ones are recomputed
                 del window[: -max(context // 2, 1)]
                 decoder.prefill(sequence, window)
         steps = min(request.max_tokens - count, context + 1 - max(map(len, windows)))
-        for tokens in decoder.draws(windows, request.settings, seeds, count, steps):
+        for tokens in decoder.decode(windows, request.settings, seeds, count, steps):
             for sequence, token in enumerate(tokens):
                 windows[sequence].append(max(token, 0))
-                if token in request.ends:
+                if token in request.eos_tokens:
                     ended.add(sequence)
                 elif sequence not in ended:
                     if token == NOT_FINITE:

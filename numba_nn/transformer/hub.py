@@ -1,4 +1,4 @@
-"""The folder of a checkpoint, which is downloaded if it is named as on the Hugging Face Hub."""
+"""Finds a checkpoint's folder, and downloads it if it is named as on the Hugging Face Hub."""
 
 import os
 import re
@@ -10,14 +10,21 @@ from numba_fem.runtime.errors import InputError, first_line
 from numba_fem.runtime.files.saving import FileName, as_path
 from numba_nn.opening import library, raise_if_out_of_memory
 from numba_nn.transformer.checkpoint import weight_files
-from numba_nn.transformer.config import read_config
+from numba_nn.transformer.gpt2 import read_config
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILES = [
-    *("config.json", "generation_config.json"),
-    *("tokenizer.json", "vocab.json", "merges.txt"),
-    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("model.safetensors", "model.safetensors.index.json", "model-*.safetensors"),
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "vocab.json",
+    "merges.txt",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "model-*.safetensors",
 ]
 
 
@@ -32,11 +39,11 @@ def folder_of(model: FileName, revision: str | None) -> Path:
     if not (isinstance(model, str) and _HUB_NAME.fullmatch(model)):
         raise InputError(f"there is no folder {str(model)!r}")
     hub = library("huggingface_hub")  # it uses its cache when offline
-    config = _downloaded(hub.hf_hub_download, model, filename="config.json", revision=revision)
-    read_config(config)  # another architecture is refused before its weights come
-    bar = _unseen(library("huggingface_hub.utils").tqdm) if _has_weights(config.parent) else None
+    config = _download(hub.hf_hub_download, model, filename="config.json", revision=revision)
+    read_config(config)  # another architecture is refused before its weights are downloaded
+    bar = _silent(library("huggingface_hub.utils").tqdm) if _has_weights(config.parent) else None
     try:
-        return _downloaded(hub.snapshot_download, model, revision=revision, allow_patterns=_FILES, tqdm_class=bar)
+        return _download(hub.snapshot_download, model, revision=revision, allow_patterns=_FILES, tqdm_class=bar)
     except InputError as error:
         # Offline, the library insists on each file that the repository has, but only the weights are needed.
         is_offline = isinstance(error.__cause__, library("huggingface_hub.utils").LocalEntryNotFoundError)
@@ -45,10 +52,10 @@ def folder_of(model: FileName, revision: str | None) -> Path:
         raise
 
 
-def _downloaded(download: Callable[..., str], name: str, **options: Any) -> Path:
+def _download(download: Callable[..., str], name: str, **options: Any) -> Path:
     try:
         return Path(download(name, **options))
-    except Exception as error:  # those of its HTTP client have no common base
+    except Exception as error:  # the errors of its HTTP client have no common base
         raise_if_out_of_memory(error)
         raise InputError(
             f"there is no folder {name!r}, and the Hugging Face Hub did not give it: {first_line(error)}"
@@ -62,11 +69,11 @@ def _has_weights(folder: Path) -> bool:
         return False
 
 
-def _unseen(bar: Any) -> type:
-    """The library would draw its progress bars even with nothing to download."""
+def _silent(bar: Any) -> type:
+    """Returns a progress bar that draws nothing. The library would draw one even with nothing to download."""
 
-    class Unseen(bar):
+    class SilentProgressBar(bar):
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **options | {"disable": True})
 
-    return Unseen
+    return SilentProgressBar

@@ -1,4 +1,4 @@
-"""A layer's keys and values so far, and how those of a prompt get there."""
+"""The KV cache of one layer, and the kernel that writes a prompt's keys and values to it."""
 
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,40 +9,55 @@ from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, load_padded, store_padded
 from numba_fem.runtime.lang.jit import Array, divide, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import ForEach
-from numba_nn.ops.matrix import Matrix, items_a_chunk
+from numba_nn.ops.matrix import Matrix, items_per_chunk, stored_in
+from numba_nn.transformer.config import Config
+from numba_nn.transformer.weights import head_size
 
 
-class Cache(NamedTuple):
-    values: Array  # (sequences, keys or values, heads, context, size)
+class KVCache(NamedTuple):
+    """The keys and values of the tokens so far."""
+
+    values: Array  # (sequences, keys or values, heads, context, head_size)
     heads: int
     context: int
-    size: int  # of a head
+    head_size: int
 
 
-def empty_cache(device: Device, sequences: int, heads: int, context: int, size: int, dtype: np.dtype[Any]) -> Cache:
-    return Cache(device.empty(sequences * 2 * heads * context * size, dtype), heads, context, size)
+def empty_cache(device: Device, config: Config, dtype: np.dtype[Any], sequences: int) -> KVCache:
+    values = device.empty(sequences * _entries_per_sequence(config), stored_in(device, dtype))
+    return KVCache(values=values, heads=config.heads, context=config.context, head_size=head_size(config))
+
+
+def cache_bytes(device: Device, config: Config, dtype: np.dtype[Any]) -> int:
+    """Returns the size of all layers' caches for one sequence."""
+    return config.layers * _entries_per_sequence(config) * stored_in(device, dtype).itemsize
+
+
+def _entries_per_sequence(config: Config) -> int:
+    return 2 * config.heads * config.context * head_size(config)
 
 
 @jitable
-def start_in(cache: Cache, sequence: int, head: int) -> int:
-    """Of a head's keys. Its values are those of head + heads."""
-    return (2 * sequence * cache.heads + head) * cache.context * cache.size
+def cache_offset(cache: KVCache, sequence: int, head: int) -> int:
+    """Returns where a head's keys start. Its values start at the offset of head + heads."""
+    return (2 * sequence * cache.heads + head) * cache.context * cache.head_size
 
 
-def stowing(device: Device, qkv: Matrix, sequence: Array, cache: Cache) -> Launch:
-    """A launch that stores a prompt's keys and values. `sequence` has its number."""
-    items = items_a_chunk(cache.values.dtype)
-    return device.bind(_stowing(items), qkv.rows * 2 * cache.heads * cache.size // items, qkv, sequence, cache)
+def write_launch(device: Device, qkv: Matrix, sequence: Array, cache: KVCache) -> Launch:
+    """Binds the KV-cache write for a prompt. `sequence[0]` is the prompt's index in the batch."""
+    items = items_per_chunk(cache.values.dtype)
+    chunks = qkv.rows * 2 * cache.heads * cache.head_size // items
+    return device.bind(_write_kernel(items), chunks, qkv, sequence, cache)
 
 
 @cache
-def _stowing(items: int) -> ForEach:
-    def stow_chunk(item: int, qkv: Matrix, sequence: Array, cache: Cache) -> None:
-        chunks = divide(cache.size, items)[0]
+def _write_kernel(items: int) -> ForEach:
+    def write_kv_cache(item: int, qkv: Matrix, sequence: Array, cache: KVCache) -> None:
+        chunks = divide(cache.head_size, items)[0]
         position, column = divide(item, 2 * cache.heads * chunks)
         head, chunk = divide(column, chunks)
-        first = start_in(cache, load(sequence, 0, 1)[0], head) + position * cache.size
+        first = cache_offset(cache, load(sequence, 0, 1)[0], head) + position * cache.head_size
         words = load_padded(qkv.values, (3 * position + 1) * cache.heads * chunks + column, items)
         store_padded(cache.values, wide_divide(first, items)[0] + chunk, words)
 
-    return ForEach(stow_chunk, threaded=False)
+    return ForEach(write_kv_cache, threaded=False)

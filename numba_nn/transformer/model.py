@@ -1,4 +1,4 @@
-"""The GPT-2 that users hold."""
+"""The public GPT2 class."""
 
 from __future__ import annotations
 
@@ -15,21 +15,30 @@ from numba_fem.runtime.device.choice import DeviceLike, get_device
 from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName
-from numba_nn.transformer.checkpoint import Checkpoint
-from numba_nn.transformer.config import Config, read_config, with_generation_config
-from numba_nn.transformer.decoder import Decoder, cache_bytes
-from numba_nn.transformer.generation import OVERFLOW, Request, checked_request, continued, require_room, seeds_for
+from numba_nn.transformer import gpt2
+from numba_nn.transformer.config import Config, with_generation_config
+from numba_nn.transformer.decoder import Decoder
+from numba_nn.transformer.generation import (
+    OVERFLOW,
+    GenerationRequest,
+    checked_request,
+    generate_tokens,
+    require_context,
+    seeds_for,
+)
 from numba_nn.transformer.hub import folder_of
+from numba_nn.transformer.kv_cache import cache_bytes
 from numba_nn.transformer.prompts import is_batch, on_host, prompt_tokens, sequence_of
 from numba_nn.transformer.tokenizer import Tokenizer
 from numba_nn.transformer.tokenizer_files import read_tokenizer
-from numba_nn.transformer.weights import loaded
 
 DEFAULT_MODEL = "openai-community/gpt2"
 PRECISIONS = "float32", "float16"
 BITS = {"int8": 8, "int4": 4}
 
-_MOST_SEQUENCES, _MOST_CACHE_BYTES = 16, 1 << 31  # at once: a larger batch runs in parts
+# A batch that exceeds either limit runs in parts.
+_MAX_SEQUENCES = 16
+_MAX_CACHE_BYTES = 1 << 31
 _DECODERS_KEPT = 3
 
 
@@ -41,11 +50,12 @@ class GPT2:
         self._dtype = dtype
         self._quantize = quantize
         self._device = device
-        self._config = with_generation_config(read_config(folder / "config.json"), folder / "generation_config.json")
-        checkpoint = Checkpoint(folder, self._config)
+        config = gpt2.read_config(folder / "config.json")
+        self._config = with_generation_config(config, folder / "generation_config.json")
+        checkpoint = gpt2.open_checkpoint(folder, self._config)
         self._tokenizer = read_tokenizer(folder, self._config.vocabulary)
-        self._parameters = loaded(device, self._config, checkpoint, dtype, BITS[quantize] if quantize else 0)
-        self._idle: dict[object, Decoder] = {}  # the longest idle first
+        self._weights = gpt2.load_weights(device, self._config, checkpoint, dtype, BITS[quantize] if quantize else 0)
+        self._idle: dict[object, Decoder] = {}  # the least recently used first
 
     @classmethod
     def load(
@@ -65,9 +75,9 @@ class GPT2:
         """
         if quantize not in (None, *BITS):
             raise InputError(f'quantize must be None, "int8" or "int4", not {quantize!r}')
-        chosen = float_type(np.float32 if dtype is None else dtype, PRECISIONS)
-        on = get_device(device)
-        return cls(folder_of(path, revision), chosen, quantize, on)
+        precision = float_type(np.float32 if dtype is None else dtype, PRECISIONS)
+        target = get_device(device)  # a wrong device is refused before any download
+        return cls(folder_of(path, revision), precision, quantize, target)
 
     def logits(self, tokens: Any, *, last: bool = False) -> NDArray[np.float32]:
         """For what follows each of a sequence of token ids, (tokens, vocabulary). With `last`, that row alone."""
@@ -109,20 +119,23 @@ class GPT2:
         request = checked_request(self._config, max_tokens, temperature, top_k, top_p, stop_at_end, slide)
         prompt = on_host(prompt)
         tokenizer = None if as_tokens else self.tokenizer
-        many = is_batch(prompt)
-        names = [f"prompt {index}" for index in range(len(prompt))] if many else ["the prompt"]
-        prompts = [
-            self._tokens(one, request, name) for one, name in zip(prompt if many else [prompt], names, strict=True)
-        ]
+        batched = is_batch(prompt)
+        if batched:
+            prompts = [self._tokens(one, request, f"prompt {index}") for index, one in enumerate(prompt)]
+        else:
+            prompts = [self._tokens(prompt, request, "the prompt")]
         seeds = seeds_for(seed, len(prompts))
+
         results: list[Any] = [[] for _ in prompts]
-        step = min(max(_MOST_CACHE_BYTES // cache_bytes(self._device, self._config, self._dtype), 1), _MOST_SEQUENCES)
-        for first in range(0, len(prompts), step):
-            for sequence, token in self._continued(prompts[first : first + step], seeds[first : first + step], request):
+        sequences_that_fit = _MAX_CACHE_BYTES // cache_bytes(self._device, self._config, self._dtype)
+        batch_size = min(max(sequences_that_fit, 1), _MAX_SEQUENCES)
+        for first in range(0, len(prompts), batch_size):
+            part = slice(first, first + batch_size)
+            for sequence, token in self._generate_tokens(prompts[part], seeds[part], request):
                 results[first + sequence].append(token)
         if tokenizer:
             results = [tokenizer.continuation(new, old[-1]) for new, old in zip(results, prompts, strict=True)]
-        return results if many else results[0]
+        return results if batched else results[0]
 
     def stream(
         self,
@@ -149,26 +162,31 @@ class GPT2:
         if is_batch(prompt) and len(prompt):
             raise InputError("stream takes one prompt; generate takes several")
         ids = self._tokens(prompt, request, "the prompt")
-        tokens = (token for _, token in self._continued([ids], seeds_for(seed, 1), request))
+        tokens = (token for _, token in self._generate_tokens([ids], seeds_for(seed, 1), request))
         return tokens if as_tokens else self.tokenizer.pieces(tokens, ids[-1])
 
-    def _tokens(self, prompt: Any, request: Request, name: str) -> list[int]:
+    def _tokens(self, prompt: Any, request: GenerationRequest, name: str) -> list[int]:
         ids = prompt_tokens(self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt, self._config, name)
-        require_room(self._config, request, len(ids), name)
+        require_context(self._config, request, len(ids), name)
         return ids
 
-    def _continued(self, prompts: list[list[int]], seeds: list[int], request: Request) -> Iterator[tuple[int, int]]:
+    def _generate_tokens(
+        self, prompts: list[list[int]], seeds: list[int], request: GenerationRequest
+    ) -> Iterator[tuple[int, int]]:
         with self._decoder(len(prompts)) as decoder:
-            yield from continued(decoder, prompts, seeds, request)
+            yield from generate_tokens(decoder, prompts, seeds, request)
 
     @contextmanager
     def _decoder(self, sequences: int) -> Iterator[Decoder]:
-        """Each call has one to itself. There is no lock, since the garbage collector may close a stream at any time."""
+        """Lends a call an idle decoder, or a new one, for itself alone.
+
+        There is no lock, since the garbage collector may close a stream at any time.
+        """
         for key, decoder in self._idle.copy().items():
             if decoder.sequences == sequences and self._idle.pop(key, None) is decoder:
                 break
         else:
-            decoder = Decoder(self._device, self._config, self._parameters, self._dtype, sequences)
+            decoder = Decoder(self._device, self._config, self._weights, self._dtype, sequences)
         try:
             yield decoder
         finally:
@@ -205,7 +223,7 @@ class GPT2:
         return _reloaded, (self._folder, self._dtype, self._quantize, self._device.name)
 
     def __repr__(self) -> str:
-        precision = f"{self._dtype}{f' with {self._quantize} weights' if self._quantize else ''}"
+        precision = f"{self._dtype} with {self._quantize} weights" if self._quantize else str(self._dtype)
         return f"<GPT2: {self._config.layers} layers, {self._config.width} wide, {precision}, on {self._device}>"
 
 

@@ -14,7 +14,7 @@ from numba_nn.transformer.config import Config
 
 
 def on_host(prompt: Any) -> Any:
-    """With NumPy arrays for those of other libraries, which need have neither a shape nor rows."""
+    """Replaces other libraries' arrays by NumPy's, since those may have no `shape` and may not be iterable."""
     if isinstance(prompt, list | tuple):
         return list(map(_on_host, prompt))
     return _on_host(prompt)
@@ -25,7 +25,7 @@ def _on_host(value: Any) -> Any:
 
 
 def is_batch(prompt: Any) -> bool:
-    """An empty list is a batch of no prompts."""
+    """Tells a batch of prompts from a single one. An empty list is a batch of no prompts."""
     if isinstance(prompt, list | tuple):
         return not prompt or isinstance(prompt[0], str | list | tuple) or _axes(prompt[0]) > 0
     is_text = isinstance(prompt, np.ndarray) and prompt.dtype.kind in "OTU"
@@ -46,11 +46,12 @@ def sequence_of(tokens: Any, config: Config, name: str) -> NDArray[np.int64]:
 
 
 def prompt_tokens(tokens: Any, config: Config, name: str) -> list[int]:
-    """An empty prompt stands for the start of a text."""
+    """Returns a prompt's checked token ids. An empty prompt stands for the BOS token."""
     if not (isinstance(tokens, list | tuple | range | array) or is_array(tokens)):
         raise InputError(f"{name} must be a string, or token ids in a list or an array, not {type(tokens).__name__}")
-    if ids := sequence_of(tokens, config, name).tolist():
-        return list(ids)
-    if config.start is None:
+    ids: list[int] = sequence_of(tokens, config, name).tolist()
+    if ids:
+        return ids
+    if config.bos_token is None:
         raise InputError(f"{name} is empty, and the model's config has no bos_token_id to start from")
-    return [config.start]
+    return [config.bos_token]

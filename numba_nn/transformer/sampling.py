@@ -1,7 +1,8 @@
-"""Drawing each sequence's next token from its logits, on the device.
+"""Samples each sequence's next token from its logits, on the device: p = softmax(logits / temperature).
 
-The draw is a race: token i arrives after a time E_i / p_i, with E_i exponential, and the first is taken. That gives
-each its probability p_i, needs no sorting, and depends on no order of summing, so the CPU and a GPU draw alike.
+This is the Gumbel-max trick as an exponential race: token = argmax_i p_i / E_i, with independent E_i ~ Exp(1). It needs
+no sort and depends on no order of summation, so the CPU and a GPU sample alike. Top-k finds its threshold by bisection,
+and top-p (nucleus sampling) works by rejection.
 """
 
 import math
@@ -23,35 +24,36 @@ from numba_fem.runtime.lang.vec import vec
 from numba_nn.ops.elementary import quick_exponential
 from numba_nn.ops.matrix import Matrix
 from numba_nn.transformer import logit_scan
-from numba_nn.transformer.logit_scan import Sweeps
+from numba_nn.transformer.logit_scan import LogitScan
 
-# The state has a row of each, with an entry for each sequence. COUNT is of the tokens drawn so far.
+# The rows of the state, which has a column per sequence. COUNT is the number of tokens sampled so far.
 FIELDS = TOKEN, POSITION, COUNT, SEED = range(4)
-SETTINGS = COLDNESS, TOP_K, TOP_P = range(3)  # 1 / temperature, or 0 to take the likeliest
-KEPT = 8  # rows of `drawn`, which is a ring
-NOT_FINITE = -1  # drawn from logits that are not
+SETTINGS = INVERSE_TEMPERATURE, TOP_K, TOP_P = range(3)  # the first is 0 for greedy decoding
+RING_ROWS = 8  # of the ring buffer from which the host reads the tokens
+NOT_FINITE = -1  # stands for the token if a logit is not finite
 
 _single: Any = np.float32
 _long: Any = np.uint64
 _ZERO = _single(0)
 _HALF = _single(0.5)
 _ONE = _single(1)
-_NONE = _single(-math.inf)
-_NEGLIGIBLE, _LOWEST = _single(40), _single(-1e38)  # exp(-40) is less than any chance that the race can give
+_MINUS_INF = _single(-math.inf)
+_NEGLIGIBLE = _single(40)  # exp(-40) is less than any probability that the race resolves
+_LOWEST = _single(-1e38)
 _GOLDEN = _long(0x9E3779B97F4A7C15)
 _MIXERS = _long(0xBF58476D1CE4E5B9), _long(0x94D049BB133111EB)
 _exp = quick_exponential(np.dtype(np.float32))
 
 
-def launch(device: Device, logits: Matrix, settings: Array, state: Array, drawn: Array) -> Launch:
-    """It sets each sequence's token, moves its position and count on, and writes the token to row COUNT of `drawn`."""
+def launch(device: Device, logits: Matrix, settings: Array, state: Array, ring: Array) -> Launch:
+    """Binds the sampler. It sets each sequence's token, advances its position and count, and writes to the ring."""
     kernel = device.pick(_cpu_kernel, _gpu_kernel)()
-    return device.bind(kernel, logits.rows, logits, settings, state, drawn, shared_bytes=logit_scan.SHARED_BYTES)
+    return device.bind(kernel, logits.rows, logits, settings, state, ring, shared_bytes=logit_scan.SHARED_BYTES)
 
 
 @jitable
 def _random_bits(key: int, index: int) -> int:
-    """Number `index` of SplitMix64's stream from `key`."""
+    """Returns number `index` of the SplitMix64 stream that starts from `key`."""
     bits = _long(key) + _long(index + 1) * _GOLDEN
     bits = (bits ^ bits >> _long(30)) * _MIXERS[0]
     bits = (bits ^ bits >> _long(27)) * _MIXERS[1]
@@ -59,29 +61,33 @@ def _random_bits(key: int, index: int) -> int:
 
 
 @jitable
-def _likelier(state: tuple[Real, int, Real], logit: Real, token: int, _: Any) -> tuple[Real, int, Real]:
+def _update_argmax(state: tuple[Real, int, Real], logit: Real, token: int, _: Any) -> tuple[Real, int, Real]:
+    """Updates the argmax. `check` becomes NaN if a logit is not finite, and otherwise stays zero."""
     best, winner, check = state
     return logit if logit > best else best, int32(token if logit > best else winner), check + logit * _ZERO
 
 
 @jitable
-def _counted(count: Real, logit: Real, token: int, floor: Real) -> Real:
-    return added(count, _ONE if logit >= floor else _ZERO)
+def _count_above(count: Real, logit: Real, token: int, threshold: Real) -> Real:
+    """Counts the logits that reach the top-k threshold."""
+    return added(count, _ONE if logit >= threshold else _ZERO)
 
 
 @jitable
-def _weighed(whole: Real, logit: Real, token: int, args: tuple[Real, ...]) -> Real:
-    floor, beaten, peak, coldness = args
-    weight = _exp((logit - peak) * coldness)
-    return added(whole, weight if logit >= floor and logit > beaten else _ZERO)
+def _add_mass(total: Real, logit: Real, token: int, args: tuple[Real, ...]) -> Real:
+    """Sums exp((logit - max) / temperature) over the tokens that are neither cut off nor rejected."""
+    threshold, rejected, maximum, beta = args
+    weight = _exp((logit - maximum) * beta)
+    return added(total, weight if logit >= threshold and logit > rejected else _ZERO)
 
 
 @jitable
-def _raced(state: tuple[Real, int], logit: Real, token: int, args: tuple[Any, int]) -> tuple[Real, int]:
-    (floor, beaten, peak, coldness), key = args
-    if logit >= floor and logit > beaten:
+def _update_race(state: tuple[Real, int], logit: Real, token: int, args: tuple[Any, int]) -> tuple[Real, int]:
+    """Updates the largest p_i / E_i and its token, among those that are neither cut off nor rejected."""
+    (threshold, rejected, maximum, beta), key = args
+    if logit >= threshold and logit > rejected:
         uniform = (_single(int32(_random_bits(key, token) >> _long(33))) + _HALF) * _single(2.0**-31)
-        weight = _exp((logit - peak) * coldness)
+        weight = _exp((logit - maximum) * beta)
         if weight > state[0] * uniform:  # E is at least the uniform number, so few tokens need its logarithm
             speed = weight / -math.log1p(-uniform)
             if speed > state[0]:
@@ -89,70 +95,72 @@ def _raced(state: tuple[Real, int], logit: Real, token: int, args: tuple[Any, in
     return state
 
 
-def _drawing(team: Sweeps) -> Callable[..., tuple[int, int]]:
-    likeliest, count, weigh, race = map(team.over_row, (_likelier, _counted, _weighed, _raced))
-    summed = team.summed
-    highest = team.highest
+def _make_sampler(scan: LogitScan) -> Callable[..., tuple[int, int]]:
+    """Builds the sampler for one row of logits, from the scan and the reductions of either machine."""
+    argmax = scan.over_row(_update_argmax)
+    count = scan.over_row(_count_above)
+    mass = scan.over_row(_add_mass)
+    race = scan.over_row(_update_race)
+    reduce_sum = scan.reduce_sum
+    reduce_max = scan.reduce_max
 
     @jitable
-    def first_of(score: Real, token: int, shared: Array) -> int:
-        is_best = score == highest(score, shared)
-        return int32(-highest(-_single(token) if is_best else _NONE, shared))
+    def best_token(score: Real, token: int, shared: Array) -> int:
+        """Returns the token with the highest score over all threads, and the lowest id among ties."""
+        is_best = score == reduce_max(score, shared)
+        return int32(-reduce_max(-_single(token) if is_best else _MINUS_INF, shared))
 
     @jitable
-    def floor_for(top_k: Real, logits: Matrix, row: int, peak: Real, coldness: Real, shared: Array) -> Real:
-        """By bisection. Tokens that tie with the last are kept."""
-        low = larger(peak - _NEGLIGIBLE / coldness, _LOWEST)
-        high = peak + abs(peak) * _single(1e-3) + _ONE
+    def top_k_threshold(top_k: Real, logits: Matrix, row: int, maximum: Real, beta: Real, shared: Array) -> Real:
+        """Finds the k-th largest logit by bisection. Tokens that tie with it are kept."""
+        low = larger(maximum - _NEGLIGIBLE / beta, _LOWEST)
+        high = maximum + abs(maximum) * _single(1e-3) + _ONE
         while True:
             middle = _HALF * low + _HALF * high
             if middle <= low or middle >= high:
                 return low
-            kept = summed(count(_ZERO, logits, row, middle), shared)
+            kept = reduce_sum(count(_ZERO, logits, row, middle), shared)
             low = middle if kept >= top_k else low
             high = middle if kept <= top_k else high
 
     @jitable
-    def draw(logits: Matrix, row: int, settings: Array, key: int, shared: Array) -> int:
-        best, token, check = likeliest((_NONE, int32(0), _ZERO), logits, row, 0)
-        coldness = load_real(settings, COLDNESS)
+    def sample(logits: Matrix, row: int, settings: Array, key: int, shared: Array) -> int:
+        best, token, check = argmax((_MINUS_INF, int32(0), _ZERO), logits, row, 0)
+        beta = load_real(settings, INVERSE_TEMPERATURE)  # 1 / temperature
         top_k = load_real(settings, TOP_K)
         top_p = load_real(settings, TOP_P)
-        if summed(check, shared) != _ZERO:
+        if reduce_sum(check, shared) != _ZERO:
             return int32(NOT_FINITE)
-        if coldness == _ZERO:
-            return first_of(best, token, shared)
-        peak = highest(best, shared)
-        beaten = _NONE
-        floor = floor_for(top_k, logits, row, peak, coldness, shared) if top_k > _ZERO else _NONE
-        wanted = (
-            top_p * summed(weigh(_ZERO, logits, row, (floor, beaten, peak, coldness)), shared)
-            if top_p < _ONE
-            else _ZERO
-        )
-        while True:  # a winner outside the nucleus leaves the race, with all that are no likelier
-            speed, token = race((-_ONE, int32(0)), logits, row, ((floor, beaten, peak, coldness), key))
-            token = first_of(speed, token, shared)
-            beaten = load_real(logits.values, row * logits.stride + token)
-            if (
-                top_p >= _ONE
-                or beaten == peak
-                or summed(weigh(_ZERO, logits, row, (floor, beaten, peak, coldness)), shared) < wanted
-            ):
+        if beta == _ZERO:
+            return best_token(best, token, shared)
+        maximum = reduce_max(best, shared)
+        rejected = _MINUS_INF
+        threshold = top_k_threshold(top_k, logits, row, maximum, beta, shared) if top_k > _ZERO else _MINUS_INF
+        nucleus_mass = _ZERO
+        if top_p < _ONE:
+            nucleus_mass = top_p * reduce_sum(mass(_ZERO, logits, row, (threshold, rejected, maximum, beta)), shared)
+        while True:  # a winner outside the nucleus is rejected, with all tokens that are no likelier
+            speed, token = race((-_ONE, int32(0)), logits, row, ((threshold, rejected, maximum, beta), key))
+            token = best_token(speed, token, shared)
+            rejected = load_real(logits.values, row * logits.stride + token)
+            if top_p >= _ONE or rejected == maximum:
+                return token
+            if reduce_sum(mass(_ZERO, logits, row, (threshold, rejected, maximum, beta)), shared) < nucleus_mass:
                 return token
 
     @jitable
-    def draw_for(logits: Matrix, row: int, settings: Array, state: Array, shared: Array) -> tuple[int, int]:
+    def sample_next(logits: Matrix, row: int, settings: Array, state: Array, shared: Array) -> tuple[int, int]:
+        """Returns the sequence's next token, and the number that were sampled before it."""
         so_far = load(state, COUNT * logits.rows + row, 1)[0]
         key = _random_bits(_random_bits(load(state, SEED * logits.rows + row, 1)[0], 0), so_far)
-        return draw(logits, row, settings, key, shared), so_far
+        return sample(logits, row, settings, key, shared), so_far
 
-    return draw_for
+    return sample_next
 
 
 @jitable
-def _record(token: int, count: int, row: int, rows: int, state: Array, drawn: Array) -> None:
-    store(drawn, (count & KEPT - 1) * rows + row, vec(token))
+def _record(token: int, count: int, row: int, rows: int, state: Array, ring: Array) -> None:
+    store(ring, (count & RING_ROWS - 1) * rows + row, vec(token))
     store(state, TOKEN * rows + row, vec(max(token, 0)))
     store(state, POSITION * rows + row, vec(load(state, POSITION * rows + row, 1)[0] + 1))
     store(state, COUNT * rows + row, vec(count + 1))
@@ -160,25 +168,25 @@ def _record(token: int, count: int, row: int, rows: int, state: Array, drawn: Ar
 
 @cache
 def _cpu_kernel() -> Any:
-    draw = _drawing(logit_scan.ALONE)
+    sample = _make_sampler(logit_scan.ON_CPU)
 
-    def draw_tokens(row: int, logits: Matrix, settings: Array, state: Array, drawn: Array) -> None:
-        token, count = draw(logits, row, settings, state, settings)
-        _record(token, count, row, logits.rows, state, drawn)
+    def sample_on_cpu(row: int, logits: Matrix, settings: Array, state: Array, ring: Array) -> None:
+        token, count = sample(logits, row, settings, state, settings)
+        _record(token, count, row, logits.rows, state, ring)
 
-    return ForEach(draw_tokens)
+    return ForEach(sample_on_cpu)
 
 
 @cache
 def _gpu_kernel() -> Any:
-    draw = _drawing(logit_scan.AS_A_BLOCK)
+    sample = _make_sampler(logit_scan.ON_GPU)
 
     @cuda.jit
-    def draw_token(logits: Matrix, settings: Array, state: Array, drawn: Array) -> None:
-        """A block takes a sequence. All of its threads take the same branches."""
+    def sample_token(logits: Matrix, settings: Array, state: Array, ring: Array) -> None:
+        """Samples one sequence per block. All of its threads take the same branches."""
         await_earlier()
-        token, count = draw(logits, cuda.blockIdx.x, settings, state, cuda.shared.array(0, _single))
+        token, count = sample(logits, cuda.blockIdx.x, settings, state, cuda.shared.array(0, _single))
         if cuda.threadIdx.x == 0:
-            _record(token, count, cuda.blockIdx.x, logits.rows, state, drawn)
+            _record(token, count, cuda.blockIdx.x, logits.rows, state, ring)
 
-    return Blocks(draw_token, (logit_scan.THREADS,))
+    return Blocks(sample_token, (logit_scan.THREADS,))

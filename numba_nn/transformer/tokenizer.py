@@ -8,7 +8,7 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.public import Public
 from numba_nn.ops.arguments import token_ids
 
-_BROKEN = "\N{REPLACEMENT CHARACTER}"  # what the first bytes of a character decode to
+_INCOMPLETE = "\N{REPLACEMENT CHARACTER}"  # what an incomplete UTF-8 sequence decodes to
 
 
 class Tokenizer(Public):
@@ -16,12 +16,12 @@ class Tokenizer(Public):
 
     __all__ = "decode", "encode"
 
-    def __init__(self, inner: Any, vocabulary: int, *, start: int | None, added: dict[int, str]) -> None:
+    def __init__(self, backend: Any, vocabulary: int, *, start: int | None, added: dict[int, str]) -> None:
         """`start` is a token to put before every text, and `added` has the text of each token that is matched whole."""
-        self._inner = inner
+        self._backend = backend
         self._vocabulary = vocabulary
         self._verbatim = {token: text for token, text in added.items() if not text.isascii()}
-        is_added_already = list(inner.encode("").ids)[:1] == [start]
+        is_added_already = list(backend.encode("").ids)[:1] == [start]
         self._start = [] if start is None or is_added_already else [start]
 
     def encode(self, text: str) -> list[int]:
@@ -34,8 +34,9 @@ class Tokenizer(Public):
             raise InputError(
                 f"the text is not valid Unicode: character {error.start} is {text[error.start]!r}"
             ) from None
-        tokens = self._start + list(self._inner.encode(text).ids)
-        if (last := max(tokens, default=0)) >= self._vocabulary:
+        tokens = self._start + list(self._backend.encode(text).ids)
+        last = max(tokens, default=0)
+        if last >= self._vocabulary:
             raise InputError(
                 f"the tokenizer makes token {last} of {self._text([last])!r}, "
                 f"but the model has only {self._vocabulary} tokens"
@@ -50,35 +51,42 @@ class Tokenizer(Public):
         return f"<Tokenizer: {self._vocabulary:,} tokens>"
 
     def _text(self, tokens: list[int]) -> str:
-        """The library would take an added token's accented letters for the names of bytes."""
-        return "".join(
-            "".join(self._verbatim[token] for token in run)
-            if is_verbatim
-            else self._inner.decode(list(run), skip_special_tokens=False)
-            for is_verbatim, run in groupby(tokens, self._verbatim.__contains__)
-        )
+        """Decodes tokens. Non-ASCII added tokens bypass the library, which would read their letters as bytes."""
+        parts: list[str] = []
+        for is_verbatim, run in groupby(tokens, lambda token: token in self._verbatim):
+            if is_verbatim:
+                parts.extend(self._verbatim[token] for token in run)
+            else:
+                parts.append(self._backend.decode(list(run), skip_special_tokens=False))
+        return "".join(parts)
 
     def continuation(self, tokens: list[int], after: int) -> str:
-        """The text of tokens that follow the token `after`."""
-        return self._text_after(self._whole([after]), tokens)
+        """Returns the text of tokens that follow the token `after`."""
+        return self._text_after(self._context([after]), tokens)
 
-    def _whole(self, tokens: list[int]) -> list[int]:
-        return [] if self._text(tokens).endswith(_BROKEN) else tokens
+    def _context(self, tokens: list[int]) -> list[int]:
+        """Returns the tokens as context for decoding, or none if they end inside a character."""
+        return [] if self._text(tokens).endswith(_INCOMPLETE) else tokens
 
     def _text_after(self, earlier: list[int], tokens: list[int]) -> str:
-        """Some tokenizers drop a space at the start of what they decode."""
+        """Decodes with `earlier` as context, since some tokenizers drop a space at the start of a text."""
         return self._text(earlier + tokens)[len(self._text(earlier)) :]
 
     def pieces(self, tokens: Iterable[int], after: int) -> Iterator[str]:
-        """The `continuation`, as soon as its characters are whole."""
-        told = self._whole([after])
-        waiting: list[int] = []
+        """Yields the `continuation` in pieces, each as soon as its characters are complete.
+
+        The library's DecodeStream would give another text: it garbles non-ASCII added tokens, and never yields an
+        incomplete character at the end.
+        """
+        context = self._context([after])
+        pending: list[int] = []
         for token in tokens:
-            waiting.append(token)
-            piece = self._text_after(told, waiting)
-            if piece and not piece.endswith(_BROKEN):
+            pending.append(token)
+            piece = self._text_after(context, pending)
+            if piece and not piece.endswith(_INCOMPLETE):
                 yield piece
-                told = waiting
-                waiting = []
-        if rest := self._text_after(told, waiting):
+                context = pending
+                pending = []
+        rest = self._text_after(context, pending)
+        if rest:
             yield rest

@@ -21,9 +21,12 @@ _TOKEN_FLAGS = "single_word", "lstrip", "rstrip", "normalized", "special"
 
 
 def read_tokenizer(folder: Path, vocabulary: int) -> Tokenizer | None:
-    if (source := folder / "tokenizer.json").exists():
+    """Returns the folder's tokenizer, or None if it has none."""
+    if (folder / "tokenizer.json").exists():
+        source = folder / "tokenizer.json"
         description = json_object(source) | {"truncation": None, "padding": None}  # either would change a prompt
-    elif (source := folder / "vocab.json").exists():
+    elif (folder / "vocab.json").exists():
+        source = folder / "vocab.json"
         description = _byte_level_bpe(folder)
     else:
         return None
@@ -47,24 +50,24 @@ def read_tokenizer(folder: Path, vocabulary: int) -> Tokenizer | None:
 
 
 def _byte_level_bpe(folder: Path) -> Json:
-    """From GPT-2's older files."""
+    """Describes the tokenizer of vocab.json and merges.txt. From version 1.0 on, the library has no reader for them."""
     vocabulary = json_object(folder / "vocab.json")
     with opened(folder / "merges.txt") as file:
         lines = text_of(settings_in(file)).splitlines()
     merges = [tuple(line.split()) for line in lines if line.strip() and not line.startswith("#version")]
-    in_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
     added = [_added_token(_END_OF_TEXT, vocabulary[_END_OF_TEXT])] if _END_OF_TEXT in vocabulary else []
     return {
         "version": "1.0",
         "added_tokens": added,
-        "pre_tokenizer": in_bytes.copy(),
-        "decoder": in_bytes,
+        "pre_tokenizer": byte_level.copy(),
+        "decoder": byte_level,
         "model": {"type": "BPE", "vocab": vocabulary, "merges": merges},
     }
 
 
 def _settings(folder: Path) -> Json:
-    """tokenizer_config.json. Where it does not list the added tokens, two older files have them."""
+    """Reads tokenizer_config.json and, where that does not list the added tokens, the two older files that do."""
 
     def optional(name: str) -> Json:
         return json_object(folder / name) if (folder / name).exists() else {}
@@ -76,7 +79,7 @@ def _settings(folder: Path) -> Json:
 
 
 def _apply(settings: Json, description: Json) -> int | None:
-    """Changes the description, and gives the token to put before every text, if any."""
+    """Applies the settings to the description, and returns the token to put before every text, if any."""
     added = _added_tokens(settings, description)
     vocabulary = description["model"]["vocab"]
     if isinstance(vocabulary, dict):  # the library would number any other token anew
@@ -98,7 +101,7 @@ def _apply(settings: Json, description: Json) -> int | None:
 
 
 def _added_tokens(settings: Json, description: Json) -> dict[str, Json]:
-    """The tokens that are matched whole, by their text."""
+    """Returns the tokens that are matched whole, by their text."""
     added = {token["content"]: token for token in description.get("added_tokens") or []}
     for text, number in settings.get("added_tokens", {}).items():
         if type(number) is not int or number < 0:
@@ -114,14 +117,16 @@ def _added_tokens(settings: Json, description: Json) -> dict[str, Json]:
     texts = {number: text for text, number in vocabulary.items()}
     for text, token in added.items():
         token["id"] = numbers[text]
-        if (other := texts.setdefault(token["id"], text)) != text:
+        other = texts.setdefault(token["id"], text)
+        if other != text:
             raise InputError(f"token {token['id']} is both {other!r} and {text!r}")
 
     for token in _special_tokens(settings):
         text = _content(token)
         if text not in numbers:
             numbers[text] = max(numbers.values()) + 1
-        added.setdefault(text, _added_token(token, numbers[text]))["special"] = True
+        added.setdefault(text, _added_token(token, numbers[text]))
+        added[text]["special"] = True
     return dict(sorted(added.items(), key=lambda entry: entry[1]["id"]))
 
 
@@ -138,7 +143,7 @@ def _content(token: str | Json) -> str:
 
 
 def _added_token(token: str | Json, number: int) -> Json:
-    """A bare text is a special token."""
+    """Returns a token's entry for tokenizer.json. A bare text is a special token."""
     stated = {"special": True} if isinstance(token, str) else token
     return {"id": number, "content": _content(token)} | {flag: stated.get(flag, False) for flag in _TOKEN_FLAGS}
 
@@ -151,16 +156,17 @@ def _flag(settings: Json, name: str) -> bool | None:
 
 
 def _require_all_merges(description: Json, path: Path) -> None:
-    """A file that is cut short would otherwise split words into other tokens than the model knows them by."""
+    """Refuses a truncated merges.txt, which would split words into other tokens than the model was trained on."""
     model = description["model"]
     tokens = model["vocab"].keys() - {token["content"] for token in description["added_tokens"]}
     lengths = sorted(set(map(len, tokens)) - {0})
-    lost = [
-        token
-        for token in sorted(tokens - set(map("".join, model["merges"])))
-        if any(token[:cut] in tokens and token[cut:] in tokens for cut in lengths[: bisect_left(lengths, len(token))])
-        and not _SPECIAL.fullmatch(token)
-    ]
+
+    def is_pair_of_tokens(token: str) -> bool:
+        cuts = lengths[: bisect_left(lengths, len(token))]
+        return any(token[:cut] in tokens and token[cut:] in tokens for cut in cuts)
+
+    unmerged = sorted(tokens - set(map("".join, model["merges"])))
+    lost = [token for token in unmerged if is_pair_of_tokens(token) and not _SPECIAL.fullmatch(token)]
     if lost:
         raise InputError(
             f"cannot read {path}: it lacks the merge for {len(lost):,} of the tokens in vocab.json: {listing(lost, 3)}"

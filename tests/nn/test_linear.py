@@ -75,7 +75,7 @@ def test_old_cards_get_plain_kernels(dtype):
     card = Emulator((7, 5))
     check(card, 131, 70, 45, dtype)
     assert not any(word in ptx for _, ptx in card.launched for word in ("mma.", "cp.async"))
-    assert card.launched[-1][0].source.__name__ == "tile_product"
+    assert card.launched[-1][0].source.__name__ == "gemm"
 
 
 def test_the_plain_kernel_on_a_real_card(gpu, monkeypatch):

@@ -61,7 +61,7 @@ def test_the_benchmarks_network(device):
         assert_right(mlp, inputs(mlp, rows))
 
 
-@pytest.mark.parametrize(("dtype", "kernel"), [("float32", "plain_network"), ("float16", "tensor_network")])
+@pytest.mark.parametrize(("dtype", "kernel"), [("float32", "fused_mlp"), ("float16", "fused_mlp_on_tensor_cores")])
 def test_a_narrow_network_is_one_kernel(dtype, kernel):
     mlp = random_mlp(NARROW, dtype=dtype, device=Emulator())
     assert_right(mlp, inputs(mlp, 3))
@@ -217,7 +217,7 @@ def test_a_forked_process_does_not_wait_for_threads_that_it_lacks():
     mlp = random_mlp(WIDE, device="cpu")
     x = inputs(mlp, 50)
     mlp(x)
-    with mlp._scratch.turns.lock, mlp._planning.lock:  # as another thread would hold them
+    with mlp._scratch.stream_lock.lock, mlp._planning.lock:  # as another thread would hold them
         child = multiprocessing.get_context("fork").Process(target=assert_right, args=(mlp, x[:40]), daemon=True)
         child.start()
     child.join(60)

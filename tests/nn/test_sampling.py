@@ -18,7 +18,10 @@ def drawn(machine, logits, temperature, top_k=0, top_p=1, seeds=(0,), rounds=1):
     state = np.zeros((len(sampling.FIELDS), rows), np.int64)
     state[sampling.SEED] = seeds
     options = np.array([temperature and 1 / temperature, top_k, top_p], "f4")
-    matrix, ring = uploaded(device, np.tile(logits, (rows, 1)).astype("f4")), device.zeros(sampling.KEPT * rows, "i8")
+    matrix, ring = (
+        uploaded(device, np.tile(logits, (rows, 1)).astype("f4")),
+        device.zeros(sampling.RING_ROWS * rows, "i8"),
+    )
     draw = sampling.launch(device, matrix, device.upload(options), device.upload(state), ring)
     for _ in range(rounds):
         draw()

@@ -16,7 +16,7 @@ from numba_nn.opening import raise_if_out_of_memory
 _MEMBER = re.compile(rb"PK\x03\x04.{26}([^\x00-\x1f]+?)\.npy", re.DOTALL)
 
 
-class Archive(Mapping[str, NDArray[Any]]):
+class NpzArchive(Mapping[str, NDArray[Any]]):
     """Reads an array when it is asked for, so that those which `layers=` leaves out may be anything."""
 
     def __init__(self, content: bytes) -> None:

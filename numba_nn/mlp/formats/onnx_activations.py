@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.formats.folding import Affine
 from numba_nn.mlp.formats.onnx_constants import compact, real
-from numba_nn.mlp.formats.onnx_file import Node
+from numba_nn.mlp.formats.onnx_file import OnnxNode
 from numba_nn.mlp.formats.onnx_signal import Signal, require_constants
 from numba_nn.ops.activations import activation_name
 
@@ -27,7 +27,7 @@ _SELU_ALPHA = 1.6732632
 _SELU_GAMMA = 1.050701
 
 
-def activated(node: Node, operands: list[Any]) -> Affine:
+def activated(node: OnnxNode, operands: list[Any]) -> Affine:
     if node.operator in ("Max", "Min") and not isinstance(operands[0], Signal):
         operands = operands[::-1]
     signal, *others = operands
@@ -84,7 +84,7 @@ def _named(kind: str, *parameters: float) -> str:
     return activation_name(f"{kind}({', '.join(map(repr, parameters))})")
 
 
-def _attribute(node: Node, name: str, default: float) -> float:
+def _attribute(node: OnnxNode, name: str, default: float) -> float:
     """ONNX holds it in float32. The shortest decimal for that is the number that the model's author wrote."""
     return float(str(np.float32(node.attributes.get(name, default))))
 

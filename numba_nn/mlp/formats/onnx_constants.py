@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError
-from numba_nn.mlp.formats.onnx_file import OPEN, Node
+from numba_nn.mlp.formats.onnx_file import OPEN, OnnxNode
 
 
 def compact(array: NDArray[Any]) -> NDArray[Any]:
@@ -23,13 +23,13 @@ def real(array: NDArray[Any]) -> NDArray[np.float64]:
     return array.astype(np.float64)
 
 
-def listed(node: Node, name: str, operand: NDArray[Any] | None = None) -> list[int] | None:
+def listed(node: OnnxNode, name: str, operand: NDArray[Any] | None = None) -> list[int] | None:
     """Whole numbers that are an attribute in early opsets, and an operand in later ones."""
     given = node.attributes.get(name, operand)
     return None if given is None else np.ravel(given).tolist()
 
 
-def slices(node: Node, rank: int, *operands: NDArray[Any] | None) -> tuple[slice, ...]:
+def slices(node: OnnxNode, rank: int, *operands: NDArray[Any] | None) -> tuple[slice, ...]:
     """A Slice node's, for each axis."""
     names = "starts", "ends", "axes", "steps"
     starts, ends, axes, steps = (listed(node, *pair) for pair in zip(names, [*operands, *[None] * 4], strict=False))
@@ -41,7 +41,7 @@ def slices(node: Node, rank: int, *operands: NDArray[Any] | None) -> tuple[slice
     return tuple(index)
 
 
-def new_shape(node: Node, shape: tuple[int, ...], operand: NDArray[Any] | None = None) -> tuple[int, ...]:
+def new_shape(node: OnnxNode, shape: tuple[int, ...], operand: NDArray[Any] | None = None) -> tuple[int, ...]:
     """After a Reshape, Flatten, Squeeze or Unsqueeze."""
     if node.operator == "Flatten":
         axis = node.attributes.get("axis", 1)
@@ -58,20 +58,20 @@ def new_shape(node: Node, shape: tuple[int, ...], operand: NDArray[Any] | None =
     return np.expand_dims(nothing, tuple(axes or ())).shape
 
 
-def _reshaped(node: Node, array: NDArray[Any], operand: NDArray[Any] | None = None) -> NDArray[Any]:
+def _reshaped(node: OnnxNode, array: NDArray[Any], operand: NDArray[Any] | None = None) -> NDArray[Any]:
     return array.reshape(new_shape(node, array.shape, operand))
 
 
-def _constant(node: Node) -> NDArray[Any]:
+def _constant(node: OnnxNode) -> NDArray[Any]:
     ((name, value),) = node.attributes.items()
     return np.asarray(value, np.float32 if name.startswith("value_float") else None)
 
 
-def _filled(node: Node, shape: NDArray[Any]) -> NDArray[Any]:
+def _filled(node: OnnxNode, shape: NDArray[Any]) -> NDArray[Any]:
     return np.broadcast_to(node.attributes.get("value", np.float32(0)).reshape(()), shape.tolist())
 
 
-def _expanded(node: Node, array: NDArray[Any], shape: NDArray[Any]) -> NDArray[Any]:
+def _expanded(node: OnnxNode, array: NDArray[Any], shape: NDArray[Any]) -> NDArray[Any]:
     return np.broadcast_to(array, np.broadcast_shapes(array.shape, tuple(shape.tolist())))
 
 
@@ -87,12 +87,12 @@ def _quotient(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
 
-def _clipped(node: Node, array: NDArray[Any], low: Any = None, high: Any = None) -> NDArray[Any]:
+def _clipped(node: OnnxNode, array: NDArray[Any], low: Any = None, high: Any = None) -> NDArray[Any]:
     return np.clip(array, node.attributes.get("min", low), node.attributes.get("max", high))
 
 
 def _on_entries(function: Callable[..., Any]) -> Callable[..., NDArray[Any]]:
-    def on_entries(node: Node, *arrays: NDArray[Any]) -> NDArray[Any]:
+    def on_entries(node: OnnxNode, *arrays: NDArray[Any]) -> NDArray[Any]:
         if len(arrays) != getattr(function, "nin", len(arrays)) or "axis" in node.attributes:
             raise InputError("this form of it is not supported on constants; export with constant folding")
         return np.broadcast_to(function(*map(compact, arrays)), np.broadcast_shapes(*(a.shape for a in arrays)))
@@ -140,7 +140,7 @@ ON_CONSTANTS: dict[str, Callable[..., Any]] = {
 }
 
 
-def entries_used(node: Node, operands: list[Any]) -> int:
+def entries_used(node: OnnxNode, operands: list[Any]) -> int:
     """A bound on the size of a node's result. A few nodes that each join a constant to itself would fill any memory."""
     operands = [operand for operand in operands if operand is not None]
     arrays = [operand for operand in operands if isinstance(operand, np.ndarray)]

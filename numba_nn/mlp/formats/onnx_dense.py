@@ -10,12 +10,12 @@ from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.formats.folding import Affine
 from numba_nn.mlp.formats.onnx_constants import listed, real
 from numba_nn.mlp.formats.onnx_elementwise import shifted, times
-from numba_nn.mlp.formats.onnx_file import Node
+from numba_nn.mlp.formats.onnx_file import OnnxNode
 from numba_nn.mlp.formats.onnx_layout import reshaped
 from numba_nn.mlp.formats.onnx_signal import Signal, require_constants, shown
 
 
-def _product(node: Node, a: Any, b: Any, c: Any = None) -> Signal:
+def _product(node: OnnxNode, a: Any, b: Any, c: Any = None) -> Signal:
     """Gemm is alpha A B + beta C, and MatMul is A B."""
     flip_a = bool(node.attributes.get("transA"))
     flip_b = bool(node.attributes.get("transB"))
@@ -47,7 +47,7 @@ def _product(node: Node, a: Any, b: Any, c: Any = None) -> Signal:
     return result if c is None else shifted(result, c, node.attributes.get("beta", 1.0))
 
 
-def _convolution(node: Node, signal: Signal, kernel: NDArray[Any], bias: NDArray[Any] | None = None) -> Signal:
+def _convolution(node: OnnxNode, signal: Signal, kernel: NDArray[Any], bias: NDArray[Any] | None = None) -> Signal:
     """MATLAB writes a dense layer as a convolution whose kernel covers the whole sample."""
     require_constants(kernel, bias)
     is_padded = any(node.attributes.get("pads", ())) or node.attributes.get("auto_pad", b"").startswith(b"SAME")
@@ -74,7 +74,7 @@ def _through(features: Affine, name: str, weight: NDArray[Any]) -> Affine:
     return features.through(name, weight)
 
 
-def _batch_normalization(node: Node, signal: Signal, *parameters: NDArray[Any]) -> Signal:
+def _batch_normalization(node: OnnxNode, signal: Signal, *parameters: NDArray[Any]) -> Signal:
     """gamma (x - mean) / sqrt(variance + epsilon) + beta, for each channel on axis 1."""
     require_constants(*parameters)
     is_test = node.opset >= 7 or node.attributes.get("is_test")
@@ -86,14 +86,14 @@ def _batch_normalization(node: Node, signal: Signal, *parameters: NDArray[Any]) 
     return shifted(times(shifted(signal, -mean), scale), beta)
 
 
-def _scaler(node: Node, signal: Signal) -> Signal:
+def _scaler(node: OnnxNode, signal: Signal) -> Signal:
     """(x - offset) scale."""
     offset = np.array(node.attributes.get("offset", 0.0))
     scale = np.array(node.attributes.get("scale", 1.0))
     return times(shifted(signal, -offset), scale)
 
 
-def _sum(node: Node, signal: Signal, operand: NDArray[Any] | None = None) -> Signal:
+def _sum(node: OnnxNode, signal: Signal, operand: NDArray[Any] | None = None) -> Signal:
     """Or the mean, as in a duelling Q-network."""
     axes = listed(node, "axes", operand)
     if not axes and node.attributes.get("noop_with_empty_axes"):

@@ -14,7 +14,7 @@ from numba_nn.mlp.formats.folding import Affine
 from numba_nn.mlp.formats.formulas import Formula, added, applied, constant, multiplied
 from numba_nn.mlp.formats.onnx_activations import ACTIVATIONS, PLAIN, activated, uniform
 from numba_nn.mlp.formats.onnx_constants import compact, listed, real
-from numba_nn.mlp.formats.onnx_file import Node
+from numba_nn.mlp.formats.onnx_file import OnnxNode
 from numba_nn.mlp.formats.onnx_layout import broadcast
 from numba_nn.mlp.formats.onnx_signal import Refusal, Shape, Signal, refusal_among, shown
 
@@ -40,7 +40,7 @@ def times(signal: Signal, scale: NDArray[Any]) -> Signal:
     return _with(signal, signal.mapped(lambda features: features.scaled(entries)))
 
 
-def elementwise(node: Node, *given: Any) -> Signal:
+def elementwise(node: OnnxNode, *given: Any) -> Signal:
     operands = _aligned(node, given)
     signals = [operand for operand in operands if isinstance(operand, Signal)]
     dtypes = [operand.dtype.name for operand in operands if isinstance(operand, np.ndarray)]
@@ -78,7 +78,7 @@ def _per_feature(signal: Signal, array: NDArray[Any]) -> NDArray[np.float64]:
     return np.broadcast_to(first, signal.sample_shape).ravel()
 
 
-def _aligned(node: Node, given: tuple[Any, ...]) -> list[Any]:
+def _aligned(node: OnnxNode, given: tuple[Any, ...]) -> list[Any]:
     """With the data broadcast to the result's shape."""
     operands = list(given)
     if node.operator == "ReduceLogSumExp":
@@ -97,7 +97,7 @@ def _aligned(node: Node, given: tuple[Any, ...]) -> list[Any]:
     return operands
 
 
-def _normalised_axes(node: Node, signal: Signal, operand: NDArray[Any] | None = None) -> list[int]:
+def _normalised_axes(node: OnnxNode, signal: Signal, operand: NDArray[Any] | None = None) -> list[int]:
     rank = len(signal.shape)
     if node.operator == "ReduceLogSumExp":
         axes = listed(node, "axes", operand)
@@ -116,7 +116,7 @@ def _spelled(spellings: dict[Affine, Formula], width: int, tolerance: float) -> 
     return None
 
 
-def _features(node: Node, operands: list[Any], has_formula: bool) -> Affine | Refusal:
+def _features(node: OnnxNode, operands: list[Any], has_formula: bool) -> Affine | Refusal:
     if node.operator == "Where" and has_formula:  # the only one that has a formula is a softplus
         return operands[2].features
     if refusal := refusal_among(operands):
@@ -149,7 +149,7 @@ def _arithmetic(operator: str, operands: list[Any]) -> Affine:
     return total.shifted(sum(value for value in values if not isinstance(value, Affine)))
 
 
-def _spellings(node: Node, operands: list[Any], tolerance: float) -> dict[Affine, Formula]:
+def _spellings(node: OnnxNode, operands: list[Any], tolerance: float) -> dict[Affine, Formula]:
     """In terms of each of the earlier features that all operands are functions of."""
     known = [
         {**each.spellings, **({each.features: formulas.Z} if isinstance(each.features, Affine) else {})}
@@ -167,7 +167,7 @@ def _spellings(node: Node, operands: list[Any], tolerance: float) -> dict[Affine
     return spellings
 
 
-def _formula(node: Node, terms: list[Any], tolerance: float) -> Formula | None:
+def _formula(node: OnnxNode, terms: list[Any], tolerance: float) -> Formula | None:
     """A term is a formula, a number, or None for any other constant."""
     parts = [constant(term) if isinstance(term, float) else term for term in terms]
     minus = constant(-1)

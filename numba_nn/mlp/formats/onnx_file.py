@@ -17,7 +17,7 @@ OPEN = 10_000_000
 _GRAPH, _INITIALIZER, _NAME = 7, 5, 8  # field numbers in a model, a graph and a tensor
 
 
-class Node(NamedTuple):
+class OnnxNode(NamedTuple):
     operator: str  # with its domain, if that is not the standard one
     name: str
     inputs: list[str]
@@ -27,8 +27,8 @@ class Node(NamedTuple):
     place: int  # in the graph's order
 
 
-class Graph(NamedTuple):
-    nodes: list[Node]
+class OnnxGraph(NamedTuple):
+    nodes: list[OnnxNode]
     constants: dict[str, NDArray[Any]]
     inputs: dict[str, tuple[int, ...]]
     outputs: list[str]
@@ -36,7 +36,7 @@ class Graph(NamedTuple):
     is_double: bool  # whether it takes float64
 
 
-def parse_graph(content: bytes, folder: Path) -> Graph:
+def parse_graph(content: bytes, folder: Path) -> OnnxGraph:
     """`folder` is where external data lies."""
     onnx = library("onnx")
     try:
@@ -52,7 +52,7 @@ def parse_graph(content: bytes, folder: Path) -> Graph:
     constants = {tensor.name: _array(tensor, tensor.name, folder) for tensor in graph.initializer}
     inputs = {value.name: value.type.tensor_type for value in graph.input if value.name not in constants}
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
-    return Graph(
+    return OnnxGraph(
         nodes=[_node(node, place, opset, folder) for place, node in enumerate(graph.node)],
         constants=constants,
         inputs={name: _shape(tensor_type) for name, tensor_type in inputs.items()},
@@ -87,7 +87,7 @@ def _array(tensor: Any, name: str, folder: Path) -> NDArray[Any]:
         ) from error
 
 
-def _node(node: Any, place: int, opset: int, folder: Path) -> Node:
+def _node(node: Any, place: int, opset: int, folder: Path) -> OnnxNode:
     helper = library("onnx.helper")
     operator = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
     output = next(iter(node.output), "")
@@ -99,7 +99,7 @@ def _node(node: Any, place: int, opset: int, folder: Path) -> Node:
         raise InputError(f"{operator} node {node.name or output} has a malformed attribute") from error
     if operator in ("Constant", "ConstantOfShape") and "value" in attributes:
         attributes["value"] = _array(node.attribute[0].t, output, folder)
-    return Node(
+    return OnnxNode(
         operator=str(operator),
         name=node.name or output,
         inputs=list(node.input),

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from numba_nn.mlp.formats.folding import Affine
-from numba_nn.mlp.formats.onnx_file import OPEN, Graph
+from numba_nn.mlp.formats.onnx_file import OPEN, OnnxGraph
 from numba_nn.mlp.formats.onnx_signal import Shape, Signal
 
 _WIDTHS_TRIED = 8
 
 
-def readings(graph: Graph, shape: Shape) -> Iterator[Signal]:
+def readings(graph: OnnxGraph, shape: Shape) -> Iterator[Signal]:
     """The likeliest comes first: features on the last axis, in columns, on several last axes, or on none."""
     rank = len(shape)
     layouts = [range(cut, rank) for cut in reversed(range(rank))]
@@ -25,7 +25,7 @@ def readings(graph: Graph, shape: Shape) -> Iterator[Signal]:
                 yield Signal(shape=full, sample_shape=sample_shape, features=Affine.of_input(width))
 
 
-def _closed(graph: Graph, shape: Shape, axes: range) -> Iterator[Shape]:
+def _closed(graph: OnnxGraph, shape: Shape, axes: range) -> Iterator[Shape]:
     """With a size for each of these axes. An open batch is never taken for one sample, which would hide a mixing."""
     is_open = [shape[axis] >= OPEN for axis in axes]
     if not any(is_open):
@@ -35,12 +35,12 @@ def _closed(graph: Graph, shape: Shape, axes: range) -> Iterator[Shape]:
             yield (*shape[: axes.start], *[1] * (len(axes) - 1), width, *shape[axes.stop :])
 
 
-def _flattens_first(graph: Graph) -> bool:
+def _flattens_first(graph: OnnxGraph) -> bool:
     operators = (node.operator for node in graph.nodes if node.operator not in ("Constant", "Identity", "Cast"))
     return next(operators, None) in ("Flatten", "Reshape", "Shape")
 
 
-def _likely_widths(graph: Graph) -> list[int]:
+def _likely_widths(graph: OnnxGraph) -> list[int]:
     """The sizes of the first constants."""
     stored = {node.outputs[0]: node.attributes.get("value") for node in graph.nodes if node.outputs} | graph.constants
     arrays = [stored.get(name) for node in graph.nodes for name in node.inputs]

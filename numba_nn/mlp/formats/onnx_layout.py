@@ -12,7 +12,7 @@ from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.formats.folding import Affine, stacked
 from numba_nn.mlp.formats.onnx_constants import listed, new_shape, slices
-from numba_nn.mlp.formats.onnx_file import OPEN, Node
+from numba_nn.mlp.formats.onnx_file import OPEN, OnnxNode
 from numba_nn.mlp.formats.onnx_signal import Refusal, Shape, Signal, refusal_among, shown
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -53,7 +53,7 @@ def reshaped(signal: Signal, shape: Shape) -> Signal:
     raise InputError(f"it turns {shown(signal.shape)} into {shown(shape)}, which is not (batch, features)")
 
 
-def _transposed(node: Node, signal: Signal) -> Signal:
+def _transposed(node: OnnxNode, signal: Signal) -> Signal:
     order = node.attributes.get("perm", range(len(signal.shape))[::-1])
     sample_axes = [axis for axis in order if signal.counts_samples(axis)]
     if sample_axes != sorted(sample_axes):
@@ -70,7 +70,7 @@ def _taken(signal: Signal, indices: NDArray[Any], axis: int) -> Signal:
     return rearranged(signal, np.asarray(signal.places.take(indices, axis)), shape)
 
 
-def _gathered(node: Node, signal: Signal, indices: NDArray[Any]) -> Signal:
+def _gathered(node: OnnxNode, signal: Signal, indices: NDArray[Any]) -> Signal:
     if node.operator == "Gather":
         return _taken(signal, indices, node.attributes.get("axis", 0))
     if node.operator != "GatherND":  # the columns of a scikit-learn pipeline
@@ -80,7 +80,7 @@ def _gathered(node: Node, signal: Signal, indices: NDArray[Any]) -> Signal:
     return _taken(signal, indices[..., 0], 0)
 
 
-def _sliced(node: Node, signal: Signal, *bounds: NDArray[Any] | None) -> Signal:
+def _sliced(node: OnnxNode, signal: Signal, *bounds: NDArray[Any] | None) -> Signal:
     for axis, index in enumerate(slices(node, len(signal.shape), *bounds)):
         everything = range(signal.shape[axis])
         if everything[index] != everything:
@@ -88,7 +88,7 @@ def _sliced(node: Node, signal: Signal, *bounds: NDArray[Any] | None) -> Signal:
     return signal
 
 
-def _split(node: Node, signal: Signal, operand: NDArray[Any] | None = None) -> list[Signal]:
+def _split(node: OnnxNode, signal: Signal, operand: NDArray[Any] | None = None) -> list[Signal]:
     axis = node.attributes.get("axis", 0)
     count = len(node.outputs)
     size = signal.sample_shape[axis]
@@ -99,7 +99,7 @@ def _split(node: Node, signal: Signal, operand: NDArray[Any] | None = None) -> l
     return [_taken(signal, indices, axis) for indices in np.split(np.arange(size), cuts)]
 
 
-def joined(node: Node, *parts: Any) -> Signal | Refusal:
+def joined(node: OnnxNode, *parts: Any) -> Signal | Refusal:
     if not all(isinstance(part, Signal) for part in parts):
         raise InputError("it joins the data to a constant")
     if refusal := refusal_among(parts):
@@ -117,7 +117,7 @@ def joined(node: Node, *parts: Any) -> Signal | Refusal:
     return Signal(shape=shape, sample_shape=places.shape, features=features)
 
 
-def _passed(node: Node, signal: Signal, *others: Any) -> Signal:
+def _passed(node: OnnxNode, signal: Signal, *others: Any) -> Signal:
     """The operators that leave the values as they are."""
     is_training = node.opset < 7 and not node.attributes.get("is_test")
     if node.operator == "Dropout" and (is_training or (len(others) > 1 and others[1])):

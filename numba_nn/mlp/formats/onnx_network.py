@@ -7,7 +7,7 @@ import numpy as np
 
 from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.formats.folding import Affine, folded_network
-from numba_nn.mlp.formats.onnx_file import Graph, Node
+from numba_nn.mlp.formats.onnx_file import OnnxGraph, OnnxNode
 from numba_nn.mlp.formats.onnx_input import readings
 from numba_nn.mlp.formats.onnx_signal import Decision, Refusal, Signal
 from numba_nn.mlp.formats.onnx_values import is_one_column, values_of
@@ -20,7 +20,7 @@ _SIDE_OUTPUT = re.compile(r"values?|log_?probs?|log_?std|std", re.IGNORECASE)
 _ACTION_LAYER = re.compile(r"(.*\.)?(action_net|mu)")  # in Stable-Baselines3
 
 
-def onnx_network(graph: Graph, name: str | None) -> Network:
+def onnx_network(graph: OnnxGraph, name: str | None) -> Network:
     """`name` is that of an output, or of any other value in the graph. None is the output that users expect."""
     if graph.opset < _FIRST_OPSET:
         raise InputError(f"it has opset {graph.opset}; export it with opset {_FIRST_OPSET} or later")
@@ -46,7 +46,7 @@ def onnx_network(graph: Graph, name: str | None) -> Network:
     return folded_network(features)
 
 
-def _needed(graph: Graph, outputs: list[str]) -> tuple[list[Node], set[str]]:
+def _needed(graph: OnnxGraph, outputs: list[str]) -> tuple[list[OnnxNode], set[str]]:
     """The nodes that lead to these outputs, and the names that they read."""
     nodes = []
     names = set(outputs)
@@ -57,7 +57,7 @@ def _needed(graph: Graph, outputs: list[str]) -> tuple[list[Node], set[str]]:
     return nodes[::-1], names
 
 
-def _best_reading(graph: Graph, nodes: list[Node], source: str, outputs: list[str]) -> dict[str, Any]:
+def _best_reading(graph: OnnxGraph, nodes: list[OnnxNode], source: str, outputs: list[str]) -> dict[str, Any]:
     """The values for the first reading of the input that gives an output, or else for the one that gets furthest."""
     best: dict[str, Any] = {}
     furthest = -1
@@ -73,7 +73,7 @@ def _best_reading(graph: Graph, nodes: list[Node], source: str, outputs: list[st
     return best
 
 
-def _result(name: str, nodes: list[Node], values: dict[str, Any]) -> Affine | Decision | Refusal | None:
+def _result(name: str, nodes: list[OnnxNode], values: dict[str, Any]) -> Affine | Decision | Refusal | None:
     """None for a value that does not depend on the input."""
     for node in reversed(nodes):
         if name in node.outputs[:1] and isinstance(values[name], Refusal):
@@ -132,7 +132,7 @@ def _has_layer(features: Affine) -> bool:
     return features.is_dense or any(layer.sums.is_dense for layer in features.layers())
 
 
-def _way_out(node: Node, values: dict[str, Any]) -> str:
+def _way_out(node: OnnxNode, values: dict[str, Any]) -> str:
     for name in node.inputs:
         value = values.get(name)
         if isinstance(value, Signal) and isinstance(value.features, Affine):

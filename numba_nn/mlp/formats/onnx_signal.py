@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.formats.folding import Affine
 from numba_nn.mlp.formats.formulas import Formula
-from numba_nn.mlp.formats.onnx_file import OPEN, Node
+from numba_nn.mlp.formats.onnx_file import OPEN, OnnxNode
 
 Shape = tuple[int, ...]
 
@@ -20,7 +20,7 @@ Shape = tuple[int, ...]
 class Refusal:
     """A value that no MLP computes. That is an error only if the chosen output needs it."""
 
-    node: Node
+    node: OnnxNode
     reason: str
 
 

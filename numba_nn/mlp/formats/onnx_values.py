@@ -10,7 +10,7 @@ from numba_nn.mlp.formats.folding import stacked
 from numba_nn.mlp.formats.onnx_constants import ON_CONSTANTS, entries_used
 from numba_nn.mlp.formats.onnx_dense import AFFINE
 from numba_nn.mlp.formats.onnx_elementwise import ELEMENTWISE, elementwise
-from numba_nn.mlp.formats.onnx_file import Graph, Node
+from numba_nn.mlp.formats.onnx_file import OnnxGraph, OnnxNode
 from numba_nn.mlp.formats.onnx_layout import LAYOUT, RESHAPES, joined
 from numba_nn.mlp.formats.onnx_signal import Decision, Refusal, Signal, refusal_among, require_constants
 
@@ -21,7 +21,7 @@ _SUPPORTED = {*ON_CONSTANTS, *AFFINE, *ELEMENTWISE, *LAYOUT, *_DECISIONS, "Shape
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 
 
-def values_of(graph: Graph, nodes: list[Node], inputs: dict[str, Any]) -> dict[str, Any]:
+def values_of(graph: OnnxGraph, nodes: list[OnnxNode], inputs: dict[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {**graph.constants, **inputs}
     stored = [*graph.constants.values(), *(value for node in graph.nodes for value in node.attributes.values())]
     spare = _MOST_USES * sum(value.size for value in stored if isinstance(value, np.ndarray)) + (1 << 20)
@@ -49,7 +49,7 @@ def values_of(graph: Graph, nodes: list[Node], inputs: dict[str, Any]) -> dict[s
     return values
 
 
-def is_one_column(node: Node, values: dict[str, Any]) -> bool:
+def is_one_column(node: OnnxNode, values: dict[str, Any]) -> bool:
     """Whether it lists all features of all samples in one column, as skl2onnx does with a regressor's targets."""
     operands = [values.get(name) for name in node.inputs]
     match node.operator, operands:
@@ -58,7 +58,7 @@ def is_one_column(node: Node, values: dict[str, Any]) -> bool:
     return False
 
 
-def _result(node: Node, operands: list[Any]) -> Any:
+def _result(node: OnnxNode, operands: list[Any]) -> Any:
     operator = node.operator
     if operator in _RANDOM:
         raise InputError(
@@ -93,7 +93,7 @@ def _result(node: Node, operands: list[Any]) -> Any:
     return LAYOUT[operator](node, *operands)
 
 
-def _decision(node: Node, signal: Signal) -> Decision | Refusal:
+def _decision(node: OnnxNode, signal: Signal) -> Decision | Refusal:
     scores = signal.features
     if isinstance(scores, Refusal):
         return scores
@@ -104,7 +104,7 @@ def _decision(node: Node, signal: Signal) -> Decision | Refusal:
     return Decision(scores)
 
 
-def _after_decision(node: Node, operands: list[Any]) -> Decision:
+def _after_decision(node: OnnxNode, operands: list[Any]) -> Decision:
     match node.operator, operands:
         case operator, [Decision() as decision, *_] if operator in _KEEP_A_DECISION:
             return decision

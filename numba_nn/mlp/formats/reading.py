@@ -12,7 +12,7 @@ from numba_fem.runtime.files.limits import MOST_BYTES, read_all
 from numba_fem.runtime.files.saving import FileName, as_path
 from numba_nn.mlp.formats import pickles
 from numba_nn.mlp.formats.folding import needs_float64
-from numba_nn.mlp.formats.npz import Archive
+from numba_nn.mlp.formats.npz import NpzArchive
 from numba_nn.mlp.formats.onnx_file import parse_graph
 from numba_nn.mlp.formats.onnx_network import onnx_network
 from numba_nn.mlp.formats.payload import parse_payload, payload_network, payload_text
@@ -50,7 +50,7 @@ def read_network(
             raise InputError(f"graph_output= is for ONNX graphs, but this is a {kind} file")
         content = payload_text(file) if kind == ".json" else read_all(file, most=_MOST_BYTES[kind])
         if kind == ".npz":
-            return network_of_tensors(Archive(content), activation, output, layers), None
+            return network_of_tensors(NpzArchive(content), activation, output, layers), None
         if kind == ".safetensors":
             stored = parse_tensors(content)
             if not is_saved(stored):
