@@ -1,4 +1,4 @@
-"""The numba-nn command. Each subcommand is a module that has its flags and its work."""
+"""The numba-nn command. Each subcommand is a module with its flags and a `run` function."""
 
 from collections.abc import Sequence
 

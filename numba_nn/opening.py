@@ -1,4 +1,4 @@
-"""Opening a file, and the library that reads it, so that each failure is an InputError with its cause."""
+"""Opens files and imports the libraries that read them, so that each failure is an InputError with its cause."""
 
 import importlib
 import json
@@ -13,7 +13,7 @@ from numba_fem.runtime.files.saving import FileName, as_path
 
 
 def raise_if_out_of_memory(error: Exception) -> None:
-    """For a handler that would otherwise blame the file, or the installation."""
+    """Raises MemoryError if that is the cause, for handlers that would otherwise blame the file or the install."""
     if isinstance(error, MemoryError):
         raise error
     if is_lack_of_memory(error):
@@ -21,6 +21,7 @@ def raise_if_out_of_memory(error: Exception) -> None:
 
 
 def library(module: str) -> Any:
+    """Imports a module of the `nn` extra, or says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -32,7 +33,7 @@ def library(module: str) -> Any:
 
 @contextmanager
 def opened(path: FileName) -> Iterator[BufferedReader]:
-    """Puts the file's name before the message of any InputError from the block."""
+    """Opens a file to read, and puts its name before the message of any InputError from the block."""
     path = as_path(path)
     try:
         with path.open("rb") as file:
@@ -54,11 +55,12 @@ def opened(path: FileName) -> Iterator[BufferedReader]:
 
 
 def listing(names: list[str], most: int = 12) -> str:
+    """Joins names for a message, and counts those past the first `most`."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def settings_in(file: BufferedReader) -> bytes:
-    """A config, an index or a tokenizer's tables."""
+    """Reads a config, an index or a tokenizer's tables, up to the size limit for those."""
     return read_all(file, most=1 << 28, copies=8)
 
 

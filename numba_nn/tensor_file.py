@@ -1,10 +1,15 @@
-"""Any safetensors file as NumPy arrays."""
+"""Reads any safetensors file as NumPy arrays.
+
+The safetensors library validates the file. Its NumPy loader has no bfloat16 and copies every tensor, and it tells
+neither the offsets nor, for bytes in memory, the metadata. Those are taken from the header here.
+"""
 
 import json
 import math
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from reprlib import repr as brief
 from typing import Any, NamedTuple
@@ -19,10 +24,10 @@ from numba_nn.opening import library, opened, raise_if_out_of_memory
 
 Content = bytes | mmap.mmap
 
-_METADATA = "__metadata__"
-_MOST_HEADER_BYTES = 100_000_000
-_MOST_AXES, _MOST_ENTRIES = 64, 1 << 59  # NumPy's
-_STORED_AS = {
+_MAX_HEADER_BYTES = 100_000_000  # the library's limit
+_MAX_AXES = 64  # NumPy's limits
+_MAX_ENTRIES = 1 << 59
+_DTYPES = {
     "BOOL": np.dtype(bool),
     "BF16": np.dtype("<u2"),
     "C64": np.dtype("<c8"),
@@ -39,42 +44,36 @@ class TensorFile(NamedTuple):
 
 
 def mapped_tensors(path: FileName) -> dict[str, Callable[[], NDArray[Any]]]:
-    """For a file too large to hold twice: a function that gives each tensor, perhaps as a read-only view."""
-    safetensors = library("safetensors")
+    """Maps a file that is too large to hold twice. Returns a function that gives each tensor, perhaps read-only."""
     with opened(path) as file:
         require_size(os.fstat(file.fileno()).st_size, copies=0)
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        try:
-            with safetensors.safe_open(file.name, "numpy"):  # which checks the header against the size
-                entries = _entries(content)
-        except safetensors.SafetensorError as error:
-            raise_if_out_of_memory(error)
-            raise _invalid(content, error) from None
+        with _explaining_damage(content), library("safetensors").safe_open(file.name, "numpy"):
+            entries, _ = _header(content)
     data = memoryview(content)[_data_start(content) :]
-    return {name: partial(_array, name, {**e, "data": data[slice(*e["data_offsets"])]}) for name, e in entries.items()}
+    return {name: partial(_array, name, entry, data[slice(*entry["data_offsets"])]) for name, entry in entries.items()}
 
 
 def parse_tensors(content: bytes) -> TensorFile:
-    safetensors = library("safetensors")
-    try:
-        entries = dict(safetensors.deserialize(content))  # its NumPy loader has no bfloat16
-    except safetensors.SafetensorError as error:
-        raise_if_out_of_memory(error)
-        raise _invalid(content, error) from None
-    metadata = _header(content).get(_METADATA) or {}
-    tensors = {name: np.require(_array(name, entries.pop(name)), requirements="W") for name in sorted(entries)}
-    return TensorFile(tensors, metadata)
+    with _explaining_damage(content):
+        stored = dict(library("safetensors").deserialize(content))
+    entries, metadata = _header(content)
+    tensors = {}
+    for name in sorted(entries):
+        array = _array(name, entries[name], stored.pop(name)["data"])
+        tensors[name] = np.require(array, requirements="W")
+    return TensorFile(tensors=tensors, metadata=metadata)
 
 
 def is_safetensors(start: bytes) -> bool:
-    """By the length of the header, whose upper half is zero, and its opening brace."""
+    """Recognises a file by the length of its header, whose upper half is zero, and by the opening brace."""
     return start[4:9] == b"\0\0\0\0{"
 
 
-def _array(name: str, entry: dict[str, Any]) -> NDArray[Any]:
-    if entry["dtype"] not in _STORED_AS:
+def _array(name: str, entry: dict[str, Any], data: Any) -> NDArray[Any]:
+    if entry["dtype"] not in _DTYPES:
         raise InputError(f"tensor {name} has dtype {entry['dtype']}, which NumPy lacks; export it as float32")
-    array = np.frombuffer(entry["data"], _STORED_AS[entry["dtype"]])
+    array = np.frombuffer(data, _DTYPES[entry["dtype"]])
     if entry["dtype"] == "BF16":
         array = (array.astype(np.uint32) << 16).view(np.float32)
     return np.require(array, requirements=["ALIGNED"]).reshape(entry["shape"])
@@ -84,18 +83,17 @@ def _data_start(content: Content) -> int:
     return 8 + int.from_bytes(content[:8], "little")
 
 
-def _header(content: Content) -> dict[str, Any]:
-    """The library lets through some of what the format forbids."""
-    header: dict[str, Any] = json.loads(content[8 : _data_start(content)], object_pairs_hook=_without_repeats)
-    for name, entry in header.items():
-        if name == _METADATA:
-            continue
+def _header(content: Content) -> tuple[dict[str, Any], dict[str, str]]:
+    """Returns the tensors' entries and the metadata, and refuses what the format forbids but the library accepts."""
+    entries: dict[str, Any] = json.loads(content[8 : _data_start(content)], object_pairs_hook=_without_repeats)
+    metadata = entries.pop("__metadata__", None) or {}
+    for name, entry in entries.items():
         if not (isinstance(entry, dict) and isinstance(entry["dtype"], str)):
             raise InputError(f"its header must describe tensor {name} by an object with a dtype, a shape and offsets")
         shape = entry["shape"]
-        if len(shape) > _MOST_AXES or math.prod(max(size, 1) for size in shape) > _MOST_ENTRIES:
+        if len(shape) > _MAX_AXES or math.prod(max(size, 1) for size in shape) > _MAX_ENTRIES:
             raise InputError(f"tensor {name} has the shape {brief(shape)}, which no array can have")
-    return header
+    return entries, metadata
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -107,27 +105,29 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _entries(content: Content) -> dict[str, Any]:
-    return {name: entry for name, entry in _header(content).items() if name != _METADATA}
-
-
-def _invalid(content: Content, error: Exception) -> InputError:
-    return InputError(_damage(content) or f"it is not a valid safetensors file ({first_line(error)})")
+@contextmanager
+def _explaining_damage(content: Content) -> Iterator[None]:
+    """Turns the library's errors, which name no tensor, into an InputError that names one if it can."""
+    safetensors = library("safetensors")
+    try:
+        yield
+    except safetensors.SafetensorError as error:
+        raise_if_out_of_memory(error)
+        raise InputError(_damage(content) or f"it is not a valid safetensors file ({first_line(error)})") from None
 
 
 def _damage(content: Content) -> str | None:
-    """The library's own messages name no tensor."""
-    if not is_safetensors(content[:9]):
+    """Describes a cut or a tensor of the wrong size. For other damage, the library's message will do."""
+    if not is_safetensors(content[:9]) or _data_start(content) - 8 > _MAX_HEADER_BYTES:
         return None
     present = len(content) - _data_start(content)
     if present < 0:
         return "the file is cut short in its header, before any tensor"
-    if _data_start(content) - 8 > _MOST_HEADER_BYTES:
-        return f"its header has {_data_start(content) - 8:,} bytes, and the limit is {_MOST_HEADER_BYTES:,}"
     try:
-        for name, entry in sorted(_entries(content).items(), key=lambda item: item[1]["data_offsets"]):
+        entries, _ = _header(content)
+        for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
             start, end = entry["data_offsets"]
-            needed = math.prod(entry["shape"]) * _STORED_AS[entry["dtype"]].itemsize
+            needed = math.prod(entry["shape"]) * _DTYPES[entry["dtype"]].itemsize
             if needed != end - start:
                 return f"tensor {name} has {end - start} bytes, but its shape {tuple(entry['shape'])} takes {needed}"
             if end > present:

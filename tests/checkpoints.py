@@ -84,7 +84,7 @@ def random_tokens(count, config=ODD, seed=0):
 
 def stepwise_logits(gpt, tokens, prefilled):
     """For tokens[prefilled:], each through the cache."""
-    with gpt._decoder(1) as decoder:
+    with gpt.borrow_decoder(1) as decoder:
         decoder.prefill(0, tokens[:prefilled])
         rows = []
         for length in range(prefilled + 1, len(tokens) + 1):

@@ -9,7 +9,7 @@ from numba_nn.opening import json_object
 
 
 class Config(NamedTuple):
-    """It has `layers` of attention with `heads` each, and `width` numbers a token. It sees `context` of them at most.
+    """It has `layers` of attention with `heads` each, and `width` numbers per token. It sees up to `context` tokens.
 
     `vocabulary` is the count of token ids.
     """

@@ -42,7 +42,7 @@ class Decoder:
         self._token_ring = HostBuffer(sampling.RING_ROWS * sequences, np.int64, device=device)
         self._markers = [device.marker() for _ in range(_STEPS_AHEAD + 1)]
 
-        self._prefill = Prefill(device, config, weights, self.caches, self._hidden)
+        self._prefill = Prefill(device, config, weights, caches=self.caches, last_hidden=self._hidden)
         self._lm_head = self._lm_head_launch(self._hidden, self._logits)
 
     def prefill(self, sequence: int, tokens: Sequence[int] | NDArray[np.int64]) -> None:

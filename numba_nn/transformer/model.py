@@ -15,6 +15,7 @@ from numba_fem.runtime.device.choice import DeviceLike, get_device
 from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName
+from numba_fem.runtime.public import Public
 from numba_nn.transformer import gpt2
 from numba_nn.transformer.config import Config, with_generation_config
 from numba_nn.transformer.decoder import Decoder
@@ -42,8 +43,10 @@ _MAX_CACHE_BYTES = 1 << 31
 _DECODERS_KEPT = 3
 
 
-class GPT2:
+class GPT2(Public):
     """A GPT-2 language model of any size. Make one with `GPT2.load`. Threads may share it."""
+
+    __all__ = "config", "device", "dtype", "generate", "load", "logits", "stream", "tokenizer"
 
     def __init__(self, folder: Path, dtype: np.dtype[Any], quantize: str | None, device: Device) -> None:
         self._folder = folder.absolute()
@@ -88,7 +91,7 @@ class GPT2:
             if last:
                 raise InputError("there are no tokens, so there is no last one")
             return np.empty((0, self._config.vocabulary), np.float32)
-        with self._decoder(1) as decoder:
+        with self.borrow_decoder(1) as decoder:
             decoder.prefill(0, ids)
             result = decoder.last_logits()[0] if last else decoder.all_logits(len(ids))
         if not np.isfinite(result).all():
@@ -173,11 +176,11 @@ class GPT2:
     def _generate_tokens(
         self, prompts: list[list[int]], seeds: list[int], request: GenerationRequest
     ) -> Iterator[tuple[int, int]]:
-        with self._decoder(len(prompts)) as decoder:
+        with self.borrow_decoder(len(prompts)) as decoder:
             yield from generate_tokens(decoder, prompts, seeds, request)
 
     @contextmanager
-    def _decoder(self, sequences: int) -> Iterator[Decoder]:
+    def borrow_decoder(self, sequences: int) -> Iterator[Decoder]:
         """Lends a call an idle decoder, or a new one, for itself alone.
 
         There is no lock, since the garbage collector may close a stream at any time.
@@ -186,7 +189,7 @@ class GPT2:
             if decoder.sequences == sequences and self._idle.pop(key, None) is decoder:
                 break
         else:
-            decoder = Decoder(self._device, self._config, self._weights, self._dtype, sequences)
+            decoder = Decoder(self._device, self._config, self._weights, dtype=self._dtype, sequences=sequences)
         try:
             yield decoder
         finally:

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import numba_nn as nn
 from checkpoints import END, ODD, random_gpt2, random_tensors, random_tokens, write_checkpoint
 from networks import refused
 from reference import transformer as reference
+from stand_ins import Emulator
 
 CONTEXT = ODD["n_positions"]
 IDS = {"as_tokens": True, "stop_at_end": False}
@@ -93,8 +95,14 @@ def test_a_stream_gives_the_text_and_is_not_disturbed_by_others(gpt):
 
 
 def test_three_idle_caches_are_kept(gpt):
-    assert len(list(zip(*(gpt.stream("a", 2, **IDS) for _ in range(5)), strict=True))) == 2
-    assert len(gpt._idle) == 3
+    def caches_allocated_by_five_streams():
+        with patch.object(gpt.device, "require", wraps=gpt.device.require) as require:
+            streams = [gpt.stream("a", 2, **IDS) for _ in range(5)]
+            assert len(list(zip(*streams, strict=True))) == 2
+        return sum("the cache of keys and values" in call.args for call in require.call_args_list)
+
+    caches_allocated_by_five_streams()
+    assert caches_allocated_by_five_streams() == 2
 
 
 def test_threads_share_a_model(gpt):
@@ -139,8 +147,9 @@ def test_no_piece_ends_inside_a_character(tmp_path):
         (lambda gpt: gpt.logits([1] * 49), "there are 49 tokens, but the model's context is 48"),
     ],
 )
-def test_bad_input_is_refused_before_any_launch(call, message, tmp_path, monkeypatch):
-    gpt = nn.GPT2.load(write_checkpoint(tmp_path), device="cpu")
-    monkeypatch.setattr(gpt, "_decoder", None)
+def test_bad_input_is_refused_before_any_launch(call, message, tmp_path):
+    card = Emulator()
+    gpt = nn.GPT2.load(write_checkpoint(tmp_path), device=card)
     with refused(message):
         call(gpt)
+    assert card.launched == []

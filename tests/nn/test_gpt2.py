@@ -68,7 +68,7 @@ def test_a_long_cache_and_kernels_that_start_early(tmp_path):
         Emulator((9, 0)),
     )
     gpt, tokens = random_gpt2(tmp_path, config, dtype="float16", device=card), random_tokens(262)
-    with gpt._decoder(1) as decoder, random_gpt2(tmp_path, config, device="cpu")._decoder(1) as on_cpu:
+    with gpt.borrow_decoder(1) as decoder, random_gpt2(tmp_path, config, device="cpu").borrow_decoder(1) as on_cpu:
         on_cpu.prefill(0, tokens)  # which would take the emulator minutes
         decoder.caches[0].values[:] = np.nan
         decoder.caches[0].values.reshape(2, 270, 64)[:, :261] = on_cpu.caches[0].values.reshape(2, 270, 64)[:, :261]

@@ -55,7 +55,7 @@ def test_sizes_around_every_edge_of_every_kernel(machine, dtype, monkeypatch):
     for tile in every_tile:  # a second block each way, and once round the ring of stages
         depth = tile.stages * tile.depth * 16 // np.dtype(dtype).itemsize + 1
         at_these_sizes = example(tile.rows + 1, tile.columns + 1, depth, True, tile)(at_these_sizes)
-    monkeypatch.setattr(gemv, "_FEW_ENTRIES", 0)
+    monkeypatch.setattr(gemv, "is_best", lambda rows, columns: rows <= 8)  # so that small results are tiled too
     at_these_sizes()
 
 

@@ -23,7 +23,7 @@ from networks import (
     random_mlp,
 )
 from numba_fem.runtime import get_device
-from numba_nn.mlp import model, scratch
+from numba_nn.mlp import scratch
 from stand_ins import Emulator
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -198,13 +198,18 @@ def test_a_warm_call_with_out_allocates_no_array(widths, dtype):
 
 
 @both_forms
-def test_threads_share_a_model(device, widths, monkeypatch):
-    monkeypatch.setattr(model, "_PLANS_KEPT", 5)
+def test_threads_share_a_model(device, widths):
+    """Empty batches of ever new shapes push the plans that are in use out of the model's cache."""
     mlp = random_mlp(widths, device=device)
 
     def work(seed):
         x = inputs(mlp, [1, 3, 60, 300][seed % 4] + seed // 8, seed=seed)
-        return x, [mlp(x) for _ in range(20)], mlp.jacobian(x[:2])
+        results = []
+        for call in range(20):
+            results.append(mlp(x))
+            for shape in range(60):
+                mlp(np.empty((0, seed, call, shape, widths[0]), mlp.dtype))
+        return x, results, mlp.jacobian(x[:2])
 
     with ThreadPoolExecutor(8) as threads:
         for x, results, jacobian in threads.map(work, range(32)):

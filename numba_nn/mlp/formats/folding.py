@@ -23,8 +23,10 @@ _MOST_ROUNDED = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Layer:
-    sums: Affine
+class FoldedLayer:
+    """h = activation(z), for the pre-activation z."""
+
+    preactivation: Affine
     activation: str
 
 
@@ -36,7 +38,7 @@ class Affine:
     """
 
     name: str
-    source: Layer | None
+    source: FoldedLayer | None
     weight: Any
     bias: Vector
     mean: Vector | None = None  # what was subtracted from the input before a dense layer
@@ -54,18 +56,18 @@ class Affine:
         return isinstance(self.weight, np.ndarray)
 
     def is_output_of(self, activation: str) -> bool:
-        """Whether it is that of such a layer, unchanged."""
+        """Tells whether it is the unchanged output of a layer with this activation."""
         if not self.source or self.source.activation != activation or self.is_dense:
             return False
         return _is_identity(self.weight) and not self.bias.any()
 
-    def layers(self) -> list[Layer]:
-        """Those before it, in order."""
+    def layers(self) -> list[FoldedLayer]:
+        """Returns the layers that lead to it, in order."""
         found = []
         layer = self.source
         while layer:
             found.append(layer)
-            layer = layer.sums.source
+            layer = layer.preactivation.source
         return found[::-1]
 
     def shifted(self, shift: ArrayLike) -> Affine:
@@ -79,7 +81,7 @@ class Affine:
         rows = np.ravel(indices)
         if np.array_equal(rows, np.arange(self.width)):
             return self
-        self._require_room(len(rows))
+        self._require_memory(len(rows))
         return replace(self, weight=self.weight[rows], bias=self.bias[rows])
 
     def summed(self) -> Affine:
@@ -92,9 +94,9 @@ class Affine:
         return replace(self, weight=self.weight + other.weight, bias=self.bias + other.bias, mean=mean)
 
     def through(self, name: str, weight: NDArray[Any]) -> Affine:
-        """After a dense layer whose weight is (out, in). Two dense layers in a row stay two."""
+        """Applies a dense layer whose weight is (out, in). Two dense layers in a row are not merged."""
         before = self.activated("identity") if self.is_dense else self
-        _require_room(len(weight), max(before.weight.shape))
+        _require_memory(len(weight), max(before.weight.shape))
         bias = weight @ before.bias if before.bias.any() else np.zeros(len(weight))
         if not _is_identity(before.weight):  # a large weight is slow to copy
             weight = weight @ before.weight
@@ -102,25 +104,25 @@ class Affine:
 
     def activated(self, activation: str) -> Affine:
         identity = _diagonal(np.ones(self.width))
-        layer = Layer(sums=self, activation=activation)
+        layer = FoldedLayer(preactivation=self, activation=activation)
         return Affine(name=f"after {self.name}", source=layer, weight=identity, bias=np.zeros(self.width))
 
     def _mixed(self, matrix: Any) -> Affine:
-        self._require_room(matrix.shape[0])
+        self._require_memory(matrix.shape[0])
         return replace(self, weight=matrix @ self.weight, bias=matrix @ self.bias)
 
-    def _require_room(self, rows: int) -> None:
-        _require_room(rows, self.weight.shape[1] if self.is_dense else 4)
+    def _require_memory(self, rows: int) -> None:
+        _require_memory(rows, self.weight.shape[1] if self.is_dense else 4)
 
 
 def stacked(parts: Sequence[Affine]) -> Affine:
-    """The features of each, one after another."""
+    """Concatenates the features of the parts."""
     from scipy import sparse
 
     mean = _common_mean(parts)
     bias = np.concatenate([part.bias for part in parts])
     if any(part.is_dense for part in parts):
-        _require_room(len(bias), parts[0].weight.shape[1])
+        _require_memory(len(bias), parts[0].weight.shape[1])
         weight = np.vstack([_matrix(part) for part in parts])
     else:
         weight = sparse.csr_array(sparse.vstack([part.weight for part in parts]))
@@ -128,48 +130,50 @@ def stacked(parts: Sequence[Affine]) -> Affine:
 
 
 def folded_network(result: Affine) -> Network:
-    layers = [*result.layers(), Layer(sums=result, activation="identity")]
-    if result.source and (last := _selected(result.source, result)):
+    """Returns the network that computes `result` from the input."""
+    layers = [*result.layers(), FoldedLayer(preactivation=result, activation="identity")]
+    last = _selected(result.source, result) if result.source else None
+    if last:
         layers[-2:] = [last]
     if any(layer.activation in SOFTMAXES for layer in layers[:-1]):
         raise InputError(
             "Softmax must come last, but its result is scaled, sliced or passed on: "
             "export the model up to the Softmax, and do the rest to the MLP's result"
         )
-    names = [layer.sums.name for layer in layers]
-    weights = [_matrix(layer.sums) for layer in layers]
-    biases = [layer.sums.bias for layer in layers]
+    names = [layer.preactivation.name for layer in layers]
+    weights = [_matrix(layer.preactivation) for layer in layers]
+    biases = [layer.preactivation.bias for layer in layers]
     activations = [layer.activation for layer in layers]
     network = checked_network(weights, biases, activations[:-1], activations[-1], names)
-    mean = _mean(layers[0].sums)
+    mean = _mean(layers[0].preactivation)
     if mean is not None and _cancellation(network.weights, network.activations, mean) > _MOST_FOLDED:
         return _centred(network, mean)
     return network
 
 
 def needs_float64(network: Network) -> bool:
-    """Whether rounding the input to float32 would show, since it lies so close to a large mean."""
+    """Tells whether the input lies so close to a large mean that rounding it to float32 would show."""
     if not is_centred(network):
         return False
     return _cancellation(network.weights[1:], network.activations[1:], network.biases[0]) > _MOST_ROUNDED
 
 
-def _selected(layer: Layer, result: Affine) -> Layer | None:
-    """One layer for both, if `result` only picks among the layer's outputs."""
+def _selected(layer: FoldedLayer, result: Affine) -> FoldedLayer | None:
+    """Merges `result` into the layer, if it only selects among the layer's outputs."""
     weight = result.weight
     if result.is_dense or result.bias.any() or (np.diff(weight.indptr) != 1).any() or (weight.data != 1).any():
         return None
     picks = weight.indices
-    sums = layer.sums
-    if layer.activation not in SOFTMAXES or np.array_equal(np.sort(picks), np.arange(sums.width)):
-        return replace(layer, sums=sums.picked(picks))
-    if layer.activation == "softmax" and sums.width == 2:  # softmax(z)_0 = sigmoid(z_0 - z_1)
-        return Layer(sums=sums.picked(picks).plus(sums.picked(1 - picks).scaled(-1)), activation="sigmoid")
+    z = layer.preactivation
+    if layer.activation not in SOFTMAXES or np.array_equal(np.sort(picks), np.arange(z.width)):
+        return replace(layer, preactivation=z.picked(picks))
+    if layer.activation == "softmax" and z.width == 2:  # softmax(z)_0 = sigmoid(z_0 - z_1)
+        return FoldedLayer(preactivation=z.picked(picks).plus(z.picked(1 - picks).scaled(-1)), activation="sigmoid")
     return None
 
 
 def _cancellation(weights: Sequence[NDArray[Any]], activations: Sequence[str], mean: NDArray[Any]) -> float:
-    """The size of the terms W_ij mean_j that cancel in the argument of the first activation, which is about 1."""
+    """Returns the size of the terms W_ij mean_j that cancel in the first pre-activation, which is about 1."""
     terms = weights[0] * mean
     for weight, before in zip(weights[1:], activations, strict=False):
         if before != "identity":
@@ -182,7 +186,7 @@ def _centred(network: Network, mean: Vector) -> Network:
     """W x + b = W (x - mean) + (b + W mean), with a mean that float32 holds exactly."""
     fraction, exponent = np.frexp(mean)
     mean = np.ldexp(fraction.astype(np.float32).astype(np.float64), exponent)
-    _require_room(len(mean), len(mean))
+    _require_memory(len(mean), len(mean))
     return Network(
         weights=(np.eye(len(mean)), *network.weights),
         biases=(-mean, network.biases[0] + network.weights[0] @ mean, *network.biases[1:]),
@@ -192,7 +196,7 @@ def _centred(network: Network, mean: Vector) -> Network:
 
 
 def _mean(affine: Affine) -> Vector | None:
-    """The input that the scaling before the first layer sends to zero."""
+    """Returns the input that the scaling before the first layer sends to zero."""
     if affine.source or affine.is_dense or not affine.bias.any():
         return affine.mean
     squares = affine.weight.power(2).sum(axis=0)
@@ -202,7 +206,7 @@ def _mean(affine: Affine) -> Vector | None:
 def _common_mean(parts: Sequence[Affine]) -> Vector | None:
     if any(part.source is not parts[0].source for part in parts):
         raise InputError("it joins two paths; branches and skip connections are not supported")
-    means = [mean for part in parts if (mean := _mean(part)) is not None]
+    means = [mean for mean in map(_mean, parts) if mean is not None]
     if not means or not any(part.is_dense for part in parts):
         return None
     return np.sum(means, axis=0) / np.maximum(np.count_nonzero(means, axis=0), 1)
@@ -222,9 +226,9 @@ def _is_identity(weight: Any) -> bool:
 def _matrix(affine: Affine) -> NDArray[Any]:
     if affine.is_dense:
         return affine.weight
-    _require_room(*affine.weight.shape)
+    _require_memory(*affine.weight.shape)
     return affine.weight.toarray()
 
 
-def _require_room(rows: int, columns: int) -> None:
+def _require_memory(rows: int, columns: int) -> None:
     CPU.require(16 * rows * columns, f"a layer of {rows:,} x {columns:,} weights")

@@ -41,6 +41,7 @@ def _collected(terms: Iterable[Term]) -> Formula:
 
 
 def _gated(function: str, argument: Formula) -> Formula:
+    """Returns z (1 + function(argument)) / 2."""
     return multiplied(constant(0.5), Z, added(constant(1), applied(function, argument)))
 
 
@@ -61,12 +62,12 @@ _KNOWN = [
 
 
 def spelled(formula: Formula, tolerance: float) -> str | None:
-    """The activation that several operators spell out. `tolerance` is relative, since a file rounds coefficients."""
+    """Returns the activation that a formula computes, if any. `tolerance` is relative, for rounded coefficients."""
     return next((name for name, known in _KNOWN if _alike(formula, known, tolerance)), None)
 
 
 def is_guarded_softplus(condition: Formula, above: Formula, below: Formula, tolerance: float) -> bool:
-    """Whether they are "u is large", k u and k softplus(u), which is how PyTorch avoids an overflow."""
+    """Recognises where(u is large, k u, k softplus(u)), which is how PyTorch avoids an overflow."""
     match condition, below:
         case (((("large", u),), 1.0),), (((("softplus", v),), k),):
             return u == v and _alike(above, multiplied(constant(k), u), tolerance, exact=())
@@ -74,7 +75,7 @@ def is_guarded_softplus(condition: Formula, above: Formula, below: Formula, tole
 
 
 def _alike(formula: Formula, known: Formula, tolerance: float, exact: tuple[float, ...] = (0.5, 1)) -> bool:
-    """Every precision holds the coefficients in `exact`."""
+    """Compares formulas. The coefficients in `exact` must match exactly, since every precision holds them."""
     return len(formula) == len(known) and all(
         (x == y if y in exact else math.isclose(x, y, rel_tol=tolerance))
         and [name for name, _ in f] == [name for name, _ in g]

@@ -8,11 +8,14 @@ from numba_fem.runtime.errors import InputError
 from numba_nn.opening import listing
 
 Shapes = dict[str, tuple[int, ...]]
-_MOST_STEPS, _MOST_COPIED = 20_000, 4_000_000  # the search is exponential in the number of series
+
+# Limits on the search, which is exponential in the number of series.
+_MOST_STEPS = 20_000
+_MOST_COPIED = 4_000_000
 
 
 def layer_order(shapes: Shapes) -> list[str]:
-    """Names that differ only in numbers are in numeric order. The shapes, (out, in), must settle the rest."""
+    """Orders the layers. Names that differ only in numbers go by those, and the shapes (out, in) settle the rest."""
     series = _series(shapes)
     if len(series) == 1:
         return series[0]
@@ -31,7 +34,7 @@ def layer_order(shapes: Shapes) -> list[str]:
 
 
 def _possible_head(series: list[list[str]], chain: list[str], shapes: Shapes) -> str | None:
-    """A series inside the chain that the shapes would let the rest pass by, unless it calls itself hidden."""
+    """Finds an inner series that keeps the width, and so might be a side branch, unless it is named "hidden"."""
     for names in series:
         is_inside = chain[0] not in names and chain[-1] not in names
         if is_inside and shapes[names[0]][1] == shapes[names[-1]][0] and not re.search("hid|mid", names[0].lower()):
@@ -40,6 +43,7 @@ def _possible_head(series: list[list[str]], chain: list[str], shapes: Shapes) ->
 
 
 def _series(names: Collection[str]) -> list[list[str]]:
+    """Groups the names that differ only in their numbers, each group in numeric order."""
     numbered: dict[tuple[str, ...], dict[tuple[int, ...], str]] = defaultdict(dict)
     for name in sorted(names):
         # Keras counts dense, dense_1, dense_2. Elsewhere a bare name may as well be the last.
@@ -52,10 +56,11 @@ def _series(names: Collection[str]) -> list[list[str]]:
 
 
 def _chains(series: list[list[str]], shapes: Shapes) -> list[list[str]] | None:
-    """Up to two orders in which the shapes fit and each series keeps its own order. None if the search gives up."""
+    """Finds up to two orders in which the shapes fit and each series keeps its order. None means that it gave up."""
     chains: list[list[str]] = []
     chain: list[str] = []
-    pending, copied = [(0, "", (0,) * len(series))], 0  # a chain's length, its last layer, and its count of each series
+    pending = [(0, "", (0,) * len(series))]  # a chain's length, its last layer, and its count of each series
+    copied = 0
     for _ in range(_MOST_STEPS + len(shapes)):
         if not pending or len(chains) == 2:
             return chains
@@ -66,6 +71,7 @@ def _chains(series: list[list[str]], shapes: Shapes) -> list[list[str]] | None:
         for index, (names, count) in enumerate(zip(series, used, strict=True)):
             if count < len(names) and (not length or shapes[names[count]][1] == shapes[last][0]):
                 pending.append((length + 1, names[count], (*used[:index], count + 1, *used[index + 1 :])))
-                if (copied := copied + len(series)) > _MOST_COPIED:
+                copied += len(series)
+                if copied > _MOST_COPIED:
                     return None
     return None

@@ -42,7 +42,7 @@ def activated(node: OnnxNode, operands: list[Any]) -> Affine:
         case "LeakyRelu":
             return z.activated(_named("leaky_relu", _attribute(node, "alpha", 0.01)))
         case "PRelu":
-            return z.activated(_named("leaky_relu", _one(others[0], "slope")))
+            return z.activated(_named("leaky_relu", _scalar(others[0], "slope")))
         case "Elu":
             return z.activated(_named("elu", _attribute(node, "alpha", 1)))
         case "Selu":
@@ -52,21 +52,19 @@ def activated(node: OnnxNode, operands: list[Any]) -> Affine:
             alpha = _attribute(node, "alpha", 1)
             return z.scaled(1 / alpha).activated("elu").scaled(alpha)
         case "Max":
-            return _clipped(z, max(_one(other, "bound") for other in others), math.inf)
+            return _clipped(z, max(_scalar(other, "bound") for other in others), math.inf)
         case "Min":
-            return _clipped(z, -math.inf, min(_one(other, "bound") for other in others))
+            return _clipped(z, -math.inf, min(_scalar(other, "bound") for other in others))
         case "Clip":
             low, high = [*others, None, None][:2]
-            return _clipped(
-                z,
-                _attribute(node, "min", -math.inf) if low is None else _one(low, "bound"),
-                _attribute(node, "max", math.inf) if high is None else _one(high, "bound"),
-            )
+            low = _attribute(node, "min", -math.inf) if low is None else _scalar(low, "bound")
+            high = _attribute(node, "max", math.inf) if high is None else _scalar(high, "bound")
+            return _clipped(z, low, high)
     return z.activated(PLAIN[node.operator])
 
 
 def uniform(array: NDArray[Any] | None) -> float | None:
-    """The number in all of its entries, if there is one."""
+    """Returns the value of all entries, or None if they differ."""
     if array is None or not array.size:
         return None
     entries = real(compact(array))
@@ -85,11 +83,11 @@ def _named(kind: str, *parameters: float) -> str:
 
 
 def _attribute(node: OnnxNode, name: str, default: float) -> float:
-    """ONNX holds it in float32. The shortest decimal for that is the number that the model's author wrote."""
+    """Reads a float32 attribute as its shortest decimal, which is the number that the model's author wrote."""
     return float(str(np.float32(node.attributes.get(name, default))))
 
 
-def _one(array: NDArray[Any], what: str) -> float:
+def _scalar(array: NDArray[Any], what: str) -> float:
     number = uniform(array)
     if number is None:
         raise InputError(f"its {what} differs between features, but an activation has one for all")

@@ -12,27 +12,30 @@ from numba_nn.mlp.formats.onnx_file import OPEN, OnnxNode
 
 
 def compact(array: NDArray[Any]) -> NDArray[Any]:
-    """Without the repeats of a broadcast. A constant as long as an open batch is such a view."""
+    """Drops the repeats of a broadcast view, such as a constant that is as long as an open batch."""
     return np.asarray(array[tuple(slice(None if stride else 1) for stride in array.strides)])
 
 
 def real(array: NDArray[Any]) -> NDArray[np.float64]:
-    """float64 holds every ONNX float type exactly."""
+    """Converts to float64, which holds every ONNX float type exactly."""
     if array.dtype.kind in "cOSU":
         raise InputError(f"its constant must be real numbers, not of dtype {array.dtype}")
     return array.astype(np.float64)
 
 
 def listed(node: OnnxNode, name: str, operand: NDArray[Any] | None = None) -> list[int] | None:
-    """Whole numbers that are an attribute in early opsets, and an operand in later ones."""
+    """Reads integers that are an attribute in early opsets, and an operand in later ones."""
     given = node.attributes.get(name, operand)
     return None if given is None else np.ravel(given).tolist()
 
 
 def slices(node: OnnxNode, rank: int, *operands: NDArray[Any] | None) -> tuple[slice, ...]:
-    """A Slice node's, for each axis."""
-    names = "starts", "ends", "axes", "steps"
-    starts, ends, axes, steps = (listed(node, *pair) for pair in zip(names, [*operands, *[None] * 4], strict=False))
+    """Returns a Slice node's slice for each axis."""
+    given = dict(zip(("starts", "ends", "axes", "steps"), operands, strict=False))
+    starts = listed(node, "starts", given.get("starts"))
+    ends = listed(node, "ends", given.get("ends"))
+    axes = listed(node, "axes", given.get("axes"))
+    steps = listed(node, "steps", given.get("steps"))
     if starts is None or ends is None:
         raise ValueError("it lacks starts or ends")
     index = [slice(None)] * rank
@@ -42,7 +45,7 @@ def slices(node: OnnxNode, rank: int, *operands: NDArray[Any] | None) -> tuple[s
 
 
 def new_shape(node: OnnxNode, shape: tuple[int, ...], operand: NDArray[Any] | None = None) -> tuple[int, ...]:
-    """After a Reshape, Flatten, Squeeze or Unsqueeze."""
+    """Returns the shape after a Reshape, Flatten, Squeeze or Unsqueeze."""
     if node.operator == "Flatten":
         axis = node.attributes.get("axis", 1)
         return math.prod(shape[:axis]), math.prod(shape[axis:])
@@ -83,7 +86,7 @@ def _cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def _quotient(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
-    """Whole numbers are rounded towards zero."""
+    """Divides as ONNX does: integers are rounded towards zero."""
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
 
@@ -141,7 +144,7 @@ ON_CONSTANTS: dict[str, Callable[..., Any]] = {
 
 
 def entries_used(node: OnnxNode, operands: list[Any]) -> int:
-    """A bound on the size of a node's result. A few nodes that each join a constant to itself would fill any memory."""
+    """Bounds the size of a node's result. A few nodes that each join a constant to itself would fill any memory."""
     operands = [operand for operand in operands if operand is not None]
     arrays = [operand for operand in operands if isinstance(operand, np.ndarray)]
     if node.operator not in ON_CONSTANTS and len(arrays) == len(operands):

@@ -17,8 +17,8 @@ from numba_nn.mlp.formats.onnx_signal import Signal, require_constants, shown
 
 def _product(node: OnnxNode, a: Any, b: Any, c: Any = None) -> Signal:
     """Gemm is alpha A B + beta C, and MatMul is A B."""
-    flip_a = bool(node.attributes.get("transA"))
-    flip_b = bool(node.attributes.get("transB"))
+    transpose_a = bool(node.attributes.get("transA"))
+    transpose_b = bool(node.attributes.get("transB"))
     data_first = isinstance(a, Signal)
     signal, matrix = (a, b) if data_first else (b, a)
     require_constants(matrix, c)
@@ -29,8 +29,8 @@ def _product(node: OnnxNode, a: Any, b: Any, c: Any = None) -> Signal:
     if alpha != 1 or matrix.dtype not in (np.float32, np.float64):  # a large one is slow to copy
         matrix = alpha * real(matrix)
     # With the data first, the product is x @ W.T and a sample is a row. Otherwise it is W @ x, and a column.
-    weight = (matrix if flip_b else matrix.T) if data_first else (matrix.T if flip_a else matrix)
-    reads_columns = flip_a if data_first else not flip_b
+    weight = (matrix if transpose_b else matrix.T) if data_first else (matrix.T if transpose_a else matrix)
+    reads_columns = transpose_a if data_first else not transpose_b
 
     axis = len(signal.shape) - (2 if reads_columns and len(signal.shape) > 1 else 1)
     if signal.counts_samples(axis):
@@ -66,7 +66,7 @@ def _convolution(node: OnnxNode, signal: Signal, kernel: NDArray[Any], bias: NDA
 
 def _through(features: Affine, name: str, weight: NDArray[Any]) -> Affine:
     if weight.shape[1] != features.width:
-        before = features if features.is_dense or not features.source else features.source.sums
+        before = features if features.is_dense or not features.source else features.source.preactivation
         source = f"layer {before.name}" if before.is_dense or before.source else "the graph's input"
         raise InputError(f"layer {name} takes {weight.shape[1]} inputs, but {source} gives {features.width}")
     if not weight.size:
@@ -94,7 +94,7 @@ def _scaler(node: OnnxNode, signal: Signal) -> Signal:
 
 
 def _sum(node: OnnxNode, signal: Signal, operand: NDArray[Any] | None = None) -> Signal:
-    """Or the mean, as in a duelling Q-network."""
+    """Sums or averages the features of a sample, as a duelling Q-network does."""
     axes = listed(node, "axes", operand)
     if not axes and node.attributes.get("noop_with_empty_axes"):
         return signal

@@ -1,4 +1,4 @@
-"""ONNX's operators on each entry, and Softmax: a scale, a shift, an activation, or a step of a spelled-out one."""
+"""ONNX's elementwise operators and Softmax: a scale, a shift, an activation, or a step of a decomposed activation."""
 
 import math
 from dataclasses import replace
@@ -79,7 +79,7 @@ def _per_feature(signal: Signal, array: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _aligned(node: OnnxNode, given: tuple[Any, ...]) -> list[Any]:
-    """With the data broadcast to the result's shape."""
+    """Returns the operands, with the data broadcast to the result's shape."""
     operands = list(given)
     if node.operator == "ReduceLogSumExp":
         return operands
@@ -150,7 +150,7 @@ def _arithmetic(operator: str, operands: list[Any]) -> Affine:
 
 
 def _spellings(node: OnnxNode, operands: list[Any], tolerance: float) -> dict[Affine, Formula]:
-    """In terms of each of the earlier features that all operands are functions of."""
+    """Returns the node's formula in terms of each earlier value that all of its operands are functions of."""
     known = [
         {**each.spellings, **({each.features: formulas.Z} if isinstance(each.features, Affine) else {})}
         for each in operands
@@ -168,7 +168,7 @@ def _spellings(node: OnnxNode, operands: list[Any], tolerance: float) -> dict[Af
 
 
 def _formula(node: OnnxNode, terms: list[Any], tolerance: float) -> Formula | None:
-    """A term is a formula, a number, or None for any other constant."""
+    """Returns the formula of one node. A term is a formula, a number, or None for any other constant."""
     parts = [constant(term) if isinstance(term, float) else term for term in terms]
     minus = constant(-1)
     match node.operator, terms:

@@ -14,7 +14,11 @@ from numba_nn.opening import library, raise_if_out_of_memory
 
 # Axis i, if its size is left open, gets the size OPEN + i. Reshapes are then plain arithmetic.
 OPEN = 10_000_000
-_GRAPH, _INITIALIZER, _NAME = 7, 5, 8  # field numbers in a model, a graph and a tensor
+
+# Protobuf's field numbers.
+_GRAPH = 7  # in a model
+_INITIALIZER = 5  # in a graph
+_NAME = 8  # in a tensor
 
 
 class OnnxNode(NamedTuple):
@@ -37,7 +41,7 @@ class OnnxGraph(NamedTuple):
 
 
 def parse_graph(content: bytes, folder: Path) -> OnnxGraph:
-    """`folder` is where external data lies."""
+    """Parses a model. Its external data is in `folder`."""
     onnx = library("onnx")
     try:
         model = onnx.load_model_from_string(content)
@@ -63,7 +67,7 @@ def parse_graph(content: bytes, folder: Path) -> OnnxGraph:
 
 
 def _external_bytes(tensor: Any, folder: Path) -> int:
-    """What the library will read for it: the stated length, or else the rest of the file."""
+    """Returns how much the library will read for a tensor: the stated length, or else the rest of the file."""
     stated = {entry.key: str(entry.value) for entry in tensor.external_data}
     try:
         rest = (folder / stated["location"]).stat().st_size - int(stated.get("offset", 0))
@@ -116,7 +120,7 @@ def _shape(tensor_type: Any) -> tuple[int, ...]:
 
 
 def _damage(content: bytes) -> str | None:
-    """Protobuf's own message names no place."""
+    """Says where a file is cut short, which protobuf's own message does not."""
     for number, graph, whole in _fields(memoryview(content)):
         if number == _GRAPH and not whole:
             names = [
@@ -131,7 +135,7 @@ def _damage(content: bytes) -> str | None:
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, bool]]:
-    """Of each field that has a length: its number, what there is of its bytes, and whether that is all."""
+    """Yields each length-delimited field's number, its bytes, and whether they are complete."""
     while message:
         tag, message = _varint(message)
         if tag & 7 not in (0, 2):  # the only kinds on the way to a name

@@ -13,7 +13,7 @@ _WIDTHS_TRIED = 8
 
 
 def readings(graph: OnnxGraph, shape: Shape) -> Iterator[Signal]:
-    """The likeliest comes first: features on the last axis, in columns, on several last axes, or on none."""
+    """Yields the readings, the likeliest first: features on the last axis, in columns, on several axes, or on none."""
     rank = len(shape)
     layouts = [range(cut, rank) for cut in reversed(range(rank))]
     if rank == 2:
@@ -26,7 +26,7 @@ def readings(graph: OnnxGraph, shape: Shape) -> Iterator[Signal]:
 
 
 def _closed(graph: OnnxGraph, shape: Shape, axes: range) -> Iterator[Shape]:
-    """With a size for each of these axes. An open batch is never taken for one sample, which would hide a mixing."""
+    """Yields shapes with a size for each of `axes`. An open batch is never one sample, which would hide a mixing."""
     is_open = [shape[axis] >= OPEN for axis in axes]
     if not any(is_open):
         yield shape
@@ -41,7 +41,7 @@ def _flattens_first(graph: OnnxGraph) -> bool:
 
 
 def _likely_widths(graph: OnnxGraph) -> list[int]:
-    """The sizes of the first constants."""
+    """Guesses the input's width from the sizes of the first constants."""
     stored = {node.outputs[0]: node.attributes.get("value") for node in graph.nodes if node.outputs} | graph.constants
     arrays = [stored.get(name) for node in graph.nodes for name in node.inputs]
     sizes = [size for array in arrays if isinstance(array, np.ndarray) for size in array.shape if size > 1]

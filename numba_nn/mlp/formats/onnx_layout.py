@@ -19,7 +19,7 @@ _FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 def rearranged(signal: Signal, places: NDArray[Any], shape: Shape) -> Signal:
-    """With these entries in a sample."""
+    """Returns the signal whose samples have the features at `places`."""
     if not places.size:
         raise InputError("it leaves no features")
     if np.array_equal(places.ravel(), np.arange(signal.width)):
@@ -28,7 +28,7 @@ def rearranged(signal: Signal, places: NDArray[Any], shape: Shape) -> Signal:
 
 
 def broadcast(signal: Signal, shape: Shape) -> Signal:
-    """Axes that grow hold features."""
+    """Broadcasts a signal to a shape. The axes that grow hold features."""
     shape = np.broadcast_shapes(signal.shape, shape)
     new_axes = (1,) * (len(shape) - len(signal.shape))
     sizes = zip(shape, new_axes + signal.shape, new_axes + signal.sample_shape, strict=True)
@@ -118,7 +118,7 @@ def joined(node: OnnxNode, *parts: Any) -> Signal | Refusal:
 
 
 def _passed(node: OnnxNode, signal: Signal, *others: Any) -> Signal:
-    """The operators that leave the values as they are."""
+    """Handles the operators that leave the values as they are."""
     is_training = node.opset < 7 and not node.attributes.get("is_test")
     if node.operator == "Dropout" and (is_training or (len(others) > 1 and others[1])):
         raise InputError("it is in training mode; call model.eval() before the export")

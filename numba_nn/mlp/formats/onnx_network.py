@@ -21,7 +21,7 @@ _ACTION_LAYER = re.compile(r"(.*\.)?(action_net|mu)")  # in Stable-Baselines3
 
 
 def onnx_network(graph: OnnxGraph, name: str | None) -> Network:
-    """`name` is that of an output, or of any other value in the graph. None is the output that users expect."""
+    """Returns the network for an output or any other value, by `name`. None picks the output that users expect."""
     if graph.opset < _FIRST_OPSET:
         raise InputError(f"it has opset {graph.opset}; export it with opset {_FIRST_OPSET} or later")
     if name is not None and name not in [output for node in graph.nodes for output in node.outputs]:
@@ -39,7 +39,7 @@ def onnx_network(graph: OnnxGraph, name: str | None) -> Network:
     result = results[chosen]
     if isinstance(result, Refusal):
         node = result.node
-        raise InputError(f"{node.operator} node {node.name}: {result.reason}{_way_out(node, values)}")
+        raise InputError(f"{node.operator} node {node.name}: {result.reason}{_advice(node, values)}")
     features = _probabilities(result.scores) if isinstance(result, Decision) else result
     if not features or not _has_layer(features):
         raise InputError(f"no dense layer (Gemm or MatMul) leads from the input to the output {chosen}")
@@ -47,7 +47,7 @@ def onnx_network(graph: OnnxGraph, name: str | None) -> Network:
 
 
 def _needed(graph: OnnxGraph, outputs: list[str]) -> tuple[list[OnnxNode], set[str]]:
-    """The nodes that lead to these outputs, and the names that they read."""
+    """Returns the nodes that lead to these outputs, and the names that they read."""
     nodes = []
     names = set(outputs)
     for node in reversed(graph.nodes):
@@ -58,7 +58,7 @@ def _needed(graph: OnnxGraph, outputs: list[str]) -> tuple[list[OnnxNode], set[s
 
 
 def _best_reading(graph: OnnxGraph, nodes: list[OnnxNode], source: str, outputs: list[str]) -> dict[str, Any]:
-    """The values for the first reading of the input that gives an output, or else for the one that gets furthest."""
+    """Returns the values for the first reading of the input that gives an output, or for the one that gets furthest."""
     best: dict[str, Any] = {}
     furthest = -1
     for signal in readings(graph, graph.inputs[source]):
@@ -74,7 +74,7 @@ def _best_reading(graph: OnnxGraph, nodes: list[OnnxNode], source: str, outputs:
 
 
 def _result(name: str, nodes: list[OnnxNode], values: dict[str, Any]) -> Affine | Decision | Refusal | None:
-    """None for a value that does not depend on the input."""
+    """Returns what a value is, or None if it does not depend on the input."""
     for node in reversed(nodes):
         if name in node.outputs[:1] and isinstance(values[name], Refusal):
             is_passed_on = node.operator in ("Identity", "Cast") and values[name].node is not node
@@ -90,7 +90,7 @@ def _result(name: str, nodes: list[OnnxNode], values: dict[str, Any]) -> Affine 
 
 
 def _expected(results: dict[str, Any]) -> str:
-    """The name of the only output, a classifier's or a policy's."""
+    """Returns the name of the only output, or of a classifier's or a policy's main one."""
     names = list(results)
     values = list(results.values())
     if len(names) == 1 or all(isinstance(value, Refusal) for value in values):  # then no choice would help
@@ -114,25 +114,26 @@ def _expected(results: dict[str, Any]) -> str:
 def _ends_in_an_action_layer(value: Any) -> bool:
     if not isinstance(value, Affine):
         return False
-    dense = [each for each in [*(layer.sums for layer in value.layers()), value] if each.is_dense]
+    dense = [each for each in [*(layer.preactivation for layer in value.layers()), value] if each.is_dense]
     return bool(dense and _ACTION_LAYER.fullmatch(dense[-1].name))
 
 
 def _probabilities(scores: Affine) -> Affine:
     """A binary classifier lists 1 - p and p. As from scikit-learn itself, the MLP gives p."""
-    if scores.source and not scores.is_dense and scores.width == 2 * scores.source.sums.width:
-        complement, chance = map(scores.picked, np.split(np.arange(scores.width), 2))
-        total = complement.plus(chance)
-        if chance.is_output_of("sigmoid") and not total.weight.count_nonzero() and (total.bias == 1).all():
-            return chance
+    if scores.source and not scores.is_dense and scores.width == 2 * scores.source.preactivation.width:
+        complement, probability = map(scores.picked, np.split(np.arange(scores.width), 2))
+        total = complement.plus(probability)
+        if probability.is_output_of("sigmoid") and not total.weight.count_nonzero() and (total.bias == 1).all():
+            return probability
     return scores
 
 
 def _has_layer(features: Affine) -> bool:
-    return features.is_dense or any(layer.sums.is_dense for layer in features.layers())
+    return features.is_dense or any(layer.preactivation.is_dense for layer in features.layers())
 
 
-def _way_out(node: OnnxNode, values: dict[str, Any]) -> str:
+def _advice(node: OnnxNode, values: dict[str, Any]) -> str:
+    """Returns advice to add to the error for a refused node."""
     for name in node.inputs:
         value = values.get(name)
         if isinstance(value, Signal) and isinstance(value.features, Affine):

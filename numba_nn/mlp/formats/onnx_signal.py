@@ -58,17 +58,18 @@ class Signal:
         return self.features if isinstance(self.features, Refusal) else function(self.features)
 
     def require_features(self, axes: list[int]) -> None:
-        """That these axes hold all the features of one sample, and nothing else."""
+        """Requires that these axes hold all the features of one sample, and nothing else."""
         if any(map(self.counts_samples, axes)) or math.prod(self.shape[axis] for axis in axes) != self.width:
             raise InputError(f"with axis {axes[0]} it is not over the features of each sample")
 
 
 def shown(shape: Shape) -> str:
+    """Formats a shape for a message, with ? for an open size."""
     return str(tuple(size if size < OPEN else "?" for size in shape)).replace("'", "")
 
 
 def refusal_among(operands: Iterable[Any]) -> Refusal | None:
-    """Of the first signal whose features were refused. Such a one still has a shape, so later nodes go on."""
+    """Returns the refusal of the first signal that has one. Such a signal still has a shape, so later nodes go on."""
     features = (operand.features for operand in operands if isinstance(operand, Signal))
     return next((each for each in features if isinstance(each, Refusal)), None)
 

@@ -1,4 +1,4 @@
-"""Following an ONNX graph: each node in turn gives a constant, a Signal, a Decision or a Refusal."""
+"""Symbolic evaluation of an ONNX graph: each node in turn gives a constant, a Signal, a Decision or a Refusal."""
 
 from typing import Any
 
@@ -50,7 +50,7 @@ def values_of(graph: OnnxGraph, nodes: list[OnnxNode], inputs: dict[str, Any]) -
 
 
 def is_one_column(node: OnnxNode, values: dict[str, Any]) -> bool:
-    """Whether it lists all features of all samples in one column, as skl2onnx does with a regressor's targets."""
+    """Tells whether a node puts all features of all samples in one column, as skl2onnx does for a regressor."""
     operands = [values.get(name) for name in node.inputs]
     match node.operator, operands:
         case "Reshape", [Signal() as signal, np.ndarray() as sizes] if sizes.tolist() in ([-1], [-1, 1]):
@@ -113,5 +113,7 @@ def _after_decision(node: OnnxNode, operands: list[Any]) -> Decision:
         case "Concat", _ if all(
             isinstance(each, Decision) and each.scores.is_output_of("softmax") for each in operands
         ):
-            return Decision(stacked([each.scores.source.sums for each in operands]))  # the logits of several choices
+            return Decision(
+                stacked([each.scores.source.preactivation for each in operands])
+            )  # the logits of several choices
     raise InputError("it computes with a chosen class or action")

@@ -21,7 +21,7 @@ _SINGULAR = {"layers": "layer", "batches": "batch"}
 
 
 class Batch(NamedTuple):
-    """Both are (batch, dim)."""
+    """Inputs and their expected outputs, each with a row per sample."""
 
     input: NDArray[np.float64]
     expected: NDArray[np.float64]
@@ -90,13 +90,13 @@ def _batch(entry: dict[str, Any], where: str, network: Network) -> Batch:
     if inputs != network.widths[0]:
         raise InputError(f'{where}: "input_dim" is {inputs}, but layer 0 takes {network.widths[0]} inputs')
     return Batch(
-        _numbers(entry, "input", where, {"batch_size": rows, "input_dim": inputs}),
-        _numbers(entry, "expected_output", where, {"batch_size": rows, "out_dim": network.widths[-1]}),
+        input=_numbers(entry, "input", where, {"batch_size": rows, "input_dim": inputs}),
+        expected=_numbers(entry, "expected_output", where, {"batch_size": rows, "out_dim": network.widths[-1]}),
     )
 
 
 def _entries(payload: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
-    """By their names in messages."""
+    """Returns the layers or the batches, by the names that messages give them."""
     entries = _value(payload, key, "the payload")
     if not isinstance(entries, list) or not entries:
         raise InputError(f'"{key}" must be a list of at least one object, not {brief(entries)}')
@@ -143,18 +143,21 @@ def _numbers(entry: dict[str, Any], key: str, where: str, sizes: dict[str, int])
 
 
 def _place(text: str) -> str:
-    """The layer or batch, and its key, that the start of a payload ends in."""
+    """Names the layer or batch, and the key, in which this start of a payload ends."""
     depth = 0
     section = ""
     index = -1
     key = ""
     for token in re.finditer(r'"((?:[^"\\]|\\.)*)"?(\s*:)?|[][{}]', text):
-        depth += (token[0] in "[{") - (token[0] in "]}")
+        if token[0] in "[{":
+            depth += 1
+        elif token[0] in "]}":
+            depth -= 1
         if token[2] and depth == 1:
             section = token[1]
             index = -1
         elif token[0] == "{" and depth == 3:
-            index = index + 1
+            index += 1
             key = ""
         elif token[2] and depth == 3:
             key = f', at "{token[1]}"'

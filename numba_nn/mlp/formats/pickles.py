@@ -11,5 +11,5 @@ REFUSAL = (
 
 
 def is_pickle(start: bytes) -> bool:
-    """A bare one, or the zip archive of torch.save."""
+    """Recognises a bare pickle, or the zip archive of torch.save."""
     return bool(re.match(rb"\x80[\x02-\x05]|PK\x03\x04.{26}[^/]*/data\.pkl", start, re.DOTALL))

@@ -38,7 +38,7 @@ def read_network(
     layers: Sequence[str] | None = None,
     graph_output: str | None = None,
 ) -> tuple[Network, np.dtype[Any] | None]:
-    """The network and, if `write_network` wrote it or float32 would not do, its precision.
+    """Returns the network and, if `write_network` wrote it or float32 would not do, its precision.
 
     None for `activation` or `output` means the file's own. A state dict or an npz file has none, so its hidden layers
     need `activation`. `layers` picks and orders the layers of such a file, and `graph_output` an ONNX graph's output.
@@ -86,7 +86,7 @@ def _kind(suffix: str, start: bytes) -> str:
 
 
 def _as_asked(network: Network, activation: Activations, output: str | None) -> Network:
-    """The arguments may repeat what the file records, or add an output to a network that has none."""
+    """Applies the arguments, which may repeat what the file records or add an output to a network that has none."""
     hidden = list(network.activations[:-1])
     last = network.activations[-1]
     asked = checked_network(

@@ -57,7 +57,8 @@ def saved_network(file: TensorFile) -> tuple[Network, np.dtype[Any]]:
     for verb, keys in (("lacks", expected - tensors.keys()), ("also holds", tensors.keys() - expected)):
         if keys:
             raise InputError(f"its metadata describes {len(names)} layers, but it {verb} {listing(sorted(keys))}")
-    weights, biases = ([tensors[f"{name}.{kind}"] for name in names] for kind in ("weight", "bias"))
+    weights = [tensors[f"{name}.weight"] for name in names]
+    biases = [tensors[f"{name}.bias"] for name in names]
     network = checked_network(weights, biases, hidden, output, names)
     precision = np.result_type(*{array.dtype for array in tensors.values()})
     if precision not in _PRECISIONS:

@@ -9,15 +9,16 @@ from numba_nn.mlp.formats.folding import Affine, folded_network
 from numba_nn.mlp.network import Network, checked_network
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "RobustScaler", "MaxAbsScaler")
+_ACTIVATIONS = {"logistic": "sigmoid"}  # where scikit-learn's name differs from ours
 
 
 def network_of_sklearn(model: Any) -> Network:
-    """It computes a regressor's `predict` or a classifier's `predict_proba`; of two classes, the second's column."""
+    """Returns a regressor's `predict` or a classifier's `predict_proba`; of two classes, the second's column."""
     return folded_network(_predicted(model, None))
 
 
 def _predicted(model: Any, x: Affine | None) -> Affine:
-    """x is None for the input itself, whose width only the first step knows."""
+    """Applies a model to x. x is None for the input itself, whose width only the first step knows."""
     if _is(model, "Pipeline"):
         *transformers, last = _steps(model) or [None]
         for step in transformers:
@@ -31,7 +32,8 @@ def _predicted(model: Any, x: Affine | None) -> Affine:
         advice = "; pass its best_estimator_" if hasattr(model, "best_estimator_") else ""
         raise InputError(f"model must be a fitted MLPRegressor or MLPClassifier, not {given}{advice}")
     _require_fitted(model, "coefs_")
-    hidden, output = ("sigmoid" if used == "logistic" else used for used in (model.activation, model.out_activation_))
+    hidden = _ACTIVATIONS.get(model.activation, model.activation)
+    output = _ACTIVATIONS.get(model.out_activation_, model.out_activation_)
     mlp = checked_network([matrix.T for matrix in model.coefs_], model.intercepts_, hidden, output)
     x = _input_of(model, mlp.widths[0], x)
     for name, weight, bias, activation in zip(mlp.names, mlp.weights, mlp.biases, mlp.activations, strict=True):
@@ -65,7 +67,7 @@ def _transformed(step: Any, x: Affine | None) -> Affine | None:
 
 
 def _unscaled(transformer: Any, y: Affine) -> Affine:
-    """Its `inverse_transform`."""
+    """Applies the transformer's `inverse_transform`."""
     if _is(transformer, "Pipeline"):
         for step in reversed(_steps(transformer)):
             y = _unscaled(step, y)
@@ -84,7 +86,7 @@ def _unscaled(transformer: Any, y: Affine) -> Affine:
 
 
 def _scaling(scaler: Any) -> tuple[Any, Any]:
-    """It computes scale * x + shift."""
+    """Returns the scale and shift with which the scaler computes scale * x + shift."""
     if _is(scaler, "MinMaxScaler"):
         return np.float64(scaler.scale_), scaler.min_
     scale = 1.0 if scaler.scale_ is None else 1 / np.float64(scaler.scale_)

@@ -1,4 +1,4 @@
-"""What the names in a state dict or an npz file say: which layer a tensor belongs to, and as what."""
+"""What the names in a state dict or an npz file say: which layer a tensor belongs to, and in what role."""
 
 import re
 from collections import defaultdict
@@ -30,7 +30,7 @@ class LayerKeys(NamedTuple):
 
 
 def layers_named(keys: Iterable[str]) -> dict[str, LayerKeys]:
-    """By the layer's name: the prefix of its tensors or, where they are numbered instead, its weight's whole key."""
+    """Groups keys by layer. A layer's name is its tensors' prefix or, if they are numbered, its weight's key."""
     weights: dict[object, list[tuple[str, str, str]]] = defaultdict(list)
     biases: dict[object, list[str]] = defaultdict(list)
     for key in keys:
@@ -60,7 +60,7 @@ def layers_named(keys: Iterable[str]) -> dict[str, LayerKeys]:
         for kind, candidates in (("weight", rivals), ("bias", biases[group])):
             if len(candidates) > 1:
                 raise InputError(f"layer {name}: both {candidates[0]} and {candidates[1]} would be its {kind}")
-        layers[name] = LayerKeys(key, next(iter(biases[group]), None), role)
+        layers[name] = LayerKeys(weight=key, bias=next(iter(biases[group]), None), role=role)
     return layers
 
 
