@@ -140,7 +140,7 @@ def _no_repair(sums: Vec, x: Matrix, weight: Matrix, row: int, column: int) -> V
 
 
 def _make_infinity_repair(warp: WarpTile, height: int, dtype: np.dtype[Any]) -> Callable[..., Vec]:
-    """Builds the repair for split TF32 products, which turn an infinity into NaN."""
+    """Builds the repair for split TF32 products, which can turn an infinity into NaN."""
     read_x = chunk_reader(dtype, height, warp.down, 0)
     read_weights = chunk_reader(dtype, warp.width, 1, 0)
     items = items_per_chunk(dtype)

@@ -19,7 +19,7 @@ from numba_fem.runtime.lang.vec import part, total
 from numba_nn.ops import long_rows
 from numba_nn.ops.elementary import quick_exponential
 from numba_nn.ops.fragments import MAX_THREADS, FragmentLayout, fragment_reader, fragment_writer, make_trim
-from numba_nn.ops.matrix import Matrix, as_row
+from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.reductions import group_reduce, maximum, plus
 from numba_nn.ops.rows import SHARED_BYTES, make_row_locator, row_layout, start_of_column
 
@@ -156,7 +156,8 @@ def _long_row_kernel(layout: FragmentLayout, dtype: np.dtype[Any], transpose: bo
         if transpose:
             scatter(0, exps(fragment - row_max) * factor, (target, step, length, place))
         else:
-            write(as_row(target, length, 1), 0, place, exps(fragment - row_max) * factor)
+            result = Matrix(values=target, rows=1, columns=length, stride=length, aligned=1)
+            write(result, 0, place, exps(fragment - row_max) * factor)
 
     split, first_pass, second_pass = long_rows.make_passes(layout, dtype, 0, accumulate, finish)
 
