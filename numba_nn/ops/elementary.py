@@ -15,7 +15,7 @@ Function = Callable[[Real], Real]
 # ln 2 in two parts. The first is so short that its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = -2.1219444005469058e-4
-_TAYLOR_TERMS = {4: 7, 8: 13}  # by the size of a real
+_TAYLOR_TERMS = {4: 7, 8: 13}  # by the bytes per entry
 _ATANH_TERMS = {4: 8, 8: 17}
 
 

@@ -21,8 +21,8 @@ from numba_nn.ops.warps import LANES
 
 _FIRST_KEPT = SHARED_BYTES // CHUNK_BYTES
 _TURNS = 3  # about the most fragments that a thread takes
-_LEAST_COLUMNS = 2049
-_LEAST_FILL = 0.9
+_MIN_COLUMNS = 2049
+_MIN_FILL = 0.9
 
 
 class LongRowPlan(NamedTuple):
@@ -42,7 +42,7 @@ def bounds_of(layout: FragmentLayout) -> tuple[int, int]:
 def is_better_than(layout_in_registers: FragmentLayout, columns: int, dtype: np.dtype[Any]) -> bool:
     """Tells whether two passes beat keeping the row in registers, whose layouts come in powers of two."""
     is_too_long = layout_in_registers.items > RUNS * items_per_chunk(dtype)
-    return is_too_long or _LEAST_COLUMNS <= columns < _LEAST_FILL * layout_in_registers.capacity
+    return is_too_long or _MIN_COLUMNS <= columns < _MIN_FILL * layout_in_registers.capacity
 
 
 def plan_for(device: Device, columns: int, dtype: np.dtype[Any], runs: int = RUNS) -> LongRowPlan:

@@ -18,8 +18,8 @@ from numba_nn.mlp.softmax import SOFTMAXES
 Vector = NDArray[np.float64]
 
 # Limits on `_cancellation`. Rounding to float32 costs the first activation about 1e-7 times that figure.
-_MOST_FOLDED = 16
-_MOST_ROUNDED = 256
+_MAX_FOLDED = 16
+_MAX_ROUNDED = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,7 +146,7 @@ def folded_network(result: Affine) -> Network:
     activations = [layer.activation for layer in layers]
     network = checked_network(weights, biases, activations[:-1], activations[-1], names)
     mean = _mean(layers[0].preactivation)
-    if mean is not None and _cancellation(network.weights, network.activations, mean) > _MOST_FOLDED:
+    if mean is not None and _cancellation(network.weights, network.activations, mean) > _MAX_FOLDED:
         return _centred(network, mean)
     return network
 
@@ -155,7 +155,7 @@ def needs_float64(network: Network) -> bool:
     """Tells whether the input lies so close to a large mean that rounding it to float32 would show."""
     if not is_centred(network):
         return False
-    return _cancellation(network.weights[1:], network.activations[1:], network.biases[0]) > _MOST_ROUNDED
+    return _cancellation(network.weights[1:], network.activations[1:], network.biases[0]) > _MAX_ROUNDED
 
 
 def _selected(layer: FoldedLayer, result: Affine) -> FoldedLayer | None:

@@ -10,8 +10,8 @@ from numba_nn.opening import listing
 Shapes = dict[str, tuple[int, ...]]
 
 # Limits on the search, which is exponential in the number of series.
-_MOST_STEPS = 20_000
-_MOST_COPIED = 4_000_000
+_MAX_STEPS = 20_000
+_MAX_COPIED = 4_000_000
 
 
 def layer_order(shapes: Shapes) -> list[str]:
@@ -61,7 +61,7 @@ def _chains(series: list[list[str]], shapes: Shapes) -> list[list[str]] | None:
     chain: list[str] = []
     pending = [(0, "", (0,) * len(series))]  # a chain's length, its last layer, and its count of each series
     copied = 0
-    for _ in range(_MOST_STEPS + len(shapes)):
+    for _ in range(_MAX_STEPS + len(shapes)):
         if not pending or len(chains) == 2:
             return chains
         length, last, used = pending.pop()
@@ -72,6 +72,6 @@ def _chains(series: list[list[str]], shapes: Shapes) -> list[list[str]] | None:
             if count < len(names) and (not length or shapes[names[count]][1] == shapes[last][0]):
                 pending.append((length + 1, names[count], (*used[:index], count + 1, *used[index + 1 :])))
                 copied += len(series)
-                if copied > _MOST_COPIED:
+                if copied > _MAX_COPIED:
                     return None
     return None

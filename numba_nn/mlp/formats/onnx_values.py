@@ -14,7 +14,7 @@ from numba_nn.mlp.formats.onnx_file import OnnxGraph, OnnxNode
 from numba_nn.mlp.formats.onnx_layout import LAYOUT, RESHAPES, joined
 from numba_nn.mlp.formats.onnx_signal import Decision, Refusal, Signal, refusal_among, require_constants
 
-_MOST_USES = 100
+_MAX_USES = 100
 _DECISIONS = ("ArgMax", "Round", "ai.onnx.ml.Binarizer")
 _KEEP_A_DECISION = ("Identity", "Cast", "Expand", *RESHAPES)
 _SUPPORTED = {*ON_CONSTANTS, *AFFINE, *ELEMENTWISE, *LAYOUT, *_DECISIONS, "Shape"}
@@ -24,7 +24,7 @@ _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLi
 def values_of(graph: OnnxGraph, nodes: list[OnnxNode], inputs: dict[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {**graph.constants, **inputs}
     stored = [*graph.constants.values(), *(value for node in graph.nodes for value in node.attributes.values())]
-    spare = _MOST_USES * sum(value.size for value in stored if isinstance(value, np.ndarray)) + (1 << 20)
+    spare = _MAX_USES * sum(value.size for value in stored if isinstance(value, np.ndarray)) + (1 << 20)
     for node in nodes:
         try:
             if missing := [name for name in node.inputs if name and name not in values]:
@@ -33,7 +33,7 @@ def values_of(graph: OnnxGraph, nodes: list[OnnxNode], inputs: dict[str, Any]) -
             used = entries_used(node, operands)
             CPU.require(16 * used, "its constants")
             if used > spare:
-                raise InputError(f"the graph uses its constants more than {_MOST_USES} times over")
+                raise InputError(f"the graph uses its constants more than {_MAX_USES} times over")
             spare -= used
             with np.errstate(all="ignore"):  # checked_network names what is not finite
                 result = _result(node, operands)

@@ -23,7 +23,7 @@ from numba_nn.opening import opened
 from numba_nn.tensor_file import is_safetensors, parse_tensors
 
 SUFFIXES = (".json", ".safetensors", ".npz", ".onnx")
-_MOST_BYTES = {".safetensors": MOST_BYTES, ".npz": MOST_BYTES, ".onnx": 2**31 - 1}  # the last is protobuf's limit
+_MAX_BYTES = {".safetensors": MOST_BYTES, ".npz": MOST_BYTES, ".onnx": 2**31 - 1}  # the last is protobuf's limit
 _STARTS = {
     ".npz": rb"PK\x03\x04.{26}[^\x00-\x1f]+\.npy",
     ".json": rb"[\xef\xbb\xbf\xff\xfe\0\s]*\{",  # in UTF-8, 16 or 32, with or without a byte order mark
@@ -48,7 +48,7 @@ def read_network(
         kind = _kind(path.suffix.lower(), file.peek())
         if graph_output is not None and kind != ".onnx":
             raise InputError(f"graph_output= is for ONNX graphs, but this is a {kind} file")
-        content = payload_text(file) if kind == ".json" else read_all(file, most=_MOST_BYTES[kind])
+        content = payload_text(file) if kind == ".json" else read_all(file, most=_MAX_BYTES[kind])
         if kind == ".npz":
             return network_of_tensors(NpzArchive(content), activation, output, layers), None
         if kind == ".safetensors":
