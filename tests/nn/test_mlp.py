@@ -23,7 +23,7 @@ from networks import (
     random_mlp,
 )
 from numba_fem.runtime import get_device
-from numba_nn.mlp import model, scratch
+from numba_nn.mlp import scratch
 from stand_ins import Emulator
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -61,7 +61,7 @@ def test_the_benchmarks_network(device):
         assert_right(mlp, inputs(mlp, rows))
 
 
-@pytest.mark.parametrize(("dtype", "kernel"), [("float32", "plain_network"), ("float16", "tensor_network")])
+@pytest.mark.parametrize(("dtype", "kernel"), [("float32", "fused_mlp"), ("float16", "fused_mlp_on_tensor_cores")])
 def test_a_narrow_network_is_one_kernel(dtype, kernel):
     mlp = random_mlp(NARROW, dtype=dtype, device=Emulator())
     assert_right(mlp, inputs(mlp, 3))
@@ -198,13 +198,18 @@ def test_a_warm_call_with_out_allocates_no_array(widths, dtype):
 
 
 @both_forms
-def test_threads_share_a_model(device, widths, monkeypatch):
-    monkeypatch.setattr(model, "_PLANS_KEPT", 5)
+def test_threads_share_a_model(device, widths):
+    """Empty batches of ever new shapes push the plans that are in use out of the model's cache."""
     mlp = random_mlp(widths, device=device)
 
     def work(seed):
         x = inputs(mlp, [1, 3, 60, 300][seed % 4] + seed // 8, seed=seed)
-        return x, [mlp(x) for _ in range(20)], mlp.jacobian(x[:2])
+        results = []
+        for call in range(20):
+            results.append(mlp(x))
+            for shape in range(60):
+                mlp(np.empty((0, seed, call, shape, widths[0]), mlp.dtype))
+        return x, results, mlp.jacobian(x[:2])
 
     with ThreadPoolExecutor(8) as threads:
         for x, results, jacobian in threads.map(work, range(32)):
@@ -217,7 +222,7 @@ def test_a_forked_process_does_not_wait_for_threads_that_it_lacks():
     mlp = random_mlp(WIDE, device="cpu")
     x = inputs(mlp, 50)
     mlp(x)
-    with mlp._scratch.turns.lock, mlp._planning.lock:  # as another thread would hold them
+    with mlp._scratch.stream_lock.lock, mlp._planning.lock:  # as another thread would hold them
         child = multiprocessing.get_context("fork").Process(target=assert_right, args=(mlp, x[:40]), daemon=True)
         child.start()
     child.join(60)

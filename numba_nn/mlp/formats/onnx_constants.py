@@ -8,31 +8,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError
-from numba_nn.mlp.formats.onnx_file import OPEN, Node
+from numba_nn.mlp.formats.onnx_file import OPEN, OnnxNode
 
 
 def compact(array: NDArray[Any]) -> NDArray[Any]:
-    """Without the repeats of a broadcast. A constant as long as an open batch is such a view."""
+    """Drops the repeats of a broadcast view, such as a constant that is as long as an open batch."""
     return np.asarray(array[tuple(slice(None if stride else 1) for stride in array.strides)])
 
 
 def real(array: NDArray[Any]) -> NDArray[np.float64]:
-    """float64 holds every ONNX float type exactly."""
+    """Converts to float64, which holds every ONNX float type exactly."""
     if array.dtype.kind in "cOSU":
         raise InputError(f"its constant must be real numbers, not of dtype {array.dtype}")
     return array.astype(np.float64)
 
 
-def listed(node: Node, name: str, operand: NDArray[Any] | None = None) -> list[int] | None:
-    """Whole numbers that are an attribute in early opsets, and an operand in later ones."""
+def listed(node: OnnxNode, name: str, operand: NDArray[Any] | None = None) -> list[int] | None:
+    """Reads integers that are an attribute in early opsets, and an operand in later ones."""
     given = node.attributes.get(name, operand)
     return None if given is None else np.ravel(given).tolist()
 
 
-def slices(node: Node, rank: int, *operands: NDArray[Any] | None) -> tuple[slice, ...]:
-    """A Slice node's, for each axis."""
-    names = "starts", "ends", "axes", "steps"
-    starts, ends, axes, steps = (listed(node, *pair) for pair in zip(names, [*operands, *[None] * 4], strict=False))
+def slices(node: OnnxNode, rank: int, *operands: NDArray[Any] | None) -> tuple[slice, ...]:
+    """Returns a Slice node's slice for each axis."""
+    given = dict(zip(("starts", "ends", "axes", "steps"), operands, strict=False))
+    starts = listed(node, "starts", given.get("starts"))
+    ends = listed(node, "ends", given.get("ends"))
+    axes = listed(node, "axes", given.get("axes"))
+    steps = listed(node, "steps", given.get("steps"))
     if starts is None or ends is None:
         raise ValueError("it lacks starts or ends")
     index = [slice(None)] * rank
@@ -41,8 +44,8 @@ def slices(node: Node, rank: int, *operands: NDArray[Any] | None) -> tuple[slice
     return tuple(index)
 
 
-def new_shape(node: Node, shape: tuple[int, ...], operand: NDArray[Any] | None = None) -> tuple[int, ...]:
-    """After a Reshape, Flatten, Squeeze or Unsqueeze."""
+def new_shape(node: OnnxNode, shape: tuple[int, ...], operand: NDArray[Any] | None = None) -> tuple[int, ...]:
+    """Returns the shape after a Reshape, Flatten, Squeeze or Unsqueeze."""
     if node.operator == "Flatten":
         axis = node.attributes.get("axis", 1)
         return math.prod(shape[:axis]), math.prod(shape[axis:])
@@ -58,20 +61,20 @@ def new_shape(node: Node, shape: tuple[int, ...], operand: NDArray[Any] | None =
     return np.expand_dims(nothing, tuple(axes or ())).shape
 
 
-def _reshaped(node: Node, array: NDArray[Any], operand: NDArray[Any] | None = None) -> NDArray[Any]:
+def _reshaped(node: OnnxNode, array: NDArray[Any], operand: NDArray[Any] | None = None) -> NDArray[Any]:
     return array.reshape(new_shape(node, array.shape, operand))
 
 
-def _constant(node: Node) -> NDArray[Any]:
+def _constant(node: OnnxNode) -> NDArray[Any]:
     ((name, value),) = node.attributes.items()
     return np.asarray(value, np.float32 if name.startswith("value_float") else None)
 
 
-def _filled(node: Node, shape: NDArray[Any]) -> NDArray[Any]:
+def _filled(node: OnnxNode, shape: NDArray[Any]) -> NDArray[Any]:
     return np.broadcast_to(node.attributes.get("value", np.float32(0)).reshape(()), shape.tolist())
 
 
-def _expanded(node: Node, array: NDArray[Any], shape: NDArray[Any]) -> NDArray[Any]:
+def _expanded(node: OnnxNode, array: NDArray[Any], shape: NDArray[Any]) -> NDArray[Any]:
     return np.broadcast_to(array, np.broadcast_shapes(array.shape, tuple(shape.tolist())))
 
 
@@ -83,16 +86,16 @@ def _cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def _quotient(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
-    """Whole numbers are rounded towards zero."""
+    """Divides as ONNX does: integers are rounded towards zero."""
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
 
-def _clipped(node: Node, array: NDArray[Any], low: Any = None, high: Any = None) -> NDArray[Any]:
+def _clipped(node: OnnxNode, array: NDArray[Any], low: Any = None, high: Any = None) -> NDArray[Any]:
     return np.clip(array, node.attributes.get("min", low), node.attributes.get("max", high))
 
 
 def _on_entries(function: Callable[..., Any]) -> Callable[..., NDArray[Any]]:
-    def on_entries(node: Node, *arrays: NDArray[Any]) -> NDArray[Any]:
+    def on_entries(node: OnnxNode, *arrays: NDArray[Any]) -> NDArray[Any]:
         if len(arrays) != getattr(function, "nin", len(arrays)) or "axis" in node.attributes:
             raise InputError("this form of it is not supported on constants; export with constant folding")
         return np.broadcast_to(function(*map(compact, arrays)), np.broadcast_shapes(*(a.shape for a in arrays)))
@@ -140,8 +143,8 @@ ON_CONSTANTS: dict[str, Callable[..., Any]] = {
 }
 
 
-def entries_used(node: Node, operands: list[Any]) -> int:
-    """A bound on the size of a node's result. A few nodes that each join a constant to itself would fill any memory."""
+def entries_used(node: OnnxNode, operands: list[Any]) -> int:
+    """Bounds the size of a node's result. A few nodes that each join a constant to itself would fill any memory."""
     operands = [operand for operand in operands if operand is not None]
     arrays = [operand for operand in operands if isinstance(operand, np.ndarray)]
     if node.operator not in ON_CONSTANTS and len(arrays) == len(operands):

@@ -12,7 +12,7 @@ from numba_fem.runtime.files.limits import MOST_BYTES, read_all
 from numba_fem.runtime.files.saving import FileName, as_path
 from numba_nn.mlp.formats import pickles
 from numba_nn.mlp.formats.folding import needs_float64
-from numba_nn.mlp.formats.npz import Archive
+from numba_nn.mlp.formats.npz import NpzArchive
 from numba_nn.mlp.formats.onnx_file import parse_graph
 from numba_nn.mlp.formats.onnx_network import onnx_network
 from numba_nn.mlp.formats.payload import parse_payload, payload_network, payload_text
@@ -23,7 +23,7 @@ from numba_nn.opening import opened
 from numba_nn.tensor_file import is_safetensors, parse_tensors
 
 SUFFIXES = (".json", ".safetensors", ".npz", ".onnx")
-_MOST_BYTES = {".safetensors": MOST_BYTES, ".npz": MOST_BYTES, ".onnx": 2**31 - 1}  # the last is protobuf's limit
+_MAX_BYTES = {".safetensors": MOST_BYTES, ".npz": MOST_BYTES, ".onnx": 2**31 - 1}  # the last is protobuf's limit
 _STARTS = {
     ".npz": rb"PK\x03\x04.{26}[^\x00-\x1f]+\.npy",
     ".json": rb"[\xef\xbb\xbf\xff\xfe\0\s]*\{",  # in UTF-8, 16 or 32, with or without a byte order mark
@@ -38,7 +38,7 @@ def read_network(
     layers: Sequence[str] | None = None,
     graph_output: str | None = None,
 ) -> tuple[Network, np.dtype[Any] | None]:
-    """The network and, if `write_network` wrote it or float32 would not do, its precision.
+    """Returns the network and, if `write_network` wrote it or float32 would not do, its precision.
 
     None for `activation` or `output` means the file's own. A state dict or an npz file has none, so its hidden layers
     need `activation`. `layers` picks and orders the layers of such a file, and `graph_output` an ONNX graph's output.
@@ -48,9 +48,9 @@ def read_network(
         kind = _kind(path.suffix.lower(), file.peek())
         if graph_output is not None and kind != ".onnx":
             raise InputError(f"graph_output= is for ONNX graphs, but this is a {kind} file")
-        content = payload_text(file) if kind == ".json" else read_all(file, most=_MOST_BYTES[kind])
+        content = payload_text(file) if kind == ".json" else read_all(file, most=_MAX_BYTES[kind])
         if kind == ".npz":
-            return network_of_tensors(Archive(content), activation, output, layers), None
+            return network_of_tensors(NpzArchive(content), activation, output, layers), None
         if kind == ".safetensors":
             stored = parse_tensors(content)
             if not is_saved(stored):
@@ -86,7 +86,7 @@ def _kind(suffix: str, start: bytes) -> str:
 
 
 def _as_asked(network: Network, activation: Activations, output: str | None) -> Network:
-    """The arguments may repeat what the file records, or add an output to a network that has none."""
+    """Applies the arguments, which may repeat what the file records or add an output to a network that has none."""
     hidden = list(network.activations[:-1])
     last = network.activations[-1]
     asked = checked_network(

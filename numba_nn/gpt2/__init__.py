@@ -1,1 +1,0 @@
-"""GPT-2: its checkpoints, its forward pass with a cache, and sampling."""

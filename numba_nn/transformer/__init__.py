@@ -1,0 +1,1 @@
+"""Decoder-only transformers: checkpoints, tokenizers, the forward pass with its KV cache, and sampling."""
