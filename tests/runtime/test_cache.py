@@ -38,7 +38,8 @@ PROGRAM = """
 import sys
 from numba.core import event
 from numba_fem.probe import scaled
-from numba_fem.runtime import get_device, toolchain
+from numba_fem.runtime import get_device
+from numba_fem.runtime.compiler import toolchain
 
 compiled, to_ptx = [], toolchain.to_ptx
 toolchain.to_ptx = lambda *args: compiled.append(1) or to_ptx(*args)
@@ -173,7 +174,7 @@ def test_a_process_waits_for_the_maker_of_an_entry(fate, found, tmp_path, monkey
         with disk.making("numba_fem", "key"):
             assert disk.read("numba_fem", "key") == found
         holder.kill()
-    assert len(pauses) == (disk._MOST_PAUSES if fate == "hangs" else 1)
+    assert len(pauses) == (disk.MOST_PAUSES if fate == "hangs" else 1)
 
 
 @pytest.fixture

@@ -1,9 +1,10 @@
 """The disk cache of compiled kernels.
 
-An entry's name is a digest of all that went into it, the whole source of its package included, so an entry is right
-or absent. One that is damaged, half written or under another's name fails its checksum, and is made again. There is no
-index for processes to race on, and any failure to read or write only costs a compile. The checksum is no secret,
-so an entry is loaded only from a place that is private to its user.
+An entry's name is a digest of all that went into it, so an entry is either right or absent. That includes the whole
+source of our packages, and any of the user's code that the kernel reaches (see identity.py). An entry that is damaged,
+half written or under another's name fails its checksum, and is made again. There is no index for processes to race on,
+and any failure to read or write only costs a compile. The checksum is no secret, so an entry is loaded only from a
+place that is private to its user.
 """
 
 import hashlib
@@ -23,27 +24,27 @@ import numba
 import numpy as np
 
 from numba_fem.runtime.compiler import cache_folder
+from numba_fem.runtime.compiler.identity import OUR_PACKAGES
 from numba_fem.runtime.compiler.nvidia import numba_cuda_version
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.locks import locked
 from numba_fem.runtime.system import IS_WINDOWS
 
-_PACKAGES = ("numba_fem", "numba_nn")
 _GENERATIONS_KEPT = 8
 _MOST_BYTES = 1 << 28
-_PAUSE, _MOST_PAUSES = 0.02, 1000  # seconds, and how many before a process that may be suspended is given up on
+_PAUSE = 0.02  # seconds
+MOST_PAUSES = 1000  # after these, we stop waiting for another process, which may be suspended
 _NO_EFFECT_ON_CODE = ("NUMBA_FEM_", "NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER", "NUMBA_CACHE_DIR")
 
 
 def _digest_of_sources() -> str:
     root = Path(__file__).parents[3]
     digest = hashlib.sha256()
-    files = sorted(file for package in _PACKAGES for file in (root / package).rglob("*.py*") if _is_source(file))
+    files = sorted(file for package in OUR_PACKAGES for file in (root / package).rglob("*.py*") if _is_source(file))
     for file in files:
         digest.update(file.relative_to(root).as_posix().encode() + hashlib.sha256(file.read_bytes()).digest())
-    settings = sorted(
-        i for i in os.environ.items() if i[0].startswith("NUMBA_") and not i[0].startswith(_NO_EFFECT_ON_CODE)
-    )
+    variables = sorted(name for name in os.environ if name.startswith("NUMBA_"))
+    settings = [(name, os.environ[name]) for name in variables if not name.startswith(_NO_EFFECT_ON_CODE)]
     tools = (sys.version, np.__version__, numba.__version__, llvmlite.__version__, numba_cuda_version)
     digest.update(repr((tools, settings)).encode())
     return digest.hexdigest()[:32] if files else ""
@@ -58,7 +59,7 @@ _GENERATION = _digest_of_sources()
 
 
 def state() -> str:
-    """The folder, or why there is none, for the user."""
+    """Tells the user where the cache is, or why there is none."""
     try:
         folder = cache_folder.location()
         cache_folder.require_safe(folder)
@@ -85,7 +86,7 @@ def _private_folder() -> Path:
 
 
 def _path(module: str, key: object) -> Path | None:
-    if not _GENERATION or module.partition(".")[0] not in _PACKAGES:  # its source is not in the digest
+    if not _GENERATION or module.partition(".")[0] not in OUR_PACKAGES:  # its source is not in the digest
         return None
     name = hashlib.sha256(repr((module, key)).encode()).hexdigest()
     try:
@@ -99,7 +100,7 @@ def _checksum(path: Path, content: bytes) -> bytes:
 
 
 def _is_private(path: Path, is_of_kind: Callable[[int], bool]) -> bool:
-    """A link never is."""
+    """Whether only this user can change it. A symbolic link never counts as private."""
     with suppress(OSError):
         status = path.lstat()
         return is_of_kind(status.st_mode) and cache_folder.is_private(status)
@@ -147,7 +148,7 @@ def write(module: str, key: object, content: bytes) -> None:
 
 
 def _remove(path: Path) -> None:
-    """Whatever it is."""
+    """Removes a file, a link or a folder."""
     with suppress(OSError):
         path.unlink()
     if os.path.isdir(path):
@@ -161,7 +162,7 @@ def making(module: str, key: object) -> Iterator[None]:
     with ExitStack() as held:
         with suppress(OSError):
             if path and not path.exists():
-                for _ in range(_MOST_PAUSES):
+                for _ in range(MOST_PAUSES):
                     with suppress(BlockingIOError):
                         held.enter_context(locked(path.parent.with_name(f"{path.stem}.lock")))
                         break

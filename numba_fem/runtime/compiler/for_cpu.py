@@ -20,8 +20,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 from numba_fem.runtime.compiler import cache as disk
+from numba_fem.runtime.compiler.identity import Identity, identity, name_by_closure, signature_key
 from numba_fem.runtime.compiler.shortcuts import lean, with_room
-from numba_fem.runtime.lang.jit import emitted, name_by_closure
+from numba_fem.runtime.lang.jit import emitted
 from numba_fem.runtime.lang.kernel import ForEach, numba_type
 
 # (first item, the item after the last, the address of a `Packed`)
@@ -31,8 +32,13 @@ _RANGES = 512  # enough to share out evenly among any number of threads
 _dispatchers: list[Any] = []  # each owns its machine code
 
 
-@cache
 def loop_address(kernel: ForEach, kinds: Hashable) -> int:
+    """The address of a `Loop` over the kernel's items, for arguments of these kinds."""
+    return _loop_address(kernel, kinds, identity(kernel.source))
+
+
+@cache
+def _loop_address(kernel: ForEach, kinds: Hashable, code: Identity) -> int:
     signature = numba_type(kinds)
     body = kernel.source
     unpacked = _unpacking(signature)
@@ -43,10 +49,10 @@ def loop_address(kernel: ForEach, kinds: Hashable) -> int:
             body(np.int64(item), *args)
 
     # Symbols come from the name, and those loaded from the cache must not meet those compiled here.
-    digest = hashlib.sha256(str(signature).encode()).hexdigest()[:16]
-    over_items.__qualname__ = f"{body.__module__}.{body.__qualname__}.over_items_{digest}"
+    digest = hashlib.sha256(signature_key(signature).encode()).hexdigest()[:16]
+    over_items.__qualname__ = f"{body.__module__}.{code.name}.over_items_{digest}"
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": False, "_nrt": False, "error_model": "numpy"}
-    result = _compiled(over_items, body.__module__, pipeline_class=lean(compiler.Compiler), **options)
+    result = _compiled(over_items, code.module, pipeline_class=lean(compiler.Compiler), **options)
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
 
 
@@ -71,17 +77,17 @@ def on_this_thread(function: Callable[..., None]) -> Callable[..., None]:
     name_by_closure(function)
     options = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
     dispatcher: Any = numba.njit(function, **options)
-    dispatcher._cache = _DiskCache(function.__module__, function.__qualname__)
+    dispatcher._cache = _DiskCache(lambda: identity(function))
     return dispatcher
 
 
 def _compiled(function: Callable[..., None], module: str, **options: Any) -> Any:
-    """`function` takes three integers."""
+    """Compiles a function of three integers, or loads it from the disk cache."""
     dispatcher: Any = numba.njit(function, **options)
-    dispatcher._cache = _DiskCache(module, function.__qualname__)
+    dispatcher._cache = _DiskCache(lambda: Identity(module, function.__qualname__))
     signature = (types.int64,) * 3
-    # In this order, whoever holds an entry waits for nothing.
-    with global_compiler_lock, disk.making(module, dispatcher._cache.key(signature, dispatcher.targetctx)):
+    # With the locks in this order, a process that holds an entry's lock waits for nothing else.
+    with global_compiler_lock, disk.making(*dispatcher._cache.entry(signature, dispatcher.targetctx)):
         with_room(lambda: dispatcher.compile(signature))
     _dispatchers.append(dispatcher)
     (result,) = dispatcher.overloads.values()
@@ -124,15 +130,16 @@ def _unpacking(signature: Any) -> Callable[..., Any]:
 class _DiskCache(caching.NullCache):
     """Puts our cache behind a Numba dispatcher."""
 
-    def __init__(self, module: str, name: str) -> None:
-        self.module = module
-        self.name = name
+    def __init__(self, identify: Callable[[], Identity]) -> None:
+        self._identify = identify
 
-    def key(self, signature: Any, context: Any) -> object:
-        return self.name, str(signature), context.codegen().magic_tuple()
+    def entry(self, signature: Any, context: Any) -> tuple[str, object]:
+        """The module and the key that name an entry."""
+        module, name = self._identify()
+        return module, (name, signature_key(signature), context.codegen().magic_tuple())
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        stored = disk.read(self.module, self.key(signature, context))
+        stored = disk.read(*self.entry(signature, context))
         if stored is None:
             return None
         rtsys.initialize(context)  # all that loading needs of `context.refresh`, whose imports take a second
@@ -140,4 +147,5 @@ class _DiskCache(caching.NullCache):
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:
-            disk.write(self.module, self.key(signature, result.target_context), serialize.dumps(result._reduce()))
+            module, key = self.entry(signature, result.target_context)
+            disk.write(module, key, serialize.dumps(result._reduce()))

@@ -14,17 +14,24 @@ from numba.core import codegen, compiler, errors
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
 
+from numba_fem.runtime.compiler.identity import identity
 from numba_fem.runtime.compiler.shortcuts import lean
 
 
 def register(function: Callable[..., Any]) -> None:
     for target, compile_for in ("cpu", _for_cpu), ("cuda", _for_gpu):
-        members = {"key": staticmethod(function), "metadata": {"target": target}, "compile": staticmethod(compile_for)}
-        templates.infer_global(function, types.Function(type("Formula", (_Formula,), members | {"known": {}})))
+        members = {
+            "key": staticmethod(function),
+            "metadata": {"target": target},
+            "compile": staticmethod(compile_for),
+            "outcomes": {},
+        }
+        template = type("Formula", (_FormulaTemplate,), members)
+        templates.infer_global(function, types.Function(template))
 
 
-class _Formula(templates.AbstractTemplate):
-    known: dict[tuple[Any, ...], Any]  # a signature or an error, by the types of the arguments
+class _FormulaTemplate(templates.AbstractTemplate):
+    outcomes: dict[object, Any]  # a signature or an error, by `_code_key`
 
     def generic(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         parameters = inspect.signature(self.key)
@@ -32,24 +39,29 @@ class _Formula(templates.AbstractTemplate):
             parameters,
             args,
             keywords,
-            lambda _, __, kind: kind,
-            lambda _, __, default: types.Omitted(default),
-            lambda _, __, kinds: types.StarArgTuple(kinds),
+            normal_handler=lambda _, __, kind: kind,
+            default_handler=lambda _, __, default: types.Omitted(default),
+            stararg_handler=lambda _, __, kinds: types.StarArgTuple(kinds),
         )
-        if args not in self.known:
+        key = self._code_key(args)
+        if key not in self.outcomes:
             try:
                 result = self.compile(self.key, args)
             except errors.NumbaError as error:  # Numba tries plain integers before constants, at every call
-                self.known[args] = error
+                self.outcomes[key] = error
             else:
-                result.target_context.insert_user_function((self.key, args), result.fndesc, [result.library])
-                self.known[args] = templates.signature(result.signature.return_type, *args).replace(pysig=parameters)
-        if isinstance(self.known[args], Exception):
-            raise self.known[args]
-        return self.known[args]
+                result.target_context.insert_user_function(key, result.fndesc, [result.library])
+                self.outcomes[key] = templates.signature(result.signature.return_type, *args).replace(pysig=parameters)
+        if isinstance(self.outcomes[key], Exception):
+            raise self.outcomes[key]
+        return self.outcomes[key]
 
     def get_impl_key(self, signature: Any) -> object:
-        return self.key, signature.args
+        return self._code_key(signature.args)
+
+    def _code_key(self, args: tuple[Any, ...]) -> object:
+        """A user's formula compiles again once something that it reads has changed."""
+        return self.key, identity(self.key), args
 
 
 class _OnlyLinked(codegen.JITCodeLibrary):
@@ -64,7 +76,10 @@ def _has_loop(function: Callable[..., Any]) -> bool:
 
 
 def _inlined(flags: Any) -> Any:
-    flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.forceinline = True
+    flags.no_compile = True
+    flags.no_cpython_wrapper = True
+    flags.no_cfunc_wrapper = True
     flags.error_model = "numpy"
     return flags
 

@@ -1,24 +1,22 @@
 """A CUDA card as a device. Our own work runs on the default stream; a call on a user's arrays runs on theirs."""
 
 import gc
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import DTypeLike, NDArray
 
-from numba_fem.runtime.compiler import cache as disk
-from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.compiler.for_gpu import compiler_lock, machine_code
+from numba_fem.runtime.compiler.identity import identity
 from numba_fem.runtime.device import cards
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.device.base import Device, Launch, Marker, Program, Queue, StreamLock, T
 from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, OutOfMemory, api, attribute, check, order_streams
 from numba_fem.runtime.device.graph import Repeater, between_launches
-from numba_fem.runtime.device.launch import ByDriver, Event, Function, GpuLaunch, Stream
+from numba_fem.runtime.device.launch import ByDriver, Event, GpuLaunch, LoadedKernel, Stream
 from numba_fem.runtime.device.pool import Block, Pool
 from numba_fem.runtime.device.program import GpuProgram, GpuStreamLock, on_default_stream
 from numba_fem.runtime.errors import InputError
@@ -45,7 +43,7 @@ class Gpu(Device):
         self.context = Context(card)
         self.pool = Pool(card, self.context)
         self._pipeline = pipeline.Pipeline(self)
-        self._functions: dict[object, Function] = {}
+        self._functions: dict[object, LoadedKernel] = {}
 
     def pick(self, cpu: T, gpu: T) -> T:
         return gpu
@@ -113,32 +111,29 @@ class Gpu(Device):
                 f'{self.shared_bytes:,}: use device="cpu"'
             )
         blocks, threads, args = kernel.configure(count, args, self.multiprocessors)
-        key = kernel, tuple(map(kinds_of, args))
+        kinds = tuple(map(kinds_of, args))
+        key = kernel, kinds, identity(kernel.source)
         if key not in self._functions:
-            with global_compiler_lock:  # or each of several threads would compile it
+            with compiler_lock:  # or each of several threads would compile it
                 if key not in self._functions:
-                    self._functions[key] = self._load(kernel, tuple(map(numba_type, key[1])))
-        return GpuLaunch(self.context, self._functions[key], blocks, threads, shared_bytes, args)
+                    self._functions[key] = self._load(kernel, tuple(map(numba_type, kinds)))
+        return GpuLaunch(
+            self.context, self._functions[key], blocks=blocks, threads=threads, shared_bytes=shared_bytes, args=args
+        )
 
-    def _load(self, kernel: Kernel, signature: tuple[Any, ...]) -> Function:
-        module = kernel.source.__module__
-        key = kernel.source.__qualname__, str(signature), kernel.bounds, self.capability, toolchain.versions()
-        with disk.making(module, key):
-            stored = disk.read(module, key)
-            if stored is None:
-                ptx = toolchain.to_ptx(kernel.on_gpu.py_func, signature, self.capability, kernel.bounds)
-                cubin = toolchain.to_cubin(ptx, self.capability)
-                header = f"{early_start.is_asked_for(ptx):d} {toolchain.entry_name(ptx)} {len(cubin)} "
-                stored = header.encode() + cubin + zlib.compress(ptx.encode(), 1)
-                disk.write(module, key, stored)
-        asks_early, name, length, code = stored.split(b" ", 3)
-        cubin = code[: int(length)]
-        zipped_ptx = code[int(length) :]
+    def _load(self, kernel: Kernel, signature: tuple[Any, ...]) -> LoadedKernel:
+        code = machine_code(kernel, signature, self.capability)
         with self.context:
-            function = check(api.cuModuleGetFunction(check(api.cuModuleLoadData(cubin)), name))
-            self.allow_shared_memory(function)
-        starts_early = asks_early == b"1" and cards.survey().cuda >= early_start.LEAST_DRIVER
-        return Function(function, starts_early, kernel.source.__name__, self.ordinal, name.decode(), cubin, zipped_ptx)
+            module = check(api.cuModuleLoadData(code.cubin))
+            handle = check(api.cuModuleGetFunction(module, code.entry.encode()))
+            self.allow_shared_memory(handle)
+        return LoadedKernel(
+            handle=handle,
+            starts_early=code.asks_early_start and cards.survey().cuda >= early_start.LEAST_DRIVER,
+            name=kernel.source.__name__,
+            ordinal=self.ordinal,
+            code=code,
+        )
 
     def allow_shared_memory(self, function: Any) -> int:
         """Lets a kernel have all the dynamic shared memory that its static share leaves, and gives those bytes."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from numba_fem.runtime.compiler.for_gpu import MachineCode
 from numba_fem.runtime.device.base import Marker, Queue
 from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, api, check
 from numba_fem.runtime.device.graph import is_capturing, recording
@@ -15,14 +16,12 @@ from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.replay.watching import Launched, watch
 
 
-class Function(NamedTuple):
+class LoadedKernel(NamedTuple):
     handle: Any
     starts_early: bool
     name: str  # this and the rest are for a capture
     ordinal: int
-    entry: str
-    cubin: bytes
-    zipped_ptx: bytes
+    code: MachineCode
 
 
 class Extra:
@@ -37,7 +36,13 @@ class Extra:
 
 class GpuLaunch:
     def __init__(
-        self, context: Context, function: Function, blocks: int, threads: int, shared_bytes: int, args: tuple[Any, ...]
+        self,
+        context: Context,
+        function: LoadedKernel,
+        blocks: int,
+        threads: int,
+        shared_bytes: int,
+        args: tuple[Any, ...],
     ) -> None:
         self._packed = Packed(args)
         self._extra = Extra(self._packed.address, self._packed.nbytes)
@@ -81,11 +86,18 @@ class GpuLaunch:
             check(answer)
 
     def _described(self) -> Launched:
-        function = self._function
-        packed = self._packed
-        code = function.ordinal, function.entry, function.cubin, zlib.decompress(function.zipped_ptx).decode()
-        sizes = (self._blocks, 1, 1), (self._threads, 1, 1), self._shared_bytes
-        return Launched(*code, *sizes, ctypes.string_at(packed.address, packed.nbytes), packed.pointers())
+        code = self._function.code
+        return Launched(
+            ordinal=self._function.ordinal,
+            entry=code.entry,
+            cubin=code.cubin,
+            ptx=zlib.decompress(code.zipped_ptx).decode(),
+            grid=(self._blocks, 1, 1),
+            block=(self._threads, 1, 1),
+            shared_bytes=self._shared_bytes,
+            arguments=ctypes.string_at(self._packed.address, self._packed.nbytes),
+            pointers=self._packed.pointers(),
+        )
 
     def repoint(self, graph: Any, node: Any, late: tuple[Array, ...]) -> None:
         """Gives its node in an executable graph other late arrays, from the next replay on."""

@@ -16,9 +16,9 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numpy.typing import NDArray
 
+from numba_fem.runtime.compiler.intrinsics import copy_bytes
 from numba_fem.runtime.device.base import Launch
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.device.driver import api, check
@@ -128,10 +128,9 @@ def _call(function: int, first: int, second: int) -> int:
 
 def _copying(target: Any, source: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, to: Any, of: Any, nbytes: Any) -> None:
-        starts = (
-            address(context, builder, array, kind, nbytes.type(0)) for array, kind in ((to, target), (of, source))
-        )
-        cgutils.raw_memcpy(builder, *starts, nbytes, 1)
+        target_start = address(context, builder, to, target, nbytes.type(0))
+        source_start = address(context, builder, of, source, nbytes.type(0))
+        copy_bytes(builder, target_start, source_start, nbytes)
 
     return types.void, emit
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import imputils
 
+from numba_fem.runtime.compiler.intrinsics import data_pointer, with_data_pointer
 from numba_fem.runtime.lang.jit import Array, Vec, emitted, targets_gpu
-from numba_fem.runtime.lang.vec import VecType, pack, unpack
+from numba_fem.runtime.lang.vec import VecType, as_vec, pack, unpack
 
 _simulated_atomics = threading.Lock()
 _ZERO = ir.IntType(64)(0)
@@ -18,7 +18,7 @@ _ZERO = ir.IntType(64)(0)
 def address(context: Any, builder: Any, array: Any, kind: Any, index: Any, width: int = 1) -> Any:
     """A pointer to array[index * width]. A 32-bit index counts as unsigned."""
     wide = builder.zext(index, ir.IntType(64))
-    data = array if isinstance(kind, types.CPointer) else context.make_array(kind)(context, builder, array).data
+    data = data_pointer(context, builder, array, kind)
     return builder.gep(data, [builder.mul(wide, wide.type(width))], inbounds=True)
 
 
@@ -28,18 +28,14 @@ def _slots(builder: Any, first: Any, count: int) -> list[Any]:
 
 def _tail(array: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, values: Any, at: Any) -> Any:
-        if isinstance(array, types.CPointer):
-            return address(context, builder, values, array, at)
-        view = context.make_array(array)(context, builder, values)
-        view.data = address(context, builder, values, array, at)
-        return imputils.impl_ret_borrowed(context, builder, array, view._getvalue())
+        return with_data_pointer(context, builder, values, array, address(context, builder, values, array, at))
 
     return array, emit
 
 
 @emitted(_tail)
 def tail(array: Array, start: int) -> Array:
-    """array[start:] for the functions here, which never look at a size. Past one wide offset, 32-bit indices do."""
+    """array[start:], but with its old size, which the functions here never read. `start` may need 64 bits."""
     return array[int(start) :]
 
 
@@ -68,7 +64,7 @@ def _load(array: Any, row: Any, width: Any) -> Any:
 @emitted(_load)
 def load(array: Array, row: int, width: int) -> Vec:
     """Row `row` of a flat array that is read as rows of `width`."""
-    return np.array([array[int(row) * width + offset] for offset in range(width)])
+    return as_vec([array[int(row) * width + offset] for offset in range(width)])
 
 
 def _store(array: Any, row: Any, vector: Any) -> Any:
@@ -149,7 +145,8 @@ def _atomic_add(array: Any, index: Any, value: Any) -> Any:
         amount = context.cast(builder, amount, value, array.dtype)
         if isinstance(array.dtype, types.Integer):
             return builder.atomic_rmw("add", slot, amount, "monotonic")
-        suffix, register = ("f32", "f") if array.dtype == types.float32 else ("f64", "d")
+        suffix = f"f{array.dtype.bitwidth}"
+        register = "f" if array.dtype == types.float32 else "d"
         signature = ir.FunctionType(ir.VoidType(), [slot.type, amount.type])
         builder.asm(signature, f"red.global.add.{suffix} [$0], $1;", f"l,{register}", [slot, amount], side_effect=True)
         return None

@@ -8,8 +8,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
+from numba_fem.runtime.compiler.intrinsics import stack_slot
 from numba_fem.runtime.lang.access import address
 from numba_fem.runtime.lang.jit import Array, Vec, emitted
 from numba_fem.runtime.lang.reals import HALF, from_half, ptx, to_half
@@ -128,7 +128,7 @@ def _load_ragged(array: Any, first: Any, step: Any, count: Any) -> Any:
         start = address(context, builder, values, array, at)
         items = []
         for index in range(_items_a_chunk(array)):
-            item = cgutils.alloca_once(builder, start.type.pointee)
+            item = stack_slot(builder, start.type.pointee)
             offset = index * step.literal_value
             builder.store(start.type.pointee(0), item)
             with builder.if_then(builder.icmp_signed(">", used, used.type(offset))):

@@ -4,8 +4,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
+from numba_fem.runtime.compiler.intrinsics import call_external
 from numba_fem.runtime.lang.access import address
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES, shared_address
 from numba_fem.runtime.lang.jit import Array, emitted, targets_gpu
@@ -51,9 +51,8 @@ def _prefetch(array: Any, index: Any) -> Any:
             number = builder.ptrtoint(place, _LONG)
             ptx(builder, ir.VoidType(), "prefetch.global.L2 [$0];", "l", number, side_effect=True)
             return
-        signature = ir.FunctionType(ir.VoidType(), [place.type, _WORD, _WORD, _WORD])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [place, _WORD(0), _WORD(3), _WORD(1)])  # to read, into every cache, as data
+        operands = place, _WORD(0), _WORD(3), _WORD(1)  # to read, into every cache, as data
+        call_external(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
 
     return types.void, emit
 

@@ -1,14 +1,14 @@
 """Functions that compile into CPU and GPU kernels alike, and stay callable from Python for the simulator."""
 
-import hashlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from numba import extending, types
-from numba.core.typing import templates
+from numba import types
 
-from numba_fem.runtime.compiler import formulas
+from numba_fem.runtime.compiler import formulas, intrinsics
+from numba_fem.runtime.compiler.identity import name_by_closure as name_by_closure
+from numba_fem.runtime.compiler.intrinsics import Definition as Definition
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,9 +22,6 @@ int32: Any = np.int32
 uint32: Any = np.uint32
 int64: Any = np.int64  # of an unsigned index: Numba adds unsigned and signed 64-bit integers as floats
 
-# Takes the argument types. Gives the result's type and emit(context, builder, *values), or None if they do not fit.
-Definition = Callable[..., tuple[Any, Callable[..., Any]] | None]
-
 
 def jitable(function: F) -> F:
     """Like Numba's `register_jitable`, but always inlined and without reference counting.
@@ -36,41 +33,14 @@ def jitable(function: F) -> F:
     return function
 
 
-def name_by_closure(function: Callable[..., Any]) -> None:
-    """Gives each specialisation of a nested function its own name.
-
-    Cache keys and linker symbols both come from the name, so two closures must never share one.
-    """
-    captured = [cell.cell_contents for cell in function.__closure__ or ()]
-    if captured:
-        names = [f"{item.__module__}.{item.__qualname__}" if callable(item) else repr(item) for item in captured]
-        if any(" at 0x" in name for name in names):
-            raise TypeError(f"{function.__qualname__} captures a value with no stable name: {names}")
-        function.__qualname__ += "_" + hashlib.sha256(repr(names).encode()).hexdigest()[:16]
-
-
 def emitted(definition: Definition, *patterns: tuple[Any, ...]) -> Callable[[F], F]:
-    """Makes compiled calls of the decorated function emit LLVM IR in place. Its own body is the Python twin.
+    """Makes compiled calls of the decorated function emit LLVM IR in place. Its own body runs in the simulator.
 
     `patterns` restricts the argument types, for operators that Numba also implements.
     """
 
-    def generic(self: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        found = definition(*args)
-        return found and templates.signature(found[0], *args)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        found = definition(*signature.args)
-        assert found is not None
-        result = found[1](context, builder, *values)
-        return context.get_dummy_value() if result is None else result
-
     def register(function: F) -> F:
-        members = {"key": staticmethod(function), "generic": generic, "prefer_literal": True, "__module__": __name__}
-        template = type("Emitted", (templates.AbstractTemplate,), members)
-        templates.infer_global(function, types.Function(template))
-        for pattern in patterns or [(types.VarArg(types.Any),)]:
-            extending.lower_builtin(function, *pattern)(lower)
+        intrinsics.register(function, definition, patterns or [(types.VarArg(types.Any),)])
         return function
 
     return register

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 
+from numba_fem.runtime.compiler.intrinsics import call_external
+from numba_fem.runtime.lang import functions  # noqa: F401  (which lets `math`, `min` and `max` take lanes)
 from numba_fem.runtime.lang.access import address
 from numba_fem.runtime.lang.jit import Array, Real, Vec, emitted
 from numba_fem.runtime.lang.vec import LanesType, VecType, join_lanes, pack, unpack
@@ -69,7 +70,7 @@ def scatter_add(array: Array, rows: Array, start: int, vector: Vec) -> None:
     raise TypeError("lanes exist only in compiled CPU kernels")
 
 
-class _Run:
+class _MaskedRows:
     """Consecutive rows of an array, of which only the first `count` may be touched."""
 
     def __init__(self, builder: Any, first: Any, count: Any, length: int, width: int) -> None:
@@ -81,9 +82,7 @@ class _Run:
         self.suffix = f"v{length}{self.type.element.intrinsic_name}.p0"
 
     def _call(self, name: str, result: Any, *args: Any) -> Any:
-        signature = ir.FunctionType(result, [arg.type for arg in args])
-        function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.masked.{name}.{self.suffix}")
-        return self.builder.call(function, args)
+        return call_external(self.builder, f"llvm.masked.{name}.{self.suffix}", result, args)
 
     def load(self) -> Any:
         return self._call("load", self.type, self.pointer, _INDEX(1), self.mask, self.type(None))
@@ -103,7 +102,8 @@ def _load_run(array: Any, row: Any, count: Any, width: Any, lanes: Any) -> Any:
     length = width.literal_value * lanes.literal_value
 
     def emit(context: Any, builder: Any, values: Any, at: Any, used: Any, *_: Any) -> Any:
-        whole = _Run(builder, address(context, builder, values, array, at, stride), used, length, stride).load()
+        first = address(context, builder, values, array, at, stride)
+        whole = _MaskedRows(builder, first, count=used, length=length, width=stride).load()
         return pack(builder, [_shuffle(builder, whole, whole, list(range(c, length, stride))) for c in range(stride)])
 
     return VecType(LanesType(array.dtype, lanes.literal_value), stride), emit
@@ -125,7 +125,8 @@ def _add_run(array: Any, row: Any, count: Any, vector: Any) -> Any:
         for component, column in enumerate(unpack(builder, packed)):
             spread = _shuffle(builder, column, column, [index // width for index in range(length)])
             rows = _shuffle(builder, rows, spread, [i + length * (i % width == component) for i in range(length)])
-        run = _Run(builder, address(context, builder, values, array, at, width), used, length, width)
+        first = address(context, builder, values, array, at, width)
+        run = _MaskedRows(builder, first, count=used, length=length, width=width)
         run.store(builder.fadd(run.load(), rows))
 
     return types.void, emit
@@ -139,7 +140,8 @@ def add_run(array: Array, row: int, count: int, vector: Vec) -> None:
 
 def _store_run(array: Any, first: Any, count: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, values: Any, at: Any, used: Any, register: Any) -> None:
-        _Run(builder, address(context, builder, values, array, at), used, lanes.count, 1).store(register)
+        start = address(context, builder, values, array, at)
+        _MaskedRows(builder, start, count=used, length=lanes.count, width=1).store(register)
 
     return types.void, emit
 
@@ -152,8 +154,10 @@ def store_run(array: Array, first: int, count: int, lanes: Real) -> None:
 
 def _lanes_total(lanes: Any) -> Any:
     def emit(context: Any, builder: Any, value: Any) -> Any:
-        while (half := value.type.count // 2) > 0:
-            low, high = (_shuffle(builder, value, value, list(range(first, first + half))) for first in (0, half))
+        while value.type.count > 1:
+            half = value.type.count // 2
+            low = _shuffle(builder, value, value, list(range(half)))
+            high = _shuffle(builder, value, value, list(range(half, 2 * half)))
             value = builder.fadd(low, high)
         return builder.extract_element(value, _INDEX(0))
 

@@ -8,12 +8,13 @@ from numba import types
 
 from numba_fem.runtime.lang.jit import Real, Vec, emitted, targets_gpu
 from numba_fem.runtime.lang.reals import ptx
-from numba_fem.runtime.lang.vec import pack, unpack
+from numba_fem.runtime.lang.vec import as_vec, pack, unpack
 
 
 def _in_any_order(first: Any, second: Any) -> Any:
     def emit(context: Any, builder: Any, a: Any, b: Any) -> Any:
-        return builder.fadd(a, b, flags=["contract"] + ["reassoc", "nsz"] * (not targets_gpu(context)))
+        flags = ["contract"] if targets_gpu(context) else ["contract", "reassoc", "nsz"]
+        return builder.fadd(a, b, flags=flags)
 
     return (first, emit) if first == second else None
 
@@ -26,15 +27,15 @@ def added(a: Real, b: Real) -> Real:
 
 def _greater(context: Any, builder: Any, a: Any, b: Any) -> Any:
     if targets_gpu(context):
-        suffix, registers = ("f32", "=f,f,f") if str(a.type) == "float" else ("f64", "=d,d,d")
-        return ptx(builder, a.type, f"max.{suffix} $0, $1, $2;", registers, a, b)
+        registers = "=f,f,f" if str(a.type) == "float" else "=d,d,d"
+        return ptx(builder, a.type, f"max.{a.type.intrinsic_name} $0, $1, $2;", registers, a, b)
     flags = ["nnan", "nsz"]
     return builder.select(builder.fcmp_ordered(">", a, b, flags=flags), a, b, flags=flags)
 
 
 @emitted(lambda first, second: (first, _greater) if first == second and isinstance(first, types.Float) else None)
 def larger(a: Real, b: Real) -> Real:
-    """If one is NaN, it may be either."""
+    """The maximum, in one instruction. If one of the two is NaN, the result may be either."""
     return np.fmax(a, b)
 
 
@@ -50,16 +51,17 @@ def _largest(vector: Any) -> Any:
 
 @emitted(_largest)
 def largest(vector: Vec) -> Real:
-    return np.fmax.reduce(vector, initial=-math.inf)
+    return np.fmax.reduce(np.asarray(vector), initial=-math.inf)
 
 
 def _leading(vector: Any, count: Any, filler: Any) -> Any:
     def emit(context: Any, builder: Any, packed: Any, used: Any, number: Any) -> Any:
         other = context.cast(builder, number, filler, vector.item)
-        entries = enumerate(unpack(builder, packed))
-        return pack(
-            builder, [builder.select(builder.icmp_signed(">", used, used.type(i)), e, other) for i, e in entries]
-        )
+        entries = []
+        for index, entry in enumerate(unpack(builder, packed)):
+            is_used = builder.icmp_signed(">", used, used.type(index))
+            entries.append(builder.select(is_used, entry, other))
+        return pack(builder, entries)
 
     return vector, emit
 
@@ -67,4 +69,4 @@ def _leading(vector: Any, count: Any, filler: Any) -> Any:
 @emitted(_leading)
 def leading(vector: Vec, count: int, filler: float) -> Vec:
     """The first `count` entries, and `filler` in place of the others."""
-    return np.where(np.arange(len(vector)) < count, vector, vector.dtype.type(filler))
+    return as_vec(np.where(np.arange(len(vector)) < count, vector, vector.dtype.type(filler)))

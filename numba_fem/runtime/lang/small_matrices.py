@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from numba_fem.runtime.lang.arithmetic import arithmetic_for
 from numba_fem.runtime.lang.jit import Vec, emitted
-from numba_fem.runtime.lang.vec import LanesType, VecType, common_item, emit_reciprocal, entries_of, pack, unpack
+from numba_fem.runtime.lang.vec import VecType, as_vec, common_item, entries_of, pack, unpack
 
 
 def _product(left: Any, right: Any, inner: Any) -> Any:
@@ -16,22 +17,19 @@ def _product(left: Any, right: Any, inner: Any) -> Any:
         return None
     depth = inner.literal_value
     items = left.item, right.item
-    has_lanes = any(isinstance(kind, LanesType) for kind in items)
-    item = common_item(items) if has_lanes else max(items)
+    are_scalars = all(isinstance(kind, types.Number) for kind in items)
+    item = max(items) if are_scalars else common_item([left, right])
     height = left.width // depth
     width = right.width // depth
 
-    def emit(context: Any, builder: Any, *values: Any) -> Any:
-        a, b = (
-            entries_of(context, builder, value, kind, item, kind.width)
-            for value, kind in zip(values, (left, right), strict=False)
-        )
+    def emit(context: Any, builder: Any, packed_left: Any, packed_right: Any, _: Any) -> Any:
+        arithmetic = arithmetic_for(item, context, builder)
+        a = entries_of(context, builder, packed_left, left, item, left.width)
+        b = entries_of(context, builder, packed_right, right, item, right.width)
 
         def entry(row: int, column: int) -> Any:
-            terms = [builder.fmul(a[row * depth + k], b[k * width + column], flags=["contract"]) for k in range(depth)]
-            for term in terms[1:]:
-                terms[0] = builder.fadd(terms[0], term, flags=["contract"])
-            return terms[0]
+            terms = [arithmetic.multiply(a[row * depth + k], b[k * width + column]) for k in range(depth)]
+            return arithmetic.sum(terms)
 
         return pack(builder, [entry(row, column) for row in range(height) for column in range(width)])
 
@@ -40,7 +38,7 @@ def _product(left: Any, right: Any, inner: Any) -> Any:
 
 @emitted(_product)
 def product(left: Vec, right: Vec, inner: int) -> Vec:
-    """`left` has `inner` columns and `right` as many rows. The result has the higher of their precisions."""
+    """The matrix product. `left` has `inner` columns and `right` as many rows. The higher precision wins."""
     return (left.reshape(-1, inner) @ right.reshape(inner, -1)).reshape(-1)
 
 
@@ -49,10 +47,11 @@ def _add_dots(sums: Any, left: Any, right: Any) -> Any:
     width = right.width // depth
 
     def emit(context: Any, builder: Any, *values: Any) -> Any:
+        arithmetic = arithmetic_for(sums.item, context, builder)
         totals, a, b = (unpack(builder, value) for value in values)
         for column, k, row in itertools.product(range(width), range(depth), range(left.width // depth)):
-            term = builder.fmul(a[row * depth + k], b[column * depth + k], flags=["contract"])
-            totals[row * width + column] = builder.fadd(totals[row * width + column], term, flags=["contract"])
+            term = arithmetic.multiply(a[row * depth + k], b[column * depth + k])
+            totals[row * width + column] = arithmetic.add(totals[row * width + column], term)
         return pack(builder, totals)
 
     return sums, emit
@@ -86,21 +85,30 @@ def _solved(matrix: Any, right: Any) -> Any:
     size = right.width
 
     def emit(context: Any, builder: Any, packed: Any, packed_right: Any) -> Any:
-        def less(value: Any, a: Any, b: Any) -> Any:
-            return builder.fsub(value, builder.fmul(a, b, flags=["contract"]), flags=["contract"])
-
+        arithmetic = arithmetic_for(right.item, context, builder)
         upper = unpack(builder, packed)
         x = unpack(builder, packed_right)
+
+        def minus_product(value: Any, a: Any, b: Any) -> Any:
+            return arithmetic.subtract(value, arithmetic.multiply(a, b))
+
+        # Factor A = U' D U, with ones on the diagonal of U. Meanwhile x becomes (U' D)^-1 b.
         for k in range(size):
-            inverse = emit_reciprocal(context, builder, upper[k * size + k], right.item)
-            factors = {i: builder.fmul(upper[k * size + i], inverse) for i in range(k + 1, size)}
-            for i, factor in factors.items():
-                x[i] = less(x[i], factor, x[k])
+            inverse_pivot = arithmetic.reciprocal(upper[k * size + k])
+            later = range(k + 1, size)
+            factors = {i: arithmetic.multiply(upper[k * size + i], inverse_pivot, may_fuse=False) for i in later}
+            for i in later:
+                x[i] = minus_product(x[i], factors[i], x[k])
                 for j in range(i, size):
-                    upper[i * size + j] = less(upper[i * size + j], factor, upper[k * size + j])
-            upper[k * size + k + 1 : (k + 1) * size], x[k] = factors.values(), builder.fmul(x[k], inverse)
-        for k, i in itertools.combinations(range(size - 1, -1, -1), 2):
-            x[i] = less(x[i], upper[i * size + k], x[k])
+                    upper[i * size + j] = minus_product(upper[i * size + j], factors[i], upper[k * size + j])
+            for i in later:
+                upper[k * size + i] = factors[i]
+            x[k] = arithmetic.multiply(x[k], inverse_pivot, may_fuse=False)
+
+        # Back substitution with U.
+        for k in reversed(range(size)):
+            for i in reversed(range(k)):
+                x[i] = minus_product(x[i], upper[i * size + k], x[k])
         return pack(builder, x)
 
     return right, emit
@@ -108,6 +116,6 @@ def _solved(matrix: Any, right: Any) -> Any:
 
 @emitted(_solved)
 def solved(matrix: Vec, right: Vec) -> Vec:
-    """The solution for a symmetric positive definite matrix, of which only the upper triangle is read."""
+    """Solves A x = b for a symmetric positive definite A, of which only the upper triangle is read."""
     upper = np.triu(matrix.reshape(len(right), -1))
-    return np.linalg.solve(upper + np.triu(upper, 1).T, right)
+    return as_vec(np.linalg.solve(upper + np.triu(upper, 1).T, right))
