@@ -2,24 +2,20 @@
 
 from contextlib import contextmanager
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import pytest
 
 from numba_fem.runtime import cuda
-from numba_fem.runtime.device.packing import Packed
-from numba_fem.runtime.lang.kernel import Placeholder
+from numba_fem.runtime.device.packing import check_launches
 from stand_ins import Emulator
 
 
 @pytest.fixture(scope="session", params=["cpu", "emulator", "cuda"])
 def machine(request):
     """A value for `device=`."""
-    return (
-        request.getfixturevalue("gpu")
-        if request.param == "cuda"
-        else {"cpu": "cpu", "emulator": Emulator()}[request.param]
-    )
+    if request.param == "cuda":
+        return request.getfixturevalue("gpu")
+    return Emulator() if request.param == "emulator" else "cpu"
 
 
 @pytest.fixture
@@ -65,15 +61,5 @@ def library(request, gpu):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def late_arrays_are_checked():
-    """A launch trusts its caller, to save time. An array that is too small would corrupt memory, not fail."""
-    supply = Packed.supply
-
-    def checking(packed, late):
-        supply(packed, late)
-        wanted = [array for _, array in packed._arrays if isinstance(array, Placeholder)]
-        for array, (_, which, _) in zip(wanted, packed._late, strict=True):
-            assert late[which].size * late[which].dtype.itemsize >= (array.start + array.size) * array.dtype.itemsize
-
-    with patch.object(Packed, "supply", checking):
-        yield
+def launches_are_checked():
+    check_launches(True)

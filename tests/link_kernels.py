@@ -20,7 +20,7 @@ def users_kernel(values):
 
 if __name__ == "__main__":
     driver, capability = int(sys.argv[1]), tuple(map(int, sys.argv[2].split(".")))
-    cards.survey = lambda: cards.Survey(cuda=(driver, 0), cards=(cards.Card("a card", capability),))
+    cards.survey = lambda: cards.DriverInfo(cuda=(driver, 0), cards=(cards.GpuCard("a card", capability),))
     if problem := choice.why_no_gpu():
         sys.exit(problem)
     ptx = toolchain.to_ptx(double_items.py_func, (types.float32[::1],) * 2, capability, (256,))

@@ -11,7 +11,7 @@ import numba_nn as nn
 from growing.meshes import bar
 from numba_fem.analysis.design import files as design_files
 from numba_fem.mesh import writing
-from numba_fem.runtime.replay.entries import entries_of
+from numba_fem.runtime.replay.entry_points import entries_of
 from numba_fem.runtime.replay.manifest import read_manifest
 from numba_fem.runtime.replay.manifest_files import ManifestFiles
 from numba_nn.gpt2.tokenizer_files import read_tokenizer

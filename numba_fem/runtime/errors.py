@@ -39,12 +39,12 @@ def warn(message: str) -> None:
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("numba_fem."):
         frame = frame.f_back
-        level = level + 1
+        level += 1
     warnings.warn(message, stacklevel=level)
 
 
 def is_lack_of_memory(error: BaseException) -> bool:
-    """Libraries report it with errors of their own, which a reader must not blame on the file."""
+    """Whether memory ran out. Libraries report that in many ways, and a reader must not blame it on the file."""
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
         return True
     if not isinstance(error, InputError) and _NO_MEMORY.search(str(error)):
@@ -57,7 +57,7 @@ def first_line(error: Exception) -> str:
 
 
 def how_to_install(extra: str) -> str:
-    """Never by the project's name, which is not on PyPI. Whoever has no source can install the extra's packages."""
+    """The command that installs an extra, from the source folder or as its packages. The project is not on PyPI."""
     from importlib import metadata
 
     from packaging.requirements import Requirement
@@ -73,6 +73,7 @@ def how_to_install(extra: str) -> str:
 
 
 def shown(text: str) -> str:
+    """A text in quotation marks for a message, cut short if it is long."""
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 

@@ -15,7 +15,7 @@ _STATUSES = "Exit status: 0 for success, 1 for an error or a failed check, 2 for
 _OUTPUT_OPTIONS = "output", "plot"
 
 
-class Command(Protocol):
+class Subcommand(Protocol):
     """A subcommand's module. `HELP` has its summary as the first paragraph, and `EXAMPLES` are lists of arguments."""
 
     NAME: str
@@ -41,7 +41,7 @@ class Parser(argparse.ArgumentParser):
         )
         self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse's own takes -1e-2 for a flag
 
-    def add_commands(self, *commands: Command) -> None:
+    def add_commands(self, *commands: Subcommand) -> None:
         self.add_argument("--version", action="version", version=f"{self.prog} {__version__}")
         self.set_defaults(run=lambda _: self.exit(2, self.format_help()))
         listed = self.add_subparsers(title="commands", metavar="COMMAND")
@@ -61,7 +61,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--rtol", type=float, default=1e-8, help="the relative residual to reach (default: 1e-8)")
 
 
-def _run(program: str, command: Command, parser: Parser, options: argparse.Namespace) -> bool:
+def _run(program: str, command: Subcommand, parser: Parser, options: argparse.Namespace) -> bool:
     with as_command(f"{program} {command.NAME}"):
         for option in _OUTPUT_OPTIONS:
             path = getattr(options, option, None)

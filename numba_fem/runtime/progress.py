@@ -1,15 +1,19 @@
-"""One line on a terminal or in Jupyter that says how long work is going. Short work shows nothing."""
+"""One line on a terminal or in Jupyter that shows the progress of long work. Short work shows nothing."""
 
 import sys
 import threading
 import time
 
-_DELAY, _INTERVAL = 1.0, 0.2  # seconds
+_DELAY = 1.0  # seconds before the line first shows
+_INTERVAL = 0.2
 SETTING_UP = "numba-fem: setting up; a first run also compiles the kernels"
 
 
 class Progress:
-    """A context in which `text` is shown on stderr, and then erased. With `wanted=None`, only where someone looks."""
+    """A context in which `text` is shown on stderr, and then erased.
+
+    With `wanted=None`, it shows only on a terminal or in Jupyter.
+    """
 
     def __init__(self, wanted: bool | None, text: str) -> None:
         self.text = text
@@ -46,4 +50,4 @@ def bar(share: float) -> str:
 
 def _is_watched() -> bool:
     in_jupyter = type(sys.stderr).__module__.startswith("ipykernel")
-    return in_jupyter or bool(getattr(sys.stderr, "isatty", bool)())
+    return in_jupyter or (hasattr(sys.stderr, "isatty") and bool(sys.stderr.isatty()))

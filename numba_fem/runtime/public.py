@@ -39,5 +39,6 @@ def brief(value: Any) -> str:
 
 
 def as_call(name: str, arguments: dict[str, Any]) -> str:
-    """Arguments that are None are left out."""
-    return f"{name}({', '.join(f'{key}={brief(value)}' for key, value in arguments.items() if value is not None)})"
+    """A `repr` that reads as a call. Arguments that are None are left out."""
+    given = [f"{key}={brief(value)}" for key, value in arguments.items() if value is not None]
+    return f"{name}({', '.join(given)})"

@@ -14,8 +14,11 @@ def number(value: Any, name: str, least: float, most: float = math.inf, above: b
     """A finite real number from `least` on, or `above` it."""
     value = value.item() if isinstance(value, np.generic) else value
     is_real = isinstance(value, int | float | np.floating) and not isinstance(value, bool)
-    if not (is_real and least <= value <= min(most, _LARGEST) and not (above and value == least)):
-        bounds = f"{'above' if above else 'at least'} {least:g}" + (f" and at most {most:g}" if most < math.inf else "")
+    is_in_range = is_real and least <= value <= min(most, _LARGEST)
+    if not is_in_range or (above and value == least):
+        bounds = f"above {least:g}" if above else f"at least {least:g}"
+        if most < math.inf:
+            bounds += f" and at most {most:g}"
         raise InputError(f"{name} must be a finite number, {bounds}, not {value!r}")
     return float(value)
 

@@ -16,7 +16,8 @@ from numba_fem.runtime.device.driver import DriverError
 from numba_fem.runtime.errors import ConvergenceError, InputError, first_line, is_lack_of_memory
 from numba_fem.runtime.host import memory as host_memory
 
-_INTERRUPTED, _CLOSED_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE
+_INTERRUPTED = 130  # as a shell reports SIGINT
+_CLOSED_PIPE = 141  # and SIGPIPE
 
 
 def exit_status(
@@ -33,7 +34,7 @@ def exit_status(
                 return 0 if options.run(options) else 1
         finally:
             _end_output()
-    except BrokenPipeError:  # the reader has had enough
+    except BrokenPipeError:  # the reader of our output has closed it
         return _CLOSED_PIPE
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.runtime.device.array_protocols import is_array
 from numba_fem.runtime.device.interop import to_host
-from numba_fem.runtime.device.protocols import is_array
 from numba_fem.runtime.errors import InputError
 from numba_nn.gpt2.config import Config
 from numba_nn.ops.arguments import token_ids

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from numba_fem.runtime.compiler.inlining import Function, embedded, for_users_kernels
+from numba_fem.runtime.compiler.user_kernels import Function, embedded, for_users_kernels
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.access import scratch
 from numba_fem.runtime.lang.jit import Array

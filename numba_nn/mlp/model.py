@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from numba_fem.runtime.compiler.inlining import Function
+from numba_fem.runtime.compiler.user_kernels import Function
 from numba_fem.runtime.device.base import Device, Program, StreamLock
+from numba_fem.runtime.device.call_cache import Repeats, call_key
 from numba_fem.runtime.device.choice import DeviceLike, get_device
 from numba_fem.runtime.device.interop import borrow, mark_written
-from numba_fem.runtime.device.repeats import Repeats, call_key
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES
 from numba_nn.mlp.formats import needs_float64, network_of_sklearn, read_network, write_network
 from numba_nn.mlp.forward import Forward

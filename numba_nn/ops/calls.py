@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.array_protocols import is_array
 from numba_fem.runtime.device.base import Device, Launch, Program
 from numba_fem.runtime.device.choice import DeviceLike, get_device, gpu
 from numba_fem.runtime.device.interop import Borrowed, borrowed, mark_written, overlap
-from numba_fem.runtime.device.protocols import is_array
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES
 from numba_fem.runtime.lang.jit import Array

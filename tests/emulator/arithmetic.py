@@ -60,7 +60,9 @@ def to_tf32(values):
 def matrix_product(a, b, c, is_half):
     """mma.sync m16n8k16 or m16n8k8. Each operand lists its registers, whose entries are whole warps' lanes."""
     lane = np.arange(32)
-    group, place, per_word = lane // 4, lane % 4, 2 if is_half else 1
+    group = lane // 4
+    place = lane % 4
+    per_word = 2 if is_half else 1
 
     def entries(register):
         reals = register.view(np.float16) if is_half else (register & np.uint32(0xFFFFE000)).view(np.float32)

@@ -44,8 +44,11 @@ class Driver:
     """Its methods have the names and arguments of the driver's functions. All streams share one queue."""
 
     def __init__(self):
-        self._memory, self._handles, self._numbers = {}, {}, itertools.count(1)
-        self._queue, self._done = deque(), 0
+        self._memory = {}
+        self._handles = {}
+        self._numbers = itertools.count(1)
+        self._queue = deque()
+        self._done = 0
         self._depths = Counter()  # of contexts, by thread: a callback from compiled code loses a threading.local
 
     def _kept(self, thing):
@@ -201,7 +204,9 @@ class Driver:
 
 def install():
     """For the rest of the process, before it looks for a GPU."""
-    driver, lock, success = Driver(), threading.RLock(), api.CUresult.CUDA_SUCCESS
+    driver = Driver()
+    lock = threading.RLock()
+    success = api.CUresult.CUDA_SUCCESS
 
     def answering(method):
         @wraps(method)
@@ -218,6 +223,7 @@ def install():
     for name in vars(Driver):
         if name.startswith("cu"):
             setattr(api, name, answering(getattr(driver, name)))
-    cards.survey = lambda: cards.Survey(cuda=(13, 0), cards=(cards.Card("emulator", (9, 0)),))
+    cards.survey = lambda: cards.DriverInfo(cuda=(13, 0), cards=(cards.GpuCard("emulator", (9, 0)),))
     versions = toolchain.versions() | {"emulator": (1,)}  # which keeps its kernels apart in the disk cache
-    toolchain.versions, toolchain.to_cubin = lambda: versions, lambda ptx, capability: ptx.encode()
+    toolchain.versions = lambda: versions
+    toolchain.to_cubin = lambda ptx, capability: ptx.encode()

@@ -25,8 +25,11 @@ def _literal(operand):
 class Machine:
     def __init__(self, source, blocks, threads, shared_bytes, arguments, arrays, unsettled):
         assert len(arguments) == source.argument_bytes
-        count, constants = blocks * threads, {n: np.frombuffer(c, np.uint8).copy() for n, c in source.constants.items()}
-        self.source, self.arguments, self.block_size = source, arguments, threads
+        count = blocks * threads
+        constants = {n: np.frombuffer(c, np.uint8).copy() for n, c in source.constants.items()}
+        self.source = source
+        self.arguments = arguments
+        self.block_size = threads
         self.active = everyone = np.arange(count)
         self.registers = {"%tid.x": everyone % threads, "%ctaid.x": everyone // threads}
         self.symbols = {"%ntid.x": threads, "%nctaid.x": blocks, "%dynamic_smem_size": shared_bytes}
@@ -52,7 +55,8 @@ class Machine:
             waits = ("bar",) if _are_whole_warps(together) else ("bar", *_OF_A_WARP)
             while True:
                 guard, name, modifiers, operands = self.source.instructions[at]
-                at, self.active = at + 1, together
+                at = at + 1
+                self.active = together
                 if guard:
                     self.active = together[self.read(guard.lstrip("!"), "pred") != guard.startswith("!")]
                 if name in ("bra", "ret"):
@@ -120,14 +124,16 @@ class Machine:
             self.write(target, values, kind)
 
     def _shl(self, name, modifiers, target, source, amount):
-        values, kind = self.read(source, modifiers[-1]), modifiers[-1]
+        values = self.read(source, modifiers[-1])
+        kind = modifiers[-1]
         shift = np.left_shift if name == "shl" else np.right_shift
         self.write(target, shift(values, self.read(amount, "u32").astype(values.dtype)), kind)
 
     _shr = _shl
 
     def _bfi(self, name, modifiers, target, field, base, start, length):
-        kind, mask = modifiers[-1], (1 << int(length)) - 1 << int(start)
+        kind = modifiers[-1]
+        mask = (1 << int(length)) - 1 << int(start)
         base = self.read(base, kind)
         self.write(target, self.read(field, kind) << int(start) & mask | base ^ base & mask, kind)
 
@@ -138,7 +144,8 @@ class Machine:
 
     def _prmt(self, name, modifiers, target, low, high, selector):
         assert modifiers == ["b32"]
-        both, picks = np.column_stack([self.read(low, "b32"), self.read(high, "b32")]), self.read(selector, "b32")
+        both = np.column_stack([self.read(low, "b32"), self.read(high, "b32")])
+        picks = self.read(selector, "b32")
         picks = picks[:, None] >> np.arange(0, 16, 4) & 15
         assert picks.max() < 8, "cannot emulate the spreading of a sign"
         self.write(target, np.take_along_axis(both.view("u1"), picks, 1).view("u4")[:, 0], "b32")
@@ -176,7 +183,8 @@ class Machine:
         return self.spaces[space], addresses - _WINDOWS[space]
 
     def _ld(self, name, modifiers, target, address):
-        targets, kind = target if isinstance(target, list) else [target], modifiers[-1]
+        targets = target if isinstance(target, list) else [target]
+        kind = modifiers[-1]
         size = len(targets) * dtype_of(kind).itemsize
         if "param" in modifiers:
             start = self.source.parameters[address.strip("[]")]
@@ -211,7 +219,8 @@ class Machine:
             self.copies = [copy for copy in self.copies if copy[1].min() < _ENDED]
         else:
             target, source, size, used = operands
-            data, reads = np.zeros((self.active.size, int(size)), np.uint8), self.read(used, "u32") > 0
+            data = np.zeros((self.active.size, int(size)), np.uint8)
+            reads = self.read(used, "u32") > 0
             if reads.any():
                 addresses = self._located(["global"], source)[1][reads]
                 data[reads] = self.spaces["global"].load(self.active[reads], addresses, int(size))

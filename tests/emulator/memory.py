@@ -2,7 +2,9 @@
 
 import numpy as np
 
-_NOBODY, _SEVERAL, _A_COPY = -1, -2, -3
+_NOBODY = -1
+_SEVERAL = -2
+_A_COPY = -3
 
 
 class Fault(AssertionError):
@@ -13,7 +15,8 @@ def _extent(offsets, size, limit, space):
     """The first byte, and the one after the last."""
     if np.bitwise_or.reduce(offsets) % size:
         raise Fault(f"a misaligned access of {size} bytes in {space} memory")
-    low, high = offsets.min(), offsets.max() + size
+    low = offsets.min()
+    high = offsets.max() + size
     if low < 0 or high > limit:
         raise Fault(f"an access outside {space} memory")
     return low, high
@@ -42,7 +45,8 @@ class Global:
     def __init__(self, arrays, unsettled):
         self._arrays = [(array.ctypes.data, array.view(np.uint8)) for array in arrays]
         self._unsettled = unsettled
-        self.is_early, self.written = None, {}
+        self.is_early = None
+        self.written = {}
 
     def find(self, addresses, size):
         low, high = _extent(addresses, size, np.inf, "global")
@@ -71,7 +75,8 @@ class Local:
     space = "local"
 
     def __init__(self, threads, size, sharing=1):
-        self._size, self._sharing = size, sharing
+        self._size = size
+        self._sharing = sharing
         self._content = np.full(threads // sharing * size, 255, np.uint8)
 
     def _places(self, threads, addresses, size):

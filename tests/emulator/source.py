@@ -16,7 +16,8 @@ class Source:
         ptx = re.sub(r"//.*", "", ptx)
         head, _, rest = ptx.partition(".entry")
         declared, _, body = rest.partition("{")
-        self.parameters, offset = {}, 0  # each one's place in the argument block
+        self.parameters = {}  # each one's place in the argument block
+        offset = 0
         for bits, name in re.findall(r"\.param \.[a-z](\d+) (?:\.ptr .*?\.align \d+ )?([\w$]+)", declared):
             size = int(bits) // 8
             self.parameters[name] = offset + -offset % size
@@ -28,7 +29,8 @@ class Source:
             name: bytes(map(int, values.split(","))).ljust(int(size), b"\0")
             for name, size, values in re.findall(r"\.global .*\.b8 ([\w$]+)\[(\d+)\] = \{(.*)\}", head)
         }
-        self.instructions, self.labels = [], {}
+        self.instructions = []
+        self.labels = {}
         for statement in re.sub(r":\s", ":;", body).split(";"):
             statement = statement.strip().lstrip("{} \t\n")
             if statement.endswith(":"):

@@ -83,7 +83,7 @@ def test_ranks_share_the_threads_and_take_the_gpus_in_turn():
         "import os\nos.environ.pop('NUMBA_NUM_THREADS', None)\n"
         + START
         + "from numba_fem.runtime.device import choice\n"
-        "choice.cards.survey, choice.gpu = (lambda: choice.cards.Survey(cards=(0, 1))), str\n"
+        "choice.cards.survey, choice.gpu = (lambda: choice.cards.DriverInfo(cards=(0, 1))), str\n"
         "communicator = fem.box((4, 4, 4), comm=comm).communicator\n"
         "found = comm.gather([numba.get_num_threads(), communicator.device('cuda'), communicator.device('cuda:0')])\n"
         "comm.rank or print(found)"

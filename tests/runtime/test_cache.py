@@ -92,7 +92,9 @@ def test_kernels_whose_entries_were_swapped_are_compiled_again(run, tmp_path):
     of_the_trial_kernel = set((tmp_path / "cache").glob("*/*"))
     run(1, 2)
     one, other = set((tmp_path / "cache").glob("*/*")) - of_the_trial_kernel
-    one.rename(tmp_path / "spare"), other.rename(one), (tmp_path / "spare").rename(other)
+    one.rename(tmp_path / "spare")
+    other.rename(one)
+    (tmp_path / "spare").rename(other)
     assert [run(1, 2), run(1, 2)] == ["7 14 compiled", "7 14 loaded"]
 
 
@@ -157,7 +159,8 @@ def test_it_writes_nothing_in_the_install_and_can_do_without_a_folder(run, tmp_p
 @pytest.mark.parametrize(("fate", "found"), [("finishes", b"made"), ("is killed", None), ("hangs", None)])
 def test_a_process_waits_for_the_maker_of_an_entry(fate, found, tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_FEM_CACHE", str(tmp_path))
-    pauses, pipes = [], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    pauses = []
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLDER], cwd=ROOT, **pipes) as holder:
 
         def pause(seconds):
@@ -216,7 +219,10 @@ def test_it_never_lands_in_the_working_folder_unasked(home, monkeypatch, variabl
 
 @pytest.mark.parametrize(("named", "chosen"), [(None, ""), (None, "~/kernels"), ("~", ""), ("relative", "")])
 def test_a_user_with_no_home_and_no_name_has_no_cache(home, monkeypatch, named, chosen):
-    monkeypatch.setenv("HOME", named) if named else monkeypatch.delenv("HOME")
+    if named:
+        monkeypatch.setenv("HOME", named)
+    else:
+        monkeypatch.delenv("HOME")
     monkeypatch.setenv("NUMBA_FEM_CACHE", chosen)
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
     assert [fetched(), fetched()] == [None, None]

@@ -30,7 +30,8 @@ def assert_replays_from_its_ptx(folder):
 
 def test_a_finite_element_kernel(gpu, folder):
     mesh = fem.box((9, 8, 7))
-    stiffness, x = fem.matrix_free(mesh, fem.Elastic(1000, 0.3), device=gpu), np.sin(mesh.points)
+    stiffness = fem.matrix_free(mesh, fem.Elastic(1000, 0.3), device=gpu)
+    x = np.sin(mesh.points)
     with capture(folder, "column_product"):
         forces = stiffness @ x
     assert any(np.array_equal(np.fromfile(file), forces.ravel()) for file in folder.glob("output-*"))
@@ -38,7 +39,8 @@ def test_a_finite_element_kernel(gpu, folder):
 
 
 def test_a_float16_network_kernel(gpu, folder):
-    mlp, x = random_mlp((64, 64, 16), dtype="float16", device=gpu), np.sin(np.arange(64 * 500)).reshape(-1, 64)
+    mlp = random_mlp((64, 64, 16), dtype="float16", device=gpu)
+    x = np.sin(np.arange(64 * 500)).reshape(-1, 64)
     with capture(folder):
         y = mlp(x)
     assert (folder / "manifest.txt").read_text().count(" float16") > 1
@@ -48,7 +50,8 @@ def test_a_float16_network_kernel(gpu, folder):
 
 
 def test_solving_and_generating_give_the_same_while_a_capture_waits(gpu, folder, tmp_path):
-    mesh, gpt = fem.box((20, 20, 20)), random_gpt2(tmp_path / "gpt2", device=gpu)
+    mesh = fem.box((20, 20, 20))
+    gpt = random_gpt2(tmp_path / "gpt2", device=gpu)
     solver = fem.Solver(mesh, fem.Elastic(1000, 0.3), [fem.Fixed("xmin")], device=gpu)
 
     def work():
@@ -66,7 +69,8 @@ def test_solving_and_generating_give_the_same_while_a_capture_waits(gpu, folder,
 
 def test_a_launch_inside_a_graph(gpu, folder):
     device = get_device(gpu)
-    values, launch = device.upload(np.arange(3)), doubling(device, 3, np.dtype(np.int64))
+    values = device.upload(np.arange(3))
+    launch = doubling(device, 3, np.dtype(np.int64))
     graph = device.capture(lambda: [launch((values, values)) for _ in range(3)])
     with capture(folder, "double_items", skip=1):
         graph()
@@ -116,8 +120,10 @@ def test_a_users_kernel_with_every_kind_of_argument(gpu, folder):
             host[i, j] += same[i, j]  # what was just written
             registered[0] = 5
 
-    start, host = np.arange(12, dtype="f4").reshape(3, 4), np.ones((3, 4))
-    whole, record = cuda.to_device(start), np.array([(1, 2.0)], [("a", "i8"), ("b", "f8")])[0]
+    start = np.arange(12, dtype="f4").reshape(3, 4)
+    host = np.ones((3, 4))
+    whole = cuda.to_device(start)
+    record = np.array([(1, 2.0)], [("a", "i8"), ("b", "f8")])[0]
     column = cuda.to_device(np.full((2, 3), 1000, "i2"))[:, 1]
     with HostBuffer(1, device=gpu) as buffer, capture(folder, mixed):
         double(buffer)

@@ -7,19 +7,21 @@ import sys
 
 import pytest
 
-from numba_fem.runtime.compiler import nvidia, toolchain, trial, wheels
+from numba_fem.runtime.compiler import nvidia, toolchain, trial_kernel, wheels
 from numba_fem.runtime.device import cards, choice
-from numba_fem.runtime.device.cards import Card, Survey
+from numba_fem.runtime.device.cards import DriverInfo, GpuCard
 from samples import ROOT, run_python
 
-H100, V100, K80 = Card("NVIDIA H100", (9, 0)), Card("Tesla V100", (7, 0)), Card("Tesla K80", (3, 7))
+H100 = GpuCard("NVIDIA H100", (9, 0))
+V100 = GpuCard("Tesla V100", (7, 0))
+K80 = GpuCard("Tesla K80", (3, 7))
 CUDA_12, CUDA_13 = (set(wheels.WHEELS[major]) for major in (12, 13))
 OF_TORCH_12, OF_TORCH_13 = (set(wheels.WHEELS[major][1:]) for major in (12, 13))
 EMPTY_KERNEL = ".version {}\n.target sm_80\n.address_size 64\n.entry nothing()\n{{\n{}ret;\n}}\n"
 
 
 def has_card(monkeypatch, card, driver=13):
-    monkeypatch.setattr(cards, "survey", lambda: Survey(cuda=(driver, 0), cards=(card,)))
+    monkeypatch.setattr(cards, "survey", lambda: DriverInfo(cuda=(driver, 0), cards=(card,)))
     monkeypatch.setattr(choice, "why_no_gpu", choice.why_no_gpu.__wrapped__)
 
 
@@ -30,7 +32,7 @@ def has_wheels(monkeypatch, names, bindings):
 
 def falls_to_the_cpu(message):
     with pytest.warns(UserWarning, match=f"running on the CPU.*{message}"):
-        assert choice._default_name.__wrapped__() == "cpu"
+        assert choice.default_device_name.__wrapped__() == "cpu"
 
 
 @pytest.mark.parametrize(
@@ -43,7 +45,7 @@ def falls_to_the_cpu(message):
         (H100, 12, CUDA_13 | OF_TORCH_12, 12, 13, r"supports only CUDA 12.*\[cuda12\]"),
         (H100, 12, CUDA_12 | OF_TORCH_13, 12, 13, "supports only CUDA 12.*import numba_fem or numba_nn before it"),
         (V100, 13, CUDA_13, 13, 13, r"does not support Tesla V100.*\[cuda12\]"),
-        (Card("A newer card", (14, 0)), 13, CUDA_13, 13, 13, r"does not support A newer card.*--upgrade.*==13"),
+        (GpuCard("A newer card", (14, 0)), 13, CUDA_13, 13, 13, r"does not support A newer card.*--upgrade.*==13"),
     ],
 )
 def test_an_unusable_gpu_is_explained(monkeypatch, card, driver, installed, bindings, loaded, message):
@@ -75,12 +77,13 @@ def test_a_gpu_is_usable_only_once_a_kernel_has_assembled(monkeypatch, tmp_path)
     assert choice.why_no_gpu() is None
     monkeypatch.setattr(toolchain, "to_ptx", None)
     assert choice.why_no_gpu() is None  # from the cache
-    monkeypatch.setattr(trial, "_nvvm_files", lambda: ["another release"])
+    monkeypatch.setattr(trial_kernel, "nvvm_files", lambda: ["another release"])
     falls_to_the_cpu("fails on a trial kernel")
 
 
 def test_ptx_of_a_newer_nvvm_assembles_unless_it_needs_what_is_new():
-    old, new = EMPTY_KERNEL.format("8.0", ""), EMPTY_KERNEL.format("19.3", "")
+    old = EMPTY_KERNEL.format("8.0", "")
+    new = EMPTY_KERNEL.format("19.3", "")
     assert toolchain.for_assembler(old) == old
     assert toolchain.to_cubin(new, (8, 0)).startswith(b"\x7fELF")
     with pytest.raises(toolchain.AssemblyError, match="future"):
@@ -112,7 +115,7 @@ import sys
 sys.modules[{missing!r}] = None
 import numba_fem as fem, numba_nn
 from numba_fem.runtime.device import cards, choice
-cards.survey = lambda: cards.Survey(cuda=(13, 0), cards=(cards.Card("a card", (9, 0)),))
+cards.survey = lambda: cards.DriverInfo(cuda=(13, 0), cards=(cards.GpuCard("a card", (9, 0)),))
 print(fem.runtime.double(__import__("numpy").array([21])), choice.why_no_gpu())
 """
     done = run_python("-c", program)
@@ -137,5 +140,5 @@ def test_the_driver_is_asked_with_the_standard_library_alone(tmp_path):
     program = "import runpy; print(*runpy.run_path('numba_fem/runtime/device/cards.py')['survey']()[:2])"
     options = {"cwd": ROOT, "env": {"LD_LIBRARY_PATH": tmp_path}, "text": True}
     found = subprocess.check_output([sys.executable, "-S", "-c", program], **options)
-    assert found == "(13, 2) (Card(model='Old', capability=(6, 1)), Card(model='New', capability=(12, 1)))\n"
+    assert found == "(13, 2) (GpuCard(model='Old', capability=(6, 1)), GpuCard(model='New', capability=(12, 1)))\n"
     assert subprocess.check_output([sys.executable, "-S", "scripts/cuda_major.py"], **options) == "12\n"

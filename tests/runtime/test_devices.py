@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 import numba_fem as fem
 from numba_fem.runtime import get_device
-from numba_fem.runtime.device import interop, protocols, strided
-from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device import array_protocols, interop, strided
+from numba_fem.runtime.device.array import flat_array
 from numba_fem.runtime.device.ordering import counts_to_offsets, sort_range
+from numba_fem.runtime.device.packing import check_launches
 from numba_fem.runtime.lang.jit import jitable
 from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 from samples import run_python, seeds
@@ -44,21 +45,40 @@ def test_an_absent_gpu_is_an_error_not_a_fallback():
     [({"mask": object()}, "has a mask"), ({"data": (258, False)}, "multiple of 4"), ({"strides": (6,)}, "contiguous")],
 )
 def test_what_the_cuda_array_interface_allows_and_kernels_cannot_read(entries, message, monkeypatch):
-    monkeypatch.setattr(protocols, "ordinal_of", lambda pointer: 0)
+    monkeypatch.setattr(array_protocols, "ordinal_of", lambda pointer: 0)
     interface = {"version": 3, "shape": (2,), "typestr": "<f4", "data": (256, False)} | entries
     with pytest.raises(fem.InputError, match=message):
         strided.contiguous(get_device("cpu"), interop.borrow(SimpleNamespace(__cuda_array_interface__=interface)))
 
 
 def test_an_empty_device_array_shows_no_address():
-    assert DeviceArray(256, (0,), 0, np.dtype("f4"), 0, None).__cuda_array_interface__["data"] == (0, False)
+    assert flat_array(pointer=256, size=0, dtype=np.dtype("f4"), ordinal=0).__cuda_array_interface__["data"] == (
+        0,
+        False,
+    )
+
+
+def test_the_debug_switch_finds_a_late_array_that_is_too_small():
+    out = np.zeros(9)
+    launch = get_device("cpu").bind(add_terms, 3, (1, (1, np.ones(3)), 1), Placeholder(3, out.dtype, which=0, start=2))
+    with pytest.raises(AssertionError, match="late array 0 has 32 bytes, but this launch uses 40"):
+        launch((out[:4],))
+    assert not out.any()
+
+    check_launches(False)
+    try:
+        launch((out[:4],))
+    finally:
+        check_launches(True)
+    assert out[:6].tolist() == [0, 0, 3, 3, 3, 0]
 
 
 def test_bound_launches_and_their_capture(device):
     on = get_device(device)
     terms = -3, (np.float32(0.5), on.upload(np.arange(300.0))), np.int32(-1)
     launch = on.bind(add_terms, 300, terms, Placeholder(300, np.dtype("f8")))
-    first, second = on.zeros(300, "f8"), on.zeros(300, "f8")
+    first = on.zeros(300, "f8")
+    second = on.zeros(300, "f8")
 
     def work():
         for out in (first, second, first):
@@ -95,7 +115,8 @@ def test_more_shared_memory_than_the_card_has_is_refused(gpu):
 
 
 def test_an_upload_is_over_when_it_returns(gpu):
-    on, source = get_device(gpu), np.arange(100.0)
+    on = get_device(gpu)
+    source = np.arange(100.0)
     busy = on.zeros(1 << 28, "f4")
     copy = on.upload(source)
     source[:] = 0
@@ -105,7 +126,8 @@ def test_an_upload_is_over_when_it_returns(gpu):
 
 @pytest.mark.parametrize("size", [1, 64, 65, 300_000])
 def test_offsets_are_exact_beyond_32_bits(device, size):
-    on, counts = get_device(device), np.random.default_rng(0).integers(2**33, size=size)
+    on = get_device(device)
+    counts = np.random.default_rng(0).integers(2**33, size=size)
     offsets = on.upload(counts.copy())
     assert counts_to_offsets(on, offsets) == counts[:-1].sum()
     assert np.array_equal(on.download(offsets), np.cumsum(counts) - counts)
@@ -113,7 +135,8 @@ def test_offsets_are_exact_beyond_32_bits(device, size):
 
 @given(size=st.integers(2, 2000), seed=seeds)
 def test_sorting_a_range_leaves_the_rest(device, size, seed):
-    on, values = get_device(device), np.random.default_rng(seed).integers(500, size=size)
+    on = get_device(device)
+    values = np.random.default_rng(seed).integers(500, size=size)
     result = on.upload(values.copy())
     on.run(sort_inside, 1, result)
     assert on.download(result).tolist() == [values[0], *sorted(values[1:-1]), values[-1]]

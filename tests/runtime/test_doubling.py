@@ -33,7 +33,8 @@ def test_any_numbers(machine, dtype):
 
 def test_every_float16(machine):
     values = np.arange(2**16, dtype="u2").view("f2")
-    got, is_number = double(values.copy(), device=machine), ~np.isnan(values)
+    got = double(values.copy(), device=machine)
+    is_number = ~np.isnan(values)
     assert np.array_equal(np.isnan(got), ~is_number)
     assert got[is_number].tobytes() == twice(values)[is_number].tobytes()
 

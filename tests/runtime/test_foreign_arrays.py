@@ -16,8 +16,10 @@ from numba_fem.runtime.device.driver import api
 from numba_fem.runtime.device.interop import to_host
 from samples import assert_close, scrambled
 
-MESH, STEEL = scrambled((3, 2, 2)), fem.Elastic(210, 0.3)
-VECTOR, ROWS = (MESH.node_count, 3), (6, 16)
+MESH = scrambled((3, 2, 2))
+STEEL = fem.Elastic(210, 0.3)
+VECTOR = (MESH.node_count, 3)
+ROWS = (6, 16)
 WEIGHT = np.tri(16, dtype="f4")
 CYCLES = 40_000_000  # about 20 ms
 
@@ -64,7 +66,9 @@ class Lazy:
 
     def __init__(self, values, view=lambda array: array, read_only=False):
         self._on = get_device("cuda")
-        self._values, self._view, self._read_only = values, view, read_only
+        self._values = values
+        self._view = view
+        self._read_only = read_only
         self.memory = self._on.zeros(values.size, values.dtype)
         self.was_busy = []
 
@@ -109,7 +113,8 @@ def slowly(jax, gpu):
 
 
 def test_host_arrays_with_only_dlpack(case, device):
-    call, want = case.on(device), case.want(case.x)
+    call = case.on(device)
+    want = case.want(case.x)
     assert_near(call(OnlyDlpack(case.x)), want)
     out = np.zeros_like(want)
     call(case.x, OnlyDlpack(out))
@@ -132,7 +137,8 @@ def test_a_model_from_arrays_with_only_dlpack():
 
 
 def test_prompts_with_only_dlpack(tmp_path):
-    gpt, ids = random_gpt2(tmp_path, device="cpu"), np.array([[1, 2, 3], [4, 5, 6]])
+    gpt = random_gpt2(tmp_path, device="cpu")
+    ids = np.array([[1, 2, 3], [4, 5, 6]])
     greedy = {"max_tokens": 2, "temperature": 0, "as_tokens": True}
     want = gpt.generate(ids.tolist(), **greedy)
     assert gpt.generate(OnlyDlpack(ids), **greedy) == want
@@ -141,8 +147,10 @@ def test_prompts_with_only_dlpack(tmp_path):
 
 
 def test_an_export_is_taken_in_order_and_held_until_the_work_ends(case, gpu):
-    call, want = case.on(gpu), case.want(case.x)
-    x, out = Lazy(case.x), Lazy(np.zeros_like(want))
+    call = case.on(gpu)
+    want = case.want(case.x)
+    x = Lazy(case.x)
+    out = Lazy(np.zeros_like(want))
     assert call(x, out) is out
     assert set(x.was_busy) == set(out.was_busy) == {False}
     assert_near(out.memory.reshape(want.shape), want)
@@ -185,9 +193,11 @@ def only_an_old_interface(tensor):
 @pytest.mark.parametrize("hidden", [OnlyDlpack, only_an_old_interface])
 def test_a_busy_stream_that_we_cannot_know(case, torch, gpu, hidden):
     """The default stream is slow too, so a call that had only queued its work would read the zeros."""
-    call, want = case.on(gpu), case.want(case.x)
+    call = case.on(gpu)
+    want = case.want(case.x)
     source = torch.tensor(case.x, device="cuda")
-    x, out = torch.zeros_like(source), torch.zeros(want.shape, device="cuda")
+    x = torch.zeros_like(source)
+    out = torch.zeros(want.shape, device="cuda")
     for slow_side in [torch.cuda.current_stream, torch.cuda.default_stream] * 3:
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -203,7 +213,8 @@ def test_a_busy_stream_that_we_cannot_know(case, torch, gpu, hidden):
 
 def test_jax_arrays_that_are_still_being_computed(case, slowly, gpu):
     """`out` is on the host, since a new JAX array would itself wait for x."""
-    call, out = case.on(gpu), np.zeros_like(case.want(case.x))
+    call = case.on(gpu)
+    out = np.zeros_like(case.want(case.x))
     call(slowly(case.x).block_until_ready(), out)  # both libraries compile
     was_ready = []
     for factor in range(2, 14):
@@ -236,7 +247,8 @@ def test_jax_arrays_in_every_place(slowly, gpu):
 
 @pytest.mark.parametrize("fate", ["dropped", "deleted", "donated"])
 def test_a_jax_array_is_given_up_right_after_a_call(case, jax, slowly, torch, gpu, fate):
-    call, want = case.on(gpu), case.want(case.x)
+    call = case.on(gpu)
+    want = case.want(case.x)
     out = torch.zeros(want.shape, device="cuda")
     overwrite = jax.jit(lambda x: x * 0 + 7, donate_argnums=0)
     for _ in range(3):  # the first time, both libraries compile
@@ -252,16 +264,19 @@ def test_a_jax_array_is_given_up_right_after_a_call(case, jax, slowly, torch, gp
 
 
 def test_a_jax_result_has_the_precision_of_the_call(slowly, gpu):
-    mlp, x = nn.MLP(*parameters((16, 20, 8)), dtype="f8", device=gpu), WEIGHT[:6]
+    mlp = nn.MLP(*parameters((16, 20, 8)), dtype="f8", device=gpu)
+    x = WEIGHT[:6]
     result = np.asarray(mlp(slowly(x)))
     assert result.dtype == np.float64
     assert_close(result, mlp(x))
 
 
 def test_jax_arrays_are_never_written(case, jax, device):
-    call, want = case.on(device), case.want(case.x)
+    call = case.on(device)
+    want = case.want(case.x)
     place = jax.devices("cpu")[0] if device == "cpu" else None
-    x, out = jax.device_put(case.x, place), jax.device_put(np.zeros_like(want), place)
+    x = jax.device_put(case.x, place)
+    out = jax.device_put(np.zeros_like(want), place)
     assert_near(call(x), want)
     with refused("immutable"):
         call(x, out)
@@ -303,7 +318,8 @@ def test_autograd_learns_of_work_in_place(device):
 
 def test_a_refused_call_and_inference_tensors_have_no_new_version(case, device):
     torch = pytest.importorskip("torch")
-    call, wrong = case.on(device), torch.zeros(5, device=device)
+    call = case.on(device)
+    wrong = torch.zeros(5, device=device)
     with refused("shape"):
         call(case.x, wrong)
     assert wrong._version == 0

@@ -1,7 +1,6 @@
 """Calls of a `@jitable`, and the shortcuts that compiling takes."""
 
 import gc
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,8 +8,7 @@ from numba.core.errors import NumbaError
 from numba.core.types.functions import BaseFunction
 
 from numba_fem.runtime import get_device
-from numba_fem.runtime.compiler import formulas
-from numba_fem.runtime.lang.jit import jitable
+from numba_fem.runtime.lang.jit import emitted, jitable
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.vec import tiled, total, vec
 
@@ -42,14 +40,20 @@ def test_defaults_keywords_constants_and_inner_functions(machine):
     assert result_of(body, machine) == 254
 
 
-def test_a_formula_compiles_once_for_all_of_its_callers(machine, monkeypatch):
-    compilers = [Mock(wraps=formulas._for_cpu), Mock(wraps=formulas._for_gpu)]
-    monkeypatch.setattr(formulas, "_for_cpu", compilers[0])
-    monkeypatch.setattr(formulas, "_for_gpu", compilers[1])
+def test_a_formula_compiles_once_for_all_of_its_callers(machine):
+    lowerings = []
+
+    def emit(context, builder, value):
+        lowerings.append(value)
+        return value
+
+    @emitted(lambda kind: (kind, emit))
+    def counted(value):
+        return value
 
     @jitable
     def inner(value):
-        return value + 1
+        return counted(value) + 1
 
     @jitable
     def outer(value):
@@ -59,7 +63,7 @@ def test_a_formula_compiles_once_for_all_of_its_callers(machine, monkeypatch):
         out[item] = outer(2) + inner(3)
 
     assert result_of(body, machine) == 15
-    assert [call.args[0] for compiler in compilers for call in compiler.call_args_list].count(inner) == 1
+    assert len(lowerings) == 1
 
 
 def test_a_mistake_is_named_each_time_and_leaves_numba_as_it_was(machine):

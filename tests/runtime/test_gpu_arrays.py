@@ -12,7 +12,8 @@ from numba_fem.runtime.device.interop import to_host
 from reference import hex8
 from samples import assert_close, scrambled
 
-MESH, STEEL = scrambled((6, 5, 5)), fem.Elastic(210, 0.3)
+MESH = scrambled((6, 5, 5))
+STEEL = fem.Elastic(210, 0.3)
 X = np.random.default_rng(0).standard_normal((MESH.node_count, 3))
 WANT = (hex8.elasticity(MESH.points, MESH.cells, 210, 0.3) @ X.ravel()).reshape(X.shape)
 
@@ -77,7 +78,8 @@ def test_work_waits_for_a_busy_stream(torch, cupy, operator, layout):
 
 
 def test_an_operator_may_be_dropped_while_its_kernel_waits(torch, gpu):
-    on, x = get_device(gpu), torch.tensor(X, device="cuda")
+    on = get_device(gpu)
+    x = torch.tensor(X, device="cuda")
     operator = fem.assemble(MESH, STEEL, device=gpu)
     size = operator.values.size
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -90,7 +92,9 @@ def test_an_operator_may_be_dropped_while_its_kernel_waits(torch, gpu):
 
 
 def test_apply_can_be_captured_by_pytorch(torch, operator):
-    x, out, graph = torch.tensor(X, device="cuda"), torch.tensor(X, device="cuda"), torch.cuda.CUDAGraph()
+    x = torch.tensor(X, device="cuda")
+    out = torch.tensor(X, device="cuda")
+    graph = torch.cuda.CUDAGraph()
     for _ in range(12):
         operator.apply(x, out)
     with torch.cuda.graph(graph):
@@ -103,7 +107,8 @@ def test_apply_can_be_captured_by_pytorch(torch, operator):
 def test_threads_with_their_own_streams(cupy, operator):
     def work(k):
         with cupy.cuda.Stream(non_blocking=True):
-            x, out = cupy.asarray(k * X), cupy.empty(X.shape)
+            x = cupy.asarray(k * X)
+            out = cupy.empty(X.shape)
             for _ in range(50):
                 operator.apply(x, out)
             return out.get()
@@ -139,7 +144,8 @@ def test_host_and_device_arrays_mix(library, operator):
 
 
 def test_bad_device_arrays(library, operator):
-    x, memory = library.send(X), library.send(np.ones(X.size + 1))
+    x = library.send(X)
+    memory = library.send(np.ones(X.size + 1))
     for call, message in [
         (lambda: operator.apply(x, x), "overlaps"),
         (lambda: operator.apply(memory[1:], memory[:-1]), "overlaps"),

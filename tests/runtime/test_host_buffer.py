@@ -9,6 +9,7 @@ import pytest
 
 from numba_fem.linalg.vectors import copying
 from numba_fem.runtime import HostBuffer, InputError, get_device
+from numba_fem.runtime.device.driver import api
 
 
 def double(device, buffer):
@@ -45,7 +46,8 @@ def test_a_view_that_only_garbage_holds_does_not_keep_an_array_from_being_regist
 
 def test_the_memory_goes_with_its_last_view(device):
     buffer = HostBuffer(8, device=device)
-    kept, memory = buffer.device_array, weakref.ref(buffer.array.base)
+    kept = buffer.device_array
+    memory = weakref.ref(buffer.array.base)
     buffer.array[:] = 3
     buffer.close()
     buffer.close()
@@ -96,21 +98,41 @@ def test_an_overlap_is_refused_and_a_neighbour_is_not(gpu):
     assert (values == 2).all()
 
 
-def test_a_mapped_file_works_or_is_refused_by_name(gpu, tmp_path):
+def driver_registers(device, array):
+    """Whether it takes a mapping of a file depends on the file system and the kernel."""
+    flags = api.CU_MEMHOSTREGISTER_PORTABLE | api.CU_MEMHOSTREGISTER_DEVICEMAP
+    with get_device(device).context:
+        (status,) = api.cuMemHostRegister(array.ctypes.data, array.nbytes, flags)
+        if not status:
+            api.cuMemHostUnregister(array.ctypes.data)
+    return not status
+
+
+def test_kernels_write_to_a_mapped_file(device, tmp_path):
     values = np.memmap(tmp_path / "values", np.float64, "w+", shape=4096)
     values[:] = 1
-    try:
-        with HostBuffer(values, device=gpu) as buffer:
-            double(gpu, buffer)
-        outcome = f"sum {values.sum():.0f}"
-    except InputError as error:
-        outcome = str(error)
-    assert outcome == "sum 8192" or "mappings of files" in outcome
+    if device != "cpu" and not driver_registers(device, values):
+        pytest.skip("this driver cannot register a mapping of this file")
+    with HostBuffer(values, device=device) as buffer:
+        double(device, buffer)
+    values.flush()
+    assert np.fromfile(tmp_path / "values").tolist() == [2] * 4096
+
+
+def test_a_mapped_file_that_the_driver_refuses_is_named(gpu, tmp_path, monkeypatch):
+    values = np.memmap(tmp_path / "values", np.float64, "w+", shape=4096)
+    if driver_registers(gpu, values):
+        monkeypatch.setattr(api, "cuMemHostRegister", lambda *_: (api.CUresult.CUDA_ERROR_INVALID_VALUE,))
+    with pytest.raises(InputError, match=r"cannot register 32,768 bytes.*mappings of files"):
+        HostBuffer(values, device=gpu)
 
 
 def test_a_captured_step_on_the_host_runs_between_its_launches(device):
-    on, buffer, seen = get_device(device), HostBuffer(1, device=device), []
-    marker, launch = on.marker(), copying(on, buffer.device_array, buffer.device_array, 2)
+    on = get_device(device)
+    buffer = HostBuffer(1, device=device)
+    seen = []
+    marker = on.marker()
+    launch = copying(on, buffer.device_array, buffer.device_array, 2)
 
     def look():
         marker.set()
@@ -122,7 +144,8 @@ def test_a_captured_step_on_the_host_runs_between_its_launches(device):
         on.on_host(look)
         launch()
 
-    buffer.array[0], captured = 1, on.capture(work)
+    buffer.array[0] = 1
+    captured = on.capture(work)
     captured()
     captured()
     assert seen == [2, 8]
@@ -138,7 +161,8 @@ def test_a_thousand_buffers_leave_nothing_behind(device):
         return int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
 
     cycle()
-    before, cycles = mapped_bytes(), [cycle() for _ in range(1000)]
+    before = mapped_bytes()
+    cycles = [cycle() for _ in range(1000)]
     assert not any(memory() is not None for memory, _ in cycles)
     assert len({address for _, address in cycles}) < 100  # an address that is still registered would be refused
     assert mapped_bytes() - before < 1 << 28  # an eighth of what they took in all

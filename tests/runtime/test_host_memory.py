@@ -1,6 +1,7 @@
 """The memory guard, under the limits that shells, containers and batch systems set."""
 
 import sys
+from functools import partial
 
 import pytest
 
@@ -39,13 +40,14 @@ def version_1(limit, used):
     ],
 )
 def test_the_tightest_cgroup_sets_the_room(memberships, groups, tmp_path, monkeypatch):
-    (tmp_path / "cgroup").write_text(memberships + "\n")
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text(memberships + "\n")
     for group, files in groups.items():
-        (tmp_path / group).mkdir(parents=True, exist_ok=True)
+        folder = tmp_path / "sys/fs/cgroup" / group
+        folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
-            (tmp_path / group / name).write_text(f"{content}\n".replace("\n\n", "\n"))
-    monkeypatch.setattr(host_memory, "_MEMBERSHIPS", tmp_path / "cgroup")
-    monkeypatch.setattr(host_memory, "_CGROUPS", tmp_path)
+            (folder / name).write_text(f"{content}\n".replace("\n\n", "\n"))
+    monkeypatch.setattr(host_memory, "room", partial(host_memory.room, root=tmp_path))
     assert CPU.memory() == (70 * MB, 100 * MB)
     with pytest.raises(fem.InputError, match=r"needs 80,000,000 bytes.*70,000,000 bytes.*free under .*cgroup"):
         CPU.require(80 * MB, "the work")

@@ -20,7 +20,8 @@ def test_sixteen_threads(device, capsys):
 @pytest.mark.parametrize("spoilt", [1, 2])
 def test_a_mismatch_names_its_index_and_iteration(device, spoilt, capsys, monkeypatch):
     """The second launch of the main thread, or of the other, leaves its last item out."""
-    runs, doubling = itertools.count(1), hostcheck.doubling
+    runs = itertools.count(1)
+    doubling = hostcheck.doubling
 
     class Faulty:
         def __init__(self, on, size, dtype):

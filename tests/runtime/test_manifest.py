@@ -16,12 +16,12 @@ from numba_fem.cli import main
 from numba_fem.runtime import InputError, replay
 from numba_fem.runtime.compiler import toolchain
 from numba_fem.runtime.device.driver import api
+from numba_fem.runtime.replay.cuda_modules import Module
 from numba_fem.runtime.replay.differences import difference
-from numba_fem.runtime.replay.entries import Entry, entries_of
-from numba_fem.runtime.replay.manifest import Buffer, parse_manifest, read_manifest
+from numba_fem.runtime.replay.entry_points import Entry, entries_of
+from numba_fem.runtime.replay.manifest import BufferArgument, parse_manifest, read_manifest
 from numba_fem.runtime.replay.manifest_files import ManifestFiles
-from numba_fem.runtime.replay.modules import Module
-from numba_fem.runtime.replay.texels import texel_bytes
+from numba_fem.runtime.replay.texture_formats import texel_bytes
 
 VALID = "args args\ngrid 1 1 1\nblock 4 1 1\nbuf 0 x 0\nbuf 8 y 0 out\n"
 
@@ -61,9 +61,9 @@ def test_text_as_people_save_it(text):
 def test_paths_keep_their_characters():
     text = "buf 0 \"a #b\" -4 'c d'\nbuf 8 #1 0 it's#2\nbuf 16 C:\\a\u00a0b 0 //x\n"
     assert parsed(text).resources == [
-        Buffer(1, 0, "a #b", -4, "c d"),
-        Buffer(2, 8, "#1", 0, "it's#2"),
-        Buffer(3, 16, "C:\\a\u00a0b", 0, "//x"),
+        BufferArgument(line=1, offset=0, file="a #b", delta=-4, out="c d"),
+        BufferArgument(line=2, offset=8, file="#1", delta=0, out="it's#2"),
+        BufferArgument(line=3, offset=16, file="C:\\a\u00a0b", delta=0, out="//x"),
     ]
 
 
@@ -191,22 +191,44 @@ PIECES = [*VALID.split(), "shared", "tex", "surf", "expect", "capture", "module"
 PIECES += ["\n", "\n", '"', "'", "#", "9" * 5000, "\ufeff", "\udcff", "a" * 300, "/", "~", "\u0661"]
 
 
+def is_accepted(content):
+    """Any error but an `InputError` fails the test, as does an accepted manifest with a pointer outside its block."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            manifest = parsed(content)
+            size = ManifestFiles(manifest).argument_bytes
+    except InputError:
+        return False
+    assert all(0 <= resource.offset <= size - 8 for resource in manifest.resources)
+    return True
+
+
+def mutated(changes):
+    words = WORDS.copy()
+    for place, piece in changes:
+        words[place] = piece
+    return " ".join(words).encode(errors="surrogateescape")
+
+
+WORDS = (VALID + "tex 0 x 2 2 1 32 linear").replace("\n", " \n ").split(" ")
+
+
+def test_each_change_of_one_word_is_accepted_or_refused():
+    assert is_accepted(mutated([]))
+    changes = [(place, piece) for place, word in enumerate(WORDS) for piece in sorted(set(PIECES) - {word})]
+    accepted = [change for change in changes if is_accepted(mutated([change]))]
+    assert {(WORDS.index("grid") + 1, "16"), (WORDS.index("y"), "x"), (WORDS.index("linear"), "#")} <= set(accepted)
+    assert (len(accepted), len(changes)) == (0, 0)
+
+
 @settings(max_examples=400)
 @given(
     st.binary(max_size=60)
     | st.text(max_size=60).map(str.encode)
-    | st.lists(st.tuples(st.integers(0, 18), st.sampled_from(PIECES)), max_size=4)
+    | st.lists(st.tuples(st.integers(0, len(WORDS) - 1), st.sampled_from(PIECES)), max_size=4).map(mutated)
 )
 def test_any_manifest_gives_a_result_or_an_input_error(content):
-    if isinstance(content, list):
-        words = (VALID + "tex 0 x 2 2 1 32 linear").replace("\n", " \n ").split(" ")
-        for place, piece in content:
-            words[place * 7 % len(words)] = piece
-        content = " ".join(words).encode(errors="surrogateescape")
-    with suppress(InputError), warnings.catch_warnings(action="ignore"):
-        manifest = parsed(content)
-        size = ManifestFiles(manifest).argument_bytes
-        assert all(0 <= resource.offset <= size - 8 for resource in manifest.resources)
+    is_accepted(content)
 
 
 KERNELS = f"""{HEAD}// .entry not_one(.param .u64 a)

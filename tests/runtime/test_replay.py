@@ -15,7 +15,8 @@ from samples import run_python
 PLAIN = {1: "u1", 2: "u2", 3: "u4", 8: "i1", 9: "i2", 10: "i4", 16: "f2", 32: "f4"}
 FORMATS = [(number, dtype, channels) for number, dtype in PLAIN.items() for channels in (1, 2, 4)]
 FORMATS += [(192 + 3 * i + j, dtype, 1 << j) for i, dtype in enumerate(["u1", "u2", "i1", "i2"]) for j in range(3)]
-WIDTH, HEIGHT = 7, 5
+WIDTH = 7
+HEIGHT = 5
 ADDING = "args args\nblock 4\nbuf 0 x 0\nbuf 8 y 0 out\n"
 
 
@@ -25,7 +26,8 @@ def here(gpu, tmp_path, monkeypatch):
 
 
 def random_image(dtype, channels):
-    rng, shape = np.random.default_rng(0), (HEIGHT, WIDTH, channels)
+    rng = np.random.default_rng(0)
+    shape = (HEIGHT, WIDTH, channels)
     if dtype[0] == "f":
         return rng.uniform(-1, 1, shape).astype(dtype)
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
@@ -43,7 +45,8 @@ def sampled(image, number, channels, mode, kind="f32"):
 
 @pytest.mark.parametrize(("number", "dtype", "channels"), FORMATS)
 def test_textures(number, dtype, channels):
-    image, is_whole = random_image(dtype, channels), dtype in ("u4", "i4")
+    image = random_image(dtype, channels)
+    is_whole = dtype in ("u4", "i4")
     read = image.astype("f8") if is_whole or dtype[0] == "f" else np.maximum(image / np.iinfo(dtype).max, -1)
     for order, mode in enumerate(["nearest"] if is_whole else ["nearest", "linear"]):
         got, places = sampled(image, number, channels, mode, {"u4": "u32", "i4": "s32"}.get(dtype, "f32"))
@@ -80,7 +83,8 @@ def test_results_are_compared_and_repeats_start_from_the_inputs(capsys, monkeypa
     write(".", right=np.array([1, 11, 21.5, 29], "f4"))
     assert main(["replay", "module", "add", "manifest"]) == 1
     assert "The first is entry 2: 21.0, not 21.5. The largest error is 2, at entry 3" in capsys.readouterr().out
-    starts, launch = [], Resources.launch
+    starts = []
+    launch = Resources.launch
     monkeypatch.setattr(Resources, "launch", lambda self, *a: starts.append(bytes(self.fetch("y"))) or launch(self, *a))
     assert main(["replay", "module", "add", "manifest", "--atol", "2", "--repeats", "3"]) == 0
     assert "PASS" in (out := capsys.readouterr().out) and "3 repeats: median" in out

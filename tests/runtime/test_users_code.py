@@ -1,6 +1,7 @@
 """A kernel of ours that closes over a user's function never runs stale code, from memory or from disk."""
 
 import shutil
+import sys
 from types import ModuleType
 from typing import NamedTuple
 
@@ -136,11 +137,14 @@ def test_an_edit_changes_the_identity_and_nothing_else_does(case, kernel_for):
 
 
 @pytest.mark.parametrize("case", [case for case in LAWS if case != "a set"])  # Numba cannot compile that
-def test_an_edited_law_runs_in_the_same_process(case, kernel_for):
-    assert [value_of(kernel_for(laws_from(LAWS[case], number).law)) for number in (2, 3)] == [2, 3]
+def test_an_edited_law_runs_in_the_same_process(case, kernel_for, monkeypatch):
+    for number in 2, 3:
+        laws = laws_from(LAWS[case], number)
+        monkeypatch.setitem(sys.modules, "laws", laws)  # which Numba needs, to link a recursive function
+        assert value_of(kernel_for(laws.law)) == number
 
 
-def test_the_identity_is_the_same_in_every_process(tmp_path):
+def test_the_identity_is_the_same_in_every_process():
     program = (
         "from runtime.test_users_code import *\nprint([identity(laws_from(source, 2).law) for source in LAWS.values()])"
     )
@@ -150,7 +154,7 @@ def test_the_identity_is_the_same_in_every_process(tmp_path):
 
 
 @pytest.mark.parametrize("case", ["a global", "a module's function", "the middle of an array"])
-def test_a_value_that_changes_after_decoration_is_seen_by_the_next_bind(case, kernel_for, device):
+def test_the_next_bind_sees_a_changed_value(case, kernel_for, device):
     def change(laws, number):
         laws.settings.K = number
         if case == "a global":

@@ -20,7 +20,7 @@ from numba_fem.analysis.design import files as design_files
 from numba_fem.runtime import replay
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.files import limits
-from numba_fem.runtime.replay.modules import Module
+from numba_fem.runtime.replay.cuda_modules import Module
 from numba_nn.tensor_file import mapped_tensors
 from sample_files import PAIR, assert_is_the_pair, lines, words, written
 

@@ -22,8 +22,8 @@ from numba_fem.plot import figure
 from numba_fem.runtime.device.communicator import ALONE
 from numba_fem.runtime.files.saving import replacing, write_whole
 from numba_fem.runtime.replay import capture_folder
+from numba_fem.runtime.replay.launch_hook import Pointer
 from numba_fem.runtime.replay.manifest import read_manifest
-from numba_fem.runtime.replay.watching import Pointer
 
 OLD, NEW, NEWER = 2, 5, 6  # sizes, which tell the versions of a file apart
 NOISE = np.random.default_rng(0).random((400, 3))

@@ -91,7 +91,7 @@ def _may_have_an_access_list(folder: Path) -> bool:
 
 
 def make(folder: Path) -> None:
-    """With the folders above it that are missing, whatever the umask."""
+    """Makes a folder and its missing parents, all private whatever the umask."""
     for place in reversed([folder, *folder.parents]):
         if not place.exists():
             with suppress(FileExistsError):

@@ -20,7 +20,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 from numba_fem.runtime.compiler import cache as disk
-from numba_fem.runtime.compiler.identity import Identity, identity, name_by_closure, signature_key
+from numba_fem.runtime.compiler.identity import CodeIdentity, identity, name_by_closure, signature_key
 from numba_fem.runtime.compiler.shortcuts import lean, with_room
 from numba_fem.runtime.lang.jit import emitted
 from numba_fem.runtime.lang.kernel import ForEach, numba_type
@@ -38,7 +38,7 @@ def loop_address(kernel: ForEach, kinds: Hashable) -> int:
 
 
 @cache
-def _loop_address(kernel: ForEach, kinds: Hashable, code: Identity) -> int:
+def _loop_address(kernel: ForEach, kinds: Hashable, code: CodeIdentity) -> int:
     signature = numba_type(kinds)
     body = kernel.source
     unpacked = _unpacking(signature)
@@ -84,7 +84,7 @@ def on_this_thread(function: Callable[..., None]) -> Callable[..., None]:
 def _compiled(function: Callable[..., None], module: str, **options: Any) -> Any:
     """Compiles a function of three integers, or loads it from the disk cache."""
     dispatcher: Any = numba.njit(function, **options)
-    dispatcher._cache = _DiskCache(lambda: Identity(module, function.__qualname__))
+    dispatcher._cache = _DiskCache(lambda: CodeIdentity(module, function.__qualname__))
     signature = (types.int64,) * 3
     # With the locks in this order, a process that holds an entry's lock waits for nothing else.
     with global_compiler_lock, disk.making(*dispatcher._cache.entry(signature, dispatcher.targetctx)):
@@ -130,7 +130,7 @@ def _unpacking(signature: Any) -> Callable[..., Any]:
 class _DiskCache(caching.NullCache):
     """Puts our cache behind a Numba dispatcher."""
 
-    def __init__(self, identify: Callable[[], Identity]) -> None:
+    def __init__(self, identify: Callable[[], CodeIdentity]) -> None:
         self._identify = identify
 
     def entry(self, signature: Any, context: Any) -> tuple[str, object]:

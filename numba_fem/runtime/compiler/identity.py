@@ -11,6 +11,7 @@ anew each time that a kernel is bound or a formula is compiled.
 import dis
 import enum
 import hashlib
+import itertools
 import secrets
 import sys
 from collections.abc import Callable, Iterator
@@ -30,6 +31,8 @@ _KNOWN_PACKAGES = frozenset(
 )
 _PLAIN_TYPES = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice)
 _REGISTRIES = ("numba.core.typing.templates", "numba.cuda.typing.templates")
+_LOADS_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
+_LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _UNBOUND = "<unbound>"
 _THIS_PROCESS = secrets.token_hex(16)
 
@@ -38,25 +41,26 @@ _opaque_values: dict[int, object] = {}
 _frozen_digests: dict[int, tuple[object, str | None]] = {}
 
 
-class Identity(NamedTuple):
+class CodeIdentity(NamedTuple):
     module: str  # empty if the code must not be kept on disk
     name: str
 
 
-def identity(function: Callable[..., Any]) -> Identity:
+def identity(function: Callable[..., Any]) -> CodeIdentity:
     """The identity of the code that a function from `name_by_closure` would compile to now."""
     if not getattr(function, "user_code", None):
-        return Identity(function.__module__, function.__qualname__)
-    digest = _Digest(function)
+        return CodeIdentity(function.__module__, function.__qualname__)
+    digest = _CodeDigest(function)
     module = function.__module__ if digest.is_stable else ""
-    return Identity(module, f"{function.__qualname__}_{digest.text}")
+    return CodeIdentity(module, f"{function.__qualname__}_{digest.text}")
 
 
 def signature_key(signature: Any) -> str:
     """Numba's types as text, with the field names of named tuples, which Numba's own text leaves out."""
     if not isinstance(signature, tuple | types.BaseTuple):
         return str(signature)
-    label = (signature.instance_class.__name__, signature.fields) if hasattr(signature, "fields") else ""
+    container = getattr(signature, "instance_class", None)
+    label = (container.__name__, container._fields) if container else ""
     return f"{label}({', '.join(map(signature_key, signature))})"
 
 
@@ -87,7 +91,7 @@ def _name_of(captured: Any, user_code: list[object]) -> str:
         return _name_of_array(captured)
     if _is_users(captured) or _is_dispatcher(captured):
         user_code.append(captured)
-        return _Digest(captured).text
+        return _CodeDigest(captured).text
     if callable(captured):
         if getattr(captured, "user_code", None):
             user_code.append(captured)
@@ -118,7 +122,7 @@ def _is_dispatcher(value: Any) -> bool:
     return not isinstance(value, ModuleType) and isinstance(getattr(value, "py_func", None), FunctionType)
 
 
-class _Digest:
+class _CodeDigest:
     """A digest of a value and of all that it reaches. No line number, file path or address goes into it.
 
     If it meets a value that it cannot describe, it is not `is_stable`: it then holds only within this process.
@@ -188,7 +192,7 @@ class _Digest:
             self._parts.append(value.__name__)
         elif isinstance(value, FunctionType) and hasattr(value, "user_code"):
             self._parts.append((value.__module__, value.__qualname__))
-            self._attribute_names |= _names_in(value.__code__).attributes
+            self._attribute_names |= _attributes_in(value.__code__)
             self._add_all(*value.user_code)
         elif name := _importable_name(value):
             self._parts.append(name)
@@ -207,15 +211,14 @@ class _Digest:
         self._add_all(*code.co_consts)
 
     def _add_function(self, function: FunctionType) -> None:
-        names = _names_in(function.__code__)
-        self._attribute_names |= names.attributes
+        self._attribute_names |= _attributes_in(function.__code__)
         keyword_defaults = tuple((function.__kwdefaults__ or {}).items())
         self._add_all(function.__code__, function.__defaults__, keyword_defaults)
 
         for value in _variables_of(function):
             self.reads_variables |= _is_users(value) or not (callable(value) or isinstance(value, ModuleType))
             self._add(value)
-        if names.has_import:
+        if _names_in(function.__code__, ("IMPORT_NAME",)):
             self._add_opaque(function)
         if not hasattr(function, "user_code"):  # not a `@jitable`, so Numba may compile something else in its place
             self._add_overloads(function)
@@ -248,7 +251,7 @@ class _Digest:
         """
         if not self._checks_frozen:
             return
-        now = _Digest(function, checks_frozen=False)
+        now = _CodeDigest(function, checks_frozen=False)
         is_unknown = is_compiled and now.reads_variables
         _, at_first = _frozen_digests.setdefault(id(function), (function, None if is_unknown else now.text))
         if at_first != now.text:
@@ -258,7 +261,10 @@ class _Digest:
     def _add_module_attributes(self) -> None:
         """Adds each attribute of a user's module that any of the code names, since a module can be passed around."""
         done: set[tuple[int, str]] = set()
-        while pending := {(i, name) for i in range(len(self._modules)) for name in self._attribute_names} - done:
+        while True:  # an attribute may bring in further modules and names
+            pending = set(itertools.product(range(len(self._modules)), self._attribute_names)) - done
+            if not pending:
+                return
             done |= pending
             for index, name in sorted(pending):
                 if hasattr(self._modules[index], name):
@@ -266,37 +272,22 @@ class _Digest:
                     self._add_all(index, name, getattr(self._modules[index], name))
 
 
-class _NamesInCode(NamedTuple):
-    globals: tuple[str, ...]
-    attributes: frozenset[str]
-    has_import: bool
-
-
 @lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> _NamesInCode:
-    """The names that a function reads, its inner functions included."""
-    steps = list(_instructions(code))
-    read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
-    if "getattr" in read:
-        attributes |= {step.argval for step in steps if isinstance(step.argval, str)}
-    return _NamesInCode(
-        globals=tuple(sorted(read)),
-        attributes=frozenset(attributes),
-        has_import=any(step.opname == "IMPORT_NAME" for step in steps),
-    )
+def _names_in(code: CodeType, opnames: tuple[str, ...]) -> frozenset[str]:
+    """The names that these instructions use in a function, its inner functions included."""
+    steps = dis.get_instructions(code)
+    names = frozenset(step.argval for step in steps if step.opname in opnames and isinstance(step.argval, str))
+    return names.union(*(_names_in(inner, opnames) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+def _attributes_in(code: CodeType) -> frozenset[str]:
+    has_getattr = "getattr" in _names_in(code, _LOADS_GLOBAL)
+    return _names_in(code, (*_LOADS_ATTRIBUTE, "LOAD_CONST") if has_getattr else _LOADS_ATTRIBUTE)
 
 
 def _variables_of(function: FunctionType) -> Iterator[object]:
     """The values of the globals that it reads, then those of its closure."""
-    for name in _names_in(function.__code__).globals:
+    for name in sorted(_names_in(function.__code__, _LOADS_GLOBAL)):
         yield function.__globals__.get(name, function.__builtins__.get(name, _UNBOUND))
     for cell in function.__closure__ or ():
         value: object = _UNBOUND

@@ -34,4 +34,5 @@ try:
 except Exception as error:  # NVIDIA's loaders raise errors of many kinds
     state = f"did not load ({first_line(error)})" if numba_cuda_version else "is not installed"
     why_absent = f"numba-cuda {state}"
-    api = cuda = _Absent()
+    api = _Absent()
+    cuda = _Absent()

@@ -36,7 +36,7 @@ def lean(base: Any) -> Any:
 
 @contextmanager
 def shortcuts() -> Iterator[None]:
-    """Holds the compiler's lock, so that nobody else's code compiles meanwhile."""
+    """Memoises Numba's type searches and pauses garbage collection. It holds the compiler's lock meanwhile."""
     functions: Any = BaseFunction
     with global_compiler_lock:
         before = functions.get_call_type
@@ -68,7 +68,8 @@ def _remembered(function: Any, context: Any, args: Any, keywords: Any) -> Any:
     if keywords:
         return _search(function, context, args, keywords)
     key = function, context, *args
-    if signature := _found.get(key):
+    signature = _found.get(key)
+    if signature:
         function._impl_keys[signature.args] = function.typing_key  # the other machine may have put its own there
         return signature
     signature = _search(function, context, args, keywords)

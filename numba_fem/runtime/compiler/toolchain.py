@@ -12,7 +12,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from numba_fem.runtime.compiler.nvidia import cuda
 from numba_fem.runtime.compiler.shortcuts import shortcuts, with_room
-from numba_fem.runtime.device.cards import Capability
+from numba_fem.runtime.device.cards import Capability, architecture_name
 from numba_fem.runtime.lang import early_start
 
 # numba-cuda 0.30 refers to this name at its first compile, and NumPy 2.5 removed it.
@@ -45,7 +45,7 @@ def _compiling_for(capability: Capability) -> Iterator[None]:
 def to_ptx(
     function: Callable[..., None], signature: tuple[Any, ...], capability: Capability, bounds: tuple[int, ...]
 ) -> str:
-    """`bounds` is the most threads of a block and, optionally, the fewest blocks that a multiprocessor must fit."""
+    """Compiles a kernel. `bounds` is CUDA's launch bounds: the threads per block and, optionally, the blocks per SM."""
     with _compiling_for(capability), shortcuts():
         ptx, _ = with_room(lambda: cuda.compile_ptx(function, signature, cc=capability, launch_bounds=bounds))
     return early_start.for_card(str(ptx), capability)
@@ -58,9 +58,9 @@ def entry_name(ptx: str) -> str:
 
 def to_cubin(ptx: str, capability: Capability) -> bytes:
     """Assembles here, since a driver older than the compiler refuses its PTX but runs its machine code."""
-    card = "sm_{}{}".format(*capability)
-    variant = re.findall(rf"\.target\s+{card}([af])", ptx)[:1]
-    return _assembled(for_assembler(ptx), "".join([card, *variant]))
+    architecture = architecture_name(capability)
+    variant = re.search(rf"\.target\s+({architecture}[af])", ptx)
+    return _assembled(for_assembler(ptx), variant[1] if variant else architecture)
 
 
 def for_assembler(ptx: str) -> str:
@@ -71,7 +71,8 @@ def for_assembler(ptx: str) -> str:
     stated = _PTX_VERSION.search(ptx)
     newest = _newest_ptx()
     if stated and newest and (int(stated[1]), int(stated[2])) > newest:
-        return "{}{}.{}{}".format(ptx[: stated.start(1)], *newest, ptx[stated.end() :])
+        major, minor = newest
+        return f"{ptx[: stated.start(1)]}{major}.{minor}{ptx[stated.end() :]}"
     return ptx
 
 

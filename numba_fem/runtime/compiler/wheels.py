@@ -32,9 +32,10 @@ def chosen_major() -> int | None:
 
 
 def load_chosen() -> None:
-    """Call it before anything else asks for a compiler library."""
+    """Loads the libraries of the chosen version. Call it before anything else asks for one."""
     has_both = all(any(map(version_of, wheels)) for wheels in WHEELS.values())
-    if has_both and (major := chosen_major()) in WHEELS:
+    major = chosen_major() if has_both else None
+    if major in WHEELS:
         from cuda.bindings import nvjitlink, nvrtc, nvvm
 
         for wheel in WHEELS[major]:

@@ -6,9 +6,10 @@ import numpy as np
 
 
 class DeviceArray:
-    """`strides` is in bytes, or None if the array is C-contiguous. Work on it is queued on `stream`.
+    """A view of device memory. `strides` is in bytes, or None if the array is C-contiguous.
 
-    If it `is_unordered`, its library may free, change or read it on streams that we do not know.
+    Work on it is queued on `stream`. If it `is_unordered`, its library may free, change or read it on streams that we
+    do not know. `owner` keeps the memory alive.
     """
 
     __slots__ = (
@@ -57,7 +58,7 @@ class DeviceArray:
         start, stop, _ = part.indices(self.size)
         size = max(stop - start, 0)
         pointer = self.pointer + start * self.dtype.itemsize
-        return DeviceArray(pointer, (size,), size, self.dtype, self.ordinal, self.owner, self.stream)
+        return flat_array(pointer, size, self.dtype, self.ordinal, self.owner, self.stream)
 
     def reshape(self, shape: tuple[int, ...]) -> "DeviceArray":
         """A view of a contiguous array."""
@@ -92,3 +93,10 @@ class DeviceArray:
             "typestr": self.dtype.str,
             "stream": self.stream or 1,  # the interface's name for the default stream
         }
+
+
+def flat_array(
+    pointer: int, size: int, dtype: np.dtype[Any], ordinal: int, owner: object = None, stream: int = 0
+) -> DeviceArray:
+    """A contiguous array with one axis."""
+    return DeviceArray(pointer, (size,), size, dtype, ordinal, owner, stream)  # keywords would double its time

@@ -17,6 +17,9 @@ from numba_fem.runtime.system import after_fork
 T = TypeVar("T")
 Program = Callable[..., None]  # of x, out and any further inputs
 
+_NOT_WORTH_ASKING = 1 << 24  # bytes: asking for the free memory takes longer than a smaller problem does
+_ZEROS_PER_ITEM = 8  # with one, a GPU cannot start blocks fast enough to fill its memory bus
+
 
 class Launch(Protocol):
     """A kernel with its arguments bound. A call supplies the `Placeholder` ones, and does not wait for a GPU."""
@@ -32,17 +35,17 @@ class Marker:
         return True
 
     def wait(self) -> None:
-        """Until the work before it is done."""
+        """Waits until the work before it is done."""
 
 
 class Queue:
-    """Work that is ordered only with itself. On the CPU it runs at once."""
+    """A stream: work that is ordered only with itself. On the CPU it runs at once."""
 
     def run(self, launch: Any, late: tuple[Array, ...]) -> None:
         launch(late)
 
     def wait(self) -> None:
-        """Until its work is done."""
+        """Waits until its work is done."""
 
 
 class StreamLock:
@@ -50,28 +53,29 @@ class StreamLock:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        _all_turns.add(self)
+        _stream_locks.add(self)
 
     def begin(self, stream: int) -> None:
-        """Under the lock: makes `stream` wait for the last turn."""
+        """Makes `stream` wait for the work of the previous holder. Call it under the lock."""
 
     def end(self, stream: int) -> None:
-        """Under the lock, after a turn's launches."""
+        """Marks the end of this holder's work. Call it under the lock, after the launches."""
 
 
-_all_turns: weakref.WeakSet[StreamLock] = weakref.WeakSet()
+_stream_locks: weakref.WeakSet[StreamLock] = weakref.WeakSet()
 
 
-def _end_turns_of_lost_threads() -> None:
-    for turns in _all_turns:
-        turns.lock = threading.Lock()
+def _reset_stream_locks() -> None:
+    """A thread that held one does not exist in a forked child."""
+    for stream_lock in _stream_locks:
+        stream_lock.lock = threading.Lock()
 
 
-after_fork(_end_turns_of_lost_threads)
+after_fork(_reset_stream_locks)
 
 
 class Device(ABC):
-    """Its arrays are flat and contiguous, and have `size`, `dtype` and slices."""
+    """The CPU or a GPU. Its arrays are flat and contiguous, and have `size`, `dtype` and slices."""
 
     name: str
     model: str
@@ -111,7 +115,7 @@ class Device(ABC):
         """Compiles `kernel`, or loads it from the cache, and packs its arguments for `count` items."""
 
     @abstractmethod
-    def program(self, launches: Sequence[Launch], turns: StreamLock | None = None) -> Program:
+    def program(self, launches: Sequence[Launch], stream_lock: StreamLock | None = None) -> Program:
         """Joins launches whose late arguments are (x, out, ...) into a function of arrays from `interop.borrow`."""
 
     def adapted(self, run: Program) -> Program:
@@ -123,7 +127,7 @@ class Device(ABC):
         program_for(rows)(x, out)
 
     def in_place(self, work: Callable[[Any, int, np.dtype[Any]], Launch], values: Array) -> None:
-        """work(device, size, dtype) gives a launch that takes each item of one late array to the other."""
+        """Maps each item of `values` in place. work(device, size, dtype) gives a launch from one array to another."""
         self.by_rows(lambda size: self.program([work(self, size, values.dtype)]), values.size, values, values)
 
     def on_host(self, step: Callable[[], object]) -> None:
@@ -150,7 +154,7 @@ class Device(ABC):
         """
 
     def chained(self, launches: Sequence[Launch]) -> Callable[[], None]:
-        """The capture of launches that have no late arguments."""
+        """Captures a sequence of launches that have no late arguments."""
 
         def in_order() -> None:
             for launch in launches:
@@ -170,11 +174,14 @@ class Device(ABC):
 
     def zeroing(self, *late: Placeholder) -> Launch:
         """A launch that zeroes the last of its late arguments."""
-        count = -(-late[-1].size // _ZEROS_AN_ITEM)
+        count = -(-late[-1].size // _ZEROS_PER_ITEM)
         return self.bind(_zero_last, count, count, *late)
 
     def copying_spans(self, kernel: Launch, spans: Sequence[tuple[int, int]]) -> Launch:
-        """`kernel` joins these (start, length) of its first late array's bytes in the second. So can a copy engine."""
+        """A launch that gathers these (start, length) spans of bytes from its first late array into its second.
+
+        `kernel` does just that, but a GPU may use its copy engine instead.
+        """
         return kernel
 
     def zeros(self, size: int, dtype: DTypeLike) -> Array:
@@ -184,20 +191,25 @@ class Device(ABC):
 
     @abstractmethod
     def clear(self, array: Array) -> None:
-        """Zeroes an array, in set-up: a graph cannot capture this."""
+        """Zeroes an array. It is for set-up, since a graph cannot capture it."""
 
     def require(self, needed: int, purpose: str, may_exist: bool = False) -> None:
         """Refuses work that cannot fit, before any of it is done. `may_exist`: it may be allocated already."""
-        if needed > _NOT_WORTH_ASKING and needed > self.memory()[1 if may_exist else 0]:
-            self.reclaim()
-            if may_exist or needed > self.memory()[0]:
-                raise self.too_large(needed, purpose)
+        if needed <= _NOT_WORTH_ASKING:
+            return
+        free, total = self.memory()
+        if needed <= (total if may_exist else free):
+            return
+        self.reclaim()
+        free, _ = self.memory()
+        if may_exist or needed > free:
+            raise self.too_large(needed, purpose)
 
     def reclaim(self) -> None:  # noqa: B027
         """Frees the arrays that only garbage holds. Python's collector does not see a GPU fill up."""
 
     def too_large(self, needed: int, purpose: str) -> InputError:
-        free = self.memory()[0]
+        free, _ = self.memory()
         return InputError(
             f"not enough memory on {self.name}: {purpose} needs {needed:,} bytes ({needed / 1e9:.3g} GB), "
             f"and {free:,} bytes ({free / 1e9:.3g} GB) are free"
@@ -214,13 +226,9 @@ class Device(ABC):
         return self.name
 
 
-_NOT_WORTH_ASKING = 1 << 24  # asking takes longer than a small problem does
-_ZEROS_AN_ITEM = 8  # with one, a GPU cannot start blocks fast enough to fill its memory bus
-
-
 @ForEach
 def _zero_last(item: int, count: int, x: Array, out: Array) -> None:
-    for part in range(_ZEROS_AN_ITEM):
+    for part in range(_ZEROS_PER_ITEM):
         index = item + part * count
         if index < out.size:
             out[np.uint64(index)] = 0

@@ -12,20 +12,28 @@ LEAST_CAPABILITY = (6, 0)  # which brought atomic sums in float64
 LEAST_CARD = "compute capability 6.0 (sm_60, Pascal)"
 LEAST_CUDA = 12
 _LEAST_FOR_CUDA_13 = (7, 5)
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
+_CAPABILITY_MAJOR = 75  # in CUdevice_attribute
+_CAPABILITY_MINOR = 76
 
 
-class Card(NamedTuple):
+def architecture_name(capability: Capability) -> str:
+    """Such as "sm_80"."""
+    major, minor = capability
+    return f"sm_{major}{minor}"
+
+
+class GpuCard(NamedTuple):
     model: str
     capability: Capability
 
     def __str__(self) -> str:
-        return "{} (compute capability {}.{})".format(self.model, *self.capability)
+        major, minor = self.capability
+        return f"{self.model} (compute capability {major}.{minor})"
 
 
-class Survey(NamedTuple):
+class DriverInfo(NamedTuple):
     cuda: tuple[int, int] = (0, 0)  # the newest that the driver supports
-    cards: tuple[Card, ...] = ()
+    cards: tuple[GpuCard, ...] = ()
     why_none: str | None = None
 
     def fitting_major(self, ordinal: int) -> int:
@@ -34,30 +42,31 @@ class Survey(NamedTuple):
 
 
 @cache
-def survey() -> Survey:
-    """Starts the driver."""
+def survey() -> DriverInfo:
+    """Asks the driver for its version and its cards, which starts it."""
     library = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
     try:
         driver = ctypes.CDLL(library)
     except OSError:
-        return Survey(why_none=f"no NVIDIA driver was found ({library} could not be loaded)")
-    if status := driver.cuInit(0):
+        return DriverInfo(why_none=f"no NVIDIA driver was found ({library} could not be loaded)")
+    status = driver.cuInit(0)
+    if status:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         hint = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"
-        return Survey(why_none=f"the NVIDIA driver did not start: {_described(driver, status)}{hint}")
+        return DriverInfo(why_none=f"the NVIDIA driver did not start: {_described(driver, status)}{hint}")
     version = _number(driver, "cuDriverGetVersion")
     cards = tuple(_card(driver, ordinal) for ordinal in range(_number(driver, "cuDeviceGetCount")))
     why_none = None if cards else "the NVIDIA driver finds no GPU"
-    return Survey(cuda=(version // 1000, version % 1000 // 10), cards=cards, why_none=why_none)
+    return DriverInfo(cuda=(version // 1000, version % 1000 // 10), cards=cards, why_none=why_none)
 
 
-def _card(driver: ctypes.CDLL, ordinal: int) -> Card:
+def _card(driver: ctypes.CDLL, ordinal: int) -> GpuCard:
     handle = _number(driver, "cuDeviceGet", ordinal)
     name = ctypes.create_string_buffer(256)
     driver.cuDeviceGetName(name, len(name), handle)
     major = _number(driver, "cuDeviceGetAttribute", _CAPABILITY_MAJOR, handle)
     minor = _number(driver, "cuDeviceGetAttribute", _CAPABILITY_MINOR, handle)
-    return Card(model=name.value.decode(), capability=(major, minor))
+    return GpuCard(model=name.value.decode(), capability=(major, minor))
 
 
 def _number(driver: ctypes.CDLL, function: str, *args: int) -> int:

@@ -6,7 +6,7 @@ import threading
 import warnings
 from functools import cache
 
-from numba_fem.runtime.compiler.trial import why_no_compiler
+from numba_fem.runtime.compiler.trial_kernel import why_no_compiler
 from numba_fem.runtime.device import cards
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.cpu import CPU
@@ -32,8 +32,13 @@ def get_device(device: DeviceLike = None, turn: int = 0) -> Device:
     """
     if isinstance(device, Device):
         return device
-    source = "device" if device is not None else "NUMBA_FEM_DEVICE"
-    name = str(device) if device is not None else os.environ.get(source) or _default_name()
+    if device is None:
+        source = "NUMBA_FEM_DEVICE"
+        name = os.environ.get(source) or default_device_name()
+    else:
+        source = "device"
+        name = str(device)
+
     if name == "cpu":
         return CPU
     match = re.fullmatch(r"cuda(?::([0-9]+))?", name)
@@ -41,10 +46,13 @@ def get_device(device: DeviceLike = None, turn: int = 0) -> Device:
         raise InputError(f'{source} must be "cpu", "cuda" or "cuda:N", not {name!r}')
     if match[1]:
         return gpu(int(match[1]))
-    return gpu(turn % len(cards.survey().cards) if turn and not _why_no_card() else 0)
+    if turn and not _why_no_card():
+        return gpu(turn % len(cards.survey().cards))
+    return gpu(0)
 
 
 def gpu(ordinal: int) -> Gpu:
+    """The one `Gpu` with this number, which is opened on first use."""
     if ordinal not in _gpus:
         with _opening:
             problem = why_no_gpu(ordinal)
@@ -61,7 +69,8 @@ def gpu(ordinal: int) -> Gpu:
 
 
 @cache
-def _default_name() -> str:
+def default_device_name() -> str:
+    """The GPU if it can be used. A GPU that is there but unusable gets one warning."""
     problem = why_no_gpu(0)
     if problem and not _why_no_card():
         warnings.warn(f"running on the CPU, because the GPU cannot be used: {problem}", stacklevel=4)

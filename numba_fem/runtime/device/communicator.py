@@ -1,4 +1,4 @@
-"""What code that may run on several ranks sees of them. These are the case of one rank; `parallel` has MPI's."""
+"""The interface to other ranks. These classes are the case of one rank, and `parallel` has those for MPI."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -65,7 +65,7 @@ class Communicator:
         return lambda array: None
 
     def halo(self, owned: int, wanted: Numbers) -> "Halo":
-        """For nodes of which this rank has `owned`, with a ghost for each number in `wanted` that is another's."""
+        """The halo of a rank that owns `owned` nodes, with a ghost for each node in `wanted` that another owns."""
         return Halo(owned)
 
     def next_serial(self) -> int:
@@ -90,7 +90,7 @@ class Window(Protocol):
     values: Array
 
     def fill(self, x: Array) -> None:
-        """`start`, then `finish`."""
+        """Calls `start`, then `finish`."""
 
     def start(self, x: Array) -> None:
         """Sends what other ranks' windows need of x. Up to `finish`, the communicator must stay in step."""
@@ -130,7 +130,7 @@ class Halo:
         return self.owned + len(self.ghosts)
 
     def numbers(self) -> Numbers:
-        """The communicator's number of each local node."""
+        """The global number of each local node."""
         return np.append(np.arange(self.first, self.first + self.owned), self.ghosts)
 
     def places(self, numbers: NDArray[Any]) -> Numbers:
@@ -141,7 +141,7 @@ class Halo:
         return places
 
     def ghost_rows(self, sent_rows: NDArray[Any]) -> NDArray[Any]:
-        """From a row for each node in `sent`, one for each ghost."""
+        """Sends a row for each node in `sent`, and gives the rows that arrive, one for each ghost."""
         return np.concatenate(self.communicator.alltoall(np.split(sent_rows, self.sent_offsets[1:-1])))
 
     def fill(self, device: Device, array: Array, width: int = 1) -> None:

@@ -19,25 +19,25 @@ from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach, Kernel, kinds_of
 from numba_fem.runtime.system import after_fork
 
-
-class _Threads:
-    # Numba's fallback thread pool aborts the process when two threads enter it. Each launch uses every core anyway.
-    one_launch_at_a_time = threading.Lock()
-    usable = True
-
-    @classmethod
-    def after_fork(cls) -> None:
-        """OpenMP kills a forked child that uses its parent's threads, which hangs a `multiprocessing.Pool`."""
-        cls.one_launch_at_a_time = threading.Lock()
-        with suppress(ValueError):  # no threads were started
-            cls.usable = numba.threading_layer() != "omp"
+# Numba's fallback thread pool aborts the process when two threads enter it. Each launch uses every core anyway.
+_one_launch_at_a_time = threading.Lock()
+_has_threads = True
 
 
-after_fork(_Threads.after_fork)
+def _reset_threads() -> None:
+    """OpenMP kills a forked child that uses its parent's threads, which hangs a `multiprocessing.Pool`."""
+    global _one_launch_at_a_time, _has_threads
+    _one_launch_at_a_time = threading.Lock()
+    with suppress(ValueError):  # no threads were started
+        _has_threads = numba.threading_layer() != "omp"
+
+
+after_fork(_reset_threads)
 
 
 class Cpu(Device):
-    name = model = "cpu"
+    name = "cpu"
+    model = "cpu"
 
     def pick(self, cpu: T, gpu: T) -> T:
         return cpu
@@ -68,37 +68,41 @@ class Cpu(Device):
         threaded = count > 1 and kernel.threaded
 
         def launch(late: tuple[Array, ...] = ()) -> None:
-            with _Threads.one_launch_at_a_time:
+            with _one_launch_at_a_time:
                 packed.supply(late)
-                if threaded and _Threads.usable:
+                if threaded and _has_threads:
                     in_parallel()(loop, count, packed.address)
                 else:
                     Loop(loop)(0, count, packed.address)
 
         return launch
 
-    def program(self, launches: Sequence[Launch], turns: StreamLock | None = None) -> Program:
-        if turns is None:
+    def program(self, launches: Sequence[Launch], stream_lock: StreamLock | None = None) -> Program:
+        if stream_lock is None:
             return partial(self._call, launches)
 
-        def in_turn(x: Array, out: Array, *more: Array) -> None:
-            with turns.lock:
+        def under_lock(x: Array, out: Array, *more: Array) -> None:
+            with stream_lock.lock:
                 self._call(launches, x, out, *more)
 
-        return in_turn
+        return under_lock
 
     def _call(self, launches: Sequence[Launch], x: Array, out: Array, *more: Array) -> None:
-        if not (isinstance(x, np.ndarray) and isinstance(out, np.ndarray)):
-            raise self.elsewhere("out", out) if isinstance(x, np.ndarray) else self.elsewhere("x", x)
+        if not isinstance(x, np.ndarray):
+            raise self.elsewhere("x", x)
+        if not isinstance(out, np.ndarray):
+            raise self.elsewhere("out", out)
+
         flags = out.flags
         direct = flags.c_contiguous and flags.aligned
-        late: tuple[Array, ...] = self.upload(x), out.reshape(-1) if direct else self.empty(out.size, out.dtype)
+        target = out.reshape(-1) if direct else self.empty(out.size, out.dtype)
+        late: tuple[Array, ...] = self.upload(x), target
         if more:
             late += tuple(map(self.upload, more))
         for launch in launches:
             launch(late)
         if not direct:
-            out[...] = late[1].reshape(out.shape)
+            out[...] = target.reshape(out.shape)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         return work

@@ -29,7 +29,7 @@ class DriverError(RuntimeError):
         self.status = status
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """So that it arrives from a worker process."""
+        """Lets it be pickled, so that it can come back from a worker process."""
         return type(self), (self.status,)
 
 
@@ -43,7 +43,9 @@ class OutOfMemory(DriverError, InputError):
 def check(answer: tuple[Any, ...]) -> Any:
     """The value or values that a driver call gave after its status."""
     if answer[0]:
-        raise (OutOfMemory if answer[0] == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DriverError)(answer[0])
+        if answer[0] == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise OutOfMemory(answer[0])
+        raise DriverError(answer[0])
     return answer[1] if len(answer) == 2 else answer[1:]
 
 
@@ -72,7 +74,8 @@ class Context:
         weakref.finalize(owner, self._release, release, resource).atexit = False
 
     def _release(self, release: Callable[[Any], object], resource: Any) -> None:
-        if not api.cuCtxPushCurrent(self.handle)[0]:  # it fails in a forked child, which owns nothing
+        (status,) = api.cuCtxPushCurrent(self.handle)
+        if not status:  # it fails in a forked child, which owns nothing
             try:
                 release(resource)
             finally:

@@ -12,27 +12,28 @@ from numpy.typing import DTypeLike, NDArray
 from numba_fem.runtime.compiler.for_gpu import compiler_lock, machine_code
 from numba_fem.runtime.compiler.identity import identity
 from numba_fem.runtime.device import cards
-from numba_fem.runtime.device.array import DeviceArray
-from numba_fem.runtime.device.base import Device, Launch, Marker, Program, Queue, StreamLock, T
+from numba_fem.runtime.device.array import DeviceArray, flat_array
+from numba_fem.runtime.device.base import Launch, Marker, Program, Queue, StreamLock, T
+from numba_fem.runtime.device.cuda_device import CudaDevice
 from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, OutOfMemory, api, attribute, check, order_streams
-from numba_fem.runtime.device.graph import Repeater, between_launches
-from numba_fem.runtime.device.launch import ByDriver, Event, GpuLaunch, LoadedKernel, Stream
-from numba_fem.runtime.device.pool import Block, Pool
+from numba_fem.runtime.device.graph import CapturedWork, between_launches
+from numba_fem.runtime.device.launch import CudaEvent, CudaStream, DriverLaunch, GpuLaunch, LoadedKernel
+from numba_fem.runtime.device.pool import Allocation, Pool
 from numba_fem.runtime.device.program import GpuProgram, GpuStreamLock, on_default_stream
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host import pipeline
+from numba_fem.runtime.host.pipeline import Pipeline
 from numba_fem.runtime.host.registration import Registration, is_registered
 from numba_fem.runtime.host.relay import Relay
 from numba_fem.runtime.lang import early_start
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Kernel, Placeholder, kinds_of, numba_type
-from numba_fem.runtime.replay.watching import watch
+from numba_fem.runtime.replay.launch_hook import watch
 
 # The driver stages this much of unpinned memory before it returns, so the host need not wait for queued kernels.
 _STAGED_BYTES = 1 << 16
 
 
-class Gpu(Device):
+class Gpu(CudaDevice):
     def __init__(self, ordinal: int) -> None:
         card = check(api.cuDeviceGet(ordinal))
         self.ordinal = ordinal
@@ -42,7 +43,7 @@ class Gpu(Device):
         self.shared_bytes = attribute(card, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.context = Context(card)
         self.pool = Pool(card, self.context)
-        self._pipeline = pipeline.Pipeline(self)
+        self.pipeline = Pipeline(self)
         self._functions: dict[object, LoadedKernel] = {}
 
     def pick(self, cpu: T, gpu: T) -> T:
@@ -54,11 +55,11 @@ class Gpu(Device):
     def shareable(self, size: int, dtype: DTypeLike) -> Array:
         return self._array_from(self.pool.allocate_plain, size, np.dtype(dtype))
 
-    def _array_from(self, allocate: Callable[[int], Block], size: int, dtype: np.dtype[Any]) -> DeviceArray:
-        block = self._allocate(allocate, size * dtype.itemsize)
-        return DeviceArray(block.pointer, (size,), size, dtype, self.ordinal, block)
+    def _array_from(self, allocate: Callable[[int], Allocation], size: int, dtype: np.dtype[Any]) -> DeviceArray:
+        allocation = self._allocate(allocate, size * dtype.itemsize)
+        return flat_array(allocation.pointer, size, dtype, self.ordinal, owner=allocation)
 
-    def _allocate(self, allocate: Callable[[int], Block], nbytes: int) -> Block:
+    def _allocate(self, allocate: Callable[[int], Allocation], nbytes: int) -> Allocation:
         with suppress(OutOfMemory):
             return allocate(nbytes)
         self.reclaim()
@@ -83,31 +84,40 @@ class Gpu(Device):
     def overwrite(self, target: Array, array: NDArray[Any]) -> None:
         is_small = array.nbytes <= _STAGED_BYTES
         array = array.copy() if is_small else np.ascontiguousarray(array)  # the copy is not pinned
-        if pipeline.is_worthwhile(array.nbytes):
-            return self._pipeline.upload(array, target.pointer)
-        transfer = target.pointer, array.ctypes.data, array.nbytes
+        if self.pipeline.is_worthwhile(array.nbytes):
+            return self.pipeline.upload(array, target.pointer)
         with self.context:
-            check(api.cuMemcpyHtoDAsync(*transfer, 0) if is_small else api.cuMemcpyHtoD(*transfer))
+            if is_small:
+                check(api.cuMemcpyHtoDAsync(target.pointer, array.ctypes.data, array.nbytes, 0))
+            else:
+                check(api.cuMemcpyHtoD(target.pointer, array.ctypes.data, array.nbytes))
 
     def download(self, array: Array) -> NDArray[Any]:
         low, high = array.byte_bounds()
         copy = np.empty(high - low, np.uint8)
         with self.context:
             order_streams(array.stream, 0)
-            if pipeline.is_worthwhile(copy.size):
-                self._pipeline.download(low, copy)
+            if self.pipeline.is_worthwhile(copy.size):
+                self.pipeline.download(low, copy)
             else:
                 check(api.cuMemcpyDtoH(copy.ctypes.data, low, copy.size))
-        return np.ndarray(array.shape, array.dtype, copy, array.pointer - low, array.strides)
+        return np.ndarray(array.shape, array.dtype, buffer=copy, offset=array.pointer - low, strides=array.strides)
 
     def registered(self, array: NDArray[Any]) -> Array:
         registration = Registration(self.context, array)
-        return DeviceArray(registration.pointer, array.shape, array.size, array.dtype, self.ordinal, registration)
+        return DeviceArray(
+            pointer=registration.pointer,
+            shape=array.shape,
+            size=array.size,
+            dtype=array.dtype,
+            ordinal=self.ordinal,
+            owner=registration,
+        )
 
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         if shared_bytes > self.shared_bytes:
             raise InputError(
-                f"this work needs {shared_bytes:,} bytes of shared memory a block, and {self.model} has "
+                f"this work needs {shared_bytes:,} bytes of shared memory per block, and {self.model} has "
                 f'{self.shared_bytes:,}: use device="cpu"'
             )
         blocks, threads, args = kernel.configure(count, args, self.multiprocessors)
@@ -150,7 +160,7 @@ class Gpu(Device):
         def fill(arrays: tuple[Array, ...], stream: int) -> None:
             check(api.cuMemsetD8Async(arrays[-1].pointer, 0, nbytes, stream or DEFAULT_STREAM))
 
-        return ByDriver(self.context, super().zeroing(*late), fill)
+        return DriverLaunch(self.context, super().zeroing(*late), fill)
 
     def copying_spans(self, kernel: Launch, spans: Sequence[tuple[int, int]]) -> Launch:
         def copy(arrays: tuple[Array, ...], stream: int) -> None:
@@ -159,10 +169,10 @@ class Gpu(Device):
                 check(api.cuMemcpyAsync(target, source + start, nbytes, stream))
                 target += nbytes
 
-        return ByDriver(self.context, kernel, copy)
+        return DriverLaunch(self.context, kernel, copy)
 
-    def program(self, launches: Sequence[Any], turns: StreamLock | None = None) -> Program:
-        return GpuProgram(self, launches, turns or StreamLock())
+    def program(self, launches: Sequence[Any], stream_lock: StreamLock | None = None) -> Program:
+        return GpuProgram(self, launches, stream_lock or StreamLock())
 
     def stream_lock(self) -> StreamLock:
         return GpuStreamLock(self.context)
@@ -171,39 +181,42 @@ class Gpu(Device):
         return partial(on_default_stream, self, run)
 
     def by_rows(self, program_for: Callable[[int], Program], rows: int, x: Array, out: Array) -> None:
-        if isinstance(x, np.ndarray) and isinstance(out, np.ndarray) and (tables := pipeline.as_rows(rows, x, out)):
-            self._pipeline.run(program_for, *tables)
+        are_on_host = isinstance(x, np.ndarray) and isinstance(out, np.ndarray)
+        tables = self.pipeline.as_rows(rows, x, out) if are_on_host else None
+        if tables:
+            x_rows, out_rows = tables
+            self.pipeline.run(program_for, x_rows, out_rows)
         else:
             program_for(rows)(x, out)
 
     def in_place(self, work: Callable[[Any, int, np.dtype[Any]], Launch], values: Array) -> None:
-        is_large = (
-            isinstance(values, np.ndarray) and values.flags.c_contiguous and pipeline.is_worthwhile(values.nbytes)
-        )
-        if is_large and watch.current is None and not is_registered(self.context, values) and self._relay:
+        is_plain = isinstance(values, np.ndarray) and values.flags.c_contiguous
+        is_large = is_plain and self.pipeline.is_worthwhile(values.nbytes)
+        if is_large and watch.current is None and not is_registered(self.context, values) and self.relay:
             self.synchronize()
-            self._relay.run(work, values)
+            self.relay.run(work, values)
         else:
             super().in_place(work, values)
 
     @cached_property
-    def _relay(self) -> Relay | None:
+    def relay(self) -> Relay | None:
+        """It is made on first use, and is None where host memory cannot be registered."""
         try:
             return Relay(self)
         except InputError:
             return None
 
     def stream(self) -> Queue:
-        return Stream(self.context)
+        return CudaStream(self.context)
 
     def on_host(self, step: Callable[[], object]) -> None:
         between_launches(self.context, step)
 
     def marker(self) -> Marker:
-        return Event(self.context)
+        return CudaEvent(self.context)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        return Repeater(self.context, work)
+        return CapturedWork(self.context, work)
 
     def synchronize(self, every_stream: bool = False) -> None:
         with self.context:

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, api, check
-from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.replay.watching import watch
-
-if TYPE_CHECKING:
-    from numba_fem.runtime.device.launch import GpuLaunch
+from numba_fem.runtime.replay.launch_hook import watch
 
 
 class _Recording(threading.local):
-    graph: Graph | None = None
+    graph: CudaGraph | None = None
 
 
 recording = _Recording()
 
 
-class Graph:
+class CudaGraph:
     """The launches that `work` makes in this thread, chained into a CUDA graph that a call replays.
 
     Nodes are added directly. The driver's stream capture would break whenever another thread synchronised. A step on
@@ -33,7 +29,7 @@ class Graph:
         self._graph: Any = None
         self._last: list[Any] = []
         self._steps: list[Any] = []  # executable graphs, and functions
-        self.kept_alive: list[object] = []
+        self.kernel_nodes: list[tuple[object, Any]] = []  # each with its launch, which is thereby kept alive
         with context:
             recording.graph = self
             try:
@@ -44,16 +40,16 @@ class Graph:
                 if self._graph is not None:
                     api.cuGraphDestroy(self._graph)
 
-    def append(self, node: Any, launch: GpuLaunch) -> None:
+    def append_kernel(self, launch: object, parameters: Any, starts_early: bool) -> None:
         if self._graph is None:
             self._graph = check(api.cuGraphCreate(0))
             self._last = []
-        before = [] if launch.starts_early else self._last
-        added = [check(api.cuGraphAddKernelNode(self._graph, before or None, len(before), node))]
-        if launch.starts_early and self._last:
-            _link_loosely(self._graph, self._last, added)
-        self._last = added
-        self.kept_alive.append(launch)
+        dependencies = [] if starts_early else self._last
+        node = check(api.cuGraphAddKernelNode(self._graph, dependencies or None, len(dependencies), parameters))
+        if starts_early and self._last:
+            _add_programmatic_edge(self._graph, self._last, [node])
+        self._last = [node]
+        self.kernel_nodes.append((launch, node))
 
     def append_step(self, step: Callable[[], object]) -> None:
         self._end_graph()
@@ -71,20 +67,22 @@ class Graph:
 
     @property
     def executable(self) -> int:
-        """The driver's handle, where there is no step on the host."""
+        """The driver's handle. The graph must have no step on the host."""
         (graph,) = self._steps
         return int(graph)
 
     def enqueue(self, stream: int) -> None:
-        """The context must be current."""
+        """Launches the graph on a stream. The context must be current."""
         for step in self._steps:
             if callable(step):
                 step()
-            elif (answer := api.cuGraphLaunch(step, stream or DEFAULT_STREAM))[0]:
+                continue
+            answer = api.cuGraphLaunch(step, stream or DEFAULT_STREAM)
+            if answer[0]:
                 check(answer)
 
 
-class Repeater(Graph):
+class CapturedWork(CudaGraph):
     """A graph for the default stream. It keeps `work`, and so the arrays whose addresses it has."""
 
     def __init__(self, context: Context, work: Callable[[], None]) -> None:
@@ -99,7 +97,8 @@ class Repeater(Graph):
                 self._work()
 
 
-def _link_loosely(graph: Any, earlier: list[Any], later: list[Any]) -> None:
+def _add_programmatic_edge(graph: Any, earlier: list[Any], later: list[Any]) -> None:
+    """A dependency that lets the later kernel start before the earlier one has ended."""
     edge = api.CUgraphEdgeData()
     edge.from_port = api.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
     edge.type = api.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
@@ -107,37 +106,8 @@ def _link_loosely(graph: Any, earlier: list[Any], later: list[Any]) -> None:
     check(add(graph, earlier, later, [edge], 1))
 
 
-class MovableGraph(Graph):
-    """A graph of launches alone, which takes other late arrays by changing the nodes that name them."""
-
-    def __init__(self, context: Context, launches: Sequence[Any], late: tuple[Array, ...]) -> None:
-        self._nodes: list[tuple[GpuLaunch, Any]] = []
-        self._pointers = [array.pointer for array in late]
-
-        def work() -> None:
-            for launch in launches:
-                launch.enqueue(late, 0)
-
-        super().__init__(context, work)
-
-    def append(self, node: Any, launch: GpuLaunch) -> None:
-        super().append(node, launch)
-        if launch.late_indices:
-            self._nodes.append((launch, self._last[0]))
-
-    def _release(self, graph: Any) -> None:
-        self._context.release_with(self, api.cuGraphDestroy, graph)  # its nodes name those of the executable one
-
-    def move_to(self, late: tuple[Array, ...]) -> None:
-        moved = {index for index, array in enumerate(late) if array.pointer != self._pointers[index]}
-        self._pointers = [-1] * len(late)  # in case of an interrupt
-        for launch, node in self._nodes:
-            if launch.late_indices & moved:
-                launch.repoint(self._steps[0], node, late)
-        self._pointers = [array.pointer for array in late]
-
-
 def between_launches(context: Context, step: Callable[[], object]) -> None:
+    """Runs a step on the host, or adds it to the graph that is being recorded."""
     if recording.graph is not None:
         recording.graph.append_step(step)
     else:

@@ -1,12 +1,14 @@
 """Users' arrays: NumPy, and CuPy, PyTorch, JAX and Numba device arrays, which are borrowed without a copy.
 
 `__cuda_array_interface__` takes several microseconds to build, and PyTorch's names no stream. So the libraries that we
-know are asked directly, and `protocols.py` serves the rest.
+know are asked directly, and `array_protocols.py` serves the rest.
 """
 
 import math
 import sys
 from collections.abc import Callable
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime.compiler.nvidia import cuda
 from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.array_protocols import any_view, dlpack_view, host_view, ordinal_of
 from numba_fem.runtime.device.choice import gpu
 from numba_fem.runtime.device.driver import order_streams
-from numba_fem.runtime.device.protocols import any_view, dlpack_view, host_view, ordinal_of
 from numba_fem.runtime.errors import InputError
 
 Borrowed = DeviceArray | NDArray[Any]
@@ -24,10 +26,11 @@ Borrowed = DeviceArray | NDArray[Any]
 
 def borrow(array: Any) -> Borrowed:
     """A view of a device array, or else a NumPy array (a view if `array` is already an array in host memory)."""
-    return _borrowers[type(array)](array)
+    return _borrower_for(array.__class__)(array)
 
 
 def borrowed(array: Any, name: str) -> Borrowed:
+    """Like `borrow`, with the argument's name in any error."""
     try:
         return borrow(array)
     except InputError as error:
@@ -43,8 +46,8 @@ def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dty
     """A contiguous array of the library and place of `array`, whose `borrow` is `view`."""
     if isinstance(view, np.ndarray):
         result = np.empty(shape, dtype)
-        return sys.modules["torch"].from_numpy(result) if _borrowers[type(array)] is _borrow_torch else result
-    borrower = _borrowers[type(array)]
+        return sys.modules["torch"].from_numpy(result) if _borrower_for(array.__class__) is _borrow_torch else result
+    borrower = _borrower_for(array.__class__)
     if borrower is _borrow_torch:
         if dtype is view.dtype:
             return array.new_empty(shape)
@@ -63,7 +66,8 @@ def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dty
         return ours.reshape(shape)
     with device.context:
         order_streams(0, view.stream)
-        result = cuda.from_cuda_array_interface({**ours.__cuda_array_interface__, "shape": shape, "stream": None}, ours)
+        interface = ours.__cuda_array_interface__ | {"shape": shape, "stream": None}
+        result = cuda.from_cuda_array_interface(interface, owner=ours)
         if view.stream:
             device.pool.lend(ours.pointer)
             result.stream = array.stream if borrower is _borrow_numba else cuda.external_stream(view.stream)
@@ -72,7 +76,7 @@ def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dty
 
 def mark_written(array: Any) -> None:
     """Tells PyTorch's autograd, which would otherwise take the new values for those that it saved."""
-    if _borrowers[type(array)] is _borrow_torch:
+    if _borrower_for(array.__class__) is _borrow_torch:
         sys.modules["torch"].autograd.graph.increment_version(array)
 
 
@@ -85,18 +89,18 @@ def require_writeable(out: Any, view: Borrowed, x: Borrowed) -> None:
 
 
 def why_not_writeable(array: Any, view: Borrowed) -> str | None:
-    if _borrowers[type(array)] is _borrow_jax:
+    """The end of a sentence such as "out must be ...", or None if the array can be written through `view`."""
+    if _borrower_for(array.__class__) is _borrow_jax:
         return "a writeable array, but JAX's arrays are immutable"
     strides = view.strides
-    if (
-        strides
-        and 0 in strides
-        and view.size
-        and any(n > 1 and not s for n, s in zip(view.shape, strides, strict=True))
-    ):
+    if strides and 0 in strides and _is_broadcast(view.shape, strides):
         return "a writeable array, but it is broadcast, so its entries share their memory"
     is_writeable = view.writeable if isinstance(view, DeviceArray) else _writes_through(array, view)
     return None if is_writeable else "a writeable array"
+
+
+def _is_broadcast(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    return 0 not in shape and any(count > 1 and stride == 0 for count, stride in zip(shape, strides, strict=True))
 
 
 def _writes_through(out: Any, view: NDArray[Any]) -> bool:
@@ -114,7 +118,8 @@ def overlap(a: Borrowed, b: Borrowed) -> bool:
 
 
 def _same_addresses(view: DeviceArray) -> NDArray[Any]:
-    return np.asarray(type("Addresses", (), {"__array_interface__": view.__cuda_array_interface__})())
+    """A NumPy array at the device's addresses, which must never be read."""
+    return np.asarray(SimpleNamespace(__array_interface__=view.__cuda_array_interface__))
 
 
 def float_type(dtype: DTypeLike | None, allowed: tuple[str, ...] = ("float32", "float64")) -> np.dtype[Any]:
@@ -129,7 +134,7 @@ def float_type(dtype: DTypeLike | None, allowed: tuple[str, ...] = ("float32", "
 
 
 def finite_on_host(values: Any, name: str) -> NDArray[Any]:
-    """Real numbers that a user gave, wherever they are."""
+    """A user's array of finite real numbers, from any device, as a NumPy array."""
     array = to_host(borrowed(values, name))
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name} must be real numbers, not of dtype {array.dtype}")
@@ -138,7 +143,7 @@ def finite_on_host(values: Any, name: str) -> NDArray[Any]:
 
 
 def finite_numbers(values: Any, name: str) -> NDArray[np.float64]:
-    """A read-only float64 copy of them."""
+    """A read-only float64 copy of a user's array of finite real numbers."""
     array = np.array(finite_on_host(values, name), np.float64, order="C")
     array.flags.writeable = False
     return array
@@ -150,16 +155,13 @@ def require_finite(array: NDArray[Any], name: str) -> None:
         raise InputError(f"{name}{where or ''} is {array[tuple(where)]}; it must be finite, not NaN or infinity")
 
 
-class _Borrowers(dict[type, Callable[[Any], Borrowed]]):
-    def __missing__(self, kind: type) -> Callable[[Any], Borrowed]:
-        return self.setdefault(kind, _borrower_for(kind))
-
-
-_borrowers = _Borrowers(dict.fromkeys([DeviceArray, np.ndarray], lambda array: array))
 _torch_dtypes: dict[Any, np.dtype[Any]] = {}
 
 
+@cache
 def _borrower_for(kind: type) -> Callable[[Any], Borrowed]:
+    if kind in (DeviceArray, np.ndarray):
+        return lambda array: array
     by_library = {"torch": _borrow_torch, "cupy": _borrow_cupy, "jax": _borrow_jax, "numba": _borrow_numba}
     return by_library.get(library_of(kind), any_view)
 
@@ -172,6 +174,7 @@ def library_of(kind: type) -> str:
     return "numba" if hasattr(kind, "__cuda_ndarray__") and not issubclass(kind, np.ndarray) else ""
 
 
+# These run on every call with such an array, so they build their `DeviceArray` by position, which takes half the time.
 def _borrow_torch(tensor: Any) -> Borrowed:
     if tensor.requires_grad:
         raise InputError("the tensor requires gradients, which would be lost: pass tensor.detach()")
@@ -180,7 +183,8 @@ def _borrow_torch(tensor: Any) -> Borrowed:
         name = str(tensor.dtype).removeprefix("torch.")
         if not hasattr(np, name):  # `np.dtype` would also know the types that other libraries have registered
             raise InputError(f"tensors of dtype {tensor.dtype} are not supported: pass tensor.float()")
-        dtype = _torch_dtypes[tensor.dtype] = np.dtype(name)
+        dtype = np.dtype(name)
+        _torch_dtypes[tensor.dtype] = dtype
     if not tensor.is_cuda:
         return host_view(tensor)
     if tensor.is_neg():

@@ -13,7 +13,7 @@ from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, api, check
 from numba_fem.runtime.device.graph import is_capturing, recording
 from numba_fem.runtime.device.packing import Packed
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.replay.watching import Launched, watch
+from numba_fem.runtime.replay.launch_hook import Launched, watch
 
 
 class LoadedKernel(NamedTuple):
@@ -24,8 +24,8 @@ class LoadedKernel(NamedTuple):
     code: MachineCode
 
 
-class Extra:
-    """The driver's "extra" list, which names a block of arguments. `address` holds while this lives."""
+class LaunchExtra:
+    """The driver's "extra" list, which names a block of arguments. `address` is valid while this object lives."""
 
     def __init__(self, block: int, nbytes: int) -> None:
         self._size = ctypes.c_size_t(nbytes)
@@ -35,6 +35,8 @@ class Extra:
 
 
 class GpuLaunch:
+    """A kernel with its grid and its packed arguments."""
+
     def __init__(
         self,
         context: Context,
@@ -45,10 +47,9 @@ class GpuLaunch:
         args: tuple[Any, ...],
     ) -> None:
         self._packed = Packed(args)
-        self._extra = Extra(self._packed.address, self._packed.nbytes)
+        self._extra = LaunchExtra(self._packed.address, self._packed.nbytes)
         self._context = context
         self._function = function
-        self.starts_early = function.starts_early
         self._blocks = blocks
         self._threads = threads
         self._shared_bytes = shared_bytes
@@ -63,14 +64,15 @@ class GpuLaunch:
             self.enqueue(late, 0)
 
     def enqueue(self, late: tuple[Array, ...], stream: int) -> None:
-        """The context must be current."""
+        """Queues the launch on a stream, or adds it to the graph being recorded. The context must be current."""
         if not self._blocks:
             return
         with self._patching:
             self._packed.supply(late)
+            watcher = watch.current
             if recording.graph is not None:
-                recording.graph.append(self._as_node, self)
-            elif (watcher := watch.current) and not is_capturing(stream) and watcher.claims(self._function.name):
+                recording.graph.append_kernel(self, self._as_node, self._function.starts_early)
+            elif watcher and not is_capturing(stream) and watcher.claims(self._function.name):
                 with watcher.recording() as record:
                     record(self._described(), partial(self._launch, stream))
             else:
@@ -100,7 +102,7 @@ class GpuLaunch:
         )
 
     def repoint(self, graph: Any, node: Any, late: tuple[Array, ...]) -> None:
-        """Gives its node in an executable graph other late arrays, from the next replay on."""
+        """Points its node in an executable graph at other late arrays, from the next replay on."""
         with self._patching:
             self._packed.supply(late)
             check(api.cuGraphExecKernelNodeSetParams(graph, node, self._as_node))
@@ -120,8 +122,8 @@ class GpuLaunch:
         return node
 
 
-class ByDriver:
-    """Does what `kernel` does with `calls(late, stream)` of the driver. A graph gets the kernel."""
+class DriverLaunch:
+    """A memset or copy that `calls(late, stream)` leaves to the driver. A graph records the equivalent `kernel`."""
 
     def __init__(self, context: Context, kernel: Any, calls: Callable[[tuple[Array, ...], int], None]) -> None:
         self._context = context
@@ -139,7 +141,7 @@ class ByDriver:
             self._calls(late, stream)
 
 
-class Stream(Queue):
+class CudaStream(Queue):
     def __init__(self, context: Context) -> None:
         self._context = context
         with context:
@@ -155,8 +157,8 @@ class Stream(Queue):
             check(api.cuStreamSynchronize(self.handle))
 
 
-class Event(Marker):
-    """On the default stream. Its methods need the context to be current, as it is in `Device.on_host`."""
+class CudaEvent(Marker):
+    """An event on the default stream. Its methods need the context to be current, as it is in `Device.on_host`."""
 
     def __init__(self, context: Context) -> None:
         self._handle = context.event_for(self)

@@ -1,4 +1,4 @@
-"""Prefix sums, small sorts and searches on a device: what it takes to build compressed rows there."""
+"""Prefix sums, small sorts and binary searches on a device, for building CSR patterns there."""
 
 from typing import Any
 
@@ -14,9 +14,12 @@ _CHUNK = 64
 
 
 def without_repeats(values: NDArray[Any]) -> NDArray[Any]:
-    """The first of each, in their own order."""
+    """The first occurrence of each value, in the original order."""
     is_rising = (values[1:] > values[:-1]).all()
-    return values if is_rising else values[np.sort(np.unique(values, return_index=True)[1])]
+    if is_rising:
+        return values
+    _, firsts = np.unique(values, return_index=True)
+    return values[np.sort(firsts)]
 
 
 def distinct(values: NDArray[Any]) -> NDArray[Any]:
@@ -54,11 +57,13 @@ def _sum_chunk(chunk: int, counts: Array, sums: Array) -> None:
 def _offsets_in_chunk(chunk: int, counts: Array, sums: Array) -> None:
     total = sums[chunk]
     for index in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, counts.size)):
-        counts[index], total = total, total + counts[index]
+        count = counts[index]
+        counts[index] = total
+        total += count
 
 
 def places_by_value(device: Device, values: Array, value_count: int) -> tuple[Array, Array]:
-    """`starts` and `places`: places[starts[v]:starts[v + 1]] says where `values` holds v, in increasing order."""
+    """A counting sort. places[starts[v]:starts[v + 1]] lists where `values` holds v, in increasing order."""
     starts = device.zeros(value_count + 1, np.int64)
     device.run(_count_value, values.size, values, starts)
     _exclusive_sums(device, starts)
@@ -101,7 +106,10 @@ def first_at_least(values: Array, start: int, stop: int, wanted: int) -> int:
     """The first place in the sorted values[start:stop] that holds `wanted` or more, or `stop`."""
     while start < stop:
         middle = (start + stop) >> 1
-        start, stop = (middle + 1, stop) if load(values, middle, 1)[0] < wanted else (start, middle)
+        if load(values, middle, 1)[0] < wanted:
+            start = middle + 1
+        else:
+            stop = middle
     return start
 
 
@@ -121,7 +129,7 @@ def keep_lowest(found: Array, count: int, room: int, value: int) -> int:
 
 @jitable
 def sort_range(values: Array, start: int, stop: int) -> None:
-    """Sorts values[start:stop] within one thread. Shell's method: insertion when short, and never quadratic."""
+    """Sorts values[start:stop] within one thread. Shellsort: an insertion sort if short, and never quadratic."""
     gap = 1
     while 9 * gap < stop - start:
         gap = 3 * gap + 1

@@ -9,7 +9,7 @@ import numpy as np
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Placeholder, flattened
-from numba_fem.runtime.replay.watching import Pointer
+from numba_fem.runtime.replay.launch_hook import Pointer
 
 _SCALARS = int, np.generic
 _ARRAY_WORDS = 7  # Numba's flat array: two unused words, size, item size, data, shape and stride
@@ -17,59 +17,87 @@ DATA_WORD = 4
 
 
 class Packed:
-    """Keeps the early arrays alive. Each value is aligned to its size."""
+    """A block of arguments, each aligned to its size. It keeps its arrays alive, but not those supplied later."""
 
     def __init__(self, args: tuple[Any, ...]) -> None:
         self._args = args
-        self._taken_in_turn = 0
+        self._taken_in_turn = 0  # how many placeholders take the call's arrays in order
+        self._late: list[tuple[int, int, int]] = []  # a placeholder's word, its array in the call, and a byte offset
+        self._arrays: list[tuple[int, Array]] = []  # the word with each array's address, and that array
         self.nbytes = 0
-        self._late: list[tuple[int, int, int]] = []
-        self._arrays: list[tuple[int, Array]] = []
+
         codes = ""
-        values = list[Any]()
+        values: list[Any] = []
         for arg in flattened(args):
             if isinstance(arg, _SCALARS):
-                code, size = ("q", 8) if isinstance(arg, int) else (arg.dtype.char, arg.itemsize)
-                codes = codes + code
-                self.nbytes = self.nbytes + -self.nbytes % size + size
+                size = 8 if isinstance(arg, int) else arg.itemsize
+                codes += "q" if isinstance(arg, int) else arg.dtype.char
                 values.append(arg)
+                self.nbytes += -self.nbytes % size + size
                 continue
+
             first = -(-self.nbytes // 8)
             count = arg.size
             itemsize = arg.dtype.itemsize
             self._arrays.append((first + DATA_WORD, arg))
-            if is_late := type(arg) is Placeholder:
-                which = self._taken_in_turn if arg.which is None else arg.which
-                self._taken_in_turn += arg.which is None
-                self._late.append((first + DATA_WORD, which, arg.start * itemsize))
-            codes = codes + "7Q"
+            if type(arg) is Placeholder:
+                self._late.append((first + DATA_WORD, self._position_of(arg), arg.start * itemsize))
+                pointer = 0
+            else:
+                pointer = _pointer(arg)
+            codes += "7Q"
+            values += 0, 0, count, itemsize, pointer, count, itemsize
             self.nbytes = 8 * (first + _ARRAY_WORDS)
-            values += 0, 0, count, itemsize, 0 if is_late else _pointer(arg), count, itemsize
+
         self._words = (ctypes.c_uint64 * (self.nbytes // 8 + 1))()
         struct.pack_into(codes, self._words, 0, *values)
         self.address = ctypes.addressof(self._words)
+
+    def _position_of(self, placeholder: Placeholder) -> int:
+        if placeholder.which is not None:
+            return placeholder.which
+        self._taken_in_turn += 1
+        return self._taken_in_turn - 1
 
     @property
     def late_indices(self) -> set[int]:
         return {which for _, which, _ in self._late}
 
     def pointers(self) -> list[Pointer]:
-        """Of the arrays as they were last supplied."""
-        return [
-            Pointer(
-                8 * word,
-                self._words[word],
-                self._words[word] + array.size * array.dtype.itemsize,
-                np.dtype(array.dtype),
-            )
-            for word, array in self._arrays
-        ]
+        """Where the arrays are, with the late ones as they were last supplied."""
+        pointers = []
+        for word, array in self._arrays:
+            low = self._words[word]
+            high = low + array.size * array.dtype.itemsize
+            pointers.append(Pointer(offset=8 * word, low=low, high=high, dtype=np.dtype(array.dtype)))
+        return pointers
 
-    def supply(self, late: tuple[Array, ...]) -> None:
+    def _supply(self, late: tuple[Array, ...]) -> None:
+        """Writes the addresses of a call's arrays in the places of the placeholders."""
         if self._taken_in_turn and len(late) != self._taken_in_turn:
             raise ValueError(f"this launch takes {self._taken_in_turn} late arrays, not {len(late)}")
         for word, which, offset in self._late:
             self._words[word] = _pointer(late[which]) + offset
+
+    def _supply_checked(self, late: tuple[Array, ...]) -> None:
+        self._supply(late)
+        placeholders = [array for _, array in self._arrays if type(array) is Placeholder]
+        for placeholder, (_, which, offset) in zip(placeholders, self._late, strict=True):
+            needed = offset + placeholder.size * placeholder.dtype.itemsize
+            given = late[which].size * late[which].dtype.itemsize
+            if given < needed:
+                raise AssertionError(f"late array {which} has {given:,} bytes, but this launch uses {needed:,}")
+
+    supply = _supply
+
+
+def check_launches(is_on: bool) -> None:
+    """A debug switch: every launch of the process checks that its late arrays are as large as their placeholders.
+
+    Otherwise a launch trusts its caller, and an array that is too small corrupts memory. The switch replaces a method,
+    so it costs nothing while it is off.
+    """
+    Packed.supply = Packed._supply_checked if is_on else Packed._supply
 
 
 def _pointer(array: Array) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 from numba_fem.runtime.device.driver import Context, api, attribute, check
 
 
-class Block:
+class Allocation:
     """Owns an allocation, which returns to the pool with the last reference."""
 
     def __init__(self, pointer: int) -> None:
@@ -38,30 +38,31 @@ class Pool:
                 kept = api.cuuint64_t(check(api.cuDeviceTotalMem(card)) // 8)
                 check(api.cuMemPoolSetAttribute(self._handle, _of_pool("RELEASE_THRESHOLD"), kept))
 
-    def allocate(self, nbytes: int) -> Block:
+    def allocate(self, nbytes: int) -> Allocation:
         nbytes = max(nbytes, 1)
         with self._context:
-            answer = (
-                api.cuMemAlloc(nbytes) if self._handle is None else api.cuMemAllocFromPoolAsync(nbytes, self._handle, 0)
-            )
-        block = Block(int(check(answer)))
-        self._context.release_with(block, self._free, block.pointer)
-        return block
+            if self._handle is None:
+                answer = api.cuMemAlloc(nbytes)
+            else:
+                answer = api.cuMemAllocFromPoolAsync(nbytes, self._handle, 0)
+        allocation = Allocation(int(check(answer)))
+        self._context.release_with(allocation, self._free, allocation.pointer)
+        return allocation
 
-    def allocate_plain(self, nbytes: int) -> Block:
-        """Outside the pool, whose memory has no IPC handle. It is slow to get and to free."""
+    def allocate_plain(self, nbytes: int) -> Allocation:
+        """Allocates outside the pool, whose memory has no IPC handle. That is slow, and so is freeing it."""
         with self._context:
-            block = Block(int(check(api.cuMemAlloc(max(nbytes, 1)))))
-        self._context.release_with(block, _free_plain, block.pointer)
-        return block
+            allocation = Allocation(int(check(api.cuMemAlloc(max(nbytes, 1)))))
+        self._context.release_with(allocation, _free_plain, allocation.pointer)
+        return allocation
 
     def lend(self, pointer: int) -> None:
-        """A user may queue work on this allocation, on another stream, until the moment when it is freed."""
+        """Notes that a user may queue work on this allocation, on another stream, right until it is freed."""
         self._lent.add(pointer)
 
     def _free(self, pointer: int) -> None:
         with self._freeing:
-            if self.used_on_other_streams or pointer in self._lent:  # a kernel there may still be reading the block
+            if self.used_on_other_streams or pointer in self._lent:  # a kernel there may still be reading it
                 self.used_on_other_streams = False
                 self._lent.discard(pointer)
                 api.cuCtxSynchronize()

@@ -1,26 +1,22 @@
 """Running a sequence of GPU launches on a user's arrays, in the order of their streams."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from numba_fem.runtime.device import strided
-from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.array import DeviceArray, flat_array
 from numba_fem.runtime.device.base import Program, StreamLock
+from numba_fem.runtime.device.cuda_device import CudaDevice
 from numba_fem.runtime.device.driver import Context, api, check, order_streams
-from numba_fem.runtime.device.graph import Graph, MovableGraph, is_capturing
-from numba_fem.runtime.device.launch import ByDriver, GpuLaunch
+from numba_fem.runtime.device.graph import CudaGraph, is_capturing
+from numba_fem.runtime.device.launch import DriverLaunch, GpuLaunch
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.replay.watching import watch
-
-if TYPE_CHECKING:
-    from numba_fem.runtime.device.gpu import Gpu
+from numba_fem.runtime.replay.launch_hook import watch
 
 # Replaying a graph costs the host half of what one launch does, and building it about ten launches.
 _CALLS_BEFORE_A_GRAPH = 8
@@ -31,7 +27,10 @@ _POINTER = attrgetter("pointer")
 
 
 class GpuStreamLock(StreamLock):
-    """A user's stream may be gone by the next turn, so an event marks its end. The default stream pays nothing."""
+    """A user's stream may be gone by the next call, so an event marks the end of its work.
+
+    The default stream needs no event.
+    """
 
     def __init__(self, context: Context) -> None:
         super().__init__()
@@ -50,30 +49,62 @@ class GpuStreamLock(StreamLock):
             check(api.cuEventRecord(self._ended, stream))
 
 
-class GpuProgram:
-    """Calls that keep coming with the same addresses, as an iterative solver's do, replay a graph of their own.
+class MovableGraph(CudaGraph):
+    """A graph with no step on the host, which takes other late arrays by updating the nodes that use them."""
 
-    Those with ever new addresses share one that is moved to them.
+    def __init__(self, context: Context, launches: Sequence[GpuLaunch | DriverLaunch], late: tuple[Array, ...]) -> None:
+        def work() -> None:
+            for launch in launches:
+                launch.enqueue(late, 0)
+
+        super().__init__(context, work)
+        self._pointers = [array.pointer for array in late]
+        self._nodes = [
+            (launch, node)
+            for launch, node in self.kernel_nodes
+            if isinstance(launch, GpuLaunch) and launch.late_indices
+        ]
+
+    def _release(self, graph: Any) -> None:
+        self._context.release_with(self, api.cuGraphDestroy, graph)  # its nodes name those of the executable one
+
+    def move_to(self, late: tuple[Array, ...]) -> None:
+        moved = {index for index, array in enumerate(late) if array.pointer != self._pointers[index]}
+        self._pointers = [-1] * len(late)  # in case of an interrupt
+        for launch, node in self._nodes:
+            if launch.late_indices & moved:
+                launch.repoint(self._steps[0], node, late)
+        self._pointers = [array.pointer for array in late]
+
+
+class GpuProgram:
+    """A sequence of launches, as a function of (x, out, ...).
+
+    Calls that keep coming with the same addresses, as an iterative solver's do, replay a graph of their own. Calls
+    whose addresses keep changing share one `MovableGraph`.
     """
 
-    def __init__(self, device: Gpu, launches: Sequence[GpuLaunch | ByDriver], turns: StreamLock) -> None:
+    def __init__(
+        self, device: CudaDevice, launches: Sequence[GpuLaunch | DriverLaunch], stream_lock: StreamLock
+    ) -> None:
         self._device = device
         self._launches = launches
-        self._turns = turns
-        self._by_addresses: dict[tuple[int, ...], Graph | int] = {}  # a graph, or the calls so far
+        self._stream_lock = stream_lock
+        self._by_addresses: dict[tuple[int, ...], CudaGraph | int] = {}  # a graph, or the calls so far
         self._movable: MovableGraph | None = None
         self._calls_without_a_graph = 0
 
     def __call__(self, x: Array, out: Array, *more: Array) -> None:
         device = self._device
-        if not (
+        needs_no_copy_or_wait = (
             type(x) is type(out) is DeviceArray
             and x.strides is out.strides is None
             and x.stream == out.stream
             and not (x.is_unordered or out.is_unordered)
             and x.ordinal == out.ordinal == device.ordinal
             and (not more or all(_is_beside(array, x) for array in more))
-        ):
+        )
+        if not needs_no_copy_or_wait:
             on_default_stream(device, self._in_place, x, out, *more)
         elif device.context.is_current():
             self._in_place(x, out, *more)
@@ -83,17 +114,17 @@ class GpuProgram:
 
     def _in_place(self, *late: DeviceArray) -> None:
         stream = late[0].stream
-        turns = self._turns
-        with turns.lock:
+        stream_lock = self._stream_lock
+        with stream_lock.lock:
             if is_capturing(stream):
                 return self._enqueue(late, stream)
-            turns.begin(stream)
+            stream_lock.begin(stream)
             try:
                 addresses = tuple(map(_POINTER, late))
                 known = self._by_addresses.get(addresses, 0)
                 if watch.current is not None:
                     self._enqueue(late, stream)
-                elif isinstance(known, Graph):
+                elif isinstance(known, CudaGraph):
                     known.enqueue(stream)
                 else:
                     self._enqueue_anywhere(late, stream)
@@ -101,7 +132,7 @@ class GpuProgram:
             finally:  # after an error too, some launches may be queued
                 if stream:
                     self._device.pool.used_on_other_streams = True
-                turns.end(stream)
+                stream_lock.end(stream)
 
     def _enqueue(self, late: tuple[DeviceArray, ...], stream: int = 0) -> None:
         for launch in self._launches:
@@ -120,20 +151,21 @@ class GpuProgram:
     def _count_call(self, late: tuple[DeviceArray, ...], addresses: tuple[int, ...], earlier: int) -> None:
         self._by_addresses[addresses] = earlier + 1
         if earlier == _CALLS_BEFORE_A_GRAPH:
-            self._by_addresses[addresses] = Graph(self._device.context, lambda: self._enqueue(late))
+            self._by_addresses[addresses] = CudaGraph(self._device.context, lambda: self._enqueue(late))
         if len(self._by_addresses) > _ADDRESS_SETS_KEPT:
             del self._by_addresses[next(iter(self._by_addresses))]
 
 
 def _is_beside(array: Array, x: DeviceArray) -> bool:
+    """Whether it is contiguous, and on the same card and stream as x."""
     if type(array) is not DeviceArray or array.is_unordered:
         return False
     return (array.strides, array.stream, array.ordinal) == (None, x.stream, x.ordinal)
 
 
 @contextmanager
-def after_and_before(device: Gpu, arrays: dict[str, Array]) -> Iterator[None]:
-    """Work inside, on the default stream, runs after and before that on the named arrays' own streams.
+def after_and_before(device: CudaDevice, arrays: dict[str, Array]) -> Iterator[None]:
+    """Orders the work inside, on the default stream, with the work on the named arrays' own streams, both ways.
 
     If an array's streams are not known, the host waits for that work, and so holds the array for as long as it is read.
     """
@@ -165,14 +197,16 @@ def after_and_before(device: Gpu, arrays: dict[str, Array]) -> Iterator[None]:
                 array.owner = None
 
 
-def flat(device: Gpu, array: Array) -> DeviceArray:
-    """On the default stream, and copied if a kernel could not read it where it is."""
-    a = device.upload(array) if isinstance(array, np.ndarray) else strided.contiguous(device, array)
-    return DeviceArray(a.pointer, (a.size,), a.size, a.dtype, a.ordinal, a)
+def flat(device: CudaDevice, array: Array) -> DeviceArray:
+    """The array as a flat one on the default stream. It is copied if a kernel could not read it where it is."""
+    whole = device.upload(array) if isinstance(array, np.ndarray) else strided.contiguous(device, array)
+    return flat_array(whole.pointer, whole.size, whole.dtype, whole.ordinal, owner=whole)
 
 
-def on_default_stream(device: Gpu, run: Program, x: Array, out: Array, *more: Array) -> None:
-    with after_and_before(device, {"x": x, "out": out} | {f"input {i}": array for i, array in enumerate(more, 2)}):
+def on_default_stream(device: CudaDevice, run: Program, x: Array, out: Array, *more: Array) -> None:
+    """Runs a program of flat device arrays on any arrays, with the copies and the stream ordering that they need."""
+    arrays = {"x": x, "out": out} | {f"input {number}": array for number, array in enumerate(more, 2)}
+    with after_and_before(device, arrays):
         direct = isinstance(out, DeviceArray) and out.strides is None
         target = flat(device, out) if direct else device.empty(out.size, out.dtype)
         run(flat(device, x), target, *(flat(device, array) for array in more))

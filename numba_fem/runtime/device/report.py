@@ -39,12 +39,17 @@ def _gpus() -> dict[str, str]:
         except InputError as error:
             found[f"cuda:{ordinal}"] = f"unusable: {str(error).partition(': ')[2]}"
             continue
-        driver = cards.survey().cuda
-        compiler = toolchain.versions()["nvJitLink"]
-        found[card.name] = "{}, compute capability {}.{}, {}".format(card.model, *card.capability, _memory(card))
-        found["cuda"] = "driver {}.{}, compiler {}.{}".format(*driver, *compiler)
+        driver = _dotted(cards.survey().cuda)
+        compiler = _dotted(toolchain.versions()["nvJitLink"])
+        found[card.name] = f"{card.model}, compute capability {_dotted(card.capability)}, {_memory(card)}"
+        found["cuda"] = f"driver {driver}, compiler {compiler}"
     return found
 
 
 def _memory(device: Device) -> str:
-    return "{:.1f} of {:.1f} GB free".format(*(nbytes / 1e9 for nbytes in device.memory()))
+    free, total = device.memory()
+    return f"{free / 1e9:.1f} of {total / 1e9:.1f} GB free"
+
+
+def _dotted(version: tuple[int, ...]) -> str:
+    return f"{version[0]}.{version[1]}"

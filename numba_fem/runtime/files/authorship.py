@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from numba_fem.runtime.errors import InputError
@@ -16,34 +15,32 @@ from numba_fem.runtime.errors import InputError
 _BYTES_AT_AN_END = 1 << 16
 
 
-@dataclass
-class _Command:
-    name: str
-    named_files: set[str] = field(default_factory=set)
-
-
-_running: ContextVar[_Command | None] = ContextVar("command", default=None)
+# The name of the running command, or "", and the real paths of the outputs that its user named.
+_command: ContextVar[str] = ContextVar("command", default="")
+_named_files: ContextVar[set[str]] = ContextVar("named_files")
 
 
 @contextmanager
 def as_command(name: str) -> Iterator[None]:
-    token = _running.set(_Command(name))
+    command_token = _command.set(name)
+    files_token = _named_files.set(set())
     try:
         yield
     finally:
-        _running.reset(token)
+        _named_files.reset(files_token)
+        _command.reset(command_token)
 
 
 def named_by_user(path: Path) -> None:
-    """As an output, so whatever is there may be replaced."""
-    if command := _running.get():
-        command.named_files.add(os.path.realpath(os.path.expanduser(path)))
+    """Notes that the user named this file as an output, so whatever is there may be replaced."""
+    if _command.get():
+        _named_files.get().add(os.path.realpath(os.path.expanduser(path)))
 
 
 def signature() -> str:
-    """Empty outside a command. Later releases must know it, to replace what this one wrote."""
-    command = _running.get()
-    return f"Written by the command {command.name}." if command else ""
+    """The running command's mark, or "" outside one. Later releases must know it, to replace what this one wrote."""
+    command = _command.get()
+    return f"Written by the command {command}." if command else ""
 
 
 def xml_signature() -> str:
@@ -51,18 +48,16 @@ def xml_signature() -> str:
 
 
 def may_replace(path: Path) -> bool:
-    command = _running.get()
-    if command is None or not os.path.exists(path):
+    if not _command.get() or not os.path.exists(path):
         return True
-    return os.path.realpath(path) in command.named_files or bears(path, signature())
+    return os.path.realpath(path) in _named_files.get() or bears(path, signature())
 
 
 def require_replaceable(path: Path) -> None:
-    command = _running.get()
-    if command and not may_replace(path):
+    if not may_replace(path):
         raise InputError(
-            f"cannot write {path}: a file is there that you did not name as an output, and that {command.name} did "
-            "not write. Move or delete it, or choose another output"
+            f"cannot write {path}: a file is there that you did not name as an output, and that {_command.get()} "
+            "did not write. Move or delete it, or choose another output"
         )
 
 

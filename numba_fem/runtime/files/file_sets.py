@@ -25,10 +25,15 @@ def replace_set(
     parts: Mapping[str, Callable[[Path], object]],
     communicator: Communicator = ALONE,
 ) -> None:
-    """`listing` gives the index, from a prefix for the parts' names. `parts` has a writer for each of this rank's."""
+    """Replaces an index file and its parts.
+
+    `listing` gives the index's content from a prefix for the parts' names. `parts` has a writer for each of this
+    rank's parts, by its name.
+    """
     place = followed(index)
     is_root = communicator.rank == 0
-    links = place.with_name(communicator.allgather(_cleared(place) if is_root else "")[0])
+    free_name = _cleared(place) if is_root else ""
+    links = place.with_name(communicator.allgather(free_name)[0])
     try:
         with ExitStack() as final_index, ExitStack() as final_parts:
             with communicator.together("save"), naming_write_errors(index):
@@ -55,7 +60,7 @@ def name_for_part(index: Path, suffix: str) -> str:
     """The index's stem with this suffix, or with a number too if that is the name of a file that is not its own."""
     place = followed(index)
     stem = re.sub(r"[:&<>]|^\s", "_", place.stem)  # which an index's text could not hold as they are
-    names = (f"{stem}{f'-{number}' if number > 1 else ''}{suffix}" for number in count(1))
+    names = (f"{stem}-{number}{suffix}" if number > 1 else f"{stem}{suffix}" for number in count(1))
 
     def is_free_or_own(name: str) -> bool:
         part = place.with_name(name)
@@ -66,7 +71,7 @@ def name_for_part(index: Path, suffix: str) -> str:
 
 
 def part_of(index: Path, name: str) -> Path:
-    """For a reader. An index may be a link, and its parts beside either end of that."""
+    """Finds a part for a reader. If the index is a symbolic link, the part may lie beside the link or its target."""
     beside_the_file = followed(index).parent / name
     return beside_the_file if os.path.isfile(beside_the_file) else index.parent / name
 
@@ -75,7 +80,8 @@ def _cleared(index: Path) -> str:
     """Removes the folders of links that the index does not name, and gives the name of one."""
     free = [index.name + ending for ending in _ENDINGS]
     for ending in _ENDINGS:
-        if os.path.isdir(links := index.with_name(index.name + ending)):
+        links = index.with_name(index.name + ending)
+        if os.path.isdir(links):
             if mentions(index, f"{ending}/"):
                 free.remove(links.name)
             else:

@@ -11,11 +11,11 @@ from numba_fem.runtime.errors import InputError
 MOST_BYTES = 1 << 35
 MOST_INCLUDES = 10_000
 DEEPEST_INCLUDE = 32
-_MOST_PIPED = 1 << 30  # of what has no size to ask for
+_MOST_PIPED = 1 << 30  # for a pipe or a device, which has no size to ask for
 
 
 def require_size(size: int, what: str = "it", *, most: int = MOST_BYTES, copies: int = 2) -> None:
-    """Reading takes at least `copies` times that much memory."""
+    """Refuses a size over the limit, or one of which `copies` copies do not fit in memory."""
     if size > most:
         raise InputError(f"{what} has {size:,} bytes, and the limit is {most:,}")
     CPU.require(copies * size, f"reading {what}")
@@ -27,7 +27,8 @@ def read_all(file: BinaryIO, *, most: int = MOST_BYTES, copies: int = 2) -> byte
         require_size(status.st_size, most=most, copies=copies)
         return file.read()
     most = min(most, _MOST_PIPED)
-    if len(content := file.read(most + 1)) > most:
+    content = file.read(most + 1)
+    if len(content) > most:
         raise InputError(f"it goes on beyond the limit of {most:,} bytes")
     return content
 
@@ -41,11 +42,14 @@ class Includes:
     """Counts a text file and those that it includes, each time that one is read."""
 
     def __init__(self) -> None:
-        self._count = self._size = 0
+        self._count = 0
+        self._size = 0
 
     def enter(self, path: Path, open_files: tuple[str, ...]) -> tuple[str, ...]:
-        """Gives the open files with this one."""
-        real, self._count, self._size = os.path.realpath(path), self._count + 1, self._size + path.stat().st_size
+        """Counts a file, and returns `open_files` with its real path added."""
+        real = os.path.realpath(path)
+        self._size += path.stat().st_size
+        self._count += 1
         if real in open_files:
             raise InputError(f"{path} includes itself")
         if len(open_files) >= DEEPEST_INCLUDE or self._count > MOST_INCLUDES:

@@ -12,10 +12,10 @@ _FLAGS = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Raises BlockingIOError if another holds it, and another OSError where there can be no lock."""
+    """Holds a lock. It raises BlockingIOError if the lock is taken, and another OSError if locking is impossible."""
     import portalocker
 
-    is_left = False
+    needs_removal = False
     try:
         with open(os.open(path, _FLAGS, stat.S_IRUSR | stat.S_IWUSR), "rb", buffering=0) as file:
             try:
@@ -23,16 +23,16 @@ def locked(path: Path) -> Iterator[None]:
             except portalocker.AlreadyLocked as error:
                 raise BlockingIOError(path) from error
             except portalocker.LockException as error:
-                is_left = True
+                needs_removal = True
                 raise OSError(f"{path} cannot be locked") from error
             if not _is_named(file.fileno(), path):  # its last holder has removed it since we opened it
                 raise BlockingIOError(path)
             try:
                 yield
             finally:
-                is_left = not _removed(path)  # Windows removes a file only when nobody has it open
+                needs_removal = not _removed(path)  # Windows removes a file only when nobody has it open
     finally:
-        if is_left:
+        if needs_removal:
             _removed(path)
 
 

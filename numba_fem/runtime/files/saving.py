@@ -27,7 +27,7 @@ def as_path(path: FileName) -> Path:
 
 
 def followed(path: Path) -> Path:
-    """Where a link leads."""
+    """The target of a symbolic link, or else the path itself."""
     return Path(os.path.realpath(path)) if os.path.islink(path) else path
 
 
@@ -38,7 +38,9 @@ def why_not_a_file(path: Path) -> str | None:
         return "there is no such file"
     except OSError as error:  # such as a folder above it that may not be entered
         return error.strerror
-    return None if stat.S_ISREG(mode) else "it is a folder" if stat.S_ISDIR(mode) else "it is not a file"
+    if stat.S_ISREG(mode):
+        return None
+    return "it is a folder" if stat.S_ISDIR(mode) else "it is not a file"
 
 
 def require_place_for(target: Path) -> None:
@@ -61,14 +63,15 @@ def naming_write_errors(target: Path) -> Iterator[None]:
     except WriteError:
         raise
     except OSError as error:  # NumPy's has no number, and says only how much it wrote
-        failure = WriteError(f"cannot write {target}: {error.strerror or first_line(error) + '; is the disk full?'}")
+        cause = error.strerror or f"{first_line(error)}; is the disk full?"
+        failure = WriteError(f"cannot write {target}: {cause}")
         failure.errno = error.errno
         raise failure from error
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yields a path in a staging folder. On success, what is written beside it takes its place, and then that file."""
+    """Yields a path in a staging folder. On success that file replaces `target`, after any written beside it."""
     require_place_for(target)
     place = followed(target)
     with naming_write_errors(target), staging_folder(place.parent) as folder:
@@ -81,7 +84,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def write_whole(contents: Mapping[Path, bytes | memoryview]) -> None:
-    """No file is replaced until all are on the disk."""
+    """Writes several files. None is replaced until all are on the disk."""
     folders: dict[Path, Path] = {}
     moves = []
     with ExitStack() as staging:
@@ -101,7 +104,7 @@ def write_whole(contents: Mapping[Path, bytes | memoryview]) -> None:
 
 
 def seal(written: Path, old: Path) -> None:
-    """Puts it on the disk, with the old file's owner and permissions. Some disks only then turn out to be full."""
+    """Syncs a file, and gives it the old one's owner and permissions. Some disks only then turn out to be full."""
     sync(written)
     with suppress(AttributeError, OSError):  # Windows has no chown
         os.chown(written, -1, old.stat().st_gid)  # which is often allowed where a new owner is not
@@ -118,7 +121,7 @@ def sync(path: Path) -> None:
         finally:
             os.close(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):  # it cannot be asked
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):  # these mean that it cannot be synced
             raise
 
 

@@ -19,7 +19,7 @@ _MODE = 0o777 if IS_WINDOWS else 0o700  # there, a file would take a private fol
 
 @contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
-    """An empty one. It is locked while in use, so the next save knows one that a killed process left, and clears it.
+    """Yields an empty folder. It is locked while in use, so the next save can clear one that a killed process left.
 
     The name holds the host and the user, since another host may not see the lock.
     """

@@ -70,11 +70,9 @@ class HostBuffer:
         raise TypeError("a HostBuffer cannot be copied or pickled: use its array")
 
     def __repr__(self) -> str:
-        return (
-            "<HostBuffer: closed>"
-            if self.closed
-            else f"<HostBuffer: {self.array.shape} {self.array.dtype}, on {self.device}>"
-        )
+        if self.closed:
+            return "<HostBuffer: closed>"
+        return f"<HostBuffer: {self.array.shape} {self.array.dtype}, on {self.device}>"
 
 
 def _plain(dtype: DTypeLike | None) -> np.dtype[Any]:
@@ -88,7 +86,8 @@ def _plain(dtype: DTypeLike | None) -> np.dtype[Any]:
 
 
 def _checked(array: NDArray[Any], dtype: DTypeLike | None) -> NDArray[Any]:
-    if _plain(array.dtype) != (array.dtype if dtype is None else _plain(dtype)):
+    own = _plain(array.dtype)
+    if dtype is not None and own != _plain(dtype):
         raise InputError(f"the array has dtype {array.dtype}, not {dtype}: a HostBuffer shares its bytes")
     if not array.flags.writeable:
         raise InputError("the array is read-only, and kernels could write to it: register a copy")

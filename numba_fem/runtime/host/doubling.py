@@ -19,9 +19,13 @@ from numba_fem.runtime.lang.reals import load_real, store_real
 B = TypeVar("B")
 
 _THREADS = 256
-_BLOCKS_A_MULTIPROCESSOR = 8
-_ITEMS_A_SHARE = 1 << 18  # on the CPU
-_SIGN, _INFINITY, _LEAST_NORMAL = 0x8000, 0x7C00, 0x0400  # float16's bits
+_BLOCKS_PER_MULTIPROCESSOR = 8
+_ITEMS_PER_SHARE = 1 << 18  # on the CPU
+
+# The bits of float16.
+_SIGN = 0x8000
+_INFINITY = 0x7C00
+_LEAST_NORMAL = 0x0400
 
 
 def double(buffer: B, *, device: DeviceLike = None) -> B:
@@ -37,11 +41,16 @@ def double(buffer: B, *, device: DeviceLike = None) -> B:
         raise InputError(f"double takes integers, reals and complex numbers of up to 64 bits a part, not {view.dtype}")
     if problem := why_not_writeable(view if isinstance(buffer, HostBuffer) else buffer, view):
         raise InputError(f"double works in place, so it takes a HostBuffer or {problem}")
-    home = buffer.device if isinstance(buffer, HostBuffer) else None
-    home = gpu(view.ordinal) if isinstance(view, DeviceArray) else home
+
+    home: Device | None = None
+    if isinstance(view, DeviceArray):
+        home = gpu(view.ordinal)
+    elif isinstance(buffer, HostBuffer):
+        home = buffer.device
     on = home if home and device is None else get_device(device)
     if home and on is not home:
         raise InputError(f"the buffer is on {home}, but the work is on {on}")
+
     if isinstance(buffer, HostBuffer):
         on.synchronize(every_stream=True)
     if isinstance(view, np.ndarray):
@@ -55,14 +64,17 @@ def double(buffer: B, *, device: DeviceLike = None) -> B:
 
 
 def doubling(device: Device, size: int, dtype: np.dtype[Any]) -> Launch:
-    """From its first late array to its second, which may be the same."""
-    size, dtype = (2 * size, np.finfo(dtype).dtype) if dtype.kind == "c" else (size, dtype)
+    """A launch that writes twice its first late array to its second, which may be the same array."""
+    if dtype.kind == "c":
+        size *= 2
+        dtype = np.finfo(dtype).dtype
     if dtype.kind in "iu":  # signed sums must not overflow in LLVM, and kernels take uint16 for float16
         dtype = np.dtype(np.int16 if dtype.itemsize == 2 else f"u{dtype.itemsize}")
-    blocks = min(-(-size // _THREADS), _BLOCKS_A_MULTIPROCESSOR * device.multiprocessors)
-    forms: list[tuple[Kernel, int]] = [(_on_cpu(dtype == np.float16), -(-size // _ITEMS_A_SHARE)), (_ON_GPU, blocks)]
-    kernel, count = device.pick(*forms)
-    return device.bind(kernel, count, Placeholder(size, dtype, 0), Placeholder(size, dtype, 1))
+    blocks = min(-(-size // _THREADS), _BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors)
+    shares = -(-size // _ITEMS_PER_SHARE)
+    on_cpu: tuple[Kernel, int] = _on_cpu(dtype == np.float16), shares
+    kernel, count = device.pick(cpu=on_cpu, gpu=(_ON_GPU, blocks))
+    return device.bind(kernel, count, Placeholder(size, dtype, which=0), Placeholder(size, dtype, which=1))
 
 
 @cuda.jit
@@ -78,8 +90,8 @@ _ON_GPU = Blocks(double_items, (_THREADS,))
 @cache
 def _on_cpu(is_half: bool) -> ForEach:
     def double_share(share: int, x: Array, out: Array) -> None:
-        first = share * _ITEMS_A_SHARE
-        for index in range(np.uint64(first), np.uint64(min(first + _ITEMS_A_SHARE, x.size))):
+        first = share * _ITEMS_PER_SHARE
+        for index in range(np.uint64(first), np.uint64(min(first + _ITEMS_PER_SHARE, x.size))):
             if is_half:
                 bits = int64(x[index])
                 size = bits & ~_SIGN

@@ -7,17 +7,14 @@ from typing import NamedTuple
 
 import psutil
 
-_MEMBERSHIPS = Path("/proc/self/cgroup")
-_CGROUPS = Path("/sys/fs/cgroup")
 
-
-class Room(NamedTuple):
+class MemoryRoom(NamedTuple):
     free: int
     total: int
     limit: str = ""  # the name of what leaves so little free, if it is not the machine
 
 
-class _Hierarchy(NamedTuple):
+class _CgroupFiles(NamedTuple):
     """Where a version of cgroups keeps its figures. File caches are not counted as used, since they give way."""
 
     folder: str
@@ -26,19 +23,20 @@ class _Hierarchy(NamedTuple):
 
 
 _HIERARCHIES = {
-    "": _Hierarchy(folder="", limit="memory.max", used=("anon", "shmem")),
-    "memory": _Hierarchy(folder="memory", limit="memory.limit_in_bytes", used=("total_rss", "total_shmem")),
+    "": _CgroupFiles(folder="", limit="memory.max", used=("anon", "shmem")),
+    "memory": _CgroupFiles(folder="memory", limit="memory.limit_in_bytes", used=("total_rss", "total_shmem")),
 }
 
 
-def room() -> Room:
+def room(root: Path = Path("/")) -> MemoryRoom:
+    """The memory under the tightest limit. `root` is the folder that has `proc` and `sys`."""
     machine = psutil.virtual_memory()
-    rooms = [Room(free=machine.available, total=machine.total), *_under_ulimits(), *_in_cgroups()]
+    rooms = [MemoryRoom(free=machine.available, total=machine.total), *_under_ulimits(), *_in_cgroups(root)]
     tightest = min(rooms)
-    return Room(free=max(tightest.free, 0), total=min(each.total for each in rooms), limit=tightest.limit)
+    return MemoryRoom(free=max(tightest.free, 0), total=min(each.total for each in rooms), limit=tightest.limit)
 
 
-def _under_ulimits() -> Iterator[Room]:
+def _under_ulimits() -> Iterator[MemoryRoom]:
     """Only Linux enforces these."""
     if psutil.LINUX:
         process = psutil.Process()
@@ -47,24 +45,24 @@ def _under_ulimits() -> Iterator[Room]:
         for name, (kind, nbytes) in limited.items():
             limit, _ = process.rlimit(kind)
             if limit != psutil.RLIM_INFINITY:
-                yield Room(free=limit - nbytes, total=limit, limit=name)
+                yield MemoryRoom(free=limit - nbytes, total=limit, limit=name)
 
 
-def _in_cgroups() -> Iterator[Room]:
+def _in_cgroups(root: Path) -> Iterator[MemoryRoom]:
     """Containers, Slurm and systemd set these, on the process's own group or on any above it."""
     with suppress(OSError):
-        for line in _MEMBERSHIPS.read_text().splitlines():
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, own = line.split(":", 2)
             for hierarchy in filter(None, map(_HIERARCHIES.get, controllers.split(","))):
                 group = PurePosixPath(own.lstrip("/"))
                 for place in group, *group.parents:
                     # A container sees only some groups, and the limit of one that has none is "max".
                     with suppress(OSError, ValueError):
-                        yield _in_cgroup(_CGROUPS / hierarchy.folder / place, hierarchy)
+                        yield _in_cgroup(root / "sys/fs/cgroup" / hierarchy.folder / place, hierarchy)
 
 
-def _in_cgroup(folder: Path, hierarchy: _Hierarchy) -> Room:
+def _in_cgroup(folder: Path, hierarchy: _CgroupFiles) -> MemoryRoom:
     limit = int((folder / hierarchy.limit).read_text())
     figures = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
     used = sum(int(figures.get(name, 0)) for name in hierarchy.used)
-    return Room(free=limit - used, total=limit, limit="the limit of this container or job (a cgroup)")
+    return MemoryRoom(free=limit - used, total=limit, limit="the limit of this container or job (a cgroup)")

@@ -11,7 +11,7 @@ from numba_fem.runtime.system import IS_WINDOWS
 
 
 def mapped(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Zeroed. Raises OSError if the system has no room."""
+    """A zeroed array in pages of its own. It raises OSError if the system has no room."""
     private = mmap.ACCESS_WRITE if IS_WINDOWS else mmap.ACCESS_COPY  # a forked child must not share them
     pages = mmap.mmap(-1, max(size * dtype.itemsize, 1), access=private)
     with suppress(AttributeError, OSError):

@@ -4,57 +4,38 @@ A conveyor is a registered buffer and a stream. A thread takes one piece after a
 at once. One core copies far more slowly than the bus, so there is a conveyor for each.
 """
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.array import flat_array
 from numba_fem.runtime.device.base import Program
+from numba_fem.runtime.device.cuda_device import CudaDevice
 from numba_fem.runtime.device.driver import api, check
-from numba_fem.runtime.device.launch import Stream
+from numba_fem.runtime.device.launch import CudaStream
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.pages import mapped
 from numba_fem.runtime.host.registration import Registration, is_registered
 
-if TYPE_CHECKING:
-    from numba_fem.runtime.device.gpu import Gpu
-
-PIECE_BYTES = 8 << 20
+_PIECE_BYTES = 8 << 20
 _MOST_CONVEYORS = 16
-_WITHOUT_HOST_COPIES = 4
+_CONVEYORS_WITHOUT_STAGING = 4
 _FEW_PIECES = 12
 
 
-def is_worthwhile(nbytes: int) -> bool:
-    return nbytes >= PIECE_BYTES
-
-
-def as_rows(rows: int, x: NDArray[Any], out: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
-    """Views with so many rows. None if the arrays are small, a row exceeds a piece, or the strides allow no view."""
-    nbytes = max(x.nbytes, out.nbytes)
-    if not is_worthwhile(nbytes // 2) or nbytes // rows > PIECE_BYTES:
-        return None
-    try:
-        return np.asarray(x).reshape((rows, -1), copy=False), np.asarray(out).reshape((rows, -1), copy=False)
-    except ValueError:
-        return None
-
-
 class _Conveyor:
-    """Its copies go straight to and from arrays that are registered themselves."""
+    """A stream with a staging buffer. A copy that `is_direct` has registered memory, and bypasses the buffer."""
 
-    def __init__(self, device: Gpu) -> None:
-        self.stream = Stream(device.context)
-        self._buffer = mapped(PIECE_BYTES, np.dtype(np.uint8))
+    def __init__(self, device: CudaDevice, nbytes: int) -> None:
+        self.stream = CudaStream(device.context)
+        self._buffer = mapped(nbytes, np.dtype(np.uint8))
         with suppress(InputError):  # where memory cannot be locked, the same copies are only slower
             self._registration = Registration(device.context, self._buffer)
 
@@ -78,14 +59,28 @@ class _Conveyor:
 class Pipeline:
     """Each method runs after the default stream's work, and has ended when it returns."""
 
-    def __init__(self, device: Gpu) -> None:
+    def __init__(self, device: CudaDevice, piece_bytes: int = _PIECE_BYTES) -> None:
         self._device = device
+        self._piece_bytes = piece_bytes
         self._most = min(max(numba.config.NUMBA_NUM_THREADS, 2), _MOST_CONVEYORS)
         self._idle: deque[_Conveyor] = deque(maxlen=self._most)
         self._threads = ThreadPoolExecutor(self._most - 1, "numba-fem-pipeline")
 
+    def is_worthwhile(self, nbytes: int) -> bool:
+        return nbytes >= self._piece_bytes
+
+    def as_rows(self, rows: int, x: NDArray[Any], out: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """Views with that many rows. None if the arrays are small, a row exceeds a piece, or strides forbid a view."""
+        nbytes = max(x.nbytes, out.nbytes)
+        if not self.is_worthwhile(nbytes // 2) or nbytes // rows > self._piece_bytes:
+            return None
+        try:
+            return np.asarray(x).reshape((rows, -1), copy=False), np.asarray(out).reshape((rows, -1), copy=False)
+        except ValueError:
+            return None
+
     def upload(self, array: NDArray[Any], pointer: int) -> None:
-        """`array` is contiguous, as it is for `download`."""
+        """Copies a contiguous array to the device."""
         content = array.reshape(-1).view(np.uint8)
         is_direct = self._is_direct(array)
 
@@ -93,51 +88,59 @@ class Pipeline:
             conveyor.send(content[part], pointer + part.start, is_direct)
             conveyor.stream.wait()
 
-        self._share_out(send, _copied_parts(content.size), is_direct)
+        self._share_out(send, self._copied_parts(content.size), is_direct)
 
     def download(self, pointer: int, content: NDArray[np.uint8]) -> None:
         def fetch(conveyor: _Conveyor, _: int, part: slice) -> None:
-            conveyor.fetch(pointer + part.start, content[part], False)
+            conveyor.fetch(pointer + part.start, content[part], is_direct=False)
 
-        self._share_out(fetch, _copied_parts(content.size), False)
+        self._share_out(fetch, self._copied_parts(content.size), is_direct=False)
 
     def run(self, program_for: Callable[[int], Program], x: NDArray[Any], out: NDArray[Any]) -> None:
-        """Takes the rows of x, of which one fits in a piece, to those of `out`."""
+        """Runs a program on x and `out`, some rows at a time. A row must fit in a piece."""
         device = self._device
-        step = PIECE_BYTES // max(x[:1].nbytes, out[:1].nbytes)
-        parts = _parts(len(x), step)
-        direct = self._is_direct(x), self._is_direct(out)
+        piece_bytes = self._piece_bytes
+        parts = _parts(len(x), piece_bytes // max(x[:1].nbytes, out[:1].nbytes))
         programs = {rows: program_for(rows) for rows in {part.stop - part.start for part in parts}}
-        room = device.empty(2 * self._count(parts, all(direct)) * PIECE_BYTES, np.uint8)
+        x_is_direct = self._is_direct(x)
+        out_is_direct = self._is_direct(out)
+        is_direct = x_is_direct and out_is_direct
+        room = device.empty(2 * self._count(parts, is_direct) * piece_bytes, np.uint8)
 
         def process(conveyor: _Conveyor, place: int, part: slice) -> None:
-            first = room.pointer + 2 * place * PIECE_BYTES
+            first = room.pointer + 2 * place * piece_bytes
             stream = conveyor.stream.handle
-            source, target = (
-                DeviceArray(pointer, (piece.size,), piece.size, piece.dtype, device.ordinal, None, stream)
-                for pointer, piece in ((first, x[part]), (first + PIECE_BYTES, out[part]))
-            )
-            conveyor.send(x[part], source.pointer, direct[0])
+            source = flat_array(first, x[part].size, x.dtype, device.ordinal, stream=stream)
+            target = flat_array(first + piece_bytes, out[part].size, out.dtype, device.ordinal, stream=stream)
+            conveyor.send(x[part], source.pointer, x_is_direct)
             programs[part.stop - part.start](source, target)
-            conveyor.fetch(target.pointer, out[part], direct[1])
+            conveyor.fetch(target.pointer, out[part], out_is_direct)
 
-        self._share_out(process, parts, all(direct))
+        self._share_out(process, parts, is_direct)
+
+    def _copied_parts(self, nbytes: int) -> deque[slice]:
+        """Smaller pieces give more threads a share, but each costs the interpreter as much as copying a megabyte."""
+        step = min(max(nbytes // _FEW_PIECES, self._piece_bytes // 4), self._piece_bytes)
+        return _parts(nbytes, step)
 
     def _is_direct(self, array: NDArray[Any]) -> bool:
         return array.flags.c_contiguous and is_registered(self._device.context, array)
 
     def _count(self, parts: deque[slice], is_direct: bool) -> int:
-        return min(len(parts), _WITHOUT_HOST_COPIES if is_direct else self._most)
+        return min(len(parts), _CONVEYORS_WITHOUT_STAGING if is_direct else self._most)
 
     def _share_out(self, step: Callable[[_Conveyor, int, slice], None], parts: deque[slice], is_direct: bool) -> None:
         """The caller works too, so it never waits for a thread that has not started."""
         stopped = threading.Event()
 
         def work(place: int) -> None:
-            conveyor = _taken(self._idle.pop) or _Conveyor(self._device)
+            conveyor = _taken(self._idle.pop) or _Conveyor(self._device, self._piece_bytes)
             with self._device.context:
                 try:
-                    while not stopped.is_set() and (part := _taken(parts.popleft)):
+                    while not stopped.is_set():
+                        part = _taken(parts.popleft)
+                        if part is None:
+                            break
                         step(conveyor, place, part)
                 finally:
                     stopped.set()
@@ -145,30 +148,26 @@ class Pipeline:
             self._idle.append(conveyor)
 
         self._device.synchronize()
-        helpers = []
+        workers = []
         try:
             with suppress(RuntimeError):  # no thread starts while the interpreter ends
                 for place in range(1, self._count(parts, is_direct)):
-                    helpers.append(self._threads.submit(work, place))
+                    workers.append(self._threads.submit(work, place))
             work(0)
         finally:
             stopped.set()
-            started = [helper for helper in helpers if not helper.cancel()]
+            started = [worker for worker in workers if not worker.cancel()]
             wait(started)
-        for helper in started:
-            helper.result()
+        for worker in started:
+            worker.result()
 
 
 def _parts(count: int, step: int) -> deque[slice]:
     return deque(slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def _copied_parts(nbytes: int) -> deque[slice]:
-    """Smaller pieces give more threads a share, but each costs the interpreter about as much as copying a megabyte."""
-    return _parts(nbytes, min(max(nbytes // _FEW_PIECES, PIECE_BYTES // 4), PIECE_BYTES))
-
-
 def _taken(pop: Callable[[], Any]) -> Any:
+    """An item of a deque that several threads share, or None if it is empty."""
     try:
         return pop()
     except IndexError:

@@ -45,14 +45,11 @@ def is_registered(context: Context, array: NDArray[Any]) -> bool:
     """Whether all of a contiguous array lies in one range that any library has registered or pinned."""
     asked = api.CUpointer_attribute
     with context:
-        answers = [
-            api.cuPointerGetAttribute(quantity, array.ctypes.data)
-            for quantity in (asked.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, asked.CU_POINTER_ATTRIBUTE_RANGE_SIZE)
-        ]
-    if any(status for status, _ in answers):
+        start_status, start = api.cuPointerGetAttribute(asked.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, array.ctypes.data)
+        size_status, nbytes = api.cuPointerGetAttribute(asked.CU_POINTER_ATTRIBUTE_RANGE_SIZE, array.ctypes.data)
+    if start_status or size_status:
         return False
-    start, nbytes = (int(value) for _, value in answers)
-    return bool(start <= array.ctypes.data <= start + nbytes - array.nbytes)
+    return bool(int(start) <= array.ctypes.data <= int(start) + int(nbytes) - array.nbytes)
 
 
 def _unregister(array: NDArray[Any]) -> None:

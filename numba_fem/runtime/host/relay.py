@@ -5,12 +5,10 @@ back. A piece is so small that it stays in the core's cache meanwhile, which spa
 traffic. The interpreter is too slow for so many pieces, so the threads' loop is compiled, and calls the driver itself.
 """
 
-from __future__ import annotations
-
 import ctypes
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -21,23 +19,21 @@ from numpy.typing import NDArray
 from numba_fem.runtime.compiler.intrinsics import copy_bytes
 from numba_fem.runtime.device.base import Launch
 from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.device.cuda_device import CudaDevice
 from numba_fem.runtime.device.driver import api, check
-from numba_fem.runtime.device.graph import Graph
-from numba_fem.runtime.device.launch import Stream
+from numba_fem.runtime.device.graph import CudaGraph
+from numba_fem.runtime.device.launch import CudaStream
 from numba_fem.runtime.host.pages import mapped
 from numba_fem.runtime.lang.access import address, atomic_add, tail
 from numba_fem.runtime.lang.jit import Array, emitted
 from numba_fem.runtime.lang.kernel import ForEach
 
-if TYPE_CHECKING:
-    from numba_fem.runtime.device.gpu import Gpu
-
-PIECE_BYTES = 3 << 19
+_PIECE_BYTES = 3 << 19
 _MOST_THREADS = 16
 _DRIVER_VERSION = 12000  # of the calls' signatures
 
 
-class _Driver(NamedTuple):
+class _DriverCalls(NamedTuple):
     context: int
     push_context: int  # this and the rest are the addresses of functions
     pop_context: int
@@ -46,50 +42,63 @@ class _Driver(NamedTuple):
 
 
 class Relay:
-    """Each thread has two stations, so that it copies at one while the card works at the other.
+    """Each thread has two stations (a buffer and a stream), and copies at one while the card works at the other.
 
-    It raises `InputError` where memory cannot be registered.
+    The constructor raises `InputError` where memory cannot be registered.
     """
 
-    def __init__(self, device: Gpu) -> None:
+    def __init__(self, device: CudaDevice, piece_bytes: int = _PIECE_BYTES) -> None:
         self._device = device
+        self._piece_bytes = piece_bytes
         self._threads = min(numba.config.NUMBA_NUM_THREADS, _MOST_THREADS)
-        self._buffer = mapped(2 * self._threads * PIECE_BYTES, np.dtype(np.uint8))
+        self._buffer = mapped(2 * self._threads * piece_bytes, np.dtype(np.uint8))
         self._registered = device.registered(self._buffer)
-        self._streams = [Stream(device.context) for _ in range(2 * self._threads)]
-        self._graphs: dict[object, list[Graph]] = {}
+        self._streams = [CudaStream(device.context) for _ in range(2 * self._threads)]
+        self._graphs: dict[object, list[CudaGraph]] = {}
         self._lock = threading.Lock()
-        names = b"cuCtxPushCurrent", b"cuCtxPopCurrent", b"cuGraphLaunch", b"cuStreamSynchronize"
-        functions = (int(check(api.cuGetProcAddress(name, _DRIVER_VERSION, 0))[0]) for name in names)
-        self._driver = _Driver(int(device.context.handle), *functions)
+        self._driver = _DriverCalls(
+            context=int(device.context.handle),
+            push_context=_address_of(b"cuCtxPushCurrent"),
+            pop_context=_address_of(b"cuCtxPopCurrent"),
+            launch_graph=_address_of(b"cuGraphLaunch"),
+            wait_for_stream=_address_of(b"cuStreamSynchronize"),
+        )
 
-    def run(self, work: Callable[[Gpu, int, np.dtype[Any]], Launch], values: NDArray[Any]) -> None:
-        """work(device, size, dtype) takes each item of one late array to the other. `values` is contiguous."""
+    def run(self, work: Callable[[CudaDevice, int, np.dtype[Any]], Launch], values: NDArray[Any]) -> None:
+        """Maps a contiguous array in place. work(device, size, dtype) gives a launch from one array to another."""
+        key = work, values.dtype
         with self._lock:
-            if (key := (work, values.dtype)) not in self._graphs:
-                launch = work(self._device, PIECE_BYTES // values.itemsize, values.dtype)
+            if key not in self._graphs:
+                launch = work(self._device, self._piece_bytes // values.itemsize, values.dtype)
                 self._graphs[key] = [self._graph(launch, station) for station in range(len(self._streams))]
-            handles = [(g.executable, s.handle) for g, s in zip(self._graphs[key], self._streams, strict=True)]
-            stations = np.array(handles, np.int64).reshape(-1)
+            pairs = zip(self._graphs[key], self._streams, strict=True)
+            stations = np.array([(graph.executable, stream.handle) for graph, stream in pairs], np.int64).reshape(-1)
+
             content = values.reshape(-1).view(np.uint8)
             taken = np.zeros(1, np.int64)
             statuses = np.zeros(self._threads, np.int64)
             CPU.run(_relay_pieces, self._threads, self._driver, stations, self._buffer, content, taken, statuses)
         check((api.CUresult(int(statuses.max())),))
 
-    def _graph(self, launch: Launch, station: int) -> Graph:
-        piece = self._registered[station * PIECE_BYTES : (station + 1) * PIECE_BYTES]
-        return Graph(self._device.context, lambda: launch((piece, piece)))
+    def _graph(self, launch: Launch, station: int) -> CudaGraph:
+        piece = self._registered[station * self._piece_bytes : (station + 1) * self._piece_bytes]
+        return CudaGraph(self._device.context, lambda: launch((piece, piece)))
+
+
+def _address_of(function: bytes) -> int:
+    pointer, _ = check(api.cuGetProcAddress(function, _DRIVER_VERSION, 0))
+    return int(pointer)
 
 
 @ForEach
 def _relay_pieces(
-    thread: int, driver: _Driver, stations: Array, buffer: Array, content: Array, taken: Array, statuses: Array
+    thread: int, driver: _DriverCalls, stations: Array, buffer: Array, content: Array, taken: Array, statuses: Array
 ) -> None:
     """`mine` and `other` are where the pieces at the two stations start, or past the end where there is none."""
     size = buffer.size // (2 * statuses.size)
     station = 2 * thread
-    mine = other = content.size
+    mine = content.size
+    other = content.size
     status = _call(driver.push_context, driver.context, 0)
     if not status:
         while not status:
@@ -107,7 +116,8 @@ def _relay_pieces(
                 status = _call(driver.launch_graph, graph, stream)
             elif other >= content.size:
                 break
-            mine, other, station = other, mine, station ^ 1
+            mine, other = other, mine
+            station ^= 1
         _call(driver.pop_context, 0, 0)
     statuses[thread] = status
 
@@ -122,7 +132,7 @@ def _calling(*_: Any) -> Any:
 
 @emitted(_calling)
 def _call(function: int, first: int, second: int) -> int:
-    """A function of one handle ignores the second, which is in a register."""
+    """Calls a driver function by its address. One that takes a single handle ignores the second, in its register."""
     return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64)(function)(first, second)
 
 

@@ -24,16 +24,16 @@ _CHUNK = ir.VectorType(_WORD, WORDS)
 _ONLY_COMPILED = "chunks exist only in compiled GPU kernels"
 
 
-def _items_a_chunk(array: Any) -> int:
+def _items_per_chunk(array: Any) -> int:
     return 8 * CHUNK_BYTES // array.dtype.bitwidth
 
 
 def _chunk_address(context: Any, builder: Any, values: Any, array: Any, at: Any) -> Any:
-    return builder.bitcast(address(context, builder, values, array, at, _items_a_chunk(array)), _CHUNK.as_pointer())
+    return builder.bitcast(address(context, builder, values, array, at, _items_per_chunk(array)), _CHUNK.as_pointer())
 
 
 def shared_address(context: Any, builder: Any, values: Any, array: Any, at: Any, nbytes: int = CHUNK_BYTES) -> Any:
-    """Of piece `at`, as PTX takes it."""
+    """The address in shared memory of piece `at`, of `nbytes` each, as the 32-bit number that PTX takes."""
     pointer = address(context, builder, values, array, at, 8 * nbytes // array.dtype.bitwidth)
     return builder.ptrtoint(builder.addrspacecast(pointer, pointer.type.pointee.as_pointer(3)), _WORD)
 
@@ -127,7 +127,7 @@ def _load_ragged(array: Any, first: Any, step: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, values: Any, at: Any, _: Any, used: Any) -> Any:
         start = address(context, builder, values, array, at)
         items = []
-        for index in range(_items_a_chunk(array)):
+        for index in range(_items_per_chunk(array)):
             item = stack_slot(builder, start.type.pointee)
             offset = index * step.literal_value
             builder.store(start.type.pointee(0), item)
@@ -158,7 +158,7 @@ def _store_ragged(array: Any, first: Any, step: Any, count: Any, words: Any) -> 
 
 @emitted(_store_ragged)
 def store_ragged(array: Array, first: int, step: int, count: int, words: Vec) -> None:
-    """It stores nothing from first + count on."""
+    """The inverse of `load_ragged`. It stores nothing from first + count on."""
     raise TypeError(_ONLY_COMPILED)
 
 
@@ -191,7 +191,7 @@ def _to_reals(words: Any, like: Any) -> Any:
 
 @emitted(_to_reals)
 def to_reals(words: Vec, like: Any) -> Vec:
-    """What words hold that come from an array like `like`, or from such a real. float16 is widened to float32."""
+    """The reals in these words, of the type that `like` has or holds. float16 is widened to float32."""
     raise TypeError(_ONLY_COMPILED)
 
 

@@ -28,7 +28,7 @@ def _load_eight_bytes(array: Any, first: Any) -> Any:
 
 @emitted(_load_eight_bytes)
 def load_eight_bytes(array: Array, first: int) -> Vec:
-    """Two words. `first` must be a multiple of 8."""
+    """Two words from an array of bytes. `first` must be a multiple of 8."""
     raise TypeError(_ONLY_COMPILED)
 
 
@@ -70,7 +70,7 @@ def _load_codes(array: Any, first: Any, shift: Any, bits: Any, lanes: Any) -> An
 
 @emitted(_load_codes)
 def load_codes(array: Array, first: int, shift: int, bits: int, lanes: int) -> Vec:
-    """The same on the CPU, from the bytes of an array, one in each lane."""
+    """Like `codes_in` on the CPU, from the bytes of an array, one in each lane."""
     raise TypeError(_ONLY_COMPILED)
 
 

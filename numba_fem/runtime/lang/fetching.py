@@ -40,7 +40,7 @@ def copy_chunk(shared: Array, place: int, array: Array, source: int, wanted: boo
 
 @emitted(lambda shared, _, array, *__: _copy(array.dtype.bitwidth // 8, shared, array))
 def copy_item(shared: Array, place: int, array: Array, source: int, wanted: bool) -> None:
-    """The same for one float32 or float64. Both indices count those."""
+    """Like `copy_chunk`, for one float32 or float64. Both indices count items."""
     raise TypeError(_ONLY_COMPILED)
 
 
@@ -63,6 +63,8 @@ def prefetch(array: Array, index: int) -> None:
 
 
 def statement(text: str) -> Any:
+    """The definition of a function that is one PTX statement, across which no memory access moves."""
+
     def emit(context: Any, builder: Any, *_: Any) -> None:
         ptx(builder, ir.VoidType(), text, "~{memory}", side_effect=True)
 

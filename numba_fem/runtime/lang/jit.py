@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numba import types
 
-from numba_fem.runtime.compiler import formulas, intrinsics
+from numba_fem.runtime.compiler import intrinsics, jitables
 from numba_fem.runtime.compiler.identity import name_by_closure as name_by_closure
 from numba_fem.runtime.compiler.intrinsics import Definition as Definition
 
@@ -26,10 +26,10 @@ int64: Any = np.int64  # of an unsigned index: Numba adds unsigned and signed 64
 def jitable(function: F) -> F:
     """Like Numba's `register_jitable`, but always inlined and without reference counting.
 
-    A call or a count left in a hot loop would keep values out of registers.
+    A call or a reference count left in a hot loop would keep values out of registers.
     """
     name_by_closure(function)
-    formulas.register(function)
+    jitables.register(function)
     return function
 
 
@@ -50,9 +50,13 @@ def targets_gpu(context: Any) -> bool:
     return type(context).__name__.startswith("CUDA")
 
 
-@emitted(lambda: (types.boolean, lambda context, _: context.get_constant(types.boolean, targets_gpu(context))))
+def _is_on_gpu() -> Any:
+    return types.boolean, lambda context, builder: context.get_constant(types.boolean, targets_gpu(context))
+
+
+@emitted(_is_on_gpu)
 def is_on_gpu() -> bool:
-    """A constant, for a formula that has a shorter form there."""
+    """Whether this is compiled for a GPU. It is a constant, so a formula can take a shorter form there."""
     return False
 
 

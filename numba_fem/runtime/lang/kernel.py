@@ -10,17 +10,19 @@ from numba import from_dtype, types
 from numba_fem.runtime.compiler.nvidia import cuda
 from numba_fem.runtime.lang.jit import jitable, name_by_closure
 
-_SCHEDULERS = 4  # of a multiprocessor
+_SCHEDULERS = 4  # per multiprocessor
 
 
-class Configuration(NamedTuple):
+class LaunchGrid(NamedTuple):
+    """The grid of a launch on a GPU."""
+
     blocks: int
     threads: int
     args: tuple[Any, ...]  # of `on_gpu`
 
 
 class ForEach:
-    """Work on independent items: `body(item, *args)` runs under `prange` on the CPU, and a thread an item on a GPU.
+    """Work on independent items: `body(item, *args)` runs under `prange` on the CPU, and a thread per item on a GPU.
 
     Work between calls of BLAS is not `threaded` on the CPU: the threads of BLAS spin, and would stall Numba's.
     """
@@ -30,24 +32,24 @@ class ForEach:
         self.bounds = bounds
         self.threaded = threaded
 
-        def a_thread_an_item(count: int, args: tuple[Any, ...]) -> None:
+        def thread_per_item(count: int, args: tuple[Any, ...]) -> None:
             item = cuda.grid(1)
             if item < count:
                 body(item, *args)
 
-        a_thread_an_item.__qualname__ = body.__qualname__  # the name that profilers show
-        self.on_gpu = cuda.jit(a_thread_an_item)
+        thread_per_item.__qualname__ = body.__qualname__  # the name that profilers show
+        self.on_gpu = cuda.jit(thread_per_item)
 
-    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> Configuration:
+    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> LaunchGrid:
         """A few items are spread thinly, so that those with long loops do not wait for each other in one warp."""
         threads = min(count // (_SCHEDULERS * multiprocessors) + 1, self.bounds[0])
-        return Configuration(-(-count // threads), threads, (count, args))
+        return LaunchGrid(blocks=-(-count // threads), threads=threads, args=(count, args))
 
 
 class Blocks:
-    """A `@cuda.jit` kernel whose threads cooperate, launched with one block an item. It has no CPU form.
+    """A `@cuda.jit` kernel whose threads cooperate, launched with one block per item. It has no CPU form.
 
-    `bounds` is the threads of a block and, optionally, how many blocks a multiprocessor must have registers for.
+    `bounds` is the threads per block and, optionally, how many blocks a multiprocessor must have registers for.
     """
 
     def __init__(self, kernel: Any, bounds: tuple[int, ...]) -> None:
@@ -56,8 +58,8 @@ class Blocks:
         self.on_gpu = kernel
         name_by_closure(self.source)
 
-    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> Configuration:
-        return Configuration(count, self.bounds[0], args)
+    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> LaunchGrid:
+        return LaunchGrid(blocks=count, threads=self.bounds[0], args=args)
 
 
 Kernel = ForEach | Blocks
@@ -101,6 +103,7 @@ def kinds_of(argument: Any) -> Any:
 
 
 def numba_type(kinds: Any) -> Any:
+    """The type that a kernel sees for an argument with these `kinds_of`."""
     if not isinstance(kinds, tuple):
         return from_dtype(np.dtype(kinds))
     container, content = kinds

@@ -166,4 +166,5 @@ def _lanes_total(lanes: Any) -> Any:
 
 @emitted(_lanes_total)
 def lanes_total(lanes: Real) -> Real:
+    """The sum over the lanes."""
     raise TypeError("lanes exist only in compiled CPU kernels")

@@ -18,6 +18,7 @@ def computed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def ptx(builder: Any, result: Any, text: str, constraints: str, *values: Any, side_effect: bool = False) -> Any:
+    """Emits inline PTX whose result has the LLVM type `result`."""
     signature = ir.FunctionType(result, [value.type for value in values])
     return builder.asm(signature, text, constraints, values, side_effect=side_effect)
 
@@ -27,8 +28,8 @@ def from_half(builder: Any, half: Any) -> Any:
 
 
 def to_half(builder: Any, real: Any) -> Any:
-    source, register = ("f32", "f") if real.type == ir.FloatType() else ("f64", "d")
-    return ptx(builder, ir.IntType(16), f"cvt.rn.f16.{source} $0, $1;", f"=h,{register}", real)
+    register = "f" if real.type == ir.FloatType() else "d"
+    return ptx(builder, ir.IntType(16), f"cvt.rn.f16.{real.type.intrinsic_name} $0, $1;", f"=h,{register}", real)
 
 
 def _load_real(array: Any, index: Any) -> Any:
@@ -72,7 +73,7 @@ def _power_of_two(real: Any) -> Any:
 
 @emitted(_power_of_two)
 def power_of_two(exponent: Real) -> Real:
-    """For a whole number that is the exponent of a normal real."""
+    """2^exponent, exactly. The exponent must be a whole number, and the result a normal real."""
     return np.exp2(exponent)
 
 
@@ -103,5 +104,5 @@ def _polynomial(coefficients: Any, real: Any) -> Any:
 
 @emitted(_polynomial)
 def polynomial(coefficients: tuple[Real, ...], x: Real) -> Real:
-    """The constant term comes first."""
+    """c[0] + c[1] x + c[2] x^2 + ..., by Horner's rule."""
     return np.polyval(coefficients[::-1], x)

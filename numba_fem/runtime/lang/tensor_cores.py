@@ -25,7 +25,8 @@ _HALF_SHAPE = "m16n8k16.row.col.f32.f16.f16.f32"
 _TF32_SHAPE = "m16n8k8.row.col.f32.tf32.tf32.f32"
 _WORD = ir.IntType(32)
 _FLOAT = ir.FloatType()
-_FOUR_SUMS, _FOUR_WORDS = (ir.LiteralStructType([item] * 4) for item in (_FLOAT, _WORD))
+_FOUR_SUMS = ir.LiteralStructType([_FLOAT] * 4)
+_FOUR_WORDS = ir.LiteralStructType([_WORD] * 4)
 _ONLY_COMPILED = "tensor cores exist only in compiled GPU kernels"
 
 
@@ -54,7 +55,7 @@ def load_squares(shared: Array, first: int, step: int, count: int) -> Vec:
 
 @emitted(partial(_load_squares, "x4.trans"))
 def load_turned_squares(shared: Array, first: int, step: int, count: int) -> Vec:
-    """The same for float16, with each square transposed."""
+    """Like `load_squares`, for float16, with each square transposed."""
     raise TypeError(_ONLY_COMPILED)
 
 
@@ -81,7 +82,8 @@ def _add_warp_dots(sums: Any, left: Any, right: Any, like: Any) -> Any:
         return ptx(builder, _WORD, "cvt.rna.tf32.f32 $0, $1;", "=r,f", builder.bitcast(word, _FLOAT))
 
     def emit(context: Any, builder: Any, packed: Any, rows: Any, columns: Any, _: Any) -> Any:
-        a, b = ([rounded(builder, word) for word in unpack(builder, words)] for words in (rows, columns))
+        a = [rounded(builder, word) for word in unpack(builder, rows)]
+        b = [rounded(builder, word) for word in unpack(builder, columns)]
         shape = _HALF_SHAPE if like.dtype == HALF else _TF32_SHAPE
         return pack(builder, _products(builder, shape, unpack(builder, packed), a, b))
 
@@ -114,8 +116,9 @@ def _add_split_dots(sums: Any, left: Any, right: Any) -> Any:
         a, low_a = _split(builder, rows)
         b, low_b = _split(builder, columns)
         terms = [_FLOAT(0)] * sums.width
-        for factors in (low_a, b), (a, low_b), (a, b):
-            terms = _products(builder, _TF32_SHAPE, terms, *factors)
+        terms = _products(builder, _TF32_SHAPE, terms, low_a, b)
+        terms = _products(builder, _TF32_SHAPE, terms, a, low_b)
+        terms = _products(builder, _TF32_SHAPE, terms, a, b)
         return pack(builder, list(map(builder.fadd, unpack(builder, packed), terms)))
 
     return sums, emit
@@ -123,7 +126,7 @@ def _add_split_dots(sums: Any, left: Any, right: Any) -> Any:
 
 @emitted(_add_split_dots)
 def add_split_dots(sums: Vec, left: Vec, right: Vec) -> Vec:
-    """The same for float32 with all of its accuracy, from three TF32 products. An infinite factor gives NaN.
+    """Like `add_warp_dots`, with float32's full accuracy, from three TF32 products. An infinite factor gives NaN.
 
     Tensor cores round their sums towards zero, so the running sums are kept outside them.
     """
@@ -141,5 +144,5 @@ def _rectified_halves(reals: Any) -> Any:
 
 @emitted(_rectified_halves)
 def rectified_halves(reals: Vec) -> Vec:
-    """Words of float16, with zero for what is negative and NaN for NaN: one instruction for two reals, not five."""
+    """ReLU of the reals, as words of float16. NaN stays NaN. It takes one instruction for two reals, not five."""
     raise TypeError(_ONLY_COMPILED)

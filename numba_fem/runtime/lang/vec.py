@@ -394,6 +394,7 @@ def _total(vector: Any) -> Any:
 
 @emitted(_total)
 def total(vector: Vec) -> Real:
+    """The sum of the entries."""
     return np.asarray(vector).sum()
 
 
@@ -401,7 +402,11 @@ def emit_reciprocal(context: Any, builder: Any, value: Any, real: Any) -> Any:
     return arithmetic_for(real, context, builder).reciprocal(value)
 
 
-@emitted(lambda real: (real, lambda context, builder, value: emit_reciprocal(context, builder, value, real)))
+def _reciprocal(real: Any) -> Any:
+    return real, lambda context, builder, value: emit_reciprocal(context, builder, value, real)
+
+
+@emitted(_reciprocal)
 def reciprocal(value: Real) -> Real:
     """1 / value to about one unit in the last place, without the branch that a GPU division keeps for subnormals."""
     return 1 / value

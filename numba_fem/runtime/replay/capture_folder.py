@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.array import flat_array
+from numba_fem.runtime.device.cards import architecture_name
 from numba_fem.runtime.device.choice import gpu
 from numba_fem.runtime.device.gpu import Gpu
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files import staging
 from numba_fem.runtime.files.saving import naming_write_errors, replacing, require_place_for
+from numba_fem.runtime.replay.launch_hook import Launched, Pointer
 from numba_fem.runtime.replay.manifest import CAPTURE_FORMAT, COMPARABLE, MANIFEST
-from numba_fem.runtime.replay.watching import Launched, Pointer
 
 _ALIGNMENT = 256  # of the driver's allocations
 _BYTE = np.dtype(np.uint8)
@@ -26,7 +27,7 @@ _BEFORE_THE_MANIFEST = re.compile(r"input-\d+\.bin|args\.bin|module\.(cubin|ptx)
 
 
 @dataclass
-class _Region:
+class _MemoryRegion:
     """Arrays that overlap. Its file starts with zeros that put them at the same alignment again."""
 
     low: int
@@ -39,15 +40,18 @@ class _Region:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        dtype = self.pointers[0].dtype
-        dtype = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
-        is_one = all(p.dtype == self.pointers[0].dtype for p in self.pointers) and dtype.name in COMPARABLE
-        return dtype if is_one and not (self.low | self.high) % dtype.itemsize else _BYTE
+        """The type in which its results are compared: that of its arrays if they agree, and else bytes."""
+        first = self.pointers[0].dtype
+        dtype = np.finfo(first).dtype if first.kind == "c" else first
+        if dtype.name not in COMPARABLE or any(pointer.dtype != first for pointer in self.pointers):
+            return _BYTE
+        is_aligned = self.low % dtype.itemsize == 0 and self.high % dtype.itemsize == 0
+        return dtype if is_aligned else _BYTE
 
     def content(self, device: Gpu) -> NDArray[np.uint8]:
         size = self.high - self.low
         padding = np.zeros(self.low - self.start, _BYTE)
-        held = device.download(DeviceArray(self.low, (size,), size, _BYTE, device.ordinal, None))
+        held = device.download(flat_array(self.low, size, _BYTE, device.ordinal))
         return np.concatenate([padding, held]) if padding.size else held
 
 
@@ -58,7 +62,7 @@ def require_unused(folder: Path) -> None:
 
 
 def _holds_nothing(names: list[str]) -> bool:
-    """Or only what a capture left that was killed before its manifest was in place."""
+    """Whether a folder is empty, or has only the files of a capture that was killed before it wrote its manifest."""
     others = [name for name in names if not name.startswith(staging.PREFIX)]
     return not others or (len(others) < len(names) and all(map(_BEFORE_THE_MANIFEST.fullmatch, others)))
 
@@ -100,25 +104,28 @@ def write_capture(folder: Path, launched: Launched, run: Callable[[], None]) -> 
 
 
 def _head(launched: Launched, device: Gpu) -> list[str]:
-    return [
-        "# Recorded on {} (sm_{}{}). Run it with: numba-fem replay FOLDER".format(device.model, *device.capability),
+    """The lines of the manifest that come before the buffers."""
+    card = f"{device.model} ({architecture_name(device.capability)})"
+    lines = [
+        f"# Recorded on {card}. Run it with: numba-fem replay FOLDER",
         f"capture {CAPTURE_FORMAT}",
-        "module module.cubin" + " module.ptx" * bool(launched.ptx),
+        "module module.cubin module.ptx" if launched.ptx else "module module.cubin",
         f"kernel {launched.entry}",
         "grid {} {} {}".format(*launched.grid),
         "block {} {} {}".format(*launched.block),
         f"shared {launched.shared_bytes}",
-        *["cooperative"] * launched.is_cooperative,
-        "args args.bin",
     ]
+    if launched.is_cooperative:
+        lines.append("cooperative")
+    return [*lines, "args args.bin"]
 
 
-def _regions(pointers: list[Pointer]) -> list[_Region]:
-    """In the order of the arguments. An empty array has none, and gets a null pointer."""
-    regions: list[_Region] = []
+def _regions(pointers: list[Pointer]) -> list[_MemoryRegion]:
+    """Merges arrays that overlap, in the order of the arguments. An empty array has no region, and a null pointer."""
+    regions: list[_MemoryRegion] = []
     for pointer in sorted((p for p in pointers if p.high > p.low), key=attrgetter("low")):
         if not regions or pointer.low >= regions[-1].high:
-            regions.append(_Region(pointer.low, pointer.high, []))
+            regions.append(_MemoryRegion(low=pointer.low, high=pointer.high, pointers=[]))
         regions[-1].high = max(regions[-1].high, pointer.high)
         regions[-1].pointers.append(pointer)
     return sorted(regions, key=lambda region: min(pointer.offset for pointer in region.pointers))

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from numba_fem.runtime.compiler.dispatching import watched_by
+from numba_fem.runtime.compiler.dispatcher_hook import watched_by
 from numba_fem.runtime.device.choice import why_no_gpu
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName, as_path
 from numba_fem.runtime.replay.capture_folder import require_unused, write_capture
-from numba_fem.runtime.replay.watching import Record, watch
+from numba_fem.runtime.replay.launch_hook import Record, watch
 from numba_fem.runtime.scalars import whole_number
 
 _one_at_a_time = threading.Lock()
@@ -64,7 +64,10 @@ class _Recorder:
         kernel = self._kernel
         with self._counting:
             self._launches[name] += 1
-            self._matches += kernel in (None, name) if isinstance(kernel, str | None) else bool(is_of and is_of(kernel))
+            if isinstance(kernel, str | None):
+                self._matches += kernel in (None, name)
+            elif is_of is not None:
+                self._matches += is_of(kernel)
             if not self._is_waiting or self._matches <= self._skip:
                 return False
             self._is_waiting = False
@@ -82,7 +85,7 @@ class _Recorder:
             self._ended.set()
 
     def finish(self) -> None:
-        """The launch may be another thread's, or its error may have been caught."""
+        """Raises unless the capture is complete. The launch may be another thread's, or its error may be caught."""
         with self._counting:
             was_waiting = self._is_waiting
             self._is_waiting = False

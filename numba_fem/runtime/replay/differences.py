@@ -40,21 +40,44 @@ def difference(name: str, found: NDArray[Any], expected: NDArray[Any], rtol: flo
     for start in range(0, found.size, _ENTRIES_AT_ONCE):
         part = slice(start, start + _ENTRIES_AT_ONCE)
         places = start + np.flatnonzero(found[part].view(bits) != expected[part].view(bits))
-        with np.errstate(all="ignore"):
-            a = found[places]
-            b = expected[places]
-            if found.dtype.kind == "f":
-                a = a.astype(np.float64)
-                b = b.astype(np.float64)
-                counts = ~np.isclose(a, b, rtol, atol, equal_nan=True) if rtol or atol else slice(None)
-                errors = np.where(np.isnan(a) & np.isnan(b), 0, np.where(np.isnan(a - b), np.inf, abs(a - b)))
-                places = places[counts]
-                errors = errors[counts]
-            else:
-                errors = np.maximum(a, b).view(bits) - np.minimum(a, b).view(bits)
-        if places.size:
-            count, first = count + places.size, first if count else int(places[0])
-            if errors.max() > largest:
-                worst = int(places[errors.argmax()])
-                largest = float(errors.max())
-    return Difference(name, count, first, found[first], expected[first], worst, largest) if count else None
+        places, errors = _errors_at(places, found[places], expected[places], rtol, atol)
+        if not places.size:
+            continue
+        if not count:
+            first = int(places[0])
+        count += places.size
+        if errors.max() > largest:
+            worst = int(places[errors.argmax()])
+            largest = float(errors.max())
+
+    if not count:
+        return None
+    return Difference(
+        name=name,
+        differing=count,
+        first=first,
+        found=found[first],
+        expected=expected[first],
+        worst=worst,
+        error=largest,
+    )
+
+
+@np.errstate(all="ignore")
+def _errors_at(
+    places: NDArray[Any], a: NDArray[Any], b: NDArray[Any], rtol: float, atol: float
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Of entries whose bits differ, the places of those outside the tolerance, and |a - b| at each."""
+    if a.dtype.kind != "f":
+        unsigned = f"u{a.itemsize}"
+        return places, np.maximum(a, b).view(unsigned) - np.minimum(a, b).view(unsigned)
+
+    a = a.astype(np.float64)
+    b = b.astype(np.float64)
+    errors = abs(a - b)
+    errors[np.isnan(errors)] = np.inf
+    errors[np.isnan(a) & np.isnan(b)] = 0
+    if not (rtol or atol):
+        return places, errors
+    is_outside = ~np.isclose(a, b, rtol, atol, equal_nan=True)
+    return places[is_outside], errors[is_outside]

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from numba_fem.runtime.errors import InputError, shown
-from numba_fem.runtime.replay.entries import ELF
-from numba_fem.runtime.replay.fields import Fields, lines_of
-from numba_fem.runtime.replay.texels import Image, texel_bytes
-from numba_fem.runtime.replay.watching import Sizes
+from numba_fem.runtime.replay.entry_points import ELF
+from numba_fem.runtime.replay.launch_hook import Sizes
+from numba_fem.runtime.replay.manifest_lexer import LineFields, lines_of
+from numba_fem.runtime.replay.texture_formats import TexelLayout, texel_bytes
 
-MANIFEST, CAPTURE_FORMAT = "manifest.txt", 1  # in a capture's folder
-COMPARABLE = (*(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "float64")
+MANIFEST = "manifest.txt"  # in a capture's folder
+CAPTURE_FORMAT = 1
+COMPARABLE = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64")
 
 _MOST_BYTES = 1 << 22
 _MOST_ERRORS = 10
@@ -25,7 +26,7 @@ _MOST_TEXELS = 131072, 65536
 _MOST_SHARED_BYTES = 1 << 20  # more than any card has
 
 
-class Buffer(NamedTuple):
+class BufferArgument(NamedTuple):
     line: int
     offset: int
     file: str
@@ -33,18 +34,18 @@ class Buffer(NamedTuple):
     out: str | None
 
 
-class Texture(NamedTuple):
+class TextureArgument(NamedTuple):
     line: int
     offset: int
     file: str
-    image: Image
+    image: TexelLayout
     is_linear: bool
 
 
-class Surface(NamedTuple):
+class SurfaceArgument(NamedTuple):
     line: int
     offset: int
-    image: Image
+    image: TexelLayout
     out: str | None
 
 
@@ -65,11 +66,11 @@ class Manifest:
     grid: Sizes = (1, 1, 1)
     block: Sizes = (1, 1, 1)
     shared_bytes: int = 0
-    resources: list[Buffer | Texture | Surface] = field(default_factory=list)
+    resources: list[BufferArgument | TextureArgument | SurfaceArgument] = field(default_factory=list)
     expectations: list[Expectation] = field(default_factory=list)
 
     def place(self, where: int | str) -> str:
-        """Of a line, or of a key."""
+        """Names a line for a message, by its number or by its key."""
         line = self.lines.get(where) if isinstance(where, str) else where
         return f"{self.path}, line {line}" if line else str(self.path)
 
@@ -98,7 +99,7 @@ def parse_manifest(content: bytes, path: Path) -> Manifest:
     except InputError as error:
         raise InputError(f"{path} is not a manifest: {error}") from None
     for number, line in enumerate(lines, 1):
-        fields = Fields(line)
+        fields = LineFields(line)
         key = ""
         if not fields.has_more() or line.lstrip().startswith("//"):
             continue
@@ -110,7 +111,8 @@ def parse_manifest(content: bytes, path: Path) -> Manifest:
             fields.end()
             manifest.lines[key] = number
         except InputError as error:
-            errors.append(f"{manifest.place(number)}: {key + ': ' if key in _READERS else ''}{error}")
+            prefix = f"{key}: " if key in _READERS else ""
+            errors.append(f"{manifest.place(number)}: {prefix}{error}")
             if len(errors) == _MOST_ERRORS or key == "capture":
                 break
     if errors:
@@ -118,51 +120,57 @@ def parse_manifest(content: bytes, path: Path) -> Manifest:
     return manifest
 
 
-def _args(manifest: Manifest, fields: Fields, line: int) -> None:
+def _args(manifest: Manifest, fields: LineFields, line: int) -> None:
     if manifest.args and manifest.resources:
         raise InputError(f"it would drop the pointers put into the block of line {manifest.lines['args']}")
     manifest.args = fields.word("FILE")
 
 
-def _sizes(fields: Fields, most: Sizes) -> Sizes:
-    x, y, z = (fields.number(n, 1, m) if n == "X" or fields.has_more() else 1 for n, m in zip("XYZ", most, strict=True))
+def _sizes(fields: LineFields, most: Sizes) -> Sizes:
+    x = fields.number("X", 1, most[0])
+    y = fields.number("Y", 1, most[1]) if fields.has_more() else 1
+    z = fields.number("Z", 1, most[2]) if fields.has_more() else 1
     return x, y, z
 
 
-def _grid(manifest: Manifest, fields: Fields, line: int) -> None:
+def _grid(manifest: Manifest, fields: LineFields, line: int) -> None:
     manifest.grid = _sizes(fields, _MOST_BLOCKS)
 
 
-def _block(manifest: Manifest, fields: Fields, line: int) -> None:
+def _block(manifest: Manifest, fields: LineFields, line: int) -> None:
     manifest.block = _sizes(fields, _MOST_THREADS)
-    if (threads := math.prod(manifest.block)) > _MOST_THREADS[0]:
+    threads = math.prod(manifest.block)
+    if threads > _MOST_THREADS[0]:
         raise InputError(f"a block may have {_MOST_THREADS[0]:,} threads, not {threads:,}")
 
 
-def _shared(manifest: Manifest, fields: Fields, line: int) -> None:
+def _shared(manifest: Manifest, fields: LineFields, line: int) -> None:
     manifest.shared_bytes = fields.number("BYTES", 0, _MOST_SHARED_BYTES)
 
 
-def _offset(fields: Fields) -> int:
+def _offset(fields: LineFields) -> int:
     return fields.number("OFFSET", 0, 2**31)
 
 
-def _buf(manifest: Manifest, fields: Fields, line: int) -> None:
+def _buf(manifest: Manifest, fields: LineFields, line: int) -> None:
     offset = _offset(fields)
     file = fields.word("FILE")
     delta = fields.number("DELTA", -(2**63), 2**63 - 1)
-    manifest.resources.append(Buffer(line, offset, file, delta, fields.optional("OUTFILE")))
+    out = fields.optional("OUTFILE")
+    manifest.resources.append(BufferArgument(line=line, offset=offset, file=file, delta=delta, out=out))
 
 
-def _image(fields: Fields) -> Image:
+def _image(fields: LineFields) -> TexelLayout:
     width = fields.number("W", 1, _MOST_TEXELS[0])
     height = fields.number("H", 1, _MOST_TEXELS[1])
     channels = fields.number("CHANNELS", 1, 4)
     number = fields.number("FORMAT", 0, 2**31)
-    return Image(width, height, channels, number, texel_bytes(number, channels))
+    return TexelLayout(
+        width=width, height=height, channels=channels, format=number, texel_bytes=texel_bytes(number, channels)
+    )
 
 
-def _tex(manifest: Manifest, fields: Fields, line: int) -> None:
+def _tex(manifest: Manifest, fields: LineFields, line: int) -> None:
     offset = _offset(fields)
     file = fields.word("FILE")
     image = _image(fields)
@@ -171,36 +179,44 @@ def _tex(manifest: Manifest, fields: Fields, line: int) -> None:
         raise InputError(f"the filter must be linear or nearest, not {shown(mode or '')}")
     if mode == "linear" and not image.can_be_filtered:
         raise InputError("32-bit integers are not read as reals, so their filter must be nearest")
-    manifest.resources.append(Texture(line, offset, file, image, mode == "linear"))
+    manifest.resources.append(
+        TextureArgument(line=line, offset=offset, file=file, image=image, is_linear=mode == "linear")
+    )
 
 
-def _surf(manifest: Manifest, fields: Fields, line: int) -> None:
-    manifest.resources.append(Surface(line, _offset(fields), _image(fields), fields.optional("OUTFILE")))
+def _surf(manifest: Manifest, fields: LineFields, line: int) -> None:
+    offset = _offset(fields)
+    image = _image(fields)
+    out = fields.optional("OUTFILE")
+    manifest.resources.append(SurfaceArgument(line=line, offset=offset, image=image, out=out))
 
 
-def _expect(manifest: Manifest, fields: Fields, line: int) -> None:
+def _expect(manifest: Manifest, fields: LineFields, line: int) -> None:
     name = fields.word("NAME")
     file = fields.word("FILE")
     dtype = fields.optional("DTYPE") or "uint8"
     if dtype not in COMPARABLE:
         raise InputError(f"DTYPE must be one of {', '.join(COMPARABLE)}, not {shown(dtype)}")
-    manifest.expectations.append(Expectation(line, name, file, dtype))
+    manifest.expectations.append(Expectation(line=line, name=name, file=file, dtype=dtype))
 
 
-def _module(manifest: Manifest, fields: Fields, line: int) -> None:
-    manifest.modules = list(filter(None, [fields.word("FILE"), fields.optional("FALLBACK")]))
+def _module(manifest: Manifest, fields: LineFields, line: int) -> None:
+    module = fields.word("FILE")
+    fallback = fields.optional("FALLBACK")
+    manifest.modules = [module, fallback] if fallback else [module]
 
 
-def _kernel(manifest: Manifest, fields: Fields, line: int) -> None:
+def _kernel(manifest: Manifest, fields: LineFields, line: int) -> None:
     manifest.kernel = fields.word("NAME")
 
 
-def _capture(manifest: Manifest, fields: Fields, line: int) -> None:
-    if (version := fields.number("VERSION", 1, 2**31)) > CAPTURE_FORMAT:
+def _capture(manifest: Manifest, fields: LineFields, line: int) -> None:
+    version = fields.number("VERSION", 1, 2**31)
+    if version > CAPTURE_FORMAT:
         raise InputError(f"format {version} is from a later numba-fem. This one reads up to {CAPTURE_FORMAT}")
 
 
-_READERS: dict[str, Callable[[Manifest, Fields, int], None]] = {
+_READERS: dict[str, Callable[[Manifest, LineFields, int], None]] = {
     "args": _args,
     "grid": _grid,
     "block": _block,

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.authorship import named_by_user
 from numba_fem.runtime.files.saving import naming_write_errors, require_place_for, write_whole
-from numba_fem.runtime.replay.manifest import Buffer, Expectation, Manifest, Surface, Texture
+from numba_fem.runtime.replay.manifest import BufferArgument, Expectation, Manifest, SurfaceArgument, TextureArgument
 
-Source = str | Surface  # of a result: a buffer is known by its FILE, as that is written
+Source = str | SurfaceArgument  # of a result: a buffer is known by its FILE, as that is written
 Content = NDArray[np.uint8]
 
 _POINTER_BYTES = 8
@@ -22,9 +22,11 @@ _MOST_ARGUMENT_BYTES = 32764
 
 
 class ManifestFiles:
+    """The files of a manifest. Making it checks their sizes and places, but reads none."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
-        self.inputs = dict[str, Path]()
+        self.inputs: dict[str, Path] = {}
         # A capture's names are common, so the working folder may well hold another's files.
         self._folders = [manifest.path.parent] if "capture" in manifest.lines else [Path(), manifest.path.parent]
         self.argument_bytes = self._size(manifest.args, "args") if manifest.args else 0
@@ -36,7 +38,7 @@ class ManifestFiles:
         self.named: dict[str, Source] = {}
         self._check_offsets()
         for resource in manifest.resources:
-            if isinstance(resource, Texture):
+            if isinstance(resource, TextureArgument):
                 self._check_texture(resource)
             else:
                 self._add(resource)
@@ -64,7 +66,7 @@ class ManifestFiles:
         return np.fromfile(self.inputs[name], np.uint8, count)
 
     def write(self, results: dict[Source, Content]) -> None:
-        """No file is replaced until all are written."""
+        """Writes the outputs. No file is replaced until all are written."""
         contents = {path: results[source].data for path, source in self.outputs.items()}
         for special in [path for path in contents if path.exists() and not path.is_file()]:  # a pipe, or /dev/null
             with naming_write_errors(special):
@@ -87,7 +89,7 @@ class ManifestFiles:
             elif second.offset < first.offset + _POINTER_BYTES:
                 raise manifest.error(second.line, f"offset {second.offset} overlaps the 8 bytes of line {first.line}")
 
-    def _check_texture(self, texture: Texture) -> None:
+    def _check_texture(self, texture: TextureArgument) -> None:
         size = self._size(texture.file, texture.line)
         image = texture.image
         texels = f"{image.width} x {image.height} texels of {image.texel_bytes} bytes"
@@ -97,8 +99,8 @@ class ManifestFiles:
         if size > image.nbytes:
             self._warn(texture.line, f"{message}. The rest is not used")
 
-    def _add(self, resource: Buffer | Surface) -> None:
-        source: Source = resource.file if isinstance(resource, Buffer) else resource
+    def _add(self, resource: BufferArgument | SurfaceArgument) -> None:
+        source: Source = resource.file if isinstance(resource, BufferArgument) else resource
         self.sizes[source] = self._size(source, resource.line) if isinstance(source, str) else source.image.nbytes
         if resource.out is None:
             return

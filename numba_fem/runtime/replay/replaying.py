@@ -11,10 +11,10 @@ from numba_fem.runtime.device.choice import DeviceLike, get_device, why_no_gpu
 from numba_fem.runtime.device.gpu import Gpu
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName, as_path
+from numba_fem.runtime.replay.cuda_modules import Module, first_that_fits, function_for
 from numba_fem.runtime.replay.differences import Difference, difference
 from numba_fem.runtime.replay.manifest import MANIFEST, Manifest, read_manifest
 from numba_fem.runtime.replay.manifest_files import Content, ManifestFiles
-from numba_fem.runtime.replay.modules import Module, first_that_fits, function_for
 from numba_fem.runtime.replay.resources import Resources
 from numba_fem.runtime.scalars import number, whole_number
 
@@ -34,8 +34,9 @@ class Replayed:
     def __repr__(self) -> str:
         lines = [self.summary, *map(str, self.differences)]
         if self.seconds:
-            times = (1e6 * pick(self.seconds) for pick in (statistics.median, min, max))
-            lines.append("{} repeats: median {:,.1f} us, from {:,.1f} to {:,.1f}".format(len(self.seconds), *times))
+            times = [1e6 * seconds for seconds in self.seconds]
+            median = statistics.median(times)
+            lines.append(f"{len(times)} repeats: median {median:,.1f} us, from {min(times):,.1f} to {max(times):,.1f}")
         return "\n".join(lines)
 
 
@@ -59,7 +60,8 @@ def replay(
         replay("blur.ptx", "blur", "launch.txt").outputs["blurred.bin"].view("float32")
     """
     repeats = whole_number(repeats, "repeats", 0)
-    tolerances = number(rtol, "rtol", 0), number(atol, "atol", 0)
+    rtol = number(rtol, "rtol", 0)
+    atol = number(atol, "atol", 0)
     launch, files, modules, kernel = _read(as_path(module), kernel, manifest)
     for given in modules:
         files.protect(given.path, "the module", "module")
@@ -95,12 +97,14 @@ def replay(
 
     outputs = {name: results[source] for name, source in files.named.items() if source in results}
     compared = [
-        difference(name, outputs[name].view(dtype), files.read(file).view(dtype), *tolerances)
+        difference(name, outputs[name].view(dtype), files.read(file).view(dtype), rtol, atol)
         for _, name, file, dtype in launch.expectations
     ]
     files.write(results)
     differences = [found for found in compared if found]
-    return Replayed(_summary(kernel, launch, len(differences)), outputs, differences, seconds)
+    return Replayed(
+        summary=_summary(kernel, launch, len(differences)), outputs=outputs, differences=differences, seconds=seconds
+    )
 
 
 def _read(
@@ -120,8 +124,11 @@ def _read(
 
 def _summary(kernel: str, manifest: Manifest, differing: int) -> str:
     done = "{} grid {},{},{} block {},{},{}: done".format(kernel, *manifest.grid, *manifest.block)
-    if count := len(manifest.expectations):
-        return done + (
-            f"\nFAIL: {differing} of {count} results differ" if differing else f"\nPASS: {count} results match"
-        )
-    return done + "\nNo results were recorded, so none were compared" * ("capture" in manifest.lines)
+    count = len(manifest.expectations)
+    if differing:
+        return f"{done}\nFAIL: {differing} of {count} results differ"
+    if count:
+        return f"{done}\nPASS: {count} results match"
+    if "capture" in manifest.lines:
+        return f"{done}\nNo results were recorded, so none were compared"
+    return done

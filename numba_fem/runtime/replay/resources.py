@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.array import flat_array
 from numba_fem.runtime.device.driver import DriverError, api, check
 from numba_fem.runtime.device.gpu import Gpu
-from numba_fem.runtime.device.launch import Extra
+from numba_fem.runtime.device.launch import LaunchExtra
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.replay.manifest import Buffer, Manifest, Surface, Texture
+from numba_fem.runtime.replay.manifest import BufferArgument, Manifest, SurfaceArgument, TextureArgument
 from numba_fem.runtime.replay.manifest_files import Content, ManifestFiles, Source
-from numba_fem.runtime.replay.texels import Image
+from numba_fem.runtime.replay.texture_formats import TexelLayout
 
 
 class Resources:
-    """Buffers are allocations of their own, not the pool's, so that a sanitizer sees their ends."""
+    """What a launch reads and writes. Buffers are allocations of their own, so that a sanitizer sees their ends."""
 
     def __init__(self, device: Gpu, manifest: Manifest, files: ManifestFiles, releases: ExitStack) -> None:
         self._device = device
@@ -30,30 +30,34 @@ class Resources:
         self._arguments = files.read(manifest.args) if manifest.args else np.empty(0, np.uint8)
         for resource in manifest.resources:
             try:
-                value = self._address(resource) if isinstance(resource, Buffer) else self._object(resource)
+                value = self._address(resource) if isinstance(resource, BufferArgument) else self._object(resource)
             except DriverError as error:
                 raise manifest.error(resource.line, f"the driver could not make this ({error})") from None
             self._arguments[resource.offset :][:8] = list((value % 2**64).to_bytes(8, "little"))
 
     def restore(self) -> None:
-        """Puts in what a launch starts from."""
+        """Resets the buffers and surfaces to their content before the launch."""
         for restorer in self._restorers:
             restorer()
 
     def launch(self, function: Any, parameter_bytes: int | None) -> float:
-        """Waits for its end, and gives its seconds."""
+        """Launches the kernel, waits for its end, and returns the seconds that it took."""
         nbytes = parameter_bytes or self._arguments.size
         config = _configuration(self._manifest)
-        extra = Extra(self._arguments.ctypes.data, nbytes)
+        extra = LaunchExtra(self._arguments.ctypes.data, nbytes)
         with ExitStack() as events:
-            start, end = (check(api.cuEventCreate(0)) for _ in range(2))
-            for event in start, end:
-                events.callback(api.cuEventDestroy, event)
+            start = check(api.cuEventCreate(0))
+            events.callback(api.cuEventDestroy, start)
+            end = check(api.cuEventCreate(0))
+            events.callback(api.cuEventDestroy, end)
+
             check(api.cuEventRecord(start, 0))
-            if status := api.cuLaunchKernelEx(config, function, 0, extra.address if nbytes else 0)[0]:
+            (status,) = api.cuLaunchKernelEx(config, function, 0, extra.address if nbytes else 0)
+            if status:
                 raise InputError(f"the driver refuses the launch ({DriverError(status)})")
             api.cuEventRecord(end, 0)
-            if status := api.cuCtxSynchronize()[0]:
+            (status,) = api.cuCtxSynchronize()
+            if status:
                 raise InputError(f"the kernel failed ({DriverError(status)}). This process cannot use the GPU again")
             return float(check(api.cuEventElapsedTime(start, end))) / 1e3
 
@@ -64,32 +68,34 @@ class Resources:
         _copy(self._held[source], source.image, content, is_upload=False)
         return content
 
-    def _address(self, buffer: Buffer) -> int:
+    def _address(self, buffer: BufferArgument) -> int:
         if buffer.file not in self._held:
             content = self._files.read(buffer.file)
             pointer = int(check(api.cuMemAlloc(max(content.size, 1))))
             self._releases.callback(api.cuMemFree, pointer)
-            array = DeviceArray(pointer, content.shape, content.size, content.dtype, self._device.ordinal, None)
+            array = flat_array(pointer, content.size, content.dtype, self._device.ordinal)
             self._held[buffer.file] = array
             self._restorers.append(partial(self._device.overwrite, array, content))
         return int(self._held[buffer.file].pointer + buffer.delta)
 
-    def _object(self, resource: Texture | Surface) -> int:
+    def _object(self, resource: TextureArgument | SurfaceArgument) -> int:
         image = resource.image
-        shape = api.CUDA_ARRAY3D_DESCRIPTOR()
-        view = api.CUDA_RESOURCE_DESC()
         if image.format not in set(api.CUarray_format):
             raise self._manifest.error(resource.line, f"format {image.format} needs a later cuda-bindings")
+
+        shape = api.CUDA_ARRAY3D_DESCRIPTOR()
         shape.Width = image.width
         shape.Height = image.height
         shape.NumChannels = image.channels
         shape.Format = api.CUarray_format(image.format)
-        shape.Flags = api.CUDA_ARRAY3D_SURFACE_LDST if isinstance(resource, Surface) else 0
+        shape.Flags = api.CUDA_ARRAY3D_SURFACE_LDST if isinstance(resource, SurfaceArgument) else 0
         array = check(api.cuArray3DCreate(shape))
         self._releases.callback(api.cuArrayDestroy, array)
+
+        view = api.CUDA_RESOURCE_DESC()
         view.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
         view.res.array.hArray = array
-        if isinstance(resource, Surface):
+        if isinstance(resource, SurfaceArgument):
             self._held[resource] = array
             self._restorers.append(partial(_copy, array, image, np.zeros(image.nbytes, np.uint8), is_upload=True))
             handle = check(api.cuSurfObjectCreate(view))
@@ -116,7 +122,7 @@ def _configuration(manifest: Manifest) -> Any:
     return config
 
 
-def _sampling(texture: Texture) -> Any:
+def _sampling(texture: TextureArgument) -> Any:
     sampling = api.CUDA_TEXTURE_DESC()
     sampling.addressMode = [api.CUaddress_mode.CU_TR_ADDRESS_MODE_CLAMP] * 3
     sampling.filterMode = api.CUfilter_mode(int(texture.is_linear))
@@ -124,7 +130,7 @@ def _sampling(texture: Texture) -> Any:
     return sampling
 
 
-def _copy(array: Any, image: Image, content: Content, is_upload: bool) -> None:
+def _copy(array: Any, image: TexelLayout, content: Content, is_upload: bool) -> None:
     copy = api.CUDA_MEMCPY2D()
     row = image.width * image.texel_bytes
     kinds = api.CUmemorytype

@@ -14,7 +14,13 @@ _CUDA_MACHINE = 190
 _SYMBOLS = 2
 _NO_BYTES = 8
 _IS_ENTRY = 0x10
-_SIZED, _MOST_THREADS, _EXACT_THREADS, _PARAMETER_BYTES = 4, 0x05, 0x10, 0x19  # in a kernel's .nv.info section
+
+# In a kernel's .nv.info section: the form of an attribute that has a length, and three keys.
+_SIZED = 4
+_MOST_THREADS = 0x05
+_EXACT_THREADS = 0x10
+_PARAMETER_BYTES = 0x19
+
 _ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^()]*)\))?([^{;]*)")
 _PARAMETER = re.compile(r"\.param\s*(?:\.align\s+(\d{1,6})\s*)?\.[bsuf](8|16|32|64|128)\b[^\[]*(?:\[(\d{1,6})\])?")
 
@@ -22,7 +28,7 @@ _PARAMETER = re.compile(r"\.param\s*(?:\.align\s+(\d{1,6})\s*)?\.[bsuf](8|16|32|
 class Entry(NamedTuple):
     parameter_bytes: int | None  # None where we cannot tell
     most_threads: int | None = None
-    block: tuple[int, ...] | None = None  # the only one that it takes
+    block: tuple[int, ...] | None = None  # the only size of block that it takes
 
 
 def entries_of(code: bytes) -> dict[str, Entry]:
@@ -38,8 +44,12 @@ def _in_ptx(text: str) -> dict[str, Entry]:
     text = re.sub(r'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', " ", text, flags=re.DOTALL)
     entries = {}
     for name, parameters, directives in _ENTRY.findall(text):
-        most, exact = (_sizes_after(directive, directives) for directive in ("maxntid", "reqntid"))
-        entries[name] = Entry(_bytes_of(parameters), math.prod(most) if most else None, exact)
+        most = _sizes_after("maxntid", directives)
+        entries[name] = Entry(
+            parameter_bytes=_bytes_of(parameters),
+            most_threads=math.prod(most) if most else None,
+            block=_sizes_after("reqntid", directives),
+        )
     return entries
 
 
@@ -50,7 +60,9 @@ def _bytes_of(parameters: str) -> int | None:
         if not parameter or int(parameter[1] or 1) > 16:  # the padding before such a one depends on the card
             return None
         size = int(parameter[2]) // 8
-        end += -end % max(int(parameter[1] or 1), size) + size * int(parameter[3] or 1)
+        alignment = max(int(parameter[1] or 1), size)
+        count = int(parameter[3] or 1)
+        end += -end % alignment + size * count
     return end
 
 
@@ -68,7 +80,7 @@ def _in_cubin(code: bytes) -> dict[str, Entry]:
         raise ValueError
 
     def content(section: int) -> bytes:
-        start, size = headers[section][2:4]
+        _, _, start, size, _ = headers[section]
         return code[start : start + size]
 
     def text(section: int, place: int) -> str:
@@ -78,15 +90,27 @@ def _in_cubin(code: bytes) -> dict[str, Entry]:
     sections = {text(of_names, header[0]): index for index, header in enumerate(headers)}
     entries = {}
     for index, (_, kind, _, _, link) in enumerate(headers):
-        for place, flags in struct.iter_unpack("<IxB18x", content(index)) if kind == _SYMBOLS else ():
-            if flags & _IS_ENTRY and (info := sections.get(f".nv.info.{text(link, place)}")):
-                facts = dict(_attributes(content(info)))
-                most, exact = (
-                    facts.get(key) and struct.unpack("<3I", facts[key]) for key in (_MOST_THREADS, _EXACT_THREADS)
-                )
-                nbytes = int.from_bytes(facts.get(_PARAMETER_BYTES, b""), "little")
-                entries[text(link, place)] = Entry(nbytes, math.prod(most) if most else None, exact or None)
+        if kind != _SYMBOLS:
+            continue
+        for place, flags in struct.iter_unpack("<IxB18x", content(index)):
+            if flags & _IS_ENTRY:
+                name = text(link, place)
+                info = sections.get(f".nv.info.{name}")
+                if info:
+                    entries[name] = _described_by(content(info))
     return entries
+
+
+def _described_by(info: bytes) -> Entry:
+    """A kernel from the content of its .nv.info section."""
+    facts = dict(_attributes(info))
+    most = facts.get(_MOST_THREADS)
+    exact = facts.get(_EXACT_THREADS)
+    return Entry(
+        parameter_bytes=int.from_bytes(facts.get(_PARAMETER_BYTES, b""), "little"),
+        most_threads=math.prod(struct.unpack("<3I", most)) if most else None,
+        block=struct.unpack("<3I", exact) if exact else None,
+    )
 
 
 def _attributes(info: bytes) -> Iterator[tuple[int, bytes]]:
@@ -94,5 +118,6 @@ def _attributes(info: bytes) -> Iterator[tuple[int, bytes]]:
     at = 0
     while at < len(info):
         form, key, length = struct.unpack_from("<BBH", info, at)
-        start, at = (at + 4, at + 4 + length) if form == _SIZED else (at + 2, at + 4)
+        start = at + 4 if form == _SIZED else at + 2
+        at = start + length if form == _SIZED else start + 2
         yield key, info[start:at]

@@ -6,29 +6,30 @@ from functools import cache, partial
 from typing import Any
 
 from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.array_protocols import ordinal_of
 from numba_fem.runtime.device.base import Program
 from numba_fem.runtime.device.interop import Borrowed, library_of
-from numba_fem.runtime.device.protocols import ordinal_of
 
 _CALLS_KEPT = 256
 
 
 class Repeats(dict[Hashable, Callable[[], None]]):
-    """By `call_key`. It keeps no array alive: an equal key means that the caller holds an equal array."""
+    """Checked calls by `call_key`. It keeps no array alive: an equal key means that the caller holds an equal array."""
 
     def keep(self, key: Hashable, program: Program, x: Borrowed, out: Borrowed) -> None:
-        """`x` and `out` are new from `borrow`, and are given up."""
+        """Remembers a call. `x` and `out` must be new from `borrow`, since they lose their owners."""
         if type(x) is DeviceArray and type(out) is DeviceArray and x.strides is out.strides is None:
             if len(self) >= _CALLS_KEPT:
                 self.clear()
-            x.owner = out.owner = None
+            x.owner = None
+            out.owner = None
             self[key] = partial(program, x, out)
 
 
 def call_key(x: Any, out: Any) -> Hashable:
     """All that `borrow` finds out about two contiguous device arrays of one kind, in half its time. Otherwise None."""
     facts = _facts_for(x.__class__) if type(out) is type(x) else None
-    return facts and facts(x, out)
+    return None if facts is None else facts(x, out)
 
 
 @cache
@@ -45,22 +46,12 @@ def _of_tensors(x: Any, out: Any) -> Hashable:
 
 
 def _of_cupy_arrays(x: Any, out: Any) -> Hashable:
-    a = x.data
-    b = out.data
-    stream = sys.modules["cupy"].cuda.get_current_stream(a.device_id).ptr
-    return (
-        a.ptr,
-        x.shape,
-        x.strides,
-        x.dtype,
-        a.device_id,
-        stream,
-        b.ptr,
-        out.shape,
-        out.strides,
-        out.dtype,
-        b.device_id,
-    )
+    x_data = x.data
+    out_data = out.data
+    stream = sys.modules["cupy"].cuda.get_current_stream(x_data.device_id).ptr
+    of_x = x_data.ptr, x.shape, x.strides, x.dtype, x_data.device_id
+    of_out = out_data.ptr, out.shape, out.strides, out.dtype, out_data.device_id
+    return of_x, of_out, stream
 
 
 def _of_numba_arrays(x: Any, out: Any) -> Hashable:

@@ -17,8 +17,11 @@ def lines_of(content: bytes) -> list[str]:
     return text.split("\n")
 
 
-class Fields:
-    """A comment starts where a field would. Where one is needed, `#name` is a name, and only `# ` is a comment."""
+class LineFields:
+    """Reads the fields of one line in turn.
+
+    A comment starts where a field would. Where a field is required, `#name` is a name, and only `# ` is a comment.
+    """
 
     def __init__(self, line: str) -> None:
         self._rest = line.lstrip(_SPACE)
@@ -32,7 +35,8 @@ class Fields:
         field = _FIELD.match(self._rest)
         if not field:
             raise InputError(f"{name} has a quotation mark that does not close at the field's end")
-        if not (text := field[1] or field[2] or field[3]):
+        text = field[1] or field[2] or field[3]
+        if not text:
             raise InputError(f"{name} is empty")
         self._rest = self._rest[field.end() :]
         return text

@@ -13,7 +13,7 @@ from numba import types
 from numba_fem.runtime.compiler import cache as disk
 from numba_fem.runtime.compiler import nvidia, toolchain, wheels
 from numba_fem.runtime.compiler.nvidia import cuda
-from numba_fem.runtime.device.cards import Capability, Card
+from numba_fem.runtime.device.cards import Capability, GpuCard
 from numba_fem.runtime.errors import first_line, how_to_install
 from numba_fem.runtime.lang.jit import Array
 
@@ -21,8 +21,8 @@ _ALIKE = b"alike"
 _NVVM_IS_NEWER = b"NVVM is newer"
 
 
-def why_no_compiler(card: Card, *, driver_major: int, fitting: int) -> str | None:
-    """With a remedy. `fitting` is the CUDA version that would serve the card."""
+def why_no_compiler(card: GpuCard, *, driver_major: int, fitting: int) -> str | None:
+    """Why kernels cannot be compiled for the card, with a remedy. `fitting` is the CUDA version that suits it."""
     extra = f"cuda{fitting}"
     if nvidia.why_absent:
         return f"{nvidia.why_absent}; {how_to_install(extra)}"
@@ -31,7 +31,8 @@ def why_no_compiler(card: Card, *, driver_major: int, fitting: int) -> str | Non
         is_supported = card.capability in toolchain.capabilities()
     except Exception as error:  # NVIDIA's loaders raise errors of many kinds
         return f"the CUDA compiler libraries did not load ({first_line(error)}); {how_to_install(extra)}"
-    if (bindings := wheels.bindings_major()) > driver_major:
+    bindings = wheels.bindings_major()
+    if bindings > driver_major:
         return f"cuda-bindings is for CUDA {bindings}, but the driver only for {driver_major}; {how_to_install(extra)}"
     if loaded > driver_major:
         problem = f"the compiler is CUDA {loaded}, but the driver supports only CUDA {driver_major}"
@@ -65,7 +66,7 @@ def exponentials(values: Array) -> None:
 
 def compile_a_kernel(capability: Capability) -> None:
     """Raises what the compiler raises. A success is kept on disk, since a process's first compile takes a second."""
-    key = capability, toolchain.versions(), _nvvm_files()
+    key = capability, toolchain.versions(), nvvm_files()
     outcome = disk.read(__name__, key)
     if outcome is None:
         ptx = toolchain.to_ptx(exponentials, (types.float64[::1],), capability, (32,))
@@ -76,8 +77,8 @@ def compile_a_kernel(capability: Capability) -> None:
         _link_users_kernels_from_ptx()
 
 
-def _nvvm_files() -> list[tuple[str, int, int]]:
-    """NVVM does not tell its release."""
+def nvvm_files() -> list[tuple[str, int, int]]:
+    """The path, size and time of NVVM's files, which stand for the release that it does not report."""
     from cuda.pathfinder import load_nvidia_dynamic_lib
     from numba.cuda.cudadrv.libs import get_libdevice
 

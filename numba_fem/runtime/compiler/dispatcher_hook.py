@@ -17,7 +17,7 @@ from numba_fem.runtime.device.driver import api, check
 from numba_fem.runtime.device.graph import is_capturing
 from numba_fem.runtime.device.packing import DATA_WORD
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.replay.watching import Launched, Pointer, Watcher
+from numba_fem.runtime.replay.launch_hook import Launched, Pointer, Watcher
 
 _BYTE = np.dtype(np.uint8)
 
@@ -33,10 +33,20 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
         if is_in_graph or not watcher.claims(_name(kernel), partial(_is_of, kernel)):
             return original(kernel, args, grid, block, stream, shared_bytes)
         with watcher.recording() as record:
-            prepared = _Prepared(kernel, args, stream)
-            sizes = tuple(grid), tuple(block), int(shared_bytes)
-            arguments = prepared.block, prepared.pointers
-            launched = Launched(cuda.get_current_device().id, *_code(kernel), *sizes, *arguments, kernel.cooperative)
+            prepared = _PreparedKernel(kernel, args, stream)
+            cubin, ptx = _code(kernel)
+            launched = Launched(
+                ordinal=cuda.get_current_device().id,
+                entry=kernel.entry_name,
+                cubin=cubin,
+                ptx=ptx,
+                grid=tuple(grid),
+                block=tuple(block),
+                shared_bytes=int(shared_bytes),
+                arguments=prepared.block,
+                pointers=prepared.pointers,
+                is_cooperative=kernel.cooperative,
+            )
             record(launched, partial(original, prepared, [None], grid, block, stream, shared_bytes))
         for copy_back in prepared.copies_back:
             copy_back()
@@ -48,12 +58,13 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
         _Kernel.launch = original
 
 
-def _code(kernel: Any) -> tuple[str, bytes, str | None]:
+def _code(kernel: Any) -> tuple[bytes, str | None]:
+    """Its cubin, and its PTX if it was not linked from several."""
     library = kernel._codelibrary
     if library.referenced_objects:
         raise InputError("cannot capture a kernel that takes a device array from a global: pass it as an argument")
     texts = library.get_asm_strs()
-    return kernel.entry_name, bytes(library.get_cubin().code), texts[0] if len(texts) == 1 else None
+    return bytes(library.get_cubin().code), texts[0] if len(texts) == 1 else None
 
 
 def _is_of(kernel: Any, dispatcher: Any) -> bool:
@@ -61,7 +72,7 @@ def _is_of(kernel: Any, dispatcher: Any) -> bool:
 
 
 def _name(kernel: Any) -> str:
-    """One from Numba's cache has only its mangled name, whose parts each follow their length."""
+    """A kernel from Numba's cache has only its mangled name, whose parts each follow their length."""
     if hasattr(kernel, "py_func"):
         return str(kernel.py_func.__name__)
     name = str(kernel.entry_name)
@@ -73,7 +84,7 @@ def _name(kernel: Any) -> str:
     return name
 
 
-class _Prepared:
+class _PreparedKernel:
     """Stands for a kernel whose arguments are converted already, so that the launch uses the arrays that we saved."""
 
     argument_types = (None,)
@@ -98,13 +109,15 @@ class _Prepared:
         for extension in reversed(self._kernel.extensions):
             kind, value = extension.prepare_args(kind, value, stream=self._stream, retr=self.copies_back)
         if isinstance(kind, types.BaseTuple):
-            for pair in zip(kind, value, strict=True):
-                self._add(*pair)
+            for item_kind, item in zip(kind, value, strict=True):
+                self._add(item_kind, item)
             return
         values: list[Any] = []
         plain = SimpleNamespace(extensions=[], _prepare_args=self._kernel._prepare_args)
         type(self._kernel)._prepare_args(plain, kind, value, self._stream, self.copies_back, values)
-        if pointer := _pointer_among(values, kind, len(self.block) + -len(self.block) % 8):
+        aligned_end = len(self.block) + -len(self.block) % 8
+        pointer = _pointer_among(values, kind, aligned_end)
+        if pointer:
             self.pointers.append(pointer)
         for content in map(_bytes_of, values):
             self.block += bytes(-len(self.block) % len(content)) + content
@@ -122,12 +135,24 @@ def _pointer_among(values: list[Any], kind: Any, offset: int) -> Pointer | None:
         size, itemsize, address, *sizes = map(int, values[2:])
         shape = tuple(sizes[: kind.ndim])
         strides = tuple(sizes[kind.ndim :])
-        bounds = DeviceArray(address, shape, size, np.dtype(f"V{itemsize}"), 0, None, 0, strides).byte_bounds()
+        view = DeviceArray(
+            pointer=address,
+            shape=shape,
+            size=size,
+            dtype=np.dtype(f"V{itemsize}"),
+            ordinal=0,
+            owner=None,
+            strides=strides,
+        )
+        low, high = view.byte_bounds() if size else (address, address)
         dtype = np.dtype(str(kind.dtype)) if str(kind.dtype) in np.sctypeDict else _BYTE
-        return Pointer(offset + 8 * DATA_WORD, *(bounds if size else (address, address)), dtype)
+        return Pointer(offset=offset + 8 * DATA_WORD, low=low, high=high, dtype=dtype)
     if isinstance(kind, types.Record):
-        return Pointer(offset, int(values[0]), int(values[0]) + kind.size, _BYTE)
-    if isinstance(kind, types.CPointer) and (address := int.from_bytes(_bytes_of(values[0]), "little")):
-        low, nbytes = map(int, check(api.cuMemGetAddressRange(address)))  # it may reach its whole allocation
-        return Pointer(offset, low, low + nbytes, _BYTE)
+        low = int(values[0])
+        return Pointer(offset=offset, low=low, high=low + kind.size, dtype=_BYTE)
+    if isinstance(kind, types.CPointer):
+        address = int.from_bytes(_bytes_of(values[0]), "little")
+        if address:
+            low, nbytes = map(int, check(api.cuMemGetAddressRange(address)))  # it may reach its whole allocation
+            return Pointer(offset=offset, low=low, high=low + nbytes, dtype=_BYTE)
     return None

@@ -25,11 +25,12 @@ _EXPORT_ERRORS = BufferError, RuntimeError, TypeError, ValueError
 
 
 def is_array(value: object) -> bool:
-    """Whether it has a dtype and a shape of its own, as a list has not."""
+    """Whether it has a dtype and a shape of its own, unlike a list."""
     return hasattr(value, "dtype") or hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
 def any_view(array: Any) -> DeviceArray | NDArray[Any]:
+    """A view through whichever protocol orders the work on the array best."""
     interface = None if isinstance(array, np.ndarray) else getattr(array, "__cuda_array_interface__", None)
     if interface is None:
         return dlpack_view(array)
@@ -68,7 +69,7 @@ def dlpack_view(array: Any, read_only: bool = False) -> DeviceArray | NDArray[An
 
 
 def _exported_view(array: Any, ordinal: int, read_only: bool) -> DeviceArray:
-    """The default stream then waits until the array's library has computed it."""
+    """A view through DLPack. The default stream then waits until the array's library has computed it."""
     with gpu(ordinal).context:
         from cuda.core.utils import StridedMemoryView
 
@@ -79,7 +80,7 @@ def _exported_view(array: Any, ordinal: int, read_only: bool) -> DeviceArray:
             raise InputError(f"the array cannot be taken through DLPack ({first_line(error)})") from None
     if dtype.kind not in "biufc":
         raise InputError(f"arrays of dtype {dtype} are not supported: convert it to float32")
-    strides = exported.strides and tuple(step * dtype.itemsize for step in exported.strides)
+    strides = tuple(step * dtype.itemsize for step in exported.strides) if exported.strides else None
     _require_aligned(exported.ptr, dtype)
     return DeviceArray(
         pointer=exported.ptr,
@@ -141,6 +142,7 @@ def _unless_contiguous(
 
 
 def ordinal_of(pointer: int) -> int:
+    """The number of the GPU that holds this address."""
     if len(cards.survey().cards) <= 1 or not pointer:
         return 0
     return int(check(api.cuPointerGetAttribute(api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)))

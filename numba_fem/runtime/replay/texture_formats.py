@@ -7,12 +7,13 @@ from numba_fem.runtime.errors import InputError
 
 _PLAIN = {1: 1, 2: 2, 3: 4, 8: 1, 9: 2, 10: 4, 16: 2, 32: 4}  # the bytes of a channel
 # The channels, and the bytes of a texel. From 192 on they are unsigned and then signed, each of 8 and then 16 bits.
-_NORMALISED = {80: (4, 4), **dict(enumerate(2 * [(1, 1), (2, 2), (4, 4), (1, 2), (2, 4), (4, 8)], 192))}
+_OF_ONE_SIGN = [(1, 1), (2, 2), (4, 4), (1, 2), (2, 4), (4, 8)]
+_NORMALISED = {80: (4, 4)} | dict(enumerate(2 * _OF_ONE_SIGN, start=192))
 _BLOCK_COMPRESSED = range(145, 159)
 _YUV = {*range(81, 95), 159, *range(161, 170), *range(176, 182)}
 
 
-class Image(NamedTuple):
+class TexelLayout(NamedTuple):
     width: int
     height: int
     channels: int

@@ -17,6 +17,8 @@ class Pointer(NamedTuple):
 
 
 class Launched(NamedTuple):
+    """All that it takes to repeat a launch, except the content of its arrays."""
+
     ordinal: int
     entry: str
     cubin: bytes
@@ -34,7 +36,10 @@ Record = Callable[[Launched, Callable[[], None]], None]  # of a launch, and a fu
 
 class Watcher(Protocol):
     def claims(self, name: str, is_of: Callable[[Any], bool] | None = None) -> bool:
-        """Asked once for each launch. If it does, `recording` must follow. `is_of` knows a user's kernel."""
+        """Whether it wants this launch, in which case `recording` must follow. It is asked once per launch.
+
+        `is_of(function)` tells whether the launch is of a user's `@cuda.jit` function.
+        """
 
     def recording(self) -> AbstractContextManager[Record]: ...
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from numba_fem.runtime.compiler import toolchain
-from numba_fem.runtime.device.cards import Capability
+from numba_fem.runtime.device.cards import Capability, architecture_name
 from numba_fem.runtime.device.driver import DriverError, api, check
 from numba_fem.runtime.device.gpu import Gpu
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.limits import bytes_in
 from numba_fem.runtime.files.text import text_of
-from numba_fem.runtime.replay.entries import ELF, Entry, entries_of
+from numba_fem.runtime.replay.entry_points import ELF, Entry, entries_of
 from numba_fem.runtime.replay.manifest import Manifest
 
 _FATBIN = bytes.fromhex("50ed55ba")
@@ -40,7 +40,7 @@ class Module:
             raise InputError(f"cannot read the module {path}: {getattr(error, 'strerror', error)}") from None
 
     def assemble(self) -> bool:
-        """Without a GPU. False if there is no compiler to ask."""
+        """Checks without a GPU that the PTX assembles. It returns False if there is no compiler to ask."""
         if not self.is_ptx:
             return True
         try:
@@ -60,7 +60,7 @@ class Module:
             raise InputError(f"{self.path} does not assemble:\n{error.log}") from None
 
     def load(self, device: Gpu, releases: ExitStack) -> Any:
-        """In the current context. None if it is for another kind of card."""
+        """Loads it into the current context, and returns its handle, or None if it is for another kind of card."""
         log = bytearray(_LOG_BYTES)
         options = api.CUjit_option
         names = [options.CU_JIT_ERROR_LOG_BUFFER, options.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
@@ -79,7 +79,8 @@ class Module:
         if kernel not in self.entries:
             names = "".join(f"\n  {name}" for name in [*self.entries][:_NAMES_SHOWN]) or " none"
             raise InputError(f"{self.path} has no kernel {kernel!r}. It has {len(self.entries)}:{names}")
-        needed, most_threads, block = entry = self.entries[kernel]
+        entry = self.entries[kernel]
+        needed, most_threads, block = entry
         if needed is not None and not needed <= argument_bytes <= needed + -needed % _PADDING:
             given = f"{manifest.args} has {argument_bytes}" if manifest.args else "there is no args line"
             raise manifest.error("args", f"the kernel's parameters take {needed} bytes, but {given}")
@@ -92,9 +93,10 @@ class Module:
 
 def first_that_fits(modules: Sequence[Module], device: Gpu, releases: ExitStack) -> tuple[Module, Any]:
     for module in modules:
-        if (handle := module.load(device, releases)) is not None:
+        handle = module.load(device, releases)
+        if handle is not None:
             return module, handle
-    card = "{} (sm_{}{})".format(device.model, *device.capability)
+    card = f"{device.model} ({architecture_name(device.capability)})"
     raise InputError(f"{modules[0].path} was compiled for another kind of card than {card}: replay its PTX")
 
 
@@ -110,6 +112,7 @@ def function_for(device: Gpu, handle: Any, kernel: str, manifest: Manifest) -> A
         raise manifest.error("shared", f"this card leaves the kernel {room:,} bytes, not {manifest.shared_bytes:,}")
     if "cooperative" in manifest.lines:
         resident = check(api.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, manifest.shared_bytes))
-        if math.prod(manifest.grid) > (most := resident * device.multiprocessors):
+        most = resident * device.multiprocessors
+        if math.prod(manifest.grid) > most:
             raise manifest.error("grid", f"a cooperative launch may have {most:,} such blocks on this card")
     return function
