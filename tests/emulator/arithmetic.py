@@ -32,6 +32,8 @@ UNIFORM = {
     "rcp": lambda a: 1 / a,
     "ex2": np.exp2,
     "sqrt": np.sqrt,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "copysign": lambda sign, size: np.copysign(size, sign),
     "neg": operator.neg,
     "abs": abs,
     "min": np.fmin,
@@ -40,6 +42,16 @@ UNIFORM = {
     "or": operator.or_,
     "xor": operator.xor,
     "not": operator.invert,
+}
+
+
+# What a modifier of cvt does to the value before it changes its type.
+CONVERSIONS = {
+    "rni": np.rint,
+    "rzi": np.trunc,
+    "rmi": np.floor,
+    "rpi": np.ceil,
+    "sat": lambda a: np.fmin(np.fmax(a, 0), 1),
 }
 
 

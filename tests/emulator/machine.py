@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from emulator.arithmetic import UNIFORM, compared, dtype_of, matrix_product, to_tf32
+from emulator.arithmetic import CONVERSIONS, UNIFORM, compared, dtype_of, matrix_product, to_tf32
 from emulator.memory import Fault, Global, Local, Shared
 
 _WINDOWS = {"shared": 1 << 60, "local": 2 << 60, "global": 0}  # where each space lies among generic addresses
@@ -55,7 +55,7 @@ class Machine:
             waits = ("bar",) if _are_whole_warps(together) else ("bar", *_OF_A_WARP)
             while True:
                 guard, name, modifiers, operands = self.source.instructions[at]
-                at = at + 1
+                at += 1
                 self.active = together
                 if guard:
                     self.active = together[self.read(guard.lstrip("!"), "pred") != guard.startswith("!")]
@@ -165,8 +165,14 @@ class Machine:
             return
         *rounding, result, kind = modifiers
         values = self.read(source, kind)
-        assert rounding in ([], ["rn"], ["rna"], ["rzi"]), f"cannot emulate cvt.{'.'.join(modifiers)}"
-        self.write(target, *((to_tf32(values), "b32") if result == "tf32" else (values, result)))
+        if len(rounding) == 1 and rounding[0] in CONVERSIONS and kind.startswith("f"):
+            values = CONVERSIONS[rounding[0]](values)
+        else:
+            assert rounding in ([], ["rn"], ["rna"]), f"cannot emulate cvt.{'.'.join(modifiers)}"
+        if result == "tf32":
+            self.write(target, to_tf32(values), "b32")
+        else:
+            self.write(target, values, result)
 
     def _cvta(self, name, modifiers, target, source):
         window = _WINDOWS[modifiers[-2]]

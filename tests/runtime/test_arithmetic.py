@@ -17,6 +17,7 @@ from numba_fem.runtime.lang.jit import jitable
 from numba_fem.runtime.lang.kernel import ForEach, kinds_of, numba_type
 from numba_fem.runtime.lang.lanes import add_run, load_run
 from numba_fem.runtime.lang.vec import vec
+from stand_ins import Emulator
 
 SIZE = 16
 LANES = 4
@@ -170,6 +171,11 @@ def check(run, formula, dtype):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
+def ptx_of(kernel, dtype):
+    arrays = numba_type(kinds_of((np.ones(1, dtype),) * 3))
+    return toolchain.to_ptx(kernel.on_gpu.py_func, (types.int64, arrays), (8, 0), kernel.bounds)
+
+
 def on_device(name, kernel, count):
     device = get_device(name)
 
@@ -212,13 +218,27 @@ def test_as_python_in_the_simulator(form, formula, dtype):
 @each_dtype
 @cases(on_scalars, on_vecs)
 def test_a_gpus_code_assembles_and_stays_in_its_precision(form, formula, dtype):
-    kernel, _ = form(formula)
-    arrays = numba_type(kinds_of((np.ones(1, dtype),) * 3))
-    ptx = toolchain.to_ptx(kernel.on_gpu.py_func, (types.int64, arrays), (8, 0), kernel.bounds)
+    ptx = ptx_of(form(formula)[0], dtype)
     assert toolchain.to_cubin(ptx, (8, 0)).startswith(b"\x7fELF")
     # Numba compares a scalar with a Python number in float64, and libdevice reduces a huge angle in it.
     computes_in_double = re.search(r"\b(add|sub|mul|div|fma|sqrt|selp)[.\w]*\.f64", ptx) is not None
     assert formula is trigonometric or computes_in_double == (dtype == "float64")
+
+
+@cases(on_scalars, on_vecs)
+def test_a_gpus_code_in_the_emulator(form, formula):
+    """In float32 only: libdevice's float64 functions have calls, which the emulator cannot follow."""
+    check(on_device(Emulator(), *form(formula)), formula, "float32")
+
+
+def test_a_constant_whole_exponent_becomes_products():
+    @jitable
+    def powers(a, b):
+        return a**3, fn.power(b, -2)
+
+    ptx = ptx_of(on_vecs(powers)[0], "float64")
+    assert re.findall(r"\b(\w+)[.\w]*\.f64", ptx).count("mul") == 3 * WIDTH
+    assert "call" not in ptx
 
 
 def test_where_broadcasts_its_condition_and_keeps_integers(device):

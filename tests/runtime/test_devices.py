@@ -11,7 +11,6 @@ from numba_fem.runtime.device import array_protocols, interop, strided
 from numba_fem.runtime.device.array import flat_array
 from numba_fem.runtime.device.ordering import counts_to_offsets, sort_range
 from numba_fem.runtime.device.packing import check_launches
-from numba_fem.runtime.lang.jit import jitable
 from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 from samples import run_python, seeds
 
@@ -153,9 +152,3 @@ print(total_flow(1), multiprocessing.get_context("fork").Pool(1).map_async(total
 """
     done = run_python("-c", program)
     assert done.stdout == "1 [2, 3]\n", done.stderr
-
-
-def test_a_closure_that_the_cache_could_not_tell_apart_is_refused():
-    unnamed = object()
-    with pytest.raises(TypeError, match="no stable name"):
-        jitable(lambda: unnamed)

@@ -218,7 +218,7 @@ def test_each_change_of_one_word_is_accepted_or_refused():
     changes = [(place, piece) for place, word in enumerate(WORDS) for piece in sorted(set(PIECES) - {word})]
     accepted = [change for change in changes if is_accepted(mutated([change]))]
     assert {(WORDS.index("grid") + 1, "16"), (WORDS.index("y"), "x"), (WORDS.index("linear"), "#")} <= set(accepted)
-    assert (len(accepted), len(changes)) == (0, 0)
+    assert (len(accepted), len(changes)) == (117, 1024)
 
 
 @settings(max_examples=400)

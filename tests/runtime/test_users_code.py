@@ -227,6 +227,12 @@ def test_our_closures_tell_large_arrays_apart(kernel_for):
     assert [value_of(kernel_for(scaled(table))) for table in tables] == [2, 3]
 
 
+def test_a_closure_of_ours_that_the_cache_could_not_tell_apart_is_refused():
+    factory = module_from("def giving(value): return jitable(lambda: value)", 0, "numba_fem.probe").giving
+    with pytest.raises(TypeError, match="no stable name"):
+        factory(object())
+
+
 def test_our_own_functions_are_known_by_name():
     assert identity(divide) == ("numba_fem.runtime.lang.jit", "divide")
 

@@ -8,6 +8,7 @@ constants, and they may be defined or changed long after the function was decora
 anew each time that a kernel is bound or a formula is compiled.
 """
 
+import builtins
 import dis
 import enum
 import hashlib
@@ -51,8 +52,8 @@ def identity(function: Callable[..., Any]) -> CodeIdentity:
     if not getattr(function, "user_code", None):
         return CodeIdentity(function.__module__, function.__qualname__)
     digest = _CodeDigest(function)
-    module = function.__module__ if digest.is_stable else ""
-    return CodeIdentity(module, f"{function.__qualname__}_{digest.text}")
+    is_storable = digest.is_stable and not _is_users(function)
+    return CodeIdentity(function.__module__ if is_storable else "", f"{function.__qualname__}_{digest.text}")
 
 
 def signature_key(signature: Any) -> str:
@@ -288,7 +289,7 @@ def _attributes_in(code: CodeType) -> frozenset[str]:
 def _variables_of(function: FunctionType) -> Iterator[object]:
     """The values of the globals that it reads, then those of its closure."""
     for name in sorted(_names_in(function.__code__, _LOADS_GLOBAL)):
-        yield function.__globals__.get(name, function.__builtins__.get(name, _UNBOUND))
+        yield function.__globals__.get(name, getattr(builtins, name, _UNBOUND))
     for cell in function.__closure__ or ():
         value: object = _UNBOUND
         with suppress(ValueError):  # the cell is still empty
