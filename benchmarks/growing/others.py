@@ -10,7 +10,7 @@ import numba_fem as fem
 import numba_nn as nn
 from growing.meshes import bar
 from numba_fem.analysis.design import files as design_files
-from numba_fem.runtime.replay.entries import entries_of
+from numba_fem.runtime.replay.entry_points import entries_of
 from numba_fem.runtime.replay.manifest import read_manifest
 from numba_fem.runtime.replay.manifest_files import ManifestFiles
 from numba_nn.transformer.tokenizer_files import read_tokenizer

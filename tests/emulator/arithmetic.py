@@ -32,6 +32,8 @@ UNIFORM = {
     "rcp": lambda a: 1 / a,
     "ex2": np.exp2,
     "sqrt": np.sqrt,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "copysign": lambda sign, size: np.copysign(size, sign),
     "neg": operator.neg,
     "abs": abs,
     "min": np.fmin,
@@ -40,6 +42,16 @@ UNIFORM = {
     "or": operator.or_,
     "xor": operator.xor,
     "not": operator.invert,
+}
+
+
+# What a modifier of cvt does to the value before it changes its type.
+CONVERSIONS = {
+    "rni": np.rint,
+    "rzi": np.trunc,
+    "rmi": np.floor,
+    "rpi": np.ceil,
+    "sat": lambda a: np.fmin(np.fmax(a, 0), 1),
 }
 
 
@@ -60,7 +72,9 @@ def to_tf32(values):
 def matrix_product(a, b, c, is_half):
     """mma.sync m16n8k16 or m16n8k8. Each operand lists its registers, whose entries are whole warps' lanes."""
     lane = np.arange(32)
-    group, place, per_word = lane // 4, lane % 4, 2 if is_half else 1
+    group = lane // 4
+    place = lane % 4
+    per_word = 2 if is_half else 1
 
     def entries(register):
         reals = register.view(np.float16) if is_half else (register & np.uint32(0xFFFFE000)).view(np.float32)

@@ -15,6 +15,8 @@ TESTS = [
     "tests/runtime/test_pipeline.py::test_registered_arrays_are_not_staged",
     "tests/runtime/test_pipeline.py::test_an_error_in_one_piece_reaches_the_caller",
     "tests/runtime/test_pipeline.py::test_an_mlp_takes_a_large_batch_in_pieces[float32-__call__]",
+    "tests/runtime/test_host_buffer.py::test_a_mapped_file_that_the_driver_refuses_is_named",
+    "tests/runtime/test_users_code.py::test_the_next_bind_sees_a_changed_value[cuda-a module's function]",
     "tests/runtime/test_hostcheck.py::test_a_mismatch_names_its_index_and_iteration[cuda-2]",
     "tests/runtime/test_replay.py::test_one_upload_for_each_file_and_signed_deltas",
     "tests/runtime/test_replay.py::test_results_are_compared_and_repeats_start_from_the_inputs",
