@@ -92,6 +92,7 @@ def measure_solve(measure, name, problem, rounds, warmup=1, **options):
 
     def solve(mesh):
         last.append(problem.solve(mesh, **options))
+        assert last[0].solution.size  # asking for it copies it to the host, which counts
         copies.append(last[0].copy_seconds)
 
     figure = measure(name, solve, setup=new_mesh, rounds=rounds, warmup=warmup)

@@ -83,7 +83,7 @@ def scattered(whole):
 
 
 def _plan_model(planner, mesh, material):
-    field = np.ones((mesh.node_count, material.physics.components))
+    field = planner.upload(np.ones((mesh.node_count, material.physics.components)))
     for dtype in "f4", "f8":
         fem.matrix_free(mesh, material, device=planner, dtype=dtype).diagonal()
         fem.assemble(mesh, material, device=planner, dtype=dtype).diagonal()

@@ -7,7 +7,6 @@ import ast
 import sys
 from copy import copy
 from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -15,16 +14,16 @@ from scipy import sparse
 
 import numba_fem as fem
 from element_meshes import box_of, reference_cells, reference_matrix
-from numba_fem.analysis import system
 from numba_fem.assembly.cell_work import cell_work
 from numba_fem.assembly.formulation import derived
 from numba_fem.assembly.interfaces import traits_of
 from numba_fem.assembly.stress import GaussValues, Heating
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.multigrid import galerkin
+from numba_fem.linalg.multigrid.options import multigrid_options
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
-from numba_fem.linalg.sparse_products import Layout, product_layout, summed_rows, transpose
-from numba_fem.linalg.vectors import VectorSpace
+from numba_fem.linalg.sparse_products import BlockLayout, product_layout, summed_rows, transpose
+from numba_fem.linalg.vectors import VectorSpace, take_rows
 from numba_fem.parallel import mpi
 from numba_fem.parallel.communicator import communicator_of
 from numba_fem.parallel.halo import MpiHalo
@@ -39,6 +38,7 @@ from samples import (
     assert_matches,
     fan,
     far_apart,
+    linear_solver,
     loose_cells,
     many_small_levels,
     model,
@@ -72,6 +72,19 @@ def check_solve(device, dtype):
     assert_close(result.temperature, 1 + 3 * cube.points[:, 0], 1e-3)
 
 
+def check_unsymmetric_solve(device):
+    matrix, f = np.eye(8) + 0.1 * np.random.default_rng(0).random((8, 8)), np.arange(8.0)
+    cube, u = fem.box((1, 1, 1)), device.zeros(8, np.float64)
+    solver = linear_solver(cube, fem.ElementMatrix(matrix), np.zeros(8), "jacobi", device)
+    solver.solve(device.upload(f), u, 1e-3)
+    assert_close(matrix @ device.download(u)[cube.cells[0]], f[cube.cells[0]], 1e-2)
+
+
+def check_taken_rows(device):
+    rows = take_rows(device, device.upload(np.arange(8.0)), device.upload(np.array([3, 0])), 2)
+    assert device.download(rows).tolist() == [6, 7, 0, 1]
+
+
 def check_multigrid(device, mesh):
     """Down to the smallest levels. One iteration is all that the simulator has time for."""
     material, conditions = (
@@ -80,7 +93,7 @@ def check_multigrid(device, mesh):
     )
     histories = []
     for on in "cpu", device:
-        with patch.object(system, "dense_limit", lambda _: 6), pytest.raises(fem.ConvergenceError) as stopped:
+        with multigrid_options(dense_limit=6), pytest.raises(fem.ConvergenceError) as stopped:
             fem.solve(copy(mesh), material, conditions, preconditioner="multigrid", max_iterations=1, device=on)
         histories.append(stopped.value.history)
     assert_close(*histories, 1e-3)
@@ -103,10 +116,11 @@ def check_galerkin_product(device, width=3, modes=6, nodes=5, coarse_nodes=3, de
     )
     matrix, up = on_device(device, a, (width, width)), on_device(device, p, (width, modes))
     rows = np.repeat(np.arange(nodes, dtype=np.uint32), np.diff(device.download(up.pattern.starts)))
-    layouts = galerkin.galerkin_layouts(device, matrix.pattern, Layout(up.pattern, device.upload(rows)), coarse_nodes)
-    with patch.object(galerkin, "slab_blocks", lambda _: slab_blocks):
-        assert_close(galerkin.galerkin(matrix, up, layouts).to_scipy().toarray(), (p.T @ a @ p).toarray())
-    assert_close(transpose(up, layouts.down).to_scipy().toarray(), p.T.toarray())
+    layouts = galerkin.galerkin_layouts(
+        device, matrix.pattern, BlockLayout(up.pattern, device.upload(rows)), coarse_nodes
+    )
+    assert_close(galerkin.galerkin(matrix, up, layouts, slab_blocks).to_scipy().toarray(), (p.T @ a @ p).toarray())
+    assert_close(transpose(up, layouts.restriction).to_scipy().toarray(), p.T.toarray())
 
 
 def check_long_rows(device):
@@ -153,7 +167,7 @@ def check_doubling(device):
 
 def check_films(device, method):
     conditions = [fem.Film("xmin", 3, 20), fem.Flux("xmax", 6)]
-    with patch.object(system, "dense_limit", lambda _: 6):
+    with multigrid_options(dense_limit=6):
         result = fem.solve(
             fem.box((2, 2, 1)), fem.Conductive(2), conditions, 1e-3, preconditioner=method, device=device
         )
@@ -163,7 +177,7 @@ def check_films(device, method):
 def check_stress(device):
     mesh, rng = scrambled((2, 1, 1)), np.random.default_rng(0)
     solid, u, rise = elements.Solid(mesh.points, mesh.cells, 7, 0.3, "full"), rng.random((12, 3)), rng.random(12)
-    values = GaussValues(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), u, Heating(rise, 0.1))
+    values = GaussValues(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), device.upload(u), Heating(rise, 0.1))
     assert_close(values.at_nodes(), elements.at_nodes(12, mesh.cells, solid.stress(u, 0.1 * rise[mesh.cells])))
     forces = (solid.stiffness() @ u.ravel()).reshape(-1, 3) - solid.thermal_forces(0.1 * rise[mesh.cells])
     assert_close(values.nodal_forces(), forces)
@@ -182,14 +196,14 @@ def check_described_operator(device, make, kind="wedge6"):
 
 def check_described_stress(device):
     mesh, u = box_of("wedge6", (1, 1, 1)), np.random.default_rng(0).random((8, 3))
-    values = GaussValues(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), u, None)
+    values = GaussValues(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), device.upload(u), None)
     assert_close(values.nodal_forces().ravel(), reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
 
 
 def check_interface(device):
     mesh, material = fem.box((1, 1, 2)), fem.Elastic([1, 5], 0)
     stiffness = derived(mesh, material)
-    values = GaussValues(device, mesh, stiffness, mesh.points * [1, 0, 0], None)
+    values = GaussValues(device, mesh, stiffness, device.upload(mesh.points * [1, 0, 0]), None)
     assert_close(values.at_nodes(traits_of(stiffness, 0, 0.0, 2))[:, 0], np.repeat([1, 5, 5], 4))
 
 
@@ -208,7 +222,7 @@ def check_blocks(device):
 
 def check_cell_work(device, mesh):
     u, v = np.random.default_rng(0).random((2, mesh.node_count, 3))
-    work = cell_work(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), u, v)
+    work = cell_work(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), device.upload(u), device.upload(v))
     assert_close(work.sum(), v.ravel() @ reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
 
 
@@ -265,6 +279,8 @@ def checks(device):
     yield partial(check_blocks, device)
     yield partial(check_solve, device, "float64")
     yield partial(check_solve, device, "float32")
+    yield partial(check_unsymmetric_solve, device)
+    yield partial(check_taken_rows, device)
     yield partial(check_strided_copies, device)
     yield partial(check_doubling, device)
     yield partial(check_galerkin_product, device)

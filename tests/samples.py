@@ -7,9 +7,7 @@ import shutil
 import subprocess
 import sys
 import warnings
-from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -17,10 +15,14 @@ from hypothesis import strategies as st
 from scipy import ndimage, sparse
 
 import numba_fem as fem
-from numba_fem.analysis import homogenize
-from numba_fem.analysis.design import hierarchy
-from numba_fem.linalg.multigrid import cycle
+from numba_fem.assembly.formulation import derived
+from numba_fem.dofs.dof_map import field_of
+from numba_fem.linalg.multigrid.options import MultigridOptions, multigrid_options
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
+from numba_fem.runtime import get_device
+from numba_fem.solvers.linear import LinearSolver
+from numba_fem.solvers.matrix import SystemMatrix
+from numba_fem.solvers.method import choose_method
 from reference import hex8
 
 ROOT = Path(__file__).parents[1]
@@ -47,16 +49,17 @@ every_method = pytest.mark.parametrize("method", ["multigrid", "jacobi", "direct
 both_multigrids = pytest.mark.parametrize("method", ["geometric", "algebraic"])
 
 
-@contextmanager
 def many_small_levels(dense_limit):
     """So that a small grid has each kind of level that `homogenize` and `optimize` give a large one."""
-    with (
-        patch.object(homogenize, "dense_limit", return_value=dense_limit),
-        patch.object(hierarchy, "dense_limit", return_value=dense_limit),
-        patch.object(hierarchy, "_FEWEST_AVERAGED_NODES", 10),
-        patch.object(cycle, "_FEWEST_REPEATED", 0),
-    ):
-        yield
+    return multigrid_options(dense_limit=dense_limit, fewest_averaged_nodes=10, fewest_w_cycle_unknowns=0)
+
+
+def linear_solver(mesh, material, dirichlet, method, device, dtype="float64", field=None, **options):
+    """`dirichlet` is a mask of the DoFs. `options` are those of multigrid."""
+    field = field or field_of(material)
+    matrix = SystemMatrix(mesh, derived(mesh, material), field, np.flatnonzero(dirichlet), get_device(device))
+    method = choose_method(mesh, field.components, method)
+    return LinearSolver(matrix, method, np.dtype(dtype), options=MultigridOptions(**options))
 
 
 def held_at(where, components):

@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 from numba_fem.analysis.checks.locking import warn_of_locking
 from numba_fem.analysis.conditions.at_nodes import Fixed
 from numba_fem.analysis.conditions.condition import Condition
-from numba_fem.analysis.method import whole_box
 from numba_fem.analysis.results.result import Result
 from numba_fem.analysis.solve import solve
 from numba_fem.assembly.assignment import Materials
@@ -24,6 +23,7 @@ from numba_fem.mesh.loose import find_loose
 from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
+from numba_fem.solvers.method import whole_box
 
 PLATENS = "sliding", "bonded"
 
@@ -123,7 +123,7 @@ def compress(
         if pins and "is free to" in str(error):
             raise InputError(f"{str(error).partition(': add')[0]}, between sliding platens: use bonded ones") from None
         raise
-    warn_of_locking(mesh, result._state.material, is_uneven=platens == "bonded")
+    warn_of_locking(mesh, result._solution.form, is_uneven=platens == "bonded")
     force = float(result._reaction()[low, along].sum())  # rounding loses nothing at the platen that is at rest
     return Compression(result, axis, float(strain), force, float(np.prod(grid.size)) / height, height)
 

@@ -1,42 +1,50 @@
-"""The derivative of a function of the solution by each cell's modulus, from an adjoint field."""
+"""The derivative of a function J of the solution by each cell's modulus E, by the adjoint method.
+
+With K' v = dJ/du, dJ/dE = v'(df/dE - dK/dE u). A cell's matrix and its thermal forces are linear in its modulus.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from numba_fem.analysis.results.state import State
+from numba_fem.analysis.results.solution import Solution
 from numba_fem.assembly.cell_work import cell_work
+from numba_fem.dofs.dof_map import DISPLACEMENT, Field
 from numba_fem.materials.material import ElementMatrix
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 
 
-def by_modulus(state: State, adjoint: Floats, is_compliance: bool) -> Floats:
-    """`adjoint` has rows as `state.field` does. A cell's matrix and its thermal forces are linear in its modulus."""
-    material = state.material
-    moduli = _moduli(state)
-    if isinstance(material.original, ElementMatrix):  # whose scale may be zero
-        material = material.changed(modulus=1.0)
-    work = -cell_work(state.device, state.mesh, material, state.field, adjoint)
-    if state.heating:
-        restrained = state.with_field(np.zeros_like(state.field)).gauss_values()
-        work -= restrained.work_on(adjoint + state.field if is_compliance else adjoint)
-    return work / moduli
+def by_modulus(solution: Solution, adjoint: Solution, is_compliance: bool) -> Floats:
+    """dJ/dE per cell. The compliance f'u also depends on E through the thermal forces in f."""
+    form = solution.form
+    if isinstance(form.original, ElementMatrix):  # whose scale may be zero
+        form = form.changed(modulus=1.0)
+    u = solution.values.on_device()
+    v = u if adjoint is solution else adjoint.values.on_device()
+    work = -cell_work(solution.device, solution.mesh, form, u, v)
+
+    if solution.heating:
+        weights = adjoint.values.on_host()
+        if is_compliance:
+            weights = weights + solution.values.on_host()
+        work -= solution.at_rest().gauss_values().work_on(weights)
+    return work / _given_moduli(solution)
 
 
-def _moduli(state: State) -> Any:
-    """What the user gave, from the moduli of the kernels. An anisotropic cell has none, so its factor is 1."""
-    material = state.material
-    if isinstance(material.original, ElementMatrix):
+def _given_moduli(solution: Solution) -> Any:
+    """Young's modulus or the conductivity, from the moduli of the kernels. An anisotropic cell has the factor 1."""
+    form = solution.form
+    if isinstance(form.original, ElementMatrix):
         return 1.0
-    shear = material.modulus
-    ratio = material.ratio
-    isotropic = shear * (3 * ratio + 2) / (ratio + 1) if material.physics.components == 3 else shear
-    return np.where(np.asarray(material.law) > 0, 1.0, isotropic)
+    isotropic = form.modulus
+    if solution.field == DISPLACEMENT:  # E = mu (3 lambda + 2 mu) / (lambda + mu)
+        isotropic = form.modulus * (3 * form.ratio + 2) / (form.ratio + 1)
+    return np.where(np.asarray(form.law) > 0, 1.0, isotropic)
 
 
-def checked_derivative(given: Floats, nodes: int, components: int) -> Floats:
-    shapes = dict.fromkeys([(nodes, components) if components > 1 else (nodes,), (nodes * components,)])
+def checked_derivative(given: Floats, nodes: int, field: Field) -> Floats:
+    shapes = dict.fromkeys([(nodes, *field.row_shape), (nodes * field.components,)])
     if given.shape not in shapes:
         raise InputError(
             f"derivative must have the solution's shape, {' or '.join(map(str, shapes))}, not {given.shape}"

@@ -1,4 +1,7 @@
-"""The effective stiffness or conductivity of a periodic cell."""
+"""The effective stiffness or conductivity of a periodic cell.
+
+Load case i solves for u_i = (a unit strain or gradient) x + (a periodic part). Then C_ij = u_i'K u_j / volume.
+"""
 
 from __future__ import annotations
 
@@ -9,23 +12,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from numba_fem.analysis.checks.locking import warn_of_locking
-from numba_fem.analysis.method import GEOMETRIC, check_stopping, lattice_of, whole_box
 from numba_fem.analysis.model import Model
-from numba_fem.analysis.results.effective import Effective, Effort
-from numba_fem.analysis.system import DOUBLE, Setting, System
+from numba_fem.analysis.results.effective import Effective
 from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.formulation import Formulation, numbered
 from numba_fem.assembly.image_checks import require_harmless_when_repeated
 from numba_fem.assembly.operators import checked_model
-from numba_fem.assembly.unstored import Voxel
+from numba_fem.dofs.dof_map import DISPLACEMENT, Entries
+from numba_fem.dofs.nodal_values import NodalValues, make_room
 from numba_fem.elements.catalogue import FULL
-from numba_fem.linalg.constrained import Constrained
-from numba_fem.linalg.multigrid.coarsest import dense_limit
-from numba_fem.linalg.multigrid.cycle import Hierarchy, with_repeats
+from numba_fem.linalg.krylov import Monitor
 from numba_fem.linalg.multigrid.lattice import Triple, position
-from numba_fem.linalg.multigrid.periodic import Wrapped, periodic_levels, periodic_links
-from numba_fem.linalg.operator import Product
-from numba_fem.linalg.refinement import Refinement
+from numba_fem.linalg.multigrid.options import current_options
+from numba_fem.linalg.multigrid.periodic import periodic_mpcs
+from numba_fem.linalg.refinement import Goal
 from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.materials.material import ElementMatrix
 from numba_fem.materials.voigt import PAIRS
@@ -38,6 +38,10 @@ from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.progress import SETTING_UP, Progress
+from numba_fem.solvers.coarsening import periodic
+from numba_fem.solvers.linear import LinearSolver
+from numba_fem.solvers.matrix import DOUBLE, SystemMatrix
+from numba_fem.solvers.method import GEOMETRIC, check_stopping, whole_box
 
 _MOST_ITERATIONS = 20_000
 _BALANCE_SLACK = 1000  # a residual may be this much above rtol, against the forces on the cell's sides
@@ -73,100 +77,86 @@ def homogenize(
             raise InputError("homogenize needs a material with strain or a gradient, which an ElementMatrix is not")
         model = Model.of(mesh, material, numbered(mesh, formulation, FULL), mesh.communicator.device(device))
     require_harmless_when_repeated(mesh)
-    warn_of_locking(mesh, model.stiffness)
+    warn_of_locking(mesh, model.form)
+
+    gradients = _unit_strains() if model.field == DISPLACEMENT else np.eye(3)[:, None]
     with Progress(progress, SETTING_UP) as shown:
-        cases = _LoadCases(model, box, grid, float_type(dtype))
+        solver = _periodic_solver(model, box, grid, float_type(dtype), len(gradients))
         ready = time.perf_counter()
-        efforts = [cases.solve(float(rtol), int(max_iterations or _MOST_ITERATIONS), shown) for _ in cases.gradients]
-        tensor = cases.energies() / box.volume()
-        fields = cases.downloaded()
-        solver = cases.system.description
-    return Effective(model, tensor, fields, efforts, solver, (ready - started, time.perf_counter() - ready))
 
-
-class _PeriodicSystem(System):
-    def _suits_single(self) -> bool:
-        """Across a thin cell, a coarse level's large entries cancel."""
-        extent = np.ptp(self._mesh.bounds, axis=0)
-        return bool(extent.max() <= _FLATTEST_FOR_SINGLE * extent.min())
-
-    def _geometric(self, exact: Product) -> Hierarchy:
-        """An anisotropic material is preconditioned as an isotropic one."""
-        device = self._device
-        box = self._mesh
-        isotropic = self._scaled.changed(law=0)
-        rounded = Voxel(device, self._cycle_dtype, box, isotropic)
-        source, scale = (exact, self._scale) if isinstance(exact, Voxel) else (Voxel(device, DOUBLE, box, isotropic), 1)
-        first = Wrapped(Constrained(rounded, self._held, self._setting.links), rounded.periodic_diagonal())
-        levels, last = periodic_levels(
-            first,
-            lattice_of(rounded.grid),
-            lambda coarse, axes: source.coarse_rows(scale, self._held[:0], coarse, axes),
-            dense_limit(self.size),
-        )
-        return with_repeats(levels, first=2), last
-
-
-class _LoadCases:
-    """Each field starts as one unit of uniform strain or gradient, and gains a periodic part."""
-
-    def __init__(self, model: Model, box: Mesh, grid: Grid, dtype: np.dtype[Any]) -> None:
-        device = model.device
-        width = model.components
-        filling = model.mesh.filling
-        self._model = model
-        self._grid = grid
-        self._fields = list[Array]()
-        self.gradients = np.eye(3)[:, None] if width == 1 else _unit_strains()
-        size = box.node_count * width
-        device.require((8 * len(self.gradients) + 70) * size, f"homogenising {size:,} unknowns")
-        links = periodic_links(grid.node_shape, width)
-        modulus = model.stiffness.modulus
-        material = model.stiffness.spread(filling.cells, box.cell_count) if filling else model.stiffness
-        self.system = _PeriodicSystem(Setting(box, links.dependents.rows, device, GEOMETRIC, dtype, links), material)
-        self._space = VectorSpace(device, size, DOUBLE)
-        self._softest_share = float(np.min(modulus) / np.max(modulus))
-
-    def solve(self, rtol: float, limit: int, progress: Progress) -> Effort:
-        """The next case."""
-        device = self._model.device
-        case = len(self._fields)
-        history = list[float]()
-        u = self._space.empty()
-        steps = device.upload(self.gradients[case] * self._grid.spacing)
-        device.run(_uniform_field, u.size // self._model.components, self._grid.node_shape, steps, u)
-
-        def goal(first: float, carried: float) -> float:
-            """Stiff grains make the first residual dwarf the forces that the cell ends up carrying."""
-            return rtol * min(first, min(_BALANCE_SLACK, rtol**-0.5) * max(carried, first * self._softest_share))
-
-        def watch(iterations: int, _: float) -> bool:
-            progress.text = f"numba-fem: load case {case + 1} of {len(self.gradients)}, iteration {iterations:,}"
-            return False
-
-        no_loads = device.empty(0, np.int64), device.empty(0, DOUBLE)
-        residual = Refinement(self.system.equations, no_loads, u, history).reduce(goal, limit, watch).residual
-        self._fields.append(u)
-        return Effort(residual, history)
-
-    def energies(self) -> Floats:
-        """u'K v for each pair. Unlike a mean stress, it is symmetric, and its error is that of a field squared."""
-        forces = self._space.empty()
-        products = np.empty((len(self._fields),) * 2)
-        for row, u in enumerate(self._fields):
-            self.system.equations.exact.whole.program(u, forces)
-            products[row, : row + 1] = [self._space.inner(v, forces) for v in self._fields[: row + 1]]
-            products[:row, row] = products[row, :row]
-        return products
-
-    def downloaded(self) -> list[Floats]:
-        """With a row for each of the mesh's nodes."""
-        model = self._model
+        goal = _goal(model, float(rtol))
+        no_loads = solver.matrix.upload(Entries(indices=np.empty(0, np.int64), values=np.empty(0)))
+        limit = int(max_iterations or _MOST_ITERATIONS)
         fields = []
-        while self._fields:
-            rows = model.device.download(self._fields.pop(0)).reshape((-1, 3) if model.components == 3 else -1)
-            fields.append(rows[model.mesh.filling.nodes] if model.mesh.filling else rows)
-        return fields
+        cases = []
+        for number, gradient in enumerate(gradients, 1):
+            u = _uniform_field_on(solver.space, grid, gradient)
+            monitor = _showing(shown, f"load case {number} of {len(gradients)}")
+            cases.append(solver.solve(no_loads, u, goal, max_iterations=limit, monitor=monitor))
+            fields.append(u)
+        tensor = _energies(solver, fields) / box.volume()
+
+    rows = mesh.filling.nodes if mesh.filling else None
+    return Effective(
+        model=model,
+        tensor=tensor,
+        fields=[NodalValues.from_device(model.device, model.field, u, rows) for u in fields],
+        cases=cases,
+        solver=solver.description,
+        setup_seconds=ready - started,
+        solve_seconds=time.perf_counter() - ready,
+    )
+
+
+def _periodic_solver(model: Model, box: Mesh, grid: Grid, dtype: np.dtype[Any], cases: int) -> LinearSolver:
+    size = box.node_count * model.components
+    make_room(model.device)
+    model.device.require((8 * cases + 70) * size, f"homogenising {size:,} unknowns")
+
+    filling = model.mesh.filling
+    form = model.form.spread(filling.cells, box.cell_count) if filling else model.form
+    mpcs = periodic_mpcs(grid.node_shape, model.components)
+    matrix = SystemMatrix(box, form, model.field, mpcs.dependents.rows, model.device, mpcs)
+
+    options = current_options()
+    extent = np.ptp(box.bounds, axis=0)
+    if extent.max() > _FLATTEST_FOR_SINGLE * extent.min():  # across a thin cell, a coarse level's large entries cancel
+        options = options._replace(cycle_dtype=DOUBLE)
+    return LinearSolver(matrix, GEOMETRIC, dtype, coarsening=periodic, options=options)
+
+
+def _goal(model: Model, rtol: float) -> Goal:
+    """Stiff grains make the first residual dwarf the forces that the cell ends up carrying, so those count too."""
+    softest_share = float(np.min(model.form.modulus) / np.max(model.form.modulus))
+    slack = min(_BALANCE_SLACK, rtol**-0.5)
+    return lambda first, carried: rtol * min(first, slack * max(carried, first * softest_share))
+
+
+def _showing(progress: Progress, case: str) -> Monitor:
+    def monitor(iterations: int, residual: float) -> bool:
+        progress.text = f"numba-fem: {case}, iteration {iterations:,}"
+        return False
+
+    return monitor
+
+
+def _uniform_field_on(space: VectorSpace, grid: Grid, gradient: Floats) -> Array:
+    """u = gradient x, to which a solve adds the periodic part."""
+    u = space.empty()
+    steps = space.device.upload(gradient * grid.spacing)
+    space.device.run(_uniform_field, u.size // len(gradient), grid.node_shape, steps, u)
+    return u
+
+
+def _energies(solver: LinearSolver, fields: list[Array]) -> Floats:
+    """u'K v for each pair. Unlike a mean stress, it is symmetric, and its error is that of a field squared."""
+    forces = solver.space.empty()
+    products = np.empty((len(fields), len(fields)))
+    for row, u in enumerate(fields):
+        solver.operator.unconstrained.program(u, forces)
+        for column, v in enumerate(fields[: row + 1]):
+            products[row, column] = products[column, row] = solver.space.inner(v, forces)
+    return products
 
 
 def _unit_strains() -> Floats:

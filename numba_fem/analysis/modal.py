@@ -1,39 +1,38 @@
-"""Natural frequencies and mode shapes."""
+"""Natural frequencies and mode shapes: the lowest solutions of K x = omega^2 M x."""
 
 from __future__ import annotations
 
 import numbers
 import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numba_fem.analysis import method
 from numba_fem.analysis.checks.hourglass import warn_of_hourglassing
 from numba_fem.analysis.checks.unjoined import require_joined
 from numba_fem.analysis.conditions import problem
-from numba_fem.analysis.conditions.restraints import Restraints
-from numba_fem.analysis.method import check_stopping
+from numba_fem.analysis.conditions.supports import constraints_of
 from numba_fem.analysis.model import Model
-from numba_fem.analysis.part_system import system_for
 from numba_fem.analysis.results.modes import Modes
-from numba_fem.analysis.system import DOUBLE, Setting, System
 from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.formulation import Formulation
 from numba_fem.assembly.operators import checked_model
+from numba_fem.dofs.constraints import ConstraintHandler
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.eigen import Eigenpairs, Lobpcg, Pencil
 from numba_fem.linalg.multigrid.smoother import fill_with_noise
-from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.raising import raising_summary
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.progress import Progress
+from numba_fem.solvers.linear import LinearSolver
+from numba_fem.solvers.matrix import SystemMatrix
+from numba_fem.solvers.method import ALGEBRAIC, GEOMETRIC, JACOBI, check_stopping, choose_method, has_room_for_algebraic
 
 _RIGID_FLOOR = 100  # shifts: a rigid mode's error is measured against about the first elastic eigenvalue
 
@@ -74,23 +73,25 @@ def modes(
         if not model.is_elastic:
             raise InputError(f"modes needs an Elastic material with a density, not {model.material}")
         density = model.cell_property("density", "modes")
-        restraints = _restraints(model, conditions)
+        constraints = _constraints(model, conditions)
         warn_of_hourglassing(model)
+
         shown = Progress(progress if mesh.communicator.rank == 0 else False, "numba-fem: setting up the modes")
         with shown, model.fitting():
-            setting = _setting(model, restraints, preconditioner)
-            shift = _shift(model, setting, restraints, density)
-            system = system_for(setting, model.stiffness.changed(inertia=shift * density))
-            limit = int(max_iterations or (50_000 if setting.method == method.JACOBI else 2000))
-            pencil = _pencil(model, setting, system, density, shift)
+            method = _method(model, constraints, preconditioner)
+            shift = _shift(model, constraints, density)
+            shifted = model.form.changed(inertia=shift * density)
+            matrix = SystemMatrix(
+                model.mesh, shifted, model.field, constraints.eliminated, model.device, constraints.mpcs
+            )
+            solver = LinearSolver(matrix, method)
+            pencil = _pencil(model, solver, density, shift)
             ready = time.perf_counter()
-            pairs = _lowest(setting, pencil, system.size, int(count), rtol, limit, shown)
-        for mode in range(count):
-            system.equations.exact.expand(pairs.vectors[mode * system.size : (mode + 1) * system.size])
-        vectors = model.device.download(pairs.vectors).reshape(count, system.size)
+            limit = int(max_iterations or (50_000 if method == JACOBI else 2000))
+            pairs = _lowest(solver, pencil, int(count), rtol, limit, shown)
+
         order = np.argsort(pairs.values, kind="stable")
-        on_given_nodes = (system.by_node(vectors[i])[: mesh.node_count] * np.sqrt(pairs.values[i]) for i in order)
-        shapes = np.stack([_signed(mesh, shape) for shape in on_given_nodes])
+        shapes = np.stack([_signed(mesh, _shape(mesh, solver, pairs, mode)) for mode in order])
         squares = np.maximum(pairs.values[order] - shift, 0)
     return Modes(
         mesh=mesh,
@@ -99,7 +100,7 @@ def modes(
         at_rounding_level=pairs.at_rounding_level,
         history=pairs.history,
         device=model.device.name,
-        solver=f"LOBPCG with {system.preconditioner}",
+        solver=f"LOBPCG with {solver.preconditioner.name}",
         setup_seconds=ready - started,
         solve_seconds=time.perf_counter() - ready,
         _solved_nodes=model.mesh.total_nodes,
@@ -107,74 +108,90 @@ def modes(
     )
 
 
-def _restraints(model: Model, conditions: problem.Conditions) -> Restraints:
+def _constraints(model: Model, conditions: problem.Conditions) -> ConstraintHandler:
     supports, _, loads = problem.split(model.material, conditions)
     if loads:
         raise InputError(f"{loads[0].name} is a load, and linear modes do not depend on loads: give only supports")
-    restraints = Restraints(model, supports)
+    constraints = constraints_of(model, supports)
     require_joined(model, supports)
-    return restraints
+    return constraints
 
 
-def _setting(model: Model, restraints: Restraints, preconditioner: str) -> Setting:
-    setting = Setting.of(model, restraints, preconditioner, DOUBLE)
-    is_porous = setting.method == method.GEOMETRIC and model.mesh.filling and preconditioner != "geometric"
-    if is_porous and method.has_room_for_algebraic(model.mesh, 3, model.device):
-        return replace(setting, method=method.ALGEBRAIC)
-    return setting
+def _method(model: Model, constraints: ConstraintHandler, preconditioner: str) -> str:
+    """LOBPCG cannot change its preconditioner on the way, so an image with voids takes algebraic multigrid at once."""
+    suits_grids = model.form.suits_grids and not constraints.mpcs
+    method = choose_method(model.mesh, model.components, preconditioner, suits_grids)
+    is_porous = method == GEOMETRIC and model.mesh.filling and preconditioner != "geometric"
+    if is_porous and has_room_for_algebraic(model.mesh, model.components, model.device):
+        return ALGEBRAIC
+    return method
 
 
-def _shift(model: Model, setting: Setting, restraints: Restraints, density: Any) -> float:
+def _shift(model: Model, constraints: ConstraintHandler, density: Any) -> float:
     """What makes K + shift M positive definite: zero, or a small share of the first elastic eigenvalue."""
     mesh = model.mesh
-    communicator = model.mesh.communicator
+    communicator = mesh.communicator
     try:
         with mesh.calling("modes"):
-            restraints.require_held(model, setting.mesh, restraints.prescribed.indices)
+            constraints.require_held(model.device)
     except InputError:
         if any(communicator.allgather(np.any(density == 0))):
             raise
-        slowness = max(communicator.allgather(float(np.max(density / model.stiffness.modulus, initial=0))))
+        slowness = max(communicator.allgather(float(np.max(density / model.form.modulus, initial=0))))
         length = float(np.linalg.norm(np.ptp(mesh.bounds, axis=0)))
         return 0.25 / slowness * (mesh.volume() / length**3) / length**2
     return 0.0
 
 
-def _pencil(model: Model, setting: Setting, system: System, density: Any, shift: float) -> Pencil:
-    """The system's own matrix is shifted by the plain mass, which is near enough for its preconditioner."""
-    equations = system.equations
+def _pencil(model: Model, solver: LinearSolver, density: Any, shift: float) -> Pencil:
+    """The solver's own matrix is shifted by the plain mass, which is near enough for its preconditioner."""
+    matrix = solver.matrix
+    preconditioner = solver.preconditioner
     communicator = model.mesh.communicator
-    stiffness = system.operator(model.stiffness) if shift else equations.exact
-    mass = system.operator(model.stiffness.mass(density))
-    can_capture = setting.method != method.DIRECT
+    stiffness = matrix.constrained_form(model.form) if shift else solver.operator
+    mass = matrix.constrained_form(model.form.mass(density))
 
-    def noise(seed: int, out: Any) -> None:
-        fill_with_noise(model.device, equations.inverse_diagonal, 1, seed * communicator.size + communicator.rank, out)
+    def noise(seed: int, out: Array) -> None:
+        own_seed = seed * communicator.size + communicator.rank
+        fill_with_noise(model.device, preconditioner.jacobi.inverse, 1, own_seed, out)
 
-    return Pencil(stiffness.apply, mass.apply, shift, system.precondition, can_capture, equations.scale, noise)
+    return Pencil(
+        stiffness=stiffness.apply,
+        mass=mass.apply,
+        shift=shift,
+        precondition=preconditioner.apply,
+        can_capture=preconditioner.direct is None,
+        scale=matrix.magnitude.scale,
+        noise=noise,
+    )
 
 
-def _lowest(
-    setting: Setting, pencil: Pencil, size: int, count: int, rtol: float, limit: int, shown: Progress
-) -> Eigenpairs:
-    device = setting.device
-    communicator = setting.mesh.communicator
-    masses = device.empty(size, DOUBLE)
-    pencil.mass(device.upload(np.ones(size)), masses)
-    most = sum(communicator.allgather(int(np.count_nonzero(device.download(masses)))))
+def _lowest(solver: LinearSolver, pencil: Pencil, count: int, rtol: float, limit: int, shown: Progress) -> Eigenpairs:
+    space = solver.space
+    device = space.device
+    masses = space.empty()
+    pencil.mass(device.upload(np.ones(space.size)), masses)
+    most = sum(space.communicator.allgather(int(np.count_nonzero(device.download(masses)))))
     if count > most:
         raise InputError(f"count is {count:,}, but only {most:,} free unknowns have mass, so there are no more modes")
     width = min(count + max(4, count // 4), most)
-    device.require(Lobpcg.bytes_needed(size, width), f"{count:,} modes of {size:,} unknowns")
+    device.require(Lobpcg.bytes_needed(space.size, width), f"{count:,} modes of {space.size:,} unknowns")
 
-    def watch(iterations: int, error: float) -> None:
+    def monitor(iterations: int, error: float) -> None:
         shown.text = f"numba-fem: iteration {iterations:,}, error {error:.1e}, aiming for {rtol:.1e}"
 
-    solver = Lobpcg(BlockSpace(VectorSpace(device, size, DOUBLE, communicator)), pencil, width)
-    return solver.run(count, _RIGID_FLOOR * pencil.shift, float(rtol), limit, watch)
+    return Lobpcg(BlockSpace(space), pencil, width).run(count, _RIGID_FLOOR * pencil.shift, float(rtol), limit, monitor)
+
+
+def _shape(mesh: Mesh, solver: LinearSolver, pairs: Eigenpairs, mode: int) -> Floats:
+    """An eigenvector at the user's nodes, scaled from x'(K + shift M) x = 1 to x'M x = 1."""
+    size = solver.matrix.size
+    vector = pairs.vectors[mode * size : (mode + 1) * size]
+    solver.operator.expand(vector)
+    return solver.matrix.nodal_values(vector).on_host()[: mesh.node_count] * np.sqrt(pairs.values[mode])
 
 
 def _signed(mesh: Mesh, shape: Floats) -> Floats:
-    """With its largest component positive, so that runs agree."""
+    """The shape with its largest component positive, so that runs agree."""
     high, low = np.max(mesh.communicator.allgather((shape.max(initial=0), -shape.min(initial=0))), axis=0)
     return shape if high >= low else -shape

@@ -16,6 +16,7 @@ from numba_fem.assembly.formulation import (
     numbered,
 )
 from numba_fem.assembly.moduli import flat_values
+from numba_fem.dofs.dof_map import DISPLACEMENT, DofMap, Field, field_of
 from numba_fem.elements.catalogue import AUTO
 from numba_fem.elements.derived import Derived
 from numba_fem.materials.material import ElementMatrix, Material
@@ -27,51 +28,57 @@ from numba_fem.parallel.raising import raised_part
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
 
+_TOO_LARGE = "not enough memory", "too many to list"
+
 
 class Model(NamedTuple):
     """`given` is the user's mesh. Where its cells are raised to second order, the `mesh` that is solved is another."""
 
     given: Mesh
     midsides: Midsides | None
-    material: Material  # with a value a cell, where the user gave several
-    stiffness: Derived
+    material: Material  # with a value per cell, where the user gave several
+    form: Derived  # the stiffness or conductivity
+    field: Field
     device: Device
-    linked: Any = ()  # the nodes that are in equations
+    tied_nodes: Any = ()  # the nodes that are in equations
 
     @classmethod
     def of(cls, mesh: Mesh, material: Materials, formulation: Formulation, device: Device) -> "Model":
         single = one_material(mesh, material)
-        matrix = single.matrix if isinstance(single, ElementMatrix) else np.zeros(1)
-        if np.abs(matrix - matrix.T).max() > 1e-10 * np.abs(matrix).max():
-            raise InputError("solve needs a symmetric matrix, and this ElementMatrix is not")
         numbers = checked_numbers(mesh, single, numbered(mesh, formulation, AUTO))
         midsides = None
         if needs_raising(mesh, single, numbers):
             with _naming_the_plain_cells():
                 midsides = _midsides(mesh, np.asarray(numbers == AUTO))
-        stiffness = bilinear_form(mesh, midsides.mesh if midsides else mesh, single, numbers)
-        return cls(given=mesh, midsides=midsides, material=single, stiffness=stiffness, device=device)
+        form = bilinear_form(mesh, midsides.mesh if midsides else mesh, single, numbers)
+        if not form.is_symmetric:
+            raise InputError("solve needs a symmetric matrix, and this ElementMatrix is not")
+        return cls(given=mesh, midsides=midsides, material=single, form=form, field=field_of(single), device=device)
 
     @property
     def mesh(self) -> Mesh:
         return self.midsides.mesh if self.midsides else self.given
 
     @property
+    def dofs(self) -> DofMap:
+        return DofMap(self.mesh.node_count, self.field)
+
+    @property
     def components(self) -> int:
-        return self.material.physics.components
+        return self.field.components
 
     @property
     def is_elastic(self) -> bool:
-        return self.components == 3 and not isinstance(self.material, ElementMatrix)
+        return self.field == DISPLACEMENT and not isinstance(self.material, ElementMatrix)
 
     @property
     def reached(self) -> Mask:
         """Whether each of the user's nodes is in a cell or in an equation."""
         used = self.given.used
-        return used | np.isin(np.arange(len(used)), self.linked) if len(self.linked) else used
+        return used | np.isin(np.arange(len(used)), self.tied_nodes) if len(self.tied_nodes) else used
 
     def cell_property(self, name: str, user: str, where: Any = True) -> Any:
-        """A number or a value a cell, and zero outside the mask `where`. `user` names what needs it."""
+        """A property as a number or a value per cell, and zero outside the mask `where`. `user` names what needs it."""
         value = self.material.properties().get(name)
         if value is None:
             raise InputError(f"{user} needs the material's {name}: give the material {name}=")
@@ -83,7 +90,7 @@ class Model(NamedTuple):
 
     @contextmanager
     def fitting(self) -> Iterator[None]:
-        """Around work that may not fit in memory."""
+        """Wraps work that may not fit in memory, so that its refusal says if raised cells are the cause."""
         if self.midsides:
             with _naming_the_plain_cells():
                 yield
@@ -112,6 +119,3 @@ def _naming_the_plain_cells() -> Iterator[None]:
             'times the unknowns: use a coarser mesh, or formulation="full" to solve them as they are, too stiff in '
             "bending"
         ) from None
-
-
-_TOO_LARGE = "not enough memory", "too many to list"

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from numpy.typing import DTypeLike
 
 from numba_fem.analysis.conditions import problem
-from numba_fem.analysis.method import check_stopping
 from numba_fem.analysis.results.result import Result
 from numba_fem.analysis.solver import Solver
 from numba_fem.assembly.assignment import Materials
@@ -15,6 +14,7 @@ from numba_fem.assembly.formulation import Formulation
 from numba_fem.assembly.operators import checked_model
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.solvers.method import check_stopping
 
 
 def solve(

@@ -27,16 +27,15 @@ from numba_fem.runtime.lang.vec import total
 _DOUBLE = np.dtype(np.float64)
 
 
-def cell_work(device: Device, mesh: Mesh, material: Derived, u: Floats, v: Floats) -> Floats:
+def cell_work(device: Device, mesh: Mesh, material: Derived, u: Array, v: Array) -> Floats:
     """On any mesh. Films belong to no cell, and are left out."""
-    fields = device.upload(u), device.upload(v)
     work = np.zeros(mesh.cell_count)
     for group in groups_of(mesh, material.changed(films=None)):
         out = device.zeros(group.mesh.cell_count, _DOUBLE)
         if group.is_tuned and group.mesh.grid:
-            add_brick_work(Voxel(device, _DOUBLE, group.mesh, group.material), *fields, out)
+            add_brick_work(Voxel(device, _DOUBLE, group.mesh, group.material), u, v, out)
         else:
-            _add_work(device, group, *fields, out)
+            _add_work(device, group, u, v, out)
         work[group.cells] = device.download(out)
     return work
 

@@ -39,7 +39,7 @@ class GaussValues:
     Where cells differ in their count of points or of nodes, a short row repeats its first entry.
     """
 
-    def __init__(self, device: Device, mesh: Mesh, material: Derived, field: Floats, heating: Heating | None) -> None:
+    def __init__(self, device: Device, mesh: Mesh, material: Derived, field: Array, heating: Heating | None) -> None:
         self._mesh = mesh
         self._width = 6 if material.physics.components == 3 else 3
         groups = groups_of(mesh, material)
@@ -48,9 +48,8 @@ class GaussValues:
         )
         name = "stress" if self._width == 6 else "heat flux"
         device.require(needed + (8 * self._width + 56) * mesh.node_count, f"the {name} in {mesh.cell_count:,} cells")
-        on_device = device.upload(field)
         self._device = device
-        self._parts = [_InGroup(device, group, self._width, on_device, heating) for group in groups]
+        self._parts = [_InGroup(device, group, self._width, field, heating) for group in groups]
 
     def at_points(self) -> Floats:
         return self._by_cell(_InGroup.at_points)

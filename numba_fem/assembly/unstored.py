@@ -19,6 +19,7 @@ from numba_fem.linalg.operator import Operator
 from numba_fem.linalg.vectors import summed
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Placeholder
@@ -93,6 +94,31 @@ class Voxel(_Unstored):
 
     def _diagonals(self) -> list[Array]:
         return [voxel_entries.diagonal(self.device, cells) for cells in self._cells(1)]
+
+    def refill(self, form: Derived) -> bool:
+        if self._films or form.films or np.any(form.law):
+            return False
+        terms = form.terms()
+        if [term.physics for term in terms] != [bricks.physics for bricks in self.bricks]:
+            return False
+        copies = []
+        for term, bricks in zip(terms, self.bricks, strict=True):
+            scaling = term.brick_scaling(self.grid.spacing)
+            old = bricks.moduli
+            new = upload_moduli(CPU, self.dtype, self._mesh, term, scaling)
+            if (new.modulus_step, new.ratio_step) != (old.modulus_step, old.ratio_step):
+                return False
+            if not np.array_equal(scaling.table, bricks.table):
+                return False
+            if new.ratio_step and isinstance(old.ratio, np.ndarray):  # it may be the earlier form's own array
+                if not np.array_equal(old.ratio, new.ratio):
+                    return False
+            else:
+                copies.append((old.ratio, new.ratio))
+            copies.append((old.modulus, new.modulus))
+        for target, values in copies:
+            self.device.overwrite(target, values)
+        return True
 
     def periodic_diagonal(self) -> Array:
         """With a node's links to itself, across each axis that has one cell."""

@@ -10,7 +10,7 @@ from numba_fem.analysis.results.modes import Modes
 from numba_fem.cli.launcher import launched_world
 from numba_fem.deck.deck import read_deck
 from numba_fem.deck.dialect import DIALECTS
-from numba_fem.deck.step import HEAT, Step
+from numba_fem.deck.step import HEAT, DeckStep
 from numba_fem.deck.summary import summary
 from numba_fem.mesh.drawing import require_image_path
 from numba_fem.mesh.pvtu import require_place_for_piece
@@ -101,12 +101,12 @@ def _check_places(outputs: list[Path], plots: list[Path], rank: int) -> None:
             require_place_for_piece(output, rank)
 
 
-def _for_each_step(path: Path, steps: list[Step]) -> list[Path]:
+def _for_each_step(path: Path, steps: list[DeckStep]) -> list[Path]:
     """The last step gets the name itself."""
     return [*(path.with_stem(f"{path.stem}-step{step.number}") for step in steps[:-1]), path]
 
 
-def _fields_of(step: Step) -> list[str]:
+def _fields_of(step: DeckStep) -> list[str]:
     if step.spectrum:
         return [f"mode_{number + 1}" for number in range(min(step.spectrum.size or 1, 10_000))]
     return list(scalar_fields(THERMAL if step.kind == HEAT else ELASTIC))

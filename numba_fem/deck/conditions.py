@@ -6,32 +6,34 @@ import numpy as np
 
 from numba_fem.analysis.conditions.at_nodes import Fixed, Force, HeatFlow, Temperature
 from numba_fem.analysis.conditions.condition import Condition
-from numba_fem.analysis.conditions.constraints import Constraint, Rows
+from numba_fem.analysis.conditions.constraints import Constraint
 from numba_fem.analysis.conditions.in_cells import Gravity, Source, Spin, ThermalStrain
 from numba_fem.analysis.conditions.on_faces import Film, Flux, Pressure
 from numba_fem.analysis.model import Model
 from numba_fem.deck.ledger import EMPTY, Values
-from numba_fem.deck.step import HEAT, Kind, Step
+from numba_fem.deck.step import DeckStep, Kind
+from numba_fem.dofs.constraints import ConstraintRows
+from numba_fem.dofs.dof_map import DISPLACEMENT, Field
 from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.host.arrays import Floats
 
 
-class _Listed(Constraint):
-    """Rows in the whole mesh's numbers."""
+class _DeckConstraint(Constraint):
+    """ConstraintRows in the whole mesh's numbers."""
 
-    def __init__(self, title: str, rows: Rows, components: int, is_support: bool) -> None:
+    def __init__(self, title: str, rows: ConstraintRows, field: Field, is_support: bool) -> None:
         self.where = None
         self._title = title
         self._listed = rows
-        self.components = components
+        self.field = field
         self.is_support = is_support
 
     @property
     def name(self) -> str:
         return self._title
 
-    def rows(self, model: Model) -> Rows:
+    def rows(self, model: Model) -> ConstraintRows:
         mesh = model.given
         nodes, axes = np.divmod(self._listed.unknowns, self.components)
         local = np.argsort(mesh.node_numbers(np.arange(mesh.node_count)))  # constraints are for one rank, which has all
@@ -41,7 +43,7 @@ class _Listed(Constraint):
 class StepConditions:
     """Whether a condition is made depends only on the step, so that all ranks list the same ones."""
 
-    def __init__(self, mesh: Mesh, step: Step) -> None:
+    def __init__(self, mesh: Mesh, step: DeckStep) -> None:
         self._mesh = mesh
         self._step = step
         self._values = {kind: values for kind, values in step.values.items() if len(values.places)}
@@ -64,9 +66,11 @@ class StepConditions:
         step = self._step
         found: list[Condition] = []
         if step.equations:
-            found.append(_Listed("*EQUATION", step.equations, 1 if step.kind == HEAT else 3, is_support=False))
+            found.append(_DeckConstraint("*EQUATION", step.equations, step.field, is_support=False))
         if step.inclined:
-            found.append(_Listed("a *BOUNDARY that *TRANSFORM inclines", step.inclined, 3, is_support=True))
+            found.append(
+                _DeckConstraint("a *BOUNDARY that *TRANSFORM inclines", step.inclined, DISPLACEMENT, is_support=True)
+            )
         return found
 
     def films(self) -> list[Condition]:

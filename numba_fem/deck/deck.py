@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from numba_fem.analysis.method import check_stopping, choose_method
+from numba_fem.analysis.driver import SolverOptions
 from numba_fem.analysis.results.modes import Modes
 from numba_fem.analysis.results.result import Result
 from numba_fem.deck.dialect import Dialect, check_dialect, dialect_of
@@ -18,7 +18,7 @@ from numba_fem.deck.keywords import KEYWORDS, screen, screen_parts
 from numba_fem.deck.refusal import refusal
 from numba_fem.deck.running import run_steps
 from numba_fem.deck.sections import Sections
-from numba_fem.deck.step import Step
+from numba_fem.deck.step import DeckStep
 from numba_fem.deck.stray_lines import refuse_stray_lines
 from numba_fem.formats.geometry_files import how_to_mesh
 from numba_fem.formats.inp.cards import Card
@@ -32,6 +32,7 @@ from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError, counted
 from numba_fem.runtime.files.saving import FileName, as_path
 from numba_fem.runtime.public import Public
+from numba_fem.solvers.method import check_stopping, choose_method
 
 
 def read_deck(path: FileName, dialect: str | None = None) -> Deck:
@@ -74,7 +75,7 @@ class Deck(Public):
 
     __all__ = "mesh", "path", "run"
 
-    def __init__(self, path: Path, mesh: Mesh, sections: Sections, steps: list[Step], dialect: Dialect) -> None:
+    def __init__(self, path: Path, mesh: Mesh, sections: Sections, steps: list[DeckStep], dialect: Dialect) -> None:
         self.path = path
         self.mesh = mesh
         self._sections = sections
@@ -126,5 +127,5 @@ class Deck(Public):
             check_stopping(rtol, max_iterations)
             float_type(dtype)
             choose_method(mesh, 1, preconditioner)
-        options = {"device": device, "preconditioner": preconditioner, "dtype": dtype, "progress": progress}
-        return run_steps(mesh, self._sections, self.steps, (rtol, max_iterations), options)
+        options = SolverOptions(preconditioner=preconditioner, device=device, dtype=dtype, progress=progress)
+        return run_steps(mesh, self._sections, self.steps, options, rtol, max_iterations)

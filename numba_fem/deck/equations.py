@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numba_fem.analysis.conditions.constraints import Rows
 from numba_fem.deck.ledger import Values
 from numba_fem.deck.step import TEMPERATURE_FREEDOMS
 from numba_fem.deck.transforms import Transforms
+from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.formats.inp.cards import Card, joined
 from numba_fem.formats.inp.fields import integer, numbers
 from numba_fem.formats.inp.geometry import Geometry
@@ -59,12 +59,12 @@ class Equations:
             )
 
 
-def _rows(terms: _Terms, entries: Ints, found: Values, where: Callable[[int], str]) -> Rows | None:
+def _rows(terms: _Terms, entries: Ints, found: Values, where: Callable[[int], str]) -> ConstraintRows | None:
     if not len(entries):
         return None
     row = np.cumsum(terms.is_first)[entries] - 1
     places = terms.places[terms.is_first > 0]
-    return Rows(row, *found, np.zeros(len(places)), lambda row: f"the *EQUATION at {where(places[row])}")
+    return ConstraintRows(row, *found, np.zeros(len(places)), lambda row: f"the *EQUATION at {where(places[row])}")
 
 
 def _read(cards: list[Card], members: Members, labels: Ints) -> _Terms:

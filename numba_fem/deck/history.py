@@ -4,7 +4,6 @@ from itertools import takewhile
 
 import numpy as np
 
-from numba_fem.analysis.conditions.constraints import Rows
 from numba_fem.deck.carry.abaqus import AbaqusRules
 from numba_fem.deck.carry.calculix import CalculixRules, preload_error
 from numba_fem.deck.carry.cards import Acting, StepCards, is_perturbation
@@ -15,17 +14,18 @@ from numba_fem.deck.loads import LoadReader
 from numba_fem.deck.procedures import procedure_of
 from numba_fem.deck.sections import Sections
 from numba_fem.deck.spectrum import spectrum_of
-from numba_fem.deck.step import FREQUENCY, HEAT, LAWS, STATIC, Kind, Step
+from numba_fem.deck.step import FREQUENCY, HEAT, LAWS, STATIC, DeckStep, Kind
 from numba_fem.deck.transforms import Transforms
+from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.elements.cell_types import TET4
 from numba_fem.formats.inp.cards import Card
 from numba_fem.formats.inp.geometry import Geometry
 
 
-def read_steps(geometry: Geometry, sections: Sections, dialect: Dialect) -> list[Step]:
+def read_steps(geometry: Geometry, sections: Sections, dialect: Dialect) -> list[DeckStep]:
     history = _History(geometry, sections, dialect)
     cards = iter(geometry.model.cards)
-    steps: list[Step] = []
+    steps: list[DeckStep] = []
     waiting = None
     for card in cards:
         if card.keyword == "BOUNDARY":
@@ -56,7 +56,7 @@ class _History:
             initial += [values for _, values in self._reader.temperatures(card)]
         self._initial = latest(initial)
 
-    def step(self, number: int, opening: Card, cards: list[Card]) -> Step:
+    def step(self, number: int, opening: Card, cards: list[Card]) -> DeckStep:
         procedure = procedure_of(opening, cards)
         acting = self.rules.step(opening, procedure, cards)
         values = acting.values
@@ -77,7 +77,7 @@ class _History:
         spectrum = None
         if procedure.keyword == FREQUENCY:
             spectrum = spectrum_of(procedure, self._dialect, self._free_count(values, equations, inclined))
-        return Step(
+        return DeckStep(
             number=number,
             name=opening.parameters.get("NAME", ""),
             procedure=procedure,
@@ -107,12 +107,14 @@ class _History:
         initial = np.bincount(*self._initial, self._mesh.node_count)
         return self._sections.expands and (acting.follows_heat or bool((temperatures != initial[places]).any()))
 
-    def _free_count(self, values: dict[Kind, Values], equations: Rows | None, inclined: Rows | None) -> int:
+    def _free_count(
+        self, values: dict[Kind, Values], equations: ConstraintRows | None, inclined: ConstraintRows | None
+    ) -> int:
         """The model has at least as many degrees of freedom."""
         rows = sum(len(found.values) for found in (equations, inclined) if found)
         return 3 * int(self._mesh.used.sum()) - len(values[Kind.DISPLACEMENT].places) - rows
 
-    def _to_global_axes(self, values: dict[Kind, Values]) -> Rows | None:
+    def _to_global_axes(self, values: dict[Kind, Values]) -> ConstraintRows | None:
         """In place. It returns the supports that no global freedom can stand for."""
         inclined = None
         idle = self._equations.idle

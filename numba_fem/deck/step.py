@@ -3,9 +3,10 @@
 from enum import Enum
 from typing import NamedTuple
 
-from numba_fem.analysis.conditions.constraints import Rows
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.ledger import Values
+from numba_fem.dofs.constraints import ConstraintRows
+from numba_fem.dofs.dof_map import DISPLACEMENT, TEMPERATURE, Field
 from numba_fem.formats.inp.cards import Card
 from numba_fem.runtime.errors import counted
 from numba_fem.runtime.host.arrays import Ints
@@ -61,7 +62,7 @@ class Spectrum(NamedTuple):
     dialect: Dialect
 
 
-class Step(NamedTuple):
+class DeckStep(NamedTuple):
     number: int  # from 1
     name: str
     procedure: Card
@@ -70,12 +71,16 @@ class Step(NamedTuple):
     initial: Values | None  # the temperatures without strain, if there is any thermal strain
     follows_heat: bool  # whether the solid has the last heat step's temperatures, where `values` gives none
     spectrum: Spectrum | None
-    equations: Rows | None
-    inclined: Rows | None  # supports along directions that are not global axes
+    equations: ConstraintRows | None
+    inclined: ConstraintRows | None  # supports along directions that are not global axes
 
     @property
     def kind(self) -> str:
         return self.procedure.keyword
+
+    @property
+    def field(self) -> Field:
+        return TEMPERATURE if self.kind == HEAT else DISPLACEMENT
 
     @property
     def title(self) -> str:

@@ -4,13 +4,13 @@ import numpy as np
 
 from numba_fem.analysis.results.modes import Modes
 from numba_fem.analysis.results.result import Result
-from numba_fem.deck.step import HEAT, Step
+from numba_fem.deck.step import HEAT, DeckStep
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import counted
 from numba_fem.runtime.host.arrays import Floats
 
 
-def summary(step: Step, result: Result | Modes) -> str:
+def summary(step: DeckStep, result: Result | Modes) -> str:
     with result.mesh.calling("summary"):
         if isinstance(result, Modes):
             rows = {f"mode {number}": f"{hertz:.6g} Hz" for number, hertz in enumerate(result.frequencies, 1)}

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from numba_fem.analysis.conditions.constraints import Rows
 from numba_fem.deck.axes import LocalAxes, transform_axes
 from numba_fem.deck.ledger import Values, joined, latest, summed
+from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.formats.inp.geometry import Geometry
 from numba_fem.materials.axes import Cylindrical
 from numba_fem.mesh.faces import Mask
@@ -54,7 +54,7 @@ class Transforms:
         forces = summed([self.terms(*given)[1]])
         return forces.where(forces.values != 0)
 
-    def supports(self, given: Values) -> tuple[Values, Rows | None]:
+    def supports(self, given: Values) -> tuple[Values, ConstraintRows | None]:
         """The held global freedoms, and a row for each inclined support.
 
         A node needs no rows if its held directions together span global axes, as all three do.
@@ -76,7 +76,7 @@ class Transforms:
         inclined = local.where(~is_aligned[slot])
         return latest([given.where(~is_local), aligned]), self._rows(inclined) if len(inclined.places) else None
 
-    def _rows(self, held: Values) -> Rows:
+    def _rows(self, held: Values) -> ConstraintRows:
         nodes, axes = np.divmod(held.places, 3)
         labels = self._mesh.node_labels(nodes)
         cards = self._cards
@@ -87,7 +87,9 @@ class Transforms:
             return f"the *BOUNDARY on freedom {axes[row] + 1} of node {labels[row]} (*TRANSFORM at {where})"
 
         unknowns = (3 * nodes[:, None] + np.arange(3)).ravel()
-        return Rows(np.arange(len(nodes)).repeat(3), unknowns, self._frames[nodes, axes].ravel(), held.values, describe)
+        return ConstraintRows(
+            np.arange(len(nodes)).repeat(3), unknowns, self._frames[nodes, axes].ravel(), held.values, describe
+        )
 
     def _frames_at(self, nodes: Ints, axes: LocalAxes) -> tuple[Floats, Mask | bool]:
         """With the axes as rows, and whether the first two are arbitrary."""

@@ -1,13 +1,15 @@
 """A material as the operators take it: worked out for the cells of one mesh, and perhaps a sum of several terms."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements.catalogue import FULL, INCOMPATIBLE, MIXED, REDUCED
-from numba_fem.materials.material import Inertia, Material
+from numba_fem.materials.anisotropic import Composite
+from numba_fem.materials.material import ElementMatrix, Inertia, Material
 from numba_fem.runtime.host.arrays import Floats
 
 Indices = NDArray[np.integer[Any]]
@@ -109,6 +111,30 @@ class Derived(Material):
     def over(self, divisor: float) -> "Derived":
         films = self.films and self.films._replace(coefficients=self.films.coefficients / divisor)
         return self.changed(modulus=self.modulus / divisor, inertia=self.inertia / divisor, films=films)
+
+    @property
+    def suits_grids(self) -> bool:
+        return not isinstance(self.original, Composite)
+
+    @cached_property
+    def is_symmetric(self) -> bool:
+        if not isinstance(self.original, ElementMatrix):
+            return True
+        matrix = self.original.matrix
+        return bool(np.abs(matrix - matrix.T).max() <= 1e-10 * np.abs(matrix).max())
+
+    def transposed(self) -> "Derived":
+        return self._with_matrix(lambda matrix: matrix.T)
+
+    def symmetric_part(self) -> "Derived":
+        """(K + K') / 2."""
+        return self._with_matrix(lambda matrix: (matrix + matrix.T) / 2)
+
+    def _with_matrix(self, change: Callable[[Floats], Floats]) -> "Derived":
+        if not isinstance(self.original, ElementMatrix):
+            return self
+        original = ElementMatrix(change(self.original.matrix))
+        return Derived(original, *(getattr(self, name) for name in _BY_CELL), films=self.films)  # type: ignore[misc]
 
     def mass(self, density: Any, with_bubbles: bool = True) -> "Derived":
         """The consistent mass of these cells. That of bubbles is known only where the material is isotropic."""

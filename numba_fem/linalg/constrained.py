@@ -1,6 +1,10 @@
-"""Eliminating prescribed and dependent unknowns, symmetrically and without renumbering."""
+"""Eliminating Dirichlet DoFs and multi-point constraints (MPCs) from an operator, without renumbering.
 
-from typing import Any, NamedTuple
+With u = T v for the free DoFs v, the reduced operator is T'K T. Its vectors keep their full size, and are zero at the
+eliminated DoFs: the Dirichlet DoFs, and those that an MPC makes dependent on others.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,76 +13,75 @@ from numba_fem.linalg.listed_rows import ListedRows
 from numba_fem.linalg.multigrid.galerkin import galerkin, galerkin_layouts
 from numba_fem.linalg.operator import Product
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
-from numba_fem.linalg.sparse_products import Layout
-from numba_fem.runtime.device.base import Device
+from numba_fem.linalg.sparse_products import BlockLayout
+from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 
 
-class Links(NamedTuple):
-    """The map T from the free unknowns to all. It is the identity but in the rows of `dependents`."""
+class Mpcs(NamedTuple):
+    """The map T from the free DoFs to all. It is the identity except in the rows of `dependents`."""
 
     dependents: ListedRows
-    unknowns: NDArray[np.int64]  # all that are in any constraint
+    reaction_dofs: NDArray[np.int64]  # the DoFs in constraints whose forces are wanted
 
     def reduced(self, matrix: BlockMatrix) -> BlockMatrix:
-        """T'K T, but for the rows and columns of the dependent unknowns, which are left to be cleared."""
+        """T'K T, except in the rows and columns of the dependent DoFs, which the caller must clear."""
         device = matrix.device
         width = matrix.width
         nodes = matrix.rows
+
         entries = self.dependents.matrix.tocoo()
-        whole = np.arange(nodes * width)
-        rows, columns = (
-            np.append(whole, listed[at]) for listed, at in zip(self.dependents, entries.coords, strict=False)
-        )
+        identity = np.arange(nodes * width)
+        rows = np.append(identity, self.dependents.rows[entries.row])
+        columns = np.append(identity, self.dependents.columns[entries.col])
         keys, blocks = np.unique(rows // width * nodes + columns // width, return_inverse=True)
         values = np.zeros((len(keys), width, width))
-        values[blocks, rows % width, columns % width] = np.append(np.ones(len(whole)), entries.data)
+        values[blocks, rows % width, columns % width] = np.append(np.ones(len(identity)), entries.data)
+
         starts = np.searchsorted(keys, np.arange(nodes + 1) * nodes)
         block_rows, block_columns = np.divmod(keys, nodes)
-        pattern = Pattern(device.upload(starts), device.upload(block_columns.astype(np.uint32)))
-        layouts = galerkin_layouts(
-            device, matrix.pattern, Layout(pattern, device.upload(block_rows.astype(np.uint32))), nodes
+        pattern = Pattern(starts=device.upload(starts), columns=device.upload(block_columns.astype(np.uint32)))
+        layout = BlockLayout(pattern=pattern, rows=device.upload(block_rows.astype(np.uint32)))
+        layouts = galerkin_layouts(device, matrix.pattern, layout, nodes)
+        expansion = BlockMatrix(
+            device=device, pattern=pattern, values=device.upload(values), height=width, width=width, columns=nodes
         )
-        return galerkin(matrix, BlockMatrix(device, pattern, device.upload(values), width, width, nodes), layouts)
+        return galerkin(matrix, expansion, layouts)
 
 
-class Constrained:
-    """The operator on the free unknowns. Its vectors keep their full size, with zeros at the indices `held`.
+class ConstrainedOperator:
+    """T'K T, where K is `unconstrained`. `eliminated` lists the Dirichlet DoFs and the dependent DoFs of the `mpcs`."""
 
-    Those include the dependent unknowns of the `links`. Reactions are taken at `watched`.
-    """
-
-    def __init__(self, whole: Product, held: Array, links: Links | None = None) -> None:
-        device = whole.device
-        vector = Placeholder(whole.shape[0], whole.dtype)
-        self.whole = whole
-        self.held = held
-        self.watched = held
-        self._clear = device.bind(_clear, held.size, held, vector)
-        self._expand: Any = None
-        if links:
-            self.watched = device.upload(np.append(device.download(held), links.unknowns))
-        if links and links.dependents.matrix.nnz:
-            rows, columns, matrix = links.dependents
-            self._expand = links.dependents.adding(device, vector)
-            self._fold = ListedRows(columns, rows, matrix.T.tocsr()).adding(device, vector)
+    def __init__(self, unconstrained: Product, eliminated: Array, mpcs: Mpcs | None = None) -> None:
+        device = unconstrained.device
+        vector = Placeholder(unconstrained.shape[0], unconstrained.dtype)
+        self.unconstrained = unconstrained
+        self.reaction_dofs = eliminated
+        self._clear = device.bind(_clear, eliminated.size, eliminated, vector)
+        self._expand: Launch | None = None
+        self._fold: Launch | None = None
+        if mpcs:
+            self.reaction_dofs = device.upload(np.append(device.download(eliminated), mpcs.reaction_dofs))
+        if mpcs and mpcs.dependents.matrix.nnz:
+            self._expand = mpcs.dependents.adding(device, vector)
+            self._fold = mpcs.dependents.transposed().adding(device, vector)
 
     def apply(self, x: Array, out: Array) -> None:
         self.expand(x)
-        self.whole.program(x, out)
+        self.unconstrained.program(x, out)
         self.restrict(out)
         if self._expand:
             self._clear((x,))
 
     def expand(self, vector: Array) -> None:
-        """Sets the dependent unknowns, which must be zero."""
+        """Applies T in place: it sets the dependent DoFs, which must be zero."""
         if self._expand:
             self._expand((vector, vector))
 
     def restrict(self, forces: Array) -> None:
-        """Leaves what acts on the free unknowns."""
-        if self._expand:
+        """Applies T' in place, which leaves the forces on the free DoFs."""
+        if self._fold:
             self._fold((forces, forces))
         self._clear((forces,))
 

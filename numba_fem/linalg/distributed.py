@@ -13,7 +13,7 @@ from numba_fem.runtime.device.communicator import Communicator, Halo, Numbers
 from numba_fem.runtime.errors import InputError
 
 
-class _Rows(NamedTuple):
+class _RowParcel(NamedTuple):
     numbers: Numbers
     lengths: Numbers
     columns: NDArray[Any]
@@ -80,18 +80,18 @@ def _summed(matrix: BlockMatrix, targets: Numbers, count: int) -> BlockMatrix:
     return summed_rows(matrix, Pattern(matrix.device.upload(starts), matrix.device.upload(order.astype(np.uint32))))
 
 
-def _taken(matrix: BlockMatrix, rows: Numbers) -> _Rows:
+def _taken(matrix: BlockMatrix, rows: Numbers) -> _RowParcel:
     if not len(rows):
-        return _Rows(rows, rows, np.empty(0, np.uint32), np.empty(0, matrix.values.dtype))
+        return _RowParcel(rows, rows, np.empty(0, np.uint32), np.empty(0, matrix.values.dtype))
     device = matrix.device
     chosen = summed_rows(
         matrix, Pattern(device.upload(np.arange(len(rows) + 1)), device.upload(rows.astype(np.uint32)))
     )
     starts, columns, values = map(device.download, (*chosen.pattern, chosen.values))
-    return _Rows(rows, np.diff(starts), columns, values)
+    return _RowParcel(rows, np.diff(starts), columns, values)
 
 
-def _stacked(matrix: BlockMatrix, below: list[_Rows]) -> BlockMatrix:
+def _stacked(matrix: BlockMatrix, below: list[_RowParcel]) -> BlockMatrix:
     device = matrix.device
     starts, columns = matrix.pattern
     _, lengths, more_columns, more_values = map(np.concatenate, zip(*below, strict=True))

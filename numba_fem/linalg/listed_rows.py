@@ -15,11 +15,16 @@ class ListedRows(NamedTuple):
     columns: NDArray[Any]
     matrix: Any  # SciPy's CSR, between those
 
+    def transposed(self) -> "ListedRows":
+        return ListedRows(rows=self.columns, columns=self.rows, matrix=self.matrix.T.tocsr())
+
     def adding(self, device: Device, vector: Placeholder) -> Launch:
         """A launch of (x, out) that adds the product to `out`. They may be one array, if no column is a row too."""
-        pattern = (a.astype(np.int64) for a in (self.rows, self.matrix.indptr, self.columns[self.matrix.indices]))
+        rows = device.upload(self.rows.astype(np.int64))
+        starts = device.upload(self.matrix.indptr.astype(np.int64))
+        columns = device.upload(self.columns[self.matrix.indices].astype(np.int64))
         values = device.upload(self.matrix.data.astype(vector.dtype))
-        return device.bind(_add_row_product, len(self.rows), *map(device.upload, pattern), values, vector, vector)
+        return device.bind(_add_row_product, len(self.rows), rows, starts, columns, values, vector, vector)
 
 
 @ForEach

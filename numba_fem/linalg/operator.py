@@ -102,6 +102,10 @@ class Operator(Product, Public):
     def device_diagonal(self) -> Array:
         raise NotImplementedError
 
+    def refill(self, form: Any) -> bool:
+        """Overwrites its parameters with those of `form`. If their structure differs, it is False and changes none."""
+        return False
+
     def bare(self) -> Product:
         """The product alone. It does not refer to the mesh, so the mesh can keep it and still be freed at once."""
         return Product(self.device, self.dtype, self.shape[0] // self.components, self.components, self.program)

@@ -1,22 +1,31 @@
-"""Solving to a residual that is recomputed in float64. CG's own recurrence can read 1e-14 while the truth is 1e-3."""
+"""Iterative refinement (Wilkinson, 1963): r = K u - f in float64, K d = -r by an inner solver, u += d.
+
+The residual is recomputed because a Krylov method's own recurrence can read 1e-14 while the truth is 1e-3.
+"""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from numba_fem.linalg import cg
-from numba_fem.linalg.constrained import Constrained
-from numba_fem.linalg.vectors import VectorSpace, add_at, add_multiple, copying, take
+from numba_fem.linalg import krylov
+from numba_fem.linalg.constrained import ConstrainedOperator
+from numba_fem.linalg.direct import DirectSolver
+from numba_fem.linalg.vectors import SparseVector, VectorSpace, add_at, add_multiple, copying, take
 from numba_fem.runtime.errors import ConvergenceError, InputError
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach
 
+# Takes the first norm of the residual and the norm of K u, and returns the norm that the residual must reach.
+Goal = Callable[[float, float], float]
+InnerSolver = krylov.KrylovSolver | DirectSolver
+
 _FRUITLESS_PASSES = 3  # not one: rounding a good correction to float32 can raise the residual for a pass
-_BALANCE_SLACK = 1000  # leaves an even mesh alone: its first residual is about cells-across times its forces
+_BALANCE_SLACK = 1000  # leaves a uniform mesh alone: its first residual is about its forces times the cells across it
 _LOCAL_SLACK = 10
-_ROUNDING = 1e-14  # the goal for a body that carries no force, such as one moved rigidly
+_ROUNDING = 1e-14  # the goal for a body that carries no force, such as one that is moved rigidly
 _NOISE = 10 * 2.0**-53  # of |diag(K) u|: rounding u alone leaves a residual of about a tenth of this
 _SETTLED = 1e-7  # of |u|: the largest last correction of an answer at rounding level
 _BADLY_CONDITIONED = (
@@ -25,183 +34,199 @@ _BADLY_CONDITIONED = (
 
 
 class BadlyConditioned(ConvergenceError, InputError):
-    """No option of the solver helps, so it is a refusal of the model too."""
+    """No option of the solver helps, so it is also a refusal of the model."""
 
 
-class Inner(Protocol):
-    """What solves for each correction: CG, or a factorisation."""
-
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-
-    @property
-    def attainable(self) -> float: ...
-
-    @property
-    def spare(self) -> tuple[Array, ...]: ...
-
-    def solve(
-        self, b: Array, scale: float, target: float, limit: int, watch: cg.Watcher | None = None
-    ) -> cg.Outcome: ...
-
-
-class Equations(NamedTuple):
-    exact: Constrained  # K, in float64
-    inner: Inner
-    inverse_diagonal: Array  # of K / scale, in any precision; zero at unknowns that are held or in no cell
-    scale: float
-    softest: float  # about the diagonal that K would have if every cell were the softest one
-    fall_back: Callable[[], bool] = lambda: False  # to a safer preconditioner, if there is one
+class GivenUp(Exception):
+    """The monitor has asked to stop."""
 
 
 class Solved(NamedTuple):
-    reaction: Array  # K u - f at `Constrained.watched`
-    residual: float
+    reactions: Array  # K u - f at `ConstrainedOperator.reaction_dofs`
+    residual: float  # the norm of the residual over its first norm
     at_rounding_level: bool
+    history: list[float]  # the inner solver's estimate of `residual` after each iteration
+    work: float  # f'u
+    imbalance: float = math.nan  # u'(K u - f) on the free DoFs, which only `to_goal` measures
 
 
-class Refinement:
-    """Corrects `u`, which starts as the prescribed values. `loads` is the distinct indices of f, and its values.
+@dataclass
+class IterativeRefinement:
+    """One solve of K u = f. It corrects `u` in place, and leaves its Dirichlet values as they are.
 
-    The inner solver may be float32: each pass then gains what that precision allows. `history` is extended.
+    The inner solver may work in float32: each pass then gains what that precision allows.
     """
 
-    def __init__(self, equations: Equations, loads: tuple[Array, Array], u: Array, history: list[float]) -> None:
-        whole = equations.exact.whole
-        inner = equations.inner
-        self._equations = equations
-        self._loads = loads
-        self._u = u
-        self._history = history
-        self._space = space = VectorSpace(whole.device, u.size, whole.dtype, whole.communicator)
-        self._residual, self._work = inner.spare if inner.dtype == space.dtype else (space.empty(), space.empty())
+    space: VectorSpace  # in float64
+    operator: ConstrainedOperator  # K, in float64
+    inner: InnerSolver
+    inverse_diagonal: Array  # of K / scale, in any precision; zero at DoFs that are eliminated or in no cell
+    scale: float
+    f: SparseVector | Array
+    u: Array
+    max_iterations: int
+    monitor: krylov.Monitor | None
+    history: list[float]  # which it extends
 
-    def run(self, rtol: float, limit: int, watch: cg.Watcher) -> Solved | None:
-        """None if `watch` gives up."""
-        space = self._space
-        inner = self._equations.inner
-        history = self._history
-        reaction, first, _ = self._recompute()
+    def __post_init__(self) -> None:
+        if self.inner.dtype == self.space.dtype:
+            self._residual, self._work = self.inner.spare
+        else:
+            self._residual = self.space.empty()
+            self._work = self.space.empty()
+
+    def to_tolerance(self, rtol: float, softest_diagonal: float) -> Solved:
+        """Refines until the residual has fallen by `rtol`, and every region of the body is in equilibrium.
+
+        `softest_diagonal` is about the diagonal that K would have if every cell were the softest one.
+        """
+        history = self.history
+        reactions, first, _ = self._compute_residual()
         if first == 0:
-            return Solved(reaction, 0.0, False)
+            return self._solved(reactions, 0.0, at_rounding_level=False)
+
         relative = least = least_change = 1.0
-        shortfall, fruitless = rtol, 0  # the factor that the residual has yet to fall by
-        deepest = math.inf  # of the residual by CG's recurrence, which goes on below rounding level
+        shortfall = rtol  # the factor by which the residual has yet to fall
+        fruitless = 0
+        deepest = math.inf  # the least residual by the recurrence, which goes on below rounding level
         while True:
-            target = max(min(0.9 * shortfall, 1e-3 if fruitless else 0.25), inner.attainable)
-            status, change = self._correct(relative, first, target, limit, watch)
-            if status == cg.GIVEN_UP:
-                return None
-            if status == cg.REACHED_TARGET:
+            target = max(min(0.9 * shortfall, 1e-3 if fruitless else 0.25), self.inner.attainable)
+            status, correction = self._correct(relative, first, target)
+            if status == krylov.REACHED_TARGET:
                 deepest = min(deepest, target * relative * first)
-            reaction, norm, carried = self._recompute()
+            reactions, norm, carried = self._compute_residual()
             relative = norm / first
-            size = space.norm(self._u) or math.nan
-            if math.isnan(history[-1] if history else 0):
+            size = self.space.norm(self.u) or math.nan
+            if history and math.isnan(history[-1]):  # a direct solver has no estimate
                 history[-1] = relative
-            # `rtol` alone can leave three things unsolved. A value prescribed beside a stiff cell makes `first` dwarf
+
+            # `rtol` alone can leave three things unsolved. A Dirichlet value beside a stiff cell makes `first` dwarf
             # the forces that the body ends up carrying. A soft region adds next to nothing to the residual. And so
             # does a stiff part that is out of place, if only soft cells hold it.
             goal = min(rtol, max(min(_BALANCE_SLACK * rtol, rtol**0.5) * carried / first, _ROUNDING))
             allowed_move = size * max(_LOCAL_SLACK * rtol, _ROUNDING)
             local = self._weighted_norm(self._residual, -1) / allowed_move
-            harmless = allowed_move * self._equations.softest
+            harmless = allowed_move * softest_diagonal
             if relative <= goal and local <= 1 and norm <= harmless:
-                return Solved(reaction, relative, False)
-            change = change / size
-            noise = _NOISE * self._weighted_norm(self._u, 1)
-            is_settled = status == cg.REACHED_TARGET and change <= _SETTLED and local <= 1 and deepest <= harmless
+                return self._solved(reactions, relative, at_rounding_level=False)
+
+            change = correction / size
+            noise = _NOISE * self._weighted_norm(self.u, 1)
+            is_settled = status == krylov.REACHED_TARGET and change <= _SETTLED and local <= 1 and deepest <= harmless
             if is_settled and relative > least / 2 and norm <= noise:
-                return Solved(reaction, relative, relative > rtol)
-            # Rounding can break CG down after it has gained much. Another pass then goes on from there.
-            has_broken_down = not relative < (least / 2 if status == cg.BROKE_DOWN else math.inf)
+                return self._solved(reactions, relative, at_rounding_level=relative > rtol)
+
+            # Rounding can break the inner solver down after it has gained much. Another pass then goes on from there.
+            has_broken_down = not relative < (least / 2 if status == krylov.BROKE_DOWN else math.inf)
             fruitless = 0 if relative < least / 2 or change < least_change / 2 else fruitless + 1
             least = min(least, relative)
             least_change = min(least_change, change)
             wanted = max(harmless, noise) if deepest <= harmless else harmless
             shortfall = 1 / max(relative / goal, local, norm / (wanted or math.nan))
-            if cause := self._cause_to_stop(has_broken_down, limit, fruitless):
+            if cause := self._cause_to_stop(has_broken_down, fruitless):
                 needed = "a soft region is not yet in balance" if relative <= rtol else f"rtol is {rtol:.2g}"
-                raise (BadlyConditioned if cause == _BADLY_CONDITIONED else ConvergenceError)(
+                error = BadlyConditioned if cause == _BADLY_CONDITIONED else ConvergenceError
+                raise error(
                     f"no convergence: the relative residual is {relative:.2e} after {len(history):,} iterations, "
                     f"and {needed}: {cause}",
                     history,
                 )
 
-    def reduce(self, goal: Callable[[float, float], float], limit: int, watch: cg.Watcher) -> Solved:
-        """From any `u`, until the residual's norm is goal(its first norm, the norm of K u), with no further tests.
+    def to_goal(self, goal: Goal, fall_back: Callable[[], bool]) -> Solved:
+        """Refines until the norm of the residual meets `goal`, with no further tests.
 
-        It stops at rounding level, and never iterates on noise, so K may be singular.
+        It stops at rounding level and never iterates on noise, so K may be singular. After a breakdown it calls
+        `fall_back`, which returns whether it has changed to a safer preconditioner.
         """
+        history = self.history
         first = 0.0
         least = math.inf
         fruitless = 0
-        status = cg.RUNNING
+        status = krylov.RUNNING
         while True:
-            reaction, norm, carried = self._recompute()
+            reactions, norm, carried = self._compute_residual()
             first = first or norm
             wanted = asked = goal(first, carried)
-            if norm <= wanted or norm <= (wanted := max(asked, _NOISE * (carried + self._weighted_norm(self._u, 1)))):
-                return Solved(reaction, norm / first if self._history else 0.0, norm > asked)
-            has_broken_down = not norm < (least / 2 if status == cg.BROKE_DOWN else math.inf)
-            least, fruitless = min(least, norm), 0 if norm < least / 2 else fruitless + 1
-            if cause := self._cause_to_stop(has_broken_down, limit, fruitless):
+            if not norm <= asked:
+                wanted = max(asked, _NOISE * (carried + self._weighted_norm(self.u, 1)))
+            if norm <= wanted:
+                solved = self._solved(reactions, norm / first if history else 0.0, at_rounding_level=norm > asked)
+                return solved._replace(imbalance=self.space.inner(self.u, self._residual))
+
+            has_broken_down = not norm < (least / 2 if status == krylov.BROKE_DOWN else math.inf)
+            fruitless = 0 if norm < least / 2 else fruitless + 1
+            least = min(least, norm)
+            if cause := self._cause_to_stop(has_broken_down, fruitless):
                 raise ConvergenceError(
                     f"no convergence: the residual is {norm / wanted:.3g} times too large after "
-                    f"{len(self._history):,} iterations: {cause}",
-                    self._history,
+                    f"{len(history):,} iterations: {cause}",
+                    history,
                 )
-            target = max(min(0.9 * wanted / norm, 0.25), self._equations.inner.attainable)
-            status, _ = self._correct(norm / first, first, target, limit, watch)
-            if status == cg.BROKE_DOWN and self._equations.fall_back():
+
+            target = max(min(0.9 * wanted / norm, 0.25), self.inner.attainable)
+            status, _ = self._correct(norm / first, first, target)
+            if status == krylov.BROKE_DOWN and fall_back():
                 least = math.inf
-                status = cg.RUNNING
+                status = krylov.RUNNING
 
-    def imbalance(self) -> float:
-        """u . (K u - f), for the u that `reduce` left."""
-        return self._space.inner(self._u, self._residual)
-
-    def _recompute(self) -> tuple[Array, float, float]:
-        """The reactions, the norm of the residual, and the norm of all forces on the body."""
-        space = self._space
-        exact = self._equations.exact
-        residual = self._residual
-        exact.whole.program(self._u, residual)
-        carried = space.norm(residual)
-        add_at(space.device, residual, self._loads[0], -1, self._loads[1])
-        reaction = take(space.device, residual, exact.watched)
-        exact.restrict(residual)
-        return reaction, space.norm(residual), carried
-
-    def _correct(
-        self, relative: float, first: float, target: float, limit: int, watch: cg.Watcher
-    ) -> tuple[int, float]:
-        """Why the inner solver stopped, and the norm of its correction."""
-        space = self._space
-        norm = relative * first
-        done = len(self._history)
-        correction, status, steps = self._equations.inner.solve(
-            self._residual, -1 / norm, target, limit - done, lambda count, left: watch(done + count, relative * left)
+    def _solved(self, reactions: Array, residual: float, at_rounding_level: bool) -> Solved:
+        f = self.f
+        if isinstance(f, SparseVector):
+            self.space.device.clear(self._work)
+            add_at(self.space.device, self._work, f.indices, 1, f.values)
+            f = self._work
+        return Solved(
+            reactions=reactions,
+            residual=residual,
+            at_rounding_level=at_rounding_level,
+            history=self.history,
+            work=self.space.inner(f, self.u),
         )
-        self._history += (relative * steps[:, 0]).tolist()
-        copying(space.device, correction, self._work, norm)()  # which is float64, as `exact` needs
-        self._equations.exact.expand(self._work)
-        add_multiple(space.device, self._u, 1, self._work)
-        return status, space.norm(self._work)
+
+    def _compute_residual(self) -> tuple[Array, float, float]:
+        """Returns the reactions, the norm of the residual, and the norm of K u, which is all forces on the body."""
+        space = self.space
+        residual = self._residual
+        self.operator.unconstrained.program(self.u, residual)
+        carried = space.norm(residual)
+        if isinstance(self.f, SparseVector):
+            add_at(space.device, residual, self.f.indices, -1, self.f.values)
+        else:
+            add_multiple(space.device, residual, -1, self.f)
+        reactions = take(space.device, residual, self.operator.reaction_dofs)
+        self.operator.restrict(residual)
+        return reactions, space.norm(residual), carried
+
+    def _correct(self, relative: float, first: float, target: float) -> tuple[int, float]:
+        """Adds a correction to u. Returns why the inner solver stopped, and the norm of the correction."""
+        space = self.space
+        norm = relative * first
+        done = len(self.history)
+
+        def monitor(count: int, left: float) -> bool:
+            return self.monitor is not None and self.monitor(done + count, relative * left)
+
+        outcome = self.inner.solve(self._residual, -1 / norm, target, self.max_iterations - done, monitor)
+        self.history += (relative * outcome.steps[:, 0]).tolist()
+        if outcome.status == krylov.GIVEN_UP:
+            raise GivenUp
+        copying(space.device, outcome.x, self._work, norm)()  # which is float64, as the operator needs
+        self.operator.expand(self._work)
+        add_multiple(space.device, self.u, 1, self._work)
+        return outcome.status, space.norm(self._work)
 
     def _weighted_norm(self, vector: Array, power: int) -> float:
-        """Of diag(K) ** power * vector, on the free unknowns."""
-        inverse = self._equations.inverse_diagonal
-        scale = self._equations.scale
-        self._space.device.run(_weigh, vector.size, vector, inverse, np.float64(scale), power, self._work)
-        return self._space.norm(self._work)
+        """|diag(K)^power vector| on the free DoFs, for a power of 1 or -1."""
+        scale = np.float64(self.scale)
+        self.space.device.run(_weigh, vector.size, vector, self.inverse_diagonal, scale, power, self._work)
+        return self.space.norm(self._work)
 
-    def _cause_to_stop(self, has_broken_down: bool, limit: int, fruitless: int) -> str | None:
-        is_single = self._equations.inner.dtype == np.float32
+    def _cause_to_stop(self, has_broken_down: bool, fruitless: int) -> str | None:
+        is_single = self.inner.dtype == np.float32
         remedy = "; float64 may help" if is_single else ""
         if has_broken_down:
             return "the matrix is not positive definite, or is singular as far as rounding can tell" + remedy
-        if len(self._history) >= limit:
+        if len(self.history) >= self.max_iterations:
             return "it reached max_iterations" + remedy
         if fruitless < _FRUITLESS_PASSES:
             return None

@@ -24,7 +24,7 @@ _LONG_ROW = 36
 _FEW_ROWS = 1 << 17
 
 
-class Layout(NamedTuple):
+class BlockLayout(NamedTuple):
     pattern: Pattern
     rows: Array  # uint32: of each block
 
@@ -34,12 +34,12 @@ class Transposition(NamedTuple):
     sources: Array  # uint32: the block of the original that each block comes from
 
 
-def product_layout(device: Device, left: Pattern, right: Pattern) -> Layout:
+def product_layout(device: Device, left: Pattern, right: Pattern) -> BlockLayout:
     """The rows of the factors need not be sorted or distinct."""
     return device.pick(cpu=_layout, gpu=_layout_in_pieces)(device, left, right)
 
 
-def _layout_in_pieces(device: Device, left: Pattern, right: Pattern) -> Layout:
+def _layout_in_pieces(device: Device, left: Pattern, right: Pattern) -> BlockLayout:
     """A few long rows would leave a GPU idle. So each is multiplied in pieces, whose columns are then united."""
     rows = left.starts.size - 1
     if not (0 < rows < _FEW_ROWS and left.columns.size >= _LONG_ROW * rows):
@@ -63,13 +63,13 @@ def _split_row(piece: int, count: int, starts: Array, piece_starts: Array, union
         unions.columns[piece] = piece
 
 
-def _layout(device: Device, left: Pattern, right: Pattern) -> Layout:
+def _layout(device: Device, left: Pattern, right: Pattern) -> BlockLayout:
     rows = left.starts.size - 1
     nothing = device.empty(0, np.uint32)
     starts = device.zeros(rows + 1, np.int64)
-    device.run(_list_columns, rows, left, right, Layout(Pattern(starts, nothing), nothing))
+    device.run(_list_columns, rows, left, right, BlockLayout(Pattern(starts, nothing), nothing))
     blocks = counts_to_offsets(device, starts)
-    layout = Layout(Pattern(starts, device.empty(blocks, np.uint32)), device.empty(blocks, np.uint32))
+    layout = BlockLayout(Pattern(starts, device.empty(blocks, np.uint32)), device.empty(blocks, np.uint32))
     if blocks:
         device.run(_list_columns, rows, left, right, layout)
     return layout
@@ -91,7 +91,7 @@ def _lowest_columns(row: int, above: int, left: Pattern, right: Pattern, found: 
 
 
 @ForEach
-def _list_columns(row: int, left: Pattern, right: Pattern, layout: Layout) -> None:
+def _list_columns(row: int, left: Pattern, right: Pattern, layout: BlockLayout) -> None:
     """If the layout has no room for them yet, it counts them."""
     (starts, columns), rows = layout
     found = scratch(_BATCH, columns)
@@ -130,7 +130,7 @@ def _sum_rows(row: int, chosen: Pattern, old: Pattern, values: Array, entries: i
                 out[np.uint64(target * entries + entry)] += values[np.uint64(block * entries + entry)]
 
 
-def transposition(device: Device, layout: Layout, columns: int) -> Transposition:
+def transposition(device: Device, layout: BlockLayout, columns: int) -> Transposition:
     if layout.rows.size >= 2**32:
         raise InputError(f"a matrix of {layout.rows.size:,} blocks is too large to transpose: the limit is 2^32")
     starts, sources = places_by_value(device, layout.pattern.columns, columns)

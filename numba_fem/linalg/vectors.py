@@ -1,7 +1,7 @@
 """Vectors on a device. Scalars are float64 arrays of one entry that stay there, so an iteration never waits."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from numba_fem.runtime.lang.kernel import Blocks, ForEach, Placeholder
 
 _THREADS = 256
 _MOST_PARTS = 1024  # of a dot product; they are summed in a fixed order, so the result repeats bit for bit
+
+
+class SparseVector(NamedTuple):
+    """A vector that is zero except at distinct `indices`. Both arrays are on the device."""
+
+    indices: Array
+    values: Array
 
 
 class VectorSpace:
@@ -73,7 +80,7 @@ def copying(device: Device, source: Array | Placeholder, target: Array | Placeho
 
 
 def converted(device: Device, array: Array, dtype: np.dtype[Any]) -> Array:
-    """`array` itself, if it has that precision."""
+    """A copy in another precision, or `array` itself if it has that one."""
     if array.dtype == dtype:
         return array
     result = device.empty(array.size, dtype)
@@ -87,8 +94,9 @@ def add_multiple(device: Device, y: Array, factor: float, x: Array) -> None:
 
 
 def summed(device: Device, arrays: Iterable[Array]) -> Array:
-    """The first, after the others have been added to it."""
-    first = next(others := iter(arrays))
+    """Adds the other arrays to the first, and returns that."""
+    others = iter(arrays)
+    first = next(others)
     for other in others:
         add_multiple(device, first, 1, other)
         del other  # before a generator makes the next
@@ -103,6 +111,13 @@ def add_at(device: Device, vector: Array, indices: Array, factor: float, values:
 def take(device: Device, vector: Array, indices: Array) -> Array:
     values = device.empty(indices.size, vector.dtype)
     device.run(_take, indices.size, vector, indices, values)
+    return values
+
+
+def take_rows(device: Device, vector: Array, rows: Array, width: int) -> Array:
+    """As `take`, for a vector of rows that have `width` entries."""
+    values = device.empty(rows.size * width, vector.dtype)
+    device.run(_take_rows, rows.size, vector, rows, width, values)
     return values
 
 
@@ -167,3 +182,9 @@ def _add_at(item: int, vector: Array, indices: Array, factor: float, values: Arr
 @ForEach
 def _take(item: int, vector: Array, indices: Array, values: Array) -> None:
     values[item] = vector[indices[item]]
+
+
+@ForEach
+def _take_rows(item: int, vector: Array, rows: Array, width: int, values: Array) -> None:
+    for entry in range(width):
+        values[item * width + entry] = vector[rows[item] * width + entry]

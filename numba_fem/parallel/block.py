@@ -22,7 +22,7 @@ def box_of(grid: Grid, cells: Tile) -> Box:
     return Box(Grid(cells.shape, tuple(size.tolist()), tuple(origin.tolist())))
 
 
-class Block(Local):
+class GridBlock(Local):
     """Its nodes and cells together are a box again, `_around`, which numbers the nodes in another order."""
 
     def __init__(self, grid: Grid, tiles: list[Tile], rank: int, outline: Outline, has_sides: bool) -> None:

@@ -13,7 +13,7 @@ from numba_fem.mesh.local import Listed, Local, Numbering, Outline
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.reading import read_mesh
-from numba_fem.parallel.block import Block
+from numba_fem.parallel.block import GridBlock
 from numba_fem.parallel.communicator import MpiCommunicator, communicator_of
 from numba_fem.parallel.halo import MpiHalo
 from numba_fem.parallel.partition import Subdomain, partition, require_whole
@@ -93,7 +93,7 @@ def _in_blocks(
     wanted = _NONE
     local: Local
     if tiles[communicator.rank].size:
-        local = block = Block(grid, tiles, communicator.rank, outline, has_sides)
+        local = block = GridBlock(grid, tiles, communicator.rank, outline, has_sides)
         firsts = np.cumsum([0, *(tile.size for tile in tiles)])
         wanted = np.concatenate(
             [first + near.places_in(tile) for first, near, tile in zip(firsts, block.borrowed, tiles, strict=False)]

@@ -40,7 +40,7 @@ class MpiHalo(Halo):
         _packing(device, np.arange(len(self.ghosts)), width, received, array[self.owned * width :])()
 
     def window(self, device: Device, nodes: Numbers, width: int, dtype: np.dtype[Any]) -> Window:
-        return _Window(self, device, nodes, width, dtype)
+        return _MpiWindow(self, device, nodes, width, dtype)
 
 
 class _Mailbox:
@@ -95,7 +95,7 @@ class _Messages:
         return receiving + [self._comm.Isend(*message, 0) for message in self._outgoing.by_rank]
 
 
-class _Window:
+class _MpiWindow:
     def __init__(self, halo: MpiHalo, device: Device, nodes: Numbers, width: int, dtype: np.dtype[Any]) -> None:
         self._halo = halo
         self._device = device

@@ -6,10 +6,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numba_fem as fem
-from numba_fem.analysis import method as methods
-from numba_fem.analysis import system
+from numba_fem.linalg.multigrid.options import multigrid_options
+from numba_fem.runtime import get_device
+from numba_fem.solvers import method as methods
 from reference import hex8
-from samples import assert_close, blobs, both_multigrids, distorted, fan, largest_body, model, scrambled, seeds
+from samples import (
+    assert_close,
+    blobs,
+    both_multigrids,
+    distorted,
+    fan,
+    largest_body,
+    linear_solver,
+    model,
+    scrambled,
+    seeds,
+)
 
 
 def cantilever(mesh, material, **options):
@@ -39,8 +51,7 @@ def test_any_grid_with_any_voids_and_any_supports(device, method, physics, shape
         conditions.append(fem.Force(mesh.nodes(), forces))
     else:
         forces, conditions = np.zeros(mesh.node_count), fem.Temperature(is_held[:, 0], values[is_held[:, 0]])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(system, "dense_limit", lambda _: 30)  # so that small grids have several levels
+    with multigrid_options(dense_limit=30):  # so that small grids have several levels
         result = fem.solve(mesh, material, conditions, 1e-11, formulation="full", preconditioner=method, device=device)
     held = np.flatnonzero(is_held)
     field = result.displacement if width == 3 else result.temperature
@@ -71,12 +82,18 @@ def test_supports_that_leave_an_aggregate_fewer_unknowns_than_it_has_motions(dev
 @pytest.mark.parametrize("width", [1, 2, 3])
 def test_a_given_element_matrix(device, method, width):
     mesh, root = fem.box((9, 8, 7)), np.random.default_rng(0).standard_normal((8 * width, 8 * width))
-    solver = fem.Solver(mesh, fem.ElementMatrix(root @ root.T), [], preconditioner=method, device=device)
+    material, matrix = fem.ElementMatrix(root @ root.T), hex8.given(mesh.points, mesh.cells, root @ root.T, 1)
+    solver = fem.Solver(mesh, material, [], preconditioner=method, device=device)
     assert method in repr(solver)
     if width != 2:  # no condition has two components
         result = solver.solve(fem.Flux("xmax", 1) if width == 1 else fem.Force("xmax", (1, 2, 3)))
-        forces = hex8.given(mesh.points, mesh.cells, root @ root.T, 1) @ result._solution.ravel()
-        assert forces.sum() == pytest.approx(1 if width == 1 else 6, rel=1e-6)
+        assert (matrix @ result.solution).sum() == pytest.approx(1 if width == 1 else 6, rel=1e-6)
+
+    on, f = get_device(device), np.random.default_rng(1).standard_normal(matrix.shape[0])
+    u = on.zeros(len(f), np.float64)
+    solved = linear_solver(mesh, material, np.zeros(len(f)), method, device).solve(on.upload(f), u, 1e-10)
+    assert_close(matrix @ on.download(u), f, 1e-8)
+    assert len(solved.history) <= 25
 
 
 @pytest.mark.parametrize(("build", "most"), [(fem.box, 20), (distorted, 35)])
@@ -150,12 +167,19 @@ def test_a_foam_changes_to_the_algebraic_method_if_that_fits(device, monkeypatch
     assert 100 < chosen.iterations < pinned.iterations / 1.5
     assert_close(chosen.displacement, pinned.displacement, 1e-6)
 
-    def too_large(*_):
-        raise fem.InputError("not enough memory")
+    on = get_device(device)
+    require = on.require
 
-    for failure in (system, "stored_matrix", too_large), (methods, "has_room_for_algebraic", lambda *_: False):
-        monkeypatch.setattr(*failure)
-        cramped = cantilever(foam, material, device=device)
+    def without_room_for_algebraic(needed, purpose, **options):
+        if "algebraic" in purpose:
+            raise on.too_large(needed, purpose)
+        require(needed, purpose, **options)
+
+    needed = 1700 * 3 * foam.node_count
+    for failure in ("require", without_room_for_algebraic), ("memory", lambda: (needed, needed)):
+        with monkeypatch.context() as patch:
+            patch.setattr(on, *failure)
+            cramped = cantilever(foam, material, device=device)
         assert "geometric" in cramped.solver
         assert_close(cramped.displacement, pinned.displacement, 1e-6)
 

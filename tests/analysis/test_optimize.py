@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.analysis.design import hierarchy, structure
+from numba_fem.analysis.design import structure
+from numba_fem.linalg.multigrid.options import multigrid_options
 from numba_fem.runtime.progress import Progress
 from reference import hex8, topology
 from samples import assert_close, distorted, many_small_levels
@@ -130,7 +131,7 @@ def test_regions_are_named_by_faces_and_joined_in_a_list():
 def test_a_plate_too_slender_for_repeated_levels_is_still_solved(device):
     mesh = fem.box((120, 1, 40), size=(120, 1, 40))
     conditions = [CLAMP, fem.Force(mesh.nodes(x=120, z=0), (0, 0, -1))]
-    with patch.object(hierarchy, "_FEWEST_AVERAGED_NODES", 2000), patch.object(hierarchy, "dense_limit", lambda _: 400):
+    with multigrid_options(fewest_averaged_nodes=2000, dense_limit=400):
         design = fem.optimize(mesh, MATERIAL, conditions, 0.5, steps=1, device=device)
     solid = fem.solve(mesh, MATERIAL, conditions, formulation="full")
     assert design.compliance == pytest.approx(8 * solid.compliance, rel=1e-7)

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.analysis import method as methods
-from numba_fem.analysis import system
-from numba_fem.linalg.multigrid import algebraic, smoother
+from numba_fem.linalg.multigrid import cycle, smoother
 from numba_fem.runtime import progress
+from numba_fem.solvers import method as methods
 from samples import CLAMP, STEEL, TIP, assert_close, both_multigrids
 
 BLOCK = fem.box((17, 9, 8), (2, 1, 1))
@@ -47,17 +46,24 @@ def test_an_update_gives_what_a_new_solver_gives(device, method):
         assert result.iterations <= 1.2 * fresh.iterations + 1
 
 
-def test_an_update_keeps_the_aggregates_until_the_moduli_have_drifted(device, monkeypatch):
-    solver, planned, plan = (
-        fem.Solver(BLOCK, STEEL, CLAMP, preconditioner="algebraic", device=device),
-        [],
-        algebraic._plan,
-    )
-    monkeypatch.setattr(algebraic, "_plan", lambda *args: planned.append(1) or plan(*args))
-    for contrast, replans in (5, False), (50, False), (500, True), (5000, False):
-        planned.clear()
-        solver.update(graded(0, contrast))
-        assert bool(planned) == replans
+def test_an_update_that_is_interrupted_while_it_refills_leaves_the_old_material(device, monkeypatch):
+    old = graded(0)
+    solver = fem.Solver(BLOCK, old, CLAMP, preconditioner="geometric", device=device)
+    with monkeypatch.context() as patch:
+        patch.setattr(smoother.Smoother, "refit", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+        with pytest.raises(KeyboardInterrupt):
+            solver.update(graded(1))
+    assert solver.material is old
+    assert_close(solver.solve(TIP).displacement, exact(old, CLAMP, TIP), 1e-6)
+
+
+def test_an_update_leaves_earlier_results_alone(device):
+    first, second = (fem.Elastic(graded(seed).young, 0.4 * graded(seed).young / 10) for seed in (0, 1))
+    solver = fem.Solver(BLOCK, first, CLAMP, formulation="full", preconditioner="geometric", device=device)
+    result = solver.solve(TIP)
+    solver.update(second)
+    solver.solve(TIP)
+    assert_close(result.stress, fem.solve(BLOCK, first, [CLAMP, TIP], formulation="full").stress, 1e-6)
 
 
 @both_multigrids
@@ -103,17 +109,28 @@ def test_threads_can_share_a_solver_or_a_mesh(device, method):
 
 
 @both_multigrids
-@pytest.mark.parametrize(
-    "place", [(methods.Pace, "is_slow"), (smoother.Smoother, "improve"), (system, "Cycle")], ids=lambda place: place[1]
-)
+@pytest.mark.parametrize("place", ["between iterations", "in an iteration", "in the set-up"])
 def test_ctrl_c_leaves_the_device_and_the_solver_usable(device, method, place, monkeypatch):
-    """Between iterations, inside one (on a GPU, while its graph is being recorded) and during set-up."""
+    """On a GPU, an iteration is interrupted while its graph is being recorded."""
     solver = fem.Solver(BLOCK, STEEL, CLAMP, preconditioner=method, device=device)
-    solver._kept._may_switch = True
+
+    def interrupt(*_):
+        signal.default_int_handler(signal.SIGINT, None)
+
+    def show(_, text):
+        if "iteration" in text:
+            interrupt()
+
     with monkeypatch.context() as patch:
-        patch.setattr(*place, lambda *_: signal.default_int_handler(signal.SIGINT, None))
+        if place == "between iterations":
+            patch.setattr(progress.Progress, "text", property(lambda _: "", show), raising=False)
+        elif place == "in an iteration":
+            patch.setattr(smoother.Smoother, "postsmooth", interrupt)
+        else:
+            patch.setattr(cycle.Cycle, "__init__", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            (solver.update(fem.Elastic(210e9, 0.3)), solver.solve(TIP))
+            solver.update(fem.Elastic(np.full(BLOCK.cell_count, 210e9), 0.3))
+            solver.solve(TIP)
     for result in solver.solve(TIP), fem.solve(BLOCK, STEEL, [CLAMP, TIP], preconditioner=method, device=device):
         assert_close(result.displacement, exact(STEEL, CLAMP, TIP), 1e-6)
 

@@ -7,7 +7,6 @@ import pytest
 
 import numba_fem as fem
 from decks import BAR, JOB, SOLID, heat, static, written
-from numba_fem.deck import running
 from samples import assert_close
 
 # At node 27. The heat steps were run alone, since CalculiX would solve them on the deformed mesh.
@@ -108,13 +107,11 @@ def test_a_load_on_a_mirrored_cell_stays_on_its_face(tmp_path):
         assert run(tmp_path, mirrored + static("*DLOAD\n2, P5, -1"))[0].displacement[8, 0] == pytest.approx(2)
 
 
-def test_a_solver_is_kept_while_its_matrix_stays(tmp_path, monkeypatch):
-    made = []
-    monkeypatch.setattr(running, "Solver", lambda *args, **options: made.append(1) or fem.Solver(*args, **options))
+def test_a_solver_is_kept_while_its_matrix_stays(tmp_path):
     moves = [static(f"*BOUNDARY\nRight, 1, 1, {value}") for value in (1, 3)]
     films = [heat(f"*FILM\n2, F4, {values}") for values in ("3, 1", "3, 1", "3, 2")]
     results = run(tmp_path, SOLID + static("") + "".join(moves + films))
-    assert len(made) == 4
+    assert [result.setup_seconds > 0 for result in results] == [True, True, False, True, False, True]
     assert [result.displacement[8, 0] for result in results[:3]] == pytest.approx([0, 1, 3])
 
 

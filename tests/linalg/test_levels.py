@@ -1,5 +1,7 @@
 """The pieces of multigrid against SciPy. A fault in one would only slow a solve down, and so go unseen there."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,11 +10,13 @@ from scipy import sparse
 
 import numba_fem as fem
 from every_kernel import check_galerkin_product
-from numba_fem.analysis import system
-from numba_fem.linalg.multigrid import algebraic, geometric
+from numba_fem.dofs.dof_map import PLANE_DISPLACEMENT, Entries
 from numba_fem.linalg.multigrid.coarsest import DenseInverse
 from numba_fem.runtime import get_device
-from samples import CLAMP, assert_close, both_multigrids, distorted, model, on_device, seeds
+from numba_fem.solvers.matrix import DOUBLE
+from numba_fem.solvers.method import lattice_of
+from reference import hex8
+from samples import assert_close, both_multigrids, distorted, linear_solver, model, on_device, seeds
 
 
 def applied(on, launch, x, size):
@@ -34,15 +38,9 @@ def test_the_dense_inverse_solves_a_singular_system_in_any_scaling(device, size,
     scale, root = np.repeat(10 ** rng.uniform(-8, 8, size // 3), 3), rng.standard_normal((size, rank))
     root[1] = 0
     matrix = root @ root.T
-    inverse = DenseInverse(on_device(on, matrix * scale * scale[:, None], (3, 3)), np.dtype(np.float32))
+    inverse = DenseInverse(on_device(on, matrix * scale * scale[:, None], (3, 3)), 3, np.dtype(np.float32))
     b = matrix @ rng.standard_normal(size)
     assert_close(matrix @ (scale * applied(on, inverse.apply, (scale * b).astype("f4"), size)), b, 1e-3)
-
-
-def recorded(patch, module, name):
-    calls, function = [], getattr(module, name)
-    patch.setattr(module, name, lambda *args: calls.append((args, function(*args))) or calls[-1][1])
-    return calls
 
 
 @pytest.mark.parametrize("slab_nodes", [1, 10**6])
@@ -52,46 +50,68 @@ def test_geometric_levels_are_galerkin_products(device, slab_nodes, shape, seed)
     mesh = fem.box(shape, shape * rng.choice([1, 1, 2.5], 3))
     (material, matrix), is_held = model(mesh, "elastic", seed), rng.random((mesh.node_count, 3)) < 0.02
     is_held[mesh.nodes("xmin")] = True
-    supports = [fem.Fixed(at, **{axis: 0}) for axis, at in zip("xyz", is_held.T, strict=True)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(system, "dense_limit", lambda _: 30)
-        patch.setattr(geometric, "_SLAB_NODES", slab_nodes)
-        steps, levels = recorded(patch, geometric, "interpolation"), recorded(patch, geometric, "stencil_matrix")
-        fem.Solver(mesh, material, supports, formulation="full", preconditioner="geometric", device=device)
-    assert levels or shape[1] == 1
+    solver = linear_solver(mesh, material, is_held, "geometric", device, dense_limit=30, slab_nodes=slab_nodes)
+    levels = solver.hierarchy.levels
+    lattices = [level.coarse_lattice for level in levels if level.coarse_lattice]
+    assert lattices or shape[1] == 1
+
     free = sparse.diags_array(~is_held.ravel() * 1.0)
-    matrix = free @ matrix @ free
-    for ((_, fine, planes), _), (_, level) in zip(steps, levels, strict=True):
-        up, coarse = sparse.eye_array(3), fine.keeping(planes)
+    matrix, fine = free @ matrix @ free, lattice_of(mesh.grid)
+    stored = [level.matrix for level in levels[1:]] + [solver.hierarchy.coarsest.matrix]
+    for coarse, level in zip(lattices, stored[: len(lattices)], strict=True):
+        up = sparse.eye_array(3)
         for ticks, kept in zip(fine.ticks, coarse.ticks, strict=True):
             up = sparse.kron(np.column_stack([np.interp(ticks, kept, hat) for hat in np.eye(len(kept))]), up, "csr")
-        matrix, got = up.T @ matrix @ up, level.to_scipy().toarray().astype(float)
+        matrix, fine, got = up.T @ matrix @ up, coarse, level.to_scipy().toarray().astype(float)
         assert_close(
             got / got.trace(), matrix.toarray() / matrix.trace(), 1e-6 if level.values.dtype == "f4" else 1e-12
         )
 
 
-def test_every_algebraic_level_moves_rigidly_away_from_the_supports(device, monkeypatch):
-    mesh = distorted((60, 9, 8), (7, 1, 1))
-    monkeypatch.setattr(system, "dense_limit", lambda _: 100)
-    calls = recorded(monkeypatch, algebraic, "prolongator")
-    fem.Solver(mesh, model(mesh, "elastic")[0], fem.Fixed(mesh.faces(x=0)), device=device)
-    assert len(calls) >= 2
-    shift, spin = np.array([1.0, 2, 3]), np.array([0.3, -0.1, 0.2])
-    for (matrix, points, _, aggregates, _), up in calls:
-        fine, coarse = (get_device(device).download(array).reshape(-1, 3) for array in (points, aggregates.points))
-        here, below = (np.hstack([shift + np.cross(spin, at), np.tile(spin, (len(at), 1))]) for at in (fine, coarse))
-        got, far = (up.to_scipy() @ below.ravel()).reshape(len(fine), -1), fine[:, 0] > fine[:, 0].max() / 2
-        assert_close(got[far], here[far, : matrix.width], 1e-9)
+def assert_moves_rigidly(solver, motion):
+    """`motion` takes points to the unknowns of a coarse node there. The supports are at x = 0."""
+    on, levels = solver.matrix.device, solver.hierarchy.levels
+    assert len(levels) >= 2
+    fine = on.download(solver.matrix.points()).reshape(-1, 3)
+    for level in levels:
+        coarse, up = on.download(level.coarse_points).reshape(-1, 3), level.prolongator
+        got, far = (up.to_scipy() @ motion(coarse).ravel()).reshape(len(fine), -1), fine[:, 0] > fine[:, 0].max() / 2
+        assert_close(got[far], motion(fine)[far, : up.height], 1e-9)
+        fine = coarse
+
+
+def clamped(mesh, components=3):
+    return np.repeat(mesh.points[:, 0] < 1e-9, components)
+
+
+def test_every_algebraic_level_moves_rigidly_away_from_the_supports(device):
+    mesh, shift, spin = distorted((60, 9, 8), (7, 1, 1)), np.array([1.0, 2, 3]), np.array([0.3, -0.1, 0.2])
+    material = model(mesh, "elastic")[0]
+    solver = linear_solver(mesh, material, clamped(mesh), "algebraic", device, dense_limit=100, cycle_dtype=DOUBLE)
+    assert_moves_rigidly(solver, lambda at: np.hstack([shift + np.cross(spin, at), np.tile(spin, (len(at), 1))]))
+
+
+def test_a_plane_displacement_keeps_its_rotation_on_every_level(device):
+    """A strip in plane strain: one layer of cells without their z components."""
+    mesh, cube = fem.box((240, 8, 1), (240, 8, 1)), fem.box((1, 1, 1))
+    in_plane = (3 * cube.cells[0][:, None] + np.arange(2)).ravel()
+    material = fem.ElementMatrix(hex8.elasticity(cube.points, cube.cells, 1, 0.3).toarray()[in_plane][:, in_plane])
+    strip = partial(linear_solver, mesh, material, clamped(mesh, 2), "algebraic", device, dense_limit=30)
+
+    turning = strip(field=PLANE_DISPLACEMENT, cycle_dtype=DOUBLE)
+    assert_moves_rigidly(turning, lambda at: np.c_[1 - 0.3 * at[:, 1], 2 + 0.3 * at[:, 0], np.full(len(at), 0.3)])
+
+    tip = Entries(2 * mesh.nodes("xmax") + 1, np.ones(18))
+    (u, with_rotation), (v, without) = (s.solve_load_case(tip, np.zeros(36), 1e-7) for s in (turning, strip()))
+    assert_close(u.on_host(), v.on_host(), 1e-5)
+    assert len(with_rotation.history) < len(without.history) / 2
 
 
 @both_multigrids
-def test_the_cycle_is_symmetric_and_positive_definite(device, method, monkeypatch):
+def test_the_cycle_is_symmetric_and_positive_definite(device, method):
     mesh, on = fem.box((7, 4, 3), (7, 4, 3)), get_device(device)
-    monkeypatch.setattr(system, "dense_limit", lambda _: 30)
-    cycles = recorded(monkeypatch, system, "Cycle")
-    fem.Solver(mesh, model(mesh, "elastic")[0], CLAMP, preconditioner=method, device=device)
-    free = np.repeat(mesh.points[:, 0] > 0, 3)
-    matrix = np.array([applied(on, cycles[0][1].apply, unit, len(unit))[free] for unit in np.eye(len(free))[free]])
+    cycle = linear_solver(mesh, model(mesh, "elastic")[0], clamped(mesh), method, device, dense_limit=30).preconditioner
+    free = ~clamped(mesh)
+    matrix = np.array([applied(on, cycle.apply, unit, len(unit))[free] for unit in np.eye(len(free))[free]])
     assert_close(matrix, matrix.T, 1e-5)
     assert np.linalg.eigvalsh(matrix)[0] > 0

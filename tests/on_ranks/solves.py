@@ -1,11 +1,10 @@
-from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
 
 import numba_fem as fem
-from numba_fem.analysis import method, part_system, system
-from numba_fem.linalg.multigrid import geometric, overlap
+from numba_fem.linalg.multigrid.options import multigrid_options
+from numba_fem.solvers import method
 from on_ranks import COMM, spread
 from samples import CLAMP, STEEL, TIP, assert_close, distorted
 
@@ -16,16 +15,9 @@ def shuffled(shape, size=(1, 1, 1)):
     return fem.Mesh(mesh.points[order], np.argsort(order)[mesh.cells[rng.permutation(mesh.cell_count)]])
 
 
-@contextmanager
 def deep_levels():
     """So that a small mesh has several levels that are distributed."""
-    with (
-        patch.dict(overlap.REPLICATED, cpu=0, gpu=0),
-        patch.object(geometric, "_SLAB_NODES", 100),
-        patch.object(part_system, "dense_limit", return_value=30),
-        patch.object(system, "dense_limit", return_value=30),
-    ):
-        yield
+    return multigrid_options(dense_limit=30, replication_limit=0, slab_nodes=100)
 
 
 def elastic(mesh):

@@ -10,8 +10,8 @@ from numba_fem.runtime.errors import warn
 _INCOMPRESSIBLE = 49 * (1 - 1e-9)  # lambda / mu at Poisson's ratio 0.49
 
 
-def warn_of_locking(mesh: Mesh, material: Derived, is_uneven: bool = False) -> None:
+def warn_of_locking(mesh: Mesh, form: Derived, is_uneven: bool = False) -> None:
     """A uniform strain is exact in any cell. `is_uneven` says that the supports rule one out."""
-    is_uneven = is_uneven or bool(mesh.filling) or bool(np.ptp(material.modulus) or np.ptp(material.ratio))
-    if is_uneven and np.any((material.ratio >= _INCOMPRESSIBLE) & (material.formulation == FULL)):
+    is_uneven = is_uneven or bool(mesh.filling) or bool(np.ptp(form.modulus) or np.ptp(form.ratio))
+    if is_uneven and np.any((form.ratio >= _INCOMPRESSIBLE) & (form.formulation == FULL)):
         warn('"full" cells lock as Poisson\'s ratio nears 0.5, which makes the model too stiff: use formulation="auto"')

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.analysis.results.state import State
+from numba_fem.analysis.results.solution import Solution
+from numba_fem.dofs.dof_map import TEMPERATURE, Entries
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.communicator import Communicator
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats
 
 _EPS = 2.0**-52
 _MOST_NOISE = 1e-3  # of the largest stress
@@ -24,41 +25,45 @@ class Lost(NamedTuple):
     at_supports: bool  # so the reactions are lost too
 
 
-def lost_to_rounding(solved: Mesh, state: State, held: Ints, carried: float = 0.0) -> Lost | None:
-    """`held` lists the nodes with reactions. `carried` is the sum of their sizes, a lower bound on the stress."""
-    communicator = solved.communicator
-    mesh = state.mesh
-    if state.material.physics.at_points is None:
+def lost_to_rounding(solved: Mesh, solution: Solution, reactions: Entries) -> Lost | None:
+    """None if the stress can be trusted. Only a model with a high contrast needs its solution on the host for this."""
+    if not solution.has_flux:
         return None
-    shear = state.material.modulus
-    factor = state.material.ratio + 2 if state.field.ndim == 2 else 1.0
+    communicator = solved.communicator
+    mesh = solution.mesh
+    is_solid = solution.field != TEMPERATURE
+    shear = solution.form.modulus
+    factor = solution.form.ratio + 2 if is_solid else 1.0
     stiffest = max(communicator.allgather(float(np.max(shear, initial=0) * np.max(factor, initial=0))))
     softest = min(communicator.allgather(float(np.min(shear, initial=np.inf) * np.min(factor, initial=np.inf))))
     if stiffest <= _HARMLESS_CONTRAST * softest:
         return None
-    sizes = np.abs(state.field).max(axis=1) if state.field.ndim == 2 else np.abs(state.field)
+
+    # The reactions give a lower bound on the largest stress.
+    sizes = np.abs(solution.values.on_host())
+    if is_solid:
+        sizes = sizes.max(axis=1)
     largest = max(communicator.allgather(float(sizes.max(initial=0))))
     length = float(np.linalg.norm(np.ptp(solved.bounds, axis=0)))
-    if (
-        _EPS * stiffest * largest / solved.shortest_edge
-        <= _MOST_NOISE * sum(communicator.allgather(carried)) / length**2
-    ):
+    carried = sum(communicator.allgather(np.abs(reactions.values).sum()))
+    if _EPS * stiffest * largest / solved.shortest_edge <= _MOST_NOISE * carried / length**2:
         return None
 
     noise = _EPS * shear * factor * sizes[mesh.cells].max(axis=1) / _cell_sizes(mesh)
-    stress = np.abs(state.gauss_values().in_cells()).max(axis=1)
-    of_no_account = _MOST_NOISE * softest * largest / length
-    trusted = max(communicator.allgather(float(stress.max(where=stress > 10 * noise, initial=of_no_account))))
+    stress = np.abs(solution.gauss_values().in_cells()).max(axis=1)
+    negligible = _MOST_NOISE * softest * largest / length
+    trusted = max(communicator.allgather(float(stress.max(where=stress > 10 * noise, initial=negligible))))
     noisy = np.flatnonzero(noise > _MOST_NOISE * trusted)
     labels = [label for some in communicator.allgather(solved.cell_labels(noisy[:1]).tolist()) for label in some]
     if not labels:
         return None
-    at_supports = any(communicator.allgather(bool(np.isin(held, mesh.cells[noisy]).any())))
-    return Lost(_cause(min(labels), stiffest / softest, state.field.ndim == 2), at_supports)
+    supported = reactions.indices // solution.field.components
+    at_supports = any(communicator.allgather(bool(np.isin(supported, mesh.cells[noisy]).any())))
+    return Lost(cause=_cause(min(labels), stiffest / softest, is_solid), at_supports=at_supports)
 
 
 def softened_moduli(moduli: Any, communicator: Communicator) -> Any:
-    """With all those above the widest gap scaled down alike, to where they are still rigid. None if it is narrower.
+    """Scales down all moduli above the widest gap alike, to where they are still rigid. None if no gap is that wide.
 
     The stress in a rigid part does not depend on its modulus, and with these float64 can tell its strain.
     """

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from numba_fem.analysis.conditions.condition import Condition
-from numba_fem.analysis.conditions.constraints import Constraint, Rows, stacked
+from numba_fem.analysis.conditions.constraints import Constraint
 from numba_fem.analysis.conditions.gap import Gap
 from numba_fem.analysis.model import Model
+from numba_fem.dofs.constraints import ConstraintRows, stacked
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
@@ -19,7 +20,7 @@ _IF_MEANT = "If they are meant to stay apart, add Gap() to the supports"
 
 
 def require_joined(model: Model, supports: list[Condition]) -> None:
-    """`Restraints` must have accepted the supports. Of a part, every rank has the verdict before it goes on."""
+    """`constraints_of` must have accepted the supports. Of a part, every rank has the verdict before it goes on."""
     with model.given.calling("the search for bodies that touch"):
         _require_joined(model, supports)
 
@@ -55,7 +56,7 @@ def _require_joined(model: Model, supports: list[Condition]) -> None:
     _refuse_coincident_nodes(mesh, surfaces, joined_to + surfaces.membership @ sharing, is_open)
 
 
-def _joined_bodies(mesh: Mesh, bodies: Ints, equations: list[Rows], components: int) -> Any:
+def _joined_bodies(mesh: Mesh, bodies: Ints, equations: list[ConstraintRows], components: int) -> Any:
     """[body, body]: whether they are the same, or a chain of equations links a node of each."""
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
@@ -72,7 +73,7 @@ def _joined_bodies(mesh: Mesh, bodies: Ints, equations: list[Rows], components: 
     return same + reached.T @ reached
 
 
-def _nodes_of_each(rows: Rows, node_count: int, components: int) -> Any:
+def _nodes_of_each(rows: ConstraintRows, node_count: int, components: int) -> Any:
     """[equation, node]"""
     is_term = rows.coefficients != 0
     return _marks(rows.row[is_term], rows.unknowns[is_term] // components, (len(rows.values), node_count))

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numba_fem.analysis.conditions.condition import Condition, Entries, Place, Value
+from numba_fem.analysis.conditions.condition import Condition, Place, Value
 from numba_fem.analysis.conditions.midside_loads import on_raised_cells
 from numba_fem.analysis.model import Model
+from numba_fem.dofs.dof_map import TEMPERATURE, Entries
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.interop import finite_numbers
@@ -31,7 +32,8 @@ class _Prescribed(Condition):
         midsides = self._midsides(model, given)
         rows = [self._with_midsides(model, given, midsides, value) for value in self._values.values()]
         nodes = np.append(given, midsides)
-        return Entries(np.concatenate([self.components * nodes + axis for axis in self._values]), np.concatenate(rows))
+        dofs = [model.dofs.index(nodes, self.field, component) for component in self._values]
+        return Entries(indices=np.concatenate(dofs), values=np.concatenate(rows))
 
 
 class Fixed(_Prescribed):
@@ -62,7 +64,7 @@ class Temperature(_Prescribed):
     >>> hot = Temperature("xmin", 100)
     """
 
-    components = 1
+    field = TEMPERATURE
 
     def __init__(self, where: Place, temperature: Value) -> None:
         super().__init__(where)
@@ -79,7 +81,7 @@ class _AtNodes(Condition):
         mesh = model.given
         nodes = self._nodes(model)
         load = self._load
-        row = (3,) if self.components == 3 else ()
+        row = self.field.row_shape
         is_total = load.shape == row
         mesh.communicator.require_same(f"the value of {self.name}", load.tolist() if is_total else "an array")
         if is_total and self._is_on_faces(mesh):
@@ -127,7 +129,7 @@ class HeatFlow(_AtNodes):
     >>> laser = HeatFlow([17], 40)
     """
 
-    components = 1
+    field = TEMPERATURE
 
     def __init__(self, where: Place, power: ArrayLike) -> None:
         super().__init__(where)

@@ -1,13 +1,14 @@
 """What supports and loads share: finding their places on a mesh, and a value for each place."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.films import points_on
+from numba_fem.dofs.dof_map import DISPLACEMENT, Entries
 from numba_fem.elements.sides import SidePoints
 from numba_fem.mesh.consistency import is_pointwise, seems_global
 from numba_fem.mesh.faces import Faces
@@ -24,20 +25,13 @@ Place = Faces | str | ArrayLike
 Value = ArrayLike | Callable[[Floats], ArrayLike]
 
 
-class Entries(NamedTuple):
-    """Values at indices of the flat vector of unknowns."""
-
-    indices: Ints
-    values: Floats
-
-
 class Condition(Public):
     """What all supports, loads and constraints derive from, for annotations and `isinstance`."""
 
     prescribes = False  # whether its entries are values of the unknowns, and not loads on them
-    components = 3  # the unknowns a node that it is made for
-    suits_any_material = False  # whatever that number is
-    hint = ""  # follows the message that a material has another number of them
+    field = DISPLACEMENT  # the one that it acts on
+    suits_any_material = False  # whatever its field is
+    hint = ""  # follows the message that a material has another field
 
     def __init__(self, where: Place) -> None:
         parts = where if isinstance(where, list | tuple) else []
@@ -52,6 +46,10 @@ class Condition(Public):
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def components(self) -> int:
+        return self.field.components
 
     def entries(self, model: Model) -> Entries:
         raise NotImplementedError
@@ -130,7 +128,7 @@ class Condition(Public):
         """From a load at each Gauss point of its faces, each face's owned nodes and their loads."""
         mesh = model.mesh
         faces = self._solved_faces(model)
-        points = points_on(mesh, faces, model.stiffness)
+        points = points_on(mesh, faces, model.form)
         loads = points.to_nodes(point_loads(mesh, faces, points))
         is_owned = faces.connectivity < mesh.node_count  # the owner of a ghost has the face too
         return faces.connectivity[is_owned], loads[is_owned]
@@ -145,7 +143,7 @@ class Condition(Public):
         mesh.communicator.require_same(f"the kind of place of {self.name}", type(self.where).__name__)
         if isinstance(self.where, str):
             listed = mesh.node_sets.get(self.where)  # in the set's order, which values a node follow
-            if listed is None or not np.isin(model.linked, listed).any():
+            if listed is None or not np.isin(model.tied_nodes, listed).any():
                 selected = mesh.nodes(self.where)
                 listed = selected if listed is None else listed
             return listed[reached[listed]]
@@ -177,4 +175,4 @@ class Condition(Public):
 
     def _on_all_components(self, nodes: Ints, rows: Floats) -> Entries:
         indices = self.components * nodes.astype(np.int64).reshape(-1, 1) + np.arange(self.components)
-        return Entries(indices.reshape(-1), rows.reshape(-1))
+        return Entries(indices=indices.reshape(-1), values=rows.reshape(-1))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.analysis.conditions.condition import Condition, Place, Value
 from numba_fem.analysis.model import Model
+from numba_fem.dofs.constraints import ConstraintRows
+from numba_fem.dofs.dof_map import DISPLACEMENT, TEMPERATURE
 from numba_fem.materials.axes import unit_vectors
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import CELLS
@@ -23,38 +25,11 @@ from numba_fem.runtime.public import brief
 BOW = np.array([1, -0.5, -0.5])  # of a midside node and the ends of its edge: how far it is from their mean
 
 
-class Rows(NamedTuple):
-    """Equation i is the sum of coefficient * unknown, over the terms whose `row` is i, = values[i]."""
-
-    row: Ints
-    unknowns: Ints  # indices of the flat vector
-    coefficients: Floats
-    values: Floats
-    describe: Callable[[int], str]  # an equation, for messages
-
-
-def stacked(groups: list[Rows]) -> Rows:
-    """The equations of all groups, numbered in turn."""
-    firsts = np.cumsum([0, *(len(group.values) for group in groups)])
-
-    def describe(row: int) -> str:
-        group = int(np.searchsorted(firsts, row, side="right")) - 1
-        return groups[group].describe(row - firsts[group])
-
-    return Rows(
-        row=np.concatenate([group.row + first for group, first in zip(groups, firsts, strict=False)]),
-        unknowns=np.concatenate([group.unknowns for group in groups]),
-        coefficients=np.concatenate([group.coefficients for group in groups]),
-        values=np.concatenate([group.values for group in groups]),
-        describe=describe,
-    )
-
-
 class Constraint(Condition):
     prescribes = True
     is_support = False  # whether it ties nodes to the ground, so that its forces count as reactions
 
-    def rows(self, model: Model) -> Rows:
+    def rows(self, model: Model) -> ConstraintRows:
         raise NotImplementedError
 
 
@@ -75,7 +50,7 @@ class Roller(Constraint):
     def _arguments(self) -> dict[str, Any]:
         return {"normal": self._normal, "displacement": self._displacement}
 
-    def rows(self, model: Model) -> Rows:
+    def rows(self, model: Model) -> ConstraintRows:
         mesh = model.mesh
         nodes = self._nodes(model)
         midsides = self._midsides(model, nodes)
@@ -99,7 +74,9 @@ class Roller(Constraint):
             nodes = np.append(nodes, np.column_stack([midsides, ends]))
             normals = np.concatenate([normals, (across[:, None] * BOW[:, None]).reshape(-1, 3)])
         unknowns, coefficients = self._on_all_components(nodes, normals)
-        return Rows(row.repeat(3), unknowns, coefficients, values, lambda i: f"the Roller at node {labels[i]}")
+        return ConstraintRows(
+            row.repeat(3), unknowns, coefficients, values, lambda i: f"the Roller at node {labels[i]}"
+        )
 
 
 class Equation(Constraint):
@@ -122,13 +99,15 @@ class Equation(Constraint):
                 f"{self._title} takes a list of terms: each (node, direction, coefficient), "
                 "or for heat (node, coefficient)"
             )
-        self.components, self._values = 3 if len(terms[0]) == 3 else 1, self._numbers(value, "value")
+        has_directions = len(terms[0]) == 3
+        self.field = DISPLACEMENT if has_directions else TEMPERATURE
+        self._values = self._numbers(value, "value")
         self._terms = [
             (self._listed(nodes), self._direction(*rest), self._numbers(coefficient, "a coefficient"))
             for nodes, *rest, coefficient in terms
         ]
 
-    def rows(self, model: Model) -> Rows:
+    def rows(self, model: Model) -> ConstraintRows:
         mesh = model.given
         terms = [(self._found(mesh, nodes), direction, factor) for nodes, direction, factor in self._terms]
         lengths = {len(entry) for term in terms for entry in term} | {len(self._values)}
@@ -148,7 +127,9 @@ class Equation(Constraint):
             return f"the {self._title} of node{'s' if len(terms) > 1 else ''} {listed}"
 
         row = np.arange(count).repeat(weights[0].size)
-        return Rows(row, *self._on_all_components(nodes, weights), np.broadcast_to(self._values, count), describe)
+        return ConstraintRows(
+            row, *self._on_all_components(nodes, weights), np.broadcast_to(self._values, count), describe
+        )
 
     def __repr__(self) -> str:
         value = self._values[0] if len(self._values) == 1 else self._values

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from numba_fem.analysis.conditions.condition import Condition, Entries, Place
+from numba_fem.analysis.conditions.condition import Condition, Place
 from numba_fem.analysis.model import Model
+from numba_fem.dofs.dof_map import Entries
 from numba_fem.runtime.host.arrays import Ints
 
 

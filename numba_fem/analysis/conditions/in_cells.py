@@ -17,6 +17,7 @@ from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.assignment import cell_mask
 from numba_fem.assembly.moduli import flat_values
 from numba_fem.assembly.operators import matrix_free
+from numba_fem.dofs.dof_map import TEMPERATURE
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import NODES
 from numba_fem.mesh.mesh import Mesh
@@ -42,7 +43,7 @@ class BodyLoad(Condition):
     def forces(self, model: Model) -> Floats:
         """Flat, for the owned nodes."""
         weights, field = self._integrand(model, self._mask(model.given))
-        mass = matrix_free(model.mesh, model.stiffness.mass(weights, with_bubbles=False), device=model.device)
+        mass = matrix_free(model.mesh, model.form.mass(weights, with_bubbles=False), device=model.device)
         return np.ravel(mass @ np.full((model.mesh.node_count, self.components), field))
 
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
@@ -118,7 +119,7 @@ class Source(BodyLoad):
     >>> heater = Source(2e6, where="wire")
     """
 
-    components = 1
+    field = TEMPERATURE
 
     def __init__(self, power: Value, where: Cells = None) -> None:
         if isinstance(power, str):

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.analysis.conditions.constraints import BOW, Rows, stacked
+from numba_fem.analysis.conditions.constraints import BOW
+from numba_fem.dofs.constraints import ConstraintRows, stacked
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.raising import Midsides
 from numba_fem.runtime.errors import InputError
@@ -17,8 +18,8 @@ from numba_fem.runtime.host.arrays import Ints
 
 
 def midside_rows(
-    midsides: Midsides, components: int, equations: list[Rows], rollers: list[Rows], held: Ints
-) -> list[Rows]:
+    midsides: Midsides, components: int, equations: list[ConstraintRows], rollers: list[ConstraintRows], held: Ints
+) -> list[ConstraintRows]:
     """The further equations, if there are any. `held` lists the prescribed unknowns."""
     mesh = midsides.mesh
     beside_linear = midsides.beside_linear_cells()
@@ -51,11 +52,11 @@ def midside_rows(
         return f"the equation for the middle of the edge from node {first} to node {second}"
 
     unknowns = np.column_stack([bowing, ends]).ravel()
-    return [Rows(row.repeat(3), unknowns, np.outer(signs, BOW).ravel(), np.zeros(count), describe)]
+    return [ConstraintRows(row.repeat(3), unknowns, np.outer(signs, BOW).ravel(), np.zeros(count), describe)]
 
 
 def _between_tied_ends(
-    midsides: Midsides, components: int, equations: list[Rows], rollers: list[Rows], held: Ints
+    midsides: Midsides, components: int, equations: list[ConstraintRows], rollers: list[ConstraintRows], held: Ints
 ) -> tuple[Ints, Ints, Ints]:
     """The midside unknowns that stay straight, those that bow as another does, and those others."""
     matrix = _matrix(equations, midsides.mesh.used.repeat(components))
@@ -81,7 +82,7 @@ def _between_tied_ends(
     return unknowns[~bows], unknowns[follows], leaders[follows]
 
 
-def _matrix(equations: list[Rows], is_in_a_cell: Mask) -> Any:
+def _matrix(equations: list[ConstraintRows], is_in_a_cell: Mask) -> Any:
     """SciPy's CSR, without the terms of nodes in no cell."""
     from scipy import sparse
 

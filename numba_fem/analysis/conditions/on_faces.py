@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.analysis.conditions.condition import Condition, Entries, Value
+from numba_fem.analysis.conditions.condition import Condition, Value
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.films import points_on
+from numba_fem.dofs.dof_map import TEMPERATURE, Entries
 from numba_fem.elements.derived import Films
 from numba_fem.elements.sides import SidePoints
 from numba_fem.mesh.consistency import cancels, checksum_weights
@@ -80,7 +81,7 @@ class Flux(_OnFaces):
     >>> heated = Flux("xmax", 500)
     """
 
-    components = 1
+    field = TEMPERATURE
 
     def __init__(self, where: Faces | str, flux: Value) -> None:
         super().__init__(where)
@@ -99,7 +100,7 @@ class Film(_OnFaces):
     >>> cooled = Film("xmax", coefficient=25, ambient=20)
     """
 
-    components = 1
+    field = TEMPERATURE
 
     def __init__(self, where: Faces | str, coefficient: Value, ambient: Value) -> None:
         super().__init__(where)
@@ -112,7 +113,7 @@ class Film(_OnFaces):
         """Its part of the matrix. `entries` is its part of the load."""
         mesh = model.mesh
         faces = self._solved_faces(model)
-        coefficients = self._at_points(mesh, faces, points_on(mesh, faces, model.stiffness), self._coefficient)[:, :, 0]
+        coefficients = self._at_points(mesh, faces, points_on(mesh, faces, model.form), self._coefficient)[:, :, 0]
         if (coefficients < 0).any():
             raise InputError(f"Film: coefficient must be zero or positive, but is {coefficients.min():g}")
         is_open = coefficients.any(axis=1)

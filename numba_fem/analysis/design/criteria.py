@@ -19,7 +19,7 @@ _SEED = 1e-9  # from which an empty cell can grow again
 _CHANGE_UNITS = 2.0**60  # a change is kept as an integer, whose maximum threads can take safely
 
 
-class Layout(NamedTuple):
+class Densities(NamedTuple):
     """One design on the device. Its arrays are never written again."""
 
     variables: Array
@@ -41,23 +41,23 @@ class Criteria:
         self._by_volume = space.empty()
         self._level = 0.0
 
-    def given(self, variables: Array, sharpness: float, change: float = 0.0) -> Layout:
+    def given(self, variables: Array, sharpness: float, change: float = 0.0) -> Densities:
         density = self._space.empty()
-        return Layout(variables, density, self._volume_of(variables, sharpness, density), change)
+        return Densities(variables, density, self._volume_of(variables, sharpness, density), change)
 
-    def scaled(self, variables: Array, sharpness: float) -> Layout:
+    def scaled(self, variables: Array, sharpness: float) -> Densities:
         """With the free variables times the one factor that gives the volume."""
         density = self._space.empty()
         found = self._search(variables, variables, 1.0, lambda new: self._volume_of(new, sharpness, density))
         return self.given(found, sharpness)
 
-    def updated(self, old: Layout, benefit: Array, sharpness: float, power: float, move: float) -> Layout:
-        """`old` is the last layout made. `benefit` is minus the derivative of log(compliance) by its densities."""
+    def updated(self, old: Densities, sensitivity: Array, sharpness: float, power: float, move: float) -> Densities:
+        """`old` is the last layout made. `sensitivity` is minus the derivative of log(compliance) by its densities."""
         device = self._device
         space = self._space
         growth = self._growth
         by_volume = self._by_volume
-        self._filter.pull_back(benefit, growth)
+        self._filter.pull_back(sensitivity, growth)
         self._filter.pull_back(self._filter.inside, by_volume)
         numbers = np.float64(self._cells), np.float64(power)
         device.run(_choose_growth, space.size, old.variables, by_volume, *numbers, growth)

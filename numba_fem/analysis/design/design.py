@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.analysis.design import files
-from numba_fem.analysis.design.criteria import Layout
+from numba_fem.analysis.design.criteria import Densities
 from numba_fem.analysis.design.options import Settings
-from numba_fem.analysis.method import whole_box
 from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.voxels import image_mesh
@@ -21,6 +20,7 @@ from numba_fem.runtime.errors import InputError, counted
 from numba_fem.runtime.files.saving import FileName, as_path
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.public import Public
+from numba_fem.solvers.method import whole_box
 
 
 class Step(NamedTuple):
@@ -49,7 +49,7 @@ class Design(Public):
         *("to_mesh", "save", "plot"),
     )
 
-    def __init__(self, mesh: Mesh, device: Device, layout: Layout, steps: list[Step], settings: Settings) -> None:
+    def __init__(self, mesh: Mesh, device: Device, layout: Densities, steps: list[Step], settings: Settings) -> None:
         self.mesh = mesh
         self.device = device.name
         self.steps = steps

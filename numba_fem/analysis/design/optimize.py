@@ -18,7 +18,6 @@ from numba_fem.analysis.design.filtering import FREE, SOLID, Filter
 from numba_fem.analysis.design.options import Options, Projection, magnification
 from numba_fem.analysis.design.structure import Simp, Structure
 from numba_fem.analysis.design.task import Cases, Region, Task, task_of
-from numba_fem.analysis.method import check_stopping, whole_box
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.formulation import numbered
@@ -32,6 +31,7 @@ from numba_fem.runtime.errors import ConvergenceError, InputError, warn
 from numba_fem.runtime.files.saving import FileName
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.progress import SETTING_UP, Progress, bar
+from numba_fem.solvers.method import check_stopping, whole_box
 
 Start = Design | FileName | ArrayLike | None
 
@@ -111,7 +111,7 @@ def _designs(
     for number in count(len(steps) + 1):
         if steps:
             sharpness = options.sharpness(number)
-            layout = criteria.updated(layout, structure.benefit, sharpness, options.power(sharpness), _MOVE)
+            layout = criteria.updated(layout, structure.sensitivity, sharpness, options.power(sharpness), _MOVE)
         compliance, iterations = structure.analyse(layout.density)
         seconds = time.perf_counter() - started
         steps = [*steps, Step(compliance, layout.volume, layout.change, sharpness, iterations, seconds)]

@@ -55,7 +55,7 @@ class Options:
         return self.sharpness(last_step) if callable(self.projection) else float(self.projection or 0)
 
     def power(self, sharpness: float) -> float:
-        """Of an update. A member's benefit falls as density ^ -(penalty + 1), so a larger one would make it swing."""
+        """An update's exponent. Sensitivity falls as density ^ -(penalty + 1), so a larger one would oscillate."""
         return min(0.5, 2 / (self.penalty + 1)) / magnification(sharpness)
 
     def settings(self, sharpness: float) -> Settings:

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.analysis.conditions import problem
-from numba_fem.analysis.conditions.condition import Condition, Entries
+from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.conditions.constraints import Constraint
 from numba_fem.analysis.conditions.in_cells import Gravity, Spin, ThermalStrain
-from numba_fem.analysis.conditions.restraints import Restraints
+from numba_fem.analysis.conditions.supports import constraints_of
 from numba_fem.analysis.design.filtering import FREE, OUTSIDE, SOLID, VOID
-from numba_fem.analysis.method import whole_box
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.assignment import cell_mask
+from numba_fem.dofs.dof_map import TEMPERATURE, Entries, Field, describe_dof
 from numba_fem.elements.derived import Derived
 from numba_fem.materials.material import Conductive, Elastic
 from numba_fem.mesh.faces import Faces, Mask
@@ -24,6 +24,7 @@ from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.solvers.method import whole_box
 
 _OneRegion = str | int | ArrayLike | Faces | Callable[[Floats], ArrayLike]
 Region = _OneRegion | Sequence[_OneRegion] | None
@@ -33,8 +34,9 @@ Cases = Iterable[problem.Conditions] | None
 class Task(NamedTuple):
     device: Device
     grid: Grid
-    material: Derived
-    held: Ints
+    form: Derived
+    field: Field
+    dirichlet: Ints
     cases: list[Entries]
     kinds: NDArray[np.uint8]
 
@@ -43,29 +45,33 @@ def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: R
     mesh = model.mesh
     box, grid = whole_box(model.mesh, "optimize")
     width = model.components
-    if not isinstance(model.material, Elastic | Conductive) or np.ndim(model.stiffness.formulation):
+    if not isinstance(model.material, Elastic | Conductive) or np.ndim(model.form.formulation):
         raise InputError("optimize needs isotropic Elastic or Conductive materials, and one formulation")
     supports, common = _split(model, conditions)
-    restraints = Restraints(model, supports)
-    held = restraints.prescribed
-    for index in held.indices[held.values != 0][:1]:
-        raise InputError(
-            f"optimize needs supports that hold zero, and {problem.unknown(mesh, index, width)} is not"
-            + (": measure temperatures from that of the sink" if width == 1 else ": drive the part by forces")
+    constraints = constraints_of(model, supports)
+    dirichlet = constraints.dirichlet
+    moved = dirichlet.indices[dirichlet.values != 0]
+    if len(moved):
+        what = describe_dof(mesh, model.field, moved[0])
+        remedy = (
+            "measure temperatures from that of the sink" if model.field == TEMPERATURE else "drive the part by forces"
         )
-    restraints.require_held(model, mesh, held.indices)
+        raise InputError(f"optimize needs supports that hold zero, and {what} is not: {remedy}")
+    constraints.require_held(model.device)
+
     kinds = _kinds(mesh, grid, solid, void)
-    loads = _load_cases(model, common, cases, held.indices)
+    loads = _load_cases(model, common, cases, dirichlet.indices)
     task = Task(
-        model.device,
-        grid,
-        model.stiffness.spread(mesh.filling.cells, box.cell_count) if mesh.filling else model.stiffness,
-        _in_box(mesh, held.indices, width),
-        [Entries(_in_box(mesh, indices, width), values) for indices, values in loads],
-        kinds,
+        device=model.device,
+        grid=grid,
+        form=model.form.spread(mesh.filling.cells, box.cell_count) if mesh.filling else model.form,
+        field=model.field,
+        dirichlet=_in_box(mesh, dirichlet.indices, width),
+        cases=[case._replace(indices=_in_box(mesh, case.indices, width)) for case in loads],
+        kinds=kinds,
     )
-    if void is not None:
-        _require_load_paths(task, width)
+    if void is not None and model.field != TEMPERATURE:  # a source of heat acts in voids too
+        _require_load_paths(task)
     return task
 
 
@@ -75,28 +81,30 @@ def _in_box(mesh: Mesh, unknowns: Ints, width: int) -> Ints:
 
 def _split(model: Model, conditions: problem.Conditions) -> tuple[list[Condition], list[Condition]]:
     supports, films, loads = problem.split(model.material, conditions)
-    for condition in [*films, *(support for support in supports if isinstance(support, Constraint))]:
-        raise InputError(f"optimize does not support {condition.name}: its supports are Fixed and Temperature")
+    unsupported = [*films, *(support for support in supports if isinstance(support, Constraint))]
+    if unsupported:
+        raise InputError(f"optimize does not support {unsupported[0].name}: its supports are Fixed and Temperature")
     for load in loads:
         if isinstance(load, Gravity | Spin | ThermalStrain):
             raise InputError(f"optimize does not support {load.name}, which would change with the design")
     return supports, loads
 
 
-def _load_cases(model: Model, common: list[Condition], cases: Cases, held: Ints) -> list[Entries]:
+def _load_cases(model: Model, common: list[Condition], cases: Cases, dirichlet: Ints) -> list[Entries]:
     if cases is not None and (isinstance(cases, Mapping | str) or not isinstance(cases, Iterable)):
         raise InputError(f"cases must be a list with a list of loads for each case, not a {type(cases).__name__}")
     found = []
     for number, case in enumerate([[]] if cases is None else cases):
         supports, loads = _split(model, case)
-        for support in supports:
-            raise InputError(f"{support.name} is in cases[{number}], but all cases share the supports in conditions")
-        (indices, values), _ = problem.summed(model, [*common, *loads])
-        acts = (values != 0) & ~np.isin(indices, held)
+        if supports:
+            name = supports[0].name
+            raise InputError(f"{name} is in cases[{number}], but all cases share the supports in conditions")
+        (indices, values), _ = problem.load_vector(model, [*common, *loads])
+        acts = (values != 0) & ~np.isin(indices, dirichlet)
         if not acts.any():
             where = "conditions" if cases is None else f"cases[{number}]"
             raise InputError(f"there is nothing to optimise for: {where} has no load on a node that can move")
-        found.append(Entries(indices[acts], values[acts]))
+        found.append(Entries(indices=indices[acts], values=values[acts]))
     if not found:
         raise InputError("cases is empty")
     return found
@@ -109,8 +117,9 @@ def _kinds(mesh: Mesh, grid: Grid, solid: Region, void: Region) -> NDArray[np.ui
             chosen = _mask(mesh, grid, region, name)
             if not chosen.any():
                 raise InputError(f"{name}: empty selection")
-            for cell in np.flatnonzero(chosen & (mine != FREE))[:1]:
-                raise InputError(f"cell {cell} is in both solid and void")
+            twice = np.flatnonzero(chosen & (mine != FREE))
+            if len(twice):
+                raise InputError(f"cell {twice[0]} is in both solid and void")
             mine[chosen] = kind
     kinds = np.full(np.prod(grid.shape), OUTSIDE, np.uint8)
     kinds[mesh.image_cells()] = mine
@@ -130,18 +139,19 @@ def _mask(mesh: Mesh, grid: Grid, region: Region, name: str) -> Mask:
         places = np.unravel_index(np.arange(np.prod(grid.shape))[mesh.image_cells()], grid.shape, order="F")
         mask = to_host(region((np.column_stack(places) + 0.5) * grid.spacing + grid.origin))
         if mask.dtype != np.bool_ or mask.shape != (mesh.cell_count,):
-            raise InputError(f"{name}: the function must give a boolean a cell, not {mask.dtype} of shape {mask.shape}")
+            raise InputError(
+                f"{name}: the function must give a boolean per cell, not {mask.dtype} of shape {mask.shape}"
+            )
     else:
         mask = cell_mask(mesh, region, name)
     return mask
 
 
-def _require_load_paths(task: Task, width: int) -> None:
-    """Through cells that may fill. A source of heat acts in voids too."""
+def _require_load_paths(task: Task) -> None:
+    """Refuses a load that no chain of cells which may fill joins to a support."""
     from scipy import ndimage
 
-    if width == 1:
-        return
+    width = task.field.components
     may_fill = np.pad(np.isin(task.kinds, (FREE, SOLID)).reshape(task.grid.shape[::-1]), 1)
     groups = ndimage.label(may_fill, np.ones((3, 3, 3)))[0]
 
@@ -149,9 +159,15 @@ def _require_load_paths(task: Task, width: int) -> None:
         k, j, i = np.unravel_index(nodes, task.grid.node_shape[::-1])
         return np.asarray(np.max([groups[k + c, j + b, i + a] for a, b, c in np.ndindex(2, 2, 2)], axis=0))
 
+    def place_of_first(nodes: Ints) -> str:
+        x, y, z = task.grid.coordinates(nodes[:1])[0]
+        return f"({x:g}, {y:g}, {z:g})"
+
     nodes = np.concatenate([loads.indices for loads in task.cases]) // width
     loaded = group_at(nodes)
-    for point in task.grid.coordinates(nodes[loaded == 0][:1]):
-        raise InputError("a load acts at ({:g}, {:g}, {:g}), where every cell is kept void".format(*point))
-    for point in task.grid.coordinates(nodes[~np.isin(loaded, group_at(task.held // width))][:1]):
-        raise InputError("void cuts the load at ({:g}, {:g}, {:g}) off from every support".format(*point))
+    in_voids = nodes[loaded == 0]
+    if len(in_voids):
+        raise InputError(f"a load acts at {place_of_first(in_voids)}, where every cell is kept void")
+    cut_off = nodes[~np.isin(loaded, group_at(task.dirichlet // width))]
+    if len(cut_off):
+        raise InputError(f"void cuts the load at {place_of_first(cut_off)} off from every support")

@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.analysis.checks.rounding import lost_to_rounding
-from numba_fem.analysis.conditions.condition import Entries
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.result import Result
-from numba_fem.analysis.results.state import State
+from numba_fem.analysis.results.solution import Solution
+from numba_fem.dofs.dof_map import DISPLACEMENT, Entries
+from numba_fem.dofs.nodal_values import NodalValues
+from numba_fem.linalg.refinement import Solved
 from numba_fem.materials.voigt import AXES, PAIR_NAMES
 from numba_fem.mesh.grid import read_only
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.host.arrays import Floats
-
-_NAMES = {6: PAIR_NAMES, 3: AXES}
-
-
-class Effort(NamedTuple):
-    """Of one load case."""
-
-    residual: float
-    history: list[float]
 
 
 class Effective:
@@ -40,41 +31,44 @@ class Effective:
         self,
         model: Model,
         tensor: Floats,
-        fields: list[Floats],
-        efforts: list[Effort],
+        fields: list[NodalValues],
+        cases: list[Solved],
         solver: str,
-        seconds: tuple[float, float],
+        setup_seconds: float,
+        solve_seconds: float,
     ) -> None:
         self.mesh = model.mesh
         self.device = model.device.name
         self.solver = solver
-        self.setup_seconds, self.solve_seconds = seconds
-        self.iterations = [len(effort.history) for effort in efforts]
-        self.residual = max(effort.residual for effort in efforts)
+        self.setup_seconds = setup_seconds
+        self.solve_seconds = solve_seconds
+        self.iterations = [len(case.history) for case in cases]
+        self.residual = max(case.residual for case in cases)
         self._tensor = read_only(tensor)
-        self._states = [State.of(model, field, None) for field in fields]
+        self._solutions = [Solution.of(model, values) for values in fields]
+        self._is_elastic = model.field == DISPLACEMENT
+        self._names = PAIR_NAMES if self._is_elastic else AXES
+
         strengths, directions = np.linalg.eigh(tensor)
-        is_carried = strengths > max(1e-9 * float(np.min(model.stiffness.modulus)), 1e-13 * strengths[-1])
+        is_carried = strengths > max(1e-9 * float(np.min(model.form.modulus)), 1e-13 * strengths[-1])
         self._inverse = directions[:, is_carried] / strengths[is_carried] @ directions[:, is_carried].T
         self._slack = directions[:, ~is_carried]
         if self._slack.size:
-            names = [
-                name for name, load in zip(_NAMES[len(tensor)], np.eye(len(tensor)), strict=True) if self._yields(load)
-            ]
+            names = [name for name, load in zip(self._names, np.eye(len(tensor)), strict=True) if self._yields(load)]
             warn(
-                f"the cell carries no {'stress' if len(tensor) == 6 else 'heat along'} {', '.join(names)}: as it "
+                f"the cell carries no {'stress' if self._is_elastic else 'heat along'} {', '.join(names)}: as it "
                 "repeats, its solid does not hold together in every direction. An empty margin has that effect too"
             )
 
     @property
     def stiffness(self) -> Floats:
         """(6, 6), from mean strain to mean stress: xx, yy, zz, xy, yz, xz, with engineering shear."""
-        return self._of_size(6, "stiffness")
+        return self._tensor_if("stiffness", "stiffness")
 
     @property
     def conductivity(self) -> Floats:
         """(3, 3), from minus the mean gradient of the temperature to the mean heat flux."""
-        return self._of_size(3, "conductivity")
+        return self._tensor_if("conductivity", "conductivity")
 
     @property
     def young(self) -> Floats:
@@ -108,16 +102,18 @@ class Effective:
         The displacement or temperature includes the uniform part, and is zero on average.
         """
         shares = finite_numbers(mean, "mean")
-        names = _NAMES[len(self._tensor)]
+        names = self._names
         if shares.shape != (len(names),):
-            what = "strain" if len(names) == 6 else "gradient of the temperature"
+            what = "strain" if self._is_elastic else "gradient of the temperature"
             raise InputError(f"the mean {what} must be the numbers {', '.join(names)}, not of shape {shares.shape}")
-        field = np.zeros_like(self._states[0].field)
+
+        first = self._solutions[0]
+        values = np.zeros((self.mesh.node_count, *first.field.row_shape))
         for case in np.flatnonzero(shares):
-            field += shares[case] * self._states[case].field
-        field -= field.mean(axis=0)
-        state = self._states[0].with_field(field)
-        none = np.empty(0, np.int64)
+            values += shares[case] * self._solutions[case].values.on_host()
+        values -= values.mean(axis=0)
+        solution = first.with_values(values)
+        no_reactions = Entries(indices=np.empty(0, np.int64), values=np.empty(0))
         return Result(
             mesh=self.mesh,
             residual=self.residual,
@@ -127,39 +123,40 @@ class Effective:
             solver="periodic load cases",
             setup_seconds=0,
             solve_seconds=0,
-            copy_seconds=0,
             _solved_mesh=self.mesh,
-            _state=state,
-            _reactions=Entries(none, np.empty(0)),
-            _lost=lost_to_rounding(self.mesh, state, none),
+            _solution=solution,
+            _reactions=no_reactions,
+            _lost=lost_to_rounding(self.mesh, solution, no_reactions),
         )
 
-    def _of_size(self, size: int, wanted: str) -> Floats:
-        if len(self._tensor) != size:
-            raise AttributeError(f"this cell has a {'conductivity' if size == 6 else 'stiffness'}, and no {wanted}")
+    @property
+    def _kind(self) -> str:
+        return "stiffness" if self._is_elastic else "conductivity"
+
+    def _tensor_if(self, kind: str, wanted: str) -> Floats:
+        if kind != self._kind:
+            raise AttributeError(f"this cell has a {self._kind}, and no {wanted}")
         return self._tensor
 
     def _moduli(self, name: str, loads: Floats) -> Floats:
-        self._of_size(6, name)
+        self._tensor_if("stiffness", name)
         return np.array([0.0 if self._yields(load) else 1 / (load @ self._inverse @ load) for load in loads])
 
     def _yields(self, load: Floats) -> bool:
         return bool(np.linalg.norm(load @ self._slack) > 1e-4)
 
     def __repr__(self) -> str:
-        size = len(self._tensor)
-        names = _NAMES[len(self._tensor)]
+        names = self._names
         shown = np.where(np.abs(self._tensor) > 1e-12 * np.abs(self._tensor).max(), self._tensor, 0)
         cells = " x ".join(map(str, self.mesh.image_shape or ()))
         lines = [
-            f"Effective {'stiffness' if size == 6 else 'conductivity'} of {cells} cells, "
-            f"{self.solid_fraction:.1%} solid, on {self.device}",
+            f"Effective {self._kind} of {cells} cells, {self.solid_fraction:.1%} solid, on {self.device}",
             f"{self.solver}: {', '.join(map(str, self.iterations))} iterations, residual {self.residual:.1e}",
             f"set-up {self.setup_seconds:.3g} s, solves {self.solve_seconds:.3g} s",
             "  " + "".join(f"{name:>13}" for name in names),
             *(f"{name:2}" + "".join(f"{v:13.6g}" for v in row) for name, row in zip(names, shown, strict=True)),
         ]
-        if size == 6:
+        if self._is_elastic:
             constants = {
                 "Young's moduli x, y, z": self.young,
                 "shear moduli xy, yz, xz": self.shear,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.analysis.checks.rounding import Lost
-from numba_fem.analysis.conditions.condition import Entries
 from numba_fem.analysis.results import fields as scalars
-from numba_fem.analysis.results.state import State
+from numba_fem.analysis.results.solution import Solution
+from numba_fem.dofs.dof_map import DISPLACEMENT, TEMPERATURE, Entries
 from numba_fem.elements.cell_types import NODE_COUNTS
 from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.mesh import Mesh
@@ -28,16 +27,17 @@ from numba_fem.runtime.host.arrays import Floats
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """Fields are read-only float64 NumPy arrays with a row a node. A node in no cell has zeros, unless prescribed.
+    """Fields are read-only float64 NumPy arrays with a row per node. A node in no cell has zeros, unless prescribed.
 
-    Those that derive from the solution are computed when first asked for. Tensors are ordered xx, yy, zz, xy, yz, xz.
+    The solution stays on the device until it is asked for, and the other fields are computed when first asked for.
+    Tensors are ordered xx, yy, zz, xy, yz, xz.
 
     `residual` is |f - K u| on the free unknowns, recomputed in float64, over its value before the first iteration.
     `at_rounding_level` says that this missed `rtol` because float64 allows no smaller one for this model.
     `history` has the solver's own estimate of it after each iteration. `compliance` is f . u, for all loads f.
 
-    `mesh` is the one given, `device` the name of where, and `solver` says how. `setup_seconds`, `solve_seconds` and
-    `copy_seconds` (to the host) include any compiling. Units are those of the model.
+    `mesh` is the one given, `device` the name of where, and `solver` says how. `setup_seconds` and
+    `solve_seconds` include any compiling. Units are those of the model.
     """
 
     mesh: Mesh
@@ -48,14 +48,13 @@ class Result:
     solver: str
     setup_seconds: float
     solve_seconds: float
-    copy_seconds: float
     _solved_mesh: Mesh
-    _state: State
+    _solution: Solution
     _reactions: Entries
     compliance: float = 0.0
     _adjoint_loads: Entries | None = None  # of the compliance, unless the solution is its adjoint
     _lost: Lost | None = None
-    _softened_state: State | None = None  # gives the stress, where rounding has lost it in `_state`
+    _softened_solution: Solution | None = None  # gives the stress, where rounding has lost it in `_solution`
 
     @property
     def iterations(self) -> int:
@@ -63,21 +62,26 @@ class Result:
         return len(self.history)
 
     @property
+    def copy_seconds(self) -> float:
+        """The time that it took to copy the solution to the host, or 0 while that has not been asked for."""
+        return self._solution.values.copy_seconds
+
+    @property
     def displacement(self) -> Floats:
         """(nodes, 3), in the unit of the mesh's points."""
         self._require("displacement", "displacement")
-        return self._solution
+        return self._values
 
     @property
     def temperature(self) -> Floats:
         """(nodes,), on the scale of the conditions' temperatures."""
         self._require("temperature", "temperature")
-        return self._solution
+        return self._values
 
     @property
     def solution(self) -> Floats:
         """All the unknowns, flat, as `Solver.operator` takes them. Those of nodes added to raised cells come last."""
-        return read_only(self._state.field[: self._solved_mesh.node_count].reshape(-1))
+        return read_only(self._solution.values.on_host()[: self._solved_mesh.node_count].reshape(-1))
 
     @cached_property
     def reaction(self) -> Floats:
@@ -99,13 +103,13 @@ class Result:
     def gauss_stress(self) -> Floats:
         """(cells, points, 6), at the Gauss points. A cell that has fewer than another repeats its first."""
         self._require("displacement", "stress")
-        return read_only(self._trusted_state.gauss_values().at_points())
+        return read_only(self._trusted_solution.gauss_values().at_points())
 
     @cached_property
     def corner_stress(self) -> Floats:
         """(cells, nodes of each, 6), extrapolated to each cell's own nodes. It keeps the jumps between materials."""
         self._require("displacement", "stress")
-        stress = self._trusted_state.gauss_values().at_cell_nodes()
+        stress = self._trusted_solution.gauss_values().at_cell_nodes()
         if self._solved_mesh is not self.mesh:
             is_given = np.arange(self.mesh.width) < NODE_COUNTS[self.mesh.type_numbers][:, None]
             stress = np.where(is_given[:, :, None], stress[:, : self.mesh.width], stress[:, :1])
@@ -131,12 +135,12 @@ class Result:
     def gauss_heat_flux(self) -> Floats:
         """(cells, points, 3), at the Gauss points."""
         self._require("temperature", "heat flux")
-        return read_only(self._trusted_state.gauss_values().at_points())
+        return read_only(self._trusted_solution.gauss_values().at_points())
 
     def save(self, path: FileName, fields: Sequence[str] | None = None) -> None:
         """Writes the mesh and `fields` as .vtu, .vtk or .xdmf. A failure leaves an old file whole.
 
-        By default they are all those with a row a node, and each cell's mean as "cell_stress" and "cell_von_mises", or
+        By default they are all those with a row per node, and each cell's mean as "cell_stress" and "cell_von_mises", or
         as "cell_heat_flux". On a part, every rank must call it. Rank 0 writes, or for a .pvtu all do.
         """
         with self.mesh.calling("save"):
@@ -159,8 +163,8 @@ class Result:
             if isinstance(field, str):
                 options = {"label": field.replace("_", " ").replace("mises", "Mises"), "on": "nodes"} | options
                 field = scalars.scalar_field(self, field, self._fields)
-            if self._solution.shape[1:] == (3,):
-                options.setdefault("displacement", self._solution)
+            if self._solution.field == DISPLACEMENT:
+                options.setdefault("displacement", self._values)
             return self.mesh.plot(field, path=path, **options)
 
     def gather(self) -> Result | None:
@@ -170,19 +174,19 @@ class Result:
         if not (isinstance(mesh, Part) and isinstance(solved, Part)):
             return self
         with mesh.calling("gather"):
-            state = self._state.gathered(solved)
-            softened = self._softened_state and self._softened_state.gathered(solved)
+            solution = self._solution.gathered(solved)
+            softened = self._softened_solution.gathered(solved) if self._softened_solution else None
             reaction = mesh.gather(self._reaction().reshape(-1))
-            if state is None or reaction is None or mesh.whole is None:
+            if solution is None or reaction is None or mesh.whole is None:
                 return None
-            held = np.flatnonzero(reaction)
-            reactions = Entries(held, reaction[held])
+            dofs = np.flatnonzero(reaction)
+            reactions = Entries(indices=dofs, values=reaction[dofs])
             return replace(
                 self,
                 mesh=mesh.whole,
-                _solved_mesh=state.mesh,
-                _state=state,
-                _softened_state=softened,
+                _solved_mesh=solution.mesh,
+                _solution=solution,
+                _softened_solution=softened,
                 _reactions=reactions,
                 _adjoint_loads=None,
             )
@@ -194,35 +198,35 @@ class Result:
         for name in wanted:
             if name not in known:
                 raise InputError(f"this result has no field {name!r}; choose among {', '.join(known)}")
-        means = self._trusted_state.gauss_values().in_cells() if set(wanted) & set(on_cells) else np.empty(0)
+        means = self._trusted_solution.gauss_values().in_cells() if set(wanted) & set(on_cells) else np.empty(0)
         return (
             {name: getattr(self, name) for name in wanted if name not in on_cells},
             {n: scalars.von_mises(means) if n == "cell_von_mises" else means for n in wanted if n in on_cells},
         )
 
     @cached_property
-    def _solution(self) -> Floats:
-        return read_only(self._state.field[: self.mesh.node_count])
+    def _values(self) -> Floats:
+        return read_only(self._solution.values.on_host()[: self.mesh.node_count])
 
     @property
-    def _trusted_state(self) -> State:
+    def _trusted_solution(self) -> Solution:
         if self._lost:
-            what = "heat flux" if self._solution.ndim == 1 else "stress"
+            what = "heat flux" if self._solution.field == TEMPERATURE else "stress"
             raise InputError(f"the {what} is lost to rounding: {self._lost.cause}")
-        return self._softened_state or self._state
+        return self._softened_solution or self._solution
 
     def _reaction(self) -> Floats:
-        reaction = np.zeros_like(self._solution)
+        reaction = np.zeros((self.mesh.node_count, *self._solution.field.row_shape))
         reaction.reshape(-1)[self._reactions.indices] = self._reactions.values
         return reaction
 
     def _at_nodes(self) -> Floats:
-        return read_only(self._trusted_state.nodal_values()[: self.mesh.node_count])
+        return read_only(self._trusted_solution.flux_at_nodes()[: self.mesh.node_count])
 
     @property
     def _fields(self) -> tuple[str, ...]:
-        names = scalars.THERMAL if self._solution.ndim == 1 else scalars.ELASTIC
-        return names if self._state.material.physics.at_points else names[:2]
+        names = scalars.THERMAL if self._solution.field == TEMPERATURE else scalars.ELASTIC
+        return names if self._solution.has_flux else names[:2]
 
     def _require(self, solution: str, wanted: str) -> None:
         if solution != self._fields[0]:
@@ -235,7 +239,7 @@ class Result:
     def __repr__(self) -> str:
         rounding = " (rounding level: float64 cannot meet rtol for this model)" if self.at_rounding_level else ""
         mesh = self.mesh
-        unknowns = self._solved_mesh.total_nodes * math.prod(self._solution.shape[1:])
+        unknowns = self._solved_mesh.total_nodes * self._solution.field.components
         lines = [
             f"Result: {mesh.total_nodes:,} nodes, {mesh.total_cells:,} cells, {unknowns:,} unknowns, "
             f"on {self.device}{mesh.communicator.place}",

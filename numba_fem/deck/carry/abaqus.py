@@ -13,7 +13,7 @@ from numba_fem.formats.inp.members import NONE
 from numba_fem.runtime.host.arrays import Ints
 
 
-class _Source(NamedTuple):
+class _ValueSource(NamedTuple):
     """A later step replaces the values that come from the same source."""
 
     kind: Kind
@@ -21,7 +21,7 @@ class _Source(NamedTuple):
     region: str
 
 
-_State = dict[_Source, Values]
+_State = dict[_ValueSource, Values]
 
 
 class AbaqusRules:
@@ -69,12 +69,14 @@ class AbaqusRules:
         return {source: Values(places, np.zeros(len(places))) for source, (places, _) in held.items()}
 
     def _given(self, cards: list[Card], procedure: Card | None) -> _State:
-        parts: dict[_Source, list[Values]] = {}
+        parts: dict[_ValueSource, list[Values]] = {}
         for card in cards:
             for region, lines in _by_region(card):
                 for kind, values in self._cards.read(lines, procedure):
                     if len(values.places):
-                        parts.setdefault(_Source(kind=kind, keyword=card.keyword, region=region), []).append(values)
+                        parts.setdefault(_ValueSource(kind=kind, keyword=card.keyword, region=region), []).append(
+                            values
+                        )
         return {source: _combined(source.kind, found) for source, found in parts.items()}
 
 

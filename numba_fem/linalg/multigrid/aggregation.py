@@ -21,11 +21,11 @@ _LONGEST = 2.9  # over the shortest link at its ends
 _SOFTEST = 0.01  # over the geometric mean of the diagonal at its ends
 _LEAST_SHRINKING = 1.5
 
-_OUT, _ROOT = 0, 2**62  # an undecided node has a standing between these
+_OUT, _ROOT = 0, 2**62  # an undecided node has a priority between these
 
 
 class Aggregates(NamedTuple):
-    of_node: Pattern  # one column a node: its aggregate, or NO_COLUMN if it is linked to no other
+    of_node: Pattern  # one column per node: its aggregate, or NO_COLUMN if it is linked to no other
     points: Array  # of each aggregate's root
     strong: Pattern  # the matrix's, with each weak column replaced by its row
     owned: int  # by this rank
@@ -35,53 +35,65 @@ class Aggregates(NamedTuple):
         return self.points.size // 3
 
 
-def aggregate(matrix: BlockMatrix, points: Array, halo: Halo | None = None) -> Aggregates:
-    """With a halo, aggregates cross ranks. Each is its root's, and they are numbered rank after rank."""
+def aggregate(matrix: BlockMatrix, points: Array, components: int, halo: Halo | None = None) -> Aggregates:
+    """A node's unknowns after its first `components` are rotations, which do not count.
+
+    With a halo, aggregates cross ranks. Each belongs to its root's rank, and they are numbered rank after rank.
+    """
     halo = halo or Halo(matrix.rows)
     device = matrix.device
     nodes = matrix.rows
     communicator = halo.communicator
-    entries = matrix.pattern, matrix.values, matrix.width, points
+    pattern = matrix.pattern
+    shape = matrix.width, components
+
     measures = device.empty(2 * halo.size, np.float64)
-    device.run(_measure_node, nodes, *entries, measures)
+    device.run(_measure_node, nodes, pattern, matrix.values, shape, points, measures)
     halo.fill(device, measures, 2)
-    strong = Pattern(matrix.pattern.starts, device.empty(matrix.pattern.columns.size, np.uint32))
-    standing = device.empty(halo.size, np.int64)
+
+    strong = Pattern(starts=pattern.starts, columns=device.empty(pattern.columns.size, np.uint32))
+    priority = device.empty(halo.size, np.int64)
     numbers = device.empty(halo.size + 1, np.int64)
     for limits in (_LONGEST, _SOFTEST), (math.inf, 0.0):  # the second leaves no node alone, so it always shrinks
         device.run(
             _keep_strong,
             nodes,
-            *entries,
+            pattern,
+            matrix.values,
+            shape,
+            points,
             measures,
             tuple(map(np.float64, limits)),
             strong.columns,
             halo.first,
-            standing,
+            priority,
         )
-        _choose_roots(device, strong, standing, halo)
-        device.run(_count_root, numbers.size, standing[:nodes], numbers)
+        _choose_roots(device, strong, priority, halo)
+        device.run(_count_root, numbers.size, priority[:nodes], numbers)
         counts = communicator.allgather(counts_to_offsets(device, numbers))
         if sum(counts) * _LEAST_SHRINKING <= halo.offsets[-1]:
             break
+
     roots = device.zeros(3 * sum(counts), np.float64)
     first = sum(counts[: communicator.rank])
     joined, nearby = (device.empty(halo.size, np.uint32) for _ in range(2))
-    device.run(_found_aggregate, numbers.size, standing[:nodes], points, first, numbers, joined, roots)
+    device.run(_found_aggregate, numbers.size, priority[:nodes], points, first, numbers, joined, roots)
     communicator.summing(device, roots.size, roots.dtype)(roots)
     for before, after in (joined, nearby), (nearby, joined):
         halo.fill(device, before)
         device.run(_join_nearest, nodes, strong, points, roots, before, after)
     halo.fill(device, joined)
-    return Aggregates(Pattern(numbers, joined), roots, strong, counts[communicator.rank])
+    of_node = Pattern(starts=numbers, columns=joined)
+    return Aggregates(of_node=of_node, points=roots, strong=strong, owned=counts[communicator.rank])
 
 
 @jitable
-def _stiffness(values: Array, block: int, width: int) -> float:
+def _stiffness(values: Array, block: int, shape: tuple[int, int]) -> float:
     """The norm of a block's translations. Its rotations have other units."""
+    width, components = shape
     squares = 0.0
-    for row in range(min(width, 3)):
-        for column in range(min(width, 3)):
+    for row in range(components):
+        for column in range(components):
             squares += load(values, (block * width + row) * width + column, 1)[0] ** 2
     return math.sqrt(squares)
 
@@ -93,13 +105,15 @@ def _distance(points: Array, node: int, other_points: Array, other: int) -> floa
 
 
 @ForEach
-def _measure_node(node: int, pattern: Pattern, values: Array, width: int, points: Array, measures: Array) -> None:
-    """Its stiffness, and the length of its shortest link: infinite if it has none."""
+def _measure_node(
+    node: int, pattern: Pattern, values: Array, shape: tuple[int, int], points: Array, measures: Array
+) -> None:
+    """Stores a node's stiffness, and the length of its shortest link: infinite if it has none."""
     own = 0.0
     shortest = math.inf
     for block in range(pattern.starts[node], pattern.starts[node + 1]):
         other = pattern.columns[block]
-        stiffness = _stiffness(values, block, width)
+        stiffness = _stiffness(values, block, shape)
         if other == node:
             own = stiffness
         elif stiffness > 0:
@@ -113,13 +127,13 @@ def _keep_strong(
     node: int,
     pattern: Pattern,
     values: Array,
-    width: int,
+    shape: tuple[int, int],
     points: Array,
     measures: Array,
     limits: tuple[float, float],
     strong: Array,
     first: int,
-    standing: Array,
+    priority: Array,
 ) -> None:
     mine = load(measures, node, 2)
     longest, softest = limits
@@ -127,20 +141,20 @@ def _keep_strong(
         other = int64(pattern.columns[block])
         theirs = load(measures, other, 2)
         is_long = _distance(points, node, points, other) > longest * max(mine[1], theirs[1])
-        is_stiff = _stiffness(values, block, width) > softest * mine[0] * theirs[0]
+        is_stiff = _stiffness(values, block, shape) > softest * mine[0] * theirs[0]
         strong[block] = other if is_stiff and not is_long else node
-    standing[node] = 1 + (scrambled(first + node) << 31 | (first + node) & 0x7FFFFFFF) if mine[1] < math.inf else _OUT
+    priority[node] = 1 + (scrambled(first + node) << 31 | (first + node) & 0x7FFFFFFF) if mine[1] < math.inf else _OUT
 
 
-def _choose_roots(device: Device, strong: Pattern, standing: Array, halo: Halo) -> None:
-    """In each round, a node becomes a root if it stands highest within two links, and drops out if a root is there."""
-    near = device.empty(standing.size, np.int64)
+def _choose_roots(device: Device, strong: Pattern, priority: Array, halo: Halo) -> None:
+    """In each round, a node becomes a root if its priority is the highest within two links, and drops out if a root is there."""
+    near = device.empty(priority.size, np.int64)
     undecided = device.empty(1, np.int64)
-    look = device.bind(_look_around, halo.owned, strong, standing, near)
-    decide = device.bind(_decide, halo.owned, strong, near, standing, undecided)
+    look = device.bind(_look_around, halo.owned, strong, priority, near)
+    decide = device.bind(_decide, halo.owned, strong, near, priority, undecided)
     while True:
         device.clear(undecided)
-        halo.fill(device, standing)
+        halo.fill(device, priority)
         look()
         halo.fill(device, near)
         decide()
@@ -157,35 +171,35 @@ def _highest(node: int, strong: Pattern, values: Array) -> int:
 
 
 @ForEach
-def _look_around(node: int, strong: Pattern, standing: Array, near: Array) -> None:
-    near[node] = _highest(node, strong, standing)
+def _look_around(node: int, strong: Pattern, priority: Array, near: Array) -> None:
+    near[node] = _highest(node, strong, priority)
 
 
 @ForEach
-def _decide(node: int, strong: Pattern, near: Array, standing: Array, undecided: Array) -> None:
-    if _OUT < standing[node] < _ROOT:
+def _decide(node: int, strong: Pattern, near: Array, priority: Array, undecided: Array) -> None:
+    if _OUT < priority[node] < _ROOT:
         highest = _highest(node, strong, near)
-        if highest == standing[node]:
-            standing[node] = _ROOT
+        if highest == priority[node]:
+            priority[node] = _ROOT
         elif highest == _ROOT:
-            standing[node] = _OUT
+            priority[node] = _OUT
         else:
             undecided[0] = 1
 
 
 @ForEach
-def _count_root(node: int, standing: Array, counts: Array) -> None:
-    counts[node] = node < standing.size and standing[node] == _ROOT
+def _count_root(node: int, priority: Array, counts: Array) -> None:
+    counts[node] = node < priority.size and priority[node] == _ROOT
 
 
 @ForEach
 def _found_aggregate(
-    node: int, standing: Array, points: Array, first: int, numbers: Array, joined: Array, roots: Array
+    node: int, priority: Array, points: Array, first: int, numbers: Array, joined: Array, roots: Array
 ) -> None:
     """`numbers` then serves as the row starts of `joined`."""
-    if node < standing.size:
+    if node < priority.size:
         joined[node] = NO_COLUMN
-        if standing[node] == _ROOT:
+        if priority[node] == _ROOT:
             joined[node] = first + numbers[node]
             store(roots, first + numbers[node], load(points, node, 3))
     numbers[node] = node

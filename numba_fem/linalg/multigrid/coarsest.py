@@ -1,4 +1,4 @@
-"""The dense solve on the last level.
+"""The dense solve on the coarsest level.
 
 The inverse is built on the device by Gauss-Jordan sweeps, largest pivot first. LAPACK is not used: its threads go on
 spinning after a call, and slow down everything else on the host for longer than a whole solve takes.
@@ -19,30 +19,31 @@ from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 _SMALLEST_PIVOT = {4: 1e-12, 8: 2e-15}  # by the size of a real
 _SMALLEST_WHEN_SINGULAR = 1e-10  # a free motion's pivot is the rounding of all the products that led here
 _INDEX_BITS = 11  # a pivot is packed in an integer: its value above its index
-
-
-def dense_limit(unknowns: int) -> int:
-    """The most unknowns of the last level, so that inverting it is a small part of the set-up."""
-    return int(np.clip(0.3 * unknowns**0.5, 400, 1 << _INDEX_BITS))
+MOST_DENSE_UNKNOWNS = 1 << _INDEX_BITS
 
 
 class DenseInverse:
-    """In float64, for vectors of type `dtype`. It is zero on the unknowns that depend on others."""
+    """The inverse of a symmetric `matrix`, in float64, for vectors of `dtype`. It is zero on dependent unknowns.
 
-    def __init__(self, matrix: BlockMatrix, dtype: np.dtype[Any], is_singular: bool = False) -> None:
+    A node's unknowns after its first `components` are rotations.
+    """
+
+    def __init__(self, matrix: BlockMatrix, components: int, dtype: np.dtype[Any], is_singular: bool = False) -> None:
         device = matrix.device
+        self.matrix = matrix
         self.size = matrix.shape[0]
         smallest = _SMALLEST_WHEN_SINGULAR if is_singular else _SMALLEST_PIVOT[dtype.itemsize]
         self._device = device
-        self._inverse = _inverse(matrix, np.float64(smallest))
-        hands = device.pick(cpu=1, gpu=32)
+        self._inverse = _inverse(matrix, components, np.float64(smallest))
+        threads_per_row = device.pick(cpu=1, gpu=32)
         vector = Placeholder(self.size, dtype)
-        parts = device.empty(self.size * hands, np.float64)
-        self._multiply = device.bind(_part_of_row, parts.size, self._inverse, hands, parts, vector)
-        self._sum = device.bind(_sum_of_parts, self.size, hands, parts, vector)
+        parts = device.empty(self.size * threads_per_row, np.float64)
+        self._multiply = device.bind(_part_of_row, parts.size, self._inverse, threads_per_row, parts, vector)
+        self._sum = device.bind(_sum_of_parts, self.size, threads_per_row, parts, vector)
 
     def take_values(self, other: "DenseInverse") -> None:
-        """Of one of the same size, so that a captured graph stays valid."""
+        """Copies another inverse of the same size into this one, so that a captured graph stays valid."""
+        self.matrix = other.matrix
         copying(self._device, other._inverse, self._inverse)()
 
     def apply(self, x: Array, out: Array) -> None:
@@ -50,11 +51,11 @@ class DenseInverse:
         self._sum((out,))
 
 
-def _inverse(matrix: BlockMatrix, smallest: float) -> Array:
+def _inverse(matrix: BlockMatrix, components: int, smallest: float) -> Array:
     device = matrix.device
     size = matrix.shape[0]
     scales = device.empty(size, np.float64)
-    device.run(_choose_scale, size, matrix.diagonal(), matrix.width, scales)
+    device.run(_choose_scale, size, matrix.diagonal(), matrix.width, components, scales)
     before = device.zeros(size * size, np.float64)
     after = device.empty(size * size, np.float64)
     pivots = device.zeros(size + 1, np.int64)
@@ -75,13 +76,14 @@ def _offer(pivots: Array, step: int, value: float, index: int) -> None:
 
 
 @ForEach
-def _choose_scale(row: int, diagonal: Array, width: int, scales: Array) -> None:
-    """By the stiffest of its node's unknowns, since its own diagonal may be mere rounding. Rotations come last, and
-    have other units, so translations do not count them.
+def _choose_scale(row: int, diagonal: Array, width: int, components: int, scales: Array) -> None:
+    """A row is scaled by the stiffest of its node's unknowns, since its own diagonal may be mere rounding.
+
+    Rotations have other units, so they do not count for the translations.
     """
     first = row - row % width
     largest = 0.0
-    for other in range(first, first + (min(width, 3) if row < first + 3 else width)):
+    for other in range(first, first + (components if row < first + components else width)):
         largest = max(largest, diagonal[other])
     scales[row] = largest**-0.5 if largest > 1e-60 else 0.0
 
@@ -133,17 +135,17 @@ def _unscale_entry(entry: int, swept: Array, scales: Array, inverse: Array) -> N
 
 
 @ForEach
-def _part_of_row(item: int, matrix: Array, hands: int, parts: Array, x: Array) -> None:
-    first = item // hands * x.size
+def _part_of_row(item: int, matrix: Array, threads_per_row: int, parts: Array, x: Array) -> None:
+    first = item // threads_per_row * x.size
     total = 0.0
-    for column in range(item % hands, x.size, hands):
+    for column in range(item % threads_per_row, x.size, threads_per_row):
         total += matrix[np.uint64(first + column)] * x[np.uint64(column)]
     parts[item] = total
 
 
 @ForEach
-def _sum_of_parts(row: int, hands: int, parts: Array, out: Array) -> None:
+def _sum_of_parts(row: int, threads_per_row: int, parts: Array, out: Array) -> None:
     total = 0.0
-    for hand in range(hands):
-        total += parts[np.uint64(row * hands + hand)]
+    for thread in range(threads_per_row):
+        total += parts[np.uint64(row * threads_per_row + thread)]
     out[row] = total

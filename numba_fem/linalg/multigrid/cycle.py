@@ -1,8 +1,10 @@
-"""The multigrid cycle, as a preconditioner for CG.
+"""The multigrid cycle, as a preconditioner (Trottenberg, Oosterlee and Schueller, 2001).
 
-A V-cycle stays symmetric and positive definite however its level operators are rounded, so they may be float32. The
-chain of Galerkin products that leads to the dense inverse must be float64: rounding there would swamp the softest
-modes. A cycle that repeats levels takes far fewer iterations on thin struts, but has no such guarantee.
+On each level: smooth A x = b from zero, solve P'A P e = P'(b - A x) on the next level, add P e to x, smooth again.
+
+A V-cycle stays symmetric and positive definite however its operators are rounded, so they may be float32. The chain of
+Galerkin products that leads to the dense inverse must be float64: rounding there would swamp the softest modes.
+A W-cycle takes far fewer iterations on thin struts, but is not sure to be positive definite.
 """
 
 from collections.abc import Callable
@@ -10,122 +12,90 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.linalg.cg import ConjugateGradients
 from numba_fem.linalg.multigrid.coarsest import DenseInverse
+from numba_fem.linalg.multigrid.lattice import Lattice
 from numba_fem.linalg.multigrid.smoother import Smoother
+from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import copying
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.jit import Array, Real
 from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 
+# The weight of each of a W-cycle's two corrections. Above 1, it speeds up what one visit hardly touches, such as the
+# bending of thin struts. From 2 on, the cycle would not be positive definite.
+_W_CYCLE_WEIGHT = 1.4
+_DEEPEST_W_CYCLE = 4  # each level that is visited twice doubles the launches below it
+
 
 class Level(NamedTuple):
-    """A level and the way down from it."""
+    """A level of the hierarchy, and its transfers to and from the next one."""
 
     smoother: Smoother
-    restrict: Launch  # of (fine, coarse)
-    prolong: Launch  # of (coarse, fine), which it adds to
+    restrict: Launch  # of (fine, coarse): coarse = P' fine
+    prolong: Launch  # of (coarse, fine): fine += P coarse
     description: str
-    is_repeated: bool = False  # whether the level above visits it twice
+    is_visited_twice: bool = False
+    # For inspection, where the level is on one rank:
+    matrix: BlockMatrix | None = None  # unless it is matrix-free
+    coarse_lattice: Lattice | None = None  # of the next level, if that is geometric
+    prolongator: BlockMatrix | None = None  # P, if the next level is algebraic
+    coarse_points: Array | None = None  # of the next level's nodes, if that is algebraic
 
 
-Hierarchy = tuple[list[Level], DenseInverse]
+class Hierarchy(NamedTuple):
+    """The levels from the finest down. `refill`, if there is one, recomputes them in place for new moduli."""
 
-# Of each of two corrections. Above 1, it speeds up what one visit hardly touches, such as the bending of thin struts.
-# From 2 on, the cycle would not be positive definite.
-_REPEAT_WEIGHT = 1.4
-_DEEPEST_REPEATED, _FEWEST_REPEATED = 4, 2000  # a depth, and unknowns. Each repeat doubles the launches below it.
+    levels: list[Level]
+    coarsest: DenseInverse
+    refill: "Callable[[], Hierarchy] | None" = None
 
+    def below(self, finer: list[Level]) -> "Hierarchy":
+        return Hierarchy(levels=finer + self.levels, coarsest=self.coarsest)
 
-def with_repeats(levels: list[Level], first: int) -> list[Level]:
-    """From the depth `first` on."""
-    return [
-        level._replace(is_repeated=first <= depth <= _DEEPEST_REPEATED and level.smoother.unknowns >= _FEWEST_REPEATED)
-        for depth, level in enumerate(levels)
-    ]
+    def as_w_cycle(self, first_depth: int, fewest_unknowns: int) -> "Hierarchy":
+        """The same levels, of which the large ones from `first_depth` on are visited twice."""
+        levels = list(self.levels)
+        for depth, level in enumerate(levels):
+            if first_depth <= depth <= _DEEPEST_W_CYCLE and level.smoother.unknowns >= fewest_unknowns:
+                levels[depth] = level._replace(is_visited_twice=True)
+        return self._replace(levels=levels)
 
 
 class Cycle:
-    """Works in `dtype`, on vectors of type `outer`. They must be zero where an unknown is held or in no cell."""
+    """It works in `dtype`, on vectors of `outer_dtype`. They must be zero at DoFs that are eliminated or in no cell."""
 
-    def __init__(
-        self, device: Device, levels: list[Level], last: DenseInverse, dtype: np.dtype[Any], outer: np.dtype[Any]
-    ) -> None:
+    def __init__(self, device: Device, hierarchy: Hierarchy, dtype: np.dtype[Any], outer_dtype: np.dtype[Any]) -> None:
         self._device = device
         self._dtype = dtype
-        self._outer = outer
-        self._vectors: list[list[Array]] = []
-        self._bind(levels, last)
+        self._outer_dtype = outer_dtype
+        self._vectors: list[list[Array]] = []  # per level: b, a work vector and x
+        self._bind(hierarchy)
 
-    def use(self, levels: list[Level], last: DenseInverse) -> bool:
-        """Changes to other levels for the same unknowns. If True, what has captured the cycle must do so again."""
-        if levels == self._levels and len(self._repeats) == sum(level.is_repeated for level in levels):
-            self._last.take_values(last)
+    def use(self, hierarchy: Hierarchy) -> bool:
+        """Changes to a refilled hierarchy. Returns whether the launches have changed, and must be captured again."""
+        has_fallen_back = len(self._second_visits) != sum(level.is_visited_twice for level in hierarchy.levels)
+        if hierarchy.levels == self.hierarchy.levels and not has_fallen_back:
+            self.hierarchy.coarsest.take_values(hierarchy.coarsest)
             return False
-        self._bind(levels, last)
+        self._bind(hierarchy)
         return True
 
-    def _bind(self, levels: list[Level], last: DenseInverse) -> None:
-        device = self._device
-        dtype = self._dtype
-        outer = self._outer
-        self._levels = levels
-        self._last = last
-        sizes = [level.smoother.jacobi.size for level in levels] + [last.size]
-        kept = self._vectors[:1]
-        self._vectors = kept + [[device.empty(size, dtype) for _ in range(3)] for size in sizes[len(kept) :]]
-        self._repeats = {
-            depth: _repeating(device, *self._vectors[depth]) for depth, level in enumerate(levels) if level.is_repeated
-        }
-        self._residuals = [
-            device.bind(_residual, b.size, level.smoother.jacobi.inverse, b, work)
-            for level, (b, work, _) in zip(levels, self._vectors, strict=False)
-        ]
-        b, _, x = self._vectors[0]
-        vector = Placeholder(sizes[0], outer)
-        self._enter = copying(device, vector, Placeholder(b.size, dtype))
-        self._leave = copying(device, x, vector)
-
-    def stop_repeating(self) -> bool:
-        """Whether it did repeat a level. What has captured the cycle must do so again."""
-        repeats = self._repeats
-        self._repeats = {}
-        return bool(repeats)
+    def fall_back_to_v_cycle(self) -> bool:
+        """Returns whether it was a W-cycle. If so, its launches must be captured again."""
+        was_w_cycle = bool(self._second_visits)
+        self._second_visits = {}
+        return was_w_cycle
 
     def apply(self, x: Array, out: Array) -> None:
-        self._enter((x, self._vectors[0][0]))
-        self._descend(0)
-        self._leave((out,))
-
-    def _descend(self, depth: int) -> None:
-        b, work, x = self._vectors[depth]
-        if depth == len(self._levels):
-            self._last.apply(b, x)
-            return
-        smoother, restrict, prolong, *_ = self._levels[depth]
-        coarse_b, _, coarse_x = self._vectors[depth + 1]
-        smoother.start(b, work, x)
-        smoother.operator(x, work)
-        self._residuals[depth]()
-        restrict((work, coarse_b))
-        self._correct(depth + 1)
-        prolong((coarse_x, x))
-        smoother.improve(b, work, x)
-
-    def _correct(self, depth: int) -> None:
-        self._descend(depth)
-        if depth in self._repeats:
-            _, work, x = self._vectors[depth]
-            keep_first, add_first = self._repeats[depth]
-            self._levels[depth].smoother.operator(x, work)
-            keep_first()
-            self._descend(depth)
-            add_first()
+        self._copy_in((x, self._vectors[0][0]))
+        self._visit(0)
+        self._copy_out((out,))
 
     def table(self) -> list[str]:
-        """A line a level."""
-        descriptions = [level.description for level in self._levels] + ["dense inverse"]
-        sizes = [level.smoother.unknowns for level in self._levels] + [self._last.size]
+        """A line per level."""
+        levels = self.hierarchy.levels
+        descriptions = [level.description for level in levels] + ["dense inverse"]
+        sizes = [level.smoother.unknowns for level in levels] + [self.hierarchy.coarsest.size]
         width = len(f"{sizes[0]:,}")
         return [
             f"level {depth}: {size:>{width},} unknowns, {description}"
@@ -133,24 +103,61 @@ class Cycle:
             if size
         ]
 
+    def _bind(self, hierarchy: Hierarchy) -> None:
+        device = self._device
+        self.hierarchy = hierarchy
+        sizes = [level.smoother.jacobi.size for level in hierarchy.levels] + [hierarchy.coarsest.size]
+        finest = self._vectors[:1]
+        coarser = [[device.empty(size, self._dtype) for _ in range(3)] for size in sizes[len(finest) :]]
+        self._vectors = finest + coarser
 
-def falling_back(cycle: Cycle, solver: ConjugateGradients) -> Callable[[], bool]:
-    """For `Equations.fall_back`: from a cycle that repeats levels to the V-cycle."""
+        self._residuals: list[Launch] = []
+        self._second_visits: dict[int, tuple[Launch, Launch]] = {}
+        for depth, level in enumerate(hierarchy.levels):
+            b, work, x = self._vectors[depth]
+            self._residuals.append(device.bind(_residual, b.size, level.smoother.jacobi.inverse, b, work))
+            if level.is_visited_twice:
+                self._second_visits[depth] = _around_second_visit(device, b, work, x)
 
-    def fall_back() -> bool:
-        if did_repeat := cycle.stop_repeating():
-            solver.capture()
-        return did_repeat
+        b, _, x = self._vectors[0]
+        outer = Placeholder(sizes[0], self._outer_dtype)
+        self._copy_in = copying(device, outer, Placeholder(b.size, self._dtype))
+        self._copy_out = copying(device, x, outer)
 
-    return fall_back
+    def _visit(self, depth: int) -> None:
+        b, work, x = self._vectors[depth]
+        if depth == len(self.hierarchy.levels):
+            self.hierarchy.coarsest.apply(b, x)
+            return
+        level = self.hierarchy.levels[depth]
+        coarse_b, _, coarse_x = self._vectors[depth + 1]
+
+        level.smoother.presmooth(b, work, x)
+        level.smoother.operator(x, work)
+        self._residuals[depth]()
+        level.restrict((work, coarse_b))
+        self._solve_coarse(depth + 1)
+        level.prolong((coarse_x, x))
+        level.smoother.postsmooth(b, work, x)
+
+    def _solve_coarse(self, depth: int) -> None:
+        """In a W-cycle, x = w (x1 + x2), where x1 is a visit's result for b, and x2 for b - w A x1."""
+        self._visit(depth)
+        if depth in self._second_visits:
+            _, work, x = self._vectors[depth]
+            keep_first, add_first = self._second_visits[depth]
+            self.hierarchy.levels[depth].smoother.operator(x, work)
+            keep_first()
+            self._visit(depth)
+            add_first()
 
 
-def _repeating(device: Device, b: Array, work: Array, x: Array) -> tuple[Launch, Launch]:
+def _around_second_visit(device: Device, b: Array, work: Array, x: Array) -> tuple[Launch, Launch]:
     first = device.empty(x.size, x.dtype)
-    factor = x.dtype.type(_REPEAT_WEIGHT)
-    return device.bind(_keep_first, x.size, factor, x, work, b, first), device.bind(
-        _add_first, x.size, factor, first, x
-    )
+    weight = x.dtype.type(_W_CYCLE_WEIGHT)
+    keep_first = device.bind(_keep_first, x.size, weight, x, work, b, first)
+    add_first = device.bind(_add_first, x.size, weight, first, x)
+    return keep_first, add_first
 
 
 @ForEach
@@ -168,7 +175,7 @@ def _add_first(item: int, weight: Real, first: Array, x: Array) -> None:
 
 @ForEach
 def _residual(item: int, inverse: Array, b: Array, applied: Array) -> None:
-    """A matrix-free operator gives forces at held unknowns too, which must not reach the next level."""
+    """A matrix-free operator gives forces at Dirichlet DoFs too, which must not reach the next level."""
     index = np.uint64(item)
     is_free = inverse.size > b.size or inverse[index] != 0
     applied[index] = b[index] - applied[index] if is_free else b.dtype.type(0)

@@ -37,7 +37,7 @@ class Lattice:
         return np.stack(np.meshgrid(*self.ticks[::-1], indexing="ij")[::-1], axis=-1)
 
     def kept_planes(self, is_periodic: bool = False) -> list[NDArray[np.int64]] | None:
-        """Those of the next lattice along each axis, or None if that would only make flat cells flatter.
+        """The next lattice's planes along each axis, or None if it would only make flat cells flatter.
 
         A periodic field does not vary across a single cell, so its thickness does not count.
         """
@@ -49,6 +49,10 @@ class Lattice:
         if not any(halved):
             return None
         return [_every_other(t) if halve else np.arange(len(t)) for t, halve in zip(self.ticks, halved, strict=True)]
+
+    def all_planes(self) -> list[NDArray[np.int64]]:
+        """As `kept_planes`, for a next lattice that is the same as this one."""
+        return [np.arange(count) for count in self.shape]
 
     def keeping(self, kept_planes: list[NDArray[np.int64]]) -> "Lattice":
         return Lattice(tuple(ticks[kept] for ticks, kept in zip(self.ticks, kept_planes, strict=True)))
@@ -89,17 +93,23 @@ def interpolation(
     window: Tile | None = None,
     cover: Tile | None = None,
 ) -> Axes:
-    """To the nodes of `window` from those of `cover`, which must reach around it. By default, both are all nodes."""
+    """Interpolation to the nodes of `window` from those of `cover`, which must enclose it. By default, all nodes."""
     window = window or Tile.of(0, fine.shape)
     cover = cover or Tile.of(0, [len(kept) for kept in kept_planes])
     axes = []
     for axis, (ticks, kept) in enumerate(zip(fine.ticks, kept_planes, strict=True)):
         planes = np.arange(window.low[axis], window.high[axis])
-        first, stop = cover.low[axis], cover.high[axis]
+        first = cover.low[axis]
+        stop = cover.high[axis]
         below = np.searchsorted(kept, planes, side="right") - 1
         share = (ticks[planes] - ticks[kept[below]]) / np.append(np.diff(ticks[kept]), 1)[below]
-        lists = (below - first).astype(np.int32), share, (kept[first:stop] - window.low[axis]).astype(np.int32)
-        axes.append(Axis(*map(device.upload, lists)))
+        axes.append(
+            Axis(
+                below=device.upload((below - first).astype(np.int32)),
+                share=device.upload(share),
+                kept=device.upload((kept[first:stop] - window.low[axis]).astype(np.int32)),
+            )
+        )
     return axes[0], axes[1], axes[2]
 
 
@@ -112,7 +122,7 @@ def position(node: int, nx: int, ny: int) -> Triple:
 
 @jitable
 def weight(axis: Axis, fine: int, coarse: int) -> float:
-    """Of a coarse plane at a fine one."""
+    """The interpolation weight of a coarse plane at a fine one."""
     below = load(axis.below, fine, 1)[0]
     share = load(axis.share, fine, 1)[0]
     return 1 - share if coarse == below else share if coarse == below + 1 else 0.0
@@ -122,9 +132,9 @@ def weight(axis: Axis, fine: int, coarse: int) -> float:
 def support(axis: Axis, coarse: int) -> tuple[int, int]:
     """The range of the fine planes at which a coarse one has weight."""
     first = max(load(axis.kept, coarse - 1, 1)[0] + 1, 0) if coarse > 0 else 0
-    return first, min(
-        load(axis.kept, coarse + 1, 1)[0], axis.below.size
-    ) if coarse + 1 < axis.kept.size else axis.below.size
+    planes = axis.below.size
+    stop = min(load(axis.kept, coarse + 1, 1)[0], planes) if coarse + 1 < axis.kept.size else planes
+    return first, stop
 
 
 def transfers(device: Device, axes: Axes, components: int, inverse_diagonal: Array) -> tuple[Launch, Launch]:
@@ -144,7 +154,7 @@ def transfers(device: Device, axes: Axes, components: int, inverse_diagonal: Arr
 def _transfer_kernels(components: int, real: Any) -> tuple[ForEach, ForEach]:
     @jitable
     def three_planes(axis: Axis, coarse: int) -> tuple[Triple, tuple[Any, ...]]:
-        """With their weights. Past an end, a plane repeats with weight zero, so that loops have a fixed length."""
+        """The fine planes and their weights. Past an end, a plane repeats with weight zero, so that loops unroll."""
         kept = int64(load(axis.kept, coarse, 1)[0])
         last = axis.below.size - 1
         low = min(max(kept - 1, 0), last)

@@ -1,6 +1,6 @@
-"""What the distributed levels of both kinds share.
+"""Transfers and products between ranks, for both kinds of distributed multigrid.
 
-They are the levels that one rank would build, so iterations do not grow. A rank's vectors hold the nodes that it owns.
+The levels are those that one rank would build, so iterations do not grow. A rank's vectors hold the nodes that it owns.
 It forms the Galerkin product of its own rows or cells, and the ranks add those up. From the first level that is small,
 every rank has a replica of all of it, and no more messages are needed.
 """
@@ -15,18 +15,11 @@ from numba_fem.runtime.lang.jit import Array
 
 Transfers = tuple[Launch, Launch]  # a level's `restrict` and `prolong`
 
-# The most unknowns of a level that takes each rank less time to repeat than to exchange.
-REPLICATED = {"cpu": 1000, "gpu": 30_000}
-
-
-def replication_limit(communicator: Communicator, device: Device, dense_limit: int) -> int:
-    return max(dense_limit, min(communicator.allgather(device.pick(**REPLICATED))))
-
 
 def into_replica(
     communicator: Communicator, device: Device, size: int, dtype: np.dtype[Any], transfers: Transfers
 ) -> Transfers:
-    """From transfers between a rank's nodes and a whole level of `size` unknowns."""
+    """Extends transfers between a rank's nodes and a replicated level of `size` unknowns, to sum over the ranks."""
     add_up = communicator.summing(device, size, dtype)
     restrict, prolong = transfers
 
@@ -38,7 +31,7 @@ def into_replica(
 
 
 class Overlap:
-    """The nodes of a level that have these communicator `numbers`, among them all that this rank owns."""
+    """The nodes of a level that have these global `numbers`, which include all that this rank owns."""
 
     def __init__(
         self, communicator: Communicator, device: Device, owned: int, numbers: Numbers, width: int, dtype: np.dtype[Any]
@@ -49,7 +42,7 @@ class Overlap:
         self.collect = self._window.collecting(self.forces)
 
     def product(self, share: Launch) -> Program:
-        """With the sum of the matrices that the ranks have on their overlaps."""
+        """The product with the sum of the matrices that the ranks have on their overlaps."""
 
         def multiply(x: Array, out: Array) -> None:
             self._window.fill(x)
@@ -59,7 +52,7 @@ class Overlap:
         return multiply
 
     def transfers(self, restrict: Launch, prolong: Launch) -> Transfers:
-        """From transfers between a rank's finer nodes and this overlap."""
+        """Extends transfers between a rank's finer nodes and this overlap, to exchange with the owners."""
 
         def restrict_to_owners(late: tuple[Array, ...] = ()) -> None:
             restrict((late[0], self.forces))

@@ -1,32 +1,38 @@
 """Geometric multigrid on a lattice whose last plane along each axis is its first one again.
 
-Every level keeps both planes, so its matrix is the Galerkin product of a free box, and `Links` join them around each
+Every level keeps both planes, so its matrix is the Galerkin product of a free box, and MPCs join them around each
 product. The matrices are singular, since a periodic field can translate.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.linalg.constrained import Constrained, Links
+from numba_fem.linalg.constrained import ConstrainedOperator, Mpcs
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.listed_rows import ListedRows
 from numba_fem.linalg.multigrid.coarsest import DenseInverse
 from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
-from numba_fem.linalg.multigrid.geometric import DEGREE, Rows, round_and_coarsen, stencil_matrix
-from numba_fem.linalg.multigrid.lattice import Axes, Lattice, Triple, interpolation, position, transfers
+from numba_fem.linalg.multigrid.geometric import (
+    SMOOTHER_DEGREE,
+    FirstGalerkinProduct,
+    LatticePair,
+    round_and_coarsen,
+    stencil_matrix,
+)
+from numba_fem.linalg.multigrid.lattice import Axes, Lattice, Triple, position, transfers
+from numba_fem.linalg.multigrid.options import MultigridOptions
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.operator import Product
-from numba_fem.linalg.sparse import BlockMatrix, Pattern
+from numba_fem.linalg.sparse import Pattern
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach
 
 
-def periodic_links(shape: tuple[int, ...], width: int) -> Links:
-    """For a lattice with so many nodes along each axis. Those on its last planes are the dependent ones."""
+def periodic_mpcs(shape: tuple[int, ...], width: int) -> Mpcs:
+    """The MPCs that make each node on a last plane follow its image on the first. `shape` counts nodes."""
     from scipy import sparse
 
     def unknowns(places: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -42,70 +48,65 @@ def periodic_links(shape: tuple[int, ...], width: int) -> Links:
     copies = unknowns(places)
     originals, columns = np.unique(unknowns(places % last), return_inverse=True)
     matrix = sparse.csr_array((np.ones(len(copies)), columns, np.arange(len(copies) + 1)))
-    return Links(ListedRows(copies, originals, matrix), originals[:0])
-
-
-class Wrapped(NamedTuple):
-    """A level's periodic product, and the diagonal of that before it is folded."""
-
-    operator: Constrained
-    diagonal: Array
+    return Mpcs(dependents=ListedRows(rows=copies, columns=originals, matrix=matrix), reaction_dofs=originals[:0])
 
 
 def periodic_levels(
-    first: Wrapped, lattice: Lattice, second_level: Callable[[Lattice, Axes], Rows], dense_limit: int
+    operator: ConstrainedOperator,
+    diagonal: Array,
+    lattice: Lattice,
+    first_product: FirstGalerkinProduct,
+    options: MultigridOptions,
 ) -> Hierarchy:
-    """`first` is matrix-free, and `second_level` knows its Galerkin product."""
-    device = first.operator.whole.device
-    dtype = first.operator.whole.dtype
-    width = first.operator.whole.components
-    wrapped = first
-    rows = None
-    levels = list[Level]()
+    """`operator` is matrix-free and periodic. `diagonal` is its diagonal before the last planes are folded back."""
+    device = operator.unconstrained.device
+    dtype = operator.unconstrained.dtype
+    width = operator.unconstrained.components
+    dense_limit = options.coarsest_size(lattice.nodes * width)
 
     def is_small(lattice: Lattice) -> bool:
-        """Never down to a single cell, whose matrix would be rounding alone."""
+        """It never goes down to a single cell, whose matrix would be rounding alone."""
         return lattice.nodes * width <= dense_limit or max(lattice.shape) <= 3
 
+    rows = None
+    levels = list[Level]()
     while rows is None or not is_small(lattice):
-        kept = (not is_small(lattice) and lattice.kept_planes(is_periodic=True)) or list(map(np.arange, lattice.shape))
-        coarse = lattice.keeping(kept)
-        axes = interpolation(device, lattice, kept)
+        kept = None if is_small(lattice) else lattice.kept_planes(is_periodic=True)
+        pair = LatticePair.of(device, lattice, kept or lattice.all_planes())
         description = f"{lattice}, periodic, {'stored' if rows else 'matrix-free'}"
         if rows is None:
-            rows = second_level(coarse, axes)
+            rows = first_product(pair.coarse, pair.axes)
         else:
-            matrix, rows = round_and_coarsen(device, rows, lattice, coarse, axes, kept[2], width, dtype)
-            wrapped = _wrapped(matrix, lattice)
-        levels.append(_level(wrapped, axes, _joining(device, coarse, width, dtype), description))
-        lattice = coarse
-    links = periodic_links(lattice.shape, width)
-    matrix = links.reduced(stencil_matrix(device, lattice, rows((0, lattice.shape[2])), width))
-    matrix.eliminate(device.upload(links.dependents.rows))
-    return levels, DenseInverse(matrix, dtype, is_singular=True)
+            matrix, rows = round_and_coarsen(device, rows, pair, width, dtype, options.slab_nodes)
+            operator = _periodic_operator(device, lattice, width, dtype, matrix.program())
+            diagonal = device.empty(matrix.shape[0], dtype)
+            device.run(_own_entries, diagonal.size, lattice.shape, matrix.pattern, matrix.values, width, diagonal)
+        coarse_operator = _periodic_operator(device, pair.coarse, width, dtype)
+        levels.append(_level(operator, diagonal, pair.axes, coarse_operator, description))
+        lattice = pair.coarse
+
+    mpcs = periodic_mpcs(lattice.shape, width)
+    matrix = mpcs.reduced(stencil_matrix(device, lattice, rows((0, lattice.shape[2])), width))
+    matrix.eliminate(device.upload(mpcs.dependents.rows))
+    return Hierarchy(levels=levels, coarsest=DenseInverse(matrix, width, dtype, is_singular=True))
 
 
-def _joining(device: Device, lattice: Lattice, width: int, dtype: np.dtype[Any], program: Any = None) -> Constrained:
-    """With no `program`, it serves only to expand and to fold."""
-    links = periodic_links(lattice.shape, width)
-    whole = Product(device, dtype, lattice.nodes, width, program)
-    return Constrained(whole, device.upload(links.dependents.rows), links)
+def _periodic_operator(
+    device: Device, lattice: Lattice, width: int, dtype: np.dtype[Any], program: Any = None
+) -> ConstrainedOperator:
+    """With no `program`, it serves only to expand and to restrict."""
+    mpcs = periodic_mpcs(lattice.shape, width)
+    product = Product(device, dtype, lattice.nodes, width, program)
+    return ConstrainedOperator(product, device.upload(mpcs.dependents.rows), mpcs)
 
 
-def _wrapped(matrix: BlockMatrix, lattice: Lattice) -> Wrapped:
-    device = matrix.device
-    dtype = matrix.values.dtype
-    diagonal = device.empty(matrix.shape[0], dtype)
-    device.run(_own_entries, diagonal.size, lattice.shape, matrix.pattern, matrix.values, matrix.width, diagonal)
-    return Wrapped(_joining(device, lattice, matrix.width, dtype, matrix.program()), diagonal)
-
-
-def _level(wrapped: Wrapped, axes: Axes, coarse: Constrained, description: str) -> Level:
-    operator, diagonal = wrapped
-    whole = wrapped.operator.whole
+def _level(
+    operator: ConstrainedOperator, diagonal: Array, axes: Axes, coarse: ConstrainedOperator, description: str
+) -> Level:
+    product = operator.unconstrained
     operator.restrict(diagonal)
-    jacobi = Jacobi.from_diagonal(whole.device, diagonal, whole.dtype)
-    restrict, prolong = transfers(whole.device, axes, whole.components, jacobi.inverse)
+    jacobi = Jacobi.from_diagonal(product.device, diagonal, product.dtype)
+    restrict, prolong = transfers(product.device, axes, product.components, jacobi.inverse)
 
     def restrict_and_fold(late: tuple[Array, ...] = ()) -> None:
         restrict(late)
@@ -115,7 +116,8 @@ def _level(wrapped: Wrapped, axes: Axes, coarse: Constrained, description: str) 
         coarse.expand(late[0])
         prolong(late)
 
-    return Level(Smoother(operator.apply, jacobi, DEGREE), restrict_and_fold, expand_and_prolong, description)
+    smoother = Smoother(operator.apply, jacobi, SMOOTHER_DEGREE)
+    return Level(smoother=smoother, restrict=restrict_and_fold, prolong=expand_and_prolong, description=description)
 
 
 @ForEach

@@ -4,8 +4,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from numba_fem.analysis.checks.free_motion import Linkage, least_resisted
-from numba_fem.analysis.conditions.problem import unknown
+from numba_fem.dofs.dof_map import Field, describe_dof
+from numba_fem.dofs.free_motion import Linkage, least_resisted
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
@@ -14,24 +14,27 @@ from numba_fem.runtime.host.arrays import Ints
 class LinkedMotion:
     """`matrix` has a row for each constraint, and a column for each of `unknowns`."""
 
-    def __init__(self, mesh: Mesh, components: int, unknowns: Ints, matrix: Any) -> None:
+    def __init__(self, mesh: Mesh, field: Field, unknowns: Ints, matrix: Any) -> None:
         self._mesh = mesh
-        self._components = components
+        self._field = field
         self._unknowns = unknowns
         self._matrix = matrix
-        self._in_cells = mesh.used[unknowns // components]
+        self._in_cells = mesh.used[unknowns // field.components]
 
     def require_determined(self, held: Ints) -> None:
-        """Of the nodes in no cell, while all others stand still."""
+        """Refuses a node in no cell that can move while all the nodes of cells stand still."""
         loose, columns = self._loose(held)
-        if len(loose) and (motion := least_resisted(_evened(columns, np.arange(len(loose))))) is not None:
+        if not len(loose):
+            return
+        motion = least_resisted(_evened(columns, np.arange(len(loose))))
+        if motion is not None:
             self._refuse_node(loose[np.abs(motion).argmax()])
 
     def require_held(self, bodies: Ints | None, held: Ints) -> None:
         from scipy import sparse
 
-        pinned = np.union1d(held[self._mesh.used[held // self._components]], self._unknowns[self._in_cells])
-        linkage = Linkage(self._mesh, bodies, pinned, self._components)
+        pinned = np.union1d(held[self._mesh.used[held // self._field.components]], self._unknowns[self._in_cells])
+        linkage = Linkage(self._mesh, bodies, pinned, self._field)
         loose, columns = self._loose(held)
         unknowns = linkage.unknowns
         every_body = np.arange(linkage.count)
@@ -54,7 +57,7 @@ class LinkedMotion:
 
     def _refuse_node(self, index: int) -> NoReturn:
         raise InputError(
-            f"{unknown(self._mesh, index, self._components)} is not determined: the node is in no cell, and its "
+            f"{describe_dof(self._mesh, self._field, index)} is not determined: the node is in no cell, and its "
             "equations leave it free. Prescribe it, or add an equation"
         )
 

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from numba_fem.dofs.dof_map import DISPLACEMENT, TEMPERATURE, Field
 from numba_fem.elements.cell_types import CORNER_COUNTS, type_numbers
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
@@ -19,16 +20,17 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 _NO_LEVERAGE = 1e-12  # the square of a lever arm over the extent of a body's supports
 _SAMPLE = 3000
 
-# [component, (1, x, y, z), motion]: a body's motion at a point, by the number of components.
+# [component, (1, x, y, z), motion]: a body's motion at a point, by its field.
 _TURNS = np.cross(np.eye(3), np.eye(3)[:, None]).transpose(2, 0, 1)
 _MOTIONS = {
-    1: np.eye(4, 1)[None],
-    3: np.block([[np.eye(3)[:, None], np.zeros((3, 1, 3))], [np.zeros((3, 3, 3)), _TURNS]]),
+    TEMPERATURE: np.eye(4, 1)[None],
+    DISPLACEMENT: np.block([[np.eye(3)[:, None], np.zeros((3, 1, 3))], [np.zeros((3, 3, 3)), _TURNS]]),
 }
 
 
-def require_held(mesh: Mesh, device: Device, held: Ints, components: int) -> None:
-    """`held` is the indices of the prescribed unknowns. Of a part, rank 0 checks the whole mesh."""
+def require_held(mesh: Mesh, device: Device, held: Ints, field: Field) -> None:
+    """`held` lists the DoFs that cannot move. Of a part, rank 0 checks the whole mesh."""
+    components = field.components
     is_one_body = isinstance(mesh, Part) and mesh.is_surely_one_body(device)
     if isinstance(mesh, Part):
         shares = mesh.communicator.gather(mesh.node_numbers(held // components) * components + held % components)
@@ -38,20 +40,22 @@ def require_held(mesh: Mesh, device: Device, held: Ints, components: int) -> Non
         held = np.sort(np.concatenate(shares))
     held = held[mesh.used[held // components]]
     sample = held[:: len(held) // _SAMPLE * components + 1]  # which settles most models
-    if not Linkage(mesh, None, sample, components).pins_each_body():
-        Linkage(mesh, None, held, components).require_rigid()
+    if not Linkage(mesh, None, sample, field).pins_each_body():
+        Linkage(mesh, None, held, field).require_rigid()
     bodies = None if is_one_body else mesh.bodies(device)
     if bodies is not None:
-        Linkage(mesh, bodies, held, components).require_rigid()
+        Linkage(mesh, bodies, held, field).require_rigid()
 
 
 class Linkage:
     """A pin is one component at one node of one body, where the node is held or belongs to another body too."""
 
-    def __init__(self, mesh: Mesh, bodies: Ints | None, held: Ints, components: int) -> None:
+    def __init__(self, mesh: Mesh, bodies: Ints | None, held: Ints, field: Field) -> None:
+        components = field.components
+        self._field = field
         self._mesh = mesh
         self._bodies = bodies
-        self._motions = _MOTIONS[components]
+        self._motions = _MOTIONS[field]
         self.body: Ints = np.zeros(len(held), np.int64)
         if bodies is None:
             self.count = 1
@@ -161,7 +165,7 @@ class Linkage:
 
     def _refuse(self, body: int, resistance: Floats, others: int, alone: bool = True) -> NoReturn:
         more = f" ({others:,} more part{'s are' if others > 1 else ' is'} loose too)" if others else ""
-        if len(resistance) == 1:
+        if self._field == TEMPERATURE:
             where = "" if self._bodies is None else f" on {self._name(body, alone)}"
             raise InputError(
                 f"no Temperature is prescribed{where} and no Film acts, so the temperature is not determined{more}"

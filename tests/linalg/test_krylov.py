@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.linalg import cg
+from numba_fem.linalg import krylov
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.runtime import get_device
@@ -17,8 +17,11 @@ def test_dot_products_sum_in_float64(device, size, dtype):
     assert norm == pytest.approx(np.linalg.norm(x.astype(float)), rel=1e-13)
 
 
-@pytest.mark.parametrize(("limit", "status"), [(21, cg.REACHED_LIMIT), (500, cg.REACHED_TARGET)])
-def test_stopping_inside_a_batch_changes_nothing(device, limit, status):
+@pytest.mark.parametrize(
+    ("limit", "status"), [(5, krylov.REACHED_LIMIT), (17, krylov.REACHED_LIMIT), (500, krylov.REACHED_TARGET)]
+)
+@pytest.mark.parametrize("method", [krylov.ConjugateGradients, krylov.BiCgStab])
+def test_stopping_inside_a_batch_changes_nothing(device, method, limit, status):
     rng, mesh = np.random.default_rng(0), scrambled((5, 4, 3))
     root, b = rng.standard_normal((8, 8)), rng.standard_normal(mesh.node_count)
     material = fem.ElementMatrix(root @ root.T + np.eye(8))
@@ -26,7 +29,7 @@ def test_stopping_inside_a_batch_changes_nothing(device, limit, status):
     operator = fem.assemble(mesh, material, device=on)
     jacobi = Jacobi.from_diagonal(on, operator.device_diagonal(), b.dtype)
     for batch in 1, 16:
-        solver = cg.ConjugateGradients(VectorSpace(on, len(b), b.dtype), operator.program, jacobi.apply, batch)
+        solver = method(VectorSpace(on, len(b), b.dtype), operator.program, jacobi.apply, batch)
         for _ in range(2):  # the second solve must not see the first
             x, stopped, steps = solver.solve(on.upload(b), 1 / np.linalg.norm(b), 1e-10, limit)
         residual = np.linalg.norm(b / np.linalg.norm(b) - operator @ on.download(x))

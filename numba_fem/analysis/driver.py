@@ -1,0 +1,305 @@
+"""The step driver, which `solve`, `Solver` and decks all go through.
+
+An analysis is a sequence of steps. A step has a `Setup`, which determines the matrix, and the loads and Dirichlet
+values that act at its end. A linear step reaches those in one increment.
+"""
+
+import time
+from contextlib import AbstractContextManager, suppress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from numba_fem.analysis.checks.hourglass import warn_of_hourglassing
+from numba_fem.analysis.checks.rounding import Lost, lost_to_rounding, softened_moduli
+from numba_fem.analysis.checks.unjoined import require_joined
+from numba_fem.analysis.conditions import problem
+from numba_fem.analysis.conditions.condition import Condition
+from numba_fem.analysis.conditions.constraints import Constraint
+from numba_fem.analysis.conditions.on_faces import Film
+from numba_fem.analysis.conditions.supports import constraints_of
+from numba_fem.analysis.modal import modes
+from numba_fem.analysis.model import Model
+from numba_fem.analysis.results.modes import Modes
+from numba_fem.analysis.results.result import Result
+from numba_fem.analysis.results.solution import Solution
+from numba_fem.assembly.assignment import Materials, one_material
+from numba_fem.assembly.formulation import Formulation
+from numba_fem.assembly.operators import checked_model, require_model
+from numba_fem.dofs import dirichlet
+from numba_fem.dofs.constraints import ConstraintHandler
+from numba_fem.dofs.dof_map import Entries, Field, field_of
+from numba_fem.elements.derived import Films
+from numba_fem.linalg.refinement import Solved
+from numba_fem.materials.material import ElementMatrix
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.runtime.device.interop import float_type
+from numba_fem.runtime.errors import ConvergenceError, InputError
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.progress import SETTING_UP, Progress
+from numba_fem.solvers.linear import LinearSolver
+from numba_fem.solvers.matrix import SystemMatrix
+from numba_fem.solvers.method import check_stopping, choose_method
+
+_SAME_MOTION = 1e-4  # of the largest displacement
+
+
+class SolverOptions(NamedTuple):
+    """The options of `solve` that hold for all steps."""
+
+    preconditioner: str
+    device: DeviceLike
+    dtype: DTypeLike | None
+    progress: bool | None
+
+
+class Setup(NamedTuple):
+    """What determines the matrix. Consecutive steps with the same object share one linear solver."""
+
+    material: Materials
+    formulation: Formulation
+    supports: problem.Conditions
+
+
+class StaticStep(NamedTuple):
+    setup: Setup
+    loads: problem.Conditions  # a `Fixed` or `Temperature` among them changes Dirichlet values
+    rtol: float
+    max_iterations: int | None
+
+
+class Discretisation(NamedTuple):
+    """A `Setup`, ready to be solved."""
+
+    setup: Setup
+    model: Model
+    constraints: ConstraintHandler
+    films: list[Film]
+    film_faces: Films | None
+    solver: LinearSolver
+
+
+class _Equilibrium(NamedTuple):
+    """The end of an increment."""
+
+    solution: Solution
+    loads: Entries
+    reactions: Entries  # at the user's nodes
+    solved: Solved
+    lost: Lost | None
+
+
+class StepDriver:
+    """Runs steps on one mesh. It keeps the linear solver while the `Setup` stays, and each field's last solution.
+
+    On a part, every rank must make the same calls.
+    """
+
+    def __init__(self, mesh: Mesh, options: SolverOptions) -> None:
+        self.mesh = mesh
+        self._options = options
+        self._progress = options.progress if mesh.communicator.rank == 0 else False
+        self._serial = mesh.communicator.next_serial()
+        self._current: Discretisation | None = None
+        self._solutions: dict[Field, Solution] = {}
+
+    @property
+    def current(self) -> Discretisation:
+        assert self._current
+        return self._current
+
+    def calling(self, name: str) -> AbstractContextManager[None]:
+        """Wraps a call. On a part, an error inside is raised on every rank."""
+        return self.mesh.communicator.together(f"{name} of Solver #{self._serial}")
+
+    def last_values(self, field: Field) -> Floats | None:
+        """The values at the mesh's nodes from the last step that solved for `field`."""
+        solution = self._solutions.get(field)
+        return solution.values.on_host()[: self.mesh.node_count] if solution else None
+
+    def prepare(self, setup: Setup) -> None:
+        """Checks a `Setup` and builds its linear solver, unless it is the current one."""
+        if self._current and self._current.setup is setup:
+            return
+        started = time.perf_counter()
+        self._current = None  # frees its memory before the next set-up
+        with checked_model(self.mesh, setup.material, "Solver"):
+            current = self._discretise(setup)
+        current.solver.setup_seconds = time.perf_counter() - started
+        self._current = current
+
+    def update(self, material: Materials) -> None:
+        """Changes the current `Setup` to a material of the same kind, and refreshes its linear solver in place."""
+        current = self.current
+        with self.calling("update"):
+            require_model(self.mesh, material)
+            old = current.model.material
+            new = one_material(self.mesh, material)
+            if type(new) is not type(old) or field_of(new) != current.model.field:
+                raise InputError(f"this Solver was made for {old}, and cannot change to {new}: make a new one")
+            model = Model.of(self.mesh, new, current.setup.formulation, current.model.device)
+            model = model._replace(tied_nodes=current.constraints.tied_nodes)
+            updated = current._replace(setup=current.setup._replace(material=material), model=model)
+
+            self._solutions.pop(model.field, None)
+            with Progress(self._progress, SETTING_UP), model.fitting():
+                current.solver.refresh(model.form.changed(films=current.film_faces))
+                self._current = updated
+
+    def run_static(self, step: StaticStep) -> Result:
+        self.prepare(step.setup)
+        model = self.current.model
+        solver = self.current.solver
+        with self.calling("solve"), model.fitting():
+            started = time.perf_counter()
+            earlier_setup = solver.setup_seconds
+            self._solutions.pop(model.field, None)  # frees its memory, unless a result has it
+
+            values, loads = self._at_end_of(step)
+            found = self._solve_increment(step, model, solver, values, loads)
+            softened = self._solve_with_softer_platens(step, values, loads, found) if found.lost else None
+            supports_move = any(self.mesh.communicator.allgather(bool(values.any())))
+            self._solutions[model.field] = found.solution
+
+            description = solver.description
+            setup_seconds = solver.setup_seconds
+            solver.setup_seconds = 0.0
+        return Result(
+            mesh=model.given,
+            residual=found.solved.residual,
+            at_rounding_level=found.solved.at_rounding_level,
+            history=found.solved.history,
+            device=model.device.name,
+            solver=description,
+            setup_seconds=setup_seconds,
+            solve_seconds=time.perf_counter() - started - (setup_seconds - earlier_setup),
+            compliance=found.solved.work,
+            _solved_mesh=model.mesh,
+            _solution=found.solution,
+            _softened_solution=softened.solution if softened else None,
+            _reactions=(softened or found).reactions,
+            _adjoint_loads=found.loads if supports_move else None,
+            _lost=None if softened else found.lost,
+        )
+
+    def run_frequency(self, setup: Setup, count: int, max_iterations: int | None) -> Modes:
+        """The `count` lowest modes."""
+        self._current = None  # the eigensolver has a matrix of its own
+        return modes(
+            self.mesh,
+            setup.material,
+            setup.supports,
+            count,
+            formulation=setup.formulation,
+            max_iterations=max_iterations,
+            **self._options._asdict(),
+        )
+
+    def solve_adjoint(self, loads: Entries, rtol: float, max_iterations: int | None) -> Solution:
+        """Solves K' v = loads with the current matrix, where v is zero at the Dirichlet DoFs."""
+        current = self.current
+        zeros = np.zeros(len(current.constraints.eliminated))
+        values, _ = current.solver.solve_load_case(
+            loads, zeros, rtol, transpose=True, max_iterations=max_iterations, progress=self._progress
+        )
+        return Solution.of(current.model, values)
+
+    def _discretise(self, setup: Setup) -> Discretisation:
+        communicator = self.mesh.communicator
+        preconditioner = self._options.preconditioner
+        model = Model.of(self.mesh, setup.material, setup.formulation, communicator.device(self._options.device))
+        device = model.device
+        dtype = float_type(self._options.dtype)
+        communicator.require_same(
+            "the preconditioner, the dtype and the kind of material",
+            (repr(preconditioner), dtype.name, type(model.material).__name__, model.components),
+        )
+        choose_method(model.mesh, model.components, preconditioner)  # refuses a wrong name before any work
+        supports, films, loads = problem.split(model.material, setup.supports)
+        if loads:
+            raise InputError(f"{loads[0].name} is a load, not a support: pass it to the Solver's solve")
+
+        with Progress(self._progress, SETTING_UP), model.fitting():
+            unknowns = model.dofs.size
+            device.require(16 * unknowns, f"solving for {unknowns:,} unknowns")
+            constraints = constraints_of(model, supports)
+            require_joined(model, supports)
+            film_faces = problem.film_faces(model, films)
+            suits_grids = model.form.suits_grids and not constraints.mpcs
+            method = choose_method(model.mesh, model.components, preconditioner, suits_grids)
+            if not isinstance(setup.material, ElementMatrix):  # whose free motions are unknown
+                constraints.require_held(
+                    device, problem.anchored(model.mesh, constraints.dirichlet.indices, film_faces)
+                )
+            warn_of_hourglassing(model)
+
+            form = model.form.changed(films=film_faces)
+            matrix = SystemMatrix(model.mesh, form, model.field, constraints.eliminated, device, constraints.mpcs)
+            solver = LinearSolver(matrix, method, dtype, may_switch=preconditioner != "geometric")
+        return Discretisation(
+            setup=setup,
+            model=model._replace(tied_nodes=constraints.tied_nodes),
+            constraints=constraints,
+            films=films,
+            film_faces=film_faces,
+            solver=solver,
+        )
+
+    def _at_end_of(self, step: StaticStep) -> tuple[Floats, list[Condition]]:
+        """The values of the eliminated DoFs, and the loads."""
+        model = self.current.model
+        constraints = self.current.constraints
+        check_stopping(step.rtol, step.max_iterations)
+        supports, films, loads = problem.split(model.material, step.loads)
+        misplaced = [*films, *(support for support in supports if isinstance(support, Constraint))]
+        if misplaced:
+            name = misplaced[0].name
+            raise InputError(f"{name} changes the matrix, so it belongs with the supports of a new Solver")
+        self.mesh.communicator.require_same(
+            "rtol, max_iterations and the supports changed", (step.rtol, step.max_iterations, len(supports))
+        )
+
+        values = constraints.dirichlet.values
+        if supports:
+            changes = problem.dirichlet_values(model, supports)
+            values = dirichlet.changed(model.mesh, model.dofs, constraints.dirichlet, changes, model.midsides)
+        return constraints.eliminated_values(values), [*self.current.films, *loads]
+
+    def _solve_increment(
+        self, step: StaticStep, model: Model, solver: LinearSolver, values: Floats, loads: list[Condition]
+    ) -> _Equilibrium:
+        """Solves K u = f, where u has these `values` at the eliminated DoFs."""
+        constraints = self.current.constraints
+        f, heating = problem.load_vector(model, loads)
+        constraints.require_carried(f)
+        u, solved = solver.solve_load_case(
+            f, values, step.rtol, max_iterations=step.max_iterations, progress=self._progress
+        )
+
+        solution = Solution.of(model, u, heating).with_recovered_pressure(model.mesh)
+        reactions = problem.on_given_nodes(model, constraints.reactions(model.device.download(solved.reactions)))
+        lost = lost_to_rounding(model.mesh, solution, reactions)
+        return _Equilibrium(solution=solution, loads=f, reactions=reactions, solved=solved, lost=lost)
+
+    def _solve_with_softer_platens(
+        self, step: StaticStep, values: Floats, loads: list[Condition], first: _Equilibrium
+    ) -> _Equilibrium | None:
+        """Makes the stiffest parts softer but still rigid, so that rounding keeps their stress. None if that fails."""
+        current = self.current
+        communicator = self.mesh.communicator
+        moduli = softened_moduli(current.model.form.modulus, communicator)
+        if moduli is None:
+            return None
+        with suppress(InputError, ConvergenceError), communicator.together("the solve with softer platens"):
+            model = current.model._replace(form=current.model.form.changed(modulus=moduli))
+            solver = current.solver.with_form(model.form.changed(films=current.film_faces))
+            second = self._solve_increment(step, model, solver, values, loads)
+
+            u = first.solution.values.on_host()
+            change = max(communicator.allgather(np.abs(second.solution.values.on_host() - u).max(initial=0)))
+            largest = max(communicator.allgather(np.abs(u).max(initial=0)))
+            if change <= _SAME_MOTION * largest and not second.lost:
+                return second
+        return None

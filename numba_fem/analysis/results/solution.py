@@ -1,0 +1,134 @@
+"""A solved field, with all that its stress or heat flux depends on."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from numba_fem.analysis.model import Model
+from numba_fem.assembly.interfaces import traits_of
+from numba_fem.assembly.pressure_recovery import STEPPED
+from numba_fem.assembly.stress import GaussValues, Heating
+from numba_fem.dofs.dof_map import Field
+from numba_fem.dofs.nodal_values import NodalValues
+from numba_fem.elements.catalogue import MIXED
+from numba_fem.elements.derived import Derived
+from numba_fem.linalg.vectors import copying
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.host.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """On a part, `mesh` is the local mesh and the arrays have its ghosts' rows, so that no rank needs another."""
+
+    mesh: Mesh
+    form: Derived
+    values: NodalValues
+    heating: Heating | None
+    phases: Any  # which material of a dict each cell has
+    corner_pressures: Floats | None = None
+
+    @classmethod
+    def of(cls, model: Model, values: NodalValues | None, heating: Heating | None = None) -> "Solution":
+        """From the values at the owned nodes, or None for zeros. On a part, every rank must call it."""
+        mesh = model.mesh
+        if isinstance(mesh, Part):
+            if heating:
+                heating = heating._replace(rise=mesh.with_ghosts(heating.rise))
+            if values and mesh.communicator.size > 1:
+                values = _with_ghosts(mesh, values)
+            mesh = mesh.local
+        values = values or _zeros(model.device, model.field, mesh)
+        return cls(mesh=mesh, form=model.form, values=values, heating=heating, phases=model.material.phases)
+
+    @property
+    def device(self) -> Device:
+        return self.values.device
+
+    @property
+    def field(self) -> Field:
+        return self.values.field
+
+    @property
+    def has_flux(self) -> bool:
+        """Whether there is a stress or a heat flux, which an `ElementMatrix` lacks."""
+        return self.form.physics.at_points is not None
+
+    def with_values(self, values: Floats) -> "Solution":
+        return replace(self, values=NodalValues(self.device, self.field, values), corner_pressures=None)
+
+    def at_rest(self) -> "Solution":
+        """With zero displacement, so that its stress is that of the thermal strain alone."""
+        return replace(self, values=_zeros(self.device, self.field, self.mesh), corner_pressures=None)
+
+    def with_recovered_pressure(self, solved: Mesh) -> "Solution":
+        """This cannot wait until the stress is asked for, since only a node's owner has all the cells at it."""
+        has_stepped_cells = np.any(self.form.formulation == MIXED) and STEPPED.keys() & solved.types
+        if not any(solved.communicator.allgather(bool(has_stepped_cells))):
+            return self
+        means = self.gauss_values().corner_pressures(self._traits())
+        return replace(self, corner_pressures=solved.with_ghosts(means[: solved.node_count]))
+
+    def gauss_values(self) -> GaussValues:
+        if not self.has_flux:
+            raise InputError("an ElementMatrix says nothing of stress or heat flux, so this result has neither")
+        values = GaussValues(self.device, self.mesh, self.form, self.values.on_device(), self.heating)
+        if self.corner_pressures is not None:
+            values.recover_pressure(self.corner_pressures)
+        return values
+
+    def flux_at_nodes(self) -> Floats:
+        """The stress or heat flux. A node between materials has that of its worse side."""
+        return self.gauss_values().at_nodes(self._traits())
+
+    def gathered(self, part: Part) -> "Solution | None":
+        """The solution on the whole mesh on rank 0, and None on the other ranks."""
+
+        def on_all_cells(values: Any) -> Any:
+            constants = part.communicator.allgather(None if np.ndim(values) else values)
+            if None not in constants and len(set(constants)) == 1:
+                return values
+            return part.gather_cells(np.broadcast_to(values, part.cell_count).copy())
+
+        def on_all_nodes(values: Floats) -> Any:
+            return part.gather(values[: part.node_count])
+
+        form = self.form
+        by_cell = [on_all_cells(values) for values in (form.modulus, form.ratio, form.formulation, form.law)]
+        values = on_all_nodes(self.values.on_host())
+        heating = self.heating
+        if heating:
+            heating = Heating(rise=on_all_nodes(heating.rise), expansion=on_all_cells(heating.expansion))
+        phases = on_all_cells(self.phases)
+        pressures = None if self.corner_pressures is None else on_all_nodes(self.corner_pressures)
+        if part.whole is None:
+            return None
+        return Solution(
+            mesh=part.whole,
+            form=Derived(form.original, *by_cell),
+            values=NodalValues(self.device, self.field, values),
+            heating=heating,
+            phases=phases,
+            corner_pressures=pressures,
+        )
+
+    def _traits(self) -> Floats | None:
+        expansion = self.heating.expansion if self.heating else 0.0
+        return traits_of(self.form, self.phases, expansion, self.mesh.cell_count)
+
+
+def _zeros(device: Device, field: Field, mesh: Mesh) -> NodalValues:
+    return NodalValues.from_device(device, field, device.zeros(mesh.node_count * field.components, np.float64))
+
+
+def _with_ghosts(part: Part, values: NodalValues) -> NodalValues:
+    device = values.device
+    width = values.field.components
+    local = device.empty(part.halo.size * width, np.float64)
+    copying(device, values.on_device(), local[: part.node_count * width])()
+    part.halo.fill(device, local, width)
+    return NodalValues.from_device(device, values.field, local)

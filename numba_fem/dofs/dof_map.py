@@ -1,0 +1,119 @@
+"""The fields that a model solves for, and the place of each degree of freedom (DoF) in the vector of unknowns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from numba_fem.elements.physics import CONDUCTION
+from numba_fem.linalg.multigrid.nullspace import NearNullspace
+from numba_fem.materials.material import ElementMatrix, Material
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
+from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.host.arrays import Floats, Ints
+
+
+class Field(NamedTuple):
+    """A quantity at the nodes. `rigid_rotations` counts the rotations of a body that leave its energy unchanged."""
+
+    name: str
+    components: int
+    rigid_rotations: int = 0
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of its value at one node."""
+        return (self.components,) if self.components > 1 else ()
+
+
+TEMPERATURE = Field(name="temperature", components=1)
+DISPLACEMENT = Field(name="displacement", components=3, rigid_rotations=3)
+PLANE_DISPLACEMENT = Field(name="displacement", components=2, rigid_rotations=1)
+ROTATION = Field(name="rotation", components=3)
+
+# What the unknowns of an `ElementMatrix` are taken for. Two of them on a solid mesh have no known rotation.
+_BY_MATRIX_SIZE = {8: TEMPERATURE, 16: Field(name="displacement", components=2), 24: DISPLACEMENT}
+
+
+def field_of(material: Material) -> Field:
+    """The field that a material's equations are in."""
+    if isinstance(material, ElementMatrix):
+        return _BY_MATRIX_SIZE[len(material.matrix)]
+    return TEMPERATURE if material.physics == CONDUCTION else DISPLACEMENT
+
+
+class Entries(NamedTuple):
+    """Values at some DoFs, on the host."""
+
+    indices: Ints
+    values: Floats
+
+
+class DofMap:
+    """Numbers the DoFs in blocks of one size, so that matrices stay block CSR.
+
+    Block i holds the components of `field` at node i. Each of the `rotating_nodes` has a second block for its
+    `ROTATION`, and those blocks follow the last node's. On a part, the nodes are those that the rank owns.
+    """
+
+    def __init__(self, node_count: int, field: Field, rotating_nodes: ArrayLike = ()) -> None:
+        self.node_count = node_count
+        self.field = field
+        self.block_size = field.components
+        self.rotating_nodes = np.asarray(rotating_nodes, np.int64)
+        if len(self.rotating_nodes):
+            if field != DISPLACEMENT:
+                raise ValueError("only nodes with a displacement in space can have rotations")
+            self.rotating_nodes = distinct(self.rotating_nodes)
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return (self.field, ROTATION) if len(self.rotating_nodes) else (self.field,)
+
+    @property
+    def size(self) -> int:
+        return (self.node_count + len(self.rotating_nodes)) * self.block_size
+
+    def index(self, nodes: ArrayLike, field: Field | None = None, component: ArrayLike | None = None) -> Ints:
+        """The DoFs of `field`, by default the main one, at `nodes`. With no `component`, a last axis has them all."""
+        blocks = np.asarray(nodes, np.int64)
+        if field is not None and field not in self.fields:
+            raise ValueError(f"this model has no {field.name} with {field.components} component(s)")
+        if field == ROTATION:
+            if not np.isin(blocks, self.rotating_nodes).all():
+                raise ValueError("some of these nodes have no rotation")
+            blocks = self.node_count + np.searchsorted(self.rotating_nodes, blocks)
+        if component is None:
+            return self.block_size * blocks[..., None] + np.arange(self.block_size)
+        return self.block_size * blocks + np.asarray(component, np.int64)
+
+    def locate(self, dofs: Ints) -> tuple[Ints, Ints]:
+        """The node and the component of each DoF."""
+        nodes, components = np.divmod(dofs, self.block_size)
+        if len(self.rotating_nodes):
+            nodes = np.append(np.arange(self.node_count), self.rotating_nodes)[nodes]
+        return nodes, components
+
+    def by_node(self, vector: NDArray[Any]) -> NDArray[Any]:
+        """A view of a flat host vector with a row per block."""
+        return vector.reshape(-1, *self.field.row_shape)
+
+    def near_nullspace(self) -> NearNullspace:
+        """The rigid-body modes of the main field, for algebraic multigrid."""
+        return NearNullspace(components=self.field.components, rotations=self.field.rigid_rotations)
+
+
+def describe_dof(mesh: Mesh, field: Field, dof: int) -> str:
+    """For messages, such as "the x displacement of node 7"."""
+    node, component = divmod(dof, field.components)
+    label = mesh.node_labels(np.array([node]))[0]
+    axis = f"{'xyz'[component]} " if field.components > 1 else ""
+    return f"the {axis}{field.name} of node {label}"
+
+
+def whole_if_alone(mesh: Mesh) -> Mesh:
+    """The whole mesh in place of the only rank's part, which has the same DoFs and is faster to work on."""
+    if isinstance(mesh, Part) and mesh.whole and mesh.communicator.size == 1:
+        return mesh.whole
+    return mesh

@@ -1,0 +1,258 @@
+"""Preconditioned Krylov methods for A x = b that stay on the device.
+
+An iteration is one captured graph. Its scalars live in a small state array on the device, which the host reads only to
+see whether to stop.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numba_fem.linalg.vectors import VectorSpace, copying
+from numba_fem.runtime.device.base import Program
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
+
+
+class Outcome(NamedTuple):
+    x: Array  # the next solve overwrites it
+    status: int
+    steps: NDArray[np.float64]  # a row per iteration: the norm of the residual after it, alpha and beta
+
+
+# Takes the number of iterations so far and the norm of the residual, and returns whether to give up.
+Monitor = Callable[[int, float], bool]
+
+RUNNING, REACHED_TARGET, REACHED_LIMIT, BROKE_DOWN, GIVEN_UP = range(5)
+
+# The entries of the state array. The steps since the host last read it follow them.
+_RHO, _NEXT_RHO, _SIGMA, _RR, _ALPHA, _MINUS_ALPHA, _BETA, _TARGET, _LIMIT, _COUNT, _STATUS = range(11)
+_TR, _TT, _OMEGA, _MINUS_OMEGA, _STEPS = range(11, 16)
+
+_DIVERGED = 1e12
+
+
+class KrylovSolver:
+    """Keeps its work vectors and the graph of one iteration for any number of right-hand sides.
+
+    The operator and the preconditioner must be fit to be captured in a graph. The host reads the state every `batch`
+    iterations: reading makes a GPU wait, and not reading wastes the rest of the last batch.
+    """
+
+    NAME: str
+    VECTORS: int
+
+    def __init__(self, space: VectorSpace, operator: Program, preconditioner: Program, batch: int = 1) -> None:
+        self.dtype = space.dtype
+        self.attainable = 1e-4 if space.dtype == np.float32 else 1e-14  # below this, only the recurrence gains
+        self._space = space
+        self._operator = operator
+        self._preconditioner = preconditioner
+        self._batch = batch
+        self._state = space.device.empty(_STEPS + 3 * batch, np.float64)
+        self._vectors = [space.empty() for _ in range(self.VECTORS)]  # x, r, p, a product, and any others
+        self.spare = self._vectors[1], self._vectors[3]  # idle between solves; the first may hold the next b
+        self.capture()
+
+    def capture(self) -> None:
+        """Records an iteration. Call it again when the operator or the preconditioner has other launches."""
+        self._iterate = self._space.communicator.capture(self._space.device, self._iteration())
+
+    def solve(self, b: Array, scale: float, target: float, limit: int, monitor: Monitor | None = None) -> Outcome:
+        """Solves A x = scale * b, which should have norm 1, until the recurrence puts the residual at `target`."""
+        device = self._space.device
+        self._start_vectors(b, scale)
+        device.run(_start, 1, self._state, np.float64(target), limit)
+
+        steps: list[list[float]] = []
+        status = RUNNING
+        while status == RUNNING:
+            for _ in range(self._batch):
+                self._iterate()
+            state = device.download(self._state)
+            new_steps = int(state[_COUNT]) - len(steps)
+            steps += state[_STEPS:].reshape(-1, 3)[:new_steps].tolist()
+            status = int(state[_STATUS])
+            if status == RUNNING and monitor and monitor(len(steps), steps[-1][0]):
+                status = GIVEN_UP
+        return Outcome(x=self._vectors[0], status=status, steps=np.reshape(steps, (-1, 3)))
+
+    def _start_vectors(self, b: Array, scale: float) -> None:
+        device = self._space.device
+        x, r, p = self._vectors[:3]
+        device.clear(x)
+        device.clear(p)
+        copying(device, b, r, scale)()
+
+    def _scalars(self, *entries: int) -> list[Array]:
+        return [self._state[entry : entry + 1] for entry in entries]
+
+    def _iteration(self) -> Callable[[], None]:
+        """The launches of one iteration. They must not refer to `self`, or only the collector could free it."""
+        raise NotImplementedError
+
+
+class ConjugateGradients(KrylovSolver):
+    """CG (Hestenes and Stiefel, 1952), for a symmetric positive definite operator A and preconditioner M.
+
+    z = M r,  rho = r'z,  p = z + (rho / last rho) p,  alpha = rho / p'A p,  x += alpha p,  r -= alpha A p
+    """
+
+    NAME = "CG"
+    VECTORS = 4
+
+    def _iteration(self) -> Callable[[], None]:
+        space = self._space
+        operator = self._operator
+        preconditioner = self._preconditioner
+        x, r, p, q = self._vectors
+        z = q  # they are never needed at the same time
+        next_rho, sigma, rr = self._scalars(_NEXT_RHO, _SIGMA, _RR)
+        alpha, minus_alpha, beta = self._scalars(_ALPHA, _MINUS_ALPHA, _BETA)
+        choose_beta = space.device.bind(_cg_beta, 1, self._state)
+        choose_alpha = space.device.bind(_cg_alpha, 1, self._state)
+        check_residual = space.device.bind(_check_residual, 1, self._state)
+
+        def iterate() -> None:
+            preconditioner(r, z)
+            space.dot(r, z, next_rho)
+            choose_beta()
+            space.scale_and_add(p, beta, z)
+
+            operator(p, q)
+            space.dot(p, q, sigma)
+            choose_alpha()
+            space.add_scaled(x, alpha, p)
+            space.add_scaled(r, minus_alpha, q)
+
+            space.dot(r, r, rr)
+            check_residual()
+
+        return iterate
+
+
+class BiCgStab(KrylovSolver):
+    """BiCGStab (van der Vorst, 1992) with right preconditioning, for an operator A that need not be symmetric.
+
+    rho = r0'r,  p = r + (rho / last rho) (alpha / omega) (p - omega v)
+    v = A M p,  alpha = rho / r0'v,  x += alpha M p,  r -= alpha v
+    t = A M r,  omega = t'r / t't,   x += omega M r,  r -= omega t
+    """
+
+    NAME = "BiCGStab"
+    VECTORS = 7
+
+    def _start_vectors(self, b: Array, scale: float) -> None:
+        super()._start_vectors(b, scale)
+        _, r, _, _, v, r0, _ = self._vectors
+        self._space.device.clear(v)
+        copying(self._space.device, r, r0)()
+
+    def _iteration(self) -> Callable[[], None]:
+        space = self._space
+        operator = self._operator
+        preconditioner = self._preconditioner
+        x, r, p, t, v, r0, z = self._vectors
+        next_rho, sigma, tr, tt, rr = self._scalars(_NEXT_RHO, _SIGMA, _TR, _TT, _RR)
+        alpha, minus_alpha, beta, omega, minus_omega = self._scalars(_ALPHA, _MINUS_ALPHA, _BETA, _OMEGA, _MINUS_OMEGA)
+        choose_beta = space.device.bind(_bicgstab_beta, 1, self._state)
+        choose_alpha = space.device.bind(_bicgstab_alpha, 1, self._state)
+        choose_omega = space.device.bind(_bicgstab_omega, 1, self._state)
+        check_residual = space.device.bind(_check_residual, 1, self._state)
+
+        def iterate() -> None:
+            space.dot(r0, r, next_rho)
+            choose_beta()
+            space.add_scaled(p, minus_omega, v)
+            space.scale_and_add(p, beta, r)
+
+            preconditioner(p, z)
+            operator(z, v)
+            space.dot(r0, v, sigma)
+            choose_alpha()
+            space.add_scaled(x, alpha, z)
+            space.add_scaled(r, minus_alpha, v)
+
+            preconditioner(r, z)
+            operator(z, t)
+            space.dot(t, r, tr)
+            space.dot(t, t, tt)
+            choose_omega()
+            space.add_scaled(x, omega, z)
+            space.add_scaled(r, minus_omega, t)
+
+            space.dot(r, r, rr)
+            check_residual()
+
+        return iterate
+
+
+# Once a solve has stopped, these kernels make the rest of its batch take steps of length zero.
+
+
+@ForEach
+def _start(_: int, state: Array, target: float, limit: int) -> None:
+    for entry in range(state.size):
+        state[entry] = 0
+    state[_TARGET] = target
+    state[_LIMIT] = limit
+
+
+@ForEach
+def _cg_beta(_: int, state: Array) -> None:
+    state[_BETA] = state[_NEXT_RHO] / state[_RHO] if state[_COUNT] and state[_STATUS] == RUNNING else 0.0
+    state[_RHO] = state[_NEXT_RHO]
+
+
+@ForEach
+def _cg_alpha(_: int, state: Array) -> None:
+    if state[_STATUS] == RUNNING and not (state[_SIGMA] > 0 and state[_RHO] > 0):
+        state[_STATUS] = BROKE_DOWN
+    state[_ALPHA] = state[_RHO] / state[_SIGMA] if state[_STATUS] == RUNNING else 0.0
+    state[_MINUS_ALPHA] = -state[_ALPHA]
+
+
+@ForEach
+def _bicgstab_beta(_: int, state: Array) -> None:
+    state[_BETA] = 0
+    if state[_COUNT] and state[_STATUS] == RUNNING:
+        if state[_OMEGA] == 0:
+            state[_STATUS] = BROKE_DOWN
+        else:
+            state[_BETA] = state[_NEXT_RHO] / state[_RHO] * (state[_ALPHA] / state[_OMEGA])
+    state[_RHO] = state[_NEXT_RHO]
+
+
+@ForEach
+def _bicgstab_alpha(_: int, state: Array) -> None:
+    if state[_STATUS] == RUNNING and not (abs(state[_SIGMA]) > 0 and abs(state[_RHO]) > 0):
+        state[_STATUS] = BROKE_DOWN
+    state[_ALPHA] = state[_RHO] / state[_SIGMA] if state[_STATUS] == RUNNING else 0.0
+    state[_MINUS_ALPHA] = -state[_ALPHA]
+
+
+@ForEach
+def _bicgstab_omega(_: int, state: Array) -> None:
+    """t is zero if the first half of the iteration has solved the system exactly."""
+    state[_OMEGA] = state[_TR] / state[_TT] if state[_STATUS] == RUNNING and state[_TT] > 0 else 0.0
+    state[_MINUS_OMEGA] = -state[_OMEGA]
+
+
+@ForEach
+def _check_residual(_: int, state: Array) -> None:
+    if state[_STATUS] == RUNNING:
+        norm = math.sqrt(state[_RR])
+        step = _STEPS + 3 * int(state[_COUNT]) % (state.size - _STEPS)
+        state[step] = norm
+        state[step + 1] = state[_ALPHA]
+        state[step + 2] = state[_BETA]
+        state[_COUNT] += 1
+        if norm <= state[_TARGET]:
+            state[_STATUS] = REACHED_TARGET
+        elif not norm < _DIVERGED:
+            state[_STATUS] = BROKE_DOWN
+        elif state[_COUNT] >= state[_LIMIT]:
+            state[_STATUS] = REACHED_LIMIT

@@ -1,0 +1,410 @@
+"""The solver for K x = b that every analysis uses.
+
+Iterative refinement recomputes the residual in float64, and asks an inner solver for corrections. That is a direct
+solver, or a preconditioned Krylov method: CG if K is symmetric, and BiCGStab if it is not. A preconditioner is always
+built from the symmetric part of K, which must be positive definite, so it serves K and K' alike.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.assembly.operators import least_blocks
+from numba_fem.dofs.dof_map import Entries
+from numba_fem.dofs.nodal_values import NodalValues, make_room
+from numba_fem.elements.derived import Derived
+from numba_fem.linalg.constrained import ConstrainedOperator
+from numba_fem.linalg.direct import DirectSolver
+from numba_fem.linalg.distributed import with_columns
+from numba_fem.linalg.jacobi import Jacobi
+from numba_fem.linalg.krylov import BiCgStab, ConjugateGradients, KrylovSolver, Monitor
+from numba_fem.linalg.multigrid.algebraic import CoarseningPlan
+from numba_fem.linalg.multigrid.cycle import Cycle, Hierarchy
+from numba_fem.linalg.multigrid.options import MultigridOptions, current_options
+from numba_fem.linalg.refinement import GivenUp, Goal, InnerSolver, IterativeRefinement, Solved
+from numba_fem.linalg.vectors import SparseVector, VectorSpace, add_at
+from numba_fem.mesh.part import Part
+from numba_fem.runtime.device.base import Program
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.progress import Progress
+from numba_fem.solvers.coarsening import Coarsening, default_coarsening
+from numba_fem.solvers.matrix import DOUBLE, SINGLE, SystemMatrix, Variant
+from numba_fem.solvers.method import ALGEBRAIC, DIRECT, GEOMETRIC, JACOBI, Pace, has_room_for_algebraic
+
+_DRIFT = 100  # the most by which moduli may change against each other before the aggregates are chosen again
+
+
+class Preconditioner(NamedTuple):
+    apply: Program  # about the inverse of K / scale
+    jacobi: Jacobi  # of K / scale
+    name: str
+    cycle: Cycle | None = None
+    direct: DirectSolver | None = None
+
+
+class LinearSolver:
+    """Solves with a `matrix` by a `method`, for any number of right-hand sides and of new values of the matrix.
+
+    `dtype` is the precision of the Krylov method. `coarsening` replaces the usual multigrid levels, and its caller then
+    checks that they fit in memory. If it `may_switch`, geometric multigrid gives way to algebraic where it is slow.
+
+    `setup_seconds` adds up the time of all set-ups. On a part, every rank must make the same calls.
+    """
+
+    def __init__(
+        self,
+        matrix: SystemMatrix,
+        method: str,
+        dtype: np.dtype[Any] = DOUBLE,
+        *,
+        coarsening: Coarsening | None = None,
+        options: MultigridOptions | None = None,
+        may_switch: bool = False,
+    ) -> None:
+        self.matrix = matrix
+        self.method = method
+        self.dtype = dtype
+        self.setup_seconds = 0.0
+        self._coarsening = coarsening
+        self._options = options or current_options()
+        self._may_switch = may_switch and method == GEOMETRIC
+        self._plans: list[CoarseningPlan] = []
+        self._planned_moduli: Any = None
+        self._preconditioner: Preconditioner | None = None
+        self._inner: dict[bool, tuple[ConstrainedOperator, InnerSolver]] = {}  # with K in float64, by `transpose`
+        self._set_up_if_needed()
+
+    def refresh(self, form: Derived | None = None) -> None:
+        """Changes to a new `form`, or with none, to the moduli that were written into the operators on the device.
+
+        Where the structure is unchanged, Jacobi and geometric levels keep their arrays and the captured iteration.
+        Algebraic levels keep their aggregates and patterns. Whatever is made anew is freed first. After a failure,
+        the solver has the earlier form, and sets that up again when it is next used.
+        """
+        earlier = self.matrix.form
+        try:
+            with self._setting_up():
+                if not self._can_refill():
+                    self._free_preconditioner()
+                if form is not None:
+                    self._take_form(form)
+                if self._preconditioner:
+                    self._refill(self._preconditioner)
+                else:
+                    self._build()
+        except BaseException:
+            self.matrix.reset(earlier)
+            raise
+
+    def solve(
+        self,
+        b: SparseVector | Array,
+        x: Array,
+        rtol: float | Goal,
+        transpose: bool = False,
+        *,
+        max_iterations: int | None = None,
+        monitor: Monitor | None = None,
+        history: list[float] | None = None,
+    ) -> Solved:
+        """Solves K x = b, or K' x = b, in place. The vectors are float64 device arrays, laid out as `matrix` says.
+
+        `x` starts as a first guess that meets the constraints, and its Dirichlet values stay. `rtol` is relative to the
+        residual of that guess. A `Goal` in its place sets the residual's norm itself, and allows a singular K.
+        The iterations are appended to `history`, and those already there count towards `max_iterations`.
+        """
+        matrix = self.matrix
+        preconditioner = self.preconditioner
+        operator, inner = self._inner_solver(preconditioner, transpose and not matrix.form.is_symmetric)
+        usual_limit = min(1000 + 10 * matrix.given_size, 200_000)
+        refinement = IterativeRefinement(
+            space=self.space,
+            operator=operator,
+            inner=inner,
+            inverse_diagonal=preconditioner.jacobi.inverse,
+            scale=matrix.magnitude.scale,
+            f=b,
+            u=x,
+            max_iterations=min(int(max_iterations or usual_limit), 2**53),
+            monitor=monitor,
+            history=[] if history is None else history,
+        )
+        if callable(rtol):
+            return refinement.to_goal(rtol, self._fall_back_to_v_cycle)
+        return refinement.to_tolerance(float(rtol), matrix.magnitude.softest_diagonal)
+
+    def solve_load_case(
+        self,
+        loads: Entries,
+        eliminated_values: Floats,
+        rtol: float,
+        transpose: bool = False,
+        *,
+        max_iterations: int | None = None,
+        progress: bool | None = False,
+    ) -> tuple[NodalValues, Solved]:
+        """`solve` for loads and values from the host, starting from zero at the free DoFs.
+
+        Since it can start again, this is where geometric multigrid may give way to algebraic.
+        """
+        matrix = self.matrix
+        device = matrix.device
+        history: list[float] = []
+        make_room(device)
+        with Progress(progress, "numba-fem: solving") as shown:
+            monitor = self._monitor(float(rtol), shown)
+            while True:
+                self._set_up_if_needed()
+                x = device.zeros(matrix.size, DOUBLE)
+                add_at(device, x, matrix.eliminated, 1, device.upload(eliminated_values))
+                try:
+                    solved = self.solve(
+                        matrix.upload(loads),
+                        x,
+                        rtol,
+                        transpose,
+                        max_iterations=max_iterations,
+                        monitor=monitor,
+                        history=history,
+                    )
+                    return matrix.nodal_values(x), solved
+                except GivenUp:
+                    del x
+                self._switch_to_algebraic()
+
+    def with_form(self, form: Derived) -> "LinearSolver":
+        """A second solver, by the same method."""
+        return LinearSolver(
+            self.matrix.with_form(form),
+            self.method,
+            self.dtype,
+            coarsening=self._coarsening,
+            options=self._options,
+            may_switch=self._may_switch,
+        )
+
+    @property
+    def preconditioner(self) -> Preconditioner:
+        self._set_up_if_needed()
+        assert self._preconditioner
+        return self._preconditioner
+
+    @property
+    def operator(self) -> ConstrainedOperator:
+        """K in float64, with its constraints."""
+        return self._inner_solver(self.preconditioner, transpose=False)[0]
+
+    @property
+    def hierarchy(self) -> Hierarchy | None:
+        """The multigrid levels, if there are any."""
+        cycle = self.preconditioner.cycle
+        return cycle.hierarchy if cycle else None
+
+    @property
+    def description(self) -> str:
+        preconditioner = self.preconditioner
+        if preconditioner.direct:
+            return f"direct solve ({preconditioner.direct.name})"
+        if preconditioner.cycle:
+            return f"{self._krylov.NAME} in {self.dtype} with {preconditioner.name}"
+        return f"Jacobi-{self._krylov.NAME} in {self.dtype}"
+
+    @property
+    def details(self) -> list[str]:
+        """A line for each multigrid level, or for the factors."""
+        preconditioner = self.preconditioner
+        if preconditioner.direct:
+            return [preconditioner.direct.summary]
+        return preconditioner.cycle.table() if preconditioner.cycle else []
+
+    # Setting up
+
+    def _set_up_if_needed(self) -> None:
+        if self._preconditioner is None:
+            with self._setting_up():
+                self._build()
+
+    @contextmanager
+    def _setting_up(self) -> Iterator[None]:
+        """If the set-up fails on any rank, every rank frees what it has."""
+        started = time.perf_counter()
+        try:
+            with self.matrix.mesh.communicator.together("the set-up of a solver"):
+                make_room(self.matrix.device)
+                yield
+                self.matrix.device.synchronize()
+        except BaseException:
+            self._free_all()
+            raise
+        self.setup_seconds += time.perf_counter() - started
+
+    def _build(self) -> None:
+        matrix = self.matrix
+        matrix.use_box(self.method == GEOMETRIC)
+        self._cycle_dtype = self._wanted_cycle_dtype()
+        if self._coarsening is None:
+            matrix.device.require(self._bytes_needed(), f"solving for {matrix.size:,} unknowns by {self.method}")
+        if not self._plans:
+            self._planned_moduli = matrix.form.modulus
+
+        matrix.operator(DOUBLE)  # first, since it checks the range of the moduli
+        if self.method == DIRECT:
+            preconditioner = self._factorisation()
+        elif self.method == JACOBI:
+            jacobi = Jacobi.from_diagonal(matrix.device, self._diagonal(), self.dtype)
+            preconditioner = Preconditioner(apply=jacobi.apply, jacobi=jacobi, name="the diagonal")
+        else:
+            preconditioner = self._multigrid()
+        self._inner_solver(preconditioner, transpose=False)
+        self.space = VectorSpace(matrix.device, matrix.size, DOUBLE, matrix.mesh.communicator)
+        self._preconditioner = preconditioner
+
+    def _factorisation(self) -> Preconditioner:
+        matrix = self.matrix
+        mesh = matrix.mesh
+        assembled = in_global_columns = matrix.assembled(symmetrised=False)
+        if isinstance(mesh, Part):
+            columns = mesh.halo.numbers()[matrix.device.download(assembled.pattern.columns)]
+            in_global_columns = with_columns(assembled, columns, mesh.total_nodes)
+        direct = DirectSolver(in_global_columns, matrix.magnitude.scale, mesh.communicator, matrix.form.is_symmetric)
+        jacobi = Jacobi.from_diagonal(matrix.device, assembled.diagonal(), DOUBLE)
+        return Preconditioner(apply=direct.apply, jacobi=jacobi, name=f"a {direct.name} factorisation", direct=direct)
+
+    def _diagonal(self) -> Array:
+        matrix = self.matrix
+        if matrix.mpcs:
+            return matrix.assembled().diagonal()
+        return matrix.free_diagonal(matrix.operator(self.dtype, Variant.SCALED, keep=False))
+
+    def _multigrid(self) -> Preconditioner:
+        coarsening = self._coarsening or default_coarsening(self.method, self.matrix)
+        hierarchy = coarsening(self.matrix, self._cycle_dtype, self._options, self._plans)
+        cycle = Cycle(self.matrix.device, hierarchy, self._cycle_dtype, self.dtype)
+        return Preconditioner(
+            apply=cycle.apply,
+            jacobi=hierarchy.levels[0].smoother.jacobi,
+            name=f"{self.method} ({len(cycle.table())} levels, {self._cycle_dtype})",
+            cycle=cycle,
+        )
+
+    def _inner_solver(self, preconditioner: Preconditioner, transpose: bool) -> tuple[ConstrainedOperator, InnerSolver]:
+        """K or K' in float64, and the solver for its corrections. They are made when first asked for."""
+        if transpose not in self._inner:
+            matrix = self.matrix
+            variant = Variant.TRANSPOSED if transpose else Variant.PLAIN
+            exact = matrix.constrained(matrix.operator(DOUBLE, variant))
+            inner: InnerSolver
+            if preconditioner.direct:
+                inner = preconditioner.direct.transposed() if transpose else preconditioner.direct
+            else:
+                communicator = matrix.mesh.communicator
+                iterated = exact if self.dtype == DOUBLE else matrix.constrained(matrix.operator(self.dtype, variant))
+                space = VectorSpace(matrix.device, matrix.size, self.dtype, communicator)
+                has_cheap_iterations = self.method == JACOBI and communicator.size == 1
+                batch = matrix.device.pick(cpu=1, gpu=16 if has_cheap_iterations else 1)
+                inner = self._krylov(space, iterated.apply, preconditioner.apply, batch)
+            self._inner[transpose] = exact, inner
+        return self._inner[transpose]
+
+    @property
+    def _krylov(self) -> type[KrylovSolver]:
+        return ConjugateGradients if self.matrix.form.is_symmetric else BiCgStab
+
+    def _wanted_cycle_dtype(self) -> np.dtype[Any]:
+        return self.matrix.magnitude.cycle_dtype if self._options.cycle_dtype is None else self._options.cycle_dtype
+
+    def _bytes_needed(self) -> int:
+        """A little under the peak, so that nothing that fits is refused."""
+        matrix = self.matrix
+        width = matrix.field.components
+        vectors = 8 + self._krylov.VECTORS * self.dtype.itemsize + 16 * (self.dtype == SINGLE)
+        real = self._cycle_dtype.itemsize
+        blocks_per_row = least_blocks(matrix.mesh) / max(matrix.mesh.node_count, 1)
+        per_unknown = {
+            DIRECT: blocks_per_row * 8 * width,
+            JACOBI: vectors + self.dtype.itemsize,
+            GEOMETRIC: vectors + 4 * real + 27 * (width * real + 4 / width) / 7,
+            ALGEBRAIC: blocks_per_row * 12 * width,
+        }[self.method]
+        return int(matrix.size * per_unknown) + matrix.operator_bytes()
+
+    # Changing what is set up
+
+    def _can_refill(self) -> bool:
+        if self._preconditioner is None:
+            return False
+        if self._preconditioner.cycle:
+            return self._preconditioner.cycle.hierarchy.refill is not None
+        return self.method == JACOBI and not self.matrix.mpcs
+
+    def _take_form(self, form: Derived) -> None:
+        if self._plans and not _in_proportion(form.modulus, self._planned_moduli):
+            self._plans.clear()
+        is_refilled = self.matrix.refill(form)
+        if not is_refilled or self._wanted_cycle_dtype() != self._cycle_dtype:
+            self._free_preconditioner()
+            self.matrix.free_operators()
+
+    def _refill(self, preconditioner: Preconditioner) -> None:
+        cycle = preconditioner.cycle
+        if cycle is None:
+            preconditioner.jacobi.invert(self._diagonal())
+            return
+        assert cycle.hierarchy.refill
+        if cycle.use(cycle.hierarchy.refill()):
+            self._capture_again()
+
+    def _fall_back_to_v_cycle(self) -> bool:
+        cycle = self.preconditioner.cycle
+        if cycle is None or not cycle.fall_back_to_v_cycle():
+            return False
+        self._capture_again()
+        return True
+
+    def _capture_again(self) -> None:
+        for _, inner in self._inner.values():
+            assert isinstance(inner, KrylovSolver)
+            inner.capture()
+
+    def _monitor(self, rtol: float, shown: Progress) -> Monitor:
+        """It shows the progress, and gives up, once, if algebraic multigrid is likely to do better."""
+        matrix = self.matrix
+        pace = Pace(rtol)
+
+        def monitor(iterations: int, residual: float) -> bool:
+            shown.text = f"numba-fem: iteration {iterations:,}, residual {residual:.1e}, aiming for {rtol:.1e}"
+            if not (self._may_switch and pace.is_slow(iterations, residual)):
+                return False
+            self._may_switch = False
+            return has_room_for_algebraic(matrix.given_mesh, matrix.field.components, matrix.device)
+
+        return monitor
+
+    def _switch_to_algebraic(self) -> None:
+        self._free_all()
+        self._plans = []
+        self.method = ALGEBRAIC
+        try:
+            self._set_up_if_needed()
+        except InputError:  # it did not fit after all
+            self._plans = []
+            self.method = GEOMETRIC
+
+    def _free_preconditioner(self) -> None:
+        self._preconditioner = None
+        self._inner = {}
+
+    def _free_all(self) -> None:
+        self._free_preconditioner()
+        self.matrix.reset(self.matrix.form)
+
+
+def _in_proportion(new: Floats, old: Floats) -> bool:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = np.divide(new, old)
+    return bool(ratios.max() <= _DRIFT * ratios.min() and ratios.min() > 0)

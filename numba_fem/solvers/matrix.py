@@ -1,0 +1,259 @@
+"""The matrix of a bilinear form with its constraints, in each representation that a solver asks for."""
+
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_fem.assembly.operators import matrix_free, matrix_free_bytes, stored_matrix
+from numba_fem.dofs.dof_map import DofMap, Entries, Field, whole_if_alone
+from numba_fem.dofs.nodal_values import NodalValues
+from numba_fem.elements.derived import Derived
+from numba_fem.linalg.constrained import ConstrainedOperator, Mpcs, clear_at
+from numba_fem.linalg.distributed import first_rows
+from numba_fem.linalg.operator import Operator
+from numba_fem.linalg.sparse import BlockMatrix
+from numba_fem.linalg.vectors import SparseVector, copying
+from numba_fem.mesh.core import Filling
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.lang.jit import Array
+
+SINGLE = np.dtype(np.float32)
+DOUBLE = np.dtype(np.float64)
+
+_DIAGONAL = 50  # roughly, of a grid of cubes with modulus 1, over their `Scaling.factor`
+_MOST_CONTRAST_FOR_SINGLE = 1e10  # beyond it, a float32 cycle loses the soft cells in the rounding of the stiff ones
+
+
+class Variant(Enum):
+    """Which matrix an operator applies."""
+
+    PLAIN = auto()  # K
+    TRANSPOSED = auto()  # K'
+    # (K + K') / (2 scale), which preconditioners are built from. Its entries are about 1, so that neither the units
+    # nor the range of float32 matter.
+    SCALED = auto()
+
+
+class Magnitude(NamedTuple):
+    scale: float  # about the size of the entries of the stiffest cell
+    softest_diagonal: float  # about the diagonal that K would have if every cell were the softest one
+    cycle_dtype: np.dtype[Any]  # the precision that a multigrid cycle needs
+
+
+def cycle_dtype_for(least_modulus: float, largest_modulus: float) -> np.dtype[Any]:
+    return SINGLE if largest_modulus / _MOST_CONTRAST_FOR_SINGLE <= least_modulus else DOUBLE
+
+
+class SystemMatrix:
+    """K for a `form` on a mesh or a part. Operators are built when first asked for, and then kept.
+
+    `eliminated` lists the Dirichlet DoFs and the dependent DoFs of the `mpcs`. A form that `is_normalised` has entries
+    of about 1 already, and is not scaled.
+
+    Vectors have a block for each node of `mesh`. After `use_box`, that is the whole box around an image with voids.
+    """
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        form: Derived,
+        field: Field,
+        eliminated: Ints,
+        device: Device,
+        mpcs: Mpcs | None = None,
+        is_normalised: bool = False,
+    ) -> None:
+        self.mesh = self.given_mesh = whole_if_alone(mesh)
+        self.form = form
+        self.field = field
+        self.device = device
+        self.mpcs = mpcs
+        self._given_eliminated = eliminated
+        self._is_normalised = is_normalised
+        self._filling: Filling | None = None
+        self._operators: dict[tuple[Variant, np.dtype[Any]], Operator] = {}
+
+    def with_form(self, form: Derived) -> "SystemMatrix":
+        """Another matrix with the same constraints."""
+        return SystemMatrix(self.given_mesh, form, self.field, self._given_eliminated, self.device, self.mpcs)
+
+    def use_box(self, wanted: bool) -> None:
+        """Chooses whether an image's voids get nodes too, as geometric multigrid needs."""
+        filling = self.given_mesh.filling if wanted else None
+        if (filling is None) != (self._filling is None):
+            self._filling = filling
+            self.mesh = filling.box if filling else self.given_mesh
+            vars(self).pop("eliminated", None)
+            self.reset(self.form)
+
+    def reset(self, form: Derived) -> None:
+        """Changes to `form`, and frees all operators. It cannot fail, and does not communicate."""
+        self.free_operators()
+        self._take(form)
+
+    def free_operators(self) -> None:
+        self._operators = {}
+
+    def refill(self, form: Derived) -> bool:
+        """Changes to `form`. Returns True if the operators took it in place, and False if they had to be freed."""
+        is_alike = form.is_symmetric == self.form.is_symmetric
+        self._take(form)
+        _ = self.magnitude  # now, since it takes a collective call and some ranks may stop before they need it
+        for (variant, _dtype), operator in self._operators.items():
+            is_alike = is_alike and operator.refill(self._form_of(variant))
+        if all(self.mesh.communicator.allgather(is_alike)):
+            return True
+        self.free_operators()
+        return False
+
+    # Vectors
+
+    @property
+    def dofs(self) -> DofMap:
+        return DofMap(self.mesh.node_count, self.field)
+
+    @property
+    def size(self) -> int:
+        """The length of a vector on this rank."""
+        return self.mesh.node_count * self.field.components
+
+    @property
+    def total_size(self) -> int:
+        return self.mesh.total_nodes * self.field.components
+
+    @property
+    def given_size(self) -> int:
+        """The number of DoFs of the given mesh, on all ranks."""
+        return self.given_mesh.total_nodes * self.field.components
+
+    @cached_property
+    def eliminated(self) -> Array:
+        """The places in a vector that are not solved for, on the device."""
+        return self.device.upload(self._places(self._given_eliminated))
+
+    def upload(self, entries: Entries) -> SparseVector:
+        """From entries at the DoFs of the given mesh."""
+        indices = self.device.upload(self._places(entries.indices))
+        return SparseVector(indices=indices, values=self.device.upload(entries.values))
+
+    def nodal_values(self, vector: Array) -> NodalValues:
+        """A vector's rows at the nodes of the given mesh. The result takes the vector over."""
+        rows = self._filling.nodes if self._filling else None
+        return NodalValues.from_device(self.device, self.field, vector, rows)
+
+    # Representations of the matrix
+
+    @cached_property
+    def magnitude(self) -> Magnitude:
+        if self._is_normalised:
+            return Magnitude(scale=1.0, softest_diagonal=0.0, cycle_dtype=SINGLE)
+        form = self.form
+        communicator = self.mesh.communicator
+        length = self.mesh.length_unit
+        largest = max(communicator.allgather(float(np.abs(form.modulus).max(initial=0))))
+        least = min(communicator.allgather(np.min(form.modulus, where=form.modulus > 0, initial=largest)))
+        return Magnitude(
+            scale=float(largest * form.cell_scaling(length).factor) or 1.0,
+            softest_diagonal=float(least * _DIAGONAL * form.brick_scaling(np.full(3, length)).factor),
+            cycle_dtype=cycle_dtype_for(least, largest),
+        )
+
+    @property
+    def scaled_form(self) -> Derived:
+        """The form of `Variant.SCALED`."""
+        return self._form_of(Variant.SCALED)
+
+    def operator(self, dtype: np.dtype[Any], variant: Variant = Variant.PLAIN, keep: bool = True) -> Operator:
+        """The matrix-free operator, with no constraints. One that it does `keep` follows `refill`."""
+        if self.form.is_symmetric and (variant is Variant.TRANSPOSED or self._is_normalised):
+            variant = Variant.PLAIN
+        operator = self._operators.get((variant, dtype))
+        if operator is None:
+            operator = matrix_free(self.mesh, self._form_of(variant), device=self.device, dtype=dtype)
+        if keep:
+            self._operators[variant, dtype] = operator
+        return operator
+
+    def operator_bytes(self) -> int:
+        """About what the float64 operator has yet to allocate."""
+        if (Variant.PLAIN, DOUBLE) in self._operators:
+            return 0
+        return matrix_free_bytes(self.device, DOUBLE, self.mesh, self._form_on_all_cells)
+
+    def constrained(self, operator: Operator) -> ConstrainedOperator:
+        return ConstrainedOperator(operator, self.eliminated, self.mpcs)
+
+    def constrained_form(self, form: Derived) -> ConstrainedOperator:
+        """The float64 operator of another form, such as the mass, on the same vectors."""
+        return self.constrained(matrix_free(self.mesh, self._on_all_cells(form), device=self.device, dtype=DOUBLE))
+
+    def free_diagonal(self, operator: Operator) -> Array:
+        """The diagonal of an operator, with zeros at the eliminated DoFs. It takes no account of MPCs."""
+        diagonal = operator.device_diagonal()
+        clear_at(self.device, self.eliminated, diagonal)
+        return diagonal
+
+    def assembled(self, symmetrised: bool = True) -> BlockMatrix:
+        """T'K T / scale in float64, with zero rows and columns at the eliminated DoFs.
+
+        On a part, it has a row for each owned node and a column for each local one.
+        """
+        mesh = self.mesh
+        form = self.scaled_form if symmetrised else self._form_on_all_cells.over(self.magnitude.scale)
+        if isinstance(mesh, Part):
+            eliminated = self.device.upload(self.eliminated_with_ghosts())
+            matrix = stored_matrix(self.device, DOUBLE, mesh.local, form)
+            matrix.eliminate(eliminated)
+            return first_rows(matrix, mesh.node_count)
+        matrix = stored_matrix(self.device, DOUBLE, mesh, form)
+        if self.mpcs:
+            matrix = self.mpcs.reduced(matrix)
+        matrix.eliminate(self.eliminated)
+        return matrix
+
+    def points(self) -> Array:
+        """The position of the node of each block column of `assembled`, in units of about a cell."""
+        mesh = self.mesh.local if isinstance(self.mesh, Part) else self.mesh
+        points = self.device.empty(3 * mesh.node_count, DOUBLE)
+        copying(self.device, mesh.points_on(self.device), points, 1 / mesh.length_unit)()
+        return points
+
+    def eliminated_with_ghosts(self) -> Ints:
+        """Of a part: the eliminated DoFs of all local nodes, on the host."""
+        assert isinstance(self.mesh, Part)
+        halo = self.mesh.halo
+        owned = self._given_eliminated
+        at_ghosts = halo.ghost_rows(np.isin(self.dofs.index(halo.sent), owned))
+        return np.append(owned, self.size + np.flatnonzero(at_ghosts))
+
+    def _take(self, form: Derived) -> None:
+        self.form = form
+        vars(self).pop("magnitude", None)
+        vars(self).pop("_form_on_all_cells", None)
+
+    def _places(self, dofs: Ints) -> Ints:
+        if not self._filling:
+            return dofs
+        nodes, components = np.divmod(dofs, self.field.components)
+        return self.dofs.index(self._filling.nodes[nodes], component=components)
+
+    def _on_all_cells(self, form: Derived) -> Derived:
+        return form.spread(self._filling.cells, self.mesh.cell_count) if self._filling else form
+
+    @cached_property
+    def _form_on_all_cells(self) -> Derived:
+        return self._on_all_cells(self.form)
+
+    def _form_of(self, variant: Variant) -> Derived:
+        form = self._form_on_all_cells
+        if variant is Variant.PLAIN:
+            return form
+        if variant is Variant.TRANSPOSED:
+            return form.transposed()
+        symmetric = form if form.is_symmetric else form.symmetric_part()
+        return symmetric.over(self.magnitude.scale)
