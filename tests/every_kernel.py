@@ -133,7 +133,7 @@ def check_long_rows(device):
 def check_halo(device):
     """A rank that is its own neighbour: its ghosts are its nodes 3, 0 and 3 again."""
     communicator = communicator_of(mpi.library().COMM_SELF)
-    halo = MpiHalo(communicator, np.array([0, 4]), np.arange(3), [np.array([3, 0, 3])])
+    halo = MpiHalo(communicator, communicator.comm, np.array([0, 4]), np.arange(3), [np.array([3, 0, 3])])
     nodes, x = np.array([6, 1, 0, 4, 2, 5, 3]), np.arange(8.0).reshape(4, 2)
     window, out = halo.window(device, nodes, 2, x.dtype), device.empty(8, x.dtype)
     window.fill(device.upload(x))

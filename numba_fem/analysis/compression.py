@@ -125,17 +125,19 @@ def compress(
         raise
     warn_of_locking(mesh, result._solution.form, is_uneven=platens == "bonded")
     force = float(result._reaction()[low, along].sum())  # rounding loses nothing at the platen that is at rest
-    return Compression(result, axis, float(strain), force, float(np.prod(grid.size)) / height, height)
+    area = float(np.prod(grid.size)) / height
+    return Compression(result=result, axis=axis, strain=float(strain), force=force, area=area, height=height)
 
 
 def _pins(mesh: Mesh, grid: Grid, solid: Mask, along: int) -> list[Condition]:
-    """They stop each separate column from sliding and turning on the lower platen, and carry no force."""
+    """Supports that stop each separate column from sliding and turning on the lower platen, and carry no force."""
     from scipy import ndimage
 
     groups = ndimage.label(solid, np.ones((3, 3, 3)))[0] if mesh.filling else solid.view(np.uint8)
     u, v = np.delete(np.arange(3), along)
     footing = groups.T.take(0, axis=along)
-    places, names = np.argwhere(footing), footing[footing > 0]  # in the order of u
+    places = np.argwhere(footing)  # in the order of u
+    names = footing[footing > 0]
     firsts, lasts = (np.unique(listed, return_index=True)[1] for listed in (names, names[::-1]))
     corners = np.insert([places[firsts], places[::-1][lasts] + [1, 0]], along, 0, axis=2)
     nodes = np.ravel_multi_index(tuple(np.moveaxis(corners, 2, 0)), grid.node_shape, order="F")

@@ -236,7 +236,9 @@ class StepDriver:
             warn_of_hourglassing(model)
 
             form = model.form.changed(films=film_faces)
-            matrix = SystemMatrix(model.mesh, form, model.field, constraints.eliminated, device, constraints.mpcs)
+            matrix = SystemMatrix(
+                model.mesh, form, model.field, constraints.eliminated, device=device, mpcs=constraints.mpcs
+            )
             solver = LinearSolver(matrix, method, dtype, may_switch=preconditioner != "geometric")
         return Discretisation(
             setup=setup,

@@ -97,10 +97,14 @@ def homogenize(
         tensor = _energies(solver, fields) / box.volume()
 
     rows = mesh.filling.nodes if mesh.filling else None
+    values = []
+    while fields:  # so that a field on the whole box is freed as soon as its rows are taken
+        values.append(NodalValues.from_device(model.device, model.field, fields.pop(0), rows))
+    make_room(model.device)
     return Effective(
         model=model,
         tensor=tensor,
-        fields=[NodalValues.from_device(model.device, model.field, u, rows) for u in fields],
+        fields=values,
         cases=cases,
         solver=solver.description,
         setup_seconds=ready - started,
@@ -116,7 +120,7 @@ def _periodic_solver(model: Model, box: Mesh, grid: Grid, dtype: np.dtype[Any], 
     filling = model.mesh.filling
     form = model.form.spread(filling.cells, box.cell_count) if filling else model.form
     mpcs = periodic_mpcs(grid.node_shape, model.components)
-    matrix = SystemMatrix(box, form, model.field, mpcs.dependents.rows, model.device, mpcs)
+    matrix = SystemMatrix(box, form, model.field, mpcs.dependents.rows, device=model.device, mpcs=mpcs)
 
     options = current_options()
     extent = np.ptp(box.bounds, axis=0)

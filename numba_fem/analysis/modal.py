@@ -82,7 +82,7 @@ def modes(
             shift = _shift(model, constraints, density)
             shifted = model.form.changed(inertia=shift * density)
             matrix = SystemMatrix(
-                model.mesh, shifted, model.field, constraints.eliminated, model.device, constraints.mpcs
+                model.mesh, shifted, model.field, constraints.eliminated, device=model.device, mpcs=constraints.mpcs
             )
             solver = LinearSolver(matrix, method)
             pencil = _pencil(model, solver, density, shift)

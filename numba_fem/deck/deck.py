@@ -67,7 +67,8 @@ def _deck_of(source: Path, cards: list[Card], rules: Dialect) -> Deck:
     geometry = Geometry(source, cards)
     screen_parts(geometry.scopes[:-1])
     sections = Sections(geometry, rules)
-    return Deck(source, geometry.mesh, sections, read_steps(geometry, sections, rules), rules)
+    steps = read_steps(geometry, sections, rules)
+    return Deck(path=source, mesh=geometry.mesh, sections=sections, steps=steps, dialect=rules)
 
 
 class Deck(Public):
@@ -93,7 +94,7 @@ class Deck(Public):
         comm: Any = None,
         progress: bool | None = None,
     ) -> list[Result | Modes]:
-        """One result a step, in global axes: as `modes` gives for *FREQUENCY, and as `solve` gives for the others.
+        """One result per step, in global axes: as `modes` gives for *FREQUENCY, and as `solve` gives for the others.
 
         The options are those of `solve`; modes keep their own tolerance. With an mpi4py `comm`, every rank must have
         read the deck, and gets the results on its part of the mesh.

@@ -28,44 +28,46 @@ _MOTIONS = {
 }
 
 
-def require_held(mesh: Mesh, device: Device, held: Ints, field: Field) -> None:
-    """`held` lists the DoFs that cannot move. Of a part, rank 0 checks the whole mesh."""
+def require_held(mesh: Mesh, device: Device, dirichlet: Ints, field: Field) -> None:
+    """`dirichlet` lists the DoFs that cannot move. Of a part, rank 0 checks the whole mesh."""
     components = field.components
     is_one_body = isinstance(mesh, Part) and mesh.is_surely_one_body(device)
     if isinstance(mesh, Part):
-        shares = mesh.communicator.gather(mesh.node_numbers(held // components) * components + held % components)
+        shares = mesh.communicator.gather(
+            mesh.node_numbers(dirichlet // components) * components + dirichlet % components
+        )
         if not mesh.whole:
             return
         mesh = mesh.whole
-        held = np.sort(np.concatenate(shares))
-    held = held[mesh.used[held // components]]
-    sample = held[:: len(held) // _SAMPLE * components + 1]  # which settles most models
+        dirichlet = np.sort(np.concatenate(shares))
+    dirichlet = dirichlet[mesh.used[dirichlet // components]]
+    sample = dirichlet[:: len(dirichlet) // _SAMPLE * components + 1]  # which settles most models
     if not Linkage(mesh, None, sample, field).pins_each_body():
-        Linkage(mesh, None, held, field).require_rigid()
+        Linkage(mesh, None, dirichlet, field).require_rigid()
     bodies = None if is_one_body else mesh.bodies(device)
     if bodies is not None:
-        Linkage(mesh, bodies, held, field).require_rigid()
+        Linkage(mesh, bodies, dirichlet, field).require_rigid()
 
 
 class Linkage:
     """A pin is one component at one node of one body, where the node is held or belongs to another body too."""
 
-    def __init__(self, mesh: Mesh, bodies: Ints | None, held: Ints, field: Field) -> None:
+    def __init__(self, mesh: Mesh, bodies: Ints | None, dirichlet: Ints, field: Field) -> None:
         components = field.components
         self._field = field
         self._mesh = mesh
         self._bodies = bodies
         self._motions = _MOTIONS[field]
-        self.body: Ints = np.zeros(len(held), np.int64)
+        self.body: Ints = np.zeros(len(dirichlet), np.int64)
         if bodies is None:
             self.count = 1
             self._joints = np.empty(0, np.int64)
-            unknowns = held
-            self._is_held = np.ones(len(held), np.bool_)
+            unknowns = dirichlet
+            self._is_dirichlet = np.ones(len(dirichlet), np.bool_)
         else:
             self.count = int(bodies.max()) + 1
-            unknowns, self.body = self._pins(bodies, held, components)
-            self._is_held = np.isin(unknowns, held)
+            unknowns, self.body = self._pins(bodies, dirichlet, components)
+            self._is_dirichlet = np.isin(unknowns, dirichlet)
         self._unknown = np.cumsum(np.diff(unknowns, prepend=unknowns[:1]) > 0)  # numbered anew; `unknowns` is sorted
         self.unknowns = unknowns
         self._node, self._component = np.divmod(unknowns, components)
@@ -80,7 +82,7 @@ class Linkage:
         self._no_leverage = np.maximum((blur / self._radius) ** 2, _NO_LEVERAGE)
         self._place = np.vstack([np.ones(len(points)), arms.T / self._radius[self.body]])
 
-    def _pins(self, bodies: Ints, held: Ints, components: int) -> tuple[Ints, Ints]:
+    def _pins(self, bodies: Ints, dirichlet: Ints, components: int) -> tuple[Ints, Ints]:
         cells = self._mesh.cells
         owner = np.empty(self._mesh.node_count, np.int32)
         owner[cells] = bodies[:, None]
@@ -90,7 +92,7 @@ class Linkage:
         nodes = np.append(shared, self._joints)
         their_bodies = np.append(bodies[rows], owner[self._joints])
         keys = (nodes[:, None] * components + np.arange(components)) * self.count + their_bodies[:, None]
-        return np.divmod(distinct(np.append(keys, held * self.count + owner[held // components])), self.count)
+        return np.divmod(distinct(np.append(keys, dirichlet * self.count + owner[dirichlet // components])), self.count)
 
     def _sum_by_body(self, values: Floats) -> Floats:
         return np.bincount(self.body, values, self.count).astype(np.float64)
@@ -123,10 +125,10 @@ class Linkage:
 
     def _spread_from_supports(self) -> tuple[Any, Any]:
         """Which pins and which bodies cannot move, as far as that shows one body at a time."""
-        is_fixed = np.zeros_like(self._is_held)
+        is_fixed = np.zeros_like(self._is_dirichlet)
         is_grounded = np.zeros(self.count, np.bool_)
         resistance = self._resistance(is_fixed)
-        fresh = self._is_held
+        fresh = self._is_dirichlet
         while fresh.any():
             is_fixed |= fresh
             resistance += self._resistance(fresh)

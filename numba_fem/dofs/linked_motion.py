@@ -21,27 +21,29 @@ class LinkedMotion:
         self._matrix = matrix
         self._in_cells = mesh.used[unknowns // field.components]
 
-    def require_determined(self, held: Ints) -> None:
+    def require_determined(self, dirichlet: Ints) -> None:
         """Refuses a node in no cell that can move while all the nodes of cells stand still."""
-        loose, columns = self._loose(held)
+        loose, columns = self._loose(dirichlet)
         if not len(loose):
             return
         motion = least_resisted(_evened(columns, np.arange(len(loose))))
         if motion is not None:
             self._refuse_node(loose[np.abs(motion).argmax()])
 
-    def require_held(self, bodies: Ints | None, held: Ints) -> None:
+    def require_held(self, bodies: Ints | None, dirichlet: Ints) -> None:
         from scipy import sparse
 
-        pinned = np.union1d(held[self._mesh.used[held // self._field.components]], self._unknowns[self._in_cells])
+        pinned = np.union1d(
+            dirichlet[self._mesh.used[dirichlet // self._field.components]], self._unknowns[self._in_cells]
+        )
         linkage = Linkage(self._mesh, bodies, pinned, self._field)
-        loose, columns = self._loose(held)
+        loose, columns = self._loose(dirichlet)
         unknowns = linkage.unknowns
         every_body = np.arange(linkage.count)
         moves = linkage.moves(np.arange(len(unknowns)), every_body)
         pairs = np.flatnonzero(np.diff(unknowns) == 0)
         in_cells = self._matrix[:, self._in_cells] @ moves[np.searchsorted(unknowns, self._unknowns[self._in_cells])]
-        still = sparse.vstack([moves[np.isin(unknowns, held)], moves[pairs + 1] - moves[pairs]])
+        still = sparse.vstack([moves[np.isin(unknowns, dirichlet)], moves[pairs + 1] - moves[pairs]])
         gaps = sparse.block_array(
             [[still, sparse.csr_array((still.shape[0], len(loose)))], [in_cells, columns]], format="csr"
         )
@@ -51,8 +53,8 @@ class LinkedMotion:
         if motion is not None:
             linkage.refuse_motion(every_body, motion[: moves.shape[1]])
 
-    def _loose(self, held: Ints) -> tuple[Ints, Any]:
-        is_loose = ~self._in_cells & ~np.isin(self._unknowns, held)
+    def _loose(self, dirichlet: Ints) -> tuple[Ints, Any]:
+        is_loose = ~self._in_cells & ~np.isin(self._unknowns, dirichlet)
         return self._unknowns[is_loose], self._matrix[:, is_loose]
 
     def _refuse_node(self, index: int) -> NoReturn:

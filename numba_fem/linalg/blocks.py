@@ -24,7 +24,7 @@ class BlockSpace:
         return block[first * self.size : (first + count) * self.size]
 
     def gram(self, left: Array, height: int, right: Array, width: int) -> Floats:
-        """The dot products of the first `height` vectors of `left` and `width` of `right`, over all ranks."""
+        """The Gram matrix of the first `height` vectors of `left` and `width` of `right`, summed over all ranks."""
         device = self.device
         across = -(-width // 4)
         tiles = -(-height // 4) * across
@@ -60,7 +60,7 @@ def _four(block: Array, starts: tuple[int, int, int, int], row: int) -> Vec:
 
 @jitable
 def _starts(first: int, count: int, size: int) -> tuple[int, int, int, int]:
-    """Past the last vector, that one again."""
+    """Where four vectors start. Past the last vector, it repeats that one."""
     last = count - 1
     return first * size, min(first + 1, last) * size, min(first + 2, last) * size, min(first + 3, last) * size
 
@@ -69,7 +69,7 @@ def _starts(first: int, count: int, size: int) -> tuple[int, int, int, int]:
 def _tile_of_dots(
     item: int, layout: tuple[int, ...], left: Array, height: int, right: Array, width: int, out: Array
 ) -> None:
-    """Four vectors with four, over some rows. Neighbouring items take the same rows, which so stay in the cache."""
+    """A 4 x 4 tile of dot products over some rows. Neighbouring items take the same rows, which stay in the cache."""
     size, abreast, steps, tiles, across = layout
     rest, lane = wide_divide(item, abreast)
     part, tile = wide_divide(rest, tiles)

@@ -7,7 +7,6 @@ eliminated DoFs: the Dirichlet DoFs, and those that an MPC makes dependent on ot
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from numba_fem.linalg.listed_rows import ListedRows
 from numba_fem.linalg.multigrid.galerkin import galerkin, galerkin_layouts
@@ -15,6 +14,7 @@ from numba_fem.linalg.operator import Product
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import BlockLayout
 from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 
@@ -23,7 +23,7 @@ class Mpcs(NamedTuple):
     """The map T from the free DoFs to all. It is the identity except in the rows of `dependents`."""
 
     dependents: ListedRows
-    reaction_dofs: NDArray[np.int64]  # the DoFs in constraints whose forces are wanted
+    reaction_dofs: Ints  # the DoFs in constraints whose forces are wanted
 
     def reduced(self, matrix: BlockMatrix) -> BlockMatrix:
         """T'K T, except in the rows and columns of the dependent DoFs, which the caller must clear."""

@@ -11,6 +11,7 @@ from numba_fem.linalg.sparse_products import summed_rows
 from numba_fem.linalg.vectors import copying
 from numba_fem.runtime.device.communicator import Communicator, Halo, Numbers
 from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.lang.jit import Array
 
 
 class _RowParcel(NamedTuple):
@@ -21,7 +22,7 @@ class _RowParcel(NamedTuple):
 
 
 def first_rows(matrix: BlockMatrix, count: int) -> BlockMatrix:
-    """A view."""
+    """A view of the first `count` block rows."""
     starts, columns = matrix.pattern
     blocks = int(matrix.device.download(starts[count : count + 1])[0])
     values = matrix.values[: blocks * matrix.height * matrix.width]
@@ -29,7 +30,7 @@ def first_rows(matrix: BlockMatrix, count: int) -> BlockMatrix:
 
 
 def with_columns(matrix: BlockMatrix, columns: NDArray[Any], count: int) -> BlockMatrix:
-    """With a new column for each block. Its rows may then be out of order."""
+    """The same blocks in other columns. The columns of a row may then be out of order."""
     if count >= 2**32:
         raise InputError(f"{count:,} nodes are too many for a distributed matrix: the limit is 2^32")
     pattern = Pattern(matrix.pattern.starts, matrix.device.upload(columns.astype(np.uint32, copy=False)))
@@ -37,11 +38,9 @@ def with_columns(matrix: BlockMatrix, columns: NDArray[Any], count: int) -> Bloc
 
 
 def with_ghost_rows(matrix: BlockMatrix, halo: Halo) -> BlockMatrix:
-    """From a row for each owned node, one for each local node. All ranks must number the columns alike."""
-    return _stacked(
-        matrix,
-        halo.communicator.alltoall([_taken(matrix, rows) for rows in np.split(halo.sent, halo.sent_offsets[1:-1])]),
-    )
+    """Appends the ghosts' rows to those of the owned nodes. All ranks must number the columns alike."""
+    parcels = [_taken(matrix, rows) for rows in np.split(halo.sent, halo.sent_offsets[1:-1])]
+    return _stacked(matrix, halo.communicator.alltoall(parcels))
 
 
 def summed_at_owners(
@@ -67,10 +66,10 @@ def summed_at_owners(
 
 def summed_everywhere(share: BlockMatrix, communicator: Communicator) -> BlockMatrix:
     """The sum of every rank's `share`, with the same bits on each."""
-    shares = communicator.allgather(_taken(share, np.flatnonzero(np.diff(share.device.download(share.pattern.starts)))))
-    return _summed(
-        _stacked(first_rows(share, 0), shares), np.concatenate([rows.numbers for rows in shares]), share.rows
-    )
+    filled_rows = np.flatnonzero(np.diff(share.device.download(share.pattern.starts)))
+    parcels = communicator.allgather(_taken(share, filled_rows))
+    targets = np.concatenate([parcel.numbers for parcel in parcels])
+    return _summed(_stacked(first_rows(share, 0), parcels), targets, share.rows)
 
 
 def _summed(matrix: BlockMatrix, targets: Numbers, count: int) -> BlockMatrix:
@@ -82,22 +81,29 @@ def _summed(matrix: BlockMatrix, targets: Numbers, count: int) -> BlockMatrix:
 
 def _taken(matrix: BlockMatrix, rows: Numbers) -> _RowParcel:
     if not len(rows):
-        return _RowParcel(rows, rows, np.empty(0, np.uint32), np.empty(0, matrix.values.dtype))
+        return _RowParcel(
+            numbers=rows, lengths=rows, columns=np.empty(0, np.uint32), values=np.empty(0, matrix.values.dtype)
+        )
     device = matrix.device
     chosen = summed_rows(
         matrix, Pattern(device.upload(np.arange(len(rows) + 1)), device.upload(rows.astype(np.uint32)))
     )
     starts, columns, values = map(device.download, (*chosen.pattern, chosen.values))
-    return _RowParcel(rows, np.diff(starts), columns, values)
+    return _RowParcel(numbers=rows, lengths=np.diff(starts), columns=columns, values=values)
 
 
 def _stacked(matrix: BlockMatrix, below: list[_RowParcel]) -> BlockMatrix:
     device = matrix.device
     starts, columns = matrix.pattern
     _, lengths, more_columns, more_values = map(np.concatenate, zip(*below, strict=True))
-    joined = []
-    for old, new in (starts, columns.size + np.cumsum(lengths)), (columns, more_columns), (matrix.values, more_values):
-        joined.append(device.empty(old.size + new.size, old.dtype))
-        copying(device, old, joined[-1][: old.size])()
-        copying(device, device.upload(new), joined[-1][old.size :])()
-    return replace(matrix, pattern=Pattern(*joined[:2]), values=joined[2])
+
+    def appended(old: Array, new: NDArray[Any]) -> Array:
+        joined = device.empty(old.size + new.size, old.dtype)
+        copying(device, old, joined[: old.size])()
+        copying(device, device.upload(new), joined[old.size :])()
+        return joined
+
+    pattern = Pattern(
+        starts=appended(starts, columns.size + np.cumsum(lengths)), columns=appended(columns, more_columns)
+    )
+    return replace(matrix, pattern=pattern, values=appended(matrix.values, more_values))

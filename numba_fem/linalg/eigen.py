@@ -27,7 +27,7 @@ _GOOD_ENOUGH = 1e-3
 
 
 class Pencil(NamedTuple):
-    """All give zeros at the unknowns that are held."""
+    """The two matrices of an eigenproblem, and a preconditioner. All give zeros at the eliminated DoFs."""
 
     stiffness: Program
     mass: Program
@@ -52,7 +52,8 @@ class Lobpcg:
         self._blocks = blocks
         self._pencil = pencil
         self._width = width
-        self._basis, self._work = blocks.empty(3 * width), blocks.empty(2 * width)  # vectors, steps, new directions
+        self._basis = blocks.empty(3 * width)  # the Ritz vectors, their last steps, and the new directions
+        self._work = blocks.empty(2 * width)
         self._stiffness = self._mass = np.empty((0, 0))  # in the basis
         self._residual = blocks.empty(1)
         self._correction = blocks.empty(1)
@@ -63,8 +64,10 @@ class Lobpcg:
     def bytes_needed(size: int, width: int) -> int:
         return 8 * size * (5 * width + 2)
 
-    def run(self, count: int, floor: float, rtol: float, limit: int, watch: Callable[[int, float], None]) -> Eigenpairs:
-        """An error is a vector's in the energy norm, relative to its eigenvalue or to `floor` if that is larger."""
+    def run(
+        self, count: int, floor: float, rtol: float, limit: int, monitor: Callable[[int, float], None]
+    ) -> Eigenpairs:
+        """A vector's error is in the energy norm, relative to the larger of its eigenvalue and `floor`."""
         for seed in range(self._width):
             self._pencil.noise(seed + 1, self._blocks.rows(self._basis, seed))
         added = self._width
@@ -83,12 +86,14 @@ class Lobpcg:
                 active = np.arange(found)
                 errors[active] = self._correct(active, values, floor)
             added = len(active)
+
             history.append(float(errors[:count].max()))
             sums.append(float(values[:count].sum()))
-            watch(len(history), history[-1])
+            monitor(len(history), history[-1])
             is_stuck = _is_stuck(history, sums)
             if found >= count and (history[-1] <= rtol or is_stuck):
-                return Eigenpairs(values[:count], self._blocks.rows(self._basis, 0, count), history, is_stuck)
+                vectors = self._blocks.rows(self._basis, 0, count)
+                return Eigenpairs(values=values[:count], vectors=vectors, history=history, at_rounding_level=is_stuck)
             if len(history) >= limit or found < count or not np.isfinite(history[-1]):
                 cause = "it reached max_iterations" if len(history) >= limit else "the matrix is too badly conditioned"
                 raise ConvergenceError(
@@ -100,8 +105,10 @@ class Lobpcg:
     def _products(self, first: int, count: int, with_mass: bool = True) -> tuple[Floats, Floats]:
         """Leaves A and then M times these vectors in `work`, and gives their dot products with the basis up to them."""
         blocks = self._blocks
-        stiffness, mass, shift, *_ = self._pencil
-        for which, program in enumerate((stiffness, mass) if with_mass or shift else (stiffness,)):
+        pencil = self._pencil
+        shift = pencil.shift
+        programs = [pencil.stiffness, pencil.mass] if with_mass or shift else [pencil.stiffness]
+        for which, program in enumerate(programs):
             for index in range(count):
                 program(blocks.rows(self._basis, first + index), blocks.rows(self._work, which * count + index))
         if shift:
@@ -110,7 +117,7 @@ class Lobpcg:
         return gram[:, :count], gram[:, count:]
 
     def _replace(self, first: int, coefficients: Floats) -> None:
-        """The basis from `first` on, by combinations of it."""
+        """Replaces the basis from `first` on by these linear combinations of the whole basis."""
         blocks = self._blocks
         count = coefficients.shape[1]
         blocks.combine(self._basis, coefficients, self._work)
@@ -122,7 +129,7 @@ class Lobpcg:
             return self._blocks.space.communicator.allgather(compute())[0]
 
     def _extend(self, added: int) -> None:
-        """Keeps what is new in the directions that follow the basis."""
+        """Orthonormalises the `added` directions against the basis, and appends those that are independent."""
         kept = len(self._stiffness)
         dots, _ = self._products(len(self._stiffness), added, with_mass=False)
 
@@ -137,16 +144,18 @@ class Lobpcg:
         coefficients = self._agreed(orthonormalising)
         if count := coefficients.shape[1]:
             self._replace(kept, coefficients)
-            self._stiffness, self._mass = np.pad(self._stiffness, (0, count)), np.pad(self._mass, (0, count))
+            self._stiffness = np.pad(self._stiffness, (0, count))
+            self._mass = np.pad(self._mass, (0, count))
             self._measure(kept, count)
 
     def _measure(self, first: int, count: int) -> None:
+        """Fills in the rows and columns of these basis vectors in the projected matrices."""
         for matrix, dots in zip((self._stiffness, self._mass), self._products(first, count), strict=True):
             matrix[:, first : first + count] = dots
             matrix[first : first + count] = dots.T
 
     def _rayleigh_ritz(self, active: Numbers) -> Floats:
-        """Cuts the basis down to the best vectors and the steps that the `active` ones took. Gives their values."""
+        """Cuts the basis down to the Ritz vectors and the steps of the `active` ones. Returns the Ritz values."""
         from scipy import linalg
 
         def best() -> Floats:
@@ -159,7 +168,8 @@ class Lobpcg:
 
         coefficients = self._agreed(best)
         self._replace(0, coefficients)
-        self._stiffness, self._mass = (coefficients.T @ m @ coefficients for m in (self._stiffness, self._mass))
+        self._stiffness = coefficients.T @ self._stiffness @ coefficients
+        self._mass = coefficients.T @ self._mass @ coefficients
         found = min(self._width, len(self._mass))
         self._measure(0, found)  # anew, so that rounding does not add up
         return (self._stiffness.diagonal() / np.maximum(self._mass.diagonal(), 1e-300))[:found]
@@ -181,7 +191,7 @@ class Lobpcg:
 
 
 def _orthonormal(gram: Floats, least: float) -> Floats:
-    """Combinations that are orthonormal, without those whose square length was under `least`."""
+    """Coefficients that orthonormalise vectors with this Gram matrix. Squared lengths under `least` are dropped."""
     from scipy import linalg
 
     squares, vectors = linalg.eigh((gram + gram.T) / 2, check_finite=False)
@@ -189,7 +199,7 @@ def _orthonormal(gram: Floats, least: float) -> Floats:
 
 
 def _is_stuck(history: list[float], sums: list[float]) -> bool:
-    """Without rounding, the eigenvalues only ever fall."""
+    """Whether rounding has stalled the error. In exact arithmetic, the Ritz values never rise."""
     recent = history[-_PATIENCE:]
     earlier = history[:-_PATIENCE]
     has_stalled = bool(earlier) and min(earlier) <= min(recent) and history[-1] <= _GOOD_ENOUGH

@@ -1,4 +1,4 @@
-"""Solving linear constraints C u = b for some of their unknowns, on the host.
+"""Solving linear constraints C u = b for some of their DoFs, by Gaussian elimination on the host.
 
 Each round eliminates, all at once, rows that do not have each other's pivots. So chains of any order and length take
 few rounds, and a row that others imply comes to nothing.
@@ -22,16 +22,17 @@ _PIVOT = 0.5  # of its row's largest coefficient
 class Elimination:
     """`matrix` is SciPy's CSR, and each row's largest coefficient is 1. A coefficient under its row's `floor` is noise.
 
-    `expansion` takes the unknowns that are neither held nor `pivots` to all, with C u = 0. `nearly_implied` lists the
-    kept rows of which the others leave little. A row `is_direction` if all its coefficients have one unit.
+    `expansion` takes the DoFs that are neither Dirichlet DoFs nor `pivots` to all, with C u = 0.
+    `nearly_implied` lists the kept rows of which the others leave little.
+    A row `is_direction` if all its coefficients have one unit.
     """
 
-    def __init__(self, matrix: Any, is_held: Mask, floors: Floats, is_direction: Mask) -> None:
+    def __init__(self, matrix: Any, is_dirichlet: Mask, floors: Floats, is_direction: Mask) -> None:
         from scipy import sparse
         from scipy.sparse.linalg import splu
 
         self.matrix = matrix
-        self.expansion = sparse.diags_array((~is_held).astype(np.float64), format="csr")
+        self.expansion = sparse.diags_array((~is_dirichlet).astype(np.float64), format="csr")
         left = matrix
         numbers = np.arange(matrix.shape[0])
         kept = [numbers[:0]]
@@ -56,7 +57,7 @@ class Elimination:
             step = _substitution(left[chosen], left.indices[entries[chosen]], left.data[entries[chosen]])
             kept.append(numbers[chosen])
             pivots.append(left.indices[entries[chosen]])
-            self.expansion = _substituted(self.expansion, step, np.zeros(len(is_held)))
+            self.expansion = _substituted(self.expansion, step, np.zeros(len(is_dirichlet)))
             left = left[~chosen]
             numbers = numbers[~chosen]
         self.kept = np.concatenate(kept)
@@ -65,21 +66,21 @@ class Elimination:
         self.nearly_implied = self.kept[is_doubtful[self.kept]]
         self._factor = splu(matrix[self.kept][:, self.pivots].tocsc()) if len(self.kept) else None
 
-    def at_pivots(self, known: Floats, wanted: Floats) -> Floats:
-        """Their values that meet the kept rows, beside the `known` values of the held unknowns and zeros elsewhere."""
-        gaps: Floats = (wanted - self.matrix @ known)[self.kept]
+    def at_pivots(self, known: Floats, right_side: Floats) -> Floats:
+        """The pivots' values that meet the kept rows, given the `known` Dirichlet values and zeros elsewhere."""
+        gaps: Floats = (right_side - self.matrix @ known)[self.kept]
         return self._factor.solve(gaps) if self._factor else gaps
 
     def multipliers(self, forces: Floats) -> Floats:
-        """How much of each row it takes to make up `forces` at the pivots."""
+        """The Lagrange multipliers: lambda such that C' lambda equals `forces` at the pivots."""
         shares = np.zeros(self.matrix.shape[0])
         if self._factor:
             shares[self.kept] = self._factor.solve(forces[self.pivots], trans="T")
         return shares
 
-    def violated(self, u: Floats, wanted: Floats) -> Ints:
-        sizes = self.matrix.astype(np.bool_) @ np.abs(u) + np.abs(wanted)
-        return np.flatnonzero(np.abs(self.matrix @ u - wanted) > _CANCELLED * sizes + 1e-12 * np.abs(u).max())
+    def violated(self, u: Floats, right_side: Floats) -> Ints:
+        sizes = self.matrix.astype(np.bool_) @ np.abs(u) + np.abs(right_side)
+        return np.flatnonzero(np.abs(self.matrix @ u - right_side) > _CANCELLED * sizes + 1e-12 * np.abs(u).max())
 
 
 def _largest(rows: Any) -> Floats:
@@ -95,7 +96,7 @@ def _substituted(rows: Any, step: Any, floors: Floats) -> Any:
 
 
 def _pivot_entries(rows: Any) -> Ints:
-    """Of each row's large entries, one whose column is in the fewest rows: so a node that many follow stays."""
+    """Of each row's large entries, one whose column is in the fewest rows, so that a master node stays free."""
     sizes = np.abs(rows.data)
     row_of = np.arange(rows.shape[0]).repeat(np.diff(rows.indptr))
     is_small = sizes < _PIVOT * np.maximum.reduceat(sizes, rows.indptr[:-1])[row_of]

@@ -1,4 +1,4 @@
-"""The inverse of a matrix's diagonal, or of its diagonal blocks: a preconditioner, and the heart of the smoother."""
+"""The inverse of a matrix's diagonal, or of its diagonal blocks: a preconditioner, and the smoother's step."""
 
 from functools import cache
 from typing import Any
@@ -13,7 +13,7 @@ from numba_fem.runtime.lang.small_matrices import product
 
 
 class Jacobi:
-    """`inverse` holds blocks of `width` x `width`. It is zero at unknowns that are held or in no cell."""
+    """`inverse` holds blocks of `width` x `width`. It is zero at DoFs that are eliminated or in no cell."""
 
     def __init__(self, device: Device, inverse: Array, width: int = 1) -> None:
         self.device = device

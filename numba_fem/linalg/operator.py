@@ -22,7 +22,7 @@ from numba_fem.runtime.public import Public
 
 
 class Product:
-    """A square linear map on vectors with `components` values a node, computed by `program(x, out)`."""
+    """A square linear map on vectors with `components` values per node, computed by `program(x, out)`."""
 
     communicator: Communicator = ALONE
     serial = 0  # from `Communicator.next_serial`

@@ -1,4 +1,4 @@
-"""A sparse matrix of small dense blocks on a device, and its product with a vector."""
+"""A sparse matrix of small dense blocks (block CSR) on a device, and its product with a vector."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -51,9 +51,9 @@ class BlockMatrix:
         """A launch of (x, out) that sets `out` to the product, or adds the product to it."""
         dtype = self.values.dtype
         choose = self.device.pick(cpu=_on_cpu, gpu=_on_gpu)
-        kernel, rows_an_item = choose(self.height, self.width, dtype.type)
+        kernel, rows_per_item = choose(self.height, self.width, dtype.type)
         vectors = Placeholder(self.shape[1], dtype), Placeholder(self.shape[0], dtype)
-        items = -(-self.rows // rows_an_item)
+        items = -(-self.rows // rows_per_item)
         return self.device.bind(kernel, items, *self.pattern, self.values, int(adding), *vectors)
 
     def program(self) -> Program:
@@ -65,9 +65,9 @@ class BlockMatrix:
         self.device.run(_diagonal_entry, diagonal.size, *self.pattern, self.values, self.height, diagonal)
         return diagonal
 
-    def eliminate(self, held: Array) -> None:
-        """Zeroes, in place, the rows and columns with the distinct indices `held`. The pattern must be symmetric."""
-        self.device.run(_clear_row_and_column, held.size, held, *self.pattern, self.values, self.height)
+    def eliminate(self, dofs: Array) -> None:
+        """Zeroes, in place, the rows and columns of these distinct `dofs`. The pattern must be symmetric."""
+        self.device.run(_clear_row_and_column, dofs.size, dofs, *self.pattern, self.values, self.height)
 
     def to_scipy(self) -> Any:
         from scipy import sparse
@@ -88,9 +88,9 @@ def _diagonal_entry(index: int, starts: Array, columns: Array, values: Array, wi
 
 
 @ForEach
-def _clear_row_and_column(item: int, held: Array, starts: Array, columns: Array, values: Array, width: int) -> None:
-    row = held[item] // width
-    component = held[item] % width
+def _clear_row_and_column(item: int, dofs: Array, starts: Array, columns: Array, values: Array, width: int) -> None:
+    row = dofs[item] // width
+    component = dofs[item] % width
     for block in range(starts[row], starts[row + 1]):
         other = int64(columns[block])
         mirror = find(columns, starts[other], starts[other + 1], row)
@@ -120,24 +120,25 @@ def _on_gpu(height: int, width: int, real: Any) -> tuple[Kernel, int]:
     entries = height * width
     abreast = max(9 // entries, 1)  # blocks of a row that its threads read side by side
     in_flight = min(27 // abreast, 9)  # loads that a thread starts before it needs one; a usual row has 27 blocks
-    communicator = abreast * entries
-    rows = _THREADS // communicator
+    threads_per_row = abreast * entries
+    rows = _THREADS // threads_per_row
 
     @cuda.jit
     def rows_product(starts: Array, columns: Array, values: Array, adding: int, x: Array, out: Array) -> None:
         """A thread takes the same entry of each of its blocks in a row, so neighbours read neighbouring values."""
         partial = cuda.shared.array(_THREADS, real)
-        thread, first_row = cuda.threadIdx.x & 1023, cuda.blockIdx.x * rows  # the mask tells the compiler its range
-        row = first_row + thread // communicator
+        thread = cuda.threadIdx.x & 1023  # the mask tells the compiler its range
+        first_row = cuda.blockIdx.x * rows
+        row = first_row + thread // threads_per_row
         entry = thread % entries
         result = real(0)
-        if thread < rows * communicator and row < starts.size - 1:
+        if thread < rows * threads_per_row and row < starts.size - 1:
             start = load(starts, row, 1)[0]
             last = int32(load(starts, row + 1, 1)[0] - start - 1)
             columns = tail(columns, start)
             values = tail(values, start * entries + entry)
             x = tail(x, entry % width)
-            wanted = int32(thread % communicator // entries)
+            wanted = int32(thread % threads_per_row // entries)
             while wanted <= last:
                 for _ in range(in_flight):
                     block = uint32(min(wanted, last))  # a branch here would make each load wait for the last
@@ -147,7 +148,7 @@ def _on_gpu(height: int, width: int, real: Any) -> tuple[Kernel, int]:
         partial[thread] = result
         cuda.syncthreads()
         if thread < rows * height and first_row * height + thread < out.size:
-            mine = tail(partial, thread // height * communicator + thread % height * width)
+            mine = tail(partial, thread // height * threads_per_row + thread % height * width)
             result = out[first_row * height + thread] if adding else real(0)
             for block in range(abreast):
                 result += total(load(mine, block * height, width))

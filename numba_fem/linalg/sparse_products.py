@@ -25,8 +25,10 @@ _FEW_ROWS = 1 << 17
 
 
 class BlockLayout(NamedTuple):
+    """A pattern with what a kernel needs to work block by block."""
+
     pattern: Pattern
-    rows: Array  # uint32: of each block
+    rows: Array  # uint32: the row of each block
 
 
 class Transposition(NamedTuple):
@@ -35,7 +37,7 @@ class Transposition(NamedTuple):
 
 
 def product_layout(device: Device, left: Pattern, right: Pattern) -> BlockLayout:
-    """The rows of the factors need not be sorted or distinct."""
+    """The symbolic product of two patterns, whose rows need not be sorted or distinct."""
     return device.pick(cpu=_layout, gpu=_layout_in_pieces)(device, left, right)
 
 
@@ -92,7 +94,7 @@ def _lowest_columns(row: int, above: int, left: Pattern, right: Pattern, found: 
 
 @ForEach
 def _list_columns(row: int, left: Pattern, right: Pattern, layout: BlockLayout) -> None:
-    """If the layout has no room for them yet, it counts them."""
+    """Lists the columns of a row of the product. If the layout has no room for them yet, it counts them."""
     (starts, columns), rows = layout
     found = scratch(_BATCH, columns)
     place = starts[row]
@@ -111,7 +113,7 @@ def _list_columns(row: int, left: Pattern, right: Pattern, layout: BlockLayout) 
 
 
 def summed_rows(matrix: BlockMatrix, chosen: Pattern) -> BlockMatrix:
-    """Each of its rows is the sum of the rows of `matrix` that `chosen` lists there. Those need not be sorted."""
+    """Row i of the result is the sum of the rows of `matrix` that row i of `chosen` lists, in any order."""
     device = matrix.device
     entries = matrix.height * matrix.width
     pattern = product_layout(device, chosen, matrix.pattern).pattern
@@ -139,9 +141,16 @@ def transposition(device: Device, layout: BlockLayout, columns: int) -> Transpos
 
 def transpose(matrix: BlockMatrix, plan: Transposition) -> BlockMatrix:
     device = matrix.device
-    values = matrix.device.empty(matrix.values.size, matrix.values.dtype)
+    values = device.empty(matrix.values.size, matrix.values.dtype)
     device.run(_block_of_transpose(matrix.height, matrix.width), plan.sources.size, plan.sources, matrix.values, values)
-    return BlockMatrix(device, plan.pattern, values, matrix.width, matrix.height, matrix.rows)
+    return BlockMatrix(
+        device=device,
+        pattern=plan.pattern,
+        values=values,
+        height=matrix.width,
+        width=matrix.height,
+        columns=matrix.rows,
+    )
 
 
 @cache

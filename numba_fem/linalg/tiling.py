@@ -38,7 +38,7 @@ class Tile:
         return Tile.of(np.subtract(self.low, below), np.add(self.high, above))
 
     def along(self, axis: int, low: int, high: int) -> "Tile":
-        """With another range along one axis."""
+        """The same tile with another range along one axis."""
         is_axis = np.arange(3) == axis
         return Tile.of(np.where(is_axis, low, self.low), np.where(is_axis, high, self.high))
 
@@ -48,14 +48,14 @@ class Tile:
         return Tile.of(*np.transpose(ranges))
 
     def covered_by(self, kept_planes: Sequence[Numbers]) -> "Tile":
-        """The smallest tile of a coarser lattice that reaches around it."""
+        """The smallest tile of a coarser lattice that encloses it."""
         low = [np.searchsorted(kept, low, side="right") - 1 for kept, low in zip(kept_planes, self.low, strict=True)]
         return Tile.of(
             low, [np.searchsorted(kept, high - 1) + 1 for kept, high in zip(kept_planes, self.high, strict=True)]
         )
 
     def places_in(self, outer: "Tile") -> Numbers:
-        """Where `outer`, which contains it, has each of its entries."""
+        """The index of each of its entries in `outer`, which must contain it."""
         x, y, z = (
             np.arange(low - first, high - first)
             for low, high, first in zip(self.low, self.high, outer.low, strict=True)
@@ -74,8 +74,8 @@ class Tile:
         return np.where((x >= 0) & (x < nx) & (y >= 0) & (y < ny) & (z >= 0) & (z < nz), x + nx * (y + ny * z), -1)
 
 
-def team_numbers(window: Tile, tiles: Sequence[Tile]) -> Numbers:
-    """Of each node of `window`, when the tiles are numbered one after another."""
+def global_numbers(window: Tile, tiles: Sequence[Tile]) -> Numbers:
+    """The global number of each node of `window`, when the tiles are numbered one after another."""
     numbers = np.empty(window.size, np.int64)
     first = 0
     for tile in tiles:

@@ -33,7 +33,8 @@ class GridBlock(Local):
         self._all_nodes = Tile.of(0, grid.node_shape)
         self._all_cells = Tile.of(0, grid.shape)
         self.cell_tile = self.tile.grown(1, 0) & self._all_cells
-        self._node_tile, self._around = self.cell_tile.grown(0, 1), box_of(grid, self.cell_tile)
+        self._node_tile = self.cell_tile.grown(0, 1)
+        self._around = box_of(grid, self.cell_tile)
         self.owned = self.tile.size
         self.borrowed = [
             Tile.of(0, (0, 0, 0)) if other == rank else tile & self._node_tile for other, tile in enumerate(tiles)
@@ -114,7 +115,7 @@ class GridBlock(Local):
         return self._renumbered(self._around.boundary_within(around))
 
     def pieces(self) -> Pieces:
-        """The rim is peeled off in slabs, so that each piece is a grid."""
+        """The interface cells are peeled off in slabs, so that each piece is a grid."""
         rest = self.cell_tile
         slabs = []
         inner = self.tile.grown(0, -1)

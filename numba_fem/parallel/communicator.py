@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 def communicator_of(comm: Any) -> "MpiCommunicator":
-    """Made once for each communicator, and kept on it."""
+    """The wrapper of an mpi4py communicator. It is made once, and kept as an attribute of that."""
     if not isinstance(comm, mpi.library().Intracomm) or not comm:
         raise InputError(f"comm must be an mpi4py communicator, such as MPI.COMM_WORLD, not {comm!r}")
     mpi.require_callable()
@@ -126,4 +126,4 @@ class MpiCommunicator(Communicator):
         first = offsets[self.rank]
         ghosts = distinct(wanted[(wanted < first) | (wanted >= first + owned)]).astype(np.int64)
         asked = self.alltoall(np.split(ghosts, np.searchsorted(ghosts, offsets[1:-1])))
-        return MpiHalo(self, offsets, ghosts, [numbers - first for numbers in asked])
+        return MpiHalo(self, self.comm, offsets=offsets, ghosts=ghosts, sent=[numbers - first for numbers in asked])

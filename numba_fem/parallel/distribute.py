@@ -52,8 +52,11 @@ def distribute(mesh: Source, comm: Any, method: str | None = None) -> Part:
 
 def listed_part(communicator: MpiCommunicator, whole: Mesh | None, parts: list[Subdomain], outline: Outline) -> Part:
     """`whole` and its `parts` are given on rank 0."""
-    points, cells, owned, numbering, *lists = communicator.scatter(_shares(whole, parts) if whole else [])
-    return Part(Listed(points, cells, outline, owned, numbering), MpiHalo(communicator, *lists), whole)
+    points, cells, owned, numbering, offsets, ghosts, sent = communicator.scatter(
+        _shares(whole, parts) if whole else []
+    )
+    halo = MpiHalo(communicator, communicator.comm, offsets=offsets, ghosts=ghosts, sent=sent)
+    return Part(Listed(points, cells, outline, owned, numbering), halo, whole)
 
 
 def share_tags(part: Part) -> None:
@@ -67,7 +70,11 @@ def share_tags(part: Part) -> None:
 
 
 def _made(source: Source) -> Mesh:
-    mesh: Any = read_mesh(source) if isinstance(source, str | os.PathLike) else source() if callable(source) else source
+    mesh: Any = source
+    if isinstance(source, str | os.PathLike):
+        mesh = read_mesh(source)
+    elif callable(source):
+        mesh = source()
     require_whole(mesh)
     return mesh
 

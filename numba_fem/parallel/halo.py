@@ -1,31 +1,27 @@
-"""Exchanging the values at the nodes that ranks share. Nothing else leaves the device."""
-
-from __future__ import annotations
+"""The halo exchange: sending the values at the nodes that ranks share. Nothing else leaves the device."""
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from numba_fem.parallel import mpi
 from numba_fem.runtime.device.base import Device, Launch
-from numba_fem.runtime.device.communicator import Halo, Numbers, Window
+from numba_fem.runtime.device.communicator import Communicator, Halo, Numbers, Window
 from numba_fem.runtime.host.buffer import HostBuffer
 from numba_fem.runtime.lang.jit import Array, int64, jitable
 from numba_fem.runtime.lang.kernel import ForEach, Placeholder
-
-if TYPE_CHECKING:
-    from numba_fem.parallel.communicator import MpiCommunicator
 
 _MOST_COPIES = 2  # a slab's two faces
 
 
 class MpiHalo(Halo):
-    communicator: MpiCommunicator
-
-    def __init__(self, communicator: MpiCommunicator, offsets: Numbers, ghosts: Numbers, sent: list[Numbers]) -> None:
-        """`sent` has a list for each rank."""
+    def __init__(
+        self, communicator: Communicator, comm: Any, offsets: Numbers, ghosts: Numbers, sent: list[Numbers]
+    ) -> None:
+        """`comm` is the mpi4py communicator behind `communicator`. `sent` has a list of owned nodes for each rank."""
+        self.comm = comm
         self.communicator = communicator
         self.offsets = offsets
         self.ghosts = ghosts
@@ -44,7 +40,7 @@ class MpiHalo(Halo):
 
 
 class _Mailbox:
-    """Room for the rows that go to or come from each rank: on the GPU if MPI can reach it there, else pinned."""
+    """A buffer for the rows that go to or come from each rank: on the GPU if MPI can reach it there, else pinned."""
 
     def __init__(self, device: Device, offsets: Numbers, width: int, dtype: np.dtype[Any]) -> None:
         size = int(offsets[-1]) * width
@@ -105,7 +101,7 @@ class _MpiWindow:
         self._vector = vector = Placeholder(halo.owned * width, dtype)
         self._sent = _Mailbox(device, halo.sent_offsets, width, dtype)
         self._ghosts = _Mailbox(device, np.searchsorted(halo.ghosts, halo.offsets), width, dtype)
-        self._messages = _Messages(device, halo.communicator.comm, self._sent, self._ghosts)
+        self._messages = _Messages(device, halo.comm, self._sent, self._ghosts)
         self._pack = _sending(device, halo.sent, width, vector)
         places = device.upload(self._nodes)
         self._unpack = _on_rows(device, _unpack, len(nodes), width, places, self._ghosts.array, self.values, vector)
@@ -135,7 +131,7 @@ class _MpiWindow:
         pack = _packing(device, rows[halo.owned :], width, forces, self._ghosts.array)
         keep = _packing(device, rows[: halo.owned], width, forces, self._vector)
         add = _adding(device, halo.sent, width, self._sent.array, self._vector)
-        messages = _Messages(device, halo.communicator.comm, self._ghosts, self._sent)
+        messages = _Messages(device, halo.comm, self._ghosts, self._sent)
 
         def collect(out: Array) -> None:
             with halo.communicator.in_step():
@@ -150,8 +146,8 @@ class _MpiWindow:
 
 def _on_rows(device: Device, kernel: ForEach, rows: int, width: int, *args: Any) -> Launch:
     """A GPU's thread takes one value, so that a warp crosses the bus in whole lines. The CPU takes a row at a time."""
-    abreast = device.pick(cpu=width, gpu=1)
-    return device.bind(kernel, rows * width // abreast, (width, abreast), *args)
+    per_item = device.pick(cpu=width, gpu=1)
+    return device.bind(kernel, rows * width // per_item, (width, per_item), *args)
 
 
 def _packing(device: Device, rows: Any, width: int, source: Array, target: Array) -> Launch:
@@ -181,27 +177,27 @@ def _adding(device: Device, targets: Any, width: int, source: Array, out: Placeh
 @jitable
 def _values_of(item: int, shape: tuple[int, int]) -> tuple[Any, int]:
     """An item's row, and its first component there."""
-    width, abreast = shape
-    row = item if abreast == width else item // width
-    return np.uint64(row), item * abreast - row * width
+    width, per_item = shape
+    row = item if per_item == width else item // width
+    return np.uint64(row), item * per_item - row * width
 
 
 @ForEach
 def _pack(item: int, shape: tuple[int, int], rows: Array, source: Array, target: Array) -> None:
     row, first = _values_of(item, shape)
-    width, abreast = shape
-    for step in range(abreast):
-        target[np.uint64(item * abreast + step)] = source[np.uint64(int64(rows[row]) * width + first + step)]
+    width, per_item = shape
+    for step in range(per_item):
+        target[np.uint64(item * per_item + step)] = source[np.uint64(int64(rows[row]) * width + first + step)]
 
 
 @ForEach
 def _unpack(item: int, shape: tuple[int, int], nodes: Array, ghosts: Array, values: Array, x: Array) -> None:
     row, first = _values_of(item, shape)
-    width, abreast = shape
-    for step in range(abreast):
+    width, per_item = shape
+    for step in range(per_item):
         index = int64(nodes[row]) * width + first + step
         value = x[np.uint64(index)] if index < x.size else ghosts[np.uint64(index - x.size)]
-        values[np.uint64(item * abreast + step)] = value
+        values[np.uint64(item * per_item + step)] = value
 
 
 @ForEach
@@ -209,9 +205,8 @@ def _add_rows(
     item: int, shape: tuple[int, int], targets: Array, starts: Array, rows: Array, source: Array, out: Array
 ) -> None:
     row, first = _values_of(item, shape)
-    width, abreast = shape
+    width, per_item = shape
     for place in range(int64(starts[row]), int64(starts[int64(row) + 1])):
-        for component in range(first, first + abreast):
-            out[np.uint64(int64(targets[row]) * width + component)] += source[
-                np.uint64(int64(rows[place]) * width + component)
-            ]
+        for component in range(first, first + per_item):
+            target = np.uint64(int64(targets[row]) * width + component)
+            out[target] += source[np.uint64(int64(rows[place]) * width + component)]

@@ -42,7 +42,7 @@ def by_bisection(mesh: Mesh, parts: int) -> Ints:
 
 
 def _lowest(points: Floats, axes: Ints, count: int) -> Mask:
-    """Along the last of `axes`. The others break ties, so that a cut through a plane of nodes has one clean step."""
+    """The `count` lowest along the last of `axes`. The others break ties, so a cut through a plane has one step."""
     along = points[axes[-1]]
     cut = np.partition(along, count)[count]
     is_low = along < cut
@@ -52,7 +52,7 @@ def _lowest(points: Floats, axes: Ints, count: int) -> Mask:
 
 
 def by_metis(mesh: Mesh, parts: int) -> Ints:
-    """On the graph that links the nodes of each cell."""
+    """Partitions the graph that links the nodes of each cell, with METIS (Karypis and Kumar, 1998)."""
     try:
         import pymetis
     except ImportError as error:

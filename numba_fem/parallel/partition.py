@@ -97,7 +97,7 @@ def require_whole(mesh: object) -> None:
 
 
 def subdomains(cells: NDArray[np.int32], owners: Ints, parts: int) -> list[Subdomain]:
-    """Sorts of keys that start with a part, so that the time does not grow with the number of parts."""
+    """It sorts keys that start with the part's number, so the time does not grow with the number of parts."""
     node_count = len(owners)
     cell_count = len(cells)
     by_owner = np.argsort(owners, kind="stable")
@@ -119,12 +119,18 @@ def subdomains(cells: NDArray[np.int32], owners: Ints, parts: int) -> list[Subdo
     for part, (chosen, ghost_numbers) in enumerate(zip(cell_lists, ghost_lists, strict=True)):
         owned = by_owner[offsets[part] : offsets[part + 1]]
         ghosts = by_owner[ghost_numbers]
-        local[owned], local[ghosts] = np.arange(len(owned)), np.arange(len(owned), len(owned) + len(ghosts))
+        local[owned] = np.arange(len(owned))
+        local[ghosts] = np.arange(len(owned), len(owned) + len(ghosts))
         neighbours, starts = np.unique(owners[ghosts], return_index=True)
         receive = np.split(len(owned) + np.arange(len(ghosts)), starts[1:])
         result.append(
             Subdomain(
-                owned, ghosts, chosen, local[cells[chosen]], {}, dict(zip(neighbours.tolist(), receive, strict=False))
+                owned=owned,
+                ghosts=ghosts,
+                global_cells=chosen,
+                cells=local[cells[chosen]],
+                send={},
+                receive=dict(zip(neighbours.tolist(), receive, strict=False)),
             )
         )
     for part, subdomain in enumerate(result):

@@ -19,7 +19,7 @@ def raised_part(part: Part, chosen: Any) -> Part:
     assert isinstance(communicator, MpiCommunicator)
     chosen = part.gather_cells(np.broadcast_to(chosen, part.cell_count).copy())
     owners = part.gather(np.full(part.node_count, communicator.rank, np.int32))
-    whole = part.whole and raised_mesh(part.whole, chosen)
+    whole = raised_mesh(part.whole, chosen) if part.whole else None
     outline = communicator.allgather(whole.outline if isinstance(whole, Fragment) else None)[0]
     assert outline is not None
     shares = []

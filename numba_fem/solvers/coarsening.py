@@ -19,7 +19,7 @@ from numba_fem.linalg.multigrid.periodic import periodic_levels
 from numba_fem.linalg.tiling import Tile, bisected
 from numba_fem.mesh.part import Part
 from numba_fem.parallel.block import GridBlock, box_of
-from numba_fem.solvers.matrix import DOUBLE, SystemMatrix, Variant
+from numba_fem.solvers.matrix import DOUBLE, SystemMatrix
 from numba_fem.solvers.method import GEOMETRIC, lattice_of
 
 # Takes the matrix, the precision of the cycle, the options, and the plans of earlier algebraic levels, which it uses as
@@ -43,7 +43,7 @@ def algebraic(
 
     That is when memory peaks, so the levels are not refilled in place: they are freed, and only their `plans` are kept.
     """
-    operator = matrix.operator(dtype, Variant.SCALED)
+    operator = matrix.operator(dtype, "scaled")
     program = matrix.constrained(operator).apply if matrix.mpcs else operator.program
     points = matrix.points()
     nullspace = matrix.dofs.near_nullspace()
@@ -78,7 +78,7 @@ class _GeometricLevels:
     def fill(self) -> Hierarchy:
         matrix = self._matrix
         pair = self._pair
-        operator = matrix.operator(self._dtype, Variant.SCALED)
+        operator = matrix.operator(self._dtype, "scaled")
         slab_nodes = self._slab_nodes
         if self._finest is None:
             jacobi = Jacobi.from_diagonal(matrix.device, matrix.free_diagonal(operator), self._dtype)
@@ -93,7 +93,7 @@ class _GeometricLevels:
             exact = matrix.operator(DOUBLE)
             divisor = matrix.magnitude.scale
         else:
-            exact = matrix.operator(DOUBLE, Variant.SCALED, keep=False)
+            exact = matrix.operator(DOUBLE, "scaled", keep=False)
             divisor = 1.0
         assert isinstance(exact, Voxel)
         rows = exact.coarse_rows(divisor, matrix.eliminated, pair.coarse, pair.axes)
@@ -127,7 +127,7 @@ def distributed_algebraic(
 ) -> Hierarchy:
     part = matrix.mesh
     assert isinstance(part, Part)
-    operator = matrix.operator(dtype, Variant.SCALED)
+    operator = matrix.operator(dtype, "scaled")
     return distributed_algebraic_levels(
         matrix.assembled(),
         points=matrix.points(),
@@ -160,7 +160,7 @@ def distributed_geometric(
     eliminated = device.upload(dofs.index(nodes, component=components)[nodes >= 0])
     share = Voxel(device, DOUBLE, box_of(part.grid, cells), form)
 
-    operator = matrix.operator(dtype, Variant.SCALED)
+    operator = matrix.operator(dtype, "scaled")
     tiles = bisected(part.grid.shape, part.communicator.size)
     return distributed_geometric_levels(
         operator=operator.program,

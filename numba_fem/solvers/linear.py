@@ -279,7 +279,7 @@ class LinearSolver:
         matrix = self.matrix
         if matrix.mpcs:
             return matrix.assembled().diagonal()
-        return matrix.free_diagonal(matrix.operator(self.dtype, Variant.SCALED, keep=False))
+        return matrix.free_diagonal(matrix.operator(self.dtype, "scaled", keep=False))
 
     def _multigrid(self) -> Preconditioner:
         coarsening = self._coarsening or default_coarsening(self.method, self.matrix)
@@ -296,7 +296,7 @@ class LinearSolver:
         """K or K' in float64, and the solver for its corrections. They are made when first asked for."""
         if transpose not in self._inner:
             matrix = self.matrix
-            variant = Variant.TRANSPOSED if transpose else Variant.PLAIN
+            variant: Variant = "transposed" if transpose else "plain"
             exact = matrix.constrained(matrix.operator(DOUBLE, variant))
             inner: InnerSolver
             if preconditioner.direct:

@@ -1,8 +1,7 @@
 """The matrix of a bilinear form with its constraints, in each representation that a solver asks for."""
 
-from enum import Enum, auto
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,14 +28,9 @@ _DIAGONAL = 50  # roughly, of a grid of cubes with modulus 1, over their `Scalin
 _MOST_CONTRAST_FOR_SINGLE = 1e10  # beyond it, a float32 cycle loses the soft cells in the rounding of the stiff ones
 
 
-class Variant(Enum):
-    """Which matrix an operator applies."""
-
-    PLAIN = auto()  # K
-    TRANSPOSED = auto()  # K'
-    # (K + K') / (2 scale), which preconditioners are built from. Its entries are about 1, so that neither the units
-    # nor the range of float32 matter.
-    SCALED = auto()
+# Which matrix an operator applies: K, K', or (K + K') / (2 scale). Preconditioners are built from the last, whose
+# entries are about 1, so that neither the units nor the range of float32 matter.
+Variant = Literal["plain", "transposed", "scaled"]
 
 
 class Magnitude(NamedTuple):
@@ -165,13 +159,13 @@ class SystemMatrix:
 
     @property
     def scaled_form(self) -> Derived:
-        """The form of `Variant.SCALED`."""
-        return self._form_of(Variant.SCALED)
+        """The form that preconditioners are built from."""
+        return self._form_of("scaled")
 
-    def operator(self, dtype: np.dtype[Any], variant: Variant = Variant.PLAIN, keep: bool = True) -> Operator:
+    def operator(self, dtype: np.dtype[Any], variant: Variant = "plain", keep: bool = True) -> Operator:
         """The matrix-free operator, with no constraints. One that it does `keep` follows `refill`."""
-        if self.form.is_symmetric and (variant is Variant.TRANSPOSED or self._is_normalised):
-            variant = Variant.PLAIN
+        if self.form.is_symmetric and (variant == "transposed" or self._is_normalised):
+            variant = "plain"
         operator = self._operators.get((variant, dtype))
         if operator is None:
             operator = matrix_free(self.mesh, self._form_of(variant), device=self.device, dtype=dtype)
@@ -181,7 +175,7 @@ class SystemMatrix:
 
     def operator_bytes(self) -> int:
         """About what the float64 operator has yet to allocate."""
-        if (Variant.PLAIN, DOUBLE) in self._operators:
+        if ("plain", DOUBLE) in self._operators:
             return 0
         return matrix_free_bytes(self.device, DOUBLE, self.mesh, self._form_on_all_cells)
 
@@ -251,9 +245,9 @@ class SystemMatrix:
 
     def _form_of(self, variant: Variant) -> Derived:
         form = self._form_on_all_cells
-        if variant is Variant.PLAIN:
+        if variant == "plain":
             return form
-        if variant is Variant.TRANSPOSED:
+        if variant == "transposed":
             return form.transposed()
         symmetric = form if form.is_symmetric else form.symmetric_part()
         return symmetric.over(self.magnitude.scale)

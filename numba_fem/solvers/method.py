@@ -25,11 +25,11 @@ _LEAST_FILLED = 0.05  # of its box; an emptier image takes less time and memory 
 # algebraic one costs about 300 of its iterations.
 _FIRST_JUDGED = 100
 _MOST_FORESEEN = 400
-_ALGEBRAIC_BYTES = {1: 1500, 2: 1500, 3: 1700}  # an unknown, by the components
+_ALGEBRAIC_BYTES = {1: 1500, 2: 1500, 3: 1700}  # per unknown, by the number of components
 
 
 def choose_method(mesh: Mesh, components: int, preconditioner: str, suits_grids: bool = True) -> str:
-    """The geometric levels know neither anisotropy nor linear constraints, so those do not suit grids."""
+    """From the user's `preconditioner`. Anisotropy and MPCs do not suit grids, since geometric levels lack both."""
     if not (isinstance(preconditioner, str) and preconditioner in _CHOICES):
         raise InputError(f"preconditioner must be one of {', '.join(map(repr, _CHOICES))}, not {preconditioner!r}")
     if preconditioner == "auto" and mesh.total_nodes * components <= _MOST_FOR_DIRECT:
@@ -78,7 +78,7 @@ def lattice_of(grid: Grid) -> Lattice:
 
 
 class Pace:
-    """Follows the residual from its peak: in bending it rises a thousandfold before it falls."""
+    """Judges the rate of convergence from the residual's peak, since in bending it first rises a thousandfold."""
 
     def __init__(self, rtol: float) -> None:
         self._rtol = rtol
@@ -94,6 +94,6 @@ class Pace:
 
 
 def has_room_for_algebraic(mesh: Mesh, components: int, device: Device) -> bool:
-    """It takes ten times the memory, and was not asked for, so half of what is free stays free."""
+    """Algebraic multigrid takes ten times the memory, and was not asked for, so half of what is free must stay so."""
     needed = _ALGEBRAIC_BYTES[components] * components * mesh.node_count * mesh.communicator.ranks_on_host
     return all(mesh.communicator.allgather(2 * needed < device.memory()[0]))

@@ -60,7 +60,7 @@ def test_faces_of_a_box_serve_its_mapped_mesh():
         (lambda: fem.Fixed([0.5]), "integer"),
         (lambda: fem.Fixed([0], x=True), "not a switch"),
         (lambda: fem.Fixed([0], x=np.nan), "x is nan"),
-        (lambda: fem.Fixed([0, 1], x=[0, 0, 0]), r"shape \(2,\) for one a node"),
+        (lambda: fem.Fixed([0, 1], x=[0, 0, 0]), r"shape \(2,\) for one per node"),
         (lambda: fem.Force([0], (1, 2)), "takes 3 numbers"),
         (lambda: fem.Force([0], 5), "takes 3 numbers"),
         (lambda: fem.Force([8], (1, 0, 0)), "node 8 is in no cell"),

@@ -204,7 +204,7 @@ STEEL, COPPER = fem.Elastic(1, 0.3, density=1, expansion=1), fem.Conductive(1)
         (STEEL, lambda: [CLAMP, fem.Spin((0, 0, 5))], "speed must be one number"),
         (STEEL, lambda: [CLAMP, fem.Spin(5, axis=(0, 0, 0))], "axis must not be zero"),
         (STEEL, lambda: [CLAMP, fem.Spin(1e200)], "Spin: the acceleration"),
-        (STEEL, lambda: [CLAMP, fem.ThermalStrain([1, 2])], r"shape \(12,\) for one a node"),
+        (STEEL, lambda: [CLAMP, fem.ThermalStrain([1, 2])], r"shape \(12,\) for one per node"),
         (STEEL, lambda: [CLAMP, fem.ThermalStrain(fem.solve(BLOCK, STEEL, CLAMP))], "has displacements"),
         (STEEL, lambda: [CLAMP, fem.ThermalStrain(fem.solve(BLOCK, COPPER, fem.Film("xmin", 1, 1)))], "other nodes"),
         (STEEL, lambda: [CLAMP, fem.Pressure("xmax", (1, 0, 0))], "Pressure takes a number"),

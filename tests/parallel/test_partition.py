@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import numba_fem as fem
-from numba_fem.linalg.tiling import Tile, bisected, team_numbers
+from numba_fem.linalg.tiling import Tile, bisected, global_numbers
 from numba_fem.parallel.host import share_of
 from samples import assert_close, far_apart, meshes, model, scrambled
 
@@ -80,7 +80,7 @@ def test_tiles_cover_a_grid_once_and_each_has_a_cell(cells, count):
     tiles, whole = bisected(cells, count), Tile.of(0, np.add(cells, 1))
     assert len(tiles) == count
     assert sum(tile.size for tile in tiles) == whole.size
-    assert sorted(team_numbers(whole, tiles)) == list(range(whole.size))
+    assert sorted(global_numbers(whole, tiles)) == list(range(whole.size))
     assert all((tile & Tile.of(0, cells)).size for tile in tiles if tile.size)
 
 

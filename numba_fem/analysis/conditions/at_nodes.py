@@ -89,7 +89,7 @@ class _AtNodes(Condition):
         if is_total:
             nodes = distinct(nodes)
             load = load / sum(mesh.communicator.allgather(len(nodes)))
-        rows = self._rows(mesh, load, lambda: mesh.coordinates(nodes), len(nodes), row, "a node")
+        rows = self._rows(mesh, load, lambda: mesh.coordinates(nodes), len(nodes), row, "node")
         if model.midsides:
             nodes, rows = on_raised_cells(model.midsides, nodes, rows.reshape(len(nodes), self.components))
         return self._on_all_components(nodes, rows)
@@ -124,7 +124,7 @@ class Force(_AtNodes):
 
 
 class HeatFlow(_AtNodes):
-    """Heat per time that flows in: a total, spread over faces by area or shared equally by nodes; or one a node.
+    """Heat per time that flows in: a total, spread over faces by area or shared equally by nodes; or one per node.
 
     >>> laser = HeatFlow([17], 40)
     """

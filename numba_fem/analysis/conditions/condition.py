@@ -28,7 +28,7 @@ Value = ArrayLike | Callable[[Floats], ArrayLike]
 class Condition(Public):
     """What all supports, loads and constraints derive from, for annotations and `isinstance`."""
 
-    prescribes = False  # whether its entries are values of the unknowns, and not loads on them
+    prescribes = False  # whether its entries are Dirichlet values, and not loads
     field = DISPLACEMENT  # the one that it acts on
     suits_any_material = False  # whatever its field is
     hint = ""  # follows the message that a material has another field
@@ -68,21 +68,23 @@ class Condition(Public):
         self, mesh: Mesh, value: Any, points: Callable[[], Floats], count: int, row: tuple[int, ...], each: str
     ) -> Floats:
         """`value` with a row for each of `count` places."""
-        form = "a function" if callable(value) else value.tolist() if value.shape == row else "an array"
-        mesh.communicator.require_same(f"the value of {self.name}", form)
+        summary: object = "a function"
+        if not callable(value):
+            summary = value.tolist() if value.shape == row else "an array"
+        mesh.communicator.require_same(f"the value of {self.name}", summary)
         if callable(value) and not count:  # a rank with none of the places
             return np.empty((0, *row))
         array = finite_numbers(value(points()), f"{self.name}: the function's result") if callable(value) else value
         if array.shape not in (row, (count, *row)):
             one = f"{row[0]} numbers" if row else "a number"
             raise InputError(
-                f"{self.name} takes {one}, or shape {(count, *row)} for one {each}{mesh.communicator.place}, "
+                f"{self.name} takes {one}, or shape {(count, *row)} for one per {each}{mesh.communicator.place}, "
                 f"not shape {array.shape}"
             )
         return np.broadcast_to(array, (count, *row))
 
     def _at_nodes(self, mesh: Mesh, nodes: Ints, value: Any) -> Floats:
-        rows = self._rows(mesh, value, lambda: mesh.coordinates(nodes), len(nodes), (), "a node")
+        rows = self._rows(mesh, value, lambda: mesh.coordinates(nodes), len(nodes), (), "node")
         if callable(value) and isinstance(mesh, Part) and not is_pointwise(mesh, value, nodes, rows):
             raise self._disagreement("nodes")
         return rows
@@ -95,7 +97,7 @@ class Condition(Public):
         return self._at_nodes(model.mesh, np.append(nodes, midsides), value)
 
     def _midsides(self, model: Model, nodes: Ints) -> Ints:
-        """Those of raised cells that lie in this condition's place, which has these `nodes` of the user's mesh."""
+        """The added midside nodes in this condition's place, which has these `nodes` of the user's mesh."""
         mesh = model.given
         where = self.where
         if not model.midsides:
@@ -125,7 +127,7 @@ class Condition(Public):
     def _consistent_loads(
         self, model: Model, point_loads: Callable[[Mesh, Faces, SidePoints], Floats]
     ) -> tuple[Ints, Floats]:
-        """From a load at each Gauss point of its faces, each face's owned nodes and their loads."""
+        """Each face's owned nodes a, and their loads f_a: the sum of N_a times the load at each Gauss point."""
         mesh = model.mesh
         faces = self._solved_faces(model)
         points = points_on(mesh, faces, model.form)
@@ -142,7 +144,7 @@ class Condition(Public):
         reached = model.reached
         mesh.communicator.require_same(f"the kind of place of {self.name}", type(self.where).__name__)
         if isinstance(self.where, str):
-            listed = mesh.node_sets.get(self.where)  # in the set's order, which values a node follow
+            listed = mesh.node_sets.get(self.where)  # in the set's order, which values per node follow
             if listed is None or not np.isin(model.tied_nodes, listed).any():
                 selected = mesh.nodes(self.where)
                 listed = selected if listed is None else listed

@@ -45,7 +45,8 @@ class Roller(Constraint):
 
     def __init__(self, where: Place, normal: Value, displacement: Value = 0) -> None:
         super().__init__(where)
-        self._normal, self._displacement = self._value(normal, "normal"), self._value(displacement, "displacement")
+        self._normal = self._value(normal, "normal")
+        self._displacement = self._value(displacement, "displacement")
 
     def _arguments(self) -> dict[str, Any]:
         return {"normal": self._normal, "displacement": self._displacement}
@@ -54,7 +55,7 @@ class Roller(Constraint):
         mesh = model.mesh
         nodes = self._nodes(model)
         midsides = self._midsides(model, nodes)
-        normals = self._rows(mesh, self._normal, lambda: mesh.coordinates(nodes), len(nodes), (3,), "a node")
+        normals = self._rows(mesh, self._normal, lambda: mesh.coordinates(nodes), len(nodes), (3,), "node")
         normals = unit_vectors(normals, "Roller: normal")
         values = self._with_midsides(model, nodes, midsides, self._displacement)
         labels = mesh.node_labels(nodes)
@@ -75,7 +76,11 @@ class Roller(Constraint):
             normals = np.concatenate([normals, (across[:, None] * BOW[:, None]).reshape(-1, 3)])
         unknowns, coefficients = self._on_all_components(nodes, normals)
         return ConstraintRows(
-            row.repeat(3), unknowns, coefficients, values, lambda i: f"the Roller at node {labels[i]}"
+            row=row.repeat(3),
+            unknowns=unknowns,
+            coefficients=coefficients,
+            values=values,
+            describe=lambda i: f"the Roller at node {labels[i]}",
         )
 
 
@@ -127,9 +132,9 @@ class Equation(Constraint):
             return f"the {self._title} of node{'s' if len(terms) > 1 else ''} {listed}"
 
         row = np.arange(count).repeat(weights[0].size)
-        return ConstraintRows(
-            row, *self._on_all_components(nodes, weights), np.broadcast_to(self._values, count), describe
-        )
+        unknowns, coefficients = self._on_all_components(nodes, weights)
+        values = np.broadcast_to(self._values, count)
+        return ConstraintRows(row=row, unknowns=unknowns, coefficients=coefficients, values=values, describe=describe)
 
     def __repr__(self) -> str:
         value = self._values[0] if len(self._values) == 1 else self._values

@@ -29,7 +29,7 @@ Cells = str | int | ArrayLike | None
 
 
 class BodyLoad(Condition):
-    """A field at the nodes times a weight a cell, integrated by the mass matrix."""
+    """A field at the nodes times a weight per cell, integrated by the mass matrix."""
 
     def __init__(self, where: Cells) -> None:
         if isinstance(where, Faces | set | dict) or callable(where):
@@ -41,7 +41,7 @@ class BodyLoad(Condition):
         self.where = where if where is None or isinstance(where, str | Integral) else np.array(to_host(where))
 
     def forces(self, model: Model) -> Floats:
-        """Flat, for the owned nodes."""
+        """The nodal forces M b at the owned nodes, as a flat array."""
         weights, field = self._integrand(model, self._mask(model.given))
         mass = matrix_free(model.mesh, model.form.mass(weights, with_bubbles=False), device=model.device)
         return np.ravel(mass @ np.full((model.mesh.node_count, self.components), field))
@@ -92,7 +92,8 @@ class Spin(BodyLoad):
     ) -> None:
         super().__init__(where)
         self._speed = finite_numbers(speed, "Spin: speed")
-        self._axis, self._origin = self._vector(axis, "axis"), self._vector(origin, "origin")
+        self._axis = self._vector(axis, "axis")
+        self._origin = self._vector(origin, "origin")
         if self._speed.ndim:
             raise InputError("Spin: speed must be one number; give the direction as axis=")
         if not self._axis.any():
@@ -141,7 +142,7 @@ class Source(BodyLoad):
 class ThermalStrain(Condition):
     """Expansion from the `reference` temperature, at which there is no strain, to `temperature`.
 
-    Each is a number, one value a node, a function of the points (n, 3), or the result of a heat solve on this mesh.
+    Each is a number, one value per node, a function of the points (n, 3), or the result of a heat solve on this mesh.
 
     >>> warmed = ThermalStrain(120, reference=20)
     """
@@ -155,7 +156,7 @@ class ThermalStrain(Condition):
         return {name: getattr(value, "temperature", value) for name, value in self._values.items()}
 
     def rise(self, model: Model) -> Floats:
-        """Of the temperature, at the owned nodes."""
+        """The change of temperature at the owned nodes."""
         nodes, added = np.split(np.arange(model.mesh.node_count), [model.given.node_count])
         values = (self._from_result(model.given, value) for value in self._values.values())
         now, before = (self._with_midsides(model, nodes, added, value) for value in values)

@@ -18,9 +18,9 @@ from numba_fem.runtime.host.arrays import Ints
 
 
 def midside_rows(
-    midsides: Midsides, components: int, equations: list[ConstraintRows], rollers: list[ConstraintRows], held: Ints
+    midsides: Midsides, components: int, equations: list[ConstraintRows], rollers: list[ConstraintRows], dirichlet: Ints
 ) -> list[ConstraintRows]:
-    """The further equations, if there are any. `held` lists the prescribed unknowns."""
+    """The further equations, if there are any. `dirichlet` lists the Dirichlet DoFs."""
     mesh = midsides.mesh
     beside_linear = midsides.beside_linear_cells()
     if mesh.communicator.size > 1 and any(mesh.communicator.allgather(len(beside_linear))):
@@ -32,10 +32,10 @@ def midside_rows(
     followers: Ints = np.empty(0, np.int64)
     leaders: Ints = np.empty(0, np.int64)
     if equations:
-        unpaired, followers, leaders = _between_tied_ends(midsides, components, equations, rollers, held)
+        unpaired, followers, leaders = _between_tied_ends(midsides, components, equations, rollers, dirichlet)
         straight = np.union1d(straight, unpaired)
-    straight = np.setdiff1d(straight, held)
-    is_open = ~(np.isin(followers, held) & np.isin(leaders, held))
+    straight = np.setdiff1d(straight, dirichlet)
+    is_open = ~(np.isin(followers, dirichlet) & np.isin(leaders, dirichlet))
     followers = followers[is_open]
     leaders = leaders[is_open]
     bowing = np.concatenate([straight, followers, leaders])
@@ -52,18 +52,23 @@ def midside_rows(
         return f"the equation for the middle of the edge from node {first} to node {second}"
 
     unknowns = np.column_stack([bowing, ends]).ravel()
-    return [ConstraintRows(row.repeat(3), unknowns, np.outer(signs, BOW).ravel(), np.zeros(count), describe)]
+    coefficients = np.outer(signs, BOW).ravel()
+    return [
+        ConstraintRows(
+            row=row.repeat(3), unknowns=unknowns, coefficients=coefficients, values=np.zeros(count), describe=describe
+        )
+    ]
 
 
 def _between_tied_ends(
-    midsides: Midsides, components: int, equations: list[ConstraintRows], rollers: list[ConstraintRows], held: Ints
+    midsides: Midsides, components: int, equations: list[ConstraintRows], rollers: list[ConstraintRows], dirichlet: Ints
 ) -> tuple[Ints, Ints, Ints]:
     """The midside unknowns that stay straight, those that bow as another does, and those others."""
     matrix = _matrix(equations, midsides.mesh.used.repeat(components))
     is_tied = np.bincount(matrix.indices, minlength=matrix.shape[1]) > 0
     # Users leave a supported node out of a tie, so an edge may end at one.
     is_restrained = is_tied.copy()
-    is_restrained[np.concatenate([held, *(rows.unknowns[rows.coefficients != 0] for rows in rollers)])] = True
+    is_restrained[np.concatenate([dirichlet, *(rows.unknowns[rows.coefficients != 0] for rows in rollers)])] = True
     by_node = is_restrained.reshape(-1, components)[: midsides.given_count]
     covered = [components * midsides.covered_by(np.flatnonzero(by_node[:, axis])) + axis for axis in range(components)]
     unknowns = np.concatenate(covered)

@@ -30,7 +30,8 @@ class _OnFaces(Condition):
 
     def _at_points(self, mesh: Mesh, faces: Faces, points: SidePoints, value: Any, row: tuple[int, ...] = ()) -> Floats:
         """`value` at each Gauss point, (faces, points, 3 or 1)."""
-        each, name = (points.count, "a point") if callable(value) else (1, "a face")
+        each = points.count if callable(value) else 1
+        name = "point" if callable(value) else "face"
         rows = self._rows(mesh, value, lambda: points.positions.reshape(-1, 3), each * len(faces), row, name)
         width = row[0] if row else 1
         values = np.broadcast_to(rows.reshape(len(faces), each, width), (len(faces), points.count, width))
@@ -59,7 +60,7 @@ class Traction(_OnFaces):
 
 
 class Pressure(_OnFaces):
-    """Force per area that pushes on faces, along their normals: a number, one a face, or a function of points (n, 3).
+    """Force per area that pushes on faces, along their normals: a number, one per face, or a function of points.
 
     >>> inflated = Pressure("bore", 10e6)
     """
@@ -76,7 +77,7 @@ class Pressure(_OnFaces):
 
 
 class Flux(_OnFaces):
-    """Heat per area and time that flows in through faces: a number, one a face, or a function of points (n, 3).
+    """Heat per area and time that flows in through faces: a number, one per face, or a function of points (n, 3).
 
     >>> heated = Flux("xmax", 500)
     """
@@ -104,7 +105,8 @@ class Film(_OnFaces):
 
     def __init__(self, where: Faces | str, coefficient: Value, ambient: Value) -> None:
         super().__init__(where)
-        self._coefficient, self._ambient = self._value(coefficient, "coefficient"), self._value(ambient, "ambient")
+        self._coefficient = self._value(coefficient, "coefficient")
+        self._ambient = self._value(ambient, "ambient")
 
     def _arguments(self) -> dict[str, Any]:
         return {"coefficient": self._coefficient, "ambient": self._ambient}
@@ -117,7 +119,7 @@ class Film(_OnFaces):
         if (coefficients < 0).any():
             raise InputError(f"Film: coefficient must be zero or positive, but is {coefficients.min():g}")
         is_open = coefficients.any(axis=1)
-        return Films(faces.cells[is_open], faces.sides[is_open], coefficients[is_open])
+        return Films(cells=faces.cells[is_open], sides=faces.sides[is_open], coefficients=coefficients[is_open])
 
     def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
         coefficient, ambient = (self._at_points(mesh, faces, points, v) for v in (self._coefficient, self._ambient))

@@ -33,4 +33,6 @@ def constraints_of(model: Model, supports: list[Condition]) -> ConstraintHandler
         at_midsides = midside_rows(model.midsides, model.components, [*equations.values()], rollers, dirichlet.indices)
         groups += at_midsides
         are_supports += [False] * len(at_midsides)
-    return ConstraintHandler(model.mesh, model.dofs, dirichlet, groups, are_supports, tied_nodes)
+    return ConstraintHandler(
+        model.mesh, model.dofs, dirichlet, groups=groups, are_supports=are_supports, tied_nodes=tied_nodes
+    )

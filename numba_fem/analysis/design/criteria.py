@@ -1,4 +1,8 @@
-"""The optimality-criteria update, which holds the volume of the densities."""
+"""The optimality-criteria update (Bendsoe and Sigmund, 2003).
+
+x <- x ((-dc/dx) / (lambda dV/dx))^power, within a move limit. The multiplier lambda is found so that the volume V of
+the densities stays as it is wanted.
+"""
 
 import math
 from collections.abc import Callable
@@ -39,28 +43,30 @@ class Criteria:
         self._space = space = VectorSpace(device, filtering.kinds.size, np.dtype(np.float64))
         self._growth = space.empty()
         self._by_volume = space.empty()
-        self._level = 0.0
+        self._log_factor = 0.0
 
     def given(self, variables: Array, sharpness: float, change: float = 0.0) -> Densities:
         density = self._space.empty()
-        return Densities(variables, density, self._volume_of(variables, sharpness, density), change)
+        volume = self._volume_of(variables, sharpness, density)
+        return Densities(variables=variables, density=density, volume=volume, change=change)
 
     def scaled(self, variables: Array, sharpness: float) -> Densities:
-        """With the free variables times the one factor that gives the volume."""
+        """The design whose free variables are these, times the one factor that gives the volume."""
         density = self._space.empty()
         found = self._search(variables, variables, 1.0, lambda new: self._volume_of(new, sharpness, density))
         return self.given(found, sharpness)
 
     def updated(self, old: Densities, sensitivity: Array, sharpness: float, power: float, move: float) -> Densities:
-        """`old` is the last layout made. `sensitivity` is minus the derivative of log(compliance) by its densities."""
+        """The next design. `old` must be the last one made, and `sensitivity` is its -d log(compliance) / d density."""
         device = self._device
         space = self._space
         growth = self._growth
         by_volume = self._by_volume
         self._filter.pull_back(sensitivity, growth)
         self._filter.pull_back(self._filter.inside, by_volume)
-        numbers = np.float64(self._cells), np.float64(power)
-        device.run(_choose_growth, space.size, old.variables, by_volume, *numbers, growth)
+        cells = np.float64(self._cells)
+        device.run(_choose_growth, space.size, old.variables, by_volume, cells, np.float64(power), growth)
+
         if sharpness:
             found = self._search(old.variables, growth, move, lambda new: self._volume_of(new, sharpness, by_volume))
         else:  # the volume is linear in the variables, which saves filtering each trial
@@ -79,28 +85,31 @@ class Criteria:
     def _search(self, old: Array, growth: Array, move: float, volume_of: Callable[[Array], float]) -> Array:
         new = self._space.empty()
 
-        def fill(level: float) -> Array:
-            factors = np.float64(math.exp(level)), np.float64(move)
-            self._device.run(_move, new.size, self._filter.kinds, old, growth, *factors, new)
+        def fill(log_factor: float) -> Array:
+            factor = np.float64(math.exp(log_factor))
+            self._device.run(_move, new.size, self._filter.kinds, old, growth, factor, np.float64(move), new)
             return new
 
-        self._level = _root(cache(lambda level: volume_of(fill(level)) - self._volume), self._level)
-        return fill(self._level)
+        self._log_factor = _root(cache(lambda log_factor: volume_of(fill(log_factor)) - self._volume), self._log_factor)
+        return fill(self._log_factor)
 
 
 def _root(excess: Callable[[float], float], guess: float) -> float:
-    """Of a function that never falls. If it has none, the end of the range at which it is nearest to one."""
+    """The root of a function that never falls. If it has none, the end of the range where it is nearest to zero."""
     from scipy.optimize import brentq
 
     near = guess
     step = -0.02 if excess(guess) > 0 else 0.02
-    while excess(near) * excess(far := min(max(near + step, -_WIDEST), _WIDEST)) > 0:
+    while True:
+        far = min(max(near + step, -_WIDEST), _WIDEST)
+        if not excess(near) * excess(far) > 0:
+            break
         if abs(far) == _WIDEST:
             return far
         near = far
         step = 4 * step
     # SciPy keeps the function in a reference cycle, which would hold each step's arrays until Python next collects.
-    return float(brentq(lambda level, function: function(level), near, far, args=(excess,), xtol=1e-11))
+    return float(brentq(lambda log_factor, function: function(log_factor), near, far, args=(excess,), xtol=1e-11))
 
 
 @ForEach

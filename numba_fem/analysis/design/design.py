@@ -1,4 +1,4 @@
-"""What `optimize` gives."""
+"""The result of `optimize`."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Step(NamedTuple):
 class Design(Public):
     """The densities after some `steps`. `status` is "running", "converged", "out of steps", "stopped" or "interrupted".
 
-    `density` has a value from 0 to 1 a cell. It stays on the device until it is asked for.
+    `density` has a value from 0 to 1 per cell. It stays on the device until it is asked for.
     `mesh` and `device` are as for a `Result`.
     """
 

@@ -1,4 +1,8 @@
-"""From design variables to densities: a filter with a cone of weights, then a smoothed step."""
+"""From design variables x to densities: a density filter, then a Heaviside projection (Wang et al., 2011).
+
+y_i = sum_j w_ij x_j / sum_j w_ij, with w_ij = max(1 - distance / radius, 0)
+density = 1/2 + tanh(sharpness (y - 1/2)) / (2 tanh(sharpness / 2))
+"""
 
 import math
 
@@ -24,8 +28,8 @@ class Filter:
         count = kinds.size
         cells = Placeholder(count, np.dtype(np.float64))
         reach, weights = _cone(grid, radius)
-        shapes = (tuple(map(int32, triple)) for triple in (grid.shape, reach))
-        self._blur = device.bind(_blur, count, *shapes, device.upload(weights), cells, cells)
+        shape = tuple(map(int32, grid.shape))
+        self._blur = device.bind(_blur, count, shape, tuple(map(int32, reach)), device.upload(weights), cells, cells)
         self._blurred, self._sums, self._work = (device.empty(count, np.float64) for _ in range(3))
         self.inside = device.upload((kinds != OUTSIDE).astype(np.float64))
         self._blur((self.inside, self._sums))
@@ -38,7 +42,7 @@ class Filter:
         self._device.run(_project, density.size, self.kinds, self._blurred, self._sums, self._sharpness, density)
 
     def pull_back(self, by_density: Array, out: Array) -> None:
-        """From a derivative by the densities of the last `apply` to that by the variables."""
+        """The chain rule: from a derivative by the densities of the last `apply` to that by the variables."""
         self._device.run(
             _slope, out.size, self.kinds, self._blurred, self._sums, self._sharpness, by_density, self._work
         )

@@ -1,4 +1,4 @@
-"""Minimum compliance for a given volume."""
+"""Topology optimisation: minimise the compliance f'u over the densities, for a given volume."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ from numba_fem.analysis.design.criteria import Criteria
 from numba_fem.analysis.design.design import Design, Step
 from numba_fem.analysis.design.filtering import FREE, SOLID, Filter
 from numba_fem.analysis.design.options import Options, Projection, magnification
-from numba_fem.analysis.design.structure import Simp, Structure
+from numba_fem.analysis.design.structure import Structure
 from numba_fem.analysis.design.task import Cases, Region, Task, task_of
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.formulation import numbered
 from numba_fem.assembly.moduli import flat_values
 from numba_fem.assembly.operators import checked_model
+from numba_fem.dofs.nodal_values import make_room
 from numba_fem.elements.catalogue import FULL
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.choice import DeviceLike
@@ -36,7 +37,9 @@ from numba_fem.solvers.method import check_stopping, whole_box
 Start = Design | FileName | ArrayLike | None
 
 _MOVE = 0.2  # the most that a variable changes in a step
-_BYTES_AN_UNKNOWN, _BYTES_A_CELL = 60, 100  # a little under the peak, so that nothing that fits is refused
+# A little under the peak, so that nothing that fits is refused.
+_BYTES_PER_UNKNOWN = 60
+_BYTES_PER_CELL = 100
 
 
 def optimize(
@@ -69,7 +72,7 @@ def optimize(
     A cell's modulus is the solid's times `void_modulus + (1 - void_modulus) density ** penalty`.
 
     It ends after `steps`, when no variable changes by `tolerance`, when `callback(design)` returns True, or at Ctrl-C,
-    and always gives the latest design. `start` is an earlier one, its file, or a density a cell.
+    and always gives the latest design. `start` is an earlier one, its file, or a density per cell.
 
     >>> from numba_fem import Elastic, Fixed, Force, box
     >>> mesh = box((12, 1, 6), size=(12, 1, 6))
@@ -78,7 +81,15 @@ def optimize(
     >>> round(float(design.density.mean()), 6), design.history[-1] < 0.5 * design.history[0]
     (0.5, True)
     """
-    options = Options(volume, radius, penalty, void_modulus, projection, steps, tolerance)
+    options = Options(
+        volume=volume,
+        radius=radius,
+        penalty=penalty,
+        void_modulus=void_modulus,
+        projection=projection,
+        steps=steps,
+        tolerance=tolerance,
+    )
     real = float_type(dtype)
     if not (callback is None or callable(callback)):
         raise InputError(f"callback must be a function of the design, not a {type(callback).__name__}")
@@ -86,13 +97,14 @@ def optimize(
         check_stopping(rtol, None)
         box, _ = whole_box(mesh, "optimize")
         model = Model.of(mesh, material, numbered(mesh, formulation, FULL), mesh.communicator.device(device))
+        make_room(model.device)
         _require_memory(model, box, 1)  # before the host lays out a box that is far too large
         task = task_of(model, conditions, cases, solid, void)
     _require_memory(model, box, len(task.cases))
     _require_feasible(task, mesh.cell_count, options.volume)
     variables, earlier = _starting_point(mesh, task.kinds, start)
     with Progress(progress, SETTING_UP) as shown:
-        structure = Structure(task, Simp(options.penalty, options.void_modulus), float(rtol), real)
+        structure = Structure(task, options, float(rtol), real)
         designs = _designs(mesh, task, structure, options, variables, start is None, earlier)
         return _follow(designs, options, len(earlier), callback, shown)
 
@@ -100,12 +112,14 @@ def optimize(
 def _designs(
     mesh: Mesh, task: Task, structure: Structure, options: Options, given: Floats, is_new: bool, steps: list[Step]
 ) -> Iterator[Design]:
-    """Without end. The last of the earlier `steps` is analysed again, for its derivative."""
+    """Yields a design per step, without end. The last of the earlier `steps` is analysed again, for its sensitivity."""
     device = task.device
     started = time.perf_counter()
     criteria = Criteria(device, Filter(device, task.grid, task.kinds, options.radius), mesh.cell_count, options.volume)
     sharpness = steps[-1].sharpness if steps else options.sharpness(1)
-    layout = (criteria.scaled if is_new else criteria.given)(device.upload(given), sharpness)
+    variables = device.upload(given)
+    layout = criteria.scaled(variables, sharpness) if is_new else criteria.given(variables, sharpness)
+    del variables  # which the first update frees
     if steps:
         structure.analyse(layout.density)
     for number in count(len(steps) + 1):
@@ -114,7 +128,15 @@ def _designs(
             layout = criteria.updated(layout, structure.sensitivity, sharpness, options.power(sharpness), _MOVE)
         compliance, iterations = structure.analyse(layout.density)
         seconds = time.perf_counter() - started
-        steps = [*steps, Step(compliance, layout.volume, layout.change, sharpness, iterations, seconds)]
+        step = Step(
+            compliance=compliance,
+            volume=layout.volume,
+            change=layout.change,
+            sharpness=sharpness,
+            iterations=iterations,
+            seconds=seconds,
+        )
+        steps = [*steps, step]
         yield Design(mesh, device, layout, steps, options.settings(sharpness))
         started = time.perf_counter()
 
@@ -136,7 +158,7 @@ def _follow(
             )
             is_settled = step.change * magnification(step.sharpness) < options.tolerance
             is_final = abs(step.volume - options.volume) < 1e-6 and step.sharpness == options.final_sharpness(last)
-            answer = callback and callback(latest)
+            answer = callback(latest) if callback else None
             if answer is True or answer is np.True_:
                 status = "stopped"
             elif number > 1 and is_settled and is_final:
@@ -149,7 +171,7 @@ def _follow(
         status = "interrupted"
         warn(f"optimize was interrupted, and gives the design of step {len(latest.steps)}")
     except ConvergenceError as error:
-        error.design = latest and latest.ended("interrupted")
+        error.design = latest.ended("interrupted") if latest else None
         raise
     assert latest is not None
     return latest.ended(status)
@@ -157,7 +179,7 @@ def _follow(
 
 def _require_memory(model: Model, box: Mesh, cases: int) -> None:
     unknowns = box.node_count * model.components
-    needed = unknowns * (_BYTES_AN_UNKNOWN + 8 * cases) + _BYTES_A_CELL * box.cell_count
+    needed = unknowns * (_BYTES_PER_UNKNOWN + 8 * cases) + _BYTES_PER_CELL * box.cell_count
     model.device.require(needed, f"optimising with {unknowns:,} unknowns")
 
 

@@ -59,9 +59,14 @@ class Options:
         return min(0.5, 2 / (self.penalty + 1)) / magnification(sharpness)
 
     def settings(self, sharpness: float) -> Settings:
-        """At a step with that sharpness."""
+        """The settings to save at a step with that sharpness."""
         projection = sharpness if callable(self.projection) else self.projection or 0
-        return Settings(*map(float, (self.volume, self.radius, self.penalty, projection)))
+        return Settings(
+            volume=float(self.volume),
+            radius=float(self.radius),
+            penalty=float(self.penalty),
+            projection=float(projection),
+        )
 
 
 def magnification(sharpness: float) -> float:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numba_fem.analysis.design.options import Options
 from numba_fem.analysis.design.task import Task
 from numba_fem.assembly.cell_work import add_brick_work
 from numba_fem.linalg.multigrid.options import current_options
@@ -22,11 +23,6 @@ from numba_fem.solvers.method import GEOMETRIC
 _MOST_ITERATIONS = 5000
 
 
-class Simp(NamedTuple):
-    penalty: float
-    void_modulus: float
-
-
 class _LoadCase(NamedTuple):
     f: SparseVector
     goal: Goal
@@ -36,17 +32,17 @@ class _LoadCase(NamedTuple):
 class Structure:
     """It solves with K / scale, whose entries are about 1. `sensitivity` is -d log(compliance) / d density."""
 
-    def __init__(self, task: Task, simp: Simp, rtol: float, dtype: np.dtype[Any]) -> None:
+    def __init__(self, task: Task, options: Options, rtol: float, dtype: np.dtype[Any]) -> None:
         device = task.device
         modulus = task.form.modulus
         largest = np.max(modulus)
         least = np.min(modulus, where=modulus > 0, initial=np.inf)
-        self._simp = Simp(penalty=np.float64(simp.penalty), void_modulus=np.float64(simp.void_modulus))
+        self._simp = np.float64(options.penalty), np.float64(options.void_modulus)
         self._scale = float(largest * task.form.brick_scaling(task.grid.spacing).factor)
         self._solid_moduli = device.upload(np.ravel(modulus / largest))
 
-        cycle_dtype = cycle_dtype_for(least * simp.void_modulus, largest)
-        self._options = current_options()._replace(cycle_dtype=cycle_dtype)
+        cycle_dtype = cycle_dtype_for(least * options.void_modulus, largest)
+        self._multigrid = current_options()._replace(cycle_dtype=cycle_dtype)
         self._dtype = dtype if dtype == cycle_dtype else DOUBLE  # only these two operators get the new moduli
         self._matrix = matrix = writable_matrix(device, task.grid, task.form, task.field, task.dirichlet)
         self._solver: LinearSolver | None = None
@@ -69,7 +65,7 @@ class Structure:
         if self._solver:
             self._solver.refresh()
         else:
-            self._solver = LinearSolver(matrix, GEOMETRIC, self._dtype, coarsening=averaged, options=self._options)
+            self._solver = LinearSolver(matrix, GEOMETRIC, self._dtype, coarsening=averaged, options=self._multigrid)
 
         compliance = 0.0
         iterations = 0
@@ -88,14 +84,14 @@ def _fixed_goal(norm: float) -> Goal:
 
 
 @ForEach
-def _penalise(item: int, density: Array, simp: Simp, solid: Array, modulus: Array) -> None:
+def _penalise(item: int, density: Array, simp: tuple[float, float], solid: Array, modulus: Array) -> None:
     cell = np.uint64(item)
     penalty, void = simp
     modulus[cell] = solid[np.uint64(min(item, solid.size - 1))] * (void + (1 - void) * density[cell] ** penalty)
 
 
 @ForEach
-def _by_density(item: int, density: Array, simp: Simp, factor: float, energy: Array) -> None:
+def _by_density(item: int, density: Array, simp: tuple[float, float], factor: float, energy: Array) -> None:
     """Multiplies each cell's u'K u by factor (dE/drho) / E."""
     cell = np.uint64(item)
     penalty, void = simp

@@ -1,4 +1,4 @@
-"""What `homogenize` gives."""
+"""The result of `homogenize`."""
 
 from __future__ import annotations
 

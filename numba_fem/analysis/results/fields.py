@@ -22,13 +22,14 @@ THERMAL = "temperature", "reaction", "heat_flux"
 
 
 def von_mises(stress: Floats) -> Floats:
+    """sqrt(((sxx - syy)^2 + (syy - szz)^2 + (szz - sxx)^2) / 2 + 3 (sxy^2 + syz^2 + sxz^2))"""
     normal = stress[..., :3]
     shear = stress[..., 3:]
     return np.sqrt(((normal - np.roll(normal, 1, axis=-1)) ** 2).sum(axis=-1) / 2 + 3 * (shear**2).sum(axis=-1))
 
 
 def principal(stress: Floats) -> Floats:
-    """Largest first."""
+    """The eigenvalues of the stress tensor, largest first."""
     return np.array(np.linalg.eigvalsh(stress[..., PLACES])[..., ::-1], np.float64)
 
 

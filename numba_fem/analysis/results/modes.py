@@ -1,4 +1,4 @@
-"""What `modes` gives."""
+"""The result of `modes`."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Modes:
 
     @property
     def iterations(self) -> int:
-        """Of the eigensolver."""
+        """The number of iterations of the eigensolver."""
         return len(self.history)
 
     @property

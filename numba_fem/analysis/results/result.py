@@ -1,4 +1,4 @@
-"""What a solve gives."""
+"""The result of a static or steady solve."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Result:
     `at_rounding_level` says that this missed `rtol` because float64 allows no smaller one for this model.
     `history` has the solver's own estimate of it after each iteration. `compliance` is f . u, for all loads f.
 
-    `mesh` is the one given, `device` the name of where, and `solver` says how. `setup_seconds` and
+    `mesh` is the one given, and `device` and `solver` name where and how it was solved. `setup_seconds` and
     `solve_seconds` include any compiling. Units are those of the model.
     """
 
@@ -52,13 +52,13 @@ class Result:
     _solution: Solution
     _reactions: Entries
     compliance: float = 0.0
-    _adjoint_loads: Entries | None = None  # of the compliance, unless the solution is its adjoint
+    _adjoint_loads: Entries | None = None  # for the gradient of the compliance, unless the solution is its own adjoint
     _lost: Lost | None = None
     _softened_solution: Solution | None = None  # gives the stress, where rounding has lost it in `_solution`
 
     @property
     def iterations(self) -> int:
-        """Of CG. A direct solve counts one for each correction."""
+        """The number of iterations of CG. A direct solve counts one for each correction."""
         return len(self.history)
 
     @property
@@ -117,12 +117,12 @@ class Result:
 
     @cached_property
     def von_mises(self) -> Floats:
-        """(nodes,), of `stress`."""
+        """(nodes,): the von Mises equivalent of `stress`."""
         return read_only(scalars.von_mises(self.stress))
 
     @cached_property
     def principal_stress(self) -> Floats:
-        """(nodes, 3), of `stress`, largest first."""
+        """(nodes, 3): the eigenvalues of `stress`, largest first."""
         return read_only(scalars.principal(self.stress))
 
     @cached_property
@@ -140,8 +140,8 @@ class Result:
     def save(self, path: FileName, fields: Sequence[str] | None = None) -> None:
         """Writes the mesh and `fields` as .vtu, .vtk or .xdmf. A failure leaves an old file whole.
 
-        By default they are all those with a row per node, and each cell's mean as "cell_stress" and "cell_von_mises", or
-        as "cell_heat_flux". On a part, every rank must call it. Rank 0 writes, or for a .pvtu all do.
+        By default they are all nodal fields, and each cell's mean as "cell_stress" and "cell_von_mises", or as
+        "cell_heat_flux". On a part, every rank must call it. Rank 0 writes, or for a .pvtu all do.
         """
         with self.mesh.calling("save"):
             self.mesh.save_fields(path, *self._on_nodes_and_cells(fields))
@@ -194,15 +194,18 @@ class Result:
     def _on_nodes_and_cells(self, fields: Sequence[str] | None) -> tuple[dict[str, Floats], dict[str, Floats]]:
         on_cells = [f"cell_{name}" for name in self._fields if name in ("stress", "von_mises", "heat_flux")]
         known = [*self._fields, *on_cells]
-        wanted = known if fields is None else [fields] if isinstance(fields, str) else list(fields)
+        if isinstance(fields, str):
+            fields = [fields]
+        wanted = known if fields is None else list(fields)
         for name in wanted:
             if name not in known:
                 raise InputError(f"this result has no field {name!r}; choose among {', '.join(known)}")
         means = self._trusted_solution.gauss_values().in_cells() if set(wanted) & set(on_cells) else np.empty(0)
-        return (
-            {name: getattr(self, name) for name in wanted if name not in on_cells},
-            {n: scalars.von_mises(means) if n == "cell_von_mises" else means for n in wanted if n in on_cells},
-        )
+        node_fields = {name: getattr(self, name) for name in wanted if name not in on_cells}
+        cell_fields = {name: means for name in wanted if name in on_cells}
+        if "cell_von_mises" in cell_fields:
+            cell_fields["cell_von_mises"] = scalars.von_mises(means)
+        return node_fields, cell_fields
 
     @cached_property
     def _values(self) -> Floats:
@@ -233,7 +236,7 @@ class Result:
             raise AttributeError(f"this result has a {self._fields[0]}, not a {wanted}")
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the fields that were computed, which a copy would make writeable."""
+        """Leaves out the cached fields, which a copy would make writeable."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __repr__(self) -> str:

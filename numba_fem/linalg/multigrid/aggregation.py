@@ -21,7 +21,9 @@ _LONGEST = 2.9  # over the shortest link at its ends
 _SOFTEST = 0.01  # over the geometric mean of the diagonal at its ends
 _LEAST_SHRINKING = 1.5
 
-_OUT, _ROOT = 0, 2**62  # an undecided node has a priority between these
+# The priority of an undecided node lies between these.
+_OUT = 0
+_ROOT = 2**62
 
 
 class Aggregates(NamedTuple):
@@ -77,7 +79,7 @@ def aggregate(matrix: BlockMatrix, points: Array, components: int, halo: Halo | 
     roots = device.zeros(3 * sum(counts), np.float64)
     first = sum(counts[: communicator.rank])
     joined, nearby = (device.empty(halo.size, np.uint32) for _ in range(2))
-    device.run(_found_aggregate, numbers.size, priority[:nodes], points, first, numbers, joined, roots)
+    device.run(_start_aggregate, numbers.size, priority[:nodes], points, first, numbers, joined, roots)
     communicator.summing(device, roots.size, roots.dtype)(roots)
     for before, after in (joined, nearby), (nearby, joined):
         halo.fill(device, before)
@@ -147,7 +149,7 @@ def _keep_strong(
 
 
 def _choose_roots(device: Device, strong: Pattern, priority: Array, halo: Halo) -> None:
-    """In each round, a node becomes a root if its priority is the highest within two links, and drops out if a root is there."""
+    """Each round, a node becomes a root if it has the top priority within two links, or drops out near a root."""
     near = device.empty(priority.size, np.int64)
     undecided = device.empty(1, np.int64)
     look = device.bind(_look_around, halo.owned, strong, priority, near)
@@ -193,10 +195,10 @@ def _count_root(node: int, priority: Array, counts: Array) -> None:
 
 
 @ForEach
-def _found_aggregate(
+def _start_aggregate(
     node: int, priority: Array, points: Array, first: int, numbers: Array, joined: Array, roots: Array
 ) -> None:
-    """`numbers` then serves as the row starts of `joined`."""
+    """Starts an aggregate at each root, and turns `numbers` into the row starts of `joined`."""
     if node < priority.size:
         joined[node] = NO_COLUMN
         if priority[node] == _ROOT:

@@ -69,6 +69,7 @@ class Cycle:
         self._dtype = dtype
         self._outer_dtype = outer_dtype
         self._vectors: list[list[Array]] = []  # per level: b, a work vector and x
+        self._second_visits: dict[int, tuple[Launch, Launch]] = {}  # by depth
         self._bind(hierarchy)
 
     def use(self, hierarchy: Hierarchy) -> bool:
@@ -112,7 +113,7 @@ class Cycle:
         self._vectors = finest + coarser
 
         self._residuals: list[Launch] = []
-        self._second_visits: dict[int, tuple[Launch, Launch]] = {}
+        self._second_visits = {}
         for depth, level in enumerate(hierarchy.levels):
             b, work, x = self._vectors[depth]
             self._residuals.append(device.bind(_residual, b.size, level.smoother.jacobi.inverse, b, work))

@@ -24,7 +24,7 @@ from numba_fem.linalg.multigrid.options import MultigridOptions
 from numba_fem.linalg.multigrid.overlap import Overlap, into_replica
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.sparse import BlockMatrix
-from numba_fem.linalg.tiling import Tile, team_numbers
+from numba_fem.linalg.tiling import Tile, global_numbers
 from numba_fem.linalg.vectors import copying
 from numba_fem.runtime.device.base import Device, Program
 from numba_fem.runtime.device.communicator import Communicator, Halo
@@ -94,7 +94,7 @@ def distributed_geometric_levels(
             communicator.summing(device, values.size, values.dtype)(values)
             stored = StoredLevels(device, lattice, nullspace, dtype, dense_limit)
             return stored.filled(rows_in(values, lattice, width), [], options.slab_nodes).below(levels)
-        numbers = team_numbers(cover, partition.tiles)
+        numbers = global_numbers(cover, partition.tiles)
         overlap = Overlap(communicator, device, partition.owned.size, numbers, width, dtype)
         restrict, prolong = overlap.transfers(*to_cover)
         levels.append(Level(smoother=smoother, restrict=restrict, prolong=prolong, description=description))
@@ -119,7 +119,7 @@ def _owned_rows(
     """The matrix, the points and the halo that the algebraic levels start from."""
     window = partition.window
     share = stencil_matrix(device, lattice.within(window), rows((0, window.shape[2])), width)
-    numbers = team_numbers(window, partition.tiles)
+    numbers = global_numbers(window, partition.tiles)
     matrix, halo = summed_at_owners(share, numbers, partition.communicator, partition.owned.size)
     points = lattice.within(partition.owned).points().reshape(-1, 3)
     return matrix, device.upload(np.vstack([points, halo.ghost_rows(points[halo.sent])])), halo

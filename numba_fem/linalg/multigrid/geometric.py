@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid import stencil
@@ -38,7 +39,7 @@ class LatticePair(NamedTuple):
     kept_layers: Ints  # `axes[2].kept`, on the host
 
     @classmethod
-    def of(cls, device: Device, fine: Lattice, kept_planes: list[Ints]) -> "LatticePair":
+    def of(cls, device: Device, fine: Lattice, kept_planes: list[NDArray[np.int64]]) -> "LatticePair":
         axes = interpolation(device, fine, kept_planes)
         return cls(fine=fine, coarse=fine.keeping(kept_planes), axes=axes, kept_layers=kept_planes[2])
 

@@ -1,4 +1,4 @@
-"""Matrices that link each node of a lattice to the 27 around it, and their Galerkin products."""
+"""Matrices with a 27-point stencil on a lattice, and their Galerkin products P'A P."""
 
 from functools import cache
 
@@ -16,7 +16,7 @@ from numba_fem.runtime.lang.vec import unit, vec
 
 
 def blocks_before(lattice: Lattice, layer: int) -> int:
-    """The blocks in the rows of the nodes below a plane of constant z."""
+    """The number of blocks in the rows of the nodes below a plane of constant z."""
     nx, ny, nz = lattice.shape
     return (3 * nx - 2) * (3 * ny - 2) * int(_links_before(layer, nz))
 
@@ -109,7 +109,7 @@ def coarsen(
 
 @jitable
 def _weights(axis: Axis, fine: int, linked: int, coarse: int) -> Vec:
-    """With which the link between two fine planes counts in a coarse plane's links to the three around it."""
+    """The weights of the link between two fine planes in a coarse plane's links to the three around it."""
     around = vec(weight(axis, linked, coarse - 1), weight(axis, linked, coarse), weight(axis, linked, coarse + 1))
     return around * weight(axis, fine, coarse)
 
