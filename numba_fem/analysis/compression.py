@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 from numba_fem.analysis.checks.locking import warn_of_locking
 from numba_fem.analysis.conditions.at_nodes import Fixed
 from numba_fem.analysis.conditions.condition import Condition
-from numba_fem.analysis.method import whole_box
 from numba_fem.analysis.results.result import Result
 from numba_fem.analysis.solve import solve
 from numba_fem.assembly.assignment import Materials
@@ -24,6 +23,7 @@ from numba_fem.mesh.loose import find_loose
 from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
+from numba_fem.solvers.method import whole_box
 
 PLATENS = "sliding", "bonded"
 
@@ -123,19 +123,21 @@ def compress(
         if pins and "is free to" in str(error):
             raise InputError(f"{str(error).partition(': add')[0]}, between sliding platens: use bonded ones") from None
         raise
-    warn_of_locking(mesh, result._state.material, is_uneven=platens == "bonded")
+    warn_of_locking(mesh, result._solution.form, is_uneven=platens == "bonded")
     force = float(result._reaction()[low, along].sum())  # rounding loses nothing at the platen that is at rest
-    return Compression(result, axis, float(strain), force, float(np.prod(grid.size)) / height, height)
+    area = float(np.prod(grid.size)) / height
+    return Compression(result=result, axis=axis, strain=float(strain), force=force, area=area, height=height)
 
 
 def _pins(mesh: Mesh, grid: Grid, solid: Mask, along: int) -> list[Condition]:
-    """They stop each separate column from sliding and turning on the lower platen, and carry no force."""
+    """Supports that stop each separate column from sliding and turning on the lower platen, and carry no force."""
     from scipy import ndimage
 
     groups = ndimage.label(solid, np.ones((3, 3, 3)))[0] if mesh.filling else solid.view(np.uint8)
     u, v = np.delete(np.arange(3), along)
     footing = groups.T.take(0, axis=along)
-    places, names = np.argwhere(footing), footing[footing > 0]  # in the order of u
+    places = np.argwhere(footing)  # in the order of u
+    names = footing[footing > 0]
     firsts, lasts = (np.unique(listed, return_index=True)[1] for listed in (names, names[::-1]))
     corners = np.insert([places[firsts], places[::-1][lasts] + [1, 0]], along, 0, axis=2)
     nodes = np.ravel_multi_index(tuple(np.moveaxis(corners, 2, 0)), grid.node_shape, order="F")

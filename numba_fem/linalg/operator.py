@@ -22,7 +22,7 @@ from numba_fem.runtime.public import Public
 
 
 class Product:
-    """A square linear map on vectors with `components` values a node, computed by `program(x, out)`."""
+    """A square linear map on vectors with `components` values per node, computed by `program(x, out)`."""
 
     communicator: Communicator = ALONE
     serial = 0  # from `Communicator.next_serial`
@@ -101,6 +101,10 @@ class Operator(Product, Public):
 
     def device_diagonal(self) -> Array:
         raise NotImplementedError
+
+    def refill(self, form: Any) -> bool:
+        """Overwrites its parameters with those of `form`. If their structure differs, it is False and changes none."""
+        return False
 
     def bare(self) -> Product:
         """The product alone. It does not refer to the mesh, so the mesh can keep it and still be freed at once."""

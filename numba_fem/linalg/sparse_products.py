@@ -24,9 +24,11 @@ _LONG_ROW = 36
 _FEW_ROWS = 1 << 17
 
 
-class Layout(NamedTuple):
+class BlockLayout(NamedTuple):
+    """A pattern with what a kernel needs to work block by block."""
+
     pattern: Pattern
-    rows: Array  # uint32: of each block
+    rows: Array  # uint32: the row of each block
 
 
 class Transposition(NamedTuple):
@@ -34,12 +36,12 @@ class Transposition(NamedTuple):
     sources: Array  # uint32: the block of the original that each block comes from
 
 
-def product_layout(device: Device, left: Pattern, right: Pattern) -> Layout:
-    """The rows of the factors need not be sorted or distinct."""
+def product_layout(device: Device, left: Pattern, right: Pattern) -> BlockLayout:
+    """The symbolic product of two patterns, whose rows need not be sorted or distinct."""
     return device.pick(cpu=_layout, gpu=_layout_in_pieces)(device, left, right)
 
 
-def _layout_in_pieces(device: Device, left: Pattern, right: Pattern) -> Layout:
+def _layout_in_pieces(device: Device, left: Pattern, right: Pattern) -> BlockLayout:
     """A few long rows would leave a GPU idle. So each is multiplied in pieces, whose columns are then united."""
     rows = left.starts.size - 1
     if not (0 < rows < _FEW_ROWS and left.columns.size >= _LONG_ROW * rows):
@@ -63,13 +65,13 @@ def _split_row(piece: int, count: int, starts: Array, piece_starts: Array, union
         unions.columns[piece] = piece
 
 
-def _layout(device: Device, left: Pattern, right: Pattern) -> Layout:
+def _layout(device: Device, left: Pattern, right: Pattern) -> BlockLayout:
     rows = left.starts.size - 1
     nothing = device.empty(0, np.uint32)
     starts = device.zeros(rows + 1, np.int64)
-    device.run(_list_columns, rows, left, right, Layout(Pattern(starts, nothing), nothing))
+    device.run(_list_columns, rows, left, right, BlockLayout(Pattern(starts, nothing), nothing))
     blocks = counts_to_offsets(device, starts)
-    layout = Layout(Pattern(starts, device.empty(blocks, np.uint32)), device.empty(blocks, np.uint32))
+    layout = BlockLayout(Pattern(starts, device.empty(blocks, np.uint32)), device.empty(blocks, np.uint32))
     if blocks:
         device.run(_list_columns, rows, left, right, layout)
     return layout
@@ -91,8 +93,8 @@ def _lowest_columns(row: int, above: int, left: Pattern, right: Pattern, found: 
 
 
 @ForEach
-def _list_columns(row: int, left: Pattern, right: Pattern, layout: Layout) -> None:
-    """If the layout has no room for them yet, it counts them."""
+def _list_columns(row: int, left: Pattern, right: Pattern, layout: BlockLayout) -> None:
+    """Lists the columns of a row of the product. If the layout has no room for them yet, it counts them."""
     (starts, columns), rows = layout
     found = scratch(_BATCH, columns)
     place = starts[row]
@@ -111,7 +113,7 @@ def _list_columns(row: int, left: Pattern, right: Pattern, layout: Layout) -> No
 
 
 def summed_rows(matrix: BlockMatrix, chosen: Pattern) -> BlockMatrix:
-    """Each of its rows is the sum of the rows of `matrix` that `chosen` lists there. Those need not be sorted."""
+    """Row i of the result is the sum of the rows of `matrix` that row i of `chosen` lists, in any order."""
     device = matrix.device
     entries = matrix.height * matrix.width
     pattern = product_layout(device, chosen, matrix.pattern).pattern
@@ -130,7 +132,7 @@ def _sum_rows(row: int, chosen: Pattern, old: Pattern, values: Array, entries: i
                 out[np.uint64(target * entries + entry)] += values[np.uint64(block * entries + entry)]
 
 
-def transposition(device: Device, layout: Layout, columns: int) -> Transposition:
+def transposition(device: Device, layout: BlockLayout, columns: int) -> Transposition:
     if layout.rows.size >= 2**32:
         raise InputError(f"a matrix of {layout.rows.size:,} blocks is too large to transpose: the limit is 2^32")
     starts, sources = places_by_value(device, layout.pattern.columns, columns)
@@ -139,9 +141,16 @@ def transposition(device: Device, layout: Layout, columns: int) -> Transposition
 
 def transpose(matrix: BlockMatrix, plan: Transposition) -> BlockMatrix:
     device = matrix.device
-    values = matrix.device.empty(matrix.values.size, matrix.values.dtype)
+    values = device.empty(matrix.values.size, matrix.values.dtype)
     device.run(_block_of_transpose(matrix.height, matrix.width), plan.sources.size, plan.sources, matrix.values, values)
-    return BlockMatrix(device, plan.pattern, values, matrix.width, matrix.height, matrix.rows)
+    return BlockMatrix(
+        device=device,
+        pattern=plan.pattern,
+        values=values,
+        height=matrix.width,
+        width=matrix.height,
+        columns=matrix.rows,
+    )
 
 
 @cache

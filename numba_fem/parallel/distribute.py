@@ -13,7 +13,7 @@ from numba_fem.mesh.grid import SIDE_NAMES, Grid
 from numba_fem.mesh.local import ListedLocal, Local, Numbering, Outline
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.parallel.block import Block
+from numba_fem.parallel.block import GridBlock
 from numba_fem.parallel.communicator import MpiCommunicator, communicator_of
 from numba_fem.parallel.halo import MpiHalo
 from numba_fem.parallel.partition import Subdomain, partition, require_whole
@@ -52,8 +52,10 @@ def distribute(mesh: Source, comm: Any, method: str | None = None) -> Part:
 
 def listed_part(communicator: MpiCommunicator, whole: Mesh | None, parts: list[Subdomain], outline: Outline) -> Part:
     """`whole` and its `parts` are given on rank 0."""
-    points, cells, types, owned, numbering, *lists = communicator.scatter(_shares(whole, parts) if whole else [])
-    return Part(ListedLocal(points, cells, outline, owned, numbering, types), MpiHalo(communicator, *lists), whole)
+    shares = _shares(whole, parts) if whole else []
+    points, cells, types, owned, numbering, offsets, ghosts, sent = communicator.scatter(shares)
+    halo = MpiHalo(communicator, communicator.comm, offsets=offsets, ghosts=ghosts, sent=sent)
+    return Part(ListedLocal(points, cells, outline, owned, numbering, types), halo, whole)
 
 
 def share_tags(part: Part) -> None:
@@ -67,7 +69,11 @@ def share_tags(part: Part) -> None:
 
 
 def _made(source: Source) -> Mesh:
-    mesh: Any = read_mesh(source) if isinstance(source, str | os.PathLike) else source() if callable(source) else source
+    mesh: Any = source
+    if isinstance(source, str | os.PathLike):
+        mesh = read_mesh(source)
+    elif callable(source):
+        mesh = source()
     require_whole(mesh)
     return mesh
 
@@ -94,7 +100,7 @@ def _in_blocks(
     wanted = _NONE
     local: Local
     if tiles[communicator.rank].size:
-        local = block = Block(grid, tiles, communicator.rank, outline, has_sides)
+        local = block = GridBlock(grid, tiles, communicator.rank, outline, has_sides)
         firsts = np.cumsum([0, *(tile.size for tile in tiles)])
         wanted = np.concatenate(
             [first + near.places_in(tile) for first, near, tile in zip(firsts, block.borrowed, tiles, strict=False)]

@@ -1,13 +1,14 @@
 """What supports and loads share: finding their places on a mesh, and a value for each place."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.terms.local import points_on
+from numba_fem.dofs.dof_map import DISPLACEMENT, Entries
 from numba_fem.elements.sides import SidePoints
 from numba_fem.mesh.consistency import is_pointwise, seems_global
 from numba_fem.mesh.faces import Faces
@@ -24,20 +25,13 @@ Place = Faces | str | ArrayLike
 Value = ArrayLike | Callable[[Floats], ArrayLike]
 
 
-class Entries(NamedTuple):
-    """Values at indices of the flat vector of unknowns."""
-
-    indices: Ints
-    values: Floats
-
-
 class Condition(Public):
     """What all supports, loads and constraints derive from, for annotations and `isinstance`."""
 
-    prescribes = False  # whether its entries are values of the unknowns, and not loads on them
-    components = 3  # the unknowns a node that it is made for
-    suits_any_material = False  # whatever that number is
-    hint = ""  # follows the message that a material has another number of them
+    prescribes = False  # whether its entries are Dirichlet values, and not loads
+    field = DISPLACEMENT  # the one that it acts on
+    suits_any_material = False  # whatever its field is
+    hint = ""  # follows the message that a material has another field
 
     def __init__(self, where: Place) -> None:
         parts = where if isinstance(where, list | tuple) else []
@@ -52,6 +46,10 @@ class Condition(Public):
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def components(self) -> int:
+        return self.field.components
 
     def entries(self, model: Model) -> Entries:
         raise NotImplementedError
@@ -70,21 +68,23 @@ class Condition(Public):
         self, mesh: Mesh, value: Any, points: Callable[[], Floats], count: int, row: tuple[int, ...], each: str
     ) -> Floats:
         """`value` with a row for each of `count` places."""
-        form = "a function" if callable(value) else value.tolist() if value.shape == row else "an array"
-        mesh.communicator.require_same(f"the value of {self.name}", form)
+        summary: object = "a function"
+        if not callable(value):
+            summary = value.tolist() if value.shape == row else "an array"
+        mesh.communicator.require_same(f"the value of {self.name}", summary)
         if callable(value) and not count:  # a rank with none of the places
             return np.empty((0, *row))
         array = finite_numbers(value(points()), f"{self.name}: the function's result") if callable(value) else value
         if array.shape not in (row, (count, *row)):
             one = f"{row[0]} numbers" if row else "a number"
             raise InputError(
-                f"{self.name} takes {one}, or shape {(count, *row)} for one {each}{mesh.communicator.place}, "
+                f"{self.name} takes {one}, or shape {(count, *row)} for one per {each}{mesh.communicator.place}, "
                 f"not shape {array.shape}"
             )
         return np.broadcast_to(array, (count, *row))
 
     def _at_nodes(self, mesh: Mesh, nodes: Ints, value: Any) -> Floats:
-        rows = self._rows(mesh, value, lambda: mesh.coordinates(nodes), len(nodes), (), "a node")
+        rows = self._rows(mesh, value, lambda: mesh.coordinates(nodes), len(nodes), (), "node")
         if callable(value) and isinstance(mesh, Part) and not is_pointwise(mesh, value, nodes, rows):
             raise self._disagreement("nodes")
         return rows
@@ -97,7 +97,7 @@ class Condition(Public):
         return self._at_nodes(model.mesh, np.append(nodes, midsides), value)
 
     def _midsides(self, model: Model, nodes: Ints) -> Ints:
-        """Those of raised cells that lie in this condition's place, which has these `nodes` of the user's mesh."""
+        """The added midside nodes in this condition's place, which has these `nodes` of the user's mesh."""
         mesh = model.given
         where = self.where
         if not model.midsides:
@@ -127,10 +127,10 @@ class Condition(Public):
     def _consistent_loads(
         self, model: Model, point_loads: Callable[[Mesh, Faces, SidePoints], Floats]
     ) -> tuple[Ints, Floats]:
-        """From a load at each Gauss point of its faces, each face's owned nodes and their loads."""
+        """Each face's owned nodes a, and their loads f_a: the sum of N_a times the load at each Gauss point."""
         mesh = model.mesh
         faces = self._solved_faces(model)
-        points = points_on(mesh, faces, model.stiffness)
+        points = points_on(mesh, faces, model.form)
         loads = points.to_nodes(point_loads(mesh, faces, points))
         is_owned = faces.connectivity < mesh.node_count  # the owner of a ghost has the face too
         return faces.connectivity[is_owned], loads[is_owned]
@@ -144,8 +144,8 @@ class Condition(Public):
         reached = model.reached
         mesh.communicator.require_same(f"the kind of place of {self.name}", type(self.where).__name__)
         if isinstance(self.where, str):
-            listed = mesh.node_sets.get(self.where)  # in the set's order, which values a node follow
-            if listed is None or not np.isin(model.linked, listed).any():
+            listed = mesh.node_sets.get(self.where)  # in the set's order, which values per node follow
+            if listed is None or not np.isin(model.tied_nodes, listed).any():
                 selected = mesh.nodes(self.where)
                 listed = selected if listed is None else listed
             return listed[reached[listed]]
@@ -177,4 +177,4 @@ class Condition(Public):
 
     def _on_all_components(self, nodes: Ints, rows: Floats) -> Entries:
         indices = self.components * nodes.astype(np.int64).reshape(-1, 1) + np.arange(self.components)
-        return Entries(indices.reshape(-1), rows.reshape(-1))
+        return Entries(indices=indices.reshape(-1), values=rows.reshape(-1))

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.analysis.conditions.constraints import BOW, Rows, stacked
+from numba_fem.analysis.conditions.constraints import BOW
+from numba_fem.dofs.constraints import ConstraintRows, stacked
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.raising import Midsides
 from numba_fem.runtime.errors import InputError
@@ -17,9 +18,9 @@ from numba_fem.runtime.host.arrays import Ints
 
 
 def midside_rows(
-    midsides: Midsides, components: int, equations: list[Rows], rollers: list[Rows], held: Ints
-) -> list[Rows]:
-    """The further equations, if there are any. `held` lists the prescribed unknowns."""
+    midsides: Midsides, components: int, equations: list[ConstraintRows], rollers: list[ConstraintRows], dirichlet: Ints
+) -> list[ConstraintRows]:
+    """The further equations, if there are any. `dirichlet` lists the Dirichlet DoFs."""
     mesh = midsides.mesh
     beside_linear = midsides.beside_linear_cells()
     if mesh.communicator.size > 1 and any(mesh.communicator.allgather(len(beside_linear))):
@@ -31,10 +32,10 @@ def midside_rows(
     followers: Ints = np.empty(0, np.int64)
     leaders: Ints = np.empty(0, np.int64)
     if equations:
-        unpaired, followers, leaders = _between_tied_ends(midsides, components, equations, rollers, held)
+        unpaired, followers, leaders = _between_tied_ends(midsides, components, equations, rollers, dirichlet)
         straight = np.union1d(straight, unpaired)
-    straight = np.setdiff1d(straight, held)
-    is_open = ~(np.isin(followers, held) & np.isin(leaders, held))
+    straight = np.setdiff1d(straight, dirichlet)
+    is_open = ~(np.isin(followers, dirichlet) & np.isin(leaders, dirichlet))
     followers = followers[is_open]
     leaders = leaders[is_open]
     bowing = np.concatenate([straight, followers, leaders])
@@ -51,18 +52,23 @@ def midside_rows(
         return f"the equation for the middle of the edge from node {first} to node {second}"
 
     unknowns = np.column_stack([bowing, ends]).ravel()
-    return [Rows(row.repeat(3), unknowns, np.outer(signs, BOW).ravel(), np.zeros(count), describe)]
+    coefficients = np.outer(signs, BOW).ravel()
+    return [
+        ConstraintRows(
+            row=row.repeat(3), unknowns=unknowns, coefficients=coefficients, values=np.zeros(count), describe=describe
+        )
+    ]
 
 
 def _between_tied_ends(
-    midsides: Midsides, components: int, equations: list[Rows], rollers: list[Rows], held: Ints
+    midsides: Midsides, components: int, equations: list[ConstraintRows], rollers: list[ConstraintRows], dirichlet: Ints
 ) -> tuple[Ints, Ints, Ints]:
     """The midside unknowns that stay straight, those that bow as another does, and those others."""
     matrix = _matrix(equations, midsides.mesh.used.repeat(components))
     is_tied = np.bincount(matrix.indices, minlength=matrix.shape[1]) > 0
     # Users leave a supported node out of a tie, so an edge may end at one.
     is_restrained = is_tied.copy()
-    is_restrained[np.concatenate([held, *(rows.unknowns[rows.coefficients != 0] for rows in rollers)])] = True
+    is_restrained[np.concatenate([dirichlet, *(rows.unknowns[rows.coefficients != 0] for rows in rollers)])] = True
     by_node = is_restrained.reshape(-1, components)[: midsides.given_count]
     covered = [components * midsides.covered_by(np.flatnonzero(by_node[:, axis])) + axis for axis in range(components)]
     unknowns = np.concatenate(covered)
@@ -81,7 +87,7 @@ def _between_tied_ends(
     return unknowns[~bows], unknowns[follows], leaders[follows]
 
 
-def _matrix(equations: list[Rows], is_in_a_cell: Mask) -> Any:
+def _matrix(equations: list[ConstraintRows], is_in_a_cell: Mask) -> Any:
     """SciPy's CSR, without the terms of nodes in no cell."""
     from scipy import sparse
 

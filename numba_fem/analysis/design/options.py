@@ -55,13 +55,18 @@ class Options:
         return self.sharpness(last_step) if callable(self.projection) else float(self.projection or 0)
 
     def power(self, sharpness: float) -> float:
-        """Of an update. A member's benefit falls as density ^ -(penalty + 1), so a larger one would make it swing."""
+        """An update's exponent. Sensitivity falls as density ^ -(penalty + 1), so a larger one would oscillate."""
         return min(0.5, 2 / (self.penalty + 1)) / magnification(sharpness)
 
     def settings(self, sharpness: float) -> Settings:
-        """At a step with that sharpness."""
+        """The settings to save at a step with that sharpness."""
         projection = sharpness if callable(self.projection) else self.projection or 0
-        return Settings(*map(float, (self.volume, self.radius, self.penalty, projection)))
+        return Settings(
+            volume=float(self.volume),
+            radius=float(self.radius),
+            penalty=float(self.penalty),
+            projection=float(projection),
+        )
 
 
 def magnification(sharpness: float) -> float:
