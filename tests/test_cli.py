@@ -62,7 +62,7 @@ def test_errors_are_one_line_and_leave_nothing_behind(tmp_path, capsys, monkeypa
 )
 def test_no_memory_and_ctrl_c(capsys, monkeypatch, error, status, line):
     monkeypatch.setattr(info, "findings", Mock(side_effect=error))
-    monkeypatch.setattr(host_memory, "room", lambda: host_memory.Room(free=0, total=1, limit="ulimit -v"))
+    monkeypatch.setattr(host_memory, "room", lambda: host_memory.MemoryRoom(free=0, total=1, limit="ulimit -v"))
     assert (main(["info"]), capsys.readouterr().err) == (status, line)
 
 
