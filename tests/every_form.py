@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
-from numba_fem.assembly.cell_work import cell_work
 
 import every_kernel
 import every_network_kernel
@@ -21,8 +20,11 @@ import numba_nn as nn
 from checkpoints import ODD, write_checkpoint
 from element_meshes import EDGES, ELEMENTS, box_of
 from networks import centred_mlp, inputs, random_mlp
-from numba_fem.assembly.formulation import derived
+from numba_fem.assembly.form import WeakForm
+from numba_fem.assembly.formulation import weak_form
 from numba_fem.assembly.recovery.stress import GaussValues
+from numba_fem.assembly.terms.continuum import Continuum
+from numba_fem.assembly.terms.mass import Mass
 from numba_nn.ops import activations, tiles
 from numba_nn.ops.matrix import copy_launch, zero_matrix
 from samples import far_apart, loose_cells, scrambled
@@ -62,18 +64,19 @@ def _models():
     )
     for mesh in fem.box((2, 2, 2)), loose_cells((4, 4, 4)), far_apart((2, 1, 1)):
         for material in *isotropic, *(fem.ElementMatrix(np.eye(8 * width)) for width in (1, 2, 3)):
-            yield mesh, derived(mesh, material)
+            yield mesh, weak_form(mesh, material)
         for formulation in "incompatible", "bbar":
-            yield mesh, derived(mesh, isotropic[0], formulation)
-        yield mesh, derived(mesh, RUBBER, "auto")
+            yield mesh, weak_form(mesh, isotropic[0], formulation)
+        yield mesh, weak_form(mesh, RUBBER, "auto")
+        yield mesh, weak_form(mesh, RUBBER, np.resize(["full", "auto"], mesh.cell_count))
     for kind in EDGES:
-        yield (mesh := box_of(kind, (2, 2, 2), shift=0.1)), derived(mesh, RUBBER, "auto")
+        yield (mesh := box_of(kind, (2, 2, 2), shift=0.1)), weak_form(mesh, RUBBER, "auto")
     for kind, formulation in *ELEMENTS, ("hex8", "full"), ("hex8", "incompatible"):
         for material in *isotropic, *directed:
             if formulation != "incompatible" or material is directed[0]:
-                yield (mesh := box_of(kind, (2, 2, 2), shift=0.1)), derived(mesh, material, formulation)
+                yield (mesh := box_of(kind, (2, 2, 2), shift=0.1)), weak_form(mesh, material, formulation)
     for kind in "tet4", "wedge6", *EDGES:
-        yield (mesh := scattered(box_of(kind, (4, 4, 4)))), derived(mesh, isotropic[0])
+        yield (mesh := scattered(box_of(kind, (4, 4, 4)))), weak_form(mesh, isotropic[0])
 
 
 def scattered(whole):
@@ -82,19 +85,21 @@ def scattered(whole):
     return fem.Mesh(points.reshape(-1, 3), np.arange(whole.cells.size).reshape(whole.cells.shape))
 
 
-def _plan_model(planner, mesh, material):
-    field = planner.upload(np.ones((mesh.node_count, material.physics.components)))
-    for dtype in "f4", "f8":
-        fem.matrix_free(mesh, material, device=planner, dtype=dtype).diagonal()
-        fem.assemble(mesh, material, device=planner, dtype=dtype).diagonal()
-    cell_work(planner, mesh, material, field, field)
-    if material.physics.at_points:
-        fem.matrix_free(mesh, material.mass(1.0), device=planner).diagonal()
-        fem.assemble(mesh, material.mass(1.0), device=planner)
-        values = GaussValues(planner, mesh, material, field, None)
+def _plan_model(planner, mesh, form):
+    term, field = form.bulk, np.ones(mesh.node_count * form.components)
+    for dtype in PRECISIONS[1:]:
+        form.matrix_free(planner, dtype).diagonal()
+        form.assemble(planner, dtype).diagonal()
+    term.work(planner, field, field)
+    if isinstance(term, Continuum):
+        for with_modes in False, True:
+            mass = WeakForm(Mass.of(term, 1.0, with_modes))
+            mass.matrix_free(planner, field.dtype).diagonal()
+            mass.assemble(planner, field.dtype)
+        values = GaussValues(planner, term, field)
         values.at_nodes(np.ones((mesh.cell_count, 5))), values.in_cells()
-        if material.physics.components == 3:
-            values.nodal_forces()
+        term.residual(planner, field, 0.0, field.copy())
+        term.thermal_work(planner, field)
 
 
 def _solves(planner):

@@ -6,16 +6,17 @@
 import ast
 import sys
 from copy import copy
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
-from numba_fem.assembly.cell_work import cell_work
 from scipy import sparse
 
 import numba_fem as fem
 from element_meshes import box_of, reference_cells, reference_matrix
-from numba_fem.assembly.formulation import derived
+from laws import CUBIC, Custom, residual
+from numba_fem.assembly.formulation import weak_form
 from numba_fem.assembly.recovery.interfaces import traits_of
 from numba_fem.assembly.recovery.stress import GaussValues
 from numba_fem.assembly.terms.continuum import Heating
@@ -46,7 +47,7 @@ from samples import (
     on_device,
     scrambled,
 )
-from stand_ins import CPU_ONLY, Simulator
+from stand_ins import Simulator
 
 
 def gpu_kernel_names(package="numba_fem"):
@@ -58,7 +59,7 @@ def gpu_kernel_names(package="numba_fem"):
                 names.add(f"{file.stem}.{node.name}")
             elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("ForEach", "Blocks"):
                 names.add(f"{file.stem}.{ast.unparse(node.args[0])}")
-    return names - CPU_ONLY
+    return names
 
 
 def check_operator(device, make, mesh, physics, dtype="float64"):
@@ -178,10 +179,12 @@ def check_films(device, method):
 def check_stress(device):
     mesh, rng = scrambled((2, 1, 1)), np.random.default_rng(0)
     solid, u, rise = elements.Solid(mesh.points, mesh.cells, 7, 0.3, "full"), rng.random((12, 3)), rng.random(12)
-    values = GaussValues(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), device.upload(u), Heating(rise, 0.1))
-    assert_close(values.at_nodes(), elements.at_nodes(12, mesh.cells, solid.stress(u, 0.1 * rise[mesh.cells])))
-    forces = (solid.stiffness() @ u.ravel()).reshape(-1, 3) - solid.thermal_forces(0.1 * rise[mesh.cells])
-    assert_close(values.nodal_forces(), forces)
+    term = replace(weak_form(mesh, fem.Elastic(7, 0.3)).bulk, heating=Heating(rise, 0.1))
+    stress = elements.at_nodes(12, mesh.cells, solid.stress(u, 0.1 * rise[mesh.cells]))
+    assert_close(GaussValues(device, term, device.upload(u)).at_nodes(), stress)
+    thermal_forces = solid.thermal_forces(0.1 * rise[mesh.cells]).ravel()
+    assert_close(residual(term, u, device), solid.stiffness() @ u.ravel() - thermal_forces)
+    assert_close(term.thermal_work(device, device.upload(u)).sum(), -thermal_forces @ u.ravel())
 
 
 def check_incompatible_modes(device, mesh):
@@ -190,22 +193,30 @@ def check_incompatible_modes(device, mesh):
     assert_close(operator @ x, elements.Solid(mesh.points, mesh.cells, 7, 0.3, "incompatible").stiffness() @ x, 2e-5)
 
 
-def check_described_operator(device, make, kind="wedge6"):
+def check_tabulated_operator(device, make, kind="wedge6"):
     mesh = box_of(kind, (2, 1, 1))
     assert_matches(make(mesh, fem.Elastic(7, 0.3), device=device), reference_matrix(mesh, solids.isotropic(7, 0.3)))
 
 
-def check_described_stress(device):
+def check_tabulated_residual(device):
     mesh, u = box_of("wedge6", (1, 1, 1)), np.random.default_rng(0).random((8, 3))
-    values = GaussValues(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), device.upload(u), None)
-    assert_close(values.nodal_forces().ravel(), reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
+    forces = residual(weak_form(mesh, fem.Elastic(7, 0.3)).bulk, u, device)
+    assert_close(forces, reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
+
+
+def check_nonlinear_law(device):
+    mesh = box_of("tet4", (1, 1, 1))
+    form = weak_form(mesh, Custom(CUBIC, 2.0))
+    u = 3 * mesh.points[:, 0]
+    form.linearize(device, device.upload(u), 0.0)
+    assert_close(u @ (form.matrix_free(device, np.dtype("f8")) @ u), 3 * 2 * 3**4)
 
 
 def check_interface(device):
     mesh, material = fem.box((1, 1, 2)), fem.Elastic([1, 5], 0)
-    stiffness = derived(mesh, material)
-    values = GaussValues(device, mesh, stiffness, device.upload(mesh.points * [1, 0, 0]), None)
-    assert_close(values.at_nodes(traits_of(stiffness, 0, 0.0, 2))[:, 0], np.repeat([1, 5, 5], 4))
+    term = weak_form(mesh, material).bulk
+    values = GaussValues(device, term, device.upload(mesh.points * [1, 0, 0]))
+    assert_close(values.at_nodes(traits_of(term, 0))[:, 0], np.repeat([1, 5, 5], 4))
 
 
 def check_mixed_cells(device, make, mesh):
@@ -223,7 +234,7 @@ def check_blocks(device):
 
 def check_cell_work(device, mesh):
     u, v = np.random.default_rng(0).random((2, mesh.node_count, 3))
-    work = cell_work(device, mesh, derived(mesh, fem.Elastic(7, 0.3)), device.upload(u), device.upload(v))
+    work = weak_form(mesh, fem.Elastic(7, 0.3)).bulk.work(device, device.upload(u), device.upload(v))
     assert_close(work.sum(), v.ravel() @ reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
 
 
@@ -267,11 +278,12 @@ def checks(device):
     yield partial(check_incompatible_modes, device, grid)
     yield partial(check_incompatible_modes, device, general)
     yield partial(check_stress, device)
-    yield partial(check_described_operator, device, fem.assemble)
-    yield partial(check_described_operator, device, fem.matrix_free)
-    yield partial(check_described_operator, device, fem.matrix_free, "hex20")  # its inputs stay in shared memory
+    yield partial(check_tabulated_operator, device, fem.assemble)
+    yield partial(check_tabulated_operator, device, fem.matrix_free)
+    yield partial(check_tabulated_operator, device, fem.matrix_free, "hex20")  # its inputs stay in shared memory
     yield partial(check_long_rows, device)
-    yield partial(check_described_stress, device)
+    yield partial(check_tabulated_residual, device)
+    yield partial(check_nonlinear_law, device)
     yield partial(check_interface, device)
     yield partial(check_mixed_cells, device, fem.matrix_free, grid)
     yield partial(check_mixed_cells, device, fem.matrix_free, box_of("wedge15", (1, 1, 1)))

@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 from scipy import ndimage, sparse
 
 import numba_fem as fem
-from numba_fem.assembly.formulation import derived
-from numba_fem.dofs.dof_map import field_of
+from numba_fem.assembly.form import WeakForm
+from numba_fem.assembly.formulation import weak_form
+from numba_fem.assembly.terms.mass import Mass
 from numba_fem.linalg.multigrid.options import MultigridOptions, multigrid_options
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.runtime import get_device
@@ -56,10 +57,15 @@ def many_small_levels(dense_limit):
 
 def linear_solver(mesh, material, dirichlet, method, device, dtype="float64", field=None, **options):
     """`dirichlet` is a mask of the DoFs. `options` are those of multigrid."""
-    field = field or field_of(material)
-    matrix = SystemMatrix(mesh, derived(mesh, material), field, np.flatnonzero(dirichlet), get_device(device))
+    field = field or material.field
+    matrix = SystemMatrix(weak_form(mesh, material), field, np.flatnonzero(dirichlet), get_device(device))
     method = choose_method(mesh, field.components, method)
     return LinearSolver(matrix, method, np.dtype(dtype), options=MultigridOptions(**options))
+
+
+def mass_operator(form, density, device, dtype="float64"):
+    mass = WeakForm(Mass.of(form.bulk, density, with_modes=True))
+    return mass.matrix_free(get_device(device), np.dtype(dtype))
 
 
 def held_at(where, components):

@@ -13,43 +13,11 @@ from numba_fem.runtime.compiler import cache as disk
 from numba_fem.runtime.compiler import toolchain
 from numba_fem.runtime.device.cpu import Cpu
 from numba_fem.runtime.device.packing import Packed
-from numba_fem.runtime.lang.kernel import Blocks, Placeholder, flattened, kinds_of, numba_type
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, Placeholder, flattened, kinds_of, numba_type
 
 # Kernels that no GPU runs: set-up on the host, and the CPU's side of an operation that has two forms.
-CPU_ONLY = {
-    "copies._hash_nodes",
-    "extent._bound_chunk",
-    "extent._mark_used",
-    "faces.drop_shared_sides",
-    "faces._selected_corners",
-    "raster._fill_band",
-    "raster._resolve_pixel",
-    "survey._survey_hexahedra",
-    "survey.survey_cells",
-    "sparse.row_product",
-    "galerkin.add_to_row",
-    "galerkin.row_of_slab",
-    "general_cpu._colour_groups",
-    "general_cpu.group_product",
-    "hex8_rows.fill_node",
-    "described.cell_product",
-    "vectors._dots_on_cpu",
-    "doubling.double_share",
-    "relay._relay_pieces",
-    "voxel.strip_product",
-    "voxel_entries.element_column",
-    "elementwise.map_share",
-    "dequantise.dequantise_row",
-    "layer_norm_kernels.normalise_rows",
-    "softmax.softmax_rows",
-    "sampling.sample_on_cpu",
-    "decode_attention.attend_to_cache",
-    "decode_gemv_cpu.decode_gemv_rows",
-}
-_FORMULAS = (
-    "numba_nn",
-    *(f"numba_fem.assembly.{name}" for name in ("cell", "described", "gauss", "hex8", "rows", "stress")),
-)
+# The modules whose kernels take long to compile, and whose results no set-up depends on.
+_FORMULAS = "numba_nn", *(f"numba_fem.assembly.{name}" for name in ("kernels.rows", "kernels.internal", "recovery"))
 # The most that a block may have, by compute capability.
 SHARED_BYTES = {
     (6, 0): 48 << 10,
@@ -102,7 +70,7 @@ class Simulator(StandIn):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
     def bind(self, kernel, count, *args, shared_bytes=0):
-        if name_of(kernel) in CPU_ONLY:
+        if isinstance(kernel, CpuForEach):
             return super().bind(kernel, count, *args)
         early = tuple(arg for arg in args if not isinstance(arg, Placeholder))
         wanted = args[len(early) :]
@@ -139,8 +107,7 @@ class Planner(StandIn):
         return super().pick(cpu, gpu) if self.runs_formulas else gpu
 
     def bind(self, kernel, count, *args, shared_bytes=0):
-        name = name_of(kernel)
-        if name not in CPU_ONLY:
+        if not isinstance(kernel, CpuForEach):
             form = kernel, tuple(numba_type(kinds_of(arg)) for arg in kernel.configure(count, args).args)
             self.forms[form] = max(shared_bytes, self.forms.get(form, 0))
         runs = self.runs_formulas or not kernel.source.__module__.startswith(_FORMULAS)

@@ -3,20 +3,22 @@ import re
 import numpy as np
 import pytest
 from numba import types
-from numba_fem.elements.laws import LAWS, ROW
 
 import numba_fem as fem
 from compile_for_cards import ptx_for, require_machine_code
 from element_meshes import box_of
 from every_form import plan_checks, plan_networks, scattered
 from every_kernel import gpu_kernel_names
+from numba_fem.materials.fourier import ANISOTROPIC_FOURIER, FOURIER
+from numba_fem.materials.hooke import ANISOTROPIC_HOOKE, HOOKE
+from numba_fem.materials.law import MaterialPoint
 from numba_fem.runtime.compiler import toolchain
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.kernel import ForEach, kinds_of, numba_type
 from samples import ROOT, run_python
 from stand_ins import SHARED_BYTES, Planner, name_of
 
-PRODUCTS = {"general_gpu.patch_product", "voxel.column_product", "sparse.rows_product"}
+PRODUCTS = {"patch_product.patch_product", "voxel_product.column_product", "sparse.rows_product"}
 
 
 def test_every_kernel_is_right_in_the_simulator():
@@ -52,14 +54,16 @@ def test_every_law_compiles_in_its_precision(dtype):
 
     def with_law(law, entries):
         def respond(item, row, out):
-            gradient = load(out, item, entries)
-            store(out, item, law(gradient, row[0], (row[1], row[2], row), load(row, 1, 3)))
+            H = load(out, item, entries)
+            material = law.parameters(load(row, 0, 2), row)
+            point = MaterialPoint(X=load(row, 1, 3), thermal_strain=row[0], dt=row[1])
+            store(out, item, law.update(H, H, material, point)[0] + law.tangent(H, H, material, point))
 
         return ForEach(respond)
 
-    values = numba_type(kinds_of(np.ones(ROW, dtype)))
-    for (components, _), law in LAWS.items():
-        codes = ptx_for(with_law(law, 3 * components), (types.int64, types.UniTuple(values, 2)), [(8, 0)])
+    values = numba_type(kinds_of(np.ones(1, dtype)))
+    for law in HOOKE, ANISOTROPIC_HOOKE, FOURIER, ANISOTROPIC_FOURIER:
+        codes = ptx_for(with_law(law, 3 * law.components), (types.int64, types.UniTuple(values, 2)), [(8, 0)])
         assert (".f64" in codes[8, 0]) == (dtype == "float64")
 
 

@@ -123,7 +123,7 @@ def compress(
         if pins and "is free to" in str(error):
             raise InputError(f"{str(error).partition(': add')[0]}, between sliding platens: use bonded ones") from None
         raise
-    warn_of_locking(mesh, result._solution.form, is_uneven=platens == "bonded")
+    warn_of_locking(mesh, result._solution.stiffness, is_uneven=platens == "bonded")
     force = float(result._reaction()[low, along].sum())  # rounding loses nothing at the platen that is at rest
     area = float(np.prod(grid.size)) / height
     return Compression(result=result, axis=axis, strain=float(strain), force=force, area=area, height=height)

@@ -17,22 +17,21 @@ from numba_fem.analysis.checks.unjoined import require_joined
 from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.conditions.constraints import Constraint
-from numba_fem.analysis.conditions.on_faces import Film
 from numba_fem.analysis.conditions.supports import constraints_of
 from numba_fem.analysis.modal import modes
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.modes import Modes
 from numba_fem.analysis.results.result import Result
 from numba_fem.analysis.results.solution import Solution
-from numba_fem.assembly.assignment import Materials, one_material
+from numba_fem.assembly.assignment import Materials, assign
+from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import Formulation
 from numba_fem.assembly.operators import checked_model, require_model
 from numba_fem.dofs import dirichlet
 from numba_fem.dofs.constraints import ConstraintHandler
-from numba_fem.dofs.dof_map import Entries, Field, field_of
-from numba_fem.elements.derived import Films
+from numba_fem.dofs.dof_map import Entries
 from numba_fem.linalg.refinement import Solved
-from numba_fem.materials.element_matrix import ElementMatrix
+from numba_fem.materials.fields import Field
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.device.interop import float_type
@@ -76,8 +75,8 @@ class Discretisation(NamedTuple):
     setup: Setup
     model: Model
     constraints: ConstraintHandler
-    films: list[Film]
-    film_faces: Films | None
+    with_terms: list[Condition]  # such as films, which also have loads
+    form: WeakForm
     solver: LinearSolver
 
 
@@ -135,17 +134,18 @@ class StepDriver:
         current = self.current
         with self.calling("update"):
             require_model(self.mesh, material)
-            old = current.model.material
-            new = one_material(self.mesh, material)
-            if type(new) is not type(old) or field_of(new) != current.model.field:
+            old = current.model.materials
+            new = assign(self.mesh, material)
+            if new.kind != old.kind:
                 raise InputError(f"this Solver was made for {old}, and cannot change to {new}: make a new one")
             model = Model.of(self.mesh, new, current.setup.formulation, current.model.device)
             model = model._replace(tied_nodes=current.constraints.tied_nodes)
-            updated = current._replace(setup=current.setup._replace(material=material), model=model)
+            form = WeakForm(model.stiffness, current.form.others)
+            updated = current._replace(setup=current.setup._replace(material=material), model=model, form=form)
 
             self._solutions.pop(model.field, None)
             with Progress(self._progress, SETTING_UP), model.fitting():
-                current.solver.refresh(model.form.changed(films=current.film_faces))
+                current.solver.refresh(form)
                 self._current = updated
 
     def run_static(self, step: StaticStep) -> Result:
@@ -214,10 +214,10 @@ class StepDriver:
         dtype = float_type(self._options.dtype)
         communicator.require_same(
             "the preconditioner, the dtype and the kind of material",
-            (repr(preconditioner), dtype.name, type(model.material).__name__, model.components),
+            (repr(preconditioner), dtype.name, model.materials.kind),
         )
         choose_method(model.mesh, model.components, preconditioner)  # refuses a wrong name before any work
-        supports, films, loads = problem.split(model.material, setup.supports)
+        supports, with_terms, loads = problem.split(model.materials, setup.supports)
         if loads:
             raise InputError(f"{loads[0].name} is a load, not a support: pass it to the Solver's solve")
 
@@ -226,26 +226,21 @@ class StepDriver:
             device.require(16 * unknowns, f"solving for {unknowns:,} unknowns")
             constraints = constraints_of(model, supports)
             require_joined(model, supports)
-            film_faces = problem.film_faces(model, films)
-            suits_grids = model.form.suits_grids and not constraints.mpcs
+            form = problem.weak_form(model, with_terms)
+            suits_grids = form.suits_grids and not constraints.mpcs
             method = choose_method(model.mesh, model.components, preconditioner, suits_grids)
-            if not isinstance(setup.material, ElementMatrix):  # whose free motions are unknown
-                constraints.require_held(
-                    device, problem.anchored(model.mesh, constraints.dirichlet.indices, film_faces)
-                )
+            if model.materials.has_laws:
+                constraints.require_held(device, problem.anchored(model, form, constraints.dirichlet.indices))
             warn_of_hourglassing(model)
 
-            form = model.form.changed(films=film_faces)
-            matrix = SystemMatrix(
-                model.mesh, form, model.field, constraints.eliminated, device=device, mpcs=constraints.mpcs
-            )
+            matrix = SystemMatrix(form, model.field, constraints.eliminated, device=device, mpcs=constraints.mpcs)
             solver = LinearSolver(matrix, method, dtype, may_switch=preconditioner != "geometric")
         return Discretisation(
             setup=setup,
             model=model._replace(tied_nodes=constraints.tied_nodes),
             constraints=constraints,
-            films=films,
-            film_faces=film_faces,
+            with_terms=with_terms,
+            form=form,
             solver=solver,
         )
 
@@ -254,8 +249,8 @@ class StepDriver:
         model = self.current.model
         constraints = self.current.constraints
         check_stopping(step.rtol, step.max_iterations)
-        supports, films, loads = problem.split(model.material, step.loads)
-        misplaced = [*films, *(support for support in supports if isinstance(support, Constraint))]
+        supports, with_terms, loads = problem.split(model.materials, step.loads)
+        misplaced = [*with_terms, *(support for support in supports if isinstance(support, Constraint))]
         if misplaced:
             name = misplaced[0].name
             raise InputError(f"{name} changes the matrix, so it belongs with the supports of a new Solver")
@@ -267,7 +262,7 @@ class StepDriver:
         if supports:
             changes = problem.dirichlet_values(model, supports)
             values = dirichlet.changed(model.mesh, model.dofs, constraints.dirichlet, changes, model.midsides)
-        return constraints.eliminated_values(values), [*self.current.films, *loads]
+        return constraints.eliminated_values(values), [*self.current.with_terms, *loads]
 
     def _solve_increment(
         self, step: StaticStep, model: Model, solver: LinearSolver, values: Floats, loads: list[Condition]
@@ -291,12 +286,12 @@ class StepDriver:
         """Makes the stiffest parts softer but still rigid, so that rounding keeps their stress. None if that fails."""
         current = self.current
         communicator = self.mesh.communicator
-        moduli = softened_moduli(current.model.form.modulus, communicator)
+        moduli = softened_moduli(current.model.stiffness.moduli, communicator)
         if moduli is None:
             return None
         with suppress(InputError, ConvergenceError), communicator.together("the solve with softer platens"):
-            model = current.model._replace(form=current.model.form.changed(modulus=moduli))
-            solver = current.solver.with_form(model.form.changed(films=current.film_faces))
+            model = current.model._replace(stiffness=current.model.stiffness.with_moduli(moduli))
+            solver = current.solver.with_form(WeakForm(model.stiffness, current.form.others))
             second = self._solve_increment(step, model, solver, values, loads)
 
             u = first.solution.values.on_host()

@@ -15,10 +15,11 @@ from numba_fem.analysis.checks.locking import warn_of_locking
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.effective import Effective
 from numba_fem.assembly.assignment import Materials
+from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import Formulation, numbered
 from numba_fem.assembly.image_checks import require_harmless_when_repeated
 from numba_fem.assembly.operators import checked_model
-from numba_fem.dofs.dof_map import DISPLACEMENT, Entries
+from numba_fem.dofs.dof_map import Entries
 from numba_fem.dofs.nodal_values import NodalValues, make_room
 from numba_fem.elements.catalogue import FULL
 from numba_fem.linalg.krylov import Monitor
@@ -28,6 +29,7 @@ from numba_fem.linalg.multigrid.periodic import periodic_mpcs
 from numba_fem.linalg.refinement import Goal
 from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.materials.element_matrix import ElementMatrix
+from numba_fem.materials.fields import DISPLACEMENT
 from numba_fem.materials.voigt import PAIRS
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.mesh import Mesh
@@ -77,7 +79,7 @@ def homogenize(
             raise InputError("homogenize needs a material with strain or a gradient, which an ElementMatrix is not")
         model = Model.of(mesh, material, numbered(mesh, formulation, FULL), mesh.communicator.device(device))
     require_harmless_when_repeated(mesh)
-    warn_of_locking(mesh, model.form)
+    warn_of_locking(mesh, model.stiffness)
 
     gradients = _unit_strains() if model.field == DISPLACEMENT else np.eye(3)[:, None]
     with Progress(progress, SETTING_UP) as shown:
@@ -118,9 +120,9 @@ def _periodic_solver(model: Model, box: Mesh, grid: Grid, dtype: np.dtype[Any], 
     model.device.require((8 * cases + 70) * size, f"homogenising {size:,} unknowns")
 
     filling = model.mesh.filling
-    form = model.form.spread(filling.cells, box.cell_count) if filling else model.form
+    form = WeakForm(model.stiffness.spread(filling) if filling else model.stiffness)
     mpcs = periodic_mpcs(grid.node_shape, model.components)
-    matrix = SystemMatrix(box, form, model.field, mpcs.dependents.rows, device=model.device, mpcs=mpcs)
+    matrix = SystemMatrix(form, model.field, mpcs.dependents.rows, device=model.device, mpcs=mpcs)
 
     options = current_options()
     extent = np.ptp(box.bounds, axis=0)
@@ -131,7 +133,7 @@ def _periodic_solver(model: Model, box: Mesh, grid: Grid, dtype: np.dtype[Any], 
 
 def _goal(model: Model, rtol: float) -> Goal:
     """Stiff grains make the first residual dwarf the forces that the cell ends up carrying, so those count too."""
-    softest_share = float(np.min(model.form.modulus) / np.max(model.form.modulus))
+    softest_share = float(np.min(model.stiffness.moduli) / np.max(model.stiffness.moduli))
     slack = min(_BALANCE_SLACK, rtol**-0.5)
     return lambda first, carried: rtol * min(first, slack * max(carried, first * softest_share))
 

@@ -16,8 +16,10 @@ from numba_fem.analysis.conditions.supports import constraints_of
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.modes import Modes
 from numba_fem.assembly.assignment import Materials
+from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import Formulation
 from numba_fem.assembly.operators import checked_model
+from numba_fem.assembly.terms.mass import Mass
 from numba_fem.dofs.constraints import ConstraintHandler
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.eigen import Eigenpairs, Lobpcg, Pencil
@@ -70,22 +72,22 @@ def modes(
             raise InputError(f"count must be a positive integer, not {count!r}")
         mesh.communicator.require_same("the options of modes", (count, rtol, max_iterations, repr(preconditioner)))
         model = Model.of(mesh, material, formulation, mesh.communicator.device(device))
-        if not model.is_elastic:
-            raise InputError(f"modes needs an Elastic material with a density, not {model.material}")
+        if not model.materials.is_elastic:
+            raise InputError(f"modes needs an Elastic material with a density, not {model.materials}")
         density = model.cell_property("density", "modes")
-        constraints = _constraints(model, conditions)
+        form, constraints = _form_and_constraints(model, conditions)
         warn_of_hourglassing(model)
 
         shown = Progress(progress if mesh.communicator.rank == 0 else False, "numba-fem: setting up the modes")
         with shown, model.fitting():
-            method = _method(model, constraints, preconditioner)
-            shift = _shift(model, constraints, density)
-            shifted = model.form.changed(inertia=shift * density)
+            method = _method(model, form, constraints, preconditioner)
+            shift = _shift(model, form, constraints, density)
+            shifted = form + Mass.of(model.stiffness, shift * density) if shift else form
             matrix = SystemMatrix(
-                model.mesh, shifted, model.field, constraints.eliminated, device=model.device, mpcs=constraints.mpcs
+                shifted, model.field, constraints.eliminated, device=model.device, mpcs=constraints.mpcs
             )
             solver = LinearSolver(matrix, method)
-            pencil = _pencil(model, solver, density, shift)
+            pencil = _pencil(model, form, solver, density, shift)
             ready = time.perf_counter()
             limit = int(max_iterations or (50_000 if method == JACOBI else 2000))
             pairs = _lowest(solver, pencil, int(count), rtol, limit, shown)
@@ -108,18 +110,21 @@ def modes(
     )
 
 
-def _constraints(model: Model, conditions: problem.Conditions) -> ConstraintHandler:
-    supports, _, loads = problem.split(model.material, conditions)
+def _form_and_constraints(model: Model, conditions: problem.Conditions) -> tuple[WeakForm, ConstraintHandler]:
+    supports, with_terms, loads = problem.split(model.materials, conditions)
     if loads:
         raise InputError(f"{loads[0].name} is a load, and linear modes do not depend on loads: give only supports")
     constraints = constraints_of(model, supports)
     require_joined(model, supports)
-    return constraints
+    form = problem.weak_form(model, with_terms)
+    if not form.is_symmetric:
+        raise InputError("modes needs a symmetric stiffness matrix, and this model's is not")
+    return form, constraints
 
 
-def _method(model: Model, constraints: ConstraintHandler, preconditioner: str) -> str:
+def _method(model: Model, form: WeakForm, constraints: ConstraintHandler, preconditioner: str) -> str:
     """LOBPCG cannot change its preconditioner on the way, so an image with voids takes algebraic multigrid at once."""
-    suits_grids = model.form.suits_grids and not constraints.mpcs
+    suits_grids = form.suits_grids and not constraints.mpcs
     method = choose_method(model.mesh, model.components, preconditioner, suits_grids)
     is_porous = method == GEOMETRIC and model.mesh.filling and preconditioner != "geometric"
     if is_porous and has_room_for_algebraic(model.mesh, model.components, model.device):
@@ -127,29 +132,29 @@ def _method(model: Model, constraints: ConstraintHandler, preconditioner: str) -
     return method
 
 
-def _shift(model: Model, constraints: ConstraintHandler, density: Any) -> float:
+def _shift(model: Model, form: WeakForm, constraints: ConstraintHandler, density: Any) -> float:
     """What makes K + shift M positive definite: zero, or a small share of the first elastic eigenvalue."""
     mesh = model.mesh
     communicator = mesh.communicator
     try:
         with mesh.calling("modes"):
-            constraints.require_held(model.device)
+            constraints.require_held(model.device, problem.anchored(model, form, constraints.dirichlet.indices))
     except InputError:
         if any(communicator.allgather(np.any(density == 0))):
             raise
-        slowness = max(communicator.allgather(float(np.max(density / model.form.modulus, initial=0))))
+        slowness = max(communicator.allgather(float(np.max(density / model.stiffness.moduli, initial=0))))
         length = float(np.linalg.norm(np.ptp(mesh.bounds, axis=0)))
         return 0.25 / slowness * (mesh.volume() / length**3) / length**2
     return 0.0
 
 
-def _pencil(model: Model, solver: LinearSolver, density: Any, shift: float) -> Pencil:
+def _pencil(model: Model, form: WeakForm, solver: LinearSolver, density: Any, shift: float) -> Pencil:
     """The solver's own matrix is shifted by the plain mass, which is near enough for its preconditioner."""
     matrix = solver.matrix
     preconditioner = solver.preconditioner
     communicator = model.mesh.communicator
-    stiffness = matrix.constrained_form(model.form) if shift else solver.operator
-    mass = matrix.constrained_form(model.form.mass(density))
+    stiffness = matrix.constrained_form(form) if shift else solver.operator
+    mass = matrix.constrained_form(WeakForm(Mass.of(model.stiffness, density, with_modes=True)))
 
     def noise(seed: int, out: Array) -> None:
         own_seed = seed * communicator.size + communicator.rank

@@ -7,20 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.assembly.assignment import Materials, one_material
-from numba_fem.assembly.cell_values import flat_values
+from numba_fem.assembly.assignment import CellMaterials, Materials, assign
 from numba_fem.assembly.formulation import (
     Formulation,
-    bilinear_form,
     checked_numbers,
     needs_raising,
     numbered,
+    stiffness_term,
 )
-from numba_fem.dofs.dof_map import DISPLACEMENT, DofMap, Field, field_of
+from numba_fem.assembly.terms.cell_term import CellTerm
+from numba_fem.assembly.terms.continuum import Continuum
+from numba_fem.dofs.dof_map import DofMap
 from numba_fem.elements.catalogue import AUTO
-from numba_fem.elements.derived import Derived
-from numba_fem.materials.element_matrix import ElementMatrix
-from numba_fem.materials.material import Material
+from numba_fem.materials.fields import Field
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
@@ -37,24 +36,29 @@ class Model(NamedTuple):
 
     given: Mesh
     midsides: Midsides | None
-    material: Material  # with a value per cell, where the user gave several
-    form: Derived  # the stiffness or conductivity
-    field: Field
+    materials: CellMaterials
+    stiffness: CellTerm  # or the conductivity
     device: Device
     tied_nodes: Any = ()  # the nodes that are in equations
 
     @classmethod
     def of(cls, mesh: Mesh, material: Materials, formulation: Formulation, device: Device) -> "Model":
-        single = one_material(mesh, material)
-        numbers = checked_numbers(mesh, single, numbered(mesh, formulation, AUTO))
+        materials = assign(mesh, material)
+        numbers = checked_numbers(mesh, materials, numbered(mesh, formulation, AUTO))
         midsides = None
-        if needs_raising(mesh, single, numbers):
+        if needs_raising(mesh, materials, numbers):
             with _naming_the_plain_cells():
                 midsides = _midsides(mesh, np.asarray(numbers == AUTO))
-        form = bilinear_form(mesh, midsides.mesh if midsides else mesh, single, numbers)
-        if not form.is_symmetric:
+        stiffness = stiffness_term(mesh, midsides.mesh if midsides else mesh, materials, numbers)
+        if not (materials.has_laws or stiffness.is_symmetric):
             raise InputError("solve needs a symmetric matrix, and this ElementMatrix is not")
-        return cls(given=mesh, midsides=midsides, material=single, form=form, field=field_of(single), device=device)
+        if isinstance(stiffness, Continuum) and not stiffness.is_linear:
+            raise InputError(f"this analysis is linear, and the law of {materials} is not")
+        return cls(given=mesh, midsides=midsides, materials=materials, stiffness=stiffness, device=device)
+
+    @property
+    def field(self) -> Field:
+        return self.materials.field
 
     @property
     def mesh(self) -> Mesh:
@@ -69,10 +73,6 @@ class Model(NamedTuple):
         return self.field.components
 
     @property
-    def is_elastic(self) -> bool:
-        return self.field == DISPLACEMENT and not isinstance(self.material, ElementMatrix)
-
-    @property
     def reached(self) -> Mask:
         """Whether each of the user's nodes is in a cell or in an equation."""
         used = self.given.used
@@ -80,10 +80,10 @@ class Model(NamedTuple):
 
     def cell_property(self, name: str, user: str, where: Any = True) -> Any:
         """A property as a number or a value per cell, and zero outside the mask `where`. `user` names what needs it."""
-        value = self.material.properties().get(name)
+        value = self.materials.properties.get(name)
         if value is None:
             raise InputError(f"{user} needs the material's {name}: give the material {name}=")
-        values = np.where(where, flat_values(self.given, name, value), 0.0)
+        values = np.where(where, value, 0.0)
         if np.isnan(values).any():
             cell = self.given.cell_labels(np.flatnonzero(np.isnan(values))[:1])[0]
             raise InputError(f"{user} needs the {name} of every material that it acts on, and cell {cell} has none")

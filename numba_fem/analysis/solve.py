@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from numpy.typing import DTypeLike
 
 from numba_fem.analysis.conditions import problem
@@ -50,12 +48,11 @@ def solve(
     """
     with checked_model(mesh, material, "solve"):
         check_stopping(rtol, max_iterations)
-        example = next(iter(material.values())) if isinstance(material, Mapping) else material
-        supports, films, loads = problem.split(example, conditions)
+        supports, with_terms, loads = problem.split(material, conditions)
         solver = Solver(
             mesh,
             material,
-            [*supports, *films],
+            [*supports, *with_terms],
             formulation=formulation,
             preconditioner=preconditioner,
             device=device,

@@ -13,7 +13,7 @@ from numba_fem.analysis.gradients import by_modulus, checked_derivative
 from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.formulation import Formulation
-from numba_fem.assembly.operators import matrix_free
+from numba_fem.assembly.operators import operator_of
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.linalg.operator import Operator
 from numba_fem.mesh.mesh import Mesh, require_mesh
@@ -22,6 +22,7 @@ from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
+from numba_fem.solvers.matrix import DOUBLE
 from numba_fem.solvers.method import check_stopping
 
 
@@ -75,7 +76,7 @@ class Solver:
         """The K that it solves, on `solved_mesh`, as `matrix_free` gives one: with films, and before any support."""
         with self._lock, self._driver.calling("operator"):
             matrix = self._driver.current.solver.matrix
-            return matrix_free(self.solved_mesh, matrix.form, device=matrix.device)
+            return operator_of(matrix.form, matrix.device, DOUBLE)
 
     @property
     def material(self) -> Materials:
@@ -114,8 +115,8 @@ class Solver:
         with self._lock, self._driver.calling("gradient"):
             check_stopping(rtol, max_iterations)
             mesh = self.mesh
-            form = self._driver.current.model.form
-            if not (isinstance(result, Result) and result.mesh is mesh and result._solution.form is form):
+            stiffness = self._driver.current.model.stiffness
+            if not (isinstance(result, Result) and result.mesh is mesh and result._solution.stiffness is stiffness):
                 raise InputError("gradient takes a result that this Solver has given since its last update")
             mesh.communicator.require_same(
                 "rtol, max_iterations and whether there is a derivative", (rtol, max_iterations, derivative is None)

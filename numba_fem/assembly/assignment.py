@@ -15,6 +15,9 @@ from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.assembly.terms.given import GivenMatrices
 from numba_fem.materials.axes import Cylindrical
 from numba_fem.materials.element_matrix import ElementMatrix
+from numba_fem.materials.fields import DISPLACEMENT, Field
+from numba_fem.materials.fourier import FOURIER
+from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
@@ -47,10 +50,25 @@ class CellMaterials:
         )
 
     @property
-    def field(self) -> str | None:
-        """What the unknowns are. An ElementMatrix does not say."""
-        first = self.members[0]
-        return None if isinstance(first, ElementMatrix) else first.law.field
+    def field(self) -> Field:
+        return self.members[0].field
+
+    @property
+    def has_laws(self) -> bool:
+        """False for an ElementMatrix, which says nothing of strain, stress or free motion."""
+        return not isinstance(self.members[0], ElementMatrix)
+
+    @property
+    def is_elastic(self) -> bool:
+        return self.has_laws and self.field == DISPLACEMENT
+
+    @property
+    def kind(self) -> str:
+        """Materials of one kind suit the same solvers."""
+        if not self.has_laws:
+            return f"an element matrix with {self.field.components} unknown(s) per node"
+        is_isotropic = all(member.law in (HOOKE, FOURIER) for member in self.members)
+        return f"{'an isotropic' if is_isotropic else 'a general'} law for the {self.field.name}"
 
     def stiffness(self, mesh: Mesh) -> CellTerm:
         """With the plain formulation. `mesh` may be the same cells raised to second order."""
@@ -88,7 +106,7 @@ Materials = Material | Mapping[Any, Material] | CellMaterials
 def require_materials(material: object) -> None:
     if isinstance(material, Material | CellMaterials):
         return
-    listed = list(material.values()) if isinstance(material, Mapping) else [material]
+    listed: list[Any] = list(material.values()) if isinstance(material, Mapping) else [material]
     if not listed:
         raise InputError("the dict of materials is empty; for a mesh with no cell sets, give one material")
     for one in listed:
@@ -97,9 +115,16 @@ def require_materials(material: object) -> None:
                 "material must be an Elastic, Orthotropic, Anisotropic, Conductive or ElementMatrix, or a dict of "
                 f"them by cell set, but is of type {type(one).__name__}"
             )
-    if any(isinstance(one, ElementMatrix) for one in listed) or len({one.law.field for one in listed}) > 1:
+    if any(isinstance(one, ElementMatrix) for one in listed) or len({one.field for one in listed}) > 1:
         kinds = " and ".join(sorted({type(one).__name__ for one in listed}))
         raise InputError(f"the materials in a dict must all be Elastic, or all Conductive, not {kinds}")
+
+
+def any_member(material: Materials) -> Material:
+    """All members have the same field."""
+    if isinstance(material, CellMaterials):
+        return material.members[0]
+    return material if isinstance(material, Material) else next(iter(material.values()))
 
 
 def assign(mesh: Mesh, material: Materials) -> CellMaterials:

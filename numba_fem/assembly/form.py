@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class WeakForm:
     def components(self) -> int:
         return self.bulk.components
 
-    @property
+    @cached_property
     def is_symmetric(self) -> bool:
         return all(term.is_symmetric for term in self.terms)
 
@@ -64,9 +65,15 @@ class WeakForm:
     def transposed(self) -> WeakForm:
         return self._with_each(lambda term: term.transposed())
 
+    def symmetric_part(self) -> WeakForm:
+        """(K + K^T) / 2."""
+        halved = self._with_each(lambda term: term if term.is_symmetric else term.scaled(0.5))
+        mirrored = tuple(term.transposed() for term in halved.terms if not term.is_symmetric)
+        return WeakForm(halved.bulk, halved.others + mirrored)
+
     def on(self, mesh: Mesh) -> WeakForm:
         """On a mesh with the same cells, such as a part's local one."""
-        return self._with_each(lambda term: replace(term, mesh=mesh))
+        return self if mesh is self.mesh else self._with_each(lambda term: replace(term, mesh=mesh))
 
     def among(self, mesh: Mesh, cells: Callable[[], Ints]) -> WeakForm:
         return self._with_each(lambda term: term.among(mesh, cells))

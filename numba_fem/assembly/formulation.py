@@ -16,7 +16,7 @@ from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.elements.catalogue import APPLIED, AUTO, BBAR, FORMULATIONS, FULL, INCOMPATIBLE, MIXED, REDUCED
 from numba_fem.elements.cell_types import CELL_TYPES, HEX8, TET4, WEDGE6
 from numba_fem.materials.hooke import HOOKE
-from numba_fem.materials.law import DISPLACEMENT, Law
+from numba_fem.materials.law import Law
 from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
@@ -85,7 +85,7 @@ def checked_numbers(mesh: Mesh, materials: CellMaterials, formulation: Numbered)
     """A formulation passes over cells of other types, but the mesh must have some that it is for."""
     numbers = formulation.numbers
     named = [number for number in (INCOMPATIBLE, BBAR, REDUCED) if np.any(numbers == number)]
-    if materials.field is None:
+    if not materials.has_laws:
         if named:
             raise InputError("an ElementMatrix is used as it is given, so it takes no formulation")
         if mesh.types != (HEX8,):
@@ -97,7 +97,7 @@ def checked_numbers(mesh: Mesh, materials: CellMaterials, formulation: Numbered)
             raise InputError(
                 f"formulation {FORMULATIONS[number]!r} is for {kind.name} cells, and this mesh has {mesh.type_names}"
             )
-    if materials.field == DISPLACEMENT and named:
+    if materials.is_elastic and named:
         applied = APPLIED[mesh.type_numbers, numbers]
         if np.any((applied == BBAR) & _of_laws(materials, lambda law: law != HOOKE)):
             raise InputError("formulation 'bbar' is for isotropic materials; where cells lock, use 'incompatible'")
@@ -115,7 +115,7 @@ def needs_raising(mesh: Mesh, materials: CellMaterials, numbers: Any) -> bool:
     if mesh.has_mixed_orders:
         asks = ~mesh.is_quadratic
     else:
-        asks = (np.isin(mesh.type_numbers, _ALWAYS_LOCKING) | has_collapsed_hex8) & (materials.field == DISPLACEMENT)
+        asks = (np.isin(mesh.type_numbers, _ALWAYS_LOCKING) | has_collapsed_hex8) & materials.is_elastic
     return any(mesh.communicator.allgather(bool(np.any(asks & (numbers == AUTO)))))
 
 
@@ -124,7 +124,7 @@ def stiffness_term(given: Mesh, solved: Mesh, materials: CellMaterials, numbers:
     if solved is given and given.has_mixed_orders and given.cell_count:
         warn_of_mixed_orders(given.typed_cells, given.cell_labels)
     term = materials.stiffness(solved)
-    if materials.field != DISPLACEMENT:
+    if not materials.is_elastic:
         numbers = np.where(numbers == REDUCED, REDUCED, FULL)
     elif np.any(numbers == AUTO):
         assert isinstance(term, Continuum)

@@ -22,7 +22,7 @@ from numba_fem.runtime.lang.kernel import Placeholder, flattened
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Term(ABC):
-    """Vectors are flat float64 arrays on a device, with a node's components together. The defaults suit a linear term."""
+    """The defaults suit a linear term. Vectors are flat float64 device arrays, with a node's components together."""
 
     mesh: Mesh
     scale: float = 1.0  # a factor on K

@@ -13,7 +13,7 @@ from numba_fem.analysis.model import Model
 from numba_fem.deck.ledger import EMPTY, Values
 from numba_fem.deck.step import DeckStep, Kind
 from numba_fem.dofs.constraints import ConstraintRows
-from numba_fem.dofs.dof_map import DISPLACEMENT, Field
+from numba_fem.materials.fields import DISPLACEMENT, Field
 from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.host.arrays import Floats

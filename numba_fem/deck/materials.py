@@ -102,8 +102,8 @@ class DeckMaterial:
             isotropic = Elastic(values[0], values[1], density[0], expansion[0])
             if not self.has_directions("ELASTIC"):
                 return isotropic
-            shear, ratio = isotropic.moduli(isotropic.properties())
-            stiffness = shear * (np.diag([2, 2, 2, 1, 1, 1]) + np.pad(np.full((3, 3), ratio), (0, 3)))
+            mu, lam_over_mu = isotropic.parameters(isotropic.properties())
+            stiffness = mu * (np.diag([2, 2, 2, 1, 1, 1]) + np.pad(np.full((3, 3), lam_over_mu), (0, 3)))
         elif kind == ENGINEERING:
             return Orthotropic(values[:3], values[3:6], values[6:], density[0], _tensor(expansion), axes=axes)
         else:

@@ -14,7 +14,7 @@ from numba_fem.deck.sections import Sections
 from numba_fem.deck.spectrum import modes_in
 from numba_fem.deck.step import HEAT, LAWS, DeckStep, Kind
 from numba_fem.dofs.constraints import ConstraintRows
-from numba_fem.dofs.dof_map import TEMPERATURE
+from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import ConvergenceError, InputError
 from numba_fem.solvers.method import DIRECT, choose_method

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numba_fem.assembly.assignment import CellMaterials, Materials
 from numba_fem.deck.axes import is_turned, orientation_axes
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.elements import formulation_of
 from numba_fem.deck.materials import DeckMaterial, read_materials
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.scope import Scope
-from numba_fem.materials.anisotropic import Composite
 from numba_fem.materials.axes import Axes
 from numba_fem.materials.material import Material
 from numba_fem.mesh.files.inp_geometry import InpGeometry
@@ -88,15 +88,13 @@ class Sections:
         """Only reduced integration changes conduction."""
         return self._formulation if keyword == "ELASTIC" or np.any(self._formulation == "reduced") else "full"
 
-    def material(self, keyword: str, mesh: Mesh) -> Material:
+    def material(self, keyword: str, mesh: Mesh) -> Materials:
         """Of the laws that `require` made, for the whole mesh or a rank's part of it."""
         laws = self._laws[keyword]
         if len(laws) == 1:
             return laws[0]
         owners = self._of_cell[mesh.cell_numbers(np.arange(mesh.cell_count))]
-        if not any(law.directions for law in laws):
-            return laws[0].like(_by_cell([law.properties() for law in laws], self._of_cell), owners)
-        return Composite(laws, _by_cell([_common_properties(law) for law in laws], owners), owners)
+        return CellMaterials.of(mesh, laws, owners)
 
     def _law(self, section: _Section, keyword: str, step: Card) -> Material:
         material = section.material
@@ -131,16 +129,3 @@ def _named(card: Card, parameter: str, known: dict[str, Any]) -> Any:
     if key_of(card.required(parameter)) not in known:
         raise card.error(f"there is no {parameter.lower()} {shown(card.parameters[parameter])}")
     return known[key_of(card.parameters[parameter])]
-
-
-def _common_properties(law: Material) -> dict[str, Any]:
-    """As a `Composite` takes them."""
-    own = law.cell_properties()
-    modulus, ratio = law.moduli(own)
-    return {"modulus": modulus, "ratio": ratio} | {name: own[name] for name in ("density", "expansion") if name in own}
-
-
-def _by_cell(listed: list[dict[str, Any]], owners: Ints) -> dict[str, Any]:
-    """Each property as one number if all agree, or else as one a cell."""
-    columns = {name: np.array([one[name] for one in listed]) for name in listed[0]}
-    return {name: values[0] if (values == values[0]).all() else values[owners] for name, values in columns.items()}

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.ledger import Values
 from numba_fem.dofs.constraints import ConstraintRows
-from numba_fem.dofs.dof_map import DISPLACEMENT, TEMPERATURE, Field
 from numba_fem.formats.inp.cards import Card
+from numba_fem.materials.fields import DISPLACEMENT, TEMPERATURE, Field
 from numba_fem.runtime.errors import counted
 from numba_fem.runtime.host.arrays import Ints
 

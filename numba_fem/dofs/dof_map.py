@@ -1,47 +1,16 @@
-"""The fields that a model solves for, and the place of each degree of freedom (DoF) in the vector of unknowns."""
+"""The place of each degree of freedom (DoF) in the vector of unknowns."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.elements.physics import CONDUCTION
 from numba_fem.linalg.multigrid.nullspace import NearNullspace
-from numba_fem.materials.element_matrix import ElementMatrix
-from numba_fem.materials.material import Material
+from numba_fem.materials.fields import DISPLACEMENT, ROTATION, Field
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.host.arrays import Floats, Ints
-
-
-class Field(NamedTuple):
-    """A quantity at the nodes. `rigid_rotations` counts the rotations of a body that leave its energy unchanged."""
-
-    name: str
-    components: int
-    rigid_rotations: int = 0
-
-    @property
-    def row_shape(self) -> tuple[int, ...]:
-        """The shape of its value at one node."""
-        return (self.components,) if self.components > 1 else ()
-
-
-TEMPERATURE = Field(name="temperature", components=1)
-DISPLACEMENT = Field(name="displacement", components=3, rigid_rotations=3)
-PLANE_DISPLACEMENT = Field(name="displacement", components=2, rigid_rotations=1)
-ROTATION = Field(name="rotation", components=3)
-
-# What the unknowns of an `ElementMatrix` are taken for. Two of them on a solid mesh have no known rotation.
-_BY_MATRIX_SIZE = {8: TEMPERATURE, 16: Field(name="displacement", components=2), 24: DISPLACEMENT}
-
-
-def field_of(material: Material) -> Field:
-    """The field that a material's equations are in."""
-    if isinstance(material, ElementMatrix):
-        return _BY_MATRIX_SIZE[len(material.matrix)]
-    return TEMPERATURE if material.physics == CONDUCTION else DISPLACEMENT
 
 
 class Entries(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from numba_fem.dofs.dof_map import DISPLACEMENT, TEMPERATURE, Field
+from numba_fem.materials.fields import DISPLACEMENT, TEMPERATURE, Field
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.base import Device

@@ -4,8 +4,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from numba_fem.dofs.dof_map import Field, describe_dof
+from numba_fem.dofs.dof_map import describe_dof
 from numba_fem.dofs.free_motion import Linkage, least_resisted
+from numba_fem.materials.fields import Field
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.dofs.dof_map import Field
 from numba_fem.linalg.vectors import take_rows
+from numba_fem.materials.fields import Field
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats, Ints

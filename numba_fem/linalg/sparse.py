@@ -13,7 +13,7 @@ from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.device.ordering import find
 from numba_fem.runtime.lang.access import load, store, tail
 from numba_fem.runtime.lang.jit import Array, int32, int64, uint32
-from numba_fem.runtime.lang.kernel import Blocks, ForEach, Kernel, Placeholder
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach, Kernel, Placeholder
 from numba_fem.runtime.lang.small_matrices import product
 from numba_fem.runtime.lang.vec import total, unit
 
@@ -109,7 +109,7 @@ def _on_cpu(height: int, width: int, real: Any) -> tuple[Kernel, int]:
             sums = sums + product(load(values, block, entries), load(x, load(columns, block, 1)[0], width), width)
         store(out, row, sums)
 
-    return ForEach(row_product), 1
+    return CpuForEach(row_product), 1
 
 
 _THREADS = 256

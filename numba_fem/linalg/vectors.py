@@ -9,7 +9,7 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.device.communicator import ALONE, Communicator
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import Blocks, ForEach, Placeholder
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach, Placeholder
 
 _THREADS = 256
 _MOST_PARTS = 1024  # of a dot product; they are summed in a fixed order, so the result repeats bit for bit
@@ -121,7 +121,7 @@ def take_rows(device: Device, vector: Array, rows: Array, width: int) -> Array:
     return values
 
 
-@ForEach
+@CpuForEach
 def _dots_on_cpu(part: int, x: Array, y: Array, out: Array) -> None:
     length = -(-x.size // out.size)
     total = 0.0

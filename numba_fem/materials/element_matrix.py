@@ -6,10 +6,14 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from numba_fem.materials.fields import DISPLACEMENT, TEMPERATURE, Field
 from numba_fem.materials.material import Material
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
+
+# What the unknowns are taken for. Two of them on a solid mesh have no known rotation.
+_FIELD_BY_SIZE = {8: TEMPERATURE, 16: Field(name="displacement", components=2), 24: DISPLACEMENT}
 
 
 class ElementMatrix(Material):
@@ -33,6 +37,10 @@ class ElementMatrix(Material):
         if entries.shape not in ((8, 8), (16, 16), (24, 24)):
             raise InputError(f"matrix must have shape (8, 8), (16, 16) or (24, 24), not {entries.shape}")
         self._keep(matrix=entries, scale=None if scale is None else finite_numbers(scale, "scale"))
+
+    @property
+    def field(self) -> Field:
+        return _FIELD_BY_SIZE[len(self.matrix)]
 
     def parameters(self, properties: dict[str, Any]) -> tuple[Any, ...]:
         return (properties["scale"],)

@@ -1,6 +1,7 @@
 """Fourier's law q = -k grad T. The laws give -q, so that the conductivity matrix is positive."""
 
-from numba_fem.materials.law import TEMPERATURE, Law, MaterialPoint
+from numba_fem.materials.fields import TEMPERATURE
+from numba_fem.materials.law import Law, MaterialPoint
 from numba_fem.materials.orientation import Oriented, frame_at, oriented
 from numba_fem.runtime.lang.access import load
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable

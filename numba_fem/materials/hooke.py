@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from numba_fem.materials.law import DISPLACEMENT, Law, MaterialPoint
+from numba_fem.materials.fields import DISPLACEMENT
+from numba_fem.materials.law import Law, MaterialPoint
 from numba_fem.materials.orientation import Oriented, expansion_of, frame_at, oriented
 from numba_fem.runtime.lang.access import load
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable

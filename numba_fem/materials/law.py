@@ -9,14 +9,11 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
+from numba_fem.materials.fields import Field
 from numba_fem.runtime.lang.jit import Real, Vec, jitable
 from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import filled, total, unit, vec
-
-DISPLACEMENT = "displacement"
-TEMPERATURE = "temperature"
-_COMPONENTS = {DISPLACEMENT: 3, TEMPERATURE: 1}
 
 
 class MaterialPoint(NamedTuple):
@@ -36,7 +33,7 @@ class Law(Formulas):
     `state` has `state_size` reals, which start as zeros. `saved` has `saved_size` reals that the tangent needs.
     """
 
-    field: str
+    field: Field
     parameters: Callable[..., Any]
     update: Callable[..., tuple[Vec, Vec, Vec]]
     tangent: Callable[..., Vec]
@@ -50,7 +47,7 @@ class Law(Formulas):
 
     @property
     def components(self) -> int:
-        return _COMPONENTS[self.field]
+        return self.field.components
 
 
 @cache

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.materials.axes import Axes
+from numba_fem.materials.fields import Field
 from numba_fem.materials.law import Law
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError
@@ -23,6 +24,10 @@ class Material(Public):
     constants: Floats | None = None  # the `row` that the law is given
     axes: Axes = None
     identity: Hashable  # equal only for materials that give the same operator
+
+    @property
+    def field(self) -> Field:
+        return self.law.field
 
     def parameters(self, properties: dict[str, Any]) -> tuple[Any, ...]:
         """The `values` that the law is given, from `cell_properties`. Each is a number, or has one value per cell."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array, int64
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach
 
 _SCRAMBLE = 0x2545F4914F6CDD1D  # odd, so that multiplying by it modulo 2^64 loses nothing
 
@@ -36,7 +36,7 @@ def _as_sets(cells: NDArray[Any], counts: NDArray[Any]) -> Ints:
     return np.sort(rows, axis=1)
 
 
-@ForEach
+@CpuForEach
 def _hash_nodes(cell: int, cells: Array, width: int, counts: Array, hashes: Array) -> None:
     """Hash a cell's set of nodes. The hash is a sum over the distinct nodes, so their order does not matter."""
     start = cell * width

@@ -9,7 +9,7 @@ from numba_fem.mesh.faces import Mask
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach
 
 _CHUNK = 4096
 
@@ -26,13 +26,13 @@ def bounds_of(points: Floats, used: Mask) -> Floats:
     return np.array([lows.min(axis=0), highs.max(axis=0)])
 
 
-@ForEach
+@CpuForEach
 def _mark_used(use: int, cells: Array, used: Array) -> None:
     if not used[cells[use]]:  # a write would take the line from the other cores' caches
         used[cells[use]] = 1
 
 
-@ForEach
+@CpuForEach
 def _bound_chunk(item: int, points: Array, used: Array, lows: Array, highs: Array) -> None:
     chunk = item // 3
     axis = item % 3

@@ -19,7 +19,7 @@ from numba_fem.runtime.device.ordering import distinct
 from numba_fem.runtime.errors import counted
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.public import Public
 
 Mask = NDArray[np.bool_]
@@ -132,7 +132,7 @@ def _listed(cells: TypedCells, owners: Ints, side_bits: Bits) -> Faces:
     return Faces(cells=owners[rows], sides=sides, connectivity=cells[owners[rows]].side_nodes(sides))
 
 
-@ForEach
+@CpuForEach
 def _selected_corners(cell: int, cells: Array, width: int, selected: Array, corner_bits: Array) -> None:
     bits = 0
     for corner in range(8):
@@ -161,7 +161,7 @@ def _dropping_shared_sides(width: int) -> ForEach:
                         common |= is_common << mine
                     side_bits[cell] &= ~among[256 * types[cell] + common]
 
-    return ForEach(drop_shared_sides)
+    return CpuForEach(drop_shared_sides)
 
 
 def at_corner(on_nodes: NDArray[Any], corner: int) -> NDArray[Any]:

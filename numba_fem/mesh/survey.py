@@ -15,7 +15,7 @@ from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.access import load, tail
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.small_matrices import product
 from numba_fem.runtime.lang.vec import cross, part, tiled, total
 
@@ -78,7 +78,7 @@ def _tables_of(kind: CellType) -> tuple[Any, ...]:
     return kind.shape.slopes(places).ravel(), weights, count, kind.edges.ravel()
 
 
-@ForEach
+@CpuForEach
 def _survey_hexahedra(chunk: int, points: Array, cells: Array, states: Array, volumes: Array, shortest: Array) -> None:
     volume = 0.0
     least = math.inf
@@ -147,4 +147,4 @@ def _surveying(nodes: int) -> ForEach:
         volumes[chunk] = volume
         shortest[chunk] = least
 
-    return ForEach(survey_cells)
+    return CpuForEach(survey_cells)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array, jitable
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach
 
 SAMPLES = 3  # along each side of a pixel
 _BANDS = 8
@@ -71,7 +71,7 @@ def rasterise(
     )
 
 
-@ForEach
+@CpuForEach
 def _fill_band(band: int, corners: Array, quads: Array, pieces: int, width: int, buffers: tuple[Array, ...]) -> None:
     """Draw every face into one band of rows. Cut into pieces, the faces of a coarse mesh come out bilinear."""
     rows = buffers[0].size // width
@@ -139,7 +139,7 @@ def _fill_triangle(
                     levels[at] = a[3] + of_b * (b[3] - a[3]) + of_c * (c[3] - a[3])
 
 
-@ForEach
+@CpuForEach
 def _resolve_pixel(
     pixel: int, width: int, run: int, buffers: tuple[Array, ...], looks: Array, palette: Array, sums: Array
 ) -> None:

@@ -1,1 +1,1 @@
-"""The linear solver that every analysis uses, from a bilinear form and its constraints to a solution."""
+"""The linear solver that every analysis uses, from a weak form and its constraints to a solution."""

@@ -5,13 +5,15 @@ as Galerkin products, and they need no matrix to be formed or stored.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from numba_fem.assembly.unstored import Voxel
-from numba_fem.dofs.dof_map import DofMap, Field
-from numba_fem.elements.derived import Derived
+from numba_fem.assembly.form import MatrixFree, WeakForm
+from numba_fem.assembly.terms.cell_operators import VoxelOperator
+from numba_fem.assembly.terms.cell_term import CellTerm
+from numba_fem.dofs.dof_map import DofMap
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid.algebraic import CoarseningPlan
 from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
@@ -20,6 +22,7 @@ from numba_fem.linalg.multigrid.lattice import Axes, Triple, interpolation, posi
 from numba_fem.linalg.multigrid.options import MultigridOptions
 from numba_fem.linalg.tiling import Tile
 from numba_fem.linalg.vectors import copying
+from numba_fem.materials.fields import Field
 from numba_fem.mesh.box import Box
 from numba_fem.mesh.grid import Grid
 from numba_fem.runtime.device.base import Device, Launch
@@ -33,22 +36,22 @@ from numba_fem.solvers.method import lattice_of
 _MOST_AVERAGED_LEVELS = 2
 
 
-def writable_matrix(device: Device, grid: Grid, form: Derived, field: Field, dirichlet: Ints) -> SystemMatrix:
+def writable_matrix(device: Device, grid: Grid, stiffness: CellTerm, field: Field, dirichlet: Ints) -> SystemMatrix:
     """A grid's matrix, whose `moduli_on_device` the caller sets to values of at most about 1."""
     box = Box(grid)
-    varying = form.changed(modulus=np.ones(box.cell_count))
-    return SystemMatrix(box, varying, field, dirichlet, device, is_normalised=True)
+    varying = replace(stiffness, mesh=box).with_moduli(np.ones(box.cell_count))
+    return SystemMatrix(WeakForm(varying), field, dirichlet, device, is_normalised=True)
 
 
-def voxel_operator(matrix: SystemMatrix, dtype: np.dtype[Any] = DOUBLE) -> Voxel:
+def voxel_operator(matrix: SystemMatrix, dtype: np.dtype[Any] = DOUBLE) -> VoxelOperator:
     operator = matrix.operator(dtype)
-    assert isinstance(operator, Voxel)
-    return operator
+    assert isinstance(operator, MatrixFree)
+    return operator.voxels
 
 
 def moduli_on_device(matrix: SystemMatrix, dtype: np.dtype[Any] = DOUBLE) -> Array:
     """The array with a modulus per cell that the operator in this precision reads."""
-    return voxel_operator(matrix, dtype).bricks[0].moduli.modulus
+    return voxel_operator(matrix, dtype).moduli
 
 
 def averaged(
@@ -116,12 +119,12 @@ class _AveragedLevels:
         planes = [step * np.arange(count) for step, count in zip(steps, grid.node_shape, strict=True)]
         self._axes.append(interpolation(device, lattice_of(padded), planes, Tile.of(0, fine_grid.node_shape)))
 
-        form = fine.form.changed(modulus=1.0, ratio=np.mean(fine.form.ratio))
+        stiffness = replace(fine.form.bulk, parameters=tuple(np.mean(values) for values in fine.form.bulk.parameters))
         dirichlet = _coarse_dirichlet(fine.dofs, device.download(fine.eliminated), fine_grid, grid, steps)
-        coarse = writable_matrix(device, grid, form, fine.field, dirichlet)
+        coarse = writable_matrix(device, grid, stiffness, fine.field, dirichlet)
         self._grids.append(coarse)
 
-        growth = form.brick_scaling(grid.spacing).factor / form.brick_scaling(fine_grid.spacing).factor
+        growth = stiffness.voxel_factor(grid.spacing) / stiffness.voxel_factor(fine_grid.spacing)
         average = device.bind(
             _average_moduli,
             math.prod(grid.shape),

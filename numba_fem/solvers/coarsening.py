@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.assembly.unstored import Voxel
-from numba_fem.elements.derived import Derived
+from numba_fem.assembly.form import MatrixFree, WeakForm
+from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid.algebraic import CoarseningPlan, algebraic_levels
 from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
@@ -95,7 +95,7 @@ class _GeometricLevels:
         else:
             exact = matrix.operator(DOUBLE, "scaled", keep=False)
             divisor = 1.0
-        assert isinstance(exact, Voxel)
+        assert isinstance(exact, MatrixFree)
         rows = exact.coarse_rows(divisor, matrix.eliminated, pair.coarse, pair.axes)
         hierarchy = self._stored.filled(rows, self._plans, slab_nodes).below([self._finest])
         return hierarchy if self._stored.has_algebraic_levels else hierarchy._replace(refill=self.fill)
@@ -106,18 +106,20 @@ def periodic(
 ) -> Hierarchy:
     """A W-cycle for a box whose MPCs make it periodic. An anisotropic material is preconditioned as isotropic."""
     device = matrix.device
-    isotropic = matrix.scaled_form.changed(law=0)
-    rounded = Voxel(device, dtype, matrix.mesh, isotropic)
+    stiffness = matrix.scaled_form.bulk
+    assert isinstance(stiffness, Continuum)
+    isotropic = WeakForm(stiffness.isotropic())
+    rounded = isotropic.matrix_free(device, dtype)
     exact = matrix.operator(DOUBLE)
     divisor = matrix.magnitude.scale
-    if not isinstance(exact, Voxel):
-        exact = Voxel(device, DOUBLE, matrix.mesh, isotropic)
+    if not (isinstance(exact, MatrixFree) and stiffness.suits_grids):
+        exact = isotropic.matrix_free(device, DOUBLE)
         divisor = 1.0
 
     first_product = partial(exact.coarse_rows, divisor, matrix.eliminated[:0])
-    lattice = lattice_of(rounded.grid)
+    lattice = lattice_of(rounded.voxels.grid)
     hierarchy = periodic_levels(
-        matrix.constrained(rounded), rounded.periodic_diagonal(), lattice, first_product, options
+        matrix.constrained(rounded), rounded.voxels.periodic_diagonal(), lattice, first_product, options
     )
     return hierarchy.as_w_cycle(first_depth=2, fewest_unknowns=options.fewest_w_cycle_unknowns)
 
@@ -152,13 +154,13 @@ def distributed_geometric(
     nodes, components = dofs.locate(matrix.eliminated_with_ghosts())
     if isinstance(part.local, GridBlock):
         cells = part.local.tile & part.local.cell_tile
-        form = form.among(part.local.piece(cells).cells)
+        form = form.among(box_of(part.grid, cells), part.local.piece(cells).cells)
         nodes = cells.grown(0, 1).places(part.local.positions(nodes))
     else:  # an empty rank adds a cell without stiffness
         cells = Tile.of(0, (1, 1, 1))
-        form = Derived(form.original, 0.0, 0.0)
+        form = WeakForm(form.bulk.with_cells(box_of(part.grid, cells), lambda values: 0))
     eliminated = device.upload(dofs.index(nodes, component=components)[nodes >= 0])
-    share = Voxel(device, DOUBLE, box_of(part.grid, cells), form)
+    share = form.matrix_free(device, DOUBLE)
 
     operator = matrix.operator(dtype, "scaled")
     tiles = bisected(part.grid.shape, part.communicator.size)

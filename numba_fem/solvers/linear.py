@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.assembly.operators import least_blocks
+from numba_fem.assembly.form import WeakForm
+from numba_fem.assembly.kernels.sparsity import least_blocks
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.dofs.nodal_values import NodalValues, make_room
-from numba_fem.elements.derived import Derived
 from numba_fem.linalg.constrained import ConstrainedOperator
 from numba_fem.linalg.direct import DirectSolver
 from numba_fem.linalg.distributed import with_columns
@@ -79,7 +79,7 @@ class LinearSolver:
         self._inner: dict[bool, tuple[ConstrainedOperator, InnerSolver]] = {}  # with K in float64, by `transpose`
         self._set_up_if_needed()
 
-    def refresh(self, form: Derived | None = None) -> None:
+    def refresh(self, form: WeakForm | None = None) -> None:
         """Changes to a new `form`, or with none, to the moduli that were written into the operators on the device.
 
         Where the structure is unchanged, Jacobi and geometric levels keep their arrays and the captured iteration.
@@ -177,7 +177,7 @@ class LinearSolver:
                     del x
                 self._switch_to_algebraic()
 
-    def with_form(self, form: Derived) -> "LinearSolver":
+    def with_form(self, form: WeakForm) -> "LinearSolver":
         """A second solver, by the same method."""
         return LinearSolver(
             self.matrix.with_form(form),
@@ -250,7 +250,7 @@ class LinearSolver:
         if self._coarsening is None:
             matrix.device.require(self._bytes_needed(), f"solving for {matrix.size:,} unknowns by {self.method}")
         if not self._plans:
-            self._planned_moduli = matrix.form.modulus
+            self._planned_moduli = matrix.form.bulk.moduli
 
         matrix.operator(DOUBLE)  # first, since it checks the range of the moduli
         if self.method == DIRECT:
@@ -342,8 +342,8 @@ class LinearSolver:
             return self._preconditioner.cycle.hierarchy.refill is not None
         return self.method == JACOBI and not self.matrix.mpcs
 
-    def _take_form(self, form: Derived) -> None:
-        if self._plans and not _in_proportion(form.modulus, self._planned_moduli):
+    def _take_form(self, form: WeakForm) -> None:
+        if self._plans and not _in_proportion(form.bulk.moduli, self._planned_moduli):
             self._plans.clear()
         is_refilled = self.matrix.refill(form)
         if not is_refilled or self._wanted_cycle_dtype() != self._cycle_dtype:

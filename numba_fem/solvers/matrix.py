@@ -1,20 +1,21 @@
-"""The matrix of a bilinear form with its constraints, in each representation that a solver asks for."""
+"""The matrix of a weak form with its constraints, in each representation that a solver asks for."""
 
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from numba_fem.assembly.operators import matrix_free, matrix_free_bytes, stored_matrix
-from numba_fem.dofs.dof_map import DofMap, Entries, Field, whole_if_alone
+from numba_fem.assembly.form import WeakForm
+from numba_fem.assembly.operators import operator_of
+from numba_fem.dofs.dof_map import DofMap, Entries, whole_if_alone
 from numba_fem.dofs.nodal_values import NodalValues
-from numba_fem.elements.derived import Derived
 from numba_fem.linalg.constrained import ConstrainedOperator, Mpcs, clear_at
 from numba_fem.linalg.distributed import first_rows
 from numba_fem.linalg.operator import Operator
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import SparseVector, copying
-from numba_fem.mesh.mesh import Filling, Mesh
+from numba_fem.materials.fields import Field
+from numba_fem.mesh.mesh import Filling
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.host.arrays import Ints
@@ -23,7 +24,7 @@ from numba_fem.runtime.lang.jit import Array
 SINGLE = np.dtype(np.float32)
 DOUBLE = np.dtype(np.float64)
 
-_DIAGONAL = 50  # roughly, of a grid of cubes with modulus 1, over their `Scaling.factor`
+_DIAGONAL = 50  # roughly, of a grid of cubes with modulus 1, over their `voxel_factor`
 _MOST_CONTRAST_FOR_SINGLE = 1e10  # beyond it, a float32 cycle loses the soft cells in the rounding of the stiff ones
 
 
@@ -53,15 +54,14 @@ class SystemMatrix:
 
     def __init__(
         self,
-        mesh: Mesh,
-        form: Derived,
+        form: WeakForm,
         field: Field,
         eliminated: Ints,
         device: Device,
         mpcs: Mpcs | None = None,
         is_normalised: bool = False,
     ) -> None:
-        self.mesh = self.given_mesh = whole_if_alone(mesh)
+        self.mesh = self.given_mesh = whole_if_alone(form.mesh)
         self.form = form
         self.field = field
         self.device = device
@@ -71,9 +71,9 @@ class SystemMatrix:
         self._filling: Filling | None = None
         self._operators: dict[tuple[Variant, np.dtype[Any]], Operator] = {}
 
-    def with_form(self, form: Derived) -> "SystemMatrix":
+    def with_form(self, form: WeakForm) -> "SystemMatrix":
         """Another matrix with the same constraints."""
-        return SystemMatrix(self.given_mesh, form, self.field, self._given_eliminated, self.device, self.mpcs)
+        return SystemMatrix(form, self.field, self._given_eliminated, self.device, self.mpcs)
 
     def use_box(self, wanted: bool) -> None:
         """Chooses whether an image's voids get nodes too, as geometric multigrid needs."""
@@ -84,7 +84,7 @@ class SystemMatrix:
             vars(self).pop("eliminated", None)
             self.reset(self.form)
 
-    def reset(self, form: Derived) -> None:
+    def reset(self, form: WeakForm) -> None:
         """Changes to `form`, and frees all operators. It cannot fail, and does not communicate."""
         self.free_operators()
         self._take(form)
@@ -92,7 +92,7 @@ class SystemMatrix:
     def free_operators(self) -> None:
         self._operators = {}
 
-    def refill(self, form: Derived) -> bool:
+    def refill(self, form: WeakForm) -> bool:
         """Changes to `form`. Returns True if the operators took it in place, and False if they had to be freed."""
         is_alike = form.is_symmetric == self.form.is_symmetric
         self._take(form)
@@ -145,19 +145,19 @@ class SystemMatrix:
     def magnitude(self) -> Magnitude:
         if self._is_normalised:
             return Magnitude(scale=1.0, softest_diagonal=0.0, cycle_dtype=SINGLE)
-        form = self.form
+        moduli = self.form.bulk.moduli
         communicator = self.mesh.communicator
-        length = self.mesh.length_unit
-        largest = max(communicator.allgather(float(np.abs(form.modulus).max(initial=0))))
-        least = min(communicator.allgather(np.min(form.modulus, where=form.modulus > 0, initial=largest)))
+        factor = self.form.bulk.voxel_factor(np.full(3, self.mesh.length_unit))
+        largest = max(communicator.allgather(float(np.abs(moduli).max(initial=0))))
+        least = min(communicator.allgather(np.min(moduli, where=moduli > 0, initial=largest)))
         return Magnitude(
-            scale=float(largest * form.cell_scaling(length).factor) or 1.0,
-            softest_diagonal=float(least * _DIAGONAL * form.brick_scaling(np.full(3, length)).factor),
+            scale=float(largest * factor) or 1.0,
+            softest_diagonal=float(least * _DIAGONAL * factor),
             cycle_dtype=cycle_dtype_for(least, largest),
         )
 
     @property
-    def scaled_form(self) -> Derived:
+    def scaled_form(self) -> WeakForm:
         """The form that preconditioners are built from."""
         return self._form_of("scaled")
 
@@ -167,7 +167,7 @@ class SystemMatrix:
             variant = "plain"
         operator = self._operators.get((variant, dtype))
         if operator is None:
-            operator = matrix_free(self.mesh, self._form_of(variant), device=self.device, dtype=dtype)
+            operator = operator_of(self._form_of(variant), self.device, dtype)
         if keep:
             self._operators[variant, dtype] = operator
         return operator
@@ -176,14 +176,14 @@ class SystemMatrix:
         """About what the float64 operator has yet to allocate."""
         if ("plain", DOUBLE) in self._operators:
             return 0
-        return matrix_free_bytes(self.device, DOUBLE, self.mesh, self._form_on_all_cells)
+        return self._form_on_all_cells.matrix_free_bytes(self.device, DOUBLE)
 
     def constrained(self, operator: Operator) -> ConstrainedOperator:
         return ConstrainedOperator(operator, self.eliminated, self.mpcs)
 
-    def constrained_form(self, form: Derived) -> ConstrainedOperator:
+    def constrained_form(self, form: WeakForm) -> ConstrainedOperator:
         """The float64 operator of another form, such as the mass, on the same vectors."""
-        return self.constrained(matrix_free(self.mesh, self._on_all_cells(form), device=self.device, dtype=DOUBLE))
+        return self.constrained(operator_of(self._on_all_cells(form), self.device, DOUBLE))
 
     def free_diagonal(self, operator: Operator) -> Array:
         """The diagonal of an operator, with zeros at the eliminated DoFs. It takes no account of MPCs."""
@@ -197,13 +197,13 @@ class SystemMatrix:
         On a part, it has a row for each owned node and a column for each local one.
         """
         mesh = self.mesh
-        form = self.scaled_form if symmetrised else self._form_on_all_cells.over(self.magnitude.scale)
+        form = self.scaled_form if symmetrised else self._form_on_all_cells.scaled(1 / self.magnitude.scale)
         if isinstance(mesh, Part):
             eliminated = self.device.upload(self.eliminated_with_ghosts())
-            matrix = stored_matrix(self.device, DOUBLE, mesh.local, form)
+            matrix = form.on(mesh.local).assemble(self.device, DOUBLE)
             matrix.eliminate(eliminated)
             return first_rows(matrix, mesh.node_count)
-        matrix = stored_matrix(self.device, DOUBLE, mesh, form)
+        matrix = form.assemble(self.device, DOUBLE)
         if self.mpcs:
             matrix = self.mpcs.reduced(matrix)
         matrix.eliminate(self.eliminated)
@@ -224,7 +224,7 @@ class SystemMatrix:
         at_ghosts = halo.ghost_rows(np.isin(self.dofs.index(halo.sent), owned))
         return np.append(owned, self.size + np.flatnonzero(at_ghosts))
 
-    def _take(self, form: Derived) -> None:
+    def _take(self, form: WeakForm) -> None:
         self.form = form
         vars(self).pop("magnitude", None)
         vars(self).pop("_form_on_all_cells", None)
@@ -235,18 +235,17 @@ class SystemMatrix:
         nodes, components = np.divmod(dofs, self.field.components)
         return self.dofs.index(self._filling.nodes[nodes], component=components)
 
-    def _on_all_cells(self, form: Derived) -> Derived:
-        return form.spread(self._filling.cells, self.mesh.cell_count) if self._filling else form
+    def _on_all_cells(self, form: WeakForm) -> WeakForm:
+        return form.spread(self._filling) if self._filling else form.on(self.mesh)
 
     @cached_property
-    def _form_on_all_cells(self) -> Derived:
+    def _form_on_all_cells(self) -> WeakForm:
         return self._on_all_cells(self.form)
 
-    def _form_of(self, variant: Variant) -> Derived:
+    def _form_of(self, variant: Variant) -> WeakForm:
         form = self._form_on_all_cells
         if variant == "plain":
             return form
         if variant == "transposed":
             return form.transposed()
-        symmetric = form if form.is_symmetric else form.symmetric_part()
-        return symmetric.over(self.magnitude.scale)
+        return form.symmetric_part().scaled(1 / self.magnitude.scale)

@@ -7,7 +7,7 @@ import numpy as np
 
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.jit import divide
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.lanes import lane_count, store_run
 from numba_fem.runtime.lang.reductions import leading
 from numba_nn.ops.fragments import FragmentLayout, fragment_writer
@@ -35,7 +35,7 @@ def _cpu_kernel(bits: int, dtype: np.dtype[Any]) -> ForEach:
                 else:
                     store_run(out.values, row * out.stride + column, out.columns - column, reals[0])
 
-    return ForEach(dequantise_row, threaded=False)
+    return CpuForEach(dequantise_row, threaded=False)
 
 
 @cache

@@ -9,7 +9,7 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, store, tail
 from numba_fem.runtime.lang.jit import int32
-from numba_fem.runtime.lang.kernel import Blocks, ForEach, Kernel
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, Kernel
 from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.lang.unrolling import each
 from numba_fem.runtime.lang.vec import vec
@@ -39,7 +39,7 @@ def _cpu_kernel(dtype: np.dtype[Any], activation: str, adds: bool) -> Kernel:
             entry = load(x.values, index, 1)[0]
             store(out.values, index, vec(function(entry + load(y.values, index, 1)[0] if adds else entry)))
 
-    return ForEach(map_share)
+    return CpuForEach(map_share)
 
 
 @cache

@@ -16,7 +16,7 @@ from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import tail
 from numba_fem.runtime.lang.early_start import await_earlier
 from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable
-from numba_fem.runtime.lang.kernel import Blocks, ForEach
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach
 from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
 from numba_fem.runtime.lang.reductions import larger, largest
 from numba_fem.runtime.lang.vec import reciprocal, total
@@ -122,7 +122,7 @@ def _cpu_kernel(dtype: np.dtype[Any], adds: bool) -> ForEach:
                 result = result + load_real(norm.bias.values, index) if norm.bias.columns else result
                 store_real(out.values, row * out.stride + index, result)
 
-    return ForEach(normalise_rows)
+    return CpuForEach(normalise_rows)
 
 
 @cache

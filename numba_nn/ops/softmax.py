@@ -12,7 +12,7 @@ from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.access import tail
 from numba_fem.runtime.lang.jit import Array, Real, jitable
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.reductions import larger
 from numba_nn.ops import softmax_gpu
@@ -98,4 +98,4 @@ def _cpu_kernel(dtype: np.dtype[Any], transpose: bool) -> ForEach:
             for index in range(x.columns):
                 store_real(result, index * step, load_real(result, index * step) * factor)
 
-    return ForEach(softmax_rows)
+    return CpuForEach(softmax_rows)

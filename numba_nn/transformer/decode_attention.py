@@ -16,7 +16,7 @@ from numba_fem.runtime.lang.chunks import to_reals
 from numba_fem.runtime.lang.early_start import await_earlier, let_next_start
 from numba_fem.runtime.lang.fetching import prefetch
 from numba_fem.runtime.lang.jit import Array, Real, Vec, divide, int32, jitable, uint32
-from numba_fem.runtime.lang.kernel import Blocks, ForEach
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach
 from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.reductions import added, largest
 from numba_fem.runtime.lang.unrolling import each, unrolled_map
@@ -78,7 +78,7 @@ def _cpu_kernel(size: int) -> ForEach:
             store(sums, 0, load(sums, 0, size) + load(values, key, size) * load_real(scores, key))
         store(tail(out.values, sequence * out.stride), head, load(sums, 0, size) * factor)
 
-    return ForEach(attend_to_cache)
+    return CpuForEach(attend_to_cache)
 
 
 def _launch_on_gpu(device: Device, qkv: Matrix, positions: Array, cache: KVCache, scale: Real, out: Matrix) -> Launch:

@@ -9,7 +9,7 @@ import numpy as np
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.fetching import prefetch
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.lanes import lane_count, lanes_total, load_run
 from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.small_matrices import add_dots
@@ -114,4 +114,4 @@ def _kernel(bits: int, batch_rows: int, activation: str, adds: bool) -> ForEach:
                     result = function(result + load_real(bias.values, column) if bias.columns else result)
                     store_real(out.values, at, result + load_real(out.values, at) if adds else result)
 
-    return ForEach(decode_gemv_rows)
+    return CpuForEach(decode_gemv_rows)

@@ -17,7 +17,7 @@ from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.early_start import await_earlier
 from numba_fem.runtime.lang.jit import Array, Real, int32, jitable
-from numba_fem.runtime.lang.kernel import Blocks, ForEach
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach
 from numba_fem.runtime.lang.reals import load_real
 from numba_fem.runtime.lang.reductions import added, larger
 from numba_fem.runtime.lang.vec import vec
@@ -174,7 +174,7 @@ def _cpu_kernel() -> Any:
         token, count = sample(logits, row, settings, state, settings)
         _record(token, count, row, logits.rows, state, ring)
 
-    return ForEach(sample_on_cpu)
+    return CpuForEach(sample_on_cpu)
 
 
 @cache

@@ -9,9 +9,9 @@ from scipy import linalg
 import numba_fem as fem
 from element_meshes import EDGES, ELEMENTS, box_of, every_element, reference_cells, reference_matrix, side_by_side
 from every_form import scattered
-from numba_fem.assembly.formulation import derived
+from numba_fem.assembly.formulation import weak_form
 from reference import solids
-from samples import assert_close, assert_matches, seeds
+from samples import assert_close, assert_matches, mass_operator, seeds
 
 RUBBERY, HOOKE = fem.Elastic(7, 0.3, density=2, expansion=0.01), solids.isotropic(7, 0.3)
 GRADIENT = np.array([[1, 2, 3], [-2, 4, 1], [0.5, -1, 2]]) * 1e-3
@@ -101,7 +101,7 @@ def test_all_types_and_formulations_in_one_mesh(device):
 @every_element
 def test_mass_is_consistent(device, kind, formulation):
     mesh = box_of(kind, (2, 2, 2), (1, 2, 3), shift=0.15)
-    mass = fem.matrix_free(mesh, derived(mesh, RUBBERY, formulation).mass(2.0), device=device)
+    mass = mass_operator(weak_form(mesh, RUBBERY, formulation), 2.0, device)
     reference = 2 * solids.summed(mesh.node_count, reference_cells(mesh, HOOKE, formulation), solids.Cell.mass)
     x = np.random.default_rng(0).standard_normal(reference.shape[0])
     assert_close(mass @ x, reference @ x)

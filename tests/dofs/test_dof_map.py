@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.dofs.dof_map import DISPLACEMENT, PLANE_DISPLACEMENT, ROTATION, TEMPERATURE, DofMap, field_of
+from numba_fem.dofs.dof_map import DofMap
+from numba_fem.materials.fields import DISPLACEMENT, PLANE_DISPLACEMENT, ROTATION, TEMPERATURE
 
 
 def test_the_components_of_a_node_are_together():
@@ -30,7 +31,7 @@ def test_a_dof_that_does_not_exist_is_refused():
 
 
 def test_the_near_nullspace_follows_the_field_and_not_its_size():
-    pair = field_of(fem.ElementMatrix(np.eye(16)))
+    pair = fem.ElementMatrix(np.eye(16)).field
     fields = TEMPERATURE, pair, PLANE_DISPLACEMENT, DISPLACEMENT
     assert [DofMap(5, field).near_nullspace().size for field in fields] == [1, 2, 3, 6]
 
@@ -38,8 +39,8 @@ def test_the_near_nullspace_follows_the_field_and_not_its_size():
 def test_each_material_has_its_field():
     solids = fem.Elastic(1, 0.3), fem.Anisotropic(np.eye(6)), fem.ElementMatrix(np.eye(24))
     conductors = fem.Conductive(1), fem.Conductive(np.eye(3)), fem.ElementMatrix(np.eye(8))
-    assert {field_of(material) for material in solids} == {DISPLACEMENT}
-    assert {field_of(material) for material in conductors} == {TEMPERATURE}
+    assert {material.field for material in solids} == {DISPLACEMENT}
+    assert {material.field for material in conductors} == {TEMPERATURE}
 
 
 def test_a_condition_for_another_field_of_the_same_size_is_refused():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.dofs.dof_map import TEMPERATURE
 from numba_fem.dofs.nodal_values import NodalValues, make_room
+from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.runtime import get_device
 from numba_fem.runtime.device.cpu import Cpu
 from samples import CLAMP, STEEL, TIP, assert_close

@@ -44,4 +44,4 @@ def test_a_material_cannot_change_under_a_kept_operator():
 def test_materials_survive_pickling():
     young = pickle.loads(pickle.dumps(fem.Elastic([1, 2], 0.3))).young
     assert (young.tolist(), young.flags.writeable) == ([1, 2], False)
-    assert pickle.loads(pickle.dumps(fem.ElementMatrix(np.eye(8)))).physics.components == 1
+    assert pickle.loads(pickle.dumps(fem.ElementMatrix(np.eye(8)))).field.components == 1

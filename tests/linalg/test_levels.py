@@ -10,8 +10,9 @@ from scipy import sparse
 
 import numba_fem as fem
 from every_kernel import check_galerkin_product
-from numba_fem.dofs.dof_map import PLANE_DISPLACEMENT, Entries
+from numba_fem.dofs.dof_map import Entries
 from numba_fem.linalg.multigrid.coarsest import DenseInverse
+from numba_fem.materials.fields import PLANE_DISPLACEMENT
 from numba_fem.runtime import get_device
 from numba_fem.solvers.matrix import DOUBLE
 from numba_fem.solvers.method import lattice_of

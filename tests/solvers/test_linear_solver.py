@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.assembly.formulation import derived
+from numba_fem.assembly.formulation import weak_form
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.runtime import get_device
 from reference import hex8
@@ -73,7 +73,7 @@ def test_a_refresh_follows_the_symmetry_and_the_values_of_the_form(device, metho
     is_held, element = GRID.points[:, 0] == 0, unsymmetric(1)
     solver = linear_solver(GRID, fem.ElementMatrix(element + element.T), is_held, method, device)
     for matrix, scale in (element, 1.0), (element, 7.0), (unsymmetric(1, seed=1), 7.0), (element + element.T, 1.0):
-        solver.refresh(derived(GRID, fem.ElementMatrix(matrix, scale)))
+        solver.refresh(weak_form(GRID, fem.ElementMatrix(matrix, scale)))
         assert_solves_both_ways(solver, hex8.given(GRID.points, GRID.cells, matrix, scale), is_held)
     assert ("Cholesky" if method == "direct" else "CG in") in solver.description
 
@@ -92,7 +92,7 @@ def test_a_refresh_keeps_the_arrays_and_the_captured_iteration(device, method, d
     solver = linear_solver(GRID, graded(0), CLAMPED, method, device, dtype, dense_limit=60)
     preconditioner, operator = solver.preconditioner, solver.operator
     for material in graded(1), graded(2, 100, factor=2e11):
-        solver.refresh(derived(GRID, material))
+        solver.refresh(weak_form(GRID, material))
         assert solver.preconditioner is preconditioner and solver.operator is operator
         u, iterations = bent(solver)
         fresh_u, fresh_iterations = bent(linear_solver(GRID, material, CLAMPED, method, device, dtype, dense_limit=60))
@@ -103,7 +103,7 @@ def test_a_refresh_keeps_the_arrays_and_the_captured_iteration(device, method, d
 def test_a_refresh_changes_the_precision_of_the_cycle_with_the_contrast(device):
     solver = linear_solver(GRID, graded(0), CLAMPED, "geometric", device)
     for contrast, precision in (1e12, "float64)"), (10, "float32)"):
-        solver.refresh(derived(GRID, graded(0, contrast)))
+        solver.refresh(weak_form(GRID, graded(0, contrast)))
         assert solver.description.endswith(precision)
 
 
@@ -111,7 +111,7 @@ def test_a_refresh_keeps_the_aggregates_until_the_moduli_have_drifted(device):
     solver = linear_solver(GRID, fem.Elastic(1, 0.3), CLAMPED, "algebraic", device)
     for contrast, keeps in (5, True), (50, True), (500, False), (5000, True):
         before = solver.hierarchy.levels[0].prolongator.pattern
-        solver.refresh(derived(GRID, graded(0, contrast)))
+        solver.refresh(weak_form(GRID, graded(0, contrast)))
         assert (solver.hierarchy.levels[0].prolongator.pattern is before) == keeps
 
 
@@ -120,7 +120,7 @@ def test_a_refresh_needs_no_more_memory_than_the_first_solve(method):
     mesh = fem.box((32, 32, 32))
     is_held = np.repeat(mesh.points[:, 0] == 0, 3)
     old, new = (fem.Elastic(1 + np.random.default_rng(seed).random(mesh.cell_count), 0.3) for seed in (0, 1))
-    form = derived(mesh, new)
+    form = weak_form(mesh, new)
     linear_solver(mesh, old, is_held, method, "cpu", dense_limit=100).refresh(form)  # compiles, and warms the mesh
 
     tracemalloc.start()
@@ -139,7 +139,7 @@ def test_a_refresh_needs_no_more_memory_than_the_first_solve(method):
 @pytest.mark.parametrize("method", ["geometric", "algebraic", "jacobi", "direct"])
 def test_a_solver_is_freed_without_the_garbage_collector(device, method):
     solver = linear_solver(GRID, graded(0), CLAMPED, method, device)
-    solver.refresh(derived(GRID, graded(1)))
+    solver.refresh(weak_form(GRID, graded(1)))
     bent(solver)
     parts = [weakref.ref(part) for part in (solver, solver.matrix, solver.operator, solver.preconditioner.jacobi)]
     gc.disable()

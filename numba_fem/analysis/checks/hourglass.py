@@ -13,10 +13,10 @@ from numba_fem.runtime.errors import warn
 
 def warn_of_hourglassing(model: Model) -> None:
     mesh = model.mesh
-    if not model.is_elastic or HEX20 not in mesh.types:
+    if not model.materials.is_elastic or HEX20 not in mesh.types:
         return
     is_hex20 = np.broadcast_to(mesh.type_numbers == CELL_TYPES.index(HEX20), mesh.cell_count)
-    cells = np.flatnonzero(is_hex20 & (model.form.formulation == REDUCED))
+    cells = np.flatnonzero(is_hex20 & (model.stiffness.formulation == REDUCED))
     on_edges = mesh.corner_nodes(cells)[:, 8:]
     uses = np.bincount(mesh.corner_nodes(np.flatnonzero(is_hex20))[:, 8:].ravel())
     # A rank knows all the cells only at the nodes that it owns.

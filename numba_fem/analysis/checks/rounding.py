@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.analysis.results.solution import Solution
-from numba_fem.dofs.dof_map import TEMPERATURE, Entries
+from numba_fem.dofs.dof_map import Entries
+from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.communicator import Communicator
 from numba_fem.runtime.host.arrays import Floats
@@ -32,8 +33,8 @@ def lost_to_rounding(solved: Mesh, solution: Solution, reactions: Entries) -> Lo
     communicator = solved.communicator
     mesh = solution.mesh
     is_solid = solution.field != TEMPERATURE
-    shear = solution.form.modulus
-    factor = solution.form.ratio + 2 if is_solid else 1.0
+    shear = solution.stiffness.moduli
+    factor = solution.stiffness.lam_over_mu + 2 if is_solid else 1.0
     stiffest = max(communicator.allgather(float(np.max(shear, initial=0) * np.max(factor, initial=0))))
     softest = min(communicator.allgather(float(np.min(shear, initial=np.inf) * np.min(factor, initial=np.inf))))
     if stiffest <= _HARMLESS_CONTRAST * softest:

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from numba_fem.analysis.conditions.condition import Condition, Place, Value
 from numba_fem.analysis.conditions.midside_loads import on_raised_cells
 from numba_fem.analysis.model import Model
-from numba_fem.dofs.dof_map import TEMPERATURE, Entries
+from numba_fem.dofs.dof_map import Entries
+from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.interop import finite_numbers

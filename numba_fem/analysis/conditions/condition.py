@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.analysis.model import Model
+from numba_fem.assembly.term import Term
 from numba_fem.assembly.terms.local import points_on
-from numba_fem.dofs.dof_map import DISPLACEMENT, Entries
+from numba_fem.dofs.dof_map import Entries
 from numba_fem.elements.sides import SidePoints
+from numba_fem.materials.fields import DISPLACEMENT
 from numba_fem.mesh.consistency import is_pointwise, seems_global
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import CELLS, refuse_mask_of_numbers
@@ -52,7 +54,16 @@ class Condition(Public):
         return self.field.components
 
     def entries(self, model: Model) -> Entries:
-        raise NotImplementedError
+        """Its loads or, if it `prescribes`, its Dirichlet values."""
+        return Entries(indices=np.empty(0, np.int64), values=np.empty(0))
+
+    def terms(self, model: Model) -> list[Term]:
+        """What it adds to the weak form, and so to the matrix."""
+        return []
+
+    @property
+    def adds_terms(self) -> bool:
+        return type(self).terms is not Condition.terms
 
     def __repr__(self) -> str:
         return as_call(self.name, {"where": self.where} | self._arguments())
@@ -124,13 +135,17 @@ class Condition(Public):
         faces = self._faces(model.given)
         return model.midsides.faces(faces) if model.midsides else faces
 
+    def _quadrature(self, model: Model) -> tuple[Faces, SidePoints]:
+        """Its faces on the mesh that is solved, and their Gauss points."""
+        faces = self._solved_faces(model)
+        return faces, points_on(model.mesh, faces, model.stiffness.formulation)
+
     def _consistent_loads(
         self, model: Model, point_loads: Callable[[Mesh, Faces, SidePoints], Floats]
     ) -> tuple[Ints, Floats]:
         """Each face's owned nodes a, and their loads f_a: the sum of N_a times the load at each Gauss point."""
         mesh = model.mesh
-        faces = self._solved_faces(model)
-        points = points_on(mesh, faces, model.form)
+        faces, points = self._quadrature(model)
         loads = points.to_nodes(point_loads(mesh, faces, points))
         is_owned = faces.connectivity < mesh.node_count  # the owner of a ghost has the face too
         return faces.connectivity[is_owned], loads[is_owned]

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from numba_fem.analysis.conditions.condition import Condition, Place, Value
 from numba_fem.analysis.model import Model
 from numba_fem.dofs.constraints import ConstraintRows
-from numba_fem.dofs.dof_map import DISPLACEMENT, TEMPERATURE
 from numba_fem.materials.axes import unit_vectors
+from numba_fem.materials.fields import DISPLACEMENT, TEMPERATURE
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import CELLS
 from numba_fem.mesh.mesh import Mesh

@@ -15,8 +15,10 @@ from numba_fem.analysis.conditions.condition import Condition, Value
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.cell_values import cell_mask, flat_values
-from numba_fem.assembly.operators import matrix_free
-from numba_fem.dofs.dof_map import TEMPERATURE
+from numba_fem.assembly.form import WeakForm
+from numba_fem.assembly.operators import operator_of
+from numba_fem.assembly.terms.mass import Mass
+from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import NODES
 from numba_fem.mesh.mesh import Mesh
@@ -42,7 +44,7 @@ class BodyLoad(Condition):
     def forces(self, model: Model) -> Floats:
         """The nodal forces M b at the owned nodes, as a flat array."""
         weights, field = self._integrand(model, self._mask(model.given))
-        mass = matrix_free(model.mesh, model.form.mass(weights, with_bubbles=False), device=model.device)
+        mass = operator_of(WeakForm(Mass.of(model.stiffness, weights)), model.device, np.dtype(np.float64))
         return np.ravel(mass @ np.full((model.mesh.node_count, self.components), field))
 
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
@@ -154,7 +156,7 @@ class ThermalStrain(Condition):
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(value, "temperature", value) for name, value in self._values.items()}
 
-    def rise(self, model: Model) -> Floats:
+    def temperature_change(self, model: Model) -> Floats:
         """The change of temperature at the owned nodes."""
         nodes, added = np.split(np.arange(model.mesh.node_count), [model.given.node_count])
         values = (self._from_result(model.given, value) for value in self._values.values())

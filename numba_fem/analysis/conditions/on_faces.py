@@ -8,10 +8,11 @@ import numpy as np
 
 from numba_fem.analysis.conditions.condition import Condition, Value
 from numba_fem.analysis.model import Model
-from numba_fem.assembly.terms.local import points_on
-from numba_fem.dofs.dof_map import TEMPERATURE, Entries
-from numba_fem.elements.derived import Films
+from numba_fem.assembly.term import Term
+from numba_fem.assembly.terms.local import SurfaceTerm
+from numba_fem.dofs.dof_map import Entries
 from numba_fem.elements.sides import SidePoints
+from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.consistency import cancels, checksum_weights
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.mesh import Mesh
@@ -20,13 +21,13 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 
 
-class _OnFaces(Condition):
+class FaceCondition(Condition):
     def entries(self, model: Model) -> Entries:
         return self._on_all_components(*self._consistent_loads(model, self._point_loads))
 
     def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
         """The load that each Gauss point stands for, (faces, points, components)."""
-        raise NotImplementedError
+        return np.zeros((len(faces), points.count, self.components))
 
     def _at_points(self, mesh: Mesh, faces: Faces, points: SidePoints, value: Any, row: tuple[int, ...] = ()) -> Floats:
         """`value` at each Gauss point, (faces, points, 3 or 1)."""
@@ -42,7 +43,7 @@ class _OnFaces(Condition):
         return values
 
 
-class Traction(_OnFaces):
+class Traction(FaceCondition):
     """Force per area on faces: (3,), an array (faces, 3), or a function from points (n, 3) to tractions (n, 3).
 
     >>> shear = Traction("xmax", (0, 0, -1e6))
@@ -59,7 +60,7 @@ class Traction(_OnFaces):
         return self._at_points(mesh, faces, points, self._traction, (3,)) * points.areas
 
 
-class Pressure(_OnFaces):
+class Pressure(FaceCondition):
     """Force per area that pushes on faces, along their normals: a number, one per face, or a function of points.
 
     >>> inflated = Pressure("bore", 10e6)
@@ -76,7 +77,7 @@ class Pressure(_OnFaces):
         return -self._at_points(mesh, faces, points, self._pressure) * points.normals
 
 
-class Flux(_OnFaces):
+class Flux(FaceCondition):
     """Heat per area and time that flows in through faces: a number, one per face, or a function of points (n, 3).
 
     >>> heated = Flux("xmax", 500)
@@ -95,7 +96,7 @@ class Flux(_OnFaces):
         return self._at_points(mesh, faces, points, self._flux) * points.areas
 
 
-class Film(_OnFaces):
+class Film(FaceCondition):
     """Convection: `coefficient * (ambient - temperature)` flows in per area. Both take the forms that a `Flux` does.
 
     >>> cooled = Film("xmax", coefficient=25, ambient=20)
@@ -111,15 +112,13 @@ class Film(_OnFaces):
     def _arguments(self) -> dict[str, Any]:
         return {"coefficient": self._coefficient, "ambient": self._ambient}
 
-    def films(self, model: Model) -> Films:
-        """Its part of the matrix. `entries` is its part of the load."""
-        mesh = model.mesh
-        faces = self._solved_faces(model)
-        coefficients = self._at_points(mesh, faces, points_on(mesh, faces, model.form), self._coefficient)[:, :, 0]
-        if (coefficients < 0).any():
-            raise InputError(f"Film: coefficient must be zero or positive, but is {coefficients.min():g}")
-        is_open = coefficients.any(axis=1)
-        return Films(cells=faces.cells[is_open], sides=faces.sides[is_open], coefficients=coefficients[is_open])
+    def terms(self, model: Model) -> list[Term]:
+        """The integral of h T v. Its `entries` are that of h T_ambient v."""
+        faces, points = self._quadrature(model)
+        h = self._at_points(model.mesh, faces, points, self._coefficient)
+        if (h < 0).any():
+            raise InputError(f"Film: coefficient must be zero or positive, but is {h.min():g}")
+        return [SurfaceTerm.of(model.mesh, faces, points, h[..., None])]
 
     def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
         coefficient, ambient = (self._at_points(mesh, faces, points, v) for v in (self._coefficient, self._ambient))

@@ -8,13 +8,14 @@ import numpy as np
 
 from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.conditions.in_cells import BodyLoad, ThermalStrain
-from numba_fem.analysis.conditions.on_faces import Film
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.solution import Solution
+from numba_fem.assembly.assignment import Materials, any_member
+from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.terms.continuum import Heating
+from numba_fem.assembly.terms.local import SurfaceTerm
 from numba_fem.dofs import dirichlet
-from numba_fem.dofs.dof_map import Entries, field_of
-from numba_fem.elements.derived import Films
+from numba_fem.dofs.dof_map import Entries
 from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.ordering import distinct
@@ -24,30 +25,30 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 Conditions = Condition | Iterable[Condition]
 
 
-def split(material: Material, conditions: Conditions) -> tuple[list[Condition], list[Film], list[Condition]]:
-    """Checks the conditions against the material's field, and returns the supports, the films and the loads."""
-    field = field_of(material)
+def split(materials: Materials, conditions: Conditions) -> tuple[list[Condition], list[Condition], list[Condition]]:
+    """Checks the conditions against the material's field. Returns the supports, those that add terms, and the loads."""
+    material = any_member(materials)
     supports: list[Condition] = []
-    films: list[Film] = []
+    with_terms: list[Condition] = []
     loads: list[Condition] = []
     for condition in conditions if isinstance(conditions, Iterable) else [conditions]:
         if not isinstance(condition, Condition):
             raise InputError(
                 f"conditions must be supports and loads, such as Fixed and Traction, not {type(condition).__name__}"
             )
-        if condition.field != field and not condition.suits_any_material:
+        if condition.field != material.field and not condition.suits_any_material:
             raise _wrong_field(condition, material)
-        if isinstance(condition, Film):
-            films.append(condition)
+        if condition.adds_terms:
+            with_terms.append(condition)
         elif condition.prescribes:
             supports.append(condition)
         else:
             loads.append(condition)
-    return supports, films, loads
+    return supports, with_terms, loads
 
 
 def _wrong_field(condition: Condition, material: Material) -> InputError:
-    field = field_of(material)
+    field = material.field
     wanted = f"is for {condition.components} unknown(s) per node"
     found = f"has {field.components}"
     if condition.components == field.components:
@@ -56,23 +57,24 @@ def _wrong_field(condition: Condition, material: Material) -> InputError:
     return InputError(f"{condition.name} {wanted}, but this {type(material).__name__} {found}{condition.hint}")
 
 
-def film_faces(model: Model, films: list[Film]) -> Films | None:
-    model.mesh.communicator.require_same("the number of films", len(films))
-    if not films:
-        return None
-    parts = [film.films(model) for film in films]
-    return Films(
-        cells=np.concatenate([part.cells for part in parts]),
-        sides=np.concatenate([part.sides for part in parts]),
-        coefficients=np.concatenate([part.coefficients for part in parts]),
-    )
+def weak_form(model: Model, conditions: list[Condition]) -> WeakForm:
+    """The model's stiffness, and the terms that the conditions add."""
+    communicator = model.mesh.communicator
+    communicator.require_same("the list of conditions", [condition.name for condition in conditions])
+    terms = [term for condition in conditions for term in condition.terms(model)]
+    if terms and communicator.size > 1 and not all(communicator.allgather(all(t.is_symmetric for t in terms))):
+        raise InputError("a condition that is not symmetric cannot be shared among ranks: solve in one process")
+    on_surface = [term for term in terms if type(term) is SurfaceTerm]
+    others = [term for term in terms if type(term) is not SurfaceTerm]
+    if on_surface:
+        others.append(SurfaceTerm.joined(on_surface))
+    return WeakForm(model.stiffness, tuple(others))
 
 
-def anchored(mesh: Mesh, dirichlet_dofs: Ints, films: Films | None) -> Ints:
-    """The Dirichlet DoFs, and the temperatures that a film ties to the surroundings."""
-    if films is None:
-        return dirichlet_dofs
-    return distinct(np.append(dirichlet_dofs, mesh.sides_of(films.cells, films.sides).nodes))
+def anchored(model: Model, form: WeakForm, dirichlet_dofs: Ints) -> Ints:
+    """The Dirichlet DoFs, and those that a term ties to the surroundings."""
+    anchors = form.anchors()
+    return distinct(np.append(dirichlet_dofs, anchors[anchors < model.dofs.size])) if len(anchors) else dirichlet_dofs
 
 
 def dirichlet_values(model: Model, supports: list[Condition]) -> Entries:
@@ -89,10 +91,10 @@ def load_vector(model: Model, loads: list[Condition]) -> tuple[Entries, Heating 
     dense = [load.forces(model) for load in loads if isinstance(load, BodyLoad)]
 
     heating = None
-    if changes := [load.rise(model) for load in loads if isinstance(load, ThermalStrain)]:
-        heating = Heating(rise=np.sum(changes, axis=0), expansion=model.cell_property("expansion", "ThermalStrain"))
-        restrained = Solution.of(model, None, heating).gauss_values()
-        dense.append(-restrained.nodal_forces()[: mesh.node_count].reshape(-1))
+    if changes := [load.temperature_change(model) for load in loads if isinstance(load, ThermalStrain)]:
+        expansion = model.cell_property("expansion", "ThermalStrain")
+        heating = Heating(temperature_change=np.sum(changes, axis=0), expansion=expansion)
+        dense.append(-Solution.of(model, None, heating).internal_forces()[: model.dofs.size])
 
     if not dense:
         indices, groups = np.unique(sparse.indices, return_inverse=True)

@@ -9,7 +9,6 @@ import numpy as np
 
 from numba_fem.analysis.design.options import Options
 from numba_fem.analysis.design.task import Task
-from numba_fem.assembly.cell_work import add_brick_work
 from numba_fem.linalg.multigrid.options import current_options
 from numba_fem.linalg.refinement import Goal
 from numba_fem.linalg.vectors import SparseVector
@@ -34,17 +33,17 @@ class Structure:
 
     def __init__(self, task: Task, options: Options, rtol: float, dtype: np.dtype[Any]) -> None:
         device = task.device
-        modulus = task.form.modulus
+        modulus = task.stiffness.moduli
         largest = np.max(modulus)
         least = np.min(modulus, where=modulus > 0, initial=np.inf)
         self._simp = np.float64(options.penalty), np.float64(options.void_modulus)
-        self._scale = float(largest * task.form.brick_scaling(task.grid.spacing).factor)
+        self._scale = float(largest * task.stiffness.voxel_factor(task.grid.spacing))
         self._solid_moduli = device.upload(np.ravel(modulus / largest))
 
         cycle_dtype = cycle_dtype_for(least * options.void_modulus, largest)
         self._multigrid = current_options()._replace(cycle_dtype=cycle_dtype)
         self._dtype = dtype if dtype == cycle_dtype else DOUBLE  # only these two operators get the new moduli
-        self._matrix = matrix = writable_matrix(device, task.grid, task.form, task.field, task.dirichlet)
+        self._matrix = matrix = writable_matrix(device, task.grid, task.stiffness, task.field, task.dirichlet)
         self._solver: LinearSolver | None = None
 
         self._cases = [
@@ -74,7 +73,7 @@ class Structure:
             solved = self._solver.solve(case.f, case.u, case.goal, max_iterations=_MOST_ITERATIONS)
             compliance += solved.work - solved.imbalance  # whose error is that of u, squared
             iterations += len(solved.history)
-            add_brick_work(voxel_operator(matrix), case.u, case.u, self.sensitivity)
+            voxel_operator(matrix).add_work(case.u, case.u, self.sensitivity)
         device.run(_by_density, density.size, density, self._simp, np.float64(1 / compliance), self.sensitivity)
         return compliance / self._scale, iterations
 

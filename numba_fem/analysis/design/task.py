@@ -14,10 +14,9 @@ from numba_fem.analysis.conditions.supports import constraints_of
 from numba_fem.analysis.design.filtering import FREE, OUTSIDE, SOLID, VOID
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.cell_values import cell_mask
-from numba_fem.dofs.dof_map import TEMPERATURE, Entries, Field, describe_dof
-from numba_fem.elements.derived import Derived
-from numba_fem.materials.conductive import Conductive
-from numba_fem.materials.elastic import Elastic
+from numba_fem.assembly.terms.cell_term import CellTerm
+from numba_fem.dofs.dof_map import Entries, describe_dof
+from numba_fem.materials.fields import TEMPERATURE, Field
 from numba_fem.mesh.faces import Faces, Mask
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.mesh import Mesh
@@ -35,7 +34,7 @@ Cases = Iterable[problem.Conditions] | None
 class Task(NamedTuple):
     device: Device
     grid: Grid
-    form: Derived
+    stiffness: CellTerm
     field: Field
     dirichlet: Ints
     cases: list[Entries]
@@ -44,9 +43,10 @@ class Task(NamedTuple):
 
 def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: Region, void: Region) -> Task:
     mesh = model.mesh
-    box, grid = whole_box(model.mesh, "optimize")
+    stiffness = model.stiffness
+    _, grid = whole_box(model.mesh, "optimize")
     width = model.components
-    if not isinstance(model.material, Elastic | Conductive) or np.ndim(model.form.formulation):
+    if not (model.materials.has_laws and stiffness.suits_grids) or np.ndim(stiffness.formulation):
         raise InputError("optimize needs isotropic Elastic or Conductive materials, and one formulation")
     supports, common = _split(model, conditions)
     constraints = constraints_of(model, supports)
@@ -65,7 +65,7 @@ def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: R
     task = Task(
         device=model.device,
         grid=grid,
-        form=model.form.spread(mesh.filling.cells, box.cell_count) if mesh.filling else model.form,
+        stiffness=stiffness.spread(mesh.filling) if mesh.filling else stiffness,
         field=model.field,
         dirichlet=_in_box(mesh, dirichlet.indices, width),
         cases=[case._replace(indices=_in_box(mesh, case.indices, width)) for case in loads],
@@ -81,8 +81,8 @@ def _in_box(mesh: Mesh, unknowns: Ints, width: int) -> Ints:
 
 
 def _split(model: Model, conditions: problem.Conditions) -> tuple[list[Condition], list[Condition]]:
-    supports, films, loads = problem.split(model.material, conditions)
-    unsupported = [*films, *(support for support in supports if isinstance(support, Constraint))]
+    supports, with_terms, loads = problem.split(model.materials, conditions)
+    unsupported = [*with_terms, *(support for support in supports if isinstance(support, Constraint))]
     if unsupported:
         raise InputError(f"optimize does not support {unsupported[0].name}: its supports are Fixed and Temperature")
     for load in loads:

@@ -9,9 +9,10 @@ from numba_fem.analysis.checks.rounding import lost_to_rounding
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.result import Result
 from numba_fem.analysis.results.solution import Solution
-from numba_fem.dofs.dof_map import DISPLACEMENT, Entries
+from numba_fem.dofs.dof_map import Entries
 from numba_fem.dofs.nodal_values import NodalValues
 from numba_fem.linalg.refinement import Solved
+from numba_fem.materials.fields import DISPLACEMENT
 from numba_fem.materials.voigt import AXES, PAIR_NAMES
 from numba_fem.mesh.grid import read_only
 from numba_fem.runtime.device.interop import finite_numbers
@@ -50,7 +51,7 @@ class Effective:
         self._names = PAIR_NAMES if self._is_elastic else AXES
 
         strengths, directions = np.linalg.eigh(tensor)
-        is_carried = strengths > max(1e-9 * float(np.min(model.form.modulus)), 1e-13 * strengths[-1])
+        is_carried = strengths > max(1e-9 * float(np.min(model.stiffness.moduli)), 1e-13 * strengths[-1])
         self._inverse = directions[:, is_carried] / strengths[is_carried] @ directions[:, is_carried].T
         self._slack = directions[:, ~is_carried]
         if self._slack.size:

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 from numba_fem.analysis.checks.rounding import Lost
 from numba_fem.analysis.results import fields as scalars
 from numba_fem.analysis.results.solution import Solution
-from numba_fem.dofs.dof_map import DISPLACEMENT, TEMPERATURE, Entries
+from numba_fem.dofs.dof_map import Entries
 from numba_fem.elements.cell_types import NODE_COUNTS
+from numba_fem.materials.fields import DISPLACEMENT, TEMPERATURE
 from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part

@@ -9,12 +9,12 @@ from numba_fem.analysis.model import Model
 from numba_fem.assembly.recovery.continuous_pressure import STEPPED
 from numba_fem.assembly.recovery.interfaces import traits_of
 from numba_fem.assembly.recovery.stress import GaussValues
-from numba_fem.assembly.terms.continuum import Heating
-from numba_fem.dofs.dof_map import Field
+from numba_fem.assembly.terms.cell_term import CellTerm
+from numba_fem.assembly.terms.continuum import Continuum, Heating
 from numba_fem.dofs.nodal_values import NodalValues
 from numba_fem.elements.catalogue import MIXED
-from numba_fem.elements.derived import Derived
 from numba_fem.linalg.vectors import copying
+from numba_fem.materials.fields import Field
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.base import Device
@@ -27,7 +27,7 @@ class Solution:
     """On a part, `mesh` is the local mesh and the arrays have its ghosts' rows, so that no rank needs another."""
 
     mesh: Mesh
-    form: Derived
+    stiffness: CellTerm
     values: NodalValues
     heating: Heating | None
     phases: Any  # which material of a dict each cell has
@@ -39,12 +39,12 @@ class Solution:
         mesh = model.mesh
         if isinstance(mesh, Part):
             if heating:
-                heating = heating._replace(rise=mesh.with_ghosts(heating.rise))
+                heating = heating._replace(temperature_change=mesh.with_ghosts(heating.temperature_change))
             if values and mesh.communicator.size > 1:
                 values = _with_ghosts(mesh, values)
             mesh = mesh.local
         values = values or _zeros(model.device, model.field, mesh)
-        return cls(mesh=mesh, form=model.form, values=values, heating=heating, phases=model.material.phases)
+        return cls(mesh=mesh, stiffness=model.stiffness, values=values, heating=heating, phases=model.materials.phases)
 
     @property
     def device(self) -> Device:
@@ -57,27 +57,35 @@ class Solution:
     @property
     def has_flux(self) -> bool:
         """Whether there is a stress or a heat flux, which an `ElementMatrix` lacks."""
-        return self.form.physics.at_points is not None
+        return isinstance(self.stiffness, Continuum)
+
+    @property
+    def continuum(self) -> Continuum:
+        """The stiffness on this `mesh`, with the thermal strain."""
+        if not isinstance(self.stiffness, Continuum):
+            raise InputError("an ElementMatrix says nothing of stress or heat flux, so this result has neither")
+        return replace(self.stiffness, mesh=self.mesh, heating=self.heating)
 
     def with_values(self, values: Floats) -> "Solution":
         return replace(self, values=NodalValues(self.device, self.field, values), corner_pressures=None)
 
-    def at_rest(self) -> "Solution":
-        """With zero displacement, so that its stress is that of the thermal strain alone."""
-        return replace(self, values=_zeros(self.device, self.field, self.mesh), corner_pressures=None)
+    def internal_forces(self) -> Floats:
+        """R(u), flat."""
+        u = self.values.on_device()
+        forces = self.device.zeros(u.size, u.dtype)
+        self.continuum.residual(self.device, u, 0.0, forces)
+        return self.device.download(forces)
 
     def with_recovered_pressure(self, solved: Mesh) -> "Solution":
         """This cannot wait until the stress is asked for, since only a node's owner has all the cells at it."""
-        has_stepped_cells = np.any(self.form.formulation == MIXED) and STEPPED.keys() & solved.types
+        has_stepped_cells = np.any(self.stiffness.formulation == MIXED) and STEPPED.keys() & solved.types
         if not any(solved.communicator.allgather(bool(has_stepped_cells))):
             return self
         means = self.gauss_values().corner_pressures(self._traits())
         return replace(self, corner_pressures=solved.with_ghosts(means[: solved.node_count]))
 
     def gauss_values(self) -> GaussValues:
-        if not self.has_flux:
-            raise InputError("an ElementMatrix says nothing of stress or heat flux, so this result has neither")
-        values = GaussValues(self.device, self.mesh, self.form, self.values.on_device(), self.heating)
+        values = GaussValues(self.device, self.continuum, self.values.on_device())
         if self.corner_pressures is not None:
             values.recover_pressure(self.corner_pressures)
         return values
@@ -98,19 +106,20 @@ class Solution:
         def on_all_nodes(values: Floats) -> Any:
             return part.gather(values[: part.node_count])
 
-        form = self.form
-        by_cell = [on_all_cells(values) for values in (form.modulus, form.ratio, form.formulation, form.law)]
+        per_cell = iter([on_all_cells(values) for values in self.stiffness.per_cell()])
         values = on_all_nodes(self.values.on_host())
         heating = self.heating
         if heating:
-            heating = Heating(rise=on_all_nodes(heating.rise), expansion=on_all_cells(heating.expansion))
+            heating = Heating(
+                temperature_change=on_all_nodes(heating.temperature_change), expansion=on_all_cells(heating.expansion)
+            )
         phases = on_all_cells(self.phases)
         pressures = None if self.corner_pressures is None else on_all_nodes(self.corner_pressures)
         if part.whole is None:
             return None
         return Solution(
             mesh=part.whole,
-            form=Derived(form.original, *by_cell),
+            stiffness=self.stiffness.with_cells(part.whole, lambda _: next(per_cell)),
             values=NodalValues(self.device, self.field, values),
             heating=heating,
             phases=phases,
@@ -118,8 +127,7 @@ class Solution:
         )
 
     def _traits(self) -> Floats | None:
-        expansion = self.heating.expansion if self.heating else 0.0
-        return traits_of(self.form, self.phases, expansion, self.mesh.cell_count)
+        return traits_of(self.continuum, self.phases)
 
 
 def _zeros(device: Device, field: Field, mesh: Mesh) -> NodalValues:

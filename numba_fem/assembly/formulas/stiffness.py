@@ -47,10 +47,9 @@ def stiffness(element: Element, law: Law) -> ElementFormulas:
     is_condensed = element.has_incompatible_modes or element.pressure_axes is not None
     is_pointwise = not (is_condensed or basis.is_unrolled)
     factors_at_point, column_from_factors = _columns(basis, response) if is_pointwise else (None, None)
+    live_reals = 168 if is_condensed else 128
     if element.has_incompatible_modes or not basis.is_unrolled:
         live_reals = 256
-    else:
-        live_reals = 168 if is_condensed else 128
     return ElementFormulas(
         nodes=basis.nodes,
         components=basis.components,

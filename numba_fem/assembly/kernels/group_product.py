@@ -21,7 +21,7 @@ from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
-from numba_fem.runtime.lang.kernel import ForEach, Placeholder
+from numba_fem.runtime.lang.kernel import CpuForEach, ForEach, Placeholder
 from numba_fem.runtime.lang.lanes import gather, lane_count, scatter_add
 from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
@@ -80,7 +80,7 @@ def _build_groups(mesh: Mesh) -> Groups:
     return Groups(size=size, order=order, corners=corners, by_colour=by_colour)
 
 
-@ForEach
+@CpuForEach
 def _colour_groups(_: int, corners_per_group: int, groups: Array, corners: Array, masks: Array, colours: Array) -> None:
     """Greedily: a group takes the first colour that none of its nodes has."""
     for index in range(groups.size):
@@ -172,4 +172,4 @@ def _group_product(element: ElementFormulas, reader: CellReader, parameter_count
             forces = action(cell, gather_values(0, (x, corners, first_corner, size)))
             scatter(0, forces, (out, corners, first_corner, size))
 
-    return ForEach(group_product)
+    return CpuForEach(group_product)

@@ -16,7 +16,8 @@ from numba_fem.assembly.kernels.block import BlockArrays, CellReader, gathering
 from numba_fem.assembly.kernels.per_cell import PerCell, value_of
 from numba_fem.elements.basis import table_reader
 from numba_fem.elements.catalogue import Element
-from numba_fem.materials.law import DISPLACEMENT, Law
+from numba_fem.materials.fields import DISPLACEMENT
+from numba_fem.materials.law import Law
 from numba_fem.mesh.adjacency import Adjacency
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable

@@ -17,7 +17,7 @@ from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.access import load, store, tail
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.small_matrices import product
 from numba_fem.runtime.lang.vec import total, unit
 
@@ -74,7 +74,7 @@ def _voxel_column(formulas: VoxelFormulas, count: int) -> ForEach:
         for corner in range(8):
             store(out, 8 * item + corner, forces[corner])
 
-    return ForEach(voxel_column)
+    return CpuForEach(voxel_column)
 
 
 def diagonal(device: Device, cells: VoxelMatrices) -> Array:

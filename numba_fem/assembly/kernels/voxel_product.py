@@ -17,7 +17,7 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, load_padded, padded_width, store, store_padded, tail
 from numba_fem.runtime.lang.jit import Array, divide, int32, jitable
-from numba_fem.runtime.lang.kernel import Blocks, ForEach, Placeholder
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach, Placeholder
 from numba_fem.runtime.lang.lanes import add_run, lane_count, load_run
 from numba_fem.runtime.lang.vec import filled
 
@@ -82,7 +82,7 @@ def _strip_product(formulas: VoxelFormulas, parameter_count: int, lanes: int) ->
                 )
                 add_faces_to(out, node, row, layer, count, face_forces(low), face_forces(high))
 
-    return ForEach(strip_product)
+    return CpuForEach(strip_product)
 
 
 _THREADS = 256

@@ -57,7 +57,7 @@ class VoxelBlock(NamedTuple):
 
 
 class VoxelOperator(TermOperator):
-    """It keeps no host copy of the parameters, for which a large grid has no room. All that it gives follows `moduli`."""
+    """All that it gives follows `moduli`. It keeps no host copy of them, since a large grid has no room for one."""
 
     overwrites = True
     arguments: VoxelArrays

@@ -40,6 +40,11 @@ class CellTerm(Term):
     def moduli(self) -> Any:
         return self.parameters[0]
 
+    @property
+    def lam_over_mu(self) -> Any:
+        """Zero where the law is not Hooke's."""
+        return 0.0
+
     def with_moduli(self, moduli: Any) -> Self:
         return replace(self, parameters=(moduli, *self.parameters[1:]))
 
@@ -56,6 +61,10 @@ class CellTerm(Term):
     @abstractmethod
     def voxel_block(self, spacing: Floats) -> VoxelBlock:
         """For a grid with these edges, if the term `suits_grids`."""
+
+    def voxel_factor(self, spacing: Floats) -> float:
+        """The `factor` of that block. It is also about the size of the entries of a cell whose modulus is 1."""
+        return self.voxel_block(spacing).factor
 
     @property
     def is_on_voxels(self) -> bool:
@@ -103,7 +112,7 @@ class CellTerm(Term):
         return on_all_cells.with_moduli(on_box(self.moduli, 0.0))
 
     def with_cells(self, mesh: Mesh, change: Callable[[Any], Any]) -> Self:
-        """On another mesh, with `change` applied to everything that may have a value per cell."""
+        """On another mesh, with `change` applied to each of `per_cell()` in turn."""
         parameters = tuple(map(change, self.parameters))
         return replace(self, mesh=mesh, parameters=parameters, formulation=one_if_equal(change(self.formulation)))
 
@@ -127,6 +136,10 @@ class CellTerm(Term):
             else:
                 cells = np.flatnonzero(keys == key)
                 yield element, law_number, subset(mesh, element.kind, cells), cells
+
+
+def mean_edge(spacing: Floats) -> float:
+    return float(np.prod(np.cbrt(spacing)))
 
 
 def at_cells(values: Any, cells: Any) -> Any:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -15,9 +16,10 @@ from numba_fem.assembly.kernels import internal_forces
 from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, PointHistory
 from numba_fem.assembly.kernels.per_cell import upload_per_cell
 from numba_fem.assembly.terms.cell_operators import VoxelBlock
-from numba_fem.assembly.terms.cell_term import CellTerm, at_cells, one_if_equal
+from numba_fem.assembly.terms.cell_term import CellTerm, at_cells, mean_edge, one_if_equal
 from numba_fem.elements.catalogue import Element
 from numba_fem.linalg.vectors import copying
+from numba_fem.materials.fields import TEMPERATURE, Field
 from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.law import Law, transposed_law
@@ -41,7 +43,7 @@ class Heating(NamedTuple):
 class History:
     """Of the nonlinear laws in a term. Its scaled and transposed copies share it."""
 
-    blocks: dict[tuple[Element, int], tuple[Device, PointHistory]] = field(default_factory=dict)
+    blocks: dict[tuple[Element, int], tuple[Device, PointHistory]] = dataclasses.field(default_factory=dict)
     committed_time: float = 0.0
     time: float = 0.0
 
@@ -55,11 +57,15 @@ class Continuum(CellTerm):
     rows: Any = 0  # each cell's row
     heating: Heating | None = None
     is_transposed: bool = False
-    history: History = field(default_factory=History)
+    history: History = dataclasses.field(default_factory=History)
+
+    @property
+    def field(self) -> Field:
+        return self.laws[0].field
 
     @property
     def components(self) -> int:
-        return self.laws[0].components
+        return self.field.components
 
     @property
     def is_symmetric(self) -> bool:
@@ -71,19 +77,17 @@ class Continuum(CellTerm):
 
     @property
     def suits_grids(self) -> bool:
-        return np.ndim(self.law_numbers) == 0 and self.laws[self.law_numbers] in (HOOKE, FOURIER)
+        return self.laws in ((HOOKE,), (FOURIER,))
 
-    @property
-    def is_hooke(self) -> Any:
-        """Whether each cell is isotropic and linear elastic."""
-        return np.array([law == HOOKE for law in self.laws])[self.law_numbers]
+    def has_law(self, law: Law) -> Any:
+        """For each cell, or for all."""
+        return np.array([own == law for own in self.laws])[self.law_numbers]
 
     @property
     def lam_over_mu(self) -> Any:
-        """Zero where the law is not Hooke's."""
         if HOOKE not in self.laws:
             return 0.0
-        return self.parameters[1] if len(self.laws) == 1 else np.where(self.is_hooke, self.parameters[1], 0.0)
+        return self.parameters[1] if len(self.laws) == 1 else np.where(self.has_law(HOOKE), self.parameters[1], 0.0)
 
     def per_cell(self) -> tuple[Any, ...]:
         return *super().per_cell(), self.law_numbers, self.rows
@@ -93,7 +97,7 @@ class Continuum(CellTerm):
 
     def isotropic(self) -> Continuum:
         """With the isotropic law of the same moduli in every cell, as a preconditioner for grids."""
-        if self.components == 1:
+        if self.field == TEMPERATURE:
             return replace(self, laws=(FOURIER,), law_numbers=0, rows=0, parameters=self.parameters[:1])
         return replace(self, laws=(HOOKE,), law_numbers=0, rows=0, parameters=(self.moduli, self.lam_over_mu))
 
@@ -128,17 +132,23 @@ class Continuum(CellTerm):
         return block if law.is_linear else replace(block, history=partial(self._history_of, block, law_number))
 
     def voxel_block(self, spacing: Floats) -> VoxelBlock:
-        parameters = self.parameters[: 1 if self.components == 1 else 2]
-        if self.components == 1:
+        parameters = self.parameters
+        if self.field == TEMPERATURE:
             formulas = voxels.CONDUCTION
         elif np.ndim(self.formulation) == 0:
             formulas = voxels.ELASTICITY[self.formulation]
         else:
             formulas = voxels.ANY_ELASTICITY
             parameters += voxels.formulation_parameters(self.formulation, self.lam_over_mu)
-        mean_edge = float(np.prod(np.cbrt(spacing)))
-        factor = self.scale * mean_edge / 16
-        return VoxelBlock(formulas=formulas, parameters=parameters, factor=factor, constants=mean_edge / spacing)
+        return VoxelBlock(
+            formulas=formulas,
+            parameters=parameters,
+            factor=self.voxel_factor(spacing),
+            constants=mean_edge(spacing) / spacing,
+        )
+
+    def voxel_factor(self, spacing: Floats) -> float:
+        return self.scale * mean_edge(spacing) / 16
 
     def residual(self, device: Device, u: Array, t: float, out: Array) -> None:
         self.history.time = t

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -89,10 +89,20 @@ class SurfaceTerm(LocalTerm):
 
     @classmethod
     def of(cls, mesh: Mesh, faces: Faces, points: SidePoints, coefficients: Floats) -> Self:
-        """The integral of v_i k_ij u_j over the faces, from k at their points: (faces, points, components, components)."""
+        """The integral of v_i k_ij u_j over the faces. The coefficients k are [face, point, i, j]."""
         is_active = coefficients.any(axis=(1, 2, 3))
         matrices = points.matrices(coefficients)[is_active]
         return cls(mesh=mesh, cells=faces.cells[is_active], sides=faces.sides[is_active], matrices=matrices)
+
+    @classmethod
+    def joined(cls, terms: Sequence[SurfaceTerm]) -> Self:
+        """Their sum, which takes one launch in a product."""
+        return cls(
+            mesh=terms[0].mesh,
+            cells=np.concatenate([term.cells for term in terms]),
+            sides=np.concatenate([term.sides for term in terms]),
+            matrices=np.concatenate([term.scale * term.matrices for term in terms]),
+        )
 
     @property
     def suits_grids(self) -> bool:

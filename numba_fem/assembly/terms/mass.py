@@ -12,9 +12,10 @@ from numba_fem.assembly.formulas.mass import mass, mass_with_incompatible_modes
 from numba_fem.assembly.formulas.stiffness import basis_for
 from numba_fem.assembly.kernels.block import CellBlock
 from numba_fem.assembly.terms.cell_operators import VoxelBlock
-from numba_fem.assembly.terms.cell_term import CellTerm, at_cells, one_if_equal
+from numba_fem.assembly.terms.cell_term import CellTerm, at_cells, mean_edge, one_if_equal
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.elements.catalogue import APPLIED, FULL, INCOMPATIBLE, MIXED, REDUCED, Element
+from numba_fem.materials.hooke import HOOKE
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.host.arrays import Floats
 
@@ -32,7 +33,7 @@ class Mass(CellTerm):
         formulation = np.where(applied == REDUCED, REDUCED, FULL)
         parameters: tuple[Any, ...] = (density,)
         if with_modes and isinstance(stiffness, Continuum):
-            has_modes = np.isin(stiffness.formulation, (INCOMPATIBLE, MIXED)) & stiffness.is_hooke
+            has_modes = np.isin(stiffness.formulation, (INCOMPATIBLE, MIXED)) & stiffness.has_law(HOOKE)
             formulation = np.where(has_modes & (applied != REDUCED), INCOMPATIBLE, formulation)
             parameters = density, stiffness.lam_over_mu
         return cls(
@@ -73,6 +74,7 @@ class Mass(CellTerm):
         if has_modes.any():
             formulas = voxels.MASS_WITH_MODES
             parameters = *self.parameters, has_modes.astype(np.float64)
-        mean_edge = float(np.prod(np.cbrt(spacing)))
         factor = self.scale * float(np.prod(spacing)) / 64
-        return VoxelBlock(formulas=formulas, parameters=parameters, factor=factor, constants=mean_edge / spacing)
+        return VoxelBlock(
+            formulas=formulas, parameters=parameters, factor=factor, constants=mean_edge(spacing) / spacing
+        )

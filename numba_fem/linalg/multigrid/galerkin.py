@@ -15,7 +15,7 @@ from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.ordering import find, first_at_least
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, int64, jitable
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.small_matrices import product, transposed
 from numba_fem.runtime.lang.vec import unit
 
@@ -132,7 +132,7 @@ def _by_rows(width: int, modes: int) -> tuple[ForEach, ForEach]:
                 term = product(factor, load(slab.values, right - slab.first_block, entries), width)
                 store(out, block, load(out, block, coarse_entries) + term)
 
-    return ForEach(row_of_slab), ForEach(add_to_row)
+    return CpuForEach(row_of_slab), CpuForEach(add_to_row)
 
 
 @jitable

@@ -13,7 +13,7 @@ from numba_fem.runtime.device.interop import borrow, mark_written, why_not_write
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.buffer import HostBuffer
 from numba_fem.runtime.lang.jit import Array, int64
-from numba_fem.runtime.lang.kernel import Blocks, ForEach, Kernel, Placeholder
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach, Kernel, Placeholder
 from numba_fem.runtime.lang.reals import load_real, store_real
 
 B = TypeVar("B")
@@ -100,4 +100,4 @@ def _on_cpu(is_half: bool) -> ForEach:
             else:
                 out[index] = x[index] + x[index]
 
-    return ForEach(double_share)
+    return CpuForEach(double_share)

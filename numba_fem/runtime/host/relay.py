@@ -26,7 +26,7 @@ from numba_fem.runtime.device.launch import CudaStream
 from numba_fem.runtime.host.pages import mapped
 from numba_fem.runtime.lang.access import address, atomic_add, tail
 from numba_fem.runtime.lang.jit import Array, emitted
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach
 
 _PIECE_BYTES = 3 << 19
 _MOST_THREADS = 16
@@ -90,7 +90,7 @@ def _address_of(function: bytes) -> int:
     return int(pointer)
 
 
-@ForEach
+@CpuForEach
 def _relay_pieces(
     thread: int, driver: _DriverCalls, stations: Array, buffer: Array, content: Array, taken: Array, statuses: Array
 ) -> None:

@@ -46,6 +46,10 @@ class ForEach:
         return LaunchGrid(blocks=-(-count // threads), threads=threads, args=(count, args))
 
 
+class CpuForEach(ForEach):
+    """A `ForEach` that is only ever given to the CPU: the CPU's form of an operation, or work on host arrays."""
+
+
 class Blocks:
     """A `@cuda.jit` kernel whose threads cooperate, launched with one block per item. It has no CPU form.
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from numba_fem.runtime.lang.jit import Real, Vec, emitted, jitable
 from numba_fem.runtime.lang.small_matrices import product
-from numba_fem.runtime.lang.vec import cross, joined, pack, part, unpack, vec
+from numba_fem.runtime.lang.vec import as_vec, cross, joined, pack, part, unpack, vec
 
 
 def _with_part(vector: Any, index: Any, row: Any) -> Any:
@@ -24,7 +24,7 @@ def with_part(vector: Vec, index: int, row: Vec) -> Vec:
     """A copy of `vector` whose `part(vector, index, len(row))` is `row`."""
     result = vector.copy()
     result[index * len(row) : (index + 1) * len(row)] = row
-    return result
+    return as_vec(result)
 
 
 @jitable

@@ -1,0 +1,22 @@
+"""The fields that a model solves for."""
+
+from typing import NamedTuple
+
+
+class Field(NamedTuple):
+    """A quantity at the nodes. `rigid_rotations` counts the rotations of a body that leave its energy unchanged."""
+
+    name: str
+    components: int
+    rigid_rotations: int = 0
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of its value at one node."""
+        return (self.components,) if self.components > 1 else ()
+
+
+TEMPERATURE = Field(name="temperature", components=1)
+DISPLACEMENT = Field(name="displacement", components=3, rigid_rotations=3)
+PLANE_DISPLACEMENT = Field(name="displacement", components=2, rigid_rotations=1)
+ROTATION = Field(name="rotation", components=3)

@@ -1,0 +1,140 @@
+"""What the core promises to a constitutive law: the true gradient and position, a history, and any tangent."""
+
+import numpy as np
+import pytest
+
+import numba_fem as fem
+from element_meshes import box_of
+from laws import CUBIC, GRADED, RELAXING, UNSYMMETRIC, Custom, residual
+from numba_fem.assembly.formulation import weak_form
+from numba_fem.materials.fields import TEMPERATURE
+from numba_fem.materials.law import Law
+from numba_fem.runtime import get_device
+from numba_fem.runtime.lang.jit import jitable
+from reference import solids
+from samples import assert_close, scrambled
+
+DOUBLE = np.dtype(np.float64)
+GRADIENT = np.array([1.0, -2.0, 0.5])
+
+
+@pytest.mark.parametrize("size", [1e-3, 1, 700])
+def test_a_law_sees_the_true_gradient_in_any_units(device, size):
+    mesh = box_of("hex8", (2, 2, 2), (size, 2 * size, size), shift=0.15)
+    u = mesh.points @ GRADIENT
+    work = u @ residual(weak_form(mesh, Custom(CUBIC, 3.0)).bulk, u, device)
+    assert work == pytest.approx(3 * (GRADIENT @ GRADIENT) ** 2 * mesh.volume(), rel=1e-12)
+
+
+def test_a_law_sees_the_true_position(device):
+    mesh = fem.box((3, 2, 2), (30, 1, 1), origin=(100, 0, 0))
+    u = mesh.points @ GRADIENT
+    energy = u @ (fem.matrix_free(mesh, Custom(GRADED, 2.0), device=device) @ u)
+    assert energy == pytest.approx(2 * 115 * (GRADIENT @ GRADIENT) * mesh.volume(), rel=1e-10)
+
+
+def test_the_tangent_is_the_derivative_of_the_residual(device):
+    mesh, on = box_of("hex8", (3, 2, 2), (0.1, 0.2, 0.1), shift=0.15), get_device(device)
+    u, du = np.random.default_rng(0).standard_normal((2, mesh.node_count))
+    form = weak_form(mesh, Custom(CUBIC, 1 + np.arange(mesh.cell_count)))
+    double, single = (form.matrix_free(on, np.dtype(dtype)) for dtype in ("f8", "f4"))
+    slope = (residual(form.bulk, u + 1e-6 * du, on) - residual(form.bulk, u - 1e-6 * du, on)) / 2e-6
+
+    form.linearize(on, on.upload(u), 0.0)
+    assert single.refill(form)
+    stored = form.assemble(on, DOUBLE).to_scipy()
+    assert_close(double @ du, slope, 1e-8)
+    assert_close(single @ du, slope, 1e-5)
+    assert_close(stored @ du, slope, 1e-8)
+    assert_close(double.diagonal(), stored.diagonal())
+    assert_close(form.scaled(3).matrix_free(on, DOUBLE) @ du, 3 * slope, 1e-8)
+
+
+def test_a_state_changes_only_when_it_is_committed(device):
+    mesh = scrambled((2, 2, 1))
+    u = mesh.points @ GRADIENT
+    elastic = fem.assemble_matvec(mesh, fem.Conductive(5), u)
+    term = weak_form(mesh, Custom(RELAXING, 5.0)).bulk
+
+    residual(term, 40 * u, device, t=9.0)  # a trial that is given up
+    assert_close(residual(term, u, device, t=1.0), elastic / 2)
+    term.commit()
+    assert_close(residual(term, u, device, t=1.0), elastic / 2)
+    assert_close(residual(term, u, device, t=4.0), elastic / 2 / 4)
+    assert_close(residual(term, u, device, t=2.0), elastic / 2 / 2)
+
+
+def test_each_law_of_a_mesh_keeps_its_own_state(device):
+    box = fem.box((2, 1, 1), (2, 1, 1))
+    mesh = fem.Mesh(box.points, box.cells, cell_sets={"soft": [0], "hard": [1]})
+    term = weak_form(mesh, {"soft": Custom(RELAXING, 4.0), "hard": fem.Conductive(7)}).bulk
+    u = mesh.points[:, 0].copy()
+    residual(term, u, device, t=1.0)
+    term.commit()
+    assert u @ residual(term, u, device, t=2.0) == pytest.approx(4 / 4 + 7)
+
+
+def unsymmetric_tangent():
+    """Hooke's law, and a part that is neither symmetric in H nor as a matrix."""
+    places = np.array([[solids.PAIRS.index((min(i, j), max(i, j))) for j in range(3)] for i in range(3)]).ravel()
+    return solids.isotropic(1, 0.3)[np.ix_(places, places)] + 0.05 * np.random.default_rng(0).standard_normal((9, 9))
+
+
+@pytest.mark.parametrize("kind", ["hex8", "tet10"])
+def test_an_unsymmetric_tangent_is_not_transposed(device, kind):
+    """H[i, j] is du_i/dX_j, and K is dR/du."""
+    mesh, on, C = box_of(kind, (2, 1, 1), (1, 2, 3), shift=0.1), get_device(device), unsymmetric_tangent()
+    form = weak_form(mesh, Custom(UNSYMMETRIC, 2.0, C.ravel()))
+    H, G = np.random.default_rng(1).standard_normal((2, 3, 3))
+    u, v = (mesh.points @ H.T).ravel(), (mesh.points @ G.T).ravel()
+    wanted = 2 * mesh.volume() * G.ravel() @ C @ H.ravel()
+    K = form.assemble(on, DOUBLE).to_scipy()
+
+    assert v @ K @ u == pytest.approx(wanted, rel=1e-11)
+    assert u @ K @ v != pytest.approx(wanted, rel=1e-3)
+    x = np.random.default_rng(2).standard_normal(len(u))
+    assert_close(form.matrix_free(on, DOUBLE) @ x, K @ x)
+    assert_close(form.transposed().matrix_free(on, DOUBLE) @ x, K.T @ x)
+    assert_close(residual(form.bulk, x, on), K @ x)
+
+
+@pytest.mark.parametrize("method", ["direct", "multigrid"])
+def test_a_model_with_an_unsymmetric_law_is_solved(device, method):
+    mesh, material = scrambled((4, 3, 3)), Custom(UNSYMMETRIC, 2.0, unsymmetric_tangent().ravel())
+    held, loaded = mesh.nodes(x=0), mesh.nodes(x=1)[:1]
+    conditions = [fem.Fixed(held), fem.Force(loaded, (1, 2, 3))]
+    result = fem.solve(mesh, material, conditions, 1e-10, preconditioner=method, device=device)
+    forces = fem.assemble(mesh, material, device=device) @ result.displacement
+    forces[held] = 0
+    forces[loaded] -= [1, 2, 3]
+    assert abs(forces).max() < 1e-8
+
+
+def test_a_linear_analysis_refuses_a_nonlinear_law():
+    with pytest.raises(fem.InputError, match="this analysis is linear"):
+        fem.solve(fem.box((1, 1, 1)), Custom(CUBIC, 1.0), [fem.Temperature("xmin", 0)])
+
+
+def test_an_edited_law_takes_effect(device):
+    mesh = box_of("tet4", (1, 1, 1))
+    u = mesh.points[:, 0].copy()
+    for factor in 1, 2:
+        names = {"jitable": jitable, "__name__": "my_laws"}
+        exec(f"@jitable\ndef tangent(dg, saved, k, point):\n    return dg * k * {factor}", names)
+        law = Law(
+            field=TEMPERATURE,
+            parameters=GRADED.parameters,
+            update=GRADED.update,
+            tangent=names["tangent"],
+            is_linear=True,
+        )
+        assert u @ (fem.matrix_free(mesh, Custom(law, 1.0), device=device) @ u) == pytest.approx(factor)
+
+
+def test_a_formulation_costs_only_its_own_cells():
+    formulation = ["incompatible"] + ["full"] * 9 + ["bbar"] * 2
+    term = weak_form(scrambled((3, 2, 2)), fem.Elastic(1, 0.3), formulation).bulk
+    assert sorted(block.mesh.cell_count for block in term.blocks()) == [1, 2, 9]
+
+    on_grid = weak_form(fem.box((3, 2, 2)), fem.Elastic(1, 0.3), formulation).matrix_free(get_device("cpu"), DOUBLE)
+    assert (on_grid.kind, len(on_grid.parts)) == ("voxel", 1)
