@@ -95,7 +95,7 @@ class LinearSolver:
                     self._take_form(form)
                 if self._preconditioner:
                     self._refill(self._preconditioner)
-                else:
+                if self._preconditioner is None:
                     self._build()
         except BaseException:
             self.matrix.reset(earlier)
@@ -356,8 +356,11 @@ class LinearSolver:
             preconditioner.jacobi.invert(self._diagonal())
             return
         assert cycle.hierarchy.refill
-        if cycle.use(cycle.hierarchy.refill()):
-            self._capture_again()
+        try:
+            if cycle.use(cycle.hierarchy.refill()):
+                self._capture_again()
+        except (InputError, MemoryError):  # there is no room beside the old levels, but there may be in their place
+            self._free_preconditioner()
 
     def _fall_back_to_v_cycle(self) -> bool:
         cycle = self.preconditioner.cycle

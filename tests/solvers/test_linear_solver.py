@@ -100,6 +100,22 @@ def test_a_refresh_keeps_the_arrays_and_the_captured_iteration(device, method, d
         assert abs(iterations - fresh_iterations) <= get_device(device).pick(cpu=0, gpu=1 + fresh_iterations // 10)
 
 
+def test_a_refresh_with_no_room_beside_the_old_levels_builds_new_ones(device, monkeypatch):
+    on, solver = get_device(device), linear_solver(GRID, graded(0), CLAMPED, "geometric", device, dense_limit=60)
+    old_levels, empty = weakref.ref(solver.preconditioner.jacobi), on.empty
+
+    def empty_if_there_is_room(size, dtype):
+        if old_levels() and size > len(CLAMPED):
+            raise MemoryError
+        return empty(size, dtype)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(on, "empty", empty_if_there_is_room)
+        solver.refresh(derived(GRID, graded(1)))
+    assert old_levels() is None
+    assert_close(bent(solver)[0], bent(linear_solver(GRID, graded(1), CLAMPED, "direct", device))[0], 1e-8)
+
+
 def test_a_refresh_changes_the_precision_of_the_cycle_with_the_contrast(device):
     solver = linear_solver(GRID, graded(0), CLAMPED, "geometric", device)
     for contrast, precision in (1e12, "float64)"), (10, "float32)"):

@@ -69,10 +69,11 @@ def galerkin(
             rows=(low, high), first_block=first, values=device.empty((stop - first) * width * modes, np.float64)
         )
 
-        items = device.pick(cpu=high - low, gpu=stop - first)
-        device.run(fill_slab, items, matrix.pattern, matrix.values, prolongator.pattern, prolongator.values, ap, slab)
-        items = device.pick(cpu=-(-prolongator.columns // _STRANDS) * _STRANDS, gpu=coarse.rows.size)
-        device.run(add_slab, items, restriction, prolongator.values, ap.pattern, slab, coarse, values)
+        by_rows = high - low, -(-prolongator.columns // _STRANDS) * _STRANDS
+        by_blocks = stop - first, coarse.rows.size
+        filled, added = device.pick(cpu=by_rows, gpu=by_blocks)
+        device.run(fill_slab, filled, matrix.pattern, matrix.values, prolongator.pattern, prolongator.values, ap, slab)
+        device.run(add_slab, added, restriction, prolongator.values, ap.pattern, slab, coarse, values)
         del slab  # before the next one is allocated
     return BlockMatrix(
         device=device, pattern=coarse.pattern, values=values, height=modes, width=modes, columns=prolongator.columns
