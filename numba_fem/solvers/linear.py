@@ -88,7 +88,7 @@ class LinearSolver:
         """
         earlier = self.matrix.form
         try:
-            with self._setting_up():
+            with self._setting_up(waits=form is not None):
                 if not self._can_refill():
                     self._free_preconditioner()
                 if form is not None:
@@ -230,14 +230,15 @@ class LinearSolver:
                 self._build()
 
     @contextmanager
-    def _setting_up(self) -> Iterator[None]:
+    def _setting_up(self, waits: bool = True) -> Iterator[None]:
         """If the set-up fails on any rank, every rank frees what it has."""
         started = time.perf_counter()
         try:
             with self.matrix.mesh.communicator.together("the set-up of a solver"):
                 make_room(self.matrix.device)
                 yield
-                self.matrix.device.synchronize()
+                if waits:  # for the device, so that `setup_seconds` has all the work
+                    self.matrix.device.synchronize()
         except BaseException:
             self._free_all()
             raise
