@@ -88,14 +88,14 @@ class LinearSolver:
         """
         earlier = self.matrix.form
         try:
-            with self._setting_up():
+            with self._setting_up(waits=form is not None):
                 if not self._can_refill():
                     self._free_preconditioner()
                 if form is not None:
                     self._take_form(form)
                 if self._preconditioner:
                     self._refill(self._preconditioner)
-                else:
+                if self._preconditioner is None:
                     self._build()
         except BaseException:
             self.matrix.reset(earlier)
@@ -230,14 +230,15 @@ class LinearSolver:
                 self._build()
 
     @contextmanager
-    def _setting_up(self) -> Iterator[None]:
+    def _setting_up(self, waits: bool = True) -> Iterator[None]:
         """If the set-up fails on any rank, every rank frees what it has."""
         started = time.perf_counter()
         try:
             with self.matrix.mesh.communicator.together("the set-up of a solver"):
                 make_room(self.matrix.device)
                 yield
-                self.matrix.device.synchronize()
+                if waits:  # for the device, so that `setup_seconds` has all the work
+                    self.matrix.device.synchronize()
         except BaseException:
             self._free_all()
             raise
@@ -356,8 +357,11 @@ class LinearSolver:
             preconditioner.jacobi.invert(self._diagonal())
             return
         assert cycle.hierarchy.refill
-        if cycle.use(cycle.hierarchy.refill()):
-            self._capture_again()
+        try:
+            if cycle.use(cycle.hierarchy.refill()):
+                self._capture_again()
+        except (InputError, MemoryError):  # there is no room beside the old levels, but there may be in their place
+            self._free_preconditioner()
 
     def _fall_back_to_v_cycle(self) -> bool:
         cycle = self.preconditioner.cycle
