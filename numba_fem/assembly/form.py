@@ -20,7 +20,7 @@ from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import summed
 from numba_fem.mesh.mesh import Filling, Mesh
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Placeholder

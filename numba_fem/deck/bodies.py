@@ -11,7 +11,7 @@ from numba_fem.formats.inp.members import NONE
 from numba_fem.formats.inp.surplus import check_surplus
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.files.inp_geometry import InpGeometry
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 

@@ -13,7 +13,7 @@ from numba_fem.formats.inp.cards import Card, joined
 from numba_fem.formats.inp.fields import integer, numbers
 from numba_fem.formats.inp.members import NONE, Members
 from numba_fem.mesh.files.inp_geometry import InpGeometry
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import shown
 from numba_fem.runtime.host.arrays import Floats, Ints
 

@@ -8,7 +8,7 @@ from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.materials.axes import Cylindrical
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.files.inp_geometry import InpGeometry
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 _ROUNDING = 1e-12  # of a unit vector's components

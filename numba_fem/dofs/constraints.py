@@ -17,7 +17,7 @@ from numba_fem.linalg.elimination import Elimination
 from numba_fem.linalg.listed_rows import ListedRows
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
 

@@ -9,7 +9,7 @@ from numba_fem.linalg.multigrid.nullspace import NearNullspace
 from numba_fem.materials.fields import DISPLACEMENT, ROTATION, Field
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from numba_fem.formats.contents import rows_by_value
 from numba_fem.formats.solids import one_array
 from numba_fem.runtime.device.interop import to_host
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.host.arrays import Floats, Ints
 

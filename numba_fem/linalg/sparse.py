@@ -10,7 +10,7 @@ from numba_fem.linalg.vectors import converted
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch, Program
 from numba_fem.runtime.device.cpu import CPU
-from numba_fem.runtime.device.ordering import find
+from numba_fem.runtime.device.sorting import find
 from numba_fem.runtime.lang.access import load, store, tail
 from numba_fem.runtime.lang.jit import Array, int32, int64, uint32
 from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach, Kernel, Placeholder

@@ -10,7 +10,7 @@ import numpy as np
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import take
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.ordering import counts_to_offsets, find, keep_lowest, places_by_value
+from numba_fem.runtime.device.sorting import counts_to_offsets, find, keep_lowest, places_by_value
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.access import load, scratch, store
 from numba_fem.runtime.lang.jit import Array, int64, jitable, wide_divide

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.ordering import places_by_value
+from numba_fem.runtime.device.sorting import places_by_value
 from numba_fem.runtime.lang.jit import Array
 
 

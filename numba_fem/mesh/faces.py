@@ -15,7 +15,7 @@ from numba_fem.mesh.copies import first_copies
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.indices import NODES
 from numba_fem.runtime.device.cpu import CPU
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import counted
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array

@@ -14,7 +14,7 @@ from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.touching import Surfaces, node_tolerances, position
 from numba_fem.runtime.device.cpu import CPU
-from numba_fem.runtime.device.ordering import without_repeats
+from numba_fem.runtime.device.sorting import without_repeats
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 

@@ -15,7 +15,7 @@ from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.tags import Tags
 from numba_fem.runtime.device.communicator import Communicator
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.files.saving import require_place_for
 from numba_fem.runtime.host.arrays import Floats, Ints
 

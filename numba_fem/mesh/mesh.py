@@ -45,7 +45,7 @@ from numba_fem.plot.drawing import Style, checked_style, deformed, draw_facets
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.communicator import ALONE, Communicator
 from numba_fem.runtime.device.cpu import CPU
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName
 from numba_fem.runtime.host.arrays import Floats, Ints

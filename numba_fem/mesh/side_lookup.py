@@ -4,7 +4,7 @@ import numpy as np
 
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.faces import Faces, mask_of, matching, sides_within
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.host.arrays import Ints
 
 

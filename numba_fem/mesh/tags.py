@@ -10,7 +10,7 @@ from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.image_kinds import ImageKind
 from numba_fem.mesh.indices import CELLS, NODES, refuse_mask_of_numbers
 from numba_fem.runtime.device.interop import to_host
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from numba_fem.mesh.coincidence import coincident_pairs, tolerances, within
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 _HALVES = [0, 1, 2], [0, 2, 3]  # of a face. A triangle's second half has no area

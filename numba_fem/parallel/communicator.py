@@ -16,7 +16,7 @@ from numba_fem.parallel.host import share_host
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.choice import DeviceLike, get_device
 from numba_fem.runtime.device.communicator import Communicator, Halo, Numbers
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.buffer import HostBuffer
 from numba_fem.runtime.lang.jit import Array

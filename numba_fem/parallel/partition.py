@@ -11,7 +11,7 @@ from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.mesh.part import Part
 from numba_fem.parallel.owners import METHODS, with_midsides_at_their_ends
 from numba_fem.runtime.device.communicator import Numbers
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError, counted
 from numba_fem.runtime.host.arrays import Ints
 

@@ -26,7 +26,7 @@ from numba_fem.materials.fields import Field
 from numba_fem.mesh.box import Box
 from numba_fem.mesh.grid import Grid
 from numba_fem.runtime.device.base import Device, Launch
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach

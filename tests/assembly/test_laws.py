@@ -100,7 +100,7 @@ def test_an_unsymmetric_tangent_is_not_transposed(device, kind):
 
 @pytest.mark.parametrize("method", ["direct", "multigrid"])
 def test_a_model_with_an_unsymmetric_law_is_solved(device, method):
-    mesh, material = scrambled((4, 3, 3)), Custom(UNSYMMETRIC, 2.0, unsymmetric_tangent().ravel())
+    mesh, material = box_of("hex8", (4, 3, 3), shift=0.1), Custom(UNSYMMETRIC, 2.0, unsymmetric_tangent().ravel())
     held, loaded = mesh.nodes(x=0), mesh.nodes(x=1)[:1]
     conditions = [fem.Fixed(held), fem.Force(loaded, (1, 2, 3))]
     result = fem.solve(mesh, material, conditions, 1e-10, preconditioner=method, device=device)

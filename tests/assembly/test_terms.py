@@ -35,7 +35,7 @@ def springs(mesh, ends, k):
     return DiscreteTerm(mesh=mesh, node_sets=np.array(ends), matrices=np.array([matrix] * len(ends)))
 
 
-@pytest.mark.parametrize("mesh", [fem.box((4, 1, 1)), scrambled((4, 1, 1))], ids=["grid", "general"])
+@pytest.mark.parametrize("mesh", [fem.box((4, 2, 2)), box_of("hex8", (4, 2, 2), shift=0.1)], ids=["grid", "general"])
 def test_a_spring_between_distant_nodes_gets_its_own_entries(device, mesh):
     on, ends = get_device(device), [mesh.nodes(x=0)[0], mesh.nodes(x=1)[0]]
     form = weak_form(mesh, STEEL)

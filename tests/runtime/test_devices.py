@@ -9,8 +9,8 @@ import numba_fem as fem
 from numba_fem.runtime import get_device
 from numba_fem.runtime.device import array_protocols, interop, strided
 from numba_fem.runtime.device.array import flat_array
-from numba_fem.runtime.device.ordering import counts_to_offsets, sort_range
 from numba_fem.runtime.device.packing import check_launches
+from numba_fem.runtime.device.sorting import counts_to_offsets, sort_range
 from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 from samples import run_python, seeds
 

@@ -18,7 +18,7 @@ from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.interop import finite_numbers
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 

@@ -18,7 +18,7 @@ from numba_fem.dofs import dirichlet
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
 

@@ -8,7 +8,7 @@ from numba_fem.analysis.conditions.constraints import Constraint
 from numba_fem.analysis.conditions.midside_constraints import midside_rows
 from numba_fem.analysis.model import Model
 from numba_fem.dofs.constraints import ConstraintHandler
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 
 

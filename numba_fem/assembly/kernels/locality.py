@@ -7,7 +7,7 @@ import numpy as np
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.spans import typical_spans
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.ordering import first_at_least, sort_range
+from numba_fem.runtime.device.sorting import first_at_least, sort_range
 from numba_fem.runtime.lang.access import load
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach

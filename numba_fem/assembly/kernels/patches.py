@@ -11,7 +11,7 @@ import numpy as np
 from numba_fem.assembly.kernels.locality import group_cells
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.ordering import counts_to_offsets, sort_range
+from numba_fem.runtime.device.sorting import counts_to_offsets, sort_range
 from numba_fem.runtime.lang.access import load, padded_width, store_padded
 from numba_fem.runtime.lang.jit import Array, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import ForEach

@@ -9,7 +9,7 @@ from numba_fem.linalg.sparse import Pattern
 from numba_fem.mesh.adjacency import build_adjacency
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.ordering import counts_to_offsets, keep_lowest
+from numba_fem.runtime.device.sorting import counts_to_offsets, keep_lowest
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.access import load, scratch
 from numba_fem.runtime.lang.jit import Array, divide, int64, jitable

@@ -40,7 +40,7 @@ class Heating(NamedTuple):
 
 
 @dataclass
-class History:
+class LawHistory:
     """Of the nonlinear laws in a term. Its scaled and transposed copies share it."""
 
     blocks: dict[tuple[Element, int], tuple[Device, PointHistory]] = dataclasses.field(default_factory=dict)
@@ -57,7 +57,7 @@ class Continuum(CellTerm):
     rows: Any = 0  # each cell's row
     heating: Heating | None = None
     is_transposed: bool = False
-    history: History = dataclasses.field(default_factory=History)
+    history: LawHistory = dataclasses.field(default_factory=LawHistory)
 
     @property
     def field(self) -> Field:

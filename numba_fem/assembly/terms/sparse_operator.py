@@ -12,7 +12,7 @@ from numba_fem.linalg.multigrid.lattice import Axes, Lattice, Triple, position
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import add_at
 from numba_fem.runtime.device.base import Device, Launch
-from numba_fem.runtime.device.ordering import find
+from numba_fem.runtime.device.sorting import find
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array, wide_divide
 from numba_fem.runtime.lang.kernel import ForEach, Placeholder

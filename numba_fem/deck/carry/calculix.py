@@ -7,7 +7,7 @@ from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.ledger import Ledger, Values, joined
 from numba_fem.deck.step import FREQUENCY, HEAT, USED_IN, Kind
 from numba_fem.formats.inp.cards import Card
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 
 _LAST_COUNTS = *HELD, Kind.TEMPERATURE, Kind.FILM

@@ -9,7 +9,7 @@ from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import NO_COLUMN
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.communicator import Halo
-from numba_fem.runtime.device.ordering import counts_to_offsets
+from numba_fem.runtime.device.sorting import counts_to_offsets
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, int64, jitable, scrambled
 from numba_fem.runtime.lang.kernel import ForEach

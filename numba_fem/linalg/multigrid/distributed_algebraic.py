@@ -18,7 +18,7 @@ from numba_fem.linalg.sparse_products import Transposition, product_layout, tran
 from numba_fem.linalg.vectors import take
 from numba_fem.runtime.device.base import Program
 from numba_fem.runtime.device.communicator import Communicator, Halo
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.lang.jit import Array
 
 

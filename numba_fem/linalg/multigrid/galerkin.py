@@ -12,7 +12,7 @@ import numpy as np
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import BlockLayout, Transposition, product_layout, transposition
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.ordering import find, first_at_least
+from numba_fem.runtime.device.sorting import find, first_at_least
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, int64, jitable
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach

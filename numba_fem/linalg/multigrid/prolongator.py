@@ -16,7 +16,7 @@ from numba_fem.linalg.multigrid.nullspace import NearNullspace
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import BlockLayout
-from numba_fem.runtime.device.ordering import find
+from numba_fem.runtime.device.sorting import find
 from numba_fem.runtime.lang.access import load, scratch, store
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable
 from numba_fem.runtime.lang.kernel import ForEach

@@ -14,7 +14,7 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.orientation import oriented, reoriented_sides, turned
 from numba_fem.mesh.tags import checked_tags
 from numba_fem.mesh.validity import named
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.host.arrays import Ints
 

@@ -22,7 +22,7 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.orientation import oriented, reoriented_sides
 from numba_fem.mesh.side_lookup import SideLookup, places_among
 from numba_fem.mesh.tags import checked_tags
-from numba_fem.runtime.device.ordering import without_repeats
+from numba_fem.runtime.device.sorting import without_repeats
 from numba_fem.runtime.errors import InputError, shown
 from numba_fem.runtime.host.arrays import Ints
 

@@ -9,7 +9,7 @@ from numba_fem.elements.cell_types import filled_out
 from numba_fem.formats.contents import FileBlock, by_kind, rows_by_value, stacked, united
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.side_lookup import SideLookup
-from numba_fem.runtime.device.ordering import distinct
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import warn
 from numba_fem.runtime.host.arrays import Ints
 
