@@ -5,7 +5,9 @@ values that act at its end. A linear step reaches those in one increment.
 """
 
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -60,13 +62,6 @@ class Setup(NamedTuple):
     material: Materials
     formulation: Formulation
     supports: problem.Conditions
-
-
-class StaticStep(NamedTuple):
-    setup: Setup
-    loads: problem.Conditions  # a `Fixed` or `Temperature` among them changes Dirichlet values
-    rtol: float
-    max_iterations: int | None
 
 
 class Discretisation(NamedTuple):
@@ -148,8 +143,8 @@ class StepDriver:
                 current.solver.refresh(form)
                 self._current = updated
 
-    def run_static(self, step: StaticStep) -> Result:
-        self.prepare(step.setup)
+    def run_static(self, conditions: problem.Conditions, rtol: float, max_iterations: int | None) -> Result:
+        """A step with the current `Setup`. `conditions` are its loads, and any changes to the Dirichlet values."""
         model = self.current.model
         solver = self.current.solver
         with self.calling("solve"), model.fitting():
@@ -157,9 +152,15 @@ class StepDriver:
             earlier_setup = solver.setup_seconds
             self._solutions.pop(model.field, None)  # frees its memory, unless a result has it
 
-            values, loads = self._at_end_of(step)
-            found = self._solve_increment(step, model, solver, values, loads)
-            softened = self._solve_with_softer_platens(step, values, loads, found) if found.lost else None
+            check_stopping(rtol, max_iterations)
+            supports, loads = self._split(conditions)
+            self.mesh.communicator.require_same(
+                "rtol, max_iterations and the supports changed", (rtol, max_iterations, len(supports))
+            )
+            values = self._eliminated_values(supports)
+            solve = partial(self._solve_increment, values=values, loads=loads, rtol=rtol, max_iterations=max_iterations)
+            found = solve(model, solver)
+            softened = self._solve_with_softer_platens(solve, found) if found.lost else None
             supports_move = any(self.mesh.communicator.allgather(bool(values.any())))
             self._solutions[model.field] = found.solution
 
@@ -244,36 +245,39 @@ class StepDriver:
             solver=solver,
         )
 
-    def _at_end_of(self, step: StaticStep) -> tuple[Floats, list[Condition]]:
-        """The values of the eliminated DoFs, and the loads."""
-        model = self.current.model
-        constraints = self.current.constraints
-        check_stopping(step.rtol, step.max_iterations)
-        supports, with_terms, loads = problem.split(model.materials, step.loads)
+    def _split(self, conditions: problem.Conditions) -> tuple[list[Condition], list[Condition]]:
+        """A step's changes to the Dirichlet values, and all its loads, including those of films."""
+        supports, with_terms, loads = problem.split(self.current.model.materials, conditions)
         misplaced = [*with_terms, *(support for support in supports if isinstance(support, Constraint))]
         if misplaced:
             name = misplaced[0].name
             raise InputError(f"{name} changes the matrix, so it belongs with the supports of a new Solver")
-        self.mesh.communicator.require_same(
-            "rtol, max_iterations and the supports changed", (step.rtol, step.max_iterations, len(supports))
-        )
+        return supports, [*self.current.with_terms, *loads]
 
+    def _eliminated_values(self, supports: list[Condition]) -> Floats:
+        """The values of the eliminated DoFs, after these `supports` have changed some Dirichlet values."""
+        model = self.current.model
+        constraints = self.current.constraints
         values = constraints.dirichlet.values
         if supports:
             changes = problem.dirichlet_values(model, supports)
             values = dirichlet.changed(model.mesh, model.dofs, constraints.dirichlet, changes, model.midsides)
-        return constraints.eliminated_values(values), [*self.current.with_terms, *loads]
+        return constraints.eliminated_values(values)
 
     def _solve_increment(
-        self, step: StaticStep, model: Model, solver: LinearSolver, values: Floats, loads: list[Condition]
+        self,
+        model: Model,
+        solver: LinearSolver,
+        values: Floats,
+        loads: list[Condition],
+        rtol: float,
+        max_iterations: int | None,
     ) -> _Equilibrium:
         """Solves K u = f, where u has these `values` at the eliminated DoFs."""
         constraints = self.current.constraints
         f, heating = problem.load_vector(model, loads)
         constraints.require_carried(f)
-        u, solved = solver.solve_load_case(
-            f, values, step.rtol, max_iterations=step.max_iterations, progress=self._progress
-        )
+        u, solved = solver.solve_load_case(f, values, rtol, max_iterations=max_iterations, progress=self._progress)
 
         solution = Solution.of(model, u, heating).with_recovered_pressure(model.mesh)
         reactions = problem.on_given_nodes(model, constraints.reactions(model.device.download(solved.reactions)))
@@ -281,7 +285,7 @@ class StepDriver:
         return _Equilibrium(solution=solution, loads=f, reactions=reactions, solved=solved, lost=lost)
 
     def _solve_with_softer_platens(
-        self, step: StaticStep, values: Floats, loads: list[Condition], first: _Equilibrium
+        self, solve: Callable[[Model, LinearSolver], _Equilibrium], first: _Equilibrium
     ) -> _Equilibrium | None:
         """Makes the stiffest parts softer but still rigid, so that rounding keeps their stress. None if that fails."""
         current = self.current
@@ -292,7 +296,7 @@ class StepDriver:
         with suppress(InputError, ConvergenceError), communicator.together("the solve with softer platens"):
             model = current.model._replace(stiffness=current.model.stiffness.with_moduli(moduli))
             solver = current.solver.with_form(WeakForm(model.stiffness, current.form.others))
-            second = self._solve_increment(step, model, solver, values, loads)
+            second = solve(model, solver)
 
             u = first.solution.values.on_host()
             change = max(communicator.allgather(np.abs(second.solution.values.on_host() - u).max(initial=0)))

@@ -166,7 +166,7 @@ def _pencil(model: Model, form: WeakForm, solver: LinearSolver, density: Any, sh
         shift=shift,
         precondition=preconditioner.apply,
         can_capture=preconditioner.direct is None,
-        scale=matrix.magnitude.scale,
+        scale=matrix.scale,
         noise=noise,
     )
 

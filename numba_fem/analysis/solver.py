@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from numba_fem.analysis.conditions import problem
-from numba_fem.analysis.driver import Setup, SolverOptions, StaticStep, StepDriver
+from numba_fem.analysis.driver import Setup, SolverOptions, StepDriver
 from numba_fem.analysis.gradients import by_modulus, checked_derivative
 from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.assignment import Materials
@@ -63,7 +63,7 @@ class Solver:
 
     @property
     def mesh(self) -> Mesh:
-        """The one that it was made for."""
+        """The mesh that it was made for."""
         return self._driver.mesh
 
     @property
@@ -89,10 +89,9 @@ class Solver:
             self._driver.update(material)
 
     def solve(self, loads: problem.Conditions = (), rtol: float = 1e-8, *, max_iterations: int | None = None) -> Result:
-        """One load case. A `Fixed` or `Temperature` among the loads changes, for this case, a value that is held."""
+        """One load case. A `Fixed` or `Temperature` among the loads changes Dirichlet values for this case only."""
         with self._lock:
-            step = StaticStep(setup=self._driver.current.setup, loads=loads, rtol=rtol, max_iterations=max_iterations)
-            return self._driver.run_static(step)
+            return self._driver.run_static(loads, rtol, max_iterations)
 
     def gradient(
         self,

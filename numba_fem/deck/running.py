@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from numba_fem.analysis.conditions.gap import Gap
-from numba_fem.analysis.driver import Setup, SolverOptions, StaticStep, StepDriver
+from numba_fem.analysis.driver import Setup, SolverOptions, StepDriver
 from numba_fem.analysis.results.modes import Modes
 from numba_fem.analysis.results.result import Result
 from numba_fem.deck.conditions import StepConditions
@@ -48,8 +48,7 @@ def run_steps(
             return modes_in(step.spectrum, step.procedure, lowest_modes)
         driver.prepare(setup)
         loads = conditions.loads(driver.last_values(TEMPERATURE) if step.follows_heat else None)
-        static = StaticStep(setup=setup, loads=supports + loads, rtol=rtol, max_iterations=max_iterations)
-        return driver.run_static(static)
+        return driver.run_static(supports + loads, rtol, max_iterations)
 
     for step, previous in zip(steps, [None, *steps], strict=False):
         try:

@@ -11,7 +11,7 @@ import numpy as np
 
 from numba_fem.dofs.dof_map import DofMap, Entries, describe_dof, whole_if_alone
 from numba_fem.dofs.free_motion import require_held
-from numba_fem.dofs.linked_motion import LinkedMotion
+from numba_fem.dofs.linked_motion import require_determined, require_held_with_mpcs
 from numba_fem.linalg.constrained import Mpcs
 from numba_fem.linalg.elimination import Elimination
 from numba_fem.linalg.listed_rows import ListedRows
@@ -122,11 +122,12 @@ class ConstraintHandler:
     def require_held(self, device: Device, anchored: Ints | None = None) -> None:
         """Refuses a model that can move freely. `anchored` adds to the Dirichlet DoFs any that a film holds."""
         mesh = whole_if_alone(self._mesh)
-        held = self.dirichlet.indices if anchored is None else anchored
+        field = self._dofs.field
+        dirichlet = self.dirichlet.indices if anchored is None else anchored
         if self.mpcs:
-            self._linked_motion().require_held(mesh.bodies(device), held)
+            require_held_with_mpcs(mesh, device, field, self._elimination.matrix, self._mpc_dofs, dirichlet)
         else:
-            require_held(mesh, device, held, self._dofs.field)
+            require_held(mesh, device, dirichlet, field)
 
     def require_carried(self, loads: Entries) -> None:
         """Refuses a load that would be lost."""
@@ -182,7 +183,8 @@ class ConstraintHandler:
 
     def _require_consistent(self) -> None:
         self.eliminated_values(self.dirichlet.values)  # which refuses a contradiction
-        self._linked_motion().require_determined(self.dirichlet.indices)
+        mesh = whole_if_alone(self._mesh)
+        require_determined(mesh, self._dofs.field, self._elimination.matrix, self._mpc_dofs, self.dirichlet.indices)
         doubtful = self._elimination.nearly_implied
         if len(doubtful):
             raise InputError(
@@ -190,9 +192,6 @@ class ConstraintHandler:
                 "quite, so it would hold a further direction. If it should follow, leave it out, or give coefficients "
                 "and coordinates to seven digits; if not, state that further direction itself"
             )
-
-    def _linked_motion(self) -> LinkedMotion:
-        return LinkedMotion(whole_if_alone(self._mesh), self._dofs.field, self._mpc_dofs, self._elimination.matrix)
 
     def _contradiction(self, row: int) -> InputError:
         """The row is a sum of kept rows and of Dirichlet DoFs, and those are what it contradicts."""

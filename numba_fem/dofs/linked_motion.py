@@ -1,6 +1,9 @@
-"""Refusing a model that can move without strain, where linear constraints join its bodies and nodes in no cell."""
+"""Refusing a model that can move without strain, where linear constraints join its bodies and nodes in no cell.
 
-from typing import Any, NoReturn
+`matrix` has a row per constraint, and a column for each of `dofs`. A DoF is loose if it is in no cell and is free.
+"""
+
+from typing import Any
 
 import numpy as np
 
@@ -8,61 +11,51 @@ from numba_fem.dofs.dof_map import describe_dof
 from numba_fem.dofs.free_motion import Linkage, least_resisted
 from numba_fem.materials.fields import Field
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 
 
-class LinkedMotion:
-    """`matrix` has a row for each constraint, and a column for each of `unknowns`."""
-
-    def __init__(self, mesh: Mesh, field: Field, unknowns: Ints, matrix: Any) -> None:
-        self._mesh = mesh
-        self._field = field
-        self._unknowns = unknowns
-        self._matrix = matrix
-        self._in_cells = mesh.used[unknowns // field.components]
-
-    def require_determined(self, dirichlet: Ints) -> None:
-        """Refuses a node in no cell that can move while all the nodes of cells stand still."""
-        loose, columns = self._loose(dirichlet)
-        if not len(loose):
-            return
-        motion = least_resisted(_evened(columns, np.arange(len(loose))))
-        if motion is not None:
-            self._refuse_node(loose[np.abs(motion).argmax()])
-
-    def require_held(self, bodies: Ints | None, dirichlet: Ints) -> None:
-        from scipy import sparse
-
-        pinned = np.union1d(
-            dirichlet[self._mesh.used[dirichlet // self._field.components]], self._unknowns[self._in_cells]
-        )
-        linkage = Linkage(self._mesh, bodies, pinned, self._field)
-        loose, columns = self._loose(dirichlet)
-        unknowns = linkage.unknowns
-        every_body = np.arange(linkage.count)
-        moves = linkage.moves(np.arange(len(unknowns)), every_body)
-        pairs = np.flatnonzero(np.diff(unknowns) == 0)
-        in_cells = self._matrix[:, self._in_cells] @ moves[np.searchsorted(unknowns, self._unknowns[self._in_cells])]
-        still = sparse.vstack([moves[np.isin(unknowns, dirichlet)], moves[pairs + 1] - moves[pairs]])
-        gaps = sparse.block_array(
-            [[still, sparse.csr_array((still.shape[0], len(loose)))], [in_cells, columns]], format="csr"
-        )
-        width = moves.shape[1] // linkage.count
-        owners = np.append(every_body.repeat(width), linkage.count + np.arange(len(loose)))
-        motion = least_resisted(_evened(gaps, owners, np.bincount(linkage.body, minlength=linkage.count)))
-        if motion is not None:
-            linkage.refuse_motion(every_body, motion[: moves.shape[1]])
-
-    def _loose(self, dirichlet: Ints) -> tuple[Ints, Any]:
-        is_loose = ~self._in_cells & ~np.isin(self._unknowns, dirichlet)
-        return self._unknowns[is_loose], self._matrix[:, is_loose]
-
-    def _refuse_node(self, index: int) -> NoReturn:
+def require_determined(mesh: Mesh, field: Field, matrix: Any, dofs: Ints, dirichlet: Ints) -> None:
+    """Refuses a node in no cell that can move while all the nodes of cells stand still."""
+    is_loose = ~mesh.used[dofs // field.components] & ~np.isin(dofs, dirichlet)
+    loose = dofs[is_loose]
+    if not len(loose):
+        return
+    motion = least_resisted(_evened(matrix[:, is_loose], np.arange(len(loose))))
+    if motion is not None:
         raise InputError(
-            f"{describe_dof(self._mesh, self._field, index)} is not determined: the node is in no cell, and its "
-            "equations leave it free. Prescribe it, or add an equation"
+            f"{describe_dof(mesh, field, loose[np.abs(motion).argmax()])} is not determined: the node is in no cell, "
+            "and its equations leave it free. Prescribe it, or add an equation"
         )
+
+
+def require_held_with_mpcs(mesh: Mesh, device: Device, field: Field, matrix: Any, dofs: Ints, dirichlet: Ints) -> None:
+    """Refuses a rigid motion of the bodies that meets the Dirichlet values, the MPCs and the joints between bodies."""
+    from scipy import sparse
+
+    is_in_a_cell = mesh.used[dofs // field.components]
+    is_loose = ~is_in_a_cell & ~np.isin(dofs, dirichlet)
+    loose_count = np.count_nonzero(is_loose)
+    pinned = np.union1d(dirichlet[mesh.used[dirichlet // field.components]], dofs[is_in_a_cell])
+    linkage = Linkage(mesh, mesh.bodies(device), pinned, field)
+    unknowns = linkage.unknowns
+    every_body = np.arange(linkage.count)
+    moves = linkage.moves(np.arange(len(unknowns)), every_body)
+
+    # `gaps` has a row per condition, and a column per rigid-body mode and per loose DoF.
+    pairs = np.flatnonzero(np.diff(unknowns) == 0)
+    in_cells = matrix[:, is_in_a_cell] @ moves[np.searchsorted(unknowns, dofs[is_in_a_cell])]
+    still = sparse.vstack([moves[np.isin(unknowns, dirichlet)], moves[pairs + 1] - moves[pairs]])
+    gaps = sparse.block_array(
+        [[still, sparse.csr_array((still.shape[0], loose_count))], [in_cells, matrix[:, is_loose]]], format="csr"
+    )
+
+    width = moves.shape[1] // linkage.count
+    owners = np.append(every_body.repeat(width), linkage.count + np.arange(loose_count))
+    motion = least_resisted(_evened(gaps, owners, np.bincount(linkage.body, minlength=linkage.count)))
+    if motion is not None:
+        linkage.refuse_motion(every_body, motion[: moves.shape[1]])
 
 
 def _evened(gaps: Any, owners: Ints, pins: Any = ()) -> Any:

@@ -55,15 +55,16 @@ class DirectSolver:
 
     def apply(self, x: Array, out: Array) -> None:
         """Applies the inverse of `matrix`, as a preconditioner. A graph cannot capture it."""
-        copying(self._device, self.solve(x, self._scale, 0, 1).x, out)()
+        solution, _, _ = self.solve(x, self._scale, target=0, limit=1)
+        copying(self._device, solution, out)()
 
     def solve(
         self, b: Array, scale: float, target: float, limit: int, monitor: krylov.Monitor | None = None
-    ) -> krylov.Outcome:
-        """Solves A x = scale * b in one step, whose residual is not known."""
+    ) -> tuple[Array, int, Floats]:
+        """As `KrylovSolver.solve`, in one step whose residual is not known."""
         device = self._device
         if self._has_failed:
-            return krylov.Outcome(x=device.zeros(b.size, self.dtype), status=krylov.BROKE_DOWN, steps=np.empty((0, 3)))
+            return device.zeros(b.size, self.dtype), krylov.BROKE_DOWN, np.empty((0, 3))
         shares = self._communicator.gather(device.download(b))
         if shares:
             whole_b = np.concatenate(shares)
@@ -71,7 +72,7 @@ class DirectSolver:
             whole_x[self._order] = self._substitute(whole_b[self._order] * scale) / self._scale
             shares = np.split(whole_x, np.cumsum([len(share) for share in shares[:-1]], dtype=int))
         x = device.upload(self._communicator.scatter(shares))
-        return krylov.Outcome(x=x, status=krylov.REACHED_TARGET, steps=np.full((1, 3), np.nan))
+        return x, krylov.REACHED_TARGET, np.full((1, 3), np.nan)
 
     def _factorise_cholesky(self, whole: Any) -> str:
         """It takes the given order or reverse Cuthill-McKee's, whichever has the narrower band."""

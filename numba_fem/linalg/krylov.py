@@ -6,22 +6,14 @@ see whether to stop.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from numba_fem.linalg.vectors import VectorSpace, copying
 from numba_fem.runtime.device.base import Program
+from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach
-
-
-class Outcome(NamedTuple):
-    x: Array  # the next solve overwrites it
-    status: int
-    steps: NDArray[np.float64]  # a row per iteration: the norm of the residual after it, alpha and beta
-
 
 # Takes the number of iterations so far and the norm of the residual, and returns whether to give up.
 Monitor = Callable[[int, float], bool]
@@ -61,8 +53,14 @@ class KrylovSolver:
         """Records an iteration. Call it again when the operator or the preconditioner has other launches."""
         self._iterate = self._space.communicator.capture(self._space.device, self._iteration())
 
-    def solve(self, b: Array, scale: float, target: float, limit: int, monitor: Monitor | None = None) -> Outcome:
-        """Solves A x = scale * b, which should have norm 1, until the recurrence puts the residual at `target`."""
+    def solve(
+        self, b: Array, scale: float, target: float, limit: int, monitor: Monitor | None = None
+    ) -> tuple[Array, int, Floats]:
+        """Solves A x = scale * b, which should have norm 1, until the recurrence puts the residual at `target`.
+
+        Returns x, which the next solve overwrites, the reason for stopping, and a row per iteration with the norm of
+        the residual after it, alpha and beta.
+        """
         device = self._space.device
         self._start_vectors(b, scale)
         device.run(_start, 1, self._state, np.float64(target), limit)
@@ -78,7 +76,7 @@ class KrylovSolver:
             status = int(state[_STATUS])
             if status == RUNNING and monitor and monitor(len(steps), steps[-1][0]):
                 status = GIVEN_UP
-        return Outcome(x=self._vectors[0], status=status, steps=np.reshape(steps, (-1, 3)))
+        return self._vectors[0], status, np.reshape(steps, (-1, 3))
 
     def _start_vectors(self, b: Array, scale: float) -> None:
         device = self._space.device

@@ -206,14 +206,16 @@ class IterativeRefinement:
         def monitor(count: int, left: float) -> bool:
             return self.monitor is not None and self.monitor(done + count, relative * left)
 
-        outcome = self.inner.solve(self._residual, -1 / norm, target, self.max_iterations - done, monitor)
-        self.history += (relative * outcome.steps[:, 0]).tolist()
-        if outcome.status == krylov.GIVEN_UP:
+        correction, status, steps = self.inner.solve(
+            self._residual, -1 / norm, target, self.max_iterations - done, monitor
+        )
+        self.history += (relative * steps[:, 0]).tolist()
+        if status == krylov.GIVEN_UP:
             raise GivenUp
-        copying(space.device, outcome.x, self._work, norm)()  # which is float64, as the operator needs
+        copying(space.device, correction, self._work, norm)()  # which is float64, as the operator needs
         self.operator.expand(self._work)
         add_multiple(space.device, self.u, 1, self._work)
-        return outcome.status, space.norm(self._work)
+        return status, space.norm(self._work)
 
     def _weighted_norm(self, vector: Array, power: int) -> float:
         """|diag(K)^power vector| on the free DoFs, for a power of 1 or -1."""

@@ -58,84 +58,88 @@ def averaged(
     matrix: SystemMatrix, dtype: np.dtype[Any], options: MultigridOptions, plans: list[CoarseningPlan]
 ) -> Hierarchy:
     """The `Coarsening` for a `writable_matrix`: a W-cycle that refills itself from the float64 moduli."""
-    return _AveragedLevels(matrix, dtype, options).fill()
+    device = matrix.device
+    grids = [matrix]
+    interpolations: list[Axes] = []  # from the level below each grid
+    moduli_updates: list[Launch] = []
+    while True:
+        last = grids[-1]
+        if dtype != DOUBLE:
+            moduli_updates.append(copying(device, moduli_on_device(last), moduli_on_device(last, dtype)))
+        lattice = lattice_of(voxel_operator(last).grid)
+        kept_planes = lattice.kept_planes()
+        if not kept_planes or len(grids) > _MOST_AVERAGED_LEVELS:
+            break
+        coarse = lattice.keeping(kept_planes)
+        if coarse.nodes < options.fewest_averaged_nodes:
+            break
+        grid, axes, average = _coarser_grid(last, steps=1 + np.less(coarse.shape, lattice.shape))
+        grids.append(grid)
+        interpolations.append(axes)
+        moduli_updates.append(average)
 
+    pair = LatticePair.of(device, lattice, kept_planes or lattice.all_planes())  # flat cells are stored as they are
+    interpolations.append(pair.axes)
+    rows = voxel_operator(last).coarse_rows(1.0, last.eliminated, pair.coarse, pair.axes)
+    nullspace = matrix.dofs.near_nullspace()
+    stored = StoredLevels(device, pair.coarse, nullspace, dtype, dense_limit=options.coarsest_size(matrix.size))
 
-class _AveragedLevels:
-    def __init__(self, matrix: SystemMatrix, dtype: np.dtype[Any], options: MultigridOptions) -> None:
-        device = matrix.device
-        self._dtype = dtype
-        self._options = options
-        self._grids = [matrix]
-        self._axes: list[Axes] = []  # from the level below each grid
-        self._moduli_updates: list[Launch] = []
-        self._levels: list[Level] = []
-        while True:
-            last = self._grids[-1]
-            if dtype != DOUBLE:
-                self._moduli_updates.append(copying(device, moduli_on_device(last), moduli_on_device(last, dtype)))
-            lattice = lattice_of(voxel_operator(last).grid)
-            kept_planes = lattice.kept_planes()
-            if not kept_planes or len(self._grids) > _MOST_AVERAGED_LEVELS:
-                break
-            coarse = lattice.keeping(kept_planes)
-            if coarse.nodes < options.fewest_averaged_nodes:
-                break
-            self._add_grid(last, steps=1 + np.less(coarse.shape, lattice.shape))
+    for update in moduli_updates:
+        update()
+    levels = [_matrix_free_level(grid, axes, dtype) for grid, axes in zip(grids, interpolations, strict=True)]
 
-        pair = LatticePair.of(device, lattice, kept_planes or lattice.all_planes())  # flat cells are stored as they are
-        self._axes.append(pair.axes)
-        self._rows = voxel_operator(last).coarse_rows(1.0, last.eliminated, pair.coarse, pair.axes)
-        dense_limit = options.coarsest_size(matrix.size)
-        self._stored = StoredLevels(device, pair.coarse, matrix.dofs.near_nullspace(), dtype, dense_limit)
+    def w_cycle() -> Hierarchy:
+        hierarchy = stored.filled(rows, [], options.slab_nodes, is_frequent=True).below(levels)
+        return hierarchy.as_w_cycle(first_depth=1, fewest_unknowns=options.fewest_w_cycle_unknowns)
 
-    def fill(self) -> Hierarchy:
+    def refill() -> Hierarchy:
         """For the moduli that the finest grid has now. Only algebraic levels and the coarsest one are made anew."""
-        for update in self._moduli_updates:
+        for update in moduli_updates:
             update()
-        for depth, (matrix, axes) in enumerate(zip(self._grids, self._axes, strict=True)):
-            operator = matrix.operator(self._dtype)
-            if depth < len(self._levels):
-                smoother = self._levels[depth].smoother
-                smoother.jacobi.invert(matrix.free_diagonal(operator))
-                smoother.refit(is_frequent=True)
-            else:
-                jacobi = Jacobi.from_diagonal(matrix.device, matrix.free_diagonal(operator), self._dtype)
-                self._levels.append(lattice_level(operator.program, jacobi, axes, operator.components, "matrix-free"))
+        for grid, level in zip(grids, levels, strict=True):
+            level.smoother.jacobi.invert(grid.free_diagonal(grid.operator(dtype)))
+            level.smoother.refit(is_frequent=True)
+        return w_cycle()
 
-        options = self._options
-        hierarchy = self._stored.filled(self._rows, [], options.slab_nodes, is_frequent=True).below(self._levels)
-        w_cycle = hierarchy.as_w_cycle(first_depth=1, fewest_unknowns=options.fewest_w_cycle_unknowns)
-        return w_cycle._replace(refill=self.fill)
+    return w_cycle()._replace(refill=refill)
 
-    def _add_grid(self, fine: SystemMatrix, steps: Ints) -> None:
-        """Its cells span `steps` fine ones along each axis. Past an odd number of those, it reaches an empty one."""
-        device = fine.device
-        fine_grid = voxel_operator(fine).grid
-        shape = -(-np.array(fine_grid.shape) // steps)
-        size = tuple((shape * steps * fine_grid.spacing).tolist())
-        grid = Grid(tuple(shape.tolist()), size, fine_grid.origin)
-        padded = Grid(tuple((shape * steps).tolist()), size, fine_grid.origin)
-        planes = [step * np.arange(count) for step, count in zip(steps, grid.node_shape, strict=True)]
-        self._axes.append(interpolation(device, lattice_of(padded), planes, Tile.of(0, fine_grid.node_shape)))
 
-        stiffness = replace(fine.form.bulk, parameters=tuple(np.mean(values) for values in fine.form.bulk.parameters))
-        dirichlet = _coarse_dirichlet(fine.dofs, device.download(fine.eliminated), fine_grid, grid, steps)
-        coarse = writable_matrix(device, grid, stiffness, fine.field, dirichlet)
-        self._grids.append(coarse)
+def _matrix_free_level(matrix: SystemMatrix, axes: Axes, dtype: np.dtype[Any]) -> Level:
+    operator = matrix.operator(dtype)
+    jacobi = Jacobi.from_diagonal(matrix.device, matrix.free_diagonal(operator), dtype)
+    return lattice_level(operator.program, jacobi, axes, operator.components, "matrix-free")
 
-        growth = stiffness.voxel_factor(grid.spacing) / stiffness.voxel_factor(fine_grid.spacing)
-        average = device.bind(
-            _average_moduli,
-            math.prod(grid.shape),
-            fine_grid.shape,
-            tuple(steps.tolist()),
-            grid.shape,
-            np.float64(growth / steps.prod()),
-            moduli_on_device(fine),
-            moduli_on_device(coarse),
-        )
-        self._moduli_updates.append(average)
+
+def _coarser_grid(fine: SystemMatrix, steps: Ints) -> tuple[SystemMatrix, Axes, Launch]:
+    """Returns the next grid's matrix, the interpolation from it, and the launch that sets its moduli.
+
+    Its cells span `steps` fine ones along each axis. Past an odd number of those, it reaches an empty one.
+    """
+    device = fine.device
+    fine_grid = voxel_operator(fine).grid
+    shape = -(-np.array(fine_grid.shape) // steps)
+    size = tuple((shape * steps * fine_grid.spacing).tolist())
+    grid = Grid(tuple(shape.tolist()), size, fine_grid.origin)
+    padded = Grid(tuple((shape * steps).tolist()), size, fine_grid.origin)
+    planes = [step * np.arange(count) for step, count in zip(steps, grid.node_shape, strict=True)]
+    axes = interpolation(device, lattice_of(padded), planes, Tile.of(0, fine_grid.node_shape))
+
+    stiffness = replace(fine.form.bulk, parameters=tuple(np.mean(values) for values in fine.form.bulk.parameters))
+    dirichlet = _coarse_dirichlet(fine.dofs, device.download(fine.eliminated), fine_grid, grid, steps)
+    coarse = writable_matrix(device, grid, stiffness, fine.field, dirichlet)
+
+    growth = stiffness.voxel_factor(grid.spacing) / stiffness.voxel_factor(fine_grid.spacing)
+    average = device.bind(
+        _average_moduli,
+        math.prod(grid.shape),
+        fine_grid.shape,
+        tuple(steps.tolist()),
+        grid.shape,
+        np.float64(growth / steps.prod()),
+        moduli_on_device(fine),
+        moduli_on_device(coarse),
+    )
+    return coarse, axes, average
 
 
 def _coarse_dirichlet(dofs: DofMap, dirichlet: Ints, fine: Grid, coarse: Grid, steps: Ints) -> Ints:

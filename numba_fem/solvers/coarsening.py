@@ -10,10 +10,10 @@ from numba_fem.assembly.form import MatrixFree, WeakForm
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid.algebraic import CoarseningPlan, algebraic_levels
-from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
+from numba_fem.linalg.multigrid.cycle import Hierarchy
 from numba_fem.linalg.multigrid.distributed_algebraic import distributed_algebraic_levels
-from numba_fem.linalg.multigrid.distributed_geometric import LatticePartition, distributed_geometric_levels
-from numba_fem.linalg.multigrid.geometric import LatticePair, StoredLevels, lattice_level
+from numba_fem.linalg.multigrid.distributed_geometric import distributed_geometric_levels
+from numba_fem.linalg.multigrid.geometric import LatticePair, Rows, StoredLevels, lattice_level
 from numba_fem.linalg.multigrid.options import MultigridOptions
 from numba_fem.linalg.multigrid.periodic import periodic_levels
 from numba_fem.linalg.tiling import Tile, bisected
@@ -55,50 +55,40 @@ def geometric(
     matrix: SystemMatrix, dtype: np.dtype[Any], options: MultigridOptions, plans: list[CoarseningPlan]
 ) -> Hierarchy:
     """Galerkin levels below the voxel operator of a grid that can be coarsened."""
-    return _GeometricLevels(matrix, dtype, options, plans).fill()
+    assert matrix.mesh.grid
+    device = matrix.device
+    lattice = lattice_of(matrix.mesh.grid)
+    kept_planes = lattice.kept_planes()
+    assert kept_planes
+    pair = LatticePair.of(device, lattice, kept_planes)
+    nullspace = matrix.dofs.near_nullspace()
+    stored = StoredLevels(device, pair.coarse, nullspace, dtype, dense_limit=options.coarsest_size(matrix.size))
+
+    operator = matrix.operator(dtype, "scaled")
+    jacobi = Jacobi.from_diagonal(device, matrix.free_diagonal(operator), dtype)
+    finest = lattice_level(operator.program, jacobi, pair.axes, operator.components, f"{pair.fine}, matrix-free")
+    finest = finest._replace(coarse_lattice=pair.coarse)
+
+    def refill() -> Hierarchy:
+        jacobi.invert(matrix.free_diagonal(operator))
+        finest.smoother.refit()
+        slab_nodes = min(options.slab_nodes, pair.coarse.nodes) // _THINNER_SLABS
+        return stored.filled(_first_product(matrix, pair), plans, slab_nodes).below([finest])
+
+    hierarchy = stored.filled(_first_product(matrix, pair), plans, options.slab_nodes).below([finest])
+    return hierarchy if stored.has_algebraic_levels else hierarchy._replace(refill=refill)
 
 
-class _GeometricLevels:
-    def __init__(
-        self, matrix: SystemMatrix, dtype: np.dtype[Any], options: MultigridOptions, plans: list[CoarseningPlan]
-    ) -> None:
-        assert matrix.mesh.grid
-        lattice = lattice_of(matrix.mesh.grid)
-        kept_planes = lattice.kept_planes()
-        assert kept_planes
-        self._matrix = matrix
-        self._dtype = dtype
-        self._slab_nodes = options.slab_nodes
-        self._plans = plans
-        self._pair = LatticePair.of(matrix.device, lattice, kept_planes)
-        self._finest: Level | None = None
-        dense_limit = options.coarsest_size(matrix.size)
-        self._stored = StoredLevels(matrix.device, self._pair.coarse, matrix.dofs.near_nullspace(), dtype, dense_limit)
-
-    def fill(self) -> Hierarchy:
-        matrix = self._matrix
-        pair = self._pair
-        operator = matrix.operator(self._dtype, "scaled")
-        slab_nodes = self._slab_nodes
-        if self._finest is None:
-            jacobi = Jacobi.from_diagonal(matrix.device, matrix.free_diagonal(operator), self._dtype)
-            level = lattice_level(operator.program, jacobi, pair.axes, operator.components, f"{pair.fine}, matrix-free")
-            self._finest = level._replace(coarse_lattice=pair.coarse)
-        else:
-            self._finest.smoother.jacobi.invert(matrix.free_diagonal(operator))
-            self._finest.smoother.refit()
-            slab_nodes = min(slab_nodes, pair.coarse.nodes) // _THINNER_SLABS
-
-        if matrix.form.is_symmetric:
-            exact = matrix.operator(DOUBLE)
-            divisor = matrix.magnitude.scale
-        else:
-            exact = matrix.operator(DOUBLE, "scaled", keep=False)
-            divisor = 1.0
-        assert isinstance(exact, MatrixFree)
-        rows = exact.coarse_rows(divisor, matrix.eliminated, pair.coarse, pair.axes)
-        hierarchy = self._stored.filled(rows, self._plans, slab_nodes).below([self._finest])
-        return hierarchy if self._stored.has_algebraic_levels else hierarchy._replace(refill=self.fill)
+def _first_product(matrix: SystemMatrix, pair: LatticePair) -> Rows:
+    """The rows of P'K P / scale, for the symmetric part of K."""
+    if matrix.form.is_symmetric:
+        exact = matrix.operator(DOUBLE)
+        divisor = matrix.scale
+    else:
+        exact = matrix.operator(DOUBLE, "scaled", keep=False)
+        divisor = 1.0
+    assert isinstance(exact, MatrixFree)
+    return exact.coarse_rows(divisor, matrix.eliminated, pair.coarse, pair.axes)
 
 
 def periodic(
@@ -111,7 +101,7 @@ def periodic(
     isotropic = WeakForm(stiffness.isotropic())
     rounded = isotropic.matrix_free(device, dtype)
     exact = matrix.operator(DOUBLE)
-    divisor = matrix.magnitude.scale
+    divisor = matrix.scale
     if not (isinstance(exact, MatrixFree) and stiffness.suits_grids):
         exact = isotropic.matrix_free(device, DOUBLE)
         divisor = 1.0
@@ -163,13 +153,14 @@ def distributed_geometric(
     share = form.matrix_free(device, DOUBLE)
 
     operator = matrix.operator(dtype, "scaled")
-    tiles = bisected(part.grid.shape, part.communicator.size)
     return distributed_geometric_levels(
         operator=operator.program,
         jacobi=Jacobi.from_diagonal(device, matrix.free_diagonal(operator), dtype),
         lattice=lattice_of(part.grid),
         first_product=partial(share.coarse_rows, 1.0, eliminated),
-        partition=LatticePartition(communicator=part.communicator, tiles=tiles, window=cells.grown(0, 1)),
+        communicator=part.communicator,
+        tiles=bisected(part.grid.shape, part.communicator.size),
+        window=cells.grown(0, 1),
         nullspace=dofs.near_nullspace(),
         options=options,
     )

@@ -127,7 +127,7 @@ class LinearSolver:
             operator=operator,
             inner=inner,
             inverse_diagonal=preconditioner.jacobi.inverse,
-            scale=matrix.magnitude.scale,
+            scale=matrix.scale,
             f=b,
             u=x,
             max_iterations=min(int(max_iterations or usual_limit), 2**53),
@@ -136,7 +136,7 @@ class LinearSolver:
         )
         if callable(rtol):
             return refinement.to_goal(rtol, self._fall_back_to_v_cycle)
-        return refinement.to_tolerance(float(rtol), matrix.magnitude.softest_diagonal)
+        return refinement.to_tolerance(float(rtol), matrix.softest_diagonal)
 
     def solve_load_case(
         self,
@@ -272,7 +272,7 @@ class LinearSolver:
         if isinstance(mesh, Part):
             columns = mesh.halo.numbers()[matrix.device.download(assembled.pattern.columns)]
             in_global_columns = with_columns(assembled, columns, mesh.total_nodes)
-        direct = DirectSolver(in_global_columns, matrix.magnitude.scale, mesh.communicator, matrix.form.is_symmetric)
+        direct = DirectSolver(in_global_columns, matrix.scale, mesh.communicator, matrix.form.is_symmetric)
         jacobi = Jacobi.from_diagonal(matrix.device, assembled.diagonal(), DOUBLE)
         return Preconditioner(apply=direct.apply, jacobi=jacobi, name=f"a {direct.name} factorisation", direct=direct)
 
@@ -317,7 +317,7 @@ class LinearSolver:
         return ConjugateGradients if self.matrix.form.is_symmetric else BiCgStab
 
     def _wanted_cycle_dtype(self) -> np.dtype[Any]:
-        return self.matrix.magnitude.cycle_dtype if self._options.cycle_dtype is None else self._options.cycle_dtype
+        return self.matrix.cycle_dtype if self._options.cycle_dtype is None else self._options.cycle_dtype
 
     def _bytes_needed(self) -> int:
         """A little under the peak, so that nothing that fits is refused."""
@@ -356,9 +356,8 @@ class LinearSolver:
         if cycle is None:
             preconditioner.jacobi.invert(self._diagonal())
             return
-        assert cycle.hierarchy.refill
         try:
-            if cycle.use(cycle.hierarchy.refill()):
+            if cycle.refill():
                 self._capture_again()
         except (InputError, MemoryError):  # there is no room beside the old levels, but there may be in their place
             self._free_preconditioner()

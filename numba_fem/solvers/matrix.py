@@ -1,7 +1,7 @@
 """The matrix of a weak form with its constraints, in each representation that a solver asks for."""
 
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -31,12 +31,6 @@ _MOST_CONTRAST_FOR_SINGLE = 1e10  # beyond it, a float32 cycle loses the soft ce
 # Which matrix an operator applies: K, K', or (K + K') / (2 scale). Preconditioners are built from the last, whose
 # entries are about 1, so that neither the units nor the range of float32 matter.
 Variant = Literal["plain", "transposed", "scaled"]
-
-
-class Magnitude(NamedTuple):
-    scale: float  # about the size of the entries of the stiffest cell
-    softest_diagonal: float  # about the diagonal that K would have if every cell were the softest one
-    cycle_dtype: np.dtype[Any]  # the precision that a multigrid cycle needs
 
 
 def cycle_dtype_for(least_modulus: float, largest_modulus: float) -> np.dtype[Any]:
@@ -73,7 +67,7 @@ class SystemMatrix:
 
     def with_form(self, form: WeakForm) -> "SystemMatrix":
         """Another matrix with the same constraints."""
-        return SystemMatrix(form, self.field, self._given_eliminated, self.device, self.mpcs)
+        return SystemMatrix(form, self.field, self._given_eliminated, device=self.device, mpcs=self.mpcs)
 
     def use_box(self, wanted: bool) -> None:
         """Chooses whether an image's voids get nodes too, as geometric multigrid needs."""
@@ -96,7 +90,7 @@ class SystemMatrix:
         """Changes to `form`. Returns True if the operators took it in place, and False if they had to be freed."""
         is_alike = form.is_symmetric == self.form.is_symmetric
         self._take(form)
-        _ = self.magnitude  # now, since it takes a collective call and some ranks may stop before they need it
+        _ = self.scale  # now, since it takes a collective call and some ranks may stop before they need it
         for (variant, _dtype), operator in self._operators.items():
             is_alike = is_alike and operator.refill(self._form_of(variant))
         if all(self.mesh.communicator.allgather(is_alike)):
@@ -141,20 +135,26 @@ class SystemMatrix:
 
     # Representations of the matrix
 
-    @cached_property
-    def magnitude(self) -> Magnitude:
+    @property
+    def scale(self) -> float:
+        """About the size of the entries of the stiffest cell."""
         if self._is_normalised:
-            return Magnitude(scale=1.0, softest_diagonal=0.0, cycle_dtype=SINGLE)
-        moduli = self.form.bulk.moduli
-        communicator = self.mesh.communicator
-        factor = self.form.bulk.voxel_factor(np.full(3, self.mesh.length_unit))
-        largest = max(communicator.allgather(float(np.abs(moduli).max(initial=0))))
-        least = min(communicator.allgather(np.min(moduli, where=moduli > 0, initial=largest)))
-        return Magnitude(
-            scale=float(largest * factor) or 1.0,
-            softest_diagonal=float(least * _DIAGONAL * factor),
-            cycle_dtype=cycle_dtype_for(least, largest),
-        )
+            return 1.0
+        _, largest = self._modulus_range
+        return float(largest * self._voxel_factor) or 1.0
+
+    @property
+    def softest_diagonal(self) -> float:
+        """About the diagonal that K would have if every cell were the softest one."""
+        if self._is_normalised:
+            return 0.0
+        least, _ = self._modulus_range
+        return float(least * _DIAGONAL * self._voxel_factor)
+
+    @property
+    def cycle_dtype(self) -> np.dtype[Any]:
+        """The precision that a multigrid cycle needs."""
+        return SINGLE if self._is_normalised else cycle_dtype_for(*self._modulus_range)
 
     @property
     def scaled_form(self) -> WeakForm:
@@ -197,7 +197,7 @@ class SystemMatrix:
         On a part, it has a row for each owned node and a column for each local one.
         """
         mesh = self.mesh
-        form = self.scaled_form if symmetrised else self._form_on_all_cells.scaled(1 / self.magnitude.scale)
+        form = self.scaled_form if symmetrised else self._form_on_all_cells.scaled(1 / self.scale)
         if isinstance(mesh, Part):
             eliminated = self.device.upload(self.eliminated_with_ghosts())
             matrix = form.on(mesh.local).assemble(self.device, DOUBLE)
@@ -226,8 +226,21 @@ class SystemMatrix:
 
     def _take(self, form: WeakForm) -> None:
         self.form = form
-        vars(self).pop("magnitude", None)
-        vars(self).pop("_form_on_all_cells", None)
+        for cached in "_modulus_range", "_voxel_factor", "_form_on_all_cells":
+            vars(self).pop(cached, None)
+
+    @cached_property
+    def _modulus_range(self) -> tuple[float, float]:
+        """The least positive modulus and the largest one, on all ranks."""
+        moduli = self.form.bulk.moduli
+        communicator = self.mesh.communicator
+        largest = max(communicator.allgather(float(np.abs(moduli).max(initial=0))))
+        least = min(communicator.allgather(np.min(moduli, where=moduli > 0, initial=largest)))
+        return least, largest
+
+    @cached_property
+    def _voxel_factor(self) -> float:
+        return self.form.bulk.voxel_factor(np.full(3, self.mesh.length_unit))
 
     def _places(self, dofs: Ints) -> Ints:
         if not self._filling:
@@ -248,4 +261,4 @@ class SystemMatrix:
             return form
         if variant == "transposed":
             return form.transposed()
-        return form.symmetric_part().scaled(1 / self.magnitude.scale)
+        return form.symmetric_part().scaled(1 / self.scale)

@@ -3,7 +3,7 @@
 E(rho) = E_solid (void + (1 - void) rho^penalty),  c = f'u,  dc/drho = -(dE/drho) / E u'K_cell u
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from numba_fem.analysis.design.options import Options
 from numba_fem.analysis.design.task import Task
 from numba_fem.linalg.multigrid.options import current_options
 from numba_fem.linalg.refinement import Goal
-from numba_fem.linalg.vectors import SparseVector
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.solvers.averaged import averaged, moduli_on_device, voxel_operator, writable_matrix
@@ -22,14 +21,11 @@ from numba_fem.solvers.method import GEOMETRIC
 _MOST_ITERATIONS = 5000
 
 
-class _LoadCase(NamedTuple):
-    f: SparseVector
-    goal: Goal
-    u: Array  # the last solution, from which the next solve starts
-
-
 class Structure:
-    """It solves with K / scale, whose entries are about 1. `sensitivity` is -d log(compliance) / d density."""
+    """The finite element model of a design. It solves with K / scale, whose entries are about 1.
+
+    `sensitivity` is -d log(compliance) / d density.
+    """
 
     def __init__(self, task: Task, options: Options, rtol: float, dtype: np.dtype[Any]) -> None:
         device = task.device
@@ -46,14 +42,10 @@ class Structure:
         self._matrix = matrix = writable_matrix(device, task.grid, task.stiffness, task.field, task.dirichlet)
         self._solver: LinearSolver | None = None
 
-        self._cases = [
-            _LoadCase(
-                f=matrix.upload(loads),
-                goal=_fixed_goal(rtol * float(np.linalg.norm(loads.values))),
-                u=device.zeros(matrix.size, DOUBLE),
-            )
-            for loads in task.cases
-        ]
+        # Per load case. Each solve starts from the last solution.
+        self._loads = [matrix.upload(loads) for loads in task.cases]
+        self._goals = [_fixed_goal(rtol * float(np.linalg.norm(loads.values))) for loads in task.cases]
+        self._solutions = [device.zeros(matrix.size, DOUBLE) for _ in task.cases]
         self.sensitivity = device.empty(matrix.mesh.cell_count, DOUBLE)
 
     def analyse(self, density: Array) -> tuple[float, int]:
@@ -69,11 +61,11 @@ class Structure:
         compliance = 0.0
         iterations = 0
         device.clear(self.sensitivity)
-        for case in self._cases:
-            solved = self._solver.solve(case.f, case.u, case.goal, max_iterations=_MOST_ITERATIONS)
+        for f, u, goal in zip(self._loads, self._solutions, self._goals, strict=True):
+            solved = self._solver.solve(f, u, goal, max_iterations=_MOST_ITERATIONS)
             compliance += solved.work - solved.imbalance  # whose error is that of u, squared
             iterations += len(solved.history)
-            voxel_operator(matrix).add_work(case.u, case.u, self.sensitivity)
+            voxel_operator(matrix).add_work(u, u, self.sensitivity)
         device.run(_by_density, density.size, density, self._simp, np.float64(1 / compliance), self.sensitivity)
         return compliance / self._scale, iterations
 

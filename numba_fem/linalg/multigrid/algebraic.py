@@ -1,6 +1,6 @@
 """Smoothed-aggregation multigrid (Vanek, Mandel and Brezina, 1996) for any matrix whose nodes have positions."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +18,8 @@ from numba_fem.runtime.lang.jit import Array
 
 SMOOTHER_DEGREE = 3
 
-
-class CoarseningPlan(NamedTuple):
-    """The aggregates and the patterns that take a matrix A to P'A P. They can serve again for other values."""
-
-    aggregates: Aggregates
-    layouts: GalerkinLayouts
+# The aggregates and the patterns that take a matrix A to P'A P. They can serve again for other values.
+CoarseningPlan = tuple[Aggregates, GalerkinLayouts]
 
 
 def algebraic_levels(
@@ -79,5 +75,4 @@ def _plan(matrix: BlockMatrix, points: Array, nullspace: NearNullspace) -> Coars
     device = matrix.device
     aggregates = aggregate(matrix, points, nullspace.components)
     prolongator = product_layout(device, aggregates.strong, aggregates.of_node)
-    layouts = galerkin_layouts(device, matrix.pattern, prolongator, aggregates.size)
-    return CoarseningPlan(aggregates=aggregates, layouts=layouts)
+    return aggregates, galerkin_layouts(device, matrix.pattern, prolongator, aggregates.size)

@@ -72,8 +72,11 @@ class Cycle:
         self._second_visits: dict[int, tuple[Launch, Launch]] = {}  # by depth
         self._bind(hierarchy)
 
-    def use(self, hierarchy: Hierarchy) -> bool:
-        """Changes to a refilled hierarchy. Returns whether the launches have changed, and must be captured again."""
+    def refill(self) -> bool:
+        """Refills the hierarchy. Returns whether the launches have changed, and must be captured again."""
+        refill = self.hierarchy.refill
+        assert refill
+        hierarchy = refill()._replace(refill=refill)
         has_fallen_back = len(self._second_visits) != sum(level.is_visited_twice for level in hierarchy.levels)
         if hierarchy.levels == self.hierarchy.levels and not has_fallen_back:
             self.hierarchy.coarsest.take_values(hierarchy.coarsest)

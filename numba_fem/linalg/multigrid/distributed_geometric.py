@@ -1,7 +1,5 @@
 """Geometric multigrid on a lattice over several ranks."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from numba_fem.linalg.distributed import summed_at_owners
@@ -31,31 +29,24 @@ from numba_fem.runtime.device.communicator import Communicator, Halo
 from numba_fem.runtime.lang.jit import Array
 
 
-class LatticePartition(NamedTuple):
-    """Each rank owns the nodes of its tile. This rank has its share of the matrix on the nodes of `window`."""
-
-    communicator: Communicator
-    tiles: list[Tile]
-    window: Tile
-
-    @property
-    def owned(self) -> Tile:
-        return self.tiles[self.communicator.rank]
-
-
 def distributed_geometric_levels(
     operator: Program,
     jacobi: Jacobi,
     lattice: Lattice,
     first_product: FirstGalerkinProduct,
-    partition: LatticePartition,
+    communicator: Communicator,
+    tiles: list[Tile],
+    window: Tile,
     nullspace: NearNullspace,
     options: MultigridOptions,
 ) -> Hierarchy:
-    """`operator` is matrix-free, and `first_product` gives the Galerkin product of this rank's share of it."""
+    """`operator` is matrix-free, and `first_product` gives the Galerkin product of this rank's share of it.
+
+    Each rank owns the nodes of one of the `tiles`. This rank has its share of the matrix on the nodes of `window`.
+    """
     device = jacobi.device
     dtype = jacobi.dtype
-    communicator = partition.communicator
+    owned = tiles[communicator.rank]
     width = nullspace.block_size
     dense_limit = options.coarsest_size(lattice.nodes * width)
     replication_limit = options.replicated_size(lattice.nodes * width, communicator, device)
@@ -65,41 +56,43 @@ def distributed_geometric_levels(
     while kept := lattice.kept_planes():
         coarse = lattice.keeping(kept)
         is_replicated = coarse.nodes * width <= replication_limit
-        cover = Tile.of(0, coarse.shape) if is_replicated else partition.window.covered_by(kept)
-        axes = interpolation(device, lattice, kept, partition.window, cover)
+        cover = Tile.of(0, coarse.shape) if is_replicated else window.covered_by(kept)
+        axes = interpolation(device, lattice, kept, window, cover)
         if overlap is None:
             rows = first_product(coarse.within(cover), axes)
         else:
             pair = LatticePair(
-                fine=lattice.within(partition.window),
+                fine=lattice.within(window),
                 coarse=coarse.within(cover),
                 axes=axes,
                 kept_layers=device.download(axes[2].kept),
             )
             share, rows = round_and_coarsen(device, rows, pair, width, dtype, options.slab_nodes)
             operator = overlap.product(share.multiplying())
-            jacobi = _summed_jacobi(share, overlap, partition.owned.size)
+            jacobi = _summed_jacobi(share, overlap, owned.size)
 
         smoother = Smoother(operator, jacobi, SMOOTHER_DEGREE, communicator)
-        owned_axes = interpolation(device, lattice, kept, partition.owned, cover)
+        owned_axes = interpolation(device, lattice, kept, owned, cover)
         to_cover = transfers(device, owned_axes, width, jacobi.inverse)
         description = f"{lattice}, {'stored' if overlap else 'matrix-free'}, distributed"
 
         lattice = coarse
-        partition = partition._replace(tiles=[tile.among(kept) for tile in partition.tiles], window=cover)
+        tiles = [tile.among(kept) for tile in tiles]
+        owned = tiles[communicator.rank]
+        window = cover
         if is_replicated:
             restrict, prolong = into_replica(communicator, device, lattice.nodes * width, dtype, to_cover)
             levels.append(Level(smoother=smoother, restrict=restrict, prolong=prolong, description=description))
             values = rows((0, lattice.shape[2]))
             communicator.summing(device, values.size, values.dtype)(values)
-            stored = StoredLevels(device, lattice, nullspace, dtype, dense_limit)
+            stored = StoredLevels(device, lattice, nullspace, dtype, dense_limit=dense_limit)
             return stored.filled(rows_in(values, lattice, width), [], options.slab_nodes).below(levels)
-        numbers = global_numbers(cover, partition.tiles)
-        overlap = Overlap(communicator, device, partition.owned.size, numbers, width, dtype)
+        numbers = global_numbers(cover, tiles)
+        overlap = Overlap(communicator, device, owned=owned.size, numbers=numbers, width=width, dtype=dtype)
         restrict, prolong = overlap.transfers(*to_cover)
         levels.append(Level(smoother=smoother, restrict=restrict, prolong=prolong, description=description))
 
-    matrix, points, halo = _owned_rows(device, lattice, rows, partition, width)
+    matrix, points, halo = _owned_rows(device, lattice, rows, communicator, tiles, window, width)
     algebraic = distributed_algebraic_levels(matrix, points, halo, nullspace, dtype, dense_limit, replication_limit)
     return algebraic.below(levels)
 
@@ -114,12 +107,18 @@ def _summed_jacobi(share: BlockMatrix, overlap: Overlap, owned: int) -> Jacobi:
 
 
 def _owned_rows(
-    device: Device, lattice: Lattice, rows: Rows, partition: LatticePartition, width: int
+    device: Device,
+    lattice: Lattice,
+    rows: Rows,
+    communicator: Communicator,
+    tiles: list[Tile],
+    window: Tile,
+    width: int,
 ) -> tuple[BlockMatrix, Array, Halo]:
     """The matrix, the points and the halo that the algebraic levels start from."""
-    window = partition.window
+    owned = tiles[communicator.rank]
     share = stencil_matrix(device, lattice.within(window), rows((0, window.shape[2])), width)
-    numbers = global_numbers(window, partition.tiles)
-    matrix, halo = summed_at_owners(share, numbers, partition.communicator, partition.owned.size)
-    points = lattice.within(partition.owned).points().reshape(-1, 3)
+    numbers = global_numbers(window, tiles)
+    matrix, halo = summed_at_owners(share, numbers, communicator, owned.size)
+    points = lattice.within(owned).points().reshape(-1, 3)
     return matrix, device.upload(np.vstack([points, halo.ghost_rows(points[halo.sent])])), halo

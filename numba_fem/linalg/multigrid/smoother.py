@@ -71,7 +71,7 @@ class Smoother:
         b, noise = cg.spare
         fill_with_noise(jacobi.device, jacobi.inverse, jacobi.width, self._communicator.rank, noise)
         self.operator(noise, b)
-        steps = cg.solve(b, self.unknowns**-0.5, 0, self._lanczos_steps).steps
+        _, _, steps = cg.solve(b, self.unknowns**-0.5, target=0, limit=self._lanczos_steps)
 
         # Once the residual is rounding noise, the coefficients are too. r'z falls by beta at each step.
         remaining = np.cumprod([1, *steps[1:, 2]])[: len(steps)]
