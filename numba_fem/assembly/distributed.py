@@ -27,7 +27,8 @@ class Overlapped:
     def __init__(
         self, part: Part, device: Device, vector: Placeholder, width: int, inner: Operator | None, outer: list[Operator]
     ) -> None:
-        nodes = np.concatenate([np.empty(0, np.int64), *(piece.nodes() for piece in part.pieces.rim)])
+        _, interface = part.pieces
+        nodes = np.concatenate([np.empty(0, np.int64), *(piece.nodes() for piece in interface)])
         self._communicator = part.communicator
         self._window = part.halo.window(device, nodes, width, vector.dtype)
         self._interior = inner.program if inner else device.program([device.zeroing(vector, vector)])
@@ -162,5 +163,6 @@ def _require_agreement(part: Part, form: WeakForm, dtype: np.dtype[Any]) -> None
 
 
 def _shared_cells(part: Part) -> tuple[Any, Any]:
-    cells = np.concatenate([np.empty(0, np.int64), *(piece.cells() for piece in part.pieces.rim)])
+    _, interface = part.pieces
+    cells = np.concatenate([np.empty(0, np.int64), *(piece.cells() for piece in interface)])
     return cells, checksum_weights(part, part.corner_nodes(cells), part.local.cell_numbers(cells))

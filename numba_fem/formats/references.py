@@ -1,5 +1,6 @@
 """From the numbers by which a file refers to its nodes to their indices."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,17 +12,25 @@ from numba_fem.runtime.host.arrays import Ints
 
 def resolved(contents: Contents) -> Contents:
     """The same contents, with every node counted from 0."""
-    lookup = _NodeLookup(contents)
+    labels = _node_labels(contents)
+    look_up = _lookup(labels)
+
+    def indices(numbers: Ints) -> Ints:
+        """The index of each node, or -1 where there is no such node."""
+        numbers = numbers.astype(np.int64, copy=False)
+        found = look_up(numbers)
+        found[labels[found] != numbers] = -1
+        return found
 
     def of_block(block: FileBlock) -> FileBlock:
-        nodes = lookup.indices(block.nodes)
+        nodes = indices(block.nodes)
         if nodes.min(initial=0) < 0:
             row, column = np.argwhere(nodes < 0)[0]
             raise _undefined(f"{block.kind} {row if block.ids is None else block.ids[row]}", block.nodes[row, column])
         return replace(block, nodes=nodes)
 
     def of_set(name: str, members: Ints) -> Ints:
-        nodes = lookup.indices(members)
+        nodes = indices(members)
         if nodes.min(initial=0) < 0:
             raise _undefined(f"set {name!r}", members[nodes < 0][0])
         return nodes
@@ -45,36 +54,31 @@ def _undefined(owner: str, node: int) -> InputError:
     return InputError(f"{owner} refers to node {node}, which the file does not define")
 
 
-class _NodeLookup:
-    """A map from a file's node numbers to indices: a table if the numbers are dense, and otherwise a search."""
+def _node_labels(contents: Contents) -> Ints:
+    """The file's number for each node."""
+    count = len(contents.points)
+    if not count:
+        raise InputError("it has no nodes")
+    if contents.first_node is not None or contents.node_ids is None:
+        return np.arange(count) + (contents.first_node or 0)
+    labels = contents.node_ids.astype(np.int64)
+    repeat = first_repeat(labels)
+    if repeat is not None:
+        raise InputError(f"node {repeat} is defined twice")
+    return labels
 
-    def __init__(self, contents: Contents) -> None:
-        count = len(contents.points)
-        if not count:
-            raise InputError("it has no nodes")
-        if contents.first_node is None and contents.node_ids is not None:
-            self._labels = contents.node_ids.astype(np.int64)
-            repeat = first_repeat(self._labels)
-            if repeat is not None:
-                raise InputError(f"node {repeat} is defined twice")
-        else:
-            self._labels = np.arange(count) + (contents.first_node or 0)
-        self._lowest = int(self._labels.min())
-        self._table = None
-        span = int(self._labels.max()) - self._lowest + 1
-        if span <= 8 * count:
-            self._table = np.zeros(span, np.int64)
-            self._table[self._labels - self._lowest] = np.arange(count)
-        else:
-            self._order = np.argsort(self._labels)
-            self._ordered = self._labels[self._order]
 
-    def indices(self, numbers: Ints) -> Ints:
-        """The index of each node, or -1 where there is no such node."""
-        numbers = numbers.astype(np.int64, copy=False)
-        if self._table is None:
-            found = self._order.take(np.searchsorted(self._ordered, numbers), mode="clip")
-        else:
-            found = self._table.take(numbers - self._lowest, mode="clip")
-        found[self._labels[found] != numbers] = -1
-        return found
+def _lookup(labels: Ints) -> Callable[[Ints], Ints]:
+    """A function from labels to their indices: a table if they are dense, and otherwise a search.
+
+    It gives an arbitrary index for a number that is not a label.
+    """
+    lowest = int(labels.min())
+    span = int(labels.max()) - lowest + 1
+    if span <= 8 * len(labels):
+        table = np.zeros(span, np.int64)
+        table[labels - lowest] = np.arange(len(labels))
+        return lambda numbers: table.take(numbers - lowest, mode="clip")
+    order = np.argsort(labels)
+    ordered = labels[order]
+    return lambda numbers: order.take(np.searchsorted(ordered, numbers), mode="clip")

@@ -6,7 +6,7 @@ over the image, and lies next to similar levels.
 
 from enum import Enum, auto
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,14 +24,6 @@ class ImageKind(Enum):
     LABELS = auto()
     GREY = auto()  # taken as labels, for want of a threshold
     THRESHOLDED = auto()
-
-
-class _StepStatistics(NamedTuple):
-    """How the values vary. A step is a pair of face neighbours that differ, neither of them 0."""
-
-    median_step: float
-    restlessness: float  # the share of steps that the next voxel follows with another
-    regions_per_value: float  # a region is voxels of one value that are joined face to face
 
 
 def kind_of(image: NDArray[Any]) -> ImageKind:
@@ -56,20 +48,22 @@ def _is_grey(image: NDArray[Any]) -> bool:
     if are_few and are_numbered:
         return False
 
-    steps = _step_statistics(_busiest_block(image))
-    is_gradual = steps.median_step <= span / 6
-    is_noisy = steps.restlessness > 0.75
-    if not are_numbered and steps.median_step <= span / 32 and steps.regions_per_value > 2:
+    block = _busiest_block(image)
+    median_step, restlessness = _step_statistics(block)
+    regions_per_value = _region_count(block) / max(len(np.unique(block[block != 0])), 1)
+    is_gradual = median_step <= span / 6
+    is_noisy = restlessness > 0.75
+    if not are_numbered and median_step <= span / 32 and regions_per_value > 2:
         return True  # faint noise on levels that are far apart
     if len(values) < _FEWEST_GREY_LEVELS:
         return False
     if are_few:
-        return bool(is_noisy or (is_gradual and steps.restlessness > 0.4))
+        return bool(is_noisy or (is_gradual and restlessness > 0.4))
     if not is_gradual and len(values) == values[-1] <= _MOST_MIXED_PHASES:
         return False
     if is_noisy:  # as are grains of a voxel or two, but each of those has a number of its own
-        return bool(not are_numbered or steps.regions_per_value > 1.5)
-    return bool(is_gradual and steps.regions_per_value > 12)
+        return bool(not are_numbered or regions_per_value > 1.5)
+    return bool(is_gradual and regions_per_value > 12)
 
 
 def _distinct_values(image: NDArray[Any]) -> NDArray[np.int64]:
@@ -98,7 +92,11 @@ def _steps(block: NDArray[Any], axis: int) -> NDArray[np.bool_]:
     return np.asarray((layers[1:] != layers[:-1]) & (layers[1:] != 0) & (layers[:-1] != 0))
 
 
-def _step_statistics(block: NDArray[np.int64]) -> _StepStatistics:
+def _step_statistics(block: NDArray[np.int64]) -> tuple[float, float]:
+    """The median height of the steps, and the share of them that the next voxel follows with another.
+
+    A step is a pair of face neighbours that differ, neither of them 0.
+    """
     heights = []
     followed = 0
     followable = 0
@@ -109,15 +107,15 @@ def _step_statistics(block: NDArray[np.int64]) -> _StepStatistics:
         followed += int(np.count_nonzero(steps[:-1] & steps[1:]))
         followable += int(np.count_nonzero(steps[:-1] & (layers[2:] != 0)))
     height = np.concatenate(heights)
-    return _StepStatistics(
-        median_step=float(np.median(height)) if height.size else np.inf,
-        restlessness=followed / max(followable, 1),
-        regions_per_value=_region_count(block) / max(len(np.unique(block[block != 0])), 1),
-    )
+    median = float(np.median(height)) if height.size else np.inf
+    return median, followed / max(followable, 1)
 
 
 def _region_count(block: NDArray[np.int64]) -> int:
-    """Count the regions on a grid twice as fine, where an entry between two equal voxels joins them."""
+    """The number of regions, which are voxels of one value that are joined face to face.
+
+    They are counted on a grid twice as fine, where an entry between two equal voxels joins them.
+    """
     from scipy import ndimage
 
     fine = np.zeros([2 * length - 1 for length in block.shape], np.bool_)

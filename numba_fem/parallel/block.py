@@ -124,7 +124,8 @@ class GridBlock(Local):
             high = inner.high[axis]
             slabs += [rest.along(axis, rest.low[axis], low), rest.along(axis, high, rest.high[axis])]
             rest = rest.along(axis, low, high)
-        return Pieces(self.piece(inner) if inner.size else None, [self.piece(slab) for slab in slabs if slab.size])
+        interior = self.piece(inner) if inner.size else None
+        return interior, [self.piece(slab) for slab in slabs if slab.size]
 
     def piece(self, cells: Tile) -> Piece:
         def nodes() -> Ints:

@@ -61,9 +61,9 @@ def test_types_outlive_raising_and_the_pieces_of_a_part():
 
     numbering = Numbering(nodes=np.arange(12), cells=np.arange(2), image_cells=np.arange(2))
     local = ListedLocal(mesh.points, mesh.cells, Outline.of(mesh), 10, numbering, mesh.type_indices)
-    pieces = local.pieces()
-    assert pieces.interior.mesh.cell_types.tolist() == ["hex8"]
-    assert pieces.rim[0].mesh.cell_types.tolist() == ["tet4"]
+    interior, interface = local.pieces()
+    assert interior.mesh.cell_types.tolist() == ["hex8"]
+    assert interface[0].mesh.cell_types.tolist() == ["tet4"]
 
 
 class LeftHanded(CellType):

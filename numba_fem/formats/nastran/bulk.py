@@ -31,8 +31,8 @@ class Bulk(NamedTuple):
 
 
 def read_bulk(source: Path) -> Bulk:
-    files = _Includer(source)
-    text = files.text(source, ()).upper().translate(None, _CONTINUATION_BYTES)
+    text, missing_files = _with_includes(source)
+    text = text.upper().translate(None, _CONTINUATION_BYTES)
     enddata = _ENDDATA.search(text)
     if enddata:
         text = text[: enddata.start()]
@@ -41,13 +41,13 @@ def read_bulk(source: Path) -> Bulk:
         raise InputError("it is not a text file")
     missing = _MISSING.search(text)
     if missing:
-        raise InputError(f"it includes {files.missing[int(missing[1])]}, which is missing")
+        raise InputError(f"it includes {missing_files[int(missing[1])]}, which is missing")
     lines = [line for line in text.expandtabs(8).split(b"\n") if line and not line.isspace()]
     return Bulk(
         lines=lines,
         has_end=bool(enddata or (lines and _OTHER_END.fullmatch(lines[-1]))),
         stops_within_a_line=bool(text.rpartition(b"\n")[2].strip()),
-        skipped_files=files.missing,
+        skipped_files=missing_files,
     )
 
 
@@ -66,26 +66,24 @@ def _start_of_bulk(text: bytes) -> int:
     return start
 
 
-class _Includer:
-    """Expands INCLUDE statements, and lists the files that are missing."""
+def _with_includes(main: Path) -> tuple[bytes, list[str]]:
+    """The text without comments and with each included file in its place, and the names of those that are missing."""
+    includes = Includes()
+    missing: list[str] = []
 
-    def __init__(self, main: Path) -> None:
-        self._main = main
-        self._includes = Includes()
-        self.missing: list[str] = []
-
-    def text(self, source: Path, open_files: tuple[str, ...]) -> bytes:
-        """The text of a file without comments, and with each included file in its place."""
-        open_files = self._includes.enter(source, open_files)
+    def expanded(source: Path, open_files: tuple[str, ...]) -> bytes:
+        open_files = includes.enter(source, open_files)
 
         def included(found: re.Match[bytes]) -> bytes:
             pieces = text_of(found[1] or found[2] or found[3] or b"").split("\n")
             name = "".join(map(str.strip, pieces)).replace("\\", "/")
-            path = included_path(name, self._main, source)
+            path = included_path(name, main, source)
             if os.path.isfile(path):
-                return self.text(path, open_files)
-            self.missing.append(name)
-            return b"\nINCLUDE %d" % (len(self.missing) - 1)
+                return expanded(path, open_files)
+            missing.append(name)
+            return b"\nINCLUDE %d" % (len(missing) - 1)
 
         text = re.sub(rb"\$.*", b"", plain_text(bytes_in(source)))
         return _INCLUDE.sub(included, b"\n" + text)
+
+    return expanded(main, ()), missing

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.formats.contents import Contents, FileBlock, interleaved, numbered_groups, rows_by_value
+from numba_fem.formats.contents import Contents, FileBlock, interleaved, numbered_groups
 from numba_fem.formats.nastran.bulk import Bulk, read_bulk
 from numba_fem.formats.nastran.cards import Cards
 from numba_fem.formats.nastran.replication import written_out
-from numba_fem.formats.nastran.systems import NastranSystems
+from numba_fem.formats.nastran.systems import convert_to_basic
 from numba_fem.formats.solids import uprights_swapped
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.text import text_of
@@ -47,9 +47,7 @@ def bulk_contents(cards: Cards) -> Contents:
             raise InputError(f"it has a card {name!r}, which is not supported, or whose columns are out of line")
     points = cards.reals("GRID", 2, 3)
     default = int(cards.integers("GRDSET", 1).max(initial=0))
-    systems = NastranSystems(cards)
-    for system, rows in rows_by_value(cards.integers("GRID", 1, blank=default)[:, 0]).items():
-        points[rows] = systems.to_basic(points[rows], system)
+    convert_to_basic(cards, points, systems=cards.integers("GRID", 1, blank=default)[:, 0])
     blocks = interleaved([placed for name in names if name in _ELEMENTS for placed in _blocks(cards, name)])
     return Contents(points=points, blocks=blocks, node_ids=cards.integers("GRID", 0)[:, 0], first_node=None)
 

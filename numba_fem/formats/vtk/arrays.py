@@ -48,12 +48,11 @@ class VtkDocument:
         if form == "ascii":
             values = parsed(text, text_as or dtype, what)
         elif form == "appended":
-            stream = _ArrayBytes(self._appended[int(element.attrib["offset"]) :], self._is_raw, what)
-            values = self._unpacked(stream, count, dtype)
+            read = _byte_reader(self._appended[int(element.attrib["offset"]) :], self._is_raw, what)
+            values = self._unpacked(read, count, dtype, what)
         else:
-            values = self._unpacked(
-                _ArrayBytes(memoryview(text.translate(None, b" \t\r\n")), False, what), count, dtype
-            )
+            read = _byte_reader(memoryview(text.translate(None, b" \t\r\n")), False, what)
+            values = self._unpacked(read, count, dtype, what)
         if len(values) != count:
             raise InputError(f"{what} has {len(values):,} values where {count:,} are declared")
         return values
@@ -63,44 +62,46 @@ class VtkDocument:
             raise InputError(f"{what} has the unknown type {name!r}")
         return np.dtype(name.lower()).newbyteorder(">" if self._order == ">" else "<")
 
-    def _unpacked(self, stream: "_ArrayBytes", count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    def _unpacked(self, read: Callable[[int], bytes], count: int, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
         word = self._dtype(self.root.get("header_type", "UInt32"), "header_type")
         size = count * dtype.itemsize
 
         def words(number: int) -> list[int]:
-            return np.frombuffer(stream.read(number * word.itemsize), word).tolist()
+            return np.frombuffer(read(number * word.itemsize), word).tolist()
 
         compressor = self.root.get("compressor")
         if not compressor:
-            return np.frombuffer(stream.read(words(1)[0]), dtype)
+            return np.frombuffer(read(words(1)[0]), dtype)
         if compressor not in _INFLATERS:
             raise InputError(f"{compressor} is not supported; save it with zlib, LZMA or no compression")
         blocks, full, last = words(3)
         if (blocks and (blocks - 1) * full + (last or full)) != size or (blocks and not full):
-            raise cut_short(stream.what)
-        require_size(size, stream.what)
+            raise cut_short(what)
+        require_size(size, what)
         most = min(full, size) + 1
-        parts = [_INFLATERS[compressor]().decompress(stream.read(length), most) for length in words(blocks)]
+        parts = [_INFLATERS[compressor]().decompress(read(length), most) for length in words(blocks)]
         return np.frombuffer(b"".join(parts), dtype)
 
 
-class _ArrayBytes:
-    """The bytes of one array, raw or in base64. Programs encode its header and data as one base64 text, or as two."""
+def _byte_reader(data: memoryview, is_raw: bool, what: str) -> Callable[[int], bytes]:
+    """A function that reads the next bytes of one array, which is raw or in base64.
 
-    def __init__(self, data: memoryview, is_raw: bool, what: str) -> None:
-        self._data = data
-        self._is_raw = is_raw
-        self._spare = b""
-        self.what = what
+    Programs encode the array's header and its data as one base64 text, or as two.
+    """
+    position = 0
+    spare = b""  # decoded, but not yet asked for
 
-    def read(self, size: int) -> bytes:
-        length = size if self._is_raw else (size - len(self._spare) + 2) // 3 * 4
-        taken = self._data[:length]
-        self._data = self._data[length:]
+    def read(size: int) -> bytes:
+        nonlocal position, spare
+        length = size if is_raw else (size - len(spare) + 2) // 3 * 4
+        taken = data[position : position + length]
+        position += length
         if len(taken) < length:
-            raise cut_short(self.what)
-        ready = bytes(taken) if self._is_raw else self._spare + binascii.a2b_base64(taken)
+            raise cut_short(what)
+        ready = bytes(taken) if is_raw else spare + binascii.a2b_base64(taken)
         if len(ready) < size:
-            raise cut_short(self.what)
-        self._spare = ready[size:]
+            raise cut_short(what)
+        spare = ready[size:]
         return ready[:size]
+
+    return read

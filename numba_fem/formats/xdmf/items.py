@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from numba_fem.formats.hdf5 import loaded
 from numba_fem.formats.markup import root_of
 from numba_fem.formats.numbers import cut_short, parsed
-from numba_fem.formats.xdmf.paths import Paths
+from numba_fem.formats.xdmf.paths import path_selector
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.file_sets import part_of
 from numba_fem.runtime.files.limits import bytes_in, require_size
@@ -44,7 +44,7 @@ class XdmfDocument:
         self._top = Element("top")
         self.root = root_of(bytes_in(source))
         self._top.append(self.root)
-        self._paths = Paths(self._top)
+        self._at_path = path_selector(self._top)
         self._read: dict[object, NDArray[Any]] = {}
         if self.root.tag != "Xdmf":
             raise InputError("it is not an XDMF file: it does not start with <Xdmf>")
@@ -90,7 +90,7 @@ class XdmfDocument:
         return self._read[key]
 
     def _select(self, path: str) -> list[Element]:
-        found = self._paths.select(path.strip())
+        found = self._at_path(path.strip())
         if not found:
             raise Unavailable(f"it refers to {path.strip()}, which is not in it")
         return found

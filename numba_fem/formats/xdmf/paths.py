@@ -1,28 +1,31 @@
 """The XPaths by which one element of an XDMF file refers to another."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 from xml.etree.ElementTree import Element
 
 _STEP = r"""(//?)(\w+)(?:\[([1-9]\d*)\]|\[@(\w+)=(?:"([^"]*)"|'([^']*)')\])?"""
 
 
-class Paths:
-    """ElementTree looks through all siblings for each path, and a file may have a path for each of its time steps."""
+def path_selector(top: Element) -> Callable[[str], list[Element]]:
+    """A function from a path to the elements below `top` that it names. It keeps an index of what it has searched.
 
-    def __init__(self, top: Element) -> None:
-        self._top = top
-        self._by_value = cache(_by_value)
+    ElementTree looks through all siblings for each path, and a file may have a path for each of its time steps.
+    """
+    by_value = cache(_by_value)
 
-    def select(self, path: str) -> list[Element]:
+    def select(path: str) -> list[Element]:
         if not re.fullmatch(f"(?:{_STEP})+", path) or re.search(r"//\w+\[\d", path):
-            return self._top.findall("." + path) if path.startswith("/") else []
-        found = [self._top]
+            return top.findall("." + path) if path.startswith("/") else []
+        found = [top]
         for axis, tag, place, key, *value in re.findall(_STEP, path):
             chosen = slice(int(place) - 1, int(place)) if place else slice(None)
-            groups = (self._by_value(parent, f".{axis}{tag}", key).get("".join(value), []) for parent in found)
+            groups = (by_value(parent, f".{axis}{tag}", key).get("".join(value), []) for parent in found)
             found = list(dict.fromkeys(element for group in groups for element in group[chosen]))
         return found
+
+    return select
 
 
 def _by_value(parent: Element, step: str, key: str) -> dict[str | None, list[Element]]:
