@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from reprlib import repr as brief
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,13 +36,6 @@ _DTYPES = {
 }
 
 
-class TensorFile(NamedTuple):
-    """The arrays are aligned and writeable. bfloat16 is widened to float32, which is exact."""
-
-    tensors: dict[str, NDArray[Any]]
-    metadata: dict[str, str]
-
-
 def mapped_tensors(path: FileName) -> dict[str, Callable[[], NDArray[Any]]]:
     """Maps a file that is too large to hold twice. Returns a function that gives each tensor, perhaps read-only."""
     with opened(path) as file:
@@ -54,7 +47,8 @@ def mapped_tensors(path: FileName) -> dict[str, Callable[[], NDArray[Any]]]:
     return {name: partial(_array, name, entry, data[slice(*entry["data_offsets"])]) for name, entry in entries.items()}
 
 
-def parse_tensors(content: bytes) -> TensorFile:
+def parse_tensors(content: bytes) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    """Returns the tensors, aligned and writeable, and the metadata. bfloat16 is widened exactly to float32."""
     with _explaining_damage(content):
         stored = dict(library("safetensors").deserialize(content))
     entries, metadata = _header(content)
@@ -62,7 +56,7 @@ def parse_tensors(content: bytes) -> TensorFile:
     for name in sorted(entries):
         array = _array(name, entries[name], stored.pop(name)["data"])
         tensors[name] = np.require(array, requirements="W")
-    return TensorFile(tensors=tensors, metadata=metadata)
+    return tensors, metadata
 
 
 def is_safetensors(start: bytes) -> bool:

@@ -108,7 +108,8 @@ class Planner(StandIn):
 
     def bind(self, kernel, count, *args, shared_bytes=0):
         if not isinstance(kernel, CpuForEach):
-            form = kernel, tuple(numba_type(kinds_of(arg)) for arg in kernel.configure(count, args).args)
+            _, _, arguments = kernel.configure(count, args)
+            form = kernel, tuple(numba_type(kinds_of(arg)) for arg in arguments)
             self.forms[form] = max(shared_bytes, self.forms.get(form, 0))
         runs = self.runs_formulas or not kernel.source.__module__.startswith(_FORMULAS)
         return super().bind(kernel, count, *args) if runs and not isinstance(kernel, Blocks) else lambda late=(): None

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.parser import Parser
 from numba_nn.mlp.formats.payload import Batch, read_payload
 from numba_nn.mlp.model import MLP
@@ -48,9 +49,9 @@ def _report(path: Path | None, dtype: str, device: DeviceLike) -> dict[str, Any]
     mlp = MLP(network.weights, network.biases, dtype=dtype, device=device)
     seconds_by_size: dict[int, float] = {}
     errors_by_size: dict[int, list[float]] = {}
-    for batch in batches:
-        rows = len(batch.input)
-        seconds_by_size[rows], error = _measured(mlp, batch)
+    for inputs, expected in batches:
+        rows = len(inputs)
+        seconds_by_size[rows], error = _measured(mlp, inputs, expected)
         errors_by_size.setdefault(rows, []).append(error)
     errors = [error for of_size in errors_by_size.values() for error in of_size]
     return {
@@ -70,19 +71,18 @@ def _report(path: Path | None, dtype: str, device: DeviceLike) -> dict[str, Any]
     }
 
 
-def _measured(mlp: MLP, batch: Batch) -> tuple[float, float]:
+def _measured(mlp: MLP, inputs: Floats, expected: Floats) -> tuple[float, float]:
     """Returns the mean time of a call on arrays that are on the model's device, and the largest error."""
     device = mlp.device
-    shape = batch.expected.shape
-    x = device.upload(batch.input.astype(mlp.dtype)).reshape(batch.input.shape)
-    out = device.empty(batch.expected.size, mlp.dtype).reshape(shape)
+    x = device.upload(inputs.astype(mlp.dtype)).reshape(inputs.shape)
+    out = device.empty(expected.size, mlp.dtype).reshape(expected.shape)
     for calls in WARMUP_CALLS, TIMED_CALLS:
         started = time.perf_counter()
         for _ in range(calls):
             mlp(x, out)
         device.synchronize()
     seconds = (time.perf_counter() - started) / TIMED_CALLS
-    return seconds, np.abs(device.download(out) - batch.expected).max() if out.size else 0.0
+    return seconds, np.abs(device.download(out) - expected).max() if out.size else 0.0
 
 
 def _finite(value: float) -> float | None:
@@ -100,5 +100,5 @@ def _example() -> tuple[Network, list[Batch]]:
         y = np.einsum("ri,oi->ro", x, weights[0]) + biases[0]  # the threads of BLAS would still spin in the timing
         for weight, bias in zip(weights[1:], biases[1:], strict=True):
             y = np.einsum("ri,oi->ro", np.maximum(y, 0), weight) + bias
-        batches.append(Batch(input=x, expected=y))
+        batches.append((x, y))
     return checked_network(weights, biases, "relu", None), batches

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import cached_property, partial
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime.compiler.user_kernels import Function
 from numba_fem.runtime.device.base import Device, Program, StreamLock
-from numba_fem.runtime.device.call_cache import Repeats, call_key
+from numba_fem.runtime.device.call_cache import CheckedCalls, call_key, keep_call
 from numba_fem.runtime.device.choice import DeviceLike, get_device
 from numba_fem.runtime.device.interop import borrow, mark_written
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES
@@ -28,14 +28,7 @@ _PLANS_KEPT = 1024  # a tree search sends batches of many sizes
 
 _Key = tuple[bool, tuple[int, ...], np.dtype[Any]]  # whether for the Jacobian, and the shape and dtype of x
 _Programs = dict[tuple[bool, int], Program]  # by whether both arrays start on a chunk's boundary, and the rows at once
-
-
-class _BatchPlan(NamedTuple):
-    """What calls with one shape and dtype of x have in common."""
-
-    rows: int
-    shape: tuple[int, ...]  # of the result
-    programs: _Programs
+_Plan = tuple[int, tuple[int, ...], _Programs]  # for a `_Key`: the rows of x, the shape of the result, and the programs
 
 
 class MLP:
@@ -78,8 +71,8 @@ class MLP:
         self._scratch = Scratch(self._device)
         self._planning = StreamLock()
         self._forward = ForwardPlanner(self._device, self._network, self._scratch, tf32)
-        self._plans: dict[_Key, _BatchPlan] = {}
-        self._repeats = Repeats()
+        self._plans: dict[_Key, _Plan] = {}
+        self._checked_calls: CheckedCalls = {}
 
     @classmethod
     def load(
@@ -125,7 +118,7 @@ class MLP:
         The result is `out`, or a new array of the kind of x. On device arrays the call queues the work on their stream.
         """
         call = None if out is None else call_key(x, out)
-        if repeat := self._repeats.get(call):
+        if repeat := self._checked_calls.get(call):
             repeat()
             mark_written(out)
             return out
@@ -164,7 +157,7 @@ class MLP:
                 program = self._program(key, programs, on_boundary, rows)
                 program(source, target)
                 if call:
-                    self._repeats.keep(call, program, source, target)
+                    keep_call(self._checked_calls, call, program, source, target)
         return out
 
     def _program(self, key: _Key, programs: _Programs, on_boundary: bool, rows: int) -> Program:
@@ -175,10 +168,10 @@ class MLP:
                 programs[on_boundary, rows] = planner.program(rows, x_type, on_boundary)
         return programs[on_boundary, rows]
 
-    def _new_plan(self, is_jacobian: bool, shape: tuple[int, ...], x_type: np.dtype[Any]) -> _BatchPlan:
+    def _new_plan(self, is_jacobian: bool, shape: tuple[int, ...], x_type: np.dtype[Any]) -> _Plan:
         inputs, *_, outputs = self.widths
         sample_shape = (outputs, inputs) if is_jacobian else (outputs,)
-        plan = _BatchPlan(rows=samples_in(shape, inputs), shape=shape[:-1] + sample_shape, programs={})
+        plan: _Plan = samples_in(shape, inputs), shape[:-1] + sample_shape, {}
         with self._planning.lock:
             self._plans[is_jacobian, shape, x_type] = plan
             if len(self._plans) > _PLANS_KEPT:

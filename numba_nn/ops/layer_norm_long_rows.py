@@ -30,9 +30,9 @@ def launch(device: Device, x: Matrix, norm: LayerNormWeights, out: Matrix) -> La
     if not long_rows.is_better_than(row_layout(x.columns, True, dtype), x.columns, dtype):
         return layer_norm_kernels.launch(device, x, norm, out)
     is_crowded = dtype == np.float16 and x.columns > _CROWDED
-    plan = long_rows.plan_for(device, x.columns, dtype, RUNS // 2 if is_crowded else RUNS)
-    kernel = _kernel(plan.layout, dtype)
-    return device.bind(kernel, x.rows, x, norm, out, plan.kept, shared_bytes=plan.shared_bytes)
+    layout, kept = long_rows.plan_for(device, x.columns, dtype, RUNS // 2 if is_crowded else RUNS)
+    kernel = _kernel(layout, dtype)
+    return device.bind(kernel, x.rows, x, norm, out, kept, shared_bytes=long_rows.shared_bytes(kept))
 
 
 @cache

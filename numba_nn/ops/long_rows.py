@@ -6,7 +6,7 @@ entries before and after the body, its edges, go to one thread each.
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,13 +25,9 @@ _MIN_COLUMNS = 2049
 _MIN_FILL = 0.9
 
 
-class LongRowPlan(NamedTuple):
-    layout: FragmentLayout
-    kept: int  # chunks of the row that wait in shared memory
-
-    @property
-    def shared_bytes(self) -> int:
-        return SHARED_BYTES + self.kept * CHUNK_BYTES
+def shared_bytes(kept: int) -> int:
+    """What a block needs, if `kept` chunks of its row wait in shared memory."""
+    return SHARED_BYTES + kept * CHUNK_BYTES
 
 
 def bounds_of(layout: FragmentLayout) -> tuple[int, int]:
@@ -45,14 +41,15 @@ def is_better_than(layout_in_registers: FragmentLayout, columns: int, dtype: np.
     return is_too_long or _MIN_COLUMNS <= columns < _MIN_FILL * layout_in_registers.capacity
 
 
-def plan_for(device: Device, columns: int, dtype: np.dtype[Any], runs: int = RUNS) -> LongRowPlan:
+def plan_for(device: Device, columns: int, dtype: np.dtype[Any], runs: int = RUNS) -> tuple[FragmentLayout, int]:
+    """Returns the layout of a block's fragments, and the number of chunks that wait in shared memory."""
     chunks = columns * dtype.itemsize // CHUNK_BYTES
     fits_twice = dtype == np.float16 and 2 * chunks * CHUNK_BYTES < device.shared_bytes
     most = MAX_THREADS // 2 if fits_twice else MAX_THREADS  # two blocks then share a multiprocessor
     threads = min(max(next_power_of_two(-(-chunks // (runs * _TURNS))), LANES), most)
     kept = min(chunks, (device.shared_bytes - SHARED_BYTES) // CHUNK_BYTES)
     layout = FragmentLayout(run=items_per_chunk(dtype), runs=runs, threads=threads)
-    return LongRowPlan(layout=layout, kept=kept - kept % (threads * runs))
+    return layout, kept - kept % (threads * runs)
 
 
 @cache

@@ -42,9 +42,9 @@ def launch(device: Device, x: Matrix, out: Matrix, transpose: bool) -> Launch:
     elif fits_registers and not long_rows.is_better_than(layout, x.columns, dtype):
         return device.bind(_register_kernel(layout, dtype), layout.blocks(x.rows), x, out, shared_bytes=SHARED_BYTES)
 
-    plan = long_rows.plan_for(device, x.columns, dtype)
-    kernel = _long_row_kernel(plan.layout, dtype, transpose)
-    return device.bind(kernel, x.rows, x, out, plan.kept, shared_bytes=plan.shared_bytes)
+    layout, kept = long_rows.plan_for(device, x.columns, dtype)
+    kernel = _long_row_kernel(layout, dtype, transpose)
+    return device.bind(kernel, x.rows, x, out, kept, shared_bytes=long_rows.shared_bytes(kept))
 
 
 def _make_fragment_softmax(

@@ -266,7 +266,7 @@ def test_a_saved_file_is_a_sequentials_state_dict_with_the_usual_permissions(net
     assert sorted(tensors) == ["0.bias", "0.weight", "2.bias", "2.weight", "4.bias", "4.weight"]
     np.testing.assert_array_equal(tensors["2.weight"], network.weights[1])
     metadata = {"format": "numba_nn.mlp", "format_version": "1", "activations": "tanh,gelu,softmax"}
-    assert parse_tensors(saved.read_bytes()).metadata == metadata
+    assert parse_tensors(saved.read_bytes())[1] == metadata
     saved.with_name("plain").touch()
     assert saved.stat().st_mode == saved.with_name("plain").stat().st_mode
 
@@ -278,7 +278,7 @@ def test_a_saved_file_is_a_sequentials_state_dict_with_the_usual_permissions(net
 def test_activations_that_version_1_lacks_are_saved_as_version_2(network, saved, hidden, output):
     network = checked_network(network.weights, network.biases, hidden, output)
     write_network(saved, network)
-    assert parse_tensors(saved.read_bytes()).metadata["format_version"] == "2"
+    assert parse_tensors(saved.read_bytes())[1]["format_version"] == "2"
     assert read_network(saved)[0].activations == network.activations
 
 

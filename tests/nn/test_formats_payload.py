@@ -27,7 +27,7 @@ def written(tmp_path):
 
 def assert_right(path):
     network, batches = read_payload(path)
-    assert [batch.input.tolist() for batch in batches] == [[[0, 0]], [[1, 2], [-1, 4]]]
+    assert [x.tolist() for x, _ in batches] == [[[0, 0]], [[1, 2], [-1, 4]]]
     for x, expected in batches:
         assert x.dtype == np.float64
         got = forward(network.weights, network.biases, network.activations, x)

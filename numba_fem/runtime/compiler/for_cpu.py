@@ -20,7 +20,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 from numba_fem.runtime.compiler import cache as disk
-from numba_fem.runtime.compiler.identity import CodeIdentity, identity, name_by_closure, signature_key
+from numba_fem.runtime.compiler.identity import identity, name_by_closure, signature_key
 from numba_fem.runtime.compiler.shortcuts import lean, with_room
 from numba_fem.runtime.lang.jit import emitted
 from numba_fem.runtime.lang.kernel import ForEach, numba_type
@@ -34,11 +34,12 @@ _dispatchers: list[Any] = []  # each owns its machine code
 
 def loop_address(kernel: ForEach, kinds: Hashable) -> int:
     """The address of a `Loop` over the kernel's items, for arguments of these kinds."""
-    return _loop_address(kernel, kinds, identity(kernel.source))
+    module, name = identity(kernel.source)
+    return _loop_address(kernel, kinds, module, name)
 
 
 @cache
-def _loop_address(kernel: ForEach, kinds: Hashable, code: CodeIdentity) -> int:
+def _loop_address(kernel: ForEach, kinds: Hashable, module: str, name: str) -> int:
     signature = numba_type(kinds)
     body = kernel.source
     unpacked = _unpacking(signature)
@@ -50,9 +51,9 @@ def _loop_address(kernel: ForEach, kinds: Hashable, code: CodeIdentity) -> int:
 
     # Symbols come from the name, and those loaded from the cache must not meet those compiled here.
     digest = hashlib.sha256(signature_key(signature).encode()).hexdigest()[:16]
-    over_items.__qualname__ = f"{body.__module__}.{code.name}.over_items_{digest}"
+    over_items.__qualname__ = f"{body.__module__}.{name}.over_items_{digest}"
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": False, "_nrt": False, "error_model": "numpy"}
-    result = _compiled(over_items, code.module, pipeline_class=lean(compiler.Compiler), **options)
+    result = _compiled(over_items, module, pipeline_class=lean(compiler.Compiler), **options)
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
 
 
@@ -84,7 +85,7 @@ def on_this_thread(function: Callable[..., None]) -> Callable[..., None]:
 def _compiled(function: Callable[..., None], module: str, **options: Any) -> Any:
     """Compiles a function of three integers, or loads it from the disk cache."""
     dispatcher: Any = numba.njit(function, **options)
-    dispatcher._cache = _DiskCache(lambda: CodeIdentity(module, function.__qualname__))
+    dispatcher._cache = _DiskCache(lambda: (module, function.__qualname__))
     signature = (types.int64,) * 3
     # With the locks in this order, a process that holds an entry's lock waits for nothing else.
     with global_compiler_lock, disk.making(*dispatcher._cache.entry(signature, dispatcher.targetctx)):
@@ -130,7 +131,8 @@ def _unpacking(signature: Any) -> Callable[..., Any]:
 class _DiskCache(caching.NullCache):
     """Puts our cache behind a Numba dispatcher."""
 
-    def __init__(self, identify: Callable[[], CodeIdentity]) -> None:
+    def __init__(self, identify: Callable[[], tuple[str, str]]) -> None:
+        """`identify` gives the module and the name of the code, as `identity` does."""
         self._identify = identify
 
     def entry(self, signature: Any, context: Any) -> tuple[str, object]:

@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -43,18 +43,17 @@ _opaque_values: dict[int, object] = {}
 _frozen_digests: dict[int, tuple[object, str | None]] = {}
 
 
-class CodeIdentity(NamedTuple):
-    module: str  # empty if the code must not be kept on disk
-    name: str
+def identity(function: Callable[..., Any]) -> tuple[str, str]:
+    """The module and the name of the code that a function from `name_by_closure` would compile to now.
 
-
-def identity(function: Callable[..., Any]) -> CodeIdentity:
-    """The identity of the code that a function from `name_by_closure` would compile to now."""
+    The module is empty if the code must not be kept on disk.
+    """
     if not getattr(function, "user_code", None):
-        return CodeIdentity(function.__module__, function.__qualname__)
+        return function.__module__, function.__qualname__
     digest = _CodeDigest(function)
     is_storable = digest.is_stable and not _is_users(function)
-    return CodeIdentity(function.__module__ if is_storable else "", f"{function.__qualname__}_{digest.text}")
+    module = function.__module__ if is_storable else ""
+    return module, f"{function.__qualname__}_{digest.text}"
 
 
 def signature_key(signature: Any) -> str:

@@ -12,18 +12,18 @@ from numba_fem.runtime.device.interop import Borrowed, library_of
 
 _CALLS_KEPT = 256
 
+# Checked calls by `call_key`. They keep no array alive: an equal key means that the caller has an equal array.
+CheckedCalls = dict[Hashable, Callable[[], None]]
 
-class Repeats(dict[Hashable, Callable[[], None]]):
-    """Checked calls by `call_key`. It keeps no array alive: an equal key means that the caller holds an equal array."""
 
-    def keep(self, key: Hashable, program: Program, x: Borrowed, out: Borrowed) -> None:
-        """Remembers a call. `x` and `out` must be new from `borrow`, since they lose their owners."""
-        if type(x) is DeviceArray and type(out) is DeviceArray and x.strides is out.strides is None:
-            if len(self) >= _CALLS_KEPT:
-                self.clear()
-            x.owner = None
-            out.owner = None
-            self[key] = partial(program, x, out)
+def keep_call(calls: CheckedCalls, key: Hashable, program: Program, x: Borrowed, out: Borrowed) -> None:
+    """Remembers a call. `x` and `out` must be new from `borrow`, since they lose their owners."""
+    if type(x) is DeviceArray and type(out) is DeviceArray and x.strides is out.strides is None:
+        if len(calls) >= _CALLS_KEPT:
+            calls.clear()
+        x.owner = None
+        out.owner = None
+        calls[key] = partial(program, x, out)
 
 
 def call_key(x: Any, out: Any) -> Hashable:

@@ -16,7 +16,7 @@ from numba_fem.runtime.device.array import DeviceArray, flat_array
 from numba_fem.runtime.device.base import Launch, Marker, Program, Queue, StreamLock, T
 from numba_fem.runtime.device.cuda_device import CudaDevice
 from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, OutOfMemory, api, attribute, check, order_streams
-from numba_fem.runtime.device.graph import CapturedWork, between_launches
+from numba_fem.runtime.device.graph import between_launches, captured
 from numba_fem.runtime.device.launch import CudaEvent, CudaStream, DriverLaunch, GpuLaunch, LoadedKernel
 from numba_fem.runtime.device.pool import Allocation, Pool
 from numba_fem.runtime.device.program import GpuProgram, GpuStreamLock, on_default_stream
@@ -27,7 +27,7 @@ from numba_fem.runtime.host.relay import Relay
 from numba_fem.runtime.lang import early_start
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Kernel, Placeholder, kinds_of, numba_type
-from numba_fem.runtime.replay.launch_hook import watch
+from numba_fem.runtime.replay import launch_hook
 
 # The driver stages this much of unpinned memory before it returns, so the host need not wait for queued kernels.
 _STAGED_BYTES = 1 << 16
@@ -192,7 +192,7 @@ class Gpu(CudaDevice):
     def in_place(self, work: Callable[[Any, int, np.dtype[Any]], Launch], values: Array) -> None:
         is_plain = isinstance(values, np.ndarray) and values.flags.c_contiguous
         is_large = is_plain and self.pipeline.is_worthwhile(values.nbytes)
-        if is_large and watch.current is None and not is_registered(self.context, values) and self.relay:
+        if is_large and launch_hook.watcher is None and not is_registered(self.context, values) and self.relay:
             self.synchronize()
             self.relay.run(work, values)
         else:
@@ -216,7 +216,7 @@ class Gpu(CudaDevice):
         return CudaEvent(self.context)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        return CapturedWork(self.context, work)
+        return captured(self.context, work)
 
     def synchronize(self, every_stream: bool = False) -> None:
         with self.context:

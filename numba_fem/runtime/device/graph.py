@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, api, check
-from numba_fem.runtime.replay.launch_hook import watch
+from numba_fem.runtime.replay import launch_hook
 
 
 class _Recording(threading.local):
@@ -82,19 +82,18 @@ class CudaGraph:
                 check(answer)
 
 
-class CapturedWork(CudaGraph):
-    """A graph for the default stream. It keeps `work`, and so the arrays whose addresses it has."""
+def captured(context: Context, work: Callable[[], None]) -> Callable[[], None]:
+    """Replays `work` as a graph on the default stream. It keeps `work`, and so the arrays that the graph points to."""
+    graph = CudaGraph(context, work)
 
-    def __init__(self, context: Context, work: Callable[[], None]) -> None:
-        super().__init__(context, work)
-        self._work = work
-
-    def __call__(self) -> None:
-        with self._context:
-            if watch.current is None:
-                self.enqueue(0)
+    def replay() -> None:
+        with context:
+            if launch_hook.watcher is None:
+                graph.enqueue(0)
             else:
-                self._work()
+                work()
+
+    return replay
 
 
 def _add_programmatic_edge(graph: Any, earlier: list[Any], later: list[Any]) -> None:

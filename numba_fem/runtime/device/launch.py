@@ -13,7 +13,8 @@ from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, api, check
 from numba_fem.runtime.device.graph import is_capturing, recording
 from numba_fem.runtime.device.packing import Packed
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.replay.launch_hook import Launched, watch
+from numba_fem.runtime.replay import launch_hook
+from numba_fem.runtime.replay.launch_hook import Launched
 
 
 class LoadedKernel(NamedTuple):
@@ -69,7 +70,7 @@ class GpuLaunch:
             return
         with self._patching:
             self._packed.supply(late)
-            watcher = watch.current
+            watcher = launch_hook.watcher
             if recording.graph is not None:
                 recording.graph.append_kernel(self, self._as_node, self._function.starts_early)
             elif watcher and not is_capturing(stream) and watcher.claims(self._function.name):

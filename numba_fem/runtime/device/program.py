@@ -16,7 +16,7 @@ from numba_fem.runtime.device.graph import CudaGraph, is_capturing
 from numba_fem.runtime.device.launch import DriverLaunch, GpuLaunch
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.replay.launch_hook import watch
+from numba_fem.runtime.replay import launch_hook
 
 # Replaying a graph costs the host half of what one launch does, and building it about ten launches.
 _CALLS_BEFORE_A_GRAPH = 8
@@ -122,7 +122,7 @@ class GpuProgram:
             try:
                 addresses = tuple(map(_POINTER, late))
                 known = self._by_addresses.get(addresses, 0)
-                if watch.current is not None:
+                if launch_hook.watcher is not None:
                     self._enqueue(late, stream)
                 elif isinstance(known, CudaGraph):
                     known.enqueue(stream)

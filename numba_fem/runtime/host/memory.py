@@ -14,20 +14,6 @@ class MemoryRoom(NamedTuple):
     limit: str = ""  # the name of what leaves so little free, if it is not the machine
 
 
-class _CgroupFiles(NamedTuple):
-    """Where a version of cgroups keeps its figures. File caches are not counted as used, since they give way."""
-
-    folder: str
-    limit: str
-    used: tuple[str, ...]  # in memory.stat
-
-
-_HIERARCHIES = {
-    "": _CgroupFiles(folder="", limit="memory.max", used=("anon", "shmem")),
-    "memory": _CgroupFiles(folder="memory", limit="memory.limit_in_bytes", used=("total_rss", "total_shmem")),
-}
-
-
 def room(root: Path = Path("/")) -> MemoryRoom:
     """The memory under the tightest limit. `root` is the folder that has `proc` and `sys`."""
     machine = psutil.virtual_memory()
@@ -53,16 +39,25 @@ def _in_cgroups(root: Path) -> Iterator[MemoryRoom]:
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, own = line.split(":", 2)
-            for hierarchy in filter(None, map(_HIERARCHIES.get, controllers.split(","))):
-                group = PurePosixPath(own.lstrip("/"))
-                for place in group, *group.parents:
-                    # A container sees only some groups, and the limit of one that has none is "max".
-                    with suppress(OSError, ValueError):
-                        yield _in_cgroup(root / "sys/fs/cgroup" / hierarchy.folder / place, hierarchy)
+            if controllers and "memory" not in controllers.split(","):  # version 2 lists none
+                continue
+            group = PurePosixPath(own.lstrip("/"))
+            for place in group, *group.parents:
+                # A container sees only some groups, and the limit of one that has none is "max".
+                with suppress(OSError, ValueError):
+                    yield _in_cgroup(root / "sys/fs/cgroup", place, is_version_1=bool(controllers))
 
 
-def _in_cgroup(folder: Path, hierarchy: _CgroupFiles) -> MemoryRoom:
-    limit = int((folder / hierarchy.limit).read_text())
+def _in_cgroup(mount: Path, group: PurePosixPath, is_version_1: bool) -> MemoryRoom:
+    """File caches are not counted as used, since they give way."""
+    if is_version_1:
+        folder = mount / "memory" / group
+        limit = int((folder / "memory.limit_in_bytes").read_text())
+        counted = "total_rss", "total_shmem"
+    else:
+        folder = mount / group
+        limit = int((folder / "memory.max").read_text())
+        counted = "anon", "shmem"
     figures = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-    used = sum(int(figures.get(name, 0)) for name in hierarchy.used)
+    used = sum(int(figures.get(name, 0)) for name in counted)
     return MemoryRoom(free=limit - used, total=limit, limit="the limit of this container or job (a cgroup)")

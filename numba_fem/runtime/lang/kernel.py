@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import from_dtype, types
@@ -12,13 +12,7 @@ from numba_fem.runtime.lang.jit import jitable, name_by_closure
 
 _SCHEDULERS = 4  # per multiprocessor
 
-
-class LaunchGrid(NamedTuple):
-    """The grid of a launch on a GPU."""
-
-    blocks: int
-    threads: int
-    args: tuple[Any, ...]  # of `on_gpu`
+Configuration = tuple[int, int, tuple[Any, ...]]  # of a launch on a GPU: blocks, threads, and the arguments of `on_gpu`
 
 
 class ForEach:
@@ -40,10 +34,11 @@ class ForEach:
         thread_per_item.__qualname__ = body.__qualname__  # the name that profilers show
         self.on_gpu = cuda.jit(thread_per_item)
 
-    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> LaunchGrid:
+    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> Configuration:
         """A few items are spread thinly, so that those with long loops do not wait for each other in one warp."""
         threads = min(count // (_SCHEDULERS * multiprocessors) + 1, self.bounds[0])
-        return LaunchGrid(blocks=-(-count // threads), threads=threads, args=(count, args))
+        blocks = -(-count // threads)
+        return blocks, threads, (count, args)
 
 
 class CpuForEach(ForEach):
@@ -62,8 +57,8 @@ class Blocks:
         self.on_gpu = kernel
         name_by_closure(self.source)
 
-    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> LaunchGrid:
-        return LaunchGrid(blocks=count, threads=self.bounds[0], args=args)
+    def configure(self, count: int, args: tuple[Any, ...], multiprocessors: int = 1) -> Configuration:
+        return count, self.bounds[0], args
 
 
 Kernel = ForEach | Blocks

@@ -44,15 +44,15 @@ class VecType(types.Type):
 
 @extending.register_model(LanesType)
 @extending.register_model(MaskType)
-class LanesModel(extending.models.PrimitiveModel):
-    def __init__(self, models: Any, lanes: LanesType) -> None:
-        super().__init__(models, lanes, ir.VectorType(models.lookup(lanes.real).get_value_type(), lanes.count))
+def _lanes_model(models: Any, lanes: LanesType) -> Any:
+    real = models.lookup(lanes.real).get_value_type()
+    return extending.models.PrimitiveModel(models, lanes, ir.VectorType(real, lanes.count))
 
 
 @extending.register_model(VecType)
-class VecModel(extending.models.PrimitiveModel):
-    def __init__(self, models: Any, vector: VecType) -> None:
-        super().__init__(models, vector, ir.ArrayType(models.lookup(vector.item).get_value_type(), vector.width))
+def _vec_model(models: Any, vector: VecType) -> Any:
+    item = models.lookup(vector.item).get_value_type()
+    return extending.models.PrimitiveModel(models, vector, ir.ArrayType(item, vector.width))
 
 
 class _SimulatedVec(np.ndarray[Any, Any]):

@@ -12,8 +12,9 @@ from numba_fem.runtime.compiler.dispatcher_hook import watched_by
 from numba_fem.runtime.device.choice import why_no_gpu
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName, as_path
+from numba_fem.runtime.replay import launch_hook
 from numba_fem.runtime.replay.capture_folder import require_unused, write_capture
-from numba_fem.runtime.replay.launch_hook import Record, watch
+from numba_fem.runtime.replay.launch_hook import Record
 from numba_fem.runtime.scalars import whole_number
 
 _one_at_a_time = threading.Lock()
@@ -39,11 +40,11 @@ def capture(folder: FileName, kernel: Any = None, *, skip: int = 0) -> Iterator[
     if not _one_at_a_time.acquire(blocking=False):
         raise InputError("another capture is under way in this process")
     try:
-        watch.current = recorder
+        launch_hook.watcher = recorder
         with watched_by(recorder):
             yield path
     finally:
-        watch.current = None
+        launch_hook.watcher = None
         _one_at_a_time.release()
     recorder.finish()
 
@@ -71,7 +72,7 @@ class _Recorder:
             if not self._is_waiting or self._matches <= self._skip:
                 return False
             self._is_waiting = False
-            watch.current = None
+            launch_hook.watcher = None
             return True
 
     @contextmanager

@@ -44,8 +44,4 @@ class Watcher(Protocol):
     def recording(self) -> AbstractContextManager[Record]: ...
 
 
-class _Watch:
-    current: Watcher | None = None  # while there is one, no graph is replayed, since that would hide its launches
-
-
-watch = _Watch()
+watcher: Watcher | None = None  # while there is one, no graph is replayed, since that would hide its launches

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from reprlib import repr as brief
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +19,7 @@ from numba_nn.opening import opened
 _NO_ACTIVATION = "identity", "linear", "none"
 _SINGULAR = {"layers": "layer", "batches": "batch"}
 
-
-class Batch(NamedTuple):
-    """Inputs and their expected outputs, each with a row per sample."""
-
-    input: NDArray[np.float64]
-    expected: NDArray[np.float64]
+Batch = tuple[NDArray[np.float64], NDArray[np.float64]]  # inputs and their expected outputs, with a row per sample
 
 
 def read_payload(path: FileName) -> tuple[Network, list[Batch]]:
@@ -89,10 +84,9 @@ def _batch(entry: dict[str, Any], where: str, network: Network) -> Batch:
     inputs = _size(entry, "input_dim", where)
     if inputs != network.widths[0]:
         raise InputError(f'{where}: "input_dim" is {inputs}, but layer 0 takes {network.widths[0]} inputs')
-    return Batch(
-        input=_numbers(entry, "input", where, {"batch_size": rows, "input_dim": inputs}),
-        expected=_numbers(entry, "expected_output", where, {"batch_size": rows, "out_dim": network.widths[-1]}),
-    )
+    x = _numbers(entry, "input", where, {"batch_size": rows, "input_dim": inputs})
+    expected = _numbers(entry, "expected_output", where, {"batch_size": rows, "out_dim": network.widths[-1]})
+    return x, expected
 
 
 def _entries(payload: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:

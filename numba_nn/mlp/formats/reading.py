@@ -52,9 +52,9 @@ def read_network(
         if kind == ".npz":
             return network_of_tensors(NpzArchive(content), activation, output, layers), None
         if kind == ".safetensors":
-            stored = parse_tensors(content)
-            if not is_saved(stored):
-                return network_of_tensors(stored.tensors, activation, output, layers), None
+            tensors, metadata = parse_tensors(content)
+            if not is_saved(metadata):
+                return network_of_tensors(tensors, activation, output, layers), None
         if layers is not None:
             raise InputError("layers= is for state dicts and npz files, but this file gives the layers' order itself")
         if kind == ".json":
@@ -64,7 +64,7 @@ def read_network(
             network = onnx_network(graph, graph_output)
             precision = np.dtype(np.float64) if graph.is_double and needs_float64(network) else None
         else:
-            network, precision = saved_network(stored)
+            network, precision = saved_network(tensors, metadata)
         return _as_asked(network, activation, output), precision
 
 

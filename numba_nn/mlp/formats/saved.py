@@ -4,12 +4,12 @@ import re
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName, as_path, require_place_for, write_whole
 from numba_nn.mlp.network import Network, checked_network
 from numba_nn.opening import library, listing
-from numba_nn.tensor_file import TensorFile
 
 FORMAT = "numba_nn.mlp"
 VERSION = 2
@@ -38,12 +38,11 @@ def write_network(path: FileName, network: Network) -> None:
     write_whole({path: content})
 
 
-def is_saved(file: TensorFile) -> bool:
-    return file.metadata.get("format") == FORMAT
+def is_saved(metadata: dict[str, str]) -> bool:
+    return metadata.get("format") == FORMAT
 
 
-def saved_network(file: TensorFile) -> tuple[Network, np.dtype[Any]]:
-    tensors, metadata = file
+def saved_network(tensors: dict[str, NDArray[Any]], metadata: dict[str, str]) -> tuple[Network, np.dtype[Any]]:
     version = metadata.get("format_version", "")
     if version.isdecimal() and int(version) > VERSION:
         raise InputError(f"it has format version {version}, but this numba_nn reads up to {VERSION}; upgrade numba-fem")
