@@ -56,6 +56,7 @@ TOPICS = {
     "Host memory": ("operators.md#host-memory", "runtime", "HostBuffer double"),
     "Capture and replay": ("replay.md", "runtime", "capture replay Replayed"),
 }
+FAMILIES = "Materials", "Conditions"  # they end with a base class, and also get its subclasses that are not listed
 PROTOCOLS = {
     "__call__": "self{}",
     "__enter__": "with self",
@@ -122,6 +123,10 @@ def page() -> str:
     left = set(exported)
     for topic, (manual, module, listed) in TOPICS.items():
         names = [f"{module}.{name}" for name in listed.split()]
+        if topic in FAMILIES:
+            base = exported[names[-1]]
+            members = [name for name, value in exported.items() if isinstance(value, type) and issubclass(value, base)]
+            names[-1:-1] = [name for name in members if name not in names]
         anchors = [f"[`{name.split('.')[1]}`](#{anchor(name, names)})" for name in names]
         index.append(f"| {topic} | {', '.join(anchors)} |")
         body += [f"## {topic}", f"[The manual]({manual}) has more."]

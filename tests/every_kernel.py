@@ -17,9 +17,9 @@ import numba_fem as fem
 from element_meshes import box_of, reference_cells, reference_matrix
 from laws import CUBIC, Custom, residual
 from numba_fem.assembly.formulation import weak_form
+from numba_fem.assembly.kernels.internal_forces import Heating
 from numba_fem.assembly.recovery.interfaces import traits_of
 from numba_fem.assembly.recovery.stress import GaussValues
-from numba_fem.assembly.terms.continuum import Heating
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.multigrid import galerkin
 from numba_fem.linalg.multigrid.options import multigrid_options

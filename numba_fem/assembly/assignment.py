@@ -14,10 +14,13 @@ from numba_fem.assembly.terms.cell_term import CellTerm, one_if_equal
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.assembly.terms.given import GivenMatrices
 from numba_fem.materials.axes import Cylindrical
+from numba_fem.materials.conductive import Conductive
+from numba_fem.materials.elastic import Anisotropic, Elastic
 from numba_fem.materials.element_matrix import ElementMatrix
 from numba_fem.materials.fields import DISPLACEMENT, Field
 from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.hooke import HOOKE
+from numba_fem.materials.law import require_as_declared
 from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
@@ -40,7 +43,10 @@ class CellMaterials:
         properties = []
         for member in members:
             flat = {name: flat_values(mesh, name, value) for name, value in member.cell_properties().items()}
-            parameters.append(dict(enumerate(member.parameters(flat))))
+            values = member.parameters(flat)
+            if not isinstance(member, Elastic | Anisotropic | Conductive | ElementMatrix):
+                _try_law(member, values)
+            parameters.append(dict(enumerate(values)))
             properties.append({name: flat[name] for name in _LOAD_PROPERTIES if name in flat})
         return cls(
             members=tuple(members),
@@ -142,6 +148,12 @@ def assign(mesh: Mesh, material: Materials) -> CellMaterials:
             f"one is given only for {', '.join(map(repr, material))}"
         )
     return CellMaterials.of(mesh, list(material.values()), phases)
+
+
+def _try_law(member: Material, values: tuple[Any, ...]) -> None:
+    if member.law.is_linear and all(map(np.size, values)):
+        row = np.zeros(1) if member.constants is None else member.constants
+        require_as_declared(member.law, np.array([np.max(value) for value in values], np.float64), row)
 
 
 def _merged(members: list[dict[Any, Any]], phases: NDArray[np.int32], missing: float) -> dict[Any, Any]:

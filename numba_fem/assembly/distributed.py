@@ -15,6 +15,7 @@ from numba_fem.mesh.consistency import cancels, checksum_weights
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Placeholder
 
@@ -25,19 +26,29 @@ class Overlapped:
     """The product. `exchange` and `compute` are its two halves, for timing them apart."""
 
     def __init__(
-        self, part: Part, device: Device, vector: Placeholder, width: int, inner: Operator | None, outer: list[Operator]
+        self,
+        part: Part,
+        device: Device,
+        vector: Placeholder,
+        interior: Operator | None,
+        interface: list[Operator],
+        width: int,
     ) -> None:
-        nodes = np.concatenate([np.empty(0, np.int64), *(piece.nodes() for piece in part.pieces.rim)])
+        nodes = np.concatenate([np.empty(0, np.int64), *(piece.nodes() for piece in part.pieces.interface)])
         self._communicator = part.communicator
         self._window = part.halo.window(device, nodes, width, vector.dtype)
-        self._interior = inner.program if inner else device.program([device.zeroing(vector, vector)])
-        values = self._window.values
+        self._interior = interior.program if interior else device.program([device.zeroing(vector, vector)])
+
+        # Each interface piece reads a span of the window's values, and writes the same span of the forces.
         forces = device.empty(len(nodes) * width, vector.dtype)
-        spans = [slice(*ends) for ends in pairwise(accumulate((piece.shape[0] for piece in outer), initial=0))]
+        ends = accumulate((operator.shape[0] for operator in interface), initial=0)
+        spans = [slice(start, stop) for start, stop in pairwise(ends)]
         self._interface = [
-            partial(piece.program, values[span], forces[span]) for piece, span in zip(outer, spans, strict=True)
+            partial(operator.program, self._window.values[span], forces[span])
+            for operator, span in zip(interface, spans, strict=True)
         ]
-        self.forces, self.add_forces = [forces[span] for span in spans], self._window.adding_owned(forces)
+        self.forces = [forces[span] for span in spans]
+        self.add_forces = self._window.adding_owned(forces)
 
     def __call__(self, x: Array, out: Array) -> None:
         with self._communicator.in_step():
@@ -71,11 +82,15 @@ class Distributed(Operator):
         self.communicator = part.communicator
         self.serial = part.communicator.next_serial()
         interior, interface = part.pieces
-        self._inner = interior and build(form.among(interior.mesh, interior.cells), device, dtype)
-        self._outer = [build(form.among(piece.mesh, piece.cells), device, dtype) for piece in interface]
-        self.kind = "distributed " + next((piece.kind for piece in (self._inner, *self._outer) if piece), "empty")
+        self._on_interior = build(form.among(interior.mesh, interior.cells), device, dtype) if interior else None
+        self._on_interface = [build(form.among(piece.mesh, piece.cells), device, dtype) for piece in interface]
+        self.kind = "distributed " + next(
+            (piece.kind for piece in (self._on_interior, *self._on_interface) if piece), "empty"
+        )
         vector = Placeholder(part.node_count * form.components, dtype)
-        self.product = Overlapped(part, device, vector, form.components, self._inner, self._outer)
+        self.product = Overlapped(
+            part, device, vector, interior=self._on_interior, interface=self._on_interface, width=form.components
+        )
         super().__init__(device, dtype, part.node_count, form.components, device.adapted(self.product))
 
     def refill(self, form: WeakForm) -> bool:
@@ -84,7 +99,7 @@ class Distributed(Operator):
         assert isinstance(part, Part)
         _require_agreement(part, form, self.dtype)
         interior, interface = self._pieces
-        operators: list[Any] = [self._inner, *self._outer]
+        operators: list[Any] = [self._on_interior, *self._on_interface]
         pairs = zip([interior, *interface], operators, strict=True)
         is_done = all(operator.refill(form.among(piece.mesh, piece.cells)) for piece, operator in pairs if piece)
         return all(self.communicator.allgather(is_done))
@@ -109,8 +124,10 @@ class Distributed(Operator):
         return self
 
     def device_diagonal(self) -> Array:
-        diagonal = self._inner.device_diagonal() if self._inner else self.device.zeros(self.shape[0], self.dtype)
-        for piece, forces in zip(self._outer, self.product.forces, strict=True):
+        diagonal = (
+            self._on_interior.device_diagonal() if self._on_interior else self.device.zeros(self.shape[0], self.dtype)
+        )
+        for piece, forces in zip(self._on_interface, self.product.forces, strict=True):
             copying(self.device, piece.device_diagonal(), forces)()
         self.product.add_forces((diagonal,))
         return diagonal
@@ -122,19 +139,21 @@ class DistributedCsr(Distributed, StoredOperator):
 
         width = self.components
         interior, interface = self._pieces
-        rows = sparse.csr_array((self.shape[0], self._local.outline.node_count * width), dtype=self.dtype)
-        stored: Any
-        for piece, stored in zip([interior, *interface], [self._inner, *self._outer], strict=True):
+        operators: list[Any] = [self._on_interior, *self._on_interface]
+        matrix = sparse.csr_array((self.shape[0], self._local.outline.node_count * width), dtype=self.dtype)
+        for piece, operator in zip([interior, *interface], operators, strict=True):
             if piece:
-                entries = stored.to_scipy().tocoo()
+                entries = operator.to_scipy().tocoo()
                 nodes = piece.nodes().astype(np.int64)
-                local, whole = (
-                    (width * n[:, None] + np.arange(width)).ravel() for n in (nodes, self._local.node_numbers(nodes))
-                )
-                is_owned = local[entries.row] < self.shape[0]
-                places = local[entries.row[is_owned]], whole[entries.col[is_owned]]
-                rows += sparse.csr_array((entries.data[is_owned], places), shape=rows.shape)
-        return rows
+                rows = _dofs_of(nodes, width)[entries.row]
+                columns = _dofs_of(self._local.node_numbers(nodes), width)[entries.col]
+                is_owned = rows < self.shape[0]
+                matrix += sparse.csr_array((entries.data[is_owned], (rows[is_owned], columns[is_owned])), matrix.shape)
+        return matrix
+
+
+def _dofs_of(nodes: Ints, width: int) -> Ints:
+    return (width * nodes[:, None] + np.arange(width)).ravel()
 
 
 def _require_agreement(part: Part, form: WeakForm, dtype: np.dtype[Any]) -> None:
@@ -162,5 +181,5 @@ def _require_agreement(part: Part, form: WeakForm, dtype: np.dtype[Any]) -> None
 
 
 def _shared_cells(part: Part) -> tuple[Any, Any]:
-    cells = np.concatenate([np.empty(0, np.int64), *(piece.cells() for piece in part.pieces.rim)])
+    cells = np.concatenate([np.empty(0, np.int64), *(piece.cells() for piece in part.pieces.interface)])
     return cells, checksum_weights(part, part.corner_nodes(cells), part.local.cell_numbers(cells))

@@ -2,12 +2,12 @@
 
 Inside a kernel, values at nodes are one Vec, node after node. With J = dX/dxi and H[i, j] = du_i/dX_j,
 
-    det J H = (du/dxi) cof(J)^T        and        f_a = sum over points of w P cof(J) dN_a/dxi.
+    det J H = (du/dxi) adj(J)        and        f_a = sum over points of w P adj(J)^T dN_a/dxi.
 """
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from numba_fem.runtime.lang.access import load, tail
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.small_matrices import product, transposed
-from numba_fem.runtime.lang.tensors import cofactors
+from numba_fem.runtime.lang.tensors import cofactors_of
 from numba_fem.runtime.lang.vec import filled, part, total, vec
 
 # body(q, state, args) -> state becomes loop(state, args, table) -> state
@@ -38,17 +38,25 @@ class Interpolation(Formulas):
 
 
 class Basis(Formulas):
-    """For a field with `components` values per node. A `table` is what `tabulate` gives."""
+    """For a field with `components` values per node. A `table` is what `tabulate` gives.
+
+    X and u are nodal values that have been through the `prepare` of `geometry` and of `derivatives`.
+    """
 
     nodes: int
     components: int
+    jacobian: Callable[..., tuple[Vec, Real]]  # (X, table, q) -> (cofactors, det J)
+    gradient: Callable[..., Vec]  # (u, cofactors, table, q) -> det J H
+    gradient_transpose: Callable[..., Vec]  # (sums, P, cofactors, table, q) -> sums with the point's forces added
+    over_points: OverPoints
+
     values: Interpolation  # u
     derivatives: Interpolation  # du/dxi, with a row for each reference coordinate
     geometry: Interpolation  # the same for X
     weight: Callable[..., Real]  # (value, table, q) -> value times the quadrature weight
     xi: Callable[..., Vec]  # (like, table, q) -> the point from the centre, scaled to unit variance over a cube
-    centre: Callable[..., Vec]  # (prepared X, table) -> dX/dxi at the centre, up to a constant factor
-    over_points: OverPoints
+    centre: Callable[..., Vec]  # (X, table) -> dX/dxi at the centre, up to a constant factor
+
     total_weight: float = 1.0  # of a cube's points
     # Constants that the functions above leave out, so that they can be applied once, to a cell's modulus.
     weight_scale: float = 1.0
@@ -56,40 +64,34 @@ class Basis(Formulas):
     is_unrolled: bool = False
 
 
-class Jacobian(NamedTuple):
-    cofactors: Vec  # det J dxi/dX, with a row for each reference coordinate
-    determinant: Real
-
-
-class Gradients(Formulas):
-    """The functions of a basis in physical coordinates. X and u have been through their `prepare`."""
-
-    jacobian: Callable[..., Jacobian]  # (X, table, q)
-    gradient: Callable[..., Vec]  # (u, jacobian, table, q) -> det J H
-    gradient_transpose: Callable[..., Vec]  # (sums, P, jacobian, table, q) -> sums with the point's forces added
-
-
 @cache
-def gradients_of(basis: Basis) -> Gradients:
-    components = basis.components
-
+def jacobian_by(geometry: Interpolation) -> Callable[..., tuple[Vec, Real]]:
     @jitable
-    def jacobian(X: Vec, table: Array, q: int) -> Jacobian:
-        dXdxi = basis.geometry.at_point(X, table, q)
-        adjugate = cofactors(dXdxi)
-        return Jacobian(cofactors=adjugate, determinant=total(part(dXdxi, 0, 3) * part(adjugate, 0, 3)))
+    def jacobian(X: Vec, table: Array, q: int) -> tuple[Vec, Real]:
+        """The cofactors are det J dxi/dX, with a row for each reference coordinate."""
+        dXdxi = geometry.at_point(X, table, q)
+        cofactors = cofactors_of(dXdxi)
+        return cofactors, total(part(dXdxi, 0, 3) * part(cofactors, 0, 3))
 
+    return jacobian
+
+
+def gradient_by(derivatives: Interpolation, components: int) -> Callable[..., Vec]:
     @jitable
-    def gradient(u: Vec, J: Jacobian, table: Array, q: int) -> Vec:
-        dudxi = basis.derivatives.at_point(u, table, q)
-        return product(transposed(dudxi, components), J.cofactors, 3)
+    def gradient(u: Vec, cofactors: Vec, table: Array, q: int) -> Vec:
+        dudxi = derivatives.at_point(u, table, q)
+        return product(transposed(dudxi, components), cofactors, 3)
 
+    return gradient
+
+
+def gradient_transpose_by(derivatives: Interpolation, weight: Callable[..., Any]) -> Callable[..., Vec]:
     @jitable
-    def gradient_transpose(sums: Vec, P: Vec, J: Jacobian, table: Array, q: int) -> Vec:
-        flux = product(J.cofactors, transposed(basis.weight(P, table, q), 3), 3)
-        return basis.derivatives.add_transposed(sums, flux, table, q)
+    def gradient_transpose(sums: Vec, P: Vec, cofactors: Vec, table: Array, q: int) -> Vec:
+        flux = product(cofactors, transposed(weight(P, table, q), 3), 3)
+        return derivatives.add_transposed(sums, flux, table, q)
 
-    return Gradients(jacobian=jacobian, gradient=gradient, gradient_transpose=gradient_transpose)
+    return gradient_transpose
 
 
 # A row of a table has the weight, xi, N, the weights of the nodes' thermal strains, and dN/dxi.
@@ -220,6 +222,9 @@ def tabulated_basis(nodes: int, components: int) -> Basis:
     return Basis(
         nodes=nodes,
         components=components,
+        jacobian=jacobian_by(derivatives),
+        gradient=gradient_by(derivatives, components),
+        gradient_transpose=gradient_transpose_by(derivatives, weight),
         values=_by_matrix(reader.shapes, 1, nodes),
         derivatives=derivatives,
         geometry=derivatives,

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from numba_fem.elements import hex8
-from numba_fem.elements.basis import Basis, Interpolation
+from numba_fem.elements.basis import Basis, Interpolation, gradient_by, gradient_transpose_by, jacobian_by
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.tensors import stacked, with_part
 from numba_fem.runtime.lang.unrolling import unrolled_fold
@@ -123,6 +123,9 @@ def hex8_basis(components: int) -> Basis:
     return Basis(
         nodes=8,
         components=components,
+        jacobian=jacobian_by(_derivatives(3)),
+        gradient=gradient_by(_derivatives(components), components),
+        gradient_transpose=gradient_transpose_by(_derivatives(components), _weight),
         values=_values(components),
         derivatives=_derivatives(components),
         geometry=_derivatives(3),

@@ -9,7 +9,11 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from numba_fem.materials.fields import Field
+from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Real, Vec, jitable
 from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.unrolling import unrolled_map
@@ -70,3 +74,22 @@ def transposed_law(law: Law) -> Law:
         return all_entries(0, (dH, saved, material, point))
 
     return replace(law, tangent=tangent)
+
+
+def require_as_declared(law: Law, values: Floats, row: Floats) -> None:
+    """Tries a linear law on the host. Kernels rely on what it declares, and would otherwise be wrong in silence."""
+    a, b = np.random.default_rng(0).standard_normal((2, 3 * law.components))
+    point = MaterialPoint(X=vec(0.3, 0.5, 0.7), thermal_strain=0.0, dt=0.0)
+
+    def tangent(dH: Floats, factor: float = 1.0) -> Vec:
+        material = law.parameters(vec(factor * values[0], *values[1:]), row)
+        return law.tangent(vec(*dH), vec(0.0), material, point)
+
+    Ca = tangent(a)
+    tolerance = 1e-5 * np.abs(Ca).sum()
+    if np.abs(tangent(a, factor=2.0) - 2 * Ca).max() > tolerance:
+        raise InputError(
+            "a law that is_linear must be proportional to its first value: give the others as ratios to it"
+        )
+    if law.is_symmetric and abs(b @ Ca - a @ tangent(b)) > tolerance:
+        raise InputError("the tangent of this law is not symmetric: give it is_symmetric=False")

@@ -87,10 +87,10 @@ class Piece(NamedTuple):
 
 
 class Pieces(NamedTuple):
-    """A partition of the local cells. Only the rim's cells have ghosts; the interior has exactly the owned nodes."""
+    """A partition of the local cells. Only the interface's cells have ghosts; the interior has exactly the owned nodes."""
 
     interior: Piece | None
-    rim: list[Piece]
+    interface: list[Piece]
 
 
 class Local(Fragment):
@@ -205,8 +205,8 @@ class ListedLocal(Local):
             mesh = Fragment(self.points[:owned], cells, self.outline, self.type_indices_of(inner))
             interior = Piece(mesh=mesh, nodes=lambda: np.arange(owned), cells=lambda: inner)
 
-        rim = []
+        interface = []
         if len(outer):
             nodes = distinct(self.cells[outer])
-            rim.append(Piece(mesh=self.fragment(nodes, outer), nodes=lambda: nodes, cells=lambda: outer))
-        return Pieces(interior=interior, rim=rim)
+            interface.append(Piece(mesh=self.fragment(nodes, outer), nodes=lambda: nodes, cells=lambda: outer))
+        return Pieces(interior=interior, interface=interface)

@@ -1,5 +1,7 @@
 """What the core promises to a constitutive law: the true gradient and position, a history, and any tangent."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -108,6 +110,14 @@ def test_a_model_with_an_unsymmetric_law_is_solved(device, method):
     forces[held] = 0
     forces[loaded] -= [1, 2, 3]
     assert abs(forces).max() < 1e-8
+
+
+def test_a_law_that_is_not_as_it_declares_is_refused():
+    mesh, C = fem.box((1, 1, 1)), unsymmetric_tangent().ravel()
+    with pytest.raises(fem.InputError, match="not symmetric"):
+        fem.matrix_free(mesh, Custom(replace(UNSYMMETRIC, is_symmetric=True), 2.0, C))
+    with pytest.raises(fem.InputError, match="proportional to its first value"):
+        fem.matrix_free(mesh, Custom(replace(GRADED, parameters=jitable(lambda values, row: values[0] + 1)), 2.0))
 
 
 def test_a_linear_analysis_refuses_a_nonlinear_law():

@@ -63,7 +63,7 @@ def test_types_outlive_raising_and_the_pieces_of_a_part():
     local = ListedLocal(mesh.points, mesh.cells, Outline.of(mesh), 10, numbering, mesh.type_indices)
     pieces = local.pieces()
     assert pieces.interior.mesh.cell_types.tolist() == ["hex8"]
-    assert pieces.rim[0].mesh.cell_types.tolist() == ["tet4"]
+    assert pieces.interface[0].mesh.cell_types.tolist() == ["tet4"]
 
 
 class LeftHanded(CellType):

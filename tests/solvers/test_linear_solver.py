@@ -111,7 +111,7 @@ def test_a_refresh_with_no_room_beside_the_old_levels_builds_new_ones(device, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(on, "empty", empty_if_there_is_room)
-        solver.refresh(derived(GRID, graded(1)))
+        solver.refresh(weak_form(GRID, graded(1)))
     assert old_levels() is None
     assert_close(bent(solver)[0], bent(linear_solver(GRID, graded(1), CLAMPED, "direct", device))[0], 1e-8)
 

@@ -12,7 +12,7 @@ from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.solution import Solution
 from numba_fem.assembly.assignment import Materials, any_member
 from numba_fem.assembly.form import WeakForm
-from numba_fem.assembly.terms.continuum import Heating
+from numba_fem.assembly.kernels.internal_forces import Heating
 from numba_fem.assembly.terms.local import SurfaceTerm
 from numba_fem.dofs import dirichlet
 from numba_fem.dofs.dof_map import Entries

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from numba_fem.analysis.model import Model
+from numba_fem.assembly.kernels.internal_forces import Heating
 from numba_fem.assembly.recovery.continuous_pressure import STEPPED
 from numba_fem.assembly.recovery.interfaces import traits_of
 from numba_fem.assembly.recovery.stress import GaussValues
 from numba_fem.assembly.terms.cell_term import CellTerm
-from numba_fem.assembly.terms.continuum import Continuum, Heating
+from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.dofs.nodal_values import NodalValues
 from numba_fem.elements.catalogue import MIXED
 from numba_fem.linalg.vectors import copying

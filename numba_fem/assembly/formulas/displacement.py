@@ -6,7 +6,7 @@ from typing import Any
 
 from numba_fem.assembly.formulas.element import Cell
 from numba_fem.assembly.formulas.response import Response
-from numba_fem.elements.basis import Basis, gradients_of
+from numba_fem.elements.basis import Basis
 from numba_fem.runtime.lang.jit import Vec, jitable
 from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.vec import reciprocal
@@ -26,12 +26,11 @@ def _no_internal_variables(cell: Cell, X: Vec, u: Vec, thermal: Vec) -> int:
 
 @cache
 def displacement_based(basis: Basis, response: Response) -> StressField:
-    gradients = gradients_of(basis)
 
     @jitable
     def stress(cell: Cell, X: Vec, u: Vec, thermal: Vec, internal: Any, q: int) -> Vec:
-        J = gradients.jacobian(X, cell.table, q)
-        G = gradients.gradient(u, J, cell.table, q)
-        return response.stress(cell, G, reciprocal(J.determinant), thermal, q)
+        cofactors, detJ = basis.jacobian(X, cell.table, q)
+        G = basis.gradient(u, cofactors, cell.table, q)
+        return response.stress(cell, G, reciprocal(detJ), thermal, q)
 
     return StressField(condense=_no_internal_variables, stress=stress)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from numba_fem.elements.basis import Basis, Interpolation, gradients_of
+from numba_fem.elements.basis import Basis, Interpolation
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.vec import filled
@@ -89,12 +89,12 @@ def forces_of_stresses(basis: Basis, stress_at: Callable[[Any, int], Vec]) -> Ca
 
     X has been prepared, and `like` has the type of a prepared field.
     """
-    gradients = gradients_of(basis)
 
     @jitable
     def add_point(q: int, sums: Vec, args: tuple[Vec, Array, Any]) -> Vec:
         X, table, source = args
-        return gradients.gradient_transpose(sums, stress_at(source, q), gradients.jacobian(X, table, q), table, q)
+        cofactors, _ = basis.jacobian(X, table, q)
+        return basis.gradient_transpose(sums, stress_at(source, q), cofactors, table, q)
 
     over_points = basis.over_points(add_point)
 

@@ -17,22 +17,19 @@ from numba_fem.assembly.formulas.displacement import StressField
 from numba_fem.assembly.formulas.element import Cell
 from numba_fem.assembly.formulas.pressure import mixed_pointwise, pointwise_part, projection
 from numba_fem.assembly.formulas.response import linearized, with_modulus
-from numba_fem.elements.basis import Basis, gradients_of
+from numba_fem.elements.basis import Basis
 from numba_fem.materials.hooke import HOOKE, Lame, hooke
 from numba_fem.materials.law import Law
 from numba_fem.runtime.lang.access import load, scratch, store
 from numba_fem.runtime.lang.jit import Real, Vec, jitable
-from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.small_matrices import product, solved, transposed
-from numba_fem.runtime.lang.tensors import cofactors, outer, plus_identity, stacked, trace
+from numba_fem.runtime.lang.tensors import cofactors_of, outer, plus_identity, stacked, trace
 from numba_fem.runtime.lang.vec import filled, part, reciprocal, tiled, total, unit, vec
 
-
-class IncompatibleModes(Formulas):
-    """`directions` has the rows p_a."""
-
-    matrix: Callable[..., Vec]  # (cell, X, directions) -> K_aa, 9 x 9, of which the upper triangle counts
-    stress: Callable[..., Vec]  # (cell, X, directions, amplitudes, q)
+# Two functions, whose `directions` has the rows p_a:
+#     matrix(cell, X, directions) -> K_aa, 9 x 9, of which the upper triangle counts
+#     stress(cell, X, directions, amplitudes, q) -> the stress of the modes at a point
+_MatrixAndStress = tuple[Callable[..., Vec], Callable[..., Vec]]
 
 
 @jitable
@@ -48,14 +45,14 @@ def _side_by_side(a: Vec, b: Vec, c: Vec) -> Vec:
 
 
 @cache
-def isotropic_modes(basis: Basis) -> IncompatibleModes:
+def isotropic_modes(basis: Basis) -> _MatrixAndStress:
     """In closed form: block (a, b) of K_aa is `_isotropic_block` with the weight sum(w xi_a xi_b / det J)."""
-    gradients = gradients_of(basis)
 
     @jitable
     def add_point(q: int, sums: Vec, args: tuple[Cell, Vec]) -> Vec:
         cell, X = args
-        weight = basis.weight(reciprocal(gradients.jacobian(X, cell.table, q).determinant), cell.table, q)
+        _, detJ = basis.jacobian(X, cell.table, q)
+        weight = basis.weight(reciprocal(detJ), cell.table, q)
         xi = basis.xi(weight, cell.table, q)
         return sums + outer(xi, xi) * weight
 
@@ -84,22 +81,23 @@ def isotropic_modes(basis: Basis) -> IncompatibleModes:
         x = hooke(outer(part(amplitudes, 0, 3), part(directions, 0, 3)), material)
         y = hooke(outer(part(amplitudes, 1, 3), part(directions, 1, 3)), material)
         z = hooke(outer(part(amplitudes, 2, 3), part(directions, 2, 3)), material)
-        inverse_detJ = reciprocal(gradients.jacobian(X, cell.table, q).determinant)
+        _, detJ = basis.jacobian(X, cell.table, q)
+        inverse_detJ = reciprocal(detJ)
         xi = basis.xi(inverse_detJ, cell.table, q)
         return (x * xi[0] + y * xi[1] + z * xi[2]) * inverse_detJ
 
-    return IncompatibleModes(matrix=matrix, stress=stress)
+    return matrix, stress
 
 
 @cache
-def _modes_of_any_law(basis: Basis, law: Law) -> IncompatibleModes:
+def _modes_of_any_law(basis: Basis, law: Law) -> _MatrixAndStress:
     """By quadrature, for a linear and symmetric law that may vary within the cell."""
-    gradients = gradients_of(basis)
     response = linearized(law, basis.nodes)
 
     @jitable
     def stress(cell: Cell, X: Vec, directions: Vec, amplitudes: Vec, q: int) -> Vec:
-        inverse_detJ = reciprocal(gradients.jacobian(X, cell.table, q).determinant)
+        _, detJ = basis.jacobian(X, cell.table, q)
+        inverse_detJ = reciprocal(detJ)
         xi = basis.xi(inverse_detJ, cell.table, q)
         G = product(transposed(amplitudes, 3) * tiled(xi, 3), directions, 3)
         return response.stress(with_modulus(cell, filled(xi, 1)[0]), G, inverse_detJ, 0, q)
@@ -124,7 +122,7 @@ def _modes_of_any_law(basis: Basis, law: Law) -> IncompatibleModes:
         over_points(0, (cell, X, directions, sums), cell.table)
         return load(sums, 0, 81)
 
-    return IncompatibleModes(matrix=matrix, stress=stress)
+    return matrix, stress
 
 
 @cache
@@ -154,18 +152,18 @@ def mode_forces(basis: Basis, field: StressField) -> Callable[..., Vec]:
 @cache
 def with_incompatible_modes(basis: Basis, law: Law, field: StressField) -> StressField:
     """`field` has no internal variables. This one's are the directions and the amplitudes."""
-    modes = isotropic_modes(basis) if law == HOOKE else _modes_of_any_law(basis, law)
+    mode_matrix, mode_stress = isotropic_modes(basis) if law == HOOKE else _modes_of_any_law(basis, law)
     forces = mode_forces(basis, field)
 
     @jitable
     def condense(cell: Cell, X: Vec, u: Vec, thermal: Vec) -> tuple[Vec, Vec]:
-        directions = cofactors(basis.centre(X, cell.table))
-        return directions, solved(modes.matrix(cell, X, directions), forces(cell, X, u, thermal, 0, directions))
+        directions = cofactors_of(basis.centre(X, cell.table))
+        return directions, solved(mode_matrix(cell, X, directions), forces(cell, X, u, thermal, 0, directions))
 
     @jitable
     def stress(cell: Cell, X: Vec, u: Vec, thermal: Vec, internal: tuple[Vec, Vec], q: int) -> Vec:
         directions, amplitudes = internal
-        return field.stress(cell, X, u, thermal, 0, q) - modes.stress(cell, X, directions, amplitudes, q)
+        return field.stress(cell, X, u, thermal, 0, q) - mode_stress(cell, X, directions, amplitudes, q)
 
     return StressField(condense=condense, stress=stress)
 
@@ -190,7 +188,7 @@ def with_modes_and_pressure(basis: Basis, field: StressField) -> StressField:
 
     The dilatation of mode a has one moment, W (p_a . alpha_a) with phi = xi_a, where W is the sum of the weights.
     """
-    modes = isotropic_modes(basis)
+    mode_matrix, mode_stress = isotropic_modes(basis)
     forces = mode_forces(basis, field)
     compressible = pointwise_part(mixed_pointwise)
     W = basis.total_weight
@@ -199,9 +197,9 @@ def with_modes_and_pressure(basis: Basis, field: StressField) -> StressField:
     def condense(cell: Cell, X: Vec, u: Vec, thermal: Vec) -> tuple[Vec, Vec, tuple[Vec, Vec]]:
         projected = cell.parameters[1] - mixed_pointwise(cell.parameters[1])
         coefficients, volumes = field.condense(cell, X, u, thermal)
-        directions = cofactors(basis.centre(X, cell.table))
+        directions = cofactors_of(basis.centre(X, cell.table))
         bulk_part = _block_diagonal(directions, (vec(projected * reciprocal(volumes[0])) * (W * W))[0])
-        matrix = modes.matrix(compressible(cell), X, directions) + bulk_part
+        matrix = mode_matrix(compressible(cell), X, directions) + bulk_part
         amplitudes = solved(matrix, forces(cell, X, u, thermal, (coefficients, volumes), directions))
         terms = directions * amplitudes
         moments = vec(filled(terms, 0)[0], total(part(terms, 0, 3)), total(part(terms, 1, 3)), total(part(terms, 2, 3)))
@@ -210,7 +208,7 @@ def with_modes_and_pressure(basis: Basis, field: StressField) -> StressField:
     @jitable
     def stress(cell: Cell, X: Vec, u: Vec, thermal: Vec, internal: tuple[Vec, Vec, Any], q: int) -> Vec:
         directions, amplitudes, pressure = internal
-        of_modes = modes.stress(compressible(cell), X, directions, amplitudes, q)
+        of_modes = mode_stress(compressible(cell), X, directions, amplitudes, q)
         return field.stress(cell, X, u, thermal, pressure, q) - of_modes
 
     return StressField(condense=condense, stress=stress)

@@ -15,7 +15,7 @@ from typing import Any
 from numba_fem.assembly.formulas.displacement import StressField, displacement_based
 from numba_fem.assembly.formulas.element import Cell
 from numba_fem.assembly.formulas.response import Response
-from numba_fem.elements.basis import Basis, gradients_of
+from numba_fem.elements.basis import Basis
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.tensors import plus_identity, trace, with_part
 from numba_fem.runtime.lang.vec import filled, joined, reciprocal, total, vec
@@ -91,7 +91,6 @@ def with_projected_pressure(
     basis: Basis, response: Response, axes: tuple[int, ...], pointwise: Callable[[Real], Real]
 ) -> StressField:
     """Its internal variables are the coefficients of (lambda - lambda_point) P theta, and the integrals of phi."""
-    gradients = gradients_of(basis)
     plain = displacement_based(basis, response)
     compressible = pointwise_part(pointwise)
     phi = _pressure_functions(basis, axes)
@@ -99,11 +98,11 @@ def with_projected_pressure(
     @jitable
     def add_point(q: int, sums: tuple[Vec, Vec], args: tuple[Cell, Vec, Vec, Vec]) -> tuple[Vec, Vec]:
         cell, X, u, thermal = args
-        J = gradients.jacobian(X, cell.table, q)
-        thermal_part = response.thermal_part(cell, thermal, J.determinant, q)
-        dilatation = trace(gradients.gradient(u, J, cell.table, q)) - thermal_part
+        cofactors, detJ = basis.jacobian(X, cell.table, q)
+        thermal_part = response.thermal_part(cell, thermal, detJ, q)
+        dilatation = trace(basis.gradient(u, cofactors, cell.table, q)) - thermal_part
         weighted = basis.weight(phi(dilatation, cell.table, q), cell.table, q)
-        return sums[0] + weighted * dilatation, sums[1] + weighted * J.determinant
+        return sums[0] + weighted * dilatation, sums[1] + weighted * detJ
 
     over_points = basis.over_points(add_point)
 

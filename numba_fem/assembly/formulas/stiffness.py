@@ -9,7 +9,7 @@ from numba_fem.assembly.formulas.element import FACTORS, Cell, ElementFormulas, 
 from numba_fem.assembly.formulas.incompatible import with_incompatible_modes, with_modes_and_pressure
 from numba_fem.assembly.formulas.pressure import bbar_pointwise, mixed_pointwise, with_projected_pressure
 from numba_fem.assembly.formulas.response import Response, linearized
-from numba_fem.elements.basis import Basis, Jacobian, gradients_of, table_reader, tabulated_basis
+from numba_fem.elements.basis import Basis, table_reader, tabulated_basis
 from numba_fem.elements.catalogue import BBAR, Element
 from numba_fem.elements.cell_types import HEX8
 from numba_fem.elements.hex8_basis import hex8_basis
@@ -65,7 +65,6 @@ def stiffness(element: Element, law: Law) -> ElementFormulas:
 
 @cache
 def _actions(basis: Basis, field: StressField) -> tuple[Callable[..., Vec], Callable[..., Vec]]:
-    gradients = gradients_of(basis)
 
     @jitable
     def condense(cell: Cell, X: Vec, u: Vec) -> Any:
@@ -76,7 +75,8 @@ def _actions(basis: Basis, field: StressField) -> tuple[Callable[..., Vec], Call
         """The internal variables add no term here, since the condensed stress does no work on them."""
         cell, X, u, internal = args
         stress = field.stress(cell, X, u, 0, internal, q)
-        return gradients.gradient_transpose(forces, stress, gradients.jacobian(X, cell.table, q), cell.table, q)
+        cofactors, _ = basis.jacobian(X, cell.table, q)
+        return basis.gradient_transpose(forces, stress, cofactors, cell.table, q)
 
     return integral(basis, basis.derivatives, add_point, condense), share_of_point(add_point)
 
@@ -84,15 +84,14 @@ def _actions(basis: Basis, field: StressField) -> tuple[Callable[..., Vec], Call
 @cache
 def _columns(basis: Basis, response: Response) -> tuple[Callable[..., Vec], Callable[..., Vec]]:
     """From stored geometric factors, a column takes a third of the arithmetic and the registers of an action."""
-    gradients = gradients_of(basis)
     reader = table_reader(basis.nodes)
     components = basis.components
     size = basis.nodes * components
 
     @jitable
     def factors_at_point(cell: Cell, q: int) -> Vec:
-        J = gradients.jacobian(cell.X, cell.table, q)
-        return joined(J.cofactors, vec(reciprocal(J.determinant)))
+        cofactors, detJ = basis.jacobian(cell.X, cell.table, q)
+        return joined(cofactors, vec(reciprocal(detJ)))
 
     @jitable
     def column_from_factors(cell: Cell, factors: Array, node: int, component: int) -> Vec:
@@ -100,10 +99,11 @@ def _columns(basis: Basis, response: Response) -> tuple[Callable[..., Vec], Call
         forces = unit(one, size, -1)
         for q in range(reader.point_count(cell.table)):
             stored = load(factors, q, FACTORS)
-            J = Jacobian(cofactors=part(stored, 0, 9), determinant=one)  # which gradient_transpose does not read
-            shape_gradient = product(reader.node_gradient(cell.table, q, node), J.cofactors, 3)
+            cofactors = part(stored, 0, 9)
+            shape_gradient = product(reader.node_gradient(cell.table, q, node), cofactors, 3)
             G = outer(unit(one, components, component), shape_gradient)
-            forces = gradients.gradient_transpose(forces, response.stress(cell, G, stored[9], 0, q), J, cell.table, q)
+            stress = response.stress(cell, G, stored[9], 0, q)
+            forces = basis.gradient_transpose(forces, stress, cofactors, cell.table, q)
         return forces
 
     return factors_at_point, column_from_factors

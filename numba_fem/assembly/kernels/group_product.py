@@ -23,7 +23,6 @@ from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach, Placeholder
 from numba_fem.runtime.lang.lanes import gather, lane_count, scatter_add
-from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import filled, narrowed, part
 
@@ -96,15 +95,10 @@ def _colour_groups(_: int, corners_per_group: int, groups: Array, corners: Array
             masks[corners[place]] |= 1 << colour
 
 
-class _NodeAccess(Formulas):
-    """To the rows of an array at the nodes that `corners` lists from `place` on, one for each lane."""
-
-    read: Callable[..., Vec]  # (array, corners, place)
-    add: Callable[..., None]  # (array, corners, place, rows)
-
-
 @cache
-def _node_access(width: int, lanes: int) -> _NodeAccess:
+def _node_access(width: int, lanes: int) -> tuple[Callable[..., Vec], Callable[..., None]]:
+    """Functions that read and add to an array's rows at the nodes that `corners` lists from `place` on."""
+
     @jitable
     def read_one(array: Array, corners: Array, place: int) -> Vec:
         return load(array, load(corners, place, 1)[0], width)
@@ -117,15 +111,17 @@ def _node_access(width: int, lanes: int) -> _NodeAccess:
     def read_lanes(array: Array, corners: Array, place: int) -> Vec:
         return gather(array, corners, place, width, lanes)
 
-    return _NodeAccess(read=read_one, add=add_one) if lanes == 1 else _NodeAccess(read=read_lanes, add=scatter_add)
+    return (read_one, add_one) if lanes == 1 else (read_lanes, scatter_add)
 
 
 @cache
-def _all_corners(access: _NodeAccess, nodes: int) -> Callable[..., Vec]:
+def _all_corners(width: int, lanes: int, nodes: int) -> Callable[..., Vec]:
+    read, _ = _node_access(width, lanes)
+
     @jitable
     def at_corner(corner: int, args: tuple[Array, Array, int, int]) -> Vec:
         array, corners, place, group_size = args
-        return access.read(array, corners, place + corner * group_size)
+        return read(array, corners, place + corner * group_size)
 
     return unrolled_map(at_corner, nodes)
 
@@ -134,9 +130,9 @@ def _all_corners(access: _NodeAccess, nodes: int) -> Callable[..., Vec]:
 def _group_product(element: ElementFormulas, reader: CellReader, parameter_count: int, lanes: int) -> ForEach:
     nodes = element.nodes
     components = element.components
-    access = _node_access(components, lanes)
-    gather_points = _all_corners(_node_access(3, lanes), nodes)
-    gather_values = _all_corners(access, nodes)
+    _, add = _node_access(components, lanes)
+    gather_points = _all_corners(3, lanes, nodes)
+    gather_values = _all_corners(components, lanes, nodes)
 
     @jitable
     def parameters_of_one(parameters: Parameters, place: int, cells_left: int) -> Vec:
@@ -152,7 +148,7 @@ def _group_product(element: ElementFormulas, reader: CellReader, parameter_count
     @jitable
     def add_at_corner(corner: int, forces: Vec, args: tuple[Array, Array, int, int]) -> Vec:
         out, corners, place, group_size = args
-        access.add(out, corners, place + corner * group_size, part(forces, corner, components))
+        add(out, corners, place + corner * group_size, part(forces, corner, components))
         return forces
 
     scatter = unrolled_fold(add_at_corner, nodes)

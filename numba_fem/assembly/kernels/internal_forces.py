@@ -13,7 +13,7 @@ from numba_fem.assembly.formulas.element import ElementFormulas, forces_of_stres
 from numba_fem.assembly.formulas.response import updated
 from numba_fem.assembly.formulas.stiffness import basis_for, stress_field
 from numba_fem.assembly.kernels.block import BlockArrays, CellReader, gathering
-from numba_fem.assembly.kernels.per_cell import PerCell, value_of
+from numba_fem.assembly.kernels.per_cell import value_of
 from numba_fem.elements.basis import table_reader
 from numba_fem.elements.catalogue import Element
 from numba_fem.materials.fields import DISPLACEMENT
@@ -22,31 +22,27 @@ from numba_fem.mesh.adjacency import Adjacency
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable
 from numba_fem.runtime.lang.kernel import ForEach
-from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.tensors import to_voigt
 from numba_fem.runtime.lang.vec import total, unit
 
 
-class ThermalArrays(NamedTuple):
-    temperature_change: Array  # at each node; empty if there is none
-    expansion: PerCell
+class Heating(NamedTuple):
+    """The thermal strain is the product of these two. In a kernel, they are an array and a `PerCell`."""
 
-
-class _SolvedCell(Formulas):
-    read: Callable[..., Any]  # (block, index, u, thermal) -> (cell, X, u, thermal strains, internal variables)
-    stress: Callable[..., Vec]  # (all that, q)
+    temperature_change: Any  # at each node; empty if there is none
+    expansion: Any  # a number, or one per cell
 
 
 @cache
-def _solved_cell(element: Element, law: Law, reader: CellReader) -> _SolvedCell:
-    """The block must have the true moduli."""
+def _solved_cell(element: Element, law: Law, reader: CellReader) -> tuple[Callable[..., Any], Callable[..., Vec]]:
+    """Functions that read a cell with its solution, and that give its stress at a point. The moduli must be true."""
     basis = basis_for(element, law.components, law.is_uniform)
     nodes = basis.nodes
     field = stress_field(element, law, updated(law, nodes))
     gather_temperatures = gathering(nodes, 1)
 
     @jitable
-    def read(block: BlockArrays, index: int, solution: Array, thermal: ThermalArrays) -> Any:
+    def read(block: BlockArrays, index: int, solution: Array, thermal: Heating) -> Any:
         cell = reader.cell(block, index)
         X = basis.geometry.prepare(cell.X)
         u = basis.derivatives.prepare(reader.field(block, index, solution) * block.per_unit)
@@ -62,7 +58,7 @@ def _solved_cell(element: Element, law: Law, reader: CellReader) -> _SolvedCell:
         cell, X, u, strains, internal = solved
         return field.stress(cell, X, u, strains, internal, q)
 
-    return _SolvedCell(read=read, stress=stress)
+    return read, stress
 
 
 @jitable
@@ -73,23 +69,21 @@ def _heat_flux(minus_flux: Vec) -> Vec:
 @cache
 def point_stresses(element: Element, law: Law, reader: CellReader) -> ForEach:
     """It stores six stresses or three heat fluxes per point. Cell i has the place places[i], or i if that is empty."""
-    solved_cell = _solved_cell(element, law, reader)
+    read_solved, stress_at = _solved_cell(element, law, reader)
     table = table_reader(element.kind.node_count)
     shown = to_voigt if law.field == DISPLACEMENT else _heat_flux
 
     @jitable
     def store_point(q: int, first: int, args: tuple[Any, Array]) -> int:
         solved, out = args
-        store(out, first + q, shown(solved_cell.stress(solved, q)))
+        store(out, first + q, shown(stress_at(solved, q)))
         return first
 
     over_points = basis_for(element, law.components, law.is_uniform).over_points(store_point)
 
-    def store_stresses(
-        index: int, block: BlockArrays, u: Array, thermal: ThermalArrays, places: Array, out: Array
-    ) -> None:
+    def store_stresses(index: int, block: BlockArrays, u: Array, thermal: Heating, places: Array, out: Array) -> None:
         place = int64(load(places, index, 1)[0] if places.size else index)
-        solved = solved_cell.read(block, index, u, thermal)
+        solved = read_solved(block, index, u, thermal)
         over_points(place * table.point_count(block.table), (solved, out), block.table)
 
     return ForEach(store_stresses)
@@ -98,13 +92,11 @@ def point_stresses(element: Element, law: Law, reader: CellReader) -> ForEach:
 @cache
 def cell_forces(element: Element, law: Law, reader: CellReader) -> ForEach:
     """It stores `factor` times the integral of B^T sigma, at each node of each cell."""
-    solved_cell = _solved_cell(element, law, reader)
-    integrated = forces_of_stresses(basis_for(element, law.components, law.is_uniform), solved_cell.stress)
+    read_solved, stress_at = _solved_cell(element, law, reader)
+    integrated = forces_of_stresses(basis_for(element, law.components, law.is_uniform), stress_at)
 
-    def store_forces(
-        index: int, block: BlockArrays, u: Array, thermal: ThermalArrays, factor: float, out: Array
-    ) -> None:
-        solved = solved_cell.read(block, index, u, thermal)
+    def store_forces(index: int, block: BlockArrays, u: Array, thermal: Heating, factor: float, out: Array) -> None:
+        solved = read_solved(block, index, u, thermal)
         store(out, index, integrated(solved[1], block.table, solved, solved[2]) * factor)
 
     return ForEach(store_forces)

@@ -24,7 +24,9 @@ def group_cells(device: Device, mesh: Mesh, group_size: int) -> Array:
     steps = cells_across * 2.0 ** np.floor(axis_bits - np.log2(cells_across.max() + 1)) / (high - low)
     keys = device.empty(mesh.cell_count, np.int64)
     kind = mesh.types[0]
-    count, step = (2, 6) if kind.corner_count == 8 else (kind.corner_count, 1)  # a diagonal gives a brick's centre
+    is_brick = kind.corner_count == 8  # whose centre is that of the diagonal from corner 0 to corner 6
+    count = 2 if is_brick else kind.corner_count
+    step = 6 if is_brick else 1
     cells = mesh.cells_on(device), kind.node_count, count, step
     frame = device.upload(np.array([low, steps]))
     device.run(_morton_key, keys.size, mesh.points_on(device), cells, frame, index_bits, keys)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,59 +23,61 @@ _REGISTERS = 65536  # of a multiprocessor
 _MOST_REGISTERS = 256  # of a thread
 _MOST_NODES_HELD = 10  # of a cell whose points, values and forces all fit in registers
 _PREFETCHED = 3  # nodes per thread. A compact patch of hex8 cells has about 155 in all.
+_RESERVED_BYTES = 1024  # of shared memory, that the driver takes for each block
 _WORD = np.dtype(np.uint32)
 _PAIR_BYTES = 2 * _WORD.itemsize
 
 
-class _Fitted(NamedTuple):
-    patches: Patches
-    points: Array
-    size: int  # cells per patch
-    room: int  # nodes that shared memory holds
-    shared_bytes: int
-
-
 def bytes_per_cell(nodes: int) -> int:
     """The mesh, the patches and their set-up."""
-    return 32 * nodes + 4 if nodes == 8 else 16 * nodes
+    return 260 if nodes == 8 else 16 * nodes
 
 
 def cell_order(device: Device, block: CellBlock, dtype: np.dtype[Any]) -> Array:
-    return _fitted(device, block, dtype).patches.order
+    patches, _ = _fitting_patches(device, block, dtype)
+    return patches.order
 
 
 def launches(device: Device, block: CellBlock, arrays: BlockArrays, vector: Placeholder) -> list[Launch]:
     """They add the product to their result. The parameters must follow `cell_order`."""
-    patches, points, size, room, shared_bytes = _fitted(device, block, vector.dtype)
+    patches, points = _fitting_patches(device, block, vector.dtype)
+    shared_bytes = _shared_bytes(patches, points.dtype, block.formulas.components, vector.dtype)
     patch_count = patches.starts.size - 1
     layout = PatchLayout(
         cell_count=int32(block.mesh.cell_count),
         patch_count=int32(patch_count),
-        size=int32(size),
-        room=int32(room),
+        size=int32(patches.size),
+        room=int32(_room(patches)),
         order=patches.order,
         starts=patches.starts,
         nodes=patches.nodes,
         corners=patches.corners,
         points=points,
     )
-    resident = min(_resident_blocks(block.formulas, vector.dtype), max(device.shared_bytes // (shared_bytes + 1024), 1))
-    at_once = resident * device.multiprocessors
+    by_shared_memory = max(device.shared_bytes // (shared_bytes + _RESERVED_BYTES), 1)
+    at_once = min(_resident_blocks(block.formulas, vector.dtype), by_shared_memory) * device.multiprocessors
     waves = -(-patch_count // (at_once * (CELLS - 2)))  # a block holds a span for each thread, and looks two ahead
     kernel = _patch_product(block.formulas, block.reader, vector.dtype, points.dtype)
     blocks = min(patch_count, waves * at_once)
     return [device.bind(kernel, blocks, layout, arrays, vector, vector, shared_bytes=shared_bytes)]
 
 
-def _fitted(device: Device, block: CellBlock, dtype: np.dtype[Any]) -> _Fitted:
-    for size in CELLS, CELLS // 2:  # quadratic cells that share few nodes overfill an old card's shared memory
-        patches, points = patches_of(device, dtype, block.mesh, size)
-        room = max(patches.most_nodes + -patches.most_nodes % 4, _PREFETCHED * CELLS)  # each part is 16-byte aligned
-        node_bytes = row_bytes(3, points.dtype) + row_bytes(block.formulas.components, dtype)
-        shared_bytes = _PAIR_BYTES * (CELLS + room) + room * node_bytes
-        if shared_bytes <= device.shared_bytes:
-            break
-    return _Fitted(patches=patches, points=points, size=size, room=room, shared_bytes=shared_bytes)
+def _fitting_patches(device: Device, block: CellBlock, dtype: np.dtype[Any]) -> tuple[Patches, Array]:
+    """Quadratic cells that share few nodes overfill an old card's shared memory. They get patches of half the size."""
+    patches, points = patches_of(device, dtype, block.mesh, CELLS)
+    if _shared_bytes(patches, points.dtype, block.formulas.components, dtype) <= device.shared_bytes:
+        return patches, points
+    return patches_of(device, dtype, block.mesh, CELLS // 2)
+
+
+def _room(patches: Patches) -> int:
+    """The nodes that shared memory holds. A multiple of 4 starts each part of it on a 16-byte boundary."""
+    return max(patches.most_nodes + -patches.most_nodes % 4, _PREFETCHED * CELLS)
+
+
+def _shared_bytes(patches: Patches, point_type: np.dtype[Any], components: int, dtype: np.dtype[Any]) -> int:
+    node_bytes = _PAIR_BYTES + row_bytes(3, point_type) + row_bytes(components, dtype)
+    return _PAIR_BYTES * CELLS + _room(patches) * node_bytes
 
 
 def _resident_blocks(element: ElementFormulas, dtype: np.dtype[Any]) -> int:

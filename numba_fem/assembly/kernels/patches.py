@@ -23,6 +23,7 @@ _MOST_SPREAD_FOR_FLOAT32 = 500  # a mesh's extent over its shortest edge. Beyond
 
 
 class Patches(NamedTuple):
+    size: int  # cells per patch
     order: Array  # uint32: the mesh's cell at each place
     starts: Array  # int64: patch p has the local nodes starts[p] up to starts[p + 1]
     nodes: Array  # uint32: the mesh's node for each local node
@@ -58,7 +59,7 @@ def _build(device: Device, mesh: Mesh, size: int) -> Patches:
     most_nodes = int(device.download(starts).max())
     nodes = device.empty(counts_to_offsets(device, starts), np.uint32)
     device.run(_list_node, keys.size, keys, width, size, corners, starts, nodes)
-    return Patches(order=order, starts=starts, nodes=nodes, corners=corners, most_nodes=most_nodes)
+    return Patches(size=size, order=order, starts=starts, nodes=nodes, corners=corners, most_nodes=most_nodes)
 
 
 def _local_points(device: Device, dtype: np.dtype[Any], mesh: Mesh, patches: Patches) -> Array:

@@ -11,7 +11,7 @@ from numba_fem.linalg.vectors import take
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.access import load
-from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.lanes import load_run
 from numba_fem.runtime.lang.unrolling import unrolled_map
 
@@ -90,3 +90,16 @@ def lane_parameter_reader(count: int, lanes: int) -> Callable[[Parameters, int, 
         return read_all(0, (parameters, first, cells_left))
 
     return read_parameters
+
+
+@cache
+def voxel_reader(coefficients: Callable[[Vec], Vec], count: int) -> Callable[[Parameters, int], tuple[Real, Vec]]:
+    """A function that gives a cell's modulus, and the coefficients of its `VoxelFormulas`."""
+    read_parameters = parameter_reader(count)
+
+    @jitable
+    def read_voxel(parameters: Parameters, cell: int) -> tuple[Real, Vec]:
+        values = read_parameters(parameters, cell)
+        return values[0], coefficients(values)
+
+    return read_voxel

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.assembly.formulas.voxels import VoxelFormulas, only_one
-from numba_fem.assembly.kernels.per_cell import Parameters
-from numba_fem.assembly.kernels.voxel_cells import VoxelArrays, voxel_reader
+from numba_fem.assembly.kernels.per_cell import Parameters, voxel_reader
 from numba_fem.elements.brick import face_forces, face_modes, join_faces, split_faces
 from numba_fem.elements.hex8 import Four, at_corners
 from numba_fem.linalg.multigrid.lattice import Triple, position
@@ -123,14 +122,16 @@ def voxel_work(formulas: VoxelFormulas, parameter_count: int) -> ForEach:
             (load(near, 0, width), load(near, 1, width), load(near, row, width), load(near, row + 1, width))
         )
 
-    def add_voxel_work(cell: int, shape: Triple, arrays: VoxelArrays, u: Array, v: Array, out: Array) -> None:
+    def add_voxel_work(
+        cell: int, shape: Triple, parameters: Parameters, constants: Array, u: Array, v: Array, out: Array
+    ) -> None:
         i, j, k = position(cell, shape[0], shape[1])
         row = shape[0] + 1
         layer = row * (shape[1] + 1)
         node = int64(i) + j * row + k * layer
-        modulus, coefficients = read_voxel(arrays.parameters, cell)
+        modulus, coefficients = read_voxel(parameters, cell)
         f = formulas.action(
-            join_faces(face(u, node, row), face(u, node + layer, row)), modulus, coefficients, arrays.constants
+            join_faces(face(u, node, row), face(u, node + layer, row)), modulus, coefficients, constants
         )
         m = join_faces(face(v, node, row), face(v, node + layer, row))
         low = f[0] * m[0] + f[1] * m[1] + (f[2] * m[2] + f[3] * m[3])

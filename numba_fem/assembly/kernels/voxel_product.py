@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from numba_fem.assembly.formulas.voxels import VoxelFormulas
-from numba_fem.assembly.kernels.per_cell import lane_parameter_reader
-from numba_fem.assembly.kernels.voxel_cells import VoxelArrays, voxel_reader
+from numba_fem.assembly.kernels.per_cell import Parameters, lane_parameter_reader, voxel_reader
 from numba_fem.elements.brick import add_faces, face_forces, face_modes, join_faces, split_faces
 from numba_fem.elements.hex8 import Four
 from numba_fem.linalg.multigrid.lattice import Triple
@@ -23,25 +22,41 @@ from numba_fem.runtime.lang.vec import filled
 
 
 def launches(
-    device: Device, grid: Grid, formulas: VoxelFormulas, arrays: VoxelArrays, vector: Placeholder, adding: bool
+    device: Device,
+    grid: Grid,
+    formulas: VoxelFormulas,
+    parameters: Parameters,
+    constants: Array,
+    vector: Placeholder,
+    adding: bool,
 ) -> list[Launch]:
-    return device.pick(cpu=_on_cpu, gpu=_on_gpu)(device, grid, formulas, arrays, vector, adding)
+    return device.pick(cpu=_on_cpu, gpu=_on_gpu)(device, grid, formulas, parameters, constants, vector, adding)
 
 
 _STRIP_ROWS = 16
 
 
 def _on_cpu(
-    device: Device, grid: Grid, formulas: VoxelFormulas, arrays: VoxelArrays, vector: Placeholder, adding: bool
+    device: Device,
+    grid: Grid,
+    formulas: VoxelFormulas,
+    parameters: Parameters,
+    constants: Array,
+    vector: Placeholder,
+    adding: bool,
 ) -> list[Launch]:
     """A thread takes a strip of rows in one layer of cells. Strips of the same parity in y and z share no node."""
-    kernel = _strip_product(formulas, len(arrays.parameters), lane_count(vector.dtype))
+    kernel = _strip_product(formulas, len(parameters), lane_count(vector.dtype))
     strips = -(-grid.shape[1] // _STRIP_ROWS)
     result = [] if adding else [device.zeroing(vector, vector)]
     for odd_y, odd_z in np.ndindex(2, 2):
         across = (strips + 1 - odd_y) // 2
         layers = (grid.shape[2] + 1 - odd_z) // 2
-        result.append(device.bind(kernel, across * layers, (odd_y, odd_z, across), grid.shape, arrays, vector, vector))
+        result.append(
+            device.bind(
+                kernel, across * layers, (odd_y, odd_z, across), grid.shape, parameters, constants, vector, vector
+            )
+        )
     return result
 
 
@@ -64,7 +79,9 @@ def _strip_product(formulas: VoxelFormulas, parameter_count: int, lanes: int) ->
             add_run(out, node + side + layer, count, high[side])
             add_run(out, node + side + layer + row, count, high[side + 2])
 
-    def strip_product(item: int, colour: Triple, shape: Triple, arrays: VoxelArrays, x: Array, out: Array) -> None:
+    def strip_product(
+        item: int, colour: Triple, shape: Triple, parameters: Parameters, constants: Array, x: Array, out: Array
+    ) -> None:
         odd_y, odd_z, across = colour
         nx, ny, _ = shape
         first = (item % across * 2 + odd_y) * _STRIP_ROWS
@@ -75,11 +92,9 @@ def _strip_product(formulas: VoxelFormulas, parameter_count: int, lanes: int) ->
             for i in range(0, nx, lanes):
                 node = i + j * row + k * layer
                 count = nx - i
-                values = read_parameters(arrays.parameters, i + nx * (j + ny * k), count)
+                values = read_parameters(parameters, i + nx * (j + ny * k), count)
                 modes = join_faces(read_face(x, node, row, count), read_face(x, node + layer, row, count))
-                low, high = split_faces(
-                    formulas.action(modes, values[0], formulas.coefficients(values), arrays.constants)
-                )
+                low, high = split_faces(formulas.action(modes, values[0], formulas.coefficients(values), constants))
                 add_faces_to(out, node, row, layer, count, face_forces(low), face_forces(high))
 
     return CpuForEach(strip_product)
@@ -90,14 +105,22 @@ _RESIDENT_BLOCKS = {4: 3, 8: 2}  # by the size of a real
 
 
 def _on_gpu(
-    device: Device, grid: Grid, formulas: VoxelFormulas, arrays: VoxelArrays, vector: Placeholder, adding: bool
+    device: Device,
+    grid: Grid,
+    formulas: VoxelFormulas,
+    parameters: Parameters,
+    constants: Array,
+    vector: Placeholder,
+    adding: bool,
 ) -> list[Launch]:
     dtype = vector.dtype
     tile, counts = _tiling(grid, _RESIDENT_BLOCKS[dtype.itemsize] * device.multiprocessors)
     shared_bytes = 6 * _THREADS * padded_width(formulas.components, dtype.itemsize) * dtype.itemsize
-    kernel = _column_product(formulas, len(arrays.parameters), dtype, adding)
+    kernel = _column_product(formulas, len(parameters), dtype, adding)
     sizes = [tuple(map(int32, triple)) for triple in (grid.shape, tile, counts)]
-    return [device.bind(kernel, math.prod(counts), *sizes, arrays, vector, vector, shared_bytes=shared_bytes)]
+    return [
+        device.bind(kernel, math.prod(counts), *sizes, parameters, constants, vector, vector, shared_bytes=shared_bytes)
+    ]
 
 
 def _tiling(grid: Grid, blocks_at_once: int) -> tuple[Triple, Triple]:
@@ -129,7 +152,9 @@ def _column_product(formulas: VoxelFormulas, parameter_count: int, dtype: np.dty
         return load(x, 0, components), load(x, 1, components), load(x, row, components), load(x, row + 1, components)
 
     @cuda.jit
-    def column_product(shape: Triple, tile: Triple, counts: Triple, arrays: VoxelArrays, x: Array, out: Array) -> None:
+    def column_product(
+        shape: Triple, tile: Triple, counts: Triple, parameters: Parameters, constants: Array, x: Array, out: Array
+    ) -> None:
         """A thread climbs a column of cells and writes the nodes on its far edge, so no atomics are needed.
 
         The face between two cells stays in registers. Forces from the three columns beside it come through shared
@@ -163,14 +188,14 @@ def _column_product(formulas: VoxelFormulas, parameter_count: int, dtype: np.dty
         zero = filled(low[0], 0)
         from_below = zero, zero, zero, zero
         while k < top:
-            modulus, coefficients = read_voxel(arrays.parameters, cell)
+            modulus, coefficients = read_voxel(parameters, cell)
             modulus = modulus if is_cell and k < nz else real(0)
             high = face_modes(ahead)
             if k < int32(nz - 1):
                 node = node + layer
                 cell = cell + nx * ny
             ahead = read_face(x, node, row)  # a step early, so that the arithmetic hides the wait
-            on_modes = formulas.action(join_faces(low, high), modulus, coefficients, arrays.constants)
+            on_modes = formulas.action(join_faces(low, high), modulus, coefficients, constants)
             on_low, on_high = split_faces(on_modes)
             forces = face_forces(add_faces(on_low, from_below))
             low = high

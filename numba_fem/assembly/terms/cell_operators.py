@@ -16,7 +16,6 @@ from numba_fem.assembly.kernels import (
 )
 from numba_fem.assembly.kernels.block import CellBlock
 from numba_fem.assembly.kernels.per_cell import upload_parameters
-from numba_fem.assembly.kernels.voxel_cells import VoxelArrays
 from numba_fem.assembly.term import TermOperator
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice
@@ -60,26 +59,26 @@ class VoxelOperator(TermOperator):
     """All that it gives follows `moduli`. It keeps no host copy of them, since a large grid has no room for one."""
 
     overwrites = True
-    arguments: VoxelArrays
 
     def __init__(self, device: Device, dtype: np.dtype[Any], grid: Grid, block: VoxelBlock) -> None:
         self.device = device
         self.grid = grid
         self._formulas = block.formulas
-        self._constants = block.constants
+        self._host_constants = block.constants
+        self._parameters = upload_parameters(device, dtype, block.parameters, block.factor)
+        self._constants = device.upload(block.constants.astype(dtype))
         self.structure = block.formulas, grid.shape, block.constants.tobytes(), len(block.parameters)
-        self.arguments = VoxelArrays(
-            parameters=upload_parameters(device, dtype, block.parameters, block.factor),
-            constants=device.upload(block.constants.astype(dtype)),
-        )
+        self.arguments = self._parameters, self._constants
 
     @property
     def moduli(self) -> Array:
         """Each cell's modulus, times the block's `factor`."""
-        return self.arguments.parameters[0].values
+        return self._parameters[0].values
 
     def launches(self, vector: Placeholder, adding: bool) -> list[Launch]:
-        return voxel_product.launches(self.device, self.grid, self._formulas, self.arguments, vector, adding)
+        return voxel_product.launches(
+            self.device, self.grid, self._formulas, self._parameters, self._constants, vector, adding
+        )
 
     def diagonal(self) -> Array:
         return voxel_entries.diagonal(self.device, self._cells(self._fixed_matrices))
@@ -98,17 +97,17 @@ class VoxelOperator(TermOperator):
 
     def add_work(self, u: Array, v: Array, out: Array) -> None:
         """Adds v^T K_e u to each cell's entry."""
-        kernel = voxel_entries.voxel_work(self._formulas, len(self.arguments.parameters))
-        self.device.run(kernel, out.size, self.grid.shape, self.arguments, u, v, out)
+        kernel = voxel_entries.voxel_work(self._formulas, len(self._parameters))
+        self.device.run(kernel, out.size, self.grid.shape, self._parameters, self._constants, u, v, out)
 
     def _cells(self, matrices: Floats) -> voxel_entries.VoxelMatrices:
         return voxel_entries.VoxelMatrices(
             shape=self.grid.shape,
-            parameters=self.arguments.parameters,
+            parameters=self._parameters,
             coefficients=self._formulas.coefficients,
             matrices=matrices,
         )
 
     @cached_property
     def _fixed_matrices(self) -> Floats:
-        return voxel_entries.fixed_matrices(self._formulas, len(self.arguments.parameters), self._constants)
+        return voxel_entries.fixed_matrices(self._formulas, len(self._parameters), self._host_constants)

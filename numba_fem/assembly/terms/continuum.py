@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from numba_fem.assembly.formulas import voxels
 from numba_fem.assembly.formulas.stiffness import basis_for, stiffness
 from numba_fem.assembly.kernels import internal_forces
 from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, PointHistory
+from numba_fem.assembly.kernels.internal_forces import Heating
 from numba_fem.assembly.kernels.per_cell import upload_per_cell
 from numba_fem.assembly.terms.cell_operators import VoxelBlock
 from numba_fem.assembly.terms.cell_term import CellTerm, at_cells, mean_edge, one_if_equal
@@ -30,13 +31,6 @@ from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array
 
 _DOUBLE = np.dtype(np.float64)
-
-
-class Heating(NamedTuple):
-    """The thermal strain is the product of these two."""
-
-    temperature_change: Floats  # at each node
-    expansion: Any  # a number, or one per cell
 
 
 @dataclass
@@ -185,9 +179,9 @@ class Continuum(CellTerm):
         """With nothing folded into the moduli, as the law's `update` needs them."""
         return replace(block, factor=1.0).on(device, _DOUBLE, dt=self.history.time - self.history.committed_time)
 
-    def thermal_arrays(self, device: Device, block: CellBlock) -> internal_forces.ThermalArrays:
+    def thermal_arrays(self, device: Device, block: CellBlock) -> Heating:
         temperature_change, expansion = self.heating or (np.empty(0), 0.0)
-        return internal_forces.ThermalArrays(
+        return Heating(
             temperature_change=device.upload(temperature_change),
             expansion=upload_per_cell(device, at_cells(expansion, block.cells), _DOUBLE),
         )

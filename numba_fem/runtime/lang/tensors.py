@@ -51,7 +51,7 @@ def plus_identity(t: Vec, factor: Real) -> Vec:
 
 
 @jitable
-def cofactors(tensor: Vec) -> Vec:
+def cofactors_of(tensor: Vec) -> Vec:
     """det(A) A^-T."""
     a = part(tensor, 0, 3)
     b = part(tensor, 1, 3)
