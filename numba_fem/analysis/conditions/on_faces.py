@@ -60,7 +60,7 @@ class Traction(_OnFaces):
 
 
 class Pressure(_OnFaces):
-    """Force per area that pushes on faces, along their normals: a number, one per face, or a function of points.
+    """Force per area that pushes along the normals of faces: a number, one per face, or a function of points (n, 3).
 
     >>> inflated = Pressure("bore", 10e6)
     """
