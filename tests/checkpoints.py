@@ -84,11 +84,11 @@ def random_tokens(count, config=ODD, seed=0):
 
 def stepwise_logits(gpt, tokens, prefilled):
     """For tokens[prefilled:], each through the cache."""
-    with gpt._decoder(1) as decoder:
+    with gpt.borrow_decoder(1) as decoder:
         decoder.prefill(0, tokens[:prefilled])
         rows = []
         for length in range(prefilled + 1, len(tokens) + 1):
-            list(decoder.draws([tokens[:length]], (0, 0, 1), [0], 1, 1))
+            list(decoder.decode([tokens[:length]], (0, 0, 1), [0], 1, 1))
             rows.append(decoder.last_logits()[0])
     return np.array(rows)
 

@@ -6,9 +6,10 @@ from numba_fem.deck.dialect import HOW_TO_CHOOSE, Dialect
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.fields import real, real_rows
 from numba_fem.formats.inp.surplus import refuse_comma_in_number
-from numba_fem.materials.anisotropic import Anisotropic, Orthotropic
 from numba_fem.materials.axes import Axes
-from numba_fem.materials.material import Conductive, Elastic, Material
+from numba_fem.materials.conductive import Conductive
+from numba_fem.materials.elastic import Anisotropic, Elastic, Orthotropic
+from numba_fem.materials.material import Material
 from numba_fem.runtime.errors import InputError, shown
 from numba_fem.runtime.host.arrays import Floats
 
@@ -101,8 +102,8 @@ class DeckMaterial:
             isotropic = Elastic(values[0], values[1], density[0], expansion[0])
             if not self.has_directions("ELASTIC"):
                 return isotropic
-            shear, ratio = isotropic.moduli(isotropic.properties())
-            stiffness = shear * (np.diag([2, 2, 2, 1, 1, 1]) + np.pad(np.full((3, 3), ratio), (0, 3)))
+            mu, lam_over_mu = isotropic.parameters(isotropic.properties())
+            stiffness = mu * (np.diag([2, 2, 2, 1, 1, 1]) + np.pad(np.full((3, 3), lam_over_mu), (0, 3)))
         elif kind == ENGINEERING:
             return Orthotropic(values[:3], values[3:6], values[6:], density[0], _tensor(expansion), axes=axes)
         else:

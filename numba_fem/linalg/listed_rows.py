@@ -24,11 +24,11 @@ class ListedRows(NamedTuple):
         starts = device.upload(self.matrix.indptr.astype(np.int64))
         columns = device.upload(self.columns[self.matrix.indices].astype(np.int64))
         values = device.upload(self.matrix.data.astype(vector.dtype))
-        return device.bind(_add_row_product, len(self.rows), rows, starts, columns, values, vector, vector)
+        return device.bind(add_row_product, len(self.rows), rows, starts, columns, values, vector, vector)
 
 
 @ForEach
-def _add_row_product(row: int, rows: Array, starts: Array, columns: Array, values: Array, x: Array, out: Array) -> None:
+def add_row_product(row: int, rows: Array, starts: Array, columns: Array, values: Array, x: Array, out: Array) -> None:
     total = out[rows[row]]
     for entry in range(starts[row], starts[row + 1]):
         total += values[entry] * x[columns[entry]]

@@ -1,4 +1,4 @@
-"""Quadrilaterals into pixels, through a depth buffer with several samples a pixel.
+"""Rasterising quadrilaterals, with a depth buffer and several samples per pixel.
 
 Positions are in samples: x to the right, y upwards, and the height towards the eye.
 """
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array, jitable
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import CpuForEach
 
 SAMPLES = 3  # along each side of a pixel
 _BANDS = 8
@@ -62,15 +62,18 @@ def rasterise(
     looks = np.empty((len(quads), 5))
     looks[shows[:-1]] = looks_of(quads[shows[:-1]])
     sums = np.zeros((rows, columns, 7), np.float32)
-    tables = CPU.upload(looks), CPU.upload(palette)
-    CPU.run(_resolve_pixel, rows * columns, width, run, buffers, *tables, sums.reshape(-1))
+    CPU.run(
+        _resolve_pixel, rows * columns, width, run, buffers, CPU.upload(looks), CPU.upload(palette), sums.reshape(-1)
+    )
     sums /= SAMPLES**2
-    return Layers(sums[..., :3], *np.moveaxis(sums[..., 3:], 2, 0))
+    return Layers(
+        colour=sums[..., :3], covered=sums[..., 3], cell_edges=sums[..., 4], creases=sums[..., 5], outlines=sums[..., 6]
+    )
 
 
-@ForEach
+@CpuForEach
 def _fill_band(band: int, corners: Array, quads: Array, pieces: int, width: int, buffers: tuple[Array, ...]) -> None:
-    """Draws every face into one band of rows. Cut into pieces, the faces of a coarse mesh come out bilinear."""
+    """Draw every face into one band of rows. Cut into pieces, the faces of a coarse mesh come out bilinear."""
     rows = buffers[0].size // width
     first = band * rows // _BANDS
     last = (band + 1) * rows // _BANDS - 1
@@ -136,7 +139,7 @@ def _fill_triangle(
                     levels[at] = a[3] + of_b * (b[3] - a[3]) + of_c * (c[3] - a[3])
 
 
-@ForEach
+@CpuForEach
 def _resolve_pixel(
     pixel: int, width: int, run: int, buffers: tuple[Array, ...], looks: Array, palette: Array, sums: Array
 ) -> None:

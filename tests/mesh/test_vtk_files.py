@@ -1,7 +1,7 @@
 import base64
 import lzma
+import re
 import zlib
-from unittest.mock import patch
 
 import meshio
 import numpy as np
@@ -45,7 +45,8 @@ def test_every_kind_of_grid(tmp_path, name):
 @pytest.mark.parametrize("binary", [False, True])
 @pytest.mark.parametrize("form", ["vtk42", "vtk51", "vtu"])
 def test_files_from_meshio(tmp_path, form, binary):
-    path, cells = tmp_path / f"a.{form[:3]}", [("line", [[0, 1]]), ("hexahedron", PAIR.cells)]
+    path = tmp_path / f"a.{form[:3]}"
+    cells = [("line", [[0, 1]]), ("hexahedron", PAIR.cells)]
     options = {"fmt_version": f"{form[3]}.{form[4]}"} if form[3:] else {}
     getattr(meshio, form[:3]).write(path, meshio.Mesh(PAIR.points, cells), binary=binary, **options)
     assert_is_the_pair(fem.read_mesh(path))
@@ -152,7 +153,8 @@ def test_refusals(tmp_path, name, text, message):
 
 
 def test_a_later_layout_of_sets_is_refused(tmp_path):
-    with patch("numba_fem.formats.vtk.cells.FORMAT", 2):
-        fem.box((1, 1, 1)).save(tmp_path / "later.vtu")
+    fem.box((1, 1, 1)).save(tmp_path / "a.vtu")
+    text = (tmp_path / "a.vtu").read_text(encoding="utf-8")
+    written(tmp_path / "later.vtu", re.sub(r'(Name="numba_fem_format"[^>]*)"binary">[^<]*', r'\1"ascii">2', text))
     with pytest.raises(fem.InputError, match="written by a later numba-fem"):
         fem.read_mesh(tmp_path / "later.vtu")

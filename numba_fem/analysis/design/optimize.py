@@ -20,8 +20,8 @@ from numba_fem.analysis.design.structure import Structure
 from numba_fem.analysis.design.task import Cases, Region, Task, task_of
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.assignment import Materials
+from numba_fem.assembly.cell_values import flat_values
 from numba_fem.assembly.formulation import numbered
-from numba_fem.assembly.moduli import flat_values
 from numba_fem.assembly.operators import checked_model
 from numba_fem.dofs.nodal_values import make_room
 from numba_fem.elements.catalogue import FULL

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.formats.contents import rows_by_value
-from numba_fem.formats.inp.blocks import Block, read_blocks
+from numba_fem.formats.inp.blocks import ElementRun, read_blocks
 from numba_fem.formats.inp.cards import Card, Parameters, joined, key_of, left_out_if
 from numba_fem.formats.inp.fields import MAX_LABEL, Table, is_number, real_rows
 from numba_fem.formats.inp.members import NONE, Members, owners
 from numba_fem.formats.inp.surplus import are_zero
-from numba_fem.formats.inp.systems import COORDINATES, System, positions
+from numba_fem.formats.inp.systems import COORDINATES, NodeSystem, positions
 from numba_fem.runtime.errors import InputError, shown
 from numba_fem.runtime.host.arrays import Floats, Ints
 
@@ -27,20 +27,17 @@ PARAMETERS: dict[str, Parameters] = {
     "ELSET": _OF_SETS,
     "SURFACE": {"NAME": None, "TYPE": {"ELEMENT", "NODE", *RIGID_SURFACES}, "INTERNAL": None, **_FOR_CONTACT},
 }
-FREE, SHEET = 0, -1  # in place of a face's number: all faces on the boundary, and a surface element itself
+# These stand in place of a face's number.
+FREE = 0  # all faces on the boundary
+SHEET = -1  # a surface element itself
 
 _FACES = {"": FREE, **dict.fromkeys(("SPOS", "SNEG", "E1", "E2", "E3", "E4", "END1", "END2"), SHEET)}
 _FACES |= {f"S{number}": number for number in range(1, 7)}
 
 
-class Shared(NamedTuple):
-    """What a scope needs from cards that may stand outside it."""
+class InpSurface(NamedTuple):
+    """The element faces that the *SURFACE cards of one name list."""
 
-    systems: dict[Card, System]  # by *NODE card
-    user_node_counts: dict[str, int]
-
-
-class Surface(NamedTuple):
     name: str
     elements: Ints
     faces: Ints  # as the file numbers them
@@ -49,23 +46,35 @@ class Surface(NamedTuple):
 
 
 class Scope:
-    """As in CalculiX, nodes and elements are read first, wherever they stand, then sets in order, then surfaces."""
+    """The nodes, elements, sets and surfaces of one instance, or of the model outside any.
+
+    As in CalculiX, nodes and elements are read first, wherever they stand, then sets in order, then surfaces.
+    """
 
     def __init__(
-        self, name: str, cards: list[Card], previous: "Scope | None", instances: dict[str, "Scope"], shared: Shared
+        self,
+        name: str,
+        cards: list[Card],
+        previous: "Scope | None",
+        instances: dict[str, "Scope"],
+        systems: dict[Card, NodeSystem],
+        user_node_counts: dict[str, int],
     ) -> None:
-        """Indices go on from those of the `previous` scope. It can refer to the `instances`."""
+        """Indices continue from the `previous` scope, and cards may refer to the `instances`.
+
+        `systems`, by *NODE card, and `user_node_counts`, by type, come from cards that may stand outside the scope.
+        """
         self.name = name
         self.cards = cards
         self.instances = instances
         self.placing: Card | None = None  # the *INSTANCE card
-        self.surfaces: dict[str, Surface] = {}
+        self.surfaces: dict[str, InpSurface] = {}
         self.node_surfaces: dict[str, Ints] = {}
         self.declared: list[tuple[Card, slice]] = []  # each *ELEMENT card, with the indices of its elements
         for card in self._cards("SYSTEM", "NODE", "ELEMENT"):
             card.allow(PARAMETERS[card.keyword])
-        self.points = self._read_nodes(previous.nodes.end if previous else 0, shared.systems)
-        self.blocks: list[Block] = list(read_blocks(self._cards("ELEMENT"), self.nodes, shared.user_node_counts))
+        self.points = self._read_nodes(previous.nodes.end if previous else 0, systems)
+        self.blocks: list[ElementRun] = list(read_blocks(self._cards("ELEMENT"), self.nodes, user_node_counts))
         self._number_elements(previous.elements.end if previous else 0)
         self._known_blocks = [block for scope in (*instances.values(), self) for block in scope.blocks]
         sizes = np.array([len(block.labels) for block in self._known_blocks], np.int64)
@@ -75,7 +84,7 @@ class Scope:
                 self._read_set(card)
         self._read_surfaces()
 
-    def surface(self, card: Card, name: str, row: int) -> Surface:
+    def surface(self, card: Card, name: str, row: int) -> InpSurface:
         key = key_of(name)
         if key in self.surfaces:
             return self.surfaces[key]
@@ -87,7 +96,7 @@ class Scope:
     def _cards(self, *keywords: str) -> list[Card]:
         return [card for card in self.cards if card.keyword in keywords]
 
-    def _read_nodes(self, first: int, systems: dict[Card, System]) -> Floats:
+    def _read_nodes(self, first: int, systems: dict[Card, NodeSystem]) -> Floats:
         cards = self._cards("NODE")
         instances = {key: scope.nodes for key, scope in self.instances.items()}
         self.nodes: Members = Members("node", NONE, first, instances)
@@ -100,7 +109,8 @@ class Scope:
             raise whole.error(f"a node's label is a whole number from 0 to {MAX_LABEL:,}", int(is_label.argmin()))
         labels = table[:, 0].astype(np.int64)
         points = np.nan_to_num(table[:, 1:])
-        spans = [slice(*ends) for ends in pairwise(accumulate((len(card.lines) for card in cards), initial=0))]
+        starts = accumulate((len(card.lines) for card in cards), initial=0)
+        spans = [slice(start, stop) for start, stop in pairwise(starts)]
         for card, span in zip(cards, spans, strict=True):
             if card in systems or "SYSTEM" in card.parameters:
                 points[span] = positions(card, points[span], systems.get(card))
@@ -108,7 +118,10 @@ class Scope:
         indices: Ints = first + np.arange(len(labels))
         earlier, later = self.nodes.repeats()
         if len(later):
-            for one, other in np.column_stack([earlier, later])[(points[earlier] != points[later]).any(axis=1)][:1]:
+            differs = (points[earlier] != points[later]).any(axis=1)
+            if differs.any():
+                one = earlier[differs][0]
+                other = later[differs][0]
                 raise whole.error(f"node {labels[one]} was given another position at {whole.where(one)}", other)
             self.nodes = Members("node", np.delete(labels, later), first, instances)
             indices = self.nodes.find(whole, labels, indices - first)
@@ -137,8 +150,10 @@ class Scope:
         pairs = np.column_stack(self.elements.repeats())
         if not len(pairs):
             return
-        is_read = np.concatenate([np.full(len(block.labels), block.shape.node_count > 0) for block in self.blocks])
-        for pair in pairs[is_read[pairs].any(axis=1)][:1]:
+        is_read = np.concatenate([np.full(len(block.labels), block.family.node_count > 0) for block in self.blocks])
+        matters = is_read[pairs].any(axis=1)
+        if matters.any():
+            pair = pairs[matters][0]
             places = np.concatenate([block.places for block in self.blocks])[pair]
             one, other = map(self.cards[0].files.where, places.tolist())
             raise InputError(f"{other}: element {self.elements.labels[pair[0]]} was already defined at {one}")
@@ -159,7 +174,7 @@ class Scope:
         else:
             self.nodes.add(card, card.required("NSET"), source.nodes.in_set_card(card))
 
-    def _by_block(self, elements: Ints) -> list[tuple[Block, Ints]]:
+    def _by_block(self, elements: Ints) -> list[tuple[ElementRun, Ints]]:
         """The blocks that hold the elements, each with their entries in it."""
         numbers = np.searchsorted(self._block_firsts, elements, "right") - 1
         return [
@@ -172,9 +187,9 @@ class Scope:
         return np.unique(np.concatenate([NONE, *found]))
 
     def _read_surfaces(self) -> None:
-        """Cards of one name add up. Other types are rigid shapes, for contact."""
+        """Cards of one name add up. Other types are rigid families, for contact."""
         of_nodes: dict[str, list[Ints]] = {}
-        of_faces: dict[str, list[Surface]] = {}
+        of_faces: dict[str, list[InpSurface]] = {}
         for card in self._cards("SURFACE"):
             kind = card.value("TYPE", "ELEMENT")
             if kind in RIGID_SURFACES:
@@ -192,7 +207,7 @@ class Scope:
                     of_faces.setdefault(key_of(name), []).append(faces)
         self.node_surfaces = {name: np.concatenate(parts) for name, parts in of_nodes.items()}
         for key, parts in of_faces.items():
-            self.surfaces[key] = Surface(
+            self.surfaces[key] = InpSurface(
                 name=parts[0].name,
                 elements=np.concatenate([part.elements for part in parts]),
                 faces=np.concatenate([part.faces for part in parts]),
@@ -200,17 +215,18 @@ class Scope:
                 is_optional=any(part.is_optional for part in parts),
             )
 
-    def _listed_faces(self, name: str, table: Table) -> Surface:
+    def _listed_faces(self, name: str, table: Table) -> InpSurface:
         """Elements without volume may have any label."""
         card = table.card
         labels = [key_of(text) for text in table.texts(1)]
         rows, elements = self.elements.listed(card, table.texts(0))
         for row, label in enumerate(labels):
             if label not in _FACES:
-                listed = elements[slice(*np.searchsorted(rows, [row, row + 1]))]
-                if any(block.shape.is_solid for block, _ in self._by_block(listed)):
+                start, stop = np.searchsorted(rows, [row, row + 1])
+                listed = elements[start:stop]
+                if any(block.family.is_solid for block, _ in self._by_block(listed)):
                     raise card.error(f"a face is one of S1 to S6, not {shown(label)}", row)
-        return Surface(
+        return InpSurface(
             name=name,
             elements=elements,
             faces=np.array([_FACES.get(label, SHEET) for label in labels], np.int64)[rows],
@@ -226,7 +242,7 @@ def _require_sound(card: Card) -> None:
 
 
 def _is_normal(fields: list[str]) -> bool:
-    """A unit vector may follow a node's coordinates. Only shells and beams use it."""
+    """Whether the fields are zero or a unit vector, which may follow a node's coordinates for shells and beams."""
     if are_zero(fields):
         return True
     cosines = [field.strip() or "0" for field in fields]

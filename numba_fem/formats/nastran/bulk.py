@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from numba_fem.formats.includes import included_path
 from numba_fem.formats.numbers import plain_text
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.limits import Includes, bytes_in
@@ -17,26 +18,29 @@ _BEGIN = re.compile(rb"\n[ \t]*BEGIN(?:\b|BULK).*")
 _ENDDATA = re.compile(rb"\n[ \t]*END ?DATA")
 _OTHER_END = re.compile(rb"\s*END\s*(?:BULK)?\s*")
 _NODE_OR_SOLID = re.compile(rb"\n(?:GRID|CTETRA|CPENTA|CHEXA)\*?[ \t,]+\d")
-_CONTINUING_A_CHARACTER = bytes(range(0x80, 0xC0))  # in UTF-8
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))  # in UTF-8
 
 
 class Bulk(NamedTuple):
-    lines: list[bytes]  # in upper case, without comments and blank lines, and with a byte a column
+    """The bulk data of a file, and what shows how it ends."""
+
+    lines: list[bytes]  # in upper case, without comments and blank lines, and with one byte per column
     has_end: bool  # ENDDATA or END BULK
     stops_within_a_line: bool
     skipped_files: list[str]
 
 
 def read_bulk(source: Path) -> Bulk:
-    files = _Files(source.parent)
-    text = files.text(source, ()).upper().translate(None, _CONTINUING_A_CHARACTER)
+    files = _Includer(source)
+    text = files.text(source, ()).upper().translate(None, _CONTINUATION_BYTES)
     enddata = _ENDDATA.search(text)
     if enddata:
         text = text[: enddata.start()]
     text = text[_start_of_bulk(text) :]
     if b"\0" in text:
         raise InputError("it is not a text file")
-    if missing := _MISSING.search(text):
+    missing = _MISSING.search(text)
+    if missing:
         raise InputError(f"it includes {files.missing[int(missing[1])]}, which is missing")
     lines = [line for line in text.expandtabs(8).split(b"\n") if line and not line.isspace()]
     return Bulk(
@@ -48,7 +52,7 @@ def read_bulk(source: Path) -> Bulk:
 
 
 def _start_of_bulk(text: bytes) -> int:
-    """After BEGIN BULK. Where that is lacking, or comes after some of the mesh, all that follows CEND counts."""
+    """The offset after BEGIN BULK. If that is missing, or follows part of the mesh, the offset after CEND."""
     cend = _CEND.search(text)
     start = cend.end() if cend else 0
     begins = list(_BEGIN.finditer(text, start))
@@ -62,22 +66,24 @@ def _start_of_bulk(text: bytes) -> int:
     return start
 
 
-class _Files:
-    def __init__(self, home: Path) -> None:
-        self._home = home
+class _Includer:
+    """Expands INCLUDE statements, and lists the files that are missing."""
+
+    def __init__(self, main: Path) -> None:
+        self._main = main
         self._includes = Includes()
         self.missing: list[str] = []
 
     def text(self, source: Path, open_files: tuple[str, ...]) -> bytes:
-        """Without comments, and with each included file in its place."""
+        """The text of a file without comments, and with each included file in its place."""
         open_files = self._includes.enter(source, open_files)
 
         def included(found: re.Match[bytes]) -> bytes:
             pieces = text_of(found[1] or found[2] or found[3] or b"").split("\n")
             name = "".join(map(str.strip, pieces)).replace("\\", "/")
-            for path in self._home / name, source.parent / name:
-                if os.path.isfile(path):
-                    return self.text(path, open_files)
+            path = included_path(name, self._main, source)
+            if os.path.isfile(path):
+                return self.text(path, open_files)
             self.missing.append(name)
             return b"\nINCLUDE %d" % (len(self.missing) - 1)
 

@@ -1,4 +1,4 @@
-"""Finding the arrays with one number a cell in a .vtk file.
+"""Finding the arrays with one number per cell in a .vtk file.
 
 They are found by their headings, so that the fields between them need not be parsed, nor even be sound.
 """
@@ -15,6 +15,8 @@ _LONGEST_NAME = 1024
 
 
 class Heading(NamedTuple):
+    """The line that introduces an array. Its values start at the offset `end`."""
+
     name: str
     type_name: str
     length: int
@@ -22,7 +24,7 @@ class Heading(NamedTuple):
 
 
 def cell_headings(data: bytes, start: int, type_names: Collection[str]) -> list[Heading]:
-    """Of the arrays after `start`, in the file's order."""
+    """The headings of the cell arrays after `start`, in the file's order."""
     lowered = data[start:].lower()
     found = []
     for section in re.finditer(rb"cell_data\s+(\d+)\s", lowered):

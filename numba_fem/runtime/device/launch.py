@@ -7,26 +7,25 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from numba_fem.runtime.compiler.for_gpu import MachineCode
 from numba_fem.runtime.device.base import Marker, Queue
 from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, api, check
 from numba_fem.runtime.device.graph import is_capturing, recording
 from numba_fem.runtime.device.packing import Packed
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.replay.watching import Launched, watch
+from numba_fem.runtime.replay.launch_hook import Launched, watch
 
 
-class Function(NamedTuple):
+class LoadedKernel(NamedTuple):
     handle: Any
     starts_early: bool
     name: str  # this and the rest are for a capture
     ordinal: int
-    entry: str
-    cubin: bytes
-    zipped_ptx: bytes
+    code: MachineCode
 
 
-class Extra:
-    """The driver's "extra" list, which names a block of arguments. `address` holds while this lives."""
+class LaunchExtra:
+    """The driver's "extra" list, which names a block of arguments. `address` is valid while this object lives."""
 
     def __init__(self, block: int, nbytes: int) -> None:
         self._size = ctypes.c_size_t(nbytes)
@@ -36,14 +35,21 @@ class Extra:
 
 
 class GpuLaunch:
+    """A kernel with its grid and its packed arguments."""
+
     def __init__(
-        self, context: Context, function: Function, blocks: int, threads: int, shared_bytes: int, args: tuple[Any, ...]
+        self,
+        context: Context,
+        function: LoadedKernel,
+        blocks: int,
+        threads: int,
+        shared_bytes: int,
+        args: tuple[Any, ...],
     ) -> None:
         self._packed = Packed(args)
-        self._extra = Extra(self._packed.address, self._packed.nbytes)
+        self._extra = LaunchExtra(self._packed.address, self._packed.nbytes)
         self._context = context
         self._function = function
-        self.starts_early = function.starts_early
         self._blocks = blocks
         self._threads = threads
         self._shared_bytes = shared_bytes
@@ -58,14 +64,15 @@ class GpuLaunch:
             self.enqueue(late, 0)
 
     def enqueue(self, late: tuple[Array, ...], stream: int) -> None:
-        """The context must be current."""
+        """Queues the launch on a stream, or adds it to the graph being recorded. The context must be current."""
         if not self._blocks:
             return
         with self._patching:
             self._packed.supply(late)
+            watcher = watch.current
             if recording.graph is not None:
-                recording.graph.append(self._as_node, self)
-            elif (watcher := watch.current) and not is_capturing(stream) and watcher.claims(self._function.name):
+                recording.graph.append_kernel(self, self._as_node, self._function.starts_early)
+            elif watcher and not is_capturing(stream) and watcher.claims(self._function.name):
                 with watcher.recording() as record:
                     record(self._described(), partial(self._launch, stream))
             else:
@@ -81,14 +88,21 @@ class GpuLaunch:
             check(answer)
 
     def _described(self) -> Launched:
-        function = self._function
-        packed = self._packed
-        code = function.ordinal, function.entry, function.cubin, zlib.decompress(function.zipped_ptx).decode()
-        sizes = (self._blocks, 1, 1), (self._threads, 1, 1), self._shared_bytes
-        return Launched(*code, *sizes, ctypes.string_at(packed.address, packed.nbytes), packed.pointers())
+        code = self._function.code
+        return Launched(
+            ordinal=self._function.ordinal,
+            entry=code.entry,
+            cubin=code.cubin,
+            ptx=zlib.decompress(code.zipped_ptx).decode(),
+            grid=(self._blocks, 1, 1),
+            block=(self._threads, 1, 1),
+            shared_bytes=self._shared_bytes,
+            arguments=ctypes.string_at(self._packed.address, self._packed.nbytes),
+            pointers=self._packed.pointers(),
+        )
 
     def repoint(self, graph: Any, node: Any, late: tuple[Array, ...]) -> None:
-        """Gives its node in an executable graph other late arrays, from the next replay on."""
+        """Points its node in an executable graph at other late arrays, from the next replay on."""
         with self._patching:
             self._packed.supply(late)
             check(api.cuGraphExecKernelNodeSetParams(graph, node, self._as_node))
@@ -108,8 +122,8 @@ class GpuLaunch:
         return node
 
 
-class ByDriver:
-    """Does what `kernel` does with `calls(late, stream)` of the driver. A graph gets the kernel."""
+class DriverLaunch:
+    """A memset or copy that `calls(late, stream)` leaves to the driver. A graph records the equivalent `kernel`."""
 
     def __init__(self, context: Context, kernel: Any, calls: Callable[[tuple[Array, ...], int], None]) -> None:
         self._context = context
@@ -127,7 +141,7 @@ class ByDriver:
             self._calls(late, stream)
 
 
-class Stream(Queue):
+class CudaStream(Queue):
     def __init__(self, context: Context) -> None:
         self._context = context
         with context:
@@ -143,8 +157,8 @@ class Stream(Queue):
             check(api.cuStreamSynchronize(self.handle))
 
 
-class Event(Marker):
-    """On the default stream. Its methods need the context to be current, as it is in `Device.on_host`."""
+class CudaEvent(Marker):
+    """An event on the default stream. Its methods need the context to be current, as it is in `Device.on_host`."""
 
     def __init__(self, context: Context) -> None:
         self._handle = context.event_for(self)

@@ -4,8 +4,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
+from numba_fem.runtime.compiler.intrinsics import call_external
 from numba_fem.runtime.lang.access import address
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES, shared_address
 from numba_fem.runtime.lang.jit import Array, emitted, targets_gpu
@@ -40,7 +40,7 @@ def copy_chunk(shared: Array, place: int, array: Array, source: int, wanted: boo
 
 @emitted(lambda shared, _, array, *__: _copy(array.dtype.bitwidth // 8, shared, array))
 def copy_item(shared: Array, place: int, array: Array, source: int, wanted: bool) -> None:
-    """The same for one float32 or float64. Both indices count those."""
+    """Like `copy_chunk`, for one float32 or float64. Both indices count items."""
     raise TypeError(_ONLY_COMPILED)
 
 
@@ -51,9 +51,8 @@ def _prefetch(array: Any, index: Any) -> Any:
             number = builder.ptrtoint(place, _LONG)
             ptx(builder, ir.VoidType(), "prefetch.global.L2 [$0];", "l", number, side_effect=True)
             return
-        signature = ir.FunctionType(ir.VoidType(), [place.type, _WORD, _WORD, _WORD])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [place, _WORD(0), _WORD(3), _WORD(1)])  # to read, into every cache, as data
+        operands = place, _WORD(0), _WORD(3), _WORD(1)  # to read, into every cache, as data
+        call_external(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
 
     return types.void, emit
 
@@ -64,6 +63,8 @@ def prefetch(array: Array, index: int) -> None:
 
 
 def statement(text: str) -> Any:
+    """The definition of a function that is one PTX statement, across which no memory access moves."""
+
     def emit(context: Any, builder: Any, *_: Any) -> None:
         ptx(builder, ir.VoidType(), text, "~{memory}", side_effect=True)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.formats.folding import Affine
 from numba_nn.mlp.formats.onnx_constants import compact, real
-from numba_nn.mlp.formats.onnx_file import Node
+from numba_nn.mlp.formats.onnx_file import OnnxNode
 from numba_nn.mlp.formats.onnx_signal import Signal, require_constants
 from numba_nn.ops.activations import activation_name
 
@@ -27,7 +27,7 @@ _SELU_ALPHA = 1.6732632
 _SELU_GAMMA = 1.050701
 
 
-def activated(node: Node, operands: list[Any]) -> Affine:
+def activated(node: OnnxNode, operands: list[Any]) -> Affine:
     if node.operator in ("Max", "Min") and not isinstance(operands[0], Signal):
         operands = operands[::-1]
     signal, *others = operands
@@ -42,7 +42,7 @@ def activated(node: Node, operands: list[Any]) -> Affine:
         case "LeakyRelu":
             return z.activated(_named("leaky_relu", _attribute(node, "alpha", 0.01)))
         case "PRelu":
-            return z.activated(_named("leaky_relu", _one(others[0], "slope")))
+            return z.activated(_named("leaky_relu", _scalar(others[0], "slope")))
         case "Elu":
             return z.activated(_named("elu", _attribute(node, "alpha", 1)))
         case "Selu":
@@ -52,21 +52,19 @@ def activated(node: Node, operands: list[Any]) -> Affine:
             alpha = _attribute(node, "alpha", 1)
             return z.scaled(1 / alpha).activated("elu").scaled(alpha)
         case "Max":
-            return _clipped(z, max(_one(other, "bound") for other in others), math.inf)
+            return _clipped(z, max(_scalar(other, "bound") for other in others), math.inf)
         case "Min":
-            return _clipped(z, -math.inf, min(_one(other, "bound") for other in others))
+            return _clipped(z, -math.inf, min(_scalar(other, "bound") for other in others))
         case "Clip":
             low, high = [*others, None, None][:2]
-            return _clipped(
-                z,
-                _attribute(node, "min", -math.inf) if low is None else _one(low, "bound"),
-                _attribute(node, "max", math.inf) if high is None else _one(high, "bound"),
-            )
+            low = _attribute(node, "min", -math.inf) if low is None else _scalar(low, "bound")
+            high = _attribute(node, "max", math.inf) if high is None else _scalar(high, "bound")
+            return _clipped(z, low, high)
     return z.activated(PLAIN[node.operator])
 
 
 def uniform(array: NDArray[Any] | None) -> float | None:
-    """The number in all of its entries, if there is one."""
+    """Returns the value of all entries, or None if they differ."""
     if array is None or not array.size:
         return None
     entries = real(compact(array))
@@ -84,12 +82,12 @@ def _named(kind: str, *parameters: float) -> str:
     return activation_name(f"{kind}({', '.join(map(repr, parameters))})")
 
 
-def _attribute(node: Node, name: str, default: float) -> float:
-    """ONNX holds it in float32. The shortest decimal for that is the number that the model's author wrote."""
+def _attribute(node: OnnxNode, name: str, default: float) -> float:
+    """Reads a float32 attribute as its shortest decimal, which is the number that the model's author wrote."""
     return float(str(np.float32(node.attributes.get(name, default))))
 
 
-def _one(array: NDArray[Any], what: str) -> float:
+def _scalar(array: NDArray[Any], what: str) -> float:
     number = uniform(array)
     if number is None:
         raise InputError(f"its {what} differs between features, but an activation has one for all")

@@ -14,10 +14,14 @@ from numba_nn.opening import library, raise_if_out_of_memory
 
 # Axis i, if its size is left open, gets the size OPEN + i. Reshapes are then plain arithmetic.
 OPEN = 10_000_000
-_GRAPH, _INITIALIZER, _NAME = 7, 5, 8  # field numbers in a model, a graph and a tensor
+
+# Protobuf's field numbers.
+_GRAPH = 7  # in a model
+_INITIALIZER = 5  # in a graph
+_NAME = 8  # in a tensor
 
 
-class Node(NamedTuple):
+class OnnxNode(NamedTuple):
     operator: str  # with its domain, if that is not the standard one
     name: str
     inputs: list[str]
@@ -27,8 +31,8 @@ class Node(NamedTuple):
     place: int  # in the graph's order
 
 
-class Graph(NamedTuple):
-    nodes: list[Node]
+class OnnxGraph(NamedTuple):
+    nodes: list[OnnxNode]
     constants: dict[str, NDArray[Any]]
     inputs: dict[str, tuple[int, ...]]
     outputs: list[str]
@@ -36,8 +40,8 @@ class Graph(NamedTuple):
     is_double: bool  # whether it takes float64
 
 
-def parse_graph(content: bytes, folder: Path) -> Graph:
-    """`folder` is where external data lies."""
+def parse_graph(content: bytes, folder: Path) -> OnnxGraph:
+    """Parses a model. Its external data is in `folder`."""
     onnx = library("onnx")
     try:
         model = onnx.load_model_from_string(content)
@@ -52,7 +56,7 @@ def parse_graph(content: bytes, folder: Path) -> Graph:
     constants = {tensor.name: _array(tensor, tensor.name, folder) for tensor in graph.initializer}
     inputs = {value.name: value.type.tensor_type for value in graph.input if value.name not in constants}
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
-    return Graph(
+    return OnnxGraph(
         nodes=[_node(node, place, opset, folder) for place, node in enumerate(graph.node)],
         constants=constants,
         inputs={name: _shape(tensor_type) for name, tensor_type in inputs.items()},
@@ -63,7 +67,7 @@ def parse_graph(content: bytes, folder: Path) -> Graph:
 
 
 def _external_bytes(tensor: Any, folder: Path) -> int:
-    """What the library will read for it: the stated length, or else the rest of the file."""
+    """Returns how much the library will read for a tensor: the stated length, or else the rest of the file."""
     stated = {entry.key: str(entry.value) for entry in tensor.external_data}
     try:
         rest = (folder / stated["location"]).stat().st_size - int(stated.get("offset", 0))
@@ -87,7 +91,7 @@ def _array(tensor: Any, name: str, folder: Path) -> NDArray[Any]:
         ) from error
 
 
-def _node(node: Any, place: int, opset: int, folder: Path) -> Node:
+def _node(node: Any, place: int, opset: int, folder: Path) -> OnnxNode:
     helper = library("onnx.helper")
     operator = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
     output = next(iter(node.output), "")
@@ -99,7 +103,7 @@ def _node(node: Any, place: int, opset: int, folder: Path) -> Node:
         raise InputError(f"{operator} node {node.name or output} has a malformed attribute") from error
     if operator in ("Constant", "ConstantOfShape") and "value" in attributes:
         attributes["value"] = _array(node.attribute[0].t, output, folder)
-    return Node(
+    return OnnxNode(
         operator=str(operator),
         name=node.name or output,
         inputs=list(node.input),
@@ -116,7 +120,7 @@ def _shape(tensor_type: Any) -> tuple[int, ...]:
 
 
 def _damage(content: bytes) -> str | None:
-    """Protobuf's own message names no place."""
+    """Says where a file is cut short, which protobuf's own message does not."""
     for number, graph, whole in _fields(memoryview(content)):
         if number == _GRAPH and not whole:
             names = [
@@ -131,7 +135,7 @@ def _damage(content: bytes) -> str | None:
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, bool]]:
-    """Of each field that has a length: its number, what there is of its bytes, and whether that is all."""
+    """Yields each length-delimited field's number, its bytes, and whether they are complete."""
     while message:
         tag, message = _varint(message)
         if tag & 7 not in (0, 2):  # the only kinds on the way to a name

@@ -1,0 +1,85 @@
+"""An order of the cells in which neighbours in the list are neighbours in space, whatever the user's numbering."""
+
+from typing import Any
+
+import numpy as np
+
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.spans import typical_spans
+from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.sorting import first_at_least, sort_range
+from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.vec import unit
+
+
+def group_cells(device: Device, mesh: Mesh, group_size: int) -> Array:
+    """The cells along Morton's curve, so that each run of `group_size` is compact. Within a run, the user's order."""
+    index_bits = mesh.cell_count.bit_length()
+    axis_bits = min((63 - index_bits) // 3, 21)
+    low, high = mesh.bounds
+    # Counting in cells, not lengths, keeps groups compact when the cells are flat or long.
+    cells_across = np.maximum(np.round((high - low) / typical_spans(mesh)), 1)
+    steps = cells_across * 2.0 ** np.floor(axis_bits - np.log2(cells_across.max() + 1)) / (high - low)
+    keys = device.empty(mesh.cell_count, np.int64)
+    kind = mesh.types[0]
+    count, step = (2, 6) if kind.corner_count == 8 else (kind.corner_count, 1)  # a diagonal gives a brick's centre
+    cells = mesh.cells_on(device), kind.node_count, count, step
+    frame = device.upload(np.array([low, steps]))
+    device.run(_morton_key, keys.size, mesh.points_on(device), cells, frame, index_bits, keys)
+    order = device.empty(keys.size, np.uint32)
+    keys = device.pick(_sorted_on_cpu, _sorted_on_gpu)(device, keys)
+    device.run(_list_group, -(-keys.size // group_size), keys, (1 << index_bits) - 1, group_size, order)
+    return order
+
+
+def _sorted_on_cpu(device: Device, keys: Array) -> Array:
+    keys.sort()
+    return keys
+
+
+def _sorted_on_gpu(device: Device, keys: Array) -> Array:
+    other = device.empty(keys.size, keys.dtype)
+    for bits in range((keys.size - 1).bit_length()):
+        device.run(_merge_key, keys.size, bits, keys, other)
+        keys, other = other, keys
+    return keys
+
+
+@ForEach
+def _merge_key(place: int, bits: int, keys: Array, out: Array) -> None:
+    """Sorted runs of 2^bits distinct keys merge in pairs. A key moves up by as many as are lower in the other run."""
+    key = keys[place]
+    mine = place >> bits << bits
+    theirs = (place >> bits ^ 1) << bits
+    lower = first_at_least(keys, theirs, min(theirs + (1 << bits), keys.size), key) - theirs
+    out[min(mine, theirs) + place - mine + lower] = key
+
+
+@ForEach
+def _list_group(group: int, keys: Array, mask: int, size: int, order: Array) -> None:
+    start = group * size
+    stop = min((group + 1) * size, keys.size)
+    for place in range(start, stop):
+        order[place] = keys[place] & mask
+    sort_range(order, start, stop)
+
+
+@ForEach
+def _morton_key(cell: int, points: Array, cells: Any, frame: Array, index_bits: int, keys: Array) -> None:
+    nodes, width, count, step = cells
+    centre = unit(0.0, 3, -1)
+    for corner in range(count):
+        centre = centre + (load(points, nodes[width * cell + corner * step], 3) - load(frame, 0, 3))
+    place = centre * (1 / count) * load(frame, 1, 3)
+    key = 0
+    for axis in range(3):
+        bits = int(place[axis])  # each of its 21 bits moves to every third place
+        bits = (bits | bits << 32) & 0x1F00000000FFFF
+        bits = (bits | bits << 16) & 0x1F0000FF0000FF
+        bits = (bits | bits << 8) & 0x100F00F00F00F00F
+        bits = (bits | bits << 4) & 0x10C30C30C30C30C3
+        bits = (bits | bits << 2) & 0x1249249249249249
+        key |= bits << axis
+    keys[cell] = key << index_bits | cell
