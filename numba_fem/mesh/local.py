@@ -87,7 +87,7 @@ class Piece(NamedTuple):
 
 
 class Pieces(NamedTuple):
-    """A partition of the local cells. Only the interface's cells have ghosts; the interior has exactly the owned nodes."""
+    """A partition of the local cells. Only interface cells have ghosts; the interior has exactly the owned nodes."""
 
     interior: Piece | None
     interface: list[Piece]
