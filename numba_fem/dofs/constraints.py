@@ -120,7 +120,7 @@ class ConstraintHandler:
         )
 
     def require_held(self, device: Device, anchored: Ints | None = None) -> None:
-        """Refuses a model that can move freely. `anchored` adds to the Dirichlet DoFs any that a film holds."""
+        """Refuses a model that can move freely. `anchored` adds to the Dirichlet DoFs any that a film anchors."""
         mesh = whole_if_alone(self._mesh)
         field = self._dofs.field
         dirichlet = self.dirichlet.indices if anchored is None else anchored

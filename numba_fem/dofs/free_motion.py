@@ -49,7 +49,7 @@ def require_held(mesh: Mesh, device: Device, dirichlet: Ints, field: Field) -> N
 
 
 class Linkage:
-    """A pin is one component at one node of one body, where the node is held or belongs to another body too."""
+    """A pin is one component at one node of one body, where the node is supported or is in another body too."""
 
     def __init__(self, mesh: Mesh, bodies: Ints | None, dirichlet: Ints, field: Field) -> None:
         components = field.components

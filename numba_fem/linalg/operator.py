@@ -108,7 +108,8 @@ class Operator(Product, Public):
 
     def bare(self) -> Product:
         """The product alone. It does not refer to the mesh, so the mesh can keep it and still be freed at once."""
-        return Product(self.device, self.dtype, self.shape[0] // self.components, self.components, self.program)
+        nodes = self.shape[0] // self.components
+        return Product(self.device, self.dtype, nodes=nodes, components=self.components, program=self.program)
 
     def __reduce__(self) -> Any:
         raise TypeError("an operator holds compiled kernels and cannot be pickled: send its mesh and material instead")

@@ -1,6 +1,6 @@
-"""Warning of reduced hex20 cells that their neighbours do not brace.
+"""The warning for reduced hex20 cells that can hourglass, since their neighbours do not brace them.
 
-Alone, such a cell has six motions that strain none of its eight points. Four cells around an edge have none.
+One such cell has six zero-energy modes, with no strain at its eight Gauss points. Four cells around an edge have none.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Warning of rubber in "full" hex8 cells, for the analyses that have those by default."""
+"""The warning for volumetric locking of "full" hex8 cells, in the analyses that use those by default."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _INCOMPRESSIBLE = 49 * (1 - 1e-9)  # lambda / mu at Poisson's ratio 0.49
 
 
 def warn_of_locking(mesh: Mesh, stiffness: CellTerm, is_uneven: bool = False) -> None:
-    """A uniform strain is exact in any cell. `is_uneven` says that the supports rule one out."""
+    """No cell locks under a uniform strain. `is_uneven` says that the supports make the strain vary."""
     is_uneven = is_uneven or bool(mesh.filling) or bool(np.ptp(stiffness.moduli) or np.ptp(stiffness.lam_over_mu))
     if is_uneven and np.any((stiffness.lam_over_mu >= _INCOMPRESSIBLE) & (stiffness.formulation == FULL)):
         warn('"full" cells lock as Poisson\'s ratio nears 0.5, which makes the model too stiff: use formulation="auto"')

@@ -1,4 +1,4 @@
-"""Finding stress that rounding has lost, in cells that are very stiff and move as a whole, such as a platen.
+"""The check for stress that is lost to rounding, in cells that are very stiff and move as a whole, such as a platen.
 
 Their strain is a difference of nearly equal displacements. float64 leaves it an error of eps |u| / h, and the stress
 one of M eps |u| / h, where M = lambda + 2 mu. The same holds for the flux in a very good conductor.
@@ -22,6 +22,8 @@ _RIGID = 1e8  # times the modulus of what lies around it
 
 
 class Lost(NamedTuple):
+    """Why a result has no stress or heat flux."""
+
     cause: str
     at_supports: bool  # so the reactions are lost too
 
@@ -64,9 +66,9 @@ def lost_to_rounding(solved: Mesh, solution: Solution, reactions: Entries) -> Lo
 
 
 def softened_moduli(moduli: Any, communicator: Communicator) -> Any:
-    """Scales down all moduli above the widest gap alike, to where they are still rigid. None if no gap is that wide.
+    """Scales down the moduli above the widest gap, as far as leaves them rigid. None if no gap is that wide.
 
-    The stress in a rigid part does not depend on its modulus, and with these float64 can tell its strain.
+    The stress in a rigid part does not depend on its modulus, and with these moduli float64 can resolve its strain.
     """
     decades = np.unique(np.concatenate(communicator.allgather(np.unique(np.floor(np.log10(np.ravel(moduli)))))))
     if len(decades) < 2:

@@ -1,4 +1,4 @@
-"""Refusing separate bodies that touch with nothing joining them: they look like one piece, and would act as two."""
+"""The check for bodies that touch with nothing joining them: they look like one piece, and would act as two."""
 
 from typing import Any
 
@@ -20,13 +20,13 @@ _IF_MEANT = "If they are meant to stay apart, add Gap() to the supports"
 
 
 def require_joined(model: Model, supports: list[Condition]) -> None:
-    """`constraints_of` must have accepted the supports. Of a part, every rank has the verdict before it goes on."""
+    """Refuses such bodies, on every rank of a part. `constraints_of` must have accepted the supports."""
     with model.given.calling("the search for bodies that touch"):
         _require_joined(model, supports)
 
 
 def _require_joined(model: Model, supports: list[Condition]) -> None:
-    """Of a part, rank 0 checks the whole mesh."""
+    """On a part, rank 0 checks the whole mesh."""
     mesh = model.given
     gaps = [one.nodes(model) for one in supports if isinstance(one, Gap)]
     places = [nodes for nodes in gaps if nodes is not None]
@@ -74,7 +74,7 @@ def _joined_bodies(mesh: Mesh, bodies: Ints, equations: list[ConstraintRows], co
 
 
 def _nodes_of_each(rows: ConstraintRows, node_count: int, components: int) -> Any:
-    """[equation, node]"""
+    """[equation, node]: whether the node is in the equation."""
     is_term = rows.coefficients != 0
     return _marks(rows.row[is_term], rows.unknowns[is_term] // components, (len(rows.values), node_count))
 

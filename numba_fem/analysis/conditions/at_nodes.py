@@ -24,6 +24,8 @@ from numba_fem.runtime.host.arrays import Floats
 
 
 class _Prescribed(Condition):
+    """A Dirichlet condition, u = g at some nodes."""
+
     prescribes = True
     _values: dict[int, Any]  # by component
 
@@ -38,9 +40,9 @@ class _Prescribed(Condition):
 
 
 class Fixed(_Prescribed):
-    """Prescribes displacements. With no component named all three are zero; otherwise only those named are held.
+    """A Dirichlet condition on the displacement: it prescribes the named components, or zero for all three.
 
-    A value is a number, an array with one for each node of `where`, or a function of their points (nodes, 3).
+    A value is a number, an array with one per node of `where`, or a function of their points (nodes, 3).
 
     >>> roller, pulled = Fixed("zmin", z=0), Fixed("xmax", x=0.1)
     """
@@ -60,7 +62,7 @@ class Fixed(_Prescribed):
 
 
 class Temperature(_Prescribed):
-    """Prescribes the `temperature`, which takes the forms that a component of `Fixed` does.
+    """A Dirichlet condition on the `temperature`, which takes the same forms as a component of `Fixed`.
 
     >>> hot = Temperature("xmin", 100)
     """
@@ -76,6 +78,8 @@ class Temperature(_Prescribed):
 
 
 class _AtNodes(Condition):
+    """A concentrated load, given as a total or per node."""
+
     _load: Floats
 
     def entries(self, model: Model) -> Entries:
@@ -125,7 +129,7 @@ class Force(_AtNodes):
 
 
 class HeatFlow(_AtNodes):
-    """Heat per time that flows in: a total, spread over faces by area or shared equally by nodes; or one per node.
+    """Heat inflow per unit time: a total, spread over faces by area or shared equally by nodes; or one per node.
 
     >>> laser = HeatFlow([17], 40)
     """

@@ -1,4 +1,4 @@
-"""What supports and loads share: finding their places on a mesh, and a value for each place."""
+"""The base class of supports and loads, which finds their nodes or faces on a mesh and evaluates their values."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,10 +28,10 @@ Value = ArrayLike | Callable[[Floats], ArrayLike]
 
 
 class Condition(Public):
-    """What all supports, loads and constraints derive from, for annotations and `isinstance`."""
+    """The base class of all supports, loads and constraints, for annotations and `isinstance`."""
 
     prescribes = False  # whether its entries are Dirichlet values, and not loads
-    field = DISPLACEMENT  # the one that it acts on
+    field = DISPLACEMENT  # the field that it acts on
     suits_any_material = False  # whatever its field is
     hint = ""  # follows the message that a material has another field
 
@@ -58,7 +58,7 @@ class Condition(Public):
         return Entries(indices=np.empty(0, np.int64), values=np.empty(0))
 
     def terms(self, model: Model) -> list[Term]:
-        """What it adds to the weak form, and so to the matrix."""
+        """The terms that it adds to the weak form, and so to the matrix."""
         return []
 
     @property
@@ -69,7 +69,7 @@ class Condition(Public):
         return as_call(self.name, {"where": self.where} | self._arguments())
 
     def _arguments(self) -> dict[str, Any]:
-        """All but `where`, by name."""
+        """The constructor's arguments other than `where`, for `repr`."""
         return {}
 
     def _value(self, value: Value, name: str) -> Any:
@@ -78,7 +78,7 @@ class Condition(Public):
     def _rows(
         self, mesh: Mesh, value: Any, points: Callable[[], Floats], count: int, row: tuple[int, ...], each: str
     ) -> Floats:
-        """`value` with a row for each of `count` places."""
+        """Evaluates or broadcasts `value` to a row for each of `count` places. `each` names a place, for messages."""
         summary: object = "a function"
         if not callable(value):
             summary = value.tolist() if value.shape == row else "an array"
@@ -108,7 +108,7 @@ class Condition(Public):
         return self._at_nodes(model.mesh, np.append(nodes, midsides), value)
 
     def _midsides(self, model: Model, nodes: Ints) -> Ints:
-        """The added midside nodes in this condition's place, which has these `nodes` of the user's mesh."""
+        """The added midside nodes that it acts on. `nodes` are those of the user's mesh that it acts on."""
         mesh = model.given
         where = self.where
         if not model.midsides:

@@ -1,4 +1,4 @@
-"""Linear constraints between unknowns: an inclined roller, and a general equation."""
+"""Multi-point constraints (MPCs), C u = g: an inclined roller, and a general equation."""
 
 from __future__ import annotations
 
@@ -22,10 +22,12 @@ from numba_fem.runtime.errors import InputError, counted
 from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.runtime.public import brief
 
-BOW = np.array([1, -0.5, -0.5])  # of a midside node and the ends of its edge: how far it is from their mean
+BOW = np.array([1, -0.5, -0.5])  # the bow of an edge from a to b with midside node m is u_m - (u_a + u_b) / 2
 
 
 class Constraint(Condition):
+    """A condition that gives rows of C u = g."""
+
     prescribes = True
     is_support = False  # whether it ties nodes to the ground, so that its forces count as reactions
 
@@ -34,9 +36,9 @@ class Constraint(Condition):
 
 
 class Roller(Constraint):
-    """Lets nodes slide in the plane across `normal`, and holds them at `displacement` along it.
+    """Prescribes u . n = `displacement` along the unit `normal` n, and lets the nodes slide in the plane across it.
 
-    `normal` is (3,), one for each node of `where`, or a function of their points (nodes, 3). It may have any length.
+    `normal` is (3,), one per node of `where`, or a function of their points (nodes, 3). It may have any length.
 
     >>> on_a_slope, in_a_bore = Roller("foot", (0, 1, 1)), Roller("bore", lambda p: p * [1, 1, 0])
     """

@@ -1,10 +1,7 @@
-"""Saying that bodies which touch are meant to stay apart."""
-
-import numpy as np
+"""The condition that marks touching bodies as separate on purpose."""
 
 from numba_fem.analysis.conditions.condition import Condition, Place
 from numba_fem.analysis.model import Model
-from numba_fem.dofs.dof_map import Entries
 from numba_fem.runtime.host.arrays import Ints
 
 
@@ -17,7 +14,7 @@ class Gap(Condition):
     >>> everywhere, at_the_cut = Gap(), Gap("cut")
     """
 
-    prescribes = True  # it goes with the supports, though it holds nothing
+    prescribes = True  # it goes with the supports, though it has no Dirichlet values
     suits_any_material = True
 
     def __init__(self, where: Place | None = None) -> None:
@@ -25,10 +22,7 @@ class Gap(Condition):
         if where is not None:
             super().__init__(where)
 
-    def entries(self, model: Model) -> Entries:
-        return Entries(indices=np.empty(0, np.int64), values=np.empty(0))
-
     def nodes(self, model: Model) -> Ints | None:
-        """None if it is everywhere."""
+        """The nodes at the gap, or None if it is everywhere."""
         model.mesh.communicator.require_same("whether a Gap is everywhere", self.where is None)
         return None if self.where is None else self._nodes(model)

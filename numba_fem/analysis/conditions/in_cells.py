@@ -1,4 +1,4 @@
-"""Loads that act throughout cells.
+"""Body loads, and thermal strain.
 
 `where` is the name of a cell set, an image's label, or an array of cell indices or booleans. The default is all.
 """
@@ -30,7 +30,7 @@ Cells = str | int | ArrayLike | None
 
 
 class BodyLoad(Condition):
-    """A field at the nodes times a weight per cell, integrated by the mass matrix."""
+    """A load per unit volume, rho b, with rho per cell and b per node. Its nodal forces are f = M(rho) b."""
 
     def __init__(self, where: Cells) -> None:
         if isinstance(where, Faces | set | dict) or callable(where):
@@ -48,6 +48,7 @@ class BodyLoad(Condition):
         return np.ravel(mass @ np.full((model.mesh.node_count, self.components), field))
 
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
+        """Returns rho, which is zero outside the `mask`, and b."""
         raise NotImplementedError
 
     def _mask(self, mesh: Mesh) -> Any:
@@ -116,7 +117,7 @@ class Spin(BodyLoad):
 
 
 class Source(BodyLoad):
-    """Heat per volume and time: a number, one for each cell of the mesh, or a function of the nodes' points (n, 3).
+    """Heat per unit volume and time: a number, one per cell of the mesh, or a function of the nodes' points (n, 3).
 
     >>> heater = Source(2e6, where="wire")
     """
@@ -159,9 +160,11 @@ class ThermalStrain(Condition):
     def temperature_change(self, model: Model) -> Floats:
         """The change of temperature at the owned nodes."""
         nodes, added = np.split(np.arange(model.mesh.node_count), [model.given.node_count])
-        values = (self._from_result(model.given, value) for value in self._values.values())
-        now, before = (self._with_midsides(model, nodes, added, value) for value in values)
-        return now - before
+
+        def at_nodes(name: str) -> Floats:
+            return self._with_midsides(model, nodes, added, self._from_result(model.given, self._values[name]))
+
+        return at_nodes("temperature") - at_nodes("reference")
 
     def _from_result(self, mesh: Mesh, value: Any) -> Any:
         if not isinstance(value, Result):

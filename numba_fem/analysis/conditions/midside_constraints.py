@@ -1,8 +1,8 @@
-"""Carrying equations over to the midside nodes of cells that are raised to second order.
+"""Multi-point constraints for the midside nodes of cells that are raised to second order.
 
 The user's equations tie corners, which leaves each edge between them free to bow: b = u_m - (u_a + u_b) / 2. Edges
 whose ends are tied to each other, as on joined or periodic faces, get the same bow. Any other such edge stays straight,
-as it is in the user's mesh, and so does one that a cell shares which stays linear.
+as it is in the user's mesh. So does an edge that is shared with a cell which stays linear.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ from numba_fem.runtime.host.arrays import Ints
 def midside_rows(
     midsides: Midsides, components: int, equations: list[ConstraintRows], rollers: list[ConstraintRows], dirichlet: Ints
 ) -> list[ConstraintRows]:
-    """The further equations, if there are any. `dirichlet` lists the Dirichlet DoFs."""
+    """The extra constraints on midside nodes, if any are needed. `dirichlet` lists the Dirichlet DoFs."""
     mesh = midsides.mesh
     beside_linear = midsides.beside_linear_cells()
     if mesh.communicator.size > 1 and any(mesh.communicator.allgather(len(beside_linear))):
@@ -63,7 +63,7 @@ def midside_rows(
 def _between_tied_ends(
     midsides: Midsides, components: int, equations: list[ConstraintRows], rollers: list[ConstraintRows], dirichlet: Ints
 ) -> tuple[Ints, Ints, Ints]:
-    """The midside unknowns that stay straight, those that bow as another does, and those others."""
+    """Returns the midside DoFs that stay straight, those that follow another's bow, and the leaders of those."""
     matrix = _matrix(equations, midsides.mesh.used.repeat(components))
     is_tied = np.bincount(matrix.indices, minlength=matrix.shape[1]) > 0
     # Users leave a supported node out of a tie, so an edge may end at one.
@@ -88,7 +88,7 @@ def _between_tied_ends(
 
 
 def _matrix(equations: list[ConstraintRows], is_in_a_cell: Mask) -> Any:
-    """SciPy's CSR, without the terms of nodes in no cell."""
+    """The equations as a SciPy CSR matrix, without the terms of nodes in no cell."""
     from scipy import sparse
 
     rows = stacked(equations)
@@ -99,7 +99,7 @@ def _matrix(equations: list[ConstraintRows], is_in_a_cell: Mask) -> Any:
 
 
 def _equal_unknowns(matrix: Any, components: int) -> tuple[Ints, Mask]:
-    """A number that unknowns share if rows u_i - u_j link them, and whether each is in no other kind of row."""
+    """Returns a label per DoF, equal where rows u_i - u_j link DoFs, and whether each is in no other kind of row."""
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 

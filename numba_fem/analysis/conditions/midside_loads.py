@@ -20,7 +20,7 @@ _ON_A_TRIANGLE = np.array([[1, 1, -1, 0], [-1, 1, 1, 0], [1, -1, 1, 0], [0, 0, 0
 
 
 def on_raised_cells(midsides: Midsides, nodes: Ints, loads: Floats) -> tuple[Ints, Floats]:
-    """From loads (nodes, components) at some of the user's nodes, the loaded nodes of the raised mesh and theirs."""
+    """Spreads `loads` (nodes, components) over the raised mesh. Returns its loaded nodes, and their loads."""
     mesh = midsides.mesh
     given = np.zeros((mesh.node_count, loads.shape[1]))
     np.add.at(given, nodes, loads)
@@ -61,7 +61,7 @@ def _corner_areas(midsides: Midsides, faces: Faces, is_triangle: Floats) -> Floa
 
 
 def _sums(midsides: Midsides, nodes: Ints, values: Floats) -> Floats:
-    """For each node and ghost. Only a node's owner has all the faces and edges at it."""
+    """Sums `values` at each node and ghost. Only a node's owner has all the faces and edges at it."""
     count = midsides.mesh.node_count
     return midsides.mesh.with_ghosts(np.bincount(nodes.ravel(), values.ravel(), count)[:count].astype(np.float64))
 

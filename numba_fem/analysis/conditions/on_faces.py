@@ -22,11 +22,14 @@ from numba_fem.runtime.host.arrays import Floats
 
 
 class FaceCondition(Condition):
+    """A load t per unit area. Its nodal forces are f_a = the integral of N_a t over the faces."""
+
     def entries(self, model: Model) -> Entries:
-        return self._on_all_components(*self._consistent_loads(model, self._point_loads))
+        nodes, loads = self._consistent_loads(model, self._point_loads)
+        return self._on_all_components(nodes, loads)
 
     def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
-        """The load that each Gauss point stands for, (faces, points, components)."""
+        """The load t at each Gauss point times the point's area, (faces, points, components)."""
         return np.zeros((len(faces), points.count, self.components))
 
     def _at_points(self, mesh: Mesh, faces: Faces, points: SidePoints, value: Any, row: tuple[int, ...] = ()) -> Floats:
@@ -121,5 +124,6 @@ class Film(FaceCondition):
         return [SurfaceTerm.of(model.mesh, faces, points, h[..., None])]
 
     def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
-        coefficient, ambient = (self._at_points(mesh, faces, points, v) for v in (self._coefficient, self._ambient))
+        coefficient = self._at_points(mesh, faces, points, self._coefficient)
+        ambient = self._at_points(mesh, faces, points, self._ambient)
         return coefficient * ambient * points.areas

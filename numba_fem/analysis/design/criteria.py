@@ -1,7 +1,7 @@
 """The optimality-criteria update (Bendsoe and Sigmund, 2003).
 
 x <- x ((-dc/dx) / (lambda dV/dx))^power, within a move limit. The multiplier lambda is found so that the volume V of
-the densities stays as it is wanted.
+the densities meets its target.
 """
 
 import math
@@ -33,7 +33,7 @@ class Densities(NamedTuple):
 
 
 class Criteria:
-    """`volume` is the mean density that is wanted over the `cells` of the mesh."""
+    """Makes each design from the one before. `volume` is the target mean density over the `cells` of the mesh."""
 
     def __init__(self, device: Device, filtering: Filter, cells: int, volume: float) -> None:
         self._device = device
@@ -46,6 +46,7 @@ class Criteria:
         self._log_factor = 0.0
 
     def given(self, variables: Array, sharpness: float, change: float = 0.0) -> Densities:
+        """The design with exactly these variables."""
         density = self._space.empty()
         volume = self._volume_of(variables, sharpness, density)
         return Densities(variables=variables, density=density, volume=volume, change=change)
@@ -95,7 +96,7 @@ class Criteria:
 
 
 def _root(excess: Callable[[float], float], guess: float) -> float:
-    """The root of a function that never falls. If it has none, the end of the range where it is nearest to zero."""
+    """The root of a non-decreasing function. If it has none, the end of the range where it is nearest to zero."""
     from scipy.optimize import brentq
 
     near = guess

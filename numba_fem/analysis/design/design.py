@@ -26,7 +26,7 @@ from numba_fem.solvers.method import whole_box
 class Step(NamedTuple):
     """One step's `compliance`, `volume` and the projection's `sharpness`, and the `seconds` that it took.
 
-    `change` is the largest of any variable from the step before. `iterations` of CG are summed over the load cases.
+    `change` is the largest change of a variable in the step. `iterations` of CG are summed over the load cases.
     """
 
     compliance: float
@@ -119,9 +119,10 @@ class Design(Public):
 
     def ended(self, status: str) -> Design:
         """A copy that holds no memory on a GPU."""
-        variables, density = map(self._on.download, self._layout[:2])
+        variables = self._on.download(self._layout.variables)
+        density = self._on.download(self._layout.density)
         layout = self._layout._replace(variables=variables, density=density)
-        copy = Design(self.mesh, CPU, layout, self.steps, self._settings)
+        copy = Design(self.mesh, CPU, layout, steps=self.steps, settings=self._settings)
         copy.device = self.device
         copy.status = status
         return copy

@@ -24,7 +24,7 @@ _STEP_COLUMNS = 6
 
 
 class Saved(NamedTuple):
-    """Only our own file has a row for each step that led to the variables, and the settings."""
+    """What a file gives to start from. Only a design's own .npz has the steps, a row for each, and the settings."""
 
     variables: Floats
     steps: Floats = np.empty((0, _STEP_COLUMNS))
@@ -72,7 +72,7 @@ def _read_own(source: Path) -> Saved:
                 f"it has format {arrays[_FORMAT_NAME]}, and this release reads {FORMAT}: upgrade numba-fem"
             )
         settings = Settings(*arrays["settings"].tolist())
-        return Saved(arrays["variables"], arrays["steps"].reshape(-1, _STEP_COLUMNS), settings)
+        return Saved(variables=arrays["variables"], steps=arrays["steps"].reshape(-1, _STEP_COLUMNS), settings=settings)
 
 
 def _read_array(source: Path) -> Saved:

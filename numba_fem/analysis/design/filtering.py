@@ -20,7 +20,7 @@ OUTSIDE, FREE, SOLID, VOID = range(4)  # the kinds of a box's cells
 
 
 class Filter:
-    """Arrays have a float64 for each cell of the box, and variables are zero outside the mesh."""
+    """The filter and the projection. Arrays have a float64 per cell of the box. Variables are 0 outside the mesh."""
 
     def __init__(self, device: Device, grid: Grid, kinds: NDArray[np.uint8], radius: float) -> None:
         self._device = device
@@ -30,13 +30,15 @@ class Filter:
         reach, weights = _cone(grid, radius)
         shape = tuple(map(int32, grid.shape))
         self._blur = device.bind(_blur, count, shape, tuple(map(int32, reach)), device.upload(weights), cells, cells)
-        self._blurred, self._sums, self._work = (device.empty(count, np.float64) for _ in range(3))
+        self._blurred = device.empty(count, np.float64)
+        self._sums = device.empty(count, np.float64)
+        self._work = device.empty(count, np.float64)
         self.inside = device.upload((kinds != OUTSIDE).astype(np.float64))
         self._blur((self.inside, self._sums))
         self._sharpness = 0.0
 
     def apply(self, variables: Array, sharpness: float, density: Array) -> None:
-        """A `sharpness` of 0 is no projection."""
+        """Writes the `density` for these variables. A `sharpness` of 0 means no projection."""
         self._blur((variables, self._blurred))
         self._sharpness = np.float64(sharpness)
         self._device.run(_project, density.size, self.kinds, self._blurred, self._sums, self._sharpness, density)
@@ -50,7 +52,7 @@ class Filter:
 
 
 def _cone(grid: Grid, radius: float) -> tuple[list[int], NDArray[np.float64]]:
-    """How many cells it reaches along each axis, and its weights [z, y, x]. It is round, whatever the spacing."""
+    """The filter's reach in cells along each axis, and its weights [z, y, x]. It is round, whatever the spacing."""
     edges = grid.spacing / grid.spacing.max(where=np.greater(grid.shape, 1), initial=grid.spacing.min())
     reach = np.minimum(np.ceil(radius / edges - 1e-9) - 1, np.subtract(grid.shape, 1)).clip(0).astype(int).tolist()
     x, y, z = (np.arange(-cells, cells + 1) * edge for cells, edge in zip(reach, edges, strict=True))

@@ -137,7 +137,7 @@ def _designs(
             seconds=seconds,
         )
         steps = [*steps, step]
-        yield Design(mesh, device, layout, steps, options.settings(sharpness))
+        yield Design(mesh, device, layout, steps=steps, settings=options.settings(sharpness))
         started = time.perf_counter()
 
 

@@ -1,4 +1,4 @@
-"""The numbers that steer an optimisation."""
+"""The options of `optimize`, and the continuation of the projection's sharpness."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _STEPS_TO_DOUBLE = 5
 
 
 class Settings(NamedTuple):
-    """Saved with a design, so that the command can go on from it."""
+    """The options that are saved with a design, so that the command can continue from it."""
 
     volume: float
     radius: float
@@ -46,7 +46,7 @@ class Options:
             _checked_sharpness(self.projection)
 
     def sharpness(self, step: int) -> float:
-        """Steps count from 1. A sharp step from the start would fix the layout before it has formed."""
+        """The sharpness at a step, from 1. It grows slowly, or it would fix the layout before that has formed."""
         if callable(self.projection):
             return _checked_sharpness(self.projection(step))
         return min(float(self.projection or 0), 2 ** min((step - 1) / _STEPS_TO_DOUBLE, 10))
@@ -55,7 +55,7 @@ class Options:
         return self.sharpness(last_step) if callable(self.projection) else float(self.projection or 0)
 
     def power(self, sharpness: float) -> float:
-        """An update's exponent. Sensitivity falls as density ^ -(penalty + 1), so a larger one would oscillate."""
+        """The update's exponent. Sensitivity falls as density ^ -(penalty + 1), so a larger one would oscillate."""
         return min(0.5, 2 / (self.penalty + 1)) / magnification(sharpness)
 
     def settings(self, sharpness: float) -> Settings:

@@ -32,6 +32,8 @@ Cases = Iterable[problem.Conditions] | None
 
 
 class Task(NamedTuple):
+    """The problem on the whole box. `kinds` says of each cell whether it is free, solid, void or outside the mesh."""
+
     device: Device
     grid: Grid
     stiffness: CellTerm

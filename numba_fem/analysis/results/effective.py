@@ -23,7 +23,7 @@ from numba_fem.runtime.host.arrays import Floats
 class Effective:
     """A periodic cell's `stiffness` or `conductivity`, its engineering constants, and its `local` fields.
 
-    `iterations` has a count for each load case, and `residual` is the largest of theirs. A modulus is 0 where the cell
+    `iterations` has a count per load case, and `residual` is the largest of theirs. A modulus is 0 where the cell
     carries no such load, and a Poisson's ratio that depends on it is NaN. `mesh`, `device`, `solver`, `setup_seconds`
     and `solve_seconds` are as for a `Result`. Units are those of the materials.
     """
@@ -73,17 +73,17 @@ class Effective:
 
     @property
     def young(self) -> Floats:
-        """(3,), under a stress along x, y or z alone."""
+        """(3,): Young's moduli, under a uniaxial stress along x, y or z."""
         return self._moduli("young", np.eye(6)[:3])
 
     @property
     def shear(self) -> Floats:
-        """(3,), for xy, yz and xz."""
+        """(3,): the shear moduli for xy, yz and xz."""
         return self._moduli("shear", np.eye(6)[3:])
 
     @property
     def bulk(self) -> float:
-        """A pressure over the loss of volume that it causes."""
+        """The bulk modulus: a pressure over the relative loss of volume that it causes."""
         return float(self._moduli("bulk", np.array([[1, 1, 1, 0, 0, 0]]))[0])
 
     @property

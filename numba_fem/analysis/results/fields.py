@@ -1,4 +1,4 @@
-"""Scalars from a result's vectors and tensors, and choosing one by name."""
+"""The scalar fields that are derived from a result's vectors and tensors, and their names."""
 
 from typing import Any
 

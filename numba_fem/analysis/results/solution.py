@@ -71,14 +71,17 @@ class Solution:
         return replace(self, values=NodalValues(self.device, self.field, values), corner_pressures=None)
 
     def internal_forces(self) -> Floats:
-        """R(u), flat."""
+        """The internal forces R(u), as a flat array."""
         u = self.values.on_device()
         forces = self.device.zeros(u.size, u.dtype)
         self.continuum.residual(self.device, u, 0.0, forces)
         return self.device.download(forces)
 
     def with_recovered_pressure(self, solved: Mesh) -> "Solution":
-        """This cannot wait until the stress is asked for, since only a node's owner has all the cells at it."""
+        """Adds the continuous pressure of mixed cells.
+
+        This cannot wait until the stress is asked for, since only a node's owner has all the cells at it.
+        """
         has_stepped_cells = np.any(self.stiffness.formulation == MIXED) and STEPPED.keys() & solved.types
         if not any(solved.communicator.allgather(bool(has_stepped_cells))):
             return self
@@ -92,7 +95,7 @@ class Solution:
         return values
 
     def flux_at_nodes(self) -> Floats:
-        """The stress or heat flux. A node between materials has that of its worse side."""
+        """The stress or heat flux at the nodes. A node between materials takes the side where it is larger."""
         return self.gauss_values().at_nodes(self._traits())
 
     def gathered(self, part: Part) -> "Solution | None":

@@ -90,5 +90,7 @@ def _transfers(
     prolongator = with_columns(prolongator, np.searchsorted(used, columns), len(used))
 
     restrict = transpose(prolongator, restriction).multiplying()
-    overlap = Overlap(communicator, device, owned, used, prolongator.width, prolongator.values.dtype)
+    overlap = Overlap(
+        communicator, device, owned, numbers=used, width=prolongator.width, dtype=prolongator.values.dtype
+    )
     return overlap.transfers(restrict, prolongator.multiplying(adding=True))
