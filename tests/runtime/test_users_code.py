@@ -132,7 +132,8 @@ def test_an_edit_changes_the_identity_and_nothing_else_does(case, kernel_for):
         identity(kernel_for(laws_from(source, number).law).source)
         for source, number in [(LAWS[case], 2), ("\n\n" + LAWS[case], 2), (LAWS[case], 3)]
     )
-    assert first.module == "numba_fem.probe"
+    module, _ = first
+    assert module == "numba_fem.probe"
     assert first == moved != edited
 
 
