@@ -34,20 +34,33 @@ class _RowInputs(NamedTuple):
 
 
 def add_block(matrix: BlockMatrix, block: CellBlock, is_first: bool) -> None:
-    """On a GPU, the short rows of hex8 cells are summed in shared memory. All others are summed where they lie."""
+    """The first block finds the matrix's values uninitialised."""
     device = matrix.device
-    element = block.formulas
     inputs, element_row = _row_source(device, matrix.values.dtype, block, may_store_factors=True)
-    on_gpu = device.pick(cpu=False, gpu=True)
-    if on_gpu and element.is_unrolled:
-        kernel = _sum_rows_in_shared_memory(element.nodes, element.components, element_row, matrix.values.dtype.type)
+    device.pick(cpu=_add_on_cpu, gpu=_add_on_gpu)(matrix, block.formulas, element_row, inputs, is_first)
+
+
+def _add_on_cpu(
+    matrix: BlockMatrix, element: ElementFormulas, element_row: Callable[..., Vec], inputs: _RowInputs, is_first: bool
+) -> None:
+    kernel = _sum_row(element.nodes, element.components, element_row, is_atomic=False)
+    matrix.device.run(kernel, matrix.shape[0], matrix.pattern, inputs, int(is_first), matrix.values)
+
+
+def _add_on_gpu(
+    matrix: BlockMatrix, element: ElementFormulas, element_row: Callable[..., Vec], inputs: _RowInputs, is_first: bool
+) -> None:
+    """The short rows of hex8 cells are summed in shared memory. All others are summed where they lie."""
+    device = matrix.device
+    if element.is_unrolled:
+        staged = _sum_rows_in_shared_memory(element.nodes, element.components, element_row, matrix.values.dtype.type)
         count = -(-matrix.rows // (_THREADS // element.components))
-        device.run(kernel, count, matrix.pattern, inputs, int(is_first), matrix.values)
+        device.run(staged, count, matrix.pattern, inputs, int(is_first), matrix.values)
         return
-    if on_gpu and is_first:
+    if is_first:
         device.clear(matrix.values)
-    kernel_in_place = _sum_row(element.nodes, element.components, element_row, on_gpu)
-    device.run(kernel_in_place, matrix.shape[0], matrix.pattern, inputs, int(is_first and not on_gpu), matrix.values)
+    kernel = _sum_row(element.nodes, element.components, element_row, is_atomic=True)
+    device.run(kernel, matrix.shape[0], matrix.pattern, inputs, 0, matrix.values)
 
 
 def diagonal(device: Device, dtype: np.dtype[Any], block: CellBlock) -> Array:
