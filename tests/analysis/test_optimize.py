@@ -259,7 +259,7 @@ def test_shape_and_plot(tmp_path):
         ({"void": lambda p: abs(p[:, 0] - 1.1) < 0.1}, r"void cuts the load at \(2, 0, 0\) off from every support"),
         ({"cases": []}, "cases is empty"),
         ({"cases": [[CLAMP]]}, r"Fixed is in cases\[0\]"),
-        ({"start": np.ones(7)}, "start must be a number or one value a cell"),
+        ({"start": np.ones(7)}, "start must be a number or one value per cell"),
         ({"start": 1.5}, "start must be densities from 0 to 1"),
         ({"start": "absent.npz"}, "no such file"),
         ({"conditions": [DOWN]}, "free to move"),

@@ -84,7 +84,7 @@ def test_misuse_is_named_and_leaves_the_solver_whole():
         (lambda: solver.solve(fem.Flux("xmax", 1)), "Flux is for 1 unknown"),
         (lambda: solver.solve(TIP, rtol=2), "rtol"),
         (lambda: solver.update(fem.Conductive(1)), "cannot change to"),
-        (lambda: solver.update(fem.Elastic([1, 2], 0.3)), "one value a cell"),
+        (lambda: solver.update(fem.Elastic([1, 2], 0.3)), "one value per cell"),
         (lambda: solver.update(fem.Elastic(1e305, 0.3)), "out of the range"),
     ]:
         with pytest.raises(fem.InputError, match=message):
