@@ -32,7 +32,7 @@ EXAMPLES = ["", "--sizes 40 80 --partition metis --json"]
 
 FORMAT = 1
 
-# The mock gives each corner a tenth of the sum of its cell's corner values. With each, its precision and tolerance.
+# Each operator's material, precision and tolerance. The mock gives each corner a tenth of the sum over its cell.
 OPERATORS: dict[str, tuple[Material, str, float]] = {
     "mock": (ElementMatrix(np.kron(np.full((8, 8), 0.1), np.eye(3))), "float32", 2e-5),
     "elasticity": (Elastic(1000, 0.3), "float64", 1e-12),
@@ -50,17 +50,19 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> bool:
-    """Rank 0 prints."""
+    """Times each operator on each size of cube. Only rank 0 prints."""
     sizes = options.sizes
     method = options.partition
     device = options.device
     as_json = options.json
     if min(sizes) < 2:
         raise InputError(f"a size counts the nodes along an edge, so it must be at least 2, not {min(sizes)}")
+
     comm = mpi.library().COMM_WORLD
-    cases = []
     vendor, version = mpi.library().get_vendor()
     library = f"{vendor} {'.'.join(map(str, version))}"
+
+    cases = []
     for size in sizes:
         part = distribute(partial(box, (size - 1,) * 3, size - 1), comm, method)
         for operator in OPERATORS:
@@ -76,6 +78,7 @@ def run(options: Namespace) -> bool:
 
 
 def _case(part: Part, name: str, device: DeviceLike) -> dict[str, Any]:
+    """Times one operator on this rank's part, and compares its product with the serial one."""
     material, dtype, tolerance = OPERATORS[name]
     operator = matrix_free(part, material, device=device, dtype=dtype)
     communicator = part.communicator
@@ -97,12 +100,19 @@ def _case(part: Part, name: str, device: DeviceLike) -> dict[str, Any]:
 
     communication = milliseconds(operator.product.exchange, x)
     compute = milliseconds(operator.product.compute, x, out)
-    times = {"total_ms": milliseconds(operator.apply, x, out), "communication_ms": communication, "compute_ms": compute}
-    nodes = {"owned_nodes": part.node_count, "ghost_nodes": len(part.global_ghosts)}
-    share = communication / (communication + compute)
-    ranks: Any = communicator.allgather(
-        {"rank": communicator.rank, "device": on.name, **nodes, **times, "communication_share": share}
-    )
+    total = milliseconds(operator.apply, x, out)
+    this_rank = {
+        "rank": communicator.rank,
+        "device": on.name,
+        "owned_nodes": part.node_count,
+        "ghost_nodes": len(part.global_ghosts),
+        "total_ms": total,
+        "communication_ms": communication,
+        "compute_ms": compute,
+        "communication_share": communication / (communication + compute),
+    }
+    ranks: Any = communicator.allgather(this_rank)
+
     product = part.gather(on.download(out).reshape(-1, 3))
     error = 0.0
     if part.whole:

@@ -28,20 +28,25 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> bool:
     image = Path(os.path.abspath(options.image))
-    options.output = options.output or Path(f"{image.name if os.path.isdir(image) else image.stem}.vtu")
+    stem = image.name if os.path.isdir(image) else image.stem
+    options.output = options.output or Path(f"{stem}.vtu")
     images.check_outputs(options, ELASTIC)
+
     ends = (f"{options.axis}min", f"{options.axis}max") if options.drop_loose else ()
-    mesh, material = images.model(options, False, drop_loose=options.drop_loose, anchors=ends)
+    mesh, material = images.model(options, is_heat=False, drop_loose=options.drop_loose, anchors=ends)
     if mesh.dropped is not None:
         images.say(options, f"  dropped {mesh.dropped}")
-    test = compress(mesh, material, options.axis, options.strain, platens=options.platens, **images.solving(options))
+
+    test = compress(
+        mesh, material, options.axis, options.strain, platens=options.platens, **images.solver_options(options)
+    )
     result = test.result
-    largest = test.result.von_mises.max()
+    largest = result.von_mises.max()
+
     images.say(options, f"{result}\n{test}\n  largest von Mises stress {largest:.6g}")
     if options.json:
-        images.print_json(
-            {name: getattr(test, name) for name in ("modulus", "stiffness", "force", "strain", "area", "height")}
-            | {"largest_von_mises": largest, "iterations": result.iterations, "residual": result.residual}
-        )
+        figures = {name: getattr(test, name) for name in ("modulus", "stiffness", "force", "strain", "area", "height")}
+        figures |= {"largest_von_mises": largest, "iterations": result.iterations, "residual": result.residual}
+        images.print_json(figures)
     images.write(result, options)
     return True

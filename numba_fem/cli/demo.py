@@ -47,10 +47,12 @@ def run(options: Namespace) -> bool:
     require_place_for(folder / "bracket.vtu")
     if find_spec("matplotlib"):
         require_place_for(folder / "bracket.png")
+
     for name in "bracket.inp", "bracket_mesh.inp":
         if not (folder / name).exists():  # it may have been edited
             with replacing(folder / name) as staged:
                 shutil.copyfile(_BUNDLED / name, staged)
+
     deck = read_deck(_BUNDLED / "bracket.inp")
     print(f"{deck}\n  a copy to edit and run with numba-fem solve: {folder / 'bracket.inp'}", flush=True)
     (result,) = deck.run(device)
@@ -62,11 +64,21 @@ def run(options: Namespace) -> bool:
         print(f"  wrote {folder / 'bracket.png'}")
     else:
         print(f"  no picture, since that needs matplotlib: {how_to_install('plot')}")
-    ours = np.linalg.norm(result.displacement, axis=1).max(), result.von_mises.max(), result.reaction[:, 2].sum()
+    return _agrees_with_calculix(result)
+
+
+def _agrees_with_calculix(result: Result) -> bool:
+    """Prints the answer beside CalculiX's, and returns whether all differences are allowed."""
+    ours = {
+        "largest displacement": np.linalg.norm(result.displacement, axis=1).max(),
+        "largest von Mises stress": result.von_mises.max(),
+        "vertical reaction": result.reaction[:, 2].sum(),
+    }
     print(f"{'':<28}{'numba-fem':>12}{'CalculiX':>12}{'difference':>12}{'allowed':>9}")
     passed = True
-    for (name, (theirs, allowed)), value in zip(CALCULIX.items(), ours, strict=True):
-        print(f"  {name:<26}{value:>12.7g}{theirs:>12.7g}{abs(value / theirs - 1):>12.1e}{allowed:>9.0e}")
-        passed &= bool(abs(value / theirs - 1) < allowed)
+    for name, (theirs, allowed) in CALCULIX.items():
+        difference = abs(ours[name] / theirs - 1)
+        print(f"  {name:<26}{ours[name]:>12.7g}{theirs:>12.7g}{difference:>12.1e}{allowed:>9.0e}")
+        passed &= bool(difference < allowed)
     print("PASS" if passed else "FAIL")
     return passed

@@ -35,11 +35,15 @@ def run(options: Namespace) -> bool:
         raise InputError("--mean chooses the local fields that -o or --plot shows, so give one of those too")
     if options.mean and len(options.mean) != count:
         raise InputError(f"--mean takes {count} numbers: {'x, y, z' if is_heat else 'xx, yy, zz, xy, yz, xz'}")
-    cell = homogenize(*images.model(options, is_heat), **images.solving(options))
+
+    mesh, material = images.model(options, is_heat)
+    cell = homogenize(mesh, material, **images.solver_options(options))
+
     images.say(options, cell)
     if options.json:
         names = ["conductivity"] if is_heat else ["stiffness", "young", "shear", "poisson", "bulk"]
         images.print_json({name: getattr(cell, name) for name in [*names, "solid_fraction", "iterations", "residual"]})
     if options.output or options.plot:
-        images.write(cell.local(options.mean or np.eye(count)[0] * (1 if is_heat else 0.01)), options)
+        along_x = np.eye(count)[0] * (1 if is_heat else 0.01)
+        images.write(cell.local(options.mean or along_x), options)
     return True

@@ -8,7 +8,6 @@ from argparse import ArgumentTypeError, Namespace
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -30,12 +29,6 @@ PAGES = 512
 _NBYTES = PAGES * mmap.PAGESIZE
 _ITEM = np.dtype(np.uint64)
 _COUNT = _NBYTES // _ITEM.itemsize
-
-
-class _Run(NamedTuple):
-    mapping: str
-    seconds: float  # from the launches to their ends
-    mismatch: str = ""
 
 
 def add_arguments(parser: Parser) -> None:
@@ -60,17 +53,25 @@ def run(options: Namespace) -> bool:
     else:
         print(f"Running on {on} ({on.model}), in registered host memory.")
     print(f"Each run doubles {_COUNT:,} integers in {PAGES} pages ({_NBYTES:,} bytes), {iterations:,} times.")
+
     stopped = threading.Event()
-    if not _report("main thread", _run(on, iterations, threading.Barrier(1), stopped), iterations):
+    is_right, report = _check(on, iterations, threading.Barrier(1), stopped)
+    _print_report("main thread", is_right, report)
+    if not is_right:
         return False
+
+    passed = []
     together = threading.Barrier(threads)
     with ThreadPoolExecutor(threads) as pool:
         try:
             try:
-                runs = [pool.submit(_run, on, iterations, together, stopped) for _ in range(threads)]
+                runs = [pool.submit(_check, on, iterations, together, stopped) for _ in range(threads)]
             except RuntimeError as error:
                 raise InputError(f"cannot run {threads:,} threads: {error}") from None
-            passed = [_report(f"thread {number}", run.result(), iterations) for number, run in enumerate(runs, 1)]
+            for number, future in enumerate(runs, 1):
+                is_right, report = future.result()
+                _print_report(f"thread {number}", is_right, report)
+                passed.append(is_right)
         finally:
             stopped.set()
             together.abort()
@@ -79,44 +80,47 @@ def run(options: Namespace) -> bool:
     return all(passed)
 
 
-def _report(name: str, run: _Run, iterations: int) -> bool:
-    if run.mismatch:
-        print(f"FAIL: {name}: {run.mismatch}\n  {run.mapping}", file=sys.stderr)
+def _print_report(name: str, is_right: bool, report: str) -> None:
+    if is_right:
+        print(f"{name}: {report}")
     else:
-        print(f"{name}: {2 * _NBYTES * iterations / run.seconds / 1e9:.3g} GB/s, read and written\n  {run.mapping}")
-    return not run.mismatch
+        print(f"FAIL: {name}: {report}", file=sys.stderr)
 
 
-def _run(device: Device, iterations: int, together: threading.Barrier, stopped: threading.Event) -> _Run:
+def _check(device: Device, iterations: int, together: threading.Barrier, stopped: threading.Event) -> tuple[bool, str]:
+    """Doubles a buffer again and again. Returns whether all elements were right, and the bandwidth or the mismatch."""
     with suppress(threading.BrokenBarrierError):
         together.wait()
     with HostBuffer(_COUNT, _ITEM, device=device) as buffer:
         values = buffer.array
-        mapping = _mapping_of(buffer.array.ctypes.data)
-        seconds = 0.0
+        mapping = _mapping_of(values.ctypes.data)
         if values.any():
-            return _Run(mapping, 0, f"new memory is not zero at index {values.nonzero()[0][0]}")
+            return False, f"new memory is not zero at index {values.nonzero()[0][0]}\n  {mapping}"
+
         stream = device.stream()
         launch = doubling(device, _COUNT, _ITEM)
         given = np.arange(_COUNT, dtype=_ITEM)
+        seconds = 0.0
         for iteration in range(iterations):
             if stopped.is_set():
-                break
+                return False, "it was stopped"
             values[:] = given
             start = time.perf_counter()
             stream.run(launch, (buffer.device_array, buffer.device_array))
             stream.wait()
             seconds += time.perf_counter() - start
-            if (wrong := values != 2 * given).any():
-                index = wrong.argmax()
+
+            is_wrong = values != 2 * given
+            if is_wrong.any():
+                index = is_wrong.argmax()
                 found = f"expected {2 * given[index]}, found {values[index]}"
-                return _Run(mapping, 0, f"index {index} is wrong in iteration {iteration}: {found}")
+                return False, f"index {index} is wrong in iteration {iteration}: {found}\n  {mapping}"
             given += _COUNT  # so that a stale value from the last iteration cannot pass
-    return _Run(mapping, seconds)
+    return True, f"{2 * _NBYTES * iterations / seconds / 1e9:.3g} GB/s, read and written\n  {mapping}"
 
 
 def _mapping_of(address: int) -> str:
-    """The system joins neighbouring mappings, so the line may span more than the buffer."""
+    """The line of /proc/self/maps for an address. Linux joins adjacent mappings, so it may exceed the buffer."""
     with suppress(OSError):
         for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
             low, high = (int(bound, 16) for bound in line.split()[0].split("-"))

@@ -51,22 +51,23 @@ def add_output_arguments(parser: Parser, output_help: str) -> None:
 
 
 def say(options: Namespace, text: object) -> None:
+    """Prints text, unless the output is JSON."""
     if not options.json:
         print(text, flush=True)
 
 
 def print_json(figures: dict[str, Any]) -> None:
-    """NaN becomes null, which JSON can hold."""
+    """Prints the figures as one JSON object. NaN becomes null, since JSON has no NaN."""
     listed = {name: np.where(np.isnan(value), np.array(None), value).tolist() for name, value in figures.items()}
     print(json.dumps(listed), flush=True)
 
 
-def solving(options: Namespace) -> dict[str, Any]:
+def solver_options(options: Namespace) -> dict[str, Any]:
     return {"rtol": options.rtol, "formulation": options.formulation, "device": options.device}
 
 
 def check_outputs(options: Namespace, fields: tuple[str, ...]) -> None:
-    """Before the work that they would lose."""
+    """Checks the device and the output flags before the solve, so that its result cannot be lost."""
     get_device(options.device)
     if options.output:
         require_field_path(options.output)
@@ -88,39 +89,38 @@ def write(result: Result, options: Namespace) -> None:
 
 
 def model(options: Namespace, is_heat: bool, **dropping: Any) -> tuple[Mesh, Materials]:
-    """It also says what they are."""
+    """Builds the voxel mesh and its materials from the image, and prints a description of them."""
     by_label = _materials_by_label(options, is_heat)
-    threshold = options.threshold
-    if options.full_grey is not None:
-        threshold = threshold or 0
-        if threshold < 0 or not 0 < options.full_grey < np.inf:
-            raise InputError(
-                "a modulus is a power of the grey value, so --full-grey must be positive, and --threshold not negative"
-            )
-        if not np.isfinite(options.power or 0):
-            raise InputError(f"--power must be a finite number, not {options.power}")
-    elif options.power is not None:
-        raise InputError("--power needs --full-grey, the grey value that has the full modulus")
+    threshold = _threshold(options)
     if options.spacing and len(options.spacing) not in (1, 3):
         raise InputError("--spacing takes one length, or three")
+
     values, stated = read_values_and_spacing(options.image)
     if stated.doubt and not options.spacing:
         raise InputError(f"{options.image} does not settle a voxel's edges: {stated.doubt}. Give them by --spacing")
     spacing = np.broadcast_to(options.spacing or stated.edges or 1.0, 3)
     if threshold is None and not by_label:
         _require_labels(values)
+
     remark = ""
-    if 0 in by_label:  # which would be void
+    if 0 in by_label:  # label 0 would be void, so it gets a new number
         last = max(*by_label, int(values.max(initial=0, where=np.isfinite(values)))) + 1
         remark = f"; label 0 is called {last} from here on"
         values = np.where(values == 0, np.array(last, np.min_scalar_type(last)), values)
         by_label[last] = by_label.pop(0)
     mesh = voxels(values, spacing, threshold=threshold, **dropping)
-    modulus = options.conductivity if is_heat else 1.0 if options.young is None else options.young
+
+    modulus = options.conductivity if is_heat else options.young
+    if modulus is None:
+        modulus = 1.0
     if options.full_grey is not None:
-        modulus = modulus * (mesh.grey_values / options.full_grey) ** (1 if options.power is None else options.power)
+        power = 1 if options.power is None else options.power
+        modulus = modulus * (mesh.grey_values / options.full_grey) ** power
     material = by_label or _material(is_heat, modulus, options.poisson)
-    origin = "" if options.spacing else f" {stated.unit} (from the file)" if stated.edges else " (the default)"
+
+    origin = ""
+    if not options.spacing:
+        origin = f" {stated.unit} (from the file)" if stated.edges else " (the default)"
     size = " x ".join(map(str, values.shape))
     edges = " x ".join(f"{edge:g}" for edge in spacing)
     solid = mesh.cell_count / values.size
@@ -128,11 +128,30 @@ def model(options: Namespace, is_heat: bool, **dropping: Any) -> tuple[Mesh, Mat
     return mesh, material
 
 
+def _threshold(options: Namespace) -> float | None:
+    """The grey value above which a voxel is solid. It also checks the flags that scale the modulus by grey value."""
+    threshold: float | None = options.threshold
+    if options.full_grey is None:
+        if options.power is not None:
+            raise InputError("--power needs --full-grey, the grey value that has the full modulus")
+        return threshold
+
+    threshold = threshold or 0
+    if threshold < 0 or not 0 < options.full_grey < np.inf:
+        raise InputError(
+            "a modulus is a power of the grey value, so --full-grey must be positive, and --threshold not negative"
+        )
+    if not np.isfinite(options.power or 0):
+        raise InputError(f"--power must be a finite number, not {options.power}")
+    return threshold
+
+
 def _material(is_heat: bool, modulus: Any, poisson: float) -> Material:
     return Conductive(modulus) if is_heat else Elastic(modulus, poisson)
 
 
 def _materials_by_label(options: Namespace, is_heat: bool) -> dict[int, Material]:
+    """Parses the --material flags."""
     if is_heat and options.young is not None:
         raise InputError("--young is for a stiffness and --conductivity for heat: give one of them")
     if is_heat and options.material and options.conductivity != 1:
@@ -141,6 +160,8 @@ def _materials_by_label(options: Namespace, is_heat: bool) -> dict[int, Material
         raise InputError(
             "--material is for an image of labels, so it does not go with --young, --threshold or --full-grey"
         )
+
+    most_ratios = 0 if is_heat else 1
     found: dict[int, Material] = {}
     for text in options.material or ():
         label, _, listed = text.partition("=")
@@ -149,7 +170,7 @@ def _materials_by_label(options: Namespace, is_heat: bool) -> dict[int, Material
             modulus, *ratio = map(float, listed.split(","))
         except ValueError:
             number = -1
-        if number < 0 or len(ratio) > (not is_heat):
+        if number < 0 or len(ratio) > most_ratios:
             form = "LABEL=CONDUCTIVITY, such as 1=40" if is_heat else "LABEL=YOUNG[,POISSON], such as 1=70e9,0.33"
             raise InputError(f"--material takes {form}, not {text!r}")
         if number in found:
@@ -159,7 +180,7 @@ def _materials_by_label(options: Namespace, is_heat: bool) -> dict[int, Material
 
 
 def _require_labels(values: NDArray[Any]) -> None:
-    """Before one material is given to every voxel that is not 0."""
+    """Refuses an image for which one material in every nonzero voxel is unlikely to be what was meant."""
     low = values.min()
     high = values.max()
     is_whole = values.dtype.kind != "f" or (np.isfinite(values).all() and (values == np.round(values)).all())

@@ -12,7 +12,7 @@ EXAMPLES = [""]
 
 
 def add_arguments(parser: Parser) -> None:
-    """It takes none."""
+    """The command takes no arguments."""
 
 
 def run(options: Namespace) -> bool:

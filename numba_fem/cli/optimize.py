@@ -48,7 +48,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def cantilever(cells: tuple[int, ...]) -> tuple[Mesh, Elastic, list[Condition]]:
-    """Of cubic cells, 1 high, with a modulus of 1 and a total force of 1."""
+    """A cantilever of cubic cells and unit height, with a unit modulus and a unit force on its lower end edge."""
     mesh = box(cells, np.divide(cells, max(cells[2], 1)))
     edge = mesh.nodes("xmax")[: cells[1] + 1]
     return mesh, Elastic(1, 0.3), [Fixed("xmin"), Force(edge, (0, 0, -1))]
@@ -58,10 +58,12 @@ def run(options: Namespace) -> bool:
     output = files.require_target(options.output)
     outputs = list(dict.fromkeys([files.require_target(output.with_suffix(".npz")), output]))
     plot = _plot_path(options.plot, output)
+
     given = {name: getattr(options, name) for name in _PASSED_ON if getattr(options, name) is not None}
     chosen = _defaults(options.start) | given
+    mesh, material, conditions = cantilever(tuple(chosen.pop("cells")))
     try:
-        design = optimize(*cantilever(tuple(chosen.pop("cells"))), **chosen)
+        design = optimize(mesh, material, conditions, **chosen)
     except ConvergenceError as error:
         if error.design:
             _write(error.design, outputs, None)
@@ -73,16 +75,22 @@ def run(options: Namespace) -> bool:
 
 
 def _defaults(start: Path | None) -> dict[str, Any]:
-    """A run that goes on from a file keeps what the file knows."""
+    """The default arguments of `optimize`. A run that continues from a file keeps the file's cells and settings."""
     defaults: dict[str, Any] = {"cells": (64, 32, 32), "volume": 0.3}
-    if start:
-        defaults["start"] = variables, _, settings = files.read(start)
-        defaults |= settings._asdict() if settings else {}
-        defaults |= {"cells": variables.shape} if variables.ndim == 3 else {}
+    if not start:
+        return defaults
+    saved = files.read(start)
+    variables, _, settings = saved
+    defaults["start"] = saved
+    if settings:
+        defaults |= settings._asdict()
+    if variables.ndim == 3:
+        defaults["cells"] = variables.shape
     return defaults
 
 
 def _plot_path(given: Path | None, output: Path) -> Path | None:
+    """Where to draw the design. If the user named no picture and none can be drawn, it warns and returns None."""
     path = given or output.with_suffix(".png")
     if path.is_file() and find_spec("matplotlib"):
         require_replaceable(path)

@@ -26,6 +26,15 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> bool:
-    result = replay(**{name: value for name, value in vars(options).items() if name != "run"})
+    result = replay(
+        options.module,
+        options.kernel,
+        options.manifest,
+        check=options.check,
+        repeats=options.repeats,
+        rtol=options.rtol,
+        atol=options.atol,
+        device=options.device,
+    )
     print(result)
     return not result.differences

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from numba_fem.analysis.results.fields import ELASTIC, THERMAL, scalar_fields
 from numba_fem.analysis.results.modes import Modes
+from numba_fem.analysis.results.result import Result
 from numba_fem.cli.launcher import launched_world
 from numba_fem.deck.deck import read_deck
 from numba_fem.deck.dialect import DIALECTS
@@ -59,7 +60,7 @@ def run(options: Namespace) -> bool:
         if os.path.isdir(path):
             raise InputError(f"cannot read {path}: it is a folder")
         output = as_path(options.output or f"{path.stem}.vtu")
-        plot = options.plot and as_path(options.plot)
+        plot = as_path(options.plot) if options.plot else None
         suffixes = (*_SUFFIXES, ".pvtu") if comm else _SUFFIXES
         if output.suffix.lower() not in suffixes:
             raise InputError(f"cannot write {output}: the suffix must be one of {', '.join(suffixes)}")
@@ -67,6 +68,7 @@ def run(options: Namespace) -> bool:
             raise InputError("--field chooses what --plot shows, so give that too")
         communicator.device(device)
         _check_places([output], [plot] if plot else [], communicator.rank)
+
         deck = read_deck(path, options.dialect)
         outputs = _for_each_step(output, deck.steps)
         plots = _for_each_step(plot, deck.steps) if plot else []
@@ -74,23 +76,29 @@ def run(options: Namespace) -> bool:
         fields = list(dict.fromkeys(name for step in deck.steps for name in _fields_of(step)))
         if field and field not in fields:
             raise InputError(f"no step has the field {field!r}; choose one of {', '.join(fields)}")
-        results = deck.results(device, options.preconditioner, options.rtol, comm, None)
+
+        results = deck.results(device, rtol=options.rtol, preconditioner=options.preconditioner, comm=comm)
         say(f"{deck}\n  on {communicator.size} ranks" if comm else deck)
         for index, (step, result) in enumerate(zip(deck.steps, results, strict=True)):
             say(summary(step, result))
             result.save(outputs[index])
             say(f"  wrote {outputs[index]}")
             if plots:
-                chosen = field if field in _fields_of(step) else None
-                if isinstance(result, Modes):
-                    result.plot(int(chosen.removeprefix("mode_")) - 1 if chosen else 0, plots[index])
-                else:
-                    result.plot(chosen, plots[index])
+                _plot(result, field if field in _fields_of(step) else None, plots[index])
                 say(f"  wrote {plots[index]}")
     return True
 
 
+def _plot(result: Result | Modes, field: str | None, path: Path) -> None:
+    if isinstance(result, Modes):
+        number = int(field.removeprefix("mode_")) if field else 1
+        result.plot(number - 1, path)
+    else:
+        result.plot(field, path)
+
+
 def _check_places(outputs: list[Path], plots: list[Path], rank: int) -> None:
+    """Checks that the files can be written, before the solve."""
     if rank == 0:
         for output in outputs:
             require_place_for(output)
@@ -102,11 +110,12 @@ def _check_places(outputs: list[Path], plots: list[Path], rank: int) -> None:
 
 
 def _for_each_step(path: Path, steps: list[DeckStep]) -> list[Path]:
-    """The last step gets the name itself."""
+    """One path per step: the last step gets `path` itself, and the others get -stepN added."""
     return [*(path.with_stem(f"{path.stem}-step{step.number}") for step in steps[:-1]), path]
 
 
 def _fields_of(step: DeckStep) -> list[str]:
-    if step.spectrum:
-        return [f"mode_{number + 1}" for number in range(min(step.spectrum.size or 1, 10_000))]
+    """The names that --field may have for this step."""
+    if step.mode_request:
+        return [f"mode_{number + 1}" for number in range(min(step.mode_request.size or 1, 10_000))]
     return list(scalar_fields(THERMAL if step.kind == HEAT else ELASTIC))

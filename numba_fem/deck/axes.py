@@ -1,4 +1,4 @@
-"""The axes that *ORIENTATION and *TRANSFORM define. Those in a part move with its instance."""
+"""The local systems that *ORIENTATION and *TRANSFORM define. Those in a part move with its instance."""
 
 from collections.abc import Iterator
 
@@ -14,35 +14,40 @@ from numba_fem.materials.axes import Cylindrical, frame_of
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 
-LocalAxes = Cylindrical | Floats  # fixed ones are the rows of a matrix
+LocalAxes = Cylindrical | Floats  # rectangular axes are the rows of a matrix
 
 SYSTEMS = {"R", "RECTANGULAR", "C", "CYLINDRICAL"}
 
 
 def transform_axes(card: Card, scope: Scope) -> LocalAxes:
+    """The local system of a *TRANSFORM card."""
     is_cylindrical = card.value("TYPE").startswith("C")
     if len(card.lines) != 1:
         raise card.error("*TRANSFORM takes one data line, with two points")
-    return _through(card, scope, np.append(real_rows(card, 6), np.zeros(3)), is_cylindrical)
+    return _axes_through(card, scope, np.append(real_rows(card, 6), np.zeros(3)), is_cylindrical)
 
 
 def unsupported_in_orientation(card: Card) -> Iterator[UnsupportedError]:
     yield from card.unsupported_parameters({"NAME": None, "SYSTEM": SYSTEMS, "DEFINITION": {"COORDINATES"}})
-    if card.value("SYSTEM").startswith("C") and _turn(card)[1]:
+    if card.value("SYSTEM").startswith("C") and _additional_rotation(card)[1]:
         yield card.unsupported("an additional rotation of cylindrical axes is not supported", 1)
 
 
 def orientation_axes(card: Card, scope: Scope, dialect: Dialect) -> LocalAxes:
-    for error in unsupported_in_orientation(card):
+    """The material axes of an *ORIENTATION card."""
+    error = next(unsupported_in_orientation(card), None)
+    if error:
         raise error
     is_cylindrical = card.value("SYSTEM").startswith("C")
     if len(card.lines) not in (1, 2):
         raise card.error("*ORIENTATION takes a line with two points, and may have another with an axis and an angle")
+
     points = _orientation_points(card)
     if points[6:].any() and not is_cylindrical and not dialect.is_abaqus:
         card.warn("the third point is the origin of the axes, as in Abaqus; CalculiX ignores it", 0)
-    axes = _through(card, scope, points, is_cylindrical)
-    about, degrees = _turn(card)
+    axes = _axes_through(card, scope, points, is_cylindrical)
+
+    about, degrees = _additional_rotation(card)
     if isinstance(axes, Cylindrical) or not degrees:
         return axes
     pair = [int(about) % 3, (int(about) + 1) % 3]
@@ -52,14 +57,17 @@ def orientation_axes(card: Card, scope: Scope, dialect: Dialect) -> LocalAxes:
     return axes
 
 
-def is_turned(scope: Scope) -> bool:
+def is_rotated(scope: Scope) -> bool:
+    """Whether the scope is an instance that is placed with a rotation."""
     corners = placed(np.eye(4, 3, -1), scope.placing)
     return not np.allclose(corners[1:] - corners[0], np.eye(3), 0, 1e-7)
 
 
-def _turn(card: Card) -> tuple[float, float]:
+def _additional_rotation(card: Card) -> tuple[float, float]:
     """The axis and the angle of an orientation's additional rotation."""
-    about, degrees = np.nan_to_num(real_rows(card.only([1]), 2, labels=1)[0]) if len(card.lines) == 2 else (0, 0)
+    if len(card.lines) != 2:
+        return 0, 0
+    about, degrees = np.nan_to_num(real_rows(card.only([1]), 2, labels=1)[0])
     if about not in (1, 2, 3) and (about or degrees):
         raise card.error("the additional rotation is about the axis 1, 2 or 3", 1)
     return about, degrees
@@ -75,8 +83,11 @@ def _orientation_points(card: Card) -> Floats:
     return np.pad(given, (0, 9 - len(given)))
 
 
-def _through(card: Card, scope: Scope, fields: Floats, is_cylindrical: bool) -> LocalAxes:
-    """From the points a, b and the origin: a and b lie on the cylinder's axis, or on axis 1 and in the plane 1-2."""
+def _axes_through(card: Card, scope: Scope, fields: Floats, is_cylindrical: bool) -> LocalAxes:
+    """The axes through the points a, b and the origin.
+
+    In a cylindrical system, a and b lie on the axis. In a rectangular one, a is on axis 1 and b in the plane 1-2.
+    """
     points = np.nan_to_num(fields).reshape(3, 3)
     try:
         if is_cylindrical:

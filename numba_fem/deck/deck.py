@@ -1,4 +1,4 @@
-"""A deck as users see it."""
+"""`read_deck`, and the `Deck` that it returns."""
 
 from __future__ import annotations
 
@@ -46,16 +46,19 @@ def read_deck(path: FileName, dialect: str | None = None) -> Deck:
     """
     check_dialect(dialect)
     source = as_path(path)
-    if advice := how_to_mesh(source):
+    advice = how_to_mesh(source)
+    if advice:
         raise InputError(f"cannot read {source}: {advice}")
     if is_only_a_mesh(source):
         raise InputError(f"{source} is a mesh, not a deck with materials and steps: read it with numba_fem.read_mesh")
+
     cards = read_cards(source, with_input=KEYWORDS)
     rules = dialect_of(cards, dialect)
     try:
         return _deck_of(source, cards, rules)
     except InputError as first:
-        if listed := refusal(cards, rules, first):
+        listed = refusal(cards, rules, first)
+        if listed:
             raise listed from None
         raise
 
@@ -64,6 +67,7 @@ def _deck_of(source: Path, cards: list[Card], rules: Dialect) -> Deck:
     screen(cards)
     refuse_stray_lines(cards)
     warn_of_other_elements(cards)
+
     geometry = InpGeometry(source, cards)
     screen_parts(geometry.scopes[:-1])
     sections = Sections(geometry, rules)
@@ -99,7 +103,16 @@ class Deck(Public):
         The options are those of `solve`; modes keep their own tolerance. With an mpi4py `comm`, every rank must have
         read the deck, and gets the results on its part of the mesh.
         """
-        return list(self.results(device, preconditioner, rtol, comm, progress, max_iterations, dtype))
+        results = self.results(
+            device,
+            rtol=rtol,
+            preconditioner=preconditioner,
+            max_iterations=max_iterations,
+            dtype=dtype,
+            comm=comm,
+            progress=progress,
+        )
+        return list(results)
 
     def __repr__(self) -> str:
         materials = counted(len(self._sections), "material")
@@ -113,14 +126,15 @@ class Deck(Public):
     def results(
         self,
         device: DeviceLike,
-        preconditioner: str,
+        *,
         rtol: float,
+        preconditioner: str,
         comm: Any,
-        progress: bool | None,
+        progress: bool | None = None,
         max_iterations: int | None = None,
         dtype: DTypeLike | None = None,
     ) -> Iterator[Result | Modes]:
-        """As `run`, but each as soon as it is there."""
+        """Checks the options of `run`, and returns an iterator that solves one step at a time."""
         mesh = self.mesh if comm is None else distribute(self.mesh, comm)
         with mesh.calling("run"):  # so that a wrong option is not blamed on a step
             mesh.communicator.require_same("the deck", repr(self))

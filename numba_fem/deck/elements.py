@@ -20,33 +20,41 @@ _DIFFERENCES = {
 }
 
 
-def unsupported_element_type(card: Card) -> UnsupportedError | None:
+def has_unsupported_type(card: Card) -> bool:
     name = card.value("TYPE")
-    if not name or name.removeprefix("D") in FORMULATIONS:
-        return None
+    return bool(name) and name.removeprefix("D") not in FORMULATIONS
+
+
+def element_type_error(card: Card) -> UnsupportedError:
     return unsupported_type(card, f"the types are {', '.join(FORMULATIONS)}, each also with a D in front")
 
 
 def warn_of_other_elements(cards: list[Card]) -> None:
+    """Warns once per element type that is integrated differently in CalculiX and Abaqus."""
     firsts = {_solid_type(card): card for card in reversed(cards) if card.keyword == "ELEMENT"}
     for name, difference in _DIFFERENCES.items():
         if name in firsts:
             firsts[name].warn(f"{type_of(firsts[name])} {difference}, so the results differ on a coarse mesh")
 
 
-def formulation_of(geometry: InpGeometry, dialect: Dialect, has_directions: Mask) -> str | NDArray[np.str_]:
-    """One name, or one a cell. Abaqus's C3D8 takes the mean volumetric strain, which needs an isotropic material."""
+def formulation_of(geometry: InpGeometry, dialect: Dialect, is_anisotropic: Mask) -> str | NDArray[np.str_]:
+    """The formulation of the whole mesh, or one per cell.
+
+    Abaqus's C3D8 takes the mean volumetric strain (B-bar), which needs an isotropic material.
+    """
     declared = [pair for scope in geometry.scopes for pair in scope.declared]
     formulations = FORMULATIONS | {"C3D8": "bbar"} if dialect.is_abaqus else FORMULATIONS
     names = [formulations[_solid_type(card)] for card, _ in declared]
-    directed = [card for card, cells in declared if _solid_type(card) == "C3D8" and has_directions[cells].any()]
-    runs_in_full = dialect.is_abaqus and bool(directed)
+
+    anisotropic = [card for card, cells in declared if _solid_type(card) == "C3D8" and is_anisotropic[cells].any()]
+    runs_in_full = dialect.is_abaqus and bool(anisotropic)
     if len(set(names)) == 1 and not runs_in_full:
         return names[0]
+
     by_cell = np.repeat(names, [cells.stop - cells.start for _, cells in declared])
     if runs_in_full:
-        directed[0].warn("C3D8 of a material with directions is integrated fully, so it is stiffer than in Abaqus")
-        by_cell[(by_cell == "bbar") & has_directions] = "full"
+        anisotropic[0].warn("C3D8 of a material with directions is integrated fully, so it is stiffer than in Abaqus")
+        by_cell[(by_cell == "bbar") & is_anisotropic] = "full"
     return by_cell
 
 

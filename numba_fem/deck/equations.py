@@ -1,17 +1,18 @@
-"""*EQUATION: linear constraints between displacements, or between temperatures."""
+"""*EQUATION: linear multi-point constraints (MPCs), sum(c_i u_i) = 0, on displacements or on temperatures."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from numba_fem.deck.ledger import Values
-from numba_fem.deck.step import TEMPERATURE_FREEDOMS
-from numba_fem.deck.transforms import Transforms
+from numba_fem.deck.step import TEMPERATURE_DOFS
+from numba_fem.deck.transforms import LocalSystems
+from numba_fem.deck.values import SparseValues
 from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.formats.inp.cards import Card, joined
 from numba_fem.formats.inp.fields import integer, numbers
 from numba_fem.formats.inp.members import NONE, Members
+from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import shown
@@ -19,81 +20,127 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 
 
 class _Terms(NamedTuple):
+    """The terms of many equations, with one entry per term."""
+
     places: Ints  # of the line that starts the term's equation
-    is_first: Ints  # 1 where an equation starts
+    is_first: Mask  # whether the term starts an equation
     nodes: Ints
-    freedoms: Ints  # from 1 to 3, or 0 for the temperature
+    dofs: Ints  # from 1 to 3, or 0 for the temperature
     coefficients: Floats
 
+    def where(self, chosen: Mask) -> "_Terms":
+        return _Terms._make(column[chosen] for column in self)
 
-class Equations:
-    """`elastic` and `thermal` are in global axes. `freedoms` and `heated` are what they name, in the nodes' own."""
 
-    def __init__(self, geometry: InpGeometry, transforms: Transforms) -> None:
-        parts = [_Terms(NONE, NONE, NONE, NONE, np.empty(0))]
+_NO_TERMS = _Terms(places=NONE, is_first=np.empty(0, np.bool_), nodes=NONE, dofs=NONE, coefficients=np.empty(0))
+
+
+class DeckMpcs:
+    """The MPCs of a deck. `elastic` and `thermal` are their rows, in global axes.
+
+    `displacement_dofs` and `temperature_nodes` are what the equations name, in the nodes' local systems.
+    """
+
+    def __init__(self, geometry: InpGeometry, systems: LocalSystems) -> None:
+        parts = [_NO_TERMS]
         for scope in geometry.scopes:
-            if cards := [card for card in scope.cards if card.keyword == "EQUATION" and card.lines]:
+            cards = [card for card in scope.cards if card.keyword == "EQUATION" and card.lines]
+            if cards:
                 parts.append(_read(cards, scope.nodes, geometry.mesh.node_ids))
-        terms = _Terms(*map(np.concatenate, zip(*parts, strict=True)))
+        terms = _Terms._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
         where = geometry.model.cards[0].files.where
-        moved, heated = (_Terms(*(field[(terms.freedoms > 0) == moves] for field in terms)) for moves in (True, False))
-        self.freedoms = 3 * moved.nodes + moved.freedoms - 1
-        self.heated = heated.nodes
-        self.elastic = _rows(moved, *transforms.terms(self.freedoms, moved.coefficients), where)
-        self.thermal = _rows(heated, np.arange(len(heated.nodes)), Values(heated.nodes, heated.coefficients), where)
-        # A node in no element has only the freedoms that equations name. In its own axes, the rest must be held.
-        loose = distinct(moved.nodes[~geometry.mesh.used[moved.nodes] & transforms.has(self.freedoms)])
-        self.idle: Ints = np.setdiff1d(3 * loose[:, None] + np.arange(3), self.freedoms)
 
-    def require_met(self, temperatures: Floats, step: Card) -> None:
-        """Of those that strain a solid. They are NaN where a heat step gives them, and so meets the equations."""
+        elastic = terms.where(terms.dofs > 0)
+        self.displacement_dofs = 3 * elastic.nodes + elastic.dofs - 1
+        sources, global_terms = systems.global_terms(self.displacement_dofs, elastic.coefficients)
+        self.elastic = _rows(elastic, sources, global_terms, where)
+
+        thermal = terms.where(terms.dofs == 0)
+        self.temperature_nodes = thermal.nodes
+        global_terms = SparseValues(indices=thermal.nodes, values=thermal.coefficients)
+        self.thermal = _rows(thermal, np.arange(len(thermal.nodes)), global_terms, where)
+
+        # A node in no element has only the DoFs that equations name. In a local system, its others must be held.
+        is_loose = ~geometry.mesh.used[elastic.nodes] & systems.is_local(self.displacement_dofs)
+        loose = distinct(elastic.nodes[is_loose])
+        self.unused_dofs: Ints = np.setdiff1d(3 * loose[:, None] + np.arange(3), self.displacement_dofs)
+
+    def require_satisfied(self, temperatures: Floats, procedure: Card) -> None:
+        """Refuses a static step's temperatures if they may violate an MPC.
+
+        They are NaN where they come from a heat step, whose solution satisfies the MPCs.
+        """
         if not self.thermal:
             return
         row = self.thermal.row
         terms = self.thermal.coefficients * temperatures[self.thermal.unknowns]
-        is_met = np.abs(np.bincount(row, terms)) <= 1e-6 * np.bincount(row, np.abs(terms))
-        for broken in np.flatnonzero(~is_met & (np.bincount(row, ~np.isnan(terms)) > 0))[:1]:
-            raise step.error(
-                f"the temperatures given for this step may break {self.thermal.describe(broken)}, and CalculiX would "
-                "change them to meet it; give all its nodes values that do"
+        is_satisfied = np.abs(np.bincount(row, terms)) <= 1e-6 * np.bincount(row, np.abs(terms))
+        has_given_value = np.bincount(row, ~np.isnan(terms)) > 0
+        violated = np.flatnonzero(~is_satisfied & has_given_value)
+        if len(violated):
+            raise procedure.error(
+                f"the temperatures given for this step may break {self.thermal.describe(violated[0])}, and CalculiX "
+                "would change them to meet it; give all its nodes values that do"
             )
 
 
-def _rows(terms: _Terms, entries: Ints, found: Values, where: Callable[[int], str]) -> ConstraintRows | None:
-    if not len(entries):
+def _rows(
+    terms: _Terms, sources: Ints, global_terms: SparseValues, where: Callable[[int], str]
+) -> ConstraintRows | None:
+    """The rows of C u = 0. `sources` gives the entry of `terms` that each global term comes from."""
+    if not len(sources):
         return None
-    row = np.cumsum(terms.is_first)[entries] - 1
-    places = terms.places[terms.is_first > 0]
-    return ConstraintRows(row, *found, np.zeros(len(places)), lambda row: f"the *EQUATION at {where(places[row])}")
+    places = terms.places[terms.is_first]
+    return ConstraintRows(
+        row=np.cumsum(terms.is_first)[sources] - 1,
+        unknowns=global_terms.indices,
+        coefficients=global_terms.values,
+        values=np.zeros(len(places)),
+        describe=lambda row: f"the *EQUATION at {where(places[row])}",
+    )
 
 
 def _read(cards: list[Card], members: Members, labels: Ints) -> _Terms:
+    """Reads the *EQUATION cards of one scope, and expands their node sets."""
     whole = joined(cards)
     fields, rows, heads, lengths = _split(whole, [len(card.lines) for card in cards])
-    card = whole.only(rows)  # with a line for each term
-    freedoms = numbers(card, fields[1::3], np.int64)[0]
-    coefficients = numbers(card, fields[2::3], np.float64)[0]
-    freedoms[np.isin(freedoms, TEMPERATURE_FREEDOMS)] = 0
-    for term in np.flatnonzero((freedoms < 0) | (freedoms > 3))[:1]:
-        raise card.error("a term's degree of freedom is 1 to 3, or 11 or 0; solids have no rotations", term)
+    card = whole.only(rows)  # with one line per term
     firsts = np.cumsum(lengths) - lengths
-    for term in np.flatnonzero((freedoms == 0) != (freedoms[firsts] == 0).repeat(lengths))[:1]:
-        raise card.unsupported("an equation between temperatures and displacements is not supported", term)
-    names = list(map(str.strip, fields[::3]))
+    dofs = numbers(card, fields[1::3], np.int64)[0]
+    coefficients = numbers(card, fields[2::3], np.float64)[0]
+
+    dofs[np.isin(dofs, TEMPERATURE_DOFS)] = 0
+    unknown = np.flatnonzero((dofs < 0) | (dofs > 3))
+    if len(unknown):
+        raise card.error("a term's degree of freedom is 1 to 3, or 11 or 0; solids have no rotations", unknown[0])
+    mixed = np.flatnonzero((dofs == 0) != (dofs[firsts] == 0).repeat(lengths))
+    if len(mixed):
+        raise card.unsupported("an equation between temperatures and displacements is not supported", mixed[0])
+
+    names = [name.strip() for name in fields[::3]]
     nodes, sizes = _nodes(card, names, firsts, lengths, members, labels)
-    # Each equation as written stands for one for each node of its first term.
-    written = np.arange(len(heads)).repeat(sizes[firsts])
-    equation = np.arange(len(written)).repeat(lengths[written])
-    position = _counting(lengths[written])
-    copy = _counting(sizes[firsts])[equation]
+
+    # Each equation as written stands for one copy per node of its first term.
+    written = np.arange(len(heads)).repeat(sizes[firsts])  # per copy
+    equation = np.arange(len(written)).repeat(lengths[written])  # this and the rest: per term of a copy
+    position = _ranges(lengths[written])
+    copy = _ranges(sizes[firsts])[equation]
     term = firsts[written[equation]] + position
-    nodes = nodes[(np.cumsum(sizes) - sizes)[term] + copy * (sizes[term] > 1)]
-    places = np.array(whole.places, np.int64)[heads][written[equation]]
-    return _Terms(places, (position == 0).astype(np.int64), nodes, freedoms[term], np.nan_to_num(coefficients[term]))
+    first_node = (np.cumsum(sizes) - sizes)[term]
+    return _Terms(
+        places=np.array(whole.places, np.int64)[heads][written[equation]],
+        is_first=position == 0,
+        nodes=nodes[first_node + copy * (sizes[term] > 1)],
+        dofs=dofs[term],
+        coefficients=np.nan_to_num(coefficients[term]),
+    )
 
 
 def _split(whole: Card, line_counts: list[int]) -> tuple[list[str], list[int], Ints, Ints]:
-    """The terms' fields and each term's row; the row that starts each equation, and its number of terms."""
+    """Splits the data lines into terms.
+
+    Returns the terms' fields, the line of each term, the line that starts each equation, and its number of terms.
+    """
     fields: list[str] = []
     rows: list[int] = []
     lengths: list[int] = []
@@ -113,7 +160,8 @@ def _split(whole: Card, line_counts: list[int]) -> tuple[list[str], list[int], I
             rows += [row] * (len(found) // 3)
             missing -= len(found) // 3
         else:
-            if len(found) > 1 or not (missing := integer(whole, line.strip(), row)):
+            missing = integer(whole, line.strip(), row) if len(found) == 1 else 0
+            if not missing:
                 raise whole.error("an equation starts with a line that has only its number of terms, from 1 on", row)
             heads.append(row)
             lengths.append(missing)
@@ -125,7 +173,7 @@ def _split(whole: Card, line_counts: list[int]) -> tuple[list[str], list[int], I
 def _nodes(
     card: Card, names: list[str], firsts: Ints, lengths: Ints, members: Members, labels: Ints
 ) -> tuple[Ints, Ints]:
-    """Those of all terms, and how many each has. As in Abaqus, a set is in the order of its labels unless UNSORTED."""
+    """The nodes of all terms, and their number per term. As in Abaqus, a set is sorted by label unless UNSORTED."""
     terms, nodes = members.listed(card, names)
     sizes = np.bincount(terms, minlength=len(names))
     starts = np.cumsum(sizes) - sizes
@@ -139,16 +187,22 @@ def _nodes(
             is_reordered[term] = (np.diff(order) < 0).any()
             is_kept[span] = np.diff(nodes[span], prepend=-1) != 0
     sizes = np.bincount(terms[is_kept], minlength=len(names))
+
     wanted = sizes[firsts].repeat(lengths)
-    for term in np.flatnonzero((sizes == 0) | ((sizes != 1) & (sizes != wanted)))[:1]:
+    has_wrong_size = (sizes == 0) | ((sizes != 1) & (sizes != wanted))
+    if has_wrong_size.any():
+        term = int(has_wrong_size.argmax())
         rule = f"; a term has one, or as many as the first, which has {wanted[term]:,}" if sizes[term] else ""
         raise card.error(f"the set {shown(names[term])} has {sizes[term]:,} nodes{rule}", term)
-    pairs_sets = (np.add.reduceat(sizes > 1, firsts, dtype=np.int64) > 1).repeat(lengths)
-    for term in np.flatnonzero(is_reordered & pairs_sets & (sizes > 1))[:1]:
+
+    set_count = np.add.reduceat(sizes > 1, firsts, dtype=np.int64).repeat(lengths)  # in each term's equation
+    order_matters = is_reordered & (set_count > 1) & (sizes > 1)
+    if order_matters.any():
+        term = int(order_matters.argmax())
         card.warn(f"{shown(names[term])} is not UNSORTED, so its nodes pair up by rising label and not as listed", term)
     return nodes[is_kept], sizes
 
 
-def _counting(lengths: Ints) -> Ints:
-    """From 0 up to each length, one run after the other."""
+def _ranges(lengths: Ints) -> Ints:
+    """The concatenation of arange(n) for each n of `lengths`."""
     return np.asarray(np.arange(lengths.sum()) - (np.cumsum(lengths) - lengths).repeat(lengths))

@@ -1,15 +1,16 @@
-"""The keywords that a deck may use, and where. Any other, and any other parameter, is refused."""
+"""The keyword cards that a deck may use, and where. Any other keyword, and any other parameter, is refused."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from numba_fem.deck.axes import SYSTEMS
-from numba_fem.deck.elements import unsupported_element_type
+from numba_fem.deck.elements import element_type_error, has_unsupported_type
+from numba_fem.deck.frequency import EIGENSOLVERS
+from numba_fem.deck.ignored import IGNORED_KEYWORDS, IGNORED_STEP_PARAMETERS, OUTPUT_KEYWORDS, require_harmless
 from numba_fem.deck.materials import TYPES
-from numba_fem.deck.spectrum import EIGENSOLVERS
 from numba_fem.deck.step import HEAT, USED_IN
 from numba_fem.formats.inp import scope
-from numba_fem.formats.inp.cards import Card, Parameters, UnsupportedError, key_of
+from numba_fem.formats.inp.cards import Card, Parameters, UnsupportedError
 from numba_fem.formats.inp.instances import BRACKETS
 
 MODEL = "outside a step"
@@ -19,66 +20,66 @@ ANYWHERE = "anywhere"
 
 
 class Keyword(NamedTuple):
+    """Where a keyword card may stand, and the parameters that it may have."""
+
     place: str
-    parameters: Parameters | None = None  # None where none can matter
+    parameters: Parameters | None  # None if no parameter can matter
     in_parts: bool = False
 
 
 def _any(*names: str) -> Parameters:
+    """Parameters that may have any value."""
     return dict.fromkeys(names)
 
 
 _OP = {"OP": {"MOD", "NEW"}}
 _TIMING = _any("SOLVER", "DIRECT", "TIMERESET", "TOTALTIMEATSTART")
-_INCREMENTATION = _any("INC", "INCF", "AMPLITUDE", "UNSYMM", "EXTRAPOLATION", "SOLVER")
+_STEP_PARAMETERS = {"NAME": None, "NLGEOM": {"NO"}, "PERTURBATION": {""}, **dict.fromkeys(IGNORED_STEP_PARAMETERS)}
 _EIGENSOLVER = {
     "EIGENSOLVER": EIGENSOLVERS,
     "NORMALIZATION": {"DISPLACEMENT", "MASS"},
     **_any("SOLVER", "STORAGE", "GLOBAL", "ACOUSTICCOUPLING", "SIM"),
 }
-_REQUESTS = (
-    "OUTPUT, NODE PRINT, NODE FILE, NODE OUTPUT, EL PRINT, EL FILE, ELEMENT OUTPUT, SECTION PRINT, SECTION FILE, "
-    "FACE PRINT, CONTACT PRINT, CONTACT FILE, CONTACT OUTPUT, ENERGY PRINT, ENERGY FILE, ENERGY OUTPUT, MONITOR, "
-    "PRINT, PREPRINT, FILE FORMAT, TIME POINTS"
-)
-# An amplitude acts only through the parameter AMPLITUDE of a load, which is refused.
-_WITHOUT_EFFECT = "HEADING, CONTROLS, SOLVER CONTROLS, PHYSICAL CONSTANTS, SPECIFIC HEAT, DAMPING, AMPLITUDE"
 
 KEYWORDS = {
-    **dict.fromkeys(key_of(f"{_REQUESTS}, {_WITHOUT_EFFECT}").split(","), Keyword(ANYWHERE, in_parts=True)),
-    **{name: Keyword(ANYWHERE, parameters, in_parts=True) for name, parameters in scope.PARAMETERS.items()},
-    **{name: Keyword(MODEL, parameters) for name, parameters in BRACKETS.items()},
-    "RESTART": Keyword(ANYWHERE, _any("WRITE", "FREQUENCY", "OVERLAY", "NUMBERINTERVAL", "TIMEMARKS")),
-    "MATERIAL": Keyword(MODEL, _any("NAME")),
-    "ELASTIC": Keyword(MODEL, {"TYPE": TYPES["ELASTIC"]}),
-    "DENSITY": Keyword(MODEL, {}),
-    "EXPANSION": Keyword(MODEL, {"TYPE": TYPES["EXPANSION"], "ZERO": None}),
-    "CONDUCTIVITY": Keyword(MODEL, {"TYPE": TYPES["CONDUCTIVITY"]}),
-    "SOLIDSECTION": Keyword(MODEL, _any("ELSET", "MATERIAL", "ORIENTATION"), in_parts=True),
-    "ORIENTATION": Keyword(MODEL, _any("NAME", "SYSTEM", "DEFINITION"), in_parts=True),  # values count once it is used
-    "TRANSFORM": Keyword(START, {"NSET": None, "TYPE": SYSTEMS}, in_parts=True),
-    "EQUATION": Keyword(START, {}, in_parts=True),
-    "INITIALCONDITIONS": Keyword(MODEL, {"TYPE": {"TEMPERATURE"}}),
-    "STEP": Keyword(MODEL, {"NAME": None, "NLGEOM": {"NO"}, "PERTURBATION": {""}, **_INCREMENTATION}),
-    "ENDSTEP": Keyword(STEP, {}),
-    "STATIC": Keyword(STEP, _TIMING),
-    "HEATTRANSFER": Keyword(STEP, {**_any("STEADYSTATE", "DELTMX", "END"), **_TIMING}),
-    "FREQUENCY": Keyword(STEP, _EIGENSOLVER),
-    "BOUNDARY": Keyword(ANYWHERE, {"TYPE": {"DISPLACEMENT"}, **_OP}),
-    **dict.fromkeys(["CLOAD", "DLOAD", "DSLOAD", "TEMPERATURE"], Keyword(STEP, _OP)),
-    **dict.fromkeys(["CFLUX", "DFLUX", "DSFLUX", "FILM", "SFILM", "RADIATE"], Keyword(STEP, _OP)),
+    **dict.fromkeys([*OUTPUT_KEYWORDS, *IGNORED_KEYWORDS], Keyword(place=ANYWHERE, parameters=None, in_parts=True)),
+    **{
+        name: Keyword(place=ANYWHERE, parameters=parameters, in_parts=True)
+        for name, parameters in scope.PARAMETERS.items()
+    },
+    **{name: Keyword(place=MODEL, parameters=parameters) for name, parameters in BRACKETS.items()},
+    "RESTART": Keyword(place=ANYWHERE, parameters=_any("WRITE", "FREQUENCY", "OVERLAY", "NUMBERINTERVAL", "TIMEMARKS")),
+    "MATERIAL": Keyword(place=MODEL, parameters=_any("NAME")),
+    "ELASTIC": Keyword(place=MODEL, parameters={"TYPE": TYPES["ELASTIC"]}),
+    "DENSITY": Keyword(place=MODEL, parameters={}),
+    "EXPANSION": Keyword(place=MODEL, parameters={"TYPE": TYPES["EXPANSION"], "ZERO": None}),
+    "CONDUCTIVITY": Keyword(place=MODEL, parameters={"TYPE": TYPES["CONDUCTIVITY"]}),
+    "SOLIDSECTION": Keyword(place=MODEL, parameters=_any("ELSET", "MATERIAL", "ORIENTATION"), in_parts=True),
+    # The values of an orientation's parameters are checked only if a material uses it.
+    "ORIENTATION": Keyword(place=MODEL, parameters=_any("NAME", "SYSTEM", "DEFINITION"), in_parts=True),
+    "TRANSFORM": Keyword(place=START, parameters={"NSET": None, "TYPE": SYSTEMS}, in_parts=True),
+    "EQUATION": Keyword(place=START, parameters={}, in_parts=True),
+    "INITIALCONDITIONS": Keyword(place=MODEL, parameters={"TYPE": {"TEMPERATURE"}}),
+    "STEP": Keyword(place=MODEL, parameters=_STEP_PARAMETERS),
+    "ENDSTEP": Keyword(place=STEP, parameters={}),
+    "STATIC": Keyword(place=STEP, parameters=_TIMING),
+    "HEATTRANSFER": Keyword(place=STEP, parameters={**_any("STEADYSTATE", "DELTMX", "END"), **_TIMING}),
+    "FREQUENCY": Keyword(place=STEP, parameters=_EIGENSOLVER),
+    "BOUNDARY": Keyword(place=ANYWHERE, parameters={"TYPE": {"DISPLACEMENT"}, **_OP}),
+    **dict.fromkeys(["CLOAD", "DLOAD", "DSLOAD", "TEMPERATURE"], Keyword(place=STEP, parameters=_OP)),
+    **dict.fromkeys(["CFLUX", "DFLUX", "DSFLUX", "FILM", "SFILM", "RADIATE"], Keyword(place=STEP, parameters=_OP)),
 }
 
 
 def unsupported_on_keyword_line(card: Card) -> Iterator[UnsupportedError]:
-    """The parameters of an unsupported keyword or element type are not listed as well."""
+    """Yields what is unsupported on a keyword line. If that is the keyword or the element type, it yields no more."""
     keyword = KEYWORDS.get(card.keyword)
     if card.fault:
         yield card.unsupported(card.fault)
     elif keyword is None or (card.keyword == "RADIATE" and card.lines):  # PrePoMax writes empty ones
         yield card.unsupported(f"{card.title} is not supported")
-    elif card.keyword == "ELEMENT" and (error := unsupported_element_type(card)):
-        yield error
+    elif card.keyword == "ELEMENT" and has_unsupported_type(card):
+        yield element_type_error(card)
     elif keyword.parameters is not None:
         yield from card.unsupported_parameters(keyword.parameters)
         if card.keyword in USED_IN and card.value("SOLVER") == "MATRIXSTORAGE":
@@ -88,31 +89,44 @@ def unsupported_on_keyword_line(card: Card) -> Iterator[UnsupportedError]:
 
 
 def screen(cards: list[Card]) -> None:
-    """Checks what it can before the mesh is made."""
-    step = None
-    has_begun = False
+    """Checks the keyword lines and their order, before the mesh is built."""
+    open_step = None
+    has_step = False
     for card in cards:
-        for error in unsupported_on_keyword_line(card):
+        error = next(unsupported_on_keyword_line(card), None)
+        if error:
             raise error
-        keyword = KEYWORDS[card.keyword]
-        if keyword.place == (MODEL if step else STEP):
-            since = f", but the one at {step.where()} has no *END STEP" if step else ""
-            raise card.error(f"{card.title} must be {keyword.place}{since}")
-        if keyword.place == START and has_begun:
-            raise card.error(f"{card.title} must be {START}")
+
+        place = KEYWORDS[card.keyword].place
+        if place == MODEL and open_step:
+            raise card.error(f"{card.title} must be {place}, but the one at {open_step.where()} has no *END STEP")
+        if (place == STEP and not open_step) or (place == START and has_step):
+            raise card.error(f"{card.title} must be {place}")
+
         if card.keyword == "STEP":
-            step = card
-            has_begun = True
+            open_step = card
+            has_step = True
         elif card.keyword == "ENDSTEP":
             card.require_no_data()
-            step = None
-    if step:
-        raise step.error("this step has no *END STEP; is the file cut short?")
-    if not has_begun:
-        raise cards[-1].error("the deck ends with this card, and has no *STEP; is it cut short, or only a mesh?")
+            open_step = None
+
+    if open_step:
+        raise open_step.error("this step has no *END STEP; is the file cut short?")
+    if not has_step:
+        raise cards[-1].error(no_step_message(cards))
+    require_harmless(cards)
+
+
+def no_step_message(cards: list[Card]) -> str:
+    message = "the deck ends with this card, and has no *STEP; is it cut short?"
+    if any(card.keyword == "ELEMENT" for card in cards):
+        return f"{message} If it is only a mesh, read it with numba_fem.read_mesh"
+    return message
 
 
 def screen_parts(instances: list[scope.Scope]) -> None:
-    for card in (card for instance in instances for card in instance.cards):
-        if not KEYWORDS[card.keyword].in_parts:
-            raise card.error(f"{card.title} must be outside parts and instances")
+    """Refuses the cards that would be lost inside a part or an instance."""
+    for instance in instances:
+        for card in instance.cards:
+            if not KEYWORDS[card.keyword].in_parts:
+                raise card.error(f"{card.title} must be outside parts and instances")

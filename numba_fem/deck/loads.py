@@ -1,15 +1,14 @@
-"""The data lines of loads and supports, as values at places of the mesh."""
+"""Reads the data lines of loads and boundary conditions, as values per DoF, node, face or cell."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from numba_fem.deck.bodies import Bodies
+from numba_fem.deck.body_loads import BodyLoads
 from numba_fem.deck.dialect import Dialect
-from numba_fem.deck.equations import Equations
-from numba_fem.deck.ledger import Values
-from numba_fem.deck.step import TEMPERATURE_FREEDOMS, Kind
+from numba_fem.deck.equations import DeckMpcs
+from numba_fem.deck.step import FREQUENCY, HEAT, STATIC, TEMPERATURE_DOFS, USED_IN, Kind
+from numba_fem.deck.values import SparseValues
 from numba_fem.formats.inp.cards import Card, UnsupportedError, key_of
 from numba_fem.formats.inp.fields import BLANK, Table, integer
 from numba_fem.mesh.faces import Mask
@@ -17,151 +16,188 @@ from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.runtime.errors import shown
 from numba_fem.runtime.host.arrays import Floats, Ints
 
-Found = Iterator[tuple[Kind, Values]]
+Found = Iterator[tuple[Kind, SparseValues]]
 
-NAMED_FREEDOMS = {"ENCASTRE": (1, 6), "PINNED": (1, 3), "XSYMM": (1, 1), "YSYMM": (2, 2), "ZSYMM": (3, 3)}
-
-
-class Labels(NamedTuple):
-    letter: str  # for faces: with a number on elements, and alone on a surface
-    for_cells: tuple[str, ...] = ()
-
-    @property
-    def for_faces(self) -> set[str]:
-        return {self.letter, *(f"{self.letter}{number}" for number in range(1, 7))}
+NAMED_DOFS = {"ENCASTRE": (1, 6), "PINNED": (1, 3), "XSYMM": (1, 1), "YSYMM": (2, 2), "ZSYMM": (3, 3)}
 
 
-LABELS = {
-    "DLOAD": Labels(letter="P", for_cells=("GRAV", "CENTRIF")),
-    "DSLOAD": Labels(letter="P"),
-    "DFLUX": Labels(letter="S", for_cells=("BF",)),
-    "DSFLUX": Labels(letter="S"),
-    "FILM": Labels(letter="F"),
-    "SFILM": Labels(letter="F"),
-}
+# A load's label on faces is a letter: with the face's number on elements, and alone on a surface.
+FACE_LETTERS = {"DLOAD": "P", "DSLOAD": "P", "DFLUX": "S", "DSFLUX": "S", "FILM": "F", "SFILM": "F"}
+_CELL_LABELS = {"DLOAD": ("GRAV", "CENTRIF"), "DFLUX": ("BF",)}
 
 
 class LoadReader:
-    def __init__(self, geometry: InpGeometry, equations: Equations, dialect: Dialect) -> None:
+    """Reads the cards of loads and boundary conditions. `expands` says whether any material has thermal expansion."""
+
+    def __init__(self, geometry: InpGeometry, mpcs: DeckMpcs, dialect: Dialect, expands: bool) -> None:
         self._geometry = geometry
         self._model = geometry.model
-        used = geometry.mesh.used
         self._dialect = dialect
-        self.bodies = Bodies(geometry, dialect)
-        # The freedoms and the temperatures that take part: those of cells, and those in equations.
-        self._moves = used.repeat(3)
-        self._conducts = used.copy()
-        self._moves[equations.freedoms] = True
-        self._conducts[equations.heated] = True
+        self._expands = expands
+        self.bodies = BodyLoads(geometry, dialect)
+
+        # A DoF is active if a cell or an MPC has it.
+        self._is_active_dof = geometry.mesh.used.repeat(3)
+        self._is_active_dof[mpcs.displacement_dofs] = True
+        self._has_temperature = geometry.mesh.used.copy()
+        self._has_temperature[mpcs.temperature_nodes] = True
+
+        procedures = [card for card in geometry.model.cards if card.keyword in USED_IN]
+        last_heat = max((index for index, card in enumerate(procedures) if card.keyword == HEAT), default=-1)
+        self._after_all_heat = set(procedures[last_heat + 1 :])
+
+    def read(self, card: Card, procedure: Card | None) -> Found:
+        """Yields a card's values by kind, and checks that they suit the procedure, which is None outside a step."""
+        if not card.lines:
+            return
+        if card.keyword == "TEMPERATURE" and procedure and procedure.keyword == HEAT:
+            raise card.error("*TEMPERATURE has no place in a *HEAT TRANSFER step; *BOUNDARY holds a temperature")
+        for kind, values in READERS[card.keyword](self, card):
+            if procedure and kind not in USED_IN[procedure.keyword] and values.values.any():
+                self._check_unused(card, procedure)
+            yield kind, values
 
     def boundary(self, card: Card) -> Found:
+        """Reads *BOUNDARY: a node or a set, the first DoF, the last DoF and a value."""
         table = Table(card, 4, labels=3)
-        _refuse_value_as_freedom(table)
+        _refuse_value_as_dof(table)
         fields = zip(table.texts(1), table.texts(2), strict=True)
-        first, last = np.array([_freedoms(card, row, *texts) for row, texts in enumerate(fields)]).T
+        first, last = np.array([_dof_range(card, row, low, high) for row, (low, high) in enumerate(fields)]).T
         values = table.reals(3)
         rows, nodes = self._nodes(table)
         self._refuse_lost_values(card, first, values, rows, nodes)
-        entries, freedoms = np.nonzero((first[rows, None] <= range(4)) & (range(4) <= last[rows, None]))
+
+        # Each node gets an entry per DoF from 0 to 3 in its line's range. DoFs 4 to 6 are dropped: see ignored.py.
+        entries, dofs = np.nonzero((first[rows, None] <= range(4)) & (range(4) <= last[rows, None]))
         nodes = nodes[entries]
         values = values[rows[entries]]
-        moves = freedoms > 0
-        held = Values(3 * nodes + freedoms - 1, values).where(moves)
-        yield Kind.DISPLACEMENT, held.where(self._moves[held.places])
-        yield Kind.HELD_TEMPERATURE, Values(nodes, values).where(~moves & self._conducts[nodes])
+        is_displacement = dofs > 0
+
+        displacements = SparseValues(indices=3 * nodes + dofs - 1, values=values).where(is_displacement)
+        yield Kind.DIRICHLET_DISPLACEMENT, displacements.where(self._is_active_dof[displacements.indices])
+        temperatures = SparseValues(indices=nodes, values=values)
+        yield Kind.DIRICHLET_TEMPERATURE, temperatures.where(~is_displacement & self._has_temperature[nodes])
 
     def forces(self, card: Card) -> Found:
+        """Reads *CLOAD: a node or a set, a DoF and a force."""
         table = Table(card, 3, labels=2)
-        freedoms = table.integers(1)
+        dofs = table.integers(1)
         values = table.reals(2)
-        for row in np.flatnonzero((freedoms < 1) | (freedoms > 6))[:1]:
-            raise card.error("the second field of *CLOAD is a degree of freedom from 1 to 3", row)
-        for row in np.flatnonzero((freedoms > 3) & (values != 0))[:1]:
-            raise card.error("the nodes of solids have no rotations, so they cannot carry a moment", row)
-        rows, nodes = self._loaded(card, *self._nodes(table))
-        rows, nodes = rows[freedoms[rows] <= 3], nodes[freedoms[rows] <= 3]
-        places = 3 * nodes + freedoms[rows] - 1
-        yield Kind.FORCE, self._carried(card, rows, nodes, Values(places, values[rows]), self._moves[places])
+        _refuse_lines(card, (dofs < 1) | (dofs > 6), "the second field of *CLOAD is a degree of freedom from 1 to 3")
+        is_moment = (dofs > 3) & (values != 0)
+        _refuse_lines(card, is_moment, "the nodes of solids have no rotations, so they cannot carry a moment")
+
+        rows, nodes = self._nodes(table)
+        rows, nodes = self._resolve_repeats(card, rows, nodes)
+        is_force = dofs[rows] <= 3
+        rows = rows[is_force]
+        nodes = nodes[is_force]
+        forces = SparseValues(indices=3 * nodes + dofs[rows] - 1, values=values[rows])
+        yield Kind.FORCE, self._on_active_dofs(card, rows, nodes, forces, self._is_active_dof[forces.indices])
 
     def heat_flows(self, card: Card) -> Found:
+        """Reads *CFLUX: a node or a set, the temperature's DoF and a heat flow."""
         table = Table(card, 3, labels=2)
-        for row in np.flatnonzero(~np.isin(table.integers(1), [BLANK, *TEMPERATURE_FREEDOMS]))[:1]:
-            raise card.error("the second field of *CFLUX is the degree of freedom 11, or 0", row)
-        rows, nodes = self._loaded(card, *self._nodes(table))
-        yield (
-            Kind.HEAT_FLOW,
-            self._carried(card, rows, nodes, Values(nodes, table.reals(2)[rows]), self._conducts[nodes]),
-        )
+        is_temperature = np.isin(table.integers(1), [BLANK, *TEMPERATURE_DOFS])
+        _refuse_lines(card, ~is_temperature, "the second field of *CFLUX is the degree of freedom 11, or 0")
+
+        rows, nodes = self._nodes(table)
+        rows, nodes = self._resolve_repeats(card, rows, nodes)
+        flows = SparseValues(indices=nodes, values=table.reals(2)[rows])
+        yield Kind.HEAT_FLOW, self._on_active_dofs(card, rows, nodes, flows, self._has_temperature[nodes])
 
     def temperatures(self, card: Card) -> Found:
+        """Reads *TEMPERATURE or *INITIAL CONDITIONS: a node or a set, and a temperature."""
         table = Table(card, 2, labels=1)
         rows, nodes = self._nodes(table)
-        yield Kind.TEMPERATURE, Values(nodes, table.reals(1)[rows]).where(self._conducts[nodes])
+        yield (
+            Kind.TEMPERATURE,
+            SparseValues(indices=nodes, values=table.reals(1)[rows]).where(self._has_temperature[nodes]),
+        )
 
     def distributed_loads(self, card: Card) -> Found:
+        """Reads *DLOAD or *DSLOAD: pressures on faces, and body loads."""
         on_faces, on_cells = _by_label(card)
         yield Kind.PRESSURE, self._on_faces(Table(on_faces, 3, labels=2), lambda table: table.reals(2))
         yield Kind.BODY, self.bodies.read(on_cells)
 
     def fluxes(self, card: Card) -> Found:
+        """Reads *DFLUX or *DSFLUX: heat fluxes on faces, and sources in cells."""
         on_faces, on_cells = _by_label(card)
         yield Kind.FLUX, self._on_faces(Table(on_faces, 3, labels=2), lambda table: table.reals(2))
         table = Table(on_cells, 3, labels=2)
-        rows, cells = self._loaded(on_cells, *self._model.elements.listed(on_cells, table.texts(0)))
-        yield Kind.SOURCE, Values(cells, table.reals(2)[rows])
+        rows, cells = self._model.elements.listed(on_cells, table.texts(0))
+        rows, cells = self._resolve_repeats(on_cells, rows, cells)
+        yield Kind.SOURCE, SparseValues(indices=cells, values=table.reals(2)[rows])
 
     def films(self, card: Card) -> Found:
-        table = Table(_by_label(card)[0], 4, labels=2)
-        for row in np.flatnonzero(table.reals(3) < 0)[:1]:
-            raise card.error("a film coefficient cannot be negative", row)
+        """Reads *FILM or *SFILM: faces, a label, the ambient temperature and the film coefficient."""
+        on_faces, _ = _by_label(card)
+        table = Table(on_faces, 4, labels=2)
+        _refuse_lines(card, table.reals(3) < 0, "a film coefficient cannot be negative")
         yield Kind.FILM, self._on_faces(table, lambda table: np.column_stack([table.reals(2), table.reals(3)]))
 
+    def _check_unused(self, card: Card, procedure: Card) -> None:
+        """Warns of values that the step does not use, and refuses them if a thermal strain would be lost."""
+        if procedure.keyword == STATIC and self._expands and procedure in self._after_all_heat:
+            raise card.error(
+                f"{card.title} gives thermal values that a *STATIC step does not use, so their strain would be lost; "
+                "give them in a *HEAT TRANSFER step before it, or use *TEMPERATURE"
+            )
+        if procedure.keyword != FREQUENCY:
+            card.warn(f"{card.title} gives values that have no effect in this {procedure.title} step")
+
     def _nodes(self, table: Table) -> tuple[Ints, Ints]:
-        """The row for each node, and the node."""
+        """Expands the first column into nodes, and returns the data line of each node and the nodes."""
         return self._model.nodes.listed(table.card, table.texts(0))
 
-    def _loaded(self, card: Card, rows: Ints, places: Ints) -> tuple[Ints, Ints]:
-        """A member that a line's set repeats is loaded once in Abaqus, and each time in CalculiX."""
-        firsts = np.unique(rows * (places.max(initial=0) + 1) + places, return_index=True)[1]
+    def _resolve_repeats(self, card: Card, rows: Ints, indices: Ints) -> tuple[Ints, Ints]:
+        """Drops the members that a line's set repeats in Abaqus, and keeps them in CalculiX, which loads each again."""
+        firsts = np.unique(rows * (indices.max(initial=0) + 1) + indices, return_index=True)[1]
         if len(firsts) == len(rows):
-            return rows, places
+            return rows, indices
         if self._dialect.is_abaqus:
-            return rows[firsts], places[firsts]
+            return rows[firsts], indices[firsts]
         difference = "this set repeats members; each repeat is loaded again, as in CalculiX but not Abaqus"
         self._dialect.warn(card, difference, np.delete(rows, firsts)[0])
-        return rows, places
+        return rows, indices
 
     def _refuse_lost_values(self, card: Card, first: Ints, values: Floats, rows: Ints, nodes: Ints) -> None:
-        """Of *BOUNDARY, whose lines hold the freedoms from `first` on."""
-        is_joined = self._conducts[nodes] | self._moves.reshape(-1, 3)[nodes].any(axis=1)
+        """Refuses a nonzero value of *BOUNDARY that reaches no active DoF. `first` is each line's first DoF."""
+        _refuse_lines(
+            card,
+            (values != 0) & (first > 3),
+            "the nodes of solids have no rotations, so this value would be lost; prescribe displacements, "
+            "for example around the axis of a cylindrical *TRANSFORM",
+        )
+
+        is_active = self._has_temperature[nodes] | self._is_active_dof.reshape(-1, 3)[nodes].any(axis=1)
         has_nodes = np.bincount(rows, minlength=len(values)) > 0
-        reaches_model = np.bincount(rows[is_joined], minlength=len(values)) > 0
-        for row in np.flatnonzero((values != 0) & (first > 3))[:1]:
-            raise card.error(
-                "the nodes of solids have no rotations, so this value would be lost; prescribe displacements, "
-                "for example around the axis of a cylindrical *TRANSFORM",
-                row,
-            )
-        for row in np.flatnonzero((values != 0) & has_nodes & ~reaches_model)[:1]:
-            raise card.error(
-                "this line's nodes are in no element and no equation, so its value would be lost; "
-                "tie them to the model with *EQUATION, or remove the line",
-                row,
-            )
+        reaches_model = np.bincount(rows[is_active], minlength=len(values)) > 0
+        _refuse_lines(
+            card,
+            (values != 0) & has_nodes & ~reaches_model,
+            "this line's nodes are in no element and no equation, so its value would be lost; "
+            "tie them to the model with *EQUATION, or remove the line",
+        )
 
-    def _carried(self, card: Card, rows: Ints, nodes: Ints, loads: Values, takes_part: Mask) -> Values:
-        """Refuses a load that would be lost."""
-        for entry in np.flatnonzero(~takes_part & (loads.values != 0))[:1]:
-            label = self._geometry.mesh.node_labels(nodes[entry])
+    def _on_active_dofs(
+        self, card: Card, rows: Ints, nodes: Ints, loads: SparseValues, is_active: Mask
+    ) -> SparseValues:
+        """Keeps the loads on active DoFs, and refuses any other that is not zero."""
+        lost = np.flatnonzero(~is_active & (loads.values != 0))
+        if len(lost):
+            label = self._geometry.mesh.node_labels(nodes[lost[0]])
             cause = f"node {label} is in no element, and no equation has this degree of freedom"
-            raise card.error(f"{cause}, so nothing can carry its load", rows[entry])
-        return loads.where(takes_part)
+            raise card.error(f"{cause}, so nothing can carry its load", rows[lost[0]])
+        return loads.where(is_active)
 
-    def _on_faces(self, table: Table, values_of: Callable[[Table], Floats]) -> Values:
-        """A label with a number is for elements, and one without for a surface."""
+    def _on_faces(self, table: Table, values_of: Callable[[Table], Floats]) -> SparseValues:
+        """Expands the lines into faces. A label with a number is for elements, and one without is for a surface."""
         card = table.card
         names = table.texts(0)
         numbers = np.array([int(key_of(label)[1:] or 0) for label in table.texts(1)], np.int64)
+
         numbered = np.flatnonzero(numbers)
         its_rows, cells = self._model.elements.listed(card, [names[row] for row in numbered], numbered)
         all_rows = [its_rows]
@@ -171,19 +207,37 @@ class LoadReader:
             all_rows.append(np.full(len(all_faces[-1]), row))
             if not len(all_faces[-1]):
                 raise card.error(f"the surface {shown(names[row])} has no faces", row)
+
         order = np.argsort(np.concatenate(all_rows), kind="stable")
         rows = np.concatenate(all_rows)[order]
         faces = np.concatenate(all_faces)[order]
         values = values_of(table)
         if values.ndim == 1 or self._dialect.is_abaqus:  # CalculiX does not add films
-            rows, faces = self._loaded(card, rows, faces)
-        return Values(faces, values[rows])
+            rows, faces = self._resolve_repeats(card, rows, faces)
+        return SparseValues(indices=faces, values=values[rows])
 
 
-def _freedoms(card: Card, row: int, first: str, last: str) -> tuple[int, int]:
-    """The range that a line of *BOUNDARY holds, with 0 for the temperature."""
-    if first.upper() in NAMED_FREEDOMS and not last:
-        return NAMED_FREEDOMS[first.upper()]
+READERS: dict[str, Callable[[LoadReader, Card], Found]] = {
+    "BOUNDARY": LoadReader.boundary,
+    "CLOAD": LoadReader.forces,
+    "CFLUX": LoadReader.heat_flows,
+    "TEMPERATURE": LoadReader.temperatures,
+    **dict.fromkeys(["DLOAD", "DSLOAD"], LoadReader.distributed_loads),
+    **dict.fromkeys(["DFLUX", "DSFLUX"], LoadReader.fluxes),
+    **dict.fromkeys(["FILM", "SFILM"], LoadReader.films),
+}
+
+
+def _refuse_lines(card: Card, is_wrong: Mask, message: str) -> None:
+    """Raises an error at the first data line that is wrong, if there is one."""
+    if is_wrong.any():
+        raise card.error(message, int(is_wrong.argmax()))
+
+
+def _dof_range(card: Card, row: int, first: str, last: str) -> tuple[int, int]:
+    """The first and the last DoF of a line of *BOUNDARY, with 0 for the temperature."""
+    if first.upper() in NAMED_DOFS and not last:
+        return NAMED_DOFS[first.upper()]
     low = integer(card, first, row)
     high = integer(card, last or first, row)
     if low == high == 11:
@@ -193,9 +247,10 @@ def _freedoms(card: Card, row: int, first: str, last: str) -> tuple[int, int]:
     return low, high
 
 
-def _refuse_value_as_freedom(table: Table) -> None:
-    """`TIP, 1, 2.` would hold two freedoms at zero."""
-    for row, (first, last, value) in enumerate(zip(*map(table.texts, (1, 2, 3)), strict=True)):
+def _refuse_value_as_dof(table: Table) -> None:
+    """Refuses a line such as `TIP, 1, 2.`, which would hold two DoFs at zero although it looks like a value."""
+    lines = zip(table.texts(1), table.texts(2), table.texts(3), strict=True)
+    for row, (first, last, value) in enumerate(lines):
         if "." in last and "." not in first and not value:
             raise table.card.error(
                 f"the third field of *BOUNDARY is the last degree of freedom, but {shown(last)} may be meant as a "
@@ -205,24 +260,32 @@ def _refuse_value_as_freedom(table: Table) -> None:
 
 
 def labels_of(card: Card) -> list[str]:
+    """The second field of each data line."""
     return [key_of((line + ",").split(",", 2)[1]) for line in card.lines]
 
 
+def _face_labels(card: Card) -> set[str]:
+    letter = FACE_LETTERS[card.keyword]
+    return {letter, *(f"{letter}{number}" for number in range(1, 7))}
+
+
 def unsupported_labels(card: Card, labels: list[str]) -> Iterator[tuple[str, UnsupportedError]]:
-    """Each with its label."""
-    letter, for_cells = known = LABELS[card.keyword]
-    allowed = known.for_faces.union(for_cells)
-    hint = "the labels are " + ", ".join([f"{letter}1 to {letter}6", f"{letter} on a surface", *for_cells])
+    """Yields each unsupported label with its error."""
+    letter = FACE_LETTERS[card.keyword]
+    cell_labels = _CELL_LABELS.get(card.keyword, ())
+    allowed = _face_labels(card).union(cell_labels)
+    hint = "the labels are " + ", ".join([f"{letter}1 to {letter}6", f"{letter} on a surface", *cell_labels])
     for row, label in enumerate(labels):
         if label not in allowed:
             yield label, card.unsupported(f"the label {shown(label)} of {card.title} is not supported", row, hint)
 
 
 def _by_label(card: Card) -> tuple[Card, Card]:
-    """The lines that are for faces, and those for whole cells."""
+    """Splits a card into the lines that load faces and those that load whole cells."""
     labels = labels_of(card)
-    for_faces = LABELS[card.keyword].for_faces
-    for _, error in unsupported_labels(card, labels):
+    _, error = next(unsupported_labels(card, labels), ("", None))
+    if error:
         raise error
-    is_face = np.array([label in for_faces for label in labels], np.bool_)
+    face_labels = _face_labels(card)
+    is_face = np.array([label in face_labels for label in labels], np.bool_)
     return card.only(np.flatnonzero(is_face).tolist()), card.only(np.flatnonzero(~is_face).tolist())

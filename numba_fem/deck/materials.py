@@ -29,10 +29,13 @@ TYPES = {keyword: {*counts, "ISOTROPIC", "ORTHOTROPIC", "ANISOTROPIC"} for keywo
 _PER_LINE = 8
 _SHEARS_SWAPPED = [0, 1, 2, 3, 5, 4]  # a file has 13 before 23
 # Where each entry of a 3 x 3 tensor stands among six constants.
-_DIAGONAL_FIRST, _BY_COLUMNS = np.array([[[0, 3, 4], [3, 1, 5], [4, 5, 2]], [[0, 1, 3], [1, 2, 4], [3, 4, 5]]])
+_DIAGONAL_FIRST = np.array([[0, 3, 4], [3, 1, 5], [4, 5, 2]])  # in CalculiX
+_BY_COLUMNS = np.array([[0, 1, 3], [1, 2, 4], [3, 4, 5]])  # in Abaqus's conductivity
 
 
 class DeckMaterial:
+    """A *MATERIAL with the constants of its property cards."""
+
     def __init__(self, card: Card, dialect: Dialect) -> None:
         card.require_no_data()
         self._dialect = dialect
@@ -41,9 +44,10 @@ class DeckMaterial:
         self._cards: dict[str, Card] = {}
         self._types: dict[str, str] = {}
         self._values: dict[str, Floats] = {}
-        self._zero = 0.0  # it cancels against the initial temperature while the coefficient is constant
+        self._zero = 0.0  # ZERO of *EXPANSION, which cancels from the thermal strain while alpha is constant
 
     def add(self, card: Card) -> None:
+        """Reads a property card, such as *ELASTIC."""
         kind = kind_of(card)
         if card.keyword == "EXPANSION":
             self._zero = real(card, card.parameters.get("ZERO", "0"), None)
@@ -67,7 +71,7 @@ class DeckMaterial:
             raise self.card.error(f"the material {self.name} has no *{keyword}, which {user.where()} needs")
 
     def refuse_zero(self, step: Card) -> None:
-        """For cells that are given a temperature and have no initial one. ZERO is often meant to be that."""
+        """Refuses a nonzero ZERO where heated cells have no initial temperature, since it is often meant as that."""
         if self._zero and self.expands:
             raise self._cards["EXPANSION"].error(
                 f"ZERO is not the temperature without strain, and nodes that get a temperature in the step at "
@@ -79,50 +83,60 @@ class DeckMaterial:
     def expands(self) -> bool:
         return bool(np.any(self._values.get("EXPANSION", 0)))
 
-    def has_directions(self, keyword: str) -> bool:
-        """In the law that *ELASTIC or *CONDUCTIVITY gives."""
+    def is_anisotropic(self, keyword: str) -> bool:
+        """Whether the law of *ELASTIC, with its expansion, or that of *CONDUCTIVITY depends on direction."""
         keywords = ("ELASTIC", "EXPANSION") if keyword == "ELASTIC" else (keyword,)
         return any(self._types.get(one, ISO) != ISO for one in keywords)
 
     def law(self, keyword: str, axes: Axes) -> Material:
-        """A missing density or expansion is zero."""
+        """The material that *ELASTIC or *CONDUCTIVITY defines. A missing density or expansion is zero."""
         try:
             if keyword == "ELASTIC":
                 return self._elastic(axes)
             values = self._values[keyword]
-            return Conductive(_tensor(values), axes=axes) if self.has_directions(keyword) else Conductive(values[0])
+            return Conductive(_tensor(values), axes=axes) if self.is_anisotropic(keyword) else Conductive(values[0])
         except InputError as error:
             raise self._cards[keyword].error(str(error), 0) from error
 
     def _elastic(self, axes: Axes) -> Material:
         kind = self._types["ELASTIC"]
         values = self._values["ELASTIC"]
-        density, expansion = (self._values.get(keyword, np.zeros(1)) for keyword in ("DENSITY", "EXPANSION"))
+        density = self._values.get("DENSITY", np.zeros(1))[0]
+        expansion = self._values.get("EXPANSION", np.zeros(1))
+
         if kind == ISO:
-            isotropic = Elastic(values[0], values[1], density[0], expansion[0])
-            if not self.has_directions("ELASTIC"):
+            isotropic = Elastic(young=values[0], poisson=values[1], density=density, expansion=expansion[0])
+            if not self.is_anisotropic("ELASTIC"):
                 return isotropic
+            # Only the expansion is anisotropic. In Voigt's notation, C = 2 mu I_sym + lambda I (x) I.
             mu, lam_over_mu = isotropic.parameters(isotropic.properties())
             stiffness = mu * (np.diag([2, 2, 2, 1, 1, 1]) + np.pad(np.full((3, 3), lam_over_mu), (0, 3)))
         elif kind == ENGINEERING:
-            return Orthotropic(values[:3], values[3:6], values[6:], density[0], _tensor(expansion), axes=axes)
+            return Orthotropic(
+                young=values[:3],
+                poisson=values[3:6],
+                shear=values[6:],
+                density=density,
+                expansion=_tensor(expansion),
+                axes=axes,
+            )
         else:
             stiffness = _stiffness(values)
-        return Anisotropic(stiffness, density[0], _tensor(expansion), axes=axes)
+        return Anisotropic(stiffness, density=density, expansion=_tensor(expansion), axes=axes)
 
 
 def read_materials(cards: list[Card], dialect: Dialect) -> dict[str, DeckMaterial]:
     materials: dict[str, DeckMaterial] = {}
-    latest = None
+    material = None
     for card in cards:
         if card.keyword == "MATERIAL":
-            latest = materials.setdefault(key_of(card.required("NAME")), DeckMaterial(card, dialect))
-            if latest.card is not card:
-                raise card.error(f"the material {latest.name} was already defined at {latest.card.where()}")
+            material = materials.setdefault(key_of(card.required("NAME")), DeckMaterial(card, dialect))
+            if material.card is not card:
+                raise card.error(f"the material {material.name} was already defined at {material.card.where()}")
         elif card.keyword in _COUNTS:
-            if latest is None:
+            if material is None:
                 raise card.error(f"{card.title} must follow a *MATERIAL")
-            latest.add(card)
+            material.add(card)
     return materials
 
 
@@ -131,19 +145,24 @@ def kind_of(card: Card) -> str:
 
 
 def constants_of(card: Card) -> Floats:
-    """They come again for each temperature, and must then be the same."""
+    """The constants of a property card. If they are given for several temperatures, they must be the same at all."""
     count = _COUNTS[card.keyword][kind_of(card)]
     if not card.lines:
         raise card.error(f"{card.title} needs a data line")
+
     line_count = count // _PER_LINE + 1
     if line_count > 1:
         _check_layout(card, count, line_count)
     last_rows = range(line_count - 1, len(card.lines), line_count)
     if len(last_rows) == 1:
         _check_last_field(card, last_rows[0], count)
-    records = np.nan_to_num(real_rows(card, min(count + 1, _PER_LINE))).reshape(len(card.lines) // line_count, -1)
-    for record in np.flatnonzero((records != records[0])[:, :count].any(axis=1))[:1]:
-        raise card.unsupported(f"{card.title} that depends on temperature is not supported", record * line_count)
+
+    fields = np.nan_to_num(real_rows(card, min(count + 1, _PER_LINE)))
+    records = fields.reshape(len(card.lines) // line_count, -1)  # one per temperature
+    differs = (records[:, :count] != records[0, :count]).any(axis=1)
+    if differs.any():
+        row = int(differs.argmax()) * line_count
+        raise card.unsupported(f"{card.title} that depends on temperature is not supported", row)
     if (np.diff(records[:, count]) < 1).any():  # these are no rising temperatures, so each row may stand alone
         for row in last_rows:
             _check_last_field(card, row, count)
@@ -151,14 +170,14 @@ def constants_of(card: Card) -> Floats:
 
 
 def _check_last_field(card: Card, row: int, count: int) -> None:
-    """The temperature of a table with one row has no effect, but it may be the rest of a constant."""
+    """Refuses a comma inside a number, whose second half would pass as a temperature that has no effect."""
     has_temperature = card.lines[row].count(",") >= count % _PER_LINE
     if has_temperature or ",000" in card.lines[row]:
         refuse_comma_in_number(card, row)
 
 
 def _check_layout(card: Card, count: int, line_count: int) -> None:
-    """A constant on the wrong line would be taken for another."""
+    """Checks the number of fields per line, since a constant on the wrong line would be taken for another."""
     layout = f"this {card.title} takes {count} constants and a temperature, with {_PER_LINE} on each line but the last"
     rest = count % _PER_LINE
     for row, line in enumerate(card.lines):
@@ -170,13 +189,15 @@ def _check_layout(card: Card, count: int, line_count: int) -> None:
 
 
 def _with_tensor_shears(card: Card, expansions: Floats, dialect: Dialect) -> Floats:
+    """The expansion coefficients as tensor components. Abaqus gives engineering shears."""
     dialect.warn(card, "the shear terms are tensor components, as in CalculiX; Abaqus's are twice as large", 0)
     return expansions * np.array([1, 1, 1, 0.5, 0.5, 0.5]) if dialect.is_abaqus else expansions
 
 
 def _with_diagonal_first(card: Card, values: Floats, dialect: Dialect) -> Floats:
-    """The programs order the six conductivities differently, but seldom are both readings a possible material."""
-    fits_calculix, fits_abaqus = (np.linalg.eigvalsh(values[order])[0] > 0 for order in (_DIAGONAL_FIRST, _BY_COLUMNS))
+    """The six conductivities in CalculiX's order. Abaqus's differs, but seldom are both positive definite."""
+    fits_calculix = np.linalg.eigvalsh(values[_DIAGONAL_FIRST])[0] > 0
+    fits_abaqus = np.linalg.eigvalsh(values[_BY_COLUMNS])[0] > 0
     calculix = "k11, k22, k33, k12, k13, k23"
     abaqus = "k11, k12, k22, k13, k23, k33"
     if dialect.is_abaqus:
@@ -193,11 +214,12 @@ def _with_diagonal_first(card: Card, values: Floats, dialect: Dialect) -> Floats
 
 
 def _tensor(values: Floats) -> Floats:
+    """The symmetric 3 x 3 tensor with one, three or six constants."""
     return values[_DIAGONAL_FIRST] if len(values) == 6 else np.eye(3) * values
 
 
 def _stiffness(values: Floats) -> Floats:
-    """The constants fill one triangle column by column. An orthotropic material has only the diagonal for shear."""
+    """The 6 x 6 stiffness, whose constants fill a triangle column by column. Orthotropic shear is diagonal."""
     matrix = np.zeros((6, 6))
     if len(values) == 9:
         matrix[np.tril_indices(3)] = values[:6]

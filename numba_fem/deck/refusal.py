@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from numba_fem.deck.axes import unsupported_in_orientation
 from numba_fem.deck.dialect import Dialect
-from numba_fem.deck.keywords import unsupported_on_keyword_line
-from numba_fem.deck.loads import LABELS, labels_of, unsupported_labels
+from numba_fem.deck.frequency import read_mode_request
+from numba_fem.deck.keywords import no_step_message, unsupported_on_keyword_line
+from numba_fem.deck.loads import FACE_LETTERS, labels_of, unsupported_labels
 from numba_fem.deck.materials import ISO, TYPES, constants_of, kind_of
-from numba_fem.deck.spectrum import spectrum_of
 from numba_fem.deck.step import FREQUENCY
 from numba_fem.formats.inp.cards import Card, Files, UnsupportedError, key_of
 from numba_fem.runtime.errors import InputError
@@ -21,29 +21,43 @@ MOST_LISTED = 100
 
 
 def refusal(cards: list[Card], dialect: Dialect, first: InputError) -> InputError | None:
-    """None if nothing is unsupported, so that `first`, which stopped the reading, is a fault of another kind."""
-    firsts: dict[str, UnsupportedError] = {}
+    """The error that lists each unsupported feature once, with the line where it first occurs.
+
+    It is None if nothing is unsupported, so that `first`, which stopped the reading, is a fault of another kind.
+    """
+    by_feature: dict[str, UnsupportedError] = {}
     counts: Counter[str] = Counter()
     orientations = _orientations_in_use(cards)
     for card in cards:
         for error in _unsupported_in(card, dialect, card in orientations):
-            firsts.setdefault(key_of(error.feature), error)
+            by_feature.setdefault(key_of(error.feature), error)
             counts[key_of(error.feature)] += card.times
-    if isinstance(first, UnsupportedError):  # it may take several cards to show
-        firsts.setdefault(key_of(first.feature), first)
-    if not firsts:
+    if isinstance(first, UnsupportedError):  # it may show only in several cards together
+        by_feature.setdefault(key_of(first.feature), first)
+
+    errors = list(by_feature.values())
+    if not errors:
         return None
+    if _is_mesh_without_step(cards):  # read_mesh takes many element types that a deck cannot use
+        errors.insert(0, cards[-1].unsupported(no_step_message(cards)))
+
     files = cards[0].files
-    lines = list(_lines(list(firsts.values())[:MOST_LISTED], counts, files))
-    if len(firsts) == 1:
+    lines = list(_lines(errors[:MOST_LISTED], counts, files))
+    if len(errors) == 1:
         return InputError(lines[0])
-    if len(firsts) > MOST_LISTED:
-        lines.append(f"and {len(firsts) - MOST_LISTED:,} more")
-    return InputError("\n  ".join([f"{files.paths[0]} is refused for {len(firsts):,} reasons:", *lines]))
+    if len(errors) > MOST_LISTED:
+        lines.append(f"and {len(errors) - MOST_LISTED:,} more")
+    return InputError("\n  ".join([f"{files.paths[0]} is refused for {len(errors):,} reasons:", *lines]))
+
+
+def _is_mesh_without_step(cards: list[Card]) -> bool:
+    """A card that could not be read, such as an *INCLUDE of a missing file, may hide the steps."""
+    keywords = {card.keyword for card in cards}
+    return "ELEMENT" in keywords and "STEP" not in keywords and not any(card.fault for card in cards)
 
 
 def _lines(errors: list[UnsupportedError], counts: Counter[str], files: Files) -> Iterator[str]:
-    """A hint, such as the list of element types, is given once."""
+    """Yields a line per error. A hint, such as the list of element types, is given once."""
     given = {""}
     for error in errors:
         count = counts[key_of(error.feature)]
@@ -54,9 +68,10 @@ def _lines(errors: list[UnsupportedError], counts: Counter[str], files: Files) -
 
 
 def _unsupported_in(card: Card, dialect: Dialect, is_used_orientation: bool) -> Iterator[UnsupportedError]:
+    """Yields what is unsupported in one card, without regard to the others."""
     on_keyword_line = list(unsupported_on_keyword_line(card))
     yield from on_keyword_line
-    if card.keyword in LABELS:
+    if card.keyword in FACE_LETTERS:
         # With a parameter such as SUBMODEL, the second field may be no label.
         yield from (error for label, error in unsupported_labels(card, labels_of(card)) if label[:1].isalpha())
     if on_keyword_line:  # it may give the numbers another meaning
@@ -66,7 +81,7 @@ def _unsupported_in(card: Card, dialect: Dialect, is_used_orientation: bool) -> 
             if card.keyword in TYPES:
                 constants_of(card)
             elif card.keyword == FREQUENCY:
-                spectrum_of(card, dialect, free_count=0)
+                read_mode_request(card, dialect, free_dofs=0)
             elif is_used_orientation:
                 yield from unsupported_in_orientation(card)
         except UnsupportedError as error:
@@ -74,8 +89,8 @@ def _unsupported_in(card: Card, dialect: Dialect, is_used_orientation: bool) -> 
 
 
 def _orientations_in_use(cards: list[Card]) -> set[Card]:
-    """Those that a section gives to a material with directions. A part's own comes before the model's."""
-    directed = set()
+    """The orientations that a section gives to an anisotropic material. A part's own come before the model's."""
+    anisotropic = set()
     orientations: dict[tuple[Card | None, str], Card] = {}
     sections = []
     part = None
@@ -88,11 +103,16 @@ def _orientations_in_use(cards: list[Card]) -> set[Card]:
         elif card.keyword == "MATERIAL":
             material = card.value("NAME")
         elif card.keyword in TYPES and kind_of(card) != ISO:
-            directed.add(material)
+            anisotropic.add(material)
         elif card.keyword == "ORIENTATION":
             orientations[part, card.value("NAME")] = card
         elif card.keyword == "SOLIDSECTION":
             sections.append((part, card))
-    named = [(part, card.value("ORIENTATION")) for part, card in sections if card.value("MATERIAL") in directed]
-    found = [orientations.get((part, name)) or orientations.get((None, name)) for part, name in named]
-    return {card for card in found if card}
+
+    in_use = set()
+    for part, section in sections:
+        name = section.value("ORIENTATION")
+        orientation = orientations.get((part, name)) or orientations.get((None, name))
+        if orientation and section.value("MATERIAL") in anisotropic:
+            in_use.add(orientation)
+    return in_use

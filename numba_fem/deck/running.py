@@ -1,4 +1,4 @@
-"""Handing a deck's steps to the step driver, with what each carries over from the ones before."""
+"""Runs a deck's steps through the step driver."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,10 +9,10 @@ from numba_fem.analysis.conditions.gap import Gap
 from numba_fem.analysis.driver import Setup, SolverOptions, StaticStep, StepDriver
 from numba_fem.analysis.results.modes import Modes
 from numba_fem.analysis.results.result import Result
-from numba_fem.deck.conditions import StepConditions
+from numba_fem.deck.conditions import dirichlet_conditions, film_conditions, load_conditions, mpc_conditions
+from numba_fem.deck.frequency import modes_in
 from numba_fem.deck.sections import Sections
-from numba_fem.deck.spectrum import modes_in
-from numba_fem.deck.step import HEAT, LAWS, DeckStep, Kind
+from numba_fem.deck.step import HEAT, MATERIAL_CARD, DeckStep, Kind
 from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.mesh import Mesh
@@ -33,22 +33,25 @@ def run_steps(
         driver = StepDriver(mesh, options)
 
     def run(step: DeckStep, previous: DeckStep | None) -> Result | Modes:
-        conditions = StepConditions(mesh, step)
-        supports = conditions.supports()
+        dirichlet = dirichlet_conditions(mesh, step)
         if previous and _has_same_matrix(step, previous):
             setup = driver.current.setup
         else:
             setup = Setup(
-                material=sections.material(LAWS[step.kind], mesh),
-                formulation=sections.formulation(LAWS[step.kind]),
-                supports=[*supports, *conditions.constraints(), *conditions.films(), Gap()],  # a deck means its gaps
+                material=sections.material(MATERIAL_CARD[step.kind], mesh),
+                formulation=sections.formulation(MATERIAL_CARD[step.kind]),
+                # Gap() allows bodies that touch without being joined: in a deck, that is intended.
+                supports=[*dirichlet, *mpc_conditions(step), *film_conditions(mesh, step), Gap()],
             )
-        if step.spectrum:
+
+        if step.mode_request:
             lowest_modes = partial(driver.run_frequency, setup, max_iterations=max_iterations)
-            return modes_in(step.spectrum, step.procedure, lowest_modes)
+            return modes_in(step.mode_request, step.procedure, lowest_modes)
+
         driver.prepare(setup)
-        loads = conditions.loads(driver.last_values(TEMPERATURE) if step.follows_heat else None)
-        static = StaticStep(setup=setup, loads=supports + loads, rtol=rtol, max_iterations=max_iterations)
+        temperatures = driver.last_values(TEMPERATURE) if step.follows_heat else None
+        loads = load_conditions(mesh, step, temperatures)
+        static = StaticStep(setup=setup, loads=dirichlet + loads, rtol=rtol, max_iterations=max_iterations)
         return driver.run_static(static)
 
     for step, previous in zip(steps, [None, *steps], strict=False):
@@ -68,16 +71,21 @@ def run_steps(
 
 def _has_same_matrix(step: DeckStep, previous: DeckStep) -> bool:
     """Whether a static or heat step differs from the one before only in its loads and its Dirichlet values."""
-    if step.spectrum or step.kind != previous.kind or not _are_same(step.inclined, previous.inclined):
+    if step.mode_request or step.kind != previous.kind or not _are_same(step.inclined, previous.inclined):
         return False
     if step.kind == HEAT and not step.values[Kind.FILM].equals(previous.values[Kind.FILM]):
         return False
-    dirichlet = Kind.HELD_TEMPERATURE if step.kind == HEAT else Kind.DISPLACEMENT
-    return np.array_equal(step.values[dirichlet].places, previous.values[dirichlet].places)
+    dirichlet = Kind.DIRICHLET_TEMPERATURE if step.kind == HEAT else Kind.DIRICHLET_DISPLACEMENT
+    return np.array_equal(step.values[dirichlet].indices, previous.values[dirichlet].indices)
 
 
 def _are_same(rows: ConstraintRows | None, others: ConstraintRows | None) -> bool:
-    """Their right-hand sides count too, since a step cannot change those of a `Setup`."""
+    """Whether two sets of MPCs are equal. Their right-hand sides count, since a step cannot change a `Setup`'s."""
     if rows is None or others is None:
         return rows is others
-    return all(map(np.array_equal, rows[:-1], others[:-1]))
+    return (
+        np.array_equal(rows.row, others.row)
+        and np.array_equal(rows.unknowns, others.unknowns)
+        and np.array_equal(rows.coefficients, others.coefficients)
+        and np.array_equal(rows.values, others.values)
+    )

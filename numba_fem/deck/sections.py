@@ -1,4 +1,4 @@
-"""What each cell is made of, and how that material is oriented."""
+"""*SOLID SECTION: the material of each cell, and its orientation."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.assembly.assignment import CellMaterials, Materials
-from numba_fem.deck.axes import is_turned, orientation_axes
+from numba_fem.deck.axes import is_rotated, orientation_axes
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.elements import formulation_of
 from numba_fem.deck.materials import DeckMaterial, read_materials
@@ -27,7 +27,7 @@ class _Section(NamedTuple):
 
 
 class Sections:
-    """Of two sections for one element the later counts, as in CalculiX."""
+    """The section of each cell. Of two sections for one element the later counts, as in CalculiX."""
 
     def __init__(self, geometry: InpGeometry, dialect: Dialect) -> None:
         self._model = geometry.model
@@ -40,24 +40,27 @@ class Sections:
         for scope in geometry.scopes:
             orientations = shared | _orientations(scope)
             for card in (card for card in scope.cards if card.keyword == "SOLIDSECTION"):
-                section = _Section(_named(card, "MATERIAL", materials), _orientation(card, orientations), scope)
+                material = _named(card, "MATERIAL", materials)
+                section = _Section(material=material, orientation=_orientation(card, orientations), scope=scope)
                 if len(card.lines) > 1:  # one may give a thickness, which a solid has no use for
                     raise card.error("*SOLID SECTION takes at most one data line", 1)
                 cards.setdefault(section, card)
                 cells = scope.elements.named(card, card.required("ELSET"), None)
                 chosen[cells] = numbers.setdefault(section, len(numbers))
+
         bare = np.flatnonzero(chosen < 0)
         if len(bare):
             others = f", nor have {len(bare) - 1:,} others" if len(bare) > 1 else ""
             raise InputError(f"{geometry.where(bare[0])}: this element has no *SOLID SECTION{others}")
+
         is_used = np.bincount(chosen, minlength=len(numbers)) > 0
         self._sections = [section for section, used in zip(numbers, is_used, strict=True) if used]
         self._of_cell: Ints = (np.cumsum(is_used) - 1)[chosen]
         self._cards = cards
         self._shared = set(shared.values())
         self._laws: dict[str, list[Material]] = {}
-        has_directions = np.array([section.material.has_directions("ELASTIC") for section in self._sections])
-        self._formulation = formulation_of(geometry, dialect, has_directions[self._of_cell])
+        is_anisotropic = np.array([section.material.is_anisotropic("ELASTIC") for section in self._sections])
+        self._formulation = formulation_of(geometry, dialect, is_anisotropic[self._of_cell])
 
     def __len__(self) -> int:
         return len({section.material for section in self._sections})
@@ -68,7 +71,7 @@ class Sections:
             self._laws[keyword] = [self._law(section, keyword, step) for section in self._sections]
 
     def require_mass(self, cells: Ints | slice, card: Card) -> None:
-        """Like CalculiX, it takes a material without a density as massless, but only beside one that has mass."""
+        """Requires a density in at least one of these cells. As in CalculiX, a material without one is massless."""
         materials = self.materials_of(cells)
         lacking = [material for material in materials if not material.has("DENSITY")]
         if len(lacking) == len(materials):
@@ -85,11 +88,11 @@ class Sections:
         return any(section.material.expands for section in self._sections)
 
     def formulation(self, keyword: str) -> Any:
-        """Only reduced integration changes conduction."""
+        """The formulation for *ELASTIC or *CONDUCTIVITY. Only reduced integration changes conduction."""
         return self._formulation if keyword == "ELASTIC" or np.any(self._formulation == "reduced") else "full"
 
     def material(self, keyword: str, mesh: Mesh) -> Materials:
-        """Of the laws that `require` made, for the whole mesh or a rank's part of it."""
+        """The laws that `require` made, assigned to the cells of the whole mesh or of a rank's part."""
         laws = self._laws[keyword]
         if len(laws) == 1:
             return laws[0]
@@ -99,12 +102,13 @@ class Sections:
     def _law(self, section: _Section, keyword: str, step: Card) -> Material:
         material = section.material
         material.require(keyword, step)
-        return material.law(keyword, self._axes(section) if material.has_directions(keyword) else None)
+        return material.law(keyword, self._axes(section) if material.is_anisotropic(keyword) else None)
 
     def _axes(self, section: _Section) -> Axes:
+        """The material axes of a section, or None for the global ones."""
         material, orientation, scope = section
         is_own = orientation is not None and orientation not in self._shared
-        if not is_own and is_turned(scope):
+        if not is_own and is_rotated(scope):
             raise self._cards[section].error(
                 f"the instance {shown(scope.name)} is turned and the material {material.name} has directions, "
                 "so this section needs an *ORIENTATION inside the part"
@@ -126,6 +130,7 @@ def _orientation(card: Card, orientations: dict[str, Card]) -> Card | None:
 
 
 def _named(card: Card, parameter: str, known: dict[str, Any]) -> Any:
+    """What a card's parameter refers to by name."""
     if key_of(card.required(parameter)) not in known:
         raise card.error(f"there is no {parameter.lower()} {shown(card.parameters[parameter])}")
     return known[key_of(card.parameters[parameter])]

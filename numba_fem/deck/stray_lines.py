@@ -1,8 +1,8 @@
-"""Lines that have lost their keyword line, and so stand under a card whose data nothing reads."""
+"""Finds data lines that have lost their keyword line, and so stand under a card whose data are ignored."""
 
 import re
 
-from numba_fem.deck.loads import NAMED_FREEDOMS
+from numba_fem.deck.loads import NAMED_DOFS
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.fields import is_number, real
 from numba_fem.formats.inp.scope import RIGID_SURFACES
@@ -23,8 +23,9 @@ _WITH_TEXT = {"HEADING", "STEP"}
 _UNREAD = _WITHOUT_DATA | _WITH_VARIABLES | _WITH_NUMBERS | _WITH_TEXT
 _WITH_SECTION_POINTS = {"ELPRINT", "ELFILE", "ELEMENTOUTPUT"}  # in Abaqus, on a line before the variables
 
-_FREEDOMS = {"0", "1", "2", "3", "4", "5", "6", "11"}
+_DOFS = {"0", "1", "2", "3", "4", "5", "6", "11"}
 _LOAD_LABEL = re.compile(r"[PSF][1-6]?|GRAV|CENTRIF|BF")
+# The keywords whose loss would change the answer.
 _ACTING = "BOUNDARY|(?:C|DS?)(?:LOAD|FLUX)|S?FILM|TEMPERATURE|INITIAL ?CONDITIONS|EQUATION|TRANSFORM|DENSITY|EXPANSION"
 # "** Temperature" is a remark, but "**Temperature", "** *Temperature" and "** TEMPERATURE" were keyword lines.
 _COMMENTED_OUT = re.compile(rf"\*\*(?:(?:[\s*]*\*)?(?i:{_ACTING})|\s+(?:{_ACTING}))\s*(?:,|$)")
@@ -34,9 +35,13 @@ def refuse_stray_lines(cards: list[Card]) -> None:
     names = {key_of(card.parameters.get(name, "")) for card in cards for name in ("NSET", "ELSET")}
     names |= {key_of(card.parameters.get("NAME", "")) for card in cards if card.keyword == "SURFACE"}
     for card in cards:
-        is_stray = _is_stray if card.keyword in _UNREAD else _is_no_geometry
-        for row, line in enumerate(card.lines if card.keyword in _UNREAD or _may_be_unused(card) else ()):
-            if is_stray(card, row, key_of(line).split(","), names):
+        is_unread = card.keyword in _UNREAD
+        if not is_unread and not _may_be_unused(card):
+            continue
+        for row, line in enumerate(card.lines):
+            fields = key_of(line).split(",")
+            is_stray = _is_stray(card, row, fields, names) if is_unread else _is_no_geometry(card, row, fields)
+            if is_stray:
                 raise card.error(
                     f"{shown(line.strip())} is no data of {card.title}, and would be lost; "
                     "put its keyword line above it, or make it a comment with **",
@@ -45,12 +50,13 @@ def refuse_stray_lines(cards: list[Card]) -> None:
 
 
 def _may_be_unused(card: Card) -> bool:
-    """An orientation is read only for a material with directions, and a rigid surface never."""
+    """An orientation is read only for an anisotropic material, and a rigid surface is never read."""
     is_rigid = card.keyword == "SURFACE" and key_of(card.parameters.get("TYPE", "")) in RIGID_SURFACES
     return is_rigid or card.keyword == "ORIENTATION"
 
 
-def _is_no_geometry(card: Card, row: int, fields: list[str], names: set[str]) -> bool:
+def _is_no_geometry(card: Card, row: int, fields: list[str]) -> bool:
+    """Whether a line cannot belong to this orientation or rigid surface."""
     if _follows_commented_keyword(card, row) or _is_labelled(fields):
         return True
     if card.keyword == "ORIENTATION":
@@ -60,12 +66,13 @@ def _is_no_geometry(card: Card, row: int, fields: list[str], names: set[str]) ->
 
 
 def _is_stray(card: Card, row: int, fields: list[str], names: set[str]) -> bool:
+    """Whether a line under an ignored card looks like another card's data. `names` are the sets and surfaces."""
     are_numbers = all(is_number(field) for field in fields if field)
     if card.keyword not in _WITH_TEXT and re.fullmatch(_ACTING, fields[0]):  # a keyword without its star
         return True
     if card.keyword == "SOLIDSECTION" and not are_numbers:
         return True
-    if not any(is_number(field) or field in NAMED_FREEDOMS for field in fields):
+    if not any(is_number(field) or field in NAMED_DOFS for field in fields):
         return False
     if _follows_commented_keyword(card, row):
         return True
@@ -86,7 +93,7 @@ def _is_stray(card: Card, row: int, fields: list[str], names: set[str]) -> bool:
 
 
 def _follows_commented_keyword(card: Card, row: int) -> bool:
-    """With nothing but comments and blank lines in between."""
+    """Whether a keyword line that is commented out precedes this line, with no data in between."""
     place = card.places[row]
     above = card.places[row - 1] if row else card.place
     if card.files.file_of(above) != card.files.file_of(place):
@@ -95,14 +102,14 @@ def _follows_commented_keyword(card: Card, row: int) -> bool:
 
 
 def _is_labelled(fields: list[str]) -> bool:
-    """As `7, P4, 1.` and `7, ENCASTRE` are."""
+    """Whether a line looks like a load or a boundary condition with a label: `7, P4, 1.` or `7, ENCASTRE`."""
     label, *values = fields[1:] or [""]
-    return label in NAMED_FREEDOMS or bool(_LOAD_LABEL.fullmatch(label) and values and is_number(values[0]))
+    return label in NAMED_DOFS or bool(_LOAD_LABEL.fullmatch(label) and values and is_number(values[0]))
 
 
 def _is_on_node(fields: list[str]) -> bool:
-    """As a load or a support is: a node, one or two degrees of freedom, and a value."""
-    return len(fields) in (3, 4) and fields[0].isdecimal() and set(fields[1:-1]) <= _FREEDOMS and is_number(fields[-1])
+    """Whether a line looks like a nodal load or a Dirichlet value: a node, one or two DoFs, and a value."""
+    return len(fields) in (3, 4) and fields[0].isdecimal() and set(fields[1:-1]) <= _DOFS and is_number(fields[-1])
 
 
 def _suits(card: Card, row: int, fields: list[str]) -> bool:

@@ -1,4 +1,4 @@
-"""A few lines on a step's result. On a part, every rank must ask for them."""
+"""The lines that the commands print about a step's result. Under MPI they are collective: every rank must ask."""
 
 import numpy as np
 
@@ -35,8 +35,8 @@ def _elastic(result: Result) -> dict[str, str]:
 
 def _thermal(result: Result) -> dict[str, str]:
     mesh = result.mesh
-    fed = result.reaction
-    inward, outward = _total(mesh, np.column_stack([np.maximum(fed, 0), np.maximum(-fed, 0)]))
+    inflow = result.reaction
+    inward, outward = _total(mesh, np.column_stack([np.maximum(inflow, 0), np.maximum(-inflow, 0)]))
     return {
         "highest temperature": _extreme(mesh, result.temperature),
         "lowest temperature": _extreme(mesh, result.temperature, sign=-1),
@@ -46,7 +46,10 @@ def _thermal(result: Result) -> dict[str, str]:
 
 
 def _extreme(mesh: Mesh, values: Floats, sign: int = 1) -> str:
-    """Of the nodes that tie to within rounding it names the lowest, so that runs agree."""
+    """The largest value, or with sign=-1 the smallest, and its node.
+
+    Of nodes that tie to within rounding it names the lowest label, so that runs agree.
+    """
     signed = np.where(mesh.used, sign * values, -np.inf)
     best = max(mesh.communicator.allgather(signed.max(initial=-np.inf)))
     nodes = np.flatnonzero(signed >= best - 1e-9 * abs(best))
@@ -57,8 +60,9 @@ def _extreme(mesh: Mesh, values: Floats, sign: int = 1) -> str:
 
 
 def _total(mesh: Mesh, rows: Floats) -> Floats:
-    """Zero where it is only what rounding leaves of terms that cancel."""
-    total, size = np.sum(mesh.communicator.allgather((rows.sum(axis=0), np.abs(rows).sum(axis=0))), axis=0)
+    """The sum of the rows over all ranks. A sum that is only the rounding error of cancelling terms becomes zero."""
+    local_sums = rows.sum(axis=0), np.abs(rows).sum(axis=0)
+    total, size = np.sum(mesh.communicator.allgather(local_sums), axis=0)
     return np.where(np.abs(total) > 1e-7 * size.max(), total, 0.0)
 
 

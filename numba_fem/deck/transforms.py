@@ -1,9 +1,9 @@
-"""*TRANSFORM: from supports, forces and equations in the nodes' own axes to global ones."""
+"""*TRANSFORM: rotates Dirichlet values, forces and MPCs from the nodes' local systems to the global one."""
 
 import numpy as np
 
 from numba_fem.deck.axes import LocalAxes, transform_axes
-from numba_fem.deck.ledger import Values, joined, latest, summed
+from numba_fem.deck.values import SparseValues, joined, last_wins, summed
 from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.materials.axes import Cylindrical
 from numba_fem.mesh.faces import Mask
@@ -12,72 +12,94 @@ from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 _ROUNDING = 1e-12  # of a unit vector's components
-_ON_AXIS, _NEAR_AXIS = 1e-10, 1e-7  # of the model's size; files round coordinates to about the second
+_ON_AXIS = 1e-10  # of the model's size
+_NEAR_AXIS = 1e-7  # of the model's size; files round coordinates to about this
 
 
-class Transforms:
-    """A freedom is 3 * node + axis. Of two cards for one node the later counts, as in CalculiX."""
+class LocalSystems:
+    """The local system of each node: a rotation R with the local axes as rows, so that u_local = R u.
+
+    A DoF has the index 3 * node + axis. Of two cards for one node the later counts, as in CalculiX.
+    """
 
     def __init__(self, geometry: InpGeometry) -> None:
-        self._mesh = mesh = geometry.mesh
+        mesh = geometry.mesh
+        self._mesh = mesh
         found = [(card, scope) for scope in geometry.scopes for card in scope.cards if card.keyword == "TRANSFORM"]
         self._cards = [card for card, _ in found]
         self._card_of = np.full(mesh.node_count, -1, np.int32)
+
         count = mesh.node_count if found else 0
-        self._frames = np.zeros((count, 3, 3))
+        self._rotations = np.zeros((count, 3, 3))
         self._is_arbitrary = np.zeros(count, np.bool_)
         for number, (card, scope) in enumerate(found):
             nodes = scope.nodes.named(card, card.required("NSET"), None)
             self._card_of[nodes] = number
-            self._frames[nodes], self._is_arbitrary[nodes] = self._frames_at(nodes, transform_axes(card, scope))
-        self._frames[np.abs(self._frames) < _ROUNDING] = 0
+            self._rotations[nodes], self._is_arbitrary[nodes] = self._rotations_at(nodes, transform_axes(card, scope))
+        self._rotations[np.abs(self._rotations) < _ROUNDING] = 0
 
-    def has(self, freedoms: Ints) -> Mask:
-        """Whether each is in axes of its own."""
-        return np.asarray(self._card_of[freedoms // 3] >= 0)
+    def is_local(self, dofs: Ints) -> Mask:
+        """Whether each DoF is in a local system."""
+        return np.asarray(self._card_of[dofs // 3] >= 0)
 
-    def terms(self, freedoms: Ints, factors: Floats) -> tuple[Ints, Values]:
-        """Each factor times its freedom as a sum over global freedoms: for each term its entry, and the term."""
-        is_local = self.has(freedoms)
+    def global_terms(self, dofs: Ints, coefficients: Floats) -> tuple[Ints, SparseValues]:
+        """Expands each term c u_local[i] into sum_j c R[i, j] u[j].
+
+        Returns the entry of `dofs` that each global term comes from, and the global terms.
+        """
+        is_local = self.is_local(dofs)
         plain = np.flatnonzero(~is_local)
         local = np.flatnonzero(is_local)
-        nodes, axes = np.divmod(freedoms[local], 3)
-        self._warn_of_arbitrary_axes(nodes[(axes < 2) & (factors[local] != 0)])
-        directions = self._frames[nodes, axes]
-        entry, axis = np.nonzero(directions)
-        turned = Values(3 * nodes[entry] + axis, factors[local[entry]] * directions[entry, axis])
-        return np.append(plain, local[entry]), joined([Values(freedoms[plain], factors[plain]), turned])
+        nodes, axes = np.divmod(dofs[local], 3)
+        self._warn_of_arbitrary_axes(nodes[(axes < 2) & (coefficients[local] != 0)])
 
-    def forces(self, given: Values) -> Values:
+        directions = self._rotations[nodes, axes]
+        entry, axis = np.nonzero(directions)
+        rotated = SparseValues(
+            indices=3 * nodes[entry] + axis, values=coefficients[local[entry]] * directions[entry, axis]
+        )
+        unchanged = SparseValues(indices=dofs[plain], values=coefficients[plain])
+        return np.append(plain, local[entry]), joined([unchanged, rotated])
+
+    def global_forces(self, given: SparseValues) -> SparseValues:
+        """The nodal forces f = R^T f_local."""
         if not self._cards:
             return given
-        forces = summed([self.terms(*given)[1]])
+        _, terms = self.global_terms(given.indices, given.values)
+        forces = summed([terms])
         return forces.where(forces.values != 0)
 
-    def supports(self, given: Values) -> tuple[Values, ConstraintRows | None]:
-        """The held global freedoms, and a row for each inclined support.
+    def global_dirichlet(self, given: SparseValues) -> tuple[SparseValues, ConstraintRows | None]:
+        """The Dirichlet values on global DoFs, and one MPC per inclined support.
 
-        A node needs no rows if its held directions together span global axes, as all three do.
+        A node needs no MPC if its held directions together span global axes, as all three always do.
         """
-        is_local = self.has(given.places)
+        is_local = self.is_local(given.indices)
         if not is_local.any():
             return given, None
+
         local = given.where(is_local)
-        nodes, slot = np.unique(local.places // 3, return_inverse=True)
+        nodes, slot = np.unique(local.indices // 3, return_inverse=True)
         is_held = np.zeros((len(nodes), 3), np.bool_)
+        is_held[slot, local.indices % 3] = True
         values = np.zeros((len(nodes), 3))
-        is_held[slot, local.places % 3], values[slot, local.places % 3] = True, local.values
+        values[slot, local.indices % 3] = local.values
         self._warn_of_arbitrary_axes(nodes[(is_held[:, 0] != is_held[:, 1]) | values[:, :2].any(axis=1)])
-        directions = self._frames[nodes] * is_held[:, :, None]
-        is_reached = directions.any(axis=1)
+
+        directions = self._rotations[nodes] * is_held[:, :, None]
+        is_reached = directions.any(axis=1)  # per node and global axis
         is_aligned = is_reached.sum(axis=1) == is_held.sum(axis=1)
         entry, axis = np.nonzero(is_reached & is_aligned[:, None])
-        aligned = Values(3 * nodes[entry] + axis, np.einsum("ni,nij->nj", values, directions)[entry, axis])
-        inclined = local.where(~is_aligned[slot])
-        return latest([given.where(~is_local), aligned]), self._rows(inclined) if len(inclined.places) else None
+        displacements = np.einsum("ni,nij->nj", values, directions)  # u = R^T u_local
+        aligned = SparseValues(indices=3 * nodes[entry] + axis, values=displacements[entry, axis])
 
-    def _rows(self, held: Values) -> ConstraintRows:
-        nodes, axes = np.divmod(held.places, 3)
+        inclined = local.where(~is_aligned[slot])
+        mpcs = self._rows(inclined) if len(inclined.indices) else None
+        return last_wins([given.where(~is_local), aligned]), mpcs
+
+    def _rows(self, held: SparseValues) -> ConstraintRows:
+        """The MPC sum_j R[i, j] u[j] = g for each local DoF i with the Dirichlet value g."""
+        nodes, axes = np.divmod(held.indices, 3)
         labels = self._mesh.node_labels(nodes)
         cards = self._cards
         numbers = self._card_of[nodes]
@@ -86,13 +108,16 @@ class Transforms:
             where = cards[numbers[row]].where()
             return f"the *BOUNDARY on freedom {axes[row] + 1} of node {labels[row]} (*TRANSFORM at {where})"
 
-        unknowns = (3 * nodes[:, None] + np.arange(3)).ravel()
         return ConstraintRows(
-            np.arange(len(nodes)).repeat(3), unknowns, self._frames[nodes, axes].ravel(), held.values, describe
+            row=np.arange(len(nodes)).repeat(3),
+            unknowns=(3 * nodes[:, None] + np.arange(3)).ravel(),
+            coefficients=self._rotations[nodes, axes].ravel(),
+            values=held.values,
+            describe=describe,
         )
 
-    def _frames_at(self, nodes: Ints, axes: LocalAxes) -> tuple[Floats, Mask | bool]:
-        """With the axes as rows, and whether the first two are arbitrary."""
+    def _rotations_at(self, nodes: Ints, axes: LocalAxes) -> tuple[Floats, Mask | bool]:
+        """R at each node, and whether its axes 1 and 2 are arbitrary, as they are on a cylinder's axis."""
         if not isinstance(axes, Cylindrical):
             return axes, False
         along = np.array(axes.axis)
@@ -115,7 +140,10 @@ class Transforms:
 
 
 def _radius_on_axis(along: Floats) -> Floats:
-    """CalculiX's choice: in the plane of the first global axis that `along` has a part of, and the next one."""
+    """CalculiX's radial direction on the axis. It lies in the plane of two consecutive global axes.
+
+    They are the first along which `along` has a component, and the next.
+    """
     first = int(np.argmax(np.abs(along) > 1e-10))
     radius = np.zeros(3)
     radius[first] = -along[(first + 1) % 3] / along[first]

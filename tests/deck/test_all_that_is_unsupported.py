@@ -90,7 +90,7 @@ def test_one_thing_takes_one_line(tmp_path, added, expected):
 
 
 def test_the_list_has_an_end(tmp_path):
-    lines = refusal(tmp_path, SOLID + "".join(f"*CARD{number}\n" for number in range(500))).splitlines()
+    lines = refusal(tmp_path, SOLID + "".join(f"*CARD{number}\n" for number in range(500)) + PULL).splitlines()
     assert (len(lines), lines[-1]) == (102, "  and 400 more")
 
 

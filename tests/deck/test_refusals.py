@@ -1,5 +1,5 @@
 import re
-from contextlib import suppress
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -124,6 +124,23 @@ def test_refusals_name_the_line(tmp_path, added, marker, message):
         fem.read_deck(written(tmp_path, SOLID + added))
 
 
+@pytest.mark.parametrize(
+    "text", [BAR, SOLID, BAR + "*ELEMENT, TYPE=CPS4\n3, 1, 2, 3, 4\n"], ids=["mesh", "model", "with a plane element"]
+)
+def test_a_mesh_without_a_step_points_to_read_mesh(tmp_path, text):
+    path = written(tmp_path, text)
+    with pytest.raises(fem.InputError, match=r"has no \*STEP.*numba_fem\.read_mesh"):
+        fem.read_deck(path)
+    assert fem.read_mesh(path).cell_count == 2
+
+
+@pytest.mark.parametrize("text", ["*MATERIAL, NAME=Steel\n", BAR + "*INCLUDE, INPUT=absent.inp\n"], ids=range(2))
+def test_read_mesh_is_not_suggested_where_it_would_fail(tmp_path, text):
+    with pytest.raises(fem.InputError) as refusal:
+        fem.read_deck(written(tmp_path, text))
+    assert "numba_fem.read_mesh" not in str(refusal.value)
+
+
 def test_supports_inside_a_part_are_not_lost(tmp_path):
     text = f"*PART, NAME=A\n{BAR}*BOUNDARY\nLeft, 1\n*END PART\n*INSTANCE, NAME=B, PART=A\n*END INSTANCE\n{PULL}"
     with pytest.raises(fem.InputError, match=line_of(text, "*BOUNDARY") + ".*outside parts"):
@@ -223,10 +240,23 @@ def test_the_deck_with_constraints_is_sound_until_it_is_mutated(tmp_path):
     assert len(fem.read_deck(written(tmp_path, CONSTRAINED)).run("cpu")) == 3
 
 
-@given(text=mutated())
-@settings(max_examples=45)
 @pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
-def test_a_mutated_deck_gives_results_or_an_input_error(tmp_path, text):
-    with suppress(fem.InputError):
-        for result in fem.read_deck(written(tmp_path, text)).run("cpu"):
+def test_a_mutated_deck_gives_results_or_an_input_error(tmp_path):
+    outcomes = Counter()
+
+    @given(text=mutated())
+    @settings(max_examples=150)
+    def run(text):
+        try:
+            results = fem.read_deck(written(tmp_path, text)).run("cpu")
+        except fem.InputError:
+            outcomes["refused"] += 1
+            return
+        outcomes["accepted"] += 1
+        assert results
+        for result in results:
             assert np.isfinite(result.frequencies if hasattr(result, "frequencies") else result.reaction).all()
+
+    run()
+    print(outcomes)
+    assert outcomes["accepted"] >= 5 and outcomes["refused"] >= 50, outcomes

@@ -35,11 +35,12 @@ def test_a_mismatch_names_its_index_and_iteration(device, spoilt, capsys, monkey
             next(self.launches).enqueue(late, stream)
 
     monkeypatch.setattr(hostcheck, "doubling", Faulty)
-    monkeypatch.setattr(hostcheck, "_COUNT", 100)
     assert main(["hostcheck", "1", "2", "--device", device]) == 1
     out, err = capsys.readouterr()
     who = "main thread" if spoilt == 1 else "thread 1"
-    assert f"{who}: index 99 is wrong in iteration 1: expected 398, found 199" in err
+    count = int(re.search(r"doubles ([\d,]+) integers", out)[1].replace(",", ""))
+    given = 2 * count - 1  # each iteration adds the count to the values
+    assert f"{who}: index {count - 1} is wrong in iteration 1: expected {2 * given}, found {given}" in err
     assert "PASS" not in out
 
 

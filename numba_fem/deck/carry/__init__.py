@@ -1,1 +1,1 @@
-"""How loads and supports are carried from step to step: a file for each program's rules."""
+"""How loads and Dirichlet values are carried from step to step, by CalculiX's rules and by Abaqus's."""

@@ -1,13 +1,13 @@
-"""Abaqus's rules. It knows a load by its keyword and by the set or the surface that it names."""
+"""Abaqus's rules. It identifies a load by its keyword and by the set or the surface that it names."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from numba_fem.deck.carry.cards import HELD, READERS, Acting, StepCards, is_perturbation, is_renewing
-from numba_fem.deck.ledger import EMPTY, Values, joined, latest, summed
-from numba_fem.deck.step import FREQUENCY, HEAT, USED_IN, Kind
+from numba_fem.deck.loads import READERS, LoadReader
+from numba_fem.deck.step import DIRICHLET, FREQUENCY, HEAT, USED_IN, ActiveLoads, Kind, has_op_new, is_perturbation
+from numba_fem.deck.values import EMPTY, SparseValues, joined, last_wins, summed, zeros_at
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.members import NONE
 from numba_fem.runtime.host.arrays import Ints
@@ -21,32 +21,39 @@ class _ValueSource(NamedTuple):
     region: str
 
 
-_State = dict[_ValueSource, Values]
+_State = dict[_ValueSource, SparseValues]
 
 
 class AbaqusRules:
-    def __init__(self, cards: StepCards) -> None:
-        self._cards = cards
+    """Keeps the base state, which general steps change and perturbation steps do not."""
+
+    def __init__(self, reader: LoadReader) -> None:
+        self._reader = reader
         self._base: _State = {}  # at the end of the last general step
         self._follows_heat = False
         self._has_base_step = False
 
-    def hold(self, card: Card) -> None:
-        """For *BOUNDARY outside a step."""
-        if any(source.kind in HELD for source in self._base):
+    def add_model_boundary(self, card: Card) -> None:
+        """Reads a *BOUNDARY that stands outside the steps."""
+        if any(source.kind in DIRICHLET for source in self._base):
             card.allow({"TYPE": None, "OP": {"MOD"}})
         self._base = _updated(self._base, self._given([card], None))
 
-    def step(self, opening: Card, procedure: Card, cards: list[Card]) -> Acting:
-        """A perturbation, which *FREQUENCY always is, starts from the supports alone and leaves nothing behind."""
-        is_general = not (is_perturbation(opening) or procedure.keyword == FREQUENCY)
+    def step(self, step_card: Card, procedure: Card, cards: list[Card]) -> ActiveLoads:
+        """Reads a step's cards, and returns what acts in it.
+
+        A perturbation step, which *FREQUENCY always is, starts from the Dirichlet DoFs alone and leaves nothing behind.
+        """
+        is_general = not (is_perturbation(step_card) or procedure.keyword == FREQUENCY)
         loading = [card for card in cards if card.keyword in READERS]
-        renewed = {card.keyword for card in loading if is_renewing(card)}
-        start = self._base if is_general else self._supports()
+        renewed = {card.keyword for card in loading if has_op_new(card)}
+
+        start = self._base if is_general else self._dirichlet_of_base()
         given = self._given(loading, procedure)
         kept = {source: values for source, values in start.items() if source.keyword not in renewed}
         _refuse_overlaps(kept, given, loading)
         state = _updated(kept, given)
+
         if is_general:
             self._base = state
             self._has_base_step = True
@@ -55,33 +62,33 @@ class AbaqusRules:
                 self._base = {source: values for source, values in state.items() if source.kind != Kind.TEMPERATURE}
             elif "TEMPERATURE" in renewed:
                 self._follows_heat = False
-        return Acting(
+        return ActiveLoads(
             values={kind: _total(state, kind) for kind in USED_IN[procedure.keyword]},
-            new_bodies=_total(given, Kind.BODY).places,
+            new_bodies=_total(given, Kind.BODY).indices,
             follows_heat=is_general and self._follows_heat,
         )
 
-    def _supports(self) -> _State:
-        """Without the values that earlier steps have already moved them by."""
-        held = {source: values for source, values in self._base.items() if source.kind in HELD}
+    def _dirichlet_of_base(self) -> _State:
+        """The base state's Dirichlet DoFs. Their values are zero once a general step has applied them."""
+        dirichlet = {source: values for source, values in self._base.items() if source.kind in DIRICHLET}
         if not self._has_base_step:
-            return held
-        return {source: Values(places, np.zeros(len(places))) for source, (places, _) in held.items()}
+            return dirichlet
+        return {source: zeros_at(values.indices) for source, values in dirichlet.items()}
 
     def _given(self, cards: list[Card], procedure: Card | None) -> _State:
-        parts: dict[_ValueSource, list[Values]] = {}
+        """The values that these cards give, by source."""
+        parts: dict[_ValueSource, list[SparseValues]] = {}
         for card in cards:
             for region, lines in _by_region(card):
-                for kind, values in self._cards.read(lines, procedure):
-                    if len(values.places):
-                        parts.setdefault(_ValueSource(kind=kind, keyword=card.keyword, region=region), []).append(
-                            values
-                        )
+                for kind, values in self._reader.read(lines, procedure):
+                    if len(values.indices):
+                        source = _ValueSource(kind=kind, keyword=card.keyword, region=region)
+                        parts.setdefault(source, []).append(values)
         return {source: _combined(source.kind, found) for source, found in parts.items()}
 
 
 def _by_region(card: Card) -> Iterator[tuple[str, Card]]:
-    """Its lines, by the name that they load. Lines on single nodes or elements go together: their places differ."""
+    """Splits a card by the set or surface that its lines load. Lines on single nodes or elements stay together."""
     if card.keyword in ("BOUNDARY", "TEMPERATURE"):
         yield "", card
         return
@@ -98,17 +105,19 @@ def _by_region(card: Card) -> Iterator[tuple[str, Card]]:
 
 
 def _refuse_overlaps(kept: _State, given: _State, cards: list[Card]) -> None:
-    """A load that reaches an earlier step's places through another name may be meant to replace it or to add to it."""
+    """Refuses a load that overlaps an earlier step's under another name: it may be meant to replace it or add to it."""
     for kind, keyword in dict.fromkeys((source.kind, source.keyword) for source in given):
-        if kind in (*HELD, Kind.TEMPERATURE, Kind.BODY):
+        if kind in (*DIRICHLET, Kind.TEMPERATURE, Kind.BODY):
             continue
-        olds, news = ([one for one in state if (one.kind, one.keyword) == (kind, keyword)] for state in (kept, given))
+        olds = [source for source in kept if source.kind == kind and source.keyword == keyword]
+        news = [source for source in given if source.kind == kind and source.keyword == keyword]
         carried = np.concatenate([NONE, *(_untouched(kept[old], given.get(old, EMPTY)) for old in olds)])
-        owners = np.repeat(np.arange(len(news)), [len(given[new].places) for new in news])
-        is_shared = np.isin(joined([given[new] for new in news]).places, carried)
-        for owner in owners[is_shared][:1]:
+        owners = np.repeat(np.arange(len(news)), [len(given[new].indices) for new in news])
+        is_shared = np.isin(joined([given[new] for new in news]).indices, carried)
+        if is_shared.any():
+            culprit = news[owners[is_shared.argmax()]]
             parts = (part for card in cards if card.keyword == keyword for part in _by_region(card))
-            lines = next(lines for region, lines in parts if region == news[owner].region)
+            lines = next(lines for region, lines in parts if region == culprit.region)
             raise lines.error(
                 f"an earlier step's {lines.title} acts on some of these places through another set or label, and this "
                 f"one may be meant to replace it or to add to it; use {lines.title}, OP=NEW and list all that act",
@@ -116,36 +125,39 @@ def _refuse_overlaps(kept: _State, given: _State, cards: list[Card]) -> None:
             )
 
 
-def _untouched(old: Values, new: Values) -> Ints:
-    """The places where an old value acts, and no new one replaces it."""
-    is_acting = old.values.reshape(len(old.places), -1).any(axis=1)
-    return np.setdiff1d(old.places[is_acting], new.places)
+def _untouched(old: SparseValues, new: SparseValues) -> Ints:
+    """The indices where an old value acts, and no new one replaces it."""
+    is_acting = old.values.reshape(len(old.indices), -1).any(axis=1)
+    return np.setdiff1d(old.indices[is_acting], new.indices)
 
 
 def _updated(state: _State, given: _State) -> _State:
-    """A body load replaces the one on its set, whatever the direction of either."""
+    """The state with the given values. A body load replaces the one on its set, whatever the direction of either."""
     return state | {
-        source: values if source.kind == Kind.BODY else latest([state.get(source, EMPTY), values])
+        source: values if source.kind == Kind.BODY else last_wins([state.get(source, EMPTY), values])
         for source, values in given.items()
     }
 
 
-def _total(state: _State, kind: Kind) -> Values:
+def _total(state: _State, kind: Kind) -> SparseValues:
+    """The values of one kind from all sources, without the loads that are zero."""
     total = _combined(kind, [values for source, values in state.items() if source.kind == kind])
-    return total if kind in (*HELD, Kind.TEMPERATURE, Kind.FILM) else total.where(total.values != 0)
+    return total if kind in (*DIRICHLET, Kind.TEMPERATURE, Kind.FILM) else total.where(total.values != 0)
 
 
-def _combined(kind: Kind, parts: list[Values]) -> Values:
-    """Of values that act at once: loads add up, and of prescribed values the last counts."""
-    if kind in (*HELD, Kind.TEMPERATURE):
-        return latest(parts)
-    return _in_parallel(joined(parts)) if kind == Kind.FILM and parts else summed(parts)
+def _combined(kind: Kind, parts: list[SparseValues]) -> SparseValues:
+    """Combines values that act at once: loads add up, and the last of several prescribed values wins."""
+    if kind in (*DIRICHLET, Kind.TEMPERATURE):
+        return last_wins(parts)
+    if kind == Kind.FILM and parts:
+        return _in_parallel(joined(parts))
+    return summed(parts)
 
 
-def _in_parallel(films: Values) -> Values:
+def _in_parallel(films: SparseValues) -> SparseValues:
     """One film for each face, with h = sum(h_i) and the ambient temperature sum(h_i T_i) / h."""
     ambients, coefficients = films.values.T
-    faces, total = summed([Values(films.places, coefficients)])
-    inflow = summed([Values(films.places, coefficients * ambients)]).values
+    faces, total = summed([SparseValues(indices=films.indices, values=coefficients)])
+    inflow = summed([SparseValues(indices=films.indices, values=coefficients * ambients)]).values
     ambient = np.divide(inflow, total, out=np.zeros(len(faces)), where=total > 0)
-    return Values(faces, np.column_stack([ambient, total]))
+    return SparseValues(indices=faces, values=np.column_stack([ambient, total]))

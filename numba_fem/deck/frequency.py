@@ -8,7 +8,7 @@ import numpy as np
 
 from numba_fem.analysis.results.modes import Modes
 from numba_fem.deck.dialect import Dialect
-from numba_fem.deck.step import Spectrum
+from numba_fem.deck.step import ModeRequest
 from numba_fem.formats.inp.cards import Card
 from numba_fem.formats.inp.fields import Table
 from numba_fem.formats.inp.surplus import refuse_comma_in_number
@@ -24,16 +24,21 @@ _NEEDS_SIZE = "*FREQUENCY needs a data line that starts with the number of modes
 _FIRST_TRY = 10  # modes, where only a range is given
 
 
-def spectrum_of(card: Card, dialect: Dialect, free_count: int) -> Spectrum:
+def read_mode_request(card: Card, dialect: Dialect, free_dofs: int) -> ModeRequest:
+    """Reads a *FREQUENCY card. `free_dofs` is a lower bound on the number of modes that the model has."""
     eigensolver = card.value("EIGENSOLVER", "LANCZOS")
     if not card.lines:
         raise card.error(_NEEDS_SIZE)
     if ", " in card.lines[0]:  # most fields are optional, so only the blanks can show a comma inside a number
         refuse_comma_in_number(card, 0, labels=1)
+
     table = Table(card, 8, labels=8)
     size = int(table.integers(0)[0])
     given = {name: float(table.reals(column)[0]) for column, name in enumerate(EIGENSOLVERS[eigensolver], 1)}
-    lowest, highest, shift = (given.get(name, 0.0) for name in ("lowest", "highest", "shift"))
+    lowest = given.get("lowest", 0.0)
+    highest = given.get("highest", 0.0)
+    shift = given.get("shift", 0.0)
+
     if size < 1 and not (dialect.is_abaqus and highest > 0):
         raise card.error(_NEEDS_SIZE)
     if shift > 0 and not dialect.is_abaqus and eigensolver == "LANCZOS":
@@ -49,12 +54,12 @@ def spectrum_of(card: Card, dialect: Dialect, free_count: int) -> Spectrum:
             0,
             hint="leave it blank, and ask for more modes or for a range",
         )
-    return Spectrum(
+    return ModeRequest(
         size=size if size > 0 else None,
         lowest=lowest,
         highest=highest if highest > 0 else math.inf,
         has_unit_peak=_normalization(card, dialect, eigensolver) == "DISPLACEMENT",
-        free_count=free_count,
+        free_dofs=free_dofs,
         dialect=dialect,
     )
 
@@ -65,14 +70,19 @@ def _normalization(card: Card, dialect: Dialect, eigensolver: str) -> str:
     return card.value("NORMALIZATION", "DISPLACEMENT" if by_displacement else "MASS")
 
 
-def modes_in(spectrum: Spectrum, card: Card, lowest_modes: Callable[[int], Modes]) -> Modes:
-    """CalculiX finds the lowest modes, and drops those outside the range. Abaqus counts only those inside it."""
-    if spectrum.size and not spectrum.dialect.is_abaqus:
-        found = lowest_modes(spectrum.size)
+def modes_in(request: ModeRequest, card: Card, lowest_modes: Callable[[int], Modes]) -> Modes:
+    """The requested modes, from a function that computes the n lowest.
+
+    CalculiX finds the lowest modes, and drops those outside the range. Abaqus counts only those inside it.
+    """
+    if request.size and not request.dialect.is_abaqus:
+        found = lowest_modes(request.size)
     else:
-        found = _enough_modes(spectrum, lowest_modes)
+        found = _enough_modes(request, lowest_modes)
+
     frequencies = found.frequencies
-    kept = np.flatnonzero((spectrum.lowest <= frequencies) & (frequencies <= spectrum.highest))[: spectrum.size]
+    is_in_range = (request.lowest <= frequencies) & (frequencies <= request.highest)
+    kept = np.flatnonzero(is_in_range)[: request.size]
     if not len(kept):
         low, high = frequencies[[0, -1]]
         raise InputError(
@@ -80,26 +90,28 @@ def modes_in(spectrum: Spectrum, card: Card, lowest_modes: Callable[[int], Modes
         )
     communicator = found.mesh.communicator
     if kept[0] and communicator.rank == 0:
-        spectrum.dialect.warn(card, f"{kept[0]} of the modes are below the range; Abaqus would find as many more above")
+        request.dialect.warn(card, f"{kept[0]} of the modes are below the range; Abaqus would find as many more above")
+
     shapes = found.shapes if len(kept) == len(frequencies) else found.shapes[kept]
-    if spectrum.has_unit_peak:
-        peaks = np.max(communicator.allgather(np.abs(shapes).max(axis=(1, 2), initial=0)), axis=0)
+    if request.has_unit_peak:
+        local_peaks = np.abs(shapes).max(axis=(1, 2), initial=0)
+        peaks = np.max(communicator.allgather(local_peaks), axis=0)
         shapes = shapes / peaks[:, None, None]
     return replace(found, frequencies=frequencies[kept], shapes=shapes)
 
 
-def _enough_modes(spectrum: Spectrum, lowest_modes: Callable[[int], Modes]) -> Modes:
-    """More and more of the lowest, until they fill the number or pass the range, or the model has no others."""
-    most = max(spectrum.free_count, 1)
-    count = min(spectrum.size or _FIRST_TRY, most)
+def _enough_modes(request: ModeRequest, lowest_modes: Callable[[int], Modes]) -> Modes:
+    """Computes ever more modes, until enough are in the range, one is above it, or the model has no more."""
+    most = max(request.free_dofs, 1)
+    count = min(request.size or _FIRST_TRY, most)
     while True:
         found = lowest_modes(count)
-        below = int(np.count_nonzero(found.frequencies < spectrum.lowest))
-        is_filled = spectrum.size is not None and count - below >= spectrum.size
-        if is_filled or found.frequencies[-1] > spectrum.highest or count == most:
+        below = int(np.count_nonzero(found.frequencies < request.lowest))
+        is_filled = request.size is not None and count - below >= request.size
+        if is_filled or found.frequencies[-1] > request.highest or count == most:
             return found
-        if spectrum.size is None:
+        if request.size is None:
             count *= 2
         else:
-            count = spectrum.size + (below if below < count else 2 * below)
+            count = request.size + (below if below < count else 2 * below)
         count = min(count, most)

@@ -1,0 +1,79 @@
+"""What a deck may contain although nothing here uses it, and the procedures in which that is harmless.
+
+Each entry names its procedures one by one. So a procedure that is added later, such as *DYNAMIC, refuses a deck with
+*DAMPING until the card is either handled or declared harmless for it. STATIC and HEAT mean the linear procedures:
+whoever accepts NLGEOM, a nonlinear material or transient heat under these keywords must review the tables.
+"""
+
+from numba_fem.deck.step import FREQUENCY, HEAT, STATIC, USED_IN
+from numba_fem.formats.inp.cards import Card, key_of
+from numba_fem.formats.inp.elements import type_of
+
+# These only say what to write, so they are harmless in any procedure.
+OUTPUT_KEYWORDS = key_of(
+    "HEADING, OUTPUT, NODE PRINT, NODE FILE, NODE OUTPUT, EL PRINT, EL FILE, ELEMENT OUTPUT, SECTION PRINT, "
+    "SECTION FILE, FACE PRINT, CONTACT PRINT, CONTACT FILE, CONTACT OUTPUT, ENERGY PRINT, ENERGY FILE, ENERGY OUTPUT, "
+    "MONITOR, PRINT, PREPRINT, FILE FORMAT"
+).split(",")
+
+IGNORED_KEYWORDS = {
+    "DAMPING": (STATIC, FREQUENCY, HEAT),  # nothing has a velocity, and the modes are the undamped ones
+    "SPECIFICHEAT": (STATIC, FREQUENCY, HEAT),  # it multiplies dT/dt, which is zero in a steady state
+    "AMPLITUDE": (STATIC, FREQUENCY, HEAT),  # it acts only through a load's parameter AMPLITUDE, which is refused
+    "PHYSICALCONSTANTS": (STATIC, FREQUENCY, HEAT),  # radiation and Newton's gravity need them, and are refused
+    "CONTROLS": (STATIC, FREQUENCY, HEAT),  # a linear step has no Newton iterations and no cutbacks
+    "SOLVERCONTROLS": (STATIC, FREQUENCY, HEAT),  # the linear system is solved to `rtol`
+    "TIMEPOINTS": (STATIC, FREQUENCY, HEAT),  # they end increments, and only the end of the step is computed
+}
+
+IGNORED_STEP_PARAMETERS = {
+    "AMPLITUDE": (STATIC, FREQUENCY, HEAT),  # RAMP and STEP reach the same loads at the end of the step
+    "INC": (STATIC, FREQUENCY, HEAT),  # a linear step takes one increment
+    "INCF": (STATIC, FREQUENCY, HEAT),
+    "EXTRAPOLATION": (STATIC, FREQUENCY, HEAT),  # it is the first guess of Newton's method
+    "UNSYMM": (STATIC, FREQUENCY, HEAT),  # the matrices are symmetric
+    "SOLVER": (STATIC, FREQUENCY, HEAT),
+}
+
+# The data line of these procedures has the increments and the time period. A linear steady answer depends on neither.
+IGNORES_INCREMENTS = STATIC, HEAT
+
+# The nodes of these elements have no rotations. So holding DoFs 4 to 6 does nothing, and the readers of loads drop it.
+WITHOUT_ROTATIONS = {"C3D4", "C3D6", "C3D8", "C3D8I", "C3D8R", "C3D10", "C3D20", "C3D20R"}
+
+
+def require_harmless(cards: list[Card]) -> None:
+    """Refuses a deck in which something that is ignored could change an answer.
+
+    An ignored card counts for all steps, wherever it stands, since model data and controls last beyond a step.
+    """
+    ignored = {card.keyword: card for card in reversed(cards) if card.keyword in IGNORED_KEYWORDS}
+    step_card = None
+    for card in cards:
+        if card.keyword == "ELEMENT":
+            _require_no_rotations(card)
+        elif card.keyword == "STEP":
+            step_card = card
+        elif step_card and card.keyword in USED_IN:
+            _require_harmless_in(card, step_card, list(ignored.values()))
+
+
+def _require_no_rotations(element_card: Card) -> None:
+    name = type_of(element_card)
+    if name.removeprefix("D") not in WITHOUT_ROTATIONS:
+        raise element_card.unsupported(f"the degrees of freedom 4 to 6 of elements of type {name} are not supported")
+
+
+def _require_harmless_in(procedure: Card, step_card: Card, ignored: list[Card]) -> None:
+    not_supported = f"is not supported with {procedure.title}"
+    for card in ignored:
+        if procedure.keyword not in IGNORED_KEYWORDS[card.keyword]:
+            raise card.unsupported(f"{card.title} {not_supported}")
+
+    for name, harmless_in in IGNORED_STEP_PARAMETERS.items():
+        if name in step_card.parameters and procedure.keyword not in harmless_in:
+            raise step_card.unsupported(f"the parameter {name} of *STEP {not_supported}")
+
+    is_line_used = procedure.keyword == FREQUENCY
+    if procedure.lines and not is_line_used and procedure.keyword not in IGNORES_INCREMENTS:
+        raise procedure.unsupported(f"a data line of increments {not_supported}", 0)
