@@ -258,5 +258,4 @@ def test_a_mutated_deck_gives_results_or_an_input_error(tmp_path):
             assert np.isfinite(result.frequencies if hasattr(result, "frequencies") else result.reaction).all()
 
     run()
-    print(outcomes)
     assert outcomes["accepted"] >= 5 and outcomes["refused"] >= 50, outcomes

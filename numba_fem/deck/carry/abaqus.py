@@ -126,7 +126,7 @@ def _refuse_overlaps(kept: _State, given: _State, cards: list[Card]) -> None:
 
 
 def _untouched(old: SparseValues, new: SparseValues) -> Ints:
-    """The indices where an old value acts, and no new one replaces it."""
+    """The indices at which an old value acts, and no new one replaces it."""
     is_acting = old.values.reshape(len(old.indices), -1).any(axis=1)
     return np.setdiff1d(old.indices[is_acting], new.indices)
 
