@@ -220,7 +220,7 @@ def test_a_raised_result_is_saved_and_pickled_on_the_users_mesh(tmp_path):
     saved = meshio.read(tmp_path / "bar.vtu")
     assert saved.cells[0].type == "tetra"
     assert np.array_equal(saved.point_data["von_mises"], result.von_mises)
-    assert np.array_equal(pickle.loads(pickle.dumps(result)).corner_stress, result.corner_stress)
+    assert_close(pickle.loads(pickle.dumps(result)).corner_stress, result.corner_stress)  # on the CPU, after a GPU
 
 
 @pytest.mark.parametrize("analyse", [fem.Solver, fem.modes])

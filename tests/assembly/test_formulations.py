@@ -83,7 +83,7 @@ STEEL, SOFT = fem.Elastic(200, 0.3), fem.Elastic(1, 0.3)
         (STEEL, "mixed", "formulation must be one of 'full', 'incompatible', 'bbar'.* not 'mixed'"),
         (STEEL, None, "not None"),
         (STEEL, ["full", "bbar", "full", "B-bar"], "not 'B-bar'"),
-        (STEEL, ["full"], r"one value a cell, shape \(4,\)"),
+        (STEEL, ["full"], r"one value per cell, shape \(4,\)"),
         (STEEL, {"left": "bbar", "right": "full"}, "cell 20 is in both .* different formulation"),
         (fem.ElementMatrix(np.eye(24)), "bbar", "takes no formulation"),
     ],

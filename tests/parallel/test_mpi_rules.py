@@ -34,7 +34,9 @@ def test_a_cuda_aware_library_gets_memory_that_another_process_can_map(library, 
     monkeypatch.setattr(mpi, "is_cuda_aware", lambda: True)
     device = get_device(gpu)
     sent = [np.array([0, 1]), np.array([], int), np.array([2, 4])]
-    middle = halo.MpiHalo(Mock(rank=1), offsets=np.array([0, 5, 10, 15]), ghosts=np.array([3, 4, 10]), sent=sent)
+    middle = halo.MpiHalo(
+        Mock(rank=1), Mock(), offsets=np.array([0, 5, 10, 15]), ghosts=np.array([3, 4, 10]), sent=sent
+    )
     window = middle.window(device, np.arange(middle.size), 3, np.dtype("f8"))
     window.collecting(device.empty(3 * middle.size, "f8"))
     addresses = [call.args[0] for call in library.buffer.fromaddress.call_args_list]
