@@ -19,12 +19,12 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Ints
-from numba_fem.runtime.lang.access import load, store
+from numba_fem.runtime.lang.access import load, scratch, store
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach, Placeholder
 from numba_fem.runtime.lang.lanes import gather, lane_count, scatter_add
-from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
-from numba_fem.runtime.lang.vec import filled, narrowed, part
+from numba_fem.runtime.lang.unrolling import unrolled_map
+from numba_fem.runtime.lang.vec import filled, narrowed
 
 # Larger groups miss the cache less often, but there must be enough of them for every thread in every colour.
 _GROUP_SIZES = 32, 64, 128, 256, 512, 1024, 2048
@@ -130,6 +130,7 @@ def _all_corners(width: int, lanes: int, nodes: int) -> Callable[..., Vec]:
 def _group_product(element: ElementFormulas, reader: CellReader, parameter_count: int, lanes: int) -> ForEach:
     nodes = element.nodes
     components = element.components
+    dof_count = nodes * components
     _, add = _node_access(components, lanes)
     gather_points = _all_corners(3, lanes, nodes)
     gather_values = _all_corners(components, lanes, nodes)
@@ -146,12 +147,12 @@ def _group_product(element: ElementFormulas, reader: CellReader, parameter_count
     action = unless_void if lanes == 1 else element.action
 
     @jitable
-    def add_at_corner(corner: int, forces: Vec, args: tuple[Array, Array, int, int]) -> Vec:
-        out, corners, place, group_size = args
-        add(out, corners, place + corner * group_size, part(forces, corner, components))
-        return forces
-
-    scatter = unrolled_fold(add_at_corner, nodes)
+    def scatter(forces: Vec, out: Array, corners: Array, place: int, group_size: int) -> None:
+        """In a loop, through the stack. Unrolled, it would make the kernel a quarter longer and that much slower."""
+        rows = scratch(dof_count, forces[0])
+        store(rows, 0, forces)
+        for corner in range(nodes):
+            add(out, corners, place + corner * group_size, load(rows, corner, components))
 
     def group_product(
         item: int, groups: Array, layout: tuple[int, Array, Array], block: BlockArrays, x: Array, out: Array
@@ -166,6 +167,6 @@ def _group_product(element: ElementFormulas, reader: CellReader, parameter_count
             parameters = read_parameters(block.parameters, place, order.size - place)
             cell = reader.with_inputs(block, np.int64(order[place]), X, parameters)
             forces = action(cell, gather_values(0, (x, corners, first_corner, size)))
-            scatter(0, forces, (out, corners, first_corner, size))
+            scatter(forces, out, corners, first_corner, size)
 
     return CpuForEach(group_product)
