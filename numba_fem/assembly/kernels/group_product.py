@@ -67,7 +67,9 @@ def _build_groups(mesh: Mesh) -> Groups:
     size = max([least, *(size for size in _GROUP_SIZES if size * _ENOUGH_GROUPS <= mesh.cell_count)])
     order = group_cells(CPU, mesh, size)
     padded = np.pad(order, (0, -len(order) % size), mode="edge")
-    corners = mesh.cells[padded].view(np.uint32).reshape(-1, size, kind.node_count).transpose(0, 2, 1).ravel()
+    corners = (
+        mesh.cells.take(padded, axis=0).view(np.uint32).reshape(-1, size, kind.node_count).transpose(0, 2, 1).ravel()
+    )
     by_colour = []
     waiting = np.arange(len(padded) // size)
     while len(waiting):

@@ -19,7 +19,7 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.access import atomic_add, load, store, tail
 from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, int64, jitable, wide_divide
-from numba_fem.runtime.lang.kernel import Blocks, ForEach
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach
 from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import filled, part, unit, vec
 
@@ -43,8 +43,8 @@ def add_block(matrix: BlockMatrix, block: CellBlock, is_first: bool) -> None:
 def _add_on_cpu(
     matrix: BlockMatrix, element: ElementFormulas, element_row: Callable[..., Vec], inputs: _RowInputs, is_first: bool
 ) -> None:
-    kernel = _sum_row(element.nodes, element.components, element_row, is_atomic=False)
-    matrix.device.run(kernel, matrix.shape[0], matrix.pattern, inputs, int(is_first), matrix.values)
+    kernel = _sum_rows_of_node(element.nodes, element.components, element_row)
+    matrix.device.run(kernel, matrix.rows, matrix.pattern, inputs, int(is_first), matrix.values)
 
 
 def _add_on_gpu(
@@ -59,8 +59,8 @@ def _add_on_gpu(
         return
     if is_first:
         device.clear(matrix.values)
-    kernel = _sum_row(element.nodes, element.components, element_row, is_atomic=True)
-    device.run(kernel, matrix.shape[0], matrix.pattern, inputs, 0, matrix.values)
+    kernel = _sum_row(element.nodes, element.components, element_row)
+    device.run(kernel, matrix.shape[0], matrix.pattern, inputs, matrix.values)
 
 
 def diagonal(device: Device, dtype: np.dtype[Any], block: CellBlock) -> Array:
@@ -185,15 +185,26 @@ def _adding_row(nodes: int, components: int, element_row: Callable[..., Vec], is
 
 
 @cache
-def _sum_row(nodes: int, components: int, element_row: Callable[..., Vec], is_atomic: bool) -> ForEach:
-    add_row = _adding_row(nodes, components, element_row, is_atomic)
+def _sum_rows_of_node(nodes: int, components: int, element_row: Callable[..., Vec]) -> ForEach:
+    add_row = _adding_row(nodes, components, element_row, is_atomic=False)
+    entries = components**2
 
-    def sum_row(item: int, pattern: Pattern, inputs: _RowInputs, clears: int, values: Array) -> None:
+    def sum_rows_of_node(node: int, pattern: Pattern, inputs: _RowInputs, is_first: int, values: Array) -> None:
+        if is_first:
+            for index in range(pattern.starts[node] * entries, pattern.starts[node + 1] * entries):
+                values[np.uint64(index)] = 0
+        for component in range(components):
+            add_row(node, component, pattern, inputs, (values, 0, pattern.columns.size))
+
+    return CpuForEach(sum_rows_of_node)
+
+
+@cache
+def _sum_row(nodes: int, components: int, element_row: Callable[..., Vec]) -> ForEach:
+    add_row = _adding_row(nodes, components, element_row, is_atomic=True)
+
+    def sum_row(item: int, pattern: Pattern, inputs: _RowInputs, values: Array) -> None:
         node, component = wide_divide(item, components)
-        if clears:
-            zeros = unit(inputs.block.table[0], components, -1)
-            for block in range(pattern.starts[node], pattern.starts[node + 1]):
-                store(values, block * components + component, zeros)
         add_row(node, component, pattern, inputs, (values, 0, pattern.columns.size))
 
     return ForEach(sum_row)
@@ -201,7 +212,7 @@ def _sum_row(nodes: int, components: int, element_row: Callable[..., Vec], is_at
 
 @cache
 def _sum_rows_in_shared_memory(nodes: int, components: int, element_row: Callable[..., Vec], real: Any) -> Blocks:
-    add_row = _adding_row(nodes, components, element_row, False)
+    add_row = _adding_row(nodes, components, element_row, is_atomic=False)
     entries = components**2
     rows = _THREADS // components
     capacity = min(rows * _BLOCKS_PER_ROW, 48 * 1024 // (entries * 8))
