@@ -123,6 +123,8 @@ class CellBlock:
 
 
 class CellReader(Formulas):
+    nodes: int
+    components: int
     parameters: Callable[..., Vec]  # (block.parameters, place)
     relative: Callable[..., Vec]  # (X) -> X from the cell's first node
     with_inputs: Callable[..., Cell]  # (block, index, X, parameters), for a kernel that has fetched those itself
@@ -188,6 +190,8 @@ def cell_reader(nodes: int, components: int, parameter_count: int, is_uniform: b
         return with_inputs(block, int64(index), X, read_parameters(block.parameters, index))
 
     return CellReader(
+        nodes=nodes,
+        components=components,
         parameters=read_parameters,
         relative=relative,
         with_inputs=with_inputs,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.assembly.formulas.element import FACTORS, ElementFormulas
+from numba_fem.assembly.formulas.element import FACTORS, Cell, ElementFormulas
 from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, CellReader
 from numba_fem.elements.basis import table_reader
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
@@ -37,61 +37,59 @@ def add_block(matrix: BlockMatrix, block: CellBlock, is_first: bool) -> None:
     """The first block finds the matrix's values uninitialised."""
     device = matrix.device
     inputs, element_row = _row_source(device, matrix.values.dtype, block, may_store_factors=True)
-    device.pick(cpu=_add_on_cpu, gpu=_add_on_gpu)(matrix, block.formulas, element_row, inputs, is_first)
+    device.pick(cpu=_add_on_cpu, gpu=_add_on_gpu)(matrix, block, element_row, inputs, is_first)
 
 
 def _add_on_cpu(
-    matrix: BlockMatrix, element: ElementFormulas, element_row: Callable[..., Vec], inputs: _RowInputs, is_first: bool
+    matrix: BlockMatrix, block: CellBlock, element_row: Callable[..., Vec], inputs: _RowInputs, is_first: bool
 ) -> None:
-    kernel = _sum_rows_of_node(element.nodes, element.components, element_row)
+    kernel = _sum_rows_of_node(block.reader, element_row)
     matrix.device.run(kernel, matrix.rows, matrix.pattern, inputs, int(is_first), matrix.values)
 
 
 def _add_on_gpu(
-    matrix: BlockMatrix, element: ElementFormulas, element_row: Callable[..., Vec], inputs: _RowInputs, is_first: bool
+    matrix: BlockMatrix, block: CellBlock, element_row: Callable[..., Vec], inputs: _RowInputs, is_first: bool
 ) -> None:
     """The short rows of hex8 cells are summed in shared memory. All others are summed where they lie."""
     device = matrix.device
-    if element.is_unrolled:
-        staged = _sum_rows_in_shared_memory(element.nodes, element.components, element_row, matrix.values.dtype.type)
-        count = -(-matrix.rows // (_THREADS // element.components))
+    if block.formulas.is_unrolled:
+        staged = _sum_rows_in_shared_memory(block.reader, element_row, matrix.values.dtype.type)
+        count = -(-matrix.rows // (_THREADS // matrix.height))
         device.run(staged, count, matrix.pattern, inputs, int(is_first), matrix.values)
         return
     if is_first:
         device.clear(matrix.values)
-    kernel = _sum_row(element.nodes, element.components, element_row)
+    kernel = _sum_row(block.reader, element_row)
     device.run(kernel, matrix.shape[0], matrix.pattern, inputs, matrix.values)
 
 
 def diagonal(device: Device, dtype: np.dtype[Any], block: CellBlock) -> Array:
-    element = block.formulas
     inputs, element_row = _row_source(device, dtype, block, may_store_factors=False)
-    result = device.empty(block.mesh.node_count * element.components, dtype)
-    device.run(_diagonal_entry(element.nodes, element.components, element_row), result.size, inputs, result)
+    result = device.empty(block.mesh.node_count * block.formulas.components, dtype)
+    device.run(_diagonal_entry(block.reader, element_row), result.size, inputs, result)
     return result
 
 
 def _row_source(
     device: Device, dtype: np.dtype[Any], block: CellBlock, may_store_factors: bool
 ) -> tuple[_RowInputs, Callable[..., Vec]]:
-    """The inputs, and a function of (inputs, cell, corner, component) that gives a row of that cell's matrix."""
+    """The inputs, and a function of (inputs, cell, index, corner, component) that gives a row of that cell's matrix."""
     element = block.formulas
     inputs = _RowInputs(block=block.on(device, dtype), adjacency=block.mesh.adjacency_on(device), factors=0)
     if element.factors_at_point and may_store_factors:
         factors = device.empty(block.mesh.cell_count * len(block.element.rule.weights) * FACTORS, dtype)
         device.run(_store_factors(element, block.reader), block.mesh.cell_count, inputs.block, factors)
-        return inputs._replace(factors=factors), _row_from_factors(element, block.reader)
-    return inputs, _row_from_action(element, block.reader)
+        return inputs._replace(factors=factors), _row_from_factors(element)
+    return inputs, _row_from_action(element)
 
 
 @cache
-def _row_from_action(element: ElementFormulas, reader: CellReader) -> Callable[..., Vec]:
+def _row_from_action(element: ElementFormulas) -> Callable[..., Vec]:
     components = element.components
     size = element.nodes * components
 
     @jitable
-    def by_unit_vector(inputs: _RowInputs, index: int, corner: int, component: int) -> Vec:
-        cell = reader.cell(inputs.block, index)
+    def by_unit_vector(inputs: _RowInputs, cell: Cell, index: int, corner: int, component: int) -> Vec:
         return element.action(cell, unit(filled(cell.parameters, 1)[0], size, corner * components + component))
 
     if element.column is None:
@@ -99,8 +97,8 @@ def _row_from_action(element: ElementFormulas, reader: CellReader) -> Callable[.
     column = element.column
 
     @jitable
-    def as_given(inputs: _RowInputs, index: int, corner: int, component: int) -> Vec:
-        return column(reader.cell(inputs.block, index), corner, component)
+    def as_given(inputs: _RowInputs, cell: Cell, index: int, corner: int, component: int) -> Vec:
+        return column(cell, corner, component)
 
     return as_given
 
@@ -121,15 +119,15 @@ def _store_factors(element: ElementFormulas, reader: CellReader) -> ForEach:
 
 
 @cache
-def _row_from_factors(element: ElementFormulas, reader: CellReader) -> Callable[..., Vec]:
+def _row_from_factors(element: ElementFormulas) -> Callable[..., Vec]:
     table = table_reader(element.nodes)
     column = element.column_from_factors
     assert column
 
     @jitable
-    def from_factors(inputs: _RowInputs, index: int, corner: int, component: int) -> Vec:
+    def from_factors(inputs: _RowInputs, cell: Cell, index: int, corner: int, component: int) -> Vec:
         factors = tail(inputs.factors, index * table.point_count(inputs.block.table) * FACTORS)
-        return column(reader.cell(inputs.block, index), factors, corner, component)
+        return column(cell, factors, corner, component)
 
     return from_factors
 
@@ -142,8 +140,12 @@ def _bisect(corner: int, search: tuple[Array, Vec, int, Vec]) -> Vec:
 
 
 @cache
-def _adding_row(nodes: int, components: int, element_row: Callable[..., Vec], is_atomic: bool) -> Callable[..., None]:
+def _adding_rows(
+    reader: CellReader, element_row: Callable[..., Vec], row_count: int, is_atomic: bool
+) -> Callable[..., None]:
     """A row has one thread to itself. On a GPU, that adds atomically only so as not to wait for global memory."""
+    nodes = reader.nodes
+    components = reader.components
     bisect_all = unrolled_map(_bisect, nodes)
 
     @jitable
@@ -162,16 +164,15 @@ def _adding_row(nodes: int, components: int, element_row: Callable[..., Vec], is
     add_all_entries = unrolled_fold(add_entries, nodes)
 
     @jitable
-    def add_row(
-        node: int, component: int, pattern: Pattern, inputs: _RowInputs, window: tuple[Array, int, int]
+    def add_rows(
+        node: int, first_component: int, pattern: Pattern, inputs: _RowInputs, window: tuple[Array, int, int]
     ) -> None:
-        """Adds one scalar row to `values`, which holds the blocks from `low` up to `high`."""
+        """Adds `row_count` of a node's scalar rows to `values`, which holds the blocks from `low` up to `high`."""
         values, low, high = window
         start = pattern.starts[node]
         columns = tail(pattern.columns, start)
         for place in range(inputs.adjacency.starts[node], inputs.adjacency.starts[node + 1]):
             index, corner = divide(inputs.adjacency.uses[place], nodes)
-            row = element_row(inputs, int64(index), corner, component)
             cell_nodes = load(inputs.block.cells, index, nodes)
             offsets = unit(int32(0), nodes, -1)
             length = int32(pattern.starts[node + 1] - start)
@@ -179,40 +180,45 @@ def _adding_row(nodes: int, components: int, element_row: Callable[..., Vec], is
                 half = int32(length >> 1)
                 offsets = bisect_all(0, (columns, offsets, half, cell_nodes))
                 length = int32(length - half)
-            add_all_entries(0, row, (values, offsets, start - low, high - low, component))
+            cell = reader.cell(inputs.block, int64(index))
+            for component in range(first_component, first_component + row_count):  # they share the cell's geometry
+                row = element_row(inputs, cell, int64(index), corner, component)
+                add_all_entries(0, row, (values, offsets, start - low, high - low, component))
 
-    return add_row
+    return add_rows
 
 
 @cache
-def _sum_rows_of_node(nodes: int, components: int, element_row: Callable[..., Vec]) -> ForEach:
-    add_row = _adding_row(nodes, components, element_row, is_atomic=False)
+def _sum_rows_of_node(reader: CellReader, element_row: Callable[..., Vec]) -> ForEach:
+    components = reader.components
+    add_rows = _adding_rows(reader, element_row, components, is_atomic=False)
     entries = components**2
 
     def sum_rows_of_node(node: int, pattern: Pattern, inputs: _RowInputs, is_first: int, values: Array) -> None:
         if is_first:
             for index in range(pattern.starts[node] * entries, pattern.starts[node + 1] * entries):
                 values[np.uint64(index)] = 0
-        for component in range(components):
-            add_row(node, component, pattern, inputs, (values, 0, pattern.columns.size))
+        add_rows(node, 0, pattern, inputs, (values, 0, pattern.columns.size))
 
     return CpuForEach(sum_rows_of_node)
 
 
 @cache
-def _sum_row(nodes: int, components: int, element_row: Callable[..., Vec]) -> ForEach:
-    add_row = _adding_row(nodes, components, element_row, is_atomic=True)
+def _sum_row(reader: CellReader, element_row: Callable[..., Vec]) -> ForEach:
+    components = reader.components
+    add_rows = _adding_rows(reader, element_row, 1, is_atomic=True)
 
     def sum_row(item: int, pattern: Pattern, inputs: _RowInputs, values: Array) -> None:
         node, component = wide_divide(item, components)
-        add_row(node, component, pattern, inputs, (values, 0, pattern.columns.size))
+        add_rows(node, component, pattern, inputs, (values, 0, pattern.columns.size))
 
     return ForEach(sum_row)
 
 
 @cache
-def _sum_rows_in_shared_memory(nodes: int, components: int, element_row: Callable[..., Vec], real: Any) -> Blocks:
-    add_row = _adding_row(nodes, components, element_row, is_atomic=False)
+def _sum_rows_in_shared_memory(reader: CellReader, element_row: Callable[..., Vec], real: Any) -> Blocks:
+    components = reader.components
+    add_rows = _adding_rows(reader, element_row, 1, is_atomic=False)
     entries = components**2
     rows = _THREADS // components
     capacity = min(rows * _BLOCKS_PER_ROW, 48 * 1024 // (entries * 8))
@@ -233,7 +239,7 @@ def _sum_rows_in_shared_memory(nodes: int, components: int, element_row: Callabl
                 staged[np.uint64(index)] = 0 if is_first else load(values, low * entries + index, 1)[0]
             cuda.syncthreads()
             if node < last and starts[node] < high and starts[node + 1] > low:
-                add_row(node, thread % components, pattern, inputs, (staged, low, high))
+                add_rows(node, thread % components, pattern, inputs, (staged, low, high))
             cuda.syncthreads()
             for index in range(thread, (high - low) * entries, _THREADS):
                 store(values, low * entries + index, load(staged, index, 1))
@@ -242,7 +248,10 @@ def _sum_rows_in_shared_memory(nodes: int, components: int, element_row: Callabl
 
 
 @cache
-def _diagonal_entry(nodes: int, components: int, element_row: Callable[..., Vec]) -> ForEach:
+def _diagonal_entry(reader: CellReader, element_row: Callable[..., Vec]) -> ForEach:
+    nodes = reader.nodes
+    components = reader.components
+
     @jitable
     def add_if_own(corner: int, sums: Vec, args: tuple[Vec, Vec, int]) -> Vec:
         """A degenerate cell has the node at more than one corner."""
@@ -256,7 +265,7 @@ def _diagonal_entry(nodes: int, components: int, element_row: Callable[..., Vec]
         sums = unit(inputs.block.table[0], components, -1)
         for place in range(inputs.adjacency.starts[node], inputs.adjacency.starts[node + 1]):
             index, corner = divide(inputs.adjacency.uses[place], nodes)
-            row = element_row(inputs, int64(index), corner, component)
+            row = element_row(inputs, reader.cell(inputs.block, int64(index)), int64(index), corner, component)
             sums = add_own(0, sums, (row, load(inputs.block.cells, index, nodes), node))
         out[item] = sums[component]
 
