@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from numba_fem.elements.basis import Basis, Interpolation
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.reals import opaque
 from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.vec import filled
 
@@ -50,7 +51,7 @@ class ElementFormulas(Formulas):
 
 
 def integral(
-    basis: Basis, test: Interpolation, add_point: Callable[..., Vec], condense: Callable[..., Any]
+    basis: Basis, test: Interpolation, add_point: Callable[..., Vec], condense: Callable[..., Any] | None = None
 ) -> Callable[[Cell, Vec], Vec]:
     """The action that sums over a cell's points, for the `test` functions' values or derivatives.
 
@@ -59,13 +60,25 @@ def integral(
     over_points = basis.over_points(add_point)
 
     @jitable
-    def action(cell: Cell, nodal: Vec) -> Vec:
+    def in_one_pass(cell: Cell, nodal: Vec) -> Vec:
+        X = basis.geometry.prepare(cell.X)
+        u = test.prepare(nodal)
+        return test.finish(over_points(filled(u, -0.0), (cell, X, u, 0), cell.table))
+
+    if condense is None:
+        return in_one_pass
+    recomputes = basis.is_unrolled
+
+    @jitable
+    def in_two_passes(cell: Cell, nodal: Vec) -> Vec:
         X = basis.geometry.prepare(cell.X)
         u = test.prepare(nodal)
         internal = condense(cell, X, u)
+        if recomputes:  # keeping every point's Jacobian from the first pass would spill registers
+            X = opaque(X)
         return test.finish(over_points(filled(u, -0.0), (cell, X, u, internal), cell.table))
 
-    return action
+    return in_two_passes
 
 
 def share_of_point(add_point: Callable[..., Vec]) -> Callable[..., Vec]:
@@ -76,11 +89,6 @@ def share_of_point(add_point: Callable[..., Vec]) -> Callable[..., Vec]:
         return add_point(q, filled(u, -0.0), (cell, cell.X, u, 0))
 
     return action_at_point
-
-
-@jitable
-def nothing_internal(cell: Cell, X: Vec, u: Vec) -> int:
-    return 0
 
 
 @cache

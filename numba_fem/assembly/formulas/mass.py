@@ -9,7 +9,6 @@ from numba_fem.assembly.formulas.element import (
     ElementFormulas,
     forces_of_stresses,
     integral,
-    nothing_internal,
     share_of_point,
 )
 from numba_fem.assembly.formulas.incompatible import isotropic_modes, mode_forces
@@ -41,7 +40,7 @@ def mass(basis: Basis) -> ElementFormulas:
     return ElementFormulas(
         nodes=basis.nodes,
         components=basis.components,
-        action=integral(basis, basis.values, add_point, nothing_internal),
+        action=integral(basis, basis.values, add_point),
         action_at_point=None if basis.is_unrolled else share_of_point(add_point),
         is_unrolled=basis.is_unrolled,
         live_reals=128 if basis.is_unrolled else 256,

@@ -43,8 +43,8 @@ def stress_field(element: Element, law: Law, response: Response) -> StressField:
 def stiffness(element: Element, law: Law) -> ElementFormulas:
     basis = basis_for(element, law.components, law.is_uniform)
     response = linearized(law, basis.nodes)
-    action, action_at_point = _actions(basis, stress_field(element, law, response))
     is_condensed = element.has_incompatible_modes or element.pressure_axes is not None
+    action, action_at_point = _actions(basis, stress_field(element, law, response), is_condensed)
     is_pointwise = not (is_condensed or basis.is_unrolled)
     factors_at_point, column_from_factors = _columns(basis, response) if is_pointwise else (None, None)
     live_reals = 168 if is_condensed else 128
@@ -64,7 +64,7 @@ def stiffness(element: Element, law: Law) -> ElementFormulas:
 
 
 @cache
-def _actions(basis: Basis, field: StressField) -> tuple[Callable[..., Vec], Callable[..., Vec]]:
+def _actions(basis: Basis, field: StressField, is_condensed: bool) -> tuple[Callable[..., Vec], Callable[..., Vec]]:
 
     @jitable
     def condense(cell: Cell, X: Vec, u: Vec) -> Any:
@@ -78,7 +78,7 @@ def _actions(basis: Basis, field: StressField) -> tuple[Callable[..., Vec], Call
         cofactors, _ = basis.jacobian(X, cell.table, q)
         return basis.gradient_transpose(forces, stress, cofactors, cell.table, q)
 
-    return integral(basis, basis.derivatives, add_point, condense), share_of_point(add_point)
+    return integral(basis, basis.derivatives, add_point, condense if is_condensed else None), share_of_point(add_point)
 
 
 @cache

@@ -7,7 +7,8 @@ from llvmlite import ir
 from numba import types
 
 from numba_fem.runtime.lang.access import address
-from numba_fem.runtime.lang.jit import Array, Real, emitted, targets_gpu
+from numba_fem.runtime.lang.jit import Array, Real, Vec, emitted, targets_gpu
+from numba_fem.runtime.lang.vec import pack, unpack
 
 HALF = types.uint16
 
@@ -106,3 +107,20 @@ def _polynomial(coefficients: Any, real: Any) -> Any:
 def polynomial(coefficients: tuple[Real, ...], x: Real) -> Real:
     """c[0] + c[1] x + c[2] x^2 + ..., by Horner's rule."""
     return np.polyval(coefficients[::-1], x)
+
+
+def _opaque(vector: Any) -> Any:
+    def emit(context: Any, builder: Any, packed: Any) -> Any:
+        if not (targets_gpu(context) and vector.item == types.float64):
+            return packed
+        add_zero = "add.rn.f64 $0, $1, 0d0000000000000000;"  # ptxas would see through a move
+        entries = unpack(builder, packed)
+        return pack(builder, [ptx(builder, entry.type, add_zero, "=d,d", entry, side_effect=True) for entry in entries])
+
+    return vector, emit
+
+
+@emitted(_opaque)
+def opaque(vector: Vec) -> Vec:
+    """The same values. In float64 on a GPU, whatever follows from them is computed again, not kept in registers."""
+    return vector
