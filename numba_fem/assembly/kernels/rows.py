@@ -149,6 +149,16 @@ def _adding_rows(
     bisect_all = unrolled_map(_bisect, nodes)
 
     @jitable
+    def find_all(columns: Array, length: int, cell_nodes: Vec) -> Vec:
+        """Where a row has each of a cell's nodes. The searches go in step, so that their loads overlap."""
+        offsets = unit(int32(0), nodes, -1)
+        while length > 1:
+            half = int32(length >> 1)
+            offsets = bisect_all(0, (columns, offsets, half, cell_nodes))
+            length = int32(length - half)
+        return offsets
+
+    @jitable
     def add_entries(corner: int, row: Vec, args: tuple[Array, Vec, int, int, int]) -> Vec:
         values, offsets, start, count, component = args
         block = start + offsets[corner]
@@ -164,26 +174,27 @@ def _adding_rows(
     add_all_entries = unrolled_fold(add_entries, nodes)
 
     @jitable
-    def add_rows(
-        node: int, first_component: int, pattern: Pattern, inputs: _RowInputs, window: tuple[Array, int, int]
-    ) -> None:
+    def add_row(inputs: _RowInputs, cell: Cell, use: tuple[int, int], component: int, target: tuple[Any, ...]) -> None:
+        index, corner = use
+        values, columns, length, start, count = target
+        row = element_row(inputs, cell, int64(index), corner, component)
+        offsets = find_all(columns, length, load(inputs.block.cells, index, nodes))
+        add_all_entries(0, row, (values, offsets, start, count, component))
+
+    @jitable
+    def add_rows(node: int, first: int, pattern: Pattern, inputs: _RowInputs, window: tuple[Array, int, int]) -> None:
         """Adds `row_count` of a node's scalar rows to `values`, which holds the blocks from `low` up to `high`."""
         values, low, high = window
         start = pattern.starts[node]
-        columns = tail(pattern.columns, start)
+        target = values, tail(pattern.columns, start), int32(pattern.starts[node + 1] - start), start - low, high - low
         for place in range(inputs.adjacency.starts[node], inputs.adjacency.starts[node + 1]):
-            index, corner = divide(inputs.adjacency.uses[place], nodes)
-            cell_nodes = load(inputs.block.cells, index, nodes)
-            offsets = unit(int32(0), nodes, -1)
-            length = int32(pattern.starts[node + 1] - start)
-            while length > 1:  # the searches for all the cell's nodes go in step, so that their loads overlap
-                half = int32(length >> 1)
-                offsets = bisect_all(0, (columns, offsets, half, cell_nodes))
-                length = int32(length - half)
-            cell = reader.cell(inputs.block, int64(index))
-            for component in range(first_component, first_component + row_count):  # they share the cell's geometry
-                row = element_row(inputs, cell, int64(index), corner, component)
-                add_all_entries(0, row, (values, offsets, start - low, high - low, component))
+            use = divide(inputs.adjacency.uses[place], nodes)
+            cell = reader.cell(inputs.block, int64(use[0]))
+            if row_count == 1:
+                add_row(inputs, cell, use, first, target)
+            else:  # the compiler takes the cell's geometry out of this loop, for which a GPU has no registers
+                for component in range(first, first + row_count):
+                    add_row(inputs, cell, use, component, target)
 
     return add_rows
 
