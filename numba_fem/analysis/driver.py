@@ -231,7 +231,7 @@ class StepDriver:
             suits_grids = form.suits_grids and not constraints.mpcs
             method = choose_method(model.mesh, model.components, preconditioner, suits_grids)
             if model.materials.has_laws:
-                constraints.require_held(device, problem.anchored(model, form, constraints.dirichlet.indices))
+                constraints.require_held(device, form.restraints())
             warn_of_hourglassing(model)
 
             matrix = SystemMatrix(form, model.field, constraints.eliminated, device=device, mpcs=constraints.mpcs)

@@ -138,7 +138,7 @@ def _shift(model: Model, form: WeakForm, constraints: ConstraintHandler, density
     communicator = mesh.communicator
     try:
         with mesh.calling("modes"):
-            constraints.require_held(model.device, problem.anchored(model, form, constraints.dirichlet.indices))
+            constraints.require_held(model.device, form.restraints())
     except InputError:
         if any(communicator.allgather(np.any(density == 0))):
             raise

@@ -13,6 +13,7 @@ from numba_fem.assembly.kernels.sparsity import build_pattern, least_blocks
 from numba_fem.assembly.term import Term, TermOperator
 from numba_fem.assembly.terms.cell_operators import VoxelOperator
 from numba_fem.assembly.terms.cell_term import CellTerm
+from numba_fem.dofs.linked_motion import Restraint
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice
 from numba_fem.linalg.operator import Operator
@@ -20,7 +21,6 @@ from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import summed
 from numba_fem.mesh.mesh import Filling, Mesh
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Placeholder
@@ -53,8 +53,8 @@ class WeakForm:
     def suits_grids(self) -> bool:
         return all(term.suits_grids for term in self.terms)
 
-    def anchors(self) -> Ints:
-        return distinct(np.concatenate([term.anchors() for term in self.terms]))
+    def restraints(self) -> list[Restraint]:
+        return [matrix for term in self.terms for matrix in term.restraints()]
 
     def __add__(self, term: Term) -> WeakForm:
         return WeakForm(self.bulk, (*self.others, term))

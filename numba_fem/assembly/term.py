@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from numba_fem.dofs.linked_motion import Restraint
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice
 from numba_fem.linalg.sparse import BlockMatrix
@@ -44,9 +45,9 @@ class Term(ABC):
         """A row for each set of nodes that it couples, or None if it couples only nodes that share a cell."""
         return None
 
-    def anchors(self) -> Ints:
-        """The DoFs that it ties to the surroundings. The check for free motion counts them as supported."""
-        return np.empty(0, np.int64)
+    def restraints(self) -> list[Restraint]:
+        """The rigid motions that it resists, for the check for free motion."""
+        return []
 
     def residual(self, device: Device, u: Array, t: float, out: Array) -> None:
         """Adds R(u, t) to `out`, starting from the committed state."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from numba_fem.dofs.dof_map import DofMap, Entries, describe_dof, whole_if_alone
 from numba_fem.dofs.free_motion import require_held
-from numba_fem.dofs.linked_motion import require_determined, require_held_with_mpcs
+from numba_fem.dofs.linked_motion import Restraint, require_determined, require_restrained
 from numba_fem.linalg.constrained import Mpcs
 from numba_fem.linalg.elimination import Elimination
 from numba_fem.linalg.listed_rows import ListedRows
@@ -119,15 +119,24 @@ class ConstraintHandler:
             values=np.append(residual[: len(dirichlet)][is_in_no_mpc], at_mpc_dofs),
         )
 
-    def require_held(self, device: Device, anchored: Ints | None = None) -> None:
-        """Refuses a model that can move freely. `anchored` adds to the Dirichlet DoFs any that a film anchors."""
+    def require_held(self, device: Device, restraints: Sequence[Restraint] = ()) -> None:
+        """Refuses a model that can move freely. `restraints` are those of its terms, such as films and springs."""
         mesh = whole_if_alone(self._mesh)
-        field = self._dofs.field
-        dirichlet = self.dirichlet.indices if anchored is None else anchored
+        held = self.dirichlet.indices
+        links = []
+        for restraint in restraints:
+            anchored, rest = restraint.split()
+            held = distinct(np.append(held, anchored[anchored < self._dofs.size]))  # a ghost's owner has its row too
+            if len(rest.rows):
+                links.append(rest)
         if self.mpcs:
-            require_held_with_mpcs(mesh, device, field, self._elimination.matrix, self._mpc_dofs, dirichlet)
+            entries = self._elimination.matrix.tocoo()
+            links.append(Restraint(rows=entries.row, dofs=self._mpc_dofs[entries.col], coefficients=entries.data))
+
+        if any(mesh.communicator.allgather(len(links))):
+            require_restrained(mesh, device, self._dofs.field, links, held)
         else:
-            require_held(mesh, device, dirichlet, field)
+            require_held(mesh, device, held, self._dofs.field)
 
     def require_carried(self, loads: Entries) -> None:
         """Refuses a load that would be lost."""

@@ -82,6 +82,12 @@ def describe_dof(mesh: Mesh, field: Field, dof: int) -> str:
     return f"the {axis}{field.name} of node {label}"
 
 
+def dof_numbers(mesh: Mesh, dofs: Ints, field: Field) -> Ints:
+    """The indices of these DoFs in the whole mesh."""
+    nodes, components = np.divmod(dofs, field.components)
+    return mesh.node_numbers(nodes) * field.components + components
+
+
 def whole_if_alone(mesh: Mesh) -> Mesh:
     """The whole mesh in place of the only rank's part, which has the same DoFs and is faster to work on."""
     if isinstance(mesh, Part) and mesh.whole and mesh.communicator.size == 1:

@@ -3,17 +3,35 @@
 `matrix` has a row per constraint, and a column for each of `dofs`. A DoF is loose if it is in no cell and is free.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.dofs.dof_map import describe_dof
+from numba_fem.dofs.dof_map import describe_dof, dof_numbers
 from numba_fem.dofs.free_motion import Linkage, least_resisted
 from numba_fem.materials.fields import Field
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.host.arrays import Floats, Ints
+
+_LEAST_COEFFICIENT = 1e-6  # below this, it is the noise in a direction
+
+
+class Restraint(NamedTuple):
+    """The entries of a matrix C, such that a motion u is resisted unless C u = 0. The largest of a row are about 1."""
+
+    rows: Ints
+    dofs: Ints
+    coefficients: Floats
+
+    def split(self) -> tuple[Ints, "Restraint"]:
+        """The DoFs that are alone in a row, and so cannot move, and the other rows."""
+        is_alone = np.bincount(self.rows)[self.rows] == 1
+        is_held = is_alone & (np.abs(self.coefficients) > _LEAST_COEFFICIENT)
+        return self.dofs[is_held], Restraint(*(column[~is_alone] for column in self))
 
 
 def require_determined(mesh: Mesh, field: Field, matrix: Any, dofs: Ints, dirichlet: Ints) -> None:
@@ -30,10 +48,24 @@ def require_determined(mesh: Mesh, field: Field, matrix: Any, dofs: Ints, dirich
         )
 
 
-def require_held_with_mpcs(mesh: Mesh, device: Device, field: Field, matrix: Any, dofs: Ints, dirichlet: Ints) -> None:
-    """Refuses a rigid motion of the bodies that meets the Dirichlet values, the MPCs and the joints between bodies."""
+def require_restrained(mesh: Mesh, device: Device, field: Field, restraints: list[Restraint], dirichlet: Ints) -> None:
+    """Refuses a rigid motion of the bodies that meets the Dirichlet values, the restraints and the joints of bodies.
+
+    Of a part, rank 0 checks the whole mesh.
+    """
     from scipy import sparse
 
+    if isinstance(mesh, Part):
+        renumbered = [each._replace(dofs=dof_numbers(mesh, each.dofs, field)) for each in restraints]
+        restraints = [each for share in mesh.communicator.gather(renumbered) for each in share]
+        shares = mesh.communicator.gather(dof_numbers(mesh, dirichlet, field))
+        if not mesh.whole:
+            return
+        mesh = mesh.whole
+        dirichlet = np.sort(np.concatenate(shares))
+
+    dofs = distinct(np.concatenate([each.dofs for each in restraints]))
+    matrix = sparse.vstack([_matrix(each, dofs) for each in restraints], format="csr")
     is_in_a_cell = mesh.used[dofs // field.components]
     is_loose = ~is_in_a_cell & ~np.isin(dofs, dirichlet)
     loose_count = np.count_nonzero(is_loose)
@@ -56,6 +88,13 @@ def require_held_with_mpcs(mesh: Mesh, device: Device, field: Field, matrix: Any
     motion = least_resisted(_evened(gaps, owners, np.bincount(linkage.body, minlength=linkage.count)))
     if motion is not None:
         linkage.refuse_motion(every_body, motion[: moves.shape[1]])
+
+
+def _matrix(restraint: Restraint, dofs: Ints) -> Any:
+    from scipy import sparse
+
+    places = restraint.rows, np.searchsorted(dofs, restraint.dofs)
+    return sparse.csr_array((restraint.coefficients, places), (restraint.rows.max() + 1, len(dofs)))
 
 
 def _evened(gaps: Any, owners: Ints, pins: Any = ()) -> Any:

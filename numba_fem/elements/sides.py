@@ -63,6 +63,12 @@ class SidePoints:
         """(faces, points, 1)."""
         return np.asarray(np.linalg.norm(self.normals, axis=2, keepdims=True))
 
+    @property
+    def unit_normals(self) -> Floats:
+        """(faces, points, 3). They are zero at the spare points, which have no area."""
+        areas = self.areas
+        return np.asarray(self.normals / np.where(areas > 0, areas, 1))
+
     def to_nodes(self, loads: Floats) -> Floats:
         """From (faces, points, components)."""
         return np.asarray(self._shapes.mT @ loads)

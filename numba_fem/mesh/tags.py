@@ -47,8 +47,10 @@ class Tags(NamedTuple):
         if not isinstance(name, str) and self.image_labels is not None:
             return np.flatnonzero(self.image_labels == name)
         known = ", ".join(map(repr, self.cell_sets))
-        if not known:
-            known = "none" if self.image_labels is None else "the image's labels, as integers"
+        if not known and self.image_labels is not None:
+            known = "the image's labels, as integers"
+        elif not known:
+            known = "none. Give them to Mesh as cell_sets"
         raise InputError(f"the mesh has no cell set named {name!r}; its cell sets: {known}")
 
     @property

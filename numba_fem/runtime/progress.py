@@ -4,8 +4,8 @@ import sys
 import threading
 import time
 
-_DELAY = 1.0  # seconds before the line first shows
-_INTERVAL = 0.2
+DELAY = 1.0  # seconds before the line first shows
+INTERVAL = 0.2
 SETTING_UP = "numba-fem: setting up; a first run also compiles the kernels"
 
 
@@ -33,12 +33,12 @@ class Progress:
 
     def _draw(self) -> None:
         started = time.perf_counter()
-        wait = _DELAY
+        wait = DELAY
         width = 0
         while not self._ended.wait(wait):
             line = f"{self.text} ({time.perf_counter() - started:.0f} s)"
             print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
-            wait = _INTERVAL
+            wait = INTERVAL
             width = max(width, len(line))
         if width:
             print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)

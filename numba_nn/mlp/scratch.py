@@ -11,7 +11,7 @@ from numba_fem.runtime.lang.kernel import Placeholder
 from numba_nn.ops.fragments import next_power_of_two
 from numba_nn.ops.matrix import Matrix, padded, padded_stride, unpadded
 
-_BAND_ENTRIES = 1 << 20, 1 << 25  # on the CPU and on a GPU
+BAND_ENTRIES = 1 << 20, 1 << 25  # on the CPU and on a GPU
 _ALIGNED_ROWS = 8  # this many rows of any length are a whole number of chunks
 
 
@@ -37,7 +37,7 @@ class Scratch:
 
     def bands(self, rows: int, entries_per_row: int) -> Iterator[range]:
         """Splits a batch into ranges of rows that bound the memory. On the CPU, a range stays in the cache."""
-        most = self._device.pick(*_BAND_ENTRIES) // entries_per_row
+        most = self._device.pick(*BAND_ENTRIES) // entries_per_row
         step = max(most - most % _ALIGNED_ROWS, _ALIGNED_ROWS)
         return (range(start, min(start + step, rows)) for start in range(0, rows, step))
 

@@ -154,8 +154,8 @@ def test_progress_shows_where_someone_looks_and_is_erased(monkeypatch, wanted, v
     }
     stream = type("Stream", (), members | {"__module__": "ipykernel.iostream" if viewer == "jupyter" else "io"})
     monkeypatch.setattr("sys.stderr", stream())
-    monkeypatch.setattr(progress, "_DELAY", 0)
-    monkeypatch.setattr(progress, "_INTERVAL", 0.001)
+    monkeypatch.setattr(progress, "DELAY", 0)
+    monkeypatch.setattr(progress, "INTERVAL", 0.001)
 
     def wait_for_a_line(_, iterations, residual):
         for _ in range(5000 if shows and iterations == 3 else 1):

@@ -6,33 +6,14 @@ import pytest
 import numba_fem as fem
 from element_meshes import box_of
 from laws import residual
-from numba_fem.analysis.conditions.on_faces import FaceCondition
+from local_terms import COUPLED, TILT, Bedding, Linked, Sliding, springs
 from numba_fem.assembly.formulation import weak_form
-from numba_fem.assembly.terms.local import DiscreteTerm, SurfaceTerm
 from numba_fem.assembly.terms.mass import Mass
 from numba_fem.runtime import get_device
 from samples import assert_close, many_small_levels, scrambled
 
 DOUBLE = np.dtype(np.float64)
 STEEL = fem.Elastic(200, 0, density=3)
-COUPLED = np.array([[5.0, 1, 0], [1, 4, 2], [0, 2, 6]])
-
-
-class Bedding(FaceCondition):
-    """The traction is -k u, for a 3 x 3 matrix k."""
-
-    def __init__(self, where, k):
-        super().__init__(where)
-        self.k = k
-
-    def terms(self, model):
-        faces, points = self._quadrature(model)
-        return [SurfaceTerm.of(model.mesh, faces, points, np.broadcast_to(self.k, (len(faces), points.count, 3, 3)))]
-
-
-def springs(mesh, ends, k):
-    matrix = np.einsum("ab,ij->aibj", [[1, -1], [-1, 1]], k)
-    return DiscreteTerm(mesh=mesh, node_sets=np.array(ends), matrices=np.array([matrix] * len(ends)))
 
 
 @pytest.mark.parametrize("mesh", [fem.box((4, 2, 2)), box_of("hex8", (4, 2, 2), shift=0.1)], ids=["grid", "general"])
@@ -52,7 +33,6 @@ def test_a_spring_between_distant_nodes_gets_its_own_entries(device, mesh):
     assert_close(operator.diagonal(), wanted.diagonal())
     assert_close(residual(with_spring, x, on), wanted @ x)
     assert form.assemble(on, DOUBLE).to_scipy().nnz == plain.nnz
-    assert not len(with_spring.anchors())
 
 
 @pytest.mark.parametrize("method", ["direct", "jacobi", "geometric", "algebraic"])
@@ -63,6 +43,44 @@ def test_a_surface_term_alone_holds_a_body(device, method):
     with many_small_levels(30):
         result = fem.solve(bar, STEEL, conditions, 1e-11, preconditioner=method, device=device)
     assert_close(result.displacement, np.outer(10 / 50 + 10 / 200 * bar.points[:, 0], [1, 0, 0]), 1e-8)
+
+
+def tilted(kind):
+    cube = box_of(kind, (2, 2, 2))
+    sides = {"xmin": cube.faces(x=0), "ymin": cube.faces(y=0), "zmin": cube.faces(z=0), "zmax": cube.faces(z=1)}
+    return fem.Mesh(cube.points @ TILT.T, {kind: cube.cells}, face_sets=sides)
+
+
+@pytest.mark.parametrize("kind", ["hex8", "tet4", "wedge15"])
+def test_a_term_holds_only_the_directions_that_it_resists(kind):
+    """On an inclined face, the normal has every component. The block still slides, until three faces hold it."""
+    block = tilted(kind)
+    walls = [Sliding(name) for name in ("zmin", "xmin", "ymin")]
+    for count, rigid_modes in (1, 3), (2, 1):
+        with pytest.raises(fem.InputError, match="the body is free to"):
+            fem.solve(block, STEEL, [*walls[:count], fem.Pressure("zmax", 5)])
+        frequencies = fem.modes(block, STEEL, walls[:count], 5).frequencies
+        assert np.count_nonzero(frequencies < 1e-4 * frequencies[-1]) == rigid_modes
+
+    result = fem.solve(block, STEEL, [*walls, fem.Pressure("zmax", 5)])
+    heights = block.points @ TILT[:, 2]
+    assert_close(result.displacement, np.outer(-5 / 50 - 5 / 200 * heights, TILT[:, 2]), 1e-7)
+
+
+def test_springs_hold_a_body_only_through_one_that_is_held():
+    first = fem.box((1, 1, 1))
+    mesh = fem.Mesh(np.vstack([first.points, first.points + [2, 0, 0]]), np.vstack([first.cells, first.cells + 8]))
+    pairs = np.column_stack([mesh.nodes(x=1), mesh.nodes(x=2)])
+    clamp, pull = fem.Fixed(mesh.nodes(x=0)), fem.Traction(mesh.faces(x=3), (1, 0, 0))
+    for loose in [Linked(pairs)], [clamp, Linked(pairs[:2])]:
+        with pytest.raises(fem.InputError, match="is free to"):
+            fem.solve(mesh, STEEL, [*loose, pull])
+    assert_close(fem.solve(mesh, STEEL, [clamp, Linked(pairs), pull]).reaction.sum(axis=0), np.array([-1, 0, 0]), 1e-7)
+
+
+def test_coefficients_must_be_finite():
+    with pytest.raises(fem.InputError, match="must be finite"):
+        fem.solve(fem.box((1, 1, 1)), STEEL, [Bedding("xmin", np.full((3, 3), np.nan))])
 
 
 def test_geometric_levels_know_a_term_that_couples_components(device):

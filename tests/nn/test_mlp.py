@@ -125,7 +125,7 @@ def test_infinity_does_not_meet_the_padding(machine, dtype):
 
 @both_forms
 def test_a_batch_is_cut_into_bands(machine, widths, monkeypatch):
-    monkeypatch.setattr(scratch, "_BAND_ENTRIES", (1, 1))
+    monkeypatch.setattr(scratch, "BAND_ENTRIES", (1, 1))
     mlp = random_mlp(widths, dtype="float16", device=machine)
     x = inputs(mlp, 19)
     assert_right(mlp, x)

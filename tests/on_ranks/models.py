@@ -7,6 +7,7 @@ import pytest
 
 import numba_fem as fem
 from element_meshes import box_of
+from local_terms import TILT, Sliding
 from on_ranks import COMM, spread
 from on_ranks.solves import deep_levels
 from samples import CLAMP, TIP, assert_close
@@ -89,6 +90,15 @@ def check_constraints_are_refused():
     if COMM.size > 1:
         with pytest.raises(fem.InputError, match="rank"):
             fem.solve(part, fem.Elastic(1, 0.3), [CLAMP, fem.Roller("xmax", (1, 1, 0))])
+
+
+def check_inclined_terms_hold_only_together():
+    mesh = fem.box((8, 3, 3)).mapped(lambda points: points @ TILT.T)
+    part, steel = spread(mesh), fem.Elastic(100, 0.3)
+    conditions = [fem.Pressure("zmax", 5), Sliding("xmin"), Sliding("ymin"), Sliding("zmin")]
+    with pytest.raises(fem.InputError, match="free to move along"):
+        fem.solve(part, steel, conditions[:-1])
+    assert_same(part, *(fem.solve(on, steel, conditions, 1e-10) for on in (part, mesh)), "displacement")
 
 
 def check_modes():

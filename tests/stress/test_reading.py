@@ -89,7 +89,7 @@ def test_a_file_that_would_not_fit_the_memory(tmp_path, monkeypatch):
 
 
 def test_a_stream_without_an_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "_MOST_PIPED", 1 << 20)
+    monkeypatch.setattr(limits, "MOST_PIPED", 1 << 20)
     (tmp_path / "a.json").symlink_to("/dev/zero")
     with refused("goes on beyond the limit"):
         load_mlp(tmp_path / "a.json")

@@ -68,6 +68,7 @@ class Temperature(_Prescribed):
     """
 
     field = TEMPERATURE
+    hint = ". To heat a solid so that it expands, use ThermalStrain"
 
     def __init__(self, where: Place, temperature: Value) -> None:
         super().__init__(where)

@@ -18,9 +18,8 @@ from numba_fem.dofs import dirichlet
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats
 
 Conditions = Condition | Iterable[Condition]
 
@@ -69,12 +68,6 @@ def weak_form(model: Model, conditions: list[Condition]) -> WeakForm:
     if on_surface:
         others.append(SurfaceTerm.joined(on_surface))
     return WeakForm(model.stiffness, tuple(others))
-
-
-def anchored(model: Model, form: WeakForm, dirichlet_dofs: Ints) -> Ints:
-    """The Dirichlet DoFs, and those that a term ties to the surroundings."""
-    anchors = form.anchors()
-    return distinct(np.append(dirichlet_dofs, anchors[anchors < model.dofs.size])) if len(anchors) else dirichlet_dofs
 
 
 def dirichlet_values(model: Model, supports: list[Condition]) -> Entries:

@@ -11,6 +11,7 @@ import numpy as np
 
 from numba_fem.assembly.term import Term, TermOperator
 from numba_fem.assembly.terms.sparse_operator import SparseOperator, add_entries
+from numba_fem.dofs.linked_motion import Restraint
 from numba_fem.elements.sides import SidePoints
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.mesh.faces import Faces
@@ -48,11 +49,17 @@ class LocalTerm(Term):
     def transposed(self) -> Self:
         return replace(self, matrices=self.matrices.transpose(0, 3, 4, 1, 2))
 
-    def anchors(self) -> Ints:
-        """Those at which it resists a translation of all its nodes."""
-        forces = np.abs(np.einsum("kaibi->kai", self.matrices))
-        largest = np.abs(self.matrices).max(axis=(1, 2, 3, 4), initial=0)
-        return np.unique(self._dofs()[forces > 1e-12 * largest[:, None, None]])
+    def restraints(self) -> list[Restraint]:
+        """The rows of K. Those of a node share one scale, so that rounding in one direction stays negligible."""
+        if not len(self.matrices):
+            return []
+        dofs, matrix = self._sparse()
+        strengths = abs(matrix).sum(axis=1).reshape(-1, self.components).max(axis=1).repeat(self.components)
+        entries = matrix.tocoo()
+        is_kept = np.abs(entries.data) > 1e-12 * strengths[entries.row]
+        rows = entries.row[is_kept]
+        coefficients = entries.data[is_kept] / strengths[rows]
+        return [Restraint(rows=rows, dofs=dofs[entries.col[is_kept]], coefficients=coefficients)]
 
     def operators(self, device: Device, dtype: np.dtype[Any]) -> list[TermOperator]:
         if not len(self.matrices):
@@ -90,6 +97,8 @@ class SurfaceTerm(LocalTerm):
     @classmethod
     def of(cls, mesh: Mesh, faces: Faces, points: SidePoints, coefficients: Floats) -> Self:
         """The integral of v_i k_ij u_j over the faces. The coefficients k are [face, point, i, j]."""
+        if not np.isfinite(coefficients).all():
+            raise InputError("the coefficients of a term on faces must be finite")
         is_active = coefficients.any(axis=(1, 2, 3))
         matrices = points.matrices(coefficients)[is_active]
         return cls(mesh=mesh, cells=faces.cells[is_active], sides=faces.sides[is_active], matrices=matrices)
@@ -107,6 +116,13 @@ class SurfaceTerm(LocalTerm):
     @property
     def suits_grids(self) -> bool:
         return True
+
+    def restraints(self) -> list[Restraint]:
+        """A film has no direction, so it holds each of its DoFs by itself. Such rows are the quickest to check."""
+        if self.components > 1 or not len(self.matrices):
+            return super().restraints()
+        dofs = np.unique(self._dofs())
+        return [Restraint(rows=np.arange(len(dofs)), dofs=dofs, coefficients=np.ones(len(dofs)))]
 
     def nodes(self) -> Ints:
         return self.mesh.sides_of(self.cells, self.sides).connectivity

@@ -11,7 +11,7 @@ from numba_fem.runtime.errors import InputError
 MOST_BYTES = 1 << 35
 MOST_INCLUDES = 10_000
 DEEPEST_INCLUDE = 32
-_MOST_PIPED = 1 << 30  # for a pipe or a device, which has no size to ask for
+MOST_PIPED = 1 << 30  # for a pipe or a device, which has no size to ask for
 
 
 def require_size(size: int, what: str = "it", *, most: int = MOST_BYTES, copies: int = 2) -> None:
@@ -26,7 +26,7 @@ def read_all(file: BinaryIO, *, most: int = MOST_BYTES, copies: int = 2) -> byte
     if stat.S_ISREG(status.st_mode):
         require_size(status.st_size, most=most, copies=copies)
         return file.read()
-    most = min(most, _MOST_PIPED)
+    most = min(most, MOST_PIPED)
     content = file.read(most + 1)
     if len(content) > most:
         raise InputError(f"it goes on beyond the limit of {most:,} bytes")
