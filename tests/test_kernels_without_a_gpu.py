@@ -34,7 +34,10 @@ def test_every_kernel_compiles_and_products_stay_in_registers_and_in_their_preci
     plan_checks(planner)
     assert {name_of(kernel) for kernel, _ in planner.forms} == gpu_kernel_names()
     for (kernel, signature), dynamic_bytes in planner.forms.items():
-        is_first = name_of(kernel) in PRODUCTS - single and "float64" not in str(signature)
+        # A block lists the mesh's own float64 points, which a product does not read.
+        inputs = str([kind for kind in signature if not str(kind).startswith("BlockArrays")])
+        is_single = "float32" in inputs and "float64" not in inputs
+        is_first = name_of(kernel) in PRODUCTS - single and is_single
         codes = ptx_for(kernel, signature, {(8, 0), known[0], known[-1]} if is_first else {(8, 0)})
         for capability, ptx in codes.items():
             require_machine_code(ptx, capability, dynamic_bytes)
@@ -42,9 +45,9 @@ def test_every_kernel_compiles_and_products_stay_in_registers_and_in_their_preci
         if name_of(kernel) in PRODUCTS:
             assert ".local" not in ptx, name_of(kernel)
             assert not re.search(r"\bcall\b", ptx), name_of(kernel)
-            if "float32" in str(signature) and "float64" not in str(signature):
+            if is_single:
                 single.add(name_of(kernel))
-                assert ".f64" not in ptx, name_of(kernel)
+                assert not re.search(r"\w\.f64", ptx), name_of(kernel)
     assert single == PRODUCTS
 
 

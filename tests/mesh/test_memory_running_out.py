@@ -62,7 +62,7 @@ from numba_fem.runtime.device.cpu import CPU
 
 CPU.memory = lambda: (1 << 60, 1 << 60)  # or the guard would refuse it first
 hard = resource.getrlimit(resource.RLIMIT_AS)[1]
-for spare in 2, 16, 4000:
+for spare in map(int, sys.argv[2:]):
     with open("/proc/self/statm") as file:
         used = int(file.read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + (spare << 20), hard))
@@ -70,14 +70,14 @@ for spare in 2, 16, 4000:
         print(fem.read_image(sys.argv[1]).values.shape)
     except fem.InputError as error:
         print(str(error).split(": ")[1])
-    resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
-    import tifffile, imagecodecs
-    imagecodecs.lzw_decode
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit of the address space")
 def test_an_lzw_stack_under_a_real_limit(tmp_path):
+    """Each process starts afresh, since imagecodecs never tries again to load a decoder that found no room."""
     tifffile.imwrite(tmp_path / "a.tif", np.zeros((64, 1000, 1000), np.uint8), compression="lzw")
-    done = run_python("-c", UNDER_LIMITS, str(tmp_path / "a.tif"))
-    assert done.stdout.splitlines() == ["not enough memory", "not enough memory", "(1000, 1000, 64)"], done.stderr
+    done = run_python("-c", UNDER_LIMITS, tmp_path / "a.tif", 2)
+    assert done.stdout.splitlines() == ["not enough memory"], done.stderr
+    done = run_python("-c", "from imagecodecs import lzw_decode" + UNDER_LIMITS, tmp_path / "a.tif", 16, 4000)
+    assert done.stdout.splitlines() == ["not enough memory", "(1000, 1000, 64)"], done.stderr

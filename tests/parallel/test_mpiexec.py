@@ -106,7 +106,8 @@ def test_bench_gives_each_ranks_own_counts(device):
 def test_bench_fails_on_a_wrong_product_and_reports_an_error_once():
     program = (
         "import sys\nfrom numba_fem.cli import main\nfrom numba_fem.assembly.distributed import Overlapped\n"
-        "Overlapped.__call__ = Overlapped.compute\nsys.exit(main(['bench', '--sizes', '4']))"
+        "Overlapped.__call__ = lambda self, x, out: out.fill(0)\n"
+        "sys.exit(main(['bench', '--sizes', '4', '--device', 'cpu']))"
     )
     done = run_python("-c", program, ranks=2)
     assert (done.returncode, len(re.findall("Mnodes/s; off serial by .*: FAIL", done.stdout))) == (1, 2)

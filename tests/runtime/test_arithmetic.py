@@ -12,7 +12,7 @@ from numba.core.errors import NumbaError
 from numba_fem.runtime import get_device
 from numba_fem.runtime.compiler import toolchain
 from numba_fem.runtime.lang import functions as fn
-from numba_fem.runtime.lang.access import load, store, tail
+from numba_fem.runtime.lang.access import atomic_add, load, store, tail
 from numba_fem.runtime.lang.jit import jitable
 from numba_fem.runtime.lang.kernel import ForEach, kinds_of, numba_type
 from numba_fem.runtime.lang.lanes import add_run, load_run
@@ -273,3 +273,14 @@ def test_a_branch_on_several_values_names_where(form):
 
     with pytest.raises(NumbaError, match=r"use where\(condition, a, b\)"):
         on_device("cpu", *form(branching))(*inputs("float64"), np.zeros(2 * SIZE))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_threads_add_to_one_entry_without_loss(device, dtype):
+    def count(item, sums):
+        atomic_add(sums, item % 2, 1)
+
+    on = get_device(device)
+    sums = on.zeros(2, np.dtype(dtype))
+    on.run(ForEach(count), 200_001, sums)
+    assert on.download(sums).tolist() == [100_001, 100_000]

@@ -145,6 +145,9 @@ def _atomic_add(array: Any, index: Any, value: Any) -> Any:
         amount = context.cast(builder, amount, value, array.dtype)
         if isinstance(array.dtype, types.Integer):
             return builder.atomic_rmw("add", slot, amount, "monotonic")
+        if not targets_gpu(context):
+            builder.atomic_rmw("fadd", slot, amount, "monotonic")
+            return None
         suffix = f"f{array.dtype.bitwidth}"
         register = "f" if array.dtype == types.float32 else "d"
         signature = ir.FunctionType(ir.VoidType(), [slot.type, amount.type])
@@ -158,7 +161,7 @@ def _atomic_add(array: Any, index: Any, value: Any) -> Any:
 def atomic_add(array: Array, index: int, value: Any) -> Any:
     """Adds to an entry of a device array, safely from many threads.
 
-    For integers it returns the old entry. Reals work on a GPU only, where the thread does not wait for the sum.
+    For integers it returns the old entry. For reals it returns nothing, so that a GPU's thread need not wait.
     """
     with _simulated_atomics:
         old = array[int(index)]
