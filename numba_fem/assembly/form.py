@@ -54,7 +54,7 @@ class WeakForm:
         return all(term.suits_grids for term in self.terms)
 
     def restraints(self) -> list[Restraint]:
-        return [matrix for term in self.terms for matrix in term.restraints()]
+        return [restraint for term in self.terms for restraint in term.restraints()]
 
     def __add__(self, term: Term) -> WeakForm:
         return WeakForm(self.bulk, (*self.others, term))

@@ -11,7 +11,7 @@ import numpy as np
 
 from numba_fem.dofs.dof_map import DofMap, Entries, describe_dof, whole_if_alone
 from numba_fem.dofs.free_motion import require_held
-from numba_fem.dofs.linked_motion import Restraint, require_determined, require_restrained
+from numba_fem.dofs.linked_motion import NOISE_IN_A_DIRECTION, Restraint, require_determined, require_restrained
 from numba_fem.linalg.constrained import Mpcs
 from numba_fem.linalg.elimination import Elimination
 from numba_fem.linalg.listed_rows import ListedRows
@@ -21,9 +21,7 @@ from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
 
-# The share of its row's largest coefficient below which a coefficient is noise.
-_NOISE_IN_A_DIRECTION = 1e-6
-_NOISE_IN_AN_EQUATION = 1e-13
+_NOISE_IN_AN_EQUATION = 1e-13  # a share of its row's largest coefficient
 _MOST_COUPLINGS = 30_000_000  # pairs of DoFs that share a dependent one; each pair is an entry of the matrix
 _MOST_NAMED = 3  # constraints in a message
 
@@ -171,7 +169,7 @@ class ConstraintHandler:
         matrix = sparse.csr_array((coefficients / largest[row], (row, columns)), shape)
         self._right_side = rows.values / largest
         self._is_dirichlet = np.isin(self._mpc_dofs, self.dirichlet.indices)
-        noise = np.where(self._is_support, _NOISE_IN_A_DIRECTION, _NOISE_IN_AN_EQUATION)
+        noise = np.where(self._is_support, NOISE_IN_A_DIRECTION, _NOISE_IN_AN_EQUATION)
         self._elimination = elimination = Elimination(matrix, self._is_dirichlet, noise, self._is_support)
 
         dependent_rows = elimination.expansion[elimination.pivots]

@@ -88,6 +88,12 @@ def dof_numbers(mesh: Mesh, dofs: Ints, field: Field) -> Ints:
     return mesh.node_numbers(nodes) * field.components + components
 
 
+def gathered_dofs(part: Part, owned: Ints, field: Field) -> Ints:
+    """On rank 0, the `dof_numbers` of every rank's DoFs, in increasing order. The other ranks get none."""
+    shares = part.communicator.gather(dof_numbers(part, owned, field))
+    return np.sort(np.concatenate(shares)) if shares else owned[:0]
+
+
 def whole_if_alone(mesh: Mesh) -> Mesh:
     """The whole mesh in place of the only rank's part, which has the same DoFs and is faster to work on."""
     if isinstance(mesh, Part) and mesh.whole and mesh.communicator.size == 1:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from numba_fem.dofs.dof_map import dof_numbers
+from numba_fem.dofs.dof_map import gathered_dofs
 from numba_fem.materials.fields import DISPLACEMENT, TEMPERATURE, Field
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
@@ -33,11 +33,10 @@ def require_held(mesh: Mesh, device: Device, dirichlet: Ints, field: Field) -> N
     components = field.components
     is_one_body = isinstance(mesh, Part) and mesh.is_surely_one_body(device)
     if isinstance(mesh, Part):
-        shares = mesh.communicator.gather(dof_numbers(mesh, dirichlet, field))
+        dirichlet = gathered_dofs(mesh, dirichlet, field)
         if not mesh.whole:
             return
         mesh = mesh.whole
-        dirichlet = np.sort(np.concatenate(shares))
     dirichlet = dirichlet[mesh.used[dirichlet // components]]
     sample = dirichlet[:: len(dirichlet) // _SAMPLE * components + 1]  # which settles most models
     if not Linkage(mesh, None, sample, field).pins_each_body():

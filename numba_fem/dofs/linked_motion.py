@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.dofs.dof_map import describe_dof, dof_numbers
+from numba_fem.dofs.dof_map import describe_dof, dof_numbers, gathered_dofs
 from numba_fem.dofs.free_motion import Linkage, least_resisted
 from numba_fem.materials.fields import Field
 from numba_fem.mesh.mesh import Mesh
@@ -17,7 +17,7 @@ from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
 
-_LEAST_COEFFICIENT = 1e-6  # below this, it is the noise in a direction
+NOISE_IN_A_DIRECTION = 1e-6  # the share of its row's largest coefficient below which a coefficient is noise
 
 
 class Restraint(NamedTuple):
@@ -30,7 +30,7 @@ class Restraint(NamedTuple):
     def split(self) -> tuple[Ints, "Restraint"]:
         """The DoFs that are alone in a row, and so cannot move, and the other rows."""
         is_alone = np.bincount(self.rows)[self.rows] == 1
-        is_held = is_alone & (np.abs(self.coefficients) > _LEAST_COEFFICIENT)
+        is_held = is_alone & (np.abs(self.coefficients) > NOISE_IN_A_DIRECTION)
         return self.dofs[is_held], Restraint(*(column[~is_alone] for column in self))
 
 
@@ -58,11 +58,10 @@ def require_restrained(mesh: Mesh, device: Device, field: Field, restraints: lis
     if isinstance(mesh, Part):
         renumbered = [each._replace(dofs=dof_numbers(mesh, each.dofs, field)) for each in restraints]
         restraints = [each for share in mesh.communicator.gather(renumbered) for each in share]
-        shares = mesh.communicator.gather(dof_numbers(mesh, dirichlet, field))
+        dirichlet = gathered_dofs(mesh, dirichlet, field)
         if not mesh.whole:
             return
         mesh = mesh.whole
-        dirichlet = np.sort(np.concatenate(shares))
 
     dofs = distinct(np.concatenate([each.dofs for each in restraints]))
     matrix = sparse.vstack([_matrix(each, dofs) for each in restraints], format="csr")

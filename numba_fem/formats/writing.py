@@ -1,6 +1,6 @@
 """Writing a mesh and its fields in the format that the suffix names."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from numba_fem.formats.vtk.legacy_writing import write_legacy_vtk
 from numba_fem.formats.vtk.writing import write_vtu
 from numba_fem.formats.xdmf.writing import save_xdmf
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.files.saving import FileName, WriteError, as_path, replacing, require_place_for
+from numba_fem.runtime.files.saving import FileName, WriteError, checked_target, replacing
 
 _Writer = Callable[[Path, Export], None]
 
@@ -46,20 +46,12 @@ _ALL = {
 
 def require_field_path(path: FileName, also: tuple[str, ...] = ()) -> Path:
     """Raise, before the work is done, the errors that writing fields to this path would raise."""
-    return _checked_target(path, [*_WITH_FIELDS, *also])
-
-
-def _checked_target(path: FileName, suffixes: Collection[str]) -> Path:
-    target = as_path(path)
-    if target.suffix.lower() not in suffixes:
-        raise InputError(f"cannot write {target}: the suffix must be one of {', '.join(suffixes)}")
-    require_place_for(target)
-    return target
+    return checked_target(path, [*_WITH_FIELDS, *also])
 
 
 def checked_path(path: FileName, has_fields: bool) -> Path:
     """The path, if a mesh can be written there. Only some formats hold fields."""
-    return _checked_target(path, _WITH_FIELDS if has_fields else _ALL)
+    return checked_target(path, _WITH_FIELDS if has_fields else _ALL)
 
 
 def holds_sets(target: Path) -> bool:

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from functools import cache
 
-from numba_fem.elements.hex8 import Eight, at_corners
+from numba_fem.elements.hex8 import at_corners
 from numba_fem.runtime.lang.access import load, scratch, store
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
-from numba_fem.runtime.lang.vec import narrowed
 
 
 @jitable
@@ -16,17 +15,6 @@ def _point(corner: int, source: tuple[Array, Array, int]) -> Vec:
 
 
 corner_points = at_corners(_point)
-
-
-@jitable
-def _relative(corner: int, source: tuple[Eight, float, Array]) -> Vec:
-    corners, per_unit, like = source
-    return narrowed((corners[corner] - corners[0]) * per_unit, like)
-
-
-# ((corners, 1 / length unit, array of the working precision)) -> corners measured from the first. Subtracting in
-# float64 keeps float32 accurate however far the mesh is from the origin.
-relative_corners = at_corners(_relative)
 
 
 @cache

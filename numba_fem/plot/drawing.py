@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from numba_fem.plot.rendering import Facets, Scene, screen_axes_for
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError, first_line, how_to_install
-from numba_fem.runtime.files.saving import FileName, as_path, require_place_for
+from numba_fem.runtime.files.saving import FileName, as_path, checked_target
 from numba_fem.runtime.host.arrays import Floats
 
 if TYPE_CHECKING:
@@ -42,10 +42,7 @@ class Style(NamedTuple):
 
 def require_image_path(path: FileName) -> Path:
     """Raise, before the work is done, the errors that saving a picture to this path would raise."""
-    target = as_path(path)
-    if target.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"cannot write {target}: the suffix must be one of {', '.join(_SUFFIXES)}")
-    require_place_for(target)
+    target = checked_target(path, _SUFFIXES)
     _require_matplotlib()
     return target
 

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -54,6 +54,15 @@ def require_place_for(target: Path) -> None:
     if os.path.isfile(place) and not os.access(place, os.W_OK):
         raise InputError(f"cannot write {target}: it is read-only")
     require_replaceable(target)
+
+
+def checked_target(path: FileName, suffixes: Collection[str]) -> Path:
+    """The path, if it has one of these suffixes and a file can be written there."""
+    target = as_path(path)
+    if target.suffix.lower() not in suffixes:
+        raise InputError(f"cannot write {target}: the suffix must be one of {', '.join(suffixes)}")
+    require_place_for(target)
+    return target
 
 
 @contextmanager
