@@ -27,9 +27,10 @@ def _gather(array: Any, rows: Any, start: Any, width: Any, lanes: Any) -> Any:
         return None
 
     def emit(context: Any, builder: Any, values: Any, indices: Any, at: Any, *_: Any) -> Any:
-        firsts = _row_addresses(
-            context, builder, values, array, indices, rows, at, width.literal_value, lanes.literal_value
-        )
+        firsts = [
+            _row_address(context, builder, values, array, indices, rows, at, width.literal_value, lane)
+            for lane in range(lanes.literal_value)
+        ]
         columns = [
             [builder.load(builder.gep(first, [_INDEX(c)])) for first in firsts] for c in range(width.literal_value)
         ]
@@ -38,12 +39,12 @@ def _gather(array: Any, rows: Any, start: Any, width: Any, lanes: Any) -> Any:
     return VecType(LanesType(array.dtype, lanes.literal_value), width.literal_value), emit
 
 
-def _row_addresses(
-    context: Any, builder: Any, values: Any, array: Any, indices: Any, rows: Any, at: Any, width: int, count: int
-) -> list[Any]:
-    first = address(context, builder, indices, rows, at)
-    picked = [builder.load(builder.gep(first, [_INDEX(lane)])) for lane in range(count)]
-    return [address(context, builder, values, array, row, width) for row in picked]
+def _row_address(
+    context: Any, builder: Any, values: Any, array: Any, indices: Any, rows: Any, at: Any, width: int, lane: int
+) -> Any:
+    listed = address(context, builder, indices, rows, at)
+    row = builder.load(builder.gep(listed, [_INDEX(lane)]))
+    return address(context, builder, values, array, row, width)
 
 
 @emitted(_gather)
@@ -54,9 +55,10 @@ def gather(array: Array, rows: Array, start: int, width: int, lanes: int) -> Vec
 
 def _scatter_add(array: Any, rows: Any, start: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, values: Any, indices: Any, at: Any, packed: Any) -> None:
-        firsts = _row_addresses(context, builder, values, array, indices, rows, at, vector.width, vector.item.count)
-        columns = unpack(builder, packed)
-        for lane, first in enumerate(firsts):
+        # Adding zero keeps a column in one register. LLVM would load its lanes from the stack first, and spill them.
+        columns = [builder.fadd(column, column.type(None)) for column in unpack(builder, packed)]
+        for lane in range(vector.item.count):  # an address at a time, since 16 of them would not fit the registers
+            first = _row_address(context, builder, values, array, indices, rows, at, vector.width, lane)
             for component, column in enumerate(columns):
                 slot = builder.gep(first, [_INDEX(component)])
                 builder.store(builder.fadd(builder.load(slot), builder.extract_element(column, _INDEX(lane))), slot)
