@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.formats.counts import require_numberable
-from numba_fem.mesh.faces import Faces, Mask, grid_side, joined
+from numba_fem.mesh.faces import Faces, Mask, joined
 from numba_fem.mesh.grid import SIDE_NAMES, Grid
+from numba_fem.mesh.grid_faces import grid_side
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.cpu import CPU

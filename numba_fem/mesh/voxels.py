@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.formats.counts import require_numberable
 from numba_fem.mesh.box import Box, box, three_numbers
-from numba_fem.mesh.faces import Faces, Mask, at_corner, exposed_sides, joined
+from numba_fem.mesh.faces import Faces, Mask, joined
 from numba_fem.mesh.grid import SIDE_NAMES, Grid, read_only
+from numba_fem.mesh.grid_faces import at_corner, exposed_sides
 from numba_fem.mesh.image_kinds import ImageKind, kind_of
 from numba_fem.mesh.loose import LooseParts, checked_anchors, find_loose
 from numba_fem.mesh.mesh import Filling, Mesh
