@@ -111,11 +111,11 @@ def needs_raising(mesh: Mesh, materials: CellMaterials, numbers: Any) -> bool:
     if mesh.grid or mesh.filling or all(kind.is_quadratic for kind in mesh.types):
         return False
     whole = mesh.whole if isinstance(mesh, Part) else mesh
-    has_collapsed_hex8 = any(mesh.communicator.allgather(bool(whole and whole.has_collapsed_hex8)))
+    has_collapsed_cells = any(mesh.communicator.allgather(bool(whole and whole.has_collapsed_cells)))
     if mesh.has_mixed_orders:
         asks = ~mesh.is_quadratic
     else:
-        asks = (np.isin(mesh.type_numbers, _ALWAYS_LOCKING) | has_collapsed_hex8) & materials.is_elastic
+        asks = (np.isin(mesh.type_numbers, _ALWAYS_LOCKING) | has_collapsed_cells) & materials.is_elastic
     return any(mesh.communicator.allgather(bool(np.any(asks & (numbers == AUTO)))))
 
 

@@ -57,6 +57,7 @@ class Basis(Formulas):
     xi: Callable[..., Vec]  # (like, table, q) -> the point from the centre, scaled to unit variance over a cube
     centre: Callable[..., Vec]  # (X, table) -> dX/dxi at the centre, up to a constant factor
 
+    dimension: int = 3  # of the reference cell
     total_weight: float = 1.0  # of a cube's points
     # Constants that the functions above leave out, so that they can be applied once, to a cell's modulus.
     weight_scale: float = 1.0
@@ -99,18 +100,22 @@ _XI = 1
 _SHAPES = 4
 
 
-def tabulate(shape: Shape, rule: Rule, thermal: Floats | None = None) -> Floats:
-    """A row for each point, and a last one for the centre of the cell. The thermal strain follows N by default."""
+def tabulate(shape: Shape, rule: Rule, thermal: Floats | None = None, is_one_point: bool = False) -> Floats:
+    """A row for each point, and a last one for the centre of the cell. The thermal strain follows N by default.
+
+    A plane cell has no third xi, and N itself in place of a third derivative. A one-point cell has the centre's N.
+    """
     centre = rule.points.mean(axis=0)
     points = np.vstack([rule.points, centre])
-    N = shape.values(points)
+    values = shape.values(points)
+    N = np.broadcast_to(values[-1], values.shape) if is_one_point else values
     return np.column_stack(
         [
             np.append(rule.weights, 0),
-            (points - centre) * 12**0.5,
+            np.pad((points - centre) * 12**0.5, ((0, 0), (0, 3 - len(centre)))),
             N,
             N if thermal is None else np.vstack([thermal, N[-1]]),
-            shape.slopes(points).reshape(len(points), -1),
+            np.hstack([shape.slopes(points), values[:, None]])[:, :3].reshape(len(points), -1),
         ]
     )
 
@@ -178,7 +183,7 @@ def _unchanged(values: Vec) -> Vec:
 
 
 @cache
-def _by_matrix(matrix_at: Callable[..., Vec], rows: int, nodes: int) -> Interpolation:
+def by_matrix(matrix_at: Callable[..., Vec], rows: int, nodes: int) -> Interpolation:
     """The map whose (rows, nodes) matrix at point q is `matrix_at(table, q)`."""
 
     @jitable
@@ -196,7 +201,7 @@ def _by_matrix(matrix_at: Callable[..., Vec], rows: int, nodes: int) -> Interpol
 def tabulated_basis(nodes: int, components: int) -> Basis:
     """For any element: it multiplies by the shape functions in the table, in a loop over the table's points."""
     reader = table_reader(nodes)
-    derivatives = _by_matrix(reader.shape_gradients, 3, nodes)
+    derivatives = by_matrix(reader.shape_gradients, 3, nodes)
 
     @jitable
     def weight(value: Any, table: Array, q: int) -> Any:
@@ -225,7 +230,7 @@ def tabulated_basis(nodes: int, components: int) -> Basis:
         jacobian=jacobian_by(derivatives),
         gradient=gradient_by(derivatives, components),
         gradient_transpose=gradient_transpose_by(derivatives, weight),
-        values=_by_matrix(reader.shapes, 1, nodes),
+        values=by_matrix(reader.shapes, 1, nodes),
         derivatives=derivatives,
         geometry=derivatives,
         weight=weight,

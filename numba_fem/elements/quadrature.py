@@ -1,4 +1,4 @@
-"""Quadrature on the unit cube, the unit simplex and their products. Points run fastest along the first coordinate."""
+"""Quadrature on the unit cube, the unit simplex, their products and a pyramid. Points run fastest along x."""
 
 from typing import NamedTuple
 
@@ -28,6 +28,17 @@ def gauss(count: int, dimensions: int) -> Rule:
     return _LINES[count] if dimensions == 1 else gauss(count, dimensions - 1).times(_LINES[count])
 
 
+def pyramid(count: int) -> Rule:
+    """On |x|, |y| <= -z <= 1: Gauss's rule on each square section, and Gauss-Jacobi's for the weight z^2."""
+    moments = 1 / (3 + np.arange(2 * count))  # of s^2 on [0, 1]
+    hankel = moments[np.add.outer(range(count), range(count))]
+    depths = np.sort(np.roots([1, *np.linalg.solve(hankel, -moments[count:])[::-1]]))[::-1]
+    weights = np.linalg.solve(np.vander(depths, increasing=True).T, moments[:count])
+    cube = gauss(count, 2).times(Rule(depths[:, None], weights))
+    depth = cube.points[:, 2:]
+    return Rule(np.hstack([(2 * cube.points[:, :2] - 1) * depth, -depth]), 4 * cube.weights)
+
+
 def _in_simplex(*orbits: tuple[Floats, float]) -> Rule:
     """Each orbit is rows of barycentric coordinates, and their weight."""
     weights = [np.full(len(rows), weight) for rows, weight in orbits]
@@ -44,6 +55,7 @@ def _towards_edges(others: float) -> Floats:
 
 # By the degree that they integrate exactly. The fifth-degree ones are Radon's (1948) and Walkington's (2000).
 TRIANGLE = {
+    1: _in_simplex((np.full((1, 3), 1 / 3), 1 / 2)),
     2: _in_simplex((_towards_corners(3, 1 / 6), 1 / 6)),
     5: _in_simplex(
         (np.full((1, 3), 1 / 3), 9 / 80),

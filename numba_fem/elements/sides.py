@@ -5,54 +5,72 @@ from typing import Any
 import numpy as np
 
 from numba_fem.elements.catalogue import APPLIED, REDUCED
-from numba_fem.elements.cell_types import IS_QUADRATIC, SIDE_NODES
+from numba_fem.elements.cell_types import CELL_TYPES, IS_PLANE, QUAD4, QUAD8, QUAD9, TRI3, TRI6, CellType
 from numba_fem.elements.quadrature import TRIANGLE, Rule, gauss
-from numba_fem.elements.shapes import Shape, complete, serendipity, tensor, with_midpoints
+from numba_fem.elements.shapes import Shape, complete
 from numba_fem.runtime.host.arrays import Floats
 
-_TRIANGLE = with_midpoints([[0, 0], [1, 0], [0, 1]], [[0, 1], [1, 2], [2, 0]])
-_SQUARE = with_midpoints([[0, 0], [1, 0], [1, 1], [0, 1]], [[0, 1], [1, 2], [2, 3], [3, 0]])
+_LINE2 = Shape([[0], [1]], complete(1, 1))
+_LINE3 = Shape([[0], [1], [0.5]], complete(1, 2))
 
 
 def _table(shape: Shape, places: list[int], rule: Rule) -> Floats:
     """[value or slope, point, place]. The first slope carries the weight; spare points repeat one, with no weight."""
-    rows = np.minimum(np.arange(9), len(rule.weights) - 1)
-    table = np.zeros((3, 9, 8))
-    table[0][:, places] = shape.values(rule.points[rows])
-    table[1:, :, places] = shape.slopes(rule.points[rows]).transpose(1, 0, 2)
+    points = rule.points[np.minimum(np.arange(9), len(rule.weights) - 1)]
+    table = np.zeros((3, 9, 9))
+    table[0][:, places] = shape.values(points)
+    table[1 : 1 + points.shape[1], :, places] = shape.slopes(points).transpose(1, 0, 2)
     table[1] *= np.pad(rule.weights, (0, 9 - len(rule.weights)))[:, None]
     return table
 
 
-# Each rule integrates the product of two shape functions on a flat face, except the last: it is the reduced one.
-_TABLES = np.array(
-    [
-        _table(Shape(_SQUARE[:4], tensor(2, 1)), [0, 1, 2, 3], gauss(2, 2)),
-        _table(Shape(_TRIANGLE[:3], complete(2, 1)), [0, 1, 2], TRIANGLE[2]),
-        _table(Shape(_SQUARE, serendipity(2)), [*range(8)], gauss(3, 2)),
-        _table(Shape(_TRIANGLE, complete(2, 2)), [0, 1, 2, 4, 5, 6], TRIANGLE[5]),
-        _table(Shape(_SQUARE, serendipity(2)), [*range(8)], gauss(2, 2)),
-    ]
-)
-_TABLE_OF = (SIDE_NODES[..., 3] == SIDE_NODES[..., 0]) + 2 * IS_QUADRATIC[:, None]
+# By a side's counts of corners and of nodes. Each rule integrates the product of two shape functions on a flat face.
+_FULL = {
+    (2, 2): _table(_LINE2, [0, 1], gauss(2, 1)),
+    (2, 3): _table(_LINE3, [0, 1, 4], gauss(3, 1)),
+    (3, 3): _table(TRI3.shape, [0, 1, 2], TRIANGLE[2]),
+    (3, 6): _table(TRI6.shape, [0, 1, 2, 4, 5, 6], TRIANGLE[5]),
+    (4, 4): _table(QUAD4.shape, [*range(4)], gauss(2, 2)),
+    (4, 8): _table(QUAD8.shape, [*range(8)], gauss(3, 2)),
+    (4, 9): _table(QUAD9.shape, [*range(9)], gauss(3, 2)),
+}
+_REDUCED = _FULL | {
+    (2, 3): _table(_LINE3, [0, 1, 4], gauss(2, 1)),
+    (4, 8): _table(QUAD8.shape, [*range(8)], gauss(2, 2)),
+}
+_TABLES = np.array([*_FULL.values(), *_REDUCED.values()])
+
+
+def _table_numbers(kind: CellType) -> list[int]:
+    sides = np.resize(kind.sides[: kind.side_count], kind.sides.shape)
+    return [list(_FULL).index((len(set(side[:4])), len(set(side)))) for side in sides]
+
+
+_TABLE_OF = np.array([_table_numbers(kind) for kind in CELL_TYPES])  # [type number, side]
 
 
 class SidePoints:
-    """The Gauss points of faces whose nodes lie at `places` (faces, 4 or 8, 3): four per face, or nine.
+    """The Gauss points of faces whose nodes lie at `places` (faces, nodes, 2 or 3): four per face, or nine.
 
-    `types` and `formulations` are those of the faces' cells.
+    `types` and `formulations` are those of the faces' cells. The edge of a plane cell stands for the face that it
+    sweeps across the `depths` (faces, nodes): the thickness, or 2 pi r.
     """
 
-    def __init__(self, places: Floats, types: Any, sides: Any, formulations: Any) -> None:
-        numbers = np.where(APPLIED[types, formulations] == REDUCED, len(_TABLES) - 1, _TABLE_OF[types, sides])
-        width = places.shape[1]
+    def __init__(self, places: Floats, types: Any, sides: Any, formulations: Any, depths: Any = 1.0) -> None:
+        numbers = _TABLE_OF[types, sides] + len(_FULL) * (APPLIED[types, formulations] == REDUCED)
+        _, width, dimension = places.shape
         self.count = 4 if width == 4 else 9
         is_uniform = len(numbers) and numbers.min() == numbers.max()
         tables = _TABLES[:, :, : self.count, :width][numbers[0] if is_uniform else numbers]
         self._places = places
         self._shapes, first, second = np.moveaxis(tables, -3, 0)
-        relative = places - places[:, :1]
-        self.normals: Floats = np.cross(first @ relative, second @ relative)  # outward, times the point's area
+        relative = np.pad(places - places[:, :1], ((0, 0), (0, 0), (0, 3 - dimension)))
+        across = second @ relative
+        is_edge = IS_PLANE[types]
+        if is_edge.any():
+            depth_at_nodes = np.broadcast_to(depths, places.shape[:2]) * is_edge[:, None]
+            across[:, :, 2:] += self._shapes @ depth_at_nodes[:, :, None]
+        self.normals: Floats = np.cross(first @ relative, across)[:, :, :dimension]  # outward, times the point's area
 
     @property
     def positions(self) -> Floats:
@@ -65,7 +83,7 @@ class SidePoints:
 
     @property
     def unit_normals(self) -> Floats:
-        """(faces, points, 3). They are zero at the spare points, which have no area."""
+        """(faces, points, 2 or 3). They are zero at the spare points, which have no area."""
         areas = self.areas
         return np.asarray(self.normals / np.where(areas > 0, areas, 1))
 

@@ -11,7 +11,7 @@ from numba_fem.mesh.cells import side_table
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.access import load, tail
-from numba_fem.runtime.lang.jit import Array, divide, int64, jitable
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int64, jitable
 from numba_fem.runtime.lang.kernel import ForEach
 
 
@@ -51,19 +51,27 @@ def find_bodies(
 def _finding_neighbours(width: int) -> ForEach:
     corners = min(width, 8)
 
+    @jitable
+    def side_of(cell: int, side: int, sides: Array, types: Array) -> Vec:
+        return load(sides, MOST_SIDES * types[min(cell, types.size - 1)] + side, 4)
+
     def find_neighbour(
         item: int, cells: Array, adjacency: Adjacency, sides: Array, types: Array, neighbours: Array, parents: Array
     ) -> None:
-        """The lowest cell that has this side, which may be its own. A side collapsed to an edge joins nothing."""
+        """The lowest cell that has this side, which may be its own. A collapsed side joins nothing.
+
+        An edge joins two plane cells, but not a plane cell and a solid.
+        """
         cell = item // MOST_SIDES
-        side = load(sides, MOST_SIDES * types[min(cell, types.size - 1)] + item % MOST_SIDES, 4)
+        side = side_of(cell, item % MOST_SIDES, sides, types)
         mine = load(tail(cells, cell * width), 0, corners)
         a = mine[side[0]]
         b = mine[side[1]]
         c = mine[side[2]]
         d = mine[side[3]]
         parents[cell] = neighbours[item] = cell
-        if a == c or b == d or (a == b) + (b == c) + (c == d) + (d == a) > 1:
+        is_edge = side[2] == side[0]
+        if a == b if is_edge else a == c or b == d or (a == b) + (b == c) + (c == d) + (d == a) > 1:
             return
         for use in range(adjacency.starts[a], adjacency.starts[a + 1]):
             other = divide(adjacency.uses[use], width)[0]
@@ -73,7 +81,8 @@ def _finding_neighbours(width: int) -> ForEach:
             shared = 0
             for corner in range(corners):
                 shared |= (theirs[corner] == b) + 2 * (theirs[corner] == c) + 4 * (theirs[corner] == d)
-            if shared == 7:
+            their_side = side_of(int64(other), 0, sides, types)
+            if shared == 7 and (their_side[2] == their_side[0]) == is_edge:
                 neighbours[item] = other
                 return
 

@@ -73,6 +73,8 @@ class TypedCells:
     @property
     def face_width(self) -> int:
         """The width of a row of `Faces.connectivity`."""
+        if any(kind.has_side_centres for kind in self.types):
+            return 9
         return 8 if any(kind.is_quadratic for kind in self.types) else 4
 
     def per_cell(self, value_of: Callable[[CellType], Any]) -> NDArray[Any]:

@@ -20,8 +20,15 @@ def nodes_in(cells: NDArray[np.int32], node_count: int) -> Mask:
     return used.view(np.bool_)
 
 
+def in_space(points: Floats) -> Floats:
+    """With z = 0 after the coordinates of a plane mesh."""
+    if points.shape[-1] == 3:
+        return points
+    return np.concatenate([points, np.zeros((*points.shape[:-1], 1))], axis=-1)
+
+
 def bounds_of(points: Floats, used: Mask) -> Floats:
-    lows, highs = np.empty((2, -(-len(points) // _CHUNK), 3))
+    lows, highs = np.empty((2, -(-len(points) // _CHUNK), points.shape[1]))
     CPU.run(_bound_chunk, lows.size, points.reshape(-1), used.view(np.uint8), lows.reshape(-1), highs.reshape(-1))
     return np.array([lows.min(axis=0), highs.max(axis=0)])
 
@@ -34,13 +41,14 @@ def _mark_used(use: int, cells: Array, used: Array) -> None:
 
 @CpuForEach
 def _bound_chunk(item: int, points: Array, used: Array, lows: Array, highs: Array) -> None:
-    chunk = item // 3
-    axis = item % 3
+    dimension = points.size // used.size
+    chunk = item // dimension
+    axis = item % dimension
     low = math.inf
     high = -math.inf
     for node in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, used.size)):
         if used[node]:
-            low = min(low, points[3 * node + axis])
-            high = max(high, points[3 * node + axis])
+            low = min(low, points[dimension * node + axis])
+            high = max(high, points[dimension * node + axis])
     lows[item] = low
     highs[item] = high

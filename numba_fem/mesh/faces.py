@@ -29,7 +29,8 @@ class Faces(Public):
     """What `mesh.faces` gives. `cells` and `sides` (faces,) say which side of which cell each is.
 
     A row of `connectivity` has four corners, anticlockwise as seen from outside that cell. In a mesh with quadratic
-    cells, the midside node after each follows. Where a face lacks a node, its first corner stands in.
+    cells, the midside node after each follows, and then any centre. Where a face lacks a node, its first corner stands
+    in. The faces of a plane cell are its edges, which have two corners and the cell on their left.
     """
 
     __all__ = "cells", "connectivity", "corners", "nodes", "sides"
@@ -79,7 +80,7 @@ def boundary_within(cells: TypedCells, selected: Mask) -> Faces:
     type_indices = np.array(nearby.type_indices)
     starts, uses = build_adjacency(CPU, flat, len(selected))
     sides_among = _sides_among(cells.types).ravel()
-    far_corners = np.array([kind.corner_count - 2 for kind in cells.types])  # each side has this corner or corner 0
+    far_corners = np.array([_far_corner(kind) for kind in cells.types])
     kernel = _dropping_shared_sides(cells.nodes.shape[1])
     CPU.run(kernel, len(owners), flat, type_indices, starts, uses, sides_among, far_corners, side_bits)
     return _listed(cells, owners, side_bits)
@@ -101,8 +102,15 @@ def mask_of(indices: Ints, count: int) -> Mask:
 
 
 def side_corner_counts(types: tuple[CellType, ...]) -> set[int]:
-    """How many corners the sides of these types have: 3, 4 or both."""
+    """How many corners the sides of these types have: among 2, 3 and 4."""
     return {len(set(side[:4])) for kind in types for side in kind.sides[: kind.side_count].tolist()}
+
+
+def _far_corner(kind: CellType) -> int:
+    """A corner of all the sides that do not have corner 0."""
+    return int(
+        min(set.intersection(*(set(side) for side in kind.sides[: kind.side_count, :4].tolist() if 0 not in side)))
+    )
 
 
 @cache
@@ -187,6 +195,7 @@ def matching(candidates: Faces, listed: Ints) -> tuple[Faces, Ints]:
     # A face's direction is whether its lowest node has its higher neighbour after it (1) or before it (-1).
     is_lowest = both == both.min(axis=1, keepdims=True)
     turning = np.sign(((np.roll(both, -1, axis=1) - np.roll(both, 1, axis=1)) * is_lowest).sum(axis=1))
+    turning = np.where(both[:, 2] == both[:, 0], np.sign(both[:, 1] - both[:, 0]), turning)  # an edge
     by_turning = np.repeat(firsts[:, None], 3, axis=1)
     by_turning[groups[:count], turning[:count]] = np.arange(count)
 

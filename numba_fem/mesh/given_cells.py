@@ -7,29 +7,40 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.elements.cell_types import CELL_TYPES, HEX8, HEX20, TET4, TET10, WEDGE6, WEDGE15, filled_out
+from numba_fem.elements.cell_types import (
+    CELL_TYPES,
+    PLANE_TYPES,
+    SOLID_TYPES,
+    CellType,
+    filled_out,
+)
 from numba_fem.formats.counts import require_numberable
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.validity import checked_indices
 from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.errors import InputError
 
-# What the length of a row means where no type is named. A type that is added to the library does not belong here.
-_BY_WIDTH = TET4, WEDGE6, HEX8, TET10, WEDGE15, HEX20
-_WIDTHS = [kind.node_count for kind in _BY_WIDTH]
+# What the length of a row means where no type is named, by the number of coordinates.
+_BY_WIDTH = {
+    dimension: tuple(sorted(kinds, key=lambda kind: kind.node_count))
+    for dimension, kinds in ((2, PLANE_TYPES), (3, SOLID_TYPES))
+}
 _BY_NAME = {kind.name: kind for kind in CELL_TYPES}
 
 GivenCells = ArrayLike | Mapping[str, ArrayLike] | TypedCells
 
 
-def checked_cells(cells: GivenCells, node_count: int) -> TypedCells:
+def checked_cells(cells: GivenCells, node_count: int, dimension: int = 3) -> TypedCells:
     """A copy of the cells with their types, no wider than the largest cell, and with every index in range."""
     if isinstance(cells, TypedCells):
         typed = cells
     elif isinstance(cells, Mapping):
         typed = _from_named_blocks(cells)
     else:
-        typed = _typed_by_width(_as_one_array(cells))
+        typed = _typed_by_width(_as_one_array(cells, _BY_WIDTH[dimension]), _BY_WIDTH[dimension])
+    solids = [kind.name for kind in typed.types if kind.dimension > dimension]
+    if solids:
+        raise InputError(f"{solids[0]} cells need points of shape (nodes, 3), but these have two coordinates")
     require_numberable(node_count, len(typed), typed.nodes.shape[1])
     checked_indices(typed.nodes, node_count, "cell")
     return typed.as_int32()
@@ -65,13 +76,13 @@ def _arrays_in(cells: Any) -> list[NDArray[Any]]:
     return [to_host(list(rows)) for _, rows in runs]
 
 
-def _as_one_array(cells: ArrayLike) -> NDArray[Any]:
+def _as_one_array(cells: ArrayLike, kinds: tuple[CellType, ...]) -> NDArray[Any]:
     blocks = _arrays_in(cells)
     for block in blocks:
-        if block.ndim != 2 or block.shape[1] not in _WIDTHS or not sum(map(len, blocks)):
+        if block.ndim != 2 or block.shape[1] not in [kind.node_count for kind in kinds] or not sum(map(len, blocks)):
             raise InputError(
                 f"cells must have shape (cells, nodes of each) with at least one cell, not {block.shape}; "
-                f"the types are {', '.join(kind.name for kind in _BY_WIDTH)}"
+                f"with {kinds[0].dimension} coordinates per point, the types are {', '.join(map(str, kinds))}"
             )
     if len(blocks) == 1:
         return blocks[0]
@@ -79,15 +90,16 @@ def _as_one_array(cells: ArrayLike) -> NDArray[Any]:
     return np.concatenate([filled_out(block, width) for block in blocks if len(block)])
 
 
-def _typed_by_width(nodes: NDArray[Any]) -> TypedCells:
+def _typed_by_width(nodes: NDArray[Any], kinds: tuple[CellType, ...]) -> TypedCells:
     """Give each row the smallest type after whose nodes there is only padding.
 
     No valid cell has its first node again in those places, so this also reads back what `mesh.cells` gives.
     """
-    widest = _WIDTHS.index(nodes.shape[1])
+    widths = [kind.node_count for kind in kinds]
+    widest = widths.index(nodes.shape[1])
     numbers = np.full(len(nodes), widest, np.uint8)
     rows = np.flatnonzero(nodes[:, -1] == nodes[:, 0])
     for smaller in reversed(range(widest)):
-        rows = rows[(nodes[rows, _WIDTHS[smaller] :] == nodes[rows, :1]).all(axis=1)]
+        rows = rows[(nodes[rows, widths[smaller] :] == nodes[rows, :1]).all(axis=1)]
         numbers[rows] = smaller
-    return TypedCells.numbered(nodes, _BY_WIDTH, numbers)
+    return TypedCells.numbered(nodes, kinds, numbers)

@@ -71,6 +71,11 @@ def _require_joinable(meshes: Sequence[Mesh], merge: object) -> None:
         require_mesh(mesh)
         if isinstance(mesh, Part):
             raise InputError("join takes whole meshes, not a rank's part: join them before distribute")
+    if len({mesh.dimension for mesh in meshes}) > 1:
+        raise InputError(
+            "join takes meshes with the same number of coordinates: put the plane one in space first, by "
+            "mesh.mapped(lambda p: np.column_stack([p, np.zeros(len(p))]))"
+        )
     if merge not in (True, False):
         raise InputError(f"merge must be True or False, not {merge!r}")
     seen: dict[str, str] = {}

@@ -64,6 +64,7 @@ class Fragment(Mesh):
         self.outline = outline
         self._shortest_edge = outline.shortest_edge
         self.types = outline.types
+        self.dimension = outline.bounds.shape[1]
         self._volume = outline.volume
         self._node_sets = {}
         self._face_sets = {}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numba_fem.elements.cell_types import CELL_TYPES, HEX8, IS_QUADRATIC, CellType
+from numba_fem.elements.cell_types import CELL_TYPES, HEX8, IS_PLANE, IS_QUADRATIC, CellType
 from numba_fem.formats import writing
 from numba_fem.formats.export import ElementTable, Export, checked_fields, checked_sets
 from numba_fem.formats.meshio.objects import refuse_meshio, refusing_meshio
@@ -22,7 +22,7 @@ from numba_fem.mesh import drawing, selection, validity
 from numba_fem.mesh.adjacency import Adjacency, build_adjacency
 from numba_fem.mesh.bodies import find_bodies
 from numba_fem.mesh.cells import TypedCells
-from numba_fem.mesh.extent import bounds_of, nodes_in
+from numba_fem.mesh.extent import bounds_of, in_space, nodes_in
 from numba_fem.mesh.faces import (
     Faces,
     Mask,
@@ -73,11 +73,13 @@ class Filling(NamedTuple):
 
 
 class Mesh(Public):
-    """`points` is (nodes, 3). `cells` has a row of node indices from 0 for each cell, in VTK order. Both are copied.
+    """`points` is (nodes, 3), or (nodes, 2) for a plane mesh, and `dimension` says which. `cells` has a row of node
+    indices from 0 for each cell, in VTK order. Both are copied.
 
-    The types are tet4, wedge6, hex8, tet10, wedge15 and hex20. To name them, give a dict such as
-    `{"tet4": rows, "hex8": rows}`, whose order the cells keep. In an array, or a list of arrays or of rows, the length
-    of a row tells the type. In `mesh.cells`, a smaller cell repeats its first node to fill its row.
+    The solids are tet4, tet10, pyramid5, pyramid13, pyramid14, wedge6, wedge15, wedge18, hex8, hex20 and hex27. The
+    plane cells are tri3, tri6, quad4, quad8 and quad9, and their faces are edges. To name the types, give a dict such
+    as `{"tet4": rows, "hex8": rows}`, whose order the cells keep. In an array, or a list of arrays or of rows, the
+    length of a row tells the type. In `mesh.cells`, a smaller cell repeats its first node to fill its row.
 
     `node_sets` and `cell_sets` name arrays of indices, and `face_sets` arrays with one row of corner nodes per face.
     `node_ids` and `cell_ids` are a file's labels, which messages and saved files then use.
@@ -93,9 +95,10 @@ class Mesh(Public):
     __all__: tuple[str, ...] = (
         *("points", "cells", "cell_types", "node_count", "cell_count", "node_ids", "cell_ids", "grey_values"),
         *("node_sets", "face_sets", "cell_sets", "dropped", "volume", "nodes", "faces", "mapped", "save", "plot"),
-        "to_meshio",
+        *("to_meshio", "dimension"),
     )
 
+    dimension: int = 3
     grey_values: Floats | None = None
     dropped: LooseParts | None = None
 
@@ -103,7 +106,7 @@ class Mesh(Public):
     tags = Tags()
     types: tuple[CellType, ...] = (HEX8,)  # those in the whole mesh, smallest first
     type_indices: NDArray[np.uint8] = np.zeros(1, np.uint8)  # into `types`: one per cell, or one for all if they agree
-    has_collapsed_hex8 = False  # a wedge, a pyramid or a tetrahedron that is written as a hex8
+    has_collapsed_cells = False  # such as a wedge that is written as a hex8, or a triangle as a quad4
 
     _points: Floats
     _cells: NDArray[np.int32]
@@ -126,11 +129,12 @@ class Mesh(Public):
         cell_ids: ArrayLike | None = None,
     ) -> None:
         coordinates = validity.checked_points(points)
-        typed = checked_cells(cells, len(coordinates))
+        typed = checked_cells(cells, *coordinates.shape)
         tags = checked_tags(node_ids, cell_ids, cell_sets, len(coordinates), len(typed))
         if isinstance(cells, Mapping):
             validity.require_types_kept(coordinates, typed, tags.cell_ids)
         validity.require_listed_once(typed, tags.cell_ids)
+        validity.require_flat(coordinates, typed, tags.cell_ids)
         self._adopt(surveyed(coordinates, typed), tags, node_sets, face_sets)
 
     @classmethod
@@ -146,13 +150,14 @@ class Mesh(Public):
         cells = survey.cells
         validity.require_sound(survey.points, cells, survey.states, tags.cell_ids)
         self._points = survey.points
+        self.dimension = survey.points.shape[1]
         self._cells = cells.nodes
         self._volume = survey.volume
         self._shortest_edge = survey.shortest_edge
         self.types = cells.types
         if len(cells.types) > 1:
             self.type_indices = np.array(cells.type_indices)
-        self.has_collapsed_hex8 = validity.has_collapsed_hex8(cells, survey.states)
+        self.has_collapsed_cells = validity.has_collapsed_cells(cells, survey.states)
         self.tags = tags
         self._node_sets = checked_node_sets(node_sets, self.node_count)
         self._face_sets = checked_face_sets(face_sets, self.node_count, cells)
@@ -160,7 +165,7 @@ class Mesh(Public):
 
     @property
     def points(self) -> Floats:
-        """(nodes, 3), float64 and read-only, in any one unit of length."""
+        """(nodes, 3) or (nodes, 2), float64 and read-only, in any one unit of length."""
         return self._points
 
     @property
@@ -209,7 +214,7 @@ class Mesh(Public):
         return self.cell_labels(np.arange(self.cell_count))
 
     def volume(self) -> float:
-        """The volume of all cells, in the unit of the points cubed."""
+        """The volume of all cells, in the unit of the points cubed. For a plane mesh, it is the area."""
         return self._volume
 
     def nodes(
@@ -223,7 +228,7 @@ class Mesh(Public):
     ) -> Ints:
         """The indices, in increasing order, of the nodes that meet every condition given.
 
-        `where` is the name of a set, or a function from all points (nodes, 3) to one boolean per node. `x`, `y` and `z`
+        `where` is the name of a set, or a function from all `points` to one boolean per node. `x`, `y` and `z`
         are planes; `tolerance` is the distance allowed from them. Nodes in no cell are never selected.
 
         >>> from numba_fem import box
@@ -258,7 +263,7 @@ class Mesh(Public):
             return faces
 
     def mapped(self, mapping: Callable[[Floats], ArrayLike]) -> Mesh:
-        """A mesh with the same cells and sets, whose points are `mapping(points)`: (nodes, 3) in and out.
+        """A mesh with the same cells and sets, whose points are `mapping(points)`.
 
         >>> from numba_fem import box
         >>> def bend(p):  # x becomes the radius and y the angle
@@ -370,6 +375,15 @@ class Mesh(Public):
         return IS_QUADRATIC[self.type_numbers]
 
     @property
+    def is_plane(self) -> Mask:
+        """One boolean for each entry of `type_numbers`."""
+        return IS_PLANE[self.type_numbers]
+
+    @property
+    def has_plane_cells(self) -> bool:
+        return any(kind.dimension == 2 for kind in self.types)
+
+    @property
     def has_mixed_orders(self) -> bool:
         return len({kind.is_quadratic for kind in self.types}) > 1
 
@@ -450,11 +464,15 @@ class Mesh(Public):
     @property
     def length_unit(self) -> float:
         """A power of two near the size of a cell. Measured in it, no power of a length overflows float32."""
-        return float(2.0 ** round(np.log2(self._volume / self.cell_count) / 3))
+        dimension = max(kind.dimension for kind in self.types)
+        count = self.cell_count
+        if self.has_plane_cells and dimension == 3:
+            count = int(np.count_nonzero(~self.is_plane))
+        return float(2.0 ** round(np.log2(self._volume / count) / dimension))
 
     @cached_property
     def bounds(self) -> Floats:
-        """The lowest and the highest coordinates of the nodes in cells, (2, 3)."""
+        """The lowest and the highest coordinates of the nodes in cells, as two rows."""
         return bounds_of(self._points, self.used)
 
     @property
@@ -555,6 +573,8 @@ class Mesh(Public):
         for axis, position in enumerate(planes):
             if position is None:
                 continue
+            if axis >= self.dimension:
+                raise InputError("a plane mesh has no z: select by x= or y=")
             if tolerance is None:
                 allowed = selection.default_tolerance(self.bounds[:, axis], self.shortest_edge)
             else:
@@ -587,7 +607,8 @@ class Mesh(Public):
         return key in self._kept
 
     def points_on(self, device: Device) -> Array:
-        return self.kept(("points", device), lambda: device.upload(self._points))
+        """Kernels always see three coordinates."""
+        return self.kept(("points", device), lambda: device.upload(in_space(self._points)))
 
     def cells_on(self, device: Device) -> Array:
         return self.kept(("cells", device), lambda: device.upload(self._cells.view(np.uint32)))
@@ -664,4 +685,6 @@ class Mesh(Public):
 def require_mesh(mesh: object) -> None:
     if not isinstance(mesh, Mesh):
         refuse_meshio(mesh)
-        raise InputError(f"mesh must come from Mesh, box, voxels or read_mesh, but is of type {type(mesh).__name__}")
+        raise InputError(
+            f"mesh must come from Mesh, box, rectangle, voxels or read_mesh, but is of type {type(mesh).__name__}"
+        )

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numba_fem.elements.cell_types import WEDGE6, WEDGE15, CellType
+from numba_fem.elements.cell_types import WEDGE6, WEDGE15, WEDGE18, CellType
 from numba_fem.mesh import validity
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.faces import Mask
@@ -19,9 +19,10 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 def oriented(points: ArrayLike, cells: GivenCells, cell_ids: Ints | None, source: str) -> CellSurvey:
     """Check a file's cells, and reorient the mirrored ones with a warning that names `source`."""
     coordinates = validity.checked_points(points)
-    listed = checked_cells(cells, len(coordinates))
+    listed = checked_cells(cells, *coordinates.shape)
     validity.require_types_kept(coordinates, listed, cell_ids)
     validity.require_listed_once(listed, cell_ids)  # first, or a mirrored copy would be called folded
+    validity.require_flat(coordinates, listed, cell_ids)
     found = surveyed(coordinates, listed)
     validity.require_untangled(coordinates, found.cells, found.states, cell_ids)
     mirrored = np.flatnonzero(found.states == MIRRORED)
@@ -38,10 +39,17 @@ def oriented(points: ArrayLike, cells: GivenCells, cell_ids: Ints | None, source
 
 
 def surveyed(points: Floats, cells: TypedCells) -> CellSurvey:
-    """Programs differ on which way VTK's wedge turns, so if all wedges are mirrored, they are silently turned."""
+    """Programs differ on which way VTK's wedge turns, so if all wedges are mirrored, they are silently turned.
+
+    So are clockwise plane cells, which are only seen from behind, unless one is folded over its neighbour.
+    """
     found = survey(points, cells)
+    if any(kind.dimension == 2 for kind in cells.types):
+        clockwise = np.flatnonzero((found.states == MIRRORED) & cells.per_cell(lambda kind: kind.dimension == 2))
+        if len(clockwise) and not len(validity.folded(reoriented := turned(cells, clockwise), clockwise)):
+            found = survey(points, reoriented)
     for index, kind in enumerate(cells.types):
-        if kind not in (WEDGE6, WEDGE15):
+        if kind not in (WEDGE6, WEDGE15, WEDGE18):
             continue
         wedges = np.flatnonzero(cells.type_indices == index)
         if (found.states[wedges] == MIRRORED).all():

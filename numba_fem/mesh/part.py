@@ -50,6 +50,7 @@ class Part(Mesh):
         self._volume = local.outline.volume
         self._shortest_edge = local.shortest_edge
         self.types = local.types
+        self.dimension = local.dimension
         self.type_indices = local.type_indices
         self.tags = local.tags
         self._kept = {}
@@ -62,7 +63,7 @@ class Part(Mesh):
 
     @cached_property
     def ghost_points(self) -> Floats:
-        """(ghosts, 3): of the nodes in its cells that other ranks own."""
+        """The `points` of the nodes in its cells that other ranks own."""
         return read_only(self.local.coordinates(np.arange(self.node_count, self.local.node_count)))
 
     @property

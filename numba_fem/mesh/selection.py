@@ -45,5 +45,5 @@ def empty_selection(kind: str, where: Where, planes: Planes, bounds: Floats) -> 
     conditions = [f"{axis}={position}" for axis, position in zip("xyz", planes, strict=True) if position is not None]
     if where is not None:
         conditions.insert(0, f"set {where!r}" if isinstance(where, str) else "the function")
-    spans = ", ".join(f"{axis} {low:.9g} to {high:.9g}" for axis, (low, high) in zip("xyz", bounds.T, strict=True))
+    spans = ", ".join(f"{axis} {low:.9g} to {high:.9g}" for axis, (low, high) in zip("xyz", bounds.T, strict=False))
     return InputError(f"empty selection: no {kind} matches {' and '.join(conditions)}; the mesh spans {spans}")

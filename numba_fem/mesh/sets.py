@@ -18,7 +18,7 @@ from numba_fem.runtime.host.arrays import Ints
 
 Sets = Mapping[str, ArrayLike] | None
 
-_CORNERS = {3: 3, 4: 4, 6: 3, 8: 4}  # by the nodes of a face
+_CORNERS = {2: 2, 3: 3, 4: 4, 6: 3, 8: 4, 9: 4}  # by the nodes of a face
 
 
 def checked_node_sets(sets: Sets, node_count: int) -> dict[str, Ints]:
@@ -36,13 +36,14 @@ def checked_node_sets(sets: Sets, node_count: int) -> dict[str, Ints]:
 
 def checked_face_sets(sets: Sets, node_count: int, cells: TypedCells) -> dict[str, Ints]:
     """Each set as `Faces.connectivity`. Only the corners of the given rows count: midside nodes come from the cells."""
+    is_plane = all(kind.dimension == 2 for kind in cells.types)
     checked = {}
     for name, members in _items(sets):
         rows = members.corners if isinstance(members, Faces) else to_host(members)
         if rows.ndim != 2 or rows.shape[1] not in _CORNERS:
-            raise InputError(f"set {name!r} must have shape (faces, 4) or (faces, 3), not {rows.shape}")
+            raise InputError(f"set {name!r} must have shape (faces, 4), (faces, 3) or (edges, 2), not {rows.shape}")
         rows = checked_indices(rows, node_count, f"set {name!r}, entry").astype(np.int64)
-        checked[name] = filled_out(rows[:, : _CORNERS[rows.shape[1]]], cells.face_width)
+        checked[name] = filled_out(rows[:, : 2 if is_plane else _CORNERS[rows.shape[1]]], cells.face_width)
     if checked and cells.face_width > 4:
         sides = SideLookup(cells, node_count, np.concatenate(list(checked.values())))
         checked = {name: _with_midside_nodes(rows, sides) for name, rows in checked.items()}

@@ -11,13 +11,14 @@ from numba_fem.elements import hex8
 from numba_fem.elements.cell_types import HEX8, CellType
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.corners import corner_points, gathering
+from numba_fem.mesh.extent import in_space
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.access import load, tail
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.small_matrices import product
-from numba_fem.runtime.lang.vec import cross, part, tiled, total
+from numba_fem.runtime.lang.vec import cross, part, tiled, total, vec
 
 SOUND = 0  # det J > 0 at the quadrature points and the nodes
 BAD_CORNER = 1  # det J > 0 at the quadrature points only
@@ -33,7 +34,7 @@ class CellSurvey(NamedTuple):
     points: Floats
     cells: TypedCells
     states: NDArray[np.uint8]  # per cell: SOUND, BAD_CORNER, MIRRORED or TANGLED
-    volume: float
+    volume: float  # of the solids or, if there are none, the area
     shortest_edge: float
 
 
@@ -41,9 +42,10 @@ def survey(points: Floats, cells: TypedCells) -> CellSurvey:
     states = np.empty(len(cells), np.uint8)
     volume = 0.0
     shortest = math.inf
+    dimension = max(kind.dimension for kind in cells.types)
     for kind, rows in cells.by_type():
         states[rows], its_volume, its_shortest = _survey_of(kind, points, cells.nodes[rows, : kind.node_count])
-        volume += its_volume
+        volume += its_volume if kind.dimension == dimension else 0
         shortest = min(shortest, its_shortest)
     return CellSurvey(points=points, cells=cells, states=states, volume=volume, shortest_edge=shortest)
 
@@ -51,7 +53,7 @@ def survey(points: Floats, cells: TypedCells) -> CellSurvey:
 def _survey_of(kind: CellType, points: Floats, cells: NDArray[np.int32]) -> tuple[NDArray[np.uint8], float, float]:
     """The states, the volume and the shortest edge of cells of one type."""
     chunks = -(-len(cells) // _CHUNK)
-    flat_points = points.reshape(-1)
+    flat_points = in_space(points).reshape(-1)
     flat_cells = CPU.upload(cells).view(np.uint32)
     states = np.empty(len(cells), np.uint8)
     volumes = np.empty(chunks)
@@ -75,7 +77,8 @@ def _tables_of(kind: CellType) -> tuple[Any, ...]:
     else:
         places = np.concatenate([kind.rule.points, kind.shape.nodes, kind.mass_rule.points])
         weights = np.append(np.zeros(count + kind.node_count), kind.mass_rule.weights)
-    return kind.shape.slopes(places).ravel(), weights, count, kind.edges.ravel()
+    slopes = np.pad(kind.shape.slopes(places), ((0, 0), (0, 3 - kind.dimension), (0, 0)))
+    return slopes.ravel(), weights, count, kind.edges.ravel(), np.float64(kind.dimension == 2)
 
 
 @CpuForEach
@@ -117,8 +120,8 @@ def _surveying(nodes: int) -> ForEach:
     def survey_cells(
         chunk: int, points: Array, cells: Array, tables: tuple[Any, ...], states: Array, volumes: Array, shortest: Array
     ) -> None:
-        """The tables' first `count` points are those of the stiffness."""
-        shape_gradients, weights, count, edges = tables
+        """The tables' first `count` points are those of the stiffness. A plane cell has a `depth` of 1 along z."""
+        shape_gradients, weights, count, edges, depth = tables
         volume = 0.0
         least = math.inf
         for cell in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, states.size)):
@@ -133,7 +136,7 @@ def _surveying(nodes: int) -> ForEach:
                 jacobian = product(load(shape_gradients, point, entries), places, nodes)
                 a = part(jacobian, 0, 3)
                 b = part(jacobian, 1, 3)
-                c = part(jacobian, 2, 3)
+                c = part(jacobian, 2, 3) + vec(0.0, 0.0, depth)
                 determinant = total(a * cross(b, c))
                 noise = _FLAT * math.sqrt(total(a * a)) * math.sqrt(total(b * b)) * math.sqrt(total(c * c))
                 volume += weights[point] * determinant

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.mesh.coincidence import coincident_pairs, tolerances, within
+from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.host.arrays import Floats, Ints
@@ -29,7 +30,7 @@ def node_tolerances(mesh: Mesh) -> Floats:
 
 def position(mesh: Mesh, node: int) -> str:
     """A node's coordinates, for a message."""
-    return "({:.7g}, {:.7g}, {:.7g})".format(*mesh.points[node] + 0.0)
+    return f"({', '.join(f'{value:.7g}' for value in mesh.points[node] + 0.0)})"
 
 
 class Surfaces:
@@ -38,7 +39,7 @@ class Surfaces:
     def __init__(self, mesh: Mesh, bodies: Ints) -> None:
         from scipy import sparse
 
-        self._points = mesh.points
+        self._points = in_space(mesh.points)
         self._tolerance = node_tolerances(mesh)
         self._faces = mesh.boundary_within(mesh.used)
         self._body_of_face = bodies[self._faces.cells]
@@ -85,9 +86,12 @@ class Surfaces:
         tolerance = np.minimum(self._tolerance[nodes], self._tolerance[rows].min(axis=1))
         nearest = np.linalg.norm(self._points[rows] - self._points[nodes, None], axis=2).min(axis=1)
         is_candidate = (nearest > tolerance) & ~self.membership[nodes, self._body_of_face[faces]]
+        is_edge = rows[:, 2] == rows[:, 0]
         for half in _HALVES:
             triangles = rows[:, half]
-            height, depths = _place_on_triangle(self._points[nodes], self._points[triangles])
+            corners = self._points[triangles]
+            corners[is_edge, 2, 2] += np.linalg.norm(corners[is_edge, 1] - corners[is_edge, 0], axis=1)  # on its face
+            height, depths = _place_on_triangle(self._points[nodes], corners)
             is_on = is_candidate & (np.abs(height) <= tolerance) & (depths.min(axis=1) >= -tolerance)
             if is_on.any():
                 triangles = triangles[is_on]

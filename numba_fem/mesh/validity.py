@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from numba_fem.elements.cell_types import (
     HEX8,
     MOST_SIDES,
+    QUAD4,
 )
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.copies import first_copies
@@ -21,8 +22,8 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 
 def checked_points(points: ArrayLike) -> Floats:
     array = finite_numbers(points, "points")
-    if array.ndim != 2 or array.shape[1] != 3:
-        raise InputError(f"points must have shape (nodes, 3), not {array.shape}")
+    if array.ndim != 2 or array.shape[1] not in (2, 3):
+        raise InputError(f"points must have shape (nodes, 3), or (nodes, 2) in a plane, not {array.shape}")
     return array
 
 
@@ -82,22 +83,35 @@ def require_sound(points: Floats, cells: TypedCells, states: NDArray[np.uint8], 
         warn(f"cell {first} has det J <= 0 at a corner, so results near it are less accurate{others}")
 
 
-def has_collapsed_hex8(cells: TypedCells, states: NDArray[np.uint8]) -> bool:
-    """Whether a hex8 has the same node at both ends of an edge, and so a corner with det J = 0."""
-    if not states.any() or HEX8 not in cells.types:
-        return False
-    is_doubtful = (states > 0) & (cells.type_indices == cells.types.index(HEX8))
-    ends = cells.nodes[is_doubtful][:, HEX8.edges]
-    return bool((ends[..., 0] == ends[..., 1]).any())
+def has_collapsed_cells(cells: TypedCells, states: NDArray[np.uint8]) -> bool:
+    """Whether a hex8 or a quad4 has the same node at both ends of an edge, and so a corner with det J = 0."""
+    doubtful = cells[np.flatnonzero(states)]
+    ends = (doubtful.nodes[rows][:, kind.edges] for kind, rows in doubtful.by_type() if kind in (HEX8, QUAD4))
+    return any((pairs[..., 0] == pairs[..., 1]).any() for pairs in ends)
+
+
+def require_flat(points: Floats, cells: TypedCells, cell_ids: Ints | None) -> None:
+    """Among points in space, a plane cell must be parallel to the xy plane."""
+    for kind, rows in cells.by_type():
+        if kind.dimension < points.shape[1]:
+            spans = np.ptp(points[cells.nodes[rows]], axis=1)
+            tilted = np.arange(len(cells))[rows][spans[:, 2] > 1e-5 * spans.max(axis=1)]
+            if len(tilted):
+                first, others = located(points, cells, tilted, cell_ids)
+                raise InputError(
+                    f"cell {first} is a {kind} that does not lie in a plane z = const, and there are no shells: "
+                    f"turn the model into the xy plane, or mesh its volume{others}"
+                )
 
 
 def warn_of_mixed_orders(cells: TypedCells, labels: Callable[[Ints], Ints]) -> None:
-    """Warn if a quadratic cell shares three nodes or more with linear cells."""
+    """Warn if a quadratic cell shares the corners of a side with linear cells."""
     is_quadratic = cells.per_cell(lambda kind: kind.is_quadratic)
     is_touched = np.zeros(cells.nodes.max() + 1, np.bool_)
     is_touched[cells.nodes[~is_quadratic]] = True
-    touched_nodes = is_touched[cells.nodes[is_quadratic, :8]].sum(axis=1)
-    touching = np.flatnonzero(is_quadratic)[touched_nodes >= 3]
+    quadratic = cells.nodes[is_quadratic, :8]
+    touched_nodes = is_touched[quadratic[:, 0]] + (is_touched[quadratic] & (quadratic != quadratic[:, :1])).sum(axis=1)
+    touching = np.flatnonzero(is_quadratic)[touched_nodes >= _dimensions(cells)[is_quadratic]]
     if len(touching):
         first, others = named(labels(touching), None)
         warn(
@@ -109,7 +123,9 @@ def warn_of_mixed_orders(cells: TypedCells, labels: Callable[[Ints], Ints]) -> N
 def require_untangled(points: Floats, cells: TypedCells, states: NDArray[np.uint8], cell_ids: Ints | None) -> None:
     if states.max() == TANGLED:
         first, others = located(points, cells, np.flatnonzero(states == TANGLED), cell_ids)
-        raise InputError(f"cell {first} is inverted or collapsed: det J <= 0 at a quadrature point{others}")
+        is_flat = points.shape[1] == 3 and not np.ptp(points[:, 2]) and _dimensions(cells).min() == 3
+        advice = ". All points have the same z: for a plane mesh, give points[:, :2]" if is_flat else ""
+        raise InputError(f"cell {first} is inverted or collapsed: det J <= 0 at a quadrature point{others}{advice}")
 
 
 def require_unfolded(points: Floats, cells: TypedCells, turned: Ints, cell_ids: Ints | None) -> None:
@@ -126,18 +142,25 @@ def folded(cells: TypedCells, turned: Ints) -> Ints:
     """
     is_touched = np.zeros(cells.nodes.max() + 1, np.bool_)
     is_touched[cells.nodes[turned]] = True
-    near = np.flatnonzero(is_touched[cells.nodes].sum(axis=1) >= 3)
+    near = np.flatnonzero(is_touched[cells.nodes].sum(axis=1) >= _dimensions(cells))
     owners = near.repeat(MOST_SIDES)
     faces = cells[near].all_side_nodes()[:, :4]
 
     corner_counts = 4 - (faces[:, 3:] == faces[:, :1])
     from_lowest = np.take_along_axis(faces, (faces.argmin(axis=1)[:, None] + np.arange(4)) % corner_counts, axis=1)
+    is_edge = _dimensions(cells)[owners] == 2
+    corner_counts[is_edge] = 2
+    from_lowest[is_edge] = faces[is_edge]  # an edge has no other corner to start from
     distinct_counts = 1 + np.count_nonzero(np.diff(np.sort(faces, axis=1), axis=1), axis=1)
     uncollapsed = np.flatnonzero(distinct_counts == corner_counts[:, 0])
 
     order = uncollapsed[np.lexsort(from_lowest[uncollapsed].T)]
     twins = np.flatnonzero((from_lowest[order[1:]] == from_lowest[order[:-1]]).all(axis=1))
     return np.intersect1d(owners[order[np.append(twins, twins + 1)]], turned)
+
+
+def _dimensions(cells: TypedCells) -> NDArray[np.uint8]:
+    return cells.per_cell(lambda kind: np.uint8(kind.dimension))
 
 
 def named(cells: Ints, cell_ids: Ints | None) -> tuple[int, str]:
