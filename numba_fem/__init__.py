@@ -26,6 +26,7 @@ from numba_fem.materials.conductive import Conductive
 from numba_fem.materials.elastic import Anisotropic, Elastic, Orthotropic
 from numba_fem.materials.element_matrix import ElementMatrix
 from numba_fem.materials.material import Material
+from numba_fem.materials.sections import Axisymmetric, PlaneStrain, PlaneStress
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.files.reading import from_meshio, read_mesh
 from numba_fem.mesh.joining import join
@@ -40,6 +41,7 @@ from numba_fem.runtime.version import __version__ as __version__
 
 __all__ = [
     "Anisotropic",
+    "Axisymmetric",
     "Compression",
     "Condition",
     "Conductive",
@@ -69,6 +71,8 @@ __all__ = [
     "Orthotropic",
     "Part",
     "Partition",
+    "PlaneStrain",
+    "PlaneStress",
     "Pressure",
     "Result",
     "Roller",

@@ -13,6 +13,7 @@ from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.materials.fields import TEMPERATURE, Field
 from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.hooke import HOOKE
+from numba_fem.materials.plane_stress import PLANE_STRESS_HOOKE
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 
@@ -40,7 +41,10 @@ def _given_moduli(stiffness: Continuum) -> Any:
         return np.where(stiffness.has_law(FOURIER), stiffness.moduli, 1.0)
     lam_over_mu = stiffness.lam_over_mu
     young = stiffness.moduli * (3 * lam_over_mu + 2) / (lam_over_mu + 1)  # mu (3 lambda + 2 mu) / (lambda + mu)
-    return np.where(stiffness.has_law(HOOKE), young, 1.0)
+    in_plane_stress = stiffness.moduli * (4 * lam_over_mu + 4) / (lam_over_mu + 2)
+    return np.where(
+        stiffness.has_law(HOOKE), young, np.where(stiffness.has_law(PLANE_STRESS_HOOKE), in_plane_stress, 1)
+    )
 
 
 def checked_derivative(given: Floats, nodes: int, field: Field) -> Floats:

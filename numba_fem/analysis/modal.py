@@ -144,7 +144,9 @@ def _shift(model: Model, form: WeakForm, constraints: ConstraintHandler, density
             raise
         slowness = max(communicator.allgather(float(np.max(density / model.stiffness.moduli, initial=0))))
         length = float(np.linalg.norm(np.ptp(mesh.bounds, axis=0)))
-        return 0.25 / slowness * (mesh.volume() / length**3) / length**2
+        dimension = max(kind.dimension for kind in mesh.types)
+        slenderness = (mesh.volume() / length**dimension) ** (2 / (dimension - 1))  # a rod's (width / length)^2
+        return float(0.25 / slowness * slenderness / length**2)
     return 0.0
 
 

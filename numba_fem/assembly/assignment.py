@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.assembly.cell_values import flat_values, owners_by_set
-from numba_fem.assembly.terms.cell_term import CellTerm, one_if_equal
+from numba_fem.assembly.cell_values import flat_values, one_if_equal, owners_by_set
+from numba_fem.assembly.depths import Depths
+from numba_fem.assembly.terms.cell_term import CellTerm
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.assembly.terms.given import GivenMatrices
 from numba_fem.materials.axes import Cylindrical
 from numba_fem.materials.conductive import Conductive
 from numba_fem.materials.elastic import Anisotropic, Elastic
 from numba_fem.materials.element_matrix import ElementMatrix
-from numba_fem.materials.fields import DISPLACEMENT, Field
+from numba_fem.materials.fields import Field
 from numba_fem.materials.fourier import FOURIER
-from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.law import require_as_declared
 from numba_fem.materials.material import Material
+from numba_fem.materials.plane_stress import ISOTROPIC
+from numba_fem.materials.sections import Section, without_section
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
 
@@ -36,6 +38,8 @@ class CellMaterials:
     phases: Any  # each cell's place in `members`
     parameters: tuple[Any, ...]  # of the laws; zero where a cell's law has fewer
     properties: dict[str, Any]  # the density and the expansion, if any member has them; NaN in the others' cells
+    depths: Depths
+    field: Field  # with as many components as the mesh needs
 
     @classmethod
     def of(cls, mesh: Mesh, members: Sequence[Material], phases: Any) -> CellMaterials:
@@ -44,20 +48,20 @@ class CellMaterials:
         for member in members:
             flat = {name: flat_values(mesh, name, value) for name, value in member.cell_properties().items()}
             values = member.parameters(flat)
-            if not isinstance(member, Elastic | Anisotropic | Conductive | ElementMatrix):
+            if not isinstance(without_section(member), Elastic | Anisotropic | Conductive | ElementMatrix):
                 _try_law(member, values)
             parameters.append(dict(enumerate(values)))
-            properties.append({name: flat[name] for name in _LOAD_PROPERTIES if name in flat})
+            properties.append({name: flat[name] for name in (*_LOAD_PROPERTIES, "thickness") if name in flat})
+        merged = _merged(properties, phases, missing=np.nan)
+        depths = Depths.of(mesh, members, phases, thickness=merged.pop("thickness", np.nan))
         return cls(
             members=tuple(members),
             phases=phases,
             parameters=tuple(_merged(parameters, phases, missing=0.0).values()),
-            properties=_merged(properties, phases, missing=np.nan),
+            properties=merged,
+            depths=depths,
+            field=members[0].field.in_dimension(mesh.dimension),
         )
-
-    @property
-    def field(self) -> Field:
-        return self.members[0].field
 
     @property
     def has_laws(self) -> bool:
@@ -66,15 +70,19 @@ class CellMaterials:
 
     @property
     def is_elastic(self) -> bool:
-        return self.has_laws and self.field == DISPLACEMENT
+        return self.has_laws and self.field.is_displacement
 
     @property
     def kind(self) -> str:
         """Materials of one kind suit the same solvers."""
         if not self.has_laws:
             return f"an element matrix with {self.field.components} unknown(s) per node"
-        is_isotropic = all(member.law in (HOOKE, FOURIER) for member in self.members)
-        return f"{'an isotropic' if is_isotropic else 'a general'} law for the {self.field.name}"
+        is_isotropic = all(member.law in (*ISOTROPIC, FOURIER) for member in self.members)
+        words = [f"{'an isotropic' if is_isotropic else 'a general'} law for the {self.field.name}"]
+        words += sorted({f"in {type(member).__name__}" for member in self.members if isinstance(member, Section)})
+        if self.depths.is_tapered:
+            words.append("with a nodal thickness")
+        return ", ".join(words)
 
     def stiffness(self, mesh: Mesh) -> CellTerm:
         """With the plain formulation. `mesh` may be the same cells raised to second order."""
@@ -95,6 +103,7 @@ class CellMaterials:
         return Continuum(
             mesh=mesh,
             parameters=self.parameters,
+            depths=self.depths.on(mesh),
             laws=laws,
             law_numbers=0 if len(laws) == 1 else one_if_equal(law_of_member[self.phases]),
             constants=np.array([np.pad(row, (0, width - len(row))) for row in rows]),
@@ -122,7 +131,7 @@ def require_materials(material: object) -> None:
                 f"them by cell set, but is of type {type(one).__name__}"
             )
     if any(isinstance(one, ElementMatrix) for one in listed) or len({one.field for one in listed}) > 1:
-        kinds = " and ".join(sorted({type(one).__name__ for one in listed}))
+        kinds = " and ".join(sorted({type(without_section(one)).__name__ for one in listed}))
         raise InputError(f"the materials in a dict must all be Elastic, or all Conductive, not {kinds}")
 
 

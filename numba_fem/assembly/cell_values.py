@@ -81,3 +81,14 @@ def owners_by_set(mesh: Mesh, by_set: Mapping[Any, Any], what: str) -> NDArray[n
             )
         owners[cells] = number
     return np.append(alike, np.int32(-1))[owners]
+
+
+def at_cells(values: Any, cells: Any) -> Any:
+    return values[cells] if np.ndim(values) else values
+
+
+def one_if_equal(numbers: Any) -> Any:
+    """Whole numbers per cell, or an int if they are all the same."""
+    if np.size(numbers) and np.min(numbers) != np.max(numbers):
+        return numbers
+    return int(np.max(numbers, initial=0))

@@ -8,22 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.assembly.assignment import CellMaterials, Materials, assign
-from numba_fem.assembly.cell_values import flat_values, owners_by_set
+from numba_fem.assembly.cell_values import flat_values, one_if_equal, owners_by_set
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulas.pressure import MOST_COMPRESSIBLE
-from numba_fem.assembly.terms.cell_term import CellTerm, one_if_equal
+from numba_fem.assembly.terms.cell_term import CellTerm
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.elements.catalogue import APPLIED, AUTO, BBAR, FORMULATIONS, FULL, INCOMPATIBLE, MIXED, REDUCED
-from numba_fem.elements.cell_types import CELL_TYPES, HEX8, TET4, WEDGE6
+from numba_fem.elements.cell_types import CELL_TYPES, HEX8, PYRAMID5, QUAD4, TET4, TRI3, WEDGE6
 from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.law import Law
 from numba_fem.materials.material import Material
+from numba_fem.materials.plane_stress import PLANE_STRESS_HOOKE
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.validity import warn_of_mixed_orders
 from numba_fem.runtime.errors import InputError
 
-_ALWAYS_LOCKING = [CELL_TYPES.index(TET4), CELL_TYPES.index(WEDGE6)]
+_ALWAYS_LOCKING = [CELL_TYPES.index(kind) for kind in (TRI3, TET4, PYRAMID5, WEDGE6)]
+_MULTILINEAR = [CELL_TYPES.index(kind) for kind in (QUAD4, HEX8)]
 
 
 class Numbered(NamedTuple):
@@ -92,13 +94,16 @@ def checked_numbers(mesh: Mesh, materials: CellMaterials, formulation: Numbered)
             raise InputError(f"an ElementMatrix is for hex8 cells, and this mesh has {mesh.type_names}")
         return FULL
     for number in named:
-        (kind,) = (CELL_TYPES[found] for found in np.flatnonzero(APPLIED[:, number]))
-        if kind not in mesh.types:
+        kinds = [CELL_TYPES[found] for found in np.flatnonzero(APPLIED[:, number])]
+        if set(kinds).isdisjoint(mesh.types):
+            names = " and ".join(kind.name for kind in kinds if kind.dimension == mesh.dimension)
             raise InputError(
-                f"formulation {FORMULATIONS[number]!r} is for {kind.name} cells, and this mesh has {mesh.type_names}"
+                f"formulation {FORMULATIONS[number]!r} is for {names} cells, and this mesh has {mesh.type_names}"
             )
     if materials.is_elastic and named:
         applied = APPLIED[mesh.type_numbers, numbers]
+        if np.any((applied == BBAR) & _of_laws(materials, lambda law: law == PLANE_STRESS_HOOKE)):
+            raise InputError("formulation 'bbar' is not for PlaneStress, where no cell locks in volume: use 'auto'")
         if np.any((applied == BBAR) & _of_laws(materials, lambda law: law != HOOKE)):
             raise InputError("formulation 'bbar' is for isotropic materials; where cells lock, use 'incompatible'")
         if np.any((applied == INCOMPATIBLE) & ~_of_laws(materials, _takes_incompatible_modes)):
@@ -124,11 +129,12 @@ def stiffness_term(given: Mesh, solved: Mesh, materials: CellMaterials, numbers:
     if solved is given and given.has_mixed_orders and given.cell_count:
         warn_of_mixed_orders(given.typed_cells, given.cell_labels)
     term = materials.stiffness(solved)
+    is_multilinear = np.isin(solved.type_numbers, _MULTILINEAR)
     if not materials.is_elastic:
-        numbers = np.where(numbers == REDUCED, REDUCED, FULL)
+        numbers = np.where((numbers == REDUCED) & ~is_multilinear, REDUCED, FULL)
     elif np.any(numbers == AUTO):
         assert isinstance(term, Continuum)
-        takes_modes = (solved.type_numbers == CELL_TYPES.index(HEX8)) & _of_laws(materials, _takes_incompatible_modes)
+        takes_modes = is_multilinear & _of_laws(materials, _takes_incompatible_modes)
         plain = np.where(takes_modes, INCOMPATIBLE, FULL).astype(np.uint8)
         is_mixed = term.lam_over_mu > MOST_COMPRESSIBLE * (1 + 1e-12)
         numbers = np.where(numbers == AUTO, np.where(is_mixed, MIXED, plain), numbers)

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from numba_fem.dofs.dof_map import gathered_dofs
-from numba_fem.materials.fields import DISPLACEMENT, TEMPERATURE, Field
+from numba_fem.materials.fields import DISPLACEMENT, PLANE_DISPLACEMENT, TEMPERATURE, Field
+from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.base import Device
@@ -26,6 +27,7 @@ _MOTIONS = {
     TEMPERATURE: np.eye(4, 1)[None],
     DISPLACEMENT: np.block([[np.eye(3)[:, None], np.zeros((3, 1, 3))], [np.zeros((3, 3, 3)), _TURNS]]),
 }
+_MOTIONS[PLANE_DISPLACEMENT] = _MOTIONS[DISPLACEMENT][:2, :, [0, 1, 5]]
 
 
 def require_held(mesh: Mesh, device: Device, dirichlet: Ints, field: Field) -> None:
@@ -68,7 +70,7 @@ class Linkage:
         self._unknown = np.cumsum(np.diff(unknowns, prepend=unknowns[:1]) > 0)  # numbered anew; `unknowns` is sorted
         self.unknowns = unknowns
         self._node, self._component = np.divmod(unknowns, components)
-        points = mesh.coordinates(self._node)
+        points = in_space(mesh.coordinates(self._node))
         pins = np.maximum(self._sum_by_body(np.ones(len(points))), 1)
         self._centre = np.column_stack([self._sum_by_body(column) / pins for column in points.T])
         arms = points - self._centre[self.body]
@@ -182,7 +184,7 @@ class Linkage:
         nodes = self._mesh.corner_nodes(cells)
         points = self._mesh.coordinates(distinct(nodes))
         spans = ", ".join(
-            f"{axis} {along.min():.7g} to {along.max():.7g}" for axis, along in zip("xyz", points.T, strict=True)
+            f"{axis} {along.min():.7g} to {along.max():.7g}" for axis, along in zip("xyz", points.T, strict=False)
         )
         corner_counts = self._mesh.take_cells(cells).per_cell(lambda kind: kind.corner_count)
         corners = np.where(np.arange(nodes.shape[1]) < corner_counts[:, None], nodes, nodes[:, :1])
@@ -194,16 +196,20 @@ class Linkage:
         return f"the part that has cell {first} ({size}; {spans}; it {link}{'' if alone else ' of parts as loose'})"
 
     def _motion(self, body: int, resistance: Floats) -> str:
-        axes = [name for name, stiffness in zip("xyz", resistance.diagonal(), strict=False) if stiffness < _NO_LEVERAGE]
+        components = self._field.components
+        axes = ["xyz"[axis] for axis in np.flatnonzero(resistance.diagonal()[:components] < _NO_LEVERAGE)]
         if axes:
             return f"move along {', '.join(axes)}"
-        shift, spin = np.linalg.eigh(resistance)[1][:, 0].reshape(2, 3)
+        motion = np.linalg.eigh(resistance)[1][:, 0]
+        shift, spin = np.insert(motion, 2, np.zeros(6 - len(motion))).reshape(2, 3)
         if np.linalg.norm(spin) < 1e-6:
-            return f"move along {_direction(shift)}"
+            return f"move along {_direction(shift[:components])}"
         centre = self._centre[body]
         radius = self._radius[body]
         point = centre + radius * (np.cross(spin, shift) / (spin @ spin)).round(9)
         point[np.abs(point) < 1e-8 * radius] = 0
+        if components == 2:
+            return "rotate about ({:.7g}, {:.7g})".format(*point)
         return "rotate about an axis along {} through ({:.7g}, {:.7g}, {:.7g})".format(_direction(spin), *point)
 
 
@@ -227,4 +233,5 @@ def _resists_all(resistance: Floats, no_leverage: Floats) -> Any:
 
 
 def _direction(vector: Floats) -> str:
-    return "({:g}, {:g}, {:g})".format(*(vector / vector[np.abs(vector).argmax()]).round(3) + 0.0)
+    scaled = (vector / vector[np.abs(vector).argmax()]).round(3) + 0.0
+    return f"({', '.join(f'{value:g}' for value in scaled)})"

@@ -11,6 +11,15 @@ class Field(NamedTuple):
     rigid_rotations: int = 0
 
     @property
+    def is_displacement(self) -> bool:
+        """Whether it is that of a solid, in space or in a plane."""
+        return self.rigid_rotations > 0
+
+    def in_dimension(self, dimension: int) -> "Field":
+        """The field on a mesh with this many coordinates."""
+        return PLANE_DISPLACEMENT if self == DISPLACEMENT and dimension == 2 else self
+
+    @property
     def row_shape(self) -> tuple[int, ...]:
         """The shape of its value at one node."""
         return (self.components,) if self.components > 1 else ()

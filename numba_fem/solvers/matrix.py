@@ -24,7 +24,7 @@ from numba_fem.runtime.lang.jit import Array
 SINGLE = np.dtype(np.float32)
 DOUBLE = np.dtype(np.float64)
 
-_DIAGONAL = 50  # roughly, of a grid of cubes with modulus 1, over their `voxel_factor`
+_DIAGONAL = 50  # roughly, of a grid of cubes with modulus 1, over their `entry_size`
 _MOST_CONTRAST_FOR_SINGLE = 1e10  # beyond it, a float32 cycle loses the soft cells in the rounding of the stiff ones
 
 
@@ -141,7 +141,7 @@ class SystemMatrix:
         if self._is_normalised:
             return 1.0
         _, largest = self._modulus_range
-        return float(largest * self._voxel_factor) or 1.0
+        return float(largest * self._entry_size) or 1.0
 
     @property
     def softest_diagonal(self) -> float:
@@ -149,7 +149,7 @@ class SystemMatrix:
         if self._is_normalised:
             return 0.0
         least, _ = self._modulus_range
-        return float(least * _DIAGONAL * self._voxel_factor)
+        return float(least * _DIAGONAL * self._entry_size)
 
     @property
     def cycle_dtype(self) -> np.dtype[Any]:
@@ -226,7 +226,7 @@ class SystemMatrix:
 
     def _take(self, form: WeakForm) -> None:
         self.form = form
-        for cached in "_modulus_range", "_voxel_factor", "_form_on_all_cells":
+        for cached in "_modulus_range", "_entry_size", "_form_on_all_cells":
             vars(self).pop(cached, None)
 
     @cached_property
@@ -239,8 +239,8 @@ class SystemMatrix:
         return least, largest
 
     @cached_property
-    def _voxel_factor(self) -> float:
-        return self.form.bulk.voxel_factor(np.full(3, self.mesh.length_unit))
+    def _entry_size(self) -> float:
+        return max(self.mesh.communicator.allgather(self.form.bulk.entry_size))
 
     def _places(self, dofs: Ints) -> Ints:
         if not self._filling:

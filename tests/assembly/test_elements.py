@@ -42,7 +42,7 @@ def test_matrices_match_the_reference(device, kind, formulation, shape, seed, po
             assert_matches(make(mesh, material, formulation=formulation, device=device), reference)
 
 
-@pytest.mark.parametrize("kind", ["hex8", *EDGES])
+@pytest.mark.parametrize("kind", ["hex8", "tet10", "wedge15", "hex20"])
 def test_mixed_cells_match_the_reference(device, kind):
     mesh = box_of(kind, (2, 2, 1), (1, 2, 3)).mapped(lambda p: p @ (np.eye(3) + GRADIENT * 50))
     poisson = np.linspace(0.46, 0.4999, mesh.cell_count)
@@ -220,7 +220,7 @@ def test_reduced_cells_warn_where_they_have_hourglass_modes(shape, recwarn):
 @pytest.mark.parametrize(
     ("kind", "material", "formulation", "message"),
     [
-        ("hex8", RUBBERY, "reduced", "'reduced' is for hex20 cells, and this mesh has hex8"),
+        ("tet4", RUBBERY, "reduced", "'reduced' is for hex8 and hex20 cells, and this mesh has tet4"),
         ("tet10", RUBBERY, "incompatible", "'incompatible' is for hex8 cells, and this mesh has tet10"),
         ("mixed", fem.ElementMatrix(np.eye(8)), "full", "ElementMatrix is for hex8 cells"),
     ],

@@ -9,10 +9,48 @@ from reference.elements import PAIRS, strain_matrix
 TET_EDGES = [(0, 1), (1, 2), (2, 0), (0, 3), (1, 3), (2, 3)]
 WEDGE_EDGES = [(0, 1), (1, 2), (2, 0), (3, 4), (4, 5), (5, 3), (0, 3), (1, 4), (2, 5)]
 HEX_EDGES = [(0, 1), (1, 2), (2, 3), (3, 0), (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7)]
+PYRAMID_EDGES = [(0, 1), (1, 2), (2, 3), (3, 0), (0, 4), (1, 4), (2, 4), (3, 4)]
+# The corners of the sides that have a node at their centre, and then those of a cell that has one.
+CENTRES = {
+    14: [(0, 1, 2, 3)],
+    18: [(0, 1, 4, 3), (1, 2, 5, 4), (2, 0, 3, 5)],
+    27: [(0, 3, 7, 4), (1, 2, 6, 5), (0, 1, 5, 4), (3, 2, 6, 7), (0, 1, 2, 3), (4, 5, 6, 7), tuple(range(8))],
+}
+
+
+def lagrange(nodes, p):
+    """Products of parabolas, for nodes whose coordinates are -1, 0 or 1."""
+    return np.where(nodes == 0, 1 - p**2, p * (p + nodes) / 2).prod(axis=1)
+
+
+def _pyramid(count, p):
+    """Bedrosian's (1992), with the base at z = 0 and the apex at z = 1."""
+    base = hex8.NATURAL[:4, :2]
+    flat, z = p[:2], p[2]
+    linear = (1 - z + base * flat).prod(axis=1) / (4 * (1 - z))
+    if count == 5:
+        return np.append(linear, z)
+    middles = (base + np.roll(base, -1, axis=0)) / 2
+    around = np.where(middles == 0, (1 - z) ** 2 - flat**2, 1 - z + middles * flat).prod(axis=1) / (2 * (1 - z))
+    bubble = ((1 - z) ** 2 - flat**2).prod() / (1 - z) ** 2 * (count == 14)
+    corners = linear * (base @ flat - 1) + bubble / 4
+    return np.array([*corners, z * (2 * z - 1), *around - bubble / 2, *4 * z * linear, bubble])[:count]
 
 
 def shape_functions(count, p):
     """Tetrahedra lie on the unit simplex. Hexahedra, and a wedge's axis, run from -1 to 1."""
+    if count in (5, 13, 14):
+        return _pyramid(count, p)
+    if count == 18:
+        area = np.array([1 - p[0] - p[1], p[0], p[1]])
+        corners, sides = area * (2 * area - 1), 4 * area * np.roll(area, -1)
+        low, middle, high = lagrange(np.array([[-1], [0], [1]]), p[2:])
+        return np.concatenate(
+            [corners * low, corners * high, sides * low, sides * high, corners * middle, sides * middle]
+        )
+    if count == 27:
+        groups = [*([corner] for corner in range(8)), *HEX_EDGES, *CENTRES[27]]
+        return lagrange(np.array([hex8.NATURAL[list(group)].mean(axis=0) for group in groups]), p)
     volume = np.array([1 - p.sum(), *p])
     if count == 4:
         return volume
@@ -48,12 +86,19 @@ def _collapsed_cube():
     return np.array(points), np.einsum("i,j,k->ijk", u, v, w).ravel()
 
 
+def _cone(order):
+    x, w = np.polynomial.legendre.leggauss(order)
+    heights, weights = special.roots_sh_jacobi(order, 3, 1)
+    points = [[a * (1 - z), b * (1 - z), z] for z in heights for b in x for a in x]
+    return np.array(points), np.einsum("i,j,k->ijk", weights, w, w).ravel()
+
+
 def _prism(flat_points, flat_weights):
     heights, weights = np.polynomial.legendre.leggauss(3)
     return np.array([[*flat, z] for z in heights for flat in flat_points]), np.outer(weights, flat_weights).ravel()
 
 
-def _radon():
+def radon():
     """Seven points of degree five, on the triangle."""
     points, weights = [[1 / 3, 1 / 3]], [9 / 80]
     for root in 15**0.5, -(15**0.5):
@@ -64,15 +109,27 @@ def _radon():
 
 
 _FAR, _NEAR = 0.1381966011250105, 0.5854101966249685
-_TRIANGLE = [[1 / 6, 1 / 6], [2 / 3, 1 / 6], [1 / 6, 2 / 3]]
+TRIANGLE = [[1 / 6, 1 / 6], [2 / 3, 1 / 6], [1 / 6, 2 / 3]]
 RULES = {
     4: (np.full((1, 3), 0.25), np.array([1 / 6])),
     10: (_FAR + (_NEAR - _FAR) * np.eye(4, 3, -1), np.full(4, 1 / 24)),
-    6: (np.array([[*flat, z / 3**0.5] for z in (-1, 1) for flat in _TRIANGLE]), np.full(6, 1 / 6)),
-    15: _prism(_TRIANGLE, np.full(3, 1 / 6)),
+    6: (np.array([[*flat, z / 3**0.5] for z in (-1, 1) for flat in TRIANGLE]), np.full(6, 1 / 6)),
+    15: _prism(TRIANGLE, np.full(3, 1 / 6)),
     8: _cube(2),
     20: _cube(3),
+    27: _cube(3),
+    18: _prism(*radon()),
+    5: _cone(2),
+    13: _cone(3),
+    14: _cone(3),
 }
+
+
+def hourglass(patterns, places, gradients, volumes, modulus):
+    """Flanagan and Belytschko's stiffness of the hourglass modes, with CalculiX's factor."""
+    mean = np.average(gradients, axis=0, weights=volumes)
+    gamma = patterns - patterns @ places @ mean
+    return 0.0005 * modulus * volumes.sum() * (mean**2).sum() * np.kron(gamma.T @ gamma, np.eye(len(mean)))
 
 
 def isotropic(young, poisson):
@@ -113,7 +170,12 @@ class Cell:
         if (count, formulation, self.components) == (8, "incompatible", 3):
             bubbles = np.linalg.inv(slopes(8, np.zeros(3)) @ self.places) * self.rule[0][:, None]
             self.extra = strain_matrix(bubbles / self.volumes[:, None, None])
-        self.b = self.relaxed(self.b)
+        self.b, self.hourglass = self.relaxed(self.b), 0
+        if (count, formulation, self.components) == (8, "reduced", 3):
+            x, y, z = hex8.NATURAL.T
+            patterns, gradients = np.array([x * y, y * z, z * x, x * y * z]), np.linalg.inv(jacobians) @ natural
+            self.b[:] = np.average(self.b, axis=0, weights=self.volumes)
+            self.hourglass = hourglass(patterns, self.places, gradients, self.volumes, self.d[0, 0, 0])
 
     def integral(self, left, right):
         return (left.mT @ self.d @ right * self.volumes[:, None, None]).sum(axis=0)
@@ -124,12 +186,14 @@ class Cell:
         return strains - self.extra @ np.linalg.solve(*(self.integral(self.extra, s) for s in (self.extra, strains)))
 
     def stiffness(self):
-        return self.integral(self.b, self.b)
+        return self.integral(self.b, self.b) + self.hourglass
 
     def mass(self):
         count = len(self.nodes)
-        points, weights = _collapsed_cube() if count in (4, 10) else _prism(*_radon()) if count == 15 else self.rule
+        points, weights = _collapsed_cube() if count in (4, 10) else _prism(*radon()) if count == 15 else self.rule
         shapes = np.array([shape_functions(count, p) for p in points])
+        if np.ndim(self.hourglass):
+            shapes[:] = 1 / 8
         volumes = weights * [np.linalg.det(slopes(count, p) @ self.places) for p in points]
         return np.kron(shapes.T * volumes @ shapes, np.eye(self.components))
 
@@ -150,7 +214,7 @@ def mixed_stiffness(nodes, places, young, poisson):
     softer = at_points / (2 * at_points + 2)
     cell = Cell(nodes, places, isotropic(2 * shear * (1 + softer), softer), "incompatible")
     b = cell.b if cell.extra is None else np.concatenate([cell.b, cell.extra], axis=2)
-    axes = {8: [0, 1, 2], 10: [], 15: [2], 20: [0, 1, 2]}[len(nodes)]
+    axes = {10: [], 13: [], 14: [], 15: [2], 18: [2]}.get(len(nodes), [0, 1, 2])
     pressures = np.column_stack([np.ones(len(cell.volumes)), cell.rule[0][:, axes]])
     coupling = pressures.T * cell.volumes @ b[:, :3].sum(axis=1)
     gram = pressures.T * cell.volumes @ pressures

@@ -27,29 +27,35 @@ class _Prescribed(Condition):
     """A Dirichlet condition, u = g at some nodes."""
 
     prescribes = True
-    _values: dict[int, Any]  # by component
+    _values: dict[int, Any]  # by component. With none, all are zero.
 
     def entries(self, model: Model) -> Entries:
         given = self._nodes(model)
+        values = self._on_components(model.components)
         model.mesh.communicator.require_same(f"the components of {self.name}", ["xyz"[axis] for axis in self._values])
         midsides = self._midsides(model, given)
-        rows = [self._with_midsides(model, given, midsides, value) for value in self._values.values()]
+        rows = [self._with_midsides(model, given, midsides, value) for value in values.values()]
         nodes = np.append(given, midsides)
-        dofs = [model.dofs.index(nodes, self.field, component) for component in self._values]
+        dofs = [model.dofs.index(nodes, component=component) for component in values]
         return Entries(indices=np.concatenate(dofs), values=np.concatenate(rows))
+
+    def _on_components(self, count: int) -> dict[int, Any]:
+        if max(self._values, default=0) >= count:
+            raise InputError(f"{self.name}: a plane mesh has no z displacement, so give only x= and y=")
+        return self._values or dict.fromkeys(range(count), np.zeros(()))
 
 
 class Fixed(_Prescribed):
-    """A Dirichlet condition on the displacement: it prescribes the named components, or zero for all three.
+    """A Dirichlet condition on the displacement: it prescribes the named components, or zero for all.
 
-    A value is a number, an array with one per node of `where`, or a function of their points (nodes, 3).
+    A value is a number, an array with one per node of `where`, or a function of their points.
 
     >>> roller, pulled = Fixed("zmin", z=0), Fixed("xmax", x=0.1)
     """
 
     def __init__(self, where: Place, *, x: Value | None = None, y: Value | None = None, z: Value | None = None) -> None:
         super().__init__(where)
-        named = {axis: value for axis, value in enumerate((x, y, z)) if value is not None} or dict.fromkeys(range(3), 0)
+        named = {axis: value for axis, value in enumerate((x, y, z)) if value is not None}
         for axis, value in named.items():
             if isinstance(value, bool):  # x=True would move the nodes by 1
                 raise InputError(
@@ -87,7 +93,7 @@ class _AtNodes(Condition):
         mesh = model.given
         nodes = self._nodes(model)
         load = self._load
-        row = self.field.row_shape
+        row = model.field.row_shape
         is_total = load.shape == row
         mesh.communicator.require_same(f"the value of {self.name}", load.tolist() if is_total else "an array")
         if is_total and self._is_on_faces(mesh):
@@ -97,7 +103,7 @@ class _AtNodes(Condition):
             load = load / sum(mesh.communicator.allgather(len(nodes)))
         rows = self._rows(mesh, load, lambda: mesh.coordinates(nodes), len(nodes), row, "node")
         if model.midsides:
-            nodes, rows = on_raised_cells(model.midsides, nodes, rows.reshape(len(nodes), self.components))
+            nodes, rows = on_raised_cells(model.midsides, nodes, rows.reshape(len(nodes), model.components))
         return self._on_all_components(nodes, rows)
 
     def _is_on_faces(self, mesh: Mesh) -> bool:
@@ -117,6 +123,8 @@ class _AtNodes(Condition):
 
 class Force(_AtNodes):
     """A total force (3,), spread over faces by area or shared equally by nodes; or an array (nodes, 3) of forces.
+
+    On a plane mesh a force has two components. It is for the whole thickness, or for the whole ring.
 
     >>> tip_load = Force("xmax", (0, 0, -1000))
     """

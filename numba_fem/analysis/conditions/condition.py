@@ -49,10 +49,6 @@ class Condition(Public):
     def name(self) -> str:
         return type(self).__name__
 
-    @property
-    def components(self) -> int:
-        return self.field.components
-
     def entries(self, model: Model) -> Entries:
         """Its loads or, if it `prescribes`, its Dirichlet values."""
         return Entries(indices=np.empty(0, np.int64), values=np.empty(0))
@@ -88,6 +84,8 @@ class Condition(Public):
         array = finite_numbers(value(points()), f"{self.name}: the function's result") if callable(value) else value
         if array.shape not in (row, (count, *row)):
             one = f"{row[0]} numbers" if row else "a number"
+            if row == (2,) and array.shape[-1:] == (3,):
+                raise InputError(f"{self.name} has three components, but a plane mesh has no z: write only (x, y)")
             raise InputError(
                 f"{self.name} takes {one}, or shape {(count, *row)} for one per {each}{mesh.communicator.place}, "
                 f"not shape {array.shape}"
@@ -138,7 +136,7 @@ class Condition(Public):
     def _quadrature(self, model: Model) -> tuple[Faces, SidePoints]:
         """Its faces on the mesh that is solved, and their Gauss points."""
         faces = self._solved_faces(model)
-        return faces, points_on(model.mesh, faces, model.stiffness.formulation)
+        return faces, points_on(model.stiffness, faces)
 
     def _consistent_loads(
         self, model: Model, point_loads: Callable[[Mesh, Faces, SidePoints], Floats]
@@ -191,5 +189,6 @@ class Condition(Public):
         )
 
     def _on_all_components(self, nodes: Ints, rows: Floats) -> Entries:
-        indices = self.components * nodes.astype(np.int64).reshape(-1, 1) + np.arange(self.components)
+        components = rows.size // max(nodes.size, 1)
+        indices = components * nodes.astype(np.int64).reshape(-1, 1) + np.arange(components)
         return Entries(indices=indices.reshape(-1), values=rows.reshape(-1))

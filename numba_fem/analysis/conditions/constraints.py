@@ -13,6 +13,7 @@ from numba_fem.analysis.model import Model
 from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.materials.axes import unit_vectors
 from numba_fem.materials.fields import DISPLACEMENT, TEMPERATURE
+from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import CELLS
 from numba_fem.mesh.mesh import Mesh
@@ -39,6 +40,7 @@ class Roller(Constraint):
     """Prescribes u . n = `displacement` along the unit `normal` n, and lets the nodes slide in the plane across it.
 
     `normal` is (3,), one per node of `where`, or a function of their points (nodes, 3). It may have any length.
+    On a plane mesh it has two components.
 
     >>> on_a_slope, in_a_bore = Roller("foot", (0, 1, 1)), Roller("bore", lambda p: p * [1, 1, 0])
     """
@@ -57,7 +59,7 @@ class Roller(Constraint):
         mesh = model.mesh
         nodes = self._nodes(model)
         midsides = self._midsides(model, nodes)
-        normals = self._rows(mesh, self._normal, lambda: mesh.coordinates(nodes), len(nodes), (3,), "node")
+        normals = self._rows(mesh, self._normal, lambda: mesh.coordinates(nodes), len(nodes), (mesh.dimension,), "node")
         normals = unit_vectors(normals, "Roller: normal")
         values = self._with_midsides(model, nodes, midsides, self._displacement)
         labels = mesh.node_labels(nodes)
@@ -75,10 +77,10 @@ class Roller(Constraint):
             labels = np.append(labels, mesh.node_labels(ends[:, 0]))
             row = np.append(row, len(nodes) + np.arange(len(midsides)).repeat(3))
             nodes = np.append(nodes, np.column_stack([midsides, ends]))
-            normals = np.concatenate([normals, (across[:, None] * BOW[:, None]).reshape(-1, 3)])
+            normals = np.concatenate([normals, (across[:, None] * BOW[:, None]).reshape(-1, mesh.dimension)])
         unknowns, coefficients = self._on_all_components(nodes, normals)
         return ConstraintRows(
-            row=row.repeat(3),
+            row=row.repeat(mesh.dimension),
             unknowns=unknowns,
             coefficients=coefficients,
             values=values,
@@ -116,7 +118,10 @@ class Equation(Constraint):
 
     def rows(self, model: Model) -> ConstraintRows:
         mesh = model.given
-        terms = [(self._found(mesh, nodes), direction, factor) for nodes, direction, factor in self._terms]
+        terms = [
+            (self._found(mesh, nodes), self._along(model, direction), factor)
+            for nodes, direction, factor in self._terms
+        ]
         lengths = {len(entry) for term in terms for entry in term} | {len(self._values)}
         count = max(lengths)
         if lengths - {1, count} or not min(lengths):
@@ -125,7 +130,7 @@ class Equation(Constraint):
                 f"but the lengths are {sorted(lengths)}"
             )
         nodes = np.column_stack([np.broadcast_to(term[0], count) for term in terms])
-        shape = count, self.components
+        shape = count, model.components
         weights = np.stack([np.broadcast_to(along * factor[:, None], shape) for _, along, factor in terms], axis=1)
 
         def describe(row: int) -> str:
@@ -160,9 +165,14 @@ class Equation(Constraint):
         if isinstance(given[0], str) and given[0] in tuple("xyz"):
             return np.eye(3)[["xyz".index(given[0])]]
         vectors = np.empty(0) if isinstance(given[0], str) else finite_numbers(given[0], f"{self._title}: a direction")
-        if vectors.ndim not in (1, 2) or vectors.shape[-1] != 3:
+        if vectors.ndim not in (1, 2) or vectors.shape[-1] not in (2, 3):
             raise InputError(f'{self._title}: a direction must be "x", "y", "z" or a vector, not {given[0]!r}')
-        return unit_vectors(vectors.reshape(-1, 3), f"{self._title}: a direction")
+        return unit_vectors(in_space(np.atleast_2d(vectors)), f"{self._title}: a direction")
+
+    def _along(self, model: Model, directions: Floats) -> Floats:
+        if directions[:, model.components :].any():
+            raise InputError(f'{self._title}: a plane mesh has no z, so a direction is "x", "y" or a vector (x, y)')
+        return directions[:, : model.components]
 
     def _found(self, mesh: Mesh, nodes: Any) -> Ints:
         if isinstance(nodes, Faces) and not mesh.has_faces(nodes):

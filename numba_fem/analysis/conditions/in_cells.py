@@ -19,6 +19,7 @@ from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.operators import operator_of
 from numba_fem.assembly.terms.mass import Mass
 from numba_fem.materials.fields import TEMPERATURE
+from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import NODES
 from numba_fem.mesh.mesh import Mesh
@@ -45,7 +46,7 @@ class BodyLoad(Condition):
         """The nodal forces M b at the owned nodes, as a flat array."""
         weights, field = self._integrand(model, self._mask(model.given))
         mass = operator_of(WeakForm(Mass.of(model.stiffness, weights)), model.device, np.dtype(np.float64))
-        return np.ravel(mass @ np.full((model.mesh.node_count, self.components), field))
+        return np.ravel(mass @ np.full((model.mesh.node_count, model.components), field))
 
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
         """Returns rho, which is zero outside the `mask`, and b."""
@@ -60,13 +61,13 @@ class BodyLoad(Condition):
 
     def _vector(self, value: ArrayLike, name: str) -> Floats:
         array = finite_numbers(value, f"{self.name}: {name}")
-        if array.shape != (3,):
-            raise InputError(f"{self.name}: {name} must be 3 numbers, not of shape {array.shape}")
+        if array.shape not in ((2,), (3,)):
+            raise InputError(f"{self.name}: {name} must be 3 numbers, or 2 in a plane, not of shape {array.shape}")
         return array
 
 
 class Gravity(BodyLoad):
-    """The weight of the material, under an acceleration (3,).
+    """The weight of the material, under an acceleration (3,) or, on a plane mesh, (2,).
 
     >>> weight = Gravity((0, 0, -9.81))
     """
@@ -80,11 +81,18 @@ class Gravity(BodyLoad):
 
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
         model.mesh.communicator.require_same("the value of Gravity", self._acceleration.tolist())
+        if len(self._acceleration) != model.components:
+            wanted = "(x, y) on a plane mesh" if model.components == 2 else "(x, y, z)"
+            raise InputError(f"Gravity: acceleration has {len(self._acceleration)} components: write {wanted}")
+        if self._acceleration[0] and np.any(mask & model.stiffness.depths.is_ring):
+            raise InputError("Gravity on an Axisymmetric body must be along its axis: write (0, g)")
         return model.cell_property("density", self.name, mask), self._acceleration
 
 
 class Spin(BodyLoad):
     """The centrifugal force at `speed` radians per time, about the line along `axis` through `origin`.
+
+    An `Axisymmetric` body spins about y, so it needs `axis=(0, 1)`.
 
     >>> at_3000_rpm = Spin(3000 * np.pi / 30, axis=(1, 0, 0))
     """
@@ -94,8 +102,8 @@ class Spin(BodyLoad):
     ) -> None:
         super().__init__(where)
         self._speed = finite_numbers(speed, "Spin: speed")
-        self._axis = self._vector(axis, "axis")
-        self._origin = self._vector(origin, "origin")
+        self._axis = in_space(self._vector(axis, "axis"))
+        self._origin = in_space(self._vector(origin, "origin"))
         if self._speed.ndim:
             raise InputError("Spin: speed must be one number; give the direction as axis=")
         if not self._axis.any():
@@ -108,12 +116,16 @@ class Spin(BodyLoad):
         model.mesh.communicator.require_same(
             "the value of Spin", np.hstack([self._speed, self._axis, self._origin]).tolist()
         )
-        arms = model.mesh.points - self._origin
+        if np.any(mask & model.stiffness.depths.is_ring) and (self._axis[::2].any() or self._origin[::2].any()):
+            raise InputError("an Axisymmetric body spins about its own axis, x = 0: write Spin(speed, axis=(0, 1))")
+        arms = in_space(model.mesh.points) - self._origin
         axis = self._axis / np.abs(self._axis).max()
         arms -= np.outer((arms * axis).sum(axis=1), axis / (axis @ axis))
         with np.errstate(over="ignore", invalid="ignore"):
             accelerations = finite_numbers(self._speed**2 * arms, "Spin: the acceleration")
-        return model.cell_property("density", self.name, mask), accelerations
+        if np.abs(arms[:, model.components :]).max(initial=0) > 1e-6 * np.abs(arms).max(initial=0):
+            raise InputError("Spin would bend a plane mesh out of its plane: give an axis along z, or in the plane")
+        return model.cell_property("density", self.name, mask), accelerations[:, : model.components]
 
 
 class Source(BodyLoad):

@@ -17,6 +17,7 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 _ON_A_LINE = 2 / 3
 _ON_A_QUADRILATERAL = np.eye(4) + np.roll(np.eye(4), 1, axis=1) - 1 / 6
 _ON_A_TRIANGLE = np.array([[1, 1, -1, 0], [-1, 1, 1, 0], [1, -1, 1, 0], [0, 0, 0, 0]])
+_ON_AN_EDGE = _ON_A_LINE * np.outer([1, 0, 0, 0], [1, 1, 0, 0])  # of a plane cell
 
 
 def on_raised_cells(midsides: Midsides, nodes: Ints, loads: Floats) -> tuple[Ints, Floats]:
@@ -35,7 +36,8 @@ def on_raised_cells(midsides: Midsides, nodes: Ints, loads: Floats) -> tuple[Int
     areas = _sums(midsides, faces.corners, corner_areas)
     at_corners = local[faces.corners] * _fractions(corner_areas, areas[faces.corners])
     tables = np.where(is_triangle[:, None, None], _ON_A_TRIANGLE, _ON_A_QUADRILATERAL)
-    np.add.at(shares, faces.connectivity[:, 4:], tables @ at_corners)
+    tables = np.where((faces.corners[:, 2] == faces.corners[:, 0])[:, None, None], _ON_AN_EDGE, tables)
+    np.add.at(shares, faces.connectivity[:, 4:8], tables @ at_corners)
 
     edges = np.flatnonzero(midsides.selected(midsides.covered_by(nodes)))
     ends = midsides.ends[edges]
@@ -55,7 +57,7 @@ def _corner_areas(midsides: Midsides, faces: Faces, is_triangle: Floats) -> Floa
     mesh = midsides.mesh
     types = np.broadcast_to(mesh.type_numbers, mesh.cell_count)[faces.cells]
     points = SidePoints(mesh.coordinates(faces.connectivity), types, faces.sides, 0)
-    corners, after = np.split(points.to_nodes(points.areas)[:, :, 0], 2, axis=1)
+    corners, after = np.split(points.to_nodes(points.areas)[:, :8, 0], 2, axis=1)
     before = np.where(is_triangle[:, None], after[:, [2, 0, 1, 3]], after[:, [3, 0, 1, 2]])
     return corners + (before + after) / 2
 

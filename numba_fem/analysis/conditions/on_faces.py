@@ -30,13 +30,15 @@ class FaceCondition(Condition):
 
     def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
         """The load t at each Gauss point times the point's area, (faces, points, components)."""
-        return np.zeros((len(faces), points.count, self.components))
+        return np.zeros((len(faces), points.count, self.field.in_dimension(mesh.dimension).components))
 
     def _at_points(self, mesh: Mesh, faces: Faces, points: SidePoints, value: Any, row: tuple[int, ...] = ()) -> Floats:
         """`value` at each Gauss point, (faces, points, 3 or 1)."""
         each = points.count if callable(value) else 1
         name = "point" if callable(value) else "face"
-        rows = self._rows(mesh, value, lambda: points.positions.reshape(-1, 3), each * len(faces), row, name)
+        rows = self._rows(
+            mesh, value, lambda: points.positions.reshape(-1, mesh.dimension), each * len(faces), row, name
+        )
         width = row[0] if row else 1
         values = np.broadcast_to(rows.reshape(len(faces), each, width), (len(faces), points.count, width))
         if isinstance(mesh, Part):
@@ -49,6 +51,8 @@ class FaceCondition(Condition):
 class Traction(FaceCondition):
     """Force per area on faces: (3,), an array (faces, 3), or a function from points (n, 3) to tractions (n, 3).
 
+    On the edges of a plane mesh, points and tractions have two components.
+
     >>> shear = Traction("xmax", (0, 0, -1e6))
     """
 
@@ -60,7 +64,7 @@ class Traction(FaceCondition):
         return {"traction": self._traction}
 
     def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
-        return self._at_points(mesh, faces, points, self._traction, (3,)) * points.areas
+        return self._at_points(mesh, faces, points, self._traction, (mesh.dimension,)) * points.areas
 
 
 class Pressure(FaceCondition):

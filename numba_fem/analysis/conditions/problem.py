@@ -8,6 +8,7 @@ import numpy as np
 
 from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.conditions.in_cells import BodyLoad, ThermalStrain
+from numba_fem.analysis.conditions.plane import require_in_plane
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.solution import Solution
 from numba_fem.assembly.assignment import Materials, any_member
@@ -17,6 +18,7 @@ from numba_fem.assembly.terms.local import SurfaceTerm
 from numba_fem.dofs import dirichlet
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.materials.material import Material
+from numba_fem.materials.sections import without_section
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
@@ -48,12 +50,14 @@ def split(materials: Materials, conditions: Conditions) -> tuple[list[Condition]
 
 def _wrong_field(condition: Condition, material: Material) -> InputError:
     field = material.field
-    wanted = f"is for {condition.components} unknown(s) per node"
+    wanted = f"is for {condition.field.components} unknown(s) per node"
     found = f"has {field.components}"
-    if condition.components == field.components:
+    if condition.field.components == field.components:
         wanted = f"acts on the {condition.field.name}"
         found = f"has only a {field.name}"
-    return InputError(f"{condition.name} {wanted}, but this {type(material).__name__} {found}{condition.hint}")
+    return InputError(
+        f"{condition.name} {wanted}, but this {type(without_section(material)).__name__} {found}{condition.hint}"
+    )
 
 
 def weak_form(model: Model, conditions: list[Condition]) -> WeakForm:
@@ -82,6 +86,7 @@ def load_vector(model: Model, loads: list[Condition]) -> tuple[Entries, Heating 
     mesh.communicator.require_same("the list of conditions", [load.name for load in loads])
     sparse = _joined(model, [load for load in loads if not isinstance(load, BodyLoad | ThermalStrain)], "load")
     dense = [load.forces(model) for load in loads if isinstance(load, BodyLoad)]
+    require_in_plane(model, sparse, dense)
 
     heating = None
     if changes := [load.temperature_change(model) for load in loads if isinstance(load, ThermalStrain)]:

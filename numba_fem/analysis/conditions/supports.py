@@ -6,6 +6,7 @@ from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.conditions.constraints import Constraint
 from numba_fem.analysis.conditions.midside_constraints import midside_rows
+from numba_fem.analysis.conditions.plane import with_implied_zeros
 from numba_fem.analysis.model import Model
 from numba_fem.dofs.constraints import ConstraintHandler
 from numba_fem.runtime.device.sorting import distinct
@@ -26,6 +27,7 @@ def constraints_of(model: Model, supports: list[Condition]) -> ConstraintHandler
     model = model._replace(tied_nodes=tied_nodes)
 
     dirichlet = problem.dirichlet_values(model, [one for one in supports if not isinstance(one, Constraint)])
+    dirichlet = with_implied_zeros(model, dirichlet)
     groups = [equations.get(id(one)) or one.rows(model) for one in constraints]
     are_supports = [one.is_support for one in constraints]
     if model.midsides:

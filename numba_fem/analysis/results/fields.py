@@ -52,4 +52,6 @@ def scalar_field(result: Any, name: str, known: tuple[str, ...]) -> Floats:
     values = getattr(result, field)
     if values.ndim == 1:
         return values
+    if component == values.shape[1]:
+        raise InputError(f"a plane model has no {name}: choose {field}_x or {field}_y")
     return np.linalg.norm(values, axis=1) if component is None else values[:, component]

@@ -22,7 +22,7 @@ _LISTED = 12
 class Modes:
     """`frequencies` (count,) are in cycles per time, lowest first. `shapes` is (count, nodes, 3), each with x'M x = 1.
 
-    Both are read-only. A deck may ask for another scale.
+    Both are read-only. On a plane mesh a shape has two components. A deck may ask for another scale.
 
     `history` has the largest error of a shape after each iteration. `at_rounding_level` says that the last one missed
     `rtol`, because float64 allows no smaller one for this model. `mesh`, `device`, `solver`, `setup_seconds` and
@@ -97,8 +97,9 @@ class Modes:
         mesh = self.mesh
         rounding = " (rounding level)" if self.at_rounding_level else ""
         listed = ", ".join(f"{frequency:.6g}" for frequency in self.frequencies[:_LISTED])
+        unknowns = mesh.dimension * self._solved_nodes
         lines = [
-            f"Modes: {mesh.total_nodes:,} nodes, {mesh.total_cells:,} cells, {3 * self._solved_nodes:,} unknowns, "
+            f"Modes: {mesh.total_nodes:,} nodes, {mesh.total_cells:,} cells, {unknowns:,} unknowns, "
             f"on {self.device}{mesh.communicator.place}",
             *self._raising,
             f"{self.solver}: {self.iterations:,} iterations, error {self.residual:.1e}{rounding}",

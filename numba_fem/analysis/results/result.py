@@ -16,7 +16,7 @@ from numba_fem.analysis.results import fields as scalars
 from numba_fem.analysis.results.solution import Solution
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.elements.cell_types import NODE_COUNTS
-from numba_fem.materials.fields import DISPLACEMENT, TEMPERATURE
+from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
@@ -31,7 +31,8 @@ class Result:
     """Fields are read-only float64 NumPy arrays with a row per node. A node in no cell has zeros, unless prescribed.
 
     The solution stays on the device until it is asked for, and the other fields are computed when first asked for.
-    Tensors are ordered xx, yy, zz, xy, yz, xz.
+    Tensors are ordered xx, yy, zz, xy, yz, xz. On a plane mesh, vectors have two components, and zz is the stress
+    across the plane or the hoop stress.
 
     `residual` is |f - K u| on the free unknowns, recomputed in float64, over its value before the first iteration.
     `at_rounding_level` says that this missed `rtol` because float64 allows no smaller one for this model.
@@ -130,13 +131,13 @@ class Result:
     def heat_flux(self) -> Floats:
         """(nodes, 3): heat per area and time, extrapolated and averaged as `stress` is."""
         self._require("temperature", "heat flux")
-        return self._at_nodes()
+        return self._at_nodes()[:, : self.mesh.dimension]
 
     @cached_property
     def gauss_heat_flux(self) -> Floats:
         """(cells, points, 3), at the Gauss points."""
         self._require("temperature", "heat flux")
-        return read_only(self._trusted_solution.gauss_values().at_points())
+        return read_only(self._trusted_solution.gauss_values().at_points()[:, :, : self.mesh.dimension])
 
     def save(self, path: FileName, fields: Sequence[str] | None = None) -> None:
         """Writes the mesh and `fields` as .vtu, .vtk or .xdmf. A failure leaves an old file whole.
@@ -164,7 +165,7 @@ class Result:
             if isinstance(field, str):
                 options = {"label": field.replace("_", " ").replace("mises", "Mises"), "on": "nodes"} | options
                 field = scalars.scalar_field(self, field, self._fields)
-            if self._solution.field == DISPLACEMENT:
+            if self._solution.field.is_displacement:
                 options.setdefault("displacement", self._values)
             return self.mesh.plot(field, path=path, **options)
 

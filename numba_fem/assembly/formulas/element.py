@@ -26,7 +26,7 @@ class LawData(NamedTuple):
 
 
 class Cell(NamedTuple):
-    X: Vec  # the nodes, in length units
+    X: Vec  # the nodes, in length units. Those of a plane cell have its depth for their z.
     parameters: Vec  # the first is the modulus, or the density
     constants: Array  # the material's row
     table: Array  # of the basis
@@ -82,7 +82,7 @@ def integral(
 
 
 def share_of_point(add_point: Callable[..., Vec]) -> Callable[..., Vec]:
-    """`action_at_point` for a tabulated basis, which prepares nothing."""
+    """`action_at_point` for a solid's tabulated basis, which prepares nothing."""
 
     @jitable
     def action_at_point(cell: Cell, u: Vec, q: int) -> Vec:

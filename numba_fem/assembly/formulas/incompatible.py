@@ -7,6 +7,7 @@ Mode a is 1 - xi_a^2 along reference coordinate a, times an amplitude alpha_a wi
 to H, where p_a is row a of the cofactors of J at the centre. Static condensation picks the amplitudes with which the
 stress does no work on the modes: K_aa alpha = r. Solving that in every product is cheaper than reading a stored factor.
 K_aa is formed for a modulus of 1, so the amplitudes here are the true ones times the modulus, and of opposite sign.
+A plane cell has two modes with two components each. The others' amplitudes are zero, so their terms compile to nothing.
 """
 
 from collections.abc import Callable
@@ -18,13 +19,15 @@ from numba_fem.assembly.formulas.element import Cell
 from numba_fem.assembly.formulas.pressure import mixed_pointwise, pointwise_part, projection
 from numba_fem.assembly.formulas.response import linearized, with_modulus
 from numba_fem.elements.basis import Basis
-from numba_fem.materials.hooke import HOOKE, Lame, hooke
+from numba_fem.elements.plane_basis import embedded, in_plane
+from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.law import Law
+from numba_fem.materials.plane_stress import ISOTROPIC
 from numba_fem.runtime.lang.access import load, scratch, store
 from numba_fem.runtime.lang.jit import Real, Vec, jitable
 from numba_fem.runtime.lang.small_matrices import product, solved, transposed
 from numba_fem.runtime.lang.tensors import cofactors_of, outer, plus_identity, stacked, trace
-from numba_fem.runtime.lang.vec import filled, part, reciprocal, tiled, total, unit, vec
+from numba_fem.runtime.lang.vec import filled, joined, part, reciprocal, tiled, total, unit, vec
 
 # Two functions, whose `directions` has the rows p_a:
 #     matrix(cell, X, directions) -> K_aa, 9 x 9, of which the upper triangle counts
@@ -45,8 +48,10 @@ def _side_by_side(a: Vec, b: Vec, c: Vec) -> Vec:
 
 
 @cache
-def isotropic_modes(basis: Basis) -> _MatrixAndStress:
+def isotropic_modes(basis: Basis, law: Law) -> _MatrixAndStress:
     """In closed form: block (a, b) of K_aa is `_isotropic_block` with the weight sum(w xi_a xi_b / det J)."""
+    response = linearized(law, basis)
+    is_solid = basis.dimension == 3
 
     @jitable
     def add_point(q: int, sums: Vec, args: tuple[Cell, Vec]) -> Vec:
@@ -77,14 +82,16 @@ def isotropic_modes(basis: Basis) -> _MatrixAndStress:
     @jitable
     def stress(cell: Cell, X: Vec, directions: Vec, amplitudes: Vec, q: int) -> Vec:
         """The three modes' stresses are the same at every point, so the compiler forms them once."""
-        material = Lame(mu=filled(amplitudes, 1)[0], lam=cell.parameters[1])
-        x = hooke(outer(part(amplitudes, 0, 3), part(directions, 0, 3)), material)
-        y = hooke(outer(part(amplitudes, 1, 3), part(directions, 1, 3)), material)
-        z = hooke(outer(part(amplitudes, 2, 3), part(directions, 2, 3)), material)
+        one = filled(amplitudes, 1)[0]
+        unit_cell = with_modulus(cell, one)
+        x = response.stress(unit_cell, outer(part(amplitudes, 0, 3), part(directions, 0, 3)), one, 0, q)
+        y = response.stress(unit_cell, outer(part(amplitudes, 1, 3), part(directions, 1, 3)), one, 0, q)
+        z = response.stress(unit_cell, outer(part(amplitudes, 2, 3), part(directions, 2, 3)), one, 0, q)
         _, detJ = basis.jacobian(X, cell.table, q)
         inverse_detJ = reciprocal(detJ)
         xi = basis.xi(inverse_detJ, cell.table, q)
-        return (x * xi[0] + y * xi[1] + z * xi[2]) * inverse_detJ
+        of_x_and_y = x * xi[0] + y * xi[1]
+        return (of_x_and_y + z * xi[2] if is_solid else of_x_and_y) * inverse_detJ
 
     return matrix, stress
 
@@ -92,7 +99,8 @@ def isotropic_modes(basis: Basis) -> _MatrixAndStress:
 @cache
 def _modes_of_any_law(basis: Basis, law: Law) -> _MatrixAndStress:
     """By quadrature, for a linear and symmetric law that may vary within the cell."""
-    response = linearized(law, basis.nodes)
+    response = linearized(law, basis)
+    dimension = basis.dimension
 
     @jitable
     def stress(cell: Cell, X: Vec, directions: Vec, amplitudes: Vec, q: int) -> Vec:
@@ -108,7 +116,8 @@ def _modes_of_any_law(basis: Basis, law: Law) -> _MatrixAndStress:
         one = filled(directions, 1)[0]
         xi = basis.weight(basis.xi(one, cell.table, q), cell.table, q)
         mode_gradients = directions * transposed(tiled(xi, 3), 3)
-        for k in range(9):
+        for pair in range(dimension * dimension):
+            k = pair // dimension * 3 + pair % dimension
             forces = product(mode_gradients, stress(cell, X, directions, unit(one, 9, k), q), 3)
             store(sums, k, load(sums, k, 9) + forces)
         return unused
@@ -123,6 +132,14 @@ def _modes_of_any_law(basis: Basis, law: Law) -> _MatrixAndStress:
         return load(sums, 0, 81)
 
     return matrix, stress
+
+
+@jitable
+def _solved_in_plane(matrix: Vec, forces: Vec) -> Vec:
+    """As `solved`, for the four amplitudes of a plane cell."""
+    first_mode = joined(in_plane(part(matrix, 0, 9)), in_plane(part(matrix, 1, 9)))
+    second_mode = joined(in_plane(part(matrix, 3, 9)), in_plane(part(matrix, 4, 9)))
+    return embedded(solved(joined(first_mode, second_mode), in_plane(forces)), filled(forces, -0.0)[0])
 
 
 @cache
@@ -152,13 +169,14 @@ def mode_forces(basis: Basis, field: StressField) -> Callable[..., Vec]:
 @cache
 def with_incompatible_modes(basis: Basis, law: Law, field: StressField) -> StressField:
     """`field` has no internal variables. This one's are the directions and the amplitudes."""
-    mode_matrix, mode_stress = isotropic_modes(basis) if law == HOOKE else _modes_of_any_law(basis, law)
+    mode_matrix, mode_stress = (isotropic_modes if law in ISOTROPIC else _modes_of_any_law)(basis, law)
     forces = mode_forces(basis, field)
+    solve = solved if basis.dimension == 3 else _solved_in_plane
 
     @jitable
     def condense(cell: Cell, X: Vec, u: Vec, thermal: Vec) -> tuple[Vec, Vec]:
         directions = cofactors_of(basis.centre(X, cell.table))
-        return directions, solved(mode_matrix(cell, X, directions), forces(cell, X, u, thermal, 0, directions))
+        return directions, solve(mode_matrix(cell, X, directions), forces(cell, X, u, thermal, 0, directions))
 
     @jitable
     def stress(cell: Cell, X: Vec, u: Vec, thermal: Vec, internal: tuple[Vec, Vec], q: int) -> Vec:
@@ -184,12 +202,13 @@ def _block_diagonal(directions: Vec, factor: Real) -> Vec:
 
 @cache
 def with_modes_and_pressure(basis: Basis, field: StressField) -> StressField:
-    """The mixed hex8, whose `field` has a linear projected pressure. The modes leave it one constraint, as B-bar has.
+    """The mixed hex8 or quad4, whose `field` has a linear projected pressure. Its modes leave it one constraint.
 
     The dilatation of mode a has one moment, W (p_a . alpha_a) with phi = xi_a, where W is the sum of the weights.
     """
-    mode_matrix, mode_stress = isotropic_modes(basis)
+    mode_matrix, mode_stress = isotropic_modes(basis, HOOKE)
     forces = mode_forces(basis, field)
+    solve = solved if basis.dimension == 3 else _solved_in_plane
     compressible = pointwise_part(mixed_pointwise)
     W = basis.total_weight
 
@@ -200,7 +219,7 @@ def with_modes_and_pressure(basis: Basis, field: StressField) -> StressField:
         directions = cofactors_of(basis.centre(X, cell.table))
         bulk_part = _block_diagonal(directions, (vec(projected * reciprocal(volumes[0])) * (W * W))[0])
         matrix = mode_matrix(compressible(cell), X, directions) + bulk_part
-        amplitudes = solved(matrix, forces(cell, X, u, thermal, (coefficients, volumes), directions))
+        amplitudes = solve(matrix, forces(cell, X, u, thermal, (coefficients, volumes), directions))
         terms = directions * amplitudes
         moments = vec(filled(terms, 0)[0], total(part(terms, 0, 3)), total(part(terms, 1, 3)), total(part(terms, 2, 3)))
         return directions, amplitudes, (coefficients - projection(moments * W, volumes) * projected, volumes)

@@ -54,8 +54,8 @@ def mass_with_incompatible_modes() -> ElementFormulas:
     A cell's parameters are its density and lambda / mu. All three modes have the same value at every Gauss point.
     """
     basis = hex8_basis(3)
-    mode_matrix, mode_stress = isotropic_modes(basis)
-    work_on_modes = mode_forces(basis, displacement_based(basis, linearized(HOOKE, 8)))
+    mode_matrix, mode_stress = isotropic_modes(basis, HOOKE)
+    work_on_modes = mode_forces(basis, displacement_based(basis, linearized(HOOKE, basis)))
 
     @jitable
     def add_point(q: int, sums: tuple[Vec, Vec], args: tuple[Cell, Vec, Vec, Vec]) -> tuple[Vec, Vec]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 
 from numba_fem.assembly.formulas.element import Cell
-from numba_fem.elements.basis import table_reader
+from numba_fem.elements.basis import Basis, table_reader
 from numba_fem.materials.law import Law, MaterialPoint
 from numba_fem.runtime.lang.access import load, store, tail
 from numba_fem.runtime.lang.jit import Real, Vec, jitable
@@ -36,8 +36,10 @@ def _no_thermal_part(cell: Cell, thermal: Vec, detJ: Real, q: int) -> Real:
 
 
 @cache
-def _material_point(nodes: int, is_uniform: bool) -> Callable[[Cell, Real, int], MaterialPoint]:
+def _material_point(basis: Basis, is_uniform: bool) -> Callable[[Cell, Real, int], MaterialPoint]:
+    nodes = basis.nodes
     reader = table_reader(nodes)
+    along_z = float(basis.dimension == 3)  # a plane cell has its depth there
 
     @jitable
     def anywhere(cell: Cell, thermal_strain: Real, q: int) -> MaterialPoint:
@@ -47,15 +49,17 @@ def _material_point(nodes: int, is_uniform: bool) -> Callable[[Cell, Real, int],
     @jitable
     def in_place(cell: Cell, thermal_strain: Real, q: int) -> MaterialPoint:
         data = cell.law_data
-        X = (data.origin + product(reader.shapes(cell.table, q), cell.X, nodes)) * data.length_unit
+        X = (
+            data.origin + product(reader.shapes(cell.table, q), cell.X, nodes) * vec(1.0, 1.0, along_z)
+        ) * data.length_unit
         return MaterialPoint(X=X, thermal_strain=thermal_strain, dt=data.dt)
 
     return anywhere if is_uniform else in_place
 
 
 @cache
-def linearized(law: Law, nodes: int) -> Response:
-    point_at = _material_point(nodes, law.is_uniform)
+def linearized(law: Law, basis: Basis) -> Response:
+    point_at = _material_point(basis, law.is_uniform)
     saved_size = law.saved_size
     saved_width = max(saved_size, 1)
 
@@ -77,10 +81,10 @@ def linearized(law: Law, nodes: int) -> Response:
 
 
 @cache
-def updated(law: Law, nodes: int) -> Response:
+def updated(law: Law, basis: Basis) -> Response:
     """It needs the true modulus, and u in length units. It stores the point's new state, and what the tangent needs."""
-    reader = table_reader(nodes)
-    point_at = _material_point(nodes, law.is_uniform)
+    reader = table_reader(basis.nodes)
+    point_at = _material_point(basis, law.is_uniform)
     state_size = law.state_size
     state_width = max(state_size, 1)
     saved_size = law.saved_size

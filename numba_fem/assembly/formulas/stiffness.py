@@ -7,12 +7,14 @@ from typing import Any
 from numba_fem.assembly.formulas.displacement import StressField, displacement_based
 from numba_fem.assembly.formulas.element import FACTORS, Cell, ElementFormulas, integral, share_of_point
 from numba_fem.assembly.formulas.incompatible import with_incompatible_modes, with_modes_and_pressure
+from numba_fem.assembly.formulas.one_point import hourglass_forces, with_mean_gradient
 from numba_fem.assembly.formulas.pressure import bbar_pointwise, mixed_pointwise, with_projected_pressure
 from numba_fem.assembly.formulas.response import Response, linearized
 from numba_fem.elements.basis import Basis, table_reader, tabulated_basis
 from numba_fem.elements.catalogue import BBAR, Element
 from numba_fem.elements.cell_types import HEX8
 from numba_fem.elements.hex8_basis import hex8_basis
+from numba_fem.elements.plane_basis import plane_basis
 from numba_fem.materials.law import Law
 from numba_fem.runtime.lang.access import load
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
@@ -21,35 +23,44 @@ from numba_fem.runtime.lang.tensors import outer
 from numba_fem.runtime.lang.vec import filled, joined, part, reciprocal, unit, vec
 
 
-def basis_for(element: Element, components: int, is_uniform: bool = True) -> Basis:
+def basis_for(element: Element, components: int, is_uniform: bool = True, is_ring: bool = False) -> Basis:
     """hex8 has a basis of its own. It inlines the law eight times, which suits only a short one."""
+    if element.kind.dimension == 2:
+        return plane_basis(element.kind.node_count, components, is_ring)
     if element.kind is HEX8 and is_uniform:
         return hex8_basis(components)
     return tabulated_basis(element.kind.node_count, components)
 
 
-def stress_field(element: Element, law: Law, response: Response) -> StressField:
+def stress_field(element: Element, law: Law, basis: Basis, response: Response) -> StressField:
     """The element's formulation."""
-    basis = basis_for(element, law.components, law.is_uniform)
+    if element.is_one_point:
+        return with_mean_gradient(basis, response)
     if element.pressure_axes is None:
         field = displacement_based(basis, response)
         return with_incompatible_modes(basis, law, field) if element.has_incompatible_modes else field
+
     pointwise = bbar_pointwise if element.formulation == BBAR else mixed_pointwise
     field = with_projected_pressure(basis, response, element.pressure_axes, pointwise)
     return with_modes_and_pressure(basis, field) if element.has_incompatible_modes else field
 
 
 @cache
-def stiffness(element: Element, law: Law) -> ElementFormulas:
-    basis = basis_for(element, law.components, law.is_uniform)
-    response = linearized(law, basis.nodes)
-    is_condensed = element.has_incompatible_modes or element.pressure_axes is not None
-    action, action_at_point = _actions(basis, stress_field(element, law, response), is_condensed)
-    is_pointwise = not (is_condensed or basis.is_unrolled)
+def stiffness(element: Element, law: Law, basis: Basis) -> ElementFormulas:
+    response = linearized(law, basis)
+    action, action_at_point = _actions(basis, stress_field(element, law, basis, response), element.is_condensed)
+    if element.is_one_point:
+        action = _sum_of(action, hourglass_forces(basis, response))
+
+    is_pointwise = basis.dimension == 3 and not (element.is_condensed or basis.is_unrolled)
     factors_at_point, column_from_factors = _columns(basis, response) if is_pointwise else (None, None)
-    live_reals = 168 if is_condensed else 128
+
+    live_reals = 168 if element.is_condensed else 128
     if element.has_incompatible_modes or not basis.is_unrolled:
         live_reals = 256
+    if basis.dimension == 2 and law.is_uniform:
+        live_reals = 64 if basis.nodes <= 4 else 128
+
     return ElementFormulas(
         nodes=basis.nodes,
         components=basis.components,
@@ -79,6 +90,15 @@ def _actions(basis: Basis, field: StressField, is_condensed: bool) -> tuple[Call
         return basis.gradient_transpose(forces, stress, cofactors, cell.table, q)
 
     return integral(basis, basis.derivatives, add_point, condense if is_condensed else None), share_of_point(add_point)
+
+
+@cache
+def _sum_of(first: Callable[[Cell, Vec], Vec], second: Callable[[Cell, Vec], Vec]) -> Callable[[Cell, Vec], Vec]:
+    @jitable
+    def action(cell: Cell, u: Vec) -> Vec:
+        return first(cell, u) + second(cell, u)
+
+    return action
 
 
 @cache

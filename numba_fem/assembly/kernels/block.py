@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.assembly.formulas.element import Cell, ElementFormulas, LawData
+from numba_fem.assembly.formulas.stiffness import basis_for
 from numba_fem.assembly.kernels.per_cell import (
     Parameters,
     PerCell,
@@ -18,17 +19,21 @@ from numba_fem.assembly.kernels.per_cell import (
     upload_per_cell,
     value_of,
 )
+from numba_fem.elements.basis import Basis
 from numba_fem.elements.catalogue import Element
+from numba_fem.elements.plane_basis import TURN
 from numba_fem.linalg.vectors import converted
 from numba_fem.materials.law import Law
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.access import load, tail
+from numba_fem.runtime.lang.functions import where
 from numba_fem.runtime.lang.jit import Array, Real, Vec, int64, jitable
 from numba_fem.runtime.lang.records import Formulas
+from numba_fem.runtime.lang.small_matrices import transposed
 from numba_fem.runtime.lang.unrolling import unrolled_map
-from numba_fem.runtime.lang.vec import narrowed, part, tiled
+from numba_fem.runtime.lang.vec import filled, joined, narrowed, part, tiled
 
 
 class PointHistory(NamedTuple):
@@ -76,6 +81,8 @@ class CellBlock:
     table: Floats
     parameters: tuple[Any, ...]
     factor: float  # that makes the formulas give the true matrix
+    depths: tuple[Any, ...] = ()  # of plane cells, as `Depths.for_kernels` gives them
+    is_ring: bool = False
     constants: Floats | None = None  # with a row for each material
     law: Law | None = None
     rows: Any = 0  # each cell's row of the constants and the origins
@@ -84,19 +91,24 @@ class CellBlock:
 
     @property
     def reader(self) -> CellReader:
-        return cell_reader(
-            self.formulas.nodes, self.formulas.components, len(self.parameters), self.formulas.is_uniform
-        )
+        formulas = self.formulas
+        counts = formulas.nodes, formulas.components, len(self.parameters), len(self.depths)
+        return cell_reader(*counts, self.is_ring, formulas.is_uniform)
+
+    @property
+    def basis(self) -> Basis:
+        return basis_for(self.element, self.formulas.components, self.formulas.is_uniform, self.is_ring)
 
     def on(self, device: Device, dtype: np.dtype[Any], order: Array | None = None, dt: float = 0.0) -> BlockArrays:
         """With an `order` of the cells, only the parameters follow it."""
         mesh = self.mesh
         table = mesh.kept(("table", id(self.table), device, dtype), lambda: device.upload(self.table.astype(dtype)))
+        factor = 1.0 if self.history else self.factor
         return BlockArrays(
             points=mesh.points_on(device),
             cells=mesh.cells_on(device),
             per_unit=np.float64(1 / mesh.length_unit),
-            parameters=upload_parameters(device, dtype, self.parameters, 1.0 if self.history else self.factor, order),
+            parameters=upload_parameters(device, dtype, self.parameters + self.depths, factor, order),
             constants=table if self.constants is None else device.upload(self.constants.astype(dtype)),
             table=table,
             law=0 if self.formulas.is_uniform else self._law_arrays(device, dtype, dt, unused=table),
@@ -125,6 +137,7 @@ class CellBlock:
 class CellReader(Formulas):
     nodes: int
     components: int
+    parameter_count: int  # with the depths
     parameters: Callable[..., Vec]  # (block.parameters, place)
     relative: Callable[..., Vec]  # (X) -> X from the cell's first node
     with_inputs: Callable[..., Cell]  # (block, index, X, parameters), for a kernel that has fetched those itself
@@ -156,9 +169,37 @@ def _uniform_cell(block: BlockArrays, index: int, X: Vec, parameters: Vec) -> Ce
 
 
 @cache
-def cell_reader(nodes: int, components: int, parameter_count: int, is_uniform: bool) -> CellReader:
+def _with_depths(
+    with_inputs: Callable[..., Cell], nodes: int, parameter_count: int, depth_count: int, is_ring: bool
+) -> Callable[..., Cell]:
+    """For plane cells. Their depths leave the parameters, and take the place of each node's z."""
+    in_plane_entries = 2 * nodes
+    copies = nodes // depth_count
+
+    @jitable
+    def entry(k: int, values: Vec) -> Vec:
+        return part(values, k, 1)
+
+    last_entries = unrolled_map(entry, depth_count)
+
+    @jitable
+    def plane_cell(block: BlockArrays, index: int, X: Vec, values: Vec) -> Cell:
+        xy = part(transposed(X, 3), 0, in_plane_entries)
+        depths = tiled(last_entries(parameter_count, values), copies)
+        if is_ring:
+            depths = (depths + part(xy, 0, nodes)) * TURN
+        depths = where(values[0] == 0, filled(depths, 1), depths)  # a lane past the last cell has only zeros
+        return with_inputs(block, index, transposed(joined(xy, depths), nodes), part(values, 0, parameter_count))
+
+    return plane_cell
+
+
+@cache
+def cell_reader(
+    nodes: int, components: int, parameter_count: int, depth_count: int, is_ring: bool, is_uniform: bool
+) -> CellReader:
     gather_points = gathering(nodes, 3)
-    read_parameters = parameter_reader(parameter_count)
+    read_parameters = parameter_reader(parameter_count + depth_count)
 
     @jitable
     def relative(X: Vec) -> Vec:
@@ -183,6 +224,8 @@ def cell_reader(nodes: int, components: int, parameter_count: int, is_uniform: b
         return Cell(X=X, parameters=parameters, constants=constants, table=block.table, law_data=law_data)
 
     with_inputs = _uniform_cell if is_uniform else any_cell
+    if depth_count:
+        with_inputs = _with_depths(with_inputs, nodes, parameter_count, depth_count, is_ring)
 
     @jitable
     def cell(block: BlockArrays, index: int) -> Cell:
@@ -192,6 +235,7 @@ def cell_reader(nodes: int, components: int, parameter_count: int, is_uniform: b
     return CellReader(
         nodes=nodes,
         components=components,
+        parameter_count=parameter_count + depth_count,
         parameters=read_parameters,
         relative=relative,
         with_inputs=with_inputs,

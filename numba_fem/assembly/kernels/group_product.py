@@ -52,7 +52,7 @@ def launches(device: Device, block: CellBlock, arrays: BlockArrays, vector: Plac
     """They add the product to their result. The parameters must follow `cell_order`."""
     groups = _groups_of(block.mesh)
     lanes = lane_count(vector.dtype) if block.formulas.is_uniform else 1
-    kernel = _group_product(block.formulas, block.reader, len(block.parameters), lanes)
+    kernel = _group_product(block.formulas, block.reader, lanes)
     layout = groups.size, groups.order, groups.corners
     return [device.bind(kernel, len(same), same, layout, arrays, vector, vector) for same in groups.by_colour]
 
@@ -129,7 +129,7 @@ def _all_corners(width: int, lanes: int, nodes: int) -> Callable[..., Vec]:
 
 
 @cache
-def _group_product(element: ElementFormulas, reader: CellReader, parameter_count: int, lanes: int) -> ForEach:
+def _group_product(element: ElementFormulas, reader: CellReader, lanes: int) -> ForEach:
     nodes = element.nodes
     components = element.components
     dof_count = nodes * components
@@ -145,7 +145,7 @@ def _group_product(element: ElementFormulas, reader: CellReader, parameter_count
     def unless_void(cell: Any, u: Vec) -> Vec:
         return element.action(cell, u) if cell.parameters[0] else filled(u, 0)
 
-    read_parameters = parameters_of_one if lanes == 1 else lane_parameter_reader(parameter_count, lanes)
+    read_parameters = parameters_of_one if lanes == 1 else lane_parameter_reader(reader.parameter_count, lanes)
     action = unless_void if lanes == 1 else element.action
 
     @jitable

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.assembly.formulas.element import ElementFormulas, forces_of_stresses
-from numba_fem.assembly.formulas.response import updated
-from numba_fem.assembly.formulas.stiffness import basis_for, stress_field
+from numba_fem.assembly.formulas.element import Cell, ElementFormulas, forces_of_stresses
+from numba_fem.assembly.formulas.one_point import hourglass_forces
+from numba_fem.assembly.formulas.response import linearized, updated
+from numba_fem.assembly.formulas.stiffness import stress_field
 from numba_fem.assembly.kernels.block import BlockArrays, CellReader, gathering
 from numba_fem.assembly.kernels.per_cell import value_of
-from numba_fem.elements.basis import table_reader
+from numba_fem.elements.basis import Basis, table_reader
 from numba_fem.elements.catalogue import Element
 from numba_fem.materials.fields import DISPLACEMENT
 from numba_fem.materials.law import Law
@@ -23,7 +24,7 @@ from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.tensors import to_voigt
-from numba_fem.runtime.lang.vec import total, unit
+from numba_fem.runtime.lang.vec import filled, total, unit
 
 
 class Heating(NamedTuple):
@@ -34,11 +35,12 @@ class Heating(NamedTuple):
 
 
 @cache
-def _solved_cell(element: Element, law: Law, reader: CellReader) -> tuple[Callable[..., Any], Callable[..., Vec]]:
+def _solved_cell(
+    element: Element, law: Law, basis: Basis, reader: CellReader
+) -> tuple[Callable[..., Any], Callable[..., Vec]]:
     """Functions that read a cell with its solution, and that give its stress at a point. The moduli must be true."""
-    basis = basis_for(element, law.components, law.is_uniform)
     nodes = basis.nodes
-    field = stress_field(element, law, updated(law, nodes))
+    field = stress_field(element, law, basis, updated(law, basis))
     gather_temperatures = gathering(nodes, 1)
 
     @jitable
@@ -67,9 +69,9 @@ def _heat_flux(minus_flux: Vec) -> Vec:
 
 
 @cache
-def point_stresses(element: Element, law: Law, reader: CellReader) -> ForEach:
+def point_stresses(element: Element, law: Law, basis: Basis, reader: CellReader) -> ForEach:
     """It stores six stresses or three heat fluxes per point. Cell i has the place places[i], or i if that is empty."""
-    read_solved, stress_at = _solved_cell(element, law, reader)
+    read_solved, stress_at = _solved_cell(element, law, basis, reader)
     table = table_reader(element.kind.node_count)
     shown = to_voigt if law.field == DISPLACEMENT else _heat_flux
 
@@ -79,7 +81,7 @@ def point_stresses(element: Element, law: Law, reader: CellReader) -> ForEach:
         store(out, first + q, shown(stress_at(solved, q)))
         return first
 
-    over_points = basis_for(element, law.components, law.is_uniform).over_points(store_point)
+    over_points = basis.over_points(store_point)
 
     def store_stresses(index: int, block: BlockArrays, u: Array, thermal: Heating, places: Array, out: Array) -> None:
         place = int64(load(places, index, 1)[0] if places.size else index)
@@ -89,15 +91,23 @@ def point_stresses(element: Element, law: Law, reader: CellReader) -> ForEach:
     return ForEach(store_stresses)
 
 
+@jitable
+def _no_forces(cell: Cell, u: Vec) -> Vec:
+    return filled(u, -0.0)
+
+
 @cache
-def cell_forces(element: Element, law: Law, reader: CellReader) -> ForEach:
+def cell_forces(element: Element, law: Law, basis: Basis, reader: CellReader) -> ForEach:
     """It stores `factor` times the integral of B^T sigma, at each node of each cell."""
-    read_solved, stress_at = _solved_cell(element, law, reader)
-    integrated = forces_of_stresses(basis_for(element, law.components, law.is_uniform), stress_at)
+    read_solved, stress_at = _solved_cell(element, law, basis, reader)
+    integrated = forces_of_stresses(basis, stress_at)
+    hourglass = hourglass_forces(basis, linearized(law, basis)) if element.is_one_point else _no_forces
 
     def store_forces(index: int, block: BlockArrays, u: Array, thermal: Heating, factor: float, out: Array) -> None:
         solved = read_solved(block, index, u, thermal)
-        store(out, index, integrated(solved[1], block.table, solved, solved[2]) * factor)
+        cell, X, prepared, _, _ = solved
+        forces = integrated(X, block.table, solved, prepared)
+        store(out, index, (forces + hourglass(cell, reader.field(block, index, u) * block.per_unit)) * factor)
 
     return ForEach(store_forces)
 

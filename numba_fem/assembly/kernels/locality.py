@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.spans import typical_spans
 from numba_fem.runtime.device.base import Device
@@ -20,15 +21,16 @@ def group_cells(device: Device, mesh: Mesh, group_size: int) -> Array:
     axis_bits = min((63 - index_bits) // 3, 21)
     low, high = mesh.bounds
     # Counting in cells, not lengths, keeps groups compact when the cells are flat or long.
-    cells_across = np.maximum(np.round((high - low) / typical_spans(mesh)), 1)
-    steps = cells_across * 2.0 ** np.floor(axis_bits - np.log2(cells_across.max() + 1)) / (high - low)
+    extent = np.where(high > low, high - low, 1.0)  # plane cells have none along z
+    cells_across = np.maximum(np.round(extent / np.maximum(typical_spans(mesh), extent * (high == low))), 1)
+    steps = cells_across * 2.0 ** np.floor(axis_bits - np.log2(cells_across.max() + 1)) / extent
     keys = device.empty(mesh.cell_count, np.int64)
     kind = mesh.types[0]
     is_brick = kind.corner_count == 8  # whose centre is that of the diagonal from corner 0 to corner 6
     count = 2 if is_brick else kind.corner_count
     step = 6 if is_brick else 1
     cells = mesh.cells_on(device), kind.node_count, count, step
-    frame = device.upload(np.array([low, steps]))
+    frame = device.upload(in_space(np.array([low, steps])))
     device.run(_morton_key, keys.size, mesh.points_on(device), cells, frame, index_bits, keys)
     order = device.empty(keys.size, np.uint32)
     keys = device.pick(_sorted_on_cpu, _sorted_on_gpu)(device, keys)

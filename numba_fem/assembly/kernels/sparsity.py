@@ -17,7 +17,10 @@ from numba_fem.runtime.lang.kernel import ForEach
 
 _BATCH = 32  # neighbours found in one sweep over a node's cells; a regular mesh has 27
 # What a cell adds to the matrix in a large regular mesh. It adds more in any other, so this is no overestimate.
-_LEAST_BLOCKS = {"tet4": 2, "wedge6": 10, "hex8": 27, "tet10": 36, "wedge15": 105, "hex20": 230}
+_LEAST_BLOCKS = {
+    **{"tri3": 3, "tri6": 23, "quad4": 9, "quad8": 47, "quad9": 64},
+    **{"tet4": 2, "tet10": 36, "wedge6": 10, "wedge15": 105, "wedge18": 184, "hex8": 27, "hex20": 230, "hex27": 512},
+}
 
 
 def least_blocks(mesh: Mesh) -> int:

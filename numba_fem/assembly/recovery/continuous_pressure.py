@@ -1,4 +1,4 @@
-"""A continuous pressure in mixed tet10 and wedge15 cells.
+"""A continuous pressure in mixed cells that have triangular faces, and in tri6.
 
 The pressure that they solve with is constant over a tetrahedron or a triangle, and in a confined part it alternates
 from cell to cell. Its means at the corners do not, so results show the linear field through those.
@@ -9,10 +9,22 @@ import numpy as np
 from numba_fem.assembly.formulas.pressure import projected_share
 from numba_fem.assembly.kernels.block import CellBlock
 from numba_fem.assembly.recovery.interfaces import are_between_materials
-from numba_fem.elements.cell_types import TET4, TET10, WEDGE6, WEDGE15
+from numba_fem.elements.cell_types import (
+    PYRAMID5,
+    PYRAMID13,
+    PYRAMID14,
+    TET4,
+    TET10,
+    TRI3,
+    TRI6,
+    WEDGE6,
+    WEDGE15,
+    WEDGE18,
+)
 from numba_fem.runtime.host.arrays import Floats
 
-STEPPED = {TET10: TET4, WEDGE15: WEDGE6}  # each with the type whose shape functions give its continuous pressure
+# Each with the type whose shape functions give its continuous pressure.
+STEPPED = {TRI6: TRI3, TET10: TET4, PYRAMID13: PYRAMID5, PYRAMID14: PYRAMID5, WEDGE15: WEDGE6, WEDGE18: WEDGE6}
 
 
 def has_stepped_pressure(block: CellBlock) -> bool:

@@ -26,8 +26,10 @@ _TRAITS = 5
 def traits_of(term: Continuum, phases: Any) -> Floats | None:
     """What tells cells apart, (cells, 5); None if they are all alike. `phases` numbers the materials of a dict."""
     count = term.mesh.cell_count
-    law = term.rows * len(term.laws) + term.law_numbers
+    law = 2 * (term.rows * len(term.laws) + term.law_numbers) + term.depths.is_ring
     bulk = term.moduli * (term.lam_over_mu + 2 / 3)
+    if len(term.depths.thickness) == 1:  # stress jumps with the thickness too
+        bulk = bulk * term.depths.thickness[0]
     expansion = term.heating.expansion if term.heating else 0.0
     properties = law, term.moduli, bulk, expansion
     if not count or all(np.min(values) == np.max(values) for values in properties):

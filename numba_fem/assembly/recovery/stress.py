@@ -13,7 +13,6 @@ from numba_fem.assembly.recovery.interfaces import worst_side
 from numba_fem.assembly.terms.cell_term import ALL_CELLS, subset
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.elements.cell_types import filled_out
-from numba_fem.materials.fields import DISPLACEMENT
 from numba_fem.mesh.adjacency import Adjacency, build_adjacency
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.host.arrays import Floats
@@ -34,7 +33,7 @@ class GaussValues:
     def __init__(self, device: Device, term: Continuum, u: Array) -> None:
         self._device = device
         self._mesh = mesh = term.mesh
-        is_stress = term.field == DISPLACEMENT
+        is_stress = term.field.is_displacement
         self._width = 6 if is_stress else 3
         blocks = term.blocks()
         point_count = sum(len(block.element.rule.weights) * block.mesh.cell_count for block in blocks)
@@ -120,7 +119,7 @@ class _SamePoints:
         self._values = device.empty(len(self._element.rule.weights) * width * self.mesh.cell_count, _DOUBLE)
         for block, its_places in zip(blocks, places, strict=True):
             assert block.law is not None
-            kernel = point_stresses(block.element, block.law, block.reader)
+            kernel = point_stresses(block.element, block.law, block.basis, block.reader)
             arrays = term.true_arrays(device, block)
             thermal = term.thermal_arrays(device, block)
             device.run(kernel, block.mesh.cell_count, arrays, u, thermal, device.upload(its_places), self._values)

@@ -32,7 +32,7 @@ class BlockOperator(TermOperator):
         self._dtype = dtype
         self._block = block
         self._product = device.pick(cpu=group_product, gpu=patch_product)
-        self.structure = block.formulas, block.element, id(block.mesh), len(block.parameters)
+        self.structure = block.formulas, block.element, id(block.mesh), block.reader
         self.arguments = block.on(device, dtype, order=self._product.cell_order(device, block, dtype))
 
     def launches(self, vector: Placeholder, adding: bool) -> list[Launch]:

@@ -7,10 +7,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from hashlib import sha256
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from numba_fem.assembly.cell_values import one_if_equal
+from numba_fem.assembly.depths import SOLID, Depths
 from numba_fem.assembly.kernels import group_product, patch_product, rows
 from numba_fem.assembly.kernels.block import CellBlock
 from numba_fem.assembly.kernels.internal_forces import work_of_matrix
@@ -29,12 +31,24 @@ ALL_CELLS = slice(None)
 _SUBSETS_KEPT = 32
 
 
+class SortedCells(NamedTuple):
+    """The cells of a term that one kernel can take."""
+
+    element: Element
+    law_number: int
+    is_ring: bool
+    mesh: Mesh  # it has only these cells
+    cells: Any  # an index that takes them from the term's
+    depths: tuple[Any, ...]  # as `Depths.for_kernels` gives them
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CellTerm(Term):
     """Each parameter, and the formulation, is a number or has one value per cell."""
 
     parameters: tuple[Any, ...]  # the cell's matrix is proportional to the first
     formulation: Any = FULL  # counts in FORMULATIONS
+    depths: Depths = SOLID
 
     @property
     def moduli(self) -> Any:
@@ -50,7 +64,7 @@ class CellTerm(Term):
 
     def per_cell(self) -> tuple[Any, ...]:
         """With `constants_as_bytes`, all that the cells' matrices depend on but their shapes. The moduli are first."""
-        return *self.parameters, self.formulation
+        return *self.parameters, self.formulation, *self.depths.per_cell()
 
     def constants_as_bytes(self) -> bytes:
         return b""
@@ -63,8 +77,13 @@ class CellTerm(Term):
         """For a grid with these edges, if the term `suits_grids`."""
 
     def voxel_factor(self, spacing: Floats) -> float:
-        """The `factor` of that block. It is also about the size of the entries of a cell whose modulus is 1."""
+        """The `factor` of that block."""
         return self.voxel_block(spacing).factor
+
+    @property
+    def entry_size(self) -> float:
+        """About the size of the entries of this rank's deepest cell, for a modulus of 1."""
+        return self.voxel_factor(np.full(3, self.mesh.length_unit)) * self.depths.largest(self.mesh)
 
     @property
     def is_on_voxels(self) -> bool:
@@ -114,43 +133,38 @@ class CellTerm(Term):
     def with_cells(self, mesh: Mesh, change: Callable[[Any], Any]) -> Self:
         """On another mesh, with `change` applied to each of `per_cell()` in turn."""
         parameters = tuple(map(change, self.parameters))
-        return replace(self, mesh=mesh, parameters=parameters, formulation=one_if_equal(change(self.formulation)))
+        formulation = one_if_equal(change(self.formulation))
+        depths = self.depths.changed(change)
+        return replace(self, mesh=mesh, parameters=parameters, formulation=formulation, depths=depths)
 
     def _voxel_operator(self, device: Device, dtype: np.dtype[Any]) -> VoxelOperator:
         grid = self.mesh.grid
         assert grid is not None
         return VoxelOperator(device, dtype, grid, self.voxel_block(grid.spacing))
 
-    def _sorted_cells(self, law_numbers: Any = 0) -> Iterator[tuple[Element, int, Mesh, Any]]:
-        """For each element and law in use: those two, a mesh of their cells, and an index that takes those cells."""
+    def _sorted_cells(self, law_numbers: Any = 0) -> Iterator[SortedCells]:
         mesh = self.mesh
         types = mesh.type_numbers
-        shape = *APPLIED.shape, int(np.max(law_numbers, initial=0)) + 1
-        keys = np.ravel_multi_index((types, APPLIED[types, self.formulation], law_numbers), shape)
+        shape = *APPLIED.shape, int(np.max(law_numbers, initial=0)) + 1, 2
+        keys = np.ravel_multi_index((types, APPLIED[types, self.formulation], law_numbers, self.depths.is_ring), shape)
         found = np.flatnonzero(np.bincount(keys)).tolist()
         for key in found:
-            type_number, formulation, law_number = map(int, np.unravel_index(key, shape))
-            element = ELEMENTS[CELL_TYPES[type_number], formulation]
-            if len(found) == 1 and mesh.types == (element.kind,):
-                yield element, law_number, mesh, ALL_CELLS
-            else:
-                cells = np.flatnonzero(keys == key)
-                yield element, law_number, subset(mesh, element.kind, cells), cells
+            type_number, formulation, law_number, is_ring = map(int, np.unravel_index(key, shape))
+            kind = CELL_TYPES[type_number]
+            cells: Any = ALL_CELLS if len(found) == 1 and mesh.types == (kind,) else np.flatnonzero(keys == key)
+            its_mesh = mesh if cells is ALL_CELLS else subset(mesh, kind, cells)
+            yield SortedCells(
+                element=ELEMENTS[kind, formulation],
+                law_number=law_number,
+                is_ring=bool(is_ring),
+                mesh=its_mesh,
+                cells=cells,
+                depths=self.depths.for_kernels(its_mesh, kind, cells, bool(is_ring)),
+            )
 
 
 def mean_edge(spacing: Floats) -> float:
     return float(np.prod(np.cbrt(spacing)))
-
-
-def at_cells(values: Any, cells: Any) -> Any:
-    return values[cells] if np.ndim(values) else values
-
-
-def one_if_equal(numbers: Any) -> Any:
-    """Whole numbers per cell, or an int if they are all the same."""
-    if np.size(numbers) and np.min(numbers) != np.max(numbers):
-        return numbers
-    return int(np.max(numbers, initial=0))
 
 
 def subset(mesh: Mesh, kind: CellType, cells: Ints) -> Mesh:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from numba_fem.assembly.cell_values import at_cells, one_if_equal
 from numba_fem.assembly.formulas import voxels
 from numba_fem.assembly.formulas.stiffness import basis_for, stiffness
 from numba_fem.assembly.kernels import internal_forces
@@ -17,13 +18,15 @@ from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, PointHistor
 from numba_fem.assembly.kernels.internal_forces import Heating
 from numba_fem.assembly.kernels.per_cell import upload_per_cell
 from numba_fem.assembly.terms.cell_operators import VoxelBlock
-from numba_fem.assembly.terms.cell_term import CellTerm, at_cells, mean_edge, one_if_equal
-from numba_fem.elements.catalogue import Element
+from numba_fem.assembly.terms.cell_term import CellTerm, SortedCells, mean_edge
+from numba_fem.dofs.linked_motion import Restraint
+from numba_fem.elements.catalogue import REDUCED, Element
 from numba_fem.linalg.vectors import copying
 from numba_fem.materials.fields import TEMPERATURE, Field
 from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.law import Law, transposed_law
+from numba_fem.materials.plane_stress import ISOTROPIC
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
@@ -37,7 +40,7 @@ _DOUBLE = np.dtype(np.float64)
 class LawHistory:
     """Of the nonlinear laws in a term. Its scaled and transposed copies share it."""
 
-    blocks: dict[tuple[Element, int], tuple[Device, PointHistory]] = dataclasses.field(default_factory=dict)
+    blocks: dict[tuple[Element, int, bool], tuple[Device, PointHistory]] = dataclasses.field(default_factory=dict)
     committed_time: float = 0.0
     time: float = 0.0
 
@@ -55,7 +58,7 @@ class Continuum(CellTerm):
 
     @property
     def field(self) -> Field:
-        return self.laws[0].field
+        return self.laws[0].field.in_dimension(self.mesh.dimension)
 
     @property
     def components(self) -> int:
@@ -71,17 +74,28 @@ class Continuum(CellTerm):
 
     @property
     def suits_grids(self) -> bool:
-        return self.laws in ((HOOKE,), (FOURIER,))
+        if self.mesh.has_plane_cells:
+            return False
+        return self.laws == (FOURIER,) or (self.laws == (HOOKE,) and not np.any(self.formulation == REDUCED))
 
-    def has_law(self, law: Law) -> Any:
-        """For each cell, or for all."""
-        return np.array([own == law for own in self.laws])[self.law_numbers]
+    def has_law(self, *laws: Law) -> Any:
+        """Whether it is one of these: for each cell, or for all."""
+        return np.array([own in laws for own in self.laws])[self.law_numbers]
 
     @property
     def lam_over_mu(self) -> Any:
-        if HOOKE not in self.laws:
+        if set(self.laws).isdisjoint(ISOTROPIC):
             return 0.0
-        return self.parameters[1] if len(self.laws) == 1 else np.where(self.has_law(HOOKE), self.parameters[1], 0.0)
+        if len(self.laws) == 1:
+            return self.parameters[1]
+        return np.where(self.has_law(*ISOTROPIC), self.parameters[1], 0.0)
+
+    def restraints(self) -> list[Restraint]:
+        """A ring cannot move along its radius without a hoop strain."""
+        dofs = self.components * self.depths.ring_nodes(self.mesh).astype(np.int64)
+        if not (len(dofs) and self.field.is_displacement):
+            return []
+        return [Restraint(rows=np.arange(len(dofs)), dofs=dofs, coefficients=np.ones(len(dofs)))]
 
     def per_cell(self) -> tuple[Any, ...]:
         return *super().per_cell(), self.law_numbers, self.rows
@@ -105,25 +119,28 @@ class Continuum(CellTerm):
         return replace(changed, law_numbers=one_if_equal(change(self.law_numbers)), rows=change(self.rows))
 
     def blocks(self) -> list[CellBlock]:
-        return [self._block(*sorted_cells) for sorted_cells in self._sorted_cells(self.law_numbers)]
+        return [self._block(sorted_cells) for sorted_cells in self._sorted_cells(self.law_numbers)]
 
-    def _block(self, element: Element, law_number: int, mesh: Mesh, cells: Any) -> CellBlock:
-        law = self.laws[law_number]
-        parameters = self.parameters[:2] if law == HOOKE else self.parameters
+    def _block(self, same: SortedCells) -> CellBlock:
+        law = self.laws[same.law_number]
+        parameters = self.parameters[:2] if law in ISOTROPIC else self.parameters
+        basis = basis_for(same.element, self.components, law.is_uniform, same.is_ring)
         block = CellBlock(
-            mesh=mesh,
-            cells=cells,
-            element=element,
-            formulas=stiffness(element, transposed_law(law) if self.is_transposed else law),
-            table=element.stiffness_table,
-            parameters=tuple(at_cells(values, cells) for values in parameters),
-            factor=self.scale * basis_for(element, law.components, law.is_uniform).weight_scale * mesh.length_unit,
+            mesh=same.mesh,
+            cells=same.cells,
+            element=same.element,
+            formulas=stiffness(same.element, transposed_law(law) if self.is_transposed else law, basis),
+            table=same.element.stiffness_table,
+            parameters=tuple(at_cells(values, same.cells) for values in parameters),
+            depths=same.depths,
+            is_ring=same.is_ring,
+            factor=self.scale * basis.weight_scale * same.mesh.length_unit,
             constants=None if law.is_uniform else self.constants,
             law=law,
-            rows=at_cells(self.rows, cells),
+            rows=at_cells(self.rows, same.cells),
             origins=self.origins,
         )
-        return block if law.is_linear else replace(block, history=partial(self._history_of, block, law_number))
+        return block if law.is_linear else replace(block, history=partial(self._history_of, block, same.law_number))
 
     def voxel_block(self, spacing: Floats) -> VoxelBlock:
         parameters = self.parameters
@@ -191,13 +208,13 @@ class Continuum(CellTerm):
         assert block.law is not None
         forces = device.empty(block.mesh.cell_count * block.formulas.nodes * self.components, _DOUBLE)
         factor = np.float64(block.factor * block.mesh.length_unit)
-        kernel = internal_forces.cell_forces(block.element, block.law, block.reader)
+        kernel = internal_forces.cell_forces(block.element, block.law, block.basis, block.reader)
         device.run(kernel, block.mesh.cell_count, arrays, u, self.thermal_arrays(device, block), factor, forces)
         return forces
 
     def _history_of(self, block: CellBlock, law_number: int, device: Device) -> PointHistory:
         """At first the state is zero, and the tangent is that at u = 0."""
-        key = block.element, law_number
+        key = block.element, law_number, block.is_ring
         if key not in self.history.blocks:
             law = self.laws[law_number]
             point_count = block.mesh.cell_count * len(block.element.rule.weights)

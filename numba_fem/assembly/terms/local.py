@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from numba_fem.assembly.term import Term, TermOperator
+from numba_fem.assembly.terms.cell_term import CellTerm
 from numba_fem.assembly.terms.sparse_operator import SparseOperator, add_entries
 from numba_fem.dofs.linked_motion import Restraint
 from numba_fem.elements.sides import SidePoints
@@ -21,11 +22,13 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 
-def points_on(mesh: Mesh, faces: Faces, formulation: Any) -> SidePoints:
-    """The Gauss points of faces, for cells of this formulation."""
+def points_on(bulk: CellTerm, faces: Faces) -> SidePoints:
+    """The Gauss points of faces, for the formulations and the depths of this term's cells."""
+    mesh = bulk.mesh
     types = np.broadcast_to(mesh.type_numbers, mesh.cell_count)[faces.cells]
-    formulations = np.broadcast_to(formulation, mesh.cell_count)[faces.cells]
-    return SidePoints(mesh.coordinates(faces.connectivity), types, faces.sides, formulations)
+    formulations = np.broadcast_to(bulk.formulation, mesh.cell_count)[faces.cells]
+    depths = bulk.depths.at_faces(mesh, faces)
+    return SidePoints(mesh.coordinates(faces.connectivity), types, faces.sides, formulations, depths)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

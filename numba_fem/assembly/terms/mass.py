@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from numba_fem.assembly.cell_values import at_cells, one_if_equal
 from numba_fem.assembly.formulas import voxels
 from numba_fem.assembly.formulas.mass import mass, mass_with_incompatible_modes
 from numba_fem.assembly.formulas.stiffness import basis_for
 from numba_fem.assembly.kernels.block import CellBlock
 from numba_fem.assembly.terms.cell_operators import VoxelBlock
-from numba_fem.assembly.terms.cell_term import CellTerm, at_cells, mean_edge, one_if_equal
+from numba_fem.assembly.terms.cell_term import CellTerm, SortedCells, mean_edge
 from numba_fem.assembly.terms.continuum import Continuum
-from numba_fem.elements.catalogue import APPLIED, FULL, INCOMPATIBLE, MIXED, REDUCED, Element
+from numba_fem.elements.catalogue import APPLIED, FULL, INCOMPATIBLE, MIXED, REDUCED
+from numba_fem.elements.cell_types import HEX8
 from numba_fem.materials.hooke import HOOKE
-from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.host.arrays import Floats
 
 
@@ -28,18 +29,19 @@ class Mass(CellTerm):
 
     @classmethod
     def of(cls, stiffness: CellTerm, density: Any, with_modes: bool = False) -> Mass:
-        """For the cells of a stiffness. The mass of incompatible modes is known only for Hooke's law."""
+        """For the cells of a stiffness. The mass of incompatible modes is known only for hex8 and Hooke's law."""
         applied = APPLIED[stiffness.mesh.type_numbers, stiffness.formulation]
         formulation = np.where(applied == REDUCED, REDUCED, FULL)
         parameters: tuple[Any, ...] = (density,)
         if with_modes and isinstance(stiffness, Continuum):
             has_modes = np.isin(stiffness.formulation, (INCOMPATIBLE, MIXED)) & stiffness.has_law(HOOKE)
-            formulation = np.where(has_modes & (applied != REDUCED), INCOMPATIBLE, formulation)
+            formulation = np.where(has_modes & ~stiffness.mesh.is_plane, INCOMPATIBLE, formulation)
             parameters = density, stiffness.lam_over_mu
         return cls(
             mesh=stiffness.mesh,
             parameters=parameters,
             formulation=one_if_equal(formulation),
+            depths=stiffness.depths,
             component_count=stiffness.components,
         )
 
@@ -49,22 +51,25 @@ class Mass(CellTerm):
 
     @property
     def suits_grids(self) -> bool:
-        return True
+        is_one_point = self.mesh.types == (HEX8,) and np.any(self.formulation == REDUCED)
+        return not (is_one_point or self.mesh.has_plane_cells)
 
     def blocks(self) -> list[CellBlock]:
-        return [self._block(element, mesh, cells) for element, _, mesh, cells in self._sorted_cells()]
+        return [self._block(same) for same in self._sorted_cells()]
 
-    def _block(self, element: Element, mesh: Mesh, cells: Any) -> CellBlock:
-        basis = basis_for(element, self.components)
-        has_modes = element.has_incompatible_modes
+    def _block(self, same: SortedCells) -> CellBlock:
+        basis = basis_for(same.element, self.components)
+        has_modes = same.element.has_incompatible_modes
         return CellBlock(
-            mesh=mesh,
-            cells=cells,
-            element=element,
+            mesh=same.mesh,
+            cells=same.cells,
+            element=same.element,
             formulas=mass_with_incompatible_modes() if has_modes else mass(basis),
-            table=element.mass_table,
-            parameters=tuple(at_cells(values, cells) for values in self.parameters[: 2 if has_modes else 1]),
-            factor=self.scale * basis.weight_scale * basis.value_scale**2 * mesh.length_unit**3,
+            table=same.element.mass_table,
+            parameters=tuple(at_cells(values, same.cells) for values in self.parameters[: 2 if has_modes else 1]),
+            depths=same.depths,
+            is_ring=same.is_ring,
+            factor=self.scale * basis.weight_scale * basis.value_scale**2 * same.mesh.length_unit**3,
         )
 
     def voxel_block(self, spacing: Floats) -> VoxelBlock:
