@@ -1,4 +1,4 @@
-"""The same problems in torch-fem and pyamg."""
+"""The same problems in torch-fem, scikit-fem and pyamg."""
 
 import sys
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ import pytest
 
 import bracket
 import numba_fem as fem
+from solve_problems import POISSON, YOUNG
 
 
 @contextmanager
@@ -100,3 +101,22 @@ def pyamg_with_rigid_motions(problem):
         return start + hierarchy.solve(forces, tol=1e-8, accel="cg").reshape(-1, 3)
 
     return solve
+
+
+def sheet_in_scikit_fem(mesh):
+    """Assembles a `Sheet` of plain cells, and solves it by CG with pyamg, which is told of the rigid motions."""
+    import pyamg
+    import skfem
+    from skfem.models.elasticity import linear_elasticity
+
+    x, y = mesh.points.T
+    theirs = skfem.MeshQuad(mesh.points.T.copy(), mesh.cells.T.copy())
+    basis = skfem.Basis(theirs, skfem.ElementVector(skfem.ElementQuad1()), intorder=3)
+    matrix = linear_elasticity(YOUNG * POISSON / (1 - POISSON**2), YOUNG / (2 + 2 * POISSON)).assemble(basis)
+    end = x == x.max()
+    forces = np.outer(end, (0, -1 / end.sum())).ravel()
+    matrix, forces, u, free = skfem.condense(matrix, forces, D=basis.nodal_dofs[:, x == 0].ravel())
+    motions = np.column_stack([np.tile(np.eye(2), (len(x), 1)), np.column_stack([-y, x]).ravel()])
+    hierarchy = pyamg.smoothed_aggregation_solver(matrix.tobsr((2, 2)), B=motions[free])
+    u[free] = hierarchy.solve(forces, tol=1e-8, accel="cg")
+    return u.reshape(-1, 2)

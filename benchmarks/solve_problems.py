@@ -82,6 +82,19 @@ def inclusions(cells=80):
     return Problem(fem.box((cells,) * 3), np.where(blobs(cells, 0.1, width=2), YOUNG, 1e-9 * YOUNG).ravel("F"))
 
 
+class Sheet(NamedTuple):
+    """A cantilever in plane stress, five times as long as it is high. Its cells are the default ones."""
+
+    cells: int  # along its height
+
+    def unused_mesh(self):
+        return fem.rectangle((5 * self.cells, self.cells), (5, 1))
+
+    def solve(self, mesh, **options):
+        conditions = [fem.Fixed("xmin"), fem.Force("xmax", (0, -1))]
+        return fem.solve(mesh, fem.PlaneStress(fem.Elastic(YOUNG, POISSON)), conditions, **options)
+
+
 def measure_solve(measure, name, problem, rounds, warmup=1, **options):
     """Each round starts from a mesh that has kept no set-up. Gives the figure and the last result."""
     copies, last = [], []

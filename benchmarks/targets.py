@@ -132,7 +132,8 @@ SUITES = {
         ),
     ],
     "gpu_solves": [
-        row for name in PEERED_SOLVES for form in ("voxel", "general", "shuffled") for row in _solve(name, form)
+        *(row for name in PEERED_SOLVES for form in ("voxel", "general", "shuffled") for row in _solve(name, form)),
+        Row("sheet", most=0.25),
     ],
     "gpu_large_solves": [
         Row("cantilever"),
@@ -149,6 +150,7 @@ SUITES = {
     "gpu_voxels": [
         Row("homogenize 256^3 spheres", most=5),
         Row("100 steps on 128 x 64 x 64", most=5),
+        Row("100 steps on the 1200 x 400 MBB beam", most=3),
         Row("a step on 512 x 256 x 256, mean of 100", most=1),
         Row("a step on 512 x 256 x 256, mean of 100", most=150, of="memory per unknown"),
         Row("a step on 512 x 256 x 256, mean of the last 20", most=1),
@@ -207,6 +209,7 @@ SUITES = {
         Row("30^3 cube, general", "30^3 cube, general: pyamg", 2),
         Row("65^3 cube, general", "30^3 cube, general", most=13),
         Row("65^3 cube, general", "30^3 cube, general", most=11, of="memory"),
+        Row("sheet", "sheet: scikit-fem with pyamg", 5),
     ],
     "cpu_models": [
         _versus("30^3 cube deck", "whole process", "CalculiX's direct solver", 5),

@@ -5,8 +5,8 @@ import tracemalloc
 import pytest
 
 from samples import assert_close
-from solve_peers import pyamg_with_rigid_motions
-from solve_problems import cube, in_form, measure_solve
+from solve_peers import pyamg_with_rigid_motions, sheet_in_scikit_fem
+from solve_problems import Sheet, cube, in_form, measure_solve
 
 pytestmark = pytest.mark.usefixtures("two_threads")
 
@@ -27,3 +27,17 @@ def test_pyamg(measure):
     solve = pyamg_with_rigid_motions(problem)
     assert_close(problem.solve(device="cpu").displacement, solve(), 1e-6)
     measure("30^3 cube, general: pyamg", solve, rounds=5, warmup=0)["unknowns"] = 3 * problem.mesh.node_count
+
+
+def test_sheet(measure):
+    measure_solve(measure, "sheet", Sheet(224), rounds=5, device="cpu")
+
+
+def test_sheet_in_scikit_fem(measure):
+    problem, found = Sheet(224), []
+    mesh = problem.unused_mesh()
+    figure = measure(
+        "sheet: scikit-fem with pyamg", lambda: found.append(sheet_in_scikit_fem(mesh)), rounds=3, warmup=0
+    )
+    figure["unknowns"] = found[0].size
+    assert_close(problem.solve(mesh, formulation="full", device="cpu").displacement, found[0], 1e-6)

@@ -8,7 +8,7 @@ import numba_fem as fem
 import solve_problems
 from samples import assert_close
 from solve_peers import in_torch_fem
-from solve_problems import in_form, measure_on_gpu
+from solve_problems import Sheet, in_form, measure_on_gpu
 from targets import PEERED_SOLVES
 
 SMALL = {"cube": 24, "beam": 9, "contrast": 18}  # with under a thirtieth of the unknowns
@@ -44,6 +44,11 @@ def test_torch_fem(measure, torch_fem, name, form):
 def test_hard_problem(measure, name):
     rounds = {"rounds": 1, "warmup": 0} if name == "inclusions" else {"rounds": 3}
     measure_on_gpu(measure, name, getattr(solve_problems, name)(), **rounds)
+
+
+def test_sheet(measure):
+    result = measure_on_gpu(measure, "sheet", Sheet(900), rounds=7)
+    assert result.displacement[-1, 1] == pytest.approx(-0.515, rel=5e-3)  # Timoshenko's beam gives 0.5156
 
 
 @pytest.mark.parametrize("form", ["voxel", "general"])

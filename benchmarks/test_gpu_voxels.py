@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from numba_fem.cli.optimize import cantilever
+from numba_fem.cli.optimize import cantilever, mbb_beam
 from numba_fem.runtime import get_device
 from problems import MATERIAL
 from reference import solids
@@ -41,7 +41,7 @@ def measure_run(measure, name, run, cells, rounds, **options):
         return ()
 
     figure = measure(name, lambda: last.append(run()), setup=prepare, rounds=rounds, **options)
-    figure |= {"unknowns": 3 * math.prod(count + 1 for count in cells), "peak_bytes": pool.take_peak()}
+    figure |= {"unknowns": len(cells) * math.prod(count + 1 for count in cells), "peak_bytes": pool.take_peak()}
     return figure, last[0]
 
 
@@ -114,6 +114,18 @@ def test_hundred_steps(measure):
         device="cuda",
     )
     assert design.compliance == pytest.approx(solved.compliance, rel=1e-7)
+
+
+def test_mbb_beam(measure):
+    cells = 1200, 400
+
+    def run():
+        return fem.optimize(*mbb_beam(cells), volume=0.5, steps=100, tolerance=0, device="cuda")
+
+    figure, design = measure_run(measure, "100 steps on the 1200 x 400 MBB beam", run, cells, 3)
+    figure["iterations"] = mean_iterations(design.steps)
+    assert (len(design.steps), design.density.mean()) == (100, pytest.approx(0.5))
+    assert design.compliance < 0.2 * design.history[0]
 
 
 @pytest.mark.unrehearsed

@@ -19,7 +19,7 @@ from numba_fem.analysis.solver import Solver
 from numba_fem.assembly.operators import assemble, assemble_matvec, matrix_free
 from numba_fem.deck.deck import Deck, read_deck
 from numba_fem.formats.images import Image, read_image
-from numba_fem.generators import box
+from numba_fem.generators import box, rectangle
 from numba_fem.linalg.operator import Operator, StoredOperator
 from numba_fem.materials.axes import Cylindrical
 from numba_fem.materials.conductive import Conductive
@@ -99,6 +99,7 @@ __all__ = [
     "read_deck",
     "read_image",
     "read_mesh",
+    "rectangle",
     "solve",
     "voxels",
 ]

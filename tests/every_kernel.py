@@ -20,6 +20,7 @@ from numba_fem.assembly.formulation import weak_form
 from numba_fem.assembly.kernels.internal_forces import Heating
 from numba_fem.assembly.recovery.interfaces import traits_of
 from numba_fem.assembly.recovery.stress import GaussValues
+from numba_fem.cli.optimize import mbb_beam
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.multigrid import galerkin
 from numba_fem.linalg.multigrid.options import multigrid_options
@@ -32,7 +33,7 @@ from numba_fem.parallel.halo import MpiHalo
 from numba_fem.runtime import get_device
 from numba_fem.runtime.device import strided
 from numba_fem.runtime.host.doubling import doubling
-from reference import elements, solids
+from reference import elements, planes, solids
 from samples import (
     PHYSICS,
     ROOT,
@@ -225,6 +226,23 @@ def check_mixed_cells(device, make, mesh):
     assert_matches(make(mesh, fem.Elastic(7, 0.499), formulation="auto", device=device), reference)
 
 
+def check_plane_grid(device, dtype):
+    mesh, young = fem.rectangle((3, 2), (1, 2)), np.arange(1.0, 7)
+    sheet = fem.PlaneStress(fem.Elastic(young, 0.3), thickness=0.5)
+    cells = [
+        planes.Cell(nodes, mesh.points[nodes], solids.isotropic(modulus, 0.3), "stress", 0.5, "incompatible")
+        for nodes, modulus in zip(mesh.cells, young, strict=True)
+    ]
+    reference = solids.summed(mesh.node_count, cells, planes.Cell.stiffness)
+    assert_matches(fem.matrix_free(mesh, sheet, formulation="auto", device=device, dtype=dtype), reference)
+
+
+def check_plane_design_steps(device):
+    with many_small_levels(8):
+        designs = [fem.optimize(*mbb_beam((4, 2)), 0.5, steps=1, rtol=1e-2, device=on) for on in ("cpu", device)]
+    assert_close(*(design.history for design in designs), 1e-3)
+
+
 def check_blocks(device):
     blocks, vectors = BlockSpace(VectorSpace(device, 7, np.dtype("f8"))), np.random.default_rng(0).random((5, 7))
     out = blocks.empty(2)
@@ -289,6 +307,7 @@ def checks(device):
     yield partial(check_mixed_cells, device, fem.matrix_free, box_of("wedge15", (1, 1, 1)))
     for mesh in grid, general, box_of("wedge6", (1, 1, 1)):
         yield partial(check_cell_work, device, mesh)
+    yield partial(check_plane_grid, device, "float32")
     yield partial(check_blocks, device)
     yield partial(check_solve, device, "float64")
     yield partial(check_solve, device, "float32")
@@ -310,6 +329,7 @@ def multigrid_checks(device):
     yield partial(check_films, device, "direct")
     yield partial(check_periodic_cell, device)
     yield partial(check_design_steps, device)
+    yield partial(check_plane_design_steps, device)
 
 
 if __name__ == "__main__":

@@ -14,9 +14,11 @@ from numba_fem.analysis.conditions.at_nodes import Fixed
 from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.results.result import Result
 from numba_fem.analysis.solve import solve
-from numba_fem.assembly.assignment import Materials
+from numba_fem.assembly.assignment import Materials, assign
 from numba_fem.assembly.formulation import Formulation, numbered
+from numba_fem.assembly.operators import require_model
 from numba_fem.elements.catalogue import FULL
+from numba_fem.materials.voigt import AXES
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.loose import find_loose
@@ -32,7 +34,8 @@ PLATENS = "sliding", "bonded"
 class Compression:
     """What `compress` gives: the `force` on a platen at a `strain` along `axis`, and the `result` with the fields.
 
-    `height` and `area` are the image's, along and across the axis, voids included.
+    `height` and `area` are the image's, along and across the axis, voids included. A plane image is as thick as
+    its cells are on average.
     """
 
     result: Result
@@ -78,7 +81,8 @@ def compress(
 ) -> Compression:
     """Shortens a `box` or a `voxels` image along an axis. It gives `.modulus`, `.stiffness`, `.force` and `.result`.
 
-    `platens` is "sliding" (without friction) or "bonded". The other options are those of `solve`.
+    `platens` is "sliding" (without friction) or "bonded". The other options are those of `solve`. A plane mesh takes
+    `PlaneStress` or `PlaneStrain`, and the `axis` "x" or "y".
 
     >>> from numba_fem import Elastic, voxels
     >>> round(compress(voxels([[[1, 1]], [[0, 0]]]), Elastic(100, 0.3)).modulus, 6)
@@ -86,13 +90,16 @@ def compress(
     """
     require_mesh(mesh)
     _, grid = whole_box(mesh, "compress")
-    if not (isinstance(axis, str) and axis in ("x", "y", "z")):
-        raise InputError(f'axis must be "x", "y" or "z", not {axis!r}')
+    axes = AXES[: grid.dimension]
+    if not (isinstance(axis, str) and axis in axes):
+        choices = '"x" or "y" for a plane mesh' if grid.dimension == 2 else '"x", "y" or "z"'
+        raise InputError(f"axis must be {choices}, not {axis!r}")
     if not (isinstance(strain, Real) and 0 < abs(float(strain)) < 1):
         raise InputError(f"strain must be a share of the height, such as 0.01, not {strain!r}")
     if not (isinstance(platens, str) and platens in PLATENS):
         raise InputError(f'platens must be "sliding" or "bonded", not {platens!r}')
-    along = "xyz".index(axis)
+    thickness = _thickness(mesh, material) if grid.dimension == 2 else 1.0
+    along = axes.index(axis)
     ends = f"{axis}min", f"{axis}max"
     solid = mesh.solid_voxels()
     if mesh.filling and (loose := find_loose(solid, ends)):
@@ -101,7 +108,7 @@ def compress(
             f"voxels(..., drop_loose=True, anchors={ends}), or with --drop-loose on the command line"
         )
     height = grid.size[along]
-    across = dict.fromkeys("xyz" if platens == "bonded" else axis, 0.0)
+    across = dict.fromkeys(axes if platens == "bonded" else axis, 0.0)
     planes: list[dict[str, Any]] = [{axis: grid.origin[along] + end * height} for end in (0, 1)]
     low, high = (mesh.nodes(**plane) for plane in planes)
     supports = [Fixed(low, **across), Fixed(high, **across | {axis: -strain * height})]
@@ -125,21 +132,29 @@ def compress(
         raise
     warn_of_locking(mesh, result._solution.stiffness, is_uneven=platens == "bonded")
     force = float(result._reaction()[low, along].sum())  # rounding loses nothing at the platen that is at rest
-    area = float(np.prod(grid.size)) / height
+    area = thickness * float(np.prod(grid.size)) / height
     return Compression(result=result, axis=axis, strain=float(strain), force=force, area=area, height=height)
+
+
+def _thickness(mesh: Mesh, material: Materials) -> float:
+    require_model(mesh, material)
+    depths = assign(mesh, material).depths
+    depths.require_even("compress")
+    return depths.mean_thickness
 
 
 def _pins(mesh: Mesh, grid: Grid, solid: Mask, along: int) -> list[Condition]:
     """Supports that stop each separate column from sliding and turning on the lower platen, and carry no force."""
     from scipy import ndimage
 
-    groups = ndimage.label(solid, np.ones((3, 3, 3)))[0] if mesh.filling else solid.view(np.uint8)
-    u, v = np.delete(np.arange(3), along)
+    groups = ndimage.label(solid, np.ones((3,) * solid.ndim))[0] if mesh.filling else solid.view(np.uint8)
+    across = [name for name in AXES[: grid.dimension] if name != AXES[along]]
     footing = groups.T.take(0, axis=along)
-    places = np.argwhere(footing)  # in the order of u
+    places = np.argwhere(footing)  # in the order of the first axis across
     names = footing[footing > 0]
     firsts, lasts = (np.unique(listed, return_index=True)[1] for listed in (names, names[::-1]))
-    corners = np.insert([places[firsts], places[::-1][lasts] + [1, 0]], along, 0, axis=2)
+    corners = np.insert([places[firsts], places[::-1][lasts] + np.eye(len(across), dtype=int)[0]], along, 0, axis=2)
     nodes = np.ravel_multi_index(tuple(np.moveaxis(corners, 2, 0)), grid.node_shape, order="F")
     near, far = np.searchsorted(mesh.filling.nodes, nodes) if mesh.filling else np.asarray(nodes)
-    return [Fixed(near, **{"xyz"[u]: 0, "xyz"[v]: 0}), Fixed(far, **{"xyz"[v]: 0})]
+    against_turning = [Fixed(far, **{name: 0}) for name in across[1:]]  # a plane column cannot turn on the platen
+    return [Fixed(near, **dict.fromkeys(across, 0)), *against_turning]

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from numba_fem.analysis.checks.locking import warn_of_locking
 from numba_fem.analysis.model import Model
-from numba_fem.analysis.results.effective import Effective
+from numba_fem.analysis.results.effective import Effective, strain_pairs
 from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import Formulation, numbered
@@ -23,14 +23,13 @@ from numba_fem.dofs.dof_map import Entries
 from numba_fem.dofs.nodal_values import NodalValues, make_room
 from numba_fem.elements.catalogue import FULL
 from numba_fem.linalg.krylov import Monitor
-from numba_fem.linalg.multigrid.lattice import Triple, position
+from numba_fem.linalg.multigrid.lattice import Triple, along_xyz, position
 from numba_fem.linalg.multigrid.options import current_options
 from numba_fem.linalg.multigrid.periodic import periodic_mpcs
 from numba_fem.linalg.refinement import Goal
 from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.materials.element_matrix import ElementMatrix
-from numba_fem.materials.fields import DISPLACEMENT
-from numba_fem.materials.voigt import PAIRS
+from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.choice import DeviceLike
@@ -61,10 +60,11 @@ def homogenize(
     dtype: DTypeLike | None = None,
     progress: bool | None = None,
 ) -> Effective:
-    """The material that a `box` or a `voxels` image amounts to when it repeats along x, y and z. Voids count as volume.
+    """The material that a `box`, a `rectangle` or a `voxels` image amounts to when it repeats. Voids count as volume.
 
     It gives `.stiffness` (6, 6; xx, yy, zz, xy, yz, xz, with engineering shear) or `.conductivity` (3, 3), engineering
     constants, and local fields. `rtol` and `max_iterations` are for each load case. The options are those of `solve`.
+    In `PlaneStress` or `PlaneStrain`, they are (3, 3; xx, yy, xy) and (2, 2), for a sheet of the cells' mean thickness.
 
     >>> from numba_fem import Conductive, voxels
     >>> layers = homogenize(voxels([[[1, 2]]]), {1: Conductive(1), 2: Conductive(3)})
@@ -78,10 +78,12 @@ def homogenize(
         if isinstance(material, ElementMatrix):
             raise InputError("homogenize needs a material with strain or a gradient, which an ElementMatrix is not")
         model = Model.of(mesh, material, numbered(mesh, formulation, FULL), mesh.communicator.device(device))
+    depths = model.stiffness.depths
+    depths.require_even("homogenize")
     require_harmless_when_repeated(mesh)
     warn_of_locking(mesh, model.stiffness)
 
-    gradients = _unit_strains() if model.field == DISPLACEMENT else np.eye(3)[:, None]
+    gradients = _unit_strains(grid.dimension) if model.field.is_displacement else np.eye(grid.dimension)[:, None]
     with Progress(progress, SETTING_UP) as shown:
         solver = _periodic_solver(model, box, grid, float_type(dtype), len(gradients))
         ready = time.perf_counter()
@@ -96,7 +98,7 @@ def homogenize(
             monitor = _showing(shown, f"load case {number} of {len(gradients)}")
             cases.append(solver.solve(no_loads, u, goal, max_iterations=limit, monitor=monitor))
             fields.append(u)
-        tensor = _energies(solver, fields) / box.volume()
+        tensor = _energies(solver, fields) / (box.volume() * depths.mean_thickness)
 
     rows = mesh.filling.nodes if mesh.filling else None
     values = []
@@ -133,7 +135,8 @@ def _periodic_solver(model: Model, box: Mesh, grid: Grid, dtype: np.dtype[Any], 
 
 def _goal(model: Model, rtol: float) -> Goal:
     """Stiff grains make the first residual dwarf the forces that the cell ends up carrying, so those count too."""
-    softest_share = float(np.min(model.stiffness.moduli) / np.max(model.stiffness.moduli))
+    moduli = model.stiffness.with_unit_thickness().moduli
+    softest_share = float(np.min(moduli) / np.max(moduli))
     slack = min(_BALANCE_SLACK, rtol**-0.5)
     return lambda first, carried: rtol * min(first, slack * max(carried, first * softest_share))
 
@@ -149,8 +152,8 @@ def _showing(progress: Progress, case: str) -> Monitor:
 def _uniform_field_on(space: VectorSpace, grid: Grid, gradient: Floats) -> Array:
     """u = gradient x, to which a solve adds the periodic part."""
     u = space.empty()
-    steps = space.device.upload(gradient * grid.spacing)
-    space.device.run(_uniform_field, u.size // len(gradient), grid.node_shape, steps, u)
+    steps = space.device.upload(in_space(gradient * grid.spacing))
+    space.device.run(_uniform_field, u.size // len(gradient), along_xyz(grid.node_shape), steps, u)
     return u
 
 
@@ -165,9 +168,10 @@ def _energies(solver: LinearSolver, fields: list[Array]) -> Floats:
     return products
 
 
-def _unit_strains() -> Floats:
-    strains = np.zeros((6, 3, 3))
-    for case, (i, j) in enumerate(PAIRS):
+def _unit_strains(dimension: int) -> Floats:
+    pairs = strain_pairs(dimension)
+    strains = np.zeros((len(pairs), dimension, dimension))
+    for case, (i, j) in enumerate(pairs):
         strains[case, i, j] = strains[case, j, i] = 1 if i == j else 0.5
     return strains
 

@@ -13,7 +13,7 @@ from numba_fem.mesh.tags import listed_cells
 from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.errors import InputError
 
-_ZERO_ONLY_IN_VOIDS = "young", "conductivity"  # in an array indexed [x, y, z]
+_ZERO_ONLY_IN_VOIDS = "young", "conductivity", "thickness"  # in an array indexed [x, y, z] or [x, y]
 
 
 def flat_values(mesh: Mesh, name: str, value: Any) -> Any:

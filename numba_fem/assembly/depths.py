@@ -54,6 +54,22 @@ class Depths(NamedTuple):
     def is_tapered(self) -> bool:
         return len(self.thickness) > 1
 
+    @property
+    def is_even(self) -> bool:
+        """Whether each cell has one depth throughout."""
+        return not (self.is_tapered or np.any(self.is_ring))
+
+    def require_even(self, user: str) -> None:
+        if np.any(self.is_ring):
+            raise InputError(f"{user} needs PlaneStress or PlaneStrain: for an Axisymmetric body, use solve")
+        if self.is_tapered:
+            raise InputError(f"{user} needs a thickness for each cell: write thickness= in place of nodal_thickness=")
+
+    @property
+    def mean_thickness(self) -> float:
+        """Over the cells, if the depths are even. Solids count as 1 thick."""
+        return float(np.mean(self.thickness or 1))
+
     def per_cell(self) -> tuple[Any, ...]:
         return self.is_ring, *self.thickness
 

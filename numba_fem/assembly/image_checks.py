@@ -11,7 +11,7 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.errors import InputError
 
-_MODULI = "young", "conductivity", "scale"
+_MODULI = "young", "conductivity", "scale", "thickness"
 _PLACEHOLDER = 1e-6  # of the softest cell: an entry up to this stands for zero
 
 
@@ -77,7 +77,7 @@ def require_harmless_when_repeated(mesh: Mesh) -> None:
         return
     dropped = mesh.dropped.mask
     solid = mesh.solid_voxels().T | dropped
-    for axis, name in enumerate("xyz"):
+    for axis, name in enumerate("xyz"[: solid.ndim]):
         if any((dropped.take(end, axis) & solid.take(-1 - end, axis)).any() for end in (0, -1)):
             raise InputError(
                 f"drop_loose has left out {mesh.dropped}. Some of that joins the next cell along {name}, and may carry "

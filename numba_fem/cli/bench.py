@@ -11,10 +11,10 @@ import numpy as np
 
 from numba_fem.assembly.distributed import Distributed
 from numba_fem.assembly.operators import assemble_matvec, matrix_free
+from numba_fem.generators import box
 from numba_fem.materials.elastic import Elastic
 from numba_fem.materials.element_matrix import ElementMatrix
 from numba_fem.materials.material import Material
-from numba_fem.mesh.box import box
 from numba_fem.mesh.part import Part
 from numba_fem.parallel import mpi
 from numba_fem.parallel.distribute import distribute

@@ -7,13 +7,18 @@ from pathlib import Path
 from numba_fem.analysis.compression import PLATENS, compress
 from numba_fem.analysis.results.fields import ELASTIC
 from numba_fem.cli import images
+from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.parser import Parser
 
 NAME = "compress"
 HELP = """Compress a scan, for its apparent stiffness and its stress.
 
 The image is shortened between two rigid platens. Any consistent units will do, such as mm, N and MPa."""
-EXAMPLES = ["scan.tif --threshold 120 --spacing 0.02 --young 10e3 --drop-loose", "labels.npy --axis x --json"]
+EXAMPLES = [
+    "scan.tif --threshold 120 --spacing 0.02 --young 10e3 --drop-loose",
+    "labels.npy --axis x --json",
+    "section.png --plane strain --axis y",
+]
 
 
 def add_arguments(parser: Parser) -> None:
@@ -31,6 +36,8 @@ def run(options: Namespace) -> bool:
     stem = image.name if os.path.isdir(image) else image.stem
     options.output = options.output or Path(f"{stem}.vtu")
     images.check_outputs(options, ELASTIC)
+    if options.plane and options.axis == "z":
+        raise InputError("a plane image has no z: give --axis x or --axis y")
 
     ends = (f"{options.axis}min", f"{options.axis}max") if options.drop_loose else ()
     mesh, material = images.model(options, is_heat=False, drop_loose=options.drop_loose, anchors=ends)

@@ -16,6 +16,7 @@ from numba_fem.formats.writing import require_field_path
 from numba_fem.materials.conductive import Conductive
 from numba_fem.materials.elastic import Elastic
 from numba_fem.materials.material import Material
+from numba_fem.materials.sections import PlaneStrain, PlaneStress
 from numba_fem.mesh.image_kinds import ImageKind, kind_of
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.voxels import voxels
@@ -24,11 +25,15 @@ from numba_fem.runtime.device.choice import get_device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.parser import Parser
 
+SECTIONS = {"stress": PlaneStress, "strain": PlaneStrain}
+
 
 def add_model_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    add("image", type=Path, metavar="IMAGE", help="a TIFF stack, a folder of TIFF slices, or .npy indexed [x, y, z]")
-    add("--spacing", type=float, nargs="+", metavar="D", help="a voxel's edge, or three (default: the file's, or 1)")
+    add("image", type=Path, metavar="IMAGE", help="a TIFF, a folder of TIFF slices, a PNG, or .npy indexed [x, y, z]")
+    in_plane = "solve a 2D image in plane stress or plane strain; heat takes either (default: as one layer of voxels)"
+    add("--plane", choices=SECTIONS, help=in_plane)
+    add("--spacing", type=float, nargs="+", metavar="D", help="a voxel's edge, or each (default: the file's, or 1)")
     add("--young", type=float, metavar="E", help="Young's modulus of the solid (default: 1)")
     add("--poisson", type=float, default=0.3, metavar="NU", help="Poisson's ratio (default: 0.3)")
     by_label = "one label's material; repeat it (default: 0 is void, and all others are the solid)"
@@ -75,8 +80,9 @@ def check_outputs(options: Namespace, fields: tuple[str, ...]) -> None:
         require_image_path(options.plot)
     if options.field and not options.plot:
         raise InputError("--field chooses what --plot shows, so give that too")
-    if options.field and options.field not in scalar_fields(fields):
-        raise InputError(f"there is no field {options.field!r}; choose one of {', '.join(scalar_fields(fields))}")
+    names = [name for name in scalar_fields(fields) if not (options.plane and name.endswith("_z"))]
+    if options.field and options.field not in names:
+        raise InputError(f"there is no field {options.field!r}; choose one of {', '.join(names)}")
 
 
 def write(result: Result, options: Namespace) -> None:
@@ -92,13 +98,14 @@ def model(options: Namespace, is_heat: bool, **dropping: Any) -> tuple[Mesh, Mat
     """Builds the voxel mesh and its materials from the image, and prints a description of them."""
     by_label = _materials_by_label(options, is_heat)
     threshold = _threshold(options)
-    if options.spacing and len(options.spacing) not in (1, 3):
-        raise InputError("--spacing takes one length, or three")
+    dimension = 2 if options.plane else 3
+    if options.spacing and len(options.spacing) not in (1, dimension):
+        raise InputError(f"--spacing takes one length, or {'two with --plane' if options.plane else 'three'}")
 
-    values, stated = read_values_and_spacing(options.image)
+    values, stated = read_values_and_spacing(options.image, plane=bool(options.plane))
     if stated.doubt and not options.spacing:
         raise InputError(f"{options.image} does not settle a voxel's edges: {stated.doubt}. Give them by --spacing")
-    spacing = np.broadcast_to(options.spacing or stated.edges or 1.0, 3)
+    spacing = np.broadcast_to(options.spacing or stated.edges or 1.0, dimension)
     if threshold is None and not by_label:
         _require_labels(values)
 
@@ -116,7 +123,7 @@ def model(options: Namespace, is_heat: bool, **dropping: Any) -> tuple[Mesh, Mat
     if options.full_grey is not None:
         power = 1 if options.power is None else options.power
         modulus = modulus * (mesh.grey_values / options.full_grey) ** power
-    material = by_label or _material(is_heat, modulus, options.poisson)
+    material = by_label or _material(options, is_heat, modulus, options.poisson)
 
     origin = ""
     if not options.spacing:
@@ -146,8 +153,9 @@ def _threshold(options: Namespace) -> float | None:
     return threshold
 
 
-def _material(is_heat: bool, modulus: Any, poisson: float) -> Material:
-    return Conductive(modulus) if is_heat else Elastic(modulus, poisson)
+def _material(options: Namespace, is_heat: bool, modulus: Any, poisson: float) -> Material:
+    material = Conductive(modulus) if is_heat else Elastic(modulus, poisson)
+    return SECTIONS[options.plane](material) if options.plane else material
 
 
 def _materials_by_label(options: Namespace, is_heat: bool) -> dict[int, Material]:
@@ -175,7 +183,7 @@ def _materials_by_label(options: Namespace, is_heat: bool) -> dict[int, Material
             raise InputError(f"--material takes {form}, not {text!r}")
         if number in found:
             raise InputError(f"--material gives label {number} twice")
-        found[number] = _material(is_heat, modulus, ratio[0] if ratio else options.poisson)
+        found[number] = _material(options, is_heat, modulus, ratio[0] if ratio else options.poisson)
     return found
 
 

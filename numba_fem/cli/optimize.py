@@ -12,8 +12,10 @@ from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.design import files
 from numba_fem.analysis.design.design import Design
 from numba_fem.analysis.design.optimize import optimize
+from numba_fem.cli.images import SECTIONS
+from numba_fem.generators import box, rectangle
 from numba_fem.materials.elastic import Elastic
-from numba_fem.mesh.box import box
+from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.plot.drawing import require_image_path
 from numba_fem.runtime.errors import ConvergenceError, InputError, warn
@@ -21,12 +23,17 @@ from numba_fem.runtime.files.authorship import require_replaceable
 from numba_fem.runtime.parser import Parser
 
 NAME = "optimize"
-HELP = """Find the stiffest layout of a cantilever.
+HELP = """Find the stiffest layout of a cantilever, or of the MBB beam.
 
-It is clamped at x = 0 and loaded along its lower end edge. Beside the output go a .npz file, to start from, and a
+The cantilever is a solid, clamped at x = 0 and loaded along its lower end edge. The MBB beam is plane, rests on its
+ends and is loaded in the middle; the model is its right half. Beside the output go a .npz file, to start from, and a
 picture. Ctrl-C writes them for the latest design. With --start, the cells default to the file's, and so do the volume,
 radius, penalty and projection of a .npz."""
-EXAMPLES = ["--cells 96 48 48 --volume 0.12 --radius 3 --projection 8", "--start design.npz --steps 50"]
+EXAMPLES = [
+    "--cells 96 48 48 --volume 0.12 --radius 3 --projection 8",
+    "--mbb 180 60 --volume 0.5 --radius 4",
+    "--start design.npz --steps 50",
+]
 
 _PASSED_ON = "cells", "volume", "radius", "penalty", "projection", "steps", "tolerance", "device"
 
@@ -34,6 +41,14 @@ _PASSED_ON = "cells", "volume", "radius", "penalty", "projection", "steps", "tol
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("--cells", type=int, nargs=3, metavar=("X", "Y", "Z"), help="how many along each axis (default: 64 32 32)")
+    add(
+        "--mbb",
+        type=int,
+        nargs=2,
+        metavar=("X", "Y"),
+        help="the MBB beam, with so many cells (default: the cantilever)",
+    )
+    add("--plane", choices=SECTIONS, help="the MBB beam's section, which --start does not recall (default: stress)")
     add("--volume", type=float, help="the share of the box to fill (default: 0.3)")
     add("--radius", type=float, help="the filter's radius, in cells (default: 2)")
     add("--penalty", type=float, help="the power of the density in the modulus (default: 3)")
@@ -54,6 +69,14 @@ def cantilever(cells: tuple[int, ...]) -> tuple[Mesh, Elastic, list[Condition]]:
     return mesh, Elastic(1, 0.3), [Fixed("xmin"), Force(edge, (0, 0, -1))]
 
 
+def mbb_beam(cells: tuple[int, ...], plane: str = "stress") -> tuple[Mesh, Material, list[Condition]]:
+    """Half of a beam of unit square cells, with a unit modulus and a unit force (Andreassen et al., 2011)."""
+    mesh = rectangle(cells, cells)
+    length, height = cells
+    supports = [Fixed("xmin", x=0), Fixed(mesh.nodes(x=length, y=0), y=0)]
+    return mesh, SECTIONS[plane](Elastic(1, 0.3)), [*supports, Force(mesh.nodes(x=0, y=height), (0, -1))]
+
+
 def run(options: Namespace) -> bool:
     output = files.require_target(options.output)
     outputs = list(dict.fromkeys([files.require_target(output.with_suffix(".npz")), output]))
@@ -61,7 +84,7 @@ def run(options: Namespace) -> bool:
 
     given = {name: getattr(options, name) for name in _PASSED_ON if getattr(options, name) is not None}
     chosen = _defaults(options.start) | given
-    mesh, material, conditions = cantilever(tuple(chosen.pop("cells")))
+    mesh, material, conditions = _model(options, tuple(chosen.pop("cells")))
     try:
         design = optimize(mesh, material, conditions, **chosen)
     except ConvergenceError as error:
@@ -74,6 +97,16 @@ def run(options: Namespace) -> bool:
     return True
 
 
+def _model(options: Namespace, cells: tuple[int, ...]) -> tuple[Mesh, Material, list[Condition]]:
+    if options.mbb and options.cells:
+        raise InputError("--cells is for the cantilever and --mbb for the MBB beam: give one of them")
+    if options.mbb or len(cells) == 2:
+        return mbb_beam(tuple(options.mbb or cells), options.plane or "stress")
+    if options.plane:
+        raise InputError("--plane is for the MBB beam: give its cells by --mbb X Y")
+    return cantilever(cells)
+
+
 def _defaults(start: Path | None) -> dict[str, Any]:
     """The default arguments of `optimize`. A run that continues from a file keeps the file's cells and settings."""
     defaults: dict[str, Any] = {"cells": (64, 32, 32), "volume": 0.3}
@@ -84,7 +117,7 @@ def _defaults(start: Path | None) -> dict[str, Any]:
     defaults["start"] = saved
     if settings:
         defaults |= settings._asdict()
-    if variables.ndim == 3:
+    if variables.ndim in (2, 3):
         defaults["cells"] = variables.shape
     return defaults
 

@@ -2,6 +2,7 @@
 
 Those modes are sums and differences of the corners, and orthogonal over a brick. An isotropic element matrix is
 sparse in them, which takes a third of the arithmetic of the dense 24 x 24 product, for any moduli.
+The quad4 of a plane grid is one face of a brick, and has the first four modes.
 """
 
 import numpy as np
@@ -57,3 +58,16 @@ def split_faces(f: Eight) -> tuple[Four, Four]:
     mean = f[0], f[1], f[2], f[3]
     change = f[4], f[5], f[6], f[7]
     return _subtract_faces(mean, change), add_faces(mean, change)
+
+
+@jitable
+def brick_modes(v: Eight) -> Eight:
+    """From the eight corners, x fastest."""
+    return join_faces(face_modes(v[:4]), face_modes(v[4:]))
+
+
+@jitable
+def brick_forces(f: Eight) -> Eight:
+    """The transpose of `brick_modes`."""
+    low, high = split_faces(f)
+    return face_forces(low) + face_forces(high)

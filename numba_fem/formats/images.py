@@ -1,4 +1,4 @@
-"""Reading a 3D image: a NumPy array, or a stack of TIFF slices in one file or in a folder."""
+"""Reading an image: a NumPy array, a PNG, or a stack of TIFF slices in one file or in a folder."""
 
 import os
 import re
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.formats.failures import naming_the_damage, naming_what_is_lacking
+from numba_fem.formats.png import read_png
 from numba_fem.formats.tiff import Slices, read_tiff, stacked, without_palettes
 from numba_fem.formats.tiff_spacing import Spacing
 from numba_fem.runtime.errors import InputError
@@ -22,7 +23,7 @@ _NOT_A_SLICE = re.compile(r"(?<![^\W\d_])(?:(?P<channel>c|(?:ch|channel)[-_ ]?)|
 
 
 class Image(NamedTuple):
-    """`values` is indexed [x, y, z]. `spacing` is a voxel's three edges in the file's unit, if it states them all."""
+    """`values` is indexed [x, y, z] or [x, y]. `spacing` is a voxel's edges in the file's unit, if it has them all."""
 
     values: NDArray[Any]
     spacing: tuple[float, ...] | None
@@ -32,11 +33,14 @@ class Image(NamedTuple):
         return f"<Image: {' x '.join(map(str, self.values.shape))} {self.values.dtype}, {spacing}>"
 
 
-def read_image(path: FileName) -> Image:
-    """`(values, spacing)` for `voxels`, from a .npy array indexed [x, y, z], a TIFF stack, or a folder of TIFF slices.
+def read_image(path: FileName, *, plane: bool = False) -> Image:
+    """`(values, spacing)` for `voxels`, from a .npy array indexed [x, y, z], a PNG, a TIFF, or a folder of TIFF slices.
 
     A slice's columns run along x and its rows along y. `spacing` is ImageJ's or OME's, in their unit, or None.
     The values are those that ImageJ measures, if it calibrated them.
+
+    A single slice is one layer of voxels or, with `plane=True`, an image [x, y] for a plane mesh. The top row of a PNG
+    or a TIFF is then the highest y, so that the mesh looks like the picture.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -44,21 +48,30 @@ def read_image(path: FileName) -> Image:
     ...     read_image(f"{folder}/scan.npy").values.shape
     (4, 3, 2)
     """
-    values, spacing = read_values_and_spacing(path)
+    values, spacing = read_values_and_spacing(path, plane)
     return Image(values=values, spacing=spacing.edges)
 
 
-def read_values_and_spacing(path: FileName) -> tuple[NDArray[Any], Spacing]:
+def read_values_and_spacing(path: FileName, plane: bool) -> tuple[NDArray[Any], Spacing]:
     source = as_path(path)
     with naming_what_is_lacking("read", source):
         try:
             with naming_the_damage():
-                return _read(source)
+                values, spacing = _read(source, 2 if plane else 3)
+            return _in_plane(values, source) if plane else values, spacing
         except InputError as error:
             raise InputError(f"cannot read {source}: {error}") from error
 
 
-def _read(source: Path) -> tuple[NDArray[Any], Spacing]:
+def _in_plane(values: NDArray[Any], source: Path) -> NDArray[Any]:
+    """A picture's rows run down, and a plane mesh's y runs up."""
+    if values.shape[2] > 1:
+        raise InputError(f"it has {values.shape[2]} slices, and a plane image has one")
+    return values[:, :, 0] if source.suffix.lower() == ".npy" else values[:, ::-1, 0]
+
+
+def _read(source: Path, dimension: int) -> tuple[NDArray[Any], Spacing]:
+    """The values are indexed [x, y, z], whatever the `dimension` of the spacing."""
     if os.path.isdir(source):
         slices, spacing = _read_folder(source)
         return without_palettes(slices).T, spacing
@@ -66,10 +79,12 @@ def _read(source: Path) -> tuple[NDArray[Any], Spacing]:
     if problem or not source.stat().st_size:
         raise InputError(problem or "it is empty")
     if source.suffix.lower() in _TIFF:
-        slices, spacing = read_tiff(source)
+        slices, spacing = read_tiff(source, dimension)
         return without_palettes(slices).T, spacing
+    if source.suffix.lower() == ".png":
+        return np.atleast_3d(read_png(source).T), Spacing()
     if source.suffix.lower() != ".npy":
-        raise InputError("an image must be a .npy, .tif or .tiff file, or a folder of TIFF slices")
+        raise InputError("an image must be a .npy, .tif or .tiff file, a .png, or a folder of TIFF slices")
     mapped = np.lib.format.open_memmap(source, mode="r")  # which checks the size that the header declares
     if mapped.ndim not in (2, 3) or not mapped.size or mapped.dtype.kind not in "biuf":
         raise InputError(f"it must hold real numbers indexed [x, y, z], not {mapped.dtype} of shape {mapped.shape}")

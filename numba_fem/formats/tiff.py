@@ -38,7 +38,7 @@ class Slices(NamedTuple):
     palettes: list[NDArray[Any] | None]
 
 
-def read_tiff(source: Path) -> tuple[Slices, Spacing]:
+def read_tiff(source: Path, dimension: int = 3) -> tuple[Slices, Spacing]:
     """The slices and the voxel spacing of a file. Pages that were appended one by one are each a series."""
     import tifffile
 
@@ -54,7 +54,7 @@ def read_tiff(source: Path) -> tuple[Slices, Spacing]:
         if description:
             is_inverted = file.pages.first.photometric == _WHITE_IS_ZERO
             slices = slices._replace(values=calibrated(slices.values, description, is_inverted))
-        return slices, spacing_of(file)
+        return slices, spacing_of(file, dimension)
 
 
 def _require_one_volume(file: Any, series: list[Any], depths: list[int]) -> None:

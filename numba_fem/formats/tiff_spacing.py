@@ -23,36 +23,36 @@ _CENTIMETRE = 3  # as a ResolutionUnit
 
 
 class Spacing(NamedTuple):
-    """`edges` are along x, y and z, in the `unit` of x. Where a file's are of no use, `doubt` says why."""
+    """`edges` are along x, y and any z, in the `unit` of x. Where a file's are of no use, `doubt` says why."""
 
     edges: tuple[float, ...] | None = None
     doubt: str = ""
     unit: str = ""
 
 
-def spacing_of(file: Any) -> Spacing:
+def spacing_of(file: Any, dimension: int) -> Spacing:
     if file.is_ome:
-        return _of_ome(file)
+        return _of_ome(file, "XYZ"[:dimension])
     if file.is_imagej and {"spacing", "unit"} & file.imagej_metadata.keys():
-        return _of_imagej(file)
+        return _of_imagej(file, dimension)
     return Spacing()
 
 
-def _of_ome(file: Any) -> Spacing:
+def _of_ome(file: Any, axes: str) -> Spacing:
     import tifffile
 
     pixels = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Pixels"]
-    missing = [axis.lower() for axis in "XYZ" if f"PhysicalSize{axis}" not in pixels]
-    if len(missing) == 3:
+    missing = [axis.lower() for axis in axes if f"PhysicalSize{axis}" not in pixels]
+    if len(missing) == len(axes):
         return Spacing()
     if missing:
         return Spacing(doubt=f"it states no edge along {' or '.join(missing)}")
-    sizes = [pixels[f"PhysicalSize{axis}"] for axis in "XYZ"]
-    units = [pixels.get(f"PhysicalSize{axis}Unit", "um") for axis in "XYZ"]
+    sizes = [pixels[f"PhysicalSize{axis}"] for axis in axes]
+    units = [pixels.get(f"PhysicalSize{axis}Unit", "um") for axis in axes]
     return _in_one_unit(sizes, units)
 
 
-def _of_imagej(file: Any) -> Spacing:
+def _of_imagej(file: Any, dimension: int) -> Spacing:
     """ImageJ writes nothing for an edge of 1, and 1 is also what an edge is until someone sets it."""
     stated = file.imagej_metadata
     page = file.pages.first
@@ -61,6 +61,8 @@ def _of_imagej(file: Any) -> Spacing:
     if unit == "um" and page.resolutionunit == _CENTIMETRE:  # as older versions wrote microns
         width *= 1e4
         height *= 1e4
+    if dimension == 2:
+        return _in_one_unit([width, height], [unit, stated.get("yunit", unit)])
     depth = abs(stated.get("spacing", 1))
     if stated.get("zunit", unit) == unit:
         if "spacing" not in stated and width != 1:

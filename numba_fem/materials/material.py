@@ -67,7 +67,7 @@ def in_range(values: ArrayLike, name: str, low: float, high: float = np.inf, rul
     """`values` as an array, if all lie strictly between the bounds. `rule` says that in words."""
     array = finite_numbers(values, name)
     is_outside = ~((array > low) & (array < high))
-    if array.ndim == 3 and low == 0:  # an image may have zeros in its voids; the mesh will tell where those are
+    if array.ndim in (2, 3) and low == 0:  # an image may have zeros in its voids; the mesh will tell where those are
         is_outside &= array != 0
     if is_outside.any():
         where = np.argwhere(is_outside)[0].tolist()

@@ -1,4 +1,4 @@
-"""A box of equal cells, which lists its points and cells only when someone asks for them."""
+"""A box or a rectangle of equal cells, which lists its points and cells only when someone asks for them."""
 
 import math
 
@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.formats.counts import require_numberable
 from numba_fem.mesh.faces import Faces, Mask, joined
-from numba_fem.mesh.grid import SIDE_NAMES, Grid
+from numba_fem.mesh.grid import Grid, read_only
 from numba_fem.mesh.grid_faces import grid_side
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
@@ -17,14 +17,20 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.runtime.lang.jit import Array
 
+_SHAPE_RULES = {
+    2: "cells must be two positive integers, the cells along x and y",
+    3: "shape must be three positive integers, the cells along x, y and z",
+}
 
-def box(shape: ArrayLike, size: ArrayLike = (1.0, 1.0, 1.0), origin: ArrayLike = (0.0, 0.0, 0.0)) -> Mesh:
-    """The public `box`, without a communicator."""
+
+def uniform_mesh(dimension: int, shape: ArrayLike, size: ArrayLike, origin: ArrayLike = 0.0) -> Mesh:
+    """The public `box` or `rectangle`, without a communicator."""
     counts = to_host(shape)
-    if counts.shape != (3,) or counts.dtype.kind not in "iu" or counts.min() < 1:
-        raise InputError(f"shape must be three positive integers, the cells along x, y and z, not {shape!r}")
-    lengths = three_numbers(size, "size")
-    corner = three_numbers(origin, "origin")
+    if counts.shape != (dimension,) or counts.dtype.kind not in "iu" or counts.min() < 1:
+        other = {(2,): "; for a plane mesh, use rectangle", (3,): "; for a solid, use box"}.get(counts.shape, "")
+        raise InputError(f"{_SHAPE_RULES[dimension]}, not {shape!r}{other if counts.size != dimension else ''}")
+    lengths = per_axis(size, dimension, "size")
+    corner = per_axis(origin, dimension, "origin")
     if min(lengths) <= 0:
         raise InputError(f"size must be positive, not {size!r}")
     grid = Grid(shape=tuple(counts.tolist()), size=lengths, origin=corner)
@@ -34,11 +40,11 @@ def box(shape: ArrayLike, size: ArrayLike = (1.0, 1.0, 1.0), origin: ArrayLike =
     return Box(grid)
 
 
-def three_numbers(values: ArrayLike, name: str) -> tuple[float, ...]:
+def per_axis(values: ArrayLike, dimension: int, name: str) -> tuple[float, ...]:
     array = finite_numbers(values, name)
-    if array.shape not in ((), (3,)):
-        raise InputError(f"{name} must be one number or three, not {values!r}")
-    return tuple(np.broadcast_to(array, 3).tolist())
+    if array.shape not in ((), (dimension,)):
+        raise InputError(f"{name} must be one number or {'two' if dimension == 2 else 'three'}, not {values!r}")
+    return tuple(np.broadcast_to(array, dimension).tolist())
 
 
 class Box(Mesh):
@@ -46,6 +52,8 @@ class Box(Mesh):
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
+        self.dimension = grid.dimension
+        self.types = (grid.kind,)
         self._volume = math.prod(grid.size)
         self._shortest_edge = float(grid.spacing.min())
         self._node_sets = {}
@@ -53,13 +61,14 @@ class Box(Mesh):
 
     @property
     def points(self) -> Floats:
-        points: Floats = self.points_on(CPU).reshape(-1, 3)
-        points.flags.writeable = False
-        return points
+        def listed() -> Floats:
+            return read_only(np.ascontiguousarray(self.points_on(CPU).reshape(-1, 3)[:, : self.dimension]))
+
+        return self.kept("points", listed)
 
     @property
     def cells(self) -> NDArray[np.int32]:
-        cells: NDArray[np.int32] = self.cells_on(CPU).view(np.int32).reshape(-1, 8)
+        cells: NDArray[np.int32] = self.cells_on(CPU).view(np.int32).reshape(-1, self.width)
         cells.flags.writeable = False
         return cells
 
@@ -73,7 +82,7 @@ class Box(Mesh):
 
     @property
     def face_sets(self) -> dict[str, Ints]:
-        return {name: grid_side(self._grid, side).corners for side, name in enumerate(SIDE_NAMES)}
+        return {name: grid_side(self._grid, side).corners for side, name in enumerate(self._grid.side_names)}
 
     @property
     def grid(self) -> Grid:
@@ -88,7 +97,8 @@ class Box(Mesh):
         return np.broadcast_to(True, self.node_count)
 
     def side(self, name: str) -> Faces | None:
-        return grid_side(self._grid, SIDE_NAMES.index(name)) if name in SIDE_NAMES else None
+        names = self._grid.side_names
+        return grid_side(self._grid, names.index(name)) if name in names else None
 
     def coordinates(self, nodes: Ints) -> Floats:
         return self._grid.coordinates(nodes)
@@ -102,7 +112,7 @@ class Box(Mesh):
 
     def boundary_within(self, selected: Mask) -> Faces:
         on_grid = selected.reshape(self._grid.node_shape[::-1])
-        return joined([grid_side(self._grid, side, on_grid) for side in range(6)])
+        return joined([grid_side(self._grid, side, on_grid) for side in range(2 * self.dimension)])
 
     def points_on(self, device: Device) -> Array:
         return self.kept(("points", device), lambda: self._grid.points_on(device))

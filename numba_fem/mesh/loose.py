@@ -15,7 +15,8 @@ from numba_fem.runtime.host.arrays import Ints
 class LooseParts:
     """`on_edges`, `on_corners` and `islands` have the size of each part, in voxels. `mask` [x, y, z] marks them all.
 
-    A part hangs on an edge or a corner if that is the weakest joint on its best path to what is kept.
+    A part hangs on an edge or a corner if that is the weakest joint on its best path to what is kept. In a plane image
+    an edge is a whole face, so parts hang only on corners.
     `kept_voxels` counts that, and `len` the loose parts.
     """
 
@@ -52,12 +53,12 @@ def find_loose(solid: Mask, anchors: Sequence[str]) -> LooseParts:
     sizes = np.bincount(bodies[solid], minlength=count + 1)
     is_kept = _anchored(bodies, count, anchors) if len(anchors) else np.arange(count + 1) == sizes.argmax()
     is_left = ~is_kept & (sizes > 0)
-    found = []
+    found = [sizes[:0]]
     mask = is_left[bodies]
-    for reach in 2, 3:  # to neighbours by an edge, and by a corner too
+    for reach in range(2, solid.ndim + 1):  # to neighbours by an edge, and by a corner too
         hangs = np.zeros_like(is_left)
         if is_left.any():
-            groups, total = ndimage.label(solid, ndimage.generate_binary_structure(3, reach))
+            groups, total = ndimage.label(solid, ndimage.generate_binary_structure(solid.ndim, reach))
             group_of = np.zeros(count + 1, groups.dtype)
             holds = np.zeros(total + 1, np.bool_)
             group_of[bodies[solid]] = groups[solid]
@@ -66,8 +67,8 @@ def find_loose(solid: Mask, anchors: Sequence[str]) -> LooseParts:
         found.append(sizes[hangs])
         is_left &= ~hangs
     return LooseParts(
-        on_edges=found[0],
-        on_corners=found[1],
+        on_edges=found[-2],
+        on_corners=found[-1],
         islands=sizes[is_left],
         mask=read_only(mask.T),
         kept_voxels=int(sizes[is_kept].sum()),
@@ -79,7 +80,7 @@ def _anchored(bodies: Ints, count: int, anchors: Sequence[str]) -> Mask:
     is_kept = np.arange(count + 1) > 0
     for name in anchors:
         axis, end = divmod(SIDE_NAMES.index(name), 2)
-        is_kept &= np.bincount(bodies.take(-end, axis=2 - axis).ravel(), minlength=count + 1) > 0
+        is_kept &= np.bincount(bodies.take(-end, axis=-1 - axis).ravel(), minlength=count + 1) > 0
     if not is_kept.any():
         raise InputError(
             f"no part of the image that is joined face to face reaches {' and '.join(anchors)}: "
@@ -88,9 +89,10 @@ def _anchored(bodies: Ints, count: int, anchors: Sequence[str]) -> Mask:
     return is_kept
 
 
-def checked_anchors(anchors: str | Sequence[str]) -> list[str]:
+def checked_anchors(anchors: str | Sequence[str], dimension: int) -> list[str]:
+    sides = SIDE_NAMES[: 2 * dimension]
     names = list(anchors) if isinstance(anchors, list | tuple) else [anchors]
     for name in names:
-        if not (isinstance(name, str) and name in SIDE_NAMES):
-            raise InputError(f"anchors must be among the image's sides, {', '.join(SIDE_NAMES)}, not {name!r}")
+        if not (isinstance(name, str) and name in sides):
+            raise InputError(f"anchors must be among the image's sides, {', '.join(sides)}, not {name!r}")
     return [str(name) for name in names]

@@ -34,7 +34,7 @@ from numba_fem.mesh.faces import (
     sides_within,
 )
 from numba_fem.mesh.given_cells import GivenCells, checked_cells
-from numba_fem.mesh.grid import Grid, find_grid
+from numba_fem.mesh.grid import GRID_CELLS, Grid, find_grid
 from numba_fem.mesh.indices import NODES
 from numba_fem.mesh.loose import LooseParts
 from numba_fem.mesh.orientation import surveyed
@@ -436,7 +436,8 @@ class Mesh(Public):
     @property
     def grid(self) -> Grid | None:
         """The uniform grid that this mesh is, if it is one."""
-        return self.kept("grid", lambda: find_grid(self._points, self._cells) if self.types == (HEX8,) else None)
+        may_be_one = self.types == (GRID_CELLS[self.dimension],)
+        return self.kept("grid", lambda: find_grid(self._points, self._cells) if may_be_one else None)
 
     @property
     def filling(self) -> Filling | None:
@@ -677,7 +678,7 @@ class Mesh(Public):
         """The values as a flat array, and whether they lie on "nodes" or on "cells"."""
         array = drawing.as_numbers(values)
         counts = drawing.allowed_counts(self.node_count, self.cell_count, on)
-        if array.ndim == 3 and on != "nodes" and array.shape == self.image_shape:
+        if on != "nodes" and array.shape == self.image_shape:
             return array.ravel(order="F")[self.image_cells()], "cells"
         return array, drawing.location_of(array, counts)
 

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.formats.counts import require_numberable
-from numba_fem.mesh.box import Box, box, three_numbers
+from numba_fem.mesh.box import Box, per_axis, uniform_mesh
 from numba_fem.mesh.faces import Faces, Mask, joined
-from numba_fem.mesh.grid import SIDE_NAMES, Grid, read_only
+from numba_fem.mesh.grid import Grid, read_only
 from numba_fem.mesh.grid_faces import at_corner, exposed_sides
 from numba_fem.mesh.image_kinds import ImageKind, kind_of
 from numba_fem.mesh.loose import LooseParts, checked_anchors, find_loose
@@ -37,7 +37,7 @@ def voxels(
 
     Cells and nodes are numbered x fastest, skipping voids and the nodes that no cell uses. The image's corner is at
     the origin, and its sides are the face sets "xmin", "xmax", ... "zmax", where cells reach them. The
-    labels are its cell sets.
+    labels are its cell sets. An image `labels[x, y]` gives a plane mesh of quad4 cells.
 
     With a `threshold` the entries are grey values: those above it are cells, and `mesh.grey_values` has one for each.
     `drop_loose` keeps only the largest part that is joined face to face or, with `anchors`, each that reaches all of
@@ -47,23 +47,25 @@ def voxels(
     >>> labels[1, 1] = 0
     >>> voxels(labels, spacing=0.5)
     <Mesh: 48 nodes, 16 hex8 cells>
+    >>> voxels(labels[:, :, 0])
+    <Mesh: 16 nodes, 8 quad4 cells>
     >>> scan = voxels([[[0.9, 0.7, 0.1, 0.8]]], threshold=0.5, drop_loose=True)
     >>> scan.grey_values.tolist(), scan.dropped
     ([0.9, 0.7], 1 island (1 voxel): 33.3% of the solid)
     """
     if spacing is None:
         raise InputError(
-            "spacing is None, as read_image gives for a file that does not state all three edges: give a voxel's edge"
+            "spacing is None, as read_image gives for a file that does not state all the edges: give a voxel's edge"
         )
     image = to_host(labels)
-    edges = three_numbers(spacing, "spacing")
-    sides = checked_anchors(anchors)
     solid = solid_of(image, threshold)
+    edges = per_axis(spacing, image.ndim, "spacing")
+    sides = checked_anchors(anchors, image.ndim)
     if min(edges) <= 0:
         raise InputError(f"spacing must be positive, not {spacing!r}")
     if drop_loose not in (True, False) or (sides and not drop_loose):
         raise InputError("drop_loose must be True or False, and anchors say what drop_loose=True keeps")
-    whole = box(image.shape, np.multiply(image.shape, edges))
+    whole = uniform_mesh(image.ndim, image.shape, np.multiply(image.shape, edges))
     dropped = find_loose(solid, sides) if drop_loose else None
     if dropped:
         solid &= ~dropped.mask.T
@@ -86,13 +88,14 @@ def loose_parts(labels: ArrayLike, *, threshold: float | None = None, anchors: s
     >>> loose_parts([[[1, 1, 0], [0, 0, 1]]])
     1 part on an edge (1 voxel): 33.3% of the solid
     """
-    return find_loose(solid_of(to_host(labels), threshold), checked_anchors(anchors))
+    solid = solid_of(to_host(labels), threshold)
+    return find_loose(solid, checked_anchors(anchors, solid.ndim))
 
 
 def solid_of(image: NDArray[Any], threshold: float | None) -> Mask:
-    """Check the image, and give whether each voxel is solid, indexed [z, y, x]."""
-    if image.ndim != 3 or not image.size:
-        raise InputError(f"labels must be an array indexed [x, y, z], not of shape {image.shape}")
+    """Check the image, and give whether each voxel is solid, indexed [z, y, x] or [y, x]."""
+    if image.ndim not in (2, 3) or not image.size:
+        raise InputError(f"labels must be an array indexed [x, y, z] or [x, y], not of shape {image.shape}")
     if image.dtype.kind not in "biuf":
         raise InputError(f"labels must be integers or booleans, not of dtype {image.dtype}")
     if threshold is None:
@@ -140,8 +143,10 @@ class Voxels(Mesh):
         self._whole = whole
         self._grid = whole.grid
         self._solid = solid
+        self.dimension = whole.dimension
+        self.types = whole.types
         self._in_a_cell = np.zeros(self._grid.node_shape[::-1], np.bool_)
-        for corner in range(8):
+        for corner in range(self.width):
             at_corner(self._in_a_cell, corner)[...] |= solid
         self._filling = Filling(box=whole, cells=np.flatnonzero(solid), nodes=np.flatnonzero(self._in_a_cell))
         self._volume = whole.volume() * self.cell_count / whole.cell_count
@@ -157,9 +162,9 @@ class Voxels(Mesh):
     @cached_property
     def _cells(self) -> NDArray[np.int32]:  # type: ignore[override]
         require_numberable(self.node_count, self.cell_count)
-        CPU.require(64 * self.cell_count, f"the corners of {self.cell_count:,} cells")
+        CPU.require(8 * self.width * self.cell_count, f"the corners of {self.cell_count:,} cells")
         numbers = self._node_numbers.reshape(self._in_a_cell.shape)
-        return read_only(np.stack([at_corner(numbers, corner)[self._solid] for corner in range(8)], axis=1))
+        return read_only(np.stack([at_corner(numbers, corner)[self._solid] for corner in range(self.width)], axis=1))
 
     @cached_property
     def _node_numbers(self) -> NDArray[np.int32]:
@@ -175,7 +180,7 @@ class Voxels(Mesh):
 
     @property
     def face_sets(self) -> dict[str, Ints]:
-        sides = {name: self.side(name) for name in SIDE_NAMES}
+        sides = {name: self.side(name) for name in self._grid.side_names}
         return {name: side.corners for name, side in sides.items() if side}
 
     @property
@@ -188,7 +193,8 @@ class Voxels(Mesh):
 
     @cached_property
     def bounds(self) -> Floats:
-        reached = (self._in_a_cell.any(axis=others) for others in ((0, 1), (0, 2), (1, 2)))
+        axes = range(self.dimension)
+        reached = (self._in_a_cell.T.any(axis=tuple(other for other in axes if other != axis)) for axis in axes)
         return np.array([self._grid.ticks(axis)[planes][[0, -1]] for axis, planes in enumerate(reached)]).T
 
     @property
@@ -214,7 +220,8 @@ class Voxels(Mesh):
     def boundary_within(self, selected: Mask) -> Faces:
         on_grid = np.zeros_like(self._in_a_cell)
         on_grid[self._in_a_cell] = selected
-        return self._renumbered(joined([exposed_sides(self._grid, side, on_grid, self._solid) for side in range(6)]))
+        sides = [exposed_sides(self._grid, side, on_grid, self._solid) for side in range(2 * self.dimension)]
+        return self._renumbered(joined(sides))
 
     def _renumbered(self, faces: Faces) -> Faces:
         cells = np.searchsorted(self._filling.cells, faces.cells)

@@ -28,8 +28,8 @@ def distribute(mesh: Source, comm: Any, method: str | None = None) -> Part:
     """This rank's part of rank 0's `mesh`, which every call accepts as a mesh. The other ranks may pass None.
 
     `mesh` may also be a file to read or a function that makes the mesh. Rank 0 then does that here, so that a fault
-    in it is raised on every rank. `method` is that of `partition`. By default it is "rcb", but a uniform grid is cut
-    into boxes, which keep the voxel kernel.
+    in it is raised on every rank. `method` is that of `partition`. By default it is "rcb", but a uniform grid of solids
+    is cut into boxes, which keep the voxel kernel.
 
     >>> from mpi4py import MPI  # doctest: +SKIP
     >>> part = distribute("bracket.msh", MPI.COMM_WORLD)  # doctest: +SKIP
@@ -37,7 +37,8 @@ def distribute(mesh: Source, comm: Any, method: str | None = None) -> Part:
     communicator = communicator_of(comm)
     with communicator.together("distribute"):
         whole = _made(mesh) if communicator.rank == 0 else None
-        plan = (Outline.of(whole), None if method else whole.grid, isinstance(whole, Box)) if whole else None
+        grid = whole.grid if whole and whole.dimension == 3 and not method else None
+        plan = (Outline.of(whole), grid, isinstance(whole, Box)) if whole else None
         outline, grid, is_box = communicator.allgather(plan)[0]  # type: ignore[misc]
         if grid:
             part = _in_blocks(communicator, whole, grid, outline, is_box)

@@ -18,7 +18,7 @@ from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid.algebraic import CoarseningPlan
 from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
 from numba_fem.linalg.multigrid.geometric import LatticePair, StoredLevels, lattice_level
-from numba_fem.linalg.multigrid.lattice import Axes, Triple, interpolation, position
+from numba_fem.linalg.multigrid.lattice import Axes, Triple, along_xyz, interpolation, position
 from numba_fem.linalg.multigrid.options import MultigridOptions
 from numba_fem.linalg.tiling import Tile
 from numba_fem.linalg.vectors import copying
@@ -73,7 +73,8 @@ def averaged(
         coarse = lattice.keeping(kept_planes)
         if coarse.nodes < options.fewest_averaged_nodes:
             break
-        grid, axes, average = _coarser_grid(last, steps=1 + np.less(coarse.shape, lattice.shape))
+        steps = 1 + np.less(coarse.shape, lattice.shape)
+        grid, axes, average = _coarser_grid(last, steps[: last.mesh.dimension])
         grids.append(grid)
         interpolations.append(axes)
         moduli_updates.append(average)
@@ -121,8 +122,9 @@ def _coarser_grid(fine: SystemMatrix, steps: Ints) -> tuple[SystemMatrix, Axes, 
     size = tuple((shape * steps * fine_grid.spacing).tolist())
     grid = Grid(tuple(shape.tolist()), size, fine_grid.origin)
     padded = Grid(tuple((shape * steps).tolist()), size, fine_grid.origin)
-    planes = [step * np.arange(count) for step, count in zip(steps, grid.node_shape, strict=True)]
-    axes = interpolation(device, lattice_of(padded), planes, Tile.of(0, fine_grid.node_shape))
+    spans = along_xyz(steps.tolist())
+    planes = [span * np.arange(count) for span, count in zip(spans, along_xyz(grid.node_shape), strict=True)]
+    axes = interpolation(device, lattice_of(padded), planes, Tile.of(0, along_xyz(fine_grid.node_shape)))
 
     stiffness = replace(fine.form.bulk, parameters=tuple(np.mean(values) for values in fine.form.bulk.parameters))
     dirichlet = _coarse_dirichlet(fine.dofs, device.download(fine.eliminated), fine_grid, grid, steps)
@@ -132,9 +134,9 @@ def _coarser_grid(fine: SystemMatrix, steps: Ints) -> tuple[SystemMatrix, Axes, 
     average = device.bind(
         _average_moduli,
         math.prod(grid.shape),
-        fine_grid.shape,
-        tuple(steps.tolist()),
-        grid.shape,
+        along_xyz(fine_grid.shape),
+        spans,
+        along_xyz(grid.shape),
         np.float64(growth / steps.prod()),
         moduli_on_device(fine),
         moduli_on_device(coarse),
@@ -146,7 +148,7 @@ def _coarse_dirichlet(dofs: DofMap, dirichlet: Ints, fine: Grid, coarse: Grid, s
     """The coarse DoFs that have weight at a fine Dirichlet DoF."""
     nodes, components = dofs.locate(dirichlet)
     places = np.column_stack(np.unravel_index(nodes, fine.node_shape, order="F"))
-    corners = ((places + (steps - 1) * corner) // steps for corner in np.ndindex(2, 2, 2))
+    corners = ((places + (steps - 1) * corner) // steps for corner in np.ndindex((2,) * fine.dimension))
     around = np.array([np.ravel_multi_index(tuple(corner.T), coarse.node_shape, order="F") for corner in corners])
     return distinct(np.ravel(dofs.index(around, component=components)))
 

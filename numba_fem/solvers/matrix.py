@@ -232,7 +232,7 @@ class SystemMatrix:
     @cached_property
     def _modulus_range(self) -> tuple[float, float]:
         """The least positive modulus and the largest one, on all ranks."""
-        moduli = self.form.bulk.moduli
+        moduli = self.form.bulk.with_unit_thickness().moduli
         communicator = self.mesh.communicator
         largest = max(communicator.allgather(float(np.abs(moduli).max(initial=0))))
         least = min(communicator.allgather(np.min(moduli, where=moduli > 0, initial=largest)))
@@ -240,7 +240,7 @@ class SystemMatrix:
 
     @cached_property
     def _entry_size(self) -> float:
-        return max(self.mesh.communicator.allgather(self.form.bulk.entry_size))
+        return max(self.mesh.communicator.allgather(self.form.bulk.with_unit_thickness().entry_size))
 
     def _places(self, dofs: Ints) -> Ints:
         if not self._filling:

@@ -42,8 +42,8 @@ def choose_method(mesh: Mesh, components: int, preconditioner: str, suits_grids:
         )
     if preconditioner == "geometric" and not is_grid:
         raise InputError(
-            "preconditioner='geometric' needs a uniform grid of fewer than 2^31 nodes, as box and voxels make: "
-            "use 'multigrid'"
+            "preconditioner='geometric' needs a uniform grid of fewer than 2^31 nodes, as box, rectangle and voxels "
+            "make: use 'multigrid'"
         )
     if preconditioner == "geometric" and not suits_grids:
         raise InputError(
@@ -68,13 +68,14 @@ def whole_box(mesh: Mesh, user: str) -> tuple[Mesh, Grid]:
         raise InputError(f"{user} is not supported on a mesh that is shared among ranks: give it the whole mesh")
     box = mesh.filling.box if mesh.filling else mesh
     if box.grid is None or box.node_count >= 2**31:
-        raise InputError(f"{user} needs a uniform grid of fewer than 2^31 nodes, as box and voxels make")
+        raise InputError(f"{user} needs a uniform grid of fewer than 2^31 nodes, as box, rectangle and voxels make")
     return box, box.grid
 
 
 def lattice_of(grid: Grid) -> Lattice:
     steps = grid.spacing / grid.spacing.min()
-    return Lattice(tuple(step * np.arange(count) for step, count in zip(steps, grid.node_shape, strict=True)))
+    ticks = [step * np.arange(count) for step, count in zip(steps, grid.node_shape, strict=True)]
+    return Lattice((*ticks, np.zeros(1))[:3])
 
 
 class Pace:

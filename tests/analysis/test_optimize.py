@@ -167,10 +167,10 @@ def test_format_1_opens_and_a_later_one_is_refused(tmp_path):
         "settings": [0.4, 2, 3, 0],
     }
     np.savez(tmp_path / "one.npz", numba_fem_design=1, **arrays)
-    np.savez(tmp_path / "two.npz", numba_fem_design=2, **arrays)
+    np.savez(tmp_path / "three.npz", numba_fem_design=3, **arrays)
     assert cantilever(steps=1, start=tmp_path / "one.npz").history == pytest.approx([9, cantilever(steps=2).compliance])
-    with pytest.raises(fem.InputError, match="format 2, and this release reads 1"):
-        cantilever(start=tmp_path / "two.npz")
+    with pytest.raises(fem.InputError, match="format 3, and this release reads up to 2"):
+        cantilever(start=tmp_path / "three.npz")
     (tmp_path / "one.npz").write_bytes((tmp_path / "one.npz").read_bytes()[:900])
     with pytest.raises(fem.InputError, match="cut short or damaged"):
         cantilever(start=tmp_path / "one.npz")

@@ -100,7 +100,7 @@ def test_what_is_left_after_dropping_is_one_body(seed):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([np.ones((2, 2))], r"indexed \[x, y, z\]"),
+        ([np.ones(2)], r"indexed \[x, y, z\]"),
         ([np.ones((2, 0, 2))], "shape"),
         ([np.zeros((2, 2, 2))], "every label is 0"),
         ([[[[1, -1]]]], r"labels\[0, 0, 1\] is -1"),

@@ -51,7 +51,7 @@ def given(points, cells, matrix, scale=1.0):
 
 
 def summed(node_count, cells, matrices):
-    components = matrices.shape[1] // 8
+    components = matrices.shape[1] // cells.shape[1]
     dofs = (components * cells[:, :, None].astype(np.int64) + np.arange(components)).reshape(len(cells), -1)
     rows, columns = np.broadcast_arrays(dofs[:, :, None], dofs[:, None, :])
     size = components * node_count

@@ -25,7 +25,7 @@ def designs(points, cells, element, held, loads, volume, radius, *, fixed=None, 
     `element` is (cells or 1, n, n), `loads` has a column a case, and `radius` is a length. `fixed` is NaN where a cell
     is free. `schedule` gives each step's sharpness. `solve` also gets the last solution.
     """
-    width, fixed = element.shape[1] // 8, np.full(len(cells), np.nan) if fixed is None else fixed
+    width, fixed = element.shape[1] // cells.shape[1], np.full(len(cells), np.nan) if fixed is None else fixed
     dofs = (width * cells[:, :, None] + np.arange(width)).reshape(len(cells), -1)
     free, u, is_free = np.setdiff1d(np.arange(len(loads)), held), np.zeros_like(loads), np.isnan(fixed)
     smooth, schedule = filter_matrix(points[cells].mean(axis=1), radius), schedule or (lambda _: 0)

@@ -85,7 +85,7 @@ class Design(Public):
 
     @property
     def image(self) -> Floats:
-        """`density` indexed [x, y, z], with 0 outside the mesh."""
+        """`density` indexed [x, y, z] or [x, y], with 0 outside the mesh."""
         return self._as_image(self._layout.density)
 
     def to_mesh(self, threshold: float = 0.5) -> Mesh:

@@ -18,7 +18,7 @@ from numba_fem.runtime.files.limits import require_size
 from numba_fem.runtime.files.saving import FileName, as_path, replacing, why_not_a_file
 from numba_fem.runtime.host.arrays import Floats
 
-FORMAT = 1
+FORMAT = 2  # which added plane designs. A solid one is still written as format 1, for earlier releases.
 _FORMAT_NAME = "numba_fem_design"
 _STEP_COLUMNS = 6
 
@@ -40,7 +40,8 @@ def write(
 ) -> None:
     with replacing(require_target(path)) as staged, staged.open("w+b") as file:
         rows = np.array(steps, float)
-        np.savez(file, numba_fem_design=FORMAT, variables=variables, density=density, steps=rows, settings=settings)
+        version = FORMAT if density.ndim == 2 else 1
+        np.savez(file, numba_fem_design=version, variables=variables, density=density, steps=rows, settings=settings)
         with ZipFile(file, "a") as archive:
             archive.comment = signature().encode()
 
@@ -67,9 +68,9 @@ def _read_own(source: Path) -> Saved:
         require_size(sum(member.file_size for member in arrays.zip.infolist()), "its content")
         if _FORMAT_NAME not in arrays:
             raise InputError("it was not written by a design's save; give an array of your own as .npy")
-        if arrays[_FORMAT_NAME] != FORMAT:
+        if arrays[_FORMAT_NAME] not in range(1, FORMAT + 1):
             raise InputError(
-                f"it has format {arrays[_FORMAT_NAME]}, and this release reads {FORMAT}: upgrade numba-fem"
+                f"it has format {arrays[_FORMAT_NAME]}, and this release reads up to {FORMAT}: upgrade numba-fem"
             )
         settings = Settings(*arrays["settings"].tolist())
         return Saved(variables=arrays["variables"], steps=arrays["steps"].reshape(-1, _STEP_COLUMNS), settings=settings)
@@ -82,5 +83,5 @@ def _read_array(source: Path) -> Saved:
 
 def _read_field(source: Path) -> Saved:
     points, values = read_cell_field(source, ("variables", "density"))
-    shape = tuple(len(np.unique(column)) - 1 for column in points.T)
+    shape = tuple(len(np.unique(column)) - 1 for column in points.T if np.ptp(column))
     return Saved(values.reshape(shape, order="F") if math.prod(shape) == values.size else values)

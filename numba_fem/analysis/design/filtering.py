@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.linalg.multigrid.lattice import Triple, position
+from numba_fem.linalg.multigrid.lattice import Triple, along_xyz, position
 from numba_fem.mesh.grid import Grid
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.access import load, tail
@@ -28,7 +28,7 @@ class Filter:
         count = kinds.size
         cells = Placeholder(count, np.dtype(np.float64))
         reach, weights = _cone(grid, radius)
-        shape = tuple(map(int32, grid.shape))
+        shape = tuple(map(int32, along_xyz(grid.shape)))
         self._blur = device.bind(_blur, count, shape, tuple(map(int32, reach)), device.upload(weights), cells, cells)
         self._blurred = device.empty(count, np.float64)
         self._sums = device.empty(count, np.float64)
@@ -53,8 +53,10 @@ class Filter:
 
 def _cone(grid: Grid, radius: float) -> tuple[list[int], NDArray[np.float64]]:
     """The filter's reach in cells along each axis, and its weights [z, y, x]. It is round, whatever the spacing."""
-    edges = grid.spacing / grid.spacing.max(where=np.greater(grid.shape, 1), initial=grid.spacing.min())
-    reach = np.minimum(np.ceil(radius / edges - 1e-9) - 1, np.subtract(grid.shape, 1)).clip(0).astype(int).tolist()
+    shape = np.array(along_xyz(grid.shape))
+    spacing = np.resize(grid.spacing, 3)  # across a single layer, any edge will do
+    edges = spacing / spacing.max(where=shape > 1, initial=spacing.min())
+    reach = np.minimum(np.ceil(radius / edges - 1e-9) - 1, shape - 1).clip(0).astype(int).tolist()
     x, y, z = (np.arange(-cells, cells + 1) * edge for cells, edge in zip(reach, edges, strict=True))
     return reach, np.maximum(1 - np.sqrt(x**2 + y[:, None] ** 2 + z[:, None, None] ** 2) / radius, 0)
 

@@ -65,7 +65,7 @@ def optimize(
     dtype: DTypeLike | None = None,
     progress: bool | None = None,
 ) -> Design:
-    """The stiffest layout that fills the share `volume` of a `box` or a `voxels` mesh, by SIMP and optimality criteria.
+    """The stiffest layout that fills the share `volume` of a `box`, `rectangle` or `voxels` mesh, by SIMP.
 
     `cases` has a list of loads for each load case, whose compliances add up. `solid` and `void` are cells that stay so.
     `radius` is the filter's, in cells. `projection` is a sharpness, such as 8, that drives densities to 0 and 1.

@@ -45,11 +45,12 @@ class Task(NamedTuple):
 
 def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: Region, void: Region) -> Task:
     mesh = model.mesh
-    stiffness = model.stiffness
+    stiffness = model.stiffness.with_unit_thickness()
     _, grid = whole_box(model.mesh, "optimize")
     width = model.components
+    stiffness.depths.require_even("optimize")
     if not (model.materials.has_laws and stiffness.suits_grids) or np.ndim(stiffness.formulation):
-        raise InputError("optimize needs isotropic Elastic or Conductive materials, and one formulation")
+        raise InputError("optimize needs isotropic Elastic or Conductive materials, and one formulation, not 'reduced'")
     supports, common = _split(model, conditions)
     constraints = constraints_of(model, supports)
     dirichlet = constraints.dirichlet
@@ -156,15 +157,15 @@ def _require_load_paths(task: Task) -> None:
 
     width = task.field.components
     may_fill = np.pad(np.isin(task.kinds, (FREE, SOLID)).reshape(task.grid.shape[::-1]), 1)
-    groups = ndimage.label(may_fill, np.ones((3, 3, 3)))[0]
+    groups = ndimage.label(may_fill, np.ones((3,) * may_fill.ndim))[0]
 
     def group_at(nodes: Ints) -> Ints:
-        k, j, i = np.unravel_index(nodes, task.grid.node_shape[::-1])
-        return np.asarray(np.max([groups[k + c, j + b, i + a] for a, b, c in np.ndindex(2, 2, 2)], axis=0))
+        places = np.column_stack(np.unravel_index(nodes, task.grid.node_shape[::-1]))
+        around = [groups[tuple((places + corner).T)] for corner in np.ndindex((2,) * groups.ndim)]
+        return np.asarray(np.max(around, axis=0))
 
     def place_of_first(nodes: Ints) -> str:
-        x, y, z = task.grid.coordinates(nodes[:1])[0]
-        return f"({x:g}, {y:g}, {z:g})"
+        return f"({', '.join(f'{along:g}' for along in task.grid.coordinates(nodes[:1])[0])})"
 
     nodes = np.concatenate([loads.indices for loads in task.cases]) // width
     loaded = group_at(nodes)

@@ -12,12 +12,20 @@ from numba_fem.analysis.results.solution import Solution
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.dofs.nodal_values import NodalValues
 from numba_fem.linalg.refinement import Solved
-from numba_fem.materials.fields import DISPLACEMENT
-from numba_fem.materials.voigt import AXES, PAIR_NAMES
+from numba_fem.materials.voigt import AXES, PAIRS
 from numba_fem.mesh.grid import read_only
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.host.arrays import Floats
+
+
+def strain_pairs(dimension: int) -> list[tuple[int, int]]:
+    """The axes of each entry of a mean strain: the normal ones, and then the shears."""
+    return [pair for pair in PAIRS if max(pair) < dimension]
+
+
+def load_case_names(dimension: int, is_elastic: bool) -> list[str]:
+    return [AXES[i] + AXES[j] for i, j in strain_pairs(dimension)] if is_elastic else list(AXES[:dimension])
 
 
 class Effective:
@@ -26,6 +34,9 @@ class Effective:
     `iterations` has a count per load case, and `residual` is the largest of theirs. A modulus is 0 where the cell
     carries no such load, and a Poisson's ratio that depends on it is NaN. `mesh`, `device`, `solver`, `setup_seconds`
     and `solve_seconds` are as for a `Result`. Units are those of the materials.
+
+    A plane cell has only the entries for x, y and xy. In plane strain, its constants are those of a slice that is
+    held along z: a uniform one has the Young's modulus E / (1 - nu^2).
     """
 
     def __init__(
@@ -47,8 +58,8 @@ class Effective:
         self.residual = max(case.residual for case in cases)
         self._tensor = read_only(tensor)
         self._solutions = [Solution.of(model, values) for values in fields]
-        self._is_elastic = model.field == DISPLACEMENT
-        self._names = PAIR_NAMES if self._is_elastic else AXES
+        self._is_elastic = model.field.is_displacement
+        self._names = load_case_names(self.mesh.dimension, self._is_elastic)
 
         strengths, directions = np.linalg.eigh(tensor)
         is_carried = strengths > max(1e-9 * float(np.min(model.stiffness.moduli)), 1e-13 * strengths[-1])
@@ -63,34 +74,36 @@ class Effective:
 
     @property
     def stiffness(self) -> Floats:
-        """(6, 6), from mean strain to mean stress: xx, yy, zz, xy, yz, xz, with engineering shear."""
+        """(6, 6), from mean strain to mean stress: xx, yy, zz, xy, yz, xz, with engineering shear. Plane: (3, 3)."""
         return self._tensor_if("stiffness", "stiffness")
 
     @property
     def conductivity(self) -> Floats:
-        """(3, 3), from minus the mean gradient of the temperature to the mean heat flux."""
+        """(3, 3) or (2, 2), from minus the mean gradient of the temperature to the mean heat flux."""
         return self._tensor_if("conductivity", "conductivity")
 
     @property
     def young(self) -> Floats:
-        """(3,): Young's moduli, under a uniaxial stress along x, y or z."""
-        return self._moduli("young", np.eye(6)[:3])
+        """(3,) or (2,): Young's moduli, under a uniaxial stress along x, y or z."""
+        return self._moduli("young", np.eye(len(self._names))[: self.mesh.dimension])
 
     @property
     def shear(self) -> Floats:
-        """(3,): the shear moduli for xy, yz and xz."""
-        return self._moduli("shear", np.eye(6)[3:])
+        """(3,): the shear moduli for xy, yz and xz. In the plane (1,)."""
+        return self._moduli("shear", np.eye(len(self._names))[self.mesh.dimension :])
 
     @property
     def bulk(self) -> float:
-        """The bulk modulus: a pressure over the relative loss of volume that it causes."""
-        return float(self._moduli("bulk", np.array([[1, 1, 1, 0, 0, 0]]))[0])
+        """The bulk modulus: a pressure over the relative loss of volume that it causes, or in the plane of area."""
+        pressure = [float(i == j) for i, j in strain_pairs(self.mesh.dimension)]
+        return float(self._moduli("bulk", np.array([pressure]))[0])
 
     @property
     def poisson(self) -> Floats:
-        """(3, 3). Entry [i, j] is the contraction along j over the stretch along i, under a stress along i."""
+        """(3, 3) or (2, 2). Entry [i, j] is the contraction along j over the stretch along i, under a stress along i."""
         young = np.where(self.young > 0, self.young, np.nan)
-        return np.where(np.eye(3), 0, np.where(np.isnan(young), np.nan, -self._inverse[:3, :3] * young[:, None]))
+        ratios = -self._inverse[: len(young), : len(young)] * young[:, None]
+        return np.where(np.eye(len(young)), 0, np.where(np.isnan(young), np.nan, ratios))
 
     @property
     def solid_fraction(self) -> float:
@@ -98,7 +111,7 @@ class Effective:
         return self.mesh.cell_count / (self.mesh.filling.box if self.mesh.filling else self.mesh).cell_count
 
     def local(self, mean: ArrayLike) -> Result:
-        """The fields, as from `solve`, for a mean strain (6,; engineering shear) or temperature gradient (3,).
+        """The fields, as from `solve`, for a mean strain or temperature gradient, in the order of the tensor's columns.
 
         The displacement or temperature includes the uniform part, and is zero on average.
         """
@@ -158,10 +171,14 @@ class Effective:
             *(f"{name:2}" + "".join(f"{v:13.6g}" for v in row) for name, row in zip(names, shown, strict=True)),
         ]
         if self._is_elastic:
+            dimension = self.mesh.dimension
+            shears = ", ".join(names[dimension:])
             constants = {
-                "Young's moduli x, y, z": self.young,
-                "shear moduli xy, yz, xz": self.shear,
-                "Poisson's ratios xy, yz, xz": self.poisson[[0, 1, 0], [1, 2, 2]],
+                f"Young's moduli {', '.join(AXES[:dimension])}": self.young,
+                f"shear moduli {shears}": self.shear,
+                f"Poisson's ratios {shears}": np.array(
+                    [self.poisson[pair] for pair in strain_pairs(dimension)[dimension:]]
+                ),
                 "bulk modulus": np.array([self.bulk]),
             }
             lines += [f"{name}: {', '.join(f'{v:.6g}' for v in values)}" for name, values in constants.items()]

@@ -2,6 +2,7 @@
 
 The gradient in a brick has a constant part, three parts linear in x, y and z, and three bilinear ones. These are
 orthogonal, so each has a stress of its own. The formulations differ only in the Lamé constants of those stresses.
+A rectangle is a brick in which nothing moves or varies along z, so it lacks the linear part in z and the bilinear ones.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from numba_fem.assembly.formulas.given import matrix_times
 from numba_fem.assembly.formulas.pressure import bbar_pointwise, mixed_pointwise, mixed_pointwise_on_host
 from numba_fem.elements.catalogue import BBAR, FULL, INCOMPATIBLE, MIXED
-from numba_fem.elements.hex8 import Eight
+from numba_fem.elements.hex8 import Eight, Four
 from numba_fem.materials.hooke import Lame, hooke
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.access import load
@@ -34,6 +35,7 @@ class VoxelFormulas(Formulas):
     coefficients: Callable[[Vec], Vec]  # (parameters) -> (1, c_1, c_2, ...)
     # (modes, modulus, coefficients, constants) -> forces on the modes. The constants are 1 over each edge, or a matrix.
     action: Callable[..., Eight]
+    dimension: int = 3  # in the plane, there are four modes
 
 
 @jitable
@@ -82,12 +84,51 @@ def _stiffness(
     return action
 
 
+def _plane_stiffness(
+    constant: Callable[..., Three], linear: Callable[..., Three], components: int
+) -> Callable[..., Four]:
+    """The action times 4 / area, from the same laws. They see a displacement with a third component, which is zero."""
+
+    @jitable
+    def with_z(derivative: Vec) -> Vec:
+        return joined(derivative, filled(vec(derivative[0]), -0.0))
+
+    @jitable
+    def as_it_is(derivative: Vec) -> Vec:
+        return derivative
+
+    in_space = with_z if components == 2 else as_it_is
+
+    @jitable
+    def action(m: Four, modulus: Real, c: Vec, constants: Array) -> Four:
+        per_edge = load(constants, 0, 2)
+        dx = per_edge[0]
+        dy = per_edge[1]
+        none = filled(in_space(m[0]), -0.0)
+        third = vec(modulus) * (1 / 3)
+        of_1 = constant((in_space(m[1] * dx), in_space(m[2] * dy), none), modulus, c, 0)
+        of_x = linear((none, in_space(m[3] * dy), none), third[0], c, 0)
+        of_y = linear((in_space(m[3] * dx), none, none), third[0], c, 1)
+        return (
+            filled(m[0], -0.0),
+            part(of_1[0] * dx, 0, components),
+            part(of_1[1] * dy, 0, components),
+            part(of_y[0] * dx + of_x[1] * dy, 0, components),
+        )
+
+    return action
+
+
 @jitable
 def _fourier(gradient: Three, conductivity: Real, c: Vec, axis: int) -> Three:
     return gradient[0] * conductivity, gradient[1] * conductivity, gradient[2] * conductivity
 
 
-CONDUCTION = VoxelFormulas(components=1, coefficients=only_one, action=_stiffness(_fourier, _fourier, _fourier))
+# By dimension.
+CONDUCTION = {
+    2: VoxelFormulas(components=1, coefficients=only_one, action=_plane_stiffness(_fourier, _fourier, 1), dimension=2),
+    3: VoxelFormulas(components=1, coefficients=only_one, action=_stiffness(_fourier, _fourier, _fourier)),
+}
 
 
 @jitable
@@ -151,15 +192,28 @@ def _elastic(
     return VoxelFormulas(components=3, coefficients=coefficients, action=action)
 
 
-# The parameters are mu and lambda / mu.
+@cache
+def _plane_elastic(coefficients: Callable[..., Vec], linear: Callable[..., Three]) -> VoxelFormulas:
+    action = _plane_stiffness(_hooke_with(1), linear, 2)
+    return VoxelFormulas(components=2, coefficients=coefficients, action=action, dimension=2)
+
+
+# By dimension and formulation. The parameters are mu and lambda / mu.
 ELASTICITY = {
-    FULL: _elastic(_as_given, _hooke_with(1), _hooke_with(1)),
-    BBAR: _elastic(_as_given, _deviatoric, _deviatoric),
-    INCOMPATIBLE: _elastic(_with_plane_stress, _relieved_by_mode, _hooke_with(1)),
-    MIXED: _elastic(_with_pointwise_part, _relieved_by_mode, _hooke_with(3)),
+    (2, FULL): _plane_elastic(_as_given, _hooke_with(1)),
+    (2, BBAR): _plane_elastic(_as_given, _deviatoric),
+    (2, INCOMPATIBLE): _plane_elastic(_with_plane_stress, _relieved_by_mode),
+    (2, MIXED): _plane_elastic(_with_plane_stress, _relieved_by_mode),
+    (3, FULL): _elastic(_as_given, _hooke_with(1), _hooke_with(1)),
+    (3, BBAR): _elastic(_as_given, _deviatoric, _deviatoric),
+    (3, INCOMPATIBLE): _elastic(_with_plane_stress, _relieved_by_mode, _hooke_with(1)),
+    (3, MIXED): _elastic(_with_pointwise_part, _relieved_by_mode, _hooke_with(3)),
 }
 # For a grid whose cells differ in their formulation, in one pass. `formulation_parameters` follow the other two.
-ANY_ELASTICITY = _elastic(_as_given, _perhaps_relieved, _hooke_with(3))
+ANY_ELASTICITY = {
+    2: _plane_elastic(_as_given, _perhaps_relieved),
+    3: _elastic(_as_given, _perhaps_relieved, _hooke_with(3)),
+}
 
 
 def formulation_parameters(formulation: NDArray[Any], lam_over_mu: Any) -> tuple[Floats, Floats, Floats]:
@@ -172,19 +226,27 @@ def formulation_parameters(formulation: NDArray[Any], lam_over_mu: Any) -> tuple
 
 
 @jitable
+def _plane_mass(m: Four, density: Real, c: Vec, constants: Array) -> Four:
+    """Times 16 / area. The mean of x^2 is 1 / 3."""
+    third = vec(density) * (1 / 3)
+    return m[0] * density, m[1] * third[0], m[2] * third[0], m[3] * (third * (1 / 3))[0]
+
+
+@jitable
 def _mass(m: Eight, density: Real, c: Vec, constants: Array) -> Eight:
-    """Times 64 / volume. The mean of x^2 is 1 / 3."""
+    """Times 64 / volume."""
     third = vec(density) * (1 / 3)
     linear = third[0]
     bilinear = (third * (1 / 3))[0]
     trilinear = (third * (1 / 9))[0]
-    low = m[0] * density, m[1] * linear, m[2] * linear, m[3] * bilinear
+    low = _plane_mass(m, density, c, constants)
     return low + (m[4] * linear, m[5] * bilinear, m[6] * bilinear, m[7] * trilinear)
 
 
 @cache
-def voxel_mass(components: int) -> VoxelFormulas:
-    return VoxelFormulas(components=components, coefficients=only_one, action=_mass)
+def voxel_mass(dimension: int, components: int) -> VoxelFormulas:
+    action = _plane_mass if dimension == 2 else _mass
+    return VoxelFormulas(components=components, coefficients=only_one, action=action, dimension=dimension)
 
 
 @jitable

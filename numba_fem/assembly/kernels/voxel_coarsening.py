@@ -1,7 +1,7 @@
 """The first coarse level of a uniform grid, straight from the moduli of its cells."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from numba_fem.assembly.kernels.per_cell import Parameters
 from numba_fem.assembly.kernels.voxel_entries import VoxelMatrices
 from numba_fem.linalg.multigrid import stencil
 from numba_fem.linalg.multigrid.geometric import Rows
-from numba_fem.linalg.multigrid.lattice import Axes, Axis, Lattice, Triple, position
+from numba_fem.linalg.multigrid.lattice import Axes, Axis, Lattice, Triple, along_xyz, position
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.access import load, scratch, store, tail
 from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, uint32
@@ -29,7 +29,7 @@ class _DirichletMarks(NamedTuple):
 
 
 class _ChildTables(NamedTuple):
-    """For each of the 27 kinds of child. The first is the cell itself."""
+    """For each of the 27 kinds of child, or 9 in the plane. The first is the cell itself."""
 
     weights: Array  # [kind, coarse corner, fine corner]
     blocks: Array  # [kind, row's coarse corner, column's coarse corner, entry, fixed matrix]
@@ -39,15 +39,16 @@ def coarse_rows(device: Device, cells: VoxelMatrices, dirichlet: Array, coarse: 
     """P^T K P, where K has zero rows and columns at the Dirichlet DoFs. The parameters must be float64."""
     cells = cells.summed_if_constant(device)  # reading the tables takes most of the time
     width, matrix_count = cells.matrices.shape[-2:]
-    kernel = _entry_from_cells(width, matrix_count, cells.reader)
-    weights = np.einsum("zkr,yjq,xip->zyxrqpkji", _CHILDREN, _CHILDREN, _CHILDREN).reshape(27, 1, 8, 8)
-    restricted = (weights[:, 0] @ cells.matrices.reshape(8, -1)).reshape(27, 8, 8, -1)
-    tables = _ChildTables(weights=device.upload(weights), blocks=device.upload(weights @ restricted))
+    corners = len(cells.matrices)
+    kernel = _entry_from_cells(corners, width, matrix_count, cells.reader)
+    weights = reduce(np.kron, [_CHILDREN.transpose(0, 2, 1)] * len(cells.shape))
+    restricted = (weights @ cells.matrices.reshape(corners, -1)).reshape(len(weights), corners, corners, -1)
+    tables = _ChildTables(weights=device.upload(weights), blocks=device.upload(weights[:, None] @ restricted))
     marks = _DirichletMarks(
         is_dirichlet=device.zeros(int(np.prod(np.add(cells.shape, 1))) * width, np.uint8),
         touches_dirichlet=device.zeros(int(np.prod(cells.shape)), np.uint8),
     )
-    device.run(_mark_dirichlet, dirichlet.size, dirichlet, width, cells.shape, marks)
+    device.run(_mark_dirichlet, dirichlet.size, dirichlet, width, along_xyz(cells.shape), marks)
 
     def rows(layers: tuple[int, int]) -> Array:
         first, stop = (stencil.blocks_before(coarse, layer) for layer in layers)
@@ -107,12 +108,18 @@ def _count_touching(child: int, count: int, args: tuple[Any, Array]) -> int:
     return count + load(args[1], _child(child, args[0])[2], 1)[0]
 
 
-_count_all_touching = unrolled_fold(_count_touching, 8)
+@jitable
+def _only_layer(axis: Axis, parent: int) -> tuple[int, int, int, int]:
+    """`_children` along z, in the plane."""
+    return int32(0), int32(0), int32(0), int32(0)
 
 
 @cache
-def _entry_from_cells(width: int, matrix_count: int, read_voxel: Callable[..., Any]) -> ForEach:
+def _entry_from_cells(corners: int, width: int, matrix_count: int, read_voxel: Callable[..., Any]) -> ForEach:
     entries = width * width
+    corner_pairs = corners * corners
+    layers_in = _children if corners == 8 else _only_layer
+    count_all_touching = unrolled_fold(_count_touching, corners)
 
     @jitable
     def of_block(column: int, args: tuple[Array, Vec]) -> Vec:
@@ -126,12 +133,12 @@ def _entry_from_cells(width: int, matrix_count: int, read_voxel: Callable[..., A
         node = (corner & 1) + (corner >> 1 & 1) * along_y + (corner >> 2) * along_z
         return vec(0.0 if load(is_dirichlet, node * width, 1)[0] else 1.0)
 
-    of_blocks = unrolled_map(of_block, 8)
-    freedoms = unrolled_map(freedom, 8)
+    of_blocks = unrolled_map(of_block, corners)
+    freedoms = unrolled_map(freedom, corners)
 
     @jitable
     def of_row(tables: _ChildTables, kind: int, corner: int, entry: int, coefficients: Vec) -> Vec:
-        first = uint32(((8 * kind + corner) * 8 * entries + entry) * matrix_count)
+        first = uint32(((corners * kind + corner) * corners * entries + entry) * matrix_count)
         return of_blocks(0, (tail(tables.blocks, first), coefficients))
 
     @jitable
@@ -139,14 +146,13 @@ def _entry_from_cells(width: int, matrix_count: int, read_voxel: Callable[..., A
         """`of_row` from the fine corners that are free, so that no rounding is left of the others."""
         is_dirichlet, along_y, along_z = flags
         row, column = divide(entry, width)
-        sums = unit(0.0, 8, -1)
-        for fine in range(8):
-            share = load(tables.weights, (8 * kind + corner) * 8 + fine, 1)[0]
+        sums = unit(0.0, corners, -1)
+        for fine in range(corners):
+            share = load(tables.weights, (corners * kind + corner) * corners + fine, 1)[0]
             if share and freedom(fine, (tail(is_dirichlet, row), along_y, along_z))[0]:
                 sums = sums + of_row(tables, 0, fine, entry, coefficients) * share
-        return product(
-            load(tables.weights, kind, 64), sums * freedoms(0, (tail(is_dirichlet, column), along_y, along_z)), 8
-        )
+        at_free_columns = sums * freedoms(0, (tail(is_dirichlet, column), along_y, along_z))
+        return product(load(tables.weights, kind, corner_pairs), at_free_columns, corners)
 
     @jitable
     def add_child(child: int, sums: Vec, args: tuple[Any, ...]) -> Vec:
@@ -155,7 +161,7 @@ def _entry_from_cells(width: int, matrix_count: int, read_voxel: Callable[..., A
         modulus, coefficients = read_voxel(parameters, cell)
         return sums + of_row(tables, kind, corner, entry, coefficients) * (modulus if exists else 0.0)
 
-    add_children = unrolled_fold(add_child, 8)  # with no branch, so that their loads overlap
+    add_children = unrolled_fold(add_child, corners)  # with no branch, so that their loads overlap
 
     def entry_from_cells(
         item: int,
@@ -167,7 +173,7 @@ def _entry_from_cells(width: int, matrix_count: int, read_voxel: Callable[..., A
         first_block: int,
         out: Array,
     ) -> None:
-        """An item sums one entry of all the blocks in a row, over the children of the eight coarse cells around it."""
+        """An item sums one entry of all the blocks in a row, over the children of the coarse cells around it."""
         x, y, z = axes
         node, entry = divide(item, entries)
         sums = scratch(27, out)
@@ -176,16 +182,16 @@ def _entry_from_cells(width: int, matrix_count: int, read_voxel: Callable[..., A
         ny = y.below.size
         row = position(first_node + node, shape[0], shape[1])
         store(sums, 0, unit(0.0, 27, -1))
-        for corner in range(8):
+        for corner in range(corners):
             p = corner & 1
             q = corner >> 1 & 1
             r = corner >> 2
-            parts = unit(0.0, 8, -1)
-            family = _children(x, row[0] - p), _children(y, row[1] - q), _children(z, row[2] - r), nx - 1, ny - 1
+            parts = unit(0.0, corners, -1)
+            family = _children(x, row[0] - p), _children(y, row[1] - q), layers_in(z, row[2] - r), nx - 1, ny - 1
             if min(family[0][1], family[1][1], family[2][1]) < 0:
                 continue
-            if _count_all_touching(0, 0, (family, marks.touches_dirichlet)):
-                for child in range(8):
+            if count_all_touching(0, 0, (family, marks.touches_dirichlet)):
+                for child in range(corners):
                     exists, (i, j, k), cell, kind = _child(child, family)
                     if exists:
                         modulus, coefficients = read_voxel(parameters, cell)
@@ -193,7 +199,7 @@ def _entry_from_cells(width: int, matrix_count: int, read_voxel: Callable[..., A
                         parts = parts + of_free_row(tables, kind, corner, entry, coefficients, flags) * modulus
             else:
                 parts = add_children(0, parts, (family, parameters, tables, corner, entry))
-            for far in range(8):
+            for far in range(corners):
                 neighbour = 13 - p - 3 * q - 9 * r + (far & 1) + 3 * (far >> 1 & 1) + 9 * (far >> 2)
                 store(sums, neighbour, load(sums, neighbour, 1) + parts[far])
         stencil.store_entry(out, first_block, row, shape, (entry, entries), sums)

@@ -8,13 +8,14 @@ import numpy as np
 
 from numba_fem.assembly.formulas.voxels import VoxelFormulas, only_one
 from numba_fem.assembly.kernels.per_cell import Parameters, voxel_reader
-from numba_fem.elements.brick import face_forces, face_modes, join_faces, split_faces
-from numba_fem.elements.hex8 import Four, at_corners
-from numba_fem.linalg.multigrid.lattice import Triple, position
+from numba_fem.assembly.kernels.voxel_product import face_reader
+from numba_fem.elements.brick import brick_forces, brick_modes, face_forces, face_modes, join_faces
+from numba_fem.elements.hex8 import Eight, Four, at_corners
+from numba_fem.linalg.multigrid.lattice import Triple, along_xyz, position
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.host.arrays import Floats
-from numba_fem.runtime.lang.access import load, store, tail
+from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.small_matrices import product
@@ -48,9 +49,10 @@ def fixed_matrices(formulas: VoxelFormulas, parameter_count: int, constants: Flo
     count = len(formulas.coefficients(np.ones(parameter_count)))
     coefficients = np.eye(count)
     coefficients[:, 0] = 1
-    columns = np.empty((count, 8, width, 8, width))
+    corners = 2**formulas.dimension
+    columns = np.empty((count, corners, width, corners, width))
     kernel = _voxel_column(formulas, count)
-    CPU.run(kernel, count * 8 * width, coefficients.reshape(-1), np.array(constants), columns.reshape(-1))
+    CPU.run(kernel, count * corners * width, coefficients.reshape(-1), np.array(constants), columns.reshape(-1))
     columns[1:] -= columns[0]
     return np.einsum("kbjai->abijk", columns)
 
@@ -58,6 +60,8 @@ def fixed_matrices(formulas: VoxelFormulas, parameter_count: int, constants: Flo
 @cache
 def _voxel_column(formulas: VoxelFormulas, count: int) -> ForEach:
     width = formulas.components
+    corners = 2**formulas.dimension
+    to_modes, to_corners = (face_modes, face_forces) if formulas.dimension == 2 else (brick_modes, brick_forces)
 
     @jitable
     def unit_value(corner: int, chosen: tuple[int, int]) -> Vec:
@@ -66,12 +70,12 @@ def _voxel_column(formulas: VoxelFormulas, count: int) -> ForEach:
     unit_values = at_corners(unit_value)
 
     def voxel_column(item: int, coefficients: Array, constants: Array, out: Array) -> None:
-        values = unit_values((item // width % 8, item % width))
-        modes = join_faces(face_modes(values[:4]), face_modes(values[4:]))
-        low, high = split_faces(formulas.action(modes, 1.0, load(coefficients, item // (8 * width), count), constants))
-        forces = face_forces(low) + face_forces(high)
-        for corner in range(8):
-            store(out, 8 * item + corner, forces[corner])
+        modes = to_modes(unit_values((item // width % corners, item % width)))
+        forces = to_corners(
+            formulas.action(modes, 1.0, load(coefficients, item // (corners * width), count), constants)
+        )
+        for corner in range(corners):
+            store(out, corners * item + corner, forces[corner])
 
     return CpuForEach(voxel_column)
 
@@ -81,13 +85,13 @@ def diagonal(device: Device, cells: VoxelMatrices) -> Array:
     node_count = int(np.prod(np.add(cells.shape, 1)))
     result = device.empty(node_count * width, cells.parameters[0].values.dtype)
     entries = device.upload(np.einsum("aacck->ack", cells.matrices).astype(result.dtype, order="C"))
-    kernel = _node_diagonal(width, count, cells.reader, result.dtype.type)
-    device.run(kernel, node_count, cells.shape, cells.parameters, entries, result)
+    kernel = _node_diagonal(len(cells.matrices), width, count, cells.reader, result.dtype.type)
+    device.run(kernel, node_count, along_xyz(cells.shape), cells.parameters, entries, result)
     return result
 
 
 @cache
-def _node_diagonal(width: int, count: int, read_voxel: Callable[..., Any], real: Any) -> ForEach:
+def _node_diagonal(corners: int, width: int, count: int, read_voxel: Callable[..., Any], real: Any) -> ForEach:
     entries_per_corner = width * count
 
     def node_diagonal(node: int, shape: Triple, parameters: Parameters, entries: Array, out: Array) -> None:
@@ -97,7 +101,7 @@ def _node_diagonal(width: int, count: int, read_voxel: Callable[..., Any], real:
         y = line % (ny + 1)
         z = line // (ny + 1)
         sums = unit(real(0), width, 0)
-        for corner in range(8):
+        for corner in range(corners):
             i = x - (corner & 1)
             j = y - (corner >> 1 & 1)
             k = z - (corner >> 2)
@@ -109,18 +113,31 @@ def _node_diagonal(width: int, count: int, read_voxel: Callable[..., Any], real:
     return ForEach(node_diagonal)
 
 
+@jitable
+def _inner_of_four(f: Four, m: Four) -> Vec:
+    return f[0] * m[0] + f[1] * m[1] + (f[2] * m[2] + f[3] * m[3])
+
+
+@jitable
+def _inner_of_eight(f: Eight, m: Eight) -> Vec:
+    return _inner_of_four(f, m) + _inner_of_four(f[4:], m[4:])
+
+
 @cache
 def voxel_work(formulas: VoxelFormulas, parameter_count: int) -> ForEach:
     """It adds v^T K_e u to each cell's entry."""
-    width = formulas.components
     read_voxel = voxel_reader(formulas.coefficients, parameter_count)
+    read_face = face_reader(formulas.components)
 
     @jitable
-    def face(field: Array, node: int, row: int) -> Four:
-        near = tail(field, node * width)
-        return face_modes(
-            (load(near, 0, width), load(near, 1, width), load(near, row, width), load(near, row + 1, width))
-        )
+    def of_rectangle(field: Array, node: int, row: int, layer: int) -> Four:
+        return face_modes(read_face(field, node, row))
+
+    @jitable
+    def of_brick(field: Array, node: int, row: int, layer: int) -> Eight:
+        return join_faces(face_modes(read_face(field, node, row)), face_modes(read_face(field, node + layer, row)))
+
+    modes_of, inner = (of_rectangle, _inner_of_four) if formulas.dimension == 2 else (of_brick, _inner_of_eight)
 
     def add_voxel_work(
         cell: int, shape: Triple, parameters: Parameters, constants: Array, u: Array, v: Array, out: Array
@@ -130,11 +147,7 @@ def voxel_work(formulas: VoxelFormulas, parameter_count: int) -> ForEach:
         layer = row * (shape[1] + 1)
         node = int64(i) + j * row + k * layer
         modulus, coefficients = read_voxel(parameters, cell)
-        f = formulas.action(
-            join_faces(face(u, node, row), face(u, node + layer, row)), modulus, coefficients, constants
-        )
-        m = join_faces(face(v, node, row), face(v, node + layer, row))
-        low = f[0] * m[0] + f[1] * m[1] + (f[2] * m[2] + f[3] * m[3])
-        out[np.uint64(cell)] += total(low + (f[4] * m[4] + f[5] * m[5] + (f[6] * m[6] + f[7] * m[7])))
+        f = formulas.action(modes_of(u, node, row, layer), modulus, coefficients, constants)
+        out[np.uint64(cell)] += total(inner(f, modes_of(v, node, row, layer)))
 
     return ForEach(add_voxel_work)

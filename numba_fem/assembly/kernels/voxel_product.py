@@ -1,6 +1,7 @@
 """The matrix-free product on a uniform grid."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,15 +11,16 @@ from numba_fem.assembly.formulas.voxels import VoxelFormulas
 from numba_fem.assembly.kernels.per_cell import Parameters, lane_parameter_reader, voxel_reader
 from numba_fem.elements.brick import add_faces, face_forces, face_modes, join_faces, split_faces
 from numba_fem.elements.hex8 import Four
-from numba_fem.linalg.multigrid.lattice import Triple
+from numba_fem.linalg.multigrid.lattice import Triple, along_xyz
 from numba_fem.mesh.grid import Grid
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, load_padded, padded_width, store, store_padded, tail
-from numba_fem.runtime.lang.jit import Array, divide, int32, jitable
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach, Placeholder
 from numba_fem.runtime.lang.lanes import add_run, lane_count, load_run
-from numba_fem.runtime.lang.vec import filled
+from numba_fem.runtime.lang.unrolling import unrolled_fold
+from numba_fem.runtime.lang.vec import filled, unit
 
 
 def launches(
@@ -30,7 +32,20 @@ def launches(
     vector: Placeholder,
     adding: bool,
 ) -> list[Launch]:
-    return device.pick(cpu=_on_cpu, gpu=_on_gpu)(device, grid, formulas, parameters, constants, vector, adding)
+    on_gpu = _by_nodes if grid.dimension == 2 else _by_columns
+    return device.pick(cpu=_on_cpu, gpu=on_gpu)(device, grid, formulas, parameters, constants, vector, adding)
+
+
+@cache
+def face_reader(components: int) -> Callable[[Array, int, int], Four]:
+    """A function of (field, first node, nodes in a row) that gives the corners of a face of constant z, x fastest."""
+
+    @jitable
+    def read_face(x: Array, node: int, row: int) -> Four:
+        x = tail(x, node * components)
+        return load(x, 0, components), load(x, 1, components), load(x, row, components), load(x, row + 1, components)
+
+    return read_face
 
 
 _STRIP_ROWS = 16
@@ -47,16 +62,14 @@ def _on_cpu(
 ) -> list[Launch]:
     """A thread takes a strip of rows in one layer of cells. Strips of the same parity in y and z share no node."""
     kernel = _strip_product(formulas, len(parameters), lane_count(vector.dtype))
-    strips = -(-grid.shape[1] // _STRIP_ROWS)
+    shape = along_xyz(grid.shape)
+    strips = -(-shape[1] // _STRIP_ROWS)
     result = [] if adding else [device.zeroing(vector, vector)]
-    for odd_y, odd_z in np.ndindex(2, 2):
+    for odd_y, odd_z in np.ndindex(2, grid.dimension - 1):
         across = (strips + 1 - odd_y) // 2
-        layers = (grid.shape[2] + 1 - odd_z) // 2
-        result.append(
-            device.bind(
-                kernel, across * layers, (odd_y, odd_z, across), grid.shape, parameters, constants, vector, vector
-            )
-        )
+        layers = (shape[2] + 1 - odd_z) // 2
+        colour = odd_y, odd_z, across
+        result.append(device.bind(kernel, across * layers, colour, shape, parameters, constants, vector, vector))
     return result
 
 
@@ -72,12 +85,28 @@ def _strip_product(formulas: VoxelFormulas, parameter_count: int, lanes: int) ->
         return face_modes(near + far)
 
     @jitable
-    def add_faces_to(out: Array, node: int, row: int, layer: int, count: int, low: Four, high: Four) -> None:
+    def add_rectangles(x: Array, out: Array, run: tuple[int, ...], values: Vec, constants: Array) -> None:
+        node, row, _, count = run
+        modes = read_face(x, node, row, count)
+        forces = face_forces(formulas.action(modes, values[0], formulas.coefficients(values), constants))
+        for side in range(2):
+            add_run(out, node + side, count, forces[side])
+            add_run(out, node + side + row, count, forces[side + 2])
+
+    @jitable
+    def add_bricks(x: Array, out: Array, run: tuple[int, ...], values: Vec, constants: Array) -> None:
+        node, row, layer, count = run
+        modes = join_faces(read_face(x, node, row, count), read_face(x, node + layer, row, count))
+        on_low, on_high = split_faces(formulas.action(modes, values[0], formulas.coefficients(values), constants))
+        low = face_forces(on_low)
+        high = face_forces(on_high)
         for side in range(2):  # overlapping runs far apart in time, so that a load need not wait for a store
             add_run(out, node + side, count, low[side])
             add_run(out, node + side + row, count, low[side + 2])
             add_run(out, node + side + layer, count, high[side])
             add_run(out, node + side + layer + row, count, high[side + 2])
+
+    add_cells = add_rectangles if formulas.dimension == 2 else add_bricks
 
     def strip_product(
         item: int, colour: Triple, shape: Triple, parameters: Parameters, constants: Array, x: Array, out: Array
@@ -93,18 +122,63 @@ def _strip_product(formulas: VoxelFormulas, parameter_count: int, lanes: int) ->
                 node = i + j * row + k * layer
                 count = nx - i
                 values = read_parameters(parameters, i + nx * (j + ny * k), count)
-                modes = join_faces(read_face(x, node, row, count), read_face(x, node + layer, row, count))
-                low, high = split_faces(formulas.action(modes, values[0], formulas.coefficients(values), constants))
-                add_faces_to(out, node, row, layer, count, face_forces(low), face_forces(high))
+                add_cells(x, out, (node, row, layer, count), values, constants)
 
     return CpuForEach(strip_product)
+
+
+def _by_nodes(
+    device: Device,
+    grid: Grid,
+    formulas: VoxelFormulas,
+    parameters: Parameters,
+    constants: Array,
+    vector: Placeholder,
+    adding: bool,
+) -> list[Launch]:
+    kernel = _node_product(formulas, len(parameters), vector.dtype.type, adding)
+    return [device.bind(kernel, math.prod(grid.node_shape), grid.shape, parameters, constants, vector, vector)]
+
+
+@cache
+def _node_product(formulas: VoxelFormulas, parameter_count: int, real: Any, adding: bool) -> ForEach:
+    components = formulas.components
+    read_voxel = voxel_reader(formulas.coefficients, parameter_count)
+    read_face = face_reader(components)
+
+    @jitable
+    def add_cell(corner: int, force: Vec, args: tuple[Any, ...]) -> Vec:
+        """The cell that has the node for this corner. One that is off the grid is a real one with the modulus 0."""
+        (i, j), (nx, ny), parameters, constants, x = args
+        i = i - (corner & 1)
+        j = j - (corner >> 1)
+        is_cell = (i >= 0) & (i < nx) & (j >= 0) & (j < ny)
+        i = min(max(i, 0), nx - 1)
+        j = min(max(j, 0), ny - 1)
+        cell = i + nx * j
+        modulus, coefficients = read_voxel(parameters, cell)
+        modes = face_modes(read_face(x, cell + j, nx + 1))
+        on_modes = formulas.action(modes, modulus if is_cell else real(0), coefficients, constants)
+        return force + face_forces(on_modes)[corner]
+
+    add_cells = unrolled_fold(add_cell, 4)
+
+    def node_product(
+        node: int, shape: tuple[int, int], parameters: Parameters, constants: Array, x: Array, out: Array
+    ) -> None:
+        """In the plane, a thread computes all four cells around its node, so no atomics are needed."""
+        j, i = wide_divide(node, shape[0] + 1)
+        before = load(out, node, components) if adding else unit(real(0), components, 0)
+        store(out, node, add_cells(0, before, ((i, j), shape, parameters, constants, x)))
+
+    return ForEach(node_product)
 
 
 _THREADS = 256
 _RESIDENT_BLOCKS = {4: 3, 8: 2}  # by the size of a real
 
 
-def _on_gpu(
+def _by_columns(
     device: Device,
     grid: Grid,
     formulas: VoxelFormulas,
@@ -144,12 +218,8 @@ def _column_product(formulas: VoxelFormulas, parameter_count: int, dtype: np.dty
     components = formulas.components
     real = dtype.type
     read_voxel = voxel_reader(formulas.coefficients, parameter_count)
+    read_face = face_reader(components)
     padded = padded_width(components, dtype.itemsize)
-
-    @jitable
-    def read_face(x: Array, node: int, row: int) -> Four:
-        x = tail(x, node * components)
-        return load(x, 0, components), load(x, 1, components), load(x, row, components), load(x, row + 1, components)
 
     @cuda.jit
     def column_product(

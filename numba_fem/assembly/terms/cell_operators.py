@@ -18,7 +18,7 @@ from numba_fem.assembly.kernels.block import CellBlock
 from numba_fem.assembly.kernels.per_cell import upload_parameters
 from numba_fem.assembly.term import TermOperator
 from numba_fem.linalg.multigrid.geometric import Rows
-from numba_fem.linalg.multigrid.lattice import Axes, Lattice
+from numba_fem.linalg.multigrid.lattice import Axes, Lattice, along_xyz
 from numba_fem.mesh.grid import Grid
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.host.arrays import Floats
@@ -85,7 +85,7 @@ class VoxelOperator(TermOperator):
 
     def periodic_diagonal(self) -> Array:
         """With a node's coupling to itself, across each axis that has one cell."""
-        corners = np.arange(8)
+        corners = np.arange(2**self.grid.dimension)
         varying = sum(1 << axis for axis, count in enumerate(self.grid.shape) if count > 1)
         is_same_node = (corners ^ corners[:, None]) & varying == 0
         folded = np.einsum("ab...,bc->ac...", self._fixed_matrices, is_same_node)
@@ -98,7 +98,7 @@ class VoxelOperator(TermOperator):
     def add_work(self, u: Array, v: Array, out: Array) -> None:
         """Adds v^T K_e u to each cell's entry."""
         kernel = voxel_entries.voxel_work(self._formulas, len(self._parameters))
-        self.device.run(kernel, out.size, self.grid.shape, self._parameters, self._constants, u, v, out)
+        self.device.run(kernel, out.size, along_xyz(self.grid.shape), self._parameters, self._constants, u, v, out)
 
     def _cells(self, matrices: Floats) -> voxel_entries.VoxelMatrices:
         return voxel_entries.VoxelMatrices(

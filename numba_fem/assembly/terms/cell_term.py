@@ -18,8 +18,8 @@ from numba_fem.assembly.kernels.block import CellBlock
 from numba_fem.assembly.kernels.internal_forces import work_of_matrix
 from numba_fem.assembly.term import Term, TermOperator
 from numba_fem.assembly.terms.cell_operators import BlockOperator, VoxelBlock, VoxelOperator
-from numba_fem.elements.catalogue import APPLIED, ELEMENTS, FULL, Element
-from numba_fem.elements.cell_types import CELL_TYPES, CellType
+from numba_fem.elements.catalogue import APPLIED, ELEMENTS, FULL, REDUCED, Element
+from numba_fem.elements.cell_types import CELL_TYPES, HEX8, QUAD4, CellType
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.mesh.local import Fragment, Outline
 from numba_fem.mesh.mesh import Filling, Mesh
@@ -62,6 +62,13 @@ class CellTerm(Term):
     def with_moduli(self, moduli: Any) -> Self:
         return replace(self, parameters=(moduli, *self.parameters[1:]))
 
+    def with_unit_thickness(self) -> Self:
+        """The same matrix. On a plane mesh whose depths are even, each cell's thickness becomes part of its modulus."""
+        if self.mesh.dimension == 3 or not self.depths.is_even:
+            return self
+        (thickness,) = self.depths.thickness
+        return replace(self, depths=Depths(thickness=(1.0,))).with_moduli(self.moduli * thickness)
+
     def per_cell(self) -> tuple[Any, ...]:
         """With `constants_as_bytes`, all that the cells' matrices depend on but their shapes. The moduli are first."""
         return *self.parameters, self.formulation, *self.depths.per_cell()
@@ -74,7 +81,7 @@ class CellTerm(Term):
 
     @abstractmethod
     def voxel_block(self, spacing: Floats) -> VoxelBlock:
-        """For a grid with these edges, if the term `suits_grids`."""
+        """For a grid with these edges, if the term `suits_grids` and has unit thickness."""
 
     def voxel_factor(self, spacing: Floats) -> float:
         """The `factor` of that block."""
@@ -84,6 +91,12 @@ class CellTerm(Term):
     def entry_size(self) -> float:
         """About the size of the entries of this rank's deepest cell, for a modulus of 1."""
         return self.voxel_factor(np.full(3, self.mesh.length_unit)) * self.depths.largest(self.mesh)
+
+    @property
+    def has_voxel_cells(self) -> bool:
+        """Whether the voxel formulas know its depths and its formulations."""
+        is_one_point = self.mesh.types in ((HEX8,), (QUAD4,)) and np.any(self.formulation == REDUCED)
+        return self.depths.is_even and not is_one_point
 
     @property
     def is_on_voxels(self) -> bool:
@@ -140,7 +153,7 @@ class CellTerm(Term):
     def _voxel_operator(self, device: Device, dtype: np.dtype[Any]) -> VoxelOperator:
         grid = self.mesh.grid
         assert grid is not None
-        return VoxelOperator(device, dtype, grid, self.voxel_block(grid.spacing))
+        return VoxelOperator(device, dtype, grid, self.with_unit_thickness().voxel_block(grid.spacing))
 
     def _sorted_cells(self, law_numbers: Any = 0) -> Iterator[SortedCells]:
         mesh = self.mesh
@@ -164,7 +177,7 @@ class CellTerm(Term):
 
 
 def mean_edge(spacing: Floats) -> float:
-    return float(np.prod(np.cbrt(spacing)))
+    return float(np.prod(np.cbrt(spacing) if len(spacing) == 3 else np.sqrt(spacing)))
 
 
 def subset(mesh: Mesh, kind: CellType, cells: Ints) -> Mesh:

@@ -20,7 +20,7 @@ from numba_fem.assembly.kernels.per_cell import upload_per_cell
 from numba_fem.assembly.terms.cell_operators import VoxelBlock
 from numba_fem.assembly.terms.cell_term import CellTerm, SortedCells, mean_edge
 from numba_fem.dofs.linked_motion import Restraint
-from numba_fem.elements.catalogue import REDUCED, Element
+from numba_fem.elements.catalogue import INCOMPATIBLE, REDUCED, Element
 from numba_fem.linalg.vectors import copying
 from numba_fem.materials.fields import TEMPERATURE, Field
 from numba_fem.materials.fourier import FOURIER
@@ -74,9 +74,7 @@ class Continuum(CellTerm):
 
     @property
     def suits_grids(self) -> bool:
-        if self.mesh.has_plane_cells:
-            return False
-        return self.laws == (FOURIER,) or (self.laws == (HOOKE,) and not np.any(self.formulation == REDUCED))
+        return self.has_voxel_cells and (self.laws == (FOURIER,) or set(self.laws).issubset(ISOTROPIC))
 
     def has_law(self, *laws: Law) -> Any:
         """Whether it is one of these: for each cell, or for all."""
@@ -107,7 +105,9 @@ class Continuum(CellTerm):
         """With the isotropic law of the same moduli in every cell, as a preconditioner for grids."""
         if self.field == TEMPERATURE:
             return replace(self, laws=(FOURIER,), law_numbers=0, rows=0, parameters=self.parameters[:1])
-        return replace(self, laws=(HOOKE,), law_numbers=0, rows=0, parameters=(self.moduli, self.lam_over_mu))
+        formulation = one_if_equal(np.where(self.formulation == REDUCED, INCOMPATIBLE, self.formulation))
+        parameters = self.moduli, self.lam_over_mu
+        return replace(self, laws=(HOOKE,), law_numbers=0, rows=0, parameters=parameters, formulation=formulation)
 
     def transposed(self) -> Self:
         return self if self.is_symmetric else replace(self, is_transposed=not self.is_transposed)
@@ -144,12 +144,13 @@ class Continuum(CellTerm):
 
     def voxel_block(self, spacing: Floats) -> VoxelBlock:
         parameters = self.parameters
+        dimension = len(spacing)
         if self.field == TEMPERATURE:
-            formulas = voxels.CONDUCTION
+            formulas = voxels.CONDUCTION[dimension]
         elif np.ndim(self.formulation) == 0:
-            formulas = voxels.ELASTICITY[self.formulation]
+            formulas = voxels.ELASTICITY[dimension, self.formulation]
         else:
-            formulas = voxels.ANY_ELASTICITY
+            formulas = voxels.ANY_ELASTICITY[dimension]
             parameters += voxels.formulation_parameters(self.formulation, self.lam_over_mu)
         return VoxelBlock(
             formulas=formulas,
@@ -159,7 +160,7 @@ class Continuum(CellTerm):
         )
 
     def voxel_factor(self, spacing: Floats) -> float:
-        return self.scale * mean_edge(spacing) / 16
+        return self.scale / 4 if len(spacing) == 2 else self.scale * mean_edge(spacing) / 16
 
     def residual(self, device: Device, u: Array, t: float, out: Array) -> None:
         self.history.time = t

@@ -16,7 +16,6 @@ from numba_fem.assembly.terms.cell_operators import VoxelBlock
 from numba_fem.assembly.terms.cell_term import CellTerm, SortedCells, mean_edge
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.elements.catalogue import APPLIED, FULL, INCOMPATIBLE, MIXED, REDUCED
-from numba_fem.elements.cell_types import HEX8
 from numba_fem.materials.hooke import HOOKE
 from numba_fem.runtime.host.arrays import Floats
 
@@ -51,8 +50,7 @@ class Mass(CellTerm):
 
     @property
     def suits_grids(self) -> bool:
-        is_one_point = self.mesh.types == (HEX8,) and np.any(self.formulation == REDUCED)
-        return not (is_one_point or self.mesh.has_plane_cells)
+        return self.has_voxel_cells
 
     def blocks(self) -> list[CellBlock]:
         return [self._block(same) for same in self._sorted_cells()]
@@ -74,12 +72,12 @@ class Mass(CellTerm):
 
     def voxel_block(self, spacing: Floats) -> VoxelBlock:
         has_modes = np.equal(self.formulation, INCOMPATIBLE)
-        formulas = voxels.voxel_mass(self.components)
+        formulas = voxels.voxel_mass(len(spacing), self.components)
         parameters = self.parameters[:1]
         if has_modes.any():
             formulas = voxels.MASS_WITH_MODES
             parameters = *self.parameters, has_modes.astype(np.float64)
-        factor = self.scale * float(np.prod(spacing)) / 64
+        factor = self.scale * float(np.prod(spacing)) / 4 ** len(spacing)
         return VoxelBlock(
             formulas=formulas, parameters=parameters, factor=factor, constants=mean_edge(spacing) / spacing
         )

@@ -1,6 +1,10 @@
-"""A box of nodes, numbered x fastest, and trilinear interpolation from a coarser one that keeps some of its planes."""
+"""A box of nodes, numbered x fastest, and trilinear interpolation from a coarser one that keeps some of its planes.
+
+A lattice in two dimensions has one plane of nodes along z.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -19,6 +23,11 @@ from numba_fem.runtime.lang.vec import unit
 Triple = tuple[int, int, int]
 
 _LONGEST_COARSENED = 1.5  # over the shortest spacing. Point smoothers do not smooth along a cell's long edges.
+
+
+def along_xyz(counts: Sequence[int]) -> tuple[int, ...]:
+    """Counts of nodes or cells along x, y and z. In the plane, there is one layer of either."""
+    return (*counts, 1)[:3]
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,8 @@ class Lattice:
 
         A periodic field does not vary across a single cell, so its thickness does not count.
         """
-        spacings = [np.inf if is_periodic and len(t) == 2 else np.ptp(t) / (len(t) - 1) for t in self.ticks]
+        fewest = 3 if is_periodic else 2
+        spacings = [np.ptp(t) / (len(t) - 1) if len(t) >= fewest else np.inf for t in self.ticks]
         halved = [
             spacing < 0.9999 * _LONGEST_COARSENED * min(spacings) and count > 2
             for spacing, count in zip(spacings, self.shape, strict=True)
@@ -61,7 +71,7 @@ class Lattice:
         return Lattice(tuple(ticks[low:high] for ticks, low, high in zip(self.ticks, tile.low, tile.high, strict=True)))
 
     def __str__(self) -> str:
-        return " x ".join(str(count - 1) for count in self.shape) + " cells"
+        return " x ".join(str(count - 1) for count in self.shape if count > 1) + " cells"
 
 
 def _every_other(ticks: Floats) -> NDArray[np.int64]:
@@ -143,7 +153,8 @@ def transfers(device: Device, axes: Axes, components: int, inverse_diagonal: Arr
     nodes = math.prod(axis.kept.size for axis in axes)
     fine = Placeholder(inverse_diagonal.size, dtype)
     coarse = Placeholder(nodes * components, dtype)
-    restrict, prolong = _transfer_kernels(components, dtype.type)
+    is_plane = axes[2].below.size == axes[2].kept.size == 1
+    restrict, prolong = _transfer_kernels(components, dtype.type, is_plane)
     return (
         device.bind(restrict, nodes, axes, fine, coarse) if fine.size else device.zeroing(fine, coarse),
         device.bind(prolong, fine.size // components, axes, inverse_diagonal, coarse, fine),
@@ -151,7 +162,9 @@ def transfers(device: Device, axes: Axes, components: int, inverse_diagonal: Arr
 
 
 @cache
-def _transfer_kernels(components: int, real: Any) -> tuple[ForEach, ForEach]:
+def _transfer_kernels(components: int, real: Any, is_plane: bool) -> tuple[ForEach, ForEach]:
+    beside = 0 if is_plane else 1  # the planes along z that count, on either side of a node's own
+
     @jitable
     def three_planes(axis: Axis, coarse: int) -> tuple[Triple, tuple[Any, ...]]:
         """The fine planes and their weights. Past an end, a plane repeats with weight zero, so that loops unroll."""
@@ -172,7 +185,7 @@ def _transfer_kernels(components: int, real: Any) -> tuple[ForEach, ForEach]:
         ys, wy = three_planes(y, j)
         zs, wz = three_planes(z, k)
         sums = unit(real(0), components, 0)
-        for c in range(3):
+        for c in range(1 - beside, 2 + beside):
             for b in range(3):
                 row = (zs[c] * y.below.size + ys[b]) * x.below.size
                 ends = load(fine, row + xs[0], components) * wx[0] + load(fine, row + xs[2], components) * wx[2]
@@ -194,7 +207,7 @@ def _transfer_kernels(components: int, real: Any) -> tuple[ForEach, ForEach]:
         ys, wy = two_planes(y, j)
         zs, wz = two_planes(z, k)
         sums = before
-        for c in range(2):
+        for c in range(1 + beside):
             for b in range(2):
                 row = (zs[c] * y.kept.size + ys[b]) * x.kept.size
                 along = load(coarse, row + xs[0], components) * wx[0] + load(coarse, row + xs[1], components) * wx[1]

@@ -39,11 +39,15 @@ def periodic_mpcs(shape: tuple[int, ...], width: int) -> Mpcs:
         nodes = np.ravel_multi_index(tuple(places), shape, order="F")
         return np.ravel(np.asarray(nodes)[:, None] * width + np.arange(width))
 
+    shape = tuple(count for count in shape if count > 1)  # nothing repeats across a plane lattice
+    dimension = len(shape)
     last = np.array(shape)[:, None] - 1
     sides = []
-    for axis in range(3):  # each leaves out the edges that an earlier one has
+    for axis in range(dimension):  # each leaves out the edges that an earlier one has
         counts = [1 if other == axis else count - (other < axis) for other, count in enumerate(shape)]
-        sides.append(np.indices(counts[::-1]).reshape(3, -1)[::-1] + last * (np.arange(3) == axis)[:, None])
+        side = np.indices(counts[::-1]).reshape(dimension, -1)[::-1]
+        side[axis] = last[axis]
+        sides.append(side)
     places = np.hstack(sides)
     copies = unknowns(places)
     originals, columns = np.unique(unknowns(places % last), return_inverse=True)
