@@ -18,7 +18,12 @@ from numba_fem.runtime.lang.kernel import ForEach, kinds_of, numba_type
 from samples import ROOT, run_python
 from stand_ins import SHARED_BYTES, Planner, name_of
 
-PRODUCTS = {"patch_product.patch_product", "voxel_product.column_product", "sparse.rows_product"}
+PRODUCTS = {
+    "patch_product.patch_product",
+    "voxel_product.column_product",
+    "voxel_product.node_product",
+    "sparse.rows_product",
+}
 
 
 def test_every_kernel_is_right_in_the_simulator():

@@ -100,7 +100,7 @@ class Effective:
 
     @property
     def poisson(self) -> Floats:
-        """(3, 3) or (2, 2). Entry [i, j] is the contraction along j over the stretch along i, under a stress along i."""
+        """(3, 3) or (2, 2): [i, j] is the contraction along j over the stretch along i, under a stress along i."""
         young = np.where(self.young > 0, self.young, np.nan)
         ratios = -self._inverse[: len(young), : len(young)] * young[:, None]
         return np.where(np.eye(len(young)), 0, np.where(np.isnan(young), np.nan, ratios))

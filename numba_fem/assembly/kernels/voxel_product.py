@@ -136,13 +136,14 @@ def _by_nodes(
     vector: Placeholder,
     adding: bool,
 ) -> list[Launch]:
-    kernel = _node_product(formulas, len(parameters), vector.dtype.type, adding)
+    kernel = _node_product(formulas, len(parameters), vector.dtype, adding)
     return [device.bind(kernel, math.prod(grid.node_shape), grid.shape, parameters, constants, vector, vector)]
 
 
 @cache
-def _node_product(formulas: VoxelFormulas, parameter_count: int, real: Any, adding: bool) -> ForEach:
+def _node_product(formulas: VoxelFormulas, parameter_count: int, dtype: np.dtype[Any], adding: bool) -> ForEach:
     components = formulas.components
+    real = dtype.type
     read_voxel = voxel_reader(formulas.coefficients, parameter_count)
     read_face = face_reader(components)
 
