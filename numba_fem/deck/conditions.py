@@ -35,9 +35,9 @@ class _DeckConstraint(Constraint):
         return self._title
 
     def rows(self, model: Model) -> ConstraintRows:
-        nodes, axes = np.divmod(self._listed.unknowns, self.components)
+        nodes, axes = np.divmod(self._listed.unknowns, model.components)
         local = np.argsort(_owned_nodes(model.given))  # MPCs need a single rank, which owns all nodes
-        return self._listed._replace(unknowns=self.components * local[nodes] + axes)
+        return self._listed._replace(unknowns=model.components * local[nodes] + axes)
 
 
 def dirichlet_conditions(mesh: Mesh, step: DeckStep) -> list[Condition]:

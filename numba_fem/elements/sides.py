@@ -11,7 +11,7 @@ from numba_fem.elements.shapes import Shape, complete
 from numba_fem.runtime.host.arrays import Floats
 
 _LINE2 = Shape([[0], [1]], complete(1, 1))
-_LINE3 = Shape([[0], [1], [0.5]], complete(1, 2))
+_LINE3 = Shape([[0.0], [1.0], [0.5]], complete(1, 2))
 
 
 def _table(shape: Shape, places: list[int], rule: Rule) -> Floats:
