@@ -55,6 +55,8 @@ class Basis(Formulas):
     geometry: Interpolation  # the same for X
     weight: Callable[..., Real]  # (value, table, q) -> value times the quadrature weight
     xi: Callable[..., Vec]  # (like, table, q) -> the point from the centre, scaled to unit variance over a cube
+    # (like, X, table, q) -> det J times the gradient of each incompatible mode. Its weighted sum is 0. In a solid, xi.
+    mode_slopes: Callable[..., Vec]
     centre: Callable[..., Vec]  # (X, table) -> dX/dxi at the centre, up to a constant factor
 
     dimension: int = 3  # of the reference cell
@@ -93,6 +95,14 @@ def gradient_transpose_by(derivatives: Interpolation, weight: Callable[..., Any]
         return derivatives.add_transposed(sums, flux, table, q)
 
     return gradient_transpose
+
+
+def slopes_by(xi: Callable[..., Vec]) -> Callable[..., Vec]:
+    @jitable
+    def mode_slopes(like: Real, X: Vec, table: Array, q: int) -> Vec:
+        return xi(like, table, q)
+
+    return mode_slopes
 
 
 # A row of a table has the weight, xi, N, the weights of the nodes' thermal strains, and dN/dxi.
@@ -235,6 +245,7 @@ def tabulated_basis(nodes: int, components: int) -> Basis:
         geometry=derivatives,
         weight=weight,
         xi=xi,
+        mode_slopes=slopes_by(xi),
         centre=centre,
         over_points=over_points,
     )

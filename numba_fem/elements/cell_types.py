@@ -49,7 +49,9 @@ class CellType:
         nodes = with_midpoints(corners, edges)
         centres = [nodes[list(side)].mean(axis=0) for side in sides if len(side) == 4]
         self.has_side_centres = bool(centres) and self.node_count > len(nodes)
-        self.shape = Shape(np.vstack([nodes, *centres, nodes[: self.corner_count].mean(axis=0)])[: self.node_count], powers)
+        self.shape = Shape(
+            np.vstack([nodes, *centres, nodes[: self.corner_count].mean(axis=0)])[: self.node_count], powers
+        )
 
         places = self.shape.nodes.tolist()
         self.mirror = [places.index([y, x, *z]) for x, y, *z in places]  # swaps the two handednesses, either way

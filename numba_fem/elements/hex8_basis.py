@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from numba_fem.elements import hex8
-from numba_fem.elements.basis import Basis, Interpolation, gradient_by, gradient_transpose_by, jacobian_by
+from numba_fem.elements.basis import Basis, Interpolation, gradient_by, gradient_transpose_by, jacobian_by, slopes_by
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.tensors import stacked, with_part
 from numba_fem.runtime.lang.unrolling import unrolled_fold
@@ -131,6 +131,7 @@ def hex8_basis(components: int) -> Basis:
         geometry=_derivatives(3),
         weight=_weight,
         xi=_xi,
+        mode_slopes=slopes_by(_xi),
         centre=_centre,
         over_points=_over_points,
         total_weight=8.0,

@@ -15,7 +15,7 @@ from functools import cache
 from numba_fem.elements.basis import Basis, Interpolation, by_matrix, table_reader, tabulated_basis
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.small_matrices import product, transposed
-from numba_fem.runtime.lang.vec import filled, joined, part, vec
+from numba_fem.runtime.lang.vec import filled, joined, part, reciprocal, vec
 
 TURN = 2 * math.pi
 
@@ -52,6 +52,15 @@ def plane_basis(nodes: int, components: int, is_ring: bool) -> Basis:
         return embedded(in_plane(J), J[8])
 
     @jitable
+    def mode_slopes(like: Real, X: Vec, table: Array, q: int) -> Vec:
+        """(xi - its mean) t / t_0, so that a mode's strain does not vary with the depth (Simo and Rifai, 1990)."""
+        J = solid.centre(X, table)
+        per_depth = reciprocal(J[8])
+        mean = vec(J[2], J[5]) * per_depth * 12**-0.5
+        slopes = (part(solid.xi(like, table, q), 0, 2) - mean) * (solid.geometry.at_point(X, table, q)[8] * per_depth)
+        return joined(slopes, filled(vec(like), -0.0))
+
+    @jitable
     def temperature_gradient(T: Vec, cofactors: Vec, table: Array, q: int) -> Vec:
         G = product(derivatives.at_point(T, table, q), in_plane(cofactors), 2)
         return joined(G, filled(vec(G[0]), -0.0))
@@ -83,6 +92,7 @@ def plane_basis(nodes: int, components: int, is_ring: bool) -> Basis:
         dimension=2,
         jacobian=jacobian,
         centre=centre,
+        mode_slopes=mode_slopes,
         gradient=temperature_gradient if components == 1 else displacement_gradient,
         gradient_transpose=heat_flows if components == 1 else forces,
         derivatives=derivatives,

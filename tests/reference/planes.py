@@ -57,8 +57,10 @@ class Cell:
 
         self.extra = self.hourglass = None
         if count == 4 and self.components == 2 and formulation == "incompatible":
-            bubbles = np.linalg.inv(slopes(4, np.zeros(2)) @ (places - places[0])) * self.points[:, None]
-            self.extra = self.strains(bubbles / self.volumes[:, None, None])
+            depths = shapes @ self.depths
+            centred = self.points - np.average(self.points, axis=0, weights=depths)
+            bubbles = np.linalg.inv(slopes(4, np.zeros(2)) @ (places - places[0])) * centred[:, None]
+            self.extra = self.strains(bubbles * (depths / self.volumes)[:, None, None])
         if count == 4 and self.components == 2 and formulation == "bbar":
             dilatation = self.b[:, :3].sum(axis=1)
             self.b[:, :3] += (np.average(dilatation, axis=0, weights=self.volumes) - dilatation)[:, None] / 3

@@ -7,7 +7,7 @@ Mode a is 1 - xi_a^2 along reference coordinate a, times an amplitude alpha_a wi
 to H, where p_a is row a of the cofactors of J at the centre. Static condensation picks the amplitudes with which the
 stress does no work on the modes: K_aa alpha = r. Solving that in every product is cheaper than reading a stored factor.
 K_aa is formed for a modulus of 1, so the amplitudes here are the true ones times the modulus, and of opposite sign.
-A plane cell has two modes with two components each. The others' amplitudes are zero, so their terms compile to nothing.
+A plane cell has two modes of two components each, and the basis's `mode_slopes` for xi.
 """
 
 from collections.abc import Callable
@@ -58,7 +58,7 @@ def isotropic_modes(basis: Basis, law: Law) -> _MatrixAndStress:
         cell, X = args
         _, detJ = basis.jacobian(X, cell.table, q)
         weight = basis.weight(reciprocal(detJ), cell.table, q)
-        xi = basis.xi(weight, cell.table, q)
+        xi = basis.mode_slopes(weight, X, cell.table, q)
         return sums + outer(xi, xi) * weight
 
     over_points = basis.over_points(add_point)
@@ -89,7 +89,7 @@ def isotropic_modes(basis: Basis, law: Law) -> _MatrixAndStress:
         z = response.stress(unit_cell, outer(part(amplitudes, 2, 3), part(directions, 2, 3)), one, 0, q)
         _, detJ = basis.jacobian(X, cell.table, q)
         inverse_detJ = reciprocal(detJ)
-        xi = basis.xi(inverse_detJ, cell.table, q)
+        xi = basis.mode_slopes(inverse_detJ, X, cell.table, q)
         of_x_and_y = x * xi[0] + y * xi[1]
         return (of_x_and_y + z * xi[2] if is_solid else of_x_and_y) * inverse_detJ
 
@@ -106,7 +106,7 @@ def _modes_of_any_law(basis: Basis, law: Law) -> _MatrixAndStress:
     def stress(cell: Cell, X: Vec, directions: Vec, amplitudes: Vec, q: int) -> Vec:
         _, detJ = basis.jacobian(X, cell.table, q)
         inverse_detJ = reciprocal(detJ)
-        xi = basis.xi(inverse_detJ, cell.table, q)
+        xi = basis.mode_slopes(inverse_detJ, X, cell.table, q)
         G = product(transposed(amplitudes, 3) * tiled(xi, 3), directions, 3)
         return response.stress(with_modulus(cell, filled(xi, 1)[0]), G, inverse_detJ, 0, q)
 
@@ -114,7 +114,7 @@ def _modes_of_any_law(basis: Basis, law: Law) -> _MatrixAndStress:
     def add_point(q: int, unused: int, args: tuple[Cell, Vec, Vec, Any]) -> int:
         cell, X, directions, sums = args
         one = filled(directions, 1)[0]
-        xi = basis.weight(basis.xi(one, cell.table, q), cell.table, q)
+        xi = basis.weight(basis.mode_slopes(one, X, cell.table, q), cell.table, q)
         mode_gradients = directions * transposed(tiled(xi, 3), 3)
         for pair in range(dimension * dimension):
             k = pair // dimension * 3 + pair % dimension
@@ -150,7 +150,7 @@ def mode_forces(basis: Basis, field: StressField) -> Callable[..., Vec]:
     def add_point(q: int, moments: Vec, args: tuple[Any, ...]) -> Vec:
         cell, X, u, thermal, internal = args
         stress = field.stress(cell, X, u, thermal, internal, q)
-        return moments + outer(basis.weight(basis.xi(stress[0], cell.table, q), cell.table, q), stress)
+        return moments + outer(basis.weight(basis.mode_slopes(stress[0], X, cell.table, q), cell.table, q), stress)
 
     over_points = basis.over_points(add_point)
 
@@ -187,42 +187,71 @@ def with_incompatible_modes(basis: Basis, law: Law, field: StressField) -> Stres
 
 
 @jitable
-def _block_diagonal(directions: Vec, factor: Real) -> Vec:
-    """The 9 x 9 matrix with the blocks factor p_a (x) p_a."""
+def _dilatation_blocks(directions: Vec, factors: Vec) -> Vec:
+    """The 9 x 9 matrix with the blocks factors[a, b] p_a (x) p_b, where no factor joins the third mode to another."""
     zero = filled(directions, -0.0)
     x = part(directions, 0, 3)
     y = part(directions, 1, 3)
     z = part(directions, 2, 3)
     return stacked(
-        _side_by_side(outer(x * factor, x), zero, zero),
-        _side_by_side(zero, outer(y * factor, y), zero),
-        _side_by_side(zero, zero, outer(z * factor, z)),
+        _side_by_side(outer(x * factors[0], x), outer(x * factors[1], y), zero),
+        _side_by_side(zero, outer(y * factors[4], y), zero),
+        _side_by_side(zero, zero, outer(z * factors[8], z)),
     )
+
+
+@cache
+def _overlaps(basis: Basis) -> Callable[[Cell, Vec], Vec]:
+    """A function of (cell, X) that gives W[a, b]: the weighted sum of mode a's slope times xi_b."""
+    total_weight = basis.total_weight
+
+    @jitable
+    def in_a_solid(cell: Cell, X: Vec) -> Vec:
+        zeros = filled(part(X, 0, 9), 0)
+        return plus_identity(zeros, filled(zeros, total_weight)[0])
+
+    @jitable
+    def add_point(q: int, sums: Vec, args: tuple[Cell, Vec]) -> Vec:
+        cell, X = args
+        xi = basis.weight(basis.xi(sums[0], cell.table, q), cell.table, q)
+        return sums + outer(basis.mode_slopes(sums[0], X, cell.table, q), xi)
+
+    over_points = basis.over_points(add_point)
+
+    @jitable
+    def in_a_plane(cell: Cell, X: Vec) -> Vec:
+        return over_points(filled(part(X, 0, 9), -0.0), (cell, X), cell.table)
+
+    return in_a_solid if basis.dimension == 3 else in_a_plane
 
 
 @cache
 def with_modes_and_pressure(basis: Basis, field: StressField) -> StressField:
     """The mixed hex8 or quad4, whose `field` has a linear projected pressure. Its modes leave it one constraint.
 
-    The dilatation of mode a has one moment, W (p_a . alpha_a) with phi = xi_a, where W is the sum of the weights.
+    The dilatation of mode a has no mean, and the moment W[a, b] (p_a . alpha_a) with phi = xi_b.
     """
     mode_matrix, mode_stress = isotropic_modes(basis, HOOKE)
     forces = mode_forces(basis, field)
     solve = solved if basis.dimension == 3 else _solved_in_plane
     compressible = pointwise_part(mixed_pointwise)
-    W = basis.total_weight
+    overlaps = _overlaps(basis)
 
     @jitable
     def condense(cell: Cell, X: Vec, u: Vec, thermal: Vec) -> tuple[Vec, Vec, tuple[Vec, Vec]]:
         projected = cell.parameters[1] - mixed_pointwise(cell.parameters[1])
         coefficients, volumes = field.condense(cell, X, u, thermal)
         directions = cofactors_of(basis.centre(X, cell.table))
-        bulk_part = _block_diagonal(directions, (vec(projected * reciprocal(volumes[0])) * (W * W))[0])
+        W = overlaps(cell, X)
+        bulk_part = _dilatation_blocks(
+            directions, product(W, transposed(W, 3), 3) * (projected * reciprocal(volumes[0]))
+        )
         matrix = mode_matrix(compressible(cell), X, directions) + bulk_part
         amplitudes = solve(matrix, forces(cell, X, u, thermal, (coefficients, volumes), directions))
         terms = directions * amplitudes
-        moments = vec(filled(terms, 0)[0], total(part(terms, 0, 3)), total(part(terms, 1, 3)), total(part(terms, 2, 3)))
-        return directions, amplitudes, (coefficients - projection(moments * W, volumes) * projected, volumes)
+        dilatations = vec(total(part(terms, 0, 3)), total(part(terms, 1, 3)), total(part(terms, 2, 3)))
+        moments = joined(filled(vec(projected), 0), product(dilatations, W, 3))
+        return directions, amplitudes, (coefficients - projection(moments, volumes) * projected, volumes)
 
     @jitable
     def stress(cell: Cell, X: Vec, u: Vec, thermal: Vec, internal: tuple[Vec, Vec, Any], q: int) -> Vec:
