@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 _FEWEST_GREY_LEVELS = 5
 _MOST_PHASES = 16  # labels that may each be scattered over the image
 _MOST_MIXED_PHASES = 100  # the same, if they run from 1 without a gap and neighbours are not alike
-_SAMPLE_EDGE = 48
+_SAMPLE_EDGES = {2: 332, 3: 48}  # by dimension, with about as many voxels
 
 
 class ImageKind(Enum):
@@ -48,7 +48,7 @@ def _is_grey(image: NDArray[Any]) -> bool:
     if are_few and are_numbered:
         return False
 
-    block = _busiest_block(image)
+    block = np.atleast_3d(_busiest_block(image))
     median_step, restlessness = _step_statistics(block)
     regions_per_value = _region_count(block) / max(len(np.unique(block[block != 0])), 1)
     is_gradual = median_step <= span / 6
@@ -77,12 +77,10 @@ def _distinct_values(image: NDArray[Any]) -> NDArray[np.int64]:
 
 def _busiest_block(image: NDArray[Any]) -> NDArray[np.int64]:
     """The block with the most steps, among those that cover the image."""
-    starts = [
-        [min(start, max(length - _SAMPLE_EDGE, 0)) for start in range(0, length, _SAMPLE_EDGE)]
-        for length in image.shape
-    ]
-    blocks = (image[tuple(slice(start, start + _SAMPLE_EDGE) for start in corner)] for corner in product(*starts))
-    busiest = max(blocks, key=lambda block: sum(np.count_nonzero(_steps(block, axis)) for axis in range(3)))
+    edge = _SAMPLE_EDGES[image.ndim]
+    starts = [[min(start, max(length - edge, 0)) for start in range(0, length, edge)] for length in image.shape]
+    blocks = (image[tuple(slice(start, start + edge) for start in corner)] for corner in product(*starts))
+    busiest = max(blocks, key=lambda block: sum(np.count_nonzero(_steps(block, axis)) for axis in range(image.ndim)))
     return busiest.astype(np.int64)
 
 

@@ -326,10 +326,11 @@ class LinearSolver:
         vectors = 8 + self._krylov.VECTORS * self.dtype.itemsize + 16 * (self.dtype == SINGLE)
         real = self._cycle_dtype.itemsize
         blocks_per_row = least_blocks(matrix.mesh) / max(matrix.mesh.node_count, 1)
+        stored_blocks = 3**matrix.mesh.dimension / (2**matrix.mesh.dimension - 1)  # on all lattices, per fine node
         per_unknown = {
             DIRECT: blocks_per_row * 8 * width,
             JACOBI: vectors + self.dtype.itemsize,
-            GEOMETRIC: vectors + 4 * real + 27 * (width * real + 4 / width) / 7,
+            GEOMETRIC: vectors + 4 * real + stored_blocks * (width * real + 4 / width),
             ALGEBRAIC: blocks_per_row * 12 * width,
         }[self.method]
         return int(matrix.size * per_unknown) + matrix.operator_bytes()

@@ -38,7 +38,8 @@ def choose_method(mesh: Mesh, components: int, preconditioner: str, suits_grids:
     is_grid = box.grid is not None and max(mesh.communicator.allgather(box.node_count)) < 2**31
     if preconditioner == "geometric" and isinstance(mesh, Part) and not mesh.grid:
         raise InputError(
-            "preconditioner='geometric' needs a part of a grid with no voids, made with no method=: use 'multigrid'"
+            "preconditioner='geometric' needs a part of a grid with no voids, in three dimensions and made with no "
+            "method=: use 'multigrid'"
         )
     if preconditioner == "geometric" and not is_grid:
         raise InputError(
@@ -47,7 +48,8 @@ def choose_method(mesh: Mesh, components: int, preconditioner: str, suits_grids:
         )
     if preconditioner == "geometric" and not suits_grids:
         raise InputError(
-            "preconditioner='geometric' needs isotropic materials, and no Roller or Equation: use 'multigrid'"
+            "preconditioner='geometric' needs isotropic materials, and no Roller or Equation, Axisymmetric section, "
+            "nodal_thickness or 'reduced' cell: use 'multigrid'"
         )
     is_filled = mesh.total_cells >= _LEAST_FILLED * box.total_cells
     method = _NAMED.get(preconditioner, GEOMETRIC if is_grid and is_filled and suits_grids else ALGEBRAIC)

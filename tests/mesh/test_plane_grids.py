@@ -55,6 +55,14 @@ def test_loose_parts_of_a_plane_image():
     assert fem.voxels(image, drop_loose=True, anchors="ymax").cell_count == 1
 
 
+def test_a_grey_picture_is_told_from_grains():
+    x, y = np.indices((400, 400))
+    noisy = np.where(x < 200, 40, 180) + np.random.default_rng(0).integers(20, size=x.shape)
+    smooth = (128 + 100 * np.sin(x / 15) * np.sin(y / 20)).astype(np.uint8)
+    kinds = [fem.voxels(image).tags.image_kind.name for image in (noisy, smooth, 1 + x // 20 + 20 * (y // 20))]
+    assert kinds == ["GREY", "GREY", "LABELS"]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
