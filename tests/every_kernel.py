@@ -32,7 +32,7 @@ from numba_fem.parallel.halo import MpiHalo
 from numba_fem.runtime import get_device
 from numba_fem.runtime.device import strided
 from numba_fem.runtime.host.doubling import doubling
-from reference import elements, solids
+from reference import elements, planes, solids
 from samples import (
     PHYSICS,
     ROOT,
@@ -198,6 +198,24 @@ def check_tabulated_operator(device, make, kind="wedge6"):
     assert_matches(make(mesh, fem.Elastic(7, 0.3), device=device), reference_matrix(mesh, solids.isotropic(7, 0.3)))
 
 
+def check_ring(device):
+    mesh = box_of("quad4", (2, 2), shift=0.1)
+    cells = [
+        planes.Cell(row, mesh.points[row], solids.isotropic(7, 0.3), "ring", 1, "incompatible") for row in mesh.cells
+    ]
+    operator = fem.matrix_free(
+        mesh, fem.Axisymmetric(fem.Elastic(7, 0.3)), formulation="auto", device=device, dtype="float32"
+    )
+    x = np.random.default_rng(0).standard_normal(operator.shape[0])
+    assert_close(operator @ x, solids.summed(mesh.node_count, cells, planes.Cell.stiffness) @ x, 2e-5)
+
+
+def check_one_point_cells(device):
+    mesh, x = scrambled((2, 1, 1)), np.random.default_rng(0).standard_normal(36)
+    operator = fem.matrix_free(mesh, fem.Elastic(7, 0.3), formulation="reduced", device=device, dtype="float32")
+    assert_close(operator @ x, reference_matrix(mesh, solids.isotropic(7, 0.3), "reduced") @ x, 2e-5)
+
+
 def check_tabulated_residual(device):
     mesh, u = box_of("wedge6", (1, 1, 1)), np.random.default_rng(0).random((8, 3))
     forces = residual(weak_form(mesh, fem.Elastic(7, 0.3)).bulk, u, device)
@@ -281,6 +299,8 @@ def checks(device):
     yield partial(check_tabulated_operator, device, fem.assemble)
     yield partial(check_tabulated_operator, device, fem.matrix_free)
     yield partial(check_tabulated_operator, device, fem.matrix_free, "hex20")  # its inputs stay in shared memory
+    yield partial(check_ring, device)
+    yield partial(check_one_point_cells, device)
     yield partial(check_long_rows, device)
     yield partial(check_tabulated_residual, device)
     yield partial(check_nonlinear_law, device)

@@ -92,6 +92,37 @@ def lame(poisson):
     return 3 * (1 + poisson) * (9**2 + (1 - 2 * poisson) * 3**2) / (1000 * (9**2 - 3**2))
 
 
+def nafems_le1(kind, shape, **options):
+    """The stress yy in MPa at the end of the hole's long axis, in a quarter of an elliptic membrane."""
+
+    def to_membrane(points):
+        outward, angle = points[:, 0], np.pi / 2 * points[:, 1]
+        return np.column_stack([(2 + 1.25 * outward) * np.cos(angle), (1 + 1.75 * outward) * np.sin(angle)])
+
+    square = box_of(kind, shape)
+    conditions = [fem.Fixed(square.faces(y=0), y=0), fem.Fixed(square.faces(y=1), x=0)]
+    sheet = fem.PlaneStress(fem.Elastic(210e3, 0.3), thickness=0.1)
+    result = fem.solve(
+        square.mapped(to_membrane), sheet, [*conditions, fem.Pressure(square.faces(x=1), -10)], **options
+    )
+    return result.stress[square.nodes(x=0, y=0), 1].item()
+
+
+def plane_cylinder(kind, section, poisson, **options):
+    """`thick_cylinder`, as a quarter of its cross-section or as a strip of its wall."""
+    is_ring = section is fem.Axisymmetric
+    square = box_of(kind, (5, 1 if is_ring else 9))
+
+    def to_cylinder(points):
+        radius, angle = 3 * 3 ** points[:, :1], np.pi / 2 * points[:, 1:]
+        return np.hstack([radius, angle] if is_ring else [radius * np.cos(angle), radius * np.sin(angle)])
+
+    held = [fem.Fixed(square.faces(y=0), y=0), fem.Fixed(square.faces(y=1), **{"y" if is_ring else "x": 0})]
+    conditions = [*held, fem.Pressure(square.faces(x=0), 1)]
+    result = fem.solve(square.mapped(to_cylinder), section(fem.Elastic(1000, poisson)), conditions, **options)
+    return np.linalg.norm(result.displacement[square.nodes(x=0)], axis=1).mean()
+
+
 def _mode(number):
     def frequency(kind, **options):
         return nafems_fv52(kind, (8, 8, 3) if kind == "hex8" else (4, 4, 1), **options)[number - 1]
@@ -121,13 +152,26 @@ ROWS = {
     "Thick cylinder, nu = 0.3": (lame(0.3), partial(thick_cylinder, poisson=0.3)),
     "Thick cylinder, nu = 0.499": (lame(0.499), partial(thick_cylinder, poisson=0.499)),
 }
+# The same for the plane cells, which have the default formulation.
+PLANE_KINDS = ["tri3", "quad4", "tri6", "quad8"]
+PLANE_ROWS = {
+    "LE1, 4 x 6": (92.7, partial(nafems_le1, shape=(4, 6))),
+    "LE1, 32 x 48": (92.7, partial(nafems_le1, shape=(32, 48))),
+    **{
+        f"Lamé, `{section.__name__}`, nu = {nu}": (lame(nu), partial(plane_cylinder, section=section, poisson=nu))
+        for section in (fem.PlaneStrain, fem.Axisymmetric)
+        for nu in (0.3, 0.499)
+    },
+}
 
 
 def answers(name, device):
+    if name in PLANE_ROWS:
+        return [PLANE_ROWS[name][1](kind, device=device) for kind in PLANE_KINDS]
     return [ROWS[name][1](kind, formulation=formulation, device=device) for kind, formulation in ELEMENTS]
 
 
 def table_row(name, values):
-    reference = ROWS[name][0]
+    reference = (ROWS | PLANE_ROWS)[name][0]
     cells = [f"{value:#.4g} ({value / reference - 1:+z.1%})" for value in values]
     return f"| {name} | {reference:.5g} | {' | '.join(cells)} |"

@@ -1,4 +1,4 @@
-"""Tetrahedra, wedges, quadratic cells and their mixes, against the NumPy reference and against exact fields."""
+"""Each type of solid, and their mixes, against the NumPy reference and against exact fields."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,13 @@ from samples import assert_close, assert_matches, mass_operator, seeds
 RUBBERY, HOOKE = fem.Elastic(7, 0.3, density=2, expansion=0.01), solids.isotropic(7, 0.3)
 GRADIENT = np.array([[1, 2, 3], [-2, 4, 1], [0.5, -1, 2]]) * 1e-3
 STRESS = HOOKE @ [GRADIENT[i, j] + GRADIENT[j, i] * (i != j) for i, j in solids.PAIRS]
-with_mixes = pytest.mark.parametrize(("kind", "formulation"), [*ELEMENTS, ("mixed", "full"), ("mixed", "incompatible")])
+# Each compiles kernels of its own, so these have only the tests of their shape functions.
+FURTHER = [
+    *((kind, "full") for kind in ("pyramid5", "pyramid13", "pyramid14", "wedge18", "hex27")),
+    ("hex8", "reduced"),
+]
+MIXES = [("mixed", "full"), ("mixed", "incompatible")]
+with_mixes = pytest.mark.parametrize(("kind", "formulation"), [*ELEMENTS, *MIXES])
 
 
 def warped(kind, shape, seed):
@@ -40,6 +46,19 @@ def test_matrices_match_the_reference(device, kind, formulation, shape, seed, po
         )
         for make in fem.assemble, fem.matrix_free:
             assert_matches(make(mesh, material, formulation=formulation, device=device), reference)
+
+
+@pytest.mark.parametrize(("kind", "formulation"), FURTHER)
+@settings(max_examples=4)
+@given(st.tuples(*[st.integers(1, 2)] * 3), seeds, st.floats(-0.5, 0.49), st.sampled_from([1e-4, 1, 1e5]))
+def test_further_matrices_match_the_reference(device, kind, formulation, shape, seed, poisson, unit):
+    mesh = warped(kind, shape, seed).mapped(lambda p: (p + 50) * unit)
+    reference = reference_matrix(mesh, solids.isotropic(7, poisson), formulation)
+    x = np.random.default_rng(seed).standard_normal(reference.shape[0])
+    for make in fem.assemble, fem.matrix_free:
+        assert_close(
+            make(mesh, fem.Elastic(7, poisson), formulation=formulation, device=device) @ x, reference @ x, 1e-11
+        )
 
 
 @pytest.mark.parametrize("kind", ["hex8", "tet10", "wedge15", "hex20"])
@@ -107,7 +126,7 @@ def test_mass_is_consistent(device, kind, formulation):
     assert_close(mass @ x, reference @ x)
 
 
-@with_mixes
+@pytest.mark.parametrize(("kind", "formulation"), [*ELEMENTS, *FURTHER, *MIXES])
 def test_the_patch_test(device, kind, formulation):
     """With the field prescribed on the boundary, and then with its tractions."""
     mesh = box_of(kind, (3, 2, 2), (1, 2, 3), shift=0.15)
@@ -146,7 +165,7 @@ def test_quadratic_cells_hold_quadratic_fields_exactly(device, kind, formulation
     assert np.abs(result.stress).max() < 1e-10
 
 
-@every_element
+@pytest.mark.parametrize(("kind", "formulation"), [*ELEMENTS, *FURTHER])
 def test_the_order_of_convergence(kind, formulation):
     """On a harmonic displacement with no divergence, which needs no load."""
 
@@ -215,6 +234,23 @@ def test_reduced_cells_warn_where_they_have_hourglass_modes(shape, recwarn):
     for formulation, expected in ("full", 0), ("reduced", has_modes):
         fem.Solver(mesh, RUBBERY, fem.Fixed(mesh.faces(x=0)), formulation=formulation)
         assert sum("can hourglass" in str(warning.message) for warning in recwarn) == expected
+
+
+def test_one_point_cells_warn_of_a_single_layer():
+    with pytest.warns(UserWarning, match="one cell across at cell 0, where one-point cells"):
+        fem.Solver(box_of("hex8", (3, 2, 1), shift=0.1), RUBBERY, fem.Fixed([0, 1, 4]), formulation="reduced")
+
+
+def test_a_face_centre_follows_a_neighbour_that_has_none(device):
+    """A pyramid13 on a hex27, as a VTK file of Gmsh's second-order mesh has them."""
+    cube = box_of("hex27", (1, 1, 1))
+    top = cube.cells[0, [4, 5, 6, 7, 12, 13, 14, 15]]
+    apex = np.array([0.5, 0.5, 2])
+    points = np.vstack([cube.points, apex, (cube.points[top[:4]] + apex) / 2])
+    mesh = fem.Mesh(points, [cube.cells[0], [*top[:4], 27, *top[4:], 28, 29, 30, 31]])
+    skin, exact = mesh.faces().nodes, points @ GRADIENT
+    support = fem.Fixed(skin, x=exact[skin, 0], y=exact[skin, 1], z=exact[skin, 2])
+    assert_close(fem.solve(mesh, RUBBERY, support, device=device).displacement, exact, 1e-9)
 
 
 @pytest.mark.parametrize(

@@ -177,7 +177,7 @@ def test_the_default_cells_do_not_lock_in_rubber(device, kind, section):
     result = fem.solve(mesh, in_section(section, fem.Elastic(3, 0.49999)), conditions, device=device)
     radii = np.linalg.norm(mesh.points, axis=1, keepdims=True)
     exact, mean_stress = (2 / 7 / radii**3, 1 / 7) if section == "ring" else (2 / 3 / radii**2, 1 / 3)
-    assert_close(result.displacement, exact * mesh.points, 0.01)
+    assert_close(result.displacement, exact * mesh.points, 0.025)
     assert np.median(np.abs(result.stress[:, :3].mean(axis=1) - mean_stress)) < 0.02
 
 

@@ -85,6 +85,27 @@ def check_other_elements_and_anisotropy():
         assert_same(part, *solved, "displacement", "reaction", "stress", "gauss_stress")
 
 
+def check_plane_cells():
+    """Raised rings that reach the axis, and a sheet whose thickness is given for the whole mesh's nodes."""
+    soft = fem.Elastic(100, 0.3, 2)
+    triangles, quadrilaterals = (box_of(kind, (12, 5), (3, 1), shift=0.1) for kind in ("tri3", "quad4"))
+    tapered = fem.PlaneStress(soft, nodal_thickness=1 + quadrilaterals.points[:, 0])
+    for mesh, section, method in (triangles, fem.Axisymmetric(soft), None), (quadrilaterals, tapered, "ranges"):
+        part = spread(mesh, method)
+        with deep_levels():
+            solved = [
+                fem.solve(
+                    on,
+                    section,
+                    [fem.Fixed(on.faces(x=3)), fem.Pressure(on.faces(y=1), 0.1), fem.Gravity((0, 0.3))],
+                    1e-10,
+                    preconditioner="multigrid",
+                )
+                for on in (part, mesh)
+            ]
+        assert_same(part, *solved, "displacement", "reaction", "stress", "gauss_stress")
+
+
 def check_constraints_are_refused():
     part = fem.box((8, 2, 2), comm=COMM)
     if COMM.size > 1:

@@ -1,30 +1,62 @@
-"""The warning for reduced hex20 cells that can hourglass, since their neighbours do not brace them.
+"""The warning for reduced cells that can hourglass, since their neighbours do not brace them.
 
-One such cell has six zero-energy modes, with no strain at its eight Gauss points. Four cells around an edge have none.
+A reduced hex20 has six zero-energy modes, with no strain at its eight Gauss points. Four cells around an edge have
+none. A one-point cell has no strain when it bends, so a single layer has only the stiffness of its hourglass control.
 """
+
+from typing import Any
 
 import numpy as np
 
 from numba_fem.analysis.model import Model
 from numba_fem.elements.catalogue import REDUCED
-from numba_fem.elements.cell_types import CELL_TYPES, HEX20
+from numba_fem.elements.cell_types import CELL_TYPES, HEX8, HEX20, QUAD4, CellType
+from numba_fem.mesh.faces import mask_of
+from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import warn
+from numba_fem.runtime.host.arrays import Ints
 
 
 def warn_of_hourglassing(model: Model) -> None:
     mesh = model.mesh
-    if not model.materials.is_elastic or HEX20 not in mesh.types:
+    is_reduced = model.stiffness.formulation == REDUCED
+    if not (model.materials.is_elastic and any(mesh.communicator.allgather(bool(np.any(is_reduced))))):
         return
-    is_hex20 = np.broadcast_to(mesh.type_numbers == CELL_TYPES.index(HEX20), mesh.cell_count)
-    cells = np.flatnonzero(is_hex20 & (model.stiffness.formulation == REDUCED))
-    on_edges = mesh.corner_nodes(cells)[:, 8:]
-    uses = np.bincount(mesh.corner_nodes(np.flatnonzero(is_hex20))[:, 8:].ravel())
-    # A rank knows all the cells only at the nodes that it owns.
-    loose = cells[((uses[on_edges] < 4) & (on_edges < mesh.node_count)).all(axis=1)]
-    labels = [label for some in mesh.communicator.allgather(mesh.cell_labels(loose[:1]).tolist()) for label in some]
-    if labels and mesh.communicator.rank == 0:
-        warn(
-            f"the mesh is one cell across at cell {min(labels)}, where reduced hex20 cells can hourglass: unless "
-            "supports prevent that, the solve fails or the displacements have a false pattern. "
-            'Use formulation="full" (C3D20 in a deck), or two cells across'
+    if HEX20 in mesh.types:
+        _warn_at(
+            mesh,
+            _unbraced_hex20(mesh, is_reduced),
+            "reduced hex20 cells can hourglass: unless supports prevent that, the solve fails or the displacements "
+            'have a false pattern. Use formulation="full" (C3D20 in a deck), or two cells across',
         )
+    if not {HEX8, QUAD4}.isdisjoint(mesh.types):
+        _warn_at(
+            mesh,
+            _with_no_inner_node(mesh, _of_types(mesh, HEX8, QUAD4) & is_reduced),
+            "one-point cells can hourglass: if it bends there, it is far too soft. "
+            'Use formulation="auto" (C3D8I in a deck), or four cells across',
+        )
+
+
+def _of_types(mesh: Mesh, *kinds: CellType) -> Any:
+    return np.broadcast_to(np.isin(mesh.type_numbers, list(map(CELL_TYPES.index, kinds))), mesh.cell_count)
+
+
+def _unbraced_hex20(mesh: Mesh, is_reduced: Any) -> Ints:
+    is_hex20 = _of_types(mesh, HEX20)
+    cells = np.flatnonzero(is_hex20 & is_reduced)
+    on_edges = mesh.corner_nodes(cells)[:, 8:20]
+    uses = np.bincount(mesh.corner_nodes(np.flatnonzero(is_hex20))[:, 8:20].ravel())
+    # A rank knows all the cells only at the nodes that it owns.
+    return cells[((uses[on_edges] < 4) & (on_edges < mesh.node_count)).all(axis=1)]
+
+
+def _with_no_inner_node(mesh: Mesh, is_chosen: Any) -> Ints:
+    is_outside = mesh.with_ghosts(mask_of(mesh.faces().nodes, mesh.node_count))
+    return np.flatnonzero(is_chosen & is_outside[mesh.cells].all(axis=1))
+
+
+def _warn_at(mesh: Mesh, cells: Ints, text: str) -> None:
+    labels = [label for some in mesh.communicator.allgather(mesh.cell_labels(cells[:1]).tolist()) for label in some]
+    if labels and mesh.communicator.rank == 0:
+        warn(f"the mesh is one cell across at cell {min(labels)}, where {text}")

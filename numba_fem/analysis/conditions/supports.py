@@ -5,6 +5,7 @@ import numpy as np
 from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.conditions.constraints import Constraint
+from numba_fem.analysis.conditions.face_centres import centre_rows
 from numba_fem.analysis.conditions.midside_constraints import midside_rows
 from numba_fem.analysis.conditions.plane import with_implied_zeros
 from numba_fem.analysis.model import Model
@@ -32,9 +33,9 @@ def constraints_of(model: Model, supports: list[Condition]) -> ConstraintHandler
     are_supports = [one.is_support for one in constraints]
     if model.midsides:
         rollers = [group for group, is_support in zip(groups, are_supports, strict=True) if is_support]
-        at_midsides = midside_rows(model.midsides, model.components, [*equations.values()], rollers, dirichlet.indices)
-        groups += at_midsides
-        are_supports += [False] * len(at_midsides)
+        groups += midside_rows(model.midsides, model.components, [*equations.values()], rollers, dirichlet.indices)
+    groups += centre_rows(model, dirichlet.indices)
+    are_supports += [False] * (len(groups) - len(constraints))
     return ConstraintHandler(
         model.mesh, model.dofs, dirichlet, groups=groups, are_supports=are_supports, tied_nodes=tied_nodes
     )
