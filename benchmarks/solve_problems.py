@@ -91,7 +91,7 @@ class Sheet(NamedTuple):
         return fem.rectangle((5 * self.cells, self.cells), (5, 1))
 
     def solve(self, mesh, **options):
-        conditions = [fem.Fixed("xmin"), fem.Force("xmax", (0, -1))]
+        conditions = [fem.Fixed("xmin"), fem.Force(mesh.nodes("xmax"), (0, -1))]
         return fem.solve(mesh, fem.PlaneStress(fem.Elastic(YOUNG, POISSON)), conditions, **options)
 
 
