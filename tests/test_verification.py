@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from samples import ROOT
-from standard_problems import ELEMENTS, ROWS, answers, nafems_fv52, table_row
+from standard_problems import PLANE_ROWS, ROWS, answers, nafems_fv52, table_row
 
 PAGE = (ROOT / "docs/verification.md").read_text(encoding="utf-8")
 
@@ -82,19 +82,24 @@ BOUNDS = {
         Bound(tolerance=0.024, share=volumetric_locking(RING, 0.499)),
         *within(0.024, 0.024, 1e-3, 1e-3),
     ],
+    # The rest are for tri3, quad4, tri6 and quad8. The hole's radius of curvature there is 0.5, and a coarse cell 0.3
+    # wide. Eight times finer, the error should be about 1 / 64 of that; half of this gain is required.
+    "LE1, 4 x 6": within(0.2, 0.2, 0.2, 0.05),
+    "LE1, 32 x 48": within(0.2 / 32, 0.2 / 32, 0.2 / 32, 1e-3),
+    **{name: within(0.024, 0.024, 1e-3, 1e-3) for name in PLANE_ROWS if name.startswith("Lamé")},
 }
 
 
 def test_the_page_has_no_other_rows():
-    assert re.findall(r"(?m)^\| (.*?) \|.*%\) \|$", PAGE) == list(ROWS)
+    assert re.findall(r"(?m)^\| (.*?) \|.*%\) \|$", PAGE) == [*ROWS, *PLANE_ROWS]
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", [*ROWS, *PLANE_ROWS])
 def test_a_standard_problem(device, name):
     values = answers(name, device)
-    published = ROWS[name][0]
-    for element, value, bound in zip(ELEMENTS, values, BOUNDS[name], strict=True):
-        assert value == pytest.approx(bound.share * published, rel=bound.tolerance), element
+    published = (ROWS | PLANE_ROWS)[name][0]
+    for column, (value, bound) in enumerate(zip(values, BOUNDS[name], strict=True)):
+        assert value == pytest.approx(bound.share * published, rel=bound.tolerance), column
 
     # Another machine may round a last digit the other way.
     rows = [table_row(name, np.multiply(values, 1 + nudge)) for nudge in (0, -1e-6, 1e-6)]
