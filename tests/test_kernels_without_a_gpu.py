@@ -58,7 +58,7 @@ def test_every_law_compiles_in_its_precision(dtype):
     def with_law(law, entries):
         def respond(item, row, out):
             H = load(out, item, entries)
-            material = law.parameters(load(row, 0, 2), row)
+            material = law.parameters(load(row, 0, 7), row)
             point = MaterialPoint(X=load(row, 1, 3), thermal_strain=row[0], dt=row[1])
             store(out, item, law.update(H, H, material, point)[0] + law.tangent(H, H, material, point))
 

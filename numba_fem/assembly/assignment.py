@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.assembly.cell_tensors import on_cells
 from numba_fem.assembly.cell_values import flat_values, one_if_equal, owners_by_set
 from numba_fem.assembly.depths import Depths
 from numba_fem.assembly.terms.cell_term import CellTerm
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.assembly.terms.given import GivenMatrices
 from numba_fem.materials.axes import Cylindrical
+from numba_fem.materials.cellwise import Cellwise
 from numba_fem.materials.conductive import Conductive
 from numba_fem.materials.elastic import Anisotropic, Elastic
 from numba_fem.materials.element_matrix import ElementMatrix
@@ -43,12 +45,13 @@ class CellMaterials:
 
     @classmethod
     def of(cls, mesh: Mesh, members: Sequence[Material], phases: Any) -> CellMaterials:
+        members = [on_cells(mesh, member, phases, number) for number, member in enumerate(members)]
         parameters = []
         properties = []
         for member in members:
             flat = {name: flat_values(mesh, name, value) for name, value in member.cell_properties().items()}
             values = member.parameters(flat)
-            if not isinstance(without_section(member), Elastic | Anisotropic | Conductive | ElementMatrix):
+            if not isinstance(without_section(member), Elastic | Anisotropic | Cellwise | Conductive | ElementMatrix):
                 _try_law(member, values)
             parameters.append(dict(enumerate(values)))
             properties.append({name: flat[name] for name in (*_LOAD_PROPERTIES, "thickness") if name in flat})

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.assembly.cell_tensors import has_tensors_per_cell
 from numba_fem.materials.material import Material
 from numba_fem.mesh.image_kinds import ImageKind
 from numba_fem.mesh.mesh import Mesh
@@ -23,7 +24,8 @@ def require_fit_for_image(mesh: Any, material: object) -> None:
     if not isinstance(material, Material):
         return
     arrays = {name: value for name, value in material.cell_properties().items() if name in _MODULI and np.ndim(value)}
-    if whole.tags.image_kind is ImageKind.GREY and not any(np.ptp(value) for value in arrays.values() if value.size):
+    is_graded = any(np.ptp(value) for value in arrays.values() if value.size) or has_tensors_per_cell(material)
+    if whole.tags.image_kind is ImageKind.GREY and not is_graded:
         labels = np.asarray(whole.tags.image_labels)
         raise InputError(
             f"the image looks like a grey scan, with values from {labels.min()} to {labels.max()}, and one material "

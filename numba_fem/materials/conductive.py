@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from numba_fem.materials.axes import Axes, kept_axes
 from numba_fem.materials.fourier import ANISOTROPIC_FOURIER, FOURIER
 from numba_fem.materials.material import Material, in_range, positive_definite
-from numba_fem.materials.orientation import constants_of, modulus_of
+from numba_fem.materials.orientation import GLOBAL_AXES, constants_of, modulus_of
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
@@ -20,6 +20,7 @@ class Conductive(Material):
     """Conduction, with one unknown per node. `conductivity` is heat per time, length and degree.
 
     It takes the same forms as `Elastic`'s arguments, or is a (3, 3) tensor, in `axes` as `Anisotropic` takes them.
+    A tensor for each cell is (cells, 3, 3), or [x, y, z, 3, 3] on a grid.
 
     >>> Conductive(50).conductivity
     50.0
@@ -32,17 +33,33 @@ class Conductive(Material):
 
     def __init__(self, conductivity: ArrayLike, *, axes: Axes = None) -> None:
         given = finite_numbers(conductivity, "conductivity")
-        if given.shape == (3, 3):
-            constants = constants_of(positive_definite(given, 3, "conductivity"), np.zeros((3, 3)), axes)
-            self.__dict__.update(law=ANISOTROPIC_FOURIER, constants=constants, axes=kept_axes(axes))
-            self._keep(conductivity=given)
-        elif axes is None:
+        if given.shape[-2:] != (3, 3):
+            if axes is not None:
+                raise InputError("axes need a 3 x 3 conductivity; for one value per axis, give np.diag([k1, k2, k3])")
             self._keep(conductivity=in_range(given, "conductivity", 0))
-        else:
-            raise InputError("axes need a 3 x 3 conductivity; for one value per axis, give np.diag([k1, k2, k3])")
+            return
+        self._keep(conductivity=given)
+        if given.ndim == 3 and axes is None:  # only the mesh can tell tensors from the numbers of an n x 3 x 3 image
+            return
+        self.__dict__.update(law=ANISOTROPIC_FOURIER, axes=kept_axes(axes))
+        if given.ndim == 2:
+            tensor = _one_tensor(given)
+            if not isinstance(self.axes, np.ndarray):
+                self.__dict__.update(constants=constants_of(tensor, np.zeros((3, 3)), self.axes))
 
     def parameters(self, properties: dict[str, Any]) -> tuple[Any, ...]:
-        return (properties["conductivity"] if self.law == FOURIER else modulus_of(np.asarray(self.conductivity)),)
+        if self.law == FOURIER:
+            return (properties["conductivity"],)
+        return modulus_of(np.asarray(self.conductivity)), *GLOBAL_AXES
 
     def cell_properties(self) -> dict[str, Any]:
         return self.properties() if self.law == FOURIER else {}
+
+
+def _one_tensor(given: Floats) -> Floats:
+    try:
+        return positive_definite(given, 3, "conductivity")
+    except InputError as error:
+        if given.min() < 0 or not given.all():
+            raise
+        raise InputError(f'{error}. For a number in each of 3 x 3 cells, give values.ravel(order="F")') from None

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from numba_fem.materials.axes import Axes, kept_axes
 from numba_fem.materials.hooke import ANISOTROPIC_HOOKE, HOOKE
 from numba_fem.materials.material import Material, checked_density, in_range, positive_definite, symmetric
-from numba_fem.materials.orientation import constants_of, modulus_of
+from numba_fem.materials.orientation import GLOBAL_AXES, constants_of, modulus_of
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
@@ -55,8 +55,11 @@ class Anisotropic(Material):
     """Linear elasticity from a `stiffness` (6, 6), in the order xx, yy, zz, xy, yz, xz and for engineering shears.
 
     `expansion` is a number, one for each axis, or a (3, 3) tensor. Both are in the material's `axes`: by default x, y
-    and z; or two vectors, its first axis and one in the plane of its first two; or `Cylindrical`.
-    `density` and the units are as for `Elastic`.
+    and z; or two vectors, its first axis and one in the plane of its first two; or `Cylindrical`. A fibre direction
+    alone will do if the material is transversely isotropic about it, or if it has two components, on a plane mesh.
+
+    Each cell may have its own: `stiffness` (cells, 6, 6), and `axes` (cells, 3) or (cells, 2, 3). On a grid, [x, y, z]
+    may stand for the cells. `density` and the units are as for `Elastic`.
 
     >>> Anisotropic(np.diag([3, 2, 2, 1, 1, 1]), axes=[(1, 1, 0), (0, 1, 0)])
     Anisotropic(stiffness=<(6, 6) array>, axes=((1.0, 1.0, 0.0), (0.0, 1.0, 0.0)))
@@ -77,14 +80,19 @@ class Anisotropic(Material):
         *,
         axes: Axes = None,
     ) -> None:
-        matrix = positive_definite(stiffness, 6, "stiffness")
-        matrix.flags.writeable = False
+        matrix = finite_numbers(stiffness, "stiffness")
+        if matrix.ndim == 2 or matrix.shape[-2:] != (6, 6):  # those of cells are checked when the mesh is known
+            matrix = positive_definite(matrix, 6, "stiffness")
+            matrix.flags.writeable = False
         given = None if expansion is None else finite_numbers(expansion, "expansion")
         self._keep(stiffness=matrix, density=checked_density(density), expansion=given)
-        self.__dict__.update(constants=constants_of(matrix, _expansion_tensor(given), axes), axes=kept_axes(axes))
+        self.__dict__.update(axes=kept_axes(axes))
+        tensor = expansion_tensor(given)
+        if matrix.ndim == 2 and not isinstance(self.axes, np.ndarray):
+            self.__dict__.update(constants=constants_of(matrix, tensor, self.axes))
 
     def parameters(self, properties: dict[str, Any]) -> tuple[Any, ...]:
-        return (modulus_of(self.stiffness),)
+        return modulus_of(self.stiffness), *GLOBAL_AXES
 
     def cell_properties(self) -> dict[str, Any]:
         """The expansion is 1, because the law's constants have the tensor."""
@@ -144,8 +152,8 @@ def _three(values: ArrayLike, name: str) -> Floats:
     return array
 
 
-def _expansion_tensor(given: Floats | None) -> Floats:
-    if given is None or given.shape in ((), (3,)):
+def expansion_tensor(given: Any) -> Floats:
+    if given is None or np.shape(given) in ((), (3,)):
         return np.eye(3) * (0 if given is None else given)
     if given.shape != (3, 3):
         raise InputError(f"expansion must be a number, 3 numbers or a 3 x 3 tensor, not of shape {given.shape}")

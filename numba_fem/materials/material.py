@@ -55,7 +55,7 @@ class Material(Public):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        for value in self.properties().values():
+        for value in *self.properties().values(), self.axes:
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False  # copying and pickling drop the flag
 

@@ -1,6 +1,7 @@
 """The sections of plane cells: a material, and what the body is like across the xy plane."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,6 +34,12 @@ class Section(Material):
         self._keep(thickness=thickness, nodal_thickness=nodal_thickness)
         self.__dict__.update(material=material, identity=(self.identity, material.identity))
         self.__dict__.update(constants=material.constants, axes=material.axes)
+
+    def around(self, material: Material) -> Self:
+        """The same section, with a stand-in for its material."""
+        section = copy(self)
+        section.__dict__.update(material=material, constants=material.constants)
+        return section
 
     @property
     def law(self) -> Law:  # type: ignore[override]

@@ -155,7 +155,7 @@ def _mean(
     out = device.empty(count * width, _DOUBLE)
     device.run(_mean_at_node(width), count, *uses, out)
     if traits is not None:
-        device.run(worst_side(width), count, *uses, device.upload(traits), out)
+        device.run(worst_side(width), count, *uses, device.upload(traits), traits.shape[1], out)
     return device.download(out).reshape(-1, width)
 
 

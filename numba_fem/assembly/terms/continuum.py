@@ -26,6 +26,7 @@ from numba_fem.materials.fields import TEMPERATURE, Field
 from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.law import Law, transposed_law
+from numba_fem.materials.orientation import VALUE_COUNT, is_oriented, rows_with_tensors
 from numba_fem.materials.plane_stress import ISOTROPIC
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
@@ -83,6 +84,19 @@ class Continuum(CellTerm):
         return np.array([own in laws for own in self.laws])[self.law_numbers]
 
     @property
+    def is_anisotropic(self) -> Any:
+        return self.has_law(*filter(is_oriented, self.laws))
+
+    @property
+    def tensor_size(self) -> int:
+        """The rows of an anisotropic stiffness or conductivity."""
+        return 6 if self.field.is_displacement else 3
+
+    @property
+    def has_tensor_per_cell(self) -> bool:
+        return len(self.parameters) >= VALUE_COUNT + self.tensor_size * (self.tensor_size + 1) // 2
+
+    @property
     def lam_over_mu(self) -> Any:
         if set(self.laws).isdisjoint(ISOTROPIC):
             return 0.0
@@ -124,6 +138,8 @@ class Continuum(CellTerm):
     def _block(self, same: SortedCells) -> CellBlock:
         law = self.laws[same.law_number]
         parameters = self.parameters[:2] if law in ISOTROPIC else self.parameters
+        if law == FOURIER:
+            parameters = parameters[:1]
         basis = basis_for(same.element, self.components, law.is_uniform, same.is_ring)
         block = CellBlock(
             mesh=same.mesh,
@@ -140,7 +156,24 @@ class Continuum(CellTerm):
             rows=at_cells(self.rows, same.cells),
             origins=self.origins,
         )
+        if is_oriented(law) and self.has_tensor_per_cell:
+            return self._with_rows_per_cell(block)
         return block if law.is_linear else replace(block, history=partial(self._history_of, block, same.law_number))
+
+    def _with_rows_per_cell(self, block: CellBlock) -> CellBlock:
+        """The cells' tensors move from their parameters to rows of constants, where the law reads any tensor."""
+        rows = np.broadcast_to(block.rows, block.mesh.cell_count)
+        return replace(
+            block,
+            parameters=block.parameters[:VALUE_COUNT],
+            constants=rows_with_tensors(self.constants, rows, block.parameters[VALUE_COUNT:], self.tensor_size),
+            rows=np.arange(len(rows)),
+            origins=self.origins[rows],
+        )
+
+    def operator_bytes(self, device: Device, dtype: np.dtype[Any]) -> int:
+        own_rows = self.mesh.cell_count if self.has_tensor_per_cell else 0
+        return super().operator_bytes(device, dtype) + own_rows * self.constants.shape[1] * dtype.itemsize
 
     def voxel_block(self, spacing: Floats) -> VoxelBlock:
         parameters = self.parameters
