@@ -14,7 +14,7 @@ _ENOUGH_FACETS = 200_000
 
 
 def cut_up(faces: NDArray[np.int32], points: Floats, values: Floats) -> Facets:
-    """Interpolate `points` (faces, 8, 3) and `values` (faces, 8) with the faces' shape functions.
+    """Interpolate `points` (faces, 8 or 9, 3) and `values` (faces, 8 or 9) with the faces' shape functions.
 
     `faces` is as `Faces.connectivity`.
     """
@@ -22,11 +22,13 @@ def cut_up(faces: NDArray[np.int32], points: Floats, values: Floats) -> Facets:
     cuts = _MOST_CUTS
     while cuts > 2 and len(faces) * cuts**2 > _ENOUGH_FACETS:  # an even number puts a corner on each midside node
         cuts //= 2
-    kinds = 2 * (faces[:, 4:] != faces[:, :1]).any(axis=1) + (faces[:, 3] != faces[:, 0])
+    is_given = faces != faces[:, :1]
+    kinds = is_given[:, 3] + 2 * is_given[:, 4:].any(axis=1) + 4 * is_given[:, 8:].any(axis=1)
     rows = np.empty((len(faces), (cuts + 1) ** 2, at_nodes.shape[2]))
     quads = np.empty((len(faces), cuts**2, 4), np.int32)
     for kind in np.unique(kinds).tolist():
-        weights, pattern = _pattern(3 + kind % 2, kind >= 2, cuts)
+        weights, pattern = _pattern(corners=3 + kind % 2, is_quadratic=kind >= 2, has_centre=kind >= 4, cuts=cuts)
+        weights = weights[:, : faces.shape[1]]
         chosen = at_nodes[kinds == kind]
         rows[kinds == kind] = chosen[:, :1] + weights @ (chosen - chosen[:, :1])  # a constant stays exactly that
         quads[kinds == kind] = pattern
@@ -36,13 +38,13 @@ def cut_up(faces: NDArray[np.int32], points: Floats, values: Floats) -> Facets:
 
 
 @cache
-def _pattern(corners: int, is_quadratic: bool, cuts: int) -> tuple[Floats, Ints]:
-    """The weights of a face's eight places at the points of a square lattice, and the facets between those."""
+def _pattern(corners: int, is_quadratic: bool, has_centre: bool, cuts: int) -> tuple[Floats, Ints]:
+    """The weights of a face's nine places at the points of a square lattice, and the facets between those."""
     j, i = np.divmod(np.arange((cuts + 1) ** 2), cuts + 1)
     squares = np.flatnonzero((i < cuts) & (j < cuts))[:, None] + np.array([0, 1, cuts + 2, cuts + 1])
     if corners == 4:
         outline = [[0, 0], [1, 0], [1, 1], [0, 1]]
-        powers = serendipity(2) if is_quadratic else tensor(2, 1)
+        powers = serendipity(2) if is_quadratic and not has_centre else tensor(2, 1 + is_quadratic)
         facets = squares
     else:
         halves = np.concatenate([squares[:, [0, 1, 3, 0]], squares[:, [1, 2, 3, 1]]])
@@ -50,8 +52,9 @@ def _pattern(corners: int, is_quadratic: bool, cuts: int) -> tuple[Floats, Ints]
         powers = complete(2, 1 + is_quadratic)
         facets = halves[(i + j)[halves].max(axis=1) <= cuts]
         i = np.minimum(i, cuts - j)  # so that the unused points stay inside the triangle
-    nodes = with_midpoints(outline, [[corner, (corner + 1) % corners] for corner in range(corners)])[: len(powers)]
-    weights = np.zeros((len(i), 8))
-    places = [*range(corners), *range(4, 4 + corners)][: len(powers)]
+    nodes = with_midpoints(outline, [[corner, (corner + 1) % corners] for corner in range(corners)])
+    nodes = np.vstack([nodes, [0.5, 0.5]])[: len(powers)]
+    weights = np.zeros((len(i), 9))
+    places = [*range(corners), *range(4, 4 + corners), 8][: len(powers)]
     weights[:, places] = Shape(nodes, powers).values(np.column_stack([i, j]) / cuts)
     return weights, facets

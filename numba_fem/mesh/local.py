@@ -11,6 +11,7 @@ from numba_fem.elements.cell_types import CellType
 from numba_fem.formats.export import checked_fields
 from numba_fem.formats.vtk.cells import GLOBAL_NODE
 from numba_fem.formats.vtk.pvtu import write_pvtu
+from numba_fem.mesh.export import exported
 from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.tags import Tags
@@ -123,7 +124,7 @@ class Local(Fragment):
         at_nodes = {name: rows[nodes] for name, rows in on_nodes.items()}
         at_nodes[GLOBAL_NODE] = self.node_numbers(nodes)
         at_cells = {name: rows[cells] for name, rows in on_cells.items()}
-        write_pvtu(target, piece.export(at_nodes, at_cells, with_sets=False), communicator)
+        write_pvtu(target, exported(piece, at_nodes, at_cells, with_sets=False), communicator)
 
     def take_sets(self, node_sets: dict[str, Ints], face_sets: dict[str, Ints]) -> None:
         """Keep the owned nodes of the whole mesh's sets, and the faces that have such a node."""

@@ -6,19 +6,14 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.elements.cell_types import CELL_TYPES, HEX8, IS_PLANE, IS_QUADRATIC, CellType
-from numba_fem.formats import writing
-from numba_fem.formats.export import ElementTable, Export, checked_fields, checked_sets
 from numba_fem.formats.meshio.objects import refuse_meshio, refusing_meshio
-from numba_fem.formats.meshio.writing import has_cell_data, write_meshio
-from numba_fem.formats.solids import SOLIDS
-from numba_fem.mesh import drawing, selection, validity
+from numba_fem.mesh import drawing, export, selection, validity
 from numba_fem.mesh.adjacency import Adjacency, build_adjacency
 from numba_fem.mesh.bodies import find_bodies
 from numba_fem.mesh.cells import TypedCells
@@ -27,10 +22,8 @@ from numba_fem.mesh.faces import (
     Faces,
     Mask,
     boundary_within,
-    cells_of_faces,
     mask_of,
     matching,
-    side_corner_counts,
     sides_within,
 )
 from numba_fem.mesh.given_cells import GivenCells, checked_cells
@@ -41,11 +34,10 @@ from numba_fem.mesh.orientation import surveyed
 from numba_fem.mesh.sets import Sets, checked_face_sets, checked_node_sets
 from numba_fem.mesh.survey import CellSurvey
 from numba_fem.mesh.tags import SetName, Tags, checked_tags
-from numba_fem.plot.drawing import Style, checked_style, deformed, draw_facets
+from numba_fem.plot.drawing import Style
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.communicator import ALONE, Communicator
 from numba_fem.runtime.device.cpu import CPU
-from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName
 from numba_fem.runtime.host.arrays import Floats, Ints
@@ -61,7 +53,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _building = threading.RLock()
-_FILE_NAMES = {name: kind for kind, name in SOLIDS.items()}  # from our names for the types to those of `formats`
 
 
 class Filling(NamedTuple):
@@ -292,19 +283,14 @@ class Mesh(Public):
     ) -> Any:
         """A `meshio.Mesh` with copies of the points, cells, sets and labels, and of fields with a row per node or cell.
 
-        The faces of sets become surface cells, after the solids. On a part, each rank gives its own rows; rank 0 gets
-        the whole mesh, and the others None.
+        The faces of sets become surface or line cells, after the others. On a part, each rank gives its own rows; rank
+        0 gets the whole mesh, and the others None.
 
         >>> from numba_fem import box
         >>> [(block.type, len(block)) for block in box((2, 1, 1)).to_meshio().cells]
         [('hexahedron', 2), ('quad', 10)]
         """
-        export = self.export(point_data, cell_data, with_sets=True)
-        owners = None
-        if has_cell_data(export) and export.face_sets:
-            faces, _ = export.distinct_faces
-            owners = cells_of_faces(self.typed_cells, self.node_count, faces[:, :4])
-        return write_meshio(export, owners)
+        return export.as_meshio(self, point_data, cell_data)
 
     def plot(
         self,
@@ -325,8 +311,9 @@ class Mesh(Public):
         """A matplotlib figure of the surface, coloured by `values` (nodes,) or (cells,), and saved to any `path`.
 
         If both counts fit, the values are the nodes' unless `on` is "cells". The surface moves by `scale` times
-        `displacement` (nodes, 3). `view` points to the eye, `limits` are the ends of the colour bar, and `label` is
-        its text. On a part, each rank gives its own rows; rank 0 draws the whole mesh, and the others get None.
+        `displacement`, which is shaped as `points`. `view` points to the eye, but a plane mesh is always seen from +z.
+        `limits` are the ends of the colour bar, and `label` is its text. On a part, each rank gives its own rows; rank
+        0 draws the whole mesh, and the others get None.
 
             mesh.plot(mesh.points[:, 2], "height.png", label="Height (m)")
         """
@@ -618,68 +605,12 @@ class Mesh(Public):
 
     # Files and pictures
 
-    def export(self, on_nodes: Mapping[str, Any] | None, on_cells: Mapping[str, Any] | None, with_sets: bool) -> Export:
-        """The mesh and these fields as the plain arrays that a writer takes."""
-        export = Export(
-            on_nodes=checked_fields(on_nodes, self.node_count),
-            on_cells=checked_fields(on_cells, self.cell_count),
-            points=self.points,
-            solids=ElementTable(
-                nodes=self.cells,
-                type_indices=self.type_indices_of(slice(None)),
-                types=[(_FILE_NAMES[kind.name], kind.node_count) for kind in self.types],
-            ),
-            mirrors={_FILE_NAMES[kind.name]: kind.mirror for kind in self.types},
-            has_triangles=3 in side_corner_counts(self.types),
-            node_ids=self.tags.node_ids,
-            cell_ids=self.tags.cell_ids,
-        )
-        if with_sets:
-            cell_sets = {
-                f"label_{name}" if isinstance(name, int) else name: cells for name, cells in self.cell_sets.items()
-            }
-            export.node_sets = {name: distinct(nodes) for name, nodes in checked_sets(self.node_sets).items()}
-            export.face_sets = checked_sets(self.face_sets)
-            export.cell_sets = checked_sets(cell_sets)
-        return export
-
     def save_fields(self, path: FileName, on_nodes: Mapping[str, Any], on_cells: Mapping[str, Any]) -> None:
         """As `save`, with fields that have one row per node and one row per cell."""
-        target = writing.checked_path(path, has_fields=bool(on_nodes or on_cells))
-        with writing.naming_the_target(target):
-            export = self.export(on_nodes, on_cells, with_sets=writing.holds_sets(target))
-            if writing.needs_side_sets(target):
-                for name in export.face_sets:
-                    faces = self.find_faces(name, (None, None, None), None)
-                    export.side_sets[name] = faces.cells, faces.sides
-            writing.write(target, export)
+        export.save(self, path, on_nodes, on_cells)
 
     def _draw(self, values: Any, on: str | None, displacement: Any, style: Style) -> Figure | None:
-        if isinstance(values, str | PurePath):
-            raise InputError(f"values must be an array; to save the bare mesh, write plot(path={str(values)!r})")
-        style = checked_style(style)
-        field = None
-        extremes = None
-        if values is not None:
-            field, on = self._field_to_draw(values, on)
-            in_cells = field[self.used] if on == "nodes" else field
-            extremes = float(in_cells.min()), float(in_cells.max())
-        if displacement is not None:
-            displacement = drawing.checked_displacement(displacement, self.node_count)
-
-        skin = self.kept("skin", lambda: drawing.Skin.of(self.faces(), self.node_count))
-        motion = None if displacement is None else displacement[skin.nodes].astype(np.float64)
-        points, note = deformed(self.coordinates(skin.nodes), motion, style.scale)
-        facets = skin.facets(points, field, None if field is None else on, extremes)
-        return draw_facets(facets, extremes, note, style)
-
-    def _field_to_draw(self, values: ArrayLike, on: str | None) -> tuple[NDArray[Any], str]:
-        """The values as a flat array, and whether they lie on "nodes" or on "cells"."""
-        array = drawing.as_numbers(values)
-        counts = drawing.allowed_counts(self.node_count, self.cell_count, on)
-        if array.ndim == 3 and on != "nodes" and array.shape == self.image_shape:
-            return array.ravel(order="F")[self.image_cells()], "cells"
-        return array, drawing.location_of(array, counts)
+        return drawing.draw(self, values, on, displacement, style)
 
 
 def require_mesh(mesh: object) -> None:

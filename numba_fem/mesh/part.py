@@ -139,7 +139,7 @@ class Part(Mesh):
             if values is not None:
                 values, on = self._gathered_values(values, on)
             if displacement is not None:
-                displacement = self.gather(drawing.checked_displacement(displacement, self.node_count))
+                displacement = self.gather(drawing.checked_displacement(displacement, self.node_count, self.dimension))
             return self.whole._draw(values, on, displacement, style) if self.whole else None
 
     def _gathered_values(self, values: ArrayLike, on: str | None) -> tuple[NDArray[Any] | None, str]:

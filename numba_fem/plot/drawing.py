@@ -71,7 +71,7 @@ def checked_style(style: Style) -> Style:
 
 
 def deformed(points: Floats, motion: Floats | None, scale: float | None) -> tuple[Floats, str]:
-    """The points moved by `scale` times `motion`, and a note that states the scale."""
+    """The points, counted from the first and moved by `scale` times `motion`, and a note that states the scale."""
     from numba_fem.plot.colour_bar import number_text
 
     points = points - points[0]  # far from the origin, adding a small motion would lose its digits
@@ -82,8 +82,13 @@ def deformed(points: Floats, motion: Floats | None, scale: float | None) -> tupl
     return points + scale * motion, f"Displacement \N{MULTIPLICATION SIGN} {number_text(scale, 6)}"
 
 
-def draw_facets(facets: Facets, extremes: tuple[float, float] | None, note: str, style: Style) -> Figure:
-    """Draw with a `checked_style`, and save to its path. `extremes` are those of the field, if there is one."""
+def draw_facets(
+    facets: Facets, extremes: tuple[float, float] | None, note: str, style: Style, plane_origin: Floats | None
+) -> Figure:
+    """Draw with a `checked_style`, and save to its path. `extremes` are those of the field, if there is one.
+
+    With a `plane_origin`, from which the facets' x and y count, the plot is flat and has axes.
+    """
     from numba_fem.plot import colour_bar, figure
 
     colouring = None
@@ -95,7 +100,8 @@ def draw_facets(facets: Facets, extremes: tuple[float, float] | None, note: str,
             chosen_limits=style.limits,
             label=style.label,
         )
-    scene = Scene(facets=facets, screen_axes=screen_axes_for(style.view), edges=style.edges)
+    view = style.view if plane_origin is None else "z"
+    scene = Scene(facets=facets, screen_axes=screen_axes_for(view), edges=style.edges, plane_origin=plane_origin)
     if style.ax is None:
         drawn = figure.new_figure(scene, colouring, style.title, note)
     else:

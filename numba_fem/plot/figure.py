@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from numba_fem.plot.colour_bar import AS_TYPED, Colouring, add_colour_bar
-from numba_fem.plot.rendering import Scene, render
+from numba_fem.plot.rendering import Rendered, Scene, render
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.authorship import signature
 from numba_fem.runtime.files.saving import write_whole
@@ -21,6 +21,8 @@ _DPI = 150
 _ROOM = 900, 720  # pixels for the mesh
 _LOWEST = 440  # so that the bar has room beside a flat mesh
 _TRIAD = 150  # the side of its square, at that size
+_AROUND_FLAT = 20  # pixels between a plane mesh and its axes
+_LEAST_FLAT = 200  # the length of an axis, so that its numbers have room
 _LETTER = 15  # the width of one in a title
 _PLAIN = np.tile([0.74, 0.8, 0.87], (3, 1))
 _AXIS_COLOURS = "#c8372d", "#2b8a3e", "#2563c9"
@@ -43,13 +45,17 @@ def require_axes(ax: object) -> None:
 
 def new_figure(scene: Scene, colouring: Colouring | None, title: str, note: str) -> Figure:
     """Draw on a new figure. It is laid out in pixels, so that the image is not resampled."""
-    image = _image(scene, colouring, _ROOM)
-    columns = _TRIAD + max(image.shape[1], _LOWEST)
-    rows = max(image.shape[0], _LOWEST)
-    left = 10
-    bottom = 60 if note else 30
+    rendered = _rendered(scene, colouring, _ROOM)
+    image = rendered.image
+    is_flat = scene.plane_origin is not None
+    triad = 0 if is_flat else _TRIAD
+    across, up = _flat_size(image) if is_flat else image.shape[1::-1]
+    columns = triad + max(across, _LOWEST)
+    rows = max(up, _LOWEST if colouring or not is_flat else 0)
+    left = 140 if is_flat else 10
+    bottom = (60 if note else 30) + (60 if is_flat else 0)
     width = left + columns + (250 if colouring else 50)
-    middle = left + (_TRIAD + columns) / 2
+    middle = left + (triad + columns) / 2
     title = _wrapped(title, 2 * min(middle, width - middle))
     top = 50 + 32 * len(title.splitlines()) if title else 30
     height = bottom + rows + top
@@ -59,7 +65,11 @@ def new_figure(scene: Scene, colouring: Colouring | None, title: str, note: str)
     def axes_at(x: float, y: float, across: float, up: float) -> Axes:
         return figure.add_axes((x / width, y / height, across / width, up / height))
 
-    _show(axes_at(left, bottom, columns, rows), image, (columns, rows), _TRIAD, scene.screen_axes, note)
+    if scene.plane_origin is None:
+        _show(axes_at(left, bottom, columns, rows), image, (columns, rows), triad, scene.screen_axes, note)
+    else:
+        ax = axes_at(left + (columns - across) // 2, bottom + (rows - up) // 2, across, up)
+        _show_flat(ax, rendered, scene.plane_origin, note)
     if title:
         figure.suptitle(title, x=middle / width, y=1 - 22 / height, fontsize=12, **AS_TYPED)
     if colouring:
@@ -77,9 +87,12 @@ def on_axes(ax: Axes, scene: Scene, colouring: Colouring | None, title: str, not
     """Draw on the user's axes, with more pixels than they have now, in case the window grows or a file is finer."""
     size = np.maximum(ax.bbox.size, 1)
     columns, rows = np.maximum(size * np.clip(2 * size.max(), 700, 1600) / size.max(), 100).astype(int).tolist()
-    triad = min(columns, rows) // 4
-    image = _image(scene, colouring, (columns - triad, rows))
-    _show(ax, image, (columns, rows), triad, scene.screen_axes, note)
+    triad = min(columns, rows) // 4 if scene.plane_origin is None else 0
+    rendered = _rendered(scene, colouring, (columns - triad, rows))
+    if scene.plane_origin is None:
+        _show(ax, rendered.image, (columns, rows), triad, scene.screen_axes, note)
+    else:
+        _show_flat(ax, rendered, scene.plane_origin, note)
     if title:
         ax.set_title(title, x=(1 + triad / columns) / 2, **AS_TYPED)
     if colouring:
@@ -103,10 +116,34 @@ def _signing(kind: str) -> dict[str, Any]:
     return {"metadata": {"Creator": signature()}}
 
 
-def _image(scene: Scene, colouring: Colouring | None, room: tuple[int, int]) -> NDArray[np.uint8]:
+def _rendered(scene: Scene, colouring: Colouring | None, room: tuple[int, int]) -> Rendered:
     if colouring is None:
         return render(scene, room, _PLAIN, (-1.0, 1.0))
     return render(scene, room, colouring.palette(), colouring.limits)
+
+
+def _flat_size(image: NDArray[np.uint8]) -> tuple[int, int]:
+    """The width and height of the axes around the image of a plane mesh, in its pixels."""
+    rows, columns = image.shape[:2]
+    return max(columns + 2 * _AROUND_FLAT, _LEAST_FLAT), max(rows + 2 * _AROUND_FLAT, _LEAST_FLAT)
+
+
+def _show_flat(ax: Axes, rendered: Rendered, origin: Floats, note: str) -> None:
+    """The axes have the mesh's own coordinates, so that the user can draw on them."""
+    pixels = np.array(rendered.image.shape[1::-1])
+    size = np.array(_flat_size(rendered.image))
+    left, bottom = corner = origin + rendered.lower_left
+    right, top = corner + rendered.pixel_size * pixels
+    lowest = corner - rendered.pixel_size * ((size - pixels) // 2)
+    highest = lowest + rendered.pixel_size * size
+    extent = left, right, bottom, top
+    ax.imshow(rendered.image, origin="lower", extent=extent, aspect="equal", interpolation="antialiased")
+    ax.set(xlim=(lowest[0], highest[0]), ylim=(lowest[1], highest[1]), xlabel="x", ylabel="y")
+    ax.ticklabel_format(scilimits=(-3, 5))
+    ax.tick_params(labelsize=9)
+    if note:
+        below_label: dict[str, Any] = {"xycoords": ax.xaxis.label, "textcoords": "offset points"}
+        ax.annotate(note, (0.5, 0), (0, -4), ha="center", va="top", fontsize=9, **below_label)
 
 
 def _show(

@@ -32,6 +32,15 @@ class Scene(NamedTuple):
     facets: Facets
     screen_axes: Floats  # rows: to the right, upwards, towards the eye
     edges: bool | None  # whether the cells' edges are drawn; None for wherever the cells are large enough
+    plane_origin: Floats | None = None  # of a flat plot: the x and y from which the facets' points count
+
+
+class Rendered(NamedTuple):
+    """An image, and where it lies along the screen's first two axes, in the unit of the facets' points."""
+
+    image: NDArray[np.uint8]  # RGBA, with the bottom row first
+    lower_left: Floats
+    pixel_size: float
 
 
 def screen_axes_for(view: str | ArrayLike) -> Floats:
@@ -45,11 +54,12 @@ def screen_axes_for(view: str | ArrayLike) -> Floats:
     return np.array([right, np.cross(eye, right), eye])
 
 
-def render(scene: Scene, room: tuple[int, int], palette: Floats, limits: tuple[float, float]) -> NDArray[np.uint8]:
-    """An RGBA image with the bottom row first, as large as fits in `room`, which is (columns, rows)."""
+def render(scene: Scene, room: tuple[int, int], palette: Floats, limits: tuple[float, float]) -> Rendered:
+    """An image as large as fits in `room`, which is (columns, rows)."""
     facets = scene.facets
     seen = np.einsum("ij,nj->in", scene.screen_axes, facets.points - facets.points[0], order="C")
-    seen -= seen.min(axis=1, keepdims=True)
+    lowest = seen.min(axis=1)
+    seen -= lowest[:, None]
     spans = seen[:2].max(axis=1)
     per_pixel = (spans / (np.array(room) - 2 * _MARGIN)).max() or 1.0
     seen /= per_pixel
@@ -59,7 +69,8 @@ def render(scene: Scene, room: tuple[int, int], palette: Floats, limits: tuple[f
     corners = np.column_stack([*(SAMPLES * (seen + _MARGIN) - 0.5), levels])
     looks_of = partial(_looks, seen, scene.edges, facets.cuts)
     layers = rasterise((int(rows), int(columns)), corners, facets.quads, facets.cuts**2, looks_of, palette)
-    return _inked(layers)
+    lower_left = (scene.screen_axes @ facets.points[0] + lowest)[:2] - _MARGIN * per_pixel
+    return Rendered(image=_inked(layers), lower_left=lower_left, pixel_size=float(per_pixel))
 
 
 def _looks(seen: Floats, edges: bool | None, cuts: int, quads: Quads) -> Floats:
