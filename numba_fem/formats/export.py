@@ -1,8 +1,8 @@
 """What the writers take, and the helpers that they share."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.formats.contents import rows_by_value
-from numba_fem.formats.solids import one_array
+from numba_fem.formats.solids import CELL_NAMES, PLANE_CELLS, in_space, one_array
 from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
-_SHEET_TYPES = [("triangle", 3), ("quad", 4), ("triangle6", 6), ("quad8", 8)]
+_SHEET_TYPES = [("triangle", 3), ("quad", 4), ("triangle6", 6), ("quad8", 8), ("quad9", 9), ("line", 2), ("line3", 3)]
 
 
 class ElementTable(NamedTuple):
@@ -56,7 +56,8 @@ class Export:
     """A mesh and its fields, as plain arrays. Nodes and cells are counted from 0, and no set is empty."""
 
     points: Floats
-    solids: ElementTable
+    dimension: int  # the coordinates that the mesh's own points have, even if these are padded
+    solids: ElementTable  # the cells, plane ones too
     mirrors: Mapping[str, list[int]]  # by type: the order of the nodes in a cell's mirror image
     has_triangles: bool  # whether any type has a triangular side
     node_ids: Ints | None
@@ -65,7 +66,7 @@ class Export:
     on_cells: Mapping[str, NDArray[Any]]
     node_sets: dict[str, Ints] = field(default_factory=dict)
     cell_sets: dict[str, Ints] = field(default_factory=dict)
-    face_sets: dict[str, Ints] = field(default_factory=dict)  # four corners per face, then any midside nodes
+    face_sets: dict[str, Ints] = field(default_factory=dict)  # as `Faces.connectivity`
     side_sets: dict[str, tuple[Ints, Ints]] = field(default_factory=dict)  # the same faces, as cells and their sides
 
     @property
@@ -75,6 +76,33 @@ class Export:
     @property
     def cell_count(self) -> int:
         return len(self.solids.nodes)
+
+    @property
+    def has_plane_cells(self) -> bool:
+        return any(kind in PLANE_CELLS for kind in self.solids.kinds)
+
+    @property
+    def cell_dimension(self) -> int:
+        """3 if there are solids, and otherwise 2."""
+        return 2 if all(kind in PLANE_CELLS for kind in self.solids.kinds) else 3
+
+    def require_kinds(self, known: Container[str]) -> None:
+        """Refuse the types of cell that a format lacks."""
+        lacking = [CELL_NAMES[kind] for kind in self.solids.kinds if kind not in known]
+        if lacking:
+            raise InputError(f"this format has no {' and no '.join(lacking)} cells; save as .vtu")
+
+    def for_viewers(self) -> "Export":
+        """Viewers want three columns, so the points and vectors of a plane mesh get a z of 0."""
+
+        def padded(fields: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+            return {name: in_space(rows) if rows.ndim == 2 else rows for name, rows in fields.items()}
+
+        if self.dimension == 3:
+            return self
+        return replace(
+            self, points=in_space(self.points), on_nodes=padded(self.on_nodes), on_cells=padded(self.on_cells)
+        )
 
     @property
     def set_names(self) -> list[str]:
@@ -92,16 +120,22 @@ class Export:
         return listed[kept], dict(zip(self.face_sets, rows_by_set, strict=False))
 
     def sheets(self) -> tuple[ElementTable, dict[str, Ints]]:
-        """The `distinct_faces` as surface elements, and the sets as rows of those."""
+        """The `distinct_faces` as surface or line elements, and the sets as rows of those."""
         faces, sets = self.distinct_faces
-        faces = one_array([faces], 8)
+        faces = one_array([faces], 9)
+        has_centre = faces[:, 8] != faces[:, 0]
+        is_edge = (faces[:, 2:4] == faces[:, :1]).all(axis=1) & self.has_plane_cells
         is_quadratic = (faces[:, 4:] != faces[:, :1]).any(axis=1)
         is_collapsed = faces[:, :4] == np.roll(faces[:, :4], 1, axis=1)  # the edge that ends at each corner
-        is_triangle = is_collapsed.any(axis=1) & self.has_triangles
+        is_triangle = is_collapsed.any(axis=1) & self.has_triangles & ~is_edge
 
         corners = (is_collapsed[is_triangle].argmax(axis=1)[:, None] + np.arange(3)) % 4
         faces[is_triangle, :6] = np.take_along_axis(faces[is_triangle], np.hstack([corners, corners + 4]), axis=1)
-        return ElementTable(nodes=faces, type_indices=2 * is_quadratic + ~is_triangle, types=_SHEET_TYPES), sets
+        faces[is_edge, 2] = faces[is_edge, 4]
+        types = np.select(
+            [is_edge, is_triangle], [5 + is_quadratic, 2 * is_quadratic], 1 + 2 * is_quadratic + has_centre
+        )
+        return ElementTable(nodes=faces, type_indices=types, types=_SHEET_TYPES), sets
 
     def labels(self) -> tuple[Ints, Ints]:
         """The labels of the nodes and of the cells, for formats that need them positive and within 32 bits."""

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.formats.contents import Contents, FileBlock, numbered_groups, rows_by_value
+from numba_fem.formats.contents import Contents, FileBlock, highest_dimension, numbered_groups, rows_by_value
 from numba_fem.formats.export import Export, warn_if_reordered
 from numba_fem.formats.numbers import Cursor, cut_short, plain_text, whole
-from numba_fem.formats.solids import SOLIDS, SUPPORTED
+from numba_fem.formats.orders import GMSH, MEDIT, in_fitting_order
+from numba_fem.formats.solids import SUPPORTED, in_space
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.limits import bytes_in
 from numba_fem.runtime.files.text import text_of
@@ -25,21 +26,30 @@ _CELLS = {
     "hexahedra": ("hexahedron", 8, 10),
     "trianglesp2": ("triangle6", 6, 24),
     "edgesp2": ("line3", 3, 25),
+    "quadrilateralsq2": ("quad9", 9, 27),
     "tetrahedrap2": ("tetra10", 10, 30),
     "hexahedraq2": ("hexahedron27", 27, 33),
     "pyramids": ("pyramid", 5, 49),
+    "prismsp2": ("wedge18", 18, 86),
+    "pyramidsp2": ("pyramid14", 14, 87),
 }
+# Gmsh lists quadratic cells under the keywords of linear ones. By the linear type and the number of nodes:
+_OF_GMSH = {("quad", 8): "quad8", ("quad", 9): "quad9"}
+_OF_GMSH |= {("hexahedron", 20): "hexahedron20", ("hexahedron", 27): "hexahedron27"}
 _BY_CODE = {code: (kind, width) for kind, width, code in _CELLS.values()}
 _DIMENSION = 3
 _VERTICES = 4
 _END = 54
 _WRITTEN = {"tetra": "Tetrahedra", "wedge": "Prisms", "hexahedron": "Hexahedra", "tetra10": "TetrahedraP2"}
+_WRITTEN |= {"pyramid": "Pyramids", "pyramid14": "PyramidsP2", "wedge18": "PrismsP2", "hexahedron27": "HexahedraQ2"}
+_WRITTEN |= {"triangle": "Triangles", "quad": "Quadrilaterals", "triangle6": "TrianglesP2", "quad9": "QuadrilateralsQ2"}
 # Other solids, and tables that add nodes to cells or change their order: by keyword, and by code.
 _REFUSED = re.compile(
-    r"(tetrahedra|hexahedra|prisms|pyramids)[pq]\d|polyhedra|trianglesp2ord|extraverticesat(tet|pri|hex)"
+    r"(tetrahedra|hexahedra|prisms|pyramids)[pq]\d|polyhedra|(trianglesp2|quadrilateralsq2)ord|extraverticesat(tet|pri|hex)"
 )
-_REFUSED_CODES = {37, 38, 39, 46, 86, 87, *range(96, 104), 129, 133}
+_REFUSED_CODES = {37, 38, 39, 46, *range(96, 104), 129, 131, 133, 135, 137, 139}
 _NEXT_KEYWORD = re.compile(rb"\s[A-Za-z]|\Z")
+_FIRST_LINE = re.compile(rb"\s*.{0,400}")
 
 
 def read_medit(source: Path) -> Contents:
@@ -51,30 +61,45 @@ def read_medit(source: Path) -> Contents:
         raise InputError("it is not a Medit file: it does not start with MeshVersionFormatted")
 
     blocks = []
+    dimension = 3
     vertices = np.empty((0, 4))
     while (keyword := text_of(cursor.word())).lower() not in ("", "end"):
         name = keyword.lower().replace("aedra", "ahedra").replace("quadrangles", "quadrilaterals")
         if name == "dimension":
-            _require_three(cursor.integer(keyword))
+            dimension = _checked_dimension(cursor.integer(keyword))
         elif name == "vertices":
             if len(vertices):
                 raise InputError("it has Vertices twice")
-            vertices = cursor.text(4 * cursor.integer(keyword), float, keyword).reshape(-1, 4)
+            vertices = cursor.text((dimension + 1) * cursor.integer(keyword), float, keyword).reshape(-1, dimension + 1)
         elif name in _CELLS:
             kind, width, _ = _CELLS[name]
-            rows = cursor.text((width + 1) * cursor.integer(keyword), int, keyword)
-            blocks.append(_block(kind, rows.reshape(-1, width + 1)))
+            blocks.append(_block_of_text(cursor, keyword, kind, width))
         elif _REFUSED.match(name):
             raise InputError(f"it has {keyword}, which cannot be read; {SUPPORTED}")
         elif not keyword[0].isalpha():
             raise InputError(f"{keyword[:30]!r} is where a keyword should be, so a count is wrong")
         else:
-            following = _NEXT_KEYWORD.search(cursor.data, cursor.position)
-            assert following  # the pattern also matches the end
-            cursor.position = following.start()
+            cursor.position = _next_keyword(cursor)
     if not keyword:
         _require_no_sign_of_a_cut(len(vertices), blocks)
-    return _contents(vertices[:, :3], whole(vertices[:, 3], "Vertices"), blocks)
+    return _contents(vertices[:, :-1], whole(vertices[:, -1], "Vertices"), blocks)
+
+
+def _next_keyword(cursor: Cursor) -> int:
+    following = _NEXT_KEYWORD.search(cursor.data, cursor.position)
+    assert following  # the pattern also matches the end
+    return following.start()
+
+
+def _block_of_text(cursor: Cursor, keyword: str, kind: str, width: int) -> FileBlock:
+    count = cursor.integer(keyword)
+    first_line = _FIRST_LINE.match(cursor.data, cursor.position)
+    listed = len(first_line[0].split()) - 1 if first_line else 0
+    if (kind, listed) in _OF_GMSH and len(cursor.data[cursor.position : _next_keyword(cursor)].split()) == count * (
+        listed + 1
+    ):
+        kind, width = _OF_GMSH[kind, listed], listed
+    return _block(kind, cursor.text((width + 1) * count, int, keyword).reshape(-1, width + 1))
 
 
 def read_binary_medit(source: Path) -> Contents:
@@ -96,7 +121,7 @@ def read_binary_medit(source: Path) -> Contents:
     while (code := one_of(f"{order}i4")) != _END:
         following = one_of(offset)
         if code == _DIMENSION:
-            _require_three(one_of(f"{order}i4"))
+            vertex = np.dtype([("point", real, (_checked_dimension(one_of(f"{order}i4")),)), ("ref", integer)])
         elif code == _VERTICES:
             vertices = cursor.binary(one_of(integer), vertex, "Vertices")
         elif code in _BY_CODE:
@@ -115,35 +140,35 @@ def read_binary_medit(source: Path) -> Contents:
 
 def write_medit(path: Path, export: Export) -> None:
     """Write the points and cells, without sets or labels: every reference is 0."""
-    for kind in export.solids.kinds:
-        if kind not in _WRITTEN:
-            raise InputError(f"this format has no {SOLIDS[kind]} cells; save as .vtu")
+    export.require_kinds(_WRITTEN)
     by_type = sorted(rows_by_value(export.solids.type_indices).values(), key=lambda rows: rows[0])
     warn_if_reordered(np.concatenate(by_type))
     with path.open("w", encoding="ascii", newline="\n") as file:
-        file.write(f"MeshVersionFormatted 2\nDimension 3\n\nVertices\n{export.node_count}\n")
-        np.savetxt(file, export.points, "%.16e %.16e %.16e 0")
+        file.write(f"MeshVersionFormatted 2\nDimension {export.dimension}\n\nVertices\n{export.node_count}\n")
+        np.savetxt(file, export.points, "%.16e " * export.dimension + "0")
         for kind, nodes in map(export.solids.of_one_type, by_type):
             file.write(f"\n{_WRITTEN[kind]}\n{len(nodes)}\n")
-            np.savetxt(file, nodes + 1, "%d " * nodes.shape[1] + "0")
+            np.savetxt(file, MEDIT.from_ours(kind, nodes) + 1, "%d " * nodes.shape[1] + "0")
         file.write("\nEnd\n")
 
 
 def _require_no_sign_of_a_cut(vertex_count: int, blocks: list[FileBlock]) -> None:
-    """Check a file without End, as some programs write. One cut before a type of solid leaves vertices unused."""
-    solids = [block.nodes.reshape(-1) for block in blocks if block.dimension == 3]
-    if not solids:
+    """Check a file without End, as some programs write. One cut before a type of cell leaves vertices unused."""
+    dimension = highest_dimension(blocks)
+    if dimension < 2:
         return
-    unused = np.setdiff1d(1 + np.arange(vertex_count), np.concatenate(solids))
+    cells = [block.nodes.reshape(-1) for block in blocks if block.dimension == dimension]
+    unused = np.setdiff1d(1 + np.arange(vertex_count), np.concatenate(cells))
     if len(unused):
         raise InputError(
-            f"it seems cut short: it has no End, and no solid uses vertex {unused[0]}. If it is whole, add that line"
+            f"it seems cut short: it has no End, and no cell uses vertex {unused[0]}. If it is whole, add that line"
         )
 
 
-def _require_three(dimension: int) -> None:
-    if dimension != 3:
-        raise InputError(f"it has no solid cells: its Dimension is {dimension}")
+def _checked_dimension(dimension: int) -> int:
+    if dimension not in (2, 3):
+        raise InputError(f"it has no solid or plane cells: its Dimension is {dimension}")
+    return dimension
 
 
 def _block(kind: str, rows: Ints) -> FileBlock:
@@ -155,12 +180,14 @@ def _block(kind: str, rows: Ints) -> FileBlock:
 
 def _contents(points: Floats, references: Ints, blocks: list[FileBlock]) -> Contents:
     first = 1
+    dimension = highest_dimension(blocks)
     for block in blocks:
-        if block.dimension == 3:  # the file numbers each type from 1, but labels must be distinct
+        block.nodes = in_fitting_order(block.kind, block.nodes - 1, points, [MEDIT, GMSH]) + 1
+        if block.dimension == dimension:  # the file numbers each type from 1, but labels must be distinct
             block.ids = first + np.arange(len(block.nodes))
             first += len(block.nodes)
     return Contents(
-        points=points,
+        points=in_space(points),
         blocks=blocks,
         node_ids=np.arange(1, len(points) + 1),
         first_node=1,

@@ -1,4 +1,4 @@
-"""The types of solid cell that can be read and written. All formats here call cell types by meshio's names."""
+"""The types of cell that can be read and written. All formats here call cell types by meshio's names."""
 
 import re
 from collections.abc import Sequence
@@ -6,40 +6,38 @@ from collections.abc import Sequence
 import numpy as np
 
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 # From meshio's name to ours, which ends in the number of nodes.
 SOLIDS = {
     "tetra": "tet4",
+    "pyramid": "pyramid5",
     "wedge": "wedge6",
     "hexahedron": "hex8",
     "tetra10": "tet10",
+    "pyramid13": "pyramid13",
+    "pyramid14": "pyramid14",
     "wedge15": "wedge15",
+    "wedge18": "wedge18",
     "hexahedron20": "hex20",
+    "hexahedron27": "hex27",
 }
-SOLID_NODE_COUNTS = {kind: int(re.sub(r"\D", "", name)) for kind, name in SOLIDS.items()}
-SUPPORTED = f"the supported solids are {', '.join(SOLIDS.values())}"
-FOR_HEX20 = "Gmsh makes hexahedra of 20 nodes instead of 27 with Mesh.SecondOrderIncomplete=1"
-_FOR_WEDGE15 = "Gmsh makes wedges of 15 nodes instead of 18 with Mesh.SecondOrderIncomplete=1"
-_UPRIGHTS_FIRST = {
-    "wedge15": [*range(9), 12, 13, 14, 9, 10, 11],
-    "hexahedron20": [*range(12), 16, 17, 18, 19, 12, 13, 14, 15],
-}
+PLANE_CELLS = {"triangle": "tri3", "quad": "quad4", "triangle6": "tri6", "quad8": "quad8", "quad9": "quad9"}
+CELL_NAMES = SOLIDS | PLANE_CELLS
+CELL_NODE_COUNTS = {kind: int(re.sub(r"\D", "", name)) for kind, name in CELL_NAMES.items()}
+SUPPORTED = (
+    f"the supported solids are {', '.join(SOLIDS.values())}, and the plane cells {', '.join(PLANE_CELLS.values())}"
+)
 
 
 def unsupported(names: list[str]) -> InputError:
     """The error for a file that has these types of cell."""
-    remedies = []
-    if "hexahedron27" in names:
-        remedies.append(FOR_HEX20)
-    if "wedge18" in names:
-        remedies.append(_FOR_WEDGE15)
-    return InputError("; ".join([f"it has cells of type {', '.join(names)}", SUPPORTED, *remedies]))
+    return InputError(f"it has cells of type {', '.join(names)}; {SUPPORTED}")
 
 
-def uprights_swapped(kind: str, nodes: Ints) -> Ints:
-    """Exodus and Nastran list the nodes of the upright edges before those of the top. This converts either way."""
-    return nodes[:, _UPRIGHTS_FIRST[kind]] if kind in _UPRIGHTS_FIRST else nodes
+def in_space(rows: Floats) -> Floats:
+    """Points or vectors with three columns. Those in the plane get a z of 0."""
+    return np.pad(rows, [(0, 0), (0, 1)]) if rows.shape[1] == 2 else rows
 
 
 def one_array(blocks: Sequence[Ints], width: int) -> Ints:

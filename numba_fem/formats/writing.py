@@ -14,7 +14,7 @@ from numba_fem.formats.medit import write_medit
 from numba_fem.formats.vtk.legacy_writing import write_legacy_vtk
 from numba_fem.formats.vtk.writing import write_vtu
 from numba_fem.formats.xdmf.writing import save_xdmf
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.files.saving import FileName, WriteError, checked_target, replacing
 
 _Writer = Callable[[Path, Export], None]
@@ -77,4 +77,10 @@ def naming_the_target(target: Path) -> Iterator[None]:
 
 def write(target: Path, export: Export) -> None:
     """Write to a `checked_path`. A failure leaves an old file whole."""
-    _ALL[target.suffix.lower()](target, export)
+    suffix = target.suffix.lower()
+    if export.has_plane_cells and export.cell_dimension == 3 and suffix not in (".vtu", ".inp"):
+        problem = "this format does not tell plane cells beside solids from faces"
+        if suffix not in _WITH_FIELDS:
+            raise InputError(f"{problem}; save as .vtu")
+        warn(f"{problem}, so a viewer shows them, but read_mesh leaves them out; .vtu keeps them")
+    _ALL[suffix](target, export.for_viewers() if suffix in (*_WITH_FIELDS, ".msh") else export)

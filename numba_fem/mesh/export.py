@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from numba_fem.formats import writing
 from numba_fem.formats.export import ElementTable, Export, checked_fields, checked_sets
 from numba_fem.formats.meshio.writing import has_cell_data, write_meshio
-from numba_fem.formats.solids import SOLIDS
+from numba_fem.formats.solids import CELL_NAMES
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.faces import Faces, cells_of_faces, side_corner_counts
 from numba_fem.mesh.selection import Planes, Where
@@ -17,7 +17,7 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 
 NamedFields = Mapping[str, Any] | None
 
-_FILE_NAMES = {name: kind for kind, name in SOLIDS.items()}  # from our names for the types to those of `formats`
+_FILE_NAMES = {name: kind for kind, name in CELL_NAMES.items()}  # from our names to those of `formats`
 
 
 class Savable(Protocol):
@@ -45,6 +45,7 @@ def exported(mesh: Savable, on_nodes: NamedFields, on_cells: NamedFields, with_s
         on_nodes=checked_fields(on_nodes, len(mesh.points)),
         on_cells=checked_fields(on_cells, len(cells)),
         points=mesh.points,
+        dimension=mesh.points.shape[1],
         solids=ElementTable(
             nodes=cells.nodes,
             type_indices=cells.type_indices,

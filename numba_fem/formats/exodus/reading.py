@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.formats.contents import Contents, FileBlock, rows_by_value, united
+from numba_fem.formats.contents import Contents, FileBlock, highest_dimension, rows_by_value, united
 from numba_fem.formats.exodus.netcdf import NetcdfVariables, read_variables
 from numba_fem.formats.numbers import whole
-from numba_fem.formats.solids import unsupported, uprights_swapped
+from numba_fem.formats.orders import EXODUS
+from numba_fem.formats.solids import in_space, unsupported
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.files.text import text_of
 from numba_fem.runtime.host.arrays import Ints
@@ -16,8 +17,11 @@ from numba_fem.runtime.host.arrays import Ints
 # Our side for each of Exodus's, from its side 1 on.
 SIDES = {
     **dict.fromkeys(("tetra", "tetra10"), np.array([0, 1, 2, 3])),
-    **dict.fromkeys(("wedge", "wedge15"), np.array([0, 1, 2, 3, 4])),
-    **dict.fromkeys(("hexahedron", "hexahedron20"), np.array([2, 1, 3, 0, 4, 5])),
+    **dict.fromkeys(("pyramid", "pyramid13", "pyramid14"), np.array([0, 1, 2, 3, 4])),
+    **dict.fromkeys(("wedge", "wedge15", "wedge18"), np.array([0, 1, 2, 3, 4])),
+    **dict.fromkeys(("hexahedron", "hexahedron20", "hexahedron27"), np.array([2, 1, 3, 0, 4, 5])),
+    **dict.fromkeys(("triangle", "triangle6"), np.array([0, 1, 2])),
+    **dict.fromkeys(("quad", "quad8", "quad9"), np.array([0, 1, 2, 3])),
 }
 
 # By the first letters of the element type: the shape, and its corners.
@@ -32,9 +36,10 @@ def read_exodus(source: Path) -> Contents:
     if "coord" not in arrays and "coordx" not in arrays:
         raise InputError("it is not an Exodus file: it has no coordinates")
     axes = list(arrays["coord"]) if "coord" in arrays else [arrays[f"coord{a}"] for a in "xyz" if f"coord{a}" in arrays]
-    if len(axes) != 3:
-        raise InputError(f"it has no solid cells: its nodes have {len(axes)} coordinates")
-    blocks = list(_blocks(variables))
+    if len(axes) not in (2, 3):
+        raise InputError(f"it has no solid or plane cells: its nodes have {len(axes)} coordinates")
+    types = dict(_blocks(variables))
+    blocks = list(types)
     starts = np.cumsum([0] + [len(block.nodes) for block in blocks])
     if starts[-1] != variables.sizes.get("num_elem", 0):
         raise InputError(f"its blocks hold {starts[-1]:,} of its {variables.sizes.get('num_elem', 0):,} elements")
@@ -45,10 +50,15 @@ def read_exodus(source: Path) -> Contents:
     for name, elements in [*element_sets.items(), *owners.items()]:
         if elements.min() < 1 or elements.max() > starts[-1]:
             raise InputError(f"set {name!r} refers to an element that the file does not define")
-    is_solid = np.repeat([block.dimension == 3 for block in blocks], np.diff(starts))
-    for name in [name for name, elements in owners.items() if not is_solid[elements - 1].all()]:
-        warn(f"{source}: side set {name!r} is left out, as it has sides of shells or beams")
-        del owners[name]
+    dimension = highest_dimension(blocks)
+    is_cell = np.repeat([block.dimension == dimension for block in blocks], np.diff(starts))
+    is_shell = np.repeat([_is_shell(types[block], len(axes)) for block in blocks], np.diff(starts))
+    for name, elements in list(owners.items()):
+        if not is_cell[elements - 1].all() or (is_shell[elements - 1] & (sides[name] <= 2)).any():
+            warn(f"{source}: side set {name!r} is left out, as it has sides of shells or beams")
+            del owners[name]
+        else:
+            sides[name] = sides[name] - 2 * is_shell[elements - 1]
     for block, start, stop in zip(blocks, starts, starts[1:], strict=False):
         block.ids = ids[start:stop]
 
@@ -71,7 +81,7 @@ def read_exodus(source: Path) -> Contents:
             block.sides[name] = np.column_stack([rows, ours[theirs - 1]])
     node_sets = united(_members(variables, "ns", "nodeset", "node_ns"))
     return Contents(
-        points=np.column_stack(axes),
+        points=in_space(np.column_stack(axes)),
         blocks=blocks,
         node_ids=_labels(variables, "node_num_map", len(axes[0])),
         first_node=1,
@@ -79,7 +89,13 @@ def read_exodus(source: Path) -> Contents:
     )
 
 
-def _blocks(variables: NetcdfVariables) -> Iterator[FileBlock]:
+def _is_shell(element_type: str, coordinate_count: int) -> bool:
+    """Whether its sides 1 and 2 are its front and its back, so that its edges start at 3."""
+    return coordinate_count == 3 and element_type.upper().startswith(("SHE", "TRI"))
+
+
+def _blocks(variables: NetcdfVariables) -> Iterator[tuple[FileBlock, str]]:
+    """Each block, with the name of its element type."""
     for number, name in _names(variables, "eb", "block", "connect").items():
         nodes = variables.arrays[f"connect{number}"]
         given = variables.element_types[f"connect{number}"].strip()
@@ -87,8 +103,8 @@ def _blocks(variables: NetcdfVariables) -> Iterator[FileBlock]:
             raise unsupported([given])
         shape, corners = _SHAPES[given[:3].upper()]
         kind = shape if nodes.shape[1] == corners else f"{shape}{nodes.shape[1]}"
-        nodes = uprights_swapped(kind, nodes)
-        yield FileBlock(kind=kind, nodes=whole(nodes, name), groups={name: np.arange(len(nodes))})
+        nodes = EXODUS.to_ours(kind, nodes)
+        yield FileBlock(kind=kind, nodes=whole(nodes, name), groups={name: np.arange(len(nodes))}), given
 
 
 def _members(variables: NetcdfVariables, family: str, unnamed: str, array: str) -> Iterator[tuple[str, Ints]]:

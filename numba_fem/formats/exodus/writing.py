@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from numba_fem.formats.contents import rows_by_value
 from numba_fem.formats.exodus.reading import SIDES
 from numba_fem.formats.export import Export, require_names_fit, runs, warn_if_reordered
-from numba_fem.formats.solids import uprights_swapped
+from numba_fem.formats.orders import EXODUS
 from numba_fem.runtime.host.arrays import Ints
 
 _NAME_BYTES = 255
@@ -23,6 +23,16 @@ _TYPES = {
     "tetra10": "TETRA10",
     "wedge15": "WEDGE15",
     "hexahedron20": "HEX20",
+    "pyramid": "PYRAMID5",
+    "pyramid13": "PYRAMID13",
+    "pyramid14": "PYRAMID14",
+    "wedge18": "WEDGE18",
+    "hexahedron27": "HEX27",
+    "triangle": "TRI3",
+    "triangle6": "TRI6",
+    "quad": "QUAD4",
+    "quad8": "QUAD8",
+    "quad9": "QUAD9",
 }
 # Exodus's number for each of our sides. The rows are repeated up to one length, so that they make one table.
 _SIDE_NUMBERS = {kind: np.resize(1 + np.argsort(sides), 6) for kind, sides in SIDES.items()}
@@ -54,9 +64,10 @@ def write_exodus(path: Path, export: Export) -> None:
             add(f"{prefix}_prop1", np.arange(1, len(names) + 1), dimension, name="ID")
             add(f"{prefix}_names", text.view("S1").reshape(len(names), -1), dimension, "len_name")
 
-    for axis, coordinates in zip("xyz", export.points.T, strict=True):
+    axes = list("xyz"[: export.cell_dimension])
+    for axis, coordinates in zip(axes, export.points.T, strict=False):
         add(f"coord{axis}", coordinates, "num_nodes")
-    add("coor_names", np.array(list("xyz"), f"S{_NAME_BYTES + 1}").view("S1").reshape(3, -1), "num_dim", "len_name")
+    add("coor_names", np.array(axes, f"S{_NAME_BYTES + 1}").view("S1").reshape(len(axes), -1), "num_dim", "len_name")
     add("node_num_map", node_ids, "num_nodes")
     add("elem_num_map", cell_ids[order], "num_elem")
     add_family("eb", "num_el_blk", [name for name, _ in blocks])
@@ -66,7 +77,7 @@ def write_exodus(path: Path, export: Export) -> None:
     for number, (_, cells) in enumerate(blocks, 1):
         dimensions = f"num_el_in_blk{number}", f"num_nod_per_el{number}"
         kind, nodes = export.solids.of_one_type(cells)
-        nodes = uprights_swapped(kind, nodes)
+        nodes = EXODUS.from_ours(kind, nodes)
         add(f"connect{number}", nodes + 1, *dimensions, elem_type=_TYPES[kind])
     for number, cells in enumerate(element_sets.values(), 1):
         add(f"elem_els{number}", elements[cells], f"num_ele_els{number}")
@@ -95,7 +106,7 @@ def _blocks_and_sets(export: Export) -> tuple[list[tuple[str, Ints]], dict[str, 
 def _write(path: Path, arrays: list[_NetcdfArray], longest_name: int) -> None:
     import netCDF4
 
-    lengths = {"len_string": 33, "len_line": 81, "four": 4, "num_dim": 3, "time_step": None}
+    lengths = {"len_string": 33, "len_line": 81, "four": 4, "time_step": None}
     for array in arrays:
         lengths.update(zip(array.dimensions, array.values.shape, strict=True))
     sizes = {"floating_point_word_size": 8, "file_size": 1, "maximum_name_length": longest_name, "int64_status": 0}

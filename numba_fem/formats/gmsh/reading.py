@@ -6,7 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from numba_fem.formats.contents import SHEET_CORNERS, Contents, FileBlock, by_kind, rows_by_value, stacked, united
+from numba_fem.formats.contents import (
+    SIDE_CORNERS,
+    Contents,
+    FileBlock,
+    by_kind,
+    highest_dimension,
+    rows_by_value,
+    stacked,
+    united,
+)
 from numba_fem.formats.gmsh import version2, version4
 from numba_fem.formats.gmsh.sections import MshEncoding, MshSection
 from numba_fem.formats.gmsh.version4 import Entity
@@ -123,10 +132,15 @@ class _MshSections:
     def contents(self) -> Contents:
         if not self._nodes:
             raise InputError("it has no $Nodes")
-        present = {self._partitions[entity] for entity, _ in self._in_entities if entity in self._partitions}
+        dimension = highest_dimension([*self._tags, *(block for _, block in self._in_entities)])
+        self._require_cells_of_its_model(dimension)
+        with_cells = [entity for entity, block in self._in_entities if block.dimension == dimension]
+        present = {self._partitions[entity] for entity in with_cells if entity in self._partitions}
         if len(present) == 1 < self._partition_count:
             raise InputError(f"it holds only one of {self._partition_count} partitions; save them all in one file")
-        in_entities = (block for entity, listed in self._in_entities for block in self._from_entity(entity, listed))
+        in_entities = (
+            block for entity, listed in self._in_entities for block in self._from_entity(entity, listed, dimension)
+        )
         blocks = [*map(self._from_tags, by_kind(self._tags)), *map(stacked, by_kind(in_entities))]
         return Contents(
             points=np.concatenate([points for _, points in self._nodes]),
@@ -135,6 +149,16 @@ class _MshSections:
             first_node=None,
             has_copies=bool(self._tags),  # version 2 lists a cell once for each of its groups
         )
+
+    def _require_cells_of_its_model(self, dimension: int) -> None:
+        """`dimension` is that of the elements. A flat face of a solid model must not pass for a plane mesh."""
+        modelled = max((entity[0] for entity in self._groups), default=0)
+        if dimension < modelled and modelled >= 2:
+            entities, cells = ("volumes", "solid") if modelled == 3 else ("surfaces", "solid or plane")
+            raise InputError(
+                f"its model has {entities}, but it has no {cells} cells. Mesh it in {modelled} dimensions, and put the "
+                f"{entities} in a physical group: once there is a group, Gmsh saves only the elements in groups"
+            )
 
     def _name(self, dimension: int, tag: int) -> str:
         return self.names.get((dimension, abs(tag))) or unnamed_group(dimension, tag)
@@ -145,14 +169,15 @@ class _MshSections:
         block.groups = united((self._name(block.dimension, tag), members) for tag, members in by_tag.items() if tag)
         return block
 
-    def _from_entity(self, entity: Entity, block: FileBlock) -> list[FileBlock]:
+    def _from_entity(self, entity: Entity, block: FileBlock, cell_dimension: int) -> list[FileBlock]:
         tags = self._groups.get(entity, [])
         rows = np.arange(len(block.nodes))
-        # A negative tag means that the group holds the surface reversed.
-        backward = [tag for tag in tags if tag < 0 and block.kind in SHEET_CORNERS]
+        # A negative tag means that the group holds the entity reversed, which matters only for the sides of cells.
+        is_side = block.kind in SIDE_CORNERS and block.dimension == cell_dimension - 1
+        backward = [tag for tag in tags if tag < 0 and is_side]
         block.groups = {self._name(block.dimension, tag): rows for tag in tags if tag and tag not in backward}
         if not backward:
             return [block]
-        corners = SHEET_CORNERS[block.kind]  # only their order counts
+        corners = SIDE_CORNERS[block.kind]  # only their order counts
         nodes = np.hstack([block.nodes[:, corners - 1 :: -1], block.nodes[:, corners:]])
-        return [block, replace(block, nodes=nodes, groups={self._name(2, t): rows for t in backward})]
+        return [block, replace(block, nodes=nodes, groups={self._name(block.dimension, tag): rows for tag in backward})]

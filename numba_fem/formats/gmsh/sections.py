@@ -25,16 +25,6 @@ _TYPES = _LINEAR | {
     code: (f"{shape}{width}", width) for shape, widths in _CURVED.items() for code, width in widths.items()
 }
 CODES = {kind: code for code, (kind, _) in _TYPES.items()}
-# Where the two orders differ: Gmsh's place for each of our nodes.
-ORDERS = {
-    "tetra10": [*range(8), 9, 8],
-    "wedge15": [*range(6), 6, 9, 7, 12, 14, 13, 8, 10, 11],
-    "hexahedron20": [*range(8), 8, 11, 13, 9, 16, 18, 19, 17, 10, 12, 14, 15],
-}
-
-
-def in_our_order(kind: str, nodes: Ints) -> Ints:
-    return nodes[:, ORDERS[kind]] if kind in ORDERS else nodes
 
 
 def element_type(code: int) -> tuple[str, int]:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from numba_fem.formats.contents import FileBlock
-from numba_fem.formats.gmsh.sections import MshSection, element_type, in_our_order
+from numba_fem.formats.gmsh.sections import MshSection, element_type
 from numba_fem.formats.numbers import cut_short, like_records
+from numba_fem.formats.orders import GMSH
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 
@@ -43,7 +44,7 @@ def elements(section: MshSection) -> dict[FileBlock, Ints]:
         else:
             rows = records = like_records(values, start, 3 + tags + width, [1, 2], missing, section.name)
         groups = rows[:, -width - tags] if tags else np.zeros(len(rows), np.int64)
-        block = FileBlock(kind=kind, nodes=in_our_order(kind, rows[:, -width:]), ids=rows[:, 0].astype(np.int64))
+        block = FileBlock(kind=kind, nodes=GMSH.to_ours(kind, rows[:, -width:]), ids=rows[:, 0].astype(np.int64))
         runs[block] = groups
         missing -= len(rows)
         start += records.size

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from numba_fem.formats.contents import FileBlock
-from numba_fem.formats.gmsh.sections import MshSection, element_type, in_our_order
+from numba_fem.formats.gmsh.sections import MshSection, element_type
 from numba_fem.formats.numbers import cut_short
+from numba_fem.formats.orders import GMSH
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 Entity = tuple[int, int]  # dimension and tag
@@ -21,7 +22,7 @@ def entities(section: MshSection) -> dict[Entity, list[int]]:
 
 
 def partitioned_entities(section: MshSection) -> tuple[dict[Entity, list[int]], dict[Entity, int], int]:
-    """The physical groups of each entity, the partition of each volume, and the number of partitions."""
+    """The physical groups of each entity, the partition of each volume and surface, and the number of partitions."""
     partition_count = section.size()
     groups = {}
     owners = {}
@@ -30,7 +31,7 @@ def partitioned_entities(section: MshSection) -> tuple[dict[Entity, list[int]], 
         for _ in range(count):
             tag, parent_dimension, _ = section.integers(3).tolist()
             partitions = section.integers(section.size()).tolist()
-            if dimension == 3 and partitions:
+            if dimension >= 2 and partitions:
                 owners[dimension, tag] = partitions[0]
             inherited = _physical_groups(section, dimension)
             # A surface between partitions lists the groups of the volume that it cuts.
@@ -62,7 +63,7 @@ def elements(section: MshSection) -> Iterator[tuple[Entity, FileBlock]]:
     for entity, code, count in _block_headers(section):
         kind, width = element_type(code)
         rows = take(count * (1 + width)).reshape(count, 1 + width)
-        yield entity, FileBlock(kind=kind, nodes=in_our_order(kind, rows[:, 1:]), ids=rows[:, 0])
+        yield entity, FileBlock(kind=kind, nodes=GMSH.to_ours(kind, rows[:, 1:]), ids=rows[:, 0])
 
 
 def _block_headers(section: MshSection) -> Iterator[tuple[Entity, int, int]]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.formats.export import ElementTable, Export, families, require_names_fit, runs
-from numba_fem.formats.gmsh.sections import CODES, ORDERS
+from numba_fem.formats.gmsh.sections import CODES
+from numba_fem.formats.orders import GMSH
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 
@@ -34,12 +35,13 @@ def write_gmsh(path: Path, export: Export) -> None:
         nodes=vertices[:, None], type_indices=np.zeros(len(vertices), np.int64), types=[("vertex", 1)]
     )
     points = _entities(0, point_elements, spare_ids[len(sheets.nodes) :], node_sets)
-    surfaces = _entities(2, sheets, spare_ids[: len(sheets.nodes)], face_sets)
-    volumes = _entities(3, export.solids, cell_ids, export.cell_sets)
-    blocks = [block for part in (points, surfaces, volumes) for block in _blocks(part, node_ids)]
+    faces = _entities(export.cell_dimension - 1, sheets, spare_ids[: len(sheets.nodes)], face_sets)
+    cells = _entities(export.cell_dimension, export.solids, cell_ids, export.cell_sets)
+    parts = points, faces, cells
+    blocks = [block for part in parts for block in _blocks(part, node_ids)]
     last_id = int(cell_ids.max()) + len(spare_ids)
 
-    sets_by_dimension: dict[int, Mapping[str, Ints]] = {0: node_sets, 2: face_sets, 3: export.cell_sets}
+    sets_by_dimension = {0: node_sets, faces.dimension: face_sets, cells.dimension: export.cell_sets}
     groups = [(dimension, name) for dimension, sets in sets_by_dimension.items() for name in sets]
     tags = {group: tag for tag, group in enumerate(groups, 1)}
 
@@ -50,13 +52,15 @@ def write_gmsh(path: Path, export: Export) -> None:
             file.write(f"$PhysicalNames\n{len(tags)}\n{names}$EndPhysicalNames\n".encode())
 
         file.write(b"$Entities\n")
-        file.write(struct.pack("<4Q", len(points.groups), 0, len(surfaces.groups), len(volumes.groups)))
+        counts = {part.dimension: len(part.groups) for part in parts}
+        file.write(struct.pack("<4Q", *(counts.get(dimension, 0) for dimension in range(4))))
         bounds = _bounding_box(export)
-        for part in points, surfaces, volumes:
+        for part in parts:
             file.writelines(_entity_records(part, tags, export.points, bounds))
 
         file.write(b"\n$EndEntities\n$Nodes\n")
-        file.write(struct.pack("<4Q3iQ", 1, len(node_ids), node_ids.min(), node_ids.max(), 3, 1, 0, len(node_ids)))
+        file.write(struct.pack("<4Q", 1, len(node_ids), node_ids.min(), node_ids.max()))
+        file.write(struct.pack("<3iQ", cells.dimension, 1, 0, len(node_ids)))
         file.writelines([node_ids.astype("<u8").tobytes(), export.points.astype("<f8").tobytes()])
 
         file.write(b"\n$EndNodes\n$Elements\n")
@@ -99,6 +103,6 @@ def _blocks(part: _Entities, node_ids: Ints) -> Iterator[bytes]:
     """One block per run of elements that have the same type and entity, so that their order is kept."""
     for run in runs(part.entity_of, part.elements.type_indices):
         kind, nodes = part.elements.of_one_type(run)
-        nodes = nodes[:, np.argsort(ORDERS[kind])] if kind in ORDERS else nodes
+        nodes = GMSH.from_ours(kind, nodes)
         header = struct.pack("<3iQ", part.dimension, part.entity_of[run.start] + 1, CODES[kind], len(nodes))
         yield header + np.column_stack([part.ids[run], node_ids[nodes]]).astype("<i8").tobytes()

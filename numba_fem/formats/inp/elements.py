@@ -9,7 +9,7 @@ import numpy as np
 
 from numba_fem.formats.inp.cards import Card, UnsupportedError, key_of
 from numba_fem.formats.inp.fields import BLANK, Rows, numbers
-from numba_fem.formats.solids import FOR_HEX20, SOLID_NODE_COUNTS
+from numba_fem.formats.solids import CELL_NODE_COUNTS
 from numba_fem.runtime.host.arrays import Ints
 
 
@@ -45,7 +45,8 @@ _USER_ELEMENTS = r"(?:V?U|Z)\d+|U\w{1,4}"  # and substructures
 ONLY_LABELS = ElementFamily(pattern="|".join([*_WITHOUT_VOLUME, _USER_ELEMENTS]), node_count=0)
 _SOLID_FAMILIES = [
     ElementFamily(pattern=f"{_SOLIDS}{count}[A-Z]*", node_count=count, solid_kind=kind)
-    for kind, count in SOLID_NODE_COUNTS.items()
+    for kind, count in CELL_NODE_COUNTS.items()
+    if kind in LABELLED_SIDES
 ]
 _SHEET_FAMILIES = [
     ElementFamily(pattern=f"{_SHEETS}{count}[A-Z]*5?", node_count=count, sheet_corners=3 if count in (3, 6) else 4)
@@ -54,7 +55,7 @@ _SHEET_FAMILIES = [
 _FAMILIES = [*_SOLID_FAMILIES, *_SHEET_FAMILIES, ONLY_LABELS]
 _FULL_LINE = 16  # fields
 _LEAST_NODES_OF_A_VOLUME = 4
-SOLID_NAMES = ", ".join(f"C3D{count}" for count in SOLID_NODE_COUNTS.values())
+SOLID_NAMES = ", ".join(f"C3D{family.node_count}" for family in _SOLID_FAMILIES)
 
 
 def type_of(card: Card) -> str:
@@ -74,8 +75,7 @@ def family_of(card: Card) -> ElementFamily:
     has_few_nodes = not card.fault and all(line.count(",") < _LEAST_NODES_OF_A_VOLUME for line in card.lines)
     if has_few_nodes and not is_named_as_solid(name):
         return ONLY_LABELS
-    remedy = f"; {FOR_HEX20}" if name == "C3D27" else ""
-    raise unsupported_type(card, f"the solids are {SOLID_NAMES} and variants{remedy}")
+    raise unsupported_type(card, f"the solids are {SOLID_NAMES} and variants")
 
 
 def unsupported_type(card: Card, hint: str) -> UnsupportedError:

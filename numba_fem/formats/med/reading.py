@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.formats.contents import Contents, FileBlock, interleaved, rows_by_value, united
+from numba_fem.formats.contents import Contents, FileBlock, highest_dimension, interleaved, rows_by_value, united
 from numba_fem.formats.hdf5 import loaded
 from numba_fem.formats.numbers import whole
+from numba_fem.formats.orders import MED
 from numba_fem.formats.references import first_repeat
-from numba_fem.formats.solids import SOLIDS, SUPPORTED
-from numba_fem.runtime.errors import InputError
+from numba_fem.formats.solids import CELL_NAMES, SUPPORTED, in_space
+from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.files.text import text_of
 from numba_fem.runtime.host.arrays import Ints
 
@@ -24,11 +25,12 @@ TYPES = {
     **{"PE6": ("wedge", 6), "P15": ("wedge15", 15), "P18": ("wedge18", 18)},
     **{"HE8": ("hexahedron", 8), "H20": ("hexahedron20", 20), "H27": ("hexahedron27", 27)},
 }
-_NOT_VOLUMES = ("PO1", "SE", "TR", "QU", "POG", "PO2")
+_SURFACES = ("TR", "QU", "POG", "PO2")
+_LINES_AND_POINTS = ("SE", "PO1")
 
 
 def read_med(source: Path, wanted: str | None = None) -> Contents:
-    """Read the mesh that is named `wanted`, or else the only solid one."""
+    """Read the mesh that is named `wanted`, or else the only one of the highest dimension."""
     import h5py
 
     with h5py.File(source, "r") as file:
@@ -39,11 +41,16 @@ def read_med(source: Path, wanted: str | None = None) -> Contents:
         if mesh.attrs.get("TYP", 0) or mesh.attrs.get("REP", 0):
             raise InputError("its mesh is a structured grid or not Cartesian; save it as an unstructured Cartesian one")
         dimension = mesh.attrs.get("ESP", mesh.attrs["DIM"])
-        if dimension != 3:
-            raise InputError(f"it has no solid cells: its nodes have {dimension} coordinates")
+        if dimension not in (2, 3):
+            raise InputError(f"it has no solid or plane cells: its nodes have {dimension} coordinates")
         step = _first_step(mesh)
         families = _families(mesh["FAS"] if "FAS" in mesh else file.get("FAS", {}).get(name, {}))
-        points = _table(step["NOE/COO"], 3)
+        points = in_space(_table(step["NOE/COO"], int(dimension)))
+        if _may_lack_pyramids(mesh):
+            warn(
+                f"{source}: Gmsh leaves pyramids of 14 nodes out of a MED file, so this mesh may have holes where "
+                "tetrahedra meet quadrilaterals; save it as .msh"
+            )
         blocks = _blocks(step.get("MAI", {}), families)
         node_sets = {name: rows + 1 for name, rows in _groups(step["NOE"], families, len(points)).items()}
         return Contents(
@@ -70,23 +77,30 @@ def _first_step(mesh: Any) -> Any:
     return mesh if "NOE" in mesh else mesh[min(mesh)]
 
 
+def _may_lack_pyramids(mesh: Any) -> bool:
+    codes = set(_first_step(mesh).get("MAI", {}))
+    return "Gmsh" in str(mesh.attrs.get("DES")) and "T10" in codes and bool(codes & {"H27", "QU9"})
+
+
 def _chosen(meshes: Any, wanted: str | None) -> str | bytes:
     """The key of the mesh to read. Old files pad names with blanks, and h5py gives one that is not UTF-8 as bytes."""
 
-    def is_solid(mesh: Any) -> bool:
-        return any(not code.startswith(_NOT_VOLUMES) for code in _first_step(mesh).get("MAI", {}))
+    def cell_dimension(mesh: Any) -> int:
+        codes = [code for code in _first_step(mesh).get("MAI", {}) if not code.startswith(_LINES_AND_POINTS)]
+        return max((2 if code.startswith(_SURFACES) else 3 for code in codes), default=0)
 
     keys: dict[str, str | bytes] = {(key if isinstance(key, str) else text_of(key)).strip(): key for key in meshes}
     if wanted is not None:
         if wanted.strip() not in keys:
             raise InputError(f"it has no mesh named {wanted!r}; its meshes: {', '.join(map(repr, keys))}")
         return keys[wanted.strip()]
-    solids = [name for name, key in keys.items() if is_solid(meshes[key])]
-    if len(solids) > 1:
+    dimensions = {name: cell_dimension(meshes[key]) for name, key in keys.items()}
+    names = [name for name in keys if dimensions[name] == max(dimensions.values())]
+    if len(names) > 1 and dimensions[names[0]]:
         raise InputError(
-            f"it holds several meshes ({', '.join(solids)}); choose one, as in read_mesh(path, name={solids[0]!r})"
+            f"it holds several meshes ({', '.join(names)}); choose one, as in read_mesh(path, name={names[0]!r})"
         )
-    return keys[solids[0] if solids else min(keys)]
+    return keys[names[0]]
 
 
 def _families(root: Any) -> dict[int, list[str]]:
@@ -103,23 +117,26 @@ def _blocks(by_code: Any, families: dict[int, list[str]]) -> list[FileBlock]:
     for code, cells in by_code.items():
         if code not in TYPES or "NOD" not in cells:
             raise InputError(f"it has cells of MED type {code}, or given by their faces; {SUPPORTED}")
-    solids = []
-    others = []
-    labels: list[Ints] = []
+    listed = {}
     for code in sorted(by_code, key=lambda code: TYPES[code][1]):
         kind, width = TYPES[code]
-        cells = by_code[code]
-        nodes = whole(_table(cells["NOD"], width), code)
-        ids = _labels(cells, len(nodes), 1 + sum(map(len, labels)) if kind in SOLIDS else 1)
-        block = FileBlock(kind=kind, nodes=nodes, ids=ids, groups=_groups(cells, families, len(nodes)))
-        if kind in SOLIDS:
-            solids.append(block)
-            labels.append(ids)
+        nodes = MED.to_ours(kind, whole(_table(by_code[code]["NOD"], width), code))
+        listed[code] = FileBlock(kind=kind, nodes=nodes, groups=_groups(by_code[code], families, len(nodes)))
+    dimension = highest_dimension(listed.values())
+    cells = []
+    others = []
+    labels: list[Ints] = []
+    for code, block in listed.items():
+        is_cell = block.kind in CELL_NAMES and block.dimension == dimension
+        block.ids = _labels(by_code[code], len(block.nodes), 1 + sum(map(len, labels)) if is_cell else 1)
+        if is_cell:
+            cells.append(block)
+            labels.append(block.ids)
         else:
             others.append(block)
-    if len(solids) > 1:
-        solids = interleaved(list(zip(solids, places_of(labels), strict=True)))
-    return others + solids
+    if len(cells) > 1:
+        cells = interleaved(list(zip(cells, places_of(labels), strict=True)))
+    return others + cells
 
 
 def _table(dataset: Any, width: int) -> Any:

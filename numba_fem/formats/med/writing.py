@@ -10,6 +10,7 @@ from numba_fem.formats.contents import rows_by_value
 from numba_fem.formats.export import Export, families, require_names_fit, warn_if_reordered
 from numba_fem.formats.hdf5 import writing_hdf5
 from numba_fem.formats.med.reading import NAME_BYTES, TYPES, places_of
+from numba_fem.formats.orders import MED
 
 _CODES = {kind: code for code, (kind, _) in TYPES.items()}
 _NO_STEP = "-0000000000000000001-0000000000000000001"
@@ -17,6 +18,7 @@ _NO_PROFILE = "MED_NO_PROFILE_INTERNAL"
 
 
 def write_med(path: Path, export: Export) -> None:
+    export.require_kinds(_CODES)
     require_names_fit(export.set_names, NAME_BYTES)
     node_ids, cell_ids = export.labels()
     sheets, face_sets = export.sheets()
@@ -26,7 +28,9 @@ def write_med(path: Path, export: Export) -> None:
         warn_if_reordered(np.concatenate(by_type)[np.argsort(places, kind="stable")])
     with writing_hdf5(path) as file:
         _group(file, "INFOS_GENERALES", MAJ=4, MIN=0, REL=0)
-        root = _group(file, "ENS_MAA/mesh", DIM=3, ESP=3, REP=0, SRT=0, TYP=0, NXI=-1, NXT=-1)
+        root = _group(
+            file, "ENS_MAA/mesh", DIM=export.cell_dimension, ESP=export.dimension, REP=0, SRT=0, TYP=0, NXI=-1, NXT=-1
+        )
         _describe(root, DES="", NOM="", UNI="", UNT="")
         step = _group(root, _NO_STEP, CGT=1, NDT=-1, NOR=-1, NXI=-1, NXT=-1, PDT=-1.0, PVI=-1, PVT=-1)
         _group(file, "FAS/mesh/FAMILLE_ZERO", NUM=0)
@@ -38,14 +42,14 @@ def write_med(path: Path, export: Export) -> None:
         parent = _group(step, "MAI", CGT=1)
         of_cells: dict[int, list[str]] = {}  # their numbers are negative
         for dimension, elements, ids, sets in (
-            (3, export.solids, cell_ids, export.cell_sets),
-            (2, sheets, cell_ids.max() + 1 + np.arange(len(sheets.nodes)), face_sets),
+            (export.cell_dimension, export.solids, cell_ids, export.cell_sets),
+            (export.cell_dimension - 1, sheets, cell_ids.max() + 1 + np.arange(len(sheets.nodes)), face_sets),
         ):
             numbers, groups = families(sets, len(ids))
             numbers = np.where(numbers, -numbers - len(of_cells), 0)
             for rows in rows_by_value(elements.type_indices).values():
                 kind, nodes = elements.of_one_type(rows)
-                nodes = nodes[:, export.mirrors[kind]] if dimension == 3 else nodes
+                nodes = MED.from_ours(kind, nodes[:, export.mirrors[kind]]) if dimension == 3 else nodes
                 cells = _group(
                     parent, _CODES[kind], CGS=1, CGT=1, GEO=100 * dimension + nodes.shape[1], PFL=_NO_PROFILE
                 )

@@ -6,38 +6,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.contents import Contents, FileBlock, rows_by_value, united
+from numba_fem.formats.contents import Contents, FileBlock, highest_dimension, rows_by_value, united
 from numba_fem.formats.gmsh.reading import unnamed_group
-from numba_fem.formats.solids import SOLID_NODE_COUNTS, SOLIDS, unsupported
+from numba_fem.formats.orders import EXODUS, GMSH, MED, MEDIT, OLD_LAGRANGE, VTK, in_fitting_order
+from numba_fem.formats.solids import CELL_NODE_COUNTS, in_space, unsupported
 from numba_fem.formats.vtk.cells import NODE_ID, NODE_SET, kind_of, labels_in, marked_block, masked_sets
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.host.arrays import Floats, Ints
 
 _LAGRANGE = {"CURVE": 68, "TRIANGLE": 69, "QUADRILATERAL": 70, "TETRAHEDRON": 71, "HEXAHEDRON": 72, "WEDGE": 73}
+_ORDERS = VTK, GMSH, EXODUS, MED, MEDIT, OLD_LAGRANGE  # meshio leaves some types in the order of their file
 _PHYSICAL = "gmsh:physical"
 _FAMILIES = "cell_tags"
 _NO_REGIONS = _PHYSICAL, "gmsh:geometrical", "vtkGhostType"
 
 
 def read_meshio(other: Any) -> tuple[Contents, dict[str, NDArray[Any]], dict[str, NDArray[Any]]]:
-    """The contents, the point data, and the cell data, which have a row for each supported solid."""
+    """The contents, the point data, and the cell data, which have a row for each cell of the highest dimension."""
     points = np.asarray(other.points)
-    if points.ndim != 2 or points.shape[1] != 3 or points.dtype.kind not in "iuf":
-        raise InputError(f"a solid's points are numbers of shape (nodes, 3), not {points.dtype} of {points.shape}")
+    if points.ndim != 2 or points.shape[1] not in (2, 3) or points.dtype.kind not in "iuf":
+        raise InputError(f"points must be numbers of shape (nodes, 3) or (nodes, 2), not {points.dtype} {points.shape}")
+    points = in_space(points.astype(np.float64))
     point_data = {name: np.array(values) for name, values in other.point_data.items()}
     for name, values in point_data.items():
         if values.shape[:1] != (len(points),):
             raise InputError(f"point data {name!r} has the shape {values.shape}, for {len(points):,} points")
 
-    blocks = {number: _block(other, number) for number, cells in enumerate(other.cells) if len(cells.data)}
-    solids = [number for number, block in blocks.items() if block.is_supported_solid]
-    cell_data = {}
-    if solids:
-        for name, parts in other.cell_data.items():
-            cell_data[name] = _joined(name, [np.asarray(parts[number]) for number in solids])
+    blocks = {number: _block(other, number, points) for number, cells in enumerate(other.cells) if len(cells.data)}
+    dimension = highest_dimension(blocks.values())
+    with_cells = [number for number, block in blocks.items() if block.dimension == dimension]
+    cell_data = {name: _joined(other, name, with_cells) for name in other.cell_data if with_cells}
 
     contents = Contents(
-        points=points.astype(np.float64),
+        points=points,
         blocks=list(blocks.values()),
         node_ids=labels_in(_integer_columns(point_data), NODE_ID),
         node_sets=united(_node_sets(other, point_data)),
@@ -46,21 +47,25 @@ def read_meshio(other: Any) -> tuple[Contents, dict[str, NDArray[Any]], dict[str
     return contents, point_data, cell_data
 
 
-def _joined(name: str, parts: list[NDArray[Any]]) -> NDArray[Any]:
+def _fits(other: Any, name: str, number: int) -> bool:
+    """Whether the cell data of this name have a row for each cell of a block."""
+    parts = other.cell_data[name]
+    return len(parts) == len(other.cells) and np.shape(parts[number])[:1] == (len(other.cells[number].data),)
+
+
+def _joined(other: Any, name: str, numbers: list[int]) -> NDArray[Any]:
+    if not all(_fits(other, name, number) for number in numbers):
+        raise InputError(f"cell data {name!r} must have an array for each block, with a row for each cell")
+    parts = [np.asarray(other.cell_data[name][number]) for number in numbers]
     if len({part.shape[1:] for part in parts}) > 1:
         raise InputError(f"cell data {name!r} has rows of different shapes in different blocks; remove it first")
     return np.concatenate(parts)
 
 
-def _block(other: Any, number: int) -> FileBlock:
+def _block(other: Any, number: int, points: Floats) -> FileBlock:
     kind, nodes = _kind_and_nodes(other.cells[number])
-    arrays = {}
-    for name, parts in other.cell_data.items():
-        if len(parts) != len(other.cells) or np.shape(parts[number])[:1] != (len(nodes),):
-            if kind in SOLIDS:
-                raise InputError(f"cell data {name!r} must have an array for each block, with a row for each cell")
-            continue
-        arrays[name] = np.asarray(parts[number])
+    nodes = in_fitting_order(kind, nodes, points, _ORDERS)
+    arrays = {name: np.asarray(parts[number]) for name, parts in other.cell_data.items() if _fits(other, name, number)}
     integers = _integer_columns(arrays)
     families = integers.pop(_FAMILIES, None) if hasattr(other, _FAMILIES) else None
     block = marked_block(kind, nodes, {name: values for name, values in integers.items() if name not in _NO_REGIONS})
@@ -83,8 +88,8 @@ def _kind_and_nodes(cells: Any) -> tuple[str, Ints]:
     code = _LAGRANGE.get(kind.removeprefix("VTK_LAGRANGE_"))
     if code:
         kind = kind_of(code, nodes.shape[1], 0)
-    if kind in SOLIDS and nodes.shape[1] != SOLID_NODE_COUNTS[kind]:
-        raise InputError(f"its {kind} cells have {nodes.shape[1]} nodes each, not {SOLID_NODE_COUNTS[kind]}")
+    if nodes.shape[1] != CELL_NODE_COUNTS.get(kind, nodes.shape[1]):
+        raise InputError(f"its {kind} cells have {nodes.shape[1]} nodes each, not {CELL_NODE_COUNTS[kind]}")
     return kind, nodes.astype(np.int64)
 
 

@@ -14,7 +14,7 @@ from numba_fem.runtime.host.arrays import Ints
 
 
 def write_meshio(export: Export, cells_of_faces: Ints | None) -> Any:
-    """The solids come first, with a block per run of one type. The faces of sets follow, with a block per shape.
+    """The cells come first, with a block per run of one type. The faces of sets follow, with a block per shape.
 
     meshio wants cell data on every block, so a face shows that of its cell. If `has_cell_data`, `cells_of_faces` must
     give that cell for each of `export.distinct_faces`.
@@ -54,10 +54,10 @@ def _with_labels(fields: Mapping[str, NDArray[Any]], name: str, labels: Ints | N
 
 
 def _cell_block(kind: str, nodes: Ints) -> Any:
-    """meshio 5.3 knows wedge15 in its formats, but refuses to make a block by that name."""
+    """meshio 5.3 knows wedge15 and pyramid13 in its formats, but refuses to make a block by those names."""
     import meshio
 
-    block = meshio.CellBlock("wedge" if kind == "wedge15" else kind, nodes)
+    block = meshio.CellBlock({"wedge15": "wedge", "pyramid13": "pyramid"}.get(kind, kind), nodes)
     block.type = kind
     return block
 

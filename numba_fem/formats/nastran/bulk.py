@@ -17,7 +17,7 @@ _CEND = re.compile(rb"\n[ \t]*CEND\b.*")
 _BEGIN = re.compile(rb"\n[ \t]*BEGIN(?:\b|BULK).*")
 _ENDDATA = re.compile(rb"\n[ \t]*END ?DATA")
 _OTHER_END = re.compile(rb"\s*END\s*(?:BULK)?\s*")
-_NODE_OR_SOLID = re.compile(rb"\n(?:GRID|CTETRA|CPENTA|CHEXA)\*?[ \t,]+\d")
+_NODE_OR_SOLID = re.compile(rb"\n(?:GRID|CTETRA|CPYRAM?|CPENTA|CHEXA)\*?[ \t,]+\d")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))  # in UTF-8
 
 

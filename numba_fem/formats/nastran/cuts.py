@@ -9,7 +9,7 @@ from numba_fem.runtime.files.text import text_of
 from numba_fem.runtime.host.arrays import Ints
 
 _FIELDS_READ = {"GRID": 5, "CORD2R": 11, "CORD2C": 11, "CORD2S": 11}
-_SOLIDS = "CTETRA", "CPENTA", "CHEXA"
+_SOLIDS = "CTETRA", "CPYRAM", "CPYRA", "CPENTA", "CHEXA"
 
 
 def sign_in_the_last_card(bulk: Bulk, cards: Cards) -> str | None:

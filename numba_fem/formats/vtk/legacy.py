@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.contents import Contents
-from numba_fem.formats.lattice import lattice_cells, lattice_points
+from numba_fem.formats.contents import Contents, FileBlock
+from numba_fem.formats.lattice import lattice_block, lattice_points
 from numba_fem.formats.numbers import Cursor, cut_short, like_records, plain_text, whole
 from numba_fem.formats.vtk.cells import marked_block, typed_blocks
 from numba_fem.formats.vtk.legacy_fields import COLOUR, Heading, cell_headings
@@ -33,7 +33,7 @@ def read_legacy(source: Path) -> Contents:
     file = _LegacyFile(bytes_in(source))
     dataset, parts = file.grid()
     points, lattice = _points_and_lattice(dataset, parts)
-    count = len(parts["CELL_TYPES"] if lattice is None else lattice)
+    count = len(parts["CELL_TYPES"] if lattice is None else lattice.nodes)
     arrays = {}
     for heading in cell_headings(file.data, file.start_of_fields, _INTEGER_TYPES):
         if heading.length == count:
@@ -43,9 +43,9 @@ def read_legacy(source: Path) -> Contents:
                 f"{source}: array {heading.name!r} gives no sets: it has {heading.length:,} values for {count:,} cells"
             )
     if lattice is None:
-        blocks = typed_blocks(parts["CELL_TYPES"], parts["OFFSETS"], parts["CELLS"], arrays)
+        blocks = typed_blocks(points, parts["CELL_TYPES"], parts["OFFSETS"], parts["CELLS"], arrays)
     else:
-        blocks = [marked_block("hexahedron", lattice, arrays)]
+        blocks = [marked_block(lattice.kind, lattice.nodes, arrays)]
     return Contents(points=points, blocks=[replace(block, ids=None) for block in blocks])  # only XML files hold labels
 
 
@@ -61,7 +61,7 @@ def read_legacy_field(source: Path, names: Sequence[str]) -> tuple[Floats, NDArr
     return None
 
 
-def _points_and_lattice(dataset: str, parts: "_GridArrays") -> tuple[Floats, Ints | None]:
+def _points_and_lattice(dataset: str, parts: "_GridArrays") -> tuple[Floats, FileBlock | None]:
     """The points and, for a grid that gives its cells only by its shape, those cells."""
     if dataset == "UNSTRUCTURED_GRID":
         return parts["POINTS"], None
@@ -73,7 +73,7 @@ def _points_and_lattice(dataset: str, parts: "_GridArrays") -> tuple[Floats, Int
     ticks = [parts[f"{axis}_COORDINATES"] for axis in "XYZ" if dataset == "RECTILINEAR_GRID"]
     if not declared.items() <= counts.items() or (ticks and list(map(len, ticks)) != shape):
         raise InputError(f"its DIMENSIONS {shape} do not agree with its arrays")
-    cells = lattice_cells(shape)
+    cells = lattice_block(shape)
     if dataset == "STRUCTURED_POINTS":
         axes = zip(parts["ORIGIN"], parts["SPACING"], shape, parts.get("EXTENT", np.zeros(6))[::2], strict=True)
         ticks = [origin + step * (first + np.arange(length)) for origin, step, length, first in axes]
@@ -110,7 +110,7 @@ class _LegacyFile(Cursor):
         """Read the kind of dataset, and all the arrays that come before the fields."""
         dataset = self.keyword() if self.keyword() == "DATASET" else "none"
         if dataset not in _GRIDS:
-            raise InputError(f"it has no solid cells: its DATASET is {dataset[:30]}")
+            raise InputError(f"its DATASET is {dataset[:30]}, which is not a grid; save it as an UNSTRUCTURED_GRID")
         parts = _GridArrays(ORIGIN=np.zeros(3))
         while (keyword := self.keyword()) not in ("", *_FIELDS):
             parts |= self._part(keyword)

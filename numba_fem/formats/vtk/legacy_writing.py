@@ -18,6 +18,7 @@ _TYPE_NAMES = {"float32": "float", "float64": "double", "int64": "vtktypeint64"}
 
 
 def write_legacy_vtk(path: Path, export: Export) -> None:
+    export.require_kinds(_CODES)
     solids = export.solids._replace(nodes=export.solids.nodes.astype(np.int64))
     if "wedge" in solids.kinds:  # VTK before 9.7 turns it the other way
         is_wedge = solids.type_indices == solids.kinds.index("wedge")

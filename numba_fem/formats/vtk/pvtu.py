@@ -35,6 +35,7 @@ def write_pvtu(target: Path, piece: Export, communicator: Communicator) -> None:
     """Every rank calls this with its own piece. A piece without cells gets no file."""
     name = require_place_for_piece(target, communicator.rank).name if piece.cell_count else ""
     names = [other for other in communicator.allgather(name) if other]
+    piece = piece.for_viewers()
     on_nodes = {**piece.on_nodes, NODE_ID: piece.node_ids}
     on_cells = {**piece.on_cells, CELL_ID: piece.cell_ids}
 

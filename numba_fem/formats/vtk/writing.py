@@ -10,10 +10,11 @@ from xml.sax.saxutils import escape
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.export import Export
+from numba_fem.formats.export import ElementTable, Export
 from numba_fem.formats.vtk import cells
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.authorship import xml_signature
+from numba_fem.runtime.host.arrays import Ints
 
 _BLOCK = 1 << 20
 _MOST_MASKS = 64  # ParaView can show a mask, but one for each grain of a polycrystal would dwarf the mesh
@@ -47,10 +48,13 @@ def write_vtu(path: Path, export: Export, xml_comment: str = "") -> None:
                 arrays[prefix + name] = np.zeros(count, np.uint8)
                 arrays[prefix + name][members] = 1
 
-    solids = export.solids
-    field_data = {cells.FORMAT_NAME: np.array([cells.FORMAT]), **listed}
-    if listed:
-        field_data[cells.CHECKSUM] = np.array([cells.checksum(solids.nodes)])
+    solids, base_centres = _without_base_centres(export.solids)
+    of_format_2 = {cells.BASE_CENTRES: base_centres} if len(base_centres) else {}
+    if export.has_plane_cells and export.dimension == 3:
+        of_format_2[cells.PLANE_CELLS_IN_SPACE] = np.array([1])
+    field_data = {cells.FORMAT_NAME: np.array([2 if of_format_2 else 1]), **of_format_2, **listed}
+    if listed or len(base_centres):
+        field_data[cells.CHECKSUM] = np.array([cells.checksum(solids.nodes[:, : solids.node_counts().max()])])
     topology: dict[str, NDArray[Any]] = {
         "connectivity": solids.connectivity(),
         "offsets": np.cumsum(solids.node_counts(), dtype=np.int32 if solids.nodes.size < 2**31 else np.int64),
@@ -66,6 +70,18 @@ def write_vtu(path: Path, export: Export, xml_comment: str = "") -> None:
         _group(file, "PointData", on_nodes)
         _group(file, "CellData", on_cells, fields=export.on_cells)
         file.write(b"</Piece>\n</UnstructuredGrid>\n</VTKFile>\n")
+
+
+def _without_base_centres(table: ElementTable) -> tuple[ElementTable, Ints]:
+    """The cells with a pyramid13 for each pyramid14, and rows of such a cell and the node that it has lost."""
+    if "pyramid14" not in table.kinds:
+        return table, np.empty((0, 2), np.int64)
+    pyramids = np.flatnonzero(table.type_indices == table.kinds.index("pyramid14"))
+    types = [("pyramid13", 13) if kind == "pyramid14" else (kind, count) for kind, count in table.types]
+    nodes = table.nodes.copy()
+    nodes[pyramids, 13] = nodes[pyramids, 0]
+    nodes = nodes[:, : max(count for _, count in types)]
+    return table._replace(nodes=nodes, types=types), np.column_stack([pyramids, table.nodes[pyramids, 13]])
 
 
 def _type_name(dtype: np.dtype[Any]) -> str:

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.formats.contents import Contents, FileBlock, by_kind, stacked, tags_from
-from numba_fem.formats.lattice import lattice_cells, lattice_points
+from numba_fem.formats.contents import Contents, FileBlock, by_kind, highest_dimension, stacked, tags_from
+from numba_fem.formats.lattice import lattice_block, lattice_points
 from numba_fem.formats.numbers import like_records, whole
-from numba_fem.formats.solids import SUPPORTED, unsupported
+from numba_fem.formats.solids import SUPPORTED, in_space, unsupported
 from numba_fem.formats.xdmf.attributes import integer_attributes
 from numba_fem.formats.xdmf.items import XdmfDocument, setting, shape_of
 from numba_fem.runtime.errors import InputError
@@ -25,21 +25,44 @@ _MIXED = {1: ("vertex", 0), 2: ("line", 0), 3: ("polygon", 0), 4: ("triangle", 3
 _MIXED |= {7: ("pyramid", 5), 8: ("wedge", 6), 9: ("hexahedron", 8), 34: ("line3", 3), 35: ("quad9", 9)}
 _MIXED |= {36: ("triangle6", 6), 37: ("quad8", 8), 38: ("tetra10", 10), 48: ("hexahedron20", 20)}
 _MIXED |= {39: ("pyramid13", 13), 40: ("wedge15", 15), 41: ("wedge18", 18), 50: ("hexahedron27", 27)}
-# The code for each name of a topology that has one type of solid.
+# The code for each name of a topology that has one type.
 CODES = {"tetrahedron": 6, "wedge": 8, "wedge_15": 40, "hexahedron": 9, "tetrahedron_10": 38, "tet_10": 38}
-CODES |= {"hexahedron_20": 48, "hex_20": 48}
-_LOWER_CODES = {"polyvertex": 1, "polyline": 2, "edge_3": 34, "triangle": 4, "triangle_6": 36, "tri_6": 36}
-_LOWER_CODES |= {"quadrilateral": 5, "quadrilateral_8": 37, "quad_8": 37, "quadrilateral_9": 35, "quad_9": 35}
-_NOT_VOLUMES = ("polyvertex", "polyline", "polygon", "tri", "quad", "edge", "2d")
-_STRUCTURED = "3dsmesh", "3drectmesh", "3dcorectmesh"
+CODES |= {"hexahedron_20": 48, "hex_20": 48, "hexahedron_27": 50, "hex_27": 50}
+CODES |= {"pyramid": 7, "pyramid_13": 39, "wedge_18": 41}
+CODES |= {"polyvertex": 1, "polyline": 2, "edge_3": 34, "triangle": 4, "triangle_6": 36, "tri_6": 36}
+CODES |= {"quadrilateral": 5, "quadrilateral_8": 37, "quad_8": 37, "quadrilateral_9": 35, "quad_9": 35}
+# By the dimension of the cells: how the names of the topologies that have fewer start.
+_LOWER = {2: ("polyvertex", "polyline", "edge"), 3: ("polyvertex", "polyline", "edge", "polygon", "tri", "quad", "2d")}
+_STRUCTURED = "3dsmesh", "3drectmesh", "3dcorectmesh", "2dsmesh", "2drectmesh", "2dcorectmesh"
 _DEEPEST = 16
 
 
+class _XdmfGrid(NamedTuple):
+    element: Element
+    topology: Element
+    kind: str
+    attributes: dict[str, NDArray[Any]]
+
+
 def read_xdmf(source: Path) -> list[Contents]:
-    """One piece for each distinct array of points that has solid cells."""
+    """One piece for each distinct array of points that has solid cells or, if none does, plane cells."""
     document = XdmfDocument(source)
-    pieces = _GridsByPoints()
-    others = set()
+    grids = list(_grids_of_first_step(document, str(source)))
+    for dimension in 3, 2:
+        pieces = _GridsByPoints()
+        for grid in grids:
+            if not grid.kind.startswith(_LOWER[dimension]) or _may_give_sets(document, grid, dimension):
+                geometry = _only(document, grid.element, "Geometry")
+                pieces.add(document, grid.topology, geometry, grid.kind, grid.attributes)
+        meshes = [_as_one(list(alike.values())) for alike in pieces.by_points.values()]
+        found = [mesh for mesh in meshes if highest_dimension(mesh.blocks) == dimension]
+        if found:
+            return found
+    kinds = sorted({grid.kind for grid in grids})
+    raise InputError(f"it has no solid or plane cells (cell types: {', '.join(kinds) or 'none'})")
+
+
+def _grids_of_first_step(document: XdmfDocument, source: str) -> Iterator[_XdmfGrid]:
     first_time = None
     domains = document.root.findall("Domain")
     seen = set[Element]()
@@ -49,23 +72,20 @@ def read_xdmf(source: Path) -> list[Contents]:
         if times and times != first_time:
             continue
         topology = _only(document, grid, "Topology")
-        kind = setting(topology, "TopologyType", "Type")
-        attributes = integer_attributes(document, grid, str(source))
-        if kind.startswith(_NOT_VOLUMES):
-            others.add(kind)
-        if not kind.startswith(_NOT_VOLUMES) or (attributes and _is_in_space(document, grid, kind)):
-            pieces.add(document, topology, _only(document, grid, "Geometry"), kind, attributes)
-    meshes = [_as_one(list(grids.values())) for grids in pieces.by_points.values()]
-    solids = [mesh for mesh in meshes if any(block.dimension == 3 for block in mesh.blocks)]
-    if not solids:
-        raise InputError(f"it has no solid cells (cell types: {', '.join(sorted(others)) or 'none'})")
-    return solids
+        yield _XdmfGrid(
+            element=grid,
+            topology=topology,
+            kind=setting(topology, "TopologyType", "Type"),
+            attributes=integer_attributes(document, grid, source),
+        )
 
 
-def _is_in_space(document: XdmfDocument, grid: Element, kind: str) -> bool:
-    """Whether a grid of surfaces, lines or points could lie on the solids."""
-    geometry = setting(_only(document, grid, "Geometry"), "GeometryType", "Type", default="xyz")
-    return kind in _LOWER_CODES and geometry in ("xyz", "x_y_z")
+def _may_give_sets(document: XdmfDocument, grid: _XdmfGrid, dimension: int) -> bool:
+    """Whether a grid of fewer dimensions than the cells has attributes, and could lie on those cells."""
+    if not grid.attributes or grid.kind not in CODES:
+        return False
+    geometry = setting(_only(document, grid.element, "Geometry"), "GeometryType", "Type", default="xyz")
+    return geometry in ("xyz", "x_y_z") or (dimension == 2 and geometry in ("xy", "x_y"))
 
 
 class _GridsByPoints:
@@ -86,22 +106,20 @@ class _GridsByPoints:
         kind: str,
         attributes: dict[str, NDArray[Any]],
     ) -> None:
-        if kind not in (*_STRUCTURED, "mixed", *CODES, *_LOWER_CODES):
+        if kind not in (*_STRUCTURED, "mixed", *CODES):
             raise unsupported([kind])
         shape = shape_of(topology, "Dimensions", "NumberOfElements")[::-1] if kind in _STRUCTURED else []
-        lattice = lattice_cells(shape) if kind in _STRUCTURED else None
+        lattice = lattice_block(shape) if kind in _STRUCTURED else None
         said = *geometry.items(), *shape, *map(id, document.arrays(geometry))
         if said not in self._known:
-            points = _points(document, geometry, shape)
+            points = in_space(_points(document, geometry, shape))
             self._known[said] = points, hashlib.sha256(np.add(points, 0.0, dtype=np.float64, order="C").data).digest()
         points, digest = self._known[said]
         grids = self.by_points.setdefault(digest, {})
         if lattice is not None:
             if len(points) != np.prod(shape):
                 raise InputError(f"its Geometry has {len(points):,} points, and its Topology {np.prod(shape):,}")
-            grid = grids.setdefault(
-                tuple(shape), Contents(points=points, blocks=[FileBlock(kind="hexahedron", nodes=lattice)])
-            )
+            grid = grids.setdefault(tuple(shape), Contents(points=points, blocks=[lattice]))
         else:
             cells = *topology.items(), id(document.arrays(topology)[0])
             if cells not in grids:
@@ -154,7 +172,7 @@ def _blocks(document: XdmfDocument, topology: Element, kind: str) -> list[FileBl
     if kind == "mixed":
         blocks = list(_mixed(values))
     else:
-        name, width = _MIXED[(CODES | _LOWER_CODES)[kind]]
+        name, width = _MIXED[CODES[kind]]
         given = int(setting(topology, "NodesPerElement", default="0"))
         width = width or given or (1 if name == "vertex" else 2)
         if given not in (0, width):
@@ -187,13 +205,13 @@ def _points(document: XdmfDocument, geometry: Element, shape: list[int]) -> Floa
     kind = setting(geometry, "GeometryType", "Type", default="xyz")
     arrays = document.arrays(geometry)
     match kind, len(arrays):
-        case "xyz", 1:
-            return arrays[0].reshape(-1, 3)
-        case "x_y_z", 3:
+        case "xyz" | "xy", 1:
+            return arrays[0].reshape(-1, len(kind))
+        case ("x_y_z", 3) | ("x_y", 2):
             return np.column_stack(arrays)
-        case "vxvyvz", 3 if list(map(len, arrays)) == shape:
+        case ("vxvyvz", 3) | ("vxvy", 2) if list(map(len, arrays)) == shape:
             return lattice_points(arrays)
-        case "origin_dxdydz", 2 if shape:
+        case "origin_dxdydz" | "origin_dxdy", 2 if shape:
             axes = zip(arrays[0][::-1], arrays[1][::-1], shape, strict=True)  # both are given z first
             return lattice_points([origin + step * np.arange(length) for origin, step, length in axes])
-    raise InputError(f"its Geometry of type {kind} with {len(arrays)} arrays does not give the points of a solid")
+    raise InputError(f"its Geometry of type {kind} with {len(arrays)} arrays does not give the points of its Topology")

@@ -20,6 +20,15 @@ _NAMES = {
     "tetra10": "Tetrahedron_10",
     "wedge15": "Wedge_15",
     "hexahedron20": "Hexahedron_20",
+    "pyramid": "Pyramid",
+    "pyramid13": "Pyramid_13",
+    "wedge18": "Wedge_18",
+    "hexahedron27": "Hexahedron_27",
+    "triangle": "Triangle",
+    "triangle6": "Triangle_6",
+    "quad": "Quadrilateral",
+    "quad8": "Quadrilateral_8",
+    "quad9": "Quadrilateral_9",
 }
 _MIXED_CODES = {kind: CODES[name.lower()] for kind, name in _NAMES.items()}
 # By components; the rest are matrices. A Tensor6 is xx xy xz yy yz zz, so a viewer would take our stress for another.
@@ -28,6 +37,7 @@ _KINDS = {1: "Scalar", 3: "Vector", 9: "Tensor"}
 
 def save_xdmf(target: Path, export: Export) -> None:
     """Write the XML file and its HDF5 file, and replace an old pair only when both are whole."""
+    export.require_kinds(_NAMES)
     data_name = name_for_part(target, ".h5")
     root = Element("Xdmf", Version="3.0")
     grid = SubElement(SubElement(root, "Domain"), "Grid", Name="Grid")

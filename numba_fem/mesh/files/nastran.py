@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements.cell_types import MOST_SIDES, TET4
-from numba_fem.formats.contents import SHEET_CORNERS, Contents, FileBlock, stacked
+from numba_fem.formats.contents import Contents, FileBlock, stacked
 from numba_fem.formats.nastran import cuts
 from numba_fem.formats.nastran.bulk import Bulk
 from numba_fem.formats.nastran.cards import Cards
@@ -48,7 +48,7 @@ def _refuse_a_cut(sign: str | None) -> None:
 def _sign_in_the_mesh(bulk: Bulk, cards: Cards, contents: Contents) -> str | None:
     """Elements that were cut off leave their nodes behind, or gaps among the other elements."""
     blocks = resolved(contents).blocks
-    solids = [block for block in blocks if block.is_supported_solid]
+    solids = [block for block in blocks if block.dimension == 3]
     points = contents.points
     if not (solids and np.isfinite(points).all() and cuts.may_stop_within_the_mesh(bulk, cards)):
         return None
@@ -82,9 +82,10 @@ def _node_of_an_empty_skin(blocks: list[FileBlock], is_unused: NDArray[np.bool_]
     edges: list[Ints] = [np.empty((0, 2), np.int64)]
     for block in blocks:
         if block.dimension == 2:
-            corners = block.nodes[:, : SHEET_CORNERS[block.kind]]
+            corners = block.corners(np.arange(len(block.nodes)))
             edges.append(np.dstack([corners, np.roll(corners, 1, axis=1)]).reshape(-1, 2))
     listed = np.sort(np.concatenate(edges), axis=1)
+    listed = listed[listed[:, 0] != listed[:, 1]]  # a triangle repeats a corner
     off_the_cells, uses = np.unique(listed[is_unused[listed].any(axis=1)], axis=0, return_counts=True)
     if not len(uses) or uses.min() < 2:
         return None

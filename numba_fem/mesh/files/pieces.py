@@ -43,22 +43,23 @@ def joined(pieces: list[Contents], source: str) -> Contents:
         node_ids=np.concatenate(ids)[kept] if len(ids) == len(pieces) else None,
         node_sets=united((name, new[nodes]) for piece, new in placed for name, nodes in piece.node_sets.items()),
         face_sets=united((name, new[nodes]) for piece, new in placed for name, nodes in piece.face_sets.items()),
+        are_plane_cells_in_space=pieces[0].are_plane_cells_in_space,
     )
 
 
 def _rounded_alike(points: Floats, pieces: list[Contents]) -> Floats:
     """The points, made equal wherever they differ only by rounding, which would leave a crack between pieces."""
     starts = np.cumsum([0, *(len(piece.points) for piece in pieces)])
-    solids = [
+    parts = [
         cells_of_block(replace(block, nodes=block.nodes + start))
         for piece, start in zip(pieces, starts, strict=False)
-        for block in piece.blocks
-        if block.is_supported_solid
+        for block in piece.cells_and_others()[0]
+        if block.is_supported
     ]
-    if not (solids and np.isfinite(points).all()):  # the mesh is refused later, with the cause
+    if not (parts and np.isfinite(points).all()):  # the mesh is refused later, with the cause
         return points
     points = points.astype(np.float64)
-    cells = TypedCells.concatenated(solids)
+    cells = TypedCells.concatenated(parts)
     largest = float(np.abs(points).max(axis=1)[cells.nodes].max())
     return points[first_at_each_place(points, tolerances(points, cells, largest))]
 

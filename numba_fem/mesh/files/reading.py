@@ -47,10 +47,10 @@ def is_only_a_mesh(path: Path) -> bool:
 
 
 def read_mesh(path: FileName, *, name: str | None = None) -> Mesh:
-    """The solid mesh in a Gmsh, Abaqus, Exodus, MED, Nastran, VTK, Medit or XDMF file, with its sets and labels.
+    """The mesh in a Gmsh, Abaqus, Exodus, MED, Nastran, VTK, Medit or XDMF file, with its sets and labels.
 
-    Nodes and cells keep the file's order. A file that cannot be read whole is refused, not thinned out.
-    `name` chooses among the meshes of a MED file.
+    Nodes and cells keep the file's order. A file that cannot be read whole is refused, not thinned out. One with no
+    solids, whose surface cells lie in a plane z = const, gives a plane mesh. `name` chooses among a MED file's meshes.
 
     >>> import tempfile
     >>> from numba_fem import box
@@ -109,7 +109,7 @@ class Converted(NamedTuple):
 def from_meshio(other: Any) -> Converted:
     """`(mesh, point_data, cell_data)` from a `meshio.Mesh`, with its sets and Gmsh's physical groups.
 
-    Nodes and solid cells keep their order. Surface and line cells give only sets, as in `read_mesh`.
+    Nodes and cells keep their order. Cells of fewer dimensions than the highest give only sets, as in `read_mesh`.
 
     >>> from numba_fem import box
     >>> from_meshio(box((3, 2, 1)).to_meshio()).mesh.faces("xmin")

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from numba_fem.elements.cell_types import filled_out
 from numba_fem.formats.contents import FileBlock, by_kind, rows_by_value, stacked, united
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.side_lookup import SideLookup
@@ -17,7 +16,7 @@ MOST_REGIONS = 10_000
 _FEW = 16  # so few values are regions even if each has one cell
 _NUMBERING = re.compile(r"(?i)(global|pedigree|original)?[ _]?(cell|elem|element)?[ _]?(ids?|index|indices|numbers?)")
 _STEM_BYTES = 48  # which leaves room for the rest of a name in every format
-_PLACES = "_point", "_curve", "_surface", ""  # by dimension
+_PLACES = "_point", "_curve", "_surface"  # by dimension, below that of the cells
 
 
 def regions_of(
@@ -25,14 +24,19 @@ def regions_of(
 ) -> tuple[dict[str, Ints], dict[str, Ints], dict[str, Ints]]:
     """The sets of nodes, of faces and of cells that the blocks' tags give.
 
-    `volume` has the solids, which are `cells`, and `lower` the blocks of fewer dimensions.
+    `volume` is the block of the `cells`, and `lower` the blocks of fewer dimensions.
     """
     blocks = [volume, *map(stacked, by_kind(block for block in lower if block.tags))]
     stems = _stems([name for block in blocks for name in block.tags])
-    cell_sets = dict(_groups(volume, stems, source))
-    groups = [(name, block, rows) for block in blocks[1:] for name, rows in _groups(block, stems, source)]
+    cell_sets = dict(_groups(volume, "", stems, source))
+    groups = [
+        (name, block, rows)
+        for block in blocks[1:]
+        for name, rows in _groups(block, _PLACES[block.dimension], stems, source)
+    ]
+    side_dimensions = {kind.dimension - 1 for kind in cells.types}
     node_sets = united((name, block.nodes[rows].reshape(-1)) for name, block, rows in groups)
-    sheets = united((name, _corners(block, rows)) for name, block, rows in groups if block.dimension == 2)
+    sheets = united((name, block.corners(rows)) for name, block, rows in groups if block.dimension in side_dimensions)
     face_sets = {}
     if sheets:
         sides = SideLookup(cells, node_count, np.concatenate(list(sheets.values())))
@@ -55,15 +59,15 @@ def _stems(arrays: list[str]) -> dict[str, str]:
     return stems
 
 
-def _groups(block: FileBlock, stems: dict[str, str], source: str) -> Iterator[tuple[str, Ints]]:
+def _groups(block: FileBlock, place: str, stems: dict[str, str], source: str) -> Iterator[tuple[str, Ints]]:
     """The name and rows of each region.
 
-    The name shows the dimension, since Gmsh's surface 1 has nothing to do with its volume 1.
+    `place` shows the dimension in the name, since Gmsh's surface 1 has nothing to do with its volume 1.
     """
     for name, tags in block.tags.items():
         rows, values = tags.T
         count = len(distinct(values))
-        may_repeat = block.dimension < 3  # a face may carry the number of its cell
+        may_repeat = bool(place)  # a face may carry the number of its cell
         is_named_so = _NUMBERING.fullmatch(name) and (count == len(values) or may_repeat)
         is_numbering = is_named_so or count == len(values) > _FEW
         if is_numbering or count > max(MOST_REGIONS, len(values) // 2):
@@ -72,9 +76,4 @@ def _groups(block: FileBlock, stems: dict[str, str], source: str) -> Iterator[tu
             warn(f"{source}: array {name!r} gives no sets: it has {count:,} values, and the limit is {MOST_REGIONS:,}")
             continue
         for value, entries in rows_by_value(values).items():
-            yield f"{stems[name]}{_PLACES[block.dimension]}_{value}", rows[entries]
-
-
-def _corners(block: FileBlock, rows: Ints) -> Ints:
-    count = 3 if block.kind.startswith("triangle") else 4
-    return filled_out(block.nodes[rows, :count], 4)
+            yield f"{stems[name]}{place}_{value}", rows[entries]
