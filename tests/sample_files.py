@@ -12,7 +12,7 @@ _HEX = PAIR.points[PAIR.cells[0]]
 
 
 def with_middles(corners, edges):
-    """`edges` is like "12 23", with corners counted from 1."""
+    """`edges` is like "12 23", with corners counted from 1. "1234" is the centre of a face."""
     return np.array([*corners, *(corners[[int(end) - 1 for end in edge]].mean(axis=0) for edge in edges.split())])
 
 
@@ -24,11 +24,27 @@ UNIT_CELLS = {
     "hex8": _HEX,
     "wedge15": with_middles(_WEDGE, "12 23 31 45 56 64 14 25 36"),
 }
+_PYRAMID = np.array([*_HEX[:4], [0.5, 0.5, 1]])
+FURTHER_SOLIDS = {
+    "pyramid5": _PYRAMID,
+    "pyramid13": with_middles(_PYRAMID, "12 23 34 41 15 25 35 45"),
+    "pyramid14": with_middles(_PYRAMID, "12 23 34 41 15 25 35 45 1234"),
+    "wedge18": with_middles(_WEDGE, "12 23 31 45 56 64 14 25 36 1254 2365 3146"),
+    "hex27": with_middles(_HEX, "12 23 34 41 56 67 78 85 15 26 37 48 1485 2376 1265 3487 1234 5678 12345678"),
+}
+PLANE_CELLS = {
+    "tri3": _TET[:3, :2],
+    "quad4": _HEX[:4, :2],
+    "tri6": with_middles(_TET[:3, :2], "12 23 31"),
+    "quad8": with_middles(_HEX[:4, :2], "12 23 34 41"),
+    "quad9": with_middles(_HEX[:4, :2], "12 23 34 41 1234"),
+}
+ANY_CELL = UNIT_CELLS | FURTHER_SOLIDS | PLANE_CELLS
 
 
 def in_a_row(shapes):
     """The points of cells that stand apart along x, and the nodes of each."""
-    points = np.vstack([shape + [2.0 * cell, 0, 0] for cell, shape in enumerate(shapes)])
+    points = np.vstack([shape + 2.0 * cell * np.eye(shape.shape[1])[0] for cell, shape in enumerate(shapes)])
     return points, np.split(np.arange(len(points)), np.cumsum([len(shape) for shape in shapes])[:-1])
 
 

@@ -1,4 +1,4 @@
-"""Tetrahedra, wedges and quadratic cells in every format. Each format's node order is given by the edges' corners."""
+"""Every type of cell in every format. Each format's node order is given by the edges' corners."""
 
 from contextlib import nullcontext
 
@@ -7,7 +7,19 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from sample_files import EVERY_TYPE, UNIT_CELLS, in_a_row, lines, listed, with_middles, words, written
+from sample_files import (
+    ANY_CELL,
+    EVERY_TYPE,
+    FURTHER_SOLIDS,
+    PLANE_CELLS,
+    UNIT_CELLS,
+    in_a_row,
+    lines,
+    listed,
+    with_middles,
+    words,
+    written,
+)
 
 h5py = pytest.importorskip("h5py")
 netCDF4 = pytest.importorskip("netCDF4")
@@ -20,7 +32,7 @@ WITH_SETS = [".vtu", ".msh", ".inp", ".med", ".exo"]
 
 
 def row_of(names, **extras):
-    return fem.Mesh(*in_a_row([UNIT_CELLS[name] for name in names]), **extras)
+    return fem.Mesh(*in_a_row([ANY_CELL[name] for name in names]), **extras)
 
 
 def assert_is_the_row(mesh, names):
@@ -66,6 +78,50 @@ def test_a_round_trip_keeps_cells_order_sets_and_labels(tmp_path, suffix, names)
     if suffix in WITH_SETS:
         assert np.array_equal(back.cell_ids, mesh.cell_ids)
         assert_same_sets(back, mesh)
+
+
+LACKING = {".vtk": ["pyramid14"], ".xdmf": ["pyramid14"], ".med": ["pyramid14"], ".mesh": ["pyramid13", "quad8"]}
+
+
+@pytest.mark.parametrize("cells", [FURTHER_SOLIDS, PLANE_CELLS, ["pyramid14", "tet4"], ["quad4"] * 2], ids="-".join)
+@pytest.mark.parametrize("suffix", [".vtu", ".msh", ".exo", *LACKING])
+def test_a_format_keeps_the_types_that_it_has_and_refuses_the_others(tmp_path, suffix, cells):
+    path = tmp_path / f"a{suffix}"
+    for name in set(cells) & set(LACKING.get(suffix, [])):
+        with pytest.raises(fem.InputError, match=rf"has no {name} cells; save as \.vtu"):
+            row_of([name]).save(path)
+    names = 2 * [name for name in cells if name not in LACKING.get(suffix, [])]
+    names = sorted(names) if suffix == ".mesh" else names  # which lists cells by type
+    mesh = labelled(names, 10 * np.arange(1, len(names) + 1))
+    mesh.save(path)
+    back = fem.read_mesh(path)
+    assert_is_the_row(back, names)
+    if suffix in WITH_SETS:
+        assert np.array_equal(back.cell_ids, mesh.cell_ids)
+        assert_same_sets(back, mesh)
+
+
+@pytest.mark.parametrize("cells", [FURTHER_SOLIDS, PLANE_CELLS], ids="-".join)
+def test_meshio_gets_every_type_and_its_faces(cells):
+    mesh = labelled(list(cells), np.arange(10, 15))
+    other = mesh.to_meshio(cell_data={"number": np.arange(5)})
+    faces = ["line", "line3"] if mesh.dimension == 2 else ["triangle", "quad", "triangle6", "quad8", "quad9"]
+    assert [block.type for block in other.cells[5:]] == faces
+    back, _, cell_data = fem.from_meshio(other)
+    assert_is_the_row(back, cells)
+    assert cell_data["number"].tolist() == [0, 1, 2, 3, 4]
+    assert {name: sides(back, name) for name in mesh.face_sets} == {name: sides(mesh, name) for name in mesh.face_sets}
+
+
+def test_a_viewer_sees_a_pyramid14_as_a_pyramid13(tmp_path, monkeypatch):
+    monkeypatch.setitem(meshio._mesh.topological_dimension, "pyramid13", 3)  # which meshio 5.3 lacks
+    mesh = row_of(["pyramid14"] * 2)
+    mesh.save_fields(tmp_path / "a.vtu", {"u": mesh.points}, {})
+    other = meshio.read(tmp_path / "a.vtu")
+    assert np.array_equal(other.cells_dict["pyramid13"], mesh.cells[:, :13])
+    assert np.array_equal(other.point_data["u"], mesh.points)
+    assert other.field_data["numba_fem_format"].tolist() == [2]
+    assert_is_the_row(fem.read_mesh(tmp_path / "a.vtu"), ["pyramid14"] * 2)
 
 
 @pytest.mark.parametrize(("suffix", "count"), [(".med", 2), (".exo", 51), (".mesh", 2)])
@@ -153,26 +209,53 @@ def test_nastran_orders(tmp_path):
     assert sides(mesh, "property_1") == [(87, 3)]
 
 
+def test_nastran_pyramids(tmp_path):
+    points, cells = in_a_row([ANY_CELL["pyramid13"], ANY_CELL["pyramid5"]])
+    text = "".join(f"GRID,{90 - n},,{words(point, ',')}\n" for n, point in enumerate(points))
+    for n, nodes in enumerate(cells, 1):
+        fields = [n, 1, *(90 - nodes)]
+        text += "CPYRAM" + "".join(f",{words(fields[start : start + 8], ',')}\n" for start in range(0, len(fields), 8))
+    assert_is_the_row(fem.read_mesh(written(tmp_path / "a.bdf", text + "ENDDATA\n")), ["pyramid13", "pyramid5"])
+
+
+def test_medit_lists_the_centres_of_the_bottom_and_top_first(tmp_path):
+    row_of(["hex27"]).save(tmp_path / "a.mesh")
+    nodes = np.array((tmp_path / "a.mesh").read_text().partition("HexahedraQ2")[2].split()[1:28], int) - 1
+    wanted = with_middles(HEX, "12 23 34 41 56 67 78 85 15 26 37 48 13 57 16 27 38 45 17")
+    assert np.array_equal(ANY_CELL["hex27"][nodes], wanted)
+
+
+@pytest.mark.parametrize("uprights", ["37 48", "48 37"])
+def test_a_lagrange_hexahedron_in_the_old_order_or_the_new(tmp_path, uprights):
+    points = with_middles(HEX, f"12 23 34 41 56 67 78 85 15 26 {uprights} 18 27 16 38 13 57 17")
+    text = f"# vtk DataFile\n\nASCII\nDATASET UNSTRUCTURED_GRID\nPOINTS 27 double\n{words(points)}\nCELLS 1 28\n"
+    text += f"27 {words(range(27))}\nCELL_TYPES 1\n72\n"
+    assert_is_the_row(fem.read_mesh(written(tmp_path / "a.vtk", text)), ["hex27"])
+
+
 @pytest.mark.parametrize("flip", [1, -1])
 def test_exodus_orders_and_side_numbers(tmp_path, flip):
-    points, cells = in_a_row([TET10, WEDGE, UPRIGHTS_FIRST, WEDGE_UPRIGHTS_FIRST])
+    hex27 = with_middles(HEX, "12 23 34 41 15 26 37 48 56 67 78 85 17 13 57 18 27 16 38")
+    wedge18 = with_middles(WEDGE, "12 23 31 14 25 36 45 56 64 15 26 34")
+    shapes = [TET10, WEDGE, UPRIGHTS_FIRST, WEDGE_UPRIGHTS_FIRST, hex27, wedge18, ANY_CELL["pyramid14"]]
+    points, cells = in_a_row(shapes)
     numbered = ["124 234 143 132", "1254 2365 1463 132 456", "1265 2376 3487 1584 1432 5678"]
-    numbered.append(numbered[1])
+    numbered += [numbered[1], numbered[2], numbered[1], "125 235 345 415 1432"]
     faces = [(cell, side, face) for cell, its in enumerate(numbered) for side, face in enumerate(its.split(), 1)]
     arrays = {"coord": (points * [flip, 1, 1]).T} | {f"connect{n}": [nodes + 1] for n, nodes in enumerate(cells, 1)}
     for n, (cell, side, _) in enumerate(faces, 1):
         arrays |= {f"elem_ss{n}": [cell + 1], f"side_ss{n}": [side]}
     with netCDF4.Dataset(tmp_path / "a.exo", "w", format="NETCDF3_CLASSIC") as dataset:
-        dataset.createDimension("num_elem", 4)
+        dataset.createDimension("num_elem", 7)
         for name, values in arrays.items():
             dimensions = [dataset.createDimension(f"{name}_{axis}", n) for axis, n in enumerate(np.shape(values))]
             dataset.createVariable(name, "f8" if name == "coord" else "i4", dimensions)[:] = values
-        for number, kind in enumerate(["TETRA10", "WEDGE", "HEX20", "WEDGE15"], 1):
+        for number, kind in enumerate(["TETRA10", "WEDGE", "HEX20", "WEDGE15", "HEX27", "WEDGE18", "PYRAMID14"], 1):
             dataset[f"connect{number}"].elem_type = kind
     with pytest.warns(UserWarning, match="mirror image") if flip < 0 else nullcontext():
         mesh = fem.read_mesh(tmp_path / "a.exo")
     if flip > 0:
-        assert_is_the_row(mesh, ["tet10", "wedge6", "hex20", "wedge15"])
+        assert_is_the_row(mesh, ["tet10", "wedge6", "hex20", "wedge15", "hex27", "wedge18", "pyramid14"])
     for n, (cell, _, face) in enumerate(faces, 1):
         assert set(mesh.faces(f"sideset_{n}").corners[0]) == {cells[cell][int(corner) - 1] for corner in face}
 

@@ -11,7 +11,7 @@ from matplotlib.image import imread
 import numba_fem as fem
 from numba_fem.mesh.drawing import allowed_counts, location_of
 from numba_fem.plot.drawing import require_image_path
-from sample_files import EVERY_TYPE
+from sample_files import ANY_CELL, EVERY_TYPE, PLANE_CELLS, in_a_row
 from samples import blobs, fan, run_python, scrambled
 
 CUBE = fem.box((2, 2, 2))
@@ -59,6 +59,47 @@ def test_a_node_field_is_interpolated_as_in_the_cell(name):
     light = image_of(cell.plot(np.ones(cell.node_count), view="z", limits=(0, 1), **GREY))
     for x, y in (0.5, 0.1), (0.25, 0.5), (0.1, 0.1), (0.75, 0.125):
         assert at(image, x, y)[0] / at(light, x, y)[0] == pytest.approx(field(x, y), abs=0.025)
+
+
+def shown_at(figure, x, y):
+    """The colour of a flat plot at these coordinates of its axes."""
+    left, right, bottom, top = figure.axes[0].images[0].get_extent()
+    return at(image_of(figure), (x - left) / (right - left), (y - bottom) / (top - bottom))
+
+
+@pytest.mark.parametrize("name", [*PLANE_CELLS, "hex27", "pyramid14"])
+def test_plane_cells_and_faces_with_centres_are_interpolated_as_in_the_cell(name):
+    def field(x, y):
+        simpler = {"tri3": x + y / 2, "quad4": x * y, "tri6": 4 * x * y, "quad8": 4 * x * (1 - x) * y}
+        return simpler.get(name, 16 * x * (1 - x) * y * (1 - y))
+
+    cell = fem.Mesh(*in_a_row([ANY_CELL[name]]))
+    image = image_of(cell.plot(field(*cell.points.T[:2]), view="-z", limits=(0, 1), **GREY))
+    for x, y in (0.5, 0.375), (0.25, 0.5), (0.125, 0.125), (0.75, 0.125):
+        assert at(image, x, y)[0] == pytest.approx(field(x, y), abs=0.025)
+
+
+@pytest.mark.parametrize("has_own_axes", [False, True])
+def test_a_flat_plot_has_the_coordinates_of_the_deformed_mesh(has_own_axes):
+    points, cells = in_a_row([PLANE_CELLS["quad8"], PLANE_CELLS["tri3"]])
+    x, y = points.T
+    bulge = np.outer((x < 1.5) * x * (1 - x) * y, [0, 1])
+    ax = Figure().subplots() if has_own_axes else None
+    figure = fem.Mesh(points + [100, -7], cells).plot([0, 1], displacement=bulge, scale=2, ax=ax, **GREY)
+    assert shown_at(figure, 100.5, -5.52) == pytest.approx([0, 0, 0, 1])
+    assert shown_at(figure, 102.02, -6.98) == pytest.approx([1, 1, 1, 1])
+    assert shown_at(figure, 100.1, -5.78)[3] == shown_at(figure, 101.98, -6.9)[3] == 0
+    axes = figure.axes[0]
+    assert (axes.get_xlabel(), axes.get_ylabel(), axes.get_aspect()) == ("x", "y", 1)
+    assert "Displacement \N{MULTIPLICATION SIGN} 2" in texts(figure)
+
+
+@pytest.mark.parametrize(("view", "across"), [("z", 0.85), ("-z", 0.15)])
+def test_a_plane_cell_beside_a_solid_shows_from_both_sides(view, across):
+    points, (solid, plane) = in_a_row([ANY_CELL["hex8"], np.pad(PLANE_CELLS["quad9"], [(0, 0), (0, 1)])])
+    image = image_of(fem.Mesh(points, {"hex8": [solid], "quad9": [plane]}).plot([0, 1], view=view, **GREY))
+    assert at(image, across, 0.5) == pytest.approx([1, 1, 1, 1])
+    assert at(image, 1 - across, 0.5) == pytest.approx([0, 0, 0, 1])
 
 
 def test_a_face_bulges_through_its_midside_nodes():

@@ -73,7 +73,7 @@ def test_a_side_set_on_shells_is_left_out_with_a_warning(tmp_path):
     ("changes", "message"),
     [
         ({"types": ("PYRAMID", "HEX", "HEX")}, "type pyramid"),
-        ({"connect3": np.ones((1, 27), int)}, "type hexahedron27"),
+        ({"connect3": np.ones((1, 16), int)}, "type hexahedron16"),
         ({"connect3": PAIR.cells + 1}, "hold 4 of its 3 elements"),
         ({"elem_ss2": [0]}, "'sideset_6' refers to an element"),
         ({"side_ss2": [0]}, "not 1 to 6"),
@@ -105,8 +105,11 @@ def test_med_groups_overlap_and_its_order_is_no_fault(tmp_path):
 
 
 def test_med_refusals(tmp_path):
-    with pytest.raises(fem.InputError, match="type pyramid"):
-        fem.read_mesh(med(tmp_path / "a.med", [("pyramid", [[0, 1, 4, 3, 6]])]))
+    with h5py.File(med(tmp_path / "a.med"), "r+") as file:
+        (step,) = file["ENS_MAA/mesh"].values()
+        step.move("MAI/HE8", "MAI/POE")
+    with pytest.raises(fem.InputError, match="MED type POE"):
+        fem.read_mesh(tmp_path / "a.med")
 
 
 def test_choosing_among_the_meshes_of_a_med_file(tmp_path):

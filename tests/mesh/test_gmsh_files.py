@@ -129,16 +129,15 @@ def test_names_without_members_give_a_warning(tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (version2(None, [*ELEMENTS, (40, 7, 0, [0, 1, 4, 3, 6])]), "type pyramid"),
-        (version2(None, [(40, 12, 1, [0] * 27)]), "type hexahedron27.*Mesh.SecondOrderIncomplete=1"),
-        (
-            version2(None, [(40, 13, 1, [0] * 18)]),
-            "type wedge18.*15 nodes instead of 18 with Mesh.SecondOrderIncomplete",
-        ),
+        (version2(None, [*ELEMENTS, (40, 29, 0, [0] * 20)]), "type tetra20; the supported solids are .*hex27"),
+        (version2(None, [(40, 21, 1, [0] * 10)]), "type triangle10; .*the plane cells tri3"),
         (version2(None, [(40, 5, 1, [0, 1, 3, 6, 7, 9, 0, 0])]), "cell 40 is collapsed: it is a hex8"),
         (version2(None, [(9, 4, 1, [0, 1, 3, 6]), (40, 6, 1, [0, 1, 3, 6, 0, 0])]), "cell 40 is .* a wedge6"),
         (version2(None, [(40, 999, 0, [0])]), "Gmsh type 999"),
-        (version2(None, ELEMENTS[:3]), "no solid cells .*quad"),
+        (version2(None, ELEMENTS[:3]), "its model has volumes, but it has no solid cells"),
+        (version2(None, ELEMENTS[:3]).replace(NAMES.encode(), b""), "its surface cells are not in one plane"),
+        (version2(None, ELEMENTS[:2]).replace(NAMES.encode(), b""), "flat, but not in a plane z = const"),
+        (version2(None, ELEMENTS[:1]).replace(NAMES.encode(), b""), "no solid or plane cells .*vertex"),
         (version2(None, [(40, 5, 1, PAIR.cells[0, [1, 0, 2, 3, 4, 5, 6, 7]])]), "cell 40 is inverted"),
         (version2().replace(b"\n11000007 ", b"\n5 "), "hexahedron 30 refers to node 11000007"),
         (version2().replace(b"\n11000007 ", b"\n7 "), "node 7 is defined twice"),

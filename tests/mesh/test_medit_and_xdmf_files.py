@@ -56,13 +56,13 @@ def test_an_xdmf_image_lists_z_first(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.mesh", MEDIT.replace("End", "Pyramids\n1\n1 2 5 4 7 0\n"), "type pyramid"),
+        ("a.mesh", MEDIT.replace("End", "PyramidsP3\n1\n"), "PyramidsP3"),
         ("a.mesh", MEDIT.replace("End", "TetrahedraP2Ordering\n1\n2 0 0 0\n"), "TetrahedraP2Ordering, which cannot"),
         ("a.mesh", MEDIT.replace("End", "HexahedraQ3\n1\n"), "HexahedraQ3"),
         ("a.mesh", MEDIT.replace("Hexahedra\n2", "Hexahedra\n1"), "a count is wrong"),
         ("a.mesh", MEDIT[:-10], "cut short"),
         ("a.mesh", "MFEM mesh v1.0\n", "MFEM"),
-        ("a.xmf", xdmf(grid(CELLS, XYZ) + grid(topology([[0, 1, 4, 3, 6]], 'Type="Pyramid"'), XYZ)), "pyramid"),
+        ("a.xmf", xdmf(grid(CELLS, XYZ) + grid(topology([[0, 1, 4, 3, 6]], 'Type="Hex_64"'), XYZ)), "hex_64"),
         ("a.xmf", xdmf(grid(topology(PAIR.cells, 'Type="Hexahedron" NumberOfElements="3"'), XYZ)), "3 are declared"),
         ("a.xmf", xdmf(grid(CELLS, XYZ.replace("<DataItem", '<DataItem ItemType="HyperSlab"'))), "hyperslab"),
         ("a.xmf", xdmf(GRIDS["binary"]), "p.bin is missing"),

@@ -101,9 +101,9 @@ def pair(**options):
     ("other", "message"),
     [
         ("a.msh", "use read_mesh"),
-        (meshio.Mesh(PAIR.points[:, :2], [("quad", [LEFT])]), r"\(nodes, 3\)"),
+        (meshio.Mesh(PAIR.points[:, :2], [("hexahedron", PAIR.cells)]), "only 2 coordinates"),
         (meshio.Mesh(PAIR.points, [("quad", [LEFT])]), "no solid cells"),
-        (meshio.Mesh(PAIR.points, [("hexahedron", PAIR.cells), ("pyramid", [range(5)])]), "type pyramid"),
+        (meshio.Mesh(PAIR.points, [("hexahedron", PAIR.cells), ("tetra20", [[0] * 20])]), "type tetra20"),
         (meshio.Mesh(PAIR.points, [("tetra", PAIR.cells)]), "8 nodes each, not 4"),
         (meshio.Mesh(PAIR.points, [("hexahedron", PAIR.cells + 1)]), "refers to node 12"),
         (pair(cell_sets={"a": [[2]]}), "cell set 'a', in block 0, must be .* 0 to 1"),

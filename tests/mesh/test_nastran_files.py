@@ -193,7 +193,7 @@ def test_data_that_was_cut_within_its_last_cards(tmp_path, card, order):
     ("extra", "message"),
     [
         (free("CHEXA", 20, 1, *[10] * 27), "CHEXA 20 has more than 20 nodes"),
-        (free("CPYRAM", 20, 1, *[10] * 13), "type pyramid13"),
+        (free("CPYRAM", 20, 1, *[10] * 9), "CPYRAM 20 has 4 of its 8 midside nodes"),
         (free("CHEXA", 20, 1, *[10] * 19), "CHEXA 20 has 11 of its 12 midside nodes"),
         (free("CHEXA", 20, 1, *IDS[:6]), "CHEXA 20 has fewer than 8 nodes"),
         (free("CHEXA", 20, 1, *IDS[:7], 5), "hexahedron 20 refers to node 5"),

@@ -134,10 +134,10 @@ def test_labels_that_repeat_are_dropped_with_a_warning(tmp_path):
         ("a.vtk", MIXED.replace("POINTS 12", "POINTS 11"), "a count is wrong"),
         ("a.vtk", MIXED.partition("CELL_TYPES")[0], "no CELL_TYPES"),
         ("a.vtk", IMAGE.replace("3 2 2", "300 2 2"), "DIMENSIONS .* do not agree"),
-        ("a.vtk", IMAGE.replace("3 2 2", "3 2 1"), "no solid cells"),
+        ("a.vtk", HEAD + "STRUCTURED_POINTS\nDIMENSIONS 3 1 1\n", "no solid or plane cells"),
         ("a.vtk", HEAD + "POLYDATA\n", "DATASET is POLYDATA"),
         ("a.vti", FILES["image.vti"].replace("1 3 0 1 0 1", "0 99999 0 99999 0 99999"), "too many"),
-        ("a.vtu", unstructured(piece(PAIR.points, [[0] * 27], code=72)), "type hexahedron27"),
+        ("a.vtu", unstructured(piece(PAIR.points, [[0] * 64], code=72)), "type hexahedron64"),
         ("a.vtu", unstructured(piece(PAIR.points, [[0] * 20], code=72)), "VTK type 72"),
         ("a.vtu", unstructured(piece(PAIR.points, [range(10)], code=78)), "VTK type 78"),
         ("a.vtu", unstructured(piece(PAIR.points, PAIR.cells + 1)), "refers to node 12"),
@@ -155,6 +155,6 @@ def test_refusals(tmp_path, name, text, message):
 def test_a_later_layout_of_sets_is_refused(tmp_path):
     fem.box((1, 1, 1)).save(tmp_path / "a.vtu")
     text = (tmp_path / "a.vtu").read_text(encoding="utf-8")
-    written(tmp_path / "later.vtu", re.sub(r'(Name="numba_fem_format"[^>]*)"binary">[^<]*', r'\1"ascii">2', text))
+    written(tmp_path / "later.vtu", re.sub(r'(Name="numba_fem_format"[^>]*)"binary">[^<]*', r'\1"ascii">3', text))
     with pytest.raises(fem.InputError, match="written by a later numba-fem"):
         fem.read_mesh(tmp_path / "later.vtu")

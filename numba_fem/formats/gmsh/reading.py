@@ -152,7 +152,8 @@ class _MshSections:
 
     def _require_cells_of_its_model(self, dimension: int) -> None:
         """`dimension` is that of the elements. A flat face of a solid model must not pass for a plane mesh."""
-        modelled = max((entity[0] for entity in self._groups), default=0)
+        named = [group for group, name in self.names.items() if name != self.names.get((0, group[1]))]  # see _NAME
+        modelled = max((entity[0] for entity in (*self._groups, *named)), default=0)
         if dimension < modelled and modelled >= 2:
             entities, cells = ("volumes", "solid") if modelled == 3 else ("surfaces", "solid or plane")
             raise InputError(

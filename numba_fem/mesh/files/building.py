@@ -36,6 +36,8 @@ def built(contents: Contents, source: str) -> Mesh:
     listed = cells_of_block(volume)
     if volume.dimension == 2 and not contents.are_plane_cells_in_space:
         points = _in_the_plane(points, volume.nodes, node_ids, source)
+    elif volume.dimension == 3 and not np.ptp(points[:, 2]):
+        raise InputError("it has solid cells, but its nodes have only 2 coordinates, or all the same z")
     elif contents.is_mirrored:
         listed = turned(listed, np.arange(len(listed)))
     survey = oriented(points, listed, cell_ids, source)
@@ -60,7 +62,8 @@ def _require_supported_cells(contents: Contents) -> None:
         raise unsupported(others)
     if not blocks:
         kinds = sorted({block.kind for block in lower})
-        raise InputError(f"it has no solid or plane cells (cell types: {', '.join(kinds) or 'none'})")
+        advice = ". Gmsh saves volumes and surfaces only if they are in a physical group too" if kinds else ""
+        raise InputError(f"it has no solid or plane cells (cell types: {', '.join(kinds) or 'none'}){advice}")
 
 
 def _in_the_plane(points: Floats, cells: Ints, node_ids: Ints | None, source: str) -> Floats:
