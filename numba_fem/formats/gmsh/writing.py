@@ -41,8 +41,8 @@ def write_gmsh(path: Path, export: Export) -> None:
     blocks = [block for part in parts for block in _blocks(part, node_ids)]
     last_id = int(cell_ids.max()) + len(spare_ids)
 
-    sets_by_dimension = {0: node_sets, faces.dimension: face_sets, cells.dimension: export.cell_sets}
-    groups = [(dimension, name) for dimension, sets in sets_by_dimension.items() for name in sets]
+    all_sets: list[Mapping[str, Ints]] = [node_sets, face_sets, export.cell_sets]
+    groups = [(part.dimension, name) for part, sets in zip(parts, all_sets, strict=True) for name in sets]
     tags = {group: tag for tag, group in enumerate(groups, 1)}
 
     with path.open("wb") as file:

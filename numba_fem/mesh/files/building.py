@@ -36,8 +36,8 @@ def built(contents: Contents, source: str) -> Mesh:
     listed = cells_of_block(volume)
     if volume.dimension == 2 and not contents.are_plane_cells_in_space:
         points = _in_the_plane(points, volume.nodes, node_ids, source)
-    elif volume.dimension == 3 and not np.ptp(points[:, 2]):
-        raise InputError("it has solid cells, but its nodes have only 2 coordinates, or all the same z")
+    elif volume.dimension == 3 and not points[:, 2].any():
+        raise InputError("it has solid cells, but its nodes have only 2 coordinates, or z = 0 throughout")
     elif contents.is_mirrored:
         listed = turned(listed, np.arange(len(listed)))
     survey = oriented(points, listed, cell_ids, source)
