@@ -11,6 +11,7 @@ from numba_fem.analysis.conditions.constraints import Constraint
 from numba_fem.analysis.conditions.in_cells import Gravity, Source, Spin, ThermalStrain
 from numba_fem.analysis.conditions.on_faces import Film, Flux, Pressure
 from numba_fem.analysis.model import Model
+from numba_fem.deck.flat_film import FlatFilm
 from numba_fem.deck.step import DeckStep, Kind
 from numba_fem.deck.values import EMPTY, SparseValues
 from numba_fem.dofs.constraints import ConstraintRows
@@ -35,15 +36,19 @@ class _DeckConstraint(Constraint):
         return self._title
 
     def rows(self, model: Model) -> ConstraintRows:
-        nodes, axes = np.divmod(self._listed.unknowns, self.components)
+        listed = self._listed
+        components = model.given.dimension if self.field.is_displacement else 1
+        nodes, axes = np.divmod(listed.unknowns, 3 if self.field.is_displacement else 1)
         local = np.argsort(_owned_nodes(model.given))  # MPCs need a single rank, which owns all nodes
-        return self._listed._replace(unknowns=self.components * local[nodes] + axes)
+        kept = axes < components  # in a plane mesh, those along z are zero
+        unknowns = components * local[nodes] + axes
+        return listed._replace(row=listed.row[kept], unknowns=unknowns[kept], coefficients=listed.coefficients[kept])
 
 
 def dirichlet_conditions(mesh: Mesh, step: DeckStep) -> list[Condition]:
     conditions: list[Condition] = []
     displacements = step.values.get(Kind.DIRICHLET_DISPLACEMENT, EMPTY)
-    for axis, name in enumerate("xyz"):
+    for axis, name in enumerate("xyz"[: mesh.dimension]):
         dofs, values = displacements.where(displacements.indices % 3 == axis)
         if len(dofs):
             nodes, values = _at_nodes(mesh, SparseValues(indices=dofs // 3, values=values))
@@ -68,11 +73,14 @@ def mpc_conditions(step: DeckStep) -> list[Condition]:
 
 
 def film_conditions(mesh: Mesh, step: DeckStep) -> list[Condition]:
+    conditions: list[Condition] = []
     films = step.values.get(Kind.FILM, EMPTY)
-    if not len(films.indices):
-        return []
-    faces, values = _on_faces(mesh, films)
-    return [Film(faces, coefficient=values[:, 1], ambient=values[:, 0])]
+    if len(films.indices):
+        faces, values = _on_faces(mesh, films)
+        conditions.append(Film(faces, coefficient=values[:, 1], ambient=values[:, 0]))
+    if Kind.FLAT_FILM in step.values:
+        conditions.append(FlatFilm(step.values[Kind.FLAT_FILM].dense(mesh.total_cells)))
+    return conditions
 
 
 def load_conditions(mesh: Mesh, step: DeckStep, temperatures: Floats | None) -> list[Condition]:
@@ -82,7 +90,7 @@ def load_conditions(mesh: Mesh, step: DeckStep, temperatures: Floats | None) -> 
     conditions: list[Condition] = []
 
     if Kind.FORCE in given:
-        forces = given[Kind.FORCE].dense(3 * mesh.total_nodes).reshape(-1, 3)[owned]
+        forces = given[Kind.FORCE].dense(3 * mesh.total_nodes).reshape(-1, 3)[owned, : mesh.dimension]
         is_loaded = forces.any(axis=1)
         conditions.append(Force(is_loaded, forces[is_loaded]))
     if Kind.HEAT_FLOW in given:
@@ -100,7 +108,7 @@ def load_conditions(mesh: Mesh, step: DeckStep, temperatures: Floats | None) -> 
     for body, magnitude in step.bodies:
         cells = np.bincount(body.cells, minlength=mesh.total_cells) > 0
         if body.origin is None:
-            conditions.append(Gravity(magnitude * np.array(body.direction), cells))
+            conditions.append(Gravity(magnitude * np.array(body.direction[: mesh.dimension]), cells))
         else:
             conditions.append(Spin(magnitude**0.5, body.direction, body.origin, cells))
 

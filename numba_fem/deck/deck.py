@@ -14,6 +14,7 @@ from numba_fem.analysis.results.result import Result
 from numba_fem.deck.dialect import Dialect, check_dialect, dialect_of
 from numba_fem.deck.elements import warn_of_other_elements
 from numba_fem.deck.history import read_steps
+from numba_fem.deck.ignored import drop_nlgeom_if_only_heat
 from numba_fem.deck.keywords import KEYWORDS, screen, screen_parts
 from numba_fem.deck.refusal import refusal
 from numba_fem.deck.running import run_steps
@@ -54,6 +55,7 @@ def read_deck(path: FileName, dialect: str | None = None) -> Deck:
 
     cards = read_cards(source, with_input=KEYWORDS)
     rules = dialect_of(cards, dialect)
+    drop_nlgeom_if_only_heat(cards)
     try:
         return _deck_of(source, cards, rules)
     except InputError as first:
@@ -66,9 +68,9 @@ def read_deck(path: FileName, dialect: str | None = None) -> Deck:
 def _deck_of(source: Path, cards: list[Card], rules: Dialect) -> Deck:
     screen(cards)
     refuse_stray_lines(cards)
-    warn_of_other_elements(cards)
+    warn_of_other_elements(cards, rules)
 
-    geometry = InpGeometry(source, cards)
+    geometry = InpGeometry(source, cards, is_deck=True)
     screen_parts(geometry.scopes[:-1])
     sections = Sections(geometry, rules)
     steps = read_steps(geometry, sections, rules)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.deck.planes import PlaneCells
 from numba_fem.deck.step import TEMPERATURE_DOFS
 from numba_fem.deck.transforms import LocalSystems
 from numba_fem.deck.values import SparseValues
@@ -15,7 +16,7 @@ from numba_fem.formats.inp.members import NONE, Members
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.runtime.device.sorting import distinct
-from numba_fem.runtime.errors import shown
+from numba_fem.runtime.errors import InputError, shown
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 
@@ -29,7 +30,8 @@ class _Terms(NamedTuple):
     coefficients: Floats
 
     def where(self, chosen: Mask) -> "_Terms":
-        return _Terms._make(column[chosen] for column in self)
+        equations = np.cumsum(self.is_first)[chosen]
+        return _Terms._make(column[chosen] for column in self)._replace(is_first=np.diff(equations, prepend=0) > 0)
 
 
 _NO_TERMS = _Terms(places=NONE, is_first=np.empty(0, np.bool_), nodes=NONE, dofs=NONE, coefficients=np.empty(0))
@@ -41,7 +43,7 @@ class DeckMpcs:
     `displacement_dofs` and `temperature_nodes` are what the equations name, in the nodes' local systems.
     """
 
-    def __init__(self, geometry: InpGeometry, systems: LocalSystems) -> None:
+    def __init__(self, geometry: InpGeometry, systems: LocalSystems, planes: PlaneCells) -> None:
         parts = [_NO_TERMS]
         for scope in geometry.scopes:
             cards = [card for card in scope.cards if card.keyword == "EQUATION" and card.lines]
@@ -50,7 +52,18 @@ class DeckMpcs:
         terms = _Terms._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
         where = geometry.model.cards[0].files.where
 
-        elastic = terms.where(terms.dofs > 0)
+        planes.refuse_beside_segment(terms.nodes, "this equation", lambda term: where(terms.places[term]))
+
+        # The nodes of plane cells stay in their plane, so their terms along z are zero.
+        is_along_z = (terms.dofs == 3) & planes.lacks_z[terms.nodes]
+        is_lost = is_along_z & ~geometry.mesh.used[terms.nodes]
+        if is_lost.any():
+            term = is_lost.argmax()
+            raise InputError(
+                f"{where(terms.places[term])}: this equation has freedom 3 of node "
+                f"{geometry.mesh.node_ids[terms.nodes[term]]}, but the nodes of a plane model have only 1 and 2"
+            )
+        elastic = terms.where((terms.dofs > 0) & ~is_along_z)
         self.displacement_dofs = 3 * elastic.nodes + elastic.dofs - 1
         sources, global_terms = systems.global_terms(self.displacement_dofs, elastic.coefficients)
         self.elastic = _rows(elastic, sources, global_terms, where)

@@ -72,9 +72,9 @@ class _StepReader:
         self._mesh = geometry.mesh
         self._sections = sections
         self._dialect = dialect
-        self._systems = LocalSystems(geometry)
-        self._mpcs = DeckMpcs(geometry, self._systems)
-        self._loads = LoadReader(geometry, self._mpcs, dialect, sections.expands)
+        self._systems = LocalSystems(geometry, sections.planes.lacks_z)
+        self._mpcs = DeckMpcs(geometry, self._systems, sections.planes)
+        self._loads = LoadReader(geometry, self._mpcs, sections.planes, dialect, sections.expands)
         self.rules = AbaqusRules(self._loads) if dialect.is_abaqus else CalculixRules(self._loads, dialect)
         self._is_preloaded = False  # by the last static step
 
@@ -96,7 +96,10 @@ class _StepReader:
         bodies = self._loads.bodies.active(values[Kind.BODY], active.new_bodies) if Kind.BODY in values else []
         for body, _ in bodies:
             self._sections.require_mass(body.cells, body.card)
+            self._sections.planes.check_body_load(body)
         self._warn_of_one_point_rules(procedure, values, spins=any(body.origin for body, _ in bodies))
+        if procedure.keyword == HEAT:
+            self._sections.planes.spread_over_thickness(values)
 
         reference = self._reference_temperatures(procedure, active) if procedure.keyword == STATIC else None
         if is_perturbation(step_card):
@@ -146,7 +149,8 @@ class _StepReader:
         """A lower bound on the number of free DoFs, since some constraints may be redundant."""
         dirichlet_count = len(values[Kind.DIRICHLET_DISPLACEMENT].indices)
         mpc_count = sum(len(rows.values) for rows in (equations, inclined) if rows)
-        return 3 * int(self._mesh.used.sum()) - dirichlet_count - mpc_count
+        used = self._mesh.used
+        return 3 * int(used.sum()) - int(self._sections.planes.lacks_z[used].sum()) - dirichlet_count - mpc_count
 
     def _to_global_axes(self, values: dict[Kind, SparseValues]) -> ConstraintRows | None:
         """Rotates forces and Dirichlet values in place, and returns the MPCs for inclined supports."""

@@ -38,8 +38,18 @@ IGNORED_STEP_PARAMETERS = {
 # The data line of these procedures has the increments and the time period. A linear steady answer depends on neither.
 IGNORES_INCREMENTS = STATIC, HEAT
 
-# The nodes of these elements have no rotations. So holding DoFs 4 to 6 does nothing, and the readers of loads drop it.
-WITHOUT_ROTATIONS = {"C3D4", "C3D6", "C3D8", "C3D8I", "C3D8R", "C3D10", "C3D20", "C3D20R"}
+# The nodes of these families have no rotations. So holding DoFs 4 to 6 does nothing, and the readers of loads drop it.
+WITHOUT_ROTATIONS = "C3D", "CPS", "CPE", "CAX", "C2D"
+
+
+def drop_nlgeom_if_only_heat(cards: list[Card]) -> None:
+    """Where no step moves the nodes, NLGEOM means nothing. In other decks it would stay on for the later steps."""
+    steps = [card for card in cards if card.keyword == "STEP"]
+    procedures = [card.keyword for card in cards if card.keyword in USED_IN]
+    if procedures == [HEAT] * len(steps):
+        for card in steps:
+            if card.value("NLGEOM") in ("", "YES"):
+                card.parameters.pop("NLGEOM", None)
 
 
 def require_harmless(cards: list[Card]) -> None:
@@ -60,7 +70,7 @@ def require_harmless(cards: list[Card]) -> None:
 
 def _require_no_rotations(element_card: Card) -> None:
     name = type_of(element_card)
-    if name.removeprefix("D") not in WITHOUT_ROTATIONS:
+    if not name.removeprefix("D").startswith(WITHOUT_ROTATIONS):
         raise element_card.unsupported(f"the degrees of freedom 4 to 6 of elements of type {name} are not supported")
 
 

@@ -40,6 +40,13 @@ _EIGENSOLVER = {
     "NORMALIZATION": {"DISPLACEMENT", "MASS"},
     **_any("SOLVER", "STORAGE", "GLOBAL", "ACOUSTICCOUPLING", "SIM"),
 }
+# OFFSET would only move plane elements along z. The last of the controls are for large strain, damage and dynamics.
+_SECTION = {**_any("ELSET", "MATERIAL", "ORIENTATION", "CONTROLS", "OFFSET"), "NODALTHICKNESS": {""}}
+_SECTION_CONTROLS = {
+    "NAME": None,
+    "HOURGLASS": {"ENHANCED", "STIFFNESS"},
+    **_any("DISTORTIONCONTROL", "LENGTHRATIO", "ELEMENTDELETION", "MAXDEGRADATION", "SECONDORDERACCURACY"),
+}
 
 KEYWORDS = {
     **dict.fromkeys([*OUTPUT_KEYWORDS, *IGNORED_KEYWORDS], Keyword(place=ANYWHERE, parameters=None, in_parts=True)),
@@ -54,7 +61,9 @@ KEYWORDS = {
     "DENSITY": Keyword(place=MODEL, parameters={}),
     "EXPANSION": Keyword(place=MODEL, parameters={"TYPE": TYPES["EXPANSION"], "ZERO": None}),
     "CONDUCTIVITY": Keyword(place=MODEL, parameters={"TYPE": TYPES["CONDUCTIVITY"]}),
-    "SOLIDSECTION": Keyword(place=MODEL, parameters=_any("ELSET", "MATERIAL", "ORIENTATION"), in_parts=True),
+    "SOLIDSECTION": Keyword(place=MODEL, parameters=_SECTION, in_parts=True),
+    "NODALTHICKNESS": Keyword(place=START, parameters={}, in_parts=True),
+    "SECTIONCONTROLS": Keyword(place=MODEL, parameters=_SECTION_CONTROLS),
     # The values of an orientation's parameters are checked only if a material uses it.
     "ORIENTATION": Keyword(place=MODEL, parameters=_any("NAME", "SYSTEM", "DEFINITION"), in_parts=True),
     "TRANSFORM": Keyword(place=START, parameters={"NSET": None, "TYPE": SYSTEMS}, in_parts=True),

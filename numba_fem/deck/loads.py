@@ -7,10 +7,12 @@ import numpy as np
 from numba_fem.deck.body_loads import BodyLoads
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.equations import DeckMpcs
+from numba_fem.deck.planes import FLAT_SIDES, PlaneCells
 from numba_fem.deck.step import FREQUENCY, HEAT, STATIC, TEMPERATURE_DOFS, USED_IN, Kind
 from numba_fem.deck.values import SparseValues
 from numba_fem.formats.inp.cards import Card, UnsupportedError, key_of
 from numba_fem.formats.inp.fields import BLANK, Table, integer
+from numba_fem.formats.inp.scope import SHEET
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.runtime.errors import shown
@@ -29,7 +31,10 @@ _CELL_LABELS = {"DLOAD": ("GRAV", "CENTRIF"), "DFLUX": ("BF",)}
 class LoadReader:
     """Reads the cards of loads and boundary conditions. `expands` says whether any material has thermal expansion."""
 
-    def __init__(self, geometry: InpGeometry, mpcs: DeckMpcs, dialect: Dialect, expands: bool) -> None:
+    def __init__(
+        self, geometry: InpGeometry, mpcs: DeckMpcs, planes: PlaneCells, dialect: Dialect, expands: bool
+    ) -> None:
+        self._planes = planes
         self._geometry = geometry
         self._model = geometry.model
         self._dialect = dialect
@@ -38,6 +43,7 @@ class LoadReader:
 
         # A DoF is active if a cell or an MPC has it.
         self._is_active_dof = geometry.mesh.used.repeat(3)
+        self._is_active_dof[2::3] &= ~planes.lacks_z
         self._is_active_dof[mpcs.displacement_dofs] = True
         self._has_temperature = geometry.mesh.used.copy()
         self._has_temperature[mpcs.temperature_nodes] = True
@@ -66,6 +72,7 @@ class LoadReader:
         values = table.reals(3)
         rows, nodes = self._nodes(table)
         self._refuse_lost_values(card, first, values, rows, nodes)
+        self._refuse_along_z(card, (first <= 3) & (last >= 3) & (values != 0), rows, nodes, "be moved")
 
         # Each node gets an entry per DoF from 0 to 3 in its line's range. DoFs 4 to 6 are dropped: see ignored.py.
         entries, dofs = np.nonzero((first[rows, None] <= range(4)) & (range(4) <= last[rows, None]))
@@ -89,6 +96,7 @@ class LoadReader:
 
         rows, nodes = self._nodes(table)
         rows, nodes = self._resolve_repeats(card, rows, nodes)
+        self._refuse_along_z(card, (dofs == 3) & (values != 0), rows, nodes, "carry a force")
         is_force = dofs[rows] <= 3
         rows = rows[is_force]
         nodes = nodes[is_force]
@@ -181,6 +189,15 @@ class LoadReader:
             "tie them to the model with *EQUATION, or remove the line",
         )
 
+    def _refuse_along_z(self, card: Card, is_along_z: Mask, rows: Ints, nodes: Ints, what: str) -> None:
+        """Refuses the lines that act along z, if they have a node of a plane cell."""
+        mesh = self._geometry.mesh
+        is_lost = is_along_z[rows] & self._planes.lacks_z[nodes] & mesh.used[nodes]
+        if is_lost.any():
+            entry = is_lost.argmax()
+            cause = f"node {mesh.node_ids[nodes[entry]]} is in a plane element, which has only freedoms 1 and 2"
+            raise card.error(f"{cause}, so it cannot {what} along z", rows[entry])
+
     def _on_active_dofs(
         self, card: Card, rows: Ints, nodes: Ints, loads: SparseValues, is_active: Mask
     ) -> SparseValues:
@@ -190,20 +207,34 @@ class LoadReader:
             label = self._geometry.mesh.node_labels(nodes[lost[0]])
             cause = f"node {label} is in no element, and no equation has this degree of freedom"
             raise card.error(f"{cause}, so nothing can carry its load", rows[lost[0]])
+        acting = np.flatnonzero(loads.values)
+        self._planes.refuse_beside_segment(nodes[acting], "this load", lambda entry: card.where(rows[acting[entry]]))
         return loads.where(is_active)
 
     def _on_faces(self, table: Table, values_of: Callable[[Table], Floats]) -> SparseValues:
-        """Expands the lines into faces. A label with a number is for elements, and one without is for a surface."""
+        """Expands the lines into faces. A label of one letter is for a surface, and any other for elements."""
         card = table.card
         names = table.texts(0)
-        numbers = np.array([int(key_of(label)[1:] or 0) for label in table.texts(1)], np.int64)
+        endings = np.array([key_of(label)[1:] for label in table.texts(1)], str)
+        numbers = np.array([int(ending) if ending.isdecimal() else 0 for ending in endings.tolist()], np.int64)
 
         numbered = np.flatnonzero(numbers)
         its_rows, cells = self._model.elements.listed(card, [names[row] for row in numbered], numbered)
         all_rows = [its_rows]
         all_faces = [self._geometry.faces(card, its_rows, cells, numbers[its_rows])]
-        for row in np.flatnonzero(numbers == 0).tolist():
-            all_faces.append(self._geometry.faces_of(self._model.surface(card, names[row], row)))
+        for letter, side in FLAT_SIDES.items():
+            flat = np.flatnonzero(endings == letter)
+            its_rows, cells = self._model.elements.listed(card, [names[row] for row in flat], flat)
+            lacking = its_rows[~self._planes.has_flat_sides(cells)]
+            if len(lacking):
+                raise card.error("only CPS, CPE and DC2D without NODAL THICKNESS have the faces N and P", lacking[0])
+            all_rows.append(its_rows)
+            all_faces.append(6 * cells + side)
+        for row in np.flatnonzero(endings == "").tolist():
+            surface = self._model.surface(card, names[row], row)
+            if (surface.faces == SHEET).any():
+                raise card.error(f"the surface {shown(names[row])} has labels other than S1 to S6", row)
+            all_faces.append(self._geometry.faces_of(surface))
             all_rows.append(np.full(len(all_faces[-1]), row))
             if not len(all_faces[-1]):
                 raise card.error(f"the surface {shown(names[row])} has no faces", row)
@@ -266,7 +297,8 @@ def labels_of(card: Card) -> list[str]:
 
 def _face_labels(card: Card) -> set[str]:
     letter = FACE_LETTERS[card.keyword]
-    return {letter, *(f"{letter}{number}" for number in range(1, 7))}
+    flat_sides = FLAT_SIDES if card.keyword in ("DFLUX", "FILM") else ()
+    return {letter, *(f"{letter}{ending}" for ending in (*"123456", *flat_sides))}
 
 
 def unsupported_labels(card: Card, labels: list[str]) -> Iterator[tuple[str, UnsupportedError]]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from numba_fem.deck.axes import unsupported_in_orientation
 from numba_fem.deck.dialect import Dialect
+from numba_fem.deck.elements import unsupported_in_controls
 from numba_fem.deck.frequency import read_mode_request
 from numba_fem.deck.keywords import no_step_message, unsupported_on_keyword_line
 from numba_fem.deck.loads import FACE_LETTERS, labels_of, unsupported_labels
@@ -82,6 +83,8 @@ def _unsupported_in(card: Card, dialect: Dialect, is_used_orientation: bool) -> 
                 constants_of(card)
             elif card.keyword == FREQUENCY:
                 read_mode_request(card, dialect, free_dofs=0)
+            elif card.keyword == "SECTIONCONTROLS":
+                yield from unsupported_in_controls(card)
             elif is_used_orientation:
                 yield from unsupported_in_orientation(card)
         except UnsupportedError as error:

@@ -13,11 +13,14 @@ from numba_fem.deck.conditions import dirichlet_conditions, film_conditions, loa
 from numba_fem.deck.frequency import modes_in
 from numba_fem.deck.sections import Sections
 from numba_fem.deck.step import HEAT, MATERIAL_CARD, DeckStep, Kind
+from numba_fem.deck.values import EMPTY
 from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import ConvergenceError, InputError
 from numba_fem.solvers.method import DIRECT, choose_method
+
+_FILMS = Kind.FILM, Kind.FLAT_FILM
 
 
 def run_steps(
@@ -72,7 +75,7 @@ def _has_same_matrix(step: DeckStep, previous: DeckStep) -> bool:
     """Whether a static or heat step differs from the one before only in its loads and its Dirichlet values."""
     if step.mode_request or step.kind != previous.kind or not _are_same(step.inclined, previous.inclined):
         return False
-    if step.kind == HEAT and not step.values[Kind.FILM].equals(previous.values[Kind.FILM]):
+    if not all(step.values.get(kind, EMPTY).equals(previous.values.get(kind, EMPTY)) for kind in _FILMS):
         return False
     dirichlet = Kind.DIRICHLET_TEMPERATURE if step.kind == HEAT else Kind.DIRICHLET_DISPLACEMENT
     return np.array_equal(step.values[dirichlet].indices, previous.values[dirichlet].indices)

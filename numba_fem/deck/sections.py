@@ -1,4 +1,4 @@
-"""*SOLID SECTION: the material of each cell, and its orientation."""
+"""*SOLID SECTION: the material of each cell, its orientation and its thickness."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,8 +8,9 @@ import numpy as np
 from numba_fem.assembly.assignment import CellMaterials, Materials
 from numba_fem.deck.axes import is_rotated, orientation_axes
 from numba_fem.deck.dialect import Dialect
-from numba_fem.deck.elements import formulation_of
+from numba_fem.deck.elements import formulation_of, has_enhanced_hourglass
 from numba_fem.deck.materials import DeckMaterial, read_materials
+from numba_fem.deck.planes import PlaneCells
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.scope import Scope
 from numba_fem.materials.axes import Axes
@@ -24,6 +25,7 @@ class _Section(NamedTuple):
     material: DeckMaterial
     orientation: Card | None
     scope: Scope
+    has_enhanced_hourglass: bool
 
 
 class Sections:
@@ -33,34 +35,46 @@ class Sections:
         self._model = geometry.model
         self._dialect = dialect
         materials = read_materials(geometry.model.cards, dialect)
-        shared = _orientations(geometry.model)
+        shared = _by_name(geometry.model, "ORIENTATION")
+        controls = _by_name(geometry.model, "SECTIONCONTROLS")
+        is_enhanced = {name: has_enhanced_hourglass(card, dialect) for name, card in controls.items()}
+        self.planes = PlaneCells(geometry, dialect)
         chosen = np.full(geometry.mesh.cell_count, -1)
         numbers: dict[_Section, int] = {}
         cards: dict[_Section, Card] = {}
         for scope in geometry.scopes:
-            orientations = shared | _orientations(scope)
+            orientations = shared | _by_name(scope, "ORIENTATION")
             for card in (card for card in scope.cards if card.keyword == "SOLIDSECTION"):
-                material = _named(card, "MATERIAL", materials)
-                section = _Section(material=material, orientation=_orientation(card, orientations), scope=scope)
-                if len(card.lines) > 1:  # one may give a thickness, which a solid has no use for
+                section = _Section(
+                    material=_named(card, "MATERIAL", materials),
+                    orientation=_orientation(card, orientations),
+                    scope=scope,
+                    has_enhanced_hourglass="CONTROLS" in card.parameters and _named(card, "CONTROLS", is_enhanced),
+                )
+                if len(card.lines) > 1:
                     raise card.error("*SOLID SECTION takes at most one data line", 1)
                 cards.setdefault(section, card)
                 cells = scope.elements.named(card, card.required("ELSET"), None)
                 chosen[cells] = numbers.setdefault(section, len(numbers))
+                self.planes.read_section(card, cells)
 
         bare = np.flatnonzero(chosen < 0)
         if len(bare):
             others = f", nor have {len(bare) - 1:,} others" if len(bare) > 1 else ""
             raise InputError(f"{geometry.where(bare[0])}: this element has no *SOLID SECTION{others}")
+        self.planes.check_model()
 
         is_used = np.bincount(chosen, minlength=len(numbers)) > 0
         self._sections = [section for section, used in zip(numbers, is_used, strict=True) if used]
         self._of_cell: Ints = (np.cumsum(is_used) - 1)[chosen]
         self._cards = cards
         self._shared = set(shared.values())
-        self._laws: dict[str, list[Material]] = {}
+        self._laws: dict[str, tuple[list[Material], Ints]] = {}  # with each cell's place among them
         is_anisotropic = np.array([section.material.is_anisotropic("ELASTIC") for section in self._sections])
-        self._formulation = formulation_of(geometry, dialect, is_anisotropic[self._of_cell])
+        has_enhanced = np.array([section.has_enhanced_hourglass for section in self._sections])
+        self._formulation = formulation_of(
+            geometry, dialect, is_anisotropic=is_anisotropic[self._of_cell], is_enhanced=has_enhanced[self._of_cell]
+        )
 
     def __len__(self) -> int:
         return len({section.material for section in self._sections})
@@ -68,7 +82,9 @@ class Sections:
     def require(self, keyword: str, step: Card) -> None:
         """Makes each section's law from *ELASTIC or *CONDUCTIVITY."""
         if keyword not in self._laws:
-            self._laws[keyword] = [self._law(section, keyword, step) for section in self._sections]
+            self.planes.check_procedure(step)
+            laws = [self._law(section, keyword, step) for section in self._sections]
+            self._laws[keyword] = self.planes.in_sections(laws, self._of_cell, is_heat=keyword == "CONDUCTIVITY")
 
     def require_mass(self, cells: Ints | slice, card: Card) -> None:
         """Requires a density in at least one of these cells. As in CalculiX, a material without one is massless."""
@@ -93,10 +109,10 @@ class Sections:
 
     def material(self, keyword: str, mesh: Mesh) -> Materials:
         """The laws that `require` made, assigned to the cells of the whole mesh or of a rank's part."""
-        laws = self._laws[keyword]
+        laws, of_cell = self._laws[keyword]
         if len(laws) == 1:
             return laws[0]
-        owners = self._of_cell[mesh.cell_numbers(np.arange(mesh.cell_count))]
+        owners = of_cell[mesh.cell_numbers(np.arange(mesh.cell_count))]
         return CellMaterials.of(mesh, laws, owners)
 
     def _law(self, section: _Section, keyword: str, step: Card) -> Material:
@@ -106,7 +122,7 @@ class Sections:
 
     def _axes(self, section: _Section) -> Axes:
         """The material axes of a section, or None for the global ones."""
-        material, orientation, scope = section
+        material, orientation, scope, _ = section
         is_own = orientation is not None and orientation not in self._shared
         if not is_own and is_rotated(scope):
             raise self._cards[section].error(
@@ -116,12 +132,12 @@ class Sections:
         return orientation_axes(orientation, scope if is_own else self._model, self._dialect) if orientation else None
 
 
-def _orientations(scope: Scope) -> dict[str, Card]:
+def _by_name(scope: Scope, keyword: str) -> dict[str, Card]:
     found: dict[str, Card] = {}
-    for card in (card for card in scope.cards if card.keyword == "ORIENTATION"):
+    for card in (card for card in scope.cards if card.keyword == keyword):
         first = found.setdefault(key_of(card.required("NAME")), card)
         if first is not card:
-            raise card.error(f"an orientation of this name was already defined at {first.where()}")
+            raise card.error(f"the {card.title} of this name was already defined at {first.where()}")
     return found
 
 

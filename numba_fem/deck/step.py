@@ -22,7 +22,7 @@ Vector = tuple[float, ...]
 class Kind(Enum):
     """A kind of load or boundary condition. Its value is the noun by which a deck's description counts it.
 
-    A DoF has the index 3 * node + axis, and a face 6 * cell + side.
+    A DoF has the index 3 * node + axis, also in a plane mesh, and a face 6 * cell + side.
     """
 
     DIRICHLET_DISPLACEMENT = "held freedom"
@@ -35,6 +35,7 @@ class Kind(Enum):
     FLUX = "heated face"
     SOURCE = "heated cell"
     FILM = "film face"  # each value is a row: the ambient temperature and the film coefficient
+    FLAT_FILM = "film side"  # on the flat side of a plane cell: the coefficient over the thickness, by cell
 
 
 DIRICHLET = Kind.DIRICHLET_DISPLACEMENT, Kind.DIRICHLET_TEMPERATURE

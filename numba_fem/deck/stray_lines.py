@@ -24,7 +24,7 @@ _UNREAD = _WITHOUT_DATA | _WITH_VARIABLES | _WITH_NUMBERS | _WITH_TEXT
 _WITH_SECTION_POINTS = {"ELPRINT", "ELFILE", "ELEMENTOUTPUT"}  # in Abaqus, on a line before the variables
 
 _DOFS = {"0", "1", "2", "3", "4", "5", "6", "11"}
-_LOAD_LABEL = re.compile(r"[PSF][1-6]?|GRAV|CENTRIF|BF")
+_LOAD_LABEL = re.compile(r"[PSF][1-6]?|[SF][NP]|GRAV|CENTRIF|BF")
 # The keywords whose loss would change the answer.
 _ACTING = "BOUNDARY|(?:C|DS?)(?:LOAD|FLUX)|S?FILM|TEMPERATURE|INITIAL ?CONDITIONS|EQUATION|TRANSFORM|DENSITY|EXPANSION"
 # "** Temperature" is a remark, but "**Temperature", "** *Temperature" and "** TEMPERATURE" were keyword lines.

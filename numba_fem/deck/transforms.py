@@ -6,6 +6,7 @@ from numba_fem.deck.axes import LocalAxes, transform_axes
 from numba_fem.deck.values import SparseValues, joined, last_wins, summed
 from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.materials.axes import Cylindrical
+from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.runtime.device.sorting import distinct
@@ -22,7 +23,8 @@ class LocalSystems:
     A DoF has the index 3 * node + axis. Of two cards for one node the later counts, as in CalculiX.
     """
 
-    def __init__(self, geometry: InpGeometry) -> None:
+    def __init__(self, geometry: InpGeometry, lacks_z: Mask) -> None:
+        """`lacks_z` marks the nodes of plane cells, whose freedom 3 must stay the one along z."""
         mesh = geometry.mesh
         self._mesh = mesh
         found = [(card, scope) for scope in geometry.scopes for card in scope.cards if card.keyword == "TRANSFORM"]
@@ -37,6 +39,13 @@ class LocalSystems:
             self._card_of[nodes] = number
             self._rotations[nodes], self._is_arbitrary[nodes] = self._rotations_at(nodes, transform_axes(card, scope))
         self._rotations[np.abs(self._rotations) < _ROUNDING] = 0
+
+        tilted = np.flatnonzero(lacks_z[:count] & self._rotations[:, 2, :2].any(axis=1))
+        if len(tilted):
+            raise self._cards[self._card_of[tilted[0]]].error(
+                f"node {mesh.node_ids[tilted[0]]} is in a plane model, so its local axes 1 and 2 must lie in the xy "
+                "plane: give points with z = 0, or for TYPE=C an axis along z"
+            )
 
     def is_local(self, dofs: Ints) -> Mask:
         """Whether each DoF is in a local system."""
@@ -122,7 +131,7 @@ class LocalSystems:
             return axes, False
         along = np.array(axes.axis)
         size = np.ptp(self._mesh.bounds, axis=0).max()
-        around = np.cross(along, self._mesh.coordinates(nodes) - axes.origin) / size
+        around = np.cross(along, in_space(self._mesh.coordinates(nodes)) - axes.origin) / size
         radii = np.linalg.norm(around, axis=1)
         around[radii < _ON_AXIS] = np.cross(along, _radius_on_axis(along))
         around -= np.outer(around @ along, along)  # rounding, near the axis

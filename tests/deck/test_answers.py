@@ -69,14 +69,6 @@ U
     assert run(tmp_path, SOLID + model + step)[0].displacement[8, 0] == pytest.approx(2)
 
 
-def test_c3d8r_runs_as_c3d8i(tmp_path):
-    bent = SOLID + static("*CLOAD\nRight, 3, 1")
-    with pytest.warns(UserWarning, match="line 14: C3D8R runs as C3D8I"):
-        reduced = run(tmp_path, bent.replace("C3D8", "C3D8R"))[0].displacement
-    assert np.array_equal(reduced, run(tmp_path, bent.replace("C3D8", "C3D8I"))[0].displacement)
-    assert reduced.max() > 1.3 * run(tmp_path, bent)[0].displacement.max()
-
-
 def test_instances_have_their_own_sections_and_give_global_axes(tmp_path):
     parts = "".join(f"*Part, name={m}\n{BAR}*Solid Section, elset=Bar, material={m}\n,\n*End Part\n" for m in "AB")
     text = f"""{parts}*Assembly, name=Two

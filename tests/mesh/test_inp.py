@@ -271,7 +271,6 @@ def test_warnings(read, text, message):
 @pytest.mark.parametrize(
     ("added", "marker", "message"),
     [
-        ("*ELEMENT, TYPE=C3D5\n3, 1, 2, 3, 4, 5", "C3D5", "type C3D5 are not supported"),
         ("*ELEMENT, TYPE=C3D13\n3, 1, 2, 3, 4, 5", "C3D13", "type C3D13 are not supported.*C3D15"),
         ("*ELEMENT, TYPE=C3D8\n34, 1, 5, 2, 6, 4, 8, 3, 7", "34", "cell 34 has the same corners as cell 1,"),
         ("*ELEMENT, TYPE=C3D8\n33, 1, 5, 6, 4, 8, 7, 1, 1", "33", "cell 33 is collapsed: it is a hex8"),

@@ -57,7 +57,7 @@ def test_cards_that_are_skipped(read, added):
         "*SURFACE, NAME=Tip\n1, S9",
         "*NODE\n1, 9, 9, 9",
         "*NODE, INPUT=absent.txt",
-        "*ELEMENT, TYPE=C3D5\n3, 1, 2, 3, 4, 5",
+        "*ELEMENT, TYPE=C3D13\n3, 1, 2, 3, 4, 5",
         "*NGEN\n1, 9",
         "*SYSTEM\nnone",
         "*END PART",
@@ -135,7 +135,7 @@ def test_elements_of_the_assembly_may_join_instances(read):
 
 
 def test_a_part_without_an_instance_may_have_any_elements(read):
-    spare = "*PART, NAME=Spare\n*ELEMENT, TYPE=C3D5\n1, 1, 2, 3, 4, 5\n*END PART\n"
+    spare = "*PART, NAME=Spare\n*ELEMENT, TYPE=C3D13\n1, 1, 2, 3, 4, 5\n*END PART\n"
     assert read(f"{spare}*PART, NAME=P\n{BAR}*END PART\n*INSTANCE, NAME=I, PART=P\n*END INSTANCE\n").cell_count == 2
 
 
@@ -169,7 +169,7 @@ def test_a_broken_card_of_shells_costs_only_its_own_face_set(read):
             (f"*ELEMENT, TYPE={kind}\n3, 1, 2, 3, 4, 5, 6, 7, 8", kind, f"type {kind} are not supported")
             for kind in ("SC8R", "COH3D8", "GK3D8", "CIN3D8", "UNKNOWN8")
         ),
-        ("*ELEMENT, TYPE=C3D5\n3, 1, 2,\n3, 4, 5", "C3D5", "not supported"),
+        ("*ELEMENT, TYPE=C3D13\n3, 1, 2,\n3, 4, 5", "C3D13", "not supported"),
         ("*ELEMENT, TYPE=C3D4, INPUT=absent.txt", "absent", "no such file"),
         ("*ELEMENT, TYPE=COH3D8, INPUT=absent.txt", "absent", "type COH3D8"),
         ("*ELEMENT, TYPE=B31, TYPE=C3D4\n3, 1, 2, 4, 5", "B31", "gives TYPE twice"),

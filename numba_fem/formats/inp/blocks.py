@@ -1,6 +1,8 @@
 """The elements of one scope, in runs of one family."""
 
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
@@ -46,6 +48,17 @@ class ElementRun(NamedTuple):
             rows += [self.rows[entry]] * len(named)
         return self.known_nodes.listed(whole, texts, rows)[1]
 
+    def truss_ends(self) -> Ints | None:
+        """(elements, 2), if they are sound trusses. Gmsh writes the edges of a plane mesh as such."""
+        truss = re.fullmatch("T[23]D([23])", self.cards[0].value("TYPE"))
+        if truss and len(self.labels):
+            whole = joined(self.cards)
+            with suppress(InputError):
+                rows, records = element_records(whole, ElementFamily(pattern=truss[0], node_count=int(truss[1])))
+                if len(rows) == len(self.labels):
+                    return self.known_nodes.find(whole, records[:, [1, -1]], rows)
+        return None
+
 
 def read_blocks(cards: list[Card], nodes: Members, user_node_counts: Mapping[str, int]) -> Iterator[ElementRun]:
     for (family, _), run in groupby(cards, _layout):
@@ -77,6 +90,8 @@ def _salvaged(
 def _block(cards: list[Card], family: ElementFamily, nodes: Members, user_node_counts: Mapping[str, int]) -> ElementRun:
     whole = joined(cards)
     rows, records = element_records(whole, family) if family.node_count else label_records(whole, user_node_counts)
+    if family.cell and family.cell.order:
+        records[:, 1:] = records[:, 1:][:, family.cell.order]
     return ElementRun(
         family=family,
         cards=cards,

@@ -9,8 +9,21 @@ import numpy as np
 
 from numba_fem.formats.inp.cards import Card, UnsupportedError, key_of
 from numba_fem.formats.inp.fields import BLANK, Rows, numbers
-from numba_fem.formats.solids import FOR_HEX20, SOLID_NODE_COUNTS
 from numba_fem.runtime.host.arrays import Ints
+
+
+class InpCell(NamedTuple):
+    """How the format lists one type of cell."""
+
+    name: str  # the element type that is written
+    node_count: int
+    sides: tuple[int, ...]  # the side that each face label names, from S1 on
+    order: tuple[int, ...] = ()  # the place in the file of each node in VTK's order, if the two differ
+
+    @property
+    def labelled_sides(self) -> tuple[int, ...]:
+        """For S1 to S6, with -1 where there is no such face."""
+        return (*self.sides, -1, -1, -1)[:6]
 
 
 class ElementFamily(NamedTuple):
@@ -18,23 +31,42 @@ class ElementFamily(NamedTuple):
 
     pattern: str  # matches their names
     node_count: int  # 0 where only the labels are read
-    solid_kind: str = ""  # meshio's name, for a solid
-    sheet_corners: int = 0  # of an element that can lie on the side of a cell
+    cell: InpCell | None = None
+    sheet_corners: int = 0  # of a triangle or a quadrilateral, which may be a plane cell or the side of a solid
+    is_plane: bool = False  # a continuum in two dimensions, which a shell is not
 
     @property
     def is_solid(self) -> bool:
-        return bool(self.solid_kind)
+        return self.cell is not None and not self.sheet_corners
 
 
-# By type, the side that each face label names from S1 on, or -1. Nodes are in the same order as in a mesh.
-LABELLED_SIDES = {
-    **dict.fromkeys(("tetra", "tetra10"), (3, 0, 1, 2, -1, -1)),
-    **dict.fromkeys(("wedge", "wedge15"), (3, 4, 0, 1, 2, -1)),
-    **dict.fromkeys(("hexahedron", "hexahedron20"), (4, 5, 2, 1, 3, 0)),
+_TETRAHEDRON = 3, 0, 1, 2
+_WEDGE = 3, 4, 0, 1, 2
+_HEXAHEDRON = 4, 5, 2, 1, 3, 0
+# By meshio's names. C3D27 has its centre, and then those of its faces S1 to S6.
+_SOLID_CELLS = {
+    "tetra": InpCell("C3D4", 4, _TETRAHEDRON),
+    "pyramid": InpCell("C3D5", 5, (4, 0, 1, 2, 3)),
+    "wedge": InpCell("C3D6", 6, _WEDGE),
+    "hexahedron": InpCell("C3D8", 8, _HEXAHEDRON),
+    "tetra10": InpCell("C3D10", 10, _TETRAHEDRON),
+    "wedge18": InpCell("C3D15V", 18, _WEDGE),  # before C3D15, whose variants would include it
+    "wedge15": InpCell("C3D15", 15, _WEDGE),
+    "hexahedron20": InpCell("C3D20", 20, _HEXAHEDRON),
+    "hexahedron27": InpCell("C3D27", 27, _HEXAHEDRON, order=(*range(20), 26, 24, 23, 25, 21, 22, 20)),
 }
+_PLANE_CELLS = {
+    "triangle": InpCell("CPS3", 3, (0, 1, 2)),
+    "quad": InpCell("CPS4", 4, (0, 1, 2, 3)),
+    "triangle6": InpCell("CPS6", 6, (0, 1, 2)),
+    "quad8": InpCell("CPS8", 8, (0, 1, 2, 3)),
+    "quad9": InpCell("M3D9", 9, (0, 1, 2, 3)),  # a membrane, as Gmsh writes it: no plane element has nine nodes
+}
+INP_CELLS = _SOLID_CELLS | _PLANE_CELLS
 
 _SOLIDS = r"(?:DC|DCC|AC|C|F)3D"
-_SHEETS = r"(?:CPS|CPEG?|CG?AX|D?S|(?:SF)?M3D|R3D|[AD]C2D|DCAX|STRI)"
+_PLANES = r"(?:CPS|CPEG?|CG?AX|[AD]C2D|DCAX|M3D(?=9))"
+_SHEETS = rf"(?:{_PLANES}|D?S|(?:SF)?M3D|R3D|STRI)"
 _WITHOUT_VOLUME = (
     rf"{_SHEETS}\d\w*",  # never the side of a cell
     r"(?:[A-Z]*(?:[12]D|AXA?)|CINP[ES]|GKP[ES]|US|LS|MCL|SFMCL)\d\w*",  # plane, axisymmetric, shells
@@ -44,17 +76,24 @@ _WITHOUT_VOLUME = (
 _USER_ELEMENTS = r"(?:V?U|Z)\d+|U\w{1,4}"  # and substructures
 ONLY_LABELS = ElementFamily(pattern="|".join([*_WITHOUT_VOLUME, _USER_ELEMENTS]), node_count=0)
 _SOLID_FAMILIES = [
-    ElementFamily(pattern=f"{_SOLIDS}{count}[A-Z]*", node_count=count, solid_kind=kind)
-    for kind, count in SOLID_NODE_COUNTS.items()
+    ElementFamily(pattern=f"{_SOLIDS}{cell.name.removeprefix('C3D')}[A-Z]*", node_count=cell.node_count, cell=cell)
+    for cell in _SOLID_CELLS.values()
 ]
 _SHEET_FAMILIES = [
-    ElementFamily(pattern=f"{_SHEETS}{count}[A-Z]*5?", node_count=count, sheet_corners=3 if count in (3, 6) else 4)
-    for count in (3, 4, 6, 8, 9)
+    ElementFamily(
+        pattern=f"{names}{cell.node_count}[A-Z]*5?",
+        node_count=cell.node_count,
+        cell=cell,
+        sheet_corners=len(cell.sides),
+        is_plane=names == _PLANES,
+    )
+    for names in (_PLANES, _SHEETS)
+    for cell in _PLANE_CELLS.values()
 ]
 _FAMILIES = [*_SOLID_FAMILIES, *_SHEET_FAMILIES, ONLY_LABELS]
 _FULL_LINE = 16  # fields
 _LEAST_NODES_OF_A_VOLUME = 4
-SOLID_NAMES = ", ".join(f"C3D{count}" for count in SOLID_NODE_COUNTS.values())
+SOLID_NAMES = ", ".join(cell.name for cell in _SOLID_CELLS.values())
 
 
 def type_of(card: Card) -> str:
@@ -63,6 +102,11 @@ def type_of(card: Card) -> str:
 
 def is_named_as_solid(name: str) -> bool:
     return bool(re.match(rf"{_SOLIDS}\d", name))
+
+
+def is_named_as_sheet(name: str) -> bool:
+    family = _family_named(name)
+    return family is not None and family.sheet_corners > 0
 
 
 def family_of(card: Card) -> ElementFamily:
@@ -74,8 +118,7 @@ def family_of(card: Card) -> ElementFamily:
     has_few_nodes = not card.fault and all(line.count(",") < _LEAST_NODES_OF_A_VOLUME for line in card.lines)
     if has_few_nodes and not is_named_as_solid(name):
         return ONLY_LABELS
-    remedy = f"; {FOR_HEX20}" if name == "C3D27" else ""
-    raise unsupported_type(card, f"the solids are {SOLID_NAMES} and variants{remedy}")
+    raise unsupported_type(card, f"the solids are {SOLID_NAMES} and variants")
 
 
 def unsupported_type(card: Card, hint: str) -> UnsupportedError:

@@ -4,7 +4,7 @@ import re
 
 from numba_fem.formats.inp import scope
 from numba_fem.formats.inp.cards import Card
-from numba_fem.formats.inp.elements import is_named_as_solid
+from numba_fem.formats.inp.elements import is_named_as_sheet, is_named_as_solid
 from numba_fem.formats.inp.instances import BRACKETS
 from numba_fem.runtime.errors import shown
 
@@ -23,7 +23,7 @@ _LETTERS = re.compile(r"[A-Z]*")
 
 
 def cards_of_mesh(cards: list[Card]) -> list[Card]:
-    """The cards that describe the mesh. Those in steps, and elements without volume, are marked as optional."""
+    """The cards that describe the mesh. Those in steps, and elements that need be no cells, are marked optional."""
     kept: list[Card] = []
     is_in_step = False
     for previous, card in zip([None, *cards], cards, strict=False):
@@ -42,17 +42,18 @@ def cards_of_mesh(cards: list[Card]) -> list[Card]:
         elif card.keyword in _NEEDED and card.keyword != "REFINEMESH":  # which makes a mesh for another job
             card.is_in_step = card.is_optional = True
             kept.append(card)
-    for card in kept:
-        if not card.is_in_step:
-            _trim(card)
+    model = [card for card in kept if not card.is_in_step]
+    has_solids = any(card.keyword == "ELEMENT" and is_named_as_solid(card.value("TYPE")) for card in model)
+    for card in model:
+        _trim(card, has_solids)
     _spare_sets_of_lost_elements(kept)
     return kept
 
 
-def _trim(card: Card) -> None:
-    """Remove from a card outside the steps whatever does not concern the solids. Refuse the rest if it is broken."""
+def _trim(card: Card, has_solids: bool) -> None:
+    """Remove from a card outside the steps whatever does not concern the cells. Refuse the rest if it is broken."""
     if card.keyword == "ELEMENT" and not is_named_as_solid(card.value("TYPE")):
-        card.is_optional = True
+        card.is_optional = has_solids or not is_named_as_sheet(card.value("TYPE"))
         card.parameters = {name: card.parameters[name] for name in ("TYPE", "ELSET") if card.value(name)}
     elif card.keyword == "SURFACE":
         is_interior = any(line[-8:].upper() == "INTERIOR" for line in card.lines)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from numba_fem.formats.export import Export, require_names_fit, runs
-from numba_fem.formats.inp.elements import LABELLED_SIDES
+from numba_fem.formats.inp.elements import INP_CELLS
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 
@@ -19,15 +19,22 @@ def write_inp(path: Path, export: Export) -> None:
     require_names_fit(export.set_names, 80, '",=*')
     for sets in export.node_sets, export.cell_sets, export.face_sets:
         _require_distinct(sets)
+    lacking = [kind for kind in export.solids.kinds if kind not in INP_CELLS]
+    if lacking:
+        raise InputError(f"this format has no {' and no '.join(lacking)} cells; save as .vtu or .msh")
+    labelled_sides = {kind: cell.labelled_sides for kind, cell in INP_CELLS.items()}
     node_ids, cell_ids = export.labels()
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.write("*NODE\n")
         for start in range(0, export.node_count, _CHUNK):
             rows = zip(node_ids[start:][:_CHUNK].tolist(), export.points[start:][:_CHUNK].tolist(), strict=True)
-            file.writelines(f"{label}, {_real(x)}, {_real(y)}, {_real(z)}\n" for label, (x, y, z) in rows)
+            file.writelines(f"{label}, {', '.join(map(_real, point))}\n" for label, point in rows)
         for run in runs(export.solids.type_indices):
-            _, nodes = export.solids.of_one_type(run)
-            file.write(f"*ELEMENT, TYPE=C3D{nodes.shape[1]}\n")
+            kind, nodes = export.solids.of_one_type(run)
+            cell = INP_CELLS[kind]
+            if cell.order:
+                nodes = nodes[:, np.argsort(cell.order)]
+            file.write(f"*ELEMENT, TYPE={cell.name}\n")
             file.writelines(_lines(np.column_stack([cell_ids[run], node_ids[nodes]]), _record(1 + nodes.shape[1])))
         for keyword, labels, sets in ("NSET", node_ids, export.node_sets), ("ELSET", cell_ids, export.cell_sets):
             for name, members in sets.items():
@@ -36,7 +43,7 @@ def write_inp(path: Path, export: Export) -> None:
                     file.write(", ".join(map(str, listed.tolist())) + "\n")
         for name, (cells, sides) in export.side_sets.items():
             file.write(f"*SURFACE, NAME={_quoted(name)}, TYPE=ELEMENT\n")
-            numbers = 1 + (export.solids.per_element(LABELLED_SIDES, cells) == sides[:, None]).argmax(axis=1)
+            numbers = 1 + (export.solids.per_element(labelled_sides, cells) == sides[:, None]).argmax(axis=1)
             file.writelines(_lines(np.column_stack([cell_ids[cells], numbers]), "%d, S%d"))
 
 

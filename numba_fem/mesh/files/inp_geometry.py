@@ -1,38 +1,42 @@
 """The mesh of an .inp file, and the look-up of the places in it that other cards name."""
 
 import re
-from collections.abc import Callable
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from numba_fem.elements.cell_types import filled_out
+from numba_fem.elements.cell_types import CELL_TYPES, CellType, filled_out
 from numba_fem.formats.inp.blocks import ElementRun
 from numba_fem.formats.inp.cards import Card, left_out_if
-from numba_fem.formats.inp.elements import LABELLED_SIDES, SOLID_NAMES, ElementFamily
+from numba_fem.formats.inp.elements import SOLID_NAMES
 from numba_fem.formats.inp.instances import read_scopes
 from numba_fem.formats.inp.members import NONE, Members
 from numba_fem.formats.inp.needs import MOVES_OR_ADDS
 from numba_fem.formats.inp.scope import FREE, InpSurface
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.faces import Faces, boundary_within
-from numba_fem.mesh.files.solids import TYPE_OF_KIND
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.orientation import oriented, reoriented_sides
 from numba_fem.mesh.side_lookup import SideLookup, places_among
 from numba_fem.mesh.tags import checked_tags
 from numba_fem.runtime.device.sorting import without_repeats
 from numba_fem.runtime.errors import InputError, shown
-from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.host.arrays import Floats, Ints
 
-_LABELLED_SIDES = {TYPE_OF_KIND[kind]: sides for kind, sides in LABELLED_SIDES.items()}
+_CELL_TYPES = {(kind.dimension, kind.node_count): kind for kind in CELL_TYPES}
+_NO_CORNERS = NONE.reshape(0, 4)
+_FLAT = 1e-6  # of the size, for the rounding of z in files
 
 
 class InpGeometry:
-    """A face is numbered 6 * cell + side. "Elements" include those without volume, and "cells" do not."""
+    """A face is numbered 6 * cell + side. "Elements" include beams and others that are no "cells" of the mesh.
 
-    def __init__(self, path: Path, cards: list[Card]) -> None:
+    In a deck every plane element is a cell. Otherwise those beside solids may only mark their faces.
+    """
+
+    def __init__(self, path: Path, cards: list[Card], is_deck: bool = False) -> None:
         for card in cards:
             if card.keyword in MOVES_OR_ADDS:
                 raise card.error(f"{card.title} is not supported, and the mesh would be wrong without it")
@@ -42,17 +46,22 @@ class InpGeometry:
         points = np.concatenate([scope.points for scope in self.scopes])
         self._node_count = len(points)
 
-        self._sheet_of, sheets = self._chosen(lambda family: family.sheet_corners > 0)
-        corners = (filled_out(run.nodes[:, : run.family.sheet_corners], 4) for run in sheets)
-        self._sheet_corners = np.concatenate([NONE.reshape(0, 4), *corners])
+        runs = [run for scope in self.scopes for run in scope.blocks if len(run.nodes)]
+        is_cell = [True] * len(runs) if is_deck else _are_cells(runs, points)
+        if not any(is_cell):
+            raise InputError(f"{path} has no solid elements ({SOLID_NAMES}) and no plane ones, such as CPS4")
+        self._cell_of = _numbered(runs, is_cell)
+        self._places = np.concatenate([run.places for run in compress(runs, is_cell)])
+        listed = _typed(list(compress(runs, is_cell)))
+        self._sides = {_type_of(run): run.family.cell.labelled_sides for run in runs if run.family.cell}
+        dimensions = {kind.dimension for kind in listed.types}
+        if dimensions == {2} and _lies_at_zero(points[listed.nodes[:, :4].ravel()]):
+            points = points[:, :2]
 
-        self._cell_of, solids = self._chosen(lambda family: family.is_solid)
-        if not solids:
-            raise InputError(f"{path} has no solid elements ({SOLID_NAMES})")
-        self._places = np.concatenate([run.places for run in solids])
-        listed = TypedCells.concatenated(
-            [TypedCells.of_type(TYPE_OF_KIND[run.family.solid_kind], run.nodes) for run in solids]
-        )
+        marked = [None if kept else _marked_corners(run, 2 in dimensions) for run, kept in zip(runs, is_cell, strict=True)]
+        self._sheet_of = _numbered(runs, [corners is not None for corners in marked])
+        self._sheet_corners = np.concatenate([_NO_CORNERS, *(corners for corners in marked if corners is not None)])
+
         cell_ids = _ids([scope.elements for scope in self.scopes])[self._cell_of >= 0]
         try:
             survey = oriented(points, listed, cell_ids, str(path))
@@ -88,7 +97,7 @@ class InpGeometry:
     def _labelled(self, cells: Ints, numbers: Ints, places: Ints) -> Ints:
         """The faces with these numbers, which refer to the cells as the file lists them."""
         owners = self._cells[cells]
-        table = np.array([_LABELLED_SIDES[kind] for kind in owners.types])
+        table = np.array([self._sides[kind] for kind in owners.types])
         sides = table[owners.type_indices, numbers - 1]
         if (sides < 0).any():
             entry = sides.argmin()
@@ -119,13 +128,6 @@ class InpGeometry:
         faces, strays = self._sheet_sides.matching(self._sheet_corners[self._sheet_of[elements]])
         return NONE if len(strays) else 6 * faces.cells + faces.sides
 
-    def _chosen(self, is_wanted: Callable[[ElementFamily], bool]) -> tuple[Ints, list[ElementRun]]:
-        """Each element's number among those of the wanted families, or -1; and the runs of those elements."""
-        runs = [run for scope in self.scopes for run in scope.blocks if len(run.nodes)]
-        lengths = np.array([len(run.nodes) for run in runs], np.int64)
-        is_chosen = np.repeat([is_wanted(run.family) for run in runs], lengths)
-        return np.where(is_chosen, np.cumsum(is_chosen) - 1, -1), [run for run in runs if is_wanted(run.family)]
-
     def _sets(self) -> tuple[dict[str, Ints], dict[str, Ints], dict[str, Ints]]:
         """The sets of nodes, of cells and of faces that have members."""
         nodes = {}
@@ -149,6 +151,54 @@ class InpGeometry:
 
     def _corners(self, faces: Ints) -> Ints:
         return self._cells[faces // 6].side_nodes(faces % 6)
+
+
+def _are_cells(runs: list[ElementRun], points: Floats) -> list[bool]:
+    """Without solids, triangles and quadrilaterals of any type are cells.
+
+    Beside solids the plane elements are, unless one is tilted or lies on a solid's side: Gmsh writes faces as CPS3.
+    """
+    solids = [run for run in runs if run.family.is_solid]
+    if not solids:
+        return [run.family.cell is not None for run in runs]
+    corners = np.concatenate([_NO_CORNERS, *(_sheet_corners(run) for run in runs if run.family.is_plane)])
+    spans = np.ptp(points[corners], axis=1)
+    keeps_planes = len(corners) > 0 and bool((spans[:, 2] <= _FLAT * spans.max(axis=1)).all())
+    if keeps_planes:
+        sides, _ = SideLookup(_typed(solids), len(points), corners).matching(corners)
+        keeps_planes = not len(sides)
+    return [run.family.is_solid or (keeps_planes and run.family.is_plane) for run in runs]
+
+
+def _type_of(run: ElementRun) -> CellType:
+    return _CELL_TYPES[3 if run.family.is_solid else 2, run.family.node_count]
+
+
+def _typed(runs: list[ElementRun]) -> TypedCells:
+    return TypedCells.concatenated([TypedCells.of_type(_type_of(run), run.nodes) for run in runs])
+
+
+def _numbered(runs: list[ElementRun], is_chosen: list[bool]) -> Ints:
+    """Each element's number among those of the chosen runs, or -1."""
+    by_element = np.repeat(is_chosen, [len(run.nodes) for run in runs])
+    return np.where(by_element, np.cumsum(by_element) - 1, -1)
+
+
+def _lies_at_zero(points: Floats) -> bool:
+    """Whether the points are in the plane z = 0."""
+    return bool(np.abs(points[:, 2]).max() <= _FLAT * np.ptp(points[:, :2], axis=0).max())
+
+
+def _sheet_corners(run: ElementRun) -> Ints:
+    return filled_out(run.nodes[:, : run.family.sheet_corners], 4)
+
+
+def _marked_corners(run: ElementRun, has_edges: bool) -> Ints | None:
+    """Four corners for each element, if they are of a kind that can lie on the sides of cells."""
+    if run.family.sheet_corners:
+        return _sheet_corners(run)
+    ends = run.truss_ends() if has_edges else None
+    return None if ends is None else filled_out(ends, 4)
 
 
 def _ids(scopes: list[Members]) -> Ints:

@@ -12,7 +12,7 @@ from numba_fem.runtime.errors import InputError, warn
 
 
 def read_inp(path: Path) -> Mesh:
-    """The solids with their labels, sets and surfaces. Materials, steps and elements without volume are skipped."""
+    """The cells with their labels, sets and surfaces. Materials, steps, beams and the like are skipped."""
     cards = cards_of_mesh(read_cards(path, with_input={*scope.PARAMETERS, "INSTANCE"}))
     model = [card for card in cards if card.keyword in SETS or not card.is_in_step]
     if len(model) == len(cards):
