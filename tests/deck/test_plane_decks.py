@@ -95,7 +95,9 @@ def test_heat_flows_through_the_thickness_that_is_given(run, name):
 
 
 def test_nodal_thickness_replaces_that_of_the_section(run):
-    text = plate(section=TAPERED + "All, 3.\nLeft, 1.\nRight, 5.\n") + heat("*BOUNDARY\nLeft, 11\n*CFLUX\nRight, 11, 2.")
+    text = plate(section=TAPERED + "All, 3.\nLeft, 1.\nRight, 5.\n") + heat(
+        "*BOUNDARY\nLeft, 11\n*CFLUX\nRight, 11, 2."
+    )
     assert run(text).temperature[[2, 4]] == pytest.approx([2, 3])  # the mean thicknesses are 2 and 4
 
 

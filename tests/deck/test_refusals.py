@@ -98,7 +98,19 @@ def oriented(rest):
         *((f"*{name}\n{PULL}", f"*{name}", "not supported") for name in ("MPC", "TIE", "RIGID BODY", "DISTRIBUTION")),
         *(
             (f"*ELEMENT, TYPE={name}\n{PULL}", name, f"type {name} are not supported")
-            for name in ("C3D10M", "C3D10H", "C3D10T", "C3D13", "CPS4H", "CPEG4", "CGAX4", "C2D4", "C3D20RH", "C3D8T", "DCC3D8")
+            for name in (
+                "C3D10M",
+                "C3D10H",
+                "C3D10T",
+                "C3D13",
+                "CPS4H",
+                "CPEG4",
+                "CGAX4",
+                "C2D4",
+                "C3D20RH",
+                "C3D8T",
+                "DCC3D8",
+            )
         ),
         ("*ELEMENT, TYPE=C3D10\n3, 1, 2, 4, 5\n" + PULL, "3, 1, 2", "has 4 of its 10 nodes"),
         (TET + static("*DLOAD\n3, P5, 1"), "P5", "faces 1 to 4 and no 5"),

@@ -58,7 +58,9 @@ class InpGeometry:
         if dimensions == {2} and _lies_at_zero(points[listed.nodes[:, :4].ravel()]):
             points = points[:, :2]
 
-        marked = [None if kept else _marked_corners(run, 2 in dimensions) for run, kept in zip(runs, is_cell, strict=True)]
+        marked = [
+            None if kept else _marked_corners(run, 2 in dimensions) for run, kept in zip(runs, is_cell, strict=True)
+        ]
         self._sheet_of = _numbered(runs, [corners is not None for corners in marked])
         self._sheet_corners = np.concatenate([_NO_CORNERS, *(corners for corners in marked if corners is not None)])
 
