@@ -37,8 +37,8 @@ class _DeckConstraint(Constraint):
 
     def rows(self, model: Model) -> ConstraintRows:
         listed = self._listed
-        components = model.given.dimension if self.field.is_displacement else 1
-        nodes, axes = np.divmod(listed.unknowns, 3 if self.field.is_displacement else 1)
+        components = model.components
+        nodes, axes = np.divmod(listed.unknowns, self.field.components)
         local = np.argsort(_owned_nodes(model.given))  # MPCs need a single rank, which owns all nodes
         kept = axes < components  # in a plane mesh, those along z are zero
         unknowns = components * local[nodes] + axes

@@ -28,6 +28,12 @@ _ROUNDING = 1e-6  # of a unit vector, or of the model's size
 FLAT_SIDES = {"N": 4, "P": 5}
 
 
+class _DeckRing(Axisymmetric):
+    """In CalculiX and Abaqus, only a *BOUNDARY keeps a node on the axis."""
+
+    holds_axis = False
+
+
 class PlaneCells:
     """`lacks_z` says which nodes cannot move along z: those of plane cells, and all nodes of a plane mesh."""
 
@@ -168,7 +174,7 @@ class PlaneCells:
         if family == _SOLID:
             return law
         if family == _RING:
-            return Axisymmetric(law)
+            return _DeckRing(law)
         section = PlaneStress if family == _STRESS and not is_heat else PlaneStrain
         if self._thickness[cell] == _NODAL:
             return section(law, nodal_thickness=np.where(self._nodal_thickness > 0, self._nodal_thickness, 1))

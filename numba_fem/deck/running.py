@@ -62,7 +62,8 @@ def run_steps(
                 try:
                     result = run(step, previous)
                 except ConvergenceError as error:
-                    if choose_method(mesh, step.field.components, options.preconditioner) != DIRECT:
+                    components = step.field.in_dimension(mesh.dimension).components
+                    if choose_method(mesh, components, options.preconditioner) != DIRECT:
                         raise
                     raise InputError(str(error)) from error  # where a factorisation fails, the fault is the model's
         except (InputError, ConvergenceError) as error:  # changed in place, since it knows the ranks that share it

@@ -106,6 +106,8 @@ class Axisymmetric(Section):
     >>> pipe = Axisymmetric(Elastic(210e9, 0.3))
     """
 
+    holds_axis = True  # whether u_x = 0 is implied there
+
     def __init__(self, material: Material) -> None:
         super().__init__(material, None, None)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from numba_fem.analysis.model import Model
 from numba_fem.dofs.dof_map import Entries, describe_dof
+from numba_fem.materials.sections import Axisymmetric
 from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
@@ -17,6 +18,8 @@ def with_implied_zeros(model: Model, dirichlet: Entries) -> Entries:
     if not (mesh.has_plane_cells and model.field.is_displacement):
         return dirichlet
     implied = model.dofs.index(model.stiffness.depths.axis_nodes(mesh), component=0)
+    if not any(isinstance(member, Axisymmetric) and member.holds_axis for member in model.materials.members):
+        implied = implied[:0]
     if mesh.dimension == 3:
         implied = np.append(implied, model.dofs.index(_nodes_of(model, is_plane=True), component=2))
     implied = implied[implied < model.dofs.size]
