@@ -30,8 +30,7 @@ class _Terms(NamedTuple):
     coefficients: Floats
 
     def where(self, chosen: Mask) -> "_Terms":
-        equations = np.cumsum(self.is_first)[chosen]
-        return _Terms._make(column[chosen] for column in self)._replace(is_first=np.diff(equations, prepend=0) > 0)
+        return _Terms._make(column[chosen] for column in self)
 
 
 _NO_TERMS = _Terms(places=NONE, is_first=np.empty(0, np.bool_), nodes=NONE, dofs=NONE, coefficients=np.empty(0))
@@ -54,9 +53,10 @@ class DeckMpcs:
 
         planes.refuse_beside_segment(terms.nodes, "this equation", lambda term: where(terms.places[term]))
 
-        # The nodes of plane cells stay in their plane, so their terms along z are zero.
+        # The nodes of plane cells stay in their plane, so an equation between their motions along z says nothing.
         is_along_z = (terms.dofs == 3) & planes.lacks_z[terms.nodes]
-        is_lost = is_along_z & ~geometry.mesh.used[terms.nodes]
+        equations = np.cumsum(terms.is_first)
+        is_lost = is_along_z & np.isin(equations, equations[~is_along_z])
         if is_lost.any():
             term = is_lost.argmax()
             raise InputError(

@@ -190,12 +190,12 @@ class LoadReader:
         )
 
     def _refuse_along_z(self, card: Card, is_along_z: Mask, rows: Ints, nodes: Ints, what: str) -> None:
-        """Refuses the lines that act along z, if they have a node of a plane cell."""
+        """Refuses the lines that act along z, if they have a node of a plane model."""
         mesh = self._geometry.mesh
-        is_lost = is_along_z[rows] & self._planes.lacks_z[nodes] & mesh.used[nodes]
+        is_lost = is_along_z[rows] & self._planes.lacks_z[nodes]
         if is_lost.any():
             entry = is_lost.argmax()
-            cause = f"node {mesh.node_ids[nodes[entry]]} is in a plane element, which has only freedoms 1 and 2"
+            cause = f"node {mesh.node_ids[nodes[entry]]} is in a plane model, which has only freedoms 1 and 2"
             raise card.error(f"{cause}, so it cannot {what} along z", rows[entry])
 
     def _on_active_dofs(

@@ -71,7 +71,7 @@ def test_a_node_on_the_axis_is_held_only_by_its_boundary(run):
 
 def test_local_axes_and_equations_act_in_the_plane(run):
     cards = "*NODE\n9, 5., 5., 5.\n*TRANSFORM, NSET=Right\n0., 1., 0., -1., 0., 0.\n"
-    cards += "*EQUATION\n2\nRight, 2, 1., 9, 1, 1.\n2\n3, 3, 1., 4, 3, -1.\n3\n4, 3, 7., 3, 1, 1., 4, 1, -1.\n"
+    cards += "*EQUATION\n2\nRight, 2, 1., 9, 1, 1.\n2\n3, 3, 1., 4, 3, -1.\n2\n3, 1, 1., 4, 1, -1.\n"
     result = run(plate() + cards + HELD + static("*CLOAD\n9, 1, 1."))
     assert result.displacement[[2, 4, 6], 0] == pytest.approx([1, 2, 2])
 
