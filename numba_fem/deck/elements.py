@@ -71,6 +71,8 @@ def _difference(name: str, dialect: Dialect) -> str:
         return "is integrated at 6 points, and at 2 in CalculiX and Abaqus"
     if name[3:] in ("6M", "6MH"):
         return "runs as the plain quadratic triangle"
+    if name == "CAX3" and not dialect.is_abaqus:
+        return "has its distributed loads integrated exactly, and at one point in CalculiX"
     if name in _ONE_POINT and name != "C3D8R" and not dialect.is_abaqus:
         return "is a plane cell, while CalculiX controls its hourglass modes as those of a solid"
     return ""

@@ -25,7 +25,7 @@ from numba_fem.deck.step import (
 from numba_fem.deck.transforms import LocalSystems
 from numba_fem.deck.values import EMPTY, SparseValues, joined, last_wins, zeros_at
 from numba_fem.dofs.constraints import ConstraintRows
-from numba_fem.elements.cell_types import TET4
+from numba_fem.elements.cell_types import TET4, TRI3
 from numba_fem.formats.inp.cards import Card
 from numba_fem.formats.inp.fields import numbers
 from numba_fem.mesh.files.inp_geometry import InpGeometry
@@ -165,8 +165,11 @@ class _StepReader:
     def _warn_of_one_point_rules(self, procedure: Card, values: dict[Kind, SparseValues], spins: bool) -> None:
         has_films = len(values.get(Kind.FILM, EMPTY).indices) > 0
         differs = procedure.keyword == FREQUENCY or spins or has_films
-        if differs and TET4 in self._mesh.types and not self._dialect.is_abaqus:
-            procedure.warn("CalculiX takes mass, spin and films on C3D4 at one point, so it differs on a coarse mesh")
+        names = [name for kind, name in ((TET4, "C3D4"), (TRI3, "linear triangles")) if kind in self._mesh.types]
+        if differs and names and not self._dialect.is_abaqus:
+            procedure.warn(
+                f"CalculiX takes mass, spin and films on {names[0]} at one point, so it differs on a coarse mesh"
+            )
 
     def _reference_temperatures(self, procedure: Card, active: ActiveLoads) -> SparseValues | None:
         """The strain-free temperatures of a static step, or None if it has no thermal strain."""
