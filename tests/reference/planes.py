@@ -67,7 +67,7 @@ class Cell:
         if count == 4 and self.components == 2 and formulation == "reduced":
             self.b[:] = np.average(self.b, axis=0, weights=self.volumes)
             patterns = SQUARE[:4].prod(axis=1)[None]
-            self.hourglass = solids.hourglass(patterns, places - places[0], gradients, self.volumes, self.d[0, 0])
+            self.hourglass = solids.hourglass(patterns, places - places[0], gradients, self.volumes, self.d)
 
     def at(self, points, weights):
         """The shape functions, their gradients and the volumes at the points of a rule."""

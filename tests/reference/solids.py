@@ -125,11 +125,13 @@ RULES = {
 }
 
 
-def hourglass(patterns, places, gradients, volumes, modulus):
-    """Flanagan and Belytschko's stiffness of the hourglass modes, with CalculiX's factor."""
+def hourglass(patterns, places, gradients, volumes, d):
+    """Flanagan and Belytschko's stiffness of the hourglass modes, with CalculiX's factor and modulus."""
+    is_isotropic = np.allclose(np.diag(d), np.repeat([d[0, 0], (d[0, 0] - d[0, 1]) / 2], 3), rtol=1e-9, atol=0)
+    modulus = 1 / np.linalg.inv(d)[0, 0] if is_isotropic else d[0, 0]
     mean = np.average(gradients, axis=0, weights=volumes)
     gamma = patterns - patterns @ places @ mean
-    return 0.0005 * modulus * volumes.sum() * (mean**2).sum() * np.kron(gamma.T @ gamma, np.eye(len(mean)))
+    return 0.005 * modulus * volumes.sum() * (mean**2).sum() * np.kron(gamma.T @ gamma, np.eye(len(mean)))
 
 
 def isotropic(young, poisson):
@@ -175,7 +177,7 @@ class Cell:
             x, y, z = hex8.NATURAL.T
             patterns, gradients = np.array([x * y, y * z, z * x, x * y * z]), np.linalg.inv(jacobians) @ natural
             self.b[:] = np.average(self.b, axis=0, weights=self.volumes)
-            self.hourglass = hourglass(patterns, self.places, gradients, self.volumes, self.d[0, 0, 0])
+            self.hourglass = hourglass(patterns, self.places, gradients, self.volumes, self.d[0])
 
     def integral(self, left, right):
         return (left.mT @ self.d @ right * self.volumes[:, None, None]).sum(axis=0)

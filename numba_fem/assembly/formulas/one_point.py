@@ -10,14 +10,14 @@ from functools import cache
 
 from numba_fem.assembly.formulas.displacement import StressField
 from numba_fem.assembly.formulas.element import Cell, forces_of_stresses
-from numba_fem.assembly.formulas.response import Response
+from numba_fem.assembly.formulas.response import Response, with_modulus
 from numba_fem.elements.basis import Basis
-from numba_fem.runtime.lang.jit import Vec, jitable
+from numba_fem.runtime.lang.jit import Real, Vec, jitable
 from numba_fem.runtime.lang.small_matrices import product, transposed
 from numba_fem.runtime.lang.vec import filled, joined, part, reciprocal, total, unit, vec
 
-# k = this times C_1111 (b : b) / V, as in CalculiX. It is about a hundredth of the cell's true stiffness in bending.
-HOURGLASS_SHARE = 0.0005
+# k = this times E (b : b) / V, as in CalculiX 2.23. A law other than Hooke's has C_1111 in the place of E.
+HOURGLASS_SHARE = 0.005
 
 
 @cache
@@ -70,7 +70,7 @@ def _hexahedral_patterns(like: Vec) -> Vec:
 
 
 @cache
-def hourglass_forces(basis: Basis, tangent: Response) -> Callable[[Cell, Vec], Vec]:
+def hourglass_forces(basis: Basis, tangent: Response, is_hooke: bool) -> Callable[[Cell, Vec], Vec]:
     """A function of (cell, nodal displacements) that gives k gamma^T gamma u."""
     nodes = basis.nodes
     coordinates = nodes * basis.components
@@ -79,6 +79,19 @@ def hourglass_forces(basis: Basis, tangent: Response) -> Callable[[Cell, Vec], V
     patterns = _hexahedral_patterns if basis.dimension == 3 else _quadrilateral_patterns
     modes = 4 if basis.dimension == 3 else 1
     integrated = forces_of_stresses(basis, _same_stress)
+
+    @jitable
+    def first_modulus(cell: Cell, one: Real) -> Real:
+        return tangent.stress(cell, unit(one, 9, 0), one, 0, 0)[0]
+
+    @jitable
+    def youngs_modulus(cell: Cell, one: Real) -> Real:
+        """E = C_1111 - 2 nu C_1122. They are taken for mu = 1, since a cell's own may be zero."""
+        C_11 = tangent.stress(with_modulus(cell, one), unit(one, 9, 0), one, 0, 0)
+        nu = C_11[4] * reciprocal(C_11[0] + C_11[4])
+        return cell.parameters[0] * (C_11[0] - (nu + nu) * C_11[4])
+
+    modulus = youngs_modulus if is_hooke else first_modulus
 
     @jitable
     def forces(cell: Cell, u: Vec) -> Vec:
@@ -91,8 +104,7 @@ def hourglass_forces(basis: Basis, tangent: Response) -> Callable[[Cell, Vec], V
         per_volume = reciprocal(total(part(b, 0, nodes) * part(X, 0, nodes)))
         Gamma = patterns(u)
         gamma = Gamma - product(product(Gamma, transposed(X, nodes), nodes), b, components) * per_volume
-        C_1111 = tangent.stress(cell, unit(one, 9, 0), one, 0, 0)[0]
-        k = vec(total(b * per_volume * b) * C_1111) * HOURGLASS_SHARE
+        k = vec(total(b * per_volume * b) * modulus(cell, one)) * HOURGLASS_SHARE
         return product(transposed(gamma, nodes), product(gamma, u, nodes) * k[0], modes)
 
     return forces
