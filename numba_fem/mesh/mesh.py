@@ -27,7 +27,7 @@ from numba_fem.mesh.faces import (
     sides_within,
 )
 from numba_fem.mesh.given_cells import GivenCells, checked_cells
-from numba_fem.mesh.grid import Grid, find_grid
+from numba_fem.mesh.grid import GRID_CELLS, Grid, find_grid
 from numba_fem.mesh.indices import NODES
 from numba_fem.mesh.loose import LooseParts
 from numba_fem.mesh.orientation import surveyed
@@ -423,7 +423,8 @@ class Mesh(Public):
     @property
     def grid(self) -> Grid | None:
         """The uniform grid that this mesh is, if it is one."""
-        return self.kept("grid", lambda: find_grid(self._points, self._cells) if self.types == (HEX8,) else None)
+        may_be_one = self.types == (GRID_CELLS[self.dimension],)
+        return self.kept("grid", lambda: find_grid(self._points, self._cells) if may_be_one else None)
 
     @property
     def filling(self) -> Filling | None:
