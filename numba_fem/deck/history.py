@@ -25,7 +25,7 @@ from numba_fem.deck.step import (
 from numba_fem.deck.transforms import LocalSystems
 from numba_fem.deck.values import EMPTY, SparseValues, joined, last_wins, zeros_at
 from numba_fem.dofs.constraints import ConstraintRows
-from numba_fem.elements.cell_types import TET4
+from numba_fem.elements.cell_types import TET4, TRI3
 from numba_fem.formats.inp.cards import Card
 from numba_fem.formats.inp.fields import numbers
 from numba_fem.mesh.files.inp_geometry import InpGeometry
@@ -72,9 +72,9 @@ class _StepReader:
         self._mesh = geometry.mesh
         self._sections = sections
         self._dialect = dialect
-        self._systems = LocalSystems(geometry)
-        self._mpcs = DeckMpcs(geometry, self._systems)
-        self._loads = LoadReader(geometry, self._mpcs, dialect, sections.expands)
+        self._systems = LocalSystems(geometry, sections.planes.lacks_z)
+        self._mpcs = DeckMpcs(geometry, self._systems, sections.planes)
+        self._loads = LoadReader(geometry, self._mpcs, sections.planes, dialect, sections.expands)
         self.rules = AbaqusRules(self._loads) if dialect.is_abaqus else CalculixRules(self._loads, dialect)
         self._is_preloaded = False  # by the last static step
 
@@ -96,7 +96,10 @@ class _StepReader:
         bodies = self._loads.bodies.active(values[Kind.BODY], active.new_bodies) if Kind.BODY in values else []
         for body, _ in bodies:
             self._sections.require_mass(body.cells, body.card)
+            self._sections.planes.check_body_load(body)
         self._warn_of_one_point_rules(procedure, values, spins=any(body.origin for body, _ in bodies))
+        if procedure.keyword == HEAT:
+            self._sections.planes.spread_over_thickness(values)
 
         reference = self._reference_temperatures(procedure, active) if procedure.keyword == STATIC else None
         if is_perturbation(step_card):
@@ -146,7 +149,8 @@ class _StepReader:
         """A lower bound on the number of free DoFs, since some constraints may be redundant."""
         dirichlet_count = len(values[Kind.DIRICHLET_DISPLACEMENT].indices)
         mpc_count = sum(len(rows.values) for rows in (equations, inclined) if rows)
-        return 3 * int(self._mesh.used.sum()) - dirichlet_count - mpc_count
+        used = self._mesh.used
+        return 3 * int(used.sum()) - int(self._sections.planes.lacks_z[used].sum()) - dirichlet_count - mpc_count
 
     def _to_global_axes(self, values: dict[Kind, SparseValues]) -> ConstraintRows | None:
         """Rotates forces and Dirichlet values in place, and returns the MPCs for inclined supports."""
@@ -161,8 +165,11 @@ class _StepReader:
     def _warn_of_one_point_rules(self, procedure: Card, values: dict[Kind, SparseValues], spins: bool) -> None:
         has_films = len(values.get(Kind.FILM, EMPTY).indices) > 0
         differs = procedure.keyword == FREQUENCY or spins or has_films
-        if differs and TET4 in self._mesh.types and not self._dialect.is_abaqus:
-            procedure.warn("CalculiX takes mass, spin and films on C3D4 at one point, so it differs on a coarse mesh")
+        names = [name for kind, name in ((TET4, "C3D4"), (TRI3, "linear triangles")) if kind in self._mesh.types]
+        if differs and names and not self._dialect.is_abaqus:
+            procedure.warn(
+                f"CalculiX takes mass, spin and films on {names[0]} at one point, so it differs on a coarse mesh"
+            )
 
     def _reference_temperatures(self, procedure: Card, active: ActiveLoads) -> SparseValues | None:
         """The strain-free temperatures of a static step, or None if it has no thermal strain."""
