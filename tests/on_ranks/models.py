@@ -66,25 +66,6 @@ def check_heat_feeds_a_stress_solve():
             assert_same(part, *stressed, "displacement", "reaction", "stress", "gauss_stress")
 
 
-def check_other_elements_and_anisotropy():
-    ply = fem.Orthotropic((140, 10, 12), (0.3, 0.25, 0.45), (5, 6, 3.5), 2, axes=fem.Cylindrical((0, 0, 1), (-1, 0, 0)))
-    for kind, material, method in ("mixed", fem.Elastic(100, 0.3, 2), "ranges"), ("tet10", ply, None):
-        mesh = box_of(kind, (8, 3, 3), (3, 1, 1), shift=0.1)
-        part = spread(mesh, method)
-        with deep_levels():
-            solved = [
-                fem.solve(
-                    on,
-                    material,
-                    [fem.Fixed(on.faces(x=0)), fem.Pressure(on.faces(z=1), 0.1), fem.Gravity((0, 0.1, 0))],
-                    1e-10,
-                    preconditioner="multigrid",
-                )
-                for on in (part, mesh)
-            ]
-        assert_same(part, *solved, "displacement", "reaction", "stress", "gauss_stress")
-
-
 def check_tensors_and_fibres_per_cell():
     """Of the whole mesh, or of the part's own cells. The fibres turn smoothly, but for one jump."""
     mesh = box_of("tet10", (6, 2, 2), (3, 1, 1), shift=0.1)
@@ -108,6 +89,25 @@ def check_tensors_and_fibres_per_cell():
         if COMM.size > 1:
             with pytest.raises(fem.InputError, match="different materials to cells that they share"):
                 fem.matrix_free(part, material)
+
+
+def check_other_elements_and_anisotropy():
+    ply = fem.Orthotropic((140, 10, 12), (0.3, 0.25, 0.45), (5, 6, 3.5), 2, axes=fem.Cylindrical((0, 0, 1), (-1, 0, 0)))
+    for kind, material, method in ("mixed", fem.Elastic(100, 0.3, 2), "ranges"), ("tet10", ply, None):
+        mesh = box_of(kind, (8, 3, 3), (3, 1, 1), shift=0.1)
+        part = spread(mesh, method)
+        with deep_levels():
+            solved = [
+                fem.solve(
+                    on,
+                    material,
+                    [fem.Fixed(on.faces(x=0)), fem.Pressure(on.faces(z=1), 0.1), fem.Gravity((0, 0.1, 0))],
+                    1e-10,
+                    preconditioner="multigrid",
+                )
+                for on in (part, mesh)
+            ]
+        assert_same(part, *solved, "displacement", "reaction", "stress", "gauss_stress")
 
 
 def check_constraints_are_refused():
