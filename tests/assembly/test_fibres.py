@@ -215,6 +215,25 @@ def test_in_sections(device, kind, formulation, section, make):
         assert_close(operator @ x, solids.summed(mesh.node_count, cells, planes.Cell.stiffness) @ x)
 
 
+def test_arrays_on_a_plane_image():
+    labels, Q, each = np.ones((4, 3), int), about_z(23 * np.arange(12)).reshape(4, 3, 3, 3), tensors(6, 4, 3)
+    labels[1, 1] = Q[1, 1] = each[1, 1] = 0
+    mesh = fem.voxels(labels)
+    x = np.random.default_rng(0).standard_normal(2 * mesh.node_count)
+
+    def flat(values):
+        return values.swapaxes(0, 1)[labels.T > 0]
+
+    def forces(material):
+        return fem.matrix_free(mesh, fem.PlaneStress(material), formulation="incompatible") @ x
+
+    assert_close(forces(fem.Anisotropic(each)), forces(fem.Anisotropic(flat(each))))
+    for axes in Q, Q[:, :, :2], Q[:, :, 0], Q[:, :, 0, :2]:
+        assert_close(forces(fem.Orthotropic(*ROUND, axes=axes)), forces(fem.Orthotropic(*ROUND, axes=flat(Q))))
+    with pytest.raises(fem.InputError, match=r"a frame for each cell, or a direction for each pixel.*\(4, 3, 2, 3\)"):
+        fem.matrix_free(fem.voxels(labels * [1, 0, 0]), fem.PlaneStress(fem.Orthotropic(*ROUND, axes=Q[:, :, 0])))
+
+
 _FIBRES = about_z(15 * np.arange(4))[:, 0]
 _ISOTROPIC = solids.isotropic(3, 0.2)
 
