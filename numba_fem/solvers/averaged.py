@@ -94,7 +94,7 @@ def averaged(
         return hierarchy.as_w_cycle(first_depth=1, fewest_unknowns=options.fewest_w_cycle_unknowns)
 
     def refill() -> Hierarchy:
-        """For the moduli that the finest grid has now. Only algebraic levels and the coarsest one are made anew."""
+        """For the moduli that the finest grid has now. Only algebraic levels are made anew."""
         for update in moduli_updates:
             update()
         for grid, level in zip(grids, levels, strict=True):

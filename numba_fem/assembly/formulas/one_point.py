@@ -70,8 +70,13 @@ def _hexahedral_patterns(like: Vec) -> Vec:
 
 
 @cache
-def hourglass_forces(basis: Basis, tangent: Response, is_hooke: bool) -> Callable[[Cell, Vec], Vec]:
-    """A function of (cell, nodal displacements) that gives k gamma^T gamma u."""
+def hourglass_forces(
+    basis: Basis, tangent: Response, is_hooke: bool, with_stress: bool = False
+) -> Callable[[Cell, Vec], Vec]:
+    """A function of (cell, nodal displacements) that gives k gamma^T gamma u.
+
+    `with_stress` adds a solid's other forces, sigma(u b / V) b. That gives all of K_e u in one pass over the points.
+    """
     nodes = basis.nodes
     coordinates = nodes * basis.components
     components = basis.components
@@ -105,6 +110,10 @@ def hourglass_forces(basis: Basis, tangent: Response, is_hooke: bool) -> Callabl
         Gamma = patterns(u)
         gamma = Gamma - product(product(Gamma, transposed(X, nodes), nodes), b, components) * per_volume
         k = vec(total(b * per_volume * b) * modulus(cell, one)) * HOURGLASS_SHARE
-        return product(transposed(gamma, nodes), product(gamma, u, nodes) * k[0], modes)
+        of_hourglass = product(transposed(gamma, nodes), product(gamma, u, nodes) * k[0], modes)
+        if with_stress:
+            stress = tangent.stress(cell, transposed(product(b, u, nodes), 3), per_volume, 0, 0)
+            return of_hourglass + transposed(product(stress, b, 3), nodes)
+        return of_hourglass
 
     return forces

@@ -50,7 +50,9 @@ def stress_field(element: Element, law: Law, basis: Basis, response: Response) -
 def stiffness(element: Element, law: Law, basis: Basis) -> ElementFormulas:
     response = linearized(law, basis)
     action, action_at_point = _actions(basis, stress_field(element, law, basis, response), element.is_condensed)
-    if element.is_one_point:
+    if element.is_one_point and basis.dimension == 3:
+        action = hourglass_forces(basis, response, is_hooke=law == HOOKE, with_stress=True)
+    elif element.is_one_point:
         action = _sum_of(action, hourglass_forces(basis, response, is_hooke=law == HOOKE))
 
     is_pointwise = basis.dimension == 3 and not (element.is_condensed or basis.is_unrolled)

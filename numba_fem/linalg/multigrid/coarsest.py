@@ -4,12 +4,14 @@ The inverse is built on the device by Gauss-Jordan sweeps, largest pivot first. 
 spinning after a call, and slow down everything else on the host for longer than a whole solve takes.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import copying
+from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.access import atomic_max
 from numba_fem.runtime.lang.jit import Array, divide, int64, jitable
 from numba_fem.runtime.lang.kernel import ForEach, Placeholder
@@ -32,9 +34,11 @@ class DenseInverse:
         device = matrix.device
         self.matrix = matrix
         self.size = matrix.shape[0]
-        smallest = _SMALLEST_WHEN_SINGULAR if is_singular else _SMALLEST_PIVOT[dtype.itemsize]
+        self._components = components
+        self._smallest = np.float64(_SMALLEST_WHEN_SINGULAR if is_singular else _SMALLEST_PIVOT[dtype.itemsize])
+        self._kept_sweeps: _Sweeps | None = None
         self._device = device
-        self._inverse = _inverse(matrix, components, np.float64(smallest))
+        self._inverse = _Sweeps(device, self.size, self._smallest).inverse_of(matrix, components)
         threads_per_row = device.pick(cpu=1, gpu=32)
         vector = Placeholder(self.size, dtype)
         parts = device.empty(self.size * threads_per_row, np.float64)
@@ -46,28 +50,50 @@ class DenseInverse:
         self.matrix = other.matrix
         copying(self._device, other._inverse, self._inverse)()
 
+    def refill(self, matrix: BlockMatrix) -> None:
+        """Inverts another matrix of the same size. It keeps two more dense arrays, and the sweeps as a graph."""
+        if self._kept_sweeps is None:
+            self._kept_sweeps = _Sweeps(self._device, self.size, self._smallest)
+            self._kept_sweeps.run = self._device.capture(self._kept_sweeps.run)
+        self.matrix = matrix
+        copying(self._device, self._kept_sweeps.inverse_of(matrix, self._components), self._inverse)()
+
     def apply(self, x: Array, out: Array) -> None:
         self._multiply((x,))
         self._sum((out,))
 
 
-def _inverse(matrix: BlockMatrix, components: int, smallest: float) -> Array:
-    device = matrix.device
-    size = matrix.shape[0]
-    scales = device.empty(size, np.float64)
-    device.run(_choose_scale, size, matrix.diagonal(), matrix.width, components, scales)
-    before = device.zeros(size * size, np.float64)
-    after = device.empty(size * size, np.float64)
-    pivots = device.zeros(size + 1, np.int64)
-    square = Placeholder(after.size, after.dtype)
-    device.run(_scale_row, size, matrix.pattern, matrix.values, matrix.width, scales, smallest, before, pivots)
-    pieces = device.pick(cpu=1, gpu=max(size // 2, 1))  # of a row
-    sweep = device.bind(_sweep, size * pieces, size, pieces, smallest, square, square, Placeholder(2, pivots.dtype))
-    for step in range(size):
-        sweep((before, after, pivots[step:]))
-        before, after = after, before
-    device.run(_unscale_entry, after.size, before, scales, after)
-    return after
+class _Sweeps:
+    """The work arrays of an inversion, and its launches: one for each pivot."""
+
+    def __init__(self, device: Device, size: int, smallest: float) -> None:
+        self._smallest = smallest
+        self._dense = dense = device.empty(size * size, np.float64), device.empty(size * size, np.float64)
+        self._pivots = pivots = device.empty(size + 1, np.int64)
+        square = Placeholder(size * size, dense[0].dtype)
+        pieces = device.pick(cpu=1, gpu=max(size // 2, 1))  # of a row
+        sweep = device.bind(_sweep, size * pieces, size, pieces, smallest, square, square, Placeholder(2, pivots.dtype))
+
+        def run() -> None:
+            for step in range(size):
+                sweep((dense[step % 2], dense[1 - step % 2], pivots[step:]))
+
+        self.run: Callable[[], None] = run
+
+    def inverse_of(self, matrix: BlockMatrix, components: int) -> Array:
+        """The result is one of the work arrays."""
+        device = matrix.device
+        size = matrix.shape[0]
+        scales = device.empty(size, np.float64)
+        device.run(_choose_scale, size, matrix.diagonal(), matrix.width, components, scales)
+        device.clear(self._dense[0])
+        device.clear(self._pivots)
+        blocks = matrix.pattern, matrix.values, matrix.width
+        device.run(_scale_row, size, *blocks, scales, self._smallest, self._dense[0], self._pivots)
+        self.run()
+        inverse = self._dense[1 - size % 2]
+        device.run(_unscale_entry, inverse.size, self._dense[size % 2], scales, inverse)
+        return inverse
 
 
 @jitable

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from numba_fem.linalg.jacobi import Jacobi
 from numba_fem.linalg.multigrid import stencil
 from numba_fem.linalg.multigrid.algebraic import CoarseningPlan, algebraic_levels
+from numba_fem.linalg.multigrid.coarsest import DenseInverse
 from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice, interpolation, transfers
 from numba_fem.linalg.multigrid.nullspace import NearNullspace
@@ -56,6 +57,7 @@ class StoredLevels:
         self._dense_limit = dense_limit
         self._pairs: list[LatticePair] = []
         self._levels: list[Level] = []
+        self._kept_inverse: DenseInverse | None = None
         while lattice.nodes * nullspace.block_size > dense_limit and (kept := lattice.kept_planes()):
             self._pairs.append(LatticePair.of(device, lattice, kept))
             lattice = self._pairs[-1].coarse
@@ -85,8 +87,14 @@ class StoredLevels:
 
         lattice = self._last_lattice
         matrix = stencil_matrix(device, lattice, rows((0, lattice.shape[2])), width)
+        if self._kept_inverse:
+            self._kept_inverse.refill(matrix)
+            return Hierarchy(levels=list(self._levels), coarsest=self._kept_inverse)
         points = device.upload(lattice.points())
-        return algebraic_levels(matrix, points, self._nullspace, dtype, self._dense_limit, plans).below(self._levels)
+        hierarchy = algebraic_levels(matrix, points, self._nullspace, dtype, self._dense_limit, plans)
+        if is_frequent and not self.has_algebraic_levels:
+            self._kept_inverse = hierarchy.coarsest
+        return hierarchy.below(self._levels)
 
 
 def lattice_level(operator: Program, jacobi: Jacobi, axes: Axes, width: int, description: str) -> Level:
