@@ -130,7 +130,10 @@ def test_names_without_members_give_a_warning(tmp_path):
     ("data", "message"),
     [
         (version2(None, [*ELEMENTS, (40, 29, 0, [0] * 20)]), "type tetra20; the supported solids are .*hex27"),
-        (version2(None, [(40, 21, 1, [0] * 10)]).replace(NAMES.encode(), b""), "type triangle10; .*the plane cells tri3"),
+        (
+            version2(None, [(40, 21, 1, [0] * 10)]).replace(NAMES.encode(), b""),
+            "type triangle10; .*the plane cells tri3",
+        ),
         (version2(None, [(40, 5, 1, [0, 1, 3, 6, 7, 9, 0, 0])]), "cell 40 is collapsed: it is a hex8"),
         (version2(None, [(9, 4, 1, [0, 1, 3, 6]), (40, 6, 1, [0, 1, 3, 6, 0, 0])]), "cell 40 is .* a wedge6"),
         (version2(None, [(40, 999, 0, [0])]), "Gmsh type 999"),
