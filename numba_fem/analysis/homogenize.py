@@ -29,13 +29,12 @@ from numba_fem.linalg.multigrid.periodic import periodic_mpcs
 from numba_fem.linalg.refinement import Goal
 from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.materials.element_matrix import ElementMatrix
-from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.grid import Grid
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.host.arrays import Floats, in_space
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.progress import SETTING_UP, Progress

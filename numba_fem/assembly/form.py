@@ -51,7 +51,8 @@ class WeakForm:
 
     @property
     def suits_grids(self) -> bool:
-        return all(term.suits_grids for term in self.terms)
+        """On a part, every rank must ask, since their cells may differ in this."""
+        return all(self.mesh.communicator.allgather(all(term.suits_grids for term in self.terms)))
 
     def restraints(self) -> list[Restraint]:
         return [restraint for term in self.terms for restraint in term.restraints()]

@@ -13,11 +13,10 @@ from numba_fem.formats.inp.fields import Table, real_rows
 from numba_fem.formats.inp.surplus import refuse_comma_in_number
 from numba_fem.materials.material import Material
 from numba_fem.materials.sections import Axisymmetric, PlaneStrain, PlaneStress
-from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.faces import Mask, mask_of
 from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints, in_space
 
 _FAMILIES = "C3D", "CPS", "CPE", "CAX", "C2D"
 _SOLID, _STRESS, _STRAIN, _RING, _HEAT_ONLY = range(len(_FAMILIES))

@@ -6,11 +6,10 @@ from numba_fem.deck.axes import LocalAxes, transform_axes
 from numba_fem.deck.values import SparseValues, joined, last_wins, summed
 from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.materials.axes import Cylindrical
-from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.runtime.device.sorting import distinct
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints, in_space
 
 _ROUNDING = 1e-12  # of a unit vector's components
 _ON_AXIS = 1e-10  # of the model's size

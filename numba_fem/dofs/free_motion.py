@@ -10,13 +10,12 @@ import numpy as np
 
 from numba_fem.dofs.dof_map import gathered_dofs
 from numba_fem.materials.fields import DISPLACEMENT, PLANE_DISPLACEMENT, TEMPERATURE, Field
-from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints, in_space
 
 _NO_LEVERAGE = 1e-12  # the square of a lever arm over the extent of a body's supports
 _SAMPLE = 3000

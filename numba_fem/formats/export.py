@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.formats.contents import rows_by_value
-from numba_fem.formats.solids import CELL_NAMES, PLANE_CELLS, in_space, one_array
+from numba_fem.formats.solids import CELL_NAMES, PLANE_CELLS, one_array
 from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import InputError, warn
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints, in_space
 
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _SHEET_TYPES = [("triangle", 3), ("quad", 4), ("triangle6", 6), ("quad8", 8), ("quad9", 9), ("line", 2), ("line3", 3)]

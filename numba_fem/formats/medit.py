@@ -9,11 +9,11 @@ from numba_fem.formats.contents import Contents, FileBlock, highest_dimension, n
 from numba_fem.formats.export import Export, warn_if_reordered
 from numba_fem.formats.numbers import Cursor, cut_short, plain_text, whole
 from numba_fem.formats.orders import GMSH, MEDIT, in_fitting_order
-from numba_fem.formats.solids import SUPPORTED, in_space
+from numba_fem.formats.solids import SUPPORTED
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.limits import bytes_in
 from numba_fem.runtime.files.text import text_of
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints, in_space
 
 # By keyword: the type, its number of nodes, and the keyword's code in a binary file.
 _CELLS = {

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Ints
 
 # From meshio's name to ours, which ends in the number of nodes.
 SOLIDS = {
@@ -33,11 +33,6 @@ SUPPORTED = (
 def unsupported(names: list[str]) -> InputError:
     """The error for a file that has these types of cell."""
     return InputError(f"it has cells of type {', '.join(names)}; {SUPPORTED}")
-
-
-def in_space(rows: Floats) -> Floats:
-    """Points or vectors with three columns. Those in the plane get a z of 0."""
-    return np.pad(rows, [(0, 0), (0, 1)]) if rows.shape[1] == 2 else rows
 
 
 def one_array(blocks: Sequence[Ints], width: int) -> Ints:

@@ -56,7 +56,7 @@ class Section(Material):
         return f"{type(self).__name__}({', '.join([repr(self.material), *arguments])})"
 
 
-class _Slab(Section):
+class _WithThickness(Section):
     __all__ = "nodal_thickness", "thickness"
 
     def __init__(
@@ -70,7 +70,7 @@ class _Slab(Section):
             super().__init__(material, None, finite_numbers(nodal_thickness, "nodal_thickness"))
 
 
-class PlaneStress(_Slab):
+class PlaneStress(_WithThickness):
     """A thin sheet in the xy plane, with no stress on its faces. For heat, its faces are insulated.
 
     `thickness` takes the forms of a material's property. A sheet that tapers has a `nodal_thickness` (nodes,) instead.
@@ -96,7 +96,7 @@ class PlaneStress(_Slab):
         return mu, 2 * lam_over_mu / (lam_over_mu + 2)
 
 
-class PlaneStrain(_Slab):
+class PlaneStrain(_WithThickness):
     """A slice of a long body, with no strain along z. Forces are for a slice of this `thickness`, as in `PlaneStress`.
 
     >>> from numba_fem import Elastic

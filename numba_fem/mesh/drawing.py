@@ -11,14 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.elements.cell_types import CellType, filled_out
 from numba_fem.mesh.cells import TypedCells
-from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.faces import Faces, Mask, mask_of
 from numba_fem.mesh.facets import cut_up
 from numba_fem.plot.drawing import Style, checked_style, deformed, draw_facets
 from numba_fem.plot.rendering import Facets
 from numba_fem.runtime.device.interop import borrowed, finite_on_host, to_host
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints, in_space
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

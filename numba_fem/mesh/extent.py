@@ -20,13 +20,6 @@ def nodes_in(cells: NDArray[np.int32], node_count: int) -> Mask:
     return used.view(np.bool_)
 
 
-def in_space(points: Floats) -> Floats:
-    """With z = 0 after the coordinates of a plane mesh."""
-    if points.shape[-1] == 3:
-        return points
-    return np.concatenate([points, np.zeros((*points.shape[:-1], 1))], axis=-1)
-
-
 def bounds_of(points: Floats, used: Mask) -> Floats:
     lows, highs = np.empty((2, -(-len(points) // _CHUNK), points.shape[1]))
     CPU.run(_bound_chunk, lows.size, points.reshape(-1), used.view(np.uint8), lows.reshape(-1), highs.reshape(-1))

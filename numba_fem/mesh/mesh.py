@@ -17,7 +17,7 @@ from numba_fem.mesh import drawing, export, selection, validity
 from numba_fem.mesh.adjacency import Adjacency, build_adjacency
 from numba_fem.mesh.bodies import find_bodies
 from numba_fem.mesh.cells import TypedCells
-from numba_fem.mesh.extent import bounds_of, in_space, nodes_in
+from numba_fem.mesh.extent import bounds_of, nodes_in
 from numba_fem.mesh.faces import (
     Faces,
     Mask,
@@ -40,7 +40,7 @@ from numba_fem.runtime.device.communicator import ALONE, Communicator
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.saving import FileName
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints, in_space
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.public import Public
 

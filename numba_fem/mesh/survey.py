@@ -11,9 +11,8 @@ from numba_fem.elements import hex8
 from numba_fem.elements.cell_types import HEX8, CellType
 from numba_fem.mesh.cells import TypedCells
 from numba_fem.mesh.corners import corner_points, gathering
-from numba_fem.mesh.extent import in_space
 from numba_fem.runtime.device.cpu import CPU
-from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.host.arrays import Floats, in_space
 from numba_fem.runtime.lang.access import load, tail
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.mesh.coincidence import coincident_pairs, tolerances, within
-from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.sorting import distinct
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints, in_space
 
 _HALVES = [0, 1, 2], [0, 2, 3]  # of a face. A triangle's second half has no area
 

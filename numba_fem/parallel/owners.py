@@ -34,7 +34,7 @@ def by_bisection(mesh: Mesh, parts: int) -> Ints:
             owners[nodes] = first
             continue
         half = count // 2
-        axes = np.argsort(np.ptp(points, axis=1) / spans * _PREFERENCE, kind="stable")
+        axes = np.argsort(np.ptp(points, axis=1) / spans * _PREFERENCE[: mesh.dimension], kind="stable")
         is_low = _lowest(points, axes, max(round(len(nodes) * half / count), 1))
         pieces.append((nodes[is_low], points.compress(is_low, axis=1), first, half))
         pieces.append((nodes[~is_low], points.compress(~is_low, axis=1), first + half, count - half))

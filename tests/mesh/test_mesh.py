@@ -67,8 +67,8 @@ def test_a_mesh_is_immutable_also_after_pickling(device, mesh):
 @pytest.mark.parametrize(
     ("points", "cells", "message"),
     [
-        (BLOCK.points[:, :2], BLOCK.cells, r"points must have shape \(nodes, 3\)"),
-        (BLOCK.points, BLOCK.cells[:, :5], r"cells must have shape \(cells, nodes of each\)"),
+        (BLOCK.points[:, :1], BLOCK.cells, r"points must have shape \(nodes, 3\)"),
+        (BLOCK.points, BLOCK.cells[:, :7], r"cells must have shape \(cells, nodes of each\)"),
         (BLOCK.points, BLOCK.cells[:0], "at least one cell"),
         (BLOCK.points, BLOCK.cells + 0.0, "integer"),
         (BLOCK.points, changed(BLOCK.cells, (7, 2), 36), "cell 7 refers to node 36"),

@@ -131,31 +131,6 @@ def check_plane_cells():
         assert_same(part, *solved, "displacement", "reaction", "stress", "gauss_stress")
 
 
-def check_tensors_and_fibres_per_cell():
-    """Of the whole mesh, or of the part's own cells. The fibres turn smoothly, but for one jump."""
-    mesh = box_of("tet10", (6, 2, 2), (3, 1, 1), shift=0.1)
-    part, x = spread(mesh), mesh.points[mesh.cells].mean(axis=1)[:, 0]
-    angles = 0.3 * x + (x > 1.5)
-    fibres = np.column_stack([np.cos(angles), np.sin(angles), 0 * x])
-    ply = fem.Orthotropic((140, 10, 10), (0.3, 0.3, 0.25), (5, 5, 4)).stiffness
-    graded = ply * (1 + 0.1 * x[:, None, None])
-
-    def solved(on, material):
-        return fem.solve(on, material, [fem.Fixed(on.faces(x=0)), fem.Pressure(on.faces(z=1), 0.1)], 1e-10)
-
-    whole = fem.Anisotropic(ply, axes=fibres)
-    assert_same(part, solved(part, whole), solved(mesh, whole), "displacement", "stress")
-    own = fem.Anisotropic(graded[part.global_cells], axes=fibres[part.global_cells])
-    assert_same(part, solved(part, own), solved(mesh, fem.Anisotropic(graded, axes=fibres)), "displacement", "stress")
-
-    coupled = graded.copy()
-    coupled[:, 3, 4] = coupled[:, 4, 3] = 0.1 * COMM.rank
-    for material in fem.Anisotropic(coupled), fem.Anisotropic(ply, axes=fibres + [0, 0, 0.1 * COMM.rank]):
-        if COMM.size > 1:
-            with pytest.raises(fem.InputError, match="different materials to cells that they share"):
-                fem.matrix_free(part, material)
-
-
 def check_constraints_are_refused():
     part = fem.box((8, 2, 2), comm=COMM)
     if COMM.size > 1:

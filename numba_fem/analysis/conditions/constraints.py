@@ -13,14 +13,13 @@ from numba_fem.analysis.model import Model
 from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.materials.axes import unit_vectors
 from numba_fem.materials.fields import DISPLACEMENT, TEMPERATURE
-from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import CELLS
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.validity import checked_indices
 from numba_fem.runtime.device.interop import finite_numbers, to_host
 from numba_fem.runtime.errors import InputError, counted
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints, in_space
 from numba_fem.runtime.public import brief
 
 BOW = np.array([1, -0.5, -0.5])  # the bow of an edge from a to b with midside node m is u_m - (u_a + u_b) / 2

@@ -19,13 +19,12 @@ from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.operators import operator_of
 from numba_fem.assembly.terms.mass import Mass
 from numba_fem.materials.fields import TEMPERATURE
-from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import NODES
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.interop import finite_numbers, to_host
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.host.arrays import Floats, in_space
 
 Cells = str | int | ArrayLike | None
 

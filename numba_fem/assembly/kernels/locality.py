@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.mesh.extent import in_space
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.spans import typical_spans
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.sorting import first_at_least, sort_range
+from numba_fem.runtime.host.arrays import in_space
 from numba_fem.runtime.lang.access import load
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach
@@ -22,7 +22,7 @@ def group_cells(device: Device, mesh: Mesh, group_size: int) -> Array:
     low, high = mesh.bounds
     # Counting in cells, not lengths, keeps groups compact when the cells are flat or long.
     extent = np.where(high > low, high - low, 1.0)  # plane cells have none along z
-    cells_across = np.maximum(np.round(extent / np.maximum(typical_spans(mesh), extent * (high == low))), 1)
+    cells_across = np.maximum(np.round((high - low) / typical_spans(mesh)), 1)
     steps = cells_across * 2.0 ** np.floor(axis_bits - np.log2(cells_across.max() + 1)) / extent
     keys = device.empty(mesh.cell_count, np.int64)
     kind = mesh.types[0]

@@ -9,10 +9,10 @@ from numba_fem.formats.contents import Contents, FileBlock, highest_dimension, r
 from numba_fem.formats.exodus.netcdf import NetcdfVariables, read_variables
 from numba_fem.formats.numbers import whole
 from numba_fem.formats.orders import EXODUS
-from numba_fem.formats.solids import in_space, unsupported
+from numba_fem.formats.solids import unsupported
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.files.text import text_of
-from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.host.arrays import Ints, in_space
 
 # Our side for each of Exodus's, from its side 1 on.
 SIDES = {

@@ -10,10 +10,10 @@ from numba_fem.formats.hdf5 import loaded
 from numba_fem.formats.numbers import whole
 from numba_fem.formats.orders import MED
 from numba_fem.formats.references import first_repeat
-from numba_fem.formats.solids import CELL_NAMES, SUPPORTED, in_space
+from numba_fem.formats.solids import CELL_NAMES, SUPPORTED
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.files.text import text_of
-from numba_fem.runtime.host.arrays import Ints
+from numba_fem.runtime.host.arrays import Ints, in_space
 
 NAME_BYTES = 80
 TYPES = {

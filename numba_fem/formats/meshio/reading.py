@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from numba_fem.formats.contents import Contents, FileBlock, highest_dimension, rows_by_value, united
 from numba_fem.formats.gmsh.reading import unnamed_group
 from numba_fem.formats.orders import EXODUS, GMSH, MED, MEDIT, OLD_LAGRANGE, VTK, in_fitting_order
-from numba_fem.formats.solids import CELL_NODE_COUNTS, in_space, unsupported
+from numba_fem.formats.solids import CELL_NODE_COUNTS, unsupported
 from numba_fem.formats.vtk.cells import NODE_ID, NODE_SET, kind_of, labels_in, marked_block, masked_sets
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints, in_space
 
 _LAGRANGE = {"CURVE": 68, "TRIANGLE": 69, "QUADRILATERAL": 70, "TETRAHEDRON": 71, "HEXAHEDRON": 72, "WEDGE": 73}
 _ORDERS = VTK, GMSH, EXODUS, MED, MEDIT, OLD_LAGRANGE  # meshio leaves some types in the order of their file

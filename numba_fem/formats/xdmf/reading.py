@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from numba_fem.formats.contents import Contents, FileBlock, by_kind, highest_dimension, stacked, tags_from
 from numba_fem.formats.lattice import lattice_block, lattice_points
 from numba_fem.formats.numbers import like_records, whole
-from numba_fem.formats.solids import SUPPORTED, in_space, unsupported
+from numba_fem.formats.solids import SUPPORTED, unsupported
 from numba_fem.formats.xdmf.attributes import integer_attributes
 from numba_fem.formats.xdmf.items import XdmfDocument, setting, shape_of
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.host.arrays import Floats, Ints, in_space
 
 # By the code in a mixed topology. Where the number of nodes is 0, it follows the code.
 _MIXED = {1: ("vertex", 0), 2: ("line", 0), 3: ("polygon", 0), 4: ("triangle", 3), 5: ("quad", 4), 6: ("tetra", 4)}

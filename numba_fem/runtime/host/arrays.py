@@ -1,4 +1,4 @@
-"""Names for NumPy arrays in annotations."""
+"""Names for NumPy arrays in annotations, and padding of plane vectors."""
 
 from typing import Any
 
@@ -7,3 +7,8 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
+
+
+def in_space(rows: Floats) -> Floats:
+    """Points or vectors with three components. Those in a plane get a z of 0."""
+    return np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, 1)]) if rows.shape[-1] == 2 else rows
