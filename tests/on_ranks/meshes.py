@@ -36,6 +36,13 @@ def check_the_parts_add_up_to_the_mesh():
             assert np.array_equal(gathered, whole) if COMM.rank == 0 else gathered is None
 
 
+def check_a_rectangle_is_shared_as_any_plane_mesh_is():
+    mesh, part = (fem.rectangle((7, 4), (2, 1), comm=comm) for comm in (None, COMM))
+    assert part.grid is None and part.image_shape == (7, 4)
+    assert np.array_equal(part.points, mesh.points[part.global_nodes])
+    assert sorted(everywhere(part.global_nodes[part.nodes("ymax")])) == list(mesh.nodes("ymax"))
+
+
 def check_selections_are_the_whole_meshs():
     box = fem.box((5, 4, 3))
     sets = {"node_sets": {"few": [17, 3, 100]}, "face_sets": {"top": box.faces(z=1)[::2]}}
