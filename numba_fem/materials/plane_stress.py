@@ -1,6 +1,6 @@
 """Plane stress, as a change of law: the sheet thins and shears until no stress acts on its faces, sigma e_z = 0."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 from typing import Any
 
@@ -31,6 +31,15 @@ def _update(H: Vec, state: Vec, material: Lame, point: MaterialPoint) -> tuple[V
 # Its values are mu and lambda* / mu, where lambda* = 2 lambda mu / (lambda + 2 mu).
 PLANE_STRESS_HOOKE = replace(HOOKE, update=_update, tangent=_tangent)
 ISOTROPIC = HOOKE, PLANE_STRESS_HOOKE
+
+
+class _RelievedLaw(Law):
+    """Its functions are closures, so it is pickled as the law that it came from."""
+
+    solid: Law
+
+    def __reduce__(self) -> Any:
+        return in_plane_stress, (self.solid,)
 
 
 @cache
@@ -68,4 +77,5 @@ def in_plane_stress(law: Law) -> Law:
     def tangent(dH: Vec, saved: Vec, material: Any, point: MaterialPoint) -> Vec:
         return relieved(law.tangent(dH, saved, material, point), saved, material, point)
 
-    return replace(law, update=update, tangent=tangent)
+    members = {field.name: getattr(law, field.name) for field in fields(law)}  # type: ignore[arg-type]
+    return _RelievedLaw(**members | {"update": update, "tangent": tangent}, solid=law)

@@ -18,7 +18,7 @@ from numba_fem.runtime.public import brief
 
 
 class Section(Material):
-    """It stands where its material would, and has that material's properties."""
+    """It stands where its `material` would, and has that material's properties."""
 
     __all__: tuple[str, ...] = ("material",)
     material: Material

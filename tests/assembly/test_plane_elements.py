@@ -1,5 +1,7 @@
 """Plane cells in each section, against the NumPy reference and against exact fields."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -79,6 +81,11 @@ def test_other_laws_match_the_reference(device, kind, formulation, section, mate
     operator = fem.matrix_free(mesh, in_section(section, material, 0.3), formulation=formulation, device=device)
     x = np.random.default_rng(0).standard_normal(operator.shape[0])
     assert_close(operator @ x, reference_matrix(mesh, tensor, section, 0.3, formulation) @ x)
+
+
+def test_a_law_in_plane_stress_can_be_pickled():
+    law = fem.PlaneStress(fem.Anisotropic(TRICLINIC)).law
+    assert pickle.loads(pickle.dumps(law)) is law
 
 
 def test_float32_in_a_thin_ring_far_from_the_axis(device):

@@ -64,7 +64,7 @@ class Fixed(_Prescribed):
         self._values = {axis: self._value(value, "xyz"[axis]) for axis, value in named.items()}
 
     def _arguments(self) -> dict[str, Any]:
-        return {"xyz"[axis]: value for axis, value in self._values.items()}
+        return {"xyz"[axis]: value for axis, value in self._on_components(3).items()}
 
 
 class Temperature(_Prescribed):
