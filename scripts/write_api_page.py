@@ -24,12 +24,13 @@ docstrings. `help(name)` has the same text, and for most calls an example.
 SHORT_NAMES = {"numba_fem.runtime": "runtime", "numba_fem": "fem", "numba_nn": "nn"}
 # Each topic's page, and its names in the order of reading.
 TOPICS = {
-    "Meshes": ("meshes.md", "fem", "Mesh box read_mesh from_meshio join Faces"),
+    "Meshes": ("meshes.md", "fem", "Mesh box rectangle read_mesh from_meshio join Faces"),
     "Materials": (
         "models.md#materials",
         "fem",
         "Elastic Conductive Orthotropic Anisotropic Cylindrical ElementMatrix Material",
     ),
+    "Sections": ("plane.md", "fem", "PlaneStress PlaneStrain Axisymmetric"),
     "Conditions": (
         "models.md#supports-and-loads",
         "fem",

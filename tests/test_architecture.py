@@ -10,7 +10,7 @@ FLOORS = {
     **dict.fromkeys(["mesh", "linalg"], 2),
     "dofs": 3,
     **dict.fromkeys(["assembly", "parallel"], 4),
-    "solvers": 5,
+    **dict.fromkeys(["solvers", "generators"], 5),
     "analysis": 6,
     "deck": 7,
     "cli": 8,

@@ -25,7 +25,7 @@ from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.law import require_as_declared
 from numba_fem.materials.material import Material
 from numba_fem.materials.plane_stress import ISOTROPIC
-from numba_fem.materials.sections import Section, without_section
+from numba_fem.materials.sections import PlaneSection, without_section
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
 
@@ -82,7 +82,7 @@ class CellMaterials:
             return f"an element matrix with {self.field.components} unknown(s) per node"
         is_isotropic = all(member.law in (*ISOTROPIC, FOURIER) for member in self.members)
         words = [f"{'an isotropic' if is_isotropic else 'a general'} law for the {self.field.name}"]
-        words += sorted({f"in {type(member).__name__}" for member in self.members if isinstance(member, Section)})
+        words += sorted({f"in {type(member).__name__}" for member in self.members if isinstance(member, PlaneSection)})
         if self.depths.is_tapered:
             words.append("with a nodal thickness")
         return ", ".join(words)

@@ -11,7 +11,7 @@ from numba_fem.materials.conductive import Conductive
 from numba_fem.materials.elastic import Anisotropic
 from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.material import Material, in_range
-from numba_fem.materials.sections import Section, without_section
+from numba_fem.materials.sections import PlaneSection, without_section
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
@@ -21,7 +21,7 @@ _FORMS_OF_AXES = (3,), (2,), (2, 3), (3, 3)
 
 def on_cells(mesh: Mesh, material: Material, phases: Any, number: int) -> Material:
     """The material itself, unless it has a tensor or axes for each cell. Its cells have this `number` in `phases`."""
-    if isinstance(material, Section):
+    if isinstance(material, PlaneSection):
         return material.around(on_cells(mesh, material.material, phases, number))
     tensors = _tensors_of(mesh, material)
     if tensors is None:

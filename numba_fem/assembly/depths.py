@@ -11,7 +11,7 @@ from numba_fem.assembly.cell_values import at_cells, one_if_equal
 from numba_fem.elements.cell_types import SIDE_NODES, CellType
 from numba_fem.elements.plane_basis import TURN
 from numba_fem.materials.material import Material
-from numba_fem.materials.sections import Axisymmetric, Section
+from numba_fem.materials.sections import Axisymmetric, PlaneSection
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
@@ -149,7 +149,7 @@ def _on_the_axis(mesh: Mesh) -> float:
 
 
 def _require_sections(mesh: Mesh, members: Sequence[Material], phases: Any) -> None:
-    has_section = np.array([isinstance(member, Section) for member in members])
+    has_section = np.array([isinstance(member, PlaneSection) for member in members])
     if not (has_section.any() or mesh.has_plane_cells):
         return
     wrong = np.flatnonzero(has_section[phases] != mesh.is_plane)
@@ -158,7 +158,7 @@ def _require_sections(mesh: Mesh, members: Sequence[Material], phases: Any) -> N
     cell = wrong[0]
     member = members[np.broadcast_to(phases, mesh.cell_count)[cell]]
     subject = f"cell {mesh.cell_labels(wrong[:1])[0]} is a {mesh.cell_types[cell]}"
-    if isinstance(member, Section):
+    if isinstance(member, PlaneSection):
         raise InputError(f"{type(member).__name__} is for plane cells, but {subject}: give it the material alone")
     name = f"{type(member).__name__}(...)"
     raise InputError(

@@ -17,7 +17,7 @@ from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.public import brief
 
 
-class Section(Material):
+class PlaneSection(Material):
     """It stands where its `material` would, and has that material's properties."""
 
     __all__: tuple[str, ...] = ("material",)
@@ -29,7 +29,7 @@ class Section(Material):
         name = type(self).__name__
         if isinstance(material, dict):
             raise InputError(f"{name} takes one material: for several, write {{'set': {name}(material), ...}}")
-        if not isinstance(material, Material) or isinstance(material, Section | ElementMatrix):
+        if not isinstance(material, Material) or isinstance(material, PlaneSection | ElementMatrix):
             raise InputError(f"{name} takes an elastic or a conductive material, not {type(material).__name__}")
         self._keep(thickness=thickness, nodal_thickness=nodal_thickness)
         self.__dict__.update(material=material, identity=(self.identity, material.identity))
@@ -56,7 +56,7 @@ class Section(Material):
         return f"{type(self).__name__}({', '.join([repr(self.material), *arguments])})"
 
 
-class _WithThickness(Section):
+class _WithThickness(PlaneSection):
     __all__ = "nodal_thickness", "thickness"
 
     def __init__(
@@ -97,14 +97,16 @@ class PlaneStress(_WithThickness):
 
 
 class PlaneStrain(_WithThickness):
-    """A slice of a long body, with no strain along z. Forces are for a slice of this `thickness`, as in `PlaneStress`.
+    """A slice of a long body, with no strain along z. Forces are for a slice of this `thickness`.
+
+    That, and a `nodal_thickness`, take the forms that they have in `PlaneStress`.
 
     >>> from numba_fem import Elastic
     >>> dam = PlaneStrain(Elastic(30e9, 0.2, density=2400))
     """
 
 
-class Axisymmetric(Section):
+class Axisymmetric(PlaneSection):
     """A body of revolution: x is the radius and y the axis. The zz stress is the hoop stress.
 
     Forces, heat flows and masses are for the whole ring. Nodes on the axis stay on it.
@@ -120,4 +122,4 @@ class Axisymmetric(Section):
 
 
 def without_section(material: Material) -> Material:
-    return material.material if isinstance(material, Section) else material
+    return material.material if isinstance(material, PlaneSection) else material
