@@ -125,7 +125,7 @@ def test_mbb_beam(measure):
     figure, design = measure_run(measure, "100 steps on the 1200 x 400 MBB beam", run, cells, 3)
     figure["iterations"] = mean_iterations(design.steps)
     assert (len(design.steps), design.density.mean()) == (100, pytest.approx(0.5))
-    assert design.compliance < 0.25 * design.history[0]
+    assert design.compliance < 0.2 * design.history[0]
 
 
 @pytest.mark.unrehearsed

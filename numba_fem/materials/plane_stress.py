@@ -1,6 +1,6 @@
 """Plane stress, as a change of law: the sheet thins and shears until no stress acts on its faces, sigma e_z = 0."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -77,5 +77,12 @@ def in_plane_stress(law: Law) -> Law:
     def tangent(dH: Vec, saved: Vec, material: Any, point: MaterialPoint) -> Vec:
         return relieved(law.tangent(dH, saved, material, point), saved, material, point)
 
-    members = {field.name: getattr(law, field.name) for field in fields(law)}  # type: ignore[arg-type]
-    return _RelievedLaw(**members | {"update": update, "tangent": tangent}, solid=law)
+    return _RelievedLaw(
+        field=law.field,
+        parameters=law.parameters,
+        update=update,
+        tangent=tangent,
+        is_linear=True,
+        is_uniform=law.is_uniform,
+        solid=law,
+    )
