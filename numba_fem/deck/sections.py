@@ -21,7 +21,7 @@ from numba_fem.runtime.errors import InputError, shown
 from numba_fem.runtime.host.arrays import Ints
 
 
-class _Section(NamedTuple):
+class _SolidSection(NamedTuple):
     material: DeckMaterial
     orientation: Card | None
     scope: Scope
@@ -40,12 +40,12 @@ class Sections:
         is_enhanced = {name: has_enhanced_hourglass(card, dialect) for name, card in controls.items()}
         self.planes = PlaneCells(geometry, dialect)
         chosen = np.full(geometry.mesh.cell_count, -1)
-        numbers: dict[_Section, int] = {}
-        cards: dict[_Section, Card] = {}
+        numbers: dict[_SolidSection, int] = {}
+        cards: dict[_SolidSection, Card] = {}
         for scope in geometry.scopes:
             orientations = shared | _by_name(scope, "ORIENTATION")
             for card in (card for card in scope.cards if card.keyword == "SOLIDSECTION"):
-                section = _Section(
+                section = _SolidSection(
                     material=_named(card, "MATERIAL", materials),
                     orientation=_orientation(card, orientations),
                     scope=scope,
@@ -115,12 +115,12 @@ class Sections:
         owners = of_cell[mesh.cell_numbers(np.arange(mesh.cell_count))]
         return CellMaterials.of(mesh, laws, owners)
 
-    def _law(self, section: _Section, keyword: str, step: Card) -> Material:
+    def _law(self, section: _SolidSection, keyword: str, step: Card) -> Material:
         material = section.material
         material.require(keyword, step)
         return material.law(keyword, self._axes(section) if material.is_anisotropic(keyword) else None)
 
-    def _axes(self, section: _Section) -> Axes:
+    def _axes(self, section: _SolidSection) -> Axes:
         """The material axes of a section, or None for the global ones."""
         material, orientation, scope, _ = section
         is_own = orientation is not None and orientation not in self._shared

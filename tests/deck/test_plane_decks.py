@@ -11,7 +11,8 @@ SECTION = "*SOLID SECTION, ELSET=Plate, MATERIAL=Unit"
 HELD = "*BOUNDARY\nLeft, 1\n1, 2, 6\n"
 PULL = static("*CLOAD\nRight, 1, .5\nRight, 3, 0.")
 TAPERED = f"{SECTION}, NODAL THICKNESS\n9.\n*NODAL THICKNESS\n"
-RING = "*NODE\n7, 4., 0.\n8, 4., 1.\n*ELEMENT, TYPE=CAX4, ELSET=Ring\n3, 5, 7, 8, 6\n*SOLID SECTION, ELSET=Ring, MATERIAL=Unit\n"
+RING = "*NODE\n7, 4., 0.\n8, 4., 1.\n*ELEMENT, TYPE=CAX4, ELSET=Ring\n3, 5, 7, 8, 6\n"
+RING += "*SOLID SECTION, ELSET=Ring, MATERIAL=Unit\n"
 TET = "*NODE\n11, 8, 0, 0\n12, 9, 0, 0\n13, 8, 1, 0\n14, 8, 0, 1\n*ELEMENT, TYPE=C3D4, ELSET=Plate\n9, 11, 12, 13, 14\n"
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import numba_fem as fem
 from decks import BAR, PLATE, line_of, written
-from numba_fem.elements.cell_types import CELL_TYPES, PYRAMID13, PYRAMID14
+from numba_fem.elements.cell_types import CELL_TYPES, PYRAMID13, PYRAMID14, WEDGE18
 
 
 @pytest.fixture
@@ -36,9 +36,10 @@ def test_without_solids_any_flat_quadrilateral_is_a_cell(read, name):
     assert read(PLATE.replace("CPS4", name)).points.shape == (6, 2)
 
 
-@pytest.mark.parametrize(("z", "dimension"), [(1e-9, 2), (5, 3)])
-def test_z_is_kept_unless_it_is_rounding(read, z, dimension):
-    assert read(one_element("CPS3", [[0, 0, z], [1, 0, z], [0, 1, z]], 0)).dimension == dimension
+def test_z_is_kept_only_for_several_planes(read):
+    raised = one_element("CPS3", [[0, 0, 5], [1, 0, 5], [0, 1, 5 + 1e-9]], 0)
+    assert read(raised).dimension == 2
+    assert read(f"{raised}*NODE\n4, 0, 0\n5, 1, 0\n6, 0, 1\n*ELEMENT, TYPE=CPS3\n2, 4, 5, 6\n").dimension == 3
 
 
 @pytest.mark.parametrize("flip", [1, -1])
@@ -89,6 +90,15 @@ def test_c3d27_has_its_centre_and_then_those_of_its_faces(read):
     mesh = read(one_element("C3D27", corners.tolist() + middles, 6))
     assert mesh.volume() == pytest.approx(1)
     assert [mesh.node_ids[mesh.faces(f"S{n}").connectivity[0, 8]] for n in range(1, 7)] == [22, 23, 24, 25, 26, 27]
+
+
+def test_gmsh_writes_wedge18_as_c3d6_in_its_own_order(read):
+    corners = np.array([[x, y, z] for z in (0, 1) for x, y in ((0, 0), (1, 0), (0, 1))])
+    spans = "1 2 3 4 5 6 12 13 14 23 25 36 45 46 56 15 16 26"
+    points = [corners[[int(end) - 1 for end in span]].mean(axis=0).tolist() for span in spans.split()]
+    nodes = one_element("C3D6", points, 0).partition("*ELEMENT")[0]
+    mesh = read(f"{nodes}*ELEMENT, type=C3D6\n1, {str([*range(1, 16)])[1:-1]},\n16, 17, 18\n")
+    assert mesh.points[mesh.cells[0]].tolist() == WEDGE18.shape.nodes.tolist()
 
 
 @pytest.mark.parametrize("kind", CELL_TYPES, ids=str)

@@ -91,6 +91,9 @@ _SHEET_FAMILIES = [
     for cell in _PLANE_CELLS.values()
 ]
 _FAMILIES = [*_SOLID_FAMILIES, *_SHEET_FAMILIES, ONLY_LABELS]
+# Gmsh names its wedge of 18 nodes C3D6, and leaves the nodes in its own order.
+_GMSH_ORDER = *range(7), 9, 7, 12, 14, 13, 8, 10, 11, 15, 17, 16
+_GMSH_WEDGE18 = ElementFamily(pattern="C3D6", node_count=18, cell=InpCell("C3D6", 18, _WEDGE, _GMSH_ORDER))
 _FULL_LINE = 16  # fields
 _LEAST_NODES_OF_A_VOLUME = 4
 SOLID_NAMES = ", ".join(cell.name for cell in _SOLID_CELLS.values())
@@ -112,6 +115,8 @@ def is_named_as_sheet(name: str) -> bool:
 def family_of(card: Card) -> ElementFamily:
     """The family of an *ELEMENT card. An unknown type is refused, unless it has too few nodes for a volume."""
     name = type_of(card)
+    if name == "C3D6" and [line.count(",") + 1 for line in card.lines[:2]] == [_FULL_LINE, 3]:
+        return _GMSH_WEDGE18
     family = _family_named(name)
     if family:
         return family

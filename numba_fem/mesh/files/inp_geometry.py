@@ -55,7 +55,7 @@ class InpGeometry:
         listed = _typed(list(compress(runs, is_cell)))
         self._sides = {_type_of(run): run.family.cell.labelled_sides for run in runs if run.family.cell}
         dimensions = {kind.dimension for kind in listed.types}
-        if dimensions == {2} and _lies_at_zero(points[listed.nodes[:, :4].ravel()]):
+        if dimensions == {2} and _needs_no_z(points[listed.nodes[:, :4].ravel()], is_deck):
             points = points[:, :2]
 
         marked = [
@@ -167,7 +167,7 @@ def _are_cells(runs: list[ElementRun], points: Floats) -> list[bool]:
     spans = np.ptp(points[corners], axis=1)
     keeps_planes = len(corners) > 0 and bool((spans[:, 2] <= _FLAT * spans.max(axis=1)).all())
     if keeps_planes:
-        sides, _ = SideLookup(_typed(solids), len(points), corners).matching(corners)
+        sides, _ = SideLookup(_typed(solids).as_int32(), len(points), corners).matching(corners)
         keeps_planes = not len(sides)
     return [run.family.is_solid or (keeps_planes and run.family.is_plane) for run in runs]
 
@@ -186,9 +186,10 @@ def _numbered(runs: list[ElementRun], is_chosen: list[bool]) -> Ints:
     return np.where(by_element, np.cumsum(by_element) - 1, -1)
 
 
-def _lies_at_zero(points: Floats) -> bool:
-    """Whether the points are in the plane z = 0."""
-    return bool(np.abs(points[:, 2]).max() <= _FLAT * np.ptp(points[:, :2], axis=0).max())
+def _needs_no_z(points: Floats, is_deck: bool) -> bool:
+    """Whether the points are in one plane z = const. A deck's axes have a z too, so there it must be z = 0."""
+    level = 0 if is_deck else points[0, 2]
+    return bool(np.abs(points[:, 2] - level).max() <= _FLAT * np.ptp(points[:, :2], axis=0).max())
 
 
 def _sheet_corners(run: ElementRun) -> Ints:
