@@ -69,11 +69,12 @@ U
     assert run(tmp_path, SOLID + model + step)[0].displacement[8, 0] == pytest.approx(2)
 
 
-def test_c3d8r_bends_as_in_calculix(tmp_path):
+def test_c3d8r_bends_and_vibrates_as_in_calculix(tmp_path):
     bent = SOLID.replace("C3D8", "C3D8R").replace("*ELASTIC\n1, 0", "*ELASTIC\n1, .3") + static("*CLOAD\nRight, 3, 1")
     bent = bent.replace("*END STEP", "*TEMPERATURE\nAll, 1\n*END STEP")  # no strain, but through the internal forces
     with pytest.warns(UserWarning, match="one cell across"):
-        (result,) = run(tmp_path, bent)
+        result, modes = run(tmp_path, bent + "*STEP\n*FREQUENCY\n3\n*END STEP\n")
+    assert modes.frequencies == pytest.approx([0.0248297, 0.0248297, 0.1348506], rel=1e-6)
     assert result.displacement[8, 2] == pytest.approx(354.1333, rel=1e-6)
 
 

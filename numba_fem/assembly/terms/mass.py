@@ -56,7 +56,8 @@ class Mass(CellTerm):
         return [self._block(same) for same in self._sorted_cells()]
 
     def _block(self, same: SortedCells) -> CellBlock:
-        basis = basis_for(same.element, self.components)
+        # hex8's own basis does not read the table, which has a one-point cell's shape functions.
+        basis = basis_for(same.element, self.components, is_uniform=not same.element.is_one_point)
         has_modes = same.element.has_incompatible_modes
         return CellBlock(
             mesh=same.mesh,
