@@ -10,8 +10,10 @@ from functools import cache
 
 from numba_fem.assembly.formulas.displacement import StressField
 from numba_fem.assembly.formulas.element import Cell, forces_of_stresses
-from numba_fem.assembly.formulas.response import Response, with_modulus
+from numba_fem.assembly.formulas.response import Response, linearized, with_modulus
 from numba_fem.elements.basis import Basis
+from numba_fem.materials.hooke import HOOKE
+from numba_fem.materials.law import Law
 from numba_fem.runtime.lang.jit import Real, Vec, jitable
 from numba_fem.runtime.lang.small_matrices import product, transposed
 from numba_fem.runtime.lang.vec import filled, joined, part, reciprocal, total, unit, vec
@@ -70,13 +72,12 @@ def _hexahedral_patterns(like: Vec) -> Vec:
 
 
 @cache
-def hourglass_forces(
-    basis: Basis, tangent: Response, is_hooke: bool, with_stress: bool = False
-) -> Callable[[Cell, Vec], Vec]:
+def hourglass_forces(basis: Basis, law: Law, with_stress: bool = False) -> Callable[[Cell, Vec], Vec]:
     """A function of (cell, nodal displacements) that gives k gamma^T gamma u.
 
     `with_stress` adds a solid's other forces, sigma(u b / V) b. That gives all of K_e u in one pass over the points.
     """
+    tangent = linearized(law, basis)
     nodes = basis.nodes
     coordinates = nodes * basis.components
     components = basis.components
@@ -96,7 +97,7 @@ def hourglass_forces(
         nu = C_11[4] * reciprocal(C_11[0] + C_11[4])
         return cell.parameters[0] * (C_11[0] - (nu + nu) * C_11[4])
 
-    modulus = youngs_modulus if is_hooke else first_modulus
+    modulus = youngs_modulus if law == HOOKE else first_modulus
 
     @jitable
     def forces(cell: Cell, u: Vec) -> Vec:

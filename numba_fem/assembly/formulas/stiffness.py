@@ -15,7 +15,6 @@ from numba_fem.elements.catalogue import BBAR, Element
 from numba_fem.elements.cell_types import HEX8
 from numba_fem.elements.hex8_basis import hex8_basis
 from numba_fem.elements.plane_basis import plane_basis
-from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.law import Law
 from numba_fem.runtime.lang.access import load
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
@@ -51,9 +50,9 @@ def stiffness(element: Element, law: Law, basis: Basis) -> ElementFormulas:
     response = linearized(law, basis)
     action, action_at_point = _actions(basis, stress_field(element, law, basis, response), element.is_condensed)
     if element.is_one_point and basis.dimension == 3:
-        action = hourglass_forces(basis, response, is_hooke=law == HOOKE, with_stress=True)
+        action = hourglass_forces(basis, law, with_stress=True)
     elif element.is_one_point:
-        action = _sum_of(action, hourglass_forces(basis, response, is_hooke=law == HOOKE))
+        action = _sum_of(action, hourglass_forces(basis, law))
 
     is_pointwise = basis.dimension == 3 and not (element.is_condensed or basis.is_unrolled)
     factors_at_point, column_from_factors = _columns(basis, response) if is_pointwise else (None, None)

@@ -11,14 +11,13 @@ import numpy as np
 
 from numba_fem.assembly.formulas.element import Cell, ElementFormulas, forces_of_stresses
 from numba_fem.assembly.formulas.one_point import hourglass_forces
-from numba_fem.assembly.formulas.response import linearized, updated
+from numba_fem.assembly.formulas.response import updated
 from numba_fem.assembly.formulas.stiffness import stress_field
 from numba_fem.assembly.kernels.block import BlockArrays, CellReader, gathering
 from numba_fem.assembly.kernels.per_cell import value_of
 from numba_fem.elements.basis import Basis, table_reader
 from numba_fem.elements.catalogue import Element
 from numba_fem.materials.fields import DISPLACEMENT
-from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.law import Law
 from numba_fem.mesh.adjacency import Adjacency
 from numba_fem.runtime.lang.access import load, store
@@ -102,7 +101,7 @@ def cell_forces(element: Element, law: Law, basis: Basis, reader: CellReader) ->
     """It stores `factor` times the integral of B^T sigma, at each node of each cell."""
     read_solved, stress_at = _solved_cell(element, law, basis, reader)
     integrated = forces_of_stresses(basis, stress_at)
-    hourglass = hourglass_forces(basis, linearized(law, basis), law == HOOKE) if element.is_one_point else _no_forces
+    hourglass = hourglass_forces(basis, law) if element.is_one_point else _no_forces
 
     def store_forces(index: int, block: BlockArrays, u: Array, thermal: Heating, factor: float, out: Array) -> None:
         solved = read_solved(block, index, u, thermal)
