@@ -25,6 +25,7 @@ EDGES = {kind: edges for kinds, (_, edges) in _FAMILIES.items() for kind in kind
 NODE_COUNTS = {kind: int(kind.strip("abcdefghijklmnopqrstuvwxyz")) for kind in CUTS}
 _CENTRES = solids.CENTRES | {9: [(0, 1, 2, 3)]}
 
+QUADRATIC = ["tet10", "wedge15", "hex20"]  # the common ones, which most tests take
 ELEMENTS = [
     ("tet4", "full"),
     ("wedge6", "full"),

@@ -18,7 +18,7 @@ import every_network_kernel
 import numba_fem as fem
 import numba_nn as nn
 from checkpoints import ODD, write_checkpoint
-from element_meshes import EDGES, ELEMENTS, box_of
+from element_meshes import EDGES, ELEMENTS, QUADRATIC, box_of
 from networks import centred_mlp, inputs, random_mlp
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import weak_form
@@ -70,12 +70,17 @@ def _models():
         yield mesh, weak_form(mesh, RUBBER, "auto")
         yield mesh, weak_form(mesh, RUBBER, np.resize(["full", "auto"], mesh.cell_count))
     for kind in EDGES:
-        yield (mesh := box_of(kind, (2, 2, 2), shift=0.1)), weak_form(mesh, RUBBER, "auto")
+        mesh = box_of(kind, (2, 2) if kind.startswith(("tri", "quad")) else (2, 2, 2), shift=0.1)
+        yield mesh, weak_form(mesh, RUBBER if mesh.dimension == 3 else fem.Axisymmetric(RUBBER), "auto")
+    for mesh in fem.rectangle((2, 2)), box_of("quad4", (2, 2), shift=0.1):
+        for material in *isotropic, *directed:
+            yield mesh, weak_form(mesh, fem.PlaneStress(material), "auto")
+    yield (mesh := box_of("hex8", (2, 2, 2), shift=0.1)), weak_form(mesh, isotropic[0], "reduced")
     for kind, formulation in *ELEMENTS, ("hex8", "full"), ("hex8", "incompatible"):
         for material in *isotropic, *directed:
             if formulation != "incompatible" or material is directed[0]:
                 yield (mesh := box_of(kind, (2, 2, 2), shift=0.1)), weak_form(mesh, material, formulation)
-    for kind in "tet4", "wedge6", *EDGES:
+    for kind in "tet4", "wedge6", *QUADRATIC, "hex27":
         yield (mesh := scattered(box_of(kind, (4, 4, 4)))), weak_form(mesh, isotropic[0])
 
 

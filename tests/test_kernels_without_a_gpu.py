@@ -87,7 +87,7 @@ def test_networks_fit_the_cards_with_the_least_shared_memory(capability):
 def test_cells_that_share_no_node_fit_those_cards_too(capability):
     planner = Planner(capability)
     planner.runs_formulas = False
-    for kind in "hex8", "wedge15", "hex20":
+    for kind in "hex8", "wedge15", "hex20", "hex27":
         fem.matrix_free(scattered(box_of(kind, (4, 4, 4))), fem.Elastic(7, 0.3), device=planner)
     assert planner.shared_bytes / 2 < max(planner.forms.values()) <= planner.shared_bytes
 

@@ -128,6 +128,8 @@ def require_materials(material: object) -> None:
     if not listed:
         raise InputError("the dict of materials is empty; for a mesh with no cell sets, give one material")
     for one in listed:
+        if isinstance(one, type):
+            raise InputError(f"material is the class {one.__name__} itself: call it, as {one.__name__}(...)")
         if not isinstance(one, Material):
             raise InputError(
                 "material must be an Elastic, Orthotropic, Anisotropic, Conductive or ElementMatrix, or a dict of "

@@ -7,7 +7,7 @@ import numpy as np
 
 from numba_fem.assembly.cell_values import flat_values
 from numba_fem.materials.cellwise import CellArray, Cellwise
-from numba_fem.materials.conductive import Conductive
+from numba_fem.materials.conductive import Conductive, in_three_axes
 from numba_fem.materials.elastic import Anisotropic
 from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.material import Material, in_range
@@ -29,6 +29,8 @@ def on_cells(mesh: Mesh, material: Material, phases: Any, number: int) -> Materi
     axes: Any = material.axes
     if np.shape(axes)[-1:] == (2,) and np.any((phases == number) & ~mesh.is_plane):
         raise InputError("a direction with two components is for plane cells: in a solid, give axes all three")
+    if isinstance(material, Conductive) and np.shape(material.conductivity) == (2, 2) and mesh.dimension == 3:
+        raise InputError("a 2 x 2 conductivity is for a plane mesh: with three coordinates, give it 3 x 3")
     if material.constants is not None:
         return material
     is_own = np.broadcast_to(phases == number, mesh.cell_count)
@@ -54,12 +56,17 @@ def _tensors_of(mesh: Mesh, material: Material) -> Floats | None:
     if not isinstance(material, Conductive):
         return None
     given = np.asarray(material.conductivity)
-    if given.shape[-2:] != (3, 3):
+    if material.law == FOURIER and given.shape[-2:] != (3, 3):
         return None
+    if given.ndim == 2 and given.shape == mesh.image_shape and given.min() > 0 and material.axes is None:
+        raise InputError(
+            f"a conductivity of shape {given.shape} may be one tensor, or a number for each pixel: for the numbers, "
+            'give values.ravel(order="F"), and for the tensor, add axes=(1, 0)'
+        )
     if material.law == FOURIER and given.shape == mesh.image_shape:
         in_range(given, "conductivity", 0)
         return None
-    return given
+    return in_three_axes(given)
 
 
 def _by_cell(mesh: Mesh, name: str, given: Floats, forms: tuple[tuple[int, ...], ...], is_own: Any) -> CellArray:
@@ -70,6 +77,7 @@ def _by_cell(mesh: Mesh, name: str, given: Floats, forms: tuple[tuple[int, ...],
         raise InputError(
             f"{name} must have the shape {' or '.join(map(str, counts))} for the cells, followed by "
             f"{' or '.join(map(str, forms))}, not {given.shape}"
+            + (". For the same axes in all cells of a plane, give only the first" if given.shape == (2, 2) else "")
         )
     if len(readings) > 1:
         raise InputError(

@@ -60,7 +60,15 @@ def owners_by_set(mesh: Mesh, by_set: Mapping[Any, Any], what: str) -> NDArray[n
     names = list(by_set)
     labels = mesh.tags.image_labels
     if labels is not None and 0 in names and mesh.filling:
-        raise InputError(f"label 0 is void, so it takes no {what}: to make it a phase, use voxels(labels + 1)")
+        raise InputError(
+            f"label 0 is void, so it takes no {what}: to make it a phase, use voxels(labels.astype(int) + 1)"
+        )
+    for wrapped in 1 << 8, 1 << 16:
+        if labels is not None and wrapped in names and mesh.filling and labels.max(initial=0) < wrapped:
+            raise InputError(
+                f"no cell has the label {wrapped}, and the image has voids: if you added 1 to its labels, "
+                f"{wrapped - 1} became 0. Use labels.astype(int) + 1"
+            )
     firsts: dict[Any, int] = {}
     keys = (getattr(value, "identity", value) for value in by_set.values())
     alike = np.array([firsts.setdefault(key, place) for place, key in enumerate(keys)], np.int32)

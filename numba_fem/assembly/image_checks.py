@@ -50,7 +50,7 @@ def _require_nothing_at_voids(mesh: Mesh, name: str, value: NDArray[Any]) -> Non
         where = np.argwhere(voids & (value == at_voids[0]))[0].tolist()
         raise InputError(
             f"{name} is {at_voids[0]:g} at {where}, where the label is 0, which is void: to make that a phase, "
-            f"use voxels(labels + 1); to keep it void, give np.where(labels > 0, {name}, 0)"
+            f"use voxels(labels.astype(int) + 1); to keep it void, give np.where(labels > 0, {name}, 0)"
         )
 
 

@@ -168,6 +168,8 @@ def wrong_shape(counts: dict[str, int], values: NDArray[Any]) -> str:
 
 def checked_displacement(displacement: ArrayLike, node_count: int, dimension: int) -> NDArray[Any]:
     array = finite_on_host(displacement, "displacement")
+    if array.shape == (node_count, 3) and not array[:, dimension:].any():  # a file pads a plane's vectors
+        array = array[:, :dimension]
     if array.shape != (node_count, dimension):
         raise InputError(f"displacement must have shape {(node_count, dimension)}, one row per node, not {array.shape}")
     return array

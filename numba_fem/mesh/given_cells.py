@@ -83,6 +83,7 @@ def _as_one_array(cells: ArrayLike, kinds: tuple[CellType, ...]) -> NDArray[Any]
             raise InputError(
                 f"cells must have shape (cells, nodes of each) with at least one cell, not {block.shape}; "
                 f"with {kinds[0].dimension} coordinates per point, the types are {', '.join(map(str, kinds))}"
+                + (". For triangles in a plane, give points[:, :2]" if block.shape[1:] == (3,) else "")
             )
     if len(blocks) == 1:
         return blocks[0]

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
-from element_meshes import EDGES, box_of
+from element_meshes import QUADRATIC, box_of
 from samples import CLAMP, assert_close, both_multigrids
 
 STRIP = fem.box((10, 1, 1), size=(10, 1, 0.1))
 END_LOAD = fem.Traction("xmax", (0, 0, -1))
-every_type = pytest.mark.parametrize("kind", ["tet4", "wedge6", "hex8", "mixed", *EDGES])
+every_type = pytest.mark.parametrize("kind", ["tet4", "wedge6", "hex8", "mixed", *QUADRATIC])
 
 
 def tip(mesh, poisson, **options):
@@ -29,6 +29,14 @@ def test_a_coarse_beam_bends(device, kind):
     mesh = box_of(kind, (10, 2, 2), (10, 1, 1))
     assert tip(mesh, 0.3, device=device) == pytest.approx(4, rel=0.02)
     assert tip(mesh, 0.4999, device=device) == pytest.approx(3.95, rel=0.07 if kind == "hex8" else 0.04)
+
+
+@pytest.mark.parametrize("kind", ["pyramid5", "pyramid14", "wedge18", "hex27"])
+def test_further_cells_bend_in_rubber(gpu, kind):
+    """Only on a GPU, since the CPU's tests have no time to compile these."""
+    mesh = box_of(kind, (10, 2, 2), (10, 1, 1))
+    for device in gpu, "cpu":
+        assert tip(mesh, 0.4999, device=device) == pytest.approx(3.95, rel=0.04)
 
 
 def test_wedges_that_are_written_as_hexahedra_bend(device):
@@ -109,7 +117,7 @@ def test_nothing_jumps_where_cells_become_mixed(kind):
     below, above = (fem.solve(mesh, fem.Elastic(1, 0.45 + step), conditions) for step in (0, 1e-7))
     assert_close(above.displacement, below.displacement, 1e-5)
     assert_close(above.stress, below.stress, 1e-5)
-    if kind in EDGES:
+    if kind in QUADRATIC:
         plain = fem.solve(mesh, fem.Elastic(1, 0.45), conditions, formulation="full")
         assert_close(below.stress, plain.stress)
 

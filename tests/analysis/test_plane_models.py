@@ -90,6 +90,13 @@ def test_heat_through_the_wall_of_a_pipe(device):
     assert_close(result.heat_flux, np.outer(3 / radii, [1, 0]), 2e-3)
 
 
+def test_a_conductivity_tensor_may_be_two_by_two():
+    mesh = box_of("tri3", (2, 3), shift=0.1)
+    held = fem.Temperature(mesh.faces(), lambda p: p[:, 0])
+    result = fem.solve(mesh, fem.PlaneStress(fem.Conductive([[2, -0.5], [-0.5, 1]])), held)
+    assert_close(result.heat_flux, np.tile([-2, 0.5], (mesh.node_count, 1)), 1e-9)
+
+
 def test_a_bar_that_tapers_in_thickness(device):
     """The triangles are raised, so their added nodes need a thickness too."""
     mesh = box_of("tri3", (16, 1), (1, 0.1))
@@ -204,6 +211,11 @@ def test_what_a_plane_model_cannot_have_is_refused(strip, material, conditions, 
         (lambda m: fem.Mesh(in_space(m).points, m.cells), r"give points\[:, :2\]"),
         (lambda m: fem.Mesh(m.points, {"tet4": m.cells}), "tet4 cells need points of shape"),
         (lambda m: fem.join(m, fem.box((1, 1, 1))), "same number of coordinates"),
+        (lambda m: fem.Mesh(in_space(m).points, m.cells[:, :3]), r"give points\[:, :2\]"),
+        (lambda m: fem.solve(m, fem.PlaneStress, []), "the class PlaneStress itself"),
+        (lambda m: fem.solve(fem.box((1, 1, 1)), fem.Conductive(np.eye(2)), []), "2 x 2 conductivity is for a plane"),
+        (lambda m: fem.solve(fem.rectangle((2, 2)), fem.PlaneStress(fem.Conductive(np.eye(2) + 1)), []), "may be one"),
+        (lambda m: fem.solve(fem.voxels(np.uint8([[0, 255]]) + 1), {1: SHEET, 256: SLICE}, []), "255 became 0"),
         (lambda m: fem.PlaneStress(SOFT, 0), "thickness must be positive"),
         (lambda m: fem.PlaneStress({"a": SOFT}), "takes one material"),
         (lambda m: fem.Axisymmetric(SHEET), "takes an elastic or a conductive material"),

@@ -7,7 +7,16 @@ from hypothesis import strategies as st
 from scipy import linalg
 
 import numba_fem as fem
-from element_meshes import EDGES, ELEMENTS, box_of, every_element, reference_cells, reference_matrix, side_by_side
+from element_meshes import (
+    EDGES,
+    ELEMENTS,
+    QUADRATIC,
+    box_of,
+    every_element,
+    reference_cells,
+    reference_matrix,
+    side_by_side,
+)
 from every_form import scattered
 from numba_fem.assembly.formulation import weak_form
 from reference import solids
@@ -61,7 +70,7 @@ def test_further_matrices_match_the_reference(device, kind, formulation, shape, 
         )
 
 
-@pytest.mark.parametrize("kind", ["hex8", "tet10", "wedge15", "hex20"])
+@pytest.mark.parametrize("kind", ["hex8", *QUADRATIC])
 def test_mixed_cells_match_the_reference(device, kind):
     mesh = box_of(kind, (2, 2, 1), (1, 2, 3)).mapped(lambda p: p @ (np.eye(3) + GRADIENT * 50))
     poisson = np.linspace(0.46, 0.4999, mesh.cell_count)

@@ -86,6 +86,11 @@ class Condition(Public):
             one = f"{row[0]} numbers" if row else "a number"
             if row == (2,) and array.shape[-1:] == (3,):
                 raise InputError(f"{self.name} has three components, but a plane mesh has no z: write only (x, y)")
+            if row == (3,) and array.shape[-1:] == (2,) and mesh.has_plane_cells:
+                raise InputError(
+                    f"{self.name} has two components, but this mesh's points have three: write (x, y, 0), or make the "
+                    "mesh from points[:, :2]"
+                )
             raise InputError(
                 f"{self.name} takes {one}, or shape {(count, *row)} for one per {each}{mesh.communicator.place}, "
                 f"not shape {array.shape}"

@@ -81,7 +81,7 @@ class Gravity(BodyLoad):
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
         model.mesh.communicator.require_same("the value of Gravity", self._acceleration.tolist())
         if len(self._acceleration) != model.components:
-            wanted = "(x, y) on a plane mesh" if model.components == 2 else "(x, y, z)"
+            wanted = "(x, y) on a plane mesh, such as (0, -9.81)" if model.components == 2 else "(x, y, z)"
             raise InputError(f"Gravity: acceleration has {len(self._acceleration)} components: write {wanted}")
         if self._acceleration[0] and np.any(mask & model.stiffness.depths.is_ring):
             raise InputError("Gravity on an Axisymmetric body must be along its axis: write (0, g)")

@@ -47,7 +47,10 @@ def scalar_fields(known: tuple[str, ...]) -> dict[str, tuple[str, int | None]]:
 def scalar_field(result: Any, name: str, known: tuple[str, ...]) -> Floats:
     names = scalar_fields(known)
     if name not in names:
-        raise InputError(f"this result has no scalar field {name!r}; choose one of {', '.join(names)}")
+        is_plane = result.mesh.dimension == 2
+        listed = ", ".join(other for other in names if not (is_plane and other.endswith("_z")))
+        hint = ". The hoop stress of a ring is stress_zz" if is_plane and "stress_zz" in names else ""
+        raise InputError(f"this result has no scalar field {name!r}; choose one of {listed}{hint}")
     field, component = names[name]
     values = getattr(result, field)
     if values.ndim == 1:

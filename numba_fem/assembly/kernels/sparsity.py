@@ -1,12 +1,11 @@
 """The block pattern of the matrix: for each node, those that share a cell or another coupling with it."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
 from numba_fem.linalg.sparse import Pattern
-from numba_fem.mesh.adjacency import build_adjacency
+from numba_fem.mesh.adjacency import Adjacency, build_adjacency
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.sorting import counts_to_offsets, keep_lowest
@@ -38,10 +37,9 @@ def build_pattern(device: Device, mesh: Mesh, couplings: Sequence[Ints] = ()) ->
         cells = mesh.cells_on(device)
         adjacency = mesh.adjacency_on(device)
     starts = device.zeros(mesh.node_count + 1, np.int64)
-    count_neighbours, list_neighbours = _kernels(mesh.width)
-    device.run(count_neighbours, mesh.node_count, cells, *adjacency, starts)
+    device.run(_count_neighbours, mesh.node_count, cells, mesh.width, adjacency, starts)
     columns = device.empty(counts_to_offsets(device, starts), np.uint32)
-    device.run(list_neighbours, mesh.node_count, cells, *adjacency, starts, columns)
+    device.run(_list_neighbours, mesh.node_count, cells, mesh.width, adjacency, starts, columns)
     return Pattern(starts, columns)
 
 
@@ -51,37 +49,41 @@ def _as_cells(nodes: Ints, width: int) -> Ints:
     return np.pad(pairs, ((0, 0), (0, width - 2)), mode="edge")
 
 
-@cache
-def _kernels(width: int) -> tuple[ForEach, ForEach]:
-    @jitable
-    def lowest_neighbours(node: int, above: int, cells: Array, use_starts: Array, uses: Array, found: Array) -> int:
-        """Fills `found` with the node's lowest neighbours beyond `above`, sorted, and returns how many."""
-        count = 0
-        for use in range(use_starts[node], use_starts[node + 1]):
-            first = int64(uses[use]) - divide(uses[use], width)[1]
-            for corner in range(width):
-                other = load(cells, first + corner, 1)[0]
-                if other > above:
-                    count = keep_lowest(found, count, _BATCH, other)
-        return count
+@jitable
+def _lowest_neighbours(node: int, above: int, cells: Array, width: int, adjacency: Adjacency, found: Array) -> int:
+    """Fills `found` with the node's lowest neighbours beyond `above`, sorted, and returns how many."""
+    count = 0
+    for use in range(adjacency.starts[node], adjacency.starts[node + 1]):
+        first = int64(adjacency.uses[use]) - divide(adjacency.uses[use], width)[1]
+        for corner in range(width):
+            other = load(cells, first + corner, 1)[0]
+            if other > above:
+                count = keep_lowest(found, count, _BATCH, other)
+    return count
 
-    def count_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, counts: Array) -> None:
-        found = scratch(_BATCH, cells)
-        total = count = lowest_neighbours(node, -1, cells, use_starts, uses, found)
-        while count == _BATCH:
-            count = lowest_neighbours(node, int(found[_BATCH - 1]), cells, use_starts, uses, found)
-            total += count
-        counts[node] = total
 
-    def list_neighbours(node: int, cells: Array, use_starts: Array, uses: Array, starts: Array, columns: Array) -> None:
-        found = scratch(_BATCH, cells)
-        place = starts[node]
-        above = -1
-        while place < starts[node + 1]:
-            count = lowest_neighbours(node, above, cells, use_starts, uses, found)
-            for index in range(count):
-                columns[place + index] = found[index]
-            place = place + count
-            above = int(found[count - 1])
+@ForEach
+def _count_neighbours(node: int, cells: Array, width: int, adjacency: Adjacency, counts: Array) -> None:
+    found = scratch(_BATCH, cells)
+    total = 0
+    above = -1
+    while True:
+        count = _lowest_neighbours(node, above, cells, width, adjacency, found)
+        total += count
+        if count < _BATCH:
+            break
+        above = int(found[_BATCH - 1])
+    counts[node] = total
 
-    return ForEach(count_neighbours), ForEach(list_neighbours)
+
+@ForEach
+def _list_neighbours(node: int, cells: Array, width: int, adjacency: Adjacency, starts: Array, columns: Array) -> None:
+    found = scratch(_BATCH, cells)
+    place = starts[node]
+    above = -1
+    while place < starts[node + 1]:
+        count = _lowest_neighbours(node, above, cells, width, adjacency, found)
+        for index in range(count):
+            columns[place + index] = found[index]
+        place = place + count
+        above = int(found[count - 1])
