@@ -81,6 +81,7 @@ def test_ctrl_c_inside_a_finaliser(capsys, monkeypatch, request):
 
 @pytest.mark.parametrize("arguments", ["info", "--help"])
 def test_output_into_a_closed_pipe_and_onto_a_full_disk(capsys, monkeypatch, arguments):
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # as Python starts. Gmsh, in an earlier test, undoes that.
     reader, writer = os.pipe()
     os.close(reader)
     for target, status, line in (writer, 141, ""), ("/dev/full", 1, "numba-fem: No space left on device\n"):

@@ -51,8 +51,8 @@ def kept_axes(axes: Axes) -> Axes:
     if given.shape[-1:] not in ((2,), (3,)):
         raise InputError(
             "axes must be a Cylindrical, a direction, or two vectors: the material's first axis, and one in the plane "
-            f"of its first two. An array may have them for each cell, but not in the shape {given.shape}. For an angle, "
-            "give (cos, sin)"
+            f"of its first two. An array may have them for each cell, but not in the shape {given.shape}. "
+            "For an angle, give (cos, sin)"
         )
     if given.shape in _FRAMES:
         return tuple(map(tuple, given.tolist()))

@@ -19,7 +19,7 @@ both_meshes = pytest.mark.parametrize("mesh", [BLOCK, WARPED], ids=["grid", "gen
 
 def nodal_loads(mesh, material, load, device):
     """With every node held, the reactions are the loads."""
-    held = fem.Fixed(mesh.nodes()) if load.components == 3 else fem.Temperature(mesh.nodes(), 0)
+    held = fem.Fixed(mesh.nodes()) if load.field.is_displacement else fem.Temperature(mesh.nodes(), 0)
     return -fem.solve(mesh, material, [held, load], device=device).reaction
 
 
