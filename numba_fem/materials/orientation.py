@@ -17,7 +17,7 @@ from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.runtime.lang.access import load, tail
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.tensors import stacked
-from numba_fem.runtime.lang.vec import cross, reciprocal, total, vec
+from numba_fem.runtime.lang.vec import cross, filled, joined, part, reciprocal, tiled, total, vec
 
 # Where each part starts. The row begins with the 6 x 6 stiffness or the 3 x 3 conductivity, over the modulus.
 _EXPANSION = 36
@@ -104,8 +104,10 @@ class Oriented(NamedTuple):
 
 @jitable
 def oriented(values: Vec, row: Array) -> Oriented:
-    first = vec(values[1], values[2], values[3])
-    second = vec(values[4], values[5], values[6])
+    """A modulus alone stands for `GLOBAL_AXES`. As constants, they take no registers."""
+    padded = joined(values, tiled(filled(part(values, 0, 1), 1), 6) * vec(1.0, 0.0, 0.0, 0.0, 1.0, 0.0))
+    first = vec(padded[1], padded[2], padded[3])
+    second = vec(padded[4], padded[5], padded[6])
     return Oriented(modulus=values[0], first_axis=first, second_axis=second, row=row)
 
 

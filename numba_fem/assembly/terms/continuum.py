@@ -26,7 +26,7 @@ from numba_fem.materials.fields import TEMPERATURE, Field
 from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.law import Law, transposed_law
-from numba_fem.materials.orientation import VALUE_COUNT, is_oriented, rows_with_tensors
+from numba_fem.materials.orientation import GLOBAL_AXES, VALUE_COUNT, is_oriented, rows_with_tensors
 from numba_fem.materials.plane_stress import ISOTROPIC
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
@@ -138,7 +138,7 @@ class Continuum(CellTerm):
     def _block(self, same: SortedCells) -> CellBlock:
         law = self.laws[same.law_number]
         parameters = self.parameters[:2] if law in ISOTROPIC else self.parameters
-        if law == FOURIER:
+        if law == FOURIER or (is_oriented(law) and self._has_global_axes(same.cells)):
             parameters = parameters[:1]
         basis = basis_for(same.element, self.components, law.is_uniform, same.is_ring)
         block = CellBlock(
@@ -159,6 +159,11 @@ class Continuum(CellTerm):
         if is_oriented(law) and self.has_tensor_per_cell:
             return self._with_rows_per_cell(block)
         return block if law.is_linear else replace(block, history=partial(self._history_of, block, same.law_number))
+
+    def _has_global_axes(self, cells: Any) -> bool:
+        """Whether these cells have neither axes nor tensors of their own."""
+        pairs = zip(self.parameters[1:], GLOBAL_AXES, strict=False)
+        return not self.has_tensor_per_cell and all(np.all(at_cells(own, cells) == usual) for own, usual in pairs)
 
     def _with_rows_per_cell(self, block: CellBlock) -> CellBlock:
         """The cells' tensors move from their parameters to rows of constants, where the law reads any tensor."""
