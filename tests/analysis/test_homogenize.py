@@ -172,7 +172,7 @@ def test_refusals():
         fem.homogenize(distorted((2, 2, 2)), SOFT)
     with pytest.raises(fem.InputError, match="ElementMatrix"):
         fem.homogenize(fem.box((2, 2, 2)), fem.ElementMatrix(np.eye(24)))
-    with pytest.raises(fem.InputError, match=r"label 0 is void.*labels \+ 1"):
+    with pytest.raises(fem.InputError, match=r"label 0 is void.*labels.astype\(int\) \+ 1"):
         fem.homogenize(fem.voxels(labels), {0: SOFT, **TWO})
     with pytest.raises(fem.ConvergenceError, match="max_iterations"):
         fem.homogenize(fem.voxels(labels), TWO, max_iterations=2)

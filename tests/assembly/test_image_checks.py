@@ -51,7 +51,9 @@ def half_void():
 def test_every_analysis_refuses(call):
     with pytest.raises(fem.InputError, match=r"looks like a grey scan.*threshold="):
         CALLS[call](fem.voxels(scan()), SOLID)
-    with pytest.raises(fem.InputError, match=r"young is 50 at \[2, 0, 0\], where the label is 0.*labels \+ 1"):
+    with pytest.raises(
+        fem.InputError, match=r"young is 50 at \[2, 0, 0\], where the label is 0.*labels.astype\(int\) \+ 1"
+    ):
         CALLS[call](fem.voxels(half_void()), fem.Elastic(50 + 50 * half_void(), 0))
 
 
