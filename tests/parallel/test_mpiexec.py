@@ -19,14 +19,7 @@ def run_checks(device, ranks, *chosen):
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
 def test_on_the_cpu(ranks):
-    run_checks("cpu", ranks, "meshes", "products")
-
-
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
-def test_solves_on_the_cpu(ranks):
-    if ranks > len(os.sched_getaffinity(0)) + 1:
-        pytest.skip("ranks that take turns on a core wait for each other in every iteration")
-    run_checks("cpu", ranks, "solves")
+    run_checks("cpu", ranks, "meshes", "products", "solves")
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
