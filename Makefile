@@ -4,14 +4,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA := $(shell $(PYTHON) scripts/cuda_major.py)
 COMMA := ,
+PYTEST := $(BIN)/pytest -p no:benchmark -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint bench gpu cards sanitize
+.PHONY: demo test test-slow lint bench gpu cards sanitize
 
 demo: $(VENV)/base$(CUDA).installed
 	$(BIN)/numba-fem demo
 
 test: $(VENV)/dev$(CUDA).installed
-	$(BIN)/pytest -p no:benchmark -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/dev$(CUDA).installed
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/dev$(CUDA).installed
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ from numba_fem.runtime.device.packing import check_launches
 from stand_ins import Emulator
 
 
-@pytest.fixture(scope="session", params=["cpu", "emulator", "cuda"])
+@pytest.fixture(scope="session", params=["cpu", pytest.param("emulator", marks=pytest.mark.slow), "cuda"])
 def machine(request):
     """A value for `device=`."""
     if request.param == "cuda":

@@ -18,6 +18,8 @@ from numba_fem.runtime.lang.kernel import ForEach, kinds_of, numba_type
 from samples import ROOT, run_python
 from stand_ins import SHARED_BYTES, Planner, name_of
 
+pytestmark = pytest.mark.slow
+
 PRODUCTS = {
     "patch_product.patch_product",
     "voxel_product.column_product",

@@ -17,7 +17,7 @@ def run_checks(device, ranks, *chosen):
     assert f"checks passed on {ranks} ranks" in done.stdout
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
+@pytest.mark.parametrize("ranks", [1, 3, *(pytest.param(ranks, marks=pytest.mark.slow) for ranks in (2, 4))])
 def test_on_the_cpu(ranks):
     run_checks("cpu", ranks, "meshes", "products", "solves")
 
@@ -32,6 +32,7 @@ def test_bodies_that_touch(device):
     run_checks(device, 3, "touching")
 
 
+@pytest.mark.parametrize("device", [pytest.param("cpu", marks=pytest.mark.slow), "cuda"], indirect=True)
 def test_real_models(device):
     run_checks(device, 3, "models")
 

@@ -1,5 +1,7 @@
 """The runtime's side of a GPU, with no card. The driver is replaced for good, so this takes a process of its own."""
 
+import pytest
+
 from samples import run_python
 
 TESTS = [
@@ -28,6 +30,7 @@ TESTS = [
 ]
 
 
+@pytest.mark.slow
 def test_launches_graphs_events_and_copies():
     done = run_python("-m", "pytest", "-p", "no:benchmark", "--emulate-gpu", "--require-gpu", *TESTS)
     assert f"{len(TESTS)} passed" in done.stdout, done.stdout[-3000:]
