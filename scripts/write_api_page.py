@@ -57,6 +57,7 @@ TOPICS = {
     "Host memory": ("operators.md#host-memory", "runtime", "HostBuffer double"),
     "Capture and replay": ("replay.md", "runtime", "capture replay Replayed"),
 }
+LISTED = {f"{module}.{name}" for _, module, listed in TOPICS.values() for name in listed.split()}
 FAMILIES = "Materials", "Conditions"  # they end with a base class, and also get its subclasses that are not listed
 PROTOCOLS = {
     "__call__": "self{}",
@@ -127,7 +128,7 @@ def page() -> str:
         if topic in FAMILIES:
             base = exported[names[-1]]
             members = [name for name, value in exported.items() if isinstance(value, type) and issubclass(value, base)]
-            names[-1:-1] = [name for name in members if name not in names]
+            names[-1:-1] = [name for name in members if name not in LISTED]
         anchors = [f"[`{name.split('.')[1]}`](#{anchor(name, names)})" for name in names]
         index.append(f"| {topic} | {', '.join(anchors)} |")
         body += [f"## {topic}", f"[The manual]({manual}) has more."]
