@@ -24,6 +24,7 @@ from numba_fem.cli.optimize import mbb_beam
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.direct.scalar_rows import have_one_pattern, scalar_rows, transpose_into
 from numba_fem.linalg.multigrid import galerkin
+from numba_fem.linalg.multigrid.coarsest import DenseInverse
 from numba_fem.linalg.multigrid.lattice import Lattice
 from numba_fem.linalg.multigrid.options import multigrid_options
 from numba_fem.linalg.multigrid.stencil_matrix import StencilMatrix
@@ -119,13 +120,24 @@ def check_scalar_rows(device):
     assert have_one_pattern(device, whole, whole) and not have_one_pattern(device, whole, upper)
 
 
-def check_block_product(device, height, width):
-    rng, pattern = np.random.default_rng(0), Pattern(np.array([0, 11, 11, 12]), np.arange(12, dtype=np.uint32))
-    values, x, before = (rng.standard_normal(n).astype("f4") for n in (12 * height * width, 12 * width, 3 * height))
-    matrix = BlockMatrix(device, Pattern(*map(device.upload, pattern)), device.upload(values), height, width, 12)
+def check_block_product(device, height, width, lengths=(11, 0, 1)):
+    rng, starts = np.random.default_rng(0), np.cumsum([0, *lengths])
+    blocks = int(starts[-1])
+    pattern = Pattern(device.upload(starts), device.upload(np.arange(blocks, dtype=np.uint32)))
+    sizes = blocks * height * width, blocks * width, len(lengths) * height
+    values, x, before = (rng.standard_normal(size).astype("f4") for size in sizes)
+    matrix = BlockMatrix(device, pattern, device.upload(values), height, width, blocks)
     out = device.upload(before.copy())
     matrix.multiplying(adding=True)((device.upload(x), out))
     assert_close(device.download(out), before + matrix.to_scipy() @ x, 1e-5)
+
+
+def check_dense_inverse(device, size=39):
+    root = np.random.default_rng(0).standard_normal((size, 2 * size))
+    inverse = DenseInverse(on_device(device, root @ root.T, (3, 3)), 3, np.dtype(np.float64))
+    x = device.empty(size, np.float64)
+    inverse.apply(device.upload(root[:, 0].copy()), x)
+    assert_close(root @ root.T @ device.download(x), root[:, 0])
 
 
 def check_stencil_matrix(device, shape=(3, 2, 2), width=3):
@@ -140,17 +152,21 @@ def check_stencil_matrix(device, shape=(3, 2, 2), width=3):
     assert_is_level(matrix, reference, 2e-6)
 
 
-def check_galerkin_product(device, width=3, modes=6, nodes=5, coarse_nodes=3, density=0.5, slab_blocks=4):
+def check_galerkin_product(
+    device, width=3, modes=6, nodes=5, coarse_nodes=3, density=0.5, slab_blocks=4, is_symmetric=True
+):
     rng = np.random.default_rng(0)
     a, p = (
         sparse.kron(sparse.random_array((nodes, columns), density=density, rng=rng), rng.random((width, block)))
         for columns, block in ((nodes, width), (coarse_nodes, modes))
     )
+    a = a + a.T if is_symmetric else a
     matrix, up = on_device(device, a, (width, width)), on_device(device, p, (width, modes))
     rows = np.repeat(np.arange(nodes, dtype=np.uint32), np.diff(device.download(up.pattern.starts)))
     layout = BlockLayout(up.pattern, device.upload(rows))
     layouts = galerkin.galerkin_layouts(device, matrix.pattern, layout, transposition(device, layout, coarse_nodes))
-    assert_close(galerkin.galerkin(matrix, up, layouts, slab_blocks).to_scipy().toarray(), (p.T @ a @ p).toarray())
+    coarse = galerkin.galerkin(matrix, up, layouts, slab_blocks, is_symmetric)
+    assert_close(coarse.to_scipy().toarray(), (p.T @ a @ p).toarray())
     assert_close(transpose(up, layouts.restriction).to_scipy().toarray(), p.T.toarray())
 
 
@@ -365,11 +381,13 @@ def checks(device):
     yield partial(check_doubling, device)
     yield partial(check_stencil_matrix, device)
     yield partial(check_galerkin_product, device)
+    yield partial(check_dense_inverse, device)
     yield partial(check_summed_rows, device)
     yield partial(check_scalar_rows, device)
     yield partial(check_halo, device)
     for height, width in (3, 6), (6, 3), (6, 6), (3, 9), (9, 3), (6, 9), (9, 9):
         yield partial(check_block_product, device, height, width)
+    yield partial(check_block_product, device, 6, 9, (2, 70, *[1] * 12))  # several runs, and several blocks
 
 
 def multigrid_checks(device):

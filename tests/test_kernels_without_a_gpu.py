@@ -24,7 +24,8 @@ PRODUCTS = {
     "patch_product.patch_product",
     "voxel_product.column_product",
     "voxel_product.node_product",
-    "sparse.rows_product",
+    "block_product.rows_product",
+    "block_product.run_product",
 }
 
 

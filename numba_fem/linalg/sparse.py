@@ -1,21 +1,17 @@
-"""A sparse matrix of small dense blocks (block CSR) on a device, and its product with a vector."""
+"""A sparse matrix of small dense blocks (block CSR) on a device."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from numba_fem.linalg.block_product import block_product
 from numba_fem.linalg.vectors import converted
-from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch, Program
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.device.sorting import find
-from numba_fem.runtime.lang.access import load, store, tail
-from numba_fem.runtime.lang.jit import Array, int32, int64, uint32
-from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach, Kernel, Placeholder
-from numba_fem.runtime.lang.small_matrices import product
-from numba_fem.runtime.lang.vec import total, unit
+from numba_fem.runtime.lang.jit import Array, int64
+from numba_fem.runtime.lang.kernel import ForEach
 
 
 class Pattern(NamedTuple):
@@ -49,12 +45,8 @@ class BlockMatrix:
 
     def multiplying(self, adding: bool = False) -> Launch:
         """A launch of (x, out) that sets `out` to the product, or adds the product to it."""
-        dtype = self.values.dtype
-        choose = self.device.pick(cpu=_on_cpu, gpu=_on_gpu)
-        kernel, rows_per_item = choose(self.height, self.width, dtype.type)
-        vectors = Placeholder(self.shape[1], dtype), Placeholder(self.shape[0], dtype)
-        items = -(-self.rows // rows_per_item)
-        return self.device.bind(kernel, items, *self.pattern, self.values, int(adding), *vectors)
+        block_shape = self.height, self.width
+        return block_product(self.device, *self.pattern, self.values, block_shape, self.columns, adding)
 
     def program(self) -> Program:
         launch = self.multiplying()
@@ -97,65 +89,3 @@ def _clear_row_and_column(item: int, dofs: Array, starts: Array, columns: Array,
         for entry in range(width):
             values[(block * width + component) * width + entry] = 0
             values[(mirror * width + entry) * width + component] = 0
-
-
-@cache
-def _on_cpu(height: int, width: int, real: Any) -> tuple[Kernel, int]:
-    entries = height * width
-
-    def row_product(row: int, starts: Array, columns: Array, values: Array, adding: int, x: Array, out: Array) -> None:
-        sums = load(out, row, height) if adding else unit(real(0), height, 0)
-        for block in range(starts[row], starts[row + 1]):
-            sums = sums + product(load(values, block, entries), load(x, load(columns, block, 1)[0], width), width)
-        store(out, row, sums)
-
-    return CpuForEach(row_product), 1
-
-
-_THREADS = 256
-
-
-@cache
-def _on_gpu(height: int, width: int, real: Any) -> tuple[Kernel, int]:
-    entries = height * width
-    abreast = max(9 // entries, 1)  # blocks of a row that its threads read side by side
-    in_flight = min(27 // abreast, 9)  # loads that a thread starts before it needs one; a usual row has 27 blocks
-    if height > width:  # a restriction's rows are few, and have a hundred blocks or more
-        abreast = _THREADS // entries
-    elif height < width:  # a prolongator's rows have about four
-        in_flight = 4
-    threads_per_row = abreast * entries
-    rows = _THREADS // threads_per_row
-
-    @cuda.jit
-    def rows_product(starts: Array, columns: Array, values: Array, adding: int, x: Array, out: Array) -> None:
-        """A thread takes the same entry of each of its blocks in a row, so neighbours read neighbouring values."""
-        partial = cuda.shared.array(_THREADS, real)
-        thread = cuda.threadIdx.x & 1023  # the mask tells the compiler its range
-        first_row = cuda.blockIdx.x * rows
-        row = first_row + thread // threads_per_row
-        entry = thread % entries
-        result = real(0)
-        if thread < rows * threads_per_row and row < starts.size - 1:
-            start = load(starts, row, 1)[0]
-            last = int32(load(starts, row + 1, 1)[0] - start - 1)
-            columns = tail(columns, start)
-            values = tail(values, start * entries + entry)
-            x = tail(x, entry % width)
-            wanted = int32(thread % threads_per_row // entries)
-            while wanted <= last:
-                for _ in range(in_flight):
-                    block = uint32(min(wanted, last))  # a branch here would make each load wait for the last
-                    factor = load(x, load(columns, block, 1)[0] * width, 1)[0]
-                    result += load(values, block * entries, 1)[0] * (factor if wanted <= last else real(0))
-                    wanted = int32(wanted + abreast)
-        partial[thread] = result
-        cuda.syncthreads()
-        if thread < rows * height and first_row * height + thread < out.size:
-            mine = tail(partial, thread // height * threads_per_row + thread % height * width)
-            result = out[first_row * height + thread] if adding else real(0)
-            for block in range(abreast):
-                result += total(load(mine, block * height, width))
-            out[first_row * height + thread] = result
-
-    return Blocks(rows_product, (_THREADS,)), rows

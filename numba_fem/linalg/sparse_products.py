@@ -18,6 +18,7 @@ from numba_fem.runtime.lang.kernel import ForEach
 NO_COLUMN = 2**32 - 1  # an entry of a right factor's pattern that `product_layout` skips
 
 _BATCH = 128  # columns of a row that are found in one sweep
+_REMAINDERS = 64
 _REPEATS = 2  # the usual least number of terms that fall in one block of a product
 _LONG_ROW = 36
 _FEW_ROWS = 1 << 17
@@ -81,6 +82,10 @@ def _layout(device: Device, left: Pattern, right: Pattern) -> BlockLayout:
 
 @jitable
 def _lowest_columns(row: int, above: int, left: Pattern, right: Pattern, found: Array) -> int:
+    """Most terms repeat a column. The latest column for each remainder spares them the search."""
+    latest = scratch(_REMAINDERS, found)
+    for remainder in range(_REMAINDERS):
+        latest[remainder] = NO_COLUMN
     count = 0
     previous = -1
     for block in range(left.starts[row], left.starts[row + 1]):
@@ -88,7 +93,8 @@ def _lowest_columns(row: int, above: int, left: Pattern, right: Pattern, found: 
         if middle != previous:
             for other in range(load(right.starts, middle, 1)[0], load(right.starts, middle + 1, 1)[0]):
                 column = load(right.columns, other, 1)[0]
-                if above < column < NO_COLUMN and find(found, 0, count, column) < 0:
+                if above < column < NO_COLUMN and latest[column & (_REMAINDERS - 1)] != column:
+                    latest[column & (_REMAINDERS - 1)] = column
                     count = keep_lowest(found, count, _BATCH, column)
         previous = middle
     return count
@@ -155,7 +161,8 @@ def transposition(device: Device, layout: BlockLayout, columns: int) -> Transpos
 def transpose(matrix: BlockMatrix, plan: Transposition) -> BlockMatrix:
     device = matrix.device
     values = device.empty(matrix.values.size, matrix.values.dtype)
-    device.run(_block_of_transpose, plan.sources.size, plan.sources, matrix.values, matrix.height, matrix.width, values)
+    shape = matrix.height, matrix.width
+    device.run(_row_of_transpose, plan.sources.size * matrix.width, plan.sources, matrix.values, shape, values)
     return BlockMatrix(
         device=device,
         pattern=plan.pattern,
@@ -167,8 +174,10 @@ def transpose(matrix: BlockMatrix, plan: Transposition) -> BlockMatrix:
 
 
 @ForEach
-def _block_of_transpose(block: int, sources: Array, values: Array, height: int, width: int, out: Array) -> None:
-    source = tail(values, sources[block] * height * width)
-    for column in range(width):
-        for row in range(height):
-            out[np.uint64((block * width + column) * height + row)] = load(source, row * width + column, 1)[0]
+def _row_of_transpose(item: int, sources: Array, values: Array, shape: tuple[int, int], out: Array) -> None:
+    """A row of one of its blocks. `shape` is that of the original's."""
+    height, width = shape
+    block, column = wide_divide(item, width)
+    source = tail(values, sources[block] * height * width + column)
+    for row in range(height):
+        out[np.uint64(item * height + row)] = load(source, row * width, 1)[0]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import numba_fem as fem
-from every_kernel import check_galerkin_product, check_stencil_matrix
+from every_kernel import check_block_product, check_galerkin_product, check_stencil_matrix
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.linalg.multigrid.coarsest import DenseInverse
 from numba_fem.linalg.multigrid.shapes import Sites
@@ -31,8 +31,14 @@ def applied(on, launch, x, size):
 @pytest.mark.parametrize("blocks", [(1, 1), (2, 3), (3, 6), (6, 9)])
 @pytest.mark.parametrize("density", [0.01, 0.3])  # empty rows, and rows longer than one sweep finds
 @pytest.mark.parametrize("slab_blocks", [1, 10**6])
-def test_galerkin_products_and_transposes(device, blocks, density, slab_blocks):
-    check_galerkin_product(get_device(device), *blocks, 70, 150, density, slab_blocks)
+@pytest.mark.parametrize("is_symmetric", [False, True])
+def test_galerkin_products_and_transposes(device, blocks, density, slab_blocks, is_symmetric):
+    check_galerkin_product(get_device(device), *blocks, 70, 150, density, slab_blocks, is_symmetric)
+
+
+@pytest.mark.parametrize("blocks", [(2, 3), (3, 9), (9, 9), (3, 12)])
+def test_block_products_with_empty_and_long_rows(device, blocks):
+    check_block_product(get_device(device), *blocks, lengths=[0, 900, 0, *range(6)] * 40)
 
 
 @pytest.mark.parametrize(("size", "rank"), [(3, 3), (90, 90), (90, 61), (603, 600)])

@@ -15,7 +15,7 @@ from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.communicator import Halo
 from numba_fem.runtime.device.sorting import counts_to_offsets
 from numba_fem.runtime.lang.access import load, store
-from numba_fem.runtime.lang.jit import Array, int64, jitable, scrambled
+from numba_fem.runtime.lang.jit import Array, int64, jitable, scrambled, wide_divide
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.vec import total
 
@@ -67,11 +67,13 @@ def aggregate(
     strong = Pattern(starts=pattern.starts, columns=device.empty(pattern.columns.size, np.uint32))  # weak: the row
     priority = device.empty(halo.size, np.int64)
     numbers = device.empty(halo.size + 1, np.int64)
+    threads_per_node = device.pick(cpu=1, gpu=8)
     attempts = ((settings.longest_link, _SOFTEST), has_curvatures), ((math.inf, 0.0), False)
     for limits, are_close in attempts:  # the second leaves no node alone, so it always shrinks
         device.run(
             _keep_strong,
-            nodes,
+            nodes * threads_per_node,
+            threads_per_node,
             pattern,
             matrix.values,
             shape,
@@ -158,7 +160,8 @@ def _measure_node(
 
 @ForEach
 def _keep_strong(
-    node: int,
+    item: int,
+    threads_per_node: int,
     pattern: Pattern,
     values: Array,
     shape: tuple[int, int],
@@ -169,15 +172,18 @@ def _keep_strong(
     first: int,
     priority: Array,
 ) -> None:
+    node, thread = wide_divide(item, threads_per_node)
     mine = load(measures, node, 2)
     longest, softest = limits
-    for block in range(pattern.starts[node], pattern.starts[node + 1]):
+    for block in range(pattern.starts[node] + thread, pattern.starts[node + 1], threads_per_node):
         other = int64(pattern.columns[block])
         theirs = load(measures, other, 2)
         is_long = _distance(points, node, points, other) > longest * max(mine[1], theirs[1])
         is_stiff = _stiffness(values, block, shape) > softest * mine[0] * theirs[0]
         strong[block] = other if is_stiff and not is_long else node
-    priority[node] = 1 + (scrambled(first + node) << 31 | (first + node) & 0x7FFFFFFF) if mine[1] < math.inf else _OUT
+    if thread == 0:
+        number = first + node
+        priority[node] = 1 + (scrambled(number) << 31 | number & 0x7FFFFFFF) if mine[1] < math.inf else _OUT
 
 
 def _choose_roots(device: Device, strong: Pattern, priority: Array, are_close: bool, halo: Halo) -> None:

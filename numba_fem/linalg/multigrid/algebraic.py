@@ -9,6 +9,7 @@ from numba_fem.linalg.multigrid.coarsest import DenseInverse
 from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
 from numba_fem.linalg.multigrid.galerkin import GalerkinLayouts, galerkin, galerkin_layouts
 from numba_fem.linalg.multigrid.nullspace import NearNullspace
+from numba_fem.linalg.multigrid.options import LARGEST_DENSE
 from numba_fem.linalg.multigrid.prolongator import jacobi_for, smoothed_prolongator
 from numba_fem.linalg.multigrid.settings import USUAL, LevelSettings
 from numba_fem.linalg.multigrid.shapes import Sites
@@ -42,7 +43,8 @@ def algebraic_levels(
     if not isinstance(sites, Sites):
         sites = Sites.at(matrix.device, sites)
     levels: list[Level] = []
-    while operator or matrix.shape[0] > dense_limit * (_DENSER_IF_ENRICHED if matrix.width > nullspace.size else 1):
+    enriched_limit = max(dense_limit, min(_DENSER_IF_ENRICHED * dense_limit, LARGEST_DENSE))
+    while operator or matrix.shape[0] > (enriched_limit if matrix.width > nullspace.size else dense_limit):
         rounded = None
         storage = "matrix-free"
         if operator is None:
@@ -57,7 +59,7 @@ def algebraic_levels(
         degree = settings.degree_above(aggregates.modes, is_coarse=nullspace.has_nodal_rotations)
         smoother = Smoother(operator, jacobi_for(matrix, nullspace, dtype), degree)
         prolongator = smoothed_prolongator(matrix, sites, nullspace, smoother, aggregates)
-        matrix = galerkin(matrix, prolongator, layouts)
+        matrix = galerkin(matrix, prolongator, layouts, is_symmetric=True)
         prolongator = prolongator.astype(dtype)
         levels.append(
             Level(

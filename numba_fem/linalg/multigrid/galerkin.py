@@ -1,10 +1,12 @@
 """The Galerkin product P'A P for block matrices, in float64.
 
 Every sum has a fixed order, so the result repeats bit for bit.
-A P is as large as A, so it passes in slabs of rows. P' is read from P.
+A P is as large as A, so it passes in slabs of rows. P' is read from P. Of a symmetric product, only the blocks up to the
+diagonal are computed.
 """
 
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +17,14 @@ from numba_fem.linalg.submatrices import loading, side_for, storing
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.sorting import find, first_at_least
 from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.fetching import prefetch
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.small_matrices import product, transposed
 from numba_fem.runtime.lang.vec import unit
 
 _MOST_SLABS = 32
+_LINE = 8  # the values in a line of the cache
 _STRANDS = 64  # a slab touches a short range of coarse rows, which the threads must share
 
 
@@ -35,6 +39,7 @@ class _Slab(NamedTuple):
     rows: tuple[int, int]
     first_block: int
     shape: tuple[int, int]  # of a block
+    reach: int  # how far right of the diagonal the product is computed
     values: Array
 
 
@@ -48,7 +53,11 @@ def galerkin_layouts(
 
 
 def galerkin(
-    matrix: BlockMatrix, prolongator: BlockMatrix, layouts: GalerkinLayouts, slab_blocks: int | None = None
+    matrix: BlockMatrix,
+    prolongator: BlockMatrix,
+    layouts: GalerkinLayouts,
+    slab_blocks: int | None = None,
+    is_symmetric: bool = False,
 ) -> BlockMatrix:
     """By default, a slab of A P has as many blocks as fill a CPU's cache, or keep a GPU busy."""
     device = matrix.device
@@ -63,15 +72,15 @@ def galerkin(
     slab_blocks = slab_blocks or device.pick(cpu=1 << 16, gpu=1 << 21)
     slab_count = min(ap.rows.size // slab_blocks + 1, _MOST_SLABS)
     step = -(-matrix.rows // slab_count) or 1
-    stop = 0
-    for low in range(0, matrix.rows, step):
+    lows = range(0, matrix.rows, step)
+    firsts = [int(device.download(ap.pattern.starts[low : low + 1])[0]) if low else 0 for low in lows]
+    for low, (first, stop) in zip(lows, pairwise([*firsts, ap.rows.size]), strict=True):
         high = min(low + step, matrix.rows)
-        first = stop
-        stop = ap.rows.size if high == matrix.rows else int(device.download(ap.pattern.starts[high : high + 1])[0])
         slab = _Slab(
             rows=(low, high),
             first_block=first,
             shape=(width, modes),
+            reach=0 if is_symmetric else prolongator.columns,
             values=device.empty((stop - first) * width * modes, np.float64),
         )
 
@@ -81,6 +90,8 @@ def galerkin(
         device.run(fill_slab, filled, matrix.pattern, matrix.values, prolongator.pattern, prolongator.values, ap, slab)
         device.run(add_slab, added, restriction, prolongator.values, ap.pattern, slab, coarse, values)
         del slab  # before the next one is allocated
+    if is_symmetric:
+        device.run(_mirror_row_of_block, coarse.rows.size * modes, coarse, modes, values)
     return BlockMatrix(
         device=device, pattern=coarse.pattern, values=values, height=modes, width=modes, columns=prolongator.columns
     )
@@ -96,6 +107,13 @@ def _row_within(pattern: Pattern, row: int, columns: tuple[int, int]) -> tuple[i
     start, stop = _row(pattern, row)
     start = first_at_least(pattern.columns, start, stop, columns[0])
     return start, first_at_least(pattern.columns, start, stop, columns[1])
+
+
+@jitable
+def _last_needed(p: Pattern, row: int, slab: _Slab) -> int:
+    """The last column in this row of A P that reaches a computed block of P'A P."""
+    start, stop = _row(p, row)
+    return int64(load(p.columns, stop - 1, 1)[0]) + slab.reach if start < stop else -1
 
 
 @cache
@@ -142,8 +160,16 @@ def _by_rows(height: int, breadth: int) -> tuple[ForEach, ForEach]:
         start, stop = _row(ap.pattern, row)
         for entry in range((start - slab.first_block) * width * modes, (stop - slab.first_block) * width * modes):
             slab.values[np.uint64(entry)] = 0
+        for left in range(*_row(a, row)):  # a mesher's numbering scatters these rows of P
+            first, after = _row(p, int64(a.columns[left]))
+            prefetch(p.columns, first)
+            for entry in range(first * width * modes, after * width * modes, _LINE):
+                prefetch(p_values, entry)
+        last = _last_needed(p, row, slab)
         for left in range(*_row(a, row)):
             for right in range(*_row(p, int64(a.columns[left]))):
+                if load(p.columns, right, 1)[0] > last:
+                    break
                 block = find(ap.pattern.columns, start, stop, load(p.columns, right, 1)[0]) - slab.first_block
                 for i in range(0, width, height):
                     for j in range(0, modes, breadth):
@@ -170,6 +196,8 @@ def _by_rows(height: int, breadth: int) -> tuple[ForEach, ForEach]:
         for left in range(*_row_within(restriction.pattern, row, slab.rows)):
             source = int64(restriction.sources[left])
             for right in range(*_row(ap, int64(restriction.pattern.columns[left]))):
+                if load(ap.columns, right, 1)[0] > row + slab.reach:
+                    break
                 block = find(coarse.pattern.columns, start, stop, load(ap.columns, right, 1)[0])
                 for i in range(0, modes, breadth):
                     for j in range(0, modes, breadth):
@@ -204,6 +232,8 @@ def _by_submatrices(height: int, breadth: int) -> tuple[ForEach, ForEach]:
         j = place % (modes // breadth) * breadth
         block = slab.first_block + in_slab
         column = ap.pattern.columns[block]
+        if column > _last_needed(p, int64(ap.rows[block]), slab):
+            return
         sums = unit(0.0, entries, 0)
         for left in range(*_row(a, int64(ap.rows[block]))):
             right = _block_at(p, load(a.columns, left, 1)[0], column)
@@ -226,6 +256,8 @@ def _by_submatrices(height: int, breadth: int) -> tuple[ForEach, ForEach]:
         i = place // across * breadth
         j = place % across * breadth
         column = coarse.pattern.columns[block]
+        if column > int64(coarse.rows[block]) + slab.reach:
+            return
         start, stop = _row_within(restriction.pattern, int64(coarse.rows[block]), slab.rows)
         if start == stop:
             return
@@ -239,3 +271,14 @@ def _by_submatrices(height: int, breadth: int) -> tuple[ForEach, ForEach]:
         store_coarse(out, first, modes, sums)
 
     return ForEach(submatrix_of_slab), ForEach(add_to_submatrix)
+
+
+@ForEach
+def _mirror_row_of_block(item: int, layout: BlockLayout, size: int, values: Array) -> None:
+    block, i = wide_divide(item, size)
+    row = int64(layout.rows[block])
+    column = int64(layout.pattern.columns[block])
+    if column > row:
+        mirror = _block_at(layout.pattern, column, row)
+        for j in range(size):
+            values[np.uint64(item * size + j)] = load(values, (mirror * size + j) * size + i, 1)[0]

@@ -10,6 +10,8 @@ import numpy as np
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.communicator import Communicator
 
+LARGEST_DENSE = 2250  # unknowns of a coarsest level, by default. The time of its inversion grows with their cube
+
 
 class MultigridOptions(NamedTuple):
     """They change the speed of a solve, and not its answer. None means a choice that suits the problem."""
@@ -23,11 +25,11 @@ class MultigridOptions(NamedTuple):
 
     def coarsest_size(self, unknowns: int) -> int:
         """`dense_limit`, or by default a size whose inversion is a small part of the set-up for so many unknowns."""
-        return self.dense_limit or int(np.clip(0.3 * unknowns**0.5, 400, 2048))
+        return self.dense_limit or int(np.clip(0.3 * unknowns**0.5, 400, LARGEST_DENSE))
 
     def coarsest_algebraic_size(self, unknowns: int) -> int:
         """As `coarsest_size`, but larger, since an algebraic level takes longer to set up than a lattice does."""
-        return self.dense_limit or int(np.clip(2.5 * unknowns**0.5, 400, 750))
+        return self.dense_limit or int(np.clip(2.5 * unknowns**0.5, 400, LARGEST_DENSE))
 
     def replicated_size(self, unknowns: int, communicator: Communicator, device: Device) -> int:
         """`replication_limit`, or by default a size that a rank takes less time to compute than to exchange."""

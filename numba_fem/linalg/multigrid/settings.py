@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from numba_fem.linalg.multigrid.tentative import BENDING_MODES
 
-_DEGREE_FOR_BENDING = 6
+_DEGREE_FOR_BENDING = 5
 
 
 class LevelSettings(NamedTuple):
@@ -14,8 +14,13 @@ class LevelSettings(NamedTuple):
     has_struts: bool = False  # as a foam has: they bend, though their aggregates are stout
 
     def degree_above(self, modes: int, is_coarse: bool) -> int:
-        """For a level whose aggregates have so many `modes`. A thin wall's coarse nodes are flatter than its cells."""
-        return max(self.degree, _DEGREE_FOR_BENDING) if is_coarse and modes == BENDING_MODES else self.degree
+        """For a level whose aggregates have so many `modes`.
+
+        A thin wall's coarse nodes are flat whatever its cells are, but less so than very flat cells.
+        """
+        if is_coarse and modes == BENDING_MODES:
+            return max(2 * self.degree // 3, _DEGREE_FOR_BENDING)
+        return self.degree
 
     def below(self) -> "LevelSettings":
         """For the next level."""

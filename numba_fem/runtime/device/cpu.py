@@ -16,7 +16,7 @@ from numba_fem.runtime.device.packing import Packed
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host import memory as host_memory
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import ForEach, Kernel, kinds_of
+from numba_fem.runtime.lang.kernel import ForEach, Kernel
 from numba_fem.runtime.system import after_fork
 
 # Numba's fallback thread pool aborts the process when two threads enter it. Each launch uses every core anyway.
@@ -68,8 +68,8 @@ class Cpu(Device):
 
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         assert isinstance(kernel, ForEach)
-        loop = loop_address(kernel, kinds_of(args))
         packed = Packed(args)
+        loop = loop_address(kernel, packed.layout.kinds)
         threaded = count > 1 and kernel.threaded
 
         def launch(late: tuple[Array, ...] = ()) -> None:

@@ -1,5 +1,6 @@
 """Checked calls into the CUDA driver."""
 
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -59,21 +60,32 @@ class Context:
     def __init__(self, card: Any) -> None:
         self.handle = check(api.cuDevicePrimaryCtxRetain(card))
         self._address = int(self.handle)
+        self._owned: dict[int, tuple[object, Callable[[Any], object], Any]] = {}
+        self._is_ending = sys.is_finalizing  # by then this module may have lost its globals
 
     def is_current(self) -> bool:
         return int(api.cuCtxGetCurrent()[1]) == self._address
 
     def __enter__(self) -> None:
-        check(api.cuCtxPushCurrent(self.handle))
+        answer = api.cuCtxPushCurrent(self.handle)
+        if answer[0]:
+            check(answer)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         api.cuCtxPopCurrent()
 
     def release_with(self, owner: object, release: Callable[[Any], object], resource: Any) -> None:
-        """Calls release(resource) in this context when `owner` goes, which may be on a thread that has none."""
-        weakref.finalize(owner, self._release, release, resource).atexit = False
+        """Calls release(resource) in this context when `owner` goes, which may be on a thread that has none.
 
-    def _release(self, release: Callable[[Any], object], resource: Any) -> None:
+        `weakref.finalize` would double the time of an allocation.
+        """
+        reference = weakref.ref(owner, self._release)
+        self._owned[id(reference)] = reference, release, resource
+
+    def _release(self, reference: object) -> None:
+        _, release, resource = self._owned.pop(id(reference))
+        if self._is_ending():  # the system frees everything
+            return
         (status,) = api.cuCtxPushCurrent(self.handle)
         if not status:  # it fails in a forked child, which owns nothing
             try:

@@ -18,6 +18,7 @@ from numba_fem.runtime.device.cuda_device import CudaDevice
 from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, OutOfMemory, api, attribute, check, order_streams
 from numba_fem.runtime.device.graph import between_launches, captured
 from numba_fem.runtime.device.launch import CudaEvent, CudaStream, DriverLaunch, GpuLaunch, LoadedKernel
+from numba_fem.runtime.device.packing import Packed
 from numba_fem.runtime.device.pool import Allocation, Pool
 from numba_fem.runtime.device.program import GpuProgram, GpuStreamLock, on_default_stream
 from numba_fem.runtime.errors import InputError
@@ -26,7 +27,7 @@ from numba_fem.runtime.host.registration import Registration, is_registered
 from numba_fem.runtime.host.relay import Relay
 from numba_fem.runtime.lang import early_start
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import Kernel, Placeholder, kinds_of, numba_type
+from numba_fem.runtime.lang.kernel import Kernel, Placeholder, numba_type
 from numba_fem.runtime.replay import launch_hook
 
 # The driver stages this much of unpinned memory before it returns, so the host need not wait for queued kernels.
@@ -56,12 +57,14 @@ class Gpu(CudaDevice):
         return self._array_from(self.pool.allocate_plain, size, np.dtype(dtype))
 
     def _array_from(self, allocate: Callable[[int], Allocation], size: int, dtype: np.dtype[Any]) -> DeviceArray:
-        allocation = self._allocate(allocate, size * dtype.itemsize)
-        return flat_array(allocation.pointer, size, dtype, self.ordinal, owner=allocation)
+        try:
+            allocation = allocate(size * dtype.itemsize)
+        except OutOfMemory:
+            allocation = None
+        allocation = allocation or self._after_reclaiming(allocate, size * dtype.itemsize)
+        return flat_array(allocation.pointer, size, dtype, self.ordinal, allocation)
 
-    def _allocate(self, allocate: Callable[[int], Allocation], nbytes: int) -> Allocation:
-        with suppress(OutOfMemory):
-            return allocate(nbytes)
+    def _after_reclaiming(self, allocate: Callable[[int], Allocation], nbytes: int) -> Allocation:
         self.reclaim()
         with suppress(OutOfMemory):
             return allocate(nbytes)
@@ -74,7 +77,7 @@ class Gpu(CudaDevice):
 
     def clear(self, array: Array) -> None:
         with self.context:
-            check(api.cuMemsetD8Async(array.pointer, 0, array.nbytes, 0))
+            check(api.cuMemsetD8Async(array.pointer, 0, array.nbytes, DEFAULT_STREAM))
 
     def upload(self, array: NDArray[Any]) -> Array:
         copy = self.empty(array.size, array.dtype)
@@ -88,7 +91,7 @@ class Gpu(CudaDevice):
             return self.pipeline.upload(array, target.pointer)
         with self.context:
             if is_small:
-                check(api.cuMemcpyHtoDAsync(target.pointer, array.ctypes.data, array.nbytes, 0))
+                check(api.cuMemcpyHtoDAsync(target.pointer, array.ctypes.data, array.nbytes, DEFAULT_STREAM))
             else:
                 check(api.cuMemcpyHtoD(target.pointer, array.ctypes.data, array.nbytes))
 
@@ -121,15 +124,15 @@ class Gpu(CudaDevice):
                 f'{self.shared_bytes:,}: use device="cpu"'
             )
         blocks, threads, args = kernel.configure(count, args, self.multiprocessors)
-        kinds = tuple(map(kinds_of, args))
-        key = kernel, kinds, identity(kernel.source)
-        if key not in self._functions:
+        packed = Packed(args)
+        key = kernel, packed.layout, identity(kernel.source)
+        function = self._functions.get(key)
+        if function is None:
             with compiler_lock:  # or each of several threads would compile it
                 if key not in self._functions:
-                    self._functions[key] = self._load(kernel, tuple(map(numba_type, kinds)))
-        return GpuLaunch(
-            self.context, self._functions[key], blocks=blocks, threads=threads, shared_bytes=shared_bytes, args=args
-        )
+                    self._functions[key] = self._load(kernel, tuple(numba_type(packed.layout.kinds)))
+            function = self._functions[key]
+        return GpuLaunch(self.context, function, blocks, threads, shared_bytes, packed)
 
     def _load(self, kernel: Kernel, signature: tuple[Any, ...]) -> LoadedKernel:
         code = machine_code(kernel, signature, self.capability)

@@ -46,10 +46,10 @@ class GpuLaunch:
         blocks: int,
         threads: int,
         shared_bytes: int,
-        args: tuple[Any, ...],
+        packed: Packed,
     ) -> None:
-        self._packed = Packed(args)
-        self._extra = LaunchExtra(self._packed.address, self._packed.nbytes)
+        self._packed = packed
+        self._extra = LaunchExtra(packed.address, packed.nbytes)
         self._context = context
         self._function = function
         self._blocks = blocks

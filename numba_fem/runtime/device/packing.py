@@ -8,53 +8,87 @@ import numpy as np
 
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.lang.kernel import Placeholder
+from numba_fem.runtime.lang.kernel import Placeholder, flattened, kinds_of
 from numba_fem.runtime.replay.launch_hook import Pointer
 
 _SCALARS = int, np.generic
-_INTEGER = struct.Struct("q")
-_ARRAY = struct.Struct("7Q")  # Numba's flat array: two unused words, size, item size, data, shape and stride
+_ARRAY = "7Q"  # Numba's flat array: two unused words, size, item size, data, shape and stride
 DATA_WORD = 4
 
 
+class Layout:
+    """Where arguments of some `kinds` lie in a block. Each is aligned to its size."""
+
+    def __init__(self, args: tuple[Any, ...]) -> None:
+        self.kinds = kinds_of(args)
+        self.data_words: list[int] = []  # of each array
+        self.late_words: list[int] = []  # of each placeholder
+        codes = ""
+        for leaf in flattened(args):
+            if isinstance(leaf, _SCALARS):
+                codes += "q" if isinstance(leaf, int) else leaf.dtype.char
+                continue
+            self.data_words.append(struct.calcsize(codes + "0Q") // 8 + DATA_WORD)
+            if type(leaf) is Placeholder:
+                self.late_words.append(self.data_words[-1])
+            codes += _ARRAY
+        self.nbytes = struct.calcsize(codes)
+        self.pack = struct.Struct(codes + "Q").pack  # a last word rounds the block up
+
+
+_layouts: dict[tuple[Any, ...], Layout] = {}
+
+
 class Packed:
-    """A block of arguments, each aligned to its size. It keeps its arrays alive, but not those supplied later."""
+    """A block of arguments. It keeps its arrays alive, but not those supplied later.
+
+    A set-up makes hundreds, so the arguments are walked only once.
+    """
 
     def __init__(self, args: tuple[Any, ...]) -> None:
         self._args = args
+        self._placeholders: list[Placeholder] = []
+        outline: list[Any] = []
+        numbers: list[Any] = []
+        self._walk(args, outline, numbers)
+        key = tuple(outline)
+        self.layout = layout = _layouts.get(key) or _layouts.setdefault(key, Layout(args))
+        self._words = machine_array("Q", layout.pack(*numbers, 0))  # ctypes would make a class for each length
+        self.address = self._words.buffer_info()[0]
+        self.nbytes = layout.nbytes
+
         self._taken_in_turn = 0  # how many placeholders take the call's arrays in order
         self._late: list[tuple[int, int, int]] = []  # a placeholder's word, its array in the call, and a byte offset
-        self._arrays: list[tuple[int, Array]] = []  # the word with each array's address, and that array
-        block = bytearray()
-        self._append(args, block)
-        self.nbytes = len(block)
-        block += bytes(8 - self.nbytes % 8)
-        self._words = machine_array("Q", block)  # ctypes would make a class for each length
-        self.address = self._words.buffer_info()[0]
+        for word, placeholder in zip(layout.late_words, self._placeholders, strict=True):
+            which = placeholder.which
+            if which is None:
+                which = self._taken_in_turn
+                self._taken_in_turn += 1
+            self._late.append((word, which, placeholder.start * placeholder.dtype.itemsize))
 
-    def _append(self, args: tuple[Any, ...], block: bytearray) -> None:
+    def _walk(self, args: tuple[Any, ...], outline: list[Any], numbers: list[Any]) -> None:
+        """Lists what the layout depends on, and the numbers that fill it."""
         for arg in args:
             kind = type(arg)
-            if kind is not DeviceArray and isinstance(arg, tuple):
-                self._append(arg, block)
-            elif kind is not DeviceArray and isinstance(arg, _SCALARS):
-                content = _INTEGER.pack(arg) if isinstance(arg, int) else bytes(arg.data)
-                block += bytes(-len(block) % len(content)) + content
+            outline.append(kind)
+            if kind is DeviceArray:
+                pointer = arg.pointer
+            elif kind is Placeholder:
+                pointer = 0
+                self._placeholders.append(arg)
+            elif isinstance(arg, tuple):
+                outline.append(len(arg))
+                self._walk(arg, outline, numbers)
+                continue
+            elif isinstance(arg, _SCALARS):
+                numbers.append(arg)
+                continue
             else:
-                block += bytes(-len(block) % 8)
-                word = len(block) // 8 + DATA_WORD
-                itemsize = arg.dtype.itemsize
-                self._arrays.append((word, arg))
-                if kind is Placeholder:
-                    self._late.append((word, self._position_of(arg), arg.start * itemsize))
-                pointer = 0 if kind is Placeholder else _pointer(arg)
-                block += _ARRAY.pack(0, 0, arg.size, itemsize, pointer, arg.size, itemsize)
-
-    def _position_of(self, placeholder: Placeholder) -> int:
-        if placeholder.which is not None:
-            return placeholder.which
-        self._taken_in_turn += 1
-        return self._taken_in_turn - 1
+                kinds_of(arg)  # which refuses an array that is not flat
+                pointer = arg.ctypes.data
+            dtype = arg.dtype
+            outline.append(dtype)
+            numbers += 0, 0, arg.size, dtype.itemsize, pointer, arg.size, dtype.itemsize
 
     @property
     def late_indices(self) -> set[int]:
@@ -63,7 +97,8 @@ class Packed:
     def pointers(self) -> list[Pointer]:
         """Where the arrays are, with the late ones as they were last supplied."""
         pointers = []
-        for word, array in self._arrays:
+        arrays = [leaf for leaf in flattened(self._args) if not isinstance(leaf, _SCALARS)]
+        for word, array in zip(self.layout.data_words, arrays, strict=True):
             low = self._words[word]
             high = low + array.size * array.dtype.itemsize
             pointers.append(Pointer(offset=8 * word, low=low, high=high, dtype=np.dtype(array.dtype)))
@@ -79,8 +114,7 @@ class Packed:
 
     def _supply_checked(self, late: tuple[Array, ...]) -> None:
         self._supply(late)
-        placeholders = [array for _, array in self._arrays if type(array) is Placeholder]
-        for placeholder, (_, which, offset) in zip(placeholders, self._late, strict=True):
+        for placeholder, (_, which, offset) in zip(self._placeholders, self._late, strict=True):
             needed = offset + placeholder.size * placeholder.dtype.itemsize
             given = late[which].size * late[which].dtype.itemsize
             if given < needed:
@@ -96,7 +130,3 @@ def check_launches(is_on: bool) -> None:
     so it costs nothing while it is off.
     """
     Packed.supply = Packed._supply_checked if is_on else Packed._supply
-
-
-def _pointer(array: Array) -> int:
-    return array.pointer if type(array) is DeviceArray else array.ctypes.data

@@ -39,12 +39,11 @@ class Pool:
                 check(api.cuMemPoolSetAttribute(self._handle, _of_pool("RELEASE_THRESHOLD"), kept))
 
     def allocate(self, nbytes: int) -> Allocation:
-        nbytes = max(nbytes, 1)
         with self._context:
             if self._handle is None:
-                answer = api.cuMemAlloc(nbytes)
+                answer = api.cuMemAlloc(nbytes or 1)
             else:
-                answer = api.cuMemAllocFromPoolAsync(nbytes, self._handle, DEFAULT_STREAM)
+                answer = api.cuMemAllocFromPoolAsync(nbytes or 1, self._handle, DEFAULT_STREAM)
         allocation = Allocation(int(check(answer)))
         self._context.release_with(allocation, self._free, allocation.pointer)
         return allocation

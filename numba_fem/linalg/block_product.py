@@ -1,0 +1,162 @@
+"""The product of a block CSR matrix with a vector. Every sum has a fixed order."""
+
+from functools import cache
+from typing import Any
+
+from numba_fem.runtime import cuda
+from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.lang.access import load, store, tail
+from numba_fem.runtime.lang.jit import Array, Vec, int32, int64, jitable, uint32
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, Kernel, Placeholder
+from numba_fem.runtime.lang.lanes import lanes_total, load_run
+from numba_fem.runtime.lang.small_matrices import product
+from numba_fem.runtime.lang.unrolling import unrolled_map
+from numba_fem.runtime.lang.vec import total, unit, vec
+
+_THREADS = 256
+_WIDE = 6  # the least side of a block for which a CPU's lanes pay
+_IN_FLIGHT = 8  # loads that a thread of `run_product` starts before it needs one
+_RUN = 2 * _IN_FLIGHT * _THREADS  # the terms that shared memory holds
+
+
+def block_product(
+    device: Device, starts: Array, columns: Array, values: Array, block: tuple[int, int], across: int, adding: bool
+) -> Launch:
+    """A launch of (x, out). A `block` is so high and so wide, and the matrix has room for so many `across`."""
+    height, width = block
+    rows = starts.size - 1
+    on_cpu = _by_lanes if min(block) >= _WIDE else _by_scalars
+    on_gpu = _by_runs if height < width else _by_rows  # a prolongator's rows have only about four blocks
+    kernel, rows_per_item = device.pick(cpu=on_cpu, gpu=on_gpu)(height, width, values.dtype.type)
+    vectors = Placeholder(across * width, values.dtype), Placeholder(rows * height, values.dtype)
+    return device.bind(kernel, -(-rows // rows_per_item), starts, columns, values, int(adding), *vectors)
+
+
+@cache
+def _by_scalars(height: int, width: int, real: Any) -> tuple[Kernel, int]:
+    entries = height * width
+
+    def row_product(row: int, starts: Array, columns: Array, values: Array, adding: int, x: Array, out: Array) -> None:
+        sums = load(out, row, height) if adding else unit(real(0), height, 0)
+        for block in range(starts[row], starts[row + 1]):
+            sums = sums + product(load(values, block, entries), load(x, load(columns, block, 1)[0], width), width)
+        store(out, row, sums)
+
+    return CpuForEach(row_product), 1
+
+
+@cache
+def _by_lanes(height: int, width: int, real: Any) -> tuple[Kernel, int]:
+    lanes = 1 << (width - 1).bit_length()
+
+    @jitable
+    def row_of_block(i: int, block: Array) -> Vec:
+        return load_run(block, i * width, width, 1, lanes)
+
+    @jitable
+    def total_of_row(i: int, sums: Vec) -> Vec:
+        return vec(lanes_total(sums[i]))
+
+    rows_of_block = unrolled_map(row_of_block, height)
+    totals = unrolled_map(total_of_row, height)
+
+    def lanes_product(
+        row: int, starts: Array, columns: Array, values: Array, adding: int, x: Array, out: Array
+    ) -> None:
+        """A lane takes a column of the blocks."""
+        sums = unit(load_run(x, 0, 0, 1, lanes)[0], height, 0)
+        for block in range(starts[row], starts[row + 1]):
+            factors = load_run(x, int64(load(columns, block, 1)[0]) * width, width, 1, lanes)[0]
+            sums = sums + rows_of_block(0, tail(values, block * height * width)) * factors
+        result = totals(0, sums)
+        store(out, row, result + load(out, row, height) if adding else result)
+
+    return CpuForEach(lanes_product), 1
+
+
+@cache
+def _by_rows(height: int, width: int, real: Any) -> tuple[Kernel, int]:
+    entries = height * width
+    abreast = max(9 // entries, 1)  # blocks of a row that its threads read side by side
+    in_flight = min(27 // abreast, 9)  # loads that a thread starts before it needs one; a usual row has 27 blocks
+    if height > width:  # a restriction's rows are few, and have a hundred blocks or more
+        abreast = _THREADS // entries
+    threads_per_row = abreast * entries
+    rows = _THREADS // threads_per_row
+
+    @cuda.jit
+    def rows_product(starts: Array, columns: Array, values: Array, adding: int, x: Array, out: Array) -> None:
+        """A thread takes the same entry of each of its blocks in a row, so neighbours read neighbouring values."""
+        partial = cuda.shared.array(_THREADS, real)
+        thread = cuda.threadIdx.x & 1023  # the mask tells the compiler its range
+        first_row = cuda.blockIdx.x * rows
+        row = first_row + thread // threads_per_row
+        entry = thread % entries
+        result = real(0)
+        if thread < rows * threads_per_row and row < starts.size - 1:
+            start = load(starts, row, 1)[0]
+            last = int32(load(starts, row + 1, 1)[0] - start - 1)
+            columns = tail(columns, start)
+            values = tail(values, start * entries + entry)
+            x = tail(x, entry % width)
+            wanted = int32(thread % threads_per_row // entries)
+            while wanted <= last:
+                for _ in range(in_flight):
+                    block = uint32(min(wanted, last))  # a branch here would make each load wait for the last
+                    factor = load(x, load(columns, block, 1)[0] * width, 1)[0]
+                    result += load(values, block * entries, 1)[0] * (factor if wanted <= last else real(0))
+                    wanted = int32(wanted + abreast)
+        partial[thread] = result
+        cuda.syncthreads()
+        if thread < rows * height and first_row * height + thread < out.size:
+            mine = tail(partial, thread // height * threads_per_row + thread % height * width)
+            result = out[first_row * height + thread] if adding else real(0)
+            for block in range(abreast):
+                result += total(load(mine, block * height, width))
+            out[first_row * height + thread] = result
+
+    return Blocks(rows_product, (_THREADS,)), rows
+
+
+@cache
+def _by_runs(height: int, width: int, real: Any) -> tuple[Kernel, int]:
+    entries = height * width
+    abreast = _THREADS // entries  # blocks that the threads read side by side
+    run = _RUN // _THREADS * abreast  # blocks
+    rows = min(run // 5, _THREADS // height)
+
+    @cuda.jit
+    def run_product(starts: Array, columns: Array, values: Array, adding: int, x: Array, out: Array) -> None:
+        """Some rows' blocks are read as one run, whose terms wait in shared memory (Greathouse and Daga, 2014)."""
+        terms = cuda.shared.array(_RUN, real)
+        thread = cuda.threadIdx.x & 1023
+        entry = thread % entries
+        first_row = cuda.blockIdx.x * rows
+        stop_row = min(first_row + rows, starts.size - 1)
+        row = first_row + thread // height
+        start = load(starts, first_row, 1)[0]
+        stop = load(starts, stop_row, 1)[0]
+        own_start = load(starts, min(row, stop_row), 1)[0]
+        own_stop = load(starts, min(row + 1, stop_row), 1)[0]
+        result = load(out, first_row * height + thread, 1)[0] if adding and row < stop_row else real(0)
+        x = tail(x, entry % width)
+        while start < stop:
+            last = int32(min(stop - start, run) - 1)
+            columns_of_run = tail(columns, start)
+            values_of_run = tail(values, start * entries + entry)
+            wanted = int32(thread // entries)
+            while wanted <= last and thread < abreast * entries:
+                for _ in range(_IN_FLIGHT):
+                    block = uint32(min(wanted, last))
+                    factor = load(x, load(columns_of_run, block, 1)[0] * width, 1)[0]
+                    terms[uint32(wanted * entries + entry)] = load(values_of_run, block * entries, 1)[0] * factor
+                    wanted = int32(wanted + abreast)
+            cuda.syncthreads()
+            for block in range(max(own_start - start, 0), min(own_stop - start, run)):
+                result += total(load(terms, block * height + thread % height, width))
+            cuda.syncthreads()
+            start += run
+        if row < stop_row:
+            out[first_row * height + thread] = result
+
+    return Blocks(run_product, (_THREADS,)), rows
