@@ -172,16 +172,24 @@ def kernels_of(job):
         def pick(self, cpu, gpu):
             return gpu
 
+    class NotingResults(Noting):
+        """It solves as a CPU does, and takes a GPU's side of the choices that a result makes afterwards."""
+
+        def pick(self, cpu, gpu):
+            return gpu if sys._getframe(1).f_globals["__name__"].endswith((".sorting", ".stress")) else cpu
+
     host = Noting()
     with tempfile.TemporaryDirectory() as folder, patch.object(CPU, "bind", host.bind):
         bound = {}
         job(Noting(), Path(folder))
+        on_cpu, bound = bound, {}
+        job(NotingResults(), Path(folder))
         whole, bound = bound, {}
         with suppress(Exception, _Failed), patch.object(ConvergenceError, "__init__", side_effect=_Failed):
             job(NotingGpu(), Path(folder))
-    # What follows the failed solve is taken from the CPU's run, which has the same kernels there.
+    # What follows the failed solve is taken from the run that went to the end.
     reached = max(index for index, form in enumerate(whole) if form in bound)
-    return {"cpu": list(whole.values()), "gpu": [*bound, *list(whole)[reached:]]}
+    return {"cpu": list(on_cpu.values()), "gpu": [*bound, *list(whole)[reached:]]}
 
 
 def main():

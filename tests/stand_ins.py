@@ -72,21 +72,21 @@ class Simulator(StandIn):
     def bind(self, kernel, count, *args, shared_bytes=0):
         if isinstance(kernel, CpuForEach):
             return super().bind(kernel, count, *args)
-        early = tuple(arg for arg in args if not isinstance(arg, Placeholder))
-        wanted = args[len(early) :]
+        wanted = [arg for arg in args if isinstance(arg, Placeholder)]
 
         def launch(late=()):
             is_known = name_of(kernel) in self.launched
             self.launched.add(name_of(kernel))
             late = [late[n if one.which is None else one.which] for n, one in enumerate(wanted)]
-            late = tuple(x.reshape(-1)[one.start :] for x, one in zip(late, wanted, strict=True))
+            late = (x.reshape(-1)[one.start :] for x, one in zip(late, wanted, strict=True))
+            given = tuple([next(late) if isinstance(arg, Placeholder) else arg for arg in args])
             # Starting the threads would take a hundred times as long as their work, and one launch tests the wrapper.
             if self.takes_cpu_forms or (is_known and not isinstance(kernel, Blocks)):
                 for item in range(count):
-                    kernel.source(item, *early, *late)
+                    kernel.source(item, *given)
                 return
             # A Python thread stands for each GPU thread, so a ForEach gets blocks of at most 8.
-            blocks, threads, arguments = kernel.configure(count, early + late, count // 28 + 1)
+            blocks, threads, arguments = kernel.configure(count, given, count // 28 + 1)
             kernel.on_gpu[blocks, threads, 0, shared_bytes](*arguments)
 
         return launch

@@ -14,17 +14,22 @@ def merged(mesh: Mesh, dofs: DofMap, listed: Entries, given_nodes: int) -> Entri
 
     Nodes from `given_nodes` on were added to raised cells. The user gave no value there, so the first one counts.
     """
-    indices, firsts, groups = np.unique(listed.indices, return_index=True, return_inverse=True)
-    values = listed.values[firsts]
+    order = np.argsort(listed.indices, kind="stable")
+    indices = listed.indices[order]
+    values = listed.values[order]
+    is_first = np.ones(len(indices), np.bool_)
+    is_first[1:] = indices[1:] != indices[:-1]
 
-    largest = max(mesh.communicator.allgather(np.abs(values).max(initial=0)))
-    is_given = listed.indices < dofs.block_size * given_nodes
-    clashes = np.flatnonzero(is_given & (np.abs(listed.values - values[groups]) > 1e-12 * largest))
+    largest = max(mesh.communicator.allgather(np.abs(values[is_first]).max(initial=0)))
+    repeats = np.flatnonzero(~is_first & (indices < dofs.block_size * given_nodes))
+    firsts = np.searchsorted(indices, indices[repeats])
+    clashes = np.flatnonzero(np.abs(values[repeats] - values[firsts]) > 1e-12 * largest)
     if len(clashes):
-        clash = clashes[0]
-        what = describe_dof(mesh, dofs.field, listed.indices[clash])
-        raise InputError(f"{what} is prescribed as both {values[groups[clash]]:.15g} and {listed.values[clash]:.15g}")
-    return Entries(indices=indices, values=values)
+        first = firsts[clashes[0]]
+        repeat = repeats[clashes[0]]
+        what = describe_dof(mesh, dofs.field, indices[first])
+        raise InputError(f"{what} is prescribed as both {values[first]:.15g} and {values[repeat]:.15g}")
+    return Entries(indices=indices[is_first], values=values[is_first])
 
 
 def changed(mesh: Mesh, dofs: DofMap, dirichlet: Entries, changes: Entries, midsides: Midsides | None) -> Floats:

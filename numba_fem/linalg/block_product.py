@@ -125,6 +125,14 @@ def _by_runs(height: int, width: int, real: Any) -> tuple[Kernel, int]:
     run = _RUN // _THREADS * abreast  # blocks
     rows = min(run // 5, _THREADS // height)
 
+    @jitable
+    def term(turn: int, args: tuple[int, int, Array, Array, Array]) -> Vec:
+        first, last, columns, values, x = args
+        block = uint32(min(int32(first + turn * abreast), last))
+        return load(values, block * entries, 1) * load(x, load(columns, block, 1)[0] * width, 1)
+
+    some_terms = unrolled_map(term, _IN_FLIGHT)  # a store between them would make each load wait for the last
+
     @cuda.jit
     def run_product(starts: Array, columns: Array, values: Array, adding: int, x: Array, out: Array) -> None:
         """Some rows' blocks are read as one run, whose terms wait in shared memory (Greathouse and Daga, 2014)."""
@@ -146,11 +154,10 @@ def _by_runs(height: int, width: int, real: Any) -> tuple[Kernel, int]:
             values_of_run = tail(values, start * entries + entry)
             wanted = int32(thread // entries)
             while wanted <= last and thread < abreast * entries:
-                for _ in range(_IN_FLIGHT):
-                    block = uint32(min(wanted, last))
-                    factor = load(x, load(columns_of_run, block, 1)[0] * width, 1)[0]
-                    terms[uint32(wanted * entries + entry)] = load(values_of_run, block * entries, 1)[0] * factor
-                    wanted = int32(wanted + abreast)
+                some = some_terms(0, (wanted, last, columns_of_run, values_of_run, x))
+                for turn in range(_IN_FLIGHT):
+                    terms[uint32((wanted + turn * abreast) * entries + entry)] = some[turn]
+                wanted = int32(wanted + _IN_FLIGHT * abreast)
             cuda.syncthreads()
             for block in range(max(own_start - start, 0), min(own_stop - start, run)):
                 result += total(load(terms, block * height + thread % height, width))

@@ -18,7 +18,6 @@ from numba_fem.runtime.lang.kernel import ForEach
 NO_COLUMN = 2**32 - 1  # an entry of a right factor's pattern that `product_layout` skips
 
 _BATCH = 128  # columns of a row that are found in one sweep
-_REMAINDERS = 64
 _REPEATS = 2  # the usual least number of terms that fall in one block of a product
 _LONG_ROW = 36
 _FEW_ROWS = 1 << 17
@@ -82,10 +81,6 @@ def _layout(device: Device, left: Pattern, right: Pattern) -> BlockLayout:
 
 @jitable
 def _lowest_columns(row: int, above: int, left: Pattern, right: Pattern, found: Array) -> int:
-    """Most terms repeat a column. The latest column for each remainder spares them the search."""
-    latest = scratch(_REMAINDERS, found)
-    for remainder in range(_REMAINDERS):
-        latest[remainder] = NO_COLUMN
     count = 0
     previous = -1
     for block in range(left.starts[row], left.starts[row + 1]):
@@ -93,8 +88,7 @@ def _lowest_columns(row: int, above: int, left: Pattern, right: Pattern, found: 
         if middle != previous:
             for other in range(load(right.starts, middle, 1)[0], load(right.starts, middle + 1, 1)[0]):
                 column = load(right.columns, other, 1)[0]
-                if above < column < NO_COLUMN and latest[column & (_REMAINDERS - 1)] != column:
-                    latest[column & (_REMAINDERS - 1)] = column
+                if above < column < NO_COLUMN and find(found, 0, count, column) < 0:
                     count = keep_lowest(found, count, _BATCH, column)
         previous = middle
     return count

@@ -1,17 +1,21 @@
-"""Small parts of a matrix that is stored row by row, as Vecs. Kernels that work on these need not know its size."""
+"""Small parts of a matrix that is stored row by row, as Vecs."""
 
 from collections.abc import Callable
 from functools import cache
 
-from numba_fem.runtime.lang.access import load, store, tail
+from numba_fem.runtime.lang.access import load, tail
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
 from numba_fem.runtime.lang.unrolling import unrolled_map
-from numba_fem.runtime.lang.vec import part
 
 
 def side_for(size: int) -> int:
     """The side of the submatrices that a block with so many rows or columns is cut into."""
     return 3 if size % 3 == 0 else size
+
+
+def strips_in(height: int) -> int:
+    """A strip is a row of submatrices."""
+    return height // side_for(height)
 
 
 @cache
@@ -30,15 +34,3 @@ def loading(height: int, width: int) -> Callable[[Array, int, int], Vec]:
         return rows_of(0, (tail(values, first), stride))
 
     return submatrix
-
-
-@cache
-def storing(height: int, width: int) -> Callable[[Array, int, int, Vec], None]:
-    """The same arguments as for `loading`, and then the submatrix."""
-
-    @jitable
-    def store_submatrix(values: Array, first: int, stride: int, submatrix: Vec) -> None:
-        for row in range(height):
-            store(tail(values, first + row * stride), 0, part(submatrix, row, width))
-
-    return store_submatrix

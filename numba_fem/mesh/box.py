@@ -111,7 +111,8 @@ class Box(Mesh):
 
     def near_plane(self, axis: int, position: float, tolerance: float) -> Mask:
         near = np.abs(self._grid.ticks(axis) - position) <= tolerance
-        return np.broadcast_to(near.reshape((-1,) + (1,) * axis), self._grid.node_shape[::-1]).reshape(-1)
+        counts = self._grid.node_shape
+        return np.tile(near.repeat(math.prod(counts[:axis])), math.prod(counts[axis + 1 :]))
 
     def boundary_within(self, selected: Mask) -> Faces:
         return grid_boundary(self._grid, selected.reshape(self._grid.node_shape[::-1]))

@@ -31,7 +31,7 @@ def grid_boundary(grid: Grid, selected: Mask) -> Faces:
     """The boundary faces whose corners are all `selected`, sorted by cell and then by side."""
     keys = []
     for side, number in enumerate(_SIDES_OF_A_CELL[grid.dimension]):
-        within = np.moveaxis(selected, -1 - side // 2, 0)[-1 if side % 2 else 0]
+        within = selected[(..., -1 if side % 2 else 0, *[slice(None)] * (side // 2))]
         for _ in range(grid.dimension - 1):
             within = (within[1:] & within[:-1]).T
         if within.any():

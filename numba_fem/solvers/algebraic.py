@@ -8,6 +8,7 @@ from numba_fem.linalg.multigrid.algebraic import CoarseningPlan, algebraic_level
 from numba_fem.linalg.multigrid.cycle import Hierarchy
 from numba_fem.linalg.multigrid.distributed_algebraic import distributed_algebraic_levels
 from numba_fem.linalg.multigrid.options import MultigridOptions
+from numba_fem.linalg.multigrid.shapes import Sites
 from numba_fem.mesh.part import Part
 from numba_fem.solvers.first_level import first_level_settings
 from numba_fem.solvers.matrix import SystemMatrix
@@ -22,11 +23,11 @@ def algebraic(
     """
     operator = matrix.operator(dtype, "scaled")
     program = matrix.constrained(operator).apply if matrix.mpcs else operator.program
-    points = matrix.points()
+    sites = Sites.at(matrix.device, matrix.points())
     nullspace = matrix.dofs.near_nullspace()
     dense_limit = options.coarsest_algebraic_size(matrix.size)
     settings = first_level_settings(matrix)
-    return algebraic_levels(matrix.assembled(), points, nullspace, dtype, dense_limit, plans, program, settings)
+    return algebraic_levels(matrix.assembled(), sites, nullspace, dtype, dense_limit, plans, program, settings)
 
 
 def distributed_algebraic(

@@ -31,11 +31,11 @@ from numba_fem.runtime.lang.tensors import outer
 from numba_fem.runtime.lang.vec import filled, joined, part, reciprocal, tiled, vec
 
 
-def basis_for(element: Element, components: int, is_uniform: bool = True, is_ring: bool = False) -> Basis:
+def basis_for(element: Element, components: int, may_unroll: bool = True, is_ring: bool = False) -> Basis:
     """hex8 has a basis of its own. It inlines the law eight times, which suits only a short one."""
     if element.kind.dimension == 2:
         return plane_basis(element.kind.node_count, components, is_ring)
-    if element.kind is HEX8 and is_uniform:
+    if element.kind is HEX8 and may_unroll:
         return hex8_basis(components)
     return tabulated_basis(element.kind.node_count, components)
 

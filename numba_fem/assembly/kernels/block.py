@@ -99,6 +99,12 @@ class CellBlock:
     def basis(self) -> Basis:
         return basis_for(self.element, self.formulas.components, self.formulas.is_uniform, self.is_ring)
 
+    @property
+    def compact_basis(self) -> Basis:
+        """For work that a GPU does once. Unrolled, a hex8 with internal variables compiles for a second longer."""
+        may_unroll = self.formulas.is_uniform and not self.element.is_condensed
+        return basis_for(self.element, self.formulas.components, may_unroll, self.is_ring)
+
     def on(self, device: Device, dtype: np.dtype[Any], order: Array | None = None, dt: float = 0.0) -> BlockArrays:
         """With an `order` of the cells, only the parameters follow it."""
         mesh = self.mesh

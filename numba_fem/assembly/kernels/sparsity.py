@@ -5,14 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from numba_fem.linalg.sparse import Pattern
-from numba_fem.linalg.sparse_products import product_layout
-from numba_fem.mesh.adjacency import build_adjacency
+from numba_fem.mesh.adjacency import Adjacency, build_adjacency
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.sorting import counts_to_offsets, keep_lowest
 from numba_fem.runtime.host.arrays import Ints
-from numba_fem.runtime.lang.jit import Array, divide
+from numba_fem.runtime.lang.access import load, scratch
+from numba_fem.runtime.lang.jit import Array, divide, int64
 from numba_fem.runtime.lang.kernel import ForEach
 
+_BATCH = 96  # neighbours found in one sweep over a node's cells; a corner of tet10 cells has about 65
 # What a cell adds to the matrix in a large regular mesh. It adds more in any other, so this is no overestimate.
 _LEAST_BLOCKS = {
     **{"tri3": 3, "tri6": 23, "quad4": 9, "quad8": 47, "quad9": 64},
@@ -34,12 +36,11 @@ def build_pattern(device: Device, mesh: Mesh, couplings: Sequence[Ints] = ()) ->
     else:
         cells = mesh.cells_on(device)
         adjacency = mesh.adjacency_on(device)
-    cells_of_nodes = Pattern(starts=adjacency.starts, columns=device.empty(cells.size, np.uint32))
-    nodes_of_cells = Pattern(starts=device.empty(cells.size // mesh.width + 1, np.int64), columns=cells)
-    device.run(
-        _list_incidence, cells.size + 1, adjacency.uses, mesh.width, cells_of_nodes.columns, nodes_of_cells.starts
-    )
-    return product_layout(device, cells_of_nodes, nodes_of_cells).pattern
+    starts = device.zeros(mesh.node_count + 1, np.int64)
+    device.run(_find_neighbours, mesh.node_count, cells, mesh.width, adjacency, starts, cells[:0])
+    columns = device.empty(counts_to_offsets(device, starts), np.uint32)
+    device.run(_find_neighbours, mesh.node_count, cells, mesh.width, adjacency, starts, columns)
+    return Pattern(starts, columns)
 
 
 def _as_cells(nodes: Ints, width: int) -> Ints:
@@ -49,8 +50,25 @@ def _as_cells(nodes: Ints, width: int) -> Ints:
 
 
 @ForEach
-def _list_incidence(item: int, uses: Array, width: int, cell_of_use: Array, cell_starts: Array) -> None:
-    if item < cell_of_use.size:
-        cell_of_use[item] = divide(uses[item], width)[0]
-    if item < cell_starts.size:
-        cell_starts[item] = item * width
+def _find_neighbours(node: int, cells: Array, width: int, adjacency: Adjacency, starts: Array, columns: Array) -> None:
+    """Lists them in `columns` or, if that is empty, counts them in `starts`. A sweep finds the lowest that are left."""
+    found = scratch(_BATCH, cells)
+    place = starts[node]
+    above = -1
+    count = _BATCH
+    while count == _BATCH:
+        count = 0
+        for use in range(adjacency.starts[node], adjacency.starts[node + 1]):
+            first = int64(adjacency.uses[use]) - divide(adjacency.uses[use], width)[1]
+            for corner in range(width):
+                other = load(cells, first + corner, 1)[0]
+                if other > above:
+                    count = keep_lowest(found, count, _BATCH, other)
+        if columns.size:
+            for index in range(count):
+                columns[place + index] = found[index]
+        place += count
+        if count:
+            above = int64(found[count - 1])
+    if not columns.size:
+        starts[node] = place

@@ -119,7 +119,8 @@ class _SamePoints:
         self._values = device.empty(len(self._element.rule.weights) * width * self.mesh.cell_count, _DOUBLE)
         for block, its_places in zip(blocks, places, strict=True):
             assert block.law is not None
-            kernel = point_stresses(block.element, block.law, block.basis, block.reader)
+            basis = device.pick(cpu=block.basis, gpu=block.compact_basis)
+            kernel = point_stresses(block.element, block.law, basis, block.reader)
             arrays = term.true_arrays(device, block)
             thermal = term.thermal_arrays(device, block)
             device.run(kernel, block.mesh.cell_count, arrays, u, thermal, device.upload(its_places), self._values)

@@ -57,7 +57,7 @@ class Mass(CellTerm):
 
     def _block(self, same: SortedCells) -> CellBlock:
         # hex8's own basis does not read the table, which has a one-point cell's shape functions.
-        basis = basis_for(same.element, self.components, is_uniform=not same.element.is_one_point)
+        basis = basis_for(same.element, self.components, may_unroll=not same.element.is_one_point)
         has_modes = same.element.has_incompatible_modes
         return CellBlock(
             mesh=same.mesh,

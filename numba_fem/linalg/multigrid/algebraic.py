@@ -17,7 +17,6 @@ from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.sparse_products import transpose
 from numba_fem.runtime.device.base import Program
-from numba_fem.runtime.lang.jit import Array
 
 _DENSER_IF_ENRICHED = 3  # thin parts and rubber lose by each level, so their dense one may be so many times as large
 
@@ -27,7 +26,7 @@ CoarseningPlan = tuple[Aggregates, GalerkinLayouts]
 
 def algebraic_levels(
     matrix: BlockMatrix,
-    sites: Sites | Array,
+    sites: Sites,
     nullspace: NearNullspace,
     dtype: np.dtype[Any],
     dense_limit: int,
@@ -35,13 +34,11 @@ def algebraic_levels(
     operator: Program | None = None,
     settings: LevelSettings = USUAL,
 ) -> Hierarchy:
-    """`matrix` is float64, with zero rows and columns at eliminated DoFs. `sites`, or mere points, are in cells.
+    """`matrix` is float64, with zero rows and columns at eliminated DoFs. `sites` are measured in cells.
 
     `plans` is used as far as it goes, and extended. A matrix-free `operator` replaces the matrix on the first level,
     which then always exists. The `settings` are those of the first level.
     """
-    if not isinstance(sites, Sites):
-        sites = Sites.at(matrix.device, sites)
     levels: list[Level] = []
     enriched_limit = max(dense_limit, min(_DENSER_IF_ENRICHED * dense_limit, LARGEST_DENSE))
     while operator or matrix.shape[0] > (enriched_limit if matrix.width > nullspace.size else dense_limit):
@@ -53,11 +50,12 @@ def algebraic_levels(
             storage = f"{matrix.pattern.columns.size / matrix.rows:.0f} blocks per row"
         description = f"{matrix.rows:,} nodes, {storage}"
 
+        # The smoother comes first, since the host can set it up while the device still forms the matrix.
+        smoother = Smoother(operator, jacobi_for(matrix, nullspace, dtype), settings.degree)
         if len(plans) == len(levels):
             plans.append(_plan(matrix, sites, nullspace, settings))
         aggregates, layouts = plans[len(levels)]
-        degree = settings.degree_above(aggregates.modes, is_coarse=nullspace.has_nodal_rotations)
-        smoother = Smoother(operator, jacobi_for(matrix, nullspace, dtype), degree)
+        smoother.change_degree(settings.degree_above(aggregates.modes, is_coarse=nullspace.has_nodal_rotations))
         prolongator = smoothed_prolongator(matrix, sites, nullspace, smoother, aggregates)
         matrix = galerkin(matrix, prolongator, layouts, is_symmetric=True)
         prolongator = prolongator.astype(dtype)

@@ -1,8 +1,8 @@
 """The Galerkin product P'A P for block matrices, in float64.
 
 Every sum has a fixed order, so the result repeats bit for bit.
-A P is as large as A, so it passes in slabs of rows. P' is read from P. Of a symmetric product, only the blocks up to the
-diagonal are computed.
+A P is as large as A, so it passes in slabs of rows. P' is read from P. Of a symmetric product, only the blocks up to
+the diagonal are computed. Sums are formed a strip at a time: three rows of a block, or all of a smaller one.
 """
 
 from functools import cache
@@ -13,10 +13,10 @@ import numpy as np
 
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import BlockLayout, Transposition, product_layout
-from numba_fem.linalg.submatrices import loading, side_for, storing
+from numba_fem.linalg.submatrices import loading, side_for, strips_in
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.sorting import find, first_at_least
-from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.fetching import prefetch
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
@@ -38,7 +38,6 @@ class GalerkinLayouts(NamedTuple):
 class _Slab(NamedTuple):
     rows: tuple[int, int]
     first_block: int
-    shape: tuple[int, int]  # of a block
     reach: int  # how far right of the diagonal the product is computed
     values: Array
 
@@ -64,9 +63,7 @@ def galerkin(
     width = prolongator.height
     modes = prolongator.width
     _, restriction, ap, coarse = layouts
-    height = side_for(width)
-    breadth = side_for(modes)
-    fill_slab, add_slab = device.pick(cpu=_by_rows, gpu=_by_submatrices)(height, breadth)
+    fill_slab, add_slab = device.pick(cpu=_by_rows, gpu=_by_strips)(width, modes)
     values = device.zeros(coarse.rows.size * modes**2, np.float64)
 
     slab_blocks = slab_blocks or device.pick(cpu=1 << 16, gpu=1 << 21)
@@ -79,14 +76,13 @@ def galerkin(
         slab = _Slab(
             rows=(low, high),
             first_block=first,
-            shape=(width, modes),
             reach=0 if is_symmetric else prolongator.columns,
             values=device.empty((stop - first) * width * modes, np.float64),
         )
 
         by_rows = high - low, -(-prolongator.columns // _STRANDS) * _STRANDS
-        by_submatrices = slab.values.size // (height * breadth), values.size // breadth**2
-        filled, added = device.pick(cpu=by_rows, gpu=by_submatrices)
+        by_strips = (stop - first) * strips_in(width), coarse.rows.size * strips_in(modes)
+        filled, added = device.pick(cpu=by_rows, gpu=by_strips)
         device.run(fill_slab, filled, matrix.pattern, matrix.values, prolongator.pattern, prolongator.values, ap, slab)
         device.run(add_slab, added, restriction, prolongator.values, ap.pattern, slab, coarse, values)
         del slab  # before the next one is allocated
@@ -117,45 +113,46 @@ def _last_needed(p: Pattern, row: int, slab: _Slab) -> int:
 
 
 @cache
-def _block_products(height: int, breadth: int) -> tuple[Any, Any]:
-    """Two formulas for submatrix (i, j) of a product of blocks: of A's and P's, and of the transpose of P's and A P's.
+def _block_products(width: int, modes: int) -> tuple[Any, Any]:
+    """Two formulas for strip i of a product of blocks: of A's and P's, and of the transpose of P's and A P's.
 
-    A block of A is `width` square, and one of P is `width` by `modes`. P's submatrices are `height` by `breadth`.
+    A block of A is `width` square, and one of P or A P is `width` by `modes`.
     """
+    height = side_for(width)
+    breadth = side_for(modes)
+    strips = strips_in(width)
+    entries = height * modes
     load_square = loading(height, height)
     load_oblong = loading(height, breadth)
 
     @jitable
-    def add_ap(sums: Vec, a: Array, left: int, p: Array, right: int, i: int, j: int, shape: tuple[int, int]) -> Vec:
-        width, modes = shape
-        for k in range(0, width, height):
-            factor = load_square(a, (left * width + i) * width + k, width)
-            sums = sums + product(factor, load_oblong(p, (right * width + k) * modes + j, modes), height)
+    def add_ap(sums: Vec, a: Array, left: int, p: Array, right: int, i: int) -> Vec:
+        for k in range(strips):
+            factor = load_square(a, (left * width + i * height) * width + k * height, width)
+            sums = sums + product(factor, load(p, right * strips + k, entries), height)
         return sums
 
     @jitable
-    def add_pap(sums: Vec, p: Array, left: int, ap: Array, right: int, i: int, j: int, shape: tuple[int, int]) -> Vec:
-        width, modes = shape
-        for k in range(0, width, height):
-            factor = transposed(load_oblong(p, (left * width + k) * modes + i, modes), breadth)
-            sums = sums + product(factor, load_oblong(ap, (right * width + k) * modes + j, modes), height)
+    def add_pap(sums: Vec, p: Array, left: int, ap: Array, right: int, i: int) -> Vec:
+        for k in range(strips):
+            factor = transposed(load_oblong(p, (left * strips + k) * entries + i * breadth, modes), breadth)
+            sums = sums + product(factor, load(ap, right * strips + k, entries), height)
         return sums
 
     return add_ap, add_pap
 
 
 @cache
-def _by_rows(height: int, breadth: int) -> tuple[ForEach, ForEach]:
-    add_ap, add_pap = _block_products(height, breadth)
-    load_oblong = loading(height, breadth)
-    store_oblong = storing(height, breadth)
-    load_coarse = loading(breadth, breadth)
-    store_coarse = storing(breadth, breadth)
+def _by_rows(width: int, modes: int) -> tuple[ForEach, ForEach]:
+    add_ap, add_pap = _block_products(width, modes)
+    strips = strips_in(width)
+    entries = side_for(width) * modes
+    coarse_strips = strips_in(modes)
+    coarse_entries = side_for(modes) * modes
 
     def row_of_slab(
         item: int, a: Pattern, a_values: Array, p: Pattern, p_values: Array, ap: BlockLayout, slab: _Slab
     ) -> None:
-        width, modes = slab.shape
         row = slab.rows[0] + item
         start, stop = _row(ap.pattern, row)
         for entry in range((start - slab.first_block) * width * modes, (stop - slab.first_block) * width * modes):
@@ -168,15 +165,13 @@ def _by_rows(height: int, breadth: int) -> tuple[ForEach, ForEach]:
         last = _last_needed(p, row, slab)
         for left in range(*_row(a, row)):
             for right in range(*_row(p, int64(a.columns[left]))):
-                if load(p.columns, right, 1)[0] > last:
+                column = load(p.columns, right, 1)[0]
+                if column > last:
                     break
-                block = find(ap.pattern.columns, start, stop, load(p.columns, right, 1)[0]) - slab.first_block
-                for i in range(0, width, height):
-                    for j in range(0, modes, breadth):
-                        first = (block * width + i) * modes + j
-                        sums = load_oblong(slab.values, first, modes)
-                        sums = add_ap(sums, a_values, left, p_values, right, i, j, slab.shape)
-                        store_oblong(slab.values, first, modes, sums)
+                block = find(ap.pattern.columns, start, stop, column) - slab.first_block
+                for i in range(strips):
+                    sums = load(slab.values, block * strips + i, entries)
+                    store(slab.values, block * strips + i, add_ap(sums, a_values, left, p_values, right, i))
 
     def add_to_row(
         item: int,
@@ -187,7 +182,6 @@ def _by_rows(height: int, breadth: int) -> tuple[ForEach, ForEach]:
         coarse: BlockLayout,
         out: Array,
     ) -> None:
-        _, modes = slab.shape
         rows = coarse.pattern.starts.size - 1
         row = item % _STRANDS * -(-rows // _STRANDS) + item // _STRANDS
         if row >= rows:
@@ -196,15 +190,14 @@ def _by_rows(height: int, breadth: int) -> tuple[ForEach, ForEach]:
         for left in range(*_row_within(restriction.pattern, row, slab.rows)):
             source = int64(restriction.sources[left])
             for right in range(*_row(ap, int64(restriction.pattern.columns[left]))):
-                if load(ap.columns, right, 1)[0] > row + slab.reach:
+                column = load(ap.columns, right, 1)[0]
+                if column > row + slab.reach:
                     break
-                block = find(coarse.pattern.columns, start, stop, load(ap.columns, right, 1)[0])
-                for i in range(0, modes, breadth):
-                    for j in range(0, modes, breadth):
-                        first = (block * modes + i) * modes + j
-                        sums = load_coarse(out, first, modes)
-                        sums = add_pap(sums, p_values, source, slab.values, right - slab.first_block, i, j, slab.shape)
-                        store_coarse(out, first, modes, sums)
+                block = find(coarse.pattern.columns, start, stop, column)
+                for i in range(coarse_strips):
+                    sums = load(out, block * coarse_strips + i, coarse_entries)
+                    sums = add_pap(sums, p_values, source, slab.values, right - slab.first_block, i)
+                    store(out, block * coarse_strips + i, sums)
 
     return CpuForEach(row_of_slab), CpuForEach(add_to_row)
 
@@ -216,32 +209,30 @@ def _block_at(pattern: Pattern, row: Any, column: int) -> int:
 
 
 @cache
-def _by_submatrices(height: int, breadth: int) -> tuple[ForEach, ForEach]:
-    add_ap, add_pap = _block_products(height, breadth)
-    store_oblong = storing(height, breadth)
-    load_coarse = loading(breadth, breadth)
-    store_coarse = storing(breadth, breadth)
-    entries = height * breadth
+def _by_strips(width: int, modes: int) -> tuple[ForEach, ForEach]:
+    add_ap, add_pap = _block_products(width, modes)
+    strips = strips_in(width)
+    entries = side_for(width) * modes
+    coarse_strips = strips_in(modes)
+    coarse_entries = side_for(modes) * modes
 
-    def submatrix_of_slab(
+    def strip_of_slab(
         item: int, a: Pattern, a_values: Array, p: Pattern, p_values: Array, ap: BlockLayout, slab: _Slab
     ) -> None:
-        width, modes = slab.shape
-        in_slab, place = wide_divide(item, width * modes // entries)
-        i = place // (modes // breadth) * height
-        j = place % (modes // breadth) * breadth
+        in_slab, i = wide_divide(item, strips)
         block = slab.first_block + in_slab
+        row = int64(ap.rows[block])
         column = ap.pattern.columns[block]
-        if column > _last_needed(p, int64(ap.rows[block]), slab):
+        if column > _last_needed(p, row, slab):
             return
         sums = unit(0.0, entries, 0)
-        for left in range(*_row(a, int64(ap.rows[block]))):
+        for left in range(*_row(a, row)):
             right = _block_at(p, load(a.columns, left, 1)[0], column)
             if right >= 0:
-                sums = add_ap(sums, a_values, left, p_values, right, i, j, slab.shape)
-        store_oblong(slab.values, (in_slab * width + i) * modes + j, modes, sums)
+                sums = add_ap(sums, a_values, left, p_values, right, i)
+        store(slab.values, item, sums)
 
-    def add_to_submatrix(
+    def add_to_strip(
         item: int,
         restriction: Transposition,
         p_values: Array,
@@ -250,27 +241,23 @@ def _by_submatrices(height: int, breadth: int) -> tuple[ForEach, ForEach]:
         coarse: BlockLayout,
         out: Array,
     ) -> None:
-        _, modes = slab.shape
-        across = modes // breadth
-        block, place = wide_divide(item, across * across)
-        i = place // across * breadth
-        j = place % across * breadth
+        block, i = wide_divide(item, coarse_strips)
+        row = int64(coarse.rows[block])
         column = coarse.pattern.columns[block]
-        if column > int64(coarse.rows[block]) + slab.reach:
+        if column > row + slab.reach:
             return
-        start, stop = _row_within(restriction.pattern, int64(coarse.rows[block]), slab.rows)
+        start, stop = _row_within(restriction.pattern, row, slab.rows)
         if start == stop:
             return
-        first = (block * modes + i) * modes + j
-        sums = load_coarse(out, first, modes)
+        sums = load(out, item, coarse_entries)
         for left in range(start, stop):
             right = _block_at(ap, load(restriction.pattern.columns, left, 1)[0], column)
             if right >= 0:
                 source = int64(load(restriction.sources, left, 1)[0])
-                sums = add_pap(sums, p_values, source, slab.values, right - slab.first_block, i, j, slab.shape)
-        store_coarse(out, first, modes, sums)
+                sums = add_pap(sums, p_values, source, slab.values, right - slab.first_block, i)
+        store(out, item, sums)
 
-    return ForEach(submatrix_of_slab), ForEach(add_to_submatrix)
+    return ForEach(strip_of_slab), ForEach(add_to_strip)
 
 
 @ForEach

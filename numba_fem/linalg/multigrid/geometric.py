@@ -16,6 +16,7 @@ from numba_fem.linalg.multigrid.coarsest import DenseInverse
 from numba_fem.linalg.multigrid.cycle import Hierarchy, Level
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice, interpolation, transfers
 from numba_fem.linalg.multigrid.nullspace import NearNullspace
+from numba_fem.linalg.multigrid.shapes import Sites
 from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.multigrid.stencil_matrix import StencilMatrix
 from numba_fem.linalg.sparse import BlockMatrix
@@ -93,8 +94,8 @@ class StoredLevels:
         if self._kept_inverse:
             self._kept_inverse.refill(last)
             return Hierarchy(levels=list(self._levels), coarsest=self._kept_inverse)
-        points = device.upload(lattice.points())
-        hierarchy = algebraic_levels(last, points, self._nullspace, dtype, self._dense_limit, plans)
+        sites = Sites.at(device, device.upload(lattice.points()))
+        hierarchy = algebraic_levels(last, sites, self._nullspace, dtype, self._dense_limit, plans)
         if is_frequent and not self.has_algebraic_levels:
             self._kept_inverse = hierarchy.coarsest
         return hierarchy.below(self._levels)

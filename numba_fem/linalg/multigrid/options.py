@@ -25,7 +25,7 @@ class MultigridOptions(NamedTuple):
 
     def coarsest_size(self, unknowns: int) -> int:
         """`dense_limit`, or by default a size whose inversion is a small part of the set-up for so many unknowns."""
-        return self.dense_limit or int(np.clip(0.3 * unknowns**0.5, 400, LARGEST_DENSE))
+        return self.dense_limit or int(np.clip(0.6 * unknowns**0.5, 400, LARGEST_DENSE))
 
     def coarsest_algebraic_size(self, unknowns: int) -> int:
         """As `coarsest_size`, but larger, since an algebraic level takes longer to set up than a lattice does."""

@@ -13,14 +13,15 @@ from numba_fem.linalg.multigrid.smoother import Smoother
 from numba_fem.linalg.multigrid.tentative import SUBMATRICES
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import BlockLayout
-from numba_fem.linalg.submatrices import loading, side_for, storing
+from numba_fem.linalg.submatrices import loading, side_for, strips_in
 from numba_fem.runtime.device.sorting import find
-from numba_fem.runtime.lang.access import load, scratch
+from numba_fem.runtime.lang.access import load, scratch, store
 from numba_fem.runtime.lang.functions import where
-from numba_fem.runtime.lang.jit import Array, divide, int64, wide_divide
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int64, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import ForEach
-from numba_fem.runtime.lang.small_matrices import product
+from numba_fem.runtime.lang.small_matrices import product, transposed
 from numba_fem.runtime.lang.tensors import outer
+from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import filled, unit
 
 # Nodes on a line do not resist a rotation about it, so a diagonal block may be singular. It is stiffened by this share.
@@ -79,67 +80,80 @@ def smoothed_prolongator(
     width = matrix.width
     modes = aggregates.modes
     values = device.empty(layout.rows.size * width * modes, np.float64)
-    step = smoother.jacobi.inverse, smoother.jacobi.width, np.float64(4 / 3 / smoother.largest_eigenvalue)
+    step = smoother.jacobi.inverse, np.float64(4 / 3 / smoother.largest_eigenvalue)
     nodes = sites, aggregates.of_node.columns, aggregates.sites
-    kernel = _smoothed_submatrix(side_for(width), side_for(modes), nullspace.rotations)
-    items = values.size // (side_for(width) * side_for(modes))
-    device.run(kernel, items, matrix.pattern, matrix.values, (width, modes), nodes, step, layout, values)
+    kernel = _smoothed_strip(width, modes, nullspace.rotations, has_point_jacobi=smoother.jacobi.width == 1)
+    device.run(kernel, layout.rows.size * strips_in(width), matrix.pattern, matrix.values, nodes, step, layout, values)
     return BlockMatrix(
         device=device, pattern=layout.pattern, values=values, height=width, width=modes, columns=aggregates.size
     )
 
 
 @cache
-def _smoothed_submatrix(height: int, breadth: int, rotations: int) -> ForEach:
-    tentative = SUBMATRICES[height, rotations]
+def _smoothed_strip(width: int, modes: int, rotations: int, has_point_jacobi: bool) -> ForEach:
+    height = side_for(width)
+    breadth = side_for(modes)
+    strips = strips_in(width)
+    entries = height * modes
+    submatrix = SUBMATRICES[height, rotations]
     load_square = loading(height, height)
-    store_result = storing(height, breadth)
-    entries = height * breadth
 
-    def smoothed_submatrix(
+    @jitable
+    def columns_of(j: int, args: tuple[int, Sites, int, Sites, int]) -> Vec:
+        i, fine, node, coarse, aggregate = args
+        return transposed(submatrix(i, j, fine, node, coarse, aggregate, modes), breadth)
+
+    all_columns = unrolled_map(columns_of, strips_in(modes))
+
+    @jitable
+    def tentative(i: int, fine: Sites, node: int, coarse: Sites, aggregate: int) -> Vec:
+        return transposed(all_columns(0, (i, fine, node, coarse, aggregate)), height)
+
+    @jitable
+    def by_rows(diagonal: Array, node: int) -> Vec:
+        """A strip whose rows are filled with the node's entries."""
+        return outer(load(diagonal, node, height), filled(unit(0.0, modes, 0), 1))
+
+    def smoothed_strip(
         item: int,
         pattern: Pattern,
         values: Array,
-        shape: tuple[int, int],
         nodes: Any,
-        step: tuple[Array, int, float],
+        step: tuple[Array, float],
         layout: BlockLayout,
         out: Array,
     ) -> None:
-        """Submatrix (i, j) of a block of P.
+        """Strip i of a block of P.
 
         A neighbour whose aggregate has no block in this row moves with the row's own, so no motion is lost.
         """
-        width, modes = shape
         fine, aggregate_of, coarse = nodes
-        inverse_diagonal, jacobi_width, omega = step
+        inverse_diagonal, omega = step
         starts, columns = layout.pattern
-        down = width // height
-        across = modes // breadth
-        block, place = wide_divide(item, down * across)
-        i, j = divide(place, across)
+        block, i = wide_divide(item, strips)
         row = int64(layout.rows[block])
         column = int64(columns[block])
         is_own = aggregate_of[row] == column
 
-        result = tentative(int64(i), int64(j), fine, row, coarse, column, modes) * (1.0 if is_own else 0.0)
-        for k in range(down):
-            forces = unit(0.0, entries, 0)  # submatrix (k, j) of this block of A T
+        change = unit(0.0, entries, 0)  # strip i of this block of D^-1 A T
+        for k in range(strips):
+            forces = unit(0.0, entries, 0)  # strip k of this block of A T
             for link in range(pattern.starts[row], pattern.starts[row + 1]):
                 other = int64(load(pattern.columns, link, 1)[0])
                 theirs = load(aggregate_of, other, 1)[0]
                 if theirs == column or (is_own and find(columns, starts[row], starts[row + 1], theirs) < 0):
-                    for m in range(min(down, j + 1)):  # T is upper triangular
+                    for m in range(strips):
                         stiffness = load_square(values, (link * width + k * height) * width + m * height, width)
-                        forces = forces + product(
-                            stiffness, tentative(m, int64(j), fine, other, coarse, column, modes), height
-                        )
-            if jacobi_width > 1:
+                        forces = forces + product(stiffness, tentative(m, fine, other, coarse, column), height)
+            if has_point_jacobi:
+                change = by_rows(inverse_diagonal, row) * forces
+            else:
                 inverse = load_square(inverse_diagonal, (row * width + i * height) * width + k * height, width)
-                result = result - product(inverse, forces, height) * omega
-            else:  # the rows of eliminated DoFs are zero
-                factors = outer(load(inverse_diagonal, row, height), filled(unit(0.0, breadth, 0), 1))
-                result = where(factors != 0, result - factors * forces * omega, 0)
-        store_result(out, (block * width + i * height) * modes + j * breadth, modes, result)
+                change = change + product(inverse, forces, height)
 
-    return ForEach(smoothed_submatrix)
+        result = tentative(i, fine, row, coarse, column) * (1.0 if is_own else 0.0) - change * omega
+        if has_point_jacobi:  # the rows of eliminated DoFs are zero
+            result = where(by_rows(inverse_diagonal, row) != 0, result, 0)
+        store(out, item, result)
+
+    return ForEach(smoothed_strip)

@@ -34,18 +34,21 @@ class Smoother:
     ) -> None:
         self.operator = operator
         self.jacobi = jacobi
-        self.degree = degree
         self.unknowns = sum(communicator.allgather(jacobi.size))
         self._communicator = communicator
         self._lanczos_steps = max(12, 7 + int(math.log10(self.unknowns)))  # one stiff cell must show among all
         self._kept_cg: ConjugateGradients | None = None
-        self._weights = jacobi.device.empty(degree, jacobi.dtype)
-        self._first_step = jacobi.relaxing(self._weights[:1], from_zero=True)
-        self._steps = [jacobi.relaxing(self._weights[step : step + 1], from_zero=False) for step in range(degree)]
+        self._bind(degree)
         if bound is None:
             self.refit()
         else:
             self._fit_below(1.01 * bound)
+
+    def change_degree(self, degree: int) -> None:
+        """Before any graph has captured its steps."""
+        if degree != self.degree:
+            self._bind(degree)
+            self._fit_below(self._bound)
 
     def refit(self, is_frequent: bool = False) -> None:
         """Chooses the weights for the present values of the operator and of `jacobi`.
@@ -69,9 +72,17 @@ class Smoother:
     def postsmooth(self, b: Array, work: Array, x: Array) -> None:
         self._relax(self._steps, b, work, x)
 
+    def _bind(self, degree: int) -> None:
+        jacobi = self.jacobi
+        self.degree = degree
+        self._weights = jacobi.device.empty(degree, jacobi.dtype)
+        self._first_step = jacobi.relaxing(self._weights[:1], from_zero=True)
+        self._steps = [jacobi.relaxing(self._weights[step : step + 1], from_zero=False) for step in range(degree)]
+
     def _fit_below(self, bound: float) -> None:
         """The polynomial is symmetric, so it is below 1 up to the sum of its outer roots."""
-        roots = _chebyshev_roots(self._weights.size)
+        self._bound = bound
+        roots = _chebyshev_roots(self.degree)
         roots = roots * bound / (roots.min() + roots.max())
         self.jacobi.device.overwrite(self._weights, (1 / roots).astype(self._weights.dtype))
 

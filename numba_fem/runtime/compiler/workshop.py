@@ -10,7 +10,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -106,12 +106,8 @@ class Workshop:
         self._waiting -= set(batch)
         for machine in {kernel.machine for kernel in batch} - self._started_machines:
             self._start_compiler(machine)
-        if len(os.listdir("/proc/self/task")) > 1:
-            sys.exit("a library has started a thread, so forking is not safe")
         entries = [self._entries[kernel] for kernel in batch]
-        child = multiprocessing.get_context("fork").Process(target=_compile, args=[entries], daemon=True)
-        child.start()
-        self._batches[child] = batch
+        self._batches[_forked(_compile, entries)] = batch
 
     def _start_compiler(self, machine: str) -> None:
         """A compiler's first kernel takes half a second more, which each child would spend again."""
@@ -123,6 +119,16 @@ class Workshop:
                 toolchain.to_ptx(kernel.on_gpu.py_func, tuple(signature), self._capability, kernel.bounds)
             else:
                 for_cpu.entry_of(kernel, signature).compile()
+        if machine == "cpu":
+            _forked(for_cpu.in_parallel)  # which any threaded kernel needs
+
+
+def _forked(work: Callable[..., object], *args: object) -> Any:
+    if len(os.listdir("/proc/self/task")) > 1:
+        sys.exit("a library has started a thread, so forking is not safe")
+    child = multiprocessing.get_context("fork").Process(target=work, args=args, daemon=True)
+    child.start()
+    return child
 
 
 def _compile(entries: Sequence[CacheEntry]) -> None:
@@ -135,6 +141,8 @@ def _compile(entries: Sequence[CacheEntry]) -> None:
 def main(usual_kernels: str, generation: str, compilers: str) -> None:
     if generation != disk.generation():
         sys.exit("the source or the settings have changed since the job imported the library")
+    # Numba would spend a fifth of a second on importing a BLAS, which no kernel calls.
+    sys.modules["scipy.linalg"] = None  # type: ignore[assignment]
     with suppress(BlockingIOError), disk.workshop_lock(), socket.socket(fileno=os.dup(0)) as job:
         disk.drop_abandoned_locks()
         Workshop(Path(usual_kernels), int(compilers)).serve(job)

@@ -1,6 +1,7 @@
 """Prefix sums, small sorts and binary searches on a device, for building CSR patterns there."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ from numpy.typing import NDArray
 
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.access import atomic_add, load, tail
-from numba_fem.runtime.lang.jit import Array, int64, jitable, wide_divide
+from numba_fem.runtime.lang.jit import Array, int32, int64, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 
 _LEAST_CHUNK = 64
 _AT_ONCE = 8  # counts that a thread reads before it writes, since on a GPU a read after a write misses the cache
 _CHUNKS_PER_ENTRY = 2  # of a chunk: a long chunk delays a GPU more than many short ones do
+_MANY = 1 << 17  # entries. One core passes over fewer before the others have woken
+_MANY_CHUNKS = _CHUNKS_PER_ENTRY * math.isqrt(_MANY)
 
 
 def without_repeats(values: NDArray[Any]) -> NDArray[Any]:
@@ -49,7 +52,7 @@ def _exclusive_sums(device: Device, counts: Array) -> None:
     device.run(_offsets_in_chunk, chunks, length, counts, sums)
 
 
-@ForEach
+@partial(ForEach, least_threaded=_MANY_CHUNKS)
 def _sum_chunk(chunk: int, length: int, counts: Array, sums: Array) -> None:
     total = 0
     for index in range(chunk * length, (chunk + 1) * length):
@@ -57,7 +60,7 @@ def _sum_chunk(chunk: int, length: int, counts: Array, sums: Array) -> None:
     sums[chunk] = total
 
 
-@ForEach
+@partial(ForEach, least_threaded=_MANY_CHUNKS)
 def _offsets_in_chunk(chunk: int, length: int, counts: Array, sums: Array) -> None:
     total = 0
     for earlier in range(chunk):
@@ -131,18 +134,18 @@ def _ordered_on_gpu(device: Device, values: Array, starts: Array, places: Array)
     return ordered
 
 
-@ForEach
+@partial(ForEach, least_threaded=_MANY)
 def _count_value(place: int, values: Array, counts: Array) -> None:
     atomic_add(counts, values[place], 1)
 
 
-@ForEach
+@partial(ForEach, least_threaded=_MANY)
 def _list_place(place: int, values: Array, starts: Array, listed: Array, places: Array) -> None:
     value = values[place]
     places[starts[value] + atomic_add(listed, value, 1)] = place
 
 
-@CpuForEach
+@partial(CpuForEach, least_threaded=_MANY // 8)
 def _sort_places(value: int, starts: Array, places: Array) -> None:
     sort_range(places, starts[value], starts[value + 1])
 
@@ -161,12 +164,15 @@ def _rank_place(item: int, values: Array, starts: Array, places: Array, ordered:
 @jitable
 def find(values: Array, start: int, stop: int, wanted: int) -> int:
     """Where the sorted values[start:stop] holds `wanted`, or -1."""
-    length = stop - start
+    length = int32(stop - start)  # a GPU takes twice as long in 64 bits
+    row = tail(values, start)
+    place = int32(0)
     while length > 1:
-        half = length >> 1
-        start += half if load(values, start + half, 1)[0] <= wanted else 0
-        length -= half
-    return start if length > 0 and load(values, start, 1)[0] == wanted else -1
+        half = int32(length >> 1)
+        further = int32(place + half)
+        place = further if load(row, further, 1)[0] <= wanted else place
+        length = int32(length - half)
+    return start + place if length > 0 and load(row, place, 1)[0] == wanted else -1
 
 
 @jitable

@@ -27,6 +27,7 @@ from numba_fem.runtime.host.registration import Registration, is_registered
 _PIECE_BYTES = 8 << 20
 _MOST_CONVEYORS = 16
 _CONVEYORS_WITHOUT_STAGING = 4
+_FEW_CONVEYORS = 4
 _FEW_PIECES = 12
 
 
@@ -88,13 +89,13 @@ class Pipeline:
             conveyor.send(content[part], pointer + part.start, is_direct)
             conveyor.stream.wait()
 
-        self._share_out(send, self._copied_parts(content.size), is_direct)
+        self._copy(send, content.size, is_direct)
 
     def download(self, pointer: int, content: NDArray[np.uint8]) -> None:
         def fetch(conveyor: _Conveyor, _: int, part: slice) -> None:
             conveyor.fetch(pointer + part.start, content[part], is_direct=False)
 
-        self._share_out(fetch, self._copied_parts(content.size), is_direct=False)
+        self._copy(fetch, content.size, is_direct=False)
 
     def run(self, program_for: Callable[[int], Program], x: NDArray[Any], out: NDArray[Any]) -> None:
         """Runs a program on x and `out`, some rows at a time. A row must fit in a piece."""
@@ -105,7 +106,8 @@ class Pipeline:
         x_is_direct = self._is_direct(x)
         out_is_direct = self._is_direct(out)
         is_direct = x_is_direct and out_is_direct
-        room = device.empty(2 * self._count(parts, is_direct) * piece_bytes, np.uint8)
+        count = self._count(parts, is_direct)
+        room = device.empty(2 * count * piece_bytes, np.uint8)
 
         def process(conveyor: _Conveyor, place: int, part: slice) -> None:
             first = room.pointer + 2 * place * piece_bytes
@@ -116,12 +118,16 @@ class Pipeline:
             programs[part.stop - part.start](source, target)
             conveyor.fetch(target.pointer, out[part], out_is_direct)
 
-        self._share_out(process, parts, is_direct)
+        self._share_out(process, parts, count)
 
-    def _copied_parts(self, nbytes: int) -> deque[slice]:
-        """Smaller pieces give more threads a share, but each costs the interpreter as much as copying a megabyte."""
-        step = min(max(nbytes // _FEW_PIECES, self._piece_bytes // 4), self._piece_bytes)
-        return _parts(nbytes, step)
+    def _copy(self, step: Callable[[_Conveyor, int, slice], None], nbytes: int, is_direct: bool) -> None:
+        """Smaller pieces give more threads a share, but each costs the interpreter as much as copying a megabyte.
+
+        So does waking a thread, and a short copy is faster with a few.
+        """
+        parts = _parts(nbytes, min(max(nbytes // _FEW_PIECES, self._piece_bytes // 4), self._piece_bytes))
+        worth_waking = max(nbytes // self._piece_bytes, _FEW_CONVEYORS)
+        self._share_out(step, parts, min(self._count(parts, is_direct), worth_waking))
 
     def _is_direct(self, array: NDArray[Any]) -> bool:
         return array.flags.c_contiguous and is_registered(self._device.context, array)
@@ -129,8 +135,8 @@ class Pipeline:
     def _count(self, parts: deque[slice], is_direct: bool) -> int:
         return min(len(parts), _CONVEYORS_WITHOUT_STAGING if is_direct else self._most)
 
-    def _share_out(self, step: Callable[[_Conveyor, int, slice], None], parts: deque[slice], is_direct: bool) -> None:
-        """The caller works too, so it never waits for a thread that has not started."""
+    def _share_out(self, step: Callable[[_Conveyor, int, slice], None], parts: deque[slice], count: int) -> None:
+        """Among `count` conveyors. The caller works too, so it never waits for a thread that has not started."""
         stopped = threading.Event()
 
         def work(place: int) -> None:
@@ -151,7 +157,7 @@ class Pipeline:
         workers = []
         try:
             with suppress(RuntimeError):  # no thread starts while the interpreter ends
-                for place in range(1, self._count(parts, is_direct)):
+                for place in range(1, count):
                     workers.append(self._threads.submit(work, place))
             work(0)
         finally:

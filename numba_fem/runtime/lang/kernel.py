@@ -1,5 +1,6 @@
 """The two kinds of kernel. A device compiles them for the types of the arguments that they are bound to."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,13 +19,20 @@ Configuration = tuple[int, int, tuple[Any, ...]]  # of a launch on a GPU: blocks
 class ForEach:
     """Work on independent items: `body(item, *args)` runs under `prange` on the CPU, and a thread per item on a GPU.
 
-    Work between calls of BLAS is not `threaded` on the CPU: the threads of BLAS spin, and would stall Numba's.
+    Work between calls of BLAS is not `threaded` on the CPU: the threads of BLAS spin, and would stall Numba's. Nor
+    are fewer items than `least_threaded`.
     """
 
-    def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (128,), threaded: bool = True) -> None:
+    def __init__(
+        self,
+        body: Callable[..., None],
+        bounds: tuple[int, ...] = (128,),
+        threaded: bool = True,
+        least_threaded: int = 2,
+    ) -> None:
         self.source = jitable(body)
         self.bounds = bounds
-        self.threaded = threaded
+        self.least_threaded = least_threaded if threaded else math.inf
 
         def thread_per_item(count: int, args: tuple[Any, ...]) -> None:
             item = cuda.grid(1)
@@ -68,7 +76,7 @@ Kernel = ForEach | Blocks
 class Placeholder:
     """Stands for a flat array that each call of a launch supplies.
 
-    Placeholders come last and take the call's arrays in turn, or each takes array `which` from entry `start` on.
+    Placeholders take the call's arrays in turn, or each takes array `which` from entry `start` on.
     """
 
     size: int
