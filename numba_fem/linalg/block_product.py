@@ -6,7 +6,7 @@ from typing import Any
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, store, tail
-from numba_fem.runtime.lang.jit import Array, Vec, int32, int64, jitable, uint32
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, int64, jitable, uint32
 from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, Kernel, Placeholder
 from numba_fem.runtime.lang.lanes import lanes_total, load_run
 from numba_fem.runtime.lang.small_matrices import product
@@ -15,8 +15,7 @@ from numba_fem.runtime.lang.vec import total, unit, vec
 
 _THREADS = 256
 _WIDE = 6  # the least side of a block for which a CPU's lanes pay
-_IN_FLIGHT = 8  # loads that a thread of `run_product` starts before it needs one
-_RUN = 2 * _IN_FLIGHT * _THREADS  # the terms that shared memory holds
+_TERMS = 4 * _THREADS  # that shared memory holds
 
 
 def block_product(
@@ -120,25 +119,14 @@ def _by_rows(height: int, width: int, real: Any) -> tuple[Kernel, int]:
 
 @cache
 def _by_runs(height: int, width: int, real: Any) -> tuple[Kernel, int]:
-    entries = height * width
-    abreast = _THREADS // entries  # blocks that the threads read side by side
-    run = _RUN // _THREADS * abreast  # blocks
+    run = _TERMS // height  # blocks
     rows = min(run // 5, _THREADS // height)
-
-    @jitable
-    def term(turn: int, args: tuple[int, int, Array, Array, Array]) -> Vec:
-        first, last, columns, values, x = args
-        block = uint32(min(int32(first + turn * abreast), last))
-        return load(values, block * entries, 1) * load(x, load(columns, block, 1)[0] * width, 1)
-
-    some_terms = unrolled_map(term, _IN_FLIGHT)  # a store between them would make each load wait for the last
 
     @cuda.jit
     def run_product(starts: Array, columns: Array, values: Array, adding: int, x: Array, out: Array) -> None:
-        """Some rows' blocks are read as one run, whose terms wait in shared memory (Greathouse and Daga, 2014)."""
-        terms = cuda.shared.array(_RUN, real)
+        """Some rows' blocks are read as one run, a thread to each row of a block (Greathouse and Daga, 2014)."""
+        terms = cuda.shared.array(_TERMS, real)
         thread = cuda.threadIdx.x & 1023
-        entry = thread % entries
         first_row = cuda.blockIdx.x * rows
         stop_row = min(first_row + rows, starts.size - 1)
         row = first_row + thread // height
@@ -147,23 +135,21 @@ def _by_runs(height: int, width: int, real: Any) -> tuple[Kernel, int]:
         own_start = load(starts, min(row, stop_row), 1)[0]
         own_stop = load(starts, min(row + 1, stop_row), 1)[0]
         result = load(out, first_row * height + thread, 1)[0] if adding and row < stop_row else real(0)
-        x = tail(x, entry % width)
         while start < stop:
-            last = int32(min(stop - start, run) - 1)
-            columns_of_run = tail(columns, start)
-            values_of_run = tail(values, start * entries + entry)
-            wanted = int32(thread // entries)
-            while wanted <= last and thread < abreast * entries:
-                some = some_terms(0, (wanted, last, columns_of_run, values_of_run, x))
-                for turn in range(_IN_FLIGHT):
-                    terms[uint32((wanted + turn * abreast) * entries + entry)] = some[turn]
-                wanted = int32(wanted + _IN_FLIGHT * abreast)
+            count = int32(min(stop - start, run) * height)
+            term = int32(thread)
+            while term < count:
+                factors = load(x, load(tail(columns, start), divide(term, height)[0], 1)[0], width)
+                terms[uint32(term)] = total(load(tail(values, start * height * width), term, width) * factors)
+                term = int32(term + _THREADS)
             cuda.syncthreads()
-            for block in range(max(own_start - start, 0), min(own_stop - start, run)):
-                result += total(load(terms, block * height + thread % height, width))
+            block = int32(min(max(own_start - start, 0), run))
+            while block < min(own_stop - start, run):
+                result += terms[uint32(block * height + thread % height)]
+                block = int32(block + 1)
             cuda.syncthreads()
             start += run
         if row < stop_row:
             out[first_row * height + thread] = result
 
-    return Blocks(run_product, (_THREADS,)), rows
+    return Blocks(run_product, (_THREADS, 6)), rows

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.elements.cell_types import MOST_SIDES, CellType
-from numba_fem.mesh.adjacency import build_adjacency
 from numba_fem.mesh.cells import TypedCells, side_table
 from numba_fem.mesh.copies import first_copies
 from numba_fem.mesh.indices import NODES
@@ -16,7 +15,7 @@ from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.device.sorting import distinct
 from numba_fem.runtime.errors import counted
 from numba_fem.runtime.host.arrays import Ints
-from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.jit import Array, divide
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.public import Public
 
@@ -80,14 +79,13 @@ def boundary_within(cells: TypedCells, selected: Mask) -> Faces:
     nearby = cells if len(owners) == len(cells) else cells[owners]  # a cell that shares a selected side is an owner too
     flat = nearby.nodes.reshape(-1).view(np.uint32)
     type_indices = np.array(nearby.type_indices)
-    if flat.size < 8 * _BUCKETS < len(selected):
-        starts, uses = build_adjacency(CPU, flat % np.uint32(_BUCKETS), _BUCKETS)
-    else:
-        starts, uses = build_adjacency(CPU, flat, len(selected))
+    last_uses = np.full(_BUCKETS if flat.size < 8 * _BUCKETS < len(selected) else len(selected), -1)
+    chains = last_uses, np.empty(flat.size, np.int64)
+    CPU.run(_chain_uses, 1, flat, chains)
     sides_among = _sides_among(cells.types).ravel()
     far_corners = np.array([_far_corner(kind) for kind in cells.types])
     kernel = _dropping_shared_sides(cells.nodes.shape[1])
-    CPU.run(kernel, len(owners), flat, type_indices, starts, uses, sides_among, far_corners, side_bits)
+    CPU.run(kernel, len(owners), flat, type_indices, chains, sides_among, far_corners, side_bits)
     return _listed(cells, owners, side_bits)
 
 
@@ -151,19 +149,31 @@ def _selected_corners(cell: int, cells: Array, width: int, selected: Array, corn
     corner_bits[cell] = bits
 
 
+@CpuForEach
+def _chain_uses(_: int, cells: Array, chains: tuple[Array, Array]) -> None:
+    """Links each use of a node to the one before it in the node's bucket. One pass is faster than sorting them."""
+    last_uses, earlier_uses = chains
+    for use in range(cells.size):
+        bucket = divide(cells[use], last_uses.size)[1]
+        earlier_uses[use] = last_uses[bucket]
+        last_uses[bucket] = use
+
+
 @cache
 def _dropping_shared_sides(width: int) -> ForEach:
     corners = min(width, 8)
 
     def drop_shared_sides(
-        cell: int, cells: Array, types: Array, starts: Array, uses: Array, among: Array, far: Array, side_bits: Array
+        cell: int, cells: Array, types: Array, chains: Any, among: Array, far: Array, side_bits: Array
     ) -> None:
         """Only the cells at two of its corners can share a side."""
+        last_uses, earlier_uses = chains
         for end in (0, far[types[cell]]):
-            bucket = cells[width * cell + end] % (starts.size - 1)
-            for use in range(starts[bucket], starts[bucket + 1]):
-                other = uses[use] // width
-                if other != cell:
+            node = cells[width * cell + end]
+            use = last_uses[divide(node, last_uses.size)[1]]
+            while use >= 0:
+                other = use // width
+                if other != cell and cells[use] == node:
                     common = 0
                     for mine in range(corners):
                         is_common = False
@@ -171,6 +181,7 @@ def _dropping_shared_sides(width: int) -> ForEach:
                             is_common |= cells[width * other + theirs] == cells[width * cell + mine]
                         common |= is_common << mine
                     side_bits[cell] &= ~among[256 * types[cell] + common]
+                use = earlier_uses[use]
 
     return CpuForEach(drop_shared_sides)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from numba_fem.analysis.results.fields import principal
+from numba_fem.analysis.results.invariants import principal
 
 
 @pytest.mark.parametrize("scale", [1, -1, 1e-200, 1e200])

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from numba_fem.analysis.checks.rounding import Lost
 from numba_fem.analysis.results import fields as scalars
+from numba_fem.analysis.results import invariants
 from numba_fem.analysis.results.solution import Solution
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.elements.cell_types import NODE_COUNTS
@@ -121,12 +122,12 @@ class Result:
     @cached_property
     def von_mises(self) -> Floats:
         """(nodes,): the von Mises equivalent of `stress`."""
-        return read_only(scalars.von_mises(self.stress))
+        return read_only(invariants.von_mises(self.stress))
 
     @cached_property
     def principal_stress(self) -> Floats:
         """(nodes, 3): the eigenvalues of `stress`, largest first."""
-        return read_only(scalars.principal(self.stress))
+        return read_only(invariants.principal(self.stress))
 
     @cached_property
     def heat_flux(self) -> Floats:
@@ -209,7 +210,7 @@ class Result:
         node_fields = {name: getattr(self, name) for name in wanted if name not in on_cells}
         cell_fields = {name: means for name in wanted if name in on_cells}
         if "cell_von_mises" in cell_fields:
-            cell_fields["cell_von_mises"] = scalars.von_mises(means)
+            cell_fields["cell_von_mises"] = invariants.von_mises(means)
         return node_fields, cell_fields
 
     @cached_property

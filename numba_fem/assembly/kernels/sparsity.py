@@ -8,7 +8,7 @@ from numba_fem.linalg.sparse import Pattern
 from numba_fem.mesh.adjacency import Adjacency, build_adjacency
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.sorting import counts_to_offsets, keep_lowest
+from numba_fem.runtime.device.sorting import counts_to_offsets, find, keep_lowest
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.access import load, scratch
 from numba_fem.runtime.lang.jit import Array, divide, int64
@@ -62,7 +62,7 @@ def _find_neighbours(node: int, cells: Array, width: int, adjacency: Adjacency, 
             first = int64(adjacency.uses[use]) - divide(adjacency.uses[use], width)[1]
             for corner in range(width):
                 other = load(cells, first + corner, 1)[0]
-                if other > above:
+                if other > above and find(found, 0, count, other) < 0:
                     count = keep_lowest(found, count, _BATCH, other)
         if columns.size:
             for index in range(count):

@@ -11,7 +11,7 @@ from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import CpuForEach
 
 _ALPHABET = np.frombuffer(f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}+/".encode(), np.uint8)
-_BATCH = 3 << 21  # bytes. A shorter stream needs no kernel, and so waits for no compiler.
+_BATCH = 3 << 20  # bytes. A shorter stream needs no kernel, and so waits for no compiler.
 
 
 def base64_of(data: bytes | memoryview) -> bytes:

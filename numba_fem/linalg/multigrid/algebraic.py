@@ -1,5 +1,6 @@
 """Smoothed-aggregation multigrid (Vanek, Mandel and Brezina, 1996) for any matrix whose nodes have positions."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,11 +52,12 @@ def algebraic_levels(
         description = f"{matrix.rows:,} nodes, {storage}"
 
         # The smoother comes first, since the host can set it up while the device still forms the matrix.
-        smoother = Smoother(operator, jacobi_for(matrix, nullspace, dtype), settings.degree)
+        degree_above = partial(settings.degree_above, is_coarse=nullspace.has_nodal_rotations)
+        smoother = Smoother(operator, jacobi_for(matrix, nullspace, dtype), degree_above(matrix.width))
         if len(plans) == len(levels):
             plans.append(_plan(matrix, sites, nullspace, settings))
         aggregates, layouts = plans[len(levels)]
-        smoother.change_degree(settings.degree_above(aggregates.modes, is_coarse=nullspace.has_nodal_rotations))
+        smoother.change_degree(degree_above(aggregates.modes))
         prolongator = smoothed_prolongator(matrix, sites, nullspace, smoother, aggregates)
         matrix = galerkin(matrix, prolongator, layouts, is_symmetric=True)
         prolongator = prolongator.astype(dtype)

@@ -87,7 +87,7 @@ class DenseInverse:
         return elimination.work
 
     def _triangular_product(self, x: Array, out: Array, is_upper: bool) -> Launch:
-        kernel = self._device.pick(cpu=_row_on_cpu, gpu=_row_on_gpu)
+        kernel: Any = self._device.pick(cpu=_row_on_cpu, gpu=_row_on_gpu)
         return self._device.bind(kernel, self.size, self._triangles, self._order, int(is_upper), x, out)
 
 

@@ -203,9 +203,9 @@ def _by_rows(width: int, modes: int) -> tuple[ForEach, ForEach]:
 
 
 @jitable
-def _block_at(pattern: Pattern, row: Any, column: int) -> int:
-    start, stop = _row(pattern, int64(row))
-    return find(pattern.columns, start, stop, column)
+def _row_named(right: Pattern, left: Pattern, block: int) -> tuple[int, int]:
+    """The row of `right` that a block of `left` multiplies. Asking a turn ahead hides two waits for memory."""
+    return _row(right, int64(load(left.columns, block, 1)[0]))
 
 
 @cache
@@ -226,8 +226,12 @@ def _by_strips(width: int, modes: int) -> tuple[ForEach, ForEach]:
         if column > _last_needed(p, row, slab):
             return
         sums = unit(0.0, entries, 0)
-        for left in range(*_row(a, row)):
-            right = _block_at(p, load(a.columns, left, 1)[0], column)
+        start, stop = _row(a, row)
+        ahead = _row_named(p, a, start)
+        for left in range(start, stop):
+            searched = ahead
+            ahead = _row_named(p, a, min(left + 1, stop - 1))
+            right = find(p.columns, searched[0], searched[1], column)
             if right >= 0:
                 sums = add_ap(sums, a_values, left, p_values, right, i)
         store(slab.values, item, sums)
@@ -250,10 +254,13 @@ def _by_strips(width: int, modes: int) -> tuple[ForEach, ForEach]:
         if start == stop:
             return
         sums = load(out, item, coarse_entries)
+        ahead = _row_named(ap, restriction.pattern, start)
         for left in range(start, stop):
-            right = _block_at(ap, load(restriction.pattern.columns, left, 1)[0], column)
+            searched = ahead
+            ahead = _row_named(ap, restriction.pattern, min(left + 1, stop - 1))
+            source = int64(load(restriction.sources, left, 1)[0])
+            right = find(ap.columns, searched[0], searched[1], column)
             if right >= 0:
-                source = int64(load(restriction.sources, left, 1)[0])
                 sums = add_pap(sums, p_values, source, slab.values, right - slab.first_block, i)
         store(out, item, sums)
 
@@ -266,6 +273,6 @@ def _mirror_row_of_block(item: int, layout: BlockLayout, size: int, values: Arra
     row = int64(layout.rows[block])
     column = int64(layout.pattern.columns[block])
     if column > row:
-        mirror = _block_at(layout.pattern, column, row)
+        mirror = find(layout.pattern.columns, *_row(layout.pattern, column), row)
         for j in range(size):
             values[np.uint64(item * size + j)] = load(values, (mirror * size + j) * size + i, 1)[0]

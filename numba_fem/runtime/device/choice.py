@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
-from numba_fem.runtime.compiler import ahead
+from numba_fem.runtime.compiler import ahead, toolchain
 from numba_fem.runtime.compiler.trial_kernel import why_no_compiler
 from numba_fem.runtime.device import cards
 from numba_fem.runtime.device.base import Device
@@ -52,8 +52,15 @@ def starting_meanwhile(device: str | None) -> Iterator[None]:
     kind, _, number = _chosen_name(device).partition(":")
     with ThreadPoolExecutor(1) as thread:
         if kind != "cpu":
-            thread.submit(cards.start_context, int(number or 0))
+            thread.submit(_start_gpu, int(number or 0))
         yield
+
+
+def _start_gpu(ordinal: int) -> None:
+    """Whoever opens the card reports what fails here."""
+    cards.start_context(ordinal)
+    if not _why_no_card():
+        toolchain.versions()
 
 
 def _chosen_name(device: str | None) -> str:

@@ -70,7 +70,7 @@ class Cpu(Device):
         assert isinstance(kernel, ForEach)
         packed = Packed(args)
         loop = loop_address(kernel, packed.layout.kinds)
-        threaded = count >= kernel.least_threaded
+        threaded = count > 1 and kernel.threaded
 
         def launch(late: tuple[Array, ...] = ()) -> None:
             with _one_launch_at_a_time:

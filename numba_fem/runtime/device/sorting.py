@@ -1,7 +1,6 @@
 """Prefix sums, small sorts and binary searches on a device, for building CSR patterns there."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,6 @@ from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 _LEAST_CHUNK = 64
 _AT_ONCE = 8  # counts that a thread reads before it writes, since on a GPU a read after a write misses the cache
 _CHUNKS_PER_ENTRY = 2  # of a chunk: a long chunk delays a GPU more than many short ones do
-_MANY = 1 << 17  # entries. One core passes over fewer before the others have woken
-_MANY_CHUNKS = _CHUNKS_PER_ENTRY * math.isqrt(_MANY)
 
 
 def without_repeats(values: NDArray[Any]) -> NDArray[Any]:
@@ -52,7 +49,7 @@ def _exclusive_sums(device: Device, counts: Array) -> None:
     device.run(_offsets_in_chunk, chunks, length, counts, sums)
 
 
-@partial(ForEach, least_threaded=_MANY_CHUNKS)
+@ForEach
 def _sum_chunk(chunk: int, length: int, counts: Array, sums: Array) -> None:
     total = 0
     for index in range(chunk * length, (chunk + 1) * length):
@@ -60,7 +57,7 @@ def _sum_chunk(chunk: int, length: int, counts: Array, sums: Array) -> None:
     sums[chunk] = total
 
 
-@partial(ForEach, least_threaded=_MANY_CHUNKS)
+@ForEach
 def _offsets_in_chunk(chunk: int, length: int, counts: Array, sums: Array) -> None:
     total = 0
     for earlier in range(chunk):
@@ -134,18 +131,18 @@ def _ordered_on_gpu(device: Device, values: Array, starts: Array, places: Array)
     return ordered
 
 
-@partial(ForEach, least_threaded=_MANY)
+@ForEach
 def _count_value(place: int, values: Array, counts: Array) -> None:
     atomic_add(counts, values[place], 1)
 
 
-@partial(ForEach, least_threaded=_MANY)
+@ForEach
 def _list_place(place: int, values: Array, starts: Array, listed: Array, places: Array) -> None:
     value = values[place]
     places[starts[value] + atomic_add(listed, value, 1)] = place
 
 
-@partial(CpuForEach, least_threaded=_MANY // 8)
+@CpuForEach
 def _sort_places(value: int, starts: Array, places: Array) -> None:
     sort_range(places, starts[value], starts[value + 1])
 

@@ -11,7 +11,7 @@ from numba_fem.runtime.device.cpu import CPU
 T = TypeVar("T")
 R = TypeVar("R")
 
-_MOST_THREADS = 8
+_MOST_THREADS = 16
 
 
 def threaded_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:

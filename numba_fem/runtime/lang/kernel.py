@@ -1,6 +1,5 @@
 """The two kinds of kernel. A device compiles them for the types of the arguments that they are bound to."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,20 +18,13 @@ Configuration = tuple[int, int, tuple[Any, ...]]  # of a launch on a GPU: blocks
 class ForEach:
     """Work on independent items: `body(item, *args)` runs under `prange` on the CPU, and a thread per item on a GPU.
 
-    Work between calls of BLAS is not `threaded` on the CPU: the threads of BLAS spin, and would stall Numba's. Nor
-    are fewer items than `least_threaded`.
+    Work between calls of BLAS is not `threaded` on the CPU: the threads of BLAS spin, and would stall Numba's.
     """
 
-    def __init__(
-        self,
-        body: Callable[..., None],
-        bounds: tuple[int, ...] = (128,),
-        threaded: bool = True,
-        least_threaded: int = 2,
-    ) -> None:
+    def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (128,), threaded: bool = True) -> None:
         self.source = jitable(body)
         self.bounds = bounds
-        self.least_threaded = least_threaded if threaded else math.inf
+        self.threaded = threaded
 
         def thread_per_item(count: int, args: tuple[Any, ...]) -> None:
             item = cuda.grid(1)
