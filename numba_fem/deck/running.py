@@ -67,7 +67,8 @@ def run_steps(
                         raise
                     raise InputError(str(error)) from error  # where a factorisation fails, the fault is the model's
         except (InputError, ConvergenceError) as error:  # changed in place, since it knows the ranks that share it
-            error.args = (f"{step.procedure.where()}: {step.title}: {error}",)
+            cause = str(error).replace("add Fixed supports", "add *BOUNDARY supports")
+            error.args = (f"{step.procedure.where()}: {step.title}: {cause}",)
             raise
         yield result
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.linalg.host_blocks import Bsr, of_blocks, on_device, on_host, rows_of
+from numba_fem.linalg.host_blocks import Bsr, of_blocks, on_device, rows_of
 from numba_fem.linalg.inverse_cholesky import InverseCholesky, lumped
 from numba_fem.linalg.multigrid.galerkin import galerkin, galerkin_layouts
 from numba_fem.linalg.sparse import BlockMatrix
@@ -41,7 +41,7 @@ class CoarseSpace:
         z = on_device(device, in_parts)
         layout = BlockLayout(pattern=z.pattern, rows=device.upload(rows_of(in_parts).astype(np.uint32)))
         layouts = galerkin_layouts(device, matrix.pattern, layout, transposition(device, layout, z.columns))
-        coarse = summing @ on_host(galerkin(matrix, z, layouts)) @ summing.T
+        coarse = summing @ galerkin(matrix, z, layouts).to_bsr() @ summing.T
 
         diagonal = device.download(matrix.diagonal()).reshape(-1, matrix.height)
         sums = np.bincount(motions.indices, diagonal[rows_of(motions)].sum(axis=1), self.columns)

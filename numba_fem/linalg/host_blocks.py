@@ -1,4 +1,4 @@
-"""Small block matrices on the host, as SciPy's BSR arrays, and their way to and from a device."""
+"""Small block matrices on the host, as SciPy's BSR arrays, and their way to a device."""
 
 from typing import Any
 
@@ -60,11 +60,3 @@ def on_device(device: Device, matrix: Bsr) -> BlockMatrix:
         width=width,
         columns=matrix.shape[1] // width,
     )
-
-
-def on_host(matrix: BlockMatrix) -> Bsr:
-    from scipy import sparse
-
-    starts, columns, values = (matrix.device.download(array) for array in (*matrix.pattern, matrix.values))
-    blocks = values.reshape(-1, matrix.height, matrix.width)
-    return sparse.bsr_array((blocks, columns.astype(np.int64), starts), shape=matrix.shape)

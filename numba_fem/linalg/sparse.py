@@ -61,14 +61,17 @@ class BlockMatrix:
         """Zeroes, in place, the rows and columns of these distinct `dofs`. The pattern must be symmetric."""
         self.device.run(_clear_row_and_column, dofs.size, dofs, *self.pattern, self.values, self.height)
 
-    def to_scipy(self) -> Any:
+    def to_bsr(self) -> Any:
         from scipy import sparse
 
-        CPU.require(self.values.size * (2 * self.values.dtype.itemsize + 8), "a SciPy copy of the matrix")
         starts, columns, values = (self.device.download(array) for array in (*self.pattern, self.values))
         index = np.int32 if max(values.size, *self.shape) < 2**31 else np.int64
         blocks = values.reshape(-1, self.height, self.width)
-        return sparse.bsr_array((blocks, columns.astype(index), starts.astype(index)), shape=self.shape).tocsr()
+        return sparse.bsr_array((blocks, columns.astype(index), starts.astype(index)), shape=self.shape)
+
+    def to_scipy(self) -> Any:
+        CPU.require(self.values.size * (2 * self.values.dtype.itemsize + 8), "a SciPy copy of the matrix")
+        return self.to_bsr().tocsr()
 
 
 @ForEach

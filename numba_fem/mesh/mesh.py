@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -251,6 +252,7 @@ class Mesh(Public):
             faces = self.find_faces(where, (x, y, z), tolerance)
             if not any(self.communicator.allgather(len(faces))):
                 raise selection.empty_selection("boundary face", where, (x, y, z), self.bounds)
+            self.kept("selected faces", WeakSet[Faces]).add(faces)
             return faces
 
     def mapped(self, mapping: Callable[[Floats], ArrayLike]) -> Mesh:
@@ -500,6 +502,8 @@ class Mesh(Public):
 
     def has_faces(self, faces: Faces) -> bool:
         """Whether these are faces of this mesh, or of one that it was mapped from."""
+        if faces in self.kept("selected faces", WeakSet[Faces]):
+            return True
         if faces.cells.max(initial=-1) >= self.cell_count:
             return False
         return np.array_equal(self.sides_of(faces.cells, faces.sides).connectivity, faces.connectivity)

@@ -16,18 +16,19 @@ from numba_fem.assembly.form import WeakForm
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.dofs.nodal_values import NodalValues, make_room
 from numba_fem.linalg.constrained import ConstrainedOperator
-from numba_fem.linalg.direct.solver import NOT_DEFINITE, DirectSolver, TransposedSolver
+from numba_fem.linalg.direct.solver import DirectSolver, TransposedSolver
 from numba_fem.linalg.krylov import BiCgStab, ConjugateGradients, KrylovSolver, Monitor
 from numba_fem.linalg.multigrid.algebraic import CoarseningPlan
 from numba_fem.linalg.multigrid.cycle import Hierarchy
 from numba_fem.linalg.multigrid.options import MultigridOptions, current_options
-from numba_fem.linalg.refinement import GivenUp, Goal, InnerSolver, IterativeRefinement, Solved
+from numba_fem.linalg.refinement import Goal, InnerSolver, IterativeRefinement, Solved
 from numba_fem.linalg.vectors import SparseVector, VectorSpace, add_at
-from numba_fem.runtime.errors import ConvergenceError, InputError
+from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.progress import Progress
 from numba_fem.solvers import preconditioners
+from numba_fem.solvers.attempts import until_solved
 from numba_fem.solvers.coarsening import Coarsening, default_coarsening
 from numba_fem.solvers.matrix import DOUBLE, SystemMatrix, Variant
 from numba_fem.solvers.method import DIRECT, GEOMETRIC, JACOBI
@@ -177,47 +178,19 @@ class LinearSolver:
         shown: Progress,
         vectors: int = 1,
     ) -> T:
-        """Calls `attempt`, and again after each change of method, which may change the layout of the vectors too.
+        """As `until_solved`. An iteration applies the preconditioner to each of `vectors`.
 
-        It must append its residuals to the history, report to the monitor, and raise `GivenUp` if that says so. An
-        iteration applies the preconditioner to each of `vectors`. An attempt that reaches `max_iterations` is the last.
+        A change of method may change the layout of the vectors too.
         """
-        switch = self._switch
-        better = None if self.method == DIRECT else switch.before_solve()
-        is_hopeless = False
-        failed = set[str]()
-        history = list[float]()
 
-        def monitor(iterations: int, residual: float) -> bool:
-            nonlocal better, is_hopeless
-            shown.text = f"numba-fem: iteration {iterations:,}, residual {residual:.1e}, aiming for {rtol:.1e}"
-            better = None if self.method == DIRECT else switch.during_solve(iterations - earlier, residual)
-            is_hopeless = better is None and switch.is_hopeless(iterations - earlier, residual)
-            return is_hopeless or better is not None
-
-        while True:
+        def set_up(better: str | None) -> str:
             if better:
-                shown.text = f"numba-fem: changing to {'a direct solve' if better == DIRECT else better}"
                 self._switch_to(better)
             self._set_up_if_needed()
-            switch.begin(rtol, vectors)
-            earlier = len(history)
-            try:
-                found = attempt(monitor, history)
-            except GivenUp:
-                if is_hopeless:
-                    message = f"no convergence by a factorisation, nor in {len(history):,} iterations: {NOT_DEFINITE}"
-                    raise ConvergenceError(message, history) from None
-            except ConvergenceError:
-                if max_iterations and len(history) >= max_iterations:
-                    raise
-                failed.add(self.method)
-                better = switch.after_failure(self.method, len(history) - earlier)
-                if better is None or better in failed:
-                    raise
-            else:
-                switch.after_solve(self.method, len(history) - earlier)
-                return found
+            self._switch.begin(rtol, vectors)
+            return self.method
+
+        return until_solved(attempt, self._switch, self.method, set_up, rtol, max_iterations, shown)
 
     def with_form(self, form: WeakForm) -> "LinearSolver":
         """A second solver, by the same method."""
@@ -253,7 +226,8 @@ class LinearSolver:
     def description(self) -> str:
         preconditioner = self.preconditioner
         if preconditioner.direct:
-            return f"direct solve ({preconditioner.direct.name})"
+            given_up = "" if self._switch.iterative == DIRECT else f", which took over from {self._switch.iterative}"
+            return f"direct solve ({preconditioner.direct.name}){given_up}"
         if preconditioner.cycle:
             return f"{self._krylov.NAME} in {self.dtype} with {preconditioner.name}"
         return f"Jacobi-{self._krylov.NAME} in {self.dtype}"

@@ -3,8 +3,9 @@
 import os
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from functools import partial
+from contextlib import closing
 from html import escape
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -65,14 +66,17 @@ def write_vtu(path: Path, export: Export, xml_comment: str = "") -> None:
         "types": solids.per_element(cells.CODES).astype(np.uint8),
     }
 
-    with path.open("wb") as file:
+    points = {"Points": export.points}
+    in_order = [values for group in (field_data, points, topology, on_nodes, on_cells) for values in group.values()]
+    blocks = threaded_map(_compressed, _blocks_of(in_order))  # which runs ahead of the writing, from array to array
+    with path.open("wb") as file, closing(blocks):
         file.write(f"{_DECLARATION}{_OPENING}{xml_comment}{xml_signature()}".encode())
-        _group(file, "FieldData", field_data)
+        _group(file, blocks, "FieldData", field_data)
         file.write(f'<Piece NumberOfPoints="{export.node_count}" NumberOfCells="{export.cell_count}">\n'.encode())
-        _group(file, "Points", {"Points": export.points})
-        _group(file, "Cells", topology)
-        _group(file, "PointData", on_nodes)
-        _group(file, "CellData", on_cells, fields=export.on_cells)
+        _group(file, blocks, "Points", points)
+        _group(file, blocks, "Cells", topology)
+        _group(file, blocks, "PointData", on_nodes)
+        _group(file, blocks, "CellData", on_cells, fields=export.on_cells)
         file.write(b"</Piece>\n</UnstructuredGrid>\n</VTKFile>\n")
 
 
@@ -92,7 +96,9 @@ def _type_name(dtype: np.dtype[Any]) -> str:
     return dtype.name.title().replace("Uint", "UInt")
 
 
-def _group(file: BinaryIO, tag: str, arrays: Mapping[str, NDArray[Any]], fields: Collection[str] = ()) -> None:
+def _group(
+    file: BinaryIO, blocks: Iterator[bytes], tag: str, arrays: Mapping[str, NDArray[Any]], fields: Collection[str] = ()
+) -> None:
     file.write(f"<{tag}>\n".encode())
     for name, values in arrays.items():
         sizes = f' NumberOfComponents="{values.shape[1]}"' if values.ndim > 1 else ""
@@ -101,28 +107,38 @@ def _group(file: BinaryIO, tag: str, arrays: Mapping[str, NDArray[Any]], fields:
         escaped = escape(name, quote=False).replace('"', "&quot;")
         opening = f'<DataArray type="{_type_name(values.dtype)}" Name="{escaped}"{sizes}{mark} format="binary">'
         file.write(opening.encode())
-        _write_values(file, values)
+        _write_values(file, blocks, values.nbytes)
         file.write(b"</DataArray>\n")
     file.write(f"</{tag}>\n".encode())
 
 
-def _write_values(file: BinaryIO, values: NDArray[Any]) -> None:
-    """Two texts in base64: a header with the sizes of the compressed blocks, and those blocks."""
-    data = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
-    blocks = [data[start : start + _BLOCK] for start in range(0, len(data), _BLOCK)]
-    level = 0 if values.dtype.kind == "f" else 1  # reals shrink little, and slowly
+def _blocks_of(arrays: list[NDArray[Any]]) -> Iterator[tuple[memoryview, int]]:
+    """Each with the level at which it is compressed. Reals shrink little, and slowly."""
+    for values in arrays:
+        data = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+        for start in range(0, len(data), _BLOCK):
+            yield data[start : start + _BLOCK], 0 if values.dtype.kind == "f" else 1
+
+
+def _compressed(block: tuple[memoryview, int]) -> bytes:
+    return zlib.compress(*block)
+
+
+def _write_values(file: BinaryIO, blocks: Iterator[bytes], nbytes: int) -> None:
+    """Two texts in base64: a header with the sizes of the next array's compressed blocks, and those blocks."""
+    count = -(-nbytes // _BLOCK)
     sizes = []
 
     def compressed() -> Iterator[bytes]:
-        for block in threaded_map(partial(zlib.compress, level=level), blocks):
+        for block in islice(blocks, count):
             sizes.append(len(block))
             yield block
 
     def header(sizes: list[int]) -> bytes:
-        return base64_of(np.array([len(blocks), _BLOCK, (len(data) - 1) % _BLOCK + 1, *sizes], "<u8").data)
+        return base64_of(np.array([count, _BLOCK, (nbytes - 1) % _BLOCK + 1, *sizes], "<u8").data)
 
     start = file.tell()
-    file.write(header([0] * len(blocks)))  # to keep its room
+    file.write(header([0] * count))  # to keep its room
     for text in encoded(compressed()):
         write_through(file, text)
     file.seek(start)

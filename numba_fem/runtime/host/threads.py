@@ -1,7 +1,7 @@
-"""Host work that frees the interpreter's lock, such as zlib's and NumPy's, on several threads."""
+"""Host work that frees the interpreter's lock, such as zlib's, on several threads."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
@@ -14,15 +14,12 @@ R = TypeVar("R")
 _MOST_THREADS = 16
 
 
-def threaded_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def threaded_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
     """As `map`, for a function without side effects. Only a few results wait at a time, so they take little memory.
 
     >>> list(threaded_map(abs, range(-3, 1)))
     [3, 2, 1, 0]
     """
-    if len(items) < 2:
-        yield from map(function, items)
-        return
     threads = min(CPU.thread_count(), _MOST_THREADS)
     waiting: deque[Callable[[], R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
