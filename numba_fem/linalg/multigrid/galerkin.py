@@ -14,16 +14,19 @@ import numpy as np
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import BlockLayout, Transposition, product_layout
 from numba_fem.linalg.submatrices import loading, side_for, strips_in
+from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.sorting import find, first_at_least
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.fetching import prefetch
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable, wide_divide
-from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach, Kernel
 from numba_fem.runtime.lang.small_matrices import product, transposed
 from numba_fem.runtime.lang.vec import unit
 
 _MOST_SLABS = 32
+_THREADS = 64
+_SHARES = 4  # the threads of a GPU that sum one strip of P'A P
 _LINE = 8  # the values in a line of the cache
 _STRANDS = 64  # a slab touches a short range of coarse rows, which the threads must share
 
@@ -81,7 +84,7 @@ def galerkin(
         )
 
         by_rows = high - low, -(-prolongator.columns // _STRANDS) * _STRANDS
-        by_strips = (stop - first) * strips_in(width), coarse.rows.size * strips_in(modes)
+        by_strips = (stop - first) * strips_in(width), -(-coarse.rows.size * strips_in(modes) * _SHARES // _THREADS)
         filled, added = device.pick(cpu=by_rows, gpu=by_strips)
         device.run(fill_slab, filled, matrix.pattern, matrix.values, prolongator.pattern, prolongator.values, ap, slab)
         device.run(add_slab, added, restriction, prolongator.values, ap.pattern, slab, coarse, values)
@@ -143,7 +146,7 @@ def _block_products(width: int, modes: int) -> tuple[Any, Any]:
 
 
 @cache
-def _by_rows(width: int, modes: int) -> tuple[ForEach, ForEach]:
+def _by_rows(width: int, modes: int) -> tuple[Kernel, Kernel]:
     add_ap, add_pap = _block_products(width, modes)
     strips = strips_in(width)
     entries = side_for(width) * modes
@@ -209,7 +212,7 @@ def _row_named(right: Pattern, left: Pattern, block: int) -> tuple[int, int]:
 
 
 @cache
-def _by_strips(width: int, modes: int) -> tuple[ForEach, ForEach]:
+def _by_strips(width: int, modes: int) -> tuple[Kernel, Kernel]:
     add_ap, add_pap = _block_products(width, modes)
     strips = strips_in(width)
     entries = side_for(width) * modes
@@ -236,35 +239,35 @@ def _by_strips(width: int, modes: int) -> tuple[ForEach, ForEach]:
                 sums = add_ap(sums, a_values, left, p_values, right, i)
         store(slab.values, item, sums)
 
-    def add_to_strip(
-        item: int,
-        restriction: Transposition,
-        p_values: Array,
-        ap: Pattern,
-        slab: _Slab,
-        coarse: BlockLayout,
-        out: Array,
+    @cuda.jit
+    def add_to_strips(
+        restriction: Transposition, p_values: Array, ap: Pattern, slab: _Slab, coarse: BlockLayout, out: Array
     ) -> None:
+        """A coarse row sums hundreds of fine ones. So a few threads share each strip, and add their sums in turn."""
+        item, share = wide_divide(cuda.grid(1), _SHARES)
         block, i = wide_divide(item, coarse_strips)
-        row = int64(coarse.rows[block])
-        column = coarse.pattern.columns[block]
-        if column > row + slab.reach:
-            return
-        start, stop = _row_within(restriction.pattern, row, slab.rows)
-        if start == stop:
-            return
-        sums = load(out, item, coarse_entries)
-        ahead = _row_named(ap, restriction.pattern, start)
-        for left in range(start, stop):
-            searched = ahead
-            ahead = _row_named(ap, restriction.pattern, min(left + 1, stop - 1))
+        start = stop = column = 0
+        if block < coarse.rows.size:
+            row = int64(coarse.rows[block])
+            column = int64(coarse.pattern.columns[block])
+            if column <= row + slab.reach:
+                start, stop = _row_within(restriction.pattern, row, slab.rows)
+
+        sums = unit(0.0, coarse_entries, -1)
+        has_terms = False
+        for left in range(start + share, stop, _SHARES):
+            searched = _row_named(ap, restriction.pattern, left)
             source = int64(load(restriction.sources, left, 1)[0])
             right = find(ap.columns, searched[0], searched[1], column)
             if right >= 0:
                 sums = add_pap(sums, p_values, source, slab.values, right - slab.first_block, i)
-        store(out, item, sums)
+                has_terms = True
+        for turn in range(_SHARES):
+            if turn == share and has_terms:
+                store(out, item, load(out, item, coarse_entries) + sums)
+            cuda.syncthreads()
 
-    return ForEach(strip_of_slab), ForEach(add_to_strip)
+    return ForEach(strip_of_slab), Blocks(add_to_strips, (_THREADS,))
 
 
 @ForEach
