@@ -107,7 +107,7 @@ def modes(
         at_rounding_level=pairs.at_rounding_level,
         history=pairs.history,
         device=model.device.name,
-        solver=f"LOBPCG with {solver.preconditioner.name}",
+        solver=f"LOBPCG with {solver.preconditioner.name}{solver.takeover}",
         setup_seconds=ready - started,
         solve_seconds=time.perf_counter() - ready,
         _solved_nodes=model.mesh.total_nodes,

@@ -226,11 +226,16 @@ class LinearSolver:
     def description(self) -> str:
         preconditioner = self.preconditioner
         if preconditioner.direct:
-            given_up = "" if self._switch.iterative == DIRECT else f", which took over from {self._switch.iterative}"
-            return f"direct solve ({preconditioner.direct.name}){given_up}"
+            return f"direct solve ({preconditioner.direct.name}){self.takeover}"
         if preconditioner.cycle:
             return f"{self._krylov.NAME} in {self.dtype} with {preconditioner.name}"
         return f"Jacobi-{self._krylov.NAME} in {self.dtype}"
+
+    @property
+    def takeover(self) -> str:
+        """The end of a description, if a count of iterations may include those of a method that was given up."""
+        earlier = self._switch.iterative
+        return f", which took over from {earlier}" if self.method == DIRECT != earlier else ""
 
     @property
     def details(self) -> list[str]:

@@ -16,7 +16,7 @@ from numba_fem.solvers.preconditioners import Analysed, analysed
 from numba_fem.solvers.tangles import is_tangled
 
 _FIRST_JUDGED = 150  # cycles of multigrid: no solve that takes fewer is interrupted, and no reuse either
-_STEPS_WITH_FACTORS = 12  # of an eigensolver
+_SOLVES_PER_VECTOR = 6  # of an eigensolver with factors: about nine steps, which need no refinement
 
 # From this many iterations on, multigrid is not to be trusted, and a factorisation may cost more than it seems to save.
 _TOO_MANY = 800
@@ -134,7 +134,7 @@ class Switch:
 
     @property
     def _one_solve(self) -> Usage:
-        return Usage(setups=1, solves=1 if self._vectors == 1 else _STEPS_WITH_FACTORS * self._vectors)
+        return Usage(setups=1, solves=1 if self._vectors == 1 else _SOLVES_PER_VECTOR * self._vectors)
 
     def _cost_of(self, iterations: float) -> float:
         return self._costs.multigrid(self.iterative, self.degree, Usage(iterations=iterations * self._vectors))

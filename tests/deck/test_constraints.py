@@ -84,6 +84,11 @@ def test_a_loose_node_that_its_equations_leave_free_is_refused(tmp_path):
         run(tmp_path, SOLID + LOOSE + equations("9, 1, 1, 13, 1, -1, 13, 2, -1") + PUSH)
 
 
+def test_a_free_body_is_refused_in_the_words_of_a_deck(tmp_path):
+    with pytest.raises(fem.InputError, match=r"free to move .*: add \*BOUNDARY supports"):
+        run(tmp_path, SOLID + static("*BOUNDARY, OP=NEW\n1, 1\n*CLOAD\n11, 1, 1"))
+
+
 def test_axes_inside_a_part_turn_with_its_instance(tmp_path):
     inside = f"{BAR}{slanted('Right')}{TIES}*ORIENTATION, NAME=Grain\n1, 1, 0, 0, 1, 1\n"
     section = "*SOLID SECTION, ELSET=Bar, MATERIAL=Wood, ORIENTATION=Grain\n"

@@ -62,6 +62,7 @@ def test_an_ordinary_solve_analyses_nothing(device, monkeypatch):
 
 def test_a_slow_solve_ends_with_factors(device, analyses):
     result = squeezed(device=device)
+    assert result.solver.endswith("which took over from geometric multigrid")
     assert "direct" in result.solver and 20 <= result.iterations < 200 and len(analyses) == 1
     assert_close(result.displacement, squeezed("direct", device=device).displacement, 1e-6)
 
