@@ -12,12 +12,13 @@ from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.sorting import counts_to_offsets, find, keep_lowest, places_by_value
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.access import load, scratch, tail
-from numba_fem.runtime.lang.jit import Array, int64, jitable, wide_divide
+from numba_fem.runtime.lang.jit import Array, int64, is_on_gpu, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import ForEach
 
 NO_COLUMN = 2**32 - 1  # an entry of a right factor's pattern that `product_layout` skips
 
 _BATCH = 128  # columns of a row that are found in one sweep
+_REMAINDERS = 128
 _REPEATS = 2  # the usual least number of terms that fall in one block of a product
 _LONG_ROW = 36
 _FEW_ROWS = 1 << 17
@@ -81,6 +82,10 @@ def _layout(device: Device, left: Pattern, right: Pattern) -> BlockLayout:
 
 @jitable
 def _lowest_columns(row: int, above: int, left: Pattern, right: Pattern, found: Array) -> int:
+    """Most terms repeat a column. A GPU searches for it, and a CPU keeps the latest column of each remainder."""
+    latest = scratch(_REMAINDERS, found)
+    for remainder in range(0 if is_on_gpu() else _REMAINDERS):
+        latest[remainder] = NO_COLUMN
     count = 0
     previous = -1
     for block in range(left.starts[row], left.starts[row + 1]):
@@ -88,7 +93,14 @@ def _lowest_columns(row: int, above: int, left: Pattern, right: Pattern, found: 
         if middle != previous:
             for other in range(load(right.starts, middle, 1)[0], load(right.starts, middle + 1, 1)[0]):
                 column = load(right.columns, other, 1)[0]
-                if above < column < NO_COLUMN and find(found, 0, count, column) < 0:
+                if not above < column < NO_COLUMN:
+                    continue
+                if is_on_gpu():
+                    is_known = find(found, 0, count, column) >= 0
+                else:
+                    is_known = latest[column % _REMAINDERS] == column
+                    latest[column % _REMAINDERS] = column
+                if not is_known:
                     count = keep_lowest(found, count, _BATCH, column)
         previous = middle
     return count

@@ -18,6 +18,7 @@ from numba_fem.mesh.adjacency import Adjacency
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.access import atomic_add, load, scratch, store, tail
+from numba_fem.runtime.lang.fetching import prefetch, prefetch_range
 from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, int64, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach
 from numba_fem.runtime.lang.lanes import add_run, load_run
@@ -238,9 +239,14 @@ def _adding_rows_in_lanes(element: ElementFormulas, reader: CellReader) -> Calla
 
         start = pattern.starts[node]
         length = int32(pattern.starts[node + 1] - start)
+        per_cell = table.point_count(inputs.block.table) * FACTORS
+        for place in range(inputs.adjacency.starts[node], inputs.adjacency.starts[node + 1]):
+            index = int64(divide(inputs.adjacency.uses[place], nodes)[0])
+            prefetch(inputs.block.cells, index * nodes)
+            prefetch_range(inputs.factors, index * per_cell, (index + 1) * per_cell)
         for place in range(inputs.adjacency.starts[node], inputs.adjacency.starts[node + 1]):
             index, corner = divide(inputs.adjacency.uses[place], nodes)
-            factors = tail(inputs.factors, index * table.point_count(inputs.block.table) * FACTORS)
+            factors = tail(inputs.factors, index * per_cell)
             store(rows, 0, column(reader.cell(inputs.block, int64(index)), factors, corner, directions))
             store(offsets, 0, find_all(tail(pattern.columns, start), length, load(inputs.block.cells, index, nodes)))
             for other in range(nodes):

@@ -11,7 +11,7 @@ from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.sorting import counts_to_offsets, find, keep_lowest
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.access import load, scratch
-from numba_fem.runtime.lang.jit import Array, divide, int64
+from numba_fem.runtime.lang.jit import Array, divide, int64, is_on_gpu
 from numba_fem.runtime.lang.kernel import ForEach
 
 _BATCH = 96  # neighbours found in one sweep over a node's cells; a corner of tet10 cells has about 65
@@ -62,7 +62,8 @@ def _find_neighbours(node: int, cells: Array, width: int, adjacency: Adjacency, 
             first = int64(adjacency.uses[use]) - divide(adjacency.uses[use], width)[1]
             for corner in range(width):
                 other = load(cells, first + corner, 1)[0]
-                if other > above and find(found, 0, count, other) < 0:
+                is_known = is_on_gpu() and find(found, 0, count, other) >= 0  # a CPU gains nothing by searching
+                if other > above and not is_known:
                     count = keep_lowest(found, count, _BATCH, other)
         if columns.size:
             for index in range(count):

@@ -18,7 +18,7 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.sorting import find, first_at_least
 from numba_fem.runtime.lang.access import load, store
-from numba_fem.runtime.lang.fetching import prefetch
+from numba_fem.runtime.lang.fetching import prefetch, prefetch_range
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach, Kernel
 from numba_fem.runtime.lang.small_matrices import product, transposed
@@ -27,7 +27,6 @@ from numba_fem.runtime.lang.vec import unit
 _MOST_SLABS = 32
 _THREADS = 64
 _SHARES = 4  # the threads of a GPU that sum one strip of P'A P
-_LINE = 8  # the values in a line of the cache
 _STRANDS = 64  # a slab touches a short range of coarse rows, which the threads must share
 
 
@@ -163,8 +162,7 @@ def _by_rows(width: int, modes: int) -> tuple[Kernel, Kernel]:
         for left in range(*_row(a, row)):  # a mesher's numbering scatters these rows of P
             first, after = _row(p, int64(a.columns[left]))
             prefetch(p.columns, first)
-            for entry in range(first * width * modes, after * width * modes, _LINE):
-                prefetch(p_values, entry)
+            prefetch_range(p_values, first * width * modes, after * width * modes)
         last = _last_needed(p, row, slab)
         for left in range(*_row(a, row)):
             for right in range(*_row(p, int64(a.columns[left]))):

@@ -8,11 +8,12 @@ from numba import types
 from numba_fem.runtime.compiler.intrinsics import call_external
 from numba_fem.runtime.lang.access import address
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES, shared_address
-from numba_fem.runtime.lang.jit import Array, emitted, targets_gpu
+from numba_fem.runtime.lang.jit import Array, emitted, jitable, targets_gpu
 from numba_fem.runtime.lang.reals import ptx
 
 ASYNC_COPIES = (8, 0)  # the least compute capability for the copies
 
+_LINE_BYTES = 64  # of a CPU's cache
 _WORD = ir.IntType(32)
 _LONG = ir.IntType(64)
 _ONLY_COMPILED = "such copies exist only in compiled GPU kernels"
@@ -60,6 +61,12 @@ def _prefetch(array: Any, index: Any) -> Any:
 @emitted(_prefetch)
 def prefetch(array: Array, index: int) -> None:
     """Asks for the cache line of array[index]. On a GPU it comes to the cache that all multiprocessors share."""
+
+
+@jitable
+def prefetch_range(array: Array, start: int, stop: int) -> None:
+    for index in range(start, stop, _LINE_BYTES // array.itemsize):
+        prefetch(array, index)
 
 
 def statement(text: str) -> Any:
