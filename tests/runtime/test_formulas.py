@@ -1,6 +1,7 @@
 """Calls of a `@jitable`, and the shortcuts that compiling takes."""
 
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ from numba.core.errors import NumbaError
 from numba.core.types.functions import BaseFunction
 
 from numba_fem.runtime import get_device
+from numba_fem.runtime.compiler import toolchain
+from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import emitted, jitable
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import ForEach, kinds_of, numba_type
 from numba_fem.runtime.lang.vec import tiled, total, vec
 
 
@@ -79,3 +82,20 @@ def test_a_mistake_is_named_each_time_and_leaves_numba_as_it_was(machine):
         with pytest.raises(NumbaError, match="no_such_member"):
             result_of(body, machine)
     assert BaseFunction.get_call_type is search and gc.isenabled()
+
+
+def test_compiling_keeps_nothing_of_its_caller():
+    """Numba's errors form cycles with every frame above them, and so with a solver and its arrays."""
+
+    def compile_beside():
+        held = np.ones(1)
+        kernel = ForEach(lambda item, out: store(out, item, load(out, item, 1) * 2))
+        toolchain.to_ptx(kernel.on_gpu.py_func, tuple(numba_type(kinds_of((1, (held,))))), (8, 0), kernel.bounds)
+        return weakref.ref(held)
+
+    thresholds = gc.get_threshold()
+    gc.set_threshold(10**9)  # so that no collection starts by itself
+    try:
+        assert compile_beside()() is None
+    finally:
+        gc.set_threshold(*thresholds)

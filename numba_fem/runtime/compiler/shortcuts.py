@@ -51,6 +51,7 @@ def shortcuts() -> Iterator[None]:
         finally:
             functions.get_call_type = before
             if collecting:
+                gc.collect(0)  # Numba's caught errors hold our callers' frames, and so their arrays
                 gc.enable()
 
 
