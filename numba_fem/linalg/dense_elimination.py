@@ -29,7 +29,7 @@ _COLUMNS = 256  # of a panel, that one item of the CPU solves
 _FIRST_ROW = Placeholder(1, np.dtype(np.int64))  # of a panel
 
 
-class Elimination:
+class DenseElimination:
     """`run()` takes A from the lower triangle of `work`, and leaves W in that of `panels`.
 
     Both are padded to an `order` that is a whole number of panels.

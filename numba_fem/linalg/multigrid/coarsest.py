@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numba_fem.linalg.dense_elimination import Elimination, folded
+from numba_fem.linalg.dense_elimination import DenseElimination, folded
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import copying
 from numba_fem.runtime import cuda
@@ -41,7 +41,7 @@ class DenseInverse:
         self.size = matrix.shape[0]
         self._components = components
         self._least = np.float64(_LEAST_WHEN_SINGULAR if is_singular else _LEAST_QUOTIENT[dtype.itemsize])
-        self._kept_elimination: Elimination | None = None
+        self._kept_elimination: DenseElimination | None = None
         self._device = device
         elimination = self._elimination()
         self._order = elimination.order
@@ -69,10 +69,10 @@ class DenseInverse:
         self._times_w((x,))
         self._times_transpose((out,))
 
-    def _elimination(self) -> Elimination:
-        return Elimination(self._device, self.size, floor=_SHIFT * self._least / 4)
+    def _elimination(self) -> DenseElimination:
+        return DenseElimination(self._device, self.size, floor=_SHIFT * self._least / 4)
 
-    def _triangles_by(self, elimination: Elimination) -> Array:
+    def _triangles_by(self, elimination: DenseElimination) -> Array:
         """W in the lower triangle and W' in the upper one. The result is the elimination's work array."""
         device = self._device
         matrix = self.matrix
