@@ -387,7 +387,7 @@ def checks(device):
     yield partial(check_halo, device)
     for height, width in (3, 6), (6, 3), (6, 6), (3, 9), (9, 3), (6, 9), (9, 9):
         yield partial(check_block_product, device, height, width)
-    yield partial(check_block_product, device, 6, 9, (2, 70, *[1] * 12))  # several runs, and several blocks
+    yield partial(check_block_product, device, 6, 9, (2, 180, *[1] * 40))  # several runs, and several blocks
 
 
 def multigrid_checks(device):

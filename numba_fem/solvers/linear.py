@@ -235,7 +235,8 @@ class LinearSolver:
     def takeover(self) -> str:
         """The end of a description, if a count of iterations may include those of a method that was given up."""
         earlier = self._switch.iterative
-        return f", which took over from {earlier}" if self.method == DIRECT != earlier else ""
+        has_switched = self.method == DIRECT and earlier != DIRECT
+        return f", which took over from {earlier}" if has_switched else ""
 
     @property
     def details(self) -> list[str]:

@@ -205,7 +205,7 @@ def _by_rows(width: int, modes: int) -> tuple[Kernel, Kernel]:
 
 @jitable
 def _row_named(right: Pattern, left: Pattern, block: int) -> tuple[int, int]:
-    """The row of `right` that a block of `left` multiplies. Asking a turn ahead hides two waits for memory."""
+    """The row of `right` that a block of `left` multiplies."""
     return _row(right, int64(load(left.columns, block, 1)[0]))
 
 
@@ -228,7 +228,7 @@ def _by_strips(width: int, modes: int) -> tuple[Kernel, Kernel]:
             return
         sums = unit(0.0, entries, 0)
         start, stop = _row(a, row)
-        ahead = _row_named(p, a, start)
+        ahead = _row_named(p, a, start)  # asking a turn ahead hides two waits for memory
         for left in range(start, stop):
             searched = ahead
             ahead = _row_named(p, a, min(left + 1, stop - 1))
