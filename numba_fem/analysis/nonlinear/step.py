@@ -1,0 +1,58 @@
+"""A nonlinear step as plain data. Times within it are shares of the step, from 0 to 1."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from numba_fem.analysis.conditions.condition import Condition
+
+
+class Amplitude(NamedTuple):
+    """A factor that is linear between its points, and constant beyond them."""
+
+    times: tuple[float, ...]
+    factors: tuple[float, ...]
+
+    def at(self, time: float) -> float:
+        return float(np.interp(time, self.times, self.factors))
+
+
+RAMP = Amplitude(times=(0.0, 1.0), factors=(0.0, 1.0))
+FADE = Amplitude(times=(0.0, 1.0), factors=(1.0, 0.0))
+STEADY = Amplitude(times=(0.0,), factors=(1.0,))
+
+
+class Timed(NamedTuple):
+    """Conditions whose values are multiplied by an amplitude. Those of several add up.
+
+    Of a `ThermalStrain` it multiplies the change from the reference temperature, which must be the same in all, and of
+    a `Spin` the square of the speed. A Dirichlet DoF that none names goes linearly to the value of the `Setup`.
+    """
+
+    amplitude: Amplitude
+    conditions: Sequence[Condition]
+
+
+class Incrementation(NamedTuple):
+    """The sizes of the increments. One that fails is cut back, and easy ones make the next larger."""
+
+    first: float = 0.1
+    least: float = 1e-5
+    largest: float = 1.0
+    stops: tuple[float, ...] = ()  # at which an increment ends; so does one at each corner of an amplitude
+    is_fixed: bool = False  # all have the size `first`, and one that fails ends the step
+    most: int = 1000
+    most_iterations: int = 25  # of Newton's method, in one increment
+    checks_accuracy: bool = True  # whether the error of a law with a history limits their size
+    is_by_arc_length: bool = False
+
+
+class NonlinearStep(NamedTuple):
+    loads: Sequence[Timed]
+    nlgeom: bool
+    incrementation: Incrementation = Incrementation()
+    duration: float = 1.0
+    creeps: bool = True  # if not, the laws are given dt = 0
+    fades_earlier_loads: bool = True  # if not, `loads` must have all that acts, also at the start
+    keeps_frames: bool = True
