@@ -44,6 +44,16 @@ def call_external(builder: Any, name: str, result: Any, args: Sequence[Any], is_
     return builder.call(function, args)
 
 
+def call_formula(
+    context: Any, builder: Any, function: Callable[..., Any], kinds: tuple[Any, ...], values: Sequence[Any]
+) -> Any:
+    """Calls a `@jitable`, which is compiled for this context's machine."""
+    typing = context.typing_context
+    callee = typing.resolve_value_type(function)
+    signature = typing.resolve_function_type(callee, kinds, {})
+    return context.get_function(callee, signature)(builder, values)
+
+
 def stack_slot(builder: Any, kind: Any) -> Any:
     """A pointer to zeroed room for one value of an LLVM type."""
     return cgutils.alloca_once(builder, kind)

@@ -1,0 +1,1 @@
+"""Plain Python, run once on recording scalars, then differentiated and compiled as straight-line code."""
