@@ -29,7 +29,9 @@ with without_collections():
     from numba_fem.materials.elastic import Anisotropic, Elastic, Orthotropic
     from numba_fem.materials.element_matrix import ElementMatrix
     from numba_fem.materials.material import Material
+    from numba_fem.materials.plastic import Creep, Plastic, RambergOsgood
     from numba_fem.materials.sections import Axisymmetric, PlaneStrain, PlaneStress
+    from numba_fem.materials.temperature import ByTemperature
     from numba_fem.mesh.faces import Faces
     from numba_fem.mesh.files.reading import from_meshio, read_mesh
     from numba_fem.mesh.joining import join
@@ -45,10 +47,12 @@ with without_collections():
 __all__ = [
     "Anisotropic",
     "Axisymmetric",
+    "ByTemperature",
     "Compression",
     "Condition",
     "Conductive",
     "ConvergenceError",
+    "Creep",
     "Cylindrical",
     "Deck",
     "Design",
@@ -76,7 +80,9 @@ __all__ = [
     "Partition",
     "PlaneStrain",
     "PlaneStress",
+    "Plastic",
     "Pressure",
+    "RambergOsgood",
     "Result",
     "Roller",
     "Solver",

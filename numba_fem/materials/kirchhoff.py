@@ -3,7 +3,10 @@
 from functools import cache
 from typing import Any
 
+from numba_fem.materials.finite_strain import composed, first_piola, green_strain, undoing
 from numba_fem.materials.law import Law, MaterialPoint
+from numba_fem.materials.linear_parts import parts_of
+from numba_fem.materials.mandel import to_mandel
 from numba_fem.materials.nonlinear import Constitutive, Elasticity, IntegrationPoint, NonlinearLaw
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
 from numba_fem.runtime.lang.small_matrices import product, transposed
@@ -38,24 +41,17 @@ def _at_small_strain(linear: Law) -> NonlinearLaw:
 
 @cache
 def _st_venant_kirchhoff(linear: Law) -> NonlinearLaw:
-    """P = F S, where S is the linear law's stress for Green's strain E = (F'F - I) / 2."""
-
-    @jitable
-    def column(k: int, args: tuple[Vec, Vec, Any, MaterialPoint, Vec]) -> Vec:
-        F, S, material, point, state = args
-        dF = unit(1.0, 9, k)
-        dS = linear.tangent(product(transposed(F, 3), dF, 3), state, material, point)
-        return product(dF, S, 3) + product(F, dS, 3)
-
-    columns = unrolled_map(column, 9)
+    """S = C : E in the thermally stretched body, where E is the Green strain of what is left of F."""
+    parts = parts_of(linear)
 
     @jitable
     def update(H: Vec, state: Vec, values: Vec, row: Array, point: IntegrationPoint) -> tuple[Vec, Vec, Vec]:
-        material = linear.parameters(values, row)
-        at = MaterialPoint(X=point.X, thermal_strain=point.thermal_strain, dt=0.0)
-        F = plus_identity(H, 1.0)
-        E = (H + transposed(H, 3) + product(transposed(H, 3), H, 3)) * 0.5
-        S = linear.update(E, state, material, at)[0]
-        return product(F, S, 3), transposed(columns(0, (F, S, material, at, state)), 9), state
+        material = parts.parameters(values, row)
+        g, thermal_volume = undoing(parts.thermal_strain(material, point))
+        h = composed(H, g)
+        C = parts.stiffness(material, point) * thermal_volume
+        S = product(C, to_mandel(green_strain(h)), 6)
+        P, A = first_piola(plus_identity(h, 1.0), plus_identity(g, 1.0), S, C)
+        return P, A, state
 
     return NonlinearLaw(update=update, is_symmetric=linear.is_symmetric)

@@ -20,7 +20,7 @@ from numba_fem.runtime.lang.tensors import stacked
 from numba_fem.runtime.lang.vec import cross, filled, joined, part, reciprocal, tiled, total, vec
 
 # Where each part starts. The row begins with the 6 x 6 stiffness or the 3 x 3 conductivity, over the modulus.
-_EXPANSION = 36
+EXPANSION = 36
 _AXIS = 45  # of cylindrical axes; zero for any others
 _RADIAL = 48  # stands in for the radial direction on that axis itself
 _WIDTH = 51
@@ -61,7 +61,7 @@ def row_of(over_modulus: Floats, expansion: Floats, axes: Axes) -> Floats:
     """Of the axes, the row has only `Cylindrical` ones."""
     row = np.zeros(_WIDTH)
     row[: over_modulus.size] = over_modulus.ravel()
-    row[_EXPANSION:_AXIS] = expansion.ravel()
+    row[EXPANSION:_AXIS] = expansion.ravel()
     if isinstance(axes, Cylindrical):
         axis = np.array(axes.axis)
         radial = np.eye(3)[np.abs(axis).argmin()]
@@ -89,7 +89,7 @@ def anisotropy_of(table: Floats, axes: Floats, size: int) -> tuple[Floats, Float
     first, second = np.hsplit(axes, 2)
     Q = np.stack([first, second, np.cross(first, second)], axis=1)
     shear, bulk, rest = split(in_global_axes(table[:, : size * size].reshape(-1, size, size), Q))
-    *_, of_expansion = split(in_global_axes(table[:, _EXPANSION:_AXIS].reshape(-1, 3, 3), Q))
+    *_, of_expansion = split(in_global_axes(table[:, EXPANSION:_AXIS].reshape(-1, 3, 3), Q))
     return shear, bulk, rest, of_expansion
 
 
@@ -118,7 +118,7 @@ def is_oriented(law: Law) -> bool:
 
 @jitable
 def expansion_of(material: Oriented) -> Vec:
-    return load(tail(material.row, _EXPANSION), 0, 9)
+    return load(tail(material.row, EXPANSION), 0, 9)
 
 
 @jitable

@@ -33,7 +33,7 @@ def _ascending(a: Real, u: Vec, b: Real, v: Vec) -> tuple[Real, Vec, Real, Vec]:
 
 
 @jitable
-def _jacobi(X: Vec, row: Array) -> Vec:
+def jacobi(X: Vec, row: Array) -> Vec:
     """From xx, yy, zz, xy, yz and xz: the ascending eigenvalues, then the eigenvectors."""
     a, b, c = X[0], X[1], X[2]
     ab, bc, ca = X[3], X[4], X[5]
@@ -62,7 +62,7 @@ def _decomposed(tensor: Any) -> tuple[Any, Any, Any]:
     """x, Q and D, of the tensor's symmetric part."""
     X = as_values(tensor)
     X = (X + X.T) / 2
-    results = Routine({12: _jacobi})(X[0, 0], X[1, 1], X[2, 2], X[0, 1], X[1, 2], X[0, 2])
+    results = Routine({12: jacobi})(X[0, 0], X[1, 1], X[2, 2], X[0, 1], X[1, 2], X[0, 2])
     Q = results[3:].reshape(3, 3)
     return results[:3], Q, _mirrored(Q @ np.frompyfunc(variation, 1, 1)(X) @ Q.T)
 
