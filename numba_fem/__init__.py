@@ -24,14 +24,18 @@ with without_collections():
     from numba_fem.formats.images import Image, read_image
     from numba_fem.generators import box, rectangle
     from numba_fem.linalg.operator import Operator, StoredOperator
+    from numba_fem.materials import tensor
     from numba_fem.materials.axes import Cylindrical
     from numba_fem.materials.conductive import Conductive
     from numba_fem.materials.elastic import Anisotropic, Elastic, Orthotropic
     from numba_fem.materials.element_matrix import ElementMatrix
+    from numba_fem.materials.hyperelastic import Hyperelastic, NeuralMaterial
     from numba_fem.materials.material import Material
     from numba_fem.materials.plastic import Creep, Plastic, RambergOsgood
+    from numba_fem.materials.rubber import MooneyRivlin, NeoHookean, Ogden, Yeoh
     from numba_fem.materials.sections import Axisymmetric, PlaneStrain, PlaneStress
     from numba_fem.materials.temperature import ByTemperature
+    from numba_fem.materials.user_material import UserMaterial
     from numba_fem.mesh.faces import Faces
     from numba_fem.mesh.files.reading import from_meshio, read_mesh
     from numba_fem.mesh.joining import join
@@ -68,12 +72,17 @@ __all__ = [
     "Gap",
     "Gravity",
     "HeatFlow",
+    "Hyperelastic",
     "Image",
     "InputError",
     "LooseParts",
     "Material",
     "Mesh",
     "Modes",
+    "MooneyRivlin",
+    "NeoHookean",
+    "NeuralMaterial",
+    "Ogden",
     "Operator",
     "Orthotropic",
     "Part",
@@ -92,6 +101,8 @@ __all__ = [
     "Temperature",
     "ThermalStrain",
     "Traction",
+    "UserMaterial",
+    "Yeoh",
     "assemble",
     "assemble_matvec",
     "box",
@@ -110,5 +121,6 @@ __all__ = [
     "read_mesh",
     "rectangle",
     "solve",
+    "tensor",
     "voxels",
 ]

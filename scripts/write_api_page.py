@@ -30,6 +30,11 @@ TOPICS = {
         "fem",
         "Elastic Conductive Orthotropic Anisotropic Cylindrical ElementMatrix Material",
     ),
+    "Tensors": (
+        "user-materials.md",
+        "fem",
+        "tensor " + " ".join(f"tensor.{name}" for name in API["fem"].tensor.__all__),
+    ),
     "Sections": ("plane.md", "fem", "PlaneStress PlaneStrain Axisymmetric"),
     "Conditions": (
         "models.md#supports-and-loads",
@@ -129,7 +134,7 @@ def page() -> str:
             base = exported[names[-1]]
             members = [name for name, value in exported.items() if isinstance(value, type) and issubclass(value, base)]
             names[-1:-1] = [name for name in members if name not in LISTED]
-        anchors = [f"[`{name.split('.')[1]}`](#{anchor(name, names)})" for name in names]
+        anchors = [f"[`{name.split('.')[-1]}`](#{anchor(name, names)})" for name in names]
         index.append(f"| {topic} | {', '.join(anchors)} |")
         body += [f"## {topic}", f"[The manual]({manual}) has more."]
         for name in names:

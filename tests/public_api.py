@@ -44,7 +44,8 @@ _PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__
 
 
 def exported():
-    return {f"{module.__name__}.{n}": getattr(module, n) for module in (fem, runtime, nn) for n in module.__all__}
+    modules = {"numba_fem": fem, "numba_fem.tensor": fem.tensor, "numba_fem.runtime": runtime, "numba_nn": nn}
+    return {f"{prefix}.{name}": getattr(module, name) for prefix, module in modules.items() for name in module.__all__}
 
 
 def classes():
@@ -76,7 +77,7 @@ def _parameters(function):
 def _python_lines():
     for name, value in exported().items():
         is_called = inspect.isfunction(value) or not (value in NOT_CONSTRUCTED or value.__init__ is ValueError.__init__)
-        yield name + (_parameters(value) if is_called else "")
+        yield name + (_parameters(value) if is_called and callable(value) else "")
     for name, kind in classes().items():
         bases = [base for base in kind.__mro__[1:] if base in (*classes().values(), ValueError, RuntimeError)]
         if bases:

@@ -11,7 +11,7 @@ import numpy as np
 
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.recording import roots, scalars, spectral
-from numba_fem.runtime.recording.context import current
+from numba_fem.runtime.recording.context import current, is_recording
 from numba_fem.runtime.recording.scalars import apply, is_recorded
 
 __all__ = [
@@ -139,7 +139,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 
 def root(residual: Callable[[Any], Any], low: Any, high: Any) -> Any:
     """The x between `low` and `high` for which residual(x) = 0. It is NaN if the residual has one sign at both."""
-    if current().plan is not None:
+    if is_recording():
         return roots.root(residual, low, high)
     from scipy.optimize import brentq
 

@@ -15,9 +15,12 @@ from numba_fem.runtime.device.base import Device, Program, StreamLock
 from numba_fem.runtime.device.call_cache import CheckedCalls, call_key, keep_call
 from numba_fem.runtime.device.choice import DeviceLike, get_device
 from numba_fem.runtime.device.interop import borrow, mark_written
+from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES
+from numba_fem.runtime.recording.context import is_recording
 from numba_nn.mlp.formats import needs_float64, network_of_sklearn, read_network, write_network
 from numba_nn.mlp.forward import ForwardPlanner
+from numba_nn.mlp.in_a_law import recorded_call
 from numba_nn.mlp.inline import inline_function
 from numba_nn.mlp.jacobian import JacobianPlanner
 from numba_nn.mlp.network import Activations, Network, checked_network
@@ -116,6 +119,7 @@ class MLP:
         """From (batch, in) to (batch, out), or from one sample (in,) to (out,). Further leading axes are kept.
 
         The result is `out`, or a new array of the kind of x. On device arrays the call queues the work on their stream.
+        It can also be called in the function of a `Hyperelastic` or a `UserMaterial`, and then runs in float64.
         """
         call = None if out is None else call_key(x, out)
         if repeat := self._checked_calls.get(call):
@@ -143,6 +147,10 @@ class MLP:
         return self._inline
 
     def _run(self, is_jacobian: bool, x: Any, out: Any, call: Hashable = None) -> Any:
+        if is_recording():
+            if out is not None:
+                raise InputError("inside a material's function, use what the network returns, and leave out `out`")
+            return recorded_call(self._network, x, is_jacobian)
         view = borrow(x)
         source = view if view.dtype == self._dtype else reals(view, "x", self._dtype)
         key = is_jacobian, source.shape, source.dtype

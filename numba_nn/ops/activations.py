@@ -53,7 +53,7 @@ def activation_name(name: object, argument: str = "activation", *others: str) ->
     if not match[2]:
         return kind
     try:
-        parameters = _parameters(match[0])
+        parameters = parameters_of(match[0])
     except ValueError:
         parameters = ()
     if kind == "hardtanh":
@@ -67,9 +67,10 @@ def activation_name(name: object, argument: str = "activation", *others: str) ->
     return f"{kind}({', '.join(repr(number).removesuffix('.0') for number in parameters)})"
 
 
-def _parameters(name: str) -> tuple[float, ...]:
+def parameters_of(name: str) -> tuple[float, ...]:
+    """The numbers in an activation's brackets, or its defaults."""
     kind, bracket, listed = name.removesuffix(")").partition("(")
-    return tuple(map(float, listed.split(","))) if bracket else _DEFAULTS[kind]
+    return tuple(map(float, listed.split(","))) if bracket else _DEFAULTS.get(kind, ())
 
 
 @cache
@@ -78,7 +79,7 @@ def activation_of(name: str, dtype: np.dtype[Any]) -> Activation:
     kind = name.partition("(")[0]
     if kind not in _DEFAULTS:
         return _without_parameters(dtype)[kind]
-    return _FAMILIES[kind](dtype, *map(dtype.type, _parameters(name)))
+    return _FAMILIES[kind](dtype, *map(dtype.type, parameters_of(name)))
 
 
 def _leaky_relu(dtype: np.dtype[Any], alpha: Real) -> Activation:

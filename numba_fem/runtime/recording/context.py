@@ -26,7 +26,7 @@ class EndlessLoop(BaseException):
 
 
 @dataclass
-class Recorder:
+class Tape:
     is_users: bool = False
     depth: int = 0  # of the functions within functions, so that each has variables of its own
     arrays: dict[bytes, int] = field(default_factory=dict)  # what is stored, and where it starts in the row
@@ -57,15 +57,19 @@ class Recorder:
         return np.frombuffer(b"".join(self.arrays) or bytes(8)).copy()
 
 
-_current: ContextVar[Recorder | None] = ContextVar("recording", default=None)
+_current: ContextVar[Tape | None] = ContextVar("recording", default=None)
 
 
-def current() -> Recorder:
-    return _current.get() or Recorder()
+def current() -> Tape:
+    return _current.get() or Tape()
+
+
+def is_recording() -> bool:
+    return _current.get() is not None
 
 
 @contextmanager
-def recording(**changes: Any) -> Iterator[Recorder]:
+def recording(**changes: Any) -> Iterator[Tape]:
     """Goes on with the current recording, or starts one, with some fields changed."""
     changed = replace(current(), **changes)
     token = _current.set(changed)

@@ -31,6 +31,8 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "negate": operator.neg,
     "reciprocal": lambda a: 1 / a,
     "select": lambda condition, a, b: np.asarray(np.where(condition, a, b))[()],
+    **dict.fromkeys(["frozen", "variable", "offset"], lambda a: a),
+    **dict.fromkeys(["variation", "second variation"], lambda a: 0 * a),
 }
 _formulas: dict[str, Callable[..., Any]] = {}  # by their digests
 
@@ -63,7 +65,7 @@ class Routine:
 
 
 class Listing:
-    """Computes groups of `outputs` from groups of `inputs`. All are plain values."""
+    """Computes groups of `outputs` from groups of `inputs`. To be compiled, all must be plain values."""
 
     def __init__(self, inputs: Sequence[Sequence[Scalar]], outputs: Sequence[Sequence[Value]]) -> None:
         self.inputs = [list(group) for group in inputs]
@@ -80,7 +82,7 @@ class Listing:
             for call, count in needed.items()
         }
 
-    def evaluate_steps(self, row: Floats, *groups: Any) -> dict[Scalar, Any]:
+    def _evaluate_steps(self, row: Floats, *groups: Any) -> dict[Scalar, Any]:
         """The number for each step. An input may be an array, with a number for each of several points."""
         known: dict[Scalar, Any] = {}
         for scalars, numbers in zip(self.inputs, groups, strict=True):
@@ -100,8 +102,21 @@ class Listing:
 
     def evaluate(self, row: Floats, *groups: Any) -> list[Floats]:
         """Each group of outputs, as [output] or [output, point]."""
-        known = self.evaluate_steps(row, *groups)
+        known = self._evaluate_steps(row, *groups)
         return [np.array(np.broadcast_arrays(*(known.get(value, value) for value in group))) for group in self.outputs]
+
+    def source_of_nan(self, row: Floats, *groups: Any) -> str:
+        """The user's line at which an output's NaN or infinity arises, for one point. It is empty if there is none."""
+        known = self._evaluate_steps(row, *groups)
+        line = ""
+        suspects = [value for group in self.outputs for value in group]
+        while faulty := [value for value in suspects if value in known and not np.isfinite(known[value]).all()]:
+            step = faulty[0]
+            line = step.line or line
+            suspects = list(step.operands)
+            if step.operation == "select":
+                suspects = [step.operands[1 if known[step.operands[0]] else 2]]
+        return line
 
     @cached_property
     def digest(self) -> str:
