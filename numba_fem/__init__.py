@@ -16,6 +16,7 @@ with without_collections():
     from numba_fem.analysis.modal import modes
     from numba_fem.analysis.results.effective import Effective
     from numba_fem.analysis.results.modes import Modes
+    from numba_fem.analysis.results.nonlinear import NonlinearResult
     from numba_fem.analysis.results.result import Result
     from numba_fem.analysis.solve import solve
     from numba_fem.analysis.solver import Solver
@@ -82,6 +83,7 @@ __all__ = [
     "MooneyRivlin",
     "NeoHookean",
     "NeuralMaterial",
+    "NonlinearResult",
     "Ogden",
     "Operator",
     "Orthotropic",

@@ -103,7 +103,7 @@ def _plan_model(planner, mesh, form):
             mass.assemble(planner, field.dtype)
         values = GaussValues(planner, term, field)
         values.at_nodes(np.ones((mesh.cell_count, 5))), values.in_cells()
-        term.residual(planner, field, 0.0, field.copy())
+        term.residual(planner, field, field.copy())
         term.thermal_work(planner, field)
 
 

@@ -15,7 +15,7 @@ from scipy import sparse
 
 import numba_fem as fem
 from element_meshes import box_of, reference_cells, reference_matrix
-from laws import CUBIC, Custom, residual
+from laws import residual
 from numba_fem.assembly.formulation import weak_form
 from numba_fem.assembly.kernels.internal_forces import Heating
 from numba_fem.assembly.recovery.interfaces import traits_of
@@ -267,14 +267,6 @@ def check_tabulated_residual(device):
     assert_close(forces, reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
 
 
-def check_nonlinear_law(device):
-    mesh = box_of("tet4", (1, 1, 1))
-    form = weak_form(mesh, Custom(CUBIC, 2.0))
-    u = 3 * mesh.points[:, 0]
-    form.linearize(device, device.upload(u), 0.0)
-    assert_close(u @ (form.matrix_free(device, np.dtype("f8")) @ u), 3 * 2 * 3**4)
-
-
 def check_interface(device):
     mesh, material = fem.box((1, 1, 2)), fem.Elastic([1, 5], 0)
     term = weak_form(mesh, material).bulk
@@ -365,7 +357,6 @@ def checks(device):
     yield partial(check_one_point_cells, device)
     yield partial(check_long_rows, device)
     yield partial(check_tabulated_residual, device)
-    yield partial(check_nonlinear_law, device)
     yield partial(check_interface, device)
     yield partial(check_mixed_cells, device, fem.matrix_free, grid)
     yield partial(check_mixed_cells, device, fem.matrix_free, box_of("wedge15", (1, 1, 1)))

@@ -67,8 +67,8 @@ def test_every_law_compiles_in_its_precision(dtype):
         def respond(item, row, out):
             H = load(out, item, entries)
             material = law.parameters(load(row, 0, 7), row)
-            point = MaterialPoint(X=load(row, 1, 3), thermal_strain=row[0], dt=row[1])
-            store(out, item, law.update(H, H, material, point)[0] + law.tangent(H, H, material, point))
+            point = MaterialPoint(X=load(row, 1, 3), thermal_strain=row[0])
+            store(out, item, law.stress(H, material, point) + law.tangent(H, material, point))
 
         return ForEach(respond)
 

@@ -1,7 +1,7 @@
 """The step driver, which `solve`, `Solver` and decks all go through.
 
 An analysis is a sequence of steps. A step has a `Setup`, which determines the matrix, and the loads and Dirichlet
-values that act at its end. A linear step reaches those in one increment.
+values that act at its end. A linear step reaches those in one increment, and a nonlinear one in several.
 """
 
 import time
@@ -22,7 +22,10 @@ from numba_fem.analysis.conditions.constraints import Constraint
 from numba_fem.analysis.conditions.supports import constraints_of
 from numba_fem.analysis.modal import modes
 from numba_fem.analysis.model import Model
+from numba_fem.analysis.nonlinear.statics import AtRest, Tolerances, run_step
+from numba_fem.analysis.nonlinear.step import NonlinearStep
 from numba_fem.analysis.results.modes import Modes
+from numba_fem.analysis.results.nonlinear import NonlinearResult
 from numba_fem.analysis.results.result import Result
 from numba_fem.analysis.results.solution import Solution
 from numba_fem.assembly.assignment import Materials, assign
@@ -119,7 +122,7 @@ class StepDriver:
             return
         started = time.perf_counter()
         self._current = None  # frees its memory before the next set-up
-        with checked_model(self.mesh, setup.material, "Solver"):
+        with checked_model(self.mesh, setup.material, "Solver", may_be_nonlinear=True):
             current = self._discretise(setup)
         current.solver.setup_seconds = time.perf_counter() - started
         self._current = current
@@ -157,7 +160,7 @@ class StepDriver:
             self.mesh.communicator.require_same(
                 "rtol, max_iterations and the supports changed", (rtol, max_iterations, len(supports))
             )
-            values = self._eliminated_values(supports)
+            values = self.current.constraints.eliminated_values(self._dirichlet_values(supports))
             solve = partial(self._solve_increment, values=values, loads=loads, rtol=rtol, max_iterations=max_iterations)
             found = solve(model, solver)
             softened = self._solve_with_softer_platens(solve, found) if found.lost else None
@@ -184,6 +187,34 @@ class StepDriver:
             _adjoint_loads=found.loads if supports_move else None,
             _lost=None if softened else found.lost,
         )
+
+    def run_nonlinear(
+        self,
+        step: NonlinearStep,
+        supports: problem.Conditions,
+        rtol: float,
+        max_iterations: int | None,
+        start: Result | None,
+    ) -> NonlinearResult:
+        """A nonlinear step with the current `Setup`. `supports` change its Dirichlet values at the step's end."""
+        current = self.current
+        model = current.model
+        with self.calling("solve"), model.fitting():
+            check_stopping(rtol, max_iterations)
+            self.mesh.communicator.require_same(
+                "rtol, nlgeom, the increments and whether there is a start",
+                (rtol, max_iterations, step._replace(loads=()), start is None),
+            )
+            return run_step(
+                AtRest(model=model, constraints=current.constraints, form=current.form, solver=current.solver),
+                step,
+                self._dirichlet_values(self._split(supports)[0]),
+                start,
+                Tolerances(
+                    rtol=float(rtol), max_iterations=max_iterations, preconditioner=self._options.preconditioner
+                ),
+                self._progress,
+            )
 
     def run_frequency(self, setup: Setup, count: int, max_iterations: int | None) -> Modes:
         """The `count` lowest modes."""
@@ -256,15 +287,15 @@ class StepDriver:
             raise InputError(f"{name} changes the matrix, so it belongs with the supports of a new Solver")
         return supports, [*self.current.with_terms, *loads]
 
-    def _eliminated_values(self, supports: list[Condition]) -> Floats:
-        """The values of the eliminated DoFs, after these `supports` have changed some Dirichlet values."""
+    def _dirichlet_values(self, supports: list[Condition]) -> Floats:
+        """Those of the current `Setup`, after these `supports` have changed some."""
         model = self.current.model
         constraints = self.current.constraints
         values = constraints.dirichlet.values
         if supports:
             changes = problem.dirichlet_values(model, supports)
             values = dirichlet.changed(model.mesh, model.dofs, constraints.dirichlet, changes, model.midsides)
-        return constraints.eliminated_values(values)
+        return values
 
     def _solve_increment(
         self,

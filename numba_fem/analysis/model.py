@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from numba_fem.assembly.formulation import (
     numbered,
     stiffness_term,
 )
+from numba_fem.assembly.nonlinear.solid import NonlinearSolid
 from numba_fem.assembly.terms.cell_term import CellTerm
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.dofs.dof_map import DofMap
@@ -39,6 +41,7 @@ class Model(NamedTuple):
     materials: CellMaterials
     stiffness: CellTerm  # or the conductivity
     device: Device
+    formulation: Any  # as it was asked for, in numbers
     tied_nodes: Any = ()  # the nodes that are in equations
 
     @classmethod
@@ -52,9 +55,9 @@ class Model(NamedTuple):
         stiffness = stiffness_term(mesh, midsides.mesh if midsides else mesh, materials, numbers)
         if not (materials.has_laws or stiffness.is_symmetric):
             raise InputError("solve needs a symmetric matrix, and this ElementMatrix is not")
-        if isinstance(stiffness, Continuum) and not stiffness.is_linear:
-            raise InputError(f"this analysis is linear, and the law of {materials} is not")
-        return cls(given=mesh, midsides=midsides, materials=materials, stiffness=stiffness, device=device)
+        return cls(
+            given=mesh, midsides=midsides, materials=materials, stiffness=stiffness, device=device, formulation=numbers
+        )
 
     @property
     def field(self) -> Field:
@@ -77,6 +80,12 @@ class Model(NamedTuple):
         """Whether each of the user's nodes is in a cell or in an equation."""
         used = self.given.used
         return used | np.isin(np.arange(len(used)), self.tied_nodes) if len(self.tied_nodes) else used
+
+    def nonlinear_solid(self, nlgeom: bool) -> NonlinearSolid:
+        if not (isinstance(self.stiffness, Continuum) and self.materials.is_elastic):
+            raise InputError(f"nlgeom, increments, start and arc_length are for solids, not for {self.materials}")
+        at_rest = replace(self.stiffness, mesh=self.mesh.local) if isinstance(self.mesh, Part) else self.stiffness
+        return NonlinearSolid.of(self.given, self.materials, at_rest, self.formulation, nlgeom)
 
     def cell_property(self, name: str, user: str, where: Any = True) -> Any:
         """A property as a number or a value per cell, and zero outside the mask `where`. `user` names what needs it."""

@@ -1,12 +1,13 @@
-"""The linear static solve."""
+"""The static solve, linear or not."""
 
 from __future__ import annotations
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from numba_fem.analysis.conditions import problem
+from numba_fem.analysis.driver import Setup, SolverOptions, StepDriver
+from numba_fem.analysis.nonlinear.options import step_for
 from numba_fem.analysis.results.result import Result
-from numba_fem.analysis.solver import Solver
 from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.formulation import Formulation
 from numba_fem.assembly.operators import checked_model
@@ -21,6 +22,12 @@ def solve(
     conditions: problem.Conditions,
     rtol: float = 1e-8,
     *,
+    nlgeom: bool | None = None,
+    increments: int | ArrayLike | None = None,
+    start: Result | None = None,
+    duration: float = 1.0,
+    arc_length: bool = False,
+    frames: bool = True,
     formulation: Formulation = "auto",
     preconditioner: str = "auto",
     max_iterations: int | None = None,
@@ -40,23 +47,34 @@ def solve(
     "jacobi" or "direct". `dtype` is the precision of CG; the result is float64 all the same. `progress` shows a long
     solve on stderr: by default, if that is a terminal or Jupyter.
 
+    A nonlinear material, or any of these options, makes it a solve by Newton's method, which gives a `NonlinearResult`.
+    `nlgeom` allows large rotations and strains, and is on by default unless all materials are linear. `increments` is
+    their number, or their load factors; by default they are as small as convergence and accuracy need. `start` is an
+    earlier result, from whose state and loads this step goes to the `conditions`, within a `duration` that counts for
+    creep. With `arc_length`, the load may fall on the way, as in snap-through. `frames=False` keeps only the end.
+
     >>> from numba_fem import Elastic, Fixed, Traction, box
     >>> bar = box((4, 1, 1), size=(2, 1, 1))
     >>> result = solve(bar, Elastic(young=100, poisson=0), [Fixed("xmin"), Traction("xmax", (5, 0, 0))])
     >>> round(float(result.displacement[:, 0].max()), 6)
     0.1
     """
-    with checked_model(mesh, material, "solve"):
+    with checked_model(mesh, material, "solve", may_be_nonlinear=True):
         check_stopping(rtol, max_iterations)
         supports, with_terms, loads = problem.split(material, conditions)
-        solver = Solver(
-            mesh,
+        step = step_for(
             material,
-            [*supports, *with_terms],
-            formulation=formulation,
-            preconditioner=preconditioner,
-            device=device,
-            dtype=dtype,
-            progress=progress,
+            loads,
+            nlgeom=nlgeom,
+            increments=increments,
+            start=start,
+            duration=duration,
+            arc_length=arc_length,
+            frames=frames,
         )
-        return solver.solve(loads, rtol, max_iterations=max_iterations)
+        options = SolverOptions(preconditioner=preconditioner, device=device, dtype=dtype, progress=progress)
+        driver = StepDriver(mesh, options)
+        driver.prepare(Setup(material=material, formulation=formulation, supports=[*supports, *with_terms]))
+        if step is None:
+            return driver.run_static(loads, rtol, max_iterations)
+        return driver.run_nonlinear(step, (), rtol, max_iterations, start)

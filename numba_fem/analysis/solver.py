@@ -13,7 +13,7 @@ from numba_fem.analysis.gradients import by_modulus, checked_derivative
 from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.formulation import Formulation
-from numba_fem.assembly.operators import operator_of
+from numba_fem.assembly.operators import checked_model, operator_of
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.linalg.operator import Operator
 from numba_fem.mesh.mesh import Mesh, require_mesh
@@ -56,7 +56,7 @@ class Solver:
         require_mesh(mesh)
         options = SolverOptions(preconditioner=preconditioner, device=device, dtype=dtype, progress=progress)
         self._lock = threading.RLock()
-        with mesh.calling("Solver"):
+        with checked_model(mesh, material, "Solver"):
             self._driver = StepDriver(mesh, options)
             self._driver.prepare(Setup(material=material, formulation=formulation, supports=supports))
             self._eliminated_count = sum(mesh.communicator.allgather(len(self._driver.current.constraints.eliminated)))

@@ -24,6 +24,7 @@ from numba_fem.materials.fields import Field
 from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.law import require_as_declared
 from numba_fem.materials.material import Material
+from numba_fem.materials.nonlinear import NonlinearMaterial
 from numba_fem.materials.plane_stress import ISOTROPIC
 from numba_fem.materials.sections import PlaneSection, without_section
 from numba_fem.mesh.mesh import Mesh
@@ -36,7 +37,8 @@ _LOAD_PROPERTIES = "density", "expansion"
 class CellMaterials:
     """Materials on the cells of a mesh. Each value is a number if the cells agree, and otherwise has one per cell."""
 
-    members: tuple[Material, ...]
+    given: tuple[Material, ...]
+    members: tuple[Material, ...]  # linear ones: a nonlinear material is here as it is at rest
     phases: Any  # each cell's place in `members`
     parameters: tuple[Any, ...]  # of the laws; zero where a cell's law has fewer
     properties: dict[str, Any]  # the density and the expansion, if any member has them; NaN in the others' cells
@@ -44,8 +46,8 @@ class CellMaterials:
     field: Field  # with as many components as the mesh needs
 
     @classmethod
-    def of(cls, mesh: Mesh, members: Sequence[Material], phases: Any) -> CellMaterials:
-        members = [on_cells(mesh, member, phases, number) for number, member in enumerate(members)]
+    def of(cls, mesh: Mesh, given: Sequence[Material], phases: Any) -> CellMaterials:
+        members = [on_cells(mesh, _at_rest(member), phases, number) for number, member in enumerate(given)]
         parameters = []
         properties = []
         for member in members:
@@ -55,13 +57,14 @@ class CellMaterials:
                 _try_law(member, values)
             parameters.append(dict(enumerate(values)))
             properties.append({name: flat[name] for name in (*_LOAD_PROPERTIES, "thickness") if name in flat})
-        merged = _merged(properties, phases, missing=np.nan)
-        depths = Depths.of(mesh, members, phases, thickness=merged.pop("thickness", np.nan))
+        by_cell = merged(properties, phases, missing=np.nan)
+        depths = Depths.of(mesh, members, phases, thickness=by_cell.pop("thickness", np.nan))
         return cls(
+            given=tuple(given),
             members=tuple(members),
             phases=phases,
-            parameters=tuple(_merged(parameters, phases, missing=0.0).values()),
-            properties=merged,
+            parameters=tuple(merged(parameters, phases, missing=0.0).values()),
+            properties=by_cell,
             depths=depths,
             field=members[0].field.in_dimension(mesh.dimension),
         )
@@ -70,6 +73,11 @@ class CellMaterials:
     def has_laws(self) -> bool:
         """False for an ElementMatrix, which says nothing of strain, stress or free motion."""
         return not isinstance(self.members[0], ElementMatrix)
+
+    @property
+    def nonlinear(self) -> list[NonlinearMaterial]:
+        """The materials that only Newton's method can solve."""
+        return nonlinear_members(self)
 
     @property
     def is_elastic(self) -> bool:
@@ -115,14 +123,14 @@ class CellMaterials:
         )
 
     def __repr__(self) -> str:
-        return " with ".join(map(repr, self.members))
+        return " with ".join(map(repr, self.given))
 
 
 Materials = Material | Mapping[Any, Material] | CellMaterials
 
 
-def require_materials(material: object) -> None:
-    if isinstance(material, Material | CellMaterials):
+def require_materials(material: object, may_be_nonlinear: bool = False) -> None:
+    if isinstance(material, CellMaterials):
         return
     listed: list[Any] = list(material.values()) if isinstance(material, Mapping) else [material]
     if not listed:
@@ -135,9 +143,24 @@ def require_materials(material: object) -> None:
                 "material must be an Elastic, Orthotropic, Anisotropic, Conductive or ElementMatrix, or a dict of "
                 f"them by cell set, but is of type {type(one).__name__}"
             )
+        if isinstance(without_section(one), NonlinearMaterial) and not may_be_nonlinear:
+            raise InputError(
+                f"this call is linear, and {type(without_section(one)).__name__} is not: use solve, where start= goes "
+                "on from an earlier result, or give an elastic material"
+            )
+    if not isinstance(material, Mapping):
+        return
     if any(isinstance(one, ElementMatrix) for one in listed) or len({one.field for one in listed}) > 1:
         kinds = " and ".join(sorted({type(without_section(one)).__name__ for one in listed}))
-        raise InputError(f"the materials in a dict must all be Elastic, or all Conductive, not {kinds}")
+        raise InputError(f"the materials in a dict must all be solids, or all Conductive, not {kinds}")
+
+
+def nonlinear_members(material: Materials) -> list[NonlinearMaterial]:
+    if isinstance(material, CellMaterials):
+        listed = list(material.given)
+    else:
+        listed = [material] if isinstance(material, Material) else list(material.values())
+    return [own for own in map(without_section, listed) if isinstance(own, NonlinearMaterial)]
 
 
 def any_member(material: Materials) -> Material:
@@ -164,22 +187,29 @@ def assign(mesh: Mesh, material: Materials) -> CellMaterials:
     return CellMaterials.of(mesh, list(material.values()), phases)
 
 
+def _at_rest(material: Material) -> Material:
+    own = without_section(material)
+    if not isinstance(own, NonlinearMaterial):
+        return material
+    return material.around(own.at_rest) if isinstance(material, PlaneSection) else own.at_rest
+
+
 def _try_law(member: Material, values: tuple[Any, ...]) -> None:
-    if member.law.is_linear and all(map(np.size, values)):
+    if all(map(np.size, values)):
         row = np.zeros(1) if member.constants is None else member.constants
         require_as_declared(member.law, np.array([np.max(value) for value in values], np.float64), row)
 
 
-def _merged(members: list[dict[Any, Any]], phases: NDArray[np.int32], missing: float) -> dict[Any, Any]:
+def merged(members: list[dict[Any, Any]], phases: NDArray[np.int32], missing: float) -> dict[Any, Any]:
     """From each member's values, those of each cell's own member."""
     if len(members) == 1:
         return members[0]
-    merged = {}
+    by_cell = {}
     for name in dict.fromkeys(name for member in members for name in member):
         values = [member.get(name, missing) for member in members]
         constants = np.array([np.nan if np.ndim(value) else value for value in values])
-        merged[name] = constants[0] if (constants == constants[0]).all() else constants[phases]
+        by_cell[name] = constants[0] if (constants == constants[0]).all() else constants[phases]
         for number, value in enumerate(values):
             if np.ndim(value):
-                np.copyto(merged[name], value, where=phases == number)
-    return merged
+                np.copyto(by_cell[name], value, where=phases == number)
+    return by_cell

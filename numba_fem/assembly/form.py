@@ -1,4 +1,4 @@
-"""A weak form: the sum of its terms. It gives the residual, and the tangent as an operator or a stored matrix."""
+"""A weak form: the sum of its terms. It gives K as an operator or as a stored matrix."""
 
 from __future__ import annotations
 
@@ -82,21 +82,6 @@ class WeakForm:
     def spread(self, filling: Filling) -> WeakForm:
         return self._with_each(lambda term: term.spread(filling))
 
-    def residual(self, device: Device, u: Array, t: float, out: Array) -> None:
-        """Sets `out` to the internal forces R(u, t)."""
-        device.clear(out)
-        for term in self.terms:
-            term.residual(device, u, t, out)
-
-    def linearize(self, device: Device, u: Array, t: float) -> None:
-        """Makes K the tangent dR/du at u. Operators in float64 follow at once, and others when they are refilled."""
-        for term in self.terms:
-            term.linearize(device, u, t)
-
-    def commit(self) -> None:
-        for term in self.terms:
-            term.commit()
-
     def matrix_free(self, device: Device, dtype: np.dtype[Any]) -> MatrixFree:
         purpose = f"the product on {self.mesh.node_count:,} nodes"
         own_bytes = self.matrix_free_bytes(device, dtype)
@@ -109,6 +94,13 @@ class WeakForm:
         return sum(term.operator_bytes(device, dtype) for term in self.terms)
 
     def assemble(self, device: Device, dtype: np.dtype[Any]) -> BlockMatrix:
+        matrix = self.empty_matrix(device, dtype)
+        for term in self.terms:
+            term.add_to(matrix, is_first=term is self.bulk)
+        return matrix
+
+    def empty_matrix(self, device: Device, dtype: np.dtype[Any]) -> BlockMatrix:
+        """It has the form's pattern, and uninitialised values."""
         mesh = self.mesh
         width = self.components
         purpose = f"the matrix of {mesh.node_count:,} nodes"
@@ -119,12 +111,9 @@ class WeakForm:
         pattern = self._pattern(device)
         device.require(pattern.columns.size * block_bytes, purpose)
         values = device.empty(pattern.columns.size * width**2, dtype)
-        matrix = BlockMatrix(
+        return BlockMatrix(
             device=device, pattern=pattern, values=values, height=width, width=width, columns=mesh.node_count
         )
-        for term in self.terms:
-            term.add_to(matrix, is_first=term is self.bulk)
-        return matrix
 
     def _pattern(self, device: Device) -> Pattern:
         """The mesh keeps that of its cells alone."""

@@ -107,7 +107,7 @@ def checked_numbers(mesh: Mesh, materials: CellMaterials, formulation: Numbered)
         if np.any((applied == BBAR) & _of_laws(materials, lambda law: law != HOOKE)):
             raise InputError("formulation 'bbar' is for isotropic materials; where cells lock, use 'incompatible'")
         if np.any((applied == INCOMPATIBLE) & ~_of_laws(materials, _takes_incompatible_modes)):
-            raise InputError("formulation 'incompatible' is for linear laws with a symmetric tangent: use 'full'")
+            raise InputError("formulation 'incompatible' is for laws with a symmetric tangent: use 'full'")
     return numbers
 
 
@@ -143,7 +143,7 @@ def stiffness_term(given: Mesh, solved: Mesh, materials: CellMaterials, numbers:
 
 def _takes_incompatible_modes(law: Law) -> bool:
     """They are condensed anew in each product, by a Cholesky factorisation."""
-    return law.is_linear and law.is_symmetric
+    return law.is_symmetric
 
 
 def _of_laws(materials: CellMaterials, test: Callable[[Law], bool]) -> Any:

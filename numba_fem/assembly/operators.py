@@ -138,15 +138,15 @@ def _host_precision(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 @contextmanager
-def checked_model(mesh: Mesh, material: object, call: str) -> Iterator[None]:
+def checked_model(mesh: Mesh, material: object, call: str, may_be_nonlinear: bool = False) -> Iterator[None]:
     """The start of a public call."""
     require_mesh(mesh)
     with mesh.calling(call):
-        require_model(mesh, material)
+        require_model(mesh, material, may_be_nonlinear)
         yield
 
 
-def require_model(mesh: object, material: object) -> None:
+def require_model(mesh: object, material: object, may_be_nonlinear: bool = False) -> None:
     require_mesh(mesh)
-    require_materials(material)
+    require_materials(material, may_be_nonlinear)
     require_fit_for_image(mesh, material)

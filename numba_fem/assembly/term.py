@@ -1,4 +1,4 @@
-"""A term of the weak form: one contribution R(u, t) to the internal forces, with its tangent K = dR/du."""
+"""A term of a linear weak form: one contribution R(u) to the internal forces, with its matrix K = dR/du."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from numba_fem.runtime.lang.kernel import Placeholder, flattened
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Term(ABC):
-    """The defaults suit a linear term. Vectors are flat float64 device arrays, with a node's components together."""
+    """Vectors are flat float64 device arrays, with a node's components together."""
 
     mesh: Mesh
     scale: float = 1.0  # a factor on K
@@ -49,17 +49,11 @@ class Term(ABC):
         """The rigid motions that it resists, for the check for free motion."""
         return []
 
-    def residual(self, device: Device, u: Array, t: float, out: Array) -> None:
-        """Adds R(u, t) to `out`, starting from the committed state."""
+    def residual(self, device: Device, u: Array, out: Array) -> None:
+        """Adds R(u) to `out`."""
         for operator in self.operators(device, u.dtype):
             for launch in operator.launches(Placeholder(u.size, u.dtype), adding=True):
                 launch((u, out))
-
-    def linearize(self, device: Device, u: Array, t: float) -> None:  # noqa: B027
-        """Makes K the tangent at u."""
-
-    def commit(self) -> None:  # noqa: B027
-        """Accepts the state that the last `residual` or `linearize` reached."""
 
     @abstractmethod
     def operators(self, device: Device, dtype: np.dtype[Any]) -> list[TermOperator]:

@@ -85,16 +85,18 @@ class ConstraintHandler:
         """u0 at the `eliminated` DoFs."""
         if not self.mpcs:
             return dirichlet_values
-        elimination = self._elimination
-        u = np.zeros(len(self._mpc_dofs))
-        places = np.searchsorted(self.dirichlet.indices, self._mpc_dofs[self._is_dirichlet])
-        u[self._is_dirichlet] = dirichlet_values[places]
-        u[elimination.pivots] = elimination.at_pivots(u, self._right_side)
-
-        violated = elimination.violated(u, self._right_side)
+        u = self._at_mpc_dofs(dirichlet_values, self._right_side)
+        violated = self._elimination.violated(u, self._right_side)
         if len(violated):
             raise self._contradiction(violated[0])
-        return np.append(dirichlet_values, u[elimination.pivots])
+        return np.append(dirichlet_values, u[self._elimination.pivots])
+
+    def eliminated_change(self, dirichlet_change: Floats) -> Floats:
+        """How `eliminated_values` follow a change of the Dirichlet values."""
+        if not self.mpcs:
+            return dirichlet_change
+        u = self._at_mpc_dofs(dirichlet_change, np.zeros(len(self._right_side)))
+        return np.append(dirichlet_change, u[self._elimination.pivots])
 
     def reactions(self, residual: Floats) -> Entries:
         """The forces of the supports, from K u - f at `ConstrainedOperator.reaction_dofs`.
@@ -151,6 +153,13 @@ class ConstraintHandler:
         """The loaded DoFs that are in no cell and in no MPC."""
         is_in_a_cell = self._mesh.used[loads.indices // self._dofs.block_size]
         return np.setdiff1d(loads.indices[~is_in_a_cell & (loads.values != 0)], self._mpc_dofs)
+
+    def _at_mpc_dofs(self, dirichlet_values: Floats, right_side: Floats) -> Floats:
+        u = np.zeros(len(self._mpc_dofs))
+        places = np.searchsorted(self.dirichlet.indices, self._mpc_dofs[self._is_dirichlet])
+        u[self._is_dirichlet] = dirichlet_values[places]
+        u[self._elimination.pivots] = self._elimination.at_pivots(u, right_side)
+        return u
 
     def _eliminate(self, rows: ConstraintRows) -> None:
         from scipy import sparse

@@ -73,6 +73,10 @@ class NodalValues:
         rows = self.device.upload(self._rows.astype(np.int64, copy=False))
         return take_rows(self.device, vector, rows, self.field.components)
 
+    def on(self, device: Device) -> Array:
+        """As `on_device`, for any device."""
+        return self.on_device() if device is self.device else device.upload(self.on_host())
+
     def leave_device(self) -> None:
         """Keeps only the host's copy."""
         self.on_host()

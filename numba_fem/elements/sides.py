@@ -61,9 +61,10 @@ class SidePoints:
         _, width, dimension = places.shape
         self.count = 4 if width == 4 else 9
         is_uniform = len(numbers) and numbers.min() == numbers.max()
-        tables = _TABLES[:, :, : self.count, :width][numbers[0] if is_uniform else numbers]
+        self.tables = _TABLES[:, :, : self.count, :width]
+        self.table_numbers = numbers
         self._places = places
-        self._shapes, first, second = np.moveaxis(tables, -3, 0)
+        self._shapes, first, second = np.moveaxis(self.tables[numbers[0] if is_uniform else numbers], -3, 0)
         relative = np.pad(places - places[:, :1], ((0, 0), (0, 0), (0, 3 - dimension)))
         across = second @ relative
         is_edge = IS_PLANE[types]

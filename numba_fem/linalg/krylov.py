@@ -145,6 +145,52 @@ class ConjugateGradients(KrylovSolver):
         return iterate
 
 
+class ConjugateResiduals(KrylovSolver):
+    """Conjugate residuals (Stiefel, 1955), for a symmetric A that may be indefinite. Its iterates are those of MINRES.
+
+    z = M r,  rho = z'A z,  p = z + (rho / last rho) p,  alpha = rho / (A p)'M A p,  x += alpha p,  r -= alpha A p
+    """
+
+    NAME = "conjugate residuals"
+    VECTORS = 6
+
+    def _start_vectors(self, b: Array, scale: float) -> None:
+        super()._start_vectors(b, scale)
+        _, r, _, _, z, Ap = self._vectors
+        self._space.device.clear(Ap)
+        self._preconditioner(r, z)
+
+    def _iteration(self) -> Callable[[], None]:
+        space = self._space
+        operator = self._operator
+        preconditioner = self._preconditioner
+        x, r, p, work, z, Ap = self._vectors
+        next_rho, sigma, rr = self._scalars(_NEXT_RHO, _SIGMA, _RR)
+        alpha, minus_alpha, beta = self._scalars(_ALPHA, _MINUS_ALPHA, _BETA)
+        choose_beta = space.device.bind(_residuals_beta, 1, self._state)
+        choose_alpha = space.device.bind(_choose_alpha, 1, self._state)
+        check_residual = space.device.bind(_check_residual, 1, self._state)
+
+        def iterate() -> None:
+            operator(z, work)
+            space.dot(z, work, next_rho)
+            choose_beta()
+            space.scale_and_add(p, beta, z)
+            space.scale_and_add(Ap, beta, work)
+
+            preconditioner(Ap, work)
+            space.dot(Ap, work, sigma)
+            choose_alpha()
+            space.add_scaled(x, alpha, p)
+            space.add_scaled(r, minus_alpha, Ap)
+            space.add_scaled(z, minus_alpha, work)
+
+            space.dot(r, r, rr)
+            check_residual()
+
+        return iterate
+
+
 class BiCgStab(KrylovSolver):
     """BiCGStab (van der Vorst, 1992) with right preconditioning, for an operator A that need not be symmetric.
 
@@ -170,9 +216,9 @@ class BiCgStab(KrylovSolver):
         next_rho, sigma, tr, tt, rr = self._scalars(_NEXT_RHO, _SIGMA, _TR, _TT, _RR)
         alpha, minus_alpha, beta, omega, minus_omega = self._scalars(_ALPHA, _MINUS_ALPHA, _BETA, _OMEGA, _MINUS_OMEGA)
         choose_beta = space.device.bind(_bicgstab_beta, 1, self._state)
-        choose_alpha = space.device.bind(_bicgstab_alpha, 1, self._state)
+        choose_alpha = space.device.bind(_choose_alpha, 1, self._state)
         choose_omega = space.device.bind(_bicgstab_omega, 1, self._state)
-        check_residual = space.device.bind(_bicgstab_check, 1, self._state)
+        check_residual = space.device.bind(_check_residual, 1, self._state)
 
         def iterate() -> None:
             space.dot(r0, r, next_rho)
@@ -242,6 +288,12 @@ def _cg_check(_: int, state: Array) -> None:
 
 
 @ForEach
+def _residuals_beta(_: int, state: Array) -> None:
+    state[_BETA] = _cg_beta(state)
+    state[_RHO] = state[_NEXT_RHO]
+
+
+@ForEach
 def _bicgstab_beta(_: int, state: Array) -> None:
     state[_BETA] = 0
     if state[_COUNT] and state[_STATUS] == RUNNING:
@@ -253,7 +305,7 @@ def _bicgstab_beta(_: int, state: Array) -> None:
 
 
 @ForEach
-def _bicgstab_alpha(_: int, state: Array) -> None:
+def _choose_alpha(_: int, state: Array) -> None:
     if state[_STATUS] == RUNNING and not (abs(state[_SIGMA]) > 0 and abs(state[_RHO]) > 0):
         state[_STATUS] = BROKE_DOWN
     state[_ALPHA] = state[_RHO] / state[_SIGMA] if state[_STATUS] == RUNNING else 0.0
@@ -268,7 +320,7 @@ def _bicgstab_omega(_: int, state: Array) -> None:
 
 
 @ForEach
-def _bicgstab_check(_: int, state: Array) -> None:
+def _check_residual(_: int, state: Array) -> None:
     _record_step(state)
 
 

@@ -89,6 +89,12 @@ def copying(device: Device, source: Array | Placeholder, target: Array | Placeho
     return device.bind(_copy, source.size, np.float64(factor), source, target)
 
 
+def duplicate(device: Device, array: Array) -> Array:
+    result = device.empty(array.size, array.dtype)
+    copying(device, array, result)()
+    return result
+
+
 def converted(device: Device, array: Array, dtype: np.dtype[Any]) -> Array:
     """A copy in another precision, or `array` itself if it has that one."""
     if array.dtype == dtype:

@@ -14,33 +14,24 @@ def _conductivity(values: Vec, row: Array) -> Real:
 
 
 @jitable
-def _tangent(gradient: Vec, saved: Vec, conductivity: Real, point: MaterialPoint) -> Vec:
+def _tangent(gradient: Vec, conductivity: Real, point: MaterialPoint) -> Vec:
     return gradient * conductivity
 
 
-@jitable
-def _update(gradient: Vec, state: Vec, conductivity: Real, point: MaterialPoint) -> tuple[Vec, Vec, Vec]:
-    return gradient * conductivity, state, state
-
-
-FOURIER = Law(
-    field=TEMPERATURE, parameters=_conductivity, update=_update, tangent=_tangent, is_linear=True, is_uniform=True
-)
+FOURIER = Law(field=TEMPERATURE, parameters=_conductivity, stress=_tangent, tangent=_tangent, is_uniform=True)
 
 
 @jitable
-def _anisotropic_tangent(gradient: Vec, saved: Vec, material: Oriented, point: MaterialPoint) -> Vec:
+def _anisotropic_tangent(gradient: Vec, material: Oriented, point: MaterialPoint) -> Vec:
     """Q^T k Q grad T, where the rows of Q are the material's axes."""
     Q = frame_at(material, point.X)
     k = load(material.row, 0, 9)
     return product(transposed(Q, 3), product(k, product(Q, gradient, 3), 3), 3) * material.modulus
 
 
-@jitable
-def _anisotropic_update(gradient: Vec, state: Vec, material: Oriented, point: MaterialPoint) -> tuple[Vec, Vec, Vec]:
-    return _anisotropic_tangent(gradient, state, material, point), state, state
-
-
 ANISOTROPIC_FOURIER = Law(
-    field=TEMPERATURE, parameters=oriented, update=_anisotropic_update, tangent=_anisotropic_tangent, is_linear=True
+    field=TEMPERATURE,
+    parameters=oriented,
+    stress=_anisotropic_tangent,
+    tangent=_anisotropic_tangent,
 )

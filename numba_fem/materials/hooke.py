@@ -32,20 +32,20 @@ def hooke(H: Vec, material: Lame) -> Vec:
 
 
 @jitable
-def _update(H: Vec, state: Vec, material: Lame, point: MaterialPoint) -> tuple[Vec, Vec, Vec]:
-    return hooke(plus_identity(H, -point.thermal_strain), material), state, state
+def _stress(H: Vec, material: Lame, point: MaterialPoint) -> Vec:
+    return hooke(plus_identity(H, -point.thermal_strain), material)
 
 
 @jitable
-def _tangent(dH: Vec, saved: Vec, material: Lame, point: MaterialPoint) -> Vec:
+def _tangent(dH: Vec, material: Lame, point: MaterialPoint) -> Vec:
     return hooke(dH, material)
 
 
-HOOKE = Law(field=DISPLACEMENT, parameters=_lame, update=_update, tangent=_tangent, is_linear=True, is_uniform=True)
+HOOKE = Law(field=DISPLACEMENT, parameters=_lame, stress=_stress, tangent=_tangent, is_uniform=True)
 
 
 @jitable
-def _anisotropic_stress(H: Vec, thermal_strain: Real, material: Oriented, X: Vec) -> Vec:
+def _in_axes(H: Vec, thermal_strain: Real, material: Oriented, X: Vec) -> Vec:
     """sigma = Q^T (C : (Q eps Q^T - thermal_strain alpha)) Q, where the rows of Q are the material's axes."""
     Q = frame_at(material, X)
     e = product(product(Q, H, 3), transposed(Q, 3), 3) - expansion_of(material) * thermal_strain
@@ -55,15 +55,18 @@ def _anisotropic_stress(H: Vec, thermal_strain: Real, material: Oriented, X: Vec
 
 
 @jitable
-def _anisotropic_update(H: Vec, state: Vec, material: Oriented, point: MaterialPoint) -> tuple[Vec, Vec, Vec]:
-    return _anisotropic_stress(H, point.thermal_strain, material, point.X), state, state
+def _anisotropic_stress(H: Vec, material: Oriented, point: MaterialPoint) -> Vec:
+    return _in_axes(H, point.thermal_strain, material, point.X)
 
 
 @jitable
-def _anisotropic_tangent(dH: Vec, saved: Vec, material: Oriented, point: MaterialPoint) -> Vec:
-    return _anisotropic_stress(dH, 0.0, material, point.X)
+def _anisotropic_tangent(dH: Vec, material: Oriented, point: MaterialPoint) -> Vec:
+    return _in_axes(dH, 0.0, material, point.X)
 
 
 ANISOTROPIC_HOOKE = Law(
-    field=DISPLACEMENT, parameters=oriented, update=_anisotropic_update, tangent=_anisotropic_tangent, is_linear=True
+    field=DISPLACEMENT,
+    parameters=oriented,
+    stress=_anisotropic_stress,
+    tangent=_anisotropic_tangent,
 )

@@ -23,18 +23,18 @@ def of_linear(elasticity: Elasticity, nlgeom: bool) -> Constitutive:
 @cache
 def _at_small_strain(linear: Law) -> NonlinearLaw:
     @jitable
-    def column(k: int, args: tuple[Any, MaterialPoint, Vec]) -> Vec:
-        material, point, state = args
-        return linear.tangent(unit(1.0, 9, k), state, material, point)
+    def column(k: int, args: tuple[Any, MaterialPoint]) -> Vec:
+        material, point = args
+        return linear.tangent(unit(1.0, 9, k), material, point)
 
     columns = unrolled_map(column, 9)
 
     @jitable
     def update(H: Vec, state: Vec, values: Vec, row: Array, point: IntegrationPoint) -> tuple[Vec, Vec, Vec]:
         material = linear.parameters(values, row)
-        at = MaterialPoint(X=point.X, thermal_strain=point.thermal_strain, dt=0.0)
-        stress = linear.update(H, state, material, at)[0]
-        return stress, transposed(columns(0, (material, at, state)), 9), state
+        at = MaterialPoint(X=point.X, thermal_strain=point.thermal_strain)
+        stress = linear.stress(H, material, at)
+        return stress, transposed(columns(0, (material, at)), 9), state
 
     return NonlinearLaw(update=update, is_symmetric=linear.is_symmetric)
 

@@ -1,4 +1,4 @@
-"""What a constitutive law is: the stress at one point, from the gradient there and the point's history.
+"""What a linear law is: the stress at one point, from the gradient there.
 
 H[i, j] = du_i/dX_j has a row for each component of the field, and the stress has its shape. So for heat H is the
 temperature gradient, and the "stress" is minus the heat flux.
@@ -23,30 +23,25 @@ from numba_fem.runtime.lang.vec import filled, total, unit, vec
 class MaterialPoint(NamedTuple):
     X: Vec  # the position, from the material's origin
     thermal_strain: Real  # the expansion coefficient times the temperature change
-    dt: Real  # the time since the state was committed
 
 
 class Law(Formulas):
     """Three `@jitable` functions, in the user's units:
 
         parameters(values, row) -> material
-        update(H, state, material, point) -> (stress, new_state, saved)
-        tangent(dH, saved, material, point) -> dstress
+        stress(H, material, point) -> stress
+        tangent(dH, material, point) -> dstress, which leaves out the thermal strain
 
-    `values` has the cell's numbers, of which the first is a positive modulus. `row` is the material's row of constants.
-    `state` has `state_size` reals, which start as zeros. `saved` has `saved_size` reals that the tangent needs.
+    `values` has the cell's numbers, of which the first is a positive modulus. The stress must be proportional to that,
+    since kernels fold det J and the units into it. `row` is the material's row of constants.
     """
 
     field: Field
     parameters: Callable[..., Any]
-    update: Callable[..., tuple[Vec, Vec, Vec]]
+    stress: Callable[..., Vec]
     tangent: Callable[..., Vec]
-    state_size: int = 0
-    saved_size: int = 0
     is_symmetric: bool = True
-    # The tangent is constant and proportional to the modulus. Kernels then fold det J and the units into the modulus.
-    is_linear: bool = False
-    # It is linear, and reads neither `row` nor `point.X`, nor branches. The CPU then takes a cell in each SIMD lane.
+    # It reads neither `row` nor `point.X`, nor branches. The CPU then takes a cell in each SIMD lane.
     is_uniform: bool = False
 
     @property
@@ -62,16 +57,16 @@ def transposed_law(law: Law) -> Law:
     entries = 3 * law.components
 
     @jitable
-    def entry(k: int, args: tuple[Vec, Vec, Any, MaterialPoint]) -> Vec:
-        dH, saved, material, point = args
+    def entry(k: int, args: tuple[Vec, Any, MaterialPoint]) -> Vec:
+        dH, material, point = args
         e_k = unit(filled(dH, 1)[0], entries, k)
-        return vec(total(dH * law.tangent(e_k, saved, material, point)))
+        return vec(total(dH * law.tangent(e_k, material, point)))
 
     all_entries = unrolled_map(entry, entries)
 
     @jitable
-    def tangent(dH: Vec, saved: Vec, material: Any, point: MaterialPoint) -> Vec:
-        return all_entries(0, (dH, saved, material, point))
+    def tangent(dH: Vec, material: Any, point: MaterialPoint) -> Vec:
+        return all_entries(0, (dH, material, point))
 
     return replace(law, tangent=tangent)
 
@@ -79,17 +74,15 @@ def transposed_law(law: Law) -> Law:
 def require_as_declared(law: Law, values: Floats, row: Floats) -> None:
     """Tries a linear law on the host. Kernels rely on what it declares, and would otherwise be wrong in silence."""
     a, b = np.random.default_rng(0).standard_normal((2, 3 * law.components))
-    point = MaterialPoint(X=vec(0.3, 0.5, 0.7), thermal_strain=0.0, dt=0.0)
+    point = MaterialPoint(X=vec(0.3, 0.5, 0.7), thermal_strain=0.0)
 
     def tangent(dH: Floats, factor: float = 1.0) -> Vec:
         material = law.parameters(vec(factor * values[0], *values[1:]), row)
-        return law.tangent(vec(*dH), vec(0.0), material, point)
+        return law.tangent(vec(*dH), material, point)
 
     Ca = tangent(a)
     tolerance = 1e-5 * np.abs(Ca).sum()
     if np.abs(tangent(a, factor=2.0) - 2 * Ca).max() > tolerance:
-        raise InputError(
-            "a law that is_linear must be proportional to its first value: give the others as ratios to it"
-        )
+        raise InputError("a linear law must be proportional to its first value: give the others as ratios to it")
     if law.is_symmetric and abs(b @ Ca - a @ tangent(b)) > tolerance:
         raise InputError("the tangent of this law is not symmetric: give it is_symmetric=False")

@@ -55,13 +55,13 @@ def _stiffness_by_columns(linear: Law) -> Callable[..., Vec]:
     @jitable
     def column(k: int, args: tuple[Any, MaterialPoint]) -> Vec:
         material, point = args
-        return to_mandel(linear.tangent(from_mandel(unit(1.0, 6, k)), vec(0.0), material, point))
+        return to_mandel(linear.tangent(from_mandel(unit(1.0, 6, k)), material, point))
 
     columns = unrolled_map(column, 6)
 
     @jitable
     def stiffness(material: Any, point: IntegrationPoint) -> Vec:
-        return transposed(columns(0, (material, MaterialPoint(X=point.X, thermal_strain=0.0, dt=0.0))), 6)
+        return transposed(columns(0, (material, MaterialPoint(X=point.X, thermal_strain=0.0))), 6)
 
     return stiffness
 

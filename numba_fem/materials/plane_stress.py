@@ -15,7 +15,7 @@ from numba_fem.runtime.lang.vec import filled, part, unit, vec
 
 
 @jitable
-def _tangent(H: Vec, saved: Vec, material: Lame, point: MaterialPoint) -> Vec:
+def _tangent(H: Vec, material: Lame, point: MaterialPoint) -> Vec:
     """sigma = 2 mu eps + lambda* tr(eps) I within the plane."""
     normal = vec(H[0], H[4]) * (material.mu + material.mu) + material.lam * (H[0] + H[4])
     shear = (H[1] + H[3]) * material.mu
@@ -24,12 +24,12 @@ def _tangent(H: Vec, saved: Vec, material: Lame, point: MaterialPoint) -> Vec:
 
 
 @jitable
-def _update(H: Vec, state: Vec, material: Lame, point: MaterialPoint) -> tuple[Vec, Vec, Vec]:
-    return _tangent(plus_identity(H, -point.thermal_strain), state, material, point), state, state
+def _stress(H: Vec, material: Lame, point: MaterialPoint) -> Vec:
+    return _tangent(plus_identity(H, -point.thermal_strain), material, point)
 
 
 # Its values are mu and lambda* / mu, where lambda* = 2 lambda mu / (lambda + 2 mu).
-PLANE_STRESS_HOOKE = replace(HOOKE, update=_update, tangent=_tangent)
+PLANE_STRESS_HOOKE = replace(HOOKE, stress=_stress, tangent=_tangent)
 ISOTROPIC = HOOKE, PLANE_STRESS_HOOKE
 
 
@@ -44,7 +44,7 @@ class _RelievedLaw(Law):
 
 @cache
 def in_plane_stress(law: Law) -> Law:
-    """For a linear and symmetric law. In heat, no flux crosses the faces."""
+    """For a symmetric law. In heat, no flux crosses the faces."""
     if law == HOOKE:
         return PLANE_STRESS_HOOKE
     if law == FOURIER:
@@ -53,36 +53,34 @@ def in_plane_stress(law: Law) -> Law:
     entries = 3 * components
 
     @jitable
-    def across(i: int, args: tuple[Vec, Vec, Any, MaterialPoint]) -> Vec:
+    def across(i: int, args: tuple[Vec, Any, MaterialPoint]) -> Vec:
         """The stress of H = e_i (x) e_z."""
-        like, saved, material, point = args
-        return law.tangent(unit(filled(like, 1)[0], entries, 3 * i + 2), saved, material, point)
+        like, material, point = args
+        return law.tangent(unit(filled(like, 1)[0], entries, 3 * i + 2), material, point)
 
     all_across = unrolled_map(across, components)
     on_faces_entries = components * components
 
     @jitable
-    def relieved(stress: Vec, saved: Vec, material: Any, point: MaterialPoint) -> Vec:
-        stresses = all_across(0, (stress, saved, material, point))
+    def relieved(stress: Vec, material: Any, point: MaterialPoint) -> Vec:
+        stresses = all_across(0, (stress, material, point))
         stiffness = part(transposed(stresses, 3), 2, on_faces_entries)
         traction = part(transposed(stress, 3), 2, components)
         return stress - product(solved(stiffness, traction), stresses, components)
 
     @jitable
-    def update(H: Vec, state: Vec, material: Any, point: MaterialPoint) -> tuple[Vec, Vec, Vec]:
-        stress, new_state, saved = law.update(H, state, material, point)
-        return relieved(stress, saved, material, point), new_state, saved
+    def stress(H: Vec, material: Any, point: MaterialPoint) -> Vec:
+        return relieved(law.stress(H, material, point), material, point)
 
     @jitable
-    def tangent(dH: Vec, saved: Vec, material: Any, point: MaterialPoint) -> Vec:
-        return relieved(law.tangent(dH, saved, material, point), saved, material, point)
+    def tangent(dH: Vec, material: Any, point: MaterialPoint) -> Vec:
+        return relieved(law.tangent(dH, material, point), material, point)
 
     return _RelievedLaw(
         field=law.field,
         parameters=law.parameters,
-        update=update,
+        stress=stress,
         tangent=tangent,
-        is_linear=True,
         is_uniform=law.is_uniform,
         solid=law,
     )

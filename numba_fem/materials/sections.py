@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.materials.element_matrix import ElementMatrix
+from numba_fem.materials.fields import Field
 from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.law import Law
 from numba_fem.materials.material import Material, in_range
@@ -30,7 +31,7 @@ class PlaneSection(Material):
         if isinstance(material, dict):
             raise InputError(f"{name} takes one material: for several, write {{'set': {name}(material), ...}}")
         if not isinstance(material, Material) or isinstance(material, PlaneSection | ElementMatrix):
-            raise InputError(f"{name} takes an elastic or a conductive material, not {type(material).__name__}")
+            raise InputError(f"{name} takes a solid or a conductive material, not {type(material).__name__}")
         self._keep(thickness=thickness, nodal_thickness=nodal_thickness)
         self.__dict__.update(material=material, identity=(self.identity, material.identity))
         self.__dict__.update(constants=material.constants, axes=material.axes)
@@ -38,12 +39,16 @@ class PlaneSection(Material):
     def around(self, material: Material) -> Self:
         """The same section, with a stand-in for its material."""
         section = copy(self)
-        section.__dict__.update(material=material, constants=material.constants)
+        section.__dict__.update(material=material, constants=material.constants, axes=material.axes)
         return section
 
     @property
     def law(self) -> Law:  # type: ignore[override]
         return self.material.law
+
+    @property
+    def field(self) -> Field:
+        return self.material.field
 
     def parameters(self, properties: dict[str, Any]) -> tuple[Any, ...]:
         return self.material.parameters(properties)
@@ -84,8 +89,8 @@ class PlaneStress(_WithThickness):
     @property
     def law(self) -> Law:  # type: ignore[override]
         law = self.material.law
-        if not (law.is_linear and law.is_symmetric):
-            raise InputError("PlaneStress needs a linear law with a symmetric tangent")
+        if not law.is_symmetric:
+            raise InputError("PlaneStress needs a law with a symmetric tangent")
         return in_plane_stress(law)
 
     def parameters(self, properties: dict[str, Any]) -> tuple[Any, ...]:

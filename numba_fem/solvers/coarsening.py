@@ -68,7 +68,7 @@ def geometric(
 
 def _first_product(matrix: SystemMatrix, pair: LatticePair) -> Rows:
     """The rows of P'K P / scale, for the symmetric part of K."""
-    if matrix.form.is_symmetric:
+    if matrix.is_symmetric:
         exact = matrix.operator(DOUBLE)
         divisor = matrix.scale
     else:

@@ -126,7 +126,7 @@ class LinearSolver:
         """
         matrix = self.matrix
         preconditioner = self.preconditioner
-        operator, inner = self._inner_solver(preconditioner, transpose and not matrix.form.is_symmetric)
+        operator, inner = self._inner_solver(preconditioner, transpose and not matrix.is_symmetric)
         history = [] if history is None else history
         usual_limit = len(history) + min(1000 + 10 * matrix.given_size, 200_000)
         refinement = IterativeRefinement(
@@ -221,6 +221,11 @@ class LinearSolver:
         """The multigrid levels, if there are any."""
         cycle = self.preconditioner.cycle
         return cycle.hierarchy if cycle else None
+
+    @property
+    def smoother_degree(self) -> int:
+        """On the first multigrid level."""
+        return self._switch.degree
 
     @property
     def description(self) -> str:
@@ -326,7 +331,7 @@ class LinearSolver:
 
     @property
     def _krylov(self) -> type[KrylovSolver]:
-        return ConjugateGradients if self.matrix.form.is_symmetric else BiCgStab
+        return ConjugateGradients if self.matrix.is_symmetric else BiCgStab
 
     def _wanted_cycle_dtype(self) -> np.dtype[Any]:
         return self.matrix.cycle_dtype if self._options.cycle_dtype is None else self._options.cycle_dtype

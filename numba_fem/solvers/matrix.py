@@ -140,6 +140,10 @@ class SystemMatrix:
     # Representations of the matrix
 
     @property
+    def is_symmetric(self) -> bool:
+        return self.form.is_symmetric
+
+    @property
     def scale(self) -> float:
         """About the size of the entries of the stiffest cell."""
         if self._is_normalised:
@@ -167,11 +171,11 @@ class SystemMatrix:
 
     def operator(self, dtype: np.dtype[Any], variant: Variant = "plain", keep: bool = True) -> Operator:
         """The matrix-free operator, with no constraints. One that it does `keep` follows `refill`."""
-        if self.form.is_symmetric and (variant == "transposed" or self._is_normalised):
+        if self.is_symmetric and (variant == "transposed" or self._is_normalised):
             variant = "plain"
         operator = self._operators.get((variant, dtype))
         if operator is None:
-            operator = operator_of(self._form_of(variant), self.device, dtype)
+            operator = self._new_operator(variant, dtype)
         if keep:
             self._operators[variant, dtype] = operator
         return operator
@@ -201,13 +205,12 @@ class SystemMatrix:
         On a part, it has a row for each owned node and a column for each local one.
         """
         mesh = self.mesh
-        form = self.scaled_form if symmetrised else self._form_on_all_cells.scaled(1 / self.scale)
         if isinstance(mesh, Part):
             eliminated = self.device.upload(self.eliminated_with_ghosts())
-            matrix = form.on(mesh.local).assemble(self.device, DOUBLE)
+            matrix = self._stored(symmetrised)
             matrix.eliminate(eliminated)
             return first_rows(matrix, mesh.node_count)
-        matrix = form.assemble(self.device, DOUBLE)
+        matrix = self._stored(symmetrised)
         if self.mpcs:
             matrix = self.mpcs.reduced(matrix)
         matrix.eliminate(self.eliminated)
@@ -227,6 +230,14 @@ class SystemMatrix:
         owned = self._given_eliminated
         at_ghosts = halo.ghost_rows(np.isin(self.dofs.index(halo.sent), owned))
         return np.append(owned, self.size + np.flatnonzero(at_ghosts))
+
+    def _new_operator(self, variant: Variant, dtype: np.dtype[Any]) -> Operator:
+        return operator_of(self._form_of(variant), self.device, dtype)
+
+    def _stored(self, symmetrised: bool) -> BlockMatrix:
+        """K / scale, with a row for each local node."""
+        form = self.scaled_form if symmetrised else self._form_on_all_cells.scaled(1 / self.scale)
+        return form.on(self.mesh.local if isinstance(self.mesh, Part) else self.mesh).assemble(self.device, DOUBLE)
 
     def _take(self, form: WeakForm) -> None:
         self.form = form

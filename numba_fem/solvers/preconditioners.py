@@ -55,7 +55,7 @@ def by_deflation(
     matrix: SystemMatrix, plain: Preconditioner, grains: CoarseSpace, dtype: np.dtype[Any]
 ) -> Preconditioner:
     """Around a `plain` preconditioner for vectors in float64."""
-    is_symmetric = matrix.form.is_symmetric
+    is_symmetric = matrix.is_symmetric
     operator = matrix.constrained(matrix.operator(DOUBLE, "plain" if is_symmetric else "scaled"))
     apply = deflated(plain.apply, grains, operator.apply, matrix.scale if is_symmetric else 1.0, dtype)
     return plain._replace(apply=apply, name=f"{plain.name} and {grains.columns:,} deflated grains")
@@ -80,7 +80,7 @@ def analysed(matrix: SystemMatrix, is_definite: bool, direct: DirectSolver | Non
         columns = mesh.halo.numbers()[matrix.device.download(assembled.pattern.columns)]
         in_global_columns = with_columns(assembled, columns, mesh.total_nodes)
     kind = MatrixKind.DEFINITE if is_definite else MatrixKind.INDEFINITE
-    direct.take(in_global_columns, matrix.scale, kind if matrix.form.is_symmetric else MatrixKind.UNSYMMETRIC)
+    direct.take(in_global_columns, matrix.scale, kind if matrix.is_symmetric else MatrixKind.UNSYMMETRIC)
     return Analysed(direct=direct, diagonal=assembled.diagonal())
 
 

@@ -1,4 +1,4 @@
-"""What the core promises to a constitutive law: the true gradient and position, a history, and any tangent."""
+"""What the core promises to a linear law: the true position, and any tangent."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import pytest
 
 import numba_fem as fem
 from element_meshes import box_of
-from laws import CUBIC, GRADED, RELAXING, UNSYMMETRIC, Custom, residual
+from laws import GRADED, UNSYMMETRIC, Custom, residual
 from numba_fem.assembly.formulation import weak_form
 from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.materials.law import Law
@@ -20,60 +20,11 @@ DOUBLE = np.dtype(np.float64)
 GRADIENT = np.array([1.0, -2.0, 0.5])
 
 
-@pytest.mark.parametrize("size", [1e-3, 1, 700])
-def test_a_law_sees_the_true_gradient_in_any_units(device, size):
-    mesh = box_of("hex8", (2, 2, 2), (size, 2 * size, size), shift=0.15)
-    u = mesh.points @ GRADIENT
-    work = u @ residual(weak_form(mesh, Custom(CUBIC, 3.0)).bulk, u, device)
-    assert work == pytest.approx(3 * (GRADIENT @ GRADIENT) ** 2 * mesh.volume(), rel=1e-12)
-
-
 def test_a_law_sees_the_true_position(device):
     mesh = fem.box((3, 2, 2), (30, 1, 1), origin=(100, 0, 0))
     u = mesh.points @ GRADIENT
     energy = u @ (fem.matrix_free(mesh, Custom(GRADED, 2.0), device=device) @ u)
     assert energy == pytest.approx(2 * 115 * (GRADIENT @ GRADIENT) * mesh.volume(), rel=1e-10)
-
-
-def test_the_tangent_is_the_derivative_of_the_residual(device):
-    mesh, on = box_of("hex8", (3, 2, 2), (0.1, 0.2, 0.1), shift=0.15), get_device(device)
-    u, du = np.random.default_rng(0).standard_normal((2, mesh.node_count))
-    form = weak_form(mesh, Custom(CUBIC, 1 + np.arange(mesh.cell_count)))
-    double, single = (form.matrix_free(on, np.dtype(dtype)) for dtype in ("f8", "f4"))
-    slope = (residual(form.bulk, u + 1e-6 * du, on) - residual(form.bulk, u - 1e-6 * du, on)) / 2e-6
-
-    form.linearize(on, on.upload(u), 0.0)
-    assert single.refill(form)
-    stored = form.assemble(on, DOUBLE).to_scipy()
-    assert_close(double @ du, slope, 1e-8)
-    assert_close(single @ du, slope, 1e-5)
-    assert_close(stored @ du, slope, 1e-8)
-    assert_close(double.diagonal(), stored.diagonal())
-    assert_close(form.scaled(3).matrix_free(on, DOUBLE) @ du, 3 * slope, 1e-8)
-
-
-def test_a_state_changes_only_when_it_is_committed(device):
-    mesh = scrambled((2, 2, 1))
-    u = mesh.points @ GRADIENT
-    elastic = fem.assemble_matvec(mesh, fem.Conductive(5), u)
-    term = weak_form(mesh, Custom(RELAXING, 5.0)).bulk
-
-    residual(term, 40 * u, device, t=9.0)  # a trial that is given up
-    assert_close(residual(term, u, device, t=1.0), elastic / 2)
-    term.commit()
-    assert_close(residual(term, u, device, t=1.0), elastic / 2)
-    assert_close(residual(term, u, device, t=4.0), elastic / 2 / 4)
-    assert_close(residual(term, u, device, t=2.0), elastic / 2 / 2)
-
-
-def test_each_law_of_a_mesh_keeps_its_own_state(device):
-    box = fem.box((2, 1, 1), (2, 1, 1))
-    mesh = fem.Mesh(box.points, box.cells, cell_sets={"soft": [0], "hard": [1]})
-    term = weak_form(mesh, {"soft": Custom(RELAXING, 4.0), "hard": fem.Conductive(7)}).bulk
-    u = mesh.points[:, 0].copy()
-    residual(term, u, device, t=1.0)
-    term.commit()
-    assert u @ residual(term, u, device, t=2.0) == pytest.approx(4 / 4 + 7)
 
 
 def unsymmetric_tangent():
@@ -120,23 +71,17 @@ def test_a_law_that_is_not_as_it_declares_is_refused():
         fem.matrix_free(mesh, Custom(replace(GRADED, parameters=jitable(lambda values, row: values[0] + 1)), 2.0))
 
 
-def test_a_linear_analysis_refuses_a_nonlinear_law():
-    with pytest.raises(fem.InputError, match="this analysis is linear"):
-        fem.solve(fem.box((1, 1, 1)), Custom(CUBIC, 1.0), [fem.Temperature("xmin", 0)])
-
-
 def test_an_edited_law_takes_effect(device):
     mesh = box_of("tet4", (1, 1, 1))
     u = mesh.points[:, 0].copy()
     for factor in 1, 2:
         names = {"jitable": jitable, "__name__": "my_laws"}
-        exec(f"@jitable\ndef tangent(dg, saved, k, point):\n    return dg * k * {factor}", names)
+        exec(f"@jitable\ndef tangent(dg, k, point):\n    return dg * k * {factor}", names)
         law = Law(
             field=TEMPERATURE,
             parameters=GRADED.parameters,
-            update=GRADED.update,
+            stress=GRADED.stress,
             tangent=names["tangent"],
-            is_linear=True,
         )
         assert u @ (fem.matrix_free(mesh, Custom(law, 1.0), device=device) @ u) == pytest.approx(factor)
 

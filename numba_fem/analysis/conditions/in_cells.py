@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +17,7 @@ from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.cell_values import cell_mask, flat_values
 from numba_fem.assembly.form import WeakForm
+from numba_fem.assembly.nonlinear.followers import SpinSoftening
 from numba_fem.assembly.operators import operator_of
 from numba_fem.assembly.terms.mass import Mass
 from numba_fem.materials.fields import TEMPERATURE
@@ -111,6 +113,15 @@ class Spin(BodyLoad):
     def _arguments(self) -> dict[str, Any]:
         return {"speed": self._speed, "axis": self._axis, "origin": self._origin}
 
+    def follower(self, model: Model) -> SpinSoftening:
+        density = model.cell_property("density", self.name, self._mask(model.given))
+        axis = self._axis / np.abs(self._axis).max()
+        across = np.eye(3) - np.outer(axis, axis) / (axis @ axis)
+        return SpinSoftening(
+            mass=replace(Mass.of(model.stiffness, density), component_count=1),
+            acceleration=np.ascontiguousarray(self._speed**2 * across[: model.components, : model.components]),
+        )
+
     def _integrand(self, model: Model, mask: Any) -> tuple[Any, Any]:
         model.mesh.communicator.require_same(
             "the value of Spin", np.hstack([self._speed, self._axis, self._origin]).tolist()
@@ -170,12 +181,11 @@ class ThermalStrain(Condition):
 
     def temperature_change(self, model: Model) -> Floats:
         """The change of temperature at the owned nodes."""
+        return self.at_nodes(model, "temperature") - self.at_nodes(model, "reference")
+
+    def at_nodes(self, model: Model, name: str) -> Floats:
         nodes, added = np.split(np.arange(model.mesh.node_count), [model.given.node_count])
-
-        def at_nodes(name: str) -> Floats:
-            return self._with_midsides(model, nodes, added, self._from_result(model.given, self._values[name]))
-
-        return at_nodes("temperature") - at_nodes("reference")
+        return self._with_midsides(model, nodes, added, self._from_result(model.given, self._values[name]))
 
     def _from_result(self, mesh: Mesh, value: Any) -> Any:
         if not isinstance(value, Result):

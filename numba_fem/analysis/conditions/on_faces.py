@@ -8,6 +8,7 @@ import numpy as np
 
 from numba_fem.analysis.conditions.condition import Condition, Value
 from numba_fem.analysis.model import Model
+from numba_fem.assembly.nonlinear.followers import FollowerPressure
 from numba_fem.assembly.term import Term
 from numba_fem.assembly.terms.local import SurfaceTerm
 from numba_fem.dofs.dof_map import Entries
@@ -70,6 +71,8 @@ class Traction(FaceCondition):
 class Pressure(FaceCondition):
     """Force per area that pushes along the normals of faces: a number, one per face, or a function of points (n, 3).
 
+    Under `nlgeom` it follows the faces as they turn and stretch. A function is given their points at rest.
+
     >>> inflated = Pressure("bore", 10e6)
     """
 
@@ -82,6 +85,20 @@ class Pressure(FaceCondition):
 
     def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
         return -self._at_points(mesh, faces, points, self._pressure) * points.normals
+
+    def follower(self, model: Model) -> FollowerPressure:
+        mesh = model.mesh
+        faces, points = self._quadrature(model)
+        depths = model.stiffness.depths
+        is_edge = np.broadcast_to(mesh.is_plane, mesh.cell_count)[faces.cells]
+        return FollowerPressure(
+            nodes=faces.connectivity,
+            tables=points.tables,
+            table_numbers=points.table_numbers,
+            pressures=self._at_points(mesh, faces, points, self._pressure)[:, :, 0],
+            depths=np.broadcast_to(depths.at_faces(mesh, faces), faces.connectivity.shape) * is_edge[:, None],
+            is_ring=np.broadcast_to(depths.is_ring, mesh.cell_count)[faces.cells].astype(np.float64),
+        )
 
 
 class Flux(FaceCondition):

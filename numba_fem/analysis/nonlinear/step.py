@@ -40,7 +40,9 @@ class Incrementation(NamedTuple):
     first: float = 0.1
     least: float = 1e-5
     largest: float = 1.0
+    largest_with_history: float = 1.0  # where a law has one
     stops: tuple[float, ...] = ()  # at which an increment ends; so does one at each corner of an amplitude
+    has_frames_at_stops: bool = False  # only
     is_fixed: bool = False  # all have the size `first`, and one that fails ends the step
     most: int = 1000
     most_iterations: int = 25  # of Newton's method, in one increment

@@ -14,10 +14,16 @@ COMPONENTS = {
     "stress": PAIR_NAMES,
     "von_mises": (),
     "principal_stress": ("1", "2", "3"),
+    "strain": PAIR_NAMES,
+    "plastic_strain": PAIR_NAMES,
+    "equivalent_plastic_strain": (),
+    "creep_strain": (),
     "temperature": (),
     "heat_flux": AXES,
 }
 ELASTIC = "displacement", "reaction", "stress", "von_mises", "principal_stress"
+NONLINEAR = *ELASTIC, "strain"
+INELASTIC = "plastic_strain", "equivalent_plastic_strain", "creep_strain"
 THERMAL = "temperature", "reaction", "heat_flux"
 
 

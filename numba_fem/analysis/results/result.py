@@ -66,6 +66,11 @@ class Result:
         return len(self.history)
 
     @property
+    def frames(self) -> tuple[Result, ...]:
+        """The result of each increment. A linear solve has only itself."""
+        return (self,)
+
+    @property
     def copy_seconds(self) -> float:
         """The time that it took to copy the solution to the host, or 0 while that has not been asked for."""
         return self._solution.values.copy_seconds
@@ -237,6 +242,10 @@ class Result:
         names = scalars.THERMAL if self._solution.field == TEMPERATURE else scalars.ELASTIC
         return names if self._solution.has_flux else names[:2]
 
+    @property
+    def _progress(self) -> str:
+        return counted(self.iterations, "iteration")
+
     def _require(self, solution: str, wanted: str) -> None:
         if solution != self._fields[0]:
             raise AttributeError(f"this result has a {self._fields[0]}, not a {wanted}")
@@ -253,7 +262,7 @@ class Result:
             f"Result: {mesh.total_nodes:,} nodes, {mesh.total_cells:,} cells, {unknowns:,} unknowns, "
             f"on {self.device}{mesh.communicator.place}",
             *raising_summary(mesh, self._solved_mesh),
-            f"{self.solver}: {counted(self.iterations, 'iteration')}, residual {self.residual:.1e}{rounding}",
+            f"{self.solver}: {self._progress}, residual {self.residual:.1e}{rounding}",
             f"set-up {self.setup_seconds:.3g} s, solve {self.solve_seconds:.3g} s, copy {self.copy_seconds:.3g} s",
         ]
         return "\n  ".join(lines)

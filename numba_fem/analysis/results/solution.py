@@ -1,7 +1,7 @@
 """A solved field, with all that its stress or heat flux depends on."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -74,10 +74,10 @@ class Solution:
         """The internal forces R(u), as a flat array."""
         u = self.values.on_device()
         forces = self.device.zeros(u.size, u.dtype)
-        self.continuum.residual(self.device, u, 0.0, forces)
+        self.continuum.residual(self.device, u, forces)
         return self.device.download(forces)
 
-    def with_recovered_pressure(self, solved: Mesh) -> "Solution":
+    def with_recovered_pressure(self, solved: Mesh) -> Self:
         """Adds the continuous pressure of mixed cells.
 
         This cannot wait until the stress is asked for, since only a node's owner has all the cells at it.
@@ -85,11 +85,11 @@ class Solution:
         has_stepped_cells = np.any(self.stiffness.formulation == MIXED) and STEPPED.keys() & solved.types
         if not any(solved.communicator.allgather(bool(has_stepped_cells))):
             return self
-        means = self.gauss_values().corner_pressures(self._traits())
+        means = self._raw_gauss_values().corner_pressures(self._traits())
         return replace(self, corner_pressures=solved.with_ghosts(means[: solved.node_count]))
 
     def gauss_values(self) -> GaussValues:
-        values = GaussValues(self.device, self.continuum, self.values.on_device())
+        values = self._raw_gauss_values()
         if self.corner_pressures is not None:
             values.recover_pressure(self.corner_pressures)
         return values
@@ -129,6 +129,9 @@ class Solution:
             phases=phases,
             corner_pressures=pressures,
         )
+
+    def _raw_gauss_values(self) -> GaussValues:
+        return GaussValues(self.device, self.continuum, self.values.on_device())
 
     def _traits(self) -> Floats | None:
         return traits_of(self.continuum, self.phases)

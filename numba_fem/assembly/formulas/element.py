@@ -14,15 +14,10 @@ FACTORS = 10  # geometric factors per point: the cofactors of J, and 1 / det J
 
 
 class LawData(NamedTuple):
-    """What a law that is not uniform needs of a cell. The arrays start at the cell's first point."""
+    """What a law that is not uniform needs of a cell."""
 
     origin: Vec  # the first node, from the material's origin, in length units
     length_unit: Real
-    scale: Real  # of the matrix, for a law whose modulus cannot take it
-    dt: Real
-    state: Array
-    new_state: Array
-    saved: Array
 
 
 class Cell(NamedTuple):

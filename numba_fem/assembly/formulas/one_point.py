@@ -71,6 +71,11 @@ def _hexahedral_patterns(like: Vec) -> Vec:
     )
 
 
+def hourglass_patterns(dimension: int) -> Callable[[Vec], Vec]:
+    """A function that gives Gamma, with a row for each mode, in the precision of its argument."""
+    return _hexahedral_patterns if dimension == 3 else _quadrilateral_patterns
+
+
 @cache
 def hourglass_forces(basis: Basis, law: Law, with_stress: bool = False) -> Callable[[Cell, Vec], Vec]:
     """A function of (cell, nodal displacements) that gives k gamma^T gamma u.
@@ -82,7 +87,7 @@ def hourglass_forces(basis: Basis, law: Law, with_stress: bool = False) -> Calla
     coordinates = nodes * basis.components
     components = basis.components
     along_z = float(basis.dimension == 3)
-    patterns = _hexahedral_patterns if basis.dimension == 3 else _quadrilateral_patterns
+    patterns = hourglass_patterns(basis.dimension)
     modes = 4 if basis.dimension == 3 else 1
     integrated = forces_of_stresses(basis, _same_stress)
 

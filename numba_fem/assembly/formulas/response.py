@@ -6,7 +6,6 @@ from functools import cache
 from numba_fem.assembly.formulas.element import Cell
 from numba_fem.elements.basis import Basis, table_reader
 from numba_fem.materials.law import Law, MaterialPoint
-from numba_fem.runtime.lang.access import load, store, tail
 from numba_fem.runtime.lang.jit import Real, Vec, jitable
 from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.small_matrices import product
@@ -44,7 +43,7 @@ def _material_point(basis: Basis, is_uniform: bool) -> Callable[[Cell, Real, int
     @jitable
     def anywhere(cell: Cell, thermal_strain: Real, q: int) -> MaterialPoint:
         zero = filled(cell.parameters, 0)[0]
-        return MaterialPoint(X=vec(zero, zero, zero), thermal_strain=thermal_strain, dt=zero)
+        return MaterialPoint(X=vec(zero, zero, zero), thermal_strain=thermal_strain)
 
     @jitable
     def in_place(cell: Cell, thermal_strain: Real, q: int) -> MaterialPoint:
@@ -52,7 +51,7 @@ def _material_point(basis: Basis, is_uniform: bool) -> Callable[[Cell, Real, int
         X = (
             data.origin + product(reader.shapes(cell.table, q), cell.X, nodes) * vec(1.0, 1.0, along_z)
         ) * data.length_unit
-        return MaterialPoint(X=X, thermal_strain=thermal_strain, dt=data.dt)
+        return MaterialPoint(X=X, thermal_strain=thermal_strain)
 
     return anywhere if is_uniform else in_place
 
@@ -60,34 +59,22 @@ def _material_point(basis: Basis, is_uniform: bool) -> Callable[[Cell, Real, int
 @cache
 def linearized(law: Law, basis: Basis) -> Response:
     point_at = _material_point(basis, law.is_uniform)
-    saved_size = law.saved_size
-    saved_width = max(saved_size, 1)
 
     @jitable
     def folded(cell: Cell, G: Vec, inverse_detJ: Real, thermal: Vec, q: int) -> Vec:
         """One multiplication of the modulus, in place of nine of G."""
         values = with_part(cell.parameters, 0, vec(cell.parameters[0] * inverse_detJ))
         point = point_at(cell, filled(values, 0)[0], q)
-        return law.tangent(G, values, law.parameters(values, cell.constants), point)
+        return law.tangent(G, law.parameters(values, cell.constants), point)
 
-    @jitable
-    def from_saved(cell: Cell, G: Vec, inverse_detJ: Real, thermal: Vec, q: int) -> Vec:
-        data = cell.law_data
-        saved = load(tail(data.saved, q * saved_size), 0, saved_width)
-        point = point_at(cell, filled(saved, 0)[0], q)
-        return law.tangent(G * inverse_detJ, saved, law.parameters(cell.parameters, cell.constants), point) * data.scale
-
-    return Response(stress=folded if law.is_linear else from_saved, thermal_part=_no_thermal_part)
+    return Response(stress=folded, thermal_part=_no_thermal_part)
 
 
 @cache
-def updated(law: Law, basis: Basis) -> Response:
-    """It needs the true modulus, and u in length units. It stores the point's new state, and what the tangent needs."""
+def with_thermal_strain(law: Law, basis: Basis) -> Response:
+    """It needs the true modulus, and u in length units."""
     reader = table_reader(basis.nodes)
     point_at = _material_point(basis, law.is_uniform)
-    state_size = law.state_size
-    state_width = max(state_size, 1)
-    saved_size = law.saved_size
 
     @jitable
     def thermal_strain(cell: Cell, thermal: Vec, q: int) -> Real:
@@ -98,22 +85,9 @@ def updated(law: Law, basis: Basis) -> Response:
         return 3 * thermal_strain(cell, thermal, q) * detJ
 
     @jitable
-    def without_history(cell: Cell, G: Vec, inverse_detJ: Real, thermal: Vec, q: int) -> Vec:
+    def stress(cell: Cell, G: Vec, inverse_detJ: Real, thermal: Vec, q: int) -> Vec:
         material = law.parameters(cell.parameters, cell.constants)
         point = point_at(cell, thermal_strain(cell, thermal, q), q)
-        return law.update(G * inverse_detJ, cell.parameters, material, point)[0]
+        return law.stress(G * inverse_detJ, material, point)
 
-    @jitable
-    def with_history(cell: Cell, G: Vec, inverse_detJ: Real, thermal: Vec, q: int) -> Vec:
-        data = cell.law_data
-        material = law.parameters(cell.parameters, cell.constants)
-        point = point_at(cell, thermal_strain(cell, thermal, q), q)
-        state = load(tail(data.state, q * state_size), 0, state_width)
-        stress, new_state, saved = law.update(G * inverse_detJ, state, material, point)
-        if state_size:
-            store(data.new_state, q, new_state)
-        if saved_size:
-            store(data.saved, q, saved)
-        return stress
-
-    return Response(stress=without_history if law.is_linear else with_history, thermal_part=thermal_part)
+    return Response(stress=stress, thermal_part=thermal_part)

@@ -22,7 +22,6 @@ from numba_fem.assembly.kernels.per_cell import (
 from numba_fem.elements.basis import Basis
 from numba_fem.elements.catalogue import Element
 from numba_fem.elements.plane_basis import TURN
-from numba_fem.linalg.vectors import converted
 from numba_fem.materials.law import Law
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
@@ -36,14 +35,6 @@ from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import filled, joined, narrowed, part, tiled
 
 
-class PointHistory(NamedTuple):
-    """What a nonlinear law keeps at each point of each cell of a block, on the device."""
-
-    state: Array  # as last committed
-    new_state: Array
-    saved: Array  # for the tangent
-
-
 class LawArrays(NamedTuple):
     """What a law that is not uniform needs, beyond the cells' parameters."""
 
@@ -51,11 +42,6 @@ class LawArrays(NamedTuple):
     row_width: int
     origins: Array
     length_unit: Real
-    scale: Real
-    dt: Real
-    history: PointHistory
-    state_per_cell: int
-    saved_per_cell: int
 
 
 class BlockArrays(NamedTuple):
@@ -87,7 +73,6 @@ class CellBlock:
     law: Law | None = None
     rows: Any = 0  # each cell's row of the constants and the origins
     origins: Floats | None = None
-    history: Callable[[Device], PointHistory] | None = None
 
     @property
     def reader(self) -> CellReader:
@@ -105,38 +90,27 @@ class CellBlock:
         may_unroll = self.formulas.is_uniform and not self.element.is_condensed
         return basis_for(self.element, self.formulas.components, may_unroll, self.is_ring)
 
-    def on(self, device: Device, dtype: np.dtype[Any], order: Array | None = None, dt: float = 0.0) -> BlockArrays:
+    def on(self, device: Device, dtype: np.dtype[Any], order: Array | None = None) -> BlockArrays:
         """With an `order` of the cells, only the parameters follow it."""
         mesh = self.mesh
         table = mesh.kept(("table", id(self.table), device, dtype), lambda: device.upload(self.table.astype(dtype)))
-        factor = 1.0 if self.history else self.factor
         return BlockArrays(
             points=mesh.points_on(device),
             cells=mesh.cells_on(device),
             per_unit=np.float64(1 / mesh.length_unit),
-            parameters=upload_parameters(device, dtype, self.parameters + self.depths, factor, order),
+            parameters=upload_parameters(device, dtype, self.parameters + self.depths, self.factor, order),
             constants=table if self.constants is None else device.upload(self.constants.astype(dtype)),
             table=table,
-            law=0 if self.formulas.is_uniform else self._law_arrays(device, dtype, dt, unused=table),
+            law=0 if self.formulas.is_uniform else self._law_arrays(device, dtype),
         )
 
-    def _law_arrays(self, device: Device, dtype: np.dtype[Any], dt: float, unused: Array) -> LawArrays:
+    def _law_arrays(self, device: Device, dtype: np.dtype[Any]) -> LawArrays:
         assert self.law is not None and self.constants is not None and self.origins is not None
-        history = PointHistory(state=unused, new_state=unused, saved=unused)
-        if self.history:
-            kept = self.history(device)
-            history = kept._replace(saved=converted(device, kept.saved, dtype))
-        point_count = len(self.element.rule.weights)
         return LawArrays(
             rows=upload_per_cell(device, self.rows, np.int32),
             row_width=self.constants.shape[1],
             origins=device.upload(self.origins.copy()),
             length_unit=dtype.type(self.mesh.length_unit),
-            scale=dtype.type(self.factor if self.history else 1),
-            dt=dtype.type(dt),
-            history=history,
-            state_per_cell=point_count * self.law.state_size,
-            saved_per_cell=point_count * self.law.saved_size,
         )
 
 
@@ -220,11 +194,6 @@ def cell_reader(
         law_data = LawData(
             origin=narrowed((first_node - load(law.origins, row, 3)) * block.per_unit, block.table),
             length_unit=law.length_unit,
-            scale=law.scale,
-            dt=law.dt,
-            state=tail(law.history.state, index * law.state_per_cell),
-            new_state=tail(law.history.new_state, index * law.state_per_cell),
-            saved=tail(law.history.saved, index * law.saved_per_cell),
         )
         constants = tail(block.constants, row * law.row_width)
         return Cell(X=X, parameters=parameters, constants=constants, table=block.table, law_data=law_data)

@@ -27,6 +27,7 @@ from numba_fem.runtime.lang.vec import filled
 
 # Larger groups miss the cache less often, but there must be enough of them for every thread in every colour.
 _GROUP_SIZES = 32, 64, 128, 256, 512, 1024, 2048
+LARGEST_GROUP = _GROUP_SIZES[-1]
 _ENOUGH_GROUPS = 128
 _LEAST_SIZE_FOR_LIGHT_CELLS = 256  # those with up to eight points. Less work than that does not pay for a launch.
 _COLOURS = 62  # the bits of a node's mask; groups that find them all taken wait for another round
@@ -45,12 +46,12 @@ def bytes_per_cell(nodes: int, dtype: np.dtype[Any]) -> int:
 
 
 def cell_order(device: Device, block: CellBlock, dtype: np.dtype[Any]) -> Array:
-    return _groups_of(block.mesh).order
+    return groups_of(block.mesh).order
 
 
 def launches(device: Device, block: CellBlock, arrays: BlockArrays, vector: Placeholder) -> list[Launch]:
     """They add the product to their result. The parameters must follow `cell_order`."""
-    groups = _groups_of(block.mesh)
+    groups = groups_of(block.mesh)
     lanes = lane_count(vector.dtype) if block.formulas.is_uniform else 1
     kernel = _group_product(block.formulas, block.reader, lanes)
     points = block.mesh.kept(("corner points", vector.dtype), lambda: _corner_points(block.mesh, vector.dtype))
@@ -58,7 +59,7 @@ def launches(device: Device, block: CellBlock, arrays: BlockArrays, vector: Plac
     return [device.bind(kernel, len(same), same, layout, arrays, vector, vector) for same in groups.by_colour]
 
 
-def _groups_of(mesh: Mesh) -> Groups:
+def groups_of(mesh: Mesh) -> Groups:
     return mesh.kept("groups", lambda: _build_groups(mesh))
 
 
@@ -99,7 +100,7 @@ def _colour_groups(_: int, corners_per_group: int, groups: Array, corners: Array
 
 def _corner_points(mesh: Mesh, dtype: np.dtype[Any]) -> Array:
     """X for each of `Groups.corners`. Reading them in order is much faster than gathering them in every product."""
-    corners = _groups_of(mesh).corners
+    corners = groups_of(mesh).corners
     per_batch = _BATCH * mesh.types[0].node_count
     local = CPU.empty(3 * corners.size, dtype)
     per_unit = np.float64(1 / mesh.length_unit)

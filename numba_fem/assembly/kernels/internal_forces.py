@@ -1,7 +1,4 @@
-"""Kernels that take one cell each, from a solution to its stresses, its internal forces or its work.
-
-The law's `update` runs only here, so a product never runs it.
-"""
+"""Kernels that take one cell each, from a solution to its stresses, its internal forces or its work."""
 
 from collections.abc import Callable
 from functools import cache
@@ -11,7 +8,7 @@ import numpy as np
 
 from numba_fem.assembly.formulas.element import Cell, ElementFormulas, forces_of_stresses
 from numba_fem.assembly.formulas.one_point import hourglass_forces
-from numba_fem.assembly.formulas.response import updated
+from numba_fem.assembly.formulas.response import with_thermal_strain
 from numba_fem.assembly.formulas.stiffness import stress_field
 from numba_fem.assembly.kernels.block import BlockArrays, CellReader, gathering
 from numba_fem.assembly.kernels.per_cell import value_of
@@ -40,7 +37,7 @@ def _solved_cell(
 ) -> tuple[Callable[..., Any], Callable[..., Vec]]:
     """Functions that read a cell with its solution, and that give its stress at a point. The moduli must be true."""
     nodes = basis.nodes
-    field = stress_field(element, law, basis, updated(law, basis))
+    field = stress_field(element, law, basis, with_thermal_strain(law, basis))
     gather_temperatures = gathering(nodes, 1)
 
     @jitable

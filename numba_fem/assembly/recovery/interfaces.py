@@ -32,10 +32,13 @@ _SECOND_ORDER = 11
 _FOURTH_ORDER = 32
 
 
-def traits_of(term: Continuum, phases: Any) -> Floats | None:
-    """What tells cells apart, a row for each; None if they are all alike. `phases` numbers the materials of a dict."""
+def traits_of(term: Continuum, phases: Any, kinds: Any = 0) -> Floats | None:
+    """What tells cells apart, a row for each; None if they are all alike.
+
+    `phases` numbers the materials of a dict. Cells of different `kinds` are unlike, whatever their moduli.
+    """
     count = term.mesh.cell_count
-    law = 2 * (term.rows * len(term.laws) + term.law_numbers) + term.depths.is_ring
+    law = 2 * ((kinds * len(term.constants) + term.rows) * len(term.laws) + term.law_numbers) + term.depths.is_ring
     bulk = term.moduli * (term.lam_over_mu + 2 / 3)
     if len(term.depths.thickness) == 1:  # stress jumps with the thickness too
         bulk = bulk * term.depths.thickness[0]

@@ -30,7 +30,7 @@ class GaussValues:
     Where cells differ in their count of points or of nodes, a short row repeats its first entry.
     """
 
-    def __init__(self, device: Device, term: Continuum, u: Array) -> None:
+    def __init__(self, device: Device, term: Continuum, u: Array | None) -> None:
         self._device = device
         self._mesh = mesh = term.mesh
         is_stress = term.field.is_displacement
@@ -44,6 +44,14 @@ class GaussValues:
             key = block.element.kind, len(block.element.rule.weights), has_stepped_pressure(block)
             alike.setdefault(key, []).append(block)
         self._parts = [_SamePoints(device, term, group, self._width, u) for group in alike.values()]
+
+    @classmethod
+    def of(cls, device: Device, term: Continuum, at_points: Floats) -> "GaussValues":
+        """From values that are known, as `at_points` gives them."""
+        values = cls(device, term, None)
+        for part in values._parts:
+            part.take(at_points)
+        return values
 
     def at_points(self) -> Floats:
         return self._by_cell(_SamePoints.at_points)
@@ -95,7 +103,7 @@ class GaussValues:
 class _SamePoints:
     """The values in blocks that have the same type and Gauss points, in one array. A stepped pressure has one block."""
 
-    def __init__(self, device: Device, term: Continuum, blocks: list[CellBlock], width: int, u: Array) -> None:
+    def __init__(self, device: Device, term: Continuum, blocks: list[CellBlock], width: int, u: Array | None) -> None:
         self._device = device
         self._width = width
         self.first_block = blocks[0]
@@ -116,6 +124,8 @@ class _SamePoints:
             self.mesh = subset(term.mesh, self._element.kind, self.cells)
             places = [np.searchsorted(self.cells, block.cells) for block in blocks]
 
+        if u is None:
+            return
         self._values = device.empty(len(self._element.rule.weights) * width * self.mesh.cell_count, _DOUBLE)
         for block, its_places in zip(blocks, places, strict=True):
             assert block.law is not None
@@ -127,6 +137,10 @@ class _SamePoints:
 
     def at_points(self) -> Floats:
         return self._device.download(self._values).reshape(-1, len(self._element.rule.weights), self._width)
+
+    def take(self, at_points: Floats) -> None:
+        own = at_points[self.cells, : len(self._element.rule.weights)]
+        self._values = self._device.upload(np.ascontiguousarray(own))
 
     def recover_pressure(self, corner_pressures: Floats) -> None:
         stress = with_continuous_pressure(self.first_block, self.at_points(), corner_pressures)

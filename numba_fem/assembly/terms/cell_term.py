@@ -156,7 +156,7 @@ class CellTerm(Term):
         assert grid is not None
         return VoxelOperator(device, dtype, grid, self.with_unit_thickness().voxel_block(grid.spacing))
 
-    def _sorted_cells(self, law_numbers: Any = 0) -> Iterator[SortedCells]:
+    def sorted_cells(self, law_numbers: Any = 0) -> Iterator[SortedCells]:
         mesh = self.mesh
         types = mesh.type_numbers
         shape = *APPLIED.shape, int(np.max(law_numbers, initial=0)) + 1, 2

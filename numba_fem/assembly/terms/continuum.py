@@ -1,11 +1,9 @@
-"""The internal forces of a solid, or the conduction through it: R(u) is the integral of B^T sigma(B u)."""
+"""The internal forces of a linear solid, or the conduction through it: R(u) is the integral of B^T sigma(B u)."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,14 +12,13 @@ from numba_fem.assembly.cell_values import at_cells, one_if_equal
 from numba_fem.assembly.formulas import voxels
 from numba_fem.assembly.formulas.stiffness import basis_for, stiffness
 from numba_fem.assembly.kernels import internal_forces
-from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, PointHistory
+from numba_fem.assembly.kernels.block import BlockArrays, CellBlock
 from numba_fem.assembly.kernels.internal_forces import Heating
 from numba_fem.assembly.kernels.per_cell import upload_per_cell
 from numba_fem.assembly.terms.cell_operators import VoxelBlock
 from numba_fem.assembly.terms.cell_term import CellTerm, SortedCells, mean_edge
 from numba_fem.dofs.linked_motion import Restraint
-from numba_fem.elements.catalogue import INCOMPATIBLE, REDUCED, Element
-from numba_fem.linalg.vectors import copying
+from numba_fem.elements.catalogue import INCOMPATIBLE, REDUCED
 from numba_fem.materials.fields import TEMPERATURE, Field
 from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.hooke import HOOKE
@@ -30,20 +27,10 @@ from numba_fem.materials.orientation import GLOBAL_AXES, VALUE_COUNT, is_oriente
 from numba_fem.materials.plane_stress import ISOTROPIC
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array
 
 _DOUBLE = np.dtype(np.float64)
-
-
-@dataclass
-class LawHistory:
-    """Of the nonlinear laws in a term. Its scaled and transposed copies share it."""
-
-    blocks: dict[tuple[Element, int, bool], tuple[Device, PointHistory]] = dataclasses.field(default_factory=dict)
-    committed_time: float = 0.0
-    time: float = 0.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,7 +42,6 @@ class Continuum(CellTerm):
     rows: Any = 0  # each cell's row
     heating: Heating | None = None
     is_transposed: bool = False
-    history: LawHistory = dataclasses.field(default_factory=LawHistory)
 
     @property
     def field(self) -> Field:
@@ -68,10 +54,6 @@ class Continuum(CellTerm):
     @property
     def is_symmetric(self) -> bool:
         return all(law.is_symmetric for law in self.laws)
-
-    @property
-    def is_linear(self) -> bool:
-        return all(law.is_linear for law in self.laws)
 
     @property
     def suits_grids(self) -> bool:
@@ -127,13 +109,11 @@ class Continuum(CellTerm):
         return self if self.is_symmetric else replace(self, is_transposed=not self.is_transposed)
 
     def with_cells(self, mesh: Mesh, change: Callable[[Any], Any]) -> Self:
-        if not self.is_linear and mesh is not self.mesh:
-            raise InputError("a law that keeps a history cannot be shared among ranks: solve in one process")
         changed = super().with_cells(mesh, change)
         return replace(changed, law_numbers=one_if_equal(change(self.law_numbers)), rows=change(self.rows))
 
     def blocks(self) -> list[CellBlock]:
-        return [self._block(sorted_cells) for sorted_cells in self._sorted_cells(self.law_numbers)]
+        return [self._block(same) for same in self.sorted_cells(self.law_numbers)]
 
     def _block(self, same: SortedCells) -> CellBlock:
         law = self.laws[same.law_number]
@@ -158,7 +138,7 @@ class Continuum(CellTerm):
         )
         if is_oriented(law) and self.has_tensor_per_cell:
             return self._with_rows_per_cell(block)
-        return block if law.is_linear else replace(block, history=partial(self._history_of, block, same.law_number))
+        return block
 
     def _has_global_axes(self, cells: Any) -> bool:
         """Whether these cells have neither axes nor tensors of their own."""
@@ -200,23 +180,11 @@ class Continuum(CellTerm):
     def voxel_factor(self, spacing: Floats) -> float:
         return self.scale / 4 if len(spacing) == 2 else self.scale * mean_edge(spacing) / 16
 
-    def residual(self, device: Device, u: Array, t: float, out: Array) -> None:
-        self.history.time = t
+    def residual(self, device: Device, u: Array, out: Array) -> None:
         for block in self.blocks():
             forces = self._cell_forces(device, block, self.true_arrays(device, block), u)
             kernel = internal_forces.adding_to_nodes(self.components)
             device.run(kernel, block.mesh.node_count, block.mesh.adjacency_on(device), forces, out)
-
-    def linearize(self, device: Device, u: Array, t: float) -> None:
-        self.history.time = t
-        for block in self.blocks():
-            if block.history:
-                self._cell_forces(device, block, self.true_arrays(device, block), u)
-
-    def commit(self) -> None:
-        for device, points in self.history.blocks.values():
-            copying(device, points.new_state, points.state)()
-        self.history.committed_time = self.history.time
 
     def thermal_work(self, device: Device, v: Array) -> Floats:
         """v^T R_e(0) for each cell: the work of the forces that would hold it at its size, against its heating."""
@@ -232,8 +200,8 @@ class Continuum(CellTerm):
         return work
 
     def true_arrays(self, device: Device, block: CellBlock) -> BlockArrays:
-        """With nothing folded into the moduli, as the law's `update` needs them."""
-        return replace(block, factor=1.0).on(device, _DOUBLE, dt=self.history.time - self.history.committed_time)
+        """With nothing folded into the moduli, as the law's `stress` needs them."""
+        return replace(block, factor=1.0).on(device, _DOUBLE)
 
     def thermal_arrays(self, device: Device, block: CellBlock) -> Heating:
         temperature_change, expansion = self.heating or (np.empty(0), 0.0)
@@ -243,31 +211,10 @@ class Continuum(CellTerm):
         )
 
     def _cell_forces(self, device: Device, block: CellBlock, arrays: BlockArrays, u: Array) -> Array:
-        """At each node of each cell. A nonlinear law also stores its new state, and what its tangent needs."""
+        """At each node of each cell."""
         assert block.law is not None
         forces = device.empty(block.mesh.cell_count * block.formulas.nodes * self.components, _DOUBLE)
         factor = np.float64(block.factor * block.mesh.length_unit)
         kernel = internal_forces.cell_forces(block.element, block.law, block.basis, block.reader)
         device.run(kernel, block.mesh.cell_count, arrays, u, self.thermal_arrays(device, block), factor, forces)
         return forces
-
-    def _history_of(self, block: CellBlock, law_number: int, device: Device) -> PointHistory:
-        """At first the state is zero, and the tangent is that at u = 0."""
-        key = block.element, law_number, block.is_ring
-        if key not in self.history.blocks:
-            law = self.laws[law_number]
-            point_count = block.mesh.cell_count * len(block.element.rule.weights)
-            points = PointHistory(
-                state=device.zeros(max(point_count * law.state_size, 1), _DOUBLE),
-                new_state=device.zeros(max(point_count * law.state_size, 1), _DOUBLE),
-                saved=device.zeros(max(point_count * law.saved_size, 1), _DOUBLE),
-            )
-            at_rest = device.zeros(block.mesh.node_count * self.components, _DOUBLE)
-            self._cell_forces(
-                device, block, self.true_arrays(device, replace(block, history=lambda _: points)), at_rest
-            )
-            self.history.blocks[key] = device, points
-        owner, points = self.history.blocks[key]
-        if owner is not device:
-            raise InputError(f"the history of this material is on {owner}, so it cannot be used on {device}")
-        return points

@@ -53,7 +53,7 @@ class Mass(CellTerm):
         return self.has_voxel_cells
 
     def blocks(self) -> list[CellBlock]:
-        return [self._block(same) for same in self._sorted_cells()]
+        return [self._block(same) for same in self.sorted_cells()]
 
     def _block(self, same: SortedCells) -> CellBlock:
         # hex8's own basis does not read the table, which has a one-point cell's shape functions.

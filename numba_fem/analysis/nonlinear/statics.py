@@ -1,0 +1,110 @@
+"""A nonlinear static step, from its start to its end."""
+
+import time
+from typing import NamedTuple
+
+from numba_fem.analysis.model import Model
+from numba_fem.analysis.nonlinear.arc_length import ArcLength
+from numba_fem.analysis.nonlinear.failure import interrupted, stopped
+from numba_fem.analysis.nonlinear.increments import Increments
+from numba_fem.analysis.nonlinear.load_control import LoadControl
+from numba_fem.analysis.nonlinear.loading import Loading
+from numba_fem.analysis.nonlinear.path import Path
+from numba_fem.analysis.nonlinear.start import Start
+from numba_fem.analysis.nonlinear.step import NonlinearStep
+from numba_fem.analysis.results.nonlinear import NonlinearResult
+from numba_fem.analysis.results.result import Result
+from numba_fem.assembly.form import WeakForm
+from numba_fem.assembly.nonlinear.form import NonlinearForm
+from numba_fem.dofs.constraints import ConstraintHandler
+from numba_fem.runtime.errors import ConvergenceError
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.progress import SETTING_UP, Progress
+from numba_fem.solvers.linear import LinearSolver
+from numba_fem.solvers.newton import Diverged, Newton
+from numba_fem.solvers.tangent import TangentSolver
+from numba_fem.solvers.tangent_matrix import TangentMatrix
+
+
+class AtRest(NamedTuple):
+    """The linear model, which a nonlinear step builds on."""
+
+    model: Model
+    constraints: ConstraintHandler
+    form: WeakForm
+    solver: LinearSolver
+
+
+class Tolerances(NamedTuple):
+    rtol: float
+    max_iterations: int | None  # of one linear solve
+    preconditioner: str
+
+
+def run_step(
+    at_rest: AtRest,
+    step: NonlinearStep,
+    dirichlet_values: Floats,
+    earlier: Result | None,
+    tolerances: Tolerances,
+    progress: bool | None,
+) -> NonlinearResult:
+    """A `ConvergenceError` carries the last equilibrium, which may be the `earlier` one."""
+    model = at_rest.model
+    rules = step.incrementation
+    with Progress(progress, SETTING_UP) as shown:
+        path = _begin(at_rest, step, dirichlet_values, earlier, tolerances, shown)
+        try:
+            if rules.is_by_arc_length:
+                ArcLength(path, rules).run(step.keeps_frames)
+            else:
+                increments = Increments(rules, path.corners, path.form.solid.solid.has_history)
+                LoadControl(path, increments).run(step.keeps_frames)
+        except Diverged as failure:
+            raise _carrying(stopped(model, path, rules, failure), path.result() or earlier) from None
+        except KeyboardInterrupt as interrupt:
+            raise _carrying(interrupted(path), path.result() or earlier) from interrupt
+    result = path.result()
+    assert result
+    return result
+
+
+def _carrying(error: ConvergenceError, result: Result | None) -> ConvergenceError:
+    error.result = result
+    return error
+
+
+def _begin(
+    at_rest: AtRest,
+    step: NonlinearStep,
+    dirichlet_values: Floats,
+    earlier: Result | None,
+    tolerances: Tolerances,
+    shown: Progress,
+) -> Path:
+    started = time.perf_counter()
+    model = at_rest.model
+    constraints = at_rest.constraints
+    rules = step.incrementation
+    solid = model.nonlinear_solid(step.nlgeom)
+    start = Start(model, solid, earlier)
+    loading = Loading(model, constraints, step, dirichlet_values, start.time)
+    if step.fades_earlier_loads:
+        loading.pieces += start.fading_loads()
+
+    form = NonlinearForm(
+        solid,
+        at_rest.form,
+        [load_set.load for _, load_set in loading.pieces],
+        model.device,
+        is_heated=loading.is_heated,
+        keeps_stresses=solid.has_history and rules.checks_accuracy and not rules.is_by_arc_length,
+    )
+    matrix = TangentMatrix(form, at_rest.form, model.field, constraints.eliminated, constraints.mpcs)
+    solver = TangentSolver(matrix, at_rest.solver, tolerances.preconditioner, tolerances.max_iterations)
+    newton = Newton(solver, tolerances.rtol, rules.most_iterations, start.force, shown)
+    start.take_over(newton, loading)
+
+    setup_seconds = at_rest.solver.setup_seconds + time.perf_counter() - started
+    at_rest.solver.setup_seconds = 0.0
+    return Path(model, constraints, loading, newton, setup_seconds)

@@ -1,0 +1,184 @@
+"""Loads that follow the body as it moves. Each adds f(u) to the external forces, and -df/du to the tangent."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from numba_fem.assembly.terms.mass import Mass
+from numba_fem.elements.plane_basis import TURN
+from numba_fem.linalg.sparse import BlockMatrix, Pattern
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.sorting import find
+from numba_fem.runtime.host.arrays import Floats, Ints
+from numba_fem.runtime.lang.access import atomic_add, load, scratch, store
+from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable, wide_divide
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.small_matrices import product
+from numba_fem.runtime.lang.vec import cross, joined, part, unit, vec
+
+_MOST_POINTS = 9  # of a face
+_TANGENT_ROOM = 6 * _MOST_POINTS
+
+
+class FollowerOnDevice(NamedTuple):
+    """device.run(kernel, count, *arguments, factor, u, forces, pattern, values) adds it."""
+
+    kernel: ForEach
+    count: int
+    arguments: tuple[object, ...]
+
+
+class Follower(ABC):
+    """Plain data, on a mesh or on a part's local one."""
+
+    is_symmetric: bool  # whether df/du always is
+
+    @abstractmethod
+    def on(self, mesh: Mesh, matrix: BlockMatrix) -> FollowerOnDevice: ...
+
+
+class _FaceArrays(NamedTuple):
+    points: Array
+    nodes: Array
+    width: int  # of a face's row of nodes
+    count: int  # of its Gauss points
+    tables: Array
+    table_numbers: Array
+    pressures: Array
+    depths: Array
+    hoops: Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FollowerPressure(Follower):
+    """f_a = -(the integral of p N_a n) over the faces as they are. An edge sweeps its depth, which in a ring grows."""
+
+    is_symmetric = False
+    nodes: Ints  # (faces, places)
+    tables: Floats  # as `SidePoints` has them
+    table_numbers: Ints
+    pressures: Floats  # (faces, points)
+    depths: Floats  # (faces, places), and zero on solids
+    is_ring: Floats  # (faces,)
+
+    def on(self, mesh: Mesh, matrix: BlockMatrix) -> FollowerOnDevice:
+        upload = matrix.device.upload
+        faces = _FaceArrays(
+            points=mesh.points_on(matrix.device),
+            nodes=upload(self.nodes.astype(np.int64)),
+            width=self.nodes.shape[1],
+            count=self.pressures.shape[1],
+            tables=upload(np.ascontiguousarray(self.tables)),
+            table_numbers=upload(self.table_numbers.astype(np.int64)),
+            pressures=upload(np.ascontiguousarray(self.pressures)),
+            depths=upload(np.ascontiguousarray(self.depths)),
+            hoops=upload(TURN * self.is_ring),
+        )
+        return FollowerOnDevice(kernel=_pressing(matrix.width), count=self.nodes.size, arguments=(faces,))
+
+
+@jitable
+def _crossing(a: Vec) -> Vec:
+    """The matrix that takes b to a x b."""
+    return vec(0.0, -a[2], a[1], a[2], 0.0, -a[0], -a[1], a[0], 0.0)
+
+
+@cache
+def _pressing(components: int) -> ForEach:
+    @jitable
+    def shape(faces: _FaceArrays, face: int, q: int, place: int) -> Vec:
+        """N, w dN/dxi and dN/deta."""
+        size = faces.count * faces.width
+        first = 3 * size * faces.table_numbers[face] + q * faces.width + place
+        return vec(faces.tables[first], faces.tables[first + size], faces.tables[first + 2 * size])
+
+    @jitable
+    def position(faces: _FaceArrays, u: Array, node: int) -> tuple[Vec, Vec]:
+        return load(faces.points, node, 3), part(joined(load(u, node, components), vec(0.0)), 0, 3)
+
+    def press(
+        item: int, faces: _FaceArrays, factor: float, u: Array, forces: Array, pattern: Pattern, values: Array
+    ) -> None:
+        """An item is a node a of a face. The normal, times the area, is dx/dxi x dx/deta."""
+        face, own = wide_divide(item, faces.width)
+        first = face * faces.width
+        node = faces.nodes[item]
+        X_0, u_0 = position(faces, u, node)
+        tangents = scratch(_TANGENT_ROOM, u)
+        force = unit(0.0, 3, -1)
+        for q in range(faces.count):
+            along = across = unit(0.0, 3, -1)
+            for place in range(faces.width):
+                N = shape(faces, face, q, place)
+                X, motion = position(faces, u, faces.nodes[first + place])
+                x = (X - X_0) + (motion - u_0)
+                depth = faces.depths[first + place] + faces.hoops[face] * motion[0]
+                along = along + x * N[1]
+                across = across + x * N[2] + unit(depth * N[0], 3, 2)
+            load_on_node = -factor * faces.pressures[face * faces.count + q] * shape(faces, face, q, own)[0]
+            force = force + cross(along, across) * load_on_node
+            store(tangents, q, joined(along, across) * load_on_node)
+        for i in range(components):
+            atomic_add(forces, node * components + i, force[i])
+
+        for place in range(faces.width if values.size else 0):
+            change = unit(0.0, 9, -1)
+            for q in range(faces.count):
+                N = shape(faces, face, q, place)
+                along = _crossing(load(tangents, 2 * q, 3))
+                change = change + along * N[2] - _crossing(load(tangents, 2 * q + 1, 3)) * N[1]
+                change = change + product(along, unit(faces.hoops[face] * N[0], 9, 6), 3)
+            block = find(pattern.columns, pattern.starts[node], pattern.starts[node + 1], faces.nodes[first + place])
+            is_edge = faces.depths[first + own] != 0 or faces.hoops[face] != 0
+            for i in range(2 if is_edge else components):
+                for j in range(2 if is_edge else components):
+                    atomic_add(values, (block * components + i) * components + j, -change[3 * i + j])
+
+    return ForEach(press, threaded=False)  # so that the CPU's sums keep their order
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SpinSoftening(Follower):
+    """What the centrifugal force gains as the body moves away from the axis: f = omega^2 M (I - a (x) a) u."""
+
+    is_symmetric = True
+    mass: Mass  # with one component
+    acceleration: Floats  # omega^2 (I - a (x) a), with the mesh's components
+
+    def on(self, mesh: Mesh, matrix: BlockMatrix) -> FollowerOnDevice:
+        device = matrix.device
+        masses = device.zeros(matrix.pattern.columns.size, np.float64)
+        scalar = BlockMatrix(
+            device=device, pattern=matrix.pattern, values=masses, height=1, width=1, columns=matrix.columns
+        )
+        replace(self.mass, mesh=mesh).add_to(scalar, is_first=False)
+        arguments = masses, device.upload(self.acceleration)
+        return FollowerOnDevice(kernel=_spinning(matrix.width), count=mesh.node_count, arguments=arguments)
+
+
+@cache
+def _spinning(components: int) -> ForEach:
+    entries = components**2
+
+    def spin(
+        node: int,
+        masses: Array,
+        acceleration: Array,
+        factor: float,
+        u: Array,
+        forces: Array,
+        pattern: Pattern,
+        values: Array,
+    ) -> None:
+        force = load(forces, node, components)
+        for block in range(pattern.starts[node], pattern.starts[node + 1]):
+            change = load(acceleration, 0, entries) * (factor * masses[block])
+            force = force + product(change, load(u, int64(pattern.columns[block]), components), components)
+            if values.size:
+                store(values, block, load(values, block, entries) - change)
+        store(forces, node, force)
+
+    return ForEach(spin)

@@ -1,0 +1,101 @@
+"""The kernel that runs a law, with a thread for each point. It stores the stress, the tangent and the new state."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from numba_fem.assembly.kernels.per_cell import Parameters, PerCell, parameter_reader, value_of
+from numba_fem.assembly.nonlinear.arrays import SURROUNDINGS, Batch
+from numba_fem.materials.nonlinear import IntegrationPoint, NonlinearLaw
+from numba_fem.runtime.lang.access import load, store, tail
+from numba_fem.runtime.lang.functions import maximum
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int64, jitable
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.small_matrices import product, transposed
+from numba_fem.runtime.lang.tensors import cofactors_of, stacked, with_part
+from numba_fem.runtime.lang.vec import filled, part, total, unit, vec
+
+_MOST_THINNINGS = 40
+
+
+class LawInputs(NamedTuple):
+    values: Parameters
+    constants: Array
+    rows: PerCell  # each cell's row of the constants
+    row_width: int
+    clock: Array  # the time, and dt
+    state: Array
+    new_state: Array
+
+
+def state_width(law: NonlinearLaw, is_plane_stress: bool) -> int:
+    """The reals that a point keeps."""
+    return law.state_size + 3 * is_plane_stress
+
+
+@cache
+def _in_plane_stress(law: NonlinearLaw) -> Callable[..., tuple[Vec, Vec, Vec, Vec]]:
+    @jitable
+    def thinned(H: Vec, state: Vec, values: Vec, row: Array, point: IntegrationPoint) -> tuple[Vec, Vec, Vec, Vec]:
+        """Newton's method finds the H e_z for which P e_z = 0. The tangent is condensed likewise."""
+        passes = 0
+        while True:
+            P, A, new_state = law.update(H, state, values, row, point)
+            of_traction = stacked(part(A, 2, 9), part(A, 5, 9), part(A, 8, 9))
+            by_thinning = part(transposed(A, 3), 2, 27)
+            stiffness = part(transposed(of_traction, 3), 2, 9)
+            cofactors = cofactors_of(stiffness)
+            compliance = transposed(cofactors, 3) / total(part(stiffness, 0, 3) * part(cofactors, 0, 3))
+            step = product(compliance, vec(P[2], P[5], P[8]), 3)
+            passes += 1
+            if not total(step * step) > 1e-22 * total(H * H) + 1e-32 or passes == _MOST_THINNINGS:
+                break
+            across = vec(H[2], H[5], H[8]) - step / maximum(2 * step[2] / (1 + H[8]), 1.0)  # at most half the sheet
+            H = transposed(with_part(transposed(H, 3), 2, across), 3)
+
+        P = P - product(by_thinning, step, 3) if passes < _MOST_THINNINGS else filled(P, math.nan)
+        return H, P, A - product(by_thinning, product(compliance, of_traction, 3), 3), new_state
+
+    return thinned
+
+
+@cache
+def law_at_points(law: NonlinearLaw, value_count: int, is_plane_stress: bool) -> ForEach:
+    read_values = parameter_reader(value_count)
+    state_size = law.state_size
+    own_width = max(state_size, 1)
+    width = state_width(law, is_plane_stress)
+    thinned = _in_plane_stress(law) if is_plane_stress else None
+
+    def update_point(point: int, batch: Batch, inputs: LawInputs) -> None:
+        place, q = divide(point, batch.points)
+        index = int64(batch.cells[place])
+        start = (index * batch.points + q) * width
+        around = load(batch.surroundings, point, SURROUNDINGS)
+        at = IntegrationPoint(
+            X=part(around, 0, 3),
+            temperature=around[3],
+            reference_temperature=around[4],
+            thermal_strain=around[5],
+            time=inputs.clock[0],
+            dt=inputs.clock[1],
+        )
+        values = read_values(inputs.values, index)
+        row = tail(inputs.constants, int64(value_of(inputs.rows, index)[0]) * inputs.row_width)
+        state = load(tail(inputs.state, start), 0, own_width) if state_size else unit(0.0, own_width, -1)
+        H = load(batch.H, point, 9)
+
+        if is_plane_stress:
+            across = load(tail(inputs.state, start + state_size), 0, 3)
+            H, P, A, new_state = thinned(transposed(with_part(transposed(H, 3), 2, across), 3), state, values, row, at)
+            store(batch.H, point, H)
+            store(tail(inputs.new_state, start + state_size), 0, vec(H[2], H[5], H[8]))
+        else:
+            P, A, new_state = law.update(H, state, values, row, at)
+        store(batch.P, point, P)
+        store(batch.A, point, A)
+        if state_size:
+            store(tail(inputs.new_state, start), 0, new_state)
+
+    return ForEach(update_point)

@@ -1,0 +1,308 @@
+"""Newton's method for one increment: K du = -r, and u += s du, until the forces balance.
+
+A linear solve is only as exact as the next residual can show (Eisenstat and Walker, 1996). A line search chooses s
+where the full step overshoots. With an `Arc`, the load factor is an unknown too (Riks, 1979).
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from numba_fem.assembly.nonlinear.evaluation import Fault
+from numba_fem.assembly.nonlinear.form import Action
+from numba_fem.linalg.constrained import clear_at
+from numba_fem.linalg.vectors import VectorSpace, add_at, add_multiple, copying, take
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.progress import Progress
+from numba_fem.solvers.matrix import DOUBLE
+from numba_fem.solvers.tangent import TangentSolver
+
+_LOOSEST = 1e-2  # of a linear solve
+_TIGHTEST = 1e-10
+_OVERSHOOT = 0.6  # of du . r at the step's start, beyond which its end is too far
+_MOST_TRIALS = 5
+_FREE_STEPS = (
+    4  # of an elastic body at finite strain: a step that turns it must overshoot, and the next makes up for it
+)
+_NOISE = 1e-14  # of |diag(K) u|
+_SETTLED = 1e-7  # of |u|: the largest last correction of an answer at rounding level
+_SELF_STRESS = 1e-3  # of the cells' own forces, the share that counts where they balance each other
+_NUDGE = 1e-6  # of the load factor, for a derivative
+
+
+class Loads(NamedTuple):
+    """At one time."""
+
+    action: Action
+    eliminated_values: Floats
+
+
+class Arc(NamedTuple):
+    """The corrections keep to the plane normal . du + weight dt = 0."""
+
+    normal: Array
+    weight: float
+
+
+class Converged(NamedTuple):
+    time: float
+    history: list[float]  # the relative residual after each iteration
+    residual: float
+    at_rounding_level: bool
+    first_correction: float  # the norm of du in the first iteration
+
+
+class Diverged(Exception):
+    """This increment has failed. A smaller one may not."""
+
+    def __init__(self, cause: str, fault: Fault | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.fault = fault  # on the ranks that have its cell
+        self.is_at_a_cell = cause in (INVERTED, NOT_FINITE)
+
+
+INVERTED = "turns inside out"
+NOT_FINITE = "gets a stress or a tangent from its law that is not finite"
+DIVERGES = "Newton's method finds no equilibrium"
+SINGULAR = "the tangent stiffness is singular"
+
+
+class Newton:
+    """It works in place on the unknowns of the solver's form, and never commits its history.
+
+    `force` is the largest that the body has carried. The residual is measured against that, or the present one.
+    """
+
+    def __init__(self, solver: TangentSolver, rtol: float, most_iterations: int, force: float, shown: Progress) -> None:
+        self.solver = solver
+        self.form = form = solver.matrix.nonlinear
+        self.space = solver.space
+        self.force = force
+        self.u = form.unknowns[: form.size]
+        self.residual = self.space.empty()  # at the free DoFs
+        self.reactions = take(form.device, self.residual, solver.operator.reaction_dofs)
+        self.title = "numba-fem"  # of the line that shows progress
+        self._shown = shown
+        self._device = form.device
+        self._communicator = form.mesh.communicator
+        self._rtol = rtol
+        self._most_iterations = most_iterations
+        self._step = form.device.zeros(form.unknowns.size, DOUBLE)
+        self._du = self._step[: form.size]
+        self._work = self.space.empty()
+        self._gap = self.space.empty()
+        self._mode_space, self._cell_space = (
+            VectorSpace(form.device, forces.size, DOUBLE, self._communicator)
+            for forces in (form.solid.mode_forces, form.solid.cell_forces)
+        )
+        self._stiffness: float | None = None
+
+    def evaluate(self, action: Action, with_tangent: bool = True) -> float:
+        """Sets the `residual` and the `reactions`, and returns the norm of all forces that are out of balance."""
+        form = self.form
+        operator = self.solver.operator
+        form.evaluate(action, self.residual, with_tangent)
+        self.reactions = take(self._device, self.residual, operator.reaction_dofs)
+        operator.restrict(self.residual)
+        norm = self.space.norm(self.residual)
+        if form.solid.solid.has_modes:
+            norm = math.hypot(norm, self._mode_space.norm(form.solid.mode_forces))
+
+        fault = form.solid.fault()
+        if faults := [one.is_inverted for one in self._communicator.allgather(fault) if one]:
+            raise Diverged(
+                INVERTED if any(faults) else NOT_FINITE, fault if fault and fault.is_inverted == any(faults) else None
+            )
+        if not norm < math.inf:
+            raise Diverged(DIVERGES)
+        return norm
+
+    def eliminated_values(self) -> Floats:
+        """Those that the unknowns meet as they are."""
+        self._find_gap(np.zeros(self.solver.matrix.eliminated.size))
+        return -self._device.download(take(self._device, self._gap, self.solver.matrix.eliminated))
+
+    def meet_constraints(self, loads: Loads) -> None:
+        """Moves the eliminated DoFs alone, as suits a guess that is already near."""
+        self._find_gap(loads.eliminated_values)
+        self._device.clear(self._step)
+        copying(self._device, self._gap, self._du)()
+        self.form.fill_ghosts(self._step)
+        add_multiple(self._device, self.form.unknowns, 1, self._step)
+
+    def solve(
+        self, loads_at: Callable[[float], Loads], time: float, is_near: bool, arc: Arc | None = None
+    ) -> Converged:
+        """From the unknowns as they are. Unless they are near, the first step spreads any change of the supports."""
+        loads = loads_at(time)
+        has_gap = not is_near and self._find_gap(loads.eliminated_values)
+        if is_near:
+            self.meet_constraints(loads)
+        load_rate = self._load_rate(loads_at, time) if arc else None
+        norm = self.evaluate(loads.action)
+        norms = [norm]
+        history: list[float] = []
+        corrections: list[float] = []
+        while True:
+            force = self._carried_force()
+            relative = norm / force if force else float(norm > 0)
+            if len(norms) > 1:
+                history.append(relative)
+            self._shown.text = f"{self.title}, iteration {len(history)}, residual {relative:.1e}"
+            if not has_gap and (relative <= self._rtol or self._is_at_rounding_level(norm, corrections)):
+                self.force = force
+                return Converged(
+                    time=time,
+                    history=history,
+                    residual=relative,
+                    at_rounding_level=relative > self._rtol,
+                    first_correction=corrections[0] if corrections else 0.0,
+                )
+            if len(history) >= self._most_iterations or _diverges(norms):
+                raise Diverged(DIVERGES)
+
+            rtol = _forcing_term(norms, wanted=self._rtol * force)
+            self.solver.new_tangent()
+            self._solve_for(self.residual, self._gap if has_gap else None, self._du, rtol)
+            if arc:
+                assert load_rate is not None
+                time += self._keep_to(arc, *load_rate, rtol)
+                loads = loads_at(time)
+            self.form.complete(self._step)
+            corrections.append(self.space.norm(self._du))
+
+            if arc or has_gap:
+                add_multiple(self._device, self.form.unknowns, 1, self._step)
+                load_rate = self._load_rate(loads_at, time) if arc else None
+                norm = self.evaluate(loads.action)
+            else:
+                norm = self._search_line(loads.action, may_overshoot=self._may_overshoot(norms))
+            norms = [norm, norm] if has_gap else [*norms, norm]
+            has_gap = False
+
+    def response(self, loads_at: Callable[[float], Loads], time: float, step: Array) -> None:
+        """Sets `step` to the rate of the unknowns by the load factor, along the tangent at an equilibrium."""
+        residual_rate, gap_rate = self._load_rate(loads_at, time)
+        self.evaluate(loads_at(time).action)
+        add_multiple(self._device, residual_rate, -1 / _NUDGE, self.residual)
+        self.solver.new_tangent()
+        self._solve_for(residual_rate, gap_rate, step[: self.form.size], _LOOSEST**2)
+        self.form.complete(step, share=0.0)
+
+    def _solve_for(self, residual: Array, gap: Array | None, du: Array, rtol: float) -> None:
+        """T'(K du + residual) = 0, where du - gap is free."""
+        b = self._work
+        if gap is None:
+            copying(self._device, residual, b, -1)()
+        else:
+            self.solver.operator.unconstrained.program(gap, b)
+            self.solver.operator.restrict(b)
+            add_multiple(self._device, b, 1, residual)
+            copying(self._device, b, b, -1)()
+        if not self.solver.solve(b, du, rtol):
+            raise Diverged(SINGULAR)
+        if gap is not None:
+            add_multiple(self._device, du, 1, gap)
+
+    def _find_gap(self, eliminated_values: Floats) -> bool:
+        """Sets the gap to T v + u0 - u, where v has the free DoFs of u. Returns whether there is one."""
+        device = self._device
+        gap = self._gap
+        eliminated = self.solver.matrix.eliminated
+        copying(device, self.u, gap)()
+        clear_at(device, eliminated, gap)
+        self.solver.operator.expand(gap)
+        add_at(device, gap, eliminated, 1, device.upload(eliminated_values))
+        add_multiple(device, gap, -1, self.u)
+        return self.space.norm(gap) > _NOISE * self.space.norm(self.u)
+
+    def _carried_force(self) -> float:
+        form = self.form
+        within_cells = _SELF_STRESS * self._cell_space.norm(form.solid.cell_forces)
+        return max(self.space.norm(form.internal), within_cells, self.force)
+
+    def _is_at_rounding_level(self, norm: float, corrections: list[float]) -> bool:
+        """Whether the last correction was negligible, and float64 allows no smaller residual."""
+        solid = self.form.solid.solid
+        size = self.space.norm(self.u)
+        # I + H rounds as if each node had moved by a cell.
+        unrounded = solid.is_finite * solid.mesh.length_unit * math.sqrt(self.solver.matrix.total_size)
+        if not corrections or corrections[-1] > max(_SETTLED * size, _NOISE * unrounded):
+            return False
+        if self._stiffness is None:
+            diagonal = self.solver.matrix.operator(DOUBLE).device_diagonal()
+            self._stiffness = self.space.norm(diagonal) / math.sqrt(self.solver.matrix.total_size)
+        return norm <= _NOISE * self._stiffness * (size + unrounded)
+
+    # The line search
+
+    def _may_overshoot(self, norms: list[float]) -> bool:
+        solid = self.form.solid.solid
+        is_gaining = len(norms) <= _FREE_STEPS or min(norms[-2:]) < min(norms[:-2]) / 2
+        return solid.is_finite and not solid.has_history and is_gaining
+
+    def _search_line(self, action: Action, may_overshoot: bool) -> float:
+        """Seeks an s at which g(s) = du . r(u + s du) is small, by the secant rule. Returns the norm of r."""
+        first_slope = self.space.inner(self._du, self.residual)
+        low, high = (0.0, 1.0), None  # s, and g(s) / g(0)
+        s = 1.0
+        taken = 0.0
+        for trials_left in reversed(range(_MOST_TRIALS)):
+            add_multiple(self._device, self.form.unknowns, s - taken, self._step)
+            taken = s
+            try:
+                norm = self.evaluate(action)
+            except Diverged:
+                if not trials_left:
+                    raise
+                s = (low[0] + s) / 2
+                continue
+
+            ratio = self.space.inner(self._du, self.residual) / first_slope if first_slope < 0 else 0.0
+            if ratio < -_OVERSHOOT and not may_overshoot:
+                high = s, ratio
+            elif ratio > _OVERSHOOT and high:
+                low = s, ratio
+            else:
+                break
+            share = low[1] / (low[1] - high[1])
+            s = low[0] + (high[0] - low[0]) * min(max(share, 0.1), 0.9)
+        return norm
+
+    # Arc length
+
+    def _load_rate(self, loads_at: Callable[[float], Loads], time: float) -> tuple[Array, Array]:
+        """r(t + nudge) / nudge, from which r(t) is yet to be taken, and the rate of the supports' motion."""
+        later = loads_at(time + _NUDGE)
+        self.evaluate(later.action)
+        residual_rate = self.space.empty()
+        copying(self._device, self.residual, residual_rate, 1 / _NUDGE)()
+        gap_rate = self.space.zeros()
+        values = np.subtract(loads_at(time + 1).eliminated_values, loads_at(time).eliminated_values)
+        add_at(self._device, gap_rate, self.solver.matrix.eliminated, 1, self._device.upload(values))
+        return residual_rate, gap_rate
+
+    def _keep_to(self, arc: Arc, residual_rate: Array, gap_rate: Array, rtol: float) -> float:
+        """Adds dt du/dt to the step, and returns dt."""
+        add_multiple(self._device, residual_rate, -1 / _NUDGE, self.residual)
+        rate = self.space.empty()
+        self._solve_for(residual_rate, gap_rate, rate, rtol)
+        dt = -self.space.inner(arc.normal, self._du) / (self.space.inner(arc.normal, rate) + arc.weight)
+        add_multiple(self._device, self._du, dt, rate)
+        return dt
+
+
+def _forcing_term(norms: list[float], wanted: float) -> float:
+    """The relative residual that a linear solve must reach."""
+    gain = norms[-1] / norms[-2] if len(norms) > 1 and norms[-2] else 1.0
+    enough = 0.3 * wanted / norms[-1] if norms[-1] else 0.0
+    return min(max(min(gain**2, _LOOSEST), enough, _TIGHTEST), 0.3)
+
+
+def _diverges(norms: list[float]) -> bool:
+    """Whether the last five iterations have all been worse than the best before them."""
+    return len(norms) > 7 and min(norms[-5:]) > min(norms[1:-5])
