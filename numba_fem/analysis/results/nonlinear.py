@@ -70,8 +70,8 @@ class NonlinearResult(Result):
         if not isinstance(self.mesh, Part):
             return self
         whole = [Result.gather(frame) for frame in self.frames]
-        *earlier, last = [frame for frame in whole if isinstance(frame, NonlinearResult)] or [None]
-        return replace(last, _earlier=tuple(frame for frame in earlier if frame)) if last else None
+        frames = [frame for frame in whole if isinstance(frame, NonlinearResult)]
+        return replace(frames[-1], _earlier=tuple(frames[:-1])) if frames else None
 
     def _on_own_nodes(self, values: Floats) -> Floats:
         return read_only(values[: self.mesh.node_count])

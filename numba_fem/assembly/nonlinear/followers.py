@@ -24,10 +24,10 @@ _TANGENT_ROOM = 6 * _MOST_POINTS
 
 
 class FollowerOnDevice(NamedTuple):
-    """device.run(kernel, count, *arguments, factor, u, forces, pattern, values) adds it."""
+    """device.run(kernel, items, *arguments, factor, u, forces, pattern, values) adds it."""
 
     kernel: ForEach
-    count: int
+    items: int
     arguments: tuple[object, ...]
 
 
@@ -44,7 +44,7 @@ class _FaceArrays(NamedTuple):
     points: Array
     nodes: Array
     width: int  # of a face's row of nodes
-    count: int  # of its Gauss points
+    gauss_points: int
     tables: Array
     table_numbers: Array
     pressures: Array
@@ -70,14 +70,14 @@ class FollowerPressure(Follower):
             points=mesh.points_on(matrix.device),
             nodes=upload(self.nodes.astype(np.int64)),
             width=self.nodes.shape[1],
-            count=self.pressures.shape[1],
+            gauss_points=self.pressures.shape[1],
             tables=upload(np.ascontiguousarray(self.tables)),
             table_numbers=upload(self.table_numbers.astype(np.int64)),
             pressures=upload(np.ascontiguousarray(self.pressures)),
             depths=upload(np.ascontiguousarray(self.depths)),
             hoops=upload(TURN * self.is_ring),
         )
-        return FollowerOnDevice(kernel=_pressing(matrix.width), count=self.nodes.size, arguments=(faces,))
+        return FollowerOnDevice(kernel=_pressing(matrix.width), items=self.nodes.size, arguments=(faces,))
 
 
 @jitable
@@ -91,7 +91,7 @@ def _pressing(components: int) -> ForEach:
     @jitable
     def shape(faces: _FaceArrays, face: int, q: int, place: int) -> Vec:
         """N, w dN/dxi and dN/deta."""
-        size = faces.count * faces.width
+        size = faces.gauss_points * faces.width
         first = 3 * size * faces.table_numbers[face] + q * faces.width + place
         return vec(faces.tables[first], faces.tables[first + size], faces.tables[first + 2 * size])
 
@@ -109,7 +109,7 @@ def _pressing(components: int) -> ForEach:
         X_0, u_0 = position(faces, u, node)
         tangents = scratch(_TANGENT_ROOM, u)
         force = unit(0.0, 3, -1)
-        for q in range(faces.count):
+        for q in range(faces.gauss_points):
             along = across = unit(0.0, 3, -1)
             for place in range(faces.width):
                 N = shape(faces, face, q, place)
@@ -118,7 +118,7 @@ def _pressing(components: int) -> ForEach:
                 depth = faces.depths[first + place] + faces.hoops[face] * motion[0]
                 along = along + x * N[1]
                 across = across + x * N[2] + unit(depth * N[0], 3, 2)
-            load_on_node = -factor * faces.pressures[face * faces.count + q] * shape(faces, face, q, own)[0]
+            load_on_node = -factor * faces.pressures[face * faces.gauss_points + q] * shape(faces, face, q, own)[0]
             force = force + cross(along, across) * load_on_node
             store(tangents, q, joined(along, across) * load_on_node)
         for i in range(components):
@@ -126,7 +126,7 @@ def _pressing(components: int) -> ForEach:
 
         for place in range(faces.width if values.size else 0):
             change = unit(0.0, 9, -1)
-            for q in range(faces.count):
+            for q in range(faces.gauss_points):
                 N = shape(faces, face, q, place)
                 along = _crossing(load(tangents, 2 * q, 3))
                 change = change + along * N[2] - _crossing(load(tangents, 2 * q + 1, 3)) * N[1]
@@ -156,7 +156,7 @@ class SpinSoftening(Follower):
         )
         replace(self.mass, mesh=mesh).add_to(scalar, is_first=False)
         arguments = masses, device.upload(self.acceleration)
-        return FollowerOnDevice(kernel=_spinning(matrix.width), count=mesh.node_count, arguments=arguments)
+        return FollowerOnDevice(kernel=_spinning(matrix.width), items=mesh.node_count, arguments=arguments)
 
 
 @cache

@@ -66,7 +66,7 @@ def law_at_points(law: NonlinearLaw, value_count: int, is_plane_stress: bool) ->
     state_size = law.state_size
     own_width = max(state_size, 1)
     width = state_width(law, is_plane_stress)
-    thinned = _in_plane_stress(law) if is_plane_stress else None
+    thinned = _in_plane_stress(law)
 
     def update_point(point: int, batch: Batch, inputs: LawInputs) -> None:
         place, q = divide(point, batch.points)
