@@ -21,7 +21,7 @@ from numba_fem.assembly.nonlinear.arrays import (
 )
 from numba_fem.assembly.nonlinear.forces import PointwisePressure, cell_forces
 from numba_fem.assembly.nonlinear.kinematics import Situation, kinematics
-from numba_fem.assembly.nonlinear.points import LawInputs, law_at_points
+from numba_fem.assembly.nonlinear.points import PointInputs, law_at_points
 from numba_fem.assembly.nonlinear.solid import NonlinearSolid, SolidBlock
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.runtime.device.base import Device, Launch
@@ -155,7 +155,7 @@ class SolidOnDevice:
             origins=device.upload(block.origins),
             rows=rows,
         )
-        law_inputs = LawInputs(
+        law_inputs = PointInputs(
             values=tuple(upload_per_cell(device, values, _DOUBLE) for values in block.values),
             constants=device.upload(block.constants),
             rows=rows,

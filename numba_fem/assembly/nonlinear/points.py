@@ -19,7 +19,7 @@ from numba_fem.runtime.lang.vec import filled, part, total, unit, vec
 _MOST_THINNINGS = 40
 
 
-class LawInputs(NamedTuple):
+class PointInputs(NamedTuple):
     values: Parameters
     constants: Array
     rows: PerCell  # each cell's row of the constants
@@ -68,7 +68,7 @@ def law_at_points(law: NonlinearLaw, value_count: int, is_plane_stress: bool) ->
     width = state_width(law, is_plane_stress)
     thinned = _in_plane_stress(law)
 
-    def update_point(point: int, batch: Batch, inputs: LawInputs) -> None:
+    def update_point(point: int, batch: Batch, inputs: PointInputs) -> None:
         place, q = divide(point, batch.points)
         index = int64(batch.cells[place])
         start = (index * batch.points + q) * width
