@@ -23,6 +23,7 @@ from numba_fem.assembly.recovery.stress import GaussValues
 from numba_fem.cli.optimize import mbb_beam
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.direct.scalar_rows import have_one_pattern, scalar_rows, transpose_into
+from numba_fem.linalg.krylov import ConjugateResiduals
 from numba_fem.linalg.multigrid import galerkin
 from numba_fem.linalg.multigrid.coarsest import DenseInverse
 from numba_fem.linalg.multigrid.lattice import Lattice
@@ -54,6 +55,7 @@ from samples import (
     scrambled,
 )
 from stand_ins import Simulator
+from tangents import Equations, compare_with_differences
 
 
 def gpu_kernel_names(package="numba_fem"):
@@ -267,6 +269,22 @@ def check_tabulated_residual(device):
     assert_close(forces, reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
 
 
+def check_nonlinear_tangent(device):
+    """Mixed cells with modes, under loads that follow them."""
+    mesh = box_of("hex8", (1, 1, 1), shift=0.1)
+    loads = fem.Pressure(mesh.faces(x=0), 2), fem.Spin(1, (1, 2, 3))
+    equations = Equations(mesh, fem.NeoHookean(7, 0.499, density=1), device, loads=loads)
+    assert compare_with_differences(equations).error < 1e-7
+
+
+def check_indefinite_solve(device):
+    values, b = np.array([-2.0, 1, 3, 4]), np.full(4, 0.5)
+    pattern = Pattern(device.upload(np.arange(5)), device.upload(np.arange(4, dtype=np.uint32)))
+    A, M = (BlockMatrix(device, pattern, device.upload(one), 1, 1, 4).program() for one in (values, np.ones(4)))
+    x, _, _ = ConjugateResiduals(VectorSpace(device, 4, b.dtype), A, M).solve(device.upload(b), 1, 1e-12, 6)
+    assert_close(device.download(x), b / values)
+
+
 def check_interface(device):
     mesh, material = fem.box((1, 1, 2)), fem.Elastic([1, 5], 0)
     term = weak_form(mesh, material).bulk
@@ -357,6 +375,8 @@ def checks(device):
     yield partial(check_one_point_cells, device)
     yield partial(check_long_rows, device)
     yield partial(check_tabulated_residual, device)
+    yield partial(check_nonlinear_tangent, device)
+    yield partial(check_indefinite_solve, device)
     yield partial(check_interface, device)
     yield partial(check_mixed_cells, device, fem.matrix_free, grid)
     yield partial(check_mixed_cells, device, fem.matrix_free, box_of("wedge15", (1, 1, 1)))

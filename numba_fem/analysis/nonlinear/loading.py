@@ -19,7 +19,7 @@ from numba_fem.runtime.host.arrays import Floats
 from numba_fem.solvers.newton import Loads
 
 
-def _load_set(model: Model, conditions: Sequence[Condition], nlgeom: bool) -> LoadSet:
+def load_set_of(model: Model, conditions: Sequence[Condition], nlgeom: bool) -> LoadSet:
     """A pressure follows the body whole. A spin keeps its force at rest, and a follower adds to that."""
     thermal = [one for one in conditions if isinstance(one, ThermalStrain)]
     following = [one for one in conditions if nlgeom and isinstance(one, Pressure | Spin)]
@@ -62,7 +62,7 @@ class Loading:
             if with_terms:
                 raise InputError(f"{with_terms[0].name} changes the matrix, so it cannot have an amplitude")
             if loads:
-                load_set = _load_set(model, loads, step.nlgeom)
+                load_set = load_set_of(model, loads, step.nlgeom)
                 constraints.require_carried(load_set.load.dead)
                 self.pieces.append((amplitude, load_set))
             if supports:

@@ -53,7 +53,7 @@ def run_step(
     model = at_rest.model
     rules = step.incrementation
     with Progress(progress, SETTING_UP) as shown:
-        path = _begin(at_rest, step, dirichlet_values, earlier, tolerances, shown)
+        path = begin_step(at_rest, step, dirichlet_values, earlier, tolerances, shown)
         try:
             if rules.is_by_arc_length:
                 ArcLength(path, rules).run(step.keeps_frames)
@@ -74,7 +74,7 @@ def _carrying(error: ConvergenceError, result: Result | None) -> ConvergenceErro
     return error
 
 
-def _begin(
+def begin_step(
     at_rest: AtRest,
     step: NonlinearStep,
     dirichlet_values: Floats,
