@@ -3,6 +3,7 @@
 from numba_fem.importing import without_collections
 
 with without_collections():
+    from numba_fem.analysis.buckling import buckling
     from numba_fem.analysis.compression import Compression, compress
     from numba_fem.analysis.conditions.at_nodes import Fixed, Force, HeatFlow, Temperature
     from numba_fem.analysis.conditions.condition import Condition
@@ -14,6 +15,7 @@ with without_collections():
     from numba_fem.analysis.design.optimize import optimize
     from numba_fem.analysis.homogenize import homogenize
     from numba_fem.analysis.modal import modes
+    from numba_fem.analysis.results.buckling import Buckling
     from numba_fem.analysis.results.effective import Effective
     from numba_fem.analysis.results.modes import Modes
     from numba_fem.analysis.results.nonlinear import NonlinearResult
@@ -52,6 +54,7 @@ with without_collections():
 __all__ = [
     "Anisotropic",
     "Axisymmetric",
+    "Buckling",
     "ByTemperature",
     "Compression",
     "Condition",
@@ -108,6 +111,7 @@ __all__ = [
     "assemble",
     "assemble_matvec",
     "box",
+    "buckling",
     "compress",
     "distribute",
     "from_meshio",

@@ -42,7 +42,7 @@ TOPICS = {
         "Fixed Roller Equation Gap Force Traction Pressure Gravity Spin ThermalStrain "
         "Temperature HeatFlow Flux Film Source Condition",
     ),
-    "Analyses": ("solving.md", "fem", "solve Solver Result modes Modes"),
+    "Analyses": ("solving.md", "fem", "solve Solver Result NonlinearResult modes Modes buckling Buckling"),
     "Decks": ("decks.md", "fem", "read_deck Deck"),
     "Operators": ("operators.md", "fem", "assemble_matvec matrix_free assemble Operator StoredOperator"),
     "Images and designs": (

@@ -24,6 +24,7 @@ from numba_fem.analysis.modal import modes
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.nonlinear.statics import AtRest, Tolerances, run_step
 from numba_fem.analysis.nonlinear.step import NonlinearStep
+from numba_fem.analysis.preload import Preload
 from numba_fem.analysis.results.modes import Modes
 from numba_fem.analysis.results.nonlinear import NonlinearResult
 from numba_fem.analysis.results.result import Result
@@ -65,6 +66,7 @@ class Setup(NamedTuple):
     material: Materials
     formulation: Formulation
     supports: problem.Conditions
+    preload: Preload | None = None  # for a linear step about a loaded state
 
 
 class Discretisation(NamedTuple):
@@ -106,6 +108,14 @@ class StepDriver:
     def current(self) -> Discretisation:
         assert self._current
         return self._current
+
+    @property
+    def options(self) -> SolverOptions:
+        return self._options
+
+    def release(self) -> None:
+        """Frees the linear solver."""
+        self._current = None
 
     def calling(self, name: str) -> AbstractContextManager[None]:
         """Wraps a call. On a part, an error inside is raised on every rank."""
@@ -185,6 +195,7 @@ class StepDriver:
             _softened_solution=softened.solution if softened else None,
             _reactions=(softened or found).reactions,
             _adjoint_loads=found.loads if supports_move else None,
+            _loads=tuple(loads),
             _lost=None if softened else found.lost,
         )
 
@@ -259,13 +270,15 @@ class StepDriver:
             constraints = constraints_of(model, supports)
             require_joined(model, supports)
             form = problem.weak_form(model, with_terms)
-            suits_grids = form.suits_grids and not constraints.mpcs
+            suits_grids = form.suits_grids and not (constraints.mpcs or setup.preload)
             method = choose_method(model.mesh, model.components, preconditioner, suits_grids)
             if model.materials.has_laws:
                 constraints.require_held(device, form.restraints())
             warn_of_hourglassing(model)
 
             matrix = SystemMatrix(form, model.field, constraints.eliminated, device=device, mpcs=constraints.mpcs)
+            if setup.preload:
+                matrix = setup.preload.matrix(model, form, constraints)
             solver = LinearSolver(
                 matrix, method, dtype, may_switch=preconditioner != "geometric", may_factorise=preconditioner == "auto"
             )

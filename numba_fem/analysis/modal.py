@@ -2,45 +2,42 @@
 
 from __future__ import annotations
 
-import numbers
 import time
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from numba_fem.analysis import eigenproblem
 from numba_fem.analysis.checks.hourglass import warn_of_hourglassing
 from numba_fem.analysis.checks.unjoined import require_joined
 from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.conditions.supports import constraints_of
 from numba_fem.analysis.model import Model
+from numba_fem.analysis.preload import Preload
+from numba_fem.analysis.prestress import FIXED_PRESSURE
 from numba_fem.analysis.results.modes import Modes
+from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import Formulation
 from numba_fem.assembly.operators import checked_model
 from numba_fem.assembly.terms.mass import Mass
 from numba_fem.dofs.constraints import ConstraintHandler
-from numba_fem.linalg.blocks import BlockSpace
-from numba_fem.linalg.eigen import Eigenpairs, Lobpcg, Pencil
-from numba_fem.linalg.krylov import Monitor
-from numba_fem.linalg.multigrid.smoother import fill_with_noise
-from numba_fem.linalg.vectors import VectorSpace
+from numba_fem.linalg.eigen import IndefiniteError, Pencil, Wanted
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.raising import raising_summary
+from numba_fem.runtime.device.base import Program
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Floats
-from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.progress import Progress
 from numba_fem.solvers.linear import LinearSolver
 from numba_fem.solvers.matrix import SystemMatrix
-from numba_fem.solvers.method import ALGEBRAIC, GEOMETRIC, JACOBI, check_stopping, choose_method, has_room_for_algebraic
+from numba_fem.solvers.method import ALGEBRAIC, GEOMETRIC, check_stopping, choose_method, has_room_for_algebraic
 
 _RIGID_FLOOR = 100  # shifts: a rigid mode's error is measured against about the first elastic eigenvalue
+_MOST_NEGATIVE = 0.1  # shifts: a rigid mode's eigenvalue under a prestress is zero only to first order
 
 
 def modes(
@@ -50,6 +47,7 @@ def modes(
     count: int = 10,
     rtol: float = 1e-6,
     *,
+    start: Result | None = None,
     formulation: Formulation = "auto",
     preconditioner: str = "auto",
     max_iterations: int | None = None,
@@ -63,62 +61,172 @@ def modes(
     about its square. The other options are those of `solve`. As a direct solve does, the eigensolver keeps
     float64 even where `dtype` allows float32.
 
+    `start` is the result of a solve, and the modes are then those about that state, which its stress, its pressure and
+    its spin stiffen or soften. A state beyond its buckling load is refused.
+
     >>> from numba_fem import Elastic, Fixed, box
     >>> rod, steel = box((100, 1, 1), size=(1, 0.01, 0.01)), Elastic(210e9, 0.3, density=7850)
     >>> modes(rod, steel, [Fixed("xmin")], 3).frequencies.round(1).tolist()
     [8.4, 8.4, 52.4]
     """
-    started = time.perf_counter()
-    with checked_model(mesh, material, "modes"):
+    with checked_model(mesh, material, "modes", may_be_nonlinear=True):
         check_stopping(rtol, max_iterations)
         float_type(dtype)
-        if not (isinstance(count, numbers.Integral) and not isinstance(count, bool) and count > 0):
-            raise InputError(f"count must be a positive integer, not {count!r}")
-        mesh.communicator.require_same("the options of modes", (count, rtol, max_iterations, repr(preconditioner)))
-        model = Model.of(mesh, material, formulation, mesh.communicator.device(device))
-        if not model.materials.is_elastic:
-            raise InputError(f"modes needs an Elastic material with a density, not {model.materials}")
-        density = model.cell_property("density", "modes")
-        form, constraints = _form_and_constraints(model, conditions)
-        warn_of_hourglassing(model)
+        eigenproblem.check_count(count)
+        options = count, rtol, max_iterations, repr(preconditioner), start is None
+        mesh.communicator.require_same("the options of modes", options)
+        search = Search(int(count), float(rtol), max_iterations, preconditioner, progress)
+        return modes_about(
+            Preload.of(mesh, start, preconditioner), mesh, material, conditions, formulation, device, search
+        )
 
-        shown = Progress(progress if mesh.communicator.rank == 0 else False, "numba-fem: setting up the modes")
-        with shown, model.fitting():
-            method = _method(model, form, constraints, preconditioner)
-            shift = _shift(model, form, constraints, density)
-            shifted = form + Mass.of(model.stiffness, shift * density) if shift else form
-            matrix = SystemMatrix(
-                shifted, model.field, constraints.eliminated, device=model.device, mpcs=constraints.mpcs
-            )
-            solver = LinearSolver(
-                matrix, method, may_switch=preconditioner != "geometric", may_factorise=preconditioner == "auto"
-            )
-            ready = time.perf_counter()
-            pencil = partial(_pencil, model, form, solver, density, shift)
-            pairs = _lowest(solver, pencil, int(count), float(rtol), max_iterations, shown)
+
+class Search(NamedTuple):
+    """The options of `modes` for its eigensolver."""
+
+    size: int
+    rtol: float
+    max_iterations: int | None
+    preconditioner: str
+    progress: bool | None
+    checks_pressure: bool = True  # whether one that is not conservative keeps its direction
+
+
+def modes_about(
+    preload: Preload | None,
+    mesh: Mesh,
+    material: Materials,
+    conditions: problem.Conditions,
+    formulation: Formulation,
+    device: DeviceLike,
+    search: Search,
+) -> Modes:
+    started = time.perf_counter()
+    model = Model.of(mesh, material, formulation, mesh.communicator.device(device))
+    if not model.materials.is_elastic:
+        raise InputError(f"modes needs an Elastic material with a density, not {model.materials}")
+    model.cell_property("density", "modes")
+    form, constraints = _form_and_constraints(model, conditions, preload)
+    warn_of_hourglassing(model)
+
+    shown = Progress(search.progress if mesh.communicator.rank == 0 else False, "numba-fem: setting up the modes")
+    with shown, model.fitting(), eigenproblem.refusing_instability(preload is not None):
+        vibration = _Vibration(model, form, constraints, search, shown, started)
+        found = vibration.modes(preload)
+        if preload and not vibration.is_conservative:
+            found = vibration.modes(preload._replace(pressure_follows=False))
+            found._remarks.append(FIXED_PRESSURE)
+        return found
+
+
+class _Vibration:
+    """(K + shift M) x = (omega^2 + shift) M x, where K may be that about a preloaded state."""
+
+    def __init__(
+        self,
+        model: Model,
+        form: WeakForm,
+        constraints: ConstraintHandler,
+        search: Search,
+        shown: Progress,
+        started: float,
+    ) -> None:
+        self.is_conservative = True  # as the last modes have shown
+        self._model = model
+        self._form = form
+        self._constraints = constraints
+        self._search = search
+        self._shown = shown
+        self._started = started
+        self._density = model.cell_property("density", "modes")
+        self._shift = _shift(model, form, constraints, self._density)
+
+    def modes(self, preload: Preload | None) -> Modes:
+        model = self._model
+        search = self._search
+        shift = self._shift
+        solver = self._solver(preload)
+        ready = time.perf_counter()
+
+        def pencil() -> Pencil:
+            mass = self._mass(solver)
+            if shift and not preload:
+                return eigenproblem.pencil_of(solver, solver.matrix.constrained_form(self._form).apply, mass, shift)
+            return eigenproblem.pencil_of(solver, solver.operator.apply, mass, is_in_doubt=preload is not None)
+
+        wanted = Wanted(size=search.size, rtol=search.rtol, floor=_RIGID_FLOOR * shift)
+        pairs = eigenproblem.lowest(solver, pencil, wanted, self._most(solver), search.max_iterations, self._shown)
+        if preload:
+            self.is_conservative = not search.checks_pressure or preload.is_conservative(model, solver, pairs)
+            if self.is_conservative and pairs.values.min() < (1 - _MOST_NEGATIVE) * shift:
+                raise IndefiniteError
 
         order = np.argsort(pairs.values, kind="stable")
-        shapes = np.stack([_signed(mesh, _shape(mesh, solver, pairs, mode)) for mode in order])
-        squares = np.maximum(pairs.values[order] - shift, 0)
-    return Modes(
-        mesh=mesh,
-        frequencies=np.sqrt(squares) / (2 * np.pi),
-        shapes=shapes,
-        at_rounding_level=pairs.at_rounding_level,
-        history=pairs.history,
-        device=model.device.name,
-        solver=f"LOBPCG with {solver.preconditioner.name}{solver.takeover}",
-        setup_seconds=ready - started,
-        solve_seconds=time.perf_counter() - ready,
-        _solved_nodes=model.mesh.total_nodes,
-        _raising=raising_summary(mesh, model.mesh),
-    )
+        shapes = eigenproblem.shapes_of(model.given, solver, pairs)
+        shapes *= np.sqrt(pairs.values)[:, None, None]  # from x'(K + shift M) x = 1 to x'M x = 1
+        return Modes(
+            mesh=model.given,
+            frequencies=np.sqrt(np.maximum(pairs.values[order] - shift, 0)) / (2 * np.pi),
+            shapes=shapes[order],
+            at_rounding_level=pairs.at_rounding_level,
+            history=pairs.history,
+            device=model.device.name,
+            solver=f"LOBPCG with {solver.preconditioner.name}{solver.takeover}",
+            setup_seconds=ready - self._started,
+            solve_seconds=time.perf_counter() - ready,
+            _solved_nodes=model.mesh.total_nodes,
+            _remarks=raising_summary(model.given, model.mesh),
+        )
+
+    def _solver(self, preload: Preload | None) -> LinearSolver:
+        """With no preload, its matrix is shifted by the plain mass, which is near enough for a preconditioner."""
+        model = self._model
+        constraints = self._constraints
+        preconditioner = self._search.preconditioner
+        form = self._form
+        method = _method(model, form.suits_grids and not (constraints.mpcs or preload), preconditioner)
+        if self._shift:
+            form += Mass.of(model.stiffness, self._shift * self._density, with_modes=preload is not None)
+        if preload:
+            matrix = preload.matrix(model, form, constraints)
+        else:
+            matrix = SystemMatrix(form, model.field, constraints.eliminated, device=model.device, mpcs=constraints.mpcs)
+        return LinearSolver(
+            matrix, method, may_switch=preconditioner != "geometric", may_factorise=preconditioner == "auto"
+        )
+
+    def _mass(self, solver: LinearSolver) -> Program:
+        mass = Mass.of(self._model.stiffness, self._density, with_modes=True)
+        return solver.matrix.constrained_form(WeakForm(mass)).apply
+
+    def _most(self, solver: LinearSolver) -> int:
+        """The number of modes that the model has."""
+        space = solver.space
+        device = space.device
+        count = self._search.size
+        masses = space.empty()
+        self._mass(solver)(device.upload(np.ones(space.size)), masses)
+        most = sum(space.communicator.allgather(int(np.count_nonzero(device.download(masses)))))
+        if count > most:
+            raise InputError(
+                f"count is {count:,}, but only {most:,} free unknowns have mass, so there are no more modes"
+            )
+        return most
 
 
-def _form_and_constraints(model: Model, conditions: problem.Conditions) -> tuple[WeakForm, ConstraintHandler]:
+def _form_and_constraints(
+    model: Model, conditions: problem.Conditions, preload: Preload | None
+) -> tuple[WeakForm, ConstraintHandler]:
+    """The loads of the preload may be among the conditions, so that one list serves both calls."""
     supports, with_terms, loads = problem.split(model.materials, conditions)
+    loads = [load for load in loads if not (preload and load in (preload.start._loads or ()))]
     if loads:
-        raise InputError(f"{loads[0].name} is a load, and linear modes do not depend on loads: give only supports")
+        raise InputError(
+            f"{loads[0].name} is a load, and linear modes do not depend on loads: give only supports. For the modes "
+            "under a load, solve for it and pass the result as start="
+        )
+    if preload and not (supports or with_terms):
+        preload.require_no_reactions()
     constraints = constraints_of(model, supports)
     require_joined(model, supports)
     form = problem.weak_form(model, with_terms)
@@ -127,9 +235,8 @@ def _form_and_constraints(model: Model, conditions: problem.Conditions) -> tuple
     return form, constraints
 
 
-def _method(model: Model, form: WeakForm, constraints: ConstraintHandler, preconditioner: str) -> str:
+def _method(model: Model, suits_grids: bool, preconditioner: str) -> str:
     """A change of method makes LOBPCG start again, so an image with voids takes algebraic multigrid at once."""
-    suits_grids = form.suits_grids and not constraints.mpcs
     method = choose_method(model.mesh, model.components, preconditioner, suits_grids)
     is_porous = method == GEOMETRIC and model.mesh.filling and preconditioner != "geometric"
     if is_porous and has_room_for_algebraic(model.mesh, model.components, model.device):
@@ -153,72 +260,3 @@ def _shift(model: Model, form: WeakForm, constraints: ConstraintHandler, density
         slenderness = (mesh.volume() / length**dimension) ** (2 / (dimension - 1))  # a rod's (width / length)^2
         return float(0.25 / slowness * slenderness / length**2)
     return 0.0
-
-
-def _pencil(model: Model, form: WeakForm, solver: LinearSolver, density: Any, shift: float) -> Pencil:
-    """The solver's own matrix is shifted by the plain mass, which is near enough for its preconditioner."""
-    matrix = solver.matrix
-    preconditioner = solver.preconditioner
-    communicator = model.mesh.communicator
-    stiffness = matrix.constrained_form(form) if shift else solver.operator
-    mass = matrix.constrained_form(WeakForm(Mass.of(model.stiffness, density, with_modes=True)))
-
-    def noise(seed: int, out: Array) -> None:
-        own_seed = seed * communicator.size + communicator.rank
-        fill_with_noise(model.device, preconditioner.jacobi.inverse, 1, own_seed, out)
-
-    return Pencil(
-        stiffness=stiffness.apply,
-        mass=mass.apply,
-        shift=shift,
-        precondition=preconditioner.apply,
-        can_capture=preconditioner.direct is None,
-        scale=matrix.scale,
-        noise=noise,
-    )
-
-
-def _lowest(
-    solver: LinearSolver,
-    make_pencil: Callable[[], Pencil],
-    count: int,
-    rtol: float,
-    max_iterations: int | None,
-    shown: Progress,
-) -> Eigenpairs:
-    usual_width = count + max(4, count // 4)
-
-    def attempt(monitor: Monitor, history: list[float]) -> Eigenpairs:
-        pencil = make_pencil()
-        space = solver.space
-        width = min(usual_width, _most_modes(space, pencil, count))
-        space.device.require(Lobpcg.bytes_needed(space.size, width), f"{count:,} modes of {space.size:,} unknowns")
-        limit = int(max_iterations or len(history) + (50_000 if solver.method == JACOBI else 2000))
-        lobpcg = Lobpcg(BlockSpace(space), pencil, width)
-        return lobpcg.run(count, _RIGID_FLOOR * pencil.shift, rtol, limit, monitor, history)
-
-    return solver.by_best_method(attempt, rtol, max_iterations, shown, vectors=usual_width)
-
-
-def _most_modes(space: VectorSpace, pencil: Pencil, count: int) -> int:
-    device = space.device
-    masses = space.empty()
-    pencil.mass(device.upload(np.ones(space.size)), masses)
-    most = sum(space.communicator.allgather(int(np.count_nonzero(device.download(masses)))))
-    if count > most:
-        raise InputError(f"count is {count:,}, but only {most:,} free unknowns have mass, so there are no more modes")
-    return most
-
-
-def _shape(mesh: Mesh, solver: LinearSolver, pairs: Eigenpairs, mode: int) -> Floats:
-    """An eigenvector at the user's nodes, scaled from x'(K + shift M) x = 1 to x'M x = 1."""
-    size = solver.matrix.size
-    vector = pairs.vectors[mode * size : (mode + 1) * size]
-    solver.operator.expand(vector)
-    return solver.matrix.nodal_values(vector).on_host()[: mesh.node_count] * np.sqrt(pairs.values[mode])
-
-
-def _signed(mesh: Mesh, shape: Floats) -> Floats:
-    """The shape with its largest component positive, so that runs agree."""
-    high, low = np.max(mesh.communicator.allgather((shape.max(initial=0), -shape.min(initial=0))), axis=0)
-    return shape if high >= low else -shape

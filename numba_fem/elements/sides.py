@@ -71,7 +71,9 @@ class SidePoints:
         if is_edge.any():
             depth_at_nodes = np.broadcast_to(depths, places.shape[:2]) * is_edge[:, None]
             across[:, :, 2:] += self._shapes @ depth_at_nodes[:, :, None]
-        self.normals: Floats = np.cross(first @ relative, across)[:, :, :dimension]  # outward, times the point's area
+        self._slopes = first, second
+        self._tangents = first @ relative, across
+        self.normals: Floats = np.cross(*self._tangents)[:, :, :dimension]  # outward, times the point's area
 
     @property
     def positions(self) -> Floats:
@@ -91,6 +93,24 @@ class SidePoints:
     def to_nodes(self, loads: Floats) -> Floats:
         """From (faces, points, components)."""
         return np.asarray(self._shapes.mT @ loads)
+
+    def load_stiffness(self, pressures: Floats, growth: Any) -> Floats:
+        """Minus the derivative of the forces of `pressures` (faces, points, 1) by the nodes' places, as `matrices` is.
+
+        `growth` is that of each face's depth with x: 2 pi on a ring.
+        """
+        along, across = (pressures * tangent for tangent in self._tangents)
+        first, second = self._slopes
+        dimension = self._places.shape[2]
+        # The normal is along x across. Row j of each of these is its change as one tangent moves along e_j.
+        by_along = np.cross(np.eye(3), across[:, :, None])
+        by_across = np.cross(along[:, :, None], np.eye(3))
+        changes = by_along[..., None] * first[..., None, None, :] + by_across[..., None] * second[..., None, None, :]
+        changes[:, :, 0] += np.reshape(growth, (-1, 1, 1, 1)) * by_across[:, :, 2, :, None] * self._shapes[..., None, :]
+        changes = changes[:, :, :dimension, :dimension].transpose(0, 1, 3, 4, 2)  # [face, point, i, node, j]
+        faces, points, _, nodes, _ = changes.shape
+        integrals = self.to_nodes(changes.reshape(faces, points, dimension * nodes * dimension))
+        return integrals.reshape(faces, nodes, dimension, nodes, dimension)
 
     def matrices(self, coefficients: Floats) -> Floats:
         """For each face, the integral of N_a k_ij N_b: (faces, nodes, components, nodes, components).

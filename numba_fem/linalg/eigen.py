@@ -1,13 +1,13 @@
 """The lowest eigenpairs of A x = lambda M x, by LOBPCG (Knyazev, 2001). Only small matrices reach the host.
 
-The basis is orthonormal in A, and the largest 1 / lambda are sought. So M may be singular, and the stiffest directions
-of the basis do not round away the softest. The last step's directions are made orthogonal among the coefficients, as
-Hetmaniuk and Lehoucq (2006) do.
+The basis is orthonormal in A, and the largest 1 / lambda are sought. So M may be singular or indefinite, only positive
+eigenvalues are found, and the stiffest directions of the basis do not round away the softest. The last step's
+directions are made orthogonal among the coefficients, as Hetmaniuk and Lehoucq (2006) do.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,10 +22,18 @@ from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.host.blas import one_blas_thread
 from numba_fem.runtime.lang.jit import Array
 
+T = TypeVar("T")
+
 _DEPENDENT = 1e-13  # the square of the share of a new direction that the basis lacks
 _PATIENCE = 20
 _RISES = 5
 _GOOD_ENOUGH = 1e-3
+_NEGATIVE = -1e-2  # a squared length in A, over its size before orthogonalising, that is not from rounding
+_SETTLED = 1e-3  # the error at which a Ritz value above the ceiling is taken to stay there
+
+
+class IndefiniteError(ArithmeticError):
+    """There is a vector with x'A x < 0."""
 
 
 class Pencil(NamedTuple):
@@ -38,6 +46,21 @@ class Pencil(NamedTuple):
     can_capture: bool  # whether a graph can hold that
     scale: float
     noise: Callable[[int, Array], None]  # fills a vector, from a seed
+    is_in_doubt: bool = False  # whether A may be indefinite after all, which is then an `IndefiniteError`
+
+
+class Wanted(NamedTuple):
+    """The `size` lowest eigenvalues, or as many as lie below the `ceiling`.
+
+    A vector's error is in the energy norm, relative to the larger of its eigenvalue and `floor`. After each iteration,
+    `watch` is given their number, an upper bound on the last wanted eigenvalue, and the least 1 / lambda seen.
+    """
+
+    size: int
+    rtol: float
+    floor: float = 0.0
+    ceiling: float = np.inf
+    watch: Callable[[int, float, float], None] | None = None
 
 
 class Eigenpairs(NamedTuple):
@@ -57,6 +80,7 @@ class Lobpcg:
         self._basis = blocks.empty(3 * width)  # the Ritz vectors, their last steps, and the new directions
         self._work = blocks.empty(2 * width)
         self._stiffness = self._mass = np.empty((0, 0))  # in the basis
+        self._least = 0.0  # of 1 / lambda
         self._residual = blocks.empty(1)
         self._correction = blocks.empty(1)
         work = partial(pencil.precondition, self._residual, self._correction)
@@ -66,13 +90,10 @@ class Lobpcg:
     def bytes_needed(size: int, width: int) -> int:
         return 8 * size * (5 * width + 2)
 
-    def run(
-        self, count: int, floor: float, rtol: float, limit: int, monitor: Monitor, history: list[float]
-    ) -> Eigenpairs:
-        """A vector's error is in the energy norm, relative to the larger of its eigenvalue and `floor`.
-
-        The iterations are appended to `history`, and those already there count towards the `limit`.
-        """
+    def run(self, wanted: Wanted, limit: int, monitor: Monitor, history: list[float]) -> Eigenpairs:
+        """The iterations are appended to `history`, and those already there count towards the `limit`."""
+        count = wanted.size
+        rtol = wanted.rtol
         for seed in range(self._width):
             self._pencil.noise(seed + 1, self._blocks.rows(self._basis, seed))
         added = self._width
@@ -82,28 +103,34 @@ class Lobpcg:
         sums = list[float]()
         while True:
             self._extend(added)
-            values = self._rayleigh_ritz(active)
-            found = len(values)
-            errors = errors[: len(values)]
+            reciprocals = self._rayleigh_ritz(active)
+            found = len(reciprocals)
+            errors = errors[:found]
             active = np.flatnonzero((errors > rtol) | (np.arange(found) >= count))
-            errors[active] = self._correct(active, values, floor)
+            errors[active] = self._correct(active, reciprocals, wanted)
             if errors[:count].max() <= rtol and len(active) < found:  # those at rest have moved a little too
                 active = np.arange(found)
-                errors[active] = self._correct(active, values, floor)
+                errors[active] = self._correct(active, reciprocals, wanted)
             added = len(active)
 
+            values = 1 / reciprocals[:count][reciprocals[:count] > 1 / wanted.ceiling]
             history.append(float(errors[:count].max()))
-            sums.append(float(values[:count].sum()))
+            sums.append(float(values.sum()) if len(values) == count else -float(reciprocals[:count].sum()))
             is_stuck = _is_stuck(history[earlier:], sums)
-            if found >= count and (history[-1] <= rtol or is_stuck):
-                vectors = self._blocks.rows(self._basis, 0, count)
-                return Eigenpairs(values=values[:count], vectors=vectors, history=history, at_rounding_level=is_stuck)
+            has_looked = len(values) == count or len(history) - earlier >= _PATIENCE  # before it gives fewer
+            if found >= count and has_looked and (history[-1] <= rtol or is_stuck):
+                vectors = self._blocks.rows(self._basis, 0, len(values))
+                return Eigenpairs(values=values, vectors=vectors, history=history, at_rounding_level=is_stuck)
             if len(history) >= limit or found < count or not np.isfinite(history[-1]):
                 cause = "it reached max_iterations" if len(history) >= limit else "the matrix is too badly conditioned"
                 raise ConvergenceError(
                     f"no convergence: the error of the modes is {history[-1]:.2e} after {len(history):,} iterations, "
                     f"and rtol is {rtol:.2g}: {cause}",
                     history,
+                )
+            if wanted.watch:
+                wanted.watch(
+                    len(history) - earlier, values[-1] if len(values) == count else wanted.ceiling, self._least
                 )
             if monitor(len(history), history[-1]):
                 raise GivenUp
@@ -129,7 +156,7 @@ class Lobpcg:
         blocks.combine(self._basis, coefficients, self._work)
         copying(blocks.device, blocks.rows(self._work, 0, count), blocks.rows(self._basis, first, count))()
 
-    def _agreed(self, compute: Callable[[], Floats]) -> Floats:
+    def _agreed(self, compute: Callable[[], T]) -> T:
         """Rank 0's result, since an eigenvector's sign may differ between hosts."""
         with one_blas_thread():
             return self._blocks.space.communicator.allgather(compute())[0]
@@ -139,15 +166,19 @@ class Lobpcg:
         kept = len(self._stiffness)
         dots, _ = self._products(len(self._stiffness), added, with_mass=False)
 
-        def orthonormalising() -> Floats:
+        def orthonormalising() -> Floats | None:
             lengths = np.sqrt(np.abs(dots[kept:].diagonal()))
             scales = np.divide(1, lengths, out=np.zeros(added), where=lengths > 0)
             old = _orthonormal(self._stiffness, _DEPENDENT)
             known = old.T @ dots[:kept] * scales
-            new = _orthonormal(dots[kept:] * scales * scales[:, None] - known.T @ known, _DEPENDENT)
-            return np.vstack([-old @ known, np.diag(scales)]) @ new
+            rest = dots[kept:] * scales * scales[:, None] - known.T @ known
+            if self._pencil.is_in_doubt and np.linalg.eigvalsh(rest).min(initial=0) < _NEGATIVE:
+                return None
+            return np.vstack([-old @ known, np.diag(scales)]) @ _orthonormal(rest, _DEPENDENT)
 
         coefficients = self._agreed(orthonormalising)
+        if coefficients is None:
+            raise IndefiniteError
         if count := coefficients.shape[1]:
             self._replace(kept, coefficients)
             self._stiffness = np.pad(self._stiffness, (0, count))
@@ -161,39 +192,44 @@ class Lobpcg:
             matrix[first : first + count] = dots.T
 
     def _rayleigh_ritz(self, active: Numbers) -> Floats:
-        """Cuts the basis down to the Ritz vectors and the steps of the `active` ones. Returns the Ritz values."""
+        """Cuts the basis down to the Ritz vectors and the steps of the `active` ones. Returns their 1 / lambda."""
         from scipy import linalg
 
-        def best() -> Floats:
+        def best() -> tuple[Floats, float]:
             frame = _orthonormal(self._stiffness, 1e-4)
-            ritz = frame @ linalg.eigh(frame.T @ self._mass @ frame, check_finite=False)[1][:, ::-1]
+            reciprocals, axes = linalg.eigh(frame.T @ self._mass @ frame, check_finite=False)
+            ritz = frame @ axes[:, ::-1]
             vectors = ritz[:, : self._width]
             others = ritz[:, self._width :]
             steps = linalg.qr(others.T @ self._stiffness[:, active], mode="economic", check_finite=False)[0]
-            return np.hstack([vectors, others @ steps])
+            return np.hstack([vectors, others @ steps]), reciprocals.min(initial=self._least)
 
-        coefficients = self._agreed(best)
+        coefficients, self._least = self._agreed(best)
         self._replace(0, coefficients)
         self._stiffness = coefficients.T @ self._stiffness @ coefficients
         self._mass = coefficients.T @ self._mass @ coefficients
         found = min(self._width, len(self._mass))
         self._measure(0, found)  # anew, so that rounding does not add up
-        return (self._stiffness.diagonal() / np.maximum(self._mass.diagonal(), 1e-300))[:found]
+        return (self._mass.diagonal() / self._stiffness.diagonal())[:found]
 
-    def _correct(self, active: Numbers, values: Floats, floor: float) -> Floats:
+    def _correct(self, active: Numbers, reciprocals: Floats, wanted: Wanted) -> Floats:
         """Puts the preconditioned residuals after the basis, and gives the errors that they imply."""
         blocks = self._blocks
         device = self._blocks.device
         space = self._blocks.space
         squares = device.empty(len(active), np.float64)
         factor = self._pencil.scale**-0.5
+        sizes = np.maximum(np.abs(reciprocals), max(1 / wanted.ceiling, 1e-300))
         for place, index in enumerate(active.tolist()):
-            copying(device, blocks.rows(self._work, index), self._residual, factor)()
-            add_multiple(device, self._residual, -factor * values[index], blocks.rows(self._work, len(values) + index))
+            weight = factor / sizes[index]
+            copying(device, blocks.rows(self._work, index), self._residual, weight * reciprocals[index])()
+            add_multiple(device, self._residual, -weight, blocks.rows(self._work, len(reciprocals) + index))
             self._precondition()
             space.dot(self._residual, self._correction, squares[place : place + 1])
             copying(device, self._correction, blocks.rows(self._basis, len(self._stiffness) + place))()
-        return np.sqrt(np.abs(device.download(squares)) * values[active] / np.maximum(values[active], floor))
+        errors = np.sqrt(np.abs(device.download(squares)) / np.maximum(1, wanted.floor * sizes[active]))
+        is_unwanted = reciprocals[active] * wanted.ceiling <= 1 if np.isfinite(wanted.ceiling) else False
+        return np.where(is_unwanted, errors * min(wanted.rtol / _SETTLED, 1), errors)
 
 
 def _orthonormal(gram: Floats, least: float) -> Floats:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
-from numba_fem.linalg.vectors import take
+from numba_fem.linalg.vectors import add_multiple, copying, take
 from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.sorting import counts_to_offsets, find, keep_lowest, places_by_value
 from numba_fem.runtime.errors import InputError
@@ -177,6 +177,15 @@ def transpose(matrix: BlockMatrix, plan: Transposition) -> BlockMatrix:
         width=matrix.height,
         columns=matrix.rows,
     )
+
+
+def symmetrise(matrix: BlockMatrix) -> None:
+    """Replaces a matrix that has a symmetric pattern by its symmetric part."""
+    device = matrix.device
+    rows = np.arange(matrix.rows, dtype=np.uint32).repeat(np.diff(device.download(matrix.pattern.starts)))
+    mirrored = transpose(matrix, transposition(device, BlockLayout(matrix.pattern, device.upload(rows)), matrix.rows))
+    add_multiple(device, mirrored.values, 1, matrix.values)
+    copying(device, mirrored.values, matrix.values, 0.5)()
 
 
 @ForEach

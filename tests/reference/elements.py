@@ -46,7 +46,8 @@ class Solid:
         b += (names == "bbar")[:, None, None, None] * SWELLING[:, None] * (mean[:, None] - dilatation)[:, :, None] / 3
         centre = _natural_slopes(np.zeros(3)) @ points[cells]
         bubbles = np.linalg.inv(centre)[:, None] * (-2 * POINTS)[:, None]
-        self.extra = strain_matrix(bubbles * (np.linalg.det(centre)[:, None] / self.volumes)[:, :, None, None])
+        bubbles *= (np.linalg.det(centre)[:, None] / self.volumes)[:, :, None, None]
+        self.extra, self.gradients, self.bubbles = strain_matrix(bubbles), gradients, bubbles
         self.has_bubbles = (names == "incompatible")[:, None, None, None]
         self.plain, self.b = b, self._relaxed(b)
 
@@ -67,6 +68,13 @@ class Solid:
 
     def stiffness(self):
         return hex8.summed(len(self.points), self.cells, self._integral(self.b, self.b))
+
+    def stress_stiffness(self, stress):
+        """`stress` is (cells, points, 6)."""
+        gradients = np.kron(self.gradients, np.eye(3)) + np.kron(self.bubbles, np.eye(3)) @ self._amplitudes(self.plain)
+        tensors = np.kron(stress[:, :, [[0, 3, 5], [3, 1, 4], [5, 4, 2]]], np.eye(3))
+        matrices = (gradients.mT @ tensors @ gradients * self.volumes[:, :, None, None]).sum(axis=1)
+        return hex8.summed(len(self.points), self.cells, matrices)
 
     def _thermal(self, at_corners):
         pointwise, mean = at_corners @ SHAPE.T, at_corners.mean(axis=1, keepdims=True)

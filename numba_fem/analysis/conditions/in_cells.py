@@ -20,6 +20,7 @@ from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.nonlinear.followers import SpinSoftening
 from numba_fem.assembly.operators import operator_of
 from numba_fem.assembly.terms.mass import Mass
+from numba_fem.assembly.terms.prestress import SpinStiffness
 from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.faces import Faces
 from numba_fem.mesh.indices import NODES
@@ -136,6 +137,11 @@ class Spin(BodyLoad):
         if np.abs(arms[:, model.components :]).max(initial=0) > 1e-6 * np.abs(arms).max(initial=0):
             raise InputError("Spin would bend a plane mesh out of its plane: give an axis along z, or in the plane")
         return model.cell_property("density", self.name, mask), accelerations[:, : model.components]
+
+    def load_stiffness(self, model: Model) -> SpinStiffness:
+        """Minus the derivative of its forces by the displacement."""
+        density = model.cell_property("density", self.name, self._mask(model.given))
+        return SpinStiffness.about(self._axis, float(self._speed), model.stiffness, density)
 
 
 class Source(BodyLoad):

@@ -8,10 +8,13 @@ import numpy as np
 
 from numba_fem.analysis.conditions.condition import Condition, Value
 from numba_fem.analysis.model import Model
+from numba_fem.assembly.cell_values import at_cells
 from numba_fem.assembly.nonlinear.followers import FollowerPressure
 from numba_fem.assembly.term import Term
 from numba_fem.assembly.terms.local import SurfaceTerm
+from numba_fem.assembly.terms.prestress import PressureStiffness
 from numba_fem.dofs.dof_map import Entries
+from numba_fem.elements.plane_basis import TURN
 from numba_fem.elements.sides import SidePoints
 from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.consistency import cancels, checksum_weights
@@ -99,6 +102,13 @@ class Pressure(FaceCondition):
             depths=np.broadcast_to(depths.at_faces(mesh, faces), faces.connectivity.shape) * is_edge[:, None],
             is_ring=np.broadcast_to(depths.is_ring, mesh.cell_count)[faces.cells].astype(np.float64),
         )
+
+    def load_stiffness(self, model: Model) -> PressureStiffness:
+        """Minus the derivative of its forces by the displacement, at rest, if it follows its faces."""
+        faces, points = self._quadrature(model)
+        pressures = self._at_points(model.mesh, faces, points, self._pressure)
+        matrices = points.load_stiffness(pressures, TURN * at_cells(model.stiffness.depths.is_ring, faces.cells))
+        return PressureStiffness(mesh=model.mesh, cells=faces.cells, sides=faces.sides, matrices=matrices)
 
 
 class Flux(FaceCondition):

@@ -26,10 +26,10 @@ class Start:
         self._model = model
         self._solution = None if earlier is None else _checked(model, earlier)._solution
         self.state: SolidState | None = None
-        self._is_alike = False
+        self.is_alike = False
         if isinstance(self._solution, NonlinearSolution):
             self.state = self._solution.state
-            self._is_alike = self._fits(solid)
+            self.is_alike = self._fits(solid)
 
     @property
     def time(self) -> float:
@@ -56,7 +56,7 @@ class Start:
         device = solid.device
         dofs = solid.solid.dof_count
         copying(device, self._solution.values.on(device), solid.unknowns[:dofs])()
-        if self.state and self._is_alike:
+        if self.state and self.is_alike:
             copying(device, self.state.modes.on(device), solid.unknowns[dofs:])()
             copying(device, self.state.history.on(device), solid.history)()
 

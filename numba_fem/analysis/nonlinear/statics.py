@@ -1,6 +1,7 @@
 """A nonlinear static step, from its start to its end."""
 
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 from numba_fem.analysis.model import Model
@@ -66,7 +67,8 @@ def run_step(
             raise _carrying(interrupted(path), path.result() or earlier) from interrupt
     result = path.result()
     assert result
-    return result
+    loads = [load for amplitude, loads in step.loads if amplitude.at(1) == 1 for load in loads]
+    return replace(result, _loads=tuple(loads))
 
 
 def _carrying(error: ConvergenceError, result: Result | None) -> ConvergenceError:

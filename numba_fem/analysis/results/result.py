@@ -57,6 +57,7 @@ class Result:
     _reactions: Entries
     compliance: float = 0.0
     _adjoint_loads: Entries | None = None  # for the gradient of the compliance, unless the solution is its own adjoint
+    _loads: tuple[Any, ...] | None = ()  # the conditions that act, or None if a copy has lost some that follow the body
     _lost: Lost | None = None
     _softened_solution: Solution | None = None  # gives the stress, where rounding has lost it in `_solution`
 
@@ -200,6 +201,7 @@ class Result:
                 _softened_solution=softened,
                 _reactions=reactions,
                 _adjoint_loads=None,
+                _loads=self._copied_loads,
             )
 
     def _on_nodes_and_cells(self, fields: Sequence[str] | None) -> tuple[dict[str, Floats], dict[str, Floats]]:
@@ -246,13 +248,19 @@ class Result:
     def _progress(self) -> str:
         return counted(self.iterations, "iteration")
 
+    @property
+    def _copied_loads(self) -> tuple[()] | None:
+        """Conditions may hold functions, or belong to a part, so a copy has none."""
+        return None if self._loads is None or any(hasattr(load, "load_stiffness") for load in self._loads) else ()
+
     def _require(self, solution: str, wanted: str) -> None:
         if solution != self._fields[0]:
             raise AttributeError(f"this result has a {self._fields[0]}, not a {wanted}")
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out the cached fields, which a copy would make writeable."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        own = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return own | {"_loads": self._copied_loads}
 
     def __repr__(self) -> str:
         rounding = " (rounding level: float64 cannot meet rtol for this model)" if self.at_rounding_level else ""

@@ -14,6 +14,7 @@ from numba_fem.assembly.terms.cell_term import CellTerm
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.dofs.nodal_values import NodalValues
 from numba_fem.elements.catalogue import MIXED
+from numba_fem.elements.cell_types import filled_out
 from numba_fem.linalg.vectors import copying
 from numba_fem.materials.fields import Field
 from numba_fem.mesh.mesh import Mesh
@@ -94,6 +95,10 @@ class Solution:
             values.recover_pressure(self.corner_pressures)
         return values
 
+    def equilibrium_stress(self) -> Floats:
+        """At the Gauss points, as it balances the loads: without the recovered pressure."""
+        return self._raw_gauss_values().at_points()
+
     def flux_at_nodes(self) -> Floats:
         """The stress or heat flux at the nodes. A node between materials takes the side where it is larger."""
         return self.gauss_values().at_nodes(self._traits())
@@ -135,6 +140,23 @@ class Solution:
 
     def _traits(self) -> Floats | None:
         return traits_of(self.continuum, self.phases)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StressedSolution(Solution):
+    """Its stress at the Gauss points is given, since it is not that of the stiffness at rest."""
+
+    stresses: Floats
+
+    def gathered(self, part: Part) -> "StressedSolution | None":
+        stresses = part.gather_cells(
+            filled_out(self.stresses, max(part.communicator.allgather(self.stresses.shape[1])))
+        )
+        whole = super().gathered(part)
+        return None if whole is None or stresses is None else StressedSolution(**vars(whole), stresses=stresses)
+
+    def _raw_gauss_values(self) -> GaussValues:
+        return GaussValues.of(self.device, self.continuum, self.stresses)
 
 
 def _zeros(device: Device, field: Field, mesh: Mesh) -> NodalValues:

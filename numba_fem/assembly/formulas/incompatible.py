@@ -135,7 +135,7 @@ def _modes_of_any_law(basis: Basis, law: Law) -> _MatrixAndStress:
 
 
 @jitable
-def _solved_in_plane(matrix: Vec, forces: Vec) -> Vec:
+def solved_in_plane(matrix: Vec, forces: Vec) -> Vec:
     """As `solved`, for the four amplitudes of a plane cell."""
     first_mode = joined(in_plane(part(matrix, 0, 9)), in_plane(part(matrix, 1, 9)))
     second_mode = joined(in_plane(part(matrix, 3, 9)), in_plane(part(matrix, 4, 9)))
@@ -173,7 +173,7 @@ def with_incompatible_modes(basis: Basis, law: Law, field: StressField) -> Stres
     if basis.is_unrolled:
         return _keeping_stresses(basis, field, mode_matrix, mode_stress)
     forces = mode_forces(basis, field)
-    solve = solved if basis.dimension == 3 else _solved_in_plane
+    solve = solved if basis.dimension == 3 else solved_in_plane
 
     @jitable
     def condense(cell: Cell, X: Vec, u: Vec, thermal: Vec) -> tuple[Vec, Vec]:
@@ -270,7 +270,7 @@ def with_modes_and_pressure(basis: Basis, field: StressField) -> StressField:
     """
     mode_matrix, mode_stress = isotropic_modes(basis, HOOKE)
     forces = mode_forces(basis, field)
-    solve = solved if basis.dimension == 3 else _solved_in_plane
+    solve = solved if basis.dimension == 3 else solved_in_plane
     compressible = pointwise_part(mixed_pointwise)
     overlaps = _overlaps(basis)
 

@@ -30,7 +30,7 @@ def with_modulus(cell: Cell, modulus: Real) -> Cell:
 
 
 @jitable
-def _no_thermal_part(cell: Cell, thermal: Vec, detJ: Real, q: int) -> Real:
+def no_thermal_part(cell: Cell, thermal: Vec, detJ: Real, q: int) -> Real:
     return filled(cell.parameters, 0)[0]
 
 
@@ -67,7 +67,7 @@ def linearized(law: Law, basis: Basis) -> Response:
         point = point_at(cell, filled(values, 0)[0], q)
         return law.tangent(G, law.parameters(values, cell.constants), point)
 
-    return Response(stress=folded, thermal_part=_no_thermal_part)
+    return Response(stress=folded, thermal_part=no_thermal_part)
 
 
 @cache

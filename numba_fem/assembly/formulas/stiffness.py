@@ -57,7 +57,7 @@ def stress_field(element: Element, law: Law, basis: Basis, response: Response) -
 def stiffness(element: Element, law: Law, basis: Basis) -> ElementFormulas:
     own_basis = tet10_basis(basis.components) if element.kind is TET10 and law.is_uniform else basis
     field = stress_field(element, law, own_basis, linearized(law, own_basis))
-    add_point = _adding_point(own_basis, field)
+    add_point = adding_point(own_basis, field)
     passes = condensed_integral(own_basis, add_point, field.condense) if element.is_condensed else None
     action = passes.action if passes else integral(own_basis, own_basis.derivatives, add_point)
     if element.is_one_point and basis.dimension == 3:
@@ -89,7 +89,7 @@ def stiffness(element: Element, law: Law, basis: Basis) -> ElementFormulas:
 
 
 @cache
-def _adding_point(basis: Basis, field: StressField) -> Callable[..., Vec]:
+def adding_point(basis: Basis, field: StressField) -> Callable[..., Vec]:
     @jitable
     def add_point(q: int, forces: Vec, args: tuple[Cell, Vec, Vec, Any]) -> Vec:
         """The internal variables add no term here, since the condensed stress does no work on them."""

@@ -88,6 +88,7 @@ class SolidOnDevice:
 
         self._of_stress: list[Launch] = []
         self._of_all: list[Launch] = []
+        self._batches: list[tuple[SolidBlock, Batch, list[Launch]]] = []
         self._with_modes: list[tuple[SolidBlock, BlockArrays, CellResults]] = []
         pieces = _Pieces(
             modes=_Slicer(self.unknowns, solid.dof_count),
@@ -116,6 +117,13 @@ class SolidOnDevice:
             device.clear(self.matrix.values)
         for launch in self._of_all if with_tangent else self._of_stress:
             launch()
+
+    def batches(self, with_law: bool) -> Iterator[tuple[SolidBlock, Batch]]:
+        """Each in turn, with its H and perhaps its P and A, at the moment of the last evaluation."""
+        for block, batch, launches in self._batches:
+            for launch in launches[: 1 + with_law]:
+                launch()
+            yield block, batch
 
     def fault(self) -> Fault | None:
         """Of the last evaluation."""
@@ -195,6 +203,7 @@ class SolidOnDevice:
                 device.bind(law, count * block.points, batch, law_inputs),
                 device.bind(cell_forces(element), count, arrays, u, batch, pressure, results),
             ]
+            self._batches.append((block, batch, of_stress))
             self._of_stress += of_stress
             self._of_all += of_stress
             if target and element.has_modes:

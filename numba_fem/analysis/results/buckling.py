@@ -1,0 +1,40 @@
+"""The result of `buckling`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from numba_fem.analysis.results.shapes import Shapes
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.host.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Buckling(Shapes):
+    """At `factors` (count,) times the loads, lowest first, the model buckles into `shapes` (count, nodes, 3).
+
+    Both are read-only. A shape's largest component is 1, and on a plane mesh it has two components. The other members
+    are as for `Modes`.
+    """
+
+    mesh: Mesh
+    factors: Floats
+    shapes: Floats
+    at_rounding_level: bool
+    history: list[float]
+    device: str
+    solver: str
+    setup_seconds: float
+    solve_seconds: float
+    _solved_nodes: int
+    _remarks: list[str]
+
+    @property
+    def _eigenvalues(self) -> Floats:
+        return self.factors
+
+    def _labelled(self, text: str) -> str:
+        return f"factor {text}"
+
+    def __repr__(self) -> str:
+        return self._summary("factors")
