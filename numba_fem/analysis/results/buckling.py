@@ -13,8 +13,8 @@ from numba_fem.runtime.host.arrays import Floats
 class Buckling(Shapes):
     """At `factors` (count,) times the loads, lowest first, the model buckles into `shapes` (count, nodes, 3).
 
-    Both are read-only. A shape's largest component is 1, and on a plane mesh it has two components. The other members
-    are as for `Modes`.
+    Both are read-only. A shape's largest component is 1, and on a plane mesh it has two components. `mesh`, `history`,
+    `at_rounding_level`, `device`, `solver`, `setup_seconds` and `solve_seconds` are as for `Modes`.
     """
 
     mesh: Mesh
