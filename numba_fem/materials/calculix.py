@@ -1,6 +1,7 @@
 """CalculiX's own forms of plasticity and creep, with which its decks give its answers.
 
 At finite strain, they differ from ours by terms of the order of the elastic strain, and of one increment's strain.
+Creep is integrated by the backward Euler rule.
 """
 
 from functools import cache

@@ -7,7 +7,7 @@ q = q_trial - stiffness d. A rule finds the d at which the material carries that
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numba_fem.materials.nonlinear import IntegrationPoint
 from numba_fem.runtime.lang.access import load, tail
@@ -33,7 +33,7 @@ class FlowRule(Formulas):
 
     slip: Callable[..., Slip]
     value_count: int
-    is_rate_dependent: bool = False
+    is_rate_dependent: bool = False  # its last three values are then Norton's A, n and m
 
 
 class PowerLaw(NamedTuple):
@@ -45,13 +45,25 @@ class PowerLaw(NamedTuple):
 
 
 @jitable
+def creep_time(time_exponent: Real, point: IntegrationPoint) -> Real:
+    """The integral of t^m over the increment."""
+    if time_exponent == 0 or point.dt == 0:
+        return point.dt
+    power = time_exponent + 1
+    return (point.time**power - max(point.time - point.dt, 0.0) ** power) / power
+
+
+@jitable
 def _norton(coefficient: Real, exponent: Real, time_exponent: Real, point: IntegrationPoint) -> PowerLaw:
-    """The rate A q^n t^m, with t^m integrated exactly over the increment."""
-    integral = point.dt
-    if time_exponent != 0 and point.dt > 0:
-        power = time_exponent + 1
-        integral = (point.time**power - max(point.time - point.dt, 0.0) ** power) / power
-    return PowerLaw(factor=coefficient * integral, unit=1.0, exponent=exponent)
+    """For the rate A q^n t^m."""
+    return PowerLaw(factor=coefficient * creep_time(time_exponent, point), unit=1.0, exponent=exponent)
+
+
+@jitable
+def strain_at(stress: Real, law: PowerLaw) -> Real:
+    if not (stress > 0 and law.factor > 0):
+        return 0.0
+    return exp(log(law.factor) + law.exponent * log(stress / law.unit))
 
 
 @jitable
@@ -96,7 +108,7 @@ def _power_law(q_trial: Real, stiffness: Real, p: Real, values: Vec, row: Array,
     return Slip(plastic=strain, creep=0.0, back_stress=0.0, slope=slope)
 
 
-CREEP = FlowRule(slip=_creep, value_count=3, is_rate_dependent=True)  # its values are A, n and m
+CREEP = FlowRule(slip=_creep, value_count=3, is_rate_dependent=True)
 POWER_LAW = FlowRule(slip=_power_law, value_count=3)  # its values are those of a `PowerLaw`
 
 
@@ -189,28 +201,27 @@ def _creeping(q_trial: Real, stiffness: Real, values: Vec, point: IntegrationPoi
 
 
 @jitable
-def _plastic(q_trial: Real, stiffness: Real, resistance: Real, modulus: Real, values: Vec, point: Vec) -> Slip:
+def _plastic(q_trial: Real, stiffness: Real, resistance: Real, modulus: Real, values: Vec, point: Any) -> Slip:
     """q = resistance + modulus plastic."""
     slope = 1 / (stiffness + modulus)
     return Slip(plastic=(q_trial - resistance) * slope, creep=0.0, back_stress=0.0, slope=slope)
 
 
 @jitable
-def _in_series(q_trial: Real, stiffness: Real, resistance: Real, modulus: Real, values: Vec, point: Vec) -> Slip:
+def _in_series(q_trial: Real, stiffness: Real, resistance: Real, modulus: Real, values: Vec, point: Any) -> Slip:
     """q = resistance + modulus plastic, and creep = a q^n."""
     law = _norton(values[4], values[5], values[6], point)
     without_creep = resistance + modulus * (q_trial - resistance) / (stiffness + modulus)
     q = without_creep * _shares(without_creep, stiffness * modulus / (stiffness + modulus), law)[0]
-    creep = 0.0
-    if q > 0 and law.factor > 0:
-        creep = exp(log(law.factor) + law.exponent * log(q))
+    creep = strain_at(q, law)
+    if creep > 0:
         modulus /= 1 + modulus * law.exponent * creep / q
     plastic = max((q_trial - q) / stiffness - creep, 0.0)
     return Slip(plastic=plastic, creep=creep, back_stress=0.0, slope=1 / (stiffness + modulus))
 
 
 @jitable
-def _overstressed(q_trial: Real, stiffness: Real, resistance: Real, modulus: Real, values: Vec, point: Vec) -> Slip:
+def _overstressed(q_trial: Real, stiffness: Real, resistance: Real, modulus: Real, values: Vec, point: Any) -> Slip:
     """plastic = a (q - resistance - modulus plastic)^n, as Perzyna has it. Where no time passes it is plain plastic."""
     if point.dt == 0:
         return _plastic(q_trial, stiffness, resistance, modulus, values, point)

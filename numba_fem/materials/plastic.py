@@ -59,7 +59,28 @@ class Flowing(NonlinearMaterial):
         self.__dict__.update(at_rest=at_rest, axes=at_rest.axes, identity=(self.identity, inner.identity))
 
 
-class Plastic(Flowing):
+class _Metal(Flowing):
+    """One that is given its elastic constants, and shows them."""
+
+    __all__: tuple[str, ...] = "density", "expansion", "poisson", "young"
+
+    young: float | Floats | None
+    poisson: float | Floats | None
+    density: float | Floats | None
+    expansion: float | Floats | None
+
+    def _rest_on(self, inner: Material) -> None:
+        super()._rest_on(inner)
+        self.__dict__.update({name: getattr(inner, name, None) for name in _Metal.__all__})
+
+    def cell_properties(self) -> dict[str, Any]:
+        return self.at_rest.cell_properties() | self.properties()
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"young": None, "poisson": None} | self.properties() | self.at_rest.properties()
+
+
+class Plastic(_Metal):
     """Von Mises (J2) plasticity. `young`, `poisson`, `density` and `expansion` are as for `Elastic`.
 
     `hardening` is the slope of the yield stress by the plastic strain, or a table of rows (plastic strain, stress) that
@@ -114,9 +135,8 @@ class Plastic(Flowing):
         self.__dict__.update(has_back_stress=bool(moving.any()))
 
     def cell_properties(self) -> dict[str, Any]:
-        own = self.properties()
-        moduli = {name: 0.0 for name in ("hardening", "kinematic") if is_table(own[name])}
-        return self.at_rest.cell_properties() | own | moduli
+        given = super().cell_properties()
+        return given | {name: 0.0 for name in ("hardening", "kinematic") if is_table(given[name])}
 
     def rule_values(self, properties: dict[str, Any], curve_start: int) -> tuple[Any, ...]:
         return properties["yield_stress"], properties["hardening"], properties["kinematic"], float(curve_start)
@@ -125,10 +145,7 @@ class Plastic(Flowing):
         return curve_of(self.hardening, self.kinematic)
 
     def __repr__(self) -> str:
-        if not isinstance(self.at_rest, Elastic):
-            return _call_around(self, self.at_rest)
-        elastic = self.at_rest.properties()
-        return as_call("Plastic", {"young": None, "poisson": None} | self.properties() | elastic)
+        return super().__repr__() if isinstance(self.at_rest, Elastic) else _call_around(self, self.at_rest)
 
 
 class Creep(Flowing):
@@ -179,17 +196,17 @@ class Creep(Flowing):
     def law_of(self, flow: Flow, nlgeom: bool) -> NonlinearLaw:
         if isinstance(self.material, Plastic) and (self.has_back_stress or softens(self.material.hardening)):
             raise InputError("Creep goes with isotropic hardening whose stress never falls, and with no kinematic one")
-        return super().law_of(flow, nlgeom)
+        return super().law_of(flow._replace(is_trapezoidal=True), nlgeom)
 
     def __repr__(self) -> str:
         return _call_around(self, self.material)
 
 
-class RambergOsgood(Flowing):
+class RambergOsgood(_Metal):
     """Deformation plasticity: a nonlinear elasticity, which unloads along the curve that it loads along.
 
     In tension, `young` strain = stress + `offset` stress (stress / `yield_stress`)^(`exponent` - 1). With `nlgeom`,
-    these are true stress and logarithmic strain. The other arguments are those of `Elastic`.
+    these are true stress and logarithmic strain. `poisson`, `density` and `expansion` are as for `Elastic`.
 
     >>> steel = RambergOsgood(200e3, 0.3, yield_stress=400, exponent=10, offset=1)
     """
@@ -218,18 +235,12 @@ class RambergOsgood(Flowing):
         )
         self._rest_on(Elastic(young, poisson, density, expansion))
 
-    def cell_properties(self) -> dict[str, Any]:
-        return self.at_rest.cell_properties() | self.properties()
-
     def rule_values(self, properties: dict[str, Any], curve_start: int) -> tuple[Any, ...]:
         stress = properties["yield_stress"]
         return properties["offset"] * stress / properties["young"], stress, properties["exponent"]
 
     def law_of(self, flow: Flow, nlgeom: bool) -> NonlinearLaw:
         return _without_memory(at_finite_strain(flow, True) if nlgeom else at_small_strain(flow))
-
-    def _arguments(self) -> dict[str, Any]:
-        return {"young": None, "poisson": None} | self.properties() | self.at_rest.properties()
 
 
 @cache

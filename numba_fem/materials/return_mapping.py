@@ -1,14 +1,16 @@
 """Von Mises flow at small strain: the return from an elastic trial stress, with its consistent tangent.
 
-Tensors are in Mandel's notation. The history is the state that `nonlinear.py` describes, and then any back stress.
+Tensors are in Mandel's notation. The history is the state that `nonlinear.py` describes, and then either any back
+stress, or the rates that `_trapezoidal` keeps.
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from numba_fem.materials.flow_rules import FlowRule, Slip
+from numba_fem.materials.flow_rules import FlowRule, PowerLaw, Slip, creep_time, strain_at
 from numba_fem.materials.hooke import HOOKE, Lame
 from numba_fem.materials.law import Law
 from numba_fem.materials.linear_parts import parts_of
@@ -33,7 +35,7 @@ from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.small_matrices import product, solved, transposed
 from numba_fem.runtime.lang.tensors import from_voigt, outer
 from numba_fem.runtime.lang.unrolling import unrolled_map
-from numba_fem.runtime.lang.vec import filled, joined, part, tiled, total, vec
+from numba_fem.runtime.lang.vec import filled, joined, part, tiled, total, unit, vec
 
 # The equivalent stress is this times the norm of the deviator, and the equivalent strain is its norm over this.
 ROOT_THREE_HALVES = math.sqrt(1.5)
@@ -48,10 +50,11 @@ class Flow(NamedTuple):
     linear_value_count: int
     rule: FlowRule
     has_back_stress: bool
+    is_trapezoidal: bool = False  # whether creep is integrated to second order
 
     @property
     def history_size(self) -> int:
-        return HISTORY_SIZE + 6 * self.has_back_stress
+        return HISTORY_SIZE + 6 * self.has_back_stress + 7 * self.is_trapezoidal
 
 
 class ReturnMap(Formulas):
@@ -102,6 +105,8 @@ def advanced(history: Vec, slip: Slip, strain_step: Vec, back_stress_step: Vec) 
 
 @cache
 def return_map(flow: Flow) -> ReturnMap:
+    if flow.is_trapezoidal:
+        return _trapezoidal(flow)
     linear = flow.linear
     rule = flow.rule
     linear_count = flow.linear_value_count
@@ -127,6 +132,39 @@ def return_map(flow: Flow) -> ReturnMap:
         return stress, D, part(new_history, 0, size)
 
     return ReturnMap(material=material, slip=slip, respond=respond)
+
+
+def _trapezoidal(flow: Flow) -> ReturnMap:
+    """A share of the increment creeps at the rate of its start, and the rest at that of its end.
+
+    The share is 1 / (2 + z), where z is the increment's length over the time in which the stress would relax. That is
+    of second order, and yet damps an increment of any length, as the backward Euler rule does.
+    """
+    backward = return_map(flow._replace(is_trapezoidal=False))
+    parts = parts_of(flow.linear)
+    count = flow.linear_value_count + flow.rule.value_count
+
+    @jitable
+    def respond(strain: Vec, history: Vec, values: Vec, row: Array, point: IntegrationPoint) -> tuple[Vec, Vec, Vec]:
+        coefficient, exponent, time_exponent = values[count - 3], values[count - 2], values[count - 1]
+        time = creep_time(time_exponent, point)
+        share = 1 / (2 + history[HISTORY_SIZE + 6] * time)
+        step = _six_entries(HISTORY_SIZE, history) * (share * time)
+        crept = sqrt(total(step * step)) / ROOT_THREE_HALVES
+        midway = part(history, 0, HISTORY_SIZE) + joined(components(step), vec(0.0, crept))
+        rest = values - unit(coefficient * share, count, count - 3)
+        stress, D, new_history = backward.respond(strain - step, midway, rest, row, point)
+
+        s = deviator(stress)
+        q = ROOT_THREE_HALVES * sqrt(total(s * s))
+        fluidity = strain_at(q, PowerLaw(factor=coefficient, unit=1.0, exponent=exponent - 1))
+        relaxation_rate = 0.0
+        if fluidity:
+            C = parts.stiffness(backward.material(values, row), point)
+            relaxation_rate = 1.5 * total(s * product(C, s, 6)) / total(s * s) * exponent * fluidity
+        return stress, D, joined(joined(new_history, s * (1.5 * fluidity)), vec(relaxation_rate))
+
+    return replace(backward, respond=respond)
 
 
 def _radial(slip: Callable[..., Slip]) -> Callable[..., tuple[Vec, Vec, Vec, Slip]]:

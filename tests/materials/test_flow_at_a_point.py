@@ -199,13 +199,37 @@ def test_a_state_at_small_strain_goes_on_at_finite_strain():
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
 @pytest.mark.parametrize("dt", [1e-12, 1, 1e12])
 @pytest.mark.parametrize("isotropic", [True, False])
-def test_creep_solves_its_equation_in_any_units(exponent, unit, dt, isotropic):
+def test_backward_creep_solves_its_equation_in_any_units(exponent, unit, dt, isotropic):
     elastic = fem.Elastic(E * unit, NU) if isotropic else fem.Anisotropic(CRYSTAL.stiffness * unit)
-    point = Point(fem.Creep(elastic, 1e-4 / (YIELD * unit) ** exponent, exponent, -0.5), nlgeom=False)
+    material = fem.Creep(elastic, 1e-4 / (YIELD * unit) ** exponent, exponent, -0.5)
+    point = Point(as_in_calculix(material), nlgeom=False)
     point.time = dt
     q = von_mises(point.moved(np.diag([0.004, -0.003, -0.001]), dt=dt))
     integral = 2 * (np.sqrt(2 * dt) - np.sqrt(dt))
     assert point.state[EQUIVALENT_CREEP_STRAIN] == pytest.approx(1e-4 * integral * (q / YIELD / unit) ** exponent, 1e-8)
+
+
+@both_theories
+def test_relaxation_converges_at_second_order(nlgeom):
+    errors = []
+    for count in 20, 40:
+        point = Point(fem.Creep(STEEL, 1 / (3 * MU * 20.0**4), 5, -0.5), nlgeom)
+        H = np.diag([1, -1, 0]) * 20 / (2 * np.sqrt(3) * MU)
+        first = von_mises(point.moved(H))
+        for dt in np.diff(np.linspace(0, 1, count + 1) ** 2):
+            q = von_mises(point.moved(H, dt=dt))
+        errors.append(q / first - (1 + 8 * (first / 20) ** 4) ** -0.25)
+    assert 3.5 < errors[0] / errors[1] < 4.5
+
+
+@pytest.mark.parametrize("exponent", [1, 5, 20])
+@pytest.mark.parametrize("dt", [1, 1e3, 1e12])
+def test_a_long_increment_relaxes_the_stress_and_never_reverses_it(exponent, dt):
+    point = Point(fem.Creep(STEEL, 1e-3 / 200.0**exponent, exponent), nlgeom=False)
+    H = np.diag([1e-3, -5e-4, -5e-4])
+    stresses = [point.moved(H)[0, 0], *(point.moved(H, dt=dt)[0, 0] for _ in range(4))]
+    assert (np.diff(stresses) < 1e-12).all()
+    assert stresses[-1] > -1e-12
 
 
 def test_creep_and_plastic_strain_add_up():
@@ -217,7 +241,7 @@ def test_creep_and_plastic_strain_add_up():
     def stress_rate(time, stress):
         return (rate - 1e-16 * stress**5) / (1 / E + (stress > YIELD) / hardening)
 
-    assert stress == pytest.approx(solve_ivp(stress_rate, (0, 1), [0], rtol=1e-9).y[0, -1], rel=1e-3)
+    assert stress == pytest.approx(solve_ivp(stress_rate, (0, 1), [0], rtol=1e-9).y[0, -1], rel=1e-4)
     assert stress == pytest.approx(YIELD + hardening * point.state[EQUIVALENT_PLASTIC_STRAIN])
 
 
