@@ -19,6 +19,7 @@ from numba_fem.runtime.lang.tensors import outer, plus_identity, stacked, to_voi
 from numba_fem.runtime.lang.vec import joined, part, total, vec
 from numba_fem.runtime.recording.spectral import jacobi
 
+FINITE_STATE_SIZE = 9  # the reals that follow the history at small strain
 _CLOSE = 1e-5  # the relative gap below which a divided difference is taken as a derivative
 _nine_entries = entries(9)
 
@@ -130,7 +131,7 @@ def at_finite_strain(flow: Flow, gives_cauchy_stress: bool) -> NonlinearLaw:
 
     return NonlinearLaw(
         update=update,
-        state_size=size + 9,
+        state_size=size + FINITE_STATE_SIZE,
         is_symmetric=not gives_cauchy_stress,
         flows=True,
         is_rate_dependent=flow.rule.is_rate_dependent,

@@ -61,6 +61,20 @@ def test_a_bar_follows_its_true_curve_to_twice_its_length(solve):
     assert_allclose(result.stress[:, 0], kirchhoff / np.exp(kirchhoff * (1 - 2 * NU) / E), rtol=1e-6)
 
 
+def test_a_history_at_small_strain_goes_on_at_finite_strain(solve):
+    material = fem.Plastic(E, NU, YIELD, 2000)
+    yielded = solve(material, stretched(0.004))
+    released = solve(material, nlgeom=True, start=yielded)
+    assert released.displacement[:, 0].max() == pytest.approx(0.002 / 1.01, rel=0.01)
+    with pytest.raises(fem.InputError, match="leave nlgeom on"):
+        solve(material, start=released)
+
+
+def test_constants_by_temperature_need_a_temperature(solve):
+    with pytest.raises(fem.InputError, match="add ThermalStrain"):
+        solve(fem.ByTemperature(lambda T: fem.Elastic(E - T, NU), [0, 100]), pulled(1))
+
+
 @pytest.mark.parametrize("time_exponent", [0, -0.5])
 def test_a_bar_creeps_under_a_steady_load(solve, time_exponent):
     material = fem.Creep(fem.Elastic(E, NU), 1e-15, 5, time_exponent)

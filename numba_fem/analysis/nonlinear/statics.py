@@ -18,7 +18,8 @@ from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.nonlinear.form import NonlinearForm
 from numba_fem.dofs.constraints import ConstraintHandler
-from numba_fem.runtime.errors import ConvergenceError
+from numba_fem.materials.temperature import ByTemperature
+from numba_fem.runtime.errors import ConvergenceError, InputError
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.progress import SETTING_UP, Progress
 from numba_fem.solvers.linear import LinearSolver
@@ -93,6 +94,8 @@ def begin_step(
     loading = Loading(model, constraints, step, dirichlet_values, start.time)
     if step.fades_earlier_loads:
         loading.pieces += start.fading_loads()
+    if not loading.is_heated and any(isinstance(one, ByTemperature) for one in model.materials.nonlinear):
+        raise InputError("a ByTemperature material needs a temperature: add ThermalStrain(temperature, reference)")
 
     form = NonlinearForm(
         solid,

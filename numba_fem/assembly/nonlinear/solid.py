@@ -68,6 +68,27 @@ class SolidBlock:
             relief=2 * points * self.is_relieved,
         )
 
+    @property
+    def layout(self) -> HistoryLayout:
+        return HistoryLayout(
+            kind=self.reference.kind.name,
+            points=self.points * self.mesh.cell_count,
+            state_size=self.law.state_size,
+            sizes=self.sizes,
+        )
+
+
+class HistoryLayout(NamedTuple):
+    kind: str
+    points: int  # in all its cells
+    state_size: int  # of its law
+    sizes: BlockSizes
+
+    def widened(self, reals: int) -> HistoryLayout:
+        """For a law with so many more reals of state."""
+        sizes = self.sizes._replace(state=self.sizes.state + reals * self.points)
+        return self._replace(state_size=self.state_size + reals, sizes=sizes)
+
 
 class BlockSizes(NamedTuple):
     """The reals that a block adds to the unknowns, and to the history."""
@@ -142,9 +163,9 @@ class NonlinearSolid:
         return sum(block.sizes.state + block.sizes.relief for block in self.blocks)
 
     @property
-    def layout(self) -> tuple[Any, ...]:
+    def layout(self) -> tuple[HistoryLayout, ...]:
         """Solids with the same layout can take over each other's unknowns and history."""
-        return tuple((block.reference.kind.name, block.mesh.cell_count, block.sizes) for block in self.blocks)
+        return tuple(block.layout for block in self.blocks)
 
     @property
     def is_symmetric(self) -> bool:
