@@ -10,6 +10,8 @@ from samples import ROOT, require_gmsh
 from steel_deck import write_steel_deck
 
 YOUNG, POISSON, FORCE = 210_000.0, 0.3, -1000.0
+# Under this force, the elastic stress at the holes would be over twice the yield stress.
+YIELDING_FORCE, FLOW_CURVE, INCREMENTS = -4000.0, ((0.0, 250.0), (1.0, 2350.0)), 10
 CELL_SIZES = {"200k": 2.1, "2M": 0.92}  # by about the unknowns
 
 _KEPT = ROOT / ".benchmarks"
@@ -35,6 +37,12 @@ def solve(mesh, **options):
     return fem.solve(mesh, fem.Elastic(YOUNG, POISSON), conditions, **options)
 
 
+def solve_yielding(mesh, **options):
+    steel = fem.Plastic(YOUNG, POISSON, yield_stress=FLOW_CURVE[0][1], hardening=FLOW_CURVE)
+    conditions = [fem.Fixed("bolts"), fem.Force(mesh.nodes("top"), (YIELDING_FORCE, 0, 0))]
+    return fem.solve(mesh, steel, conditions, nlgeom=False, increments=INCREMENTS, **options)
+
+
 def unused_copy(mesh):
     return fem.Mesh(mesh.points, mesh.cells, face_sets=mesh.face_sets)
 
@@ -42,3 +50,9 @@ def unused_copy(mesh):
 def write_deck(mesh, path):
     held, loaded = mesh.nodes("bolts"), mesh.nodes("top")
     return write_steel_deck(path, mesh, young=YOUNG, poisson=POISSON, held=held, loaded=loaded, force=(FORCE, 0, 0))
+
+
+def write_yielding_deck(mesh, path):
+    conditions = {"held": mesh.nodes("bolts"), "loaded": mesh.nodes("top"), "force": (YIELDING_FORCE, 0, 0)}
+    steel = {"young": YOUNG, "poisson": POISSON, "flow_curve": FLOW_CURVE}
+    return write_steel_deck(path, mesh, increments=INCREMENTS, **steel, **conditions)

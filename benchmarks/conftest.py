@@ -3,6 +3,9 @@
 With --benchmark-disable, the run is a rehearsal: all work is done once, to compile it, and nothing is measured.
 """
 
+import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import numba
@@ -123,6 +126,15 @@ def two_threads(monkeypatch):
         monkeypatch.setenv(name, str(THREADS))
     yield
     numba.set_num_threads(before)
+
+
+@pytest.fixture
+def calculix(software):
+    if not shutil.which("ccx"):
+        pytest.skip("CalculiX's ccx is not on the path")
+    software["CalculiX"] = re.search(
+        r"Version (\S+)", subprocess.run(["ccx", "-v"], capture_output=True, text=True).stdout
+    )[1]
 
 
 @pytest.fixture

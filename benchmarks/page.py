@@ -17,7 +17,7 @@ from targets import SUITES, WIDE, case
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs/performance.md"
 PLOTS = {
-    "plots/gpu-fem.svg": ["gpu_solves", "gpu_operators", "gpu_models", "gpu_mpi"],
+    "plots/gpu-fem.svg": ["gpu_solves", "gpu_operators", "gpu_models", "gpu_nonlinear", "gpu_mpi"],
     "plots/gpu-networks.svg": ["gpu_networks", "gpu_gpt2"],
     "plots/gpu-bandwidth.svg": ["gpu_transformer_ops", "gpu_host_memory"],
     "plots/cpu.svg": [suite for suite in SUITES if suite.startswith("cpu")],

@@ -3,12 +3,13 @@
 import sys
 from contextlib import contextmanager
 from importlib.util import find_spec
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, patch
 
 import numpy as np
 import pytest
 
 import bracket
+import nonlinear_problems as nonlinear
 import numba_fem as fem
 from solve_problems import POISSON, YOUNG
 
@@ -78,6 +79,49 @@ def bracket_in_torch_fem(mesh):
             model = Solid(nodes, cells, IsotropicElasticity3D(E=bracket.YOUNG, nu=bracket.POISSON))
             model.constraints[held, :], model.forces[loaded, 0] = True, bracket.FORCE / len(loaded)
             return _solved(model)
+
+    return solve
+
+
+def cube_in_torch_fem(cube, nodes, device):
+    """A function that solves a nonlinear `Cube`, and gives its reaction.
+
+    Its linear solves stop at 1e-4, which suits it best. On a fine mesh it fails from its own first guess, which has the
+    whole pull in the last layer of cells. So it is given a uniform stretch in place of that, which its API cannot do.
+    """
+    import torch
+    import torchfem
+    from torchfem.materials import Hyperelastic3D, IsotropicPlasticity3D
+
+    mesh = nonlinear.cube_mesh(nodes)
+    points, cells = torch.tensor(mesh.points, device=device), torch.tensor(mesh.cells, dtype=torch.int64, device=device)
+    is_clamped, is_pulled = points[:, 0] < 1e-9, points[:, 0] > 1 - 1e-9
+    uniform = (points * torch.tensor([cube.pull / cube.increments, 0, 0], device=device)).ravel()
+    newton = torchfem.base.newton_solve
+
+    def from_uniform(residual, du, *others):
+        return newton(residual, du if du.any() else uniform.clone(), *others)
+
+    def energy(F, p):
+        C = F.mT @ F
+        log_J = torch.logdet(C) / 2
+        return p[0] / 2 * (torch.trace(C) - 3) - p[0] * log_J + p[1] / 2 * log_J**2
+
+    def material():
+        if cube.nlgeom:
+            return Hyperelastic3D(energy, [nonlinear.MU, nonlinear.LAM])
+        first, slope = nonlinear.YIELD_STRESS, nonlinear.HARDENING
+        return IsotropicPlasticity3D(nonlinear.YOUNG, nonlinear.POISSON, lambda q: first + slope * q, lambda q: slope)
+
+    def solve():
+        with torch.device(device), patch.object(torchfem.base, "newton_solve", from_uniform):
+            model = torchfem.Solid(points, cells, material())
+            model.constraints[is_clamped, :] = True
+            model.constraints[is_pulled, 0], model.displacements[is_pulled, 0] = True, cube.pull
+            stopping = {"max_iter": 25, "rtol": 1e-8, "atol": 1e-10, "stol": 1e-4}
+            factors = torch.linspace(0, 1, cube.increments + 1)
+            forces = model.solve(increments=factors, method="cg", preconditioner="jacobi", **stopping)[1]
+            return forces[is_pulled, 0].sum().item()
 
     return solve
 

@@ -16,6 +16,7 @@ HEADS = ["Figure", "Ours", "Peer", "Ratio"]
 ABSENT = "NOT MEASURED"
 _NOTES = {
     "unknowns": "{:,} unknowns".format,
+    "newton_iterations": "{:,} Newton steps".format,
     "iterations": "{:,} iterations".format,
     "peak_bytes": size,
     "file_bytes": lambda nbytes: f"a file of {size(nbytes)}",

@@ -104,6 +104,7 @@ def _distributed_solve(work, least_by_ranks):
 
 
 _DEMO = [Row("demo, first run", most=60), Row("demo, from the cache", most=4)]
+_NEW_ENERGY = Row("a new energy, compiling alone", most=5)
 _COMPILING = [Row("README's example, compiling alone", of=of) for of in ("time", "kernels")]
 
 SUITES = {
@@ -173,6 +174,20 @@ SUITES = {
         Row("README's example, first run", most=6),
         *_COMPILING,
         *_DEMO,
+    ],
+    "gpu_nonlinear": [
+        *(
+            row
+            for name, (speed, memory) in {"neo-Hookean cube": (25, 3), "J2 cube": (15, None)}.items()
+            for form in ("voxel", "general")
+            for row in [
+                Row(f"{name}, {form}", f"{name}: torch-fem", speed),
+                Row(f"{name}, {form}", f"{name}: torch-fem", memory, of="memory"),
+            ]
+        ),
+        _versus("neo-Hookean cube", "a 2-32-32-1 network", "NeoHookean", most=1.5),
+        Row("yielding tet10 bracket", most=6),
+        _NEW_ENERGY,
     ],
     "gpu_voxels": [
         Row("homogenize 256^3 spheres", most=5),
@@ -246,6 +261,10 @@ SUITES = {
         Row("`result.plot` of 1M cells, stress included", most=10),
         *_COMPILING,
         *_DEMO,
+    ],
+    "cpu_nonlinear": [
+        _versus("yielding tet10 bracket deck", "whole process", "CalculiX's direct solver", 5),
+        _NEW_ENERGY,
     ],
     "cpu_readers": [_versus(reader, "ten times the size", "the usual size", most=13) for reader in READERS],
     "cpu_voxels": [

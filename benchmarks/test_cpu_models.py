@@ -1,19 +1,12 @@
 """Decks, result files and plots, on two threads."""
 
-import os
-import re
-import shutil
-import subprocess
-import sys
-from pathlib import Path
-
-import meshio
 import numpy as np
 import pytest
 
 import bracket
 import numba_fem as fem
 import parts
+from deck_runs import measure_calculix, solve_deck
 from problems import MATERIAL, general, unused_copy
 from samples import assert_close
 from steel_deck import write_steel_deck
@@ -37,15 +30,6 @@ S
 pytestmark = pytest.mark.usefixtures("two_threads")
 
 
-@pytest.fixture
-def calculix(software):
-    if not shutil.which("ccx"):
-        pytest.skip("CalculiX's ccx is not on the path")
-    software["CalculiX"] = re.search(
-        r"Version (\S+)", subprocess.run(["ccx", "-v"], capture_output=True, text=True).stdout
-    )[1]
-
-
 def write_cube(folder, nodes):
     mesh = general(nodes)
     with open(folder / "cube.inp", "w") as file:
@@ -56,24 +40,6 @@ def write_cube(folder, nodes):
             np.savetxt(file, 1 + mesh.nodes(x=x), "%d", header=f"*NSET, NSET={name}", comments="")
         file.write(STEP)
     return folder / "cube.inp"
-
-
-def run(folder, *command):
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
-    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-
-
-def solve_deck(path):
-    run(path.parent, sys.executable, "-m", "numba_fem", "solve", path, "--device", "cpu")
-
-
-def measure_calculix(measure, name, path, rounds=3):
-    solve_deck(path)
-    ours = meshio.read(path.with_suffix(".vtu")).point_data["displacement"]
-    measure(f"{name}: CalculiX's direct solver", lambda: run(path.parent, "ccx", path.stem), rounds=rounds, warmup=0)
-    block = path.with_suffix(".frd").read_text().partition("DISP")[2].partition("\n -3")[0].splitlines()
-    theirs = [[float(line[start : start + 12]) for start in (13, 25, 37)] for line in block if line.startswith(" -1")]
-    assert_close(ours, theirs, 1e-5)
 
 
 def test_reading(measure, tmp_path):

@@ -103,6 +103,26 @@ def modes(device, folder):
     fem.modes(mesh, STEEL, [fem.Fixed(mesh.faces(x=0))], 4, device=device, **ITERATIVE).save(folder / "result.vtu")
 
 
+def buckling(device, folder):
+    mesh = _part("tet10", 8).mapped(lambda points: points * [10, 1, 1])
+    conditions = [fem.Fixed(mesh.faces(x=0)), fem.Traction(mesh.faces(x=10), (-1e6, 0, 0))]
+    fem.buckling(mesh, STEEL, conditions, 2, device=device, **ITERATIVE).save(folder / "result.vtu")
+
+
+def plastic(device, folder):
+    mesh = _part("tet10", 8)
+    steel = fem.Plastic(STEEL, yield_stress=250e6, hardening=2e9)
+    conditions = [fem.Fixed(mesh.faces(x=0)), fem.Fixed(mesh.faces(x=1), x=3e-3)]
+    fem.solve(mesh, steel, conditions, increments=2, device=device, **ITERATIVE).save(folder / "result.vtu")
+
+
+def rubber(device, folder):
+    mesh = _part("hex8", 14)
+    conditions = [fem.Fixed(mesh.faces(x=0)), fem.Fixed(mesh.faces(x=1), x=0.2)]
+    result = fem.solve(mesh, fem.NeoHookean(1e6, 0.49), conditions, increments=2, device=device, **ITERATIVE)
+    result.save(folder / "result.vtu")
+
+
 def compress(device, folder):
     fem.compress(_scan(), STEEL, device=device)
 
@@ -129,6 +149,9 @@ WEIGHTS = {
     plane: 1,
     heat: 1,
     modes: 1,
+    buckling: 1,
+    plastic: 2,
+    rubber: 1,
     compress: 1,
     homogenize: 1,
     optimize: 1,

@@ -31,3 +31,16 @@ def measure_example(measure, folder, device, compilers):
     figure = measure(name, lambda: found.append(run_job("box", device, folder, compilers)), rounds=1, warmup=0)
     _, kernels = found[-1]
     figure |= {"kernels": len(kernels)} if kernels else {}
+
+
+def measure_new_energy(measure, cache, device):
+    """In a cache that has never seen it."""
+    script, printed = Path(__file__).with_name("nonlinear_problems.py"), []
+    paths = os.pathsep.join([str(script.parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])])
+    environment = {**os.environ, "NUMBA_FEM_CACHE": str(cache), "NUMBA_FEM_COMPILERS": "", "PYTHONPATH": paths}
+
+    def run():
+        printed.append(subprocess.check_output([sys.executable, script, device], env=environment))
+
+    figure = measure("a new energy, compiling alone", run, rounds=1, warmup=0)
+    figure["seconds"] = round(float(printed[-1]), 2)
