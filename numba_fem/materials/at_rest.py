@@ -29,6 +29,18 @@ class NotFinite(InputError):
         self.values = values
 
 
+class _AnisotropicAtRest(Anisotropic):
+    """It expands alike in all directions. As for an `Elastic`, the coefficient is a property of the cells."""
+
+    def __init__(self, stiffness: Floats, density: Any, expansion: Any) -> None:
+        super().__init__(stiffness, density, expansion=None if expansion is None else 1.0)
+        self.__dict__.update(_coefficient=expansion, identity=object())
+
+    def cell_properties(self) -> dict[str, Any]:
+        coefficient = self.__dict__["_coefficient"]
+        return super().cell_properties() | ({} if coefficient is None else {"expansion": coefficient})
+
+
 class Rest(NamedTuple):
     material: Elastic | Anisotropic
     stress: float  # the largest, over the stiffness
@@ -90,7 +102,7 @@ def _linear(
                 f"{name} is unstable at rest{place(index)}: its stiffness must be positive definite, but has the "
                 f"eigenvalue {least[index]:.3g}"
             )
-        return Anisotropic(in_cells(C), **loads)
+        return _AnisotropicAtRest(in_cells(C), **loads)
 
     for kind, modulus in ("shear", shear), ("bulk", bulk):
         for index in np.flatnonzero((modulus <= rounding) & ~is_void)[:1]:

@@ -1,5 +1,6 @@
 """Nonlinear laws from a stress or an energy in plain Python. Their tangents are found by differentiating it."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from numba_fem.runtime.lang.vec import joined, vec
 from numba_fem.runtime.recording.branches import over_all_paths
 from numba_fem.runtime.recording.derivatives import gradient, jacobian, plain_values
 from numba_fem.runtime.recording.listing import Listing, Row
-from numba_fem.runtime.recording.scalars import Value, inputs, substituted, where
+from numba_fem.runtime.recording.scalars import Scalar, Value, in_sequence, inputs, substituted, where
 
 # Below this strain, I + H has lost too many of H's digits, and the stress is found from the tangent.
 _TINY_STRAIN = 1e-5
@@ -57,11 +58,6 @@ def law_of_stress(
     return law_of(listing, state_size, **traits)
 
 
-def law_of_energy(energy: Callable[[Any, Any], Value], value_count: int) -> NonlinearLaw:
-    """From energy(F, values), which has no stress at rest."""
-    return law_of(energy_listing(energy, law_inputs(value_count), is_stress_free=True))
-
-
 def stress_listing(given: LawInputs, P: Sequence[Value], new_state: Sequence[Value], is_symmetric: bool) -> Listing:
     """Its outputs are P, A and the new state."""
     A = _tangent(P, given.H, is_symmetric)
@@ -81,7 +77,8 @@ def energy_listing(energy: Callable[[Any, Any], Value], given: LawInputs, is_str
         return s * over_all_paths(lambda: [energy(F.copy(), given.values.copy())])[0]
 
     # These are P / s and A, as functions of the elastic part of H.
-    stress = list(gradient(scaled_energy, np.eye(3) + given.H).flat)
+    F = np.eye(3) + given.H
+    stress = list(gradient(scaled_energy, F).flat)
     A = _tangent(stress, given.H, is_symmetric=True)
 
     H_e = (given.H - thermal_strain * np.eye(3)).ravel() / s
@@ -89,8 +86,17 @@ def energy_listing(energy: Callable[[Any, Any], Value], given: LawInputs, is_str
     at = dict(zip(given.H.flat, H_e * where(is_tiny, 0.5, 1.0), strict=True))
     results = np.array(substituted([*plain_values(stress), *A.flat], at), object)
     from_tangent = results[9:].reshape(9, 9) @ H_e
-    P = [s * where(is_tiny, a, b) for a, b in zip(from_tangent, results[:9], strict=True)]
+    (factor,) = substituted([where(_is_defined(scaled_energy(F)), s, math.nan)], at)
+    P = [factor * where(is_tiny, a, b) for a, b in zip(from_tangent, results[:9], strict=True)]
     return given.listing(P, list(results[9:]), given.state)
+
+
+def _is_defined(energy: Value) -> Value:
+    """Where an energy is the constant NaN or infinity, its derivative would be zero."""
+    operands = (operand for scalar in in_sequence([energy]) for operand in scalar.operands)
+    if all(isinstance(operand, Scalar) or math.isfinite(operand) for operand in operands):
+        return True
+    return abs(plain_values([energy])[0]) < math.inf
 
 
 def _tangent(P: Sequence[Value], H: Any, is_symmetric: bool) -> Any:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from numba_fem.materials.at_rest import rest_of
 from numba_fem.materials.differentiation import energy_listing, law_inputs, law_of
 from numba_fem.materials.material import checked_density, in_range
-from numba_fem.materials.nonlinear import Constitutive, Elasticity, NonlinearMaterial
+from numba_fem.materials.nonlinear import Constitutive, Elasticity, NonlinearLaw, NonlinearMaterial
 from numba_fem.materials.tensor import ddot, det, log
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError
@@ -117,6 +117,11 @@ def _listing(energy: Energy, count: int) -> Listing:
     return energy_listing(energy, law_inputs(count), is_stress_free=True)
 
 
+@cache
+def _law(energy: Energy, count: int) -> NonlinearLaw:
+    return law_of(_listing(energy, count))
+
+
 def require_nlgeom(material: NonlinearMaterial, nlgeom: bool) -> None:
     if not nlgeom:
         raise InputError(
@@ -157,7 +162,7 @@ class Rubber(NonlinearMaterial):
     def constitutive(self, properties: dict[str, Any], elasticity: Elasticity, nlgeom: bool) -> Constitutive:
         require_nlgeom(self, nlgeom)
         values = self.numbers(properties)
-        return Constitutive(law=law_of(_listing(self.energy, len(values))), values=values, row=np.zeros(1))
+        return Constitutive(law=_law(self.energy, len(values)), values=values, row=np.zeros(1))
 
 
 def _finite(**constants: ArrayLike) -> dict[str, Floats]:

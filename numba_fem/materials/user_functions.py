@@ -36,18 +36,13 @@ def _blamed_on(function: Callable[..., Any], role: str) -> Iterator[None]:
         yield
     except Exception as error:
         frames = traceback.walk_tb(error.__traceback__)
-        lines = [quoted_line(*place) for place in frames if _is_in_users_code(place[0])]
+        lines = [quoted_line(frame, line) for frame, line in frames if not is_library(frame.f_globals.get("__name__"))]
         is_ours = isinstance(error, Unrecordable | InputError)
         reason = str(error) if is_ours else f"{type(error).__name__}: {error}"
         if "dtype('O')" in reason or "not supported for the input types" in reason:
             reason += ". Make arrays inside the function, and use the functions of fem.tensor"
         place = lines[-1] if lines else _definition(function)
         raise InputError(f"the {role} cannot be compiled: {reason}\n  {place}".rstrip()) from error
-
-
-def _is_in_users_code(frame: Any) -> bool:
-    module = frame.f_globals.get("__name__")
-    return not is_library(module) and module not in ("contextlib", "functools")
 
 
 def _definition(function: Callable[..., Any]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from numba_fem.materials.at_rest import AT_ORIGIN, ELSEWHERE, NotFinite, Rest, rest_of
 from numba_fem.materials.differentiation import law_inputs, law_of, stress_listing
-from numba_fem.materials.nonlinear import Constitutive, Elasticity
+from numba_fem.materials.nonlinear import EQUIVALENT_CREEP_STRAIN, EQUIVALENT_PLASTIC_STRAIN, Constitutive, Elasticity
+from numba_fem.materials.tensor import norm
 from numba_fem.materials.user_functions import recorded_results
 from numba_fem.materials.written import (
     Examined,
@@ -53,13 +55,15 @@ class UserMaterial(WrittenMaterial):
     one array. A fourth argument gets the point's `dt`, `time`, `temperature`, `X` and `F`. `parameters`, `density`
     and `expansion` are as for `Hyperelastic`.
 
+    A 3 x 3 state named "plastic_strain" shows in the result, and chooses cells that do not lock in plastic flow.
+
     >>> def damage(strain, state, p):
     ...     largest = max(state["largest"], (strain * strain).sum())
     ...     return p["young"] * strain / (1 + largest / p["onset"]), {"largest": largest}
     >>> material = UserMaterial(damage, {"young": 1e3, "onset": 0.1}, state={"largest": 0.0})
     """
 
-    __all__ = "state", "update"
+    __all__ = "state", "state_in", "update"
 
     state: Any
 
@@ -85,13 +89,30 @@ class UserMaterial(WrittenMaterial):
         """The function that was given."""
         return self.function
 
+    def state_in(self, result: Any) -> Any:
+        """The state at a result's Gauss points, in the form of `state` and with the axes (cells, points) in front."""
+        stored = getattr(result, "gauss_state", np.zeros(0))[..., self._own_state]
+        if stored.shape[-1] != len(self._initial_state):
+            raise InputError("this result is not from a solve with this material, so it does not have its state")
+        return self._shaped_state(stored + self._initial_state)
+
     @property
-    def initial_state(self) -> Floats:
+    def _flows(self) -> bool:
+        return isinstance(self.state, dict) and np.shape(self.state.get("plastic_strain", 0)) == (3, 3)
+
+    @property
+    def _own_state(self) -> slice:
+        """Within the law's state, which first has what any law that flows has."""
+        start = EQUIVALENT_CREEP_STRAIN + 1 if self._flows else 0
+        return slice(start, start + len(self._initial_state))
+
+    @property
+    def _initial_state(self) -> Floats:
         """As a flat array. A kernel keeps the difference from it, which starts as zeros."""
         parts = self.state.values() if isinstance(self.state, dict) else [self.state]
         return np.concatenate([np.zeros(0), *map(np.ravel, parts)])
 
-    def shaped_state(self, flat: Any) -> Any:
+    def _shaped_state(self, flat: Any) -> Any:
         """From [..., entry], in the form of `state`."""
         if not isinstance(self.state, dict):
             return flat.reshape(flat.shape[:-1] + self.state.shape)[()]
@@ -115,11 +136,11 @@ class UserMaterial(WrittenMaterial):
     def _transcript(self) -> Transcript:
         forms = {4: "update(strain, state, p, point)", 3: "update(strain, state, p)"}
         count = argument_count(self.function, "update", forms)
-        size = len(self.initial_state)
-        given = law_inputs(len(self.constant_names), size)
+        size = len(self._initial_state)
+        given = law_inputs(len(self.constant_names), self._own_state.stop)
 
         def call(update: Callable[..., Any]) -> list[Value]:
-            start = current().store(self.initial_state)
+            start = current().store(self._initial_state)
             initial = Row()[start : start + size]
             point = UserPoint(
                 dt=given.point.dt,
@@ -128,7 +149,7 @@ class UserMaterial(WrittenMaterial):
                 X=given.point.X.copy(),
                 F=inputs("F", 9).reshape(3, 3),
             )
-            state = self.shaped_state(given.state[:size] + initial)
+            state = self._shaped_state(given.state[self._own_state] + initial)
             arguments = inputs("strain", 6)[_SYMMETRIC], state, self._as_given(given.values), point
             returned = update(*arguments[:count])
             if not isinstance(returned, tuple | list) or len(returned) != 2:
@@ -136,7 +157,12 @@ class UserMaterial(WrittenMaterial):
             stress, new_state = returned
             if np.shape(stress) != (3, 3):
                 raise Unrecordable(f"it must return a stress of shape (3, 3), not {np.shape(stress)}")
-            return [*as_values(stress).flat, *(as_values(self._flat_state(new_state)) - initial)]
+            own = as_values(self._flat_state(new_state)) - initial
+            flow = []
+            if self._flows:
+                old = self._shaped_state(given.state[self._own_state] + initial)
+                flow = _flow(old["plastic_strain"], as_values(new_state["plastic_strain"]), given.state)
+            return [*as_values(stress).flat, *flow, *own]
 
         return Transcript(*recorded_results(self.function, "update", call))
 
@@ -193,6 +219,7 @@ class UserMaterial(WrittenMaterial):
             _listing(results, len(values), nlgeom=nlgeom, is_symmetric=examined.is_symmetric),
             state_size=len(results) - 9,
             is_symmetric=examined.is_symmetric,
+            flows=self._flows,
             is_rate_dependent=law_inputs(1).point.dt in read,
         )
         return Constitutive(law=law, values=values, row=row)
@@ -200,6 +227,12 @@ class UserMaterial(WrittenMaterial):
     def _arguments(self) -> dict[str, Any]:
         state = list(self.state) if isinstance(self.state, dict) else self.state if self.state.size else None
         return {"update": self.function, "parameters": self._parameters(), "state": state, **self._loads()}
+
+
+def _flow(old: Any, new: Any, state: Any) -> list[Value]:
+    """The plastic strain, and the equivalent plastic and creep strains."""
+    accumulated = state[EQUIVALENT_PLASTIC_STRAIN] + math.sqrt(2 / 3) * norm(new - old)
+    return [*new.ravel()[[0, 4, 8, 1, 5, 2]], accumulated, 0.0]
 
 
 def _is_unsymmetric(matrices: Floats, floor: Any = 0.0) -> bool:

@@ -76,7 +76,12 @@ class WrittenMaterial(NonlinearMaterial):
         raise NotImplementedError
 
     def examined(self) -> Examined:
-        transcript = self._transcript()
+        try:
+            transcript = self._transcript()
+        except InputError as error:
+            for name in [name for name in self.constant_names if np.shape(getattr(self, name))[-1:] == (3,)][:1]:
+                error.add_note(f"{name} is read as one number for each cell: give a vector as three parameters")
+            raise
         key = [getattr(value, "key", repr(value)) for value in transcript.results], transcript.row.tobytes()
         if self.__dict__.get("_examined", [None])[0] != key:
             self.__dict__["_examined"] = key, self._examine(transcript)

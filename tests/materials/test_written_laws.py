@@ -184,6 +184,30 @@ def test_fibres_make_the_material_at_rest_anisotropic():
     assert_allclose(stiffness[:, 0, 0] - stiffness[:, 1, 1], [8, -8])
 
 
+def asserts(F, p):
+    assert tensor.det(F) < 2
+    return neo_hookean(F, p)
+
+
+def raises(F, p):
+    if tensor.det(F) >= 2:
+        raise ValueError("burst")
+    return neo_hookean(F, p)
+
+
+def gent(F, p):
+    return -p[0] * math.log(1 - (tensor.ddot(F, F) - 3)) - 2 * p[0] * math.log(tensor.det(F))
+
+
+@pytest.mark.parametrize(
+    "energy", [asserts, raises, gent, lambda F, p: neo_hookean(F, p) + np.where(tensor.det(F) < 2, 0, np.inf)]
+)
+def test_there_is_no_stress_where_there_is_no_energy(energy):
+    point = Point(fem.Hyperelastic(energy, [1, 3]), nlgeom=True)
+    assert np.isfinite(point.tried(0.1 * I)[0]).all()
+    assert np.isnan(point.tried(0.5 * I)[0]).all()
+
+
 def test_a_material_pickles_with_its_function():
     material = fem.Hyperelastic(neo_hookean, [1, 3], density=2)
     copy = pickle.loads(pickle.dumps(material))
@@ -193,20 +217,20 @@ def test_a_material_pickles_with_its_function():
 
 def plastic(strain, state, p):
     """Radial return, with linear hardening."""
-    elastic = strain - state["plastic"]
+    elastic = strain - state["plastic_strain"]
     deviator = 2 * p["mu"] * tensor.dev(elastic)
     von_mises = math.sqrt(1.5) * tensor.norm(deviator)
     excess = von_mises - p["yield"] - p["hardening"] * state["slip"]
     if excess > 0:
         slip = excess / (3 * p["mu"] + p["hardening"])
         state["slip"] += slip
-        state["plastic"] += 1.5 * slip * deviator / von_mises
+        state["plastic_strain"] += 1.5 * slip * deviator / von_mises
         deviator *= 1 - 3 * p["mu"] * slip / von_mises
     return deviator + p["bulk"] * np.trace(elastic) * np.eye(3), state
 
 
 STEEL = {"mu": 80e3, "bulk": 400e3 / 3, "yield": 400, "hardening": 2e3}
-PLASTIC = fem.UserMaterial(plastic, STEEL, {"plastic": 0 * I, "slip": 0.0}, expansion=1e-5)
+PLASTIC = fem.UserMaterial(plastic, STEEL, {"plastic_strain": 0 * I, "slip": 0.0}, expansion=1e-5)
 
 
 @settings(max_examples=4)
@@ -218,6 +242,7 @@ def test_a_users_plasticity_follows_the_built_in_law(seed):
     for H in 3e-3 * np.random.default_rng(seed).normal(size=(4, 3, 3)):
         assert_allclose(written.tried(H, temperature=50)[1], built_in.tried(H, temperature=50)[1], atol=1e-6)
         assert_allclose(written.moved(H, temperature=50), built_in.moved(H, temperature=50), atol=1e-9)
+        assert_allclose(written.state[:8], built_in.state[:8], atol=1e-14)
 
 
 @settings(max_examples=4)
@@ -318,6 +343,7 @@ def first_piola(strain, state, p, point):
         (lambda: fem.Hyperelastic(neo_hookean, [1, -1]), "its bulk modulus must be positive, but is -0.333"),
         (lambda: fem.Hyperelastic(lambda F: (tensor.det(F) - 1) ** 2), "shear modulus must be positive, but is zero"),
         (lambda: fem.Hyperelastic(lambda F: (F[:, 0] @ F[:, 0] - 1) ** 2), "positive definite"),
+        (lambda: fem.Hyperelastic(lambda F, p: p[0] @ F, [FIBRE]), "give a vector as three parameters"),
         (lambda: Point(fem.Hyperelastic(neo_hookean, [1, 1]), nlgeom=False), "nlgeom=False"),
         (lambda: fem.UserMaterial(lambda strain, state, p: strain), "two things"),
         (lambda: fem.UserMaterial(lambda strain, state, p: (strain[0], state)), r"stress of shape \(3, 3\)"),

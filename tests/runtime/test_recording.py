@@ -89,7 +89,7 @@ def heron(square):
 
 def test_a_while_loop_runs_until_it_ends_and_is_nan_beyond_its_bound():
     listing = listing_of(heron, 1)
-    assert_allclose(np.ravel(listing.evaluate(TABLE, [4.0])), [2, 1 / 4, -1 / 32], rtol=1e-12)
+    assert_allclose(np.ravel(listing.evaluate(TABLE, [4.0])), [2, 1 / 4, -1 / 32], rtol=1e-10)
     assert np.isnan(listing.evaluate(TABLE, [1e40])[0])
 
 

@@ -4,15 +4,19 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from numba_fem.runtime.recording.context import EndlessLoop, Unrecordable, recording
+from numba_fem.runtime.recording.context import EndlessLoop, Unrecordable, is_raised_by_user, recording
 from numba_fem.runtime.recording.scalars import Value, as_value, where
 
 MOST_PATHS = 256
 
 
 def over_all_paths(function: Callable[[], Any]) -> list[Value]:
-    """The flat sequence that the function returns. It is NaN where a loop takes more than `MOST_PASSES`."""
+    """The flat sequence that the function returns.
+
+    It is NaN where a loop takes more than `MOST_PASSES`, and on a path that ends in the user's own `raise` or `assert`.
+    """
     paths = 0
+    failures: list[Exception] = []
 
     def from_plan(plan: tuple[bool, ...]) -> list[Value] | None:
         """The result on all the paths that start with these decisions."""
@@ -28,6 +32,11 @@ def over_all_paths(function: Callable[[], Any]) -> list[Value]:
                 result = [as_value(value) for value in function()]
             except EndlessLoop:
                 result = None
+            except Exception as error:
+                if not is_raised_by_user(error):
+                    raise
+                failures.append(error)
+                result = None
 
         conditions = list(path.decisions)
         taken = tuple(path.decisions.values())
@@ -37,7 +46,7 @@ def over_all_paths(function: Callable[[], Any]) -> list[Value]:
 
     result = from_plan(())
     if result is None:
-        raise Unrecordable("it has a loop that never ends")
+        raise failures[0] if failures else Unrecordable("it has a loop that never ends")
     return result
 
 

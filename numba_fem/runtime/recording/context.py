@@ -1,5 +1,6 @@
 """What a function that is being recorded has decided and stored so far, and where in the user's code it is."""
 
+import dis
 import linecache
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import numpy as np
 
 from numba_fem.runtime.host.arrays import Floats
 
-_LIBRARIES = "numba_fem", "numba_nn", "numpy", "scipy"
+_LIBRARIES = "numba_fem", "numba_nn", "numba", "numpy", "scipy"
 MOST_PASSES = 30  # through a loop that a recorded value ends
 
 
@@ -80,7 +81,18 @@ def recording(**changes: Any) -> Iterator[Tape]:
 
 
 def is_library(module_name: object) -> bool:
-    return str(module_name).partition(".")[0] in _LIBRARIES
+    package = str(module_name).partition(".")[0]
+    return package in _LIBRARIES or package in sys.stdlib_module_names
+
+
+def is_raised_by_user(error: Exception) -> bool:
+    """Whether it is from a `raise` or an `assert` outside the libraries."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or is_library(last.tb_frame.f_globals.get("__name__")):
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def quoted_line(frame: FrameType, number: int) -> str:

@@ -6,7 +6,6 @@ helpers. Nothing outside that copy changes.
 
 import builtins
 import functools
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import CellType, FunctionType, MethodType, ModuleType
@@ -35,7 +34,8 @@ class StandIns:
 
     def of(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
-            return _ModuleStandIn(value, self) if _is_users(value.__name__) or self._covers(value.__name__) else value
+            is_left_alone = is_library(value.__name__) and _package(value.__name__) not in self._replacements
+            return value if is_left_alone else _ModuleStandIn(value, self)
         if isinstance(value, functools.partial):
             return functools.partial(self.of(value.func), *value.args, **value.keywords)
         if isinstance(value, MethodType):
@@ -43,16 +43,13 @@ class StandIns:
         if isinstance(value, type) or not callable(value):
             return value
         function = getattr(value, "py_func", value)  # of `numba.njit`
-        if isinstance(function, FunctionType) and _is_users(function.__globals__.get("__name__")):
+        if isinstance(function, FunctionType) and not is_library(function.__globals__.get("__name__")):
             return functools.wraps(function)(lambda *args, **keywords: self._copy_of(function)(*args, **keywords))
         package = "numpy" if isinstance(value, np.ufunc) else _package(getattr(value, "__module__", None))
         replacement = self._replacements.get(package, {}).get(getattr(value, "__name__", ""))
         if replacement or package == "numpy":
             return _FunctionStandIn(value, replacement or value)
         return value
-
-    def _covers(self, module_name: str) -> bool:
-        return _package(module_name) in self._replacements
 
     def _copy_of(self, function: FunctionType) -> FunctionType:
         closure = tuple(map(self._cell, function.__closure__ or ()))
@@ -71,10 +68,6 @@ class StandIns:
 
 def _package(module_name: object) -> str:
     return str(module_name).partition(".")[0]
-
-
-def _is_users(module_name: object) -> bool:
-    return not is_library(module_name) and _package(module_name) not in (*sys.stdlib_module_names, "numba")
 
 
 class _Globals(dict[str, Any]):
