@@ -4,6 +4,7 @@ from numba_fem.importing import without_collections
 
 with without_collections():
     from numba_fem.analysis.buckling import buckling
+    from numba_fem import tensor
     from numba_fem.analysis.compression import Compression, compress
     from numba_fem.analysis.conditions.at_nodes import Fixed, Force, HeatFlow, Temperature
     from numba_fem.analysis.conditions.condition import Condition
@@ -27,7 +28,6 @@ with without_collections():
     from numba_fem.formats.images import Image, read_image
     from numba_fem.generators import box, rectangle
     from numba_fem.linalg.operator import Operator, StoredOperator
-    from numba_fem.materials import tensor
     from numba_fem.materials.axes import Cylindrical
     from numba_fem.materials.conductive import Conductive
     from numba_fem.materials.elastic import Anisotropic, Elastic, Orthotropic

@@ -37,7 +37,7 @@ class Hyperelastic(WrittenMaterial):
     or has a value per cell. The stress and the tangent are found by differentiating the energy, and are compiled for
     the CPU or the GPU. `density` and `expansion` are as for `Elastic`.
 
-    >>> from numba_fem.materials.tensor import ddot, det, log
+    >>> from numba_fem.tensor import ddot, det, log
     >>> def energy(F, p):
     ...     mu, lam = p
     ...     return mu / 2 * (ddot(F, F) - 3) - mu * log(det(F)) + lam / 2 * log(det(F)) ** 2

@@ -1,7 +1,4 @@
-"""Functions of 3 x 3 tensors, for the energy of a `Hyperelastic` and the update of a `UserMaterial`.
-
-They also take plain NumPy arrays, so the same function can be called to make data or to draw a curve.
-"""
+"""Functions of 3 x 3 tensors, recorded or plain. Users have them as `fem.tensor`."""
 
 import math
 from collections.abc import Callable
@@ -13,25 +10,6 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.recording import roots, scalars, spectral
 from numba_fem.runtime.recording.context import current, is_recording
 from numba_fem.runtime.recording.scalars import apply, is_recorded
-
-__all__ = [
-    "ddot",
-    "det",
-    "dev",
-    "eigenvalues",
-    "exp",
-    "eye",
-    "inv",
-    "log",
-    "norm",
-    "outer",
-    "power",
-    "root",
-    "sqrt",
-    "sym",
-    "trace",
-    "where",
-]
 
 _ASYMMETRY = 1e-6  # that rounding can explain, relative to the tensor
 

@@ -192,7 +192,7 @@ class _LawKind(NamedTuple):
 class _Member(NamedTuple):
     constitutive: Constitutive
     kind: _LawKind
-    triangle: tuple[Any, ...]  # of a stiffness that differs from cell to cell
+    triangle: tuple[Any, ...]  # of a stiffness that differs from cell to cell, if the law reads it from its row
     origin: tuple[float, ...]
     hourglass_modulus: Any
 
@@ -220,7 +220,7 @@ class _Member(NamedTuple):
         return cls(
             constitutive=constitutive,
             kind=kind,
-            triangle=values[own:],
+            triangle=values[own:] if np.array_equal(constitutive.row[: len(row)], row) else (),
             origin=getattr(linear.axes, "origin", (0.0, 0.0, 0.0)),
             hourglass_modulus=_hourglass_modulus(elasticity, values[own:]),
         )
