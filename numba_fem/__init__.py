@@ -3,8 +3,8 @@
 from numba_fem.importing import without_collections
 
 with without_collections():
-    from numba_fem.analysis.buckling import buckling
     from numba_fem import tensor
+    from numba_fem.analysis.buckling import buckling
     from numba_fem.analysis.compression import Compression, compress
     from numba_fem.analysis.conditions.at_nodes import Fixed, Force, HeatFlow, Temperature
     from numba_fem.analysis.conditions.condition import Condition
