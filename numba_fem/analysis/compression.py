@@ -119,6 +119,7 @@ def compress(
             material,
             [*supports, *pins],
             rtol,
+            nlgeom=False,
             formulation=numbered(mesh, formulation, FULL),
             preconditioner=preconditioner,
             max_iterations=max_iterations,

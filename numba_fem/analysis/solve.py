@@ -52,6 +52,7 @@ def solve(
     their number, or their load factors; by default they are as small as convergence and accuracy need. `start` is an
     earlier result, from whose state and loads this step goes to the `conditions`, within a `duration` that counts for
     creep. With `arc_length`, the load may fall on the way, as in snap-through. `frames=False` keeps only the end.
+    A solve at small strain warns if its strains or rotations are large, unless `nlgeom` is False.
 
     >>> from numba_fem import Elastic, Fixed, Traction, box
     >>> bar = box((4, 1, 1), size=(2, 1, 1))
@@ -76,5 +77,9 @@ def solve(
         driver = StepDriver(mesh, options)
         driver.prepare(Setup(material=material, formulation=formulation, supports=[*supports, *with_terms]))
         if step is None:
-            return driver.run_static(loads, rtol, max_iterations)
-        return driver.run_nonlinear(step, (), rtol, max_iterations, start)
+            result = driver.run_static(loads, rtol, max_iterations)
+        else:
+            result = driver.run_nonlinear(step, (), rtol, max_iterations, start)
+        if nlgeom is None and not (step and step.nlgeom):
+            return result._checked_for_large_motion("Solve with nlgeom=True, or pass nlgeom=False to accept that")
+        return result

@@ -29,16 +29,17 @@ from numba_fem.solvers.method import check_stopping
 class Solver:
     """Sets up a mesh, a material and its supports once, with the options of `solve`.
 
-    Supports are `Fixed`, `Roller`, `Equation`, `Temperature` and `Film`.
+    Supports are `Fixed`, `Roller`, `Equation`, `Temperature` and `Film`. It is linear, and warns once if strains or
+    rotations are large, unless `nlgeom` is False.
 
     >>> from numba_fem import Elastic, Fixed, Traction, box
-    >>> solver = Solver(box((4, 1, 1), size=(2, 1, 1)), Elastic(young=100, poisson=0), [Fixed("xmin")])
+    >>> solver = Solver(box((4, 1, 1), size=(2, 1, 1)), Elastic(young=1000, poisson=0), [Fixed("xmin")])
     >>> pull = Traction("xmax", (5, 0, 0))
     >>> round(float(solver.solve([pull]).displacement.max()), 6)
-    0.1
-    >>> solver.update(Elastic(young=[100, 100, 50, 50], poisson=0))
+    0.01
+    >>> solver.update(Elastic(young=[1000, 1000, 500, 500], poisson=0))
     >>> round(float(solver.solve([pull]).displacement.max()), 6)
-    0.15
+    0.015
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Solver:
         material: Materials,
         supports: problem.Conditions,
         *,
+        nlgeom: bool | None = None,
         formulation: Formulation = "auto",
         preconditioner: str = "auto",
         device: DeviceLike = None,
@@ -55,6 +57,10 @@ class Solver:
     ) -> None:
         require_mesh(mesh)
         options = SolverOptions(preconditioner=preconditioner, device=device, dtype=dtype, progress=progress)
+        if nlgeom:
+            raise InputError("a Solver is linear: for nlgeom=True, use solve, and go on from its result with start=")
+        self._accepts_large_motion = nlgeom is not None
+        self._has_warned = False
         self._lock = threading.RLock()
         with checked_model(mesh, material, "Solver"):
             self._driver = StepDriver(mesh, options)
@@ -91,7 +97,14 @@ class Solver:
     def solve(self, loads: problem.Conditions = (), rtol: float = 1e-8, *, max_iterations: int | None = None) -> Result:
         """One load case. A `Fixed` or `Temperature` among the loads changes Dirichlet values for this case only."""
         with self._lock:
-            return self._driver.run_static(loads, rtol, max_iterations)
+            result = self._driver.run_static(loads, rtol, max_iterations)
+            if self._accepts_large_motion:
+                return result
+            with self._driver.calling("solve"):
+                remedy = "Use solve with nlgeom=True, or give the Solver nlgeom=False to accept that"
+                result = result._checked_for_large_motion(remedy, warns=not self._has_warned)
+            self._has_warned |= bool(result._large_motion)
+            return result
 
     def gradient(
         self,
@@ -107,9 +120,9 @@ class Solver:
         adjoint solve. The modulus is `young`, `conductivity` or `scale`, or a factor on an anisotropic cell's tensor.
 
         >>> from numba_fem import Elastic, Fixed, Force, box
-        >>> solver = Solver(box((2, 1, 1), size=(2, 1, 1)), Elastic(young=[1, 2], poisson=0), [Fixed("xmin")])
+        >>> solver = Solver(box((2, 1, 1), size=(2, 1, 1)), Elastic(young=[100, 200], poisson=0), [Fixed("xmin")])
         >>> solver.gradient(solver.solve([Force("xmax", (1, 0, 0))])).round(6).tolist()
-        [-1.0, -0.25]
+        [-0.0001, -2.5e-05]
         """
         with self._lock, self._driver.calling("gradient"):
             check_stopping(rtol, max_iterations)

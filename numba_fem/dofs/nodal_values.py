@@ -63,6 +63,15 @@ class NodalValues:
                 self.copy_seconds = time.perf_counter() - started
             return self._host
 
+    def at(self, nodes: Ints) -> Floats:
+        """The rows of a few nodes, without downloading the others."""
+        vector = self._vector
+        if vector is None or self._host is not None or not len(nodes):
+            return self.on_host()[nodes]
+        rows = self.device.upload((nodes if self._rows is None else self._rows[nodes]).astype(np.int64))
+        taken = take_rows(self.device, vector, rows, self.field.components)
+        return self.device.download(taken).reshape(-1, *self.field.row_shape)
+
     def on_device(self) -> Array:
         """A flat array, which the caller must not write to."""
         vector = self._vector

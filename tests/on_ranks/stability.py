@@ -1,10 +1,12 @@
 """Buckling, modes about a preloaded state, and the warning of a linear solve, against the serial ones."""
 
+import warnings
+
 import numpy as np
 import pytest
 
 import numba_fem as fem
-from on_ranks import spread
+from on_ranks import COMM, spread
 from samples import CLAMP, assert_close
 
 STEEL = fem.Elastic(210e9, 0.3, density=7850)
@@ -43,3 +45,22 @@ def check_tension_and_an_unstable_state():
     for preconditioner in "direct", "multigrid":
         with pytest.raises(fem.InputError, match="not stable"):
             fem.modes(part, STEEL, [CLAMP], 2, start=start, preconditioner=preconditioner)
+
+
+def check_all_ranks_know_of_a_large_rotation():
+    for _, part in bars():
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            result = fem.solve(part, STEEL, [CLAMP, fem.Force("xmax", (0, 0, 3e4))])
+        assert sum("nlgeom=True" in str(warning.message) for warning in caught) == (COMM.rank == 0)
+        assert "rotations of" in repr(result)
+
+
+def check_about_a_nonlinear_state():
+    mesh, part = next(bars())
+    conditions = [CLAMP, fem.Force("xmax", (-1e4, 0, 3e3)), fem.Pressure("zmax", 1e3)]
+    found = []
+    for model in mesh, part:
+        options = {"start": fem.solve(model, STEEL, conditions, nlgeom=True), "preconditioner": "multigrid"}
+        factors = fem.buckling(model, STEEL, [CLAMP, fem.Force("xmax", (-1e4, 0, 0))], 2, **options).factors
+        found.append([*factors, *fem.modes(model, STEEL, conditions, 2, **options).frequencies])
+    assert found[1] == pytest.approx(found[0], rel=1e-6)

@@ -6,11 +6,12 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from numba_fem.analysis.checks.large_motion import large_motion
 from numba_fem.analysis.checks.rounding import Lost
 from numba_fem.analysis.results import fields as scalars
 from numba_fem.analysis.results import invariants
@@ -23,7 +24,7 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.mesh.raising import raising_summary
 from numba_fem.plot.drawing import require_image_path
-from numba_fem.runtime.errors import InputError, counted
+from numba_fem.runtime.errors import InputError, counted, warn
 from numba_fem.runtime.files.saving import FileName
 from numba_fem.runtime.host.arrays import Floats
 
@@ -58,6 +59,7 @@ class Result:
     compliance: float = 0.0
     _adjoint_loads: Entries | None = None  # for the gradient of the compliance, unless the solution is its own adjoint
     _loads: tuple[Any, ...] | None = ()  # the conditions that act, or None if a copy has lost some that follow the body
+    _large_motion: str | None = None  # says that its theory does not hold
     _lost: Lost | None = None
     _softened_solution: Solution | None = None  # gives the stress, where rounding has lost it in `_solution`
 
@@ -204,6 +206,15 @@ class Result:
                 _loads=self._copied_loads,
             )
 
+    def _checked_for_large_motion(self, remedy: str, warns: bool = True) -> Self:
+        """For a solve at small strain. On a part, every rank must call it."""
+        message = large_motion(self._solved_mesh, self._solution, remedy)
+        if message is None:
+            return self
+        if warns and self.mesh.communicator.rank == 0:
+            warn(f"the load is {message}")
+        return replace(self, _large_motion=message)
+
     def _on_nodes_and_cells(self, fields: Sequence[str] | None) -> tuple[dict[str, Floats], dict[str, Floats]]:
         on_cells = [f"cell_{name}" for name in self._fields if name in ("stress", "von_mises", "heat_flux")]
         known = [*self._fields, *on_cells]
@@ -272,5 +283,6 @@ class Result:
             *raising_summary(mesh, self._solved_mesh),
             f"{self.solver}: {self._progress}, residual {self.residual:.1e}{rounding}",
             f"set-up {self.setup_seconds:.3g} s, solve {self.solve_seconds:.3g} s, copy {self.copy_seconds:.3g} s",
+            *([self._large_motion] if self._large_motion else []),
         ]
         return "\n  ".join(lines)
