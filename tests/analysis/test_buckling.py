@@ -150,7 +150,7 @@ def test_the_result_prints_saves_and_pickles(tmp_path):
         pytest.param("tri3", "auto", (20, 1), marks=slow),
         pytest.param("tet10", "auto", (20, 1, 1), marks=slow),
         pytest.param("hex20", "reduced", (10, 2, 2), marks=slow),
-        pytest.param("hex8", "reduced", (50, 4, 4), marks=slow),
+        pytest.param("hex8", "reduced", (200, 4, 4), marks=slow),
     ],
 )
 def test_other_cells(device, kind, formulation, cells):

@@ -20,7 +20,7 @@ def test_a_large_strain_is_named_in_any_units(device, length):
     bar = fem.box((40, 4, 4), np.multiply((3, 1, 1), length))
     with pytest.warns(UserWarning, match=r"strains of 20%, .*nlgeom=True") as caught:
         result = fem.solve(bar, SOFT, pull(0.2), device=device)
-    assert caught[0].filename == __file__
+    assert caught.pop(UserWarning).filename == __file__
     assert "nlgeom=True" in repr(result)
     assert "nlgeom" not in repr(fem.solve(bar, SOFT, pull(0.05), device=device))
     assert "nlgeom" not in repr(fem.solve(bar, SOFT, pull(0.2), nlgeom=False, device=device))

@@ -75,6 +75,7 @@ class StressStiffness(CellTerm):
         basis = basis_for(element, self.components, may_unroll=False, is_ring=same.is_ring)
         has_modes = element.has_incompatible_modes
         rows = self.rows[same.cells]
+        points = len(element.rule.weights)
         return CellBlock(
             mesh=same.mesh,
             cells=same.cells,
@@ -85,7 +86,7 @@ class StressStiffness(CellTerm):
             depths=same.depths,
             is_ring=same.is_ring,
             factor=self.scale * basis.weight_scale * same.mesh.length_unit,
-            constants=self.stresses[rows, : len(element.rule.weights)].reshape(len(rows), -1),
+            constants=self.stresses[rows, :points].reshape(len(rows), 6 * points),
             law=HOOKE,
             rows=np.arange(len(rows)),
             origins=np.zeros((len(rows), 3)),
