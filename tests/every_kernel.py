@@ -14,6 +14,7 @@ import pytest
 from scipy import sparse
 
 import numba_fem as fem
+import numba_nn as nn
 from element_meshes import box_of, reference_cells, reference_matrix
 from laws import residual
 from numba_fem.assembly.formulation import weak_form
@@ -277,6 +278,18 @@ def check_nonlinear_tangent(device):
     assert compare_with_differences(equations).error < 1e-7
 
 
+def check_recorded_loops(device):
+    """An energy with a network, a tensor's power, a root and a table."""
+    mlp = nn.MLP([[[1.0], [0.3]], [[1, 2], [0.5, 1]], [[1, 1]]], activation="softplus", device="cpu")
+
+    def energy(F):
+        stretch = fem.tensor.trace(fem.tensor.sqrt(F.T @ F)) - 3 - np.log(np.linalg.det(F))
+        return mlp([fem.tensor.root(lambda x: x**3 + x - stretch, -9, 9)])[0] + np.interp(stretch, [-1, 9], [0, 5])
+
+    equations = Equations(box_of("hex8", (1, 1, 1), shift=0.1), fem.Hyperelastic(energy), device)
+    assert compare_with_differences(equations).error < 1e-7
+
+
 def check_indefinite_solve(device):
     values, b = np.array([-2.0, 1, 3, 4]), np.full(4, 0.5)
     pattern = Pattern(device.upload(np.arange(5)), device.upload(np.arange(4, dtype=np.uint32)))
@@ -376,6 +389,7 @@ def checks(device):
     yield partial(check_long_rows, device)
     yield partial(check_tabulated_residual, device)
     yield partial(check_nonlinear_tangent, device)
+    yield partial(check_recorded_loops, device)
     yield partial(check_indefinite_solve, device)
     yield partial(check_interface, device)
     yield partial(check_mixed_cells, device, fem.matrix_free, grid)

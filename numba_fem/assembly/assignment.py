@@ -47,6 +47,10 @@ class CellMaterials:
 
     @classmethod
     def of(cls, mesh: Mesh, given: Sequence[Material], phases: Any) -> CellMaterials:
+        for own in map(without_section, given):
+            if isinstance(own, NonlinearMaterial):  # so that an error names its own constant, not one of `at_rest`
+                for name, value in own.cell_properties().items():
+                    flat_values(mesh, name, value)
         members = [on_cells(mesh, _at_rest(member), phases, number) for number, member in enumerate(given)]
         parameters = []
         properties = []

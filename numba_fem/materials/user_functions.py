@@ -16,7 +16,7 @@ from numba_fem.runtime.recording import scalars
 from numba_fem.runtime.recording.branches import over_all_paths
 from numba_fem.runtime.recording.context import Unrecordable, current, is_library, quoted_line, recording
 from numba_fem.runtime.recording.listing import Row
-from numba_fem.runtime.recording.scalars import FUNCTIONS, Value, apply, as_value, is_recorded, where
+from numba_fem.runtime.recording.scalars import FUNCTIONS, Value, apply, as_value, as_values, is_recorded, where
 from numba_fem.runtime.recording.stand_ins import StandIns
 from numba_fem.runtime.recording.tables import interpolated
 
@@ -86,6 +86,35 @@ def _norm(A: Any, ord: Any = None) -> Value:
     return tensor.norm(np.ravel(A))
 
 
+def _eliminated(matrix: Any) -> tuple[Value, Any]:
+    """The determinant and the inverse, by Gauss-Jordan elimination with partial pivoting."""
+    size = len(matrix)
+    if np.shape(matrix) != (size, size):
+        raise Unrecordable(f"a square matrix is needed here, not shape {np.shape(matrix)}")
+    rows = as_values(np.hstack([matrix, np.eye(size)]))
+    determinant = 1.0
+    for k in range(size):
+        for i in range(k + 1, size):
+            is_larger = abs(rows[i, k]) > abs(rows[k, k])
+            rows[[k, i]] = tensor.where(is_larger, rows[[i, k]], rows[[k, i]])
+            determinant = where(is_larger, -determinant, determinant)
+        determinant *= rows[k, k]
+        pivot_row = rows[k] * scalars.reciprocal(rows[k, k])
+        rows -= np.outer(rows[:, k], pivot_row)
+        rows[k] = pivot_row
+    return determinant, rows[:, size:]
+
+
+def _det(A: Any) -> Value:
+    if np.shape(A) == (2, 2):
+        return A[0][0] * A[1][1] - A[0][1] * A[1][0]
+    return tensor.det(A) if np.shape(A)[-2:] == (3, 3) else _eliminated(A)[0]
+
+
+def _inv(A: Any) -> Any:
+    return tensor.inv(A) if np.shape(A) == (3, 3) else _eliminated(A)[1]
+
+
 def _no_vectors(*args: Any, **keywords: Any) -> Any:
     raise Unrecordable(
         "eigenvectors have no derivative where eigenvalues repeat, as they do at rest. Use eigenvalues, log, exp, "
@@ -115,10 +144,10 @@ def _replacements() -> dict[str, dict[str, Callable[..., Any]]]:
     maximum = _each(scalars.maximum, 2)
     minimum = _each(scalars.minimum, 2)
     of_matrices: dict[str, Callable[..., Any]] = {
-        "det": tensor.det,
-        "inv": tensor.inv,
+        "det": _det,
+        "inv": _inv,
         "norm": _norm,
-        "solve": lambda A, b: tensor.inv(A) @ b,
+        "solve": lambda A, b: _inv(A) @ b,
         "eigvals": tensor.eigenvalues,
         "eigvalsh": tensor.eigenvalues,
         "svd": _svd,
@@ -137,7 +166,7 @@ def _replacements() -> dict[str, dict[str, Callable[..., Any]]]:
         "heaviside": _each(lambda x, at_zero: where(x > 0, 1.0, where(x < 0, 0.0, at_zero)), 2),
         "where": tensor.where,
         "interp": _interp,
-        "matrix_power": lambda A, n: np.linalg.matrix_power(tensor.inv(A) if n < 0 else A, abs(n)),
+        "matrix_power": lambda A, n: np.linalg.matrix_power(_inv(A) if n < 0 else A, abs(n)),
     }
     return {
         "builtins": {"min": _extreme(scalars.minimum, min), "max": _extreme(scalars.maximum, max)},

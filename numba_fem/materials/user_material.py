@@ -30,6 +30,7 @@ from numba_fem.runtime.recording.context import Unrecordable, current
 from numba_fem.runtime.recording.listing import Listing, Row
 from numba_fem.runtime.recording.scalars import Value, as_values, in_sequence, inputs, substituted
 
+_NAME = "the update, given zero strain and dt = 0,"
 _TRIALS = 48  # histories that the update is tried on
 _TRIAL_INCREMENTS = 3
 _ASYMMETRY = 1e-7  # that rounding can explain
@@ -181,7 +182,7 @@ class UserMaterial(WrittenMaterial):
     def _rest(self, listing: Listing, transcript: Transcript, point: tuple[float, ...]) -> Rest:
         values = self.numbers(self.properties())
         try:
-            return rest_of(listing, values, transcript.row, "the update, with dt = 0,", point, **self._loads())
+            return rest_of(listing, values, transcript.row, _NAME, point, **self._loads())
         except NotFinite as error:
             as_written = Listing([inputs("strain", 6), inputs("F", 9), *listing.inputs[1:]], [transcript.results[:9]])
             groups = np.zeros(6), np.eye(3).ravel(), np.zeros(len(listing.inputs[1])), error.values, point

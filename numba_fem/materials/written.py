@@ -61,8 +61,10 @@ class WrittenMaterial(NonlinearMaterial):
         keys = tuple(parameters) if isinstance(parameters, Mapping) else None
         if keys is not None:
             named = dict(parameters)
+        elif np.iterable(parameters):
+            named = dict(enumerate(parameters))
         else:
-            named = dict(enumerate(parameters if np.iterable(parameters) else [parameters]))
+            named = {} if parameters is None else {0: parameters}
         constants = {f"parameters[{key!r}]": value for key, value in named.items()}
         constants = {name: finite_numbers(value, name) for name, value in constants.items()}
         self._keep(**constants, **checked_loads(density, expansion))
@@ -100,7 +102,7 @@ class WrittenMaterial(NonlinearMaterial):
         """The parameters, as the function gets them."""
         if self.parameter_keys is not None:
             return NamedValues(zip(self.parameter_keys, values, strict=False))
-        return np.array(values[: len(self.constant_names)], object)
+        return np.fromiter(values, object, len(self.constant_names))
 
     def _loads(self) -> dict[str, Any]:
         return {"density": self.density, "expansion": self.expansion}
@@ -111,8 +113,8 @@ class WrittenMaterial(NonlinearMaterial):
         return [np.ravel(value)[np.linspace(0, np.size(value) - 1, count).astype(int)] for value in values]
 
     def _parameters(self) -> Any:
-        values = [value if np.ndim(value) == 0 else ... for value in self.numbers(self.properties())]
-        given = self._as_given(values)
+        """For a `repr`."""
+        given = self._as_given(self.numbers(self.properties()))
         return dict(given) if self.parameter_keys is not None else list(given)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -35,6 +35,10 @@ def brief(value: Any) -> str:
         if value.ndim > 1 or value.size > _MOST_LISTED:
             return f"<{value.shape} array>"
         return repr(tuple(value.tolist()) if value.ndim else value.item())
+    if type(value) is dict:
+        return "{" + ", ".join(f"{key!r}: {brief(item)}" for key, item in value.items()) + "}"
+    if type(value) in (list, tuple) and any(isinstance(item, np.ndarray) for item in value):
+        return f"[{', '.join(map(brief, value))}]"
     return f"<function {getattr(value, '__name__', type(value).__name__)}>" if callable(value) else repr(value)
 
 

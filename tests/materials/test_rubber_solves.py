@@ -79,12 +79,14 @@ def fibres(F, p):
     return p[0] / 2 * (tensor.trace(C) - 3) - p[0] * tensor.log(tensor.det(F)) + (C[0, 0] - 1) ** 2
 
 
+@pytest.mark.slow
 def test_fibres_with_a_modulus_per_cell_expand_freely(device):
     material = fem.Hyperelastic(fibres, [np.arange(1.0, 9)], expansion=1e-3)
     result = fem.solve(CUBE, material, [*SYMMETRY, fem.ThermalStrain(100, 0)], device=device)
     assert_allclose(result.displacement, 0.1 * CUBE.points, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_each_cell_has_its_own_parameters(device):
     """Two bars in series, each with P = mu (s - 1 / s) + 4 s (s^2 - 1)."""
     bar = fem.box((2, 1, 1), size=(2, 1, 1))
@@ -94,6 +96,12 @@ def test_each_cell_has_its_own_parameters(device):
     assert_allclose(mu * (s - 1 / s) + 4 * s * (s**2 - 1), 5, rtol=1e-7)
 
 
+def test_a_parameter_of_the_wrong_length_is_named():
+    with pytest.raises(fem.InputError, match=r"parameters\[0\] must be a number or one value per cell"):
+        fem.solve(CUBE, fem.Hyperelastic(fibres, [np.ones(5)]), SYMMETRY, device="cpu")
+
+
+@pytest.mark.slow
 def test_a_result_pickles_though_its_function_does_not():
     material = fem.Hyperelastic(lambda F, p: fibres(F, p), [1])
     result = fem.solve(CUBE, material, [*SYMMETRY, fem.Fixed("xmax", x=0.2)], device="cpu")
@@ -116,6 +124,7 @@ def maxwell(strain, state, p, point):
     return p["young"] * (2 * strain - viscous), {"viscous": viscous, "age": state["age"] + point.dt}
 
 
+@pytest.mark.slow
 def test_a_users_state_carries_on_from_step_to_step(device):
     material = fem.UserMaterial(maxwell, {"young": 10, "time": 2}, state={"viscous": np.zeros((3, 3)), "age": 7.0})
     conditions = [*SYMMETRY, fem.Fixed("xmax", x=0.01)]

@@ -107,13 +107,20 @@ def tabulated(F, p):
     return neo_hookean(F, p) + (J - 1) ** 2 * (np.interp(J, [0.5, 2], [3, 1]) + np.interp(J, [0.2, 3], p))
 
 
+def other_sizes(F, p):
+    C = F.T @ F
+    bordered = np.block([[np.zeros((1, 1)), FIBRE[None]], [FIBRE[:, None], C]])
+    terms = np.linalg.det(C[:2, :2]) - 1, det(bordered) + 1, np.linalg.solve(bordered, np.eye(4)[0])[0] + 1
+    return neo_hookean(F, p) + sum(term**2 for term in terms)
+
+
 class Rubber:
     def __call__(self, F, p):
         return p[0] * (np.vdot(F, F) - 3 - 2 * math.log(np.linalg.det(F)))
 
 
 ENERGIES = [neo_hookean, imported_names, helpers, fibres, filled_in, branches, hencky, tensor_functions]
-ENERGIES += [principal_stretches, inverse_langevin, tabulated, Rubber(), functools.partial(neo_hookean)]
+ENERGIES += [principal_stretches, inverse_langevin, tabulated, other_sizes, Rubber(), functools.partial(neo_hookean)]
 seeds = st.integers(0, 2**32)
 
 
@@ -174,6 +181,7 @@ def test_other_parameters_share_the_law_and_an_edit_changes_it(monkeypatch):
 
 def test_parameters_may_be_named_or_absent_or_differ_by_cell():
     named = fem.Hyperelastic(lambda F, p: neo_hookean(F, [p["mu"], p.lam]), {"mu": [1, 2, 1], "lam": 0})
+    assert "parameters={'mu': (1.0, 2.0, 1.0), 'lam': 0.0}" in repr(named)
     assert_allclose(named.at_rest.young, [2, 4, 2])
     assert fem.Hyperelastic(lambda F: neo_hookean(F, [1, 0])).at_rest.young == pytest.approx(2)
     assert fem.Hyperelastic(lambda F, p: neo_hookean(F, [p[0], 0]), 3).at_rest.young == pytest.approx(6)
@@ -349,7 +357,8 @@ def first_piola(strain, state, p, point):
         (lambda: fem.UserMaterial(lambda strain, state, p: (strain[0], state)), r"stress of shape \(3, 3\)"),
         (lambda: fem.UserMaterial(lambda e, state, p: (e, {"b": 0}), state={"a": 0.0}), r"a dict of \['a'\]"),
         (lambda: fem.UserMaterial(lambda e, state, p: (e, e), state=[0, 0]), r"shape \(3, 3\), but state= gave \(2,\)"),
-        (lambda: fem.UserMaterial(dashpot, state=0 * I), r"(?s)with dt = 0.*/ point\.dt"),
+        (lambda: fem.UserMaterial(dashpot, state=0 * I), r"(?s)and dt = 0.*/ point\.dt"),
+        (lambda: fem.UserMaterial(lambda F, state, p: (tensor.sym(F) - I, state)), "given zero strain .* is unstable"),
         (lambda: fem.UserMaterial(first_piola), "symmetric stress"),
     ],
 )

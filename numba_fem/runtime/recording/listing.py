@@ -173,6 +173,8 @@ class Listing:
                 return unpack(builder, results)
             case "result":
                 return operands[0][step.detail]
+            case "pow" if not isinstance(step.operands[1], Scalar) and step.operands[1] % 1:  # cheaper than pow
+                return arithmetic.call("exp", arithmetic.multiply(operands[1], arithmetic.call("log", operands[0])))
             case relation if relation in RELATIONS:
                 return builder.uitofp(arithmetic.compare(relation, *operands), real)
             case name if name in FUNCTIONS:
