@@ -29,6 +29,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+SOLVING = "analysis", "deck", "materials", "nonlinear", "stress"  # the folders whose tests run whole solves
+
+
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, where a test finds no usable GPU")
     parser.addoption("--gpu-only", action="store_true", help="leave out the tests that ask for no GPU")
@@ -65,7 +68,7 @@ def _asks_for_gpu(item):
 @pytest.fixture(autouse=True)
 def one_thread_for_whole_solves(request):
     """On busy cores, waking a thread for each small launch takes most of their time. The other tests keep two."""
-    if "PYTEST_XDIST_WORKER" in os.environ and request.path.parent.name in ("analysis", "deck", "stress"):
+    if "PYTEST_XDIST_WORKER" in os.environ and request.path.parent.name in SOLVING:
         request.addfinalizer(partial(numba.set_num_threads, numba.get_num_threads()))
         numba.set_num_threads(1)
 

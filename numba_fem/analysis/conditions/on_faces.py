@@ -95,6 +95,7 @@ class Pressure(FaceCondition):
         depths = model.stiffness.depths
         is_edge = np.broadcast_to(mesh.is_plane, mesh.cell_count)[faces.cells]
         return FollowerPressure(
+            cells=faces.cells,
             nodes=faces.connectivity,
             tables=points.tables,
             table_numbers=points.table_numbers,

@@ -9,13 +9,12 @@ from numba_fem.analysis.results.nonlinear_solution import NonlinearSolution, Sol
 from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.nonlinear.evaluation import SolidOnDevice
 from numba_fem.assembly.nonlinear.form import Load, LoadSet
-from numba_fem.assembly.nonlinear.solid import HistoryLayout, NonlinearSolid, SolidBlock
+from numba_fem.assembly.nonlinear.layout import can_grow, grown
+from numba_fem.assembly.nonlinear.solid import NonlinearSolid
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.linalg.vectors import copying
-from numba_fem.materials.logarithmic import FINITE_STATE_SIZE
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.host.arrays import Floats
 from numba_fem.solvers.newton import Diverged, Newton
 
 _NO_LOAD = Load(dead=Entries(indices=np.empty(0, np.int64), values=np.empty(0)))
@@ -28,10 +27,11 @@ class Start:
         self._model = model
         self._solution = None if earlier is None else _checked(model, earlier)._solution
         self.state: SolidState | None = None
-        self.is_alike = False
+        self.is_alike = False  # whether it has the same modes and history
+        self._grows = False
         if isinstance(self._solution, NonlinearSolution):
             self.state = self._solution.state
-            self.is_alike = self._fits(solid)
+            self._compare(solid)
 
     @property
     def time(self) -> float:
@@ -60,11 +60,10 @@ class Start:
         copying(device, self._solution.values.on(device), solid.unknowns[:dofs])()
         if self.state and self.is_alike:
             copying(device, self.state.modes.on(device), solid.unknowns[dofs:])()
-            if self.state.layout == solid.solid.layout:
-                history = self.state.history.on(device)
-            else:
-                history = device.upload(_at_finite_strain(self.state, solid.solid))
-            copying(device, history, solid.history)()
+            copying(device, self.state.history.on(device), solid.history)()
+        elif self.state and self._grows:
+            copying(device, self.state.modes.on(device), solid.unknowns[dofs:])()
+            device.overwrite(solid.history, grown(self.state.history.on_host(), self.state.layout, solid.solid.layout))
 
     def take_over(self, newton: Newton, loading: Loading) -> None:
         """Forces that nothing exerts any more, such as those of a released support, fade during the step."""
@@ -92,36 +91,19 @@ class Start:
         newton.form.add(load)
         loading.pieces.append((FADE, LoadSet(load=load)))
 
-    def _fits(self, solid: NonlinearSolid) -> bool:
+    def _compare(self, solid: NonlinearSolid) -> None:
         """A start with no history suits any material."""
         state = self.state
         if state is None:
             raise InputError("a gathered result has no history: give start= the result as it was, on the same part")
         allgather = self._model.mesh.communicator.allgather
-        is_alike = all(
-            allgather(len(state.layout) == len(solid.blocks) and all(map(_suits, state.layout, solid.blocks)))
-        )
-        if not is_alike and any(allgather(bool(state.history.on_host().size))):
+        self.is_alike = all(allgather(state.layout == solid.layout))
+        self._grows = solid.is_finite > state.is_finite and all(allgather(can_grow(state.layout, solid.layout)))
+        if not (self.is_alike or self._grows) and any(allgather(any(block.law_width for block in state.layout))):
             raise InputError(
                 "start has a history that this model cannot take over: give the same kinds of material and the same "
                 "formulation as it was solved with, and leave nlgeom on if it was on"
             )
-        return is_alike
-
-
-def _suits(earlier: HistoryLayout, block: SolidBlock) -> bool:
-    return earlier == block.layout or (block.law.flows and earlier.widened(FINITE_STATE_SIZE) == block.layout)
-
-
-def _at_finite_strain(state: SolidState, solid: NonlinearSolid) -> Floats:
-    """The history, with zeros for what finite strain adds to the state of each law."""
-    history = state.history.on_host()
-    pieces = []
-    for earlier, later in zip(state.layout, solid.layout, strict=True):
-        own, relief, history = np.split(history, np.cumsum([earlier.sizes.state, earlier.sizes.relief]))
-        places = np.full(later.state_size - earlier.state_size, earlier.state_size)
-        pieces += [np.insert(own.reshape(earlier.points, -1), places, 0, axis=1).ravel(), relief]
-    return np.concatenate(pieces)
 
 
 def _checked(model: Model, earlier: object) -> Result:

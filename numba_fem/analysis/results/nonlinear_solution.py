@@ -12,6 +12,7 @@ from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.solution import Solution
 from numba_fem.assembly.nonlinear.evaluation import Moment, SolidOnDevice
 from numba_fem.assembly.nonlinear.form import LoadSet
+from numba_fem.assembly.nonlinear.layout import Layout, by_block
 from numba_fem.assembly.nonlinear.solid import NonlinearSolid
 from numba_fem.assembly.recovery.interfaces import traits_of
 from numba_fem.assembly.recovery.stress import GaussValues
@@ -41,7 +42,7 @@ def kept(device: Device, array: Array) -> NodalValues:
 class SolidState(NamedTuple):
     """All that a later step goes on from, but for the displacement."""
 
-    layout: tuple[Any, ...]
+    layout: Layout
     is_finite: bool
     modes: NodalValues
     earlier_history: NodalValues  # at the start of the increment. It is the frame before's, so it takes no room.
@@ -169,18 +170,15 @@ class NonlinearSolution(Solution):
         on_device.evaluate(state.moment, with_tangent=False)
 
         stresses, strains = device.download(on_device.stresses), device.download(on_device.strains)
-        history = state.history.on_host()
         shape = solid.mesh.cell_count, max((len(block.reference.rule.weights) for block in solid.blocks), default=1)
         width = max((block.law.state_size for block in solid.blocks), default=0)
         found = AtPoints(*(np.zeros((*shape, count)) for count in (6, 6, width, 1)))
-        for block in solid.blocks:
+        for block, history in zip(solid.blocks, by_block(state.layout, state.history.on_host()), strict=True):
             rows = block.mesh.cell_count, block.points
             stress, stresses = np.split(stresses, [6 * rows[0] * rows[1]])
             strain, strains = np.split(strains, [stress.size])
-            own, _, history = np.split(history, np.cumsum([block.sizes.state, block.sizes.relief]))
-            own = own.reshape(*rows, block.state_width)[:, :, : block.law.state_size]
             found.stress[block.cells] = filled_out(stress.reshape(*rows, 6), shape[1])
             found.stretch[block.cells] = filled_out(strain.reshape(*rows, 6), shape[1])
-            found.state[block.cells, :, : own.shape[2]] = filled_out(own, shape[1])
+            found.state[block.cells, :, : block.law.state_size] = filled_out(history.of_law, shape[1])
             found.flows[block.cells] = block.law.flows
         return found

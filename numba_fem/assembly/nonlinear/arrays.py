@@ -4,12 +4,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.access import load_spaced, store_spaced
+from numba_fem.runtime.lang.jit import Array, Vec, int64, is_on_gpu, jitable
 from numba_fem.runtime.lang.vec import filled, vec
 
 MODES = 3  # incompatible modes, of three components each. A plane cell leaves some of them zero.
 SURROUNDINGS = 6  # X, the temperature, its reference, and the thermal strain
 DILATATIONS = 3  # J - 1, theta - 1, and (theta / J)^(1/3)
+TILE = 8  # points whose tangents a GPU interleaves, so that a warp stores whole lines of memory
 INVERTED, NOT_FINITE = range(2)  # the entries of `faults`
 
 
@@ -60,7 +62,8 @@ class Batch(NamedTuple):
     H: Array  # as the law sees it
     surroundings: Array
     P: Array
-    A: Array
+    A: Array  # as `store_tangent` lays it out
+    thinning_rates: Array  # dH_zz/dH, under plane stress
     of_cells: Array  # the hourglass vectors; or dN/dX and F at the centre, for transposed modes
     dilatations: Array
     projectors: Array  # phi, and w det J M^-1 phi, where M is the cell's Gram matrix of phi
@@ -85,6 +88,25 @@ class CellResults(NamedTuple):
     stresses: Array  # Cauchy's, at each point. It is empty unless they are wanted.
     strains: Array  # likewise (F F' - I) / 2, or sym(H) at small strain
     faults: Array  # one more than the index of a cell that has each
+
+
+@jitable
+def _tangent_place(point: int) -> tuple[int, int]:
+    spacing = TILE if is_on_gpu() else 1
+    in_tile = int64(point) & (spacing - 1)
+    return 81 * (int64(point) - in_tile) + in_tile, spacing
+
+
+@jitable
+def store_tangent(batch: Batch, point: int, A: Vec) -> None:
+    first, spacing = _tangent_place(point)
+    store_spaced(batch.A, first, A, spacing)
+
+
+@jitable
+def tangent_at(batch: Batch, point: int) -> Vec:
+    first, spacing = _tangent_place(point)
+    return load_spaced(batch.A, first, 81, spacing)
 
 
 @jitable

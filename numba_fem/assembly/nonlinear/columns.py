@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba_fem.assembly.nonlinear.arrays import MODES, Batch, CellResults, NonlinearElement, embedding
+from numba_fem.assembly.nonlinear.arrays import MODES, Batch, CellResults, NonlinearElement, embedding, tangent_at
 from numba_fem.assembly.nonlinear.dilatation import mixed_formulas
 from numba_fem.assembly.nonlinear.forces import adding_point, mode_part, nodal_part, working_stress
 from numba_fem.linalg.sparse import Pattern
@@ -57,7 +57,7 @@ def _material_column(element: NonlinearElement, is_mode: bool) -> Callable[[Batc
         forces = tiled(filled(direction, 0), functions)
         for point in range(place * batch.points, (place + 1) * batch.points):
             dH = gradient_change(batch, place, point, function, direction)
-            forces = add_point(forces, batch, place, point, product(load(batch.A, point, 81), dH, 9))
+            forces = add_point(forces, batch, place, point, product(tangent_at(batch, point), dH, 9))
         return forces
 
     @jitable

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from numba_fem.assembly.nonlinear.arrays import DILATATIONS, SURROUNDINGS, Batch, NonlinearElement
+from numba_fem.assembly.nonlinear.arrays import DILATATIONS, SURROUNDINGS, Batch, NonlinearElement, tangent_at
 from numba_fem.elements.basis import table_reader
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.functions import expm1, log1p
@@ -167,7 +167,7 @@ def _finite_linearized(batch: Batch, point: int, dH: Vec, dtheta: Real) -> tuple
     dJ = total(dH * at.cofactors)
     dlog_s = vec(dtheta * per_theta - dJ * per_J) * (1 / 3)
     dFbar = dH * at.s + outer(dlog_s, at.Fbar)
-    dPbar = product(load(batch.A, point, 81), dFbar, 9)
+    dPbar = product(tangent_at(batch, point), dFbar, 9)
     dtau = total(dPbar * at.Fbar + dFbar * at.Pbar)
     dpi = (dJ - dtheta) * k
     dm = dpi - (dtau - dJ * (at.tau * per_J)) * (per_J / 3)
@@ -202,7 +202,7 @@ def _small_stress(at: MixedPoint, m: Real) -> Vec:
 def _small_linearized(batch: Batch, point: int, dH: Vec, dtheta: Real) -> tuple[Vec, Real]:
     k = load(batch.pressures, point, 2)[1]
     rest = trace(dH) - dtheta
-    dstress = product(load(batch.A, point, 81), plus_identity(dH, rest * (-1 / 3)), 9)
+    dstress = product(tangent_at(batch, point), plus_identity(dH, rest * (-1 / 3)), 9)
     source = trace(dstress) * (1 / 3) - rest * k
     return plus_identity(dstress, -source), source
 

@@ -15,6 +15,7 @@ from numba_fem.assembly.nonlinear.arrays import (
     DILATATIONS,
     INVERTED,
     SURROUNDINGS,
+    TILE,
     Batch,
     CellResults,
     PointHistory,
@@ -23,6 +24,7 @@ from numba_fem.assembly.nonlinear.forces import PointwisePressure, cell_forces
 from numba_fem.assembly.nonlinear.kinematics import Situation, kinematics
 from numba_fem.assembly.nonlinear.points import PointInputs, law_at_points
 from numba_fem.assembly.nonlinear.solid import NonlinearSolid, SolidBlock
+from numba_fem.assembly.nonlinear.thinning import THINNING, mean_thinning
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.host.arrays import Floats
@@ -84,7 +86,10 @@ class SolidOnDevice:
         self._clock = device.empty(2, _DOUBLE)
         self._temperatures = [device.empty(is_heated * solid.mesh.node_count, _DOUBLE) for _ in range(2)]
         self._faults = device.zeros(2 * len(blocks), np.int32)
-        self._work = device.empty(max((_batch_cells(one) * _work_per_cell(one) for one in blocks), default=0), _DOUBLE)
+        largest_batch = max((_batch_cells(block) * _work_per_cell(block) for block in blocks), default=0)
+        self._work = device.empty(largest_batch + 81 * TILE, _DOUBLE)
+        thins = solid.is_finite and any(block.is_plane_stress for block in blocks)
+        self.thinning = device.zeros(thins * THINNING * solid.mesh.cell_count, _DOUBLE)
 
         self._of_stress: list[Launch] = []
         self._of_all: list[Launch] = []
@@ -139,14 +144,14 @@ class SolidOnDevice:
         dalpha = _Slicer(step, self.solid.dof_count)
         for block, arrays, results in self._with_modes:
             kernel = condensation.recovering(block.element.nodes, block.element.components)
-            target = dalpha.take(block.sizes.modes)
+            target = dalpha.take(block.layout.modes)
             self.device.run(kernel, block.mesh.cell_count, arrays, results, np.float64(share), step, target)
 
     def _bind(self, block: SolidBlock, pieces: "_Pieces") -> None:
         device = self.device
         element = block.element
         mesh = block.mesh
-        sizes = block.sizes
+        sizes = block.layout
         size = element.nodes * element.components
         u = self.unknowns[: self.solid.dof_count]
         arrays = _cell_arrays(device, block)
@@ -175,7 +180,7 @@ class SolidOnDevice:
         pressure = PointwisePressure(
             bulk_modulus=upload_per_cell(device, block.pointwise_bulk_modulus, _DOUBLE),
             yield_stress=upload_per_cell(device, block.yield_stress, _DOUBLE),
-            flow_width=block.state_width * block.is_relieved,
+            flow_width=sizes.width * sizes.is_relieved,
             old=old,
             new=new,
         )
@@ -195,6 +200,8 @@ class SolidOnDevice:
 
         reader = cell_reader(element.nodes, element.components, 2, len(block.depths), element.is_ring, True)
         law = law_at_points(block.law, len(block.values), block.is_plane_stress)
+        thins = self.thinning.size and block.is_plane_stress
+        places = device.upload(np.arange(self.solid.mesh.cell_count)[block.cells]) if thins else None
         for cells, run in _batches(device, block):
             batch = _batch(block, cells, self._work)
             count = cells.size
@@ -204,6 +211,8 @@ class SolidOnDevice:
                 device.bind(cell_forces(element), count, arrays, u, batch, pressure, results),
             ]
             self._batches.append((block, batch, of_stress))
+            if places is not None:
+                of_stress.append(device.bind(mean_thinning(element), count, batch, places, self.thinning))
             self._of_stress += of_stress
             self._of_all += of_stress
             if target and element.has_modes:
@@ -234,7 +243,7 @@ def bytes_needed(solid: NonlinearSolid, keeps_stresses: bool) -> int:
     reals = 2 * solid.unknown_count + 2 * solid.history_size
     for block in solid.blocks:
         size = block.element.nodes * block.element.components
-        reals += _force_count(block) + keeps_stresses * _stress_count(block) + block.sizes.modes * (size + 1)
+        reals += _force_count(block) + keeps_stresses * _stress_count(block) + block.layout.modes * (size + 1)
         reals += block.mesh.cell_count * block.element.nodes**2 // 2
     return 8 * reals
 
@@ -272,12 +281,12 @@ def _stored_blocks(matrix: BlockMatrix, block: SolidBlock) -> Array:
 
 
 def _widths(block: SolidBlock) -> dict[str, int]:
-    """The reals that a cell has in each work array."""
+    """The reals that a cell has in each work array but A."""
     element = block.element
     points = block.points
     is_mixed = bool(element.pressures)
     return {
-        "A": 81 * points,
+        "thinning_rates": 9 * points * block.is_plane_stress,
         "weights": points,
         "gradients": 3 * element.functions * points,
         "H": 9 * points,
@@ -292,7 +301,7 @@ def _widths(block: SolidBlock) -> dict[str, int]:
 
 
 def _work_per_cell(block: SolidBlock) -> int:
-    return sum(_widths(block).values())
+    return 81 * block.points + sum(_widths(block).values())
 
 
 def _batch_cells(block: SolidBlock) -> int:
@@ -301,15 +310,16 @@ def _batch_cells(block: SolidBlock) -> int:
 
 def _batch(block: SolidBlock, cells: Array, work: Array) -> Batch:
     slicer = _Slicer(work)
+    tangents = slicer.take(81 * (block.points * cells.size + TILE))
     arrays = {name: slicer.take(width * cells.size) for name, width in _widths(block).items()}
-    return Batch(cells=cells, points=block.points, **arrays)
+    return Batch(cells=cells, points=block.points, A=tangents, **arrays)
 
 
 def _batches(device: Device, block: SolidBlock) -> Iterator[tuple[Array, int]]:
     """Lists of cells, each with the length of the runs in it that share no node. A GPU needs no such runs."""
     mesh = block.mesh
     most = _batch_cells(block)
-    if device.pick(cpu=False, gpu=True):
+    if device.pick(cpu="coloured", gpu="atomic") == "atomic":
         order = mesh.kept(("nearby cells", device), lambda: group_cells(device, mesh, _CELLS_NEARBY))
         length = -(-mesh.cell_count // -(-mesh.cell_count // most))
         for first in range(0, mesh.cell_count, length):
@@ -326,7 +336,7 @@ def _batches(device: Device, block: SolidBlock) -> Iterator[tuple[Array, int]]:
 def _of_columns(device: Device, block: SolidBlock, batch: Batch, run: int, target: Any, is_mode: bool) -> Launch:
     element = block.element
     cells = batch.cells.size
-    if device.pick(cpu=False, gpu=True):
+    if device.pick(cpu="lanes", gpu="threads") == "threads":
         kernel = columns.columns_by_threads(element, is_mode)
         return device.bind(kernel, cells * columns.columns_per_cell(element, is_mode), batch, target)
     return device.bind(columns.columns_by_lanes(element, is_mode), -(-cells // run), run, batch, target)

@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.assembly.nonlinear.evaluation import SolidOnDevice
+from numba_fem.assembly.nonlinear.thinning import THINNING
 from numba_fem.assembly.terms.mass import Mass
 from numba_fem.elements.plane_basis import TURN
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
-from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.sorting import find
 from numba_fem.runtime.host.arrays import Floats, Ints
-from numba_fem.runtime.lang.access import atomic_add, load, scratch, store
+from numba_fem.runtime.lang.access import atomic_add, load, scratch, store, tail
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.small_matrices import product
+from numba_fem.runtime.lang.tensors import outer
 from numba_fem.runtime.lang.vec import cross, joined, part, unit, vec
 
 _MOST_POINTS = 9  # of a face
@@ -37,7 +39,7 @@ class Follower(ABC):
     is_symmetric: bool  # whether df/du always is
 
     @abstractmethod
-    def on(self, mesh: Mesh, matrix: BlockMatrix) -> FollowerOnDevice: ...
+    def on(self, solid: SolidOnDevice, matrix: BlockMatrix) -> FollowerOnDevice: ...
 
 
 class _FaceArrays(NamedTuple):
@@ -50,13 +52,18 @@ class _FaceArrays(NamedTuple):
     pressures: Array
     depths: Array
     hoops: Array
+    cells: Array
+    cell_nodes: Array  # of all cells
+    cell_width: int
+    thinning: Array
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FollowerPressure(Follower):
-    """f_a = -(the integral of p N_a n) over the faces as they are. An edge sweeps its depth, which in a ring grows."""
+    """f_a = -(the integral of p N_a n) over the faces as they are. An edge sweeps its present depth."""
 
     is_symmetric = False
+    cells: Ints
     nodes: Ints  # (faces, places)
     tables: Floats  # as `SidePoints` has them
     table_numbers: Ints
@@ -64,7 +71,8 @@ class FollowerPressure(Follower):
     depths: Floats  # (faces, places), and zero on solids
     is_ring: Floats  # (faces,)
 
-    def on(self, mesh: Mesh, matrix: BlockMatrix) -> FollowerOnDevice:
+    def on(self, solid: SolidOnDevice, matrix: BlockMatrix) -> FollowerOnDevice:
+        mesh = solid.solid.mesh
         upload = matrix.device.upload
         faces = _FaceArrays(
             points=mesh.points_on(matrix.device),
@@ -76,6 +84,10 @@ class FollowerPressure(Follower):
             pressures=upload(np.ascontiguousarray(self.pressures)),
             depths=upload(np.ascontiguousarray(self.depths)),
             hoops=upload(TURN * self.is_ring),
+            cells=upload(self.cells.astype(np.int64)),
+            cell_nodes=mesh.cells_on(matrix.device),
+            cell_width=mesh.width,
+            thinning=solid.thinning,
         )
         return FollowerOnDevice(kernel=_pressing(matrix.width), items=self.nodes.size, arguments=(faces,))
 
@@ -99,6 +111,13 @@ def _pressing(components: int) -> ForEach:
     def position(faces: _FaceArrays, u: Array, node: int) -> tuple[Vec, Vec]:
         return load(faces.points, node, 3), part(joined(load(u, node, components), vec(0.0)), 0, 3)
 
+    @jitable
+    def subtract(pattern: Pattern, values: Array, node: int, other: int, change: Vec, is_in_plane: bool) -> None:
+        block = find(pattern.columns, pattern.starts[node], pattern.starts[node + 1], other)
+        for i in range(2 if is_in_plane else components):
+            for j in range(2 if is_in_plane else components):
+                atomic_add(values, (block * components + i) * components + j, -change[3 * i + j])
+
     def press(
         item: int, faces: _FaceArrays, factor: float, u: Array, forces: Array, pattern: Pattern, values: Array
     ) -> None:
@@ -107,6 +126,8 @@ def _pressing(components: int) -> ForEach:
         first = face * faces.width
         node = faces.nodes[item]
         X_0, u_0 = position(faces, u, node)
+        cell = faces.cells[face]
+        stretch = 1 + faces.thinning[THINNING * cell] if faces.thinning.size else 1.0
         tangents = scratch(_TANGENT_ROOM, u)
         force = unit(0.0, 3, -1)
         for q in range(faces.gauss_points):
@@ -115,7 +136,7 @@ def _pressing(components: int) -> ForEach:
                 N = shape(faces, face, q, place)
                 X, motion = position(faces, u, faces.nodes[first + place])
                 x = (X - X_0) + (motion - u_0)
-                depth = faces.depths[first + place] + faces.hoops[face] * motion[0]
+                depth = faces.depths[first + place] * stretch + faces.hoops[face] * motion[0]
                 along = along + x * N[1]
                 across = across + x * N[2] + unit(depth * N[0], 3, 2)
             load_on_node = -factor * faces.pressures[face * faces.gauss_points + q] * shape(faces, face, q, own)[0]
@@ -124,6 +145,7 @@ def _pressing(components: int) -> ForEach:
         for i in range(components):
             atomic_add(forces, node * components + i, force[i])
 
+        is_edge = faces.depths[first] + faces.depths[first + 1] + faces.hoops[face] > 0
         for place in range(faces.width if values.size else 0):
             change = unit(0.0, 9, -1)
             for q in range(faces.gauss_points):
@@ -131,11 +153,12 @@ def _pressing(components: int) -> ForEach:
                 along = _crossing(load(tangents, 2 * q, 3))
                 change = change + along * N[2] - _crossing(load(tangents, 2 * q + 1, 3)) * N[1]
                 change = change + product(along, unit(faces.hoops[face] * N[0], 9, 6), 3)
-            block = find(pattern.columns, pattern.starts[node], pattern.starts[node + 1], faces.nodes[first + place])
-            is_edge = faces.depths[first + own] != 0 or faces.hoops[face] != 0
-            for i in range(2 if is_edge else components):
-                for j in range(2 if is_edge else components):
-                    atomic_add(values, (block * components + i) * components + j, -change[3 * i + j])
+            subtract(pattern, values, node, faces.nodes[first + place], change, is_edge)
+
+        for place in range(min(faces.cell_width, 9) if values.size and faces.thinning.size else 0):
+            rate = load(tail(faces.thinning, THINNING * cell + 1), place, 3)
+            other = faces.cell_nodes[cell * faces.cell_width + place]
+            subtract(pattern, values, node, other, outer(force / stretch, rate), True)
 
     return ForEach(press, threaded=False)  # so that the CPU's sums keep their order
 
@@ -148,7 +171,8 @@ class SpinSoftening(Follower):
     mass: Mass  # with one component
     acceleration: Floats  # omega^2 (I - a (x) a), with the mesh's components
 
-    def on(self, mesh: Mesh, matrix: BlockMatrix) -> FollowerOnDevice:
+    def on(self, solid: SolidOnDevice, matrix: BlockMatrix) -> FollowerOnDevice:
+        mesh = solid.solid.mesh
         device = matrix.device
         masses = device.zeros(matrix.pattern.columns.size, np.float64)
         scalar = BlockMatrix(

@@ -81,7 +81,7 @@ class NonlinearForm:
     def add(self, load: Load) -> None:
         upload = self.device.upload
         self._dead.append(SparseVector(indices=upload(load.dead.indices), values=upload(load.dead.values)))
-        self._followers.append([follower.on(self.solid.solid.mesh, self.matrix) for follower in load.followers])
+        self._followers.append([follower.on(self.solid, self.matrix) for follower in load.followers])
         self._is_symmetric &= all(follower.is_symmetric for follower in load.followers)
 
     def evaluate(self, action: Action, residual: Array, with_tangent: bool = True) -> None:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from numba_fem.assembly.kernels.per_cell import Parameters, PerCell, parameter_reader, value_of
-from numba_fem.assembly.nonlinear.arrays import SURROUNDINGS, Batch
+from numba_fem.assembly.nonlinear.arrays import SURROUNDINGS, Batch, store_tangent
 from numba_fem.materials.nonlinear import IntegrationPoint, NonlinearLaw
 from numba_fem.runtime.lang.access import load, store, tail
 from numba_fem.runtime.lang.functions import maximum
@@ -29,16 +29,11 @@ class PointInputs(NamedTuple):
     new_state: Array
 
 
-def state_width(law: NonlinearLaw, is_plane_stress: bool) -> int:
-    """The reals that a point keeps."""
-    return law.state_size + 3 * is_plane_stress
-
-
 @cache
-def _in_plane_stress(law: NonlinearLaw) -> Callable[..., tuple[Vec, Vec, Vec, Vec]]:
+def _in_plane_stress(law: NonlinearLaw) -> Callable[..., tuple[Vec, ...]]:
     @jitable
-    def thinned(H: Vec, state: Vec, values: Vec, row: Array, point: IntegrationPoint) -> tuple[Vec, Vec, Vec, Vec]:
-        """Newton's method finds the H e_z for which P e_z = 0. The tangent is condensed likewise."""
+    def thinned(H: Vec, state: Vec, values: Vec, row: Array, point: IntegrationPoint) -> tuple[Vec, ...]:
+        """Newton's method finds the H e_z for which P e_z = 0. It gives H, dH_zz/dH, P, A and the new state."""
         passes = 0
         while True:
             P, A, new_state = law.update(H, state, values, row, point)
@@ -55,7 +50,8 @@ def _in_plane_stress(law: NonlinearLaw) -> Callable[..., tuple[Vec, Vec, Vec, Ve
             H = transposed(with_part(transposed(H, 3), 2, across), 3)
 
         P = P - product(by_thinning, step, 3) if passes < _MOST_THINNINGS else filled(P, math.nan)
-        return H, P, A - product(by_thinning, product(compliance, of_traction, 3), 3), new_state
+        rates = product(compliance, of_traction, 3) * -1
+        return H, part(rates, 2, 9), P, A + product(by_thinning, rates, 3), new_state
 
     return thinned
 
@@ -65,7 +61,7 @@ def law_at_points(law: NonlinearLaw, value_count: int, is_plane_stress: bool) ->
     read_values = parameter_reader(value_count)
     state_size = law.state_size
     own_width = max(state_size, 1)
-    width = state_width(law, is_plane_stress)
+    width = state_size + 3 * is_plane_stress
     thinned = _in_plane_stress(law)
 
     def update_point(point: int, batch: Batch, inputs: PointInputs) -> None:
@@ -88,13 +84,15 @@ def law_at_points(law: NonlinearLaw, value_count: int, is_plane_stress: bool) ->
 
         if is_plane_stress:
             across = load(tail(inputs.state, start + state_size), 0, 3)
-            H, P, A, new_state = thinned(transposed(with_part(transposed(H, 3), 2, across), 3), state, values, row, at)
+            H = transposed(with_part(transposed(H, 3), 2, across), 3)
+            H, rates, P, A, new_state = thinned(H, state, values, row, at)
+            store(batch.thinning_rates, point, rates)
             store(batch.H, point, H)
             store(tail(inputs.new_state, start + state_size), 0, vec(H[2], H[5], H[8]))
         else:
             P, A, new_state = law.update(H, state, values, row, at)
         store(batch.P, point, P)
-        store(batch.A, point, A)
+        store_tangent(batch, point, A)
         if state_size:
             store(tail(inputs.new_state, start), 0, new_state)
 

@@ -11,7 +11,7 @@ from numba_fem.assembly.assignment import CellMaterials, merged
 from numba_fem.assembly.cell_values import at_cells, flat_values, one_if_equal
 from numba_fem.assembly.formulas.pressure import MOST_COMPRESSIBLE, mixed_pointwise_on_host
 from numba_fem.assembly.nonlinear.arrays import NonlinearElement
-from numba_fem.assembly.nonlinear.points import state_width
+from numba_fem.assembly.nonlinear.layout import Layout, StateLayout
 from numba_fem.assembly.terms.cell_term import SortedCells
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.elements.catalogue import AUTO, BBAR, INCOMPATIBLE, MIXED, Element
@@ -51,51 +51,17 @@ class SolidBlock:
         return 1 if self.element.is_one_point else len(self.reference.rule.weights)
 
     @property
-    def state_width(self) -> int:
-        return state_width(self.law, self.is_plane_stress)
-
-    @property
-    def is_relieved(self) -> bool:
-        """Whether its pointwise pressure yields."""
-        return self.law.flows and bool(self.element.pressures)
-
-    @property
-    def sizes(self) -> BlockSizes:
-        points = self.points * self.mesh.cell_count
-        return BlockSizes(
-            modes=9 * self.mesh.cell_count * self.element.has_modes,
-            state=points * self.state_width,
-            relief=2 * points * self.is_relieved,
-        )
-
-    @property
-    def layout(self) -> HistoryLayout:
-        return HistoryLayout(
+    def layout(self) -> StateLayout:
+        return StateLayout(
             kind=self.reference.kind.name,
-            points=self.points * self.mesh.cell_count,
-            state_size=self.law.state_size,
-            sizes=self.sizes,
+            cells=self.mesh.cell_count,
+            points=self.points,
+            has_modes=self.element.has_modes,
+            law_width=self.law.state_size,
+            flows=self.law.flows,
+            is_plane_stress=self.is_plane_stress,
+            is_relieved=self.law.flows and bool(self.element.pressures),
         )
-
-
-class HistoryLayout(NamedTuple):
-    kind: str
-    points: int  # in all its cells
-    state_size: int  # of its law
-    sizes: BlockSizes
-
-    def widened(self, reals: int) -> HistoryLayout:
-        """For a law with so many more reals of state."""
-        sizes = self.sizes._replace(state=self.sizes.state + reals * self.points)
-        return self._replace(state_size=self.state_size + reals, sizes=sizes)
-
-
-class BlockSizes(NamedTuple):
-    """The reals that a block adds to the unknowns, and to the history."""
-
-    modes: int
-    state: int
-    relief: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -156,15 +122,14 @@ class NonlinearSolid:
 
     @property
     def unknown_count(self) -> int:
-        return self.dof_count + sum(block.sizes.modes for block in self.blocks)
+        return self.dof_count + sum(block.layout.modes for block in self.blocks)
 
     @property
     def history_size(self) -> int:
-        return sum(block.sizes.state + block.sizes.relief for block in self.blocks)
+        return sum(block.layout.state + block.layout.relief for block in self.blocks)
 
     @property
-    def layout(self) -> tuple[HistoryLayout, ...]:
-        """Solids with the same layout can take over each other's unknowns and history."""
+    def layout(self) -> Layout:
         return tuple(block.layout for block in self.blocks)
 
     @property

@@ -82,6 +82,42 @@ def store(array: Array, row: int, vector: Vec) -> None:
         array[int(row) * len(vector) + offset] = item
 
 
+def _load_spaced(array: Any, first: Any, width: Any, spacing: Any) -> Any:
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, values: Any, at: Any, _: Any, step: Any) -> Any:
+        start = address(context, builder, values, array, at)
+        return pack(builder, [builder.load(slot) for slot in _spaced_slots(builder, start, width.literal_value, step)])
+
+    return VecType(array.dtype, width.literal_value), emit
+
+
+@emitted(_load_spaced)
+def load_spaced(array: Array, first: int, width: int, spacing: int) -> Vec:
+    """`width` entries from `first` on, which lie `spacing` apart."""
+    return as_vec([array[int(first) + offset * spacing] for offset in range(width)])
+
+
+def _store_spaced(array: Any, first: Any, vector: Any, spacing: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any, at: Any, packed: Any, step: Any) -> None:
+        slots = _spaced_slots(builder, address(context, builder, values, array, at), vector.width, step)
+        for slot, item in zip(slots, unpack(builder, packed), strict=True):
+            builder.store(item, slot)
+
+    return types.void, emit
+
+
+@emitted(_store_spaced)
+def store_spaced(array: Array, first: int, vector: Vec, spacing: int) -> None:
+    for offset, item in enumerate(vector):
+        array[int(first) + offset * spacing] = item
+
+
+def _spaced_slots(builder: Any, first: Any, count: int, spacing: Any) -> list[Any]:
+    return [builder.gep(first, [builder.mul(spacing, spacing.type(offset))], inbounds=True) for offset in range(count)]
+
+
 def padded_width(width: int, itemsize: int) -> int:
     """The length of a padded row: three float32 take the room of four, to move in one 16-byte access."""
     return 4 if width * itemsize == 12 else width
