@@ -97,9 +97,6 @@ def begin_step(
     if not loading.is_heated and any(isinstance(one, ByTemperature) for one in model.materials.nonlinear):
         raise InputError("a ByTemperature material needs a temperature: add ThermalStrain(temperature, reference)")
 
-    if not loading.is_heated and any(isinstance(member, ByTemperature) for member in model.materials.nonlinear):
-        raise InputError("the constants of ByTemperature need a temperature: add ThermalStrain(temperature, reference)")
-
     form = NonlinearForm(
         solid,
         at_rest.form,
