@@ -1,14 +1,15 @@
 """CalculiX's own forms of plasticity and creep, with which its decks give its answers.
 
 At finite strain, they differ from ours by terms of the order of the elastic strain, and of one increment's strain.
-Creep is integrated by the backward Euler rule.
+Creep is integrated by the backward Euler rule, and so is its factor t^m.
 """
 
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 from numba_fem.materials.finite_strain import composed, inverse_transpose, undoing
-from numba_fem.materials.flow_rules import PLASTIC_AND_CREEP, VISCOPLASTIC
+from numba_fem.materials.flow_rules import BACK_STRESS_FACTOR, PLASTIC_AND_CREEP, VISCOPLASTIC, FlowRule, Slip
 from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.linear_parts import parts_of
 from numba_fem.materials.logarithmic import at_finite_strain
@@ -52,6 +53,8 @@ class _AsInCalculix(Flowing):
         return self.material.curve()
 
     def law_of(self, flow: Flow, nlgeom: bool) -> NonlinearLaw:
+        if flow.rule.is_rate_dependent:
+            flow = flow._replace(rule=_at_the_end(flow.rule))
         if not nlgeom:
             return super().law_of(flow, nlgeom)
         return _simo(flow) if flow.linear == HOOKE else at_finite_strain(flow, True)
@@ -65,6 +68,20 @@ def as_in_calculix(material: Plastic | Creep) -> Flowing:
     return _AsInCalculix(material)
 
 
+@cache
+def _at_the_end(rule: FlowRule) -> FlowRule:
+    """The same rule, with A t^m of the increment's end as its A, and with no m."""
+    count = rule.value_count
+
+    @jitable
+    def slip(q_trial: Real, stiffness: Real, p: Real, values: Vec, row: Array, point: IntegrationPoint) -> Slip:
+        factor = power(point.time, values[count - 1]) if point.dt else 0.0
+        factors = 1 - unit(1.0, count, count - 3) - unit(1.0, count, count - 1) + unit(factor, count, count - 3)
+        return rule.slip(q_trial, stiffness, p, values * factors, row, point)
+
+    return replace(rule, slip=slip)
+
+
 class _Returned(NamedTuple):
     """What the tangent of Simo's return needs."""
 
@@ -76,6 +93,7 @@ class _Returned(NamedTuple):
     length: Real  # of the relative stress's deviator
     flowed: Real  # the norm of the step in inelastic strain
     slope: Real  # its derivative by `length`
+    moved: Real  # the norm of the step in back stress
     bulk_stiffness: Real
 
 
@@ -97,7 +115,7 @@ def _column(k: int, at: _Returned) -> Vec:
     d_length = total(at.n * d_xi)
 
     drop = 2 * mu * at.flowed
-    d_flowed = at.slope * (d_length - 2 * d_mu * at.flowed - swelling * (at.length - drop))
+    d_flowed = at.slope * (d_length - (drop + at.moved) * d_mu / mu - swelling * (at.length - drop))
     d_drop = 2 * (d_mu * at.flowed + mu * d_flowed)
     d_tau = deviator(to_mandel(_convected(at.shear_stress, gradient))) + spherical(at.bulk_stiffness * swelling)
     d_tau -= at.n * d_drop + (d_xi - at.n * d_length) * (drop / at.length)
@@ -122,6 +140,8 @@ def _simo(flow: Flow) -> NonlinearLaw:
     parts = parts_of(flow.linear)
     mapping = return_map(flow)
     size = flow.history_size
+    count = flow.linear_value_count + flow.rule.value_count
+    factor_place = flow.linear_value_count + BACK_STRESS_FACTOR if flow.has_back_stress else -1
 
     @jitable
     def update(H: Vec, state: Vec, values: Vec, row: Array, point: IntegrationPoint) -> tuple[Vec, Vec, Vec]:
@@ -142,14 +162,15 @@ def _simo(flow: Flow) -> NonlinearLaw:
         length = max(sqrt(total(xi * xi)), LEAST_STRAIN * elastic.mu)
         n = xi * (1 / length)
 
-        found = mapping.slip(ROOT_THREE_HALVES * length / J, 3 * mu / J, state, values, row, point)
+        stiffened = values + unit(mu / elastic.mu - 1, count, factor_place)
+        found = mapping.slip(ROOT_THREE_HALVES * length / J, 3 * mu / J, state, stiffened, row, point)
+        moved = J * found.back_stress / ROOT_THREE_HALVES
         flowed = ROOT_THREE_HALVES * (found.plastic + found.creep)
         pressure = bulk * swelling * (1 + swelling / 2)
         tau = from_mandel(deviator(to_mandel(shear)) - n * (2 * mu * flowed) + spherical(pressure))
 
         N = to_mandel(_congruent(transposed(inverse_transpose(F)[0], 3), from_mandel(n))) * (1 / isochoric)
-        back_stress_step = N * (J * found.back_stress / ROOT_THREE_HALVES)
-        new_state = advanced(state, found, N * (flowed * mu / elastic.mu), back_stress_step)
+        new_state = advanced(state, found, N * (flowed * mu / elastic.mu), N * moved)
 
         at = _Returned(
             F_inverse_T=inverse_transpose(plus_identity(H, 1.0))[0],
@@ -160,6 +181,7 @@ def _simo(flow: Flow) -> NonlinearLaw:
             length=length,
             flowed=flowed,
             slope=1.5 * found.slope / J,
+            moved=moved,
             bulk_stiffness=bulk * J * J,
         )
         P = product(tau, at.F_inverse_T, 3) * thermal_volume

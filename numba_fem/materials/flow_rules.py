@@ -113,8 +113,9 @@ POWER_LAW = FlowRule(slip=_power_law, value_count=3)  # its values are those of 
 
 
 # The values of a rule that yields are the yield stress, the isotropic and the kinematic modulus, the place of its curve
-# in the row, and then any of creep. The curve is its number of points, and for each the plastic strain and what it adds
-# to the yield stress and to the back stress.
+# in the row, a factor on the back stress, and then any of creep. The curve is its number of points, and for each the
+# plastic strain and what it adds to the yield stress and to the back stress.
+BACK_STRESS_FACTOR = 4
 
 
 class Segment(NamedTuple):
@@ -150,7 +151,8 @@ def _segment(curve: Array, number: int, p: Real, values: Vec) -> Segment:
         stresses += slopes * (p - start[0])
         moduli += slopes
         length = start[0] + rise[0] - p
-    return Segment(stresses=stresses, moduli=moduli, length=length)
+    factors = vec(1.0, values[BACK_STRESS_FACTOR])
+    return Segment(stresses=stresses * factors, moduli=moduli * factors, length=length)
 
 
 @cache
@@ -196,7 +198,7 @@ def _elastic(q_trial: Real, stiffness: Real, values: Vec, point: IntegrationPoin
 
 @jitable
 def _creeping(q_trial: Real, stiffness: Real, values: Vec, point: IntegrationPoint) -> Slip:
-    strain, slope = _relaxed(q_trial, stiffness, _norton(values[4], values[5], values[6], point))
+    strain, slope = _relaxed(q_trial, stiffness, _norton(values[5], values[6], values[7], point))
     return Slip(plastic=0.0, creep=strain, back_stress=0.0, slope=slope)
 
 
@@ -210,7 +212,7 @@ def _plastic(q_trial: Real, stiffness: Real, resistance: Real, modulus: Real, va
 @jitable
 def _in_series(q_trial: Real, stiffness: Real, resistance: Real, modulus: Real, values: Vec, point: Any) -> Slip:
     """q = resistance + modulus plastic, and creep = a q^n."""
-    law = _norton(values[4], values[5], values[6], point)
+    law = _norton(values[5], values[6], values[7], point)
     without_creep = resistance + modulus * (q_trial - resistance) / (stiffness + modulus)
     q = without_creep * _shares(without_creep, stiffness * modulus / (stiffness + modulus), law)[0]
     creep = strain_at(q, law)
@@ -225,11 +227,11 @@ def _overstressed(q_trial: Real, stiffness: Real, resistance: Real, modulus: Rea
     """plastic = a (q - resistance - modulus plastic)^n, as Perzyna has it. Where no time passes it is plain plastic."""
     if point.dt == 0:
         return _plastic(q_trial, stiffness, resistance, modulus, values, point)
-    law = _norton(values[4], values[5], values[6], point)
+    law = _norton(values[5], values[6], values[7], point)
     strain, slope = _relaxed(q_trial - resistance, stiffness + modulus, law)
     return Slip(plastic=strain, creep=0.0, back_stress=0.0, slope=slope)
 
 
-PLASTIC = FlowRule(slip=_yielding(_elastic, _plastic), value_count=4)
-PLASTIC_AND_CREEP = FlowRule(slip=_yielding(_creeping, _in_series), value_count=7, is_rate_dependent=True)
-VISCOPLASTIC = FlowRule(slip=_yielding(_elastic, _overstressed), value_count=7, is_rate_dependent=True)
+PLASTIC = FlowRule(slip=_yielding(_elastic, _plastic), value_count=5)
+PLASTIC_AND_CREEP = FlowRule(slip=_yielding(_creeping, _in_series), value_count=8, is_rate_dependent=True)
+VISCOPLASTIC = FlowRule(slip=_yielding(_elastic, _overstressed), value_count=8, is_rate_dependent=True)

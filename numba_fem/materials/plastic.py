@@ -139,7 +139,7 @@ class Plastic(_Metal):
         return given | {name: 0.0 for name in ("hardening", "kinematic") if is_table(given[name])}
 
     def rule_values(self, properties: dict[str, Any], curve_start: int) -> tuple[Any, ...]:
-        return properties["yield_stress"], properties["hardening"], properties["kinematic"], float(curve_start)
+        return properties["yield_stress"], properties["hardening"], properties["kinematic"], float(curve_start), 1.0
 
     def curve(self) -> Floats:
         return curve_of(self.hardening, self.kinematic)

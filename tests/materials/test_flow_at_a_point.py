@@ -205,7 +205,7 @@ def test_backward_creep_solves_its_equation_in_any_units(exponent, unit, dt, iso
     point = Point(as_in_calculix(material), nlgeom=False)
     point.time = dt
     q = von_mises(point.moved(np.diag([0.004, -0.003, -0.001]), dt=dt))
-    integral = 2 * (np.sqrt(2 * dt) - np.sqrt(dt))
+    integral = dt / np.sqrt(2 * dt)
     assert point.state[EQUIVALENT_CREEP_STRAIN] == pytest.approx(1e-4 * integral * (q / YIELD / unit) ** exponent, 1e-8)
 
 
@@ -252,6 +252,15 @@ def test_ramberg_osgood_loads_and_unloads_along_its_curve(nlgeom):
         stress = point.pulled(strain)
         expected = stress * (1 + 0.5 * (stress / YIELD) ** 6) / E
         assert (np.log1p(strain) if nlgeom else strain) == pytest.approx(expected, rel=1e-9)
+
+
+def test_calculix_s_form_gives_the_stresses_of_calculix():
+    """From CalculiX 2.23: one cell is stretched at constant volume in one increment, and pushed back in another."""
+    curve = [(0, 800), (0.1, 1600)]
+    point = Point(as_in_calculix(fem.Plastic(210e3, 0.3, 800, curve, curve)), nlgeom=True)
+    for stretch, expected in (1.05, 1500.69), (1.0, -1391.66):
+        stress = point.moved(np.diag([stretch, stretch**-0.5, stretch**-0.5]) - I)
+        assert stress[0, 0] - stress[1, 1] == pytest.approx(expected, abs=0.01)
 
 
 def test_a_table_may_be_laid_out_in_any_way():
