@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from numba_fem.analysis import eigenproblem
 from numba_fem.analysis.conditions import problem
+from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.driver import Discretisation, Setup, SolverOptions, StepDriver
 from numba_fem.analysis.preload import Preload
 from numba_fem.analysis.prestress import FIXED_PRESSURE, LoadStiffness, Prestress
@@ -90,6 +91,8 @@ def static_change(
     """A linear solve about any preload of the driver's current `Setup`."""
     current = driver.current
     preload = current.setup.preload
+    if preload:
+        conditions = preload.on_the_body([conditions] if isinstance(conditions, Condition) else conditions)
     with eigenproblem.refusing_instability(preload is not None):
         change = driver.run_static(conditions, rtol, max_iterations)
     return preload.with_true_stress(current.solver.matrix, change) if preload else change
@@ -117,7 +120,7 @@ def lowest_factors(
     progress = driver.options.progress if mesh.communicator.rank == 0 else False
     shown = Progress(progress, "numba-fem: setting up the buckling modes")
     with shown, model.fitting(), eigenproblem.refusing_instability(preload is not None):
-        of_loads = LoadStiffness.of(model, reference)
+        of_loads = LoadStiffness.of(model, reference._loads or ())
         prestress = Prestress.of(model, reference, of_loads if has_load_stiffness else LoadStiffness())
         wanted = Wanted(size=count, rtol=rtol, ceiling=_ceiling(reference, prestress.of_stress))
         search = _FactorSearch(driver.current, wanted, max_iterations, shown)

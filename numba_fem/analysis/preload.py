@@ -6,11 +6,14 @@ plastic material unloads. Either has the symmetric part of the stiffness of the 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import MISSING, fields, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.analysis.conditions.condition import Condition
+from numba_fem.analysis.conditions.on_faces import DisplacedPressure, Pressure
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.nonlinear.start import Start
 from numba_fem.analysis.prestress import LoadStiffness, Prestress
@@ -64,9 +67,24 @@ class Preload(NamedTuple):
     def is_finite(self) -> bool:
         return isinstance(self.start, NonlinearResult) and self.start._solution.is_finite
 
+    @property
+    def is_displaced(self) -> bool:
+        return self.is_finite or self.has_initial_displacement
+
+    def on_the_body(self, conditions: Iterable[Condition]) -> list[Condition]:
+        """With each pressure on its faces as they lie."""
+        if not self.is_displaced:
+            return list(conditions)
+        u = self.start._solution.values.on_host()
+        return [DisplacedPressure(one, u) if isinstance(one, Pressure) else one for one in conditions]
+
     def load_stiffness(self, model: Model) -> LoadStiffness:
-        """On the body at rest."""
-        whole = LoadStiffness.of(model, self.start)
+        """Of the state's own loads."""
+        if self.start._loads is None:
+            raise InputError(
+                "start is a copy, which lacks the Pressure or the Spin that it was solved with: give the result itself"
+            )
+        whole = LoadStiffness.of(model, self.on_the_body(self.start._loads))
         return LoadStiffness(
             of_spins=whole.of_spins if self.spin_softens else (),
             of_pressure=whole.of_pressure if self.pressure_follows else None,
@@ -94,8 +112,7 @@ class Preload(NamedTuple):
         if not isinstance(matrix, TangentMatrix):
             return change
         solution = change._solution
-        is_displaced = self.is_finite or self.has_initial_displacement
-        stresses = stress_change(matrix.nonlinear, solution.values.on_device(), is_displaced)
+        stresses = stress_change(matrix.nonlinear, solution.values.on_device(), self.is_displaced)
         if solution.heating and len(stresses):
             stresses += solution.with_values(0 * solution.values.on_host()).equilibrium_stress()
         same = {field.name: getattr(solution, field.name) for field in fields(Solution) if field.default is MISSING}

@@ -5,11 +5,13 @@ stiffness. Otherwise it may do work around a cycle, as one on the free end of a 
 symmetric matrices describes it.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.conditions.in_cells import Spin
 from numba_fem.analysis.conditions.on_faces import Pressure
 from numba_fem.analysis.eigenproblem import vectors_of
@@ -20,7 +22,6 @@ from numba_fem.assembly.term import Term
 from numba_fem.assembly.terms.prestress import PressureStiffness, StressStiffness
 from numba_fem.linalg.eigen import Eigenpairs
 from numba_fem.linalg.vectors import copying
-from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.solvers.linear import LinearSolver
 
@@ -33,13 +34,9 @@ class LoadStiffness(NamedTuple):
     of_pressure: PressureStiffness | None = None
 
     @classmethod
-    def of(cls, model: Model, result: Result) -> "LoadStiffness":
-        if result._loads is None:
-            raise InputError(
-                "start is a copy, which lacks the Pressure or the Spin that it was solved with: give the result itself"
-            )
-        spins = [load.load_stiffness(model) for load in result._loads if isinstance(load, Spin)]
-        pressures = [load.load_stiffness(model) for load in result._loads if isinstance(load, Pressure)]
+    def of(cls, model: Model, loads: Sequence[Condition]) -> "LoadStiffness":
+        spins = [load.load_stiffness(model) for load in loads if isinstance(load, Spin)]
+        pressures = [load.load_stiffness(model) for load in loads if isinstance(load, Pressure)]
         return cls(of_spins=tuple(spins), of_pressure=PressureStiffness.joined(pressures) if pressures else None)
 
     @property

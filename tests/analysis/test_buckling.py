@@ -273,8 +273,8 @@ def test_a_column_that_has_been_turned_buckles_and_vibrates_as_before(device, me
     moved = (COLUMN.points @ turn.T - COLUMN.points)[COLUMN.nodes(x=0)]
     turned = fem.Fixed(COLUMN.nodes(x=0), x=moved[:, 0], y=moved[:, 1], z=0)
     options = {"start": fem.solve(COLUMN, STEEL, [turned], nlgeom=True), "preconditioner": method, "device": device}
-    found = fem.buckling(COLUMN, STEEL, [CLAMP, fem.Force("xmax", -EULER * turn[:, 0])], 2, **options)
-    assert found.factors == pytest.approx([1, 1], rel=1e-3)
+    for load in fem.Force("xmax", -EULER * turn[:, 0]), fem.Pressure("xmax", EULER / WIDTH**2):
+        assert fem.buckling(COLUMN, STEEL, [CLAMP, load], 2, **options).factors == pytest.approx([1, 1], rel=1e-3)
     assert fem.modes(COLUMN, STEEL, [CLAMP], 2, **options).frequencies == pytest.approx(
         cantilever_frequency(0), rel=2e-3
     )

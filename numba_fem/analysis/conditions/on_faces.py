@@ -11,7 +11,7 @@ from numba_fem.analysis.model import Model
 from numba_fem.assembly.cell_values import at_cells
 from numba_fem.assembly.nonlinear.followers import FollowerPressure
 from numba_fem.assembly.term import Term
-from numba_fem.assembly.terms.local import SurfaceTerm
+from numba_fem.assembly.terms.local import SurfaceTerm, points_on
 from numba_fem.assembly.terms.prestress import PressureStiffness
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.elements.plane_basis import TURN
@@ -105,11 +105,27 @@ class Pressure(FaceCondition):
         )
 
     def load_stiffness(self, model: Model) -> PressureStiffness:
-        """Minus the derivative of its forces by the displacement, at rest, if it follows its faces."""
+        """Minus the derivative of its forces by the displacement, if it follows its faces."""
         faces, points = self._quadrature(model)
         pressures = self._at_points(model.mesh, faces, points, self._pressure)
         matrices = points.load_stiffness(pressures, TURN * at_cells(model.stiffness.depths.is_ring, faces.cells))
         return PressureStiffness(mesh=model.mesh, cells=faces.cells, sides=faces.sides, matrices=matrices)
+
+
+class DisplacedPressure(Pressure):
+    """A pressure on its faces as they lie after a `displacement`, which has a row for each local node."""
+
+    def __init__(self, pressure: Pressure, displacement: Floats) -> None:
+        super().__init__(pressure.where, pressure._pressure)
+        self._displacement = displacement
+
+    def _quadrature(self, model: Model) -> tuple[Faces, SidePoints]:
+        faces, self._at_rest = super()._quadrature(model)
+        return faces, points_on(model.stiffness, faces, self._displacement)
+
+    def _at_points(self, mesh: Mesh, faces: Faces, points: SidePoints, value: Any, row: tuple[int, ...] = ()) -> Floats:
+        """A function is one of the places at rest."""
+        return super()._at_points(mesh, faces, self._at_rest, value, row)
 
 
 class Flux(FaceCondition):

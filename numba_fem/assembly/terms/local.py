@@ -9,10 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from numba_fem.assembly.cell_values import at_cells
 from numba_fem.assembly.term import Term, TermOperator
 from numba_fem.assembly.terms.cell_term import CellTerm
 from numba_fem.assembly.terms.sparse_operator import SparseOperator, add_entries
 from numba_fem.dofs.linked_motion import Restraint
+from numba_fem.elements.plane_basis import TURN
 from numba_fem.elements.sides import SidePoints
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.mesh.faces import Faces
@@ -22,13 +24,18 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
 
 
-def points_on(bulk: CellTerm, faces: Faces) -> SidePoints:
+def points_on(bulk: CellTerm, faces: Faces, displacement: Floats | None = None) -> SidePoints:
     """The Gauss points of faces, for the formulations and the depths of this term's cells."""
     mesh = bulk.mesh
     types = np.broadcast_to(mesh.type_numbers, mesh.cell_count)[faces.cells]
     formulations = np.broadcast_to(bulk.formulation, mesh.cell_count)[faces.cells]
     depths = bulk.depths.at_faces(mesh, faces)
-    return SidePoints(mesh.coordinates(faces.connectivity), types, faces.sides, formulations, depths)
+    places = mesh.coordinates(faces.connectivity)
+    if displacement is not None:
+        u = displacement[faces.connectivity]
+        places = places + u
+        depths = depths + TURN * np.reshape(at_cells(bulk.depths.is_ring, faces.cells), (-1, 1)) * u[:, :, 0]
+    return SidePoints(places, types, faces.sides, formulations, depths)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
