@@ -17,10 +17,12 @@ import numba_fem as fem
 import numba_nn as nn
 from element_meshes import box_of, reference_cells, reference_matrix
 from laws import residual
+from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import weak_form
 from numba_fem.assembly.kernels.internal_forces import Heating
 from numba_fem.assembly.recovery.interfaces import traits_of
 from numba_fem.assembly.recovery.stress import GaussValues
+from numba_fem.assembly.terms.prestress import SpinStiffness, StressStiffness
 from numba_fem.cli.optimize import mbb_beam
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.direct.scalar_rows import have_one_pattern, scalar_rows, transpose_into
@@ -270,6 +272,19 @@ def check_tabulated_residual(device):
     assert_close(forces, reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
 
 
+def check_prestress(device):
+    mesh = scrambled((2, 1, 1))
+    formulation = ["incompatible", "full"]
+    stiffness = weak_form(mesh, fem.Elastic(7, 0.3), formulation).bulk
+    rng = np.random.default_rng(0)
+    stress, x = rng.normal(size=(2, 8, 6)), rng.normal(size=3 * mesh.node_count)
+    spin = SpinStiffness.about(np.array([0, 0, 2.0]), 3.0, stiffness, 1.0)
+    operator = WeakForm(StressStiffness.of(stiffness, stress), (spin,)).matrix_free(device, np.dtype(np.float64))
+    wanted = elements.Solid(mesh.points, mesh.cells, 7, 0.3, formulation).stress_stiffness(stress) @ x
+    wanted -= 9 * elements.mass(mesh.points, mesh.cells, 1.0) @ (x * np.resize([1, 1, 0], len(x)))
+    assert_close(operator @ x, wanted, 1e-12)
+
+
 def check_nonlinear_tangent(device):
     """Mixed cells with modes, under loads that follow them."""
     mesh = box_of("hex8", (1, 1, 1), shift=0.1)
@@ -388,6 +403,7 @@ def checks(device):
     yield partial(check_one_point_cells, device)
     yield partial(check_long_rows, device)
     yield partial(check_tabulated_residual, device)
+    yield partial(check_prestress, device)
     yield partial(check_nonlinear_tangent, device)
     yield partial(check_recorded_loops, device)
     yield partial(check_indefinite_solve, device)

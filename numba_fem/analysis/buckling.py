@@ -23,6 +23,7 @@ from numba_fem.analysis.results import invariants
 from numba_fem.analysis.results.buckling import Buckling
 from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.assignment import Materials
+from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import Formulation
 from numba_fem.assembly.operators import checked_model
 from numba_fem.assembly.terms.prestress import StressStiffness
@@ -30,6 +31,7 @@ from numba_fem.linalg.eigen import Eigenpairs, Pencil, Wanted
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.raising import raising_summary
 from numba_fem.runtime.device.choice import DeviceLike
+from numba_fem.runtime.device.interop import float_type
 from numba_fem.runtime.errors import InputError, counted, warn
 from numba_fem.runtime.progress import Progress
 from numba_fem.solvers.linear import LinearSolver
@@ -41,6 +43,7 @@ _SMALL_STRAIN = 0.05  # a factor that compresses no point by more counts, howeve
 _NO_COMPRESSION = 1e-7  # of that root mean square
 _NO_STRAIN = 1e-9  # of the largest displacement over the model's size
 _LOPSIDED = 30  # the ratio of the last wanted factor to the nearest negative one, from which LOBPCG is slow
+_OVERRATED = 0.98
 _JUDGED_EVERY = 10  # iterations
 
 
@@ -72,6 +75,7 @@ def buckling(
     """
     with checked_model(mesh, material, "buckling", may_be_nonlinear=True):
         check_stopping(rtol, max_iterations)
+        float_type(dtype)
         eigenproblem.check_count(count)
         mesh.communicator.require_same("the options of buckling", (count, rtol, max_iterations, start is None))
         supports, with_terms, loads = problem.split(material, conditions)
@@ -81,7 +85,7 @@ def buckling(
             supports=[*supports, *with_terms],
             preload=Preload.of(mesh, start, preconditioner),
         )
-        options = SolverOptions(preconditioner=preconditioner, device=device, dtype=dtype, progress=progress)
+        options = SolverOptions(preconditioner=preconditioner, device=device, dtype=None, progress=progress)
         return lowest_factors(StepDriver(mesh, options), setup, loads, int(count), float(rtol), max_iterations)
 
 
@@ -107,7 +111,7 @@ def lowest_factors(
     max_iterations: int | None,
     has_load_stiffness: bool = True,
 ) -> Buckling:
-    """`conditions` are the loads, and any changes to the Dirichlet values."""
+    """`conditions` are the loads, and any changes to the Dirichlet values. The driver must work in float64."""
     driver.prepare(setup)
     model = driver.current.model
     mesh = model.given
@@ -143,8 +147,12 @@ def lowest_factors(
     if -search.least_reciprocal * found.lowest > _LOPSIDED:
         reverse = -1 / search.least_reciprocal
         remarks.append(f"the loads cause mostly tension: reversed, they have a factor of {reverse:.3g} or less")
-    if of_loads.of_pressure and not has_load_stiffness:
-        remarks.append("pressure keeps its direction, as in CalculiX: that overrates a ring or a tube by up to a third")
+    if not has_load_stiffness and (truer := _with_load_stiffness(found, of_loads)) < _OVERRATED * found.lowest:
+        remarks.append(
+            f"as in CalculiX, the loads do not follow the body: if they did, the factor would be {truer:.3g}"
+        )
+        if mesh.communicator.rank == 0:
+            warn(f"{remarks[-1]} or less, not {found.lowest:.3g}")
 
     order = np.argsort(pairs.values, kind="stable")
     shapes = eigenproblem.shapes_of(mesh, solver, pairs)[order]
@@ -190,6 +198,18 @@ class _Found(NamedTuple):
         return float(self.pairs.values.min(initial=np.inf))
 
 
+def _with_load_stiffness(found: _Found, of_loads: LoadStiffness) -> float:
+    """Rayleigh's bound on the lowest factor, from a first mode that was found without it."""
+    pairs, solver = found
+    if not (of_loads.terms and of_loads.is_conservative(solver, pairs, pairs.values)):
+        return found.lowest
+    matrix = solver.matrix
+    mode = eigenproblem.vectors_of(solver, pairs)[0]
+    forces = solver.space.empty()
+    matrix.constrained_form(WeakForm(matrix.form.bulk.scaled(0), of_loads.terms)).apply(mode, forces)
+    return found.lowest / max(1 - found.lowest * solver.space.inner(mode, forces), 1)
+
+
 class _LopsidedError(Exception):
     """The preconditioner should have the stiffness of the tension at this factor."""
 
@@ -213,9 +233,12 @@ class _FactorSearch:
         is_settled = len(pairs.values) or not prestress.of_loads.of_pressure
         if is_settled and prestress.of_loads.is_conservative(found.solver, pairs, pairs.values):
             return found, []
+        method = found.solver.method
         fixed = self._lowest(prestress.with_fixed_pressure())
         if fixed.lowest <= found.lowest:
             return fixed, [FIXED_PRESSURE]
+        if found.solver.method != method:  # which may lay its vectors out otherwise
+            found = self._lowest(prestress)
         return found, ["the pressure is not conservative, since its faces have a free rim: the factors are estimates"]
 
     def _lowest(self, prestress: Prestress) -> _Found:

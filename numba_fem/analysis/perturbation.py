@@ -50,7 +50,11 @@ def run_buckling(
     as_calculix: bool = True,
 ) -> Buckling:
     setup = _about(start, setup, as_calculix)
-    return lowest_factors(driver, setup, conditions, count, RTOL, max_iterations, has_load_stiffness=not as_calculix)
+    driver.release()
+    in_float64 = StepDriver(driver.mesh, driver.options._replace(dtype=None))
+    return lowest_factors(
+        in_float64, setup, conditions, count, RTOL, max_iterations, has_load_stiffness=not as_calculix
+    )
 
 
 def run_static(

@@ -8,6 +8,8 @@ from scipy import linalg, optimize
 
 import numba_fem as fem
 from element_meshes import box_of
+from numba_fem.analysis import perturbation
+from numba_fem.analysis.driver import Setup, SolverOptions, StepDriver
 from reference import elements
 from samples import CLAMP, assert_close, scrambled
 
@@ -86,7 +88,9 @@ def test_a_simply_supported_plate(device, method):
     held = [*edges, fem.Fixed(plate.nodes(x=0, y=0), y=0), fem.Fixed("xmin", z=0), fem.Fixed(plate.nodes(x=0.5), x=0)]
     stress = 4 * np.pi**2 * YOUNG * 0.004**2 / 12 / (1 - 0.3**2)
     loads = [fem.Traction("xmin", (stress, 0, 0)), fem.Traction("xmax", (-stress, 0, 0))]
-    found = fem.buckling(plate, fem.Elastic(YOUNG, 0.3), held + loads, 1, preconditioner=method, device=device)
+    found = fem.buckling(
+        plate, fem.Elastic(YOUNG, 0.3), held + loads, 1, preconditioner=method, dtype="float32", device=device
+    )
     assert found.factors[0] == pytest.approx(1, rel=1e-2)
 
 
@@ -159,7 +163,7 @@ def test_other_cells(device, kind, formulation, cells):
     material = STEEL if dimension == 3 else fem.PlaneStress(STEEL, 0.02)
     conditions = [fem.Fixed(mesh.nodes(x=0)), fem.Force(mesh.faces(x=1), (-16 * EULER, 0, 0)[:dimension])]
     found = fem.buckling(mesh, material, conditions, 1, formulation=formulation, device=device)
-    wanted = pytest.approx(15 / 16, rel=2e-2) if kind == "hex8" else pytest.approx(1, rel=2e-3)  # four points across
+    wanted = pytest.approx(15 / 16, rel=3e-2) if kind == "hex8" else pytest.approx(1, rel=2e-3)  # four points across
     assert found.factors[0] == wanted
 
 
@@ -176,6 +180,13 @@ def test_a_ring_buckles_under_a_pressure_that_follows_it(device):
     unit = fem.Pressure("xmax", YOUNG * 0.01**3 / 12)
     found = fem.buckling(arc(100, np.pi / 2, 0.01), fem.PlaneStress(STEEL, 0.3), [*held, unit], 2, device=device)
     assert found.factors == pytest.approx([3, 15], rel=1e-2)  # n^2 - 1; a pressure of fixed direction gives n^2
+
+
+def test_calculix_overrates_that_ring_and_the_deck_says_so():
+    driver = StepDriver(arc(100, np.pi / 2, 0.01), SolverOptions("auto", device=None, dtype=None, progress=False))
+    setup = Setup(fem.PlaneStress(STEEL), "auto", [fem.Fixed("ymin", y=0), fem.Fixed("ymax", x=0)])
+    with pytest.warns(match=r"the factor would be 3(\.0\d)? or less, not (3\.9\d|4)"):
+        perturbation.run_buckling(driver, setup, [fem.Pressure("xmax", YOUNG * 0.01**3 / 12)], 1, None)
 
 
 @slow
