@@ -96,7 +96,7 @@ def static_change(
     current = driver.current
     preload = current.setup.preload
     if preload:
-        conditions = preload.on_the_body([conditions] if isinstance(conditions, Condition) else conditions)
+        conditions = list(map(preload.on_the_body, [conditions] if isinstance(conditions, Condition) else conditions))
     with eigenproblem.refusing_instability(preload is not None):
         change = driver.run_static(conditions, rtol, max_iterations)
     return preload.with_true_stress(current.solver.matrix, change) if preload else change

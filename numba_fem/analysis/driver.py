@@ -195,7 +195,7 @@ class StepDriver:
             _softened_solution=softened.solution if softened else None,
             _reactions=(softened or found).reactions,
             _adjoint_loads=found.loads if supports_move else None,
-            _loads=tuple(loads),
+            _loads=tuple((1.0, load) for load in loads),
             _lost=None if softened else found.lost,
         )
 

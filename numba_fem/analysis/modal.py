@@ -219,7 +219,8 @@ def _form_and_constraints(
 ) -> tuple[WeakForm, ConstraintHandler]:
     """The loads of the preload may be among the conditions, so that one list serves both calls."""
     supports, with_terms, loads = problem.split(model.materials, conditions)
-    loads = [load for load in loads if not (preload and load in (preload.start._loads or ()))]
+    acting = [load for _, load in preload.start._loads or ()] if preload else []
+    loads = [load for load in loads if load not in acting]
     if loads:
         raise InputError(
             f"{loads[0].name} is a load, and linear modes do not depend on loads: give only supports. For the modes "

@@ -6,7 +6,6 @@ plastic material unloads. Either has the symmetric part of the stiffness of the 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import MISSING, fields, replace
 from typing import NamedTuple
 
@@ -71,12 +70,11 @@ class Preload(NamedTuple):
     def is_displaced(self) -> bool:
         return self.is_finite or self.has_initial_displacement
 
-    def on_the_body(self, conditions: Iterable[Condition]) -> list[Condition]:
-        """With each pressure on its faces as they lie."""
-        if not self.is_displaced:
-            return list(conditions)
-        u = self.start._solution.values.on_host()
-        return [DisplacedPressure(one, u) if isinstance(one, Pressure) else one for one in conditions]
+    def on_the_body(self, condition: Condition) -> Condition:
+        """A pressure acts on its faces as they lie."""
+        if self.is_displaced and isinstance(condition, Pressure):
+            return DisplacedPressure(condition, self.start._solution.values.on_host())
+        return condition
 
     def load_stiffness(self, model: Model) -> LoadStiffness:
         """Of the state's own loads."""
@@ -84,7 +82,7 @@ class Preload(NamedTuple):
             raise InputError(
                 "start is a copy, which lacks the Pressure or the Spin that it was solved with: give the result itself"
             )
-        whole = LoadStiffness.of(model, self.on_the_body(self.start._loads))
+        whole = LoadStiffness.of(model, [(factor, self.on_the_body(load)) for factor, load in self.start._loads])
         return LoadStiffness(
             of_spins=whole.of_spins if self.spin_softens else (),
             of_pressure=whole.of_pressure if self.pressure_follows else None,

@@ -34,9 +34,10 @@ class LoadStiffness(NamedTuple):
     of_pressure: PressureStiffness | None = None
 
     @classmethod
-    def of(cls, model: Model, loads: Sequence[Condition]) -> "LoadStiffness":
-        spins = [load.load_stiffness(model) for load in loads if isinstance(load, Spin)]
-        pressures = [load.load_stiffness(model) for load in loads if isinstance(load, Pressure)]
+    def of(cls, model: Model, loads: Sequence[tuple[float, Condition]]) -> "LoadStiffness":
+        """Each load comes after its factor."""
+        spins = [load.load_stiffness(model).scaled(factor) for factor, load in loads if isinstance(load, Spin)]
+        pressures = [load.load_stiffness(model).scaled(factor) for factor, load in loads if isinstance(load, Pressure)]
         return cls(of_spins=tuple(spins), of_pressure=PressureStiffness.joined(pressures) if pressures else None)
 
     @property

@@ -305,3 +305,15 @@ def test_a_copy_that_has_lost_its_pressure_is_refused():
     start = fem.solve(COLUMN, STEEL, [CLAMP, fem.Pressure("xmax", lambda points: points[:, 0])])
     with pytest.raises(fem.InputError, match="start is a copy"):
         fem.modes(COLUMN, STEEL, [CLAMP], start=pickle.loads(pickle.dumps(start)))
+
+
+@slow
+def test_stretched_rubber_vibrates_with_its_tangent_modulus(device):
+    """In uniaxial strain, W = mu / 2 (s^(4/3) + 2 s^(-2/3) - 3) + bulk / 2 (s - 1)^2, and the modulus is W''(s)."""
+    bar, stretch, mu, bulk = fem.box((40, 1, 1)), 1.5, 3.0, 2.0
+    rubber = fem.MooneyRivlin(mu / 2, 0, bulk, density=1)
+    held = [fem.Fixed(np.arange(bar.node_count), y=0, z=0), fem.Fixed("xmin", x=0), fem.Fixed("xmax", x=stretch - 1)]
+    options = {"formulation": "full", "device": device}
+    found = fem.modes(bar, rubber, held, 1, start=fem.solve(bar, rubber, held, **options), **options)
+    modulus = mu / 2 * (4 / 9 * stretch ** (-2 / 3) + 20 / 9 * stretch ** (-8 / 3)) + bulk
+    assert found.frequencies[0] == pytest.approx(np.sqrt(modulus) / 2, rel=1e-3)

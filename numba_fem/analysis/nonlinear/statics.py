@@ -68,7 +68,7 @@ def run_step(
             raise _carrying(interrupted(path), path.result() or earlier) from interrupt
     result = path.result()
     assert result
-    loads = [load for amplitude, loads in step.loads if amplitude.at(1) == 1 for load in loads]
+    loads = [(amplitude.at(result.load_factor), load) for amplitude, loads in step.loads for load in loads]
     return replace(result, _loads=tuple(loads))
 
 

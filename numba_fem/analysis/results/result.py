@@ -58,7 +58,8 @@ class Result:
     _reactions: Entries
     compliance: float = 0.0
     _adjoint_loads: Entries | None = None  # for the gradient of the compliance, unless the solution is its own adjoint
-    _loads: tuple[Any, ...] | None = ()  # the conditions that act, or None if a copy has lost some that follow the body
+    # The conditions that act, each after its factor. None if a copy has lost some that follow the body.
+    _loads: tuple[tuple[float, Any], ...] | None = ()
     _large_motion: str | None = None  # says that its theory does not hold
     _lost: Lost | None = None
     _softened_solution: Solution | None = None  # gives the stress, where rounding has lost it in `_solution`
@@ -262,7 +263,7 @@ class Result:
     @property
     def _copied_loads(self) -> tuple[()] | None:
         """Conditions may hold functions, or belong to a part, so a copy has none."""
-        return None if self._loads is None or any(hasattr(load, "load_stiffness") for load in self._loads) else ()
+        return None if self._loads is None or any(hasattr(load, "load_stiffness") for _, load in self._loads) else ()
 
     def _require(self, solution: str, wanted: str) -> None:
         if solution != self._fields[0]:
