@@ -20,6 +20,7 @@ from laws import residual
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import weak_form
 from numba_fem.assembly.kernels.internal_forces import Heating
+from numba_fem.assembly.nonlinear.stress_change import stress_change
 from numba_fem.assembly.recovery.interfaces import traits_of
 from numba_fem.assembly.recovery.stress import GaussValues
 from numba_fem.assembly.terms.prestress import SpinStiffness, StressStiffness
@@ -285,6 +286,16 @@ def check_prestress(device):
     assert_close(operator @ x, wanted, 1e-12)
 
 
+def check_stress_change(device):
+    """In a body stretched by 1.5 along x, St Venant-Kirchhoff's dS_xx is 1.5 E dH_xx."""
+    mesh = fem.box((2, 1, 1))
+    equations = Equations(mesh, fem.Elastic(7, 0), device, "full")
+    along_x = (mesh.points * [1, 0, 0]).ravel()
+    equations.residual(0.5 * along_x)
+    found = stress_change(equations.form, device.upload(along_x), is_displaced=True)
+    assert_close(found, np.broadcast_to([10.5, 0, 0, 0, 0, 0], (2, 8, 6)), 1e-9)
+
+
 def check_nonlinear_tangent(device):
     """Mixed cells with modes, under loads that follow them."""
     mesh = box_of("hex8", (1, 1, 1), shift=0.1)
@@ -404,6 +415,7 @@ def checks(device):
     yield partial(check_long_rows, device)
     yield partial(check_tabulated_residual, device)
     yield partial(check_prestress, device)
+    yield partial(check_stress_change, device)
     yield partial(check_nonlinear_tangent, device)
     yield partial(check_recorded_loops, device)
     yield partial(check_indefinite_solve, device)

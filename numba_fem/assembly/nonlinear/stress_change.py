@@ -4,14 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from numba_fem.assembly.nonlinear.arrays import Batch, tangent_at
 from numba_fem.assembly.nonlinear.form import NonlinearForm
 from numba_fem.elements.cell_types import filled_out
 from numba_fem.linalg.vectors import add_multiple, copying, duplicate
+from numba_fem.materials.finite_strain import inverse_transpose
 from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.small_matrices import product, transposed
+from numba_fem.runtime.lang.tensors import plus_identity, to_voigt
 
 _STEP = 1e-4  # of a cell's size. H is linear in u, but for a projected change of volume.
-_TO_VOIGT = [0, 1, 2, 0, 1, 0], [0, 1, 2, 1, 2, 2]
 
 
 def stress_change(form: NonlinearForm, du: Array, is_displaced: bool) -> Floats:
@@ -28,23 +33,31 @@ def stress_change(form: NonlinearForm, du: Array, is_displaced: bool) -> Floats:
     size = _STEP * form.mesh.length_unit / (largest or 1)
     state = duplicate(device, form.unknowns)
 
-    def gradients(share: float) -> Iterator[Floats]:
+    def gradients(share: float) -> Iterator[Array]:
         add_multiple(device, form.unknowns, share, step)
         for _, batch in form.solid.batches(with_law=False):
-            yield np.array(device.download(batch.H)).reshape(-1, 3, 3)
+            yield batch.H
         copying(device, state, form.unknowns)()
 
-    ahead = list(gradients(size))
-    changes = [(H_ahead - H) / (2 * size) for H_ahead, H in zip(ahead, gradients(-size), strict=True)]
+    changes = [duplicate(device, H) for H in gradients(size)]
+    for change, H in zip(changes, gradients(-size), strict=True):
+        add_multiple(device, change, -1, H)
 
     points = max((len(block.reference.rule.weights) for block in solid.blocks), default=1)
     stresses = np.zeros((solid.mesh.cell_count, points, 6))
-    for (block, batch), dH in zip(form.solid.batches(with_law=True), changes, strict=True):
-        H, P = (device.download(array).reshape(-1, 3, 3) for array in (batch.H, batch.P))
-        dP = (device.download(batch.A).reshape(-1, 9, 9) @ dH.reshape(-1, 9, 1)).reshape(-1, 3, 3)
-        inverse = np.linalg.inv(np.eye(3) + H * is_displaced)
-        dS = inverse @ (dP - dH @ inverse @ P)
-        symmetric = ((dS + dS.mT) / 2)[:, *_TO_VOIGT].reshape(-1, block.points, 6)
+    for (block, batch), change in zip(form.solid.batches(with_law=True), changes, strict=True):
+        count = batch.cells.size * block.points
+        out = device.empty(6 * count, np.float64)
+        device.run(_change_at_point, count, batch, change, np.float64(is_displaced), out)
         cells = np.arange(solid.mesh.cell_count)[block.cells][device.download(batch.cells)]
-        stresses[cells] = filled_out(symmetric, points)
-    return stresses
+        stresses[cells] = filled_out(device.download(out).reshape(-1, block.points, 6), points)
+    return stresses / (2 * size)
+
+
+@ForEach
+def _change_at_point(point: int, batch: Batch, changes: Array, share_of_H: float, out: Array) -> None:
+    dH = load(changes, point, 9)
+    inverse = transposed(inverse_transpose(plus_identity(load(batch.H, point, 9) * share_of_H, 1.0))[0], 3)
+    S = product(inverse, load(batch.P, point, 9), 3)
+    dS = product(inverse, product(tangent_at(batch, point), dH, 9) - product(dH, S, 3), 3)
+    store(out, point, to_voigt(dS + transposed(dS, 3)) * 0.5)
