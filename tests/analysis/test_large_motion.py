@@ -43,6 +43,22 @@ def test_a_slender_beam_turns_too_far_with_hardly_any_strain(kind, cells):
         bent(0.3)
 
 
+@pytest.mark.parametrize("length", [1e-3, 1e3])
+def test_a_strip_between_two_clamps_turns_into_a_membrane(device, length):
+    """Its rotations stay under 0.03 rad. With one end free to slide, nothing stretches it."""
+    thickness = length / 200
+    strip = fem.box((40, 1, 1), (length, length / 10, thickness))
+
+    def sagging(deflection, far_end):
+        pressure = 384 * thickness**3 / 12 / length**4 * deflection
+        return fem.solve(strip, SOFT, [CLAMP, far_end, fem.Pressure("zmax", pressure)], device=device)
+
+    sagging(0.3 * thickness, fem.Fixed("xmax"))
+    with pytest.warns(match=r"stretch the part between its supports.*nlgeom=True"):
+        sagging(0.5 * thickness, fem.Fixed("xmax"))
+    sagging(thickness, fem.Fixed("xmax", y=0, z=0))
+
+
 def test_a_thin_tube_strains_around_its_axis():
     tube = fem.rectangle((1, 4), (0.01, 1), origin=(1, 0))
     with pytest.warns(match="strains of 20%"):

@@ -55,6 +55,14 @@ def check_all_ranks_know_of_a_large_rotation():
         assert "rotations of" in repr(result)
 
 
+def check_all_ranks_know_of_a_membrane():
+    strip = spread(fem.box((30, 2, 1), (1, 0.1, 0.005)))
+    for pressure, is_large in (250, False), (5e3, True):
+        with warnings.catch_warnings(action="ignore"):
+            result = fem.solve(strip, STEEL, [CLAMP, fem.Fixed("xmax"), fem.Pressure("zmax", pressure)])
+        assert ("between its supports" in repr(result)) == is_large
+
+
 def check_about_a_nonlinear_state():
     mesh, part = next(bars())
     conditions = [CLAMP, fem.Force("xmax", (-1e4, 0, 3e3)), fem.Pressure("zmax", 1e3)]

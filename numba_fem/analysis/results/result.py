@@ -209,9 +209,10 @@ class Result:
 
     def _checked_for_large_motion(self, remedy: str, warns: bool = True) -> Self:
         """For a solve at small strain. On a part, every rank must call it."""
-        message = large_motion(self._solved_mesh, self._solution, remedy)
-        if message is None:
+        cause = large_motion(self._solved_mesh, self._solution, self._reactions, self.compliance)
+        if cause is None:
             return self
+        message = f"too large for small-strain theory: {cause}, so the answer may be far off. {remedy}"
         if warns and self.mesh.communicator.rank == 0:
             warn(f"the load is {message}")
         return replace(self, _large_motion=message)
