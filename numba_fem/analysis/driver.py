@@ -20,12 +20,10 @@ from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.conditions.constraints import Constraint
 from numba_fem.analysis.conditions.supports import constraints_of
-from numba_fem.analysis.modal import modes
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.nonlinear.statics import AtRest, Tolerances, run_step
 from numba_fem.analysis.nonlinear.step import NonlinearStep
 from numba_fem.analysis.preload import Preload
-from numba_fem.analysis.results.modes import Modes
 from numba_fem.analysis.results.nonlinear import NonlinearResult
 from numba_fem.analysis.results.result import Result
 from numba_fem.analysis.results.solution import Solution
@@ -226,19 +224,6 @@ class StepDriver:
                 ),
                 self._progress,
             )
-
-    def run_frequency(self, setup: Setup, count: int, max_iterations: int | None) -> Modes:
-        """The `count` lowest modes."""
-        self._current = None  # the eigensolver has a matrix of its own
-        return modes(
-            self.mesh,
-            setup.material,
-            setup.supports,
-            count,
-            formulation=setup.formulation,
-            max_iterations=max_iterations,
-            **self._options._asdict(),
-        )
 
     def solve_adjoint(self, loads: Entries, rtol: float, max_iterations: int | None) -> Solution:
         """Solves K' v = loads with the current matrix, where v is zero at the Dirichlet DoFs."""

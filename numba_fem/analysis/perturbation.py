@@ -22,6 +22,7 @@ def run_modes(
     max_iterations: int | None,
     start: Result | None = None,
     as_calculix: bool = True,
+    has_load_stiffness: bool = True,
 ) -> Modes:
     options = driver.options
     driver.release()  # the eigensolver has a matrix of its own
@@ -33,7 +34,10 @@ def run_modes(
         progress=options.progress,
         checks_pressure=not as_calculix,
     )
-    preload = Preload(start, has_initial_displacement=as_calculix) if start else None
+    preload = None
+    if start:
+        follows = has_load_stiffness
+        preload = Preload(start, has_initial_displacement=as_calculix, pressure_follows=follows, spin_softens=follows)
     with driver.calling("modes"):
         return modes_about(
             preload, driver.mesh, setup.material, setup.supports, setup.formulation, options.device, search

@@ -5,13 +5,14 @@ import warnings
 from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
+from weakref import WeakSet
 
-from numba_fem.analysis.results.fields import ELASTIC, THERMAL, scalar_fields
-from numba_fem.analysis.results.modes import Modes
+from numba_fem.analysis.results.fields import ELASTIC, INELASTIC, NONLINEAR, THERMAL, scalar_fields
 from numba_fem.analysis.results.result import Result
 from numba_fem.cli.launcher import launched_world
 from numba_fem.deck.deck import read_deck
 from numba_fem.deck.dialect import DIALECTS
+from numba_fem.deck.running import StepResult
 from numba_fem.deck.step import HEAT, DeckStep
 from numba_fem.deck.summary import summary
 from numba_fem.formats.vtk.pvtu import require_place_for_piece
@@ -19,15 +20,15 @@ from numba_fem.parallel.communicator import communicator_of
 from numba_fem.plot.drawing import require_image_path
 from numba_fem.runtime.device.choice import starting_meanwhile
 from numba_fem.runtime.device.communicator import ALONE
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import ConvergenceError, InputError
 from numba_fem.runtime.files.saving import as_path, require_place_for
 from numba_fem.runtime.parser import Parser
 
 NAME = "solve"
 HELP = """Run the steps of a CalculiX or Abaqus deck.
 
-The last step is written to the names given, and each earlier one with -stepN added. Under mpiexec, the ranks share the
-work."""
+The last step is written to the names given, and each earlier one with -stepN added. If a nonlinear step stops short,
+its last equilibrium is written with -stopped added. Under mpiexec, the ranks share the work."""
 EXAMPLES = ["job.inp", "job.inp -o out.vtu --plot out.png --field displacement"]
 
 _SUFFIXES = ".vtu", ".vtk", ".xdmf", ".xmf"
@@ -80,24 +81,43 @@ def run(options: Namespace) -> bool:
         if field and field not in fields:
             raise InputError(f"no step has the field {field!r}; choose one of {', '.join(fields)}")
 
-        results = deck.results(device, rtol=options.rtol, preconditioner=options.preconditioner, comm=comm)
-        say(f"{deck}\n  on {communicator.size} ranks" if comm else deck)
-        for index, (step, result) in enumerate(zip(deck.steps, results, strict=True)):
+        def report(step: DeckStep, result: StepResult, output: Path, picture: Path | None) -> None:
             say(summary(step, result))
-            result.save(outputs[index])
-            say(f"  wrote {outputs[index]}")
-            if plots:
-                _plot(result, field if field in _fields_of(step) else None, plots[index])
-                say(f"  wrote {plots[index]}")
+            result.save(output)
+            say(f"  wrote {output}")
+            if picture:
+                _plot(result, field if field in _fields_of(step) else None, picture)
+                say(f"  wrote {picture}")
+
+        results = deck.results(
+            device, rtol=options.rtol, preconditioner=options.preconditioner, comm=comm, keeps_frames=False
+        )
+        say(f"{deck}\n  on {communicator.size} ranks" if comm else deck)
+        written: WeakSet[StepResult] = WeakSet()
+        for index, step in enumerate(deck.steps):
+            try:
+                result = next(results)
+            except ConvergenceError as error:
+                if error.result is not None and error.result not in written:
+                    say("the next step has stopped short, and this is its last equilibrium:")
+                    report(step, error.result, _stopped(output), _stopped(plot) if plot else None)
+                raise
+            report(step, result, outputs[index], plots[index] if plots else None)
+            written.add(result)
     return True
 
 
-def _plot(result: Result | Modes, field: str | None, path: Path) -> None:
-    if isinstance(result, Modes):
+def _stopped(path: Path) -> Path:
+    """A name of its own, so that nothing takes it for the answer."""
+    return path.with_stem(f"{path.stem}-stopped")
+
+
+def _plot(result: StepResult, field: str | None, path: Path) -> None:
+    if isinstance(result, Result):
+        result.plot(field, path)
+    else:
         number = int(field.removeprefix("mode_")) if field else 1
         result.plot(number - 1, path)
-    else:
-        result.plot(field, path)
 
 
 def _check_places(outputs: list[Path], plots: list[Path], rank: int) -> None:
@@ -119,6 +139,9 @@ def _for_each_step(path: Path, steps: list[DeckStep]) -> list[Path]:
 
 def _fields_of(step: DeckStep) -> list[str]:
     """The names that --field may have for this step."""
-    if step.mode_request:
-        return [f"mode_{number + 1}" for number in range(min(step.mode_request.size or 1, 10_000))]
+    count = (step.mode_request.size or 1) if step.mode_request else step.factor_count
+    if count:
+        return [f"mode_{number + 1}" for number in range(min(count, 10_000))]
+    if step.course:
+        return list(scalar_fields(NONLINEAR + (INELASTIC if step.course.has_history else ())))
     return list(scalar_fields(THERMAL if step.kind == HEAT else ELASTIC))

@@ -60,10 +60,7 @@ class BodyLoads:
         return SparseValues(indices=np.array(numbers, np.int64), values=magnitudes)
 
     def active(self, loads: SparseValues, new: Ints) -> list[tuple[DeckBodyLoad, float]]:
-        """A step's body loads with their magnitudes. Those that differ only in their cells are merged.
-
-        `new` has the numbers of the loads that the step itself gave.
-        """
+        """Checks and merges a step's body loads. `new` has the numbers of those that the step itself gave."""
         bodies = [self._known[number] for number in loads.indices]
         is_new = np.isin(loads.indices, new)
         if self._dialect.is_abaqus:
@@ -71,9 +68,15 @@ class BodyLoads:
         else:
             self._require_one_spin(bodies)
         self._check_added("GRAV", bodies, is_new)
+        return self.merged(loads)
 
+    def merged(self, loads: SparseValues) -> list[tuple[DeckBodyLoad, float]]:
+        """The body loads with their magnitudes. Those that differ only in their cells become one."""
+        bodies = [self._known[number] for number in loads.indices]
         groups: dict[tuple[Vector, Vector | None, float], list[DeckBodyLoad]] = {}
         for body, magnitude in zip(bodies, loads.values.tolist(), strict=True):
+            if body.origin and magnitude < 0:
+                raise body.card.error("the amplitude makes this CENTRIF's square of the angular speed negative", 0)
             groups.setdefault((body.direction, body.origin, magnitude), []).append(body)
         merged = []
         for (*_, magnitude), group in groups.items():

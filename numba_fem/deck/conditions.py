@@ -11,8 +11,9 @@ from numba_fem.analysis.conditions.constraints import Constraint
 from numba_fem.analysis.conditions.in_cells import Gravity, Source, Spin, ThermalStrain
 from numba_fem.analysis.conditions.on_faces import Film, Flux, Pressure
 from numba_fem.analysis.model import Model
+from numba_fem.analysis.nonlinear.step import FADE, RAMP, STEADY, Timed
 from numba_fem.deck.flat_film import FlatFilm
-from numba_fem.deck.step import DeckStep, Kind
+from numba_fem.deck.step import Course, DeckLoads, DeckStep, Kind
 from numba_fem.deck.values import EMPTY, SparseValues
 from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.materials.fields import DISPLACEMENT, Field
@@ -45,16 +46,16 @@ class _DeckConstraint(Constraint):
         return listed._replace(row=listed.row[kept], unknowns=unknowns[kept], coefficients=listed.coefficients[kept])
 
 
-def dirichlet_conditions(mesh: Mesh, step: DeckStep) -> list[Condition]:
+def dirichlet_conditions(mesh: Mesh, loading: DeckLoads) -> list[Condition]:
     conditions: list[Condition] = []
-    displacements = step.values.get(Kind.DIRICHLET_DISPLACEMENT, EMPTY)
+    displacements = loading.values.get(Kind.DIRICHLET_DISPLACEMENT, EMPTY)
     for axis, name in enumerate("xyz"[: mesh.dimension]):
         dofs, values = displacements.where(displacements.indices % 3 == axis)
         if len(dofs):
             nodes, values = _at_nodes(mesh, SparseValues(indices=dofs // 3, values=values))
             conditions.append(Fixed(nodes, **{name: values}))
 
-    temperatures = step.values.get(Kind.DIRICHLET_TEMPERATURE, EMPTY)
+    temperatures = loading.values.get(Kind.DIRICHLET_TEMPERATURE, EMPTY)
     if len(temperatures.indices):
         nodes, values = _at_nodes(mesh, temperatures)
         conditions.append(Temperature(nodes, values))
@@ -66,27 +67,29 @@ def mpc_conditions(step: DeckStep) -> list[Condition]:
     conditions: list[Condition] = []
     if step.equations:
         conditions.append(_DeckConstraint("*EQUATION", step.equations, step.field, is_support=False))
-    if step.inclined:
-        title = "a *BOUNDARY that *TRANSFORM inclines"
-        conditions.append(_DeckConstraint(title, step.inclined, DISPLACEMENT, is_support=True))
-    return conditions
+    return conditions + _inclined_conditions(step.loading)
 
 
-def film_conditions(mesh: Mesh, step: DeckStep) -> list[Condition]:
+def _inclined_conditions(loading: DeckLoads) -> list[Condition]:
+    if not loading.inclined:
+        return []
+    return [_DeckConstraint("a *BOUNDARY that *TRANSFORM inclines", loading.inclined, DISPLACEMENT, is_support=True)]
+
+
+def film_conditions(mesh: Mesh, loading: DeckLoads) -> list[Condition]:
     conditions: list[Condition] = []
-    films = step.values.get(Kind.FILM, EMPTY)
+    films = loading.values.get(Kind.FILM, EMPTY)
     if len(films.indices):
         faces, values = _on_faces(mesh, films)
         conditions.append(Film(faces, coefficient=values[:, 1], ambient=values[:, 0]))
-    if Kind.FLAT_FILM in step.values:
-        conditions.append(FlatFilm(step.values[Kind.FLAT_FILM].dense(mesh.total_cells)))
+    if Kind.FLAT_FILM in loading.values:
+        conditions.append(FlatFilm(loading.values[Kind.FLAT_FILM].dense(mesh.total_cells)))
     return conditions
 
 
-def load_conditions(mesh: Mesh, step: DeckStep, temperatures: Floats | None) -> list[Condition]:
-    """`temperatures` are those of the last heat step, if this step follows it."""
-    given = {kind: values for kind, values in step.values.items() if len(values.indices)}
-    owned = _owned_nodes(mesh)
+def load_conditions(mesh: Mesh, loading: DeckLoads) -> list[Condition]:
+    """All loads but the thermal strain."""
+    given = {kind: values for kind, values in loading.values.items() if len(values.indices)}
     conditions: list[Condition] = []
 
     if Kind.FORCE in given:
@@ -104,20 +107,54 @@ def load_conditions(mesh: Mesh, step: DeckStep, temperatures: Floats | None) -> 
     if Kind.SOURCE in given:
         conditions.append(Source(given[Kind.SOURCE].dense(mesh.total_cells)))
 
-    for body, magnitude in step.bodies:
+    for body, magnitude in loading.bodies:
         cells = np.bincount(body.cells, minlength=mesh.total_cells) > 0
         if body.origin is None:
             conditions.append(Gravity(magnitude * np.array(body.direction[: mesh.dimension]), cells))
         else:
             conditions.append(Spin(magnitude**0.5, body.direction, body.origin, cells))
-
-    if step.reference_temperatures is not None:
-        reference = step.reference_temperatures.dense(mesh.total_nodes)[owned]
-        current = (reference if temperatures is None else temperatures).copy()
-        nodes, values = _at_nodes(mesh, given.get(Kind.TEMPERATURE, EMPTY))
-        current[nodes] = values
-        conditions.append(ThermalStrain(current, reference))
     return conditions
+
+
+def timed_conditions(mesh: Mesh, course: Course) -> list[Timed]:
+    """The loads and the Dirichlet values of a nonlinear step, but for the thermal strain."""
+    return [
+        Timed(
+            amplitude=amplitude,
+            conditions=dirichlet_conditions(mesh, loading)
+            + _inclined_conditions(loading)
+            + load_conditions(mesh, loading),
+        )
+        for amplitude, loading in course.stages
+    ]
+
+
+def with_values(mesh: Mesh, field: Floats, given: SparseValues) -> Floats:
+    """A copy of a field at this rank's nodes, with the given values in place of its own."""
+    changed = field.copy()
+    nodes, values = _at_nodes(mesh, given)
+    changed[nodes] = values
+    return changed
+
+
+def timed_thermal_strains(mesh: Mesh, course: Course, reference: Floats, before: Floats, after: Floats) -> list[Timed]:
+    """The temperatures go from those `before` the step to those `after` it, or are a value times an amplitude.
+
+    A `Timed` multiplies only the change from the reference, so the latter are T_ref + a(t) T, and a steady -T_ref.
+    """
+    is_plain = np.ones(mesh.node_count, np.bool_)
+    changes = []
+    for amplitude, values in course.temperatures:
+        is_plain &= ~_at_nodes(mesh, values)[0]
+        changes.append((amplitude, with_values(mesh, np.zeros(mesh.node_count), values)))
+    if course.temperatures:
+        changes.append((STEADY, np.where(is_plain, 0, -reference)))
+    ends = [(FADE, before), (RAMP, after)] if course.ramps else [(STEADY, after)]
+    changes += [(amplitude, np.where(is_plain, field - reference, 0)) for amplitude, field in ends]
+    return [
+        Timed(amplitude=amplitude, conditions=[ThermalStrain(reference + change, reference)])
+        for amplitude, change in changes
+    ]
 
 
 def _as_vectors(forces: SparseValues, dimension: int) -> SparseValues:

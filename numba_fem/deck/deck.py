@@ -9,15 +9,12 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from numba_fem.analysis.driver import SolverOptions
-from numba_fem.analysis.results.modes import Modes
-from numba_fem.analysis.results.result import Result
 from numba_fem.deck.dialect import Dialect, check_dialect, dialect_of
 from numba_fem.deck.elements import warn_of_other_elements
 from numba_fem.deck.history import read_steps
-from numba_fem.deck.ignored import drop_nlgeom_if_only_heat
 from numba_fem.deck.keywords import KEYWORDS, screen, screen_parts
 from numba_fem.deck.refusal import refusal
-from numba_fem.deck.running import run_steps
+from numba_fem.deck.running import RunOptions, StepResult, run_steps
 from numba_fem.deck.sections import Sections
 from numba_fem.deck.step import DeckStep
 from numba_fem.deck.stray_lines import refuse_stray_lines
@@ -30,14 +27,14 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.parallel.distribute import distribute
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.device.interop import float_type
-from numba_fem.runtime.errors import InputError, counted
+from numba_fem.runtime.errors import ConvergenceError, InputError, counted
 from numba_fem.runtime.files.saving import FileName, as_path
 from numba_fem.runtime.public import Public
 from numba_fem.solvers.method import check_stopping, choose_method
 
 
 def read_deck(path: FileName, dialect: str | None = None) -> Deck:
-    """The model and the steps of a CalculiX or Abaqus .inp file: linear statics, frequencies and steady heat transfer.
+    """The model and the steps of a CalculiX or Abaqus .inp file: statics, creep, modes, buckling and steady heat.
 
     `dialect` is "calculix" or "abaqus": whose rules apply where the two differ. By default they are Abaqus's for a deck
     that Abaqus/CAE wrote, and CalculiX's for any other. A keyword, a parameter or a field that is not supported, and
@@ -55,7 +52,6 @@ def read_deck(path: FileName, dialect: str | None = None) -> Deck:
 
     cards = read_cards(source, with_input=KEYWORDS)
     rules = dialect_of(cards, dialect)
-    drop_nlgeom_if_only_heat(cards)
     try:
         return _deck_of(source, cards, rules)
     except InputError as first:
@@ -104,13 +100,14 @@ class Deck(Public):
         dtype: DTypeLike | None = None,
         comm: Any = None,
         progress: bool | None = None,
-    ) -> list[Result | Modes]:
-        """One result per step, in global axes: as `modes` gives for *FREQUENCY, and as `solve` gives for the others.
+    ) -> list[StepResult]:
+        """One result per step, in global axes: as `modes` or `buckling` gives for those steps, or else as `solve` does.
 
-        The options are those of `solve`; modes keep their own tolerance. With an mpi4py `comm`, every rank must have
-        read the deck, and gets the results on its part of the mesh.
+        The options are those of `solve`; eigenvalues keep their own tolerance. With an mpi4py `comm`, every rank must
+        have read the deck, and gets the results on its part of the mesh. If a step does not converge, the error has the
+        `results` of the steps before it.
         """
-        results = self.results(
+        solving = self.results(
             device,
             rtol=rtol,
             preconditioner=preconditioner,
@@ -119,7 +116,13 @@ class Deck(Public):
             comm=comm,
             progress=progress,
         )
-        return list(results)
+        results: list[StepResult] = []
+        try:
+            results.extend(solving)
+        except ConvergenceError as error:
+            error.results = results
+            raise
+        return results
 
     def __repr__(self) -> str:
         materials = counted(len(self._sections), "material")
@@ -140,7 +143,8 @@ class Deck(Public):
         progress: bool | None = None,
         max_iterations: int | None = None,
         dtype: DTypeLike | None = None,
-    ) -> Iterator[Result | Modes]:
+        keeps_frames: bool = True,
+    ) -> Iterator[StepResult]:
         """Checks the options of `run`, and returns an iterator that solves one step at a time."""
         mesh = self.mesh if comm is None else distribute(self.mesh, comm)
         with mesh.calling("run"):  # so that a wrong option is not blamed on a step
@@ -151,5 +155,6 @@ class Deck(Public):
             check_stopping(rtol, max_iterations)
             float_type(dtype)
             choose_method(mesh, 1, preconditioner)
-        options = SolverOptions(preconditioner=preconditioner, device=device, dtype=dtype, progress=progress)
-        return run_steps(mesh, self._sections, self.steps, options, rtol, max_iterations)
+        solver = SolverOptions(preconditioner=preconditioner, device=device, dtype=dtype, progress=progress)
+        options = RunOptions(solver=solver, rtol=rtol, max_iterations=max_iterations, keeps_frames=keeps_frames)
+        return run_steps(mesh, self._sections, self.steps, self._dialect, options)

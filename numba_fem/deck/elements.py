@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.analysis.checks.locking import INCOMPRESSIBLE
 from numba_fem.deck.dialect import Dialect
 from numba_fem.formats.inp.cards import Card, UnsupportedError
 from numba_fem.formats.inp.elements import type_of, unsupported_type
 from numba_fem.formats.inp.fields import real_rows
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.files.inp_geometry import InpGeometry
+from numba_fem.runtime.host.arrays import Floats
 
 _SOLIDS = {
     **dict.fromkeys(["C3D4", "C3D5", "C3D6", "C3D8", "C3D10", "C3D15", "C3D20", "C3D27"], "full"),
@@ -23,10 +25,12 @@ _PLANES = {"3": "full", "4": "full", "4I": "incompatible", "4R": "reduced", "6":
 _STAND_INS = {"6M": "auto"}
 # Plane stress does not lock, so it has no hybrid elements. A constant pressure is the mean volumetric strain.
 _HYBRIDS = {"4H": "bbar", "4IH": "incompatible", "4RH": "reduced", "8RH": "reduced"}
-_HYBRIDS |= dict.fromkeys(["6H", "6MH", "8H"], "auto")
+_HYBRIDS |= dict.fromkeys(["3H", "6H", "6MH", "8H"], "auto")
+_HYBRID_SOLIDS = [f"C3D{rest}H" for rest in ("4", "6", "8", "8I", "8R", "10", "10M", "15", "20", "20R", "27")]
 
 FORMULATIONS = {
     **_SOLIDS,
+    **dict.fromkeys(_HYBRID_SOLIDS, "auto"),
     **{family + rest: name for family in ("CPS", "CPE", "CAX") for rest, name in (_PLANES | _STAND_INS).items()},
     **{family + rest: name for family in ("CPE", "CAX") for rest, name in _HYBRIDS.items()},
     **dict.fromkeys(["C2D3", "C2D4", "C2D6", "C2D8"], "full"),  # of DC2D3 and so on
@@ -54,7 +58,9 @@ def has_unsupported_type(card: Card) -> bool:
 
 def element_type_error(card: Card) -> UnsupportedError:
     planes = f"CPS, CPE or CAX with {', '.join(_PLANES)}"
-    return unsupported_type(card, f"the types are {', '.join(_SOLIDS)}, {planes}, and their heat forms, such as DC2D4")
+    return unsupported_type(
+        card, f"the types are {', '.join(_SOLIDS)}, {planes}, their hybrid forms, and their heat forms, such as DC2D4"
+    )
 
 
 def warn_of_other_elements(cards: list[Card], dialect: Dialect) -> None:
@@ -71,6 +77,10 @@ def _difference(name: str, dialect: Dialect) -> str:
         return "is integrated at 6 points, and at 2 in CalculiX and Abaqus"
     if name[3:] in ("6M", "6MH"):
         return "runs as the plain quadratic triangle"
+    if name == "C3D10MH":
+        return "runs as the plain quadratic tetrahedron"
+    if name in ("C3D4H", "C3D6H", "CPE3H", "CAX3H"):
+        return "is raised to a quadratic cell, which does not lock"
     if name == "CAX3" and not dialect.is_abaqus:
         return "has its distributed loads integrated exactly, and at one point in CalculiX"
     if name in _ONE_POINT and name != "C3D8R" and not dialect.is_abaqus:
@@ -126,6 +136,16 @@ def formulation_of(
         geometry, runs_in_full, "of a material with directions is integrated fully, so it is stiffer than in Abaqus"
     )
     return str(names[by_cell[0]]) if (by_cell == by_cell[0]).all() else names[by_cell]
+
+
+def warn_of_locking(geometry: InpGeometry, formulation: str | NDArray[np.str_], poissons: Floats) -> None:
+    """Warns of fully integrated cells in a nearly incompressible rubber. In plane stress none locks."""
+    is_plain = (np.asarray(formulation) == "full") & per_cell(geometry, lambda name: not name.startswith("CPS"))
+    _warn_at_first(
+        geometry,
+        is_plain & (2 * poissons >= INCOMPRESSIBLE * (1 - 2 * poissons)),
+        "locks in this nearly incompressible rubber, which makes the model too stiff; add an H to the type's name",
+    )
 
 
 def _warn_at_first(geometry: InpGeometry, is_chosen: Mask, remark: str) -> None:

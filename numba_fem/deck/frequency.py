@@ -1,4 +1,4 @@
-"""*FREQUENCY: the modes that it asks for, and how they are picked from the model's lowest."""
+"""*FREQUENCY and *BUCKLE: the modes that they ask for, and how those are picked from the model's lowest."""
 
 import math
 from collections.abc import Callable
@@ -62,6 +62,16 @@ def read_mode_request(card: Card, dialect: Dialect, free_dofs: int) -> ModeReque
         free_dofs=free_dofs,
         dialect=dialect,
     )
+
+
+def read_factor_count(card: Card) -> int:
+    """Reads a *BUCKLE card. Later fields only tune the eigensolver, but for a range of factors in Abaqus's LANCZOS."""
+    table = Table(card, 8, labels=8)
+    if not card.lines or table.integers(0)[0] < 1:
+        raise card.error("*BUCKLE needs a data line that starts with the number of buckling factors")
+    if card.value("EIGENSOLVER") == "LANCZOS" and (table.reals(1)[0] > 0 or table.reals(2)[0]):
+        raise card.unsupported("a range of buckling factors is not supported", 0, hint="leave it blank")
+    return int(table.integers(0)[0])
 
 
 def _normalization(card: Card, dialect: Dialect, eigensolver: str) -> str:

@@ -4,23 +4,34 @@ from itertools import takewhile
 
 import numpy as np
 
+from numba_fem.analysis.nonlinear.step import Incrementation
+from numba_fem.deck.amplitudes import StepTime
 from numba_fem.deck.carry.abaqus import AbaqusRules
-from numba_fem.deck.carry.calculix import CalculixRules, preload_error
+from numba_fem.deck.carry.calculix import CalculixRules
+from numba_fem.deck.carry.schedule import at_end
+from numba_fem.deck.course import CoursePlanner
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.equations import DeckMpcs
-from numba_fem.deck.frequency import read_mode_request
+from numba_fem.deck.frequency import read_factor_count, read_mode_request
+from numba_fem.deck.increments import Clock
 from numba_fem.deck.loads import LoadReader
+from numba_fem.deck.nlgeom import Nlgeom
 from numba_fem.deck.sections import Sections
 from numba_fem.deck.step import (
+    BUCKLE,
     FREQUENCY,
     HEAT,
     MATERIAL_CARD,
     STATIC,
     USED_IN,
+    VISCO,
     ActiveLoads,
+    Course,
+    DeckLoads,
     DeckStep,
     Kind,
     is_perturbation,
+    is_riks,
 )
 from numba_fem.deck.transforms import LocalSystems
 from numba_fem.deck.values import EMPTY, SparseValues, joined, last_wins, zeros_at
@@ -40,6 +51,8 @@ def read_steps(geometry: InpGeometry, sections: Sections, dialect: Dialect) -> l
         if card.keyword == "BOUNDARY":
             reader.rules.add_model_boundary(card)
             unused_boundary = card
+        elif card.keyword == "CONTROLS":
+            reader.clock.note([card])
         elif card.keyword == "STEP":
             inside = list(takewhile(lambda card: card.keyword != "ENDSTEP", cards))
             steps.append(reader.read(len(steps) + 1, card, inside))
@@ -56,12 +69,13 @@ def _procedure_of(step_card: Card, cards: list[Card]) -> Card:
     procedures = [card for card in cards if card.keyword in USED_IN]
     if len(procedures) != 1:
         blamed = procedures[1] if procedures else step_card
-        raise blamed.error("a step needs exactly one of *STATIC, *FREQUENCY and *HEAT TRANSFER")
+        raise blamed.error("a step needs exactly one of *STATIC, *VISCO, *FREQUENCY, *BUCKLE and *HEAT TRANSFER")
 
     procedure = procedures[0]
     if len(procedure.lines) > 1:
         raise procedure.error(f"{procedure.title} takes at most one data line", 1)
-    numbers(procedure, procedure.lines, np.float64)  # increments are ignored, but they must be numbers
+    if not is_riks(procedure):
+        numbers(procedure, procedure.lines, np.float64)  # also the fields that are not used must be numbers
     return procedure
 
 
@@ -76,7 +90,13 @@ class _StepReader:
         self._mpcs = DeckMpcs(geometry, self._systems, sections.planes)
         self._loads = LoadReader(geometry, self._mpcs, sections.planes, dialect, sections.expands)
         self.rules = AbaqusRules(self._loads) if dialect.is_abaqus else CalculixRules(self._loads, dialect)
-        self._is_preloaded = False  # by the last static step
+        self.clock = Clock(geometry.model.cards, dialect)
+        self._nlgeom = Nlgeom(sections, dialect)
+        self._planner = CoursePlanner(self._systems, self._loads.bodies, dialect, sections.has_history)
+        self._reached: dict[Kind, SparseValues] = {}  # by the last static step, in the nodes' local systems
+        self._is_preloaded = False  # by that step
+        self._is_heated = False  # by it or an earlier one
+        self._riks: Card | None = None
 
         initial = []
         for card in geometry.model.cards:
@@ -84,13 +104,76 @@ class _StepReader:
                 card.required("TYPE")
                 initial += [values for _, values in self._loads.temperatures(card)]
         self._initial_temperatures = last_wins(initial)
+        sections.take_temperatures(self._initial_temperatures)
 
     def read(self, number: int, step_card: Card, cards: list[Card]) -> DeckStep:
         procedure = _procedure_of(step_card, cards)
-        active = self.rules.step(step_card, procedure, cards)
-        values = active.values
+        kind = procedure.keyword
+        self._check_order(step_card, procedure, cards)
+        self._sections.require(MATERIAL_CARD[kind], procedure)
+        self.clock.note(cards)
+        time = self.clock.advance(step_card, procedure)
+        nlgeom = self._nlgeom.in_step(step_card, procedure)
 
-        self._sections.require(MATERIAL_CARD[procedure.keyword], procedure)
+        active = self.rules.step(step_card, procedure, cards, time)
+        if is_riks(procedure):
+            active = self._planner.at_end_of_riks(procedure, self._reached, active)
+        local = {used: at_end(used, active.schedules[used], time) for used in USED_IN[kind]}
+        loading = self._loading(procedure, local, active)
+
+        # CalculiX takes any static step as the state for later perturbations.
+        perturbs = is_perturbation(step_card) or kind in (FREQUENCY, BUCKLE)
+        is_preloaded = perturbs and self._takes_preload(step_card, procedure)
+        perturbs &= kind != STATIC or is_preloaded or self._dialect.is_abaqus or not self._sections.is_linear
+        reference = self._initial_temperatures if self._sections.depends_on_temperature and kind != HEAT else None
+        course = None
+        if kind in (STATIC, VISCO) and not perturbs:
+            if not is_perturbation(step_card) and (nlgeom or is_riks(procedure) or not self._sections.is_linear):
+                course = self._course(step_card, procedure, active, time, nlgeom)
+            reference = self._reference_temperatures(procedure, local[Kind.TEMPERATURE], active.follows_heat)
+            self._is_preloaded = not self._sections.is_linear or self._is_loaded(local, active.follows_heat)
+            self._reached = local
+
+        equations = self._mpcs.thermal if kind == HEAT else self._mpcs.elastic
+        request = None
+        if kind == FREQUENCY:
+            request = read_mode_request(procedure, self._dialect, self._free_dofs(loading, equations))
+
+        return DeckStep(
+            number=number,
+            name=step_card.parameters.get("NAME", ""),
+            procedure=procedure,
+            loading=loading,
+            course=course,
+            is_perturbation=perturbs,
+            is_preloaded=is_preloaded,
+            has_load_stiffness=kind == FREQUENCY and self._has_load_stiffness(step_card, active, time),
+            reference_temperatures=reference,
+            follows_heat=active.follows_heat,
+            mode_request=request,
+            factor_count=read_factor_count(procedure) if kind == BUCKLE else 0,
+            equations=equations,
+        )
+
+    def _check_order(self, step_card: Card, procedure: Card, cards: list[Card]) -> None:
+        """Refuses the procedures and the cards that cannot stand where they do."""
+        if self._riks:
+            raise step_card.error(f"no step can follow the RIKS step at {self._riks.where()}")
+        self._riks = procedure if is_riks(procedure) else None
+        if is_perturbation(step_card) and (procedure.keyword == VISCO or is_riks(procedure)):
+            raise step_card.error("PERTURBATION is for linear steps, and this one is not; remove the parameter")
+
+        heats = self._sections.feels_temperature and any(card.keyword == "TEMPERATURE" and card.lines for card in cards)
+        if is_perturbation(step_card) and (procedure.keyword == HEAT or (heats and procedure.keyword == STATIC)):
+            feature = "PERTURBATION is not supported in a step with temperatures"
+            raise step_card.unsupported(feature, hint="remove the parameter")
+        if heats and (procedure.keyword == BUCKLE or is_riks(procedure)):
+            feature = f"*TEMPERATURE is not supported with {'RIKS' if is_riks(procedure) else '*BUCKLE'}"
+            raise procedure.unsupported(feature, hint="give it in a static step before this one")
+
+    def _loading(self, procedure: Card, local: dict[Kind, SparseValues], active: ActiveLoads) -> DeckLoads:
+        """Checks the values at the end of a step, and turns them into global axes."""
+        values = dict(local)
         if procedure.keyword == FREQUENCY:
             self._sections.require_mass(slice(None), procedure)
         bodies = self._loads.bodies.active(values[Kind.BODY], active.new_bodies) if Kind.BODY in values else []
@@ -100,55 +183,61 @@ class _StepReader:
         self._warn_of_one_point_rules(procedure, values, spins=any(body.origin for body, _ in bodies))
         if procedure.keyword == HEAT:
             self._sections.planes.spread_over_thickness(values)
-
-        reference = self._reference_temperatures(procedure, active) if procedure.keyword == STATIC else None
-        if is_perturbation(step_card):
-            self._check_perturbation(step_card, procedure, has_thermal_strain=reference is not None)
-        if procedure.keyword == STATIC:
-            self._is_preloaded = self._is_loaded(active)
-
-        equations = self._mpcs.thermal if procedure.keyword == HEAT else self._mpcs.elastic
         inclined = self._to_global_axes(values)
-        request = None
-        if procedure.keyword == FREQUENCY:
-            request = read_mode_request(procedure, self._dialect, self._free_dofs(values, equations, inclined))
+        return DeckLoads(values=values, bodies=bodies, inclined=inclined)
 
-        return DeckStep(
-            number=number,
-            name=step_card.parameters.get("NAME", ""),
-            procedure=procedure,
-            values=values,
-            bodies=bodies,
-            reference_temperatures=reference,
-            follows_heat=active.follows_heat,
-            mode_request=request,
-            equations=equations,
-            inclined=inclined,
-        )
+    def _course(self, step_card: Card, procedure: Card, active: ActiveLoads, time: StepTime, nlgeom: bool) -> Course:
+        if nlgeom or is_riks(procedure) or not self._sections.is_hookean:
+            incrementation = self.clock.incrementation(step_card, procedure, time)
+            return self._planner.course(step_card, procedure, self._reached, active, time, incrementation, nlgeom)
+        # Only the constants depend on the temperature, so the path does not matter.
+        at_once = Incrementation(first=1.0, is_fixed=True, checks_accuracy=False)
+        return self._planner.course(step_card, procedure, self._reached, active, time, at_once, nlgeom)
 
-    def _check_perturbation(self, step_card: Card, procedure: Card, has_thermal_strain: bool) -> None:
-        """Abaqus adds a preload's stress stiffness only after NLGEOM, which is refused. CalculiX always adds it."""
-        if procedure.keyword == HEAT or has_thermal_strain:
-            feature = "PERTURBATION is not supported in a step with temperatures"
-            raise step_card.unsupported(feature, hint="remove the parameter")
-        if self._is_preloaded and not self._dialect.is_abaqus:
-            raise preload_error(step_card)
+    def _takes_preload(self, step_card: Card, procedure: Card) -> bool:
+        """Whether the last static step stiffens this perturbation. In Abaqus only NLGEOM does that, but for *BUCKLE."""
+        if not self._is_preloaded:
+            return False
+        if self._dialect.is_abaqus:
+            return self._nlgeom.was_on or procedure.keyword == BUCKLE
+        if not is_perturbation(step_card):
+            if self._nlgeom.was_on or procedure.keyword == BUCKLE:
+                difference = (
+                    "without PERTURBATION, earlier loads do not stiffen this step, as in CalculiX but not Abaqus"
+                )
+                self._dialect.warn(step_card, difference)
+            return False
 
-    def _is_loaded(self, active: ActiveLoads) -> bool:
-        """Whether a static step has any load, prescribed motion or thermal strain."""
-        if any(values.values.any() for kind, values in active.values.items() if kind != Kind.TEMPERATURE):
+        if not self._nlgeom.was_on and procedure.keyword != BUCKLE:
+            self._dialect.warn(step_card, "the last static step stiffens this one, as in CalculiX but not Abaqus")
+        return True
+
+    def _has_load_stiffness(self, step_card: Card, active: ActiveLoads, time: StepTime) -> bool:
+        """In CalculiX it is that of the step's own distributed loads. Those must be the preload's, or none."""
+        if self._dialect.is_abaqus or not is_perturbation(step_card):
             return True
-        nodes, temperatures = active.values[Kind.TEMPERATURE]
+        own = {kind: at_end(kind, active.schedules[kind], time) for kind in (Kind.PRESSURE, Kind.BODY)}
+        has_any = any(len(values.indices) for values in own.values())
+        if has_any and not all(values.equals(self._reached.get(kind, EMPTY)) for kind, values in own.items()):
+            feature = (
+                "a *FREQUENCY with PERTURBATION whose distributed loads differ from its preload's is not supported"
+            )
+            raise step_card.unsupported(feature, hint="give them in a static step before it")
+        return has_any
+
+    def _is_loaded(self, values: dict[Kind, SparseValues], follows_heat: bool) -> bool:
+        """Whether a static step has any load, prescribed motion or thermal strain."""
+        if any(given.values.any() for kind, given in values.items() if kind != Kind.TEMPERATURE):
+            return True
+        nodes, temperatures = values[Kind.TEMPERATURE]
         initial = self._initial_temperatures.dense(self._mesh.node_count)
-        is_heated = active.follows_heat or bool((temperatures != initial[nodes]).any())
+        is_heated = follows_heat or bool((temperatures != initial[nodes]).any())
         return self._sections.expands and is_heated
 
-    def _free_dofs(
-        self, values: dict[Kind, SparseValues], equations: ConstraintRows | None, inclined: ConstraintRows | None
-    ) -> int:
+    def _free_dofs(self, loading: DeckLoads, equations: ConstraintRows | None) -> int:
         """A lower bound on the number of free DoFs, since some constraints may be redundant."""
-        dirichlet_count = len(values[Kind.DIRICHLET_DISPLACEMENT].indices)
-        mpc_count = sum(len(rows.values) for rows in (equations, inclined) if rows)
+        dirichlet_count = len(loading.values[Kind.DIRICHLET_DISPLACEMENT].indices)
+        mpc_count = sum(len(rows.values) for rows in (equations, loading.inclined) if rows)
         used = self._mesh.used
         return 3 * int(used.sum()) - int(self._sections.planes.lacks_z[used].sum()) - dirichlet_count - mpc_count
 
@@ -171,25 +260,25 @@ class _StepReader:
                 f"CalculiX takes mass, spin and films on {names[0]} at one point, so it differs on a coarse mesh"
             )
 
-    def _reference_temperatures(self, procedure: Card, active: ActiveLoads) -> SparseValues | None:
-        """The strain-free temperatures of a static step, or None if it has no thermal strain."""
-        if not self._sections.expands:
+    def _reference_temperatures(self, procedure: Card, given: SparseValues, follows_heat: bool) -> SparseValues | None:
+        """The strain-free temperatures of a static step, or None if temperatures play no part in it."""
+        if not self._sections.feels_temperature:
             return None
-        given = active.values[Kind.TEMPERATURE]
         initial = self._initial_temperatures
 
         if self._mpcs.thermal:
-            field = np.full(self._mesh.node_count, np.nan if active.follows_heat else 0.0)
-            nodes, temperatures = given if active.follows_heat else last_wins([initial, given])
+            field = np.full(self._mesh.node_count, np.nan if follows_heat else 0.0)
+            nodes, temperatures = given if follows_heat else last_wins([initial, given])
             field[nodes] = temperatures
             self._mpcs.require_satisfied(field, procedure)
-        if not active.follows_heat and not len(given.indices):
-            return None
+        if not follows_heat and not len(given.indices):
+            return initial if self._is_heated or self._sections.depends_on_temperature else None
+        self._is_heated = True
 
         lacks_initial = self._mesh.used.copy()
         lacks_initial[initial.indices] = False
         if lacks_initial.any():
-            is_given = active.follows_heat | (np.bincount(given.indices, minlength=len(lacks_initial)) > 0)
+            is_given = follows_heat | (np.bincount(given.indices, minlength=len(lacks_initial)) > 0)
             cells = np.flatnonzero((lacks_initial & is_given)[self._mesh.cells].any(axis=1))
             for material in self._sections.materials_of(cells):
                 material.refuse_zero(procedure)

@@ -1,11 +1,11 @@
 """What a deck may contain although nothing here uses it, and the procedures in which that is harmless.
 
 Each entry names its procedures one by one. So a procedure that is added later, such as *DYNAMIC, refuses a deck with
-*DAMPING until the card is either handled or declared harmless for it. STATIC and HEAT mean the linear procedures:
-whoever accepts NLGEOM, a nonlinear material or transient heat under these keywords must review the tables.
+*DAMPING until the card is either handled or declared harmless for it. HEAT means the steady procedure:
+whoever accepts transient heat under that keyword must review the tables.
 """
 
-from numba_fem.deck.step import FREQUENCY, HEAT, STATIC, USED_IN
+from numba_fem.deck.step import BUCKLE, FREQUENCY, HEAT, STATIC, USED_IN, VISCO
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.elements import type_of
 
@@ -16,40 +16,25 @@ OUTPUT_KEYWORDS = key_of(
     "MONITOR, PRINT, PREPRINT, FILE FORMAT"
 ).split(",")
 
+_NOT_TRANSIENT = STATIC, VISCO, FREQUENCY, BUCKLE, HEAT
+
 IGNORED_KEYWORDS = {
-    "DAMPING": (STATIC, FREQUENCY, HEAT),  # nothing has a velocity, and the modes are the undamped ones
-    "SPECIFICHEAT": (STATIC, FREQUENCY, HEAT),  # it multiplies dT/dt, which is zero in a steady state
-    "AMPLITUDE": (STATIC, FREQUENCY, HEAT),  # it acts only through a load's parameter AMPLITUDE, which is refused
-    "PHYSICALCONSTANTS": (STATIC, FREQUENCY, HEAT),  # radiation and Newton's gravity need them, and are refused
-    "CONTROLS": (STATIC, FREQUENCY, HEAT),  # a linear step has no Newton iterations and no cutbacks
-    "SOLVERCONTROLS": (STATIC, FREQUENCY, HEAT),  # the linear system is solved to `rtol`
-    "TIMEPOINTS": (STATIC, FREQUENCY, HEAT),  # they end increments, and only the end of the step is computed
+    "DAMPING": _NOT_TRANSIENT,  # nothing has a velocity, and the modes are the undamped ones
+    "SPECIFICHEAT": _NOT_TRANSIENT,  # it multiplies dT/dt, which is zero in a steady state
+    "PHYSICALCONSTANTS": _NOT_TRANSIENT,  # radiation and Newton's gravity need them, and are refused
+    "SOLVERCONTROLS": _NOT_TRANSIENT,  # the equations are solved to `rtol`
 }
 
 IGNORED_STEP_PARAMETERS = {
-    "AMPLITUDE": (STATIC, FREQUENCY, HEAT),  # RAMP and STEP reach the same loads at the end of the step
-    "INC": (STATIC, FREQUENCY, HEAT),  # a linear step takes one increment
-    "INCF": (STATIC, FREQUENCY, HEAT),
-    "EXTRAPOLATION": (STATIC, FREQUENCY, HEAT),  # it is the first guess of Newton's method
-    "UNSYMM": (STATIC, FREQUENCY, HEAT),  # the matrices are symmetric
-    "SOLVER": (STATIC, FREQUENCY, HEAT),
+    "INCF": _NOT_TRANSIENT,  # it is for fluids
+    "EXTRAPOLATION": _NOT_TRANSIENT,  # it is the first guess of Newton's method
+    "UNSYMM": _NOT_TRANSIENT,  # the matrix is unsymmetric where the model makes it so
+    "SOLVER": _NOT_TRANSIENT,
+    "CONVERTSDI": _NOT_TRANSIENT,  # it is for contact
 }
-
-# The data line of these procedures has the increments and the time period. A linear steady answer depends on neither.
-IGNORES_INCREMENTS = STATIC, HEAT
 
 # The nodes of these families have no rotations. So holding DoFs 4 to 6 does nothing, and the readers of loads drop it.
 WITHOUT_ROTATIONS = "C3D", "CPS", "CPE", "CAX", "C2D"
-
-
-def drop_nlgeom_if_only_heat(cards: list[Card]) -> None:
-    """Where no step moves the nodes, NLGEOM means nothing. In other decks it would stay on for the later steps."""
-    steps = [card for card in cards if card.keyword == "STEP"]
-    procedures = [card.keyword for card in cards if card.keyword in USED_IN]
-    if procedures == [HEAT] * len(steps):
-        for card in steps:
-            if card.value("NLGEOM") in ("", "YES"):
-                card.parameters.pop("NLGEOM", None)
 
 
 def require_harmless(cards: list[Card]) -> None:
@@ -83,7 +68,3 @@ def _require_harmless_in(procedure: Card, step_card: Card, ignored: list[Card]) 
     for name, harmless_in in IGNORED_STEP_PARAMETERS.items():
         if name in step_card.parameters and procedure.keyword not in harmless_in:
             raise step_card.unsupported(f"the parameter {name} of *STEP {not_supported}")
-
-    is_line_used = procedure.keyword == FREQUENCY
-    if procedure.lines and not is_line_used and procedure.keyword not in IGNORES_INCREMENTS:
-        raise procedure.unsupported(f"a data line of increments {not_supported}", 0)

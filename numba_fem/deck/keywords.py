@@ -7,7 +7,8 @@ from numba_fem.deck.axes import SYSTEMS
 from numba_fem.deck.elements import element_type_error, has_unsupported_type
 from numba_fem.deck.frequency import EIGENSOLVERS
 from numba_fem.deck.ignored import IGNORED_KEYWORDS, IGNORED_STEP_PARAMETERS, OUTPUT_KEYWORDS, require_harmless
-from numba_fem.deck.materials import TYPES
+from numba_fem.deck.materials import NONLINEAR, TYPES
+from numba_fem.deck.nlgeom import SWITCH
 from numba_fem.deck.step import HEAT, USED_IN
 from numba_fem.formats.inp import scope
 from numba_fem.formats.inp.cards import Card, Parameters, UnsupportedError
@@ -33,8 +34,14 @@ def _any(*names: str) -> Parameters:
 
 
 _OP = {"OP": {"MOD", "NEW"}}
+_LOAD = {**_OP, **_any("AMPLITUDE", "TIMEDELAY")}
 _TIMING = _any("SOLVER", "DIRECT", "TIMERESET", "TOTALTIMEATSTART")
-_STEP_PARAMETERS = {"NAME": None, "NLGEOM": {"NO"}, "PERTURBATION": {""}, **dict.fromkeys(IGNORED_STEP_PARAMETERS)}
+_STEP_PARAMETERS = {
+    "NLGEOM": SWITCH,
+    "PERTURBATION": {""},
+    "AMPLITUDE": {"RAMP", "STEP"},
+    **_any("NAME", "INC", *IGNORED_STEP_PARAMETERS),
+}
 _EIGENSOLVER = {
     "EIGENSOLVER": EIGENSOLVERS,
     "NORMALIZATION": {"DISPLACEMENT", "MASS"},
@@ -61,6 +68,7 @@ KEYWORDS = {
     "DENSITY": Keyword(place=MODEL, parameters={}),
     "EXPANSION": Keyword(place=MODEL, parameters={"TYPE": TYPES["EXPANSION"], "ZERO": None}),
     "CONDUCTIVITY": Keyword(place=MODEL, parameters={"TYPE": TYPES["CONDUCTIVITY"]}),
+    **{name: Keyword(place=MODEL, parameters=parameters) for name, parameters in NONLINEAR.items()},
     "SOLIDSECTION": Keyword(place=MODEL, parameters=_SECTION, in_parts=True),
     "NODALTHICKNESS": Keyword(place=START, parameters={}, in_parts=True),
     "SECTIONCONTROLS": Keyword(place=MODEL, parameters=_SECTION_CONTROLS),
@@ -69,14 +77,18 @@ KEYWORDS = {
     "TRANSFORM": Keyword(place=START, parameters={"NSET": None, "TYPE": SYSTEMS}, in_parts=True),
     "EQUATION": Keyword(place=START, parameters={}, in_parts=True),
     "INITIALCONDITIONS": Keyword(place=MODEL, parameters={"TYPE": {"TEMPERATURE"}}),
+    # The parameters of an amplitude or of time points are checked only if a card uses them.
+    **dict.fromkeys(["AMPLITUDE", "TIMEPOINTS", "CONTROLS"], Keyword(place=ANYWHERE, parameters=None)),
     "STEP": Keyword(place=MODEL, parameters=_STEP_PARAMETERS),
     "ENDSTEP": Keyword(place=STEP, parameters={}),
-    "STATIC": Keyword(place=STEP, parameters=_TIMING),
+    "STATIC": Keyword(place=STEP, parameters={**_TIMING, "RIKS": {""}}),
+    "VISCO": Keyword(place=STEP, parameters={**_TIMING, "CETOL": None}),
+    "BUCKLE": Keyword(place=STEP, parameters={"SOLVER": None, "EIGENSOLVER": {"SUBSPACE", "LANCZOS"}}),
     "HEATTRANSFER": Keyword(place=STEP, parameters={**_any("STEADYSTATE", "DELTMX", "END"), **_TIMING}),
     "FREQUENCY": Keyword(place=STEP, parameters=_EIGENSOLVER),
-    "BOUNDARY": Keyword(place=ANYWHERE, parameters={"TYPE": {"DISPLACEMENT"}, **_OP}),
-    **dict.fromkeys(["CLOAD", "DLOAD", "DSLOAD", "TEMPERATURE"], Keyword(place=STEP, parameters=_OP)),
-    **dict.fromkeys(["CFLUX", "DFLUX", "DSFLUX", "FILM", "SFILM", "RADIATE"], Keyword(place=STEP, parameters=_OP)),
+    "BOUNDARY": Keyword(place=ANYWHERE, parameters={"TYPE": {"DISPLACEMENT"}, **_LOAD}),
+    **dict.fromkeys(["CLOAD", "DLOAD", "DSLOAD", "TEMPERATURE"], Keyword(place=STEP, parameters=_LOAD)),
+    **dict.fromkeys(["CFLUX", "DFLUX", "DSFLUX", "FILM", "SFILM", "RADIATE"], Keyword(place=STEP, parameters=_LOAD)),
 }
 
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from numba_fem.deck.amplitudes import Amplitudes
 from numba_fem.deck.body_loads import BodyLoads
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.equations import DeckMpcs
 from numba_fem.deck.planes import FLAT_SIDES, PlaneCells
-from numba_fem.deck.step import FREQUENCY, HEAT, STATIC, TEMPERATURE_DOFS, USED_IN, Kind
+from numba_fem.deck.step import FREQUENCY, HEAT, STATIC, TEMPERATURE_DOFS, USED_IN, VISCO, Kind
 from numba_fem.deck.values import SparseValues
 from numba_fem.formats.inp.cards import Card, UnsupportedError, key_of
 from numba_fem.formats.inp.fields import BLANK, Table, integer
@@ -40,6 +41,7 @@ class LoadReader:
         self._dialect = dialect
         self._expands = expands
         self.bodies = BodyLoads(geometry, dialect)
+        self.amplitudes = Amplitudes(geometry.model.cards)
 
         # A DoF is active if a cell or an MPC has it.
         self._is_active_dof = geometry.mesh.used.repeat(3)
@@ -147,10 +149,10 @@ class LoadReader:
 
     def _check_unused(self, card: Card, procedure: Card) -> None:
         """Warns of values that the step does not use, and refuses them if a thermal strain would be lost."""
-        if procedure.keyword == STATIC and self._expands and procedure in self._after_all_heat:
+        if procedure.keyword in (STATIC, VISCO) and self._expands and procedure in self._after_all_heat:
             raise card.error(
-                f"{card.title} gives thermal values that a *STATIC step does not use, so their strain would be lost; "
-                "give them in a *HEAT TRANSFER step before it, or use *TEMPERATURE"
+                f"{card.title} gives thermal values that a {procedure.title} step does not use, so their strain would "
+                "be lost; give them in a *HEAT TRANSFER step before it, or use *TEMPERATURE"
             )
         if procedure.keyword != FREQUENCY:
             card.warn(f"{card.title} gives values that have no effect in this {procedure.title} step")

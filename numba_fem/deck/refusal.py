@@ -7,14 +7,17 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+from numba_fem.deck import inelastic
+from numba_fem.deck.amplitudes import names_in_use, unsupported_in_amplitude
 from numba_fem.deck.axes import unsupported_in_orientation
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.elements import unsupported_in_controls
-from numba_fem.deck.frequency import read_mode_request
+from numba_fem.deck.frequency import read_factor_count, read_mode_request
+from numba_fem.deck.increments import riks_factor
 from numba_fem.deck.keywords import no_step_message, unsupported_on_keyword_line
 from numba_fem.deck.loads import FACE_LETTERS, labels_of, unsupported_labels
-from numba_fem.deck.materials import ISO, TYPES, constants_of, kind_of
-from numba_fem.deck.step import FREQUENCY
+from numba_fem.deck.materials import ISO, NONLINEAR, TYPES, conductivity_error, constants_of, kind_of
+from numba_fem.deck.step import BUCKLE, FREQUENCY, HEAT, STATIC, is_riks
 from numba_fem.formats.inp.cards import Card, Files, UnsupportedError, key_of
 from numba_fem.runtime.errors import InputError
 
@@ -28,9 +31,9 @@ def refusal(cards: list[Card], dialect: Dialect, first: InputError) -> InputErro
     """
     by_feature: dict[str, UnsupportedError] = {}
     counts: Counter[str] = Counter()
-    orientations = _orientations_in_use(cards)
+    in_use = _orientations_in_use(cards) | _others_in_use(cards)
     for card in cards:
-        for error in _unsupported_in(card, dialect, card in orientations):
+        for error in _unsupported_in(card, dialect, card in in_use):
             by_feature.setdefault(key_of(error.feature), error)
             counts[key_of(error.feature)] += card.times
     if isinstance(first, UnsupportedError):  # it may show only in several cards together
@@ -68,8 +71,8 @@ def _lines(errors: list[UnsupportedError], counts: Counter[str], files: Files) -
         yield f"{files.where(error.place)}: {error.feature}{times}{hint}"
 
 
-def _unsupported_in(card: Card, dialect: Dialect, is_used_orientation: bool) -> Iterator[UnsupportedError]:
-    """Yields what is unsupported in one card, without regard to the others."""
+def _unsupported_in(card: Card, dialect: Dialect, is_used: bool) -> Iterator[UnsupportedError]:
+    """Yields what is unsupported in one card, without regard to the others. Some count only if `is_used`."""
     on_keyword_line = list(unsupported_on_keyword_line(card))
     yield from on_keyword_line
     if card.keyword in FACE_LETTERS:
@@ -79,16 +82,34 @@ def _unsupported_in(card: Card, dialect: Dialect, is_used_orientation: bool) -> 
         return
     with suppress(InputError):  # other faults have their turn once the deck is supported
         try:
-            if card.keyword in TYPES:
-                constants_of(card)
+            if card.keyword == inelastic.PLASTIC:
+                yield from inelastic.unsupported_hardening(card, dialect)
+            elif card.keyword in TYPES | NONLINEAR and card.keyword not in inelastic.CURVES:
+                if constants_of(card, dialect).varies and is_used:
+                    raise conductivity_error(card)
+            elif card.keyword == BUCKLE:
+                read_factor_count(card)
+            elif card.keyword == STATIC and is_riks(card):
+                riks_factor(card)
             elif card.keyword == FREQUENCY:
                 read_mode_request(card, dialect, free_dofs=0)
             elif card.keyword == "SECTIONCONTROLS":
                 yield from unsupported_in_controls(card)
-            elif is_used_orientation:
+            elif is_used and card.keyword == "AMPLITUDE":
+                yield from unsupported_in_amplitude(card)
+            elif is_used:
                 yield from unsupported_in_orientation(card)
         except UnsupportedError as error:
             yield error
+
+
+def _others_in_use(cards: list[Card]) -> set[Card]:
+    """The amplitudes that a card names, and the conductivities of a deck with a heat step."""
+    names = names_in_use(cards)
+    in_use = {card for card in cards if card.keyword == "AMPLITUDE" and card.value("NAME") in names}
+    if any(card.keyword == HEAT for card in cards):
+        in_use |= {card for card in cards if card.keyword == "CONDUCTIVITY"}
+    return in_use
 
 
 def _orientations_in_use(cards: list[Card]) -> set[Card]:

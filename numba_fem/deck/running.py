@@ -2,68 +2,68 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.analysis import perturbation
+from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.conditions.gap import Gap
+from numba_fem.analysis.conditions.in_cells import ThermalStrain
 from numba_fem.analysis.driver import Setup, SolverOptions, StepDriver
+from numba_fem.analysis.nonlinear.step import STEADY, Incrementation, NonlinearStep, Timed
+from numba_fem.analysis.results.buckling import Buckling
 from numba_fem.analysis.results.modes import Modes
 from numba_fem.analysis.results.result import Result
-from numba_fem.deck.conditions import dirichlet_conditions, film_conditions, load_conditions, mpc_conditions
+from numba_fem.deck.conditions import (
+    dirichlet_conditions,
+    film_conditions,
+    load_conditions,
+    mpc_conditions,
+    timed_conditions,
+    timed_thermal_strains,
+    with_values,
+)
+from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.frequency import modes_in
 from numba_fem.deck.sections import Sections
-from numba_fem.deck.step import HEAT, MATERIAL_CARD, DeckStep, Kind
-from numba_fem.deck.values import EMPTY
+from numba_fem.deck.step import BUCKLE, HEAT, MATERIAL_CARD, VISCO, Course, DeckLoads, DeckStep, Kind
+from numba_fem.deck.values import EMPTY, zeros_at
 from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import ConvergenceError, InputError
+from numba_fem.runtime.host.arrays import Floats
 from numba_fem.solvers.method import DIRECT, choose_method
+
+StepResult = Result | Modes | Buckling
 
 _FILMS = Kind.FILM, Kind.FLAT_FILM
 
 
+class RunOptions(NamedTuple):
+    solver: SolverOptions
+    rtol: float
+    max_iterations: int | None
+    keeps_frames: bool
+
+
 def run_steps(
-    mesh: Mesh,
-    sections: Sections,
-    steps: list[DeckStep],
-    options: SolverOptions,
-    rtol: float,
-    max_iterations: int | None,
-) -> Iterator[Result | Modes]:
+    mesh: Mesh, sections: Sections, steps: list[DeckStep], dialect: Dialect, options: RunOptions
+) -> Iterator[StepResult]:
     """Yields each step's result as soon as it is there."""
     with mesh.calling("run"):
-        driver = StepDriver(mesh, options)
+        runner = _Runner(mesh, sections, dialect, options)
+    last_to_need_state = max((step.number for step in steps if step.course or step.is_preloaded), default=0)
 
-    def run(step: DeckStep, previous: DeckStep | None) -> Result | Modes:
-        dirichlet = dirichlet_conditions(mesh, step)
-        if previous and _has_same_matrix(step, previous):
-            setup = driver.current.setup
-        else:
-            setup = Setup(
-                material=sections.material(MATERIAL_CARD[step.kind], mesh),
-                formulation=sections.formulation(MATERIAL_CARD[step.kind]),
-                # Gap() allows bodies that touch without being joined: in a deck, that is intended.
-                supports=[*dirichlet, *mpc_conditions(step), *film_conditions(mesh, step), Gap()],
-            )
-
-        if step.mode_request:
-            lowest_modes = partial(driver.run_frequency, setup, max_iterations=max_iterations)
-            return modes_in(step.mode_request, step.procedure, lowest_modes)
-
-        driver.prepare(setup)
-        temperatures = driver.last_values(TEMPERATURE) if step.follows_heat else None
-        loads = load_conditions(mesh, step, temperatures)
-        return driver.run_static(dirichlet + loads, rtol, max_iterations)
-
-    for step, previous in zip(steps, [None, *steps], strict=False):
+    for step in steps:
         try:
             with mesh.calling("run"):
                 try:
-                    result = run(step, previous)
+                    result = runner.run(step, keeps_state=step.number < last_to_need_state)
                 except ConvergenceError as error:
                     components = step.field.in_dimension(mesh.dimension).components
-                    if choose_method(mesh, components, options.preconditioner) != DIRECT:
+                    if step.course or choose_method(mesh, components, options.solver.preconditioner) != DIRECT:
                         raise
                     raise InputError(str(error)) from error  # where a factorisation fails, the fault is the model's
         except (InputError, ConvergenceError) as error:  # changed in place, since it knows the ranks that share it
@@ -73,14 +73,144 @@ def run_steps(
         yield result
 
 
+class _Runner:
+    """Keeps what a step leaves to the next: its set-up, and the state and the temperatures of the solid."""
+
+    def __init__(self, mesh: Mesh, sections: Sections, dialect: Dialect, options: RunOptions) -> None:
+        self._driver = StepDriver(mesh, options.solver)
+        self._mesh = mesh
+        self._sections = sections
+        self._dialect = dialect
+        self._rtol = options.rtol
+        self._max_iterations = options.max_iterations
+        self._keeps_frames = options.keeps_frames
+        self._previous: DeckStep | None = None
+        self._state: Result | None = None  # after the last static step
+        self._temperatures: Floats | None = None  # in that step
+
+    def run(self, step: DeckStep, keeps_state: bool) -> StepResult:
+        is_same = self._previous and _has_same_matrix(step, self._previous)
+        setup = self._driver.current.setup if is_same else self._setup(step)
+        self._previous = step
+        dirichlet = dirichlet_conditions(self._mesh, step.loading)
+        if step.is_perturbation:
+            return self._perturb(step, setup, dirichlet + load_conditions(self._mesh, step.loading))
+
+        self._driver.prepare(setup)
+        course = step.course
+        result = self._run_nonlinear(step, course, dirichlet) if course else self._run_linear(step, dirichlet)
+        if not (course and course.nlgeom):
+            result = result._checked_for_large_motion(f"Add NLGEOM to the *STEP of {step.procedure.where()}")
+        if step.kind != HEAT:
+            self._state = result if keeps_state else None
+        return result
+
+    def _setup(self, step: DeckStep) -> Setup:
+        mesh = self._mesh
+        supports = dirichlet_conditions(mesh, step.loading) + mpc_conditions(step) + film_conditions(mesh, step.loading)
+        return Setup(
+            material=self._sections.material(MATERIAL_CARD[step.kind], mesh),
+            formulation=self._sections.formulation(MATERIAL_CARD[step.kind]),
+            supports=[*supports, Gap()],  # it allows bodies that touch without being joined, as a deck intends
+        )
+
+    def _run_linear(self, step: DeckStep, dirichlet: list[Condition]) -> Result:
+        loads = load_conditions(self._mesh, step.loading)
+        reference = self._reference(step)
+        if reference is not None:
+            self._temperatures = self._temperatures_at_end(step, reference)
+            loads.append(ThermalStrain(self._temperatures, reference))
+        return self._driver.run_static(dirichlet + loads, self._rtol, self._max_iterations)
+
+    def _run_nonlinear(self, step: DeckStep, course: Course, dirichlet: list[Condition]) -> Result:
+        loads = timed_conditions(self._mesh, course)
+        reference = self._reference(step)
+        if reference is not None:
+            before = reference if self._temperatures is None else self._temperatures
+            self._temperatures = self._temperatures_at_end(step, reference)
+            loads += timed_thermal_strains(self._mesh, course, reference, before, self._temperatures)
+        nonlinear = NonlinearStep(
+            loads=loads,
+            nlgeom=course.nlgeom,
+            incrementation=course.incrementation,
+            duration=course.duration,
+            creeps=step.kind == VISCO,
+            fades_earlier_loads=False,
+            fades_released_supports=course.fades_released_supports,
+            keeps_frames=self._keeps_frames,
+        )
+        return self._driver.run_nonlinear(nonlinear, dirichlet, self._rtol, self._max_iterations, self._state)
+
+    def _perturb(self, step: DeckStep, setup: Setup, conditions: list[Condition]) -> StepResult:
+        driver = self._driver
+        start = self._state if step.is_preloaded else self._unloaded(step)
+        most = self._max_iterations
+        as_calculix = not self._dialect.is_abaqus
+        if step.mode_request:
+            lowest_modes = partial(
+                perturbation.run_modes,
+                driver,
+                setup,
+                max_iterations=most,
+                start=start,
+                as_calculix=as_calculix,
+                has_load_stiffness=step.has_load_stiffness,
+            )
+            return modes_in(step.mode_request, step.procedure, lowest_modes)
+        if step.kind == BUCKLE:
+            return perturbation.run_buckling(driver, setup, conditions, step.factor_count, most, start, as_calculix)
+        return perturbation.run_static(driver, setup, conditions, self._rtol, most, start, as_calculix)
+
+    def _unloaded(self, step: DeckStep) -> Result | None:
+        """A state without stress that gives the constants their temperatures, if they depend on those.
+
+        They are the initial ones in CalculiX, and those of the last static step in Abaqus.
+        """
+        temperatures = self._reference(step)
+        if temperatures is None:
+            return None
+        if self._dialect.is_abaqus and self._temperatures is not None:
+            temperatures = self._temperatures
+        self._driver.prepare(self._setup(step._replace(loading=_held_at_zero(step.loading))))
+        resting = NonlinearStep(
+            loads=[Timed(amplitude=STEADY, conditions=[ThermalStrain(temperatures, temperatures)])],
+            nlgeom=False,
+            incrementation=Incrementation(first=1.0, is_fixed=True),
+            creeps=False,
+        )
+        return self._driver.run_nonlinear(resting, [], self._rtol, self._max_iterations, None)
+
+    def _reference(self, step: DeckStep) -> Floats | None:
+        given = step.reference_temperatures
+        return None if given is None else with_values(self._mesh, np.zeros(self._mesh.node_count), given)
+
+    def _temperatures_at_end(self, step: DeckStep, reference: Floats) -> Floats:
+        solved = self._driver.last_values(TEMPERATURE) if step.follows_heat else None
+        return with_values(self._mesh, reference if solved is None else solved, step.loading.values[Kind.TEMPERATURE])
+
+
+def _held_at_zero(loading: DeckLoads) -> DeckLoads:
+    kind = Kind.DIRICHLET_DISPLACEMENT
+    inclined = loading.inclined
+    return DeckLoads(
+        values={kind: zeros_at(loading.values[kind].indices)},
+        bodies=[],
+        inclined=inclined._replace(values=0 * inclined.values) if inclined else None,
+    )
+
+
 def _has_same_matrix(step: DeckStep, previous: DeckStep) -> bool:
     """Whether a static or heat step differs from the one before only in its loads and its Dirichlet values."""
-    if step.mode_request or step.kind != previous.kind or not _are_same(step.inclined, previous.inclined):
+    if step.is_perturbation or previous.is_perturbation or step.field != previous.field:
         return False
-    if not all(step.values.get(kind, EMPTY).equals(previous.values.get(kind, EMPTY)) for kind in _FILMS):
+    values = step.loading.values
+    earlier = previous.loading.values
+    if not _are_same(step.loading.inclined, previous.loading.inclined):
+        return False
+    if not all(values.get(kind, EMPTY).equals(earlier.get(kind, EMPTY)) for kind in _FILMS):
         return False
     dirichlet = Kind.DIRICHLET_TEMPERATURE if step.kind == HEAT else Kind.DIRICHLET_DISPLACEMENT
-    return np.array_equal(step.values[dirichlet].indices, previous.values[dirichlet].indices)
+    return np.array_equal(values[dirichlet].indices, earlier[dirichlet].indices)
 
 
 def _are_same(rows: ConstraintRows | None, others: ConstraintRows | None) -> bool:

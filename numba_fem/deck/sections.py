@@ -8,13 +8,17 @@ import numpy as np
 from numba_fem.assembly.assignment import CellMaterials, Materials
 from numba_fem.deck.axes import is_rotated, orientation_axes
 from numba_fem.deck.dialect import Dialect
-from numba_fem.deck.elements import formulation_of, has_enhanced_hourglass
-from numba_fem.deck.materials import DeckMaterial, read_materials
+from numba_fem.deck.elements import formulation_of, has_enhanced_hourglass, warn_of_locking
+from numba_fem.deck.inelastic import WITH_HISTORY
+from numba_fem.deck.materials import FINITE_STRAIN, NONLINEAR, DeckMaterial, read_materials
 from numba_fem.deck.planes import PlaneCells
+from numba_fem.deck.step import HEAT
+from numba_fem.deck.values import SparseValues
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.scope import Scope
 from numba_fem.materials.axes import Axes
 from numba_fem.materials.material import Material
+from numba_fem.mesh.faces import mask_of
 from numba_fem.mesh.files.inp_geometry import InpGeometry
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError, shown
@@ -32,6 +36,7 @@ class Sections:
     """The section of each cell. Of two sections for one element the later counts, as in CalculiX."""
 
     def __init__(self, geometry: InpGeometry, dialect: Dialect) -> None:
+        self._geometry = geometry
         self._model = geometry.model
         self._dialect = dialect
         materials = read_materials(geometry.model.cards, dialect)
@@ -77,7 +82,21 @@ class Sections:
         )
 
     def __len__(self) -> int:
-        return len({section.material for section in self._sections})
+        return len(self._materials)
+
+    def take_temperatures(self, initial: SparseValues) -> None:
+        """Tells the materials that have tables their initial temperature, and whether they ever have another."""
+        mesh = self._geometry.mesh
+        changes = any(
+            card.keyword == HEAT or (card.keyword == "TEMPERATURE" and card.lines) for card in self._model.cards
+        )
+        if not (len(initial.indices) or changes or self._dialect.is_abaqus):
+            return
+        field = initial.dense(mesh.node_count)
+        for material in (material for material in self._materials if material.is_tabulated):
+            is_its = np.array([section.material is material for section in self._sections])[self._of_cell]
+            found = field[mask_of(mesh.cells[is_its], mesh.node_count)]
+            material.take_temperature(float(found.mean()), is_only_one=not changes and np.ptp(found) == 0)
 
     def require(self, keyword: str, step: Card) -> None:
         """Makes each section's law from *ELASTIC or *CONDUCTIVITY."""
@@ -85,6 +104,9 @@ class Sections:
             self.planes.check_procedure(step)
             laws = [self._law(section, keyword, step) for section in self._sections]
             self._laws[keyword] = self.planes.in_sections(laws, self._of_cell, is_heat=keyword == "CONDUCTIVITY")
+            ratios = np.array([section.material.rubber_poisson for section in self._sections])
+            if keyword == "ELASTIC" and ratios.any():
+                warn_of_locking(self._geometry, self._formulation, ratios[self._of_cell])
 
     def require_mass(self, cells: Ints | slice, card: Card) -> None:
         """Requires a density in at least one of these cells. As in CalculiX, a material without one is massless."""
@@ -92,6 +114,8 @@ class Sections:
         lacking = [material for material in materials if not material.has("DENSITY")]
         if len(lacking) == len(materials):
             lacking[0].require("DENSITY", card)
+        for material in materials:
+            material.warn_of_density()
         for material in lacking:
             material.card.warn(f"the material {material.name} has no *DENSITY, so it has no mass at {card.where()}")
 
@@ -101,7 +125,33 @@ class Sections:
 
     @cached_property
     def expands(self) -> bool:
-        return any(section.material.expands for section in self._sections)
+        return any(material.expands for material in self._materials)
+
+    @cached_property
+    def depends_on_temperature(self) -> bool:
+        return any(material.depends_on_temperature for material in self._materials)
+
+    @property
+    def feels_temperature(self) -> bool:
+        return self.expands or self.depends_on_temperature
+
+    @cached_property
+    def is_hookean(self) -> bool:
+        return self._card_among(*NONLINEAR) is None
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether one stiffness matrix serves all steps at small strain."""
+        return self.is_hookean and not self.depends_on_temperature
+
+    @cached_property
+    def has_history(self) -> bool:
+        return self._card_among(*WITH_HISTORY) is not None
+
+    @cached_property
+    def finite_strain_card(self) -> Card | None:
+        """A card that turns NLGEOM on: that of a rubber, if there is one."""
+        return next(filter(None, map(self._card_among, FINITE_STRAIN)), None)
 
     def formulation(self, keyword: str) -> Any:
         """The formulation for *ELASTIC or *CONDUCTIVITY. Only reduced integration changes conduction."""
@@ -114,6 +164,13 @@ class Sections:
             return laws[0]
         owners = of_cell[mesh.cell_numbers(np.arange(mesh.cell_count))]
         return CellMaterials.of(mesh, laws, owners)
+
+    @cached_property
+    def _materials(self) -> list[DeckMaterial]:
+        return list(dict.fromkeys(section.material for section in self._sections))
+
+    def _card_among(self, *keywords: str) -> Card | None:
+        return next(filter(None, (material.card_among(*keywords) for material in self._materials)), None)
 
     def _law(self, section: _SolidSection, keyword: str, step: Card) -> Material:
         material = section.material

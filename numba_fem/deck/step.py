@@ -3,6 +3,8 @@
 from enum import Enum
 from typing import NamedTuple
 
+from numba_fem.analysis.nonlinear.step import Amplitude, Incrementation
+from numba_fem.deck.amplitudes import DeckAmplitude
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.values import SparseValues
 from numba_fem.dofs.constraints import ConstraintRows
@@ -12,11 +14,15 @@ from numba_fem.runtime.errors import counted
 from numba_fem.runtime.host.arrays import Ints
 
 STATIC = "STATIC"
+VISCO = "VISCO"
 FREQUENCY = "FREQUENCY"
+BUCKLE = "BUCKLE"
 HEAT = "HEATTRANSFER"
 TEMPERATURE_DOFS = 0, 11  # both programs take 11, and CalculiX also takes 0
 
 Vector = tuple[float, ...]
+# Values by the amplitude that multiplies them. A prescribed value has one amplitude, while loads may have several.
+Schedule = dict[DeckAmplitude | None, SparseValues]
 
 
 class Kind(Enum):
@@ -39,11 +45,14 @@ class Kind(Enum):
 
 
 DIRICHLET = Kind.DIRICHLET_DISPLACEMENT, Kind.DIRICHLET_TEMPERATURE
+PRESCRIBED = *DIRICHLET, Kind.TEMPERATURE
+MECHANICAL_LOADS = Kind.FORCE, Kind.PRESSURE, Kind.BODY
 
 # The supported procedures: the card that each needs in every material, and the kinds of load that it uses.
-MATERIAL_CARD = {STATIC: "ELASTIC", FREQUENCY: "ELASTIC", HEAT: "CONDUCTIVITY"}
+MATERIAL_CARD = {**dict.fromkeys([STATIC, VISCO, FREQUENCY, BUCKLE], "ELASTIC"), HEAT: "CONDUCTIVITY"}
 USED_IN = {
-    STATIC: (Kind.DIRICHLET_DISPLACEMENT, Kind.FORCE, Kind.PRESSURE, Kind.BODY, Kind.TEMPERATURE),
+    **dict.fromkeys([STATIC, VISCO], (Kind.DIRICHLET_DISPLACEMENT, *MECHANICAL_LOADS, Kind.TEMPERATURE)),
+    BUCKLE: (Kind.DIRICHLET_DISPLACEMENT, *MECHANICAL_LOADS),
     FREQUENCY: (Kind.DIRICHLET_DISPLACEMENT,),
     HEAT: (Kind.DIRICHLET_TEMPERATURE, Kind.HEAT_FLOW, Kind.FLUX, Kind.SOURCE, Kind.FILM),
 }
@@ -61,7 +70,7 @@ class DeckBodyLoad(NamedTuple):
 class ActiveLoads(NamedTuple):
     """The loads and Dirichlet values that act in a step, once those of earlier steps are carried over."""
 
-    values: dict[Kind, SparseValues]  # per kind that the procedure uses, in the nodes' local systems
+    schedules: dict[Kind, Schedule]  # per kind that the procedure uses, in the nodes' local systems
     new_bodies: Ints  # the body loads that the step itself gave
     follows_heat: bool  # whether the solid has the last heat step's temperatures, where `values` gives none
 
@@ -77,19 +86,43 @@ class ModeRequest(NamedTuple):
     dialect: Dialect
 
 
+class DeckLoads(NamedTuple):
+    """Loads and Dirichlet values, in global axes."""
+
+    values: dict[Kind, SparseValues]
+    bodies: list[tuple[DeckBodyLoad, float]]  # with the acceleration, or the square of the angular speed
+    inclined: ConstraintRows | None = None  # the MPCs for Dirichlet values along directions that are not global axes
+
+
+class Course(NamedTuple):
+    """How a nonlinear step gets to its end."""
+
+    stages: list[tuple[Amplitude, DeckLoads]]  # they add up. A Dirichlet DoF in none goes linearly to its value.
+    temperatures: list[tuple[Amplitude, SparseValues]]  # those that have an amplitude
+    ramps: bool  # whether the other temperatures change linearly, and not at once
+    fades_released_supports: bool
+    nlgeom: bool
+    has_history: bool  # whether a material is plastic or creeps
+    incrementation: Incrementation
+    duration: float
+
+
 class DeckStep(NamedTuple):
     """All that is needed to run a step, but for the mesh and its sections."""
 
     number: int  # from 1
     name: str
     procedure: Card
-    values: dict[Kind, SparseValues]  # for each kind that the procedure uses
-    bodies: list[tuple[DeckBodyLoad, float]]  # with the acceleration, or the square of the angular speed
-    reference_temperatures: SparseValues | None  # the strain-free ones, if there is any thermal strain
+    loading: DeckLoads  # at its end, with values for each kind that the procedure uses
+    course: Course | None  # in a nonlinear step
+    is_perturbation: bool  # whether it leaves the state of the solid as it was
+    is_preloaded: bool  # whether it is a perturbation of the state after the last static step
+    has_load_stiffness: bool  # whether its modes have that of the preload's pressure and spin
+    reference_temperatures: SparseValues | None  # the strain-free ones, if the solid feels its temperature
     follows_heat: bool  # whether the solid has the last heat step's temperatures, where `values` gives none
     mode_request: ModeRequest | None  # in a frequency step
+    factor_count: int  # in a buckling step
     equations: ConstraintRows | None  # the MPCs of *EQUATION
-    inclined: ConstraintRows | None  # the MPCs for Dirichlet values along directions that are not global axes
 
     @property
     def kind(self) -> str:
@@ -103,14 +136,15 @@ class DeckStep(NamedTuple):
     def title(self) -> str:
         name = f"{self.name}, " if self.name else ""
         procedure = self.procedure.title[1:].strip().lower()
-        return f"step {self.number} ({name}{procedure})"
+        nlgeom = ", NLGEOM" if self.course and self.course.nlgeom else ""
+        return f"step {self.number} ({name}{procedure}{nlgeom})"
 
     @property
     def contents(self) -> str:
         """A line that counts the step's loads and constraints."""
-        counts = {kind.value: len(values.indices) for kind, values in self.values.items()}
-        if self.inclined:
-            counts["inclined support"] = len(self.inclined.values)
+        counts = {kind.value: len(values.indices) for kind, values in self.loading.values.items()}
+        if self.loading.inclined:
+            counts["inclined support"] = len(self.loading.inclined.values)
         if self.equations:
             counts["equation"] = len(self.equations.values)
         listed = [counted(count, name) for name, count in counts.items() if count]
@@ -120,6 +154,10 @@ class DeckStep(NamedTuple):
             listed.append(counted(request.size, "mode"))
         elif request:
             listed.append(f"the modes up to {request.highest:.6g} Hz")
+        if self.factor_count:
+            listed.append(counted(self.factor_count, "buckling factor"))
+        if self.is_preloaded:
+            listed.append("the preload of the last static step")
         if self.follows_heat and self.reference_temperatures is not None:
             listed.append("the temperatures of the last heat step")
         return ", ".join(listed) or "no supports or loads"
@@ -127,6 +165,10 @@ class DeckStep(NamedTuple):
 
 def is_perturbation(step_card: Card) -> bool:
     return "PERTURBATION" in step_card.parameters
+
+
+def is_riks(procedure: Card) -> bool:
+    return "RIKS" in procedure.parameters
 
 
 def has_op_new(card: Card) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 
+from numba_fem.deck.amplitudes import names_in_use
 from numba_fem.deck.loads import NAMED_DOFS
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.fields import is_number, real
@@ -14,7 +15,7 @@ _WITH_VARIABLES = {
     *("CONTACTPRINT", "CONTACTFILE", "CONTACTOUTPUT", "ENERGYPRINT", "ENERGYFILE", "ENERGYOUTPUT"),
 }
 _ON_SECTIONS = {"SECTIONPRINT", "SECTIONFILE"}
-_WITH_TIMES = {"STATIC", "HEATTRANSFER"}
+_WITH_TIMES = {"STATIC", "VISCO", "HEATTRANSFER"}
 _WITH_NUMBERS = {
     *("AMPLITUDE", "TIMEPOINTS", "CONTROLS", "SOLVERCONTROLS", "SPECIFICHEAT", "DAMPING"),
     *("SOLIDSECTION", *_ON_SECTIONS, *_WITH_TIMES),
@@ -34,12 +35,16 @@ _COMMENTED_OUT = re.compile(rf"\*\*(?:(?:[\s*]*\*)?(?i:{_ACTING})|\s+(?:{_ACTING
 def refuse_stray_lines(cards: list[Card]) -> None:
     names = {key_of(card.parameters.get(name, "")) for card in cards for name in ("NSET", "ELSET")}
     names |= {key_of(card.parameters.get("NAME", "")) for card in cards if card.keyword == "SURFACE"}
+    amplitudes = names_in_use(cards)
     for card in cards:
         is_unread = card.keyword in _UNREAD
         if not is_unread and not _may_be_unused(card):
             continue
+        is_used_amplitude = card.keyword == "AMPLITUDE" and card.value("NAME") in amplitudes
         for row, line in enumerate(card.lines):
             fields = key_of(line).split(",")
+            if is_used_amplitude and fields[1:2] == ["0"] and not _follows_commented_keyword(card, row):
+                continue  # a factor of zero, and no DoF
             is_stray = _is_stray(card, row, fields, names) if is_unread else _is_no_geometry(card, row, fields)
             if is_stray:
                 raise card.error(

@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from numba_fem.analysis.results.buckling import Buckling
 from numba_fem.analysis.results.modes import Modes
+from numba_fem.analysis.results.nonlinear import NonlinearResult
 from numba_fem.analysis.results.result import Result
+from numba_fem.deck.running import StepResult
 from numba_fem.deck.step import HEAT, DeckStep
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.sorting import distinct
@@ -11,14 +14,17 @@ from numba_fem.runtime.errors import counted
 from numba_fem.runtime.host.arrays import Floats
 
 
-def summary(step: DeckStep, result: Result | Modes) -> str:
+def summary(step: DeckStep, result: StepResult) -> str:
     with result.mesh.calling("summary"):
         if isinstance(result, Modes):
             rows = {f"mode {number}": f"{hertz:.6g} Hz" for number, hertz in enumerate(result.frequencies, 1)}
-            seconds = result.setup_seconds + result.solve_seconds
+        elif isinstance(result, Buckling):
+            rows = {f"buckling factor {number}": f"{factor:.6g}" for number, factor in enumerate(result.factors, 1)}
         else:
             rows = _thermal(result) if step.kind == HEAT else _elastic(result)
-            seconds = result.setup_seconds + result.solve_seconds + result.copy_seconds
+        if step.course and isinstance(result, NonlinearResult):
+            rows |= _nonlinear(result, step.course.duration)
+    seconds = result.setup_seconds + result.solve_seconds + (result.copy_seconds if isinstance(result, Result) else 0)
     iterations = counted(result.iterations, "iteration")
     residual = f"residual {result.residual:.1e}{' (rounding level)' if result.at_rounding_level else ''}"
     rows["solver"] = f"{result.solver} on {result.device}, {iterations}, {residual}, {seconds:.3g} s"
@@ -32,6 +38,19 @@ def _elastic(result: Result) -> dict[str, str]:
         "largest von Mises": _extreme(mesh, result.von_mises),
         "sum of reactions": _vector(_total(mesh, result.reaction)),
     }
+
+
+def _nonlinear(result: NonlinearResult, duration: float) -> dict[str, str]:
+    """The equivalent strains have a row only where there is any."""
+    mesh = result.mesh
+    strains = {"most plastic strain": result.equivalent_plastic_strain, "most creep strain": result.creep_strain}
+    rows = {
+        name: _extreme(mesh, values)
+        for name, values in strains.items()
+        if any(mesh.communicator.allgather(values.any()))
+    }
+    short = "" if result.load_factor == 1 else f" of {duration:.6g}"
+    return rows | {"increments": f"{result.increments:,}, to the step time {result.load_factor * duration:.6g}{short}"}
 
 
 def _thermal(result: Result) -> dict[str, str]:

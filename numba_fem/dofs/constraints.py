@@ -98,6 +98,16 @@ class ConstraintHandler:
         u = self._at_mpc_dofs(dirichlet_change, np.zeros(len(self._right_side)))
         return np.append(dirichlet_change, u[self._elimination.pivots])
 
+    def with_support_values(self, eliminated_values: Floats, support_values: Floats) -> Floats:
+        """`eliminated_values` after the rows that are supports have been given these values g."""
+        u = np.zeros(len(self._mpc_dofs))
+        dirichlet_values, u[self._elimination.pivots] = np.split(eliminated_values, [len(self.dirichlet.indices)])
+        places = np.searchsorted(self.dirichlet.indices, self._mpc_dofs[self._is_dirichlet])
+        u[self._is_dirichlet] = dirichlet_values[places]
+        right_side = self._elimination.matrix @ u
+        right_side[self._is_support] = support_values / self._row_scales[self._is_support]
+        return np.append(dirichlet_values, self._at_mpc_dofs(dirichlet_values, right_side)[self._elimination.pivots])
+
     def reactions(self, residual: Floats) -> Entries:
         """The forces of the supports, from K u - f at `ConstrainedOperator.reaction_dofs`.
 
@@ -177,6 +187,7 @@ class ConstraintHandler:
         shape = len(rows.values), len(self._mpc_dofs)
         matrix = sparse.csr_array((coefficients / largest[row], (row, columns)), shape)
         self._right_side = rows.values / largest
+        self._row_scales = largest
         self._is_dirichlet = np.isin(self._mpc_dofs, self.dirichlet.indices)
         noise = np.where(self._is_support, NOISE_IN_A_DIRECTION, _NOISE_IN_AN_EQUATION)
         self._elimination = elimination = Elimination(matrix, self._is_dirichlet, noise, self._is_support)

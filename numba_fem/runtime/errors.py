@@ -24,11 +24,13 @@ class ConvergenceError(RuntimeError):
     """A solve stopped short of its tolerance. `history` holds the relative residual of each iteration.
 
     From a nonlinear solve, `result` is the last equilibrium, with its frames, or None if it found none.
+    From a deck, `results` are those of the steps before.
     From `optimize`, `design` is the last one that was solved, if there is one.
     """
 
     design: Any = None
     result: Any = None
+    results: Sequence[Any] = ()
 
     def __init__(self, message: str, history: Sequence[float] = ()) -> None:
         super().__init__(message)

@@ -304,5 +304,5 @@ def _forcing_term(norms: list[float], wanted: float) -> float:
 
 
 def _diverges(norms: list[float]) -> bool:
-    """Whether the last five iterations have all been worse than the best before them."""
-    return len(norms) > 7 and min(norms[-5:]) > min(norms[1:-5])
+    """Whether the last five iterations were all worse than the best before them, and the last gained little."""
+    return len(norms) > 7 and min(norms[-5:]) > min(norms[1:-5]) and norms[-1] > norms[-2] / 2

@@ -1,4 +1,4 @@
-"""CalculiX's answers to the decks of `cases.py`.
+"""CalculiX's answers to the decks of `cases.py` and `nonlinear_cases.py`.
 
 With `ccx` 2.23 on the PATH, `PYTHONPATH=tests python -m deck.calculix` stores them again, and prints how far the
 library's whole fields are from them.
@@ -14,15 +14,21 @@ import numpy as np
 
 import numba_fem as fem
 from deck.cases import DECKS
+from deck.nonlinear_cases import NONLINEAR_DECKS
 from decks import written
 from numba_fem.elements.cell_types import NODE_COUNTS
+from numba_fem.runtime.host.arrays import in_space
 
 STORED = Path(__file__).with_suffix(".json")
 
+_ONLY_LAST = "FREQUENCY=99999"
+_MOVED = f"*NODE PRINT, NSET=All, GLOBAL=YES, {_ONLY_LAST}\nU\n*EL FILE, OUTPUT=2D, {_ONLY_LAST}\nS\n"
 _REQUESTS = {
-    "*STATIC": "*NODE PRINT, NSET=All, GLOBAL=YES\nU\n*EL FILE\nS\n",
+    "*STATIC": _MOVED,
+    "*VISCO": _MOVED,
     "*HEAT": "*NODE PRINT, NSET=All\nNT\n",
     "*FREQUENCY": "",
+    "*BUCKLE": "",
 }
 
 
@@ -36,20 +42,24 @@ def answers(text):
         log = subprocess.run(["ccx", "job"], cwd=folder, capture_output=True, text=True).stdout
         assert "Version 2.23" in log and "*ERROR" not in log and "Job finished" in log, log[-2000:]
         printed, plotted = (Path(folder, f"job.{suffix}").read_text() for suffix in ("dat", "frd"))
-    moved, warmed = (_tables(printed, f"{title}.*") for title in (" displacements", " temperatures"))
-    spectra = _tables(printed, r"E I G E N V A L U E   O U T P U T(?s:.*?)\(RAD/TIME\)$")
-    stresses = map(_stress, re.findall(r"-4  STRESS(.*?)\n -3", plotted, re.DOTALL))
-    fields = {
-        "*STATIC": lambda: {"displacement": next(moved), "stress": next(stresses)},
-        "*HEAT": lambda: {"temperature": next(warmed)[:, 0]},
-        "*FREQUENCY": lambda: {"frequencies": next(spectra)[:, 2]},
-    }
-    return [fields[kind]() for kind in kinds]
+    by_step = dict(re.findall(r"S T E P +(\d+)\n(.*?)(?=S T E P|\Z)", printed, re.DOTALL))
+    stresses = dict(re.findall(r"1PSTEP +\d+ +\d+ +(\d+) *\n.*\n -4  STRESS((?s:.*?))\n -3", plotted))
+    return [_fields(kind, by_step[str(n)], stresses.get(str(n))) for n, kind in enumerate(kinds, 1)]
 
 
-def _tables(printed, heading):
-    for table in re.findall(heading + r"\n\n((?: +\d+ .*\n)+)", printed, re.MULTILINE):
-        yield np.loadtxt(table.splitlines(), ndmin=2)[:, 1:]
+def _fields(kind, printed, plotted):
+    if kind == "*HEAT":
+        return {"temperature": _table(printed, " temperatures.*")[:, 0]}
+    if kind == "*FREQUENCY":
+        return {"frequencies": _table(printed, r"E I G E N V A L U E   O U T P U T(?s:.*?)\(RAD/TIME\)$")[:, 2]}
+    if kind == "*BUCKLE":
+        return {"factors": _table(printed, " +FACTOR$")[:, 0]}
+    return {"displacement": _table(printed, " displacements.*"), "stress": _stress(plotted)}
+
+
+def _table(printed, heading):
+    table = re.findall(heading + r"\n\n((?: +\d+ .*\n)+)", printed, re.MULTILINE)[-1]
+    return np.loadtxt(table.splitlines(), ndmin=2)[:, 1:]
 
 
 def _stress(block):
@@ -61,11 +71,13 @@ def _stress(block):
 
 def sampled(field, values):
     """What is stored: an inner node, the far corner, and the last node, which is on an edge or loose if any is."""
-    return values if field == "frequencies" else values[[17, 35, -1]]
+    return values if field in ("frequencies", "factors") else values[[17, 35, -1]]
 
 
 def field_of(result, field):
     """CalculiX's stress at a node is the mean over all its cells, of whatever material."""
+    if field == "displacement":
+        return in_space(result.displacement)
     if field != "stress":
         return getattr(result, field)
     mesh = result.mesh
@@ -78,12 +90,12 @@ def field_of(result, field):
 
 def _store():
     entries = []
-    for name, text in DECKS.items():
+    for name, text in (DECKS | NONLINEAR_DECKS).items():
         steps = answers(text)
         kept = [json.dumps({field: sampled(field, step[field]).tolist() for field in step}) for step in steps]
         entries.append(f'"{name}": [\n' + ",\n".join(kept).replace(" ", "") + "]")
         with tempfile.TemporaryDirectory() as folder:
-            results = fem.read_deck(written(Path(folder), text)).run("cpu")
+            results = fem.read_deck(written(Path(folder), text), "calculix").run("cpu")
         gaps = [
             " ".join(
                 f"{abs(field_of(result, field) - want).max() / abs(want).max():.0e}" for field, want in step.items()

@@ -7,12 +7,10 @@ import numpy as np
 
 import numba_fem as fem
 from decks import heat, static
-from element_meshes import CUTS
-from reference import solids
+from element_meshes import CUTS, EDGES
 
-_KINDS = {"4": "tet4", "6": "wedge6", "8": "hex8", "10": "tet10", "20": "hex20"}
-_EDGES = {"tet10": solids.TET_EDGES, "hex20": solids.HEX_EDGES}
-FACE_COUNTS = {4: 4, 6: 5, 8: 6, 10: 4, 20: 6}
+_KINDS = {"4": "tet4", "6": "wedge6", "8": "hex8", "10": "tet10", "15": "wedge15", "20": "hex20"}
+FACE_COUNTS = {4: 4, 6: 5, 8: 6, 10: 4, 15: 5, 20: 6}
 
 YOUNG, POISSON, DENSITY, EXPANSION, CONDUCTIVITY = 210000.0, 0.3, 7.8e-6, 1.2e-5, 50.0
 GRAVITY, SPIN, POINT, AXIS, SOURCE, FILM = 1e4, 4e5, (1.0, -1.0, 0.0), (0.0, 0.6, 0.8), 3.0, 30.0
@@ -35,9 +33,9 @@ class Block:
         numbers.update({(node, node): node for node in range(box.node_count)})
         boxes = {}
         for (index, cell), name in zip(enumerate(box.cells), itertools.cycle((3 * types.split("+"))[:3])):
-            kind = _KINDS[name.rpartition("D")[2].rstrip("RI")]
+            kind = _KINDS[name.rpartition("D")[2].rstrip("RIH")]
             for corners in cell[CUTS[kind]].tolist():
-                ends = [tuple(sorted((corners[a], corners[b]))) for a, b in _EDGES.get(kind, ())]
+                ends = [tuple(sorted((corners[a], corners[b]))) for a, b in EDGES.get(kind, ())]
                 self.rows.append(np.array(corners + [numbers.setdefault(pair, len(numbers)) for pair in ends]))
                 self.types.append(name)
                 boxes.setdefault(index + 1, []).append(len(self.rows))

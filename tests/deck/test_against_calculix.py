@@ -8,19 +8,22 @@ import numba_fem as fem
 from deck import by_rule
 from deck.calculix import STORED, field_of, sampled
 from deck.cases import DECKS
+from deck.nonlinear_cases import NONLINEAR_DECKS, QUICK, SLOW_DECKS
 from decks import written
 from samples import assert_close
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(at 6 points|one point|tensor components|meets linear cells)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(at 6 points|one point|tensor components|meets linear cells|as in CalculiX;)"
+)
 
 ANSWERS = json.loads(STORED.read_text())
 OTHER_RULES = [name for name in DECKS if name.endswith(("C3D4", "C3D6", "C3D10"))]
 # CalculiX prints 7 digits, and extrapolates stress with weights of 5.
-TOLERANCES = {"displacement": 2e-6, "temperature": 2e-6, "frequencies": 1e-6, "stress": 1e-4}
+TOLERANCES = {"displacement": 2e-6, "temperature": 2e-6, "frequencies": 1e-6, "factors": 1e-6, "stress": 1e-4}
 
 
 def solved(folder, name, device):
-    results = fem.read_deck(written(folder, DECKS[name])).run(device)
+    results = fem.read_deck(written(folder, (DECKS | NONLINEAR_DECKS)[name]), "calculix").run(device)
     return [
         {field: field_of(result, field) for field in step} for result, step in zip(results, ANSWERS[name], strict=True)
     ]
@@ -37,6 +40,12 @@ def test_a_deck_agrees_with_calculix(tmp_path, device, name):
     # From 27 points to the nodes CalculiX fits 20 functions, where ours pass through all the values.
     looser = {"stress": 2e-2} if "C3D20" in name.split("+") else {}
     assert_stored(name, solved(tmp_path, name, device), TOLERANCES | looser)
+
+
+@pytest.mark.parametrize("name", [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_DECKS)])
+def test_a_nonlinear_deck_agrees_with_calculix(tmp_path, device, name):
+    # CalculiX stops its iterations earlier, and integrates a pressure at fewer points.
+    assert_stored(name, solved(tmp_path, name, device), TOLERANCES | {"displacement": 3e-5, "stress": 2e-4})
 
 
 @pytest.mark.parametrize("name", OTHER_RULES)

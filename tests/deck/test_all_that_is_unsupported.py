@@ -16,16 +16,16 @@ MUCH = f"""{SOLID}*ELEMENT, TYPE=B31, ELSET=Beams, OFFSET=1
 *ELASTIC, TYPE=LAMINA
 1, 2, 3
 4, 5, 6
-*DENSITY
-2, 20
-1, 500
+*PLASTIC, RATE=1
+2, 0
+3, 500
 *SUBMODEL, TYPE=NODE, INPUT=whole.frd
 Left
-*STEP, NLGEOM
+*STEP, NLGEOM=2
 *DYNAMIC, ALPHA=0
-*CLOAD, AMPLITUDE=A, OP=ADD
+*CLOAD, FOLLOWER, OP=ADD
 Right, 5, 1
-*DLOAD, AMPLITUDE=A
+*DLOAD, SECTOR=2
 2, P4NU, 1
 Beams, PX, 1
 1, p4nu, 1
@@ -55,13 +55,13 @@ def test_each_unsupported_thing_is_listed_once_with_its_first_line(tmp_path):
         "job.inp, line 44: elements of type S4 are not supported",
         "job.inp, line 46: *BEAM SECTION is not supported (2 times)",
         "job.inp, line 49: *ELASTIC with TYPE=LAMINA is not supported",
-        "job.inp, line 54: *DENSITY that depends on temperature is not supported",
+        "job.inp, line 52: the parameter 'RATE' of *PLASTIC is not supported",
         "job.inp, line 55: *SUBMODEL is not supported",
-        "job.inp, line 57: *STEP with NLGEOM is not supported",
+        "job.inp, line 57: *STEP with NLGEOM=2 is not supported",
         "job.inp, line 58: *DYNAMIC is not supported",
-        "job.inp, line 59: the parameter 'AMPLITUDE' of *CLOAD is not supported",
+        "job.inp, line 59: the parameter 'FOLLOWER' of *CLOAD is not supported",
         "job.inp, line 59: *CLOAD with OP=ADD is not supported",
-        "job.inp, line 61: the parameter 'AMPLITUDE' of *DLOAD is not supported",
+        "job.inp, line 61: the parameter 'SECTOR' of *DLOAD is not supported",
         "job.inp, line 62: the label 'P4NU' of *DLOAD is not supported (2 times)",
         "job.inp, line 63: the label 'PX' of *DLOAD is not supported",
         "job.inp, line 65: the parameter 'SUBMODEL' of *DSLOAD is not supported",
@@ -80,7 +80,7 @@ def test_each_unsupported_thing_is_listed_once_with_its_first_line(tmp_path):
         ("*TIE\n" * 10_000 + PULL, "line 42: *TIE is not supported (10,000 times)"),
         ("*ELEMENT, TYPE=D\n3, 0, 1, 2\n" * 3 + PULL, "line 42: elements of type D are not supported (3 times)"),
         (static("*DLOAD" + "\n2, PX, 1" * 999), "line 45: the label 'PX' of *DLOAD is not supported (999 times)"),
-        ("*STEP\n*BUCKLE\n*END STEP\n", "line 43: *BUCKLE is not supported"),
+        ("*STEP\n*GREEN\n*END STEP\n", "line 43: *GREEN is not supported"),
     ],
     ids=range(5),
 )

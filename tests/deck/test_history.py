@@ -190,15 +190,6 @@ def test_a_first_static_step_may_be_a_perturbation(tmp_path):
     assert tips_of(fem.read_deck(written(tmp_path, SOLID + perturbation(static(pull(1)))))) == pytest.approx([2])
 
 
-@pytest.mark.parametrize(
-    "before", [*map(static, (pull(1), PRESS, move(1), weigh("Bar", 1), spin(1), warm("All", 2))), HOT + AGAIN]
-)
-def test_perturbation_after_a_preload_is_refused(tmp_path, before):
-    text = SOLID + before + perturbation(MODES.format("*CLOAD, OP=NEW"))
-    with pytest.raises(fem.InputError, match=line_of(text, "PERTURBATION") + ".*stiffens"):
-        fem.read_deck(written(tmp_path, text))
-
-
 def test_a_missing_initial_temperature_is_zero(tmp_path):
     text = SOLID.replace("All, 1\n", "").replace("ZERO=10", "ZERO=0") + static(warm("All", 3))
     with pytest.warns(match="free of strain at 0"):

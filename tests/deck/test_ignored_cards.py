@@ -14,13 +14,12 @@ from numba_fem.formats.inp.cards import key_of
 CARDS = {
     "*DAMPING": ", ALPHA=5, BETA=0.1\n",
     "*SPECIFIC HEAT": "\n460.\n",
-    "*AMPLITUDE": ", NAME=Half\n0., 0., 1., 0.5\n",
     "*PHYSICAL CONSTANTS": ", ABSOLUTE ZERO=-273.15\n",
-    "*CONTROLS": ", PARAMETERS=FIELD\n0.5, 0.5\n",
     "*SOLVER CONTROLS": "\n0.5\n",
-    "*TIME POINTS": ", NAME=Early\n0.25\n",
 }
-STEP_PARAMETERS = "AMPLITUDE=STEP", "INC=1", "INCF=1", "EXTRAPOLATION=NO", "UNSYMM=YES", "SOLVER=ITERATIVE"
+# These change only the way to the end of a step.
+IN_TIME = "*AMPLITUDE, NAME=A, USER\n*CONTROLS, PARAMETERS=FIELD\n0.5, 0.5\n*TIME POINTS, NAME=Early\n0.25\n"
+STEP_PARAMETERS = "CONVERT SDI=NO", "INCF=1", "EXTRAPOLATION=NO", "UNSYMM=YES", "SOLVER=ITERATIVE"
 STEPS = static("*CLOAD\nRight, 1, 1") + heat("*CFLUX\nRight, 11, 1") + "*STEP\n*FREQUENCY\n2\n*END STEP\n"
 DYNAMIC = "*STEP\n*DYNAMIC\n*END STEP\n"
 
@@ -34,12 +33,12 @@ def new_procedure(monkeypatch):
 
 def test_these_tests_cover_all_that_is_ignored():
     assert {key_of(title[1:]) for title in CARDS} == set(IGNORED_KEYWORDS)
-    assert {text.partition("=")[0] for text in STEP_PARAMETERS} == set(IGNORED_STEP_PARAMETERS)
+    assert {key_of(text.partition("=")[0]) for text in STEP_PARAMETERS} == set(IGNORED_STEP_PARAMETERS)
 
 
 def test_the_supported_procedures_give_the_same_answers_with_all_of_it(tmp_path):
-    model = SOLID + "Left, 4, 6\n" + "".join(title + rest for title, rest in CARDS.items())
-    steps = STEPS.replace("*STEP", ", ".join(["*STEP", *STEP_PARAMETERS]))
+    model = SOLID + "Left, 4, 6\n" + IN_TIME + "".join(title + rest for title, rest in CARDS.items())
+    steps = STEPS.replace("*STEP", ", ".join(["*STEP, AMPLITUDE=STEP, INC=1", *STEP_PARAMETERS]))
     steps = steps.replace("*STATIC\n", "*STATIC\n0.1, 3.\n").replace("STATE\n", "STATE\n0.1, 3.\n")
     pulled, heated, modes = fem.read_deck(written(tmp_path, model + steps)).run("cpu")
     plain = fem.read_deck(written(tmp_path, SOLID + STEPS)).run("cpu")
@@ -65,14 +64,9 @@ def test_a_new_procedure_refuses_an_ignored_card(tmp_path, title):
 
 
 @pytest.mark.usefixtures("new_procedure")
-@pytest.mark.parametrize(
-    "step",
-    [
-        DYNAMIC.replace("*DYNAMIC", "*DYNAMIC\n0.1, 1."),
-        *(DYNAMIC.replace("*STEP", f"*STEP, {parameter}") for parameter in STEP_PARAMETERS),
-    ],
-)
-def test_a_new_procedure_refuses_ignored_increments_and_step_parameters(tmp_path, step):
+@pytest.mark.parametrize("parameter", STEP_PARAMETERS)
+def test_a_new_procedure_refuses_ignored_step_parameters(tmp_path, parameter):
+    step = DYNAMIC.replace("*STEP", f"*STEP, {parameter}")
     with pytest.raises(fem.InputError, match=r"is not supported with \*DYNAMIC"):
         fem.read_deck(written(tmp_path, SOLID + step))
 
@@ -81,12 +75,3 @@ def test_a_new_element_type_is_refused_until_its_rotations_are_settled(tmp_path,
     monkeypatch.setitem(FORMULATIONS, "S4", "full")
     with pytest.raises(fem.InputError, match="degrees of freedom 4 to 6 of elements of type S4"):
         fem.read_deck(written(tmp_path, SOLID + "*ELEMENT, TYPE=S4\n3, 1, 2, 3, 4\n" + STEPS))
-
-
-@pytest.mark.parametrize(
-    "keyword", ["BOUNDARY", "CLOAD", "DLOAD", "DSLOAD", "TEMPERATURE", "CFLUX", "DFLUX", "DSFLUX", "FILM", "SFILM"]
-)
-def test_no_load_can_use_an_amplitude(tmp_path, keyword):
-    text = SOLID + "*AMPLITUDE" + CARDS["*AMPLITUDE"] + static(f"*{keyword}, AMPLITUDE=Half")
-    with pytest.raises(fem.InputError, match=rf"'AMPLITUDE' of \*{keyword} is not supported"):
-        fem.read_deck(written(tmp_path, text))

@@ -22,11 +22,12 @@ def stopped(model: Model, path: Path, rules: Incrementation, failure: Diverged) 
     else:
         cause = f"{failure.cause}, and {_busiest_node(model, path)}"
     if failure.cause == TOO_MANY:
-        advice = f"The limit is {rules.most:,}"
+        advice = f"{rules.wording.limit} is {rules.most:,}"
     elif rules.is_fixed:
-        advice = "The increments are fixed, and smaller ones may succeed"
+        advice = f"{rules.wording.fixed}, and smaller ones may succeed"
     elif failure.cause == SNAPS or not (failure.is_at_a_cell or rules.is_by_arc_length):
-        advice = "That may be the most that the body can carry: prescribe a displacement, or go on with arc_length=True"
+        remedy = f"prescribe a displacement, or go on with {rules.wording.arc_length}"
+        advice = f"That may be the most that the body can carry: {remedy}"
     else:
         advice = "Smaller increments do not help"
     return ConvergenceError(f"{reached}: {cause}. {advice}", path.last.history if path.last else ())

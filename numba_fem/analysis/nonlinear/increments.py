@@ -24,7 +24,7 @@ class Increments:
         self.size = rules.first if rules.is_fixed else min(rules.first, self._largest)
         self._corners = [] if rules.is_fixed else list(corners)
         self._stops = sorted({*rules.stops, *self._corners, 1.0})
-        self._may_grow = True
+        self._may_grow = not rules.repeats_first
 
     @property
     def is_done(self) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.conditions.condition import Condition
+from numba_fem.analysis.conditions.constraints import Constraint
 from numba_fem.analysis.conditions.in_cells import Spin, ThermalStrain
 from numba_fem.analysis.conditions.on_faces import Pressure
 from numba_fem.analysis.model import Model
@@ -56,6 +57,7 @@ class Loading:
         self._end = constraints.eliminated_values(end)
         self._start = np.zeros(len(constraints.eliminated))
         self._timed_values: list[tuple[Amplitude, Floats]] = []
+        self._timed_rows: list[tuple[Amplitude, Floats]] = []  # the values of all inclined supports
         self._is_timed = np.zeros(len(end), np.bool_)
         for amplitude, conditions in step.loads:
             supports, with_terms, loads = problem.split(model.materials, conditions)
@@ -79,7 +81,7 @@ class Loading:
     @property
     def corners(self) -> list[float]:
         """The times within the step at which an amplitude bends."""
-        amplitudes = [amplitude for amplitude, _ in (*self.pieces, *self._timed_values)]
+        amplitudes = [amplitude for amplitude, _ in (*self.pieces, *self._timed_values, *self._timed_rows)]
         return sorted({time for amplitude in amplitudes for time in amplitude.times if 0 < time < 1})
 
     def at(self, time: float, committed_time: float) -> Loads:
@@ -103,6 +105,9 @@ class Loading:
 
     def _eliminated_values(self, time: float) -> Floats:
         values = (1 - time) * self._start + time * self._end
+        if self._timed_rows:
+            inclined = np.sum([self._factor(amplitude, time) * its for amplitude, its in self._timed_rows], axis=0)
+            values = self._constraints.with_support_values(values, inclined)
         if not self._timed_values:
             return values
         ramped = values[: len(self._is_timed)]
@@ -110,8 +115,11 @@ class Loading:
         return values + self._constraints.eliminated_change(np.where(self._is_timed, timed - ramped, 0))
 
     def _add_timed_values(self, model: Model, amplitude: Amplitude, supports: list[Condition]) -> None:
+        rows = [one.rows(model).values for one in supports if isinstance(one, Constraint)]
+        if rows:
+            self._timed_rows.append((amplitude, np.concatenate(rows)))
         held = self._constraints.dirichlet
-        changes = problem.dirichlet_values(model, supports)
+        changes = problem.dirichlet_values(model, [one for one in supports if not isinstance(one, Constraint)])
         zeros = held._replace(values=np.zeros(len(held.values)))
         self._timed_values.append(
             (amplitude, dirichlet.changed(model.mesh, model.dofs, zeros, changes, model.midsides))

@@ -65,13 +65,15 @@ class Start:
             copying(device, self.state.modes.on(device), solid.unknowns[dofs:])()
             device.overwrite(solid.history, grown(self.state.history.on_host(), self.state.layout, solid.solid.layout))
 
-    def take_over(self, newton: Newton, loading: Loading) -> None:
-        """Forces that nothing exerts any more, such as those of a released support, fade during the step."""
+    def take_over(self, newton: Newton, loading: Loading, fades: bool = True) -> None:
+        """Forces that nothing exerts any more, such as those of a released support, may fade during the step."""
         if self._solution is None:
             return
         device = newton.form.device
         self.copy_to(newton.form.solid)
         loading.begin_at(newton.eliminated_values())
+        if not fades:
+            return
         if self.state:
             forces = np.zeros(newton.form.size)
             forces[self.state.constraint_forces.indices] = self.state.constraint_forces.values

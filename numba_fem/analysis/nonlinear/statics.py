@@ -108,7 +108,7 @@ def begin_step(
     matrix = TangentMatrix(form, at_rest.form, model.field, constraints.eliminated, constraints.mpcs)
     solver = TangentSolver(matrix, at_rest.solver, tolerances.preconditioner, tolerances.max_iterations)
     newton = Newton(solver, tolerances.rtol, rules.most_iterations, start.force, shown)
-    start.take_over(newton, loading)
+    start.take_over(newton, loading, step.fades_released_supports)
 
     setup_seconds = at_rest.solver.setup_seconds + time.perf_counter() - started
     at_rest.solver.setup_seconds = 0.0

@@ -27,11 +27,20 @@ class Timed(NamedTuple):
     """Conditions whose values are multiplied by an amplitude. Those of several add up.
 
     Of a `ThermalStrain` it multiplies the change from the reference temperature, which must be the same in all, and of
-    a `Spin` the square of the speed. A Dirichlet DoF that none names goes linearly to the value of the `Setup`.
+    a `Spin` the square of the speed. A Dirichlet DoF that none names goes linearly to the value of the `Setup`. So
+    do the inclined supports, unless each `Timed` that has any lists all those of the `Setup`, in their order.
     """
 
     amplitude: Amplitude
     conditions: Sequence[Condition]
+
+
+class Wording(NamedTuple):
+    """How an error names the options that its reader can change."""
+
+    arc_length: str = "arc_length=True"
+    limit: str = "The limit"
+    fixed: str = "The increments are fixed"
 
 
 class Incrementation(NamedTuple):
@@ -47,7 +56,9 @@ class Incrementation(NamedTuple):
     most: int = 1000
     most_iterations: int = 25  # of Newton's method, in one increment
     checks_accuracy: bool = True  # whether the error of a law with a history limits their size
+    repeats_first: bool = False  # whether the second increment is no larger than the first
     is_by_arc_length: bool = False
+    wording: Wording = Wording()
 
 
 class NonlinearStep(NamedTuple):
@@ -57,4 +68,5 @@ class NonlinearStep(NamedTuple):
     duration: float = 1.0
     creeps: bool = True  # if not, the laws are given dt = 0
     fades_earlier_loads: bool = True  # if not, `loads` must have all that acts, also at the start
+    fades_released_supports: bool = True  # if not, their forces end at once
     keeps_frames: bool = True

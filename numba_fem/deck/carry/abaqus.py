@@ -5,9 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.deck.amplitudes import StepTime
+from numba_fem.deck.carry.schedule import indices_of, latest, left_after, together, without_zeros
 from numba_fem.deck.loads import READERS, LoadReader
-from numba_fem.deck.step import DIRICHLET, FREQUENCY, HEAT, USED_IN, ActiveLoads, Kind, has_op_new, is_perturbation
-from numba_fem.deck.values import EMPTY, SparseValues, joined, last_wins, summed, zeros_at
+from numba_fem.deck.step import (
+    BUCKLE,
+    DIRICHLET,
+    FREQUENCY,
+    HEAT,
+    PRESCRIBED,
+    USED_IN,
+    ActiveLoads,
+    Kind,
+    Schedule,
+    has_op_new,
+    is_perturbation,
+)
+from numba_fem.deck.values import joined, summed, zeros_at
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.members import NONE
 from numba_fem.runtime.host.arrays import Ints
@@ -21,7 +35,7 @@ class _ValueSource(NamedTuple):
     region: str
 
 
-_State = dict[_ValueSource, SparseValues]
+_State = dict[_ValueSource, Schedule]
 
 
 class AbaqusRules:
@@ -39,14 +53,20 @@ class AbaqusRules:
             card.allow({"TYPE": None, "OP": {"MOD"}})
         self._base = _updated(self._base, self._given([card], None))
 
-    def step(self, step_card: Card, procedure: Card, cards: list[Card]) -> ActiveLoads:
+    def step(self, step_card: Card, procedure: Card, cards: list[Card], time: StepTime) -> ActiveLoads:
         """Reads a step's cards, and returns what acts in it.
 
-        A perturbation step, which *FREQUENCY always is, starts from the Dirichlet DoFs alone and leaves nothing behind.
+        A perturbation step, which *FREQUENCY and *BUCKLE always are, starts from the Dirichlet DoFs alone and leaves
+        nothing behind.
         """
-        is_general = not (is_perturbation(step_card) or procedure.keyword == FREQUENCY)
+        is_general = not (is_perturbation(step_card) or procedure.keyword in (FREQUENCY, BUCKLE))
         loading = [card for card in cards if card.keyword in READERS]
         renewed = {card.keyword for card in loading if has_op_new(card)}
+        timed = next((card for card in loading if "AMPLITUDE" in card.parameters), None)
+        if timed and not is_general and procedure.keyword != FREQUENCY:
+            raise timed.unsupported(
+                "an amplitude in a perturbation step is not supported", hint="give the value itself"
+            )
 
         start = self._base if is_general else self._dirichlet_of_base()
         given = self._given(loading, procedure)
@@ -55,16 +75,16 @@ class AbaqusRules:
         state = _updated(kept, given)
 
         if is_general:
-            self._base = state
+            self._base = {source: left_after(source.kind, values, time) for source, values in state.items()}
             self._has_base_step = True
             if procedure.keyword == HEAT:
                 self._follows_heat = True
-                self._base = {source: values for source, values in state.items() if source.kind != Kind.TEMPERATURE}
+                self._base = {source: kept for source, kept in self._base.items() if source.kind != Kind.TEMPERATURE}
             elif "TEMPERATURE" in renewed:
                 self._follows_heat = False
         return ActiveLoads(
-            values={kind: _total(state, kind) for kind in USED_IN[procedure.keyword]},
-            new_bodies=_total(given, Kind.BODY).indices,
+            schedules={kind: _total(state, kind) for kind in USED_IN[procedure.keyword]},
+            new_bodies=indices_of(_total(given, Kind.BODY)),
             follows_heat=is_general and self._follows_heat,
         )
 
@@ -73,18 +93,19 @@ class AbaqusRules:
         dirichlet = {source: values for source, values in self._base.items() if source.kind in DIRICHLET}
         if not self._has_base_step:
             return dirichlet
-        return {source: zeros_at(values.indices) for source, values in dirichlet.items()}
+        return {source: {None: summed([zeros_at(indices_of(values))])} for source, values in dirichlet.items()}
 
     def _given(self, cards: list[Card], procedure: Card | None) -> _State:
         """The values that these cards give, by source."""
-        parts: dict[_ValueSource, list[SparseValues]] = {}
+        parts: dict[_ValueSource, list[Schedule]] = {}
         for card in cards:
+            amplitude = self._reader.amplitudes.of(card)
             for region, lines in _by_region(card):
                 for kind, values in self._reader.read(lines, procedure):
                     if len(values.indices):
                         source = _ValueSource(kind=kind, keyword=card.keyword, region=region)
-                        parts.setdefault(source, []).append(values)
-        return {source: _combined(source.kind, found) for source, found in parts.items()}
+                        parts.setdefault(source, []).append({amplitude: values})
+        return {source: together(source.kind, found) for source, found in parts.items()}
 
 
 def _by_region(card: Card) -> Iterator[tuple[str, Card]]:
@@ -107,13 +128,14 @@ def _by_region(card: Card) -> Iterator[tuple[str, Card]]:
 def _refuse_overlaps(kept: _State, given: _State, cards: list[Card]) -> None:
     """Refuses a load that overlaps an earlier step's under another name: it may be meant to replace it or add to it."""
     for kind, keyword in dict.fromkeys((source.kind, source.keyword) for source in given):
-        if kind in (*DIRICHLET, Kind.TEMPERATURE, Kind.BODY):
+        if kind in (*PRESCRIBED, Kind.BODY):
             continue
         olds = [source for source in kept if source.kind == kind and source.keyword == keyword]
         news = [source for source in given if source.kind == kind and source.keyword == keyword]
-        carried = np.concatenate([NONE, *(_untouched(kept[old], given.get(old, EMPTY)) for old in olds)])
-        owners = np.repeat(np.arange(len(news)), [len(given[new].indices) for new in news])
-        is_shared = np.isin(joined([given[new] for new in news]).indices, carried)
+        carried = np.concatenate([NONE, *(_untouched(kept[old], given.get(old, {})) for old in olds)])
+        places = [indices_of(given[new]) for new in news]
+        owners = np.repeat(np.arange(len(news)), [len(indices) for indices in places])
+        is_shared = np.isin(np.concatenate(places), carried)
         if is_shared.any():
             culprit = news[owners[is_shared.argmax()]]
             parts = (part for card in cards if card.keyword == keyword for part in _by_region(card))
@@ -125,39 +147,22 @@ def _refuse_overlaps(kept: _State, given: _State, cards: list[Card]) -> None:
             )
 
 
-def _untouched(old: SparseValues, new: SparseValues) -> Ints:
+def _untouched(old: Schedule, new: Schedule) -> Ints:
     """The indices at which an old value acts, and no new one replaces it."""
-    is_acting = old.values.reshape(len(old.indices), -1).any(axis=1)
-    return np.setdiff1d(old.indices[is_acting], new.indices)
+    indices, values = joined(list(old.values()))
+    is_acting = values.reshape(len(indices), -1).any(axis=1)
+    return np.setdiff1d(indices[is_acting], indices_of(new))
 
 
 def _updated(state: _State, given: _State) -> _State:
     """The state with the given values. A body load replaces the one on its set, whatever the direction of either."""
     return state | {
-        source: values if source.kind == Kind.BODY else last_wins([state.get(source, EMPTY), values])
+        source: values if source.kind == Kind.BODY else latest([state.get(source, {}), values])
         for source, values in given.items()
     }
 
 
-def _total(state: _State, kind: Kind) -> SparseValues:
+def _total(state: _State, kind: Kind) -> Schedule:
     """The values of one kind from all sources, without the loads that are zero."""
-    total = _combined(kind, [values for source, values in state.items() if source.kind == kind])
-    return total if kind in (*DIRICHLET, Kind.TEMPERATURE, Kind.FILM) else total.where(total.values != 0)
-
-
-def _combined(kind: Kind, parts: list[SparseValues]) -> SparseValues:
-    """Combines values that act at once: loads add up, and the last of several prescribed values wins."""
-    if kind in (*DIRICHLET, Kind.TEMPERATURE):
-        return last_wins(parts)
-    if kind == Kind.FILM and parts:
-        return _in_parallel(joined(parts))
-    return summed(parts)
-
-
-def _in_parallel(films: SparseValues) -> SparseValues:
-    """One film for each face, with h = sum(h_i) and the ambient temperature sum(h_i T_i) / h."""
-    ambients, coefficients = films.values.T
-    faces, total = summed([SparseValues(indices=films.indices, values=coefficients)])
-    inflow = summed([SparseValues(indices=films.indices, values=coefficients * ambients)]).values
-    ambient = np.divide(inflow, total, out=np.zeros(len(faces)), where=total > 0)
-    return SparseValues(indices=faces, values=np.column_stack([ambient, total]))
+    total = together(kind, [values for source, values in state.items() if source.kind == kind])
+    return total if kind in (*PRESCRIBED, Kind.FILM) else without_zeros(total)

@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numba_fem.deck.amplitudes import DeckAmplitude
+from numba_fem.deck.carry.schedule import indices_of, latest, together, without_zeros
 from numba_fem.deck.dialect import Dialect
-from numba_fem.deck.values import EMPTY, SparseValues, joined, last_wins, summed
+from numba_fem.deck.step import PRESCRIBED, Kind, Schedule
+from numba_fem.deck.values import SparseValues, last_wins
 from numba_fem.formats.inp.cards import Card
 from numba_fem.formats.inp.members import NONE
 from numba_fem.runtime.host.arrays import Ints
@@ -25,29 +28,30 @@ class _PendingWarning(NamedTuple):
 class Ledger:
     """A step's value at an index replaces that of earlier steps. Within a step, values add up or the last wins."""
 
-    def __init__(self, adds: bool) -> None:
-        self._adds = adds
-        self.carried = EMPTY
-        self.given: list[SparseValues] = []  # since the last commit
+    def __init__(self, kind: Kind) -> None:
+        self._kind = kind
+        self._adds = kind not in (*PRESCRIBED, Kind.FILM)
+        self.carried: Schedule = {}
+        self.given: list[Schedule] = []  # since the last commit
         self.keywords: set[str] = set()  # of the cards that the values come from
         self._warnings: list[_PendingWarning] = []
         self._commits: list[SparseValues] = []  # the indices of each commit since the first warning, with its number
 
     @property
     def indices(self) -> Ints:
-        return joined([self.carried, *self.given]).indices
+        return np.concatenate([indices_of(schedule) for schedule in (self.carried, *self.given)])
 
     @property
     def is_empty(self) -> bool:
-        return not self.given and not len(self.carried.indices)
+        return not len(self.indices)
 
-    def add(self, card: Card, values: SparseValues) -> None:
+    def add(self, card: Card, values: SparseValues, amplitude: DeckAmplitude | None) -> None:
         if len(values.indices):
-            self.given.append(values)
+            self.given.append({amplitude: values})
             self.keywords.add(card.keyword)
 
     def clear(self) -> None:
-        self.carried = EMPTY
+        self.carried = {}
         self.given = []
         self.keywords = set()
 
@@ -55,15 +59,16 @@ class Ledger:
         """Merges the values given since the last commit into those carried, and returns their indices."""
         if not self.given:
             return NONE
-        new = summed(self.given) if self._adds else last_wins(self.given)
+        new = together(self._kind, self.given) if self._adds else latest(self.given)
         self.given = []
-        self.carried = last_wins([self.carried, new])
+        self.carried = latest([self.carried, new])
         if self._adds:
-            self.carried = self.carried.where(self.carried.values != 0)
+            self.carried = without_zeros(self.carried)
+        indices = indices_of(new)
         if self._warnings:
-            numbers = np.full(len(new.indices), float(len(self._commits)))
-            self._commits.append(SparseValues(indices=new.indices, values=numbers))
-        return new.indices
+            numbers = np.full(len(indices), float(len(self._commits)))
+            self._commits.append(SparseValues(indices=indices, values=numbers))
+        return indices
 
     def warn_if_used(self, indices: Ints, card: Card, message: str) -> None:
         if len(indices):
