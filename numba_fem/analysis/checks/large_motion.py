@@ -25,7 +25,7 @@ _FILLED = 0.6  # of a box. A disc fills more of it, and a spring or a flexure le
 _MARGIN = 1.01  # so that the solver's tolerance does not decide on a round figure
 
 
-class _Sample(NamedTuple):
+class _SampledCells(NamedTuple):
     """Of the cells' centres."""
 
     cells: Ints
@@ -51,7 +51,7 @@ def large_motion(solved: Mesh, solution: Solution, reactions: Entries, complianc
 
 
 def _strains_and_rotations(
-    communicator: Communicator, solution: Solution, sample: _Sample, H: Floats, hoop: Floats
+    communicator: Communicator, solution: Solution, sample: _SampledCells, H: Floats, hoop: Floats
 ) -> str:
     largest = np.maximum(np.linalg.norm(H, axis=(1, 2)), hoop).max(initial=0)
     if max(communicator.allgather(largest)) <= _LARGE_STRAIN:
@@ -72,7 +72,7 @@ def _strains_and_rotations(
 
 
 def _is_stretched_between_supports(
-    solved: Mesh, solution: Solution, sample: _Sample, H: Floats, reactions: Entries, compliance: float
+    solved: Mesh, solution: Solution, sample: _SampledCells, H: Floats, reactions: Entries, compliance: float
 ) -> bool:
     """A fibre along x that turns gains the strain m = |du/dx|^2 / 2, which linear theory leaves out.
 
@@ -117,7 +117,7 @@ def _is_stretched_between_supports(
     return bool(added > _STIFFENING * abs(compliance + sum(allgather(float(of_supports)))))
 
 
-def _sample_of(mesh: Mesh) -> _Sample:
+def _sample_of(mesh: Mesh) -> _SampledCells:
     count = mesh.cell_count
     cells = (
         np.arange(count) if count <= _SAMPLED_CELLS else np.random.default_rng(0).integers(count, size=_SAMPLED_CELLS)
@@ -132,10 +132,10 @@ def _sample_of(mesh: Mesh) -> _Sample:
         J = slopes @ (X - X[:, :1]) / mesh.length_unit
         gradients[rows, : kind.node_count, :dimension] = (np.linalg.inv(J) @ slopes).mT / mesh.length_unit
         volumes[rows] = np.abs(np.linalg.det(J)) * kind.rule.weights.sum() * count / len(cells)
-    return _Sample(cells=cells, nodes=typed.nodes, gradients=gradients, volumes=volumes)
+    return _SampledCells(cells=cells, nodes=typed.nodes, gradients=gradients, volumes=volumes)
 
 
-def _hoop_strains(solution: Solution, sample: _Sample, u: Floats) -> Floats:
+def _hoop_strains(solution: Solution, sample: _SampledCells, u: Floats) -> Floats:
     """|u_r / r| in rings, and zero in other cells."""
     is_ring = np.broadcast_to(at_cells(solution.stiffness.depths.is_ring, sample.cells), len(u)).astype(bool)
     strains = np.zeros(len(u))
