@@ -6,7 +6,7 @@ from typing import Any
 
 from numba_fem.materials.hooke import HOOKE, Lame
 from numba_fem.materials.law import Law, MaterialPoint
-from numba_fem.materials.mandel import from_mandel, isotropic_matrix, rotation, to_mandel, turned
+from numba_fem.materials.mandel import ROOT_HALF, from_mandel, isotropic_matrix, rotation, to_mandel, turned
 from numba_fem.materials.nonlinear import IntegrationPoint
 from numba_fem.materials.orientation import Oriented, expansion_of, frame_at, is_oriented
 from numba_fem.runtime.lang.access import load
@@ -16,8 +16,6 @@ from numba_fem.runtime.lang.small_matrices import product, transposed
 from numba_fem.runtime.lang.tensors import outer
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import unit, vec
-
-_ROOT_TWO = 2**0.5
 
 
 class LinearParts(Formulas):
@@ -46,7 +44,7 @@ def _isotropic_stiffness(material: Lame, point: IntegrationPoint) -> Vec:
 
 @jitable
 def _oriented_stiffness(material: Oriented, point: IntegrationPoint) -> Vec:
-    weights = vec(1.0, 1.0, 1.0, _ROOT_TWO, _ROOT_TWO, _ROOT_TWO)
+    weights = 1 / vec(1.0, 1.0, 1.0, ROOT_HALF, ROOT_HALF, ROOT_HALF)
     in_own_axes = load(material.row, 0, 36) * outer(weights * material.modulus, weights)
     return turned(in_own_axes, rotation(transposed(frame_at(material, point.X), 3)))
 
