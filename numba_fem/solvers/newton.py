@@ -40,6 +40,13 @@ class Loads(NamedTuple):
     eliminated_values: Floats
 
 
+class Guess(NamedTuple):
+    """The unknowns lie beyond an equilibrium, by a `share` of the `chord` that has led to it. A share may be negative."""
+
+    chord: Array
+    share: float
+
+
 class Arc(NamedTuple):
     """The corrections keep to the plane normal . du + weight dt = 0."""
 
@@ -91,7 +98,7 @@ class Newton:
         self._communicator = form.mesh.communicator
         self._rtol = rtol
         self._most_iterations = most_iterations
-        self._step = form.device.zeros(form.unknowns.size, DOUBLE)
+        self._step = form.solid.step
         self._du = self._step[: form.size]
         self._work = self.space.empty()
         self._gap = self.space.empty()
@@ -101,11 +108,11 @@ class Newton:
         )
         self._stiffness: float | None = None
 
-    def evaluate(self, action: Action, with_tangent: bool = True) -> float:
+    def evaluate(self, action: Action, with_tangent: bool = True, step_weight: float = 0.0) -> float:
         """Sets the `residual` and the `reactions`, and returns the norm of all forces that are out of balance."""
         form = self.form
         operator = self.solver.operator
-        form.evaluate(action, self.residual, with_tangent)
+        form.evaluate(action, self.residual, with_tangent, step_weight)
         self.reactions = take(self._device, self.residual, operator.reaction_dofs)
         operator.restrict(self.residual)
         norm = self.space.norm(self.residual)
@@ -135,15 +142,17 @@ class Newton:
         add_multiple(self._device, self.form.unknowns, 1, self._step)
 
     def solve(
-        self, loads_at: Callable[[float], Loads], time: float, is_near: bool, arc: Arc | None = None
+        self, loads_at: Callable[[float], Loads], time: float, guess: Guess | None, arc: Arc | None = None
     ) -> Converged:
-        """From the unknowns as they are. Unless they are near, the first step spreads any change of the supports."""
+        """From the unknowns as they are. Unless they are a `guess`, the first step spreads any change of the supports."""
         loads = loads_at(time)
-        has_gap = not is_near and self._find_gap(loads.eliminated_values)
-        if is_near:
+        has_gap = not guess and self._find_gap(loads.eliminated_values)
+        if guess:
             self.meet_constraints(loads)
         load_rate = self._load_rate(loads_at, time) if arc else None
-        norm = self.evaluate(loads.action)
+        if guess:
+            copying(self._device, guess.chord, self._step)()
+        norm = self.evaluate(loads.action, step_weight=guess.share * (1 + guess.share) if guess else 0.0)
         norms = [norm]
         history: list[float] = []
         corrections: list[float] = []
@@ -178,7 +187,7 @@ class Newton:
             if arc or has_gap:
                 add_multiple(self._device, self.form.unknowns, 1, self._step)
                 load_rate = self._load_rate(loads_at, time) if arc else None
-                norm = self.evaluate(loads.action)
+                norm = self.evaluate(loads.action, step_weight=1.0)
             else:
                 norm = self._search_line(loads.action, may_overshoot=self._may_overshoot(norms))
             norms = [norm, norm] if has_gap else [*norms, norm]
@@ -255,7 +264,7 @@ class Newton:
             add_multiple(self._device, self.form.unknowns, s - taken, self._step)
             taken = s
             try:
-                norm = self.evaluate(action)
+                norm = self.evaluate(action, step_weight=s * s)
             except Diverged:
                 if not trials_left:
                     raise

@@ -11,7 +11,7 @@ from numba_fem.analysis.nonlinear.path import Path
 from numba_fem.analysis.nonlinear.step import Incrementation
 from numba_fem.linalg.vectors import copying
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.solvers.newton import Arc, Converged, Diverged
+from numba_fem.solvers.newton import Arc, Converged, Diverged, Guess
 
 _TURN = 0.15  # radians from one chord to the next, that an increment aims for
 _SHARPEST_TURN = 0.4
@@ -67,14 +67,15 @@ class ArcLength:
         normal = self._space.empty()
         copying(path.device, path.chord[: self._size], normal, self._unit**-2)()
         path.move(share, path.chord)
-        guess = path.time + share * path.chord_time
-        converged = path.newton.solve(
-            path.loads_at, guess, is_near=True, arc=Arc(normal=normal, weight=path.chord_time)
-        )
+        factor = path.time + share * path.chord_time
+        arc = Arc(normal=normal, weight=path.chord_time)
+        converged = path.newton.solve(path.loads_at, factor, Guess(path.chord, share), arc)
         if converged.time <= 1:
             return converged
-        path.move((1 - path.time) / (converged.time - path.time), path.change())
-        return path.newton.solve(path.loads_at, 1.0, is_near=True)
+        chord = path.change()
+        share = (1 - path.time) / (converged.time - path.time)
+        path.move(share, chord)
+        return path.newton.solve(path.loads_at, 1.0, Guess(chord, share - 1))
 
     def _turn(self, converged: Converged) -> float:
         path = self._path

@@ -11,7 +11,7 @@ from numba_fem.analysis.nonlinear.path import Path
 from numba_fem.linalg.vectors import VectorSpace, add_multiple, copying, duplicate
 from numba_fem.runtime.errors import warn
 from numba_fem.solvers.matrix import DOUBLE
-from numba_fem.solvers.newton import Converged, Diverged
+from numba_fem.solvers.newton import Converged, Diverged, Guess
 
 # Of the stress, in the mean square. Plastic flow forgets an increment's error, while those of creep add up.
 _FLOW_TOLERANCE = 2e-3
@@ -64,8 +64,9 @@ class LoadControl:
         path = self._path
         target = self._increments.target
         is_smooth = bool(path.chord_time) and not self._increments.is_at_a_corner
-        path.move((target - path.time) / path.chord_time if is_smooth else 0.0, path.chord)
-        converged = path.newton.solve(path.loads_at, target, is_near=is_smooth)
+        share = (target - path.time) / path.chord_time if is_smooth else 0.0
+        path.move(share, path.chord)
+        converged = path.newton.solve(path.loads_at, target, Guess(path.chord, share) if is_smooth else None)
 
         self._is_definite: bool | None = None
         if self._is_finite and not self._increments.rules.is_fixed and self._has_snapped(converged, is_smooth):

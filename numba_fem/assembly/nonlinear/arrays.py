@@ -10,7 +10,7 @@ from numba_fem.runtime.lang.vec import filled, vec
 
 MODES = 3  # incompatible modes, of three components each. A plane cell leaves some of them zero.
 SURROUNDINGS = 6  # X, the temperature, its reference, and the thermal strain
-DILATATIONS = 3  # J - 1, theta - 1, and (theta / J)^(1/3)
+DILATATIONS = 4  # v - theta, theta, s and the overshoot of p, as `dilatation.py` has them
 TILE = 8  # points whose tangents a GPU interleaves, so that a warp stores whole lines of memory
 INVERTED, NOT_FINITE = range(2)  # the entries of `faults`
 
@@ -65,9 +65,11 @@ class Batch(NamedTuple):
     A: Array  # as `store_tangent` lays it out
     thinning_rates: Array  # dH_zz/dH, under plane stress
     of_cells: Array  # the hourglass vectors; or dN/dX and F at the centre, for transposed modes
-    dilatations: Array
+    nodal_H: Array  # without the modes, and before the projection
+    nodal_gradients: Array  # likewise
+    dilatations: Array  # until the projection, the first is tr H_m
     projectors: Array  # phi, and w det J M^-1 phi, where M is the cell's Gram matrix of phi
-    pressures: Array  # the factor on cof F in the stress, and the pointwise bulk modulus
+    pressures: Array  # p + pi, and the pointwise bulk modulus
     mode_columns: Array  # K_u,alpha above K_alpha,alpha or its inverse
 
 

@@ -8,8 +8,16 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba_fem.assembly.nonlinear.arrays import MODES, Batch, CellResults, NonlinearElement, embedding, tangent_at
-from numba_fem.assembly.nonlinear.dilatation import mixed_formulas
+from numba_fem.assembly.nonlinear.arrays import (
+    DILATATIONS,
+    MODES,
+    Batch,
+    CellResults,
+    NonlinearElement,
+    embedding,
+    tangent_at,
+)
+from numba_fem.assembly.nonlinear.dilatation import adding_pressure, mixed_formulas
 from numba_fem.assembly.nonlinear.forces import adding_point, mode_part, nodal_part, working_stress
 from numba_fem.linalg.sparse import Pattern
 from numba_fem.runtime.device.sorting import find
@@ -19,7 +27,7 @@ from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.lanes import add_run, load_run, store_run
 from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.small_matrices import product, transposed
-from numba_fem.runtime.lang.tensors import outer
+from numba_fem.runtime.lang.tensors import outer, trace
 from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_fem.runtime.lang.vec import filled, joined, part, tiled, total, unit, vec
 
@@ -50,7 +58,9 @@ def _material_column(element: NonlinearElement, is_mode: bool) -> Callable[[Batc
     count = max(element.pressures, 1)
     gradient_change = _gradient_change(element, is_mode)
     add_point = adding_point(element)
+    add_pressure = adding_pressure(element)
     mixed = mixed_formulas(element.is_finite)
+    as_gradient, _ = embedding(element.is_plane)
 
     @jitable
     def plain(batch: Batch, place: int, function: int, direction: Vec) -> Vec:
@@ -61,26 +71,39 @@ def _material_column(element: NonlinearElement, is_mode: bool) -> Callable[[Batc
         return forces
 
     @jitable
+    def volume_change(batch: Batch, point: int, function: int, direction: Vec) -> tuple[Vec, Vec]:
+        """The dH by the nodes, and dv."""
+        gradients = batch.gradients if is_mode else batch.nodal_gradients
+        dH = as_gradient(outer(direction, load(gradients, point * functions + function, 3)))
+        if is_mode:
+            return filled(dH, 0), vec(trace(dH))
+        return dH, mixed.volume_rate(batch, point, dH)
+
+    @jitable
     def with_projection(batch: Batch, place: int, function: int, direction: Vec) -> Vec:
         """Three passes, since dtheta and then dp depend on all points."""
         points = range(place * batch.points, (place + 1) * batch.points)
         of_theta = of_p = tiled(part(filled(direction, 0), 0, 1), count)
         for point in points:
-            dH = gradient_change(batch, place, point, function, direction)
-            dJ = mixed.volume_change(mixed.point(batch, point), dH)
-            of_theta = of_theta + outer(dJ, load(batch.projectors, 2 * point + 1, count))
+            _, dv = volume_change(batch, point, function, direction)
+            of_theta = of_theta + outer(dv, load(batch.projectors, 2 * point + 1, count))
 
         forces = tiled(filled(direction, 0), functions)
         for point in points:
+            _, dv = volume_change(batch, point, function, direction)
+            dtheta = total(of_theta * load(batch.projectors, 2 * point, count))
+            dpi = (dv[0] - dtheta) * batch.pressures[2 * point + 1]
             dH = gradient_change(batch, place, point, function, direction)
-            dP, source = mixed.linearized(batch, point, dH, total(of_theta * load(batch.projectors, 2 * point, count)))
-            of_p = of_p + outer(vec(source), load(batch.projectors, 2 * point + 1, count))
+            dP, dpbar = mixed.linearized(batch, point, dH, dtheta)
+            of_p = of_p + outer(vec(dpbar - dpi), load(batch.projectors, 2 * point + 1, count))
             forces = add_point(forces, batch, place, point, dP)
 
         for point in points:
-            dp = total(of_p * load(batch.projectors, 2 * point, count))
-            dP = mixed.with_pressure(tiled(filled(direction, -0.0), 3), mixed.point(batch, point), dp)
-            forces = add_point(forces, batch, place, point, dP)
+            dH, dv = volume_change(batch, point, function, direction)
+            phi = load(batch.projectors, 2 * point, count)
+            dpi = (dv[0] - total(of_theta * phi)) * batch.pressures[2 * point + 1]
+            m = batch.pressures[2 * point] - load(batch.dilatations, point, DILATATIONS)[3]
+            forces = add_pressure(forces, batch, point, dH, m, total(of_p * phi) + dpi)
         return forces
 
     return with_projection if element.pressures else plain

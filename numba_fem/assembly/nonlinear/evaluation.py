@@ -83,7 +83,8 @@ class SolidOnDevice:
         self.mode_forces = device.empty(solid.unknown_count - solid.dof_count, _DOUBLE)
         self.stresses = device.empty(keeps_stresses * sum(map(_stress_count, blocks)), _DOUBLE)
         self.strains = device.empty(0 if matrix else self.stresses.size, _DOUBLE)
-        self._clock = device.empty(2, _DOUBLE)
+        self.step = device.zeros(solid.unknown_count, _DOUBLE)
+        self._clock = device.empty(3, _DOUBLE)
         self._temperatures = [device.empty(is_heated * solid.mesh.node_count, _DOUBLE) for _ in range(2)]
         self._faults = device.zeros(2 * len(blocks), np.int32)
         largest_batch = max((_batch_cells(block) * _work_per_cell(block) for block in blocks), default=0)
@@ -108,10 +109,13 @@ class SolidOnDevice:
         for block in blocks:
             self._bind(block, pieces)
 
-    def evaluate(self, moment: Moment, with_tangent: bool = True) -> None:
-        """With the tangent, the modes are condensed out of the `forces` too."""
+    def evaluate(self, moment: Moment, with_tangent: bool = True, step_weight: float = 0.0) -> None:
+        """With the tangent, the modes are condensed out of the `forces` too.
+
+        The tangent leaves out the pressure that `step_weight` times the square of `step` gives. With 0 it is exact.
+        """
         device = self.device
-        device.overwrite(self._clock, np.array([moment.time, moment.dt]))
+        device.overwrite(self._clock, np.array([moment.time, moment.dt, step_weight]))
         if self._temperatures[0].size:
             device.overwrite(self._temperatures[0], moment.temperature_change)
             device.overwrite(self._temperatures[1], moment.reference_temperature)
@@ -163,6 +167,8 @@ class SolidOnDevice:
         situation = Situation(
             u=u,
             modes=pieces.modes.take(sizes.modes),
+            step=self.step,
+            step_weight=self._clock[2:],
             temperature_change=self._temperatures[0],
             reference_temperature=self._temperatures[1],
             origins=device.upload(block.origins),
@@ -198,7 +204,7 @@ class SolidOnDevice:
             self._with_modes.append((block, arrays, results))
         target = (results, _stored_blocks(self.matrix, block), self.matrix.values) if self.matrix else None
 
-        reader = cell_reader(element.nodes, element.components, 2, len(block.depths), element.is_ring, True)
+        reader = cell_reader(element.nodes, element.components, 3, len(block.depths), element.is_ring, True)
         law = law_at_points(block.law, len(block.values), block.is_plane_stress)
         thins = self.thinning.size and block.is_plane_stress
         places = device.upload(np.arange(self.solid.mesh.cell_count)[block.cells]) if thins else None
@@ -240,7 +246,7 @@ class _Pieces(NamedTuple):
 
 def bytes_needed(solid: NonlinearSolid, keeps_stresses: bool) -> int:
     """Beside the stored matrix."""
-    reals = 2 * solid.unknown_count + 2 * solid.history_size
+    reals = 3 * solid.unknown_count + 2 * solid.history_size
     for block in solid.blocks:
         size = block.element.nodes * block.element.components
         reals += _force_count(block) + keeps_stresses * _stress_count(block) + block.layout.modes * (size + 1)
@@ -259,7 +265,7 @@ def _stress_count(block: SolidBlock) -> int:
 def _cell_arrays(device: Device, block: SolidBlock) -> BlockArrays:
     mesh = block.mesh
     table = device.upload(block.reference.stiffness_table)
-    parameters = block.hourglass_modulus, block.expansion, *block.depths
+    parameters = block.hourglass_modulus, block.expansion, block.bulk_modulus, *block.depths
     return BlockArrays(
         points=mesh.points_on(device),
         cells=mesh.cells_on(device),
@@ -293,6 +299,8 @@ def _widths(block: SolidBlock) -> dict[str, int]:
         "surroundings": SURROUNDINGS * points,
         "P": 9 * points,
         "of_cells": element.reals_per_cell,
+        "nodal_H": 9 * points * is_mixed * element.is_finite,
+        "nodal_gradients": 3 * element.functions * points * is_mixed * element.has_transposed_modes,
         "dilatations": DILATATIONS * points * is_mixed,
         "projectors": 2 * element.pressures * points,
         "pressures": 2 * points * is_mixed,
@@ -312,7 +320,8 @@ def _batch(block: SolidBlock, cells: Array, work: Array) -> Batch:
     slicer = _Slicer(work)
     tangents = slicer.take(81 * (block.points * cells.size + TILE))
     arrays = {name: slicer.take(width * cells.size) for name, width in _widths(block).items()}
-    return Batch(cells=cells, points=block.points, A=tangents, **arrays)
+    batch = Batch(cells=cells, points=block.points, A=tangents, **arrays)
+    return batch if batch.nodal_gradients.size else batch._replace(nodal_gradients=batch.gradients)
 
 
 def _batches(device: Device, block: SolidBlock) -> Iterator[tuple[Array, int]]:

@@ -16,7 +16,7 @@ from numba_fem.assembly.nonlinear.arrays import (
     PointHistory,
     embedding,
 )
-from numba_fem.assembly.nonlinear.dilatation import dilatation_of, mixed_formulas
+from numba_fem.assembly.nonlinear.dilatation import adding_pressure, dilatation_of, mixed_formulas
 from numba_fem.assembly.nonlinear.kinematics import padded_field
 from numba_fem.materials.nonlinear import EQUIVALENT_PLASTIC_STRAIN
 from numba_fem.runtime.lang.access import atomic_max, load, store, tail
@@ -77,17 +77,16 @@ def _storing_pressures(element: NonlinearElement) -> Callable[[int, Batch, Point
             point = place * batch.points + q
             kept = index * batch.points + q
             at = mixed.point(batch, point)
-            dilatations = load(batch.dilatations, point, DILATATIONS)
             relief = load(pressure.old.relief, kept, 2)[0] if pressure.flow_width else 0.0
-            trial = k * (dilatations[0] - dilatations[1] - relief)
+            trial = k * (batch.dilatations[DILATATIONS * point] - relief)
             pi = minimum(maximum(trial, -limit), limit)
             if pressure.flow_width:
                 pressure.new.relief[2 * kept] = relief if pi == trial else relief + (trial - pi) / k
                 if _has_flowed(pressure, kept):
                     flow_stress = max(flow_stress, _von_mises(product(at.Pbar, transposed(at.Fbar, 3), 3)))
             is_elastic = abs(trial) <= limit * (1 + 1e-8)
-            store(batch.pressures, point, vec(pi - at.tau / (3 * at.J), k if is_elastic else 0.0))
-            moments = moments + load(batch.projectors, 2 * point + 1, count) * (at.tau / (3 * at.theta) - pi)
+            store(batch.pressures, point, vec(pi, k if is_elastic else 0.0))
+            moments = moments + load(batch.projectors, 2 * point + 1, count) * (at.pbar - pi)
 
         for point in range(place * batch.points, (place + 1) * batch.points):
             batch.pressures[2 * point] += total(load(batch.projectors, 2 * point, count) * moments)
@@ -100,7 +99,7 @@ def _storing_pressures(element: NonlinearElement) -> Callable[[int, Batch, Point
 
 @cache
 def working_stress(element: NonlinearElement) -> Callable[[Batch, int], Vec]:
-    """A function that gives the P which does work on the cell's own gradient."""
+    """A function that gives the P which works on dF. In a mixed cell, that leaves out the pressure."""
     mixed = mixed_formulas(element.is_finite)
 
     @jitable
@@ -109,7 +108,7 @@ def working_stress(element: NonlinearElement) -> Callable[[Batch, int], Vec]:
 
     @jitable
     def with_projection(batch: Batch, point: int) -> Vec:
-        return mixed.stress(mixed.point(batch, point), load(batch.pressures, point, 2)[0])
+        return mixed.shape_stress(mixed.point(batch, point))
 
     return with_projection if element.pressures else of_law
 
@@ -129,12 +128,11 @@ def _outputs(element: NonlinearElement) -> Callable[[Batch, int], tuple[Vec, Vec
             stress = product(stress, transposed(plus_identity(H, 1.0), 3), 3) / (1 + dilatation(H))
         if is_mixed:
             dilatations = load(batch.dilatations, point, DILATATIONS)
-            theta_over_J = dilatations[2] ** 3
-            stress = plus_identity(stress, batch.pressures[2 * point] + trace(stress) / 3 * (theta_over_J - 1))
+            stress = plus_identity(stress, batch.pressures[2 * point] - trace(stress) / 3)
             if is_finite:
                 H = plus_identity(H, 1 - dilatations[2]) / dilatations[2]
             else:
-                H = plus_identity(H, (dilatations[0] - dilatations[1]) / 3)
+                H = plus_identity(H, dilatations[0] / 3)
         twice_strain = H + transposed(H, 3)
         if is_finite:
             twice_strain = twice_strain + product(H, transposed(H, 3), 3)
@@ -209,6 +207,8 @@ def cell_forces(element: NonlinearElement) -> ForEach:
     stress_at = working_stress(element)
     outputs_at = _outputs(element)
     add_point = adding_point(element)
+    add_pressure = adding_pressure(element)
+    is_mixed = bool(element.pressures)
     at_nodes = nodal_part(element)
     on_modes = mode_part(element)
 
@@ -221,6 +221,8 @@ def cell_forces(element: NonlinearElement) -> ForEach:
         for q in range(batch.points):
             point = place * batch.points + q
             forces = add_point(forces, batch, place, point, stress_at(batch, point))
+            if is_mixed:
+                forces = add_pressure(forces, batch, point, unit(0.0, 9, -1), 0.0, batch.pressures[2 * point])
             if results.stresses.size:
                 stress, strain = outputs_at(batch, point)
                 store(results.stresses, index * batch.points + q, stress)

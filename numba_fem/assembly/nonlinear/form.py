@@ -84,12 +84,12 @@ class NonlinearForm:
         self._followers.append([follower.on(self.solid, self.matrix) for follower in load.followers])
         self._is_symmetric &= all(follower.is_symmetric for follower in load.followers)
 
-    def evaluate(self, action: Action, residual: Array, with_tangent: bool = True) -> None:
+    def evaluate(self, action: Action, residual: Array, with_tangent: bool = True, step_weight: float = 0.0) -> None:
         """At the `unknowns`, from the history as it was last committed. It also sets `internal` and `external`."""
         device = self.device
         solid = self.solid
         u = self.unknowns[: solid.solid.dof_count]
-        solid.evaluate(action.moment, with_tangent)
+        solid.evaluate(action.moment, with_tangent, step_weight)
         for term in self._linear_terms:
             term.residual(device, u, solid.forces)
             if with_tangent:

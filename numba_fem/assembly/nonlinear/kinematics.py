@@ -15,16 +15,16 @@ from typing import NamedTuple
 from numba_fem.assembly.formulas.one_point import HOURGLASS_SHARE, hourglass_patterns
 from numba_fem.assembly.kernels.block import BlockArrays, CellReader, gathering
 from numba_fem.assembly.kernels.per_cell import PerCell, value_of
-from numba_fem.assembly.nonlinear.arrays import INVERTED, Batch, NonlinearElement, embedding
+from numba_fem.assembly.nonlinear.arrays import DILATATIONS, INVERTED, Batch, NonlinearElement, embedding
 from numba_fem.assembly.nonlinear.dilatation import dilatation_of, projecting
 from numba_fem.elements.basis import Basis, table_reader, tabulated_basis
 from numba_fem.elements.plane_basis import TURN, plane_basis
-from numba_fem.runtime.lang.access import atomic_max, load, store
+from numba_fem.runtime.lang.access import atomic_max, load, store, tail
 from numba_fem.runtime.lang.functions import sqrt
 from numba_fem.runtime.lang.jit import Array, Real, Vec, int64, jitable
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.small_matrices import product, transposed
-from numba_fem.runtime.lang.tensors import cofactors_of, plus_identity
+from numba_fem.runtime.lang.tensors import cofactors_of, plus_identity, trace
 from numba_fem.runtime.lang.vec import filled, joined, tiled, total, unit, vec
 
 
@@ -33,6 +33,8 @@ class Situation(NamedTuple):
 
     u: Array
     modes: Array
+    step: Array  # of u, that has led there
+    step_weight: Array  # one real: a factor on that step's square
     temperature_change: Array  # at each node, or empty
     reference_temperature: Array
     origins: Array  # of the materials
@@ -95,6 +97,8 @@ def _at_each_point(element: NonlinearElement) -> Callable[..., None]:
     nodes = element.nodes
     has_modes = element.has_modes
     is_transposed = element.has_transposed_modes
+    is_mixed = bool(element.pressures)
+    entries = 3 * element.functions
     basis = _basis_of(element)
     table = table_reader(nodes)
     shape_gradients = _shape_gradients(element)
@@ -125,6 +129,10 @@ def _at_each_point(element: NonlinearElement) -> Callable[..., None]:
             slopes = basis.mode_slopes(detJ, X, block.table, q) * (block.per_unit / detJ)
             dMdX = directions * transposed(tiled(slopes, 3), 3)
             H_m = as_gradient(product(transposed(alpha, 3), dMdX, 3))
+            if is_transposed and is_mixed:
+                store(tail(batch.nodal_gradients, point * entries), 0, dNdX)
+                store(batch.nodal_H, point, as_gradient(product(transposed(u, 3), dNdX, nodes)))
+                batch.dilatations[DILATATIONS * point] = trace(H_m)
             if is_transposed:
                 H_m = transposed(H_m, 3)
                 dNdX = dNdX + product(at_centre, H_m, 3)
@@ -179,7 +187,7 @@ def padded_field(nodes: int, components: int) -> Callable[[BlockArrays, int, Arr
 
 @cache
 def kinematics(element: NonlinearElement, reader: CellReader) -> ForEach:
-    """A cell's parameters are the modulus of its hourglass modes, and its expansion."""
+    """A cell's parameters are the modulus of its hourglass modes, its expansion and its bulk modulus."""
     is_finite = element.is_finite
     field = padded_field(element.nodes, element.components)
     store_surroundings = _storing_surroundings(element.nodes)
@@ -197,6 +205,12 @@ def kinematics(element: NonlinearElement, reader: CellReader) -> ForEach:
             for q in range(batch.points):
                 if dilatation(load(batch.H, place * batch.points + q, 9)) <= -1:
                     atomic_max(faults, INVERTED, index + 1)
-        project(place, block.table, batch)
+        project(
+            place,
+            block.table,
+            batch,
+            field(block, index, situation.step),
+            situation.step_weight[0] * cell.parameters[2],
+        )
 
     return ForEach(find_gradients)

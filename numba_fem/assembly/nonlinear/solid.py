@@ -42,6 +42,7 @@ class SolidBlock:
     rows: Any  # of those two
     expansion: Any
     hourglass_modulus: Any
+    bulk_modulus: Any  # at rest
     pointwise_bulk_modulus: Any
     yield_stress: Any
 
@@ -98,6 +99,7 @@ class NonlinearSolid:
             phases=phases,
             expansion=np.nan_to_num(materials.properties.get("expansion", 0.0)),
             hourglass_modulus=per_cell([member.hourglass_modulus for member in members]),
+            bulk_modulus=at_rest.moduli * (at_rest.lam_over_mu + 2 / 3),
             pointwise_bulk_modulus=_pointwise_bulk_modulus(at_rest),
             yield_stress=per_cell([member.constitutive.yield_stress for member in members]),
             has_wilson_modes=asked == INCOMPATIBLE,
@@ -199,6 +201,7 @@ class _CellValues(NamedTuple):
     phases: Any
     expansion: Any
     hourglass_modulus: Any
+    bulk_modulus: Any
     pointwise_bulk_modulus: Any
     yield_stress: Any
     has_wilson_modes: Any  # whether the user asked for them by name
@@ -237,7 +240,8 @@ def _block(
         rows = np.arange(len(rows))
 
     # A linear material buckles and bends best with Wilson's modes, and is not meant for strains at which they fail.
-    keeps_wilson_modes = kind.is_linear or np.any(at_cells(by_cell.has_wilson_modes, cells))
+    is_asked = np.any(at_cells(by_cell.has_wilson_modes, cells))
+    keeps_wilson_modes = reference.pressure_axes is None and (kind.is_linear or is_asked)
     element = NonlinearElement(
         nodes=reference.kind.node_count,
         components=components,
@@ -263,6 +267,7 @@ def _block(
         rows=rows,
         expansion=at_cells(by_cell.expansion, cells),
         hourglass_modulus=at_cells(by_cell.hourglass_modulus, cells),
+        bulk_modulus=at_cells(by_cell.bulk_modulus, cells),
         pointwise_bulk_modulus=0.0
         if reference.formulation == BBAR
         else at_cells(by_cell.pointwise_bulk_modulus, cells),

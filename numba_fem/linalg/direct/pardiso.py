@@ -17,7 +17,7 @@ from numba_fem.runtime.host.arrays import Floats
 
 _TYPES = {MatrixKind.DEFINITE: 2, MatrixKind.INDEFINITE: -2, MatrixKind.UNSYMMETRIC: 11}
 _ANALYSE, _FACTORISE, _SOLVE, _RELEASE = 11, 22, 33, -1
-_ZERO_PIVOT = -4, -7
+_ZERO_PIVOT = -4, -7, -13  # on one thread, it reports a negative pivot as an interruption
 _NO_MEMORY = -2, -9
 
 # Places in the array of settings and results, which MKL's manual calls iparm.
