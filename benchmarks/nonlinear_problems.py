@@ -24,16 +24,14 @@ class Cube(NamedTuple):
     nlgeom: bool
     reactions: dict[int, float]  # torch-fem's, by the nodes along an edge
 
-    def solve(self, mesh, device):
+    def solve(self, mesh, device, preconditioner="auto"):
         conditions = [fem.Fixed(mesh.faces(x=0)), fem.Fixed(mesh.faces(x=1), x=self.pull)]
         options = {"nlgeom": self.nlgeom, "increments": self.increments, "formulation": "full", "device": device}
-        return fem.solve(mesh, self.material, conditions, **options)
+        return fem.solve(mesh, self.material, conditions, preconditioner=preconditioner, **options)
 
 
-def cube_mesh(nodes, form="voxel"):
-    """A general one has the same cells, but is not known to be a grid."""
-    box = fem.box((nodes - 1,) * 3)
-    return box if form == "voxel" else fem.Mesh(box.points, box.cells)
+def cube_mesh(nodes):
+    return fem.box((nodes - 1,) * 3)
 
 
 def reaction(result):

@@ -40,8 +40,10 @@ def measure_steps(measure, name, new_mesh, solve, rounds=3):
 @pytest.mark.parametrize("form", ["voxel", "general"])
 @pytest.mark.parametrize("name", CUBES)
 def test_cube(measure, name, form):
+    """The general form has the same cells, but takes the multigrid of a mesh that is no grid."""
     cube = CUBES[name]()
-    result = measure_steps(measure, f"{name}, {form}", partial(cube_mesh, NODES, form), cube.solve)
+    solve = partial(cube.solve, preconditioner="algebraic" if form == "general" else "auto")
+    result = measure_steps(measure, f"{name}, {form}", partial(cube_mesh, NODES), solve)
     assert reaction(result) == pytest.approx(cube.reactions[NODES], rel=1e-6)
 
 

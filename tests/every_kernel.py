@@ -316,6 +316,14 @@ def check_recorded_loops(device):
     assert compare_with_differences(equations).error < 1e-7
 
 
+def check_pressure_on_a_sheet(device):
+    mesh = box_of("tri3", (1, 1))
+    equations = Equations(
+        mesh, fem.PlaneStress(fem.Elastic(7, 0.3)), device, "full", loads=[fem.Pressure(mesh.faces(x=0), 2)]
+    )
+    assert compare_with_differences(equations).error < 1e-7
+
+
 def check_indefinite_solve(device):
     values, b = np.array([-2.0, 1, 3, 4]), np.full(4, 0.5)
     pattern = Pattern(device.upload(np.arange(5)), device.upload(np.arange(4, dtype=np.uint32)))
@@ -418,6 +426,7 @@ def checks(device):
     yield partial(check_stress_change, device)
     yield partial(check_nonlinear_tangent, device)
     yield partial(check_recorded_loops, device)
+    yield partial(check_pressure_on_a_sheet, device)
     yield partial(check_indefinite_solve, device)
     yield partial(check_interface, device)
     yield partial(check_mixed_cells, device, fem.matrix_free, grid)

@@ -41,7 +41,7 @@ class Loads(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """The unknowns lie beyond an equilibrium, by a `share` of the `chord` that has led to it. A share may be negative."""
+    """The unknowns lie beyond an equilibrium, by a `share` of the `chord` that has led to it."""
 
     chord: Array
     share: float
@@ -144,7 +144,7 @@ class Newton:
     def solve(
         self, loads_at: Callable[[float], Loads], time: float, guess: Guess | None, arc: Arc | None = None
     ) -> Converged:
-        """From the unknowns as they are. Unless they are a `guess`, the first step spreads any change of the supports."""
+        """From the unknowns as they are. Unless those are a `guess`, its first step spreads the supports' motion."""
         loads = loads_at(time)
         has_gap = not guess and self._find_gap(loads.eliminated_values)
         if guess:

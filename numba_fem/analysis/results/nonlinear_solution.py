@@ -138,6 +138,8 @@ class NonlinearSolution(Solution):
     def gathered(self, part: Part) -> NonlinearSolution | None:
         def on_all_cells(values: Floats) -> Any:
             shape = np.max(part.communicator.allgather(values.shape[1:]), axis=0)
+            if not shape[1]:
+                return np.empty((part.total_cells, *shape))
             padded = np.pad(values, ((0, 0), (0, 0), (0, shape[1] - values.shape[2])))
             return part.gather_cells(filled_out(padded, shape[0]))
 
