@@ -66,7 +66,8 @@ class TangentSolver:
         self._spent = 0.0
 
         has_other_layout = at_rest.matrix.size != matrix.size  # geometric levels fill an image's voids
-        self._is_stale = any(matrix.mesh.communicator.allgather(has_other_layout))
+        self._has_other_layout = any(matrix.mesh.communicator.allgather(has_other_layout))
+        self._is_stale = self._has_other_layout
         self._may_refresh = at_rest.method != GEOMETRIC or (
             preconditioner != "geometric"
             and has_room_for_algebraic(matrix.mesh, matrix.field.components, matrix.device)
@@ -114,15 +115,19 @@ class TangentSolver:
         return self._refreshed or self._at_rest
 
     def _iterate(self, b: Array, norm: float, x: Array, rtol: float) -> bool:
-        """A solve that is far slower than usual starts again with a refreshed preconditioner."""
+        """A solve that is far slower than usual starts again with a refreshed preconditioner.
+
+        BiCGStab can blow up on an indefinite K, whose multigrid is useless too. Most such K are nearly symmetric, so
+        conjugate residuals, which cannot, then have a last try with the preconditioner at rest.
+        """
         if self._is_stale:
             self._refresh()
+        is_last_try = False
         while True:
             is_new = self._rate is None and self._refreshed is not None
-            may_restart = self._may_refresh and not is_new
+            may_restart = self._may_refresh and not (is_new or is_last_try)
             limit = self._limit(rtol) if may_restart else self._most_iterations
-            method = ConjugateGradients if self.is_definite else ConjugateResiduals
-            solution, status, steps = self._run(method if self.matrix.is_symmetric else BiCgStab, b, norm, rtol, limit)
+            solution, status, steps = self._run(self._method(is_last_try), b, norm, rtol, limit)
             left = float(steps[-1, 0]) if len(steps) else 1.0
 
             if status == krylov.BROKE_DOWN and self.matrix.is_symmetric and self.is_definite:
@@ -134,11 +139,19 @@ class TangentSolver:
                 self._refresh()
             elif left <= _USEFUL and not self._can_factorise(_LONG_WAIT):
                 break
+            elif self._may_go_back() and not self._can_factorise(_LONG_WAIT):
+                self._refreshed = self._krylov = self._rate = None
+                is_last_try = True
             else:
                 self._forget_refreshed()
                 return False
         copying(self.matrix.device, solution, x, norm)()
         return True
+
+    def _method(self, is_last_try: bool) -> type[KrylovSolver]:
+        if self.matrix.is_symmetric:
+            return ConjugateGradients if self.is_definite else ConjugateResiduals
+        return ConjugateResiduals if is_last_try else BiCgStab
 
     def _run(
         self, method: type[KrylovSolver], b: Array, norm: float, rtol: float, limit: int
@@ -198,6 +211,10 @@ class TangentSolver:
             self._refreshed.refresh()
         else:
             self._refreshed = LinearSolver(self.matrix, JACOBI if self._at_rest.method == JACOBI else ALGEBRAIC)
+
+    def _may_go_back(self) -> bool:
+        """To the preconditioner at rest."""
+        return self._refreshed is not None and not (self.matrix.is_symmetric or self._has_other_layout)
 
     def _forget_refreshed(self) -> None:
         """It may have been built from an indefinite K."""
