@@ -57,8 +57,6 @@ class CoursePlanner:
             found = _stages(before.get(kind, EMPTY), active.schedules[kind], amplitudes, ramps, fades)
             listed += [(amplitude, self._loading(kind, values)) for amplitude, values in found]
 
-        # The limit on the increments is for a program that steps over the corners.
-        corners = 0 if incrementation.is_fixed else sum(len(one.times) - 2 for one in amplitudes.values())
         return Course(
             stages=listed,
             temperatures=[
@@ -68,7 +66,7 @@ class CoursePlanner:
             fades_released_supports=not self._has_history or (self._dialect.is_abaqus and ramps),
             nlgeom=nlgeom,
             has_history=self._has_history,
-            incrementation=incrementation._replace(most=incrementation.most + corners),
+            incrementation=incrementation,
             duration=time.period,
         )
 

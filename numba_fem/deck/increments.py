@@ -18,6 +18,7 @@ _WORDING = Wording(
 _LEAST = 1e-6  # of a step
 _FIXED_ITERATIONS = 100  # in an increment that cannot be cut back
 _LOOSEST_CETOL = 1e-2  # above any elastic strain, so that it limits nothing
+_SLACK = 10.0  # both programs take a *STATIC with no sizes in one increment, so only a gross error divides it
 _MOST_TIME_POINTS = 1_000_000
 
 
@@ -73,8 +74,10 @@ class Clock:
             stops=() if is_fixed else self._stops(time),
             is_fixed=is_fixed,
             most=_most_increments(step_card),
+            counts_shares=True,  # INC is meant for a program that takes fewer small ones
             most_iterations=max(self._asked_iterations(), _FIXED_ITERATIONS if is_fixed else _DEFAULT.most_iterations),
             checks_accuracy=not is_fixed and _wants_accuracy(procedure),
+            slack=1.0 if procedure.keyword == VISCO else _SLACK,
             repeats_first=True,
             is_by_arc_length=is_riks(procedure),
             wording=_WORDING,

@@ -2,7 +2,6 @@
 
 import re
 
-from numba_fem.deck.amplitudes import names_in_use
 from numba_fem.deck.loads import NAMED_DOFS
 from numba_fem.formats.inp.cards import Card, key_of
 from numba_fem.formats.inp.fields import is_number, real
@@ -35,16 +34,17 @@ _COMMENTED_OUT = re.compile(rf"\*\*(?:(?:[\s*]*\*)?(?i:{_ACTING})|\s+(?:{_ACTING
 def refuse_stray_lines(cards: list[Card]) -> None:
     names = {key_of(card.parameters.get(name, "")) for card in cards for name in ("NSET", "ELSET")}
     names |= {key_of(card.parameters.get("NAME", "")) for card in cards if card.keyword == "SURFACE"}
-    amplitudes = names_in_use(cards)
+    is_in_step = False
     for card in cards:
+        is_in_step = card.keyword == "STEP" or (is_in_step and card.keyword != "ENDSTEP")
         is_unread = card.keyword in _UNREAD
         if not is_unread and not _may_be_unused(card):
             continue
-        is_used_amplitude = card.keyword == "AMPLITUDE" and card.value("NAME") in amplitudes
+        is_model_amplitude = card.keyword == "AMPLITUDE" and not is_in_step
         for row, line in enumerate(card.lines):
             fields = key_of(line).split(",")
-            if is_used_amplitude and fields[1:2] == ["0"] and not _follows_commented_keyword(card, row):
-                continue  # a factor of zero, and no DoF
+            if is_model_amplitude and fields[1:2] == ["0"] and not _follows_commented_keyword(card, row):
+                continue  # a factor of zero, since only a step has heat flows at the DoF 0
             is_stray = _is_stray(card, row, fields, names) if is_unread else _is_no_geometry(card, row, fields)
             if is_stray:
                 raise card.error(

@@ -9,6 +9,7 @@ _EASY = 6  # iterations of Newton's method, up to which the next increment is la
 _GROWTH = 1.5
 _CUTBACK = 0.25
 _SAME_TIME = 1e-9
+_MOST_SMALL = 1000  # increments beyond the limit, where those count as shares
 _SAFETY = 0.85  # on the size that the error would allow
 
 
@@ -20,6 +21,7 @@ class Increments:
         self.time = 0.0
         self.count = 0
         self.cutbacks = 0
+        self._shares = 0.0
         self._largest = min(rules.largest, rules.largest_with_history) if has_history else rules.largest
         self.size = rules.first if rules.is_fixed else min(rules.first, self._largest)
         self._corners = [] if rules.is_fixed else list(corners)
@@ -29,6 +31,13 @@ class Increments:
     @property
     def is_done(self) -> bool:
         return self.time >= 1
+
+    @property
+    def are_spent(self) -> bool:
+        rules = self.rules
+        if not rules.counts_shares:
+            return self.count >= rules.most
+        return self._shares >= rules.most - _SAME_TIME or self.count >= rules.most + len(self._stops) + _MOST_SMALL
 
     @property
     def is_at_a_stop(self) -> bool:
@@ -63,6 +72,7 @@ class Increments:
         taken = target - self.time
         self.time = target
         self.count += 1
+        self._shares += min(taken / self.rules.first, 1)
         if self.rules.is_fixed:
             return
         if iterations <= _EASY and self._may_grow:

@@ -38,7 +38,7 @@ class LoadControl:
         """Raises `Diverged` if an increment fails that cannot be smaller."""
         increments = self._increments
         while not increments.is_done:
-            if increments.count >= increments.rules.most:
+            if increments.are_spent:
                 raise Diverged(TOO_MANY)
             try:
                 converged = self._solve()
@@ -143,7 +143,7 @@ class LoadControl:
         difference = space.norm(solid.stresses)
         self._largest_stress = max(self._largest_stress, stress)
         tolerance = _CREEP_TOLERANCE if solid.solid.is_rate_dependent and half.dt else _FLOW_TOLERANCE
-        allowed = tolerance * max(stress, _FAINT_STRESS * self._largest_stress)
+        allowed = self._increments.rules.slack * tolerance * max(stress, _FAINT_STRESS * self._largest_stress)
         if not difference < float("inf"):
             return 100.0
         return difference / allowed if allowed and not converged.at_rounding_level else 0.0

@@ -54,8 +54,10 @@ class Incrementation(NamedTuple):
     has_frames_at_stops: bool = False  # only
     is_fixed: bool = False  # all have the size `first`, and one that fails ends the step
     most: int = 1000
+    counts_shares: bool = False  # whether one that is smaller than the first counts only as its share of that
     most_iterations: int = 25  # of Newton's method, in one increment
     checks_accuracy: bool = True  # whether the error of a law with a history limits their size
+    slack: float = 1.0  # a factor on the error that they may then have
     repeats_first: bool = False  # whether the second increment is no larger than the first
     is_by_arc_length: bool = False
     wording: Wording = Wording()
