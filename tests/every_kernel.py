@@ -36,6 +36,7 @@ from numba_fem.linalg.multigrid.stencil_matrix import StencilMatrix
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.sparse_products import BlockLayout, product_layout, summed_rows, transpose, transposition
 from numba_fem.linalg.vectors import VectorSpace, take_rows
+from numba_fem.materials.logarithmic import logarithmic_strain
 from numba_fem.parallel import mpi
 from numba_fem.parallel.communicator import communicator_of
 from numba_fem.parallel.halo import MpiHalo
@@ -324,6 +325,12 @@ def check_pressure_on_a_sheet(device):
     assert compare_with_differences(equations).error < 1e-7
 
 
+def check_logarithmic_strain(device):
+    strains = device.upload(np.array([1.0, 1, 0, 0.5, 0, 0]))  # F F' has the eigenvalues 4, 2 and 1
+    device.run(logarithmic_strain, 1, strains)
+    assert_close(device.download(strains), np.log(2) * np.array([0.75, 0.75, 0, 0.25, 0, 0]))
+
+
 def check_indefinite_solve(device):
     values, b = np.array([-2.0, 1, 3, 4]), np.full(4, 0.5)
     pattern = Pattern(device.upload(np.arange(5)), device.upload(np.arange(4, dtype=np.uint32)))
@@ -427,6 +434,7 @@ def checks(device):
     yield partial(check_nonlinear_tangent, device)
     yield partial(check_recorded_loops, device)
     yield partial(check_pressure_on_a_sheet, device)
+    yield partial(check_logarithmic_strain, device)
     yield partial(check_indefinite_solve, device)
     yield partial(check_interface, device)
     yield partial(check_mixed_cells, device, fem.matrix_free, grid)

@@ -12,11 +12,13 @@ from numba_fem.materials.linear_parts import parts_of
 from numba_fem.materials.mandel import ROOT_HALF, from_mandel, rotation, turned
 from numba_fem.materials.nonlinear import IntegrationPoint, NonlinearLaw
 from numba_fem.materials.return_mapping import Flow, entries, inelastic_strain, return_map
+from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.functions import exp, expm1, log1p, where
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
+from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.small_matrices import product, transposed
 from numba_fem.runtime.lang.tensors import outer, plus_identity, stacked, to_voigt
-from numba_fem.runtime.lang.vec import joined, part, total, vec
+from numba_fem.runtime.lang.vec import joined, part, tiled, total, vec
 from numba_fem.runtime.recording.spectral import jacobi
 
 FINITE_STATE_SIZE = 9  # the reals that follow the history at small strain
@@ -86,6 +88,15 @@ def _exponential(X: Vec) -> Vec:
     for _ in range(squarings):
         series = composed(series, series)
     return series
+
+
+@ForEach
+def logarithmic_strain(point: int, strains: Array) -> None:
+    """In place, from (F F' - I) / 2 to ln V."""
+    spectrum = jacobi(load(strains, point, 6), strains)
+    Q = _nine_entries(3, spectrum)
+    log_stretches = log1p(2 * part(spectrum, 0, 3)) * 0.5
+    store(strains, point, to_voigt(product(transposed(Q, 3) * tiled(log_stretches, 3), Q, 3)))
 
 
 @cache

@@ -46,6 +46,8 @@ class TangentSolver:
     def __init__(
         self, matrix: TangentMatrix, at_rest: LinearSolver, preconditioner: str, max_iterations: int | None
     ) -> None:
+        if at_rest.dtype != DOUBLE:
+            at_rest = LinearSolver(at_rest.matrix.with_form(at_rest.matrix.form), at_rest.method)
         self.matrix = matrix
         self.space = VectorSpace(matrix.device, matrix.size, DOUBLE, matrix.mesh.communicator)
         self.operator = matrix.constrained(matrix.operator(DOUBLE))
@@ -56,6 +58,7 @@ class TangentSolver:
         self._refreshed: LinearSolver | None = None
         self._krylov: KrylovSolver | None = None
         self._factors: dict[bool, DirectSolver] = {}  # by whether they are Cholesky's
+        self._is_factorised = False  # for the present tangent
         self._is_direct = at_rest.method == DIRECT
         self._may_factorise = preconditioner == "auto"
         self._max_iterations = max_iterations
@@ -65,8 +68,8 @@ class TangentSolver:
         self._lost = 0.0  # seconds since then, by the cost model
         self._spent = 0.0
 
-        has_other_layout = at_rest.matrix.size != matrix.size  # geometric levels fill an image's voids
-        self._has_other_layout = any(matrix.mesh.communicator.allgather(has_other_layout))
+        # Geometric levels fill an image's voids.
+        self._has_other_layout = any(matrix.mesh.communicator.allgather(at_rest.matrix.size != matrix.size))
         self._is_stale = self._has_other_layout
         self._may_refresh = at_rest.method != GEOMETRIC or (
             preconditioner != "geometric"
@@ -183,7 +186,7 @@ class TangentSolver:
         """Decides what the next solve uses."""
         method = self._preconditioning.method
         if method == JACOBI:
-            self._is_stale = self.is_definite
+            self._is_stale = self._may_refresh and self.is_definite
             return
         digits = max(-math.log10(max(left, 1e-16)), 1)
         is_new = self._rate is None
@@ -207,10 +210,16 @@ class TangentSolver:
         self._lost = 0.0
         self._is_stale = False
         self.matrix.free_operators()
-        if self._refreshed:
-            self._refreshed.refresh()
-        else:
-            self._refreshed = LinearSolver(self.matrix, JACOBI if self._at_rest.method == JACOBI else ALGEBRAIC)
+        try:
+            if self._refreshed:
+                self._refreshed.refresh()
+            else:
+                self._refreshed = LinearSolver(self.matrix, JACOBI if self._at_rest.method == JACOBI else ALGEBRAIC)
+        except (InputError, MemoryError):  # there is no room, so that at rest must do
+            if self._has_other_layout:
+                raise
+            self._refreshed = None
+            self._may_refresh = False
 
     def _may_go_back(self) -> bool:
         """To the preconditioner at rest."""

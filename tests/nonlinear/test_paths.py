@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 
 import numba_fem as fem
 from numba_fem.linalg.multigrid.options import multigrid_options
-from numba_fem.solvers.newton import Newton
+from numba_fem.solvers.newton import DIVERGES, Diverged, Newton
 from samples import assert_close
 
 SOFT = fem.Elastic(1200, 0, density=1, expansion=1e-3)
@@ -196,6 +196,42 @@ def test_ctrl_c_keeps_what_was_reached(pull):
     assert isinstance(caught.value, KeyboardInterrupt)
     assert len(caught.value.result.frames) == 3
     assert pull(METAL, 0, start=caught.value.result).displacement.max() == pytest.approx(0.005)
+
+
+def test_a_failed_increment_leaves_no_trace(pull):
+    solve_increment, tried = Newton.solve, []
+
+    def failing_once(newton, loads_at, time, *args):
+        tried.append(time)
+        if len(tried) == 1:
+            solve_increment(newton, loads_at, 5.0, *args)  # far into the plastic range
+            raise Diverged(DIVERGES)
+        return solve_increment(newton, loads_at, time, *args)
+
+    with patch.object(Newton, "solve", failing_once):
+        result = pull(METAL, 0.9, nlgeom=False, increments=1)
+    assert tried[:2] == [1, 0.25]
+    assert result.equivalent_plastic_strain.max() == 0
+    assert len(result.frames) == 1
+
+
+def test_a_lack_of_memory_on_the_way_loses_nothing(solve):
+    conditions = [fem.Fixed("xmin"), fem.Traction("xmax", (0, 0, 2 * EI))]
+    wanted = solve(STRIP, SOFT, conditions, nlgeom=True).displacement
+    with patch("numba_fem.solvers.tangent.LinearSolver", side_effect=MemoryError) as refreshing:
+        result = solve(STRIP, SOFT, conditions, nlgeom=True, preconditioner="multigrid", max_iterations=5000)
+    assert refreshing.call_count == 1
+    assert_close(result.displacement, wanted, 1e-6)
+
+    full = patch("numba_fem.analysis.nonlinear.path.make_room", side_effect=[None, MemoryError])
+    with full, pytest.raises(fem.ConvergenceError, match="stopped at 10% of the load: MemoryError") as caught:
+        solve(STRIP, SOFT, conditions, nlgeom=True)
+    assert caught.value.result.load_factor == 0.1
+
+
+@pytest.mark.parametrize("options", [{"dtype": "float32", "preconditioner": "multigrid"}, {"preconditioner": "jacobi"}])
+def test_the_options_of_a_linear_solve_serve(pull, options):
+    assert pull(METAL, 2, nlgeom=False, **options).displacement.max() == pytest.approx(0.012)
 
 
 def test_the_default_increments_follow_a_path_that_turns(solve):

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import splu
 
 import numba_fem as fem
 from numba_fem.assembly.formulation import weak_form
+from numba_fem.assembly.terms.mass import Mass
 from numba_fem.linalg.direct import solver as direct
 from numba_fem.linalg.direct.cudss import Cudss
 from numba_fem.linalg.direct.factors import MatrixKind, Pivots
@@ -19,6 +20,7 @@ from numba_fem.linalg.direct.superlu import SuperLu
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.runtime import get_device
 from numba_fem.runtime.device import cudss, mkl
+from numba_fem.runtime.device.cpu import CPU
 from numba_fem.solvers import costs
 from numba_fem.solvers.linear import LinearSolver
 from numba_fem.solvers.matrix import SystemMatrix
@@ -128,6 +130,19 @@ def test_it_solves_both_ways_with_new_values_and_one_analysis(device, analyses, 
             assert_close(4 * (dense.T if transpose else dense) @ x, 2 * b, 1e-9)
             assert not x[~dense.any(axis=1)].any()
     assert len(analyses) == 1
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_cholesky_fails_on_its_last_pivots_and_then_serves_again(device, library, threads, monkeypatch):
+    """A body that is free to move, with a little mass added or taken away."""
+    monkeypatch.setattr(type(CPU), "thread_count", lambda cpu: threads)
+    on = get_device(device)
+    form = weak_form(fem.box((8, 8, 8) if library is Pardiso else (2, 2, 2)), fem.Elastic(1, 0.3))
+    solver = direct.DirectSolver(on, 3 * form.mesh.node_count)
+    for shift, pivots in (-1, Pivots.FAILED), (1, Pivots.SOUND):
+        solver.take((form + Mass.of(form.bulk, 1.0).scaled(shift)).assemble(on, np.dtype("f8")), 1.0, DEFINITE)
+        solver.factorise()
+        assert solver.pivots is pivots
 
 
 def test_another_pattern_or_kind_is_analysed_again_and_the_old_one_freed(device, analyses):

@@ -6,7 +6,7 @@ from numba_fem.analysis.model import Model
 from numba_fem.analysis.nonlinear.load_control import SNAPS, TOO_MANY
 from numba_fem.analysis.nonlinear.path import Path
 from numba_fem.analysis.nonlinear.step import Incrementation
-from numba_fem.runtime.errors import ConvergenceError
+from numba_fem.runtime.errors import ConvergenceError, first_line
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.solvers.newton import Diverged
 
@@ -30,11 +30,15 @@ def stopped(model: Model, path: Path, rules: Incrementation, failure: Diverged) 
         advice = f"That may be the most that the body can carry: {remedy}"
     else:
         advice = "Smaller increments do not help"
-    return ConvergenceError(f"{reached}: {cause}. {advice}", path.last.history if path.last else ())
+    return ConvergenceError(f"{reached}: {cause}. {advice}", path.residuals)
 
 
 def interrupted(path: Path) -> ConvergenceError:
-    return Interrupted(f"interrupted at {_share(path.time)} of the load", path.last.history if path.last else ())
+    return Interrupted(f"interrupted at {_share(path.time)} of the load", path.residuals)
+
+
+def halted(path: Path, error: Exception) -> ConvergenceError:
+    return ConvergenceError(f"stopped at {_share(path.time)} of the load: {first_line(error)}", path.residuals)
 
 
 def _share(factor: float) -> str:

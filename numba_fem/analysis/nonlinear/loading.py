@@ -97,6 +97,10 @@ class Loading:
         )
         return Loads(action=Action(factors=factors, moment=moment), eliminated_values=self._eliminated_values(time))
 
+    def conditions_at(self, time: float) -> tuple[tuple[float, Condition], ...]:
+        """The step's own, each with its factor."""
+        return tuple((self._factor(amplitude, time), one) for amplitude, listed in self._step.loads for one in listed)
+
     def _factor(self, amplitude: Amplitude, time: float) -> float:
         """Along an arc, the load factor may leave the range from 0 to 1."""
         if self._step.incrementation.is_by_arc_length:

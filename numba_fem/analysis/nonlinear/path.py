@@ -39,7 +39,7 @@ class Path:
         self._constraints = constraints
         self._loading = loading
         self._history = kept(self.device, self.form.solid.history)
-        self._residuals: list[float] = []
+        self.residuals: list[float] = []
         self._increments = 0
         self._setup_seconds = setup_seconds
         self._started = time.perf_counter()
@@ -66,7 +66,7 @@ class Path:
         """The form must have been evaluated last at this equilibrium."""
         make_room(self.device)
         self.form.commit()
-        self._residuals += converged.history
+        self.residuals += converged.history
         self._increments += 1
         history = kept(self.device, self.form.solid.history)
         result = self._result(converged, history)
@@ -85,7 +85,8 @@ class Path:
         """The last equilibrium, with the frames before it."""
         if self.last is None:
             return None
-        return replace(self.last, _earlier=tuple(frame for frame in self.frames if frame is not self.last))
+        earlier = tuple(frame for frame in self.frames if frame is not self.last)
+        return replace(self.last, history=list(self.residuals), _earlier=earlier)
 
     def _show(self) -> None:
         self.newton.title = f"numba-fem: {bar(min(max(self.time, 0), 1))} {100 * self.time:.1f}% of the load"
@@ -116,7 +117,7 @@ class Path:
             mesh=model.given,
             residual=converged.residual,
             at_rounding_level=converged.at_rounding_level,
-            history=list(self._residuals),
+            history=converged.history,
             device=device.name,
             solver=f"Newton's method, {newton.solver.description}",
             setup_seconds=self._setup_seconds,
@@ -126,6 +127,7 @@ class Path:
             time=action.moment.time,
             increments=self._increments,
             linear_iterations=newton.solver.iterations,
+            _loads=self._loading.conditions_at(converged.time),
             _solved_mesh=model.mesh,
             _solution=solution.with_recovered_pressure(model.mesh),
             _reactions=problem.on_given_nodes(model, self._constraints.reactions(residual)),

@@ -1,12 +1,11 @@
 """A nonlinear static step, from its start to its end."""
 
 import time
-from dataclasses import replace
 from typing import NamedTuple
 
 from numba_fem.analysis.model import Model
 from numba_fem.analysis.nonlinear.arc_length import ArcLength
-from numba_fem.analysis.nonlinear.failure import interrupted, stopped
+from numba_fem.analysis.nonlinear.failure import halted, interrupted, stopped
 from numba_fem.analysis.nonlinear.increments import Increments
 from numba_fem.analysis.nonlinear.load_control import LoadControl
 from numba_fem.analysis.nonlinear.loading import Loading
@@ -64,12 +63,15 @@ def run_step(
                 LoadControl(path, increments).run(step.keeps_frames)
         except Diverged as failure:
             raise _carrying(stopped(model, path, rules, failure), path.result() or earlier) from None
+        except (InputError, MemoryError) as error:  # such as a lack of memory
+            if path.last is None:
+                raise
+            raise _carrying(halted(path, error), path.result()) from error
         except KeyboardInterrupt as interrupt:
             raise _carrying(interrupted(path), path.result() or earlier) from interrupt
     result = path.result()
     assert result
-    loads = [(amplitude.at(result.load_factor), load) for amplitude, loads in step.loads for load in loads]
-    return replace(result, _loads=tuple(loads))
+    return result
 
 
 def _carrying(error: ConvergenceError, result: Result | None) -> ConvergenceError:

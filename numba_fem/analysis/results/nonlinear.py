@@ -20,7 +20,8 @@ class NonlinearResult(Result):
 
     `load_factor` is the share of the step that it has reached, and `time` counts from the start of the first step.
     `residual` is the norm of the forces out of balance, over that of the forces which the body carries. `history` has
-    it after each of Newton's `iterations`, through all `increments`. Their linear solves took `linear_iterations`.
+    it after each of Newton's `iterations`: in all `increments` or, for an earlier frame, in its own. The linear solves
+    so far have taken `linear_iterations`.
     """
 
     load_factor: float
@@ -43,7 +44,7 @@ class NonlinearResult(Result):
     @cached_property
     def gauss_strain(self) -> Floats:
         """(cells, points, 6), at the Gauss points."""
-        return read_only(self._solution.strain)
+        return read_only(self._solution.at_points.strain)
 
     @cached_property
     def plastic_strain(self) -> Floats:

@@ -21,6 +21,7 @@ from numba_fem.dofs.nodal_values import NodalValues
 from numba_fem.elements.cell_types import filled_out
 from numba_fem.linalg.vectors import copying, duplicate
 from numba_fem.materials.fields import Field
+from numba_fem.materials.logarithmic import logarithmic_strain
 from numba_fem.materials.nonlinear import EQUIVALENT_CREEP_STRAIN, EQUIVALENT_PLASTIC_STRAIN
 from numba_fem.materials.sections import without_section
 from numba_fem.mesh.mesh import Mesh
@@ -30,8 +31,6 @@ from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array
 
 _REALS = Field(name="reals", components=1)
-_FROM_VOIGT = np.array([[0, 3, 5], [3, 1, 4], [5, 4, 2]])
-_TO_VOIGT = [0, 1, 2, 0, 1, 0], [0, 1, 2, 1, 2, 2]
 
 
 def kept(device: Device, array: Array) -> NodalValues:
@@ -57,7 +56,7 @@ class AtPoints(NamedTuple):
     """Each is (cells, points, components). A cell that has fewer points than another repeats its first."""
 
     stress: Floats
-    stretch: Floats  # (F F' - I) / 2, or the small strain
+    strain: Floats
     state: Floats  # as wide as the widest law's
     flows: Floats  # 1 where the law's state starts with its inelastic strains
 
@@ -95,15 +94,6 @@ class NonlinearSolution(Solution):
     @cached_property
     def at_points(self) -> AtPoints:
         return self.stored or self._evaluated()
-
-    @property
-    def strain(self) -> Floats:
-        """ln V at finite strain."""
-        stretch = self.at_points.stretch
-        if not self.is_finite:
-            return stretch
-        halves, axes = np.linalg.eigh(stretch[..., _FROM_VOIGT])
-        return np.asarray((axes * np.log1p(2 * halves)[..., None, :] / 2) @ axes.mT)[..., *_TO_VOIGT]
 
     @property
     def inelastic_strains(self) -> Floats:
@@ -171,7 +161,10 @@ class NonlinearSolution(Solution):
         copying(device, state.earlier_history.on_device(), on_device.history)()
         on_device.evaluate(state.moment, with_tangent=False)
 
-        stresses, strains = device.download(on_device.stresses), device.download(on_device.strains)
+        if solid.is_finite:
+            device.run(logarithmic_strain, on_device.strains.size // 6, on_device.strains)
+        stresses = device.download(on_device.stresses)
+        strains = device.download(on_device.strains)
         shape = solid.mesh.cell_count, max((len(block.reference.rule.weights) for block in solid.blocks), default=1)
         width = max((block.law.state_size for block in solid.blocks), default=0)
         found = AtPoints(*(np.zeros((*shape, count)) for count in (6, 6, width, 1)))
@@ -180,7 +173,7 @@ class NonlinearSolution(Solution):
             stress, stresses = np.split(stresses, [6 * rows[0] * rows[1]])
             strain, strains = np.split(strains, [stress.size])
             found.stress[block.cells] = filled_out(stress.reshape(*rows, 6), shape[1])
-            found.stretch[block.cells] = filled_out(strain.reshape(*rows, 6), shape[1])
+            found.strain[block.cells] = filled_out(strain.reshape(*rows, 6), shape[1])
             found.state[block.cells, :, : block.law.state_size] = filled_out(history.of_law, shape[1])
             found.flows[block.cells] = block.law.flows
         return found
