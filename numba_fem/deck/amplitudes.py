@@ -57,6 +57,10 @@ class DeckAmplitude:
         return float(self.at(step, np.ones(1))[0])
 
 
+# It marks the DoFs of a *BOUNDARY, FIXED, from step to step. Their values are known only once a step has been solved.
+FROZEN = DeckAmplitude(times=np.zeros(1), factors=np.zeros(1), is_by_total_time=True, is_smooth=False)
+
+
 class Amplitudes:
     """The amplitudes of a deck. One is read only if a card uses it."""
 
@@ -66,6 +70,8 @@ class Amplitudes:
 
     def of(self, user: Card) -> DeckAmplitude | None:
         """The amplitude that a load or a *BOUNDARY names, after its TIME DELAY."""
+        if "FIXED" in user.parameters:
+            return FROZEN
         if "AMPLITUDE" not in user.parameters:
             if "TIMEDELAY" in user.parameters:
                 raise user.error("TIME DELAY shifts an amplitude, so it needs AMPLITUDE=")

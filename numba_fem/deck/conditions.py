@@ -14,7 +14,7 @@ from numba_fem.analysis.model import Model
 from numba_fem.analysis.nonlinear.step import FADE, RAMP, STEADY, Timed
 from numba_fem.deck.flat_film import FlatFilm
 from numba_fem.deck.step import Course, DeckLoads, DeckStep, Kind
-from numba_fem.deck.values import EMPTY, SparseValues
+from numba_fem.deck.values import EMPTY, SparseValues, last_wins
 from numba_fem.dofs.constraints import ConstraintRows
 from numba_fem.materials.fields import DISPLACEMENT, Field
 from numba_fem.mesh.faces import Faces, Mask
@@ -62,6 +62,16 @@ def dirichlet_conditions(mesh: Mesh, loading: DeckLoads) -> list[Condition]:
     return conditions
 
 
+def with_frozen(mesh: Mesh, step: DeckStep, displacement: Floats) -> DeckLoads:
+    """The step's loads, with its frozen DoFs held at this displacement of the rank's own nodes."""
+    dofs = 3 * _owned_nodes(mesh)[:, None] + np.arange(mesh.dimension)
+    is_frozen = np.isin(dofs, step.frozen)
+    found = mesh.communicator.allgather(SparseValues(indices=dofs[is_frozen], values=displacement[is_frozen]))
+    kind = Kind.DIRICHLET_DISPLACEMENT
+    values = step.loading.values
+    return step.loading._replace(values=values | {kind: last_wins([values[kind], *found])})
+
+
 def mpc_conditions(step: DeckStep) -> list[Condition]:
     """The equations come before the inclined supports, so that a contradiction names an equation's line."""
     conditions: list[Condition] = []
@@ -89,7 +99,7 @@ def film_conditions(mesh: Mesh, loading: DeckLoads) -> list[Condition]:
 
 def load_conditions(mesh: Mesh, loading: DeckLoads) -> list[Condition]:
     """All loads but the thermal strain."""
-    given = {kind: values for kind, values in loading.values.items() if len(values.indices)}
+    given = {kind: values for kind, values in loading.values.items() if values.values.any()}
     conditions: list[Condition] = []
 
     if Kind.FORCE in given:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from numba_fem.analysis.nonlinear.step import FADE, RAMP, STEADY, Amplitude, Incrementation
-from numba_fem.deck.amplitudes import DeckAmplitude, StepTime
+from numba_fem.deck.amplitudes import FROZEN, DeckAmplitude, StepTime
 from numba_fem.deck.body_loads import BodyLoads
 from numba_fem.deck.carry.schedule import indices_of
 from numba_fem.deck.dialect import Dialect
@@ -52,7 +52,8 @@ class CoursePlanner:
         amplitudes = {amplitude: _within_step(amplitude, time, incrementation) for amplitude in used}
 
         kind = Kind.DIRICHLET_DISPLACEMENT
-        listed = self._moved_supports(before.get(kind, EMPTY), active.schedules[kind], amplitudes, supports_ramp)
+        moving = {amplitude: values for amplitude, values in active.schedules[kind].items() if amplitude is not FROZEN}
+        listed = self._moved_supports(before.get(kind, EMPTY), moving, amplitudes, supports_ramp)
         for kind in MECHANICAL_LOADS:
             found = _stages(before.get(kind, EMPTY), active.schedules[kind], amplitudes, ramps, fades)
             listed += [(amplitude, self._loading(kind, values)) for amplitude, values in found]
@@ -67,13 +68,13 @@ class CoursePlanner:
             nlgeom=nlgeom,
             has_history=self._has_history,
             incrementation=incrementation,
-            duration=time.period,
+            time=time,
         )
 
     def at_end_of_riks(self, procedure: Card, before: dict[Kind, SparseValues], active: ActiveLoads) -> ActiveLoads:
         """The loads P_0 + lambda (P_ref - P_0), where P_0 acted before, P_ref is given, and lambda ends the step."""
         if any(amplitude for schedule in active.schedules.values() for amplitude in schedule):
-            raise procedure.unsupported("an amplitude is not supported with RIKS, whose load factor is an unknown")
+            raise procedure.unsupported("an amplitude or a *BOUNDARY, FIXED is not supported with RIKS")
         factor = riks_factor(procedure)
         schedules = dict(active.schedules)
         for kind in Kind.DIRICHLET_DISPLACEMENT, *MECHANICAL_LOADS:

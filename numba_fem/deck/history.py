@@ -5,7 +5,7 @@ from itertools import takewhile
 import numpy as np
 
 from numba_fem.analysis.nonlinear.step import Incrementation
-from numba_fem.deck.amplitudes import StepTime
+from numba_fem.deck.amplitudes import FROZEN, StepTime
 from numba_fem.deck.carry.abaqus import AbaqusRules
 from numba_fem.deck.carry.calculix import CalculixRules
 from numba_fem.deck.carry.schedule import at_end
@@ -40,6 +40,7 @@ from numba_fem.elements.cell_types import TET4, TRI3
 from numba_fem.formats.inp.cards import Card
 from numba_fem.formats.inp.fields import numbers
 from numba_fem.mesh.files.inp_geometry import InpGeometry
+from numba_fem.runtime.host.arrays import Ints
 
 
 def read_steps(geometry: InpGeometry, sections: Sections, dialect: Dialect) -> list[DeckStep]:
@@ -120,6 +121,7 @@ class _StepReader:
             active = self._planner.at_end_of_riks(procedure, self._reached, active)
         local = {used: at_end(used, active.schedules[used], time) for used in USED_IN[kind]}
         loading = self._loading(procedure, local, active)
+        frozen = self._frozen_dofs(procedure, active)
 
         # CalculiX takes any static step as the state for later perturbations.
         perturbs = is_perturbation(step_card) or kind in (FREQUENCY, BUCKLE)
@@ -132,6 +134,7 @@ class _StepReader:
                 course = self._course(step_card, procedure, active, time, nlgeom)
             reference = self._reference_temperatures(procedure, local[Kind.TEMPERATURE], active.follows_heat)
             self._is_preloaded = not self._sections.is_linear or self._is_loaded(local, active.follows_heat)
+            self._is_preloaded |= len(frozen) > 0
             self._reached = local
 
         equations = self._mpcs.thermal if kind == HEAT else self._mpcs.elastic
@@ -144,6 +147,7 @@ class _StepReader:
             name=step_card.parameters.get("NAME", ""),
             procedure=procedure,
             loading=loading,
+            frozen=frozen,
             course=course,
             is_perturbation=perturbs,
             is_preloaded=is_preloaded,
@@ -185,6 +189,14 @@ class _StepReader:
             self._sections.planes.spread_over_thickness(values)
         inclined = self._to_global_axes(values)
         return DeckLoads(values=values, bodies=bodies, inclined=inclined)
+
+    def _frozen_dofs(self, procedure: Card, active: ActiveLoads) -> Ints:
+        if FROZEN in active.schedules.get(Kind.DIRICHLET_TEMPERATURE, {}):
+            raise procedure.unsupported("*BOUNDARY, FIXED is not supported for temperatures")
+        frozen = active.schedules.get(Kind.DIRICHLET_DISPLACEMENT, {}).get(FROZEN, EMPTY).indices
+        if self._systems.is_local(frozen).any():
+            raise procedure.unsupported("*BOUNDARY, FIXED is not supported on a node with a *TRANSFORM")
+        return frozen
 
     def _course(self, step_card: Card, procedure: Card, active: ActiveLoads, time: StepTime, nlgeom: bool) -> Course:
         if nlgeom or is_riks(procedure) or not self._sections.is_hookean:

@@ -86,7 +86,7 @@ KEYWORDS = {
     "BUCKLE": Keyword(place=STEP, parameters={"SOLVER": None, "EIGENSOLVER": {"SUBSPACE", "LANCZOS"}}),
     "HEATTRANSFER": Keyword(place=STEP, parameters={**_any("STEADYSTATE", "DELTMX", "END"), **_TIMING}),
     "FREQUENCY": Keyword(place=STEP, parameters=_EIGENSOLVER),
-    "BOUNDARY": Keyword(place=ANYWHERE, parameters={"TYPE": {"DISPLACEMENT"}, **_LOAD}),
+    "BOUNDARY": Keyword(place=ANYWHERE, parameters={"TYPE": {"DISPLACEMENT"}, "FIXED": {""}, **_LOAD}),
     **dict.fromkeys(["CLOAD", "DLOAD", "DSLOAD", "TEMPERATURE"], Keyword(place=STEP, parameters=_LOAD)),
     **dict.fromkeys(["CFLUX", "DFLUX", "DSFLUX", "FILM", "SFILM", "RADIATE"], Keyword(place=STEP, parameters=_LOAD)),
 }

@@ -14,6 +14,7 @@ from numba_fem.analysis.driver import Setup, SolverOptions, StepDriver
 from numba_fem.analysis.nonlinear.step import STEADY, Incrementation, NonlinearStep, Timed
 from numba_fem.analysis.results.buckling import Buckling
 from numba_fem.analysis.results.modes import Modes
+from numba_fem.analysis.results.nonlinear import NonlinearResult
 from numba_fem.analysis.results.result import Result
 from numba_fem.deck.conditions import (
     dirichlet_conditions,
@@ -22,6 +23,7 @@ from numba_fem.deck.conditions import (
     mpc_conditions,
     timed_conditions,
     timed_thermal_strains,
+    with_frozen,
     with_values,
 )
 from numba_fem.deck.dialect import Dialect
@@ -54,7 +56,8 @@ def run_steps(
     """Yields each step's result as soon as it is there."""
     with mesh.calling("run"):
         runner = _Runner(mesh, sections, dialect, options)
-    last_to_need_state = max((step.number for step in steps if step.course or step.is_preloaded), default=0)
+    going_on = [step.number for step in steps if step.course or step.is_preloaded or len(step.frozen)]
+    last_to_need_state = max(going_on, default=0)
 
     for step in steps:
         try:
@@ -89,6 +92,8 @@ class _Runner:
         self._temperatures: Floats | None = None  # in that step
 
     def run(self, step: DeckStep, keeps_state: bool) -> StepResult:
+        if len(step.frozen) and self._state and not step.is_perturbation:
+            step = step._replace(loading=with_frozen(self._mesh, step, self._state.displacement))
         is_same = self._previous and _has_same_matrix(step, self._previous)
         setup = self._driver.current.setup if is_same else self._setup(step)
         self._previous = step
@@ -133,10 +138,12 @@ class _Runner:
             loads=loads,
             nlgeom=course.nlgeom,
             incrementation=course.incrementation,
-            duration=course.duration,
+            duration=course.time.period,
+            start_time=course.time.start,
             creeps=step.kind == VISCO,
             fades_earlier_loads=False,
-            fades_released_supports=course.fades_released_supports,
+            # After a linear step, all that is out of balance would fade, also a load that is meant to come at once.
+            fades_released_supports=course.fades_released_supports and isinstance(self._state, NonlinearResult),
             keeps_frames=self._keeps_frames,
         )
         return self._driver.run_nonlinear(nonlinear, dirichlet, self._rtol, self._max_iterations, self._state)

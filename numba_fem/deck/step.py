@@ -4,7 +4,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from numba_fem.analysis.nonlinear.step import Amplitude, Incrementation
-from numba_fem.deck.amplitudes import DeckAmplitude
+from numba_fem.deck.amplitudes import DeckAmplitude, StepTime
 from numba_fem.deck.dialect import Dialect
 from numba_fem.deck.values import SparseValues
 from numba_fem.dofs.constraints import ConstraintRows
@@ -104,7 +104,7 @@ class Course(NamedTuple):
     nlgeom: bool
     has_history: bool  # whether a material is plastic or creeps
     incrementation: Incrementation
-    duration: float
+    time: StepTime
 
 
 class DeckStep(NamedTuple):
@@ -114,6 +114,7 @@ class DeckStep(NamedTuple):
     name: str
     procedure: Card
     loading: DeckLoads  # at its end, with values for each kind that the procedure uses
+    frozen: Ints  # the Dirichlet DoFs that stay where the last static step left them, and not at their values
     course: Course | None  # in a nonlinear step
     is_perturbation: bool  # whether it leaves the state of the solid as it was
     is_preloaded: bool  # whether it is a perturbation of the state after the last static step

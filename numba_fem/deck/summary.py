@@ -23,7 +23,7 @@ def summary(step: DeckStep, result: StepResult) -> str:
         else:
             rows = _thermal(result) if step.kind == HEAT else _elastic(result)
         if step.course and isinstance(result, NonlinearResult):
-            rows |= _nonlinear(result, step.course.duration)
+            rows |= _nonlinear(result, step.course.time.period)
     seconds = result.setup_seconds + result.solve_seconds + (result.copy_seconds if isinstance(result, Result) else 0)
     iterations = counted(result.iterations, "iteration")
     residual = f"residual {result.residual:.1e}{' (rounding level)' if result.at_rounding_level else ''}"

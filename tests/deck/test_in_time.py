@@ -9,6 +9,7 @@ import pytest
 import numba_fem as fem
 from decks import CAE, SOLID, heat, line_of, written
 from numba_fem.cli import main
+from samples import run_python
 
 AMPLITUDES = """*AMPLITUDE, NAME=Ramp
 0., 0., 4., 4.
@@ -44,6 +45,8 @@ LONG = "*STATIC\n1., 3."
 IN_LINEAR_STEPS = {
     "force": ([step(pull(1, "Ramp"), LONG), step()], [6, 6]),
     "total time": ([step(pull(1, "Total"), LONG), step(), step(pull(1)), step()], [6, 8, 2, 2]),
+    "back at zero": ([step(pull(1, "Peak")), step(), step(pull(1))], [0, 0, 2]),
+    "cancelling": ([step(pull(1, "Total") + pull(-1)), step()], [0, 2]),
     "delay": ([step(pull(1, "Ramp, TIME DELAY=.5"), LONG)], [5]),
     "two at one place": ([step(pull(1, "Ramp") + pull(2) + pull(1, "Total"), LONG), step()], [16, 18]),
     "removed": ([step(pull(1, "Total")), step("*CLOAD, OP=NEW")], [2, 0]),
@@ -54,6 +57,7 @@ IN_LINEAR_STEPS = {
     "film": ([heat("1., 2.\n*FILM, AMPLITUDE=Ramp\n2, F4, 3, 1"), heat("")], [4, 4]),
     "heat flow": ([heat("*CFLUX, AMPLITUDE=Total\nRight, 11, .25"), heat("")], [2, 4]),
     "modes take no time": ([step(pull(1, "Total")), step(procedure="*FREQUENCY\n1"), step()], [2, 4]),
+    "fixed": ([step(pull(1)), step("*CLOAD, OP=NEW\n*BOUNDARY, FIXED\nRight, 1, 1, 9"), step(pull(5))], [2, 2, 2]),
     "reset": ([step(pull(1, "Total"), LONG), step(procedure="*STATIC, TIME RESET"), step()], [6, 6, 8]),
     "set": ([step(pull(1, "Total"), "*STATIC, TOTAL TIME AT START=5.")], [12]),
 }
@@ -108,7 +112,7 @@ RIKS = "*STATIC, RIKS\n.1, 1., , , 2."
         (step(procedure="*VISCO", parameters=", PERTURBATION"), "PERT", "for linear steps"),
         (step(procedure="*STATIC, RIKS\n.1, 1."), ".1, 1.", "largest load factor"),
         (step(procedure=f"{RIKS}, Right, 1, 3."), "Right, 1, 3.", "ends at a displacement"),
-        (step(pull(1, "Ramp"), RIKS), "RIKS", "amplitude is not supported"),
+        (step(pull(1, "Ramp"), RIKS), "RIKS", "amplitude .* not supported"),
         (step(procedure=RIKS) + step(), "*STEP", "no step can follow"),
         (step(procedure="*BUCKLE\n0"), "*BUCKLE", "number of buckling factors"),
         (step("*TEMPERATURE\nAll, 3", "*BUCKLE\n1"), "*BUCKLE", r"TEMPERATURE is not supported"),
@@ -179,9 +183,39 @@ def test_a_load_is_removed_while_another_comes(tmp_path, parameters, dialect, st
     assert [-frame.reaction[:, 0].sum() for frame in result.frames] == pytest.approx(stresses)
 
 
+def test_a_load_comes_at_once_also_after_a_linear_step(tmp_path):
+    sudden = step(pull(0.2), "*STATIC, DIRECT\n.5, 1.", ", NLGEOM, AMPLITUDE=STEP")
+    result = run(tmp_path, BAR + step(pull(0.1)) + sudden)[-1]
+    assert [1 + tip(frame) / 2 for frame in result.frames] == pytest.approx([stretch_under(0.2)] * 2)
+
+
 def test_no_increment_steps_over_the_peak_of_an_amplitude(tmp_path):
     (result,) = run(tmp_path, YIELDING + step(pull(0.01, "Peak"), "*STATIC\n1., 1.", ", INC=1"))
     assert tip(result) == pytest.approx(0.2)
+
+
+def test_a_fixed_support_stays_while_its_load_fades(tmp_path):
+    held = step("*CLOAD, OP=NEW\n*BOUNDARY, FIXED\nRight, 1", "*STATIC, DIRECT\n.5, 1.")
+    pulled, later = run(tmp_path, BAR + step(pull(0.2), parameters=", NLGEOM") + held)
+    assert list(map(tip, later.frames)) == pytest.approx([tip(pulled)] * 2)
+    assert [frame.reaction[8:, 0].sum() for frame in later.frames] == pytest.approx([0.1, 0.2])
+
+
+def test_a_frame_has_the_total_time(tmp_path):
+    later = run(tmp_path, BAR + step(procedure=LONG) + step(pull(0.1), "*STATIC, DIRECT\n1., 2.", ", NLGEOM"))[-1]
+    assert [frame.time for frame in later.frames] == pytest.approx([4, 5])
+
+
+@pytest.mark.slow
+def test_nonlinear_steps_on_two_ranks(tmp_path):
+    steps = step(pull(0.01, "Peak") + "*TEMPERATURE, AMPLITUDE=Ramp\nAll, 1.01") + step("*BOUNDARY, FIXED\nRight, 1")
+    steps += step("*BOUNDARY, OP=NEW\nLeft, 1\n1, 2, 3\n2, 3\n" + pull(0.03))
+    path = written(tmp_path, YIELDING + steps)
+    done = run_python("-m", "numba_fem", "solve", path, "-o", tmp_path / "a.vtu", "--device=cpu", ranks=2)
+    tips = [
+        meshio.read(tmp_path / f"a{name}.vtu").point_data["displacement"][8, 0] for name in ("-step1", "-step2", "")
+    ]
+    assert tips == pytest.approx([0.22, 0.22, 0.48]), done.stderr
 
 
 def test_riks_ends_at_its_load_factor(tmp_path):

@@ -51,7 +51,7 @@ class Loading:
         start_time: float,
     ) -> None:
         self.pieces: list[tuple[Amplitude, LoadSet]] = []
-        self.start_time = start_time
+        self.start_time = start_time if step.start_time is None else step.start_time
         self._step = step
         self._constraints = constraints
         self._end = constraints.eliminated_values(end)

@@ -68,6 +68,7 @@ class NonlinearStep(NamedTuple):
     nlgeom: bool
     incrementation: Incrementation = Incrementation()
     duration: float = 1.0
+    start_time: float | None = None  # by default, the time at which the step before it ended
     creeps: bool = True  # if not, the laws are given dt = 0
     fades_earlier_loads: bool = True  # if not, `loads` must have all that acts, also at the start
     fades_released_supports: bool = True  # if not, their forces end at once

@@ -150,7 +150,7 @@ def _refuse_overlaps(kept: _State, given: _State, cards: list[Card]) -> None:
 def _untouched(old: Schedule, new: Schedule) -> Ints:
     """The indices at which an old value acts, and no new one replaces it."""
     indices, values = joined(list(old.values()))
-    is_acting = values.reshape(len(indices), -1).any(axis=1)
+    is_acting = values != 0 if values.ndim == 1 else values.any(axis=1)
     return np.setdiff1d(indices[is_acting], indices_of(new))
 
 

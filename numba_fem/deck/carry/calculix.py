@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from numba_fem.deck.amplitudes import StepTime
+from numba_fem.deck.amplitudes import FROZEN, StepTime
 from numba_fem.deck.carry.ledger import Ledger
 from numba_fem.deck.carry.schedule import indices_of, left_after
 from numba_fem.deck.dialect import Dialect
@@ -121,7 +121,7 @@ class CalculixRules:
 
     def _read(self, card: Card, procedure: Card | None) -> None:
         amplitude = self._reader.amplitudes.of(card)
-        if amplitude and procedure and procedure.keyword in (FREQUENCY, BUCKLE):
+        if amplitude not in (None, FROZEN) and procedure and procedure.keyword in (FREQUENCY, BUCKLE):
             card.warn(f"no time passes in a {procedure.title} step, so the amplitude is left out, as in CalculiX")
             amplitude = None
         for kind, values in self._reader.read(card, procedure):

@@ -45,11 +45,12 @@ def without_zeros(schedule: Schedule) -> Schedule:
 
 
 def at_end(kind: Kind, schedule: Schedule, time: StepTime) -> SparseValues:
-    """The values at the end of a step."""
+    """The values at the end of a step, without the loads that are zero."""
     reached: list[Schedule] = [{None: _scaled(values, amplitude, time)} for amplitude, values in schedule.items()]
     if len(reached) > 1:
         reached = [together(kind, reached)]
-    return joined([values for part in reached for values in part.values()])
+    total = joined([values for part in reached for values in part.values()])
+    return total if kind in (*PRESCRIBED, Kind.FILM) else total.where(total.values != 0)
 
 
 def left_after(kind: Kind, schedule: Schedule, time: StepTime) -> Schedule:
