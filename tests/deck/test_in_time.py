@@ -189,6 +189,15 @@ def test_a_load_comes_at_once_also_after_a_linear_step(tmp_path):
     assert [1 + tip(frame) / 2 for frame in result.frames] == pytest.approx([stretch_under(0.2)] * 2)
 
 
+def test_a_fixed_increment_recovers_from_going_on_as_a_jump_went(tmp_path):
+    """The bar shrinks to 40% of its size at once, so that a second such change would turn it inside out."""
+    free = BAR.replace("Left, 1, 3", "Left, 1\n1, 2, 3\n2, 3")
+    (result,) = run(
+        tmp_path, free + step("*TEMPERATURE\nAll, .4", "*STATIC, DIRECT\n.5, 1.", ", NLGEOM, AMPLITUDE=STEP")
+    )
+    assert list(map(tip, result.frames)) == pytest.approx([-1.2, -1.2])
+
+
 def test_no_increment_steps_over_the_peak_of_an_amplitude(tmp_path):
     (result,) = run(tmp_path, YIELDING + step(pull(0.01, "Peak"), "*STATIC\n1., 1.", ", INC=1"))
     assert tip(result) == pytest.approx(0.2)

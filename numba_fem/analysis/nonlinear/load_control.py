@@ -60,13 +60,22 @@ class LoadControl:
                 self._path.accept(converged, keeps_frames and is_frame)
 
     def _solve(self) -> Converged:
-        """The first guess goes on as the last increment went. With no such, the tangent predicts."""
+        """The first guess goes on as the last increment went. With no such, the tangent predicts.
+
+        That also has a try where a fixed increment has failed, since the last may have had a jump or another direction.
+        """
         path = self._path
         target = self._increments.target
         is_smooth = bool(path.chord_time) and not self._increments.is_at_a_corner
         share = (target - path.time) / path.chord_time if is_smooth else 0.0
         path.move(share, path.chord)
-        converged = path.newton.solve(path.loads_at, target, Guess(path.chord, share) if is_smooth else None)
+        try:
+            converged = path.newton.solve(path.loads_at, target, Guess(path.chord, share) if is_smooth else None)
+        except Diverged:
+            if not (is_smooth and self._increments.rules.is_fixed):
+                raise
+            path.move(0.0, path.chord)
+            converged = path.newton.solve(path.loads_at, target, None)
 
         self._is_definite: bool | None = None
         if self._is_finite and not self._increments.rules.is_fixed and self._has_snapped(converged, is_smooth):
