@@ -138,11 +138,12 @@ MODES = step(procedure="*FREQUENCY\n1")
         (step(), "calculix", True),
         (step(parameters=", NLGEOM=NO"), "calculix", False),
         (step(parameters=", NLGEOM=NO"), "abaqus", True),
+        (MODES + heat("").replace("*STEP", "*STEP, NLGEOM") + step("*TEMPERATURE\nAll, 1"), "calculix", True),
         (MODES + step(), "calculix", False),
         (MODES + step(), "abaqus", True),
         (heat("") + step("*TEMPERATURE\nAll, 1"), "calculix", True),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_when_nlgeom_stays_on(tmp_path, later, dialect, is_on):
     deck = fem.read_deck(written(tmp_path, BAR + step(pull(0.2), parameters=", NLGEOM") + later), dialect)

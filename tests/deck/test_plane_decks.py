@@ -162,7 +162,6 @@ def test_a_nodal_thickness_that_no_section_uses_gives_a_warning(read):
         ("CPS4", f"{TAPERED}All, 1.\nLeft, 0.\n{PULL}", "Left", "must be positive"),
         ("CPS4", f"*TRANSFORM, NSET=Right, TYPE=C\n0., 0., 0., 0., 1., 0.\n{PULL}", "*TRANSFORM", "in the xy plane"),
         ("CPS4", f"*NODE\n9, 0., 0.\n*EQUATION\n2\n5, 1, 1., 9, 3, -1.\n{PULL}", "2\n5, 1", "freedom 3 of node 9"),
-        ("CPS4", heat("").replace("*STEP", "*STEP, NLGEOM") + PULL, "NLGEOM", "NLGEOM is not supported"),
         ("CPS4", f"{SECTION}, CONTROLS=EC-2\n{PULL}", "EC-2", "no controls 'EC-2'"),
         ("CPS4", CONTROLLED.replace("1., 1., 1.", "2.5") + PULL, "2.5", "factor on the hourglass stiffness"),
     ],
