@@ -2,7 +2,8 @@
 
 A preconditioner need not follow K. That of the body at rest serves first, since it is matrix-free. It is refreshed from
 K, with its aggregates kept, whenever the iterations that it has lost would have paid for that. A factorisation takes
-over where it is cheaper than those iterations, or where they fail.
+over where it is cheaper than those iterations. Where they fail, a smaller increment is usually the cheaper remedy. So a
+factorisation then waits until the failures have cost as much, or until it is the last resort.
 
     K                        by iteration           by factors
     positive definite        CG                     Cholesky
@@ -31,16 +32,18 @@ from numba_fem.solvers.tangent_matrix import TangentMatrix
 
 _LEAST_RATE = 3.0  # iterations for each digit, that a refreshed multigrid is expected to take
 _MOST_ITERATIONS = 1000  # of multigrid in one solve
-_LONG_WAIT = 60.0  # seconds, which a factorisation may cost once iterations have failed
+_LONG_WAIT = 60.0  # seconds, which a factorisation may cost as the last resort
 _USEFUL = 0.5  # a correction that leaves this share of the residual is still worth a try
 _PROBED = 1e-5  # so far a random residual must fall, for CG to have met any negative eigenvalue
 _MOST_REFINEMENTS = 4
+_NEWTON_STEPS = 4  # in a usual increment
 
 
 class TangentSolver:
     """`at_rest` solves the linear problem with the same constraints. `preconditioner` is the user's choice.
 
     After a solve, `is_definite` is False if it has shown that K is not positive definite.
+    `is_last_resort` says that no smaller increment can follow a failure.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class TangentSolver:
         self.operator = matrix.constrained(matrix.operator(DOUBLE))
         self.iterations = 0
         self.is_definite = True
+        self.is_last_resort = True
         self.description = at_rest.description
         self._at_rest = at_rest
         self._refreshed: LinearSolver | None = None
@@ -67,6 +71,7 @@ class TangentSolver:
         self._rate: float | None = None  # the iterations for each digit, when the preconditioner was new
         self._lost = 0.0  # seconds since then, by the cost model
         self._spent = 0.0
+        self._wasted = 0.0  # seconds in iterations that missed their target
 
         # Geometric levels fill an image's voids.
         self._has_other_layout = any(matrix.mesh.communicator.allgather(at_rest.matrix.size != matrix.size))
@@ -89,7 +94,7 @@ class TangentSolver:
             self.matrix.device.clear(x)
             return True
         is_solved = not self._is_direct and self._iterate(b, norm, x, rtol)
-        if not is_solved and (self._is_direct or self._can_factorise(_LONG_WAIT)):
+        if not is_solved and (self._is_direct or self._can_fall_back()):
             self._is_direct = True
             is_solved = self._substitute(b, norm, x, rtol)
         self.operator.expand(x)
@@ -132,6 +137,8 @@ class TangentSolver:
             limit = self._limit(rtol) if may_restart else self._most_iterations
             solution, status, steps = self._run(self._method(is_last_try), b, norm, rtol, limit)
             left = float(steps[-1, 0]) if len(steps) else 1.0
+            if status != krylov.REACHED_TARGET:
+                self._wasted += self._cost(self._preconditioning.method, Usage(iterations=len(steps)))
 
             if status == krylov.BROKE_DOWN and self.matrix.is_symmetric and self.is_definite:
                 self.is_definite = False
@@ -140,9 +147,9 @@ class TangentSolver:
                 break
             elif may_restart and self.is_definite:
                 self._refresh()
-            elif left <= _USEFUL and not self._can_factorise(_LONG_WAIT):
+            elif left <= _USEFUL and not self._can_fall_back():
                 break
-            elif self._may_go_back() and not self._can_factorise(_LONG_WAIT):
+            elif self._may_go_back() and not self._can_fall_back():
                 self._refreshed = self._krylov = self._rate = None
                 is_last_try = True
             else:
@@ -230,6 +237,10 @@ class TangentSolver:
         self._is_stale = self._refreshed is not None
 
     # By factors
+
+    def _can_fall_back(self) -> bool:
+        """Every later iteration would need its own factors too."""
+        return self._can_factorise(_LONG_WAIT if self.is_last_resort else self._wasted / _NEWTON_STEPS)
 
     def _can_factorise(self, budget: float) -> bool:
         """Whether factors fit, and a solve with new ones takes less than the `budget`."""
