@@ -99,7 +99,7 @@ def run(options: Namespace) -> bool:
                 result = next(results)
             except ConvergenceError as error:
                 if error.result is not None and error.result not in written:
-                    say("the next step has stopped short, and this is its last equilibrium:")
+                    say(f"step {index + 1} has stopped short, and this is its last equilibrium:")
                     report(step, error.result, _stopped(output), _stopped(plot) if plot else None)
                 raise
             report(step, result, outputs[index], plots[index] if plots else None)

@@ -19,6 +19,12 @@ def not_negative(values: ArrayLike, name: str) -> Floats:
     return in_range(values, name, -5e-324, rule="zero or positive")
 
 
+def _starts_at_yield(table: Floats, yield_stress: float) -> bool:
+    """From a nominal strain e at yield, the conversion gives a plastic strain of -3/2 e^2."""
+    strain, stress = table[0]
+    return bool(-2e-4 <= strain <= 1e-5 and abs(stress - yield_stress) <= 1e-4 * yield_stress)
+
+
 def checked_hardening(given: ArrayLike, name: str, yield_stress: Floats) -> Floats:
     """Moduli as they are, or a table as rows of plastic strain and stress. Its first point tells how it is laid out."""
     array = finite_numbers(given, name)
@@ -28,7 +34,7 @@ def checked_hardening(given: ArrayLike, name: str, yield_stress: Floats) -> Floa
         raise InputError(f"with a table of {name}, yield_stress must be one number: give each set its own material")
 
     readings = [table for rows in (array, array.T) if rows.shape[1] == 2 for table in (rows, rows[:, ::-1])]
-    fitting = [table for table in readings if table[0, 0] == 0 and np.isclose(table[0, 1], yield_stress, 1e-6, 0)]
+    fitting = [table for table in readings if _starts_at_yield(table, float(yield_stress))]
     if not fitting:
         raise InputError(
             f"a table of {name} has rows (plastic strain, stress), and starts at (0, {float(yield_stress):g}), where "
@@ -36,6 +42,7 @@ def checked_hardening(given: ArrayLike, name: str, yield_stress: Floats) -> Floa
             "stress / young"
         )
     table = np.array(fitting[0])
+    table[0] = 0, yield_stress
     strains, stresses = table.T
     if (np.diff(strains) <= 0).any():
         row = int((np.diff(strains) <= 0).argmax())

@@ -138,4 +138,6 @@ def argument_count(function: Any, name: str, forms: dict[int, str]) -> int:
 def with_its_line(error: NotFinite, listing: Listing, row: Floats, *groups: Any) -> InputError:
     """Adds the user's line at which the listing's NaN arises."""
     line = listing.source_of_nan(row, *groups)
-    return InputError(f"{error}: it starts at\n  {line}" if line else str(error))
+    return InputError(
+        f"{error}, where F is the identity and dt is 0. The NaN or infinity arises at\n  {line}" if line else str(error)
+    )

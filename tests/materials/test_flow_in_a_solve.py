@@ -93,6 +93,23 @@ def test_a_bar_relaxes_with_the_default_increments(solve, exponent, duration):
     assert_allclose(result.stress[:, 0], 200 * share, rtol=0.01)
 
 
+@pytest.mark.parametrize(("duration", "increments"), [(1e8, None), (1e3, 3), (1e4, [1e-4, 1e-2, 1])])
+def test_each_frame_of_a_relaxation_is_accurate(solve, duration, increments):
+    material = fem.Creep(fem.Elastic(E, NU), 1e-3 / 200.0**5, 5)
+    loaded = solve(material, stretched(1e-3), duration=0)
+    frames = solve(material, stretched(1e-3), duration=duration, start=loaded, increments=increments).frames
+    exact = [200 * (1 + 4 * frame.time) ** -0.25 for frame in frames]
+    assert_allclose([frame.stress[0, 0] for frame in frames], exact, rtol=0.02)
+    assert increments is None or len(frames) == 3
+
+
+def test_a_table_may_come_from_nominal_values(solve):
+    e, s = np.array([(250 / E, 250), (0.02, 330)]).T
+    table = np.column_stack([np.log1p(e) - s * (1 + e) / E, s * (1 + e)])
+    result = solve(fem.Plastic(E, NU, table[0, 1], table), stretched(np.log1p(e[1])))
+    assert_allclose(result.stress[:, 0], table[1, 1], rtol=1e-6)
+
+
 def test_a_bar_creeps_under_a_growing_load_with_the_default_increments(solve):
     result = solve(fem.Creep(fem.Elastic(E, NU), 1e-15, 5), pulled(100), duration=600)
     assert result.displacement[:, 0].max() == pytest.approx(100 / E + 1e-5 * 600 / 6, rel=0.01)

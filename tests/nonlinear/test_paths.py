@@ -275,6 +275,13 @@ def test_arc_length_follows_a_snap_through(solve, preconditioner):
     assert caught.value.result.load_factor == pytest.approx(forces[0] / shape[0] * 2 / 27**0.5 / (3 * limit), rel=5e-3)
 
 
+def test_an_arc_that_is_lost_beyond_a_peak_gives_that_peak(solve):
+    softening = fem.Plastic(1000, 0.3, yield_stress=1, hardening=[(0, 1), (0.002, 0)])
+    cell = fem.box((1, 1, 1))
+    with pytest.raises(fem.ConvergenceError, match=r"the load has peaked at (49\.9\d*|50)%"):
+        solve(cell, softening, [*SYMMETRY, fem.Traction("xmax", (2, 0, 0))], nlgeom=False, arc_length=True)
+
+
 def test_a_column_with_an_imperfection_buckles_to_its_side(solve):
     """Beyond Euler's load, a tip angle of 60 degrees takes 1.1517 times that, and a sway of 0.5932 L."""
     load = 1.1517 * np.pi**2 * EI / 400 / 0.01

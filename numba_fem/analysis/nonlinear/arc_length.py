@@ -41,6 +41,7 @@ class ArcLength:
         while path.time < 1:
             if count >= rules.most:
                 raise Diverged(TOO_MANY)
+            path.newton.solver.is_last_resort = length <= _KINK * first
             try:
                 converged = self._solve(length)
             except Diverged:

@@ -17,6 +17,8 @@ class Interrupted(ConvergenceError, KeyboardInterrupt):
 
 def stopped(model: Model, path: Path, rules: Incrementation, failure: Diverged) -> ConvergenceError:
     reached = f"no convergence beyond {_share(path.time)} of the load"
+    if path.time < path.peak:
+        reached = f"the load has peaked at {_share(path.peak)}, and its path is lost at {_share(path.time)}"
     if failure.is_at_a_cell:
         cause = f"{_cell(model, failure)} {failure.cause}"
     else:

@@ -4,11 +4,13 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 from numba_fem.analysis.nonlinear.step import Incrementation
+from numba_fem.assembly.nonlinear.solid import NonlinearSolid
 
 _EASY = 6  # iterations of Newton's method, up to which the next increment is larger
 _GROWTH = 1.5
 _CUTBACK = 0.25
 _SAME_TIME = 1e-9
+_BRIEFEST = 1e-13  # of creep, which can relax a stress within any share of a long step
 _MOST_SMALL = 1000  # increments beyond the limit, where those count as shares
 _SAFETY = 0.85  # on the size that the error would allow
 
@@ -16,13 +18,14 @@ _SAFETY = 0.85  # on the size that the error would allow
 class Increments:
     """`corners` are times at which an increment must end, beside the `rules`' own stops."""
 
-    def __init__(self, rules: Incrementation, corners: Sequence[float], has_history: bool) -> None:
+    def __init__(self, rules: Incrementation, corners: Sequence[float], solid: NonlinearSolid) -> None:
         self.rules = rules
         self.time = 0.0
         self.count = 0
         self.cutbacks = 0
         self._shares = 0.0
-        self._largest = min(rules.largest, rules.largest_with_history) if has_history else rules.largest
+        self._largest = min(rules.largest, rules.largest_with_history) if solid.has_history else rules.largest
+        self._finest = _BRIEFEST if solid.is_rate_dependent else rules.least
         self.size = rules.first if rules.is_fixed else min(rules.first, self._largest)
         self._corners = [] if rules.is_fixed else list(corners)
         self._stops = sorted({*rules.stops, *self._corners, 1.0})
@@ -59,10 +62,15 @@ class Increments:
     def can_shrink(self, least: float = 0.0) -> bool:
         return not self.rules.is_fixed and self.target - self.time > max(self.rules.least, least) * (1 + 1e-6)
 
+    @property
+    def can_refine(self) -> bool:
+        """For the sake of accuracy."""
+        return not self.rules.is_fixed and self.target - self.time > 1.01 * self._finest
+
     def cut_back(self, error: float | None = None) -> None:
         """After a failure, or to bring down an `error` that is relative to its tolerance."""
         factor = _CUTBACK if error is None else max(_SAFETY / error**0.5, 0.1)
-        self.size = max((self.target - self.time) * factor, self.rules.least)
+        self.size = max((self.target - self.time) * factor, self.rules.least if error is None else self._finest)
         self.cutbacks += 1
         self._may_grow = False
 
@@ -78,5 +86,5 @@ class Increments:
         if iterations <= _EASY and self._may_grow:
             self.size = min(self.size * _GROWTH, self._largest)
         if error:
-            self.size = max(min(self.size, taken * _SAFETY / error**0.5), self.rules.least)
+            self.size = max(min(self.size, taken * _SAFETY / error**0.5), self._finest)
         self._may_grow = True

@@ -48,7 +48,7 @@ class LoadControl:
                     raise
                 increments.cut_back()
                 continue
-            if error > 1 and increments.can_shrink():
+            if error > 1 and increments.can_refine:
                 increments.cut_back(error)
             elif self._has_lost_stability() and increments.can_shrink(_BIFURCATION):
                 increments.cut_back()
@@ -69,6 +69,7 @@ class LoadControl:
         is_smooth = bool(path.chord_time) and not self._increments.is_at_a_corner
         share = (target - path.time) / path.chord_time if is_smooth else 0.0
         path.move(share, path.chord)
+        path.newton.solver.is_last_resort = not self._increments.can_shrink(_BIFURCATION)
         try:
             converged = path.newton.solve(path.loads_at, target, Guess(path.chord, share) if is_smooth else None)
         except Diverged:
@@ -127,7 +128,7 @@ class LoadControl:
     def _integration_error(self, converged: Converged) -> float:
         """How much the stress changes if the laws take the increment in two halves, over the tolerance."""
         solid = self._solid
-        if not (self._increments.rules.checks_accuracy and solid.solid.has_history):
+        if not self._increments.rules.checks_accuracy_of(solid.solid):
             return 0.0
         path = self._path
         device = path.device

@@ -61,7 +61,7 @@ def step_for(
 
 
 def _as_asked(increments: Any) -> Incrementation:
-    """One that fails is still taken in smaller ones."""
+    """One that fails, or that is too long for creep, is still taken in smaller ones."""
     wanted = "a positive integer, or load factors that rise from above 0 to 1"
     if isinstance(increments, numbers.Integral) and not isinstance(increments, bool):
         if not 0 < int(increments) <= _MOST_ASKED:
@@ -80,4 +80,5 @@ def _as_asked(increments: Any) -> Incrementation:
         has_frames_at_stops=True,
         most=len(stops) + Incrementation().most,
         checks_accuracy=False,
+        checks_creep=True,
     )

@@ -29,6 +29,7 @@ class Path:
         self.form = newton.form
         self.device = newton.form.device
         self.time = 0.0  # or the load factor
+        self.peak = 0.0  # its largest so far
         self.unknowns = duplicate(self.device, self.form.unknowns)
         self.chord = self.device.zeros(self.unknowns.size, np.float64)  # the last increment's change of them
         self.chord_time = 0.0
@@ -75,6 +76,7 @@ class Path:
         self.chord_time = converged.time - self.time
         copying(self.device, self.form.unknowns, self.unknowns)()
         self.time = converged.time
+        self.peak = max(self.peak, self.time)
         self._history = history
         self.last = result
         self._show()

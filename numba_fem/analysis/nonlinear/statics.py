@@ -59,7 +59,7 @@ def run_step(
             if rules.is_by_arc_length:
                 ArcLength(path, rules).run(step.keeps_frames)
             else:
-                increments = Increments(rules, path.corners, path.form.solid.solid.has_history)
+                increments = Increments(rules, path.corners, path.form.solid.solid)
                 LoadControl(path, increments).run(step.keeps_frames)
         except Diverged as failure:
             raise _carrying(stopped(model, path, rules, failure), path.result() or earlier) from None
@@ -105,7 +105,7 @@ def begin_step(
         [load_set.load for _, load_set in loading.pieces],
         model.device,
         is_heated=loading.is_heated,
-        keeps_stresses=solid.has_history and rules.checks_accuracy and not rules.is_by_arc_length,
+        keeps_stresses=rules.checks_accuracy_of(solid),
     )
     matrix = TangentMatrix(form, at_rest.form, model.field, constraints.eliminated, constraints.mpcs)
     solver = TangentSolver(matrix, at_rest.solver, tolerances.preconditioner, tolerances.max_iterations)

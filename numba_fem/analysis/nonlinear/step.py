@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.analysis.conditions.condition import Condition
+from numba_fem.assembly.nonlinear.solid import NonlinearSolid
 
 
 class Amplitude(NamedTuple):
@@ -57,10 +58,15 @@ class Incrementation(NamedTuple):
     counts_shares: bool = False  # whether one that is smaller than the first counts only as its share of that
     most_iterations: int = 25  # of Newton's method, in one increment
     checks_accuracy: bool = True  # whether the error of a law with a history limits their size
+    checks_creep: bool = False  # whether it does so in any case for a law that depends on time
     slack: float = 1.0  # a factor on the error that they may then have
     repeats_first: bool = False  # whether the second increment is no larger than the first
     is_by_arc_length: bool = False
     wording: Wording = Wording()
+
+    def checks_accuracy_of(self, solid: NonlinearSolid) -> bool:
+        is_wanted = self.checks_accuracy or (self.checks_creep and solid.is_rate_dependent)
+        return is_wanted and solid.has_history and not self.is_by_arc_length
 
 
 class NonlinearStep(NamedTuple):
