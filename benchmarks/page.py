@@ -31,6 +31,8 @@ HEADLINES = {
     "The whole process on its deck": ("gpu_models", "tet10 bracket deck, from the cache"),
     "The same the first time, with compiling": ("gpu_models", "tet10 bracket deck, first run"),
     "Solve a grid of 1.9 billion unknowns": ("gpu_large_solves", "largest cantilever"),
+    "Stretch a rubber cube of 648k unknowns, by a user's law": ("gpu_nonlinear", "neo-Hookean cube, general"),
+    "A plastic cube of that size": ("gpu_nonlinear", "J2 cube, general"),
     "GPT-2 124M, float16": ("gpu_gpt2", "decode: float16"),
     "MLP 365-512-512-512-22, one sample": ("gpu_networks", f"{case(WIDE, 'float32', 1)}: mlp(x)"),
     "One 512 x 512 layer, one sample": ("gpu_networks", "512-512, float32, batch 1: linear(x, w, b)"),

@@ -36,7 +36,8 @@ def markdown(heads, rows):
 
 def peer_name(row):
     """Returns the peer's name, without the parts that it shares with our figure's."""
-    return ": ".join(part for part in row.peer.split(": ") if part not in row.figure.split(": "))
+    shared = [*row.figure.split(": "), row.figure.partition(", ")[0]]
+    return ": ".join(part for part in row.peer.split(": ") if part not in shared)
 
 
 def title(run):
