@@ -327,6 +327,8 @@ def _batch(block: SolidBlock, cells: Array, work: Array) -> Batch:
 def _batches(device: Device, block: SolidBlock) -> Iterator[tuple[Array, int]]:
     """Lists of cells, each with the length of the runs in it that share no node. A GPU needs no such runs."""
     mesh = block.mesh
+    if not mesh.cell_count:  # a rank may have none
+        return
     most = _batch_cells(block)
     if device.pick(cpu="coloured", gpu="atomic") == "atomic":
         order = mesh.kept(("nearby cells", device), lambda: group_cells(device, mesh, _CELLS_NEARBY))
