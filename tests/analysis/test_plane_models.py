@@ -218,7 +218,7 @@ def test_what_a_plane_model_cannot_have_is_refused(strip, material, conditions, 
         (lambda m: fem.solve(fem.voxels(np.uint8([[0, 255]]) + 1), {1: SHEET, 256: SLICE}, []), "255 became 0"),
         (lambda m: fem.PlaneStress(SOFT, 0), "thickness must be positive"),
         (lambda m: fem.PlaneStress({"a": SOFT}), "takes one material"),
-        (lambda m: fem.Axisymmetric(SHEET), "takes an elastic or a conductive material"),
+        (lambda m: fem.Axisymmetric(SHEET), "takes a solid or a conductive material"),
     ],
 )
 def test_bad_plane_input_names_its_cause(strip, call, message):

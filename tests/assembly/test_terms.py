@@ -31,7 +31,7 @@ def test_a_spring_between_distant_nodes_gets_its_own_entries(device, mesh):
     assert_close(with_spring.assemble(on, DOUBLE).to_scipy().toarray(), wanted)
     assert_close(operator @ x, wanted @ x)
     assert_close(operator.diagonal(), wanted.diagonal())
-    assert_close(residual(with_spring, x, on), wanted @ x)
+    assert_close(sum(residual(term, x, on) for term in with_spring.terms), wanted @ x)
     assert form.assemble(on, DOUBLE).to_scipy().nnz == plain.nnz
 
 
