@@ -33,11 +33,11 @@ class Machine:
         self.active = everyone = np.arange(count)
         self.registers = {"%tid.x": everyone % threads, "%ctaid.x": everyone // threads}
         self.symbols = {"%ntid.x": threads, "%nctaid.x": blocks, "%dynamic_smem_size": shared_bytes}
-        self.symbols |= dict.fromkeys([*source.shared, *source.local], 0)
+        self.symbols |= source.shared | dict.fromkeys(source.local, 0)
         self.symbols |= {name: array.ctypes.data for name, array in constants.items()}
         self.spaces = {
             "global": Global([*arrays, *constants.values()], unsettled),
-            "shared": Shared(count, shared_bytes, threads),
+            "shared": Shared(count, source.static_bytes + shared_bytes, threads),
             "local": Local(count, sum(source.local.values())),
         }
         self.counters, self.groups = np.zeros((2, count), int)  # each thread's instruction, and its groups of copies
@@ -212,6 +212,24 @@ class Machine:
         space, addresses = self._located(modifiers, address)
         values = [self.read(part, modifiers[-1]) for part in (source if isinstance(source, list) else [source])]
         space.store(self.active, addresses, np.column_stack(values).view(np.uint8))
+
+    def _atom(self, name, modifiers, target, address, operand):
+        """The threads take turns."""
+        space, addresses = self._located(modifiers, address)
+        assert space is self.spaces["global"], "cannot emulate an atomic in shared memory"
+        dtype = dtype_of(modifiers[-1])
+        content, places = space.find(addresses, dtype.itemsize)
+        found = self.read(operand, modifiers[-1])
+        for turn, place in enumerate(places):
+            entry = content[place : place + dtype.itemsize].view(dtype)
+            found[turn], entry[0] = entry[0], UNIFORM[modifiers[-2]](entry[0], found[turn])
+        self.write(target, found, modifiers[-1])
+
+    def _red(self, name, modifiers, address, operand):
+        self._atom(name, modifiers, "_", address, operand)
+
+    def _membar(self, name, modifiers):
+        """Every write shows at once."""
 
     def _cp(self, name, modifiers, *operands):
         if modifiers[1] == "commit_group":

@@ -23,7 +23,12 @@ class Source:
             self.parameters[name] = offset + -offset % size
             offset = self.parameters[name] + size
         self.argument_bytes = offset
-        self.shared = re.findall(r"\.extern \.shared .* ([\w$]+)\[\]", head)
+        self.shared = {}  # each array's place in shared memory. The dynamic ones lie after the others.
+        self.static_bytes = 0
+        for name, size in re.findall(r"\.shared .*\.b8 ([\w$]+)\[(\d+)\];", ptx):
+            self.shared[name] = self.static_bytes
+            self.static_bytes += int(size) + -int(size) % 16
+        self.shared |= dict.fromkeys(re.findall(r"\.extern \.shared .* ([\w$]+)\[\]", head), self.static_bytes)
         self.local = {name: int(size) for name, size in re.findall(r"\.local .*?([\w$]+)\[(\d+)\];", body)}
         self.constants = {
             name: bytes(map(int, values.split(","))).ljust(int(size), b"\0")
