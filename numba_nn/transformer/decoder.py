@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.device.base import Device, Launch
-from numba_fem.runtime.host.buffer import HostBuffer
 from numba_nn.ops import embed
 from numba_nn.ops.matrix import Matrix, zero_matrix
 from numba_nn.transformer import decode_attention, decode_gemv, sampling
@@ -37,9 +36,7 @@ class Decoder:
         self._hidden = self._batch_matrix(config.width)
         self._logits = self._batch_matrix(config.vocabulary)
 
-        self._state = device.zeros(len(sampling.FIELDS) * sequences, np.int64)
-        self._settings = device.zeros(len(sampling.SETTINGS), _FLOAT32)
-        self._token_ring = HostBuffer(sampling.RING_ROWS * sequences, np.int64, device=device)
+        self._sampler = sampling.Sampler(device, self._logits)
         self._markers = [device.marker() for _ in range(_STEPS_AHEAD + 1)]
 
         self._prefill = Prefill(device, config, weights, caches=self.caches, last_hidden=self._hidden)
@@ -69,24 +66,16 @@ class Decoder:
         return result
 
     def decode(
-        self, texts: Sequence[Sequence[int]], settings: Sequence[float], seeds: Sequence[int], count: int, steps: int
+        self, texts: Sequence[Sequence[int]], settings: sampling.Settings, seeds: Sequence[int], count: int, steps: int
     ) -> Iterator[list[int]]:
         """Yields the next token of every sequence, `steps` times, after the `count` that were sampled before.
 
         The caches must hold the `texts` except for their last tokens. If `count` is 0, the texts must have just been
-        prefilled. `settings` are in the order of `sampling.SETTINGS`.
+        prefilled.
         """
         device = self._device
-        state = np.empty((len(sampling.FIELDS), len(texts)), np.int64)
-        state[sampling.TOKEN] = [text[-1] for text in texts]
-        state[sampling.POSITION] = [len(text) - 1 for text in texts]
-        state[sampling.COUNT] = count
-        state[sampling.SEED] = seeds
-        device.overwrite(self._state, state)
-        device.overwrite(self._settings, np.array(settings, _FLOAT32))
-
+        self._sampler.start(texts, settings, seeds, count)
         ahead = device.pick(0, _STEPS_AHEAD)
-        ring = self._token_ring.array.reshape(sampling.RING_ROWS, -1)
         for queued in range(steps + ahead):
             if queued < steps:
                 step = self._decode_step if count + queued else self._first_step
@@ -95,20 +84,16 @@ class Decoder:
             finished = queued - ahead
             if finished >= 0:
                 device.on_host(self._markers[finished % len(self._markers)].wait)
-                yield ring[(count + finished) % sampling.RING_ROWS].tolist()
+                yield self._sampler.tokens(count + finished)
 
     @cached_property
     def _first_step(self) -> Callable[[], None]:
         """The prefill has left the last token's hidden state, so the first step only samples."""
-        return self._device.chained([self._lm_head, self._sample])
+        return self._device.chained([self._lm_head, *self._sampler.launches])
 
     @cached_property
     def _decode_step(self) -> Callable[[], None]:
-        return self._device.chained([*self._block_launches(), self._lm_head, self._sample])
-
-    @cached_property
-    def _sample(self) -> Launch:
-        return sampling.launch(self._device, self._logits, self._settings, self._state, self._token_ring.device_array)
+        return self._device.chained([*self._block_launches(), self._lm_head, *self._sampler.launches])
 
     def _lm_head_launch(self, hidden: Matrix, logits: Matrix) -> Launch:
         return decode_gemv.launch(self._device, hidden, self._weights.final_norm, self._weights.lm_head, logits)
@@ -119,13 +104,13 @@ class Decoder:
         config = self.config
         weights = self._weights
         hidden = self._hidden
-        positions = self._state[sampling.POSITION * self.sequences :]
+        positions = self._sampler.state[sampling.POSITION * self.sequences :]
         attention_width = config.heads * head_size(config)
         qkv = self._batch_matrix(3 * attention_width)
         attended = self._batch_matrix(attention_width)
         mlp_hidden = self._batch_matrix(config.mlp_width)
 
-        yield embed.launch(device, self._state, weights.token_embedding, weights.position_embedding, hidden, 0)
+        yield embed.launch(device, self._sampler.state, weights.token_embedding, weights.position_embedding, hidden, 0)
         for block, cache, scale in zip(weights.blocks, self.caches, config.attention_scales, strict=True):
             yield decode_gemv.launch(device, hidden, block.attention_norm, block.qkv_projection, qkv)
             yield decode_attention.launch(device, qkv, positions, cache, scale, attended)

@@ -8,7 +8,7 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.scalars import number, whole_number
 from numba_nn.transformer.config import Config
 from numba_nn.transformer.decoder import Decoder
-from numba_nn.transformer.sampling import NOT_FINITE
+from numba_nn.transformer.sampling import NOT_FINITE, Settings
 
 OVERFLOW = "the logits are not finite, since a value inside the model overflowed (float16 does so at 65,504)"
 
@@ -19,7 +19,7 @@ class GenerationRequest(NamedTuple):
     """The checked options of one call."""
 
     max_tokens: int
-    settings: tuple[float, float, float]  # in the order of sampling.SETTINGS
+    settings: Settings
     eos_tokens: tuple[int, ...]
     slide: bool
 
@@ -41,7 +41,7 @@ def checked_request(
     top_p = 1.0 if top_p is None else number(top_p, "top_p", 0, 1, above=True)
     return GenerationRequest(
         max_tokens=whole_number(max_tokens, "max_tokens", 0),
-        settings=(inverse_temperature, top_k, top_p),
+        settings=Settings(inverse_temperature=inverse_temperature, top_k=top_k, top_p=top_p),
         eos_tokens=config.eos_tokens if stop_at_end else (),
         slide=bool(slide),
     )

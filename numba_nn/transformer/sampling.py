@@ -6,14 +6,15 @@ and top-p (nucleus sampling) works by rejection.
 """
 
 import math
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.host.buffer import HostBuffer
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.early_start import await_earlier
 from numba_fem.runtime.lang.jit import Array, Real, int32, jitable
@@ -45,10 +46,47 @@ _MIXERS = _long(0xBF58476D1CE4E5B9), _long(0x94D049BB133111EB)
 _exp = quick_exponential(np.dtype(np.float32))
 
 
-def launch(device: Device, logits: Matrix, settings: Array, state: Array, ring: Array) -> Launch:
-    """Binds the sampler. It sets each sequence's token, advances its position and count, and writes to the ring."""
-    kernel = device.pick(_cpu_kernel, _gpu_kernel)()
-    return device.bind(kernel, logits.rows, logits, settings, state, ring, shared_bytes=logit_scan.SHARED_BYTES)
+class Settings(NamedTuple):
+    """How tokens are drawn."""
+
+    inverse_temperature: float = 0.0  # 0 is greedy decoding
+    top_k: int = 0  # 0 keeps all tokens
+    top_p: float = 1.0
+
+
+GREEDY = Settings()
+
+
+class Sampler:
+    """Its `launches` set each sequence's token, advance its position and count, and write the token to the ring."""
+
+    def __init__(self, device: Device, logits: Matrix) -> None:
+        self._device = device
+        self._logits = logits
+        self.state = device.zeros(len(FIELDS) * logits.rows, np.int64)
+        self._settings = device.zeros(len(SETTINGS), np.float32)
+        self._ring = HostBuffer(RING_ROWS * logits.rows, np.int64, device=device)
+
+    def start(self, texts: Sequence[Sequence[int]], settings: Settings, seeds: Sequence[int], count: int) -> None:
+        """Goes on from the last token of each text, after the `count` tokens that were sampled before."""
+        state = np.empty((len(FIELDS), len(texts)), np.int64)
+        state[TOKEN] = [text[-1] for text in texts]
+        state[POSITION] = [len(text) - 1 for text in texts]
+        state[COUNT] = count
+        state[SEED] = seeds
+        self._device.overwrite(self.state, state)
+        self._device.overwrite(self._settings, np.array(Settings(*settings), np.float32))
+
+    @cached_property
+    def launches(self) -> list[Launch]:
+        device = self._device
+        kernel = device.pick(_cpu_kernel, _gpu_kernel)()
+        args = self._logits, self._settings, self.state, self._ring.device_array
+        return [device.bind(kernel, self._logits.rows, *args, shared_bytes=logit_scan.SHARED_BYTES)]
+
+    def tokens(self, count: int) -> list[int]:
+        """Returns each sequence's token that had `count` sampled before it. That step must have finished."""
+        return self._ring.array.reshape(RING_ROWS, -1)[count % RING_ROWS].tolist()
 
 
 @jitable

@@ -15,17 +15,12 @@ from stand_ins import Emulator
 def drawn(machine, logits, temperature, top_k=0, top_p=1, seeds=(0,), rounds=1):
     """A row for each round, and a column for each seed."""
     device, rows = get_device(machine), len(seeds)
-    state = np.zeros((len(sampling.FIELDS), rows), np.int64)
-    state[sampling.SEED] = seeds
-    options = np.array([temperature and 1 / temperature, top_k, top_p], "f4")
-    matrix, ring = (
-        uploaded(device, np.tile(logits, (rows, 1)).astype("f4")),
-        device.zeros(sampling.RING_ROWS * rows, "i8"),
-    )
-    draw = sampling.launch(device, matrix, device.upload(options), device.upload(state), ring)
-    for _ in range(rounds):
-        draw()
-    return device.download(ring).reshape(-1, rows)[:rounds]
+    sampler = sampling.Sampler(device, uploaded(device, np.tile(logits, (rows, 1)).astype("f4")))
+    sampler.start([[0]] * rows, sampling.Settings(temperature and 1 / temperature, top_k, top_p), seeds, 0)
+    for launch in sampler.launches * rounds:
+        launch()
+    device.synchronize()
+    return np.array([sampler.tokens(count) for count in range(rounds)])
 
 
 def chances(logits, temperature, top_k, top_p):
