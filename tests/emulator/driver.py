@@ -28,7 +28,7 @@ _ATTRIBUTES = {
 _ANSWERS = {
     **dict.fromkeys(["cuFuncSetAttribute", "cuStreamWaitEvent", "cuGraphAddDependencies"], ()),
     **dict.fromkeys(["cuDeviceGet", "cuStreamIsCapturing"], (0,)),
-    **dict.fromkeys(["cuGraphAddDependencies_v2", "cuModuleUnload"], ()),
+    **dict.fromkeys(["cuGraphAddDependencies_v2", "cuModuleUnload", "cuGraphKernelNodeSetAttribute"], ()),
     "cuEventElapsedTime": (1.0,),
     "cuDevicePrimaryCtxRetain": (1,),
     "cuGetErrorString": (b"as the test asked",),

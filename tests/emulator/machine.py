@@ -5,10 +5,13 @@ from functools import cache
 import numpy as np
 
 from emulator.arithmetic import CONVERSIONS, UNIFORM, compared, dtype_of, matrix_product, to_tf32
+from emulator.barriers import Barriers
 from emulator.memory import Fault, Global, Local, Shared
+from numba_fem.runtime.lang.polling import MISSING
 
 _WINDOWS = {"shared": 1 << 60, "local": 2 << 60, "global": 0}  # where each space lies among generic addresses
 _ENDED = 1 << 30
+_MOST_IDLE_TURNS = 100  # of polling, in which nothing is published and nothing arrives
 _BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _OF_A_WARP = ("shfl", "ldmatrix", "mma")
 
@@ -42,16 +45,17 @@ class Machine:
         }
         self.counters, self.groups = np.zeros((2, count), int)  # each thread's instruction, and its groups of copies
         self.copies = []
+        self.barriers = Barriers(threads)
+        self.has_polled, self.is_spinning = np.zeros((2, count), bool)
+        self.idle_turns = 0
         self.is_early = np.full(count, any(line[1:3] == ("griddepcontrol", ["wait"]) for line in source.instructions))
         self.spaces["global"].is_early = self.is_early
 
     @np.errstate(all="ignore")
     def run(self):
         stops = set(self.source.labels.values())
-        while (at := self.counters.min()) < _ENDED:
-            if self._waits(at):
-                at = next((c for c in np.unique(self.counters) if c < _ENDED and not self._waits(c)), at)
-            together = np.flatnonzero(self.counters == at)
+        while self.counters.min() < _ENDED:
+            at, together = self._next_to_run()
             waits = ("bar",) if _are_whole_warps(together) else ("bar", *_OF_A_WARP)
             while True:
                 guard, name, modifiers, operands = self.source.instructions[at]
@@ -60,8 +64,12 @@ class Machine:
                 if guard:
                     self.active = together[self.read(guard.lstrip("!"), "pred") != guard.startswith("!")]
                 if name in ("bra", "ret"):
+                    target = self.source.labels[operands[0]] if operands else _ENDED
                     self.counters[together] = at
-                    self.counters[self.active] = self.source.labels[operands[0]] if operands else _ENDED
+                    self.counters[self.active] = target
+                    if target < at:
+                        self.is_spinning[self.active] = self.has_polled[self.active]
+                        self.has_polled[self.active] = False
                     break
                 if self.active.size:
                     getattr(self, f"_{name}", self._uniform)(name, modifiers, *operands)
@@ -69,13 +77,37 @@ class Machine:
                     self.counters[together] = at
                     break
         assert not self.copies, "the kernel ended with copies under way"
+        self.barriers.require_settled()
         if self.is_early.any():
             raise Fault("a thread ended without awaiting the earlier kernel")
 
-    def _waits(self, at):
-        """Threads at a barrier wait until no others can go on. So does a part of a warp where it needs the rest."""
-        name = self.source.instructions[at][1]
-        return name == "bar" or (name in _OF_A_WARP and not _are_whole_warps(np.flatnonzero(self.counters == at)))
+    def _next_to_run(self):
+        """Threads that poll in a loop stand back until no others can go on."""
+        while True:
+            counters = np.where(self.is_spinning, _ENDED, self.counters)
+            while (at := counters.min()) < _ENDED:
+                threads = np.flatnonzero(counters == at)
+                ready = self._ready(at, threads)
+                if ready.size:
+                    return at, ready
+                counters[threads] = _ENDED
+            if not self.is_spinning.any():
+                raise Fault(f"only some threads reached {self.source.instructions[self.counters.min()][1]}")
+            self.is_spinning[:] = False
+            self.idle_turns += 1
+            if self.idle_turns > _MOST_IDLE_TURNS:
+                raise Fault("the kernel hangs")
+
+    def _ready(self, at, threads):
+        """Those that have the rest of their block at a barrier, or the rest of their warp where they need it."""
+        _, name, modifiers, operands = self.source.instructions[at]
+        if name == "bar" and "warp" not in modifiers:
+            groups, size = threads // self.block_size, int(operands[1]) if operands[1:] else self.block_size
+        elif name == "bar" or name in _OF_A_WARP:
+            groups, size = threads // 32, 32
+        else:
+            return threads
+        return threads[np.bincount(groups)[groups] == size]
 
     def read(self, operand, kind):
         dtype = dtype_of(kind)
@@ -198,6 +230,8 @@ class Machine:
         else:
             space, addresses = self._located(modifiers, address)
             data = space.load(self.active, addresses, size)
+            if "relaxed" in modifiers:
+                self.has_polled[self.active] = (data.view("u4") == MISSING).any(1) | self.has_polled[self.active]
         self._spread(targets, data, kind)
 
     def _griddepcontrol(self, name, modifiers):
@@ -212,6 +246,7 @@ class Machine:
         space, addresses = self._located(modifiers, address)
         values = [self.read(part, modifiers[-1]) for part in (source if isinstance(source, list) else [source])]
         space.store(self.active, addresses, np.column_stack(values).view(np.uint8))
+        self.idle_turns = 0
 
     def _atom(self, name, modifiers, target, address, operand):
         """The threads take turns."""
@@ -231,8 +266,45 @@ class Machine:
     def _membar(self, name, modifiers):
         """Every write shows at once."""
 
+    _fence = _membar
+
+    def _createpolicy(self, name, modifiers, target, fraction):
+        self.write(target, self.read("0", "b64"), "b64")
+
+    def _mbarrier(self, name, modifiers, *operands):
+        target, address, *numbers = ("_", *operands) if modifiers[0] == "init" else operands
+        arguments = self.active, self._located(["shared"], address)[1], *(self.read(n, "u32") for n in numbers)
+        if modifiers[0] == "try_wait":
+            have_ended = self.barriers.have_ended(*arguments)
+            self.has_polled[self.active] |= ~have_ended
+            self.write(target, have_ended, "pred")
+        else:
+            getattr(self.barriers, modifiers[0])(*arguments)
+            self.idle_turns = 0
+
+    def _copy_in_bulk(self, target, source, sizes, barrier, policy):
+        """Each thread's copy lands when its barrier is next asked."""
+        targets, barriers = (self._located(["shared"], operand)[1] for operand in (target, barrier))
+        for index, (thread, chunks) in enumerate(self._bulk_chunks(source, sizes)):
+            threads = np.full(len(chunks), thread)
+            places = targets[index] + 16 * np.arange(len(chunks))
+            land = self.spaces["shared"].start_bulk_copy(threads, places, chunks)
+            self.barriers.add_copy(thread, barriers[index], chunks.size, land)
+
+    def _bulk_chunks(self, source, sizes):
+        sources = self._located(["global"], source)[1]
+        for thread, start, size in zip(self.active, sources, self.read(sizes, "s32"), strict=True):
+            if size <= 0 or size % 16:
+                raise Fault(f"a bulk copy of {size} bytes")
+            addresses = start + np.arange(0, size, 16)
+            yield thread, self.spaces["global"].load(np.full(addresses.size, thread), addresses, 16)
+
     def _cp(self, name, modifiers, *operands):
-        if modifiers[1] == "commit_group":
+        if modifiers[1:3] == ["bulk", "prefetch"]:
+            list(self._bulk_chunks(*operands))
+        elif modifiers[1] == "bulk":
+            self._copy_in_bulk(*operands)
+        elif modifiers[1] == "commit_group":
             self.groups[self.active] += 1
         elif modifiers[1] == "wait_group":
             awaited = np.zeros_like(self.groups)
@@ -258,13 +330,14 @@ class Machine:
             raise Fault(f"only some threads reached {name}")
         return groups
 
-    def _bar(self, name, modifiers, number):
-        self.spaces["shared"].barrier(self._whole(self.block_size, name))
+    def _bar(self, name, modifiers, *operands):
+        if "warp" not in modifiers:
+            self.spaces["shared"].barrier(np.unique(self.active // self.block_size))
 
     def _shfl(self, name, modifiers, targets, source, mask, clamp, members):
-        assert "bfly" in modifiers
         self._whole(32, name)
-        partners = np.arange(self.active.size) ^ self.read(mask, "s32")
+        own, mask = np.arange(self.active.size), self.read(mask, "s32") & 31
+        partners = {"bfly": own ^ mask, "idx": own & -32 | mask}[modifiers[1]]
         self.write(targets.partition("|")[0], self.read(source, "b32")[partners], "b32")
 
     def _ldmatrix(self, name, modifiers, targets, address):

@@ -44,6 +44,7 @@ class Global:
 
     def __init__(self, arrays, unsettled):
         self._arrays = [(array.ctypes.data, array.view(np.uint8)) for array in arrays]
+        self._starts = np.sort([start for start, _ in self._arrays])
         self._unsettled = unsettled
         self.is_early = None
         self.written = {}
@@ -55,13 +56,31 @@ class Global:
                 return content, addresses - start
         raise Fault("an access outside the kernel's arrays")
 
+    def _owners(self, addresses):
+        """Blocks that are at different stages of a table read different arrays in one instruction."""
+        return np.searchsorted(self._starts, addresses, "right")
+
     def load(self, threads, addresses, size):
+        owners = self._owners(addresses)
+        if (is_first := owners == owners[0]).all():
+            return self._load_from_one(threads, addresses, size)
+        data = np.empty((threads.size, size), np.uint8)
+        for some in is_first, ~is_first:
+            data[some] = self.load(threads[some], addresses[some], size)
+        return data
+
+    def _load_from_one(self, threads, addresses, size):
         content, places = self.find(addresses, size)
         if self.is_early[threads].any() and any(np.may_share_memory(content, other) for other in self._unsettled):
             raise Fault("a read before the earlier kernel has ended")
         return _loaded(content, places, size)
 
     def store(self, threads, addresses, data):
+        owners = self._owners(addresses)
+        for owner in np.unique(owners):
+            self._store_in_one(threads[owners == owner], addresses[owners == owner], data[owners == owner])
+
+    def _store_in_one(self, threads, addresses, data):
         content, places = self.find(addresses, data.shape[1])
         if self.is_early[threads].any():
             raise Fault("a write before the earlier kernel has ended")
@@ -135,6 +154,19 @@ class Shared(Local):
             self._writers[words[:, which]] = threads[which]
 
         return end
+
+    def start_bulk_copy(self, threads, addresses, data):
+        """Gives the function that lands it. Until then, whoever still reads the old content has a race."""
+        words = self._words(threads, addresses, data.shape[1])
+        if (self._writers[words] == _A_COPY).any():
+            raise Fault("a race in shared memory: two copies")
+        self._writers[words] = _A_COPY
+        super().store(threads, addresses, data)
+
+        def land():
+            self._writers[words] = self._readers[words] = _NOBODY
+
+        return land
 
     def barrier(self, blocks):
         readers, writers = (users.reshape(-1, self._size // 4) for users in (self._readers, self._writers))

@@ -143,6 +143,7 @@ class Gpu(CudaDevice):
         return LoadedKernel(
             handle=handle,
             starts_early=code.asks_early_start and cards.survey().cuda >= early_start.LEAST_DRIVER,
+            cooperative=kernel.cooperative,
             name=kernel.source.__name__,
             ordinal=self.ordinal,
             code=code,

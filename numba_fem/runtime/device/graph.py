@@ -40,12 +40,14 @@ class CudaGraph:
                 if self._graph is not None:
                     api.cuGraphDestroy(self._graph)
 
-    def append_kernel(self, launch: object, parameters: Any, starts_early: bool) -> None:
+    def append_kernel(self, launch: object, parameters: Any, starts_early: bool, cooperative: bool) -> None:
         if self._graph is None:
             self._graph = check(api.cuGraphCreate(0))
             self._last = []
         dependencies = [] if starts_early else self._last
         node = check(api.cuGraphAddKernelNode(self._graph, dependencies or None, len(dependencies), parameters))
+        if cooperative:
+            _make_cooperative(node)
         if starts_early and self._last:
             _add_programmatic_edge(self._graph, self._last, [node])
         self._last = [node]
@@ -94,6 +96,12 @@ def captured(context: Context, work: Callable[[], None]) -> Callable[[], None]:
                 work()
 
     return replay
+
+
+def _make_cooperative(node: Any) -> None:
+    value = api.CUkernelNodeAttrValue()
+    value.cooperative = 1
+    check(api.cuGraphKernelNodeSetAttribute(node, api.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, value))
 
 
 def _add_programmatic_edge(graph: Any, earlier: list[Any], later: list[Any]) -> None:

@@ -21,6 +21,7 @@ from numba_fem.runtime.replay.launch_hook import Launched
 class LoadedKernel(NamedTuple):
     handle: Any
     starts_early: bool
+    cooperative: bool
     name: str  # this and the rest are for a capture
     ordinal: int
     code: MachineCode
@@ -73,7 +74,8 @@ class GpuLaunch:
             self._packed.supply(late)
             watcher = launch_hook.watcher
             if recording.graph is not None:
-                recording.graph.append_kernel(self, self._as_node, self._function.starts_early)
+                function = self._function
+                recording.graph.append_kernel(self, self._as_node, function.starts_early, function.cooperative)
             elif watcher and not is_capturing(stream) and watcher.claims(self._function.name):
                 with watcher.recording() as record:
                     record(self._described(), partial(self._launch, stream))
@@ -83,6 +85,7 @@ class GpuLaunch:
     def _launch(self, stream: int) -> None:
         extra = self._extra.address
         stream = stream or DEFAULT_STREAM
+        assert not self._function.cooperative, "only a graph launches a cooperative kernel"
         answer = api.cuLaunchKernel(
             self._function.handle, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, 0, extra
         )

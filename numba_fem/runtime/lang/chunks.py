@@ -38,6 +38,12 @@ def shared_address(context: Any, builder: Any, values: Any, array: Any, at: Any,
     return builder.ptrtoint(builder.addrspacecast(pointer, pointer.type.pointee.as_pointer(3)), _WORD)
 
 
+def global_address(context: Any, builder: Any, values: Any, array: Any, at: Any, nbytes: int = CHUNK_BYTES) -> Any:
+    """The address in global memory of piece `at`, of `nbytes` each, as the 64-bit number that PTX takes."""
+    pointer = address(context, builder, values, array, at, 8 * nbytes // array.dtype.bitwidth)
+    return builder.ptrtoint(builder.addrspacecast(pointer, pointer.type.pointee.as_pointer(1)), _LONG)
+
+
 def _load_chunks(array: Any, first: Any, step: Any, count: Any) -> Any:
     if not (isinstance(step, types.IntegerLiteral) and isinstance(count, types.IntegerLiteral)):
         return None

@@ -7,7 +7,7 @@ from numba import types
 
 from numba_fem.runtime.compiler.intrinsics import call_external
 from numba_fem.runtime.lang.access import address
-from numba_fem.runtime.lang.chunks import CHUNK_BYTES, shared_address
+from numba_fem.runtime.lang.chunks import CHUNK_BYTES, global_address, shared_address
 from numba_fem.runtime.lang.jit import Array, emitted, jitable, targets_gpu
 from numba_fem.runtime.lang.reals import ptx
 
@@ -20,11 +20,8 @@ _ONLY_COMPILED = "such copies exist only in compiled GPU kernels"
 
 
 def _copy(nbytes: int, shared: Any, array: Any) -> Any:
-    items = 8 * nbytes // array.dtype.bitwidth
-
     def emit(context: Any, builder: Any, room: Any, to: Any, values: Any, at: Any, is_wanted: Any) -> None:
-        origin = address(context, builder, values, array, at, items)
-        origin = builder.ptrtoint(builder.addrspacecast(origin, origin.type.pointee.as_pointer(1)), _LONG)
+        origin = global_address(context, builder, values, array, at, nbytes)
         size = builder.select(is_wanted, _WORD(nbytes), _WORD(0))
         operands = shared_address(context, builder, room, shared, to, nbytes), origin, size
         text = f"cp.async.{'cg' if nbytes == CHUNK_BYTES else 'ca'}.shared.global [$0], [$1], {nbytes}, $2;"

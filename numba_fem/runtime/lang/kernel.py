@@ -21,6 +21,8 @@ class ForEach:
     Work between calls of BLAS is not `threaded` on the CPU: the threads of BLAS spin, and would stall Numba's.
     """
 
+    cooperative = False
+
     def __init__(self, body: Callable[..., None], bounds: tuple[int, ...] = (128,), threaded: bool = True) -> None:
         self.source = jitable(body)
         self.bounds = bounds
@@ -49,9 +51,11 @@ class Blocks:
     """A `@cuda.jit` kernel whose threads cooperate, launched with one block per item. It has no CPU form.
 
     `bounds` is the threads per block and, optionally, how many blocks a multiprocessor must have registers for.
+    The blocks of a `cooperative` kernel may wait for each other: the driver runs them all at once, or refuses.
     """
 
-    def __init__(self, kernel: Any, bounds: tuple[int, ...]) -> None:
+    def __init__(self, kernel: Any, bounds: tuple[int, ...], cooperative: bool = False) -> None:
+        self.cooperative = cooperative
         self.source = kernel.py_func
         self.bounds = bounds
         self.on_gpu = kernel
