@@ -1,6 +1,7 @@
 """Checks on what users pass to an operation or a model."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,23 @@ from numba_fem.runtime.device.interop import (
     require_writeable,
     to_host,
 )
+from numba_fem.runtime.dtypes import is_bfloat16
 from numba_fem.runtime.errors import InputError
 
-PRECISIONS = ("float16", "float32", "float64")
+PRECISIONS = ("float16", "float32", "float64")  # of an MLP
+OPERATION_PRECISIONS = (*PRECISIONS, "bfloat16")
 
 
-def precision(dtype: DTypeLike | None) -> np.dtype[Any]:
-    return float_type(np.float32 if dtype is None else dtype, PRECISIONS)
+def precision(dtype: DTypeLike | None, allowed: tuple[str, ...] = PRECISIONS) -> np.dtype[Any]:
+    return float_type(np.float32 if dtype is None else dtype, allowed)
+
+
+@cache
+def precision_of(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """Returns the precision that an array of this dtype sets for an operation, if it sets one."""
+    if dtype.name not in OPERATION_PRECISIONS:
+        return None
+    return dtype if dtype.isnative else dtype.newbyteorder()
 
 
 def reals(view: Borrowed, name: str, dtype: np.dtype[Any]) -> Borrowed:
@@ -31,10 +42,11 @@ def reals(view: Borrowed, name: str, dtype: np.dtype[Any]) -> Borrowed:
     if view.dtype == dtype:
         return view
     if isinstance(view, DeviceArray):
-        if view.dtype not in PRECISIONS:
-            raise InputError(f"{name} has dtype {view.dtype}, but a device array must be {' or '.join(PRECISIONS)}")
+        if view.dtype not in PRECISIONS and not is_bfloat16(view.dtype):
+            allowed = " or ".join(OPERATION_PRECISIONS)
+            raise InputError(f"{name} has dtype {view.dtype}, but a device array must be {allowed}")
         return view
-    if view.dtype.kind not in "fiub":
+    if view.dtype.kind not in "fiub" and not is_bfloat16(view.dtype):
         raise InputError(f"{name} must be real numbers, not of dtype {view.dtype}")
     return view.astype(dtype)
 

@@ -1,4 +1,4 @@
-"""FlashAttention in float16 on tensor cores. A tile's scores stay in registers, as the left operand of P V."""
+"""FlashAttention in halves on tensor cores. A tile's scores stay in registers, as the left operand of P V."""
 
 from collections.abc import Callable
 from functools import cache
@@ -8,6 +8,7 @@ import numpy as np
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.dtypes import is_half
 from numba_fem.runtime.lang.access import tail
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES, WORDS, to_words
 from numba_fem.runtime.lang.early_start import await_earlier
@@ -38,9 +39,9 @@ _TILES_KEPT = 5  # two stages of keys and values, and the queries
 
 
 def suits(device: Device, operands: AttentionOperands) -> bool:
-    is_half = operands.q.values.dtype == np.float16 and device.capability >= TENSOR_CORES
     return (
-        is_half
+        is_half(operands.q.values.dtype)
+        and device.capability >= TENSOR_CORES
         and operands.head_size <= _LARGEST_HEAD
         and all(matrix.aligned for matrix in (operands.q, operands.k, operands.v))
     )

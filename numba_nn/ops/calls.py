@@ -18,14 +18,13 @@ from numba_fem.runtime.lang.chunks import CHUNK_BYTES
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Placeholder
 from numba_fem.runtime.lang.reals import computed_in
-from numba_nn.ops.arguments import PRECISIONS, checked_out, precision, reals, result_for
+from numba_nn.ops.arguments import OPERATION_PRECISIONS, checked_out, precision, precision_of, reals, result_for
 from numba_nn.ops.matrix import Matrix, as_row, padded, padded_stride, prepared, stored_in, unpadded
 
 Shape = tuple[int, ...]
 
 _PROGRAMS_KEPT = 256
 _NOTHING = np.empty(0)  # it overlaps no array
-_REALS = {kind: real for real in map(np.dtype, PRECISIONS) for kind in (real, real.newbyteorder())}
 
 
 class CallPlan:
@@ -73,7 +72,7 @@ class Operation:
 
     `result_shape(shapes, *options)` checks the shapes, and `launch(plan, *options)` binds the last launch. The result
     may be one of the inputs named in `in_place`. Those in `optional` may be None, and those in `indices` are integers.
-    With `widens`, float16 gives a float32 result.
+    With `widens`, halves give a float32 result.
     """
 
     def __init__(
@@ -105,9 +104,9 @@ class Operation:
             if array is not None or name not in self._optional
         }
         like = views[first]
-        chosen = _REALS.get(like.dtype) if dtype is None and is_array(x) else None
+        chosen = precision_of(like.dtype) if dtype is None and is_array(x) else None
         if chosen is None:
-            chosen = precision(dtype)
+            chosen = precision(dtype, OPERATION_PRECISIONS)
         inputs = {name: view if name in self._indices else reals(view, name, chosen) for name, view in views.items()}
         shape = self._result_shape({name: tuple(view.shape) for name, view in views.items()}, *options)
         result_type = computed_in(chosen) if self._widens else chosen

@@ -9,6 +9,7 @@ import numpy as np
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.dtypes import is_half
 from numba_fem.runtime.lang.chunks import load_chunks, to_reals, to_words
 from numba_fem.runtime.lang.early_start import await_earlier
 from numba_fem.runtime.lang.fetching import ASYNC_COPIES, await_copies
@@ -29,7 +30,7 @@ _FEW_ENTRIES = 1 << 18  # for a larger result, a launch that aligns x takes less
 
 
 def takes_unaligned_x(device: Device, dtype: np.dtype[Any], entries: int) -> bool:
-    return device.capability >= ASYNC_COPIES and dtype != np.float16 and entries <= _FEW_ENTRIES
+    return device.capability >= ASYNC_COPIES and not is_half(dtype) and entries <= _FEW_ENTRIES
 
 
 def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:

@@ -1,4 +1,4 @@
-"""The kernels of layer normalisation, which can first add a residual to their input.
+"""The kernels of LayerNorm and RMSNorm, which can first add a residual to their input.
 
 Without a residual they are `careful`: they measure from a row's first entry, so that a large mean costs no digits, and
 they scale down a row whose squares would overflow.
@@ -27,15 +27,17 @@ from numba_nn.ops.rows import SHARED_BYTES, make_compensated_sum, make_row_locat
 
 
 class LayerNormWeights(NamedTuple):
-    """The parameters of y = (x - mean) / sqrt(variance + eps) * weight + bias."""
+    """The parameters of y = (x - mean) / sqrt(variance + eps) * weight + bias. RMSNorm takes the mean to be 0."""
 
     weight: Matrix  # one row, which may be `absent`
     bias: Matrix
     eps: Real
+    centred: int  # 1 if the mean is subtracted, and 0 for RMSNorm
 
 
-def layer_norm_weights(weight: Matrix, bias: Matrix, eps: float) -> LayerNormWeights:
-    return LayerNormWeights(weight=weight, bias=bias, eps=computed_in(weight.values.dtype).type(eps))
+def layer_norm_weights(weight: Matrix, bias: Matrix, eps: float, centred: bool = True) -> LayerNormWeights:
+    real = computed_in(weight.values.dtype).type
+    return LayerNormWeights(weight=weight, bias=bias, eps=real(eps), centred=int(centred))
 
 
 def launch(device: Device, x: Matrix, norm: LayerNormWeights, out: Matrix, addend: Matrix | None = None) -> Launch:
@@ -112,8 +114,10 @@ def _cpu_kernel(dtype: np.dtype[Any], adds: bool) -> ForEach:
             for index in range(x.columns):
                 magnitude = larger(magnitude, abs(load_real(values, index)))
             scale = scale_for(magnitude)
-            origin = load_real(values, 0) * scale
-            mean = real(_sum_of_deviations(x.columns, (values, scale, origin, zero)) / x.columns)
+            origin = mean = zero
+            if norm.centred:
+                origin = load_real(values, 0) * scale
+                mean = real(_sum_of_deviations(x.columns, (values, scale, origin, zero)) / x.columns)
             centred = values, scale, origin, mean
             factor = inverse_deviation(real(_sum_of_squares(x.columns, centred) / x.columns), norm.eps, scale)
             for index in range(x.columns):
@@ -144,18 +148,20 @@ def make_row_statistics(
 
     @jitable
     def measure(
-        fragment: Vec, x: Matrix, row: int, place: int, eps: Real, shared: Array
+        fragment: Vec, x: Matrix, row: int, place: int, norm: LayerNormWeights, shared: Array
     ) -> tuple[Real, Real, Real, Real]:
-        origin = load_real(x.values, min(row, x.rows - 1) * x.stride) if careful else zero
+        origin = load_real(x.values, min(row, x.rows - 1) * x.stride) if careful and norm.centred else zero
         scale = one
         if may_overflow:
             scale = scale_for(reduce_max(larger(largest(fragment), largest(zero - fragment)), zero, shared, 2))
         origin = origin * scale
         share = reciprocal(real(int32(x.columns)))
-        mean = reduce_sum(total(trim(fragment * scale - origin, x.columns, place, zero)), zero, shared, 0) * share
+        mean = zero
+        if norm.centred:
+            mean = reduce_sum(total(trim(fragment * scale - origin, x.columns, place, zero)), zero, shared, 0) * share
         deviations = trim(fragment * scale - origin - mean, x.columns, place, zero)
         variance = reduce_sum(total(deviations * deviations), zero, shared, 1) * share
-        return scale, origin, mean, inverse_deviation(variance, eps, scale)
+        return scale, origin, mean, inverse_deviation(variance, norm.eps, scale)
 
     return measure
 
@@ -189,7 +195,7 @@ def _gpu_kernel(
         fragment = read(x, row, place)
         if adds:
             fragment = fragment + read_addend(addend, row, place)
-        statistics = measure(fragment, x, row, place, norm.eps, shared)
+        statistics = measure(fragment, x, row, place, norm, shared)
         if adds:
             write_back(x, row, place, fragment)
         if row < x.rows:

@@ -8,6 +8,7 @@ import numpy as np
 
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
+from numba_fem.runtime.dtypes import is_half
 from numba_fem.runtime.lang.access import tail
 from numba_fem.runtime.lang.chunks import load_shifted, to_reals
 from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable, uint32
@@ -22,14 +23,14 @@ from numba_nn.ops.matrix import Matrix, as_row
 from numba_nn.ops.reductions import group_reduce, plus
 from numba_nn.ops.rows import RUNS, row_layout
 
-_CROWDED = 1 << 15  # columns, past which float16 is faster in smaller fragments
+_CROWDED = 1 << 15  # columns, past which halves are faster in smaller fragments
 
 
 def launch(device: Device, x: Matrix, norm: LayerNormWeights, out: Matrix) -> Launch:
     dtype = x.values.dtype
     if not long_rows.is_better_than(row_layout(x.columns, True, dtype), x.columns, dtype):
         return layer_norm_kernels.launch(device, x, norm, out)
-    is_crowded = dtype == np.float16 and x.columns > _CROWDED
+    is_crowded = is_half(dtype) and x.columns > _CROWDED
     layout, kept = long_rows.plan_for(device, x.columns, dtype, RUNS // 2 if is_crowded else RUNS)
     kernel = _kernel(layout, dtype)
     return device.bind(kernel, x.rows, x, norm, out, kept, shared_bytes=long_rows.shared_bytes(kept))
@@ -101,10 +102,10 @@ def _kernel(layout: FragmentLayout, dtype: np.dtype[Any]) -> Blocks:
         first = load_real(source, 0)
         at_edge = load_real(source, edge if has_edge else 0)
         while True:
-            origin = first * scale
+            origin = first * scale if norm.centred else zero
             moments = vec(one if has_edge else zero, at_edge * scale - origin, zero)
             moments = first_pass(body, thread, (shared, kept), moments, (scale, origin))
-            mean = reduce_sum(moments[0] * moments[1], zero, shared, 0) * share
+            mean = reduce_sum(moments[0] * moments[1], zero, shared, 0) * share if norm.centred else zero
             variance = (
                 reduce_sum(moments[2] + moments[0] * (moments[1] - mean) * (moments[1] - mean), zero, shared, 1) * share
             )

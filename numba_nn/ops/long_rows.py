@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.dtypes import is_half
 from numba_fem.runtime.lang.access import tail
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES, items_to_boundary, load_chunks, to_reals
 from numba_fem.runtime.lang.jit import Array, int32, jitable, uint32
@@ -44,7 +45,7 @@ def is_better_than(layout_in_registers: FragmentLayout, columns: int, dtype: np.
 def plan_for(device: Device, columns: int, dtype: np.dtype[Any], runs: int = RUNS) -> tuple[FragmentLayout, int]:
     """Returns the layout of a block's fragments, and the number of chunks that wait in shared memory."""
     chunks = columns * dtype.itemsize // CHUNK_BYTES
-    fits_twice = dtype == np.float16 and 2 * chunks * CHUNK_BYTES < device.shared_bytes
+    fits_twice = is_half(dtype) and 2 * chunks * CHUNK_BYTES < device.shared_bytes
     most = MAX_THREADS // 2 if fits_twice else MAX_THREADS  # two blocks then share a multiprocessor
     threads = min(max(next_power_of_two(-(-chunks // (runs * _TURNS))), LANES), most)
     kept = min(chunks, (device.shared_bytes - SHARED_BYTES) // CHUNK_BYTES)

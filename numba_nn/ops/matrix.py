@@ -72,7 +72,7 @@ def absent(like: Matrix) -> Matrix:
 
 
 def stored_in(device: Device, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Returns the precision of a kernel's operands. The CPU holds float16 numbers as float32."""
+    """Returns the precision of a kernel's operands. The CPU holds halves as float32."""
     return device.pick(computed_in(dtype), dtype)
 
 

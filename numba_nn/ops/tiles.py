@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.dtypes import is_half
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES
 from numba_fem.runtime.lang.tensor_cores import FAST_TF32, TENSOR_CORES
 from numba_nn.ops.matrix import Matrix
@@ -84,7 +85,7 @@ def _stages_that_fit(device: Device, tile: GemmTile) -> int:
 
 
 def _of_precision(device: Device, dtype: np.dtype[Any], tf32: bool) -> dict[GemmTile, float]:
-    if device.capability >= TENSOR_CORES and (dtype == np.float16 or (tf32 and dtype == np.float32)):
+    if device.capability >= TENSOR_CORES and (is_half(dtype) or (tf32 and dtype == np.float32)):
         return _TENSOR_TILES
     return _SPLIT_TILES if dtype == np.float32 and device.capability in FAST_TF32 else _PLAIN_TILES[dtype.itemsize]
 

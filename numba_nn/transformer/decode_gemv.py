@@ -143,7 +143,7 @@ def _kernel(
         inputs = read(x, row, place)
         residual = load_real(out.values, row * out.stride + column) if adds and has_result else zero
         if normalises:
-            inputs = standardised(inputs, measure(inputs, x, row, place, norm.eps, shared)) * gamma + beta
+            inputs = standardised(inputs, measure(inputs, x, row, place, norm, shared)) * gamma + beta
         own_warp, lane = divide(place, LANES)
         partial_sums = add_dots(unit(zero, height, -1), convert(words, weight, place), inputs)
         warp_sum = reduce_scatter(partial_sums, lane)

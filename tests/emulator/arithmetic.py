@@ -69,16 +69,33 @@ def to_tf32(values):
     return np.where(np.isnan(values), np.uint32(0x7FFFE000), rounded)
 
 
-def matrix_product(a, b, c, is_half):
+def to_half(values, kind):
+    """The bits of the nearest f16 or bf16, with ties to even."""
+    if kind == "f16":
+        rounded = values.astype(np.float16).view(np.uint16)
+    else:
+        exponents = np.maximum(np.frexp(values)[1], -125) - 8
+        nearest = np.ldexp(np.rint(np.ldexp(values.astype(float), -exponents)), exponents)
+        rounded = nearest.astype(np.float32).view(np.uint32) >> 16
+    return np.where(np.isnan(values), 0x7FFF, rounded).astype(np.uint16)
+
+
+def reals_in(words, kind):
+    """The f16, bf16 or tf32 numbers that the words hold."""
+    if kind == "tf32":
+        return (words & np.uint32(0xFFFFE000)).view(np.float32)
+    return words.view(np.float16) if kind == "f16" else (words.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+
+
+def matrix_product(a, b, c, kind):
     """mma.sync m16n8k16 or m16n8k8. Each operand lists its registers, whose entries are whole warps' lanes."""
     lane = np.arange(32)
     group = lane // 4
     place = lane % 4
-    per_word = 2 if is_half else 1
+    per_word = 1 if kind == "tf32" else 2
 
     def entries(register):
-        reals = register.view(np.float16) if is_half else (register & np.uint32(0xFFFFE000)).view(np.float32)
-        return reals.reshape(-1, 32, per_word).transpose(2, 0, 1)
+        return reals_in(register, kind).reshape(-1, 32, per_word).transpose(2, 0, 1)
 
     left, right = (np.zeros((len(c[0]) // 32, rows, 8 * per_word)) for rows in (16, 8))
     for index, register in enumerate(a):

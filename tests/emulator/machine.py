@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from emulator.arithmetic import CONVERSIONS, UNIFORM, compared, dtype_of, matrix_product, to_tf32
+from emulator.arithmetic import CONVERSIONS, UNIFORM, compared, dtype_of, matrix_product, to_half, to_tf32
 from emulator.barriers import Barriers
 from emulator.memory import Fault, Global, Local, Shared
 from numba_fem.runtime.lang.polling import MISSING
@@ -191,11 +191,14 @@ class Machine:
         self.write(target, np.where(self.read(choice, "pred"), self.read(a, kind), self.read(b, kind)), kind)
 
     def _cvt(self, name, modifiers, target, source, low=None):
-        if modifiers == ["rn", "relu", "f16x2", "f32"]:
-            halves = np.column_stack([np.maximum(self.read(part, "f32"), 0).astype("f2") for part in (low, source)])
-            self.write(target, halves.view("u4")[:, 0], "b32")
-            return
         *rounding, result, kind = modifiers
+        if result.removesuffix("x2") in ("f16", "bf16"):
+            assert rounding in (["rn"], ["rn", "relu"]), f"cannot emulate cvt.{'.'.join(modifiers)}"
+            reals = np.column_stack([self.read(part, kind) for part in (low, source) if part])
+            halves = to_half(np.maximum(reals, 0) if "relu" in rounding else reals, result.removesuffix("x2"))
+            bits = f"b{16 * halves.shape[1]}"
+            self.write(target, halves.view(dtype_of(bits))[:, 0], bits)
+            return
         values = self.read(source, kind)
         if len(rounding) == 1 and rounding[0] in CONVERSIONS and kind.startswith("f"):
             values = CONVERSIONS[rounding[0]](values)
@@ -349,8 +352,8 @@ class Machine:
         self._spread(targets, squares.transpose(0, 2, 1).reshape(-1, 4), "b32")
 
     def _mma(self, name, modifiers, targets, a, b, c):
-        is_half = {("m16n8k16", "f16"): True, ("m16n8k8", "tf32"): False}[modifiers[2], modifiers[-2]]
+        assert (modifiers[2], modifiers[-2]) in (("m16n8k16", "f16"), ("m16n8k16", "bf16"), ("m16n8k8", "tf32"))
         self._whole(32, name)
         operands = ([self.read(part, kind) for part in parts] for parts, kind in ((a, "b32"), (b, "b32"), (c, "f32")))
-        for target, values in zip(targets, matrix_product(*operands, is_half), strict=True):
+        for target, values in zip(targets, matrix_product(*operands, modifiers[-2]), strict=True):
             self.write(target, values, "f32")

@@ -288,8 +288,8 @@ def test_jax_arrays_are_never_written(case, jax, device):
 def test_jax_arrays_that_hold_no_numbers_that_we_can_read(jax, device):
     place = jax.devices("cpu")[0] if device == "cpu" else None
     x = jax.device_put(WEIGHT, place)
-    with refused("bfloat16"):
-        nn.gelu(x.astype("bfloat16"), device=device)
+    with refused("float8"):
+        nn.gelu(x.astype("float8_e4m3fn"), device=device)
     with refused("not an array of numbers"):
         jax.jit(nn.gelu)(x)
 

@@ -16,6 +16,7 @@ from numba_fem.runtime.device import cards
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.device.choice import gpu
 from numba_fem.runtime.device.driver import api, check
+from numba_fem.runtime.dtypes import is_bfloat16
 from numba_fem.runtime.errors import InputError, first_line
 
 _DLPACK_CUDA = 2
@@ -78,7 +79,7 @@ def _exported_view(array: Any, ordinal: int, read_only: bool) -> DeviceArray:
             dtype = exported.dtype
         except _EXPORT_ERRORS as error:
             raise InputError(f"the array cannot be taken through DLPack ({first_line(error)})") from None
-    if dtype.kind not in "biufc":
+    if dtype.kind not in "biufc" and not is_bfloat16(dtype):
         raise InputError(f"arrays of dtype {dtype} are not supported: convert it to float32")
     strides = tuple(step * dtype.itemsize for step in exported.strides) if exported.strides else None
     _require_aligned(exported.ptr, dtype)

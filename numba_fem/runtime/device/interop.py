@@ -19,6 +19,7 @@ from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.device.array_protocols import any_view, dlpack_view, host_view, ordinal_of
 from numba_fem.runtime.device.choice import gpu
 from numba_fem.runtime.device.driver import order_streams
+from numba_fem.runtime.dtypes import bfloat16, is_bfloat16
 from numba_fem.runtime.errors import InputError
 
 Borrowed = DeviceArray | NDArray[Any]
@@ -46,7 +47,7 @@ def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dty
     """A contiguous array of the library and place of `array`, whose `borrow` is `view`."""
     if isinstance(view, np.ndarray):
         result = np.empty(shape, dtype)
-        return sys.modules["torch"].from_numpy(result) if _borrower_for(array.__class__) is _borrow_torch else result
+        return _as_tensor(result) if _borrower_for(array.__class__) is _borrow_torch else result
     borrower = _borrower_for(array.__class__)
     if borrower is _borrow_torch:
         if dtype is view.dtype:
@@ -72,6 +73,13 @@ def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dty
             device.pool.lend(ours.pointer)
             result.stream = array.stream if borrower is _borrow_numba else cuda.external_stream(view.stream)
     return result
+
+
+def _as_tensor(array: NDArray[Any]) -> Any:
+    torch = sys.modules["torch"]
+    if is_bfloat16(array.dtype):
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def mark_written(array: Any) -> None:
@@ -124,8 +132,11 @@ def _same_addresses(view: DeviceArray) -> NDArray[Any]:
 
 def float_type(dtype: DTypeLike | None, allowed: tuple[str, ...] = ("float32", "float64")) -> np.dtype[Any]:
     """The NumPy dtype that a `dtype=` argument means. None is float64."""
+    named = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+    if isinstance(named, str) and named == "bfloat16" and named in allowed:
+        return bfloat16()
     try:
-        chosen = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
+        chosen = np.dtype(named)
     except TypeError:
         chosen = None
     if chosen is None or chosen not in allowed:
@@ -181,11 +192,13 @@ def _borrow_torch(tensor: Any) -> Borrowed:
     dtype = _torch_dtypes.get(tensor.dtype)
     if dtype is None:
         name = str(tensor.dtype).removeprefix("torch.")
-        if not hasattr(np, name):  # `np.dtype` would also know the types that other libraries have registered
+        if name != "bfloat16" and not hasattr(np, name):  # `np.dtype` would also know other libraries' types
             raise InputError(f"tensors of dtype {tensor.dtype} are not supported: pass tensor.float()")
-        dtype = np.dtype(name)
+        dtype = bfloat16() if name == "bfloat16" else np.dtype(name)
         _torch_dtypes[tensor.dtype] = dtype
     if not tensor.is_cuda:
+        if is_bfloat16(dtype):  # PyTorch gives NumPy only its bits
+            return host_view(tensor.view(sys.modules["torch"].int16)).view(dtype)
         return host_view(tensor)
     if tensor.is_neg():
         raise InputError("the tensor is a lazily negated view: pass tensor.resolve_neg()")

@@ -12,7 +12,7 @@ from numba import types
 from numba_fem.runtime.compiler.intrinsics import stack_slot
 from numba_fem.runtime.lang.access import address
 from numba_fem.runtime.lang.jit import Array, Vec, emitted
-from numba_fem.runtime.lang.reals import HALF, from_half, ptx, to_half
+from numba_fem.runtime.lang.reals import FLOAT16, HALVES, from_halves, joined_halves, ptx, to_halves
 from numba_fem.runtime.lang.vec import VecType, pack, unpack
 
 CHUNK_BYTES = 16
@@ -77,7 +77,7 @@ def _load_shifted(array: Any, first: Any) -> Any:
                 moves = builder.icmp_unsigned("!=", builder.and_(past, _LONG(nbytes)), _LONG(0))
                 later = words[nbytes // 4 :]
                 if nbytes == 2:
-                    halves = [half for word in words for half in _items_of(builder, [word], HALF)]
+                    halves = [half for word in words for half in _items_of(builder, [word], FLOAT16)]
                     later = _words_of(builder, halves[1:-1], 16)
                 words = [builder.select(moves, new, old) for new, old in zip(later, words, strict=False)]
         return pack(builder, words[:WORDS])
@@ -111,9 +111,7 @@ def store_chunks(array: Array, first: int, words: Vec) -> None:
 
 def _words_of(builder: Any, items: list[Any], bits: int) -> list[Any]:
     if bits == 16:
-        return [
-            ptx(builder, _WORD, "mov.b32 $0, {$1, $2};", "=r,h,h", *items[i : i + 2]) for i in range(0, len(items), 2)
-        ]
+        return [joined_halves(builder, *items[i : i + 2]) for i in range(0, len(items), 2)]
     whole = [builder.bitcast(item, ir.IntType(bits)) for item in items]
     if bits == 32:
         return whole
@@ -121,7 +119,7 @@ def _words_of(builder: Any, items: list[Any], bits: int) -> list[Any]:
 
 
 def _items_of(builder: Any, words: list[Any], item: Any) -> list[Any]:
-    if item == HALF:
+    if item in HALVES:
         return [builder.trunc(builder.lshr(word, _WORD(shift)), ir.IntType(16)) for word in words for shift in (0, 16)]
     if item == types.float32:
         return [builder.bitcast(word, ir.FloatType()) for word in words]
@@ -187,17 +185,17 @@ def _to_reals(words: Any, like: Any) -> Any:
     item = getattr(like, "dtype", like)
 
     def emit(context: Any, builder: Any, packed: Any, _: Any) -> Any:
-        items = _items_of(builder, unpack(builder, packed), item)
-        if item == HALF:
-            items = [from_half(builder, half) for half in items]
-        return pack(builder, items)
+        entries = unpack(builder, packed)
+        if item in HALVES:
+            return pack(builder, [real for word in entries for real in from_halves(builder, word, item)])
+        return pack(builder, _items_of(builder, entries, item))
 
-    return VecType(types.float32 if item == HALF else item, 32 * words.width // item.bitwidth), emit
+    return VecType(types.float32 if item in HALVES else item, 32 * words.width // item.bitwidth), emit
 
 
 @emitted(_to_reals)
 def to_reals(words: Vec, like: Any) -> Vec:
-    """The reals in these words, of the type that `like` has or holds. float16 is widened to float32."""
+    """The reals in these words, of the type that `like` has or holds. Halves are widened to float32."""
     raise TypeError(_ONLY_COMPILED)
 
 
@@ -206,8 +204,8 @@ def _to_words(reals: Any, like: Any) -> Any:
 
     def emit(context: Any, builder: Any, packed: Any, _: Any) -> Any:
         items = unpack(builder, packed)
-        if item == HALF:
-            items = [to_half(builder, real) for real in items]
+        if item in HALVES:
+            return pack(builder, to_halves(context, builder, items, item))
         return pack(builder, _words_of(builder, items, item.bitwidth))
 
     return VecType(types.uint32, reals.width * item.bitwidth // 32), emit

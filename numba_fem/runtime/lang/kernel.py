@@ -8,7 +8,9 @@ import numpy as np
 from numba import from_dtype, types
 
 from numba_fem.runtime.compiler.nvidia import cuda
+from numba_fem.runtime.dtypes import is_bfloat16
 from numba_fem.runtime.lang.jit import jitable, name_by_closure
+from numba_fem.runtime.lang.reals import BFLOAT16, FLOAT16
 
 _SCHEDULERS = 4  # per multiprocessor
 
@@ -111,5 +113,11 @@ def numba_type(kinds: Any) -> Any:
         return from_dtype(np.dtype(kinds))
     container, content = kinds
     if container is Placeholder:
-        return from_dtype(np.dtype(np.uint16) if content == np.float16 else content)[::1]
+        return _item_type(content)[::1]
     return types.BaseTuple.from_types([numba_type(item) for item in content], container)
+
+
+def _item_type(dtype: np.dtype[Any]) -> Any:
+    if is_bfloat16(dtype):
+        return BFLOAT16
+    return FLOAT16 if dtype == np.float16 else from_dtype(dtype)

@@ -1,4 +1,4 @@
-"""Products on tensor cores: `mma.sync` in float16 or TF32, summed in float32.
+"""Products on tensor cores: `mma.sync` in float16, bfloat16 or TF32, summed in float32.
 
 A warp holds its operands as squares of eight rows of one chunk. Lane 4 g + t has word t of row g of each square.
 """
@@ -13,7 +13,7 @@ from numba import types
 
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES, WORDS, shared_address
 from numba_fem.runtime.lang.jit import Array, Vec, emitted
-from numba_fem.runtime.lang.reals import HALF, ptx
+from numba_fem.runtime.lang.reals import HALVES, ptx
 from numba_fem.runtime.lang.vec import VecType, pack, unpack
 
 TENSOR_CORES = (8, 0)  # the least compute capability for these shapes
@@ -21,7 +21,7 @@ FAST_TF32 = (8, 0), (9, 0)  # where three TF32 products take less time than one 
 
 _OPERANDS = "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
 _REGISTERS = "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f"
-_HALF_SHAPE = "m16n8k16.row.col.f32.f16.f16.f32"
+_HALF_SHAPE = "m16n8k16.row.col.f32.{0}.{0}.f32"
 _TF32_SHAPE = "m16n8k8.row.col.f32.tf32.tf32.f32"
 _WORD = ir.IntType(32)
 _FLOAT = ir.FloatType()
@@ -55,7 +55,7 @@ def load_squares(shared: Array, first: int, step: int, count: int) -> Vec:
 
 @emitted(partial(_load_squares, "x4.trans"))
 def load_turned_squares(shared: Array, first: int, step: int, count: int) -> Vec:
-    """Like `load_squares`, for float16, with each square transposed."""
+    """Like `load_squares`, for halves, with each square transposed."""
     raise TypeError(_ONLY_COMPILED)
 
 
@@ -77,14 +77,14 @@ def _products(builder: Any, shape: str, sums: list[Any], a: list[Any], b: list[A
 
 def _add_warp_dots(sums: Any, left: Any, right: Any, like: Any) -> Any:
     def rounded(builder: Any, word: Any) -> Any:
-        if like.dtype == HALF:
+        if like.dtype in HALVES:
             return word
         return ptx(builder, _WORD, "cvt.rna.tf32.f32 $0, $1;", "=r,f", builder.bitcast(word, _FLOAT))
 
     def emit(context: Any, builder: Any, packed: Any, rows: Any, columns: Any, _: Any) -> Any:
         a = [rounded(builder, word) for word in unpack(builder, rows)]
         b = [rounded(builder, word) for word in unpack(builder, columns)]
-        shape = _HALF_SHAPE if like.dtype == HALF else _TF32_SHAPE
+        shape = _HALF_SHAPE.format(HALVES[like.dtype]) if like.dtype in HALVES else _TF32_SHAPE
         return pack(builder, _products(builder, shape, unpack(builder, packed), a, b))
 
     return sums, emit
