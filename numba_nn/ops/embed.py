@@ -16,7 +16,7 @@ from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_nn.ops.arguments import token_ids
 from numba_nn.ops.calls import CallPlan, Operation, Shape
 from numba_nn.ops.matrix import Matrix, absent
-from numba_nn.ops.quantised import Weights, bits_of, entry_reader
+from numba_nn.ops.weights import EntryReader, Weights, entry_reader
 
 
 def embed(
@@ -65,15 +65,13 @@ _EMBED = Operation(_result_shape, _launch, optional=("positions",), indices=("to
 
 def launch(device: Device, tokens: Array, table: Weights, positions: Matrix, out: Matrix, length: int) -> Launch:
     """Binds the lookup. Row r is at position r % length; if `length` is 0, positions follow the ids in `tokens`."""
-    kernel = _kernel(bits_of(table), device.pick(True, False))
+    kernel = _kernel(entry_reader(table), device.pick(True, False))
     items = device.pick(out.rows, out.rows * out.columns)
     return device.bind(kernel, items, tokens, table, positions, out, length)
 
 
 @cache
-def _kernel(bits: int, row_per_item: bool) -> ForEach:
-    entry = entry_reader(bits)
-
+def _kernel(entry: EntryReader, row_per_item: bool) -> ForEach:
     def look_up(item: int, tokens: Array, table: Any, positions: Matrix, out: Matrix, length: int) -> None:
         row, first = (item, 0) if row_per_item else wide_divide(item, out.columns)
         token = load(tokens, row, 1)[0]

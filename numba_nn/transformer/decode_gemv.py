@@ -21,14 +21,15 @@ from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.small_matrices import add_dots
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import part, unit, vec
+from numba_nn.ops import panel_product
 from numba_nn.ops.activations import activation_of
 from numba_nn.ops.fragments import MAX_THREADS, FragmentLayout, fragment_reader, next_power_of_two, words_reader
 from numba_nn.ops.layer_norm_kernels import LayerNormWeights, layer_norm_weights, make_row_statistics, standardised
 from numba_nn.ops.matrix import Matrix, absent
+from numba_nn.ops.panels import PanelMatrix
 from numba_nn.ops.quantised import RUN, bits_of, run_reader
 from numba_nn.ops.reductions import warp_reduce_scatter
 from numba_nn.ops.warps import LANES
-from numba_nn.transformer import decode_gemv_cpu
 from numba_nn.transformer.weights import LinearWeights
 
 _FLOAT32 = np.dtype(np.float32)
@@ -46,7 +47,24 @@ def launch(
     adds: bool = False,
 ) -> Launch:
     """Binds the GEMV. With `adds`, the result is added to `out`, as a residual connection."""
-    return device.pick(decode_gemv_cpu.launch, _launch_on_gpu)(device, x, norm, layer, out, activation, adds)
+    return device.pick(_launch_on_cpu, _launch_on_gpu)(device, x, norm, layer, out, activation, adds)
+
+
+def _launch_on_cpu(
+    device: Device,
+    x: Matrix,
+    norm: LayerNormWeights | None,
+    layer: LinearWeights,
+    out: Matrix,
+    activation: str,
+    adds: bool,
+) -> Launch:
+    assert isinstance(layer.weight, PanelMatrix)
+    scratch = device.empty(panel_product.scratch_size(x.rows, x.columns), _FLOAT32)
+    residual = out if adds else None
+    return panel_product.launch(
+        device, x, layer.weight, layer.bias, out, scratch, norm=norm, activation=activation, residual=residual
+    )
 
 
 def _launch_on_gpu(

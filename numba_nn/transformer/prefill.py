@@ -14,6 +14,7 @@ from numba_nn.ops import attention, dequantise, embed, layer_norm_kernels
 from numba_nn.ops.heads import AttentionOperands
 from numba_nn.ops.linear import linear_launch
 from numba_nn.ops.matrix import Matrix, padded, padded_stride, zero_matrix
+from numba_nn.ops.panels import PanelMatrix
 from numba_nn.ops.quantised import QuantisedMatrix
 from numba_nn.transformer import decode_gemv, kv_cache
 from numba_nn.transformer.config import Config
@@ -22,7 +23,6 @@ from numba_nn.transformer.weights import LinearWeights, TransformerWeights
 
 _SEQUENCE, _LENGTH, _FIRST_TOKEN = range(3)  # indices in the prompt's array
 _PASSES_KEPT = 32
-_FEW_TOKENS = 32  # on the CPU, BLAS beats the decode GEMV only with more
 
 
 class Prefill:
@@ -125,7 +125,7 @@ class Prefill:
 
     def _linear(self, x: Matrix, layer: LinearWeights, out: Matrix, activation: str = "identity") -> Iterator[Launch]:
         device = self._device
-        if x.rows <= device.pick(_FEW_TOKENS, 0):
+        if isinstance(layer.weight, PanelMatrix):
             yield decode_gemv.launch(device, x, None, layer, out, activation)
             return
         if isinstance(layer.weight, QuantisedMatrix):

@@ -8,7 +8,8 @@ from numpy.typing import DTypeLike, NDArray
 from numba_fem.runtime.device.base import Device
 from numba_nn.ops.layer_norm_kernels import LayerNormWeights
 from numba_nn.ops.matrix import Matrix, stored_in, uploaded
-from numba_nn.ops.quantised import GROUP, RUN, Weights, quantised
+from numba_nn.ops.quantised import GROUP, RUN
+from numba_nn.ops.weights import Weights, uploaded_weights
 from numba_nn.transformer.config import Config
 
 _MIN_EMBEDDING_BITS = 8  # the logits multiply an embedding's error by hidden values of some hundreds
@@ -63,9 +64,7 @@ class WeightUploader:
         return uploaded(self._device, np.array(array, dtype or self._stored, order="C", ndmin=2))
 
     def weight(self, array: NDArray[Any], min_bits: int = 0) -> Weights:
-        if not self._bits:
-            return self.matrix(array)
-        return quantised(self._device, np.ascontiguousarray(array, np.float32), max(self._bits, min_bits))
+        return uploaded_weights(self._device, array, self._stored, self._bits and max(self._bits, min_bits))
 
     def embedding(self, array: NDArray[Any]) -> Weights:
         return self.weight(array, _MIN_EMBEDDING_BITS)

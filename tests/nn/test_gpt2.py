@@ -8,20 +8,11 @@ import pytest
 import numba_nn as nn
 from checkpoints import ODD, SMALL, random_gpt2, random_tensors, random_tokens, stepwise_logits, write_checkpoint
 from networks import refused
-from numba_fem.runtime import get_device
-from numba_nn.ops.quantised import quantised
+from quantised_weights import rounded
 from reference import transformer as reference
 from stand_ins import Emulator
 
 MOST_ERROR = {"float32": 3e-4, "float16": 2e-2}  # in logits of about -300, which differ among themselves by about 2
-
-
-def decoded(weights, bits):
-    """By the layout that the module states."""
-    codes = weights.values.reshape(-1, 4 * bits)
-    codes = codes if bits == 8 else np.hstack([codes & 15, codes >> 4])
-    step, least = ((weights.scales >> shift << 16).view("f4")[:, None] for shift in (0, 16))
-    return (least + step.astype(float) * codes).reshape(weights.rows, -1)[:, : weights.columns]
 
 
 def assert_like_reference(gpt, config, tensors, length, prefilled):
@@ -80,17 +71,6 @@ def test_a_long_cache_and_kernels_that_start_early(tmp_path):
     assert not any(re.search(r"\.local|\.f64|\bcall\b", ptx) for _, ptx in card.launched)
 
 
-@pytest.mark.parametrize("bits", [8, 4])
-def test_codes_are_within_half_a_step(bits):
-    weights = np.random.default_rng(0).standard_normal((5, 4 * 32 + 3)).astype("f4")
-    weights[0], weights[1], weights[2], weights[3, 40] = 0, 0.3, weights[2] * 1e-30, 1000
-    error = np.abs(decoded(quantised(get_device("cpu"), weights, bits), bits) - weights)
-    for first in range(0, weights.shape[1], 32):
-        group = weights[:, first : first + 32]
-        reach = np.ptp(group, 1) + np.abs(group.min(1)) / 128  # the least value is rounded to 8 bits
-        assert (error[:, first : first + 32].max(1) <= 0.505 * reach / (2**bits - 1)).all()
-
-
 @pytest.mark.parametrize(("bits", "dtype"), [(8, "float32"), (4, "float16")])
 def test_a_quantised_model_is_exactly_that_of_its_codes(machine, bits, dtype, tmp_path):
     config = ODD | {"n_embd": 48, "n_layer": 1}
@@ -99,7 +79,7 @@ def test_a_quantised_model_is_exactly_that_of_its_codes(machine, bits, dtype, tm
     for name, array in tensors.items():
         if array.ndim == 2 and name != "wpe.weight":
             turn, own_bits = (np.asarray, 8) if name == "wte.weight" else (np.transpose, bits)
-            tensors[name] = turn(decoded(quantised(get_device("cpu"), turn(array).copy(), own_bits), own_bits))
+            tensors[name] = turn(rounded(turn(array), own_bits))
     assert_like_reference(gpt, config, tensors, 6, 4)
 
 

@@ -1,12 +1,11 @@
-"""Small unsigned integers, of 8 or 4 bits in arrays of bytes, as float32: in a GPU's Vecs, and in the CPU's lanes."""
+"""Narrow numbers that are packed in uint32 words: bfloat16, and unsigned codes of 8 or 4 bits."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 
-from numba_fem.runtime.lang.access import address
-from numba_fem.runtime.lang.jit import Array, Vec, emitted
+from numba_fem.runtime.lang.jit import Real, Vec, emitted, jitable
 from numba_fem.runtime.lang.reals import ptx
 from numba_fem.runtime.lang.vec import LanesType, VecType, join_lanes, pack, unpack
 
@@ -14,75 +13,132 @@ _WORD = ir.IntType(32)
 _FLOAT = ir.FloatType()
 _LITERAL = types.IntegerLiteral
 _WHOLE_NUMBERS = 0x4B000000  # 2^23, after which a float32's last bits count in ones
+_UPPER_HALF = 0xFFFF0000
 _ONLY_COMPILED = "codes exist only in compiled kernels"
 
 
-def _load_eight_bytes(array: Any, first: Any) -> Any:
-    def emit(context: Any, builder: Any, values: Any, at: Any) -> Any:
-        place = builder.bitcast(address(context, builder, values, array, at), ir.VectorType(_WORD, 2).as_pointer())
-        both = builder.load(place, align=8)
-        return pack(builder, [builder.extract_element(both, _WORD(index)) for index in range(2)])
-
-    return VecType(types.uint32, 2), emit
+@jitable
+def first_bit(index: int, bits: int) -> int:
+    """Where number `index` of a word starts. Codes of 4 bits alternate between its halves, so a mask gives a pair."""
+    return 4 * (index >> 1) + 16 * (index & 1) if bits == 4 else bits * index
 
 
-@emitted(_load_eight_bytes)
-def load_eight_bytes(array: Array, first: int) -> Vec:
-    """Two words from an array of bytes. `first` must be a multiple of 8."""
-    raise TypeError(_ONLY_COMPILED)
+def _like(value: Any, item: Any) -> Any:
+    """The LLVM type `item`, in as many lanes as `value` has."""
+    return ir.VectorType(item, value.type.count) if isinstance(value.type, ir.VectorType) else item
 
 
-def _codes_in(words: Any, shift: Any, bits: Any) -> Any:
-    def emit(context: Any, builder: Any, packed: Any, amount: Any, _: Any) -> Any:
-        mask = _WORD(((1 << bits.literal_value) - 1) * 0x01010101)
+def _word_like(builder: Any, value: Any, number: Any) -> Any:
+    """A constant or an LLVM integer as a word, in as many lanes as `value` has."""
+    word = _WORD(number) if isinstance(number, int) else builder.trunc(number, _WORD)
+    return join_lanes(builder, [word] * value.type.count) if isinstance(value.type, ir.VectorType) else word
+
+
+def _codes_in(words: Any, bits: Any) -> Any:
+    if not isinstance(bits, _LITERAL):
+        return None
+    width = bits.literal_value
+
+    def emit(context: Any, builder: Any, packed: Any, _: Any) -> Any:
         reals = []
         for word in unpack(builder, packed):
-            four = builder.and_(builder.lshr(word, context.cast(builder, amount, shift, types.uint32)), mask)
-            for byte in range(4):  # a conversion instruction would take four times as long as these two
+            for index in range(32 // width):
+                byte, shift = divmod(first_bit(index, width), 8)
+                four = builder.and_(builder.lshr(word, _WORD(shift)), _WORD((2**width - 1) * 0x01010101))
+                # A conversion instruction would take four times as long as these two.
                 moved = ptx(builder, _WORD, f"prmt.b32 $0, $1, {_WHOLE_NUMBERS}, {0x7440 + byte};", "=r,r", four)
                 reals.append(builder.fsub(builder.bitcast(moved, _FLOAT), _FLOAT(2.0**23)))
         return pack(builder, reals)
 
-    return (VecType(types.float32, 4 * words.width), emit) if isinstance(bits, _LITERAL) else None
+    return VecType(types.float32, 32 // width * words.width), emit
 
 
 @emitted(_codes_in)
-def codes_in(words: Vec, shift: int, bits: int) -> Vec:
-    """On a GPU, the `bits` (a constant) of each byte from bit `shift` on."""
+def codes_in(words: Vec, bits: int) -> Vec:
+    """On a GPU, all codes of these words as float32. `bits` must be a constant."""
     raise TypeError(_ONLY_COMPILED)
 
 
-def _load_codes(array: Any, first: Any, shift: Any, bits: Any, lanes: Any) -> Any:
-    if not (isinstance(bits, _LITERAL) and isinstance(lanes, _LITERAL)):
+def _reals_like(words: Any) -> Any:
+    is_lanes = isinstance(words.item, LanesType)
+    return VecType(LanesType(types.float32, words.item.count) if is_lanes else types.float32, words.width)
+
+
+def _masked_codes(words: Any, shift: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, packed: Any, amount: Any, kept: Any) -> Any:
+        reals = []
+        for word in unpack(builder, packed):
+            shifted = builder.lshr(word, _word_like(builder, word, amount))
+            reals.append(builder.sitofp(builder.and_(shifted, _word_like(builder, word, kept)), _like(word, _FLOAT)))
+        return pack(builder, reals)
+
+    return _reals_like(words), emit
+
+
+@emitted(_masked_codes)
+def masked_codes(words: Vec, shift: int, mask: int) -> Vec:
+    """word >> shift & mask as a float32, for each word. It must be below 2^31."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _shifted_reals(words: Any, shift: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, packed: Any, amount: Any, kept: Any) -> Any:
+        reals = []
+        for word in unpack(builder, packed):
+            shifted = builder.shl(word, _word_like(builder, word, amount))
+            reals.append(builder.bitcast(builder.and_(shifted, _word_like(builder, word, kept)), _like(word, _FLOAT)))
+        return pack(builder, reals)
+
+    return _reals_like(words), emit
+
+
+@emitted(_shifted_reals)
+def _reals_of_bits(words: Vec, shift: int, mask: int) -> Vec:
+    """The float32 with the bits word << shift & mask, for each word."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+@jitable
+def reals_at(words: Vec, index: int, bits: int) -> Vec:
+    """Number `index` of each word, which holds one float32 if `bits` is 32, and two bfloat16 if it is 16."""
+    return _reals_of_bits(words, 32 - bits * (index + 1), -1 << 32 - bits)
+
+
+def _to_bfloat(reals: Any, carry: Any) -> Any:
+    def emit(context: Any, builder: Any, value: Any, added: Any) -> Any:
+        word = builder.add(builder.bitcast(value, _like(value, _WORD)), _word_like(builder, value, added))
+        return builder.bitcast(builder.and_(word, _word_like(builder, value, _UPPER_HALF)), value.type)
+
+    return reals, emit
+
+
+@emitted(_to_bfloat)
+def to_bfloat(reals: Real, carry: int) -> Real:
+    """A float32 rounded to bfloat16: towards zero if `carry` is 0, to the nearest for 0x8000, outwards for 0xFFFF."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _packed_words(reals: Any, bits: Any) -> Any:
+    if not isinstance(bits, _LITERAL):
         return None
-    count = lanes.literal_value
+    width = bits.literal_value
+    count = 32 // width
 
-    def emit(context: Any, builder: Any, values: Any, at: Any, amount: Any, *_: Any) -> Any:
-        place = address(context, builder, values, array, at)
-        loaded = builder.load(builder.bitcast(place, ir.VectorType(ir.IntType(8), count).as_pointer()), align=1)
-        words = builder.zext(loaded, ir.VectorType(_WORD, count))
-        words = builder.lshr(words, join_lanes(builder, [context.cast(builder, amount, shift, types.uint32)] * count))
-        words = builder.and_(words, words.type([(1 << bits.literal_value) - 1] * count))
-        return pack(builder, [builder.sitofp(words, ir.VectorType(_FLOAT, count))])
+    def emit(context: Any, builder: Any, packed: Any, _: Any) -> Any:
+        words = []
+        for index, real in enumerate(unpack(builder, packed)):
+            if width == 16:
+                number = builder.lshr(builder.bitcast(real, _like(real, _WORD)), _word_like(builder, real, 16))
+            else:
+                number = builder.fptosi(real, _like(real, _WORD))
+            number = builder.shl(number, _word_like(builder, real, first_bit(index % count, width)))
+            words.append(builder.or_(words.pop(), number) if index % count else number)
+        return pack(builder, words)
 
-    return VecType(LanesType(types.float32, count), 1), emit
-
-
-@emitted(_load_codes)
-def load_codes(array: Array, first: int, shift: int, bits: int, lanes: int) -> Vec:
-    """Like `codes_in` on the CPU, from the bytes of an array, one in each lane."""
-    raise TypeError(_ONLY_COMPILED)
+    return VecType(LanesType(types.uint32, reals.item.count), reals.width // count), emit
 
 
-def _bfloat_pair(word: Any) -> Any:
-    def emit(context: Any, builder: Any, both: Any) -> Any:
-        halves = builder.shl(both, _WORD(16)), builder.and_(both, _WORD(0xFFFF0000))
-        return pack(builder, [builder.bitcast(half, _FLOAT) for half in halves])
-
-    return (VecType(types.float32, 2), emit) if word == types.uint32 else None
-
-
-@emitted(_bfloat_pair)
-def bfloat_pair(word: int) -> Vec:
-    """The two bfloat16 in a uint32, the lower one first."""
+@emitted(_packed_words)
+def packed_words(reals: Vec, bits: int) -> Vec:
+    """Lanes of words from lanes of float32, which are bfloat16 if the constant `bits` is 16, and otherwise codes."""
     raise TypeError(_ONLY_COMPILED)

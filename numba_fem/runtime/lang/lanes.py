@@ -170,3 +170,37 @@ def _lanes_total(lanes: Any) -> Any:
 def lanes_total(lanes: Real) -> Real:
     """The sum over the lanes."""
     raise TypeError("lanes exist only in compiled CPU kernels")
+
+
+def _load_registers(array: Any, first: Any, count: Any, lanes: Any) -> Any:
+    if not (isinstance(count, _LITERAL) and isinstance(lanes, _LITERAL)):
+        return None
+    item = LanesType(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, values: Any, at: Any, *_: Any) -> Any:
+        start = builder.bitcast(address(context, builder, values, array, at), context.get_value_type(item).as_pointer())
+        places = [builder.gep(start, [_INDEX(index)]) for index in range(count.literal_value)]
+        return pack(builder, [builder.load(place, align=1) for place in places])
+
+    return VecType(item, count.literal_value), emit
+
+
+@emitted(_load_registers)
+def load_registers(array: Array, first: int, count: int, lanes: int) -> Vec:
+    """`count` whole registers of the entries from `first` on. `count` and `lanes` must be constants."""
+    raise TypeError("lanes exist only in compiled CPU kernels")
+
+
+def _store_registers(array: Any, first: Any, registers: Any) -> Any:
+    def emit(context: Any, builder: Any, values: Any, at: Any, packed: Any) -> None:
+        start = builder.bitcast(address(context, builder, values, array, at), packed.type.element.as_pointer())
+        for index, register in enumerate(unpack(builder, packed)):
+            builder.store(register, builder.gep(start, [_INDEX(index)]), align=1)
+
+    return (types.void, emit) if registers.item.real == array.dtype else None
+
+
+@emitted(_store_registers)
+def store_registers(array: Array, first: int, registers: Vec) -> None:
+    """The inverse of `load_registers`."""
+    raise TypeError("lanes exist only in compiled CPU kernels")
