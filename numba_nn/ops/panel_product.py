@@ -93,7 +93,7 @@ def _normalise(row: Array, norm: LayerNormWeights) -> None:
     """In place. The sums are float64, in which no square overflows."""
     columns = norm.weight.columns
     mean = variance = 0.0
-    for column in range(columns):
+    for column in range(columns * norm.centred):
         mean = added(mean, np.float64(row[column]))
     mean /= columns
     for column in range(columns):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.runtime.dtypes import is_bfloat16
 from numba_fem.runtime.lang.access import load
 from numba_fem.runtime.lang.codes import reals_at
 from numba_fem.runtime.lang.jit import Array, Real, jitable, wide_divide
@@ -39,7 +40,7 @@ def panelled(array: NDArray[Any], bits: int = 0) -> PanelMatrix:
     if bits:
         words = encoded(array, bits)
     else:
-        reals = array if array.dtype.name == "bfloat16" else array.astype(np.float32, copy=False)
+        reals = array if is_bfloat16(array.dtype) else array.astype(np.float32, copy=False)
         bits = 8 * reals.itemsize
         if columns % GROUP:
             reals = np.pad(reals, [(0, 0), (0, -columns % GROUP)])
