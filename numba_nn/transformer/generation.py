@@ -8,7 +8,8 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.scalars import number, whole_number
 from numba_nn.transformer.config import Config
 from numba_nn.transformer.decoder import Decoder
-from numba_nn.transformer.sampling import NOT_FINITE, Settings
+from numba_nn.transformer.race import NOT_FINITE
+from numba_nn.transformer.sampling import Settings
 
 OVERFLOW = "the logits are not finite, since a value inside the model overflowed (float16 does so at 65,504)"
 

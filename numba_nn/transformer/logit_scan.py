@@ -1,45 +1,137 @@
-"""Scans and reductions over a row of logits, by a CPU thread or a GPU block, so that the sampler is written once."""
+"""Scans and reductions over a row of logits, by a CPU thread or a GPU block, so that the sampler is written once.
+
+A row is cut into groups of consecutive tokens. A team, which is a warp on a GPU, reads one group at a time. Each group
+has a summary that starts with its largest logit, so a scan for large logits skips most groups.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from numba_fem.runtime import cuda
-from numba_fem.runtime.lang.jit import Array, Real, int32, jitable
+from numba_fem.runtime.lang.access import load_padded, tail
+from numba_fem.runtime.lang.jit import Array, Real, int32, jitable, uint32
 from numba_fem.runtime.lang.reals import load_real
 from numba_fem.runtime.lang.unrolling import unrolled_fold
-from numba_nn.ops.fragments import MAX_THREADS, FragmentLayout, fragment_reader
 from numba_nn.ops.matrix import Matrix
-from numba_nn.ops.reductions import Combine, group_reduce, maximum, plus
+from numba_nn.ops.reductions import Combine, group_reduce, maximum, plus, warp_reduce
 from numba_nn.ops.warps import LANES
 
-THREADS = MAX_THREADS
+THREADS = 1024
 SHARED_BYTES = LANES * 4
+SUMMARY = MAXIMUM, MASS, SPEED, WINNER = range(4)
 
-_RUN = 4
-_RUNS = 4
-_LAYOUT = FragmentLayout(run=_RUN, runs=_RUNS, threads=THREADS)
+_WARPS = THREADS // LANES
+_RUN = 4  # logits per lane
+_GROUP = LANES * _RUN
+_FIELDS = len(SUMMARY)
+_FULL_MASK = 0xFFFFFFFF
 
+Fold = Callable[..., Any]
 Visit = Callable[[Any, Real, int, Any], Any]  # the next state, from (state, logit, token, args)
 
 
-class LogitScan(NamedTuple):
-    """The three operations that the sampler needs of a machine."""
+class Row(NamedTuple):
+    """One sequence's logits, and the summaries of their groups."""
 
-    over_row: Callable[[Visit], Callable[[Any, Matrix, int, Any], Any]]  # folds a thread's tokens, in order
-    reduce_sum: Callable[[Real, Array], Real]  # over the threads, from (value, shared memory)
+    logits: Array
+    tokens: int
+    summaries: Array
+    slots: int  # for summaries. One that no group has holds a maximum of minus infinity.
+
+
+class LogitScan(NamedTuple):
+    """What the sampler needs of a machine. Each `over_` builds a fold over this thread's share, in order."""
+
+    thread: Callable[[], int]
+    threads: int  # per row
+    team_size: int
+    slot: Callable[[int], int]  # of a group's summary
+    over_group: Callable[[Visit], Fold]  # of (state, logits, tokens, group, args)
+    over_large: Callable[[Visit], Fold]  # of (state, row, floor, args): at least the logits that reach the floor
+    team_sum: Callable[[Real], Real]
+    team_max: Callable[[Real], Real]
+    reduce_sum: Callable[[Real, Array], Real]  # over the row's threads, from (value, shared memory)
     reduce_max: Callable[[Real, Array], Real]
 
 
-def _serial_scan(visit: Visit) -> Callable[[Any, Matrix, int, Any], Any]:
+@jitable
+def groups_in(tokens: int) -> int:
+    return (tokens + _GROUP - 1) // _GROUP
+
+
+@jitable
+def row_of(logits: Matrix, summaries: Matrix, index: int) -> Row:
+    return Row(
+        logits=tail(logits.values, index * logits.stride),
+        tokens=int32(logits.columns),
+        summaries=tail(summaries.values, index * summaries.stride),
+        slots=int32(summaries.columns // _FIELDS),
+    )
+
+
+def over_summaries(scan: LogitScan, visit: Callable[[Any, Any, Any], Any]) -> Fold:
+    """Builds fold(state, row, args), which sets state = visit(state, summary, args) for this thread's summaries."""
+    thread = scan.thread
+    threads = scan.threads
+
     @jitable
-    def scan(state: Any, logits: Matrix, row: int, args: Any) -> Any:
-        for token in range(logits.columns):
-            state = visit(state, load_real(logits.values, row * logits.stride + token), token, args)
+    def fold(state: Any, row: Row, args: Any) -> Any:
+        slot = thread()
+        while slot < row.slots:
+            state = visit(state, load_padded(row.summaries, slot, _FIELDS), args)
+            slot = int32(slot + threads)
         return state
 
-    return scan
+    return fold
+
+
+def over_row(scan: LogitScan, visit: Visit) -> Fold:
+    """Builds fold(state, logits, tokens, args), which needs no summaries."""
+    over_group = scan.over_group(visit)
+    thread = scan.thread
+    team_size = scan.team_size
+    teams = scan.threads // team_size
+
+    @jitable
+    def fold(state: Any, logits: Array, tokens: int, args: Any) -> Any:
+        for group in range(thread() // team_size, groups_in(tokens), teams):
+            state = over_group(state, logits, tokens, group, args)
+        return state
+
+    return fold
+
+
+def _serial_over_group(visit: Visit) -> Fold:
+    @jitable
+    def fold(state: Any, logits: Array, tokens: int, group: int, args: Any) -> Any:
+        for token in range(group * _GROUP, min((group + 1) * _GROUP, tokens)):
+            state = visit(state, load_real(logits, token), token, args)
+        return state
+
+    return fold
+
+
+def _serial_over_large(visit: Visit) -> Fold:
+    over_group = _serial_over_group(visit)
+
+    @jitable
+    def fold(state: Any, row: Row, floor: Real, args: Any) -> Any:
+        for group in range(row.slots):
+            if load_real(row.summaries, group * _FIELDS + MAXIMUM) >= floor:
+                state = over_group(state, row.logits, row.tokens, group, args)
+        return state
+
+    return fold
+
+
+@jitable
+def _only_thread() -> int:
+    return int32(0)
+
+
+@jitable
+def _itself(value: Any) -> Any:
+    return value
 
 
 @jitable
@@ -47,29 +139,57 @@ def _single_thread(value: Real, shared: Array) -> Real:
     return value
 
 
-def _block_scan(visit: Visit) -> Callable[[Any, Matrix, int, Any], Any]:
-    read = fragment_reader(_LAYOUT, np.dtype(np.float32))
+@jitable
+def _block_thread() -> int:
+    return int32(cuda.threadIdx.x & 1023)
 
+
+@jitable
+def _block_slot(group: int) -> int:
+    """Neighbouring groups go to different warps, since the likeliest tokens often have small ids."""
+    return int32(group & -THREADS | group % _WARPS * LANES | group // _WARPS % LANES)
+
+
+def _warp_over_group(visit: Visit) -> Fold:
     @jitable
     def visit_item(index: int, state: Any, context: tuple[Any, ...]) -> Any:
-        fragment, first, columns, args = context
-        token = int32(first + index // _RUN * _RUN * THREADS + index % _RUN)
-        return visit(state, fragment[index], token, args) if token < columns else state
+        run, first, tokens, args = context
+        token = int32(first + index)
+        return visit(state, run[index], token, args) if token < tokens else state
 
-    visit_fragment = unrolled_fold(visit_item, _LAYOUT.items)
+    visit_run = unrolled_fold(visit_item, _RUN)
 
     @jitable
-    def scan(state: Any, logits: Matrix, row: int, args: Any) -> Any:
-        place = int32(cuda.threadIdx.x & 1023)
-        aligned = Matrix(
-            values=logits.values, rows=logits.rows, columns=logits.columns, stride=logits.stride, aligned=1
-        )
-        while place * _RUN < logits.columns:
-            state = visit_fragment(0, state, (read(aligned, row, place), place * _RUN, int32(logits.columns), args))
-            place = int32(place + _RUNS * THREADS)
+    def fold(state: Any, logits: Array, tokens: int, group: int, args: Any) -> Any:
+        place = int32(group * LANES + (cuda.threadIdx.x & 31))
+        first = int32(place * _RUN)
+        if first >= tokens:
+            return state
+        return visit_run(0, state, (load_padded(logits, place, _RUN), first, int32(tokens), args))
+
+    return fold
+
+
+def _block_over_large(visit: Visit) -> Fold:
+    over_group = _warp_over_group(visit)
+
+    @jitable
+    def fold(state: Any, row: Row, floor: Real, args: Any) -> Any:
+        """Each lane tests a summary, and the warp then reads the groups that passed."""
+        slot = _block_thread()
+        while slot < row.slots:
+            is_large = load_real(row.summaries, slot * _FIELDS + MAXIMUM) >= floor
+            lanes = uint32(cuda.ballot_sync(_FULL_MASK, is_large))
+            while lanes:
+                others = uint32(lanes & lanes - uint32(1))
+                lane = int32(cuda.popc(uint32((lanes ^ others) - uint32(1))))
+                group = int32(slot & -THREADS | lane * _WARPS | _block_thread() >> 5)
+                state = over_group(state, row.logits, row.tokens, group, args)
+                lanes = others
+            slot = int32(slot + THREADS)
         return state
 
-    return scan
+    return fold
 
 
 def _block_reduce(combine: Combine) -> Callable[[Real, Array], Real]:
@@ -83,5 +203,27 @@ def _block_reduce(combine: Combine) -> Callable[[Real, Array], Real]:
     return combined
 
 
-ON_CPU = LogitScan(over_row=_serial_scan, reduce_sum=_single_thread, reduce_max=_single_thread)
-ON_GPU = LogitScan(over_row=_block_scan, reduce_sum=_block_reduce(plus), reduce_max=_block_reduce(maximum))
+ON_CPU = LogitScan(
+    thread=_only_thread,
+    threads=1,
+    team_size=1,
+    slot=_itself,
+    over_group=_serial_over_group,
+    over_large=_serial_over_large,
+    team_sum=_itself,
+    team_max=_itself,
+    reduce_sum=_single_thread,
+    reduce_max=_single_thread,
+)
+ON_GPU = LogitScan(
+    thread=_block_thread,
+    threads=THREADS,
+    team_size=LANES,
+    slot=_block_slot,
+    over_group=_warp_over_group,
+    over_large=_block_over_large,
+    team_sum=warp_reduce(plus, LANES),
+    team_max=warp_reduce(maximum, LANES),
+    reduce_sum=_block_reduce(plus),
+    reduce_max=_block_reduce(maximum),
+)

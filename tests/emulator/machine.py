@@ -13,7 +13,7 @@ _WINDOWS = {"shared": 1 << 60, "local": 2 << 60, "global": 0}  # where each spac
 _ENDED = 1 << 30
 _MOST_IDLE_TURNS = 100  # of polling, in which nothing is published and nothing arrives
 _BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-_OF_A_WARP = ("shfl", "ldmatrix", "mma")
+_OF_A_WARP = ("shfl", "vote", "ldmatrix", "mma")
 
 
 def _are_whole_warps(threads):
@@ -342,6 +342,15 @@ class Machine:
         own, mask = np.arange(self.active.size), self.read(mask, "s32") & 31
         partners = {"bfly": own ^ mask, "idx": own & -32 | mask}[modifiers[1]]
         self.write(targets.partition("|")[0], self.read(source, "b32")[partners], "b32")
+
+    def _vote(self, name, modifiers, target, choice, members):
+        assert "ballot" in modifiers
+        self._whole(32, name)
+        ballots = np.packbits(self.read(choice, "pred"), bitorder="little").view("u4")
+        self.write(target, ballots.repeat(32), "b32")
+
+    def _popc(self, name, modifiers, target, source):
+        self.write(target, np.bitwise_count(self.read(source, modifiers[-1])), "u32")
 
     def _ldmatrix(self, name, modifiers, targets, address):
         assert [word for word in modifiers[2:] if word != "trans"] == ["m8n8", "x4", "shared", "b16"]

@@ -8,15 +8,15 @@ from scipy import special, stats
 
 from numba_fem.runtime import get_device
 from numba_nn.ops.matrix import uploaded
-from numba_nn.transformer import sampling
+from numba_nn.transformer import race, sampling
 from stand_ins import Emulator
 
 
-def drawn(machine, logits, temperature, top_k=0, top_p=1, seeds=(0,), rounds=1):
+def drawn(machine, logits, temperature, top_k=0, top_p=1, seeds=(0,), rounds=1, penalty=1, text=(0,)):
     """A row for each round, and a column for each seed."""
     device, rows = get_device(machine), len(seeds)
     sampler = sampling.Sampler(device, uploaded(device, np.tile(logits, (rows, 1)).astype("f4")))
-    sampler.start([[0]] * rows, sampling.Settings(temperature and 1 / temperature, top_k, top_p), seeds, 0)
+    sampler.start([text] * rows, sampling.Settings(temperature and 1 / temperature, top_k, top_p, penalty), seeds, 0)
     for launch in sampler.launches * rounds:
         launch()
     device.synchronize()
@@ -86,4 +86,20 @@ def test_ties_and_extreme_temperatures(machine):
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_logits_that_are_not_finite_draw_no_token(machine, bad):
     for temperature in 0, 1:
-        assert drawn(machine, np.append(np.zeros(99), bad), temperature).item() == sampling.NOT_FINITE
+        assert drawn(machine, np.append(np.zeros(99), bad), temperature).item() == race.NOT_FINITE
+
+
+@pytest.mark.parametrize("options", [(0, 0, 1), (1, 0, 0.6), (1, 5, 1)])
+def test_a_vocabulary_with_more_groups_than_threads(machine, options):
+    logits = np.random.default_rng(0).normal(0, 2, 151_936).astype("f4")
+    logits[[131_080, 140_000, 151_935]] = 20, 21, 20.5
+    token = drawn(machine, logits, *options, seeds=[3]).item()
+    assert token == drawn("cpu", logits, *options, seeds=[3]).item()
+    assert chances(logits, options[0] or 1e-9, *options[1:])[token] > 0.1
+
+
+@pytest.mark.parametrize(("shift", "penalty", "want"), [(0, 2, [7, 299]), (-20, 2, [7, 299]), (0, 0.5, [200, 200])])
+def test_a_penalty_weighs_on_the_prompt_and_on_what_was_drawn(machine, shift, penalty, want):
+    logits = np.zeros(300)
+    logits[[200, 7, 299]] = 10, 9, 8
+    assert drawn(machine, logits + shift, 0, rounds=2, penalty=penalty, text=[200, 200, 3]).ravel().tolist() == want
