@@ -1,4 +1,7 @@
-"""Rounds weights to the records that quantised.py describes. It runs on the host, with a group in each SIMD lane."""
+"""Rounds weights to the records that quantised.py describes. It runs on the host, with a group in each SIMD lane.
+
+With 8 bits, a group's grid just covers it. With 4, it pays to cut off the extremes a little, so a few grids are tried.
+"""
 
 from functools import cache
 from typing import Any
@@ -13,13 +16,15 @@ from numba_fem.runtime.lang.functions import floor, maximum, minimum, where
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.lanes import lane_count, load_registers, store_registers
-from numba_fem.runtime.lang.vec import vec
+from numba_fem.runtime.lang.vec import filled, vec
 
 GROUP = 32  # weights that share a step and a minimum
 
 _LANES = lane_count(np.float32)
 _BAND = 1 << 21  # weights that are widened to float32 at a time
 _INWARDS, _NEAREST, _OUTWARDS = 0, 0x8000, 0xFFFF  # for `to_bfloat`
+# Where the trials start: the steps by which a group reaches past the first code and past the last.
+_OVERHANGS = (0.0, 0.0), (0.5, 0.0), (0.0, 0.5), (0.5, 0.5), (-0.3, -0.3)
 
 
 def encoded(array: NDArray[Any], bits: int, row_multiple: int = 1) -> NDArray[np.uint32]:
@@ -43,6 +48,11 @@ def _weight(group: Array, index: int) -> Real:
 
 
 @jitable
+def _zero(group: Array) -> Real:
+    return filled(vec(_weight(group, 0)), 0)[0]
+
+
+@jitable
 def _covering_grid(group: Array, largest_code: int) -> tuple[Real, Real]:
     """The step and the minimum whose grid just covers the group."""
     low = high = _weight(group, 0)
@@ -55,8 +65,50 @@ def _covering_grid(group: Array, largest_code: int) -> tuple[Real, Real]:
 
 @jitable
 def _nearest_codes(weights: Vec, step: Real, low: Real, largest_code: int) -> Vec:
-    codes = floor((weights - low) / step + 0.5)
-    return where(codes > 0, where(codes < largest_code, codes, largest_code), 0)
+    codes = floor((weights - low) * (1 / step) + 0.5)
+    codes = where(codes > 0, codes, 0)
+    return where(codes < largest_code, codes, largest_code)
+
+
+@jitable
+def _squared_error(group: Array, step: Real, low: Real, largest_code: int) -> Real:
+    total = _zero(group)
+    for index in range(GROUP):
+        weight = _weight(group, index)
+        error = weight - low - step * _nearest_codes(weight, step, low, largest_code)
+        total += error * error
+    return total
+
+
+@jitable
+def _refitted(group: Array, step: Real, low: Real, largest_code: int) -> tuple[Real, Real]:
+    """The least-squares line w = minimum + step * code through the codes that this grid gives."""
+    sum_c = sum_cc = sum_w = sum_cw = _zero(group)
+    for index in range(GROUP):
+        weight = _weight(group, index)
+        code = _nearest_codes(weight, step, low, largest_code)
+        sum_c += code
+        sum_cc += code * code
+        sum_w += weight
+        sum_cw += code * weight
+    slope = to_bfloat((GROUP * sum_cw - sum_c * sum_w) / (GROUP * sum_cc - sum_c * sum_c), _NEAREST)
+    return slope, to_bfloat((sum_w - slope * sum_c) / GROUP, _NEAREST)
+
+
+@jitable
+def _best_grid(group: Array, step: Real, low: Real, largest_code: int) -> tuple[Real, Real]:
+    """Of the covering grid and the trials, that with the least squared error. A trial that gives NaN loses."""
+    best_step, best_low = step, low
+    least_error = _squared_error(group, step, low, largest_code)
+    for below, above in _OVERHANGS:
+        trial_step = step * (largest_code / (below + largest_code + above))
+        trial_step, trial_low = _refitted(group, trial_step, low + below * trial_step, largest_code)
+        error = _squared_error(group, trial_step, trial_low, largest_code)
+        is_better = error < least_error
+        best_step = where(is_better, trial_step, best_step)
+        best_low = where(is_better, trial_low, best_low)
+        least_error = where(is_better, error, least_error)
+    return best_step, best_low
 
 
 @cache
@@ -78,6 +130,8 @@ def _kernel(bits: int) -> ForEach:
                     group[index * _LANES + lane] = pointer_to(weights)[start + min(first + index, columns - 1)]
 
             step, low = _covering_grid(group, largest_code)
+            if bits == 4:
+                step, low = _best_grid(group, step, low, largest_code)
             store_registers(record, 0, packed_words(vec(step, low), 16))
             for word in range(bits):
                 run = load_registers(group, word * per_word * _LANES, per_word, _LANES)

@@ -12,15 +12,29 @@ from numba_nn.ops.panels import panelled
 from quantised_weights import rounded
 
 
-@pytest.mark.parametrize("bits", [8, 4])
-def test_codes_are_within_half_a_step(bits):
+def awkward_weights():
     weights = np.random.default_rng(0).standard_normal((21, 4 * 32 + 3)).astype("f4")
     weights[0], weights[1], weights[2], weights[3, 40] = 0, 0.3, weights[2] * 1e-30, 1000
-    error = np.abs(rounded(weights, bits) - weights)
+    return weights
+
+
+def test_codes_of_8_bits_are_within_half_a_step():
+    weights = awkward_weights()
+    error = np.abs(rounded(weights, 8) - weights)
     for first in range(0, weights.shape[1], 32):
         group = weights[:, first : first + 32]
         reach = np.ptp(group, 1) + np.abs(group.min(1)) / 128  # the least value is rounded to 8 bits
-        assert (error[:, first : first + 32].max(1) <= 0.505 * reach / (2**bits - 1)).all()
+        assert (error[:, first : first + 32].max(1) <= 0.505 * reach / 255).all()
+
+
+def test_codes_of_4_bits_beat_the_grid_between_the_extremes():
+    groups = awkward_weights()[:, :128].reshape(-1, 32)
+    least = groups.min(1, keepdims=True).astype(float)
+    step = np.ptp(groups, 1, keepdims=True) / 15 + 1e-300 * np.ones(1)
+    plain = np.square(least + step * np.rint((groups - least) / step) - groups).sum(1)
+    ours = np.square(rounded(groups, 4) - groups).sum(1)
+    assert np.median(ours[16:] / plain[16:]) < 0.9
+    assert (ours <= 32 * np.square(0.505 * (step + np.abs(least) / 128 / 15))[:, 0]).all()
 
 
 @pytest.mark.parametrize("bits", [8, 4])
