@@ -20,9 +20,11 @@ from numba_fem.runtime.lang.small_matrices import transposed
 from numba_fem.runtime.lang.tensor_cores import TENSOR_CORES, add_warp_dots, load_squares, load_turned_squares
 from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_fem.runtime.lang.vec import part, unit, vec
+from numba_nn.ops.attention_mask import AttentionMask, biased, make_bias_reader
 from numba_nn.ops.fragments import next_power_of_two
-from numba_nn.ops.heads import AttentionOperands, head_offset, query_tile, visible_keys
-from numba_nn.ops.online_softmax import make_causal_mask, make_initial_state, make_softmax_update
+from numba_nn.ops.heads import AttentionOperands, head_of, query_tile, visible_keys
+from numba_nn.ops.matrix import Matrix
+from numba_nn.ops.online_softmax import make_causal_mask, make_initial_state, make_softmax_update, normalised
 from numba_nn.ops.reductions import plus, warp_reduce
 from numba_nn.ops.warps import LANES, TENSOR
 
@@ -47,11 +49,12 @@ def suits(device: Device, operands: AttentionOperands) -> bool:
     )
 
 
-def launch(device: Device, operands: AttentionOperands) -> Launch:
+def launch(device: Device, operands: AttentionOperands, mask: AttentionMask | None) -> Launch:
     chunks = max(next_power_of_two(operands.head_size // _ITEMS), 2)
     blocks = operands.sequences * operands.heads * -(-operands.queries // _TILE)
     shared_chunks = _TILES_KEPT * _TILE * (chunks + 1)
-    return device.bind(_kernel(chunks), blocks, operands, shared_bytes=shared_chunks * CHUNK_BYTES)
+    kernel = _kernel(chunks, mask and mask.values.dtype)
+    return device.bind(kernel, blocks, operands, mask or (), shared_bytes=shared_chunks * CHUNK_BYTES)
 
 
 def _make_tile_copy(chunks: int) -> Callable[..., None]:
@@ -69,12 +72,12 @@ def _make_tile_copy(chunks: int) -> Callable[..., None]:
     fetch_lines = unrolled_fold(fetch_line, _TILE // at_once)
 
     @jitable
-    def fetch(shared: Array, start: int, values: Array, stride: int, first: int, rows: int, size: int) -> None:
+    def fetch(shared: Array, start: int, matrix: Matrix, first: int, rows: int) -> None:
         """Starts to copy a tile of rows from `first` on, with zeros for what lies outside."""
         line, chunk = divide(cuda.threadIdx.x & 1023, chunks)
-        rows_left = int32(rows - first - line) if chunk * _ITEMS < size else int32(0)
-        values = tail(values, (first + line) * stride + chunk * _ITEMS)
-        fetch_lines(0, int32(start + line * (chunks + 1) + chunk), (shared, values, stride, rows_left))
+        rows_left = int32(rows - first - line) if chunk * _ITEMS < matrix.columns else int32(0)
+        values = tail(matrix.values, (first + line) * matrix.stride + chunk * _ITEMS)
+        fetch_lines(0, int32(start + line * (chunks + 1) + chunk), (shared, values, matrix.stride, rows_left))
 
     return fetch
 
@@ -87,7 +90,7 @@ def _entries_before(key: int, lane: int) -> int:
 
 
 @cache
-def _kernel(chunks: int) -> Blocks:
+def _kernel(chunks: int, mask_dtype: np.dtype[Any] | None) -> Blocks:
     pitch = chunks + 1  # odd, so that the rows of an ldmatrix lie in different banks
     tile_chunks = _TILE * pitch
     steps = chunks // 2
@@ -98,7 +101,9 @@ def _kernel(chunks: int) -> Blocks:
     initial_state = make_initial_state(_FLOAT32, 2, width)
     zero = np.float32(0)
     one = np.float32(1)
-    mask = make_causal_mask(2, scores_per_row)
+    has_mask = mask_dtype is not None
+    read_biases = make_bias_reader(mask_dtype, _FLOAT32, 2, 8, scores_per_row, 2, 8)
+    causal_mask = make_causal_mask(2, scores_per_row)
     update = make_softmax_update(_FLOAT32, 2, scores_per_row, width, 4)
     row_sum = warp_reduce(plus, 4)
     as_left = TENSOR.x.place
@@ -132,21 +137,20 @@ def _kernel(chunks: int) -> Blocks:
     store_row = unrolled_fold(store_entry, width)
 
     @cuda.jit
-    def attend_on_tensor_cores(operands: AttentionOperands) -> None:
+    def attend_on_tensor_cores(operands: AttentionOperands, mask: Any) -> None:
         """Keys and values are double-buffered: while one stage is multiplied, the next is being copied."""
-        q, k, v, out, _, size, queries, keys, _, scale = operands
         shared = cuda.shared.array(0, _WORD)
         warp, lane = divide(cuda.threadIdx.x & 1023, LANES)
-        sequence, head, first = query_tile(operands, cuda.blockIdx.x, _TILE)
-        q_head = tail(q.values, head_offset(q, operands, sequence, head, queries))
-        k_head = tail(k.values, head_offset(k, operands, sequence, head, keys))
-        v_head = tail(v.values, head_offset(v, operands, sequence, head, keys))
-        end = visible_keys(operands, first + _TILE - 1)
+        sequence, index, first = query_tile(operands, cuda.blockIdx.x, _TILE)
         query = int32(first + 16 * warp + (lane >> 2))
+        column = 2 * (lane & 3)
         await_earlier()
-        fetch(shared, 4 * tile_chunks, q_head, q.stride, first, queries, size)
-        fetch(shared, 0, k_head, k.stride, 0, end, size)
-        fetch(shared, tile_chunks, v_head, v.stride, 0, end, size)
+        head = head_of(operands, sequence, index)
+        q, k, v, out, _ = head
+        end = visible_keys(head, first + _TILE - 1)
+        fetch(shared, 4 * tile_chunks, q, first, q.rows)
+        fetch(shared, 0, k, 0, end)
+        fetch(shared, tile_chunks, v, 0, end)
         close_copies()
         await_copies(0)
         cuda.syncthreads()
@@ -160,15 +164,17 @@ def _kernel(chunks: int) -> Blocks:
         while done < end:
             other = int32(2 * tile_chunks - stage)
             if done + _TILE < end:
-                fetch(shared, other, k_head, k.stride, done + _TILE, end, size)
-                fetch(shared, other + tile_chunks, v_head, v.stride, done + _TILE, end, size)
+                fetch(shared, other, k, done + _TILE, end)
+                fetch(shared, other + tile_chunks, v, done + _TILE, end)
             close_copies()
             scores = score(0, unit(zero, _SCORES, -1), (shared, stage + right, q_fragment, q.values))
-            if done + _TILE > visible_keys(operands, first):
-                upper = visible_keys(operands, query) - done
-                lower = visible_keys(operands, query + 8) - done
-                scores = mask(scores, vec(_entries_before(upper, lane), _entries_before(lower, lane)))
-            (maxima, denominators, sums), weights = update(state, scores, scale)
+            if has_mask:
+                scores = biased(scores, operands.scale, read_biases(mask, sequence, index, head, query, done + column))
+            if done + _TILE > visible_keys(head, first):
+                upper = visible_keys(head, query) - done
+                lower = visible_keys(head, query + 8) - done
+                scores = causal_mask(scores, vec(_entries_before(upper, lane), _entries_before(lower, lane)))
+            (maxima, denominators, sums), weights = update(state, scores, one if has_mask else operands.scale)
             probabilities = transposed(to_words(weights, q.values), _WORDS_PER_ROW)
             state = (
                 maxima,
@@ -180,14 +186,10 @@ def _kernel(chunks: int) -> Blocks:
             await_copies(0)
             cuda.syncthreads()
 
-        column = 2 * (lane & 3)
         for half in range(2):
-            reals = part(state[2], half, width) * (one / row_sum(state[1][half]))
+            reals = normalised(part(state[2], half, width), row_sum(state[1][half]))
             row = query + 8 * half
-            if row < queries:
-                result = tail(
-                    out.values, head_offset(out, operands, sequence, head, queries) + row * out.stride + column
-                )
-                store_row(0, reals, (result, int32(size - column)))
+            if row < out.rows:
+                store_row(0, reals, (tail(out.values, row * out.stride + column), int32(out.columns - column)))
 
     return Blocks(attend_on_tensor_cores, (_THREADS, 2))

@@ -16,12 +16,14 @@ from typing import Any
 
 import numpy as np
 
+from numba_fem.runtime.lang.functions import where
 from numba_fem.runtime.lang.jit import Real, Vec, jitable
 from numba_fem.runtime.lang.reals import computed_in, quick_exp2
 from numba_fem.runtime.lang.reductions import larger, largest, leading
 from numba_fem.runtime.lang.small_matrices import add_dots, transposed
-from numba_fem.runtime.lang.unrolling import each, unrolled_map
+from numba_fem.runtime.lang.unrolling import each, unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import filled, part, tiled, unit, vec
+from numba_nn.ops.attention_mask import biased
 from numba_nn.ops.elementary import exponentials
 from numba_nn.ops.fragments import FragmentLayout, next_power_of_two
 from numba_nn.ops.reductions import maximum, plus, warp_reduce
@@ -115,25 +117,47 @@ def head_layout(size: int) -> FragmentLayout:
     return FragmentLayout(run=_RUN, runs=max(runs // LANES, 1), threads=min(runs, LANES))
 
 
+@jitable
+def normalised(sums: Vec, denominator: Real) -> Vec:
+    """Returns o / l, or o, which is zero, for a query that has seen no key."""
+    return sums * (1 / filled(sums, where(denominator == 0, 1, denominator)))
+
+
 @cache
 def make_attention_tile(
-    layout: FragmentLayout, dtype: np.dtype[Any], height: int, tile: int
+    layout: FragmentLayout, dtype: np.dtype[Any], height: int, tile: int, has_biases: bool = False
 ) -> Callable[..., SoftmaxState]:
-    """Builds the whole update for `tile` keys and values, by lanes that share a head: scores, mask, softmax and p V."""
+    """Builds the whole update for `tile` keys and values, by lanes that share a head: scores, mask, softmax and p V.
+
+    With biases, a value of no weight adds nothing even if it is not finite.
+    """
     real = computed_in(dtype)
     items = layout.items
     mask = make_causal_mask(height, tile)
     update = make_softmax_update(real, height, tile, layout.items, 1)
     reduce_sum = each(warp_reduce(plus, layout.threads), height * tile)
     zero = real.type(0)
+    one = real.type(1)
     count = height * tile
 
     @jitable
+    def add_seen_value(key: int, sums: Vec, args: tuple[Vec, Vec]) -> Vec:
+        weights, values = args
+        weight = transposed(tiled(part(transposed(weights, tile), key, height), items), height)
+        return where(weight == 0, sums, sums + weight * tiled(part(values, key, items), height))
+
+    add_seen_values = unrolled_fold(add_seen_value, tile)
+
+    @jitable
     def attend_tile(
-        state: SoftmaxState, queries: Vec, keys: Vec, values: Vec, visible: Vec, scale: Real
+        state: SoftmaxState, queries: Vec, keys: Vec, values: Vec, visible: Vec, scale: Real, biases: Vec = None
     ) -> SoftmaxState:
-        scores = mask(reduce_sum(add_dots(unit(zero, count, -1), queries, keys)), visible)
-        (maxima, denominators, sums), weights = update(state, scores, scale)
+        scores = reduce_sum(add_dots(unit(zero, count, -1), queries, keys))
+        if has_biases:
+            scores = biased(scores, scale, biases)
+        (maxima, denominators, sums), weights = update(state, mask(scores, visible), one if has_biases else scale)
+        if has_biases:
+            return maxima, denominators, add_seen_values(0, sums, (weights, values))
         return maxima, denominators, add_dots(sums, weights, transposed(values, items))
 
     return attend_tile

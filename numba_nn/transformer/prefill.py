@@ -115,11 +115,13 @@ class Prefill:
             v=qkv.part(2 * width, width),
             out=out,
             heads=cache.heads,
+            kv_heads=cache.heads,
             head_size=cache.head_size,
             queries=qkv.rows,
             keys=qkv.rows,
             visible=1,
             scale=np.float32(scale),
+            windows=self._prompt[:0],
         )
         return attention.launch(self._device, operands)
 

@@ -4,17 +4,16 @@ from copy import copy
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import numba_nn as nn
 from networks import PRECISIONS, refused
+from operations import SEEDS, assert_attends, assert_within, examples, random, result_of
 from reference import transformer as reference
 from stand_ins import Emulator, name_of
 
-EPSILON = {name: np.finfo(name).eps for name in PRECISIONS}
 LARGE = {"float16": 6e4, "float32": 3e37, "float64": 1e150}
-SEEDS = st.integers(0, 99)
 
 
 @pytest.fixture(params=PRECISIONS)
@@ -24,10 +23,6 @@ def dtype(request, machine):
     return request.param
 
 
-def examples(machine, many=60):
-    return settings(max_examples=10 if isinstance(machine, Emulator) else many)
-
-
 def widths(machine):
     """In the emulator, those that a few lanes take, and those that a block does."""
     if isinstance(machine, Emulator):
@@ -35,23 +30,6 @@ def widths(machine):
     return st.integers(1, 70) | st.sampled_from(
         [768, 1023, 1024, 1025, 1600, 2049, 4099, 5120, 2**14, 2**15 + 8, 50257]
     )
-
-
-def random(seed, dtype, *shape, spread=1.0):
-    return (spread * np.random.default_rng([seed, *shape]).standard_normal(shape)).astype(dtype)
-
-
-def result_of(operation, shape, dtype, *args, **options):
-    out = np.full(shape, 77, dtype)
-    assert operation(*args, out=out, **options) is out
-    return out
-
-
-def assert_within(got, want, units, floor):
-    """To some units in the last place of the result, or of `floor`. float16 may add only its own rounding."""
-    tolerance = EPSILON["float16"] if got.dtype == np.float16 else units * EPSILON[got.dtype.name]
-    assert got.shape == want.shape
-    np.testing.assert_allclose(got, want, tolerance, tolerance * floor)
 
 
 def test_residual(machine, dtype):
@@ -192,12 +170,6 @@ def test_unembed_keeps_the_digits_of_large_logits(machine, dtype):
         assert_within(got, x.astype(float) @ table.T.astype(float), 16, 1)
 
     check()
-
-
-def assert_attends(machine, q, k, v, *options, **named):
-    got = result_of(nn.attention, q.shape, q.dtype, q, k, v, *options, device=machine, **named)
-    tolerance = {2: 2e-3, 4: 1e-5, 8: 1e-13}[q.itemsize]
-    np.testing.assert_allclose(got, reference.attention(q, k, v, *options, **named), tolerance, tolerance)
 
 
 def test_attention(machine, dtype):

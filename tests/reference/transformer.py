@@ -20,13 +20,35 @@ def gelu(x, erf=False):
         return x * (special.ndtr(x) if erf else (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2)
 
 
-def attention(q, k, v, heads=1, causal=True, scale=None):
-    q, k, v = (np.asarray(array, float).reshape(*np.shape(array)[:-1], heads, -1) for array in (q, k, v))
-    scores = np.einsum("...qhd,...khd->...hqk", q, k) * (scale or q.shape[-1] ** -0.5)
+def rms_norm(x, weight=1.0, eps=1e-5):
+    x = np.asarray(x, float)
+    return x / np.hypot(np.hypot.reduce(x, -1, keepdims=True) / np.sqrt(x.shape[-1]), np.sqrt(eps)) * weight
+
+
+def rope(x, heads=1, positions=0, base=1e4, frequencies=None, interleaved=False):
+    """Each pair is a complex number, which is multiplied by exp(i position frequency)."""
+    x = np.array(x, float).reshape(*np.shape(x)[:-1], heads, -1)
+    if frequencies is None:
+        frequencies = np.geomspace(1, 1 / base, x.shape[-1] // 2, endpoint=False)
+    pairs = len(frequencies)
+    positions = np.asarray(positions) if np.ndim(positions) else positions + np.arange(x.shape[-3])
+    real, imaginary = np.arange(2 * pairs).reshape(pairs, 2).T if interleaved else np.arange(2 * pairs).reshape(2, -1)
+    turned = (x[..., real] + 1j * x[..., imaginary]) * np.exp(1j * positions[..., None, None] * np.float64(frequencies))
+    x[..., real], x[..., imaginary] = turned.real, turned.imag
+    return x.reshape(*x.shape[:-2], -1)
+
+
+def attention(q, k, v, heads=1, causal=True, scale=None, mask=True):
+    size = np.shape(q)[-1] // heads
+    q, k, v = (np.asarray(array, float).reshape(*np.shape(array)[:-1], -1, size) for array in (q, k, v))
+    k, v = (array.repeat(heads // array.shape[-2], -2) for array in (k, v))
+    biases = np.where(mask, 0, -np.inf) if np.asarray(mask).dtype == bool else np.asarray(mask, float)
+    scores = np.einsum("...qhd,...khd->...hqk", q, k) * (scale or size**-0.5) + biases
     queries, keys = scores.shape[-2:]
     if causal:
         scores = np.where(np.tri(queries, keys, keys - queries, bool), scores, -np.inf)
-    return np.einsum("...hqk,...khd->...qhd", softmax(scores), v).reshape(*q.shape[:-2], -1)
+    weights = np.where(np.isneginf(scores).all(-1, keepdims=True), 0, softmax(scores))
+    return np.einsum("...hqk,...khd->...qhd", weights, v).reshape(*q.shape[:-2], -1)
 
 
 def gpt2(config, tensors, tokens):

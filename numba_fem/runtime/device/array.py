@@ -1,8 +1,10 @@
 """An array in a GPU's memory, ours or borrowed."""
 
+import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 
 class DeviceArray:
@@ -74,6 +76,13 @@ class DeviceArray:
             is_unordered=self.is_unordered,
         )
 
+    def corner(self, shape: tuple[int, ...]) -> "DeviceArray":
+        """A view of the first entries along each axis of a strided array."""
+        view = self.reshape(shape)
+        view.size = math.prod(shape)
+        view.strides = unless_contiguous(self.strides, shape, self.dtype)
+        return view
+
     def view(self, dtype: np.dtype[Any]) -> "DeviceArray":
         """The same bytes of a flat array, as another type."""
         return flat_array(self.pointer, self.nbytes // dtype.itemsize, dtype, self.ordinal, self.owner, self.stream)
@@ -97,6 +106,13 @@ class DeviceArray:
             "typestr": self.dtype.str,
             "stream": self.stream or 1,  # the interface's name for the default stream
         }
+
+
+def unless_contiguous(
+    strides: tuple[int, ...] | None, shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> tuple[int, ...] | None:
+    is_contiguous = strides is None or as_strided(np.empty(0, dtype), shape, strides).flags.c_contiguous
+    return None if is_contiguous else strides
 
 
 def flat_array(

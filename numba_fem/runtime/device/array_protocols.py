@@ -9,11 +9,10 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from numba_fem.runtime.device import cards
-from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.array import DeviceArray, unless_contiguous
 from numba_fem.runtime.device.choice import gpu
 from numba_fem.runtime.device.driver import api, check
 from numba_fem.runtime.dtypes import is_bfloat16
@@ -90,7 +89,7 @@ def _exported_view(array: Any, ordinal: int, read_only: bool) -> DeviceArray:
         dtype=dtype,
         ordinal=ordinal,
         owner=exported,
-        strides=_unless_contiguous(strides, exported.shape, dtype),
+        strides=unless_contiguous(strides, exported.shape, dtype),
         writeable=not (read_only or exported.readonly),
         is_unordered=True,
     )
@@ -124,7 +123,7 @@ def _interface_view(array: Any, interface: dict[str, Any]) -> DeviceArray:
         ordinal=ordinal,
         owner=array,
         stream=0 if stream in (None, _DEFAULT_STREAM) else stream,
-        strides=_unless_contiguous(interface.get("strides"), shape, dtype),
+        strides=unless_contiguous(interface.get("strides"), shape, dtype),
         writeable=not read_only,
         is_unordered=stream is None,
     )
@@ -133,13 +132,6 @@ def _interface_view(array: Any, interface: dict[str, Any]) -> DeviceArray:
 def _require_aligned(pointer: int, dtype: np.dtype[Any]) -> None:
     if pointer % dtype.alignment:  # a kernel's fault would end this process's use of the GPU
         raise InputError(f"the array's address is not a multiple of {dtype.alignment}, as {dtype} needs: pass a copy")
-
-
-def _unless_contiguous(
-    strides: tuple[int, ...] | None, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> tuple[int, ...] | None:
-    is_contiguous = strides is None or as_strided(np.empty(0, dtype), shape, strides).flags.c_contiguous
-    return None if is_contiguous else strides
 
 
 def ordinal_of(pointer: int) -> int:
