@@ -11,8 +11,10 @@ from numpy.typing import DTypeLike
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.device.array_protocols import is_array
 from numba_fem.runtime.device.base import Device, Launch, Program
+from numba_fem.runtime.device.call_cache import CheckedCall, call_key, keep
 from numba_fem.runtime.device.choice import DeviceLike, get_device, gpu
 from numba_fem.runtime.device.interop import Borrowed, borrowed, mark_written, overlap
+from numba_fem.runtime.device.program import GpuProgram
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES
 from numba_fem.runtime.lang.jit import Array
@@ -92,11 +94,28 @@ class Operation:
         self._indices = indices
         self._programs: dict[Hashable, Program] = {}
         self._programs_lock = threading.Lock()
+        self._checked_calls: dict[Hashable, CheckedCall] = {}
 
     def __call__(
         self, given: dict[str, Any], out: Any, dtype: DTypeLike | None, device: DeviceLike, *options: Hashable
     ) -> Any:
         """The first of the `given` arrays sets the precision and the kind of result."""
+        x, *others = given.values()
+        facts = call_key(x, out, *others) if dtype is None and device is None else None
+        if facts is None:
+            return self._check_and_run(given, out, dtype, device, options, None)
+        layouts, addresses = facts
+        key = layouts, options, *given
+        if call := self._checked_calls.get(key):
+            result = call.into_new(x, addresses) if out is None else call.into(out, addresses)
+            if result is not None:
+                return result
+        return self._check_and_run(given, out, dtype, device, options, key)
+
+    def _check_and_run(
+        self, given: dict[str, Any], out: Any, dtype: DTypeLike | None, device: DeviceLike, options: Any, key: Hashable
+    ) -> Any:
+        """With a `key`, later calls that have it may skip the checks."""
         first, x = next(iter(given.items()))
         views = {
             name: borrowed(array, name)
@@ -118,28 +137,37 @@ class Operation:
             mark_written(out)
         on = _device_for(device, views | {"out": target})
         if math.prod(shape):
-            self._run(on, chosen, inputs, target, options)
+            arguments = {first: inputs[first], "out": target} | inputs  # in the order of a program's
+            program = self._run(on, chosen, arguments, options)
+            if key:
+                self._keep_call(key, program, x, arguments)
         return out
+
+    def _keep_call(self, key: Hashable, program: Program, x: Any, views: dict[str, Any]) -> None:
+        if isinstance(program, GpuProgram) and program.takes_in_place(*views.values()):
+            in_place = {index for index, name in enumerate(views) if name in self._in_place}
+            keep(self._checked_calls, key, CheckedCall(program, x, list(views.values()), in_place))
 
     def _refuse_overlaps(self, views: dict[str, Borrowed], target: Borrowed) -> None:
         for name, view in views.items():
             if overlap(view, target) and not (name in self._in_place and _layout(view) == _layout(target)):
                 raise InputError(f"out overlaps {name}: the result cannot be formed in place")
 
-    def _run(self, on: Device, dtype: np.dtype[Any], inputs: dict[str, Any], target: Any, options: Hashable) -> None:
+    def _run(self, on: Device, dtype: np.dtype[Any], views: dict[str, Any], options: Hashable) -> Program:
+        """Returns the program that it has run."""
         stored = stored_in(on, dtype)
         if stored != dtype:
-            wide = {name: view if name in self._indices else view.astype(stored) for name, view in inputs.items()}
-            result = np.empty(target.shape, stored)
-            self._run(on, stored, wide, result, options)
+            kept = "out", *self._indices
+            wide = {name: view if name in kept else view.astype(stored) for name, view in views.items()}
+            wide["out"] = np.empty(views["out"].shape, stored)
+            program = self._run(on, stored, wide, options)
             with np.errstate(over="ignore"):  # as on a GPU, an overflow gives infinity and no warning
-                target[...] = result
-            return
-        first, *others = inputs.items()
-        views = dict([first, ("out", target), *others])  # in the order of a program's arguments
+                views["out"][...] = wide["out"]
+            return program
         key = id(on), dtype, options, *[(name, v.shape, v.dtype, _is_aligned(v)) for name, v in views.items()]
         program = self._programs.get(key) or self._build_program(key, CallPlan(on, dtype, views), options)
         program(*views.values())
+        return program
 
     def _build_program(self, key: Hashable, plan: CallPlan, options: Any) -> Program:
         """Builds a program. One that needs scratch is not cached, so its arrays return to the pool in stream order."""

@@ -95,38 +95,45 @@ class GpuProgram:
         self._calls_without_a_graph = 0
 
     def __call__(self, x: Array, out: Array, *more: Array) -> None:
-        device = self._device
-        needs_no_copy_or_wait = (
+        if self.takes_in_place(x, out, *more):
+            self._run_on(x, out, *more)
+        else:
+            on_default_stream(self._device, self._run_on, x, out, *more)
+
+    def takes_in_place(self, x: Array, out: Array, *more: Array) -> bool:
+        """Whether the arrays need no copy, and no stream has to wait for another."""
+        return (
             type(x) is type(out) is DeviceArray
             and x.strides is out.strides is None
             and x.stream == out.stream
             and not (x.is_unordered or out.is_unordered)
-            and x.ordinal == out.ordinal == device.ordinal
+            and x.ordinal == out.ordinal == self._device.ordinal
             and (not more or all(_is_beside(array, x) for array in more))
         )
-        if not needs_no_copy_or_wait:
-            on_default_stream(device, self._in_place, x, out, *more)
-        elif device.context.is_current():
-            self._in_place(x, out, *more)
-        else:
-            with device.context:
-                self._in_place(x, out, *more)
 
-    def _in_place(self, *late: DeviceArray) -> None:
-        stream = late[0].stream
+    def _run_on(self, *late: DeviceArray) -> None:
+        self.run_at(tuple(map(_POINTER, late)), late)
+
+    def run_at(self, addresses: tuple[int, ...], like: tuple[DeviceArray, ...]) -> None:
+        """Runs on the arrays at these addresses. They are otherwise `like` some that it takes in place."""
+        context = self._device.context
+        if not context.is_current():
+            with context:
+                return self.run_at(addresses, like)
+        stream = like[0].stream
         stream_lock = self._stream_lock
         with stream_lock.lock:
             if is_capturing(stream):
-                return self._enqueue(late, stream)
+                return self._enqueue(_moved(like, addresses), stream)
             stream_lock.begin(stream)
             try:
-                addresses = tuple(map(_POINTER, late))
                 known = self._by_addresses.get(addresses, 0)
                 if launch_hook.watcher is not None:
-                    self._enqueue(late, stream)
+                    self._enqueue(_moved(like, addresses), stream)
                 elif isinstance(known, CudaGraph):
                     known.enqueue(stream)
                 else:
+                    late = _moved(like, addresses)
                     self._enqueue_anywhere(late, stream)
                     self._count_call(late, addresses, known)
             finally:  # after an error too, some launches may be queued
@@ -154,6 +161,15 @@ class GpuProgram:
             self._by_addresses[addresses] = CudaGraph(self._device.context, lambda: self._enqueue(late))
         if len(self._by_addresses) > _ADDRESS_SETS_KEPT:
             del self._by_addresses[next(iter(self._by_addresses))]
+
+
+def at_address(like: DeviceArray, address: int) -> DeviceArray:
+    """A contiguous array like another. It keeps no memory alive."""
+    return DeviceArray(address, like.shape, like.size, like.dtype, like.ordinal, None, like.stream)
+
+
+def _moved(arrays: tuple[DeviceArray, ...], addresses: tuple[int, ...]) -> tuple[DeviceArray, ...]:
+    return arrays if tuple(map(_POINTER, arrays)) == addresses else tuple(map(at_address, arrays, addresses))
 
 
 def _is_beside(array: Array, x: DeviceArray) -> bool:
