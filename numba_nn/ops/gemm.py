@@ -19,7 +19,6 @@ from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.lang.small_matrices import add_dots
 from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_fem.runtime.lang.vec import filled, tiled, total, unit
-from numba_nn.ops import tiles
 from numba_nn.ops.matrix import Matrix, chunk_reader, items_per_chunk, shared_writer
 from numba_nn.ops.stages import make_stage_copy, make_stage_reader
 from numba_nn.ops.tiles import GemmTile
@@ -33,8 +32,9 @@ def takes_unaligned_x(device: Device, dtype: np.dtype[Any], entries: int) -> boo
     return device.capability >= ASYNC_COPIES and not is_half(dtype) and entries <= _FEW_ENTRIES
 
 
-def launch(device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool) -> Launch:
-    tile = tiles.best(device, weight.values.dtype, out, tf32)
+def launch(
+    device: Device, tile: GemmTile, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str
+) -> Launch:
     asynchronous = device.capability >= ASYNC_COPIES
     kernel = _kernel(tile, weight.values.dtype, out.values.dtype, activation, asynchronous, bool(x.aligned))
     return device.bind(kernel, tile.blocks(out), x, weight, bias, out, shared_bytes=tile.shared_bytes)

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
-from numba_nn.ops import gemm, gemv, linear_cpu
+from numba_nn.ops import gemm, gemv, linear_cpu, tiles
 from numba_nn.ops.activations import activation_name
 from numba_nn.ops.calls import CallPlan, Operation, Shape
 from numba_nn.ops.matrix import Matrix, absent
@@ -69,18 +69,25 @@ def needs_alignment(device: Device, rows: int, columns: int, dtype: np.dtype[Any
 
 
 def linear_launch(
-    device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool
+    device: Device,
+    x: Matrix,
+    weight: Matrix,
+    bias: Matrix,
+    out: Matrix,
+    activation: str,
+    tf32: bool,
+    *,
+    chosen_for: int | None = None,
 ) -> Launch:
-    """Binds the layer. The matrices share a precision, except that `out` may be float32 for float16 inputs.
+    """Binds the layer. The matrices share a precision, except that `out` may be float32 for halves.
 
-    `bias` has one row.
+    `bias` has one row. A GPU's kernel may be `chosen_for` another number of rows: a row's result then does not depend
+    on how many there are.
     """
-    return device.pick(linear_cpu.launch, _launch_on_gpu)(device, x, weight, bias, out, activation, tf32)
-
-
-def _launch_on_gpu(
-    device: Device, x: Matrix, weight: Matrix, bias: Matrix, out: Matrix, activation: str, tf32: bool
-) -> Launch:
-    if gemv.is_best(out.rows, out.columns):
+    if device.pick(True, False):
+        return linear_cpu.launch(device, x, weight, bias, out, activation, tf32)
+    rows = chosen_for or out.rows
+    if gemv.is_best(rows, out.columns):
         return gemv.launch(device, x, weight, bias, out, activation)
-    return gemm.launch(device, x, weight, bias, out, activation, tf32)
+    tile = tiles.best(device, weight.values.dtype, out._replace(rows=rows), tf32)
+    return gemm.launch(device, tile, x, weight, bias, out, activation)

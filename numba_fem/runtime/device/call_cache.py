@@ -70,7 +70,7 @@ class CheckedCall:
         address = self._address_of(out)
         if (address - result.pointer) % CHUNK_BYTES:
             return None
-        self._program.run_at((addresses[0], address) + addresses[1:], self._views)  # noqa: RUF005
+        self._program.run_at((addresses[0], address, *addresses[1:]), self._views)
         return out
 
     def into(self, out: Any, addresses: tuple[int, ...]) -> Any:

@@ -22,7 +22,7 @@ _LONG = ir.IntType(64)
 _ONLY_COMPILED = "bulk copies and their barriers exist only in compiled GPU kernels"
 
 
-def _on_barrier(text: str) -> Any:
+def on_barrier(text: str) -> Any:
     """The definition of a statement on (shared, barrier, *numbers)."""
 
     def definition(shared: Any, _: Any, *kinds: Any) -> Any:
@@ -36,7 +36,7 @@ def _on_barrier(text: str) -> Any:
     return definition
 
 
-@emitted(_on_barrier("mbarrier.init.shared::cta.b64 [$0], $1;"))
+@emitted(on_barrier("mbarrier.init.shared::cta.b64 [$0], $1;"))
 def start_barrier(shared: Array, barrier: int, arrivals: int) -> None:
     """Makes a barrier. `show_to_copy_engine` and a barrier of the block must come before its first use."""
     raise TypeError(_ONLY_COMPILED)
@@ -48,12 +48,12 @@ def show_to_copy_engine() -> None:
     raise TypeError(_ONLY_COMPILED)
 
 
-@emitted(_on_barrier("mbarrier.arrive.shared::cta.b64 _, [$0];"))
+@emitted(on_barrier("mbarrier.arrive.shared::cta.b64 _, [$0];"))
 def arrive(shared: Array, barrier: int) -> None:
     raise TypeError(_ONLY_COMPILED)
 
 
-@emitted(_on_barrier("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"))
+@emitted(on_barrier("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"))
 def arrive_expecting(shared: Array, barrier: int, nbytes: int) -> None:
     """Arrives, and announces the bytes that copies will bring in this phase."""
     raise TypeError(_ONLY_COMPILED)
