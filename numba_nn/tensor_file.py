@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.runtime.dtypes import bfloat16
 from numba_fem.runtime.errors import InputError, first_line
 from numba_fem.runtime.files.limits import require_size
 from numba_fem.runtime.files.saving import FileName
@@ -37,14 +38,26 @@ _DTYPES = {
 
 
 def mapped_tensors(path: FileName) -> dict[str, Callable[[], NDArray[Any]]]:
-    """Maps a file that is too large to hold twice. Returns a function that gives each tensor, perhaps read-only."""
+    """For a file that is too large to hold twice. Returns a function that gives each tensor, perhaps read-only.
+
+    Each maps its own part of the file, which leaves the process's memory with the array. bfloat16 stays as it is.
+    """
     with opened(path) as file:
         require_size(os.fstat(file.fileno()).st_size, copies=0)
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         with _explaining_damage(content), library("safetensors").safe_open(file.name, "numpy"):
             entries, _ = _header(content)
-    data = memoryview(content)[_data_start(content) :]
-    return {name: partial(_array, name, entry, data[slice(*entry["data_offsets"])]) for name, entry in entries.items()}
+    return {name: partial(_mapped, path, _data_start(content), name, entry) for name, entry in entries.items()}
+
+
+def _mapped(path: FileName, data_start: int, name: str, entry: dict[str, Any]) -> NDArray[Any]:
+    start, end = entry["data_offsets"]
+    with opened(path) as file:
+        if os.fstat(file.fileno()).st_size < data_start + end:
+            raise InputError("the file has changed since it was opened")
+        data = np.memmap(file, mode="r", offset=data_start + start, shape=end - start) if end > start else b""
+    array = _array(name, entry, data)
+    return array.view(bfloat16()) if entry["dtype"] == "BF16" else array
 
 
 def parse_tensors(content: bytes) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
@@ -55,6 +68,8 @@ def parse_tensors(content: bytes) -> tuple[dict[str, NDArray[Any]], dict[str, st
     tensors = {}
     for name in sorted(entries):
         array = _array(name, entries[name], stored.pop(name)["data"])
+        if entries[name]["dtype"] == "BF16":
+            array = np.asarray(array.astype(np.uint32) << 16).view(np.float32)
         tensors[name] = np.require(array, requirements="W")
     return tensors, metadata
 
@@ -65,11 +80,10 @@ def is_safetensors(start: bytes) -> bool:
 
 
 def _array(name: str, entry: dict[str, Any], data: Any) -> NDArray[Any]:
+    """Views the bytes of a tensor. For bfloat16 it gives the bits."""
     if entry["dtype"] not in _DTYPES:
         raise InputError(f"tensor {name} has dtype {entry['dtype']}, which NumPy lacks; export it as float32")
     array = np.frombuffer(data, _DTYPES[entry["dtype"]])
-    if entry["dtype"] == "BF16":
-        array = (array.astype(np.uint32) << 16).view(np.float32)
     return np.require(array, requirements=["ALIGNED"]).reshape(entry["shape"])
 
 

@@ -1,5 +1,7 @@
 """The tensors of a checkpoint in safetensors, checked against the shapes that its config asks for."""
 
+import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,20 +15,37 @@ from numba_nn.opening import json_object, listing
 from numba_nn.tensor_file import mapped_tensors
 
 Loaders = dict[str, Callable[[], NDArray[Any]]]
+Shapes = dict[str, tuple[int, ...]]
+
+LM_HEAD = "lm_head.weight"
 
 _SINGLE_FILE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
+_PARTS = 64  # in which large tensors are compared
 
 
 class Checkpoint:
     """The tensors of a folder, which must be exactly those of `shapes`. They are read one at a time.
 
-    Matrices whose names start with `in_out_prefix` are stored as (in, out), which the error for a transposed one says.
+    If the token `embedding` is tied to the LM head, either name will do for both. Matrices whose names start with
+    `in_out_prefix` are stored as (in, out), which the error for a transposed one says.
     """
 
     def __init__(
-        self, folder: Path, loaders: Loaders, shapes: dict[str, tuple[int, ...]], *, in_out_prefix: str
+        self,
+        folder: Path,
+        loaders: Loaders,
+        shapes: Shapes,
+        embedding: str,
+        *,
+        is_tied: bool,
+        in_out_prefix: str | None = None,
     ) -> None:
+        table = loaders.get(embedding) or loaders.get(LM_HEAD)
+        if is_tied and table:
+            loaders = {embedding: table, LM_HEAD: table} | loaders
+        self.embedding = embedding
+        self.parameter_count = sum(map(math.prod, shapes.values())) - is_tied * math.prod(shapes[LM_HEAD])
         self._folder = folder
         self._loaders = loaders
         self._shapes = shapes
@@ -36,12 +55,22 @@ class Checkpoint:
         if unexpected := [name for name in loaders if name not in shapes]:
             raise self._error(f"it holds {listing(unexpected, 6)}, for which its config.json has no place")
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The precision in which its token embedding is stored."""
+        return self._loaders[self.embedding]().dtype
+
     def are_equal(self, first: str, second: str) -> bool:
-        """Tells whether two names stand for one tensor, or for two with the same values."""
-        return self._loaders[first] is self._loaders[second] or np.array_equal(self.tensor(first), self.tensor(second))
+        """Tells whether two names stand for one tensor, or for two with the same bytes."""
+        if self._loaders[first] is self._loaders[second]:
+            return True
+        one = self._loaders[first]()
+        other = self._loaders[second]()
+        parts = (np.array_split(array.reshape(-1).view(np.uint8), _PARTS) for array in (one, other))
+        return (one.shape, one.dtype) == (other.shape, other.dtype) and all(map(np.array_equal, *parts))
 
     def tensor(self, name: str, dtype: Any = np.float32) -> NDArray[Any]:
-        """Reads and checks a tensor. The result may be a view of the file."""
+        """Reads a tensor, and checks that `dtype` can hold it. The result is a view of the file, in its precision."""
         try:
             return self._checked(name, np.dtype(dtype))
         except InputError as error:
@@ -51,24 +80,34 @@ class Checkpoint:
         array = self._loaders[name]()
         shape = self._shapes[name]
         if array.shape != shape:
-            is_transposed = array.shape == shape[::-1] and name.startswith(self._in_out_prefix)
-            hint = ": dense weights must be stored (in, out)" if is_transposed else ""
+            is_in_out = self._in_out_prefix is not None and name.startswith(self._in_out_prefix)
+            hint = ": dense weights must be stored (in, out)" if is_in_out and array.shape == shape[::-1] else ""
             raise InputError(f"tensor {name} has shape {array.shape}, but config.json asks for {shape}{hint}")
-        if array.dtype.kind != "f":
+        if "float" not in array.dtype.name:
             raise InputError(f"tensor {name} has dtype {array.dtype}, and must hold floats")
-        require_finite(array, f"tensor {name}")
-        if array.itemsize > dtype.itemsize:
-            largest = max(array.max(), -array.min())
-            if largest > np.finfo(dtype).max:
+        largest = _largest_magnitude(array)
+        if not math.isfinite(largest):
+            require_finite(array.astype(np.float64), f"tensor {name}")
+        with np.errstate(over="ignore"):
+            if not math.isfinite(np.array(largest).astype(dtype)):
                 raise InputError(f"tensor {name} reaches {largest:.3g}, which is too large for {dtype}")
-        return array.astype(dtype, copy=False)
+        return array
 
     def _error(self, cause: str) -> InputError:
         return InputError(f"cannot use the checkpoint in {self._folder}: {cause}")
 
 
-def tensor_loaders(folder: Path, prefix: str) -> Loaders:
-    """Returns a function that reads each tensor of the folder, by its name without the optional `prefix`."""
+def _largest_magnitude(array: NDArray[Any]) -> float:
+    """Returns max |x|, or NaN. Floats of one sign are ordered as their bits are, and NumPy is slow on halves."""
+    unsigned = np.dtype(f"u{array.itemsize}")
+    sign = 1 << 8 * array.itemsize - 1
+    positive = int(array.view(f"i{array.itemsize}").max())
+    negative = int(array.view(unsigned).max()) - sign
+    return float(np.array(max(positive, negative), unsigned).view(array.dtype))
+
+
+def tensor_loaders(folder: Path, prefix: str, unused: re.Pattern[str]) -> Loaders:
+    """Returns a function that reads each tensor that is not `unused`, by its name without the optional `prefix`."""
     loaders: Loaders = {}
     for file in weight_files(folder):
         for stored_name, load in mapped_tensors(file).items():
@@ -76,7 +115,7 @@ def tensor_loaders(folder: Path, prefix: str) -> Loaders:
             if name in loaders:
                 raise InputError(f"cannot use the checkpoint in {folder}: it holds the tensor {name} twice")
             loaders[name] = load
-    return loaders
+    return {name: load for name, load in loaders.items() if not unused.fullmatch(name)}
 
 
 def weight_files(folder: Path) -> list[Path]:

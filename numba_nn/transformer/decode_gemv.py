@@ -1,7 +1,7 @@
-"""The decode GEMV: out = [out +] activation([layer_norm](x) W^T + b), for one token per sequence.
+"""The decode GEMV of a GPU: out = [out +] f([norm](x) W^T + b), for one token per sequence.
 
-The norm, the activation and the residual are fused into it. x and out are float32. A sequence's arithmetic does not
-depend on the size of the batch.
+The norm, the activation, the gate and the residual are fused into it. x and out are float32. A sequence's arithmetic
+does not depend on the size of the batch.
 """
 
 from collections.abc import Callable
@@ -21,12 +21,10 @@ from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.small_matrices import add_dots
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import part, unit, vec
-from numba_nn.ops import panel_product
 from numba_nn.ops.activations import activation_of
 from numba_nn.ops.fragments import MAX_THREADS, FragmentLayout, fragment_reader, next_power_of_two, words_reader
 from numba_nn.ops.layer_norm_kernels import LayerNormWeights, layer_norm_weights, make_row_statistics, standardised
 from numba_nn.ops.matrix import Matrix, absent
-from numba_nn.ops.panels import PanelMatrix
 from numba_nn.ops.quantised import RUN, bits_of, run_reader
 from numba_nn.ops.reductions import warp_reduce_scatter
 from numba_nn.ops.warps import LANES
@@ -38,52 +36,17 @@ _HEIGHT = 4  # rows of weights per block; doubled for narrow dtypes, if there ar
 
 
 def launch(
-    device: Device,
-    x: Matrix,
-    norm: LayerNormWeights | None,
-    layer: LinearWeights,
-    out: Matrix,
-    activation: str = "identity",
-    adds: bool = False,
+    device: Device, x: Matrix, norm: LayerNormWeights | None, layer: LinearWeights, out: Matrix, adds: bool
 ) -> Launch:
     """Binds the GEMV. With `adds`, the result is added to `out`, as a residual connection."""
-    return device.pick(_launch_on_cpu, _launch_on_gpu)(device, x, norm, layer, out, activation, adds)
-
-
-def _launch_on_cpu(
-    device: Device,
-    x: Matrix,
-    norm: LayerNormWeights | None,
-    layer: LinearWeights,
-    out: Matrix,
-    activation: str,
-    adds: bool,
-) -> Launch:
-    assert isinstance(layer.weight, PanelMatrix)
-    scratch = device.empty(panel_product.scratch_size(x.rows, x.columns), _FLOAT32)
-    residual = out if adds else None
-    return panel_product.launch(
-        device, x, layer.weight, layer.bias, out, scratch, norm=norm, activation=activation, residual=residual
-    )
-
-
-def _launch_on_gpu(
-    device: Device,
-    x: Matrix,
-    norm: LayerNormWeights | None,
-    layer: LinearWeights,
-    out: Matrix,
-    activation: str,
-    adds: bool,
-) -> Launch:
     weight = layer.weight
     runs = next_power_of_two(-(-x.columns // (RUN * MAX_THREADS)))
     warps = -(-x.columns // (RUN * runs * LANES))
     layout = FragmentLayout(run=RUN, runs=runs, threads=warps * LANES)
     dtype = weight.values.dtype
     is_tall = dtype != _FLOAT32 and weight.rows >= 4 * _HEIGHT * device.multiprocessors
-    height = max((2 * _HEIGHT if is_tall else _HEIGHT) // runs, 1)
-    kernel = _kernel(layout, height, dtype, bits_of(weight), norm is not None, activation, adds)
+    height = max((2 * _HEIGHT if is_tall else _HEIGHT) // runs, 2)
+    kernel = _kernel(layout, height, dtype, bits_of(weight), norm is not None, layer.activation, layer.gated, adds)
 
     if norm is None:
         norm = layer_norm_weights(absent(x), absent(x), 0)
@@ -132,7 +95,14 @@ def _reals_of_matrix(words: Vec, weight: Matrix, place: int) -> Vec:
 
 @cache
 def _kernel(
-    layout: FragmentLayout, height: int, dtype: np.dtype[Any], bits: int, normalises: bool, activation: str, adds: bool
+    layout: FragmentLayout,
+    height: int,
+    dtype: np.dtype[Any],
+    bits: int,
+    normalises: bool,
+    activation: str,
+    gated: bool,
+    adds: bool,
 ) -> Blocks:
     fetch, convert = _make_weight_readers(layout, height, dtype, bits)
     read = fragment_reader(layout, _FLOAT32)
@@ -142,6 +112,8 @@ def _kernel(
     zero = np.float32(0)
     warps = layout.threads // LANES
     lanes_per_row = LANES // height
+    rows_per_result = 2 if gated else 1
+    results = height // rows_per_result
 
     @cuda.jit
     def decode_gemv(x: Matrix, norm: LayerNormWeights, weight: Any, bias: Matrix, out: Matrix) -> None:
@@ -149,13 +121,15 @@ def _kernel(
         shared = cuda.shared.array(0, _FLOAT32)
         place = int32(cuda.threadIdx.x & 1023)
         band, row = divide(cuda.blockIdx.x, x.rows)
-        column = int32(band * height + place)
-        has_result = place < height and column < out.columns
+        column = int32(band * results + place)
+        has_result = place < results and column < out.columns
         let_next_start()
         words = fetch(weight, band * height, place)
         gamma = read(norm.weight, 0, place)
         beta = read(norm.bias, 0, place)
-        result = load_real(bias.values, column) if has_result and bias.columns else zero
+        has_bias = has_result and bias.columns > 0
+        y = load_real(bias.values, column * rows_per_result) if has_bias else zero
+        up = load_real(bias.values, 2 * column + 1) if gated and has_bias else zero
         await_earlier()
 
         inputs = read(x, row, place)
@@ -170,7 +144,11 @@ def _kernel(
         cuda.syncthreads()
         if has_result:
             for warp in range(warps):
-                result += load(shared, uint32(_FIRST_SUM + warp * height + place), 1)[0]
-            store_real(out.values, row * out.stride + column, residual + function(result))
+                first = _FIRST_SUM + warp * height + place * rows_per_result
+                y += load(shared, uint32(first), 1)[0]
+                if gated:
+                    up += load(shared, uint32(first + 1), 1)[0]
+            result = function(y) * up if gated else function(y)
+            store_real(out.values, row * out.stride + column, residual + result)
 
     return Blocks(decode_gemv, (layout.threads,))

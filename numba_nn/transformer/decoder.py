@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from numba_fem.runtime.device.base import Device, Launch
 from numba_nn.ops import embed
 from numba_nn.ops.matrix import Matrix, zero_matrix
-from numba_nn.transformer import decode_attention, decode_gemv, sampling
+from numba_nn.transformer import forward, sampling
 from numba_nn.transformer.config import Config
-from numba_nn.transformer.kv_cache import cache_bytes, empty_cache
-from numba_nn.transformer.prefill import Prefill
-from numba_nn.transformer.weights import TransformerWeights, head_size
+from numba_nn.transformer.kv_cache import KVCache, copy_caches, empty_caches
+from numba_nn.transformer.launches import Activations, Launches, Places, Workspace
+from numba_nn.transformer.prefill import Prefill, Tokens
+from numba_nn.transformer.weights import TransformerWeights
 
 _FLOAT32 = np.dtype(np.float32)
 _STEPS_AHEAD = 2  # that are queued on a GPU before the host reads a token, so that the GPU never waits for the host
@@ -22,48 +23,79 @@ _LOGIT_ROWS = 64  # tokens whose logits are computed at once
 
 
 class Decoder:
-    """Continues a fixed number of sequences. It shares the weights, and owns its `caches`, one per layer."""
+    """Continues a fixed number of sequences. It shares the weights, and owns its `caches`, which grow as needed."""
 
     def __init__(
         self, device: Device, config: Config, weights: TransformerWeights, dtype: np.dtype[Any], sequences: int
     ) -> None:
-        device.require(sequences * cache_bytes(device, config, dtype), "the cache of keys and values")
         self.config = config
         self.sequences = sequences
-        self.caches = [empty_cache(device, config, dtype, sequences) for _ in range(config.layers)]
         self._device = device
         self._weights = weights
-        self._hidden = self._batch_matrix(config.width)
-        self._logits = self._batch_matrix(config.vocabulary)
-
+        self._dtype = dtype
+        self._hidden = zero_matrix(device, sequences, config.width, _FLOAT32)
+        self._workspace = Workspace(device, sequences, _FLOAT32)
+        self._logits, self._lm_head = self._lm_head_on(self._hidden, self._workspace)
         self._sampler = sampling.Sampler(device, self._logits)
         self._markers = [device.marker() for _ in range(_STEPS_AHEAD + 1)]
+        self._use(empty_caches(device, config, dtype, sequences, 1))
 
-        self._prefill = Prefill(device, config, weights, caches=self.caches, last_hidden=self._hidden)
-        self._lm_head = self._lm_head_launch(self._hidden, self._logits)
+    def reserve(self, length: int) -> None:
+        """Makes room for `length` tokens in each sequence, and keeps what the caches hold."""
+        assert length <= self.config.context
+        if length > self.caches[0].capacity:
+            larger = empty_caches(self._device, self.config, self._dtype, self.sequences, length)
+            copy_caches(self._device, self.caches, larger)
+            self._use(larger)
 
-    def prefill(self, sequence: int, tokens: Sequence[int] | NDArray[np.int64]) -> None:
-        """Runs a prompt through the model, and fills that sequence's KV caches."""
-        self._prefill.run(sequence, tokens)
+    def _use(self, caches: list[KVCache]) -> None:
+        """Drops the launches that were bound to the earlier caches."""
+        self.caches = caches
+        self._prefill = Prefill(self._device, self.config, self._weights, caches=caches, last_hidden=self._hidden)
+        self._step: Callable[[], None] | None = None
+
+    def prefill(self, sequence: int, tokens: Tokens, start: int = 0) -> None:
+        """Runs a text through the model, except for its first `start` tokens, which the sequence's caches must hold."""
+        self.reserve(len(tokens))
+        self._prefill.one(sequence, tokens, start)
+
+    def prefill_batch(self, prompts: Sequence[Tokens]) -> None:
+        """Runs a prompt for each sequence. Each gives the very bits that it gives alone."""
+        self.reserve(max(map(len, prompts)))
+        self._prefill.batch(prompts)
 
     def last_logits(self) -> NDArray[np.float32]:
         """Returns the logits after the last token of each sequence."""
-        self._lm_head()
-        return self._download(self._logits).copy()
+        for launch in self._lm_head:
+            launch()
+        return self.download(self._logits).copy()
 
-    def all_logits(self, length: int) -> NDArray[np.float32]:
-        """Returns the logits after each token of the last prefill."""
-        hidden = self._prefill.hidden
-        vocabulary = self.config.vocabulary
-        result = np.empty((length, vocabulary), _FLOAT32)
-        buffer = zero_matrix(self._device, min(length, _LOGIT_ROWS), vocabulary, _FLOAT32)
-        for first in range(0, length, _LOGIT_ROWS):
-            rows = min(length - first, _LOGIT_ROWS)
-            states = hidden._replace(values=hidden.values[first * hidden.stride :], rows=rows)
-            logits = buffer._replace(rows=rows)
-            self._lm_head_launch(states, logits)()
-            result[first : first + rows] = self._download(logits)
+    def logit_pieces(self, tokens: Tokens, first: int = 0) -> Iterator[Matrix]:
+        """Prefills sequence 0, and yields the logits after each of tokens[first:]. Each piece overwrites the last."""
+        self.reserve(len(tokens))
+        workspace = Workspace(self._device, min(len(tokens) - first, _LOGIT_ROWS), _FLOAT32)
+        for start, hidden in self._prefill.in_chunks(0, tokens, 0):
+            for row in range(max(first - start, 0), hidden.rows, _LOGIT_ROWS):
+                rows = min(hidden.rows - row, _LOGIT_ROWS)
+                states = hidden._replace(values=hidden.values[row * hidden.stride :], rows=rows)
+                logits, launches = self._lm_head_on(states, workspace)
+                for launch in launches:
+                    launch()
+                yield logits
+
+    def all_logits(self, tokens: Tokens) -> NDArray[np.float32]:
+        """Prefills sequence 0, and returns the logits after each token."""
+        result = np.empty((len(tokens), self.config.vocabulary), _FLOAT32)
+        done = 0
+        for piece in self.logit_pieces(tokens):
+            result[done : done + piece.rows] = self.download(piece)
+            done += piece.rows
         return result
+
+    def download(self, matrix: Matrix) -> NDArray[np.float32]:
+        """Returns a matrix on the host. On the CPU that is a view."""
+        values = self._device.download(matrix.values[: matrix.rows * matrix.stride])
+        return values.reshape(matrix.rows, -1)[:, : matrix.columns]
 
     def decode(
         self, texts: Sequence[Sequence[int]], settings: sampling.Settings, seeds: Sequence[int], count: int, steps: int
@@ -74,11 +106,12 @@ class Decoder:
         prefilled.
         """
         device = self._device
+        longest = max(map(len, texts))
         self._sampler.start(texts, settings, seeds, count)
         ahead = device.pick(0, _STEPS_AHEAD)
         for queued in range(steps + ahead):
             if queued < steps:
-                step = self._decode_step if count + queued else self._first_step
+                step = self._step_to(longest + queued) if count + queued else self._first_step
                 step()
                 device.on_host(self._markers[queued % len(self._markers)].set)
             finished = queued - ahead
@@ -89,39 +122,30 @@ class Decoder:
     @cached_property
     def _first_step(self) -> Callable[[], None]:
         """The prefill has left the last token's hidden state, so the first step only samples."""
-        return self._device.chained([self._lm_head, *self._sampler.launches])
+        return self._device.chained([*self._lm_head, *self._sampler.launches])
 
-    @cached_property
-    def _decode_step(self) -> Callable[[], None]:
-        return self._device.chained([*self._block_launches(), self._lm_head, *self._sampler.launches])
+    def _step_to(self, length: int) -> Callable[[], None]:
+        """Returns the decode step, for caches that have room for `length` tokens."""
+        self.reserve(length)
+        if self._step is None:
+            self._step = self._device.chained([*self._forward_launches(), *self._sampler.launches])
+        return self._step
 
-    def _lm_head_launch(self, hidden: Matrix, logits: Matrix) -> Launch:
-        return decode_gemv.launch(self._device, hidden, self._weights.final_norm, self._weights.lm_head, logits)
-
-    def _block_launches(self) -> Iterator[Launch]:
-        """Yields the embedding of one token per sequence, and then five launches per block."""
+    def _forward_launches(self) -> list[Launch]:
+        """From each sequence's token and position in the sampler's state to its rows of `_hidden` and `_logits`."""
         device = self._device
-        config = self.config
         weights = self._weights
-        hidden = self._hidden
-        positions = self._sampler.state[sampling.POSITION * self.sequences :]
-        attention_width = config.heads * head_size(config)
-        qkv = self._batch_matrix(3 * attention_width)
-        attended = self._batch_matrix(attention_width)
-        mlp_hidden = self._batch_matrix(config.mlp_width)
+        state = self._sampler.state
+        places = Places(
+            sequences=device.upload(np.arange(self.sequences, dtype=np.int64)),
+            positions=state[sampling.POSITION * self.sequences :],
+        )
+        on = Launches(device, self.config, self._workspace, places)
+        forward.blocks(on, Activations(self._hidden), weights, self.caches)
+        embedding = embed.launch(device, state, weights.token_embedding, weights.position_embedding, self._hidden, 0)
+        return [embedding, *on.launches, *self._lm_head]
 
-        yield embed.launch(device, self._sampler.state, weights.token_embedding, weights.position_embedding, hidden, 0)
-        for block, cache, scale in zip(weights.blocks, self.caches, config.attention_scales, strict=True):
-            yield decode_gemv.launch(device, hidden, block.attention_norm, block.qkv_projection, qkv)
-            yield decode_attention.launch(device, qkv, positions, cache, scale, attended)
-            yield decode_gemv.launch(device, attended, None, block.output_projection, hidden, adds=True)
-            yield decode_gemv.launch(device, hidden, block.mlp_norm, block.up_projection, mlp_hidden, config.activation)
-            yield decode_gemv.launch(device, mlp_hidden, None, block.down_projection, hidden, adds=True)
-
-    def _batch_matrix(self, columns: int) -> Matrix:
-        """Allocates a float32 matrix with a row per sequence."""
-        return zero_matrix(self._device, self.sequences, columns, _FLOAT32)
-
-    def _download(self, matrix: Matrix) -> NDArray[np.float32]:
-        values = self._device.download(matrix.values[: matrix.rows * matrix.stride])
-        return values.reshape(matrix.rows, -1)[:, : matrix.columns]
+    def _lm_head_on(self, hidden: Matrix, workspace: Workspace) -> tuple[Matrix, list[Launch]]:
+        """Returns the logits' matrix and its launches. They take each row by itself, as a decode step does."""
+        on = Launches(self._device, self.config, workspace)
+        return forward.logits(on, Activations(hidden), self._weights).values, on.launches

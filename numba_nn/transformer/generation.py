@@ -76,10 +76,10 @@ def generate_tokens(
     ended = set()
     windows = [prompt[-context:] for prompt in prompts]
     while count < request.max_tokens:
+        if not count:
+            decoder.prefill_batch(windows)
         for sequence, window in enumerate(windows):
-            if not count:
-                decoder.prefill(sequence, window)
-            elif len(window) > context:  # a key depends on its token's position, so the kept ones are recomputed
+            if len(window) > context:  # a key depends on its token's position, so the kept ones are recomputed
                 del window[: -max(context // 2, 1)]
                 decoder.prefill(sequence, window)
         steps = min(request.max_tokens - count, context + 1 - max(map(len, windows)))

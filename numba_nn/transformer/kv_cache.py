@@ -1,63 +1,66 @@
-"""The KV cache of one layer, and the kernel that writes a prompt's keys and values to it."""
+"""The KV caches of a batch of sequences. Their capacity follows the length of the texts."""
 
-from functools import cache
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.runtime.device.base import Device, Launch
-from numba_fem.runtime.lang.access import load, load_padded, store_padded
-from numba_fem.runtime.lang.jit import Array, divide, jitable, wide_divide
-from numba_fem.runtime.lang.kernel import ForEach
-from numba_nn.ops.matrix import Matrix, items_per_chunk, stored_in
+from numba_fem.runtime.device.base import Device
+from numba_nn.ops.fragments import next_power_of_two
+from numba_nn.ops.matrix import Matrix, absent, copy_launch, padded, stored_in, uploaded, zero_matrix
 from numba_nn.transformer.config import Config
+from numba_nn.transformer.rotary import rotation_table
 from numba_nn.transformer.weights import head_size
+
+_LEAST_CAPACITY = 256
 
 
 class KVCache(NamedTuple):
-    """The keys and values of the tokens so far."""
+    """One layer's keys and values, in row sequence * capacity + position, with the key heads side by side.
 
-    values: Array  # (sequences, keys or values, heads, context, head_size)
-    heads: int
-    context: int
-    head_size: int
+    A row past a sequence's length may hold anything.
+    """
 
-
-def empty_cache(device: Device, config: Config, dtype: np.dtype[Any], sequences: int) -> KVCache:
-    values = device.empty(sequences * _entries_per_sequence(config), stored_in(device, dtype))
-    return KVCache(values=values, heads=config.heads, context=config.context, head_size=head_size(config))
+    keys: Matrix
+    values: Matrix
+    capacity: int
+    rotations: Matrix  # cos, sin, cos, sin... for each position, in float32. All layers share it; it may be `absent`.
 
 
-def cache_bytes(device: Device, config: Config, dtype: np.dtype[Any]) -> int:
-    """Returns the size of all layers' caches for one sequence."""
-    return config.layers * _entries_per_sequence(config) * stored_in(device, dtype).itemsize
+def capacity_for(config: Config, length: int) -> int:
+    return min(next_power_of_two(max(length, _LEAST_CAPACITY)), config.context)
 
 
-def _entries_per_sequence(config: Config) -> int:
-    return 2 * config.heads * config.context * head_size(config)
+def cache_bytes(device: Device, config: Config, dtype: np.dtype[Any], length: int) -> int:
+    """Returns the size of all layers' caches for one sequence of this length."""
+    entries = 2 * config.layers * capacity_for(config, length) * config.kv_heads * head_size(config)
+    return entries * stored_in(device, dtype).itemsize
 
 
-@jitable
-def cache_offset(cache: KVCache, sequence: int, head: int) -> int:
-    """Returns where a head's keys start. Its values start at the offset of head + heads."""
-    return (2 * sequence * cache.heads + head) * cache.context * cache.head_size
+def empty_caches(device: Device, config: Config, dtype: np.dtype[Any], sequences: int, length: int) -> list[KVCache]:
+    """Allocates a cache per layer, with room for `length` tokens in each sequence."""
+    device.require(sequences * cache_bytes(device, config, dtype, length), "the cache of keys and values")
+    capacity = capacity_for(config, length)
+    rows = sequences * capacity
+    columns = config.kv_heads * head_size(config)
+    if config.rope:
+        rotations = uploaded(device, rotation_table(config.rope, config.head_size, head_size(config), range(capacity)))
+    else:
+        rotations = absent(zero_matrix(device, 1, 1, np.dtype(np.float32)))
+
+    def matrix() -> Matrix:
+        return padded(device, device.empty(rows * columns, stored_in(device, dtype)), rows, columns)
+
+    return [
+        KVCache(keys=matrix(), values=matrix(), capacity=capacity, rotations=rotations) for _ in range(config.layers)
+    ]
 
 
-def write_launch(device: Device, qkv: Matrix, sequence: Array, cache: KVCache) -> Launch:
-    """Binds the KV-cache write for a prompt. `sequence[0]` is the prompt's index in the batch."""
-    items = items_per_chunk(cache.values.dtype)
-    chunks = qkv.rows * 2 * cache.heads * cache.head_size // items
-    return device.bind(_write_kernel(items), chunks, qkv, sequence, cache)
-
-
-@cache
-def _write_kernel(items: int) -> ForEach:
-    def write_kv_cache(item: int, qkv: Matrix, sequence: Array, cache: KVCache) -> None:
-        chunks = divide(cache.head_size, items)[0]
-        position, column = divide(item, 2 * cache.heads * chunks)
-        head, chunk = divide(column, chunks)
-        first = cache_offset(cache, load(sequence, 0, 1)[0], head) + position * cache.head_size
-        words = load_padded(qkv.values, (3 * position + 1) * cache.heads * chunks + column, items)
-        store_padded(cache.values, wide_divide(first, items)[0] + chunk, words)
-
-    return ForEach(write_kv_cache, threaded=False)
+def copy_caches(device: Device, sources: Sequence[KVCache], targets: Sequence[KVCache]) -> None:
+    """Copies each sequence's keys and values to caches of a larger capacity."""
+    for source, target in zip(sources, targets, strict=True):
+        for old, new in (source.keys, target.keys), (source.values, target.values):
+            entries = source.capacity * old.stride
+            by_sequence = old._replace(rows=old.rows // source.capacity, columns=entries, stride=entries)
+            widened = by_sequence._replace(values=new.values, stride=target.capacity * new.stride)
+            copy_launch(device, by_sequence, widened)()

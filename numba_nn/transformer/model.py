@@ -92,8 +92,9 @@ class GPT2(Public):
                 raise InputError("there are no tokens, so there is no last one")
             return np.empty((0, self._config.vocabulary), np.float32)
         with self.borrow_decoder(1) as decoder:
-            decoder.prefill(0, ids)
-            result = decoder.last_logits()[0] if last else decoder.all_logits(len(ids))
+            if last:
+                decoder.prefill(0, ids)
+            result = decoder.last_logits()[0] if last else decoder.all_logits(ids)
         if not np.isfinite(result).all():
             raise InputError(OVERFLOW)
         return result
@@ -130,7 +131,8 @@ class GPT2(Public):
         seeds = seeds_for(seed, len(prompts))
 
         results: list[Any] = [[] for _ in prompts]
-        sequences_that_fit = _MAX_CACHE_BYTES // cache_bytes(self._device, self._config, self._dtype)
+        length = max(map(len, prompts), default=0) + request.max_tokens
+        sequences_that_fit = _MAX_CACHE_BYTES // cache_bytes(self._device, self._config, self._dtype, length)
         batch_size = min(max(sequences_that_fit, 1), _MAX_SEQUENCES)
         for first in range(0, len(prompts), batch_size):
             part = slice(first, first + batch_size)

@@ -1,36 +1,50 @@
-"""Prefill: the forward pass over a whole prompt, which fills the KV caches."""
+"""Prefill: the forward pass over prompts, which fills the KV caches."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load
-from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.jit import Array, divide
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.reals import load_real, store_real
-from numba_nn.ops import attention, dequantise, embed, layer_norm_kernels
-from numba_nn.ops.heads import AttentionOperands
-from numba_nn.ops.linear import linear_launch
-from numba_nn.ops.matrix import Matrix, padded, padded_stride, zero_matrix
-from numba_nn.ops.panels import PanelMatrix
-from numba_nn.ops.quantised import QuantisedMatrix
-from numba_nn.transformer import decode_gemv, kv_cache
+from numba_nn.ops import embed
+from numba_nn.ops.fragments import next_power_of_two
+from numba_nn.ops.matrix import Matrix, zero_matrix
+from numba_nn.transformer import forward
+from numba_nn.transformer.cache_append import PADDING
 from numba_nn.transformer.config import Config
 from numba_nn.transformer.kv_cache import KVCache
-from numba_nn.transformer.weights import LinearWeights, TransformerWeights
+from numba_nn.transformer.launches import Activations, Launches, Places, Workspace
+from numba_nn.transformer.rotary import rotation_table
+from numba_nn.transformer.weights import TransformerWeights
 
-_SEQUENCE, _LENGTH, _FIRST_TOKEN = range(3)  # indices in the prompt's array
+Tokens = Sequence[int] | NDArray[np.int64]
+
+CHUNK = 1024  # the most tokens in a pass, which bounds the memory for activations
+
+# A pass's array has these rows, with a column per token, and then a window per prompt.
+_FIELDS = _TOKEN, _POSITION, _SEQUENCE = range(3)
+_WINDOW = _FIRST_ROW, _START, _COUNT = range(3)
+_FIELD_COUNT = len(_FIELDS)
+_WINDOW_SIZE = len(_WINDOW)
 _PASSES_KEPT = 32
 
 
-class Prefill:
-    """Runs one prompt at a time through all blocks.
+class Chunk(NamedTuple):
+    """Consecutive tokens of one sequence, from the position `start` on."""
 
-    Afterwards `hidden` has the last block's output for each token, and the sequence's row of `last_hidden` has that for
-    its last token.
-    """
+    sequence: int
+    start: int
+    tokens: Tokens
+
+
+class Prefill:
+    """Runs prompts through all blocks. A sequence's row of `last_hidden` gets the result for its last token."""
 
     def __init__(
         self, device: Device, config: Config, weights: TransformerWeights, caches: list[KVCache], last_hidden: Matrix
@@ -40,110 +54,108 @@ class Prefill:
         self._weights = weights
         self._caches = caches
         self._last_hidden = last_hidden
-        self._prompt = device.zeros(_FIRST_TOKEN + config.context, np.int64)
-        self._passes: dict[int, Callable[[], None]] = {}  # by the padded length
+        rows = min(caches[0].keys.rows, CHUNK)
+        self._workspace = Workspace(device, rows, caches[0].keys.values.dtype)
+        self._hidden = zero_matrix(device, rows, config.width, np.dtype(np.float32))  # halves would lose small terms
+        self._inputs = device.zeros(_FIELD_COUNT * rows + _WINDOW_SIZE * last_hidden.rows, np.int64)
+        self._passes: dict[tuple[int, int], Callable[[], None]] = {}  # by the prompts and their padded length
 
-        # The residual stream is float32, since float16 would lose its small terms.
-        self.hidden = zero_matrix(device, config.context, config.width, np.dtype(np.float32))
-        dtype = caches[0].values.dtype
-        attention_width = caches[0].heads * caches[0].head_size
-        self._normed = zero_matrix(device, config.context, config.width, dtype)
-        self._update = zero_matrix(device, config.context, config.width, dtype)
-        self._qkv = zero_matrix(device, config.context, 3 * attention_width, dtype)
-        self._attended = zero_matrix(device, config.context, attention_width, dtype)
-        self._mlp_hidden = zero_matrix(device, config.context, config.mlp_width, dtype)
+    def in_chunks(self, sequence: int, tokens: Tokens, start: int) -> Iterator[tuple[int, Matrix]]:
+        """Runs tokens[start:]. Yields each chunk's position and its last block's output, which the next overwrites."""
+        for first in range(start, len(tokens), CHUNK):
+            positions = range(first, min(first + CHUNK, len(tokens)))
+            chunk = Chunk(sequence=sequence, start=first, tokens=tokens[first : positions.stop])
+            if self._has_own_angles(len(tokens)):
+                try:
+                    self._set_angles(positions, len(tokens))
+                    self._run([chunk])
+                finally:
+                    self._set_angles(positions, 0)
+            else:
+                self._run([chunk])
+            yield first, self._hidden._replace(rows=len(positions))
 
-        # Quantised matrices take turns in one buffer.
-        matrices = [part.weight for part in weights.blocks[0] if isinstance(part, LinearWeights)]
-        sizes = [w.rows * padded_stride(device, w.columns, dtype) for w in matrices if isinstance(w, QuantisedMatrix)]
-        self._dequantised = device.empty(max(sizes, default=0), dtype)
+    def one(self, sequence: int, tokens: Tokens, start: int) -> None:
+        for _ in self.in_chunks(sequence, tokens, start):
+            pass
 
-    def run(self, sequence: int, tokens: Sequence[int] | NDArray[np.int64]) -> None:
-        length = len(tokens)
-        rows = self._padded_length(length)
-        prompt = np.zeros(_FIRST_TOKEN + rows, np.int64)
-        prompt[_SEQUENCE] = sequence
-        prompt[_LENGTH] = length
-        prompt[_FIRST_TOKEN : _FIRST_TOKEN + length] = tokens
+    def batch(self, prompts: Sequence[Tokens]) -> None:
+        """Runs a prompt for each sequence. Those of one padded length share a pass, and so each read of the weights."""
+        by_length = defaultdict(list)
+        for sequence, tokens in enumerate(prompts):
+            if len(tokens) > CHUNK or self._has_own_angles(len(tokens)):
+                self.one(sequence, tokens, 0)
+            else:
+                by_length[self._padded_length(len(tokens))].append(Chunk(sequence=sequence, start=0, tokens=tokens))
+        for length, chunks in by_length.items():
+            while chunks:
+                most = self._device.pick(1, min(len(chunks), CHUNK // length))
+                count = 1 << most.bit_length() - 1  # a power of two, so that there are few graphs
+                self._run(chunks[:count])
+                del chunks[:count]
 
-        if rows not in self._passes:
-            if len(self._passes) >= _PASSES_KEPT:
-                del self._passes[next(iter(self._passes))]
-            self._passes[rows] = self._device.chained(list(self._launches(rows)))
-        self._device.overwrite(self._prompt, prompt)
-        self._passes[rows]()
+    def _has_own_angles(self, length: int) -> bool:
+        return self._config.rope is not None and self._config.rope.depends_on(length)
+
+    def _set_angles(self, positions: range, length: int) -> None:
+        assert self._config.rope is not None
+        rotations = self._caches[0].rotations
+        table = rotation_table(self._config.rope, self._config.head_size, rotations.stride, positions, length)
+        self._device.overwrite(rotations.values[positions.start * rotations.stride :], table)
 
     def _padded_length(self, length: int) -> int:
-        """On a GPU, prompts of similar length share a graph. The causal mask hides the padding from every token."""
-        multiple = 8 if length <= 32 else 64
-        return self._device.pick(length, min(length + -length % multiple, self._config.context))
+        """On a GPU, prompts of similar length share a graph. The padding reaches neither a token nor the cache."""
+        rounded = next_power_of_two(max(length, 8)) if length <= 64 else length + -length % 64
+        return self._device.pick(length, min(rounded, self._config.context))
 
-    def _launches(self, rows: int) -> Iterator[Launch]:
-        """Each layer norm first adds the `update` of the sublayer before it to the residual stream."""
+    def _run(self, chunks: Sequence[Chunk]) -> None:
+        length = self._padded_length(len(chunks[0].tokens))
+        fields = np.zeros((_FIELD_COUNT, len(chunks), length), np.int64)
+        fields[_SEQUENCE] = PADDING
+        windows = np.empty((len(chunks), _WINDOW_SIZE), np.int64)
+        for index, (sequence, start, tokens) in enumerate(chunks):
+            count = len(tokens)
+            fields[_TOKEN, index, :count] = tokens
+            fields[_POSITION, index, :count] = np.arange(start, start + count)
+            fields[_SEQUENCE, index, :count] = sequence
+            windows[index] = sequence * self._caches[0].capacity, start, count
+
+        key = len(chunks), length
+        if key not in self._passes:
+            if len(self._passes) >= _PASSES_KEPT:
+                del self._passes[next(iter(self._passes))]
+            self._passes[key] = self._device.chained(self._launches(*key))
+        self._device.overwrite(self._inputs, np.concatenate([fields, windows], axis=None))
+        self._passes[key]()
+
+    def _launches(self, prompts: int, length: int) -> list[Launch]:
         device = self._device
-        config = self._config
         weights = self._weights
-        hidden = self.hidden._replace(rows=rows)
-        normed = self._normed._replace(rows=rows)
-        update = self._update._replace(rows=rows)
-        qkv = self._qkv._replace(rows=rows)
-        attended = self._attended._replace(rows=rows)
-        mlp_hidden = self._mlp_hidden._replace(rows=rows)
-
-        tokens = self._prompt[_FIRST_TOKEN:]
-        yield embed.launch(device, tokens, weights.token_embedding, weights.position_embedding, hidden, rows)
-        pending = None
-        for block, cache, scale in zip(weights.blocks, self._caches, config.attention_scales, strict=True):
-            yield layer_norm_kernels.launch(device, hidden, block.attention_norm, normed, pending)
-            yield from self._linear(normed, block.qkv_projection, qkv)
-            yield kv_cache.write_launch(device, qkv, self._prompt[_SEQUENCE:], cache)
-            yield self._attention(qkv, cache, scale, attended)
-            yield from self._linear(attended, block.output_projection, update)
-
-            yield layer_norm_kernels.launch(device, hidden, block.mlp_norm, normed, update)
-            yield from self._linear(normed, block.up_projection, mlp_hidden, config.activation)
-            yield from self._linear(mlp_hidden, block.down_projection, update)
-            pending = update
-        yield layer_norm_kernels.launch(device, hidden, weights.final_norm, normed, update)  # only to add the update
-        yield device.bind(_KEEP_LAST, config.width, self._prompt, hidden, self._last_hidden)
-
-    def _attention(self, qkv: Matrix, cache: KVCache, scale: float, out: Matrix) -> Launch:
-        width = out.columns
-        operands = AttentionOperands(
-            q=qkv.part(0, width),
-            k=qkv.part(width, width),
-            v=qkv.part(2 * width, width),
-            out=out,
-            heads=cache.heads,
-            kv_heads=cache.heads,
-            head_size=cache.head_size,
-            queries=qkv.rows,
-            keys=qkv.rows,
-            visible=1,
-            scale=np.float32(scale),
-            windows=self._prompt[:0],
+        rows = prompts * length
+        hidden = self._hidden._replace(rows=rows)
+        sequences = self._inputs[_SEQUENCE * rows :]
+        windows = self._inputs[_FIELD_COUNT * rows :]
+        places = Places(
+            sequences=sequences, positions=self._inputs[_POSITION * rows :], windows=windows, rows_each=length
         )
-        return attention.launch(self._device, operands)
 
-    def _linear(self, x: Matrix, layer: LinearWeights, out: Matrix, activation: str = "identity") -> Iterator[Launch]:
-        device = self._device
-        if isinstance(layer.weight, PanelMatrix):
-            yield decode_gemv.launch(device, x, None, layer, out, activation)
-            return
-        if isinstance(layer.weight, QuantisedMatrix):
-            weight = padded(device, self._dequantised, layer.weight.rows, layer.weight.columns)
-            yield dequantise.launch(device, layer.weight, weight)
-        else:
-            weight = layer.weight
-        yield linear_launch(device, x, weight, layer.bias, out, activation, tf32=False)
+        on = Launches(device, self._config, self._workspace, places)
+        h = forward.blocks(on, Activations(hidden), weights, self._caches)
+        if h.update:
+            on.normalised(h, weights.final_norm)  # only to add the update
+        return [
+            embed.launch(device, self._inputs, weights.token_embedding, weights.position_embedding, hidden, 0),
+            *on.launches,
+            device.bind(_KEEP_LAST, prompts * hidden.columns, sequences, windows, length, hidden, self._last_hidden),
+        ]
 
 
-def _keep_last(column: int, prompt: Array, hidden: Matrix, last_hidden: Matrix) -> None:
-    """Copies the hidden state of the prompt's last token to its sequence's row."""
-    sequence = load(prompt, _SEQUENCE, 1)[0]
-    length = load(prompt, _LENGTH, 1)[0]
-    target = sequence * last_hidden.stride + column
-    store_real(last_hidden.values, target, load_real(hidden.values, (length - 1) * hidden.stride + column))
+def _keep_last(item: int, sequences: Array, windows: Array, length: int, hidden: Matrix, last_hidden: Matrix) -> None:
+    """Copies the hidden state of each prompt's last token to its sequence's row."""
+    prompt, column = divide(item, hidden.columns)
+    row = prompt * length + load(windows, prompt, _WINDOW_SIZE)[_COUNT] - 1
+    target = load(sequences, row, 1)[0] * last_hidden.stride + column
+    store_real(last_hidden.values, target, load_real(hidden.values, row * hidden.stride + column))
 
 
 _KEEP_LAST = ForEach(_keep_last, threaded=False)

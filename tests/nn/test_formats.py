@@ -224,7 +224,8 @@ def test_tensors_may_be_unaligned_bfloat16_or_scalar(tmp_path):
             "half": [[1, -2.5, 2.0**127]],
             "double": 0.1,
         }
-        assert (tensors["half"].dtype, tensors["double"].flags.aligned) == (np.float32, True)
+        assert tensors["half"].dtype.name == ("float32" if tensors is parsed else "bfloat16")
+        assert tensors["double"].flags.aligned
 
 
 @pytest.mark.parametrize(

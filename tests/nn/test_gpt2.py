@@ -61,8 +61,10 @@ def test_a_long_cache_and_kernels_that_start_early(tmp_path):
     gpt, tokens = random_gpt2(tmp_path, config, dtype="float16", device=card), random_tokens(262)
     with gpt.borrow_decoder(1) as decoder, random_gpt2(tmp_path, config, device="cpu").borrow_decoder(1) as on_cpu:
         on_cpu.prefill(0, tokens)  # which would take the emulator minutes
-        decoder.caches[0].values[:] = np.nan
-        decoder.caches[0].values.reshape(2, 270, 64)[:, :261] = on_cpu.caches[0].values.reshape(2, 270, 64)[:, :261]
+        decoder.reserve(262)
+        for ours, theirs in zip(decoder.caches[0][:2], on_cpu.caches[0][:2], strict=True):
+            ours.values[:] = np.nan
+            ours.values[: 261 * 64] = theirs.values[: 261 * 64]
         (drawn,) = decoder.decode([tokens], (0, 0, 1), [0], 1, 1)
         want = reference.gpt2(config, random_tensors(config), tokens)[-1]
         assert np.abs(decoder.last_logits() - want).max() < MOST_ERROR["float16"]
