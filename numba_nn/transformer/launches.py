@@ -107,7 +107,7 @@ class Launches:
             assert isinstance(layer.weight, QuantisedMatrix)
             weight = self._workspace.matrix("dequantised", layer.weight.rows, layer.weight.columns)
             self.launches.append(dequantise.launch(device, layer.weight, weight))
-        multiply = partial(linear_launch, device, x, weight, layer.bias, tf32=False)
+        multiply = partial(linear_launch, device, x, weight, layer.bias, tf32=False, chosen_for=self._prompt_rows)
         if layer.gated:
             ungated = self._workspace.matrix("ungated", x.rows, weight.rows)
             self.launches += multiply(ungated, "identity"), gate.launch(device, ungated, out, layer.activation)
