@@ -1,5 +1,6 @@
 """The few services that not every operating system has."""
 
+import ctypes
 import os
 import sys
 import time
@@ -20,3 +21,9 @@ def let_others_run() -> None:
         time.sleep(0)
     else:
         os.sched_yield()
+
+
+def address_of_yield() -> int:
+    """The C function by which compiled code gives up the core."""
+    function = ctypes.CDLL("kernel32").SwitchToThread if IS_WINDOWS else ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

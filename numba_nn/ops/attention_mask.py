@@ -40,9 +40,7 @@ def compact_mask(mask: Borrowed) -> Borrowed:
     """Checks the dtype, and returns a view that is 1 long on each axis which the user has broadcast already."""
     dtype = mask.dtype if mask.dtype == np.bool_ else precision_of(mask.dtype)
     if dtype is None:
-        raise InputError(
-            f"mask must be booleans or reals, not {mask.dtype}: for ones and zeros pass mask != 0"
-        )
+        raise InputError(f"mask must be booleans or reals, not {mask.dtype}: for ones and zeros pass mask != 0")
     if mask.strides is None:
         return mask
     shape = tuple(count if step else min(count, 1) for count, step in zip(mask.shape, mask.strides, strict=True))

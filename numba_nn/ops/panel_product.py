@@ -24,30 +24,29 @@ from numba_fem.runtime.lang.vec import filled, part, tiled, total
 from numba_nn.ops.activations import activation_of
 from numba_nn.ops.layer_norm_kernels import LayerNormWeights, layer_norm_weights
 from numba_nn.ops.matrix import Matrix, absent
-from numba_nn.ops.panels import LANES, PANEL, REGISTERS, PanelMatrix
+from numba_nn.ops.panels import LANES, LINE_WORDS, PANEL, REGISTERS, PanelMatrix
 from numba_nn.ops.quantiser import GROUP
 
 _FLOAT32 = np.dtype(np.float32)
 _HEIGHT = 5  # rows of x in a tile, which is half a panel wide. Its sums and operands fill 16 registers.
 _FEW_ROWS = 2  # up to this many take less time one by one than in a tile
 _BLOCK = 12 * _HEIGHT  # rows of x that stay in the cache while the panels pass
-_ROWS_PER_TASK = 32  # of the preparation
-_LINE_WORDS = 16
+_ROWS_PER_TASK = 8  # of the preparation
 _AHEAD = 1024  # words by which the prefetches lead
 
 
 def scratch_size(rows: int, columns: int) -> int:
-    """The float32 entries that `launch` needs for an x of this shape."""
+    """The float32 entries that `launches` needs for an x of this shape."""
     return (rows + -rows % _HEIGHT) * _prepared_stride(columns)
 
 
 def _prepared_stride(columns: int) -> int:
     """A prepared row has whole groups, and then the sum of each."""
     groups = -(-columns // GROUP)
-    return groups * GROUP + groups + -groups % _LINE_WORDS
+    return groups * GROUP + groups + -groups % LINE_WORDS
 
 
-def launch(
+def launches(
     device: Device,
     x: Matrix,
     weight: PanelMatrix,
@@ -59,7 +58,7 @@ def launch(
     activation: str = "identity",
     gated: bool = False,
     residual: Matrix | None = None,
-) -> Launch:
+) -> list[Launch]:
     """Binds the layer. If it is `gated`, out_j = f(y_2j) y_2j+1. `residual` may be `out`."""
     assert scratch.size >= scratch_size(x.rows, x.columns)
     prepared = x._replace(values=scratch, stride=_prepared_stride(x.columns))
@@ -68,12 +67,7 @@ def launch(
     prepare = device.bind(_preparation(weight.bits), -(-x.rows // _ROWS_PER_TASK), x, norm, prepared)
     tasks = -(-x.rows // _BLOCK) * -(-weight.rows // PANEL)
     multiply = device.bind(_kernel(weight.bits, activation, gated), tasks, prepared, weight, bias, residual, out)
-
-    def prepare_and_multiply(late: tuple[Array, ...] = ()) -> None:
-        prepare(late)
-        multiply(late)
-
-    return prepare_and_multiply
+    return [prepare, multiply]
 
 
 @jitable
@@ -137,12 +131,12 @@ def _make_tile(bits: int, height: int, width: int) -> Callable[[Array, int, Arra
     is_quantised = bits <= 8
     per_word = 32 // bits
     record_words = is_quantised + bits
-    lines = width * LANES // _LINE_WORDS
+    lines = width * LANES // LINE_WORDS
 
     @jitable
     def read_words(panel: Array, word: int) -> Vec:
         for line in range(lines):
-            prefetch(panel, word * PANEL + _AHEAD + line * _LINE_WORDS)
+            prefetch(panel, word * PANEL + _AHEAD + line * LINE_WORDS)
         return load_registers(panel, word * PANEL, width, LANES)
 
     @jitable

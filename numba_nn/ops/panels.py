@@ -20,8 +20,7 @@ from numba_nn.ops.quantiser import GROUP, encoded
 LANES = lane_count(np.float32)
 REGISTERS = 4
 PANEL = REGISTERS * LANES  # rows
-
-_LINE_WORDS = 16  # of the cache
+LINE_WORDS = 16  # of the cache
 
 
 class PanelMatrix(NamedTuple):
@@ -57,8 +56,8 @@ def panelled(array: NDArray[Any], bits: int = 0) -> PanelMatrix:
 
 
 def _on_a_cache_line(size: int) -> NDArray[np.uint32]:
-    room = np.zeros(size + _LINE_WORDS, np.uint32)
-    start = -room.ctypes.data // room.itemsize % _LINE_WORDS
+    room = np.zeros(size + LINE_WORDS, np.uint32)
+    start = -room.ctypes.data // room.itemsize % LINE_WORDS
     return room[start : start + size]
 
 

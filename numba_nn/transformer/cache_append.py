@@ -68,7 +68,7 @@ def launch(device: Device, new: NewTokens, cache: KVCache) -> Launch:
     heads = new.heads + 2 * new.kv_heads - first_head
     layout = head_layout(new.head_size)
     kernel = device.pick(lambda: _CPU_KERNEL, lambda: _gpu_kernel(layout, cache.keys.values.dtype))()
-    count = device.pick(new.qkv.rows * heads, layout.blocks(new.qkv.rows * heads))
+    count = device.pick(new.qkv.rows, layout.blocks(new.qkv.rows * heads))
     return device.bind(kernel, count, first_head, heads, new, cache)
 
 
@@ -99,9 +99,8 @@ def _turned(pair: Vec, rotation: Vec) -> Vec:
     return pair * rotation[0] + vec(-pair[1], pair[0]) * rotation[1]
 
 
-def _append_on_cpu(item: int, first_head: int, heads: int, new: NewTokens, cache: KVCache) -> None:
-    row, head = divide(item, heads)
-    head += first_head
+@jitable
+def _append_head(row: int, head: int, new: NewTokens, cache: KVCache) -> None:
     position = load(new.positions, row, 1)[0]
     source = head_in(new.qkv, row, head, new.head_size).values
     target = _target(new, cache, row, head, load(new.sequences, row, 1)[0] * cache.capacity + position).values
@@ -123,7 +122,12 @@ def _append_on_cpu(item: int, first_head: int, heads: int, new: NewTokens, cache
         store(target, pair, _turned(load(target, pair, 2), load(rotation, pair, 2)))
 
 
-_CPU_KERNEL = CpuForEach(_append_on_cpu, threaded=False)
+def _append_on_cpu(row: int, first_head: int, heads: int, new: NewTokens, cache: KVCache) -> None:
+    for head in range(first_head, first_head + heads):
+        _append_head(row, head, new, cache)
+
+
+_CPU_KERNEL = CpuForEach(_append_on_cpu)
 
 
 @cache

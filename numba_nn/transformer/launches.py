@@ -14,7 +14,7 @@ from numba_nn.ops.linear import linear_launch
 from numba_nn.ops.matrix import Matrix, zero_matrix
 from numba_nn.ops.panels import PanelMatrix
 from numba_nn.ops.quantised import QuantisedMatrix
-from numba_nn.transformer import cache_append, decode_attention, decode_gemv, gate
+from numba_nn.transformer import cache_append, decode_attention, decode_gemv, gate, prompt_attention_cpu
 from numba_nn.transformer.config import Config
 from numba_nn.transformer.kv_cache import KVCache
 from numba_nn.transformer.weights import AttentionWeights, LinearWeights, head_size
@@ -88,8 +88,8 @@ class Launches:
             return Activations(residual.values, update=out) if residual else Activations(out)
 
         out = residual.values if residual else self._workspace.matrix("product", x.values.rows, layer.outputs)
-        fused = self._device.pick(self._panel_product, partial(decode_gemv.launch, self._device))
-        self.launches.append(fused(x.values, norm, layer, out, residual is not None))
+        fused = self._device.pick(self._panel_product, self._gemv)
+        fused(x.values, norm, layer, out, residual is not None)
         return Activations(out)
 
     def normalised(self, x: Activations, norm: LayerNormWeights) -> Matrix:
@@ -114,11 +114,14 @@ class Launches:
         else:
             self.launches.append(multiply(out, layer.activation))
 
+    def _gemv(self, x: Matrix, norm: LayerNormWeights | None, layer: LinearWeights, out: Matrix, adds: bool) -> None:
+        self.launches.append(decode_gemv.launch(self._device, x, norm, layer, out, adds))
+
     def _panel_product(
         self, x: Matrix, norm: LayerNormWeights | None, layer: LinearWeights, out: Matrix, adds: bool
-    ) -> Launch:
+    ) -> None:
         assert isinstance(layer.weight, PanelMatrix)
-        return panel_product.launch(
+        self.launches += panel_product.launches(
             self._device,
             x,
             layer.weight,
@@ -157,5 +160,6 @@ class Launches:
             windows=places.windows,
         )
         self.launches.append(cache_append.launch(self._device, new, cache))
-        self.launches.append(attention.launch(self._device, operands))
+        attend = self._device.pick(prompt_attention_cpu.launch, attention.launch)
+        self.launches.append(attend(self._device, operands))
         return Activations(out)

@@ -89,7 +89,7 @@ class Prefill:
                 by_length[self._padded_length(len(tokens))].append(Chunk(sequence=sequence, start=0, tokens=tokens))
         for length, chunks in by_length.items():
             while chunks:
-                most = self._device.pick(1, min(len(chunks), CHUNK // length))
+                most = min(len(chunks), CHUNK // length)
                 count = 1 << most.bit_length() - 1  # a power of two, so that there are few graphs
                 self._run(chunks[:count])
                 del chunks[:count]

@@ -58,7 +58,8 @@ def product(x, weights, bias, gamma, residual):
     x, bias, gamma, out = (uploaded(CPU, np.array(array, "f4", ndmin=2)) for array in (x, bias, gamma, residual))
     scratch = np.full(panel_product.scratch_size(x.rows, x.columns), np.nan, "f4")
     norm = layer_norm_weights(gamma, absent(gamma), 1e-5, centred=False)
-    panel_product.launch(CPU, x, weights, bias, out, scratch, norm=norm, activation="silu", gated=True, residual=out)()
+    options = {"norm": norm, "activation": "silu", "gated": True, "residual": out}
+    CPU.chained(panel_product.launches(CPU, x, weights, bias, out, scratch, **options))()
     return out.values.reshape(x.rows, -1)
 
 

@@ -112,7 +112,7 @@ def in_parallel() -> Callable[[int, int, int], None]:
         ranges = min(count, _RANGES)
         for part in numba.prange(ranges):  # type: ignore[attr-defined, unused-ignore]
             start: Any = count * np.int64(part)
-            _call(loop, start // ranges, (start + count) // ranges, packed)
+            call_loop(loop, start // ranges, (start + count) // ranges, packed)
 
     return _compiled(share_out, __name__, parallel=True, nogil=True, no_cfunc_wrapper=True).entry_point
 
@@ -150,7 +150,7 @@ def _calling(*_: Any) -> Any:
 
 
 @emitted(_calling)
-def _call(loop: int, start: int, stop: int, packed: int) -> None:
+def call_loop(loop: int, start: int, stop: int, packed: int) -> None:
     Loop(loop)(start, stop, packed)
 
 

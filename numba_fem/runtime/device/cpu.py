@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numba
@@ -12,12 +13,15 @@ from numpy.typing import DTypeLike, NDArray
 
 from numba_fem.runtime.compiler.for_cpu import Loop, in_parallel, loop_address
 from numba_fem.runtime.device.base import Device, Launch, Program, StreamLock, T
+from numba_fem.runtime.device.cpu_chain import COUNTER_WORDS, TAKE_STEPS
 from numba_fem.runtime.device.packing import Packed
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host import memory as host_memory
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach, Kernel
-from numba_fem.runtime.system import after_fork
+from numba_fem.runtime.system import address_of_yield, after_fork
+
+_LONGEST_CHAIN = 100  # steps, after which Python can take an interrupt, and another thread can launch
 
 # Numba's fallback thread pool aborts the process when two threads enter it. Each launch uses every core anyway.
 _one_launch_at_a_time = threading.Lock()
@@ -33,6 +37,40 @@ def _reset_threads() -> None:
 
 
 after_fork(_reset_threads)
+
+
+class _BoundLoop:
+    """A kernel with its arguments bound."""
+
+    def __init__(self, kernel: ForEach, count: int, args: tuple[Any, ...]) -> None:
+        self.packed = Packed(args)
+        self.loop = loop_address(kernel, self.packed.layout.kinds)
+        self.count = count
+        self.threaded = count > 1 and kernel.threaded
+
+    def __call__(self, late: tuple[Array, ...] = ()) -> None:
+        with _one_launch_at_a_time:
+            self.packed.supply(late)
+            if self.threaded and _has_threads:
+                in_parallel()(self.loop, self.count, self.packed.address)
+            else:
+                Loop(self.loop)(0, self.count, self.packed.address)
+
+
+class _LoopChain:
+    """Steps that run in order in one parallel region. Only one thread at a time may call it."""
+
+    def __init__(self, steps: list[_BoundLoop]) -> None:
+        self._steps = steps  # which own the arguments
+        rows = [(step.loop, step.count, step.packed.address, 1 if step.threaded else step.count) for step in steps]
+        self._counters = np.empty(len(steps) * COUNTER_WORDS, np.int64)
+        threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+        args = threads, np.array(rows, np.int64).reshape(-1), self._counters, address_of_yield()
+        self._take_steps = _BoundLoop(TAKE_STEPS, threads, args)
+
+    def __call__(self, late: tuple[Array, ...] = ()) -> None:
+        self._counters.fill(0)
+        self._take_steps()
 
 
 class Cpu(Device):
@@ -68,19 +106,17 @@ class Cpu(Device):
 
     def bind(self, kernel: Kernel, count: int, *args: Any, shared_bytes: int = 0) -> Launch:
         assert isinstance(kernel, ForEach)
-        packed = Packed(args)
-        loop = loop_address(kernel, packed.layout.kinds)
-        threaded = count > 1 and kernel.threaded
+        return _BoundLoop(kernel, count, args)
 
-        def launch(late: tuple[Array, ...] = ()) -> None:
-            with _one_launch_at_a_time:
-                packed.supply(late)
-                if threaded and _has_threads:
-                    in_parallel()(loop, count, packed.address)
-                else:
-                    Loop(loop)(0, count, packed.address)
-
-        return launch
+    def chained(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        joined: list[Launch] = []
+        for are_steps, run in groupby(launches, lambda launch: isinstance(launch, _BoundLoop)):
+            steps: list[Any] = list(run)
+            chains = (
+                _LoopChain(steps[first : first + _LONGEST_CHAIN]) for first in range(0, len(steps), _LONGEST_CHAIN)
+            )
+            joined += chains if are_steps else steps
+        return super().chained(joined)
 
     def program(self, launches: Sequence[Launch], stream_lock: StreamLock | None = None) -> Program:
         if stream_lock is None:
