@@ -11,13 +11,16 @@ from numba_nn.ops.linear import linear
 from numba_nn.ops.residual import residual
 from numba_nn.ops.softmax import softmax
 from numba_nn.ops.unembed import unembed
-from numba_nn.transformer.model import GPT2
+from numba_nn.transformer.chat import Conversation
+from numba_nn.transformer.model import GPT2, Llama
 from numba_nn.transformer.tokenizer import Tokenizer
 
 __all__ = [
     "GPT2",
     "MLP",
+    "Conversation",
     "InputError",
+    "Llama",
     "Tokenizer",
     "attention",
     "embed",

@@ -74,6 +74,12 @@ def check_generation(device, config, prompts, sampling, loading):
         assert gpt.generate(prompts, 2, seed=0, **sampling) == on_cpu.generate(prompts, 2, seed=0, **sampling)
 
 
+def check_score(device, config, loading):
+    with TemporaryDirectory() as folder:
+        gpt, on_cpu = (random_gpt2(Path(folder), ODD | config, device=on, **loading) for on in (device, "cpu"))
+        assert np.abs(gpt.score([1, 2, 3]) - on_cpu.score([1, 2, 3])).max() < 2e-2
+
+
 def checks(device):
     """Few enough for the emulator."""
     for dtype, widths in ("float16", (7, 20, 5)), ("float32", (7, 20, 5)), ("float32", (37, 150, 5)):
@@ -89,6 +95,7 @@ def checks(device):
     yield partial(check_attention, device, "f4", 3, 40)
     quantised = {"quantize": "int4", "dtype": "float16"}
     yield partial(check_generation, device, {"n_embd": 48, "n_layer": 1}, [1, 2], {}, quantised)
+    yield partial(check_score, device, {"n_embd": 48, "n_layer": 1}, quantised)
 
 
 def larger_checks(device):
@@ -106,3 +113,5 @@ def larger_checks(device):
     wide = {"n_embd": 64, "n_head": 1, "n_inner": 300, "n_layer": 1, "n_positions": 300}
     sampling = {"temperature": 3, "top_k": 40, "top_p": 0.9}
     yield partial(check_generation, device, wide, [[*range(250), *range(20)], [3]], sampling, {})
+    nucleus = {"temperature": 3, "top_p": 0.5, "repetition_penalty": 1.5}
+    yield partial(check_generation, device, {"n_layer": 1, "vocab_size": 5000}, [[1, 2], [3]], nucleus, {})

@@ -98,7 +98,12 @@ class Decoder:
         return values.reshape(matrix.rows, -1)[:, : matrix.columns]
 
     def decode(
-        self, texts: Sequence[Sequence[int]], settings: sampling.Settings, seeds: Sequence[int], count: int, steps: int
+        self,
+        texts: Sequence[Sequence[int]],
+        settings: sampling.SamplingSettings,
+        seeds: Sequence[int],
+        count: int,
+        steps: int,
     ) -> Iterator[list[int]]:
         """Yields the next token of every sequence, `steps` times, after the `count` that were sampled before.
 

@@ -9,42 +9,54 @@ from numba_fem.runtime.scalars import number, whole_number
 from numba_nn.transformer.config import Config
 from numba_nn.transformer.decoder import Decoder
 from numba_nn.transformer.race import NOT_FINITE
-from numba_nn.transformer.sampling import Settings
+from numba_nn.transformer.sampling import SamplingSettings
+from numba_nn.transformer.text_stream import StopStrings, TextStream
 
 OVERFLOW = "the logits are not finite, since a value inside the model overflowed (float16 does so at 65,504)"
 
+MAX_TOKENS = 50  # by default
+
 _MAX_INVERSE_TEMPERATURE = 1e30
+_MAX_PENALTY = 1e6
 
 
 class GenerationRequest(NamedTuple):
     """The checked options of one call."""
 
     max_tokens: int
-    settings: Settings
+    settings: SamplingSettings
     eos_tokens: tuple[int, ...]
-    slide: bool
+    stop: tuple[str, ...]
+
+
+def checked_settings(
+    config: Config,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    repetition_penalty: float = 1.0,
+) -> SamplingSettings:
+    temperature = number(temperature, "temperature", 0)
+    top_k = 0 if top_k is None else whole_number(top_k, "top_k", 0)
+    return SamplingSettings(
+        inverse_temperature=min(1 / temperature, _MAX_INVERSE_TEMPERATURE) if temperature else 0.0,
+        top_k=top_k if top_k < config.vocabulary else 0,
+        top_p=1.0 if top_p is None else number(top_p, "top_p", 0, 1, above=True),
+        repetition_penalty=number(repetition_penalty, "repetition_penalty", 1 / _MAX_PENALTY, _MAX_PENALTY),
+    )
 
 
 def checked_request(
-    config: Config,
-    max_tokens: int,
-    temperature: float,
-    top_k: int | None,
-    top_p: float | None,
-    stop_at_end: bool,
-    slide: bool,
+    max_tokens: int, settings: SamplingSettings, eos_tokens: tuple[int, ...], stop: Any
 ) -> GenerationRequest:
-    temperature = number(temperature, "temperature", 0)
-    inverse_temperature = min(1 / temperature, _MAX_INVERSE_TEMPERATURE) if temperature else 0.0
-    top_k = 0 if top_k is None else whole_number(top_k, "top_k", 0)
-    if top_k >= config.vocabulary:
-        top_k = 0  # which keeps all tokens
-    top_p = 1.0 if top_p is None else number(top_p, "top_p", 0, 1, above=True)
+    strings = [] if stop is None else [stop] if isinstance(stop, str) else stop
+    if not (isinstance(strings, list | tuple | set) and all(isinstance(one, str) and one for one in strings)):
+        raise InputError(f"stop must be a string or a list of strings, none of them empty, not {stop!r}")
     return GenerationRequest(
         max_tokens=whole_number(max_tokens, "max_tokens", 0),
-        settings=Settings(inverse_temperature=inverse_temperature, top_k=top_k, top_p=top_p),
-        eos_tokens=config.eos_tokens if stop_at_end else (),
-        slide=bool(slide),
+        settings=settings,
+        eos_tokens=eos_tokens,
+        stop=tuple(strings),
     )
 
 
@@ -59,39 +71,104 @@ def seeds_for(seed: Any, prompts: int) -> list[int]:
     return [(one + 2**63) % 2**64 - 2**63 for one in numbers]
 
 
-def require_context(config: Config, request: GenerationRequest, length: int, name: str) -> None:
-    if not request.slide and length + request.max_tokens > config.context:
+def require_context(config: Config, length: int, max_tokens: int, name: str) -> None:
+    if length + max_tokens > config.context:
         raise InputError(
-            f"{name} has a length of {length} and max_tokens is {request.max_tokens}, but the model's context is "
+            f"{name} has a length of {length} and max_tokens is {max_tokens}, but the model's context is "
             f"{config.context} tokens in all; ask for fewer, or let the window slide (slide=True, or --slide)"
         )
 
 
-def generate_tokens(
-    decoder: Decoder, prompts: Sequence[list[int]], seeds: Sequence[int], request: GenerationRequest
-) -> Iterator[tuple[int, int]]:
-    """Yields each new token as (sequence, token). A sequence that has ended is still computed until all have."""
+class Continuation:
+    """The new `tokens` of one prompt. Its text and its stop strings need a `TextStream`."""
+
+    def __init__(self, prompt: list[int], seed: int, request: GenerationRequest, text: TextStream | None) -> None:
+        self.prompt = prompt
+        self.seed = seed
+        self.request = request
+        self.tokens: list[int] = []
+        self._has_end_token = False
+        self._text = text
+        self._stops = StopStrings(request.stop)
+        self._decoded = 0  # tokens
+        self._unread = ""
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether an end token or a stop string has ended it."""
+        return self._has_end_token or self._stops.is_found
+
+    @property
+    def has_ended(self) -> bool:
+        return self.is_complete or len(self.tokens) == self.request.max_tokens
+
+    def add(self, token: int) -> None:
+        if token == NOT_FINITE:
+            raise InputError(OVERFLOW)
+        if token in self.request.eos_tokens:
+            self._has_end_token = True
+            return
+        self.tokens.append(token)
+        if self.request.stop:
+            self._unread = self._with_new_tokens()
+
+    def read(self) -> str:
+        """Returns the text since the last call. After the end, call it once."""
+        assert self._text
+        piece = self._with_new_tokens()
+        self._unread = ""
+        if self.has_ended:
+            piece += self._stops.feed(self._text.rest())
+            piece += self._stops.rest()
+        return piece
+
+    def _with_new_tokens(self) -> str:
+        assert self._text
+        new = self.tokens[self._decoded :]
+        self._decoded = len(self.tokens)
+        return self._unread + self._stops.feed(self._text.feed(new))
+
+
+def continue_texts(decoder: Decoder, texts: Sequence[Continuation], cached: int = 0) -> Iterator[None]:
+    """Adds a token to each text, and yields, until all have ended. One that has ended is still computed meanwhile.
+
+    The texts share their settings. The decoder's caches may already hold the first `cached` tokens of a single prompt.
+    """
     context = decoder.config.context
+    max_tokens = max(text.request.max_tokens for text in texts)
+    seeds = [text.seed for text in texts]
+    windows = [text.prompt[-context:] for text in texts]
+    if not max_tokens:
+        return
+    if cached:
+        decoder.prefill(0, windows[0], cached)
+    else:
+        decoder.prefill_batch(windows)
+
     count = 0
-    ended = set()
-    windows = [prompt[-context:] for prompt in prompts]
-    while count < request.max_tokens:
-        if not count:
-            decoder.prefill_batch(windows)
+    while count < max_tokens:
         for sequence, window in enumerate(windows):
             if len(window) > context:  # a key depends on its token's position, so the kept ones are recomputed
                 del window[: -max(context // 2, 1)]
                 decoder.prefill(sequence, window)
-        steps = min(request.max_tokens - count, context + 1 - max(map(len, windows)))
-        for tokens in decoder.decode(windows, request.settings, seeds, count, steps):
-            for sequence, token in enumerate(tokens):
-                windows[sequence].append(max(token, 0))
-                if token in request.eos_tokens:
-                    ended.add(sequence)
-                elif sequence not in ended:
-                    if token == NOT_FINITE:
-                        raise InputError(OVERFLOW)
-                    yield sequence, token
-            if len(ended) == len(windows):
+        steps = min(max_tokens - count, context + 1 - max(map(len, windows)))
+        for tokens in decoder.decode(windows, texts[0].request.settings, seeds, count, steps):
+            for text, window, token in zip(texts, windows, tokens, strict=True):
+                window.append(max(token, 0))
+                if not text.has_ended:
+                    text.add(token)
+            yield
+            if all(text.has_ended for text in texts):
                 return
         count += steps
+
+
+def streamed(text: Continuation, steps: Iterator[None], as_tokens: bool) -> Iterator[Any]:
+    """Yields the tokens of a text, or its pieces, as the `steps` add them."""
+    shown = 0
+    for _ in steps:
+        if as_tokens:
+            yield from text.tokens[shown:]
+            shown = len(text.tokens)
+        elif piece := text.read():
+            yield piece

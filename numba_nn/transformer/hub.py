@@ -9,30 +9,32 @@ from typing import Any
 from numba_fem.runtime.errors import InputError, first_line
 from numba_fem.runtime.files.saving import FileName, as_path
 from numba_nn.opening import library, raise_if_out_of_memory
+from numba_nn.transformer import chat_template
 from numba_nn.transformer.checkpoint import weight_files
-from numba_nn.transformer.gpt2 import read_config
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILES = [
     "config.json",
     "generation_config.json",
     "tokenizer.json",
-    "vocab.json",
-    "merges.txt",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
+    chat_template.DEFAULT_FILE,
+    chat_template.NAMED_FILES,
     "model.safetensors",
     "model.safetensors.index.json",
-    "model-*.safetensors",
 ]
+_OLDER_TOKENIZER_FILES = ["vocab.json", "merges.txt"]
 
 
-def folder_of(model: FileName, revision: str | None) -> Path:
+def folder_of(model: FileName, revision: str | None, check_config: Callable[[Path], object]) -> Path:
+    """`check_config` may refuse a config.json, before any weights are downloaded."""
     path = as_path(model)
     if os.path.isdir(path) and str(model):
         if revision is not None:
             raise InputError(f"{path} is a folder, so it has no revision {revision!r}")
+        check_config(path / "config.json")
         return path
     if os.path.isfile(path):
         raise InputError(f"{path} is a file: name the folder that has config.json and model.safetensors")
@@ -40,18 +42,27 @@ def folder_of(model: FileName, revision: str | None) -> Path:
         raise InputError(f"there is no folder {str(model)!r}")
     hub = library("huggingface_hub")  # it uses its cache when offline
     config = _download(hub.hf_hub_download, model, filename="config.json", revision=revision)
-    read_config(config)  # another architecture is refused before its weights are downloaded
-    bar = _silent(library("huggingface_hub.utils").tqdm) if _has_weights(config.parent) else None
+    check_config(config)
+    folder = _snapshot(model, revision, _FILES, config.parent)
+    wanted = weight_files(folder)  # an index has come by now, and names its shards
+    if not (folder / "tokenizer.json").exists():
+        wanted += [folder / name for name in _OLDER_TOKENIZER_FILES]
+    missing = [file.name for file in wanted if not file.exists()]
+    return _snapshot(model, revision, missing, folder) if missing else folder
+
+
+def _snapshot(model: str, revision: str | None, files: list[str], cached: Path) -> Path:
+    """Downloads those of the `files` that the repository has. `cached` is the folder that they are expected in."""
+    utilities = library("huggingface_hub.utils")
+    download = library("huggingface_hub").snapshot_download
+    bar = _silent(utilities.tqdm) if _has_weights(cached) else None
     try:
         # One file at a time: the library's threads share a client, which each closes when it cannot connect.
-        return _download(
-            hub.snapshot_download, model, revision=revision, allow_patterns=_FILES, tqdm_class=bar, max_workers=1
-        )
+        return _download(download, model, revision=revision, allow_patterns=files, tqdm_class=bar, max_workers=1)
     except InputError as error:
         # Offline, the library insists on each file that the repository has, but only the weights are needed.
-        is_offline = isinstance(error.__cause__, library("huggingface_hub.utils").LocalEntryNotFoundError)
-        if is_offline and _has_weights(config.parent):
-            return config.parent
+        if isinstance(error.__cause__, utilities.LocalEntryNotFoundError) and _has_weights(cached):
+            return cached
         raise
 
 

@@ -30,7 +30,7 @@ Fold = Callable[..., Any]
 Visit = Callable[[Any, Real, int, Any], Any]  # the next state, from (state, logit, token, args)
 
 
-class Row(NamedTuple):
+class LogitRow(NamedTuple):
     """One sequence's logits, and the summaries of their groups."""
 
     logits: Array
@@ -60,8 +60,8 @@ def groups_in(tokens: int) -> int:
 
 
 @jitable
-def row_of(logits: Matrix, summaries: Matrix, index: int) -> Row:
-    return Row(
+def row_of(logits: Matrix, summaries: Matrix, index: int) -> LogitRow:
+    return LogitRow(
         logits=tail(logits.values, index * logits.stride),
         tokens=int32(logits.columns),
         summaries=tail(summaries.values, index * summaries.stride),
@@ -75,7 +75,7 @@ def over_summaries(scan: LogitScan, visit: Callable[[Any, Any, Any], Any]) -> Fo
     threads = scan.threads
 
     @jitable
-    def fold(state: Any, row: Row, args: Any) -> Any:
+    def fold(state: Any, row: LogitRow, args: Any) -> Any:
         slot = thread()
         while slot < row.slots:
             state = visit(state, load_padded(row.summaries, slot, _FIELDS), args)
@@ -115,7 +115,7 @@ def _serial_over_large(visit: Visit) -> Fold:
     over_group = _serial_over_group(visit)
 
     @jitable
-    def fold(state: Any, row: Row, floor: Real, args: Any) -> Any:
+    def fold(state: Any, row: LogitRow, floor: Real, args: Any) -> Any:
         for group in range(row.slots):
             if load_real(row.summaries, group * _FIELDS + MAXIMUM) >= floor:
                 state = over_group(state, row.logits, row.tokens, group, args)
@@ -174,7 +174,7 @@ def _block_over_large(visit: Visit) -> Fold:
     over_group = _warp_over_group(visit)
 
     @jitable
-    def fold(state: Any, row: Row, floor: Real, args: Any) -> Any:
+    def fold(state: Any, row: LogitRow, floor: Real, args: Any) -> Any:
         """Each lane tests a summary, and the warp then reads the groups that passed."""
         slot = _block_thread()
         while slot < row.slots:

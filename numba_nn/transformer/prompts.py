@@ -1,6 +1,7 @@
 """The forms that a prompt may take."""
 
 from array import array
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,24 @@ def is_batch(prompt: Any) -> bool:
     return _axes(prompt) > 1 or (is_text and prompt.ndim == 1 and is_batch(prompt.tolist()))
 
 
+def named_prompts(prompt: Any, name: str) -> dict[str, Any]:
+    """Returns each prompt of a batch, or the single one, by what a message calls it."""
+    if is_batch(prompt):
+        return {f"{name} {index}": one for index, one in enumerate(prompt)}
+    return {f"the {name}": prompt}
+
+
+def named_pairs(text: Any, continuation: Any) -> list[tuple[str, Any, Any]]:
+    """Pairs each text with a continuation, after its name. A single one goes with each of a batch."""
+    if not (is_batch(text) or is_batch(continuation)):
+        return [("the text", text, continuation)]
+    texts = text if is_batch(text) else [text] * len(continuation)
+    continuations = continuation if is_batch(continuation) else [continuation] * len(texts)
+    if len(texts) != len(continuations):
+        raise InputError(f"there are {len(continuations)} continuations for {len(texts)} texts")
+    return [(f"text {index}", *pair) for index, pair in enumerate(zip(texts, continuations, strict=True))]
+
+
 def _axes(prompt: Any) -> int:
     return len(getattr(prompt, "shape", ()))
 
@@ -47,11 +66,42 @@ def sequence_of(tokens: Any, config: Config, name: str) -> NDArray[np.int64]:
 
 def prompt_tokens(tokens: Any, config: Config, name: str) -> list[int]:
     """Returns a prompt's checked token ids. An empty prompt stands for the BOS token."""
-    if not (isinstance(tokens, list | tuple | range | array) or is_array(tokens)):
-        raise InputError(f"{name} must be a string, or token ids in a list or an array, not {type(tokens).__name__}")
-    ids: list[int] = sequence_of(tokens, config, name).tolist()
-    if ids:
+    if ids := _listed_tokens(tokens, config, name):
         return ids
     if config.bos_token is None:
         raise InputError(f"{name} is empty, and the model's config has no bos_token_id to start from")
     return [config.bos_token]
+
+
+def _listed_tokens(tokens: Any, config: Config, name: str) -> list[int]:
+    if not (isinstance(tokens, list | tuple | range | array) or is_array(tokens)):
+        raise InputError(f"{name} must be a string, or token ids in a list or an array, not {type(tokens).__name__}")
+    return sequence_of(tokens, config, name).tolist()
+
+
+def scored_tokens(
+    text: Any, continuation: Any, encode: Callable[..., list[int]], config: Config, name: str
+) -> tuple[list[int], int]:
+    """Returns the token ids of a text and of its continuation, if any, and how many are given and not scored.
+
+    Two strings are encoded as one, and a token that spans both is the continuation's.
+    """
+    given = _listed_tokens(encode(text) if isinstance(text, str) else text, config, name)
+    if continuation is None:
+        return given, 1
+    if not isinstance(continuation, str):
+        scored = _listed_tokens(continuation, config, f"the continuation of {name}")
+    elif isinstance(text, str):
+        both = encode(text + continuation)
+        del given[common_length(given, both) :]
+        scored = both[len(given) :]
+    else:
+        scored = encode(continuation, add_special_tokens=False)
+    given = prompt_tokens(given, config, name)
+    return given + scored, len(given)
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """Returns the length of the longest common prefix."""
+    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

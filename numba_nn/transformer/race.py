@@ -17,7 +17,7 @@ from numba_fem.runtime.lang.reals import load_real
 from numba_fem.runtime.lang.reductions import added, larger
 from numba_fem.runtime.lang.vec import vec
 from numba_nn.ops.elementary import quick_exponential
-from numba_nn.transformer.logit_scan import MASS, MAXIMUM, SPEED, WINNER, LogitScan, Row, over_summaries
+from numba_nn.transformer.logit_scan import MASS, MAXIMUM, SPEED, WINNER, LogitRow, LogitScan, over_summaries
 
 NOT_FINITE = -1  # stands for the token if a logit is not finite
 
@@ -43,7 +43,7 @@ class Draw(NamedTuple):
     key: int  # of its random numbers
 
 
-class _Field(NamedTuple):
+class _Pool(NamedTuple):
     """The tokens that are still in the race, and their weights exp((logit - maximum) beta)."""
 
     threshold: Real  # of top-k, which a logit must reach
@@ -70,33 +70,33 @@ def update_argmax(state: tuple[Real, int], logit: Real, token: int, _: Any) -> t
 
 
 @jitable
-def _weight(logit: Real, field: _Field) -> Real:
-    return _exp((logit - field.maximum) * field.beta)
+def _weight(logit: Real, pool: _Pool) -> Real:
+    return _exp((logit - pool.maximum) * pool.beta)
 
 
 @jitable
-def _is_in(logit: Real, field: _Field) -> bool:
-    return logit >= field.threshold and logit > field.rejected
+def _is_in(logit: Real, pool: _Pool) -> bool:
+    return logit >= pool.threshold and logit > pool.rejected
 
 
 @jitable
-def whole_field(maximum: Real, beta: Real) -> _Field:
-    return _Field(threshold=_LOWEST, rejected=-_INF, maximum=maximum, beta=beta)
+def all_tokens(maximum: Real, beta: Real) -> _Pool:
+    return _Pool(threshold=_LOWEST, rejected=-_INF, maximum=maximum, beta=beta)
 
 
 @jitable
-def add_mass(total: Real, logit: Real, token: int, field: _Field) -> Real:
-    weight = _weight(logit, field)
-    return added(total, weight if _is_in(logit, field) else _ZERO)
+def add_mass(total: Real, logit: Real, token: int, pool: _Pool) -> Real:
+    weight = _weight(logit, pool)
+    return added(total, weight if _is_in(logit, pool) else _ZERO)
 
 
 @jitable
-def _update_race(state: tuple[Real, int], logit: Real, token: int, args: tuple[_Field, int]) -> tuple[Real, int]:
+def _update_race(state: tuple[Real, int], logit: Real, token: int, args: tuple[_Pool, int]) -> tuple[Real, int]:
     """Updates the largest p_i / E_i and its token."""
-    field, key = args
-    if _is_in(logit, field):
+    pool, key = args
+    if _is_in(logit, pool):
         uniform = (_single(int32(random_bits(key, token) >> _long(33))) + _HALF) * _single(2.0**-31)
-        weight = _weight(logit, field)
+        weight = _weight(logit, pool)
         if weight > state[0] * uniform:  # E is at least the uniform number, so few tokens need its logarithm
             speed = weight / -math.log1p(-uniform)
             if speed > state[0]:
@@ -104,7 +104,7 @@ def _update_race(state: tuple[Real, int], logit: Real, token: int, args: tuple[_
     return state
 
 
-def make_heat(scan: LogitScan) -> Callable[[Row, int, Draw], Vec]:
+def make_heat(scan: LogitScan) -> Callable[[LogitRow, int, Draw], Vec]:
     """Builds heat(row, group, draw), which gives a group's summary. Its mass and speed are relative to its maximum."""
     argmax = scan.over_group(update_argmax)
     mass = scan.over_group(add_mass)
@@ -113,15 +113,15 @@ def make_heat(scan: LogitScan) -> Callable[[Row, int, Draw], Vec]:
     team_max = scan.team_max
 
     @jitable
-    def heat(row: Row, group: int, draw: Draw) -> Vec:
+    def heat(row: LogitRow, group: int, draw: Draw) -> Vec:
         score, token = argmax((-_INF, int32(0)), row.logits, row.tokens, group, 0)
         best = maximum = team_max(score)
         total = _ZERO
         if draw.beta > _ZERO and draw.top_k == _ZERO:
-            field = whole_field(maximum, draw.beta)
+            pool = all_tokens(maximum, draw.beta)
             if draw.top_p < _ONE:
-                total = team_sum(mass(_ZERO, row.logits, row.tokens, group, field))
-            score, token = race((-_ONE, int32(0)), row.logits, row.tokens, group, (field, draw.key))
+                total = team_sum(mass(_ZERO, row.logits, row.tokens, group, pool))
+            score, token = race((-_ONE, int32(0)), row.logits, row.tokens, group, (pool, draw.key))
             best = team_max(score)
         winner = -team_max(-_single(token) if score == best else -_INF)  # the lowest id among ties
         return vec(maximum, total, best, winner)
@@ -135,14 +135,14 @@ def _largest_group(state: tuple[Real, int], summary: Vec, _: Any) -> tuple[Real,
 
 
 @jitable
-def _fastest_group(state: tuple[Real, int], summary: Vec, field: _Field) -> tuple[Real, int]:
-    speed = summary[SPEED] * _weight(summary[MAXIMUM], field)
+def _fastest_group(state: tuple[Real, int], summary: Vec, pool: _Pool) -> tuple[Real, int]:
+    speed = summary[SPEED] * _weight(summary[MAXIMUM], pool)
     return (speed, int32(summary[WINNER])) if speed > state[0] else state
 
 
 @jitable
-def _add_group_mass(total: Real, summary: Vec, field: _Field) -> Real:
-    return total + summary[MASS] * _weight(summary[MAXIMUM], field)
+def _add_group_mass(total: Real, summary: Vec, pool: _Pool) -> Real:
+    return total + summary[MASS] * _weight(summary[MAXIMUM], pool)
 
 
 @jitable
@@ -155,7 +155,7 @@ def _count_groups_above(count: Real, summary: Vec, threshold: Real) -> Real:
     return _count_above(count, summary[MAXIMUM], 0, threshold)
 
 
-def make_final(scan: LogitScan) -> Callable[[Row, Draw, Array], int]:
+def make_final(scan: LogitScan) -> Callable[[LogitRow, Draw, Array], int]:
     """Builds final(row, draw, shared), which gives the token once every group has its summary."""
     largest_group = over_summaries(scan, _largest_group)
     fastest_group = over_summaries(scan, _fastest_group)
@@ -173,7 +173,7 @@ def make_final(scan: LogitScan) -> Callable[[Row, Draw, Array], int]:
         return int32(-reduce_max(-_single(token) if score == best else -_INF, shared))
 
     @jitable
-    def top_k_threshold(row: Row, draw: Draw, maximum: Real, shared: Array) -> Real:
+    def top_k_threshold(row: LogitRow, draw: Draw, maximum: Real, shared: Array) -> Real:
         """Finds the k-th largest logit by bisection. Tokens that tie with it are kept."""
         low = larger(maximum - _NEGLIGIBLE / draw.beta, _LOWEST)
         high = maximum + abs(maximum) * _single(1e-3) + _ONE
@@ -188,11 +188,11 @@ def make_final(scan: LogitScan) -> Callable[[Row, Draw, Array], int]:
             high = middle if kept <= draw.top_k else high
 
     @jitable
-    def mass(row: Row, field: _Field, shared: Array) -> Real:
-        return reduce_sum(add_masses(_ZERO, row, larger(field.threshold, field.rejected), field), shared)
+    def mass(row: LogitRow, pool: _Pool, shared: Array) -> Real:
+        return reduce_sum(add_masses(_ZERO, row, larger(pool.threshold, pool.rejected), pool), shared)
 
     @jitable
-    def final(row: Row, draw: Draw, shared: Array) -> int:
+    def final(row: LogitRow, draw: Draw, shared: Array) -> int:
         score, token = largest_group((-_INF, int32(0)), row, 0)
         maximum = reduce_max(score, shared)
         if maximum == _INF:
@@ -202,20 +202,20 @@ def make_final(scan: LogitScan) -> Callable[[Row, Draw, Array], int]:
 
         has_heats = draw.top_k == _ZERO
         threshold = _LOWEST if has_heats else top_k_threshold(row, draw, maximum, shared)
-        field = _Field(threshold=threshold, rejected=-_INF, maximum=maximum, beta=draw.beta)
+        pool = _Pool(threshold=threshold, rejected=-_INF, maximum=maximum, beta=draw.beta)
         total = _ZERO
         if draw.top_p < _ONE:
-            total = reduce_sum(mass_of_groups(_ZERO, row, field), shared) if has_heats else mass(row, field, shared)
+            total = reduce_sum(mass_of_groups(_ZERO, row, pool), shared) if has_heats else mass(row, pool, shared)
         while True:  # a winner outside the nucleus is rejected, with all tokens that are no likelier
-            if has_heats and field.rejected == -_INF:
-                score, token = fastest_group((-_ONE, int32(0)), row, field)
+            if has_heats and pool.rejected == -_INF:
+                score, token = fastest_group((-_ONE, int32(0)), row, pool)
             else:
-                score, token = race((-_ONE, int32(0)), row, larger(threshold, field.rejected), (field, draw.key))
+                score, token = race((-_ONE, int32(0)), row, larger(threshold, pool.rejected), (pool, draw.key))
             token = token_with(reduce_max(score, shared), score, token, shared)
             if draw.top_p >= _ONE:
                 return token
-            field = _Field(threshold=threshold, rejected=load_real(row.logits, token), maximum=maximum, beta=draw.beta)
-            if field.rejected == maximum or mass(row, field, shared) < draw.top_p * total:
+            pool = _Pool(threshold=threshold, rejected=load_real(row.logits, token), maximum=maximum, beta=draw.beta)
+            if pool.rejected == maximum or mass(row, pool, shared) < draw.top_p * total:
                 return token
 
     return final

@@ -32,7 +32,7 @@ _SETTINGS = _INVERSE_TEMPERATURE, _TOP_K, _TOP_P, _PENALTY = range(4)
 _HEATS_PER_BLOCK = 8
 
 
-class Settings(NamedTuple):
+class SamplingSettings(NamedTuple):
     """How tokens are drawn."""
 
     inverse_temperature: float = 0.0  # 0 is greedy decoding
@@ -41,7 +41,7 @@ class Settings(NamedTuple):
     repetition_penalty: float = 1.0
 
 
-GREEDY = Settings()
+GREEDY = SamplingSettings()
 
 
 class _Arrays(NamedTuple):
@@ -77,9 +77,11 @@ class Sampler:
             seen=device.zeros(logits.rows * logits.columns, np.uint8),
         )
 
-    def start(self, texts: Sequence[Sequence[int]], settings: Settings, seeds: Sequence[int], count: int) -> None:
+    def start(
+        self, texts: Sequence[Sequence[int]], settings: SamplingSettings, seeds: Sequence[int], count: int
+    ) -> None:
         """Goes on from the last token of each text, after the `count` tokens that were sampled before."""
-        settings = Settings(*settings)
+        settings = SamplingSettings(*settings)
         state = np.empty((len(FIELDS), len(texts)), np.int64)
         state[TOKEN] = [text[-1] for text in texts]
         state[POSITION] = [len(text) - 1 for text in texts]

@@ -4,16 +4,15 @@ import json
 import re
 from bisect import bisect_left
 from pathlib import Path
-from typing import Any
 
 from numba_fem.runtime.errors import InputError, first_line
 from numba_fem.runtime.files.text import text_of
 from numba_nn.opening import json_object, library, listing, opened, raise_if_out_of_memory, settings_in
+from numba_nn.transformer import tokenizer_classes
+from numba_nn.transformer.chat_template import ChatTemplates
 from numba_nn.transformer.tokenizer import Tokenizer
+from numba_nn.transformer.tokenizer_classes import BYTE_LEVEL, END_OF_TEXT, Json, flag, is_byte_level
 
-Json = dict[str, Any]
-
-_END_OF_TEXT = "<|endoftext|>"
 _SPECIAL = re.compile(r"<.+>|\[.+\]")
 # In the order in which transformers numbers those that are new.
 _ROLES = "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"
@@ -31,19 +30,26 @@ def read_tokenizer(folder: Path, vocabulary: int) -> Tokenizer | None:
     else:
         return None
     settings = _settings(folder)
+    class_name = tokenizer_classes.class_of(settings, json_object(folder / "config.json").get("model_type"))
     try:
-        start = _apply(settings, description)
+        added = _added_tokens(settings, description)
+        _apply(settings, added, description)
+        description |= tokenizer_classes.pipeline(class_name, settings, description)
+        named = _named_tokens(class_name, settings, added)
+        start = _start_token(settings, named, added)
     except (InputError, AttributeError, KeyError, TypeError, ValueError) as error:  # a value of the wrong kind
         cause = f"an entry lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise InputError(f"cannot apply tokenizer_config.json and the added tokens to {source}: {cause}") from None
     if source.name == "vocab.json":
         _require_all_merges(description, folder / "merges.txt")
+    end = added[named["eos_token"]]["id"] if "eos_token" in named else None
+    verbatim = {token["id"]: text for text, token in added.items() if is_byte_level(description) and not text.isascii()}
+    templates = ChatTemplates(folder, settings.get("chat_template"), named)
     tokenizers = library("tokenizers")
     try:
         inner = tokenizers.Tokenizer.from_str(json.dumps(description))
         compiled = inner.compile() if hasattr(inner, "compile") else inner  # from version 1.0 on
-        added = {token["id"]: token["content"] for token in description["added_tokens"] or []}
-        return Tokenizer(compiled, vocabulary, start=start, added=added)
+        return Tokenizer(compiled, vocabulary, start=start, end=end, verbatim=verbatim, templates=templates)
     except Exception as error:  # the library raises no narrower kind
         raise_if_out_of_memory(error)
         raise InputError(f"cannot make a tokenizer from {source}: {first_line(error)}") from None
@@ -55,13 +61,12 @@ def _byte_level_bpe(folder: Path) -> Json:
     with opened(folder / "merges.txt") as file:
         lines = text_of(settings_in(file)).splitlines()
     merges = [tuple(line.split()) for line in lines if line.strip() and not line.startswith("#version")]
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
-    added = [_added_token(_END_OF_TEXT, vocabulary[_END_OF_TEXT])] if _END_OF_TEXT in vocabulary else []
+    added = [_added_token(END_OF_TEXT, vocabulary[END_OF_TEXT])] if END_OF_TEXT in vocabulary else []
     return {
         "version": "1.0",
         "added_tokens": added,
-        "pre_tokenizer": byte_level.copy(),
-        "decoder": byte_level,
+        "pre_tokenizer": BYTE_LEVEL,
+        "decoder": BYTE_LEVEL,
         "model": {"type": "BPE", "vocab": vocabulary, "merges": merges},
     }
 
@@ -78,25 +83,30 @@ def _settings(folder: Path) -> Json:
     return settings | optional("special_tokens_map.json") | {"added_tokens": optional("added_tokens.json")}
 
 
-def _apply(settings: Json, description: Json) -> int | None:
-    """Applies the settings to the description, and returns the token to put before every text, if any."""
-    added = _added_tokens(settings, description)
+def _apply(settings: Json, added: dict[str, Json], description: Json) -> None:
+    """Puts the added tokens into the description."""
     vocabulary = description["model"]["vocab"]
     if isinstance(vocabulary, dict):  # the library would number any other token anew
         vocabulary.update({text: token["id"] for text, token in added.items()})
-    splits_special = _flag(settings, "split_special_tokens")
+    splits_special = flag(settings, "split_special_tokens")
     description["added_tokens"] = [token for token in added.values() if not (splits_special and token["special"])]
 
-    prefix_space = _flag(settings, "add_prefix_space")
-    pre_tokenizer = description.get("pre_tokenizer") or {}
-    if prefix_space is not None and pre_tokenizer.get("type") == "ByteLevel":
-        pre_tokenizer["add_prefix_space"] = prefix_space
 
-    if not _flag(settings, "add_bos_token"):
+def _named_tokens(class_name: str, settings: Json, added: dict[str, Json]) -> dict[str, str]:
+    """Returns the text of each special token that has a name, such as bos_token. Chat templates use those."""
+    extra = settings.get("extra_special_tokens")
+    stated = {role: settings[role] for role in _ROLES if role in settings} | (extra if isinstance(extra, dict) else {})
+    tokens = tokenizer_classes.DEFAULT_TOKENS.get(class_name, {}) | stated
+    return {name: _content(token) for name, token in tokens.items() if token and _content(token) in added}
+
+
+def _start_token(settings: Json, named: dict[str, str], added: dict[str, Json]) -> int | None:
+    """Returns the token to put before every text, if any."""
+    if not flag(settings, "add_bos_token"):
         return None
-    start = _content(settings.get("bos_token") or _END_OF_TEXT)
+    start = named.get("bos_token", END_OF_TEXT)
     if start not in added:
-        raise InputError(f"add_bos_token is true, but there is no bos_token, and no {_END_OF_TEXT} to stand for it")
+        raise InputError(f"add_bos_token is true, but there is no bos_token, and no {END_OF_TEXT} to stand for it")
     return int(added[start]["id"])
 
 
@@ -145,14 +155,7 @@ def _content(token: str | Json) -> str:
 def _added_token(token: str | Json, number: int) -> Json:
     """Returns a token's entry for tokenizer.json. A bare text is a special token."""
     stated = {"special": True} if isinstance(token, str) else token
-    return {"id": number, "content": _content(token)} | {flag: stated.get(flag, False) for flag in _TOKEN_FLAGS}
-
-
-def _flag(settings: Json, name: str) -> bool | None:
-    value = settings.get(name)
-    if not isinstance(value, bool | None):
-        raise InputError(f"{name} must be true or false, not {value!r}")
-    return value
+    return {"id": number, "content": _content(token)} | {name: stated.get(name, False) for name in _TOKEN_FLAGS}
 
 
 def _require_all_merges(description: Json, path: Path) -> None:

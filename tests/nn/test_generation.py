@@ -116,14 +116,18 @@ def test_threads_share_a_model(gpt):
 def test_no_piece_ends_inside_a_character(tmp_path):
     tokenizer = random_gpt2(tmp_path, device="cpu").tokenizer
 
+    def pieces(tokens):
+        stream = tokenizer.stream([END])
+        return list(filter(None, [*(stream.feed([token]) for token in tokens), stream.rest()]))
+
     @settings(max_examples=200)
     @given(st.text("th aéñ☕😀\N{REPLACEMENT CHARACTER}", min_size=1))
     def check(text):
-        assert "".join(tokenizer.pieces(tokenizer.encode(text), END)) == text
+        assert "".join(pieces(tokenizer.encode(text))) == text
 
     check()
-    assert list(tokenizer.pieces(tokenizer.encode("aé😀b"), END)) == ["aé", "😀", "b"]
-    assert list(tokenizer.pieces(tokenizer.encode("b😀")[:-1], END)) == ["b", "\N{REPLACEMENT CHARACTER}"]
+    assert pieces(tokenizer.encode("aé😀b")) == ["aé", "😀", "b"]
+    assert pieces(tokenizer.encode("b😀")[:-1]) == ["b", "\N{REPLACEMENT CHARACTER}"]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +147,7 @@ def test_no_piece_ends_inside_a_character(tmp_path):
         (lambda gpt: gpt.generate(["a", "b"], 1, seed=[1]), "1 seeds for 2 prompts"),
         (lambda gpt: gpt.logits([261]), "tokens[0] is 261"),
         (lambda gpt: gpt.logits("a"), "pass tokenizer.encode(text)"),
-        (lambda gpt: gpt.logits([[1]]), "one sequence of token ids"),
+        (lambda gpt: gpt.logits([[[1]]]), "sequence 0 must be one sequence of token ids"),
         (lambda gpt: gpt.logits([1] * 49), "there are 49 tokens, but the model's context is 48"),
     ],
 )
