@@ -9,6 +9,8 @@ from numba_nn.ops.gelu import gelu
 from numba_nn.ops.layer_norm import layer_norm
 from numba_nn.ops.linear import linear
 from numba_nn.ops.residual import residual
+from numba_nn.ops.rms_norm import rms_norm
+from numba_nn.ops.rope import rope
 from numba_nn.ops.softmax import softmax
 from numba_nn.ops.unembed import unembed
 from numba_nn.transformer.chat import Conversation
@@ -28,6 +30,8 @@ __all__ = [
     "layer_norm",
     "linear",
     "residual",
+    "rms_norm",
+    "rope",
     "softmax",
     "unembed",
 ]

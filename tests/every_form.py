@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 import every_kernel
 import every_network_kernel
@@ -30,6 +31,7 @@ from numba_nn.ops.matrix import copy_launch, zero_matrix
 from samples import far_apart, loose_cells, scrambled
 
 PRECISIONS = tuple(map(np.dtype, ("f2", "f4", "f8")))
+BFLOAT16 = np.dtype(bfloat16)
 RUBBER = fem.Elastic(7, 0.499)
 
 
@@ -121,16 +123,17 @@ def _solves(planner):
 
 def plan_networks(planner):
     with patch.object(planner, "runs_formulas", False):
-        for dtype in PRECISIONS:
+        for dtype in *PRECISIONS, BFLOAT16:
             _plan_products(planner, dtype)
             _plan_operations(planner, dtype)
+        for dtype in PRECISIONS:
             for width, rows in product((32, 64, 128), (2, 1024 * planner.multiprocessors)):
                 mlp = random_mlp((width, width, 3), output="softmax", dtype=dtype, device=planner)
                 mlp(inputs(mlp, rows))
             mlp.jacobian(inputs(mlp, 2))
             mlp = centred_mlp((32, 32, 3), 1, output="log_softmax", dtype=dtype, device=planner)
             mlp(inputs(mlp, 2))
-        for pair in permutations(PRECISIONS, 2):
+        for pair in permutations((*PRECISIONS, BFLOAT16), 2):
             copy_launch(planner, *(zero_matrix(planner, 2, 8, dtype) for dtype in pair))
         _plan_generation(planner)
 
@@ -141,7 +144,7 @@ def _plan_products(planner, dtype):
         for rows, tile in enumerate(tiles.choices(planner, dtype, tf32), 1):  # a shape's launches are kept
             with every_network_kernel.only_tile(tile):
                 nn.linear(weight[:rows, :depth], weight[:, :depth], tf32=tf32, device=planner)
-                if dtype == np.float16:
+                if dtype.itemsize == 2:
                     nn.unembed(weight[:rows], weight, device=planner)
     nn.linear(weight[:8], weight, device=planner)
     for name in activations.NAMES:
@@ -151,13 +154,15 @@ def _plan_products(planner, dtype):
 def _plan_operations(planner, dtype):
     x = np.ones((3, 40), dtype)
     nn.residual(x, x, device=planner), nn.embed([0, 1], x, x, device=planner)
-    for erf in False, True:
-        nn.gelu(x, erf=erf, device=planner)
+    for flag in False, True:
+        nn.gelu(x, erf=flag, device=planner), nn.rope(x, interleaved=flag, device=planner)
     for power, missing in product(range(3, 18), (0, 1)):
         x = np.ones((2, 2**power - missing), dtype)
         nn.layer_norm(x, device=planner), nn.softmax(x, device=planner), nn.softmax(x, transpose=True, device=planner)
     for size in 7, 16, 32, 64, 128, 256, 1024:
         nn.attention(*[np.ones((3, size), dtype)] * 3, device=planner)
+    for size, kind in product((64, 128), (bool, dtype)):
+        nn.attention(*[np.ones((3, size), dtype)] * 3, mask=np.ones(3, kind), device=planner)
 
 
 def _plan_generation(planner):

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 import numba_nn as nn
 from checkpoints import ODD, random_gpt2
@@ -68,6 +69,24 @@ def check_attention(device, dtype, tokens, width):
     assert_near(nn.attention(x, x, x, device=device), reference.attention(x, x, x))
 
 
+def check_masked_attention(device, dtype, tokens):
+    """Two heads share their keys, of which the first is hidden and has values of NaN."""
+    q, (k, v), mask = normal(dtype, tokens, 128), normal(dtype, 2, tokens, 64), np.arange(tokens) > 0
+    want = reference.attention(q, k, v, 2, mask=mask)
+    v[0] = np.nan
+    assert_near(nn.attention(q, k, v, 2, mask=mask, device=device), want)
+
+
+def check_rms_norm(device, dtype, columns):
+    x, weight = normal(dtype, 3, columns), normal(dtype, columns)
+    assert_near(nn.rms_norm(x, weight, device=device), reference.rms_norm(x, weight))
+
+
+def check_rope(device, dtype, options):
+    x = normal(dtype, 2, 3, 9 * 6)
+    assert_near(nn.rope(x, 9, device=device, **options), reference.rope(x, 9, **options))
+
+
 def check_generation(device, config, prompts, sampling, loading):
     with TemporaryDirectory() as folder:
         gpt, on_cpu = (random_gpt2(Path(folder), ODD | config, device=on, **loading) for on in (device, "cpu"))
@@ -93,6 +112,7 @@ def checks(device):
         yield partial(check_softmax, device, "f4", columns, transpose)
     yield partial(check_layer_norm, device, "f4", 10_000)
     yield partial(check_attention, device, "f4", 3, 40)
+    yield partial(check_rope, device, "f4", {"positions": 100_000})
     quantised = {"quantize": "int4", "dtype": "float16"}
     yield partial(check_generation, device, {"n_embd": 48, "n_layer": 1}, [1, 2], {}, quantised)
     yield partial(check_score, device, {"n_embd": 48, "n_layer": 1}, quantised)
@@ -110,6 +130,11 @@ def larger_checks(device):
             yield partial(check_layer_norm, device, dtype, columns)
             yield partial(check_softmax, device, dtype, columns)
             yield partial(check_softmax, device, dtype, columns, True)
+    for dtype in bfloat16, "f4":
+        yield partial(check_masked_attention, device, dtype, 150)
+        yield partial(check_rope, device, dtype, {"positions": [5, 0, 9], "frequencies": [1, 0.1], "interleaved": True})
+        for columns in 3001, 40_000:
+            yield partial(check_rms_norm, device, dtype, columns)
     wide = {"n_embd": 64, "n_head": 1, "n_inner": 300, "n_layer": 1, "n_positions": 300}
     sampling = {"temperature": 3, "top_k": 40, "top_p": 0.9}
     yield partial(check_generation, device, wide, [[*range(250), *range(20)], [3]], sampling, {})

@@ -10,7 +10,8 @@ import numba_nn as nn
 from reference import mlp as reference
 
 TOLERANCE = {"float16": 3e-3, "float32": 3e-6, "float64": 1e-14}
-PRECISIONS = list(TOLERANCE)
+PRECISIONS = list(TOLERANCE)  # of an MLP
+TOLERANCE["bfloat16"] = 8 * TOLERANCE["float16"]  # it has three bits fewer
 
 
 def parameters(widths, seed=0):

@@ -58,12 +58,6 @@ def samples_in(shape: tuple[int, ...], width: int) -> int:
     return math.prod(shape[:-1])
 
 
-def broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
-    """Tells whether an array of this shape broadcasts to the target's."""
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(count in (1, wanted) for count, wanted in pairs)
-
-
 def result_for(
     x: Any, source: Borrowed, out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> tuple[Any, Borrowed]:

@@ -8,19 +8,15 @@ from numpy.typing import DTypeLike
 
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.device.choice import DeviceLike
-from numba_fem.runtime.device.interop import borrowed
 from numba_fem.runtime.errors import InputError
-from numba_fem.runtime.lang.kernel import Placeholder
 from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.scalars import number, whole_number
 from numba_nn.ops import attention_cpu, attention_plain, attention_tensor
-from numba_nn.ops.arguments import broadcasts
-from numba_nn.ops.attention_mask import AttentionMask, broadcast_mask, compact_mask
+from numba_nn.ops.attention_mask import AttentionMask, broadcast_mask, checked_mask
+from numba_nn.ops.broadcasting import broadcasts
 from numba_nn.ops.calls import CallPlan, Operation, Shape
 from numba_nn.ops.heads import AttentionOperands
-from numba_nn.ops.matrix import Matrix, items_per_chunk
-
-_NO_WINDOWS = Placeholder(size=0, dtype=np.dtype(np.int64), which=0)
+from numba_nn.ops.matrix import Matrix, items_per_chunk, no_entries
 
 
 def attention(
@@ -62,9 +58,7 @@ def attention(
         scale = number(scale, "scale", 0, above=True)
     mask_shape = None
     if mask is not None:
-        mask = borrowed(mask, "mask")
-        mask_shape = tuple(mask.shape)
-        mask = compact_mask(mask)
+        mask, mask_shape = checked_mask(mask)
     options = _Options(heads=heads, kv_heads=kv_heads, causal=bool(causal), scale=scale, mask_shape=mask_shape)
     return _ATTENTION({"q": q, "k": k, "v": v, "mask": mask}, out, dtype, device, options)
 
@@ -132,7 +126,7 @@ def _launch(plan: CallPlan, options: _Options) -> Launch:
         keys=keys,
         visible=keys - queries + 1 if options.causal else keys,
         scale=computed_in(plan.dtype).type(options.scale or 1 / math.sqrt(head_size)),
-        windows=_NO_WINDOWS,
+        windows=no_entries(np.dtype(np.int64)),
     )
     if "mask" not in plan.shapes:
         return launch(plan.device, operands)

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.runtime.device.array import DeviceArray
-from numba_fem.runtime.device.interop import Borrowed
+from numba_fem.runtime.device.interop import borrowed
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.functions import where
-from numba_fem.runtime.lang.jit import Array, Real, Vec, divide, jitable
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.kernel import Placeholder
 from numba_fem.runtime.lang.reals import load_real
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import vec
 from numba_nn.ops.arguments import precision_of
+from numba_nn.ops.broadcasting import BatchBroadcast, batch_broadcast, start_of_sequence
 from numba_nn.ops.calls import Shape
 from numba_nn.ops.heads import Head
 
@@ -28,51 +29,44 @@ class AttentionMask(NamedTuple):
     """A mask that is broadcast to (sequences, heads, queries, keys). Steps count entries, and may be 0."""
 
     values: Array
-    repeats: int  # consecutive sequences that share their entries
-    period: int  # steps along the sequences, after which it starts again
-    sequence_step: int
+    batch: BatchBroadcast
     head_step: int
     query_step: int
     key_step: int
 
 
-def compact_mask(mask: Borrowed) -> Borrowed:
-    """Checks the dtype, and returns a view that is 1 long on each axis which the user has broadcast already."""
-    dtype = mask.dtype if mask.dtype == np.bool_ else precision_of(mask.dtype)
+def checked_mask(mask: Any) -> tuple[Any, Shape]:
+    """Returns the mask, made 1 long on each axis along which it is broadcast already, and the shape that it had."""
+    view = borrowed(mask, "mask")
+    dtype = view.dtype if view.dtype == np.bool_ else precision_of(view.dtype)
     if dtype is None:
-        raise InputError(f"mask must be booleans or reals, not {mask.dtype}: for ones and zeros pass mask != 0")
-    if mask.strides is None:
-        return mask
-    shape = tuple(count if step else min(count, 1) for count, step in zip(mask.shape, mask.strides, strict=True))
-    if isinstance(mask, DeviceArray):
-        return mask.corner(shape)
-    return np.asarray(mask[tuple(map(slice, shape))], dtype)
+        raise InputError(f"mask must be booleans or reals, not {view.dtype}: for ones and zeros pass mask != 0")
+    shape = tuple(view.shape)
+    if view.strides is None:
+        return mask, shape
+    compact = tuple(count if step else min(count, 1) for count, step in zip(shape, view.strides, strict=True))
+    if isinstance(view, DeviceArray):
+        return view.corner(compact), shape
+    return np.asarray(view[tuple(map(slice, compact))], dtype), shape
 
 
 def broadcast_mask(values: Placeholder, shape: Shape, scores: Shape) -> AttentionMask:
     """Lays a contiguous mask of this shape over scores of shape (..., heads, queries, keys)."""
-    shape = (1,) * (len(scores) - len(shape)) + shape
-    steps = [math.prod(shape[axis + 1 :]) if count > 1 else 0 for axis, count in enumerate(shape)]
-    own_axes = [axis for axis, count in enumerate(shape[:-3]) if count > 1]
-    own = slice(min(own_axes, default=0), max(own_axes, default=-1) + 1)
-    if shape[own] != scores[own]:
-        wanted = (*scores[:-3], *shape[-3:])
-        raise InputError(f"mask is broadcast between two of its batch axes: pass a copy of shape {wanted}")
+    inner = (1, 1, 1, *shape)[-3:]
+    steps = [math.prod(inner[axis + 1 :]) if count > 1 else 0 for axis, count in enumerate(inner)]
     return AttentionMask(
         values=replace(values, dtype=BOOLEAN) if values.dtype == np.bool_ else values,
-        repeats=math.prod(scores[own.stop : -3]),
-        period=math.prod(shape[own]),
-        sequence_step=math.prod(shape[-3:]),
-        head_step=steps[-3],
-        query_step=steps[-2],
-        key_step=steps[-1],
+        batch=batch_broadcast("mask", shape, scores, len(scores) - 3),
+        head_step=steps[0],
+        query_step=steps[1],
+        key_step=steps[2],
     )
 
 
 @jitable
 def mask_offset(mask: AttentionMask, sequence: int, head: int) -> int:
     """Returns where the entries for one head of one sequence start."""
-    return divide(divide(sequence, mask.repeats)[0], mask.period)[1] * mask.sequence_step + head * mask.head_step
+    return start_of_sequence(mask.batch, sequence) + head * mask.head_step
 
 
 @cache

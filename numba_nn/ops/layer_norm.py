@@ -30,10 +30,10 @@ def layer_norm(
     >>> layer_norm([[1, 5], [7, 7]], [2, 2], [10, 20], eps=12).tolist()
     [[9.0, 21.0], [10.0, 20.0]]
     """
-    return _LAYER_NORM({"x": x, "weight": weight, "bias": bias}, out, dtype, device, number(eps, "eps", 0))
+    return NORMALISATION({"x": x, "weight": weight, "bias": bias}, out, dtype, device, number(eps, "eps", 0), True)
 
 
-def _result_shape(shapes: dict[str, Shape], eps: float) -> Shape:
+def _result_shape(shapes: dict[str, Shape], eps: float, centred: bool) -> Shape:
     if not shapes["x"]:
         raise InputError("x must have at least one axis, but its shape is ()")
     for name in "weight", "bias":
@@ -42,11 +42,12 @@ def _result_shape(shapes: dict[str, Shape], eps: float) -> Shape:
     return shapes["x"]
 
 
-def _launch(plan: CallPlan, eps: float) -> Launch:
+def _launch(plan: CallPlan, eps: float, centred: bool) -> Launch:
     x = plan.operand("x")
     weight, bias = (plan.operand(name) if name in plan.shapes else absent(x) for name in ("weight", "bias"))
     launch = plan.device.pick(layer_norm_kernels.launch, layer_norm_long_rows.launch)
-    return launch(plan.device, x, layer_norm_kernels.layer_norm_weights(weight, bias, eps), plan.given("out"))
+    norm = layer_norm_kernels.layer_norm_weights(weight, bias, eps, centred)
+    return launch(plan.device, x, norm, plan.given("out"))
 
 
-_LAYER_NORM = Operation(_result_shape, _launch, in_place=("x",), optional=("weight", "bias"))
+NORMALISATION = Operation(_result_shape, _launch, in_place=("x",), optional=("weight", "bias"))

@@ -105,7 +105,8 @@ def _kernel(layout: FragmentLayout, dtype: np.dtype[Any]) -> Blocks:
             origin = first * scale if norm.centred else zero
             moments = vec(one if has_edge else zero, at_edge * scale - origin, zero)
             moments = first_pass(body, thread, (shared, kept), moments, (scale, origin))
-            mean = reduce_sum(moments[0] * moments[1], zero, shared, 0) * share if norm.centred else zero
+            mean = reduce_sum(moments[0] * moments[1], zero, shared, 0) * share  # its barrier also frees slot 1
+            mean = mean if norm.centred else zero
             variance = (
                 reduce_sum(moments[2] + moments[0] * (moments[1] - mean) * (moments[1] - mean), zero, shared, 1) * share
             )

@@ -71,6 +71,11 @@ def absent(like: Matrix) -> Matrix:
     return Matrix(values=like.values, rows=1, columns=0, stride=0, aligned=1)
 
 
+def no_entries(dtype: np.dtype[Any]) -> Placeholder:
+    """Stands for an optional array that a call has left out. It is empty, and needs no memory of its own."""
+    return Placeholder(size=0, dtype=dtype, which=0)
+
+
 def stored_in(device: Device, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Returns the precision of a kernel's operands. The CPU holds halves as float32."""
     return device.pick(computed_in(dtype), dtype)

@@ -10,6 +10,7 @@ import numba_nn as nn
 from networks import refused
 from numba_fem.runtime import get_device
 from numba_nn.ops import attention
+from numba_nn.ops.attention_mask import checked_mask
 from numba_nn.ops.heads import AttentionOperands
 from numba_nn.ops.matrix import stored_in, uploaded, zero_matrix
 from operations import SEEDS, assert_attends, assert_attention_near, examples, random
@@ -127,8 +128,9 @@ def test_an_additive_mask_keeps_its_own_precision(device, kind):
 def test_a_mask_that_is_broadcast_already_is_not_expanded():
     q, k, v = random(0, "f4", 3, 2, 9, 8)
     padding = np.arange(9) >= np.array([[0], [4]])
-    assert_attends("cpu", q, k, v, 2, mask=np.broadcast_to(padding[:, None, None], (2, 2, 9, 9)))
-    assert attention.compact_mask(np.broadcast_to(padding[:, None, None], (2, 2, 9, 9))).shape == (2, 1, 1, 9)
+    mask = np.broadcast_to(padding[:, None, None], (2, 2, 9, 9))
+    assert_attends("cpu", q, k, v, 2, mask=mask)
+    assert checked_mask(mask)[0].shape == (2, 1, 1, 9)
 
 
 X = np.ones((4, 6), "f4")

@@ -24,7 +24,8 @@ def test_every_kernel_runs_and_stays_in_registers_and_in_its_precision():
         check()
     assert {name_of(kernel) for kernel, _ in card.launched} == gpu_kernel_names("numba_nn")
     for kernel, ptx in set(card.launched):
-        assert not re.search(r"\.local|\.f64|\bcall\b", ptx), name_of(kernel)
+        assert not re.search(r"\.local|\bcall\b", ptx), name_of(kernel)
+    assert {name_of(kernel) for kernel, ptx in card.launched if ".f64" in ptx} == {"rope_kernels.rotate_pair"}  # angles
 
 
 def test_a_new_card_whose_compiler_orders_branches_differently():

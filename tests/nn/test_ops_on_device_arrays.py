@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import numba_nn as nn
 from checkpoints import random_gpt2
 from networks import assert_near, refused
-from numba_fem.runtime import get_device
+from numba_fem.runtime import cuda, get_device
 
 ROWS, WIDTH = 5, 48
 MATRIX, ROW = (ROWS, WIDTH), (WIDTH,)
@@ -16,9 +17,15 @@ CALLS = {
     "softmax": (nn.softmax, [MATRIX]),
     "transposed": (lambda x, **options: nn.softmax(x, transpose=True, **options), [MATRIX]),
     "layer_norm": (nn.layer_norm, [MATRIX, ROW, ROW]),
+    "rms_norm": (nn.rms_norm, [MATRIX, ROW]),
+    "rope": (lambda x, f, **options: nn.rope(x, 3, positions=9, frequencies=f, **options), [MATRIX, (8,)]),
     "linear": (nn.linear, [MATRIX, (WIDTH, WIDTH), ROW]),
     "unembed": (nn.unembed, [MATRIX, MATRIX]),
     "attention": (lambda *qkv, **options: nn.attention(*qkv, 3, **options), [MATRIX] * 3),
+    "masked": (
+        lambda q, k, v, mask, **options: nn.attention(q, k, v, 3, mask=mask, **options),
+        [MATRIX, (ROWS, 16), (ROWS, 16), (ROWS, ROWS)],
+    ),
 }
 
 
@@ -41,6 +48,27 @@ def test_the_result_is_like_the_first_array(library, call, dtype, monkeypatch):
         result = operation(*sent)
         assert type(result) is type(sent[0])
         assert_near(library.fetch(result), operation(*arrays))
+
+
+@pytest.mark.parametrize("name", ["torch", "cupy", "jax", "numba"])
+def test_bfloat16_comes_back_in_kind(name, device, call):
+    if device == "cpu" and name in ("cupy", "numba"):
+        pytest.skip("it has no arrays on the host")
+    library = pytest.importorskip(name)
+    send, fetch = {
+        "torch": (lambda x: library.tensor(x.astype("f4")).to(device).bfloat16(), lambda x: x.float().cpu().numpy()),
+        "cupy": (lambda x: library.asarray(x), lambda x: x.get()),
+        "jax": (lambda x: library.device_put(x, library.devices(device)[0]), np.asarray),
+        "numba": (lambda x: cuda.to_device(x), lambda x: x.copy_to_host()),
+    }[name]
+    operation, arrays = call[0], arguments(call[1], bfloat16)
+    want = operation(*arrays, device="cpu")
+    sent = list(map(send, arrays))
+    for _ in range(2):  # the second call skips the checks
+        result = operation(*sent, **{"device": device} if device == "cpu" else {})
+        assert str(result.dtype).removeprefix("torch.") == want.dtype.name
+        assert isinstance(result, np.ndarray if (name, device) == ("jax", "cpu") else type(sent[0]))
+        assert_near(fetch(result).astype(want.dtype), want.astype(float))
 
 
 def test_a_warm_call_neither_allocates_nor_copies_and_sees_each_array(library, gpu, call, monkeypatch):
@@ -73,6 +101,33 @@ def test_attention_on_the_thirds_of_one_array(library):
     sent = library.send(qkv)
     result = nn.attention(*(sent[:, :, first : first + WIDTH] for first in range(0, 3 * WIDTH, WIDTH)), 3)
     assert_near(library.fetch(result), nn.attention(*np.split(qkv, 3, -1), 3, device="cpu"))
+
+
+def test_a_boolean_mask_and_positions_on_the_card(library):
+    q, k, v = arguments([(2, *MATRIX)] * 3, "f2")
+    padding = np.arange(ROWS) >= np.array([0, 2]).reshape(2, 1, 1, 1)
+    result = nn.attention(*map(library.send, (q, k, v)), 3, mask=library.send(padding))
+    assert_near(library.fetch(result), nn.attention(q, k, v, 3, mask=padding, device="cpu"))
+    for positions in np.array(70_000), np.arange(2 * ROWS, dtype="i4").reshape(2, ROWS):
+        result = nn.rope(library.send(q), 3, positions=library.send(positions))
+        assert_near(library.fetch(result), nn.rope(q, 3, positions=positions, device="cpu"))
+
+
+def test_an_expanded_mask_and_a_moving_position_in_a_graph_of_pytorchs(torch):
+    x = torch.randn(2, ROWS, WIDTH, device="cuda").bfloat16()
+    mask = (torch.rand(2, 1, 1, ROWS, device="cuda") < 0.7).expand(2, 3, ROWS, ROWS)
+    position = torch.tensor(0, device="cuda")
+
+    def work(x, position, mask, **options):
+        return nn.attention(nn.rope(x, 3, positions=position, **options), x, x, 3, mask=mask, **options)
+
+    work(x, position, mask)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = work(x, position, mask)
+    position += 77
+    graph.replay()
+    want = work(x.cpu(), 77, mask.cpu(), device="cpu")
+    assert_near(result.float().cpu().numpy().astype(bfloat16), want.float().numpy())
 
 
 def test_token_ids_on_the_card(library, gpu, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from ml_dtypes import bfloat16
 
 import numba_nn as nn
 from networks import PRECISIONS, refused
@@ -13,13 +14,13 @@ from operations import SEEDS, assert_attends, assert_within, examples, random, r
 from reference import transformer as reference
 from stand_ins import Emulator, name_of
 
-LARGE = {"float16": 6e4, "float32": 3e37, "float64": 1e150}
+LARGE = {"float16": 6e4, "bfloat16": 3e37, "float32": 3e37, "float64": 1e150}
 
 
-@pytest.fixture(params=PRECISIONS)
+@pytest.fixture(params=[*PRECISIONS, "bfloat16"])
 def dtype(request, machine):
-    if isinstance(machine, Emulator) and request.param == "float64":
-        pytest.skip("the same source as float32, and a card runs it")
+    if isinstance(machine, Emulator) and request.param in ("float64", "bfloat16"):
+        pytest.skip("the same source as float32 and float16, and a card runs it")
     return request.param
 
 
@@ -116,6 +117,22 @@ def test_layer_norm(machine, dtype):
         got = result_of(nn.layer_norm, x.shape, dtype, x, *given, device=machine)
         x = x.astype(np.longdouble) - x[:, :1]  # or float64 would lose as many digits as we might
         assert_within(got, reference.layer_norm(x, weight if has_weight else 1, bias * has_bias), 16, 2)
+
+    check()
+
+
+def test_rms_norm(machine, dtype):
+    @examples(machine, 20, few=2)
+    @given(st.integers(1, 9), widths(machine), st.booleans(), SEEDS)
+    @example(4, 2**15 + 9, True, 0)
+    def check(rows, width, has_weight, seed):
+        x, weight = random(seed, dtype, rows, width), random(seed, dtype, width)
+        x[0] += 1000
+        x[1:2] *= np.array(LARGE[dtype] / 8, dtype)
+        x[2:3] *= np.array(0.002, dtype)  # so that eps counts
+        x[3:4] = 0
+        got = result_of(nn.rms_norm, x.shape, dtype, x, weight if has_weight else None, device=machine)
+        assert_within(got, reference.rms_norm(x, weight if has_weight else 1), 16, 1e-3)
 
     check()
 
@@ -218,7 +235,7 @@ def test_the_smallest_and_largest_heads_and_an_old_card(capability, size, kernel
 
 def test_results_in_place(machine):
     x, y = random(0, "f4", 2, 5, 40)
-    for operation, others in (nn.residual, [y]), (nn.gelu, []), (nn.softmax, []), (nn.layer_norm, []):
+    for operation, *others in (nn.residual, y), (nn.gelu,), (nn.softmax,), (nn.layer_norm,), (nn.rms_norm,):
         want, changed = operation(x, *others, device=machine), x.copy()
         assert np.array_equal(operation(changed, *others, out=changed, device=machine), want)
 
@@ -244,6 +261,7 @@ def test_views_and_other_dtypes(device):
     assert_within(nn.softmax(qkv.T, device=device), reference.softmax(qkv.T), 50, 1e-4)
     assert nn.residual(qkv, qkv.astype("f8"), device=device).dtype == nn.gelu([1, 2], device=device).dtype == np.float32
     assert nn.layer_norm(qkv, dtype="float16", device=device).dtype == np.float16
+    assert nn.layer_norm(qkv, dtype="bfloat16", device=device).dtype == bfloat16
 
 
 X = np.ones((4, 6), "f4")
@@ -263,6 +281,8 @@ X = np.ones((4, 6), "f4")
         (lambda: nn.layer_norm(X, X[:, 0]), "weight must have shape (6,)"),
         (lambda: nn.layer_norm(X, None, X), "bias must have shape (6,)"),
         (lambda: nn.layer_norm(X, eps=np.nan), "eps must be a finite number, at least 0"),
+        (lambda: nn.rms_norm(X, X), "weight must have shape (6,)"),
+        (lambda: nn.rms_norm(X, eps=-1), "eps must be a finite number, at least 0"),
         (lambda: nn.embed([0, 4], X), "tokens[1] is 4, but token ids run from 0 to 3"),
         (lambda: nn.embed([[0], [-1]], X), "tokens[1, 0] is -1"),
         (lambda: nn.embed([0.0], X), "whole numbers"),

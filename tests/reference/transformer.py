@@ -22,7 +22,7 @@ def gelu(x, erf=False):
 
 def rms_norm(x, weight=1.0, eps=1e-5):
     x = np.asarray(x, float)
-    return x / np.hypot(np.hypot.reduce(x, -1, keepdims=True) / np.sqrt(x.shape[-1]), np.sqrt(eps)) * weight
+    return x / np.sqrt(np.square(x).mean(-1, keepdims=True) + eps) * weight
 
 
 def rope(x, heads=1, positions=0, base=1e4, frequencies=None, interleaved=False):

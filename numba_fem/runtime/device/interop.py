@@ -69,6 +69,7 @@ def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dty
         order_streams(0, view.stream)
         interface = ours.__cuda_array_interface__ | {"shape": shape, "stream": None}
         result = cuda.from_cuda_array_interface(interface, owner=ours)
+        result.dtype = dtype  # the interface has no name for bfloat16
         if view.stream:
             device.pool.lend(ours.pointer)
             result.stream = array.stream if borrower is _borrow_numba else cuda.external_stream(view.stream)
