@@ -10,10 +10,11 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 import numba_nn as nn
-from checkpoints import ODD, random_gpt2
+from checkpoints import ODD, QWEN3, llama_tensors, random_gpt2, random_llama, random_tokens, stepwise_logits
 from networks import assert_near, assert_right, centred_mlp, expected_jacobian, inputs, random_mlp
 from numba_nn.ops import gemv, tiles
 from reference import transformer as reference
+from reference.llama import llama
 
 
 def normal(dtype, *shape):
@@ -99,6 +100,15 @@ def check_score(device, config, loading):
         assert np.abs(gpt.score([1, 2, 3]) - on_cpu.score([1, 2, 3])).max() < 2e-2
 
 
+def check_llama(device, config, length, dtype, most_error):
+    """The last token is decoded."""
+    tokens = random_tokens(length)
+    with TemporaryDirectory() as folder:
+        model = random_llama(Path(folder), config, dtype=dtype, device=device)
+        got = stepwise_logits(model, tokens, length - 1)
+    assert np.abs(got - llama(config, llama_tensors(config), tokens)[-1]).max() < most_error
+
+
 def checks(device):
     """Few enough for the emulator."""
     for dtype, widths in ("float16", (7, 20, 5)), ("float32", (7, 20, 5)), ("float32", (37, 150, 5)):
@@ -116,6 +126,7 @@ def checks(device):
     quantised = {"quantize": "int4", "dtype": "float16"}
     yield partial(check_generation, device, {"n_embd": 48, "n_layer": 1}, [1, 2], {}, quantised)
     yield partial(check_score, device, {"n_embd": 48, "n_layer": 1}, quantised)
+    yield partial(check_llama, device, QWEN3 | {"num_hidden_layers": 1}, 3, "float16", 0.03)
 
 
 def larger_checks(device):
@@ -140,3 +151,5 @@ def larger_checks(device):
     yield partial(check_generation, device, wide, [[*range(250), *range(20)], [3]], sampling, {})
     nucleus = {"temperature": 3, "top_p": 0.5, "repetition_penalty": 1.5}
     yield partial(check_generation, device, {"n_layer": 1, "vocab_size": 5000}, [[1, 2], [3]], nucleus, {})
+    outgrown = QWEN3 | {"num_hidden_layers": 1, "head_dim": 64, "max_position_embeddings": 300}
+    yield partial(check_llama, device, outgrown, 257, "bfloat16", 0.25)

@@ -14,7 +14,7 @@ from numba_nn.transformer import forward, sampling
 from numba_nn.transformer.config import Config
 from numba_nn.transformer.kv_cache import KVCache, copy_caches, empty_caches
 from numba_nn.transformer.launches import Activations, Launches, Places, Workspace
-from numba_nn.transformer.prefill import Prefill, Tokens
+from numba_nn.transformer.prefill import Prefill, TokenIds
 from numba_nn.transformer.weights import TransformerWeights
 
 _FLOAT32 = np.dtype(np.float32)
@@ -54,12 +54,12 @@ class Decoder:
         self._prefill = Prefill(self._device, self.config, self._weights, caches=caches, last_hidden=self._hidden)
         self._step: Callable[[], None] | None = None
 
-    def prefill(self, sequence: int, tokens: Tokens, start: int = 0) -> None:
+    def prefill(self, sequence: int, tokens: TokenIds, start: int = 0) -> None:
         """Runs a text through the model, except for its first `start` tokens, which the sequence's caches must hold."""
         self.reserve(len(tokens))
         self._prefill.one(sequence, tokens, start)
 
-    def prefill_batch(self, prompts: Sequence[Tokens]) -> None:
+    def prefill_batch(self, prompts: Sequence[TokenIds]) -> None:
         """Runs a prompt for each sequence. Each gives the very bits that it gives alone."""
         self.reserve(max(map(len, prompts)))
         self._prefill.batch(prompts)
@@ -70,20 +70,21 @@ class Decoder:
             launch()
         return self.download(self._logits).copy()
 
-    def logit_pieces(self, tokens: Tokens, first: int = 0) -> Iterator[Matrix]:
+    def logit_pieces(self, tokens: TokenIds, first: int = 0) -> Iterator[Matrix]:
         """Prefills sequence 0, and yields the logits after each of tokens[first:]. Each piece overwrites the last."""
         self.reserve(len(tokens))
         workspace = Workspace(self._device, min(len(tokens) - first, _LOGIT_ROWS), _FLOAT32)
+        gemm_rows = _LOGIT_ROWS if len(tokens) - first > _LOGIT_ROWS and self._has_gemm_head() else 0
         for start, hidden in self._prefill.in_chunks(0, tokens, 0):
             for row in range(max(first - start, 0), hidden.rows, _LOGIT_ROWS):
                 rows = min(hidden.rows - row, _LOGIT_ROWS)
                 states = hidden._replace(values=hidden.values[row * hidden.stride :], rows=rows)
-                logits, launches = self._lm_head_on(states, workspace)
+                logits, launches = self._lm_head_on(states, workspace, gemm_rows)
                 for launch in launches:
                     launch()
                 yield logits
 
-    def all_logits(self, tokens: Tokens) -> NDArray[np.float32]:
+    def all_logits(self, tokens: TokenIds) -> NDArray[np.float32]:
         """Prefills sequence 0, and returns the logits after each token."""
         result = np.empty((len(tokens), self.config.vocabulary), _FLOAT32)
         done = 0
@@ -150,7 +151,11 @@ class Decoder:
         embedding = embed.launch(device, state, weights.token_embedding, weights.position_embedding, self._hidden, 0)
         return [embedding, *on.launches, *self._lm_head]
 
-    def _lm_head_on(self, hidden: Matrix, workspace: Workspace) -> tuple[Matrix, list[Launch]]:
-        """Returns the logits' matrix and its launches. They take each row by itself, as a decode step does."""
-        on = Launches(self._device, self.config, workspace)
+    def _has_gemm_head(self) -> bool:
+        """A GEMM would round the hundreds that a LayerNorm gives, and would need a copy of a quantised table."""
+        return isinstance(self._weights.lm_head.weight, Matrix) and not self._weights.final_norm.centred
+
+    def _lm_head_on(self, hidden: Matrix, workspace: Workspace, gemm_rows: int = 0) -> tuple[Matrix, list[Launch]]:
+        """Returns the logits' matrix and its launches. By default they take each row alone, as a decode step does."""
+        on = Launches(self._device, self.config, workspace, prompt_rows=gemm_rows)
         return forward.logits(on, Activations(hidden), self._weights).values, on.launches

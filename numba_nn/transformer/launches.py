@@ -25,21 +25,22 @@ class Workspace:
 
     def __init__(self, device: Device, rows: int, dtype: np.dtype[Any]) -> None:
         self.rows = rows
-        self.dtype = dtype
+        self._dtype = dtype
         self._device = device
-        self._matrices: dict[tuple[str, int, int], Matrix] = {}
+        self._matrices: dict[tuple[object, ...], Matrix] = {}
         self._scratch: dict[int, Array] = {}
 
-    def matrix(self, role: str, rows: int, columns: int) -> Matrix:
+    def matrix(self, role: str, rows: int, columns: int, dtype: np.dtype[Any] | None = None) -> Matrix:
         """Returns the same memory for the same role and width, unless it asks for more rows than the workspace has."""
-        key = role, max(rows, self.rows), columns
+        shape = max(rows, self.rows), columns
+        key = role, shape, dtype
         if key not in self._matrices:
-            self._matrices[key] = zero_matrix(self._device, key[1], columns, self.dtype)
+            self._matrices[key] = zero_matrix(self._device, *shape, self._dtype if dtype is None else dtype)
         return self._matrices[key]._replace(rows=rows)
 
     def scratch(self, size: int) -> Array:
         if size not in self._scratch:
-            self._scratch[size] = self._device.zeros(size, self.dtype)
+            self._scratch[size] = self._device.zeros(size, np.float32)
         return self._scratch[size]
 
 
@@ -49,7 +50,6 @@ class Places(NamedTuple):
     sequences: Array  # of each row
     positions: Array  # of each row
     windows: Array | None = None  # of each prompt, as attention takes them; None with one token per sequence
-    rows_each: int = 1  # per prompt or sequence
 
 
 class Activations(NamedTuple):
@@ -62,16 +62,19 @@ class Activations(NamedTuple):
 class Launches:
     """Implements `forward.Operations` by collecting their `launches`. The residual stream changes in place.
 
-    On a GPU, prompts take the GEMM and other rows the GEMV. Without `places`, there is no attention.
+    A GPU takes the GEMM if there are `prompt_rows` for each prompt, and otherwise the GEMV. Only attention needs the
+    `places`.
     """
 
-    def __init__(self, device: Device, config: Config, workspace: Workspace, places: Places | None = None) -> None:
+    def __init__(
+        self, device: Device, config: Config, workspace: Workspace, places: Places | None = None, prompt_rows: int = 0
+    ) -> None:
         self.launches: list[Launch] = []
         self._device = device
         self._config = config
         self._workspace = workspace
         self._places = places
-        self._prompt_rows = places.rows_each if places and places.windows is not None else 0
+        self._prompt_rows = prompt_rows
 
     def linear(
         self,
@@ -82,7 +85,7 @@ class Launches:
         residual: Activations | None = None,
     ) -> Activations:
         if self._device.pick(False, self._prompt_rows):
-            inputs = self.normalised(x, norm) if norm else x.values
+            inputs = self.normalised(x, norm, layer.bias.values.dtype) if norm else x.values
             out = self._workspace.matrix("update" if residual else "product", inputs.rows, layer.outputs)
             self._gemm(inputs, layer, out)
             return Activations(residual.values, update=out) if residual else Activations(out)
@@ -92,9 +95,9 @@ class Launches:
         fused(x.values, norm, layer, out, residual is not None)
         return Activations(out)
 
-    def normalised(self, x: Activations, norm: LayerNormWeights) -> Matrix:
+    def normalised(self, x: Activations, norm: LayerNormWeights, dtype: np.dtype[Any]) -> Matrix:
         """Returns norm(x). On the way it adds the update to x.values, so each x may come here only once."""
-        out = self._workspace.matrix("normalised", x.values.rows, x.values.columns)
+        out = self._workspace.matrix("normalised", x.values.rows, x.values.columns, dtype)
         self.launches.append(layer_norm_kernels.launch(self._device, x.values, norm, out, x.update))
         return out
 
@@ -153,7 +156,7 @@ class Launches:
             heads=config.heads,
             kv_heads=config.kv_heads,
             head_size=head_size(config),
-            queries=places.rows_each,
+            queries=self._prompt_rows,
             keys=0,
             visible=0,
             scale=scale,

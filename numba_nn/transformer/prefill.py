@@ -23,7 +23,7 @@ from numba_nn.transformer.launches import Activations, Launches, Places, Workspa
 from numba_nn.transformer.rotary import rotation_table
 from numba_nn.transformer.weights import TransformerWeights
 
-Tokens = Sequence[int] | NDArray[np.int64]
+TokenIds = Sequence[int] | NDArray[np.int64]
 
 CHUNK = 1024  # the most tokens in a pass, which bounds the memory for activations
 
@@ -40,7 +40,7 @@ class Chunk(NamedTuple):
 
     sequence: int
     start: int
-    tokens: Tokens
+    tokens: TokenIds
 
 
 class Prefill:
@@ -60,7 +60,7 @@ class Prefill:
         self._inputs = device.zeros(_FIELD_COUNT * rows + _WINDOW_SIZE * last_hidden.rows, np.int64)
         self._passes: dict[tuple[int, int], Callable[[], None]] = {}  # by the prompts and their padded length
 
-    def in_chunks(self, sequence: int, tokens: Tokens, start: int) -> Iterator[tuple[int, Matrix]]:
+    def in_chunks(self, sequence: int, tokens: TokenIds, start: int) -> Iterator[tuple[int, Matrix]]:
         """Runs tokens[start:]. Yields each chunk's position and its last block's output, which the next overwrites."""
         for first in range(start, len(tokens), CHUNK):
             positions = range(first, min(first + CHUNK, len(tokens)))
@@ -75,11 +75,11 @@ class Prefill:
                 self._run([chunk])
             yield first, self._hidden._replace(rows=len(positions))
 
-    def one(self, sequence: int, tokens: Tokens, start: int) -> None:
+    def one(self, sequence: int, tokens: TokenIds, start: int) -> None:
         for _ in self.in_chunks(sequence, tokens, start):
             pass
 
-    def batch(self, prompts: Sequence[Tokens]) -> None:
+    def batch(self, prompts: Sequence[TokenIds]) -> None:
         """Runs a prompt for each sequence. Those of one padded length share a pass, and so each read of the weights."""
         by_length = defaultdict(list)
         for sequence, tokens in enumerate(prompts):
@@ -135,14 +135,12 @@ class Prefill:
         hidden = self._hidden._replace(rows=rows)
         sequences = self._inputs[_SEQUENCE * rows :]
         windows = self._inputs[_FIELD_COUNT * rows :]
-        places = Places(
-            sequences=sequences, positions=self._inputs[_POSITION * rows :], windows=windows, rows_each=length
-        )
+        places = Places(sequences=sequences, positions=self._inputs[_POSITION * rows :], windows=windows)
 
-        on = Launches(device, self._config, self._workspace, places)
+        on = Launches(device, self._config, self._workspace, places, prompt_rows=length)
         h = forward.blocks(on, Activations(hidden), weights, self._caches)
         if h.update:
-            on.normalised(h, weights.final_norm)  # only to add the update
+            on.normalised(h, weights.final_norm, h.update.values.dtype)  # only to add the update
         return [
             embed.launch(device, self._inputs, weights.token_embedding, weights.position_embedding, hidden, 0),
             *on.launches,

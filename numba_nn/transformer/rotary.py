@@ -56,6 +56,9 @@ def read_rope(options: dict[str, Any], context: int) -> Rope:
         return number(given.get(key, default), f"{key} in {name}", 0, above=True)
 
     theta = number(given.get("rope_theta", 10_000), "rope_theta", 1, above=True)
+    replaced = options.get("rope_parameters")
+    if isinstance(replaced, dict) and (replaced.get("rope_theta") or theta) != theta:
+        raise InputError("rope_scaling would hide the rope_theta in rope_parameters: put the scaling there")
     rope = Rope(theta=theta, scaling=scaling, trained_context=context)
     if scaling == "default":
         return rope

@@ -153,6 +153,7 @@ def test_shards_without_a_prefix_and_with_a_tied_head_and_frequencies(tmp_path):
         ({"rope_scaling": "linear"}, "rope_scaling must be one object"),
         ({"rope_parameters": {"full_attention": {"rope_theta": 10}}}, "rope_parameters must be one object"),
         ({"rope_parameters": {"rope_type": "llama3", "factor": 8}}, "low_freq_factor in rope_parameters must be"),
+        (CASES["yarn with a ramp"] | {"rope_scaling": {"type": "linear"}}, "rope_scaling would hide the rope_theta"),
         ({"rope_theta": 0}, "rope_theta must be a finite number, above 1"),
         ({"attention_bias": True}, "it lacks the tensor layers.0.self_attn.q_proj.bias"),
         ({"model_type": "qwen3", "head_dim": 10}, "it lacks the tensor layers.0.self_attn.q_norm.weight"),
