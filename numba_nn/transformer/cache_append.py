@@ -66,10 +66,11 @@ def launch(device: Device, new: NewTokens, cache: KVCache) -> Launch:
     """Binds the kernel. The queries change in place, and are skipped if there is neither a norm nor RoPE."""
     first_head = 0 if new.query_norm.weight.columns or cache.rotations.columns else new.heads
     heads = new.heads + 2 * new.kv_heads - first_head
+    if device.pick(True, False):
+        return device.bind(_CPU_KERNEL, new.qkv.rows, first_head, heads, new, cache)
     layout = head_layout(new.head_size)
-    kernel = device.pick(lambda: _CPU_KERNEL, lambda: _gpu_kernel(layout, cache.keys.values.dtype))()
-    count = device.pick(new.qkv.rows, layout.blocks(new.qkv.rows * heads))
-    return device.bind(kernel, count, first_head, heads, new, cache)
+    kernel = _gpu_kernel(layout, cache.keys.values.dtype)
+    return device.bind(kernel, layout.blocks(new.qkv.rows * heads), first_head, heads, new, cache)
 
 
 @jitable

@@ -12,6 +12,7 @@ from llama_cases import ANSWERS, CASES, PREFILLED, STORED, TOKENS, in_transforme
 from networks import refused
 from numba_nn.transformer import kv_cache, prefill
 from numba_nn.transformer.sampling import GREEDY
+from quantised_weights import rounded
 from reference.llama import llama as reference
 
 MOST_ERROR = {"float32": 5e-5, "float16": 3e-2, "bfloat16": 0.25}  # in logits that spread by about 2
@@ -102,6 +103,25 @@ def test_a_batch_has_the_bits_of_its_prompts_alone(device, case, dtype, tmp_path
 
     alone = [logits_after_two_steps([prompt])[0] for prompt in prompts]
     assert np.array_equal(logits_after_two_steps(prompts), alone)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_logits_of_more_tokens_than_a_piece_has(device, dtype, tmp_path):
+    config, tokens = LLAMA | {"max_position_embeddings": 70}, random_tokens(67)
+    got = random_llama(tmp_path, config, dtype=dtype, device=device).logits(tokens)
+    assert np.abs(got - reference(config, llama_tensors(config), tokens)).max() < MOST_ERROR[dtype]
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_a_quantised_model_is_that_of_its_codes(device, bits, tmp_path):
+    """The heads need no padding, which would change the groups."""
+    config = QWEN3 | {"head_dim": 16}
+    tensors = llama_tensors(config)
+    got = prefilled_and_stepwise(random_llama(tmp_path, config, quantize=f"int{bits}", device=device))
+    for name, array in tensors.items():
+        if array.ndim == 2:
+            tensors[name] = rounded(array, 8 if "embed" in name else bits)
+    assert np.abs(got - reference(config, tensors, TOKENS)).max() < MOST_ERROR["float32"]
 
 
 def test_the_cache_follows_the_text_and_not_the_context(tmp_path):
