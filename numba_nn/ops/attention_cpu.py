@@ -40,7 +40,9 @@ def launch(device: Device, operands: AttentionOperands, mask: AttentionMask | No
                 at_once = max(_MAX_SCORES // (group * min(queries, _BAND) * max(keys, 1)), 1)
                 for head in range(0, operands.kv_heads, at_once):
                     heads = slice(head, head + at_once)
-                    attend(q[heads], k[heads], v[heads], out[heads], visible, mask and entries[heads])
+                    attend(
+                        q[heads], k[heads], v[heads], out[heads], visible, None if entries is None else entries[heads]
+                    )
 
     def attend(q: Array, k: Array, v: Array, out: Array, visible: int, entries: Array | None) -> None:
         for first in range(0, queries, _BAND):

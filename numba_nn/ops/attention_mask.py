@@ -11,8 +11,9 @@ import numpy as np
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.device.interop import borrowed
 from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.lang.access import tail
 from numba_fem.runtime.lang.functions import where
-from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable, uint32
 from numba_fem.runtime.lang.kernel import Placeholder
 from numba_fem.runtime.lang.reals import load_real
 from numba_fem.runtime.lang.unrolling import unrolled_map
@@ -88,8 +89,8 @@ def make_bias_reader(
     def bias(index: int, args: tuple[AttentionMask, int, Head, int, int]) -> Vec:
         mask, offset, head, first_query, first_key = args
         query = min(first_query + index // tile * row_step, head.q.rows - 1)
-        key = min(first_key + index % tile // run * run_step + index % run, head.k.rows - 1)
-        entry = load_real(mask.values, offset + query * mask.query_step + key * mask.key_step)
+        key = min(int32(first_key + index % tile // run * run_step + index % run), int32(head.k.rows - 1))
+        entry = load_real(tail(mask.values, offset + query * mask.query_step), uint32(key * mask.key_step))
         if is_boolean:
             return vec(zero if entry else hidden)
         return vec(as_real(entry))

@@ -128,7 +128,7 @@ def _launch(plan: CallPlan, options: _Options) -> Launch:
     )
     frequencies = Frequencies(
         values=plan.late("frequencies") if "frequencies" in shapes else no_entries(_FLOAT64),
-        count=shapes.get("frequencies", (size // 2,))[0],
+        pairs=shapes.get("frequencies", (size // 2,))[0],
         decay=np.float64(2 * math.log(options.base) / size),
     )
     return rope_kernels.launch(

@@ -37,7 +37,7 @@ class Positions(NamedTuple):
 
 class Frequencies(NamedTuple):
     values: Array  # if there are none, frequency i is exp(-decay i)
-    count: int
+    pairs: int
     decay: Real
 
 
@@ -112,10 +112,10 @@ def _cpu_kernel(real: np.dtype[Any], interleaved: bool) -> ForEach:
         rates = scratch(_PAIRS_AT_ONCE, frequencies.decay)
         cos = scratch(_PAIRS_AT_ONCE, x.values)
         sin = scratch(_PAIRS_AT_ONCE, x.values)
-        gap = 1 if interleaved else frequencies.count  # between the entries of a pair
+        gap = 1 if interleaved else frequencies.pairs  # between the entries of a pair
         rows = range(item * share, min((item + 1) * share, x.rows))
-        for first in range(0, frequencies.count, _PAIRS_AT_ONCE):
-            count = min(frequencies.count - first, _PAIRS_AT_ONCE)
+        for first in range(0, frequencies.pairs, _PAIRS_AT_ONCE):
+            count = min(frequencies.pairs - first, _PAIRS_AT_ONCE)
             for pair in range(count):
                 rates[pair] = _frequency(frequencies, first + pair)
             for row in rows:
@@ -125,7 +125,7 @@ def _cpu_kernel(real: np.dtype[Any], interleaved: bool) -> ForEach:
                 for start in range(row * x.columns + step * first, (row + 1) * x.columns, size):
                     turn_pairs(tail(x.values, start), count, gap, cos, sin, tail(out.values, start))
         for start in range(rows.start * x.columns, rows.stop * x.columns, size):
-            for at in range(start + 2 * frequencies.count, start + size):
+            for at in range(start + 2 * frequencies.pairs, start + size):
                 store_real(out.values, at, load_real(x.values, at))
 
     return CpuForEach(rotate_rows)
@@ -161,10 +161,10 @@ def _gpu_kernel(real: np.dtype[Any], interleaved: bool) -> ForEach:
         """Turns one pair of each head in a band of heads. A pair that has no frequency is copied."""
         row, place = wide_divide(item, bands * (size >> 1))
         band, pair = divide(place, size >> 1)
-        turns = pair < frequencies.count
+        turns = pair < frequencies.pairs
         is_split = turns and not interleaved
         column = band * _HEADS_PER_THREAD * size + (pair if is_split else 2 * pair)
-        gap = frequencies.count if is_split else 1
+        gap = frequencies.pairs if is_split else 1
         left = x.columns - column
         entries = load_pairs(0, (tail(x.values, row * x.stride + column), size, gap, left))
         cos, sin = cos_and_sin(_position(positions, row) * _frequency(frequencies, pair if turns else 0))

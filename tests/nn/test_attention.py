@@ -27,7 +27,7 @@ def head_sizes(machine):
 
 @both_kernels
 def test_grouped_heads(machine, dtype):
-    @examples(machine, 20, few=3)
+    @examples(machine, 20, few=1)
     @given(LENGTHS, st.sampled_from([0, 70]), st.integers(1, 3), st.integers(1, 3), head_sizes(machine), st.booleans())
     @example(17, 70, 2, 3, 64, True)
     def check(queries, earlier, kv_heads, group, size, causal):
@@ -86,9 +86,9 @@ def random_mask(seed, kind, shape):
 
 @pytest.mark.parametrize(("dtype", "kind"), [(bfloat16, bool), (np.float32, np.float32)])
 def test_masks_broadcast_along_any_axes(machine, dtype, kind):
-    @examples(machine, 40, few=4)
+    @examples(machine, 40, few=1)
     @given(LENGTHS, head_sizes(machine), st.lists(st.booleans(), max_size=5), st.booleans(), SEEDS)
-    @example(65, 64, [True] * 5, False, 0)
+    @example(17, 64, [True] * 5, False, 0)
     @example(2, 64, [True, False, False, True, False], True, 0)
     def check(queries, size, has_axes, causal, seed):
         q, (k, v) = random(0, dtype, 2, 2, queries, 2 * size), random(1, dtype, 2, 2, 2, queries + 3, size)

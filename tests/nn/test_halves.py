@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+import numba_nn as nn
 from numba_fem.runtime import get_device
 from numba_fem.runtime.lang.chunks import load_chunks, store_chunks, to_reals, to_words
 from numba_fem.runtime.lang.kernel import ForEach
@@ -35,3 +36,10 @@ def test_halves_round_to_the_nearest_even_and_nan_has_one_pattern(card, dtype, r
     bits = np.where(np.isnan(np.tile(x, 2)), 0x7FFF, want.view(np.uint16))
     np.testing.assert_array_equal(device.download(halves).view(np.uint16), bits)
     np.testing.assert_array_equal(device.download(out), want.astype(np.float32))
+
+
+def test_an_mlp_widens_weights_and_inputs_of_bfloat16(device):
+    weight = np.array([[1.5, -3], [0.25, 2]], bfloat16)
+    result = nn.MLP([weight], [weight[1]], device=device)(np.array([2, 0], bfloat16))
+    assert result.dtype == np.float32
+    assert result.tolist() == [3.25, 2.5]

@@ -148,6 +148,8 @@ def float_type(dtype: DTypeLike | None, allowed: tuple[str, ...] = ("float32", "
 def finite_on_host(values: Any, name: str) -> NDArray[Any]:
     """A user's array of finite real numbers, from any device, as a NumPy array."""
     array = to_host(borrowed(values, name))
+    if is_bfloat16(array.dtype):
+        array = array.astype(np.float32)
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name} must be real numbers, not of dtype {array.dtype}")
     require_finite(array, name)
