@@ -2,6 +2,7 @@
 
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.version import __version__ as __version__
+from numba_nn.mlp.layers import LayerNorm, Linear, Residual, RMSNorm
 from numba_nn.mlp.model import MLP
 from numba_nn.ops.attention import attention
 from numba_nn.ops.embed import embed
@@ -22,7 +23,11 @@ __all__ = [
     "MLP",
     "Conversation",
     "InputError",
+    "LayerNorm",
+    "Linear",
     "Llama",
+    "RMSNorm",
+    "Residual",
     "Tokenizer",
     "attention",
     "embed",

@@ -11,7 +11,16 @@ from ml_dtypes import bfloat16
 
 import numba_nn as nn
 from checkpoints import ODD, QWEN3, llama_tensors, random_gpt2, random_llama, random_tokens, stepwise_logits
-from networks import assert_near, assert_right, centred_mlp, expected_jacobian, inputs, random_mlp
+from networks import (
+    assert_as_layers,
+    assert_near,
+    assert_right,
+    centred_mlp,
+    expected_jacobian,
+    inputs,
+    random_mlp,
+    residual_layers,
+)
 from numba_nn.ops import gemv, tiles
 from reference import transformer as reference
 from reference.llama import llama
@@ -29,6 +38,11 @@ def check_mlp(device, dtype, widths, rows=70, activation="gelu", output="softmax
 def check_centring(device, dtype):
     mlp = centred_mlp((7, 20, 5), 100, dtype=dtype, device=device)
     assert_right(mlp, 100 + inputs(mlp, 9))
+
+
+def check_residual_mlp(device, dtype, widths, rows):
+    mlp = nn.MLP.from_layers(layers := residual_layers(*widths), dtype=dtype, device=device)
+    assert_as_layers(mlp, layers, inputs(mlp, rows))
 
 
 def check_jacobian(device, dtype, widths):
@@ -117,6 +131,7 @@ def checks(device):
         yield partial(check_mlp, device, dtype, (7, 20, 5), 9, activation, "log_softmax")
     yield partial(check_jacobian, device, "float32", (37, 150, 5))
     yield partial(check_centring, device, "float32")
+    yield partial(check_residual_mlp, device, "float32", (7, 10, 5), 2)
     yield partial(check_residual, device, "f4")
     for columns, transpose in (40, False), (40, True), (10_000, False):
         yield partial(check_softmax, device, "f4", columns, transpose)
@@ -136,6 +151,7 @@ def larger_checks(device):
             yield partial(check_tile, device, dtype, tile)
     for dtype in "f2", "f4":
         yield partial(check_mlp, device, dtype, (100, 128, 70, 9), 150)
+        yield partial(check_residual_mlp, device, dtype, (5, 150, 7), 70)
         yield partial(check_attention, device, dtype, 200, 64)
         for columns in 1999, 3001, 40_000:
             yield partial(check_layer_norm, device, dtype, columns)

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -29,6 +30,36 @@ def centred_mlp(widths, mean, **options):
     weights, biases = parameters(widths)
     hidden = [None, *["tanh"] * (len(widths) - 2)]
     return nn.MLP([np.eye(widths[0]), *weights], [np.full(widths[0], -mean), *biases], hidden, **options)
+
+
+def sixteenths(rng, *shape, mean=0.0, spread=0.3):
+    """Random multiples of 1/16, which every precision holds."""
+    return np.round(16 * rng.normal(mean, spread, shape)) / 16
+
+
+def random_linear(rng, inputs, outputs):
+    return nn.Linear(np.round(256 * rng.normal(0, inputs**-0.5, (outputs, inputs))) / 256, sixteenths(rng, outputs))
+
+
+def residual_layers(inputs, width, outputs, seed=0):
+    """Each kind of step: norms before, after and inside blocks, and shortcuts that are nested, scaled and projected."""
+    rng = np.random.default_rng(seed)
+    linear = partial(random_linear, rng)
+    weight, bias = sixteenths(rng, width, mean=1), sixteenths(rng, width)
+    inner = nn.Residual([linear(width, width), "sin"], shortcut=0.5)
+    return [
+        nn.Residual([nn.RMSNorm(eps=0.5), linear(inputs, width)], shortcut=[linear(inputs, width)]),
+        nn.Residual([nn.LayerNorm(weight, bias, eps=0.25), "tanh", inner, linear(width, width)], scale=weight / 2),
+        "tanh",
+        linear(width, outputs),
+        nn.LayerNorm(eps=1),
+    ]
+
+
+def assert_as_layers(mlp, layers, x):
+    """Checks the result and its Jacobian."""
+    assert_near(mlp(x), reference.through(layers, x))
+    assert_near(mlp.jacobian(x[:3]), reference.jacobian_of(partial(reference.through, layers), x[:3]))
 
 
 def inputs(mlp, *batch, seed=1):

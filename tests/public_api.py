@@ -21,6 +21,7 @@ from numba_fem.mesh.files.reading import Converted
 from numba_fem.parallel.partition import Subdomain
 from numba_fem.runtime.public import Public
 from numba_fem.runtime.replay.differences import Difference
+from numba_nn.mlp.network import NetworkStep
 from numba_nn.transformer.config import Config
 
 RECORD = Path(__file__).with_suffix(".txt")
@@ -38,6 +39,7 @@ NESTED = {
     "numba_fem.Partition[i]": Subdomain,
     "numba_fem.runtime.Replayed.differences[i]": Difference,
     "numba_nn.GPT2.config": Config,
+    "numba_nn.MLP.steps[i]": NetworkStep,
 }
 _ONLY = {Config: {"layers", "heads", "width", "context", "vocabulary"}}
 _CALL = re.compile(r"[\w.]+\(")

@@ -20,7 +20,7 @@ from numba_nn.ops.warps import WarpTile
 
 _LITTLE_WORK = 300_000  # multiplications that take about as long as the calls to BLAS for a few layers
 _LAYER_OVERHEAD = 1500  # the overhead of a layer for one sample, in multiplications
-_MIN_STRIDE = 1024  # so that most networks share one compiled function
+_MIN_WORKSPACE = 2048  # so that most networks share one compiled function
 _WIDTHS = 32, 64, 128
 
 
@@ -37,18 +37,18 @@ class CpuFusedMLP:
 
     def suits(self, rows: int) -> bool:
         is_small = (rows <= FEW_ROWS and self._products <= MANY_WEIGHTS) or rows * self._products <= _LITTLE_WORK
-        return is_small and 4 * self._packed.max_stride * self._packed.parameters.itemsize <= STACK_BYTES
+        return is_small and 2 * self._packed.workspace * self._packed.parameters.itemsize <= STACK_BYTES
 
     def launches(self, x: Matrix, out: Matrix) -> list[Launch]:
-        parameters, layout, kinds, max_stride = self._packed
-        run = cpu_batch(parameters.dtype, kinds, max(next_power_of_two(max_stride), _MIN_STRIDE))
+        parameters, layout, kinds, is_plain, workspace = self._packed
+        run = cpu_batch(parameters.dtype, kinds, is_plain, max(next_power_of_two(workspace), _MIN_WORKSPACE))
         source = x.on_host()
         target = out.on_host()
         return [lambda late=(): run(parameters, layout, source(late), target(late))]
 
 
 class GpuFusedMLP:
-    """Runs narrow networks whose hidden layers share an activation. Activations never go to global memory."""
+    """Runs narrow, plain networks whose hidden layers share an activation. Activations never go to global memory."""
 
     def __init__(self, device: Device, network: Network) -> None:
         self._device = device
@@ -59,7 +59,8 @@ class GpuFusedMLP:
 
     def suits(self, rows: int) -> bool:
         can_run = self._form is fused_plain or self._device.capability >= TENSOR_CORES
-        return can_run and self._width > 0 and len(set(self._network.activations[:-1])) == 1
+        is_uniform = self._network.is_plain and len(set(self._network.activations[:-1])) == 1
+        return can_run and is_uniform and self._width > 0
 
     def launches(self, x: Matrix, out: Matrix) -> list[Launch]:
         hidden, *_, last = self._network.activations

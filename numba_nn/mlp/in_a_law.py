@@ -1,5 +1,6 @@
 """A network that is called inside a recorded function, such as a strain energy."""
 
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -10,8 +11,8 @@ from numba_fem.runtime.recording.context import current
 from numba_fem.runtime.recording.derivatives import gradient, plain_values
 from numba_fem.runtime.recording.listing import Listing, Row
 from numba_fem.runtime.recording.scalars import Value, apply, as_values, is_recorded, maximum, variation
-from numba_nn.mlp.jets import PADDING, jets_routine, packed, pairs_of
-from numba_nn.mlp.network import Network
+from numba_nn.mlp.jets import jets_routine, packed, pairs_of
+from numba_nn.mlp.network import Network, dense_step
 from numba_nn.mlp.recorded_activations import recorded_activation
 from numba_nn.mlp.softmax import SOFTMAXES
 
@@ -54,14 +55,13 @@ def _output(network: Network, x: Any) -> list[Value]:
 
 def _last_layer(network: Network, x: Any) -> Any:
     """Before its activation, as a Taylor polynomial of the second order about x."""
-    layers = list(zip(network.weights, network.biases, strict=True))
-    hidden = network.activations[:-1]
-    if not hidden:
-        layers.insert(0, (np.eye(len(x)), np.zeros(len(x))))
-        hidden = ("identity",)
-    widths = len(x), *(-(-len(bias) // PADDING) * PADDING for _, bias in layers[:-1]), network.widths[-1]
-    start = current().store(packed(layers, widths))
-    jets = jets_routine(widths, hidden)(*x, start).reshape(-1, widths[-1])
+    outputs = network.widths[-1]
+    *hidden, last = network.steps
+    if not last.is_dense:
+        identity = dense_step("output", np.eye(outputs), None, len(network.steps))
+        network = Network((*hidden, replace(last, activation="identity"), identity))
+    weights, outline = packed(network)
+    jets = jets_routine(len(x), outline)(*x, current().store(weights)).reshape(-1, outputs)
     dx = [variation(value) for value in x]
     terms = [1.0, *dx, *(dx[i] * dx[j] * (0.5 if i == j else 1.0) for i, j in pairs_of(len(x)))]
     return np.array(terms, object) @ jets

@@ -11,6 +11,7 @@ from numba_nn.mlp.sample import STACK_BYTES, cpu_layer, forward_pass, gpu_layer,
 
 # A GPU sets aside a layer's activations for every thread that it can hold, and the weights are part of the kernel.
 GPU_WIDTH = 512
+GPU_WORKSPACE = 8 * GPU_WIDTH
 GPU_PARAMETERS = 1 << 20
 
 
@@ -21,13 +22,13 @@ def inline_function(network: Network) -> Function:
     outputs = network.widths[-1]
     parameters = embedded(packed.parameters)
     layout = embedded(packed.layout)
-    workspace_size = 2 * packed.max_stride
+    workspace_size = packed.workspace
     on_heap = workspace_size * dtype.itemsize > STACK_BYTES
     nan = dtype.type("nan")
     wrong_sizes = f"this network takes x of {inputs} entries and out of {outputs}"
 
     def on_cpu() -> Function:
-        run = forward_pass(cpu_layer(dtype), dtype, packed.kinds)
+        run = forward_pass(cpu_layer(dtype), dtype, packed.kinds, packed.is_plain)
 
         def forward(x: Array, out: Array) -> None:
             if len(x) != inputs or len(out) != outputs:
@@ -42,8 +43,8 @@ def inline_function(network: Network) -> Function:
         return forward
 
     def on_gpu() -> Function:
-        _require_small(network)
-        run = forward_pass(gpu_layer(dtype), dtype, packed.kinds)
+        _require_small(network, workspace_size)
+        run = forward_pass(gpu_layer(dtype), dtype, packed.kinds, packed.is_plain)
 
         def forward(x: Array, out: Array) -> None:
             if len(x) != inputs or len(out) != outputs:
@@ -57,11 +58,16 @@ def inline_function(network: Network) -> Function:
     return for_users_kernels(on_cpu, on_gpu, (inline_function, (network,)))
 
 
-def _require_small(network: Network) -> None:
+def _require_small(network: Network, workspace_size: int) -> None:
     widest = max(network.widths[1:])
     count = sum(array.size for array in network.weights + network.biases)
     if widest > GPU_WIDTH or count > GPU_PARAMETERS:
         raise InputError(
             f"inside a GPU kernel, layers may have up to {GPU_WIDTH} outputs and the network {GPU_PARAMETERS:,} "
             f"parameters, but this one has {widest} and {count:,}: call the MLP on a batch instead"
+        )
+    if workspace_size > GPU_WORKSPACE:
+        raise InputError(
+            f"inside a GPU kernel, a network may hold {GPU_WORKSPACE:,} numbers at once, but with its input and its "
+            f"shortcuts this one holds {workspace_size:,}: call the MLP on a batch instead"
         )

@@ -23,7 +23,8 @@ from numba_nn.mlp.forward import ForwardPlanner
 from numba_nn.mlp.in_a_law import recorded_call
 from numba_nn.mlp.inline import inline_function
 from numba_nn.mlp.jacobian import JacobianPlanner
-from numba_nn.mlp.network import Activations, Network, checked_network
+from numba_nn.mlp.layers import AnyLayer, network_of_layers
+from numba_nn.mlp.network import NORMS, Activations, Network, NetworkStep, checked_network
 from numba_nn.mlp.scratch import Scratch
 from numba_nn.ops.arguments import precision, reals, result_for, samples_in
 
@@ -38,9 +39,10 @@ class MLP:
     """A chain of dense layers. weights[i] is (out, in) and biases[i] is (out,) or None. Both are copied.
 
     `activation` comes after each layer but the last: relu, leaky_relu, tanh, hardtanh, sigmoid, elu, gelu, gelu_tanh,
-    silu, softplus, exp or None, or a list of these. Parameters go in brackets: "leaky_relu(0.2)". `output` comes after
-    the last, and may also be softmax or log_softmax. `dtype` is float32, float16 or float64.
+    silu, softplus, exp, sin, cos or None, or a list of these. Parameters go in brackets: "leaky_relu(0.2)", "sin(30)".
+    `output` comes after the last, and may also be softmax or log_softmax. `dtype` is float32, float16 or float64.
     `tf32` lets a GPU round the factors of float32 products to 11 bits, which is faster.
+    For norms and residual connections, see `from_layers`.
 
     >>> absolute = MLP([[[1], [-1]], [[1, 1]]], [[0, 0], [0]])
     >>> absolute([[-3], [2]]).tolist()
@@ -78,6 +80,24 @@ class MLP:
         self._checked_calls: CheckedCalls = {}
 
     @classmethod
+    def from_layers(
+        cls,
+        layers: Sequence[AnyLayer],
+        *,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike = None,
+        tf32: bool = False,
+    ) -> MLP:
+        """From a list of `Linear`, `LayerNorm`, `RMSNorm`, `Residual` and activations' names, which run in that order.
+
+        >>> from numba_nn import LayerNorm, Linear, Residual
+        >>> block = Residual([LayerNorm(eps=0), "relu", Linear([[10, 20], [30, 40]])])
+        >>> MLP.from_layers([block])([1, 5]).tolist()
+        [21.0, 45.0]
+        """
+        return cls._of(network_of_layers(layers), dtype, device, tf32)
+
+    @classmethod
     def load(
         cls,
         path: str | PathLike[str],
@@ -112,7 +132,7 @@ class MLP:
         return cls._of(network, dtype, device, tf32)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Writes a safetensors file, which also records the activations and the precision."""
+        """Writes a safetensors file, which also records the activations, norms and shortcuts, and the precision."""
         write_network(path, self._network)
 
     def __call__(self, x: Any, out: Any = None) -> Any:
@@ -195,23 +215,28 @@ class MLP:
         return inline_function(self._network)
 
     @property
+    def steps(self) -> tuple[NetworkStep, ...]:
+        """All that it computes: a record for each dense layer, norm or sum, which names the values that it reads."""
+        return self._network.steps
+
+    @property
     def weights(self) -> tuple[NDArray[Any], ...]:
-        """Read-only, (out, in) for each layer."""
+        """Read-only, for each of `steps`: (out, in) for a dense layer, and (out,) for any other."""
         return self._network.weights
 
     @property
     def biases(self) -> tuple[NDArray[Any], ...]:
-        """Read-only, (out,) for each layer."""
+        """Read-only, (out,) for each of `steps`."""
         return self._network.biases
 
     @property
     def activations(self) -> tuple[str, ...]:
-        """The name of what follows each layer, the last one included."""
+        """The name of what follows each of `steps`, the last one included."""
         return self._network.activations
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """The input's, then each layer's output's."""
+        """The input's, then that of the result of each of `steps`."""
         return self._network.widths
 
     @property
@@ -232,5 +257,9 @@ class MLP:
         self._set_up(*state)
 
     def __repr__(self) -> str:
-        names = ", ".join(dict.fromkeys(name for name in self.activations if name != "identity")) or "linear"
-        return f"<MLP {'-'.join(map(str, self.widths))}, {names}, {self._dtype}, on {self._device}>"
+        widths = self.widths[0], *(len(step.bias) for step in self.steps if step.is_dense)
+        names = [name for name in dict.fromkeys(self.activations) if name != "identity"]
+        names += [norm for norm in NORMS if any(step.norm == norm for step in self.steps)]
+        if any(step.skip is not None for step in self.steps):
+            names.append("residual")
+        return f"<MLP {'-'.join(map(str, widths))}, {', '.join(names) or 'linear'}, {self._dtype}, on {self._device}>"

@@ -25,6 +25,8 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "silu": lambda z: z * _sigmoid(z),
     "softplus": lambda z: maximum(z, 0.0) + apply("log1p", apply("exp", -abs(z))),
     "exp": lambda z: apply("exp", z),
+    "sin": lambda z, omega: apply("sin", omega * z),
+    "cos": lambda z, omega: apply("cos", omega * z),
 }
 
 

@@ -15,7 +15,8 @@ from numba_fem.runtime.lang.jit import Array, Vec, jitable
 from numba_fem.runtime.lang.lanes import add_run, load_run
 from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.lang.unrolling import unrolled_fold
-from numba_nn.mlp.network import Network
+from numba_nn.mlp.network import NORMS, Network, NetworkStep
+from numba_nn.mlp.norms import standardise
 from numba_nn.mlp.softmax import SOFTMAXES, softmax_of_row
 from numba_nn.ops.activations import activation_of
 
@@ -26,45 +27,65 @@ _GROUP = 4  # rows of weights that the CPU adds in one pass over the sums
 _LISTED = 256  # inputs that it scans for zeros at a time
 _AHEAD = 2 * _GROUP  # rows between those that it adds and those that it prefetches
 _LIST_SIZE = _LISTED + _AHEAD + _GROUP
-_FIELDS = 5
+_FIELDS = 9
+_FORMS = "dense", None, *NORMS
+_DENSE, _SCALING, _LAYER_NORM, _RMS_NORM = range(len(_FORMS))
 
 LayerFunction = Callable[
     [Array, Array, int, int, Array], None
 ]  # (the layer's parameters, x, its length, the stride, sums)
-ForwardFunction = Callable[
-    [Array, Array, Array, Array, Array], None
-]  # (parameters, layout, x, out, space for two layers)
+ForwardFunction = Callable[[Array, Array, Array, Array, Array], None]  # (parameters, layout, x, out, the workspace)
 
 
 class PackedNetwork(NamedTuple):
-    """All parameters in one array: per layer its bias, then a row of weights per input. Rows fill whole cache lines."""
+    """All parameters in one array: per step its bias, then a row of weights per input. Rows fill whole cache lines.
+
+    A step that is not dense has its bias, one row of weights, and a row of its eps.
+    """
 
     parameters: NDArray[Any]
-    layout: NDArray[np.int64]  # layers, max_stride; then for each: inputs, outputs, stride, start, activation
+    layout: NDArray[np.int64]  # the number of steps; then the fields of each, as `forward_pass` reads them
     kinds: tuple[str, ...]  # the activations, each once
-    max_stride: int  # the longest row
+    is_plain: bool
+    workspace: int  # the entries of all values that are needed at once
 
 
 def pack_network(network: Network) -> PackedNetwork:
     dtype = computed_in(network.weights[0].dtype)
+    steps = network.steps
     kinds = tuple(sorted(set(network.activations)))
-    inputs = np.array(network.widths[:-1])
-    outputs = np.array(network.widths[1:])
     line = _LINE_BYTES // dtype.itemsize
-    strides = outputs + -outputs % line
-    starts = np.cumsum([0, *(inputs + 1) * strides])
+    widths = network.widths
+    strides = [width + -width % line for width in widths]
+    slot_size = max(strides[1:] if network.is_plain else strides)  # a plain network reads x where it is
+    places = [slot * slot_size for slot in network.slots]
+    heights = [widths[step.source] + 1 if step.is_dense else 3 for step in steps]
+    starts = np.cumsum([0, *np.multiply(heights, strides[1:])])
+
     spare = np.zeros(starts[-1] + line, dtype)
     first_aligned = -spare.ctypes.data % _LINE_BYTES // dtype.itemsize
     parameters = spare[first_aligned : first_aligned + starts[-1]]
-    blocks = np.split(parameters, starts[1:-1])
-    for weight, bias, stride, rows in zip(network.weights, network.biases, strides, blocks, strict=True):
-        rows.reshape(-1, stride)[:, : len(bias)] = np.vstack([bias, weight.T])
-    codes = [kinds.index(name) for name in network.activations]
-    table = np.column_stack([inputs, outputs, strides, starts[:-1], codes])
-    max_stride = int(strides.max())
+    layout = [len(steps)]
+    for index, step in enumerate(steps):
+        outputs = widths[index + 1]
+        stride = strides[index + 1]
+        parameters[starts[index] : starts[index + 1]].reshape(-1, stride)[:, :outputs] = _rows(step)
+        layout += widths[step.source], outputs, stride, starts[index]
+        layout += kinds.index(step.activation), _FORMS.index("dense" if step.is_dense else step.norm)
+        layout += places[step.source], -1 if step.skip is None else places[step.skip], places[index + 1]
     return PackedNetwork(
-        parameters=parameters, layout=np.append([len(table), max_stride], table), kinds=kinds, max_stride=max_stride
+        parameters=parameters,
+        layout=np.array(layout, np.int64),
+        kinds=kinds,
+        is_plain=network.is_plain,
+        workspace=max(places) + slot_size,
     )
+
+
+def _rows(step: NetworkStep) -> NDArray[Any]:
+    if step.is_dense:
+        return np.vstack([step.bias, step.weight.T])
+    return np.vstack([step.bias, step.weight, np.full(len(step.bias), step.eps)])
 
 
 @cache
@@ -160,28 +181,45 @@ def _on_each(function: Callable[[Any], Any]) -> Callable[[Array, int], None]:
     return on_each
 
 
+@jitable
+def _scale_features(parameters: Array, x: Array, count: int, stride: int, form: int, z: Array) -> None:
+    """z = weight * norm(x) + bias."""
+    if form != _SCALING:
+        standardise(x, count, parameters[2 * stride], form == _LAYER_NORM, z)
+    for index in range(count):
+        z[index] = parameters[stride + index] * (x[index] if form == _SCALING else z[index]) + parameters[index]
+
+
 @cache
-def forward_pass(layer: LayerFunction, dtype: np.dtype[Any], kinds: tuple[str, ...]) -> ForwardFunction:
+def forward_pass(layer: LayerFunction, dtype: np.dtype[Any], kinds: tuple[str, ...], is_plain: bool) -> ForwardFunction:
     """Builds the forward pass of one sample. It reads all of x before it writes `out`."""
     activate = _make_activation_switch(dtype, kinds)
 
     @jitable
     def forward(parameters: Array, layout: Array, x: Array, out: Array, workspace: Array) -> None:
-        weights = pointer_to(parameters)
         values = pointer_to(workspace)
-        spare = tail(pointer_to(workspace), layout[1])
+        if not is_plain:
+            for index in range(len(x)):
+                values[index] = x[index]
         for index in range(layout[0]):
-            fields = load(tail(layout, 2), index, _FIELDS)
+            fields = load(tail(layout, 1), index, _FIELDS)
             inputs = fields[0]
             outputs = fields[1]
             stride = fields[2]
-            start = fields[3]
+            weights = tail(pointer_to(parameters), fields[3])
             activation = fields[4]
-            if index:
-                values, spare = spare, values
-                layer(tail(weights, start), spare, inputs, stride, values)
-            else:
+            form = fields[5]
+            source = tail(pointer_to(workspace), fields[6])
+            skip = fields[7]
+            values = tail(pointer_to(workspace), fields[8])
+            if is_plain and index == 0:
                 layer(weights, x, inputs, stride, values)
+            elif is_plain or form == _DENSE:
+                layer(weights, source, inputs, stride, values)
+            else:
+                _scale_features(weights, source, outputs, stride, form, values)
+                for column in range(outputs if skip >= 0 else 0):
+                    values[column] += pointer_to(workspace)[skip + column]
             activate(activation, values, outputs)
         for index in range(len(out)):
             out[index] = values[index]
@@ -191,11 +229,10 @@ def forward_pass(layer: LayerFunction, dtype: np.dtype[Any], kinds: tuple[str, .
 
 @cache
 def cpu_batch(
-    dtype: np.dtype[Any], kinds: tuple[str, ...], max_stride: int
+    dtype: np.dtype[Any], kinds: tuple[str, ...], is_plain: bool, workspace_size: int
 ) -> Callable[[Array, Array, Array, Array], None]:
     """Builds the function of (parameters, layout, x, out), where x and `out` have a row per sample."""
-    forward = forward_pass(cpu_layer(dtype), dtype, kinds)
-    workspace_size = 2 * max_stride
+    forward = forward_pass(cpu_layer(dtype), dtype, kinds, is_plain)
 
     def each_sample(parameters: Array, layout: Array, x: Array, out: Array) -> None:
         stack = scratch(workspace_size, parameters)

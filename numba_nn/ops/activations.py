@@ -11,7 +11,7 @@ import numpy as np
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Real, jitable
 from numba_fem.runtime.lang.vec import reciprocal
-from numba_nn.ops.elementary import exponentials, normal_tail, quick_exponential, small_log1p
+from numba_nn.ops.elementary import exponentials, normal_tail, quick_exponential, sinusoids, small_log1p
 
 NAMES = (
     "identity",
@@ -26,8 +26,10 @@ NAMES = (
     "silu",
     "softplus",
     "exp",
+    "sin",
+    "cos",
 )
-_DEFAULTS = {"leaky_relu": (0.01,), "elu": (1.0,), "hardtanh": (-1.0, 1.0)}  # parameters, as in PyTorch
+_DEFAULTS = {"leaky_relu": (0.01,), "elu": (1.0,), "hardtanh": (-1.0, 1.0), "sin": (1.0,), "cos": (1.0,)}  # parameters
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -127,7 +129,39 @@ def _hardtanh(dtype: np.dtype[Any], low: Real, high: Real) -> Activation:
     return Activation(value=jitable(hardtanh), derivative=jitable(hardtanh_derivative))
 
 
-_FAMILIES: dict[str, Callable[..., Activation]] = {"leaky_relu": _leaky_relu, "elu": _elu, "hardtanh": _hardtanh}
+def _sin(dtype: np.dtype[Any], omega: Real) -> Activation:
+    """f(z) = sin(omega z)."""
+    sin, cos = sinusoids(dtype)
+
+    def sine(z: Real) -> Real:
+        return sin(omega * z)
+
+    def sine_derivative(z: Real) -> Real:
+        return omega * cos(omega * z)
+
+    return Activation(value=jitable(sine), derivative=jitable(sine_derivative))
+
+
+def _cos(dtype: np.dtype[Any], omega: Real) -> Activation:
+    """f(z) = cos(omega z)."""
+    sin, cos = sinusoids(dtype)
+
+    def cosine(z: Real) -> Real:
+        return cos(omega * z)
+
+    def cosine_derivative(z: Real) -> Real:
+        return -omega * sin(omega * z)
+
+    return Activation(value=jitable(cosine), derivative=jitable(cosine_derivative))
+
+
+_FAMILIES: dict[str, Callable[..., Activation]] = {
+    "leaky_relu": _leaky_relu,
+    "elu": _elu,
+    "hardtanh": _hardtanh,
+    "sin": _sin,
+    "cos": _cos,
+}
 
 
 @cache

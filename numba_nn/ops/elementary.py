@@ -1,4 +1,4 @@
-"""exp, expm1, log1p and the normal distribution's tail, without calls or branches, so that their loops vectorise."""
+"""exp, log1p, sin and their kin, and the normal distribution's tail, in forms whose loops vectorise."""
 
 import math
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from numba_fem.runtime.lang import functions
 from numba_fem.runtime.lang.jit import Real, is_on_gpu, jitable
 from numba_fem.runtime.lang.reals import polynomial, power_of_two, quick_exp2
 
@@ -17,6 +18,11 @@ _LN2_HIGH = 355 / 512
 _LN2_LOW = -2.1219444005469058e-4
 _TAYLOR_TERMS = {4: 7, 8: 13}  # by the bytes per entry
 _ATANH_TERMS = {4: 8, 8: 17}
+_BITS_OF_1_OVER_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820F  # the first 196 after the point
+_PIECE_BITS = 28  # with the 24 of a float32, a product is exact in float64
+_PIECES_OF_1_OVER_PI = tuple(
+    math.ldexp((_BITS_OF_1_OVER_PI >> 196 - end) % 2**_PIECE_BITS, -end) for end in range(_PIECE_BITS, 197, _PIECE_BITS)
+)
 
 
 @cache
@@ -76,6 +82,38 @@ def small_log1p(dtype: np.dtype[Any]) -> Function:
         return u * polynomial(series, u * u)
 
     return log1p
+
+
+@cache
+def sinusoids(dtype: np.dtype[Any]) -> tuple[Function, Function]:
+    """Returns sin and cos, each accurate to a few units in the last place for any finite argument.
+
+    They are the C library's or CUDA's, except in float32 on the CPU, where a call would keep a loop from vectorising.
+    """
+    is_single = dtype == np.float32
+    series = tuple((-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(7))
+
+    @jitable
+    def sin_of_half_turns(z: Real, offset: float) -> Real:
+        """sin(z + pi offset). Payne and Hanek's reduction: z times each piece of 1 / pi loses its full turns."""
+        turns = offset
+        for piece in _PIECES_OF_1_OVER_PI:
+            part = np.float64(z) * piece
+            turns += part - 2 * np.rint(0.5 * part)
+        whole = np.rint(turns)
+        rest = turns - whole
+        sign = 1 - 2 * abs(whole - 2 * np.rint(0.5 * whole))
+        return np.float32(sign * rest * polynomial(series, rest * rest))
+
+    @jitable
+    def sin(z: Real) -> Real:
+        return sin_of_half_turns(z, 0.0) if is_single and not is_on_gpu() else functions.sin(z)
+
+    @jitable
+    def cos(z: Real) -> Real:
+        return sin_of_half_turns(z, 0.5) if is_single and not is_on_gpu() else functions.cos(z)
+
+    return sin, cos
 
 
 @cache

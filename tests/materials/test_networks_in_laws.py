@@ -10,12 +10,14 @@ from numpy.testing import assert_allclose
 import numba_fem as fem
 import numba_nn as nn
 from material_point import Point
+from networks import residual_layers
 from numba_fem import tensor
 from numba_fem.runtime.recording.context import recording
 from numba_fem.runtime.recording.derivatives import gradient, jacobian, plain_values
 from numba_fem.runtime.recording.listing import Listing
 from numba_fem.runtime.recording.scalars import inputs
 from numba_nn.ops.activations import NAMES
+from reference.mlp import through
 
 I = np.eye(3)  # noqa: E741
 H = 0.2 * np.random.default_rng(0).normal(size=(3, 3))
@@ -62,6 +64,15 @@ def test_a_network_of_any_shape_has_its_value_and_derivatives(widths):
     x = np.linspace(-1, 2, widths[0])
     function = recorded(mlp)
     assert_allclose(function(x)[0], in_numpy(mlp, x), rtol=1e-13)
+    assert_derivatives_agree(function, x)
+
+
+@pytest.mark.parametrize("last", [[], [nn.Linear([[1, -2, 3]])], [nn.Residual([nn.RMSNorm()]), "softmax"]], ids=len)
+def test_norms_and_shortcuts_have_their_value_and_derivatives(last):
+    layers = [nn.Residual(["sin(3)"]), *residual_layers(2, 5, 3), *last]
+    function = recorded(nn.MLP.from_layers(layers, dtype=np.float64, device="cpu"))
+    x = np.array([0.3, -0.8])
+    assert_allclose(function(x)[0], through(layers, x), rtol=1e-13)
     assert_derivatives_agree(function, x)
 
 

@@ -53,6 +53,47 @@ class Residual(nn.Module):
         return hidden + self.second(hidden)
 
 
+class Block(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+class Sine(nn.Module):
+    def forward(self, x):
+        return torch.sin(30 * x)
+
+
+class HandWritten(nn.Module):
+    """Norms as people write them, a projected shortcut, and the input fed in again."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.shortcut = nn.Linear(3, 4), nn.Linear(7, 4), nn.Linear(3, 4, bias=False)
+        self.gain = nn.Parameter(torch.randn(4))
+
+    def forward(self, x):
+        h = self.first(x)
+        h = self.gain * (h - h.mean(-1, keepdim=True)) / torch.sqrt(h.var(-1, keepdim=True) + 1e-2)
+        h = self.second(torch.cat([h.tanh(), x], -1)).sin() + 0.5 * self.shortcut(x)
+        return h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + 1e-3)
+
+
+def blocks():
+    """A pre-norm block and a post-norm one."""
+    model = nn.Sequential(
+        nn.LayerNorm(3, elementwise_affine=False),
+        nn.Linear(3, 4),
+        Block(nn.LayerNorm(4, eps=1e-2), nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 4)),
+        Block(nn.Linear(4, 4, bias=False), Sine(), nn.Linear(4, 4, bias=False)),
+        nn.LayerNorm(4),
+        nn.Linear(4, 2),
+    )
+    for parameter in [*model[2][0].parameters(), *model[4].parameters()]:
+        nn.init.normal_(parameter)
+    nn.init.normal_(model[3][0].weight, std=0.02)
+    return model
+
+
 def forget_origin(message):
     """The exporters record stack traces, which hold paths."""
     for field, value in message.ListFields():
@@ -114,6 +155,17 @@ def main():
     normalised = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU(), nn.Linear(4, 2))
     save_file(normalised.state_dict(), FOLDER / "batch_norm.safetensors")
     torch.save(nn.Linear(3, 2).state_dict(), FOLDER / "pickled.pt")
+
+    residual, by_hand = blocks(), HandWritten()
+    for name, model, dynamo, opset in (
+        ("script_blocks_13", residual, False, 13),
+        ("script_blocks_17", residual, False, 17),
+        ("dynamo_blocks_23", nn.Sequential(*residual, nn.RMSNorm(2, eps=0.1)), True, 23),
+        ("script_by_hand", by_hand, False, 13),
+        ("dynamo_by_hand", by_hand, True, 18),
+    ):
+        export_onnx(record(f"{name}.onnx", model, x), model, x, dynamo, opset)
+    save_file(residual.state_dict(), FOLDER / "blocks.safetensors")
     np.savez_compressed(FOLDER / "answers.npz", **answers)
 
 

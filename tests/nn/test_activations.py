@@ -46,6 +46,15 @@ def check(machine, name, dtype, sizes):
     assert name not in LIMITS or tuple(got[1:]) == LIMITS[name]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_sine_with_a_frequency_near_its_zeros_and_far_out(device, dtype):
+    quarter_turns = np.pi / 2 * np.round(np.geomspace(1, 1e9, 500))
+    z = np.concatenate([quarter_turns, -np.geomspace(1e9, 1e36, 500)]).astype(dtype)[:, None] / 32
+    mlp = nn.MLP([[[1]]], output="sin(32)", dtype=dtype, device=device)
+    np.testing.assert_allclose(mlp(z), np.sin(32 * z.astype(float)), rtol=4 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(mlp.jacobian(z)[:, 0], 32 * np.cos(32 * z.astype(float)), rtol=4 * np.finfo(dtype).eps)
+
+
 def test_an_unknown_activation_is_refused_with_the_known_ones():
     with pytest.raises(nn.InputError, match=r"activation must be None or one of .*relu.*, not 'swish'"):
         nn.MLP([[[1]], [[1]]], activation="swish")

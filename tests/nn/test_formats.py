@@ -286,7 +286,7 @@ def test_activations_that_version_1_lacks_are_saved_as_version_2(network, saved,
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": "3"}, "format version 3, but this numba_nn reads up to 2; upgrade"),
+        ({"format_version": "4"}, "format version 4, but this numba_nn reads up to 3; upgrade"),
         ({"format_version": "one"}, "damaged: format_version is 'one'"),
         ({"activations": "tanh,identity"}, "describes 2 layers, but it also holds 4.bias, 4.weight"),
         ({"activations": "tanh,tanh,tanh,identity"}, "describes 4 layers, but it lacks 6.bias, 6.weight"),

@@ -65,6 +65,8 @@ def test_bfloat16_weights_that_are_also_listed_as_inputs():
     ("name", "body"),
     [
         *((operator.lower(), f"h = {operator}(z)") for operator in ("Relu", "Tanh", "Sigmoid", "Elu", "Gelu", "Exp")),
+        ("sin", "u = Mul(z, twenty) h = Sin(u)"),
+        ("cos", "h = Cos(z)"),
         ("gelu_tanh", 'h = Gelu<approximate="tanh">(z)'),
         ("silu", "s = Sigmoid(z) h = Mul(s, z)"),
         ("silu", "u = Mul(z, three) s = Sigmoid(u) h = Mul(u, s)"),
@@ -103,13 +105,10 @@ SQUARINGS = " ".join(f"z{'s' * (n + 1)} = Mul(z{'s' * n}, z{'s' * n})" for n in 
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (f"{LAYER} y = LayerNormalization(z, a)", "LayerNormalization node y: this operator is not supported"),
+        (f"{LAYER} y = LpNormalization(z)", "LpNormalization node y: this operator is not supported"),
         (f"{LAYER} y = com.example.Relu(z)", "com.example.Relu node y: this operator is not supported"),
-        (f"{LAYER} y = Sin(z)", "To load the network up to there, pass graph_output='z'"),
-        ("s = Sin(x) y = MatMul(s, A)", "Export the model without this step, and apply it to x yourself"),
-        (f"{LAYER} r = Relu(z) m = MatMul(r, B) y = Add(m, x)", "skip connections"),
-        (f"{LAYER} r = Relu(z) y = Add(r, z)", "Add node y: it joins two paths"),
-        (f"{LAYER} r = Relu(z) y = Concat<axis=1>(r, z)", "Concat node y: it joins two paths"),
+        (f"{LAYER} y = Tan(z)", "To load the network up to there, pass graph_output='z'"),
+        ("s = Tan(x) y = MatMul(s, A)", "Export the model without this step, and apply it to x yourself"),
         (f"{LAYER} g = MatMul(x, B) s = Sigmoid(g) y = Mul(z, s)", f"Mul node y: {NO_SCALE}"),
         (f"{LAYER} b = Add(z, a) s = Sigmoid(b) y = Mul(z, s)", f"Mul node y: {NO_SCALE}"),
         (f"{LAYER} r = Mul(z, three) s = Sigmoid(r) y = Mul(z, s)", f"Mul node y: {NO_SCALE}"),
@@ -117,7 +116,6 @@ SQUARINGS = " ".join(f"z{'s' * (n + 1)} = Mul(z{'s' * n}, z{'s' * n})" for n in 
         (f"{LAYER} y = Div(one, z)", f"Div node y: {NO_SCALE}"),
         (f"{LAYER} t = Transpose(z) s = Sigmoid(t) y = Mul(z, s)", "Mul node y: its operand of shape (3, ?) does not"),
         (f"{LAYER} y = MatMul(z, z)", "MatMul node y: it joins two computed values"),
-        (f"{LAYER} y = Gemm(z, B, z)", "Gemm node y: it joins two computed values"),
         (f"{LAYER} s = Mul(off, z) e = Erf(s) p = Mul(z, half) q = Mul(e, p) y = Add(q, p)", "Erf node e: it is no"),
         (f"{LAYER} s = Softplus(z) g = Greater(z, three) y = Where(g, z, s)", "Greater node g: it is no part"),
         (f"{LAYER} s = Softplus(z) g = Greater(z, twenty) y = Where(g, s, z)", "Greater node g: it is no part"),

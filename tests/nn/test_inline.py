@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import numba_nn as nn
-from networks import assert_near, expected, inputs, random_mlp
+from networks import assert_near, expected, inputs, random_mlp, residual_layers
 from numba_fem.runtime import cuda
 from numba_fem.runtime.compiler import toolchain
 from numba_fem.runtime.lang.kernel import Blocks
+from reference.mlp import through
 from samples import run_python
 from stand_ins import Emulator
 
@@ -123,6 +124,24 @@ def test_the_gpus_form_in_the_emulator(dtype, hidden, output, monkeypatch):
     assert np.isnan(out[-3:-1]).all()  # the last sample's `out` is too short
 
 
+def test_norms_and_shortcuts_on_the_cpu_and_in_the_emulator(monkeypatch):
+    monkeypatch.setattr("numba_fem.runtime.lang.kernel.name_by_closure", lambda function: None)
+    mlp = nn.MLP.from_layers(layers := residual_layers(20, 9, 20), device="cpu")
+    x = inputs(mlp, 3)
+    Emulator().run(Blocks(users_kernel(mlp), (32,)), 1, x.ravel(), out := np.zeros(60, "f4"))
+    assert_near(out.reshape(3, 20), through(layers, x))
+    mlp.inline()(in_place := x[0].copy(), in_place)
+    assert_near(in_place, through(layers, x[0]))
+
+
+@pytest.mark.filterwarnings("ignore:.*Grid size")
+def test_norms_and_shortcuts_in_a_users_kernel(gpu):
+    mlp = nn.MLP.from_layers(layers := residual_layers(5, 150, 7), device=gpu)
+    x, out = inputs(mlp, 100), cuda.device_array(700, "f4")
+    users_kernel(mlp)[4, 32](cuda.to_device(x.ravel()), out)
+    assert_near(out.copy_to_host().reshape(100, -1), through(layers, x))
+
+
 @pytest.mark.filterwarnings("ignore:.*Grid size")
 @pytest.mark.parametrize("widths", [(5, 37, 16, 3), (365, 512, 512, 512, 22)])
 def test_in_a_users_kernel(gpu, widths):
@@ -136,6 +155,9 @@ def test_a_gpu_refuses_a_large_network_and_a_kernel_for_the_disk():
     signature = (numba.float32[::1],) * 2
     with pytest.raises(nn.InputError, match=r"up to 512 outputs .* has 513"):
         toolchain.to_ptx(users_kernel(random_mlp((2, 513, 1))).py_func, signature, (8, 0), (32,))
+    wide_input = nn.MLP.from_layers([nn.Linear(np.ones((2, 4000))), nn.LayerNorm()])
+    with pytest.raises(nn.InputError, match="may hold 4,096 numbers at once"):
+        toolchain.to_ptx(users_kernel(wide_input).py_func, signature, (8, 0), (32,))
     with toolchain._compiling_for((8, 0)):
         kernel = cuda.compiler.compile_cuda(users_kernel(random_mlp((2, 1))).py_func, None, signature, cc=(8, 0))
     with pytest.raises(nn.InputError, match="remove cache=True"):

@@ -35,6 +35,8 @@ ACTIVATIONS = {
     "gelu_tanh": lambda z: z * (1 + np.tanh(np.sqrt(2 / np.pi) * (z + 0.044715 * z**3))) / 2,
     "silu": lambda z: z * _sigmoid(z),
     "exp": np.exp,
+    "sin": lambda z, omega=1: np.sin(omega * z),
+    "cos": lambda z, omega=1: np.cos(omega * z),
     "softmax": _softmax,
     "log_softmax": _log_softmax,
 }
@@ -54,8 +56,33 @@ def forward(weights, biases, activations, x):
     return x
 
 
-def jacobian(weights, biases, activations, x):
+def through(layers, x):
+    """`layers` are names of activations, and records that are told apart by the names of their classes."""
+    x = np.asarray(x, np.result_type(x, np.float64))
+    for layer in layers:
+        kind = type(layer).__name__
+        if kind == "str":
+            x = activated(layer, x)
+        elif kind == "Residual":
+            shortcut = through(layer.shortcut, x) if isinstance(layer.shortcut, list) else layer.shortcut * x
+            x = shortcut + layer.scale * through(layer.branch, x)
+        elif kind == "Linear":
+            x = np.inner(x, layer.weight)
+        else:
+            u = x - x.mean(axis=-1, keepdims=True) if kind == "LayerNorm" else x
+            x = u * ((u * u).mean(axis=-1, keepdims=True) + layer.eps) ** -0.5
+            x = x if layer.weight is None else x * layer.weight
+        if getattr(layer, "bias", None) is not None:
+            x = x + layer.bias
+    return x
+
+
+def jacobian_of(function, x):
     """(..., out, in)."""
     step = 1e-30
     moved = np.asarray(x, np.float64)[..., None, :] + 1j * step * np.eye(np.shape(x)[-1])
-    return forward(weights, biases, activations, moved).imag.swapaxes(-1, -2) / step
+    return function(moved).imag.swapaxes(-1, -2) / step
+
+
+def jacobian(weights, biases, activations, x):
+    return jacobian_of(lambda moved: forward(weights, biases, activations, moved), x)

@@ -4,30 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from numba_fem.runtime.device.cpu import CPU
-from numba_fem.runtime.errors import InputError
-from numba_nn.mlp.centring import is_centred
-from numba_nn.mlp.network import Network, checked_network
-from numba_nn.mlp.softmax import SOFTMAXES
 
 Vector = NDArray[np.float64]
-
-# Limits on `_cancellation`. Rounding to float32 costs the first activation about 1e-7 times that figure.
-_MAX_FOLDED = 16
-_MAX_ROUNDED = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FoldedLayer:
-    """h = activation(z), for the pre-activation z."""
+    """h = activation(z), or norm(z), or z + skip, for the pre-activation z."""
 
     preactivation: Affine
-    activation: str
+    activation: str = "identity"
+    norm: str | None = None
+    eps: float = 0.0
+    skip: Affine | None = None
+    parts: tuple[Affine, ...] = ()  # if h is their concatenation, so that a dense layer can read each where it is
+
+    def operands(self) -> list[Affine]:
+        return [self.skip, self.preactivation] if self.skip else [self.preactivation]
+
+    def output(self) -> Affine:
+        z = self.preactivation
+        name = z.name if z.name.startswith("after ") else f"after {z.name}"
+        return Affine(name=name, source=self, weight=_diagonal(np.ones(z.width)), bias=np.zeros(z.width))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,20 +60,47 @@ class Affine:
     def is_dense(self) -> bool:
         return isinstance(self.weight, np.ndarray)
 
+    @property
+    def is_diagonal(self) -> bool:
+        weight = self.weight
+        if self.is_dense or weight.shape[0] != weight.shape[1]:
+            return False
+        return bool(weight.count_nonzero() == np.count_nonzero(weight.diagonal()))
+
+    @property
+    def is_identity(self) -> bool:
+        return not self.is_dense and _is_identity(self.weight) and not self.bias.any()
+
     def is_output_of(self, activation: str) -> bool:
         """Tells whether it is the unchanged output of a layer with this activation."""
-        if not self.source or self.source.activation != activation or self.is_dense:
-            return False
-        return _is_identity(self.weight) and not self.bias.any()
+        return self.source is not None and self.source.activation == activation and self.is_identity
 
-    def layers(self) -> list[FoldedLayer]:
-        """Returns the layers that lead to it, in order."""
-        found = []
-        layer = self.source
-        while layer:
-            found.append(layer)
-            layer = layer.preactivation.source
-        return found[::-1]
+    def operands(self) -> list[FoldedLayer]:
+        return [self.source] if self.source else []
+
+    def nodes(self) -> list[Affine | FoldedLayer]:
+        """Returns itself and all that leads to it, each after its operands. One branch ends before the next begins."""
+        found: dict[Affine | FoldedLayer, None] = {}
+        path: list[Affine | FoldedLayer] = [self]
+        while path:
+            if operand := next((each for each in path[-1].operands() if each not in found), None):
+                path.append(operand)
+            else:
+                found[path.pop()] = None
+        return list(found)
+
+    def matrix(self) -> NDArray[Any]:
+        if self.is_dense:
+            return self.weight
+        require_memory(*self.weight.shape)
+        return self.weight.toarray()
+
+    def input_mean(self) -> Vector | None:
+        """Returns the input that the scaling before the first layer sends to zero."""
+        if self.source or self.is_dense or not self.bias.any():
+            return self.mean
+        squares = self.weight.power(2).sum(axis=0)
+        return -(self.bias @ self.weight) / np.where(squares, squares, 1)
 
     def shifted(self, shift: ArrayLike) -> Affine:
         return replace(self, bias=self.bias + np.asarray(shift, np.float64))
@@ -90,123 +122,79 @@ class Affine:
         return self._mixed(sparse.csr_array(np.ones((1, self.width))))
 
     def plus(self, other: Affine) -> Affine:
+        if other.source is not self.source:
+            # The step of a sum can also scale one of its terms.
+            is_scaled = self.is_diagonal and not self.is_identity
+            z, skip = (self, other) if is_scaled else (other, self)
+            return FoldedLayer(preactivation=z, skip=skip).output()
         mean = _common_mean([self, other])
         return replace(self, weight=self.weight + other.weight, bias=self.bias + other.bias, mean=mean)
 
     def through(self, name: str, weight: NDArray[Any]) -> Affine:
         """Applies a dense layer whose weight is (out, in). Two dense layers in a row are not merged."""
+        whole = self._through(name, weight)
+        if self.is_dense or not self.source or not self.source.parts:
+            return whole
+        parts = self.source.parts
+        blocks = np.split(whole.weight, np.cumsum([part.width for part in parts[:-1]]), axis=1)
+        terms = [part._through(name, block) for part, block in zip(parts, blocks, strict=True)]
+        return reduce(Affine.plus, [terms[0].shifted(whole.bias), *terms[1:]])
+
+    def activated(self, activation: str) -> Affine:
+        return FoldedLayer(preactivation=self, activation=activation).output()
+
+    def normalised(self, norm: str, eps: float) -> Affine:
+        return FoldedLayer(preactivation=self, norm=norm, eps=eps).output()
+
+    def _through(self, name: str, weight: NDArray[Any]) -> Affine:
         before = self.activated("identity") if self.is_dense else self
-        _require_memory(len(weight), max(before.weight.shape))
+        require_memory(len(weight), max(before.weight.shape))
         bias = weight @ before.bias if before.bias.any() else np.zeros(len(weight))
         if not _is_identity(before.weight):  # a large weight is slow to copy
             weight = weight @ before.weight
-        return Affine(name=name, source=before.source, weight=weight, bias=bias, mean=_mean(before))
-
-    def activated(self, activation: str) -> Affine:
-        identity = _diagonal(np.ones(self.width))
-        layer = FoldedLayer(preactivation=self, activation=activation)
-        return Affine(name=f"after {self.name}", source=layer, weight=identity, bias=np.zeros(self.width))
+        return Affine(name=name, source=before.source, weight=weight, bias=bias, mean=before.input_mean())
 
     def _mixed(self, matrix: Any) -> Affine:
         self._require_memory(matrix.shape[0])
         return replace(self, weight=matrix @ self.weight, bias=matrix @ self.bias)
 
     def _require_memory(self, rows: int) -> None:
-        _require_memory(rows, self.weight.shape[1] if self.is_dense else 4)
+        require_memory(rows, self.weight.shape[1] if self.is_dense else 4)
 
 
 def stacked(parts: Sequence[Affine]) -> Affine:
     """Concatenates the features of the parts."""
     from scipy import sparse
 
+    if any(part.source is not parts[0].source for part in parts):
+        return _concatenated(parts)
     mean = _common_mean(parts)
     bias = np.concatenate([part.bias for part in parts])
     if any(part.is_dense for part in parts):
-        _require_memory(len(bias), parts[0].weight.shape[1])
-        weight = np.vstack([_matrix(part) for part in parts])
+        require_memory(len(bias), parts[0].weight.shape[1])
+        weight = np.vstack([part.matrix() for part in parts])
     else:
         weight = sparse.csr_array(sparse.vstack([part.weight for part in parts]))
     return replace(parts[0], weight=weight, bias=bias, mean=mean)
 
 
-def folded_network(result: Affine) -> Network:
-    """Returns the network that computes `result` from the input."""
-    layers = [*result.layers(), FoldedLayer(preactivation=result, activation="identity")]
-    last = _selected(result.source, result) if result.source else None
-    if last:
-        layers[-2:] = [last]
-    if any(layer.activation in SOFTMAXES for layer in layers[:-1]):
-        raise InputError(
-            "Softmax must come last, but its result is scaled, sliced or passed on: "
-            "export the model up to the Softmax, and do the rest to the MLP's result"
-        )
-    names = [layer.preactivation.name for layer in layers]
-    weights = [_matrix(layer.preactivation) for layer in layers]
-    biases = [layer.preactivation.bias for layer in layers]
-    activations = [layer.activation for layer in layers]
-    network = checked_network(weights, biases, activations[:-1], activations[-1], names)
-    mean = _mean(layers[0].preactivation)
-    if mean is not None and _cancellation(network.weights, network.activations, mean) > _MAX_FOLDED:
-        return _centred(network, mean)
-    return network
+def _concatenated(parts: Sequence[Affine]) -> Affine:
+    """Adds parts that have different sources, each padded with zeros."""
+    from scipy import sparse
 
-
-def needs_float64(network: Network) -> bool:
-    """Tells whether the input lies so close to a large mean that rounding it to float32 would show."""
-    if not is_centred(network):
-        return False
-    return _cancellation(network.weights[1:], network.activations[1:], network.biases[0]) > _MAX_ROUNDED
-
-
-def _selected(layer: FoldedLayer, result: Affine) -> FoldedLayer | None:
-    """Merges `result` into the layer, if it only selects among the layer's outputs."""
-    weight = result.weight
-    if result.is_dense or result.bias.any() or (np.diff(weight.indptr) != 1).any() or (weight.data != 1).any():
-        return None
-    picks = weight.indices
-    z = layer.preactivation
-    if layer.activation not in SOFTMAXES or np.array_equal(np.sort(picks), np.arange(z.width)):
-        return replace(layer, preactivation=z.picked(picks))
-    if layer.activation == "softmax" and z.width == 2:  # softmax(z)_0 = sigmoid(z_0 - z_1)
-        return FoldedLayer(preactivation=z.picked(picks).plus(z.picked(1 - picks).scaled(-1)), activation="sigmoid")
-    return None
-
-
-def _cancellation(weights: Sequence[NDArray[Any]], activations: Sequence[str], mean: NDArray[Any]) -> float:
-    """Returns the size of the terms W_ij mean_j that cancel in the first pre-activation, which is about 1."""
-    terms = weights[0] * mean
-    for weight, before in zip(weights[1:], activations, strict=False):
-        if before != "identity":
-            break
-        terms = weight @ terms
-    return float(np.linalg.norm(terms, axis=1).max())
-
-
-def _centred(network: Network, mean: Vector) -> Network:
-    """W x + b = W (x - mean) + (b + W mean), with a mean that float32 holds exactly."""
-    fraction, exponent = np.frexp(mean)
-    mean = np.ldexp(fraction.astype(np.float32).astype(np.float64), exponent)
-    _require_memory(len(mean), len(mean))
-    return Network(
-        weights=(np.eye(len(mean)), *network.weights),
-        biases=(-mean, network.biases[0] + network.weights[0] @ mean, *network.biases[1:]),
-        activations=("identity", *network.activations),
-        names=("centring", *network.names),
-    )
-
-
-def _mean(affine: Affine) -> Vector | None:
-    """Returns the input that the scaling before the first layer sends to zero."""
-    if affine.source or affine.is_dense or not affine.bias.any():
-        return affine.mean
-    squares = affine.weight.power(2).sum(axis=0)
-    return -(affine.bias @ affine.weight) / np.where(squares, squares, 1)
+    flat: list[Affine] = []
+    for part in parts:
+        flat += part.source.parts if part.source and part.source.parts and part.is_identity else [part]
+    *starts, width = np.cumsum([0, *(part.width for part in flat)])
+    identity = sparse.csc_array(_diagonal(np.ones(width)))
+    placings = (identity[:, start : start + part.width].tocsr() for start, part in zip(starts, flat, strict=True))
+    total = reduce(Affine.plus, map(Affine._mixed, flat, placings))
+    assert total.source
+    return replace(total.source, parts=tuple(flat)).output()
 
 
 def _common_mean(parts: Sequence[Affine]) -> Vector | None:
-    if any(part.source is not parts[0].source for part in parts):
-        raise InputError("it joins two paths; branches and skip connections are not supported")
-    means = [mean for mean in map(_mean, parts) if mean is not None]
+    means = [mean for mean in map(Affine.input_mean, parts) if mean is not None]
     if not means or not any(part.is_dense for part in parts):
         return None
     return np.sum(means, axis=0) / np.maximum(np.count_nonzero(means, axis=0), 1)
@@ -223,12 +211,5 @@ def _is_identity(weight: Any) -> bool:
     return bool(weight.shape[0] == weight.shape[1] == weight.nnz and (weight.diagonal() == 1).all())
 
 
-def _matrix(affine: Affine) -> NDArray[Any]:
-    if affine.is_dense:
-        return affine.weight
-    _require_memory(*affine.weight.shape)
-    return affine.weight.toarray()
-
-
-def _require_memory(rows: int, columns: int) -> None:
+def require_memory(rows: int, columns: int) -> None:
     CPU.require(16 * rows * columns, f"a layer of {rows:,} x {columns:,} weights")

@@ -1,4 +1,4 @@
-"""Elementwise formulas in a normal form, which recognises an activation however its terms are grouped and ordered.
+"""Elementwise formulas in a normal form, which recognises an activation or a norm however it is grouped and ordered.
 
 A formula is a polynomial. Its variables, the factors, are the layer's output z and functions of other formulas.
 """
@@ -29,6 +29,25 @@ def multiplied(*formulas: Formula) -> Formula:
     return reduce(lambda a, b: _collected((f + g, x * y) for f, x in a for g, y in b), formulas)
 
 
+def averaged(formula: Formula) -> Formula:
+    """Returns the mean over the features. It is linear, and the mean of a mean is itself."""
+
+    def of_term(factors: tuple[Factor, ...], coefficient: float) -> Term:
+        means = tuple(factor for factor in factors if factor[0] == "mean")
+        others = tuple(factor for factor in factors if factor[0] != "mean")
+        return ((*means, ("mean", ((others, 1.0),))) if others else means), coefficient
+
+    return _collected(of_term(*term) for term in formula)
+
+
+def inverse(formula: Formula) -> Formula | None:
+    """Returns 1 / formula, if that is a multiple of a square root."""
+    match formula:
+        case (((("sqrt", v),), k),):
+            return multiplied(constant(1 / k), applied("rsqrt", v))
+    return None
+
+
 def size(formula: Formula) -> int:
     return sum(1 + size(argument) for factors, _ in formula for _, argument in factors)
 
@@ -48,6 +67,8 @@ def _gated(function: str, argument: Formula) -> Formula:
 Z = applied("z", ())
 _CUBIC = added(Z, multiplied(constant(0.044715), Z, Z, Z))
 _LOG_SOFTMAX = added(Z, multiplied(constant(-1), applied("log_sum_exp", Z)))
+_MEAN = applied("mean", Z)
+_DEVIATION = added(Z, multiplied(constant(-1), _MEAN))
 _KNOWN = [
     ("log_softmax", applied("log", applied("softmax", Z))),
     ("log_softmax", _LOG_SOFTMAX),
@@ -64,6 +85,20 @@ _KNOWN = [
 def spelled(formula: Formula, tolerance: float) -> str | None:
     """Returns the activation that a formula computes, if any. `tolerance` is relative, for rounded coefficients."""
     return next((name for name, known in _KNOWN if _alike(formula, known, tolerance)), None)
+
+
+def inverse_deviation(formula: Formula, centred: bool) -> tuple[float, float] | None:
+    """Returns (k, eps) if the formula is k / sqrt(mean(u^2) + eps), where u is z - mean(z) if `centred`, and else z."""
+    u = _DEVIATION if centred else Z
+    variance = dict(averaged(multiplied(u, u)))
+    match formula:
+        case (((("rsqrt", v),), k),):
+            terms = dict(v)
+            eps = terms.pop((), 0.0)
+            ratios = [terms.pop(factors, 0.0) / coefficient for factors, coefficient in variance.items()]
+            if not terms and min(ratios) > 0 and math.isclose(min(ratios), max(ratios), rel_tol=1e-12):
+                return k / math.sqrt(ratios[0]), eps / ratios[0]
+    return None
 
 
 def is_guarded_softplus(condition: Formula, above: Formula, below: Formula, tolerance: float) -> bool:

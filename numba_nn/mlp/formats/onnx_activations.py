@@ -18,6 +18,8 @@ PLAIN = {
     "Tanh": "tanh",
     "Sigmoid": "sigmoid",
     "Exp": "exp",
+    "Sin": "sin",
+    "Cos": "cos",
     "Softplus": "softplus",
     "Softmax": "softmax",
     "LogSoftmax": "log_softmax",
@@ -37,19 +39,19 @@ def activated(node: OnnxNode, operands: list[Any]) -> Affine:
         case "Gelu":
             return z.activated({b"none": "gelu", b"tanh": "gelu_tanh"}[node.attributes.get("approximate", b"none")])
         case "Swish":
-            alpha = _attribute(node, "alpha", 1)
+            alpha = attribute(node, "alpha", 1)
             return z.scaled(alpha).activated("silu").scaled(1 / alpha)
         case "LeakyRelu":
-            return z.activated(_named("leaky_relu", _attribute(node, "alpha", 0.01)))
+            return z.activated(_named("leaky_relu", attribute(node, "alpha", 0.01)))
         case "PRelu":
             return z.activated(_named("leaky_relu", _scalar(others[0], "slope")))
         case "Elu":
-            return z.activated(_named("elu", _attribute(node, "alpha", 1)))
+            return z.activated(_named("elu", attribute(node, "alpha", 1)))
         case "Selu":
-            elu = _named("elu", _attribute(node, "alpha", _SELU_ALPHA))
-            return z.activated(elu).scaled(_attribute(node, "gamma", _SELU_GAMMA))
+            elu = _named("elu", attribute(node, "alpha", _SELU_ALPHA))
+            return z.activated(elu).scaled(attribute(node, "gamma", _SELU_GAMMA))
         case "Celu":
-            alpha = _attribute(node, "alpha", 1)
+            alpha = attribute(node, "alpha", 1)
             return z.scaled(1 / alpha).activated("elu").scaled(alpha)
         case "Max":
             return _clipped(z, max(_scalar(other, "bound") for other in others), math.inf)
@@ -57,8 +59,8 @@ def activated(node: OnnxNode, operands: list[Any]) -> Affine:
             return _clipped(z, -math.inf, min(_scalar(other, "bound") for other in others))
         case "Clip":
             low, high = [*others, None, None][:2]
-            low = _attribute(node, "min", -math.inf) if low is None else _scalar(low, "bound")
-            high = _attribute(node, "max", math.inf) if high is None else _scalar(high, "bound")
+            low = attribute(node, "min", -math.inf) if low is None else _scalar(low, "bound")
+            high = attribute(node, "max", math.inf) if high is None else _scalar(high, "bound")
             return _clipped(z, low, high)
     return z.activated(PLAIN[node.operator])
 
@@ -82,7 +84,7 @@ def _named(kind: str, *parameters: float) -> str:
     return activation_name(f"{kind}({', '.join(map(repr, parameters))})")
 
 
-def _attribute(node: OnnxNode, name: str, default: float) -> float:
+def attribute(node: OnnxNode, name: str, default: float) -> float:
     """Reads a float32 attribute as its shortest decimal, which is the number that the model's author wrote."""
     return float(str(np.float32(node.attributes.get(name, default))))
 

@@ -128,6 +128,7 @@ ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "ConstantOfShape": _filled,
     "Expand": _expanded,
     "Clip": _clipped,
+    "Mod": lambda node, a, b: _on_entries(np.fmod if node.attributes.get("fmod") else np.mod)(node, a, b),
     "Identity": lambda _, array: array,
     "Cast": lambda node, array: _cast(array, node.attributes["to"]),
     "CastLike": lambda _, array, like: _cast(array, like.dtype),
@@ -149,7 +150,7 @@ def entries_used(node: OnnxNode, operands: list[Any]) -> int:
     arrays = [operand for operand in operands if isinstance(operand, np.ndarray)]
     if node.operator not in ON_CONSTANTS and len(arrays) == len(operands):
         return 0
-    if node.operator in _ENTRYWISE and len(arrays) == len(operands):
+    if node.operator in (*_ENTRYWISE, "Mod") and len(arrays) == len(operands):
         return math.prod(np.broadcast_shapes(*(compact(array).shape for array in arrays)))
     if len(arrays) < len(operands) or node.operator in ("Shape", "Identity", "Expand", "Cast", "CastLike"):
         return sum(compact(array).size for array in arrays)

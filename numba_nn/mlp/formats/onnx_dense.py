@@ -1,4 +1,4 @@
-"""ONNX's dense layers, and the other operators that are affine in the features of a sample."""
+"""ONNX's dense layers, and the other operators that mix or normalise the features of a sample."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.scalars import number
 from numba_nn.mlp.formats.folding import Affine
+from numba_nn.mlp.formats.formulas import averaged, constant, multiplied
+from numba_nn.mlp.formats.onnx_activations import attribute
 from numba_nn.mlp.formats.onnx_constants import listed, real
-from numba_nn.mlp.formats.onnx_elementwise import shifted, times
+from numba_nn.mlp.formats.onnx_elementwise import elementwise, shifted, times
 from numba_nn.mlp.formats.onnx_file import OnnxNode
 from numba_nn.mlp.formats.onnx_layout import reshaped
 from numba_nn.mlp.formats.onnx_signal import Signal, require_constants, shown
@@ -21,7 +24,7 @@ def _product(node: OnnxNode, a: Any, b: Any, c: Any = None) -> Signal:
     transpose_b = bool(node.attributes.get("transB"))
     data_first = isinstance(a, Signal)
     signal, matrix = (a, b) if data_first else (b, a)
-    require_constants(matrix, c)
+    require_constants(matrix)
     name = str(node.inputs[data_first]).removesuffix(".weight")
     if matrix.ndim != 2:
         raise InputError(f"layer {name}: weight must be a matrix, but its shape is {matrix.shape}")
@@ -44,7 +47,10 @@ def _product(node: OnnxNode, a: Any, b: Any, c: Any = None) -> Signal:
         sample_shape=(*[1] * place, len(weight), *[1] * (len(samples) - place)),
         features=signal.mapped(lambda features: _through(features, name, weight)),
     )
-    return result if c is None else shifted(result, c, node.attributes.get("beta", 1.0))
+    beta = node.attributes.get("beta", 1.0)
+    if isinstance(c, Signal):
+        return elementwise(node._replace(operator="Add", attributes={}), result, times(c, np.array(beta)))
+    return result if c is None else shifted(result, c, beta)
 
 
 def _convolution(node: OnnxNode, signal: Signal, kernel: NDArray[Any], bias: NDArray[Any] | None = None) -> Signal:
@@ -86,6 +92,18 @@ def _batch_normalization(node: OnnxNode, signal: Signal, *parameters: NDArray[An
     return shifted(times(shifted(signal, -mean), scale), beta)
 
 
+def _norm(node: OnnxNode, signal: Signal, weight: NDArray[Any], bias: NDArray[Any] | None = None) -> Signal:
+    """LayerNormalization or RMSNormalization, over the axes from `axis` on."""
+    require_constants(weight, bias)
+    axes = range(len(signal.shape))
+    signal.require_features(list(axes[axes[node.attributes.get("axis", -1)] :]))
+    norm = "layer_norm" if node.operator == "LayerNormalization" else "rms_norm"
+    eps = number(attribute(node, "epsilon", 1e-5), "its epsilon", 0)
+    features = signal.mapped(lambda z: z.normalised(norm, eps))
+    result = times(Signal(shape=signal.shape, sample_shape=signal.sample_shape, features=features), weight)
+    return result if bias is None else shifted(result, bias)
+
+
 def _scaler(node: OnnxNode, signal: Signal) -> Signal:
     """(x - offset) scale."""
     offset = np.array(node.attributes.get("offset", 0.0))
@@ -94,17 +112,21 @@ def _scaler(node: OnnxNode, signal: Signal) -> Signal:
 
 
 def _sum(node: OnnxNode, signal: Signal, operand: NDArray[Any] | None = None) -> Signal:
-    """Sums or averages the features of a sample, as a duelling Q-network does."""
+    """Sums or averages the features of a sample, as a duelling Q-network and a spelled-out norm do."""
     axes = listed(node, "axes", operand)
     if not axes and node.attributes.get("noop_with_empty_axes"):
         return signal
     axes = [axis % len(signal.shape) for axis in axes or range(len(signal.shape))]
     signal.require_features(axes)
-    scale = 1 / signal.width if node.operator == "ReduceMean" else 1.0
+    is_mean = node.operator == "ReduceMean"
+    scale = 1 / signal.width if is_mean else 1.0
+    count = constant(1 if is_mean else signal.width)
+    known = {z: formula for z, formula in signal.formulas().items() if z.width == signal.width}
     result = Signal(
         shape=tuple(1 if axis in axes else size for axis, size in enumerate(signal.shape)),
         sample_shape=(1,) * len(signal.shape),
         features=signal.mapped(lambda features: features.summed().scaled(scale)),
+        spellings={z: multiplied(count, averaged(formula)) for z, formula in known.items()},
     )
     if node.attributes.get("keepdims", 1):
         return result
@@ -112,11 +134,13 @@ def _sum(node: OnnxNode, signal: Signal, operand: NDArray[Any] | None = None) ->
 
 
 # Each takes the node and its operands.
-AFFINE: dict[str, Callable[..., Signal]] = {
+LAYERS: dict[str, Callable[..., Signal]] = {
     "Gemm": _product,
     "MatMul": _product,
     "Conv": _convolution,
     "BatchNormalization": _batch_normalization,
+    "LayerNormalization": _norm,
+    "RMSNormalization": _norm,
     "ai.onnx.ml.Scaler": _scaler,
     "ReduceSum": _sum,
     "ReduceMean": _sum,

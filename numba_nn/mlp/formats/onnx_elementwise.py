@@ -1,4 +1,4 @@
-"""ONNX's elementwise operators and Softmax: a scale, a shift, an activation, or a step of a decomposed activation."""
+"""ONNX's elementwise operators and Softmax: a scale, a shift, an activation, or a step of a spelled-out function."""
 
 import math
 from dataclasses import replace
@@ -16,10 +16,11 @@ from numba_nn.mlp.formats.onnx_activations import ACTIVATIONS, PLAIN, activated,
 from numba_nn.mlp.formats.onnx_constants import compact, listed, real
 from numba_nn.mlp.formats.onnx_file import OnnxNode
 from numba_nn.mlp.formats.onnx_layout import broadcast
+from numba_nn.mlp.formats.onnx_norms import spelled_norm
 from numba_nn.mlp.formats.onnx_signal import Refusal, Shape, Signal, refusal_among, shown
 
 _ARITHMETIC = ("Add", "Sum", "Sub", "Neg", "Mul", "Div")
-_STEPS = ("Pow", "Sqrt", "Erf", "Erfc", "Log", "Greater", "Where", "ReduceLogSumExp")  # no activations by themselves
+_STEPS = ("Pow", "Sqrt", "Reciprocal", "Erf", "Erfc", "Log", "Greater", "Where", "ReduceLogSumExp")  # of a formula
 ELEMENTWISE = (*_ARITHMETIC, *_STEPS, *ACTIVATIONS)
 
 _EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
@@ -55,7 +56,8 @@ def elementwise(node: OnnxNode, *given: Any) -> Signal:
             sample_shape = (1,) * len(shape)
 
     spellings = _spellings(node, operands, tolerance)
-    features = _spelled(spellings, math.prod(sample_shape), tolerance) or _features(node, operands, bool(spellings))
+    recognised = _spelled(spellings, math.prod(sample_shape), tolerance) or spelled_norm(node, operands)
+    features = recognised or _features(node, operands, bool(spellings))
     return Signal(shape=shape, sample_shape=sample_shape, features=features, spellings=spellings, tolerance=tolerance)
 
 
@@ -90,7 +92,7 @@ def _aligned(node: OnnxNode, given: tuple[Any, ...]) -> list[Any]:
     for index, operand in enumerate(operands):
         if isinstance(operand, Signal):
             operands[index] = reduce(_spread, shapes, operand)
-            if isinstance(operand.features, Refusal) and operand.width == 1:  # a total over the features, for each
+            if operand.width == 1:  # a total over the features, for each
                 operands[index] = replace(operands[index], spellings=operand.spellings)
     if len({operand.sample_shape for operand in operands if isinstance(operand, Signal)}) > 1:
         raise InputError("it joins the features of one value to the samples of another")
@@ -128,7 +130,7 @@ def _features(node: OnnxNode, operands: list[Any], has_formula: bool) -> Affine 
             return activated(node, operands)
     except InputError as error:
         return Refusal(node, str(error))
-    return Refusal(node, "it is no part of a supported activation")
+    return Refusal(node, "it is no part of a supported activation or norm")
 
 
 def _arithmetic(operator: str, operands: list[Any]) -> Affine:
@@ -151,11 +153,7 @@ def _arithmetic(operator: str, operands: list[Any]) -> Affine:
 
 def _spellings(node: OnnxNode, operands: list[Any], tolerance: float) -> dict[Affine, Formula]:
     """Returns the node's formula in terms of each earlier value that all of its operands are functions of."""
-    known = [
-        {**each.spellings, **({each.features: formulas.Z} if isinstance(each.features, Affine) else {})}
-        for each in operands
-        if isinstance(each, Signal)
-    ]
+    known = [each.formulas() for each in operands if isinstance(each, Signal)]
     spellings = {}
     for z in list(known[0])[-_SPELLINGS_KEPT:]:
         if all(z in other for other in known):
@@ -186,6 +184,14 @@ def _formula(node: OnnxNode, terms: list[Any], tolerance: float) -> Formula | No
             return multiplied(u, constant(1 / divisor))
         case "Pow", [tuple(u), 1 | 2 | 3 as power]:
             return multiplied(*[u] * int(power))
+        case ("Sqrt", [tuple(u)]) | ("Pow", [tuple(u), 0.5]):
+            return applied("sqrt", u)
+        case "Pow", [tuple(u), -0.5]:
+            return applied("rsqrt", u)
+        case ("Reciprocal", [tuple(u)]) | ("Pow", [tuple(u), -1]):
+            return formulas.inverse(u)
+        case "Div", [float(), tuple(u)] if reciprocal := formulas.inverse(u):
+            return multiplied(parts[0], reciprocal)
         case "Erfc", [tuple(u)]:
             return added(constant(1), applied("erf", multiplied(minus, u)))
         case "Erf" | "Log", [tuple(u)]:

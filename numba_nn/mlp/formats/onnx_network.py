@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime.errors import InputError
-from numba_nn.mlp.formats.folding import Affine, folded_network
+from numba_nn.mlp.formats.folding import Affine
 from numba_nn.mlp.formats.onnx_file import OnnxGraph, OnnxNode
 from numba_nn.mlp.formats.onnx_input import readings
 from numba_nn.mlp.formats.onnx_signal import Decision, Refusal, Signal
 from numba_nn.mlp.formats.onnx_values import is_one_column, values_of
+from numba_nn.mlp.formats.unfolding import folded_network
 from numba_nn.mlp.network import Network
 from numba_nn.opening import listing
 
@@ -41,7 +42,7 @@ def onnx_network(graph: OnnxGraph, name: str | None) -> Network:
         node = result.node
         raise InputError(f"{node.operator} node {node.name}: {result.reason}{_advice(node, values)}")
     features = _probabilities(result.scores) if isinstance(result, Decision) else result
-    if not features or not _has_layer(features):
+    if not features or not _dense_layers(features):
         raise InputError(f"no dense layer (Gemm or MatMul) leads from the input to the output {chosen}")
     return folded_network(features)
 
@@ -114,7 +115,7 @@ def _expected(results: dict[str, Any]) -> str:
 def _ends_in_an_action_layer(value: Any) -> bool:
     if not isinstance(value, Affine):
         return False
-    dense = [each for each in [*(layer.preactivation for layer in value.layers()), value] if each.is_dense]
+    dense = _dense_layers(value)
     return bool(dense and _ACTION_LAYER.fullmatch(dense[-1].name))
 
 
@@ -128,8 +129,8 @@ def _probabilities(scores: Affine) -> Affine:
     return scores
 
 
-def _has_layer(features: Affine) -> bool:
-    return features.is_dense or any(layer.preactivation.is_dense for layer in features.layers())
+def _dense_layers(features: Affine) -> list[Affine]:
+    return [node for node in features.nodes() if isinstance(node, Affine) and node.is_dense]
 
 
 def _advice(node: OnnxNode, values: dict[str, Any]) -> str:
@@ -137,7 +138,7 @@ def _advice(node: OnnxNode, values: dict[str, Any]) -> str:
     for name in node.inputs:
         value = values.get(name)
         if isinstance(value, Signal) and isinstance(value.features, Affine):
-            if _has_layer(value.features):
+            if _dense_layers(value.features):
                 return f". To load the network up to there, pass graph_output={name!r}"
             if node.operator not in ("Gemm", "MatMul"):
                 return ". Export the model without this step, and apply it to x yourself"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.formats.folding import Affine
-from numba_nn.mlp.formats.formulas import Formula
+from numba_nn.mlp.formats.formulas import Formula, Z
 from numba_nn.mlp.formats.onnx_file import OPEN, OnnxNode
 
 Shape = tuple[int, ...]
@@ -51,6 +51,10 @@ class Signal:
         """The index in `features` of each entry of a sample."""
         return np.arange(self.width).reshape(self.sample_shape)
 
+    def formulas(self) -> dict[Affine, Formula]:
+        """Returns its spellings, and last what it is in terms of its own features."""
+        return {**self.spellings, **({self.features: Z} if isinstance(self.features, Affine) else {})}
+
     def counts_samples(self, axis: int) -> bool:
         return self.shape[axis] != self.sample_shape[axis]
 
@@ -76,4 +80,4 @@ def refusal_among(operands: Iterable[Any]) -> Refusal | None:
 
 def require_constants(*operands: Any) -> None:
     if any(isinstance(operand, Signal) for operand in operands):
-        raise InputError("it joins two computed values; branches and skip connections are not supported")
+        raise InputError("it joins two computed values, which may only be added or concatenated")

@@ -8,7 +8,7 @@ from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.errors import InputError, first_line
 from numba_nn.mlp.formats.folding import stacked
 from numba_nn.mlp.formats.onnx_constants import ON_CONSTANTS, entries_used
-from numba_nn.mlp.formats.onnx_dense import AFFINE
+from numba_nn.mlp.formats.onnx_dense import LAYERS
 from numba_nn.mlp.formats.onnx_elementwise import ELEMENTWISE, elementwise
 from numba_nn.mlp.formats.onnx_file import OnnxGraph, OnnxNode
 from numba_nn.mlp.formats.onnx_layout import LAYOUT, RESHAPES, joined
@@ -17,7 +17,7 @@ from numba_nn.mlp.formats.onnx_signal import Decision, Refusal, Signal, refusal_
 _MAX_USES = 100
 _DECISIONS = ("ArgMax", "Round", "ai.onnx.ml.Binarizer")
 _KEEP_A_DECISION = ("Identity", "Cast", "Expand", *RESHAPES)
-_SUPPORTED = {*ON_CONSTANTS, *AFFINE, *ELEMENTWISE, *LAYOUT, *_DECISIONS, "Shape"}
+_SUPPORTED = {*ON_CONSTANTS, *LAYERS, *ELEMENTWISE, *LAYOUT, *_DECISIONS, "Shape"}
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 
 
@@ -77,8 +77,8 @@ def _result(node: OnnxNode, operands: list[Any]) -> Any:
         if operator not in ON_CONSTANTS:
             raise InputError("it computes on constants alone; export the model with constant folding")
         return np.asarray(ON_CONSTANTS[operator](node, *operands))
-    if operator in AFFINE:
-        return AFFINE[operator](node, *operands)
+    if operator in LAYERS:
+        return LAYERS[operator](node, *operands)
     if operator in ELEMENTWISE:
         return elementwise(node, *operands)
     if operator == "Concat":

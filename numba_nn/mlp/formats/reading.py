@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.limits import MOST_BYTES, read_all
 from numba_fem.runtime.files.saving import FileName, as_path
 from numba_nn.mlp.formats import pickles
-from numba_nn.mlp.formats.folding import needs_float64
 from numba_nn.mlp.formats.npz import NpzArchive
 from numba_nn.mlp.formats.onnx_file import parse_graph
 from numba_nn.mlp.formats.onnx_network import onnx_network
 from numba_nn.mlp.formats.payload import parse_payload, payload_network, payload_text
 from numba_nn.mlp.formats.saved import is_saved, saved_network
 from numba_nn.mlp.formats.state_dict import network_of_tensors
-from numba_nn.mlp.network import Activations, Network, checked_network
+from numba_nn.mlp.formats.unfolding import needs_float64
+from numba_nn.mlp.network import Activations, Network, with_activations
 from numba_nn.opening import opened
 from numba_nn.tensor_file import is_safetensors, parse_tensors
 
@@ -89,14 +88,12 @@ def _as_asked(network: Network, activation: Activations, output: str | None) -> 
     """Applies the arguments, which may repeat what the file records or add an output to a network that has none."""
     hidden = list(network.activations[:-1])
     last = network.activations[-1]
-    asked = checked_network(
-        network.weights,
-        network.biases,
-        hidden if activation is None else activation,
-        last if output is None else output,
-    ).activations
+    named = hidden if activation is None else activation
+    if isinstance(activation, str) and not network.is_plain:  # many steps of a block have none
+        named = [name if name == "identity" and set(hidden) != {name} else activation for name in hidden]
+    asked = with_activations(network, named, last if output is None else output)
     for index, (name, recorded) in enumerate(zip(network.names, network.activations, strict=True)):
-        if asked[index] != recorded and (index, recorded) != (len(hidden), "identity"):
+        if asked.activations[index] != recorded and (index, recorded) != (len(hidden), "identity"):
             argument = f"activation={activation!r}" if index < len(hidden) else f"output={output!r}"
             raise InputError(f"it records {recorded} after layer {name}, which contradicts {argument}; leave that out")
-    return replace(network, activations=asked)
+    return asked

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from numba_fem.runtime.errors import InputError
-from numba_nn.mlp.formats.folding import Affine, folded_network
+from numba_nn.mlp.formats.folding import Affine
+from numba_nn.mlp.formats.unfolding import folded_network
 from numba_nn.mlp.network import Network, checked_network
 
 _SCALERS = ("StandardScaler", "MinMaxScaler", "RobustScaler", "MaxAbsScaler")

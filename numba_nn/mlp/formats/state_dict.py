@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from numba_fem.runtime.errors import InputError
 from numba_nn.mlp.formats.layer_order import layer_order
-from numba_nn.mlp.formats.tensor_names import LayerKeys, is_other_matrix, layers_named
+from numba_nn.mlp.formats.tensor_names import LayerKeys, is_other_matrix, layers_named, suggests_a_shortcut
 from numba_nn.mlp.network import Activations, Network, checked_network
 from numba_nn.opening import listing
 
 Tensors = Mapping[str, NDArray[Any]]
 _RENAME = 'name them "0.weight", "0.bias", ... if they are (out, in), or "0.kernel", "0.bias", ... if (in, out)'
+_STATE_IT = "load the model's ONNX export, or give its arrays to MLP.from_layers"
 
 
 def network_of_tensors(
@@ -24,6 +25,11 @@ def network_of_tensors(
     if layers is None:
         tensors = dict(tensors)
         _require_only_dense(tensors, found)
+        if blocks := list(filter(suggests_a_shortcut, found)):
+            raise InputError(
+                f"the names of {listing(blocks)} suggest a residual connection, but weights alone do not say where it "
+                f"runs: {_STATE_IT}. If there is none, list the layers, in order, as layers="
+            )
         names = layer_order({name: _weight(tensors, keys).shape for name, keys in found.items()})
     else:
         names = _picked(tensors, found, layers)
@@ -68,6 +74,11 @@ def _require_only_dense(tensors: Tensors, found: dict[str, LayerKeys]) -> None:
             if dense
             else 'A dense layer is a matrix "NAME.weight" and a vector "NAME.bias"'
         )
+        if norms := [name for name, keys in found.items() if tensors[keys.weight].ndim == 1]:
+            advice = (
+                f"{listing(norms)} may be a norm, but weights alone do not say of what kind, with what eps, or on "
+                f"which side of the activation: {_STATE_IT}. {advice}"
+            )
         raise InputError(f"these tensors are no part of a dense layer: {listing(others)}. {advice}")
 
 

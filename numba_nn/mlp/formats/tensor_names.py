@@ -64,6 +64,11 @@ def layers_named(keys: Iterable[str]) -> dict[str, LayerKeys]:
     return layers
 
 
+def suggests_a_shortcut(name: str) -> bool:
+    """Tells whether a layer is named as part of a residual block."""
+    return bool(re.search(r"(?<![a-z])res(_?(block|layer|net)s?)?(?![a-z])|residual|shortcut|skip", name.lower()))
+
+
 def is_other_matrix(keys: LayerKeys) -> bool:
     """Embeddings and attention have matrices too, which only their names tell from a dense layer's."""
     embedding = keys.bias is None and re.search(r"(?<![a-z])(emb|wte|wpe)|embed", keys.weight.lower())
