@@ -99,10 +99,10 @@ def sinusoids(dtype: np.dtype[Any]) -> tuple[Function, Function]:
         turns = offset
         for piece in _PIECES_OF_1_OVER_PI:
             part = np.float64(z) * piece
-            turns += part - 2 * np.rint(0.5 * part)
-        whole = np.rint(turns)
+            turns += part - 2 * functions.floor(0.5 * part + 0.5)
+        whole = functions.floor(turns + 0.5)
         rest = turns - whole
-        sign = 1 - 2 * abs(whole - 2 * np.rint(0.5 * whole))
+        sign = 1 - 2 * (whole - 2 * functions.floor(0.5 * whole))
         return np.float32(sign * rest * polynomial(series, rest * rest))
 
     @jitable
