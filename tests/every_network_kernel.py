@@ -40,8 +40,8 @@ def check_centring(device, dtype):
     assert_right(mlp, 100 + inputs(mlp, 9))
 
 
-def check_residual_mlp(device, dtype, widths, rows):
-    mlp = nn.MLP.from_layers(layers := residual_layers(*widths), dtype=dtype, device=device)
+def check_residual_mlp(device, dtype, widths, rows, activation):
+    mlp = nn.MLP.from_layers(layers := residual_layers(*widths, activation), dtype=dtype, device=device)
     assert_as_layers(mlp, layers, inputs(mlp, rows))
 
 
@@ -131,7 +131,7 @@ def checks(device):
         yield partial(check_mlp, device, dtype, (7, 20, 5), 9, activation, "log_softmax")
     yield partial(check_jacobian, device, "float32", (37, 150, 5))
     yield partial(check_centring, device, "float32")
-    yield partial(check_residual_mlp, device, "float32", (7, 10, 5), 2)
+    yield partial(check_residual_mlp, device, "float32", (7, 10, 5), 2, "tanh")
     yield partial(check_residual, device, "f4")
     for columns, transpose in (40, False), (40, True), (10_000, False):
         yield partial(check_softmax, device, "f4", columns, transpose)
@@ -151,7 +151,7 @@ def larger_checks(device):
             yield partial(check_tile, device, dtype, tile)
     for dtype in "f2", "f4":
         yield partial(check_mlp, device, dtype, (100, 128, 70, 9), 150)
-        yield partial(check_residual_mlp, device, dtype, (5, 150, 7), 70)
+        yield partial(check_residual_mlp, device, dtype, (5, 150, 7), 70, "sin")
         yield partial(check_attention, device, dtype, 200, 64)
         for columns in 1999, 3001, 40_000:
             yield partial(check_layer_norm, device, dtype, columns)

@@ -41,12 +41,12 @@ def random_linear(rng, inputs, outputs):
     return nn.Linear(np.round(256 * rng.normal(0, inputs**-0.5, (outputs, inputs))) / 256, sixteenths(rng, outputs))
 
 
-def residual_layers(inputs, width, outputs, seed=0):
+def residual_layers(inputs, width, outputs, inner_activation="sin"):
     """Each kind of step: norms before, after and inside blocks, and shortcuts that are nested, scaled and projected."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     linear = partial(random_linear, rng)
     weight, bias = sixteenths(rng, width, mean=1), sixteenths(rng, width)
-    inner = nn.Residual([linear(width, width), "sin"], shortcut=0.5)
+    inner = nn.Residual([linear(width, width), inner_activation], shortcut=0.5)
     return [
         nn.Residual([nn.RMSNorm(eps=0.5), linear(inputs, width)], shortcut=[linear(inputs, width)]),
         nn.Residual([nn.LayerNorm(weight, bias, eps=0.25), "tanh", inner, linear(width, width)], scale=weight / 2),

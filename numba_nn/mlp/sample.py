@@ -16,7 +16,7 @@ from numba_fem.runtime.lang.lanes import add_run, load_run
 from numba_fem.runtime.lang.reals import computed_in
 from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_nn.mlp.network import NORMS, Network, NetworkStep
-from numba_nn.mlp.norms import standardise
+from numba_nn.mlp.norms import make_standardise
 from numba_nn.mlp.softmax import SOFTMAXES, softmax_of_row
 from numba_nn.ops.activations import activation_of
 
@@ -181,19 +181,27 @@ def _on_each(function: Callable[[Any], Any]) -> Callable[[Array, int], None]:
     return on_each
 
 
-@jitable
-def _scale_features(parameters: Array, x: Array, count: int, stride: int, form: int, z: Array) -> None:
-    """z = weight * norm(x) + bias."""
-    if form != _SCALING:
-        standardise(x, count, parameters[2 * stride], form == _LAYER_NORM, z)
-    for index in range(count):
-        z[index] = parameters[stride + index] * (x[index] if form == _SCALING else z[index]) + parameters[index]
+@cache
+def _make_entrywise_step(dtype: np.dtype[Any]) -> Callable[[Array, Array, int, int, int, Array], None]:
+    """Builds z = weight * norm(x) + bias."""
+    standardise = make_standardise(dtype)
+
+    @jitable
+    def entrywise_step(parameters: Array, x: Array, count: int, stride: int, form: int, z: Array) -> None:
+        if form != _SCALING:
+            standardise(x, count, parameters[2 * stride], form == _LAYER_NORM, z)
+            x = z
+        for index in range(count):
+            z[index] = parameters[stride + index] * x[index] + parameters[index]
+
+    return entrywise_step
 
 
 @cache
 def forward_pass(layer: LayerFunction, dtype: np.dtype[Any], kinds: tuple[str, ...], is_plain: bool) -> ForwardFunction:
     """Builds the forward pass of one sample. It reads all of x before it writes `out`."""
     activate = _make_activation_switch(dtype, kinds)
+    entrywise_step = _make_entrywise_step(dtype)
 
     @jitable
     def forward(parameters: Array, layout: Array, x: Array, out: Array, workspace: Array) -> None:
@@ -217,7 +225,7 @@ def forward_pass(layer: LayerFunction, dtype: np.dtype[Any], kinds: tuple[str, .
             elif is_plain or form == _DENSE:
                 layer(weights, source, inputs, stride, values)
             else:
-                _scale_features(weights, source, outputs, stride, form, values)
+                entrywise_step(weights, source, outputs, stride, form, values)
                 for column in range(outputs if skip >= 0 else 0):
                     values[column] += pointer_to(workspace)[skip + column]
             activate(activation, values, outputs)

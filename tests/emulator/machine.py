@@ -141,6 +141,21 @@ class Machine:
         else:
             self.write(target, UNIFORM[name](*(value.astype(dtype_of(result), copy=False) for value in values)), result)
 
+    def _mad(self, name, modifiers, target, *sources):
+        """With `cc` it sets the carry, which `madc` adds."""
+        if name == "mad" and "cc" not in modifiers:
+            self._uniform(name, modifiers, target, *sources)
+            return
+        a, b, c = (self.read(source, "u32").astype(np.uint64) for source in sources)
+        total = (a * b >> 32 if "hi" in modifiers else a * b % 2**32) + c
+        if name == "madc":
+            total += self.read("%carry", "u32")
+        self.write(target, total, "u32")
+        if "cc" in modifiers:
+            self.write("%carry", total >> 32, "u32")
+
+    _madc = _mad
+
     def _mov(self, name, modifiers, target, source):
         kind = modifiers[-1]
         if isinstance(source, list):

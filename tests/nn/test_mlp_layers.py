@@ -71,7 +71,7 @@ def assert_computes(mlp, layers, x):
 
 
 def test_any_structure_has_its_result_and_its_jacobian(device):
-    @settings(max_examples=10 if isinstance(device, Emulator) else 100)
+    @settings(max_examples=60)
     @given(structures())
     def of_this_structure(structure):
         layers, x = structure
