@@ -38,7 +38,7 @@ class RMSNorm:
     """The layer x / sqrt(mean(x^2) + `eps`) * `weight` of an MLP. The weight may be None."""
 
     weight: Any = None
-    eps: float = 1e-6
+    eps: float = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
