@@ -63,7 +63,7 @@ TOPICS = {
     "Operations": (
         "networks.md#single-operations",
         "nn",
-        "linear residual layer_norm softmax gelu embed unembed attention",
+        "linear residual layer_norm rms_norm softmax gelu embed unembed rope attention",
     ),
     "Host memory": ("operators.md#host-memory", "runtime", "HostBuffer double"),
     "Capture and replay": ("replay.md", "runtime", "capture replay Replayed"),
