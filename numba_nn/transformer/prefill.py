@@ -33,6 +33,7 @@ _WINDOW = _FIRST_ROW, _START, _COUNT = range(3)
 _FIELD_COUNT = len(_FIELDS)
 _WINDOW_SIZE = len(_WINDOW)
 _PASSES_KEPT = 32
+_LEAST_ROWS = 16  # on a GPU. Fewer would take the GEMV, which is slower, and reads the weights for each prompt.
 
 
 class Chunk(NamedTuple):
@@ -105,7 +106,7 @@ class Prefill:
 
     def _padded_length(self, length: int) -> int:
         """On a GPU, prompts of similar length share a graph. The padding reaches neither a token nor the cache."""
-        rounded = next_power_of_two(max(length, 8)) if length <= 64 else length + -length % 64
+        rounded = next_power_of_two(max(length, _LEAST_ROWS)) if length <= 64 else length + -length % 64
         return self._device.pick(length, min(rounded, self._config.context))
 
     def _run(self, chunks: Sequence[Chunk]) -> None:
