@@ -49,10 +49,10 @@ class Decoder:
             self._use(larger)
 
     def _use(self, caches: list[KVCache]) -> None:
-        """Drops the launches that were bound to the earlier caches."""
-        self.caches = caches
+        """Drops the launches that were bound to the earlier caches. Without memory for that, nothing changes."""
         self._prefill = Prefill(self._device, self.config, self._weights, caches=caches, last_hidden=self._hidden)
         self._step: Callable[[], None] | None = None
+        self.caches = caches
 
     def prefill(self, sequence: int, tokens: TokenIds, start: int = 0) -> None:
         """Runs a text through the model, except for its first `start` tokens, which the sequence's caches must hold."""
