@@ -59,7 +59,7 @@ TOPICS = {
     "Several ranks": ("mpi.md", "fem", "distribute Part partition Partition"),
     "Errors": ("solving.md#errors", "fem", "InputError ConvergenceError"),
     "MLPs": ("networks.md", "nn", "MLP"),
-    "GPT-2": ("gpt2.md", "nn", "GPT2 Tokenizer"),
+    "Language models": ("language-models.md", "nn", "Llama GPT2 Conversation Tokenizer"),
     "Operations": (
         "networks.md#single-operations",
         "nn",

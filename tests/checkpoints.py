@@ -48,6 +48,7 @@ LLAMA_1B = _REAL | {  # Llama 3.2
     },
 }
 TRAINED = "distilbert/distilgpt2"
+TRAINED_LLAMA = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PASSAGE = Path(__file__).parent / "nn/fixtures/passage.txt"  # written for this project, so GPT-2 has not seen it
 
 
@@ -171,8 +172,8 @@ def perplexity(gpt, tokens):
     return float(np.exp(-chances[range(len(chances)), tokens[1:]].mean()))
 
 
-def require_trained():
+def require_trained(name=TRAINED):
     try:
-        pytest.importorskip("huggingface_hub").hf_hub_download(TRAINED, "config.json")
+        pytest.importorskip("huggingface_hub").hf_hub_download(name, "config.json")
     except Exception as error:  # those of its HTTP client have no common base
-        pytest.skip(f"cannot download {TRAINED}: {error}")
+        pytest.skip(f"cannot download {name}: {error}")

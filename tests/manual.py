@@ -3,7 +3,7 @@
 import json
 import re
 
-from checkpoints import TRAINED, require_trained
+from checkpoints import TRAINED, TRAINED_LLAMA, require_trained
 from samples import ROOT, require_gmsh
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,8 +26,9 @@ def blocks(path, language):
 
 
 def require_what_it_uses(code, request):
-    if TRAINED in code:
-        require_trained()
+    for name in TRAINED, TRAINED_LLAMA:
+        if name in code:
+            require_trained(name)
     if "import gmsh" in code:
         require_gmsh()
     if 'device="cuda"' in code:

@@ -30,16 +30,18 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> bool:
     model = command_options.loaded_model(options)
-    keywords = {"enable_thinking": False} if options.no_thinking else {}
-    conversation = model.conversation(options.system, **command_options.sampling_options(options), **keywords)
+    keywords = command_options.sampling_options(options)
+    if options.no_thinking:
+        keywords["enable_thinking"] = False
+    conversation = model.conversation(options.system, **keywords)
     command_options.compile_decoding(model)
     is_terminal = sys.stdin.isatty()
-    if isinstance(sys.stdin, io.TextIOWrapper):  # the tokenizer refuses the escapes of bytes that are not text
-        sys.stdin.reconfigure(encoding=None if is_terminal else "utf-8-sig", errors="surrogateescape", newline=None)
     if is_terminal:
         with suppress(ImportError):  # Windows has none, and edits lines without it
             import readline  # noqa: F401
         print(f"{options.model} on {model.device.model}. {_CLEAR} starts afresh, and Ctrl-D ends.", file=sys.stderr)
+    elif isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", newline=None)
 
     opening = list(conversation.messages)
     while (line := _next_line(is_terminal)) is not None:
@@ -53,6 +55,8 @@ def run(options: Namespace) -> bool:
 def _next_line(is_terminal: bool) -> str | None:
     try:
         return input("> " if is_terminal and sys.stdout.isatty() else "").strip()
+    except UnicodeDecodeError as error:
+        raise InputError(f"stdin is not {error.encoding} text") from None
     except EOFError:
         if is_terminal:
             print(file=sys.stderr)

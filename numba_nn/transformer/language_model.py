@@ -35,7 +35,7 @@ from numba_nn.transformer.scoring import log_probabilities
 class LanguageModel(LoadedModel):
     """Continues, answers and scores texts."""
 
-    __all__ = "chat", "conversation", "generate", "logits", "score", "stream"
+    __all__: tuple[str, ...] = "chat", "conversation", "generate", "logits", "score", "stream"
 
     def generate(
         self,

@@ -47,7 +47,7 @@ class Family(Protocol):
 class LoadedModel(Public):
     """A subclass names its `family`."""
 
-    __all__ = "config", "device", "dtype", "tokenizer"
+    __all__: tuple[str, ...] = "config", "device", "dtype", "tokenizer"
     family: ClassVar[Family]
 
     def __init__(self, folder: Path, dtype: np.dtype[Any] | None, quantize: str | None, device: Device) -> None:

@@ -1,7 +1,7 @@
 """The families of language models. Each is a map of a checkpoint's config and weights to the one transformer."""
 
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,7 +16,7 @@ from numba_nn.transformer import gpt2, llama
 from numba_nn.transformer.checkpoint import Checkpoint
 from numba_nn.transformer.hub import folder_of
 from numba_nn.transformer.language_model import LanguageModel
-from numba_nn.transformer.loaded_model import BITS
+from numba_nn.transformer.loaded_model import BITS, Family
 
 DEFAULT_GPT2 = "openai-community/gpt2"
 DEFAULT_LLAMA = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -35,7 +35,7 @@ class GPT2(_FromFolder):
     """A GPT-2 language model of any size. Make one with `GPT2.load`. Threads may share it."""
 
     __all__ = ("load",)
-    family = gpt2
+    family: ClassVar[Family] = gpt2
 
     @classmethod
     def load(
@@ -61,7 +61,7 @@ class Llama(_FromFolder):
     """A Llama, SmolLM2, Qwen2 or Qwen3 language model. Make one with `Llama.load`. Threads may share it."""
 
     __all__ = ("load",)
-    family = llama
+    family: ClassVar[Family] = llama
 
     @classmethod
     def load(

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from checkpoints import random_gpt2, write_checkpoint
+from checkpoints import random_gpt2, random_llama, write_checkpoint
 from networks import expected, inputs, random_mlp
 from numba_fem.runtime import get_device
 from numba_nn.cli import main
@@ -88,6 +88,20 @@ def test_generate_prints_the_text_and_then_its_speed(device, tmp_path, capsys):
     out, err = capsys.readouterr()
     assert out == f"thé{text}\n"
     assert re.search(r": 60 tokens, the first after [\d.]+ s, then [\d,.]+ tokens/s\n$", err)
+
+
+def test_generate_finds_the_family_and_stops_at_a_string(tmp_path, capsys):
+    text = random_llama(tmp_path, device="cpu").generate("a", 20, seed=1, repetition_penalty=2, stop_at_end=False)
+    options = [
+        "--max-tokens=20",
+        "--seed=1",
+        "--repetition-penalty=2",
+        "--no-stop",
+        f"--stop={text[9:12]}",
+        "--stop=zz",
+    ]
+    assert main(["generate", "a", "--model", str(tmp_path), "--device", "cpu", *options]) == 0
+    assert capsys.readouterr().out == f"a{text.partition(text[9:12])[0]}\n"
 
 
 @pytest.mark.parametrize(

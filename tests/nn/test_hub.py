@@ -1,6 +1,7 @@
 """Loading by name from a made-up cache, which has only some of its repository's files."""
 
 import json
+import shutil
 import socket
 import threading
 
@@ -9,8 +10,10 @@ import pytest
 import numba_nn as nn
 from checkpoints import write_checkpoint
 from networks import refused
+from numba_nn.transformer.hub import folder_of
 
 constants = pytest.importorskip("huggingface_hub.constants")
+filter_repo_objects = pytest.importorskip("huggingface_hub.utils").filter_repo_objects
 
 NAME, COMMIT = "made-up/model", "ab" * 20
 
@@ -64,3 +67,31 @@ def test_no_two_threads_share_the_library_s_client(snapshot, monkeypatch):
     monkeypatch.setattr("time.sleep", between_attempts)
     nn.GPT2.load(NAME, revision=COMMIT, device="cpu")
     assert len(downloading - {threading.main_thread()}) == 1
+
+
+@pytest.mark.parametrize("has_tokenizer_json", [False, True])
+def test_only_what_is_read_is_downloaded(has_tokenizer_json, tmp_path, monkeypatch):
+    remote, local = write_checkpoint(tmp_path / "remote"), tmp_path / "local"
+    (remote / "model.safetensors").rename(remote / "part.safetensors")
+    (remote / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"all": "part.safetensors"}}))
+    for name in [
+        "chat_template.jinja",
+        "model-other.safetensors",
+        "README.md",
+        *["tokenizer.json"] * has_tokenizer_json,
+    ]:
+        (remote / name).write_text("{}")
+
+    def download(name, allow_patterns, **options):
+        for file in filter_repo_objects([file.name for file in remote.iterdir()], allow_patterns=allow_patterns):
+            shutil.copy(remote / file, local)
+        return local
+
+    local.mkdir()
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda name, filename, **_: download(name, filename) / filename
+    )
+    tokenizer = {"tokenizer.json"} if has_tokenizer_json else {"vocab.json", "merges.txt"}
+    want = {"config.json", "chat_template.jinja", "model.safetensors.index.json", "part.safetensors", *tokenizer}
+    assert {file.name for file in folder_of(NAME, None, lambda config: None).iterdir()} == want

@@ -16,7 +16,9 @@ def drawn(machine, logits, temperature, top_k=0, top_p=1, seeds=(0,), rounds=1, 
     """A row for each round, and a column for each seed."""
     device, rows = get_device(machine), len(seeds)
     sampler = sampling.Sampler(device, uploaded(device, np.tile(logits, (rows, 1)).astype("f4")))
-    sampler.start([text] * rows, sampling.SamplingSettings(temperature and 1 / temperature, top_k, top_p, penalty), seeds, 0)
+    sampler.start(
+        [text] * rows, sampling.SamplingSettings(temperature and 1 / temperature, top_k, top_p, penalty), seeds, 0
+    )
     for launch in sampler.launches * rounds:
         launch()
     device.synchronize()

@@ -7,6 +7,7 @@ import pytest
 import numba_nn as nn
 from checkpoints import END, ODD, write_checkpoint
 from networks import refused
+from numba_nn.transformer.tokenizer_files import read_tokenizer
 
 SPACE, A, B, SPACE_A = 32, 97, 98, 258
 IN_BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
@@ -115,3 +116,49 @@ def test_merges_as_windows_saves_them(encoding, tmp_path):
     merges = write_checkpoint(tmp_path) / "merges.txt"
     merges.write_text(merges.read_text("utf-8"), encoding, newline="\r\n")
     assert nn.GPT2.load(tmp_path, device="cpu").tokenizer.encode("b a") == [B, SPACE_A]
+
+
+@pytest.mark.parametrize(
+    ("name", "tokens"), [("TokenizersBackend", [B, SPACE, A]), ("GPT2TokenizerFast", [B, SPACE_A])]
+)
+def test_a_tokenizer_class_decides_how_text_is_cut(name, tokens, tmp_path):
+    at_spaces = {"type": "Split", "pattern": {"String": " "}, "behavior": "Isolated", "invert": False}
+    steps = {"type": "Sequence", "pretokenizers": [at_spaces, IN_BYTES]}
+    write_tokenizer_json(write_checkpoint(tmp_path), pre_tokenizer=steps)
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": name}))
+    assert read_tokenizer(tmp_path, 261).encode("b a") == tokens
+
+
+def test_qwen_composes_letters_and_pads_its_table(tmp_path):
+    tokenizer = read_tokenizer(write_checkpoint(tmp_path, ODD | {"model_type": "qwen2"}), 270)
+    assert tokenizer.encode("b ae\N{COMBINING ACUTE ACCENT}") == [B, SPACE_A, *"é".encode()]
+    assert tokenizer.decode([B, 269, A]) == tokenizer.stream([269]).feed([B, 269, A]) == "ba"
+
+
+def sentencepiece(folder, **settings):
+    """A byte is its own token here too. Then come <s>, a space, "a" and " a"."""
+    tokens = [*(f"<0x{byte:02X}>" for byte in range(256)), "<s>", "▁", "a", "▁a"]
+    model = {"type": "BPE", "vocab": dict(map(reversed, enumerate(tokens))), "merges": [["▁", "a"]]}
+    start = [{"id": 256, "content": "<s>", "special": True, **FLAGS}]
+    write_tokenizer_json(write_checkpoint(folder), model=model | {"byte_fallback": True}, added_tokens=start)
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "LlamaTokenizer", **settings}))
+    return read_tokenizer(folder, 260)
+
+
+@pytest.mark.parametrize(
+    ("settings", "tokens"),
+    [
+        ({"add_bos_token": True}, [256, 259, 256, 258, B]),
+        ({"legacy": True}, [259, 256, 259, B]),
+        ({"add_prefix_space": False}, [258, 256, 258, B]),
+    ],
+)
+def test_where_sentencepiece_puts_its_space(settings, tokens, tmp_path):
+    assert sentencepiece(tmp_path, **settings).encode("a<s>ab") == tokens
+
+
+def test_a_continuation_keeps_its_space_and_its_whole_characters(tmp_path):
+    tokenizer, smile = sentencepiece(tmp_path), list("😀".encode())
+    assert [tokenizer.stream(earlier).feed([259]) for earlier in ([], [258], [258, *smile])] == ["a", " a", " a"]
+    stream = tokenizer.stream(smile)
+    assert (stream.feed([*smile, smile[0]]), stream.rest()) == ("😀", "\N{REPLACEMENT CHARACTER}")
