@@ -53,6 +53,13 @@ class Network:
 
     steps: tuple[NetworkStep, ...]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from before there were steps lists the layers of a chain."""
+        if "steps" not in state:
+            *hidden, output = state["activations"]
+            state = vars(checked_network(state["weights"], state["biases"], hidden, output, state["names"]))
+        vars(self).update(state)
+
     @property
     def weights(self) -> tuple[NDArray[Any], ...]:
         return tuple(step.weight for step in self.steps)

@@ -258,6 +258,12 @@ def test_a_file_of_format_version_1():
     assert mlp([[3, -4], [-1, 1]]).tolist() == [[8], [5]]
 
 
+def test_a_pickle_from_before_there_were_steps():
+    mlp = pickle.loads((FIXTURES / "chain.pickle").read_bytes())
+    assert (mlp.dtype, mlp.activations) == (np.float16, ("relu", "identity"))
+    assert mlp([[3, -4], [-1, 1]]).tolist() == [[8], [5]]
+
+
 def test_loaded_models_give_what_their_libraries_gave(device):
     with np.load(FIXTURES / "answers.npz") as answers:
         x, want = answers["dynamo_mixed_20.onnx/input"], answers["dynamo_mixed_20.onnx/output"]

@@ -83,7 +83,7 @@ def _result(node: OnnxNode, operands: list[Any]) -> Any:
         return elementwise(node, *operands)
     if operator == "Concat":
         return joined(node, *operands)
-    if operator == "CastLike" and isinstance(operands[0], np.ndarray) and operands[0].dtype.kind == "f":
+    if operator == "CastLike" and all(isinstance(each, Signal) or each.dtype.kind == "f" for each in operands):
         return operands[0]
     if operator in _DECISIONS:
         return _decision(node, *operands)
