@@ -22,6 +22,8 @@ WIDE, NARROW, SMALL = (365, 512, 512, 512, 22), (64, 64, 64, 64, 16), (32, 64, 6
 PEERED_SOLVES = "cube", "beam", "contrast"
 THIN_PARTS = "enclosure", "frame", "spring"
 PARTS = *THIN_PARTS, "housing"
+CPU_PROMPTS = 16, 128, 1024
+GGUF_FORMS = {"F16": "bfloat16", "Q8_0": "int8", "Q4_1": "int4"}  # llama.cpp's, and ours of the nearest size
 ROW_WIDTHS = {
     "residual": [768],
     "gelu": [3072],
@@ -305,6 +307,18 @@ SUITES = {
         _versus("decode", "float32", "transformers, float32", 1.5, of="tokens"),
         _versus("decode", "float32 with int8", "transformers, float32", 3, of="tokens"),
         _versus("decode", "float32 with int4", "transformers, float32", of="tokens"),
-        _versus("prefill", "float32", "transformers, float32"),
+        _versus("prefill", "float32", "transformers, float32", 1),
+        _versus("decode", "float32 with int4", "float32 with int8", 1, of="tokens"),
+    ],
+    "cpu_llama": [
+        _versus("decode", "bfloat16", "transformers, float32", 2.5, of="tokens"),
+        *(_versus("decode", form, "transformers, float32", of="tokens") for form in ("int8", "int4")),
+        _versus("decode", "bfloat16, 16 prompts", "bfloat16", of="tokens"),
+        _versus("decode", "int4", "int8", 1, of="tokens"),
+        *(_versus(f"prefill of {length:,}", "bfloat16", "transformers, float32", 1) for length in CPU_PROMPTS),
+        *(_versus("prefill of 1,024", form, "transformers, float32") for form in ("int8", "int4")),
+        *(_versus("decode", ours, f"llama.cpp, {theirs}", of="tokens") for theirs, ours in GGUF_FORMS.items()),
+        *(_versus("prefill of 1,024", ours, f"llama.cpp, {theirs}") for theirs, ours in GGUF_FORMS.items()),
+        *(Row(f"decode: llama.cpp, {form}", of="tokens") for form in GGUF_FORMS),
     ],
 }

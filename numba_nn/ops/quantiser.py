@@ -36,7 +36,7 @@ def encoded(array: NDArray[Any], bits: int, row_multiple: int = 1) -> NDArray[np
     words = np.zeros((rows, stride), np.uint32)
     height = max(_BAND // columns, 1)
     for first in range(0, rows, height):
-        band = np.require(array[first : first + height], np.float32, "CA").reshape(-1)
+        band = np.require(array[first : first + height], np.float32, ["C", "ALIGNED"]).reshape(-1)
         count = band.size // columns
         CPU.run(_kernel(bits), -(-count // _LANES), band, count, columns, words[first:].reshape(-1), stride)
     return words

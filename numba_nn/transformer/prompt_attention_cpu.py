@@ -4,6 +4,7 @@ A task takes a band of one head's queries, one in each SIMD lane, so that keys a
 and the softmax sums no lanes. The keys pass in blocks, with a running maximum and sum.
 """
 
+import math
 from functools import cache
 
 import numpy as np
@@ -14,22 +15,23 @@ from numba_fem.runtime.lang.functions import where
 from numba_fem.runtime.lang.jit import Array, Vec, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.lanes import load_registers, store_registers
-from numba_fem.runtime.lang.reals import load_real
+from numba_fem.runtime.lang.reals import load_real, polynomial, power_of_two
 from numba_fem.runtime.lang.small_matrices import product
 from numba_fem.runtime.lang.vec import filled, tiled, vec
-from numba_nn.ops.elementary import exponentials
 from numba_nn.ops.heads import AttentionOperands, Head, head_of, visible_keys
 from numba_nn.ops.panels import LANES
 
-_REGISTERS = 3
+_REGISTERS = 2
 _BAND = _REGISTERS * LANES  # queries
-_HEIGHT = 4  # keys, or columns of the values, in a tile. Its sums and operands fill 16 registers.
+_HEIGHT = 4  # keys, or columns of the values, in a tile. A larger one would spill its sums on AVX2.
 _TILE = _HEIGHT * _REGISTERS
 _BLOCK = 64  # keys
 _SCORES = _BLOCK * _BAND
 _NEGLIGIBLE = np.float32(-64)  # a score so far below the largest has no weight, since subnormal numbers are slow
 _QUERY_OF_LANE = np.arange(_BAND, dtype=np.float32)
-_exp = exponentials(np.dtype(np.float32))[0]
+_LOG2_E = np.float32(1 / math.log(2))
+_ROUNDER = np.float32(1.5 * 2**23)
+_SERIES = tuple(np.float32(math.log(2) ** n / math.factorial(n)) for n in range(8))  # of 2^x, for |x| <= 1/2
 
 
 def launch(device: Device, operands: AttentionOperands) -> Launch:
@@ -44,9 +46,12 @@ def _row(band: Array, index: int) -> Vec:
 
 @jitable
 def _exponentiate(scores: Array, count: int) -> None:
+    """2^score, for scores up to 0. It takes half the work of an exp for any argument."""
     for index in range(count):
         score = scores[index]
-        weight = _exp(_NEGLIGIBLE if score < _NEGLIGIBLE else score)
+        exponent = _NEGLIGIBLE if score < _NEGLIGIBLE else score
+        whole = (exponent + _ROUNDER) - _ROUNDER
+        weight = power_of_two(whole) * polynomial(_SERIES, exponent - whole)
         scores[index] = np.float32(0) if score < _NEGLIGIBLE else weight
 
 
@@ -102,12 +107,12 @@ def _kernel(size: int) -> ForEach:
 
         queries = scratch(band_size, operands.scale)
         results = scratch(band_size, operands.scale)
-        for lane in range(_BAND):
-            query = tail(head.q.values, (first_query + min(lane, used - 1)) * head.q.stride)
-            for column in range(size):
-                queries[column * _BAND + lane] = load_real(query, column) * operands.scale
         for entry in range(band_size):
-            results[entry] = 0
+            queries[entry] = results[entry] = 0
+        for lane in range(used):
+            query = tail(head.q.values, (first_query + lane) * head.q.stride)
+            for column in range(head.q.columns):
+                queries[column * _BAND + lane] = load_real(query, column) * (operands.scale * _LOG2_E)
 
         scores = scratch(weights_size, operands.scale)
         largest = filled(_row(queries, 0), -np.inf)
@@ -128,11 +133,11 @@ def _kernel(size: int) -> ForEach:
             total = added + total * decay
             _add_values(head, first, count, scores, decay, results)
 
-        for column in range(size):
+        for column in range(head.q.columns):
             store_registers(results, column * _BAND, _row(results, column) / total)
         for lane in range(used):
             out = pointer_to(tail(head.out.values, (first_query + lane) * head.out.stride))
-            for column in range(size):
+            for column in range(head.q.columns):
                 out[column] = results[column * _BAND + lane]
 
     return CpuForEach(attend_with_band)

@@ -1,7 +1,7 @@
 """The CPU as a device: NumPy arrays, and kernels under `prange`."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -21,7 +21,7 @@ from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach, Kernel
 from numba_fem.runtime.system import address_of_yield, after_fork
 
-_LONGEST_CHAIN = 100  # steps, after which Python can take an interrupt, and another thread can launch
+_ITEMS_PER_CHAIN = 1 << 15  # between chains, Python can take an interrupt, and another thread can launch
 
 # Numba's fallback thread pool aborts the process when two threads enter it. Each launch uses every core anyway.
 _one_launch_at_a_time = threading.Lock()
@@ -58,7 +58,7 @@ class _BoundLoop:
 
 
 class _LoopChain:
-    """Steps that run in order in one parallel region. Only one thread at a time may call it."""
+    """Loops that run in order in one parallel region. Only one thread at a time may call it."""
 
     def __init__(self, steps: list[_BoundLoop]) -> None:
         self._steps = steps  # which own the arguments
@@ -71,6 +71,20 @@ class _LoopChain:
     def __call__(self, late: tuple[Array, ...] = ()) -> None:
         self._counters.fill(0)
         self._take_steps()
+
+
+def _chains_of(loops: Iterable[Any]) -> Iterator[_LoopChain]:
+    steps = []
+    items = 0
+    for loop in loops:
+        steps.append(loop)
+        items += loop.count
+        if items >= _ITEMS_PER_CHAIN:
+            yield _LoopChain(steps)
+            steps = []
+            items = 0
+    if steps:
+        yield _LoopChain(steps)
 
 
 class Cpu(Device):
@@ -110,12 +124,9 @@ class Cpu(Device):
 
     def chained(self, launches: Sequence[Launch]) -> Callable[[], None]:
         joined: list[Launch] = []
-        for are_steps, run in groupby(launches, lambda launch: isinstance(launch, _BoundLoop)):
-            steps: list[Any] = list(run)
-            chains = (
-                _LoopChain(steps[first : first + _LONGEST_CHAIN]) for first in range(0, len(steps), _LONGEST_CHAIN)
-            )
-            joined += chains if are_steps else steps
+        for are_loops, run in groupby(launches, lambda launch: isinstance(launch, _BoundLoop)):
+            members = list(run)
+            joined += _chains_of(members) if are_loops else members
         return super().chained(joined)
 
     def program(self, launches: Sequence[Launch], stream_lock: StreamLock | None = None) -> Program:
