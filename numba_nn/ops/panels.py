@@ -4,6 +4,8 @@ Each row is a run of uint32 words: of one float32, of two bfloat16, or the recor
 of its `PANEL` rows, then their word 1, and so on. So a product reads the whole matrix in order, and sums no lanes.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,11 +63,17 @@ def _on_a_cache_line(size: int) -> NDArray[np.uint32]:
     return room[start : start + size]
 
 
-@jitable
-def panel_entry(weights: PanelMatrix, row: int, column: int, bits: int) -> Real:
-    panel, lane = wide_divide(row, PANEL)
-    first = panel * weights.stride * PANEL + lane
-    if bits <= 8:
-        return quantised_entry(weights.values, first, PANEL, column, bits)
-    word, index = wide_divide(column, 32 // bits)
-    return reals_at(load(weights.values, first + word * PANEL, 1), index, bits)[0]
+@cache
+def panel_reader(bits: int, height: int = PANEL) -> Callable[[PanelMatrix, int, int], Real]:
+    """Builds entry(weights, row, column). The panels' height differs between CPUs, so it is part of a kernel's name."""
+
+    @jitable
+    def entry(weights: PanelMatrix, row: int, column: int) -> Real:
+        panel, lane = wide_divide(row, height)
+        first = panel * weights.stride * height + lane
+        if bits <= 8:
+            return quantised_entry(weights.values, first, height, column, bits)
+        word, index = wide_divide(column, 32 // bits)
+        return reals_at(load(weights.values, first + word * height, 1), index, bits)[0]
+
+    return entry

@@ -11,7 +11,7 @@ from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.lang.jit import Real, jitable
 from numba_fem.runtime.lang.reals import load_real
 from numba_nn.ops.matrix import Matrix, uploaded
-from numba_nn.ops.panels import PanelMatrix, panel_entry, panelled
+from numba_nn.ops.panels import PanelMatrix, panel_reader, panelled
 from numba_nn.ops.quantised import QuantisedMatrix, quantised, quantised_entry
 
 Weights = Matrix | QuantisedMatrix | PanelMatrix
@@ -31,20 +31,12 @@ def entry_reader(weights: Weights) -> EntryReader:
     """Returns entry(weights, row, column), which reads one weight of this form in a kernel."""
     if isinstance(weights, Matrix):
         return _entry_of_matrix
-    return _panel_reader(weights.bits) if isinstance(weights, PanelMatrix) else _quantised_reader(weights.bits)
+    return panel_reader(weights.bits) if isinstance(weights, PanelMatrix) else _quantised_reader(weights.bits)
 
 
 @jitable
 def _entry_of_matrix(weights: Matrix, row: int, column: int) -> Real:
     return load_real(weights.values, row * weights.stride + column)
-
-
-@cache
-def _panel_reader(bits: int) -> EntryReader:
-    def entry(weights: PanelMatrix, row: int, column: int) -> Real:
-        return panel_entry(weights, row, column, bits)
-
-    return jitable(entry)
 
 
 @cache
