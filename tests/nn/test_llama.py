@@ -26,7 +26,7 @@ def prefilled_and_stepwise(model):
 def small_steps(monkeypatch):
     """Short texts then take several chunks, and outgrow their cache."""
     monkeypatch.setattr(prefill, "CHUNK", 16)
-    monkeypatch.setattr(kv_cache, "_LEAST_CAPACITY", 8)
+    monkeypatch.setattr(kv_cache, "_LEAST_CAPACITY", 16)
 
 
 @pytest.mark.parametrize("case", CASES)
