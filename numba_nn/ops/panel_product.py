@@ -103,7 +103,6 @@ def _normalise(row: Array, norm: LayerNormWeights) -> None:
 def _preparation(bits: int) -> ForEach:
     is_quantised = bits <= 8
     registers = GROUP // LANES
-    # Only codes have place values, so these are not read for other weights.
     factors = np.array([1 / _place_value(index % (32 // bits), bits) for index in range(GROUP)], np.float32)
 
     def prepare_rows(task: int, x: Matrix, norm: LayerNormWeights, prepared: Matrix) -> None:

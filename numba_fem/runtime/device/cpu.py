@@ -60,31 +60,31 @@ class _BoundLoop:
 class _LoopChain:
     """Loops that run in order in one parallel region. Only one thread at a time may call it."""
 
-    def __init__(self, steps: list[_BoundLoop]) -> None:
+    def __init__(self, device: Device, steps: list[_BoundLoop]) -> None:
         self._steps = steps  # which own the arguments
         rows = [(step.loop, step.count, step.packed.address, 1 if step.threaded else step.count) for step in steps]
         self._counters = np.empty(len(steps) * COUNTER_WORDS, np.int64)
         threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
         args = threads, np.array(rows, np.int64).reshape(-1), self._counters, address_of_yield()
-        self._take_steps = _BoundLoop(TAKE_STEPS, threads, args)
+        self._take_steps = device.bind(TAKE_STEPS, threads, *args)
 
     def __call__(self, late: tuple[Array, ...] = ()) -> None:
         self._counters.fill(0)
         self._take_steps()
 
 
-def _chains_of(loops: Iterable[Any]) -> Iterator[_LoopChain]:
+def _chains_of(device: Device, loops: Iterable[Any]) -> Iterator[_LoopChain]:
     steps = []
     items = 0
     for loop in loops:
         steps.append(loop)
         items += loop.count
         if items >= _ITEMS_PER_CHAIN:
-            yield _LoopChain(steps)
+            yield _LoopChain(device, steps)
             steps = []
             items = 0
     if steps:
-        yield _LoopChain(steps)
+        yield _LoopChain(device, steps)
 
 
 class Cpu(Device):
@@ -126,7 +126,7 @@ class Cpu(Device):
         joined: list[Launch] = []
         for are_loops, run in groupby(launches, lambda launch: isinstance(launch, _BoundLoop)):
             members = list(run)
-            joined += _chains_of(members) if are_loops else members
+            joined += _chains_of(self, members) if are_loops else members
         return super().chained(joined)
 
     def program(self, launches: Sequence[Launch], stream_lock: StreamLock | None = None) -> Program:
