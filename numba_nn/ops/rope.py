@@ -131,9 +131,9 @@ def _launch(plan: CallPlan, options: _Options) -> Launch:
         pairs=shapes.get("frequencies", (size // 2,))[0],
         decay=np.float64(2 * math.log(options.base) / size),
     )
-    return rope_kernels.launch(
-        plan.device, plan.operand("x"), size, positions, frequencies, options.interleaved, plan.given("out")
-    )
+    out = plan.given("out")
+    source = out._replace(values=plan.flat("x").values)
+    return rope_kernels.launch(plan.device, source, size, positions, frequencies, options.interleaved, out)
 
 
 _UNCONVERTED = "positions", "frequencies"

@@ -10,7 +10,7 @@ import numpy as np
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, scratch, tail
 from numba_fem.runtime.lang.functions import floor
-from numba_fem.runtime.lang.jit import Array, Real, Vec, divide, jitable, wide_divide
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import CpuForEach, ForEach
 from numba_fem.runtime.lang.reals import computed_in, load_real, polynomial, store_real
 from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
@@ -20,7 +20,7 @@ from numba_nn.ops.elementary import exponentials
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.rows import rows_per_task
 
-_HEADS_PER_THREAD = 8  # they share one angle, and their loads overlap
+_HEADS_PER_THREAD = 8  # their loads overlap, and those of one token share an angle
 _PAIRS_AT_ONCE = 64  # on the CPU
 _TAYLOR_TERMS = {4: 7, 8: 12}  # by the bytes per entry, for angles up to pi / 2
 
@@ -44,12 +44,12 @@ class Frequencies(NamedTuple):
 def launch(
     device: Device, x: Matrix, size: int, positions: Positions, frequencies: Frequencies, interleaved: bool, out: Matrix
 ) -> Launch:
-    """Binds the rotation of heads of `size` entries."""
+    """Binds the rotation of heads of `size` entries. The matrices have no padding."""
+    heads = x.columns // size
     share = rows_per_task(x.rows, x.columns)
-    bands = -(-x.columns // (size * _HEADS_PER_THREAD))
-    items = device.pick(-(-x.rows // share), x.rows * bands * (size // 2))
+    items = device.pick(-(-x.rows // share), -(-x.rows * heads // _HEADS_PER_THREAD) * (size // 2))
     kernel = device.pick(_cpu_kernel, _gpu_kernel)(computed_in(x.values.dtype), interleaved)
-    return device.bind(kernel, items, device.pick(share, bands), x, size, positions, frequencies, out)
+    return device.bind(kernel, items, device.pick(share, heads), x, size, positions, frequencies, out)
 
 
 @jitable
@@ -87,7 +87,7 @@ def _make_cos_and_sin(dtype: np.dtype[Any]) -> Callable[[float], tuple[Real, Rea
 
 
 @jitable
-def _turned(entries: Vec, cos: Real, sin: Real) -> Vec:
+def turned_pair(entries: Vec, cos: Real, sin: Real) -> Vec:
     a = entries[0]
     b = entries[1]
     return vec(a * cos - b * sin, a * sin + b * cos)
@@ -102,7 +102,7 @@ def _cpu_kernel(real: np.dtype[Any], interleaved: bool) -> ForEach:
     def turn_pairs(values: Array, count: int, gap: int, cos: Array, sin: Array, result: Array) -> None:
         for pair in range(count):
             at = step * pair
-            turned = _turned(vec(load_real(values, at), load_real(values, at + gap)), cos[pair], sin[pair])
+            turned = turned_pair(vec(load_real(values, at), load_real(values, at + gap)), cos[pair], sin[pair])
             store_real(result, at, turned[0])
             store_real(result, at + gap, turned[1])
 
@@ -137,37 +137,41 @@ def _gpu_kernel(real: np.dtype[Any], interleaved: bool) -> ForEach:
     zero = real.type(0)
 
     @jitable
-    def load_pair(head: int, args: tuple[Array, int, int, int]) -> Vec:
+    def load_pair(index: int, args: tuple[Array, int, int, int]) -> Vec:
         values, size, gap, left = args
-        if head * size >= left:
+        if index * size >= left:
             return vec(zero, zero)
-        return vec(load_real(values, head * size), load_real(values, head * size + gap))
+        return vec(load_real(values, index * size), load_real(values, index * size + gap))
 
     @jitable
-    def store_pair(head: int, entries: Vec, args: tuple[Any, ...]) -> Vec:
-        values, size, gap, left, turns, cos, sin = args
-        if head * size < left:
-            pair = _turned(part(entries, head, 2), cos, sin) if turns else part(entries, head, 2)
-            store_real(values, head * size, pair[0])
-            store_real(values, head * size + gap, pair[1])
-        return entries
+    def store_pair(index: int, state: tuple[Any, ...], args: tuple[Any, ...]) -> tuple[Any, ...]:
+        row, head, cos, sin = state
+        entries, (values, size, gap, left), heads, positions, frequency, turns = args
+        if index * size < left:
+            if index == 0 or head == 0:
+                cos, sin = cos_and_sin(_position(positions, row) * frequency)
+            pair = turned_pair(part(entries, index, 2), cos, sin) if turns else part(entries, index, 2)
+            store_real(values, index * size, pair[0])
+            store_real(values, index * size + gap, pair[1])
+        return (row, head + 1, cos, sin) if head + 1 < heads else (row + 1, 0, cos, sin)
 
     load_pairs = unrolled_map(load_pair, _HEADS_PER_THREAD)
     store_pairs = unrolled_fold(store_pair, _HEADS_PER_THREAD)
 
     def rotate_pair(
-        item: int, bands: int, x: Matrix, size: int, positions: Positions, frequencies: Frequencies, out: Matrix
+        item: int, heads: int, x: Matrix, size: int, positions: Positions, frequencies: Frequencies, out: Matrix
     ) -> None:
-        """Turns one pair of each head in a band of heads. A pair that has no frequency is copied."""
-        row, place = wide_divide(item, bands * (size >> 1))
-        band, pair = divide(place, size >> 1)
+        """Turns one pair of each of a few consecutive heads. A pair that has no frequency is copied."""
+        band, pair = wide_divide(item, size >> 1)
         turns = pair < frequencies.pairs
         is_split = turns and not interleaved
-        column = band * _HEADS_PER_THREAD * size + (pair if is_split else 2 * pair)
+        first = band * _HEADS_PER_THREAD * size + (pair if is_split else 2 * pair)
         gap = frequencies.pairs if is_split else 1
-        left = x.columns - column
-        entries = load_pairs(0, (tail(x.values, row * x.stride + column), size, gap, left))
-        cos, sin = cos_and_sin(_position(positions, row) * _frequency(frequencies, pair if turns else 0))
-        store_pairs(0, entries, (tail(out.values, row * out.stride + column), size, gap, left, turns, cos, sin))
+        left = x.rows * x.columns - first
+        entries = load_pairs(0, (tail(x.values, first), size, gap, left))
+        row, head = wide_divide(band * _HEADS_PER_THREAD, heads)
+        frequency = _frequency(frequencies, pair if turns else 0)
+        target = tail(out.values, first), size, gap, left
+        store_pairs(0, (row, head, zero, zero), (entries, target, heads, positions, frequency, turns))
 
     return ForEach(rotate_pair)

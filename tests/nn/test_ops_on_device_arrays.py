@@ -59,7 +59,10 @@ def test_bfloat16_comes_back_in_kind(name, device, call):
         "torch": (lambda x: library.tensor(x.astype("f4")).to(device).bfloat16(), lambda x: x.float().cpu().numpy()),
         "cupy": (lambda x: library.asarray(x), lambda x: x.get()),
         "jax": (lambda x: library.device_put(x, library.devices(device)[0]), np.asarray),
-        "numba": (lambda x: cuda.to_device(x), lambda x: x.copy_to_host()),
+        "numba": (  # it copies only the bits
+            lambda x: cuda.to_device(x.view("i2")).view(bfloat16),
+            lambda x: x.view("i2").copy_to_host().view(x.dtype) if x.dtype == bfloat16 else x.copy_to_host(),
+        ),
     }[name]
     operation, arrays = call[0], arguments(call[1], bfloat16)
     want = operation(*arrays, device="cpu")
