@@ -16,16 +16,19 @@ HELP = """Talk to a language model.
 
 Each line of stdin is a message, and the reply goes to stdout as it comes. The line /clear starts a new conversation.
 In a terminal, Ctrl-C stops a reply and Ctrl-D ends the program."""
-EXAMPLES = ["", '--model Qwen/Qwen3-0.6B --no-thinking --system "Answer in one sentence."', "< questions.txt"]
+EXAMPLES = ["", '--model Qwen/Qwen3-0.6B --no-thinking --system "Answer in one sentence."']
 
 _CLEAR = "/clear"
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("--system", metavar="TEXT", help="instructions for the model (default: its template's)")
+    add = parser.add_argument
+    add("--system", metavar="TEXT", help="instructions for the model (default: its template's)")
     command_options.add_model_flags(parser, DEFAULT_LLAMA)
-    command_options.add_sampling_flags(parser, MAX_REPLY_TOKENS, "the checkpoint's, else ")
-    parser.add_argument("--no-thinking", action="store_true", help="set enable_thinking to false in the chat template")
+    add("--max-tokens", type=int, metavar="N", help=f"the most tokens of a reply (default: {MAX_REPLY_TOKENS})")
+    add("--temperature", type=float, metavar="T", help="0 takes the likeliest token (default: as the checkpoint says)")
+    command_options.add_sampling_flags(parser, "the checkpoint's, else ")
+    add("--no-thinking", action="store_true", help="set enable_thinking to false in the chat template")
 
 
 def run(options: Namespace) -> bool:

@@ -18,11 +18,14 @@ EXAMPLES = ['"The bridge over the valley" --top-p 0.9', f'"A truss is" --model {
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("prompt", metavar="PROMPT", help="the text to continue, which may be empty")
+    add = parser.add_argument
+    add("prompt", metavar="PROMPT", help="the text to continue, which may be empty")
     command_options.add_model_flags(parser, DEFAULT_GPT2)
-    command_options.add_sampling_flags(parser, MAX_TOKENS)
-    parser.add_argument("--no-stop", action="store_true", help="go on past the model's end tokens")
-    parser.add_argument("--slide", action="store_true", help="go on past the context length, dropping its older half")
+    add("--max-tokens", type=int, default=MAX_TOKENS, metavar="N", help="the most new tokens (default: %(default)s)")
+    add("--temperature", type=float, default=1.0, metavar="T", help="0 takes the likeliest token (default: 1)")
+    command_options.add_sampling_flags(parser)
+    add("--no-stop", action="store_true", help="go on past the model's end tokens")
+    add("--slide", action="store_true", help="go on past the context length, dropping its older half")
 
 
 def run(options: Namespace) -> bool:

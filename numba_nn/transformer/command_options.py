@@ -13,34 +13,38 @@ from numba_nn.transformer.model import PRECISIONS, load_any
 _SAMPLING = "max_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed", "stop"
 
 
+class _NotGiven(str):
+    """A flag's default, which the model may replace."""
+
+
 def add_model_flags(parser: Parser, default: str) -> None:
     add = parser.add_argument
     add("--model", default=default, help="a folder, or a name on Hugging Face (default: %(default)s)")
     add("--revision", help="the branch, tag or commit of a model on Hugging Face (default: main)")
-    add("--dtype", choices=PRECISIONS, help="(default: float32, but a Llama keeps its checkpoint's 16 bits on a GPU)")
+    precision = "(default: float32, but a Llama keeps its checkpoint's 16 bits on a GPU)"
+    add("--dtype", choices=PRECISIONS, default=_NotGiven("float32"), help=f"the precision {precision}")
     add("--quantize", choices=BITS, help="keep the weights in 8 or 4 bits (default: as --dtype)")
     parser.add_device()
 
 
-def add_sampling_flags(parser: Parser, max_tokens: int, otherwise: str = "") -> None:
-    """`otherwise` comes before each default that a checkpoint may replace."""
+def add_sampling_flags(parser: Parser, source: str = "") -> None:
+    """`source` says where defaults come from, ahead of the usual ones."""
 
-    def add(flag: str, kind: type, metavar: str, text: str, default: object) -> None:
-        parser.add_argument(flag, type=kind, metavar=metavar, help=f"{text} (default: {default})")
+    def add(flag: str, kind: type, metavar: str, text: str, default: str) -> None:
+        parser.add_argument(flag, type=kind, metavar=metavar, help=f"{text} (default: {source}{default})")
 
-    add("--max-tokens", int, "N", "the most new tokens", max_tokens)
-    add("--temperature", float, "T", "0 takes the likeliest token", f"{otherwise}0" if otherwise else 1)
-    add("--top-k", int, "K", "draw from the K likeliest tokens", f"{otherwise}from all")
-    add("--top-p", float, "P", "draw from the fewest that hold P of the probability", f"{otherwise}1")
-    add("--repetition-penalty", float, "R", "above 1, makes the tokens so far less likely", f"{otherwise}1")
-    add("--seed", int, "SEED", "gives the same text each time", "a random one")
-    parser.add_argument("--stop", action="append", metavar="TEXT", help="end before this text; may be repeated")
+    add("--top-k", int, "K", "draw from the K likeliest tokens", "from all")
+    add("--top-p", float, "P", "draw from the fewest that hold P of the probability", "1")
+    add("--repetition-penalty", float, "R", "above 1, makes the tokens so far less likely", "1")
+    parser.add_argument("--seed", type=int, help="gives the same text each time (default: a random one)")
+    parser.add_argument("--stop", action="append", metavar="TEXT", help="end before this; repeatable (default: none)")
 
 
 def loaded_model(options: Namespace) -> LanguageModel:
     if "OMP_WAIT_POLICY" not in os.environ:  # threads that spin for longer stall each other when a core is busy
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    return load_any(options.model, options.dtype, options.quantize, options.device, options.revision)
+    dtype = None if isinstance(options.dtype, _NotGiven) else options.dtype
+    return load_any(options.model, dtype, options.quantize, options.device, options.revision)
 
 
 def sampling_options(options: Namespace) -> dict[str, Any]:

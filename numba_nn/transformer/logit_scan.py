@@ -48,6 +48,7 @@ class LogitScan(NamedTuple):
     slot: Callable[[int], int]  # of a group's summary
     over_group: Callable[[Visit], Fold]  # of (state, logits, tokens, group, args)
     over_large: Callable[[Visit], Fold]  # of (state, row, floor, args): at least the logits that reach the floor
+    count_at_least: Callable[[LogitRow, Real, Real], int]  # a cheap lower bound on how many logits reach a floor
     team_sum: Callable[[Real], Real]
     team_max: Callable[[Real], Real]
     reduce_sum: Callable[[Real, Array], Real]  # over the row's threads, from (value, shared memory)
@@ -125,6 +126,14 @@ def _serial_over_large(visit: Visit) -> Fold:
 
 
 @jitable
+def _count_large_groups(row: LogitRow, own_maximum: Real, floor: Real) -> int:
+    count = 0
+    for group in range(row.slots):
+        count += load_real(row.summaries, group * _FIELDS + MAXIMUM) >= floor
+    return count
+
+
+@jitable
 def _only_thread() -> int:
     return int32(0)
 
@@ -192,6 +201,12 @@ def _block_over_large(visit: Visit) -> Fold:
     return fold
 
 
+@jitable
+def _count_large_threads(row: LogitRow, own_maximum: Real, floor: Real) -> int:
+    """`own_maximum` is the largest logit of this thread's summaries."""
+    return cuda.syncthreads_count(int32(own_maximum >= floor))
+
+
 def _block_reduce(combine: Combine) -> Callable[[Real, Array], Real]:
     reduce = group_reduce(combine, THREADS)
 
@@ -210,6 +225,7 @@ ON_CPU = LogitScan(
     slot=_itself,
     over_group=_serial_over_group,
     over_large=_serial_over_large,
+    count_at_least=_count_large_groups,
     team_sum=_itself,
     team_max=_itself,
     reduce_sum=_single_thread,
@@ -222,6 +238,7 @@ ON_GPU = LogitScan(
     slot=_block_slot,
     over_group=_warp_over_group,
     over_large=_block_over_large,
+    count_at_least=_count_large_threads,
     team_sum=warp_reduce(plus, LANES),
     team_max=warp_reduce(maximum, LANES),
     reduce_sum=_block_reduce(plus),

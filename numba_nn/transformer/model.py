@@ -25,13 +25,13 @@ PRECISIONS = "float32", "float16", "bfloat16"
 _BFLOAT16_CAPABILITY = 8, 0
 
 
-class _FromFolder(LanguageModel):
+class _Picklable(LanguageModel):
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker process loads the folder again."""
         return _reloaded, (self._folder, self._dtype, self._quantize, self._device.name)
 
 
-class GPT2(_FromFolder):
+class GPT2(_Picklable):
     """A GPT-2 language model of any size. Make one with `GPT2.load`. Threads may share it."""
 
     __all__ = ("load",)
@@ -57,7 +57,7 @@ class GPT2(_FromFolder):
         return cast(Self, load_any(path, dtype, quantize, device, revision, wanted=cls))
 
 
-class Llama(_FromFolder):
+class Llama(_Picklable):
     """A Llama, SmolLM2, Qwen2 or Qwen3 language model. Make one with `Llama.load`. Threads may share it."""
 
     __all__ = ("load",)

@@ -43,7 +43,7 @@ class Draw(NamedTuple):
     key: int  # of its random numbers
 
 
-class _Pool(NamedTuple):
+class _Entrants(NamedTuple):
     """The tokens that are still in the race, and their weights exp((logit - maximum) beta)."""
 
     threshold: Real  # of top-k, which a logit must reach
@@ -70,33 +70,33 @@ def update_argmax(state: tuple[Real, int], logit: Real, token: int, _: Any) -> t
 
 
 @jitable
-def _weight(logit: Real, pool: _Pool) -> Real:
-    return _exp((logit - pool.maximum) * pool.beta)
+def _weight(logit: Real, entrants: _Entrants) -> Real:
+    return _exp((logit - entrants.maximum) * entrants.beta)
 
 
 @jitable
-def _is_in(logit: Real, pool: _Pool) -> bool:
-    return logit >= pool.threshold and logit > pool.rejected
+def _is_in(logit: Real, entrants: _Entrants) -> bool:
+    return logit >= entrants.threshold and logit > entrants.rejected
 
 
 @jitable
-def all_tokens(maximum: Real, beta: Real) -> _Pool:
-    return _Pool(threshold=_LOWEST, rejected=-_INF, maximum=maximum, beta=beta)
+def all_tokens(maximum: Real, beta: Real) -> _Entrants:
+    return _Entrants(threshold=_LOWEST, rejected=-_INF, maximum=maximum, beta=beta)
 
 
 @jitable
-def add_mass(total: Real, logit: Real, token: int, pool: _Pool) -> Real:
-    weight = _weight(logit, pool)
-    return added(total, weight if _is_in(logit, pool) else _ZERO)
+def add_mass(total: Real, logit: Real, token: int, entrants: _Entrants) -> Real:
+    weight = _weight(logit, entrants)
+    return added(total, weight if _is_in(logit, entrants) else _ZERO)
 
 
 @jitable
-def _update_race(state: tuple[Real, int], logit: Real, token: int, args: tuple[_Pool, int]) -> tuple[Real, int]:
+def _update_race(state: tuple[Real, int], logit: Real, token: int, args: tuple[_Entrants, int]) -> tuple[Real, int]:
     """Updates the largest p_i / E_i and its token."""
-    pool, key = args
-    if _is_in(logit, pool):
+    entrants, key = args
+    if _is_in(logit, entrants):
         uniform = (_single(int32(random_bits(key, token) >> _long(33))) + _HALF) * _single(2.0**-31)
-        weight = _weight(logit, pool)
+        weight = _weight(logit, entrants)
         if weight > state[0] * uniform:  # E is at least the uniform number, so few tokens need its logarithm
             speed = weight / -math.log1p(-uniform)
             if speed > state[0]:
@@ -118,10 +118,10 @@ def make_heat(scan: LogitScan) -> Callable[[LogitRow, int, Draw], Vec]:
         best = maximum = team_max(score)
         total = _ZERO
         if draw.beta > _ZERO and draw.top_k == _ZERO:
-            pool = all_tokens(maximum, draw.beta)
+            entrants = all_tokens(maximum, draw.beta)
             if draw.top_p < _ONE:
-                total = team_sum(mass(_ZERO, row.logits, row.tokens, group, pool))
-            score, token = race((-_ONE, int32(0)), row.logits, row.tokens, group, (pool, draw.key))
+                total = team_sum(mass(_ZERO, row.logits, row.tokens, group, entrants))
+            score, token = race((-_ONE, int32(0)), row.logits, row.tokens, group, (entrants, draw.key))
             best = team_max(score)
         winner = -team_max(-_single(token) if score == best else -_INF)  # the lowest id among ties
         return vec(maximum, total, best, winner)
@@ -135,14 +135,14 @@ def _largest_group(state: tuple[Real, int], summary: Vec, _: Any) -> tuple[Real,
 
 
 @jitable
-def _fastest_group(state: tuple[Real, int], summary: Vec, pool: _Pool) -> tuple[Real, int]:
-    speed = summary[SPEED] * _weight(summary[MAXIMUM], pool)
+def _fastest_group(state: tuple[Real, int], summary: Vec, entrants: _Entrants) -> tuple[Real, int]:
+    speed = summary[SPEED] * _weight(summary[MAXIMUM], entrants)
     return (speed, int32(summary[WINNER])) if speed > state[0] else state
 
 
 @jitable
-def _add_group_mass(total: Real, summary: Vec, pool: _Pool) -> Real:
-    return total + summary[MASS] * _weight(summary[MAXIMUM], pool)
+def _add_group_mass(total: Real, summary: Vec, entrants: _Entrants) -> Real:
+    return total + summary[MASS] * _weight(summary[MAXIMUM], entrants)
 
 
 @jitable
@@ -150,17 +150,12 @@ def _count_above(count: Real, logit: Real, token: int, threshold: Real) -> Real:
     return added(count, _ONE if logit >= threshold else _ZERO)
 
 
-@jitable
-def _count_groups_above(count: Real, summary: Vec, threshold: Real) -> Real:
-    return _count_above(count, summary[MAXIMUM], 0, threshold)
-
-
 def make_final(scan: LogitScan) -> Callable[[LogitRow, Draw, Array], int]:
     """Builds final(row, draw, shared), which gives the token once every group has its summary."""
     largest_group = over_summaries(scan, _largest_group)
     fastest_group = over_summaries(scan, _fastest_group)
     mass_of_groups = over_summaries(scan, _add_group_mass)
-    count_groups = over_summaries(scan, _count_groups_above)
+    count_at_least = scan.count_at_least
     count = scan.over_large(_count_above)
     add_masses = scan.over_large(add_mass)
     race = scan.over_large(_update_race)
@@ -173,7 +168,7 @@ def make_final(scan: LogitScan) -> Callable[[LogitRow, Draw, Array], int]:
         return int32(-reduce_max(-_single(token) if score == best else -_INF, shared))
 
     @jitable
-    def top_k_threshold(row: LogitRow, draw: Draw, maximum: Real, shared: Array) -> Real:
+    def top_k_threshold(row: LogitRow, draw: Draw, maximum: Real, own_maximum: Real, shared: Array) -> Real:
         """Finds the k-th largest logit by bisection. Tokens that tie with it are kept."""
         low = larger(maximum - _NEGLIGIBLE / draw.beta, _LOWEST)
         high = maximum + abs(maximum) * _single(1e-3) + _ONE
@@ -181,15 +176,15 @@ def make_final(scan: LogitScan) -> Callable[[LogitRow, Draw, Array], int]:
             middle = _HALF * low + _HALF * high
             if middle <= low or middle >= high:
                 return low
-            kept = reduce_sum(count_groups(_ZERO, row, middle), shared)  # no more than the tokens that are kept
+            kept = _single(count_at_least(row, own_maximum, middle))
             if kept <= draw.top_k:
                 kept = reduce_sum(count(_ZERO, row, middle, middle), shared)
             low = middle if kept >= draw.top_k else low
             high = middle if kept <= draw.top_k else high
 
     @jitable
-    def mass(row: LogitRow, pool: _Pool, shared: Array) -> Real:
-        return reduce_sum(add_masses(_ZERO, row, larger(pool.threshold, pool.rejected), pool), shared)
+    def mass(row: LogitRow, entrants: _Entrants, shared: Array) -> Real:
+        return reduce_sum(add_masses(_ZERO, row, larger(entrants.threshold, entrants.rejected), entrants), shared)
 
     @jitable
     def final(row: LogitRow, draw: Draw, shared: Array) -> int:
@@ -201,21 +196,24 @@ def make_final(scan: LogitScan) -> Callable[[LogitRow, Draw, Array], int]:
             return token_with(maximum, score, token, shared)
 
         has_heats = draw.top_k == _ZERO
-        threshold = _LOWEST if has_heats else top_k_threshold(row, draw, maximum, shared)
-        pool = _Pool(threshold=threshold, rejected=-_INF, maximum=maximum, beta=draw.beta)
+        threshold = _LOWEST if has_heats else top_k_threshold(row, draw, maximum, score, shared)
+        entrants = _Entrants(threshold=threshold, rejected=-_INF, maximum=maximum, beta=draw.beta)
         total = _ZERO
-        if draw.top_p < _ONE:
-            total = reduce_sum(mass_of_groups(_ZERO, row, pool), shared) if has_heats else mass(row, pool, shared)
+        if draw.top_p < _ONE and has_heats:
+            total = reduce_sum(mass_of_groups(_ZERO, row, entrants), shared)
+        elif draw.top_p < _ONE:
+            total = mass(row, entrants, shared)
         while True:  # a winner outside the nucleus is rejected, with all tokens that are no likelier
-            if has_heats and pool.rejected == -_INF:
-                score, token = fastest_group((-_ONE, int32(0)), row, pool)
+            if has_heats and entrants.rejected == -_INF:
+                score, token = fastest_group((-_ONE, int32(0)), row, entrants)
             else:
-                score, token = race((-_ONE, int32(0)), row, larger(threshold, pool.rejected), (pool, draw.key))
+                score, token = race((-_ONE, int32(0)), row, larger(threshold, entrants.rejected), (entrants, draw.key))
             token = token_with(reduce_max(score, shared), score, token, shared)
             if draw.top_p >= _ONE:
                 return token
-            pool = _Pool(threshold=threshold, rejected=load_real(row.logits, token), maximum=maximum, beta=draw.beta)
-            if pool.rejected == maximum or mass(row, pool, shared) < draw.top_p * total:
+            logit = load_real(row.logits, token)
+            entrants = _Entrants(threshold=threshold, rejected=logit, maximum=maximum, beta=draw.beta)
+            if logit == maximum or mass(row, entrants, shared) < draw.top_p * total:
                 return token
 
     return final

@@ -364,6 +364,12 @@ class Machine:
         ballots = np.packbits(self.read(choice, "pred"), bitorder="little").view("u4")
         self.write(target, ballots.repeat(32), "b32")
 
+    def _count_in_block(self, name, modifiers, target, choice):
+        """The second half of bar.red.popc."""
+        self._whole(self.block_size, name)
+        counts = self.read(choice, "pred").reshape(-1, self.block_size).sum(1)
+        self.write(target, counts.repeat(self.block_size), "u32")
+
     def _popc(self, name, modifiers, target, source):
         self.write(target, np.bitwise_count(self.read(source, modifiers[-1])), "u32")
 

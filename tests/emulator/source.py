@@ -14,6 +14,8 @@ class Instruction(NamedTuple):
 class Source:
     def __init__(self, ptx):
         ptx = re.sub(r"//.*", "", ptx)
+        ptx = re.sub(r"\{\s*\.reg \.pred\s+%p1;[^}]*\}", lambda scope: scope[0].replace("%p1", "%scoped"), ptx)
+        ptx = re.sub(r"bar\.red\.popc\.u32\s+(\S+), 0,", r"bar.sync 0; count_in_block \1,", ptx)
         head, _, rest = ptx.partition(".entry")
         declared, _, body = rest.partition("{")
         self.parameters = {}  # each one's place in the argument block
