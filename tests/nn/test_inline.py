@@ -124,6 +124,7 @@ def test_the_gpus_form_in_the_emulator(dtype, hidden, output, monkeypatch):
     assert np.isnan(out[-3:-1]).all()  # the last sample's `out` is too short
 
 
+@pytest.mark.slow
 def test_norms_and_shortcuts_on_the_cpu_and_in_the_emulator(monkeypatch):
     monkeypatch.setattr("numba_fem.runtime.lang.kernel.name_by_closure", lambda function: None)
     mlp = nn.MLP.from_layers(layers := residual_layers(20, 9, 20), device="cpu")
