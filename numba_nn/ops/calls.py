@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.device.array_protocols import is_array
 from numba_fem.runtime.device.base import Device, Launch, Program
-from numba_fem.runtime.device.call_cache import CheckedCall, call_key, keep
+from numba_fem.runtime.device.call_cache import CheckedCall, facts_of, keep
 from numba_fem.runtime.device.choice import DeviceLike, get_device, gpu
 from numba_fem.runtime.device.interop import Borrowed, borrowed, mark_written, overlap
 from numba_fem.runtime.device.program import GpuProgram
@@ -99,15 +99,17 @@ class Operation:
     def __call__(
         self, given: dict[str, Any], out: Any, dtype: DTypeLike | None, device: DeviceLike, *options: Hashable
     ) -> Any:
-        """The first of the `given` arrays sets the precision and the kind of result."""
-        x, *others = given.values()
-        facts = call_key(x, out, *others) if dtype is None and device is None else None
+        """`given` always has the same names. Its first array sets the precision and the kind of result."""
+        arrays = [*given.values()]
+        arrays.insert(1, out)
+        facts = facts_of(arrays) if dtype is None and device is None else None
         if facts is None:
             return self._check_and_run(given, out, dtype, device, options, None)
         layouts, addresses = facts
-        key = layouts, options, *given
+        layouts.append(options)
+        key = tuple(layouts)
         if call := self._checked_calls.get(key):
-            result = call.into_new(x, addresses) if out is None else call.into(out, addresses)
+            result = call.into_new(arrays[0], addresses) if out is None else call.into(out, addresses)
             if result is not None:
                 return result
         return self._check_and_run(given, out, dtype, device, options, key)

@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
-from types import NoneType
+from operator import attrgetter, methodcaller
 from typing import Any
 
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.device.array_protocols import ordinal_of
 from numba_fem.runtime.device.base import Program
-from numba_fem.runtime.device.interop import Borrowed, empty_like, library_of, mark_written
+from numba_fem.runtime.device.interop import Borrowed, allocator, library_of, mark_written
 from numba_fem.runtime.device.program import GpuProgram, at_address
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES
 
@@ -19,7 +19,7 @@ _CALLS_KEPT = 256
 CheckedCalls = dict[Hashable, Callable[[], None]]
 
 # All that `borrow` finds out about some arrays: their layouts, with alignment and stream, and then their addresses.
-Facts = tuple[Hashable, tuple[int, ...]]
+Facts = tuple[list[Hashable], list[int]]
 
 
 def keep_call(calls: CheckedCalls, key: Hashable, program: Program, x: Borrowed, out: Borrowed) -> None:
@@ -36,14 +36,21 @@ def keep(calls: dict[Hashable, Any], key: Hashable, call: object) -> None:
     calls[key] = call
 
 
-def call_key(*arrays: Any) -> Facts | None:
+def call_key(x: Any, out: Any) -> Hashable:
+    facts = facts_of([x, out])
+    return facts and (*facts[0], *facts[1])
+
+
+def facts_of(arrays: list[Any]) -> Facts | None:
     """The facts about device arrays of one library, in half of `borrow`'s time. Otherwise None.
 
-    An array that is None has its place among the layouts, but no address.
+    An array after the first may be None: it then has its place among the layouts, but no address.
     """
-    kinds = tuple(map(type, arrays))
-    read = _reader_for(kinds)
-    return None if read is None else read(arrays, [kinds])
+    read = _reader_for(arrays[0].__class__)
+    try:
+        return None if read is None else read(arrays)
+    except (AttributeError, ValueError):  # one is not of that library
+        return None
 
 
 class CheckedCall:
@@ -54,87 +61,89 @@ class CheckedCall:
 
     def __init__(self, program: GpuProgram, x: Any, views: Sequence[DeviceArray], in_place: set[int]) -> None:
         self._program = program
-        self._views = tuple(at_address(view, view.pointer) for view in views)
+        self._views = like, out, *_ = tuple(at_address(view, view.pointer) for view in views)
+        self._allocate = allocator(x, like, out.shape, out.dtype)
         self._address_of = _ADDRESSES[library_of(type(x))]
-        out = views[1]
+        self._misalignment = out.pointer % CHUNK_BYTES
         self._inputs = [
-            (index, view.nbytes, index in in_place and (view.shape, view.dtype) == (out.shape, out.dtype))
+            (index, -view.nbytes, out.nbytes, index in in_place and (view.shape, view.dtype) == (out.shape, out.dtype))
             for index, view in enumerate(views)
             if index != 1
         ]
 
-    def into_new(self, x: Any, addresses: tuple[int, ...]) -> Any:
+    def into_new(self, x: Any, addresses: list[int]) -> Any:
         """Runs on inputs at these addresses, and returns the result. None means that a full call must do it."""
-        like, result = self._views[:2]
-        out = empty_like(x, like, result.shape, result.dtype)
+        out = self._allocate(x)
         address = self._address_of(out)
-        if (address - result.pointer) % CHUNK_BYTES:
+        if address % CHUNK_BYTES != self._misalignment:
             return None
-        self._program.run_at((addresses[0], address, *addresses[1:]), self._views)
+        addresses.insert(1, address)
+        self._program.run_at(tuple(addresses), self._views)
         return out
 
-    def into(self, out: Any, addresses: tuple[int, ...]) -> Any:
+    def into(self, out: Any, addresses: list[int]) -> Any:
         """Like `into_new`, with the address of `out` in the second place."""
-        out_bytes = self._views[1].nbytes
-        for index, nbytes, may_be_out in self._inputs:
+        for index, low, high, may_be_out in self._inputs:
             gap = addresses[index] - addresses[1]
-            if -nbytes < gap < out_bytes and (gap or not may_be_out):
+            if low < gap < high and (gap or not may_be_out):
                 return None
         mark_written(out)
-        self._program.run_at(addresses, self._views)
+        self._program.run_at(tuple(addresses), self._views)
         return out
-
-
-_Reader = Callable[[Sequence[Any], list[Any]], Facts | None]
 
 
 @cache
-def _reader_for(kinds: tuple[type, ...]) -> _Reader | None:
-    libraries = {library_of(kind) for kind in kinds if kind is not NoneType}
-    readers = {"torch": _of_tensors, "cupy": _of_cupy_arrays, "numba": _of_numba_arrays}
-    return readers.get(libraries.pop()) if len(libraries) == 1 else None
+def _reader_for(kind: type) -> Callable[[Sequence[Any]], Facts | None] | None:
+    return {"torch": _of_tensors, "cupy": _of_cupy_arrays, "numba": _of_numba_arrays}.get(library_of(kind))
 
 
-def _of_tensors(tensors: Sequence[Any], layouts: list[Any]) -> Facts | None:
+def _of_tensors(tensors: Sequence[Any]) -> Facts | None:
+    layouts: list[Any] = []
     addresses = []
     for tensor in tensors:
-        if tensor is not None:
-            if tensor.requires_grad or not tensor.is_cuda or tensor.is_neg() or not tensor.is_contiguous():
-                return None
-            address = tensor.data_ptr()
-            ordinal = tensor.get_device()
-            addresses.append(address)
-            layouts += tensor.shape, tensor.dtype, ordinal, address % CHUNK_BYTES
+        if tensor is None:
+            layouts.append(None)
+            continue
+        if tensor.requires_grad or not tensor.is_cuda or tensor.is_neg() or not tensor.is_contiguous():
+            return None
+        address = tensor.data_ptr()
+        ordinal = tensor.get_device()
+        addresses.append(address)
+        layouts += tensor.shape, tensor.dtype, ordinal, address % CHUNK_BYTES
     layouts.append(sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal))
-    return tuple(layouts), tuple(addresses)
+    return layouts, addresses
 
 
-def _of_cupy_arrays(arrays: Sequence[Any], layouts: list[Any]) -> Facts | None:
+def _of_cupy_arrays(arrays: Sequence[Any]) -> Facts | None:
+    layouts: list[Any] = []
     addresses = []
     for array in arrays:
-        if array is not None:
-            data = array.data
-            addresses.append(data.ptr)
-            layouts += array.shape, array.strides, array.dtype, data.device_id, data.ptr % CHUNK_BYTES
+        if array is None:
+            layouts.append(None)
+            continue
+        data = array.data
+        addresses.append(data.ptr)
+        layouts += array.shape, array.strides, array.dtype, data.device_id, data.ptr % CHUNK_BYTES
     layouts.append(sys.modules["cupy"].cuda.get_current_stream(data.device_id).ptr)
-    return tuple(layouts), tuple(addresses)
+    return layouts, addresses
 
 
-def _of_numba_arrays(arrays: Sequence[Any], layouts: list[Any]) -> Facts | None:
+def _of_numba_arrays(arrays: Sequence[Any]) -> Facts | None:
+    layouts: list[Any] = []
     addresses = []
     for array in arrays:
-        if array is not None:
-            if not hasattr(array, "gpu_data"):  # the simulator's
-                return None
-            address = _ADDRESSES["numba"](array)
-            stream = int(array.stream.handle) if array.stream else 0
-            addresses.append(address)
-            layouts += array.shape, array.strides, array.dtype, ordinal_of(address), address % CHUNK_BYTES, stream
-    return tuple(layouts), tuple(addresses)
+        if array is None:
+            layouts.append(None)
+            continue
+        address = _numba_address(array)
+        stream = int(array.stream.handle) if array.stream else 0
+        addresses.append(address)
+        layouts += array.shape, array.strides, array.dtype, ordinal_of(address), address % CHUNK_BYTES, stream
+    return layouts, addresses
 
 
-_ADDRESSES: dict[str, Callable[[Any], int]] = {
-    "torch": lambda tensor: tensor.data_ptr(),
-    "cupy": lambda array: array.data.ptr,
-    "numba": lambda array: array.device_ctypes_pointer.value or 0,
-}
+def _numba_address(array: Any) -> int:
+    return array.device_ctypes_pointer.value or 0
+
+
+_ADDRESSES = {"torch": methodcaller("data_ptr"), "cupy": attrgetter("data.ptr"), "numba": _numba_address}

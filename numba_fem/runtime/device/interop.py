@@ -7,7 +7,8 @@ know are asked directly, and `array_protocols.py` serves the rest.
 import math
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from operator import methodcaller
 from types import SimpleNamespace
 from typing import Any
 
@@ -74,6 +75,13 @@ def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dty
             device.pool.lend(ours.pointer)
             result.stream = array.stream if borrower is _borrow_numba else cuda.external_stream(view.stream)
     return result
+
+
+def allocator(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[Any], Any]:
+    """A quick `empty_like`, for any contiguous device array that differs from `array` only by its address."""
+    if _borrower_for(array.__class__) is not _borrow_torch or dtype != view.dtype or not shape:
+        return partial(empty_like, view=view, shape=shape, dtype=dtype)
+    return methodcaller("new_empty", *shape)  # PyTorch takes longer to parse a tuple
 
 
 def _as_tensor(array: NDArray[Any]) -> Any:
