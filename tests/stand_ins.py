@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from emulator.hopper import tensor_map
 from emulator.machine import Machine
 from emulator.source import Source
 from numba_fem.runtime.compiler import cache as disk
@@ -35,6 +36,8 @@ def name_of(kernel):
 
 
 class StandIn(Cpu):
+    tensor_map = staticmethod(tensor_map)
+
     def __init__(self):
         self.takes_cpu_forms = False  # then every kernel can run, and quickly, as a whole multigrid set-up needs
 
@@ -173,3 +176,10 @@ class Emulator(StandIn):
             work()
 
         return replay
+
+
+def emulated_hopper(multiprocessors=4):
+    """With all its shared memory, which its own kernels need."""
+    card = Emulator((9, 0), multiprocessors)
+    card.shared_bytes = SHARED_BYTES[9, 0]
+    return card

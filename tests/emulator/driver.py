@@ -9,9 +9,11 @@ import itertools
 import threading
 from collections import Counter, deque
 from functools import partial, wraps
+from types import SimpleNamespace
 
 import numpy as np
 
+from emulator.hopper import tensor_map
 from emulator.machine import Machine
 from emulator.source import Source
 from numba_fem.runtime.compiler import toolchain
@@ -171,6 +173,12 @@ class Driver:
 
     def cuModuleGetFunction(self, module, name):
         return module
+
+    def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, *options):
+        itemsize = int(kind.name.rpartition("UINT")[2]) // 8
+        shape, box = ([int(size) for size in reversed(axes)] for axes in (sizes, box))
+        code = np.frombuffer(tensor_map(shape, itemsize, int(strides[0]), box), np.uint8)
+        return SimpleNamespace(getPtr=lambda: code.ctypes.data)
 
     def cuLaunchKernel(self, function, blocks, _y, _z, threads, _j, _k, shared_bytes, stream, parameters, extra):
         self._later(self._launch(function, blocks, threads, shared_bytes, extra))

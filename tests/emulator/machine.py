@@ -6,14 +6,20 @@ import numpy as np
 
 from emulator.arithmetic import CONVERSIONS, UNIFORM, compared, dtype_of, matrix_product, to_half, to_tf32
 from emulator.barriers import Barriers
+from emulator.hopper import Hopper
 from emulator.memory import Fault, Global, Local, Shared
 from numba_fem.runtime.lang.polling import MISSING
 
-_WINDOWS = {"shared": 1 << 60, "local": 2 << 60, "global": 0}  # where each space lies among generic addresses
+_WINDOWS = {
+    "shared": 1 << 60,
+    "local": 2 << 60,
+    "global": 0,
+    "param": 0,
+}  # where each space lies among generic addresses
 _ENDED = 1 << 30
 _MOST_IDLE_TURNS = 100  # of polling, in which nothing is published and nothing arrives
 _BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-_OF_A_WARP = ("shfl", "vote", "ldmatrix", "mma")
+_OF_A_WARP = ("shfl", "vote", "ldmatrix", "mma", "wgmma")
 
 
 def _are_whole_warps(threads):
@@ -25,7 +31,9 @@ def _literal(operand):
     return int(operand[2:], 16) if operand[:2] in ("0f", "0d") else int(operand.rstrip("U"), 0)
 
 
-class Machine:
+class Machine(Hopper):
+    ENDED = _ENDED
+
     def __init__(self, source, blocks, threads, shared_bytes, arguments, arrays, unsettled):
         assert len(arguments) == source.argument_bytes
         count = blocks * threads
@@ -36,7 +44,7 @@ class Machine:
         self.active = everyone = np.arange(count)
         self.registers = {"%tid.x": everyone % threads, "%ctaid.x": everyone // threads}
         self.symbols = {"%ntid.x": threads, "%nctaid.x": blocks, "%dynamic_smem_size": shared_bytes}
-        self.symbols |= source.shared | dict.fromkeys(source.local, 0)
+        self.symbols |= source.parameters | source.shared | dict.fromkeys(source.local, 0)
         self.symbols |= {name: array.ctypes.data for name, array in constants.items()}
         self.spaces = {
             "global": Global([*arrays, *constants.values()], unsettled),
@@ -50,13 +58,14 @@ class Machine:
         self.idle_turns = 0
         self.is_early = np.full(count, any(line[1:3] == ("griddepcontrol", ["wait"]) for line in source.instructions))
         self.spaces["global"].is_early = self.is_early
+        self.start_hopper()
 
     @np.errstate(all="ignore")
     def run(self):
         stops = set(self.source.labels.values())
         while self.counters.min() < _ENDED:
             at, together = self._next_to_run()
-            waits = ("bar",) if _are_whole_warps(together) else ("bar", *_OF_A_WARP)
+            waits = ("bar", "barrier", *(() if _are_whole_warps(together) else _OF_A_WARP))
             while True:
                 guard, name, modifiers, operands = self.source.instructions[at]
                 at += 1
@@ -78,6 +87,7 @@ class Machine:
                     break
         assert not self.copies, "the kernel ended with copies under way"
         self.barriers.require_settled()
+        self.require_stores_ended()
         if self.is_early.any():
             raise Fault("a thread ended without awaiting the earlier kernel")
 
@@ -101,6 +111,8 @@ class Machine:
     def _ready(self, at, threads):
         """Those that have the rest of their block at a barrier, or the rest of their warp where they need it."""
         _, name, modifiers, operands = self.source.instructions[at]
+        if name == "barrier" and "wait" in modifiers:
+            return self.with_whole_clusters(threads)
         if name == "bar" and "warp" not in modifiers:
             groups, size = threads // self.block_size, int(operands[1]) if operands[1:] else self.block_size
         elif name == "bar" or name in _OF_A_WARP:
@@ -260,7 +272,9 @@ class Machine:
         space, addresses = self._located(modifiers, address)
         space.find(addresses, 1)
 
-    def _st(self, name, modifiers, address, source):
+    def _st(self, name, modifiers, address, source, *barrier):
+        if "async" in modifiers:
+            return self.send(modifiers[-1], address, source, *barrier)
         space, addresses = self._located(modifiers, address)
         values = [self.read(part, modifiers[-1]) for part in (source if isinstance(source, list) else [source])]
         space.store(self.active, addresses, np.column_stack(values).view(np.uint8))
@@ -291,7 +305,7 @@ class Machine:
 
     def _mbarrier(self, name, modifiers, *operands):
         target, address, *numbers = ("_", *operands) if modifiers[0] == "init" else operands
-        arguments = self.active, self._located(["shared"], address)[1], *(self.read(n, "u32") for n in numbers)
+        arguments = *self.in_cluster(address), *(self.read(n, "u32") for n in numbers)
         if modifiers[0] == "try_wait":
             have_ended = self.barriers.have_ended(*arguments)
             self.has_polled[self.active] |= ~have_ended
@@ -320,6 +334,8 @@ class Machine:
     def _cp(self, name, modifiers, *operands):
         if modifiers[1:3] == ["bulk", "prefetch"]:
             list(self._bulk_chunks(*operands))
+        elif modifiers[1] == "bulk" and modifiers[2] in ("tensor", "commit_group", "wait_group"):
+            self.copy_boxes(modifiers, *operands)
         elif modifiers[1] == "bulk":
             self._copy_in_bulk(*operands)
         elif modifiers[1] == "commit_group":

@@ -168,6 +168,13 @@ class Shared(Local):
 
         return land
 
+    def read_in_bulk(self, thread, addresses, size):
+        """A read by the copy engine or the tensor cores, on behalf of a thread."""
+        threads = np.full(addresses.size, thread)
+        if (self._writers[self._words(threads, addresses, size)] == _A_COPY).any():
+            raise Fault("a race in shared memory: a read of what a copy is writing")
+        return super().load(threads, addresses, size)
+
     def barrier(self, blocks):
         readers, writers = (users.reshape(-1, self._size // 4) for users in (self._readers, self._writers))
         readers[blocks] = _NOBODY

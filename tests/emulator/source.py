@@ -25,6 +25,7 @@ class Source:
             self.parameters[name] = offset + -offset % size
             offset = self.parameters[name] + size
         self.argument_bytes = offset
+        self.cluster = int(size[1]) if (size := re.search(r"\.reqnctapercluster (\d+)", declared)) else 1
         self.shared = {}  # each array's place in shared memory. The dynamic ones lie after the others.
         self.static_bytes = 0
         for name, size in re.findall(r"\.shared .*\.b8 ([\w$]+)\[(\d+)\];", ptx):

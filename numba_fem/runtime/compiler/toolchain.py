@@ -13,7 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba_fem.runtime.compiler.nvidia import cuda
 from numba_fem.runtime.compiler.shortcuts import shortcuts, with_room
 from numba_fem.runtime.device.cards import Capability, architecture_name
-from numba_fem.runtime.lang import early_start
+from numba_fem.runtime.lang import box_copies, clusters, early_start, warpgroups
 
 # numba-cuda 0.30 refers to this name at its first compile, and NumPy 2.5 removed it.
 vars(np).setdefault("row_stack", np.vstack)
@@ -48,7 +48,14 @@ def to_ptx(
     """Compiles a kernel. `bounds` is CUDA's launch bounds: the threads per block and, optionally, the blocks per SM."""
     with _compiling_for(capability), shortcuts():
         ptx, _ = with_room(lambda: cuda.compile_ptx(function, signature, cc=capability, launch_bounds=bounds))
-    return early_start.for_card(str(ptx), capability)
+    return finished(str(ptx), capability)
+
+
+def finished(ptx: str, capability: Capability) -> str:
+    """Adds to NVVM's output what a kernel's inline PTX cannot say, and takes out what the card lacks."""
+    ptx = early_start.for_card(ptx, capability)
+    ptx = box_copies.with_first_argument(ptx, entry_name(ptx))
+    return warpgroups.with_own_target(clusters.with_cluster_size(ptx))
 
 
 def entry_name(ptx: str) -> str:

@@ -16,6 +16,17 @@ _ARRAY = "7Q"  # Numba's flat array: two unused words, size, item size, data, sh
 DATA_WORD = 4
 
 
+class AddressOf(int):
+    """An argument that is just an array's address. A placeholder must say `which` array it takes."""
+
+    array: Array
+
+    def __new__(cls, array: Array) -> "AddressOf":
+        address = super().__new__(cls)
+        address.array = array
+        return address
+
+
 class Layout:
     """Where arguments of some `kinds` lie in a block. Each is aligned to its size."""
 
@@ -25,6 +36,10 @@ class Layout:
         self.late_words: list[int] = []  # of each placeholder
         codes = ""
         for leaf in flattened(args):
+            if type(leaf) is AddressOf:
+                self.data_words.append(struct.calcsize(codes + "0Q") // 8)
+                if type(leaf.array) is Placeholder:
+                    self.late_words.append(self.data_words[-1])
             if isinstance(leaf, _SCALARS):
                 codes += "q" if isinstance(leaf, int) else leaf.dtype.char
                 continue
@@ -80,6 +95,11 @@ class Packed:
                 outline.append(len(arg))
                 self._walk(arg, outline, numbers)
                 continue
+            elif kind is AddressOf:
+                as_array: list[Any] = []
+                self._walk((arg.array,), outline, as_array)
+                numbers.append(as_array[DATA_WORD])
+                continue
             elif isinstance(arg, _SCALARS):
                 numbers.append(arg)
                 continue
@@ -97,7 +117,8 @@ class Packed:
     def pointers(self) -> list[Pointer]:
         """Where the arrays are, with the late ones as they were last supplied."""
         pointers = []
-        arrays = [leaf for leaf in flattened(self._args) if not isinstance(leaf, _SCALARS)]
+        leaves = [leaf.array if type(leaf) is AddressOf else leaf for leaf in flattened(self._args)]
+        arrays = [leaf for leaf in leaves if not isinstance(leaf, _SCALARS)]
         for word, array in zip(self.layout.data_words, arrays, strict=True):
             low = self._words[word]
             high = low + array.size * array.dtype.itemsize
