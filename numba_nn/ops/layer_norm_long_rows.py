@@ -10,18 +10,18 @@ from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.dtypes import is_half
 from numba_fem.runtime.lang.access import tail
-from numba_fem.runtime.lang.chunks import load_shifted, to_reals
-from numba_fem.runtime.lang.jit import Array, Real, Vec, int32, jitable, uint32
+from numba_fem.runtime.lang.chunks import to_reals
+from numba_fem.runtime.lang.jit import Real, Vec, int32, jitable, uint32
 from numba_fem.runtime.lang.kernel import Blocks
 from numba_fem.runtime.lang.reals import computed_in, load_real, store_real
-from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import reciprocal, total, vec
-from numba_nn.ops import layer_norm_kernels, long_rows
-from numba_nn.ops.fragments import FragmentLayout, fragment_writer, make_trim
+from numba_nn.ops import layer_norm_clusters, layer_norm_kernels, long_rows
+from numba_nn.ops.fragments import fragment_writer, make_trim
 from numba_nn.ops.layer_norm_kernels import LayerNormWeights, make_rescaling, standardised
 from numba_nn.ops.matrix import Matrix, as_row
 from numba_nn.ops.reductions import group_reduce, plus
 from numba_nn.ops.rows import RUNS, row_layout
+from numba_nn.ops.teams import Team
 
 _CROWDED = 1 << 15  # columns, past which halves are faster in smaller fragments
 
@@ -30,14 +30,17 @@ def launch(device: Device, x: Matrix, norm: LayerNormWeights, out: Matrix) -> La
     dtype = x.values.dtype
     if not long_rows.is_better_than(row_layout(x.columns, True, dtype), x.columns, dtype):
         return layer_norm_kernels.launch(device, x, norm, out)
+    if cluster := layer_norm_clusters.team_for(device, x.columns, dtype):
+        return layer_norm_clusters.launch(device, cluster, x, norm, out)
     is_crowded = is_half(dtype) and x.columns > _CROWDED
-    layout, kept = long_rows.plan_for(device, x.columns, dtype, RUNS // 2 if is_crowded else RUNS)
-    kernel = _kernel(layout, dtype)
-    return device.bind(kernel, x.rows, x, norm, out, kept, shared_bytes=long_rows.shared_bytes(kept))
+    team, kept = long_rows.plan_for(device, x.columns, dtype, RUNS // 2 if is_crowded else RUNS, blocks=1)
+    kernel = _kernel(team, dtype)
+    return device.bind(kernel, x.rows, x, norm, out, kept, shared_bytes=long_rows.shared_bytes(team, kept))
 
 
 @cache
-def _kernel(layout: FragmentLayout, dtype: np.dtype[Any]) -> Blocks:
+def _kernel(team: Team, dtype: np.dtype[Any]) -> Blocks:
+    layout = team.layout
     run, runs, threads = layout
     real = computed_in(dtype).type
     trim = make_trim(layout)
@@ -66,13 +69,7 @@ def _kernel(layout: FragmentLayout, dtype: np.dtype[Any]) -> Blocks:
         squares = total(fragment * fragment) + delta * delta * (state[0] * share)
         return state + vec(count, delta * share, squares)
 
-    @jitable
-    def run_of(index: int, args: tuple[Array, int, int]) -> Vec:
-        """Past the body's end it rereads the last run, so that no branch keeps the loads from overlapping."""
-        values, length, place = args
-        return load_shifted(values, min(int32((place + index * threads) * run), int32(length - run)))
-
-    runs_of = unrolled_map(run_of, runs)
+    runs_of = long_rows.shifted_reader(layout)
     write = fragment_writer(layout, dtype)
 
     @jitable
@@ -85,7 +82,8 @@ def _kernel(layout: FragmentLayout, dtype: np.dtype[Any]) -> Blocks:
             result = result + to_reals(runs_of(0, (tail(norm.bias.values, lead), length, place)), target)
         write(as_row(tail(target, lead), length, 1), 0, place, result)
 
-    split, first_pass, second_pass = long_rows.make_passes(layout, dtype, run, accumulate, finish)
+    split = long_rows.make_split(team, run)
+    first_pass, second_pass = long_rows.make_passes(team, dtype, accumulate, finish)
 
     @cuda.jit
     def normalise_long_row(x: Matrix, norm: LayerNormWeights, out: Matrix, kept: int) -> None:
@@ -120,4 +118,4 @@ def _kernel(layout: FragmentLayout, dtype: np.dtype[Any]) -> Blocks:
             store_real(target, edge, result + load_real(norm.bias.values, edge) if norm.bias.columns else result)
         second_pass(body, thread, (shared, kept), (target, lead, norm, statistics))
 
-    return Blocks(normalise_long_row, long_rows.bounds_of(layout))
+    return Blocks(normalise_long_row, team.bounds)

@@ -21,7 +21,8 @@ from numba_nn.ops.elementary import quick_exponential
 from numba_nn.ops.fragments import MAX_THREADS, FragmentLayout, fragment_reader, fragment_writer, make_trim
 from numba_nn.ops.matrix import Matrix
 from numba_nn.ops.reductions import group_reduce, maximum, plus
-from numba_nn.ops.rows import SHARED_BYTES, make_row_locator, row_layout, start_of_column
+from numba_nn.ops.rows import RUNS, SHARED_BYTES, make_row_locator, row_layout, start_of_column
+from numba_nn.ops.teams import Team, make_gathering, team_reduce
 
 _COALESCED_BYTES = 64  # of a transposed result, which neighbouring threads write
 
@@ -42,9 +43,10 @@ def launch(device: Device, x: Matrix, out: Matrix, transpose: bool) -> Launch:
     elif fits_registers and not long_rows.is_better_than(layout, x.columns, dtype):
         return device.bind(_register_kernel(layout, dtype), layout.blocks(x.rows), x, out, shared_bytes=SHARED_BYTES)
 
-    layout, kept = long_rows.plan_for(device, x.columns, dtype)
-    kernel = _long_row_kernel(layout, dtype, transpose)
-    return device.bind(kernel, x.rows, x, out, kept, shared_bytes=long_rows.shared_bytes(kept))
+    blocks = 1 if transpose else long_rows.blocks_for(device, x.columns, dtype)
+    team, kept = long_rows.plan_for(device, x.columns, dtype, RUNS, blocks)
+    kernel = _long_row_kernel(team, dtype, transpose)
+    return device.bind(kernel, x.rows * blocks, x, out, kept, shared_bytes=long_rows.shared_bytes(team, kept))
 
 
 def _make_fragment_softmax(
@@ -128,7 +130,8 @@ def _transposing_kernel(layout: FragmentLayout, dtype: np.dtype[Any], rows: int)
 
 
 @cache
-def _long_row_kernel(layout: FragmentLayout, dtype: np.dtype[Any], transpose: bool) -> Blocks:
+def _long_row_kernel(team: Team, dtype: np.dtype[Any], transpose: bool) -> Blocks:
+    layout, blocks = team
     run, runs, threads = layout
     real = computed_in(dtype)
     zero = real.type(0)
@@ -139,8 +142,9 @@ def _long_row_kernel(layout: FragmentLayout, dtype: np.dtype[Any], transpose: bo
     write = fragment_writer(layout, dtype)
     scatter = _make_scatter(layout)
     exps = each(exp, layout.items)
-    reduce_max = group_reduce(maximum, threads)
-    reduce_sum = group_reduce(plus, threads)
+    gather = make_gathering(blocks)
+    reduce_max = team_reduce(team, maximum, real)
+    reduce_sum = team_reduce(team, plus, real)
     trim = make_trim(layout)
 
     @jitable
@@ -159,14 +163,16 @@ def _long_row_kernel(layout: FragmentLayout, dtype: np.dtype[Any], transpose: bo
             result = Matrix(values=target, rows=1, columns=length, stride=length, aligned=1)
             write(result, 0, place, exps(fragment - row_max) * factor)
 
-    split, first_pass, second_pass = long_rows.make_passes(layout, dtype, 0, accumulate, finish)
+    split = long_rows.make_split(team, 0)
+    first_pass, second_pass = long_rows.make_passes(team, dtype, accumulate, finish)
 
     @cuda.jit
     def softmax_long_row(x: Matrix, out: Matrix, kept: int) -> None:
         """The online softmax: a thread keeps the maximum of what it has read, and the sum of exp(x - maximum)."""
         shared = cuda.shared.array(0, real)
         thread = int32(cuda.threadIdx.x & 1023)
-        row = cuda.blockIdx.x
+        gather(shared)
+        row = divide(cuda.blockIdx.x, blocks)[0]
         source = tail(x.values, row * x.stride)
         step = out.columns if transpose else 1
         target = tail(out.values, start_of_column(out, row, x.columns) if transpose else row * out.stride)
@@ -180,7 +186,7 @@ def _long_row_kernel(layout: FragmentLayout, dtype: np.dtype[Any], transpose: bo
             store_real(target, edge * step, exp(at_edge - row_max) * factor)
         second_pass(body, thread, (shared, kept), (tail(target, lead * step), step, row_max, factor))
 
-    return Blocks(softmax_long_row, long_rows.bounds_of(layout))
+    return Blocks(softmax_long_row, team.bounds)
 
 
 def _make_scatter(layout: FragmentLayout) -> Callable[..., Vec]:
