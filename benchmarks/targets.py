@@ -62,7 +62,7 @@ GPU_NETWORKS = {
     (NARROW, "float32", 2**20): (None, None),
     (NARROW, "float32", 1): (None, None),
 }
-GPU_LAYERS = [("float32", 1), ("float32", 2**16), ("float16", 2**16)]
+GPU_LAYERS = {("float32", 1): 1, ("float32", 2**16): None, ("float16", 2**16): 0.9}  # the least ratios to PyTorch
 
 # (widths, batch): the least ratio to NumPy
 CPU_NETWORKS = {
@@ -229,7 +229,10 @@ SUITES = {
             ]
         ),
         _versus(f"{case(WIDE, 'float32', 1)}, at a new address each call", "mlp(x)", "PyTorch eager"),
-        *(_versus(case((512, 512), *layer), "linear(x, w, b)", "PyTorch eager") for layer in GPU_LAYERS),
+        *(
+            _versus(case((512, 512), *layer), "linear(x, w, b)", "PyTorch eager", least)
+            for layer, least in GPU_LAYERS.items()
+        ),
     ],
     "gpu_gpt2": [
         _versus("decode", "float32", "PyTorch in a graph, float32", 2.5, of="tokens"),

@@ -42,7 +42,7 @@ def test_a_new_address_each_call(measure, torch, gpu, call):
 
 
 @pytest.mark.parametrize("call", ["PyTorch eager", "linear(x, w, b)"])
-@pytest.mark.parametrize(("dtype", "rows"), GPU_LAYERS)
+@pytest.mark.parametrize(("dtype", "rows"), list(GPU_LAYERS))
 def test_one_layer(measure, torch, gpu, dtype, rows, call):
     mlp = random_mlp((512, 512), dtype=dtype, device=gpu)
     x = torch.randn(rows, 512, device="cuda", dtype=getattr(torch, dtype))

@@ -17,7 +17,6 @@ from numba.cuda.cudadrv import nvvm
 from every_form import plan_finite_elements, plan_networks
 from every_kernel import gpu_kernel_names
 from numba_fem.runtime.compiler import toolchain
-from numba_fem.runtime.lang import early_start
 from stand_ins import SHARED_BYTES, Planner, name_of
 
 
@@ -29,12 +28,12 @@ def ptx_for(kernel, signature, capabilities):
     modules, options = compile_ir.call_args
     for capability in others:
         ptx = nvvm.compile_ir(*modules, **options | {"arch": "compute_{}{}".format(*capability)})
-        codes[capability] = early_start.for_card(ptx.decode().strip("\0"), capability)
+        codes[capability] = toolchain.finished(ptx.decode().strip("\0"), capability)
     return codes
 
 
 def require_machine_code(ptx, capability, dynamic_bytes):
-    assert re.search(r"\.target sm_{}{}\b".format(*capability), ptx)
+    assert re.search(r"\.target sm_{}{}a?\b".format(*capability), ptx)
     assert toolchain.to_cubin(ptx, capability).startswith(b"\x7fELF")
     needed = dynamic_bytes + sum(map(int, re.findall(r"\.shared .*\.b8 [\w$]+\[(\d+)\]", ptx)))
     assert needed <= SHARED_BYTES[capability], f"{needed:,} bytes of shared memory are too many for {capability}"
@@ -65,7 +64,8 @@ def forms_for(capabilities):
 
 def _newer_than(capabilities):
     on_tensor_cores = {"attention_tensor.attend_on_tensor_cores", "fused_tensor.fused_mlp_on_tensor_cores"}
-    return on_tensor_cores if max(capabilities) < (8, 0) else set()
+    on_hopper = set() if (9, 0) in capabilities else {"hopper_gemm.hopper_gemm", "layer_norm_clusters.normalise_rows"}
+    return on_hopper | (on_tensor_cores if max(capabilities) < (8, 0) else set())
 
 
 if __name__ == "__main__":

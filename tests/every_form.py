@@ -26,7 +26,7 @@ from numba_fem.assembly.formulation import weak_form
 from numba_fem.assembly.recovery.stress import GaussValues
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.assembly.terms.mass import Mass
-from numba_nn.ops import activations, tiles
+from numba_nn.ops import activations, hopper_tiles, tiles
 from numba_nn.ops.matrix import copy_launch, zero_matrix
 from samples import far_apart, loose_cells, scrambled
 
@@ -146,6 +146,12 @@ def _plan_products(planner, dtype):
                 nn.linear(weight[:rows, :depth], weight[:, :depth], tf32=tf32, device=planner)
                 if dtype.itemsize == 2:
                     nn.unembed(weight[:rows], weight, device=planner)
+    for rows, tile in enumerate(hopper_tiles.choices(planner) if dtype.itemsize == 2 else (), 1):
+        with every_network_kernel.only_hopper_tile(tile):
+            (
+                nn.linear(weight[:rows], weight[:64], device=planner),
+                nn.unembed(weight[:rows], weight[:64], device=planner),
+            )
     nn.linear(weight[:8], weight, device=planner)
     for name in activations.NAMES:
         nn.linear(weight[:1], weight, activation=name, device=planner)

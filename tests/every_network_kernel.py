@@ -21,7 +21,7 @@ from networks import (
     random_mlp,
     residual_layers,
 )
-from numba_nn.ops import gemv, tiles
+from numba_nn.ops import gemv, hopper_tiles, tiles
 from reference import transformer as reference
 from reference.llama import llama
 
@@ -64,6 +64,21 @@ def check_tile(device, dtype, tile):
         assert_near(nn.linear(x, weight, device=device), x.astype(float) @ weight.astype(float).T)
 
 
+@contextmanager
+def only_hopper_tile(tile):
+    with patch.object(hopper_tiles, "best", lambda *_: tile), patch.object(gemv, "is_best", lambda *_: False):
+        yield
+
+
+def check_hopper_tile(device, tile):
+    """A second cluster each way, and once round the ring of stages."""
+    depth = tile.stages * 64 + 8
+    x, weight = normal("f2", tile.rows * tile.cluster + 1, depth), normal("f2", tile.columns + 8, depth)
+    with only_hopper_tile(tile):
+        got = nn.linear(x, weight, activation="relu", device=device)
+    assert_near(got, np.maximum(x.astype(float) @ weight.astype(float).T, 0))
+
+
 def check_residual(device, dtype):
     x = normal(dtype, 3, 40)
     assert_near(nn.residual(x, x, device=device), 2 * x)
@@ -74,8 +89,8 @@ def check_softmax(device, dtype, columns, transpose=False):
     assert_near(nn.softmax(x, transpose=transpose, device=device), want.T if transpose else want)
 
 
-def check_layer_norm(device, dtype, columns):
-    x, (weight, bias) = normal(dtype, 3, columns), normal(dtype, 2, columns)
+def check_layer_norm(device, dtype, columns, rows=3):
+    x, (weight, bias) = normal(dtype, rows, columns), normal(dtype, 2, columns)
     assert_near(nn.layer_norm(x, weight, bias, device=device), reference.layer_norm(x, weight, bias))
 
 
@@ -144,11 +159,22 @@ def checks(device):
     yield partial(check_llama, device, QWEN3 | {"num_hidden_layers": 1}, 3, "float16", 0.03)
 
 
+def hopper_checks(device):
+    """The kernels that other cards lack."""
+    for tile in list(hopper_tiles.choices(device))[:1]:
+        yield partial(check_hopper_tile, device, tile)
+    yield partial(check_layer_norm, device, "f4", 16_387)
+
+
 def larger_checks(device):
     """The paths on which several warps, or several turns of a loop, use shared memory."""
     for dtype in "f2", "f4", "f8":
         for tile in tiles.choices(device, np.dtype(dtype), False):
             yield partial(check_tile, device, dtype, tile)
+    for tile in hopper_tiles.choices(device):
+        yield partial(check_hopper_tile, device, tile)
+    yield partial(check_softmax, device, "f4", 200_001)
+    yield partial(check_layer_norm, device, "f4", 16_387, 150)
     for dtype in "f2", "f4":
         yield partial(check_mlp, device, dtype, (100, 128, 70, 9), 150)
         yield partial(check_residual_mlp, device, dtype, (5, 150, 7), 70, "sin")

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.errors import InputError
-from numba_nn.ops import gemm, gemv, linear_cpu, tiles
+from numba_nn.ops import gemm, gemv, hopper_gemm, hopper_tiles, linear_cpu, tiles
 from numba_nn.ops.activations import activation_name
 from numba_nn.ops.calls import CallPlan, Operation, Shape
 from numba_nn.ops.matrix import Matrix, absent
@@ -89,5 +89,7 @@ def linear_launch(
     rows = chosen_for or out.rows
     if gemv.is_best(rows, out.columns):
         return gemv.launch(device, x, weight, bias, out, activation)
+    if hopper_tile := hopper_tiles.best(device, x, out, rows):
+        return hopper_gemm.launch(device, hopper_tile, x, weight, bias, out, activation)
     tile = tiles.best(device, weight.values.dtype, out._replace(rows=rows), tf32)
     return gemm.launch(device, tile, x, weight, bias, out, activation)

@@ -7,7 +7,7 @@ import pytest
 
 from emulator.memory import Fault
 from every_kernel import gpu_kernel_names
-from every_network_kernel import checks
+from every_network_kernel import checks, hopper_checks
 from networks import assert_right, inputs, random_mlp
 from numba_fem.runtime import cuda
 from numba_fem.runtime.compiler import toolchain
@@ -15,13 +15,14 @@ from numba_fem.runtime.lang.access import tail
 from numba_fem.runtime.lang.chunks import load_chunks, store_chunks
 from numba_fem.runtime.lang.fetching import await_copies, close_copies, copy_chunk
 from numba_fem.runtime.lang.kernel import Blocks
-from stand_ins import Emulator, name_of
+from stand_ins import Emulator, emulated_hopper, name_of
 
 
 def test_every_kernel_runs_and_stays_in_registers_and_in_its_precision():
-    card = Emulator()
-    for check in checks(card):
+    card, hopper = Emulator(), emulated_hopper()
+    for check in *checks(card), *hopper_checks(hopper):
         check()
+    card.launched += hopper.launched
     assert {name_of(kernel) for kernel, _ in card.launched} == gpu_kernel_names("numba_nn")
     for kernel, ptx in set(card.launched):
         assert not re.search(r"\.local|\bcall\b", ptx), name_of(kernel)
