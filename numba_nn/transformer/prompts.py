@@ -17,7 +17,8 @@ from numba_nn.transformer.config import Config
 def on_host(prompt: Any) -> Any:
     """Replaces other libraries' arrays by NumPy's, since those may have no `shape` and may not be iterable."""
     if isinstance(prompt, list | tuple):
-        return list(map(_on_host, prompt))
+        are_ids = set(map(type, prompt)) <= {int}
+        return prompt if are_ids else list(map(_on_host, prompt))
     return _on_host(prompt)
 
 
