@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 
 import numba_nn as nn
 from every_network_kernel import only_hopper_tile
-from numba_fem.runtime import get_device
+from networks import assert_near, expected, inputs, random_mlp
+from numba_fem.runtime import capture, get_device, replay
 from numba_fem.runtime.dtypes import bfloat16
+from numba_fem.runtime.replay.manifest import read_manifest
 from numba_nn.ops import hopper_tiles
 from numba_nn.ops.linear import linear_launch
 from numba_nn.ops.matrix import Matrix, padded, uploaded
@@ -78,6 +80,22 @@ def test_arrays_at_new_addresses_and_in_graphs(real_card, torch):
     for start in [0] * 12 + [1, 2, 3000]:
         got = nn.linear(x[start:][:1024], weight, bias)
         torch.testing.assert_close(got.float(), want[start:][:1024], rtol=1e-3, atol=1e-4)
+
+
+def test_a_replay_moves_the_addresses_in_the_tensor_maps(real_card, tmp_path):
+    with capture(tmp_path / "gemm", "hopper_gemm"):
+        check_linear(real_card, TILES[0], "f2", 20, 16, 8)
+    manifest = tmp_path / "gemm/manifest.txt"
+    assert list(manifest.parent.glob("output-*"))
+    assert not replay(manifest.with_name("module.ptx"), read_manifest(manifest).kernel, manifest).differences
+
+
+def test_a_network_whose_graph_moves_to_new_addresses(real_card, torch):
+    mlp = random_mlp((200, 512, 512, 256), dtype="float16", device=real_card)
+    x = inputs(mlp, 2048 + 40).astype("f2")
+    sent, want = torch.tensor(x, device="cuda"), expected(mlp, x)
+    for start, result in enumerate([mlp(sent[start:][:2048]) for start in range(40)]):
+        assert_near(result.cpu().numpy(), want[start:][:2048])
 
 
 @pytest.mark.parametrize(

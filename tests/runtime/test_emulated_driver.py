@@ -6,6 +6,7 @@ from samples import run_python
 
 TESTS = [
     "tests/nn/test_generation.py::test_a_batch_with_more_steps_than_the_ring_of_tokens_holds[cuda]",
+    "tests/nn/test_hopper.py::test_a_replay_moves_the_addresses_in_the_tensor_maps",
     "tests/nn/test_repeated_calls.py::test_the_same_with_no_library_installed",
     "tests/nn/test_transformer_ops.py::test_views_and_other_dtypes[cuda]",
     "tests/nonlinear/test_cells.py::test_at_rest_the_cells_are_the_linear_ones[cuda-hex8-material0-full-True]",
