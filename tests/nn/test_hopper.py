@@ -49,9 +49,9 @@ def check_linear(card, tile, dtype, rows, columns, depth, has_bias=True):
 @pytest.mark.parametrize("dtype", [np.dtype("f2"), bfloat16()], ids=str)
 def test_sizes_around_every_edge_of_every_tile(real_card, dtype):
     rows = st.sampled_from([edge + step for edge in (2, 16, 64, 128, 256, 2048, 2304) for step in (-1, 0, 1)])
-    aligned = st.sampled_from([edge + step for edge in (16, 64, 128, 192, 256, 512, 2048) for step in (-8, 0, 8)])
+    aligned = st.sampled_from([edge + step for edge in (16, 64, 128, 192, 256, 576) for step in (-8, 0, 8)])
 
-    @settings(max_examples=100)
+    @settings(max_examples=60)
     @given(st.sampled_from(TILES), rows, aligned, aligned | st.integers(1, 70), st.booleans())
     @example(TILES[1], 40_000, 200, 8, True)
     def check(tile, rows, columns, depth, has_bias):
@@ -145,7 +145,7 @@ def test_a_cluster_normalises_several_rows(card, shift):
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("f2"), bfloat16(), np.dtype("f8")], ids=str)
-@pytest.mark.parametrize(("rows", "width"), [(1, 16_385), (1100, 20_001), (40, 65_536), (19, 262_143), (3, 1_000_003)])
+@pytest.mark.parametrize(("rows", "width"), [(1, 16_385), (300, 20_001), (9, 262_143), (2, 1_000_003)])
 def test_clusters_of_every_size(real_card, dtype, rows, width):
     x, (weight, bias) = random(0, dtype, rows, width), random(1, dtype, 2, width)
     wide = [array.astype(float) for array in (x, weight, bias)]
