@@ -16,12 +16,13 @@ from numba_fem.runtime.lang.kernel import Blocks, CpuForEach
 from numba_fem.runtime.lang.reals import load_real, store_real
 from numba_fem.runtime.lang.reductions import added
 from numba_fem.runtime.lang.unrolling import unrolled_map
-from numba_fem.runtime.lang.vec import part, reciprocal, total, vec
+from numba_fem.runtime.lang.vec import part, reciprocal, total
 from numba_nn.ops.fragments import FragmentLayout, fragment_reader, fragment_writer
 from numba_nn.ops.layer_norm_kernels import LayerNormWeights, layer_norm_weights
 from numba_nn.ops.matrix import Matrix, absent, as_row
 from numba_nn.ops.online_softmax import head_layout
 from numba_nn.ops.reductions import plus, warp_reduce
+from numba_nn.ops.rope_kernels import turned_pair
 from numba_nn.ops.rows import make_row_locator
 from numba_nn.transformer.config import Config
 from numba_nn.transformer.kv_cache import KVCache
@@ -95,12 +96,6 @@ def _inverse_rms(sum_of_squares: Real, norm: LayerNormWeights) -> Real:
 
 
 @jitable
-def _turned(pair: Vec, rotation: Vec) -> Vec:
-    """(x + iy) (cos + i sin)."""
-    return pair * rotation[0] + vec(-pair[1], pair[0]) * rotation[1]
-
-
-@jitable
 def _append_head(row: int, head: int, new: NewTokens, cache: KVCache) -> None:
     position = load(new.positions, row, 1)[0]
     source = head_in(new.qkv, row, head, new.head_size).values
@@ -120,7 +115,8 @@ def _append_head(row: int, head: int, new: NewTokens, cache: KVCache) -> None:
             store_real(target, index, load_real(target, index) * factor * load_real(norm.weight.values, index))
     rotation = tail(cache.rotations.values, position * cache.rotations.stride)
     for pair in range(cache.rotations.columns // 2):
-        store(target, pair, _turned(load(target, pair, 2), load(rotation, pair, 2)))
+        cos_and_sin = load(rotation, pair, 2)
+        store(target, pair, turned_pair(load(target, pair, 2), cos_and_sin[0], cos_and_sin[1]))
 
 
 def _append_on_cpu(row: int, first_head: int, heads: int, new: NewTokens, cache: KVCache) -> None:
@@ -140,7 +136,7 @@ def make_head_encoder(layout: FragmentLayout) -> Callable[[Vec, LayerNormWeights
     @jitable
     def turn_pair(pair: int, args: tuple[Vec, Vec]) -> Vec:
         fragment, rotation = args
-        return _turned(part(fragment, pair, 2), part(rotation, pair, 2))
+        return turned_pair(part(fragment, pair, 2), rotation[2 * pair], rotation[2 * pair + 1])
 
     turn = unrolled_map(turn_pair, layout.items // 2)
 

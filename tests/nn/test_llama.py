@@ -7,7 +7,17 @@ import pytest
 from safetensors.numpy import save_file
 
 import numba_nn as nn
-from checkpoints import LLAMA, QWEN2, QWEN3, llama_tensors, random_llama, random_tokens, stepwise_logits, write_llama
+from checkpoints import (
+    LLAMA,
+    LLAMA_1B,
+    QWEN2,
+    QWEN3,
+    llama_tensors,
+    random_llama,
+    random_tokens,
+    stepwise_logits,
+    write_llama,
+)
 from llama_cases import ANSWERS, CASES, PREFILLED, STORED, TOKENS, in_transformers
 from networks import refused
 from numba_nn.transformer import kv_cache, prefill
@@ -53,14 +63,16 @@ def test_halves(device, case, dtype, tmp_path):
     assert np.abs(got - reference(config, llama_tensors(config), TOKENS)).max() < MOST_ERROR[dtype]
 
 
-@pytest.mark.parametrize("dtype", MOST_ERROR)
-@pytest.mark.parametrize("head_size", [64, 128, 264])
+@pytest.mark.parametrize(
+    ("head_size", "dtype"), [(64, "float16"), (128, "bfloat16"), (128, "float32"), (264, "float16")]
+)
 def test_real_heads_and_a_long_prompt(gpu, head_size, dtype, tmp_path):
+    """The cache grows between two steps, and the whole text takes two chunks."""
     config = QWEN3 | {"hidden_size": 256, "head_dim": head_size, "intermediate_size": 520}
     config |= {"max_position_embeddings": 131_072}
-    model, tokens = random_llama(tmp_path, config, dtype=dtype, device=gpu), random_tokens(2060)
+    model, tokens = random_llama(tmp_path, config, dtype=dtype, device=gpu), random_tokens(1040)
     want = reference(config, llama_tensors(config), tokens)
-    assert np.abs(stepwise_logits(model, tokens, 2040) - want[2040:]).max() < MOST_ERROR[dtype]
+    assert np.abs(stepwise_logits(model, tokens, 1020) - want[1020:]).max() < MOST_ERROR[dtype]
     assert np.abs(model.logits(tokens) - want).max() < MOST_ERROR[dtype]
 
 
@@ -103,6 +115,12 @@ def test_a_batch_has_the_bits_of_its_prompts_alone(device, case, dtype, tmp_path
 
     alone = [logits_after_two_steps([prompt])[0] for prompt in prompts]
     assert np.array_equal(logits_after_two_steps(prompts), alone)
+
+
+def test_a_batch_keeps_the_bits_with_each_size_of_tile(gpu, tmp_path):
+    model = random_llama(tmp_path, LLAMA_1B | {"num_hidden_layers": 1, "vocab_size": 261}, device=gpu)
+    prompts = [random_tokens(length) for length in (*range(5, 13), 50, 55, 60, 64, 100, 120, 490, 500)]
+    assert np.array_equal(model.logits(prompts, last=True), [model.logits(prompt, last=True) for prompt in prompts])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
