@@ -59,11 +59,11 @@ def attention(
     mask_shape = None
     if mask is not None:
         mask, mask_shape = checked_mask(mask)
-    options = _Options(heads=heads, kv_heads=kv_heads, causal=bool(causal), scale=scale, mask_shape=mask_shape)
+    options = _AttentionOptions(heads=heads, kv_heads=kv_heads, causal=bool(causal), scale=scale, mask_shape=mask_shape)
     return _ATTENTION({"q": q, "k": k, "v": v, "mask": mask}, out, dtype, device, options)
 
 
-class _Options(NamedTuple):
+class _AttentionOptions(NamedTuple):
     heads: int
     kv_heads: int | None
     causal: bool
@@ -71,7 +71,7 @@ class _Options(NamedTuple):
     mask_shape: Shape | None  # as it was given
 
 
-def _result_shape(shapes: dict[str, Shape], options: _Options) -> Shape:
+def _result_shape(shapes: dict[str, Shape], options: _AttentionOptions) -> Shape:
     q, k, v = shapes["q"], shapes["k"], shapes["v"]
     heads = options.heads
     if len(q) < 2:
@@ -104,7 +104,7 @@ def _shape_of_scores(q: Shape, k: Shape, heads: int) -> Shape:
     return *q[:-2], heads, q[-2], k[-2]
 
 
-def _launch(plan: CallPlan, options: _Options) -> Launch:
+def _launch(plan: CallPlan, options: _AttentionOptions) -> Launch:
     q, k = plan.shapes["q"], plan.shapes["k"]
     queries = q[-2]
     keys = k[-2]

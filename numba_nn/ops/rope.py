@@ -57,7 +57,7 @@ def rope(
     if base is not None and frequencies is not None:
         raise InputError("pass base or frequencies, not both")
     is_offset = isinstance(positions, int | np.integer)
-    options = _Options(
+    options = _RopeOptions(
         heads=whole_number(heads, "heads", 1),
         offset=_checked_offset(positions) if is_offset else 0,
         base=_BASE if base is None else number(base, "base", 1),
@@ -71,7 +71,7 @@ def rope(
     return _ROPE(given, out, dtype, device, options)
 
 
-class _Options(NamedTuple):
+class _RopeOptions(NamedTuple):
     heads: int
     offset: int
     base: float
@@ -99,7 +99,7 @@ def _checked_frequencies(frequencies: Any) -> Any:
     return view
 
 
-def _result_shape(shapes: dict[str, Shape], options: _Options) -> Shape:
+def _result_shape(shapes: dict[str, Shape], options: _RopeOptions) -> Shape:
     x = shapes["x"]
     if len(x) < 2:
         raise InputError(f"x must have shape (..., tokens, width), not {x}")
@@ -115,7 +115,7 @@ def _result_shape(shapes: dict[str, Shape], options: _Options) -> Shape:
     return x
 
 
-def _launch(plan: CallPlan, options: _Options) -> Launch:
+def _launch(plan: CallPlan, options: _RopeOptions) -> Launch:
     shapes = plan.shapes
     x = shapes["x"]
     size = x[-1] // options.heads
