@@ -237,12 +237,20 @@ SUITES = {
     "gpu_gpt2": [
         _versus("decode", "float32", "PyTorch in a graph, float32", 2.5, of="tokens"),
         _versus("decode", "float16", "torch.compile in a graph, float16", 2, of="tokens"),
-        *(
-            Row(f"decode: float16{kind}", of="tokens")
-            for kind in (" with int8", " with int4", ", 16 prompts", ", top_k and top_p")
-        ),
+        *(Row(f"decode: float16{kind}", of="tokens") for kind in (" with int8", " with int4", ", top_k and top_p")),
+        _versus("decode", "float16, 16 prompts", "float16", 8, of="tokens"),
         _versus("prefill", "float32", "transformers in a graph, float32"),
         _versus("prefill", "float16", "transformers in a graph, float16", 0.7),
+    ],
+    "gpu_llama": [
+        _versus("Llama-3.2-1B", "bfloat16", "torch.compile in a graph", 1.5, of="tokens"),
+        Row("Llama-3.2-1B: bfloat16", COPY, 0.7, of="bandwidth"),
+        _versus("Llama-3.2-1B", "bfloat16 with int8", "bfloat16", 1.5, of="tokens"),
+        _versus("Llama-3.2-1B", "bfloat16 with int4", "bfloat16", 2, of="tokens"),
+        _versus("Llama-3.2-1B", "bfloat16, 16 prompts", "bfloat16", 8, of="tokens"),
+        _versus("SmolLM2-135M", "bfloat16", "torch.compile in a graph", 3, of="tokens"),
+        *(_versus("SmolLM2-135M", f"bfloat16 with {bits}", "bfloat16", of="tokens") for bits in ("int8", "int4")),
+        _versus("SmolLM2-135M", "bfloat16, 16 prompts", "bfloat16", 8, of="tokens"),
     ],
     "gpu_transformer_ops": [
         Row(f"{work}: {dtype}", COPY, 0.8, of="bandwidth")

@@ -47,9 +47,9 @@ def assert_agree(logits, folder, dtype, tokens):
 
 @cache
 def pytorchs_step(torch, folder, peer, dtype):
-    from torch_peers import Step
+    from torch_peers import GPT2Step
 
-    step = Step(in_transformers(torch, folder, dtype), STEP_TOKENS, 256)
+    step = GPT2Step(in_transformers(torch, folder, dtype), STEP_TOKENS, 256)
     return step if peer == GRAPH else torch.compile(step, fullgraph=True, options={"coordinate_descent_tuning": True})
 
 

@@ -10,6 +10,7 @@ from scipy.special import log_softmax
 
 import numba_nn as nn
 from numba_fem.runtime.dtypes import bfloat16
+from numba_nn.transformer.sampling import GREEDY
 
 # No size is a multiple of what any kernel takes at once.
 ODD = {"n_layer": 2, "n_head": 3, "n_embd": 39, "n_inner": 70, "n_positions": 48, "vocab_size": 261}
@@ -162,9 +163,23 @@ def stepwise_logits(gpt, tokens, prefilled):
         decoder.prefill(0, tokens[:prefilled])
         rows = []
         for length in range(prefilled + 1, len(tokens) + 1):
-            list(decoder.decode([tokens[:length]], (0, 0, 1), [0], 1, 1))
-            rows.append(decoder.last_logits()[0])
+            list(decoder.decode([tokens[:length]], GREEDY, [0], 1, 1))
+            rows.append(decoder.download(decoder.logits)[0].copy())
     return np.array(rows)
+
+
+def step_logits(model, positions):
+    """After one token at each position. A sequence's cache is random, and the same whatever the others are."""
+    with model.borrow_decoder(len(positions)) as decoder:
+        decoder.reserve(max(positions) + 1)
+        for index, matrix in enumerate(one for cache in decoder.caches for one in (cache.keys, cache.values)):
+            entries = np.full((len(positions), matrix.rows // len(positions), matrix.stride), np.nan, np.float32)
+            for rows, position in zip(entries, positions, strict=True):
+                rows[:position] = np.random.default_rng([index, position]).integers(-8, 9, rows[:position].shape) / 8
+            model.device.overwrite(matrix.values, entries.astype(matrix.values.dtype).reshape(-1))
+        texts = [[position % 251] * (position + 1) for position in positions]
+        list(decoder.decode(texts, GREEDY, [0] * len(texts), 1, 1))
+        return decoder.download(decoder.logits).copy()
 
 
 def perplexity(gpt, tokens):

@@ -65,7 +65,8 @@ def forms_for(capabilities):
 def _newer_than(capabilities):
     on_tensor_cores = {"attention_tensor.attend_on_tensor_cores", "fused_tensor.fused_mlp_on_tensor_cores"}
     on_hopper = set() if (9, 0) in capabilities else {"hopper_gemm.hopper_gemm", "layer_norm_clusters.normalise_rows"}
-    return on_hopper | (on_tensor_cores if max(capabilities) < (8, 0) else set())
+    in_one = set() if max(capabilities) >= (9, 0) else {"kernel.begin_step", "kernel.decode_step"}
+    return on_hopper | in_one | (on_tensor_cores if max(capabilities) < (8, 0) else set())
 
 
 if __name__ == "__main__":

@@ -10,7 +10,16 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 import numba_nn as nn
-from checkpoints import ODD, QWEN3, llama_tensors, random_gpt2, random_llama, random_tokens, stepwise_logits
+from checkpoints import (
+    ODD,
+    QWEN3,
+    llama_tensors,
+    random_gpt2,
+    random_llama,
+    random_tokens,
+    step_logits,
+    stepwise_logits,
+)
 from networks import (
     assert_as_layers,
     assert_near,
@@ -138,6 +147,16 @@ def check_llama(device, config, length, dtype, most_error):
     assert np.abs(got - llama(config, llama_tensors(config), tokens)[-1]).max() < most_error
 
 
+def check_step(device, config, dtype, quantize, positions):
+    """One decode step from random caches, against the CPU's."""
+    with TemporaryDirectory() as folder:
+        make = random_llama if "model_type" in config else random_gpt2
+        model = make(Path(folder), config, dtype=dtype, quantize=quantize, device=device)
+        on_cpu = make(Path(folder), config, dtype=dtype, quantize=quantize, device="cpu")
+    got, want = step_logits(model, positions), step_logits(on_cpu, positions)
+    assert np.abs(got - want).max() < {"float32": 1e-3, "float16": 0.3, "bfloat16": 0.1}[dtype]
+
+
 def checks(device):
     """Few enough for the emulator."""
     for dtype, widths in ("float16", (7, 20, 5)), ("float32", (7, 20, 5)), ("float32", (37, 150, 5)):
@@ -164,6 +183,7 @@ def hopper_checks(device):
     for tile in list(hopper_tiles.choices(device))[:1]:
         yield partial(check_hopper_tile, device, tile)
     yield partial(check_layer_norm, device, "f4", 16_387)
+    yield partial(check_step, device, QWEN3, "bfloat16", "int4", [2])
 
 
 def larger_checks(device):
@@ -195,3 +215,6 @@ def larger_checks(device):
     yield partial(check_generation, device, {"n_layer": 1, "vocab_size": 5000}, [[1, 2], [3]], nucleus, {})
     outgrown = QWEN3 | {"num_hidden_layers": 1, "head_dim": 64, "max_position_embeddings": 300}
     yield partial(check_llama, device, outgrown, 257, "bfloat16", 0.25)
+    two_turns = {"hidden_size": 300, "intermediate_size": 4000, "head_dim": 64, "max_position_embeddings": 1100}
+    yield partial(check_step, device, QWEN3 | two_turns, "bfloat16", "int8", [1050, 0, 700, 130, 5])
+    yield partial(check_step, device, ODD | {"vocab_size": 40_000}, "float16", None, [9])

@@ -4,6 +4,7 @@ import os
 import sys
 from ctypes import string_at
 from functools import cache
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -141,6 +142,7 @@ class Emulator(StandIn):
         self.capability, self.multiprocessors = capability, multiprocessors
         self.shared_bytes = (99 if capability >= (8, 0) else 64) << 10  # the least of any such card
         self.launched = []  # each launch's kernel and PTX
+        self._allocated = WeakValueDictionary()  # a cooperative kernel finds its arrays in a table
         self._unsettled = []  # the arrays that kernels have written since the last graph began
 
     def pick(self, cpu, gpu):
@@ -148,7 +150,14 @@ class Emulator(StandIn):
 
     def upload(self, array):
         """Aligned, as a GPU's copy of a host array is."""
-        return super().upload(array if array.ctypes.data % 16 == 0 else array.copy())
+        return self._noted(super().upload(array if array.ctypes.data % 16 == 0 else array.copy()))
+
+    def empty(self, size, dtype):
+        return self._noted(super().empty(size, dtype))
+
+    def _noted(self, array):
+        self._allocated[id(array)] = array
+        return array
 
     def bind(self, kernel, count, *args, shared_bytes=0):
         blocks, threads, args = kernel.configure(count, args, self.multiprocessors)
@@ -163,6 +172,7 @@ class Emulator(StandIn):
                 for arg in flattened(args)
                 if isinstance(arg, Placeholder | np.ndarray)
             ]
+            arrays = [*self._allocated.values(), *arrays] if kernel.cooperative else arrays
             arguments = string_at(packed.address, packed.nbytes)
             machine = Machine(source, blocks, threads, shared_bytes, arguments, arrays, self._unsettled)
             machine.run()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numba_fem.runtime.device.array import DeviceArray
+from numba_fem.runtime.device.array import DeviceArray, address_of
 from numba_fem.runtime.device.array_protocols import is_array
 from numba_fem.runtime.device.base import Device, Launch, Program
 from numba_fem.runtime.device.call_cache import CheckedCall, facts_of, keep
@@ -190,8 +190,7 @@ def _is_aligned(view: Borrowed) -> bool:
 
 
 def _layout(view: Borrowed) -> tuple[Any, ...]:
-    address = view.pointer if isinstance(view, DeviceArray) else view.ctypes.data
-    return address, tuple(view.shape), view.strides, view.dtype
+    return address_of(view), tuple(view.shape), view.strides, view.dtype
 
 
 def _device_for(device: DeviceLike, views: dict[str, Borrowed]) -> Device:

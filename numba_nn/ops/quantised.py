@@ -28,7 +28,7 @@ class QuantisedMatrix(NamedTuple):
     values: Array  # uint32 words
     rows: int
     columns: int
-    stride: int  # in words, so that every row starts on a 16-byte boundary
+    stride: int  # in words: an odd number of chunks, so that rows that are copied together lie in different banks
     bits: int  # per code
 
 
@@ -40,7 +40,8 @@ def bits_of(weights: object) -> int:
 def quantised(device: Device, array: NDArray[Any], bits: int) -> QuantisedMatrix:
     """Quantises and uploads a matrix of float32, float16 or bfloat16."""
     rows, columns = array.shape
-    words = encoded(array, bits, row_multiple=WORDS)
+    used = -(-columns // GROUP) * (1 + bits)
+    words = encoded(array, bits, padding=(WORDS - used) % (2 * WORDS))
     return QuantisedMatrix(values=device.upload(words), rows=rows, columns=columns, stride=words.shape[1], bits=bits)
 
 

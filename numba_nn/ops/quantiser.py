@@ -27,12 +27,11 @@ _INWARDS, _NEAREST, _OUTWARDS = 0, 0x8000, 0xFFFF  # for `to_bfloat`
 _OVERHANGS = (0.0, 0.0), (0.5, 0.0), (0.0, 0.5), (0.5, 0.5), (-0.3, -0.3)
 
 
-def encoded(array: NDArray[Any], bits: int, row_multiple: int = 1) -> NDArray[np.uint32]:
-    """Returns the records of each row, padded with zeros to a multiple of `row_multiple` words."""
+def encoded(array: NDArray[Any], bits: int, padding: int = 0) -> NDArray[np.uint32]:
+    """Returns the records of each row, followed by `padding` words of zeros."""
     rows, columns = array.shape
     groups = -(-columns // GROUP)
-    used = groups * (1 + bits)
-    stride = used + -used % row_multiple
+    stride = groups * (1 + bits) + padding
     words = np.zeros((rows, stride), np.uint32)
     height = max(_BAND // columns, 1)
     for first in range(0, rows, height):

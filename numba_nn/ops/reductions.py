@@ -14,7 +14,7 @@ from numba_nn.ops.warps import LANES
 
 Combine = Callable[[Real, Real], Real]
 
-_FULL_MASK = 0xFFFFFFFF
+ALL_LANES = 0xFFFFFFFF
 _FEW_WARPS = 4  # up to this many, reading each warp's result is faster than another round of shuffles
 
 
@@ -36,7 +36,7 @@ def warp_reduce(combine: Combine, lanes: int, step: int = 1) -> Callable[[Real],
     @jitable
     def reduce(value: Real) -> Real:
         for bit in range(rounds):
-            value = combine(value, cuda.shfl_xor_sync(_FULL_MASK, value, step << bit))
+            value = combine(value, cuda.shfl_xor_sync(ALL_LANES, value, step << bit))
         return value
 
     return reduce
@@ -80,20 +80,22 @@ def group_reduce(
 def warp_reduce_scatter(count: int, lanes: int = LANES) -> Callable[[Vec, int], Real]:
     """Builds a reduce-scatter of (sums, lane), which gives a lane the warp's total of entry lane * count / 32.
 
-    In each round a lane gives half of its sums away, so this takes `count` shuffles and not five times as many.
+    In each round a lane gives half of its sums away, so this takes `count` shuffles and not five times as many. The
+    order of a sum does not depend on `count`.
     """
     half = count // 2
     partner = lanes // 2
-    if count == 1:
-        among_rest = warp_reduce(plus, lanes)
-        return jitable(lambda sums, lane: among_rest(sums[0]))
+    if lanes == 1:
+        return jitable(lambda sums, lane: sums[0])
 
     @jitable
     def from_partner(value: Real) -> Real:
-        return cuda.shfl_xor_sync(_FULL_MASK, value, partner)
+        return cuda.shfl_xor_sync(ALL_LANES, value, partner)
 
+    next_round = warp_reduce_scatter(max(half, 1), partner)
+    if count == 1:
+        return jitable(lambda sums, lane: next_round(sums + from_partner(sums[0]), lane))
     exchanged = each(from_partner, half)
-    next_round = warp_reduce_scatter(half, partner)
 
     @jitable
     def reduce_scatter(sums: Vec, lane: int) -> Any:

@@ -128,9 +128,11 @@ _CPU_KERNEL = CpuForEach(_append_on_cpu)
 
 
 @cache
-def make_head_encoder(layout: FragmentLayout) -> Callable[[Vec, LayerNormWeights, Matrix, int, int], Vec]:
-    """Builds encode(fragment, norm, rotations, position, place): a head's norm and RoPE. A whole warp must call it."""
-    read = fragment_reader(layout, _FLOAT32)
+def make_head_encoder(layout: FragmentLayout) -> Callable[[Vec, LayerNormWeights, Vec, Matrix, Vec], Vec]:
+    """Builds encode(fragment, norm, gamma, rotations, rotation): a head's norm and RoPE. A whole warp must call it.
+
+    `gamma` and `rotation` are the fragments of the norm's weight and of the position's row.
+    """
     group_sum = warp_reduce(plus, layout.threads)
 
     @jitable
@@ -141,11 +143,10 @@ def make_head_encoder(layout: FragmentLayout) -> Callable[[Vec, LayerNormWeights
     turn = unrolled_map(turn_pair, layout.items // 2)
 
     @jitable
-    def encode(fragment: Vec, norm: LayerNormWeights, rotations: Matrix, position: int, place: int) -> Vec:
+    def encode(fragment: Vec, norm: LayerNormWeights, gamma: Vec, rotations: Matrix, rotation: Vec) -> Vec:
         if norm.weight.columns:
-            factor = _inverse_rms(group_sum(total(fragment * fragment)), norm)
-            fragment = fragment * factor * read(norm.weight, 0, place)
-        return turn(0, (fragment, read(rotations, position, place))) if rotations.columns else fragment
+            fragment = fragment * _inverse_rms(group_sum(total(fragment * fragment)), norm) * gamma
+        return turn(0, (fragment, rotation)) if rotations.columns else fragment
 
     return encode
 
@@ -154,6 +155,7 @@ def make_head_encoder(layout: FragmentLayout) -> Callable[[Vec, LayerNormWeights
 def _gpu_kernel(layout: FragmentLayout, dtype: np.dtype[Any]) -> Blocks:
     locate = make_row_locator(layout)
     read = fragment_reader(layout, dtype)
+    read_singles = fragment_reader(layout, _FLOAT32)
     write = fragment_writer(layout, dtype)
     encode = make_head_encoder(layout)
 
@@ -169,7 +171,8 @@ def _gpu_kernel(layout: FragmentLayout, dtype: np.dtype[Any]) -> Blocks:
         position = load(new.positions, row, 1)[0] if is_inside else 0
         fragment = read(head_in(new.qkv, row, head, new.head_size if is_inside else 0), 0, place)
         norm = new.query_norm if head < new.heads else new.key_norm
-        encoded = encode(fragment, norm, cache.rotations, position, place)
+        gamma = read_singles(norm.weight, 0, place)
+        encoded = encode(fragment, norm, gamma, cache.rotations, read_singles(cache.rotations, position, place))
         if sequence != PADDING:
             target = _target(new, cache, row, head, sequence * cache.capacity + position)
             write(target, 0, place, encoded if head < new.heads + new.kv_heads else fragment)

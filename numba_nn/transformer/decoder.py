@@ -14,6 +14,8 @@ from numba_nn.transformer import forward, sampling
 from numba_nn.transformer.config import Config
 from numba_nn.transformer.kv_cache import KVCache, copy_caches, empty_caches
 from numba_nn.transformer.launches import Activations, Launches, Places, Workspace
+from numba_nn.transformer.one_kernel import step as one_kernel
+from numba_nn.transformer.one_kernel.layout import form_for
 from numba_nn.transformer.prefill import Prefill, TokenIds
 from numba_nn.transformer.weights import TransformerWeights
 
@@ -35,8 +37,8 @@ class Decoder:
         self._dtype = dtype
         self._hidden = zero_matrix(device, sequences, config.width, _FLOAT32)
         self._workspace = Workspace(device, sequences, _FLOAT32)
-        self._logits, self._lm_head = self._lm_head_on(self._hidden, self._workspace)
-        self._sampler = sampling.Sampler(device, self._logits)
+        self.logits, self._lm_head = self._lm_head_on(self._hidden, self._workspace)
+        self._sampler = sampling.Sampler(device, self.logits)
         self._markers = [device.marker() for _ in range(_STEPS_AHEAD + 1)]
         self._use(empty_caches(device, config, dtype, sequences, 1))
 
@@ -65,10 +67,10 @@ class Decoder:
         self._prefill.batch(prompts)
 
     def last_logits(self) -> NDArray[np.float32]:
-        """Returns the logits after the last token of each sequence."""
+        """Returns the logits after the last token that each sequence has prefilled."""
         for launch in self._lm_head:
             launch()
-        return self.download(self._logits).copy()
+        return self.download(self.logits).copy()
 
     def logit_pieces(self, tokens: TokenIds, first: int = 0) -> Iterator[Matrix]:
         """Prefills sequence 0, and yields the logits after each of tokens[first:]. Each piece overwrites the last."""
@@ -138,14 +140,15 @@ class Decoder:
         return self._step
 
     def _forward_launches(self) -> list[Launch]:
-        """From each sequence's token and position in the sampler's state to its rows of `_hidden` and `_logits`."""
+        """From each sequence's token and position in the sampler's state to its row of `logits`."""
         device = self._device
         weights = self._weights
         state = self._sampler.state
-        places = Places(
-            sequences=device.upload(np.arange(self.sequences, dtype=np.int64)),
-            positions=state[sampling.POSITION * self.sequences :],
-        )
+        positions = state[sampling.POSITION * self.sequences :]
+        if form_for(device, self.config, self._dtype, self.sequences):
+            return one_kernel.launches(device, self.config, weights, self.caches, state, positions, self.logits)
+
+        places = Places(sequences=device.upload(np.arange(self.sequences, dtype=np.int64)), positions=positions)
         on = Launches(device, self.config, self._workspace, places)
         forward.blocks(on, Activations(self._hidden), weights, self.caches)
         embedding = embed.launch(device, state, weights.token_embedding, weights.position_embedding, self._hidden, 0)

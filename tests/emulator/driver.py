@@ -25,6 +25,7 @@ _NATIVE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64)
 _ATTRIBUTES = {
     "MULTIPROCESSOR_COUNT": 4,
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 227 << 10,
+    "L2_CACHE_SIZE": 1 << 20,
     "MEMORY_POOLS_SUPPORTED": 0,
 }
 _ANSWERS = {
@@ -66,17 +67,25 @@ class Driver:
         assert pointer + nbytes <= start + self._memory[start].size, "a copy outside an allocation"
         return self._memory[start][pointer - start :][:nbytes]
 
-    def _launch(self, function, blocks, threads, shared_bytes, extra):
+    def _launch(self, function, blocks, threads, shared_bytes, extra, parameters=0):
         """The arguments are copied now."""
-        _, address, _, size, _ = (ctypes.c_size_t * 5).from_address(extra)
-        arguments = ctypes.string_at(address, ctypes.c_size_t.from_address(size).value)
-        return partial(self._run, self._handles[int(function)], blocks, threads, shared_bytes, arguments)
+        source = self._handles[int(function)]
+        if parameters:
+            addresses = (ctypes.c_size_t * len(source.parameters)).from_address(parameters)
+            assert [address - addresses[0] for address in addresses] == list(source.parameters.values())
+            arguments = ctypes.string_at(addresses[0], source.argument_bytes)
+        else:
+            _, address, _, size, _ = (ctypes.c_size_t * 5).from_address(extra)
+            arguments = ctypes.string_at(address, ctypes.c_size_t.from_address(size).value)
+        return partial(self._run, source, blocks, threads, shared_bytes, arguments)
 
     def _run(self, *launch):
         Machine(*launch, list(self._memory.values()), []).run()
 
     def _node(self, node):
-        return self._launch(node.func, node.gridDimX, node.blockDimX, node.sharedMemBytes, node.extra)
+        return self._launch(
+            node.func, node.gridDimX, node.blockDimX, node.sharedMemBytes, node.extra, node.kernelParams
+        )
 
     def cuDeviceGetAttribute(self, attribute, card):
         return _ATTRIBUTES[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
@@ -184,7 +193,7 @@ class Driver:
         self._later(self._launch(function, blocks, threads, shared_bytes, extra))
 
     def cuLaunchKernelEx(self, config, function, parameters, extra):
-        self._later(self._launch(function, config.gridDimX, config.blockDimX, config.sharedMemBytes, extra))
+        self._later(self._launch(function, config.gridDimX, config.blockDimX, config.sharedMemBytes, extra, parameters))
 
     def cuGraphCreate(self, flags):
         return self._kept([])

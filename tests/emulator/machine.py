@@ -54,7 +54,7 @@ class Machine(Hopper):
         self.counters, self.groups = np.zeros((2, count), int)  # each thread's instruction, and its groups of copies
         self.copies = []
         self.barriers = Barriers(threads)
-        self.has_polled, self.is_spinning = np.zeros((2, count), bool)
+        self.has_polled, self.is_spinning, self.may_pass = np.zeros((3, count), bool)
         self.idle_turns = 0
         self.is_early = np.full(count, any(line[1:3] == ("griddepcontrol", ["wait"]) for line in source.instructions))
         self.spaces["global"].is_early = self.is_early
@@ -113,13 +113,26 @@ class Machine(Hopper):
         _, name, modifiers, operands = self.source.instructions[at]
         if name == "barrier" and "wait" in modifiers:
             return self.with_whole_clusters(threads)
+        if name == "bar" and operands[1:]:
+            return self._at_counted_barrier(threads, operands)
         if name == "bar" and "warp" not in modifiers:
-            groups, size = threads // self.block_size, int(operands[1]) if operands[1:] else self.block_size
+            groups, size = threads // self.block_size, self.block_size
         elif name == "bar" or name in _OF_A_WARP:
             groups, size = threads // 32, 32
         else:
             return threads
         return threads[np.bincount(groups)[groups] == size]
+
+    def _at_counted_barrier(self, threads, operands):
+        """Its warps may wait at different instructions."""
+        lines = self.source.instructions
+        places = [at for at in np.unique(self.counters) if at < _ENDED and lines[at][1::2] == ("bar", operands)]
+        waiting = np.flatnonzero(np.isin(self.counters, places) & ~self.may_pass)
+        blocks = waiting // self.block_size
+        is_complete = np.bincount(blocks)[blocks] == int(operands[1])
+        self.may_pass[waiting[is_complete]] = True
+        self.spaces["shared"].barrier(np.unique(blocks[is_complete]))
+        return threads[self.may_pass[threads]]
 
     def read(self, operand, kind):
         dtype = dtype_of(kind)
@@ -208,6 +221,10 @@ class Machine(Hopper):
         picks = picks[:, None] >> np.arange(0, 16, 4) & 15
         assert picks.max() < 8, "cannot emulate the spreading of a sign"
         self.write(target, np.take_along_axis(both.view("u1"), picks, 1).view("u4")[:, 0], "b32")
+
+    def _lop3(self, name, modifiers, target, a, b, c, table):
+        assert int(table) == 0xEA, f"cannot emulate the truth table {table}"
+        self.write(target, self.read(a, "b32") & self.read(b, "b32") | self.read(c, "b32"), "b32")
 
     def _setp(self, name, modifiers, target, a, b):
         test, kind = modifiers
@@ -365,7 +382,9 @@ class Machine(Hopper):
         return groups
 
     def _bar(self, name, modifiers, *operands):
-        if "warp" not in modifiers:
+        if operands[1:]:
+            self.may_pass[self.active] = False
+        elif "warp" not in modifiers:
             self.spaces["shared"].barrier(np.unique(self.active // self.block_size))
 
     def _shfl(self, name, modifiers, targets, source, mask, clamp, members):
@@ -375,10 +394,10 @@ class Machine(Hopper):
         self.write(targets.partition("|")[0], self.read(source, "b32")[partners], "b32")
 
     def _vote(self, name, modifiers, target, choice, members):
-        assert "ballot" in modifiers
+        assert modifiers[1] in ("ballot", "any")
         self._whole(32, name)
         ballots = np.packbits(self.read(choice, "pred"), bitorder="little").view("u4")
-        self.write(target, ballots.repeat(32), "b32")
+        self.write(target, (ballots if "ballot" in modifiers else ballots != 0).repeat(32), modifiers[-1])
 
     def _count_in_block(self, name, modifiers, target, choice):
         """The second half of bar.red.popc."""

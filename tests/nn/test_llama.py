@@ -111,7 +111,7 @@ def test_a_batch_has_the_bits_of_its_prompts_alone(device, case, dtype, tmp_path
             decoder.prefill_batch(texts)
             first = decoder.last_logits()
             list(decoder.decode(texts, GREEDY, [0] * len(texts), 0, 3))
-            return np.hstack([first, decoder.last_logits()])
+            return np.hstack([first, decoder.download(decoder.logits)])
 
     alone = [logits_after_two_steps([prompt])[0] for prompt in prompts]
     assert np.array_equal(logits_after_two_steps(prompts), alone)

@@ -120,3 +120,8 @@ def flat_array(
 ) -> DeviceArray:
     """A contiguous array with one axis."""
     return DeviceArray(pointer, (size,), size, dtype, ordinal, owner, stream)  # keywords would double its time
+
+
+def address_of(array: Any) -> int:
+    """Of the first item of a `DeviceArray` or a NumPy array."""
+    return int(array.pointer if isinstance(array, DeviceArray) else array.ctypes.data)

@@ -80,6 +80,7 @@ class Device(ABC):
     name: str
     model: str
     multiprocessors = 1  # of a GPU
+    cache_bytes = 0  # of the cache that they share
     capability = (0, 0)  # of a GPU
     shared_bytes = 48 << 10  # the most that a GPU's block may have
 

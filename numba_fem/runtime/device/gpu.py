@@ -41,6 +41,7 @@ class Gpu(CudaDevice):
         self.name = f"cuda:{ordinal}"
         self.model, self.capability = cards.survey().cards[ordinal]
         self.multiprocessors = attribute(card, "MULTIPROCESSOR_COUNT")
+        self.cache_bytes = attribute(card, "L2_CACHE_SIZE")
         self.shared_bytes = attribute(card, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.context = Context(card)
         self.pool = Pool(card, self.context)

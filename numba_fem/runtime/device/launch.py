@@ -13,6 +13,7 @@ from numba_fem.runtime.device.base import Marker, Queue
 from numba_fem.runtime.device.driver import DEFAULT_STREAM, Context, api, check
 from numba_fem.runtime.device.graph import is_capturing, recording
 from numba_fem.runtime.device.packing import Packed
+from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.replay import launch_hook
 from numba_fem.runtime.replay.launch_hook import Launched
@@ -85,14 +86,31 @@ class GpuLaunch:
     def _launch(self, stream: int) -> None:
         extra = self._extra.address
         stream = stream or DEFAULT_STREAM
-        assert not self._function.cooperative, "only a graph launches a cooperative kernel"
+        if self._function.cooperative:
+            return self._launch_cooperatively(stream)
         answer = api.cuLaunchKernel(
             self._function.handle, self._blocks, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, 0, extra
         )
         if answer[0]:
             check(answer)
 
+    def _launch_cooperatively(self, stream: Any) -> None:
+        attribute = api.CUlaunchAttribute()
+        attribute.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        attribute.value.cooperative = 1
+        config = api.CUlaunchConfig()
+        config.gridDimX = self._blocks
+        config.blockDimX = self._threads
+        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        config.sharedMemBytes = self._shared_bytes
+        config.hStream = stream
+        config.attrs = [attribute]
+        config.numAttrs = 1
+        check(api.cuLaunchKernelEx(config, self._function.handle, self._parameters.buffer_info()[0], 0))
+
     def _described(self) -> Launched:
+        if self._function.cooperative:
+            raise InputError(f"{self._function.name} cannot be captured, since its blocks wait for each other")
         code = self._function.code
         return Launched(
             ordinal=self._function.ordinal,
@@ -123,8 +141,16 @@ class GpuLaunch:
         node.blockDimY = 1
         node.blockDimZ = 1
         node.sharedMemBytes = self._shared_bytes
-        node.extra = self._extra.address
+        if self._function.cooperative:
+            node.kernelParams = self._parameters.buffer_info()[0]
+        else:
+            node.extra = self._extra.address
         return node
+
+    @cached_property
+    def _parameters(self) -> "array[int]":
+        """The address of each argument. A cooperative launch does not take them as one block."""
+        return array("Q", [self._packed.address + offset for offset in self._packed.layout.offsets()])
 
 
 class DriverLaunch:

@@ -48,7 +48,12 @@ class Layout:
                 self.late_words.append(self.data_words[-1])
             codes += _ARRAY
         self.nbytes = struct.calcsize(codes)
+        self._codes = codes.replace(_ARRAY, "Q" * 7)
         self.pack = struct.Struct(codes + "Q").pack  # a last word rounds the block up
+
+    def offsets(self) -> list[int]:
+        """Of each of the kernel's parameters."""
+        return [struct.calcsize(f"{self._codes[:index]}0{code}") for index, code in enumerate(self._codes)]
 
 
 _layouts: dict[tuple[Any, ...], Layout] = {}

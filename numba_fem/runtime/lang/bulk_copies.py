@@ -4,6 +4,7 @@ Such a barrier (an mbarrier) takes 8 bytes of shared memory, and is named by its
 when its arrivals have come, and the bytes that they announced. The first phase has parity 0, and the next has 1.
 """
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -11,7 +12,7 @@ from numba import types
 
 from numba_fem.runtime.lang.chunks import global_address, shared_address
 from numba_fem.runtime.lang.fetching import statement
-from numba_fem.runtime.lang.jit import Array, emitted, jitable
+from numba_fem.runtime.lang.jit import Array, Real, emitted, jitable
 from numba_fem.runtime.lang.reals import ptx
 
 BULK_COPIES = (9, 0)  # the least compute capability
@@ -84,14 +85,17 @@ def await_phase(shared: Array, barrier: int, parity: int) -> None:
         pass
 
 
-def _stream_chunks(shared: Any, _: Any, array: Any, __: Any, size: Any, ___: Any) -> Any:
-    def emit(context: Any, builder: Any, room: Any, to: Any, values: Any, at: Any, nbytes: Any, barrier: Any) -> None:
+def _stream_chunks(shared: Any, _: Any, array: Any, size: Any, *__: Any) -> Any:
+    def emit(
+        context: Any, builder: Any, room: Any, to: Any, values: Any, nbytes: Any, barrier: Any, share: Any
+    ) -> None:
+        policy = "createpolicy.fractional.L2::evict_first.L2::evict_unchanged.b64 $0, $1;"
         operands = (
             shared_address(context, builder, room, shared, to),
-            global_address(context, builder, values, array, at),
+            global_address(context, builder, values, array, _WORD(0)),
             context.cast(builder, nbytes, size, types.uint32),
             shared_address(context, builder, room, shared, barrier, BARRIER_BYTES),
-            ptx(builder, _LONG, "createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", "=l"),
+            ptx(builder, _LONG, policy, "=l,f", share),
         )
         copy = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
         text = f"{copy} [$0], [$1], $2, [$3], $4;"
@@ -101,8 +105,8 @@ def _stream_chunks(shared: Any, _: Any, array: Any, __: Any, size: Any, ___: Any
 
 
 @emitted(_stream_chunks)
-def stream_chunks(shared: Array, place: int, array: Array, source: int, nbytes: int, barrier: int) -> None:
-    """Starts to copy whole chunks that are read only once, so the cache drops them first. The barrier counts them."""
+def stream_chunks(shared: Array, place: int, array: Array, nbytes: int, barrier: int, dropped: Real) -> None:
+    """Starts to copy an array's first chunks, which the barrier counts. The cache drops a share of them first."""
     raise TypeError(_ONLY_COMPILED)
 
 
@@ -123,11 +127,18 @@ def prefetch_chunks(array: Array, first: int, nbytes: int) -> None:
     raise TypeError(_ONLY_COMPILED)
 
 
-def _sync_first(threads: Any) -> Any:
-    return statement(f"bar.sync 1, {threads.literal_value};") if isinstance(threads, types.IntegerLiteral) else None
+def _sync(barrier: int, threads: Any) -> Any:
+    is_constant = isinstance(threads, types.IntegerLiteral)
+    return statement(f"bar.sync {barrier}, {threads.literal_value};") if is_constant else None
 
 
-@emitted(_sync_first)
+@emitted(partial(_sync, 1))
 def sync_first(threads: int) -> None:
     """`syncthreads` for the block's first `threads`, a constant. The warp after them is free to start copies."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+@emitted(partial(_sync, 2))
+def sync_fewer(threads: int) -> None:
+    """The same for a part of those, while the others may be waiting at `sync_first`."""
     raise TypeError(_ONLY_COMPILED)

@@ -10,8 +10,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from numba_fem.runtime.lang.chunks import WORDS, global_address
-from numba_fem.runtime.lang.jit import Array, Vec, emitted
+from numba_fem.runtime.lang.chunks import WORDS, global_address, shared_address
+from numba_fem.runtime.lang.jit import Array, Real, Vec, emitted
 from numba_fem.runtime.lang.reals import ptx
 from numba_fem.runtime.lang.vec import VecType, pack, unpack
 
@@ -78,6 +78,35 @@ def _any_missing(words: Any) -> Any:
 
 @emitted(_any_missing)
 def any_missing(words: Vec) -> bool:
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _viewed(array: Any, like: Any) -> Any:
+    def emit(context: Any, builder: Any, pointer: Any, _: Any) -> Any:
+        return builder.bitcast(pointer, context.get_data_type(like).as_pointer())
+
+    return (types.CPointer(like), emit) if isinstance(array, types.CPointer) else None
+
+
+@emitted(_viewed)
+def viewed(pointer: Array, like: Real) -> Array:
+    """The same memory, as items of the type of `like`."""
+    raise TypeError(_ONLY_COMPILED)
+
+
+def _in_a_register(shared: Any) -> Any:
+    def emit(context: Any, builder: Any, room: Any) -> Any:
+        start = shared_address(context, builder, room, shared, _WORD(0))
+        start = ptx(builder, _WORD, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", "=r,r", start, side_effect=True)
+        item = context.get_data_type(shared.dtype)
+        return builder.addrspacecast(builder.inttoptr(start, item.as_pointer(3)), item.as_pointer())
+
+    return types.CPointer(shared.dtype), emit
+
+
+@emitted(_in_a_register)
+def in_a_register(shared: Array) -> Array:
+    """The start of an array in shared memory. Otherwise ptxas finds it anew before an access, from a slow register."""
     raise TypeError(_ONLY_COMPILED)
 
 

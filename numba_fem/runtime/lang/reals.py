@@ -163,6 +163,19 @@ def quick_exp2(exponent: Real) -> Real:
     return np.exp2(exponent)
 
 
+def _quick_rsqrt(real: Any) -> Any:
+    def emit(context: Any, builder: Any, value: Any) -> Any:
+        return ptx(builder, value.type, "rsqrt.approx.ftz.f32 $0, $1;", "=f,f", value)
+
+    return (real, emit) if real == types.float32 else None
+
+
+@emitted(_quick_rsqrt)
+def quick_rsqrt(value: Real) -> Real:
+    """1 / sqrt(value) in float32, on a GPU. It takes one instruction, and is right to 2^-22."""
+    return 1 / np.sqrt(value)
+
+
 def _polynomial(coefficients: Any, real: Any) -> Any:
     def emit(context: Any, builder: Any, series: Any, x: Any) -> Any:
         result, *others = (builder.extract_value(series, index) for index in reversed(range(coefficients.count)))
