@@ -21,6 +21,8 @@ SUITES = sorted(path.stem.removeprefix("test_") for path in (ROOT / "benchmarks"
 # The ranks need room for their contexts, and the large solves fill the card: by then, the other processes have ended.
 LAST = ["gpu_mpi", "gpu_large_solves"]
 STAGES = ["tests", *(suite for suite in SUITES if suite.startswith("gpu") and suite not in LAST), *LAST]
+# These suites' own processes begin with torch.compile, which takes as long as our kernels do.
+COMPILED_AHEAD = {"gpu_gpt2": "test_decode", "gpu_llama": "test_decode or SmolLM2"}
 PYTEST = "-m", "pytest"
 OPTIONS = "--require-gpu", "-q", "-rsfE", "--durations=12"
 NO_TESTS = 5  # pytest's exit status
@@ -123,9 +125,11 @@ class Run:
 
     def do(self, stages: list[str]) -> None:
         rehearsals = {suite: self.rehearse(suite) for suite in stages if suite != "tests"}
-        # That suite's own process begins with torch.compile, which takes as long as our kernels do.
-        ahead = *PYTEST, file_of("gpu_gpt2"), "-q", "--benchmark-disable", "-k", "test_decode", "-n", "2"
-        compiling = [self.start("benchmarks", *ahead)] if "gpu_gpt2" in stages else []
+        compiling = [
+            self.start("benchmarks", *PYTEST, file_of(suite), "-q", "--benchmark-disable", "-k", tests, "-n", "3")
+            for suite, tests in COMPILED_AHEAD.items()
+            if suite in stages
+        ]
         if "tests" in stages:
             workers = min(max(len(os.sched_getaffinity(0)) * 3 // 4, 1), 12)
             self.end_stage("tests", self.test("not alone", "-n", str(workers), "--dist", "worksteal"))

@@ -146,4 +146,8 @@ def _numba_address(array: Any) -> int:
     return array.device_ctypes_pointer.value or 0
 
 
-_ADDRESSES = {"torch": methodcaller("data_ptr"), "cupy": attrgetter("data.ptr"), "numba": _numba_address}
+_ADDRESSES: dict[str, Callable[[Any], int]] = {
+    "torch": methodcaller("data_ptr"),
+    "cupy": attrgetter("data.ptr"),
+    "numba": _numba_address,
+}

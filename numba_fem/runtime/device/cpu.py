@@ -64,7 +64,7 @@ class _LoopChain:
         self._steps = steps  # which own the arguments
         rows = [(step.loop, step.count, step.packed.address, 1 if step.threaded else step.count) for step in steps]
         self._counters = np.empty(len(steps) * COUNTER_WORDS, np.int64)
-        threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+        threads = numba.config.NUMBA_NUM_THREADS
         args = threads, np.array(rows, np.int64).reshape(-1), self._counters, address_of_yield()
         self._take_steps = device.bind(TAKE_STEPS, threads, *args)
 

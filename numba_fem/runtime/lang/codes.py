@@ -125,7 +125,7 @@ def _packed_words(reals: Any, bits: Any) -> Any:
     count = 32 // width
 
     def emit(context: Any, builder: Any, packed: Any, _: Any) -> Any:
-        words = []
+        words: list[Any] = []
         for index, real in enumerate(unpack(builder, packed)):
             if width == 16:
                 number = builder.lshr(builder.bitcast(real, _like(real, _WORD)), _word_like(builder, real, 16))

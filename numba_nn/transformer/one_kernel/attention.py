@@ -23,7 +23,7 @@ from numba_nn.transformer.one_kernel import stages
 from numba_nn.transformer.one_kernel.inputs import make_await, polled_or_zero
 from numba_nn.transformer.one_kernel.projection import make_publish_factor
 from numba_nn.transformer.one_kernel.split_keys import STATISTICS, make_merge_of_parts, parts_for, publish_part
-from numba_nn.transformer.one_kernel.stages import RUN, THREADS, Attention, Form, array, last_first, real, words
+from numba_nn.transformer.one_kernel.stages import RUN, THREADS, Attention, StepForm, array, last_first, real, words
 
 _RUN_CHUNKS = RUN // WORDS
 _PREFETCHED_BYTES = 1 << 22  # of a layer's keys, and of its values. More would leave the cache before their turn.
@@ -40,7 +40,7 @@ class StepBatch(NamedTuple):
     rotations: Array
 
 
-def make_cache_prefetch(form: Form, attention: Attention) -> Callable[[Array, StepBatch, int], None]:
+def make_cache_prefetch(form: StepForm, attention: Attention) -> Callable[[Array, StepBatch, int], None]:
     """Builds prefetch(stage, batch, lane). Each head asks for an equal part of its sequence's cache."""
     heads = attention.heads
     row_chunks = attention.kv_heads * attention.head_size // items_per_chunk(form.dtype)
@@ -59,7 +59,7 @@ def make_cache_prefetch(form: Form, attention: Attention) -> Callable[[Array, St
     return prefetch_cache
 
 
-def _make_exchange(form: Form, size: int) -> Exchange:
+def _make_exchange(form: StepForm, size: int) -> Exchange:
     publish_factor = make_publish_factor(form.dtype, 1)
 
     @jitable
@@ -91,7 +91,7 @@ def _make_exchange(form: Form, size: int) -> Exchange:
     return Exchange(receive=receive, synchronise=synchronise, send=send)
 
 
-def make_attention(form: Form, attention: Attention) -> Callable[[Array, Array, StepBatch, int, Array], None]:
+def make_attention(form: StepForm, attention: Attention) -> Callable[[Array, Array, StepBatch, int, Array], None]:
     """Builds attend(shared, stage, batch, sequences, like)."""
     heads, kv_heads, size, normed_size, rotates, most_parts, x_stride, out_stride = attention
     head_words = size * form.dtype.itemsize // 4

@@ -18,7 +18,7 @@ from numba_fem.runtime.lang.vec import part, unit
 from numba_nn.ops.matrix import items_per_chunk
 from numba_nn.ops.reductions import ALL_LANES
 from numba_nn.transformer.one_kernel import stages
-from numba_nn.transformer.one_kernel.stages import THREADS, Form, words
+from numba_nn.transformer.one_kernel.stages import THREADS, StepForm, words
 
 Gather = Callable[[Array, Array, int, int, int, Array], None]  # of (shared, stage, column, sequences, thread, like)
 
@@ -64,7 +64,7 @@ def keep_inputs(inputs: Array, chunk: int, factors: Vec) -> None:
 
 
 @cache
-def make_gather(form: Form, padded_columns: int, stride: int) -> Gather:
+def make_gather(form: StepForm, padded_columns: int, stride: int) -> Gather:
     """Each sequence has a team of threads."""
     items = items_per_chunk(form.dtype)
     team = THREADS // form.sequences

@@ -30,7 +30,7 @@ from numba_nn.transformer.one_kernel.attention import StepBatch, make_attention,
 from numba_nn.transformer.one_kernel.norms import make_norm_stage
 from numba_nn.transformer.one_kernel.projection import make_projection
 from numba_nn.transformer.one_kernel.ring import Slot
-from numba_nn.transformer.one_kernel.stages import FIELDS, THREADS, Attention, Form, Norm, Stage, words
+from numba_nn.transformer.one_kernel.stages import FIELDS, THREADS, Attention, Norm, Stage, StepForm, words
 
 Role = Callable[[Array, Any, tuple[Any, ...]], Any]  # the next state, from (stage, state, args)
 
@@ -80,7 +80,7 @@ def _make_parameter_prefetch(norm: Norm | None, bias_chunks: int) -> Callable[[A
     return prefetch_parameters
 
 
-def _make_roles(form: Form, kind: Stage) -> tuple[Role, Role]:
+def _make_roles(form: StepForm, kind: Stage) -> tuple[Role, Role]:
     """Builds the two parts of a stage: that of the warp which fetches, and that of the warps which compute."""
     if isinstance(kind, Attention):
         prefetch_cache = make_cache_prefetch(form, kind)
@@ -162,7 +162,7 @@ def _make_pass(of_block: Sequence[Role], at_end: Sequence[Role]) -> Callable[[Ar
 
 
 @cache
-def step_kernel(form: Form, of_block: tuple[Stage, ...], at_end: tuple[Stage, ...]) -> Blocks:
+def step_kernel(form: StepForm, of_block: tuple[Stage, ...], at_end: tuple[Stage, ...]) -> Blocks:
     block_roles = zip(*(_make_roles(form, kind) for kind in of_block), strict=True)
     end_roles = zip(*(_make_roles(form, kind) for kind in at_end), strict=True)
     fetch, compute = map(_make_pass, block_roles, end_roles)

@@ -25,9 +25,9 @@ from numba_nn.transformer.one_kernel.stages import (
     SWEEP,
     THREADS,
     TILE,
-    Form,
     Projection,
     Room,
+    StepForm,
     Tiling,
 )
 from numba_nn.transformer.weights import LinearWeights, head_size
@@ -82,7 +82,7 @@ def _room(device: Device, config: Config, dtype: np.dtype[Any], sequences: int) 
     )
 
 
-def form_for(device: Device, config: Config, dtype: np.dtype[Any], sequences: int) -> Form | None:
+def form_for(device: Device, config: Config, dtype: np.dtype[Any], sequences: int) -> StepForm | None:
     """Returns the form for a batch, or for as large a part as fits. With None, a step must be separate launches."""
     if device.capability < BULK_COPIES or head_size(config) > _MAX_HEAD_SIZE or config.width > _MAX_WIDTH:
         return None
@@ -91,10 +91,10 @@ def form_for(device: Device, config: Config, dtype: np.dtype[Any], sequences: in
     if 1 not in fitting or rooms[1].input_columns < config.width:
         return None
     most = next((most for most in fitting if most >= sequences), fitting[-1])
-    return Form(dtype=dtype, sequences=most, room=rooms[most])
+    return StepForm(dtype=dtype, sequences=most, room=rooms[most])
 
 
-def tiling_of(form: Form, blocks: int, layer: LinearWeights, row_chunks: int) -> Tiling:
+def tiling_of(form: StepForm, blocks: int, layer: LinearWeights, row_chunks: int) -> Tiling:
     """A slot is as large as the registers and half of the ring allow, with long rows, so that it takes few copies."""
     weight, room = layer.weight, form.room
     bits = bits_of(weight)

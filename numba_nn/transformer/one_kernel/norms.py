@@ -25,7 +25,7 @@ from numba_nn.ops.reductions import plus, warp_reduce
 from numba_nn.ops.warps import LANES
 from numba_nn.transformer.one_kernel import stages
 from numba_nn.transformer.one_kernel.inputs import Gather, keep_inputs, make_await, make_spaced_poll
-from numba_nn.transformer.one_kernel.stages import SWEEP, THREADS, WARPS, Form, Norm, last_first, real, words
+from numba_nn.transformer.one_kernel.stages import SWEEP, THREADS, WARPS, Norm, StepForm, last_first, real, words
 
 STATISTICS_WORDS = 2 * WARPS
 
@@ -34,7 +34,7 @@ _ZERO = np.float32(0)
 Put = Callable[[Array, int, Vec], None]  # of (target, the index of four columns, their factors)
 
 
-def _make_normalise(form: Form, norm: Norm, padded_width: int, put: Put) -> Callable[..., None]:
+def _make_normalise(form: StepForm, norm: Norm, padded_width: int, put: Put) -> Callable[..., None]:
     """Builds normalise(shared, stage, x, target, thread, like). One pass sums d and d^2, where d = x - x[0]."""
     width, centred, has_bias, _, _ = norm
     chunks = -(-width // WORDS)
@@ -110,7 +110,7 @@ def _keep_halves(inputs: Array, index: int, factors: Vec) -> None:
 
 
 @cache
-def make_normalised_gather(form: Form, norm: Norm, padded_width: int) -> Gather:
+def make_normalised_gather(form: StepForm, norm: Norm, padded_width: int) -> Gather:
     normalise = _make_normalise(form, norm, padded_width, _keep_halves if is_half(form.dtype) else keep_inputs)
     first_input = form.room.inputs * WORDS
 
@@ -122,7 +122,7 @@ def make_normalised_gather(form: Form, norm: Norm, padded_width: int) -> Gather:
 
 
 @cache
-def make_norm_stage(form: Form, norm: Norm) -> Callable[[Array, Array, int, int, Array], None]:
+def make_norm_stage(form: StepForm, norm: Norm) -> Callable[[Array, Array, int, int, Array], None]:
     """Builds normalise(shared, stage, sequences, thread, like)."""
     x_stride, out_stride = norm.x_stride, norm.out_stride
     factor_words = form.dtype.itemsize

@@ -26,7 +26,7 @@ from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
 from numba_fem.runtime.lang.vec import joined, part, tiled, unit, vec
 from numba_nn.ops.matrix import items_per_chunk
 from numba_nn.ops.quantised import run_reader
-from numba_nn.transformer.one_kernel.stages import RUN, STEP, SWEEP, TILE, WARPS, Form, Projection
+from numba_nn.transformer.one_kernel.stages import RUN, STEP, SWEEP, TILE, WARPS, Projection, StepForm
 
 GROUP = 4  # sequences in a product
 SUMS = 4  # per lane and product
@@ -35,7 +35,7 @@ _RUNS = STEP // RUN
 _ZERO = np.float32(0)
 
 
-def make_weight_reader(form: Form, projection: Projection) -> Callable[[Array, int, int], Vec]:
+def make_weight_reader(form: StepForm, projection: Projection) -> Callable[[Array, int, int], Vec]:
     """Builds read(slot, column, thread), which gives a thread's runs as they are stored: by sweep, and then by tile.
 
     Past the end of a row it repeats finite weights, which meet zeros in x.
@@ -160,7 +160,7 @@ def _product_of_codes(dtype: np.dtype[Any], bits: int) -> _RunProduct:
     )
 
 
-def make_products(form: Form, projection: Projection) -> Callable[[Vec, Vec, Array, int, Array], Vec]:
+def make_products(form: StepForm, projection: Projection) -> Callable[[Vec, Vec, Array, int, Array], Vec]:
     """Builds add(sums, weights, inputs, thread, like). The sums are by tile, and then by group of sequences."""
     tiles = projection.tiling.band // TILE
     groups = -(-form.sequences // GROUP)

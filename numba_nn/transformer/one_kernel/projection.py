@@ -26,7 +26,7 @@ from numba_nn.transformer.one_kernel.inputs import make_gather
 from numba_nn.transformer.one_kernel.norms import make_normalised_gather
 from numba_nn.transformer.one_kernel.products import GROUP, SUMS, make_products, make_weight_reader, row_total
 from numba_nn.transformer.one_kernel.ring import Slot, await_weights, make_next_slot, release
-from numba_nn.transformer.one_kernel.stages import THREADS, TILE, WARPS, Form, Projection, words
+from numba_nn.transformer.one_kernel.stages import THREADS, TILE, WARPS, Projection, StepForm, words
 
 _ZERO = np.float32(0)
 
@@ -50,7 +50,7 @@ def make_publish_factor(dtype: np.dtype[Any], spacing: int) -> Callable[[Array, 
     return publish_factor
 
 
-def _make_epilogue(form: Form, projection: Projection) -> tuple[Callable[..., Vec], Callable[..., Vec]]:
+def _make_epilogue(form: StepForm, projection: Projection) -> tuple[Callable[..., Vec], Callable[..., Vec]]:
     """Builds fetch(0, args), for the words with a thread's biases and residuals, and finish(0, those words, args)."""
     rows, stride, gated = projection.rows, projection.out_stride, projection.gated
     has_bias, has_residual = projection.has_bias, projection.has_residual
@@ -110,7 +110,7 @@ def _make_epilogue(form: Form, projection: Projection) -> tuple[Callable[..., Ve
     return unrolled_map(fetch, count), unrolled_fold(finish, count)
 
 
-def make_projection(form: Form, projection: Projection) -> Callable[..., Slot]:
+def make_projection(form: StepForm, projection: Projection) -> Callable[..., Slot]:
     """Builds project(shared, stage, slot, sequences, thread, like), which returns the last slot that it has used.
 
     The first weights wait in registers for x.

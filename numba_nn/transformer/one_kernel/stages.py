@@ -100,7 +100,7 @@ class Room(NamedTuple):
     end: int
 
 
-class Form(NamedTuple):
+class StepForm(NamedTuple):
     """What all stages have in common."""
 
     dtype: np.dtype[Any]  # of the factors and the KV cache

@@ -21,7 +21,7 @@ from numba_nn.transformer.one_kernel.attention import StepBatch
 from numba_nn.transformer.one_kernel.kernel import BEGIN_THREADS, begin_kernel, step_kernel
 from numba_nn.transformer.one_kernel.layout import form_for, head_tiling, rounded_up, tiling_of
 from numba_nn.transformer.one_kernel.split_keys import MAX_PARTS, STATISTICS, parts_for
-from numba_nn.transformer.one_kernel.stages import FIELDS, RUN, Attention, Form, Norm, Projection, Stage
+from numba_nn.transformer.one_kernel.stages import FIELDS, RUN, Attention, Norm, Projection, Stage, StepForm
 from numba_nn.transformer.weights import AttentionWeights, LinearWeights, TransformerWeights, head_size
 
 _FLOAT32 = np.dtype(np.float32)
@@ -35,10 +35,10 @@ class _StageResult(NamedTuple):
     stride: int
 
 
-class _Stages:
+class _StageTable:
     """Implements `forward.Operations` by collecting the rows of the table. Each result gets a place of its own."""
 
-    def __init__(self, config: Config, form: Form, blocks: int, sequences: int) -> None:
+    def __init__(self, config: Config, form: StepForm, blocks: int, sequences: int) -> None:
         self.kinds: list[Stage] = []
         self.rows: list[dict[int, Any]] = []
         self.words = 0  # of all results so far
@@ -54,7 +54,12 @@ class _Stages:
         return result
 
     def linear(
-        self, x: _StageResult, layer: LinearWeights, *, norm: LayerNormWeights | None = None, residual: _StageResult | None = None
+        self,
+        x: _StageResult,
+        layer: LinearWeights,
+        *,
+        norm: LayerNormWeights | None = None,
+        residual: _StageResult | None = None,
     ) -> _StageResult:
         """An activated result only goes into the next product, so it has the precision of a factor."""
         weight = layer.weight
@@ -170,7 +175,7 @@ def _from_row(matrix: Matrix, row: int) -> Matrix:
 def _of_part(
     device: Device,
     config: Config,
-    form: Form,
+    form: StepForm,
     weights: TransformerWeights,
     caches: Sequence[KVCache],
     tokens: Array,
@@ -179,7 +184,7 @@ def _of_part(
 ) -> list[Launch]:
     like = caches[0].keys.values
     sequences = logits.rows
-    on = _Stages(config, form, device.multiprocessors, sequences)
+    on = _StageTable(config, form, device.multiprocessors, sequences)
     embedded = on.result(config.width, _FLOAT32)
     first_result = on.words
     h = forward.blocks(on, embedded, weights, caches)
