@@ -251,6 +251,7 @@ SUITES = {
         _versus("SmolLM2-135M", "bfloat16", "torch.compile in a graph", 3, of="tokens"),
         *(_versus("SmolLM2-135M", f"bfloat16 with {bits}", "bfloat16", of="tokens") for bits in ("int8", "int4")),
         _versus("SmolLM2-135M", "bfloat16, 16 prompts", "bfloat16", 8, of="tokens"),
+        Row("SmolLM2-135M: bfloat16, after 4,000 tokens", of="tokens"),
     ],
     "gpu_transformer_ops": [
         Row(f"{work}: {dtype}", COPY, 0.8, of="bandwidth")

@@ -74,3 +74,18 @@ def test_decode(measure, gpu, shape, quantize, batch):
     name = "bfloat16" + (f" with {quantize}" if quantize else "") + (f", {batch} prompts" if batch > 1 else "")
     weight_bytes = None if quantize or batch > 1 else (folder_of(shape) / "model.safetensors").stat().st_size
     measure(f"{shape}: {name}", work, each=NEW * batch, rounds=5, nbytes=weight_bytes)
+
+
+def test_decode_after_a_long_prompt(measure, gpu):
+    """Without the pass over the prompt."""
+    model, prompt = ours("SmolLM2-135M", None), random_tokens(4000, SMOLLM2_135M)
+
+    def after_the_prompt():
+        stream = model.stream(prompt, NEW + 1, temperature=0, stop_at_end=False, as_tokens=True)
+        next(stream)
+        return (stream,)
+
+    tokens = model.generate(prompt, 8, temperature=0, stop_at_end=False, as_tokens=True)
+    logits = model.logits(prompt + tokens[:-1])[-8:]
+    assert (logits.max(1) - logits[range(8), tokens]).max() < MOST_ERROR
+    measure("SmolLM2-135M: bfloat16, after 4,000 tokens", list, setup=after_the_prompt, each=NEW, rounds=5)
