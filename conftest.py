@@ -16,6 +16,9 @@ os.environ.setdefault("NUMBA_THREADING_LAYER_PRIORITY", "omp tbb workqueue")
 # Compiling ahead would fill the cache with kernels that no test asks for. Its own tests turn it on.
 os.environ.setdefault("NUMBA_FEM_COMPILERS", "0")
 
+# JAX would take most of the card from the other tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 import numba
 import pytest
 from hypothesis import HealthCheck, settings

@@ -18,7 +18,7 @@ import every_kernel
 import every_network_kernel
 import numba_fem as fem
 import numba_nn as nn
-from checkpoints import ODD, write_checkpoint
+from checkpoints import ODD, QWEN3, random_llama, write_checkpoint
 from element_meshes import EDGES, ELEMENTS, QUADRATIC, box_of
 from networks import centred_mlp, inputs, random_mlp
 from numba_fem.assembly.form import WeakForm
@@ -133,6 +133,8 @@ def plan_networks(planner):
             mlp.jacobian(inputs(mlp, 2))
             mlp = centred_mlp((32, 32, 3), 1, output="log_softmax", dtype=dtype, device=planner)
             mlp(inputs(mlp, 2))
+            mlp = nn.MLP.from_layers(residual_layers(7, 10, 5, "sin"), dtype=dtype, device=planner)
+            mlp(inputs(mlp, 2)), mlp.jacobian(inputs(mlp, 2))
         for pair in permutations((*PRECISIONS, BFLOAT16), 2):
             copy_launch(planner, *(zero_matrix(planner, 2, 8, dtype) for dtype in pair))
         _plan_generation(planner)
@@ -180,3 +182,10 @@ def _plan_generation(planner):
                 ("f4", "f2"), (None, "int8", "int4") if sizes.get("n_head") == 12 else [None]
             ):
                 nn.GPT2.load(folder, dtype=dtype, quantize=quantize, device=planner).generate([1] * 40, 2)
+    for dtype, quantize in ("bfloat16", None), ("bfloat16", "int8"), ("float16", "int4"), ("float32", None):
+        with TemporaryDirectory() as folder:
+            llama = random_llama(Path(folder), QWEN3, dtype=dtype, quantize=quantize, device=planner)
+            for prompts in 1, 3, 16:
+                llama.generate([[1] * 9] * prompts, 2, stop_at_end=False, as_tokens=True)
+            with suppress(nn.InputError):  # the planner's logits are not finite
+                llama.score([1, 2, 3])

@@ -154,7 +154,7 @@ def check_step(device, config, dtype, quantize, positions):
         model = make(Path(folder), config, dtype=dtype, quantize=quantize, device=device)
         on_cpu = make(Path(folder), config, dtype=dtype, quantize=quantize, device="cpu")
     got, want = step_logits(model, positions), step_logits(on_cpu, positions)
-    assert np.abs(got - want).max() < {"float32": 1e-3, "float16": 0.3, "bfloat16": 0.1}[dtype]
+    assert np.abs(got - want).max() < {"float32": 1e-3, "float16": 0.03, "bfloat16": 0.1}[dtype]
 
 
 def checks(device):

@@ -15,7 +15,6 @@ from numba_nn.transformer.config import Config
 from numba_nn.transformer.kv_cache import KVCache, copy_caches, empty_caches
 from numba_nn.transformer.launches import Activations, Launches, Places, Workspace
 from numba_nn.transformer.one_kernel import step as one_kernel
-from numba_nn.transformer.one_kernel.layout import form_for
 from numba_nn.transformer.prefill import Prefill, TokenIds
 from numba_nn.transformer.weights import TransformerWeights
 
@@ -145,8 +144,8 @@ class Decoder:
         weights = self._weights
         state = self._sampler.state
         positions = state[sampling.POSITION * self.sequences :]
-        if form_for(device, self.config, self._dtype, self.sequences):
-            return one_kernel.launches(device, self.config, weights, self.caches, state, positions, self.logits)
+        if launches := one_kernel.launches(device, self.config, weights, self.caches, state, positions, self.logits):
+            return launches
 
         places = Places(sequences=device.upload(np.arange(self.sequences, dtype=np.int64)), positions=positions)
         on = Launches(device, self.config, self._workspace, places)

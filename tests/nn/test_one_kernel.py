@@ -14,7 +14,7 @@ from numba_fem.runtime import get_device
 from numba_fem.runtime.device.driver import DriverError
 from numba_fem.runtime.lang.bulk_copies import BULK_COPIES
 from numba_nn.ops.quantised import QuantisedMatrix
-from numba_nn.transformer import decoder
+from numba_nn.transformer.one_kernel import step
 from numba_nn.transformer.one_kernel.layout import form_for, tiling_of
 from numba_nn.transformer.one_kernel.ring import PIECES
 from samples import run_python
@@ -53,7 +53,7 @@ def test_a_batch_with_a_split_head_in_the_emulator():
 
 
 def test_separate_launches_give_the_same_step(gpu, monkeypatch):
-    monkeypatch.setattr(decoder, "form_for", lambda *_: None)
+    monkeypatch.setattr(step, "form_for", lambda *_: None)
     check_step(gpu, LONG, "bfloat16", "int4", [0, 129, 700])
 
 
@@ -108,26 +108,27 @@ def test_steps_end_while_other_streams_and_processes_fill_the_card(hopper, tmp_p
     card=st.tuples(st.integers(1, 200), st.sampled_from([99 << 10, 227 << 10])),
     precision=st.tuples(st.sampled_from(["f2", "f4"]), st.sampled_from([0, 4, 8])),
     sequences=st.integers(1, 16),
-    gated=st.booleans(),
+    layer=st.sampled_from([(False, 1), (True, 1), (False, 2)]),
 )
-def test_every_tiling_fits_and_covers_its_matrix(width, mlp_width, rows, layers, card, precision, sequences, gated):
+def test_every_tiling_fits_and_covers_its_matrix(width, mlp_width, rows, layers, card, precision, sequences, layer):
+    gated, terms = layer
     (blocks, shared_bytes), dtype, bits = card, np.dtype(precision[0]), precision[1]
     device = SimpleNamespace(capability=(9, 0), shared_bytes=shared_bytes)
     config = SimpleNamespace(width=width, mlp_width=mlp_width, layers=layers, heads=1, head_size=64)
-    form = form_for(device, config, dtype, sequences)
-    assert (form is None) == (form_for(device, config, dtype, 1) is None)  # or a batch would change a prompt's text
+    form = form_for(device, config, dtype, terms, sequences)
+    assert (form is None) == (form_for(device, config, dtype, terms, 1) is None)  # or a batch would change a text
     if form is None:
         assert shared_bytes < 100 << 10
         return
-    for columns in width, mlp_width:
+    for columns, own_terms in (width, terms), (mlp_width, 1):
         row_chunks = -(-columns // 32 * (1 + bits) // 4) | 1 if bits else -(-columns * dtype.itemsize // 16)
         weight = QuantisedMatrix(values=None, rows=rows, columns=columns, stride=0, bits=bits)
-        tiling = tiling_of(form, blocks, SimpleNamespace(weight=weight, gated=gated), row_chunks)
+        tiling = tiling_of(form, blocks, SimpleNamespace(weight=weight, gated=gated), row_chunks, own_terms)
         assert tiling.share * blocks >= rows
         assert tiling.share % tiling.band == 0
         assert tiling.round % tiling.band == 0 or tiling.share <= tiling.round
         assert (tiling.spans - 1) * tiling.span < columns <= tiling.spans * tiling.span
-        assert tiling.span * (tiling.spans if tiling.keeps_x else 1) <= form.room.input_columns
-        assert tiling.keeps_x or columns != width or form.sequences > 1  # a norm needs the whole row
+        assert own_terms * tiling.span * (tiling.spans if tiling.keeps_x else 1) <= form.room.input_columns
+        assert tiling.keeps_x or columns != width or (form.sequences > 1 and own_terms == 1)  # a norm needs all of x
         assert tiling.band * tiling.pitch <= form.room.end - form.room.ring
         assert tiling.band // tiling.piece <= PIECES

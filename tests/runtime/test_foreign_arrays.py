@@ -1,6 +1,5 @@
 """JAX arrays, arrays that have only DLPack or name no stream, and what PyTorch's autograd learns of our writes."""
 
-import os
 import weakref
 from types import SimpleNamespace
 
@@ -92,7 +91,6 @@ class Lazy:
 
 @pytest.fixture(scope="session")
 def jax():
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it takes most of the card from later tests
     return pytest.importorskip("jax")
 
 

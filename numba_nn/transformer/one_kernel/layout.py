@@ -30,7 +30,7 @@ from numba_nn.transformer.one_kernel.stages import (
     StepForm,
     Tiling,
 )
-from numba_nn.transformer.weights import LinearWeights, head_size
+from numba_nn.transformer.weights import LinearWeights, TransformerWeights, head_size
 
 _STAGES_PER_LAYER = 7  # at most
 _MAX_HEAD_SIZE = 256  # a warp holds a head
@@ -56,10 +56,17 @@ def _round_rows(sequences: int) -> int:
     return max(THREADS // sequences, LANES)
 
 
-def _room(device: Device, config: Config, dtype: np.dtype[Any], sequences: int) -> Room:
+def head_terms(weights: TransformerWeights, dtype: np.dtype[Any]) -> int:
+    """GPT-2's last layer norm gives entries of some hundreds. One half alone would shift the logits by a tenth."""
+    return 2 if weights.final_norm.centred and is_half(dtype) else 1
+
+
+def _room(device: Device, config: Config, dtype: np.dtype[Any], terms: int, sequences: int) -> Room:
     """The inputs get room for the widest x that takes less than half of all."""
     widths = [rounded_up(one, SWEEP) for one in (config.width, config.heads * head_size(config), config.mlp_width)]
-    fitting = [one for one in widths if 2 * sequences * one * dtype.itemsize < device.shared_bytes]
+    fitting = [
+        one for one in (*widths, terms * widths[0]) if 2 * sequences * one * dtype.itemsize < device.shared_bytes
+    ]
     input_columns = max(fitting, default=2 * SWEEP)
     input_pitch = _pitch(input_columns // items_per_chunk(dtype), is_half(dtype))
     sizes = [
@@ -82,19 +89,24 @@ def _room(device: Device, config: Config, dtype: np.dtype[Any], sequences: int) 
     )
 
 
-def form_for(device: Device, config: Config, dtype: np.dtype[Any], sequences: int) -> StepForm | None:
-    """Returns the form for a batch, or for as large a part as fits. With None, a step must be separate launches."""
+def form_for(device: Device, config: Config, dtype: np.dtype[Any], terms: int, sequences: int) -> StepForm | None:
+    """Returns the form for a batch, or for as large a part as fits. With None, a step is separate launches."""
     if device.capability < BULK_COPIES or head_size(config) > _MAX_HEAD_SIZE or config.width > _MAX_WIDTH:
         return None
-    rooms = {most: _room(device, config, dtype, most) for most in (1, 4, MAX_SEQUENCES)}
-    fitting = [most for most, room in rooms.items() if room.end - room.ring >= _LEAST_RING]
-    if 1 not in fitting or rooms[1].input_columns < config.width:
+    rooms = {most: _room(device, config, dtype, terms, most) for most in (1, 4, MAX_SEQUENCES)}
+    whole_x = terms * rounded_up(config.width, SWEEP)
+    fitting = [
+        most
+        for most, room in rooms.items()
+        if room.end - room.ring >= _LEAST_RING and (room.input_columns >= whole_x or (most > 1 and terms == 1))
+    ]
+    if 1 not in fitting:
         return None
     most = next((most for most in fitting if most >= sequences), fitting[-1])
     return StepForm(dtype=dtype, sequences=most, room=rooms[most])
 
 
-def tiling_of(form: StepForm, blocks: int, layer: LinearWeights, row_chunks: int) -> Tiling:
+def tiling_of(form: StepForm, blocks: int, layer: LinearWeights, row_chunks: int, terms: int) -> Tiling:
     """A slot is as large as the registers and half of the ring allow, with long rows, so that it takes few copies."""
     weight, room = layer.weight, form.room
     bits = bits_of(weight)
@@ -110,7 +122,7 @@ def tiling_of(form: StepForm, blocks: int, layer: LinearWeights, row_chunks: int
     row_sweeps = -(-weight.columns // SWEEP)
     spans = -(-row_sweeps // most_runs)
     sweeps = -(-row_sweeps // spans)
-    keeps_x = spans * sweeps * SWEEP <= room.input_columns
+    keeps_x = spans * sweeps * SWEEP <= room.input_columns and (terms == 1 or spans * sweeps == row_sweeps)
     if not keeps_x and weight.columns <= room.input_columns:
         sweeps = max(count for count in range(1, most_runs + 1) if row_sweeps % count == 0)
         keeps_x = True

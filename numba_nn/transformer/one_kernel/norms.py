@@ -36,7 +36,7 @@ Put = Callable[[Array, int, Vec], None]  # of (target, the index of four columns
 
 def _make_normalise(form: StepForm, norm: Norm, padded_width: int, put: Put) -> Callable[..., None]:
     """Builds normalise(shared, stage, x, target, thread, like). One pass sums d and d^2, where d = x - x[0]."""
-    width, centred, has_bias, _, _ = norm
+    width, centred, has_bias, terms = norm.width, norm.centred, norm.has_bias, norm.terms
     chunks = -(-width // WORDS)
     warps = min(-(-width // SWEEP) * SWEEP // (WORDS * LANES), WARPS)
     team = warps * LANES
@@ -45,6 +45,7 @@ def _make_normalise(form: StepForm, norm: Norm, padded_width: int, put: Put) -> 
     inverse_width = np.float32(1 / width)
     first_statistic = form.room.statistics * WORDS
     factor_words = form.dtype.itemsize
+    term_words = padded_width * factor_words // WORDS
     poll_all = unrolled_map(make_spaced_poll(team), count)
     warp_sum = warp_reduce(plus, LANES)
 
@@ -98,7 +99,11 @@ def _make_normalise(form: StepForm, norm: Norm, padded_width: int, put: Put) -> 
         mean = total(load(statistics, 0, warps)) * inverse_width if centred else _ZERO
         mean_square = total(load(tail(statistics, WARPS), 0, warps)) * inverse_width
         normalised = (d - mean) * gamma * quick_rsqrt(larger(mean_square - mean * mean, _ZERO) + eps)
-        put_all(0, to_words(normalised + beta if has_bias else normalised, like), (target, thread))
+        normalised = normalised + beta if has_bias else normalised
+        factors = to_words(normalised, like)
+        put_all(0, factors, (target, thread))
+        if terms == 2:
+            put_all(0, to_words(normalised - to_reals(factors, like), like), (tail(target, term_words), thread))
 
     return normalise
 
@@ -132,7 +137,7 @@ def make_norm_stage(form: StepForm, norm: Norm) -> Callable[[Array, Array, int, 
         for word in range(factor_words):
             publish(out, index * factor_words + word, factors[word])
 
-    normalise = _make_normalise(form, norm, out_stride * WORDS // factor_words, publish_factors)
+    normalise = _make_normalise(form, norm, out_stride * WORDS // (factor_words * norm.terms), publish_factors)
 
     @jitable
     def normalise_rows(shared: Array, stage: Array, sequences: int, thread: int, like: Any) -> None:

@@ -167,6 +167,8 @@ def make_products(form: StepForm, projection: Projection) -> Callable[[Vec, Vec,
     last_in_group = min(form.sequences, GROUP) - 1
     pitch = form.room.input_pitch
     run_chunks = RUN // items_per_chunk(form.dtype)
+    has_two_terms = projection.terms == 2
+    term_words = projection.tiling.span * projection.tiling.spans // items_per_chunk(form.dtype) * WORDS
     half_run = 2 * run_chunks  # words
     stored_words, decode, prepare, add = _product_of(form.dtype, projection.bits)
     prepared_words = SUMS if projection.bits and is_half(form.dtype) else half_run
@@ -213,6 +215,7 @@ def make_products(form: StepForm, projection: Projection) -> Callable[[Vec, Vec,
         run = (thread >> 5) * _RUNS + (thread & _RUNS - 1)
         sequence = thread >> 3 & last_in_group
         first_run = tail(inputs, (sequence * pitch + run * run_chunks) * WORDS + (thread >> 2 & 1) * 2)
-        return add_sweeps(0, sums, (weights, first_run, like))
+        sums = add_sweeps(0, sums, (weights, first_run, like))
+        return add_sweeps(0, sums, (weights, tail(first_run, term_words), like)) if has_two_terms else sums
 
     return add_products

@@ -131,7 +131,7 @@ def make_projection(form: StepForm, projection: Projection) -> Callable[..., Slo
     if projection.norm:
         gather = make_normalised_gather(form, projection.norm, padded_columns)
     else:
-        gather = make_gather(form, padded_columns, projection.x_stride)
+        gather = make_gather(form, projection.terms * padded_columns, projection.x_stride)
     read_weights = make_weight_reader(form, projection)
     add_products = make_products(form, projection)
     fetch_addends, finish = _make_epilogue(form, projection)

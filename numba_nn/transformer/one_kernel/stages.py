@@ -52,6 +52,7 @@ class Norm(NamedTuple):
     width: int
     centred: bool
     has_bias: bool
+    terms: int  # with 2, a second row of factors follows at the next sweep, and holds what rounding took from the first
     x_stride: int
     out_stride: int
 
@@ -67,6 +68,7 @@ class Projection(NamedTuple):
     x_stride: int
     out_stride: int
     norm: Norm | None
+    terms: int  # of x, as its norm gives them
     has_bias: bool
     activation: str
     gated: bool

@@ -19,9 +19,9 @@ from numba_nn.transformer.kv_cache import KVCache
 from numba_nn.transformer.one_kernel import stages
 from numba_nn.transformer.one_kernel.attention import StepBatch
 from numba_nn.transformer.one_kernel.kernel import BEGIN_THREADS, begin_kernel, step_kernel
-from numba_nn.transformer.one_kernel.layout import form_for, head_tiling, rounded_up, tiling_of
+from numba_nn.transformer.one_kernel.layout import form_for, head_terms, head_tiling, rounded_up, tiling_of
 from numba_nn.transformer.one_kernel.split_keys import MAX_PARTS, STATISTICS, parts_for
-from numba_nn.transformer.one_kernel.stages import FIELDS, RUN, Attention, Norm, Projection, Stage, StepForm
+from numba_nn.transformer.one_kernel.stages import FIELDS, RUN, SWEEP, Attention, Norm, Projection, Stage, StepForm
 from numba_nn.transformer.weights import AttentionWeights, LinearWeights, TransformerWeights, head_size
 
 _FLOAT32 = np.dtype(np.float32)
@@ -41,6 +41,7 @@ class _StageTable:
     def __init__(self, config: Config, form: StepForm, blocks: int, sequences: int) -> None:
         self.kinds: list[Stage] = []
         self.rows: list[dict[int, Any]] = []
+        self.terms = 1  # of the x of the projections from here on
         self.words = 0  # of all results so far
         self.most_parts = min(max(blocks // config.heads, 1), MAX_PARTS)
         self._config = config
@@ -72,11 +73,13 @@ class _StageTable:
                 width=weight.columns,
                 centred=bool(norm.centred),
                 has_bias=bool(norm.bias.columns),
+                terms=self.terms,
                 x_stride=x.stride,
                 out_stride=0,
             )
         if norm_stage and self._form.sequences > 1:
-            normalised = self.result(weight.columns, self._form.dtype)
+            columns = 2 * rounded_up(weight.columns, SWEEP) if self.terms == 2 else weight.columns
+            normalised = self.result(columns, self._form.dtype)
             self._append(norm_stage._replace(out_stride=normalised.stride), x, row, normalised)
             return self.linear(normalised, layer, residual=residual)
 
@@ -87,10 +90,11 @@ class _StageTable:
             columns=weight.columns,
             bits=bits_of(weight),
             row_chunks=row_chunks,
-            tiling=tiling_of(self._form, self._blocks, layer, row_chunks),
+            tiling=tiling_of(self._form, self._blocks, layer, row_chunks, self.terms),
             x_stride=x.stride,
             out_stride=out.stride,
             norm=norm_stage,
+            terms=self.terms,
             has_bias=bool(layer.bias.columns),
             activation=layer.activation,
             gated=layer.gated,
@@ -151,10 +155,12 @@ def launches(
 ) -> list[Launch]:
     """Binds a step from each sequence's token and position to its logits. The caller keeps weights and caches alive.
 
-    A batch that is too large for shared memory goes in parts.
+    A batch that is too large for shared memory goes in parts. A device that cannot run the kernel gets no launch.
     """
-    form = form_for(device, config, caches[0].keys.values.dtype, logits.rows)
-    assert form
+    dtype = caches[0].keys.values.dtype
+    form = form_for(device, config, dtype, head_terms(weights, dtype), logits.rows)
+    if form is None:
+        return []
     capacity = caches[0].capacity
     bound = []
     for first in range(0, logits.rows, form.sequences):
@@ -191,6 +197,7 @@ def _of_part(
     per_block = len(on.kinds) // config.layers
     block_kinds = tuple(on.kinds[:per_block])
     assert tuple(on.kinds) == block_kinds * config.layers
+    on.terms = head_terms(weights, like.dtype)
     unused = forward.logits(on, h, weights)
     on.rows[-1][stages.OUT] = logits
     *final_norm, head = on.kinds[per_block * config.layers :]
