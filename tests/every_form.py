@@ -20,7 +20,7 @@ import numba_fem as fem
 import numba_nn as nn
 from checkpoints import ODD, QWEN3, random_llama, write_checkpoint
 from element_meshes import EDGES, ELEMENTS, QUADRATIC, box_of
-from networks import centred_mlp, inputs, random_mlp
+from networks import centred_mlp, inputs, random_mlp, residual_layers
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import weak_form
 from numba_fem.assembly.recovery.stress import GaussValues

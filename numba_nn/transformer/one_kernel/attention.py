@@ -11,13 +11,13 @@ from numba_fem.runtime.lang.bulk_copies import prefetch_chunks, sync_first
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES, WORDS, to_reals
 from numba_fem.runtime.lang.jit import Array, Real, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.lang.polling import viewed
-from numba_fem.runtime.lang.vec import part
+from numba_fem.runtime.lang.vec import part, unit
 from numba_nn.ops.layer_norm_kernels import LayerNormWeights
 from numba_nn.ops.matrix import Matrix, as_row, items_per_chunk
-from numba_nn.ops.online_softmax import head_layout
+from numba_nn.ops.online_softmax import head_layout, make_initial_state
 from numba_nn.ops.warps import LANES
 from numba_nn.transformer.cache_append import NewTokens
-from numba_nn.transformer.decode_attention import Exchange, HeadPart, make_head_attention
+from numba_nn.transformer.head_attention import Exchange, HeadPart, make_head_attention
 from numba_nn.transformer.kv_cache import KVCache
 from numba_nn.transformer.one_kernel import stages
 from numba_nn.transformer.one_kernel.inputs import make_await, polled_or_zero
@@ -96,17 +96,27 @@ def make_attention(form: StepForm, attention: Attention) -> Callable[[Array, Arr
     heads, kv_heads, size, normed_size, rotates, most_parts, x_stride, out_stride = attention
     head_words = size * form.dtype.itemsize // 4
     first_word = form.room.inputs * WORDS
-    attend_head = make_head_attention(head_layout(size), form.dtype, THREADS, _make_exchange(form, size))
+    layout = head_layout(size)
+    fetch, scan, merge, fetched_words = make_head_attention(layout, form.dtype, THREADS, _make_exchange(form, size))
+    initial_state = make_initial_state(np.dtype(np.float32), 1, layout.items)
     merge_parts = make_merge_of_parts(size, most_parts)
     publish_factor = make_publish_factor(form.dtype, 1)
 
     @jitable
-    def locate(stage: Array, batch: StepBatch, sequence: int, head: int) -> tuple[Array, Array, int]:
-        """Returns a head's place in out, the records of its parts, and their count."""
-        out = tail(words(stage, stages.OUT), uint32(sequence * out_stride + head * head_words))
-        first_record = uint32((sequence * heads + head) * batch.most_parts * (STATISTICS + size))
-        parts = parts_for(uint32(load(batch.positions, sequence, 1)[0]), batch.most_parts)
-        return out, tail(words(stage, stages.PARTS), first_record), parts
+    def work_of(batch: StepBatch, sequences: int, item: int) -> HeadPart:
+        """Its `number` may exceed its parts, and then there is nothing to do."""
+        turn, head = divide(item, heads)
+        number, sequence = divide(turn, sequences) if batch.most_parts > 1 else (int32(0), turn)
+        position = int32(load(batch.positions, sequence, 1)[0])
+        parts = parts_for(uint32(position), batch.most_parts)
+        return HeadPart(sequence=sequence, head=head, number=number, parts=parts, position=position)
+
+    @jitable
+    def target_of(stage: Array, batch: StepBatch, work: HeadPart, like: Array) -> tuple[Array, Array, int, Array]:
+        """The head's place in out, and the record of this part."""
+        out = tail(words(stage, stages.OUT), uint32(work.sequence * out_stride + work.head * head_words))
+        record = (work.sequence * heads + work.head) * batch.most_parts + work.number
+        return out, tail(words(stage, stages.PARTS), uint32(record * (STATISTICS + size))), work.parts, like
 
     @jitable
     def merge_heads(stage: Array, batch: StepBatch, sequences: int, like: Array) -> None:
@@ -114,8 +124,7 @@ def make_attention(form: StepForm, attention: Attention) -> Callable[[Array, Arr
         column = int32(cuda.threadIdx.x)
         item = last_first()
         while item < sequences * heads and column & -LANES < size:
-            sequence, head = divide(item, heads)
-            out, records, parts = locate(stage, batch, sequence, head)
+            out, records, parts, _ = target_of(stage, batch, work_of(batch, sequences, item), like)
             if parts > 1:
                 value = merge_parts(records, parts, min(column, size - 1), real(stage, stages.SCALE))
                 publish_factor(out, column, value, column < size, like)
@@ -146,16 +155,20 @@ def make_attention(form: StepForm, attention: Attention) -> Callable[[Array, Arr
             rotations=Matrix(values=batch.rotations, rows=batch.capacity, columns=columns, stride=size, aligned=1),
         )
         merged = tail(viewed(shared, _ZERO), first_word)
+        scale = real(stage, stages.SCALE)
+        items = int32(batch.most_parts * sequences * heads)
         item = last_first()
-        while item < batch.most_parts * sequences * heads:
-            turn, head = divide(item, heads)
-            number, sequence = divide(turn, sequences)
-            out, records, parts = locate(stage, batch, sequence, head)
-            if number < parts:
-                work = HeadPart(sequence=sequence, head=head, number=number, parts=parts)
-                target = out, tail(records, uint32(number * (STATISTICS + size))), parts, like
-                attend_head(new, cache, real(stage, stages.SCALE), work, merged, target)
+        idle = HeadPart(sequence=int32(0), head=int32(0), number=int32(0), parts=int32(0), position=int32(0))
+        scanned, state = idle, initial_state()
+        while item < items or scanned.number < scanned.parts:  # a head's keys come while the one before is merged
+            work = work_of(batch, sequences, item) if item < items else idle
+            fetched = fetch(new, cache, work) if work.number < work.parts else unit(uint32(0), fetched_words, -1)
+            if scanned.number < scanned.parts:
+                merge(state, scale, merged, target_of(stage, batch, scanned, like))
                 sync_first(THREADS)  # before that shared memory is written again
+            if work.number < work.parts:
+                state = scan(new, cache, scale, work, fetched)
+            scanned = work
             item = int32(item + cuda.gridDim.x)
         if batch.most_parts > 1:
             merge_heads(stage, batch, sequences, like)

@@ -15,7 +15,7 @@ from numba_nn.ops.online_softmax import head_layout
 from numba_nn.ops.quantised import GROUP, bits_of
 from numba_nn.ops.warps import LANES
 from numba_nn.transformer.config import Config
-from numba_nn.transformer.decode_attention import merge_words
+from numba_nn.transformer.head_attention import merge_words
 from numba_nn.transformer.one_kernel.norms import STATISTICS_WORDS
 from numba_nn.transformer.one_kernel.projection import partial_sum_pitch
 from numba_nn.transformer.one_kernel.ring import BARRIER_CHUNKS, PIECES
