@@ -31,6 +31,7 @@ from networks import (
     residual_layers,
 )
 from numba_nn.ops import gemv, hopper_tiles, tiles
+from numba_nn.transformer.one_kernel import step
 from reference import transformer as reference
 from reference.llama import llama
 
@@ -157,6 +158,12 @@ def check_step(device, config, dtype, quantize, positions):
     assert np.abs(got - want).max() < {"float32": 1e-3, "float16": 0.03, "bfloat16": 0.1}[dtype]
 
 
+def check_step_in_launches(*arguments):
+    """As cards before Hopper take it."""
+    with patch.object(step, "form_for", lambda *_: None):
+        check_step(*arguments)
+
+
 def checks(device):
     """Few enough for the emulator."""
     for dtype, widths in ("float16", (7, 20, 5)), ("float32", (7, 20, 5)), ("float32", (37, 150, 5)):
@@ -218,3 +225,4 @@ def larger_checks(device):
     two_turns = {"hidden_size": 300, "intermediate_size": 4000, "head_dim": 64, "max_position_embeddings": 1100}
     yield partial(check_step, device, QWEN3 | two_turns, "bfloat16", "int8", [1050, 0, 700, 130, 5])
     yield partial(check_step, device, ODD | {"vocab_size": 40_000}, "float16", None, [9])
+    yield partial(check_step_in_launches, device, QWEN3 | two_turns, "bfloat16", "int4", [700, 0, 129])

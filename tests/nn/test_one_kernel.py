@@ -9,12 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from checkpoints import LLAMA, ODD, QWEN2, QWEN3, random_llama, step_logits, write_llama
-from every_network_kernel import check_step
+from every_network_kernel import check_step, check_step_in_launches
 from numba_fem.runtime import get_device
 from numba_fem.runtime.device.driver import DriverError
 from numba_fem.runtime.lang.bulk_copies import BULK_COPIES
 from numba_nn.ops.quantised import QuantisedMatrix
-from numba_nn.transformer.one_kernel import step
 from numba_nn.transformer.one_kernel.layout import form_for, tiling_of
 from numba_nn.transformer.one_kernel.ring import PIECES
 from samples import run_python
@@ -52,9 +51,8 @@ def test_a_batch_with_a_split_head_in_the_emulator():
     check_step(emulated_hopper(2), config, "float16", "int8", [520, 3])
 
 
-def test_separate_launches_give_the_same_step(gpu, monkeypatch):
-    monkeypatch.setattr(step, "form_for", lambda *_: None)
-    check_step(gpu, LONG, "bfloat16", "int4", [0, 129, 700])
+def test_separate_launches_give_the_same_step(gpu):
+    check_step_in_launches(gpu, LONG, "bfloat16", "int4", [0, 129, 700])
 
 
 def test_a_sequence_has_the_same_bits_in_any_batch(gpu, tmp_path):
