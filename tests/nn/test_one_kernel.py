@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checkpoints import LLAMA, ODD, QWEN2, QWEN3, random_llama, step_logits, write_llama
+from checkpoints import LLAMA, ODD, QWEN2, QWEN3, SMALL, random_gpt2, random_llama, step_logits, write_llama
 from every_network_kernel import check_step, check_step_in_launches
 from numba_fem.runtime import get_device
 from numba_fem.runtime.device.driver import DriverError
@@ -60,6 +60,13 @@ def test_a_sequence_has_the_same_bits_in_any_batch(gpu, tmp_path):
     alone = np.concatenate([step_logits(model, [position]) for position in POSITIONS])
     assert np.array_equal(step_logits(model, POSITIONS), alone)
     assert np.array_equal(step_logits(model, POSITIONS[4:7]), alone[4:7])
+
+
+def test_a_text_repeats_exactly_while_the_ring_is_refilled_at_once(gpu, tmp_path):
+    """A batch of this width leaves room for only two slots."""
+    model = random_gpt2(tmp_path, SMALL | {"n_layer": 2}, dtype="float16", device=gpu)
+    first = step_logits(model, [1] * 16)
+    assert all(np.array_equal(step_logits(model, [1] * 16), first) for _ in range(200))
 
 
 @pytest.mark.parametrize(("multiprocessors", "shared_bytes"), [(1, 99 << 10), (5, 60 << 10)])

@@ -38,7 +38,7 @@ _MAX_WIDTH = 8192  # the warps hold a row of the residual stream
 _WEIGHT_CHUNKS = 12  # that a thread holds at once
 _QUANTISED_RUNS = 16  # likewise
 _LEAST_RING = 2048  # chunks
-_PIECE_CHUNKS = 640
+_PIECE_CHUNKS = 700
 _CHUNKS_IN_FLIGHT = 1536  # per block: enough to fill the memory bus
 _BANK_CHUNKS = 8
 
@@ -112,6 +112,8 @@ def tiling_of(form: StepForm, blocks: int, layer: LinearWeights, row_chunks: int
     bits = bits_of(weight)
     sweep_chunks = SWEEP // GROUP * (1 + bits) // WORDS if bits else SWEEP // items_per_chunk(form.dtype)
     in_registers = _QUANTISED_RUNS if bits else _WEIGHT_CHUNKS * 2 // form.dtype.itemsize
+    if bits == 4 and form.sequences == 1 and is_half(form.dtype):  # whose runs and sums take the fewest registers
+        in_registers *= 2
     most_runs = min(in_registers, ((room.end - room.ring) // 2 - LANES * _BANK_CHUNKS) // (TILE * sweep_chunks))
 
     share = rounded_up(-(-weight.rows // blocks), 2 * TILE if layer.gated else TILE)  # so that outputs are whole runs

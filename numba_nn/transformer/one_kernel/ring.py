@@ -17,6 +17,7 @@ from numba_fem.runtime.lang.bulk_copies import (
     arrive,
     arrive_expecting,
     await_phase,
+    show_to_copy_engine,
     start_barrier,
     stream_chunks,
 )
@@ -104,6 +105,7 @@ def _claim(shared: Array, slot: Slot, watched: Slot, lane: int) -> Slot:
         await_phase(shared, _empty(watched.serial), _parity(watched.serial))
         watched = no_slot(0)
     cuda.syncwarp()
+    show_to_copy_engine()  # or a copy may overtake the last reads of what it replaces
     return Slot(serial=serial, next_serial=int32(serial + 1), start=slot.start, end=slot.end) if is_mine else watched
 
 
