@@ -164,6 +164,12 @@ def check_step_in_launches(*arguments):
         check_step(*arguments)
 
 
+def check_step_on_two_blocks(device, *arguments):
+    """Each then goes round its ring of weights several times."""
+    with patch.object(device, "multiprocessors", 2):
+        check_step(device, *arguments)
+
+
 def checks(device):
     """Few enough for the emulator."""
     for dtype, widths in ("float16", (7, 20, 5)), ("float32", (7, 20, 5)), ("float32", (37, 150, 5)):
@@ -226,3 +232,4 @@ def larger_checks(device):
     yield partial(check_step, device, QWEN3 | two_turns, "bfloat16", "int8", [1050, 0, 700, 130, 5])
     yield partial(check_step, device, ODD | {"vocab_size": 40_000}, "float16", None, [9])
     yield partial(check_step_in_launches, device, QWEN3 | two_turns, "bfloat16", "int4", [700, 0, 129])
+    yield partial(check_step_on_two_blocks, device, QWEN3 | two_turns, "float16", None, [40])

@@ -4,7 +4,6 @@ Such a barrier (an mbarrier) takes 8 bytes of shared memory, and is named by its
 when its arrivals have come, and the bytes that they announced. The first phase has parity 0, and the next has 1.
 """
 
-from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -127,18 +126,11 @@ def prefetch_chunks(array: Array, first: int, nbytes: int) -> None:
     raise TypeError(_ONLY_COMPILED)
 
 
-def _sync(barrier: int, threads: Any) -> Any:
-    is_constant = isinstance(threads, types.IntegerLiteral)
-    return statement(f"bar.sync {barrier}, {threads.literal_value};") if is_constant else None
+def _sync_first(threads: Any) -> Any:
+    return statement(f"bar.sync 1, {threads.literal_value};") if isinstance(threads, types.IntegerLiteral) else None
 
 
-@emitted(partial(_sync, 1))
+@emitted(_sync_first)
 def sync_first(threads: int) -> None:
     """`syncthreads` for the block's first `threads`, a constant. The warp after them is free to start copies."""
-    raise TypeError(_ONLY_COMPILED)
-
-
-@emitted(partial(_sync, 2))
-def sync_fewer(threads: int) -> None:
-    """The same for a part of those, while the others may be waiting at `sync_first`."""
     raise TypeError(_ONLY_COMPILED)

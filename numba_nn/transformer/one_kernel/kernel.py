@@ -190,6 +190,5 @@ def step_kernel(form: StepForm, of_block: tuple[Stage, ...], at_end: tuple[Stage
             await_earlier()
             sequences = batch.sequences if is_batch else int32(1)
             compute(rows, table.size, slot, (shared, batch, sequences, thread & THREADS - 1, like))
-        cuda.syncthreads()  # racecheck counts a warp that has ended as one of those at `sync_first`
 
     return Blocks(decode_step, (THREADS + LANES, 1), cooperative=True)

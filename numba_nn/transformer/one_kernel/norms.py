@@ -13,7 +13,7 @@ import numpy as np
 from numba_fem.runtime import cuda
 from numba_fem.runtime.dtypes import is_half
 from numba_fem.runtime.lang.access import load, store_spaced, tail
-from numba_fem.runtime.lang.bulk_copies import sync_fewer, sync_first
+from numba_fem.runtime.lang.bulk_copies import sync_first
 from numba_fem.runtime.lang.chunks import WORDS, load_chunks, to_reals, to_words
 from numba_fem.runtime.lang.jit import Array, Vec, int32, jitable, uint32
 from numba_fem.runtime.lang.polling import poll_word, publish, viewed
@@ -85,6 +85,7 @@ def _make_normalise(form: StepForm, norm: Norm, padded_width: int, put: Put) -> 
     @jitable
     def normalise(shared: Array, stage: Array, x: Array, target: Array, thread: int, like: Array) -> None:
         if thread >= team:
+            sync_first(THREADS)
             return
         gamma = read_parameters(0, (words(stage, stages.NORM_WEIGHT), thread))
         beta = read_parameters(0, (words(stage, stages.NORM_BIAS), thread)) if has_bias else gamma
@@ -95,7 +96,7 @@ def _make_normalise(form: StepForm, norm: Norm, padded_width: int, put: Put) -> 
         sums = vec(warp_sum(total(d)) if centred else _ZERO, warp_sum(total(d * d)))
         if thread % LANES == 0:
             store_spaced(statistics, thread // LANES, sums, WARPS)
-        sync_fewer(team)
+        sync_first(THREADS)
         mean = total(load(statistics, 0, warps)) * inverse_width if centred else _ZERO
         mean_square = total(load(tail(statistics, WARPS), 0, warps)) * inverse_width
         normalised = (d - mean) * gamma * quick_rsqrt(larger(mean_square - mean * mean, _ZERO) + eps)

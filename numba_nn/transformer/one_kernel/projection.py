@@ -25,7 +25,7 @@ from numba_nn.transformer.one_kernel import stages
 from numba_nn.transformer.one_kernel.inputs import make_gather
 from numba_nn.transformer.one_kernel.norms import make_normalised_gather
 from numba_nn.transformer.one_kernel.products import GROUP, SUMS, make_products, make_weight_reader, row_total
-from numba_nn.transformer.one_kernel.ring import Slot, await_weights, make_next_slot, release
+from numba_nn.transformer.one_kernel.ring import Slot, make_await_weights, make_next_slot, release
 from numba_nn.transformer.one_kernel.stages import THREADS, TILE, WARPS, Projection, StepForm, words
 
 _ZERO = np.float32(0)
@@ -127,6 +127,7 @@ def make_projection(form: StepForm, projection: Projection) -> Callable[..., Slo
     span_words = span // items_per_chunk(form.dtype) * WORDS if keeps_x else 0
     first_input, first_partial_sum = form.room.inputs * WORDS, form.room.partial_sums * WORDS
     pitch = partial_sum_pitch(round_rows)
+    await_weights = make_await_weights(projection)
     next_slot = make_next_slot(form.room, projection)
     if projection.norm:
         gather = make_normalised_gather(form, projection.norm, padded_columns)
@@ -172,7 +173,7 @@ def make_projection(form: StepForm, projection: Projection) -> Callable[..., Slo
                 sums = unit(_ZERO, sum_count, -1)
                 for index in range(spans):
                     slot = next_slot(slot)
-                    await_weights(shared, slot, thread & LANES - 1)
+                    await_weights(shared, slot)
                     weights = read_weights(tail(shared, uint32(slot.start * WORDS)), index * span, thread)
                     release(shared, slot, thread & LANES - 1)
                     if (round_index == band_index == index == 0) or not keeps_x:

@@ -17,12 +17,14 @@ from numba_fem.runtime.lang.bulk_copies import (
     arrive,
     arrive_expecting,
     await_phase,
+    has_ended,
     show_to_copy_engine,
     start_barrier,
     stream_chunks,
 )
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES, WORDS
 from numba_fem.runtime.lang.jit import Array, int32, int64, jitable, uint32
+from numba_fem.runtime.lang.unrolling import unrolled_fold
 from numba_nn.ops.warps import LANES
 from numba_nn.transformer.one_kernel import stages
 from numba_nn.transformer.one_kernel.stages import WARPS, Projection, Room, words
@@ -83,10 +85,21 @@ def _parity(serial: int) -> int:
 
 
 @jitable
-def await_weights(shared: Array, slot: Slot, lane: int) -> None:
-    serial = min(int32(slot.serial + lane), int32(slot.next_serial - 1))
-    await_phase(shared, _full(serial), _parity(serial))
-    cuda.syncwarp()
+def _count_arrived(index: int, count: int, args: tuple[Array, int]) -> int:
+    shared, first = args
+    return int32(count + has_ended(shared, _full(first + index), _parity(first + index)))
+
+
+def make_await_weights(projection: Projection) -> Callable[[Array, Slot], None]:
+    pieces = projection.tiling.band // projection.tiling.piece
+    count_arrived = unrolled_fold(_count_arrived, pieces)
+
+    @jitable
+    def await_weights(shared: Array, slot: Slot) -> None:
+        while count_arrived(0, int32(0), (shared, slot.serial)) < pieces:
+            pass
+
+    return await_weights
 
 
 @jitable
