@@ -32,6 +32,9 @@ class LayerNorm:
     bias: Any = None
     eps: float = 1e-5
 
+    def __post_init__(self) -> None:
+        _refuse_width(self)
+
 
 @dataclass(frozen=True, eq=False)
 class RMSNorm:
@@ -39,6 +42,20 @@ class RMSNorm:
 
     weight: Any = None
     eps: float = 1e-5
+
+    def __post_init__(self) -> None:
+        _refuse_width(self)
+
+
+def _refuse_width(norm: LayerNorm | RMSNorm) -> None:
+    """PyTorch's norms take 32 or (32,) in the weight's place, which would scale every feature by 32."""
+    weight = norm.weight
+    entry = weight[0] if isinstance(weight, list | tuple) and len(weight) == 1 else weight
+    if isinstance(entry, int | np.integer):
+        name = type(norm).__name__
+        raise InputError(
+            f"{name} takes its weight, not the width {weight}: pass the trained array, or write {name}() for no weight"
+        )
 
 
 @dataclass(frozen=True, eq=False)

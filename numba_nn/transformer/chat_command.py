@@ -42,7 +42,8 @@ def run(options: Namespace) -> bool:
     if is_terminal:
         with suppress(ImportError):  # Windows has none, and edits lines without it
             import readline  # noqa: F401
-        print(f"{options.model} on {model.device.model}. {_CLEAR} starts afresh, and Ctrl-D ends.", file=sys.stderr)
+        print(f"{options.model} on {model.device.model}", file=sys.stderr)
+        print(f"To leave, press Ctrl-D. Ctrl-C stops a reply, and {_CLEAR} starts afresh.", file=sys.stderr)
     elif isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding="utf-8-sig", newline=None)
 

@@ -19,6 +19,12 @@ NAMED_FILES = "additional_chat_templates/*.jinja"
 
 Message = Mapping[str, Any]
 
+_OPTIONS = (
+    "chat has max_tokens, temperature (0 turns sampling off), top_k, top_p, repetition_penalty, seed, stop, stream, "
+    'as_tokens and chat_template. Instructions go in a first message with the role "system"'
+)
+_PARTS = 'has a list of parts as its "content": pass a string'
+
 
 class _Template(NamedTuple):
     compiled: Any
@@ -44,18 +50,25 @@ class ChatTemplates:
         except (TypeError, ValueError) as error:
             raise InputError(f"messages, tools and a template's keywords must be JSON data: {error}") from None
         variables = {"add_generation_prompt": True, "tools": None, "documents": None} | self._special_tokens | data
+        in_parts = {index: one for index, one in enumerate(data["messages"]) if _has_parts(one)}
         try:
-            return str(template.compiled.render(variables))
+            text = str(template.compiled.render(variables))
         except Exception as error:  # a template can raise any kind
             raise_if_out_of_memory(error)
-            raise InputError(f"the chat template failed on these messages: {first_line(error)}") from None
+            hint = f". Message {min(in_parts)} {_PARTS}" if in_parts else ""
+            raise InputError(f"the chat template failed on these messages: {first_line(error)}{hint}") from None
+        if misread := [index for index, message in in_parts.items() if _is_misread(message, text)]:
+            raise InputError(f"the chat template takes only text, but message {misread[0]} {_PARTS}")
+        return text
 
     def chosen(self, keywords: dict[str, Any]) -> _Template:
         """Refuses a keyword that the template never reads, since it would have no effect."""
         template = _compiled(self._source(keywords))
         known = template.variables | {"chat_template", "add_generation_prompt"}
         if unread := [name for name, value in keywords.items() if value is not None and name not in known]:
-            raise InputError(f"{unread[0]} is not an option, and the chat template has no variable of that name")
+            raise InputError(
+                f"{unread[0]} is not an option, and the chat template has no variable of that name. {_OPTIONS}"
+            )
         return template
 
     def _source(self, keywords: dict[str, Any]) -> str:
@@ -103,6 +116,19 @@ def checked_messages(messages: Any) -> list[Message]:
         if message.get("content") is None and not message.get("tool_calls"):
             raise InputError(f'message {index} has no "content"')
     return [{key: value for key, value in message.items() if value is not None} for message in messages]
+
+
+def _has_parts(message: Message) -> bool:
+    """Parts are like {"type": "text", "text": "Hi"}. A tool's result may be any list."""
+    content = message.get("content")
+    return isinstance(content, list) and bool(content) and message["role"] in ("system", "user", "assistant")
+
+
+def _is_misread(message: Message, text: str) -> bool:
+    """A template that expects a string may print the list as Python does, or leave it out."""
+    parts = message["content"]
+    said = [str(part.get("text", "")).strip() for part in parts if isinstance(part, dict)]
+    return str(parts) in text or (message["role"] == "user" and not all(words in text for words in said))
 
 
 def _text_in(path: Path) -> str:

@@ -37,7 +37,8 @@ def add_sampling_flags(parser: Parser, source: str = "") -> None:
     add("--top-p", float, "P", "draw from the fewest that hold P of the probability", "1")
     add("--repetition-penalty", float, "R", "above 1, makes the tokens so far less likely", "1")
     parser.add_argument("--seed", type=int, help="gives the same text each time (default: a random one)")
-    parser.add_argument("--stop", action="append", metavar="TEXT", help="end before this; repeatable (default: none)")
+    stop = r"end before this, such as $'\n\n' in bash for an empty line; repeatable (default: none)"
+    parser.add_argument("--stop", action="append", metavar="TEXT", help=stop)
 
 
 def loaded_model(options: Namespace) -> LanguageModel:

@@ -21,7 +21,7 @@ _ACTIVATIONS = {
     **dict.fromkeys(["silu", "swish"], "silu"),
     "relu": "relu",
 }
-_UNSUPPORTED = "add_cross_attention", "pruned_heads", "quantization_config", "auto_map", "is_encoder_decoder"
+_UNSUPPORTED = "add_cross_attention", "pruned_heads", "auto_map", "is_encoder_decoder"
 
 
 class Config(NamedTuple):
@@ -76,6 +76,11 @@ def refuse_other_models(
     for name in as_list(options.get("architectures")):
         if name not in architectures:
             raise InputError(f"its architecture is {name}, which is not one of {', '.join(architectures)}")
+    if options.get("quantization_config"):
+        raise InputError(
+            "the option quantization_config is not supported: load the model's unquantised checkpoint, "
+            'with quantize="int8" or "int4"'
+        )
     for name in (*_UNSUPPORTED, *unsupported):
         if options.get(name):
             raise InputError(f"the option {name} is not supported, and it is {options[name]!r}")

@@ -21,6 +21,7 @@ from numba_nn.transformer.generation import (
 )
 from numba_nn.transformer.loaded_model import LoadedModel
 from numba_nn.transformer.prompts import (
+    are_chats,
     is_batch,
     named_pairs,
     named_prompts,
@@ -143,7 +144,7 @@ class LanguageModel(LoadedModel):
             model.chat([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "What is a truss?"}])
         """
         replier = self._replier(max_tokens, temperature, top_k, top_p, repetition_penalty, stop, keywords)
-        batched = isinstance(messages, list | tuple) and bool(messages) and is_batch(messages)
+        batched = are_chats(messages)
         if stream and batched:
             raise InputError("with stream=True, chat takes one list of messages, not several")
         chats = messages if batched else [messages]

@@ -50,7 +50,15 @@ class LoadedModel(Public):
     __all__: tuple[str, ...] = "config", "device", "dtype", "tokenizer"
     family: ClassVar[Family]
 
-    def __init__(self, folder: Path, dtype: np.dtype[Any] | None, quantize: str | None, device: Device) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        dtype: np.dtype[Any] | None = None,
+        quantize: str | None = None,
+        device: Device | None = None,
+    ) -> None:
+        if not (isinstance(folder, Path) and isinstance(device, Device)):
+            raise InputError(f"make a model with {type(self).__name__}.load({str(folder)!r})")
         self._folder = folder.absolute()
         self._quantize = quantize
         self._device = device

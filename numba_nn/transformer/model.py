@@ -100,11 +100,18 @@ def load_any(
     """Loads a checkpoint as the `wanted` class, or else as the one that its config.json calls for."""
     if quantize not in (None, *BITS):
         raise InputError(f'quantize must be None, "int8" or "int4", not {quantize!r}')
-    precision = None if dtype is None else float_type(dtype, PRECISIONS)
+    precision = None if dtype is None else _precision(dtype)
     target = get_device(device)  # a wrong device is refused before any download
     folder = folder_of(path, revision, lambda file: _check_config(file, wanted))
     kind = wanted or _class_for(folder / "config.json")
     return kind(folder, precision, quantize, target)
+
+
+def _precision(dtype: DTypeLike) -> np.dtype[Any]:
+    try:
+        return float_type(dtype, PRECISIONS)
+    except InputError as error:
+        raise InputError(f'{error}. For weights in fewer bits, pass quantize="int8" or "int4"') from None
 
 
 def _reloaded(folder: Path, dtype: np.dtype[Any], quantize: str | None, device: str) -> LanguageModel:
@@ -114,20 +121,20 @@ def _reloaded(folder: Path, dtype: np.dtype[Any], quantize: str | None, device: 
 def _check_config(path: Path, wanted: type[LanguageModel] | None) -> None:
     found = _class_for(path)
     if wanted and wanted.family is not found.family:
-        model_type = _model_type(path)
+        model_type = json_object(path).get("model_type")
+        if model_type is None:
+            raise InputError(
+                f"cannot use {path}: it has no model_type. Set that to one of {', '.join(wanted.family.MODEL_TYPES)}, "
+                "or use numba_nn.GPT2.load if it is a GPT-2"
+            )
         raise InputError(f"cannot use {path}: its model_type is {model_type!r}, so use numba_nn.{found.__name__}.load")
     found.family.read_config(path)
 
 
 def _class_for(path: Path) -> type[LanguageModel]:
-    model_type = _model_type(path)
+    model_type = json_object(path).get("model_type", "gpt2")  # the oldest checkpoints of GPT-2 name none
     classes = {name: kind for kind in (GPT2, Llama) for name in kind.family.MODEL_TYPES}
     if not (isinstance(model_type, str) and model_type in classes):
         supported = ", ".join(classes)
         raise InputError(f"cannot use {path}: its model_type is {model_type!r}, which is not one of {supported}")
     return classes[model_type]
-
-
-def _model_type(path: Path) -> Any:
-    """The oldest checkpoints of GPT-2 name none."""
-    return json_object(path).get("model_type", "gpt2")

@@ -1,7 +1,7 @@
 """The forms that a prompt may take."""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,14 @@ def is_batch(prompt: Any) -> bool:
         return not prompt or isinstance(prompt[0], str | list | tuple) or _axes(prompt[0]) > 0
     is_text = isinstance(prompt, np.ndarray) and prompt.dtype.kind in "OTU"
     return _axes(prompt) > 1 or (is_text and prompt.ndim == 1 and is_batch(prompt.tolist()))
+
+
+def are_chats(messages: Any) -> bool:
+    """Tells several chats from one. A pair such as ("user", "Hi") is a faulty message, not a chat."""
+    if not (isinstance(messages, list | tuple) and messages):
+        return False
+    first = messages[0]
+    return isinstance(first, str) or (isinstance(first, list | tuple) and not (first and isinstance(first[0], str)))
 
 
 def named_prompts(prompt: Any, name: str) -> dict[str, Any]:
@@ -75,6 +83,9 @@ def prompt_tokens(tokens: Any, config: Config, name: str) -> list[int]:
 
 
 def _listed_tokens(tokens: Any, config: Config, name: str) -> list[int]:
+    first = tokens[0] if isinstance(tokens, list | tuple) and tokens else tokens
+    if isinstance(first, Mapping) and "role" in first:
+        raise InputError(f"{name} holds chat messages: pass them to chat, or pass tokenizer.encode_chat(messages) here")
     if not (isinstance(tokens, list | tuple | range | array) or is_array(tokens)):
         raise InputError(f"{name} must be a string, or token ids in a list or an array, not {type(tokens).__name__}")
     return sequence_of(tokens, config, name).tolist()
@@ -98,6 +109,8 @@ def scored_tokens(
         scored = both[len(given) :]
     else:
         scored = encode(continuation, add_special_tokens=False)
+    if not scored:
+        raise InputError(f"the continuation of {name} is empty, so it has no tokens to score")
     given = prompt_tokens(given, config, name)
     return given + scored, len(given)
 

@@ -123,6 +123,33 @@ def test_each_family_loads_its_own_checkpoints(tmp_path):
     assert dir(nn.Llama) == dir(nn.GPT2)
 
 
+def test_only_gpt2_may_lack_a_model_type(tmp_path):
+    gpt2, llama = write_checkpoint(tmp_path / "gpt2"), write_llama(tmp_path / "llama")
+    for file in (gpt2 / "config.json", llama / "config.json"):
+        options = json.loads(file.read_text())
+        del options["model_type"]
+        file.write_text(json.dumps(options))
+    assert nn.GPT2.load(gpt2, device="cpu").config.rope is None
+    with refused("it has no model_type. Set that to one of llama, qwen2, qwen3"):
+        nn.Llama.load(llama)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: nn.Llama("name"), "Llama.load('name')"),
+        (lambda model: nn.GPT2("name", device="cpu"), "GPT2.load('name')"),
+        (lambda model: nn.Llama.load(".", dtype="int8"), 'not int8…quantize="int8"'),
+        (lambda model: model.generate([{"role": "user", "content": "y"}]), "the prompt holds chat messages…to chat"),
+        (lambda model: model.chat([("user", "y")]), """a dict with a "role" and a "content", not ('user', 'y')"""),
+        (lambda model: model.chat("y", max_new_tokens=3), 'max_new_tokens is not…max_tokens…sampling…"system"'),
+    ],
+)
+def test_a_habit_from_another_library_is_pointed_to_its_equivalent(model, call, message):
+    with refused(message):
+        call(model)
+
+
 @pytest.mark.parametrize(
     ("stored", "capability", "want"),
     [
@@ -173,4 +200,4 @@ def test_in_a_terminal_the_command_outlives_ctrl_c_and_a_full_context(tmp_path, 
     with patch.object(Decoder, "prefill_batch", interrupt_the_first):
         assert chat_command(tmp_path, terminal) == 0
     out, err = capsys.readouterr()
-    assert out == f"\n\n{model.chat('z', 9)}\n" and "is full" in err
+    assert out == f"\n\n{model.chat('z', 9)}\n" and "is full" in err and "To leave, press Ctrl-D" in err

@@ -46,6 +46,14 @@ def test_what_a_template_may_use(tokenizer_with, template, keywords, want):
     assert text(tokenizer_with(template), **keywords) == want
 
 
+def test_content_in_parts_needs_a_template_that_reads_them(tokenizer_with):
+    messages = [{"role": "user", "content": [{"type": "text", "text": "b"}]}]
+    assert text(tokenizer_with("{{ messages[0].content[0].text }}"), messages) == "b"
+    for template in ("{{ ':' + messages[0].content }}", FIRST, "{{ messages[0].content is string }}"):
+        with refused('0 has a list of parts as its "content": pass a string'):
+            text(tokenizer_with(template), messages)
+
+
 def test_a_template_knows_the_date(tokenizer_with):
     before = datetime.now().year
     assert int(text(tokenizer_with("{{ strftime_now('%Y') if messages }}"))) in (before, datetime.now().year)

@@ -175,7 +175,7 @@ def test_shards_without_a_prefix_and_with_a_tied_head_and_frequencies(tmp_path):
     [
         ({"model_type": "qwen3_moe"}, "its model_type is 'qwen3_moe'"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "its architecture is LlamaForSequenceClassification"),
-        ({"quantization_config": {"quant_method": "gptq"}}, "the option quantization_config is not supported"),
+        ({"quantization_config": {"quant_method": "gptq"}}, "quantization_config is not…unquantised…quantize="),
         ({"num_local_experts": 8}, "the option num_local_experts is not supported"),
         (QWEN2 | {"use_sliding_window": True}, "the option use_sliding_window is not supported"),
         ({"sliding_window": 47}, "the option sliding_window is not supported"),

@@ -199,6 +199,13 @@ def test_bad_layers(layers, message):
         nn.MLP.from_layers(layers)
 
 
+@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.RMSNorm])
+@pytest.mark.parametrize("width", [3, np.int64(3), (3,)])
+def test_a_norm_does_not_take_its_width(norm, width):
+    with refused(f"takes its weight, not the width…{norm.__name__}()"):
+        norm(width)
+
+
 @pytest.mark.parametrize(
     "name", ["script_blocks_13", "script_blocks_17", "dynamo_blocks_23", "script_by_hand", "dynamo_by_hand"]
 )

@@ -38,7 +38,7 @@ def test_texts_are_scored_as_their_tokens_are(gpt):
     assert_scores(gpt.score("", "b ac"), [END, b, space_a, c], 1)
     assert_scores(gpt.score("cb ", "ac"), [c, b, space_a, c], 2)  # a token spans the two
     assert_scores(gpt.score([c, b], " ac"), [c, b, space_a, c], 2)
-    assert [gpt.score(*texts).shape for texts in ([""], ["b"], ["b", ""])] == [(0,)] * 3
+    assert [gpt.score(*texts).shape for texts in ([""], ["b"])] == [(0,)] * 2
 
 
 @pytest.mark.parametrize(
@@ -68,6 +68,9 @@ def test_a_batch_of_logits(gpt):
         ([["a", "b"], ["c"] * 3], "there are 3 continuations for 2 texts"),
         ([[1] * 200, [2]], "there are 201 tokens, but the model's context is 200"),
         (["a", [261]], "the continuation of the text[0] is 261"),
+        (["b", ""], "the continuation of the text is empty"),
+        ([[1], ["a", ""]], "the continuation of text 1 is empty"),
+        ([[{"role": "user", "content": "a"}], "b"], "the text holds chat messages…encode_chat"),
         ([["a", 5]], "text 1 must be a string, or token ids"),
     ],
 )
