@@ -29,7 +29,7 @@ from numba_nn.transformer.one_kernel import ring, stages
 from numba_nn.transformer.one_kernel.attention import StepBatch, make_attention, make_cache_prefetch
 from numba_nn.transformer.one_kernel.norms import make_norm_stage
 from numba_nn.transformer.one_kernel.projection import make_projection
-from numba_nn.transformer.one_kernel.ring import Slot
+from numba_nn.transformer.one_kernel.ring import Filling, Slot
 from numba_nn.transformer.one_kernel.stages import FIELDS, THREADS, Attention, Norm, Stage, StepForm, words
 
 Role = Callable[[Array, Any, tuple[Any, ...]], Any]  # the next state, from (stage, state, args)
@@ -86,10 +86,10 @@ def _make_roles(form: StepForm, kind: Stage) -> tuple[Role, Role]:
         prefetch_cache = make_cache_prefetch(form, kind)
         attend = make_attention(form, kind)
 
-        def fetch_cache(stage: Array, slots: tuple[Slot, Slot], args: tuple[Any, ...]) -> tuple[Slot, Slot]:
+        def fetch_cache(stage: Array, filling: Filling, args: tuple[Any, ...]) -> Filling:
             _, batch, lane = args
             prefetch_cache(stage, batch, lane)
-            return slots
+            return filling
 
         def compute_attention(stage: Array, slot: Slot, args: tuple[Any, ...]) -> Slot:
             shared, batch, sequences, _, like = args
@@ -102,9 +102,9 @@ def _make_roles(form: StepForm, kind: Stage) -> tuple[Role, Role]:
         prefetch_norm = _make_parameter_prefetch(kind, 0)
         normalise = make_norm_stage(form, kind)
 
-        def fetch_norm(stage: Array, slots: tuple[Slot, Slot], args: tuple[Any, ...]) -> tuple[Slot, Slot]:
+        def fetch_norm(stage: Array, filling: Filling, args: tuple[Any, ...]) -> Filling:
             prefetch_norm(stage)
-            return slots
+            return filling
 
         def compute_norm(stage: Array, slot: Slot, args: tuple[Any, ...]) -> Slot:
             shared, _, sequences, thread, like = args
@@ -119,10 +119,10 @@ def _make_roles(form: StepForm, kind: Stage) -> tuple[Role, Role]:
     fill = ring.make_fill(form.room, kind)
     project = make_projection(form, kind)
 
-    def fetch_weights(stage: Array, slots: tuple[Slot, Slot], args: tuple[Any, ...]) -> tuple[Slot, Slot]:
+    def fetch_weights(stage: Array, filling: Filling, args: tuple[Any, ...]) -> Filling:
         shared, _, lane = args
         prefetch_parameters(stage)
-        return fill(shared, stage, slots[0], slots[1], lane)
+        return fill(shared, stage, filling, lane)
 
     def compute_projection(stage: Array, slot: Slot, args: tuple[Any, ...]) -> Slot:
         shared, _, sequences, thread, like = args
@@ -184,7 +184,8 @@ def step_kernel(form: StepForm, of_block: tuple[Stage, ...], at_end: tuple[Stage
         slot = ring.no_slot(first_slot)
         rows = tail(shared, first_row * WORDS)
         if thread >= THREADS:
-            fetch(rows, table.size, (slot, slot), (shared, batch, thread & LANES - 1))
+            filling = Filling(slot=slot, watched=slot, released=int32(0))
+            fetch(rows, table.size, filling, (shared, batch, thread & LANES - 1))
             await_earlier()
         else:
             await_earlier()

@@ -40,6 +40,8 @@ _QUANTISED_RUNS = 16  # likewise
 _LEAST_RING = 2048  # chunks
 _PIECE_CHUNKS = 700
 _CHUNKS_IN_FLIGHT = 1536  # per block: enough to fill the memory bus
+_LARGE = 2048  # rows and columns, from which on the weights take longer than the polls
+_LARGE_CHUNKS_IN_FLIGHT = 2048
 _BANK_CHUNKS = 8
 
 
@@ -133,6 +135,8 @@ def tiling_of(form: StepForm, blocks: int, layer: LinearWeights, row_chunks: int
     span_chunks = row_chunks if sweeps >= row_sweeps else sweeps * sweep_chunks
     band = TILE * next(tiles for tiles in choices if tiles * sweeps <= most_runs)
     piece = next(rows for rows in (8, 4, 2, 1) if rows == 1 or rows * span_chunks <= _PIECE_CHUNKS)
+    is_large = not bits and min(weight.rows, weight.columns) >= _LARGE
+    chunks_in_flight = _LARGE_CHUNKS_IN_FLIGHT if is_large else _CHUNKS_IN_FLIGHT
     is_one_copy = span_chunks == row_chunks
     return Tiling(
         share=share,
@@ -144,7 +148,7 @@ def tiling_of(form: StepForm, blocks: int, layer: LinearWeights, row_chunks: int
         span_chunks=span_chunks,
         pitch=span_chunks if is_one_copy else _pitch(span_chunks, not bits and is_half(form.dtype)),
         keeps_x=keeps_x,
-        in_flight=min(max(round(_CHUNKS_IN_FLIGHT / (piece * span_chunks)), 2), PIECES // 4),
+        in_flight=min(max(round(chunks_in_flight / (piece * span_chunks)), 2), PIECES // 4),
         dropped=1.0,
     )
 

@@ -175,7 +175,7 @@ def make_projection(form: StepForm, projection: Projection) -> Callable[..., Slo
                     slot = next_slot(slot)
                     await_weights(shared, slot)
                     weights = read_weights(tail(shared, uint32(slot.start * WORDS)), index * span, thread)
-                    release(shared, slot, thread & LANES - 1)
+                    release(shared, slot)
                     if (round_index == band_index == index == 0) or not keeps_x:
                         bring_x(shared, stage, 0 if keeps_x else index * span, sequences, thread, like)
                     sums = add_products(sums, weights, tail(shared, first_input + index * span_words), thread, like)

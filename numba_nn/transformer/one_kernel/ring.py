@@ -1,8 +1,8 @@
 """The ring of weights in shared memory.
 
 The warp that fills the slots and those that empty them go through the same slots in the same order. A slot comes in
-pieces of a few rows. Each piece has two barriers: `full` ends a phase when its bytes have come, and `empty` when every
-warp has read them. Only a few pieces are under way at once, since the polls would queue behind more.
+pieces of a few rows, of which only a few are under way at once, since the polls would queue behind more. A piece's
+`full` barrier ends a phase when its bytes have come, and a slot's `empty` barrier when every thread has read it.
 """
 
 from collections.abc import Callable
@@ -25,9 +25,10 @@ from numba_fem.runtime.lang.bulk_copies import (
 from numba_fem.runtime.lang.chunks import CHUNK_BYTES, WORDS
 from numba_fem.runtime.lang.jit import Array, int32, int64, jitable, uint32
 from numba_fem.runtime.lang.unrolling import unrolled_fold
+from numba_nn.ops.reductions import ALL_LANES
 from numba_nn.ops.warps import LANES
 from numba_nn.transformer.one_kernel import stages
-from numba_nn.transformer.one_kernel.stages import WARPS, Projection, Room, words
+from numba_nn.transformer.one_kernel.stages import THREADS, Projection, Room, words
 
 PIECES = LANES  # that may be in use at once
 TABLE_BARRIER = 2 * PIECES  # after the `full` and the `empty` ones
@@ -35,24 +36,31 @@ BARRIER_CHUNKS = (TABLE_BARRIER + 2) * BARRIER_BYTES // CHUNK_BYTES
 
 
 class Slot(NamedTuple):
-    """A slot or a piece. Its place counts chunks."""
-
-    serial: int  # of its first piece
-    next_serial: int
-    start: int
+    number: int
+    first_piece: int
+    next_piece: int
+    start: int  # in chunks
     end: int
+
+
+class Filling(NamedTuple):
+    """What the filling warp knows."""
+
+    slot: Slot  # the latest
+    watched: Slot  # lane i has the latest slot whose number is i modulo 32
+    released: int  # how many slots it has seen released
 
 
 @jitable
 def start_barriers(shared: Array, thread: int) -> None:
     if thread <= TABLE_BARRIER:
-        start_barrier(shared, uint32(thread), WARPS if PIECES <= thread < TABLE_BARRIER else 1)
+        start_barrier(shared, uint32(thread), THREADS if PIECES <= thread < TABLE_BARRIER else 1)
 
 
 @jitable
 def no_slot(ring: int) -> Slot:
     """What comes before the first slot."""
-    return Slot(serial=int32(-1), next_serial=int32(0), start=int32(ring), end=int32(ring))
+    return Slot(number=int32(-1), first_piece=int32(0), next_piece=int32(0), start=int32(ring), end=int32(ring))
 
 
 def make_next_slot(room: Room, projection: Projection) -> Callable[[Slot], Slot]:
@@ -63,25 +71,30 @@ def make_next_slot(room: Room, projection: Projection) -> Callable[[Slot], Slot]
     @jitable
     def next_slot(slot: Slot) -> Slot:
         start = slot.end if slot.end <= last_start else int32(ring)
-        serial = slot.next_serial
-        return Slot(serial=serial, next_serial=int32(serial + pieces), start=start, end=int32(start + size))
+        return Slot(
+            number=int32(slot.number + 1),
+            first_piece=slot.next_piece,
+            next_piece=int32(slot.next_piece + pieces),
+            start=start,
+            end=int32(start + size),
+        )
 
     return next_slot
 
 
 @jitable
-def _full(serial: int) -> int:
-    return uint32(serial & PIECES - 1)
+def _full(piece: int) -> int:
+    return uint32(piece & PIECES - 1)
 
 
 @jitable
-def _empty(serial: int) -> int:
-    return uint32(PIECES + _full(serial))
+def _empty(slot_number: int) -> int:
+    return uint32(PIECES + _full(slot_number))
 
 
 @jitable
-def _parity(serial: int) -> int:
-    return uint32(serial & PIECES != 0)
+def _parity(piece_or_slot: int) -> int:
+    return uint32(piece_or_slot & PIECES != 0)
 
 
 @jitable
@@ -96,34 +109,32 @@ def make_await_weights(projection: Projection) -> Callable[[Array, Slot], None]:
 
     @jitable
     def await_weights(shared: Array, slot: Slot) -> None:
-        while count_arrived(0, int32(0), (shared, slot.serial)) < pieces:
+        while count_arrived(0, int32(0), (shared, slot.first_piece)) < pieces:
             pass
 
     return await_weights
 
 
 @jitable
-def release(shared: Array, slot: Slot, lane: int) -> None:
-    cuda.syncwarp()
-    if int32(slot.serial + lane) < slot.next_serial:
-        arrive(shared, _empty(slot.serial + lane))
+def release(shared: Array, slot: Slot) -> None:
+    arrive(shared, _empty(slot.number))
 
 
 @jitable
-def _claim(shared: Array, slot: Slot, watched: Slot, lane: int) -> Slot:
-    """Waits until a slot's memory and barriers are free. Lane i watches the latest piece that had the i-th barriers."""
-    serial = int32(slot.serial + (lane - slot.serial & PIECES - 1))
-    is_mine = serial < slot.next_serial
-    if watched.serial >= 0 and (is_mine or (watched.start < slot.end and slot.start < watched.end)):
-        await_phase(shared, _empty(watched.serial), _parity(watched.serial))
-        watched = no_slot(0)
-    cuda.syncwarp()
+def _claim(shared: Array, filling: Filling, slot: Slot, lane: int) -> Filling:
+    """Waits until a slot's memory and barriers are free."""
+    _, watched, released = filling
+    overlaps = watched.start < slot.end and slot.start < watched.end
+    is_in_the_way = overlaps or watched.first_piece + PIECES < slot.next_piece
+    while cuda.any_sync(ALL_LANES, is_in_the_way and watched.number >= released):
+        await_phase(shared, _empty(released), _parity(released))
+        released = int32(released + 1)
     show_to_copy_engine()  # or a copy may overtake the last reads of what it replaces
-    return Slot(serial=serial, next_serial=int32(serial + 1), start=slot.start, end=slot.end) if is_mine else watched
+    return Filling(slot=slot, watched=slot if lane == slot.number & LANES - 1 else watched, released=released)
 
 
-def make_fill(room: Room, projection: Projection) -> Callable[[Array, Array, Slot, Slot, int], tuple[Slot, Slot]]:
-    """Builds fill(shared, stage, slot, watched, lane), which streams a block's weights. It returns those two slots."""
+def make_fill(room: Room, projection: Projection) -> Callable[[Array, Array, Filling, int], Filling]:
+    """Builds fill(shared, stage, filling, lane), which streams a block's weights."""
     all_rows, row_chunks = projection.rows, projection.row_chunks
     tiling = projection.tiling
     share, band, piece, spans = tiling.share, tiling.band, tiling.piece, tiling.spans
@@ -146,25 +157,25 @@ def make_fill(room: Room, projection: Projection) -> Callable[[Array, Array, Slo
             stream_chunks(shared, uint32(place + lane * pitch), row, nbytes, _full(serial), dropped)
 
     @jitable
-    def fill(shared: Array, stage: Array, slot: Slot, watched: Slot, lane: int) -> tuple[Slot, Slot]:
+    def fill(shared: Array, stage: Array, filling: Filling, lane: int) -> Filling:
         weights = words(stage, stages.WEIGHT)
         first = int32(cuda.blockIdx.x * share)
         end = min(int32(first + share), int32(all_rows))
         while first < end:
             chunk = int32(0)
             while chunk < spans * span_chunks:
-                slot = next_slot(slot)
-                watched = _claim(shared, slot, watched, lane)
+                slot = next_slot(filling.slot)
+                filling = _claim(shared, filling, slot, lane)
                 chunks = min(int32(row_chunks - chunk), int32(span_chunks))
-                serial = slot.serial
-                while serial < slot.next_serial:
-                    row = int32((serial - slot.serial) * piece)
+                serial = slot.first_piece
+                while serial < slot.next_piece:
+                    row = int32((serial - slot.first_piece) * piece)
                     rows = max(min(int32(end - first - row), int32(piece)), int32(0))
                     source = tail(weights, (int64(first + row) * row_chunks + chunk) * WORDS)
                     copy_piece(shared, serial, int32(slot.start + row * pitch), source, rows, chunks, lane)
                     serial = int32(serial + 1)
                 chunk = int32(chunk + span_chunks)
             first = int32(first + band)
-        return slot, watched
+        return filling
 
     return fill
