@@ -37,8 +37,9 @@ def tokens():
 
 @pytest.fixture(scope="module")
 def theirs():
+    """It has its default threads: once Numba has loaded OpenMP, `set_num_threads` can slow it sevenfold."""
     torch = pytest.importorskip("torch")
-    torch.set_num_threads(THREADS)
+    assert torch.get_num_threads() == THREADS, "set OMP_NUM_THREADS and NUMBA_NUM_THREADS alike"
     ours()
     with torch.inference_mode():
         yield pytest.importorskip("transformers").LlamaForCausalLM.from_pretrained(NAME, dtype=torch.float32).eval()
