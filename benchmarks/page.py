@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs/performance.md"
 PLOTS = {
     "plots/gpu-fem.svg": ["gpu_solves", "gpu_operators", "gpu_models", "gpu_nonlinear", "gpu_mpi"],
-    "plots/gpu-networks.svg": ["gpu_networks", "gpu_gpt2"],
+    "plots/gpu-networks.svg": ["gpu_networks", "gpu_gpt2", "gpu_llama"],
     "plots/gpu-bandwidth.svg": ["gpu_transformer_ops", "gpu_host_memory"],
     "plots/cpu.svg": [suite for suite in SUITES if suite.startswith("cpu")],
 }
@@ -34,6 +34,7 @@ HEADLINES = {
     "Stretch a rubber cube of 648k unknowns, by a user's law": ("gpu_nonlinear", "neo-Hookean cube, general"),
     "A plastic cube of that size": ("gpu_nonlinear", "J2 cube, general"),
     "GPT-2 124M, float16": ("gpu_gpt2", "decode: float16"),
+    "Llama-3.2-1B's shape, bfloat16": ("gpu_llama", "Llama-3.2-1B: bfloat16"),
     "MLP 365-512-512-512-22, one sample": ("gpu_networks", f"{case(WIDE, 'float32', 1)}: mlp(x)"),
     "One 512 x 512 layer, one sample": ("gpu_networks", "512-512, float32, batch 1: linear(x, w, b)"),
     "The whole process on the box's deck, two cores": ("cpu_models", "enclosure deck: whole process"),

@@ -58,7 +58,7 @@ TOPICS = {
     ),
     "Several ranks": ("mpi.md", "fem", "distribute Part partition Partition"),
     "Errors": ("solving.md#errors", "fem", "InputError ConvergenceError"),
-    "MLPs": ("networks.md", "nn", "MLP"),
+    "MLPs": ("networks.md", "nn", "MLP Linear LayerNorm RMSNorm Residual"),
     "Language models": ("language-models.md", "nn", "Llama GPT2 Conversation Tokenizer"),
     "Operations": (
         "networks.md#single-operations",

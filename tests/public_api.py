@@ -31,7 +31,7 @@ NOT_CONSTRUCTED = {
     *(fem.Compression, fem.Condition, fem.Deck, fem.Design, fem.Effective, fem.Faces, fem.Image, fem.LooseParts),
     *(fem.Buckling, fem.NonlinearResult),
     *(fem.Material, fem.Modes, fem.Operator, fem.Part, fem.Partition, fem.Result, fem.StoredOperator),
-    *(nn.GPT2, nn.Tokenizer, runtime.Replayed),
+    *(nn.Conversation, nn.GPT2, nn.Llama, nn.Tokenizer, runtime.Replayed),
 }
 NESTED = {
     "numba_fem.Design.steps[i]": Step,
