@@ -11,7 +11,7 @@ from numba import types
 from numba_fem.runtime import cuda
 from numba_fem.runtime.compiler import toolchain
 from numba_fem.runtime.device import cards, choice
-from numba_fem.runtime.host.doubling import double_items
+from numba_fem.runtime.host.doubling import _on_gpu
 
 
 def users_kernel(values):
@@ -23,7 +23,7 @@ if __name__ == "__main__":
     cards.survey = lambda: cards.DriverInfo(cuda=(driver, 0), cards=(cards.GpuCard("a card", capability),))
     if problem := choice.why_no_gpu():
         sys.exit(problem)
-    ptx = toolchain.to_ptx(double_items.py_func, (types.float32[::1],) * 2, capability, (256,))
+    ptx = toolchain.to_ptx(_on_gpu(is_half=False).source, (types.float32[::1],) * 2, capability, (256,))
     assert toolchain.to_cubin(ptx, capability).startswith(b"\x7fELF")
 
     from numba.cuda import codegen, dispatcher

@@ -68,23 +68,28 @@ def doubling(device: Device, size: int, dtype: np.dtype[Any]) -> Launch:
     if dtype.kind == "c":
         size *= 2
         dtype = np.finfo(dtype).dtype
-    if dtype.kind in "iu":  # signed sums must not overflow in LLVM, and kernels take uint16 for float16
-        dtype = np.dtype(np.int16 if dtype.itemsize == 2 else f"u{dtype.itemsize}")
+    if dtype.kind == "i":  # signed sums must not overflow in LLVM
+        dtype = np.dtype(f"u{dtype.itemsize}")
+    is_half = dtype == np.float16  # which a kernel cannot tell from uint16
     blocks = min(-(-size // _THREADS), _BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors)
     shares = -(-size // _ITEMS_PER_SHARE)
-    on_cpu: tuple[Kernel, int] = _on_cpu(dtype == np.float16), shares
-    kernel, count = device.pick(cpu=on_cpu, gpu=(_ON_GPU, blocks))
+    on_cpu: tuple[Kernel, int] = _on_cpu(is_half), shares
+    kernel, count = device.pick(cpu=on_cpu, gpu=(_on_gpu(is_half), blocks))
     return device.bind(kernel, count, Placeholder(size, dtype, which=0), Placeholder(size, dtype, which=1))
 
 
-@cuda.jit
-def double_items(x: Array, out: Array) -> None:
-    for index in range(cuda.grid(1), x.size, cuda.gridsize(1)):
-        value = load_real(x, index)
-        store_real(out, index, value + value)
+@cache
+def _on_gpu(is_half: bool) -> Blocks:
+    @cuda.jit
+    def double_items(x: Array, out: Array) -> None:
+        for index in range(cuda.grid(1), x.size, cuda.gridsize(1)):
+            if is_half:
+                value = load_real(x, index)
+                store_real(out, index, value + value)
+            else:
+                out[index] = x[index] + x[index]
 
-
-_ON_GPU = Blocks(double_items, (_THREADS,))
+    return Blocks(double_items, (_THREADS,))
 
 
 @cache
