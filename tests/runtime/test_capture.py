@@ -59,10 +59,10 @@ def test_solving_and_generating_give_the_same_while_a_capture_waits(gpu, folder,
         return [*tokens, *solver.solve([fem.Traction("xmax", (0, 0, 100))]).displacement[-1]]
 
     want = work()
-    with pytest.raises(InputError, match=r"attend_with_cache \(\d+\).*column_product"), capture(folder, "absent"):
+    with pytest.raises(InputError, match=r"summarise_logits \(\d+\).*column_product"), capture(folder, "absent"):
         got = work()
     np.testing.assert_allclose(got, want, 1e-6, 1e-6)
-    with capture(folder, "attend_with_cache", skip=5):
+    with capture(folder, "summarise_logits", skip=5):
         work()
     assert not replay(folder).differences
 
