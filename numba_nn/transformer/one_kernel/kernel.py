@@ -29,7 +29,7 @@ from numba_nn.transformer.one_kernel import ring, stages
 from numba_nn.transformer.one_kernel.attention import StepBatch, make_attention, make_cache_prefetch
 from numba_nn.transformer.one_kernel.norms import make_norm_stage
 from numba_nn.transformer.one_kernel.projection import make_projection
-from numba_nn.transformer.one_kernel.ring import Filling, Slot
+from numba_nn.transformer.one_kernel.ring import FillState, Slot
 from numba_nn.transformer.one_kernel.stages import FIELDS, THREADS, Attention, Norm, Stage, StepForm, words
 
 Role = Callable[[Array, Any, tuple[Any, ...]], Any]  # the next state, from (stage, state, args)
@@ -86,7 +86,7 @@ def _make_roles(form: StepForm, kind: Stage) -> tuple[Role, Role]:
         prefetch_cache = make_cache_prefetch(form, kind)
         attend = make_attention(form, kind)
 
-        def fetch_cache(stage: Array, filling: Filling, args: tuple[Any, ...]) -> Filling:
+        def fetch_cache(stage: Array, filling: FillState, args: tuple[Any, ...]) -> FillState:
             _, batch, lane = args
             prefetch_cache(stage, batch, lane)
             return filling
@@ -102,7 +102,7 @@ def _make_roles(form: StepForm, kind: Stage) -> tuple[Role, Role]:
         prefetch_norm = _make_parameter_prefetch(kind, 0)
         normalise = make_norm_stage(form, kind)
 
-        def fetch_norm(stage: Array, filling: Filling, args: tuple[Any, ...]) -> Filling:
+        def fetch_norm(stage: Array, filling: FillState, args: tuple[Any, ...]) -> FillState:
             prefetch_norm(stage)
             return filling
 
@@ -119,7 +119,7 @@ def _make_roles(form: StepForm, kind: Stage) -> tuple[Role, Role]:
     fill = ring.make_fill(form.room, kind)
     project = make_projection(form, kind)
 
-    def fetch_weights(stage: Array, filling: Filling, args: tuple[Any, ...]) -> Filling:
+    def fetch_weights(stage: Array, filling: FillState, args: tuple[Any, ...]) -> FillState:
         shared, _, lane = args
         prefetch_parameters(stage)
         return fill(shared, stage, filling, lane)
@@ -184,7 +184,7 @@ def step_kernel(form: StepForm, of_block: tuple[Stage, ...], at_end: tuple[Stage
         slot = ring.no_slot(first_slot)
         rows = tail(shared, first_row * WORDS)
         if thread >= THREADS:
-            filling = Filling(slot=slot, watched=slot, released=int32(0))
+            filling = FillState(slot=slot, watched=slot, released=int32(0))
             fetch(rows, table.size, filling, (shared, batch, thread & LANES - 1))
             await_earlier()
         else:

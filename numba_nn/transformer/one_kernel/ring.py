@@ -43,7 +43,7 @@ class Slot(NamedTuple):
     end: int
 
 
-class Filling(NamedTuple):
+class FillState(NamedTuple):
     """What the filling warp knows."""
 
     slot: Slot  # the latest
@@ -121,7 +121,7 @@ def release(shared: Array, slot: Slot) -> None:
 
 
 @jitable
-def _claim(shared: Array, filling: Filling, slot: Slot, lane: int) -> Filling:
+def _claim(shared: Array, filling: FillState, slot: Slot, lane: int) -> FillState:
     """Waits until a slot's memory and barriers are free."""
     _, watched, released = filling
     overlaps = watched.start < slot.end and slot.start < watched.end
@@ -130,10 +130,10 @@ def _claim(shared: Array, filling: Filling, slot: Slot, lane: int) -> Filling:
         await_phase(shared, _empty(released), _parity(released))
         released = int32(released + 1)
     show_to_copy_engine()  # or a copy may overtake the last reads of what it replaces
-    return Filling(slot=slot, watched=slot if lane == slot.number & LANES - 1 else watched, released=released)
+    return FillState(slot=slot, watched=slot if lane == slot.number & LANES - 1 else watched, released=released)
 
 
-def make_fill(room: Room, projection: Projection) -> Callable[[Array, Array, Filling, int], Filling]:
+def make_fill(room: Room, projection: Projection) -> Callable[[Array, Array, FillState, int], FillState]:
     """Builds fill(shared, stage, filling, lane), which streams a block's weights."""
     all_rows, row_chunks = projection.rows, projection.row_chunks
     tiling = projection.tiling
@@ -157,7 +157,7 @@ def make_fill(room: Room, projection: Projection) -> Callable[[Array, Array, Fil
             stream_chunks(shared, uint32(place + lane * pitch), row, nbytes, _full(serial), dropped)
 
     @jitable
-    def fill(shared: Array, stage: Array, filling: Filling, lane: int) -> Filling:
+    def fill(shared: Array, stage: Array, filling: FillState, lane: int) -> FillState:
         weights = words(stage, stages.WEIGHT)
         first = int32(cuda.blockIdx.x * share)
         end = min(int32(first + share), int32(all_rows))
