@@ -52,8 +52,9 @@ def test_other_sizes_and_options(device, config, dtype, tmp_path):
     assert_like_reference(gpt, config, tensors, length, length - 45)
 
 
-def test_a_long_cache_and_kernels_that_start_early(tmp_path):
+def test_a_long_cache_and_kernels_that_start_early(tmp_path, monkeypatch):
     """The keys take two turns of the loop, the wide layer two runs a thread, and nothing new is read early."""
+    monkeypatch.setattr("numba_nn.transformer.one_kernel.step.form_for", lambda *_: None)
     config, card = (
         ODD | {"n_embd": 64, "n_head": 1, "n_inner": 8200, "n_layer": 1, "n_positions": 270},
         Emulator((9, 0)),
@@ -67,9 +68,9 @@ def test_a_long_cache_and_kernels_that_start_early(tmp_path):
             ours.values[: 261 * 64] = theirs.values[: 261 * 64]
         (drawn,) = decoder.decode([tokens], (0, 0, 1), [0], 1, 1)
         want = reference.gpt2(config, random_tensors(config), tokens)[-1]
-        assert np.abs(decoder.last_logits() - want).max() < MOST_ERROR["float16"]
+        assert np.abs(decoder.download(decoder.logits) - want).max() < MOST_ERROR["float16"]
     assert drawn == [want.argmax()]
-    assert sum("launch_dependents" in ptx for _, ptx in card.launched) == 7
+    assert sum("launch_dependents" in ptx for _, ptx in card.launched) == 5 + 1  # the layer, and the LM head
     assert not any(re.search(r"\.local|\.f64|\bcall\b", ptx) for _, ptx in card.launched)
 
 
