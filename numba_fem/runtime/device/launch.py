@@ -38,6 +38,21 @@ class LaunchExtra:
         self._entries[3] = self.address + 5 * self._entries.itemsize
 
 
+def launch_config(grid: tuple[int, ...], block: tuple[int, ...], shared_bytes: int, *, cooperative: bool) -> Any:
+    """What cuLaunchKernelEx takes."""
+    config = api.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = block
+    config.sharedMemBytes = shared_bytes
+    if cooperative:
+        together = api.CUlaunchAttribute()
+        together.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        together.value.cooperative = 1
+        config.attrs = [together]
+        config.numAttrs = 1
+    return config
+
+
 class GpuLaunch:
     """A kernel with its grid and its packed arguments."""
 
@@ -95,17 +110,8 @@ class GpuLaunch:
             check(answer)
 
     def _launch_cooperatively(self, stream: Any) -> None:
-        attribute = api.CUlaunchAttribute()
-        attribute.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
-        attribute.value.cooperative = 1
-        config = api.CUlaunchConfig()
-        config.gridDimX = self._blocks
-        config.blockDimX = self._threads
-        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
-        config.sharedMemBytes = self._shared_bytes
+        config = launch_config((self._blocks, 1, 1), (self._threads, 1, 1), self._shared_bytes, cooperative=True)
         config.hStream = stream
-        config.attrs = [attribute]
-        config.numAttrs = 1
         check(api.cuLaunchKernelEx(config, self._function.handle, self._parameters.buffer_info()[0], 0))
 
     def _described(self) -> Launched:

@@ -10,7 +10,7 @@ import numpy as np
 from numba_fem.runtime.device.array import flat_array
 from numba_fem.runtime.device.driver import DriverError, api, check
 from numba_fem.runtime.device.gpu import Gpu
-from numba_fem.runtime.device.launch import LaunchExtra
+from numba_fem.runtime.device.launch import LaunchExtra, launch_config
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.replay.manifest import BufferArgument, Manifest, SurfaceArgument, TextureArgument
 from numba_fem.runtime.replay.manifest_files import Content, ManifestFiles, Source
@@ -109,17 +109,8 @@ class Resources:
 
 
 def _configuration(manifest: Manifest) -> Any:
-    config = api.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = manifest.grid
-    config.blockDimX, config.blockDimY, config.blockDimZ = manifest.block
-    config.sharedMemBytes = manifest.shared_bytes
-    if "cooperative" in manifest.lines:
-        together = api.CUlaunchAttribute()
-        together.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
-        together.value.cooperative = 1
-        config.attrs = [together]
-        config.numAttrs = 1
-    return config
+    cooperative = "cooperative" in manifest.lines
+    return launch_config(manifest.grid, manifest.block, manifest.shared_bytes, cooperative=cooperative)
 
 
 def _sampling(texture: TextureArgument) -> Any:
