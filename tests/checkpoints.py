@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 
 import numba_nn as nn
 from numba_fem.runtime.dtypes import bfloat16
-from numba_nn.transformer.sampling import GREEDY
+from numba_nn.transformer.sampling import SamplingSettings
 
 # No size is a multiple of what any kernel takes at once.
 ODD = {"n_layer": 2, "n_head": 3, "n_embd": 39, "n_inner": 70, "n_positions": 48, "vocab_size": 261}
@@ -163,7 +163,7 @@ def stepwise_logits(gpt, tokens, prefilled):
         decoder.prefill(0, tokens[:prefilled])
         rows = []
         for length in range(prefilled + 1, len(tokens) + 1):
-            list(decoder.decode([tokens[:length]], GREEDY, [0], 1, 1))
+            list(decoder.decode([tokens[:length]], SamplingSettings(), [0], 1, 1))
             rows.append(decoder.download(decoder.logits)[0].copy())
     return np.array(rows)
 
@@ -178,7 +178,7 @@ def step_logits(model, positions):
                 rows[:position] = np.random.default_rng([index, position]).integers(-8, 9, rows[:position].shape) / 8
             model.device.overwrite(matrix.values, entries.astype(matrix.values.dtype).reshape(-1))
         texts = [[position % 251] * (position + 1) for position in positions]
-        list(decoder.decode(texts, GREEDY, [0] * len(texts), 1, 1))
+        list(decoder.decode(texts, SamplingSettings(), [0] * len(texts), 1, 1))
         return decoder.download(decoder.logits).copy()
 
 

@@ -41,9 +41,6 @@ class SamplingSettings(NamedTuple):
     repetition_penalty: float = 1.0
 
 
-GREEDY = SamplingSettings()
-
-
 class _Arrays(NamedTuple):
     """What the two kernels share."""
 

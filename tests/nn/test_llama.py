@@ -21,7 +21,7 @@ from checkpoints import (
 from llama_cases import ANSWERS, CASES, PREFILLED, STORED, TOKENS, in_transformers
 from networks import refused
 from numba_nn.transformer import kv_cache, prefill
-from numba_nn.transformer.sampling import GREEDY
+from numba_nn.transformer.sampling import SamplingSettings
 from quantised_weights import rounded
 from reference.llama import llama as reference
 
@@ -110,7 +110,7 @@ def test_a_batch_has_the_bits_of_its_prompts_alone(device, case, dtype, tmp_path
                     model.device.overwrite(matrix.values, np.full(matrix.values.size, np.nan, matrix.values.dtype))
             decoder.prefill_batch(texts)
             first = decoder.last_logits()
-            list(decoder.decode(texts, GREEDY, [0] * len(texts), 0, 3))
+            list(decoder.decode(texts, SamplingSettings(), [0] * len(texts), 0, 3))
             return np.hstack([first, decoder.download(decoder.logits)])
 
     alone = [logits_after_two_steps([prompt])[0] for prompt in prompts]
