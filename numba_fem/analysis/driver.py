@@ -160,7 +160,7 @@ class StepDriver:
         """Changes the current `Setup` to a material of the same kind, and refreshes its linear solver in place."""
         current = self.current
         with self.calling("update"):
-            require_model(self.mesh, material)
+            require_model(self.mesh, material, may_be_nonlinear=True)
             old = current.model.materials
             new = assign(self.mesh, material)
             if new.kind != old.kind:

@@ -130,10 +130,14 @@ class Model(NamedTuple):
         """Whether any cell is axisymmetric. Every rank must call it."""
         return any(self.mesh.communicator.allgather(bool(np.any(self.stiffness.depths.is_ring))))
 
-    def nonlinear_solid(self, nlgeom: bool) -> NonlinearSolid:
+    def require_solid(self) -> Continuum:
         if not (isinstance(self.stiffness, Continuum) and self.materials.is_elastic):
             raise InputError(f"nlgeom, increments, start and arc_length are for solids, not for {self.materials}")
-        at_rest = replace(self.stiffness, mesh=self.mesh.local) if isinstance(self.mesh, Part) else self.stiffness
+        return self.stiffness
+
+    def nonlinear_solid(self, nlgeom: bool) -> NonlinearSolid:
+        stiffness = self.require_solid()
+        at_rest = replace(stiffness, mesh=self.mesh.local) if isinstance(self.mesh, Part) else stiffness
         return NonlinearSolid.of(self.given, self.materials, at_rest, self.formulation, nlgeom)
 
     def cell_property(self, name: str, user: str, where: Any = True) -> Any:

@@ -9,8 +9,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.conditions.bolts import Preload, with_locked_bolts
+from numba_fem.analysis.conditions.condition import Condition
+from numba_fem.analysis.conditions.remote import couplings_of
 from numba_fem.analysis.driver import Setup, SolverOptions, StepDriver
 from numba_fem.analysis.gradients import by_modulus, checked_derivative
+from numba_fem.analysis.nonlinear.options import step_from_rest
+from numba_fem.analysis.nonlinear.step import RAMP, Timed
 from numba_fem.analysis.results.result import Result
 from numba_fem.analysis.tightening import tightened
 from numba_fem.assembly.assignment import Materials
@@ -34,8 +38,9 @@ class Solver:
     """Sets up a mesh, a material and its supports once, with the options of `solve`.
 
     Supports are all conditions that change the matrix, such as `Fixed`, `Tie`, `Spring` and `Film`. So are a `Preload`,
-    which is tightened and locked here, and a rigid `RemoteLoad` with no load yet. It is linear, and warns once if
-    strains or rotations are large, unless `nlgeom` is False.
+    which is tightened and locked here, and a rigid `RemoteLoad` with no load yet. With a nonlinear material or
+    `nlgeom=True`, each load case goes from rest by Newton's method. At small strain it warns once if strains or
+    rotations are large, unless `nlgeom` is False.
 
     >>> from numba_fem import Elastic, Fixed, Traction, box
     >>> solver = Solver(box((4, 1, 1), size=(2, 1, 1)), Elastic(young=1000, poisson=0), [Fixed("xmin")])
@@ -62,22 +67,24 @@ class Solver:
     ) -> None:
         require_mesh(mesh)
         options = SolverOptions(preconditioner=preconditioner, device=device, dtype=dtype, progress=progress)
-        if nlgeom:
-            raise InputError("a Solver is linear: for nlgeom=True, use solve, and go on from its result with start=")
-        self._accepts_large_motion = nlgeom is not None
+        self._nlgeom = nlgeom
         self._has_warned = False
         self._lock = threading.RLock()
-        with checked_model(mesh, material, "Solver"):
+        self._tight: Result | None = None  # the state that a nonlinear load case starts in, if there are bolts
+        with checked_model(mesh, material, "Solver", may_be_nonlinear=True):
             self._driver = StepDriver(mesh, options)
             supports = with_locked_bolts(mesh, problem.listed(supports), ())
+            self._step = step_from_rest(material, supports, nlgeom)  # with no loads. It is None for a linear model.
             if any(isinstance(support, Preload) for support in supports):
                 loads = self._driver.prepare_for(material, formulation, supports, turns_finitely=False)
-                tight = tightened(self._driver, loads, None, _TIGHTENING_RTOL, None)
+                tight = tightened(self._driver, loads, self._step, _TIGHTENING_RTOL, None)
+                self._tight = self._step and tight
                 supports = with_locked_bolts(mesh, supports, tight._reports)
             self._driver.prepare(Setup(material=material, formulation=formulation, supports=supports))
-            self._driver.current.at_rest.require_held_at_rest()
-            if any(condition.is_nonlinear for condition in self._driver.current.with_terms):
-                raise InputError("a Solver is linear, and a Spring with a table is not: use solve")
+            if not self._is_finite:
+                self._driver.current.at_rest.require_held_at_rest()
+            if self._step:
+                self._driver.current.model.require_solid()
             self._eliminated_count = sum(mesh.communicator.allgather(len(self._driver.current.constraints.eliminated)))
 
     @property
@@ -94,6 +101,7 @@ class Solver:
     def operator(self) -> Operator:
         """The K that it solves, on `solved_mesh`, as `matrix_free` gives one: with films, and before any support."""
         with self._lock, self._driver.calling("operator"):
+            self._require_linear("operator", "for the stiffness at rest, make a Solver with an Elastic")
             matrix = self._driver.current.solver.matrix
             return operator_of(matrix.form, matrix.device, DOUBLE)
 
@@ -105,19 +113,57 @@ class Solver:
     def update(self, material: Materials) -> None:
         """Changes to a material of the same kind, and keeps all that depends only on the mesh and the supports."""
         with self._lock:
+            with checked_model(self.mesh, material, "update", may_be_nonlinear=True):
+                step = step_from_rest(material, self._driver.current.with_terms, self._nlgeom)
+                if (step and step.nlgeom) != (self._step and self._step.nlgeom):
+                    raise InputError(
+                        f"this Solver was made for {self.material}, and cannot change to {material}: make a new one"
+                    )
             self._driver.update(material)
+            self._step = step
 
     def solve(self, loads: problem.Conditions = (), rtol: float = 1e-8, *, max_iterations: int | None = None) -> Result:
         """One load case. A `Fixed` or `Temperature` among the loads changes Dirichlet values for this case only."""
         with self._lock:
-            result = self._driver.run_static(loads, rtol, max_iterations)
-            if self._accepts_large_motion:
+            run = self._run_nonlinear if self._step else self._driver.run_static
+            result = run(loads, rtol, max_iterations)
+            if self._nlgeom is not None or self._is_finite:
                 return result
             with self._driver.calling("solve"):
-                remedy = "Use solve with nlgeom=True, or give the Solver nlgeom=False to accept that"
+                remedy = "Give the Solver nlgeom=True, or nlgeom=False to accept that"
                 result = result._checked_for_large_motion(remedy, warns=not self._has_warned)
             self._has_warned |= bool(result._large_motion)
             return result
+
+    @property
+    def _is_finite(self) -> bool:
+        return bool(self._step and self._step.nlgeom)
+
+    def _require_linear(self, member: str, remedy: str) -> None:
+        if self._step:
+            raise InputError(f"Solver.{member} is for a linear model, and this one is not: {remedy}")
+
+    def _run_nonlinear(self, conditions: problem.Conditions, rtol: float, max_iterations: int | None) -> Result:
+        assert self._step
+        supports, loads = self._nonlinear_case(conditions)
+        step = self._step._replace(loads=[Timed(amplitude=RAMP, conditions=loads)])
+        return self._driver.run_nonlinear(step, supports, rtol, max_iterations, self._tight)
+
+    def _nonlinear_case(self, conditions: problem.Conditions) -> tuple[list[Condition], list[Condition]]:
+        """The supports among them, and the loads. At finite strain, a remote load's point joins the set-up."""
+        driver = self._driver
+        with driver.calling("solve"):
+            supports, with_terms, loads = problem.split(self.material, conditions)
+            model = driver.current.model
+            points = [one for one in couplings_of(loads) if self._is_finite and not (one.rigid or one.is_in(model))]
+        if points:
+            setup = driver.current.setup
+            try:
+                driver.prepare(setup._replace(supports=[*problem.listed(setup.supports), *points]))
+            except BaseException:
+                driver.prepare(setup)
+                raise
+        return [*supports, *with_terms], loads
 
     def gradient(
         self,
@@ -138,6 +184,7 @@ class Solver:
         [-0.0001, -2.5e-05]
         """
         with self._lock, self._driver.calling("gradient"):
+            self._require_linear("gradient", "numba_fem.torch.Solve has the gradients of a hyperelastic one")
             check_stopping(rtol, max_iterations)
             mesh = self.mesh
             stiffness = self._driver.current.model.stiffness
@@ -167,5 +214,6 @@ class Solver:
             solver = self._driver.current.solver
             method = [solver.description, *solver.details]
         counts = f"{solver.matrix.given_size:,} unknowns, {self._eliminated_count:,} held"
-        head = f"Solver: {counts}, on {solver.matrix.device}{self.mesh.communicator.place}"
+        kind = "nonlinear, " if self._step else ""
+        head = f"Solver: {kind}{counts}, on {solver.matrix.device}{self.mesh.communicator.place}"
         return "\n  ".join([head, *raising_summary(self.mesh, self._driver.current.model.raised), *method])

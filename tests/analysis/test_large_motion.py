@@ -85,8 +85,6 @@ def test_a_solver_warns_once():
         solver.solve(pull(0.2)[1])
     assert "strains of 30%" in repr(solver.solve(pull(0.3)[1]))
     fem.Solver(bar, SOFT, [CLAMP], nlgeom=False).solve(pull(0.2)[1])
-    with pytest.raises(fem.InputError, match="a Solver is linear"):
-        fem.Solver(bar, SOFT, [CLAMP], nlgeom=True)
 
 
 def test_analyses_that_only_scale_a_solve_do_not_warn():

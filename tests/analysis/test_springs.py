@@ -196,12 +196,14 @@ def test_springs_warn_that_turn_without_a_force(device):
         sag_of_a_truss(device, 0, 0.2, side_spring=1)
 
 
-def test_a_solver_takes_linear_springs_only():
+def test_a_solver_takes_springs():
     solver = fem.Solver(BAR, SOFT, [fem.Spring("xmin", 50)])
     solver.update(fem.Elastic(200, 0))
     assert solver.solve([fem.Force("xmax", (1, 0, 0))]).displacement.max() == pytest.approx(1 / 50 + 2 / 200)
-    with pytest.raises(fem.InputError, match="a Solver is linear"):
-        fem.Solver(BAR, SOFT, [fem.Fixed("xmin"), fem.Spring("xmax", [(0, 0), (1, 1)], direction="normal")])
+    supports = [fem.Fixed("xmin"), fem.Spring("xmax", [(0, 0), (0.001, 1), (1, 2)], direction="normal")]
+    pull = fem.Force("xmax", (3, 0, 0))
+    expected = fem.solve(BAR, SOFT, [*supports, pull], nlgeom=False).displacement
+    assert fem.Solver(BAR, SOFT, supports, nlgeom=False).solve([pull]).displacement == pytest.approx(expected)
 
 
 def test_multigrid_solves_a_lattice_with_no_cells(device):

@@ -392,8 +392,7 @@ def test_what_cannot_be_done_is_refused(pull):
         (lambda: pull(SOFT, 0, start=yielded), "a history that this model cannot take over"),
         (lambda: fem.solve(fem.box((1, 1, 1)), METAL, SYMMETRY, start=yielded), "another mesh"),
         (lambda: fem.solve(CUBE, fem.Conductive(1), fem.Temperature("xmin", 1), nlgeom=True), "are for solids"),
-        (lambda: fem.Solver(CUBE, METAL, SYMMETRY), "this call is linear, and Plastic is not"),
-        (lambda: fem.assemble(CUBE, METAL), "this call is linear"),
+        (lambda: fem.assemble(CUBE, METAL), "this call is linear, and Plastic is not"),
         (lambda: fem.homogenize(CUBE, METAL), "this call is linear"),
         (lambda: pull(fem.ByTemperature(lambda T: fem.Elastic(T, 0), [1, 2]), 1), "add ThermalStrain"),
     ]:

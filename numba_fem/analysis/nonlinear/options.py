@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.nonlinear.step import RAMP, Incrementation, NonlinearStep, Timed
 from numba_fem.analysis.results.nonlinear import NonlinearResult
@@ -58,6 +59,22 @@ def step_for(
         incrementation=rules,
         duration=float(duration),
         keeps_frames=bool(frames),
+    )
+
+
+def step_from_rest(material: Materials, supports: list[Condition], nlgeom: bool | None) -> NonlinearStep | None:
+    """That of a `Solver`'s load cases, with no loads yet."""
+    _, with_terms, _ = problem.split(material, supports)
+    return step_for(
+        material,
+        [],
+        nlgeom=nlgeom,
+        increments=None,
+        start=None,
+        duration=1.0,
+        arc_length=False,
+        frames=True,
+        has_nonlinear_terms=any(condition.is_nonlinear for condition in with_terms),
     )
 
 
