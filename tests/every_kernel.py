@@ -445,7 +445,9 @@ def check_blocks(device):
 
 def check_cell_work(device, mesh):
     u, v = np.random.default_rng(0).random((2, mesh.node_count, 3))
-    work = weak_form(mesh, fem.Elastic(7, 0.3)).bulk.work(device, device.upload(u), device.upload(v))
+    sevens = device.upload(np.full(mesh.cell_count, 7.0))
+    term = replace(weak_form(mesh, fem.Elastic(1, 0.3)).bulk, shares=sevens)
+    work = term.work(device, device.upload(u), device.upload(v))
     assert_close(work.sum(), v.ravel() @ reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
 
 

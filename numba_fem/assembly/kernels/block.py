@@ -18,6 +18,7 @@ from numba_fem.assembly.kernels.per_cell import (
     upload_parameters,
     upload_per_cell,
     value_of,
+    with_shares,
 )
 from numba_fem.elements.basis import Basis
 from numba_fem.elements.catalogue import Element
@@ -73,6 +74,7 @@ class CellBlock:
     law: Law | None = None
     rows: Any = 0  # each cell's row of the constants and the origins
     origins: Floats | None = None
+    shares: Array | None = None  # on the device: a further factor on each cell's modulus
 
     @property
     def reader(self) -> CellReader:
@@ -99,11 +101,12 @@ class CellBlock:
         """With an `order` of the cells, only the parameters follow it."""
         mesh = self.mesh
         table = mesh.kept(("table", id(self.table), device, dtype), lambda: device.upload(self.table.astype(dtype)))
+        parameters = upload_parameters(device, dtype, self.parameters + self.depths, self.factor, order)
         return BlockArrays(
             points=mesh.points_on(device),
             cells=mesh.cells_on(device),
             per_unit=np.float64(1 / mesh.length_unit),
-            parameters=upload_parameters(device, dtype, self.parameters + self.depths, self.factor, order),
+            parameters=with_shares(device, parameters, self.shares, order),
             constants=table if self.constants is None else device.upload(self.constants.astype(dtype)),
             table=table,
             law=0 if self.formulas.is_uniform else self._law_arrays(device, dtype),

@@ -12,6 +12,7 @@ from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.access import load
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.lanes import load_run
 from numba_fem.runtime.lang.unrolling import unrolled_map
 
@@ -51,6 +52,21 @@ def upload_parameters(
             f"use other units{' or float64' if dtype == np.float32 else ''}"
         )
     return tuple(upload_per_cell(device, values, dtype, order) for values in (modulus, *parameters[1:]))
+
+
+def with_shares(device: Device, parameters: Parameters, shares: Array | None, order: Array | None = None) -> Parameters:
+    """With each modulus times its cell's entry of `shares`. The parameters follow `order` already."""
+    if shares is None:
+        return parameters
+    moduli = device.empty(shares.size, parameters[0].values.dtype)
+    ordered = shares if order is None else take(device, shares, order)
+    device.run(_share_modulus, moduli.size, parameters[0], ordered, moduli)
+    return PerCell(values=moduli, step=1), *parameters[1:]
+
+
+@ForEach
+def _share_modulus(cell: int, whole: PerCell, shares: Array, out: Array) -> None:
+    out[np.uint64(cell)] = value_of(whole, cell)[0] * shares[np.uint64(cell)]
 
 
 @jitable

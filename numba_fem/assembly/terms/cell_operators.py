@@ -15,7 +15,7 @@ from numba_fem.assembly.kernels import (
     voxel_product,
 )
 from numba_fem.assembly.kernels.block import CellBlock
-from numba_fem.assembly.kernels.per_cell import upload_parameters
+from numba_fem.assembly.kernels.per_cell import upload_parameters, with_shares
 from numba_fem.assembly.term import TermOperator
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice, along_xyz
@@ -53,6 +53,7 @@ class VoxelBlock(NamedTuple):
     parameters: tuple[Any, ...]
     factor: float  # that makes the formulas give the true matrix
     constants: Floats
+    shares: Array | None = None
 
 
 class VoxelOperator(TermOperator):
@@ -65,7 +66,8 @@ class VoxelOperator(TermOperator):
         self.grid = grid
         self._formulas = block.formulas
         self._host_constants = block.constants
-        self._parameters = upload_parameters(device, dtype, block.parameters, block.factor)
+        parameters = upload_parameters(device, dtype, block.parameters, block.factor)
+        self._parameters = with_shares(device, parameters, block.shares)
         self._constants = device.upload(block.constants.astype(dtype))
         self.structure = block.formulas, grid.shape, block.constants.tobytes(), len(block.parameters)
         self.arguments = self._parameters, self._constants

@@ -21,6 +21,7 @@ from numba_fem.assembly.terms.cell_operators import BlockOperator, VoxelBlock, V
 from numba_fem.elements.catalogue import APPLIED, ELEMENTS, FULL, REDUCED, Element
 from numba_fem.elements.cell_types import CELL_TYPES, HEX8, QUAD4, CellType
 from numba_fem.linalg.sparse import BlockMatrix
+from numba_fem.linalg.vectors import add_at, add_multiple, take
 from numba_fem.mesh.local import Fragment, Outline
 from numba_fem.mesh.mesh import Filling, Mesh
 from numba_fem.runtime.device.base import Device
@@ -44,11 +45,16 @@ class SortedCells(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CellTerm(Term):
-    """Each parameter, and the formulation, is a number or has one value per cell."""
+    """Each parameter, and the formulation, is a number or has one value per cell.
+
+    `shares` is a device array that multiplies the cells' matrices, as it is when an operator or a matrix is made. It
+    counts in those and in the `work`, but not in stresses, and does not follow the term to other cells.
+    """
 
     parameters: tuple[Any, ...]  # the cell's matrix is proportional to the first
     formulation: Any = FULL  # counts in FORMULATIONS
     depths: Depths = SOLID
+    shares: Array | None = None
 
     @property
     def moduli(self) -> Any:
@@ -107,7 +113,7 @@ class CellTerm(Term):
             return []
         if self.is_on_voxels:
             return [self._voxel_operator(device, dtype)]
-        return [BlockOperator(device, dtype, block) for block in self.blocks()]
+        return [BlockOperator(device, dtype, block) for block in self._shared_blocks(device)]
 
     def operator_bytes(self, device: Device, dtype: np.dtype[Any]) -> int:
         per_cell = dtype.itemsize * sum(map(np.ndim, self.parameters))
@@ -117,21 +123,34 @@ class CellTerm(Term):
         return int(per_cell * self.mesh.cell_count)
 
     def add_to(self, matrix: BlockMatrix, is_first: bool) -> None:
-        for number, block in enumerate(self.transposed().blocks()):
+        for number, block in enumerate(self.transposed()._shared_blocks(matrix.device)):
             rows.add_block(matrix, block, is_first and number == 0)
 
     def work(self, device: Device, u: Array, v: Array) -> Floats:
         """v^T K_e u, for each cell."""
+        out = device.zeros(self.mesh.cell_count, u.dtype)
+        self.working(device, u.dtype)(u, v, out)
+        return device.download(out)
+
+    def working(self, device: Device, dtype: np.dtype[Any]) -> Callable[[Array, Array, Array], None]:
+        """A function of (u, v, out) that adds the `work` to each cell's entry, on the device."""
         if self.is_on_voxels:
-            out = device.zeros(self.mesh.cell_count, u.dtype)
-            self._voxel_operator(device, u.dtype).add_work(u, v, out)
-            return device.download(out)
-        work = np.empty(self.mesh.cell_count)
-        for block in self.blocks():
-            out = device.empty(block.mesh.cell_count, u.dtype)
-            device.run(work_of_matrix(block.formulas, block.reader), out.size, block.on(device, u.dtype), u, v, out)
-            work[block.cells] = device.download(out)
-        return work
+            return self._voxel_operator(device, dtype).add_work
+        blocks = [
+            (block, block.on(device, dtype), None if block.cells is ALL_CELLS else device.upload(block.cells))
+            for block in self._shared_blocks(device)
+        ]
+
+        def add_work(u: Array, v: Array, out: Array) -> None:
+            for block, arrays, cells in blocks:
+                work = device.empty(block.mesh.cell_count, dtype)
+                device.run(work_of_matrix(block.formulas, block.reader), work.size, arrays, u, v, work)
+                if cells is None:
+                    add_multiple(device, out, 1, work)
+                else:
+                    add_at(device, out, cells, 1, work)
+
+        return add_work
 
     def among(self, mesh: Mesh, cells: Callable[[], Ints]) -> Self:
         return self.with_cells(mesh, lambda values: values[cells()] if np.ndim(values) else values)
@@ -156,7 +175,17 @@ class CellTerm(Term):
     def _voxel_operator(self, device: Device, dtype: np.dtype[Any]) -> VoxelOperator:
         grid = self.mesh.grid
         assert grid is not None
-        return VoxelOperator(device, dtype, grid, self.with_unit_thickness().voxel_block(grid.spacing))
+        block = self.with_unit_thickness().voxel_block(grid.spacing)
+        return VoxelOperator(device, dtype, grid, block._replace(shares=self.shares))
+
+    def _shared_blocks(self, device: Device) -> list[CellBlock]:
+        if self.shares is None:
+            return self.blocks()
+
+        def at(cells: Any) -> Array:
+            return self.shares if cells is ALL_CELLS else take(device, self.shares, device.upload(cells))
+
+        return [replace(block, shares=at(block.cells)) for block in self.blocks()]
 
     def sorted_cells(self, law_numbers: Any = 0) -> Iterator[SortedCells]:
         mesh = self.mesh
