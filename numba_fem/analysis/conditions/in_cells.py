@@ -68,11 +68,15 @@ class BodyLoad(Condition):
 
     def forces(self, model: Model) -> Floats:
         """The nodal forces M b at the owned nodes, as a flat array."""
-        weights, field = self._integrand(model, self._mask(model.given))
+        cells, b = self.on_cells(model)
         masses = [term for term in self._inertias(model) if isinstance(term, PointMasses)]
-        form = WeakForm(Mass.of(model.stiffness, weights), tuple(masses))
-        mass = operator_of(form, model.device, np.dtype(np.float64))
-        return np.ravel(mass @ np.full((model.mesh.node_count, model.components), field))
+        mass = operator_of(WeakForm(cells, tuple(masses)), model.device, np.dtype(np.float64))
+        return np.ravel(mass @ b)
+
+    def on_cells(self, model: Model) -> tuple[Mass, Floats]:
+        """The cells' share of M, and b with a row per node."""
+        rho, b = self._integrand(model, self._mask(model.given))
+        return Mass.of(model.stiffness, rho), np.full((model.mesh.node_count, model.components), b)
 
     def applied(self, model: Model) -> Applied:
         """Its `forces` are dense, and are asked for by themselves."""
