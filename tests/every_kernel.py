@@ -26,6 +26,7 @@ from numba_fem.assembly.nonlinear.stress_change import stress_change
 from numba_fem.assembly.recovery.errors import squared_errors
 from numba_fem.assembly.recovery.interfaces import traits_of
 from numba_fem.assembly.recovery.stress import GaussValues
+from numba_fem.assembly.sensitivity import DeviceCells, Needed
 from numba_fem.assembly.terms.prestress import SpinStiffness, StressStiffness
 from numba_fem.cli.optimize import mbb_beam
 from numba_fem.linalg.blocks import BlockSpace
@@ -451,6 +452,21 @@ def check_cell_work(device, mesh):
     assert_close(work.sum(), v.ravel() @ reference_matrix(mesh, solids.isotropic(7, 0.3)) @ u.ravel())
 
 
+def check_sensitivities(device):
+    """With incompatible modes. The work is linear in the modulus and in a change of scale, and the stress in u."""
+    mesh = box_of("hex8", (1, 1, 1))
+    u, v = np.random.default_rng(0).random((2, 24))
+    term = weak_form(mesh, fem.Elastic(2.6, 0.3), "incompatible").bulk
+    cells = DeviceCells(device, term)
+    of_work = cells.work_derivatives(device.upload(u), device.upload(v), Needed(points=True, material=(True,)))
+    work = term.work(get_device("cpu"), u, v)
+    assert_close(device.download(of_work.material[0]), work)
+    assert_close(device.download(of_work.points) @ mesh.points.ravel(), work[0])
+    weights = np.random.default_rng(1).random(48)
+    of_stress = cells.stress_derivatives(device.upload(u), device.upload(weights), Needed(u=True))
+    assert_close(device.download(of_stress.u) @ v, device.download(cells.gauss_stress(device.upload(v))) @ weights)
+
+
 def check_periodic_cell(device):
     with many_small_levels(6):
         cell = fem.homogenize(fem.box((5, 1, 1)), fem.Conductive([1, 2, 2, 4, 4]), 1e-3, device=device)
@@ -516,6 +532,7 @@ def checks(device):
     yield partial(check_mixed_cells, device, fem.matrix_free, box_of("wedge15", (1, 1, 1)))
     for mesh in grid, general, box_of("wedge6", (1, 1, 1)):
         yield partial(check_cell_work, device, mesh)
+    yield partial(check_sensitivities, device)
     yield partial(check_plane_grid, device, "float32")
     yield partial(check_blocks, device)
     yield partial(check_solve, device, "float64")

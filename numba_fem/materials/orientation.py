@@ -4,7 +4,6 @@ A cell's values are its modulus and its first two axes. So a frame per cell cost
 row. If each cell has a tensor too, its upper triangle follows, until `rows_with_tensors` moves it into a row.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from numba_fem.materials.axes import Axes, Cylindrical, frame_of
 from numba_fem.materials.law import Law
 from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.runtime.lang.access import load, tail
+from numba_fem.runtime.lang.functions import sqrt
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.tensors import stacked
 from numba_fem.runtime.lang.vec import cross, filled, joined, part, reciprocal, tiled, total, vec
@@ -124,13 +124,13 @@ def expansion_of(material: Oriented) -> Vec:
 @jitable
 def frame_at(material: Oriented, X: Vec) -> Vec:
     """The matrix whose rows are the material's axes at X: radial, circumferential and axial, or the cell's."""
-    axis = load(tail(material.row, _AXIS), 0, 3)
-    if not total(axis * axis):
+    axis = load(tail(material.row, _AXIS), 0, 3) + filled(X, -0.0)  # of the type of X, which may have a complex step
+    if not total(axis * axis).real:
         return stacked(material.first_axis, material.second_axis, cross(material.first_axis, material.second_axis))
-    size = abs(X[0]) + abs(X[1]) + abs(X[2])
+    size = abs(X[0].real) + abs(X[1].real) + abs(X[2].real)
     direction = X * reciprocal(size) if size else X  # whose square is in range, in any units
     around = cross(axis, direction)
-    if total(around * around) <= total(direction * direction * 1e-12):
+    if total(around * around).real <= total(direction * direction * 1e-12).real:
         around = cross(axis, load(tail(material.row, _RADIAL), 0, 3))
-    around = around * reciprocal(math.sqrt(total(around * around)))
+    around = around * reciprocal(sqrt(total(around * around)))
     return stacked(cross(around, axis), around, axis)

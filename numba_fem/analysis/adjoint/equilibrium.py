@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.analysis.model import Model
+from numba_fem.assembly.sensitivity import Derivatives, Needed
 from numba_fem.dofs.constraints import ConstraintHandler
 from numba_fem.runtime.lang.jit import Array
 
@@ -24,22 +25,6 @@ class SolveInputs(NamedTuple):
     dirichlet: Array | None = None  # the values at `constraints.dirichlet.indices`
     points: Array | None = None
     material: tuple[Array | None, ...] = ()  # whose meaning is the model's
-
-
-class Wanted(NamedTuple):
-    """Which derivatives to compute."""
-
-    u: bool
-    points: bool
-    material: tuple[bool, ...]
-
-
-class Derivatives(NamedTuple):
-    """Of one number, in new arrays. None stands for one that was not wanted."""
-
-    u: Array | None
-    points: Array | None
-    material: tuple[Array | None, ...]
 
 
 class SolvedState(ABC):
@@ -59,7 +44,7 @@ class SolvedState(ABC):
         """R at every DoF, so with the forces of the constraints."""
 
     @abstractmethod
-    def residual_derivatives(self, v: Array, wanted: Wanted) -> Derivatives:
+    def residual_derivatives(self, v: Array, needed: Needed) -> Derivatives:
         """Those of v'R, for any v. That by u is K'v."""
 
     @abstractmethod
@@ -67,7 +52,7 @@ class SolvedState(ABC):
         """[cell, point, component], with `point_count` rows for every cell. Those past a cell's own are zero."""
 
     @abstractmethod
-    def stress_derivatives(self, weights: Array, wanted: Wanted) -> Derivatives:
+    def stress_derivatives(self, weights: Array, needed: Needed) -> Derivatives:
         """Those of the sum of weights * gauss_stress."""
 
 

@@ -126,7 +126,7 @@ def _modes_of_any_law(basis: Basis, law: Law) -> _MatrixAndStress:
 
     @jitable
     def matrix(cell: Cell, X: Vec, directions: Vec) -> Vec:
-        sums = scratch(81, cell.table)
+        sums = scratch(81, directions[0])
         store(sums, 0, tiled(filled(directions, 0), 9))
         over_points(0, (cell, X, directions, sums), cell.table)
         return load(sums, 0, 81)

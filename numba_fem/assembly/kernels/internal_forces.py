@@ -12,7 +12,7 @@ from numba_fem.assembly.formulas.response import with_thermal_strain
 from numba_fem.assembly.formulas.stiffness import stress_field
 from numba_fem.assembly.kernels.block import BlockArrays, CellReader, gathering
 from numba_fem.assembly.kernels.per_cell import value_of
-from numba_fem.elements.basis import Basis, table_reader
+from numba_fem.elements.basis import Basis
 from numba_fem.elements.catalogue import Element
 from numba_fem.materials.fields import DISPLACEMENT
 from numba_fem.materials.law import Law
@@ -20,6 +20,7 @@ from numba_fem.mesh.adjacency import Adjacency
 from numba_fem.runtime.lang.access import load, store
 from numba_fem.runtime.lang.jit import Array, Vec, int64, jitable
 from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.tensors import to_voigt
 from numba_fem.runtime.lang.vec import filled, total, unit
 
@@ -44,56 +45,17 @@ def thermal_strain_reader(nodes: int) -> Callable[[BlockArrays, int, Heating], V
     return at_nodes
 
 
-@cache
-def _solved_cell(
-    element: Element, law: Law, basis: Basis, reader: CellReader
-) -> tuple[Callable[..., Any], Callable[..., Vec]]:
-    """Functions that read a cell with its solution, and that give its stress at a point. The moduli must be true."""
-    field = stress_field(element, law, basis, with_thermal_strain(law, basis))
-    thermal_strains = thermal_strain_reader(basis.nodes)
+class SolvedCell(Formulas):
+    """A cell with its solution. Its moduli must be true, and its values in length units."""
 
-    @jitable
-    def read(block: BlockArrays, index: int, solution: Array, thermal: Heating) -> Any:
-        cell = reader.cell(block, index)
-        X = basis.geometry.prepare(cell.X)
-        u = basis.derivatives.prepare(reader.field(block, index, solution) * block.per_unit)
-        strains = thermal_strains(block, index, thermal)
-        return cell, X, u, strains, field.condense(cell, X, u, strains)
-
-    @jitable
-    def stress(solved: Any, q: int) -> Vec:
-        cell, X, u, strains, internal = solved
-        return field.stress(cell, X, u, strains, internal, q)
-
-    return read, stress
+    of: Callable[..., Any]  # (cell, nodal values, thermal strains) -> solved
+    shown_stress: Callable[..., Vec]  # (solved, q) -> six stresses or three heat fluxes
+    forces: Callable[..., Vec]  # (solved) -> the integral of B^T sigma, with any hourglass forces
 
 
 @jitable
 def _heat_flux(minus_flux: Vec) -> Vec:
     return minus_flux * -1
-
-
-@cache
-def point_stresses(element: Element, law: Law, basis: Basis, reader: CellReader) -> ForEach:
-    """It stores six stresses or three heat fluxes per point. Cell i has the place places[i], or i if that is empty."""
-    read_solved, stress_at = _solved_cell(element, law, basis, reader)
-    table = table_reader(element.kind.node_count)
-    shown = to_voigt if law.field == DISPLACEMENT else _heat_flux
-
-    @jitable
-    def store_point(q: int, first: int, args: tuple[Any, Array]) -> int:
-        solved, out = args
-        store(out, first + q, shown(stress_at(solved, q)))
-        return first
-
-    over_points = basis.over_points(store_point)
-
-    def store_stresses(index: int, block: BlockArrays, u: Array, thermal: Heating, places: Array, out: Array) -> None:
-        place = int64(load(places, index, 1)[0] if places.size else index)
-        solved = read_solved(block, index, u, thermal)
-        over_points(place * table.point_count(block.table), (solved, out), block.table)
-
-    return ForEach(store_stresses)
 
 
 @jitable
@@ -102,17 +64,82 @@ def _no_forces(cell: Cell, u: Vec) -> Vec:
 
 
 @cache
-def cell_forces(element: Element, law: Law, basis: Basis, reader: CellReader) -> ForEach:
-    """It stores `factor` times the integral of B^T sigma, at each node of each cell."""
-    read_solved, stress_at = _solved_cell(element, law, basis, reader)
-    integrated = forces_of_stresses(basis, stress_at)
+def solved_cell(element: Element, law: Law, basis: Basis) -> SolvedCell:
+    field = stress_field(element, law, basis, with_thermal_strain(law, basis))
+    shown = to_voigt if law.field == DISPLACEMENT else _heat_flux
     hourglass = hourglass_forces(basis, law) if element.is_one_point else _no_forces
 
+    @jitable
+    def of(cell: Cell, nodal: Vec, strains: Vec) -> Any:
+        X = basis.geometry.prepare(cell.X)
+        u = basis.derivatives.prepare(nodal)
+        return cell, nodal, X, u, strains, field.condense(cell, X, u, strains)
+
+    @jitable
+    def stress(solved: Any, q: int) -> Vec:
+        cell, _, X, u, strains, internal = solved
+        return field.stress(cell, X, u, strains, internal, q)
+
+    @jitable
+    def shown_stress(solved: Any, q: int) -> Vec:
+        return shown(stress(solved, q))
+
+    integrated = forces_of_stresses(basis, stress)
+
+    @jitable
+    def forces(solved: Any) -> Vec:
+        cell, nodal, X, u, _, _ = solved
+        return integrated(X, cell.table, solved, u) + hourglass(cell, nodal)
+
+    return SolvedCell(of=of, shown_stress=shown_stress, forces=forces)
+
+
+@cache
+def _solution_reader(formulas: SolvedCell, reader: CellReader) -> Callable[[BlockArrays, int, Array, Heating], Any]:
+    thermal_strains = thermal_strain_reader(reader.nodes)
+
+    @jitable
+    def read(block: BlockArrays, index: int, solution: Array, thermal: Heating) -> Any:
+        u = reader.field(block, index, solution) * block.per_unit
+        return formulas.of(reader.cell(block, index), u, thermal_strains(block, index, thermal))
+
+    return read
+
+
+@cache
+def point_stresses(element: Element, law: Law, basis: Basis, reader: CellReader) -> ForEach:
+    """It stores six stresses or three heat fluxes per point, and has `rows` for each cell.
+
+    Cell i has the place places[i], or i if that is empty.
+    """
+    formulas = solved_cell(element, law, basis)
+    read_solved = _solution_reader(formulas, reader)
+
+    @jitable
+    def store_point(q: int, first: int, args: tuple[Any, Array]) -> int:
+        solved, out = args
+        store(out, first + q, formulas.shown_stress(solved, q))
+        return first
+
+    over_points = basis.over_points(store_point)
+
+    def store_stresses(
+        index: int, block: BlockArrays, u: Array, thermal: Heating, places: Array, rows: int, out: Array
+    ) -> None:
+        place = int64(load(places, index, 1)[0] if places.size else index)
+        over_points(place * rows, (read_solved(block, index, u, thermal), out), block.table)
+
+    return ForEach(store_stresses)
+
+
+@cache
+def cell_forces(element: Element, law: Law, basis: Basis, reader: CellReader) -> ForEach:
+    """It stores `factor` times the integral of B^T sigma, at each node of each cell."""
+    formulas = solved_cell(element, law, basis)
+    read_solved = _solution_reader(formulas, reader)
+
     def store_forces(index: int, block: BlockArrays, u: Array, thermal: Heating, factor: float, out: Array) -> None:
-        solved = read_solved(block, index, u, thermal)
-        cell, X, prepared, _, _ = solved
-        forces = integrated(X, block.table, solved, prepared)
-        store(out, index, (forces + hourglass(cell, reader.field(block, index, u) * block.per_unit)) * factor)
+        store(out, index, formulas.forces(read_solved(block, index, u, thermal)) * factor)
 
     return ForEach(store_forces)
 

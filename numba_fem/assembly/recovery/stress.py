@@ -152,14 +152,16 @@ class _SamePoints:
 
         if u is None:
             return
-        self._values = device.empty(len(self._element.rule.weights) * width * self.mesh.cell_count, _DOUBLE)
+        points = len(self._element.rule.weights)
+        self._values = device.empty(points * width * self.mesh.cell_count, _DOUBLE)
         for block, its_places in self._blocks:
             assert block.law is not None
             basis = device.pick(cpu=block.basis, gpu=block.compact_basis)
             kernel = point_stresses(block.element, block.law, basis, block.reader)
             arrays = term.true_arrays(device, block)
             thermal = term.thermal_arrays(device, block)
-            device.run(kernel, block.mesh.cell_count, arrays, u, thermal, device.upload(its_places), self._values)
+            rows = device.upload(its_places)
+            device.run(kernel, block.mesh.cell_count, arrays, u, thermal, rows, points, self._values)
 
     def at_points(self) -> Floats:
         return self._device.download(self._values).reshape(-1, len(self._element.rule.weights), self._width)

@@ -1,7 +1,7 @@
 """The LLVM IR of arithmetic on the items of a Vec. Every operator, function and matrix product goes through it.
 
-`Arithmetic` is that of scalars, and vec.py has that of SIMD lanes. A further type of item, such as a dual number,
-needs a subclass that is registered with `arithmetic_for`, and a rank in `vec.common_item`.
+`Arithmetic` is that of scalars, vec.py has that of SIMD lanes, and complex_step.py that of dual numbers. A further type
+of item needs a subclass that is registered with `arithmetic_for`, and a rank in `vec.common_item`.
 """
 
 from functools import singledispatch

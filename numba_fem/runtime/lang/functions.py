@@ -36,6 +36,8 @@ def _in_common_precision(*values: Any) -> list[Any]:
     of_vecs = [array.dtype for array in arrays if array.ndim]
     is_single = any(array.dtype == np.float32 for array in arrays)
     dtype = of_vecs[0] if of_vecs else np.dtype(np.float32 if is_single else np.float64)
+    if any(map(np.iscomplexobj, arrays)):
+        dtype = np.dtype(np.complex128)
     return [array.astype(dtype) for array in arrays]
 
 

@@ -17,7 +17,7 @@ def _product(left: Any, right: Any, inner: Any) -> Any:
         return None
     depth = inner.literal_value
     items = left.item, right.item
-    are_scalars = all(isinstance(kind, types.Number) for kind in items)
+    are_scalars = all(isinstance(kind, types.Integer | types.Float) for kind in items)
     item = max(items) if are_scalars else common_item([left, right])
     height = left.width // depth
     width = right.width // depth

@@ -140,8 +140,8 @@ def _scalar_of(kind: Any) -> Any:
 
 
 def is_number(kind: Any) -> bool:
-    """Whether it is an integer or a real, or lanes or a Vec of them."""
-    return isinstance(_scalar_of(kind), types.Integer | types.Float)
+    """Whether it is a number, or lanes or a Vec of them."""
+    return isinstance(_scalar_of(kind), types.Number)
 
 
 def is_condition(kind: Any) -> bool:
@@ -150,11 +150,11 @@ def is_condition(kind: Any) -> bool:
 
 
 def common_item(kinds: Sequence[Any]) -> Any:
-    """The type of one entry when values of these types meet: lanes win, then the first Vec's item, then float32."""
+    """The type of one entry when these meet: lanes or a complex step win, then the first Vec's item, then float32."""
     items = [kind.item for kind in kinds if isinstance(kind, VecType)]
-    lanes = [item for item in (*items, *kinds) if isinstance(item, LanesType)]
-    if lanes:
-        return lanes[0]
+    compound = [item for item in (*items, *kinds) if isinstance(item, LanesType | types.Complex)]
+    if compound:
+        return compound[0]
     if items:
         return items[0]
     return types.float32 if types.float32 in kinds else types.float64
@@ -362,7 +362,7 @@ def _unit(real: Any, width: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, number: Any, _: Any, at: Any) -> Any:
         hits = [builder.icmp_signed("==", at, at.type(position)) for position in range(width.literal_value)]
-        return pack(builder, [builder.select(hit, number, number.type(0)) for hit in hits])
+        return pack(builder, [builder.select(hit, number, number.type(None)) for hit in hits])
 
     return VecType(real, width.literal_value), emit
 
