@@ -75,7 +75,8 @@ def test_stored_product(measure, cupy, dtype):
         cupy.asarray(random_field(NODES, dtype)),
     )
     check(stored @ x, cusparse_matrix(dtype) @ x.ravel())
-    nbytes = stored.values.nbytes + sum(array.nbytes for array in stored.pattern) + 2 * x.nbytes
+    matrix = stored.on_device.matrix
+    nbytes = matrix.values.nbytes + sum(array.nbytes for array in matrix.pattern) + 2 * x.nbytes
     measure(f"stored K @ x, {dtype}", lambda: stored @ x, calls=20, nbytes=nbytes)
 
 

@@ -1,6 +1,11 @@
 """Finite elements on a CUDA GPU or the CPU, with every kernel written in Numba."""
 
+import typing as _typing
+
 from numba_fem.importing import without_collections
+
+if _typing.TYPE_CHECKING:
+    from numba_fem.linalg.scipy_operator import Operator, StoredOperator
 
 with without_collections():
     from numba_fem import tensor
@@ -39,7 +44,6 @@ with without_collections():
     from numba_fem.deck.deck import Deck, read_deck
     from numba_fem.formats.images import Image, read_image
     from numba_fem.generators import box, rectangle
-    from numba_fem.linalg.operator import Operator, StoredOperator
     from numba_fem.materials.axes import Cylindrical
     from numba_fem.materials.conductive import Conductive
     from numba_fem.materials.elastic import Anisotropic, Elastic, Orthotropic
@@ -156,3 +160,17 @@ __all__ = [
     "tensor",
     "voxels",
 ]
+
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> type:
+        """The operators derive from SciPy's, which is slow to import."""
+        if name not in ("Operator", "StoredOperator"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from numba_fem.linalg import scipy_operator
+
+        return getattr(scipy_operator, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

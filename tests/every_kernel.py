@@ -31,6 +31,7 @@ from numba_fem.assembly.terms.prestress import SpinStiffness, StressStiffness
 from numba_fem.cli.optimize import mbb_beam
 from numba_fem.linalg.blocks import BlockSpace
 from numba_fem.linalg.direct.scalar_rows import have_one_pattern, scalar_rows, transpose_into
+from numba_fem.linalg.exporting import scalar_csr
 from numba_fem.linalg.krylov import ConjugateResiduals
 from numba_fem.linalg.listed_rows import ListedRows, RowProduct
 from numba_fem.linalg.multigrid import galerkin
@@ -58,6 +59,7 @@ from reference import elements, planes, solids
 from samples import (
     PHYSICS,
     ROOT,
+    TOLERANCE,
     assert_close,
     assert_is_level,
     assert_matches,
@@ -89,6 +91,25 @@ def gpu_kernel_names(package="numba_fem"):
 def check_operator(device, make, mesh, physics, dtype="float64"):
     material, reference = model(mesh, physics)
     assert_matches(make(mesh, material, device=device, dtype=dtype), reference)
+
+
+def check_columns(device, make, mesh, width, order, dtype="float64"):
+    """Alone, and in a sum, where a kernel adds to its result."""
+    material = fem.Elastic(1 + np.arange(mesh.cell_count), 0.3)
+    K = make(mesh, material, device=device, dtype=dtype)
+    X = np.random.default_rng(0).standard_normal((K.shape[0], width)).astype(dtype, order=order)
+    want = fem.assemble(mesh, material, device="cpu").to_scipy() @ X
+    assert_close(K @ X, want, TOLERANCE[dtype])
+    if dtype == "float64" and order == "C":
+        other = fem.assemble(copy(mesh), material, device=device) if make is fem.matrix_free else 0
+        assert_close((3 * K - other) @ X, (2 if other else 3) * want)
+
+
+def check_exported_rows(device):
+    dense = np.arange(1.0, 37).reshape(6, 6) * np.kron([[1, 0, 1], [0, 0, 0], [1, 1, 0]], np.ones((2, 2)))
+    starts, columns, values = scalar_csr(on_device(device, sparse.csr_array(dense), (2, 2)), device.empty)
+    arrays = tuple(map(device.download, (values, columns, starts)))
+    assert np.array_equal(sparse.csr_array(arrays, shape=(6, 6)).toarray(), dense)
 
 
 def check_solve(device, dtype):
@@ -504,6 +525,13 @@ def checks(device):
     yield operator(fem.matrix_free, loose_cells((5, 5, 2)), "elastic")  # more nodes than a block fetches ahead
     yield operator(fem.matrix_free, far_apart((2, 1, 1)), "elastic", "float32")  # float64 points
     yield operator(fem.assemble, fan(40), "elastic")  # rows longer than shared memory holds
+    yield partial(check_columns, device, fem.matrix_free, scrambled((4, 3, 3)), 5, "C")  # two patches
+    yield partial(check_columns, device, fem.matrix_free, general, 10, "F", "float32")  # two panels
+    yield partial(check_columns, device, fem.matrix_free, box_of("wedge6", (1, 1, 1)), 8, "F")  # no shared geometry
+    yield partial(check_columns, device, fem.matrix_free, general, 2, "C", "float32")  # reordered
+    yield partial(check_columns, device, fem.matrix_free, grid, 3, "C")
+    yield partial(check_columns, device, fem.assemble, general, 3, "F", "float32")
+    yield partial(check_exported_rows, device)
     yield partial(check_incompatible_modes, device, grid)
     yield partial(check_incompatible_modes, device, general)
     yield partial(check_stress, device)

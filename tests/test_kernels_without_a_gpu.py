@@ -22,6 +22,8 @@ pytestmark = pytest.mark.slow
 
 PRODUCTS = {
     "patch_product.patch_product",
+    "panel_product.panel_product",
+    "block_product.columns_product",
     "voxel_product.column_product",
     "voxel_product.node_product",
     "block_product.rows_product",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -19,9 +20,8 @@ from numba_fem.analysis.results.result import Result
 from numba_fem.analysis.tightening import tightened
 from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.formulation import Formulation
-from numba_fem.assembly.operators import checked_model, operator_of
+from numba_fem.assembly.operators import checked_model, matrix_free_for_users
 from numba_fem.dofs.dof_map import Entries
-from numba_fem.linalg.operator import Operator
 from numba_fem.mesh.mesh import Mesh, require_mesh
 from numba_fem.mesh.raising import raising_summary
 from numba_fem.runtime.device.choice import DeviceLike
@@ -30,6 +30,9 @@ from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.solvers.matrix import DOUBLE
 from numba_fem.solvers.method import check_stopping
+
+if TYPE_CHECKING:
+    from numba_fem.linalg.scipy_operator import Operator
 
 _TIGHTENING_RTOL = 1e-10
 
@@ -103,7 +106,7 @@ class Solver:
         with self._lock, self._driver.calling("operator"):
             self._require_linear("operator", "for the stiffness at rest, make a Solver with an Elastic")
             matrix = self._driver.current.solver.matrix
-            return operator_of(matrix.form, matrix.device, DOUBLE)
+            return matrix_free_for_users(matrix.form, matrix.device, DOUBLE)
 
     @property
     def material(self) -> Materials:

@@ -12,7 +12,7 @@ from zlib import crc32
 import numpy as np
 
 from numba_fem.assembly.form import WeakForm
-from numba_fem.linalg.operator import Operator, Product, StoredOperator
+from numba_fem.linalg.operator import Collective, DeviceOperator
 from numba_fem.linalg.vectors import copying
 from numba_fem.mesh.consistency import cancels, checksum_weights
 from numba_fem.mesh.local import Pieces
@@ -24,7 +24,7 @@ from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Placeholder
 
-Build = Callable[[WeakForm, Device, np.dtype[Any]], Operator]
+Build = Callable[[WeakForm, Device, np.dtype[Any]], DeviceOperator]
 
 _NONE = np.empty(0, np.int64)
 
@@ -37,8 +37,8 @@ class Overlapped:
         part: Part,
         device: Device,
         vector: Placeholder,
-        interior: Operator | None,
-        interface: list[Operator],
+        interior: DeviceOperator | None,
+        interface: list[DeviceOperator],
         nodes: Ints,
         width: int,
     ) -> None:
@@ -78,7 +78,7 @@ class Overlapped:
         self.add_forces((out,))
 
 
-class Distributed(Operator):
+class Distributed(Collective):
     """Its vectors, and so its `shape`, hold the owned nodes. Every rank must apply it at the same time."""
 
     def __init__(self, build: Build, form: WeakForm, device: Device, dtype: np.dtype[Any]) -> None:
@@ -114,25 +114,6 @@ class Distributed(Operator):
         is_done = is_done and all(operator.refill(share) for share, operator in pairs if share)
         return all(self.communicator.allgather(is_done))
 
-    def apply(self, x: Any, out: Any) -> Any:
-        with self.communicator.together(f"the product of operator #{self.serial}"):
-            return super().apply(x, out)
-
-    def __matmul__(self, x: Any) -> Any:
-        with self.communicator.together(f"the product of operator #{self.serial}"):
-            return super().__matmul__(x)
-
-    def matvec(self, x: Any) -> Any:
-        if self.communicator.size > 1:
-            raise InputError(
-                "matvec is for SciPy's solvers, whose dot products would leave out the other ranks: solve with "
-                "fem.solve or fem.Solver, and write K @ x for a product"
-            )
-        return self @ x
-
-    def bare(self) -> Product:
-        return self
-
     def device_diagonal(self) -> Array:
         diagonal = (
             self._on_interior.device_diagonal() if self._on_interior else self.device.zeros(self.shape[0], self.dtype)
@@ -143,7 +124,7 @@ class Distributed(Operator):
         return diagonal
 
 
-class DistributedCsr(Distributed, StoredOperator):
+class DistributedCsr(Distributed):
     def to_scipy(self) -> Any:
         from scipy import sparse
 

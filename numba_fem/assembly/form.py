@@ -14,13 +14,14 @@ from numba_fem.assembly.term import Term, TermOperator
 from numba_fem.assembly.terms.cell_operators import VoxelOperator
 from numba_fem.assembly.terms.cell_term import CellTerm
 from numba_fem.dofs.linked_motion import Restraint
+from numba_fem.linalg.columns import VECTOR, Columns
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice
-from numba_fem.linalg.operator import Operator
+from numba_fem.linalg.operator import DeviceOperator
 from numba_fem.linalg.sparse import BlockMatrix, Pattern
 from numba_fem.linalg.vectors import summed
 from numba_fem.mesh.mesh import Filling, Mesh
-from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import Placeholder
@@ -126,17 +127,19 @@ class WeakForm:
         return WeakForm(change(self.bulk), tuple(map(change, self.others)))
 
 
-class MatrixFree(Operator):
+class MatrixFree(DeviceOperator):
     """The sum of the terms' operators, on a whole mesh."""
 
     def __init__(self, form: WeakForm, device: Device, dtype: np.dtype[Any]) -> None:
         self.parts = _operators_of(form, device, dtype)
         self.kind = "voxel" if form.bulk.is_on_voxels else "matrix-free"
-        vector = Placeholder(form.mesh.node_count * form.components, dtype)
-        launches = [] if self.parts and self.parts[0].overwrites else [device.zeroing(vector, vector)]
-        for part in self.parts:
-            launches += part.launches(vector, adding=bool(launches))
+        launches = _launches_of(device, self.parts, Placeholder(form.mesh.node_count * form.components, dtype))
+        assert launches
         super().__init__(device, dtype, form.mesh.node_count, form.components, device.program(launches))
+
+    def launches(self, columns: Columns, adding: bool) -> list[Launch] | None:
+        x = Placeholder(self.shape[0] * columns.width, self.dtype)
+        return _launches_of(self.device, self.parts, x, columns, adding)
 
     @property
     def voxels(self) -> VoxelOperator:
@@ -163,6 +166,19 @@ class MatrixFree(Operator):
         for old, new in pairs:
             old.refill(new)
         return True
+
+
+def _launches_of(
+    device: Device, parts: list[TermOperator], x: Placeholder, columns: Columns = VECTOR, adding: bool = False
+) -> list[Launch] | None:
+    launches = [] if adding or (parts and parts[0].overwrites) else [device.zeroing(x, x)]
+    for part in parts:
+        adds = adding or bool(launches)
+        own = part.launches(x, adds) if columns == VECTOR else part.column_launches(x, columns, adds)
+        if own is None:
+            return None
+        launches += own
+    return launches
 
 
 def _operators_of(form: WeakForm, device: Device, dtype: np.dtype[Any]) -> list[TermOperator]:

@@ -80,7 +80,7 @@ def run(options: Namespace) -> bool:
 def _case(part: Part, name: str, device: DeviceLike) -> dict[str, Any]:
     """Times one operator on this rank's part, and compares its product with the serial one."""
     material, dtype, tolerance = OPERATORS[name]
-    operator = matrix_free(part, material, device=device, dtype=dtype)
+    operator = matrix_free(part, material, device=device, dtype=dtype).on_device
     communicator = part.communicator
     assert isinstance(operator, Distributed)
     on = operator.device

@@ -1,17 +1,18 @@
-"""The product of a block CSR matrix with a vector. Every sum has a fixed order."""
+"""The product of a block CSR matrix with a vector, or with several. Every sum has a fixed order."""
 
 from functools import cache
 from typing import Any
 
+from numba_fem.linalg.columns import Columns, in_lanes, lane_rows
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
-from numba_fem.runtime.lang.access import load, store, tail
-from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, int64, jitable, uint32
-from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, Kernel, Placeholder
-from numba_fem.runtime.lang.lanes import lanes_total, load_run
+from numba_fem.runtime.lang.access import load, load_spaced, store, store_spaced, tail
+from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, int64, jitable, uint32, wide_divide
+from numba_fem.runtime.lang.kernel import Blocks, CpuForEach, ForEach, Kernel, Placeholder
+from numba_fem.runtime.lang.lanes import lane_count, lanes_total, load_run
 from numba_fem.runtime.lang.small_matrices import product
 from numba_fem.runtime.lang.unrolling import unrolled_map
-from numba_fem.runtime.lang.vec import total, unit, vec
+from numba_fem.runtime.lang.vec import filled, total, unit, vec
 
 _THREADS = 256
 _WIDE = 6  # the least side of a block for which a CPU's lanes pay
@@ -29,6 +30,65 @@ def block_product(
     kernel, rows_per_item = device.pick(cpu=on_cpu, gpu=on_gpu)(height, width, values.dtype.type)
     vectors = Placeholder(across * width, values.dtype), Placeholder(rows * height, values.dtype)
     return device.bind(kernel, -(-rows // rows_per_item), starts, columns, values, int(adding), *vectors)
+
+
+def product_with_columns(
+    device: Device, starts: Array, columns: Array, values: Array, side: int, layout: Columns, adding: bool
+) -> Launch | None:
+    """A launch of (X, out) for a square matrix, whose blocks are read once. The CPU needs X in C order for that."""
+    rows = starts.size - 1
+    x = Placeholder(rows * side * layout.width, values.dtype)
+    arguments = starts, columns, values, layout, int(adding), x, x
+    if device.pick(cpu="lanes", gpu="threads") == "threads":
+        return device.bind(_entry_of_columns(side, values.dtype.type), rows * layout.width, *arguments)
+    return None if layout.are_apart else device.bind(_columns_in_lanes(side, lane_count(x.dtype)), rows, *arguments)
+
+
+@cache
+def _entry_of_columns(side: int, real: Any) -> Kernel:
+    entries = side * side
+
+    def columns_product(
+        item: int, starts: Array, columns: Array, values: Array, layout: Columns, adding: int, x: Array, out: Array
+    ) -> None:
+        """Neighbouring threads take the same row for neighbouring columns of X, so one load serves them all."""
+        row, column = wide_divide(item, layout.width)
+        step = layout.row_step
+        x = tail(x, column * layout.column_step)
+        out = tail(out, column * layout.column_step + row * side * step)
+        sums = load_spaced(out, 0, side, step) if adding else unit(real(0), side, 0)
+        for block in range(load(starts, row, 1)[0], load(starts, row + 1, 1)[0]):
+            factors = load_spaced(x, int64(load(columns, block, 1)[0]) * side * step, side, step)
+            sums = sums + product(load(values, block, entries), factors, side)
+        store_spaced(out, 0, sums, step)
+
+    return ForEach(columns_product)
+
+
+@cache
+def _columns_in_lanes(side: int, lanes: int) -> Kernel:
+    rows_in_lanes = lane_rows(side, lanes)
+    spread = in_lanes(side)
+
+    @jitable
+    def row_times(i: int, args: tuple[Array, Vec]) -> Vec:
+        block, factors = args
+        return vec(total(spread(load(block, i, side), factors[0]) * factors))
+
+    block_times = unrolled_map(row_times, side)
+
+    def lanes_of_columns(
+        row: int, starts: Array, columns: Array, values: Array, layout: Columns, adding: int, x: Array, out: Array
+    ) -> None:
+        for first in range(0, layout.width, lanes):
+            sums = rows_in_lanes.read(out, row, layout.width, first)
+            sums = sums if adding else filled(sums, 0)
+            for block in range(starts[row], starts[row + 1]):
+                factors = rows_in_lanes.read(x, int64(load(columns, block, 1)[0]), layout.width, first)
+                sums = sums + block_times(0, (tail(values, block * side * side), factors))
+            rows_in_lanes.write(out, row, layout.width, first, sums)
+
+    return CpuForEach(lanes_of_columns)
 
 
 @cache

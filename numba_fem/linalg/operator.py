@@ -1,24 +1,25 @@
-"""The interface that stored and matrix-free operators share."""
+"""The interface that stored and matrix-free operators share. `scipy_operator.py` shows them to users."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from numba_fem.linalg.columns import Columns, one_by_one
 from numba_fem.runtime.device.array import DeviceArray
-from numba_fem.runtime.device.base import Device, Program
+from numba_fem.runtime.device.base import Device, Launch, Program
 from numba_fem.runtime.device.communicator import ALONE, Communicator
 from numba_fem.runtime.device.interop import (
     Borrowed,
     borrow,
     empty_like,
+    is_by_columns,
     mark_written,
     require_finite,
     require_writeable,
 )
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Array
-from numba_fem.runtime.public import Public
 
 
 class Product:
@@ -35,39 +36,79 @@ class Product:
         self.shape = size, size
         self._vector_shapes = dict.fromkeys([(nodes, components), (size,), (size, 1)])
         self.program = program  # `apply` without its checks, for solvers
+        self.column_programs: dict[Columns, Program] = {}
         device.synchronize()  # a caller's stream does not wait for the set-up
 
-    def apply(self, x: Any, out: Any) -> Any:
-        """Sets `out` to K x and returns it. Each is (nodes, components), or flat with a node's components together.
+    def launches(self, columns: Columns, adding: bool) -> list[Launch] | None:
+        """Launches of (X, out) that set `out` to K X, or add that to it. None if no kernel takes these columns."""
+        return None
 
-        On contiguous device arrays this allocates nothing, and queues the work on their stream without waiting.
-        """
+    def column_program(self, columns: Columns) -> Program:
+        if columns not in self.column_programs:
+            if launches := self.launches(columns, adding=False):
+                self.device.synchronize()
+                self.column_programs[columns] = self.device.program(launches)
+            else:
+                self.column_programs[columns] = one_by_one(self.device, self.program, self.shape[0], columns)
+        return self.column_programs[columns]
+
+    def apply(self, x: Any, out: Any) -> Any:
+        """Sets `out` to K x and returns it."""
         source = self._checked_input(borrow(x))
         target = borrow(out)
-        if target.shape not in self._vector_shapes:
-            raise self._wrong_shape("out", target)
+        is_vector = source.shape in self._vector_shapes
+        if target.shape != source.shape and not (is_vector and target.shape in self._vector_shapes):
+            wanted = self._shapes_of_a_vector() if is_vector else tuple(source.shape)
+            raise InputError(f"out must have shape {wanted}, not {tuple(target.shape)}")
         if target.dtype != self.dtype:
             raise InputError(f"out has dtype {target.dtype}, but the operator is {self.dtype}")
         require_writeable(out, target, source)
         mark_written(out)
-        self.program(source, target)
+        if is_vector:
+            self.program(source, target)
+        else:
+            self._on_columns(self.columns_of(x, source), source, target)
         return out
 
     def __matmul__(self, x: Any) -> Any:
         return self.times(x, borrow(x))
 
-    matvec = __matmul__  # the name that SciPy looks for
-
     def times(self, x: Any, view: Borrowed) -> Any:
         """K x in a new array like `x`, which has been borrowed as `view`."""
         source = self._checked_input(view)
-        result = empty_like(x, source, source.shape, source.dtype)
-        self.program(source, borrow(result))
+        if source.shape in self._vector_shapes:
+            result = empty_like(x, source, source.shape, source.dtype)
+            self.program(source, borrow(result))
+            return result
+        columns = self.columns_of(x, source)
+        if columns.are_apart:
+            result = empty_like(x, source, source.shape[::-1], source.dtype).T
+        else:
+            result = empty_like(x, source, source.shape, source.dtype)
+        self._on_columns(columns, source, borrow(result))
         return result
 
+    def has_columns(self, shape: tuple[int, ...]) -> bool:
+        """Whether it is (unknowns, columns), and not that of one vector. No shape is both, but (unknowns, 1)."""
+        return shape not in self._vector_shapes and len(shape) == 2 and shape[0] == self.shape[0]
+
+    def columns_of(self, x: Any, view: Borrowed) -> Columns:
+        """How kernels get them. Those that are in neither order are copied."""
+        rows, width = view.shape
+        return Columns.apart(rows, width) if is_by_columns(x, view) else Columns.interleaved(width)
+
+    def _on_columns(self, columns: Columns, x: Borrowed, out: Borrowed) -> None:
+        if columns.are_apart:
+            x, out = x.T, out.T
+        if x.size:
+            self.column_program(columns)(x, out)
+
     def _checked_input(self, x: Borrowed) -> Borrowed:
-        if x.shape not in self._vector_shapes:
-            raise self._wrong_shape("x", x)
+        if x.shape not in self._vector_shapes and not self.has_columns(x.shape):
+            raise InputError(
+                f"x must have shape {self._shapes_of_a_vector()}, not {tuple(x.shape)}. Several vectors are the "
+                f"columns of a matrix with {self.shape[0]} rows"
+            )
         if type(x) is DeviceArray:
             if x.dtype != self.dtype:
                 raise InputError(f"x has dtype {x.dtype}, but the operator is {self.dtype}")
@@ -80,26 +121,21 @@ class Product:
         require_finite(x, "x")
         return x
 
-    def _wrong_shape(self, name: str, array: Borrowed) -> InputError:
+    def _shapes_of_a_vector(self) -> str:
         by_node, flat, *_ = self._vector_shapes
-        return InputError(f"{name} must have shape {by_node} or {flat}, not {tuple(array.shape)}")
+        return f"{by_node} or {flat}"
 
 
-class Operator(Product, Public):
-    """The stiffness or conductivity matrix K, as `matrix_free` gives it. `shape` is (unknowns, unknowns).
-
-    `K @ x`, which SciPy calls `matvec`, gives a new array like x. It is computed in `dtype`, on `device`.
-    """
-
-    __all__: tuple[str, ...] = "apply", "device", "diagonal", "dtype", "matvec", "shape"
+class DeviceOperator(Product):
+    """A matrix, such as K or M, whose diagonal is known too."""
 
     kind: str
 
     def diagonal(self) -> NDArray[Any]:
-        """(unknowns,), as a NumPy array."""
         return self.device.download(self.device_diagonal())
 
     def device_diagonal(self) -> Array:
+        """A new array."""
         raise NotImplementedError
 
     def refill(self, form: Any) -> bool:
@@ -111,18 +147,17 @@ class Operator(Product, Public):
         nodes = self.shape[0] // self.components
         return Product(self.device, self.dtype, nodes=nodes, components=self.components, program=self.program)
 
-    def __reduce__(self) -> Any:
-        raise TypeError("an operator holds compiled kernels and cannot be pickled: send its mesh and material instead")
 
-    def __repr__(self) -> str:
-        return f"<{self.kind} operator: {self.shape[0]:,} unknowns, {self.dtype}, on {self.device}>"
+class Collective(DeviceOperator):
+    """One that the ranks of its `communicator` apply together. A wrong argument on one is an error on all."""
 
+    def apply(self, x: Any, out: Any) -> Any:
+        with self.communicator.together(f"the product of operator #{self.serial}"):
+            return super().apply(x, out)
 
-class StoredOperator(Operator):
-    """K with its entries, as `assemble` gives it."""
+    def __matmul__(self, x: Any) -> Any:
+        with self.communicator.together(f"the product of operator #{self.serial}"):
+            return super().__matmul__(x)
 
-    __all__ = ("to_scipy",)
-
-    def to_scipy(self) -> Any:
-        """A `scipy.sparse.csr_array` on the host. On a part: the owned nodes' rows, with the whole mesh's columns."""
-        raise NotImplementedError
+    def bare(self) -> Product:
+        return self

@@ -12,7 +12,7 @@ from numba_fem.dofs.dof_map import DofMap, Entries, whole_if_alone
 from numba_fem.dofs.nodal_values import NodalValues
 from numba_fem.linalg.constrained import ConstrainedOperator, Expansion, Mpcs, clear_at, owned_dofs
 from numba_fem.linalg.distributed import first_rows
-from numba_fem.linalg.operator import Operator, Product
+from numba_fem.linalg.operator import DeviceOperator, Product
 from numba_fem.linalg.reduction import reduced, reduced_on_ranks
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import SparseVector, copying
@@ -67,7 +67,7 @@ class SystemMatrix:
         self._is_normalised = is_normalised
         self._filling: Filling | None = None
         self._expansion: Expansion | None = None
-        self._operators: dict[tuple[Variant, np.dtype[Any]], Operator] = {}
+        self._operators: dict[tuple[Variant, np.dtype[Any]], DeviceOperator] = {}
 
     def with_form(self, form: WeakForm) -> "SystemMatrix":
         """Another matrix with the same constraints."""
@@ -211,7 +211,7 @@ class SystemMatrix:
         """The form that preconditioners are built from."""
         return self._form_of("scaled")
 
-    def operator(self, dtype: np.dtype[Any], variant: Variant = "plain", keep: bool = True) -> Operator:
+    def operator(self, dtype: np.dtype[Any], variant: Variant = "plain", keep: bool = True) -> DeviceOperator:
         """The matrix-free operator, with no constraints. One that it does `keep` follows `refill`."""
         if self.is_symmetric and (variant == "transposed" or self._is_normalised):
             variant = "plain"
@@ -241,7 +241,7 @@ class SystemMatrix:
         """The float64 operator of another form, such as the mass, on the same vectors."""
         return self.constrained(operator_of(self._on_all_cells(form), self.device, DOUBLE))
 
-    def free_diagonal(self, operator: Operator) -> Array:
+    def free_diagonal(self, operator: DeviceOperator) -> Array:
         """The diagonal of an operator, with zeros at the eliminated DoFs. It takes no account of MPCs."""
         diagonal = operator.device_diagonal()
         clear_at(self.device, self.eliminated, diagonal)
@@ -285,7 +285,7 @@ class SystemMatrix:
         at_ghosts = halo.ghost_rows(np.isin(self.dofs.index(halo.sent), owned))
         return np.append(owned, self.size + np.flatnonzero(at_ghosts))
 
-    def _new_operator(self, variant: Variant, dtype: np.dtype[Any]) -> Operator:
+    def _new_operator(self, variant: Variant, dtype: np.dtype[Any]) -> DeviceOperator:
         return operator_of(self._form_of(variant), self.device, dtype)
 
     def _stored(self, symmetrised: bool) -> BlockMatrix:

@@ -11,7 +11,7 @@ from numba_fem.assembly.nonlinear.form import NonlinearForm
 from numba_fem.linalg.constrained import Mpcs
 from numba_fem.linalg.distributed import first_rows
 from numba_fem.linalg.multigrid.smoother import fill_with_noise
-from numba_fem.linalg.operator import Operator
+from numba_fem.linalg.operator import DeviceOperator
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import VectorSpace, add_multiple, copying
 from numba_fem.materials.fields import Field
@@ -79,7 +79,7 @@ class TangentMatrix(SystemMatrix):
             add_multiple(self.device, points, 1 / solid.mesh.length_unit, u)
         return points
 
-    def _new_operator(self, variant: Variant, dtype: np.dtype[Any]) -> Operator:
+    def _new_operator(self, variant: Variant, dtype: np.dtype[Any]) -> DeviceOperator:
         assert variant != "transposed"
         stored = first_rows(self.nonlinear.matrix, self.mesh.node_count)
         if variant == "scaled":
@@ -97,7 +97,7 @@ def _scaled(matrix: BlockMatrix, factor: float, dtype: np.dtype[Any]) -> BlockMa
     return replace(matrix, values=values)
 
 
-class _StoredRows(Operator):
+class _StoredRows(DeviceOperator):
     """A rank's rows of a stored matrix, whose columns are its local nodes."""
 
     kind = "stored"

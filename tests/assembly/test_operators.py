@@ -40,7 +40,7 @@ def test_any_mesh(device, make, dtype, physics, mesh, seed, per_cell):
 def test_any_grid(device, dtype, physics, mesh, seed, per_cell):
     material, reference = model(mesh, physics, seed, per_cell)
     operator = fem.matrix_free(mesh, material, device=device, dtype=dtype)
-    assert operator.kind == "voxel"
+    assert operator.on_device.kind == "voxel"
     assert_matches(operator, reference, seed)
 
 
@@ -138,7 +138,7 @@ def test_a_grid_given_as_arrays_gets_the_voxel_kernel_and_a_near_miss_does_not(d
         material, reference = model(mesh, "elastic")
         operator = fem.matrix_free(mesh, material, device=device)
         assert_matches(operator, reference)
-        kinds.append(operator.kind)
+        kinds.append(operator.on_device.kind)
     assert kinds == ["voxel", "matrix-free", "matrix-free"]
 
 
@@ -148,7 +148,7 @@ def test_offsets_pass_2_to_the_31(gpu):
     box, material = fem.box((209, 209, 209)), fem.Elastic(1, 0.3)
     x = np.random.default_rng(0).standard_normal((box.node_count, 3), np.float32)
     stored, voxel = (make(box, material, device=gpu, dtype="float32") for make in (fem.assemble, fem.matrix_free))
-    assert stored.values.size > 2**31
+    assert stored.on_device.matrix.values.size > 2**31
     want = voxel @ x
     assert_close(stored @ x, want, 2e-5)
     assert_close(stored.diagonal(), voxel.diagonal(), 2e-5)

@@ -50,7 +50,7 @@ def check_a_material_may_list_the_local_cells_or_be_an_image():
 
 def check_a_box_keeps_the_voxel_kernel_and_lists_no_points():
     for part in fem.box((8, 8, 8), comm=COMM), spread(fem.box((8, 8, 8))):
-        assert fem.matrix_free(part, fem.Conductive(1)).kind == "distributed voxel"
+        assert fem.matrix_free(part, fem.Conductive(1)).on_device.kind == "distributed voxel"
         fem.solve(
             part,
             fem.Elastic(1, 0.3),

@@ -81,7 +81,7 @@ def test_an_operator_may_be_dropped_while_its_kernel_waits(torch, gpu):
     on = get_device(gpu)
     x = torch.tensor(X, device="cuda")
     operator = fem.assemble(MESH, STEEL, device=gpu)
-    size = operator.values.size
+    size = operator.on_device.matrix.values.size
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(200_000_000)
         result = operator @ x
@@ -171,7 +171,7 @@ def test_memory_returns_to_the_pool_and_running_out_is_survived(gpu):
     on = get_device(gpu)
     before = on.pool.bytes_in_use()
     stored = fem.assemble(fem.box((30, 30, 30)), STEEL, device=gpu)
-    assert on.pool.bytes_in_use() > before + stored.values.nbytes / 2
+    assert on.pool.bytes_in_use() > before + stored.on_device.matrix.values.nbytes / 2
     del stored
     assert on.pool.bytes_in_use() <= before
     with pytest.raises(fem.InputError, match="not enough memory"):

@@ -36,6 +36,14 @@ class TwoPasses(Formulas):
     action: Callable[[Cell, Vec], Vec]  # both
 
 
+class SharedGeometry(Formulas):
+    """An action for several vectors, for which a cell's geometric factors are computed once."""
+
+    points: int
+    store: Callable[[Cell, Array], None]  # (cell, factors): FACTORS reals for each point, from a 16-byte boundary on
+    action: Callable[[Cell, Array, Vec], Vec]  # (cell, factors, u), which does not read the cell's X
+
+
 class ElementFormulas(Formulas):
     """One cell's matrix K_e, as functions. Every product, diagonal and stored matrix is built from these."""
 
@@ -49,6 +57,7 @@ class ElementFormulas(Formulas):
     # Where a column of K_e is much cheaper from stored geometric factors than as the action on a unit vector:
     factors_at_point: Callable[..., Vec] | None = None  # (cell, q) -> FACTORS reals
     column_from_factors: Callable[..., Vec] | None = None  # (cell, factors, node, direction of its motion)
+    shared_geometry: SharedGeometry | None = None
     is_uniform: bool = True  # as a law is
     is_unrolled: bool = False  # it has no loop, and takes differences of X itself
     live_reals: int = 128  # about how many `action` holds at once

@@ -9,6 +9,7 @@ from numba_fem.assembly.formulas.element import (
     FACTORS,
     Cell,
     ElementFormulas,
+    SharedGeometry,
     condensed_integral,
     integral,
     share_of_point,
@@ -24,10 +25,11 @@ from numba_fem.elements.hex8_basis import hex8_basis
 from numba_fem.elements.plane_basis import plane_basis
 from numba_fem.elements.tet10_basis import tet10_basis
 from numba_fem.materials.law import Law
-from numba_fem.runtime.lang.access import load
+from numba_fem.runtime.lang.access import load, load_padded, store_padded, tail
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
 from numba_fem.runtime.lang.small_matrices import product
 from numba_fem.runtime.lang.tensors import outer
+from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import filled, joined, part, reciprocal, tiled, vec
 
 
@@ -68,6 +70,10 @@ def stiffness(element: Element, law: Law, basis: Basis) -> ElementFormulas:
     is_pointwise = basis.dimension == 3 and not (element.is_condensed or basis.is_unrolled)
     factors_at_point, column_from_factors = _columns(basis, linearized(law, basis)) if is_pointwise else (None, None)
 
+    shared_geometry = None
+    if own_basis.is_unrolled and basis.dimension == 3 and not (element.is_condensed or element.is_one_point):
+        shared_geometry = _shared_geometry(own_basis, linearized(law, own_basis), len(element.rule.weights))
+
     live_reals = 168 if element.is_condensed else 128
     if not own_basis.is_unrolled:
         live_reals = 256
@@ -82,6 +88,7 @@ def stiffness(element: Element, law: Law, basis: Basis) -> ElementFormulas:
         passes=passes if element.has_incompatible_modes else None,
         factors_at_point=factors_at_point,
         column_from_factors=column_from_factors,
+        shared_geometry=shared_geometry,
         is_uniform=law.is_uniform,
         is_unrolled=basis.is_unrolled,
         live_reals=live_reals,
@@ -134,3 +141,46 @@ def _columns(basis: Basis, response: Response) -> tuple[Callable[..., Vec], Call
         return forces
 
     return factors_at_point, column_from_factors
+
+
+@jitable
+def _pair(index: int, factors: Array) -> Vec:
+    return load_padded(factors, index, 2)
+
+
+@cache
+def _shared_geometry(basis: Basis, response: Response, points: int) -> SharedGeometry:
+    """The factors move in pairs, which halves the accesses to a GPU's shared memory."""
+    pairs = FACTORS // 2
+    read_pairs = unrolled_map(_pair, pairs)
+
+    @jitable
+    def store_point(q: int, X: Vec, args: tuple[Array, Array]) -> Vec:
+        table, factors = args
+        cofactors, detJ = basis.jacobian(X, table, q)
+        at_point = joined(cofactors, vec(reciprocal(detJ)))
+        for pair in range(pairs):
+            store_padded(factors, q * pairs + pair, part(at_point, pair, 2))
+        return X
+
+    @jitable
+    def add_point(q: int, forces: Vec, args: tuple[Cell, Array, Vec]) -> Vec:
+        cell, factors, u = args
+        stored = read_pairs(0, tail(factors, q * FACTORS))
+        cofactors = part(stored, 0, 9)
+        stress = response.stress(cell, basis.gradient(u, cofactors, cell.table, q), stored[9], 0, q)
+        return basis.gradient_transpose(forces, stress, cofactors, cell.table, q)
+
+    store_points = basis.over_points(store_point)
+    add_points = basis.over_points(add_point)
+
+    @jitable
+    def store(cell: Cell, factors: Array) -> None:
+        store_points(basis.geometry.prepare(cell.X), (cell.table, factors), cell.table)
+
+    @jitable
+    def action(cell: Cell, factors: Array, nodal: Vec) -> Vec:
+        u = basis.derivatives.prepare(nodal)
+        return basis.derivatives.finish(add_points(filled(u, -0.0), (cell, factors, u), cell.table))
+
+    return SharedGeometry(points=points, store=store, action=action)

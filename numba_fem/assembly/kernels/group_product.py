@@ -15,6 +15,7 @@ from numba_fem.assembly.formulas.element import ElementFormulas
 from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, CellReader
 from numba_fem.assembly.kernels.locality import group_cells
 from numba_fem.assembly.kernels.per_cell import Parameters, lane_parameter_reader
+from numba_fem.linalg.columns import Columns, in_lanes, lane_rows
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.device.cpu import CPU
@@ -51,12 +52,27 @@ def cell_order(device: Device, block: CellBlock, dtype: np.dtype[Any]) -> Array:
 
 def launches(device: Device, block: CellBlock, arrays: BlockArrays, vector: Placeholder) -> list[Launch]:
     """They add the product to their result. The parameters must follow `cell_order`."""
-    groups = groups_of(block.mesh)
     lanes = lane_count(vector.dtype) if block.formulas.is_uniform else 1
     kernel = _group_product(block.formulas, block.reader, lanes)
-    points = block.mesh.kept(("corner points", vector.dtype), lambda: _corner_points(block.mesh, vector.dtype))
+    return _by_colour(device, kernel, block.mesh, vector, arrays)
+
+
+def column_launches(
+    device: Device, block: CellBlock, arrays: BlockArrays, x: Placeholder, columns: Columns
+) -> list[Launch] | None:
+    """For an X in C order, a lane takes a column, so nothing is gathered or scattered."""
+    lanes = lane_count(x.dtype)
+    if columns.are_apart or not (block.formulas.is_uniform and columns.fill(lanes)):
+        return None
+    kernel = _group_of_columns(block.formulas, block.reader, lanes)
+    return _by_colour(device, kernel, block.mesh, x, arrays, columns.width)
+
+
+def _by_colour(device: Device, kernel: ForEach, mesh: Mesh, x: Placeholder, *arguments: Any) -> list[Launch]:
+    groups = groups_of(mesh)
+    points = mesh.kept(("corner points", x.dtype), lambda: _corner_points(mesh, x.dtype))
     layout = groups.size, groups.order, groups.corners, points
-    return [device.bind(kernel, len(same), same, layout, arrays, vector, vector) for same in groups.by_colour]
+    return [device.bind(kernel, len(same), same, layout, *arguments, x, x) for same in groups.by_colour]
 
 
 def groups_of(mesh: Mesh) -> Groups:
@@ -190,3 +206,38 @@ def _group_product(element: ElementFormulas, reader: CellReader, lanes: int) -> 
                 add(out, corners, first_corner + corner * _BATCH, load(rows, corner, components))
 
     return CpuForEach(group_product)
+
+
+@cache
+def _group_of_columns(element: ElementFormulas, reader: CellReader, lanes: int) -> ForEach:
+    nodes = element.nodes
+    components = element.components
+    dof_count = nodes * components
+    coordinate_count = 3 * nodes
+    at_node = lane_rows(components, lanes)
+    spread_point = in_lanes(3)
+    spread_parameters = in_lanes(reader.parameter_count)
+
+    def group_of_columns(
+        item: int, groups: Array, layout: tuple[Any, ...], block: BlockArrays, width: int, x: Array, out: Array
+    ) -> None:
+        size, order, corners, points = layout
+        like = load_run(x, 0, 0, 1, lanes)[0]
+        X = scratch(coordinate_count, like)
+        rows = scratch(dof_count, like)
+        for place in range(groups[item] * size, min((groups[item] + 1) * size, order.size)):
+            first_corner = nodes * place - (nodes - 1) * (place % _BATCH)
+            parameters = spread_parameters(reader.parameters(block.parameters, place), like)
+            for corner in range(nodes):
+                store(X, corner, spread_point(load(points, first_corner + corner * _BATCH, 3), like))
+            for first in range(0, width, lanes):
+                for corner in range(nodes):
+                    node = np.int64(load(corners, first_corner + corner * _BATCH, 1)[0])
+                    store(rows, corner, at_node.read(x, node, width, first))
+                cell = reader.with_inputs(block, np.int64(order[place]), load(X, 0, coordinate_count), parameters)
+                store(rows, 0, element.action(cell, load(rows, 0, dof_count)))
+                for corner in range(nodes):
+                    node = np.int64(load(corners, first_corner + corner * _BATCH, 1)[0])
+                    at_node.add(out, node, width, first, load(rows, corner, components))
+
+    return CpuForEach(group_of_columns)

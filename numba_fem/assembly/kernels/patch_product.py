@@ -1,6 +1,5 @@
 """The matrix-free product of a block of cells, on a GPU."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,20 +7,19 @@ import numpy as np
 
 from numba_fem.assembly.formulas.element import ElementFormulas
 from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, CellReader
-from numba_fem.assembly.kernels.patch_staging import PatchLayout, adding_out, staging
+from numba_fem.assembly.kernels.patch_cells import corner_reader, from_shared, place_of, staged_forces
+from numba_fem.assembly.kernels.patch_staging import PatchLayout, adding_out, layout_of, staging
 from numba_fem.assembly.kernels.patches import CELLS, Patches, patches_of, row_bytes
-from numba_fem.elements.basis import table_reader
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, load_padded, store, store_padded, tail
 from numba_fem.runtime.lang.jit import Array, Vec, int32, int64, jitable, uint32
 from numba_fem.runtime.lang.kernel import Blocks, Placeholder
-from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
-from numba_fem.runtime.lang.vec import filled, narrowed, part, unit, vec
+from numba_fem.runtime.lang.unrolling import unrolled_fold
+from numba_fem.runtime.lang.vec import filled, part, vec
 
 _REGISTERS = 65536  # of a multiprocessor
 _MOST_REGISTERS = 256  # of a thread
-_MOST_NODES_HELD = 10  # of a cell whose points, values and forces all fit in registers
 _PREFETCHED = 3  # nodes per thread. A compact patch of hex8 cells has about 155 in all.
 _RESERVED_BYTES = 1024  # of shared memory, that the driver takes for each block
 _WORD = np.dtype(np.uint32)
@@ -43,17 +41,7 @@ def launches(device: Device, block: CellBlock, arrays: BlockArrays, vector: Plac
     patches, points = _fitting_patches(device, block, vector.dtype)
     shared_bytes = _shared_bytes(patches, points.dtype, block.formulas.components, vector.dtype)
     patch_count = patches.starts.size - 1
-    layout = PatchLayout(
-        cell_count=int32(block.mesh.cell_count),
-        patch_count=int32(patch_count),
-        size=int32(patches.size),
-        room=int32(_room(patches)),
-        order=patches.order,
-        starts=patches.starts,
-        nodes=patches.nodes,
-        corners=patches.corners,
-        points=points,
-    )
+    layout = layout_of(patches, points, _room(patches))
     by_shared_memory = max(device.shared_bytes // (shared_bytes + _RESERVED_BYTES), 1)
     at_once = min(_resident_blocks(block.formulas, vector.dtype), by_shared_memory) * device.multiprocessors
     waves = -(-patch_count // (at_once * (CELLS - 2)))  # a block holds a span for each thread, and looks two ahead
@@ -86,102 +74,8 @@ def _resident_blocks(element: ElementFormulas, dtype: np.dtype[Any]) -> int:
 
 
 @jitable
-def _place_of(layout: PatchLayout, patch: int, thread: int) -> int:
-    """In the order of the cells. Threads past the patch's last cell repeat it."""
-    cell = min(thread, int32(layout.size - 1))
-    return uint32(min(int32(patch * layout.size + cell), int32(layout.cell_count - 1)))
-
-
-@jitable
-def _local_node(corner: int, corners: Array) -> Vec:
-    return load(corners, corner * CELLS, 1)
-
-
-@cache
-def _from_shared(nodes: int, width: int) -> Callable[[int, tuple[Array, Vec]], Vec]:
-    @jitable
-    def at_corner(corner: int, args: tuple[Array, Vec]) -> Vec:
-        rows, corners = args
-        return load_padded(rows, corners[corner], width)
-
-    return unrolled_map(at_corner, nodes)
-
-
-@cache
-def _cell_forces(element: ElementFormulas, reader: CellReader, is_narrowed: bool) -> Callable[..., Vec]:
-    """A function that gives a cell's forces from the inputs in shared memory. The whole block must call it."""
-    corner_points = _from_shared(element.nodes, 3)
-    corner_values = _from_shared(element.nodes, element.components)
-    size = element.nodes * element.components
-
-    @jitable
-    def from_first_node(X: Vec, like: Array) -> Vec:
-        return narrowed(reader.relative(X), like)
-
-    @jitable
-    def from_patch_origin(X: Vec, like: Array) -> Vec:
-        return X
-
-    measured = from_patch_origin if element.is_unrolled and not is_narrowed else from_first_node
-
-    @jitable
-    def inputs(block: BlockArrays, index: int, parameters: Vec, shared: tuple[Array, Array], corners: Vec) -> Any:
-        points, values = shared
-        X = measured(corner_points(0, (points, corners)), values)
-        return reader.with_inputs(block, index, X, parameters), corner_values(0, (values, corners))
-
-    @jitable
-    def without_branch(
-        block: BlockArrays, index: int, parameters: Vec, shared: Any, corners: Vec, has_cell: bool
-    ) -> Vec:
-        cell, u = inputs(block, index, parameters, shared, corners)
-        forces = element.action(cell, u)
-        cuda.syncthreads()
-        return forces
-
-    @jitable
-    def at_once(block: BlockArrays, index: int, parameters: Vec, shared: Any, corners: Vec, has_cell: bool) -> Vec:
-        cell, u = inputs(block, index, parameters, shared, corners)
-        forces = element.action(cell, u) if has_cell else u
-        cuda.syncthreads()
-        return forces
-
-    if element.is_unrolled and element.passes:
-        passes = element.passes
-
-        @jitable
-        def in_two_passes(
-            block: BlockArrays, index: int, parameters: Vec, shared: Any, corners: Vec, has_cell: bool
-        ) -> Vec:
-            """The barrier makes the compiler read the inputs again."""
-            cell, u = inputs(block, index, parameters, shared, corners)
-            internal = passes.condense(cell, u)
-            cuda.syncthreads()
-            cell, u = inputs(block, index, parameters, shared, corners)
-            forces = passes.forces(cell, u, internal)
-            cuda.syncthreads()
-            return forces
-
-        return in_two_passes
-    if element.is_unrolled:
-        return without_branch
-    if element.action_at_point is None or element.nodes <= _MOST_NODES_HELD:
-        return at_once
-    action_at_point = element.action_at_point
-    table = table_reader(element.nodes)
-
-    @jitable
-    def by_points(block: BlockArrays, index: int, parameters: Vec, shared: Any, corners: Vec, has_cell: bool) -> Vec:
-        """Registers hold only the forces. The barrier keeps the compiler from reading the inputs once for all."""
-        forces = unit(parameters[0], size, -1)
-        for q in range(table.point_count(block.table)):
-            if has_cell:
-                cell, u = inputs(block, index, parameters, shared, corners)
-                forces = forces + action_at_point(cell, u, q)
-            cuda.syncthreads()
-        return forces
-
-    return by_points
+def _barrier() -> None:
+    cuda.syncthreads()
 
 
 @cache
@@ -193,18 +87,12 @@ def _patch_product(
     skips_voids = not element.is_unrolled
     stage = staging(components, dtype, _PREFETCHED)
     prefetched_nodes = _PREFETCHED * CELLS
-    local_nodes = unrolled_map(_local_node, nodes)
-    cell_forces = _cell_forces(element, reader, point_type != dtype)
+    fetch_corners = corner_reader(nodes)
+    cell_forces = staged_forces(element, reader, point_type != dtype, from_shared(nodes, components), _barrier)
     add_out = adding_out(components, dtype)
     point_bytes = row_bytes(3, point_type)
     point_size = point_type.itemsize
     value_size = dtype.itemsize
-
-    @jitable
-    def fetch_corners(layout: PatchLayout, patch: int, thread: int) -> Vec:
-        patch = min(patch, int32(layout.patch_count - 1))
-        cell = int32(_place_of(layout, patch, thread) - patch * layout.size)
-        return local_nodes(0, tail(layout.corners, uint32(patch) * (nodes * CELLS) + cell))
 
     @jitable
     def add_corner(corner: int, forces: Vec, args: tuple[Array, Vec, bool]) -> Vec:
@@ -249,7 +137,7 @@ def _patch_product(
             next_listed = tail(lists, int32((~turn & 1) * layout.room))
             count = int32(load(spans, turn, 2)[1])
             corners = next_corners
-            place = _place_of(layout, patch, thread)
+            place = place_of(layout, patch, thread)
             parameters = reader.parameters(block.parameters, place)
             stage.list_nodes(next_listed, next_nodes, thread)
             stage.share_inputs(inputs, points, values, thread)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.assembly.kernels.patches import CELLS
+from numba_fem.assembly.kernels.patches import CELLS, Patches
 from numba_fem.runtime.lang.access import atomic_add, load, load_padded, padded_width, store, store_padded, tail
 from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, jitable, uint32
 from numba_fem.runtime.lang.records import Formulas
@@ -31,6 +31,20 @@ class PatchLayout(NamedTuple):
     nodes: Array
     corners: Array
     points: Array
+
+
+def layout_of(patches: Patches, points: Array, room: int) -> PatchLayout:
+    return PatchLayout(
+        cell_count=int32(patches.order.size),
+        patch_count=int32(patches.starts.size - 1),
+        size=int32(patches.size),
+        room=int32(room),
+        order=patches.order,
+        starts=patches.starts,
+        nodes=patches.nodes,
+        corners=patches.corners,
+        points=points,
+    )
 
 
 class PatchStaging(Formulas):

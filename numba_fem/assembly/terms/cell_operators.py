@@ -8,6 +8,7 @@ import numpy as np
 from numba_fem.assembly.formulas.voxels import VoxelFormulas
 from numba_fem.assembly.kernels import (
     group_product,
+    panel_product,
     patch_product,
     rows,
     voxel_coarsening,
@@ -17,6 +18,7 @@ from numba_fem.assembly.kernels import (
 from numba_fem.assembly.kernels.block import CellBlock
 from numba_fem.assembly.kernels.per_cell import upload_parameters, with_shares
 from numba_fem.assembly.term import TermOperator
+from numba_fem.linalg.columns import Columns
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice, along_xyz
 from numba_fem.mesh.grid import Grid
@@ -37,6 +39,10 @@ class BlockOperator(TermOperator):
 
     def launches(self, vector: Placeholder, adding: bool) -> list[Launch]:
         return self._product.launches(self.device, self._block, self.arguments, vector)
+
+    def column_launches(self, x: Placeholder, columns: Columns, adding: bool) -> list[Launch] | None:
+        launches = self.device.pick(cpu=group_product.column_launches, gpu=panel_product.launches)
+        return launches(self.device, self._block, self.arguments, x, columns)
 
     def diagonal(self) -> Array:
         return rows.diagonal(self.device, self._dtype, self._block)
@@ -80,6 +86,13 @@ class VoxelOperator(TermOperator):
     def launches(self, vector: Placeholder, adding: bool) -> list[Launch]:
         return voxel_product.launches(
             self.device, self.grid, self._formulas, self._parameters, self._constants, vector, adding
+        )
+
+    def column_launches(self, x: Placeholder, columns: Columns, adding: bool) -> list[Launch] | None:
+        if columns.are_apart:
+            return None
+        return voxel_product.column_launches(
+            self.device, self.grid, self._formulas, self._parameters, self._constants, x, adding, columns.width
         )
 
     def diagonal(self) -> Array:

@@ -76,6 +76,16 @@ class DeviceArray:
             is_unordered=self.is_unordered,
         )
 
+    @property
+    def T(self) -> "DeviceArray":
+        """A view of a matrix's transpose."""
+        rows, columns = self.shape
+        down, across = self.strides or (columns * self.dtype.itemsize, self.dtype.itemsize)
+        view = self.reshape((columns, rows))
+        is_contiguous = (across, down) == (rows * self.dtype.itemsize, self.dtype.itemsize)
+        view.strides = None if is_contiguous else (across, down)
+        return view
+
     def corner(self, shape: tuple[int, ...]) -> "DeviceArray":
         """A view of the first entries along each axis of a strided array."""
         view = self.reshape(shape)

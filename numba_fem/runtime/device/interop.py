@@ -77,6 +77,13 @@ def empty_like(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dty
     return result
 
 
+def is_by_columns(matrix: Any, view: Borrowed) -> bool:
+    """Whether it is in Fortran's order, and `empty_like` gives arrays whose `T` is a view, as a result then needs."""
+    if isinstance(view, np.ndarray):
+        return view.flags.f_contiguous
+    return view.T.strides is None and _borrower_for(matrix.__class__) in (_borrow_torch, _borrow_cupy)
+
+
 def allocator(array: Any, view: Borrowed, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[Any], Any]:
     """A quick `empty_like`, for any contiguous device array that differs from `array` only by its address."""
     if _borrower_for(array.__class__) is not _borrow_torch or dtype != view.dtype or not shape:
