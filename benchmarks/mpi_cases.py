@@ -32,7 +32,7 @@ def median_seconds(work, rounds, warmup, wait=lambda: None, setup=tuple):
 
 def whole_vector_through_the_host(part, material, device, dtype):
     """The simple way: download the vector, trade its interface, upload it, and run the same kernel on all cells."""
-    operator, halo = fem.matrix_free(part.local, material, device=device, dtype=dtype), part.halo
+    operator, halo = fem.matrix_free(part.local, material, device=device, dtype=dtype).on_device, part.halo
     sent = np.split(halo.sent, halo.sent_offsets[1:-1])
     ghosts = halo.owned + np.searchsorted(halo.ghosts, halo.offsets)
 

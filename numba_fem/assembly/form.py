@@ -14,7 +14,7 @@ from numba_fem.assembly.term import Term, TermOperator
 from numba_fem.assembly.terms.cell_operators import VoxelOperator
 from numba_fem.assembly.terms.cell_term import CellTerm
 from numba_fem.dofs.linked_motion import Restraint
-from numba_fem.linalg.columns import VECTOR, Columns
+from numba_fem.linalg.columns import VECTOR, ColumnLayout
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice
 from numba_fem.linalg.operator import DeviceOperator
@@ -137,7 +137,7 @@ class MatrixFree(DeviceOperator):
         assert launches
         super().__init__(device, dtype, form.mesh.node_count, form.components, device.program(launches))
 
-    def launches(self, columns: Columns, adding: bool) -> list[Launch] | None:
+    def launches(self, columns: ColumnLayout, adding: bool) -> list[Launch] | None:
         x = Placeholder(self.shape[0] * columns.width, self.dtype)
         return _launches_of(self.device, self.parts, x, columns, adding)
 
@@ -169,7 +169,7 @@ class MatrixFree(DeviceOperator):
 
 
 def _launches_of(
-    device: Device, parts: list[TermOperator], x: Placeholder, columns: Columns = VECTOR, adding: bool = False
+    device: Device, parts: list[TermOperator], x: Placeholder, columns: ColumnLayout = VECTOR, adding: bool = False
 ) -> list[Launch] | None:
     launches = [] if adding or (parts and parts[0].overwrites) else [device.zeroing(x, x)]
     for part in parts:

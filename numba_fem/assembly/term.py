@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from numba_fem.dofs.linked_motion import Restraint
-from numba_fem.linalg.columns import Columns
+from numba_fem.linalg.columns import ColumnLayout
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice
 from numba_fem.linalg.sparse import BlockMatrix
@@ -100,7 +100,7 @@ class TermOperator(ABC):
     def launches(self, vector: Placeholder, adding: bool) -> list[Launch]:
         """Launches of (x, out) that add K x to `out`."""
 
-    def column_launches(self, x: Placeholder, columns: Columns, adding: bool) -> list[Launch] | None:
+    def column_launches(self, x: Placeholder, columns: ColumnLayout, adding: bool) -> list[Launch] | None:
         """The same for several vectors in one pass, or None where they are better taken one by one."""
         return None
 

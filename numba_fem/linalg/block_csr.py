@@ -6,7 +6,7 @@ from typing import Any
 
 from numba_fem.linalg import host_blocks
 from numba_fem.linalg.block_product import product_with_columns
-from numba_fem.linalg.columns import VECTOR, Columns
+from numba_fem.linalg.columns import VECTOR, ColumnLayout
 from numba_fem.linalg.operator import DeviceOperator
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import add_multiple
@@ -25,7 +25,7 @@ class BlockCsr(DeviceOperator):
         program = matrix.device.program([matrix.multiplying()])
         super().__init__(matrix.device, matrix.values.dtype, matrix.shape[0] // components, components, program)
 
-    def launches(self, columns: Columns, adding: bool) -> list[Launch] | None:
+    def launches(self, columns: ColumnLayout, adding: bool) -> list[Launch] | None:
         matrix = self.matrix
         if columns == VECTOR:
             return [matrix.multiplying(adding)]

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from numba_fem.linalg.columns import Columns, in_lanes, lane_rows
+from numba_fem.linalg.columns import ColumnLayout, in_lanes, lane_rows
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import load, load_spaced, store, store_spaced, tail
@@ -33,7 +33,7 @@ def block_product(
 
 
 def product_with_columns(
-    device: Device, starts: Array, columns: Array, values: Array, side: int, layout: Columns, adding: bool
+    device: Device, starts: Array, columns: Array, values: Array, side: int, layout: ColumnLayout, adding: bool
 ) -> Launch | None:
     """A launch of (X, out) for a square matrix, whose blocks are read once. The CPU needs X in C order for that."""
     rows = starts.size - 1
@@ -49,7 +49,7 @@ def _entry_of_columns(side: int, real: Any) -> Kernel:
     entries = side * side
 
     def columns_product(
-        item: int, starts: Array, columns: Array, values: Array, layout: Columns, adding: int, x: Array, out: Array
+        item: int, starts: Array, columns: Array, values: Array, layout: ColumnLayout, adding: int, x: Array, out: Array
     ) -> None:
         """Neighbouring threads take the same row for neighbouring columns of X, so one load serves them all."""
         row, column = wide_divide(item, layout.width)
@@ -78,7 +78,7 @@ def _columns_in_lanes(side: int, lanes: int) -> Kernel:
     block_times = unrolled_map(row_times, side)
 
     def lanes_of_columns(
-        row: int, starts: Array, columns: Array, values: Array, layout: Columns, adding: int, x: Array, out: Array
+        row: int, starts: Array, columns: Array, values: Array, layout: ColumnLayout, adding: int, x: Array, out: Array
     ) -> None:
         for first in range(0, layout.width, lanes):
             sums = rows_in_lanes.read(out, row, layout.width, first)

@@ -18,7 +18,7 @@ _LEAST_BUSY = 0.6
 _RUN = 128  # rows that an item of the CPU moves
 
 
-class Columns(NamedTuple):
+class ColumnLayout(NamedTuple):
     """X[i, j] is entry i * row_step + j * column_step."""
 
     width: int
@@ -26,12 +26,12 @@ class Columns(NamedTuple):
     column_step: int
 
     @classmethod
-    def interleaved(cls, width: int) -> "Columns":
+    def interleaved(cls, width: int) -> "ColumnLayout":
         """C order."""
         return cls(width=width, row_step=width, column_step=1)
 
     @classmethod
-    def apart(cls, rows: int, width: int) -> "Columns":
+    def apart(cls, rows: int, width: int) -> "ColumnLayout":
         """Fortran order."""
         return cls(width=width, row_step=1, column_step=rows)
 
@@ -44,10 +44,10 @@ class Columns(NamedTuple):
         return self.width >= _LEAST_BUSY * (self.width + -self.width % lanes)
 
 
-VECTOR = Columns.interleaved(1)
+VECTOR = ColumnLayout.interleaved(1)
 
 
-def one_by_one(device: Device, program: Program, rows: int, columns: Columns) -> Program:
+def one_by_one(device: Device, program: Program, rows: int, columns: ColumnLayout) -> Program:
     """A program for X, from that for a vector."""
 
     def each_column(x: Array, out: Array) -> None:
@@ -58,7 +58,7 @@ def one_by_one(device: Device, program: Program, rows: int, columns: Columns) ->
         run = device.pick(cpu=_RUN, gpu=1)
         items = -(-rows // run)
         results = device.empty(x.size, x.dtype)
-        apart = Columns.apart(rows, columns.width)
+        apart = ColumnLayout.apart(rows, columns.width)
         device.run(_reorder, items, rows, run, columns, x, apart, out)
         each_column(out, results)
         device.run(_reorder, items, rows, run, apart, results, columns, out)
@@ -124,7 +124,9 @@ def in_lanes(width: int) -> Callable[[Vec, Real], Vec]:
 
 
 @ForEach
-def _reorder(item: int, rows: int, run: int, old: Columns, source: Array, new: Columns, target: Array) -> None:
+def _reorder(
+    item: int, rows: int, run: int, old: ColumnLayout, source: Array, new: ColumnLayout, target: Array
+) -> None:
     for column in range(old.width):
         for row in range(item * run, min((item + 1) * run, rows)):
             value = source[np.uint64(row * old.row_step + column * old.column_step)]

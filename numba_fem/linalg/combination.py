@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from numba_fem.linalg.columns import VECTOR, Columns
+from numba_fem.linalg.columns import VECTOR, ColumnLayout
 from numba_fem.linalg.operator import Collective, DeviceOperator
 from numba_fem.linalg.vectors import add_multiple, copying
 from numba_fem.runtime.device.base import Device, Launch
@@ -32,7 +32,7 @@ class Combination(Collective):
         program = device.program(launches) if launches else device.adapted(partial(_in_turn, device, self.multiples))
         super().__init__(device, first.dtype, first.shape[0] // first.components, first.components, program)
 
-    def launches(self, columns: Columns, adding: bool) -> list[Launch] | None:
+    def launches(self, columns: ColumnLayout, adding: bool) -> list[Launch] | None:
         assert not adding  # it is never a part of another
         return _nested(self, self.multiples, columns)
 
@@ -53,7 +53,7 @@ def _collected(multiples: Sequence[Multiple]) -> list[Multiple]:
     return sorted(kept, key=lambda multiple: abs(multiple.factor))
 
 
-def _nested(like: DeviceOperator, multiples: list[Multiple], columns: Columns) -> list[Launch] | None:
+def _nested(like: DeviceOperator, multiples: list[Multiple], columns: ColumnLayout) -> list[Launch] | None:
     """a A x + b B x = b ((a / b) A x + B x), which needs no vector but the result."""
     size = like.shape[0] * columns.width
     out = Placeholder(size, like.dtype, which=1)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.linalg.columns import Columns, one_by_one
+from numba_fem.linalg.columns import ColumnLayout, one_by_one
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.device.base import Device, Launch, Program
 from numba_fem.runtime.device.communicator import ALONE, Communicator
@@ -36,14 +36,14 @@ class Product:
         self.shape = size, size
         self._vector_shapes = dict.fromkeys([(nodes, components), (size,), (size, 1)])
         self.program = program  # `apply` without its checks, for solvers
-        self.column_programs: dict[Columns, Program] = {}
+        self.column_programs: dict[ColumnLayout, Program] = {}
         device.synchronize()  # a caller's stream does not wait for the set-up
 
-    def launches(self, columns: Columns, adding: bool) -> list[Launch] | None:
+    def launches(self, columns: ColumnLayout, adding: bool) -> list[Launch] | None:
         """Launches of (X, out) that set `out` to K X, or add that to it. None if no kernel takes these columns."""
         return None
 
-    def column_program(self, columns: Columns) -> Program:
+    def column_program(self, columns: ColumnLayout) -> Program:
         if columns not in self.column_programs:
             if launches := self.launches(columns, adding=False):
                 self.device.synchronize()
@@ -92,12 +92,12 @@ class Product:
         """Whether it is (unknowns, columns), and not that of one vector. No shape is both, but (unknowns, 1)."""
         return shape not in self._vector_shapes and len(shape) == 2 and shape[0] == self.shape[0]
 
-    def columns_of(self, x: Any, view: Borrowed) -> Columns:
+    def columns_of(self, x: Any, view: Borrowed) -> ColumnLayout:
         """How kernels get them. Those that are in neither order are copied."""
         rows, width = view.shape
-        return Columns.apart(rows, width) if is_by_columns(x, view) else Columns.interleaved(width)
+        return ColumnLayout.apart(rows, width) if is_by_columns(x, view) else ColumnLayout.interleaved(width)
 
-    def _on_columns(self, columns: Columns, x: Borrowed, out: Borrowed) -> None:
+    def _on_columns(self, columns: ColumnLayout, x: Borrowed, out: Borrowed) -> None:
         if columns.are_apart:
             x, out = x.T, out.T
         if x.size:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from numbers import Number
 from typing import Any
 
@@ -26,8 +25,10 @@ from numba_fem.runtime.device.interop import to_host
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.public import Public
 
+_OF_SCIPY = LinearOperator, sparray, spmatrix
 
-class Operator(Public, LinearOperator):  # type: ignore[misc]
+
+class Operator(Public, LinearOperator):
     """A matrix such as K, as `matrix_free` gives it. It is a SciPy `LinearOperator` of `shape` (unknowns, unknowns).
 
     `K @ x` gives a new array like x, and passes PyTorch's gradients. It is computed in `dtype`, on `device`. x is
@@ -65,14 +66,14 @@ class Operator(Public, LinearOperator):  # type: ignore[misc]
     def __matmul__(self, x: Any) -> Any:
         if getattr(x, "requires_grad", False):
             return through_autograd(self.__matmul__, lambda gradient: self.T @ gradient, x)
-        if _is_operator(type(x)):
+        if isinstance(x, _OF_SCIPY):
             return LinearOperator.dot(self, aslinearoperator(x))
         if isinstance(x, np.ndarray) and x.dtype.kind == "c":
             return self @ x.real + 1j * (self @ x.imag)
         return self.on_device @ x
 
     def __rmatmul__(self, x: Any) -> Any:
-        if _is_operator(type(x)):
+        if isinstance(x, _OF_SCIPY):
             return LinearOperator.dot(aslinearoperator(x), self)
         rows = x if hasattr(x, "shape") else np.asarray(x)
         size, _ = self.shape
@@ -164,7 +165,7 @@ class Operator(Public, LinearOperator):  # type: ignore[misc]
         """SciPy adds what cannot stay on the device."""
         if _is_number(other) and other == 0:  # as `sum` starts
             return self
-        if not (_is_operator(type(other)) or (isinstance(other, np.ndarray) and other.ndim == 2)):
+        if not (isinstance(other, _OF_SCIPY) or (isinstance(other, np.ndarray) and other.ndim == 2)):
             return NotImplemented
         if other.shape != self.shape:
             raise InputError(f"cannot add matrices of shapes {self.shape} and {other.shape}")
@@ -215,12 +216,6 @@ def _combined(multiples: Sequence[tuple[float, Operator]]) -> Operator:
 
     is_symmetric = all(operator._build_transpose is None for _, operator in multiples)
     return (StoredOperator if is_stored else Operator)(plain(), None if is_symmetric else transposed)
-
-
-@cache
-def _is_operator(kind: type) -> bool:
-    """Whether it is a class of SciPy's operators or sparse matrices."""
-    return issubclass(kind, LinearOperator | sparray | spmatrix)
 
 
 def _is_number(value: Any) -> bool:

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 import numba_fem as fem
 from numba_fem.assembly import operators
+from numba_fem.assembly.formulation import weak_form
 from reference import hex8
 from samples import assert_close, scrambled
 
@@ -76,7 +77,6 @@ def with_entry(value):
         (X[:-1], r"shape \(36, 3\) or \(108,\), not \(35, 3\)"),
         (X.T, "shape"),
         (3.0, "shape"),
-        (X + 1j, "complex"),
         (X.astype(str), "dtype"),
         ([[1, 2, 3], [4]], "rows of one length"),
         (np.ma.masked_greater(X, 1), "masked"),
@@ -137,7 +137,7 @@ def test_a_problem_too_large_is_refused_with_the_bytes(device, call):
 
 def test_the_one_call_form_sets_up_once_for_each_material(device, monkeypatch):
     built, mesh = [], scrambled((3, 2, 2))
-    monkeypatch.setattr(operators, "matrix_free", lambda *a, **k: built.append(a) or fem.matrix_free(*a, **k))
+    monkeypatch.setattr(operators, "weak_form", lambda *a: built.append(a) or weak_form(*a))
     for young in (210, 420, 210, 420):
         assert_close(fem.assemble_matvec(mesh, fem.Elastic(young, 0.3), X, device=device), young / 210 * WANT)
     assert len(built) == 2

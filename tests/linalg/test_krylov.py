@@ -26,7 +26,7 @@ def test_stopping_inside_a_batch_changes_nothing(device, method, limit, status):
     root, b = rng.standard_normal((8, 8)), rng.standard_normal(mesh.node_count)
     material = fem.ElementMatrix(root @ root.T + np.eye(8))
     on, outcomes = get_device(device), []
-    operator = fem.assemble(mesh, material, device=on)
+    operator = fem.assemble(mesh, material, device=on).on_device
     jacobi = Jacobi.from_diagonal(on, operator.device_diagonal(), b.dtype)
     for batch in 1, 16:
         solver = method(VectorSpace(on, len(b), b.dtype), operator.program, jacobi.apply, batch)

@@ -15,7 +15,7 @@ from numba_fem.assembly.formulas.element import ElementFormulas
 from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, CellReader
 from numba_fem.assembly.kernels.locality import group_cells
 from numba_fem.assembly.kernels.per_cell import Parameters, lane_parameter_reader
-from numba_fem.linalg.columns import Columns, in_lanes, lane_rows
+from numba_fem.linalg.columns import ColumnLayout, in_lanes, lane_rows
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.device.cpu import CPU
@@ -58,7 +58,7 @@ def launches(device: Device, block: CellBlock, arrays: BlockArrays, vector: Plac
 
 
 def column_launches(
-    device: Device, block: CellBlock, arrays: BlockArrays, x: Placeholder, columns: Columns
+    device: Device, block: CellBlock, arrays: BlockArrays, x: Placeholder, columns: ColumnLayout
 ) -> list[Launch] | None:
     """For an X in C order, a lane takes a column, so nothing is gathered or scattered."""
     lanes = lane_count(x.dtype)

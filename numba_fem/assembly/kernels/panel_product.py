@@ -15,7 +15,7 @@ from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, CellReader
 from numba_fem.assembly.kernels.patch_cells import corner_reader, place_of, staged_cell, staged_forces
 from numba_fem.assembly.kernels.patch_staging import PatchLayout, layout_of
 from numba_fem.assembly.kernels.patches import patches_of, row_bytes
-from numba_fem.linalg.columns import Columns
+from numba_fem.linalg.columns import ColumnLayout
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.lang.access import (
@@ -46,7 +46,7 @@ class PanelTiling(NamedTuple):
     abreast: int  # columns that neighbouring threads move between X and shared memory
 
 
-def tiling_for(element: ElementFormulas, dtype: np.dtype[Any], columns: Columns) -> PanelTiling:
+def tiling_for(element: ElementFormulas, dtype: np.dtype[Any], columns: ColumnLayout) -> PanelTiling:
     abreast = 4 if columns.are_apart else _PANEL
     if element.shared_geometry:
         return PanelTiling(cells=32, threads=128, resident_blocks=3 if dtype.itemsize == 8 else 5, abreast=abreast)
@@ -54,7 +54,7 @@ def tiling_for(element: ElementFormulas, dtype: np.dtype[Any], columns: Columns)
 
 
 def launches(
-    device: Device, block: CellBlock, arrays: BlockArrays, x: Placeholder, columns: Columns
+    device: Device, block: CellBlock, arrays: BlockArrays, x: Placeholder, columns: ColumnLayout
 ) -> list[Launch] | None:
     """They add the product to their result. The parameters must follow the `cell_order` of `patch_product.py`."""
     element = block.formulas
@@ -89,7 +89,8 @@ class _PanelRows(Formulas):
 
 
 @cache
-def _panel_rows(threads: int, abreast: int, real: Any) -> _PanelRows:
+def _panel_rows(threads: int, abreast: int, dtype: np.dtype[Any]) -> _PanelRows:
+    real = dtype.type
     rows_at_once = threads // _PANEL
 
     @jitable
@@ -107,7 +108,7 @@ def _panel_rows(threads: int, abreast: int, real: Any) -> _PanelRows:
     some_entries = unrolled_map(entry, _IN_FLIGHT)
 
     @jitable
-    def fetch(x: Array, columns: Columns, first: int, dofs: Array, count: int, values: Array, thread: int) -> None:
+    def fetch(x: Array, columns: ColumnLayout, first: int, dofs: Array, count: int, values: Array, thread: int) -> None:
         """Past the last column, it repeats that one."""
         row, column = place(thread)
         x = tail(x, min(first + column, columns.width - 1) * columns.column_step)
@@ -126,7 +127,9 @@ def _panel_rows(threads: int, abreast: int, real: Any) -> _PanelRows:
             index = int32(index + threads)
 
     @jitable
-    def add_out(out: Array, columns: Columns, first: int, dofs: Array, count: int, sums: Array, thread: int) -> None:
+    def add_out(
+        out: Array, columns: ColumnLayout, first: int, dofs: Array, count: int, sums: Array, thread: int
+    ) -> None:
         row, column = place(thread)
         if first + column < columns.width:
             out = tail(out, (first + column) * columns.column_step)
@@ -214,7 +217,7 @@ def _panel_product(
     threads = tiling.threads
     cells_at_once = threads // _PANEL
     is_one_step = cells == cells_at_once  # then the forces take the place of X
-    rows = _panel_rows(threads, tiling.abreast, dtype.type)
+    rows = _panel_rows(threads, tiling.abreast, dtype)
     work = _cell_work(element, reader, point_type != dtype)
     read_corners = corner_reader(element.nodes)
     point_bytes = row_bytes(3, point_type)
@@ -237,7 +240,7 @@ def _panel_product(
     add_corners = unrolled_fold(add_corner, element.nodes)
 
     @cuda.jit
-    def panel_product(layout: PatchLayout, block: BlockArrays, columns: Columns, x: Array, out: Array) -> None:
+    def panel_product(layout: PatchLayout, block: BlockArrays, columns: ColumnLayout, x: Array, out: Array) -> None:
         points = cuda.shared.array(0, point_type)
         dofs = tail(cuda.shared.array(0, _WORD), uint32(layout.room * point_bytes // 4))
         taken = uint32(layout.room * (point_bytes + 4 * components))

@@ -15,10 +15,10 @@ from numba_fem.assembly.kernels import (
     voxel_entries,
     voxel_product,
 )
-from numba_fem.assembly.kernels.block import CellBlock
+from numba_fem.assembly.kernels.block import BlockArrays, CellBlock
 from numba_fem.assembly.kernels.per_cell import upload_parameters, with_shares
 from numba_fem.assembly.term import TermOperator
-from numba_fem.linalg.columns import Columns
+from numba_fem.linalg.columns import ColumnLayout
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice, along_xyz
 from numba_fem.mesh.grid import Grid
@@ -40,9 +40,9 @@ class BlockOperator(TermOperator):
     def launches(self, vector: Placeholder, adding: bool) -> list[Launch]:
         return self._product.launches(self.device, self._block, self.arguments, vector)
 
-    def column_launches(self, x: Placeholder, columns: Columns, adding: bool) -> list[Launch] | None:
+    def column_launches(self, x: Placeholder, columns: ColumnLayout, adding: bool) -> list[Launch] | None:
         launches = self.device.pick(cpu=group_product.column_launches, gpu=panel_product.launches)
-        return launches(self.device, self._block, self.arguments, x, columns)
+        return launches(self.device, self._block, BlockArrays(*self.arguments), x, columns)
 
     def diagonal(self) -> Array:
         return rows.diagonal(self.device, self._dtype, self._block)
@@ -88,7 +88,7 @@ class VoxelOperator(TermOperator):
             self.device, self.grid, self._formulas, self._parameters, self._constants, vector, adding
         )
 
-    def column_launches(self, x: Placeholder, columns: Columns, adding: bool) -> list[Launch] | None:
+    def column_launches(self, x: Placeholder, columns: ColumnLayout, adding: bool) -> list[Launch] | None:
         if columns.are_apart:
             return None
         return voxel_product.column_launches(

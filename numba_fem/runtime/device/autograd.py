@@ -26,7 +26,7 @@ def for_writing_out(x: Any) -> Any:
 def _function() -> Any:
     base: Any = sys.modules["torch"].autograd.Function
 
-    class LinearFunction(base):  # type: ignore[misc]
+    class LinearFunction(base):
         @staticmethod
         def forward(x: Any, product: LinearMap, transposed: LinearMap) -> Any:
             result = product(x.detach())
