@@ -42,6 +42,9 @@ class Operator(Public, LinearOperator):
         *("matvec", "matmat", "rmatvec", "rmatmat"),
     )
 
+    dtype: np.dtype[Any]
+    shape: tuple[int, int]
+
     def __init__(self, on_device: DeviceOperator, transposed: Callable[[], DeviceOperator] | None = None) -> None:
         """A symmetric one has no `transposed`, which is called when K' is first needed."""
         super().__init__(dtype=on_device.dtype, shape=on_device.shape)
