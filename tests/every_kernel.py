@@ -17,11 +17,15 @@ import numba_fem as fem
 import numba_nn as nn
 from element_meshes import box_of, reference_cells, reference_matrix, side_by_side
 from laws import residual
+from numba_fem.analysis.model import Model
 from numba_fem.assembly.assignment import assign
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import weak_form
 from numba_fem.assembly.kernels.internal_forces import Heating
+from numba_fem.assembly.nonlinear.adjustable import AdjustableMaterial
 from numba_fem.assembly.nonlinear.energy import stored_energy
+from numba_fem.assembly.nonlinear.evaluation import SolidOnDevice
+from numba_fem.assembly.nonlinear.reverse import SolidInReverse, made_adjustable
 from numba_fem.assembly.nonlinear.stress_change import stress_change
 from numba_fem.assembly.recovery.errors import squared_errors
 from numba_fem.assembly.recovery.interfaces import traits_of
@@ -73,7 +77,7 @@ from samples import (
     scrambled,
 )
 from stand_ins import Simulator
-from tangents import Equations, compare_with_differences
+from tangents import AT_ONCE, Equations, compare_with_differences
 
 
 def gpu_kernel_names(package="numba_fem"):
@@ -365,6 +369,30 @@ def check_nonlinear_tangent(device):
     assert compare_with_differences(equations).error < 1e-7
 
 
+def check_solid_in_reverse(device):
+    """A mixed cell with modes. Its forces are linear in Young's modulus, and a tiny stress is linear in u."""
+    device = get_device(device)
+    cube = Model.of(box_of("hex8", (1, 1, 1)), fem.NeoHookean(7, 0.499), "auto", device)
+    (material,) = materials = AdjustableMaterial.all_of(cube.given, cube.materials, True, device)
+    matrix = WeakForm(cube.stiffness).empty_matrix(device, np.dtype(np.float64))
+    solid = SolidOnDevice(made_adjustable(cube.nonlinear_solid(True), materials), device, matrix, False, True)
+    reverse, setting = SolidInReverse(solid, materials, 8), material.setting([np.array([3.0]), None])
+    reverse.take([setting])
+    v, g = np.arange(24.0) ** 2 % 7, np.arange(48.0) % 5
+    device.overwrite(solid.unknowns, 1e-9 * v)
+    solid.evaluate(AT_ONCE.moment)
+
+    reverse.weigh_work(device.upload(v))
+    by_young, _ = material.derivatives(setting, reverse.on_setting(0, setting))
+    assert 3 * by_young[0] == pytest.approx(v @ device.download(solid.forces), 1e-4)
+    step = device.upload(np.pad(1e-9 * v, (0, 9)))
+    solid.recover_modes(step, 0.0)
+    device.overwrite(solid.unknowns, device.download(step))
+    solid.evaluate(AT_ONCE.moment)
+    by_u = device.download(reverse.weigh_stress(device.upload(g)))
+    assert 1e-9 * v @ by_u == pytest.approx(g @ device.download(reverse.stress()), 1e-4)
+
+
 def check_initial_stress(device):
     """Another at each point of a plastic cell, whose elastic stretch is far from the identity."""
     mesh = box_of("hex8", (1, 1, 1), shift=0.1)
@@ -548,6 +576,7 @@ def checks(device):
     yield partial(check_stored_energy, device)
     yield partial(check_strain_and_error, device)
     yield partial(check_nonlinear_tangent, device)
+    yield partial(check_solid_in_reverse, device)
     yield partial(check_initial_stress, device)
     yield partial(check_recorded_loops, device)
     yield partial(check_pressure_on_a_sheet, device)

@@ -30,10 +30,12 @@ from networks import (
     random_mlp,
     residual_layers,
 )
+from numba_fem.runtime import get_device
 from numba_nn.ops import gemv, hopper_tiles, tiles
 from numba_nn.transformer.one_kernel import step
 from reference import transformer as reference
 from reference.llama import llama
+from samples import assert_close
 
 
 def normal(dtype, *shape):
@@ -170,7 +172,23 @@ def check_step_on_two_blocks(device, *arguments):
         check_step(device, *arguments)
 
 
+def check_weight_derivatives(device):
+    """Of the slope c . dN/dx = c . W' (tanh'(W x + b) a), by the complex step."""
+    random = np.random.default_rng(0)
+    weights, (x, c) = random.normal(size=13), random.normal(size=(2, 5, 2))
+
+    def slope(flat):
+        W, b, a = flat[:6].reshape(3, 2), flat[6:9], flat[9:12]
+        return (c * ((a / np.cosh(x @ W.T + b) ** 2) @ W)).sum()
+
+    device = get_device(device)
+    network = nn.MLP([np.ones((3, 2)), np.ones((1, 3))], activation="tanh", device="cpu")._trainable(device)
+    found = network.derivatives(weights, device.upload(np.hstack([x, c])))
+    assert_close(found, np.array([slope(weights + 1e-20j * step).imag * 1e20 for step in np.eye(13)]), 1e-12)
+
+
 def checks(device):
+    yield partial(check_weight_derivatives, device)
     """Few enough for the emulator."""
     for dtype, widths in ("float16", (7, 20, 5)), ("float32", (7, 20, 5)), ("float32", (37, 150, 5)):
         yield partial(check_mlp, device, dtype, widths)

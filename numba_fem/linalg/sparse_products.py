@@ -212,11 +212,17 @@ def transpose(matrix: BlockMatrix, plan: Transposition) -> BlockMatrix:
     )
 
 
+def mirroring(matrix: BlockMatrix) -> Transposition:
+    """The plan for a square matrix. It keeps a symmetric pattern."""
+    device = matrix.device
+    rows = np.arange(matrix.rows, dtype=np.uint32).repeat(np.diff(device.download(matrix.pattern.starts)))
+    return transposition(device, BlockLayout(matrix.pattern, device.upload(rows)), matrix.rows)
+
+
 def symmetrise(matrix: BlockMatrix) -> None:
     """Replaces a matrix that has a symmetric pattern by its symmetric part."""
     device = matrix.device
-    rows = np.arange(matrix.rows, dtype=np.uint32).repeat(np.diff(device.download(matrix.pattern.starts)))
-    mirrored = transpose(matrix, transposition(device, BlockLayout(matrix.pattern, device.upload(rows)), matrix.rows))
+    mirrored = transpose(matrix, mirroring(matrix))
     add_multiple(device, mirrored.values, 1, matrix.values)
     copying(device, mirrored.values, matrix.values, 0.5)()
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.materials.nonlinear import IntegrationPoint, NonlinearLaw
+from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array, Vec, jitable
 from numba_fem.runtime.lang.vec import joined, vec
 from numba_fem.runtime.recording.branches import over_all_paths
@@ -31,6 +32,20 @@ class LawInputs(NamedTuple):
     def listing(self, *outputs: Sequence[Value]) -> Listing:
         """Its inputs are H, the state, the values, and the numbers of the point."""
         return Listing([self.H.ravel(), self.state, self.values, [*self.point.X, *self.point[1:]]], outputs)
+
+
+class RecordedStress(NamedTuple):
+    """A law with no history, for any of its values. P reads the `law_inputs`, and can still be differentiated.
+
+    A network has `slopes` in its place: P is that of an energy with these derivatives by the network's `arguments`.
+    """
+
+    law: NonlinearLaw
+    P: tuple[Value, ...]
+    row: Floats
+    rest_point: tuple[float, ...]  # at which its stiffness at rest is found
+    arguments: tuple[Value, ...] = ()
+    slopes: tuple[Scalar, ...] = ()
 
 
 def law_inputs(value_count: int, state_size: int = 0) -> LawInputs:
@@ -89,6 +104,18 @@ def energy_listing(energy: Callable[[Any, Any], Value], given: LawInputs, is_str
     (factor,) = substituted([where(_is_defined(scaled_energy(F)), s, math.nan)], at)
     P = [factor * where(is_tiny, a, b) for a, b in zip(from_tangent, results[:9], strict=True)]
     return given.listing(P, list(results[9:]), given.state)
+
+
+def elastic_gradient(given: LawInputs, nlgeom: bool = True) -> tuple[Any, Value]:
+    """H_e and s, where heat stretches the material by s: F = s F_e, and P = s^2 P_e. At small strain, s is 1."""
+    s = 1 + given.point.thermal_strain if nlgeom else 1.0
+    return (given.H - given.point.thermal_strain * np.eye(3)) / s, s
+
+
+def stress_of_energy(energy: Callable[[Any, Any], Value], given: LawInputs) -> tuple[Value, ...]:
+    H_e, s = elastic_gradient(given)
+    P_e = gradient(lambda F: over_all_paths(lambda: [energy(F.copy(), given.values.copy())])[0], np.eye(3) + H_e)
+    return tuple((s**2 * P_e).flat)
 
 
 def _is_defined(energy: Value) -> Value:

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.materials.at_rest import AT_ORIGIN, NotFinite, rest_of
-from numba_fem.materials.differentiation import energy_listing, law_inputs, law_of
+from numba_fem.materials.differentiation import (
+    RecordedStress,
+    elastic_gradient,
+    energy_listing,
+    law_inputs,
+    law_of,
+    stress_of_energy,
+)
 from numba_fem.materials.material import in_range
 from numba_fem.materials.nonlinear import Constitutive, Elasticity
 from numba_fem.materials.rubber import invariants, require_nlgeom
 from numba_fem.materials.user_functions import recorded_results
 from numba_fem.materials.written import Examined, Transcript, WrittenMaterial, argument_count, with_its_line
+from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.recording.context import Unrecordable
@@ -115,21 +124,58 @@ class Hyperelastic(WrittenMaterial):
         listing = _listing(examined.transcript.results, len(values), is_stress_free=examined.is_stress_free)
         return Constitutive(law=law_of(listing), values=values, row=examined.transcript.row)
 
+    def recorded_stress(self, nlgeom: bool) -> RecordedStress:
+        """It counts as free of stress at rest only if it is so for other parameters too."""
+        examined = self.examined()
+        results, row = examined.transcript
+        values = np.ravel(self._samples(1))
+        count = len(values)
+        nudges = np.random.default_rng(0).uniform(0.01, 0.02, count)
+        others = values + nudges * np.where(values, values, 1)
+        P, A, _ = _listing(results, count, is_stress_free=False).evaluate(row, np.zeros(9), [0.0], others, AT_ORIGIN)
+        is_stress_free = examined.is_stress_free and bool(np.abs(P).max() <= _ROUNDING * np.abs(A).max())
+        return RecordedStress(
+            law=law_of(_listing(results, count, is_stress_free=is_stress_free)),
+            P=stress_of_energy(partial(_energy_at, results), law_inputs(count)),
+            row=row,
+            rest_point=AT_ORIGIN,
+        )
+
     def _arguments(self) -> dict[str, Any]:
         return {"energy": self.function, "parameters": self._parameters(), **self._loads()}
 
 
 @lru_cache(maxsize=64)
 def _listing(results: tuple[Value], value_count: int, is_stress_free: bool) -> Listing:
-    def energy(F: Any, values: Any) -> Value:
-        return substituted(results, dict(zip(inputs("F", 9), F.flat, strict=True)))[0]
+    return energy_listing(partial(_energy_at, results), law_inputs(value_count), is_stress_free)
 
-    return energy_listing(energy, law_inputs(value_count), is_stress_free)
+
+def _energy_at(results: tuple[Value, ...], F: Any, values: Any) -> Value:
+    return substituted(results, dict(zip(inputs("F", 9), F.flat, strict=True)))[0]
 
 
 def _neural_energy(mlp: Any, F: Any, p: Any) -> Value:
     I1, I2, J = invariants(F)
     return mlp([I1 - 3, I2 - 3])[0] + p["bulk"] / 2 * (J - 1) ** 2
+
+
+def _detached(array: Any) -> Any:
+    return array.detach() if hasattr(array, "detach") else array
+
+
+def _network_layers(weights: Any) -> list[tuple[Any, Any]]:
+    """Each layer's weight and its bias or None, from a list of them in turn, or from a module of PyTorch's."""
+    if hasattr(weights, "named_parameters"):
+        modules = [one for one in weights.modules() if hasattr(getattr(one, "weight", None), "shape")]
+        return [(one.weight, getattr(one, "bias", None)) for one in modules] or _network_layers(weights.parameters())
+    layers: list[tuple[Any, Any]] = []
+    for array in weights:
+        dimensions = array.ndim if hasattr(array, "ndim") else np.ndim(array)
+        if dimensions == 1 and layers and layers[-1][1] is None:
+            layers[-1] = layers[-1][0], array
+        else:
+            layers.append((array, None))
+    return layers
 
 
 class NeuralMaterial(Hyperelastic):
@@ -139,7 +185,7 @@ class NeuralMaterial(Hyperelastic):
     Other weights need no compiling. `bulk`, `density` and `expansion` are numbers, or have a value per cell.
     """
 
-    __all__ = "bulk", "mlp"
+    __all__ = "bulk", "mlp", "weights", "with_weights"
     _name = "the network's energy"
 
     mlp: Any
@@ -168,6 +214,49 @@ class NeuralMaterial(Hyperelastic):
         """The bulk modulus at rest."""
         bulk: float | Floats = self.numbers(self.properties())[0]
         return bulk
+
+    @property
+    def weights(self) -> list[Floats]:
+        """Copies in float64 of each layer's weight and bias in turn, as PyTorch's `parameters()` lists them."""
+        layers = zip(self.mlp.weights, self.mlp.biases, strict=True)
+        return [np.array(array, np.float64) for layer in layers for array in layer]
+
+    def with_weights(self, weights: Any) -> NeuralMaterial:
+        """The same material with other `weights`: such a list, all of it in one flat array, or a module of PyTorch's.
+
+        A bias that is left out stays as it is. The new `mlp` is in float64.
+        """
+        arrays = [finite_numbers(_detached(array), "weights") for array in self.matched(weights)]
+        *hidden, output = self.mlp.activations
+        mlp = type(self.mlp)(arrays[::2], arrays[1::2], hidden, output=output, dtype=np.float64, device=self.mlp.device)
+        return NeuralMaterial(mlp, self.bulk, self.density, self.expansion)
+
+    def matched(self, weights: Any) -> list[Any]:
+        """A user's arrays or tensors, in the order and the shapes of its own `weights`."""
+        if not all(step.is_dense and step.source == index for index, step in enumerate(self.mlp.steps)):
+            raise InputError("only a chain of dense layers can be given other weights, and this mlp has more than that")
+        own = self.weights
+        if hasattr(weights, "shape"):
+            ends = np.cumsum([array.size for array in own]).tolist()
+            if tuple(weights.shape) != (ends[-1],):
+                raise InputError(f"the weights in one array must have shape ({ends[-1]},), not {tuple(weights.shape)}")
+            return [weights[end - array.size : end].reshape(array.shape) for array, end in zip(own, ends, strict=True)]
+        if isinstance(weights, str | Mapping) or not (np.iterable(weights) or hasattr(weights, "named_parameters")):
+            raise InputError(f"the weights must be a list, one flat array or a module, not {type(weights).__name__}")
+
+        layers = _network_layers(weights)
+        shapes = [tuple(np.shape(array)) for layer in layers for array in layer if array is not None]
+        given = [kept if array is None else array for array, kept in zip(chain(*layers), own, strict=False)]
+        if 2 * len(layers) != len(own) or [tuple(np.shape(array)) for array in given] != [one.shape for one in own]:
+            raise InputError(f"the weights must have the mlp's shapes, {[one.shape for one in own]}, not {shapes}")
+        return given
+
+    def recorded_stress(self, nlgeom: bool) -> RecordedStress:
+        given = law_inputs(1)
+        slopes = inputs("slopes", 2)
+        I1, I2, _ = invariants(np.eye(3) + elastic_gradient(given)[0])
+        P = stress_of_energy(lambda F, values: _neural_energy(lambda x: [slopes @ x], F, {"bulk": values[0]}), given)
+        return super().recorded_stress(nlgeom)._replace(P=P, arguments=(I1 - 3, I2 - 3), slopes=tuple(slopes))
 
     def _arguments(self) -> dict[str, Any]:
         return {"mlp": self.mlp.widths, "bulk": self.bulk, **self._loads()}

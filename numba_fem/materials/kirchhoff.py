@@ -3,7 +3,12 @@
 from functools import cache
 from typing import Any
 
+import numpy as np
+
+from numba_fem.materials.at_rest import AT_ORIGIN
+from numba_fem.materials.differentiation import RecordedStress, elastic_gradient, law_inputs
 from numba_fem.materials.finite_strain import composed, first_piola, green_strain, undoing
+from numba_fem.materials.hooke import HOOKE
 from numba_fem.materials.law import Law, MaterialPoint
 from numba_fem.materials.linear_parts import parts_of
 from numba_fem.materials.mandel import to_mandel
@@ -18,6 +23,18 @@ from numba_fem.runtime.lang.vec import unit
 def of_linear(elasticity: Elasticity, nlgeom: bool) -> Constitutive:
     law = (_st_venant_kirchhoff if nlgeom else _at_small_strain)(elasticity.law)
     return Constitutive(law=law, values=elasticity.values, row=elasticity.row)
+
+
+def recorded_hooke(nlgeom: bool) -> RecordedStress:
+    """The same for an isotropic material, whose values are mu and lambda / mu."""
+    given = law_inputs(2)
+    mu, lam_over_mu = given.values
+    H, s = elastic_gradient(given, nlgeom)
+    E = (H + H.T + H.T @ H) / 2 if nlgeom else (H + H.T) / 2
+    S = (2 * E + np.eye(3) * (lam_over_mu * E.trace())) * mu
+    P = (np.eye(3) + H) @ S * s**2 if nlgeom else S
+    law = (_st_venant_kirchhoff if nlgeom else _at_small_strain)(HOOKE)
+    return RecordedStress(law=law, P=tuple(P.flat), row=np.zeros(1), rest_point=AT_ORIGIN)
 
 
 @cache

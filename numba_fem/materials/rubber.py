@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numba_fem.materials.at_rest import rest_of
-from numba_fem.materials.differentiation import energy_listing, law_inputs, law_of
+from numba_fem.materials.at_rest import AT_ORIGIN, rest_of
+from numba_fem.materials.differentiation import RecordedStress, energy_listing, law_inputs, law_of, stress_of_energy
 from numba_fem.materials.material import checked_density, in_range
 from numba_fem.materials.nonlinear import Constitutive, Elasticity, NonlinearLaw, NonlinearMaterial
 from numba_fem.materials.tensor import ddot, det, log
@@ -163,6 +163,11 @@ class Rubber(NonlinearMaterial):
         require_nlgeom(self, nlgeom)
         values = self.numbers(properties)
         return Constitutive(law=_law(self.energy, len(values)), values=values, row=np.zeros(1))
+
+    def recorded_stress(self, nlgeom: bool) -> RecordedStress:
+        count = len(self.constant_names)
+        P = stress_of_energy(self.energy, law_inputs(count))
+        return RecordedStress(law=_law(self.energy, count), P=P, row=np.zeros(1), rest_point=AT_ORIGIN)
 
 
 def _finite(**constants: ArrayLike) -> dict[str, Floats]:

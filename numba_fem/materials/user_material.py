@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from numba_fem.materials.at_rest import AT_ORIGIN, ELSEWHERE, NotFinite, Rest, rest_of
-from numba_fem.materials.differentiation import law_inputs, law_of, stress_listing
+from numba_fem.materials.differentiation import RecordedStress, elastic_gradient, law_inputs, law_of, stress_listing
 from numba_fem.materials.nonlinear import EQUIVALENT_CREEP_STRAIN, EQUIVALENT_PLASTIC_STRAIN, Constitutive, Elasticity
 from numba_fem.materials.tensor import norm
 from numba_fem.materials.user_functions import recorded_results
@@ -177,7 +177,13 @@ class UserMaterial(WrittenMaterial):
             except InputError:
                 raise error from None
         is_symmetric = self._is_symmetric_in_trials(listing, transcript.row, point)
-        return Examined(transcript, at_rest=rest.material, is_stress_free=rest.stress == 0, is_symmetric=is_symmetric)
+        return Examined(
+            transcript=transcript,
+            at_rest=rest.material,
+            is_stress_free=rest.stress == 0,
+            is_symmetric=is_symmetric,
+            rest_point=point,
+        )
 
     def _rest(self, listing: Listing, transcript: Transcript, point: tuple[float, ...]) -> Rest:
         values = self.numbers(self.properties())
@@ -225,6 +231,15 @@ class UserMaterial(WrittenMaterial):
         )
         return Constitutive(law=law, values=values, row=row)
 
+    def recorded_stress(self, nlgeom: bool) -> RecordedStress:
+        """Other parameters may make the tangent unsymmetric."""
+        examined = self.examined()
+        results, row = examined.transcript
+        count = len(self.numbers(self.properties()))
+        law = law_of(_listing(results, count, nlgeom=nlgeom, is_symmetric=False), is_symmetric=False)
+        P, _ = _first_piola(results, count, nlgeom)
+        return RecordedStress(law=law, P=tuple(P), row=row, rest_point=examined.rest_point)
+
     def _arguments(self) -> dict[str, Any]:
         state = list(self.state) if isinstance(self.state, dict) else self.state if self.state.size else None
         return {"update": self.function, "parameters": self._parameters(), "state": state, **self._loads()}
@@ -243,14 +258,18 @@ def _is_unsymmetric(matrices: Floats, floor: Any = 0.0) -> bool:
 
 @lru_cache(maxsize=64)
 def _listing(results: tuple[Value, ...], value_count: int, nlgeom: bool, is_symmetric: bool) -> Listing:
-    """At finite strain, heat stretches the material by s: F = s F_e, and P = s^2 F_e S."""
     given = law_inputs(value_count, len(results) - 9)
-    s = 1 + given.point.thermal_strain if nlgeom else 1.0
-    H = (given.H - given.point.thermal_strain * np.eye(3)) / s
+    P, new_state = _first_piola(results, value_count, nlgeom)
+    return stress_listing(given, P, new_state or given.state, is_symmetric)
+
+
+def _first_piola(results: tuple[Value, ...], value_count: int, nlgeom: bool) -> tuple[list[Value], list[Value]]:
+    """P = s^2 F_e S, and the new state."""
+    H, s = elastic_gradient(law_inputs(value_count), nlgeom)
     F = np.eye(3) + H
     strain = (H + H.T + H.T @ H) / 2 if nlgeom else (H + H.T) / 2
     known = zip([*inputs("strain", 6)[_SYMMETRIC].flat, *inputs("F", 9)], [*strain.flat, *F.flat], strict=True)
     values = substituted(results, dict(known))
     S = np.reshape(as_values(values[:9]), (3, 3))
     P = s**2 * F @ S if nlgeom else S
-    return stress_listing(given, list(P.flat), values[9:] or given.state, is_symmetric)
+    return list(P.flat), values[9:]

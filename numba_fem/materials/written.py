@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numba_fem.materials.at_rest import NotFinite
+from numba_fem.materials.at_rest import AT_ORIGIN, NotFinite
+from numba_fem.materials.differentiation import RecordedStress
 from numba_fem.materials.material import Material
 from numba_fem.materials.nonlinear import NonlinearMaterial
 from numba_fem.materials.rubber import checked_loads
@@ -33,6 +34,7 @@ class Examined(NamedTuple):
     at_rest: Material
     is_stress_free: bool
     is_symmetric: bool = True
+    rest_point: tuple[float, ...] = AT_ORIGIN
 
 
 class NamedValues(dict[str, Any]):
@@ -75,6 +77,9 @@ class WrittenMaterial(NonlinearMaterial):
         raise NotImplementedError
 
     def _examine(self, transcript: Transcript) -> Examined:
+        raise NotImplementedError
+
+    def recorded_stress(self, nlgeom: bool) -> RecordedStress:
         raise NotImplementedError
 
     def examined(self) -> Examined:

@@ -88,6 +88,9 @@ class Constraining:
             add_multiple(self._device, forces, 1, reactions)
             self._multipliers = self._multipliers_of(forces)
 
+    def forget(self) -> None:
+        self._multipliers = self._accepted_multipliers = None
+
     def begin_increment(self) -> None:
         self._multipliers = self._accepted_multipliers
 

@@ -89,7 +89,7 @@ class Newton:
         self._shown = shown
         self._device = form.device
         self._communicator = form.mesh.communicator
-        self._rtol = rtol
+        self.rtol = rtol
         self._most_iterations = most_iterations
         self._step = form.solid.step
         self._du = self._step[: form.size]
@@ -99,6 +99,12 @@ class Newton:
             for forces in (form.solid.mode_forces, form.solid.cell_forces)
         )
         self._stiffness: float | None = None
+
+    def forget(self) -> None:
+        """Drops what earlier solves have left, since the unknowns, the loads or the material are others now."""
+        self.force = 0.0
+        self._stiffness = None
+        self.constraints.forget()
 
     def evaluate(self, action: Action, with_tangent: bool = True, step_weight: float = 0.0) -> float:
         """Sets the `residual` and the `reactions`, and returns the norm of all forces that are out of balance."""
@@ -125,13 +131,13 @@ class Newton:
 
     def solve_roughly(self, loads_at: Callable[[float], Loads], time: float, guess: Guess) -> Converged:
         """As CalculiX does: to a loose tolerance, and with no load stiffness, which can make the tangent singular."""
-        rtol = self._rtol
-        self._rtol = max(rtol, _ROUGH)
+        rtol = self.rtol
+        self.rtol = max(rtol, _ROUGH)
         self.form.has_load_stiffness = False
         try:
             return self.solve(loads_at, time, guess)
         finally:
-            self._rtol = rtol
+            self.rtol = rtol
             self.form.has_load_stiffness = True
 
     def solve(
@@ -157,20 +163,20 @@ class Newton:
             if len(norms) > 1:
                 history.append(relative)
             self._shown.text = f"{self.title}, iteration {len(history)}, residual {relative:.1e}"
-            if not has_gap and (relative <= self._rtol or self._is_at_rounding_level(norm, corrections)):
+            if not has_gap and (relative <= self.rtol or self._is_at_rounding_level(norm, corrections)):
                 constraints.accept(loads.eliminated_values, self.reactions)
                 self.force = force
                 return Converged(
                     time=time,
                     history=history,
                     residual=relative,
-                    at_rounding_level=relative > self._rtol,
+                    at_rounding_level=relative > self.rtol,
                     corrections=corrections,
                 )
             if len(history) >= self._most_iterations or _diverges(norms):
                 raise Diverged(DIVERGES)
 
-            rtol = _forcing_term(norms, wanted=self._rtol * force)
+            rtol = _forcing_term(norms, wanted=self.rtol * force)
             self.solver.new_tangent()
             self._solve_for(self.residual, constraints.gap if has_gap else None, self._du, rtol)
             if arc:
@@ -236,8 +242,7 @@ class Newton:
         if not corrections or corrections[-1] > max(_SETTLED * size, _NOISE * unrounded):
             return False
         if self._stiffness is None:
-            diagonal = self.solver.matrix.operator(DOUBLE).device_diagonal()
-            self._stiffness = self.space.norm(diagonal) / math.sqrt(self.solver.matrix.total_size)
+            self._stiffness = self.solver.matrix.typical_diagonal(self.space)
         return norm <= _NOISE * self._stiffness * (size + unrounded)
 
     # The line search

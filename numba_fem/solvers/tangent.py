@@ -21,7 +21,7 @@ from numba_fem.linalg.direct.factors import Forecast, Pivots
 from numba_fem.linalg.direct.solver import DirectSolver
 from numba_fem.linalg.krylov import BiCgStab, ConjugateGradients, ConjugateResiduals, KrylovSolver
 from numba_fem.linalg.multigrid.smoother import fill_with_noise
-from numba_fem.linalg.vectors import VectorSpace, add_multiple, copying
+from numba_fem.linalg.vectors import VectorSpace, add_multiple, copying, duplicate
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.lang.jit import Array
@@ -39,6 +39,8 @@ _LONG_WAIT = 60.0  # seconds, which a factorisation may cost as the last resort
 _USEFUL = 0.5  # a correction that leaves this share of the residual is still worth a try
 _PROBED = 1e-5  # so far a random residual must fall, for CG to have met any negative eigenvalue
 _MOST_REFINEMENTS = 4
+_TIGHTEST = 1e-13  # of one solve by iteration
+_NOISE = 1e-14  # of |diag(K) x|
 _NEWTON_STEPS = 4  # in a usual increment
 
 
@@ -74,6 +76,7 @@ class TangentSolver:
         self._rate: float | None = None  # the iterations for each digit, when the preconditioner was new
         self._lost = 0.0  # seconds since then, by the cost model
         self._spent = 0.0
+        self._adapts = True  # whether a solve's count of iterations may change the method
         self._wasted = 0.0  # seconds in iterations that missed their target
 
         # Geometric levels fill an image's voids.
@@ -112,6 +115,31 @@ class TangentSolver:
         self.operator.expand(x)
         return is_solved
 
+    def solve_fully(self, b: Array, x: Array, rtol: float) -> bool:
+        """As `solve`, until the true residual meets `rtol` or is rounding. A repeated call gives the same x."""
+        device = self.matrix.device
+        residual = duplicate(device, b)
+        change = self.space.empty()
+        device.clear(x)
+        left = self.space.norm(b)
+        wanted = rtol * left
+        self._adapts = False
+        self.is_last_resort = True
+        try:
+            for _ in range(_MOST_REFINEMENTS):
+                if left <= wanted or not self.solve(residual, change, max(wanted / left / 2, _TIGHTEST)):
+                    break
+                add_multiple(device, x, 1, change)
+                self.operator.unconstrained.program(x, change)
+                self.operator.restrict(change)
+                copying(device, b, residual)()
+                add_multiple(device, residual, -1, change)
+                left = self.space.norm(residual)
+                wanted = max(wanted, _NOISE * self.matrix.typical_diagonal(self.space) * self.space.norm(x))
+        finally:
+            self._adapts = True
+        return left <= wanted
+
     def probe_stability(self) -> bool:
         """Whether K is positive definite, as far as a solve for a random load can tell."""
         if not self.matrix.is_symmetric:
@@ -146,7 +174,7 @@ class TangentSolver:
         while True:
             is_new = self._rate is None and self._refreshed is not None
             may_restart = self._may_refresh and not (is_new or is_last_try)
-            limit = self._limit(rtol) if may_restart else self._most_iterations
+            limit = self._limit(rtol) if may_restart and self._adapts else self._most_iterations
             solution, status, steps = self._run(self._method(is_last_try), b, norm, rtol, limit)
             left = float(steps[-1, 0]) if len(steps) else 1.0
             if status != krylov.REACHED_TARGET:
@@ -155,7 +183,8 @@ class TangentSolver:
             if status == krylov.BROKE_DOWN and self.matrix.is_symmetric and self.is_definite:
                 self.is_definite = False
             elif status == krylov.REACHED_TARGET:
-                self._account(len(steps), left)
+                if self._adapts:
+                    self._account(len(steps), left)
                 break
             elif may_restart and self.is_definite:
                 self._refresh()

@@ -1,5 +1,6 @@
 """The tangent of a nonlinear form, as the `SystemMatrix` that multigrid and the factorisations take."""
 
+import math
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -59,6 +60,10 @@ class TangentMatrix(SystemMatrix):
             operator.restrict(vector)
             operator.apply(vector, product)
         self._is_symmetric = abs(space.inner(y, Kx) - space.inner(x, Ky)) <= _ROUNDING * space.norm(Kx)
+
+    def typical_diagonal(self, space: VectorSpace) -> float:
+        """The root of the mean square."""
+        return space.norm(self.operator(DOUBLE).device_diagonal()) / math.sqrt(self.total_size)
 
     def with_form(self, form: WeakForm) -> "TangentMatrix":
         other = copy(self)

@@ -99,7 +99,7 @@ def jets_routine(count: int, steps: tuple[StepOutline, ...]) -> Routine:
     return Routine({size * steps[-1].width: _forward(count, steps, size) for size in sizes})
 
 
-def _slopes(f: Callable[[Value], Value], z: Value) -> list[Value]:
+def slopes_at(f: Callable[[Value], Value], z: Value) -> list[Value]:
     """f, f' and f''."""
     return plain_values([f(z), gradient(f, z), gradient(lambda at: gradient(f, at), z)])
 
@@ -113,7 +113,7 @@ def _chained(slopes: Any, first: Any, second: Any) -> list[Value]:
 
 def _applied(f: Callable[[Value], Value], z: Any, count: int) -> list[Value]:
     """The jet of f(z), from that of z."""
-    return _chained(_slopes(f, z[0]), z[1 : 1 + count], z[1 + count :])
+    return _chained(slopes_at(f, z[0]), z[1 : 1 + count], z[1 + count :])
 
 
 def _times(a: Any, b: Any, count: int) -> list[Value]:
@@ -145,7 +145,7 @@ def _first_layer(step: StepOutline, size: int, place: int, earlier: _Fill) -> tu
     x = inputs("x", count)
     kept = inputs("slopes", 3)
     column = Row()[0 : (count + 1) * width : width]
-    slopes_of = Listing([x], [_slopes(recorded_activation(step.activation), column[:-1] @ x + column[-1])]).formula()
+    slopes_of = Listing([x], [slopes_at(recorded_activation(step.activation), column[:-1] @ x + column[-1])]).formula()
     jet_of = Listing([kept], [_chained(kept, column[:-1], [0.0] * (size - 1 - count))]).formula()
 
     @jitable

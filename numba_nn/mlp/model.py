@@ -26,6 +26,7 @@ from numba_nn.mlp.jacobian import JacobianPlanner
 from numba_nn.mlp.layers import AnyLayer, network_of_layers
 from numba_nn.mlp.network import NORMS, Activations, Network, NetworkStep, checked_network
 from numba_nn.mlp.scratch import Scratch
+from numba_nn.mlp.trainable import TrainableNetwork
 from numba_nn.ops.arguments import precision, reals, result_for, samples_in
 
 _PLANS_KEPT = 1024  # a tree search sends batches of many sizes
@@ -205,6 +206,10 @@ class MLP:
             if len(self._plans) > _PLANS_KEPT:
                 del self._plans[next(iter(self._plans))]
         return plan
+
+    def _trainable(self, device: Device) -> TrainableNetwork:
+        """For a differentiable solve with a `NeuralMaterial`."""
+        return TrainableNetwork(device, self._network)
 
     @cached_property
     def _jacobian(self) -> JacobianPlanner:

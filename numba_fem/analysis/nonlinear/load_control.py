@@ -34,7 +34,7 @@ class LoadControl:
         self._solid = path.form.solid
         self._is_finite = self._solid.solid.is_finite
         self._largest_stress = 0.0
-        self._is_stable = True
+        self.is_stable = True
         self._is_rough = False  # the last solve
 
     def run(self, keeps_frames: bool) -> None:
@@ -149,16 +149,14 @@ class LoadControl:
         """The tangent is probed only if the last solve had doubts, or the step ends here."""
         solver = self._path.newton.solver
         if self._is_definite is None:
-            must_probe = (
-                self._is_finite and self._is_stable and (not solver.is_definite or self._increments.target == 1)
-            )
+            must_probe = self._is_finite and self.is_stable and (not solver.is_definite or self._increments.target == 1)
             if must_probe:
                 solver.new_tangent()
             self._is_definite = not must_probe or solver.probe_stability()
         return not self._is_definite
 
     def _warn_of_instability(self) -> None:
-        self._is_stable = False
+        self.is_stable = False
         warn(
             f"the equilibrium is unstable from {self._increments.target:.4g} of the load on: the body has passed a "
             "buckling load. To follow it as it buckles, give the mesh or the load a small imperfection"

@@ -68,7 +68,7 @@ class Loading:
         self.start_time = start_time if step.start_time is None else step.start_time
         self._step = step
         self._constraints = constraints
-        self._end = constraints.eliminated_values(end) * step.moves_supports
+        self.end_at(end)
         self._start = np.zeros(len(constraints.eliminated))
         self._timed_values: list[tuple[Amplitude, Floats]] = []
         self._timed_rows: list[tuple[Amplitude, Floats]] = []  # the values of all inclined supports
@@ -89,6 +89,9 @@ class Loading:
     def begin_at(self, eliminated_values: Floats) -> None:
         """Takes the values of the eliminated DoFs at the start, less what they follow of the free ones."""
         self._start = eliminated_values
+
+    def end_at(self, dirichlet_values: Floats) -> None:
+        self._end = self._constraints.eliminated_values(dirichlet_values) * self._step.moves_supports
 
     @property
     def is_heated(self) -> bool:

@@ -52,7 +52,7 @@ class Path:
         self._model = model
         self._constraints = constraints
         self._fixtures = fixtures
-        self._loading = loading
+        self.loading = loading
         self._history = kept(self.device, self.form.solid.history)
         self.residuals: list[float] = []
         self._increments = 0
@@ -61,7 +61,7 @@ class Path:
         self._show()
 
     def loads_at(self, time: float) -> Loads:
-        return self._loading.at(time, self.time)
+        return self.loading.at(time, self.time)
 
     def move(self, share: float, direction: Array) -> None:
         """Sets the form's unknowns to those of the last equilibrium, plus a `share` of a `direction`."""
@@ -120,7 +120,7 @@ class Path:
         action = self.loads_at(converged.time).action
         residual = device.download(newton.reactions)
         reaction_dofs, firsts = np.unique(device.download(newton.solver.operator.reaction_dofs), return_index=True)
-        pieces = zip(action.factors, self._loading.pieces, strict=True)
+        pieces = zip(action.factors, self.loading.pieces, strict=True)
         state = SolidState(
             layout=solid.layout,
             is_finite=solid.is_finite,
@@ -138,7 +138,7 @@ class Path:
         constraints = turning.linearised if turning else self._constraints
         reactions = constraints.reactions(residual)
         reactions = problem.with_spring_forces(newton.solver.matrix.form, reactions, u, is_linear=False)
-        acting = self._loading.conditions_at(converged.time)
+        acting = self.loading.conditions_at(converged.time)
         balance = Balance(
             model=model,
             values=u,
@@ -164,7 +164,7 @@ class Path:
             increments=self._increments,
             linear_iterations=newton.solver.iterations,
             _loads=acting,
-            _supports=supports._replace(applied=self._loading.spreads_at(converged.time)),
+            _supports=supports._replace(applied=self.loading.spreads_at(converged.time)),
             _amendments=model.amendments,
             _reports=reports_of(balance, acting),
             _turned_springs=TurnedSprings.of(balance),

@@ -19,6 +19,7 @@ from numba_fem.analysis.results.nonlinear import NonlinearResult
 from numba_fem.analysis.results.result import Result
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.nonlinear.form import NonlinearForm
+from numba_fem.assembly.nonlinear.solid import NonlinearSolid
 from numba_fem.assembly.terms.levers import lever_term
 from numba_fem.dofs.constraints import ConstraintHandler
 from numba_fem.dofs.turning import Turning
@@ -94,12 +95,14 @@ def begin_step(
     earlier: Result | None,
     tolerances: Tolerances,
     shown: Progress,
+    adjustable: NonlinearSolid | None = None,
 ) -> Path:
+    """An `adjustable` solid stands in for the model's, and its stresses are kept."""
     started = time.perf_counter()
     model = at_rest.model
     constraints = at_rest.constraints
     rules = step.incrementation
-    solid = model.nonlinear_solid(step.nlgeom)
+    solid = adjustable or model.nonlinear_solid(step.nlgeom)
     start = Start(model, solid, earlier)
     loading = Loading(model, constraints, step, dirichlet_values, start.time)
     if step.fades_earlier_loads:
@@ -115,7 +118,7 @@ def begin_step(
         [load_set.load for _, load_set in loading.pieces],
         model.device,
         is_heated=loading.is_heated,
-        keeps_stresses=rules.checks_accuracy_of(solid),
+        keeps_stresses=rules.checks_accuracy_of(solid) or adjustable is not None,
         tightens_springs=True,
     )
     matrix = TangentMatrix(form, at_rest.form, model.field, constraints.eliminated, constraints.mpcs)

@@ -50,6 +50,17 @@ class Fault(NamedTuple):
     cell: int
 
 
+class BoundBlock(NamedTuple):
+    """A block's arrays. A batch's launches give its H, then its P and A, then its pressures and its modes' columns."""
+
+    block: SolidBlock
+    arrays: BlockArrays
+    law_inputs: PointInputs
+    pressure: PointwisePressure
+    results: CellResults
+    batches: list[tuple[Batch, list[Launch]]]
+
+
 class _Slicer:
     """Hands out consecutive pieces of an array."""
 
@@ -95,8 +106,7 @@ class SolidOnDevice:
 
         self._of_stress: list[Launch] = []
         self._of_all: list[Launch] = []
-        self._batches: list[tuple[SolidBlock, Batch, list[Launch]]] = []
-        self._with_modes: list[tuple[SolidBlock, BlockArrays, CellResults]] = []
+        self.bound: list[BoundBlock] = []
         pieces = _Pieces(
             modes=_Slicer(self.unknowns, solid.dof_count),
             history=_Slicer(self.history),
@@ -130,9 +140,10 @@ class SolidOnDevice:
 
     def batches(self) -> Iterator[tuple[SolidBlock, Batch, Launch]]:
         """Each in turn with its H, at the moment of the last evaluation, and the launch that gives its P and A."""
-        for block, batch, (find_H, run_law, *_) in self._batches:
-            find_H()
-            yield block, batch, run_law
+        for bound in self.bound:
+            for batch, (find_H, run_law, *_) in bound.batches:
+                find_H()
+                yield bound.block, batch, run_law
 
     def at_points(self, width: int, values_of: Callable[[SolidBlock, Batch, Launch], Array]) -> Floats:
         """(cells, points, width), from each of the `batches` after its law has run. Short rows repeat their first."""
@@ -158,7 +169,9 @@ class SolidOnDevice:
     def recover_modes(self, step: Array, share: float) -> None:
         """Completes a step of the unknowns whose du is set. The modes' own forces count by this `share`."""
         dalpha = _Slicer(step, self.solid.dof_count)
-        for block, arrays, results in self._with_modes:
+        for block, arrays, _, _, results, _ in self.bound:
+            if not block.element.has_modes:
+                continue
             kernel = condensation.recovering(block.element.nodes, block.element.components)
             target = dalpha.take(block.layout.modes)
             self.device.run(kernel, block.mesh.cell_count, arrays, results, np.float64(share), step, target)
@@ -212,8 +225,10 @@ class SolidOnDevice:
             strains=pieces.strains.take(_stress_count(block) if self.strains.size else 0),
             faults=pieces.faults.take(2),
         )
-        if element.has_modes:
-            self._with_modes.append((block, arrays, results))
+        bound = BoundBlock(
+            block=block, arrays=arrays, law_inputs=law_inputs, pressure=pressure, results=results, batches=[]
+        )
+        self.bound.append(bound)
         target = (results, _stored_blocks(self.matrix, block), self.matrix.values) if self.matrix else None
 
         reader = cell_reader(element.nodes, element.components, 3, len(block.depths), element.is_ring, True)
@@ -228,14 +243,15 @@ class SolidOnDevice:
                 device.bind(law, count * block.points, batch, law_inputs),
                 device.bind(cell_forces(element), count, arrays, u, batch, pressure, results),
             ]
-            self._batches.append((block, batch, of_stress))
             if places is not None:
                 of_stress.append(device.bind(mean_thinning(element), count, batch, places, self.thinning))
-            self._of_stress += of_stress
-            self._of_all += of_stress
+            of_modes = []
             if target and element.has_modes:
-                self._of_all.append(_of_columns(device, block, batch, run, 0, is_mode=True))
-                self._of_all.append(device.bind(condensation.condensing(size), count, batch, results))
+                of_modes.append(_of_columns(device, block, batch, run, 0, is_mode=True))
+                of_modes.append(device.bind(condensation.condensing(size), count, batch, results))
+            bound.batches.append((batch, of_stress + of_modes))
+            self._of_stress += of_stress
+            self._of_all += of_stress + of_modes
             if target:
                 self._of_all.append(_of_columns(device, block, batch, run, target, is_mode=False))
 

@@ -95,11 +95,13 @@ class NonlinearForm:
         """Whether the tangent is sure to be. Pressure on a closed surface also leaves it so."""
         return self._is_symmetric
 
-    def add(self, load: Load) -> None:
+    def add(self, load: Load) -> SparseVector:
+        """Returns its dead forces on the device."""
         upload = self.device.upload
         self._dead.append(SparseVector(indices=upload(load.dead.indices), values=upload(load.dead.values)))
         self._followers.append([follower.on(self.solid, self.matrix) for follower in load.followers])
         self._is_symmetric &= all(follower.is_symmetric for follower in load.followers)
+        return self._dead[-1]
 
     @property
     def has_followers(self) -> bool:

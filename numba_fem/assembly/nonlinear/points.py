@@ -29,6 +29,16 @@ class PointInputs(NamedTuple):
     new_state: Array
 
 
+@jitable
+def across_sheet(A: Vec) -> tuple[Vec, Vec, Vec]:
+    """With t = P e_z and h = H e_z: dt/dH, dP/dh, and the inverse of dt/dh."""
+    of_traction = stacked(part(A, 2, 9), part(A, 5, 9), part(A, 8, 9))
+    by_thinning = part(transposed(A, 3), 2, 27)
+    stiffness = part(transposed(of_traction, 3), 2, 9)
+    cofactors = cofactors_of(stiffness)
+    return of_traction, by_thinning, transposed(cofactors, 3) / total(part(stiffness, 0, 3) * part(cofactors, 0, 3))
+
+
 @cache
 def _in_plane_stress(law: NonlinearLaw) -> Callable[..., tuple[Vec, ...]]:
     @jitable
@@ -37,11 +47,7 @@ def _in_plane_stress(law: NonlinearLaw) -> Callable[..., tuple[Vec, ...]]:
         passes = 0
         while True:
             P, A, new_state = law.update(H, state, values, row, point)
-            of_traction = stacked(part(A, 2, 9), part(A, 5, 9), part(A, 8, 9))
-            by_thinning = part(transposed(A, 3), 2, 27)
-            stiffness = part(transposed(of_traction, 3), 2, 9)
-            cofactors = cofactors_of(stiffness)
-            compliance = transposed(cofactors, 3) / total(part(stiffness, 0, 3) * part(cofactors, 0, 3))
+            of_traction, by_thinning, compliance = across_sheet(A)
             step = product(compliance, vec(P[2], P[5], P[8]), 3)
             passes += 1
             if not total(step * step) > 1e-22 * total(H * H) + 1e-32 or passes == _MOST_THINNINGS:
@@ -73,17 +79,15 @@ def _value_reader(value_count: int, point_value_count: int) -> Callable[[Paramet
 
 
 @cache
-def law_at_points(law: NonlinearLaw, value_count: int, is_plane_stress: bool) -> ForEach:
-    read_values = _value_reader(value_count, law.point_value_count)
-    state_size = law.state_size
-    own_width = max(state_size, 1)
-    width = state_size + 3 * is_plane_stress
-    thinned = _in_plane_stress(law)
+def point_reader(value_count: int, point_value_count: int) -> Callable[..., tuple[int, Vec, Array, IntegrationPoint]]:
+    """A function of (point, batch, inputs): the point's number in its block, and the law's values, row and point."""
+    read_values = _value_reader(value_count, point_value_count)
 
-    def update_point(point: int, batch: Batch, inputs: PointInputs) -> None:
+    @jitable
+    def read_point(point: int, batch: Batch, inputs: PointInputs) -> tuple[int, Vec, Array, IntegrationPoint]:
         place, q = divide(point, batch.points)
         index = int64(batch.cells[place])
-        start = (index * batch.points + q) * width
+        number = index * batch.points + q
         around = load(batch.surroundings, point, SURROUNDINGS)
         at = IntegrationPoint(
             X=part(around, 0, 3),
@@ -93,8 +97,23 @@ def law_at_points(law: NonlinearLaw, value_count: int, is_plane_stress: bool) ->
             time=inputs.clock[0],
             dt=inputs.clock[1],
         )
-        values = read_values(inputs.values, index, index * batch.points + q)
         row = tail(inputs.constants, int64(value_of(inputs.rows, index)[0]) * inputs.row_width)
+        return number, read_values(inputs.values, index, number), row, at
+
+    return read_point
+
+
+@cache
+def law_at_points(law: NonlinearLaw, value_count: int, is_plane_stress: bool) -> ForEach:
+    read_point = point_reader(value_count, law.point_value_count)
+    state_size = law.state_size
+    own_width = max(state_size, 1)
+    width = state_size + 3 * is_plane_stress
+    thinned = _in_plane_stress(law)
+
+    def update_point(point: int, batch: Batch, inputs: PointInputs) -> None:
+        number, values, row, at = read_point(point, batch, inputs)
+        start = number * width
         state = load(tail(inputs.state, start), 0, own_width) if state_size else unit(0.0, own_width, -1)
         H = load(batch.H, point, 9)
 

@@ -182,6 +182,15 @@ def jacobian(values: Sequence[Value], variables: Sequence[Scalar]) -> Any:
     return np.array(columns, object).T
 
 
+def thawed(values: Sequence[Value]) -> list[Value]:
+    """With what is `frozen` free again, so that a Taylor polynomial's coefficients have derivatives by parameters."""
+    known: dict[Scalar, Value] = {}
+    for scalar in in_sequence(values):
+        is_frozen = scalar.operation == "frozen"
+        known[scalar] = known[scalar.operands[0]] if is_frozen else rebuilt(scalar, known)
+    return [known.get(value, value) for value in values]
+
+
 def offset(amount: Value, name: int) -> Value:
     """A small amount that keeps a formula away from a singularity. `plain_values` extrapolates back to none."""
     return node("offset", amount, detail=name)
