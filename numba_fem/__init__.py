@@ -28,6 +28,8 @@ with without_collections():
     from numba_fem.analysis.design.design import Design
     from numba_fem.analysis.design.optimize import optimize
     from numba_fem.analysis.homogenize import homogenize
+    from numba_fem.analysis.linear_system import LinearSystem
+    from numba_fem.analysis.matrices import element_matrices, load_vector, mass_matrix
     from numba_fem.analysis.modal import modes
     from numba_fem.analysis.results.accuracy import ErrorEstimate
     from numba_fem.analysis.results.buckling import Buckling
@@ -100,6 +102,7 @@ __all__ = [
     "Image",
     "InertiaRelief",
     "InputError",
+    "LinearSystem",
     "LinearizedStress",
     "LooseParts",
     "Material",
@@ -144,10 +147,13 @@ __all__ = [
     "buckling",
     "compress",
     "distribute",
+    "element_matrices",
     "from_meshio",
     "homogenize",
     "join",
+    "load_vector",
     "loose_parts",
+    "mass_matrix",
     "matrix_free",
     "modes",
     "optimize",

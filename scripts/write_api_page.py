@@ -50,7 +50,12 @@ TOPICS = {
     "Analyses": ("solving.md", "fem", "solve Solver Result NonlinearResult modes Modes buckling Buckling"),
     "Tools for results": ("results.md", "fem", "ErrorEstimate Resultant LinearizedStress"),
     "Decks": ("decks.md", "fem", "read_deck Deck"),
-    "Operators": ("operators.md", "fem", "assemble_matvec matrix_free assemble Operator StoredOperator"),
+    "Operators": (
+        "operators.md",
+        "fem",
+        "assemble_matvec matrix_free assemble mass_matrix load_vector element_matrices "
+        "Operator StoredOperator LinearSystem",
+    ),
     "Images and designs": (
         "voxels.md",
         "fem",

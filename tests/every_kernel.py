@@ -109,6 +109,12 @@ def check_columns(device, make, mesh, width, order, dtype="float64"):
         assert_close((3 * K - other) @ X, (2 if other else 3) * want)
 
 
+def check_cell_entries(device):
+    mesh, material = box_of("tet10", (1, 1, 1)), fem.Conductive(2)
+    assert_close(*(fem.element_matrices(mesh, material, device=on) for on in (device, "cpu")))
+    assert_close(fem.mass_matrix(mesh, material, density=3, lumped=True, device=device).diagonal().sum(), 3)
+
+
 def check_exported_rows(device):
     dense = np.arange(1.0, 37).reshape(6, 6) * np.kron([[1, 0, 1], [0, 0, 0], [1, 1, 0]], np.ones((2, 2)))
     starts, columns, values = scalar_csr(on_device(device, sparse.csr_array(dense), (2, 2)), device.empty)
@@ -560,6 +566,7 @@ def checks(device):
     yield partial(check_columns, device, fem.matrix_free, grid, 3, "C")
     yield partial(check_columns, device, fem.assemble, general, 3, "F", "float32")
     yield partial(check_exported_rows, device)
+    yield partial(check_cell_entries, device)
     yield partial(check_incompatible_modes, device, grid)
     yield partial(check_incompatible_modes, device, general)
     yield partial(check_stress, device)

@@ -29,7 +29,7 @@ RECORD = Path(__file__).with_suffix(".txt")
 # Users get these from calls, or derive nothing from them, so their constructors are not public.
 NOT_CONSTRUCTED = {
     *(fem.Compression, fem.Condition, fem.Deck, fem.Design, fem.Effective, fem.Faces, fem.Image, fem.LooseParts),
-    *(fem.Buckling, fem.NonlinearResult),
+    *(fem.Buckling, fem.LinearSystem, fem.NonlinearResult),
     *(fem.Material, fem.Modes, fem.Operator, fem.Part, fem.Partition, fem.Result, fem.StoredOperator),
     *(nn.Conversation, nn.GPT2, nn.Llama, nn.Tokenizer, runtime.Replayed),
 }

@@ -271,6 +271,11 @@ class StepDriver:
                 self._progress,
             )
 
+    def load_case(self, conditions: problem.Conditions) -> tuple[list[Condition], Floats]:
+        """The loads that `run_static` would apply, those of films first, and u at the eliminated DoFs."""
+        supports, loads = self._split(conditions)
+        return loads, self.current.constraints.eliminated_values(self._dirichlet_values(supports))
+
     def solve_adjoint(self, loads: Entries, rtol: float, max_iterations: int | None) -> Solution:
         """Solves K' v = loads with the current matrix, where v is zero at the Dirichlet DoFs."""
         current = self.current

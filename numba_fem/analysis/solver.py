@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.conditions.bolts import Preload, with_locked_bolts
 from numba_fem.analysis.conditions.condition import Condition
+from numba_fem.analysis.conditions.load_array import with_arrays
 from numba_fem.analysis.conditions.remote import couplings_of
 from numba_fem.analysis.driver import Setup, SolverOptions, StepDriver
 from numba_fem.analysis.gradients import by_modulus, checked_derivative
+from numba_fem.analysis.linear_system import LinearSystem
 from numba_fem.analysis.nonlinear.options import step_from_rest
 from numba_fem.analysis.nonlinear.step import RAMP, Timed
 from numba_fem.analysis.results.result import Result
@@ -33,6 +35,8 @@ from numba_fem.solvers.method import check_stopping
 
 if TYPE_CHECKING:
     from numba_fem.linalg.scipy_operator import Operator
+
+Loads = problem.Conditions | ArrayLike
 
 _TIGHTENING_RTOL = 1e-10
 
@@ -125,11 +129,51 @@ class Solver:
             self._driver.update(material)
             self._step = step
 
-    def solve(self, loads: problem.Conditions = (), rtol: float = 1e-8, *, max_iterations: int | None = None) -> Result:
-        """One load case. A `Fixed` or `Temperature` among the loads changes Dirichlet values for this case only."""
+    def load_vector(self, loads: Loads) -> Floats:
+        """The nodal loads on `solved_mesh`, in the shape of a solution. `solve` takes them in the place of `loads`.
+
+        They leave out those that `solve` always adds, such as a `Film`'s.
+        """
+        with self._lock, self._driver.calling("load_vector"):
+            current = self._driver.current
+            acting, _ = self._driver.load_case(with_arrays(loads))
+            return problem.loads_by_node(current.model, acting[len(current.with_terms) :])
+
+    def system(self, loads: Loads = ()) -> LinearSystem:
+        """The equations that `solve` would solve, on the free DoFs, with the preconditioner: for SciPy's solvers.
+
+        >>> from scipy.sparse.linalg import cg
+        >>> from numba_fem import Elastic, Fixed, Traction, box
+        >>> solver = Solver(box((4, 1, 1), size=(2, 1, 1)), Elastic(young=1000, poisson=0), [Fixed("xmin")])
+        >>> system = solver.system([Traction("xmax", (5, 0, 0))])
+        >>> v, _ = cg(system.operator, system.rhs, M=system.preconditioner)
+        >>> round(float(system.expand(v).max()), 6)
+        0.01
+        """
+        with self._lock, self._driver.calling("system"):
+            self._require_linear("system", "for the stiffness at rest, make a Solver with an Elastic")
+            if self.mesh.communicator.size > 1:
+                raise InputError(
+                    "Solver.system is for other libraries' solvers, whose dot products would leave out the other "
+                    "ranks: use Solver.solve"
+                )
+            current = self._driver.current
+            acting, eliminated_values = self._driver.load_case(with_arrays(loads))
+            f = problem.loads_by_node(current.model, acting).reshape(-1)
+            current.constraints.require_carried(Entries(indices=np.arange(len(f)), values=f))
+            return LinearSystem(current, self._lock, f, eliminated_values)
+
+    def solve(self, loads: Loads = (), rtol: float = 1e-8, *, max_iterations: int | None = None) -> Result:
+        """One load case. A `Fixed` or `Temperature` among the loads changes Dirichlet values for this case only.
+
+        An array, alone or among the conditions, gives nodal loads: (nodes, components), or flat. On the nodes of `mesh`
+        it means what a `Force` or a `HeatFlow` does. On those of `solved_mesh` it is applied as it is.
+        """
         with self._lock:
+            with self._driver.calling("solve"):
+                conditions = with_arrays(loads)
             run = self._run_nonlinear if self._step else self._driver.run_static
-            result = run(loads, rtol, max_iterations)
+            result = run(conditions, rtol, max_iterations)
             if self._nlgeom is not None or self._is_finite:
                 return result
             with self._driver.calling("solve"):

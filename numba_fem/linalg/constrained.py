@@ -143,6 +143,11 @@ class ConstrainedOperator:
         self._expanding = [factor.on(vector) for factor in expansion.factors] if expansion else []
         self._folding = [factor.on(vector) for factor in expansion.transposed_factors] if expansion else []
 
+    @property
+    def joins_dofs(self) -> bool:
+        """Whether any eliminated DoF depends on free ones."""
+        return bool(self._expanding)
+
     @cached_property
     def reaction_dofs(self) -> Array:
         """The eliminated DoFs, and then those that the MPCs list."""

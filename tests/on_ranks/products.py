@@ -38,6 +38,33 @@ def check_every_operator_gives_its_rows_of_the_reference():
             assert_rows(part, (operator.to_scipy() @ x.ravel()).reshape(mine.shape), wanted, tolerance)
 
 
+def check_transposes_sums_columns_and_masses():
+    for mesh, part in small_pairs():
+        material, reference = model(mesh, "given")
+        density = 1.0 + np.arange(mesh.cell_count)
+        X = np.random.default_rng(0).standard_normal((mesh.node_count, 3, 2))
+        mine = X[part.global_nodes].reshape(-1, 2)
+        for options in {}, {"matrix_free": True}, {"lumped": True}:
+            M = fem.mass_matrix(part, material, density=density, **options)
+            whole = fem.mass_matrix(mesh, material, density=density, **options)
+            operator = fem.matrix_free(part, material).T - 2 * M
+            wanted = (reference.T - 2 * whole) @ X.reshape(-1, 2)
+            assert_rows(part, (operator @ mine).reshape(-1, 6), wanted.reshape(-1, 6))
+        if COMM.size > 1:
+            with pytest.raises(fem.InputError, match="other ranks"):
+                operator.rmatvec(mine[:, 0])
+        matrices = fem.element_matrices(mesh, material)[part.global_cells]
+        assert np.array_equal(fem.element_matrices(part, material), matrices)
+
+
+def check_an_array_of_loads():
+    for mesh in box_of("hex8", (4, 2, 2), shift=0.1), box_of("tet4", (4, 2, 2)):
+        part, steel, pull = spread(mesh), fem.Elastic(210, 0.3), [fem.Traction("xmax", (1, 0, 0))]
+        wanted, solver = fem.solve(mesh, steel, [fem.Fixed("xmin"), *pull]), fem.Solver(part, steel, [fem.Fixed("xmin")])
+        for f in fem.load_vector(part, steel, pull), solver.load_vector(pull):
+            assert_rows(part, solver.solve(f).displacement, wanted.displacement, 1e-7)
+
+
 def check_a_material_may_list_the_local_cells_or_be_an_image():
     rng = np.random.default_rng(0)
     young, labels = rng.uniform(1, 2, (5, 4, 3)), rng.random((5, 4, 3)) < 0.8

@@ -164,7 +164,7 @@ def test_tensors_on_the_host_and_tensors_with_gradients(torch, operator):
     assert_close(result, WANT)
     assert_close(operator.apply(X, torch.zeros_like(result)), WANT)
     with pytest.raises(fem.InputError, match="detach"):
-        operator @ torch.tensor(X, device="cuda", requires_grad=True)
+        operator.apply(torch.tensor(X, device="cuda", requires_grad=True), torch.tensor(X, device="cuda"))
 
 
 def test_memory_returns_to_the_pool_and_running_out_is_survived(gpu):

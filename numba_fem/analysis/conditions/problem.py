@@ -172,6 +172,14 @@ def load_vector(model: Model, loads: list[Condition]) -> tuple[Applied, Heating 
     return Applied(loads=Entries(indices=np.arange(len(values)), values=values), spreads=spreads), heating
 
 
+def loads_by_node(model: Model, loads: list[Condition]) -> Floats:
+    """The `load_vector`, in the shape of a solution on the mesh that is solved."""
+    (entries, _), _ = load_vector(model, loads)
+    f = np.zeros(model.dofs.size)
+    f[entries.indices] = entries.values
+    return f.reshape(-1, *model.field.row_shape)
+
+
 def on_given_nodes(model: Model, forces: Entries) -> Entries:
     """The same forces, with those on added nodes moved to the user's: from a midside node to the ends of its edge."""
     if model.mesh is model.given:

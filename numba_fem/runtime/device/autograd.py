@@ -34,14 +34,10 @@ def _function() -> Any:
 
         @staticmethod
         def setup_context(context: Any, inputs: tuple[Any, LinearMap, LinearMap], output: Any) -> None:
-            _, context.product, context.transposed = inputs
+            _, _, context.transposed = inputs
 
         @staticmethod
         def backward(context: Any, gradient: Any) -> tuple[Any, None, None]:
             return context.transposed(gradient.resolve_neg()), None, None
-
-        @staticmethod
-        def jvp(context: Any, tangent: Any, *_: None) -> Any:
-            return context.product(tangent)
 
     return LinearFunction
