@@ -55,3 +55,14 @@ def random_field(nodes, dtype="float64"):
 def check(got, want):
     error = abs(got.ravel() - want.ravel()).max() / abs(want).max()
     assert error < TOLERANCE[got.dtype.name]
+
+
+def eight_columns(operator, way, library):
+    """A call that multiplies eight vectors: each in an array of its own, or as a matrix in "C order" or "F order"."""
+    vectors = library.asarray(np.random.default_rng(3).standard_normal((8, operator.shape[0])))
+    singles = list(vectors)
+    if way == "8 products":
+        return lambda: [operator @ x for x in singles]
+    X = library.array(vectors.T, order=way[0])
+    check(operator @ X, library.stack([operator @ x for x in singles], axis=1))
+    return lambda: operator @ X

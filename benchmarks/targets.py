@@ -123,6 +123,13 @@ SUITES = {
             for dtype, least in zip(("float64", "float32"), targets, strict=True)
         ),
         *(_versus(f"{mesh}, float64", "matrix_free", "cuSPARSE CSR") for mesh in ("tet10 bracket", "hex20 beam")),
+        *(
+            _versus(
+                f"8 columns, {name}", f"{order} order", "8 products", None if name == "voxel" or order == "F" else 1.5
+            )
+            for name in ("general", "tet10 bracket", "stored", "voxel")
+            for order in "CF"
+        ),
         Row("assemble_matvec, 128^3", "voxel matrix_free, float32", most=1.2),
         Row("assemble_matvec, 4^3", "matrix_free @ x, 4^3", most=1.2),
         Row("assemble, pattern included", most=0.060),
@@ -274,6 +281,7 @@ SUITES = {
         Row("shuffled matrix_free", "SciPy CSR"),
         Row("voxel matrix_free", "SciPy CSR", 5),
         Row("stored K @ x", "SciPy CSR"),
+        *(_versus(f"8 columns, {name}", "C order", "8 products", 1) for name in ("general", "stored", "voxel")),
         Row("assemble", "scikit-fem", 50),
     ],
     "cpu_solves": [

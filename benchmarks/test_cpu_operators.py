@@ -1,11 +1,12 @@
 """Elasticity in float64 on two threads."""
 
+import numpy as np
 import pytest
 import skfem
 from skfem.models.elasticity import lame_parameters, linear_elasticity
 
 import numba_fem as fem
-from problems import MATERIAL, check, general, random_field, shuffled, unused_copy, voxel
+from problems import MATERIAL, check, eight_columns, general, random_field, shuffled, unused_copy, voxel
 
 PRODUCT_NODES, ASSEMBLY_NODES = 50, 30
 pytestmark = pytest.mark.usefixtures("two_threads")
@@ -27,6 +28,14 @@ def test_product(measure, name):
     operator = (fem.assemble if name.startswith("stored") else fem.matrix_free)(mesh, MATERIAL, device="cpu")
     check(operator @ x, scipy_matrix(mesh) @ x.ravel())
     measure(name, lambda: operator @ x, calls=10)
+
+
+@pytest.mark.parametrize("way", ["8 products", "C order"])
+@pytest.mark.parametrize("name", ["general", "stored", "voxel"])
+def test_eight_columns(measure, name, way):
+    mesh = (voxel if name == "voxel" else general)(PRODUCT_NODES)
+    operator = (fem.assemble if name == "stored" else fem.matrix_free)(mesh, MATERIAL, device="cpu")
+    measure(f"8 columns, {name}: {way}", eight_columns(operator, way, np), calls=2)
 
 
 def test_scikit_fem_assembly(measure):

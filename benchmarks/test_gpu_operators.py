@@ -10,7 +10,7 @@ import bracket
 import numba_fem as fem
 from element_meshes import box_of
 from numba_fem.runtime import cuda
-from problems import MATERIAL, check, general, random_field, shuffled, turned, unused_copy, voxel
+from problems import MATERIAL, check, eight_columns, general, random_field, shuffled, turned, unused_copy, voxel
 from targets import COPY
 
 NODES = 128
@@ -114,6 +114,14 @@ def test_product_of_quadratic_cells(measure, cupy, name, product):
     inputs = cycle([x, x + 1, x + 2, x + 3])
     figure = measure(f"{name}, float64: {product}", lambda: operator @ next(inputs), calls=20, nbytes=nbytes)
     figure["unknowns"] = x.size
+
+
+@pytest.mark.parametrize("way", ["8 products", "C order", "F order"])
+@pytest.mark.parametrize("name", ["general", "tet10 bracket", "stored", "voxel"])
+def test_eight_columns(measure, cupy, name, way):
+    mesh = voxel(NODES) if name == "voxel" else named_mesh("general" if name == "stored" else name)
+    operator = (fem.assemble if name == "stored" else fem.matrix_free)(mesh, MATERIAL, device="cuda")
+    measure(f"8 columns, {name}: {way}", eight_columns(operator, way, cupy), calls=10)
 
 
 def test_one_call_form(measure, cupy):

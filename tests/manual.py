@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from checkpoints import TRAINED, TRAINED_LLAMA, require_trained
 from samples import ROOT, require_gmsh
 
@@ -29,6 +31,8 @@ def require_what_it_uses(code, request):
     for name in TRAINED, TRAINED_LLAMA:
         if name in code:
             require_trained(name)
+    if "import torch" in code:
+        pytest.importorskip("torch")
     if "import gmsh" in code:
         require_gmsh()
     if 'device="cuda"' in code:

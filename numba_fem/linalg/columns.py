@@ -51,8 +51,9 @@ def one_by_one(device: Device, program: Program, rows: int, columns: ColumnLayou
     """A program for X, from that for a vector."""
 
     def each_column(x: Array, out: Array) -> None:
-        for start in range(0, x.size, rows):
-            program(x[start : start + rows], out[start : start + rows])
+        for column in range(columns.width):
+            span = slice(column * rows, (column + 1) * rows)
+            program(x[span], out[span])
 
     def by_way_of_apart(x: Array, out: Array) -> None:
         run = device.pick(cpu=_RUN, gpu=1)

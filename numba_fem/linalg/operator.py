@@ -100,7 +100,7 @@ class Product:
     def _on_columns(self, columns: ColumnLayout, x: Borrowed, out: Borrowed) -> None:
         if columns.are_apart:
             x, out = x.T, out.T
-        if x.size:
+        if columns.width:
             self.column_program(columns)(x, out)
 
     def _checked_input(self, x: Borrowed) -> Borrowed:

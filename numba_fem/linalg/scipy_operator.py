@@ -208,7 +208,7 @@ class StoredOperator(Operator):
 
 
 def _combined(multiples: Sequence[tuple[float, Operator]]) -> Operator:
-    is_stored = all(isinstance(operator.on_device, BlockCsr) for _, operator in multiples)
+    is_stored = all(type(one) is StoredOperator and type(one.on_device) is BlockCsr for _, one in multiples)
     build: Callable[[Any], DeviceOperator] = stored_sum if is_stored else Combination
 
     def plain() -> DeviceOperator:

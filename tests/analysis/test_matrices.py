@@ -150,7 +150,11 @@ def porous():
 
 @pytest.mark.parametrize(
     ("build", "method", "young"),
-    [(porous, "geometric", 1e-42), (lambda: box_of("hex8", (12, 6, 6), shift=0.15), "algebraic", 2e11), (lambda: BRICKS, "jacobi", 1)],
+    [
+        (porous, "geometric", 1e-42),
+        (lambda: box_of("hex8", (12, 6, 6), shift=0.15), "algebraic", 2e11),
+        (lambda: BRICKS, "jacobi", 1),
+    ],
 )
 def test_scipys_cg_takes_our_iterations(device, build, method, young):
     mesh = build()

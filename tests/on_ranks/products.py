@@ -1,9 +1,11 @@
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 from mpi4py import MPI
 
 import numba_fem as fem
+from element_meshes import box_of
 from numba_fem.parallel import mpi
 from numba_fem.runtime import HostBuffer, get_device
 from numba_fem.runtime.device.cpu import Cpu
@@ -58,9 +60,11 @@ def check_transposes_sums_columns_and_masses():
 
 
 def check_an_array_of_loads():
+    steel = fem.Elastic(210, 0.3)
     for mesh in box_of("hex8", (4, 2, 2), shift=0.1), box_of("tet4", (4, 2, 2)):
-        part, steel, pull = spread(mesh), fem.Elastic(210, 0.3), [fem.Traction("xmax", (1, 0, 0))]
-        wanted, solver = fem.solve(mesh, steel, [fem.Fixed("xmin"), *pull]), fem.Solver(part, steel, [fem.Fixed("xmin")])
+        wanted = fem.solve(mesh, steel, [fem.Fixed(mesh.faces(x=0)), fem.Traction(mesh.faces(x=1), (1, 0, 0))])
+        part = spread(mesh)
+        solver, pull = fem.Solver(part, steel, [fem.Fixed(part.faces(x=0))]), fem.Traction(part.faces(x=1), (1, 0, 0))
         for f in fem.load_vector(part, steel, pull), solver.load_vector(pull):
             assert_rows(part, solver.solve(f).displacement, wanted.displacement, 1e-7)
 
