@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA := $(shell $(PYTHON) scripts/cuda_major.py)
 COMMA := ,
+# Gradients are compared with torch-fem. Without a GPU, PyTorch is pinned too, so that CI repeats.
+TORCH_FEM := torch-fem==0.14.0 $(if $(CUDA),,torch==2.13.0)
 PYTEST := $(BIN)/pytest -p no:benchmark -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-slow lint bench gpu cards sanitize usual-kernels
@@ -53,9 +55,9 @@ $(VENV)/base$(CUDA).installed: setup.cfg | $(BIN)/pip
 
 # The tests compile every kernel to PTX, so they need the CUDA compiler even where there is no driver.
 $(VENV)/dev$(CUDA).installed: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[dev,direct,io,mpi,nn,plot,pyvista,cuda$(or $(CUDA),13)]"
+	$(BIN)/pip install --quiet --editable ".[dev,direct,io,mpi,nn,plot,pyvista,torch,cuda$(or $(CUDA),13)]" $(TORCH_FEM)
 	touch $@ $(VENV)/base$(CUDA).installed
 
 $(VENV)/peers$(CUDA).installed: $(VENV)/dev$(CUDA).installed
-	$(if $(CUDA),$(BIN)/pip install --quiet "cupy-cuda$(CUDA)x[ctk]" "nvidia-cudss-cu$(CUDA)>=0.7.1,<0.8" torch-fem==0.14.0 transformers)
+	$(if $(CUDA),$(BIN)/pip install --quiet "cupy-cuda$(CUDA)x[ctk]" "nvidia-cudss-cu$(CUDA)>=0.7.1,<0.8" transformers)
 	touch $@

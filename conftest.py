@@ -3,6 +3,7 @@
 import gc
 import os
 from functools import partial
+from importlib.util import find_spec
 
 # Test processes run side by side. Threads that spin while they wait would starve one another.
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -28,6 +29,8 @@ from numba_fem.runtime.device.choice import why_no_gpu
 
 # The first starts MPI, and the others need PyTorch.
 collect_ignore = ["tests/on_ranks", "tests/nn/export_fixtures.py", "benchmarks/torch_peers.py"]
+if not find_spec("torch"):
+    collect_ignore += ["numba_fem/torch", "tests/gradients"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=12, suppress_health_check=list(HealthCheck)
@@ -35,7 +38,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-SOLVING = "analysis", "deck", "materials", "nonlinear", "stress"  # the folders whose tests run whole solves
+SOLVING = (
+    "analysis",
+    "deck",
+    "gradients",
+    "materials",
+    "nonlinear",
+    "stress",
+)  # the folders whose tests run whole solves
 
 
 def pytest_addoption(parser):

@@ -170,8 +170,12 @@ __all__ = [
 
 if not _typing.TYPE_CHECKING:
 
-    def __getattr__(name: str) -> type:
-        """The operators derive from SciPy's, which is slow to import."""
+    def __getattr__(name: str) -> object:
+        """The operators derive from SciPy's, which is slow to import. So is PyTorch, which is optional too."""
+        if name == "torch":
+            import importlib
+
+            return importlib.import_module("numba_fem.torch")
         if name not in ("Operator", "StoredOperator"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from numba_fem.linalg import scipy_operator

@@ -49,6 +49,7 @@ TOPICS = {
     ),
     "Analyses": ("solving.md", "fem", "solve Solver Result NonlinearResult modes Modes buckling Buckling"),
     "Tools for results": ("results.md", "fem", "ErrorEstimate Resultant LinearizedStress"),
+    "Gradients": ("gradients.md", "fem", "torch.Solve torch.TensorResult"),
     "Decks": ("decks.md", "fem", "read_deck Deck"),
     "Operators": (
         "operators.md",

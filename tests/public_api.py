@@ -13,6 +13,7 @@ from unittest import mock
 
 import numba_fem as fem
 import numba_fem.cli.ccx
+import numba_fem.torch
 import numba_nn as nn
 import numba_nn.cli
 from numba_fem import runtime
@@ -29,7 +30,7 @@ RECORD = Path(__file__).with_suffix(".txt")
 # Users get these from calls, or derive nothing from them, so their constructors are not public.
 NOT_CONSTRUCTED = {
     *(fem.Compression, fem.Condition, fem.Deck, fem.Design, fem.Effective, fem.Faces, fem.Image, fem.LooseParts),
-    *(fem.Buckling, fem.LinearSystem, fem.NonlinearResult),
+    *(fem.Buckling, fem.LinearSystem, fem.NonlinearResult, fem.torch.TensorResult),
     *(fem.Material, fem.Modes, fem.Operator, fem.Part, fem.Partition, fem.Result, fem.StoredOperator),
     *(nn.Conversation, nn.GPT2, nn.Llama, nn.Tokenizer, runtime.Replayed),
 }
@@ -41,13 +42,14 @@ NESTED = {
     "numba_nn.GPT2.config": Config,
     "numba_nn.MLP.steps[i]": NetworkStep,
 }
-_ONLY = {Config: {"layers", "heads", "width", "context", "vocabulary"}}
+_ONLY = {Config: {"layers", "heads", "width", "context", "vocabulary"}, fem.torch.Solve: {"forward", "solve"}}
 _CALL = re.compile(r"[\w.]+\(")
 _PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__matmul__"}
 
 
 def exported():
     modules = {"numba_fem": fem, "numba_fem.tensor": fem.tensor, "numba_fem.runtime": runtime, "numba_nn": nn}
+    modules["numba_fem.torch"] = fem.torch
     return {f"{prefix}.{name}": getattr(module, name) for prefix, module in modules.items() for name in module.__all__}
 
 

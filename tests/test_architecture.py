@@ -14,7 +14,7 @@ FLOORS = {
     **dict.fromkeys(["assembly", "parallel"], 4),
     **dict.fromkeys(["solvers", "generators"], 5),
     "analysis": 6,
-    "deck": 7,
+    **dict.fromkeys(["deck", "torch"], 7),
     "cli": 8,
 }
 PACKAGES = "numba_fem", "numba_nn"

@@ -195,11 +195,11 @@ class StepDriver:
 
             check_stopping(rtol, max_iterations)
             self.current.at_rest.require_held_at_rest()
-            supports, loads = self._split(conditions)
+            supports, loads = self.split(conditions)
             self.mesh.communicator.require_same(
                 "rtol, max_iterations and the supports changed", (rtol, max_iterations, len(supports))
             )
-            values = self.current.constraints.eliminated_values(self._dirichlet_values(supports)) * moves_supports
+            values = self.current.constraints.eliminated_values(self.dirichlet_values(supports)) * moves_supports
             solve = partial(self._solve_increment, values=values, loads=loads, rtol=rtol, max_iterations=max_iterations)
             found = solve(model, solver)
             softened = self._solve_with_softer_platens(solve, found) if found.lost else None
@@ -263,7 +263,7 @@ class StepDriver:
                     solver=current.solver,
                 ),
                 step,
-                self._dirichlet_values(self._split(supports)[0]),
+                self.dirichlet_values(self.split(supports)[0]),
                 start,
                 Tolerances(
                     rtol=float(rtol), max_iterations=max_iterations, preconditioner=self._options.preconditioner
@@ -339,7 +339,7 @@ class StepDriver:
             preload=preload,
         )
 
-    def _split(self, conditions: problem.Conditions) -> tuple[list[Condition], list[Condition]]:
+    def split(self, conditions: problem.Conditions) -> tuple[list[Condition], list[Condition]]:
         """A step's changes to the Dirichlet values, and all its loads, including those of films."""
         supports, with_terms, loads = problem.split(self.current.model.materials, conditions)
         model = self.current.model
@@ -352,7 +352,7 @@ class StepDriver:
             raise InputError(f"{name} changes the matrix, so it belongs with the supports of a new Solver")
         return supports, [*self.current.with_terms, *loads]
 
-    def _dirichlet_values(self, supports: list[Condition]) -> Floats:
+    def dirichlet_values(self, supports: list[Condition]) -> Floats:
         """Those of the current `Setup`, after these `supports` have changed some."""
         model = self.current.model
         constraints = self.current.constraints

@@ -78,7 +78,7 @@ class SidePoints:
 
     @property
     def positions(self) -> Floats:
-        return self._shapes @ self._places
+        return self.at_points(self._places)
 
     @property
     def areas(self) -> Floats:
@@ -94,6 +94,24 @@ class SidePoints:
     def to_nodes(self, loads: Floats) -> Floats:
         """From (faces, points, components)."""
         return np.asarray(self._shapes.mT @ loads)
+
+    def at_points(self, rows: Floats) -> Floats:
+        """Interpolates (faces, nodes, components)."""
+        return np.asarray(self._shapes @ rows)
+
+    def by_places(self, by_normals: Floats, growth: Any) -> Floats:
+        """The chain rule: from a derivative by `normals` to that by the nodes' places, (faces, nodes, 2 or 3).
+
+        `growth` is that of each face's depth with x: 2 pi on a ring.
+        """
+        along, across = self._tangents
+        first, second = self._slopes
+        dimension = self._places.shape[2]
+        m = np.pad(by_normals, ((0, 0), (0, 0), (0, 3 - dimension)))
+        by_across = np.cross(m, along)
+        by_places = first.mT @ np.cross(across, m) + second.mT @ by_across
+        by_places[:, :, 0] += np.reshape(growth, (-1, 1)) * self.to_nodes(by_across[:, :, 2:])[:, :, 0]
+        return np.asarray(by_places[:, :, :dimension])
 
     def load_stiffness(self, pressures: Floats, growth: Any) -> Floats:
         """Minus the derivative of the forces of `pressures` (faces, points, 1) by the nodes' places, as `matrices` is.

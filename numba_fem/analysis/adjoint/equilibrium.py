@@ -15,6 +15,7 @@ import numpy as np
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.sensitivity import Derivatives, Needed
 from numba_fem.dofs.constraints import ConstraintHandler
+from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Array
 
 
@@ -34,6 +35,7 @@ class SolvedState(ABC):
     constraints: ConstraintHandler  # linearised here
     inputs: SolveInputs
     u: Array
+    is_linear = False
 
     @abstractmethod
     def adjoint(self, by_u: Array) -> Array:
@@ -55,12 +57,17 @@ class SolvedState(ABC):
     def stress_derivatives(self, weights: Array, needed: Needed) -> Derivatives:
         """Those of the sum of weights * gauss_stress."""
 
+    def at_rest(self) -> "SolvedState":
+        """The same inputs with u = 0, where the residual is minus the load vector."""
+        raise InputError("a nonlinear solve has no compliance: take the work of your forces, (forces * u).sum()")
+
 
 class DifferentiableModel(ABC):
     """A model with its supports and its loads. Its caller lets one thread at a time use it and its states."""
 
     model: Model
     constraints: ConstraintHandler
+    usual_rtol = 1e-8
 
     @abstractmethod
     def solve(self, inputs: SolveInputs, rtol: float) -> SolvedState:

@@ -42,6 +42,9 @@ class _Prescribed(Condition):
         dofs = [model.dofs.index(nodes, component=component) for component in values]
         return Entries(indices=np.concatenate(dofs), values=np.concatenate(rows))
 
+    def require_movable(self) -> None:
+        """Its values stay with their nodes."""
+
     def likeness(self, components: int) -> Hashable:
         return self.name, *self._on_components(components)
 
@@ -111,6 +114,19 @@ class _AtNodes(Condition):
         if model.midsides:
             nodes, rows = on_raised_cells(model.midsides, nodes, rows.reshape(len(nodes), model.components))
         return Applied(loads=self._on_all_components(nodes, rows))
+
+    def require_movable(self) -> None:
+        """Forces stay with their nodes, and a total on faces is spread by their areas as they lie."""
+
+    def work_by_points(self, model: Model, u: Floats, v: Floats) -> Floats | float:
+        """v'f is the mean over the area of v . total."""
+        if not (self._load.shape == model.field.row_shape and self._is_on_faces(model.given)):
+            return 0.0
+        faces, points = self._quadrature(model)
+        work = points.at_points(v[faces.connectivity]) @ self._load.reshape(-1, 1)
+        area = points.areas.sum()
+        mean = (work * points.areas).sum() / area
+        return self._by_places(model, faces, points, (work - mean) / area * points.unit_normals)
 
     def _by_area(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
         """At the Gauss points, the loads of a uniform traction or flux with this total."""

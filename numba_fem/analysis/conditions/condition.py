@@ -14,9 +14,11 @@ from numba_fem.analysis.model import Model
 from numba_fem.analysis.results.points import Balance, Report
 from numba_fem.analysis.results.spread import Applied, FaceLoad
 from numba_fem.analysis.results.supports import Rotation
+from numba_fem.assembly.cell_values import at_cells
 from numba_fem.assembly.term import Term
 from numba_fem.assembly.terms.local import points_on
 from numba_fem.dofs.dof_map import Entries
+from numba_fem.elements.plane_basis import TURN
 from numba_fem.elements.sides import SidePoints
 from numba_fem.materials.fields import DISPLACEMENT
 from numba_fem.mesh.amending import Amendment
@@ -90,6 +92,17 @@ class Condition(Public):
     def reports(self, balance: Balance, acting: Sequence[tuple[float, "Condition"]]) -> list[Report]:
         """What a result is to keep of it. `acting` has all conditions, each after its factor."""
         return []
+
+    def require_movable(self) -> None:
+        """Refuses one that depends on where the nodes are in a way that `work_by_points` does not give."""
+        raise InputError(f"{self.name} depends on where the nodes are, and has no gradient by points yet")
+
+    def work_by_points(self, model: Model, u: Floats, v: Floats) -> Floats | float:
+        """The derivative of v'f by the nodes' places, for its forces f at the solution u. All have a row per node.
+
+        Its values stay with the material, and the model's `stiffness` has the mesh as it now lies.
+        """
+        return 0.0
 
     def entries(self, model: Model) -> Entries:
         """Its loads or, if it `prescribes`, its Dirichlet values."""
@@ -235,6 +248,13 @@ class Condition(Public):
             loads=self._on_all_components(faces.connectivity[is_owned], loads[is_owned]),
             spreads=[FaceLoad(cells=mesh.cell_numbers(faces.cells), sides=faces.sides, values=loads)],
         )
+
+    def _by_places(self, model: Model, faces: Faces, points: SidePoints, by_normals: Floats) -> Floats:
+        """From a derivative by the normals of its Gauss points, that by the places of all nodes."""
+        growth = TURN * at_cells(model.stiffness.depths.is_ring, faces.cells)
+        sums = np.zeros((model.mesh.node_count, model.mesh.dimension))
+        np.add.at(sums, faces.connectivity, points.by_places(by_normals, growth))
+        return sums
 
     def _area(self, mesh: Mesh, faces: Faces, points: SidePoints) -> float:
         """Of all ranks' faces."""

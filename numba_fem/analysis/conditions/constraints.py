@@ -68,6 +68,9 @@ class Roller(Constraint):
     def _arguments(self) -> dict[str, Any]:
         return {"normal": self._normal, "displacement": self._displacement}
 
+    def require_movable(self) -> None:
+        """Its normals stay with their nodes."""
+
     def rows(self, model: Model) -> ConstraintRows:
         mesh = model.raised
         nodes = self._nodes(model)
@@ -141,6 +144,9 @@ class Equation(Constraint):
             (self._listed(nodes), self._direction(*rest), self._numbers(coefficient, "a coefficient"))
             for nodes, *rest, coefficient in terms
         ]
+
+    def require_movable(self) -> None:
+        """Its coefficients are given."""
 
     def rows(self, model: Model) -> ConstraintRows:
         mesh = model.given

@@ -24,6 +24,7 @@ from numba_fem.assembly.cell_values import cell_mask, flat_values
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.nonlinear.followers import SpinSoftening
 from numba_fem.assembly.operators import operator_of
+from numba_fem.assembly.sensitivity import DeviceCells, Needed
 from numba_fem.assembly.term import Term
 from numba_fem.assembly.terms.local import DiscreteTerm
 from numba_fem.assembly.terms.mass import Mass
@@ -77,6 +78,18 @@ class BodyLoad(Condition):
         """The cells' share of M, and b with a row per node."""
         rho, b = self._integrand(model, self._mask(model.given))
         return Mass.of(model.stiffness, rho), np.full((model.mesh.node_count, model.components), b)
+
+    def require_movable(self) -> None:
+        """Its b stays with the nodes."""
+
+    def work_by_points(self, model: Model, u: Floats, v: Floats) -> Floats:
+        """v'f = v'M b."""
+        device = model.device
+        cells, b = self.on_cells(model)
+        derivatives = DeviceCells(device, cells).work_derivatives(
+            device.upload(b.astype(np.float64)), device.upload(v), Needed(points=True)
+        )
+        return device.download(derivatives.points).reshape(len(v), -1)
 
     def applied(self, model: Model) -> Applied:
         """Its `forces` are dense, and are asked for by themselves."""
@@ -157,6 +170,9 @@ class Spin(BodyLoad):
 
     def _arguments(self) -> dict[str, Any]:
         return {"speed": self._speed, "axis": self._axis, "origin": self._origin}
+
+    def require_movable(self) -> None:
+        Condition.require_movable(self)
 
     @property
     def _omega(self) -> Floats:
@@ -250,6 +266,9 @@ class ThermalStrain(Condition):
 
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(value, "temperature", value) for name, value in self._values.items()}
+
+    def require_movable(self) -> None:
+        """Its temperatures stay with the nodes, and its forces are a part of the cells' internal ones."""
 
     def temperature_change(self, model: Model) -> Floats:
         """The change of temperature at the owned nodes."""

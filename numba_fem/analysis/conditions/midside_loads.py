@@ -22,6 +22,14 @@ _ON_A_TRIANGLE = np.array([[1, 1, -1, 0], [-1, 1, 1, 0], [1, -1, 1, 0], [0, 0, 0
 _ON_AN_EDGE = _ON_A_LINE * np.outer([1, 0, 0, 0], [1, 1, 0, 0])  # of a plane cell
 
 
+class MidsideShares(NamedTuple):
+    """Each of these `midsides` takes its `weights` entry times the load at its `corners` entry. Both may repeat."""
+
+    midsides: Ints
+    corners: Ints
+    weights: Floats
+
+
 def on_raised_cells(midsides: Midsides, nodes: Ints, loads: Floats) -> tuple[Ints, Floats]:
     """Spreads `loads` (nodes, components) over the raised mesh. Returns its loaded nodes, and their loads."""
     mesh = midsides.mesh
@@ -30,25 +38,36 @@ def on_raised_cells(midsides: Midsides, nodes: Ints, loads: Floats) -> tuple[Int
     if midsides.are_all(nodes):  # a whole load vector, whose zeros mark no place
         nodes = np.flatnonzero(given.any(axis=1))
     local = mesh.with_ghosts(given)
-    shares = np.zeros_like(local)
 
+    taken = midside_shares(midsides, nodes)
+    shares = np.zeros_like(local)
+    np.add.at(shares, taken.midsides, taken.weights[:, None] * local[taken.corners])
+    shares = shares[: mesh.node_count]
+    spread = given + shares - midsides.halves(shares)
+    loaded = np.flatnonzero(spread.any(axis=1))
+    return loaded, spread[loaded]
+
+
+def midside_shares(midsides: Midsides, nodes: Ints) -> MidsideShares:
+    """For loads at these nodes: on the faces that they cover, and else on the edges."""
+    mesh = midsides.mesh
     faces = midsides.covered_faces(midsides.selected(nodes))
     corner_areas = _corner_areas(midsides, faces)
     areas = _sums(midsides, faces.corners, corner_areas)
-    at_corners = local[faces.corners] * _fractions(corner_areas, areas[faces.corners])
-    np.add.at(shares, faces.connectivity[:, 4:8], _tables(faces) @ at_corners)
+    on_faces = _tables(faces) * _fractions(corner_areas, areas[faces.corners]).mT  # [face, midside, corner]
 
     edges = np.flatnonzero(midsides.selected(midsides.covered_by(nodes)))
     ends = midsides.ends[edges]
     steps = mesh.coordinates(ends[:, 1]) - mesh.coordinates(ends[:, 0])
     end_lengths = np.linalg.norm(steps, axis=1, keepdims=True) * (areas[ends] == 0)
     lengths = _sums(midsides, ends, end_lengths)
-    shares[edges] += _ON_A_LINE * (local[ends] * _fractions(end_lengths, lengths[ends])).sum(axis=1)
+    on_edges = _ON_A_LINE * _fractions(end_lengths, lengths[ends])
 
-    shares = (shares * midsides.is_midside[:, None])[: mesh.node_count]
-    spread = given + shares - midsides.halves(shares)
-    loaded = np.flatnonzero(spread.any(axis=1))
-    return loaded, spread[loaded]
+    takers = np.append(faces.connectivity[:, 4:8].repeat(4), edges.repeat(2))
+    corners = np.append(np.tile(faces.corners, 4), ends)
+    weights = np.append(on_faces, on_edges)
+    is_kept = midsides.is_midside[takers] & (weights != 0)
+    return MidsideShares(midsides=takers[is_kept], corners=corners[is_kept], weights=weights[is_kept])
 
 
 class CornerShapes(NamedTuple):

@@ -31,6 +31,20 @@ class FaceCondition(Condition):
     def applied(self, model: Model) -> Applied:
         return self._consistent_loads(model, self._point_loads)
 
+    def require_movable(self) -> None:
+        if any(map(callable, self._arguments().values())):
+            raise InputError(f"{self.name} is a function of place, which has no gradient by points: give one per face")
+
+    def work_by_points(self, model: Model, u: Floats, v: Floats) -> Floats:
+        faces, points = self._quadrature(model)
+        u, v = (points.at_points(rows[faces.connectivity]) for rows in (u, v))
+        return self._by_places(model, faces, points, self._work_by_normals(model.mesh, faces, points, u, v))
+
+    def _work_by_normals(self, mesh: Mesh, faces: Faces, points: SidePoints, u: Floats, v: Floats) -> Floats:
+        """At each Gauss point the work is (v . t) |n|, where n is the normal times the area."""
+        work = (v * self._point_loads(mesh, faces, points)).sum(axis=2, keepdims=True)
+        return work / np.where(points.areas > 0, points.areas, 1) * points.unit_normals
+
     def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
         """The load t at each Gauss point times the point's area, (faces, points, components)."""
         return np.zeros((len(faces), points.count, self.field.in_dimension(mesh.dimension).components))
@@ -87,6 +101,10 @@ class Pressure(FaceCondition):
 
     def _point_loads(self, mesh: Mesh, faces: Faces, points: SidePoints) -> Floats:
         return -self._at_points(mesh, faces, points, self._pressure) * points.normals
+
+    def _work_by_normals(self, mesh: Mesh, faces: Faces, points: SidePoints, u: Floats, v: Floats) -> Floats:
+        """The work is -p v . n."""
+        return -self._at_points(mesh, faces, points, self._pressure) * v
 
     def follower(self, model: Model) -> FollowerPressure:
         mesh = model.mesh
@@ -179,3 +197,9 @@ class Film(FaceCondition):
         coefficient = self._at_points(mesh, faces, points, self._coefficient)
         ambient = self._at_points(mesh, faces, points, self._ambient)
         return coefficient * ambient * points.areas
+
+    def _work_by_normals(self, mesh: Mesh, faces: Faces, points: SidePoints, u: Floats, v: Floats) -> Floats:
+        """The work is v h (ambient - u) |n|."""
+        coefficient = self._at_points(mesh, faces, points, self._coefficient)
+        ambient = self._at_points(mesh, faces, points, self._ambient)
+        return v * coefficient * (ambient - u) * points.unit_normals

@@ -158,10 +158,7 @@ def load_vector(model: Model, loads: list[Condition]) -> tuple[Applied, Heating 
     dense = [load.forces(model) for load in loads if isinstance(load, BodyLoad)]
     require_in_plane(model, sparse, dense)
 
-    heating = None
-    if changes := [load.temperature_change(model) for load in loads if isinstance(load, ThermalStrain)]:
-        expansion = model.cell_property("expansion", "ThermalStrain")
-        heating = Heating(temperature_change=np.sum(changes, axis=0), expansion=expansion)
+    if heating := heating_of(model, loads):
         dense.append(-Solution.of(model, None, heating).internal_forces()[: model.dofs.size])
 
     if not dense:
@@ -178,6 +175,14 @@ def loads_by_node(model: Model, loads: list[Condition]) -> Floats:
     f = np.zeros(model.dofs.size)
     f[entries.indices] = entries.values
     return f.reshape(-1, *model.field.row_shape)
+
+
+def heating_of(model: Model, loads: list[Condition]) -> Heating | None:
+    changes = [load.temperature_change(model) for load in loads if isinstance(load, ThermalStrain)]
+    if not changes:
+        return None
+    expansion = model.cell_property("expansion", "ThermalStrain")
+    return Heating(temperature_change=np.sum(changes, axis=0), expansion=expansion)
 
 
 def on_given_nodes(model: Model, forces: Entries) -> Entries:

@@ -16,11 +16,12 @@ from numba_fem.assembly.kernels import (
     voxel_product,
 )
 from numba_fem.assembly.kernels.block import BlockArrays, CellBlock
-from numba_fem.assembly.kernels.per_cell import upload_parameters, with_shares
+from numba_fem.assembly.kernels.per_cell import Parameters, upload_parameters, with_shares
 from numba_fem.assembly.term import TermOperator
 from numba_fem.linalg.columns import ColumnLayout
 from numba_fem.linalg.multigrid.geometric import Rows
 from numba_fem.linalg.multigrid.lattice import Axes, Lattice, along_xyz
+from numba_fem.linalg.vectors import take
 from numba_fem.mesh.grid import Grid
 from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.host.arrays import Floats
@@ -29,6 +30,8 @@ from numba_fem.runtime.lang.kernel import Placeholder
 
 
 class BlockOperator(TermOperator):
+    arguments: BlockArrays
+
     def __init__(self, device: Device, dtype: np.dtype[Any], block: CellBlock) -> None:
         self.device = device
         self._dtype = dtype
@@ -42,7 +45,15 @@ class BlockOperator(TermOperator):
 
     def column_launches(self, x: Placeholder, columns: ColumnLayout, adding: bool) -> list[Launch] | None:
         launches = self.device.pick(cpu=group_product.column_launches, gpu=panel_product.launches)
-        return launches(self.device, self._block, BlockArrays(*self.arguments), x, columns)
+        return launches(self.device, self._block, self.arguments, x, columns)
+
+    def parameter_arrays(self) -> tuple[Parameters, Array]:
+        """What its launches read, and which of the term's cells each entry is for."""
+        device = self.device
+        block = self._block
+        order = self._product.cell_order(device, block, self._dtype)
+        is_whole = isinstance(block.cells, slice)
+        return self.arguments.parameters, order if is_whole else take(device, device.upload(block.cells), order)
 
     def diagonal(self) -> Array:
         return rows.diagonal(self.device, self._dtype, self._block)
@@ -94,6 +105,10 @@ class VoxelOperator(TermOperator):
         return voxel_product.column_launches(
             self.device, self.grid, self._formulas, self._parameters, self._constants, x, adding, columns.width
         )
+
+    def parameter_arrays(self) -> tuple[Parameters, Array]:
+        """As a `BlockOperator` has them."""
+        return self._parameters, self.device.upload(np.arange(np.prod(self.grid.shape), dtype=np.uint32))
 
     def diagonal(self) -> Array:
         return voxel_entries.diagonal(self.device, self._cells(self._fixed_matrices))

@@ -104,6 +104,12 @@ class LocalTerm(Term):
         """[which, node, component]."""
         return self.components * self.nodes().astype(np.int64)[:, :, None] + np.arange(self.components)
 
+    def entries(self) -> tuple[Ints, Ints, Floats]:
+        """The rows, the columns and the values of K."""
+        dofs, matrix = self._sparse
+        entries = matrix.tocoo()
+        return dofs[entries.row], dofs[entries.col], entries.data
+
     @cached_property
     def _sparse(self) -> tuple[Ints, Any]:
         """The DoFs that it acts on, and K among them as SciPy's CSR."""
