@@ -38,7 +38,7 @@ from numba_fem.solvers.method import choose_method
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Shape:
+class _Placed:
     """What depends on where the nodes are, but not on the material."""
 
     points: Floats | None  # None for the mesh's own
@@ -51,7 +51,7 @@ class _Shape:
 class _Baseline:
     """A shape with the material that a preconditioner is built for."""
 
-    shape: _Shape
+    shape: _Placed
     nominal: Nominal
     cells: DeviceCells
 
@@ -145,7 +145,7 @@ class LinearModel(DifferentiableModel):
         device = self.model.device
         return device.upload(self.constraints.eliminated_values(device.download(dirichlet)))
 
-    def _shape_for(self, points: Array | None) -> _Shape:
+    def _shape_for(self, points: Array | None) -> _Placed:
         if points is None:
             return self._own_shape
         on_host = self.model.device.download(points)
@@ -156,15 +156,15 @@ class LinearModel(DifferentiableModel):
         terms = problem.weak_form(model, self._current.with_terms).others
         return self._shape_of(on_host, model, tuple(replace(term, mesh=model.stiffness.mesh) for term in terms))
 
-    def _shape_of(self, points: Floats | None, model: Model, terms: tuple[Term, ...]) -> _Shape:
+    def _shape_of(self, points: Floats | None, model: Model, terms: tuple[Term, ...]) -> _Placed:
         (f, _), _ = problem.load_vector(model, [load for load in self.loads if not isinstance(load, ThermalStrain)])
         self.constraints.require_carried(f)
         device = model.device
         loads = device.zeros(model.dofs.size, DOUBLE)
         add_at(device, loads, device.upload(f.indices), 1, device.upload(f.values))
-        return _Shape(points=points, model=model, terms=terms, loads=loads)
+        return _Placed(points=points, model=model, terms=terms, loads=loads)
 
-    def _baseline_of(self, shape: _Shape, parameters: CellParameters) -> _Baseline:
+    def _baseline_of(self, shape: _Placed, parameters: CellParameters) -> _Baseline:
         """The host chooses the formulations and the multigrid levels, so it takes a copy of the parameters."""
         model = shape.model
         stiffness = model.stiffness
