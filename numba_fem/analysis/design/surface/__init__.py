@@ -1,0 +1,1 @@
+"""From a density per cell to a smooth, watertight surface of triangles."""
