@@ -37,6 +37,7 @@ from numba_fem.assembly.assignment import Materials, assign
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.formulation import Formulation
 from numba_fem.assembly.operators import checked_model, require_model
+from numba_fem.assembly.terms.cell_term import CellTerm
 from numba_fem.dofs import dirichlet
 from numba_fem.dofs.constraints import ConstraintHandler
 from numba_fem.dofs.dof_map import Entries
@@ -276,14 +277,17 @@ class StepDriver:
         supports, loads = self._split(conditions)
         return loads, self.current.constraints.eliminated_values(self._dirichlet_values(supports))
 
-    def solve_adjoint(self, loads: Entries, rtol: float, max_iterations: int | None) -> Solution:
-        """Solves K' v = loads with the current matrix, where v is zero at the Dirichlet DoFs."""
+    def solve_adjoint(self, stiffness: CellTerm, loads: Entries, rtol: float, max_iterations: int | None) -> Solution:
+        """Solves K' v = loads, where v is zero at the Dirichlet DoFs. An earlier `stiffness` takes a second solver."""
         current = self.current
+        solver = current.solver
+        if stiffness is not current.model.stiffness:
+            solver = solver.with_form(WeakForm(stiffness, current.form.others))
         zeros = np.zeros(len(current.constraints.eliminated))
-        values, _ = current.solver.solve_load_case(
+        values, _ = solver.solve_load_case(
             loads, zeros, rtol, transpose=True, max_iterations=max_iterations, progress=self._progress
         )
-        return Solution.of(current.model, values)
+        return Solution.of(current.model._replace(stiffness=stiffness), values)
 
     def _discretise(self, setup: Setup) -> Discretisation:
         communicator = self.mesh.communicator

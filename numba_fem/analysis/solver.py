@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -92,6 +93,7 @@ class Solver:
                 self._driver.current.at_rest.require_held_at_rest()
             if self._step:
                 self._driver.current.model.require_solid()
+            self._known = WeakSet([self._driver.current.model.stiffness])  # and the earlier ones that results have
             self._eliminated_count = sum(mesh.communicator.allgather(len(self._driver.current.constraints.eliminated)))
 
     @property
@@ -127,6 +129,7 @@ class Solver:
                         f"this Solver was made for {self.material}, and cannot change to {material}: make a new one"
                     )
             self._driver.update(material)
+            self._known.add(self._driver.current.model.stiffness)
             self._step = step
 
     def load_vector(self, loads: Loads) -> Floats:
@@ -234,16 +237,17 @@ class Solver:
             self._require_linear("gradient", "numba_fem.torch.Solve has the gradients of a hyperelastic one")
             check_stopping(rtol, max_iterations)
             mesh = self.mesh
-            stiffness = self._driver.current.model.stiffness
-            if not (isinstance(result, Result) and result.mesh is mesh and result._solution.stiffness is stiffness):
-                raise InputError("gradient takes a result that this Solver has given since its last update")
+            if not (isinstance(result, Result) and result.mesh is mesh and result._solution.stiffness in self._known):
+                raise InputError("gradient takes a result that this Solver has given")
             mesh.communicator.require_same(
                 "rtol, max_iterations and whether there is a derivative", (rtol, max_iterations, derivative is None)
             )
 
             loads = result._adjoint_loads if derivative is None else self._adjoint_loads(derivative)
-            adjoint = result._solution if loads is None else self._driver.solve_adjoint(loads, rtol, max_iterations)
-            return by_modulus(result._solution, adjoint, is_compliance=derivative is None)
+            adjoint = solution = result._solution
+            if loads is not None:
+                adjoint = self._driver.solve_adjoint(solution.stiffness, loads, rtol, max_iterations)
+            return by_modulus(solution, adjoint, is_compliance=derivative is None)
 
     def _adjoint_loads(self, derivative: ArrayLike) -> Entries:
         """Those on DoFs in no cell and no equation are left out, since such DoFs never move."""

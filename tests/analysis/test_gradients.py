@@ -117,7 +117,11 @@ def test_refusals():
     with pytest.raises(fem.InputError, match=r"derivative.* is nan"):
         solver.gradient(result, np.full(36, np.nan))
     assert not solver.gradient(result, np.zeros(36)).any()
-    solver.update(fem.Elastic(2, 0.3))
-    for stranger in result, fem.solve(mesh, material, [fem.Fixed("xmin"), load]), None:
-        with pytest.raises(fem.InputError, match="since its last update"):
+    derivative = np.arange(36.0)
+    before = solver.gradient(result), solver.gradient(result, derivative)
+    solver.update(fem.Elastic([2, 9], 0.1))
+    assert_close(solver.gradient(result), before[0])
+    assert_close(solver.gradient(result, derivative), before[1], 1e-9)
+    for stranger in fem.solve(mesh, material, [fem.Fixed("xmin"), load]), None:
+        with pytest.raises(fem.InputError, match="that this Solver has given"):
             solver.gradient(stranger)
