@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_fem.runtime.device.base import Device, Program
+from numba_fem.runtime.lang.access import load, scratch, store
 from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
 from numba_fem.runtime.lang.kernel import ForEach
-from numba_fem.runtime.lang.lanes import load_registers, load_run, store_registers, store_run
+from numba_fem.runtime.lang.lanes import load_registers, load_run, store_registers
 from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import filled, vec
@@ -92,12 +93,16 @@ def lane_rows(components: int, lanes: int) -> LaneRows:
 
     @jitable
     def write(x: Array, node: int, width: int, first: int, rows: Vec) -> None:
+        spare = scratch(lanes, x)
         for component in range(components):
             start = (node * components + component) * width + first
             if first + lanes <= width:
                 store_registers(x, start, vec(rows[component]))
             else:
-                store_run(x, start, width - first, rows[component])
+                store_registers(spare, 0, vec(rows[component]))
+                for lane in range(lanes - 1):
+                    if first + lane < width:
+                        store(x, start + lane, load(spare, lane, 1))
 
     @jitable
     def add(x: Array, node: int, width: int, first: int, rows: Vec) -> None:
