@@ -274,8 +274,8 @@ class StepDriver:
 
     def load_case(self, conditions: problem.Conditions) -> tuple[list[Condition], Floats]:
         """The loads that `run_static` would apply, those of films first, and u at the eliminated DoFs."""
-        supports, loads = self._split(conditions)
-        return loads, self.current.constraints.eliminated_values(self._dirichlet_values(supports))
+        supports, loads = self.split(conditions)
+        return loads, self.current.constraints.eliminated_values(self.dirichlet_values(supports))
 
     def solve_adjoint(self, stiffness: CellTerm, loads: Entries, rtol: float, max_iterations: int | None) -> Solution:
         """Solves K' v = loads, where v is zero at the Dirichlet DoFs. An earlier `stiffness` takes a second solver."""
