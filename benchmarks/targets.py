@@ -199,6 +199,18 @@ SUITES = {
             for name in ("clamped", "flexible load", "rigid load", "flexible support", "inertia relief")
         ),
     ],
+    "gpu_gradients": [
+        *(
+            Row(f"general cube, {step}", f"general cube, {step}: torch-fem", least, of=quantity)
+            for step in ("with set-up", "with new moduli")
+            for quantity, least in (("time", 15), ("memory", 5))
+        ),
+        *(
+            Row(f"training step, {form}, {dtype}", most=5e-3)
+            for form in ("voxel", "general")
+            for dtype in ("float64", "float32")
+        ),
+    ],
     "gpu_nonlinear": [
         *(
             row
