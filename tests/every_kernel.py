@@ -499,6 +499,15 @@ def check_blocks(device):
     assert_close(blocks.gram(device.upload(vectors), 5, out, 2), vectors @ vectors.T @ vectors[:, :2])
 
 
+def check_moving_asymptotes(device):
+    """With a stress limit, self-weight and the filter of any mesh."""
+    mesh, sheet = box_of("tri3", (2, 1)), fem.PlaneStress(fem.Elastic(1, 0.3, density=1))
+    model = mesh, sheet, [fem.Fixed(mesh.nodes(x=0)), fem.Gravity((0, -1))], 0.5
+    designs = [fem.optimize(*model, stress_limit=99, steps=2, rtol=1e-3, device=on) for on in ("cpu", device)]
+    assert_close(*(design.density for design in designs), 1e-3)
+    assert_close(*(design.peak_stress for design in designs), 1e-3)
+
+
 def check_cell_work(device, mesh):
     u, v = np.random.default_rng(0).random((2, mesh.node_count, 3))
     sevens = device.upload(np.full(mesh.cell_count, 7.0))
@@ -625,6 +634,7 @@ def multigrid_checks(device):
     yield partial(check_periodic_cell, device)
     yield partial(check_design_steps, device)
     yield partial(check_plane_design_steps, device)
+    yield partial(check_moving_asymptotes, device)
 
 
 if __name__ == "__main__":

@@ -139,10 +139,11 @@ def breaks(old, new):
 
 
 def _extends(old, new):
-    """Whether a call has only gained optional parameters that leave the others in their places."""
+    """Whether a call has only gained defaults, and optional parameters that leave the others in their places."""
     if not (new and _CALL.match(old) and _CALL.match(new)):
         return False
     was, now = (inspect.signature(eval(f"lambda {text.partition('(')[2][:-1]}: 0")).parameters for text in (old, new))
+    now = {name: p.replace(default=p.empty) if was.get(name, p).default is p.empty else p for name, p in now.items()}
     by_place = [name for name, parameter in was.items() if parameter.kind == parameter.POSITIONAL_OR_KEYWORD]
     return (
         list(now)[: len(by_place)] == by_place

@@ -12,7 +12,11 @@ from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.design import files
 from numba_fem.analysis.design.design import Design
 from numba_fem.analysis.design.optimize import optimize
+from numba_fem.analysis.design.options import Settings
+from numba_fem.analysis.driver import Setup
 from numba_fem.cli.images import SECTIONS
+from numba_fem.deck.deck import read_deck
+from numba_fem.deck.load_cases import load_cases
 from numba_fem.generators import box, rectangle
 from numba_fem.materials.elastic import Elastic
 from numba_fem.materials.material import Material
@@ -23,23 +27,28 @@ from numba_fem.runtime.files.authorship import require_replaceable
 from numba_fem.runtime.parser import Parser
 
 NAME = "optimize"
-HELP = """Find the stiffest layout of a cantilever, or of the MBB beam.
+HELP = """Find the stiffest or the lightest layout of a deck's part, of a cantilever, or of the MBB beam.
 
-The cantilever is a solid, clamped at x = 0 and loaded along its lower end edge. The MBB beam is plane, rests on its
-ends and is loaded in the middle; the model is its right half. Beside the output go a .npz file, to start from, and a
-picture. Ctrl-C writes them for the latest design. With --start, the cells default to the file's, and so do the volume,
-radius, penalty and projection of a .npz."""
+Each step of a CalculiX or Abaqus deck is a load case. They must all be linear statics or heat, with the same supports.
+With no deck, the cantilever is a solid, clamped at x = 0 and loaded along its lower end edge. The MBB beam is plane,
+rests on its ends and is loaded in the middle; the model is its right half. Beside the output go a .npz file, to start
+from, and a picture. Ctrl-C writes them for the latest design. With --start, the cells default to the file's, and so do
+the volume, stress limit, filter, penalty and projection of a .npz."""
 EXAMPLES = [
+    "part.inp --volume 0.4 --solid BEARING BOLTS",
+    "part.inp --stress-limit 200",
     "--cells 96 48 48 --volume 0.12 --radius 3 --projection 8",
     "--mbb 180 60 --volume 0.5 --radius 4",
     "--start design.npz --steps 50",
 ]
 
-_PASSED_ON = "cells", "volume", "radius", "penalty", "projection", "steps", "tolerance", "device"
+_PASSED_ON = *Settings._fields, "cells", "steps", "tolerance", "device"
+_USUAL_VOLUME = 0.3
 
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
+    add("deck", type=Path, nargs="?", metavar="DECK", help="an .inp file (default: the cantilever)")
     add("--cells", type=int, nargs=3, metavar=("X", "Y", "Z"), help="how many along each axis (default: 64 32 32)")
     add(
         "--mbb",
@@ -49,8 +58,13 @@ def add_arguments(parser: Parser) -> None:
         help="the MBB beam, with so many cells (default: the cantilever)",
     )
     add("--plane", choices=SECTIONS, help="the MBB beam's section, which --start does not recall (default: stress)")
-    add("--volume", type=float, help="the share of the box to fill (default: 0.3)")
+    add("--volume", type=float, help="the share to fill (default: 0.3, or with --stress-limit the least that meets it)")
+    add("--stress-limit", type=float, metavar="STRESS", help="the most von Mises stress (default: no limit)")
+    for name in "solid", "void":
+        kept = f"sets of elements, surfaces or sets of nodes whose cells stay {name} (default: none)"
+        add(f"--{name}", nargs="+", metavar="SET", help=kept)
     add("--radius", type=float, help="the filter's radius, in cells (default: 2)")
+    add("--filter-length", type=float, metavar="LENGTH", help="its least radius, as a length (default: none)")
     add("--penalty", type=float, help="the power of the density in the modulus (default: 3)")
     add("--projection", type=float, metavar="SHARPNESS", help="such as 8, to drive densities to 0 and 1 (default: 0)")
     add("--steps", type=int, help="the most design steps to take (default: 100)")
@@ -84,9 +98,16 @@ def run(options: Namespace) -> bool:
 
     given = {name: getattr(options, name) for name in _PASSED_ON if getattr(options, name) is not None}
     chosen = _defaults(options.start) | given
-    mesh, material, conditions = _model(options, tuple(chosen.pop("cells")))
+    if "stress_limit" not in chosen:
+        chosen.setdefault("volume", _USUAL_VOLUME)
+    cells = tuple(chosen.pop("cells"))
+    if options.deck:
+        mesh, setup, chosen["cases"] = _deck_model(options)
+        material, chosen["formulation"], conditions, _ = setup
+    else:
+        mesh, material, conditions = _model(options, cells)
     try:
-        design = optimize(mesh, material, conditions, **chosen)
+        design = optimize(mesh, material, conditions, solid=options.solid, void=options.void, **chosen)
     except ConvergenceError as error:
         if error.design:
             _write(error.design, outputs, None)
@@ -94,7 +115,14 @@ def run(options: Namespace) -> bool:
     _write(design, outputs, plot)
     if design.status == "interrupted":
         raise KeyboardInterrupt
-    return True
+    return design.status != "infeasible"
+
+
+def _deck_model(options: Namespace) -> tuple[Mesh, Setup, list[list[Condition]]]:
+    if options.cells or options.mbb or options.plane:
+        raise InputError("--cells, --mbb and --plane are for the built-in models: give them or a deck")
+    deck = read_deck(options.deck)
+    return deck.mesh, *load_cases(deck)
 
 
 def _model(options: Namespace, cells: tuple[int, ...]) -> tuple[Mesh, Material, list[Condition]]:
@@ -109,16 +137,14 @@ def _model(options: Namespace, cells: tuple[int, ...]) -> tuple[Mesh, Material, 
 
 def _defaults(start: Path | None) -> dict[str, Any]:
     """The default arguments of `optimize`. A run that continues from a file keeps the file's cells and settings."""
-    defaults: dict[str, Any] = {"cells": (64, 32, 32), "volume": 0.3}
+    defaults: dict[str, Any] = {"cells": (64, 32, 32)}
     if not start:
         return defaults
-    saved = files.read(start)
-    variables, _, settings = saved
-    defaults["start"] = saved
-    if settings:
-        defaults |= settings._asdict()
-    if variables.ndim in (2, 3):
-        defaults["cells"] = variables.shape
+    defaults["start"] = saved = files.read(start)
+    if saved.settings:
+        defaults |= {name: value for name, value in saved.settings._asdict().items() if value}
+    if saved.variables.ndim in (2, 3):
+        defaults["cells"] = saved.variables.shape
     return defaults
 
 

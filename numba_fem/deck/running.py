@@ -81,6 +81,17 @@ def run_steps(
         yield result
 
 
+def setup_of(mesh: Mesh, sections: Sections, step: DeckStep, others: list[Condition]) -> Setup:
+    """The `others` are further supports, among them the step's ties. Bodies may touch unjoined, as a deck intends."""
+    supports = dirichlet_conditions(mesh, step.loading) + mpc_conditions(step) + film_conditions(mesh, step.loading)
+    material = sections.material(MATERIAL_CARD[step.kind], mesh)
+    return Setup(
+        material=replace(assign(mesh, material), initial=step.initial) if step.initial else material,
+        formulation=sections.formulation(MATERIAL_CARD[step.kind]),
+        supports=[*supports, *others, Gap()],
+    )
+
+
 class _Runner:
     """Keeps what a step leaves to the next: its set-up, and the state and the temperatures of the solid."""
 
@@ -103,7 +114,7 @@ class _Runner:
     def run(self, step: DeckStep, keeps_state: bool) -> StepResult:
         if len(step.frozen) and self._state and not step.is_perturbation:
             step = step._replace(loading=with_frozen(self._mesh, step, self._state))
-        is_same = self._previous and _has_same_matrix(step, self._previous) and not (self._floating and step.course)
+        is_same = self._previous and has_same_matrix(step, self._previous) and not (self._floating and step.course)
         setup = self._driver.current.setup if is_same else self._setup(step)
         self._previous = step
         dirichlet = dirichlet_conditions(self._mesh, step.loading)
@@ -135,20 +146,8 @@ class _Runner:
                 raise error from None
 
     def _setup(self, step: DeckStep, *others: Condition) -> Setup:
-        mesh = self._mesh
-        self._ties = self._ties or [tie_on(mesh) for tie_on in step.joints.ties]
-        supports = dirichlet_conditions(mesh, step.loading) + mpc_conditions(step) + film_conditions(mesh, step.loading)
-        material = self._sections.material(MATERIAL_CARD[step.kind], mesh)
-        return Setup(
-            material=replace(assign(mesh, material), initial=step.initial) if step.initial else material,
-            formulation=self._sections.formulation(MATERIAL_CARD[step.kind]),
-            supports=[
-                *supports,
-                *self._ties,
-                *others,
-                Gap(),
-            ],  # it allows bodies that touch without being joined, as a deck intends
-        )
+        self._ties = self._ties or [tie_on(self._mesh) for tie_on in step.joints.ties]
+        return setup_of(self._mesh, self._sections, step, [*self._ties, *others])
 
     def _run_linear(self, step: DeckStep, dirichlet: list[Condition]) -> Result:
         loads = load_conditions(self._mesh, step.loading)
@@ -242,7 +241,7 @@ def _held_at_zero(loading: DeckLoads) -> DeckLoads:
     )
 
 
-def _has_same_matrix(step: DeckStep, previous: DeckStep) -> bool:
+def has_same_matrix(step: DeckStep, previous: DeckStep) -> bool:
     """Whether a static or heat step differs from the one before only in its loads and its Dirichlet values."""
     if step.is_perturbation or previous.is_perturbation or step.field != previous.field:
         return False

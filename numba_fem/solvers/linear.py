@@ -109,6 +109,10 @@ class LinearSolver:
             self.matrix.reset(earlier)
             raise
 
+    def forget_aggregates(self) -> None:
+        """The next `refresh` chooses them anew. It cannot see how far moduli on the device have drifted."""
+        self._plans.clear()
+
     def solve(
         self,
         b: SparseVector | Array,

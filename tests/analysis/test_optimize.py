@@ -13,7 +13,7 @@ from numba_fem.analysis.design import structure
 from numba_fem.linalg.multigrid.options import multigrid_options
 from numba_fem.runtime.progress import Progress
 from reference import hex8, topology
-from samples import assert_close, distorted, many_small_levels
+from samples import assert_close, many_small_levels
 
 MESH, MATERIAL = fem.box((10, 3, 5), size=(2, 0.6, 1)), fem.Elastic(70, 0.3)
 CLAMP, DOWN = fem.Fixed("xmin"), fem.Force(MESH.nodes(x=2, z=0), (0, 0, -4))
@@ -264,11 +264,20 @@ def test_shape_and_plot(tmp_path):
         ({"start": "absent.npz"}, "no such file"),
         ({"conditions": [DOWN]}, "free to move"),
         ({"conditions": [CLAMP, fem.Force("xmin", (1, 0, 0))]}, "no load on a node that can move"),
-        ({"conditions": [CLAMP, DOWN, fem.Fixed("xmax", y=0.1)]}, "supports that hold zero"),
-        ({"conditions": [CLAMP, fem.Gravity((0, 0, -1))]}, "Gravity, which would change with the design"),
-        ({"conditions": [CLAMP, DOWN, fem.Roller("ymin", (0, 1, 0))]}, "does not support Roller"),
-        ({"material": fem.Anisotropic(np.eye(6))}, "needs isotropic"),
-        ({"mesh": distorted((2, 2, 2))}, "needs a uniform grid"),
+        ({"conditions": [CLAMP, DOWN, fem.ThermalStrain(5)]}, "ThermalStrain, whose forces would change"),
+        ({"conditions": [fem.InertiaRelief(), DOWN]}, "InertiaRelief, whose forces would change"),
+        ({"conditions": [CLAMP, fem.Gravity((0, 0, -1))]}, "Gravity needs the material's density"),
+        ({"cases": [[fem.Spring("xmax", 1)]]}, r"Spring is in cases\[0\]"),
+        ({"solid": np.ones(150, bool)}, "nothing to design"),
+        ({"filter_length": 0}, "filter_length must be a positive length"),
+        ({"volume": None}, "give a volume to fill, or a stress_limit or constraints"),
+        ({"objective": "mass"}, "objective must be 'compliance', 'volume' or a function"),
+        ({"constraints": [CLAMP]}, "constraints must be a list of functions"),
+        ({"stress_limit": -1}, "stress_limit must be a positive number"),
+        ({"stress_limit": np.ones(7)}, "stress_limit must be a number or one value per cell"),
+        ({"objective": lambda rho, u: 1.0}, "the objective must return three things"),
+        ({"objective": lambda rho, u: (np.nan, None, None)}, "the value of the objective"),
+        ({"constraints": [lambda rho, u: (0, None, u.T)]}, r"constraints\[0\] by the solution must have its shape"),
     ],
 )
 def test_refusals(options, message):

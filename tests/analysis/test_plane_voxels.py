@@ -134,10 +134,7 @@ def test_a_cantilever_takes_few_iterations_at_any_size(device, cells):
     ],
 )
 def test_what_does_not_suit_grids(material, formulation):
-    mesh, conditions = fem.rectangle((2, 2)), [fem.Fixed("ymin"), fem.Force("ymax", (0, 1))]
-    assert not weak_form(mesh, material, formulation).suits_grids
-    with pytest.raises(fem.InputError, match="optimize needs"):
-        fem.optimize(mesh, material, conditions, 0.5, formulation=formulation)
+    assert not weak_form(fem.rectangle((2, 2)), material, formulation).suits_grids
 
 
 @pytest.mark.parametrize("section", SECTIONS)

@@ -61,7 +61,7 @@ WRITERS = {
     **dict.fromkeys([".vtu", ".vtk", ".xdmf"], save_fields),
     ".pvtu": save_pieces,
     **dict.fromkeys([".png", ".jpg", ".pdf", ".svg"], lambda path, size: figure.save(picture(size), path)),
-    ".npz": lambda path, size: design_files.write(path, NOISE[:size], NOISE[:size], [], (1.0, 2.0)),
+    ".npz": lambda path, size: design_files.write(path, NOISE[:size], design_files.Saved(NOISE[:size])),
     ".safetensors": lambda path, size: nn.MLP([NOISE[:size]], None, device="cpu").save(path),
 }
 

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.analysis.design import files
-from numba_fem.analysis.design.criteria import Densities
+from numba_fem.analysis.design.filtering import Densities
 from numba_fem.analysis.design.options import Settings
+from numba_fem.assembly.depths import Depths
+from numba_fem.mesh.excerpt import excerpt
+from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.grid import read_only
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.voxels import image_mesh
@@ -37,31 +40,65 @@ class Step(NamedTuple):
     seconds: float
 
 
-class Design(Public):
-    """The densities after some `steps`. `status` is "running", "converged", "out of steps", "stopped" or "interrupted".
+class Space(NamedTuple):
+    """What is designed: a mesh, how deep its plane cells are, and which cells are `kept` solid, if any."""
 
+    mesh: Mesh
+    depths: Depths
+    kept: Mask | None
+
+
+class Record(NamedTuple):
+    """The steps that led to a design, with the objective at each, and what the last one found for the limits."""
+
+    steps: list[Step]
+    objectives: list[float]
+    settings: Settings
+    peak_stress: float | None
+    constraints: list[float]
+
+
+class Design(Public):
+    """The densities after some `steps`. `mesh` and `device` are as for a `Result`.
+
+    `status` is "running", "converged", "out of steps", "infeasible", "stopped" or "interrupted".
     `density` has a value from 0 to 1 per cell. It stays on the device until it is asked for.
-    `mesh` and `device` are as for a `Result`.
     """
 
     __all__ = (
         *("mesh", "device", "status", "steps", "history", "compliance", "volume", "density", "variables", "image"),
-        *("to_mesh", "save", "plot"),
+        *("objective", "peak_stress", "constraints", "to_mesh", "save", "plot"),
     )
 
-    def __init__(self, mesh: Mesh, device: Device, layout: Densities, steps: list[Step], settings: Settings) -> None:
-        self.mesh = mesh
+    def __init__(self, space: Space, device: Device, layout: Densities, record: Record) -> None:
+        self.mesh = space.mesh
         self.device = device.name
-        self.steps = steps
+        self.steps = record.steps
         self.status = "running"
+        self._space = space
         self._on = device
         self._layout = layout
-        self._settings = settings
+        self._record = record
 
     @property
     def history(self) -> list[float]:
-        """The compliance at each step."""
-        return [step.compliance for step in self.steps]
+        """The objective at each step, which by default is the compliance."""
+        return list(self._record.objectives)
+
+    @property
+    def objective(self) -> float:
+        """The last of `history`."""
+        return self._record.objectives[-1]
+
+    @property
+    def peak_stress(self) -> float | None:
+        """The largest von Mises stress at an integration point that has a `stress_limit`, or None if none has."""
+        return self._record.peak_stress
+
+    @property
+    def constraints(self) -> list[float]:
+        """The value of each function that was given as `constraints`."""
+        return list(self._record.constraints)
 
     @property
     def compliance(self) -> float:
@@ -70,7 +107,7 @@ class Design(Public):
 
     @property
     def volume(self) -> float:
-        """The mean density."""
+        """The mean density, with each cell counted by its volume."""
         return self.steps[-1].volume
 
     @cached_property
@@ -85,7 +122,9 @@ class Design(Public):
 
     @property
     def image(self) -> Floats:
-        """`density` indexed [x, y, z] or [x, y], with 0 outside the mesh."""
+        """`density` indexed [x, y, z] or [x, y], with 0 outside the mesh, which must be a grid or an image."""
+        if not self.mesh.image_shape:
+            raise InputError("only a design on a box, a rectangle or voxels has an image: use density")
         return self._as_image(self._layout.density)
 
     def to_mesh(self, threshold: float = 0.5) -> Mesh:
@@ -93,12 +132,14 @@ class Design(Public):
         level = finite_numbers(threshold, "threshold")
         if level.ndim or not 0 < level <= self.density.max():
             raise InputError(f"threshold must be above 0 and at most the largest density, {self.density.max():g}")
+        if not self.mesh.image_shape:
+            return excerpt(self.mesh, np.flatnonzero(self.density >= level))
         return image_mesh(self.image >= level, whole_box(self.mesh, "a design")[1])
 
     def save(self, path: FileName) -> None:
         """Writes .vtu, .vtk or .xdmf with the cell fields "density" and "variables", or .npz with the steps too."""
         if as_path(path).suffix.lower() == ".npz":
-            files.write(path, self.variable_image, self.image, self.steps, self._settings)
+            files.write(path, self._as_image(self._layout.density), self.as_saved())
         else:
             files.require_target(path)
             self.mesh.save_fields(path, {}, {"density": self.density, "variables": self.variables})
@@ -110,37 +151,52 @@ class Design(Public):
         """
         if threshold is None:
             threshold = 0.5 if self.density.max() >= 0.6 else self.volume * (1 - 1e-9)
-        defaults: dict[str, Any] = {"label": "density", "limits": (0, 1), "cmap": "Blues"}
-        return self.to_mesh(threshold).plot(self.image, path, **defaults | options)
+        defaults: dict[str, Any] = {"on": "cells", "label": "density", "limits": (0, 1), "cmap": "Blues"}
+        shown = self.to_mesh(threshold)
+        return shown.plot(self.density[self.density >= threshold], path, **defaults | options)
 
-    @property
-    def variable_image(self) -> Floats:
-        return self._as_image(self._layout.variables)
+    def as_saved(self) -> files.Saved:
+        asymptotes = self._layout.asymptotes
+        return files.Saved(
+            variables=self._as_image(self._layout.variables),
+            steps=np.array(self.steps, np.float64),
+            settings=self._record.settings,
+            objectives=np.array(self.history),
+            asymptotes=None if asymptotes is None else self._on.download(asymptotes).reshape(-1, 3),
+        )
 
     def ended(self, status: str) -> Design:
         """A copy that holds no memory on a GPU."""
-        variables = self._on.download(self._layout.variables)
-        density = self._on.download(self._layout.density)
-        layout = self._layout._replace(variables=variables, density=density)
-        copy = Design(self.mesh, CPU, layout, steps=self.steps, settings=self._settings)
-        copy.device = self.device
-        copy.status = status
-        return copy
+        asymptotes = self._layout.asymptotes
+        layout = self._layout._replace(
+            variables=self._on.download(self._layout.variables),
+            density=self._on.download(self._layout.density),
+            asymptotes=None if asymptotes is None else self._on.download(asymptotes),
+        )
+        other = Design(self._space, CPU, layout, self._record)
+        other.device = self.device
+        other.status = status
+        return other
 
     def _as_image(self, values: Any) -> Floats:
-        return read_only(self._on.download(values).reshape(self.mesh.image_shape or (), order="F"))
+        """They stay flat if the mesh lies on no grid."""
+        return read_only(self._on.download(values).reshape(self.mesh.image_shape or -1, order="F"))
 
     def __getstate__(self) -> dict[str, Any]:
         return self.ended(self.status).__dict__
 
     def __repr__(self) -> str:
-        count = len(self.steps)
-        first = self.steps[0].compliance
         grey = 4 * np.mean(self.density * (1 - self.density))
+        figures = [f"compliance {self.compliance:.6g} (at first {self.steps[0].compliance:.6g})"]
+        if self.objective not in (self.compliance, self.volume):
+            figures.insert(0, f"objective {self.objective:.6g} (at first {self.history[0]:.6g})")
+        figures.append(f"volume {self.volume:.4g}")
+        if self.peak_stress is not None:
+            figures.append(f"peak stress {self.peak_stress:.4g}")
         return (
-            f"Design: {self.mesh.cell_count:,} cells, {counted(count, 'step')} on {self.device}, "
+            f"Design: {self.mesh.cell_count:,} cells, {counted(len(self.steps), 'step')} on {self.device}, "
             f"{self.status}\n"
-            f"  compliance {self.compliance:.6g} (at first {first:.6g}), volume {self.volume:.4g}, {grey:.0%} grey\n"
+            f"  {', '.join(figures)}, {grey:.0%} grey\n"
             f"  {sum(step.iterations for step in self.steps):,} iterations of CG, "
             f"{sum(step.seconds for step in self.steps):.3g} s"
         )

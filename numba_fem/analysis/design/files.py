@@ -1,7 +1,6 @@
 """A design's own file, and reading the variables to start from."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
@@ -18,7 +17,7 @@ from numba_fem.runtime.files.limits import require_size
 from numba_fem.runtime.files.saving import FileName, as_path, replacing, why_not_a_file
 from numba_fem.runtime.host.arrays import Floats
 
-FORMAT = 2  # which added plane designs. A solid one is still written as format 1, for earlier releases.
+FORMAT = 2
 _FORMAT_NAME = "numba_fem_design"
 _STEP_COLUMNS = 6
 
@@ -29,19 +28,18 @@ class Saved(NamedTuple):
     variables: Floats
     steps: Floats = np.empty((0, _STEP_COLUMNS))
     settings: Settings | None = None
+    objectives: Floats = np.empty(0)  # at each step
+    asymptotes: Floats | None = None
 
 
 def require_target(path: FileName) -> Path:
     return require_field_path(path, also=(".npz",))
 
 
-def write(
-    path: FileName, variables: Floats, density: Floats, steps: Sequence[Sequence[float]], settings: Settings
-) -> None:
+def write(path: FileName, density: Floats, saved: Saved) -> None:
+    arrays = {name: values for name, values in saved._asdict().items() if values is not None}
     with replacing(require_target(path)) as staged, staged.open("w+b") as file:
-        rows = np.array(steps, float)
-        version = FORMAT if density.ndim == 2 else 1
-        np.savez(file, numba_fem_design=version, variables=variables, density=density, steps=rows, settings=settings)
+        np.savez(file, numba_fem_design=FORMAT, density=density, **arrays)
         with ZipFile(file, "a") as archive:
             archive.comment = signature().encode()
 
@@ -72,8 +70,14 @@ def _read_own(source: Path) -> Saved:
             raise InputError(
                 f"it has format {arrays[_FORMAT_NAME]}, and this release reads up to {FORMAT}: upgrade numba-fem"
             )
-        settings = Settings(*arrays["settings"].tolist())
-        return Saved(variables=arrays["variables"], steps=arrays["steps"].reshape(-1, _STEP_COLUMNS), settings=settings)
+        steps = arrays["steps"].reshape(-1, _STEP_COLUMNS)
+        return Saved(
+            variables=arrays["variables"],
+            steps=steps,
+            settings=Settings(*arrays["settings"].tolist()),
+            objectives=arrays.get("objectives", steps[:, 0]).reshape(len(steps)),  # in format 1, the compliances
+            asymptotes=arrays.get("asymptotes"),
+        )
 
 
 def _read_array(source: Path) -> Saved:

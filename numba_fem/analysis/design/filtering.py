@@ -1,83 +1,71 @@
 """From design variables x to densities: a density filter, then a Heaviside projection (Wang et al., 2011).
 
-y_i = sum_j w_ij x_j / sum_j w_ij, with w_ij = max(1 - distance / radius, 0)
-density = 1/2 + tanh(sharpness (y - 1/2)) / (2 tanh(sharpness / 2))
+y_i = sum_j W_ij x_j / sum_j W_ij,  density = 1/2 + tanh(sharpness (y - 1/2)) / (2 tanh(sharpness / 2))
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from numba_fem.linalg.multigrid.lattice import Triple, along_xyz, position
-from numba_fem.mesh.grid import Grid
+from numba_fem.analysis.design.regions import FREE, OUTSIDE, SOLID, Kinds
+from numba_fem.analysis.design.smoothing import Smoothing
+from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.lang.access import load, tail
-from numba_fem.runtime.lang.jit import Array, int32
-from numba_fem.runtime.lang.kernel import ForEach, Placeholder
+from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.lang.access import atomic_max
+from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import ForEach
 
-OUTSIDE, FREE, SOLID, VOID = range(4)  # the kinds of a box's cells
+
+class Densities(NamedTuple):
+    """One design on the device. Its arrays are never written again."""
+
+    variables: Array
+    density: Array
+    volume: float
+    change: float
+    asymptotes: Array | None = None  # the state of `MovingAsymptotes`, if that has made it
 
 
 class Filter:
-    """The filter and the projection. Arrays have a float64 per cell of the box. Variables are 0 outside the mesh."""
+    """The filter and the projection. Arrays have a float64 per cell of the design. Variables are 0 outside the mesh."""
 
-    def __init__(self, device: Device, grid: Grid, kinds: NDArray[np.uint8], radius: float) -> None:
-        self._device = device
+    def __init__(self, device: Device, smoothing: Smoothing, kinds: Kinds, volumes: Floats) -> None:
+        self.device = device
+        self.space = space = VectorSpace(device, kinds.size, np.dtype(np.float64))
         self.kinds = device.upload(kinds)
-        count = kinds.size
-        cells = Placeholder(count, np.dtype(np.float64))
-        reach, weights = _cone(grid, radius)
-        shape = tuple(map(int32, along_xyz(grid.shape)))
-        self._blur = device.bind(_blur, count, shape, tuple(map(int32, reach)), device.upload(weights), cells, cells)
-        self._blurred = device.empty(count, np.float64)
-        self._sums = device.empty(count, np.float64)
-        self._work = device.empty(count, np.float64)
-        self.inside = device.upload((kinds != OUTSIDE).astype(np.float64))
-        self._blur((self.inside, self._sums))
+        self.volumes = device.upload(volumes)
+        self._smoothing = smoothing
+        self._blurred = space.empty()
+        self._sums = space.empty()
+        self._work = device.upload((kinds != OUTSIDE).astype(np.float64))
+        smoothing.apply(self._work, self._sums)
         self._sharpness = 0.0
 
-    def apply(self, variables: Array, sharpness: float, density: Array) -> None:
-        """Writes the `density` for these variables. A `sharpness` of 0 means no projection."""
-        self._blur((variables, self._blurred))
+    def design(self, variables: Array, sharpness: float, old: Array | None = None) -> Densities:
+        """The design with exactly these variables, which were `old` a step ago."""
+        change = 0.0
+        if old is not None:
+            self.device.run(_distance, old.size, old, variables, self._work)
+            change = largest(self.device, self._work)
+        density = self.space.empty()
+        volume = self.apply(variables, sharpness, density)
+        return Densities(variables=variables, density=density, volume=volume, change=change)
+
+    def apply(self, variables: Array, sharpness: float, density: Array) -> float:
+        """Writes the `density` for these variables, and returns its volume. A `sharpness` of 0 means no projection."""
+        self._smoothing.apply(variables, self._blurred)
         self._sharpness = np.float64(sharpness)
-        self._device.run(_project, density.size, self.kinds, self._blurred, self._sums, self._sharpness, density)
+        self.device.run(_project, density.size, self.kinds, self._blurred, self._sums, self._sharpness, density)
+        return self.space.inner(density, self.volumes)
 
     def pull_back(self, by_density: Array, out: Array) -> None:
         """The chain rule: from a derivative by the densities of the last `apply` to that by the variables."""
-        self._device.run(
+        self.device.run(
             _slope, out.size, self.kinds, self._blurred, self._sums, self._sharpness, by_density, self._work
         )
-        self._blur((self._work, out))
-
-
-def _cone(grid: Grid, radius: float) -> tuple[list[int], NDArray[np.float64]]:
-    """The filter's reach in cells along each axis, and its weights [z, y, x]. It is round, whatever the spacing."""
-    shape = np.array(along_xyz(grid.shape))
-    spacing = np.resize(grid.spacing, 3)  # across a single layer, any edge will do
-    edges = spacing / spacing.max(where=shape > 1, initial=spacing.min())
-    reach = np.minimum(np.ceil(radius / edges - 1e-9) - 1, shape - 1).clip(0).astype(int).tolist()
-    x, y, z = (np.arange(-cells, cells + 1) * edge for cells, edge in zip(reach, edges, strict=True))
-    return reach, np.maximum(1 - np.sqrt(x**2 + y[:, None] ** 2 + z[:, None, None] ** 2) / radius, 0)
-
-
-@ForEach
-def _blur(cell: int, shape: Triple, reach: Triple, weights: Array, values: Array, out: Array) -> None:
-    nx, ny, nz = shape
-    rx, ry, rz = reach
-    x, y, z = position(cell, nx, ny)
-    total = 0.0
-    first = max(x - rx, 0)
-    count = int32(min(x + rx + 1, nx) - first)
-    for k in range(max(z - rz, 0), min(z + rz + 1, nz)):
-        for j in range(max(y - ry, 0), min(y + ry + 1, ny)):
-            row = tail(values, first + nx * (j + ny * k))
-            cone = tail(weights, first - x + rx + (2 * rx + 1) * (j - y + ry + (2 * ry + 1) * (k - z + rz)))
-            i = int32(0)
-            while i < count:
-                total += load(row, i, 1)[0] * load(cone, i, 1)[0]
-                i = int32(i + 1)
-    out[np.uint64(cell)] = total
+        self._smoothing.apply_transpose(self._work, out)
 
 
 @ForEach
@@ -101,3 +89,21 @@ def _slope(item: int, kinds: Array, blurred: Array, sums: Array, sharpness: floa
             decay = math.exp(-2 * sharpness * abs(blurred[cell] / sums[cell] - 0.5))
             slope *= 2 * sharpness * decay / ((1 + decay) * (1 + decay) * math.tanh(0.5 * sharpness))
     out[cell] = slope
+
+
+@ForEach
+def _distance(item: int, old: Array, new: Array, out: Array) -> None:
+    out[np.uint64(item)] = abs(new[np.uint64(item)] - old[np.uint64(item)])
+
+
+def largest(device: Device, values: Array) -> float:
+    """Of float64 values that are not negative. Their bits have the same order, and threads can take those safely."""
+    bits = device.zeros(1, np.int64)
+    device.run(_note_largest, values.size, values.view(np.dtype(np.int64)), bits)
+    return float(device.download(bits).view(np.float64)[0])
+
+
+@ForEach
+def _note_largest(item: int, values: Array, out: Array) -> None:
+    if values[np.uint64(item)] > out[0]:
+        atomic_max(out, 0, values[np.uint64(item)])

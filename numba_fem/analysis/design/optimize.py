@@ -1,57 +1,63 @@
-"""Topology optimisation: minimise the compliance f'u over the densities, for a given volume."""
+"""Topology optimisation: analyse the densities, differentiate the objective and the constraints, update, and repeat."""
 
 from __future__ import annotations
 
-import os
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
 from numba_fem.analysis.conditions import problem
-from numba_fem.analysis.design import files
 from numba_fem.analysis.design.criteria import Criteria
-from numba_fem.analysis.design.design import Design, Step
-from numba_fem.analysis.design.filtering import FREE, SOLID, Filter
+from numba_fem.analysis.design.design import Design, Record, Space, Step
+from numba_fem.analysis.design.filtering import Densities, Filter
 from numba_fem.analysis.design.options import Options, Projection, magnification
+from numba_fem.analysis.design.regions import FREE, SOLID, Region
+from numba_fem.analysis.design.responses import DesignResponse, UserFunction, UserResponse
+from numba_fem.analysis.design.smoothing import smoothing_for
+from numba_fem.analysis.design.starting import Beginning, Start, beginning_of
+from numba_fem.analysis.design.stress_limit import StressLimit, checked_limits
 from numba_fem.analysis.design.structure import Structure
-from numba_fem.analysis.design.task import Cases, Region, Task, task_of
+from numba_fem.analysis.design.task import Cases, Task, task_of
+from numba_fem.analysis.design.updates import responses_of, update_for
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.assignment import Materials
-from numba_fem.assembly.cell_values import flat_values
 from numba_fem.assembly.formulation import numbered
 from numba_fem.assembly.operators import checked_model
 from numba_fem.dofs.nodal_values import make_room
 from numba_fem.elements.catalogue import FULL
 from numba_fem.mesh.mesh import Mesh
+from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.choice import DeviceLike
-from numba_fem.runtime.device.interop import finite_numbers, float_type
-from numba_fem.runtime.errors import ConvergenceError, InputError, warn
-from numba_fem.runtime.files.saving import FileName
-from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.device.interop import float_type
+from numba_fem.runtime.errors import ConvergenceError, InputError, in_words, warn
 from numba_fem.runtime.progress import SETTING_UP, Progress, bar
-from numba_fem.solvers.method import check_stopping, whole_box
+from numba_fem.solvers.method import check_stopping
 
-Start = Design | FileName | ArrayLike | None
-
-_MOVE = 0.2  # the most that a variable changes in a step
-# A little under the peak, so that nothing that fits is refused.
+# A little under the peak on a grid, so that nothing that fits is refused.
 _BYTES_PER_UNKNOWN = 60
 _BYTES_PER_CELL = 100
+_STUCK = 0.01  # of the tolerance: a design that changes less will not meet its limits by further steps
 
 
 def optimize(
     mesh: Mesh,
     material: Materials,
     conditions: problem.Conditions,
-    volume: float,
+    volume: float | None = None,
     *,
+    objective: str | UserFunction | None = None,
+    stress_limit: ArrayLike | None = None,
+    constraints: Sequence[UserFunction] = (),
     cases: Cases = None,
     solid: Region = None,
     void: Region = None,
     radius: float = 2.0,
+    filter_length: float | None = None,
     penalty: float = 3.0,
     void_modulus: float = 1e-9,
     projection: Projection = None,
@@ -65,11 +71,16 @@ def optimize(
     dtype: DTypeLike | None = None,
     progress: bool | None = None,
 ) -> Design:
-    """The stiffest layout that fills the share `volume` of a `box`, `rectangle` or `voxels` mesh, by SIMP.
+    """The stiffest layout that fills at most the share `volume` of a mesh, or the one that conducts best, by SIMP.
+
+    `stress_limit` bounds the von Mises stress, and each of the `constraints` is kept at or below 0. With no `volume`,
+    it finds the least that meets them. `objective` is "compliance", "volume" or a function. It and each constraint
+    take `(density, solution)`, and return `(value, by_density, by_solution)`, where a derivative may be None.
 
     `cases` has a list of loads for each load case, whose compliances add up. `solid` and `void` are cells that stay so.
-    `radius` is the filter's, in cells. `projection` is a sharpness, such as 8, that drives densities to 0 and 1.
-    A cell's modulus is the solid's times `void_modulus + (1 - void_modulus) density ** penalty`.
+    The filter's radius is `radius` cells, or `filter_length` where that is more. `projection` is a sharpness, such as
+    8, that drives densities to 0 and 1. A cell's modulus is the solid's times
+    `void_modulus + (1 - void_modulus) density ** penalty`, with a small linear share under Gravity or Spin.
 
     It ends after `steps`, when no variable changes by `tolerance`, when `callback(design)` returns True, or at Ctrl-C,
     and always gives the latest design. `start` is an earlier one, its file, or a density per cell.
@@ -83,7 +94,12 @@ def optimize(
     """
     options = Options(
         volume=volume,
+        objective=objective,
+        stress_limit=stress_limit,
+        constraints=constraints,
+        has_cases=cases is not None,
         radius=radius,
+        filter_length=filter_length,
         penalty=penalty,
         void_modulus=void_modulus,
         projection=projection,
@@ -95,76 +111,106 @@ def optimize(
         raise InputError(f"callback must be a function of the design, not a {type(callback).__name__}")
     with checked_model(mesh, material, "optimize"):
         check_stopping(rtol, None)
-        box, _ = whole_box(mesh, "optimize")
+        if isinstance(mesh, Part):
+            raise InputError("optimize is not supported on a mesh that is shared among ranks: give it the whole mesh")
         model = Model.of(mesh, material, numbered(mesh, formulation, FULL), mesh.communicator.device(device))
         make_room(model.device)
-        _require_memory(model, box, 1)  # before the host lays out a box that is far too large
+        _require_memory(model, 1)  # before the host lays out a box that is far too large
         task = task_of(model, conditions, cases, solid, void)
-    _require_memory(model, box, len(task.cases))
-    _require_feasible(task, mesh.cell_count, options.volume)
-    variables, earlier = _starting_point(mesh, task.kinds, start)
-    with Progress(progress, SETTING_UP) as shown:
+    _require_memory(model, len(task.cases))
+    _require_feasible(task, options.volume)
+    if stress_limit is not None:
+        options = replace(options, stress_limit=checked_limits(task, stress_limit))
+    beginning = beginning_of(task, start, is_full=options.volume is None and options.minimises_volume)
+    with Progress(progress, SETTING_UP) as shown, model.fitting():
         structure = Structure(task, options, float(rtol), real)
-        designs = _designs(mesh, task, structure, options, variables, start is None, earlier)
-        return _follow(designs, options, len(earlier), callback, shown)
+        return _follow(_designs(task, structure, options, beginning), options, len(beginning.steps), callback, shown)
 
 
 def _designs(
-    mesh: Mesh, task: Task, structure: Structure, options: Options, given: Floats, is_new: bool, steps: list[Step]
-) -> Iterator[Design]:
-    """Yields a design per step, without end. The last of the earlier `steps` is analysed again, for its sensitivity."""
-    device = task.device
+    task: Task, structure: Structure, options: Options, beginning: Beginning
+) -> Iterator[tuple[Design, list[DesignResponse]]]:
+    """Yields a design per step, without end, with the constraints that it misses.
+
+    The last of any earlier steps is analysed again, for its slopes.
+    """
     started = time.perf_counter()
-    criteria = Criteria(device, Filter(device, task.grid, task.kinds, options.radius), mesh.cell_count, options.volume)
-    sharpness = steps[-1].sharpness if steps else options.sharpness(1)
-    variables = device.upload(given)
-    layout = criteria.scaled(variables, sharpness) if is_new else criteria.given(variables, sharpness)
-    del variables  # which the first update frees
-    if steps:
+    model = task.model
+    mesh = model.given
+    is_kept = task.kinds[mesh.image_cells()] == SOLID
+    space = Space(mesh=mesh, depths=model.materials.stiffness(mesh).depths, kept=is_kept if is_kept.any() else None)
+    smoothing = smoothing_for(model.device, mesh, options.radius, options.filter_length or 0)
+    filtering = Filter(model.device, smoothing, task.kinds, task.volumes)
+    responses = responses_of(task, options, structure, filtering)
+    update = update_for(task, options, filtering)
+
+    def analyse(layout: Densities, step: int) -> None:
         structure.analyse(layout.density)
+        for response in responses:
+            response.evaluate(layout, step)
+
+    steps = beginning.steps
+    objectives = beginning.objectives
+    sharpness = steps[-1].sharpness if steps else options.sharpness(1)
+    layout = _first_layout(beginning, filtering, options, sharpness)
+    if steps:
+        analyse(layout, len(steps))
     for number in count(len(steps) + 1):
         if steps:
             sharpness = options.sharpness(number)
-            layout = criteria.updated(layout, structure.sensitivity, sharpness, options.power(sharpness), _MOVE)
-        compliance, iterations = structure.analyse(layout.density)
-        seconds = time.perf_counter() - started
+            layout = update.updated(layout, responses, sharpness)
+        analyse(layout, number)
         step = Step(
-            compliance=compliance,
+            compliance=structure.compliance,
             volume=layout.volume,
             change=layout.change,
             sharpness=sharpness,
-            iterations=iterations,
-            seconds=seconds,
+            iterations=structure.iterations,
+            seconds=time.perf_counter() - started,
         )
         steps = [*steps, step]
-        yield Design(mesh, device, layout, steps=steps, settings=options.settings(sharpness))
+        objective, *limits = responses
+        objectives = [*objectives, objective.value]
+        record = Record(
+            steps=steps,
+            objectives=objectives,
+            settings=options.settings(sharpness),
+            peak_stress=next((limit.peak for limit in limits if isinstance(limit, StressLimit)), None),
+            constraints=[limit.value for limit in limits if isinstance(limit, UserResponse)],
+        )
+        yield Design(space, model.device, layout, record), [limit for limit in limits if not limit.is_met]
         started = time.perf_counter()
 
 
+def _first_layout(beginning: Beginning, filtering: Filter, options: Options, sharpness: float) -> Densities:
+    upload = filtering.device.upload
+    if beginning.is_new and options.volume is not None:
+        return Criteria(filtering, options).scaled(upload(beginning.variables), sharpness)
+    asymptotes = None if beginning.asymptotes is None else upload(beginning.asymptotes)
+    return filtering.design(upload(beginning.variables), sharpness)._replace(asymptotes=asymptotes)
+
+
 def _follow(
-    designs: Iterator[Design], options: Options, done: int, callback: Callable[[Design], object] | None, shown: Progress
+    designs: Iterator[tuple[Design, list[DesignResponse]]],
+    options: Options,
+    done: int,
+    callback: Callable[[Design], object] | None,
+    shown: Progress,
 ) -> Design:
     latest = None
     last = done + options.steps
+    name = "objective" if callable(options.objective) else "volume" if options.minimises_volume else "compliance"
     status = None
     try:
         while status is None:
-            latest = next(designs)
+            latest, missed = next(designs)
             number = len(latest.steps)
-            step = latest.steps[-1]
             shown.text = (
                 f"numba-fem: {bar((number - done) / options.steps)} step {number} of {last}, "
-                f"compliance {step.compliance:.5g}, change {step.change:.3f}"
+                f"{name} {latest.objective:.5g}, change {latest.steps[-1].change:.3f}"
             )
-            is_settled = step.change * magnification(step.sharpness) < options.tolerance
-            is_final = abs(step.volume - options.volume) < 1e-6 and step.sharpness == options.final_sharpness(last)
             answer = callback(latest) if callback else None
-            if answer is True or answer is np.True_:
-                status = "stopped"
-            elif number > 1 and is_settled and is_final:
-                status = "converged"
-            elif number == last:
-                status = "out of steps"
+            status = "stopped" if answer is True or answer is np.True_ else _verdict(latest, missed, options, last)
     except KeyboardInterrupt:
         if latest is None:
             raise
@@ -177,41 +223,37 @@ def _follow(
     return latest.ended(status)
 
 
-def _require_memory(model: Model, box: Mesh, cases: int) -> None:
-    unknowns = box.node_count * model.components
-    needed = unknowns * (_BYTES_PER_UNKNOWN + 8 * cases) + _BYTES_PER_CELL * box.cell_count
+def _verdict(design: Design, missed: list[DesignResponse], options: Options, last: int) -> str | None:
+    """The status with which to end, if any."""
+    number = len(design.steps)
+    step = design.steps[-1]
+    change = step.change * magnification(step.sharpness) if number > 1 else math.inf
+    if step.sharpness != options.final_sharpness(last):
+        change = math.inf
+    if not missed:
+        return "converged" if change < options.tolerance else "out of steps" if number == last else None
+    is_stuck = change < _STUCK * options.tolerance
+    if not (is_stuck or number == last):
+        return None
+    advice = "No change of the design helps" if is_stuck else "More steps may help, with start="
+    warn(
+        f"optimize has not met its limits after {number} steps: {in_words(limit.shortfall for limit in missed)}. "
+        f"{advice}; or else loosen them, or allow more material"
+    )
+    return "infeasible"
+
+
+def _require_memory(model: Model, cases: int) -> None:
+    mesh = model.mesh.filling.box if model.mesh.filling else model.mesh
+    unknowns = mesh.node_count * model.components
+    needed = unknowns * (_BYTES_PER_UNKNOWN + 8 * cases) + _BYTES_PER_CELL * mesh.cell_count
     model.device.require(needed, f"optimising with {unknowns:,} unknowns")
 
 
-def _require_feasible(task: Task, cells: int, volume: float) -> None:
-    solid, free = (np.count_nonzero(task.kinds == kind) / cells for kind in (SOLID, FREE))
-    if not solid < volume < solid + free:
+def _require_feasible(task: Task, volume: float | None) -> None:
+    solid, free = (task.volumes.sum(where=task.kinds == kind) for kind in (SOLID, FREE))
+    if volume is not None and not solid + 1e-12 < volume < solid + free - 1e-12:
         raise InputError(
             f"volume is {volume:g} of the whole mesh, but {solid:.4g} of that is kept solid and "
-            f"{max(1 - solid - free, 0):.4g} void, so it must lie between {solid:.4g} and {solid + free:.4g}"
+            f"{max(round(1 - solid - free, 12), 0):.4g} void, so it must lie between {solid:.4g} and {solid + free:.4g}"
         )
-
-
-def _starting_point(mesh: Mesh, kinds: NDArray[np.uint8], start: Start) -> tuple[Floats, list[Step]]:
-    """The variables on the whole box, and the steps that led to them."""
-    variables = (kinds == SOLID).astype(np.float64)
-    steps = list[Step]()
-    if start is None:
-        variables[kinds == FREE] = 0.5
-        return variables, steps
-    if isinstance(start, Design):
-        steps = start.steps
-        start = start.variable_image
-    elif isinstance(start, str | os.PathLike | files.Saved):
-        start, rows, _ = start if isinstance(start, files.Saved) else files.read(start)
-        if mesh.filling and start.size == mesh.cell_count:  # a VTU's cells may be a block within the image
-            start = start.ravel(order="F")
-        steps = [Step(*row)._replace(iterations=int(row[4])) for row in rows.tolist()]
-    given = np.asarray(flat_values(mesh, "start", finite_numbers(start, "start")))
-    if not -1e-6 <= given.min() <= given.max() <= 1 + 1e-6 or not given.max() > 0:
-        raise InputError(
-            f"start must be densities from 0 to 1, not all 0, but runs from {given.min():g} to {given.max():g}"
-        )
-    cells = mesh.image_cells()
-    variables[cells] = np.where(kinds[cells] == FREE, given.clip(0, 1), variables[cells])
-    return variables, steps

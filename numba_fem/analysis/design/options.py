@@ -1,32 +1,42 @@
 """The options of `optimize`, and the continuation of the projection's sharpness."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from numba_fem.runtime.errors import InputError
 
 Projection = float | Callable[[int], float] | None
 
+_OBJECTIVES = "compliance", "volume"
 _SHARPEST = 512
 _STEPS_TO_DOUBLE = 5
 
 
 class Settings(NamedTuple):
-    """The options that are saved with a design, so that the command can continue from it."""
+    """The options that are saved with a design, so that the command can continue from it. 0 stands for None."""
 
     volume: float
     radius: float
     penalty: float
     projection: float
+    filter_length: float = 0.0
+    stress_limit: float = 0.0  # if all cells have the same
 
 
 @dataclass(frozen=True)
 class Options:
-    volume: float
+    volume: float | None
+    objective: Any
+    stress_limit: Any
+    constraints: Sequence[Any]
+    has_cases: bool
     radius: float
+    filter_length: float | None
     penalty: float
     void_modulus: float
     projection: Projection
@@ -34,8 +44,17 @@ class Options:
     tolerance: float
 
     def __post_init__(self) -> None:
-        _require("volume", self.volume, lambda share: 0 < share < 1, "a share of the mesh between 0 and 1")
-        _require("radius", self.radius, lambda cells: cells >= 1, "a number of cells, at least 1")
+        if self.volume is not None:
+            _require("volume", self.volume, lambda share: 0 < share < 1, "a share of the mesh between 0 and 1")
+        self._require_an_aim()
+        _require(
+            "radius",
+            self.radius,
+            lambda cells: cells >= 1,
+            "a number of cells, at least 1 (for a length, give filter_length)",
+        )
+        if self.filter_length is not None:
+            _require("filter_length", self.filter_length, lambda length: length > 0, "a positive length")
         _require("penalty", self.penalty, lambda power: 1 <= power <= 20, "from 1 to 20")
         _require("void_modulus", self.void_modulus, lambda share: 1e-12 <= share < 1, "at least 1e-12 and below 1")
         _require(
@@ -44,6 +63,28 @@ class Options:
         _require("tolerance", self.tolerance, lambda change: change >= 0, "0 or more")
         if not (self.projection is None or callable(self.projection)):
             _checked_sharpness(self.projection)
+
+    def _require_an_aim(self) -> None:
+        objective = self.objective
+        if not (objective is None or callable(objective) or (isinstance(objective, str) and objective in _OBJECTIVES)):
+            raise InputError(f"objective must be 'compliance', 'volume' or a function, not {objective!r}")
+        if not (isinstance(self.constraints, list | tuple) and all(map(callable, self.constraints))):
+            raise InputError("constraints must be a list of functions; supports such as Tie belong in conditions")
+        if self.minimises_volume and not self._has_limits:
+            raise InputError("give a volume to fill, or a stress_limit or constraints under which to find the least")
+
+    @property
+    def _has_limits(self) -> bool:
+        return self.stress_limit is not None or bool(self.constraints)
+
+    @property
+    def minimises_volume(self) -> bool:
+        return self.volume is None if self.objective is None else self.objective == "volume"
+
+    @property
+    def is_classical(self) -> bool:
+        """Whether it asks for the least compliance with a volume, and nothing else."""
+        return self.volume is not None and self.objective in (None, "compliance") and not self._has_limits
 
     def sharpness(self, step: int) -> float:
         """The sharpness at a step, from 1. It grows slowly, or it would fix the layout before that has formed."""
@@ -55,17 +96,19 @@ class Options:
         return self.sharpness(last_step) if callable(self.projection) else float(self.projection or 0)
 
     def power(self, sharpness: float) -> float:
-        """The update's exponent. Sensitivity falls as density ^ -(penalty + 1), so a larger one would oscillate."""
+        """Of the optimality criteria. Sensitivity falls as density ^ -(penalty + 1), so more would oscillate."""
         return min(0.5, 2 / (self.penalty + 1)) / magnification(sharpness)
 
     def settings(self, sharpness: float) -> Settings:
         """The settings to save at a step with that sharpness."""
         projection = sharpness if callable(self.projection) else self.projection or 0
         return Settings(
-            volume=float(self.volume),
+            volume=float(self.volume or 0),
             radius=float(self.radius),
             penalty=float(self.penalty),
             projection=float(projection),
+            filter_length=float(self.filter_length or 0),
+            stress_limit=0.0 if np.ndim(self.stress_limit) else float(self.stress_limit or 0),
         )
 
 

@@ -1,177 +1,179 @@
-"""What is to be optimised, checked and laid out on the whole box: the cells, the supports and the load cases."""
+"""What is to be optimised, checked: the model with its supports, the load cases, and the cells that may change."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
+from numba_fem.analysis.checks.slack import held
+from numba_fem.analysis.checks.unjoined import require_joined
 from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.conditions.condition import Condition
-from numba_fem.analysis.conditions.constraints import Constraint
 from numba_fem.analysis.conditions.in_cells import Gravity, Spin, ThermalStrain
+from numba_fem.analysis.conditions.inertia_relief import InertiaRelief
 from numba_fem.analysis.conditions.supports import constraints_of
-from numba_fem.analysis.design.filtering import FREE, OUTSIDE, SOLID, VOID
+from numba_fem.analysis.design.regions import SOLID, Kinds, Region, kinds_of, require_load_paths, volume_shares
 from numba_fem.analysis.model import Model
-from numba_fem.assembly.cell_values import cell_mask
-from numba_fem.assembly.terms.cell_term import CellTerm
-from numba_fem.dofs.dof_map import Entries, describe_dof
-from numba_fem.materials.fields import TEMPERATURE, Field
-from numba_fem.mesh.faces import Faces, Mask
-from numba_fem.mesh.grid import Grid
-from numba_fem.mesh.mesh import Mesh
-from numba_fem.runtime.device.base import Device
-from numba_fem.runtime.device.interop import to_host
+from numba_fem.assembly.form import WeakForm
+from numba_fem.assembly.term import Term
+from numba_fem.assembly.terms.local import LocalTerm
+from numba_fem.assembly.terms.mass import Mass
+from numba_fem.dofs.constraints import ConstraintHandler
+from numba_fem.dofs.dof_map import NO_ENTRIES, Entries, summed
+from numba_fem.materials.fields import TEMPERATURE
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
-from numba_fem.solvers.method import whole_box
 
-_OneRegion = str | int | ArrayLike | Faces | Callable[[Floats], ArrayLike]
-Region = _OneRegion | Sequence[_OneRegion] | None
 Cases = Iterable[problem.Conditions] | None
+
+_ROUNDING = 1e-12  # of the largest term of a sum
+
+
+class Weight(NamedTuple):
+    """The load M b of the solid cells. A design has each cell's share of it, by its density."""
+
+    mass: Mass
+    acceleration: Floats  # b, with a row per node
+
+
+class LoadCase(NamedTuple):
+    loads: Entries  # those that stay, whatever the design is
+    weights: list[Weight]
+
+
+class Datum(NamedTuple):
+    """The temperature from which the solution is measured, so that no tolerance depends on the scale's zero."""
+
+    level: float = 0.0
+    flows: Entries = NO_ENTRIES  # K times that level at every node, which only films feel
 
 
 class Task(NamedTuple):
-    """The problem on the whole box. `kinds` says of each cell whether it is free, solid, void or outside the mesh."""
+    """`form` is that of the solid part. `kinds` and `volumes` are laid out as in `regions`."""
 
-    device: Device
-    grid: Grid
-    stiffness: CellTerm
-    field: Field
-    dirichlet: Ints
-    cases: list[Entries]
-    kinds: NDArray[np.uint8]
+    model: Model
+    form: WeakForm
+    constraints: ConstraintHandler
+    datum: Datum
+    held_values: Floats  # at the eliminated DoFs, from the datum
+    cases: list[LoadCase]
+    kinds: Kinds
+    volumes: Floats
+
+    @property
+    def has_weight(self) -> bool:
+        return any(case.weights for case in self.cases)
+
+    @property
+    def carries_only_itself(self) -> bool:
+        """Whether no load would be left if the design were empty."""
+        has_loads = any(len(case.loads.indices) for case in self.cases)
+        return not (has_loads or self.held_values.any() or np.any(self.kinds == SOLID))
 
 
 def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: Region, void: Region) -> Task:
-    mesh = model.mesh
-    stiffness = model.stiffness.with_unit_thickness()
-    _, grid = whole_box(model.mesh, "optimize")
-    width = model.components
-    stiffness.depths.require_even("optimize")
-    if not (model.materials.has_laws and stiffness.suits_grids) or np.ndim(stiffness.formulation):
-        raise InputError("optimize needs isotropic Elastic or Conductive materials, and one formulation, not 'reduced'")
-    supports, common = _split(model, conditions)
+    supports, with_terms, common = _split(model, conditions)
+    model, supports = problem.amended(model, supports, with_terms)
     constraints = constraints_of(model, supports)
-    dirichlet = constraints.dirichlet
-    moved = dirichlet.indices[dirichlet.values != 0]
-    if len(moved):
-        what = describe_dof(mesh, model.field, moved[0])
-        remedy = (
-            "measure temperatures from that of the sink" if model.field == TEMPERATURE else "drive the part by forces"
-        )
-        raise InputError(f"optimize needs supports that hold zero, and {what} is not: {remedy}")
-    constraints.require_held(model.device)
+    require_joined(model, constraints)
+    form = problem.weak_form(model, with_terms)
+    if not (model.materials.has_laws and form.is_symmetric):
+        raise InputError("optimize needs Elastic, Anisotropic or Conductive materials, and a symmetric matrix")
+    held(model, form, constraints).require_held_at_rest()
+    model = model._replace(tied_nodes=constraints.tied_nodes)
 
-    kinds = _kinds(mesh, grid, solid, void)
-    loads = _load_cases(model, common, cases, dirichlet.indices)
+    datum = _datum(model, form, constraints, with_terms)
+    held_values = constraints.eliminated_values(constraints.dirichlet.values - datum.level)
     task = Task(
-        device=model.device,
-        grid=grid,
-        stiffness=stiffness.spread(mesh.filling) if mesh.filling else stiffness,
-        field=model.field,
-        dirichlet=_in_box(mesh, dirichlet.indices, width),
-        cases=[case._replace(indices=_in_box(mesh, case.indices, width)) for case in loads],
-        kinds=kinds,
+        model=model,
+        form=form,
+        constraints=constraints,
+        datum=datum,
+        held_values=held_values,
+        cases=[],
+        kinds=kinds_of(model.given, solid, void),
+        volumes=volume_shares(model),
     )
+    task = task._replace(cases=_load_cases(task, [*with_terms, *common], cases))
     if void is not None and model.field != TEMPERATURE:  # a source of heat acts in voids too
-        _require_load_paths(task)
+        loaded = np.setdiff1d(np.concatenate([case.loads.indices for case in task.cases]), constraints.eliminated)
+        require_load_paths(model, task.kinds, loaded // model.components, _nodes_that_may_hold(task))
     return task
 
 
-def _in_box(mesh: Mesh, unknowns: Ints, width: int) -> Ints:
-    return mesh.filling.nodes[unknowns // width] * width + unknowns % width if mesh.filling else unknowns
-
-
-def _split(model: Model, conditions: problem.Conditions) -> tuple[list[Condition], list[Condition]]:
+def _split(model: Model, conditions: problem.Conditions) -> tuple[list[Condition], list[Condition], list[Condition]]:
     supports, with_terms, loads = problem.split(model.materials, conditions)
-    unsupported = [*with_terms, *(support for support in supports if isinstance(support, Constraint))]
-    if unsupported:
-        raise InputError(f"optimize does not support {unsupported[0].name}: its supports are Fixed and Temperature")
-    for load in loads:
-        if isinstance(load, Gravity | Spin | ThermalStrain):
-            raise InputError(f"optimize does not support {load.name}, which would change with the design")
-    return supports, loads
+    for condition in *supports, *with_terms, *loads:
+        if isinstance(condition, ThermalStrain | InertiaRelief):
+            raise InputError(f"optimize does not support {condition.name}, whose forces would change with the design")
+        if condition.is_nonlinear:
+            raise InputError(f"optimize needs a linear model, and this {condition.name} is not linear")
+    return supports, with_terms, loads
 
 
-def _load_cases(model: Model, common: list[Condition], cases: Cases, dirichlet: Ints) -> list[Entries]:
+def _datum(model: Model, form: WeakForm, constraints: ConstraintHandler, films: list[Condition]) -> Datum:
+    """The lowest temperature that is held, or else the mean of those beyond the films."""
+    if model.field != TEMPERATURE:
+        return Datum()
+    for rows in constraints.groups:
+        if np.abs(np.bincount(rows.row, rows.coefficients)).max() > 1e-9 * np.abs(rows.coefficients).max():
+            return Datum()  # this equation would not hold for another zero
+    per_degree = _sum_of_products(model, [(term, np.ones(model.dofs.size)) for term in form.others])
+    if len(constraints.dirichlet.values):
+        level = constraints.dirichlet.values.min()
+    else:
+        level = problem.load_vector(model, films)[0].loads.values.sum() / per_degree.values.sum()
+    return Datum(level=float(level), flows=per_degree._replace(values=level * per_degree.values))
+
+
+def _load_cases(task: Task, common: list[Condition], cases: Cases) -> list[LoadCase]:
+    model = task.model
     if cases is not None and (isinstance(cases, Mapping | str) or not isinstance(cases, Iterable)):
         raise InputError(f"cases must be a list with a list of loads for each case, not a {type(cases).__name__}")
     found = []
     for number, case in enumerate([[]] if cases is None else cases):
-        supports, loads = _split(model, case)
-        if supports:
-            name = supports[0].name
-            raise InputError(f"{name} is in cases[{number}], but all cases share the supports in conditions")
-        indices, values = problem.load_vector(model, [*common, *loads])[0].loads
-        acts = (values != 0) & ~np.isin(indices, dirichlet)
-        if not acts.any():
+        supports, with_terms, loads = _split(model, case)
+        if misplaced := [*supports, *with_terms]:
+            raise InputError(
+                f"{misplaced[0].name} is in cases[{number}], but all cases share the supports in conditions"
+            )
+        all_loads = problem.load_vector(model, [*common, *loads])[0].loads
+        task.constraints.require_carried(all_loads)
+        all_loads = _less(all_loads, task.datum.flows)
+        acts = ~np.isin(all_loads.indices, task.constraints.dirichlet.indices)
+        if not (acts.any() or task.held_values.any()):
             where = "conditions" if cases is None else f"cases[{number}]"
             raise InputError(f"there is nothing to optimise for: {where} has no load on a node that can move")
-        found.append(Entries(indices=indices[acts], values=values[acts]))
+        weights = [Weight(*load.on_cells(model)) for load in (*common, *loads) if isinstance(load, Gravity | Spin)]
+        found.append(LoadCase(loads=_less(all_loads, _sum_of_products(model, weights)), weights=weights))
     if not found:
         raise InputError("cases is empty")
     return found
 
 
-def _kinds(mesh: Mesh, grid: Grid, solid: Region, void: Region) -> NDArray[np.uint8]:
-    mine = np.full(mesh.cell_count, FREE, np.uint8)
-    for name, region, kind in ("solid", solid, SOLID), ("void", void, VOID):
-        if region is not None:
-            chosen = _mask(mesh, grid, region, name)
-            if not chosen.any():
-                raise InputError(f"{name}: empty selection")
-            twice = np.flatnonzero(chosen & (mine != FREE))
-            if len(twice):
-                raise InputError(f"cell {twice[0]} is in both solid and void")
-            mine[chosen] = kind
-    kinds = np.full(np.prod(grid.shape), OUTSIDE, np.uint8)
-    kinds[mesh.image_cells()] = mine
-    return kinds
+def _sum_of_products(model: Model, pairs: Sequence[tuple[Term, Floats]]) -> Entries:
+    """Of each term's matrix and its vector."""
+    if not pairs:
+        return NO_ENTRIES
+    device = model.device
+    total = device.zeros(model.dofs.size, np.float64)
+    for term, vector in pairs:
+        term.residual(device, device.upload(vector), total)
+    values = device.download(total)
+    return Entries(indices=np.flatnonzero(values), values=values[values != 0])
 
 
-def _mask(mesh: Mesh, grid: Grid, region: Region, name: str) -> Mask:
-    mask = np.zeros(mesh.cell_count, np.bool_)
-    if isinstance(region, str) and region not in mesh.cell_sets and region in mesh.face_sets:
-        region = mesh.faces(region)
-    if isinstance(region, Faces):
-        mask[region.cells] = True
-    elif isinstance(region, list | tuple) and any(isinstance(one, Faces | str) or callable(one) for one in region):
-        for one in region:
-            mask |= _mask(mesh, grid, one, name)
-    elif callable(region):
-        places = np.unravel_index(np.arange(np.prod(grid.shape))[mesh.image_cells()], grid.shape, order="F")
-        mask = to_host(region((np.column_stack(places) + 0.5) * grid.spacing + grid.origin))
-        if mask.dtype != np.bool_ or mask.shape != (mesh.cell_count,):
-            raise InputError(
-                f"{name}: the function must give a boolean per cell, not {mask.dtype} of shape {mask.shape}"
-            )
-    else:
-        mask = cell_mask(mesh, region, name)
-    return mask
+def _less(loads: Entries, part: Entries) -> Entries:
+    """The difference, without its zeros."""
+    if len(part.indices):
+        loads = summed([loads, part._replace(values=-part.values)])
+    acts = np.abs(loads.values) > _ROUNDING * np.abs(part.values).max(initial=0)
+    return Entries(indices=loads.indices[acts], values=loads.values[acts])
 
 
-def _require_load_paths(task: Task) -> None:
-    """Refuses a load that no chain of cells which may fill joins to a support."""
-    from scipy import ndimage
-
-    width = task.field.components
-    may_fill = np.pad(np.isin(task.kinds, (FREE, SOLID)).reshape(task.grid.shape[::-1]), 1)
-    groups = ndimage.label(may_fill, np.ones((3,) * may_fill.ndim))[0]
-
-    def group_at(nodes: Ints) -> Ints:
-        places = np.column_stack(np.unravel_index(nodes, task.grid.node_shape[::-1]))
-        around = [groups[tuple((places + corner).T)] for corner in np.ndindex((2,) * groups.ndim)]
-        return np.asarray(np.max(around, axis=0))
-
-    def place_of_first(nodes: Ints) -> str:
-        return f"({', '.join(f'{along:g}' for along in task.grid.coordinates(nodes[:1])[0])})"
-
-    nodes = np.concatenate([loads.indices for loads in task.cases]) // width
-    loaded = group_at(nodes)
-    in_voids = nodes[loaded == 0]
-    if len(in_voids):
-        raise InputError(f"a load acts at {place_of_first(in_voids)}, where every cell is kept void")
-    cut_off = nodes[~np.isin(loaded, group_at(task.dirichlet // width))]
-    if len(cut_off):
-        raise InputError(f"void cuts the load at {place_of_first(cut_off)} off from every support")
+def _nodes_that_may_hold(task: Task) -> Ints:
+    """Those of supports, constraints and springs."""
+    constraints = task.constraints
+    dofs = [constraints.eliminated, *(rows.unknowns for rows in constraints.groups)]
+    dofs += [term.dofs().ravel() for term in task.form.others if isinstance(term, LocalTerm)]
+    return np.concatenate(dofs) // task.model.components
