@@ -189,6 +189,10 @@ SUITES = {
         Row("in the box around it, first call", most=1),
         *map(Row, ["von Mises, again", "one point, again", "strain", "error estimate", "section", "support force"]),
     ],
+    "gpu_design": [
+        Row("100 steps on the tet10 bracket", most=20),
+        *map(Row, ["the same with its weight", "the least volume under 400 MPa"]),
+    ],
     "gpu_frd": [Row("bracket, 2M unknowns", most=2)],
     "gpu_assemblies": [
         Row("ten tied parts", most=1),
