@@ -18,7 +18,7 @@ from numba_fem.materials.fourier import FOURIER
 from numba_fem.materials.material import Material
 from numba_fem.materials.sections import without_section
 from numba_fem.runtime.errors import InputError, in_words
-from numba_fem.torch.checks import per_cell
+from numba_fem.torch.checks import as_tensor, per_cell
 
 
 class LinearMaterial:
@@ -29,12 +29,12 @@ class LinearMaterial:
         self._names = set.intersection(*map(_names_of, materials.members))
         self._constants: dict[tuple[str, torch.device], Tensor] = {}
 
-    def checked(self, given: dict[str, Any]) -> dict[str, Tensor]:
+    def checked(self, given: dict[str, Any], place: torch.device) -> dict[str, Tensor]:
         """A value for each cell."""
         for name in given.keys() - self._names:
             names = in_words(f"{one}=" for one in sorted(self._names))
             raise InputError(f"{name}= is not for {self._materials}, which takes {names}")
-        return {name: per_cell(self._mesh, name, value) for name, value in given.items()}
+        return {name: per_cell(self._mesh, name, as_tensor(value, name, place)) for name, value in given.items()}
 
     def material(self, given: dict[str, Tensor]) -> tuple[Tensor | None, ...]:
         """Each cell's modulus, and lambda / mu if Poisson's ratio is given."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from numba_fem.analysis.adjoint.equilibrium import SolveInputs
+from numba_fem.analysis.adjoint.hyperelastic import HyperelasticModel
 from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.solver import Solver
 from numba_fem.runtime.errors import InputError
@@ -19,6 +20,7 @@ from numba_fem.torch.bridge import Bridge
 from numba_fem.torch.checks import as_tensor, require_in_range
 from numba_fem.torch.linear import LinearMaterial
 from numba_fem.torch.nodes import NodeMaps
+from numba_fem.torch.nonlinear import ParameterTensors
 from numba_fem.torch.result import InputTensors, TensorResult
 from numba_fem.torch.stress import StressMaps
 
@@ -29,7 +31,8 @@ class Solve(torch.nn.Module):
     """A `Solver` as a layer: a call gives the displacement or the temperature, with gradients by the adjoint method.
 
     `loads` are conditions that act in every call, as `Solver.solve` takes them. `rtol` is that of the solve and of its
-    adjoint: by default `solve`'s, or 1e-6 if no tensor is float64. The Solver's own results do not change.
+    adjoint: by default `solve`'s, 1e-12 for a nonlinear model, or 1e-6 if no tensor is float64.
+    The Solver's own results do not change.
 
     >>> import torch
     >>> from numba_fem import Elastic, Fixed, Force, Solver, box
@@ -81,15 +84,16 @@ class Solve(torch.nn.Module):
 
         The results have the precision of the tensors, and lie on their device.
         """
+        parameters = list(parameters) if isinstance(parameters, Iterator) else parameters
         of_material = _given(young=young, poisson=poisson, conductivity=conductivity, scale=scale)
+        of_material |= _given(parameters=parameters)
         at_nodes = _given(forces=forces, prescribed=prescribed, points=points)
         with self._lock:
             if self._solver._driver.current is not self._current:
                 self._set_up()
-            place, dtype = self._place_and_dtype([*of_material.values(), *at_nodes.values(), parameters])
+            place, dtype = self._place_and_dtype([*of_material.values(), *at_nodes.values()])
             at_nodes = {name: as_tensor(value, name, place) for name, value in at_nodes.items()}
-            of_material = {name: as_tensor(value, name, place) for name, value in of_material.items()}
-            of_material = self._material.checked(of_material | _given(parameters=parameters))
+            of_material = self._material.checked(of_material, place)
             require_in_range(of_material | at_nodes)
             tensors = self._input_tensors(of_material, at_nodes, place)
 
@@ -108,9 +112,14 @@ class Solve(torch.nn.Module):
         solver = self._solver
         driver = solver._driver
         with solver._lock:
+            own_loads = solver._nonlinear_case(self._loads)[1] if solver._step else []  # which may add to the set-up
             changed_supports, loads = driver.split(self._loads)
             values = driver.dirichlet_values(changed_supports)
-            self._material = LinearMaterial(driver, loads)
+            self._material: LinearMaterial | ParameterTensors = (
+                ParameterTensors(HyperelasticModel(driver, solver._step, own_loads, values), solver.material)
+                if solver._step
+                else LinearMaterial(driver, loads)
+            )
             self._nodes = NodeMaps(driver.current, values)
             self._stresses = StressMaps(driver.current.model)
             self._changed_values = values if changed_supports else None
@@ -148,8 +157,9 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
         yield value
     elif isinstance(value, torch.nn.Module):
         yield from value.parameters()
-    elif isinstance(value, list | tuple):
-        yield from (one for one in value if isinstance(one, Tensor))
+    elif isinstance(value, list | tuple | Mapping):
+        for one in value.values() if isinstance(value, Mapping) else value:
+            yield from _tensors_in(one)
 
 
 def _as_arrays(tensors: InputTensors, bridge: Bridge) -> SolveInputs:

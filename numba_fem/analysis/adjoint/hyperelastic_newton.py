@@ -95,8 +95,6 @@ class KeptNewton:
         self._loading.end_at(dirichlet)
         on_host = self._device.download(self._forces)
         loads = np.append(dirichlet, on_host)
-        if not np.isfinite(loads).all():
-            raise InputError("forces and prescribed values must be finite, but have NaN or infinity")
         self._at_rest.constraints.require_carried(Entries(indices=self._uncarried, values=on_host[self._uncarried]))
 
         earlier = self._nearest(loads)

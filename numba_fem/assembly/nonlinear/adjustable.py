@@ -108,8 +108,6 @@ class AdjustableMaterial:
         """From its inputs, or None for the material's own. A constant has one entry, or one per cell of the mesh."""
         constants = [at_cells(values, self.cells) for values in self.given.values()]
         for place, (name, values) in enumerate(zip(self.names, given, strict=True)):
-            if values is not None and not np.isfinite(values).all():
-                raise InputError(f"{name} must be finite, but has NaN or infinity")
             if values is not None and name != WEIGHTS:
                 constants[place] = values[0] if len(values) == 1 else values[self.cells]
 
