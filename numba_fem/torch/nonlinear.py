@@ -157,7 +157,7 @@ def _by_term(parameters: Any, names: dict[str, str]) -> Iterator[tuple[str, Any]
             yield key, value
             continue
         count = sum(f"{key}{k + 1}" in names for k in range(len(names)))
-        terms = list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else [value]
+        terms = list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value]
         if len(terms) != count:
             raise InputError(f"parameters[{key!r}] must have an entry for each of {count} terms, not {len(terms)}")
         yield from ((f"{key}{k + 1}", term) for k, term in enumerate(terms))

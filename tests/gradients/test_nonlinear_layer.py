@@ -12,6 +12,7 @@ from numba_fem.analysis.adjoint.hyperelastic_newton import KeptNewton
 from numba_fem.runtime import progress
 from numba_fem.tensor import ddot, det, eye, log, trace
 from samples import assert_close
+from solve_peers import loaded_torch_fem
 
 torch = pytest.importorskip("torch")
 from numba_fem.torch import Solve  # noqa: E402
@@ -223,8 +224,7 @@ def test_a_solve_starts_from_an_earlier_one_only_where_that_leads_to_the_same_br
 
 
 def test_the_gradients_are_those_of_torch_fem():
-    torchfem = pytest.importorskip("torchfem")
-    from torchfem.materials import Hyperelastic3D
+    pytest.importorskip("torchfem")
 
     def psi(F, p):
         return p[0] / 2 * ((F * F).sum() - 3) - p[0] * torch.logdet(F) + p[1] / 2 * torch.logdet(F) ** 2
@@ -235,17 +235,16 @@ def test_the_gradients_are_those_of_torch_fem():
     ours, theirs = tensor([3.0, 5.0]), tensor([3.0, 5.0])
     (layer_of(fem.Hyperelastic(energy, [1, 1]), [])(parameters=ours, forces=forces) * weights).sum().backward()
 
-    usual = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        peer = torchfem.Solid(torch.tensor(BAR.points), torch.tensor(BAR.cells).long(), Hyperelastic3D(psi, theirs))
+    with loaded_torch_fem():
+        from torchfem import Solid
+        from torchfem.materials import Hyperelastic3D
+
+        peer = Solid(torch.tensor(BAR.points), torch.tensor(BAR.cells).long(), Hyperelastic3D(psi, theirs))
         peer.constraints[BAR.nodes(x=0)] = True
         peer.forces = torch.tensor(forces)
         increments = torch.linspace(0, 1, 4)
         u = peer.solve(increments, rtol=1e-12, atol=1e-12, differentiable_parameters=theirs)[0]
         (u * weights).sum().backward()
-    finally:
-        torch.set_default_dtype(usual)
     assert_close(ours.grad.numpy(), theirs.grad.numpy(), 1e-7)
 
 
