@@ -128,7 +128,17 @@ def assemble_matvec(
     >>> forces[mesh.nodes(x=1), 0].round(9).tolist()
     [25.0, 25.0, 25.0, 25.0]
     """
+    if isinstance(mesh, Part):
+        with checked_model(mesh, material, "assemble_matvec"):
+            return _matvec(mesh, material, formulation, device, dtype, False, x, out)
+    if not (isinstance(mesh, Mesh) and isinstance(material, Material)):  # a context would add a tenth to a small call
+        require_model(mesh, material)
     return _matvec(mesh, material, formulation, device, dtype, False, x, out)
+
+
+class _Kept(NamedTuple):
+    product: Product
+    is_symmetric: bool
 
 
 def _matvec(
@@ -146,29 +156,6 @@ def _matvec(
             with_model = partial(_matvec, mesh, material, formulation, device, dtype)
             return through_autograd(partial(with_model, is_transposed), partial(with_model, not is_transposed), x)
         x = for_writing_out(x)
-    if isinstance(mesh, Part):
-        with checked_model(mesh, material, "assemble_matvec"):
-            return _with_kept_product(mesh, material, formulation, device, dtype, is_transposed, x, out)
-    if not (isinstance(mesh, Mesh) and isinstance(material, Material)):  # a context would add a tenth to a small call
-        require_model(mesh, material)
-    return _with_kept_product(mesh, material, formulation, device, dtype, is_transposed, x, out)
-
-
-class _Kept(NamedTuple):
-    product: Product
-    is_symmetric: bool
-
-
-def _with_kept_product(
-    mesh: Mesh,
-    material: Materials,
-    formulation: Formulation,
-    device: DeviceLike,
-    dtype: DTypeLike | None,
-    is_transposed: bool,
-    x: Any,
-    out: Any,
-) -> Any:
     view = borrow(x)
     on_device = type(view) is DeviceArray
     on = gpu(view.ordinal) if on_device and device is None else mesh.communicator.device(device)  # type: ignore[union-attr]

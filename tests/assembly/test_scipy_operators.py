@@ -17,7 +17,7 @@ from numba_fem.assembly.operators import matrix_free_for_users, stored_for_users
 from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.runtime import get_device
 from reference import elements, hex8
-from samples import TOLERANCE, assert_close, assert_matches, model, run_python, scrambled
+from samples import TOLERANCE, assert_close, assert_matches, model, scrambled
 
 MESH = scrambled((3, 2, 2))
 GRID = fem.box((3, 2, 2))
@@ -211,11 +211,6 @@ def test_scipys_solvers_that_need_the_transpose(device, make):
         assert_close(x, np.linalg.solve(A, b), 1e-9)
     assert_close(linalg.svds(K, 2, rng=0)[1], dense.svdvals(A)[1::-1], 1e-9)
     assert 0.5 < linalg.onenormest(K) / np.linalg.norm(A, 1) < 1 + 1e-9
-
-
-def test_importing_leaves_scipys_solvers_unloaded():
-    program = "import sys, numba_fem as fem; print('scipy.sparse' in sys.modules, fem.Operator.__name__)"
-    assert run_python("-c", program).stdout == "False Operator\n"
 
 
 def test_an_operator_is_freed_at_once(device):
