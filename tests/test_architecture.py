@@ -92,7 +92,7 @@ def test_importing_starts_no_driver_and_loads_no_heavy_package_that_may_not_be_n
     done = run_python(
         "-c",
         "import ctypes, sys, numba_fem, numba_nn\n"
-        "print({'numba.cuda', 'bs4', 'meshio', 'matplotlib', 'mpi4py', 'torch', 'cupy', 'pyvista'}"
+        "print({'numba.cuda', 'bs4', 'meshio', 'matplotlib', 'mpi4py', 'torch', 'cupy', 'pyvista', 'scipy.sparse'}"
         " & set(sys.modules))\n"
         "from contextlib import suppress\n"
         "started = False\n"
