@@ -13,8 +13,8 @@ import numpy as np
 
 from numba_fem.linalg.listed_rows import ListedRows, RowProduct
 from numba_fem.linalg.operator import Product
-from numba_fem.linalg.vectors import VectorSpace, add_at, add_multiple, take
-from numba_fem.runtime.device.base import Device
+from numba_fem.linalg.vectors import VectorSpace, add_at, add_multiple, take, taking
+from numba_fem.runtime.device.base import Device, Launch
 from numba_fem.runtime.device.communicator import Halo
 from numba_fem.runtime.host.arrays import Ints
 from numba_fem.runtime.host.blas import one_blas_thread
@@ -155,6 +155,16 @@ class ConstrainedOperator:
         if self._expansion is None:
             return self._eliminated
         return device.upload(np.append(device.download(self._eliminated), self._expansion.reaction_dofs))
+
+    def at_reaction_dofs(self, forces: Array) -> Array:
+        values = self.unconstrained.device.empty(self.reaction_dofs.size, forces.dtype)
+        self._taking((forces, values))
+        return values
+
+    @cached_property
+    def _taking(self) -> Launch:
+        operator = self.unconstrained
+        return taking(operator.device, Placeholder(operator.shape[0], operator.dtype), self.reaction_dofs)
 
     def rounding(self, reactions: Array) -> float:
         """The norm that `restrict` may leave of forces which the MPCs carry. They are given at the `reaction_dofs`."""

@@ -27,6 +27,7 @@ _TR, _TT, _OMEGA, _MINUS_OMEGA, _STEPS = range(11, 16)
 
 _DIVERGED = 1e12
 _MOST_UNREAD = 8  # iterations that a GPU is given at once because they seem sure to be needed
+_SHORT = 100_000  # entries. An iteration on such vectors takes a GPU little longer than a reading does.
 
 
 class KrylovSolver:
@@ -34,6 +35,7 @@ class KrylovSolver:
 
     The operator and the preconditioner must be fit to be captured in a graph. The host reads the state after `batch`
     iterations, or more while the target is far: reading makes a GPU wait, and not reading wastes the rest of a batch.
+    With short vectors, the first batch counts on the pace of the last solve.
     """
 
     NAME: str
@@ -47,7 +49,9 @@ class KrylovSolver:
         self._preconditioner = preconditioner
         self._batch = batch
         is_on_gpus = all(space.communicator.allgather(space.device.pick(cpu=False, gpu=True)))
-        self._longest_batch = max(batch, _MOST_UNREAD) if is_on_gpus else batch
+        self._trusts_pace = is_on_gpus and space.communicator.size == 1 and space.size <= _SHORT
+        self._longest_batch = max(batch, _MOST_UNREAD * (1 + self._trusts_pace)) if is_on_gpus else batch
+        self._iterations_per_digit = 0.0
         self._state = space.device.empty(_STEPS + 3 * self._longest_batch, np.float64)
         self._vectors = [space.empty() for _ in range(self.VECTORS)]  # x, r, p, a product, and any others
         self.spare = self._vectors[1], self._vectors[3]  # idle between solves; the first may hold the next b
@@ -72,10 +76,12 @@ class KrylovSolver:
         state[_LIMIT] = limit
         device.overwrite(self._state, state)
 
+        digits = -math.log10(target) if target > 0 else 0.0
         steps: list[list[float]] = []
         status = RUNNING
         while status == RUNNING:
-            needed = min(_fewest_iterations_left(steps, target), limit - len(steps), self._longest_batch)
+            likely = _fewest_iterations_left(steps, target) if steps else round(self._iterations_per_digit * digits)
+            needed = min(likely, limit - len(steps), self._longest_batch)
             for _ in range(max(needed, self._batch)):
                 self._iterate()
             state = device.download(self._state)
@@ -84,6 +90,8 @@ class KrylovSolver:
             status = int(state[_STATUS])
             if status == RUNNING and monitor and monitor(len(steps), steps[-1][0]):
                 status = GIVEN_UP
+        if self._trusts_pace and status == REACHED_TARGET and digits > 0:
+            self._iterations_per_digit = len(steps) / digits
         return self._vectors[0], status, np.reshape(steps, (-1, 3))
 
     def _start_vectors(self, b: Array, scale: float) -> None:
@@ -104,7 +112,7 @@ class KrylovSolver:
 def _fewest_iterations_left(steps: list[list[float]], target: float) -> int:
     """If each gained as much as the best of the last few, and a little more."""
     norms = [1.0, *(step[0] for step in steps[-4:])][-4:]
-    if not (steps and target > 0):
+    if not target > 0:
         return 0
     best_gain = max(1.0, *(before / after for before, after in pairwise(norms)))
     return int(math.log(norms[-1] / target, 1.5 * best_gain))

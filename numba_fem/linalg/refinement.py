@@ -14,7 +14,7 @@ from numba_fem.linalg import krylov
 from numba_fem.linalg.border import BorderedSolver
 from numba_fem.linalg.constrained import ConstrainedOperator
 from numba_fem.linalg.direct.solver import NOT_DEFINITE, DirectSolver, TransposedSolver
-from numba_fem.linalg.vectors import SparseVector, VectorSpace, add_at, add_multiple, copying, take
+from numba_fem.linalg.vectors import SparseVector, Tally, VectorSpace, add_at, copying
 from numba_fem.runtime.errors import ConvergenceError, InputError
 from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.lang.kernel import ForEach
@@ -51,6 +51,18 @@ class Solved(NamedTuple):
     imbalance: float = math.nan  # u'(K u - f) on the free DoFs, which only `to_goal` measures
 
 
+class _Measures(NamedTuple):
+    """Of the present u."""
+
+    reactions: Array
+    residual: float  # its norm
+    carried: float  # the norm of K u, which is all forces on the body
+    size: float = math.nan  # |u|
+    local: float = math.nan  # |diag(K)^-1 r|: how far the residual would move each DoF alone
+    work: float = math.nan  # f'u
+    correction: float = math.nan  # the norm of the last one
+
+
 @dataclass
 class IterativeRefinement:
     """One solve of K u = f. It corrects `u` in place, and leaves its Dirichlet values as they are.
@@ -70,6 +82,7 @@ class IterativeRefinement:
     history: list[float]  # which it extends
 
     def __post_init__(self) -> None:
+        self._tally = Tally(self.space)
         if self.inner.dtype == self.space.dtype:
             self._residual, self._work = self.inner.spare
         else:
@@ -82,9 +95,10 @@ class IterativeRefinement:
         `softest_diagonal` is about the diagonal that K would have if every cell were the softest one.
         """
         history = self.history
-        reactions, first, _ = self._compute_residual()
-        if first <= self.operator.rounding(reactions) < math.inf:
-            return self._solved(reactions, 0.0, at_rounding_level=False)
+        now = self._measure_guess()
+        first = now.residual
+        if first <= self.operator.rounding(now.reactions) < math.inf:
+            return self._solved(now, 0.0, at_rounding_level=False)
 
         relative = least = least_change = 1.0
         shortfall = rtol  # the factor by which the residual has yet to fall
@@ -92,31 +106,32 @@ class IterativeRefinement:
         deepest = math.inf  # the least residual by the recurrence, which goes on below rounding level
         while True:
             target = max(min(0.9 * shortfall, 1e-3 if fruitless else 0.25), self.inner.attainable)
-            status, correction = self._correct(relative, first, target)
+            status = self._correct(relative, first, target)
             if status == krylov.REACHED_TARGET:
                 deepest = min(deepest, target * relative * first)
-            reactions, norm, carried = self._compute_residual()
+            now = self._measure_corrected()
+            norm = now.residual
             relative = norm / first
-            size = self.space.norm(self.u) or math.nan
+            size = now.size or math.nan
             if history and math.isnan(history[-1]):  # a direct solver has no estimate
                 history[-1] = relative
 
             # `rtol` alone can leave three things unsolved. A Dirichlet value beside a stiff cell makes `first` dwarf
             # the forces that the body ends up carrying. A soft region adds next to nothing to the residual. And so
             # does a stiff part that is out of place, if only soft cells hold it.
-            goal = min(rtol, max(min(_BALANCE_SLACK * rtol, rtol**0.5) * carried / first, _ROUNDING))
+            goal = min(rtol, max(min(_BALANCE_SLACK * rtol, rtol**0.5) * now.carried / first, _ROUNDING))
             allowed_move = size * max(_LOCAL_SLACK * rtol, _ROUNDING)
-            local = self._weighted_norm(self._residual, -1) / allowed_move
+            local = now.local / allowed_move
             harmless = allowed_move * softest_diagonal
             if relative <= goal and local <= 1 and norm <= harmless:
-                return self._solved(reactions, relative, at_rounding_level=False)
+                return self._solved(now, relative, at_rounding_level=False)
 
-            change = correction / size
-            noise = _NOISE * self._weighted_norm(self.u, 1)
+            change = now.correction / size
+            noise = _NOISE * self._diagonal_forces()
             is_settled = status == krylov.REACHED_TARGET and change <= _SETTLED and local <= 1 and deepest <= harmless
-            is_lost_in_mpcs = noise < norm <= self.operator.rounding(reactions)
+            is_lost_in_mpcs = noise < norm <= self.operator.rounding(now.reactions)
             if relative > least / 2 and (is_lost_in_mpcs or (is_settled and norm <= noise)):
-                return self._solved(reactions, relative, at_rounding_level=relative > rtol)
+                return self._solved(now, relative, at_rounding_level=relative > rtol)
 
             # Rounding can break the inner solver down after it has gained much. Another pass then goes on from there.
             has_broken_down = not relative < (least / 2 if status == krylov.BROKE_DOWN else math.inf)
@@ -145,14 +160,15 @@ class IterativeRefinement:
         least = math.inf
         fruitless = 0
         status = krylov.RUNNING
+        now = self._measure_guess()
         while True:
-            reactions, norm, carried = self._compute_residual()
+            norm = now.residual
             first = first or norm
-            wanted = asked = goal(first, carried)
+            wanted = asked = goal(first, now.carried)
             if not norm <= asked:
-                wanted = max(asked, _NOISE * (carried + self._weighted_norm(self.u, 1)))
+                wanted = max(asked, _NOISE * (now.carried + self._diagonal_forces()))
             if norm <= wanted:
-                solved = self._solved(reactions, norm / first if history else 0.0, at_rounding_level=norm > asked)
+                solved = self._solved(now, norm / first if history else 0.0, at_rounding_level=norm > asked)
                 return solved._replace(imbalance=self.space.inner(self.u, self._residual))
 
             has_broken_down = not norm < (least / 2 if status == krylov.BROKE_DOWN else math.inf)
@@ -166,41 +182,67 @@ class IterativeRefinement:
                 )
 
             target = max(min(0.9 * wanted / norm, 0.25), self.inner.attainable)
-            status, _ = self._correct(norm / first, first, target)
+            status = self._correct(norm / first, first, target)
+            now = self._measure_corrected()
             if status == krylov.BROKE_DOWN and fall_back():
                 least = math.inf
                 status = krylov.RUNNING
 
-    def _solved(self, reactions: Array, residual: float, at_rounding_level: bool) -> Solved:
-        f = self.f
-        if isinstance(f, SparseVector):
-            self.space.device.clear(self._work)
-            add_at(self.space.device, self._work, f.indices, 1, f.values)
-            f = self._work
+    def _solved(self, now: _Measures, residual: float, at_rounding_level: bool) -> Solved:
+        work = now.work
+        if math.isnan(work):  # the guess was good enough
+            self._tally.add(self._dense_loads(), self.u)
+            (work,) = self._tally.read()
         return Solved(
-            reactions=reactions,
+            reactions=now.reactions,
             residual=residual,
             at_rounding_level=at_rounding_level,
             history=self.history,
-            work=self.space.inner(f, self.u),
+            work=work,
         )
 
-    def _compute_residual(self) -> tuple[Array, float, float]:
-        """Returns the reactions, the norm of the residual, and the norm of K u, which is all forces on the body."""
-        space = self.space
+    def _measure_guess(self) -> _Measures:
+        reactions = self._compute_residual()
+        carried, residual = map(math.sqrt, self._tally.read())
+        return _Measures(reactions=reactions, residual=residual, carried=carried)
+
+    def _measure_corrected(self) -> _Measures:
+        """The work vector must still have the correction."""
+        tally = self._tally
+        tally.add(self._work, self._work)
+        reactions = self._compute_residual()
+        tally.add(self.u, self.u)
+        self._tally_weighted(self._residual, -1)
+        tally.add(self._dense_loads(), self.u)
+        *squares, work = tally.read()
+        correction, carried, residual, size, local = map(math.sqrt, squares)
+        return _Measures(
+            reactions=reactions,
+            residual=residual,
+            carried=carried,
+            size=size,
+            local=local,
+            work=work,
+            correction=correction,
+        )
+
+    def _compute_residual(self) -> Array:
+        """Returns the reactions, and tallies the squares of K u and of the residual."""
+        device = self.space.device
         residual = self._residual
         self.operator.unconstrained.program(self.u, residual)
-        carried = space.norm(residual)
+        self._tally.add(residual, residual)
         if isinstance(self.f, SparseVector):
-            add_at(space.device, residual, self.f.indices, -1, self.f.values)
+            add_at(device, residual, self.f.indices, -1, self.f.values)
         else:
-            add_multiple(space.device, residual, -1, self.f)
-        reactions = take(space.device, residual, self.operator.reaction_dofs)
+            self.space.add(residual, -1, self.f)
+        reactions = self.operator.at_reaction_dofs(residual)
         self.operator.restrict(residual)
-        return reactions, space.norm(residual), carried
+        self._tally.add(residual, residual)
+        return reactions
 
-    def _correct(self, relative: float, first: float, target: float) -> tuple[int, float]:
-        """Adds a correction to u. Returns why the inner solver stopped, and the norm of the correction."""
+    def _correct(self, relative: float, first: float, target: float) -> int:
+        """Adds a correction to u, and leaves it in the work vector. Returns why the inner solver stopped."""
         space = self.space
         norm = relative * first
         done = len(self.history)
@@ -216,14 +258,27 @@ class IterativeRefinement:
             raise GivenUp
         copying(space.device, correction, self._work, norm)()  # which is float64, as the operator needs
         self.operator.expand(self._work)
-        add_multiple(space.device, self.u, 1, self._work)
-        return status, space.norm(self._work)
+        space.add(self.u, 1, self._work)
+        return status
 
-    def _weighted_norm(self, vector: Array, power: int) -> float:
-        """|diag(K)^power vector| on the free DoFs, for a power of 1 or -1."""
+    def _dense_loads(self) -> Array:
+        """f, which may be in the work vector."""
+        if not isinstance(self.f, SparseVector):
+            return self.f
+        self.space.device.clear(self._work)
+        add_at(self.space.device, self._work, self.f.indices, 1, self.f.values)
+        return self._work
+
+    def _diagonal_forces(self) -> float:
+        """|diag(K) u| on the free DoFs."""
+        self._tally_weighted(self.u, 1)
+        return math.sqrt(*self._tally.read())
+
+    def _tally_weighted(self, vector: Array, power: int) -> None:
+        """The square of diag(K)^power vector on the free DoFs, for a power of 1 or -1."""
         scale = np.float64(self.scale)
         self.space.device.run(_weigh, vector.size, vector, self.inverse_diagonal, scale, power, self._work)
-        return self.space.norm(self._work)
+        self._tally.add(self._work, self._work)
 
     def _cause_to_stop(self, has_broken_down: bool, fruitless: int) -> str | None:
         is_single = self.inner.dtype == np.float32

@@ -35,6 +35,7 @@ class VectorSpace:
         self.communicator = communicator
         self.runs = -(-size // device.pick(cpu=4096, gpu=4))  # the items of a kernel that loops over `entries_of`
         self._vector = Placeholder(size, dtype)
+        self._adding: dict[int, Launch] = {}
         self._sum_ranks = communicator.summing(device, 1, _SCALAR.dtype)
         self._dot = device.pick(cpu=_dot_on_cpu, gpu=_dot_on_gpu)(device, self._vector)
 
@@ -58,6 +59,14 @@ class VectorSpace:
     def norm(self, x: Array) -> float:
         return float(np.sqrt(self.inner(x, x)))
 
+    def add(self, y: Array, sign: int, x: Array) -> None:
+        """y += x, or y -= x. Unlike `add_multiple`, it binds its kernel once."""
+        if sign not in self._adding:
+            self._adding[sign] = self.device.bind(
+                _add_multiple, self.size, self._vector, np.float64(sign), self._vector
+            )
+        self._adding[sign]((y, x))
+
     def add_scaled(self, y: Array, factor: Array, x: Array) -> None:
         """y += factor * x"""
         self._add_scaled((y, factor, x))
@@ -73,6 +82,26 @@ class VectorSpace:
     @cached_property
     def _scale_and_add(self) -> Launch:
         return self.device.bind(_scale_and_add, self.size, self._vector, _SCALAR, self._vector)
+
+
+class Tally:
+    """Dot products that are queued one by one, and come to the host together. So a GPU is waited for only once."""
+
+    _MOST = 8
+
+    def __init__(self, space: VectorSpace) -> None:
+        self._space = space
+        self._values = space.device.empty(self._MOST, np.float64)
+        self._count = 0
+
+    def add(self, x: Array, y: Array) -> None:
+        self._space.dot(x, y, self._values[self._count : self._count + 1])
+        self._count += 1
+
+    def read(self) -> list[float]:
+        """Those since the last reading, in order."""
+        count, self._count = self._count, 0
+        return list(self._space.device.download(self._values[:count]).tolist())
 
 
 @jitable
@@ -135,6 +164,11 @@ def take(device: Device, vector: Array, indices: Array) -> Array:
     values = device.empty(indices.size, vector.dtype)
     device.run(_take, indices.size, vector, indices, values)
     return values
+
+
+def taking(device: Device, vector: Placeholder, indices: Array) -> Launch:
+    """A launch of (vector, values) that does as `take` does."""
+    return device.bind(_take, indices.size, vector, indices, Placeholder(indices.size, vector.dtype))
 
 
 def take_rows(device: Device, vector: Array, rows: Array, width: int) -> Array:

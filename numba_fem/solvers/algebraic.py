@@ -8,7 +8,7 @@ from numba_fem.linalg.multigrid.algebraic import CoarseningPlan, algebraic_level
 from numba_fem.linalg.multigrid.cycle import Hierarchy
 from numba_fem.linalg.multigrid.distributed_algebraic import distributed_algebraic_levels
 from numba_fem.linalg.multigrid.hubs import fitted_hubs
-from numba_fem.linalg.multigrid.options import MultigridOptions
+from numba_fem.linalg.multigrid.options import LARGEST_DENSE, MultigridOptions
 from numba_fem.linalg.multigrid.shapes import Sites
 from numba_fem.linalg.sparse import BlockMatrix
 from numba_fem.linalg.vectors import joined
@@ -26,9 +26,10 @@ def algebraic(
 
     That is when memory peaks, so the levels are not refilled in place: they are freed, and only their `plans` are kept.
     """
-    program = _first_level(matrix, dtype)
-    nullspace = matrix.dofs.near_nullspace()
     dense_limit = options.coarsest_algebraic_size(matrix.size)
+    is_stored = max(dense_limit, LARGEST_DENSE) < matrix.size <= options.stored_limit
+    program = None if is_stored else _first_level(matrix, dtype)
+    nullspace = matrix.dofs.near_nullspace()
     settings = first_level_settings(matrix)
     stored, sites, _ = _stored(matrix)
     return algebraic_levels(stored.pop(), sites, nullspace, dtype, dense_limit, plans, program, settings)

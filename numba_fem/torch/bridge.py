@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,11 @@ import torch
 from torch import Tensor
 
 from numba_fem.linalg.vectors import copying
-from numba_fem.runtime.device.base import Device
+from numba_fem.runtime.device.base import Device, Program
 from numba_fem.runtime.device.interop import borrow
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.lang.jit import Array
+from numba_fem.runtime.lang.kernel import Placeholder
 
 # From the derivative by a function's value, and which inputs need theirs, to the derivative by each input or None.
 PullBack = Callable[[Array, Sequence[bool]], Sequence[Array | None]]
@@ -28,12 +30,12 @@ class Bridge(NamedTuple):
     def array(self, tensor: Tensor) -> Array:
         """A copy, so that a later change of the tensor does not reach it."""
         array = self.device.empty(tensor.numel(), np.float64)
-        self._copy(borrow(tensor.detach().to(self._within_reach)), array)
+        _copying(self.device, array.size)(borrow(tensor.detach().to(self._within_reach)), array)
         return array
 
     def tensor(self, array: Array) -> Tensor:
         tensor = torch.empty(array.size, dtype=torch.float64, device=self._within_reach)
-        self._copy(array, borrow(tensor))
+        _copying(self.device, array.size)(array, borrow(tensor))
         return tensor.to(self.place)
 
     def differentiable(self, value: Array, pull_back: PullBack, *inputs: Tensor | None) -> Tensor:
@@ -45,9 +47,11 @@ class Bridge(NamedTuple):
         """Where a tensor must be for the device to read it."""
         return self.place if self.device == str(self.place) else torch.device("cpu")
 
-    def _copy(self, source: Array, target: Array) -> None:
-        device = self.device
-        device.adapted(lambda x, out: copying(device, x, out)())(source, target)
+
+@lru_cache(maxsize=32)
+def _copying(device: Device, size: int) -> Program:
+    vector = Placeholder(size, np.dtype(np.float64))
+    return device.program([copying(device, vector, vector)])
 
 
 class _WithGradients(torch.autograd.Function):

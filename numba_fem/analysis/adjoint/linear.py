@@ -28,6 +28,7 @@ from numba_fem.assembly.terms.continuum import Continuum
 from numba_fem.dofs.constraints import ConstraintHandler
 from numba_fem.dofs.dof_map import Entries
 from numba_fem.linalg.constrained import clear_at
+from numba_fem.linalg.multigrid.options import current_options
 from numba_fem.linalg.vectors import add_at, add_multiple, duplicate, take
 from numba_fem.runtime.errors import ConvergenceError
 from numba_fem.runtime.host.arrays import Floats
@@ -69,8 +70,8 @@ class LinearModel(DifferentiableModel):
         self._own_shape = self._shape_of(None, model, current.form.others)
 
         device = model.device
-        every_dof = Entries(indices=np.arange(model.dofs.size), values=np.ones(model.dofs.size))
-        self._uncarried_dofs = constraints.uncarried(every_dof)
+        loose = model.dofs.index(np.flatnonzero(~model.mesh.used)).ravel()
+        self._uncarried_dofs = constraints.uncarried(Entries(indices=loose, values=np.ones(len(loose))))
         self._uncarried = device.upload(self._uncarried_dofs)
         self._eliminated_values = device.upload(constraints.eliminated_values(constraints.dirichlet.values))
         self._baseline: _Baseline | None = None
@@ -195,6 +196,7 @@ class LinearModel(DifferentiableModel):
                 SystemMatrix(form, model.field, constraints.eliminated, device=model.device, mpcs=constraints.mpcs),
                 choose_method(form.mesh, model.components, preconditioner, form.suits_grids and not constraints.mpcs),
                 self._current.solver.dtype,
+                options=current_options().for_many_solves(model.device),
                 may_switch=preconditioner != "geometric",
                 may_factorise=preconditioner == "auto",
             )

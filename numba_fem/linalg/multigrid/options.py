@@ -11,6 +11,7 @@ from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.communicator import Communicator
 
 LARGEST_DENSE = 2250  # unknowns of a coarsest level, by default. The time of its inversion grows with their cube
+_IN_CACHE = 50_000  # unknowns, whose matrix a GPU's cache holds
 
 
 class MultigridOptions(NamedTuple):
@@ -22,6 +23,12 @@ class MultigridOptions(NamedTuple):
     fewest_w_cycle_unknowns: int = 2000  # a W-cycle visits smaller levels only once
     fewest_averaged_nodes: int = 2000  # a smaller level is a Galerkin product, and has no averaged moduli
     cycle_dtype: np.dtype[Any] | None = None
+    stored_limit: int = 0  # the most unknowns of a first algebraic level that is stored, and not matrix-free
+
+    def for_many_solves(self, device: Device) -> "MultigridOptions":
+        """A GPU's cycle on a small model lasts as long as its launches do. These take fewer, after a longer set-up."""
+        fewer_launches = self._replace(dense_limit=self.dense_limit or LARGEST_DENSE, stored_limit=_IN_CACHE)
+        return device.pick(cpu=self, gpu=fewer_launches)
 
     def coarsest_size(self, unknowns: int) -> int:
         """`dense_limit`, or by default a size whose inversion is a small part of the set-up for so many unknowns."""
