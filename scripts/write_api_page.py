@@ -57,11 +57,12 @@ TOPICS = {
         "assemble_matvec matrix_free assemble mass_matrix load_vector element_matrices "
         "Operator StoredOperator LinearSystem",
     ),
-    "Images and designs": (
+    "Images": (
         "voxels.md",
         "fem",
-        "voxels read_image Image loose_parts LooseParts compress Compression homogenize Effective optimize Design",
+        "voxels read_image Image loose_parts LooseParts compress Compression homogenize Effective",
     ),
+    "Designs": ("design.md", "fem", "optimize Design"),
     "Several ranks": ("mpi.md", "fem", "distribute Part partition Partition"),
     "Errors": ("solving.md#errors", "fem", "InputError ConvergenceError"),
     "MLPs": ("networks.md", "nn", "MLP Linear LayerNorm RMSNorm Residual"),

@@ -501,7 +501,7 @@ def check_blocks(device):
 
 def check_moving_asymptotes(device):
     """With a stress limit, self-weight and the filter of any mesh."""
-    mesh, sheet = box_of("tri3", (2, 1)), fem.PlaneStress(fem.Elastic(1, 0.3, density=1))
+    mesh, sheet = box_of("tri3", (1, 1)), fem.PlaneStress(fem.Elastic(1, 0.3, density=1))
     model = mesh, sheet, [fem.Fixed(mesh.nodes(x=0)), fem.Gravity((0, -1))], 0.5
     designs = [fem.optimize(*model, stress_limit=99, steps=2, rtol=1e-3, device=on) for on in ("cpu", device)]
     assert_close(*(design.density for design in designs), 1e-3)

@@ -16,7 +16,6 @@ from numba_fem.analysis.design.regions import SOLID, Kinds, Region, kinds_of, re
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.form import WeakForm
 from numba_fem.assembly.term import Term
-from numba_fem.assembly.terms.local import LocalTerm
 from numba_fem.assembly.terms.mass import Mass
 from numba_fem.dofs.constraints import ConstraintHandler
 from numba_fem.dofs.dof_map import NO_ENTRIES, Entries, summed
@@ -175,5 +174,5 @@ def _nodes_that_may_hold(task: Task) -> Ints:
     """Those of supports, constraints and springs."""
     constraints = task.constraints
     dofs = [constraints.eliminated, *(rows.unknowns for rows in constraints.groups)]
-    dofs += [term.dofs().ravel() for term in task.form.others if isinstance(term, LocalTerm)]
+    dofs += [restraint.dofs for term in task.form.others for restraint in term.restraints()]
     return np.concatenate(dofs) // task.model.components
