@@ -65,12 +65,16 @@ class _WithGradients(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, by_value: Tensor) -> tuple[Tensor | None, ...]:
         bridge = ctx.bridge
+        if ctx.pull_back is None:
+            raise RuntimeError("this solve's state was freed by an earlier backward pass: give that retain_graph=True")
         with bridge.lock:
             arrays = ctx.pull_back(bridge.array(by_value), ctx.needs_input_grad[3:])
             gradients = [None if array is None else bridge.tensor(array) for array in arrays]
         if torch.is_grad_enabled():
             sources = by_value, *ctx.saved_tensors
             gradients = [None if one is None else _LastDerivative.apply(one, *sources) for one in gradients]
+        if not torch._C._autograd._get_current_graph_task_keep_graph():  # or a list of losses would keep every state
+            ctx.pull_back = None
         return None, None, None, *gradients
 
 

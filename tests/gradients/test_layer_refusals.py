@@ -1,5 +1,7 @@
 """What a `Solve` cannot do raises, and leaves the layer as it was."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -65,6 +67,18 @@ def test_a_second_derivative_raises_and_is_never_zero(case):
         (gradient.square().sum() + young.sum()).backward()
     with pytest.raises(fem.InputError, match="second derivative"):
         torch.autograd.functional.hessian(lambda values: layer(young=values).sum(), young)
+
+
+def test_a_backward_pass_frees_the_state_unless_it_retains_the_graph(case):
+    result = case.layer().solve(**tensors(case.values()))
+    state, loss = weakref.ref(result._state), result.von_mises.sum()
+    del result
+    loss.backward(retain_graph=True)
+    assert state() is not None
+    loss.backward()
+    assert state() is None
+    with pytest.raises(RuntimeError, match="retain_graph=True"):
+        loss.backward()
 
 
 def test_a_backward_pass_hands_on_a_nan(case):
