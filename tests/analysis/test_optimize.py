@@ -248,6 +248,7 @@ def test_shape_and_plot(tmp_path):
         ({"projection": True}, "projection must be a sharpness"),
         ({"projection": lambda step: -1}, "projection must be a sharpness"),
         ({"steps": 2.5}, "steps must be a positive integer"),
+        ({"steps": 0}, "steps must be a positive integer, unless start"),
         ({"callback": 3}, "callback must be"),
         ({"solid": lambda p: p[:, 0] < 1}, "must lie between 0.5 and 1"),
         ({"solid": [1, 2], "void": [2, 3]}, "cell 2 is in both"),

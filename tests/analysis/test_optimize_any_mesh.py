@@ -226,6 +226,9 @@ def test_mma_goes_on_from_a_design_or_its_files(device, tmp_path):
         rest = run(3, start)
         assert_close(rest.density, whole.density, 1e-6)
         assert_close(rest.history, whole.history, 1e-6)
+    same = run(0, tmp_path / "first.npz")
+    assert (same.history, same.peak_stress) == (first.history, pytest.approx(first.peak_stress))
+    assert np.array_equal(same.density, first.density)
     assert run(1, tmp_path / "first.vtu").compliance == pytest.approx(first.compliance)
 
 

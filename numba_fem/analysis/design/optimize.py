@@ -122,6 +122,8 @@ def optimize(
     if stress_limit is not None:
         options = replace(options, stress_limit=checked_limits(task, stress_limit))
     beginning = beginning_of(task, start, is_full=options.volume is None and options.minimises_volume)
+    if not (steps or beginning.steps):
+        raise InputError("steps must be a positive integer, unless start is a Design or its .npz")
     with Progress(progress, SETTING_UP) as shown, model.fitting():
         structure = Structure(task, options, float(rtol), real)
         return _follow(_designs(task, structure, options, beginning), options, len(beginning.steps), callback, shown)
@@ -149,12 +151,25 @@ def _designs(
         for response in responses:
             response.evaluate(layout, step)
 
+    def report() -> tuple[Design, list[DesignResponse]]:
+        limits = responses[1:]
+        record = Record(
+            steps=steps,
+            objectives=objectives,
+            settings=options.settings(sharpness),
+            peak_stress=next((limit.peak for limit in limits if isinstance(limit, StressLimit)), None),
+            constraints=[limit.value for limit in limits if isinstance(limit, UserResponse)],
+        )
+        return Design(space, model.device, layout, record), [limit for limit in limits if not limit.is_met]
+
     steps = beginning.steps
     objectives = beginning.objectives
     sharpness = steps[-1].sharpness if steps else options.sharpness(1)
     layout = _first_layout(beginning, filtering, options, sharpness)
     if steps:
         analyse(layout, len(steps))
+    if not options.steps:
+        yield report()
     for number in count(len(steps) + 1):
         if steps:
             sharpness = options.sharpness(number)
@@ -169,16 +184,8 @@ def _designs(
             seconds=time.perf_counter() - started,
         )
         steps = [*steps, step]
-        objective, *limits = responses
-        objectives = [*objectives, objective.value]
-        record = Record(
-            steps=steps,
-            objectives=objectives,
-            settings=options.settings(sharpness),
-            peak_stress=next((limit.peak for limit in limits if isinstance(limit, StressLimit)), None),
-            constraints=[limit.value for limit in limits if isinstance(limit, UserResponse)],
-        )
-        yield Design(space, model.device, layout, record), [limit for limit in limits if not limit.is_met]
+        objectives = [*objectives, responses[0].value]
+        yield report()
         started = time.perf_counter()
 
 
@@ -206,7 +213,7 @@ def _follow(
             latest, missed = next(designs)
             number = len(latest.steps)
             shown.text = (
-                f"numba-fem: {bar((number - done) / options.steps)} step {number} of {last}, "
+                f"numba-fem: {bar((number - done) / max(options.steps, 1))} step {number} of {last}, "
                 f"{name} {latest.objective:.5g}, change {latest.steps[-1].change:.3f}"
             )
             answer = callback(latest) if callback else None

@@ -58,7 +58,7 @@ class Options:
         _require("penalty", self.penalty, lambda power: 1 <= power <= 20, "from 1 to 20")
         _require("void_modulus", self.void_modulus, lambda share: 1e-12 <= share < 1, "at least 1e-12 and below 1")
         _require(
-            "steps", self.steps, lambda count: isinstance(self.steps, Integral) and count > 0, "a positive integer"
+            "steps", self.steps, lambda count: isinstance(self.steps, Integral) and count >= 0, "a positive integer"
         )
         _require("tolerance", self.tolerance, lambda change: change >= 0, "0 or more")
         if not (self.projection is None or callable(self.projection)):
