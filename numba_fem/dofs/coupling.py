@@ -93,6 +93,8 @@ class Reference(NamedTuple):
 class RigidRows(FiniteRows):
     """d . (u_i - r - (R - I) a_i) = 0, for each node's `directions` d: (nodes, count, 3)."""
 
+    has_all_curvatures = True
+
     def __init__(self, cloud: Cloud, reference: Reference, directions: Floats) -> None:
         self.curved_nodes = (reference.rotation_node,)
         self._reference = reference

@@ -22,6 +22,7 @@ class FiniteRows(ABC):
     """`u` has the displacement of each term's DoF. A term that may get a coefficient has one at rest, even if zero."""
 
     curved_nodes: tuple[int, ...] = ()  # those of its `curvatures`
+    has_all_curvatures = False  # whether the tangent is exact with them
 
     @abstractmethod
     def at(self, u: Floats) -> Linearised: ...

@@ -81,8 +81,8 @@ class TensorResult(Public):
         """(nodes, 3): the force that supports put on each node; or (nodes,): the heat per time that they feed in."""
         state = self._state
         device = state.model.device
-        if self._nodes.ground_springs and not state.is_linear:
-            raise InputError("the reactions of springs to the ground have no gradient yet in a nonlinear solve")
+        if self._nodes.ground_springs and any(condition.is_nonlinear for condition in state.model.conditions):
+            raise InputError("the reactions of springs to the ground have no gradient yet where a Spring has a table")
         with self._bridge.lock:
             forces = supports.reactions(device, state.constraints, state.residual())
             of_constraints = self._of_residual(

@@ -68,7 +68,7 @@ def gradcheck(solve, *values, device="cpu"):
 
 def test_every_input_passes_gradcheck_under_a_follower_pressure_and_equations(device):
     linked = fem.Equation([(END[0], "x", 1), (BAR.nodes(x=0)[0], "y", -2), (END[1], "z", 0.5)], 0.01)
-    supports = [CLAMP, linked, fem.Roller(END[2:], (1, 0, 1), 0.1)]
+    supports = [CLAMP, linked, fem.Roller(END[2:], (1, 0, 1), 0.1), fem.Spring(END, 0.2)]
     layer = layer_of(RUBBER, [fem.Pressure(BAR.faces(x=2), -1)], supports, device=device)
     forces, moved = np.random.default_rng(0).uniform(0.02, 0.05, (2, *BAR.points.shape))
 
@@ -256,6 +256,7 @@ def test_what_has_no_gradient_or_no_meaning_is_refused():
     for call, message in [
         (lambda: layer_of(fem.Plastic(10, 0.3, 1)), "through a law with history, and Plastic"),
         (lambda: layer_of(fem.PlaneStress(RUBBER), *on_edge), "Pressure in PlaneStress"),
+        (lambda: layer_of(RUBBER, [fem.RemoteLoad(BAR.faces(x=2), force=(0, 1, 0))]), "through this RemoteLoad at"),
         (lambda: layer(points=BAR.points), "no gradient by the points"),
         (lambda: layer(conductivity=1), "takes young=, poisson= and parameters="),
         (lambda: layer(young=1, parameters={"young": 2}), "given twice"),

@@ -35,7 +35,6 @@ class SolvedState(ABC):
     constraints: ConstraintHandler  # linearised here
     inputs: SolveInputs
     u: Array
-    is_linear = False
 
     @abstractmethod
     def adjoint(self, by_u: Array) -> Array:

@@ -24,7 +24,6 @@ from numba_fem.assembly.nonlinear.solid import NonlinearSolid
 from numba_fem.assembly.sensitivity import Derivatives, Needed
 from numba_fem.dofs.constraints import ConstraintHandler
 from numba_fem.linalg.vectors import duplicate
-from numba_fem.mesh.part import Part
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array
@@ -42,8 +41,8 @@ class HyperelasticModel(DifferentiableModel):
         current = driver.current
         self.model = model = current.model
         self.constraints = current.constraints
-        if isinstance(model.given, Part):
-            raise InputError("a nonlinear solve has no gradients on several ranks yet: solve in one process")
+        if step.nlgeom:
+            _require_exact_curvatures(current.constraints)
         _require_no_history(model, model.nonlinear_solid(step.nlgeom))
         self.materials = AdjustableMaterial.all_of(model.given, model.materials, step.nlgeom, model.device)
         self._step = step._replace(loads=[Timed(amplitude=RAMP, conditions=loads)], keeps_frames=False)
@@ -150,6 +149,16 @@ class HyperelasticState(SolvedState):
 def _by_material(materials: Sequence[AdjustableMaterial], entries: Iterator[Any]) -> list[list[Any]]:
     """Splits them among the materials' `names`. Any that are missing at the end are None."""
     return [[next(entries, None) for _ in material.names] for material in materials]
+
+
+def _require_exact_curvatures(constraints: ConstraintHandler) -> None:
+    """Newton's method can do without them, but the adjoint cannot."""
+    for group, source in zip(constraints.groups, constraints.sources, strict=True):
+        if group.finite and not group.finite.has_all_curvatures:
+            raise InputError(
+                f"there is no gradient yet through this {source.name} at finite strain: give a remote point "
+                "rigid=True, and in place of a Preload shrink the shank by a ThermalStrain"
+            )
 
 
 def _require_no_history(model: Model, solid: NonlinearSolid) -> None:

@@ -186,7 +186,11 @@ class KeptNewton:
     def _linearise(self) -> None:
         """The exact tangent, which depends on nothing but the equilibrium."""
         self._newton.forget()
-        self._newton.evaluate(self._loads_at(1.0).action)
+        self._form.tightens_springs = False
+        try:
+            self._newton.evaluate(self._loads_at(1.0).action)
+        finally:
+            self._form.tightens_springs = True
         self._newton.solver.new_tangent()
         self._is_transposed = False
 

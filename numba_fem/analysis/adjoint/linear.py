@@ -203,8 +203,6 @@ class LinearModel(DifferentiableModel):
 
 
 class LinearState(SolvedState):
-    is_linear = True
-
     def __init__(
         self, owner: LinearModel, inputs: SolveInputs, parameters: CellParameters, baseline: _Baseline, rtol: float
     ) -> None:

@@ -81,7 +81,8 @@ class NonlinearForm:
             (term, HostRows(solid.mesh, term.node_sets, self.matrix)) for term in springs if len(term.node_sets)
         ]
         self._linear_terms = [term for term in local.others if term not in springs]
-        self._tightens_springs = tightens_springs and solid.is_finite and any(term.turns for term in springs)
+        self.tightens_springs = tightens_springs
+        self._has_turning_springs = solid.is_finite and any(term.turns for term in springs)
         self._space = VectorSpace(device, self.size, np.dtype(np.float64), self.mesh.communicator)
         self._dead: list[SparseVector] = []
         self.has_load_stiffness = True  # whether the tangent has that of the loads which follow the body
@@ -142,7 +143,7 @@ class NonlinearForm:
         copying(self.device, self.solid.new_history, self.solid.history)()
 
     def _add_springs(self, u: Array, with_tangent: bool) -> None:
-        load = self._space.norm(self.external) if self._tightens_springs else None
+        load = self._space.norm(self.external) if self.tightens_springs and self._has_turning_springs else None
         for springs, rows in self._springs:
             with np.errstate(all="ignore"):  # Newton's method judges forces that are not finite
                 local = springs.at(rows.values(u), self.solid.solid.is_finite, load)
