@@ -269,6 +269,8 @@ def test_shape_and_plot(tmp_path):
         ({"conditions": [fem.InertiaRelief(), DOWN]}, "InertiaRelief, whose forces would change"),
         ({"conditions": [CLAMP, fem.Gravity((0, 0, -1))]}, "Gravity needs the material's density"),
         ({"cases": [[fem.Spring("xmax", 1)]]}, r"Spring is in cases\[0\]"),
+        ({"cases": [[fem.RemoteLoad("xmax", force=(1, 0, 0), rigid=True)], []]}, r"RemoteLoad is in cases\[0\]"),
+        ({"conditions": [CLAMP, fem.Preload(np.ones(150, bool), 1)]}, "Preload, whose forces would change"),
         ({"solid": np.ones(150, bool)}, "nothing to design"),
         ({"filter_length": 0}, "filter_length must be a positive length"),
         ({"volume": None}, "give a volume to fill, or a stress_limit or constraints"),

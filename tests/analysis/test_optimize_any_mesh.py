@@ -141,6 +141,20 @@ def test_heat_does_not_depend_on_the_zero_of_its_scale(device):
     assert_slopes_match_differences(MESH, copper, conditions(3), device=device)
 
 
+def test_a_rigid_remote_load_may_differ_from_case_to_case():
+    cases = [[fem.RemoteLoad(END, (3, 0), force=force, rigid=True)] for force in [(0, 1), (2, 0)]]
+    design = fem.optimize(MESH, sheet(), CLAMP, 0.5, cases=cases, penalty=1, steps=1)
+    solved = [fem.solve(MESH, sheet(35), [CLAMP, *case], formulation="full").compliance for case in cases]
+    assert design.compliance == pytest.approx(sum(solved))
+
+
+def test_with_no_limit_at_all_the_stiffest_part_is_nearly_solid():
+    design = fem.optimize(MESH, sheet(), [CLAMP, DOWN], objective="compliance", steps=10)
+    assert design.compliance == pytest.approx(
+        fem.solve(MESH, sheet(), [CLAMP, DOWN], formulation="full").compliance, 0.01
+    )
+
+
 def test_a_support_that_moves_meets_the_stiffest_part():
     conditions = [CLAMP, fem.Fixed(END, y=-0.1)]
     design = fem.optimize(MESH, sheet(), conditions, 0.4, steps=12)

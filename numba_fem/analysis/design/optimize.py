@@ -237,8 +237,10 @@ def _verdict(design: Design, missed: list[DesignResponse], options: Options, las
     change = step.change * magnification(step.sharpness) if number > 1 else math.inf
     if step.sharpness != options.final_sharpness(last):
         change = math.inf
-    if not missed:
-        return "converged" if change < options.tolerance else "out of steps" if number == last else None
+    if not missed and change < options.tolerance:
+        return "converged"
+    if not missed or options.is_classical:  # a volume alone can always be met
+        return "out of steps" if number == last else None
     is_stuck = change < _STUCK * options.tolerance
     if not (is_stuck or number == last):
         return None

@@ -8,7 +8,9 @@ import numpy as np
 from numba_fem.analysis.checks.slack import held
 from numba_fem.analysis.checks.unjoined import require_joined
 from numba_fem.analysis.conditions import problem
+from numba_fem.analysis.conditions.bolts import Preload
 from numba_fem.analysis.conditions.condition import Condition
+from numba_fem.analysis.conditions.couplings import Coupling
 from numba_fem.analysis.conditions.in_cells import Gravity, Spin, ThermalStrain
 from numba_fem.analysis.conditions.inertia_relief import InertiaRelief
 from numba_fem.analysis.conditions.supports import constraints_of
@@ -72,7 +74,8 @@ class Task(NamedTuple):
 
 def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: Region, void: Region) -> Task:
     supports, with_terms, common = _split(model, conditions)
-    model, supports = problem.amended(model, supports, with_terms)
+    couplings, loads_by_case = _split_cases(model, cases, supports)
+    model, supports = problem.amended(model, [*supports, *couplings], with_terms)
     constraints = constraints_of(model, supports)
     require_joined(model, constraints)
     form = problem.weak_form(model, with_terms)
@@ -93,7 +96,7 @@ def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: R
         kinds=kinds_of(model.given, solid, void),
         volumes=volume_shares(model),
     )
-    task = task._replace(cases=_load_cases(task, [*with_terms, *common], cases))
+    task = task._replace(cases=[_load_case(task, name, [*with_terms, *common, *own]) for name, own in loads_by_case])
     if void is not None and model.field != TEMPERATURE:  # a source of heat acts in voids too
         loaded = np.setdiff1d(np.concatenate([case.loads.indices for case in task.cases]), constraints.eliminated)
         require_load_paths(model, task.kinds, loaded // model.components, _nodes_that_may_hold(task))
@@ -101,13 +104,33 @@ def task_of(model: Model, conditions: problem.Conditions, cases: Cases, solid: R
 
 
 def _split(model: Model, conditions: problem.Conditions) -> tuple[list[Condition], list[Condition], list[Condition]]:
-    supports, with_terms, loads = problem.split(model.materials, conditions)
-    for condition in *supports, *with_terms, *loads:
-        if isinstance(condition, ThermalStrain | InertiaRelief):
+    listed = problem.listed(conditions)
+    parts = problem.split(model.materials, listed)
+    for condition in listed:
+        if isinstance(condition, ThermalStrain | InertiaRelief | Preload):
             raise InputError(f"optimize does not support {condition.name}, whose forces would change with the design")
         if condition.is_nonlinear:
             raise InputError(f"optimize needs a linear model, and this {condition.name} is not linear")
-    return supports, with_terms, loads
+    return parts
+
+
+def _split_cases(
+    model: Model, cases: Cases, shared: list[Condition]
+) -> tuple[list[Condition], list[tuple[str, list[Condition]]]]:
+    """The couplings of their rigid remote loads, which must act in all cases, and each case's name and loads."""
+    if cases is None:
+        return [], [("conditions", [])]
+    if isinstance(cases, Mapping | str) or not isinstance(cases, Iterable):
+        raise InputError(f"cases must be a list with a list of loads for each case, not a {type(cases).__name__}")
+    split = [_split(model, case) for case in cases]
+    if not split:
+        raise InputError("cases is empty")
+    everywhere = set.intersection(*({one.key(model) for one in (*shared, *supports)} for supports, _, _ in split))
+    for number, (supports, with_terms, _) in enumerate(split):
+        for one in *supports, *with_terms:
+            if not (isinstance(one, Coupling) and one.key(model) in everywhere):
+                raise InputError(f"{one.name} is in cases[{number}], but all cases share the supports in conditions")
+    return split[0][0], [(f"cases[{number}]", loads) for number, (_, _, loads) in enumerate(split)]
 
 
 def _datum(model: Model, form: WeakForm, constraints: ConstraintHandler, films: list[Condition]) -> Datum:
@@ -125,29 +148,15 @@ def _datum(model: Model, form: WeakForm, constraints: ConstraintHandler, films: 
     return Datum(level=float(level), flows=per_degree._replace(values=level * per_degree.values))
 
 
-def _load_cases(task: Task, common: list[Condition], cases: Cases) -> list[LoadCase]:
+def _load_case(task: Task, name: str, conditions: list[Condition]) -> LoadCase:
     model = task.model
-    if cases is not None and (isinstance(cases, Mapping | str) or not isinstance(cases, Iterable)):
-        raise InputError(f"cases must be a list with a list of loads for each case, not a {type(cases).__name__}")
-    found = []
-    for number, case in enumerate([[]] if cases is None else cases):
-        supports, with_terms, loads = _split(model, case)
-        if misplaced := [*supports, *with_terms]:
-            raise InputError(
-                f"{misplaced[0].name} is in cases[{number}], but all cases share the supports in conditions"
-            )
-        all_loads = problem.load_vector(model, [*common, *loads])[0].loads
-        task.constraints.require_carried(all_loads)
-        all_loads = _less(all_loads, task.datum.flows)
-        acts = ~np.isin(all_loads.indices, task.constraints.dirichlet.indices)
-        if not (acts.any() or task.held_values.any()):
-            where = "conditions" if cases is None else f"cases[{number}]"
-            raise InputError(f"there is nothing to optimise for: {where} has no load on a node that can move")
-        weights = [Weight(*load.on_cells(model)) for load in (*common, *loads) if isinstance(load, Gravity | Spin)]
-        found.append(LoadCase(loads=_less(all_loads, _sum_of_products(model, weights)), weights=weights))
-    if not found:
-        raise InputError("cases is empty")
-    return found
+    loads = problem.load_vector(model, conditions)[0].loads
+    task.constraints.require_carried(loads)
+    loads = _less(loads, task.datum.flows)
+    if np.isin(loads.indices, task.constraints.dirichlet.indices).all() and not task.held_values.any():
+        raise InputError(f"there is nothing to optimise for: {name} has no load on a node that can move")
+    weights = [Weight(*load.on_cells(model)) for load in conditions if isinstance(load, Gravity | Spin)]
+    return LoadCase(loads=_less(loads, _sum_of_products(model, weights)), weights=weights)
 
 
 def _sum_of_products(model: Model, pairs: Sequence[tuple[Term, Floats]]) -> Entries:

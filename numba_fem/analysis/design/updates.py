@@ -61,7 +61,7 @@ class _ByAsymptotes:
         self._filter = filtering
         free = np.where(task.kinds == FREE, task.volumes, 0)
         self._method = MovingAsymptotes(filtering.space, filtering.device.upload(free / free.sum()))
-        self._has_volume = options.volume is not None
+        self._may_waste_away = options.volume is None or options.minimises_volume
         self._holds_volume = options.is_classical and task.carries_only_itself
 
     def updated(self, old: Densities, responses: list[DesignResponse], sharpness: float) -> Densities:
@@ -70,7 +70,7 @@ class _ByAsymptotes:
             objective, volume = functions
             reward = _REWARD * self._method.size_of(objective.slope) / self._method.size_of(volume.slope)
             add_multiple(self._filter.device, objective.slope, -reward, volume.slope)
-        if not self._has_volume and any(self._is_far_from_met(one, old.variables) for one in functions[1:]):
+        if self._may_waste_away and any(self._is_far_from_met(one, old.variables) for one in functions[1:]):
             self._filter.device.clear(functions[0].slope)
         stride = self._stride(responses, magnification(sharpness))
         variables, state = self._method.step(old.variables, functions, old.asymptotes, stride)
