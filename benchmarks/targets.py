@@ -321,7 +321,8 @@ SUITES = {
     ],
     "cpu_readers": [_versus(reader, "ten times the size", "the usual size", most=13) for reader in READERS],
     "cpu_voxels": [
-        Row("a step on 64 x 32 x 32, mean of 20", "the same in SciPy", of=of) for of in ("time", "iterations")
+        *(Row("a step on 64 x 32 x 32, mean of 20", "the same in SciPy", of=of) for of in ("time", "iterations")),
+        *(Row(f"an STL of {cells}") for cells in ("256 x 128 x 128 cells", "2M tet4 cells")),
     ],
     "cpu_mpi": [
         *(_over_one_rank(f"matvec, {form}", 2, 1.7) for form in ("general", "voxel")),

@@ -4,12 +4,15 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import ndimage, sparse
 from scipy.sparse.linalg import cg
 
 import numba_fem as fem
+from element_meshes import box_of
+from numba_fem.analysis.design.surface.saving import save_stl
 from numba_fem.cli.optimize import cantilever
 from reference import hex8, topology
+from stl_files import Solid
 
 STEPS, (MESH, MATERIAL, CONDITIONS) = 20, cantilever((64, 32, 32))
 pytestmark = pytest.mark.usefixtures("two_threads")
@@ -48,3 +51,12 @@ def test_scipy(measure):
         unknowns=loads.size, iterations=round(len(calls) / STEPS)
     )
     assert optimized().history == pytest.approx(history, rel=1e-4)
+
+
+@pytest.mark.parametrize("cells", ["256 x 128 x 128", "2M tet4"])
+def test_stl(measure, tmp_path, cells):
+    size = 2, 1, 1
+    mesh = box_of("tet4", (110, 55, 55), size, shift=0.2) if "tet4" in cells else fem.box((256, 128, 128), size)
+    density = ndimage.map_coordinates(optimized().image, 32 * mesh.cell_centers.T - 0.5, order=1, mode="nearest")
+    measure(f"an STL of {cells} cells", lambda: save_stl(tmp_path / "part.stl", mesh, density, 0.5), rounds=3, warmup=0)
+    assert Solid(tmp_path / "part.stl").volume == pytest.approx(mesh.cell_volumes[density >= 0.5].sum(), rel=1e-3)

@@ -36,7 +36,7 @@ from, and a picture. Ctrl-C writes them for the latest design. With --start, the
 the volume, stress limit, filter, penalty and projection of a .npz."""
 EXAMPLES = [
     "part.inp --volume 0.4 --solid BEARING BOLTS",
-    "part.inp --stress-limit 200",
+    "part.inp --stress-limit 200 -o part.stl",
     "--cells 96 48 48 --volume 0.12 --radius 3 --projection 8",
     "--mbb 180 60 --volume 0.5 --radius 4",
     "--start design.npz --steps 50",
@@ -70,8 +70,9 @@ def add_arguments(parser: Parser) -> None:
     add("--steps", type=int, help="the most design steps to take (default: 100)")
     add("--tolerance", type=float, help="stop once no variable changes by this much (default: 0.01)")
     add("--start", type=Path, metavar="FILE", help="a saved .npz or .vtu, or densities as .npy (default: uniform ones)")
-    output = "a .vtu, .vtk, .xdmf or .npz file (default: design.vtu)"
+    output = "a .vtu, .vtk, .xdmf, .npz or .stl file (default: design.vtu)"
     add("-o", "--output", type=Path, default=Path("design.vtu"), metavar="FILE", help=output)
+    add("--threshold", type=float, help="the least density that is solid, in an .stl and the picture (default: 0.5)")
     add("--plot", type=Path, metavar="PICTURE", help="where to draw it (default: the output's name with .png)")
     parser.add_device()
 
@@ -95,6 +96,8 @@ def run(options: Namespace) -> bool:
     output = files.require_target(options.output)
     outputs = list(dict.fromkeys([files.require_target(output.with_suffix(".npz")), output]))
     plot = _plot_path(options.plot, output)
+    if options.threshold is not None and not 0 < options.threshold <= 1:
+        raise InputError(f"--threshold must be above 0 and at most 1, not {options.threshold:g}")
 
     given = {name: getattr(options, name) for name in _PASSED_ON if getattr(options, name) is not None}
     chosen = _defaults(options.start) | given
@@ -110,9 +113,9 @@ def run(options: Namespace) -> bool:
         design = optimize(mesh, material, conditions, solid=options.solid, void=options.void, **chosen)
     except ConvergenceError as error:
         if error.design:
-            _write(error.design, outputs, None)
+            _write(error.design, [path for path in outputs if not _is_surface(path)], None, None)
         raise
-    _write(design, outputs, plot)
+    _write(design, outputs, plot, options.threshold)
     if design.status == "interrupted":
         raise KeyboardInterrupt
     return design.status != "infeasible"
@@ -162,11 +165,15 @@ def _plot_path(given: Path | None, output: Path) -> Path | None:
         return None
 
 
-def _write(design: Design, outputs: list[Path], plot: Path | None) -> None:
+def _is_surface(path: Path) -> bool:
+    return path.suffix.lower() == ".stl"
+
+
+def _write(design: Design, outputs: list[Path], plot: Path | None, threshold: float | None) -> None:
     print(design, flush=True)
     for path in outputs:
-        design.save(path)
+        design.save(path, threshold=threshold if _is_surface(path) else None)
         print(f"  wrote {path}", flush=True)
     if plot:
-        design.plot(plot)
+        design.plot(plot, threshold=threshold)
         print(f"  wrote {plot}")

@@ -1,4 +1,4 @@
-"""The STL file of given densities. `Solid` asserts that each is watertight."""
+"""The STL file of a design. `Solid` asserts that each is watertight."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ import numba_fem as fem
 from element_meshes import CUTS, box_of, side_by_side
 from numba_fem.analysis.design.surface.saving import save_stl
 from numba_fem.assembly.depths import SOLID, Depths
+from numba_fem.cli import main, optimize
 from round_meshes import PLANE, tube
 from stl_files import Solid
 
@@ -201,3 +202,28 @@ def test_what_is_refused_leaves_the_old_file(saved, tmp_path):
     with pytest.raises(fem.InputError, match="use other units"):
         saved(fem.box((1, 1, 1), size=1e40), 1)
     assert Solid(tmp_path / "part.stl").volume == 1
+
+
+def test_a_design_saves_with_its_thickness_and_its_threshold(tmp_path):
+    mesh, _, conditions = optimize.mbb_beam((30, 10))
+    pad = mesh.cell_centers[:, 0] < 2
+    design = fem.optimize(mesh, fem.PlaneStress(fem.Elastic(1, 0.3), 2.5), conditions, 0.5, solid=pad, steps=15)
+    for threshold in None, 0.3:
+        design.save(tmp_path / "beam.stl", threshold=threshold)
+        beam = Solid(tmp_path / "beam.stl")
+        assert beam.volume == pytest.approx(2.5 * design.to_mesh(threshold or 0.5).volume(), rel=0.02)
+        assert beam.bounds.tolist() == [[0, 0, -1.25], [30, 10, 1.25]] and beam.area_at(0, 0) == pytest.approx(25)
+    with pytest.raises(fem.InputError, match=r"beam\.stl: threshold must be above 0"):
+        design.save(tmp_path / "beam.stl", threshold=1.5)
+    with pytest.raises(fem.InputError, match=r"threshold is for an \.stl"):
+        design.save(tmp_path / "beam.vtu", threshold=0.5)
+
+
+def test_the_command_writes_an_stl_after_the_file_to_go_on_from(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["optimize", "--cells", "8", "2", "4", "--steps", "1", "-o", "part.stl"]) == 1
+    assert "part.stl: threshold must be above 0 and at most the largest density, 0.3" in capsys.readouterr().err
+    assert main(["optimize", "--start", "part.npz", "--steps", "9", "-o", "part.stl", "--threshold", "0.3"]) == 0
+    with np.load("part.npz") as arrays:
+        assert Solid("part.stl").volume == pytest.approx(np.mean(arrays["density"] >= 0.3), rel=0.03)
+    assert b"Written by the command numba-fem optimize." in (tmp_path / "part.stl").read_bytes()[:80]

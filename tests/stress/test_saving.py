@@ -16,6 +16,7 @@ import numba_fem as fem
 import numba_nn as nn
 from mishaps import KILLED, full_at, killed_at, killed_when_full, outcome, without_privileges
 from numba_fem.analysis.design import files as design_files
+from numba_fem.analysis.design.surface.saving import save_stl
 from numba_fem.mesh.local import ListedLocal, Numbering, Outline
 from numba_fem.plot import figure
 from numba_fem.runtime.device.communicator import ALONE
@@ -62,6 +63,7 @@ WRITERS = {
     ".pvtu": save_pieces,
     **dict.fromkeys([".png", ".jpg", ".pdf", ".svg"], lambda path, size: figure.save(picture(size), path)),
     ".npz": lambda path, size: design_files.write(path, NOISE[:size], design_files.Saved(NOISE[:size])),
+    ".stl": lambda path, size: save_stl(path, cube(size), np.ones(size**3), 0.5),
     ".safetensors": lambda path, size: nn.MLP([NOISE[:size]], None, device="cpu").save(path),
 }
 

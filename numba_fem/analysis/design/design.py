@@ -10,7 +10,9 @@ import numpy as np
 from numba_fem.analysis.design import files
 from numba_fem.analysis.design.filtering import Densities
 from numba_fem.analysis.design.options import Settings
+from numba_fem.analysis.design.surface.saving import save_stl
 from numba_fem.assembly.depths import Depths
+from numba_fem.formats.writing import naming_the_target
 from numba_fem.mesh.excerpt import excerpt
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.grid import read_only
@@ -20,7 +22,7 @@ from numba_fem.runtime.device.base import Device
 from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError, counted
-from numba_fem.runtime.files.saving import FileName, as_path
+from numba_fem.runtime.files.saving import FileName
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.public import Public
 from numba_fem.solvers.method import whole_box
@@ -129,19 +131,27 @@ class Design(Public):
 
     def to_mesh(self, threshold: float = 0.5) -> Mesh:
         """A mesh of the cells whose density is at least `threshold`."""
-        level = finite_numbers(threshold, "threshold")
-        if level.ndim or not 0 < level <= self.density.max():
-            raise InputError(f"threshold must be above 0 and at most the largest density, {self.density.max():g}")
+        level = self._checked(threshold)
         if not self.mesh.image_shape:
             return excerpt(self.mesh, np.flatnonzero(self.density >= level))
         return image_mesh(self.image >= level, whole_box(self.mesh, "a design")[1])
 
-    def save(self, path: FileName) -> None:
-        """Writes .vtu, .vtk or .xdmf with the cell fields "density" and "variables", or .npz with the steps too."""
-        if as_path(path).suffix.lower() == ".npz":
+    def save(self, path: FileName, *, threshold: float | None = None) -> None:
+        """Writes .vtu, .vtk or .xdmf with the cell fields "density" and "variables", or .npz with the steps too.
+
+        An .stl has a smooth, watertight surface around the cells whose density is at least `threshold`, by default 0.5.
+        """
+        target = files.require_target(path)
+        suffix = target.suffix.lower()
+        if suffix == ".stl":
+            with naming_the_target(target):
+                level = self._checked(0.5 if threshold is None else threshold)
+            save_stl(target, self.mesh, self.density, level, depths=self._space.depths, kept=self._space.kept)
+        elif threshold is not None:
+            raise InputError(f"threshold is for an .stl file, and a {suffix} has every cell: save to_mesh(threshold)")
+        elif suffix == ".npz":
             files.write(path, self._as_image(self._layout.density), self.as_saved())
         else:
-            files.require_target(path)
             self.mesh.save_fields(path, {}, {"density": self.density, "variables": self.variables})
 
     def plot(self, path: FileName | None = None, *, threshold: float | None = None, **options: Any) -> Any:
@@ -177,6 +187,12 @@ class Design(Public):
         other.device = self.device
         other.status = status
         return other
+
+    def _checked(self, threshold: float) -> float:
+        level = finite_numbers(threshold, "threshold")
+        if level.ndim or not 0 < level <= self.density.max():
+            raise InputError(f"threshold must be above 0 and at most the largest density, {self.density.max():g}")
+        return float(level)
 
     def _as_image(self, values: Any) -> Floats:
         """They stay flat if the mesh lies on no grid."""

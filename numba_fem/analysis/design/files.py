@@ -33,7 +33,7 @@ class Saved(NamedTuple):
 
 
 def require_target(path: FileName) -> Path:
-    return require_field_path(path, also=(".npz",))
+    return require_field_path(path, also=(".npz", ".stl"))
 
 
 def write(path: FileName, density: Floats, saved: Saved) -> None:

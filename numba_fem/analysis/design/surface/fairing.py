@@ -57,7 +57,19 @@ def faired(surface: TriangleMesh, reaches: Floats) -> TriangleMesh:
             free_areas = halfway @ free_areas
         offsets = np.divide(volumes, free_areas, out=np.zeros(len(start)), where=free_areas > 0)
         moves = within_reach(moves - offsets[:, None] * (normals / areas[:, None]))
-    return TriangleMesh(points=start + moves, triangles=triangles)
+    return _without_folds(surface, moves)
+
+
+def _without_folds(surface: TriangleMesh, moves: Floats) -> TriangleMesh:
+    """Moves the vertices, but for those of triangles that would turn over."""
+    start, triangles = surface
+    points = start + moves
+    while len(triangles):
+        turns = np.vecdot(TriangleMesh(start, triangles).normals(), TriangleMesh(points, triangles).normals())
+        folded = triangles[turns < 0]
+        points[folded] = start[folded]
+        triangles = surface.triangles[mask_of(folded, len(start))[surface.triangles].any(axis=1)]
+    return surface._replace(points=points)
 
 
 def _agreement(mesh: Mesh, contour: Contour, surface: TriangleMesh) -> Floats:

@@ -1,5 +1,7 @@
 """A design's surface, and its STL file."""
 
+from pathlib import Path
+
 import numpy as np
 
 from numba_fem.analysis.design.surface.contour import contour
@@ -15,7 +17,6 @@ from numba_fem.formats.writing import naming_the_target
 from numba_fem.mesh.faces import Mask
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.errors import InputError, coordinates_text, warn
-from numba_fem.runtime.files.saving import FileName, checked_target
 from numba_fem.runtime.host.arrays import Floats
 
 _MARGINS = 0.01, 0.25  # of an edge, between a node and the surface: the usual one, and the largest
@@ -23,13 +24,12 @@ _STEPS_PER_CELL = 16  # of float32. A part that would have fewer is moved to the
 
 
 def save_stl(
-    path: FileName, mesh: Mesh, density: Floats, threshold: float, depths: Depths = SOLID, kept: Mask | None = None
+    target: Path, mesh: Mesh, density: Floats, threshold: float, depths: Depths = SOLID, kept: Mask | None = None
 ) -> None:
     """Writes the surface of the cells whose density is at least `threshold`, of which there must be some.
 
-    Plane cells have `depths`. The `kept` cells that lie on the mesh's boundary stay whole.
+    Plane cells have `depths`. The faces that `kept` cells have on the mesh's boundary stay whole.
     """
-    target = checked_target(path, [".stl"])
     with naming_the_target(target):
         _require_body(mesh, depths)
         cell_size = (mesh.volume() / mesh.cell_count) ** (1 / mesh.dimension)
@@ -49,8 +49,8 @@ def _surface_of(
     mesh: Mesh, density: Floats, threshold: float, depths: Depths, kept: Mask | None, margin: float
 ) -> TriangleMesh:
     boundary = mesh.faces()
-    whole_cells = boundary.cells[:0] if kept is None else boundary.cells[kept[boundary.cells]]
-    phi = level_set(mesh, density, threshold, boundary, pinned=mesh.corner_nodes(whole_cells))
+    pinned = boundary.corners[:0] if kept is None else boundary.corners[kept[boundary.cells]]
+    phi = level_set(mesh, density, threshold, boundary, pinned)
     found = refined(mesh, contour(mesh, phi, boundary, margin))
     surface = TriangleMesh(points=at_vertices(mesh, found, mesh.coordinates), triangles=found.triangles)
     if mesh.dimension == 2:
