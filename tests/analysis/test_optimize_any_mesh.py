@@ -220,6 +220,13 @@ def test_limits_that_cannot_be_met_are_named():
     assert design.volume <= 0.3
 
 
+def test_a_last_step_that_misses_a_limit_is_given_up():
+    seen = []
+    from_step_4 = [lambda density, u: (len(seen) - 2.5, None, None)]
+    design = fem.optimize(MESH, sheet(), [CLAMP, DOWN], 0.3, constraints=from_step_4, steps=5, callback=seen.append)
+    assert (design.status, design.history) == ("out of steps", seen[2].history)
+
+
 def test_a_wrong_derivative_is_pointed_out():
     def halved(density, u):
         value, by_density, by_solution = squares(density, u)

@@ -66,11 +66,11 @@ class MovingAsymptotes:
         self._ones = space.device.upload(np.ones(space.size))
         self.multipliers = np.empty(0)
 
-    def size_of(self, slope: Array) -> float:
-        """The sum of its sizes, at the variables that may change."""
+    def size_of(self, slope: Array, times: Array | None = None) -> float:
+        """The sum of its sizes at the variables that may change, each `times` a factor if there are any."""
         sizes = self._space.empty()
         self._device.run(_size_of_slope, sizes.size, slope, self._weights, sizes)
-        return self._space.inner(sizes, self._ones)
+        return self._space.inner(sizes, self._ones if times is None else times)
 
     def step(self, x: Array, functions: Sequence[Function], state: Array | None, stride: Stride) -> tuple[Array, Array]:
         """The next x, and the state for the step after it. The first function is the objective."""

@@ -34,13 +34,14 @@ from numba_fem.mesh.mesh import Mesh
 from numba_fem.mesh.part import Part
 from numba_fem.runtime.device.choice import DeviceLike
 from numba_fem.runtime.device.interop import float_type
-from numba_fem.runtime.errors import ConvergenceError, InputError, in_words, warn
+from numba_fem.runtime.errors import ConvergenceError, InputError, counted, in_words, warn
 from numba_fem.runtime.progress import SETTING_UP, Progress, bar
 from numba_fem.solvers.method import check_stopping
 
 # A little under the peak on a grid, so that nothing that fits is refused.
 _BYTES_PER_UNKNOWN = 60
 _BYTES_PER_CELL = 100
+_WAVERING = 10  # steps that are given up, if the last ones miss a limit that was met before them
 _STUCK = 0.01  # of the tolerance: a design that changes less will not meet its limits by further steps
 
 
@@ -83,7 +84,8 @@ def optimize(
     `void_modulus + (1 - void_modulus) density ** penalty`, with a small linear share under Gravity or Spin.
 
     It ends after `steps`, when no variable changes by `tolerance`, when `callback(design)` returns True, or at Ctrl-C,
-    and always gives the latest design. `start` is an earlier one, its file, or a density per cell.
+    and gives the latest design, or one of the ten before if only that meets the limits. `start` is an earlier design,
+    its file, or a density per cell.
 
     >>> from numba_fem import Elastic, Fixed, Force, box
     >>> mesh = box((12, 1, 6), size=(12, 1, 6))
@@ -204,7 +206,7 @@ def _follow(
     callback: Callable[[Design], object] | None,
     shown: Progress,
 ) -> Design:
-    latest = None
+    latest = sound = None
     last = done + options.steps
     name = "objective" if callable(options.objective) else "volume" if options.minimises_volume else "compliance"
     status = None
@@ -218,6 +220,11 @@ def _follow(
             )
             answer = callback(latest) if callback else None
             status = "stopped" if answer is True or answer is np.True_ else _verdict(latest, missed, options, last)
+            sound = sound if missed else latest
+            if status == "infeasible" and sound and number - len(sound.steps) <= _WAVERING:
+                return sound.ended("out of steps")
+            if status == "infeasible":
+                _warn_of(missed, number, is_stuck=number < last)
     except KeyboardInterrupt:
         if latest is None:
             raise
@@ -241,15 +248,15 @@ def _verdict(design: Design, missed: list[DesignResponse], options: Options, las
         return "converged"
     if not missed or options.is_classical:  # a volume alone can always be met
         return "out of steps" if number == last else None
-    is_stuck = change < _STUCK * options.tolerance
-    if not (is_stuck or number == last):
-        return None
+    return "infeasible" if change < _STUCK * options.tolerance or number == last else None
+
+
+def _warn_of(missed: list[DesignResponse], steps: int, is_stuck: bool) -> None:
     advice = "No change of the design helps" if is_stuck else "More steps may help, with start="
     warn(
-        f"optimize has not met its limits after {number} steps: {in_words(limit.shortfall for limit in missed)}. "
-        f"{advice}; or else loosen them, or allow more material"
+        f"optimize has not met its limits after {counted(steps, 'step')}: "
+        f"{in_words(limit.shortfall for limit in missed)}. {advice}; or else loosen them, or allow more material"
     )
-    return "infeasible"
 
 
 def _require_memory(model: Model, cases: int) -> None:

@@ -78,7 +78,7 @@ class _ByAsymptotes:
 
     def _is_far_from_met(self, constraint: Function, variables: Array) -> bool:
         """Then the step only mends it. Its slope is all at the weakest place, and the rest would go on losing."""
-        return constraint.value > _FAR * abs(self._filter.space.inner(constraint.slope, variables))
+        return constraint.value > _FAR * self._method.size_of(constraint.slope, times=variables)
 
     def _stride(self, responses: list[DesignResponse], steepness: float) -> Stride:
         stride = _USUAL
