@@ -169,9 +169,9 @@ def _network_layers(weights: Any) -> list[tuple[Any, Any]]:
         modules = [one for one in weights.modules() if hasattr(getattr(one, "weight", None), "shape")]
         return [(one.weight, getattr(one, "bias", None)) for one in modules] or _network_layers(weights.parameters())
     layers: list[tuple[Any, Any]] = []
-    for array in weights:
-        dimensions = array.ndim if hasattr(array, "ndim") else np.ndim(array)
-        if dimensions == 1 and layers and layers[-1][1] is None:
+    for given in weights:
+        array = given if hasattr(given, "shape") else finite_numbers(given, "weights")
+        if array.ndim == 1 and layers and layers[-1][1] is None:
             layers[-1] = layers[-1][0], array
         else:
             layers.append((array, None))
@@ -245,9 +245,9 @@ class NeuralMaterial(Hyperelastic):
             raise InputError(f"the weights must be a list, one flat array or a module, not {type(weights).__name__}")
 
         layers = _network_layers(weights)
-        shapes = [tuple(np.shape(array)) for layer in layers for array in layer if array is not None]
+        shapes = [tuple(array.shape) for layer in layers for array in layer if array is not None]
         given = [kept if array is None else array for array, kept in zip(chain(*layers), own, strict=False)]
-        if 2 * len(layers) != len(own) or [tuple(np.shape(array)) for array in given] != [one.shape for one in own]:
+        if 2 * len(layers) != len(own) or [tuple(array.shape) for array in given] != [one.shape for one in own]:
             raise InputError(f"the weights must have the mlp's shapes, {[one.shape for one in own]}, not {shapes}")
         return given
 

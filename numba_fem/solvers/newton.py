@@ -90,6 +90,7 @@ class Newton:
         self._device = form.device
         self._communicator = form.mesh.communicator
         self.rtol = rtol
+        self.stalled_rtol = 0.0  # which is enough once the residual no longer falls
         self._most_iterations = most_iterations
         self._step = form.solid.step
         self._du = self._step[: form.size]
@@ -163,7 +164,9 @@ class Newton:
             if len(norms) > 1:
                 history.append(relative)
             self._shown.text = f"{self.title}, iteration {len(history)}, residual {relative:.1e}"
-            if not has_gap and (relative <= self.rtol or self._is_at_rounding_level(norm, corrections)):
+            has_stalled = len(norms) > 2 and norm > norms[-2] / 2
+            is_small = relative <= self.rtol or (has_stalled and relative <= self.stalled_rtol)
+            if not has_gap and (is_small or self._is_at_rounding_level(norm, corrections)):
                 constraints.accept(loads.eliminated_values, self.reactions)
                 self.force = force
                 return Converged(

@@ -14,6 +14,7 @@ from numba_fem.assembly.cell_values import cell_mask
 from numba_fem.assembly.nonlinear.adjustable import WEIGHTS, AdjustableMaterial
 from numba_fem.materials.elastic import Elastic
 from numba_fem.materials.hyperelastic import NeuralMaterial
+from numba_fem.materials.written import WrittenMaterial
 from numba_fem.runtime.errors import InputError, in_words
 from numba_fem.torch.checks import as_tensor, per_cell
 
@@ -102,10 +103,10 @@ class ParameterTensors:
         names = dict(zip([*keys, WEIGHTS], material.names, strict=False))
         if _has_keys(parameters):
             entries = dict(_by_term(parameters, names))
-            for key in entries.keys() - names.keys():
-                if not any(name.startswith("parameters[0") for name in names):
-                    raise InputError(f"parameters has {key!r}, but this {type(own).__name__} has only {list(names)}")
+            if isinstance(own, WrittenMaterial) and own.parameter_keys is None:
                 raise InputError(f"this {type(own).__name__} has a list of parameters, so give a list or a tensor")
+            for key in [key for key in entries if key not in names]:
+                raise InputError(f"parameters has {key!r}, but this {type(own).__name__} has only {list(names)}")
             values = {names[key]: value for key, value in entries.items()}
         else:
             values = dict(zip(material.names, self._listed(material, parameters, list(names)), strict=True))

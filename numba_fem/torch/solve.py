@@ -31,7 +31,7 @@ class Solve(torch.nn.Module):
     """A `Solver` as a layer: a call gives the displacement or the temperature, with gradients by the adjoint method.
 
     `loads` are conditions that act in every call, as `Solver.solve` takes them. `rtol` is that of the solve and of its
-    adjoint: by default `solve`'s, 1e-12 for a nonlinear model, or 1e-6 if no tensor is float64.
+    adjoint: by default `solve`'s, rounding for a nonlinear model, or 1e-6 if no tensor is float64.
     The Solver's own results do not change.
 
     >>> import torch

@@ -223,6 +223,17 @@ def test_a_solve_starts_from_an_earlier_one_only_where_that_leads_to_the_same_br
     assert sway(-0.024, -5e-4) < -1
 
 
+@pytest.mark.slow
+def test_a_law_with_more_noise_than_rounding_converges_by_default():
+    def noisy(strain, state, p):
+        stress = 2 * p[0] * strain + 5 * trace(strain) * eye()
+        return stress + 1e-11 * (np.floor(1e15 * trace(strain)) - 2 * np.floor(5e14 * trace(strain))) * eye(), state
+
+    material = fem.UserMaterial(noisy, [3])
+    expected = fem.solve(BAR, material, [CLAMP, PULL], formulation="full", device="cpu")
+    assert_close(layer_of(material)().numpy(), expected.displacement, 1e-7)
+
+
 def test_the_gradients_are_those_of_torch_fem():
     pytest.importorskip("torchfem")
 

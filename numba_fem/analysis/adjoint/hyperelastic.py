@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from numba_fem.analysis.adjoint.equilibrium import DifferentiableModel, SolvedState, SolveInputs
-from numba_fem.analysis.adjoint.hyperelastic_newton import KeptNewton, Reached
+from numba_fem.analysis.adjoint.hyperelastic_newton import ROUNDING, KeptNewton, Reached
 from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.analysis.driver import StepDriver
 from numba_fem.analysis.model import Model
@@ -35,7 +35,7 @@ class HyperelasticModel(DifferentiableModel):
     The `material` of its inputs has an entry for each of the `names` of each of its `materials`, in turn.
     """
 
-    usual_rtol = 1e-12
+    usual_rtol = ROUNDING  # so that differences of its answers are not noise
 
     def __init__(self, driver: StepDriver, step: NonlinearStep, loads: list[Condition], dirichlet: Floats) -> None:
         current = driver.current

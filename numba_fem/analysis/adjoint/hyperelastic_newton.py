@@ -37,6 +37,7 @@ from numba_fem.runtime.lang.jit import Array
 from numba_fem.runtime.progress import Progress
 from numba_fem.solvers.divergence import Diverged
 
+ROUNDING = 1e-14  # a tolerance that asks for as small a residual as the law allows
 _ON_THE_WAY = 1e-8  # the tolerance of the increments. Only the last is then solved further.
 _NEAR = 0.25  # of a load, or of the displacement
 _MOST_STARTS = 8
@@ -197,6 +198,7 @@ class KeptNewton:
     def _converge(self, rtol: float) -> None:
         """At the whole load, from the unknowns as they are."""
         self._newton.rtol = rtol
+        self._newton.stalled_rtol = _ON_THE_WAY if rtol <= ROUNDING else 0.0
         self._newton.solve(self._loads_at, 1.0, None)
         self._form.commit()
         self._linearise()
