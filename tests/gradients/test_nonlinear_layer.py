@@ -63,7 +63,7 @@ def gradcheck(solve, *values, device="cpu"):
         return tuple(its @ one.reshape(-1) for its, one in zip(weights, fields, strict=True))
 
     inputs = [tensor(np.asarray(value), device) for value in values]
-    assert torch.autograd.gradcheck(sums, inputs, nondet_tol=0 if device == "cpu" else 1e-9)
+    assert torch.autograd.gradcheck(sums, inputs)
 
 
 def test_every_input_passes_gradcheck_under_a_follower_pressure_and_equations(device):
