@@ -2,7 +2,7 @@
 
 import pickle
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -10,11 +10,15 @@ import pytest
 import numba_fem as fem
 from design_slopes import assert_slopes_match_differences, squares
 from element_meshes import box_of
+from numba_fem.analysis.design import systems
 from numba_fem.analysis.design.mma import Function, MovingAsymptotes, Stride
 from numba_fem.analysis.design.smoothing import Diffusion
 from numba_fem.cli import main
+from numba_fem.linalg.multigrid import algebraic
 from numba_fem.linalg.vectors import VectorSpace
 from numba_fem.runtime import get_device
+from numba_fem.solvers import switching
+from numba_fem.solvers.method import ALGEBRAIC
 from samples import assert_close
 
 CPU = get_device("cpu")
@@ -99,6 +103,18 @@ def test_a_graded_mesh_gets_its_volume_and_the_compliance_of_a_solve_in_any_unit
     tiny = graded(scale=1e-3)
     in_metres = fem.optimize(tiny, sheet(7e10, thickness=1e-3 * thickness), [CLAMP, DOWN], 0.4, steps=12, device=device)
     assert_close(in_metres.density, design.density, 1e-5)
+
+
+def test_multigrid_follows_the_design_and_gets_new_aggregates_now_and_then(device):
+    plans = Mock(wraps=algebraic._plan)
+    with (
+        patch.object(systems, "choose_method", return_value=ALGEBRAIC),
+        patch.object(switching.Switch, "_can_factorise", return_value=False),
+        patch.object(algebraic, "_plan", plans),
+    ):
+        iterated = fem.optimize(MESH, sheet(), [CLAMP, DOWN], 0.4, steps=12, device=device)
+    assert_close(iterated.history, fem.optimize(MESH, sheet(), [CLAMP, DOWN], 0.4, steps=12).history, 1e-5)
+    assert 3 <= plans.call_count <= 6
 
 
 def test_a_ring_counts_by_its_radius():

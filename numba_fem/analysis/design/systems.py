@@ -25,6 +25,8 @@ from numba_fem.solvers.method import GEOMETRIC, choose_method, whole_box
 T = TypeVar("T", bound=CellTerm)
 
 _MOST_ITERATIONS = 5000
+_COST_OF_AGGREGATES = 15  # in iterations
+_AGEING = 3  # iterations that each step is taken to lose, since a count may also fall for other reasons
 
 
 class DesignSystem(ABC):
@@ -102,7 +104,11 @@ class _GridSystem(DesignSystem):
 
 
 class _MeshSystem(DesignSystem):
-    """Any cells, terms and constraints, by the methods of `solve`."""
+    """Any cells, terms and constraints, by the methods of `solve`.
+
+    Aggregates that come to span solid and void can triple the iterations. So they are chosen anew once they have lost
+    as much as that costs, against the first step that used them.
+    """
 
     def __init__(self, task: Task, void_modulus: float, rtol: float, dtype: np.dtype[Any]) -> None:
         super().__init__(task, void_modulus, dtype)
@@ -116,11 +122,16 @@ class _MeshSystem(DesignSystem):
         suits_grids = form.suits_grids and not (constraints.mpcs or model.mesh.filling)
         self._method = choose_method(model.mesh, model.components, "auto", suits_grids)
         self._rtol = rtol
+        self._iterations: list[int] = []  # of each step with the present aggregates
         self._solver: LinearSolver | None = None
 
     def refresh(self) -> None:
-        if self._solver:
+        lost = sum(max(count - self._iterations[0], 0) + _AGEING for count in self._iterations)
+        if self._solver and lost >= _COST_OF_AGGREGATES:
             self._solver.forget_aggregates()
+            self._iterations = []
+        self._iterations.append(0)
+        if self._solver:
             self._solver.refresh(self.matrix.form)
         else:
             self._solver = LinearSolver(
@@ -138,4 +149,6 @@ class _MeshSystem(DesignSystem):
             return solver.solve(b, x, goal, max_iterations=_MOST_ITERATIONS, monitor=monitor, history=history)
 
         with Progress(False, "") as unseen:
-            return solver.by_best_method(attempt, self._rtol, None, unseen)
+            solved = solver.by_best_method(attempt, self._rtol, None, unseen)
+        self._iterations[-1] += len(solved.history)
+        return solved
