@@ -117,6 +117,12 @@ def test_voxels_that_touch_along_edges_and_at_corners(saved, shape):
     saved(mesh, ragged(mesh))
 
 
+@pytest.mark.parametrize("thickness", [1e-3, 1e3])
+def test_cells_that_touch_at_corners_keep_their_volume_at_any_thickness(saved, thickness):
+    mesh = fem.voxels(np.random.default_rng(0).random((12, 12)) < 0.6)
+    assert saved(mesh, 1, depths=sheet(thickness)).volume == pytest.approx(thickness * mesh.cell_count, rel=2e-3)
+
+
 @pytest.mark.parametrize(("other", "is_void"), [((1, 1, 0), False), ((1, 1, 1), False), ((1, 1, 1), True)])
 def test_touching_sheets_are_moved_apart_and_not_through_each_other(saved, other, is_void):
     image = np.full((4, 4, 4), is_void)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from numba_fem.analysis.design.surface.contour import Contour
-from numba_fem.analysis.design.surface.triangles import edge_numbers, next_corners, pieces_of
+from numba_fem.analysis.design.surface.triangles import edge_numbers, heights_of, next_corners, pieces_of
 from numba_fem.mesh.faces import Mask, mask_of
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.host.arrays import Floats, Ints
@@ -40,7 +40,7 @@ def refined(mesh: Mesh, contour: Contour) -> Contour:
         sags, curvatures = _bends(points[triangles.flat[sides]], middles, points[ends.flat[sides]])
         # An edge that runs askew along a bore hardly curves, so the most curved one near it sets the tolerance.
         sharpest = np.maximum(sharpest, curvatures[edges].max(axis=1, keepdims=True))
-        might_fold = sags[edges] > _MOST_BULGE * _heights(points[triangles])
+        might_fold = sags[edges] > _MOST_BULGE * heights_of(points[triangles])
         is_curved = mask_of(edges[(sags[edges] * sharpest > _MOST_SAG) | might_fold], len(sides))
         _add_longest_sides(is_curved, edges, sags > 0)
         numbers = len(points) + np.cumsum(is_curved) - 1
@@ -83,14 +83,6 @@ def _bends(starts: Floats, middles: Floats, ends: Floats) -> tuple[Floats, Float
     sags = np.linalg.norm(offsets - (np.vecdot(offsets, chords) / squares)[:, None] * chords, axis=1)
     sags[sags**2 < _STRAIGHT**2 * squares] = 0
     return sags, 8 * sags / squares
-
-
-def _heights(corners: Floats) -> Floats:
-    """(triangles, 1): of each one, over its longest side."""
-    sides = next_corners(corners) - corners
-    squares = np.vecdot(sides, sides).clip(np.finfo(float).tiny)
-    across = sides[:, 1] - (np.vecdot(sides[:, 0], sides[:, 1]) / squares[:, 0])[:, None] * sides[:, 0]
-    return np.asarray(np.sqrt(np.vecdot(across, across) * (squares[:, 0] / squares.max(axis=1)))[:, None])
 
 
 def _interpolated(mesh: Mesh, cells: Ints, xi: Floats, values: AtNodes) -> Floats:

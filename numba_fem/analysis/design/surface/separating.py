@@ -11,6 +11,7 @@ from numba_fem.analysis.design.surface.triangles import (
     TriangleMesh,
     edge_numbers,
     float32_step,
+    heights_of,
     next_corners,
     pieces_of,
 )
@@ -18,7 +19,7 @@ from numba_fem.mesh.faces import Mask
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
 
-_GAP = 1e-3  # between sheets, as a share of the edges there
+_GAP = 1e-3  # between sheets, as a share of the least height of a triangle there
 _MOST_NUDGES = 30
 _RANGE = 1e-30, 1e38
 
@@ -109,15 +110,22 @@ def _has_copies(points: Floats) -> Mask:
 
 
 def _partings(surface: TriangleMesh, is_chosen: Mask, resolution: float) -> Floats:
-    """Small steps for the chosen vertices: back into their own fans, or into the solid where those are flat."""
+    """Small steps for the chosen vertices: into the solid or, at the tip of a hollow, into that."""
     around = surface._replace(triangles=surface.triangles[is_chosen[surface.triangles].any(axis=1)])
     corners = around.points[around.triangles]
+    spokes = next_corners(corners) - corners
     normals = np.zeros(surface.points.shape)
-    spokes = np.zeros(surface.points.shape)
-    np.add.at(normals, around.triangles, around.normals()[:, None])
-    np.add.at(spokes, around.triangles, next_corners(corners) - corners)
-    normals, spokes = normals[is_chosen], spokes[is_chosen]
-    areas = np.linalg.norm(normals, axis=1, keepdims=True).clip(np.finfo(float).tiny)
-    sizes = np.sqrt(areas)
-    is_hollow = np.vecdot(spokes, normals)[:, None] > _GAP * areas * sizes
-    return np.asarray(np.where(is_hollow, 1, -1) * normals / areas * np.maximum(_GAP * sizes / 2, resolution))
+    inwards = np.zeros(surface.points.shape)
+    narrowest = np.full(len(surface.points), np.inf)
+    np.add.at(normals, around.triangles, _unit(around.normals())[:, None])
+    np.add.at(inwards, around.triangles, _unit(spokes))
+    np.minimum.at(narrowest, around.triangles, heights_of(corners))
+
+    normals = _unit(normals[is_chosen])
+    is_hollow = np.vecdot(inwards[is_chosen], normals) > _GAP
+    lengths = np.maximum(_GAP * narrowest[is_chosen] / 2, resolution)
+    return np.asarray(np.where(is_hollow, lengths, -lengths)[:, None] * normals)
+
+
+def _unit(vectors: Floats) -> Floats:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(np.finfo(float).tiny))

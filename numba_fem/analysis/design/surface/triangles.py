@@ -40,6 +40,14 @@ def next_corners(rows: NDArray[Any]) -> NDArray[Any]:
     return np.roll(rows, -1, axis=1)
 
 
+def heights_of(corners: Floats) -> Floats:
+    """(triangles, 1): of each triangle, over its longest side."""
+    sides = next_corners(corners) - corners
+    squares = np.vecdot(sides, sides).clip(np.finfo(float).tiny)
+    across = sides[:, 1] - (np.vecdot(sides[:, 0], sides[:, 1]) / squares[:, 0])[:, None] * sides[:, 0]
+    return np.asarray(np.sqrt(np.vecdot(across, across) * (squares[:, 0] / squares.max(axis=1)))[:, None])
+
+
 def edge_numbers(starts: Ints, ends: Ints) -> Ints:
     """A number for each pair of points, the same in both directions."""
     return np.asarray(np.minimum(starts, ends).astype(np.int64) << 32 | np.maximum(starts, ends))
