@@ -7,14 +7,15 @@ see whether to stop.
 import math
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from numba_fem.linalg.vectors import VectorSpace, copying, entries_of
-from numba_fem.runtime.device.base import Program
+from numba_fem.runtime.device.base import Launch, Program
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array, jitable
-from numba_fem.runtime.lang.kernel import ForEach
+from numba_fem.runtime.lang.kernel import ForEach, Placeholder
 
 # Takes the number of iterations so far and the norm of the residual, and returns whether to give up.
 Monitor = Callable[[int, float], bool]
@@ -23,7 +24,7 @@ RUNNING, REACHED_TARGET, REACHED_LIMIT, BROKE_DOWN, GIVEN_UP = range(5)
 
 # The entries of the state array. A ring with the latest steps follows them.
 _RHO, _NEXT_RHO, _SIGMA, _RR, _ALPHA, _MINUS_ALPHA, _BETA, _TARGET, _LIMIT, _COUNT, _STATUS = range(11)
-_TR, _TT, _OMEGA, _MINUS_OMEGA, _STEPS = range(11, 16)
+_TR, _TT, _OMEGA, _MINUS_OMEGA, _SCALE, _STEPS = range(11, 17)
 
 _DIVERGED = 1e12
 _MOST_UNREAD = 8  # iterations that a GPU is given at once because they seem sure to be needed
@@ -54,6 +55,7 @@ class KrylovSolver:
         self._iterations_per_digit = 0.0
         self._state = space.device.empty(_STEPS + 3 * self._longest_batch, np.float64)
         self._vectors = [space.empty() for _ in range(self.VECTORS)]  # x, r, p, a product, and any others
+        self._starts: dict[np.dtype[Any], Launch] = {}  # by the precision of b
         self.spare = self._vectors[1], self._vectors[3]  # idle between solves; the first may hold the next b
         self.capture()
 
@@ -70,11 +72,12 @@ class KrylovSolver:
         the residual after it, alpha and beta.
         """
         device = self._space.device
-        self._start_vectors(b, scale)
         state = np.zeros(self._state.size)
+        state[_SCALE] = scale
         state[_TARGET] = target
         state[_LIMIT] = limit
         device.overwrite(self._state, state)
+        self._start_vectors(b)
 
         digits = -math.log10(target) if target > 0 else 0.0
         steps: list[list[float]] = []
@@ -94,12 +97,11 @@ class KrylovSolver:
             self._iterations_per_digit = len(steps) / digits
         return self._vectors[0], status, np.reshape(steps, (-1, 3))
 
-    def _start_vectors(self, b: Array, scale: float) -> None:
-        device = self._space.device
-        x, r, p = self._vectors[:3]
-        device.clear(x)
-        device.clear(p)
-        copying(device, b, r, scale)()
+    def _start_vectors(self, b: Array) -> None:
+        if b.dtype not in self._starts:
+            late = Placeholder(b.size, b.dtype)
+            self._starts[b.dtype] = self._space.device.bind(_start, b.size, self._state, late, *self._vectors[:3])
+        self._starts[b.dtype]((b,))
 
     def _scalars(self, *entries: int) -> list[Array]:
         return [self._state[entry : entry + 1] for entry in entries]
@@ -162,8 +164,8 @@ class ConjugateResiduals(KrylovSolver):
     NAME = "conjugate residuals"
     VECTORS = 6
 
-    def _start_vectors(self, b: Array, scale: float) -> None:
-        super()._start_vectors(b, scale)
+    def _start_vectors(self, b: Array) -> None:
+        super()._start_vectors(b)
         _, r, _, _, z, Ap = self._vectors
         self._space.device.clear(Ap)
         self._preconditioner(r, z)
@@ -210,8 +212,8 @@ class BiCgStab(KrylovSolver):
     NAME = "BiCGStab"
     VECTORS = 7
 
-    def _start_vectors(self, b: Array, scale: float) -> None:
-        super()._start_vectors(b, scale)
+    def _start_vectors(self, b: Array) -> None:
+        super()._start_vectors(b)
         _, r, _, _, v, r0, _ = self._vectors
         self._space.device.clear(v)
         copying(self._space.device, r, r0)()
@@ -253,6 +255,14 @@ class BiCgStab(KrylovSolver):
             check_residual()
 
         return iterate
+
+
+@ForEach
+def _start(item: int, state: Array, b: Array, x: Array, r: Array, p: Array) -> None:
+    index = np.uint64(item)
+    r[index] = state[_SCALE] * b[index]
+    x[index] = 0
+    p[index] = 0
 
 
 # Once a solve has stopped, these kernels make the rest of its batch take steps of length zero.

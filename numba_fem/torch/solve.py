@@ -13,7 +13,8 @@ from torch import Tensor
 from numba_fem.analysis.adjoint.equilibrium import SolveInputs
 from numba_fem.analysis.adjoint.hyperelastic import HyperelasticModel
 from numba_fem.analysis.conditions import problem
-from numba_fem.analysis.solver import Solver
+from numba_fem.analysis.conditions.load_array import with_arrays
+from numba_fem.analysis.solver import Loads, Solver
 from numba_fem.runtime.errors import InputError
 from numba_fem.solvers.method import check_stopping
 from numba_fem.torch.bridge import Bridge
@@ -44,7 +45,7 @@ class Solve(torch.nn.Module):
     [-0.0001, -2.5e-05]
     """
 
-    def __init__(self, solver: Solver, loads: problem.Conditions = (), rtol: float | None = None) -> None:
+    def __init__(self, solver: Solver, loads: Loads = (), rtol: float | None = None) -> None:
         super().__init__()
         if not isinstance(solver, Solver):
             raise InputError(f"Solve takes a Solver(mesh, material, supports), not a {type(solver).__name__}")
@@ -53,13 +54,13 @@ class Solve(torch.nn.Module):
         if rtol is not None:
             check_stopping(rtol, None)
         self._solver = solver
-        self._loads = problem.listed(loads)
+        self._loads = problem.listed(with_arrays(loads))
         self._rtol = rtol
         self._lock = threading.RLock()
         self._set_up()
 
     def forward(self, **inputs: Any) -> Tensor:
-        """The displacement or the temperature of `solve` with these inputs."""
+        """The displacement or the temperature of `solve` with these inputs. A call of the layer comes here."""
         return self.solve(**inputs).by_node
 
     def solve(
@@ -102,6 +103,10 @@ class Solve(torch.nn.Module):
             rtol = self._rtol or (model.usual_rtol if dtype == torch.float64 else _RTOL_BELOW_FLOAT64)
             state = model.solve(_as_arrays(tensors, bridge), float(rtol))
             return TensorResult(state, tensors, bridge, (self._nodes, self._stresses), dtype)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Solve:
+        """It has no weights, so the copies of a model may share it."""
+        return self
 
     def extra_repr(self) -> str:
         model = self._current.model

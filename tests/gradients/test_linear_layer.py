@@ -1,5 +1,6 @@
 """`Solve` on linear models: its values against a Solver's, and its gradients against differences and torch-fem."""
 
+from copy import deepcopy
 from itertools import pairwise
 
 import numpy as np
@@ -190,6 +191,14 @@ def test_a_solver_keeps_its_own_answers_and_the_layer_follows_its_updates():
     assert_close(on_host(layer()), before / 4)
     u.sum().backward()
     assert_close(young.grad.item(), -before.sum() / 8)
+
+
+def test_a_model_with_the_layer_can_be_copied_and_its_loads_may_be_an_array():
+    case = solid("hex8")
+    solver = case.solver()
+    model = torch.nn.ModuleDict({"solve": Solve(solver, solver.load_vector(case.loads[:3]))})
+    assert_close(on_host(deepcopy(model)["solve"]()), solver.solve(case.loads[:3]).displacement)
+    assert model.state_dict() == {}
 
 
 def test_inputs_may_be_numbers_images_float32_or_views(device):

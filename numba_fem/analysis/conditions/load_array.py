@@ -43,6 +43,9 @@ class LoadArray(Condition):
             rows = rows[nodes]
         return Applied(loads=self._on_all_components(nodes, rows))
 
+    def require_movable(self) -> None:
+        """Its loads stay with their nodes."""
+
     def _fits(self, model: Model, mesh: Mesh) -> bool:
         return all(mesh.communicator.allgather(self._loads.shape in _shapes(model, mesh)))
 
