@@ -96,13 +96,13 @@ def _python_lines():
 
 def _parser_of(main):
     def caught(parser, *_, **__):
-        raise StopIteration(parser)
+        raise GeneratorExit(parser)  # which no command takes for a crash
 
     with mock.patch.object(argparse.ArgumentParser, "parse_known_args", caught):
         try:
             main(["--help"])
-        except StopIteration as stop:
-            return stop.value
+        except GeneratorExit as stop:
+            return stop.args[0]
 
 
 def _command_lines(parser, command):
