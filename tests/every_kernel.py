@@ -98,15 +98,14 @@ def check_operator(device, make, mesh, physics, dtype="float64"):
 
 
 def check_columns(device, make, mesh, width, order, dtype="float64"):
-    """Alone, and in a sum, where a kernel adds to its result."""
+    """Alone and, on a grid, in a sum, where a kernel adds to its result."""
     material = fem.Elastic(1 + np.arange(mesh.cell_count), 0.3)
     K = make(mesh, material, device=device, dtype=dtype)
     X = np.random.default_rng(0).standard_normal((K.shape[0], width)).astype(dtype, order=order)
     want = fem.assemble(mesh, material, device="cpu").to_scipy() @ X
     assert_close(K @ X, want, TOLERANCE[dtype])
-    if dtype == "float64" and order == "C":
-        other = fem.assemble(copy(mesh), material, device=device) if make is fem.matrix_free else 0
-        assert_close((3 * K - other) @ X, (2 if other else 3) * want)
+    if mesh.grid:
+        assert_close((3 * K - fem.assemble(mesh, material, device=device)) @ X, 2 * want)
 
 
 def check_cell_entries(device):
@@ -568,9 +567,9 @@ def checks(device):
     yield operator(fem.matrix_free, loose_cells((5, 5, 2)), "elastic")  # more nodes than a block fetches ahead
     yield operator(fem.matrix_free, far_apart((2, 1, 1)), "elastic", "float32")  # float64 points
     yield operator(fem.assemble, fan(40), "elastic")  # rows longer than shared memory holds
-    yield partial(check_columns, device, fem.matrix_free, scrambled((4, 3, 3)), 5, "C")  # two patches
+    yield partial(check_columns, device, fem.matrix_free, box_of("hex8", (3, 2, 2), shift=0.1), 5, "C")  # shared faces
     yield partial(check_columns, device, fem.matrix_free, general, 10, "F", "float32")  # two panels
-    yield partial(check_columns, device, fem.matrix_free, box_of("wedge6", (1, 1, 1)), 8, "F")  # no shared geometry
+    yield partial(check_columns, device, fem.matrix_free, box_of("wedge6", (1, 1, 1)), 8, "C")  # no shared geometry
     yield partial(check_columns, device, fem.matrix_free, general, 2, "C", "float32")  # reordered
     yield partial(check_columns, device, fem.matrix_free, grid, 3, "C")
     yield partial(check_columns, device, fem.assemble, general, 3, "F", "float32")

@@ -133,6 +133,7 @@ class MatrixFree(DeviceOperator):
     def __init__(self, form: WeakForm, device: Device, dtype: np.dtype[Any]) -> None:
         self.parts = _operators_of(form, device, dtype)
         self.kind = "voxel" if form.bulk.is_on_voxels else "matrix-free"
+        self.pays_to_interleave = all(part.pays_to_interleave for part in self.parts)
         launches = _launches_of(device, self.parts, Placeholder(form.mesh.node_count * form.components, dtype))
         assert launches
         super().__init__(device, dtype, form.mesh.node_count, form.components, device.program(launches))

@@ -94,6 +94,7 @@ class TermOperator(ABC):
     device: Device
     structure: Hashable  # two with the same structure differ only in their `arguments`
     arguments: tuple[Any, ...]  # the numbers and arrays that its launches read
+    pays_to_interleave = False  # as for a `Product`
     overwrites = False  # whether its launches can set their result, which saves zeroing it first
 
     @abstractmethod

@@ -18,6 +18,7 @@ class BlockCsr(DeviceOperator):
     """A node has as many `components` as a block has rows, unless they are given."""
 
     kind = "block CSR"
+    pays_to_interleave = True
 
     def __init__(self, matrix: BlockMatrix, components: int | None = None) -> None:
         self.matrix = matrix

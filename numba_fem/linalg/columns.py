@@ -8,7 +8,7 @@ import numpy as np
 
 from numba_fem.runtime.device.base import Device, Program
 from numba_fem.runtime.lang.access import load, scratch, store
-from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable
+from numba_fem.runtime.lang.jit import Array, Real, Vec, jitable, wide_divide
 from numba_fem.runtime.lang.kernel import ForEach
 from numba_fem.runtime.lang.lanes import load_registers, load_run, store_registers
 from numba_fem.runtime.lang.records import Formulas
@@ -48,24 +48,31 @@ class ColumnLayout(NamedTuple):
 VECTOR = ColumnLayout.interleaved(1)
 
 
-def one_by_one(device: Device, program: Program, rows: int, columns: ColumnLayout) -> Program:
-    """A program for X, from that for a vector."""
+def one_by_one(program: Program, columns: ColumnLayout) -> Program:
+    """For flat arrays of ours whose columns lie apart, from the `program` for a vector."""
+    rows = columns.column_step
 
     def each_column(x: Array, out: Array) -> None:
         for column in range(columns.width):
             span = slice(column * rows, (column + 1) * rows)
             program(x[span], out[span])
 
-    def by_way_of_apart(x: Array, out: Array) -> None:
-        run = device.pick(cpu=_RUN, gpu=1)
-        items = -(-rows // run)
-        results = device.empty(x.size, x.dtype)
-        apart = ColumnLayout.apart(rows, columns.width)
-        device.run(_reorder, items, rows, run, columns, x, apart, out)
-        each_column(out, results)
-        device.run(_reorder, items, rows, run, apart, results, columns, out)
+    return each_column
 
-    return device.adapted(each_column if columns.are_apart else by_way_of_apart)
+
+def reordering(device: Device, given: ColumnLayout, wanted: ColumnLayout, program: Program) -> Program:
+    """For flat arrays of ours in the `given` layout, from a `program` for another."""
+    run = device.pick(cpu=_RUN, gpu=1)
+
+    def by_way_of_wanted(x: Array, out: Array) -> None:
+        rows = x.size // given.width
+        items = -(-rows // run) * given.width
+        results = device.empty(x.size, x.dtype)
+        device.run(_reorder, items, rows, run, given, x, wanted, out)
+        program(out, results)
+        device.run(_reorder, items, rows, run, wanted, results, given, out)
+
+    return by_way_of_wanted
 
 
 class LaneRows(Formulas):
@@ -133,7 +140,7 @@ def in_lanes(width: int) -> Callable[[Vec, Real], Vec]:
 def _reorder(
     item: int, rows: int, run: int, old: ColumnLayout, source: Array, new: ColumnLayout, target: Array
 ) -> None:
-    for column in range(old.width):
-        for row in range(item * run, min((item + 1) * run, rows)):
-            value = source[np.uint64(row * old.row_step + column * old.column_step)]
-            target[np.uint64(row * new.row_step + column * new.column_step)] = value
+    number, column = wide_divide(item, old.width)
+    for row in range(number * run, min((number + 1) * run, rows)):
+        value = source[np.uint64(row * old.row_step + column * old.column_step)]
+        target[np.uint64(row * new.row_step + column * new.column_step)] = value

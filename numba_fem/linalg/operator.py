@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numba_fem.linalg.columns import ColumnLayout, one_by_one
+from numba_fem.linalg.columns import ColumnLayout, one_by_one, reordering
 from numba_fem.runtime.device.array import DeviceArray
 from numba_fem.runtime.device.base import Device, Launch, Program
 from numba_fem.runtime.device.communicator import ALONE, Communicator
@@ -27,6 +27,7 @@ class Product:
 
     communicator: Communicator = ALONE
     serial = 0  # from `Communicator.next_serial`
+    pays_to_interleave = False  # whether columns in C order save more than it costs to bring them there
 
     def __init__(self, device: Device, dtype: np.dtype[Any], nodes: int, components: int, program: Program) -> None:
         self.device = device
@@ -45,12 +46,21 @@ class Product:
 
     def column_program(self, columns: ColumnLayout) -> Program:
         if columns not in self.column_programs:
-            if launches := self.launches(columns, adding=False):
-                self.device.synchronize()
-                self.column_programs[columns] = self.device.program(launches)
-            else:
-                self.column_programs[columns] = one_by_one(self.device, self.program, self.shape[0], columns)
+            self.column_programs[columns] = self._new_column_program(columns)
+            self.device.synchronize()
         return self.column_programs[columns]
+
+    def _new_column_program(self, columns: ColumnLayout) -> Program:
+        device = self.device
+        if launches := self.launches(columns, adding=False):
+            return device.program(launches)
+        if not columns.are_apart:
+            apart = ColumnLayout.apart(self.shape[0], columns.width)
+            return device.adapted(reordering(device, columns, apart, one_by_one(self.program, apart)))
+        interleaved = ColumnLayout.interleaved(columns.width)
+        if self.pays_to_interleave and (launches := self.launches(interleaved, adding=False)):
+            return device.adapted(reordering(device, columns, interleaved, device.program(launches)))
+        return device.adapted(one_by_one(self.program, columns))
 
     def apply(self, x: Any, out: Any) -> Any:
         """Sets `out` to K x and returns it."""

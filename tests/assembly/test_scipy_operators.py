@@ -106,6 +106,14 @@ def test_columns_are_single_products(device, mesh, material, formulation, dtype)
     assert_close(K @ rows.T.copy(), want, TOLERANCE[dtype])
 
 
+@pytest.mark.parametrize("fastest", [(0, 1, 2), (1, 2, 0), (2, 0, 1)])
+def test_columns_for_cells_that_are_numbered_along_each_axis(gpu, fastest):
+    mesh = box_of("hex8", (9, 6, 5), shift=0.1)
+    places = (mesh.cell_centers * (9, 6, 5)).astype(int)
+    renumbered = fem.Mesh(mesh.points, mesh.cells[np.lexsort(places.T[list(fastest)])])
+    test_columns_are_single_products(gpu, renumbered, STEEL, "full", "float64")
+
+
 @pytest.mark.parametrize(
     ("kind", "material", "formulation"),
     [

@@ -1,7 +1,8 @@
-"""The matrix-free product of a block of cells with several vectors, on a GPU.
+"""The matrix-free product of a block of cells with several vectors in C order, on a GPU.
 
-A block takes a patch of cells and a panel of eight columns, and a thread one cell and one column at a time. Shared
-memory holds the panel's rows at the patch's DoFs. A cell's eight threads read its geometry in the same accesses.
+A block takes a patch of cells and a panel of eight columns, and a thread one column of a run of four cells. A cell's
+eight threads read and add to whole sectors of memory, so the vectors need not pass through shared memory. The atomic
+additions then set the pace. So the forces on a face that the next hex8 of a run shares wait for that cell's own.
 """
 
 from collections.abc import Callable
@@ -12,45 +13,38 @@ import numpy as np
 
 from numba_fem.assembly.formulas.element import FACTORS, ElementFormulas
 from numba_fem.assembly.kernels.block import BlockArrays, CellBlock, CellReader
-from numba_fem.assembly.kernels.patch_cells import corner_reader, place_of, staged_cell, staged_forces
+from numba_fem.assembly.kernels.patch_cells import MOST_NODES_HELD, corner_reader, place_of, staged_cell, staged_forces
 from numba_fem.assembly.kernels.patch_staging import PatchLayout, layout_of
-from numba_fem.assembly.kernels.patches import patches_of, row_bytes
+from numba_fem.assembly.kernels.patches import CELLS, patches_of
+from numba_fem.elements import hex8
+from numba_fem.elements.cell_types import HEX8
 from numba_fem.linalg.columns import ColumnLayout
+from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime import cuda
 from numba_fem.runtime.device.base import Device, Launch
-from numba_fem.runtime.lang.access import (
-    atomic_add,
-    load,
-    load_padded,
-    load_spaced,
-    store,
-    store_padded,
-    store_spaced,
-    tail,
-)
+from numba_fem.runtime.lang.access import atomic_add, load, load_spaced, padded_width, store, store_spaced, tail
+from numba_fem.runtime.lang.fetching import prefetch
 from numba_fem.runtime.lang.jit import Array, Vec, divide, int32, int64, jitable, uint32
 from numba_fem.runtime.lang.kernel import Blocks, Placeholder
 from numba_fem.runtime.lang.records import Formulas
 from numba_fem.runtime.lang.unrolling import unrolled_fold, unrolled_map
-from numba_fem.runtime.lang.vec import part
+from numba_fem.runtime.lang.vec import filled, part, unit
 
 _PANEL = 8  # columns
-_IN_FLIGHT = 10  # loads of X that a thread has under way
+_THREADS = 2 * CELLS
+_RUNS = _THREADS // _PANEL  # of a patch
+_RUN = CELLS // _RUNS  # cells
+_SAMPLE = 1024  # cells that show along which axis a mesh is numbered
 _WORD = np.dtype(np.uint32)
+_PREFETCHES = True
 
 
-class PanelTiling(NamedTuple):
-    cells: int  # of a patch
-    threads: int
-    resident_blocks: int
-    abreast: int  # columns that neighbouring threads move between X and shared memory
+class _ColumnAtCell(NamedTuple):
+    """One column of X or of the result, at a cell."""
 
-
-def tiling_for(element: ElementFormulas, dtype: np.dtype[Any], columns: ColumnLayout) -> PanelTiling:
-    abreast = 4 if columns.are_apart else _PANEL
-    if element.shared_geometry:
-        return PanelTiling(cells=32, threads=128, resident_blocks=3 if dtype.itemsize == 8 else 5, abreast=abreast)
-    return PanelTiling(cells=16, threads=128, resident_blocks=2, abreast=abreast)
+    column: Array
+    width: int  # of the matrix
+    nodes: Array
 
 
 def launches(
@@ -58,21 +52,26 @@ def launches(
 ) -> list[Launch] | None:
     """They add the product to their result. The parameters must follow the `cell_order` of `patch_product.py`."""
     element = block.formulas
-    if not columns.fill(_PANEL):
+    if columns.are_apart or not columns.fill(_PANEL) or element.nodes > MOST_NODES_HELD:
         return None
-    tiling = tiling_for(element, x.dtype, columns)
-    patches, points = patches_of(device, x.dtype, block.mesh, tiling.cells)
-    room = patches.most_nodes + -patches.most_nodes % 4  # each part of shared memory starts on a 16-byte boundary
-    copies = 1 if tiling.cells * _PANEL == tiling.threads else 2
-    row_bytes_of_dof = _WORD.itemsize + copies * _PANEL * x.dtype.itemsize
-    shared_bytes = room * (row_bytes(3, points.dtype) + element.components * row_bytes_of_dof)
-    shared_bytes += tiling.cells * _factor_room(element) * x.dtype.itemsize
+    axis = _axis_of_runs(block.mesh) if block.element.kind is HEX8 else None
+    waiting = 0 if axis is None else _THREADS * 4 * element.components
+    shared_bytes = (CELLS * _factor_room(element) + waiting) * x.dtype.itemsize + CELLS * element.nodes * _WORD.itemsize
     if shared_bytes > device.shared_bytes:
         return None
-    kernel = _panel_product(element, block.reader, x.dtype, points.dtype, tiling)
+    patches, points = patches_of(device, x.dtype, block.mesh)
+    kernel = _panel_product(
+        element, block.reader, x.dtype, points.dtype, axis, _resident_blocks(element, x.dtype), _PREFETCHES
+    )
     blocks = (patches.starts.size - 1) * -(-columns.width // _PANEL)
-    layout = layout_of(patches, points, room)
-    return [device.bind(kernel, blocks, layout, arrays, columns, x, x, shared_bytes=shared_bytes)]
+    layout = layout_of(patches, points, room=0)
+    return [device.bind(kernel, blocks, layout, arrays, int32(columns.width), x, x, shared_bytes=shared_bytes)]
+
+
+def _resident_blocks(element: ElementFormulas, dtype: np.dtype[Any]) -> int:
+    if dtype == np.float32:
+        return 5 if element.shared_geometry else 3
+    return 3 if element.shared_geometry else 2
 
 
 def _factor_room(element: ElementFormulas) -> int:
@@ -80,75 +79,17 @@ def _factor_room(element: ElementFormulas) -> int:
     return element.shared_geometry.points * FACTORS + 2 if element.shared_geometry else 0
 
 
-class _PanelRows(Formulas):
-    """How a block moves the rows of a panel, at the `count` DoFs that are listed."""
-
-    fetch: Callable[..., None]  # (x, columns, first column, dofs, count, values, thread)
-    clear: Callable[..., None]  # (sums, count, thread)
-    add_out: Callable[..., None]  # (out, columns, first column, dofs, count, sums, thread)
+def _opposite_faces(axis: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """A hex8's corners at the near end of an axis, and the corners that lie across from those."""
+    by_place = np.lexsort((*np.delete(hex8.CORNERS, axis, axis=1).T, hex8.CORNERS[:, axis])).tolist()
+    return tuple(by_place[:4]), tuple(by_place[4:])
 
 
-@cache
-def _panel_rows(threads: int, abreast: int, dtype: np.dtype[Any]) -> _PanelRows:
-    real = dtype.type
-    rows_at_once = threads // _PANEL
-
-    @jitable
-    def place(thread: int) -> tuple[int, int]:
-        """The first row that it moves, and its column."""
-        rest, column = divide(thread, abreast)
-        group, row = divide(rest, rows_at_once)
-        return int32(row), int32(group * abreast + column)
-
-    @jitable
-    def entry(n: int, args: tuple[Array, int, Array, int, int]) -> Vec:
-        x, step, dofs, row, last = args
-        return load(x, int64(load(dofs, min(int32(row + n * rows_at_once), last), 1)[0]) * int64(step), 1)
-
-    some_entries = unrolled_map(entry, _IN_FLIGHT)
-
-    @jitable
-    def fetch(x: Array, columns: ColumnLayout, first: int, dofs: Array, count: int, values: Array, thread: int) -> None:
-        """Past the last column, it repeats that one."""
-        row, column = place(thread)
-        x = tail(x, min(first + column, columns.width - 1) * columns.column_step)
-        while row < count:
-            entries = some_entries(0, (x, uint32(columns.row_step), dofs, row, int32(count - 1)))
-            for n in range(_IN_FLIGHT):
-                if row < count:
-                    store(values, int32(row * _PANEL + column), part(entries, n, 1))
-                row = int32(row + rows_at_once)
-
-    @jitable
-    def clear(sums: Array, count: int, thread: int) -> None:
-        index = thread
-        while index < int32(count * _PANEL):
-            sums[uint32(index)] = real(0)
-            index = int32(index + threads)
-
-    @jitable
-    def add_out(
-        out: Array, columns: ColumnLayout, first: int, dofs: Array, count: int, sums: Array, thread: int
-    ) -> None:
-        row, column = place(thread)
-        if first + column < columns.width:
-            out = tail(out, (first + column) * columns.column_step)
-            while row < count:
-                index = int64(load(dofs, row, 1)[0]) * int64(uint32(columns.row_step))
-                atomic_add(out, index, load(sums, int32(row * _PANEL + column), 1)[0])
-                row = int32(row + rows_at_once)
-
-    return _PanelRows(fetch=fetch, clear=clear, add_out=add_out)
-
-
-@cache
-def _corner_values(nodes: int, components: int) -> Callable[[int, tuple[Array, Vec]], Vec]:
-    @jitable
-    def at_corner(corner: int, args: tuple[Array, Vec]) -> Vec:
-        column, corners = args
-        return load_spaced(column, int32(corners[corner] * (components * _PANEL)), components, _PANEL)
-
-    return unrolled_map(at_corner, nodes)
+def _axis_of_runs(mesh: Mesh) -> int:
+    """That along which most cells are followed by their neighbour."""
+    cells = mesh.corner_nodes(np.arange(min(mesh.cell_count, _SAMPLE)))
+    links = [(cells[:-1, far] == cells[1:, near]).all(axis=1).sum() for near, far in map(_opposite_faces, range(3))]
+    return int(np.argmax(links))
 
 
 @jitable
@@ -156,134 +97,208 @@ def _barrier() -> None:
     cuda.syncthreads()
 
 
-class _CellWork(Formulas):
-    """`shared` is the patch's points, one column of its values, and its factors."""
+@jitable
+def _mesh_node(corner: int, args: tuple[Array, Vec]) -> Vec:
+    patch_nodes, corners = args
+    return load(patch_nodes, corners[corner], 1)
 
-    prepare: Callable[..., None]  # (layout, block, patch, cell, shared), once for each cell
-    forces: Callable[..., Vec]  # (layout, block, place, cell, shared, corners, has_cell), which ends with a barrier
+
+@jitable
+def _first_entry(rows: _ColumnAtCell, corner: int, components: int) -> int:
+    return int64(load(rows.nodes, corner, 1)[0]) * int64(uint32(components * rows.width))
+
+
+class _CellWork(Formulas):
+    """`where` is (layout, block, patch, cell of the patch, the patch's points)."""
+
+    prepare: Callable[..., None]  # (where, factors), once for each cell
+    forces: Callable[..., Vec]  # (where, factors, rows of X, has_cell), which the whole block must call
 
 
 @cache
 def _cell_work(element: ElementFormulas, reader: CellReader, is_narrowed: bool) -> _CellWork:
-    corner_values = _corner_values(element.nodes, element.components)
+    components = element.components
+    read_corners = corner_reader(element.nodes)
+
+    @jitable
+    def value(corner: int, args: tuple[_ColumnAtCell, Any]) -> Vec:
+        rows, _ = args
+        return load_spaced(rows.column, _first_entry(rows, corner, components), components, int64(rows.width))
+
+    corner_values = unrolled_map(value, element.nodes)
     geometry = element.shared_geometry
     if geometry is None:
         from_points = staged_forces(element, reader, is_narrowed, corner_values, _barrier)
 
         @jitable
-        def nothing(layout: PatchLayout, block: BlockArrays, patch: int, cell: int, shared: Any) -> None:
+        def nothing(where: Any, factors: Array) -> None:
             pass
 
         @jitable
-        def alone(
-            layout: PatchLayout, block: BlockArrays, place: int, cell: int, shared: Any, corners: Vec, has_cell: bool
-        ) -> Vec:
+        def alone(where: Any, factors: Array, rows: _ColumnAtCell, has_cell: bool) -> Vec:
+            layout, block, patch, cell, points = where
+            place = place_of(layout, patch, cell)
             index = int64(load(layout.order, place, 1)[0])
             parameters = reader.parameters(block.parameters, place)
-            return from_points(block, index, parameters, (shared[0], shared[1]), corners, has_cell)
+            return from_points(block, index, parameters, (points, rows), read_corners(layout, patch, cell), has_cell)
 
         return _CellWork(prepare=nothing, forces=alone)
 
-    read_corners = corner_reader(element.nodes)
-    read_cell = staged_cell(element, reader, is_narrowed)
-    room = _factor_room(element)
+    from_patch = staged_cell(element, reader, is_narrowed)
 
     @jitable
-    def store_factors(layout: PatchLayout, block: BlockArrays, patch: int, cell: int, shared: Any) -> None:
-        points, _, factors = shared
+    def read_cell(where: Any) -> Any:
+        layout, block, patch, cell, points = where
         parameters = reader.parameters(block.parameters, place_of(layout, patch, cell))
-        shape = read_cell(block, 0, parameters, points, read_corners(layout, patch, cell))
-        geometry.store(shape, tail(factors, int32(cell * room)))
+        return from_patch(block, 0, parameters, points, read_corners(layout, patch, cell))
 
     @jitable
-    def from_factors(
-        layout: PatchLayout, block: BlockArrays, place: int, cell: int, shared: Any, corners: Vec, has_cell: bool
-    ) -> Vec:
-        points, values, factors = shared
-        material = read_cell(block, 0, reader.parameters(block.parameters, place), points, corners)
-        forces = geometry.action(material, tail(factors, int32(cell * room)), corner_values(0, (values, corners)))
-        cuda.syncthreads()
-        return forces
+    def store_factors(where: Any, factors: Array) -> None:
+        geometry.store(read_cell(where), factors)
+
+    @jitable
+    def from_factors(where: Any, factors: Array, rows: _ColumnAtCell, has_cell: bool) -> Vec:
+        return geometry.action(read_cell(where), factors, corner_values(0, (rows, 0)))
 
     return _CellWork(prepare=store_factors, forces=from_factors)
 
 
 @cache
-def _panel_product(
-    element: ElementFormulas, reader: CellReader, dtype: np.dtype[Any], point_type: np.dtype[Any], tiling: PanelTiling
-) -> Blocks:
-    components = element.components
-    cells = tiling.cells
-    threads = tiling.threads
-    cells_at_once = threads // _PANEL
-    is_one_step = cells == cells_at_once  # then the forces take the place of X
-    rows = _panel_rows(threads, tiling.abreast, dtype)
-    work = _cell_work(element, reader, point_type != dtype)
-    read_corners = corner_reader(element.nodes)
-    point_bytes = row_bytes(3, point_type)
-    value_size = dtype.itemsize
-    factor_count = cells * _factor_room(element)
-    node_values = components * _PANEL
-    shares_of_geometry = threads // max(cells, 32)
+def _adding_forces(nodes: int, components: int, axis: int | None) -> Callable[..., None]:
+    """A function of (forces, rows of the result, the next cell's nodes, whether there is one, the waiting forces)."""
 
     @jitable
-    def add_corner(corner: int, forces: Vec, args: tuple[Array, Vec, bool]) -> Vec:
-        """No two cells of a patch have the same local node at one corner, so this needs no atomics."""
-        column, corners, has_cell = args
-        if has_cell:
-            first = int32(corners[corner] * node_values)
-            before = load_spaced(column, first, components, _PANEL)
-            store_spaced(column, first, before + part(forces, corner, components), _PANEL)
-        cuda.syncthreads()
+    def add_at(rows: _ColumnAtCell, corner: int, force: Vec) -> None:
+        first = tail(rows.column, _first_entry(rows, corner, components))
+        for component in range(components):
+            atomic_add(first, component * int64(rows.width), force[component])
+
+    @jitable
+    def add_corner(corner: int, forces: Vec, rows: _ColumnAtCell) -> Vec:
+        add_at(rows, corner, part(forces, corner, components))
         return forces
 
-    add_corners = unrolled_fold(add_corner, element.nodes)
+    add_corners = unrolled_fold(add_corner, nodes)
+
+    @jitable
+    def at_once(forces: Vec, rows: _ColumnAtCell, next_nodes: Array, has_next: bool, waiting: Array) -> None:
+        add_corners(0, forces, rows)
+
+    if axis is None:
+        return at_once
+    near, far = _opposite_faces(axis)
+    corner_room = components * _THREADS
+
+    @jitable
+    def is_shared(k: int, so_far: bool, args: tuple[Vec, Vec]) -> bool:
+        own, following = args
+        return so_far & (own[far[k]] == following[near[k]])
+
+    @jitable
+    def add_near(k: int, forces: Vec, args: tuple[_ColumnAtCell, Array]) -> Vec:
+        rows, waiting = args
+        earlier = load_spaced(waiting, k * corner_room, components, _THREADS)
+        add_at(rows, near[k], part(forces, near[k], components) + earlier)
+        return forces
+
+    @jitable
+    def add_far(k: int, forces: Vec, rows: _ColumnAtCell) -> Vec:
+        return add_corner(far[k], forces, rows)
+
+    @jitable
+    def keep_far(k: int, forces: Vec, waiting: Array) -> Vec:
+        store_spaced(waiting, k * corner_room, part(forces, far[k], components), _THREADS)
+        return forces
+
+    is_face_shared = unrolled_fold(is_shared, 4)
+    add_near_face = unrolled_fold(add_near, 4)
+    add_far_face = unrolled_fold(add_far, 4)
+    keep_far_face = unrolled_fold(keep_far, 4)
+
+    @jitable
+    def face_by_face(forces: Vec, rows: _ColumnAtCell, next_nodes: Array, has_next: bool, waiting: Array) -> None:
+        add_near_face(0, forces, (rows, waiting))
+        if not is_face_shared(0, has_next, (load(rows.nodes, 0, 8), load(next_nodes, 0, 8))):
+            add_far_face(0, forces, rows)
+            forces = filled(forces, 0)
+        keep_far_face(0, forces, waiting)
+
+    return face_by_face
+
+
+@cache
+def _panel_product(
+    element: ElementFormulas,
+    reader: CellReader,
+    dtype: np.dtype[Any],
+    point_type: np.dtype[Any],
+    axis: int | None,
+    resident: int,
+    prefetches: bool,
+) -> Blocks:
+    nodes = element.nodes
+    components = element.components
+    work = _cell_work(element, reader, point_type != dtype)
+    add_forces = _adding_forces(nodes, components, axis)
+    read_corners = corner_reader(nodes)
+    mesh_nodes = unrolled_map(_mesh_node, nodes)
+    point_width = padded_width(3, point_type.itemsize)
+    room = _factor_room(element)
+    words_before_nodes = CELLS * room * dtype.itemsize // _WORD.itemsize
+    reals_before_waiting = CELLS * room + CELLS * nodes * _WORD.itemsize // dtype.itemsize
+    has_runs = axis is not None
+    face_size = 4 * components
+    real = dtype.type
 
     @cuda.jit
-    def panel_product(layout: PatchLayout, block: BlockArrays, columns: ColumnLayout, x: Array, out: Array) -> None:
-        points = cuda.shared.array(0, point_type)
-        dofs = tail(cuda.shared.array(0, _WORD), uint32(layout.room * point_bytes // 4))
-        taken = uint32(layout.room * (point_bytes + 4 * components))
-        factors = tail(cuda.shared.array(0, dtype), uint32(taken // value_size))
-        values = tail(factors, factor_count)
-        sums = tail(values, 0 if is_one_step else int32(layout.room * node_values))
+    def panel_product(layout: PatchLayout, block: BlockArrays, width: int, x: Array, out: Array) -> None:
+        """Shared memory has a seat for each cell, with its factors and its nodes. A step's seats lie side by side."""
         thread = int32(cuda.threadIdx.x)
-        patch, panel = divide(cuda.blockIdx.x, (columns.width + _PANEL - 1) // _PANEL)
+        factors = cuda.shared.array(0, dtype)
+        listed = tail(cuda.shared.array(0, _WORD), words_before_nodes)
+        waiting = tail(factors, reals_before_waiting + thread)
+        patch, panel = divide(cuda.blockIdx.x, (width + _PANEL - 1) // _PANEL)
         patch = int32(patch)
         span = load(tail(layout.starts, patch), 0, 2)
-        node_count = int32(span[1] - span[0])
-        count = int32(node_count * components)
+        points = tail(layout.points, span[0] * point_width)
+        patch_nodes = tail(layout.nodes, span[0])
 
-        local = thread
-        while local < node_count:
-            node = load(layout.nodes, span[0] + local, 1)[0]
-            store_padded(points, local, load_padded(layout.points, span[0] + local, 3))
-            for component in range(components):
-                dofs[uint32(local * components + component)] = node * components + component
-            local = int32(local + threads)
-        if not is_one_step:
-            rows.clear(sums, count, thread)
+        seat = int32(thread ^ (patch & 1) * CELLS)  # the halves of a block take turns, and so do the schedulers
+        if seat < CELLS:
+            step, run = divide(seat, _RUNS)
+            cell = int32(run * _RUN + step)
+            store(listed, seat, mesh_nodes(0, (patch_nodes, read_corners(layout, patch, cell))))
+            work.prepare((layout, block, patch, cell, points), tail(factors, int32(seat * room)))
+        elif prefetches:
+            local = int32(seat - CELLS)
+            while local < span[1] - span[0]:
+                first = int64(load(patch_nodes, local, 1)[0]) * components * width + panel * _PANEL
+                for component in range(components):
+                    prefetch(x, first + component * width)
+                local = int32(local + CELLS)
+        if has_runs:
+            store_spaced(waiting, 0, unit(real(0), face_size, -1), _THREADS)
         cuda.syncthreads()
 
-        cell, column = divide(thread, _PANEL)
-        shared = points, tail(values, column), factors
-        rows.fetch(x, columns, panel * _PANEL, dofs, count, values, thread)
-        # The blocks give this to different warps, so that no scheduler gets it all.
-        mine = uint32(thread - divide(patch, shares_of_geometry)[1] * (threads // shares_of_geometry))
-        if mine < cells:
-            work.prepare(layout, block, patch, int32(mine), shared)
-        cuda.syncthreads()
+        run, lane = divide(thread, _PANEL)
+        column = int32(panel * _PANEL + lane)
+        x = tail(x, min(column, width - 1))  # a thread past the last column repeats it, and adds nothing
+        out = tail(out, min(column, width - 1))
+        turn = int32(0)
+        while turn < _RUN:
+            cell = int32(run * _RUN + turn)
+            seat = int32(turn * _RUNS + run)
+            cells_left = int32(layout.cell_count - patch * CELLS - cell)
+            cell_nodes = tail(listed, int32(seat * nodes))
+            values = _ColumnAtCell(column=x, width=width, nodes=cell_nodes)
+            where = layout, block, patch, cell, points
+            forces = work.forces(where, tail(factors, int32(seat * room)), values, cells_left > 0)
+            if (cells_left > 0) & (column < width):
+                next_nodes = tail(listed, int32(((seat + _RUNS) & (CELLS - 1)) * nodes))
+                has_next = (cells_left > 1) & (turn < _RUN - 1)
+                add_forces(
+                    forces, _ColumnAtCell(column=out, width=width, nodes=cell_nodes), next_nodes, has_next, waiting
+                )
+            turn = int32(turn + 1)
 
-        cell = int32(cell)
-        while cell < cells:
-            has_cell = int32(patch * cells + cell) < layout.cell_count
-            corners = read_corners(layout, patch, cell)
-            forces = work.forces(layout, block, place_of(layout, patch, cell), cell, shared, corners, has_cell)
-            if is_one_step:
-                rows.clear(sums, count, thread)
-                cuda.syncthreads()
-            add_corners(0, forces, (tail(sums, column), corners, has_cell))
-            cell = int32(cell + cells_at_once)
-        rows.add_out(out, columns, panel * _PANEL, dofs, count, sums, thread)
-
-    return Blocks(panel_product, (threads, tiling.resident_blocks))
+    return Blocks(panel_product, (_THREADS, resident))

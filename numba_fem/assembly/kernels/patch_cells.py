@@ -14,7 +14,7 @@ from numba_fem.runtime.lang.jit import Array, Vec, int32, jitable, uint32
 from numba_fem.runtime.lang.unrolling import unrolled_map
 from numba_fem.runtime.lang.vec import narrowed, unit
 
-_MOST_NODES_HELD = 10  # of a cell whose points, values and forces all fit in registers
+MOST_NODES_HELD = 10  # of a cell whose points, values and forces all fit in registers
 
 
 @jitable
@@ -131,7 +131,7 @@ def staged_forces(
         return in_two_passes
     if element.is_unrolled:
         return without_branch
-    if element.action_at_point is None or element.nodes <= _MOST_NODES_HELD:
+    if element.action_at_point is None or element.nodes <= MOST_NODES_HELD:
         return at_once
     action_at_point = element.action_at_point
     table = table_reader(element.nodes)
