@@ -10,7 +10,6 @@ import numpy as np
 from numba_fem.analysis.design import files
 from numba_fem.analysis.design.filtering import Densities
 from numba_fem.analysis.design.options import Settings
-from numba_fem.analysis.design.surface.saving import save_stl
 from numba_fem.assembly.depths import Depths
 from numba_fem.formats.writing import naming_the_target
 from numba_fem.mesh.excerpt import excerpt
@@ -144,6 +143,8 @@ class Design(Public):
         target = files.require_target(path)
         suffix = target.suffix.lower()
         if suffix == ".stl":
+            from numba_fem.analysis.design.surface.saving import save_stl  # which loads much of SciPy
+
             with naming_the_target(target):
                 level = self._checked(0.5 if threshold is None else threshold)
             save_stl(target, self.mesh, self.density, level, depths=self._space.depths, kept=self._space.kept)

@@ -5,6 +5,7 @@ round smooths phi, puts each cell's centre back on its own side, and shifts phi 
 """
 
 import numpy as np
+from scipy.optimize import brentq
 
 from numba_fem.analysis.design.surface.averages import Averages, Field, centre_matrix, corners_of
 from numba_fem.mesh.cells import TypedCells
@@ -138,8 +139,6 @@ class _Band:
 
     def _overall_shift(self, phi: Field) -> float:
         """The constant that gives the volume of the solid cells."""
-        from scipy.optimize import brentq
-
         means, spans = self._in_cells(phi)
 
         def surplus(shift: float) -> float:

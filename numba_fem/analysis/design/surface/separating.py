@@ -6,6 +6,7 @@ itself along an edge or at a point, as voxels do, each sheet needs vertices of i
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from numba_fem.analysis.design.surface.triangles import (
     TriangleMesh,
@@ -26,8 +27,6 @@ _RANGE = 1e-30, 1e38
 
 def unpinched(surface: TriangleMesh) -> TriangleMesh:
     """Each edge then has two triangles, and those at a vertex make a single fan. Unused points are dropped."""
-    from scipy.sparse.csgraph import connected_components
-
     points, triangles = _with_edges_parted(surface)
     # The corner at which a side starts is in one fan with that at which its twin ends.
     twins = np.argsort(edge_numbers(triangles, next_corners(triangles)), axis=None).reshape(-1, 2)
