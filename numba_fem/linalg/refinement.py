@@ -51,7 +51,7 @@ class Solved(NamedTuple):
     imbalance: float = math.nan  # u'(K u - f) on the free DoFs, which only `to_goal` measures
 
 
-class _Measures(NamedTuple):
+class _Norms(NamedTuple):
     """Of the present u."""
 
     reactions: Array
@@ -188,7 +188,7 @@ class IterativeRefinement:
                 least = math.inf
                 status = krylov.RUNNING
 
-    def _solved(self, now: _Measures, residual: float, at_rounding_level: bool) -> Solved:
+    def _solved(self, now: _Norms, residual: float, at_rounding_level: bool) -> Solved:
         work = now.work
         if math.isnan(work):  # the guess was good enough
             self._tally.add(self._dense_loads(), self.u)
@@ -201,12 +201,12 @@ class IterativeRefinement:
             work=work,
         )
 
-    def _measure_guess(self) -> _Measures:
+    def _measure_guess(self) -> _Norms:
         reactions = self._compute_residual()
         carried, residual = map(math.sqrt, self._tally.read())
-        return _Measures(reactions=reactions, residual=residual, carried=carried)
+        return _Norms(reactions=reactions, residual=residual, carried=carried)
 
-    def _measure_corrected(self) -> _Measures:
+    def _measure_corrected(self) -> _Norms:
         """The work vector must still have the correction."""
         tally = self._tally
         tally.add(self._work, self._work)
@@ -216,7 +216,7 @@ class IterativeRefinement:
         tally.add(self._dense_loads(), self.u)
         *squares, work = tally.read()
         correction, carried, residual, size, local = map(math.sqrt, squares)
-        return _Measures(
+        return _Norms(
             reactions=reactions,
             residual=residual,
             carried=carried,
