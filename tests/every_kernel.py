@@ -17,6 +17,7 @@ import numba_fem as fem
 import numba_nn as nn
 from element_meshes import box_of, reference_cells, reference_matrix, side_by_side
 from laws import residual
+from numba_fem.analysis.adjoint.following import FollowingSolver, Nominal
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.assignment import assign
 from numba_fem.assembly.form import WeakForm
@@ -530,6 +531,21 @@ def check_sensitivities(device):
     assert_close(device.download(of_stress.u) @ v, device.download(cells.gauss_stress(device.upload(v))) @ weights)
 
 
+def check_following_moduli(device):
+    """New parameters reach the product with no new set-up."""
+    mesh, x = box_of("wedge6", (1, 1, 1)), np.random.default_rng(0).random(24)
+    mu, ratio = np.array([1.0, 2.0]), np.array([1.5, 1.0])
+    poisson = ratio / (2 + 2 * ratio)
+    solver = linear_solver(mesh, fem.Elastic([2.5, 5.0], [0.25, 0.25]), np.zeros(24), "jacobi", device)
+    parameters = device.upload(mu), device.upload(np.ones(2))
+    following = FollowingSolver(solver, Nominal(form=solver.matrix.form, parameters=parameters, iteration_limit=1))
+    near, far = ((device.upload(factor * mu), device.upload(ratio)) for factor in (1.2, 3))
+    assert following.can_follow(near) and not following.can_follow(far)
+    following.follow(near)
+    expected = fem.assemble_matvec(mesh, fem.Elastic(2.4 * mu * (1 + poisson), poisson), x, device="cpu")
+    assert_close(device.download(following.product(device.upload(x))), expected)
+
+
 def check_periodic_cell(device):
     with many_small_levels(6):
         cell = fem.homogenize(fem.box((5, 1, 1)), fem.Conductive([1, 2, 2, 4, 4]), 1e-3, device=device)
@@ -605,6 +621,7 @@ def checks(device):
     for mesh in grid, general, box_of("wedge6", (1, 1, 1)):
         yield partial(check_cell_work, device, mesh)
     yield partial(check_sensitivities, device)
+    yield partial(check_following_moduli, device)
     yield partial(check_plane_grid, device, "float32")
     yield partial(check_blocks, device)
     yield partial(check_solve, device, "float64")
