@@ -584,7 +584,7 @@ def checks(device):
     yield operator(fem.matrix_free, far_apart((2, 1, 1)), "elastic", "float32")  # float64 points
     yield operator(fem.assemble, fan(40), "elastic")  # rows longer than shared memory holds
     yield partial(check_columns, device, fem.matrix_free, box_of("hex8", (3, 2, 2), shift=0.1), 5, "C")  # shared faces
-    yield partial(check_columns, device, fem.matrix_free, general, 10, "F", "float32")  # two panels
+    yield partial(check_columns, device, fem.matrix_free, general, 10, "C", "float32")  # two panels
     yield partial(check_columns, device, fem.matrix_free, box_of("wedge6", (1, 1, 1)), 8, "C")  # no shared geometry
     yield partial(check_columns, device, fem.matrix_free, general, 2, "C", "float32")  # reordered
     yield partial(check_columns, device, fem.matrix_free, grid, 3, "C")

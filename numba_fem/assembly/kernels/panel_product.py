@@ -36,7 +36,6 @@ _RUNS = _THREADS // _PANEL  # of a patch
 _RUN = CELLS // _RUNS  # cells
 _SAMPLE = 1024  # cells that show along which axis a mesh is numbered
 _WORD = np.dtype(np.uint32)
-_PREFETCHES = True
 
 
 class _ColumnAtCell(NamedTuple):
@@ -60,9 +59,7 @@ def launches(
     if shared_bytes > device.shared_bytes:
         return None
     patches, points = patches_of(device, x.dtype, block.mesh)
-    kernel = _panel_product(
-        element, block.reader, x.dtype, points.dtype, axis, _resident_blocks(element, x.dtype), _PREFETCHES
-    )
+    kernel = _panel_product(element, block.reader, x.dtype, points.dtype, axis)
     blocks = (patches.starts.size - 1) * -(-columns.width // _PANEL)
     layout = layout_of(patches, points, room=0)
     return [device.bind(kernel, blocks, layout, arrays, int32(columns.width), x, x, shared_bytes=shared_bytes)]
@@ -228,13 +225,7 @@ def _adding_forces(nodes: int, components: int, axis: int | None) -> Callable[..
 
 @cache
 def _panel_product(
-    element: ElementFormulas,
-    reader: CellReader,
-    dtype: np.dtype[Any],
-    point_type: np.dtype[Any],
-    axis: int | None,
-    resident: int,
-    prefetches: bool,
+    element: ElementFormulas, reader: CellReader, dtype: np.dtype[Any], point_type: np.dtype[Any], axis: int | None
 ) -> Blocks:
     nodes = element.nodes
     components = element.components
@@ -247,6 +238,7 @@ def _panel_product(
     words_before_nodes = CELLS * room * dtype.itemsize // _WORD.itemsize
     reals_before_waiting = CELLS * room + CELLS * nodes * _WORD.itemsize // dtype.itemsize
     has_runs = axis is not None
+    prefetches = dtype == np.float64  # in float32 that costs more than it hides
     face_size = 4 * components
     real = dtype.type
 
@@ -301,4 +293,4 @@ def _panel_product(
                 )
             turn = int32(turn + 1)
 
-    return Blocks(panel_product, (_THREADS, resident))
+    return Blocks(panel_product, (_THREADS, _resident_blocks(element, dtype)))

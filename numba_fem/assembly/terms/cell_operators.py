@@ -37,7 +37,8 @@ class BlockOperator(TermOperator):
         self._dtype = dtype
         self._block = block
         self._product = device.pick(cpu=group_product, gpu=patch_product)
-        self.pays_to_interleave = bool(device.pick(cpu=None, gpu=block.formulas.shared_geometry))
+        shares_geometry = device.pick(cpu=None, gpu=block.formulas.shared_geometry)
+        self.pays_to_interleave = bool(shares_geometry) and dtype == np.float64
         self.structure = block.formulas, block.element, id(block.mesh), block.reader
         self.arguments = block.on(device, dtype, order=self._product.cell_order(device, block, dtype))
 
