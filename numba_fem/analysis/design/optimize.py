@@ -213,6 +213,7 @@ def _follow(
     try:
         while status is None:
             latest, missed = next(designs)
+            sound = sound if missed else latest
             number = len(latest.steps)
             shown.text = (
                 f"numba-fem: {bar((number - done) / max(options.steps, 1))} step {number} of {last}, "
@@ -220,7 +221,6 @@ def _follow(
             )
             answer = callback(latest) if callback else None
             status = "stopped" if answer is True or answer is np.True_ else _verdict(latest, missed, options, last)
-            sound = sound if missed else latest
             if status == "infeasible" and sound and number - len(sound.steps) <= _WAVERING:
                 return sound.ended("out of steps")
             if status == "infeasible":
