@@ -1,6 +1,7 @@
 """Between tensors at the user's nodes and those at the solved ones, to which raised cells and supports add."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from numba_fem.analysis.conditions.midside_loads import midside_shares
 from numba_fem.analysis.driver import Discretisation
 from numba_fem.assembly.terms.local import LocalTerm
 from numba_fem.dofs.dof_map import Entries
+from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.torch.checks import per_node
 from numba_fem.torch.sparse_map import SparseMap
@@ -38,6 +40,16 @@ class NodeMaps:
         rows = per_node("forces", forces, self._given_count, model.components)
         padded = torch.nn.functional.pad(rows, (0, 0, 0, model.mesh.node_count - self._given_count))
         return (padded + self._spreading_of(rows)(rows) if model.midsides else padded).reshape(-1)
+
+    def require_differentiable(self, forces: Any) -> None:
+        """Forces such as a * pattern have no derivative at a = 0, since the faces that they cover are then unknown."""
+        model = self._model
+        is_computed = isinstance(forces, Tensor) and forces.grad_fn is not None
+        if is_computed and model.midsides and forces.numel() != model.dofs.size and not forces.any():
+            raise InputError(
+                "forces are all zero, so on raised cells it is unknown which faces they will cover, and they have no "
+                "gradient: start from other values, or combine the arrays that solver.load_vector gives"
+            )
 
     def dirichlet(self, prescribed: Tensor) -> Tensor:
         """A midside node moves with the ends of its edge, and any other added node keeps its value."""

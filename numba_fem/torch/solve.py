@@ -92,6 +92,7 @@ class Solve(torch.nn.Module):
         with self._lock:
             if self._solver._driver.current is not self._current:
                 self._set_up()
+            self._nodes.require_differentiable(forces)
             place, dtype = self._place_and_dtype([*of_material.values(), *at_nodes.values()])
             at_nodes = {name: as_tensor(value, name, place) for name, value in at_nodes.items()}
             of_material = self._material.checked(of_material, place)

@@ -108,6 +108,17 @@ def test_gradcheck_passes_for_a_few_forces_on_raised_cells(device):
     )
 
 
+def test_a_load_on_raised_cells_starts_from_zero_by_its_load_vector():
+    case = solid("tet4")
+    solver, end = case.solver(), case.mesh.nodes(x=2)
+    layer, load = Solve(solver), fem.Force(end, (1, 0, 0))
+    size = torch.zeros((), dtype=torch.float64, requires_grad=True)
+    with pytest.raises(fem.InputError, match=r"forces are all zero.*load_vector"):
+        layer(forces=size * torch.tensor(case.mesh.points))
+    layer.solve(forces=size * torch.tensor(solver.load_vector([load]))).stress[end, 0].mean().backward()
+    assert_close(size.grad.item(), solver.solve([load]).stress[end, 0].mean(), 1e-9)
+
+
 @pytest.mark.parametrize("kind", ["hex8", "tet4"])
 def test_gradients_agree_with_torch_fem(kind, device):
     case = solid(kind, (3, 2, 2))

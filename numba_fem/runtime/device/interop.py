@@ -206,7 +206,10 @@ def library_of(kind: type) -> str:
 # These run on every call with such an array, so they build their `DeviceArray` by position, which takes half the time.
 def _borrow_torch(tensor: Any) -> Borrowed:
     if tensor.requires_grad:
-        raise InputError("the tensor requires gradients, which would be lost: pass tensor.detach()")
+        raise InputError(
+            "the tensor requires gradients, which would be lost: pass tensor.detach(). For gradients through a solve, "
+            "give it to a numba_fem.torch.Solve"
+        )
     dtype = _torch_dtypes.get(tensor.dtype)
     if dtype is None:
         name = str(tensor.dtype).removeprefix("torch.")
