@@ -211,7 +211,7 @@ SUITES = {
         ),
         *(
             Row(f"training step, {form}, {dtype}", most=5e-3)
-            for form in ("voxel", "general")
+            for form in ("voxel", "general", "neural material")
             for dtype in ("float64", "float32")
         ),
     ],

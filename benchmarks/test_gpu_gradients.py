@@ -1,4 +1,4 @@
-"""Forward and backward passes through a solve, for the gradient by each cell's Young's modulus."""
+"""Forward and backward passes through a solve, for the gradient by each cell's modulus or a network's weights."""
 
 from itertools import cycle
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import numba_fem as fem
+import numba_nn as nn
 import solve_problems
 from numba_fem.runtime import get_device
 from samples import assert_close
@@ -15,6 +16,7 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("gpu")
 
 TRAINING_STEPS = 200
+NEURAL_STEPS = 40
 
 
 def moduli(mesh, count=1):
@@ -113,4 +115,30 @@ def test_training_step(measure, form, dtype):
         assert losses[-1] < 0.05 * losses[0]
 
     figure = measure(f"training step, {form}, {dtype}", train, each=TRAINING_STEPS, rounds=3)
+    figure["unknowns"] = 3 * mesh.node_count
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_neural_training_step(measure, dtype):
+    """Adam fits a network to the displacements of a rubber cube under a pull that stretches it by a quarter."""
+    mesh, real = in_form(solve_problems.cube, "general", 14).mesh, getattr(torch, dtype)
+    supports, loads = [fem.Fixed(mesh.faces(x=0))], [fem.Traction(mesh.faces(x=1), (1, 0, -0.1))]
+    rng = np.random.default_rng(0)
+    matrices = [rng.uniform(0, most, shape) for shape, most in [((16, 2), 1), ((16, 16), 0.15), ((1, 16), 0.2)]]
+    material = fem.NeuralMaterial(nn.MLP(matrices, activation="softplus", device="cpu"), bulk=5)
+    layer = fem.torch.Solve(fem.Solver(mesh, material, supports, device="cuda"), loads)
+    measured = layer(parameters=[torch.tensor(1.1 * array, dtype=real, device="cuda") for array in material.weights])
+
+    def train():
+        weights = [torch.tensor(array, dtype=real, device="cuda", requires_grad=True) for array in material.weights]
+        optimiser, losses = torch.optim.Adam(weights, lr=3e-4), []
+        for _ in range(NEURAL_STEPS):
+            optimiser.zero_grad()
+            loss = (layer(parameters=weights) - measured).square().sum()
+            loss.backward()
+            optimiser.step()
+            losses.append(loss.detach())
+        assert losses[-1] < 0.05 * losses[0]
+
+    figure = measure(f"training step, neural material, {dtype}", train, each=NEURAL_STEPS, rounds=3)
     figure["unknowns"] = 3 * mesh.node_count

@@ -70,7 +70,7 @@ class LinearSolver:
         self.dtype = dtype
         self.setup_seconds = 0.0
         self._coarsening = coarsening
-        self._options = options or current_options()
+        self.options = options or current_options()
         self._may_switch = may_switch
         self._may_factorise = may_factorise
         self._is_definite = is_definite
@@ -199,14 +199,14 @@ class LinearSolver:
 
         return until_solved(attempt, self._switch, self.method, set_up, rtol, max_iterations, shown)
 
-    def with_form(self, form: WeakForm) -> "LinearSolver":
+    def with_form(self, form: WeakForm, options: MultigridOptions | None = None) -> "LinearSolver":
         """A second solver, by the same method."""
         return LinearSolver(
             self.matrix.with_form(form),
             self.method,
             self.dtype,
             coarsening=self._coarsening,
-            options=self._options,
+            options=options or self.options,
             may_switch=self._may_switch,
             may_factorise=self._may_factorise,
             is_definite=self._is_definite,
@@ -322,7 +322,7 @@ class LinearSolver:
         self._planned_constraints = constraints
         coarsening = self._coarsening or default_coarsening(self.method, matrix)
         coarse_space = self._switch.deflation.coarse_space(matrix)  # first, since its set-up takes the most memory
-        hierarchy = coarsening(matrix, self._cycle_dtype, self._options, self._plans)
+        hierarchy = coarsening(matrix, self._cycle_dtype, self.options, self._plans)
         self._switch.degree = hierarchy.levels[0].smoother.degree
         if coarse_space:
             plain = preconditioners.by_multigrid(matrix, self.method, hierarchy, self._cycle_dtype, DOUBLE)
@@ -353,7 +353,7 @@ class LinearSolver:
         return ConjugateGradients if self.matrix.is_symmetric else BiCgStab
 
     def _wanted_cycle_dtype(self) -> np.dtype[Any]:
-        return self.matrix.cycle_dtype if self._options.cycle_dtype is None else self._options.cycle_dtype
+        return self.matrix.cycle_dtype if self.options.cycle_dtype is None else self.options.cycle_dtype
 
     # Changing what is set up
 

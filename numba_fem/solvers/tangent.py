@@ -55,7 +55,9 @@ class TangentSolver:
         self, matrix: TangentMatrix, at_rest: LinearSolver, preconditioner: str, max_iterations: int | None
     ) -> None:
         if at_rest.dtype != DOUBLE:
-            at_rest = LinearSolver(at_rest.matrix.with_form(at_rest.matrix.form), at_rest.method)
+            at_rest = LinearSolver(
+                at_rest.matrix.with_form(at_rest.matrix.form), at_rest.method, options=at_rest.options
+            )
         self.matrix = matrix
         self.space = VectorSpace(matrix.device, matrix.size, DOUBLE, matrix.mesh.communicator)
         self.operator = matrix.constrained(matrix.operator(DOUBLE))
@@ -262,7 +264,8 @@ class TangentSolver:
             if self._refreshed:
                 self._refreshed.refresh()
             else:
-                self._refreshed = LinearSolver(self.matrix, JACOBI if self._at_rest.method == JACOBI else ALGEBRAIC)
+                method = JACOBI if self._at_rest.method == JACOBI else ALGEBRAIC
+                self._refreshed = LinearSolver(self.matrix, method, options=self._at_rest.options)
         except (InputError, MemoryError):  # there is no room, so that at rest must do
             if self._has_other_layout:
                 raise

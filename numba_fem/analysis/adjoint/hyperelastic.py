@@ -23,6 +23,7 @@ from numba_fem.assembly.nonlinear.adjustable import WEIGHTS, AdjustableMaterial,
 from numba_fem.assembly.nonlinear.solid import NonlinearSolid
 from numba_fem.assembly.sensitivity import Derivatives, Needed
 from numba_fem.dofs.constraints import ConstraintHandler
+from numba_fem.elements.catalogue import AUTO
 from numba_fem.linalg.vectors import duplicate
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.host.arrays import Floats
@@ -53,7 +54,7 @@ class HyperelasticModel(DifferentiableModel):
             constraints=current.constraints,
             form=current.form,
             fixtures=current.fixtures,
-            solver=current.solver.with_form(current.form),
+            solver=current.solver.with_form(current.form, current.solver.options.for_many_solves(model.device)),
         )
         self._newton = self._set_up(model)
 
@@ -80,9 +81,9 @@ class HyperelasticModel(DifferentiableModel):
     def _follow_formulation(self, settings: list[Setting]) -> None:
         """Cells become mixed, or plain again, as they would in a solve with this material."""
         model = self._newton.model
-        materials = with_rest_moduli(self.model.materials, model.given.cell_count, self.materials, settings)
-        if materials is self.model.materials:
+        if not (np.any(model.formulation == AUTO) and any(one.may_be_mixed for one in self.materials)):
             return
+        materials = with_rest_moduli(self.model.materials, model.given.cell_count, self.materials, settings)
         wanted = stiffness_term(model.given, model.raised, materials, model.formulation).formulation
         if np.any(wanted != model.stiffness.formulation):
             self._newton = self._set_up(model._replace(stiffness=replace(model.stiffness, formulation=wanted)))

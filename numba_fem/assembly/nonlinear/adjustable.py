@@ -204,8 +204,6 @@ def with_rest_moduli(
     materials: CellMaterials, cell_count: int, adjustables: Sequence[AdjustableMaterial], settings: Sequence[Setting]
 ) -> CellMaterials:
     """With the lambda / mu that these settings give, by which "auto" chooses the cells."""
-    if not any(one.may_be_mixed for one in adjustables):
-        return materials
     mu, lam_over_mu, *others = materials.parameters
     lam_over_mu = np.array(np.broadcast_to(lam_over_mu, cell_count))
     for one, setting in zip(adjustables, settings, strict=True):
