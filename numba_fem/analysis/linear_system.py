@@ -55,7 +55,7 @@ class LinearSystem(Public):
         eliminated = self._matrix.given_eliminated
         is_free = np.ones(size, np.bool_)
         is_free[eliminated] = False
-        is_free[current.constraints.uncarried(Entries(indices=np.arange(size), values=np.ones(size)))] = False
+        is_free[current.constraints.uncarried_dofs()] = False
         self.free_dofs = np.flatnonzero(is_free)
         self._free = device.upload(self.free_dofs.copy())
 
@@ -93,10 +93,16 @@ class LinearSystem(Public):
         return _for_users(build(is_transposed=False), None if self._matrix.is_symmetric else partial(build, True))
 
     def expand(self, v: ArrayLike) -> Floats:
-        """The solution on `Solver.solved_mesh` that has these free DoFs, and meets the supports and constraints."""
+        """The solution on `Solver.solved_mesh` that has these free DoFs, and meets the supports and constraints.
+
+        Columns, as an eigensolver gives them, become a first axis. The nodes of `Solver.mesh` come first.
+        """
         free_values = finite_numbers(v, "v")
-        if free_values.shape != self.rhs.shape:
-            raise InputError(f"v must have shape {self.rhs.shape}, not {free_values.shape}")
+        if free_values.ndim > 2 or free_values.shape[:1] != self.rhs.shape:
+            size = len(self.rhs)
+            raise InputError(f"v must have shape ({size},) or ({size}, columns), not {free_values.shape}")
+        if free_values.ndim == 2:
+            return np.array([self.expand(column) for column in free_values.T])
         device = self._model.device
         with self._lock:
             u = _scattered(device, self._free, device.upload(free_values), len(self._known))

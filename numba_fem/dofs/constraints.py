@@ -224,6 +224,11 @@ class ConstraintHandler:
         loose = np.setdiff1d(loads.indices[~is_in_a_cell & (loads.values != 0)], self._dofs_of_terms)
         return loose[~np.isin(loose, self._system.dofs.local)] if self.mpcs and len(loose) else loose
 
+    def uncarried_dofs(self) -> Ints:
+        """All that no load may act on."""
+        loose = self._dofs.index(np.flatnonzero(~self._mesh.used)).ravel()
+        return self.uncarried(Entries(indices=loose, values=np.ones(len(loose))))
+
     def _split(self, eliminated_values: Floats) -> list[Floats]:
         return np.split(eliminated_values, [len(self.dirichlet.indices)])
 

@@ -176,6 +176,11 @@ class Operator(Public, LinearOperator):
             return _combined([(1.0, self), (sign, other)])
         return LinearOperator.__add__(self, aslinearoperator(other if sign > 0 else -other))
 
+    def __getattr__(self, name: str) -> Any:
+        is_of_a_matrix = name in ("to_scipy", "to_cupy", "to_torch", "toarray", "todense", "tocsr", "tocsc")
+        hint = ": for the entries, take fem.assemble(...).to_scipy()" if is_of_a_matrix else ""
+        raise AttributeError(f"this operator has no attribute {name!r}{hint}")
+
     def __reduce__(self) -> Any:
         raise TypeError("an operator holds compiled kernels and cannot be pickled: send its mesh and material instead")
 

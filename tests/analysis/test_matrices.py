@@ -128,6 +128,9 @@ def test_heat_loads_round_trip_beside_a_film(device):
     want, system = solver.solve(loads).temperature, solver.system(loads)
     assert_close(solver.solve(solver.load_vector(loads)).temperature, want, 1e-9)
     assert_close(system.expand(system.preconditioner @ system.rhs), want, 1e-9)
+    assert_close(system.expand(system.preconditioner @ np.outer(system.rhs, [1, 1])), [want, want], 1e-9)
+    with pytest.raises(AttributeError, match=r"fem\.assemble\(\.\.\.\)\.to_scipy"):
+        system.operator.toarray()
     assert_close(system.operator @ np.stack([want, -want], axis=1), np.stack([system.rhs, -system.rhs], axis=1), 1e-9)
 
 

@@ -70,8 +70,7 @@ class LinearModel(DifferentiableModel):
         self._own_shape = self._shape_of(None, model, current.form.others)
 
         device = model.device
-        loose = model.dofs.index(np.flatnonzero(~model.mesh.used)).ravel()
-        self._uncarried_dofs = constraints.uncarried(Entries(indices=loose, values=np.ones(len(loose))))
+        self._uncarried_dofs = constraints.uncarried_dofs()
         self._uncarried = device.upload(self._uncarried_dofs)
         self._eliminated_values = device.upload(constraints.eliminated_values(constraints.dirichlet.values))
         self._baseline: _Baseline | None = None

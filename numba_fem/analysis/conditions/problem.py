@@ -55,8 +55,10 @@ def listed(conditions: Conditions) -> list[Condition]:
     given = list(conditions) if isinstance(conditions, Iterable) else [conditions]
     for condition in given:
         if not isinstance(condition, Condition):
+            hint = ". For an array of nodal loads, use Force or Solver.solve" if hasattr(condition, "shape") else ""
             raise InputError(
-                f"conditions must be supports and loads, such as Fixed and Traction, not {type(condition).__name__}"
+                "conditions must be supports and loads, such as Fixed and Traction, "
+                f"not {type(condition).__name__}{hint}"
             )
     return given
 
