@@ -20,6 +20,7 @@ from numba_fem.materials.differentiation import (
     stress_of_energy,
 )
 from numba_fem.materials.material import in_range
+from numba_fem.materials.network_weights import is_function, network_layers, require_same_function
 from numba_fem.materials.nonlinear import Constitutive, Elasticity
 from numba_fem.materials.rubber import invariants, require_nlgeom
 from numba_fem.materials.user_functions import recorded_results
@@ -163,21 +164,6 @@ def _detached(array: Any) -> Any:
     return array.detach() if hasattr(array, "detach") else array
 
 
-def _network_layers(weights: Any) -> list[tuple[Any, Any]]:
-    """Each layer's weight and its bias or None, from a list of them in turn, or from a module of PyTorch's."""
-    if hasattr(weights, "named_parameters"):
-        modules = [one for one in weights.modules() if hasattr(getattr(one, "weight", None), "shape")]
-        return [(one.weight, getattr(one, "bias", None)) for one in modules] or _network_layers(weights.parameters())
-    layers: list[tuple[Any, Any]] = []
-    for given in weights:
-        array = given if hasattr(given, "shape") else finite_numbers(given, "weights")
-        if array.ndim == 1 and layers and layers[-1][1] is None:
-            layers[-1] = layers[-1][0], array
-        else:
-            layers.append((array, None))
-    return layers
-
-
 class NeuralMaterial(Hyperelastic):
     """Rubber with the energy mlp([I1 - 3, I2 - 3]) + bulk/2 (J - 1)^2, of the isochoric invariants.
 
@@ -224,9 +210,11 @@ class NeuralMaterial(Hyperelastic):
     def with_weights(self, weights: Any) -> NeuralMaterial:
         """The same material with other `weights`: such a list, all of it in one flat array, or a module of PyTorch's.
 
-        A bias that is left out stays as it is. The new `mlp` is in float64.
+        A module must have the mlp's activations. A bias that is left out stays as it is. The new `mlp` is in float64.
         """
         arrays = [finite_numbers(_detached(array), "weights") for array in self.matched(weights)]
+        if is_function(weights):
+            require_same_function(weights, self.mlp, np.concatenate(arrays, axis=None))
         *hidden, output = self.mlp.activations
         mlp = type(self.mlp)(arrays[::2], arrays[1::2], hidden, output=output, dtype=np.float64, device=self.mlp.device)
         return NeuralMaterial(mlp, self.bulk, self.density, self.expansion)
@@ -244,7 +232,7 @@ class NeuralMaterial(Hyperelastic):
         if isinstance(weights, str | Mapping) or not (np.iterable(weights) or hasattr(weights, "named_parameters")):
             raise InputError(f"the weights must be a list, one flat array or a module, not {type(weights).__name__}")
 
-        layers = _network_layers(weights)
+        layers = network_layers(weights)
         shapes = [tuple(array.shape) for layer in layers for array in layer if array is not None]
         given = [kept if array is None else array for array, kept in zip(chain(*layers), own, strict=False)]
         if 2 * len(layers) != len(own) or [tuple(array.shape) for array in given] != [one.shape for one in own]:

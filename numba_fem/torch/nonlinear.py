@@ -14,13 +14,12 @@ from numba_fem.assembly.cell_values import cell_mask
 from numba_fem.assembly.nonlinear.adjustable import WEIGHTS, AdjustableMaterial
 from numba_fem.materials.elastic import Elastic
 from numba_fem.materials.hyperelastic import NeuralMaterial
+from numba_fem.materials.network_weights import is_function, require_same_function
 from numba_fem.materials.written import WrittenMaterial
 from numba_fem.runtime.errors import InputError, in_words
 from numba_fem.torch.checks import as_tensor, per_cell
 
 _KEYWORDS = "young", "poisson"
-_TRIALS = np.array([[0.0, 0.0], [0.3, 0.1], [1.0, 2.0]])  # arguments at which a module must have the mlp's slopes
-_SAME_SLOPE = 1e-3
 
 _Found = dict[tuple[AdjustableMaterial, str], Tensor]
 
@@ -141,8 +140,8 @@ class ParameterTensors:
     def _weights(self, material: AdjustableMaterial, weights: Any, place: torch.device) -> Tensor:
         assert isinstance(material.material, NeuralMaterial)
         flat = torch.cat([as_tensor(one, WEIGHTS, place).reshape(-1) for one in material.material.matched(weights)])
-        if isinstance(weights, torch.nn.Sequential) and weights not in self._matching:
-            _require_same_function(material, weights, flat)
+        if is_function(weights) and weights not in self._matching:
+            require_same_function(weights, material.material.mlp, flat.detach().cpu().numpy())
             self._matching.add(weights)
         return flat
 
@@ -162,19 +161,3 @@ def _by_term(parameters: Any, names: dict[str, str]) -> Iterator[tuple[str, Any]
         if len(terms) != count:
             raise InputError(f"parameters[{key!r}] must have an entry for each of {count} terms, not {len(terms)}")
         yield from ((f"{key}{k + 1}", term) for k, term in enumerate(terms))
-
-
-def _require_same_function(material: AdjustableMaterial, module: torch.nn.Module, flat: Tensor) -> None:
-    """The solve takes only the weights from a module, so other activations there would mislead."""
-    assert material.network and isinstance(material.material, NeuralMaterial)
-    samples = np.hstack([_TRIALS, np.ones(_TRIALS.shape)])
-    expected = material.network.slopes(flat.detach().cpu().numpy(), samples)
-    like = next(module.parameters())
-    with torch.inference_mode(False), torch.enable_grad():
-        x = torch.tensor(_TRIALS, dtype=like.dtype, device=like.device, requires_grad=True)
-        slopes = torch.autograd.grad(module(x).sum(), x)[0].sum(dim=1).double().cpu().numpy()
-    if np.abs(slopes - expected).max() > max(_SAME_SLOPE, 10 * torch.finfo(like.dtype).eps) * np.abs(expected).max():
-        raise InputError(
-            f"with the same weights, this module is not the function that the NeuralMaterial's {material.material.mlp} "
-            "is: give both the same activations"
-        )

@@ -154,6 +154,42 @@ def test_weights_come_as_a_module_a_list_or_a_flat_tensor_and_go_back_into_a_mat
     assert_close(material.with_weights(flat()).weights[0], own[0].detach().numpy(), 0)
 
 
+class Wrapped(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.inner = network()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(self.inner, x)
+
+
+def test_a_module_must_be_the_function_that_the_materials_network_is():
+    material = neural(network(), 10)
+    layer = layer_of(material)
+    for take in material.with_weights, lambda module: layer(parameters=module):
+        for other in (
+            network(torch.nn.Tanh),
+            Wrapped(lambda inner, x: 2 * inner(x)),
+            Wrapped(lambda inner, x: inner(x.flip(-1))),
+            Wrapped(lambda inner, x: inner(x) + x[:, :1] - x[:, 1:]),
+        ):
+            with pytest.raises(fem.InputError, match="give both the same activations"):
+                take(other)
+        with pytest.raises(fem.InputError, match="must give the energy for rows"):
+            take(Wrapped(lambda inner, F: inner(F.det())))
+
+    expected = layer().numpy()
+    for same in (
+        Wrapped(lambda inner, x: inner(x) - inner(0 * x)).float(),
+        torch.nn.ModuleList(network()),
+        torch.nn.ParameterList(network().parameters()),
+    ):
+        with torch.inference_mode():
+            assert_close(material.with_weights(same).weights[0], material.weights[0], 1e-6)
+        assert_close(layer(parameters=same).detach().numpy(), expected, 1e-5)
+
+
 def test_the_results_are_those_of_solve_whatever_the_parameters():
     """The third has a stress at rest, which the Solver's has not."""
 
@@ -281,7 +317,6 @@ def test_what_has_no_gradient_or_no_meaning_is_refused():
         (lambda: written(parameters=[[3, -1], 5]), "unstable at rest in cell 1: its shear modulus"),
         (lambda: written(parameters=network()), "a module gives the weights of a NeuralMaterial"),
         (lambda: with_network(parameters=network()[2:]), "must have the mlp's shapes"),
-        (lambda: with_network(parameters=network(torch.nn.Tanh)), "give both the same activations"),
     ]:
         with pytest.raises(fem.InputError, match=message):
             call()
