@@ -39,7 +39,7 @@ def design(suffix, folder, scale):
     mesh, path = bar(scale, 20), folder / f"a{suffix}"
     values = np.random.default_rng(0).random(mesh.cell_count)
     if suffix == ".npz":
-        design_files.write(path, values, design_files.Saved(values, settings=(0.3, 1.5, 3, 0)))
+        design_files.write(path, design_files.Saved(values, density=values, settings=(0.3, 1.5, 3, 0)))
     else:
         mesh.save_fields(path, {}, {"density": values})
     return lambda: design_files.read(path).variables.size, values.size

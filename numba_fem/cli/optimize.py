@@ -22,8 +22,9 @@ from numba_fem.materials.elastic import Elastic
 from numba_fem.materials.material import Material
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.plot.drawing import require_image_path
-from numba_fem.runtime.errors import ConvergenceError, InputError, warn
+from numba_fem.runtime.errors import ConvergenceError, InputError, counted, warn
 from numba_fem.runtime.files.authorship import require_replaceable
+from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.parser import Parser
 
 NAME = "optimize"
@@ -33,7 +34,7 @@ Each step of a CalculiX or Abaqus deck is a load case. They must all be linear s
 With no deck, the cantilever is a solid, clamped at x = 0 and loaded along its lower end edge. The MBB beam is plane,
 rests on its ends and is loaded in the middle; the model is its right half. Beside the output go a .npz file, to start
 from, and a picture. Ctrl-C writes them for the latest design. With --start, the cells default to the file's, and so do
-the volume, stress limit, filter, penalty and projection of a .npz."""
+the volume, stress limit, filter, penalty, projection and the solid and void cells of a .npz."""
 EXAMPLES = [
     "part.inp --volume 0.4 --solid BEARING BOLTS",
     "part.inp --stress-limit 200 -o part.stl",
@@ -42,7 +43,8 @@ EXAMPLES = [
     "--start design.npz --steps 50",
 ]
 
-_PASSED_ON = *Settings._fields, "cells", "steps", "tolerance", "device"
+_PASSED_ON = *Settings._fields, "solid", "void", "cells", "steps", "tolerance", "device"
+_USUAL_CELLS = 64, 32, 32
 _USUAL_VOLUME = 0.3
 
 
@@ -99,9 +101,9 @@ def run(options: Namespace) -> bool:
     if options.threshold is not None and not 0 < options.threshold <= 1:
         raise InputError(f"--threshold must be above 0 and at most 1, not {options.threshold:g}")
 
-    given = {name: getattr(options, name) for name in _PASSED_ON if getattr(options, name) is not None}
+    given = {name: getattr(options, name) for name in _PASSED_ON if getattr(options, name, None) is not None}
     chosen = _defaults(options.start) | given
-    if "stress_limit" not in chosen:
+    if "stress_limit" not in chosen and options.steps != 0:
         chosen.setdefault("volume", _USUAL_VOLUME)
     cells = tuple(chosen.pop("cells"))
     if options.deck:
@@ -109,8 +111,10 @@ def run(options: Namespace) -> bool:
         material, chosen["formulation"], conditions, _ = setup
     else:
         mesh, material, conditions = _model(options, cells)
+        if options.start and not (options.cells or options.mbb):
+            _require_no_deck_needed(options.start, chosen["start"].variables, mesh)
     try:
-        design = optimize(mesh, material, conditions, solid=options.solid, void=options.void, **chosen)
+        design = optimize(mesh, material, conditions, **chosen)
     except ConvergenceError as error:
         if error.design:
             _write(error.design, [path for path in outputs if not _is_surface(path)], None, None)
@@ -138,14 +142,23 @@ def _model(options: Namespace, cells: tuple[int, ...]) -> tuple[Mesh, Material, 
     return cantilever(cells)
 
 
+def _require_no_deck_needed(start: Path, variables: Floats, mesh: Mesh) -> None:
+    if variables.ndim == 1 and variables.size != mesh.cell_count:
+        raise InputError(
+            f"the deck is missing: {start} has the densities of {counted(variables.size, 'cell')}, but neither their "
+            f"mesh nor its loads. Run numba-fem optimize DECK --start {start}, or give --cells or --mbb"
+        )
+
+
 def _defaults(start: Path | None) -> dict[str, Any]:
     """The default arguments of `optimize`. A run that continues from a file keeps the file's cells and settings."""
-    defaults: dict[str, Any] = {"cells": (64, 32, 32)}
+    defaults: dict[str, Any] = {"cells": _USUAL_CELLS}
     if not start:
         return defaults
     defaults["start"] = saved = files.read(start)
     if saved.settings:
         defaults |= {name: value for name, value in saved.settings._asdict().items() if value}
+    defaults |= {"solid": saved.solid, "void": saved.void}
     if saved.variables.ndim in (2, 3):
         defaults["cells"] = saved.variables.shape
     return defaults

@@ -169,6 +169,9 @@ def test_format_1_opens_and_a_later_one_is_refused(tmp_path):
     np.savez(tmp_path / "one.npz", numba_fem_design=1, **arrays)
     np.savez(tmp_path / "three.npz", numba_fem_design=3, **arrays)
     assert cantilever(steps=1, start=tmp_path / "one.npz").history == pytest.approx([9, cantilever(steps=2).compliance])
+    opened = cantilever(steps=0, volume=0.46, solid="xmax", start=tmp_path / "one.npz")
+    assert np.array_equal(opened.image, np.concatenate([arrays["density"][:-1], np.ones((1, 3, 5))]))
+    assert opened.volume == pytest.approx(0.46)
     with pytest.raises(fem.InputError, match="format 3, and this release reads up to 2"):
         cantilever(start=tmp_path / "three.npz")
     (tmp_path / "one.npz").write_bytes((tmp_path / "one.npz").read_bytes()[:900])
@@ -180,6 +183,12 @@ def test_empty_cells_grow_back_to_reach_the_volume():
     bar = np.zeros((10, 3, 5))
     bar[:, :, 0] = 1
     assert cantilever(start=bar, volume=0.6, steps=12, rtol=1e-6).density.mean() == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize(("start", "reached"), [(0.9, 0.7), (0.1, 0.3)])
+def test_a_volume_that_is_not_reached_yet_is_pointed_out(start, reached):
+    with pytest.warns(UserWarning, match=f"volume is {reached} after 2 steps, and not yet 0.4"):
+        assert cantilever(start=start, steps=2).status == "out of steps"
 
 
 def test_ctrl_c_or_a_failed_solve_keeps_the_latest_design(device):
@@ -275,7 +284,10 @@ def test_shape_and_plot(tmp_path):
         ({"filter_length": 0}, "filter_length must be a positive length"),
         ({"volume": None}, "give a volume to fill, or a stress_limit or constraints"),
         ({"objective": "mass"}, "objective must be 'compliance', 'volume' or a function"),
-        ({"constraints": [CLAMP]}, "constraints must be a list of functions"),
+        ({"constraints": [CLAMP]}, "must be a list of functions, but has a Fixed, which belongs in conditions"),
+        ({"constraints": [{"type": "ineq"}]}, "must be a list of functions, but has a dict$"),
+        ({"constraints": print}, "must be a list of functions, even of one: put it in brackets$"),
+        ({"solid": "Xmin"}, "no set named 'Xmin'; its sets: 'xmin', 'xmax'"),
         ({"stress_limit": -1}, "stress_limit must be a positive number"),
         ({"stress_limit": np.ones(7)}, "stress_limit must be a number or one value per cell"),
         ({"objective": lambda rho, u: 1.0}, "the objective must return three things"),

@@ -269,6 +269,64 @@ def test_mma_goes_on_from_a_design_or_its_files(device, tmp_path):
     assert run(1, tmp_path / "first.vtu").compliance == pytest.approx(first.compliance)
 
 
+def compliance_of(design, conditions, penalty=3, void=1e-9):
+    material = sheet(70 * (void + (1 - void) * design.density**penalty))
+    return fem.solve(MESH, material, conditions, formulation="full").compliance
+
+
+def test_a_saved_design_opens_as_it_was_and_its_figures_follow_any_change(device, tmp_path):
+    def opened(conditions=(CLAMP, DOWN), steps=0, **options):
+        return fem.optimize(MESH, sheet(), conditions, steps=steps, start=path, device=device, **options)
+
+    path, hole = tmp_path / "first.npz", np.linalg.norm(MESH.cell_centers - [1, 0.5], axis=1) < 0.15
+    options = {"solid": END, "void": hole, "radius": 3, "projection": 2, "penalty": 4, "void_modulus": 1e-3}
+    first = fem.optimize(MESH, sheet(), [CLAMP, DOWN], 0.5, steps=7, device=device, **options)
+    first.save(path)
+    for same in opened(), opened(volume=0.5, **options):
+        assert (same.steps, same.history) == (first.steps, first.history)
+        same.save(tmp_path / "same.npz")
+        with np.load(path) as before, np.load(tmp_path / "same.npz") as after:
+            assert sorted(before) == sorted(after) and all(np.array_equal(before[key], after[key]) for key in before)
+
+    pull = [CLAMP, fem.Traction(END, (4, 0))]
+    assert opened(pull).compliance == pytest.approx(compliance_of(first, pull, 4, 1e-3))
+    for change in {"radius": 1.5}, {"projection": 8}, {"solid": MESH.faces(y=0)}, {"penalty": 2}:
+        other = opened(volume=0.9, objective=lambda rho, u: (rho.sum(), 1, None), **change)
+        assert other.compliance != pytest.approx(first.compliance, rel=1e-3)
+        assert other.compliance == pytest.approx(compliance_of(other, [CLAMP, DOWN], change.get("penalty", 4), 1e-3))
+        assert other.volume == pytest.approx(np.average(other.density, weights=MESH.cell_volumes))
+        assert other.objective == pytest.approx(other.density.sum())
+
+    with pytest.warns(UserWarning, match=f"start had {hole.sum()} cells kept void, which may now change"):
+        freed = opened(steps=2, volume=0.5, solid=END)
+    assert freed.density[hole].min() > 0
+    assert freed.compliance == pytest.approx(compliance_of(freed, [CLAMP, DOWN]))
+
+
+def test_a_volume_is_met_or_refused_with_the_bounds_that_the_filter_leaves():
+    solid, void = MESH.cell_centers[:, 1] < 0.1, MESH.cell_centers[:, 1] > 0.9
+    least, largest = (
+        np.average(np.where(solid | void, solid, smoothed(MESH, full)), weights=MESH.cell_volumes)
+        for full in (solid, ~void)
+    )
+
+    def run(volume):
+        return fem.optimize(MESH, sheet(), [CLAMP, DOWN], volume, solid=solid, void=void, steps=3)
+
+    for volume in least - 1e-3, largest + 1e-3:
+        with pytest.raises(fem.InputError, match=f"between {least:.4g} and {largest:.4g} since the filter spreads"):
+            run(volume)
+    for volume in least + 1e-3, largest - 1e-3:
+        assert run(volume).volume == pytest.approx(volume)
+
+
+def test_the_cells_at_faces_hold_together():
+    wall = MESH.faces(x=0)
+    design = fem.optimize(MESH, sheet(), [CLAMP, DOWN], 0.4, solid=wall, steps=1)
+    assert design.to_mesh(1).bodies(CPU) is None
+    assert np.array_equal(design.density == 1, np.isin(MESH.cells, wall.nodes).any(axis=1))
+
+
 def test_a_design_gives_a_mesh_with_its_sets(tmp_path):
     named = fem.Mesh(MESH.points, MESH.cells, face_sets={"end": END}, node_sets={"wall": CLAMP.where})
     design = fem.optimize(named, sheet(), [CLAMP, fem.Traction("end", (0, -4))], 0.5, solid="end", steps=12)
@@ -299,7 +357,10 @@ def test_the_command_takes_a_decks_steps_as_load_cases(tmp_path, monkeypatch, ca
     Path("part.inp").write_text(deck)
     with patch.object(fem.Design, "plot"):
         assert main(["optimize", "part.inp", "--volume", "0.4", "--solid", "TIP", "--steps", "2"]) == 0
-        assert main(["optimize", "part.inp", "--solid", "TIP", "--start", "design.npz", "--steps", "2"]) == 0
+        assert main(["optimize", "part.inp", "--start", "design.npz", "--steps", "0"]) == 0
+        assert main(["optimize", "part.inp", "--start", "design.npz", "--steps", "2"]) == 0
+        assert main(["optimize", "--start", "design.npz"]) == 1
+        assert "the deck is missing: design.npz has the densities of 256 cells" in capsys.readouterr().err
         cases = [[fem.Force(tip, (0, -1))], [fem.Force(tip, (3, 0))]]
         wanted = fem.optimize(MESH, sheet(), CLAMP, 0.4, cases=cases, solid=(MESH.cells == tip).any(axis=1), steps=4)
         with np.load("design.npz") as saved:

@@ -62,7 +62,7 @@ WRITERS = {
     **dict.fromkeys([".vtu", ".vtk", ".xdmf"], save_fields),
     ".pvtu": save_pieces,
     **dict.fromkeys([".png", ".jpg", ".pdf", ".svg"], lambda path, size: figure.save(picture(size), path)),
-    ".npz": lambda path, size: design_files.write(path, NOISE[:size], design_files.Saved(NOISE[:size])),
+    ".npz": lambda path, size: design_files.write(path, design_files.Saved(NOISE[:size], density=NOISE[:size])),
     ".stl": lambda path, size: save_stl(path, cube(size), np.ones(size**3), 0.5),
     ".safetensors": lambda path, size: nn.MLP([NOISE[:size]], None, device="cpu").save(path),
 }

@@ -10,6 +10,7 @@ import numpy as np
 from numba_fem.analysis.design import files
 from numba_fem.analysis.design.filtering import Densities
 from numba_fem.analysis.design.options import Settings
+from numba_fem.analysis.design.regions import SOLID, VOID, Kinds
 from numba_fem.assembly.depths import Depths
 from numba_fem.formats.writing import naming_the_target
 from numba_fem.mesh.excerpt import excerpt
@@ -42,11 +43,11 @@ class Step(NamedTuple):
 
 
 class Space(NamedTuple):
-    """What is designed: a mesh, how deep its plane cells are, and which cells are `kept` solid, if any."""
+    """What is designed: a mesh, how deep its plane cells are, and the kind of each cell, laid out as in `regions`."""
 
     mesh: Mesh
     depths: Depths
-    kept: Mask | None
+    kinds: Kinds
 
 
 class Record(NamedTuple):
@@ -147,11 +148,12 @@ class Design(Public):
 
             with naming_the_target(target):
                 level = self._checked(0.5 if threshold is None else threshold)
-            save_stl(target, self.mesh, self.density, level, depths=self._space.depths, kept=self._space.kept)
+            kept = self._space.kinds[self.mesh.image_cells()] == SOLID
+            save_stl(target, self.mesh, self.density, level, depths=self._space.depths, kept=kept)
         elif threshold is not None:
             raise InputError(f"threshold is for an .stl file, and a {suffix} has every cell: save to_mesh(threshold)")
         elif suffix == ".npz":
-            files.write(path, self._as_image(self._layout.density), self.as_saved())
+            files.write(path, self.as_saved())
         else:
             self.mesh.save_fields(path, {}, {"density": self.density, "variables": self.variables})
 
@@ -174,6 +176,9 @@ class Design(Public):
             settings=self._record.settings,
             objectives=np.array(self.history),
             asymptotes=None if asymptotes is None else self._on.download(asymptotes).reshape(-1, 3),
+            density=self._as_image(self._layout.density),
+            solid=self._kept(SOLID),
+            void=self._kept(VOID),
         )
 
     def ended(self, status: str) -> Design:
@@ -194,6 +199,10 @@ class Design(Public):
         if level.ndim or not 0 < level <= self.density.max():
             raise InputError(f"threshold must be above 0 and at most the largest density, {self.density.max():g}")
         return float(level)
+
+    def _kept(self, kind: int) -> Mask | None:
+        is_kept: Mask = self._space.kinds == kind
+        return is_kept.reshape(self.mesh.image_shape or -1, order="F") if is_kept.any() else None
 
     def _as_image(self, values: Any) -> Floats:
         """They stay flat if the mesh lies on no grid."""

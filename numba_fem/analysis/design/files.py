@@ -11,6 +11,7 @@ from numba_fem.analysis.design.options import Settings
 from numba_fem.formats.failures import naming_the_damage
 from numba_fem.formats.vtk.fields import read_cell_field
 from numba_fem.formats.writing import require_field_path
+from numba_fem.mesh.faces import Mask
 from numba_fem.runtime.errors import InputError
 from numba_fem.runtime.files.authorship import signature
 from numba_fem.runtime.files.limits import require_size
@@ -23,23 +24,26 @@ _STEP_COLUMNS = 6
 
 
 class Saved(NamedTuple):
-    """What a file gives to start from. Only a design's own .npz has the steps, a row for each, and the settings."""
+    """What a file gives to start from. Only a design's own .npz has more than the variables."""
 
     variables: Floats
-    steps: Floats = np.empty((0, _STEP_COLUMNS))
+    steps: Floats = np.empty((0, _STEP_COLUMNS))  # a row for each
     settings: Settings | None = None
     objectives: Floats = np.empty(0)  # at each step
     asymptotes: Floats | None = None
+    density: Floats | None = None
+    solid: Mask | None = None  # the cells that were kept so, if any
+    void: Mask | None = None
 
 
 def require_target(path: FileName) -> Path:
     return require_field_path(path, also=(".npz", ".stl"))
 
 
-def write(path: FileName, density: Floats, saved: Saved) -> None:
+def write(path: FileName, saved: Saved) -> None:
     arrays = {name: values for name, values in saved._asdict().items() if values is not None}
     with replacing(require_target(path)) as staged, staged.open("w+b") as file:
-        np.savez(file, numba_fem_design=FORMAT, density=density, **arrays)
+        np.savez(file, numba_fem_design=FORMAT, **arrays)
         with ZipFile(file, "a") as archive:
             archive.comment = signature().encode()
 
@@ -77,6 +81,9 @@ def _read_own(source: Path) -> Saved:
             settings=Settings(*arrays["settings"].tolist()),
             objectives=arrays.get("objectives", steps[:, 0]).reshape(len(steps)),  # in format 1, the compliances
             asymptotes=arrays.get("asymptotes"),
+            density=arrays["density"],
+            solid=arrays.get("solid"),
+            void=arrays.get("void"),
         )
 
 

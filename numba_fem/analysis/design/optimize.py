@@ -15,15 +15,16 @@ from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.design.criteria import Criteria
 from numba_fem.analysis.design.design import Design, Record, Space, Step
 from numba_fem.analysis.design.filtering import Densities, Filter
-from numba_fem.analysis.design.options import Options, Projection, magnification
-from numba_fem.analysis.design.regions import FREE, SOLID, Region
+from numba_fem.analysis.design.options import PENALTY, RADIUS, VOID_MODULUS, Options, Projection, magnification
+from numba_fem.analysis.design.regions import Region
 from numba_fem.analysis.design.responses import DesignResponse, UserFunction, UserResponse
 from numba_fem.analysis.design.smoothing import smoothing_for
-from numba_fem.analysis.design.starting import Beginning, Start, beginning_of
+from numba_fem.analysis.design.starting import Beginning, Start, beginning_of, kept_cells, saved_in
 from numba_fem.analysis.design.stress_limit import StressLimit, checked_limits
 from numba_fem.analysis.design.structure import Structure
 from numba_fem.analysis.design.task import Cases, Task, task_of
 from numba_fem.analysis.design.updates import responses_of, update_for
+from numba_fem.analysis.design.volume import require_reachable, warn_if_missed
 from numba_fem.analysis.model import Model
 from numba_fem.assembly.assignment import Materials
 from numba_fem.assembly.formulation import numbered
@@ -42,6 +43,7 @@ from numba_fem.solvers.method import check_stopping
 _BYTES_PER_UNKNOWN = 60
 _BYTES_PER_CELL = 100
 _WAVERING = 10  # steps that are given up, if the last ones miss a limit that was met before them
+_SAME_COMPLIANCE = 1e-5
 _STUCK = 0.01  # of the tolerance: a design that changes less will not meet its limits by further steps
 
 
@@ -57,10 +59,10 @@ def optimize(
     cases: Cases = None,
     solid: Region = None,
     void: Region = None,
-    radius: float = 2.0,
+    radius: float = RADIUS,
     filter_length: float | None = None,
-    penalty: float = 3.0,
-    void_modulus: float = 1e-9,
+    penalty: float = PENALTY,
+    void_modulus: float = VOID_MODULUS,
     projection: Projection = None,
     steps: int = 100,
     tolerance: float = 0.01,
@@ -85,7 +87,7 @@ def optimize(
 
     It ends after `steps`, when no variable changes by `tolerance`, when `callback(design)` returns True, or at Ctrl-C,
     and gives the latest design, or one of the ten before if only that meets the limits. `start` is an earlier design,
-    its file, or a density per cell.
+    its file, or a density per cell. With `steps=0`, you get that design back.
 
     >>> from numba_fem import Elastic, Fixed, Force, box
     >>> mesh = box((12, 1, 6), size=(12, 1, 6))
@@ -118,17 +120,22 @@ def optimize(
         model = Model.of(mesh, material, numbered(mesh, formulation, FULL), mesh.communicator.device(device))
         make_room(model.device)
         _require_memory(model, 1)  # before the host lays out a box that is far too large
-        task = task_of(model, conditions, cases, solid, void)
+        saved = saved_in(start, mesh)
+        if not steps:
+            if not (saved and saved.settings and len(saved.steps)):
+                raise InputError("steps must be a positive integer, unless start is a Design or its .npz")
+            options = options.recalling(saved.settings)
+        task = task_of(model, conditions, cases, *kept_cells(saved, solid, void, steps))
     _require_memory(model, len(task.cases))
-    _require_feasible(task, options.volume)
-    if stress_limit is not None:
-        options = replace(options, stress_limit=checked_limits(task, stress_limit))
-    beginning = beginning_of(task, start, is_full=options.volume is None and options.minimises_volume)
-    if not (steps or beginning.steps):
-        raise InputError("steps must be a positive integer, unless start is a Design or its .npz")
+    if options.stress_limit is not None:
+        options = replace(options, stress_limit=checked_limits(task, options.stress_limit))
+    beginning = beginning_of(task, saved, options)
+    del saved
     with Progress(progress, SETTING_UP) as shown, model.fitting():
         structure = Structure(task, options, float(rtol), real)
-        return _follow(_designs(task, structure, options, beginning), options, len(beginning.steps), callback, shown)
+        design = _follow(_designs(task, structure, options, beginning), options, len(beginning.steps), callback, shown)
+    warn_if_missed(design, task, options)
+    return design
 
 
 def _designs(
@@ -141,10 +148,10 @@ def _designs(
     started = time.perf_counter()
     model = task.model
     mesh = model.given
-    is_kept = task.kinds[mesh.image_cells()] == SOLID
-    space = Space(mesh=mesh, depths=model.materials.stiffness(mesh).depths, kept=is_kept if is_kept.any() else None)
+    space = Space(mesh=mesh, depths=model.materials.stiffness(mesh).depths, kinds=task.kinds)
     smoothing = smoothing_for(model.device, mesh, options.radius, options.filter_length or 0)
     filtering = Filter(model.device, smoothing, task.kinds, task.volumes)
+    require_reachable(task, filtering, options, len(beginning.steps) + options.steps)
     responses = responses_of(task, options, structure, filtering)
     update = update_for(task, options, filtering)
 
@@ -166,11 +173,17 @@ def _designs(
 
     steps = beginning.steps
     objectives = beginning.objectives
-    sharpness = steps[-1].sharpness if steps else options.sharpness(1)
-    layout = _first_layout(beginning, filtering, options, sharpness)
+    sharpness = beginning.sharpness
+    layout = _first_layout(beginning, filtering, options)
     if steps:
         analyse(layout, len(steps))
     if not options.steps:
+        last = steps[-1]._replace(compliance=structure.compliance, volume=layout.volume, sharpness=sharpness)
+        if options.objective is not None or not _agree(
+            last, steps[-1]
+        ):  # or the saved objective stays, whatever it was
+            steps = [*steps[:-1], last]
+            objectives = [*objectives[:-1], responses[0].value]
         yield report()
     for number in count(len(steps) + 1):
         if steps:
@@ -191,12 +204,22 @@ def _designs(
         started = time.perf_counter()
 
 
-def _first_layout(beginning: Beginning, filtering: Filter, options: Options, sharpness: float) -> Densities:
+def _agree(one: Step, other: Step) -> bool:
+    """Whether they show the same densities under the same loads. Compliances of 0 show nothing."""
+    has_compliance = abs(one.compliance - other.compliance) < _SAME_COMPLIANCE * abs(other.compliance)
+    return has_compliance and math.isclose(one.volume, other.volume)
+
+
+def _first_layout(beginning: Beginning, filtering: Filter, options: Options) -> Densities:
     upload = filtering.device.upload
     if beginning.is_new and options.volume is not None:
-        return Criteria(filtering, options).scaled(upload(beginning.variables), sharpness)
+        return Criteria(filtering, options).scaled(upload(beginning.variables), beginning.sharpness)
     asymptotes = None if beginning.asymptotes is None else upload(beginning.asymptotes)
-    return filtering.design(upload(beginning.variables), sharpness)._replace(asymptotes=asymptotes)
+    layout = filtering.design(upload(beginning.variables), beginning.sharpness)._replace(asymptotes=asymptotes)
+    if beginning.density is None:
+        return layout
+    density = upload(beginning.density)
+    return layout._replace(density=density, volume=filtering.space.inner(density, filtering.volumes))
 
 
 def _follow(
@@ -246,7 +269,7 @@ def _verdict(design: Design, missed: list[DesignResponse], options: Options, las
         change = math.inf
     if not missed and change < options.tolerance:
         return "converged"
-    if not missed or options.is_classical:  # a volume alone can always be met
+    if not missed or options.is_classical:  # more steps would meet a volume alone
         return "out of steps" if number == last else None
     return "infeasible" if change < _STUCK * options.tolerance or number == last else None
 
@@ -264,12 +287,3 @@ def _require_memory(model: Model, cases: int) -> None:
     unknowns = mesh.node_count * model.components
     needed = unknowns * (_BYTES_PER_UNKNOWN + 8 * cases) + _BYTES_PER_CELL * mesh.cell_count
     model.device.require(needed, f"optimising with {unknowns:,} unknowns")
-
-
-def _require_feasible(task: Task, volume: float | None) -> None:
-    solid, free = (task.volumes.sum(where=task.kinds == kind) for kind in (SOLID, FREE))
-    if volume is not None and not solid + 1e-12 < volume < solid + free - 1e-12:
-        raise InputError(
-            f"volume is {volume:g} of the whole mesh, but {solid:.4g} of that is kept solid and "
-            f"{max(round(1 - solid - free, 12), 0):.4g} void, so it must lie between {solid:.4g} and {solid + free:.4g}"
-        )

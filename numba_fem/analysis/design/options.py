@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from numba_fem.analysis.conditions.condition import Condition
 from numba_fem.runtime.errors import InputError
 
 Projection = float | Callable[[int], float] | None
+
+RADIUS = 2.0
+PENALTY = 3.0
+VOID_MODULUS = 1e-9
 
 _OBJECTIVES = "compliance", "volume"
 _SHARPEST = 512
@@ -18,7 +23,7 @@ _STEPS_TO_DOUBLE = 5
 
 
 class Settings(NamedTuple):
-    """The options that are saved with a design, so that the command can continue from it. 0 stands for None."""
+    """The options that are saved with a design, by which it is opened again. 0 stands for None."""
 
     volume: float
     radius: float
@@ -26,6 +31,12 @@ class Settings(NamedTuple):
     projection: float
     filter_length: float = 0.0
     stress_limit: float = 0.0  # if all cells have the same
+    void_modulus: float = VOID_MODULUS
+
+    @property
+    def of_filter(self) -> tuple[float, float, float]:
+        """Those that make densities of variables."""
+        return self.radius, self.filter_length, self.projection
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,6 @@ class Options:
     def __post_init__(self) -> None:
         if self.volume is not None:
             _require("volume", self.volume, lambda share: 0 < share < 1, "a share of the mesh between 0 and 1")
-        self._require_an_aim()
         _require(
             "radius",
             self.radius,
@@ -60,6 +70,7 @@ class Options:
         _require(
             "steps", self.steps, lambda count: isinstance(self.steps, Integral) and count >= 0, "a positive integer"
         )
+        self._require_an_aim()
         _require("tolerance", self.tolerance, lambda change: change >= 0, "0 or more")
         if not (self.projection is None or callable(self.projection)):
             _checked_sharpness(self.projection)
@@ -68,9 +79,14 @@ class Options:
         objective = self.objective
         if not (objective is None or callable(objective) or (isinstance(objective, str) and objective in _OBJECTIVES)):
             raise InputError(f"objective must be 'compliance', 'volume' or a function, not {objective!r}")
+        if callable(self.constraints):
+            raise InputError("constraints must be a list of functions, even of one: put it in brackets")
         if not (isinstance(self.constraints, list | tuple) and all(map(callable, self.constraints))):
-            raise InputError("constraints must be a list of functions; supports such as Tie belong in conditions")
-        if self.minimises_volume and not self._has_limits:
+            given = self.constraints if isinstance(self.constraints, list | tuple) else [self.constraints]
+            stray = next((one for one in given if not callable(one)), None)
+            hint = ", which belongs in conditions" if isinstance(stray, Condition) else ""
+            raise InputError(f"constraints must be a list of functions, but has a {type(stray).__name__}{hint}")
+        if self.steps and self.minimises_volume and not self._has_limits:
             raise InputError("give a volume to fill, or a stress_limit or constraints under which to find the least")
 
     @property
@@ -109,6 +125,20 @@ class Options:
             projection=float(projection),
             filter_length=float(self.filter_length or 0),
             stress_limit=0.0 if np.ndim(self.stress_limit) else float(self.stress_limit or 0),
+            void_modulus=float(self.void_modulus),
+        )
+
+    def recalling(self, saved: Settings) -> "Options":
+        """With the saved value of each option that is at its default."""
+        return replace(
+            self,
+            volume=self.volume or saved.volume or None,
+            stress_limit=(saved.stress_limit or None) if self.stress_limit is None else self.stress_limit,
+            radius=saved.radius if self.radius == RADIUS else self.radius,
+            filter_length=self.filter_length or saved.filter_length or None,
+            penalty=saved.penalty if self.penalty == PENALTY else self.penalty,
+            void_modulus=saved.void_modulus if self.void_modulus == VOID_MODULUS else self.void_modulus,
+            projection=saved.projection if self.projection is None else self.projection,
         )
 
 

@@ -68,10 +68,11 @@ def _mask(mesh: Mesh, region: Region, name: str) -> Mask:
     mask: Any = np.zeros(mesh.cell_count, np.bool_)
     if isinstance(region, str) and region not in mesh.cell_sets and region in mesh.face_sets:
         region = mesh.faces(region)
-    if isinstance(region, str) and region not in mesh.cell_sets and region in mesh.node_sets:
-        mask = mask_of(mesh.nodes(region), mesh.node_count)[mesh.cells].any(axis=1)
-    elif isinstance(region, Faces):
+    if isinstance(region, Faces) and mesh.image_shape:
         mask[region.cells] = True
+    elif isinstance(region, Faces) or (isinstance(region, str) and region not in mesh.cell_sets):
+        # Not only the cells that own the faces: those of tetrahedra would hang together by their edges.
+        mask = mask_of(mesh.nodes(region), mesh.node_count)[mesh.cells].any(axis=1)
     elif isinstance(region, list | tuple) and any(isinstance(one, Faces | str) or callable(one) for one in region):
         for one in region:
             mask |= _mask(mesh, one, name)

@@ -21,7 +21,7 @@ from numba_fem.runtime.lang.jit import Array
 # Takes the densities and the solution. Returns a value, and its derivatives by each of those or None.
 UserFunction = Callable[[Floats, Floats], tuple[float, ArrayLike | None, ArrayLike | None]]
 
-_SLACK = 1e-3  # a limit is met if changing this share of the material would mend it
+SLACK = 1e-3  # a limit is met if changing this share of the material would mend it
 _NUDGE = 1e-6  # of the inputs, for a difference quotient
 _MISMATCH = 1e-2
 
@@ -65,7 +65,7 @@ class VolumeResponse(DesignResponse):
 
     @property
     def is_met(self) -> bool:
-        return self.value <= self.limit * (1 + _SLACK)
+        return self.value <= self.limit * (1 + SLACK)
 
 
 class ComplianceResponse(DesignResponse):
@@ -112,7 +112,7 @@ class UserResponse(DesignResponse):
         if by_solution.any():
             loads = [structure.from_given_nodes(row) for row in by_solution.reshape(len(self._adjoints), -1)]
             structure.add_adjoint_slope(loads, self._adjoints, self.slope)
-        self._slack = _SLACK * float(np.sum(np.abs(device.download(self.slope)) * everywhere))
+        self._slack = SLACK * float(np.sum(np.abs(device.download(self.slope)) * everywhere))
 
     @property
     def is_met(self) -> bool:
