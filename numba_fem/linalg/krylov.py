@@ -28,6 +28,7 @@ _TR, _TT, _OMEGA, _MINUS_OMEGA, _SCALE, _STEPS = range(11, 17)
 
 _DIVERGED = 1e12
 _MOST_UNREAD = 8  # iterations that a GPU is given at once because they seem sure to be needed
+_QUICK = 16  # iterations. A longer solve needs watching, since its method may have to change.
 _SHORT = 100_000  # entries. An iteration on such vectors takes a GPU little longer than a reading does.
 
 
@@ -36,7 +37,7 @@ class KrylovSolver:
 
     The operator and the preconditioner must be fit to be captured in a graph. The host reads the state after `batch`
     iterations, or more while the target is far: reading makes a GPU wait, and not reading wastes the rest of a batch.
-    With short vectors, the first batch counts on the pace of the last solve.
+    With short vectors, a solve that the last one's pace shows to be quick is given at once.
     """
 
     NAME: str
@@ -51,9 +52,9 @@ class KrylovSolver:
         self._batch = batch
         is_on_gpus = all(space.communicator.allgather(space.device.pick(cpu=False, gpu=True)))
         self._trusts_pace = is_on_gpus and space.communicator.size == 1 and space.size <= _SHORT
-        self._longest_batch = max(batch, _MOST_UNREAD * (1 + self._trusts_pace)) if is_on_gpus else batch
+        self._longest_batch = max(batch, _MOST_UNREAD) if is_on_gpus else batch
         self._iterations_per_digit = 0.0
-        self._state = space.device.empty(_STEPS + 3 * self._longest_batch, np.float64)
+        self._state = space.device.empty(_STEPS + 3 * max(self._longest_batch, _QUICK), np.float64)
         self._vectors = [space.empty() for _ in range(self.VECTORS)]  # x, r, p, a product, and any others
         self._starts: dict[np.dtype[Any], Launch] = {}  # by the precision of b
         self.spare = self._vectors[1], self._vectors[3]  # idle between solves; the first may hold the next b
@@ -80,11 +81,13 @@ class KrylovSolver:
         self._start_vectors(b)
 
         digits = -math.log10(target) if target > 0 else 0.0
+        expected = round(self._iterations_per_digit * digits)
+        first_batch = expected if expected <= _QUICK else 0
         steps: list[list[float]] = []
         status = RUNNING
         while status == RUNNING:
-            likely = _fewest_iterations_left(steps, target) if steps else round(self._iterations_per_digit * digits)
-            needed = min(likely, limit - len(steps), self._longest_batch)
+            likely = min(_fewest_iterations_left(steps, target), self._longest_batch) if steps else first_batch
+            needed = min(likely, limit - len(steps))
             for _ in range(max(needed, self._batch)):
                 self._iterate()
             state = device.download(self._state)

@@ -83,7 +83,7 @@ def test_the_mass(device):
     mesh = fem.rectangle((5, 3), (3, 7))
     material, cells = random_model(mesh, "strain", "incompatible", 0)
     operator = mass_operator(weak_form(mesh, material, "incompatible"), 3.0, device)
-    assert operator.on_device.kind == "voxel"
+    assert operator.kind == "voxel"
     assert_matches(operator, 3 * solids.summed(mesh.node_count, cells, planes.Cell.mass))
 
 

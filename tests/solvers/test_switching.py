@@ -42,7 +42,7 @@ def cg_breaks_down(monkeypatch):
     correct = IterativeRefinement._correct
 
     def break_down(self, *arguments):
-        return (BROKE_DOWN, 0.0) if isinstance(self.inner, KrylovSolver) else correct(self, *arguments)
+        return BROKE_DOWN if isinstance(self.inner, KrylovSolver) else correct(self, *arguments)
 
     monkeypatch.setattr(IterativeRefinement, "_correct", break_down)
 
