@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from numba_fem.materials.differentiation import RecordedStress, law_inputs
+from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.recording.derivatives import gradient, jacobian, plain_values, thawed
 from numba_fem.runtime.recording.listing import Listing
 from numba_fem.runtime.recording.scalars import Scalar, Value, in_sequence, inputs, substituted
 
 _NORMAL = [0, 4, 8]  # the places of xx, yy and zz in a tensor
 _SHEAR = [1, 3]  # of xy and yx
+_STRAIN = 1e-5
 
 
 class RestModuli(NamedTuple):
@@ -57,6 +59,23 @@ def rest_moduli(stress: RecordedStress, value_count: int) -> RestModuli:
     fixed = [scalar for scalar in steps if scalar not in varying and scalar.operation != "call"]
     (numbers,) = Listing([], [[0.0, *fixed]]).evaluate(stress.row)
     return RestModuli(*substituted(moduli, dict(zip(fixed, numbers[1:].tolist(), strict=True))))
+
+
+def rest_moduli_derivatives(stress: RecordedStress, values: Sequence[Any]) -> list[Floats]:
+    """Of each of the `RestModuli` by the values, for a law that `has_loops` there: (values,) or (values, cells).
+
+    A loop has no third derivatives. So each modulus D : dP/dH : D is a central difference along D of the exact
+    d(D : P)/dvalues. That step is a strain, which has no unit.
+    """
+    listing = reverse_listing(tuple(stress.P), len(values))
+    found = []
+    for places in _SHEAR, _NORMAL, _NORMAL[:1]:
+        D = np.bincount(places, minlength=9) / len(places)
+        ahead, behind = (
+            listing.evaluate(stress.row, step * D, D, values, stress.rest_point)[0] for step in (_STRAIN, -_STRAIN)
+        )
+        found.append((ahead - behind) / (2 * _STRAIN))
+    return found
 
 
 def has_loops(values: Sequence[Value]) -> bool:

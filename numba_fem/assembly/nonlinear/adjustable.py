@@ -25,7 +25,7 @@ from numba_fem.materials.kirchhoff import recorded_hooke
 from numba_fem.materials.material import Material
 from numba_fem.materials.rubber import Rubber
 from numba_fem.materials.sections import without_section
-from numba_fem.materials.sensitivity import has_loops, rest_moduli
+from numba_fem.materials.sensitivity import has_loops, rest_moduli, rest_moduli_derivatives
 from numba_fem.materials.written import WrittenMaterial
 from numba_fem.mesh.mesh import Mesh
 from numba_fem.runtime.device.base import Device
@@ -91,8 +91,10 @@ class AdjustableMaterial:
         self.network = material.mlp._trainable(device) if isinstance(material, NeuralMaterial) else None
         self.names = (*own, WEIGHTS) if self.network else own
 
-        at_rest = self.stress if nlgeom else _at_finite_strain(material)
-        self._moduli = self._recorded_moduli(at_rest)
+        self._at_rest = self.stress if nlgeom else _at_finite_strain(material)
+        of_values = dict(zip(law_inputs(len(self._values)).values, self._values, strict=True))
+        self._rest_moduli = substituted(rest_moduli(self._at_rest, len(self._values)), of_values)
+        self._moduli = self._cell_moduli(*self._rest_moduli)
         self._listing = Listing([self._constants, self.stress.slopes], [self._values, self._moduli])
 
     @classmethod
@@ -128,14 +130,12 @@ class AdjustableMaterial:
         """By its inputs. That by a constant has an entry for each of the material's cells."""
         on_moduli = on.pointwise_bulk, on.log_hourglass
         feels_moduli = any(weight.any() for weight in on_moduli)
+        on_values = on.values.T
         if feels_moduli and has_loops(self._moduli):
-            raise InputError(
-                f"there is no gradient yet by the parameters of this {type(self.material).__name__} in these cells, "
-                "since its stiffness at rest takes them through a root, a table, a network or a function of a tensor: "
-                'give the Solver formulation="full" or "bbar"'
-            )
+            on_values = on_values + self._through_looped_moduli(setting, on)
+            feels_moduli = False
         chain = self._chains[feels_moduli]
-        (by_cell,) = chain.evaluate(self.stress.row, setting.constants, setting.slopes, on.values.T, on_moduli)
+        (by_cell,) = chain.evaluate(self.stress.row, setting.constants, setting.slopes, on_values, on_moduli)
         by_cell = np.broadcast_to(by_cell.T, (len(self.cells), len(by_cell))).T
         found = list(by_cell[1 : 1 + len(self._constants)])
         if self.network:
@@ -144,11 +144,30 @@ class AdjustableMaterial:
             found.append(np.sum([self.network.derivatives(setting.weights, some) for some in samples], axis=0))
         return found
 
-    def _recorded_moduli(self, stress: RecordedStress) -> CellModuli:
+    def _through_looped_moduli(self, setting: Setting, on: OnSetting) -> Floats:
+        """What the moduli add to the derivatives by the values: [value, cell]."""
+        (on_rest,) = self._to_rest_moduli.evaluate(
+            self.stress.row, setting.constants, (on.pointwise_bulk, on.log_hourglass)
+        )
+        by_values = rest_moduli_derivatives(self._at_rest, setting.values)
+        return np.sum([by.reshape(len(by), -1) * weight for by, weight in zip(by_values, on_rest, strict=True)], axis=0)
+
+    @cached_property
+    def _to_rest_moduli(self) -> Listing:
+        """From the constants and the derivatives by the cells' moduli, to those by the `RestModuli`."""
+        on_moduli = inputs("on moduli", 2)
+        rest = inputs("rest moduli", 3)
+        on_hourglass = on_moduli[1] / self._moduli.hourglass
+
+        def total(at: Any) -> Value:
+            moduli = self._cell_moduli(*at)
+            return on_moduli[0] * moduli.pointwise_bulk + on_hourglass * moduli.hourglass
+
+        found = substituted(plain_values(gradient(total, rest)), dict(zip(rest, self._rest_moduli, strict=True)))
+        return Listing([self._constants, on_moduli], [found])
+
+    def _cell_moduli(self, shear: Value, bulk: Value, along_x: Value) -> CellModuli:
         """As `NonlinearSolid` has them."""
-        count = len(self._values)
-        of_values = dict(zip(law_inputs(count).values, self._values, strict=True))
-        shear, bulk, along_x = substituted(rest_moduli(stress, count), of_values)
         lam_over_mu = bulk / shear - 2 / 3
         pointwise = where(lam_over_mu > MOST_COMPRESSIBLE, mixed_pointwise_on_host(lam_over_mu), lam_over_mu)
         return CellModuli(
