@@ -10,7 +10,9 @@ import numba_nn as nn
 from element_meshes import box_of
 from numba_fem.analysis.adjoint.hyperelastic_newton import KeptNewton
 from numba_fem.runtime import progress
-from numba_fem.tensor import ddot, det, eye, log, trace
+from numba_fem.solvers.divergence import DIVERGES, Diverged
+from numba_fem.solvers.newton import Newton
+from numba_fem.tensor import ddot, det, eye, log, power, root, trace
 from samples import assert_close
 from solve_peers import loaded_torch_fem
 
@@ -89,6 +91,26 @@ def test_every_input_passes_gradcheck_under_a_follower_pressure_and_equations(de
 )
 def test_parameters_pass_gradcheck(material, parameters, options, device):
     layer = layer_of(material, device=device, **options)
+    gradcheck(lambda p: layer.solve(parameters=p), parameters, device=device)
+
+
+def stretches(F, p):
+    J = det(F)
+    return 2 * p[0] / p[1] ** 2 * (trace(power(F.T @ F * J ** (-2 / 3), p[1] / 2)) - 3) + p[2] / 2 * (J - 1) ** 2
+
+
+def implicit(F, p):
+    J = det(F)
+    x = root(lambda x: x**3 + p[1] * x - ddot(F, F) * J ** (-2 / 3), 0, 10)
+    return 10 * p[0] * x + p[2] / 2 * (J - 1) ** 2
+
+
+@pytest.mark.parametrize(
+    ("law", "parameters"),
+    [(implicit, [[3, 4], [1.5, 2], [300, 200]]), pytest.param(stretches, [3, 1.5, 300], marks=pytest.mark.slow)],
+)
+def test_mixed_cells_have_gradients_by_parameters_that_pass_through_a_loop(law, parameters, device):
+    layer = layer_of(fem.Hyperelastic(law, [3, 1.5, 300]), formulation="auto", device=device)
     gradcheck(lambda p: layer.solve(parameters=p), parameters, device=device)
 
 
@@ -320,6 +342,52 @@ def test_what_has_no_gradient_or_no_meaning_is_refused():
     ]:
         with pytest.raises(fem.InputError, match=message):
             call()
+
+
+def test_a_layer_warns_once_of_instability():
+    layer = layer_of(
+        RUBBER, [fem.Traction("xmax", (-0.05, 0, 0))], [fem.Fixed("xmin")], fem.box((6, 1, 1), (6, 0.5, 1))
+    )
+    with pytest.warns(match="passed a buckling load.*A coarse mesh") as warned:
+        for young in 9, 10, 11:
+            layer(young=young)
+    assert len(warned) == 1
+
+
+def test_the_advice_after_a_failure_fits_the_model_and_the_call():
+    def diverging(newton, loads_at, time, guess):
+        newton.evaluate(loads_at(time).action)
+        raise Diverged(DIVERGES)
+
+    def message(call):
+        with pytest.raises(fem.ConvergenceError) as caught:
+            call()
+        return str(caught.value)
+
+    pulled, moved = fem.Traction(BAR.faces(x=2), (1, 0, 0)), fem.Fixed(END, x=2000)
+    options = {"formulation": "full", "device": "cpu"}
+    solver = fem.Solver(BAR, RUBBER, [CLAMP], **options)
+    with patch.object(Newton, "solve", autospec=True, side_effect=diverging):
+        assert message(lambda: fem.solve(BAR, RUBBER, [CLAMP, pulled], **options)).endswith("arc_length=True")
+        for call in lambda: solver.solve([pulled]), Solve(solver, [pulled]):
+            assert message(call).endswith("can carry: prescribe a displacement")
+        for call in lambda: fem.solve(BAR, RUBBER, [CLAMP, moved], **options), layer_of(RUBBER, [], [CLAMP, moved]):
+            assert message(call).endswith(
+                "Smaller increments do not help. A support is to move by 2e+03, which is 1e+03 times the mesh's size: "
+                "check the units"
+            )
+
+
+@pytest.mark.slow
+def test_a_layer_gives_up_an_unstable_path_that_it_would_never_finish():
+    def gent(F, p):
+        J = det(F)
+        return -10 * p[0] * log(1 - (J ** (-2 / 3) * ddot(F, F) - 3) / 20) + p[1] / 2 * (J - 1) ** 2
+
+    supports = [fem.Fixed("xmin"), fem.Fixed("xmax", x=1000, y=0, z=0)]
+    layer = layer_of(fem.Hyperelastic(gent, [1, 1000]), [], supports, fem.box((4, 2, 2), (2, 1, 1)), "auto")
+    with pytest.warns(match="unstable"), pytest.raises(fem.ConvergenceError, match=r"tiny increments.*check the units"):
+        layer()
 
 
 def test_a_layer_serves_on_after_a_load_that_it_cannot_carry():

@@ -25,7 +25,7 @@ from numba_fem.assembly.sensitivity import Derivatives, Needed
 from numba_fem.dofs.constraints import ConstraintHandler
 from numba_fem.elements.catalogue import AUTO
 from numba_fem.linalg.vectors import duplicate
-from numba_fem.runtime.errors import InputError
+from numba_fem.runtime.errors import InputError, warn
 from numba_fem.runtime.host.arrays import Floats
 from numba_fem.runtime.lang.jit import Array
 
@@ -46,7 +46,11 @@ class HyperelasticModel(DifferentiableModel):
             _require_exact_curvatures(current.constraints)
         _require_no_history(model, model.nonlinear_solid(step.nlgeom))
         self.materials = AdjustableMaterial.all_of(model.given, model.materials, step.nlgeom, model.device)
-        self._step = step._replace(loads=[Timed(amplitude=RAMP, conditions=loads)], keeps_frames=False)
+        self._step = step._replace(
+            loads=[Timed(amplitude=RAMP, conditions=loads)],
+            incrementation=step.incrementation._replace(may_crawl_unstably=False),
+            keeps_frames=False,
+        )
         self._dirichlet = dirichlet
         self._preconditioner = driver.options.preconditioner
         self._at_rest = AtRest(
@@ -56,6 +60,7 @@ class HyperelasticModel(DifferentiableModel):
             fixtures=current.fixtures,
             solver=current.solver.with_form(current.form, current.solver.options.for_many_solves(model.device)),
         )
+        self._warn = _WarningOnce()
         self._newton = self._set_up(model)
 
     def solve(self, inputs: SolveInputs, rtol: float) -> HyperelasticState:
@@ -91,7 +96,19 @@ class HyperelasticModel(DifferentiableModel):
     def _set_up(self, model: Model) -> KeptNewton:
         tolerances = Tolerances(rtol=0.0, max_iterations=None, preconditioner=self._preconditioner)
         with model.fitting():
-            return KeptNewton(self._at_rest._replace(model=model), self._step, self.materials, tolerances)
+            return KeptNewton(self._at_rest._replace(model=model), self._step, self.materials, tolerances, self._warn)
+
+
+class _WarningOnce:
+    """A fit solves many times, and would give much the same warning in each."""
+
+    def __init__(self) -> None:
+        self._has_warned = False
+
+    def __call__(self, message: str) -> None:
+        if not self._has_warned:
+            warn(f"{message}. This layer will not say so again")
+            self._has_warned = True
 
 
 @dataclass(eq=False, kw_only=True)

@@ -7,7 +7,7 @@ another branch: the way from rest was smooth and stable, each load is much as it
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -67,8 +67,14 @@ class KeptNewton:
     """Its form is at one equilibrium at a time, and `restore` takes it back to another."""
 
     def __init__(
-        self, at_rest: AtRest, step: NonlinearStep, materials: Sequence[AdjustableMaterial], tolerances: Tolerances
+        self,
+        at_rest: AtRest,
+        step: NonlinearStep,
+        materials: Sequence[AdjustableMaterial],
+        tolerances: Tolerances,
+        on_instability: Callable[[str], None],
     ) -> None:
+        self._on_instability = on_instability
         self.model = model = at_rest.model
         self._at_rest = at_rest
         self._rules = step.incrementation
@@ -231,7 +237,7 @@ class KeptNewton:
         newton.rtol = max(rtol, _ON_THE_WAY)
         path = Path(self.model, at_rest.constraints, at_rest.fixtures, self._loading, newton, setup_seconds=0.0)
         increments = Increments(self._rules, path.corners, self._form.solid.solid)
-        control = LoadControl(path, increments)
+        control = LoadControl(path, increments, self._on_instability)
         try:
             control.run(keeps_frames=False)
             self._converge(rtol)

@@ -5,6 +5,7 @@ has been integrated too coarsely, if the body has snapped to a far branch, or if
 """
 
 import itertools
+from collections.abc import Callable
 from contextlib import suppress
 
 from numba_fem.analysis.nonlinear.increments import Increments
@@ -22,19 +23,25 @@ _FAINT_STRESS = 0.1  # of the largest so far, below which an error is measured a
 _SURPRISE = 2  # times the predicted motion, by which an increment must miss it to be taken for a snap
 _SMALL_MOTION = 0.02  # of the displacement, which is no snap
 _BIFURCATION = 1e-4  # the least increment that seeks a stable branch
+_PACE = 50  # unstable increments, by which their pace is judged
 
+CRAWLS = "the equilibrium is unstable and advances only in tiny increments"
 SNAPS = "the body snaps through"
 TOO_MANY = "it takes more increments than allowed"
 
 
 class LoadControl:
-    def __init__(self, path: Path, increments: Increments) -> None:
+    """`on_instability` is given the warning of that."""
+
+    def __init__(self, path: Path, increments: Increments, on_instability: Callable[[str], None] = warn) -> None:
+        self._on_instability = on_instability
         self._path = path
         self._increments = increments
         self._solid = path.form.solid
         self._is_finite = self._solid.solid.is_finite
         self._largest_stress = 0.0
         self.is_stable = True
+        self._unstable_times: list[float] = []
         self._is_rough = False  # the last solve
 
     def run(self, keeps_frames: bool) -> None:
@@ -43,6 +50,8 @@ class LoadControl:
         while not increments.is_done:
             if increments.are_spent:
                 raise Diverged(TOO_MANY)
+            if not increments.rules.may_crawl_unstably and self._is_crawling():
+                raise Diverged(CRAWLS)
             self._path.attempts += 1
             try:
                 converged = self._solve()
@@ -62,8 +71,18 @@ class LoadControl:
                 if self._is_rough:
                     self._warn_of_roughness(converged)
                 increments.advance(len(converged.history), error)
+                if not self.is_stable:
+                    self._unstable_times.append(increments.time)
                 is_frame = increments.is_at_a_stop or not increments.rules.has_frames_at_stops
                 self._path.accept(converged, keeps_frames and is_frame)
+
+    def _is_crawling(self) -> bool:
+        """Whether the path is unstable, and at its late pace would take more increments than are allowed."""
+        times = self._unstable_times
+        if len(times) <= _PACE:
+            return False
+        pace = (times[-1] - times[-1 - _PACE]) / _PACE
+        return pace * self._increments.rules.most < 1 - times[-1]
 
     def _solve(self) -> Converged:
         """The first guess goes on as the last increment went. With no such, the tangent predicts.
@@ -157,9 +176,10 @@ class LoadControl:
 
     def _warn_of_instability(self) -> None:
         self.is_stable = False
-        warn(
+        self._on_instability(
             f"the equilibrium is unstable from {self._increments.target:.4g} of the load on: the body has passed a "
-            "buckling load. To follow it as it buckles, give the mesh or the load a small imperfection"
+            "buckling load. To follow it as it buckles, give the mesh or the load a small imperfection. A coarse mesh "
+            "can also cause this at large strains, even in tension: see if a finer one does"
         )
 
     def _warn_of_roughness(self, converged: Converged) -> None:

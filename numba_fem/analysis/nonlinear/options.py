@@ -7,7 +7,7 @@ import numpy as np
 
 from numba_fem.analysis.conditions import problem
 from numba_fem.analysis.conditions.condition import Condition
-from numba_fem.analysis.nonlinear.step import RAMP, Incrementation, NonlinearStep, Timed
+from numba_fem.analysis.nonlinear.step import RAMP, Incrementation, NonlinearStep, Timed, Wording
 from numba_fem.analysis.results.nonlinear import NonlinearResult
 from numba_fem.assembly.assignment import Materials, nonlinear_members
 from numba_fem.runtime.device.interop import finite_numbers
@@ -65,7 +65,7 @@ def step_for(
 def step_from_rest(material: Materials, supports: list[Condition], nlgeom: bool | None) -> NonlinearStep | None:
     """That of a `Solver`'s load cases, with no loads yet."""
     _, with_terms, _ = problem.split(material, supports)
-    return step_for(
+    step = step_for(
         material,
         [],
         nlgeom=nlgeom,
@@ -76,6 +76,7 @@ def step_from_rest(material: Materials, supports: list[Condition], nlgeom: bool 
         frames=True,
         has_nonlinear_terms=any(condition.is_nonlinear for condition in with_terms),
     )
+    return step and step._replace(incrementation=step.incrementation._replace(wording=Wording(arc_length=None)))
 
 
 def _as_asked(increments: Any) -> Incrementation:

@@ -50,7 +50,7 @@ class Path:
         self.attempts = 0  # at the next increment
         self.on_increment: Callable[[Accepted], None] | None = None
         self._model = model
-        self._constraints = constraints
+        self.constraints = constraints
         self._fixtures = fixtures
         self.loading = loading
         self._history = kept(self.device, self.form.solid.history)
@@ -135,7 +135,7 @@ class Path:
         u = NodalValues.from_device(device, model.field, duplicate(device, self.form.unknowns[: solid.dof_count]))
         solution = NonlinearSolution.of_solid(model, u, solid, state)
         turning = newton.constraints.turning
-        constraints = turning.linearised if turning else self._constraints
+        constraints = turning.linearised if turning else self.constraints
         reactions = constraints.reactions(residual)
         reactions = problem.with_spring_forces(newton.solver.matrix.form, reactions, u, is_linear=False)
         acting = self.loading.conditions_at(converged.time)

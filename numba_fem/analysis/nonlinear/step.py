@@ -40,7 +40,7 @@ class Timed(NamedTuple):
 class Wording(NamedTuple):
     """How an error names the options that its reader can change."""
 
-    arc_length: str = "arc_length=True"
+    arc_length: str | None = "arc_length=True"  # None if there is no such option
     limit: str = "The limit"
     fixed: str = "The increments are fixed"
 
@@ -63,6 +63,7 @@ class Incrementation(NamedTuple):
     slack: float = 1.0  # a factor on the error that they may then have
     repeats_first: bool = False  # whether the second increment is no larger than the first
     may_be_rough: bool = False  # whether one that fails under follower loads may end as CalculiX's would
+    may_crawl_unstably: bool = True  # whether an unstable path is followed at a pace that would not reach the end
     is_by_arc_length: bool = False
     wording: Wording = Wording()
 
