@@ -327,6 +327,24 @@ def test_the_cells_at_faces_hold_together():
     assert np.array_equal(design.density == 1, np.isin(MESH.cells, wall.nodes).any(axis=1))
 
 
+def test_a_designs_mesh_is_solved_without_its_crumbs_but_keeps_those_that_are_loaded_or_solid():
+    is_bar = abs(MESH.cell_centers[:, 1] - 0.5) < 0.25
+    touches = np.isin(MESH.cells, MESH.cells[is_bar]).sum(axis=1)
+    hanging, island = np.flatnonzero(touches == 1)[0], np.flatnonzero(touches == 0)[-1]
+    start = is_bar | np.isin(np.arange(MESH.cell_count), [hanging, island])
+
+    def part(*loads, **options):
+        options |= {"objective": "compliance", "radius": 1, "void_modulus": 1e-3, "steps": 1}
+        return fem.optimize(MESH, sheet(), [CLAMP, DOWN, *loads], start=1.0 * start, **options).to_mesh()
+
+    bar = part()
+    assert_close(bar.cell_centers, MESH.cell_centers[is_bar], 1e-14)
+    pulled = fem.solve(bar, sheet(), [fem.Fixed(bar.nodes(x=0)), fem.Force(bar.nodes(x=2), (1, 0))], formulation="full")
+    assert pulled.compliance == pytest.approx(2 / (70 * 0.5), rel=0.1)
+    for whole in part(solid=[island]), part(fem.Force(MESH.cells[hanging], (1, 0))):
+        assert whole.cell_count == bar.cell_count + 1
+
+
 def test_a_design_gives_a_mesh_with_its_sets(tmp_path):
     named = fem.Mesh(MESH.points, MESH.cells, face_sets={"end": END}, node_sets={"wall": CLAMP.where})
     design = fem.optimize(named, sheet(), [CLAMP, fem.Traction("end", (0, -4))], 0.5, solid="end", steps=12)

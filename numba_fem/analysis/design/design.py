@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_fem.analysis.design import files
+from numba_fem.analysis.design.crumbs import without_crumbs
 from numba_fem.analysis.design.filtering import Densities
 from numba_fem.analysis.design.options import Settings
 from numba_fem.analysis.design.regions import SOLID, VOID, Kinds
@@ -23,7 +24,7 @@ from numba_fem.runtime.device.cpu import CPU
 from numba_fem.runtime.device.interop import finite_numbers
 from numba_fem.runtime.errors import InputError, counted
 from numba_fem.runtime.files.saving import FileName
-from numba_fem.runtime.host.arrays import Floats
+from numba_fem.runtime.host.arrays import Floats, Ints
 from numba_fem.runtime.public import Public
 from numba_fem.solvers.method import whole_box
 
@@ -48,6 +49,7 @@ class Space(NamedTuple):
     mesh: Mesh
     depths: Depths
     kinds: Kinds
+    loaded: Ints | None  # nodes, if the mesh is no grid or image
 
 
 class Record(NamedTuple):
@@ -130,11 +132,14 @@ class Design(Public):
         return self._as_image(self._layout.density)
 
     def to_mesh(self, threshold: float = 0.5) -> Mesh:
-        """A mesh of the cells whose density is at least `threshold`."""
-        level = self._checked(threshold)
-        if not self.mesh.image_shape:
-            return excerpt(self.mesh, np.flatnonzero(self.density >= level))
-        return image_mesh(self.image >= level, whole_box(self.mesh, "a design")[1])
+        """A mesh of the cells whose density is at least `threshold`.
+
+        Unless the design is on a grid or an image, small loose pieces with no load and no `solid` cell are left out.
+        """
+        if self._space.loaded is None:
+            return self._dense_part(threshold)
+        cells = np.flatnonzero(self.density >= self._checked(threshold))
+        return without_crumbs(self.mesh, cells, self._space.kinds == SOLID, self._space.loaded)
 
     def save(self, path: FileName, *, threshold: float | None = None) -> None:
         """Writes .vtu, .vtk or .xdmf with the cell fields "density" and "variables", or .npz with the steps too.
@@ -158,14 +163,14 @@ class Design(Public):
             self.mesh.save_fields(path, {}, {"density": self.density, "variables": self.variables})
 
     def plot(self, path: FileName | None = None, *, threshold: float | None = None, **options: Any) -> Any:
-        """A matplotlib figure of `to_mesh(threshold)`, coloured by density. The options are those of `Mesh.plot`.
+        """A matplotlib figure of the cells as dense as `threshold`, by density. The options are those of `Mesh.plot`.
 
         The default threshold is 0.5 or, while no cell is as dense as 0.6, the mean density.
         """
         if threshold is None:
             threshold = 0.5 if self.density.max() >= 0.6 else self.volume * (1 - 1e-9)
         defaults: dict[str, Any] = {"on": "cells", "label": "density", "limits": (0, 1), "cmap": "Blues"}
-        shown = self.to_mesh(threshold)
+        shown = self._dense_part(threshold)
         return shown.plot(self.density[self.density >= threshold], path, **defaults | options)
 
     def as_saved(self) -> files.Saved:
@@ -199,6 +204,12 @@ class Design(Public):
         if level.ndim or not 0 < level <= self.density.max():
             raise InputError(f"threshold must be above 0 and at most the largest density, {self.density.max():g}")
         return float(level)
+
+    def _dense_part(self, threshold: float) -> Mesh:
+        level = self._checked(threshold)
+        if not self.mesh.image_shape:
+            return excerpt(self.mesh, np.flatnonzero(self.density >= level))
+        return image_mesh(self.image >= level, whole_box(self.mesh, "a design")[1])
 
     def _kept(self, kind: int) -> Mask | None:
         is_kept: Mask = self._space.kinds == kind

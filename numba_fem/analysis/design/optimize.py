@@ -148,7 +148,8 @@ def _designs(
     started = time.perf_counter()
     model = task.model
     mesh = model.given
-    space = Space(mesh=mesh, depths=model.materials.stiffness(mesh).depths, kinds=task.kinds)
+    depths = model.materials.stiffness(mesh).depths
+    space = Space(mesh=mesh, depths=depths, kinds=task.kinds, loaded=None if mesh.image_shape else task.loaded_nodes)
     smoothing = smoothing_for(model.device, mesh, options.radius, options.filter_length or 0)
     filtering = Filter(model.device, smoothing, task.kinds, task.volumes)
     require_reachable(task, filtering, options, len(beginning.steps) + options.steps)

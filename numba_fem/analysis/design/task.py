@@ -66,6 +66,16 @@ class Task(NamedTuple):
         return any(case.weights for case in self.cases)
 
     @property
+    def loaded_nodes(self) -> Ints:
+        """Those with a load or a support that moves. A case that loads every node, as a source does, marks none."""
+        components = self.model.components
+        count = self.model.given.node_count
+        by_case = [np.unique(case.loads.indices // components) for case in self.cases]
+        moved = self.constraints.eliminated[self.held_values != 0] // components
+        nodes = np.concatenate([moved, *(one for one in by_case if len(one) < count)])
+        return nodes[nodes < count]
+
+    @property
     def carries_only_itself(self) -> bool:
         """Whether no load would be left if the design were empty."""
         has_loads = any(len(case.loads.indices) for case in self.cases)

@@ -1,0 +1,34 @@
+"""The crumbs that a threshold leaves on a mesh that is no grid: small pieces that share no face with the rest."""
+
+import numpy as np
+
+from numba_fem.mesh.excerpt import excerpt
+from numba_fem.mesh.faces import Mask, mask_of
+from numba_fem.mesh.mesh import Mesh
+from numba_fem.runtime.device.cpu import CPU
+from numba_fem.runtime.host.arrays import Ints
+
+_CRUMB = 1 / 20  # of the volume of the largest piece that is cut from the same body
+
+
+def without_crumbs(mesh: Mesh, cells: Ints, is_solid: Mask, loaded: Ints) -> Mesh:
+    """The mesh of these cells, less the crumbs, which could move freely and so would keep it from being solved.
+
+    One stays if it has a cell that `is_solid`, or a `loaded` node that would be lost: then the part is broken.
+    """
+    part = excerpt(mesh, cells)
+    pieces = part.bodies(CPU)
+    if pieces is None:
+        return part
+    volumes = np.bincount(pieces, part.cell_volumes)[pieces]
+    bodies = mesh.bodies(CPU)
+    bodies = np.zeros_like(cells) if bodies is None else bodies[cells]
+    largest = np.zeros(bodies.max() + 1)
+    np.maximum.at(largest, bodies, volumes)
+    is_large = volumes >= _CRUMB * largest[bodies]
+
+    nodes = mesh.cells[cells]
+    is_lost = mask_of(loaded, mesh.node_count)
+    is_lost[nodes[is_large]] = False
+    stays = np.isin(pieces, pieces[is_large | is_solid[cells] | is_lost[nodes].any(axis=1)])
+    return part if stays.all() else excerpt(mesh, cells[stays])
