@@ -11,6 +11,7 @@ import numba_fem as fem
 from design_slopes import assert_slopes_match_differences, squares
 from element_meshes import box_of
 from numba_fem.analysis.design import systems
+from numba_fem.analysis.design.crumbs import without_crumbs
 from numba_fem.analysis.design.mma import Function, MovingAsymptotes, Stride
 from numba_fem.analysis.design.smoothing import Diffusion
 from numba_fem.cli import main
@@ -343,6 +344,15 @@ def test_a_designs_mesh_is_solved_without_its_crumbs_but_keeps_those_that_are_lo
     assert pulled.compliance == pytest.approx(2 / (70 * 0.5), rel=0.1)
     for whole in part(solid=[island]), part(fem.Force(MESH.cells[hanging], (1, 0))):
         assert whole.cell_count == bar.cell_count + 1
+
+
+def test_a_crumb_that_braces_a_hinge_stays():
+    """Two large triangles share a corner. A small one joins their far corners, and another hangs from one."""
+    points = [[0, 0], [-0.1, 9], [-9, 0], [9, 0], [0.1, 9], [0, 9.1], [9.1, 0], [9.1, 0.1]]
+    mesh = fem.Mesh(points, [[0, 1, 2], [0, 3, 4], [1, 4, 5], [3, 6, 7]])
+    with patch.object(fem.Mesh, "bodies", side_effect=[np.arange(4), None]):  # as if all were cut from one body
+        part = without_crumbs(mesh, np.arange(4), np.zeros(4, bool), np.array([3]))
+    assert np.array_equal(part.cells, mesh.cells[:3])
 
 
 def test_a_design_gives_a_mesh_with_its_sets(tmp_path):
