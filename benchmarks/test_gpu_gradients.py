@@ -93,6 +93,17 @@ def test_cube_in_torch_fem(measure, torch_fem, step):
     measure_cube(measure, f"general cube, {step}: torch-fem", step, torch_fem_layer, lambda: on_gpu, rounds=3)
 
 
+def fit(predict, measured, optimiser, steps):
+    losses = []
+    for _ in range(steps):
+        optimiser.zero_grad()
+        loss = (predict() - measured).square().sum()
+        loss.backward()
+        optimiser.step()
+        losses.append(loss.detach())
+    assert losses[-1] < 0.05 * losses[0]
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("form", ["voxel", "general"])
 def test_training_step(measure, form, dtype):
@@ -105,14 +116,8 @@ def test_training_step(measure, form, dtype):
 
     def train():
         exponent = torch.zeros(mesh.cell_count, dtype=real, device="cuda", requires_grad=True)
-        optimiser, losses = torch.optim.Adam([exponent], lr=0.01, eps=1e-20), []
-        for _ in range(TRAINING_STEPS):
-            optimiser.zero_grad()
-            loss = (layer(young=YOUNG * exponent.exp()) - measured).square().sum()
-            loss.backward()
-            optimiser.step()
-            losses.append(loss.detach())
-        assert losses[-1] < 0.05 * losses[0]
+        optimiser = torch.optim.Adam([exponent], lr=0.01, eps=1e-20)
+        fit(lambda: layer(young=YOUNG * exponent.exp()), measured, optimiser, TRAINING_STEPS)
 
     figure = measure(f"training step, {form}, {dtype}", train, each=TRAINING_STEPS, rounds=3)
     figure["unknowns"] = 3 * mesh.node_count
@@ -131,14 +136,7 @@ def test_neural_training_step(measure, dtype):
 
     def train():
         weights = [torch.tensor(array, dtype=real, device="cuda", requires_grad=True) for array in material.weights]
-        optimiser, losses = torch.optim.Adam(weights, lr=3e-4), []
-        for _ in range(NEURAL_STEPS):
-            optimiser.zero_grad()
-            loss = (layer(parameters=weights) - measured).square().sum()
-            loss.backward()
-            optimiser.step()
-            losses.append(loss.detach())
-        assert losses[-1] < 0.05 * losses[0]
+        fit(lambda: layer(parameters=weights), measured, torch.optim.Adam(weights, lr=3e-4), NEURAL_STEPS)
 
     figure = measure(f"training step, neural material, {dtype}", train, each=NEURAL_STEPS, rounds=3)
     figure["unknowns"] = 3 * mesh.node_count
