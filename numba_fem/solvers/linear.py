@@ -8,7 +8,7 @@ built from the symmetric part of K, which must be positive definite, so it serve
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,7 +31,7 @@ from numba_fem.solvers import preconditioners
 from numba_fem.solvers.attempts import until_solved
 from numba_fem.solvers.coarsening import Coarsening, default_coarsening
 from numba_fem.solvers.matrix import DOUBLE, SystemMatrix, Variant
-from numba_fem.solvers.method import DIRECT, GEOMETRIC, JACOBI
+from numba_fem.solvers.method import ALGEBRAIC, DIRECT, GEOMETRIC, JACOBI
 from numba_fem.solvers.outer_dofs import split
 from numba_fem.solvers.preconditioners import Preconditioner
 from numba_fem.solvers.switching import Switch
@@ -41,13 +41,21 @@ T = TypeVar("T")
 _DRIFT = 100  # the most by which moduli may change against each other before the aggregates are chosen again
 
 
+class Aggregation(NamedTuple):
+    """The plans of algebraic multigrid, and the moduli that they were chosen for."""
+
+    plans: tuple[CoarseningPlan, ...]
+    moduli: Floats
+
+
 class LinearSolver:
     """Solves with a `matrix` by a `method`, for any number of right-hand sides and of new values of the matrix.
 
     `dtype` is the precision of the Krylov method. `coarsening` replaces the usual multigrid levels, and its caller then
     checks that they fit in memory. If it `may_switch`, geometric multigrid gives way to algebraic where it is slow.
     If it `may_factorise`, multigrid gives way to a direct solve where that is faster or it fails. A symmetric matrix
-    must be positive definite, unless `is_definite` is False, which only the direct method allows.
+    must be positive definite, unless `is_definite` is False, which only the direct method allows. An `aggregation` is
+    another solver's, for the same mesh, constraints and compressibility.
 
     `setup_seconds` adds up the time of all set-ups. On a part, every rank must make the same calls.
     """
@@ -63,6 +71,7 @@ class LinearSolver:
         may_switch: bool = False,
         may_factorise: bool = False,
         is_definite: bool = True,
+        aggregation: Aggregation | None = None,
     ) -> None:
         assert is_definite or method == DIRECT
         self.matrix = matrix
@@ -78,6 +87,9 @@ class LinearSolver:
         self._direct: DirectSolver | None = None  # whose analysis outlives its factors
         self._plans: list[CoarseningPlan] = []
         self._planned_moduli: Any = None
+        if aggregation and method == ALGEBRAIC and _in_proportion(matrix.form.bulk.moduli, aggregation.moduli):
+            self._plans = list(aggregation.plans)
+            self._planned_moduli = aggregation.moduli
         self._planned_constraints = matrix.given_eliminated, matrix.mpcs
         self._preconditioner: Preconditioner | None = None
         self._inner: dict[bool, tuple[ConstrainedOperator, InnerSolver]] = {}  # with K in float64, by `transpose`
@@ -108,6 +120,13 @@ class LinearSolver:
         except BaseException:
             self.matrix.reset(earlier)
             raise
+
+    def stand_aside(self) -> Aggregation | None:
+        """Frees its memory for another solver, which may take its aggregates. It sets up again when it is next used."""
+        self._free_preconditioner()
+        self.matrix.free_operators()
+        has_plans = self.method == ALGEBRAIC and self._plans
+        return Aggregation(tuple(self._plans), self._planned_moduli) if has_plans else None
 
     def forget_aggregates(self) -> None:
         """The next `refresh` chooses them anew. It cannot see how far moduli on the device have drifted."""

@@ -1,5 +1,6 @@
 """`Solve` on linear models: its values against a Solver's, and its gradients against differences and torch-fem."""
 
+import weakref
 from copy import deepcopy
 from itertools import pairwise
 
@@ -10,6 +11,7 @@ import torch
 import numba_fem as fem
 from element_meshes import box_of
 from layers import CASES, SLOW_CASES, solid, tensors
+from numba_fem.linalg.multigrid import algebraic
 from numba_fem.torch import Solve
 from samples import assert_close
 from solve_peers import loaded_torch_fem
@@ -202,6 +204,24 @@ def test_a_solver_keeps_its_own_answers_and_the_layer_follows_its_updates():
     assert_close(on_host(layer()), before / 4)
     u.sum().backward()
     assert_close(young.grad.item(), -before.sum() / 8)
+
+
+@pytest.mark.parametrize("cell_type", ["hex8", "tet4", "voxel"])
+def test_a_layer_spares_the_memory_and_the_aggregates_of_its_solver(device, monkeypatch, cell_type):
+    mesh = fem.box((14, 12, 12)) if cell_type == "voxel" else box_of(cell_type, (10, 7, 7))
+    supports, loads = [fem.Fixed(mesh.faces(x=0))], [fem.Force(mesh.faces(x=mesh.points[:, 0].max()), (0, 0, 1))]
+    method = "geometric" if cell_type == "voxel" else "algebraic"
+    solver = fem.Solver(mesh, fem.Elastic(2, 0.3), supports, preconditioner=method, device=device)
+    before = solver.solve(loads)
+    own_levels = weakref.ref(solver._driver.current.solver.preconditioner.cycle)
+    monkeypatch.setattr(algebraic, "aggregate", None)
+
+    layer = Solve(solver, loads)
+    assert own_levels() is None
+    assert_close(on_host(layer(young=4.0)), before.displacement / 2, 1e-6)
+    after = solver.solve(loads)
+    assert after.iterations == before.iterations
+    assert_close(after.displacement, before.displacement)
 
 
 def test_a_model_with_the_layer_can_be_copied_and_its_loads_may_be_an_array():

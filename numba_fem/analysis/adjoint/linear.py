@@ -58,7 +58,7 @@ class _Baseline:
 
 
 class LinearModel(DifferentiableModel):
-    """It has a linear solver of its own, so the one of `current` stays as it is. `loads` include those of films."""
+    """It has a linear solver of its own, for which that of `current` stands aside. `loads` include those of films."""
 
     def __init__(self, current: Discretisation, options: SolverOptions, loads: Sequence[Condition]) -> None:
         self.model = model = current.model
@@ -66,6 +66,7 @@ class LinearModel(DifferentiableModel):
         self.loads = list(loads)
         self._current = current
         self._options = options
+        self._aggregation = current.solver.stand_aside()
         self._heating = problem.heating_of(model, self.loads)
         self._own_shape = self._shape_of(None, model, current.form.others)
 
@@ -190,6 +191,7 @@ class LinearModel(DifferentiableModel):
         form = baseline.nominal.form
         constraints = self.constraints
         preconditioner = self._options.preconditioner
+        changes_only_moduli = baseline.shape is self._own_shape and baseline.nominal.parameters[1] is None
         with model.fitting():
             return LinearSolver(
                 SystemMatrix(form, model.field, constraints.eliminated, device=model.device, mpcs=constraints.mpcs),
@@ -198,6 +200,7 @@ class LinearModel(DifferentiableModel):
                 options=current_options().for_many_solves(model.device),
                 may_switch=preconditioner != "geometric",
                 may_factorise=preconditioner == "auto",
+                aggregation=self._aggregation if changes_only_moduli else None,
             )
 
 
