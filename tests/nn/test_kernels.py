@@ -26,7 +26,9 @@ def test_every_kernel_runs_and_stays_in_registers_and_in_its_precision():
     assert {name_of(kernel) for kernel, _ in card.launched} == gpu_kernel_names("numba_nn")
     for kernel, ptx in set(card.launched):
         assert not re.search(r"\.local|\bcall\b", ptx), name_of(kernel)
-    assert {name_of(kernel) for kernel, ptx in card.launched if ".f64" in ptx} == {"rope_kernels.rotate_pair"}  # angles
+    in_float64 = {name_of(kernel) for kernel, ptx in card.launched if ".f64" in ptx}
+    for_solves = {name for name in gpu_kernel_names("numba_nn") if name.startswith("trainable.")}
+    assert in_float64 == {"rope_kernels.rotate_pair", *for_solves}  # the former's are angles
 
 
 def test_a_new_card_whose_compiler_orders_branches_differently():

@@ -16,7 +16,9 @@ PAGE = 2 << 20  # of the driver's own memory
 
 
 def python_blocks():
+    """Without the names in the interpreter's cache of attributes, which fills slowly up to its 4,096 entries."""
     gc.collect()
+    (sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache)()
     return sys.getallocatedblocks()
 
 
