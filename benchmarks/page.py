@@ -33,6 +33,7 @@ HEADLINES = {
     "Solve a grid of 1.9 billion unknowns": ("gpu_large_solves", "largest cantilever"),
     "Stretch a rubber cube of 648k unknowns, by a user's law": ("gpu_nonlinear", "neo-Hookean cube, general"),
     "A plastic cube of that size": ("gpu_nonlinear", "J2 cube, general"),
+    "The gradient of a solve of 1.5M unknowns, in PyTorch": ("gpu_gradients", "general cube, with set-up"),
     "GPT-2 124M, float16": ("gpu_gpt2", "decode: float16"),
     "Llama-3.2-1B's shape, bfloat16": ("gpu_llama", "Llama-3.2-1B: bfloat16"),
     "MLP 365-512-512-512-22, one sample": ("gpu_networks", f"{case(WIDE, 'float32', 1)}: mlp(x)"),
