@@ -104,6 +104,14 @@ def _on_cpu(
     return result
 
 
+@jitable
+def _strip_rows(item: int, colour: Triple, ny: int) -> Triple:
+    """A strip's first row of cells, the row after its last, and its layer."""
+    odd_y, odd_z, across = colour
+    first = (item % across * 2 + odd_y) * _STRIP_ROWS
+    return first, min(first + _STRIP_ROWS, ny), item // across * 2 + odd_z
+
+
 @cache
 def _strip_product(formulas: VoxelFormulas, parameter_count: int, lanes: int) -> ForEach:
     components = formulas.components
@@ -142,13 +150,11 @@ def _strip_product(formulas: VoxelFormulas, parameter_count: int, lanes: int) ->
     def strip_product(
         item: int, colour: Triple, shape: Triple, parameters: Parameters, constants: Array, x: Array, out: Array
     ) -> None:
-        odd_y, odd_z, across = colour
         nx, ny, _ = shape
-        first = (item % across * 2 + odd_y) * _STRIP_ROWS
-        k = item // across * 2 + odd_z
+        first_row, end_row, k = _strip_rows(item, colour, ny)
         row = nx + 1
         layer = (nx + 1) * (ny + 1)
-        for j in range(first, min(first + _STRIP_ROWS, ny)):
+        for j in range(first_row, end_row):
             for i in range(0, nx, lanes):
                 node = i + j * row + k * layer
                 count = nx - i
@@ -185,13 +191,11 @@ def _strip_of_vectors(formulas: VoxelFormulas, parameter_count: int, lanes: int)
         out: Array,
     ) -> None:
         """A lane takes a vector. The forces on a cell's far side wait for those of the next cell in its row."""
-        odd_y, odd_z, across = colour
         nx, ny, _ = shape
-        first_row = (item % across * 2 + odd_y) * _STRIP_ROWS
-        k = item // across * 2 + odd_z
+        first_row, end_row, k = _strip_rows(item, colour, ny)
         row = nx + 1
         layer = (nx + 1) * (ny + 1)
-        for j in range(first_row, min(first_row + _STRIP_ROWS, ny)):
+        for j in range(first_row, end_row):
             node = j * row + k * layer
             nodes = node, node + row, node + layer, node + layer + row
             for first in range(0, width, lanes):
