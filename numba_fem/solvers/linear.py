@@ -123,8 +123,7 @@ class LinearSolver:
 
     def stand_aside(self) -> Aggregation | None:
         """Frees its memory for another solver, which may take its aggregates. It sets up again when it is next used."""
-        self._free_preconditioner()
-        self.matrix.free_operators()
+        self._free_with_operators()
         has_plans = self.method == ALGEBRAIC and self._plans
         return Aggregation(tuple(self._plans), self._planned_moduli) if has_plans else None
 
@@ -388,8 +387,7 @@ class LinearSolver:
             self._plans.clear()
         is_refilled = self.matrix.refill(form)
         if not is_refilled or self._wanted_cycle_dtype() != self._cycle_dtype:
-            self._free_preconditioner()
-            self.matrix.free_operators()
+            self._free_with_operators()
 
     def _refill(self, preconditioner: Preconditioner) -> None:
         cycle = preconditioner.cycle
@@ -425,8 +423,7 @@ class LinearSolver:
                 self._switch.note_no_room()
 
     def _change_method(self, method: str) -> None:
-        self._free_preconditioner()
-        self.matrix.free_operators()
+        self._free_with_operators()
         self._direct = None
         self._plans = []
         self.method = method
@@ -436,6 +433,10 @@ class LinearSolver:
     def _free_preconditioner(self) -> None:
         self._preconditioner = None
         self._inner = {}
+
+    def _free_with_operators(self) -> None:
+        self._free_preconditioner()
+        self.matrix.free_operators()
 
     def _free_all(self) -> None:
         self._direct = self._switch.analysis = None
